@@ -1,0 +1,43 @@
+"""Where a per-user daemon lives, and how it tells clients that it is there."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+# The exit code of a daemon that found its folder locked by another.
+EXIT_HOME_LOCKED = 75
+
+# The trailing metadata key under which a failed RPC gives its `Reason`.
+REASON_KEY = "chidori-reason"
+
+
+def default_home() -> Path:
+    if home := os.environ.get("CHIDORI_HOME"):
+        return Path(home).expanduser().absolute()
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "chidori"
+
+
+@dataclass(frozen=True, slots=True)
+class Announcement:
+    """Written once the daemon serves and removed when it stops cleanly, so a crash leaves it behind."""
+
+    pid: int
+    address: str
+
+    def publish(self, home: Path) -> None:
+        draft = home / "daemon.json.new"
+        draft.write_text(json.dumps(asdict(self)))
+        draft.replace(home / "daemon.json")
+
+    @staticmethod
+    def withdraw(home: Path) -> None:
+        (home / "daemon.json").unlink(missing_ok=True)
+
+    @staticmethod
+    def read(home: Path) -> "Announcement | None":
+        try:
+            fields = json.loads((home / "daemon.json").read_bytes())
+        except (OSError, ValueError):  # A power cut can leave the file empty.
+            return None
+        return Announcement(fields["pid"], fields["address"])

@@ -1,0 +1,104 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    REASON_UNSPECIFIED: _ClassVar[Reason]
+    REASON_INVALID: _ClassVar[Reason]
+    REASON_NOT_FOUND: _ClassVar[Reason]
+    REASON_CONFLICT: _ClassVar[Reason]
+    REASON_WRONG_STATE: _ClassVar[Reason]
+    REASON_LEASE_HELD: _ClassVar[Reason]
+    REASON_LEASE_LOST: _ClassVar[Reason]
+    REASON_DIVERGED: _ClassVar[Reason]
+    REASON_CANCELLED: _ClassVar[Reason]
+    REASON_SOURCE_CHANGED: _ClassVar[Reason]
+    REASON_DAMAGED: _ClassVar[Reason]
+    REASON_PARKED: _ClassVar[Reason]
+    REASON_FINISHED: _ClassVar[Reason]
+REASON_UNSPECIFIED: Reason
+REASON_INVALID: Reason
+REASON_NOT_FOUND: Reason
+REASON_CONFLICT: Reason
+REASON_WRONG_STATE: Reason
+REASON_LEASE_HELD: Reason
+REASON_LEASE_LOST: Reason
+REASON_DIVERGED: Reason
+REASON_CANCELLED: Reason
+REASON_SOURCE_CHANGED: Reason
+REASON_DAMAGED: Reason
+REASON_PARKED: Reason
+REASON_FINISHED: Reason
+
+class Failure(_message.Message):
+    __slots__ = ("message", "type", "data", "traceback", "site")
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    TRACEBACK_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    message: str
+    type: str
+    data: bytes
+    traceback: str
+    site: str
+    def __init__(self, message: _Optional[str] = ..., type: _Optional[str] = ..., data: _Optional[bytes] = ..., traceback: _Optional[str] = ..., site: _Optional[str] = ...) -> None: ...
+
+class TokenUsage(_message.Message):
+    __slots__ = ("input_tokens", "output_tokens", "cache_creation_tokens", "cache_read_tokens")
+    INPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CACHE_CREATION_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CACHE_READ_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    input_tokens: int
+    output_tokens: int
+    cache_creation_tokens: int
+    cache_read_tokens: int
+    def __init__(self, input_tokens: _Optional[int] = ..., output_tokens: _Optional[int] = ..., cache_creation_tokens: _Optional[int] = ..., cache_read_tokens: _Optional[int] = ...) -> None: ...
+
+class Source(_message.Message):
+    __slots__ = ("entry", "files")
+    class FilesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    entry: str
+    files: _containers.ScalarMap[str, bytes]
+    def __init__(self, entry: _Optional[str] = ..., files: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+
+class Divergence(_message.Message):
+    __slots__ = ("kind", "seq", "summary", "path", "recorded", "issued", "site")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    RECORDED_FIELD_NUMBER: _ClassVar[int]
+    ISSUED_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    seq: int
+    summary: str
+    path: str
+    recorded: str
+    issued: str
+    site: str
+    def __init__(self, kind: _Optional[str] = ..., seq: _Optional[int] = ..., summary: _Optional[str] = ..., path: _Optional[str] = ..., recorded: _Optional[str] = ..., issued: _Optional[str] = ..., site: _Optional[str] = ...) -> None: ...
+
+class Delta(_message.Message):
+    __slots__ = ("kind", "text")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    text: str
+    def __init__(self, kind: _Optional[str] = ..., text: _Optional[str] = ...) -> None: ...

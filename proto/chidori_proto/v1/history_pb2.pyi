@@ -1,0 +1,115 @@
+from chidori_proto.v1 import common_pb2 as _common_pb2
+from chidori_proto.v1 import runs_pb2 as _runs_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Record(_message.Message):
+    __slots__ = ("seq", "parent_seq", "function", "key", "args", "result", "failure", "state", "began_at_ms", "duration_ms", "usage", "cost_usd", "model", "site", "earlier_attempts", "may_have_happened", "partial_text", "warning", "copy_of", "set_aside", "label", "result_excerpt")
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    PARENT_SEQ_FIELD_NUMBER: _ClassVar[int]
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    ARGS_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    BEGAN_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    DURATION_MS_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    COST_USD_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    MAY_HAVE_HAPPENED_FIELD_NUMBER: _ClassVar[int]
+    PARTIAL_TEXT_FIELD_NUMBER: _ClassVar[int]
+    WARNING_FIELD_NUMBER: _ClassVar[int]
+    COPY_OF_FIELD_NUMBER: _ClassVar[int]
+    SET_ASIDE_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    RESULT_EXCERPT_FIELD_NUMBER: _ClassVar[int]
+    seq: int
+    parent_seq: int
+    function: str
+    key: str
+    args: bytes
+    result: bytes
+    failure: _common_pb2.Failure
+    state: str
+    began_at_ms: int
+    duration_ms: int
+    usage: _common_pb2.TokenUsage
+    cost_usd: float
+    model: str
+    site: str
+    earlier_attempts: _containers.RepeatedCompositeFieldContainer[Attempt]
+    may_have_happened: bool
+    partial_text: str
+    warning: str
+    copy_of: int
+    set_aside: bool
+    label: str
+    result_excerpt: str
+    def __init__(self, seq: _Optional[int] = ..., parent_seq: _Optional[int] = ..., function: _Optional[str] = ..., key: _Optional[str] = ..., args: _Optional[bytes] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., state: _Optional[str] = ..., began_at_ms: _Optional[int] = ..., duration_ms: _Optional[int] = ..., usage: _Optional[_Union[_common_pb2.TokenUsage, _Mapping]] = ..., cost_usd: _Optional[float] = ..., model: _Optional[str] = ..., site: _Optional[str] = ..., earlier_attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., may_have_happened: _Optional[bool] = ..., partial_text: _Optional[str] = ..., warning: _Optional[str] = ..., copy_of: _Optional[int] = ..., set_aside: _Optional[bool] = ..., label: _Optional[str] = ..., result_excerpt: _Optional[str] = ...) -> None: ...
+
+class Attempt(_message.Message):
+    __slots__ = ("began_at_ms", "error", "partial_text")
+    BEGAN_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    PARTIAL_TEXT_FIELD_NUMBER: _ClassVar[int]
+    began_at_ms: int
+    error: str
+    partial_text: str
+    def __init__(self, began_at_ms: _Optional[int] = ..., error: _Optional[str] = ..., partial_text: _Optional[str] = ...) -> None: ...
+
+class RecordsRequest(_message.Message):
+    __slots__ = ("run_id", "after_seq", "page_size", "brief")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    AFTER_SEQ_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    BRIEF_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    after_seq: int
+    page_size: int
+    brief: bool
+    def __init__(self, run_id: _Optional[str] = ..., after_seq: _Optional[int] = ..., page_size: _Optional[int] = ..., brief: _Optional[bool] = ...) -> None: ...
+
+class RecordsResponse(_message.Message):
+    __slots__ = ("records",)
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    records: _containers.RepeatedCompositeFieldContainer[Record]
+    def __init__(self, records: _Optional[_Iterable[_Union[Record, _Mapping]]] = ...) -> None: ...
+
+class WatchRequest(_message.Message):
+    __slots__ = ("run_id", "from_position", "brief")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    FROM_POSITION_FIELD_NUMBER: _ClassVar[int]
+    BRIEF_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    from_position: int
+    brief: bool
+    def __init__(self, run_id: _Optional[str] = ..., from_position: _Optional[int] = ..., brief: _Optional[bool] = ...) -> None: ...
+
+class WatchResponse(_message.Message):
+    __slots__ = ("run", "records", "deltas", "next_position")
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    DELTAS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    run: _runs_pb2.Run
+    records: _containers.RepeatedCompositeFieldContainer[Record]
+    deltas: _containers.RepeatedCompositeFieldContainer[StreamDelta]
+    next_position: int
+    def __init__(self, run: _Optional[_Union[_runs_pb2.Run, _Mapping]] = ..., records: _Optional[_Iterable[_Union[Record, _Mapping]]] = ..., deltas: _Optional[_Iterable[_Union[StreamDelta, _Mapping]]] = ..., next_position: _Optional[int] = ...) -> None: ...
+
+class StreamDelta(_message.Message):
+    __slots__ = ("seq", "delta")
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    DELTA_FIELD_NUMBER: _ClassVar[int]
+    seq: int
+    delta: _common_pb2.Delta
+    def __init__(self, seq: _Optional[int] = ..., delta: _Optional[_Union[_common_pb2.Delta, _Mapping]] = ...) -> None: ...

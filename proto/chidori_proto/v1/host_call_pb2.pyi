@@ -1,0 +1,260 @@
+from chidori_proto.v1 import common_pb2 as _common_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class SessionRequest(_message.Message):
+    __slots__ = ("messages",)
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    messages: _containers.RepeatedCompositeFieldContainer[AgentMessage]
+    def __init__(self, messages: _Optional[_Iterable[_Union[AgentMessage, _Mapping]]] = ...) -> None: ...
+
+class SessionResponse(_message.Message):
+    __slots__ = ("messages",)
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    messages: _containers.RepeatedCompositeFieldContainer[DaemonMessage]
+    def __init__(self, messages: _Optional[_Iterable[_Union[DaemonMessage, _Mapping]]] = ...) -> None: ...
+
+class AgentMessage(_message.Message):
+    __slots__ = ("handle", "open", "call", "completion", "cancel", "blocked", "finish", "release")
+    HANDLE_FIELD_NUMBER: _ClassVar[int]
+    OPEN_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    COMPLETION_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_FIELD_NUMBER: _ClassVar[int]
+    BLOCKED_FIELD_NUMBER: _ClassVar[int]
+    FINISH_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
+    handle: int
+    open: OpenRequest
+    call: Call
+    completion: Completion
+    cancel: Cancel
+    blocked: Blocked
+    finish: Finish
+    release: Release
+    def __init__(self, handle: _Optional[int] = ..., open: _Optional[_Union[OpenRequest, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., completion: _Optional[_Union[Completion, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., blocked: _Optional[_Union[Blocked, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ...) -> None: ...
+
+class DaemonMessage(_message.Message):
+    __slots__ = ("handle", "opened", "proceed", "outcome", "delta", "live", "closed")
+    HANDLE_FIELD_NUMBER: _ClassVar[int]
+    OPENED_FIELD_NUMBER: _ClassVar[int]
+    PROCEED_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    DELTA_FIELD_NUMBER: _ClassVar[int]
+    LIVE_FIELD_NUMBER: _ClassVar[int]
+    CLOSED_FIELD_NUMBER: _ClassVar[int]
+    handle: int
+    opened: OpenResponse
+    proceed: Proceed
+    outcome: Outcome
+    delta: CallDelta
+    live: Live
+    closed: Closed
+    def __init__(self, handle: _Optional[int] = ..., opened: _Optional[_Union[OpenResponse, _Mapping]] = ..., proceed: _Optional[_Union[Proceed, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., delta: _Optional[_Union[CallDelta, _Mapping]] = ..., live: _Optional[_Union[Live, _Mapping]] = ..., closed: _Optional[_Union[Closed, _Mapping]] = ...) -> None: ...
+
+class OpenRequest(_message.Message):
+    __slots__ = ("token", "received")
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    token: str
+    received: _containers.RepeatedCompositeFieldContainer[SeqRange]
+    def __init__(self, token: _Optional[str] = ..., received: _Optional[_Iterable[_Union[SeqRange, _Mapping]]] = ...) -> None: ...
+
+class SeqRange(_message.Message):
+    __slots__ = ("start", "stop")
+    START_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    start: int
+    stop: int
+    def __init__(self, start: _Optional[int] = ..., stop: _Optional[int] = ...) -> None: ...
+
+class OpenResponse(_message.Message):
+    __slots__ = ("run_id", "input", "seed", "lease_ttl_ms", "limits")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    LEASE_TTL_MS_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    input: bytes
+    seed: str
+    lease_ttl_ms: int
+    limits: Limits
+    def __init__(self, run_id: _Optional[str] = ..., input: _Optional[bytes] = ..., seed: _Optional[str] = ..., lease_ttl_ms: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
+
+class Limits(_message.Message):
+    __slots__ = ("value_bytes", "nesting", "open_calls")
+    VALUE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    NESTING_FIELD_NUMBER: _ClassVar[int]
+    OPEN_CALLS_FIELD_NUMBER: _ClassVar[int]
+    value_bytes: int
+    nesting: int
+    open_calls: int
+    def __init__(self, value_bytes: _Optional[int] = ..., nesting: _Optional[int] = ..., open_calls: _Optional[int] = ...) -> None: ...
+
+class Call(_message.Message):
+    __slots__ = ("number", "parent", "function", "args", "key", "idempotent", "started", "site")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    ARGS_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    IDEMPOTENT_FIELD_NUMBER: _ClassVar[int]
+    STARTED_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    parent: int
+    function: str
+    args: bytes
+    key: str
+    idempotent: bool
+    started: bool
+    site: str
+    def __init__(self, number: _Optional[int] = ..., parent: _Optional[int] = ..., function: _Optional[str] = ..., args: _Optional[bytes] = ..., key: _Optional[str] = ..., idempotent: _Optional[bool] = ..., started: _Optional[bool] = ..., site: _Optional[str] = ...) -> None: ...
+
+class Completion(_message.Message):
+    __slots__ = ("number", "result", "failure")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    result: bytes
+    failure: _common_pb2.Failure
+    def __init__(self, number: _Optional[int] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ...) -> None: ...
+
+class Cancel(_message.Message):
+    __slots__ = ("number",)
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    def __init__(self, number: _Optional[int] = ...) -> None: ...
+
+class Blocked(_message.Message):
+    __slots__ = ("received", "idle")
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    IDLE_FIELD_NUMBER: _ClassVar[int]
+    received: int
+    idle: bool
+    def __init__(self, received: _Optional[int] = ..., idle: _Optional[bool] = ...) -> None: ...
+
+class Finish(_message.Message):
+    __slots__ = ("output", "failure", "cause_seq")
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_SEQ_FIELD_NUMBER: _ClassVar[int]
+    output: bytes
+    failure: _common_pb2.Failure
+    cause_seq: int
+    def __init__(self, output: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., cause_seq: _Optional[int] = ...) -> None: ...
+
+class Release(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Proceed(_message.Message):
+    __slots__ = ("number", "idempotency_key")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    idempotency_key: str
+    def __init__(self, number: _Optional[int] = ..., idempotency_key: _Optional[str] = ...) -> None: ...
+
+class Outcome(_message.Message):
+    __slots__ = ("number", "seq", "result", "failure")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    seq: int
+    result: bytes
+    failure: _common_pb2.Failure
+    def __init__(self, number: _Optional[int] = ..., seq: _Optional[int] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ...) -> None: ...
+
+class CallDelta(_message.Message):
+    __slots__ = ("number", "delta")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    DELTA_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    delta: _common_pb2.Delta
+    def __init__(self, number: _Optional[int] = ..., delta: _Optional[_Union[_common_pb2.Delta, _Mapping]] = ...) -> None: ...
+
+class Live(_message.Message):
+    __slots__ = ("parent",)
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    parent: int
+    def __init__(self, parent: _Optional[int] = ...) -> None: ...
+
+class Closed(_message.Message):
+    __slots__ = ("reason", "message", "divergence", "output", "failure")
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    DIVERGENCE_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    reason: _common_pb2.Reason
+    message: str
+    divergence: _common_pb2.Divergence
+    output: bytes
+    failure: _common_pb2.Failure
+    def __init__(self, reason: _Optional[_Union[_common_pb2.Reason, str]] = ..., message: _Optional[str] = ..., divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., output: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ...) -> None: ...
+
+class CallRequest(_message.Message):
+    __slots__ = ("token", "call", "idle")
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    IDLE_FIELD_NUMBER: _ClassVar[int]
+    token: str
+    call: Call
+    idle: bool
+    def __init__(self, token: _Optional[str] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., idle: _Optional[bool] = ...) -> None: ...
+
+class CallResponse(_message.Message):
+    __slots__ = ("proceed", "outcome")
+    PROCEED_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    proceed: Proceed
+    outcome: Outcome
+    def __init__(self, proceed: _Optional[_Union[Proceed, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ...) -> None: ...
+
+class CompleteRequest(_message.Message):
+    __slots__ = ("token", "completion")
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    COMPLETION_FIELD_NUMBER: _ClassVar[int]
+    token: str
+    completion: Completion
+    def __init__(self, token: _Optional[str] = ..., completion: _Optional[_Union[Completion, _Mapping]] = ...) -> None: ...
+
+class CompleteResponse(_message.Message):
+    __slots__ = ("outcome",)
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    outcome: Outcome
+    def __init__(self, outcome: _Optional[_Union[Outcome, _Mapping]] = ...) -> None: ...
+
+class HeartbeatRequest(_message.Message):
+    __slots__ = ("tokens",)
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    tokens: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, tokens: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class HeartbeatResponse(_message.Message):
+    __slots__ = ("lost",)
+    LOST_FIELD_NUMBER: _ClassVar[int]
+    lost: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, lost: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class FinishRequest(_message.Message):
+    __slots__ = ("token", "finish")
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    FINISH_FIELD_NUMBER: _ClassVar[int]
+    token: str
+    finish: Finish
+    def __init__(self, token: _Optional[str] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ...) -> None: ...
+
+class FinishResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
