@@ -67,16 +67,18 @@ class Attempt(_message.Message):
     def __init__(self, began_at_ms: _Optional[int] = ..., error: _Optional[str] = ..., partial_text: _Optional[str] = ...) -> None: ...
 
 class RecordsRequest(_message.Message):
-    __slots__ = ("run_id", "after_seq", "page_size", "brief")
+    __slots__ = ("run_id", "after_seq", "page_size", "brief", "functions")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     AFTER_SEQ_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     BRIEF_FIELD_NUMBER: _ClassVar[int]
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     after_seq: int
     page_size: int
     brief: bool
-    def __init__(self, run_id: _Optional[str] = ..., after_seq: _Optional[int] = ..., page_size: _Optional[int] = ..., brief: _Optional[bool] = ...) -> None: ...
+    functions: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, run_id: _Optional[str] = ..., after_seq: _Optional[int] = ..., page_size: _Optional[int] = ..., brief: _Optional[bool] = ..., functions: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RecordsResponse(_message.Message):
     __slots__ = ("records",)

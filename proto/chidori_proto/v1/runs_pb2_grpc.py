@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class RunsStub:
-    """Except in `Start` and `Acquire`, a run id may be shortened to a unique prefix.
+    """Except in `Start`, a run id may be shortened to a unique prefix.
     A method that changes a run returns once the change is on disk.
     """
 
@@ -89,7 +89,7 @@ class RunsStub:
 
 
 class RunsServicer:
-    """Except in `Start` and `Acquire`, a run id may be shortened to a unique prefix.
+    """Except in `Start`, a run id may be shortened to a unique prefix.
     A method that changes a run returns once the change is on disk.
     """
 
@@ -223,7 +223,7 @@ def add_RunsServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Runs:
-    """Except in `Start` and `Acquire`, a run id may be shortened to a unique prefix.
+    """Except in `Start`, a run id may be shortened to a unique prefix.
     A method that changes a run returns once the change is on disk.
     """
 

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class RunsStub:
-    """Except in `Start` and `Acquire`, a run id may be shortened to a unique prefix.
+    """Except in `Start`, a run id may be shortened to a unique prefix.
     A method that changes a run returns once the change is on disk.
     """
 
@@ -56,7 +56,7 @@ class RunsStub:
 
 @_typing.type_check_only
 class RunsAsyncStub(RunsStub):
-    """Except in `Start` and `Acquire`, a run id may be shortened to a unique prefix.
+    """Except in `Start`, a run id may be shortened to a unique prefix.
     A method that changes a run returns once the change is on disk.
     """
 
@@ -81,7 +81,7 @@ class RunsAsyncStub(RunsStub):
     """Totals over all runs."""
 
 class RunsServicer(metaclass=_abc_1.ABCMeta):
-    """Except in `Start` and `Acquire`, a run id may be shortened to a unique prefix.
+    """Except in `Start`, a run id may be shortened to a unique prefix.
     A method that changes a run returns once the change is on disk.
     """
 

@@ -1,0 +1,387 @@
+"""Replay: what to do with each call of one lease.
+
+The cursor is told what the agent and the journal did, and queues actions for its caller to carry out. Each
+parent (the run itself, or a body that is running) has a scope, and within a scope:
+
+- A call claims the first unclaimed record that matches it. A finished record stands for all under it.
+- Outcomes are released in the order in which they ended, each once its record is claimed. Live outcomes
+  take the same queue, so a replay cannot tell itself from the first time.
+- Nothing starts until every record is claimed, every outcome is handed over, and the agent has blocked.
+  An outcome still to be handed over may be the one that makes the agent cancel the call.
+- A scope that cannot advance is stuck. At the top level that is a divergence. In a body it is not, since
+  bodies need not be deterministic: the unclaimed records are set aside, unless one is unsafe to repeat.
+
+A reconnect builds a new cursor with a head start: the calls that the journal knows by number are claimed,
+and the outcomes that the client has are not released again.
+"""
+
+from collections import Counter, deque
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field
+
+from chidori_journal.entries import BODIES
+from chidori_journal.ledger import Ledger, Phase, Record
+from chidori_journal.matching import Call, Pool, ReadArgs
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """Send the call its record's outcome."""
+
+    call: Call
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """The call may take effect. If it has a record, that is open."""
+
+    call: Call
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """Record the call with the outcome of `source`, and run nothing."""
+
+    call: Call
+    source: Record
+
+
+@dataclass(frozen=True, slots=True)
+class WentLive:
+    parent: int
+
+
+@dataclass(frozen=True, slots=True)
+class Eager:
+    """No record under this parent is left to match, so its steps may start unasked."""
+
+    parent: int
+
+
+@dataclass(frozen=True, slots=True)
+class Abandon:
+    """Record these as set aside, then call `set_aside`."""
+
+    parent: Call
+    records: list[Record]
+
+
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """As `Abandon`, but only if a person agrees."""
+
+    parent: Call
+    records: list[Record]
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerate:
+    """Lax replay gave the call a record with other args."""
+
+    call: Call
+
+
+@dataclass(frozen=True, slots=True)
+class Diverge:
+    """The agent issued `call` where the journal has `record`. Either may be missing."""
+
+    call: Call | None
+    record: Record | None
+
+
+Action = Release | Start | Copy | WentLive | Eager | Abandon | Doubt | Tolerate | Diverge
+
+
+@dataclass(slots=True, eq=False)
+class _Scope:
+    parent: Call | None
+    unclaimed: Pool
+    spare: Pool
+    outcomes: deque[Record]  # ended and not yet released, in the order of their ends
+    notes: Counter[tuple[str, str]]
+    held: dict[int, Call] = field(default_factory=dict)
+    unreleased: int = 0  # claimed records among the outcomes
+    # The agent's count of messages received must reach this before "blocked" says anything of this scope.
+    sent: int = 0
+    live: bool = False
+    doubted: bool = False
+
+    @property
+    def number(self) -> int:
+        return self.parent.number if self.parent else 0
+
+    @property
+    def exhausted(self) -> bool:
+        return not self.unclaimed and not self.outcomes
+
+    def unmatched(self) -> list[Call]:
+        return [call for call in self.held.values() if call.record is None]
+
+
+class Cursor:
+    def __init__(
+        self,
+        ledger: Ledger,
+        read_args: ReadArgs,
+        *,
+        epoch: int,
+        received: Container[int] = (),
+        lax: bool = False,
+        read_only: bool = False,
+    ) -> None:
+        self.actions: deque[Action] = deque()
+        # By number: the calls whose outcome has not been released.
+        self.calls: dict[int, Call] = {}
+        self._read_args = read_args
+        self._epoch = epoch
+        self._received = received
+        self._lax = lax
+        self._read_only = read_only
+        self._claims: dict[int, Call] = {}
+        self._scopes: dict[int, _Scope] = {}
+        self._replaying: dict[int, _Scope] = {}
+        self._open_scope(None, ledger.top_level)
+
+    @property
+    def is_replaying(self) -> bool:
+        return bool(self._stalled())
+
+    def claimant(self, record: Record) -> Call | None:
+        return self._claims.get(record.seq)
+
+    def has_body(self, number: int) -> bool:
+        return number in self._scopes
+
+    def has_started(self, call: Call) -> bool:
+        """Whether the call has had its `Start`."""
+        return call.number not in self._scopes[call.parent].held
+
+    def claim(self, call: Call) -> bool:
+        """Give the call its record, if the journal has one."""
+        scope = self._scopes[call.parent]
+        record = None if scope.live or call.started else scope.unclaimed.take(call)
+        if record is None:
+            return False
+        self.calls[call.number] = call
+        self._claim(scope, call, record)
+        return True
+
+    def admit(self, call: Call) -> None:
+        """Take a valid call that claimed nothing."""
+        scope = self._scopes[call.parent]
+        self.calls[call.number] = call
+        if call.started and not scope.live and not self._read_only:
+            # The client was live before it reconnected, and has acted on that.
+            self._tolerate_all(scope)
+            if not scope.unclaimed:
+                self._go_live(scope)
+        if scope.live:
+            self._start(scope, call)
+        else:
+            scope.held[call.number] = call
+
+    def should_record(self, note: Call) -> bool:
+        """Notes are dropped during replay. Past the last outcome they are new, unless they are on record."""
+        scope = self._scopes[note.parent]
+        if scope.live:
+            return True
+        if scope.notes[note.function, note.digest] > 0:
+            scope.notes[note.function, note.digest] -= 1
+            return False
+        return scope.exhausted and not self._read_only
+
+    def cancel(self, call: Call) -> bool:
+        """Whether the cancel must be recorded now. A held call's is recorded when it would have started."""
+        call.cancelled = True
+        scope = self._scopes[call.parent]
+        self._release(scope)
+        return call.number not in scope.held and call.record is not None and call.record.is_open
+
+    def bind(self, call: Call, record: Record) -> None:
+        call.record = record
+        self._claims[record.seq] = call
+
+    def enter_body(self, call: Call) -> None:
+        assert call.record
+        self._open_scope(call, call.record.children)
+
+    def ended(self, record: Record, parent_number: int | None) -> None:
+        """An end was appended. `parent_number` is None if the record's parent has no body running."""
+        call = self._claims.get(record.seq)
+        if call:
+            self._close_scope(call.number)
+        scope = None if parent_number is None else self._scopes.get(parent_number)
+        if scope is None or record.spare or record.phase is Phase.DROPPED:
+            return
+        if call:
+            scope.held.pop(call.number, None)
+            scope.unreleased += 1
+        scope.outcomes.append(record)
+        self._release(scope)
+
+    def sent(self, parent: int, count: int) -> None:
+        """The agent's code under `parent` will run again on its `count`th message."""
+        if scope := self._replaying.get(parent):
+            scope.sent = count
+
+    def blocked(self, received: int) -> None:
+        for scope in list(self._replaying.values()):
+            if not scope.exhausted or received < scope.sent or scope.doubted:
+                continue
+            if not self._read_only:
+                self._go_live(scope)
+            elif unmatched := scope.unmatched():
+                self.actions.append(Diverge(unmatched[0], None))
+
+    def has_unmatched_call(self) -> bool:
+        return any(scope.unmatched() for scope in self._stalled())
+
+    def has_waiting_call(self) -> bool:
+        return any(scope.held or scope.unreleased for scope in self._stalled())
+
+    def stuck(self, *, idle: bool) -> None:
+        """The agent is idle, or has had its grace period. Either way it will not claim what is left."""
+        for scope in self._stalled():
+            if scope.exhausted or not (idle or scope.held or scope.unreleased):
+                continue
+            if scope.parent:
+                self._give_up_on(scope, scope.parent)
+            elif not (self._lax and self._tolerate(scope)):
+                self.actions.append(self._divergence(scope))
+
+    def set_aside(self, parent: Call) -> None:
+        """The records of an `Abandon` or a `Doubt` have been set aside."""
+        scope = self._scopes[parent.number]
+        scope.doubted = False
+        scope.spare = Pool(self._read_args, [*scope.spare, *(r for r in scope.unclaimed if r.spare)])
+        scope.unclaimed = Pool(self._read_args, (r for r in scope.unclaimed if not r.spare))
+        for record in scope.outcomes:
+            if record.spare and (call := self._claims.get(record.seq)):
+                scope.unreleased -= 1
+                scope.held[call.number] = call
+        scope.outcomes = deque(record for record in scope.outcomes if not record.spare)
+        self._release(scope)
+
+    def finish(self) -> Diverge | list[Call]:
+        """The agent has returned. If it may, this gives the calls that it issued and never got to start."""
+        scope = self._scopes[0]
+        self._tolerate_all(scope)
+        if scope.unclaimed or (self._read_only and scope.unmatched()):
+            return self._divergence(scope)
+        return scope.unmatched()
+
+    def _open_scope(self, parent: Call | None, records: Iterable[Record]) -> None:
+        usable = [record for record in records if not record.copied]
+        due = [r for r in usable if not (r.is_note or r.spare or r.seq in self._received)]
+        ended = (record for record in due if not record.is_open and record.phase is not Phase.DROPPED)
+        scope = _Scope(
+            parent,
+            unclaimed=Pool(self._read_args, (r for r in due if r.begin.epoch != self._epoch)),
+            spare=Pool(self._read_args, (r for r in usable if r.spare and not r.is_note)),
+            outcomes=deque(sorted(ended, key=lambda record: record.end_position)),
+            notes=Counter((r.begin.function, r.begin.digest) for r in usable if r.is_note),
+        )
+        self._scopes[scope.number] = self._replaying[scope.number] = scope
+        for record in due:
+            if record.begin.epoch == self._epoch:
+                self._rejoin(scope, record)
+        self._release(scope)
+        if not due and not self._read_only:
+            self._go_live(scope)
+
+    def _rejoin(self, scope: _Scope, record: Record) -> None:
+        begin = record.begin
+        call = Call(begin.number, scope.number, begin.function, cancelled=record.phase is Phase.CANCELLED)
+        self.calls[call.number] = call
+        self.bind(call, record)
+        if not record.is_open:
+            scope.unreleased += 1
+        elif begin.function in BODIES:
+            self.enter_body(call)
+
+    def _close_scope(self, number: int) -> None:
+        if self._scopes.pop(number, None) is None:
+            return
+        self._replaying.pop(number, None)
+        for call in [call for call in self.calls.values() if call.parent == number]:
+            self._close_scope(call.number)
+            self._forget(call)
+
+    def _claim(self, scope: _Scope, call: Call, record: Record) -> None:
+        self.bind(call, record)
+        if record.is_open:
+            scope.held[call.number] = call
+        elif record.phase is not Phase.DROPPED:
+            scope.unreleased += 1
+            self._release(scope)
+
+    def _release(self, scope: _Scope) -> None:
+        while scope.outcomes and (call := self._claims.get(scope.outcomes[0].seq)):
+            # A cancel is the agent's own act: it has to happen again before what came after it.
+            if scope.outcomes[0].phase is Phase.CANCELLED and not call.cancelled:
+                break
+            scope.outcomes.popleft()
+            scope.unreleased -= 1
+            self._forget(call)
+            self.actions.append(Release(call))
+
+    def _forget(self, call: Call) -> None:
+        del self.calls[call.number]
+        if call.record:
+            self._claims.pop(call.record.seq, None)
+
+    def _go_live(self, scope: _Scope) -> None:
+        scope.live = True
+        del self._replaying[scope.number]
+        self.actions.append(WentLive(scope.number))
+        # A step that started unasked is new, and its client knows that.
+        if not scope.spare and not (scope.parent and scope.parent.started):
+            self.actions.append(Eager(scope.number))
+        held, scope.held = scope.held, {}
+        for number in sorted(held):
+            self._start(scope, held[number])
+
+    def _start(self, scope: _Scope, call: Call) -> None:
+        spare = scope.spare.take(call) if scope.spare and not call.record and not call.cancelled else None
+        if spare and not spare.is_open:
+            self.actions.append(Copy(call, spare))
+        else:
+            if spare:
+                self.bind(call, spare)
+            self.actions.append(Start(call))
+        if spare and not scope.spare:
+            self.actions.append(Eager(scope.number))
+
+    def _stalled(self) -> list[_Scope]:
+        return [scope for scope in self._replaying.values() if not scope.doubted]
+
+    def _give_up_on(self, scope: _Scope, parent: Call) -> None:
+        left = list(scope.unclaimed) or [scope.outcomes[0]]
+        if any(each.begin.unsafe for record in left for each in record.walk()):
+            scope.doubted = True
+            self.actions.append(Doubt(parent, left))
+        else:
+            self.actions.append(Abandon(parent, left))
+
+    def _tolerate_all(self, scope: _Scope) -> None:
+        while self._lax and self._tolerate(scope):
+            pass
+
+    def _tolerate(self, scope: _Scope) -> bool:
+        call, record = next(iter(scope.unmatched()), None), next(iter(scope.unclaimed), None)
+        if not call or not record or (call.function, call.key) != (record.begin.function, record.begin.key):
+            return False
+        scope.unclaimed.remove(record)
+        del scope.held[call.number]
+        self.actions.append(Tolerate(call))
+        self._claim(scope, call, record)
+        return True
+
+    @staticmethod
+    def _divergence(scope: _Scope) -> Diverge:
+        record = next(iter(scope.unclaimed), None)
+        unmatched = scope.unmatched()
+        if record is None and scope.outcomes:
+            return Diverge(None, scope.outcomes[0])  # It was cancelled then, and is not now.
+        alike = (call for call in unmatched if record and call.function == record.begin.function)
+        return Diverge(next(alike, next(iter(unmatched), None)), record)

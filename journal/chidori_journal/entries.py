@@ -1,0 +1,177 @@
+"""What a journal holds.
+
+A journal is an append-only list of entries, numbered by `position` from 1. Some entries come with a value
+(args, a result), which is kept beside the entry so that a journal can be read without loading its values.
+
+Field names are the stored format. A field may be added if it has a default; none may be renamed.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from chidori_journal.lifecycle import Status
+
+# Recorded, but never matched on replay.
+NOTES = frozenset({"log", "mark"})
+
+# Run by the agent, and so able to make calls of their own.
+BODIES = frozenset({"step", "tool"})
+
+WaitKind = Literal["input", "timer", "doubt"]
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    message: str
+    type: str
+    data: str = ""
+    traceback: str = ""
+    site: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """The counts do not overlap: `input_tokens` leaves out cache reads and writes."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_creation_tokens: int = 0
+    cache_read_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_creation_tokens + other.cache_creation_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    """What one request to a model used. The cost is None if the price is unknown."""
+
+    model: str
+    usage: Usage
+    cost_usd: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Begin:
+    """An attempt of a call starts. Its value is the args."""
+
+    seq: int
+    function: str
+    digest: str
+    at_ms: int
+    # The lease and the client's number for the call, by which a client that reconnects finds it again.
+    epoch: int
+    number: int
+    parent_seq: int = 0
+    key: str = ""
+    site: str = ""
+    unsafe: bool = False
+    wait: WaitKind | None = None
+    deadline_ms: int = 0
+    copy_of: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    """A call ends. Its value is the result."""
+
+    seq: int
+    at_ms: int
+    failure: Failure | None = None
+    # An agent's cancel is part of its behaviour, and replay expects it again. The daemon cancels what is
+    # still open when a parent or the run ends, and the agent never hears of that.
+    cancelled_by: Literal["agent", "daemon"] | None = None
+    may_have_happened: bool = False
+    charge: Charge | None = None
+    warning: str = ""
+    partial_text: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptFailed:
+    """A provider failed in a way that is worth another try, and the call stays open."""
+
+    seq: int
+    at_ms: int
+    error: str
+    charge: Charge | None = None
+    partial_text: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Streamed:
+    """Its value is every delta of the call, as `[kind, text]` pairs, so that replay can repeat them."""
+
+    seq: int
+
+
+@dataclass(frozen=True, slots=True)
+class InDoubt:
+    """Only a person can say how this call goes on.
+
+    Either it is unsafe and was interrupted, or its body ran again and would leave `unclaimed` children
+    behind, one of them unsafe.
+    """
+
+    seq: int
+    at_ms: int
+    unclaimed: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Cleared:
+    """A person lets a call in doubt go on."""
+
+    seq: int
+    at_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerated:
+    """Lax replay gave this record to a call with other args."""
+
+    seq: int
+    warning: str
+
+
+@dataclass(frozen=True, slots=True)
+class SetAside:
+    """A body ran again and did not claim these children."""
+
+    seqs: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """A failed run is reopened from the failed end at `position`."""
+
+    position: int
+    at_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class LeaseGranted:
+    epoch: int
+    owner: str
+    at_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class StatusChanged:
+    status: Status
+    at_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class SourcePinned:
+    commit: str
+    at_ms: int
+
+
+CallEntry = Begin | End | AttemptFailed | Streamed | InDoubt | Cleared | Tolerated
+Entry = CallEntry | SetAside | Retry | LeaseGranted | StatusChanged | SourcePinned

@@ -1,0 +1,226 @@
+"""The state of every call in a run: a fold over its entries, without their values."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from chidori_journal.entries import (
+    NOTES,
+    AttemptFailed,
+    Begin,
+    Charge,
+    Cleared,
+    End,
+    Entry,
+    InDoubt,
+    Retry,
+    SetAside,
+    Streamed,
+    Tolerated,
+    Usage,
+)
+
+
+class Phase(Enum):
+    BEGUN = auto()
+    # Open again after a retry or a resolve. It starts once the agent issues it and the run is live.
+    REOPENED = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+    CANCELLED = auto()  # by the agent
+    DROPPED = auto()  # by the daemon
+
+
+@dataclass(slots=True, eq=False)
+class Record:
+    begin: Begin  # of the latest attempt
+    begin_position: int
+    # Identical calls claim records in this order. It is the position of the first begin, unless the record
+    # was set aside and then taken up again: its seq would be too early then.
+    rank: int
+    positions: list[int]  # of every entry about this call
+    phase: Phase = Phase.BEGUN
+    end_position: int = 0
+    deltas_position: int = 0
+    children: list["Record"] = field(default_factory=list)
+    doubt: InDoubt | None = None
+    # An attempt of this unsafe call was cut short, and nobody has said what became of it.
+    may_have_happened: bool = False
+    # Replay does not wait for it, but a live call that matches it takes it over.
+    spare: bool = False
+    copied: bool = False
+    warned: bool = False
+
+    @property
+    def seq(self) -> int:
+        return self.begin.seq
+
+    @property
+    def is_open(self) -> bool:
+        return not self.end_position
+
+    @property
+    def is_note(self) -> bool:
+        return self.begin.function in NOTES
+
+    def walk(self) -> Iterator["Record"]:
+        """This record and all under it."""
+        stack = [self]
+        while stack:
+            record = stack.pop()
+            yield record
+            stack.extend(reversed(record.children))
+
+
+@dataclass(frozen=True, slots=True)
+class Spend:
+    requests: int = 0
+    usage: Usage = field(default_factory=Usage)
+    cost_usd: float = 0.0
+    unpriced_requests: int = 0
+
+    @staticmethod
+    def of(charge: Charge) -> "Spend":
+        return Spend(1, charge.usage, charge.cost_usd or 0.0, int(charge.cost_usd is None))
+
+    def __add__(self, other: "Spend") -> "Spend":
+        return Spend(
+            self.requests + other.requests,
+            self.usage + other.usage,
+            self.cost_usd + other.cost_usd,
+            self.unpriced_requests + other.unpriced_requests,
+        )
+
+
+class Ledger:
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.position = 0
+        self.last_seq = 0
+        self.records: dict[int, Record] = {}
+        self.top_level: list[Record] = []
+        self.open: dict[int, Record] = {}
+        self.spend: dict[str, Spend] = {}
+        self.ends = 0  # of calls other than notes: the measure of progress
+        for entry in entries:
+            self.apply(entry)
+
+    def apply(self, entry: Entry) -> None:
+        self.position += 1
+        match entry:
+            case Begin():
+                self._begin(entry)
+            case End():
+                self._end(self._note_position(entry.seq), entry)
+            case AttemptFailed():
+                self._note_position(entry.seq)
+                self._charge(entry.charge)
+            case Streamed():
+                self.records[entry.seq].deltas_position = self.position
+            case InDoubt():
+                record = self.records[entry.seq]
+                self._take_up(record)
+                record.doubt = entry
+            case Cleared():
+                self._clear(self.records[entry.seq])
+            case Tolerated():
+                self._note_position(entry.seq).warned = True
+            case SetAside():
+                self._set_aside(entry.seqs)
+            case Retry():
+                self._retry(self.top_level, entry.position)
+
+    def ancestors(self, record: Record) -> Iterator[Record]:
+        while record.begin.parent_seq:
+            record = self.records[record.begin.parent_seq]
+            yield record
+
+    def is_wanted(self, record: Record) -> bool:
+        """Whether the agent, as far as the journal shows, still has a use for this call."""
+        return not record.spare and not any(ancestor.spare for ancestor in self.ancestors(record))
+
+    def retry_position(self, cause_seq: int) -> int:
+        """Where to reopen a failed run: at the failure that ended it if that is known, else at the earliest."""
+        cause = self.records.get(cause_seq)
+        if cause and cause.phase is Phase.FAILED:
+            return [cause, *self.ancestors(cause)][-1].end_position
+        return self._earliest_end(self.top_level, Phase.FAILED) or self.finish_position()
+
+    def finish_position(self) -> int:
+        """Where a finished run began to drop its open calls."""
+        dropped = (record.end_position for record in self.top_level if record.phase is Phase.DROPPED)
+        return min(dropped, default=self.position + 1)
+
+    def _begin(self, begin: Begin) -> None:
+        record = self.records.get(begin.seq)
+        if record is None:
+            record = self.records[begin.seq] = Record(begin, self.position, self.position, [])
+            siblings = self.records[begin.parent_seq].children if begin.parent_seq else self.top_level
+            siblings.append(record)
+            self.last_seq = max(self.last_seq, begin.seq)
+        self._take_up(record)
+        record.begin, record.begin_position, record.phase = begin, self.position, Phase.BEGUN
+        record.may_have_happened = begin.unsafe
+        record.deltas_position = 0
+        record.positions.append(self.position)
+        self.open[begin.seq] = record
+        if begin.copy_of:
+            self.records[begin.copy_of].copied = True
+
+    def _end(self, record: Record, end: End) -> None:
+        if end.cancelled_by:
+            record.phase = Phase.CANCELLED if end.cancelled_by == "agent" else Phase.DROPPED
+        else:
+            record.phase = Phase.FAILED if end.failure else Phase.SUCCEEDED
+        record.end_position = self.position
+        record.doubt = None
+        record.may_have_happened = end.may_have_happened
+        record.warned |= bool(end.warning)
+        del self.open[end.seq]
+        self._charge(end.charge)
+        self.ends += not record.is_note
+
+    def _clear(self, record: Record) -> None:
+        assert record.doubt
+        if record.doubt.unclaimed:
+            self._set_aside(record.doubt.unclaimed)
+        else:
+            record.phase, record.may_have_happened = Phase.REOPENED, False
+        record.doubt = None
+
+    def _set_aside(self, seqs: Iterable[int]) -> None:
+        for seq in seqs:
+            record = self.records[seq]
+            record.spare = True
+            if record.phase in (Phase.CANCELLED, Phase.DROPPED):
+                self._reopen(record)
+
+    def _retry(self, siblings: list[Record], position: int) -> None:
+        for record in siblings:
+            record.spare |= record.rank > position
+            if record.end_position >= position and record.phase is not Phase.SUCCEEDED:
+                self._reopen(record)
+
+    def _reopen(self, record: Record) -> None:
+        ended_at = record.end_position
+        record.phase, record.end_position, record.deltas_position = Phase.REOPENED, 0, 0
+        self.open[record.seq] = record
+        # The same rule one level down: what the body did after its first failure was a reaction to it.
+        first_failure = self._earliest_end(record.children, Phase.FAILED, Phase.DROPPED)
+        self._retry(record.children, first_failure or ended_at)
+
+    def _take_up(self, record: Record) -> None:
+        if record.spare:
+            record.spare, record.rank = False, self.position
+
+    def _note_position(self, seq: int) -> Record:
+        record = self.records[seq]
+        record.positions.append(self.position)
+        return record
+
+    def _charge(self, charge: Charge | None) -> None:
+        if charge:
+            self.spend[charge.model] = self.spend.get(charge.model, Spend()) + Spend.of(charge)
+
+    @staticmethod
+    def _earliest_end(records: list[Record], *phases: Phase) -> int:
+        return min((r.end_position for r in records if r.phase in phases and not r.spare), default=0)

@@ -1,0 +1,45 @@
+"""A run's status.
+
+While a run is unfinished its status is never set: it is derived from the lease and the open waits, so it
+cannot be stale. `running` means that a live lease exists. A paused or sleeping run may hold one too, when
+its agent is idle but is kept alive.
+"""
+
+from collections.abc import Mapping, Set
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    SLEEPING = "sleeping"
+    PAUSED = "paused"
+    INTERRUPTED = "interrupted"
+    DIVERGED = "diverged"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+FINISHED = frozenset({Status.COMPLETED, Status.FAILED, Status.CANCELLED})
+UNFINISHED = frozenset(Status) - FINISHED
+
+NEXT_STATUSES: Mapping[Status, Set[Status]] = {
+    **dict.fromkeys(UNFINISHED, frozenset(Status) - {Status.PENDING}),
+    Status.FAILED: UNFINISHED - {Status.PENDING},  # by a retry
+    Status.COMPLETED: frozenset(),
+    Status.CANCELLED: frozenset(),
+}
+
+
+def unfinished_status(
+    *, diverged: bool, leased: bool, ever_leased: bool, only_waits: bool, needs_person: bool
+) -> Status:
+    """`only_waits`: nothing but the end of a wait can move the run on."""
+    if diverged:
+        return Status.DIVERGED
+    if only_waits:
+        return Status.PAUSED if needs_person else Status.SLEEPING
+    if leased:
+        return Status.RUNNING
+    return Status.INTERRUPTED if ever_leased else Status.PENDING

@@ -1,0 +1,72 @@
+"""Finding the record that a call claims."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from chidori_journal.ledger import Record
+from chidori_journal.values import fingerprint
+
+ReadArgs = Callable[[Record], bytes]
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """A call as an agent issued it under the current lease."""
+
+    number: int
+    parent: int  # a number, not a seq
+    function: str
+    key: str = ""
+    args: bytes = b""
+    digest: str = ""
+    site: str = ""
+    idempotent: bool = False
+    started: bool = False
+    cancelled: bool = False
+    record: Record | None = None
+
+
+class Pool:
+    """Unclaimed records. A call takes the first with its key, its function and args of equal JSON value."""
+
+    def __init__(self, read_args: ReadArgs, records: Iterable[Record] = ()) -> None:
+        self._read_args = read_args
+        self._members: dict[int, Record] = {}
+        self._lanes: defaultdict[tuple[str, str], deque[Record]] = defaultdict(deque)
+        self._by_value: dict[tuple[str, str], defaultdict[str, deque[Record]]] = {}
+        for record in sorted(records, key=lambda record: record.rank):
+            self._members[record.seq] = record
+            self._lanes[record.begin.key, record.begin.function].append(record)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __iter__(self) -> Iterator[Record]:
+        return iter(self._members.values())
+
+    def take(self, call: Call) -> Record | None:
+        lane = call.key, call.function
+        record = self._first(self._lanes.get(lane))
+        # A faithful replay sends the same bytes in the same order, and never has to load a value.
+        if record and record.begin.digest != call.digest:
+            record = self._first(self._index(lane).get(fingerprint(call.args)))
+        if record:
+            self.remove(record)
+        return record
+
+    def remove(self, record: Record) -> None:
+        del self._members[record.seq]
+
+    def _first(self, queue: deque[Record] | None) -> Record | None:
+        while queue and queue[0].seq not in self._members:
+            queue.popleft()
+        return queue[0] if queue else None
+
+    def _index(self, lane: tuple[str, str]) -> dict[str, deque[Record]]:
+        if lane not in self._by_value:
+            index = self._by_value[lane] = defaultdict(deque)
+            for record in self._lanes[lane]:
+                if record.seq in self._members:
+                    index[fingerprint(self._read_args(record))].append(record)
+        return self._by_value[lane]
