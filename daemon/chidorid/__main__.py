@@ -1,0 +1,3 @@
+from chidorid.main import main
+
+main()

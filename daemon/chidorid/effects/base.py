@@ -1,0 +1,98 @@
+"""The four kinds of effect, which differ in who runs them and in what a crash does to them."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+import orjson
+
+from chidori_journal.entries import Charge, Failure, WaitKind
+from chidori_journal.state import RunState
+from chidorid.validation import Shape
+
+Args = TypeVar("Args", bound=Shape)
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    value: bytes = b""
+    failure: Failure | None = None
+    charge: Charge | None = None
+    warning: str = ""
+
+    @staticmethod
+    def of(result: Any, *, charge: Charge | None = None, warning: str = "") -> "Ending":
+        return Ending(orjson.dumps(result), charge=charge, warning=warning)
+
+    @staticmethod
+    def failed(kind: str, message: str) -> "Ending":
+        return Ending(failure=Failure(message, f"chidori.{kind}"))
+
+
+class Effect(ABC, Generic[Args]):
+    function: ClassVar[str]
+    shape: type[Args]
+
+    def read(self, args: bytes) -> Args:
+        """Args that have been checked before."""
+        return self.shape.check(orjson.loads(args) or {}, "args")
+
+    def label(self, args: Args) -> str:
+        """A few words that tell this call from others in a list."""
+        return ""
+
+    def excerpt(self, result: Any) -> str:
+        """The result, as people want to see it in a list."""
+        return "" if result is None else orjson.dumps(result).decode()
+
+
+class Body(Effect[Args]):
+    """The agent runs it. After a crash it runs again, unless it is unsafe."""
+
+    @abstractmethod
+    def is_unsafe(self, *, idempotent: bool) -> bool: ...
+
+
+class Instant(Effect[Args]):
+    """It begins and ends in one commit, so it happens exactly once."""
+
+    @abstractmethod
+    def perform(self, args: Args, now_ms: int) -> Ending: ...
+
+
+class Waiting(Effect[Args]):
+    """Nothing runs: it is a begin in the journal until a person or its deadline ends it."""
+
+    kind: ClassVar[WaitKind]
+
+    @abstractmethod
+    def seconds(self, args: Args) -> float | None: ...
+
+    @abstractmethod
+    def expire(self, args: Args) -> Ending: ...
+
+
+class Progress(Protocol):
+    """How a task reports before it ends."""
+
+    @property
+    def state(self) -> RunState: ...
+
+    def delta(self, kind: str, text: str, /) -> None: ...
+
+    def charge_on_cancel(self, charge: "Meter") -> None:
+        """Say how to learn what the attempt in flight has used, should it be cut short."""
+
+    async def attempt_failed(self, error: str, charge: Charge | None) -> None:
+        """Record an attempt that will be tried again. Returns once that is on disk."""
+
+
+class Meter(Protocol):
+    def __call__(self) -> Charge | None: ...
+
+
+class Task(Effect[Args]):
+    """The daemon runs it once its begin is on disk. It outlives the agent's process."""
+
+    @abstractmethod
+    async def perform(self, args: Args, progress: Progress) -> Ending: ...

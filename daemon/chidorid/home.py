@@ -1,0 +1,52 @@
+"""The daemon's folder."""
+
+import fcntl
+import hashlib
+import os
+import stat
+from pathlib import Path
+
+from chidori_journal.errors import ChidoriError, Invalid
+from chidori_proto.discovery import Announcement
+
+_MAX_SOCKET_PATH_BYTES = 100  # Linux allows 107 and macOS 103.
+
+
+class HomeLocked(ChidoriError):
+    pass
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.store = path / "store"
+        self.sources = path / "sources"
+        self.output = path / "output"
+
+    def lock(self) -> None:
+        """Held until the process ends. Neither LMDB nor gRPC would stop a second daemon by itself."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(self.path / "daemon.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            other = Announcement.read(self.path)
+            raise HomeLocked(
+                f"another chidorid{f' (pid {other.pid})' if other else ''} is using {self.path}; "
+                "stop it with `chidorictl daemon stop`, or choose another folder with --home"
+            ) from None
+        self.sources.mkdir(mode=0o700, exist_ok=True)
+        self.output.mkdir(mode=0o700, exist_ok=True)
+
+    def socket_address(self) -> str:
+        """The same after a restart, so that agents which outlive the daemon find it again."""
+        folder = self.path / "socket"
+        path = folder / "chidorid.sock"
+        # gRPC reads an address as a URL, in which some characters mean something else.
+        if len(bytes(path)) > _MAX_SOCKET_PATH_BYTES or path.as_uri() != f"file://{path}":
+            folder = Path(f"/tmp/chidorid-{os.getuid()}-{hashlib.sha256(bytes(self.path)).hexdigest()[:16]}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        found = folder.lstat()
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+            raise Invalid(f"{folder} must be a folder that only you can open; remove it and start again")
+        return f"unix://{folder / path.name}"

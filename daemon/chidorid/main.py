@@ -1,0 +1,48 @@
+"""The `chidorid` command."""
+
+import argparse
+import os
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from chidori_journal.errors import ChidoriError
+from chidori_proto.discovery import EXIT_HOME_LOCKED, default_home
+from chidorid.home import Home, HomeLocked
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="chidorid", description="Run the daemon in the foreground. SIGTERM or Ctrl-C stops it."
+    )
+    parser.add_argument("--home", type=Path, default=default_home(), help="its folder (default: %(default)s)")
+    parser.add_argument(
+        "--config",
+        type=Path,
+        default=os.environ.get("CHIDORI_CONFIG") or None,
+        help="a TOML file (default: $CHIDORI_CONFIG, or config.toml in its folder if there is one)",
+    )
+    parser.add_argument("--version", action="version", version=version("chidorid"))
+    arguments = parser.parse_args()
+    try:
+        _serve(Home(arguments.home.absolute()), arguments.config)
+    except (ChidoriError, OSError) as error:
+        print(f"chidorid: {error}", file=sys.stderr)
+        sys.exit(EXIT_HOME_LOCKED if isinstance(error, HomeLocked) else 1)
+
+
+def _serve(home: Home, config_path: Path | None) -> None:
+    home.lock()
+    # gRPC reads this on import. Its fork handlers crash children that are spawned under load.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    import uvloop
+
+    from chidorid.config import Config, load_config
+    from chidorid.logs import configure_logs
+    from chidorid.server import serve
+
+    if config_path is None and (home.path / "config.toml").exists():
+        config_path = home.path / "config.toml"
+    config = load_config(config_path) if config_path else Config()
+    configure_logs()
+    uvloop.run(serve(home, config))

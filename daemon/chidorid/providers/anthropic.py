@@ -1,0 +1,207 @@
+"""Anthropic's Messages API."""
+
+from collections import defaultdict
+from typing import Any
+
+import orjson
+
+from chidori_journal.entries import Usage
+from chidorid.providers.messages import (
+    Block,
+    Image,
+    Json,
+    Native,
+    OnDelta,
+    ProviderError,
+    Reasoning,
+    Reply,
+    Request,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from chidorid.providers.wire import tool_input
+
+_API_VERSION = "2026-10-21"
+_DEFAULT_MAX_TOKENS = 8192  # The API has no default of its own.
+_PASSING_ERRORS = frozenset({"overloaded_error", "api_error", "rate_limit_error", "timeout_error"})
+
+# A delta's type, the field that carries its text, and our name for its kind.
+_TEXT_DELTAS = {
+    "text_delta": ("text", "text"),
+    "thinking_delta": ("thinking", "reasoning"),
+    "input_json_delta": ("partial_json", "tool_call"),
+}
+
+_SCHEMA_KEYWORDS = frozenset({"type", "title", "description", "enum", "const", "required", "$ref"})
+
+
+class AnthropicWire:
+    path = "/v1/messages"
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {"anthropic-version": _API_VERSION} | ({"x-api-key": key} if key else {})
+
+    def body(self, model: str, request: Request) -> Json:
+        body: Json = {
+            "model": model,
+            "max_tokens": request.max_tokens or _DEFAULT_MAX_TOKENS,
+            "messages": [
+                {"role": message.role, "content": [sent for b in message.blocks if (sent := _block_out(b))]}
+                for message in request.messages
+                if message.role != "system"
+            ],
+        }
+        system = [request.system, *(message.text for message in request.messages if message.role == "system")]
+        if any(system):
+            body["system"] = [{"type": "text", "text": text} for text in system if text]
+        if request.temperature is not None:
+            body["temperature"] = request.temperature
+        if request.tools:
+            body["tools"] = [tool.model_dump() for tool in request.tools]
+        if request.output_schema is not None:
+            body["output_config"] = {"format": {"type": "json_schema", "schema": _closed(request.output_schema)}}
+        if request.cache:
+            # One mark moves with the conversation; the other lets different questions share a system prompt.
+            body["cache_control"] = {"type": "ephemeral"}
+            if any(system):
+                body["system"][-1]["cache_control"] = {"type": "ephemeral"}
+        if request.stream:
+            body["stream"] = True
+        return body
+
+    def read(self, body: Json, reply: Reply) -> None:
+        reply.model = body.get("model") or ""
+        _read_usage(body.get("usage") or {}, reply)
+        reply.content = [_block_in(block) for block in body["content"]]
+        reply.stop_reason = body.get("stop_reason") or "end_turn"
+
+    def stream_reader(self, reply: Reply, on_delta: OnDelta) -> "_StreamReader":
+        return _StreamReader(reply, on_delta)
+
+
+class _StreamReader:
+    def __init__(self, reply: Reply, on_delta: OnDelta) -> None:
+        self._reply = reply
+        self._on_delta = on_delta
+        self._blocks: dict[int, Json] = {}
+        self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+        self._usage: Json = {}
+        self._stopped = False
+
+    def read(self, data: str) -> None:
+        event = orjson.loads(data)
+        match event["type"]:
+            case "message_start":
+                self._reply.model = event["message"].get("model") or ""
+                self._count(event["message"].get("usage"))
+            case "content_block_start":
+                self._blocks[event["index"]] = event["content_block"]
+            case "content_block_delta":
+                self._extend(event["index"], event["delta"])
+            case "message_delta":
+                self._reply.stop_reason = event["delta"].get("stop_reason") or "end_turn"
+                self._count(event.get("usage"))
+            case "message_stop":
+                self._stopped = True
+            case "error":
+                error = event["error"]
+                raise ProviderError(error["message"], retryable=error.get("type") in _PASSING_ERRORS)
+
+    def close(self) -> None:
+        if not self._stopped:
+            raise ProviderError("the stream ended before the reply did", retryable=True)
+        for (index, field), pieces in self._pieces.items():
+            block, text = self._blocks[index], "".join(pieces)
+            if field == "partial_json":
+                block["input"] = tool_input(text)
+            else:
+                block[field] = block.get(field, "") + text
+        self._reply.content = [_block_in(self._blocks[index]) for index in sorted(self._blocks)]
+
+    def _extend(self, index: int, delta: Json) -> None:
+        if delta["type"] in _TEXT_DELTAS:
+            field, kind = _TEXT_DELTAS[delta["type"]]
+            self._pieces[index, field].append(delta[field])
+            self._on_delta(kind, delta[field])
+        elif delta["type"] == "signature_delta":
+            self._blocks[index]["signature"] = delta["signature"]
+        elif delta["type"] == "citations_delta":
+            block = self._blocks[index]
+            block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+
+    def _count(self, usage: Json | None) -> None:
+        # Counts in a stream are running totals, and a later event may leave some out.
+        self._usage |= {name: count for name, count in (usage or {}).items() if count is not None}
+        _read_usage(self._usage, self._reply)
+
+
+def _read_usage(usage: Json, reply: Reply) -> None:
+    if usage:
+        reply.usage = Usage(
+            int(usage.get("input_tokens") or 0),
+            int(usage.get("output_tokens") or 0),
+            int(usage.get("cache_creation_input_tokens") or 0),
+            int(usage.get("cache_read_input_tokens") or 0),
+        )
+        reply.hour_cache_tokens = int((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0)
+
+
+def _block_in(block: Json) -> Json:
+    match block["type"]:
+        case "text":
+            citations = {"citations": block["citations"]} if block.get("citations") else {}
+            return {"type": "text", "text": block["text"], **citations}
+        case "thinking":
+            return {"type": "reasoning", "text": block["thinking"], "signature": block.get("signature") or ""}
+        case "tool_use":
+            return {"type": "tool_call", "id": block["id"], "name": block["name"], "input": block["input"]}
+    return {"type": "native", "api": "anthropic", "block": block}
+
+
+def _block_out(block: Block) -> Json | None:
+    match block:
+        case Text() if block.text:
+            return block.model_dump(exclude_none=True)
+        case Image(data=None):
+            return {"type": "image", "source": {"type": "url", "url": block.url}}
+        case Image(data=data) if data:
+            source = {"type": "base64", "media_type": block.media_type, "data": data.base64}
+            return {"type": "image", "source": source}
+        case Reasoning() if block.signature:  # The API refuses thinking that it did not sign.
+            return {"type": "thinking", "thinking": block.text, "signature": block.signature}
+        case ToolCall():
+            arguments = block.input if isinstance(block.input, dict) else {}
+            return {"type": "tool_use", "id": block.id, "name": block.name, "input": arguments}
+        case ToolResult():
+            return {
+                "type": "tool_result",
+                "tool_use_id": block.id,
+                "content": block.content,
+                "is_error": block.is_error,
+            }
+        case Native(api="anthropic"):
+            return block.block
+    return None
+
+
+def _closed(schema: Any) -> Any:
+    """The API takes closed objects and few keywords. The other keywords become words for the model."""
+    if not isinstance(schema, dict):
+        return schema
+    result: Json = {}
+    others: Json = {}
+    for keyword, value in schema.items():
+        if keyword in ("properties", "$defs") and isinstance(value, dict):
+            result[keyword] = {name: _closed(member) for name, member in value.items()}
+        elif keyword in ("anyOf", "oneOf", "allOf") and isinstance(value, list):
+            result["allOf" if keyword == "allOf" else "anyOf"] = [_closed(member) for member in value]
+        elif keyword == "items":
+            result[keyword] = _closed(value)
+        elif keyword != "additionalProperties":
+            (result if keyword in _SCHEMA_KEYWORDS else others)[keyword] = value
+    if schema.get("type") == "object":
+        result |= {"properties": result.get("properties", {}), "additionalProperties": False}
+    if others:
+        result["description"] = f"{result.get('description', '')} {orjson.dumps(others).decode()}".strip()
+    return result

@@ -1,0 +1,52 @@
+"""The built-in model: it answers with the last message. It needs no key, and its tokens are words."""
+
+import re
+from typing import Any
+
+import orjson
+
+from chidori_journal.entries import Usage
+from chidorid.providers.messages import Json, OnDelta, Reply, Request, ToolResult
+
+_WORD = re.compile(r"\s*\S+\s*|\s+")
+_MAX_SCHEMA_DEPTH = 16
+
+
+class Echo:
+    max_attempts = 1
+    base_url = ""
+
+    async def attempt(self, model: str, request: Request, reply: Reply, on_delta: OnDelta) -> None:
+        last = request.messages[-1]
+        text = last.text or "\n".join(block.content for block in last.blocks if isinstance(block, ToolResult))
+        if request.output_schema is not None:
+            text = orjson.dumps(_instance(request.output_schema, request.output_schema, text, 0)).decode()
+        words = _WORD.findall(text)
+        said = words[: request.max_tokens]
+        for word in said if request.stream else ():
+            on_delta("text", word)
+        heard = sum(len(text.split()) for text in (request.system, *(m.text for m in request.messages)))
+        reply.model = model
+        reply.content = [{"type": "text", "text": "".join(said)}]
+        reply.stop_reason = "max_tokens" if len(said) < len(words) else "end_turn"
+        reply.usage = Usage(heard, len(said))
+
+
+def _instance(schema: Any, root: Json, text: str, depth: int) -> Any:
+    """A plain value of the schema's shape, with `text` for its strings."""
+    match schema:
+        case _ if depth > _MAX_SCHEMA_DEPTH:
+            return None
+        case {"$ref": str(reference)}:
+            return _instance(root.get("$defs", {}).get(reference.rpartition("/")[2]), root, text, depth + 1)
+        case {"const": value} | {"enum": [value, *_]} | {"default": value}:
+            return value
+        case {"anyOf": [first, *_]} | {"oneOf": [first, *_]}:
+            return _instance(first, root, text, depth + 1)
+        case {"properties": dict(properties)}:
+            return {name: _instance(member, root, text, depth + 1) for name, member in properties.items()}
+        case {"type": "integer" | "number"}:
+            return schema.get("minimum", 0)
+        case {"type": str(kind)}:
+            return {"string": text, "boolean": False, "array": [], "object": {}}.get(kind)
+    return None

@@ -1,0 +1,116 @@
+"""One attempt at a provider over HTTP."""
+
+import asyncio
+import email.utils
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+
+import httpx2
+import orjson
+
+from chidori_journal.values import mend
+from chidorid.config import ProviderConfig
+from chidorid.providers.messages import OnDelta, ProviderError, Reply, Request
+from chidorid.providers.wire import Wire, merged
+
+_CONNECT_TIMEOUT_S = 10
+_ERROR_CHARACTERS = 1000
+_MAX_EVENT_BYTES = 64 * 2**20
+
+
+class HttpProvider:
+    def __init__(self, wire: Wire, base_url: str, key: str, config: ProviderConfig) -> None:
+        self.max_attempts = config.max_attempts
+        self.base_url = base_url
+        self._wire = wire
+        self._timeout_s = config.timeout_s
+        extra = {name.lower(): value.get_secret_value() for name, value in config.headers.items()}
+        self._headers = {"content-type": "application/json"} | wire.headers(key) | extra
+        url = httpx2.URL(base_url)
+        self._url = url.copy_with(path=url.path.rstrip("/") + wire.path)
+        self._origin = f"{url.scheme}://{url.netloc.decode()}"
+        # Very short values are placeholders, and blanking them would garble every message.
+        secrets = (key, url.password, *url.params.values(), *extra.values())
+        self._secrets = [secret for secret in secrets if len(secret) >= 8]
+
+    @cached_property
+    def _client(self) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
+            timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_S),
+            limits=httpx2.Limits(max_connections=None),
+        )
+
+    async def close(self) -> None:
+        if "_client" in self.__dict__:
+            await self._client.aclose()
+
+    async def attempt(self, model: str, request: Request, reply: Reply, on_delta: OnDelta) -> None:
+        timeout_s = request.timeout_s or self._timeout_s
+        try:
+            async with asyncio.timeout(timeout_s) as deadline:
+                await self._exchange(model, request, reply, on_delta, deadline)
+        except ProviderError as error:
+            error.args = (self._scrub(str(error)),)
+            raise
+        except TimeoutError:
+            raise ProviderError(f"no answer from {self._origin} in {timeout_s:g} s", retryable=True) from None
+        except httpx2.LocalProtocolError:  # Its message would quote the header, and so the key.
+            raise ProviderError("the API key or a configured header has a character that HTTP forbids") from None
+        except httpx2.HTTPError as error:
+            detail = self._scrub(str(error) or type(error).__name__)
+            raise ProviderError(f"the connection to {self._origin} failed: {detail}", retryable=True) from None
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise ProviderError(
+                f"{self._origin} sent a reply in an unknown format ({type(error).__name__}); check the base URL"
+            ) from None
+
+    async def _exchange(
+        self, model: str, request: Request, reply: Reply, on_delta: OnDelta, deadline: asyncio.Timeout
+    ) -> None:
+        body = orjson.dumps(merged(self._wire.body(model, request), request.options))
+        async with self._client.stream("POST", self._url, content=body, headers=self._headers) as response:
+            if not response.is_success:
+                raise _refusal(response.status_code, response.headers, await response.aread())
+            if not response.headers.get("content-type", "").startswith("text/event-stream"):
+                self._wire.read(orjson.loads(mend(await response.aread())), reply)
+                for block in reply.content if request.stream else ():  # The server cannot stream.
+                    if block["type"] in ("text", "reasoning"):
+                        on_delta(block["type"], block["text"])
+                return
+            reader = self._wire.stream_reader(reply, on_delta)
+            async for event in httpx2.EventSource(response, _MAX_EVENT_BYTES):
+                # A stream may take as long as it likes, so long as it keeps coming.
+                deadline.reschedule(asyncio.get_running_loop().time() + (request.timeout_s or self._timeout_s))
+                if event.data:
+                    reader.read(mend(event.data.encode()).decode())
+            reader.close()
+
+    def _scrub(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[redacted]")
+        return text[:_ERROR_CHARACTERS]
+
+
+def _refusal(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
+    detail = body.decode(errors="replace")
+    with suppress(ValueError, LookupError, TypeError):
+        detail = str(orjson.loads(body)["error"]["message"])
+    passing = status in (408, 409, 429) or status >= 500
+    return ProviderError(
+        f"HTTP {status}: {detail.strip()}",
+        status=status,
+        retryable={"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing),
+        retry_after_s=_retry_after_s(headers),
+    )
+
+
+def _retry_after_s(headers: Mapping[str, str]) -> float | None:
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after-ms"]) / 1000
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after"])
+    with suppress(KeyError, ValueError):
+        return email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
+    return None

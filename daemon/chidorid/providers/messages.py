@@ -1,0 +1,135 @@
+"""The request and the reply that every provider is translated to and from."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Protocol
+
+from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag, model_validator
+
+from chidori_journal.entries import Usage
+from chidorid.validation import Shape
+
+Json = dict[str, Any]
+
+
+class Text(Shape):
+    type: Literal["text"]
+    text: str
+    citations: list[Json] | None = None
+
+
+class Bytes(Shape):
+    base64: str = Field(alias="$bytes")
+
+
+class Image(Shape):
+    type: Literal["image"]
+    url: str = ""
+    data: Bytes | None = None
+    media_type: str = ""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> "Image":
+        if bool(self.url) == bool(self.data and self.media_type):
+            raise ValueError("an image needs either url, or data (bytes) and media_type")
+        return self
+
+
+class Reasoning(Shape):
+    type: Literal["reasoning"]
+    text: str
+    signature: str = ""
+
+
+class ToolCall(Shape):
+    type: Literal["tool_call"]
+    id: str
+    name: str
+    # A string if the model wrote something that is not a JSON object.
+    input: Json | str
+
+
+class ToolResult(Shape):
+    type: Literal["tool_result"]
+    id: str
+    content: str
+    is_error: bool = False
+
+
+class Native(Shape):
+    """A block in one provider's own format, passed through to providers with that API."""
+
+    type: Literal["native"]
+    api: Literal["openai", "anthropic"]
+    block: Json
+
+
+Block = Annotated[Text | Image | Reasoning | ToolCall | ToolResult | Native, Field(discriminator="type")]
+
+
+class Message(Shape):
+    role: Literal["user", "assistant", "system"]
+    content: Annotated[
+        Annotated[str, Tag("text")] | Annotated[list[Block], Tag("blocks")],
+        Discriminator(lambda content: "text" if isinstance(content, str) else "blocks"),
+    ]
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [Text(type="text", text=self.content)] if isinstance(self.content, str) else self.content
+
+    @property
+    def text(self) -> str:
+        return "\n".join(block.text for block in self.blocks if isinstance(block, Text))
+
+
+class Tool(Shape):
+    name: str
+    description: str = ""
+    input_schema: Json
+
+
+class Request(Shape):
+    messages: list[Message] = Field(min_length=1)
+    model: str = ""
+    system: str = ""
+    max_tokens: PositiveInt | None = None
+    temperature: float | None = None
+    tools: list[Tool] = Field(default_factory=list)
+    output_schema: Json | None = Field(None, alias="schema")
+    cache: bool = False
+    stream: bool = False
+    timeout_s: PositiveFloat | None = None
+    options: Json = Field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Reply:
+    """Filled in as it arrives, so that an attempt which breaks off still shows what it used."""
+
+    content: list[Json] = field(default_factory=list)
+    stop_reason: str = ""
+    model: str = ""  # as the provider names it
+    usage: Usage | None = None
+    hour_cache_tokens: int = 0  # the part of the cache writes that is kept for an hour, and costs more
+
+
+class OnDelta(Protocol):
+    def __call__(self, kind: str, text: str, /) -> None: ...
+
+
+class ProviderError(Exception):
+    def __init__(
+        self, message: str, *, status: int = 0, retryable: bool = False, retry_after_s: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retryable = retryable
+        self.retry_after_s = retry_after_s
+
+
+class Provider(Protocol):
+    max_attempts: int
+    base_url: str
+
+    async def attempt(self, model: str, request: Request, reply: Reply, on_delta: OnDelta) -> None:
+        """Send one request and fill in `reply`, or raise `ProviderError`."""

@@ -1,0 +1,44 @@
+"""What a request cost."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from chidori_journal.entries import Usage
+from chidorid.config import Price
+
+
+def load_price_list() -> None:
+    """It takes about half a second, so it is done in a thread while the first request is in flight."""
+    listed_cost("openai", "", ["gpt-4o"], Usage(1, 1), 0)
+
+
+def configured_cost(prices: Mapping[str, Price], names: list[str], usage: Usage) -> float | None:
+    price = next((prices[name] for name in names if name in prices), None)
+    if price is None:
+        return None
+    return (
+        usage.input_tokens * price.input
+        + usage.output_tokens * price.output
+        + usage.cache_read_tokens * (price.input if price.cache_read is None else price.cache_read)
+        + usage.cache_creation_tokens * (price.input if price.cache_write is None else price.cache_write)
+    ) / 1e6
+
+
+def listed_cost(provider: str, base_url: str, models: list[str], usage: Usage, hour_cache: int) -> float | None:
+    import genai_prices
+
+    counts = genai_prices.Usage(
+        # Its input count includes the cached tokens; ours does not.
+        input_tokens=usage.input_tokens + usage.cache_read_tokens + usage.cache_creation_tokens,
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=usage.cache_read_tokens,
+        cache_write_tokens=usage.cache_creation_tokens,
+        cache_write_1h_tokens=hour_cache or None,
+    )
+    for model in models:
+        # The URL first: the provider called `openai` may well be OpenRouter.
+        with suppress(LookupError, ValueError):
+            return float(genai_prices.calc_price(counts, model, provider_api_url=base_url or "-").total_price)
+        with suppress(LookupError, ValueError):
+            return float(genai_prices.calc_price(counts, model, provider_id=provider).total_price)
+    return None

@@ -1,0 +1,152 @@
+"""Which provider serves a model, and with what key. Keys never leave this package."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from chidori_journal.entries import Charge
+from chidori_journal.errors import Invalid
+from chidorid.config import Config, ProviderConfig
+from chidorid.providers import pricing
+from chidorid.providers.anthropic import AnthropicWire
+from chidorid.providers.echo import Echo
+from chidorid.providers.messages import Provider, Reply
+from chidorid.providers.openai import OpenAIWire
+
+if TYPE_CHECKING:
+    from chidorid.providers.http import HttpProvider
+
+_ECHO = "echo"
+_OFFICIAL_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    provider_name: str
+    name: str
+    provider: Provider
+
+    def __str__(self) -> str:
+        return _ECHO if self.provider_name == _ECHO else f"{self.provider_name}:{self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class _Endpoint:
+    api: str
+    base_url: str
+    key: str = field(repr=False)
+    key_variable: str
+    url_variable: str
+    config: ProviderConfig
+
+    @property
+    def is_usable(self) -> bool:
+        """A server of one's own may need no key, unless the config names one."""
+        return bool(self.key) or not (self.base_url in _OFFICIAL_URLS.values() or self.config.api_key_env)
+
+
+class Providers:
+    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+        configs = {name: ProviderConfig() for name in _OFFICIAL_URLS} | config.providers
+        self._endpoints = {name: _endpoint(name, each, environ) for name, each in configs.items()}
+        self._variables = {name for name, value in environ.items() if value}
+        self._prices = config.prices
+        self._connected: dict[str, HttpProvider] = {}
+        self._price_list: asyncio.Future[None] | None = None
+
+    def configured(self) -> list[str]:
+        return [name for name, endpoint in self._endpoints.items() if endpoint.is_usable]
+
+    def key_variables(self) -> set[str]:
+        return {endpoint.key_variable for endpoint in self._endpoints.values()}
+
+    def resolve(self, model: str, caller_variables: Collection[str]) -> Model:
+        if model == _ECHO:
+            return Model(_ECHO, _ECHO, Echo())
+        if not model:
+            raise Invalid(
+                "no model is named: pass model=, or start the run with --model or CHIDORI_MODEL (`echo` needs no key)"
+            )
+        provider, colon, name = model.partition(":")
+        if not colon:
+            provider, name = "anthropic" if model.startswith("claude-") else "openai", model
+        if provider not in self._endpoints or not name:
+            raise Invalid(
+                f"unknown model {model!r}: write provider:name, where the provider is one of "
+                f"{', '.join(self._endpoints)} (if the name itself has a colon: openai:{model})"
+            )
+        self._require_usable(provider, model, caller_variables)
+        return Model(provider, name, self._connect(provider))
+
+    def load_prices(self, model: Model) -> "asyncio.Future[None] | None":
+        if self._price_list is None and model.provider_name != _ECHO:
+            self._price_list = asyncio.get_running_loop().run_in_executor(None, pricing.load_price_list)
+        return self._price_list
+
+    def charge(self, model: Model, reply: Reply) -> Charge | None:
+        if reply.usage is None:
+            return None
+        cost = pricing.configured_cost(self._prices, [str(model), model.name], reply.usage)
+        if cost is None and model.provider_name == _ECHO:
+            cost = 0.0
+        elif cost is None:
+            names = [name for name in (reply.model, model.name) if name]
+            cost = pricing.listed_cost(
+                model.provider_name, model.provider.base_url, names, reply.usage, reply.hour_cache_tokens
+            )
+        return Charge(str(model), reply.usage, cost)
+
+    async def close(self) -> None:
+        for provider in self._connected.values():
+            await provider.close()
+
+    def _require_usable(self, provider: str, model: str, caller_variables: Collection[str]) -> None:
+        endpoint = self._endpoints[provider]
+        # What the config sets does not come from the environment, so the caller's value is no news.
+        wanted = [
+            *([] if endpoint.key else [endpoint.key_variable]),
+            *([] if endpoint.config.base_url else [endpoint.url_variable]),
+        ]
+        if missing := [name for name in wanted if name in caller_variables and name not in self._variables]:
+            raise Invalid(
+                f"the daemon was started without {' and '.join(missing)}, which you have set now; "
+                "run `chidorictl daemon restart` from this shell"
+            )
+        if not endpoint.is_usable:
+            raise Invalid(
+                f"the model {model!r} needs {endpoint.key_variable}: set it and run `chidorictl daemon restart`, "
+                "or use the model `echo`, which needs no key"
+            )
+
+    def _connect(self, name: str) -> Provider:
+        if name not in self._connected:
+            from chidorid.providers.http import HttpProvider  # httpx2 is slow to import.
+
+            endpoint = self._endpoints[name]
+            official = endpoint.base_url == _OFFICIAL_URLS["openai"]
+            wire = AnthropicWire() if endpoint.api == "anthropic" else OpenAIWire(official=official)
+            self._connected[name] = HttpProvider(wire, endpoint.base_url, endpoint.key, endpoint.config)
+        return self._connected[name]
+
+
+def _endpoint(name: str, config: ProviderConfig, environ: Mapping[str, str]) -> _Endpoint:
+    built_in = name in _OFFICIAL_URLS
+    key_variable = config.api_key_env or (f"{name.upper()}_API_KEY" if built_in else "")
+    url_variable = f"{name.upper()}_BASE_URL" if built_in else ""
+    base_url = config.base_url or environ.get(url_variable) or _OFFICIAL_URLS.get(name, "")
+    if not _is_http_url(base_url):
+        setting = f"providers.{name}.base_url" if config.base_url or not built_in else url_variable
+        raise Invalid(f"{setting} must be a URL that starts with http:// or https://")
+    key = config.api_key.get_secret_value() if config.api_key else environ.get(key_variable, "")
+    api = config.api or (name if built_in else "openai")
+    return _Endpoint(api, base_url.rstrip("/"), key.strip(), key_variable, url_variable, config)
+
+
+def _is_http_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False

@@ -1,0 +1,48 @@
+"""One timer for the deadlines of all runs."""
+
+import asyncio
+import heapq
+from collections.abc import Callable
+
+from chidorid.clock import now_ms
+
+# Deadlines are wall-clock times, and the loop's clock stands still while the machine is suspended.
+_RECHECK_MS = 30_000
+
+
+class Alarms:
+    def __init__(self, ring: Callable[[str], None]) -> None:
+        self._ring = ring
+        self._deadlines: dict[str, int] = {}
+        self._heap: list[tuple[int, str]] = []  # An entry that disagrees with `_deadlines` is stale.
+        self._timer: asyncio.TimerHandle | None = None
+
+    def set(self, run_id: str, deadline_ms: int | None) -> None:
+        if deadline_ms is None:
+            self._deadlines.pop(run_id, None)
+        elif deadline_ms != self._deadlines.get(run_id):
+            self._deadlines[run_id] = deadline_ms
+            heapq.heappush(self._heap, (deadline_ms, run_id))
+            if len(self._heap) > 2 * len(self._deadlines) + 64:
+                self._heap = sorted((at_ms, each) for each, at_ms in self._deadlines.items())
+            if self._heap[0][0] == deadline_ms:
+                self._arm()
+
+    def stop(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _arm(self) -> None:
+        self.stop()
+        if self._heap:
+            delay_ms = min(max(self._heap[0][0] - now_ms(), 0), _RECHECK_MS)
+            self._timer = asyncio.get_running_loop().call_later(delay_ms / 1000, self._fire)
+
+    def _fire(self) -> None:
+        loop = asyncio.get_running_loop()
+        while self._heap and self._heap[0][0] <= now_ms():
+            deadline_ms, run_id = heapq.heappop(self._heap)
+            if self._deadlines.get(run_id) == deadline_ms:
+                del self._deadlines[run_id]
+                loop.call_soon(self._ring, run_id)
+        self._arm()

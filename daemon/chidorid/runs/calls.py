@@ -1,0 +1,201 @@
+"""Beginning and ending a run's calls, and running those that are the daemon's to run."""
+
+import asyncio
+import math
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+import orjson
+import structlog
+
+from chidori_journal.entries import AttemptFailed, Begin, Charge, End, InDoubt, Streamed
+from chidori_journal.ledger import Phase, Record
+from chidori_journal.matching import Call
+from chidori_journal.state import RunState
+from chidorid.clock import now_ms
+from chidorid.effects.base import Body, Effect, Ending, Instant, Meter, Task, Waiting
+
+if TYPE_CHECKING:
+    from chidorid.runs.run import Run
+
+log = structlog.get_logger(__name__)
+
+_LABEL_CHARACTERS = 80
+
+
+class Underway:
+    """A task in flight. It implements `Progress`."""
+
+    def __init__(self, run: "Run", record: Record) -> None:
+        self.deltas: list[tuple[str, str]] = []
+        self.meter: Meter = lambda: None
+        self.task: asyncio.Task[None] | None = None
+        self._run = run
+        self._record = record
+        self._attempt_start = 0
+
+    @property
+    def state(self) -> RunState:
+        return self._run.state
+
+    @property
+    def partial_text(self) -> str:
+        return "".join(text for kind, text in self.deltas[self._attempt_start :] if kind == "text")
+
+    def delta(self, kind: str, text: str, /) -> None:
+        if text or kind == "reset":
+            self.deltas.append((kind, text))
+            self._run.journal.notify_watchers()
+            if self._run.agent:
+                self._run.agent.delta(self._record, kind, text)
+
+    def charge_on_cancel(self, charge: Meter) -> None:
+        self.meter = charge
+
+    async def attempt_failed(self, error: str, charge: Charge | None) -> None:
+        log.warning("attempt failed", run=self._run.id, seq=self._record.seq, error=error)
+        self.meter = lambda: None
+        self._run.journal.append(AttemptFailed(self._record.seq, now_ms(), error, charge, self.partial_text))
+        if len(self.deltas) > self._attempt_start:
+            self.delta("reset", "")
+            self._attempt_start = len(self.deltas)
+        await self._run.journal.synced()
+
+
+class Calls:
+    def __init__(self, run: "Run") -> None:
+        self.underway: dict[int, Underway] = {}
+        self._run = run
+        self._journal = run.journal
+        self._effects = run.engine.effects
+
+    def args_of(self, function: str, position: int) -> tuple[Effect[Any], Any]:
+        effect = self._effects[function]
+        return effect, effect.read(self._journal.value(position))
+
+    def describe(self, function: str, args: bytes) -> str:
+        """A call in a few words, for messages."""
+        effect = self._effects[function]
+        label = " ".join(effect.label(effect.read(args)).split())
+        if len(label) > _LABEL_CHARACTERS:
+            label = label[:_LABEL_CHARACTERS] + "…"
+        return f'{function} "{label}"' if label else function
+
+    def begin(self, call: Call, args: Any, *, parent_seq: int, copy_of: int = 0) -> Record:
+        """Record an attempt: the first of a new call, or a further one of the record that it claimed."""
+        effect, ledger, at_ms = self._effects[call.function], self._journal.ledger, now_ms()
+        seconds = effect.seconds(args) if isinstance(effect, Waiting) else None
+        begin = Begin(
+            seq=call.record.seq if call.record else ledger.last_seq + 1,
+            function=call.function,
+            digest=call.digest,
+            at_ms=at_ms,
+            epoch=self._run.state.epoch,
+            number=call.number,
+            parent_seq=parent_seq,
+            key=call.key,
+            site=call.site,
+            unsafe=isinstance(effect, Body) and effect.is_unsafe(idempotent=call.idempotent),
+            wait=effect.kind if isinstance(effect, Waiting) else None,
+            deadline_ms=0 if seconds is None else at_ms + math.ceil(max(seconds, 0) * 1000),
+            copy_of=copy_of,
+        )
+        self._journal.append(begin, call.args)
+        return ledger.records[begin.seq]
+
+    def perform(self, record: Record, args: Any) -> None:
+        """Do the daemon's part of a call that has just begun. For a body or a wait there is none."""
+        effect = self._effects[record.begin.function]
+        if isinstance(effect, Instant):
+            self.end(record, effect.perform(args, record.begin.at_ms))
+        elif isinstance(effect, Task) and record.seq not in self.underway:
+            underway = self.underway[record.seq] = Underway(self._run, record)
+            self._journal.after_commit(partial(self._launch, record, underway, effect, args))
+
+    def end(
+        self,
+        record: Record,
+        ending: Ending,
+        *,
+        cancelled_by: Literal["agent", "daemon"] | None = None,
+        may_have_happened: bool = False,
+    ) -> None:
+        for child in record.children:
+            if child.is_open:
+                self.cancel(child, by="daemon")
+        charge, partial_text = ending.charge, ""
+        if underway := self.underway.pop(record.seq, None):
+            if underway.deltas:
+                self.keep_deltas(record, orjson.dumps(underway.deltas))
+            if ending.failure:
+                partial_text = underway.partial_text
+            if cancelled_by:
+                charge = underway.meter()
+                if underway.task:
+                    underway.task.cancel()  # which closes the request upstream
+        end = End(
+            record.seq,
+            now_ms(),
+            failure=ending.failure,
+            cancelled_by=cancelled_by,
+            may_have_happened=may_have_happened,
+            charge=charge,
+            warning=ending.warning,
+            partial_text=partial_text,
+        )
+        self._journal.append(end, ending.value)
+        self._run.wake()
+        if self._run.agent:
+            self._run.agent.ended(record)
+
+    def keep_deltas(self, record: Record, deltas: bytes) -> None:
+        self._journal.append(Streamed(record.seq), deltas)
+
+    def deltas(self, record: Record) -> list[tuple[str, str]]:
+        if underway := self.underway.get(record.seq):
+            return underway.deltas
+        return orjson.loads(self._journal.value(record.deltas_position)) if record.deltas_position else []
+
+    def cancel(self, record: Record, *, by: Literal["agent", "daemon"], never_started: bool = False) -> None:
+        doubtful = record.may_have_happened and not never_started
+        message = "cancelled while running, so it may have happened" if doubtful else "cancelled"
+        self.end(record, Ending.failed("Cancelled", message), cancelled_by=by, may_have_happened=doubtful)
+
+    def drop_open(self) -> None:
+        for record in [r for r in self._journal.ledger.open.values() if not r.begin.parent_seq]:
+            self.cancel(record, by="daemon")
+
+    def expire_due(self) -> None:
+        ledger, at_ms = self._journal.ledger, now_ms()
+        due = [wait for wait in self._run.state.waits if 0 < wait.deadline_ms <= at_ms]
+        for wait in sorted(due, key=lambda wait: (wait.deadline_ms, wait.seq)):
+            if record := ledger.open.get(wait.seq):
+                effect, args = self.args_of(record.begin.function, record.begin_position)
+                assert isinstance(effect, Waiting)
+                self.end(record, effect.expire(args))
+        self._journal.touch()
+
+    def doubt(self, record: Record, unclaimed: tuple[int, ...] = ()) -> None:
+        if record.doubt is None or record.spare:
+            self._journal.append(InDoubt(record.seq, now_ms(), unclaimed))
+
+    def doubt_interrupted_tools(self) -> None:
+        """The lease has ended, and with it every body. One inside a tool in doubt waits for that tool's turn."""
+        ledger = self._journal.ledger
+        for record in list(ledger.open.values()):
+            interrupted = record.phase is Phase.BEGUN and record.may_have_happened and ledger.is_wanted(record)
+            if interrupted and not any(ancestor.may_have_happened for ancestor in ledger.ancestors(record)):
+                self.doubt(record)
+
+    def _launch(self, record: Record, underway: Underway, effect: Task[Any], args: Any) -> None:
+        if self.underway.get(record.seq) is underway:  # not cancelled meanwhile
+            underway.task = self._run.engine.spawn(self._run_task(record, underway, effect, args))
+
+    async def _run_task(self, record: Record, underway: Underway, effect: Task[Any], args: Any) -> None:
+        try:
+            ending = await effect.perform(args, underway)
+        except Exception as error:
+            log.exception("internal error", run=self._run.id, seq=record.seq)
+            ending = Ending.failed("ProviderError", f"{type(error).__name__} in the daemon; see its log")
+        if self.underway.get(record.seq) is underway:
+            self.end(record, ending)

@@ -1,0 +1,182 @@
+"""Between the event loop and the writer.
+
+An appended entry changes the run's ledger at once, and reaches the disk a little later. That is safe
+because of one rule: whatever leaves the daemon (an answer, a request to a provider, a new process) goes
+through `after_commit`. A crash loses only what nobody has been told.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+import structlog
+
+from chidori_journal.entries import Entry
+from chidori_journal.ledger import Ledger
+from chidori_journal.state import RunState
+from chidori_journal.store import Snapshot, Store, Write
+from chidori_journal.values import digest
+
+log = structlog.get_logger(__name__)
+
+E = TypeVar("E", bound=Entry)
+
+
+class Committer:
+    """Gathers one turn of the loop into one write for each run, and all of those into one submission."""
+
+    def __init__(self, submit: Callable[[list[Write]], None]) -> None:
+        self._submit = submit
+        self._touched: dict[RunJournal, None] = {}
+        self._in_flight: deque[RunJournal] = deque()
+
+    def touch(self, journal: "RunJournal") -> None:
+        if not self._touched:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._touched[journal] = None
+
+    def flush(self) -> None:
+        touched, self._touched = self._touched, {}
+        writes = []
+        for journal in touched:
+            if write := journal.seal():
+                writes.append(write)
+                self._in_flight.append(journal)
+        if writes:
+            self._submit(writes)
+
+    def committed(self, count: int) -> None:
+        for _ in range(count):
+            self._in_flight.popleft().committed()
+
+
+@dataclass(slots=True)
+class _Batch:
+    write: Write
+    saves_state: bool = False
+    callbacks: list[Callable[[], object]] = field(default_factory=list)
+
+
+class RunJournal:
+    """One run's entries and state: those on disk, and those on their way there."""
+
+    def __init__(self, state: RunState, store: Store, committer: Committer, settle: Callable[[], None]) -> None:
+        """`settle` is called before each write is sealed, and may add to it."""
+        self.watchers: set[asyncio.Event] = set()
+        self._state = state
+        self._store = store
+        self._committer = committer
+        self._settle = settle
+        self._open: _Batch | None = None
+        self._sealed: deque[_Batch] = deque()
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self._store.entries(self._state.number))
+
+    @property
+    def committed_position(self) -> int:
+        oldest = self._sealed[0] if self._sealed else self._open
+        return oldest.write.first_position - 1 if oldest else self.ledger.position
+
+    def append(self, entry: Entry, value: bytes = b"") -> None:
+        self._batch().write.entries.append((entry, value))
+        self.ledger.apply(entry)
+
+    def fence(self, epoch: int) -> None:
+        """What is appended now comes from the holder of this epoch. The store checks that as it commits."""
+        write = self._batch().write
+        write.epoch = min(write.epoch, epoch)
+
+    def put_blob(self, data: bytes) -> str:
+        self._batch().write.blobs.append(data)
+        return digest(data)
+
+    def save_state(self) -> None:
+        self._batch().saves_state = True
+
+    def touch(self) -> None:
+        self._batch()
+
+    def after_commit(self, callback: Callable[[], object]) -> None:
+        """Call back, in order, once everything appended so far is on disk."""
+        self._batch().callbacks.append(callback)
+
+    async def synced(self) -> None:
+        done = asyncio.Event()
+        self.after_commit(done.set)
+        await done.wait()
+
+    def entry(self, position: int) -> Entry:
+        unsynced = self._unsynced(position)
+        return unsynced[0] if unsynced else self._store.entry(self._state.number, position)
+
+    def entry_of(self, kind: type[E], position: int) -> E:
+        entry = self.entry(position)
+        assert isinstance(entry, kind)
+        return entry
+
+    def value(self, position: int) -> bytes:
+        unsynced = self._unsynced(position)
+        return unsynced[1] if unsynced else self._store.value(self._state.number, position)
+
+    def blob(self, blob_id: str) -> bytes:
+        for batch in self._batches():
+            for data in batch.write.blobs:
+                if digest(data) == blob_id:
+                    return data
+        return self._store.blob(blob_id)
+
+    def notify_watchers(self) -> None:
+        for watcher in self.watchers:
+            watcher.set()
+
+    def seal(self) -> Write | None:
+        batch = self._open
+        if batch is None:
+            return None
+        self._isolated(self._settle)
+        self._open = None
+        write = batch.write
+        if batch.saves_state:
+            write.snapshot = Snapshot.of(self._state)
+        if write.entries or write.blobs or write.snapshot:
+            self._sealed.append(batch)
+            return write
+        if self._sealed:
+            self._sealed[-1].callbacks += batch.callbacks
+        else:
+            self._call_back(batch)
+        return None
+
+    def committed(self) -> None:
+        self._call_back(self._sealed.popleft())
+        self.notify_watchers()
+
+    def _batch(self) -> _Batch:
+        if self._open is None:
+            self._open = _Batch(Write(self._state.number, self.ledger.position + 1, self._state.epoch))
+            self._committer.touch(self)
+        return self._open
+
+    def _batches(self) -> list[_Batch]:
+        return [*self._sealed, self._open] if self._open else list(self._sealed)
+
+    def _unsynced(self, position: int) -> tuple[Entry, bytes] | None:
+        for batch in reversed(self._batches()):
+            if position >= batch.write.first_position:
+                return batch.write.entries[position - batch.write.first_position]
+        return None
+
+    def _call_back(self, batch: _Batch) -> None:
+        for callback in batch.callbacks:
+            self._isolated(callback)
+
+    def _isolated(self, callback: Callable[[], object]) -> None:
+        try:
+            callback()
+        except Exception:  # One run's trouble must not lose the writes of those in the same batch.
+            log.exception("internal error", run=self._state.id)

@@ -1,0 +1,89 @@
+"""The runs in memory, and what they share."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from typing import Any
+from weakref import WeakValueDictionary
+
+from chidori_journal.errors import Invalid, NotFound
+from chidori_journal.state import RunState
+from chidori_journal.store import Store
+from chidorid.config import Config
+from chidorid.effects.registry import Effects
+from chidorid.runs.commits import Committer
+from chidorid.runs.run import Run
+
+MAX_ID_CHARACTERS = 128
+
+
+class Engine:
+    def __init__(self, store: Store, committer: Committer, effects: Effects, config: Config) -> None:
+        self.store = store
+        self.committer = committer
+        self.effects = effects
+        self.config = config
+        self.limits = config.limits.as_limits()
+        self.tasks: set[asyncio.Task[None]] = set()
+        # Called before each of a run's writes is sealed.
+        self.review: Callable[[Run], None] = lambda run: None
+        # A run is in memory while anything uses it, so one that only waits costs nothing.
+        self._loaded: WeakValueDictionary[str, Run] = WeakValueDictionary()
+        self._recent: deque[Run] = deque(maxlen=8)  # A reader that pages does not load the ledger each time.
+        self._last_number = store.last_run_number()
+
+    def next_number(self) -> int:
+        return self._last_number + 1
+
+    def add(self, state: RunState) -> Run:
+        run = self._loaded[state.id] = Run(state, self)
+        self._last_number = max(self._last_number, state.number)
+        return run
+
+    def get(self, run_id: str) -> Run | None:
+        if run := self._loaded.get(run_id):
+            return run
+        state = self.store.run(run_id) if 0 < len(run_id.encode()) <= MAX_ID_CHARACTERS else None
+        return self.add(state) if state else None
+
+    def find(self, prefix: str) -> Run:
+        """The run with this id, or else the only one whose id starts so."""
+        if not prefix:
+            raise Invalid("the run id is empty; `chidorictl ls` lists the runs")
+        run = self.get(prefix)
+        if run is None:
+            ids = self.store.run_ids(prefix, 4) if len(prefix.encode()) <= MAX_ID_CHARACTERS else []
+            if len(ids) > 1:
+                raise Invalid(f"{prefix!r} could be {', '.join(ids[:3])}{', …' * (len(ids) > 3)}; give more of the id")
+            run = self.get(ids[0]) if ids else None
+        if run is None:
+            raise NotFound(f"no run {prefix[:MAX_ID_CHARACTERS]!r}; `chidorictl ls` lists the runs")
+        if run not in self._recent:
+            self._recent.append(run)
+        return run
+
+    def visible(self, stored: RunState) -> RunState:
+        """What readers see: the state on disk, with a live lease's counters brought up to date."""
+        run = self._loaded.get(stored.id) if stored.lease else None
+        if run is None:
+            return stored
+        now = run.state
+        return replace(stored, calls=now.calls, replayed_calls=now.replayed_calls, live_calls=now.live_calls)
+
+    async def visible_state(self, run: Run) -> RunState:
+        while (stored := self.store.run(run.id)) is None:  # Its start is still on its way to the disk.
+            await run.journal.synced()
+        return self.visible(stored)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+        return task
+
+    async def stop_tasks(self) -> None:
+        """Their calls stay open, and are tried again when their runs next go live."""
+        for task in self.tasks:
+            task.cancel()
+        await asyncio.gather(*self.tasks, return_exceptions=True)

@@ -1,0 +1,64 @@
+"""Putting a divergence into words."""
+
+from chidori_journal.cursor import Diverge
+from chidori_journal.divergence import Difference, Divergence, first_difference
+from chidori_journal.entries import Failure
+from chidori_journal.ledger import Phase
+from chidori_journal.matching import Call
+from chidorid.runs.run import Run
+
+
+def explain(run: Run, diverge: Diverge, failure: Failure | None = None) -> Divergence:
+    """`failure` is the error that the agent ended with, if it did."""
+    call, record = diverge.call, diverge.record
+    issued = run.calls.describe(call.function, call.args) if call else ""
+    if record is None:
+        assert call
+        summary = f"the agent called {issued} after the last recorded call"
+        return Divergence("extra_call", run.journal.ledger.last_seq + 1, summary, site=call.site)
+
+    args = run.journal.value(record.begin_position)
+    recorded = run.calls.describe(record.begin.function, args)
+    if call is None:
+        if failure:
+            summary = f"the agent failed before it called {recorded}: {failure.type}: {failure.message[:300]}"
+            return Divergence("missing_call", record.seq, summary, site=failure.site)
+        act = "make and cancel" if record.phase is Phase.CANCELLED else "make"
+        summary = f"the journal has {recorded}, a call that the agent did not {act}"
+        return Divergence("missing_call", record.seq, summary, site=record.begin.site)
+
+    if call.function != record.begin.function:
+        difference = Difference("function", record.begin.function, call.function)
+    elif call.key != record.begin.key:
+        difference = Difference("key", repr(record.begin.key), repr(call.key))
+    else:
+        difference = first_difference(args, call.args, "args") or Difference()
+    summary = f"the journal has {recorded}, the agent called {issued}"
+    if issued == recorded or (call.function == "prompt" == record.begin.function):
+        summary = f"{recorded} was called with other arguments"
+    return Divergence("changed_call", record.seq, summary, difference, call.site)
+
+
+def explain_tolerance(run: Run, call: Call) -> str:
+    assert call.record
+    difference = first_difference(run.journal.value(call.record.begin_position), call.args, "args")
+    change = f"{difference.path} was {difference.recorded} and is now {difference.issued}" if difference else ""
+    return f"lax replay reused this result, though {change}"
+
+
+def changed_output(run: Run, output: bytes, failure: Failure | None) -> Divergence | None:
+    """Whether a replay of a finished run ended otherwise than the run did."""
+    state = run.state
+    if failure or state.failure:
+        recorded, issued = _ending(state.failure), _ending(failure)
+        difference = None if recorded == issued else Difference("error", recorded[:300], issued[:300])
+    else:
+        difference = first_difference(run.journal.blob(state.output), output, "output")
+    if difference is None:
+        return None
+    summary = "every call matched, but the agent ended differently"
+    return Divergence("changed_output", run.journal.ledger.last_seq + 1, summary, difference)
+
+
+def _ending(failure: Failure | None) -> str:
+    return f"{failure.type}: {failure.message}" if failure else "(none)"

@@ -1,0 +1,46 @@
+"""Telling whether a lease's owner is still there, and stopping it."""
+
+import os
+import signal
+import socket
+from contextlib import suppress
+
+import psutil
+
+from chidori_journal.leases import Owner
+
+_HOST = socket.gethostname()
+# On Linux a start time is derived from the boot time, which moves when the clock is adjusted.
+_START_TOLERANCE_S = 2.0
+
+
+def owner_of(pid: int, host: str = _HOST) -> Owner:
+    if pid and host == _HOST:
+        with suppress(psutil.Error, OverflowError):
+            return Owner(host, pid, psutil.Process(pid).create_time())
+    return Owner(host, pid)
+
+
+def is_gone(owner: Owner) -> bool:
+    """False if it cannot be known, as for a process on another host."""
+    if not owner.started_at:
+        return False
+    try:
+        process = psutil.Process(owner.pid)
+        is_another = abs(process.create_time() - owner.started_at) > _START_TOLERANCE_S
+        return is_another or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+    except psutil.Error:
+        return False
+
+
+def kill_group(pid: int) -> None:
+    """A launched agent leads its own process group, so this reaches what its tools started too."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def kill(owner: Owner) -> None:
+    if owner.started_at and not is_gone(owner):
+        kill_group(owner.pid)

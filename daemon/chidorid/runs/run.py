@@ -1,0 +1,191 @@
+"""One run in memory: its lease, its status and its end."""
+
+import hmac
+import secrets
+from typing import TYPE_CHECKING, Protocol
+
+from chidori_journal import leases
+from chidori_journal.divergence import Divergence
+from chidori_journal.entries import Failure, LeaseGranted, Retry, SourcePinned, StatusChanged
+from chidori_journal.leases import Owner
+from chidori_journal.ledger import Phase, Record
+from chidori_journal.lifecycle import NEXT_STATUSES, Status, unfinished_status
+from chidori_journal.sources import Commit, Event, Tree
+from chidori_journal.state import RunState, Wait
+from chidori_journal.values import digest
+from chidori_proto.v1 import common_pb2, host_call_pb2
+from chidorid.clock import now_ms
+from chidorid.runs import wire
+from chidorid.runs.calls import Calls
+from chidorid.runs.commits import RunJournal
+
+if TYPE_CHECKING:
+    from chidorid.runs.engine import Engine
+
+
+class Agent(Protocol):
+    """What a run needs of the session that serves its lease."""
+
+    def ended(self, record: Record) -> None: ...
+
+    def delta(self, record: Record, kind: str, text: str) -> None: ...
+
+    def cleared(self, record: Record) -> None: ...
+
+    def close(self, closed: host_call_pb2.Closed) -> None: ...
+
+
+class Run:
+    def __init__(self, state: RunState, engine: "Engine") -> None:
+        self.state = state
+        self.engine = engine
+        self.journal = RunJournal(state, engine.store, engine.committer, self._settle)
+        self.calls = Calls(self)
+        self.agent: Agent | None = None
+        # The lease's holder has said that nothing but host calls is left of its work.
+        self.idle = state.status in (Status.PAUSED, Status.SLEEPING)
+
+    @property
+    def id(self) -> str:
+        return self.state.id
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state.is_finished
+
+    @property
+    def only_waits(self) -> bool:
+        """Nothing but the end of a wait can move the run on."""
+        state = self.state
+        if state.lease:
+            return self.idle and bool(state.waits) and not self.calls.underway
+        return state.needs_resume or (state.parked and bool(state.waits))
+
+    def wake(self) -> None:
+        self.idle = False
+        if self.state.parked:
+            self.state.parked = False
+            self.journal.save_state()
+
+    def grant_lease(self, owner: Owner) -> str:
+        state = self.state
+        token = f"{state.id}:{secrets.token_hex(24)}"
+        lease = leases.grant(state.lease, state.epoch, owner, digest(token.encode()))
+        self.journal.append(LeaseGranted(lease.epoch, str(owner), now_ms()))
+        self.journal.save_state()
+        state.lease, state.epoch = lease, lease.epoch
+        state.replayed_calls = state.live_calls = 0
+        self.unblock()
+        return token
+
+    def is_leased_by(self, token: str) -> bool:
+        lease = self.state.lease
+        return lease is not None and hmac.compare_digest(lease.token_digest, digest(token.encode()))
+
+    def end_lease(self, closed: host_call_pb2.Closed) -> None:
+        state = self.state
+        self.journal.save_state()
+        was_waiting = self.only_waits
+        state.lease = None
+        if self.agent:
+            self.agent.close(closed)
+        self.calls.doubt_interrupted_tools()
+        self._refresh_waits()
+        # A launched agent is started again at once, since it may have other work. Nobody starts an attached one.
+        state.parked = was_waiting or (state.waits_for_person and not state.launched)
+
+    def unblock(self) -> None:
+        """Forget why the run stopped, so that it is tried again."""
+        state = self.state
+        self.journal.save_state()
+        state.divergence, state.reason, state.needs_resume = None, "", False
+        self.wake()
+
+    def diverge(self, divergence: Divergence) -> None:
+        self.end_lease(wire.diverged(self.id, divergence))
+        self.state.divergence, self.state.candidate = divergence, ""
+
+    def finish(self, *, output: bytes = b"", failure: Failure | None = None, cause_seq: int = 0) -> None:
+        self.state.output = "" if failure else self.journal.put_blob(output)
+        self.state.failure, self.state.cause_seq = failure, cause_seq
+        self._end(Status.FAILED if failure else Status.COMPLETED, wire.finished(output, failure))
+
+    def cancel(self) -> None:
+        self._end(Status.CANCELLED, wire.closed(common_pb2.REASON_CANCELLED, f"run {self.id} was cancelled"))
+
+    def reopen(self, *, retry_failed_calls: bool) -> None:
+        state, ledger = self.state, self.journal.ledger
+        # If the process kept dying, no call is to blame, and a failure that the agent handled stays handled.
+        if retry_failed_calls and not (state.failure and state.failure.type == "chidori.Crashed"):
+            position = ledger.retry_position(state.cause_seq)
+        else:
+            position = ledger.finish_position()
+        self.journal.append(Retry(position, now_ms()))
+        state.failure, state.cause_seq, state.fruitless_tries = None, 0, 0
+        self._set_status(Status.INTERRUPTED)
+
+    def head_tree(self) -> str:
+        return Commit.decode(self.journal.blob(self.state.head)).tree if self.state.head else ""
+
+    def tree(self, tree_id: str) -> Tree:
+        return Tree.decode(self.journal.blob(tree_id))
+
+    def pin_candidate(self) -> None:
+        """The candidate has replayed what was recorded, so it is the run's source from here on."""
+        state = self.state
+        if state.candidate:
+            event: Event = "resume_source_change" if state.head else "run_start"
+            parents = [state.head] if state.head else []
+            commit = Commit(state.candidate, parents, event, len(self.journal.ledger.records))
+            state.head, state.candidate = self.journal.put_blob(commit.encode()), ""
+            self.journal.append(SourcePinned(state.head, now_ms()))
+            self.journal.save_state()
+
+    def _end(self, status: Status, closed: host_call_pb2.Closed) -> None:
+        self.calls.drop_open()
+        self.end_lease(closed)
+        self.unblock()
+        self._set_status(status)
+
+    def _settle(self) -> None:
+        """Derive the state from what this write did, so that both reach the disk together."""
+        state, ledger = self.state, self.journal.ledger
+        self._refresh_waits()
+        self.engine.review(self)
+        if not self.is_finished:
+            self._set_status(
+                unfinished_status(
+                    diverged=state.divergence is not None,
+                    leased=state.lease is not None,
+                    ever_leased=state.epoch > 0,
+                    only_waits=self.only_waits,
+                    needs_person=state.needs_resume or state.waits_for_person,
+                )
+            )
+        if state.spend != ledger.spend:
+            self.journal.save_state()
+        state.calls, state.spend = len(ledger.records), dict(ledger.spend)
+
+    def _refresh_waits(self) -> None:
+        ledger = self.journal.ledger
+        waits = tuple(wait for r in ledger.open.values() if (wait := _wait_of(r)) and ledger.is_wanted(r))
+        if waits != self.state.waits:
+            self.state.waits = waits
+            self.journal.save_state()
+
+    def _set_status(self, status: Status) -> None:
+        state = self.state
+        if status is not state.status:
+            assert status in NEXT_STATUSES[state.status], f"{state.status} cannot become {status}"
+            state.status, state.updated_at_ms = status, now_ms()
+            self.journal.append(StatusChanged(status, state.updated_at_ms))
+            self.journal.save_state()
+
+
+def _wait_of(record: Record) -> Wait | None:
+    begin = record.begin
+    if record.doubt:
+        return Wait(begin.seq, "doubt", record.begin_position, record.doubt.at_ms, 0, record.doubt.unclaimed)
+    if begin.wait and record.phase is Phase.BEGUN:
+        return Wait(begin.seq, begin.wait, record.begin_position, begin.at_ms, begin.deadline_ms)
+    return None

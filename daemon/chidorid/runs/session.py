@@ -1,0 +1,411 @@
+"""One agent's pass over one run: its messages go to the cursor, and the cursor's actions are carried out."""
+
+import asyncio
+from collections.abc import Callable, Container
+from functools import partial
+from typing import Any
+
+from chidori_journal import cursor as actions
+from chidori_journal import values
+from chidori_journal.cursor import Cursor
+from chidori_journal.divergence import Divergence
+from chidori_journal.entries import BODIES, NOTES, End, Failure, SetAside, Tolerated
+from chidori_journal.errors import Invalid
+from chidori_journal.ledger import Phase, Record
+from chidori_journal.matching import Call
+from chidori_proto.v1 import common_pb2
+from chidori_proto.v1 import host_call_pb2 as pb
+from chidorid.effects.base import Ending, Waiting
+from chidorid.runs import explain, wire
+from chidorid.runs.run import Run
+
+_KEY_CHARACTERS = 256
+_SITE_CHARACTERS = 1024
+# An agent that is not idle, and whose calls all match, is probably in a local timer: it gets far longer.
+_PATIENCE = 30
+
+
+class Session:
+    def __init__(
+        self,
+        run: Run,
+        deliver: Callable[[pb.DaemonMessage], None],
+        *,
+        received: Container[int] = (),
+        read_only: bool = False,
+        lax: bool = False,
+    ) -> None:
+        """A `read_only` session replays a finished run beside any others, and holds no lease."""
+        self.closed = False
+        self.sent = 0
+        self._run = run
+        self._journal = run.journal
+        self._limits = run.engine.limits
+        self._deliver = deliver
+        self._read_only = read_only
+        self._epoch = -1 if read_only else run.state.epoch
+        self._checked_args: dict[int, Any] = {}  # by number, until the call starts
+        self._caught_up: set[int] = set()  # calls that have had every delta so far
+        self._grace: asyncio.TimerHandle | None = None
+        self._acting = False
+        ledger = run.journal.ledger
+        # By number, so that a call which is sent again gets its answer again.
+        self._answered = {
+            record.begin.number: record
+            for record in ledger.records.values()
+            if record.begin.epoch == self._epoch and not record.is_open
+        }
+        self.cursor = Cursor(
+            ledger,
+            lambda record: self._journal.value(record.begin_position),
+            epoch=self._epoch,
+            received=received,
+            lax=lax or run.state.lax,
+            read_only=read_only,
+        )
+        opened = self._opened()
+        if not read_only:
+            if run.agent:
+                run.agent.close(wire.lease_lost(run.id, "its token was used to open the run again"))
+            run.agent = self
+        self._send(pb.DaemonMessage(opened=opened))
+        self._act()
+
+    def call(self, message: pb.Call) -> None:
+        call = Call(
+            message.number,
+            message.parent,
+            message.function,
+            message.key,
+            args := values.mend(message.args),
+            values.digest(args),
+            message.site[:_SITE_CHARACTERS],
+            message.idempotent,
+            started=message.started and message.function == "step",
+        )
+        try:
+            if known := self.cursor.calls.get(call.number):
+                self._rejoin(known, call)
+            elif call.number not in self._answered:
+                self._take(call)
+        except Invalid as error:
+            failure = common_pb2.Failure(message=str(error), type="chidori.InvalidCall")
+            self._send(pb.DaemonMessage(outcome=pb.Outcome(number=call.number, failure=failure)))
+        self._act()
+
+    def complete(self, message: pb.Completion) -> None:
+        call = self.cursor.calls.get(message.number)
+        if call is None or (call.record and not call.record.is_open):
+            return  # It was refused, cancelled or resolved while it ran, or this is a resend.
+        if not call.record or not self.cursor.has_body(call.number):
+            raise Invalid(f"call {call.number} was completed before it was told to proceed")
+        self._journal.fence(self._epoch)
+        self._run.calls.end(call.record, self._ending(message.result, message, "the result"))
+
+    def cancel(self, number: int) -> None:
+        call = self.cursor.calls.get(number)
+        if call and self.cursor.cancel(call) and not self._read_only:
+            assert call.record
+            self._journal.fence(self._epoch)
+            self._run.calls.cancel(call.record, by="agent")
+        self._act()
+
+    def blocked(self, received: int, *, idle: bool) -> None:
+        self.cursor.blocked(received)
+        self._act(progress=False)
+        if idle and received == self.sent:
+            self.cursor.stuck(idle=True)
+            self._act(progress=False)
+        if not self._read_only and not self.closed:
+            idle = idle and received == self.sent and not self.cursor.is_replaying
+            if idle != self._run.idle:
+                self._run.idle = idle
+                self._journal.touch()
+
+    def finish(self, message: pb.Finish) -> None:
+        ending = self._ending(message.output, message, "the output")
+        verdict = self.cursor.finish()
+        self._act()
+        if isinstance(verdict, actions.Diverge):
+            self._diverge(explain.explain(self._run, verdict, ending.failure))
+        elif not self._read_only:
+            self._journal.fence(self._epoch)
+            self._run.pin_candidate()
+            for call in verdict:  # On record, so that a replay finds a record for each call.
+                self._run.calls.cancel(self._begin(call), by="daemon", never_started=True)
+            self._run.finish(output=ending.value, failure=ending.failure, cause_seq=message.cause_seq)
+        elif divergence := explain.changed_output(self._run, ending.value, ending.failure):
+            self._diverge(divergence)
+        else:
+            self.close(wire.finished(ending.value, ending.failure))
+
+    def answer_again(self, number: int) -> bool:
+        """For unary clients, which do not say what they have received."""
+        record = self._answered.get(number)
+        if record and number not in self.cursor.calls:
+            self._send_outcome(number, record)
+            return True
+        return False
+
+    def acknowledge(self, number: int) -> None:
+        """For unary clients, which need an answer to a note too."""
+        self._send(pb.DaemonMessage(outcome=pb.Outcome(number=number, result=b"null")))
+
+    def last_number(self) -> int:
+        return max([0, *self.cursor.calls, *self._answered])
+
+    def release(self) -> None:
+        closed = wire.lease_lost(self._run.id, "its holder gave it up")
+        if self._read_only:
+            self.close(closed)
+        else:
+            self._run.end_lease(closed)
+
+    def close(self, closed: pb.Closed) -> None:
+        self._send(pb.DaemonMessage(closed=closed))
+        self.detach()
+
+    def detach(self) -> None:
+        """The connection is gone. The lease stays, so the agent may come back."""
+        self.closed = True
+        self._stop_grace()
+        if self._run.agent is self:
+            self._run.agent = None
+
+    def ended(self, record: Record) -> None:
+        parent_number: int | None = 0
+        if record.begin.parent_seq:
+            parent = self.cursor.claimant(self._journal.ledger.records[record.begin.parent_seq])
+            parent_number = parent.number if parent else None
+        if not record.is_note:
+            self.cursor.ended(record, parent_number)
+            self._act()
+
+    def delta(self, record: Record, kind: str, text: str) -> None:
+        call = self.cursor.claimant(record)
+        if call and call.number in self._caught_up:
+            self._send_delta(call, kind, text)
+
+    def cleared(self, record: Record) -> None:
+        call = self.cursor.claimant(record)
+        if call and self.cursor.has_body(call.number):
+            self.cursor.set_aside(call)
+        elif call and self.cursor.has_started(call):
+            self._start(call)
+        self._act()
+
+    def _opened(self) -> pb.OpenResponse:
+        state, limits = self._run.state, self._limits
+        return pb.OpenResponse(
+            run_id=state.id,
+            input=self._journal.blob(state.input),
+            seed=state.seed,
+            lease_ttl_ms=0 if self._read_only else round(self._run.engine.config.runs.lease_ttl_s * 1000),
+            limits=pb.Limits(value_bytes=limits.value_bytes, nesting=limits.nesting, open_calls=limits.open_calls),
+        )
+
+    def _take(self, call: Call) -> None:
+        if not self.cursor.has_body(call.parent):
+            raise Invalid(f"its parent, call {call.parent}, is not a step or tool that is running")
+        args = self._check(call)
+        if call.function in NOTES:
+            if self.cursor.should_record(call):
+                self._checked_args[call.number] = args
+                self._run.calls.perform(self._begin(call), args)
+            return
+        self._checked_args[call.number] = args
+        if self.cursor.claim(call):
+            self._catch_up(call)
+        elif len(self.cursor.calls) >= self._limits.open_calls:
+            raise Invalid(f"the run has {self._limits.open_calls:,} open calls, the limit (limits.open_calls)")
+        else:
+            self.cursor.admit(call)
+
+    def _check(self, call: Call) -> Any:
+        effects = self._run.engine.effects
+        if call.function not in effects:
+            raise Invalid(f"unknown function {call.function[:80]!r}; there are: {', '.join(effects)}")
+        if not call.number:
+            raise Invalid("a call's number counts from 1")
+        if len(call.key) > _KEY_CHARACTERS:
+            raise Invalid(f"the key is over the limit of {_KEY_CHARACTERS} characters")
+        args = values.parse(call.args, "args", self._limits)
+        return effects[call.function].shape.check({} if args is None else args, "args")
+
+    def _rejoin(self, known: Call, resent: Call) -> None:
+        record = known.record
+        self._catch_up(known)
+        if not record or not record.is_open or record.begin.epoch != self._epoch:
+            return
+        if self.cursor.has_body(known.number):
+            self._proceed(known)  # The first may have been lost. The same process will not run it twice.
+        elif not known.args:
+            # If the daemon died with its request in flight, this starts it again.
+            known.args, known.digest, known.key, known.site = (
+                resent.args,
+                resent.digest,
+                resent.key,
+                resent.site,
+            )
+            self._checked_args[known.number] = self._check(known)
+            self._start(known)
+
+    def _act(self, *, progress: bool = True) -> None:
+        if self._acting:
+            return
+        self._acting = True
+        try:
+            while self.cursor.actions and not self.closed:
+                progress = True
+                self._carry_out(self.cursor.actions.popleft())
+        finally:
+            self._acting = False
+        if progress and not self.closed:
+            self._restart_grace()
+            if self._run.idle and not self._read_only:
+                self._run.idle = False
+                self._journal.touch()
+
+    def _carry_out(self, action: actions.Action) -> None:
+        match action:
+            case actions.Release(call):
+                self._release(call)
+            case actions.Start(call):
+                self._start(call)
+            case actions.Copy(call, source):
+                self._copy(call, source)
+            case actions.WentLive(0):
+                self._run.pin_candidate()
+            case actions.Eager(parent):
+                self._send(pb.DaemonMessage(live=pb.Live(parent=parent)))
+            case actions.Abandon(parent, records):
+                self._journal.append(SetAside(tuple(record.seq for record in records)))
+                self.cursor.set_aside(parent)
+            case actions.Doubt(Call(record=Record() as parent_record), records):
+                self._run.calls.doubt(parent_record, tuple(record.seq for record in records))
+            case actions.Tolerate(Call(record=Record() as record) as call):
+                if not self._read_only and not record.warned:
+                    self._journal.append(Tolerated(record.seq, explain.explain_tolerance(self._run, call)))
+            case actions.Diverge():
+                self._diverge(explain.explain(self._run, action))
+
+    def _release(self, call: Call) -> None:
+        record = call.record
+        assert record
+        self._catch_up(call)
+        self._caught_up.discard(call.number)
+        self._checked_args.pop(call.number, None)
+        self._answered[call.number] = record
+        if not self._read_only and (record.begin.epoch != self._epoch or record.begin.copy_of):
+            self._run.state.replayed_calls += 1
+        self._send_outcome(call.number, record)
+        self.cursor.sent(call.parent, self.sent)
+
+    def _start(self, call: Call) -> None:
+        calls, record = self._run.calls, call.record
+        if record and not record.is_open:
+            return  # It ended while this action waited its turn.
+        if call.cancelled:
+            if record is None or record.spare or record.phase is Phase.REOPENED:
+                doubtful = record is not None and record.may_have_happened
+                calls.cancel(self._begin(call), by="agent", never_started=not doubtful)
+            else:
+                calls.cancel(record, by="agent")
+        elif record and record.may_have_happened:
+            calls.doubt(record)
+        elif record is None or not self._goes_on(record):
+            args = self._checked_args[call.number]
+            record = self._begin(call)
+            self._run.state.live_calls += 1
+            self._catch_up(call)
+            if call.function in BODIES:
+                if not call.started:
+                    self._proceed(call)
+                self.cursor.enter_body(call)
+                self.cursor.sent(call.number, self.sent)
+            calls.perform(record, args)
+
+    def _goes_on(self, record: Record) -> bool:
+        """Whether an open call needs no new attempt: it did not depend on the process that made it."""
+        if record.spare or record.phase is not Phase.BEGUN:
+            return False
+        waiting = isinstance(self._run.engine.effects[record.begin.function], Waiting)
+        return waiting or record.seq in self._run.calls.underway
+
+    def _copy(self, call: Call, source: Record) -> None:
+        record = self._begin(call, copy_of=source.seq)
+        if source.deltas_position:
+            self._run.calls.keep_deltas(record, self._journal.value(source.deltas_position))
+        end = self._journal.entry_of(End, source.end_position)
+        self._run.calls.end(record, Ending(self._journal.value(source.end_position), end.failure, None, end.warning))
+
+    def _begin(self, call: Call, *, copy_of: int = 0) -> Record:
+        parent = self.cursor.calls[call.parent].record if call.parent else None
+        self._journal.fence(self._epoch)
+        args = self._checked_args.pop(call.number)
+        record = self._run.calls.begin(call, args, parent_seq=parent.seq if parent else 0, copy_of=copy_of)
+        if not record.is_note:
+            self.cursor.bind(call, record)
+        return record
+
+    def _ending(self, value: bytes, message: pb.Completion | pb.Finish, name: str) -> Ending:
+        if message.HasField("failure"):
+            return Ending(failure=wire.failure_in(message.failure))
+        value = values.mend(value)
+        try:
+            values.parse(value, name, self._limits)
+        except Invalid as error:
+            # The body has run. Recording the refusal keeps it from running again.
+            return Ending(failure=Failure(str(error), "chidori.InvalidValue"))
+        return Ending(value)
+
+    def _diverge(self, divergence: Divergence) -> None:
+        if self._read_only:
+            self.close(wire.diverged(self._run.id, divergence))
+        else:
+            self._run.diverge(divergence)
+
+    def _restart_grace(self) -> None:
+        self._stop_grace()
+        if self.cursor.has_waiting_call():
+            grace_s = self._run.engine.config.runs.replay_grace_s
+            delay_s = grace_s if self.cursor.has_unmatched_call() else grace_s * _PATIENCE
+            self._grace = asyncio.get_running_loop().call_later(delay_s, self._grace_over)
+
+    def _stop_grace(self) -> None:
+        if self._grace:
+            self._grace.cancel()
+            self._grace = None
+
+    def _grace_over(self) -> None:
+        self._grace = None
+        self.cursor.stuck(idle=False)
+        self._act(progress=False)
+
+    def _catch_up(self, call: Call) -> None:
+        if call.record and call.number not in self._caught_up:
+            self._caught_up.add(call.number)
+            for kind, text in self._run.calls.deltas(call.record):
+                self._send_delta(call, kind, text)
+
+    def _proceed(self, call: Call) -> None:
+        assert call.record
+        key = values.digest(f"{self._run.state.seed}:{call.record.seq}".encode())[:32]
+        self._send(pb.DaemonMessage(proceed=pb.Proceed(number=call.number, idempotency_key=key)))
+
+    def _send_delta(self, call: Call, kind: str, text: str) -> None:
+        delta = pb.CallDelta(number=call.number, delta=common_pb2.Delta(kind=kind, text=text))
+        self._send(pb.DaemonMessage(delta=delta))
+
+    def _send_outcome(self, number: int, record: Record) -> None:
+        outcome = pb.Outcome(number=number, seq=record.seq)
+        if record.phase is Phase.SUCCEEDED:
+            outcome.result = self._journal.value(record.end_position)
+        elif failure := wire.failure_out(self._journal.entry_of(End, record.end_position).failure):
+            outcome.failure.CopyFrom(failure)
+        self._send(pb.DaemonMessage(outcome=outcome))
+
+    def _send(self, message: pb.DaemonMessage) -> None:
+        if not self.closed:
+            self.sent += 1
+            self._journal.after_commit(partial(self._deliver, message))

@@ -1,0 +1,267 @@
+"""Keeping each run's process and lease in line with its state.
+
+`review` looks at a run before each of its writes and does whatever its state calls for, so the same few
+lines serve a start, an answer, a timer, a crash and a boot.
+"""
+
+import asyncio
+import signal
+from dataclasses import dataclass, replace
+from functools import partial
+
+import structlog
+
+from chidori_journal import leases
+from chidori_journal.entries import Failure
+from chidori_journal.errors import ChidoriError, Damaged, LeaseLost
+from chidori_journal.leases import Owner
+from chidori_journal.lifecycle import Status
+from chidori_journal.state import RunState
+from chidori_proto.v1 import common_pb2
+from chidorid.clock import now_ms
+from chidorid.runs import processes, wire
+from chidorid.runs.alarms import Alarms
+from chidorid.runs.engine import Engine
+from chidorid.runs.launcher import Launcher
+from chidorid.runs.run import Run
+
+log = structlog.get_logger(__name__)
+
+_SWEEP_MS = 200
+_MAX_FRUITLESS_TRIES = 3
+_FIRST_BACKOFF_S = 0.25
+_EXIT_GRACE_S = 5.0
+_OUTPUT_TAIL_BYTES = 2000
+
+
+@dataclass(slots=True)
+class _Holding:
+    run: Run
+    epoch: int
+    launched: bool
+    expires_at_ms: int | None  # on the supervisor's clock
+    is_child: bool = False  # If so, its exit is reported and need not be polled for.
+    process: Owner | None = None
+
+
+class Supervisor:
+    def __init__(self, engine: Engine, launcher: Launcher) -> None:
+        self.engine = engine
+        self.launcher = launcher
+        self.holdings: dict[str, _Holding] = {}
+        self._ttl_ms = round(engine.config.runs.lease_ttl_s * 1000) + _SWEEP_MS  # The clock moves in steps.
+        self._alarms = Alarms(self._ring)
+        self._backing_off: set[str] = set()
+        # It advances only while the daemon runs, so that a daemon which was frozen blames no agent for it.
+        self._clock_ms = 0
+        self._sweeping = False
+        self._draining = False
+        engine.review = self.review
+
+    def recover(self) -> None:
+        store = self.engine.store
+        for number in store.run_numbers(before=self.engine.next_number(), limit=None, unfinished=True):
+            try:
+                self._recover(store.run_by_number(number))
+            except Damaged as error:
+                log.error("cannot recover a run", number=number, error=str(error))
+
+    def review(self, run: Run) -> None:
+        state = run.state
+        if state.lease and state.launched and self._can_park(run):
+            run.end_lease(wire.closed(common_pb2.REASON_PARKED, "the run waits; its process is not needed"))
+        holding = self.holdings.get(run.id)
+        if holding and (state.lease is None or state.epoch != holding.epoch):
+            self._let_go(holding)
+        if self._wants_process(state) and not self._draining and run.id not in self._backing_off:
+            self._launch(run)
+        if state.lease and run.id not in self.holdings:
+            self._hold(run)
+        if run.is_finished:
+            self.launcher.forget_env(run.id)
+        self._alarms.set(run.id, None if self._draining else state.next_deadline_ms)
+
+    def leased_run(self, token: str) -> Run:
+        run = self.engine.get(token.partition(":")[0])
+        if run is None or not run.is_leased_by(token):
+            where = f"; run {run.id} is {run.state.status}" if run else ""
+            raise LeaseLost(f"the token is not, or no longer, the lease of a run{where}")
+        return run
+
+    def heartbeat(self, token: str, *, first_counts: bool = True) -> bool:
+        """A launched agent's lease has no expiry until its first heartbeat, which shows that it sends them."""
+        holding = self.holdings.get(token.partition(":")[0])
+        if holding is None or not holding.run.is_leased_by(token):
+            return False
+        if first_counts or holding.expires_at_ms is not None:
+            holding.expires_at_ms = self._clock_ms + self._ttl_ms
+        return True
+
+    def check_lease(self, run: Run) -> None:
+        """End the lease if it has lapsed."""
+        holding, lease = self.holdings.get(run.id), run.state.lease
+        if holding is None or lease is None or lease.epoch != holding.epoch:
+            return
+        gone = not holding.is_child and processes.is_gone(lease.owner)
+        if leases.has_lapsed(expires_at_ms=holding.expires_at_ms, now_ms=self._clock_ms, owner_gone=gone):
+            self._lost(run, "its process is gone" if gone else "its heartbeats stopped")
+
+    async def drain(self) -> None:
+        """Let what is in flight commit, and stop each launched agent as soon as that puts no tool in doubt."""
+        self._draining = True
+        self._alarms.stop()
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + self.engine.config.runs.drain_s
+        while (self._stop_agents() or self.engine.tasks) and loop.time() < deadline:
+            await asyncio.sleep(0.02)
+
+    def _stop_agents(self) -> bool:
+        """Whether any is left."""
+        launched = [holding for holding in self.holdings.values() if holding.launched]
+        for holding in launched:
+            run = holding.run
+            running = (r for r in run.journal.ledger.open.values() if r.may_have_happened and not r.doubt)
+            if run.state.lease and not any(running):
+                run.end_lease(wire.lease_lost(run.id, "the daemon is stopping"))
+                if holding.process:
+                    processes.kill(holding.process)
+        return bool(launched)
+
+    def _recover(self, state: RunState) -> None:
+        self._alarms.set(state.id, state.next_deadline_ms)
+        if not state.lease and not self._wants_process(state):
+            return
+        run = self.engine.add(state)
+        run.journal.touch()
+        if state.lease:
+            owner = state.lease.owner
+            # With no pid on disk, nothing else of that lease is on disk either.
+            if processes.is_gone(owner) or (state.launched and not owner.started_at):
+                run.end_lease(wire.lease_lost(run.id, "its process is gone"))
+            else:
+                self._hold(run)
+
+    def _hold(self, run: Run) -> None:
+        state = run.state
+        assert state.lease
+        expires_at_ms = None if state.launched else self._clock_ms + self._ttl_ms
+        process = state.lease.owner if state.launched else None
+        self.holdings[run.id] = _Holding(run, state.epoch, state.launched, expires_at_ms, process=process)
+        if not self._sweeping:
+            self._schedule_sweep()
+
+    def _let_go(self, holding: _Holding) -> None:
+        del self.holdings[holding.run.id]
+        if holding.process:
+            stop = partial(processes.kill, holding.process)
+            # An agent that has been told to stop gets a moment to flush its output.
+            asyncio.get_running_loop().call_later(_EXIT_GRACE_S, stop)
+            if holding.run.state.status is Status.CANCELLED:
+                holding.run.journal.after_commit(stop)
+
+    def _schedule_sweep(self) -> None:
+        self._sweeping = bool(self.holdings)
+        if self._sweeping:
+            asyncio.get_running_loop().call_later(_SWEEP_MS / 1000, self._sweep)
+
+    def _sweep(self) -> None:
+        self._clock_ms += _SWEEP_MS
+        self._schedule_sweep()
+        for holding in list(self.holdings.values()):
+            expired = holding.expires_at_ms is not None and holding.expires_at_ms <= self._clock_ms
+            if expired or holding.run.agent is None or holding.launched:
+                self.check_lease(holding.run)
+
+    def _ring(self, run_id: str) -> None:
+        if run := self.engine.get(run_id):
+            run.calls.expire_due()
+
+    def _can_park(self, run: Run) -> bool:
+        if not run.only_waits:
+            return False
+        ledger, deadline_ms = run.journal.ledger, run.state.next_deadline_ms
+        waiting = {wait.seq for wait in run.state.waits}
+        wanted = (record for record in ledger.open.values() if ledger.is_wanted(record))
+        if not all(record.seq in waiting and not record.begin.parent_seq for record in wanted):
+            return False
+        return deadline_ms is None or deadline_ms - now_ms() > self.engine.config.runs.park_after_s * 1000
+
+    @staticmethod
+    def _wants_process(state: RunState) -> bool:
+        stopped = state.lease or state.parked or state.needs_resume or state.divergence
+        return state.launched and not stopped and not state.is_finished
+
+    def _launch(self, run: Run) -> None:
+        if missing := self.launcher.missing_env(run.state):
+            self._give_up(run, f"the daemon no longer has the value of {', '.join(missing)}, which is never stored")
+            return
+        token = run.grant_lease(processes.owner_of(0))
+        run.journal.after_commit(partial(self._spawn, run, token))
+
+    def _spawn(self, run: Run, token: str) -> None:
+        lease = run.state.lease
+        if lease is None or not run.is_leased_by(token):
+            return
+        try:
+            pid = self.launcher.spawn(run, token, partial(self._exited, run, lease.epoch))
+        except (OSError, ValueError, ChidoriError) as error:
+            run.end_lease(wire.lease_lost(run.id, "its process could not be started"))
+            self._give_up(run, f"cannot start the agent: {error}")
+            return
+        run.state.lease = replace(lease, owner=processes.owner_of(pid))
+        run.journal.save_state()
+        holding = self.holdings[run.id]
+        holding.is_child, holding.process = True, run.state.lease.owner
+        log.info("agent started", run=run.id, pid=pid, epoch=lease.epoch)
+
+    def _give_up(self, run: Run, reason: str) -> None:
+        log.warning("cannot launch", run=run.id, reason=reason)
+        run.state.needs_resume, run.state.reason = True, reason
+        run.journal.save_state()
+
+    def _exited(self, run: Run, epoch: int, code: int) -> None:
+        lease = run.state.lease
+        if lease and lease.epoch == epoch:
+            processes.kill_group(lease.owner.pid)
+            how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with code {code}"
+            self._lost(run, f"its process {how}")
+
+    def _lost(self, run: Run, why: str) -> None:
+        state = run.state
+        assert state.lease
+        log.warning("lease lost", run=run.id, epoch=state.epoch, why=why)
+        if state.launched:
+            processes.kill(state.lease.owner)
+        run.end_lease(wire.lease_lost(run.id, why))
+        state.reason = why
+        if state.launched and not state.parked:
+            self._back_off(run, why)
+
+    def _back_off(self, run: Run, why: str) -> None:
+        state, ends = run.state, run.journal.ledger.ends
+        state.fruitless_tries = 0 if ends > state.ends_at_last_crash else state.fruitless_tries + 1
+        state.ends_at_last_crash = ends
+        if state.fruitless_tries >= _MAX_FRUITLESS_TRIES:
+            message = f"the agent made no progress in {_MAX_FRUITLESS_TRIES} tries; in the last, {why}"
+            state.candidate = ""
+            run.finish(failure=Failure(message, "chidori.Crashed", traceback=self._output_tail(state)))
+        elif state.fruitless_tries:
+            self._backing_off.add(run.id)
+            delay_s = _FIRST_BACKOFF_S * 2 ** (state.fruitless_tries - 1)
+            asyncio.get_running_loop().call_later(delay_s, self._backed_off, run)
+
+    def _backed_off(self, run: Run) -> None:
+        self._backing_off.discard(run.id)
+        run.journal.touch()
+
+    def _output_tail(self, state: RunState) -> str:
+        try:
+            with self.launcher.output_path(state).open("rb") as output:
+                output.seek(max(0, output.seek(0, 2) - _OUTPUT_TAIL_BYTES))
+                return output.read().decode(errors="replace")
+        except OSError:
+            return ""
+
+
+def _signal_name(number: int) -> str:
+    return next((each.name for each in signal.Signals if each == number), f"signal {number}")

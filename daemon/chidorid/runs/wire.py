@@ -1,0 +1,87 @@
+"""Journal types as protocol messages, and back."""
+
+from chidori_journal import values
+from chidori_journal.divergence import Divergence
+from chidori_journal.entries import Failure, Usage
+from chidori_journal.errors import Invalid
+from chidori_proto.v1 import common_pb2, host_call_pb2
+
+_FAILURE_LIMITS = values.Limits(value_bytes=2**20)
+_TEXT_CHARACTERS = 256 * 1024
+_NAME_CHARACTERS = 1024
+
+
+def failure_in(failure: common_pb2.Failure) -> Failure:
+    """A failure is recorded whatever its size, since refusing it would lose the call's end."""
+    data = values.mend(failure.data) if failure.data else b""
+    try:
+        values.parse(data or b"null", "data", _FAILURE_LIMITS)
+    except Invalid:
+        data = b""
+    return Failure(
+        failure.message[:_TEXT_CHARACTERS],
+        failure.type[:_NAME_CHARACTERS],
+        data.decode(),
+        failure.traceback[-_TEXT_CHARACTERS:],
+        failure.site[:_NAME_CHARACTERS],
+    )
+
+
+def failure_out(failure: Failure | None) -> common_pb2.Failure | None:
+    if failure is None:
+        return None
+    return common_pb2.Failure(
+        message=failure.message,
+        type=failure.type,
+        data=failure.data.encode(),
+        traceback=failure.traceback,
+        site=failure.site,
+    )
+
+
+def usage_out(usage: Usage) -> common_pb2.TokenUsage:
+    return common_pb2.TokenUsage(
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cache_creation_tokens=usage.cache_creation_tokens,
+        cache_read_tokens=usage.cache_read_tokens,
+    )
+
+
+def divergence_out(divergence: Divergence) -> common_pb2.Divergence:
+    return common_pb2.Divergence(
+        kind=divergence.kind,
+        seq=divergence.seq,
+        summary=divergence.summary,
+        path=divergence.difference.path,
+        recorded=divergence.difference.recorded,
+        issued=divergence.difference.issued,
+        site=divergence.site,
+    )
+
+
+def closed(reason: common_pb2.Reason, message: str) -> host_call_pb2.Closed:
+    return host_call_pb2.Closed(reason=reason, message=message)
+
+
+def lease_lost(run_id: str, why: str) -> host_call_pb2.Closed:
+    return closed(common_pb2.REASON_LEASE_LOST, f"the lease of run {run_id} is lost: {why}")
+
+
+def finished(output: bytes, failure: Failure | None) -> host_call_pb2.Closed:
+    return host_call_pb2.Closed(
+        reason=common_pb2.REASON_FINISHED,
+        message="the run has finished",
+        output=output,
+        failure=failure_out(failure),
+    )
+
+
+def diverged(run_id: str, divergence: Divergence) -> host_call_pb2.Closed:
+    message = f"run {run_id} diverged at seq {divergence.seq} ({divergence.kind}): {divergence.summary}"
+    difference = divergence.difference
+    if difference.path:
+        message += f"\n  {difference.path}\n  - {difference.recorded}\n  + {difference.issued}"
+    return host_call_pb2.Closed(
+        reason=common_pb2.REASON_DIVERGED, message=message, divergence=divergence_out(divergence)
+    )

@@ -1,0 +1,94 @@
+"""Putting the daemon together, and taking it down in order."""
+
+import asyncio
+import os
+import signal
+
+import grpc
+import structlog
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from chidori_journal.store import Store
+from chidori_journal.writer import Writer
+from chidori_proto.discovery import Announcement
+from chidori_proto.v1 import admin_pb2_grpc, history_pb2_grpc, host_call_pb2_grpc, runs_pb2_grpc
+from chidorid.config import Config
+from chidorid.effects.registry import all_effects
+from chidorid.home import Home
+from chidorid.providers.registry import Providers
+from chidorid.runs.commits import Committer
+from chidorid.runs.engine import Engine
+from chidorid.runs.launcher import Launcher
+from chidorid.runs.replays import Replays
+from chidorid.runs.supervisor import Supervisor
+from chidorid.services.admin import AdminService
+from chidorid.services.history import HistoryService
+from chidorid.services.host_call import HostCallService
+from chidorid.services.runs import RunsService
+
+log = structlog.get_logger(__name__)
+
+_SERVICES = tuple(f"chidori.v1.{name}" for name in ("HostCall", "Runs", "History", "Admin"))
+_SOURCE_AND_SLACK_BYTES = 80 * 2**20
+
+
+async def serve(home: Home, config: Config) -> None:
+    loop = asyncio.get_running_loop()
+    stopping = asyncio.Event()
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(signal_number, stopping.set)
+
+    address = home.socket_address()
+    providers = Providers(config, os.environ)
+    store = Store(home.store)
+    committer = Committer(lambda writes: writer.submit(writes))
+    writer: Writer = Writer(
+        store, committed=lambda count: loop.call_soon_threadsafe(committer.committed, count), crashed=_crash
+    )
+    engine = Engine(store, committer, all_effects(providers), config)
+    keyless = {name: value for name, value in os.environ.items() if name not in providers.key_variables()}
+    supervisor = Supervisor(engine, Launcher(home, address, config.runners, keyless))
+    replays = Replays()
+
+    server = grpc.aio.server(
+        options=[
+            ("grpc.max_receive_message_length", config.limits.value_bytes + _SOURCE_AND_SLACK_BYTES),
+            ("grpc.so_reuseport", 0),
+        ]
+    )
+    host_call_pb2_grpc.add_HostCallServicer_to_server(HostCallService(supervisor, replays), server)
+    runs_pb2_grpc.add_RunsServicer_to_server(RunsService(supervisor, providers, replays), server)
+    history_pb2_grpc.add_HistoryServicer_to_server(HistoryService(engine), server)
+    admin = AdminService(supervisor, providers, writer, home, address)
+    admin_pb2_grpc.add_AdminServicer_to_server(admin, server)
+    checks = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    for name in _SERVICES:
+        await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
+    reflection.enable_server_reflection([*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+
+    supervisor.recover()
+    server.add_insecure_port(address)
+    # Before the first connection can succeed, so that no client reads a dead daemon's pid.
+    Announcement(os.getpid(), address).publish(home.path)
+    await server.start()
+    log.info("serving", address=address, home=str(home.path), providers=providers.configured())
+
+    await stopping.wait()
+    log.info("stopping")
+    await checks.enter_graceful_shutdown()
+    await supervisor.drain()
+    Announcement.withdraw(home.path)
+    await server.stop(grace=None)
+    await engine.stop_tasks()
+    await providers.close()
+    committer.flush()
+    await asyncio.to_thread(writer.close)
+    log.info("stopped")
+
+
+def _crash(error: Exception) -> None:
+    # Memory is now ahead of the disk for good. Nothing unsynced was acknowledged, so a restart is safe.
+    log.critical("the writer failed", exc_info=error)
+    os._exit(os.EX_SOFTWARE)

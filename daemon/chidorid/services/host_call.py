@@ -1,0 +1,87 @@
+"""`HostCall`: a token becomes a session, whichever way the agent speaks."""
+
+import asyncio
+from collections.abc import AsyncIterator, Container
+
+import grpc
+
+from chidori_journal.errors import WrongState
+from chidori_proto.v1 import host_call_pb2 as pb
+from chidori_proto.v1.host_call_pb2_grpc import HostCallServicer
+from chidorid.runs.replays import Replays
+from chidorid.runs.session import Session
+from chidorid.runs.supervisor import Supervisor
+from chidorid.services.errors import Context, rpc
+from chidorid.services.stream import Deliver, Stream
+from chidorid.services.unary import Unary
+
+
+class HostCallService(HostCallServicer):
+    def __init__(self, supervisor: Supervisor, replays: Replays) -> None:
+        self._supervisor = supervisor
+        self._replays = replays
+        self._unary: dict[str, Unary] = {}
+
+    def open_session(self, token: str, deliver: Deliver, received: Container[int]) -> Session:
+        if replay := self._replays.get(token):
+            run = self._supervisor.engine.find(replay.run_id)
+            return Session(run, deliver, received=received, read_only=True, lax=replay.lax)
+        run = self._supervisor.leased_run(token)
+        self._supervisor.heartbeat(token, first_counts=False)
+        return Session(run, deliver, received=received)
+
+    async def Session(self, request_iterator: AsyncIterator[pb.SessionRequest], context: Context) -> None:  # type: ignore[override]
+        stream = Stream(self.open_session)
+
+        async def write() -> None:
+            while True:
+                await context.write(await stream.next_frame())
+
+        writing = asyncio.create_task(write())
+        try:
+            while (frame := await context.read()) is not grpc.aio.EOF:
+                stream.receive(frame)
+        finally:
+            stream.close()
+            writing.cancel()
+            await asyncio.gather(writing, return_exceptions=True)
+
+    @rpc
+    async def Open(self, request: pb.OpenRequest, context: Context) -> pb.OpenResponse:
+        return (await self._open_unary(request.token, ()).opened).opened
+
+    @rpc
+    async def Call(self, request: pb.CallRequest, context: Context) -> pb.CallResponse:
+        return await self._unary_of(request.token).call(request.call, idle=request.idle)
+
+    @rpc
+    async def Complete(self, request: pb.CompleteRequest, context: Context) -> pb.CompleteResponse:
+        return pb.CompleteResponse(outcome=await self._unary_of(request.token).complete(request.completion))
+
+    @rpc
+    async def Finish(self, request: pb.FinishRequest, context: Context) -> pb.FinishResponse:
+        await self._unary_of(request.token).finish(request.finish)
+        return pb.FinishResponse()
+
+    @rpc
+    async def Heartbeat(self, request: pb.HeartbeatRequest, context: Context) -> pb.HeartbeatResponse:
+        return pb.HeartbeatResponse(lost=[t for t in request.tokens if not self._supervisor.heartbeat(t)])
+
+    def _open_unary(self, token: str, received: Container[int]) -> Unary:
+        def closed(unary: Unary) -> None:
+            if self._unary.get(token) is unary:
+                del self._unary[token]
+
+        unary = self._unary[token] = Unary(self.open_session, token, received, closed)
+        return unary
+
+    def _unary_of(self, token: str) -> Unary:
+        unary = self._unary.get(token)
+        if unary and not unary.session.closed:
+            return unary
+        run = self._supervisor.leased_run(token)
+        records = run.journal.ledger.records.values()
+        if not any(record.begin.epoch == run.state.epoch and not record.is_note for record in records):
+            raise WrongState("the run is not open; call Open, and make the run's calls from the first")
+        # The daemon has restarted under a client that was live, and so had every outcome.
+        return self._open_unary(token, {record.seq for record in records if not record.is_open})

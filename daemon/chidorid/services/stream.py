@@ -1,0 +1,94 @@
+"""One `Session` stream: the runs that it carries, and the frames that go back."""
+
+import asyncio
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable, Container, Iterable
+from functools import partial
+
+from chidori_journal.errors import Invalid
+from chidori_proto.v1 import host_call_pb2 as pb
+from chidorid.runs import wire
+from chidorid.runs.session import Session
+from chidorid.services.errors import Refusal
+
+Deliver = Callable[[pb.DaemonMessage], None]
+OpenSession = Callable[[str, Deliver, Container[int]], Session]
+
+_FRAME_BYTES = 2**20  # A frame is closed once it is this full, so only one large value goes over.
+
+
+class _Ranges:
+    def __init__(self, ranges: Iterable[pb.SeqRange]) -> None:
+        self._ranges = sorted((each.start, each.stop) for each in ranges)
+
+    def __contains__(self, seq: object) -> bool:
+        assert isinstance(seq, int)
+        index = bisect_right(self._ranges, seq, key=lambda each: each[0])
+        return index > 0 and seq < self._ranges[index - 1][1]
+
+
+class Stream:
+    def __init__(self, open_session: OpenSession) -> None:
+        self._open_session = open_session
+        self._sessions: dict[int, Session] = {}
+        self._outbox: deque[pb.DaemonMessage] = deque()
+        self._has_mail = asyncio.Event()
+
+    def receive(self, frame: pb.SessionRequest) -> None:
+        for message in frame.messages:
+            try:
+                self._dispatch(message)
+            except Exception as error:  # It ends this run's session, and no other on the stream.
+                refusal = Refusal.of(error)
+                closed = wire.closed(refusal.reason, str(refusal))
+                if session := self._sessions.get(message.handle):
+                    session.close(closed)
+                else:
+                    self._deliver(message.handle, pb.DaemonMessage(closed=closed))
+
+    async def next_frame(self) -> pb.SessionResponse:
+        await self._has_mail.wait()
+        messages, size = [], 0
+        while self._outbox and size < _FRAME_BYTES:
+            messages.append(self._outbox.popleft())
+            size += messages[-1].ByteSize()
+        if not self._outbox:
+            self._has_mail.clear()
+        return pb.SessionResponse(messages=messages)
+
+    def close(self) -> None:
+        for session in self._sessions.values():
+            session.detach()
+
+    def _dispatch(self, message: pb.AgentMessage) -> None:
+        kind, session = message.WhichOneof("body"), self._sessions.get(message.handle)
+        if kind == "open" and session is None:
+            deliver = partial(self._deliver, message.handle)
+            received = _Ranges(message.open.received)
+            self._sessions[message.handle] = self._open_session(message.open.token, deliver, received)
+        elif session is None:
+            raise Invalid(f"handle {message.handle} is not open")
+        elif session.closed:
+            pass  # The client will hear of it once that is on disk.
+        elif kind == "call":
+            session.call(message.call)
+        elif kind == "completion":
+            session.complete(message.completion)
+        elif kind == "blocked":
+            session.blocked(message.blocked.received, idle=message.blocked.idle)
+        elif kind == "cancel":
+            session.cancel(message.cancel.number)
+        elif kind == "finish":
+            session.finish(message.finish)
+        elif kind == "release":
+            session.release()
+        else:
+            raise Invalid(f"handle {message.handle} is open, and got {kind or 'an empty message'}")
+
+    def _deliver(self, handle: int, message: pb.DaemonMessage) -> None:
+        message.handle = handle
+        if message.HasField("closed"):
+            self._sessions.pop(handle, None)
+        self._outbox.append(message)
+        self._has_mail.set()

@@ -1,0 +1,193 @@
+"""Runs and records as readers see them. Only what is on disk is shown."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from itertools import islice
+from typing import Any
+
+import orjson
+
+from chidori_journal.entries import AttemptFailed, Begin, Charge, End, Tolerated
+from chidori_journal.ledger import Phase, Record, Spend
+from chidori_journal.state import RunState, Wait
+from chidori_proto.v1 import history_pb2, runs_pb2
+from chidorid.effects.question import Question
+from chidorid.runs import wire
+from chidorid.runs.engine import Engine
+from chidorid.runs.run import Run
+
+_LINE_CHARACTERS = 200
+_DETAILS_CHARACTERS = 64 * 1024
+_MAX_WARNINGS = 100
+
+
+def run_view(engine: Engine, state: RunState, *, with_waits: bool = True) -> runs_pb2.Run:
+    launch, lease = state.launch, state.lease
+    return runs_pb2.Run(
+        id=state.id,
+        agent=state.agent,
+        status=f"STATUS_{state.status.name}",
+        reason=state.reason,
+        created_at_ms=state.created_at_ms,
+        updated_at_ms=state.updated_at_ms,
+        model=state.model,
+        launched=state.launched,
+        launch=runs_pb2.Launch(**asdict(launch)) if launch else None,
+        source_commit=state.head,
+        calls=state.calls,
+        replayed_calls=state.replayed_calls,
+        live_calls=state.live_calls,
+        epoch=state.epoch,
+        owner=runs_pb2.Owner(host=lease.owner.host, pid=lease.owner.pid) if lease else None,
+        spend=spend_views(state.spend),
+        waits=[_wait_view(engine, state, wait) for wait in state.waits] if with_waits else [],
+        failure=wire.failure_out(state.failure),
+        divergence=wire.divergence_out(state.divergence) if state.divergence else None,
+    )
+
+
+def spend_views(spend: Mapping[str, Spend]) -> list[runs_pb2.Spend]:
+    return [
+        runs_pb2.Spend(
+            model=model,
+            requests=each.requests,
+            usage=wire.usage_out(each.usage),
+            cost_usd=each.cost_usd,
+            unpriced_requests=each.unpriced_requests,
+        )
+        for model, each in sorted(spend.items())
+    ]
+
+
+def record_view(run: Run, record: Record, *, brief: bool) -> history_pb2.Record | None:
+    """None if its begin is not on disk yet."""
+    journal, begin = run.journal, record.begin
+    committed = journal.committed_position
+    if record.begin_position > committed and record.positions[0] > committed:
+        return None
+    args = journal.value(record.begin_position)
+    effect = run.engine.effects[begin.function]
+    view = history_pb2.Record(
+        seq=begin.seq,
+        parent_seq=begin.parent_seq,
+        function=begin.function,
+        key=begin.key,
+        site=begin.site,
+        copy_of=begin.copy_of,
+        set_aside=record.spare,
+        state="in_doubt" if record.doubt else "open",
+        label=_line(effect.label(effect.read(args))),
+        args=b"" if brief else args,
+    )
+    _add_attempts(view, run, [position for position in record.positions if position <= committed], record)
+    if view.state == "completed":
+        result = journal.value(record.end_position)
+        view.result_excerpt = _line(effect.excerpt(orjson.loads(result)))
+        view.result = b"" if brief else result
+    return view
+
+
+def warnings(run: Run) -> list[runs_pb2.RunWarning]:
+    return list(islice(_warnings(run), _MAX_WARNINGS))
+
+
+def _warnings(run: Run) -> Iterator[runs_pb2.RunWarning]:
+    ledger = run.journal.ledger
+    for record in ledger.records.values():
+        doubtful = record.may_have_happened and not record.is_open
+        failed = record.phase is Phase.FAILED and record.seq != run.state.cause_seq
+        if not (record.warned or doubtful or failed) or not ledger.is_wanted(record):
+            continue
+        view = record_view(run, record, brief=True)
+        if view is None:
+            continue
+        call = f'{view.function} "{view.label[:60]}"' if view.label else view.function
+        if view.warning:
+            yield runs_pb2.RunWarning(seq=view.seq, message=f"{call}: {view.warning}", site=view.site)
+        if view.HasField("failure") and (failed or doubtful):
+            message = f"{call}{' failed' if failed else ''}: {_line(view.failure.message)}"
+            yield runs_pb2.RunWarning(seq=view.seq, message=message, site=view.site)
+
+
+def _add_attempts(view: history_pb2.Record, run: Run, positions: list[int], record: Record) -> None:
+    charges: list[Charge | None] = []
+    attempt_at_ms = 0  # when the attempt in progress began
+    for position in positions:
+        match entry := run.journal.entry(position):
+            case Begin():
+                if attempt_at_ms:
+                    view.earlier_attempts.add(began_at_ms=attempt_at_ms, error="interrupted")
+                view.began_at_ms = view.began_at_ms or entry.at_ms
+                attempt_at_ms = entry.at_ms
+            case AttemptFailed():
+                view.earlier_attempts.add(began_at_ms=attempt_at_ms, error=entry.error, partial_text=entry.partial_text)
+                charges.append(entry.charge)
+                attempt_at_ms = entry.at_ms
+            case End():
+                charges.append(entry.charge)
+                if position == record.end_position:
+                    _add_end(view, entry, attempt_at_ms or entry.at_ms)
+                elif attempt_at_ms and entry.failure:  # A retry has reopened it.
+                    error = entry.failure.message
+                    view.earlier_attempts.add(began_at_ms=attempt_at_ms, error=error, partial_text=entry.partial_text)
+                attempt_at_ms = 0
+            case Tolerated():
+                view.warning = entry.warning
+    if charged := [charge for charge in charges if charge]:
+        total = sum(map(Spend.of, charged), Spend())
+        view.model = charged[-1].model
+        view.usage.CopyFrom(wire.usage_out(total.usage))
+        if not total.unpriced_requests:
+            view.cost_usd = total.cost_usd
+
+
+def _add_end(view: history_pb2.Record, end: End, began_at_ms: int) -> None:
+    view.state = "cancelled" if end.cancelled_by else "failed" if end.failure else "completed"
+    view.duration_ms = max(0, end.at_ms - began_at_ms)
+    view.may_have_happened = end.may_have_happened
+    view.partial_text = end.partial_text
+    view.warning = end.warning
+    if failure := wire.failure_out(end.failure):
+        view.failure.CopyFrom(failure)
+
+
+def _wait_view(engine: Engine, state: RunState, wait: Wait) -> runs_pb2.Wait:
+    begin = engine.store.entry(state.number, wait.begin_position)
+    assert isinstance(begin, Begin)
+    effect = engine.effects[begin.function]
+    args = effect.read(engine.store.value(state.number, wait.begin_position))
+    view = runs_pb2.Wait(
+        seq=wait.seq,
+        kind=wait.kind,
+        deadline_at_ms=wait.deadline_ms,
+        since_at_ms=wait.since_ms,
+        site=begin.site,
+    )
+    call = f"{begin.function} {_line(effect.label(args))}"
+    if isinstance(args, Question):
+        view.prompt, view.details = args.prompt[:_DETAILS_CHARACTERS], _details(args.details)
+        view.choices.extend(args.choices)
+        if args.default is not None:
+            view.default_answer = args.default
+    elif wait.unclaimed:
+        seqs = ", ".join(map(str, wait.unclaimed[:10]))
+        view.prompt = f"{call} ran again and took another path, after a tool had run (among seq {seqs})"
+    elif wait.kind == "doubt":
+        view.prompt, view.details = (
+            f"{call} was interrupted, and may or may not have happened",
+            _details(args.args),
+        )
+    else:
+        view.prompt = call
+    return view
+
+
+def _details(value: Any) -> str:
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else orjson.dumps(value).decode()
+    return text[:_DETAILS_CHARACTERS]
+
+
+def _line(text: str) -> str:
+    return " ".join(text[: 4 * _LINE_CHARACTERS].split())[:_LINE_CHARACTERS]
