@@ -1,0 +1,3 @@
+from chidorictl.main import main
+
+main()

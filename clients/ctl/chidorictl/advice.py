@@ -1,0 +1,60 @@
+"""Why a run is where it is, and what would move it on."""
+
+from chidori_client.terminal import next_command
+from chidori_proto.v1 import runs_pb2 as pb
+from chidorictl import wording
+
+
+def waits_for_person(run: pb.Run) -> list[pb.Wait]:
+    return [wait for wait in run.waits if wait.kind != "timer"]
+
+
+def why_stopped(run: pb.Run) -> str:
+    if run.status == pb.STATUS_FAILED:
+        return wording.error(run.failure)
+    if run.status == pb.STATUS_DIVERGED:
+        found = run.divergence
+        diff = f"\n{found.path}\n- {found.recorded}\n+ {found.issued}" if found.path else ""
+        return f"seq {found.seq}, {found.kind}: {found.summary}{diff}"
+    if run.status in (pb.STATUS_PAUSED, pb.STATUS_SLEEPING) and run.waits:
+        return "\n".join(map(describe_wait, run.waits))
+    return run.reason
+
+
+def describe_wait(wait: pb.Wait) -> str:
+    choices = f" [{'/'.join(wait.choices)}]" if wait.choices else ""
+    deadline = f", ends {wording.relative(wait.deadline_at_ms)}" if wait.deadline_at_ms else ""
+    return f"seq {wait.seq}: {wording.cut(wait.prompt, 200)}{choices}{deadline}"
+
+
+def site(run: pb.Run) -> str:
+    if run.status in (pb.STATUS_PAUSED, pb.STATUS_SLEEPING) and run.waits:
+        return (waits_for_person(run) or run.waits)[0].site
+    return run.divergence.site or run.failure.site
+
+
+def resume_command(run: pb.Run, flags: str = "") -> str:
+    if run.HasField("launch"):
+        return f"chidorictl resume {run.id} {flags}".rstrip()
+    retry = ", retry_failed=True" * ("--retry-failed" in flags)
+    return f'run its program again, with Client.run(..., id="{run.id}"{retry})'
+
+
+def command_for(run: pb.Run, wait: pb.Wait) -> str:
+    return next_command(run.id, wait, with_seq=sum(each.kind == wait.kind for each in run.waits) > 1)
+
+
+def next_commands(run: pb.Run) -> list[str]:
+    match run.status:
+        case pb.STATUS_COMPLETED | pb.STATUS_CANCELLED:
+            return [f"chidorictl trace {run.id}"]
+        case pb.STATUS_FAILED:
+            edited = [f"{resume_command(run, '--allow-source-change')}  (after fixing the code)"]
+            return [resume_command(run, "--retry-failed"), *(edited if run.HasField("launch") else ())]
+        case pb.STATUS_DIVERGED:
+            return [f"{resume_command(run)}  (with the code that it recorded)"]
+    if waits := waits_for_person(run):
+        return [command_for(run, wait) for wait in waits]
+    if run.status == pb.STATUS_PAUSED or (run.status == pb.STATUS_INTERRUPTED and not run.launched):
+        return [resume_command(run)]
+    return [f"chidorictl wait {run.id}"]

@@ -1,0 +1,113 @@
+"""`chidorictl daemon`: the per-user daemon."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+import grpc
+import typer
+
+from chidori_client import errors
+from chidori_client.daemon import Daemon, channel_options
+from chidori_proto.discovery import Announcement
+from chidori_proto.v1 import admin_pb2
+from chidori_proto.v1.admin_pb2_grpc import AdminStub
+from chidorictl import wording
+from chidorictl.exits import Exit
+from chidorictl.options import Json
+from chidorictl.output import say, show, show_json
+
+app = typer.Typer(help="Start, stop and inspect the daemon.", no_args_is_help=True, rich_markup_mode=None)
+
+_PATIENCE_S = 2
+_STOP_TIMEOUT_S = 300
+
+
+@app.command()
+def start(json: Json = False) -> Exit:
+    """Start it, if it is not running. Any other command does that too."""
+    _own_daemon().address()
+    return status(json)
+
+
+@app.command()
+def stop(json: Json = False) -> None:
+    """Stop it, once the calls in flight have committed. Unfinished runs go on at its next start."""
+    pid = _stop(_own_daemon())
+    if json:
+        show_json({"running": False, "pid": pid})
+    else:
+        show(f"stopped (pid {pid})" if pid else "not running")
+
+
+@app.command()
+def restart(json: Json = False) -> Exit:
+    """Stop it and start it again, with this shell's keys and the config as it is now."""
+    _stop(_own_daemon())
+    return start(json)
+
+
+@app.command()
+def status(json: Json = False) -> Exit:
+    """Say whether it is running, without starting it. Exits with 1 if it is not."""
+    daemon = Daemon()
+    announcement = None if daemon.named_address else daemon.find()
+    address = announcement.address if announcement else daemon.named_address
+    if not address:
+        if json:
+            show_json({"running": False, "pid": None, "address": None, "home": str(daemon.home)})
+        else:
+            show("not running; `chidorictl daemon start` or any other command starts it")
+        return Exit.FAILURE
+    try:
+        with grpc.insecure_channel(address, channel_options()) as channel:
+            found = AdminStub(channel).Status(admin_pb2.StatusRequest(), timeout=10)
+    except grpc.RpcError:
+        raise errors.DaemonUnavailable(f"no answer from the daemon at {address}; see its log") from None
+    fields = {
+        "pid": found.pid,
+        "address": found.address,
+        "version": found.version,
+        "home": found.home,
+        "started_at": wording.timestamp(found.started_at_ms),
+        "leases": found.leases,
+        "store_bytes": found.store_bytes,
+        "providers": list(found.providers),
+        "store_error": found.store_error or None,
+    }
+    if json:
+        show_json({"running": True, **fields})
+    else:
+        fields["providers"] = ", ".join(found.providers) or "none but echo"
+        show("\n".join(["running", *(f"{name:<12}{value}" for name, value in fields.items() if value is not None)]))
+    return Exit.SUCCESS
+
+
+def _own_daemon() -> Daemon:
+    daemon = Daemon()
+    if daemon.named_address:
+        raise errors.ChidoriError("CHIDORI_ADDR names a daemon that is not yours to start or stop; unset it first")
+    return daemon
+
+
+def _stop(daemon: Daemon) -> int | None:
+    import psutil
+
+    announcement = daemon.find()
+    if announcement is None:
+        Announcement.withdraw(daemon.home)  # If it crashed, its clients would start it again.
+        return None
+    started, told = time.monotonic(), False
+    with suppress(psutil.NoSuchProcess, ProcessLookupError):
+        process = psutil.Process(announcement.pid)
+        os.kill(announcement.pid, signal.SIGTERM)
+        while process.status() != psutil.STATUS_ZOMBIE:
+            waited = time.monotonic() - started
+            if waited > _STOP_TIMEOUT_S:
+                raise errors.ChidoriError(f"the daemon (pid {announcement.pid}) does not stop; see {daemon.log_path}")
+            if waited > _PATIENCE_S and not told:
+                told = True
+                say("waiting for calls in flight")
+            time.sleep(0.02)
+    return announcement.pid

@@ -1,0 +1,98 @@
+"""Commands that end a wait, or a run, and return at once."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from chidori_client import values
+from chidori_client.errors import ChidoriError
+from chidori_client.inputs import parse_json
+from chidori_proto.v1 import runs_pb2 as pb
+from chidorictl import advice, shapes, wording
+from chidorictl.exits import UsageError
+from chidorictl.options import Json, RunId, Seq, text
+from chidorictl.output import say, show, show_json, show_table
+from chidorictl.remote import remote
+
+
+def inbox(json: Json = False) -> None:
+    """List what waits for a person."""
+    runs = list(remote().list_runs(pb.ListRequest(waiting_for_person=True)))
+    waits = [(run, wait) for run in reversed(runs) for wait in advice.waits_for_person(run) or [_resume_wait(run)]]
+    if json:
+        for run, wait in waits:
+            show_json(shapes.wait(run, wait))
+    elif not waits:
+        say("nothing waits for you")
+    else:
+        show_table(
+            ("RUN", "SEQ", "SINCE", "WAITING FOR", "NEXT"),
+            (
+                (
+                    run.id,
+                    str(wait.seq or ""),
+                    wording.relative(wait.since_at_ms),
+                    wording.cut(wait.prompt, 80),
+                    advice.command_for(run, wait) if wait.seq else advice.resume_command(run),
+                )
+                for run, wait in waits
+            ),
+        )
+
+
+def answer(
+    run_id: RunId,
+    value: Annotated[str, Argument(metavar="VALUE", callback=text, help="The answer; empty for the default.")],
+    seq: Seq = 0,
+    json: Json = False,
+) -> None:
+    """Answer a run's question."""
+    answered = remote().runs.Answer(pb.AnswerRequest(run_id=run_id, seq=seq, answer=value))
+    _confirm(answered.run, answered.seq, "answered", json=json)
+
+
+def resolve(
+    run_id: RunId,
+    result: Annotated[
+        str | None, Option(metavar="JSON|@file", help="The tool did its work, and this is its result.")
+    ] = None,
+    retry: Annotated[bool, Option("--retry", help="It did not: run it again.")] = False,
+    fail: Annotated[bool, Option("--fail", help="Raise an error in the agent instead.")] = False,
+    seq: Seq = 0,
+    json: Json = False,
+) -> None:
+    """Say what became of a tool that a crash interrupted."""
+    if (result is not None) + retry + fail != 1:
+        raise UsageError("give exactly one of --result JSON, --retry and --fail")
+    request = pb.ResolveRequest(run_id=run_id, seq=seq)
+    if result is not None:
+        try:
+            request.result = values.encode(parse_json(result, "--result"), "--result")
+        except ChidoriError as error:
+            raise UsageError(f"""{error}; a string needs quotes, as in --result '"done"'""") from None
+    elif retry:
+        request.retry = True
+    else:
+        request.fail = ""
+    resolved = remote().runs.Resolve(request)
+    _confirm(resolved.run, resolved.seq, "resolved", json=json)
+
+
+def cancel(run_id: RunId, json: Json = False) -> None:
+    """Stop a run for good."""
+    run = remote().runs.Cancel(pb.CancelRequest(run_id=run_id)).run
+    show_json(shapes.summary(run)) if json else show(f"cancelled {run.id}")
+
+
+def _resume_wait(run: pb.Run) -> pb.Wait:
+    return pb.Wait(kind="resume", prompt=run.reason, since_at_ms=run.updated_at_ms)
+
+
+def _confirm(run: pb.Run, seq: int, done: str, *, json: bool) -> None:
+    if json:
+        show_json(shapes.summary(run) | {"seq": seq})
+    else:
+        show(f"{done} seq {seq} of {run.id}; next: {advice.next_commands(run)[0]}")
+
+
+COMMANDS = (inbox, answer, resolve, cancel)

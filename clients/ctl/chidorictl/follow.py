@@ -1,0 +1,175 @@
+"""Staying with a run until it ends, diverges or is paused."""
+
+import codecs
+import queue
+import sys
+import threading
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+
+import grpc
+
+from chidori_client import terminal
+from chidori_proto.v1 import history_pb2, runs_pb2
+from chidorictl import advice
+from chidorictl.exits import Exit
+from chidorictl.output import say
+from chidorictl.remote import remote
+from chidorictl.report import report_ending
+
+_OUTPUT_POLL_S = 0.1
+_LINE_CHARACTERS = 2**16
+# A run that has asked a question pauses within this, unless it has other work.
+_BUSY_WAIT_MS = 2000
+
+STOPPED = (
+    runs_pb2.STATUS_COMPLETED,
+    runs_pb2.STATUS_FAILED,
+    runs_pb2.STATUS_CANCELLED,
+    runs_pb2.STATUS_DIVERGED,
+)
+
+
+def watch(request: history_pb2.WatchRequest) -> Generator[history_pb2.WatchResponse, None, None]:
+    """A run's news, across restarts of the daemon. An empty message comes whenever there is none for a while."""
+    while True:
+        inbox: queue.SimpleQueue[history_pb2.WatchResponse | grpc.RpcError | None] = queue.SimpleQueue()
+        stream = remote().history.Watch(request)
+        threading.Thread(target=_pump, args=(stream, inbox), daemon=True).start()
+        try:
+            while True:
+                try:
+                    news = inbox.get(timeout=_OUTPUT_POLL_S)
+                except queue.Empty:
+                    news = history_pb2.WatchResponse()
+                if news is None:
+                    return
+                if isinstance(news, grpc.RpcError):
+                    remote().reconnect(news)
+                    break
+                request.from_position = news.next_position or request.from_position
+                yield news
+        finally:
+            stream.cancel()
+
+
+def _pump(
+    stream: Iterator[history_pb2.WatchResponse],
+    inbox: "queue.SimpleQueue[history_pb2.WatchResponse | grpc.RpcError | None]",
+) -> None:
+    try:
+        for news in stream:
+            inbox.put(news)
+        inbox.put(None)
+    except grpc.RpcError as error:
+        inbox.put(error)
+
+
+class Follower:
+    def __init__(self, run_id: str, *, position: int = 1, output_offset: int = 0) -> None:
+        self._run_id = run_id
+        self._progress = None
+        if sys.stderr.isatty():
+            from chidorictl.progress import Progress  # rich is slow to import.
+
+            self._progress = Progress()
+        self._request = history_pb2.WatchRequest(
+            run_id=run_id, from_position=position if self._progress else 0, brief=True
+        )
+        self._output_offset = output_offset
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._unfinished_line = ""
+        self._can_ask = terminal.can_ask()
+        self._told: set[str] = set()
+
+    @staticmethod
+    def from_now(found: runs_pb2.GetResponse) -> "Follower":
+        return Follower(found.run.id, position=found.next_position, output_offset=remote().output_size(found.run.id))
+
+    def follow(self, *, json: bool) -> Exit:
+        try:
+            while True:
+                try:
+                    question = self._until_stopped_or_asked()
+                    if question:
+                        self._ask(question)
+                    elif (found := remote().get(self._run_id)).run.status in (
+                        *STOPPED,
+                        runs_pb2.STATUS_PAUSED,
+                    ):
+                        return report_ending(found, json=json)
+                except grpc.RpcError as error:
+                    remote().reconnect(error)
+        except KeyboardInterrupt:
+            say(f"\nthe run goes on: `chidorictl wait {self._run_id}` follows it, `chidorictl cancel` stops it")
+            return Exit.INTERRUPTED
+
+    def _until_stopped_or_asked(self) -> runs_pb2.Wait | None:
+        if self._progress:
+            self._progress.start()
+        run = runs_pb2.Run()
+        try:
+            with closing(watch(self._request)) as stream:
+                for news in stream:
+                    self._relay_output()
+                    if self._progress:
+                        self._progress.update(news)
+                    run = news.run if news.HasField("run") else run
+                    question = next((wait for wait in run.waits if wait.kind == "input"), None)
+                    if question and self._can_ask and run.status not in STOPPED:
+                        return question
+                    if run.status in (*STOPPED, runs_pb2.STATUS_PAUSED):
+                        break
+                    self._explain_delay(run)
+            return None
+        finally:
+            self._say_lines(self._unfinished_line)
+            self._unfinished_line = ""
+            if self._progress:
+                self._progress.stop()
+
+    def _ask(self, question: runs_pb2.Wait) -> None:
+        def is_open(wait: runs_pb2.Wait) -> bool:
+            return wait in remote().get(self._run_id).run.waits
+
+        answer = terminal.ask(question, is_open)
+        if answer is not None:
+            try:
+                remote().runs.Answer(runs_pb2.AnswerRequest(run_id=self._run_id, seq=question.seq, answer=answer))
+            except grpc.RpcError as error:
+                if error.code() is not grpc.StatusCode.FAILED_PRECONDITION:
+                    raise
+                say("that question was settled meanwhile")
+        elif is_open(question):
+            self._can_ask = False  # End of input is not an answer: the question stays open.
+
+    def _explain_delay(self, run: runs_pb2.Run) -> None:
+        """Say once why a run that is not paused is not getting on either."""
+        notes = {}
+        if run.status == runs_pb2.STATUS_SLEEPING and not run.owner.pid:
+            notes = {f"wait {wait.seq}": f"sleeping: {advice.describe_wait(wait)}" for wait in run.waits}
+        elif run.status == runs_pb2.STATUS_INTERRUPTED and not run.launched:
+            notes = {f"lease {run.epoch}": f"interrupted; to go on: {advice.resume_command(run)}"}
+        elif run.status == runs_pb2.STATUS_RUNNING:
+            notes = {
+                f"wait {wait.seq}": f"waiting: {advice.describe_wait(wait)}; {advice.command_for(run, wait)}"
+                for wait in advice.waits_for_person(run)
+                if time.time() * 1000 - wait.since_at_ms > _BUSY_WAIT_MS
+            }
+        for key in notes.keys() - self._told:
+            self._told.add(key)
+            self._say_lines(notes[key])
+
+    def _relay_output(self) -> None:
+        with suppress(grpc.RpcError):  # The watch notices a lost daemon.
+            for data in remote().output(self._run_id, self._output_offset):
+                self._output_offset += len(data)
+                lines, _, self._unfinished_line = (self._unfinished_line + self._decoder.decode(data)).rpartition("\n")
+                if len(self._unfinished_line) > _LINE_CHARACTERS:
+                    lines, self._unfinished_line = f"{lines}\n{self._unfinished_line}".lstrip("\n"), ""
+                self._say_lines(lines)
+
+    def _say_lines(self, text: str) -> None:
+        if text:
+            (self._progress.say if self._progress else say)(text)

@@ -1,0 +1,59 @@
+"""The `chidorictl` command."""
+
+import os
+import sys
+
+# gRPC reads these on import. Its fork handlers and its own log would only add noise to stderr.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+import grpc
+import typer
+
+from chidori_client import errors
+from chidorictl.commands import daemon, reading, running, steering
+from chidorictl.exits import Exit, UsageError
+from chidorictl.output import say
+from chidorictl.remote import remote
+
+app = typer.Typer(
+    help="Run durable agents, and see what they did.\n\n"
+    "Exit codes: 0 success, 1 failure, 2 usage, 3 divergence, 4 paused.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (*running.COMMANDS, *steering.COMMANDS, *reading.COMMANDS):
+    app.command()(command)
+app.add_typer(daemon.app, name="daemon")
+
+
+def main() -> None:
+    try:
+        code = app(prog_name="chidorictl", standalone_mode=False)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as in `chidorictl ls | head`
+        os._exit(Exit.SUCCESS)
+    except typer.TyperException as error:
+        code = _report_usage(error)
+    except grpc.RpcError as error:
+        code = _report(errors.from_rpc(error, remote().address))
+    except errors.ChidoriError as error:
+        code = _report(error)
+    sys.exit(code)
+
+
+def _report(error: errors.ChidoriError) -> Exit:
+    say(f"error: {error}")
+    return Exit.USAGE if isinstance(error, UsageError) else Exit.FAILURE
+
+
+def _report_usage(error: typer.TyperException) -> Exit:
+    message, context = error.format_message(), getattr(error, "ctx", None)
+    if message.startswith("Usage:"):  # no arguments at all
+        say(message)
+    else:
+        say(f"error: {message}\nsee `{context.command_path if context else 'chidorictl'} --help`")
+    return Exit.USAGE

@@ -1,0 +1,68 @@
+"""The daemon, as the commands see it."""
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import grpc
+
+from chidori_client.daemon import Daemon, channel_options
+from chidori_client.errors import DaemonUnavailable
+from chidori_proto.v1 import history_pb2, runs_pb2
+from chidori_proto.v1.history_pb2_grpc import HistoryStub
+from chidori_proto.v1.runs_pb2_grpc import RunsStub
+
+_RECONNECT_S = 20
+
+
+class Remote:
+    def __init__(self) -> None:
+        self._daemon = Daemon()
+        self.address = self._daemon.address()
+        self._channel = grpc.insecure_channel(self.address, channel_options())
+        self.runs = RunsStub(self._channel)
+        self.history = HistoryStub(self._channel)
+
+    def get(self, run_id: str) -> runs_pb2.GetResponse:
+        return self.runs.Get(runs_pb2.GetRequest(run_id=run_id))
+
+    def list_runs(self, request: runs_pb2.ListRequest) -> Iterator[runs_pb2.Run]:
+        while True:
+            page = self.runs.List(request)
+            yield from page.runs
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def records(self, run_id: str, *, brief: bool, functions: Sequence[str] = ()) -> Iterator[history_pb2.Record]:
+        request = history_pb2.RecordsRequest(run_id=run_id, brief=brief, functions=functions)
+        while records := self.history.Records(request).records:
+            yield from records
+            request.after_seq = records[-1].seq
+
+    def output(self, run_id: str, offset: int = 0) -> Iterator[bytes]:
+        while data := self.runs.ReadOutput(runs_pb2.ReadOutputRequest(run_id=run_id, offset=offset)).data:
+            offset += len(data)
+            yield data
+
+    def output_size(self, run_id: str) -> int:
+        return self.runs.ReadOutput(runs_pb2.ReadOutputRequest(run_id=run_id, offset=2**63)).size
+
+    def reconnect(self, error: grpc.RpcError) -> None:
+        """Outlast a crash or a restart of the daemon. Any other error is raised."""
+        if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+            raise error
+        deadline = time.monotonic() + _RECONNECT_S
+        while time.monotonic() < deadline:
+            self._daemon.revive()
+            try:
+                self.runs.List(runs_pb2.ListRequest(page_size=1))
+                return
+            except grpc.RpcError:
+                time.sleep(0.1)
+        raise DaemonUnavailable("the daemon has stopped; its runs go on after `chidorictl daemon start`")
+
+
+@cache
+def remote() -> Remote:
+    return Remote()

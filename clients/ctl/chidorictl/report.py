@@ -1,0 +1,85 @@
+"""A run's state for people: in full for `show`, and in brief when a command has waited for it."""
+
+import sys
+
+from chidori_client.terminal import format_output
+from chidori_proto.v1 import runs_pb2 as pb
+from chidorictl import advice, shapes, wording
+from chidorictl.exits import Exit, exit_for
+from chidorictl.output import say, show, show_json
+
+_VALUE_CHARACTERS = 2000
+_LABEL_WIDTH = 10
+_BRIEF_WARNINGS = 5
+
+
+def show_run(found: pb.GetResponse) -> None:
+    run = found.run
+    details = next((wait.details for wait in run.waits if wait.details), "")
+    rows = {
+        "run": run.id,
+        "agent": f"{run.agent} ({'launched' if run.launched else 'attached'})",
+        "status": wording.status(run) + (f" (pid {run.owner.pid} on {run.owner.host})" if run.owner.pid else ""),
+        "why": _clipped(advice.why_stopped(run)),
+        "details": _clipped(details),
+        "where": advice.site(run),
+        "started": f"{wording.timestamp(run.created_at_ms)} ({wording.relative(run.created_at_ms)})",
+        "model": run.model,
+        "calls": _calls(run),
+        "cost": "\n".join([wording.cost(run.spend), *map(_model_line, run.spend)]),
+        "input": _clipped(found.input[: 4 * _VALUE_CHARACTERS].decode(errors="ignore")),
+        "output": _clipped(format_output(found.output)) if found.output else "",
+        "warnings": "\n".join(map(_warning, found.warnings)),
+        "traceback": run.failure.traceback.rstrip(),
+        "next": "\n".join(advice.next_commands(run)),
+    }
+    show(_rows(rows))
+
+
+def report_ending(found: pb.GetResponse, *, json: bool) -> Exit:
+    run = found.run
+    if json:
+        show_json(shapes.report(found))
+        return exit_for(run)
+    if run.status == pb.STATUS_COMPLETED:
+        print(format_output(found.output))
+        sys.stdout.flush()
+    rows = {wording.status(run): f"calls: {_calls(run)}; cost: {wording.cost(run.spend)}"}
+    warnings = list(map(_warning, found.warnings[:_BRIEF_WARNINGS]))
+    if len(found.warnings) > _BRIEF_WARNINGS:
+        warnings.append(f"and more: chidorictl show {run.id}")
+    rows["warning"] = "\n".join(warnings)
+    if exit_for(run) is not Exit.SUCCESS:
+        rows |= {
+            "why": _clipped(advice.why_stopped(run)),
+            "where": advice.site(run),
+            "next": "\n".join(advice.next_commands(run)),
+        }
+    say(_rows(rows))
+    return exit_for(run)
+
+
+def _calls(run: pb.Run) -> str:
+    if run.epoch < 2:
+        return f"{run.calls:,}"
+    return f"{run.calls:,} (since its last start: {run.replayed_calls:,} replayed, {run.live_calls:,} live)"
+
+
+def _model_line(spend: pb.Spend) -> str:
+    requests = wording.count(spend.requests, "request")
+    return f"{spend.model}: {requests}, tokens {wording.tokens(spend.usage)}, {wording.cost([spend])}"
+
+
+def _warning(warning: pb.RunWarning) -> str:
+    return f"seq {warning.seq}: {warning.message}" + (f" ({warning.site})" if warning.site else "")
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= _VALUE_CHARACTERS else f"{text[:_VALUE_CHARACTERS]}… (--json has more)"
+
+
+def _rows(rows: dict[str, str]) -> str:
+    width = max(_LABEL_WIDTH, *map(len, rows)) + 1
+    return "\n".join(
+        label.ljust(width) + text.replace("\n", "\n" + " " * width) for label, text in rows.items() if text
+    )

@@ -1,0 +1,181 @@
+"""Knowing when a run's code has blocked, and whether it is idle.
+
+A run may share its event loop with anything, so the loop's own queue says nothing about it. But every step
+of a task and every callback of a future passes through `call_soon` with its context. While a run is open,
+that method is wrapped on the loop to count those whose context is the run's. The queue is first in, first
+out: if a probe gets its turn and the count has not moved since it was queued, nothing of the run is left.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterable
+from contextvars import Context, ContextVar
+from typing import Any
+
+current_activity: ContextVar["Activity | None"] = ContextVar("chidori_activity", default=None)
+
+# Code that polls with `sleep(0)` never blocks. After this many turns it counts as blocked all the same.
+_MAX_TURNS = 1000
+# Pools whose work is always awaited by some task, and so is seen there.
+_POOL_THREADS = ("asyncio_", "chidori")
+
+
+class HostFuture(asyncio.Future[Any]):
+    """A future that only the daemon can complete."""
+
+
+class ThreadFuture(asyncio.Future[Any]):
+    """The end of a function that runs on another thread. `inside` is the host call that it is blocked in."""
+
+    inside: "asyncio.Task[Any] | None" = None
+    thread_id = 0
+
+
+class Activity:
+    def __init__(self, settled: Callable[[], None]) -> None:
+        """`settled` is called each time the run's code has nothing more to run."""
+        self.stirs = 0
+        self.is_busy = False
+        self._loop = asyncio.get_running_loop()
+        self._tap = _Tap.on(self._loop)
+        self._settled = settled
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._timers: list[tuple[asyncio.Handle, float]] = []
+        self._prune_at = 64
+        self._threads_before = set(threading.enumerate())
+        self._closed = False
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._tap.release()
+
+    def stir(self, callback: object = None) -> None:
+        self.stirs += 1
+        task = getattr(callback, "__self__", None)
+        if isinstance(task, asyncio.Task):
+            self._tasks.add(task)
+            self._prune()
+        if not self.is_busy and not self._closed:
+            self.is_busy = True
+            self._queue_probe(0)
+
+    def add_timer(self, handle: asyncio.Handle, when: float) -> None:
+        self._timers.append((handle, when))
+        self._prune()
+
+    def call_later(self, delay: float, callback: Callable[[], None]) -> asyncio.TimerHandle:
+        """A timer that is not the run's own."""
+        return self._tap.call_later(delay, callback, context=Context())  # type: ignore[no-any-return]
+
+    def live_tasks(self) -> list["asyncio.Task[Any]"]:
+        return [task for task in self._tasks if not task.done()]
+
+    def is_idle(self) -> bool:
+        """Whether all of the run's work waits on host calls. False when unsure."""
+        self._prune(force=True)
+        if self.is_busy or self._timers or self._loop.get_task_factory():  # A factory can hide a task's start.
+            return False
+        new_threads = set(threading.enumerate()) - self._threads_before
+        if any(not thread.daemon and not thread.name.startswith(_POOL_THREADS) for thread in new_threads):
+            return False
+        return all(map(self._waits_on_host, self._tasks))
+
+    def _waits_on_host(self, task: "asyncio.Task[Any]") -> bool:
+        waiter = getattr(task, "_fut_waiter", None)
+        if waiter is None:
+            return False
+        if self._is_host_bound(waiter):
+            return True
+        # These wait on a bare future, so what they really wait for shows only in their frames.
+        frame = _innermost_frame(task)
+        where = (frame.f_globals.get("__name__"), frame.f_code.co_name) if frame else None
+        if where == ("asyncio.tasks", "_wait"):
+            return self._all_host_bound(frame.f_locals.get("fs"))
+        return where in (("asyncio.taskgroups", "__aexit__"), ("asyncio.taskgroups", "_aexit"))
+
+    def _is_host_bound(self, future: "asyncio.Future[Any]") -> bool:
+        if isinstance(future, ThreadFuture):
+            return future.inside is not None and not future.inside.done()
+        if isinstance(future, HostFuture) or future in self._tasks:  # Each task is judged on its own.
+            return True
+        return self._all_host_bound(getattr(future, "_children", None))  # gather
+
+    def _all_host_bound(self, futures: "Iterable[asyncio.Future[Any]] | None") -> bool:
+        return futures is not None and all(each.done() or self._is_host_bound(each) for each in futures)
+
+    def _queue_probe(self, turns: int) -> None:
+        self._tap.call_soon(self._probe, self.stirs, turns, context=Context())
+
+    def _probe(self, stirs: int, turns: int) -> None:
+        if self.stirs != stirs and turns < _MAX_TURNS:
+            self._queue_probe(turns + 1)
+        elif not self._closed:
+            self.is_busy = False
+            self._settled()
+
+    def _prune(self, *, force: bool = False) -> None:
+        if force or len(self._tasks) + len(self._timers) > self._prune_at:
+            now = self._loop.time()
+            self._tasks = set(self.live_tasks())
+            # A timer may fire a little after its time.
+            self._timers = [(h, when) for h, when in self._timers if not h.cancelled() and when + 0.1 > now]
+            self._prune_at = 2 * (len(self._tasks) + len(self._timers)) + 64
+
+
+def _innermost_frame(task: "asyncio.Task[Any]") -> Any:
+    frame = None
+    coroutine: object = task.get_coro()
+    while inner := getattr(coroutine, "cr_frame", None):
+        frame, coroutine = inner, getattr(coroutine, "cr_await", None)
+    return frame
+
+
+class _Tap:
+    """The wrappers on one loop, in place for as long as any run is open on it."""
+
+    _METHODS = ("call_soon", "call_later", "call_at")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.call_soon: Any = loop.call_soon
+        self.call_later: Any = loop.call_later
+        self._call_at: Any = loop.call_at
+        self._loop = loop
+        self._users = 0
+        self._shadowed = {name: vars(loop)[name] for name in self._METHODS if name in vars(loop)}
+        vars(loop).update(call_soon=self._soon, call_later=self._later, call_at=self._at, _chidori_tap=self)
+
+    @staticmethod
+    def on(loop: asyncio.AbstractEventLoop) -> "_Tap":
+        tap: _Tap = vars(loop).get("_chidori_tap") or _Tap(loop)
+        tap._users += 1
+        return tap
+
+    def release(self) -> None:
+        self._users -= 1
+        if not self._users:
+            for name in (*self._METHODS, "_chidori_tap"):
+                delattr(self._loop, name)
+            vars(self._loop).update(self._shadowed)
+
+    def _soon(self, callback: Any, *args: Any, context: Context | None = None) -> Any:
+        handle = self.call_soon(callback, *args, context=context)
+        if activity := _activity_in(context):
+            activity.stir(callback)
+        return handle
+
+    def _later(self, delay: float, callback: Any, *args: Any, context: Context | None = None) -> Any:
+        handle = self.call_later(delay, callback, *args, context=context)
+        if activity := _activity_in(context):
+            activity.add_timer(handle, self._loop.time() + delay)
+        return handle
+
+    def _at(self, when: float, callback: Any, *args: Any, context: Context | None = None) -> Any:
+        handle = self._call_at(when, callback, *args, context=context)
+        if activity := _activity_in(context):
+            activity.add_timer(handle, when)
+        return handle
+
+
+def _activity_in(context: Context | None) -> Activity | None:
+    return current_activity.get() if context is None else context.get(current_activity)

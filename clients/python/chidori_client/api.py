@@ -1,0 +1,207 @@
+"""`chidori`: everything that an agent can ask of the daemon."""
+
+import datetime
+import random as random_module
+import uuid as uuid_module
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
+
+from chidori_client import deadline, prompts, threads
+from chidori_client.bodies import Tool, run_body
+from chidori_client.calls import Caller
+from chidori_client.errors import ChidoriError
+from chidori_client.prompts import Messages, Options, Stream
+from chidori_client.replies import Response
+from chidori_client.scope import scope_here
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Pending: TypeAlias = Coroutine[Any, Any, T]
+Tools: TypeAlias = Sequence[Callable[..., Any]]
+ToolsOrSchemas: TypeAlias = Sequence[Callable[..., Any] | Mapping[str, Any]]
+
+
+class _ToolDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Awaitable[T]], /) -> Callable[P, Pending[T]]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> Callable[P, Pending[T]]: ...
+
+
+class _Noted:
+    """A note needs no waiting for, but `await chidori.log(...)` reads naturally too."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
+
+
+class Common:
+    """What is the same in the async and the blocking API."""
+
+    @property
+    def run_id(self) -> str:
+        return scope_here().session.run_id
+
+    @property
+    def idempotency_key(self) -> str:
+        """Inside a tool: a key that is the same on every attempt of this call, and for no other call."""
+        if key := scope_here().idempotency_key:
+            return key
+        raise ChidoriError("there is an idempotency key only inside a tool")
+
+    @property
+    def random(self) -> random_module.Random:
+        """A generator that repeats on replay. Each step and tool has one of its own."""
+        return scope_here().random
+
+    def log(self, message: str, data: Any = None) -> Awaitable[None]:
+        """Note a message in the journal. Adding or removing one never breaks replay."""
+        return _note("log", {"message": str(message), "data": data})
+
+    def mark(self, label: str, data: Any = None) -> Awaitable[None]:
+        """Name a point in the run."""
+        return _note("mark", {"label": str(label), "data": data})
+
+
+class Chidori(Common):
+    @overload
+    def step(self, name: str, fn: Callable[..., Awaitable[T]], /, *args: Any, key: str | None = None) -> Pending[T]: ...
+    @overload
+    def step(self, name: str, fn: Callable[..., T], /, *args: Any, key: str | None = None) -> Pending[T]: ...
+    def step(self, name: str, fn: Callable[..., Any], /, *args: Any, key: str | None = None) -> Pending[Any]:
+        """Run `fn(*args)` once and record its result. It must be safe to repeat, since a crash repeats it.
+
+        `name` and `args` are compared on replay. `key` tells identical calls apart where their order varies.
+        """
+        caller = Caller.here()
+        return run_body(caller, caller.message("step", {"name": name, "args": args}, key), name, fn, args, {})
+
+    @overload
+    def tool(self, function: Callable[P, Awaitable[T]], /) -> Callable[P, Pending[T]]: ...
+    @overload
+    def tool(self, function: Callable[P, T], /) -> Callable[P, Pending[T]]: ...
+    @overload
+    def tool(self, /, *, name: str | None = None, idempotent: bool = False) -> _ToolDecorator: ...
+    def tool(self, function: Any = None, /, *, name: str | None = None, idempotent: bool = False) -> Any:
+        """Mark a function as having an effect. If a crash interrupts it, the run pauses until a person says
+        whether it happened; an `idempotent` one runs again with the same `idempotency_key`.
+        """
+
+        def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+            return Tool(function, name, idempotent).wrapper()
+
+        return decorate(function) if function else decorate
+
+    @overload
+    def prompt(
+        self,
+        text: str,
+        *,
+        images: Sequence[Path | str] = (),
+        tools: Tools = (),
+        max_turns: int = 10,
+        schema: None = None,
+        **options: Unpack[Options],
+    ) -> Pending[str]: ...
+    @overload
+    def prompt(
+        self,
+        text: str,
+        *,
+        images: Sequence[Path | str] = (),
+        tools: Tools = (),
+        max_turns: int = 10,
+        schema: type[T] | Mapping[str, Any],
+        **options: Unpack[Options],
+    ) -> Pending[T]: ...
+    def prompt(
+        self,
+        text: str,
+        *,
+        images: Sequence[Path | str] = (),
+        tools: Tools = (),
+        max_turns: int = 10,
+        schema: Any = None,
+        **options: Unpack[Options],
+    ) -> Pending[Any]:
+        """The reply's text, or the reply parsed as `schema`. With `tools`, the whole loop."""
+        return prompts.converse(Caller.here(), text, images, tools, max_turns, schema, options)
+
+    def respond(
+        self,
+        messages: Messages,
+        *,
+        tools: ToolsOrSchemas = (),
+        schema: Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
+    ) -> Pending[Response]:
+        """One turn of a conversation. It runs no tool."""
+        caller = Caller.here()
+        return prompts.respond(caller, prompts.turn(caller, messages, tools, schema, options))
+
+    def stream(
+        self,
+        messages: Messages,
+        *,
+        tools: ToolsOrSchemas = (),
+        schema: Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
+    ) -> Stream:
+        """As `respond`, in deltas as they arrive. Replay gives the same deltas."""
+        caller = Caller.here()
+        return Stream(caller, prompts.turn(caller, messages, tools, schema, options, stream=True))
+
+    def input(
+        self,
+        prompt: str,
+        *,
+        choices: Sequence[str] | None = None,
+        default: str | None = None,
+        details: Any = None,
+        timeout: float | None = None,
+        key: str | None = None,
+    ) -> Pending[str]:
+        """Ask a person. After `timeout` seconds the answer is `default`, or `TimeoutError` if there is none."""
+        args = {
+            "prompt": prompt,
+            "choices": choices,
+            "default": default,
+            "details": details,
+            "timeout": timeout,
+        }
+        return Caller.here().call("input", args, key)
+
+    def sleep(self, seconds: float, *, key: str | None = None) -> Pending[None]:
+        """A timer that keeps its time across crashes. A long one holds no process."""
+        return Caller.here().call("sleep", {"seconds": seconds}, key)
+
+    def timeout(self, seconds: float) -> AbstractAsyncContextManager[None]:
+        """As `asyncio.timeout`, but recorded: on replay it passes at the same point, or not at all."""
+        return deadline.timeout(Caller.here(), seconds)
+
+    def now(self, *, key: str | None = None) -> Pending[datetime.datetime]:
+        """The time in UTC, recorded."""
+        return _parsed(Caller.here(), "now", key, datetime.datetime.fromisoformat)
+
+    def uuid(self, *, key: str | None = None) -> Pending[uuid_module.UUID]:
+        """A random UUID, recorded."""
+        return _parsed(Caller.here(), "uuid", key, uuid_module.UUID)
+
+
+async def _parsed(caller: Caller, function: str, key: str | None, parse: Callable[[str], T]) -> T:
+    return parse(await caller.call(function, {}, key))
+
+
+def _note(function: str, args: dict[str, Any]) -> _Noted:
+    caller = Caller.here()
+    session, call = caller.scope.session, caller.message(function, args)
+    if threads.running_loop() is session.loop:
+        session.note(caller.scope, call)
+    elif not session.closed.done():
+        session.loop.call_soon_threadsafe(session.note, caller.scope, call)
+    return _Noted()
+
+
+chidori = Chidori()

@@ -1,0 +1,100 @@
+"""Steps and tools: the agent's own functions, run once and recorded."""
+
+import inspect
+from collections.abc import Callable
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any
+
+from chidori_client import threads, values
+from chidori_client.calls import Caller, block_on
+from chidori_client.errors import InvalidCall
+from chidori_proto.v1.host_call_pb2 import Call
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+_TOOL_ATTRIBUTE = "_chidori_tool"
+
+
+async def run_body(
+    caller: Caller, call: Call, name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+) -> Any:
+    if not callable(function):
+        raise InvalidCall(f"{name!r} needs a function, not its result: write step(name, fn, *args)")
+    annotation = values.annotation_of(function)  # Before the body runs, so that a bad one costs nothing.
+    result_name = f"{name}: result"
+
+    async def body() -> bytes:
+        result = await threads.invoke(function, *args, **kwargs)
+        return values.encode(result, result_name, caller.scope.session.limits)
+
+    return values.rebuild(await caller.send(call, body), annotation, result_name)
+
+
+class Tool:
+    def __init__(self, function: Callable[..., Any], name: str | None, idempotent: bool) -> None:
+        self.function = function
+        self.name: str = name or function.__name__
+        self._idempotent = idempotent
+        self._signature = inspect.signature(function)
+
+    @staticmethod
+    def of(function: Callable[..., Any]) -> "Tool":
+        """The tool behind a decorated function. Any other function is taken as unsafe to repeat."""
+        tool: Tool | None = getattr(function, _TOOL_ATTRIBUTE, None)
+        if tool and inspect.ismethod(function):
+            return Tool(tool.function.__get__(function.__self__), tool.name, tool._idempotent)
+        return tool or Tool(function, None, idempotent=False)
+
+    def wrapper(self) -> Callable[..., Any]:
+        @wraps(self.function)
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            return await self.call(Caller.here(), args, kwargs)
+
+        @wraps(self.function)
+        def call_plain(*args: Any, **kwargs: Any) -> Any:
+            caller = Caller.here()
+            work = self.call(caller, args, kwargs)
+            return work if threads.running_loop() is caller.scope.session.loop else block_on(work)
+
+        wrapper: Callable[..., Any] = call_async if inspect.iscoroutinefunction(self.function) else call_plain
+        setattr(wrapper, _TOOL_ATTRIBUTE, self)
+        return wrapper
+
+    async def call(self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        named = self._signature.bind(*args, **kwargs).arguments
+        recorded = {name: value for name, value in named.items() if name not in ("self", "cls")}
+        call = caller.message("tool", {"name": self.name, "args": recorded})
+        call.idempotent = self._idempotent
+        if not call.site and (code := getattr(self.function, "__code__", None)):
+            call.site = caller.scope.session.sites.describe(code.co_filename, code.co_firstlineno)
+        return await run_body(caller, call, self.name, self.function, args, kwargs)
+
+    def describe(self) -> dict[str, Any]:
+        """For a model."""
+        description = inspect.getdoc(self.function) or ""
+        return {
+            "name": self.name,
+            "description": description,
+            "input_schema": self._parameters.model_json_schema(),
+        }
+
+    def arguments(self, given: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """A model's arguments, checked and converted. Raises pydantic's `ValidationError`, a `ValueError`."""
+        checked = self._parameters.model_validate(given)
+        fields = self._parameters.model_fields.items()
+        named = {f.alias: getattr(checked, name) for name, f in fields if name in checked.model_fields_set}
+        bound = inspect.BoundArguments(self._signature, named)  # type: ignore[arg-type]
+        return bound.args, bound.kwargs
+
+    @cached_property
+    def _parameters(self) -> "type[BaseModel]":
+        from pydantic import ConfigDict, Field, create_model
+
+        fields: dict[str, Any] = {}
+        for index, (name, parameter) in enumerate(self._signature.parameters.items()):
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                default = ... if parameter.default is parameter.empty else parameter.default
+                # Under an alias, since a parameter may have a name that pydantic keeps for itself.
+                fields[f"p{index}"] = values.annotation_of(self.function, name), Field(default, alias=name)
+        return create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)

@@ -1,0 +1,68 @@
+"""Making a host call, from async code and from blocking code."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from chidori_client import threads, values
+from chidori_client.activity import current_activity
+from chidori_client.scope import Scope, current_scope, scope_here
+from chidori_client.session import Body
+from chidori_proto.v1.host_call_pb2 import Call
+
+if TYPE_CHECKING:
+    from chidori_client.deadline import Deadline
+
+T = TypeVar("T")
+
+# The `with chidori.timeout(...)` blocks that blocking code is inside.
+blocking_deadlines: ContextVar[tuple["Deadline", ...]] = ContextVar("chidori_deadlines", default=())
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """Taken when the agent calls, not when it awaits: under `gather` its frame is gone by then."""
+
+    scope: Scope
+    site: str
+
+    @staticmethod
+    def here() -> "Caller":
+        scope = scope_here()
+        return Caller(scope, scope.session.sites.here())
+
+    def message(self, function: str, args: dict[str, Any], key: str | None = None) -> Call:
+        """Arguments that are None are left out, so that a new optional one changes no recorded call."""
+        given = {name: value for name, value in args.items() if value is not None}
+        data = values.encode(given, function, self.scope.session.limits)
+        return Call(function=function, args=data, key=key, site=self.site)
+
+    async def send(self, call: Call, body: Body | None = None) -> Any:
+        session = self.scope.session
+        if session.closed.done():
+            await asyncio.sleep(0)  # An agent that swallows errors in a loop must still be cancellable.
+        return values.decode(await session.outcome(session.issue(self.scope, call, body=body)))
+
+    async def call(self, function: str, args: dict[str, Any], key: str | None = None) -> Any:
+        return await self.send(self.message(function, args, key))
+
+
+def block_on(work: Coroutine[Any, Any, T], *, under_deadlines: bool = True) -> T:
+    """Wait for a host call on a thread other than the run's loop."""
+    scope, context = scope_here(), copy_context()
+    context.run(current_scope.set, scope)
+    context.run(current_activity.set, scope.session.activity)
+    context.run(blocking_deadlines.set, ())  # A body is cancelled as a whole, not call by call.
+    if under_deadlines and (deadlines := blocking_deadlines.get()):
+        work = _guarded(work, deadlines)
+    return threads.block(work, scope.session.loop, context)
+
+
+async def _guarded(work: Coroutine[Any, Any, T], deadlines: tuple["Deadline", ...]) -> T:
+    async with AsyncExitStack() as stack:
+        for deadline in deadlines:
+            await stack.enter_async_context(deadline.guard())
+        return await work

@@ -1,0 +1,160 @@
+"""`run(main)`: the last line of an agent's file."""
+
+import argparse
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import Coroutine
+from contextlib import suppress
+from contextvars import copy_context
+from inspect import iscoroutinefunction
+from pathlib import Path
+from typing import Any, TypeVar
+
+import grpc
+
+from chidori_client import driver, errors, sources, terminal, threads, values
+from chidori_client.client import Connection, start_request
+from chidori_client.daemon import Daemon, channel_options
+from chidori_client.driver import Main
+from chidori_client.inputs import parse_input
+from chidori_client.scope import process
+from chidori_client.sites import Sites
+from chidori_proto.v1 import history_pb2, runs_pb2
+from chidori_proto.v1.history_pb2_grpc import HistoryStub
+from chidori_proto.v1.runs_pb2_grpc import RunsStub
+
+T = TypeVar("T")
+
+_TOKEN = "CHIDORI_RUN_TOKEN"
+_EXIT_FAILED, _EXIT_USAGE, _EXIT_DIVERGED, _EXIT_INTERRUPTED = 1, 2, 3, 130
+
+
+def is_launched() -> bool:
+    """Whether the daemon started this process for a run that it has not opened yet."""
+    return _TOKEN in os.environ
+
+
+def run(main: Main) -> None:
+    """Run `main(input)`, async or plain, as a durable agent.
+
+    Under `chidorictl run` this serves the run that the daemon started. As `python agent.py` it starts an
+    attached run, takes `-i`, `--id` and `--model` from the command line, and prints the output.
+    """
+    if is_launched():
+        # Taken out, so that a program which the agent starts does not take itself for the agent.
+        _to_completion(_serve_launched(main, os.environ.pop(_TOKEN)), main)
+        return
+    try:
+        code = _to_completion(_serve_attached(main), main)
+    except KeyboardInterrupt:
+        code = _EXIT_INTERRUPTED
+    except errors.ChidoriError as error:
+        _say(f"error: {error}")
+        code = _EXIT_FAILED
+    if code:
+        sys.exit(code)
+
+
+def _to_completion(work: Coroutine[Any, Any, T], main: Main) -> T:
+    if iscoroutinefunction(main):
+        return asyncio.run(work)
+    return threads.block(work, threads.background_loop(), copy_context(), cancel_on_interrupt=True)
+
+
+async def _serve_launched(main: Main, token: str) -> None:
+    daemon = Daemon()
+    connection = Connection(daemon, daemon.address())
+    session = connection.link.open(token, Sites(os.environ.get("CHIDORI_SOURCE_ROOT", os.getcwd())))
+    process.only_scope = session.root
+
+    def exit_unless_finished() -> None:
+        if not session.finish_message:
+            # As if killed. The run goes on in another process, so its `finally` blocks are not due yet.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0 if isinstance(session.why_stopped(), errors.Parked) else _EXIT_FAILED)
+
+    with suppress(errors.RunStopped):  # The daemon knows, and `chidorictl show` tells.
+        await driver.drive(session, main, on_close=exit_unless_finished)
+    await connection.close()
+
+
+async def _serve_attached(main: Main) -> int:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("-i", "--input", action="append", default=[])
+    parser.add_argument("--id")
+    parser.add_argument("--model")
+    flags, _ = parser.parse_known_args()  # The rest are the agent's own.
+    try:
+        request = start_request(parse_input(flags.input), flags.id, flags.model, lax=False)
+    except errors.ChidoriError as error:
+        _say(f"error: {error}")
+        return _EXIT_USAGE
+    root = _add_source(request)
+    daemon = Daemon()
+    address = daemon.address()
+    connection = Connection(daemon, address)
+    try:
+        started = await connection.ask(connection.runs.Start, request)
+        run_id = started.run.id
+        _say(f"run {run_id}")
+        threading.Thread(target=_relay_waits, args=(address, run_id), name="chidori-waits", daemon=True).start()
+        return await _print_ending(connection.attend(main, run_id, started.token, Sites(str(root)), alone=True), run_id)
+    finally:
+        await connection.close()
+
+
+def _add_source(request: runs_pb2.StartRequest) -> Path:
+    """With these, `chidorictl resume` can take the run over if this process dies."""
+    source, root = sources.of_module("__main__")
+    if source:
+        request.source.CopyFrom(source)
+    if source and "/" not in source.entry:
+        launch = runs_pb2.Launch(source_root=str(root), working_folder=os.getcwd(), python=sys.executable)
+        request.launch.CopyFrom(launch)
+    return root
+
+
+async def _print_ending(attending: Coroutine[Any, Any, Any], run_id: str) -> int:
+    try:
+        output = await attending
+    except asyncio.CancelledError:
+        _say(f"run {run_id} is interrupted; to go on: chidorictl resume {run_id}")
+        raise
+    except errors.RunStopped as error:
+        _say(f"error: {error}")
+        return _EXIT_DIVERGED if isinstance(error, errors.Diverged) else _EXIT_FAILED
+    except Exception as error:
+        _say(f"run {run_id} failed: {type(error).__name__}: {error}\nfor more: chidorictl show {run_id}")
+        return _EXIT_FAILED
+    print(terminal.format_output(values.encode(output, "output")))
+    return 0
+
+
+def _relay_waits(address: str, run_id: str) -> None:
+    """Put the run's questions to the person at the terminal, or say how to answer them from another."""
+    told: set[tuple[int, int]] = set()
+    with grpc.insecure_channel(address, channel_options()) as channel, suppress(grpc.RpcError):
+        runs = RunsStub(channel)
+
+        def is_open(wait: runs_pb2.Wait) -> bool:
+            return wait in runs.Get(runs_pb2.GetRequest(run_id=run_id)).run.waits
+
+        for news in HistoryStub(channel).Watch(history_pb2.WatchRequest(run_id=run_id)):
+            for wait in news.run.waits:
+                if wait.kind == "timer" or (wait.seq, wait.since_at_ms) in told:
+                    continue
+                told.add((wait.seq, wait.since_at_ms))
+                askable = wait.kind == "input" and terminal.can_ask()
+                answer = terminal.ask(wait, is_open) if askable else None
+                if answer is not None:
+                    runs.Answer(runs_pb2.AnswerRequest(run_id=run_id, seq=wait.seq, answer=answer))
+                elif is_open(wait):
+                    command = terminal.next_command(run_id, wait, with_seq=len(news.run.waits) > 1)
+                    _say(f"waiting: {wait.prompt}\n  {command}")
+
+
+def _say(text: str) -> None:
+    print(terminal.printable(text), file=sys.stderr)

@@ -1,0 +1,65 @@
+"""A run's input as people type it: JSON, `key=value`, or `@file`."""
+
+import json
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from chidori_client.errors import InvalidCall
+
+_MAX_FILE_BYTES = 2**30
+
+
+def parse_input(words: Sequence[str]) -> Any:
+    """Later words add to earlier ones, which needs each to be an object."""
+    parts = [_parse_word(word) for word in words]
+    if len(parts) == 1:
+        return parts[0]
+    if not all(isinstance(part, dict) for part in parts):
+        raise InvalidCall("to be combined, each -i must be key=value or a JSON object")
+    return {key: value for part in parts for key, value in part.items()}
+
+
+def parse_json(word: str, name: str) -> Any:
+    """JSON, or `@file` that holds it."""
+    if word.startswith("@"):
+        word, name = _read(word[1:]), word[1:]
+    try:
+        return json.loads(word)  # Unlike orjson, it keeps a wide integer, which is then refused by its path.
+    except (ValueError, RecursionError) as error:
+        raise InvalidCall(f"{name} is not valid JSON: {error}") from None
+
+
+def _parse_word(word: str) -> Any:
+    key, equals, text = word.partition("=")
+    if not equals or word.lstrip().startswith(("{", "[", '"', "@")):
+        try:
+            return parse_json(word, "the input")
+        except InvalidCall as error:
+            raise InvalidCall(f"{error}; -i takes JSON, key=value or @file") from None
+    if not key:
+        raise InvalidCall(f"{word!r} has no key; -i takes JSON, key=value or @file")
+    return {key: _parse_value(text)}
+
+
+def _parse_value(text: str) -> Any:
+    """JSON if it reads as that and a number would be written back the same: `1.10` and `007` stay text."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return text if is_number and (json.dumps(value) != text or not math.isfinite(float(text))) else value
+
+
+def _read(name: str) -> str:
+    try:
+        if name != "-" and Path(name).stat().st_size > _MAX_FILE_BYTES:
+            raise InvalidCall(f"{name} is over the limit for a value; pass its path instead")
+        return (sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()).decode("utf-8-sig")
+    except OSError as error:
+        raise InvalidCall(f"cannot read {name}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InvalidCall(f"{name} is not UTF-8; save it as UTF-8") from None

@@ -1,0 +1,72 @@
+"""The Python runner: `python -m chidori_client.pinned ENTRY`.
+
+It runs the daemon's copy of an agent's source as if it lay where it was recorded. So `__file__` finds the
+data files beside it and tracebacks name real paths, while the code is the run's own whatever is there now.
+"""
+
+import linecache
+import os
+import sys
+from importlib.machinery import FileFinder, SourceFileLoader
+from importlib.util import decode_source
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import NoReturn
+
+from chidori_client import entry
+
+_PINNED = Path(os.environ["CHIDORI_PINNED_ROOT"])
+_ORIGINAL = Path(os.environ["CHIDORI_SOURCE_ROOT"])
+
+
+class _Loader(SourceFileLoader):
+    @property
+    def original(self) -> Path:
+        return _ORIGINAL / Path(self.path).relative_to(_PINNED)
+
+    def get_code(self, fullname: str) -> CodeType:
+        content, name = Path(self.path).read_bytes(), str(self.original)
+        code = compile(content, name, "exec", dont_inherit=True)
+        # With no modification time, linecache never looks for the file on disk.
+        linecache.cache[name] = (len(content), None, decode_source(content).splitlines(keepends=True), name)
+        return code
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__file__ = str(self.original)
+        if hasattr(module, "__path__"):  # What was not captured, such as a module imported by a computed name.
+            module.__path__.append(str(self.original.parent))
+        exec(self.get_code(module.__name__), vars(module))
+
+
+def _finder(path: str) -> FileFinder:
+    if not Path(path).is_relative_to(_PINNED):
+        raise ImportError
+    return FileFinder(path, (_Loader, [".py"]))
+
+
+def _run(path: str) -> None:
+    loader, module = _Loader("__main__", path), ModuleType("__main__")
+    sys.path_hooks.insert(0, _finder)
+    sys.path[:0] = [str(_PINNED), str(_ORIGINAL)]
+    sys.argv[:] = [str(loader.original)]
+    sys.modules["chidori_client.pinned"], sys.modules["__main__"] = sys.modules["__main__"], module
+    try:
+        loader.exec_module(module)
+        failure: BaseException = RuntimeError(
+            f"{loader.original.name} ended without calling run(main); add that as its last line"
+        )
+    except (Exception, SystemExit) as error:
+        if not entry.is_launched():
+            raise
+        failure = error
+
+    def fail() -> NoReturn:
+        raise failure
+
+    # An agent that breaks before it opens its run would break the same way on every try.
+    if entry.is_launched():
+        entry.run(fail)
+
+
+if __name__ == "__main__":
+    _run(sys.argv[1])

@@ -1,0 +1,229 @@
+"""Asking a model: one turn, a stream, or a whole tool loop."""
+
+import mimetypes
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypedDict
+
+import orjson
+
+from chidori_client import values
+from chidori_client.activity import HostFuture
+from chidori_client.bodies import Tool
+from chidori_client.calls import Caller
+from chidori_client.errors import (
+    ChidoriError,
+    InvalidCall,
+    InvalidValue,
+    RecordedError,
+    ReplyError,
+    RunStopped,
+)
+from chidori_client.replies import Delta, Response, ToolCall, response_of
+from chidori_client.session import OpenCall
+from chidori_proto.v1 import common_pb2
+from chidori_proto.v1.host_call_pb2 import Call
+
+Messages = str | Sequence[Mapping[str, Any]]
+
+
+class Options(TypedDict, total=False):
+    model: str | None
+    system: str | None
+    max_tokens: int | None
+    temperature: float | None
+    cache: bool
+    timeout: float | None
+    options: Mapping[str, Any] | None
+    key: str | None
+
+
+def turn(
+    caller: Caller,
+    messages: Messages,
+    tools: Sequence[Callable[..., Any] | Mapping[str, Any]],
+    schema: Mapping[str, Any] | None,
+    options: Options,
+    *,
+    stream: bool = False,
+) -> Call:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    args = {
+        "model": options.get("model"),
+        "system": options.get("system"),
+        "tools": [tool if isinstance(tool, Mapping) else Tool.of(tool).describe() for tool in tools] or None,
+        "schema": schema,
+        "max_tokens": options.get("max_tokens"),
+        "temperature": options.get("temperature"),
+        "cache": options.get("cache") or None,
+        "stream": stream or None,
+        "timeout_s": options.get("timeout"),
+        "options": options.get("options"),
+        "messages": [{"role": "user", "content": messages}] if isinstance(messages, str) else messages,
+    }
+    return caller.message("prompt", args, options.get("key"))
+
+
+async def respond(caller: Caller, call: Call) -> Response:
+    return response_of(await caller.send(call))
+
+
+async def converse(
+    caller: Caller,
+    text: str,
+    images: Sequence[Path | str],
+    functions: Sequence[Callable[..., Any]],
+    max_turns: int,
+    schema: Any,
+    options: Options,
+) -> Any:
+    if not isinstance(text, str):
+        raise InvalidCall("prompt takes a string; for a list of messages, use respond")
+    tools = {tool.name: tool for tool in map(Tool.of, functions)}
+    described = [tool.describe() for tool in tools.values()]
+    shape = None if schema is None else _Shape(schema)
+    content = [*map(_image, images), {"type": "text", "text": text}] if images else text
+    messages: list[dict[str, Any]] = [{"role": "user", "content": content}]
+    for turns_left in reversed(range(max_turns)):
+        response = await respond(caller, turn(caller, messages, described, shape.schema if shape else None, options))
+        if response.stop_reason in ("max_tokens", "refusal") and (shape or response.tool_calls):
+            raise _reply_error(f"the reply is incomplete: it stopped for {response.stop_reason}", response)
+        if not response.tool_calls and response.stop_reason != "pause_turn":
+            return shape.parse(response) if shape else response.text
+        if not turns_left:  # A tool whose result the model would never see must not run.
+            raise _reply_error(f"the model still wants tools after max_turns={max_turns}", response)
+        messages.append(response.message)
+        # One after another: tools have effects, and the model may have meant their order.
+        if results := [await _use_tool(caller, tools, call) for call in response.tool_calls]:
+            messages.append({"role": "user", "content": results})
+    raise InvalidCall("max_turns must be at least 1")
+
+
+class Stream:
+    """Iterate over it for deltas; `response` is there once they have ended. Closing it early cancels it."""
+
+    def __init__(self, caller: Caller, call: Call) -> None:
+        self._caller = caller
+        self._message = call
+        self._call: OpenCall | None = None
+        self._deltas: deque[Delta] = deque()
+        self._waiter: HostFuture | None = None
+        self._response: Response | None = None
+
+    @property
+    def response(self) -> Response:
+        if self._response is None:
+            raise ChidoriError("the stream has not ended; iterate over it first")
+        return self._response
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def __aiter__(self) -> AsyncGenerator[Delta, None]:
+        try:
+            while delta := await self.next():
+                yield delta
+        finally:
+            await self.aclose()
+
+    async def next(self) -> Delta | None:
+        session = self._caller.scope.session
+        if self._call is None:
+            self._call = session.issue(self._caller.scope, self._message, on_delta=self._add)
+            self._call.future.add_done_callback(self._wake)
+        while not self._deltas and not self._call.future.done():
+            self._waiter = HostFuture()
+            await self._waiter
+        if self._deltas:
+            return self._deltas.popleft()
+        self._response = response_of(values.decode(session.result_of(self._call.future.result())))
+        return None
+
+    async def aclose(self) -> None:
+        if self._call:
+            self._caller.scope.session.cancel(self._call)
+
+    def _add(self, delta: common_pb2.Delta) -> None:
+        self._deltas.append(Delta(delta.kind, delta.text))  # type: ignore[arg-type]
+        self._wake()
+
+    def _wake(self, *_: object) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+
+class _Shape:
+    """A JSON Schema, or a type to make one from. Providers want an object at the top, so others are wrapped."""
+
+    def __init__(self, schema: Any) -> None:
+        self._annotation = Any if isinstance(schema, Mapping) else schema
+        self.schema = dict(schema) if isinstance(schema, Mapping) else values.adapter(schema).json_schema()
+        self._is_wrapped = self.schema.get("type", "object" if "properties" in self.schema else "") != "object"
+        if self._is_wrapped:
+            definitions = {"$defs": self.schema.pop("$defs")} if "$defs" in self.schema else {}
+            self.schema = {
+                "type": "object",
+                "properties": {"value": self.schema},
+                "required": ["value"],
+            } | definitions
+
+    def parse(self, response: Response) -> Any:
+        try:
+            value = orjson.loads(response.text)
+            value = value["value"] if self._is_wrapped else value
+            if self._annotation is Any:
+                return value
+            return values.adapter(self._annotation).validate_json(orjson.dumps(value))
+        except (ValueError, LookupError, TypeError) as error:
+            raise _reply_error(f"the reply does not fit the schema: {_problem(error)}", response) from None
+
+
+async def _use_tool(caller: Caller, tools: Mapping[str, Tool], call: ToolCall) -> dict[str, Any]:
+    """Whatever goes wrong is told to the model, which may know what to do about it."""
+    result = {"type": "tool_result", "id": call.id, "is_error": True}
+    if call.name not in tools:
+        return result | {"content": f"there is no tool {call.name}; there are: {', '.join(tools)}"}
+    if not isinstance(call.input, dict):
+        return result | {"content": "the arguments are not a JSON object"}
+    try:
+        args, kwargs = tools[call.name].arguments(call.input)
+    except ValueError as error:
+        return result | {"content": f"invalid arguments: {_problem(error)}"}
+    try:
+        value = await tools[call.name].call(caller, args, kwargs)
+    except RunStopped:
+        raise
+    except Exception as error:
+        if isinstance(error, InvalidCall | InvalidValue) and not error.__cause__:
+            raise  # Not the tool's recorded failure, but a fault in the agent.
+        kind = error.type.rpartition(":")[2] if isinstance(error, RecordedError) else type(error).__qualname__
+        return result | {"content": f"{kind}: {error}"}
+    content = value if isinstance(value, str) else values.encode(value, call.name).decode()
+    return {"type": "tool_result", "id": call.id, "content": content}
+
+
+def _problem(error: Exception) -> str:
+    """pydantic's own message names its version, which would change the next prompt after an upgrade."""
+    if not hasattr(error, "errors"):
+        return str(error)
+    return "; ".join(f"{'.'.join(map(str, each['loc'])) or 'value'}: {each['msg']}" for each in error.errors())
+
+
+def _reply_error(message: str, response: Response) -> ReplyError:
+    error = ReplyError(message)
+    error.text = response.text
+    return error
+
+
+def _image(image: Path | str) -> dict[str, Any]:
+    if isinstance(image, str) and image.startswith(("http://", "https://")):
+        return {"type": "image", "url": image}
+    media_type = mimetypes.guess_type(image)[0] or ""
+    if not media_type.startswith("image/"):
+        raise InvalidCall(f"{image} is not named like an image; use a .png, .jpg, .gif or .webp file, or a URL")
+    return {"type": "image", "media_type": media_type, "data": Path(image).read_bytes()}

@@ -1,0 +1,65 @@
+"""Talking to the person at the terminal."""
+
+import os
+import re
+import select
+import sys
+from collections.abc import Callable
+
+import orjson
+
+from chidori_proto.v1.runs_pb2 import Wait
+
+# Control characters, and those that reorder text. A model's reply must not be able to drive the terminal.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def printable_json(text: str) -> str:
+    """The same JSON value, with such characters escaped."""
+    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def format_output(output: bytes) -> str:
+    """A string as it is, and anything else as JSON."""
+    value = orjson.loads(output or b"null")
+    if isinstance(value, str):
+        return printable(value) if sys.stdout.isatty() else value
+    return printable_json(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+
+
+def can_ask() -> bool:
+    return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def next_command(run_id: str, wait: Wait, *, with_seq: bool) -> str:
+    """What would end a wait."""
+    seq = f" --seq {wait.seq}" if with_seq else ""
+    if wait.kind == "doubt":
+        return f"chidorictl resolve {run_id}{seq} --result JSON | --retry | --fail"
+    simple = wait.choices and all(re.fullmatch(r"[\w.-]+", choice) for choice in wait.choices)
+    return f"chidorictl answer {run_id}{seq} {'|'.join(wait.choices) if simple else 'VALUE'}"
+
+
+def ask(wait: Wait, is_open: Callable[[Wait], bool]) -> str | None:
+    """The answer; or None at the end of input, which is no answer, or if it was settled elsewhere."""
+    if wait.details:
+        print(f"\n{printable(wait.details)}\n", file=sys.stderr)
+    choices = f" [{'/'.join(wait.choices)}]" if wait.choices else ""
+    default = f" (default: {wait.default_answer})" if wait.HasField("default_answer") else ""
+    while True:
+        print(printable(f"{wait.prompt}{choices}{default} "), end="", file=sys.stderr, flush=True)
+        while not select.select([sys.stdin], [], [], 0.2)[0]:
+            if not is_open(wait):
+                print(file=sys.stderr)
+                return None
+        line = os.read(sys.stdin.fileno(), 2**16).decode(errors="replace")  # A terminal gives a line a read.
+        if not line.endswith("\n"):
+            print(file=sys.stderr)
+            return None
+        answer = line.strip()
+        if answer in wait.choices or (answer and not wait.choices) or (not answer and default):
+            return answer

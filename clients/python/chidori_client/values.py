@@ -1,0 +1,201 @@
+"""Python values as JSON, and back. What could not come back the same is refused, with its path."""
+
+import base64
+import dataclasses
+import datetime
+import decimal
+import enum
+import inspect
+import json
+import math
+import re
+import sys
+import types
+import typing
+import uuid
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from chidori_client.errors import InvalidValue
+from chidori_proto.v1.host_call_pb2 import Limits
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+DEFAULT_LIMITS = Limits(value_bytes=2**30, nesting=250)  # before the daemon has told its own
+
+_INTEGERS = range(-(2**63), 2**64)
+_BYTES_KEY = re.compile(r"\$+bytes")
+_AS_IS = (Any, object, None, type(None), str, int, float, bool, bytes, list, dict, inspect.Signature.empty)
+_SUBCLASSES: tuple[tuple[Any, Callable[[Any], Any]], ...] = (
+    (str, str.__str__),
+    (int, int),
+    (float, float),
+    (Mapping, dict),
+    (list | tuple, list),
+)
+
+
+class _Refusal(Exception):
+    def __init__(self, problem: str) -> None:
+        self.problem = problem
+        self.path: list[str] = []  # innermost first; built only on the way out
+
+
+def encode(value: Any, name: str, limits: Limits = DEFAULT_LIMITS) -> bytes:
+    try:
+        plain = _plain(value, limits.nesting)
+    except _Refusal as refusal:
+        path = name + "".join(reversed(refusal.path))
+        raise InvalidValue(f"{path if len(path) < 200 else path[:200] + '…'} {refusal.problem}") from None
+    try:
+        data = orjson.dumps(plain)
+    except orjson.JSONEncodeError:  # Only surrogates are left for it to refuse.
+        text = json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
+        data = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+    if len(data) > limits.value_bytes:
+        raise InvalidValue(
+            f"{name} is {len(data):,} bytes, over the limit of {limits.value_bytes:,} (limits.value_bytes); "
+            "keep it in a file and pass the path"
+        )
+    return data
+
+
+def decode(data: bytes) -> Any:
+    value = orjson.loads(data or b"null")
+    return _with_bytes(value) if b'$bytes"' in data else value
+
+
+def rebuild(value: Any, annotation: Any, name: str) -> Any:
+    """Give a decoded value the type that `annotation` names. JSON's own types are left as they are."""
+    if _is_json(annotation):
+        return value
+    from pydantic import PydanticUserError, ValidationError
+
+    try:
+        return adapter(annotation).validate_python(value, strict=False, by_name=True)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = "".join(f".{part}" for part in problem["loc"])
+        raise InvalidValue(f"{name}{where} does not fit {error.title}: {problem['msg']}") from None
+    except PydanticUserError:
+        raise InvalidValue(f"{name} cannot be rebuilt as {annotation}; use a dataclass or a model") from None
+
+
+def annotation_of(function: Callable[..., Any], parameter: str = "return") -> Any:
+    """One annotation, evaluated alone: another may name a class that is imported only for type checkers."""
+    while inner := getattr(function, "func", None):  # functools.partial
+        function = inner
+    function = inspect.unwrap(function)
+    if isinstance(function, type):
+        return function if parameter == "return" and _has_fields(function) else Any
+    try:
+        annotation = getattr(function, "__annotations__", {}).get(parameter, Any)
+        if annotation in _AS_IS:
+            return annotation
+        holder = types.SimpleNamespace(__annotations__={parameter: annotation})
+        namespace = getattr(function, "__globals__", {})
+        return typing.get_type_hints(holder, namespace, _closure_of(function), include_extras=True)[parameter]
+    except (NameError, AttributeError) as error:
+        raise InvalidValue(
+            f"cannot resolve the {parameter} annotation of {getattr(function, '__qualname__', function)}: {error}"
+        ) from None
+
+
+@lru_cache(maxsize=512)
+def adapter(annotation: Any) -> "TypeAdapter[Any]":
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(annotation)
+
+
+def _closure_of(function: Callable[..., Any]) -> dict[str, Any]:
+    return dict(inspect.getclosurevars(function).nonlocals) if inspect.isfunction(function) else {}
+
+
+def _is_json(annotation: Any) -> bool:
+    origin = typing.get_origin(annotation)
+    if origin in (list, dict, typing.Union, types.UnionType):
+        return all(map(_is_json, typing.get_args(annotation)))
+    return annotation in _AS_IS or isinstance(annotation, typing.TypeVar) or typing.is_typeddict(annotation)
+
+
+def _has_fields(kind: type) -> bool:
+    pydantic = sys.modules.get("pydantic")
+    return dataclasses.is_dataclass(kind) or (pydantic is not None and issubclass(kind, pydantic.BaseModel))
+
+
+def _plain(value: Any, levels: int) -> Any:
+    kind = type(value)
+    if kind is str or kind is bool or value is None:
+        return value
+    if kind is int:
+        if value not in _INTEGERS:
+            raise _Refusal("is wider than 64 bits; use a string")
+        return value
+    if kind is float:
+        if not math.isfinite(value):
+            raise _Refusal(f"is {value}, which JSON cannot hold; use None or a string")
+        return value
+    if kind is not dict and kind is not list:
+        if isinstance(value, bytes | bytearray | memoryview):
+            return {"$bytes": base64.b64encode(value).decode()}
+        return _plain(_simplified(value), levels)
+    if not levels:
+        raise _Refusal("nests too deeply (limits.nesting), or contains itself")
+    plain: Any = {} if kind is dict else [None] * len(value)
+    for key, item in value.items() if kind is dict else enumerate(value):
+        try:
+            plain[_plain_key(key) if kind is dict else key] = _plain(item, levels - 1)
+        except _Refusal as refusal:
+            refusal.path.append(f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]")
+            raise
+    if kind is dict and len(plain) == 1 and _BYTES_KEY.fullmatch(key := next(iter(plain))):
+        return {f"${key}": plain[key]}
+    return plain
+
+
+def _plain_key(key: Any) -> str:
+    if not isinstance(key, str):
+        raise _Refusal(f"has a key of type {type(key).__name__}, and JSON's keys are strings")
+    return str.__str__(key)
+
+
+def _simplified(value: Any) -> Any:
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    if isinstance(value, uuid.UUID | decimal.Decimal | PurePath):
+        return str(value)
+    if isinstance(value, set | frozenset):  # Sorted, since a set's order differs between processes.
+        return sorted(value, key=repr)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if _has_fields(type(value)):
+        return value.model_dump(round_trip=True)
+    for base, exact in _SUBCLASSES:
+        if isinstance(value, base):
+            return exact(value)
+    if type(value).__module__.startswith("pydantic"):  # URLs and the like; a secret prints as stars
+        return str(value)
+    raise _Refusal(f"is a {type(value).__qualname__}, which cannot be recorded; use JSON's types, or a dataclass")
+
+
+def _with_bytes(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_with_bytes(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if len(value) == 1 and _BYTES_KEY.fullmatch(key := next(iter(value))):
+        if key != "$bytes":
+            return {key[1:]: _with_bytes(value[key])}
+        if isinstance(value[key], str):
+            return base64.b64decode(value[key])
+    return {key: _with_bytes(item) for key, item in value.items()}
