@@ -18,7 +18,7 @@ from chidorictl.options import Json, RunId, text
 from chidorictl.output import say, show_json, show_table
 from chidorictl.remote import remote
 
-_STATUSES = {name.removeprefix("STATUS_").lower(): number for name, number in runs_pb2.Status.items() if number}
+_STATUSES = {name.removeprefix("STATUS_").lower(): name for name in runs_pb2.Status.keys()[1:]}
 _TRACE_HEADER = ("SEQ", "CALL", "TIME", "TOKENS", "COST", "WHERE", "RESULT")
 
 
