@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import shutil
 import stat
 from pathlib import Path
 
@@ -22,6 +23,7 @@ class Home:
         self.store = path / "store"
         self.sources = path / "sources"
         self.output = path / "output"
+        self._socket = _socket_path(path)
 
     def lock(self) -> None:
         """Held until the process ends. Neither LMDB nor gRPC would stop a second daemon by itself."""
@@ -38,15 +40,21 @@ class Home:
         self.sources.mkdir(mode=0o700, exist_ok=True)
         self.output.mkdir(mode=0o700, exist_ok=True)
 
-    def socket_address(self) -> str:
-        """The same after a restart, so that agents which outlive the daemon find it again."""
-        folder = self.path / "socket"
-        path = folder / "chidorid.sock"
-        # gRPC reads an address as a URL, in which some characters mean something else.
-        if len(bytes(path)) > _MAX_SOCKET_PATH_BYTES or path.as_uri() != f"file://{path}":
-            folder = Path(f"/tmp/chidorid-{os.getuid()}-{hashlib.sha256(bytes(self.path)).hexdigest()[:16]}")
-        folder.mkdir(mode=0o700, exist_ok=True)
-        found = folder.lstat()
+    def open_socket_folder(self) -> str:
+        """Returns the socket's address. It is the same after a restart, for agents that outlive the daemon."""
+        self._socket.parent.mkdir(mode=0o700, exist_ok=True)
+        found = self._socket.parent.lstat()
         if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
-            raise Invalid(f"{folder} must be a folder that only you can open; remove it and start again")
-        return f"unix://{folder / path.name}"
+            raise Invalid(f"{self._socket.parent} must be a folder that only you can open; remove it and start again")
+        return f"unix://{self._socket}"
+
+    def remove_socket_folder(self) -> None:
+        shutil.rmtree(self._socket.parent, ignore_errors=True)
+
+
+def _socket_path(home: Path) -> Path:
+    path = home / "socket" / "chidorid.sock"
+    # gRPC reads an address as a URL, in which some characters mean something else.
+    if len(bytes(path)) <= _MAX_SOCKET_PATH_BYTES and path.as_uri() == f"file://{path}":
+        return path
+    return Path(f"/tmp/chidorid-{os.getuid()}-{hashlib.sha256(bytes(home)).hexdigest()[:16]}", path.name)

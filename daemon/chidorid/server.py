@@ -39,7 +39,7 @@ async def serve(home: Home, config: Config) -> None:
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(signal_number, stopping.set)
 
-    address = home.socket_address()
+    address = home.open_socket_folder()
     providers = Providers(config, os.environ)
     store = Store(home.store)
     committer = Committer(lambda writes: writer.submit(writes))
@@ -81,6 +81,7 @@ async def serve(home: Home, config: Config) -> None:
     await supervisor.drain()
     Announcement.withdraw(home.path)
     await server.stop(grace=None)
+    home.remove_socket_folder()
     await engine.stop_tasks()
     await providers.close()
     committer.flush()

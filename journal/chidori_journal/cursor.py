@@ -89,7 +89,12 @@ class Diverge:
     record: Record | None
 
 
-Action = Release | Start | Copy | WentLive | Eager | Abandon | Doubt | Tolerate | Diverge
+@dataclass(frozen=True, slots=True)
+class Recheck:
+    """Call `recheck`, now that the actions before this one are done."""
+
+
+Action = Release | Start | Copy | WentLive | Eager | Abandon | Doubt | Tolerate | Diverge | Recheck
 
 
 @dataclass(slots=True, eq=False)
@@ -137,6 +142,7 @@ class Cursor:
         self._received = received
         self._lax = lax
         self._read_only = read_only
+        self._blocked_at = 0
         self._claims: dict[int, Call] = {}
         self._scopes: dict[int, _Scope] = {}
         self._replaying: dict[int, _Scope] = {}
@@ -225,6 +231,7 @@ class Cursor:
             scope.sent = count
 
     def blocked(self, received: int) -> None:
+        self._blocked_at = received
         for scope in list(self._replaying.values()):
             if not scope.exhausted or received < scope.sent or scope.doubted:
                 continue
@@ -246,8 +253,14 @@ class Cursor:
                 continue
             if scope.parent:
                 self._give_up_on(scope, scope.parent)
-            elif not (self._lax and self._tolerate(scope)):
+            elif self._tolerate_all(scope):
+                self.actions.append(Recheck())
+            else:
                 self.actions.append(self._divergence(scope))
+
+    def recheck(self) -> None:
+        """A stuck scope was freed. If that sent the agent nothing, it is still blocked and will not say so again."""
+        self.blocked(self._blocked_at)
 
     def set_aside(self, parent: Call) -> None:
         """The records of an `Abandon` or a `Doubt` have been set aside."""
@@ -261,6 +274,7 @@ class Cursor:
                 scope.held[call.number] = call
         scope.outcomes = deque(record for record in scope.outcomes if not record.spare)
         self._release(scope)
+        self.actions.append(Recheck())
 
     def finish(self) -> Diverge | list[Call]:
         """The agent has returned. If it may, this gives the calls that it issued and never got to start."""
@@ -363,9 +377,11 @@ class Cursor:
         else:
             self.actions.append(Abandon(parent, left))
 
-    def _tolerate_all(self, scope: _Scope) -> None:
+    def _tolerate_all(self, scope: _Scope) -> bool:
+        tolerated = False
         while self._lax and self._tolerate(scope):
-            pass
+            tolerated = True
+        return tolerated
 
     def _tolerate(self, scope: _Scope) -> bool:
         call, record = next(iter(scope.unmatched()), None), next(iter(scope.unclaimed), None)

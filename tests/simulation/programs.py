@@ -10,7 +10,7 @@ from contextlib import suppress
 from chidori_client import ProviderError, Rejected, chidori
 
 LEAVES = ["step", "step", "twin", "tool", "tool", "idempotent", "prompt", "stream", "uuid", "input", "sleep", "caught"]
-BRANCHES = ["series", "gather", "gather", "race", "timeout", "nest", "nest"]
+BRANCHES = ["series", "gather", "gather", "race", "timeout", "nest", "wander"]
 
 
 def generate(rng, *, flaky):
@@ -58,9 +58,15 @@ class Interpreter:
                 return "in time"
         return "too late"
 
-    async def do_nest(self, label, children):
+    async def do_wander(self, label, children):
+        """A body that makes another first call each time it runs."""
+        return await self.do_nest(label, children, wanders=True)
+
+    async def do_nest(self, label, children, wanders=False):
         async def body(label):
             self.outside.starts(label)
+            if wanders:
+                await self.do_step(f"{label}?{self.outside.rng.random()}", [])
             inner = Interpreter(self.outside, [], f"{label}/")
             await inner.do_gather(label, children)
             return [inner.seen, chidori.random.random()]

@@ -4,10 +4,13 @@ Imports are found by reading the code, not by running it. Run as a module, this 
 stdout, so that an agent can be read by the interpreter that will run it.
 """
 
-import ast
+import dis
 import sys
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
+from types import CodeType
+from typing import Any
 
 from chidori_client.errors import InvalidCall
 from chidori_proto.v1.common_pb2 import Source
@@ -58,24 +61,31 @@ def _read(path: Path) -> bytes:
 
 def _local_imports(path: Path, content: bytes, root: Path, *, is_entry: bool) -> list[Path]:
     try:
-        tree = ast.parse(content, str(path))
+        code = compile(content, str(path), "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError) as error:
         if not is_entry:
             return []  # It may never be imported. If it is, the run fails with Python's own error.
         line = f":{error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         raise InvalidCall(f"{path}{line}: {getattr(error, 'msg', error)}; fix it and run again") from None
     package = path.parent.relative_to(root).parts
-    return [file for parts in _imported(tree, package) for file in _files_of(parts, root)]
+    return [file for parts in _imported(code, package) for file in _files_of(parts, root)]
 
 
-def _imported(tree: ast.AST, package: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (tuple(alias.name.split(".")) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = package[: max(0, len(package) + 1 - node.level)] if node.level else ()
-            module = (*base, *(node.module.split(".") if node.module else ()))
-            yield from ((*module, alias.name) for alias in node.names)  # A name may be a submodule.
+def _imported(code: CodeType, package: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    # From bytecode, as `modulefinder` does: on Python 3.11.7, `ast.parse` can fail in a threaded program.
+    recent: deque[Any] = deque(maxlen=2)
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "IMPORT_NAME":
+            level, names = recent
+            base = package[: max(0, len(package) + 1 - level)] if level else ()
+            module = (*base, *filter(None, instruction.argval.split(".")))
+            yield module
+            yield from ((*module, name) for name in names or ())  # A name may be a submodule.
+        elif instruction.opname != "EXTENDED_ARG":
+            recent.append(instruction.argval)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _imported(constant, package)
 
 
 def _files_of(parts: tuple[str, ...], root: Path) -> Iterator[Path]:

@@ -286,6 +286,8 @@ class Session:
             case actions.Tolerate(Call(record=Record() as record) as call):
                 if not self._read_only and not record.warned:
                     self._journal.append(Tolerated(record.seq, explain.explain_tolerance(self._run, call)))
+            case actions.Recheck():
+                self.cursor.recheck()
             case actions.Diverge():
                 self._diverge(explain.explain(self._run, action))
 

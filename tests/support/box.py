@@ -1,0 +1,151 @@
+"""A user's machine in miniature: a project folder, a daemon's folder, and the real commands."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import grpc
+import psutil
+
+from chidori_proto.discovery import Announcement
+
+BIN = Path(sys.executable).parent
+
+# Copied beside every test agent, so that a test can see its effects and hold it at a chosen point.
+KIT = """
+import pathlib, time
+
+def effect(text):
+    with open("effects", "a") as file:
+        file.write(f"{text}\\n")
+
+def gate(name):
+    pathlib.Path(f"at-{name}").touch()
+    while not pathlib.Path(f"open-{name}").exists():
+        time.sleep(0.01)
+"""
+
+PRELUDE = "import asyncio, os\nfrom chidori_client import *\nfrom kit import effect, gate\n"
+
+
+def until(condition, timeout=40):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting at line {condition.__code__.co_firstlineno}"
+        time.sleep(0.02)
+    return result
+
+
+def is_alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+    until(lambda: not is_alive(pid))
+
+
+class Box:
+    def __init__(self, root):
+        self.home, self.project = root / "home", root / "project"
+        self.home.mkdir(mode=0o700)
+        self.project.mkdir()
+        self.env = {"PATH": f"{BIN}:/usr/bin:/bin", "HOME": str(root), "CHIDORI_HOME": str(self.home)}
+        self._processes = []
+        self.write("kit.py", KIT)
+
+    def write(self, name, text):
+        path = self.project / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def agent(self, body, name="agent.py"):
+        return self.write(name, PRELUDE + textwrap.dedent(body) + "\nrun(main)\n")
+
+    def edit(self, name, old, new):
+        text = (self.project / name).read_text()
+        assert old in text
+        (self.project / name).write_text(text.replace(old, new))
+
+    def configure(self, text):
+        (self.home / "config.toml").write_text(textwrap.dedent(text))
+
+    def spawn(self, *argv, env=None, **options):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        argv = [BIN / argv[0], *map(str, argv[1:])]
+        process = subprocess.Popen(argv, cwd=self.project, env=self.env | (env or {}), text=True, **options)
+        self._processes.append(process)
+        return process
+
+    def finish(self, process, code=0):
+        stdout, stderr = process.communicate(timeout=90)
+        assert process.returncode == code, f"exit {process.returncode}\n{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(process.args, code, stdout, stderr)
+
+    def ctl(self, *args, code=0, env=None):
+        return self.finish(self.spawn("chidorictl", *args, env=env), code)
+
+    def json(self, *args, code=0, env=None):
+        (only,) = self.lines(*args, code=code, env=env)
+        return only
+
+    def lines(self, *args, code=0, env=None):
+        return [json.loads(line) for line in self.ctl(*args, "--json", code=code, env=env).stdout.split("\n") if line]
+
+    def error(self, *args, code=1, env=None):
+        """The message of a command that must fail, as errors must: briefly, and with no traceback."""
+        result = self.ctl(*args, code=code, env=env)
+        assert result.stderr.startswith("error: ") and len(result.stderr.splitlines()) <= 2, result.stderr
+        return result.stderr
+
+    def start(self, *args):
+        self.ctl("run", "agent.py", "--id", "r", "--detach", *args)
+
+    def effects(self):
+        path = self.project / "effects"
+        return path.read_text().splitlines() if path.exists() else []
+
+    def reach(self, gate):
+        marker = self.project / f"at-{gate}"
+        until(marker.exists)
+        marker.unlink()
+
+    def open(self, gate):
+        (self.project / f"open-{gate}").touch()
+
+    @property
+    def daemon(self):
+        return Announcement.read(self.home)
+
+    def channel(self):
+        return grpc.insecure_channel(self.daemon.address, [("grpc.max_receive_message_length", -1)])
+
+    def agent_pid(self, run_id="r"):
+        return until(lambda: self.json("show", run_id)["pid"])
+
+    def log(self):
+        path = self.home / "daemon.log"
+        return path.read_text() if path.exists() else ""
+
+    def close(self):
+        """End every process that this box started, which the daemon's log names."""
+        for process in self._processes:
+            process.kill()
+            process.communicate()
+        pids = [self.daemon.pid] if self.daemon else []
+        pids += [json.loads(line)["pid"] for line in self.log().splitlines() if '"agent started"' in line]
+        for pid in pids:
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if str(self.home) in " ".join(process.cmdline()):  # and not another that has its pid now
+                    process.kill()
+        assert "internal error" not in self.log(), self.log()

@@ -1,0 +1,143 @@
+"""The daemon as a process: starting, locking, its config and its store."""
+
+import json
+import os
+import pty
+import resource
+import stat
+
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+
+from support.box import Box, is_alive, until
+
+
+def test_ten_commands_that_race_start_one_daemon(box):
+    racers = [box.spawn("chidorictl", "daemon", "start", "--json") for _ in range(10)]
+    assert len({json.loads(box.finish(racer).stdout)["pid"] for racer in racers}) == 1
+    assert [json.loads(line)["event"] for line in box.log().splitlines()] == ["serving"]
+
+
+def test_a_second_daemon_is_refused_and_the_first_goes_on(box):
+    first = box.json("daemon", "start")
+    assert f"pid {first['pid']}" in box.finish(box.spawn("chidorid"), 75).stderr
+    assert box.json("daemon", "status")["pid"] == first["pid"]
+
+
+def test_status_starts_nothing_and_stop_leaves_nothing(box):
+    assert box.json("daemon", "status", code=1)["running"] is False
+    pid = box.json("daemon", "start")["pid"]
+    box.ctl("daemon", "stop")
+    assert not is_alive(pid) and box.daemon is None
+
+
+def test_it_serves_health_and_reflection_on_a_private_socket(box):
+    box.home.rmdir()
+    address = box.json("daemon", "start")["address"]
+    with box.channel() as channel:
+        check = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(service="chidori.v1.HostCall"))
+        services = ProtoReflectionDescriptorDatabase(channel).get_services()
+    assert check.status == check.SERVING
+    assert {"chidori.v1.HostCall", "chidori.v1.Runs", "chidori.v1.History"} <= set(services)
+    for path in (box.home, os.path.dirname(address.removeprefix("unix://")), box.home / "store/data.mdb"):
+        assert not stat.S_IMODE(os.stat(path).st_mode) & 0o077
+
+
+@pytest.mark.parametrize("folder", ["long-" * 30, "what? 100% #1"])
+def test_any_folder_works_as_home(tmp_path, folder):
+    (tmp_path / folder).mkdir()
+    box = Box(tmp_path / folder)
+    try:
+        box.agent('async def main(input): return "ran"')
+        assert box.json("run", "agent.py")["output"] == "ran"
+        socket_folder = os.path.dirname(box.daemon.address.removeprefix("unix://"))
+        box.ctl("daemon", "stop")
+        assert not os.path.exists(socket_folder)
+    finally:
+        box.close()
+
+
+def test_its_log_is_readable_on_a_terminal(box):
+    ours, theirs = pty.openpty()
+    box.spawn("chidorid", stderr=theirs)
+    line = os.read(ours, 4096).decode()
+    assert "serving" in line and not line.startswith("{")
+
+
+@pytest.mark.parametrize(
+    ("config", "complaint"),
+    [
+        ("[limits]\nvalue_byte = 1", "limits.value_byte: unknown key"),
+        ("[runs\n", "line 1"),
+        ("runs.lease_ttl_s = 'long'", "runs.lease_ttl_s"),
+        ("providers.local.api = 'openai'", "providers.local.base_url"),
+    ],
+)
+def test_a_bad_config_is_named(box, config, complaint):
+    box.configure(config)
+    assert complaint in box.error("ls")
+
+
+def test_a_config_saved_on_windows_is_read(box):
+    (box.home / "config.toml").write_bytes(
+        b"\xef\xbb\xbf\r\n[providers.local]\r\nbase_url = 'http://127.0.0.1:9/v1'\r\n"
+    )
+    assert box.json("daemon", "start")["providers"] == ["local"]
+
+
+def test_a_key_that_the_daemon_lacks_is_explained(box, provider):
+    box.agent('async def main(input): return await chidori.prompt("hi", model=input.get("model"))')
+    assert "needs ANTHROPIC_API_KEY" in box.error("run", "agent.py", "--model", "claude-test")
+    assert "no model is named" in box.json("run", "agent.py", code=1)["error"]
+    box.env |= provider.env
+    assert "started without OPENAI_API_KEY" in box.error("run", "agent.py", "--model", "gpt-test")
+    failed = box.json("run", "agent.py", "--id", "r", "-i", "model=gpt-test", code=1)
+    assert "chidorictl daemon restart" in failed["error"]
+    box.ctl("daemon", "restart")
+    assert box.json("resume", "r", "--retry-failed")["output"] == "ok"
+
+
+def test_a_runner_from_the_config_starts_other_files(box):
+    box.configure('runners.".sh" = ["sh", "{entry}"]')
+    box.write("agent.sh", 'echo "$CHIDORI_RUN_ID" >> effects')
+    box.ctl("run", "agent.sh", "--id", "r", code=1)
+    assert box.effects() == ["r"] * 3
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+def test_while_commits_fail_nothing_starts_and_a_finished_result_is_kept(box):
+    box.agent("""
+        @chidori.tool
+        def fetch() -> str:
+            effect("fetch")
+            gate("fetched")
+            return os.urandom(2**20).hex()
+
+        async def main(input):
+            size = len(await fetch())
+            await chidori.tool(effect)("next")
+            return size
+    """)
+    box.start()
+    box.reach("fetched")
+    unlimited = resource.RLIM_INFINITY
+    resource.prlimit(box.daemon.pid, resource.RLIMIT_FSIZE, (2**19, unlimited))
+    box.open("fetched")
+    until(lambda: box.json("daemon", "status")["store_error"])
+    assert box.json("trace", "r")["state"] == "open"
+    assert box.effects() == ["fetch"]
+    resource.prlimit(box.daemon.pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
+    assert box.json("wait", "r")["output"] == 2**21
+    assert box.effects() == ["fetch", "next"]
+
+
+def test_a_flipped_bit_is_an_error_for_that_run_alone(box):
+    box.agent('async def main(input): return await chidori.step("work", lambda: input["word"] * 2)')
+    box.ctl("run", "agent.py", "--id", "hit", "-i", "word=damage")
+    box.ctl("run", "agent.py", "--id", "missed", "-i", "word=fine")
+    box.ctl("daemon", "stop")
+    store = box.home / "store/data.mdb"
+    store.write_bytes(store.read_bytes().replace(b'}"damagedamage"', b'}"damagedamagd"'))
+    assert "damaged" in box.error("trace", "hit")
+    assert box.json("trace", "missed")["result"] == "finefine"

@@ -1,0 +1,242 @@
+"""Launched runs: waits, pinned source and the agent's environment."""
+
+import shutil
+from datetime import datetime, timedelta
+
+from support.box import is_alive, kill, until
+
+ASKS = """
+    import helpers.text
+
+    async def main(input):
+        effect(f"pid {os.getpid()}")
+        draft = await chidori.step("draft", helpers.text.draft, "topic")
+        try:
+            answer = await chidori.input("Publish?", choices=["yes", "no"], details=draft)
+        finally:
+            effect("finally")
+        return [draft, answer, helpers.text.VERSION]
+"""
+
+
+def paused_run(box):
+    box.write("helpers/__init__.py", "")
+    box.write("helpers/text.py", 'VERSION = 1\ndef draft(topic): return f"on {topic}"\n')
+    box.agent(ASKS)
+    return box.json("run", "agent.py", "--id", "r", code=4)
+
+
+def test_a_paused_run_holds_no_process_and_starts_again_on_the_answer(box):
+    assert paused_run(box)["site"] == "agent.py:11"
+    (started,) = box.effects()
+    until(lambda: not is_alive(int(started.split()[1])))
+    waiting = box.json("inbox")
+    assert (waiting["run_id"], waiting["seq"], waiting["prompt"], waiting["details"]) == (
+        "r",
+        2,
+        "Publish?",
+        "on topic",
+    )
+    assert "one of: yes, no" in box.error("answer", "r", "maybe")
+    box.ctl("answer", "r", "yes")
+    assert box.json("wait", "r")["output"] == ["on topic", "yes", 1]
+    assert box.effects().count("finally") == 1
+    assert box.lines("inbox") == []
+    assert "no open question" in box.error("answer", "r", "no")
+
+
+def test_an_answer_runs_the_recorded_source_whatever_was_deployed(box):
+    paused_run(box)
+    box.edit("agent.py", "Publish?", "Ship?")
+    shutil.rmtree(box.project / "helpers")
+    shutil.rmtree(box.home / "sources")
+    box.ctl("daemon", "restart")
+    box.ctl("answer", "r", "no")
+    assert box.json("wait", "r")["output"] == ["on topic", "no", 1]
+
+
+def test_an_incompatible_edit_parks_the_run_and_the_old_code_resumes_it(box):
+    commit = paused_run(box)["source_commit"]
+    box.edit("agent.py", '"topic"', '"other topic"')
+    assert "agent.py" in box.error("resume", "r")
+    diverged = box.json("resume", "r", "--allow-source-change", code=3)
+    assert diverged["status"] == "diverged" and diverged["source_commit"] == commit
+    assert diverged["divergence"] | {"summary": ""} == {
+        "kind": "changed_call",
+        "seq": 1,
+        "summary": "",
+        "path": "args.args[0]",
+        "recorded": '"topic"',
+        "issued": '"other topic"',
+        "site": "agent.py:9",
+    }
+    box.edit("agent.py", '"other topic"', '"topic"')
+    box.ctl("resume", "r", code=4)
+    box.ctl("answer", "r", "yes")
+    assert box.json("wait", "r")["output"] == ["on topic", "yes", 1]
+
+
+def test_a_compatible_edit_is_pinned_once_it_has_replayed(box):
+    commit = paused_run(box)["source_commit"]
+    box.edit("helpers/text.py", "VERSION = 1", "VERSION = 2")
+    assert "helpers/text.py" in box.error("resume", "r")
+    assert box.json("resume", "r", "--allow-source-change", code=4)["source_commit"] != commit
+    box.edit("helpers/text.py", "VERSION = 2", "VERSION = 3")
+    box.ctl("answer", "r", "yes")
+    assert box.json("wait", "r")["output"][2] == 2
+
+
+def test_lax_replay_lets_changed_args_through_and_says_so(box):
+    paused_run(box)
+    box.edit("agent.py", '"topic"', '"other topic"')
+    box.ctl("resume", "r", "--allow-source-change", code=4, env={"CHIDORI_REPLAY_LAX": "1"})
+    box.ctl("answer", "r", "yes")
+    result = box.json("wait", "r")
+    assert result["output"][0] == "on topic"
+    (warning,) = result["warnings"]
+    assert '"other topic"' in warning["message"]
+
+
+def test_a_bug_is_fixed_without_running_finished_steps_again(box):
+    box.agent("""
+        async def main(input):
+            await chidori.step("pay", effect, "paid")
+            return input["missing"]
+    """)
+    failed = box.json("run", "agent.py", "--id", "r", code=1)
+    assert (failed["error_type"], failed["site"]) == ("KeyError", "agent.py:7")
+    box.edit("agent.py", 'input["missing"]', '"fixed"')
+    assert 'input["missing"]' in box.ctl("show", "r").stdout
+    assert box.json("resume", "r", "--allow-source-change")["output"] == "fixed"
+    assert box.effects() == ["paid"]
+
+
+def test_a_long_sleep_holds_no_process_and_keeps_its_time_across_a_crash(box):
+    box.configure("runs.park_after_s = 0.5")
+    box.agent("""
+        async def main(input):
+            effect(os.getpid())
+            before = await chidori.now()
+            await chidori.sleep(4)
+            return [before, await chidori.now()]
+    """)
+    box.start()
+    until(lambda: box.effects() and not is_alive(int(box.effects()[0])))
+    kill(box.daemon.pid)
+    before, after = map(datetime.fromisoformat, box.json("wait", "r")["output"])
+    assert after - before >= timedelta(seconds=4)
+    assert "earlier_attempts" not in box.lines("trace", "r")[1]
+    assert len(box.effects()) == 2
+
+
+def test_a_question_does_not_stop_a_process_that_has_other_work(box):
+    box.agent("""
+        async def main(input):
+            return await asyncio.gather(chidori.input("A?"), chidori.input("B?"), asyncio.to_thread(gate, "busy"))
+    """)
+    box.start()
+    until(lambda: len(box.lines("inbox")) == 2)
+    assert box.json("show", "r")["status"] == "running"
+    assert "--seq: 1, 2" in box.error("answer", "r", "x")
+    box.ctl("answer", "r", "b", "--seq", "2")
+    box.ctl("answer", "r", "a")
+    box.open("busy")
+    result = box.json("wait", "r")
+    assert (result["output"], result["epoch"]) == (["a", "b", None], 1)
+
+
+def test_cancel_stops_the_process_and_what_it_started(box):
+    box.agent("""
+        import subprocess
+
+        @chidori.tool
+        def deploy():
+            effect(subprocess.Popen(["sleep", "600"]).pid)
+            gate("deploying")
+
+        async def main(input):
+            await deploy()
+    """)
+    box.start()
+    box.reach("deploying")
+    pids = [box.agent_pid(), int(box.effects()[0])]
+    box.ctl("cancel", "r")
+    until(lambda: not any(map(is_alive, pids)))
+    assert box.json("wait", "r", code=1)["status"] == "cancelled"
+    assert box.json("trace", "r")["may_have_happened"]
+    assert box.json("resume", "r", code=1)["status"] == "cancelled"
+
+
+def test_starting_is_idempotent_and_other_input_is_a_conflict(box):
+    box.agent('async def main(input): effect("ran"); return input')
+    assert box.json("run", "agent.py", "--id", "r", "-i", '{"a": 1, "b": 2}')["output"] == {"a": 1, "b": 2}
+    assert box.json("run", "agent.py", "--id", "r", "-i", '{"b": 2.0, "a": 1}')["output"] == {"a": 1, "b": 2}
+    assert "other input" in box.error("run", "agent.py", "--id", "r", "-i", '{"a": true, "b": 2}')
+    assert box.effects() == ["ran"]
+
+
+def test_an_agent_gets_named_variables_and_no_keys_and_no_value_is_stored(box, provider):
+    box.env |= provider.env
+    box.agent("""
+        async def main(input):
+            await chidori.input("Go?")
+            return [os.environ["SECRET"] == "s3cr3t-" + "value", sorted(os.environ), os.environ["PYTHONHASHSEED"]]
+    """)
+    box.ctl("daemon", "start")
+    secret = {"SECRET": "s3cr3t-value", "OTHER": "x"}
+    box.ctl("run", "agent.py", "--id", "r", "--env", "SECRET", code=4, env=secret)
+    box.ctl("daemon", "restart")
+    box.ctl("answer", "r", "yes")
+    stopped = box.json("wait", "r", code=4)
+    assert "SECRET" in stopped["reason"] and stopped["next"] == ["chidorictl resume r"]
+    assert box.json("inbox")["kind"] == "resume"
+    has_secret, names, hash_seed = box.json("resume", "r", env=secret)["output"]
+    assert has_secret and hash_seed == "0"
+    assert not {"OTHER", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "CHIDORI_RUN_TOKEN"} & set(names)
+    assert not any(b"s3cr3t-value" in path.read_bytes() for path in box.home.rglob("*") if path.is_file())
+
+
+def test_pinned_code_finds_its_data_files_and_dynamic_imports(box):
+    box.write("app/data.txt", "data")
+    box.write("app/plugin.py", "NAME = 'plugin'")
+    box.write("app/space/inner.py", "from . import sibling")
+    box.write("app/space/sibling.py", "NAME = 'pinned'")
+    box.write("app/kit.py", "effect = gate = None")
+    box.agent(
+        """
+        import importlib, pathlib
+        from space import inner
+
+        async def main(input):
+            await chidori.input("Go?")
+            data = (pathlib.Path(__file__).parent / "data.txt").read_text()
+            return [data, importlib.import_module("plugin").NAME, inner.sibling.NAME, os.getcwd()]
+        """,
+        "app/agent.py",
+    )
+    box.ctl("run", "app/agent.py", "--id", "r", code=4)
+    box.edit("app/space/sibling.py", "pinned", "deployed")
+    box.ctl("answer", "r", "yes")
+    assert box.json("wait", "r")["output"] == ["data", "plugin", "pinned", str(box.project)]
+
+
+def test_an_error_in_a_prompt_is_the_same_when_replayed_from_another_folder(box):
+    box.agent("""
+        @chidori.tool
+        def read(name: str) -> str:
+            return open(os.path.abspath(name)).read()
+
+        async def main(input):
+            try:
+                await read("missing.txt")
+            except FileNotFoundError as error:
+                reply = await chidori.prompt(f"The tool said: {error}", model="echo")
+            await chidori.input("Go?")
+            return reply
+    """)
+    box.ctl("run", "agent.py", "--id", "r", code=4)
+    recorded_in, box.project = box.project, box.project.rename(box.project.with_name("moved"))
+    process = box.spawn("python", "agent.py", "--id", "r")
+    until(lambda: not box.json("show", "r")["launched"])
+    box.ctl("answer", "r", "yes")
+    assert f"{recorded_in}/missing.txt" in box.finish(process).stdout
