@@ -282,6 +282,33 @@ def test_a_body_that_would_leave_a_tool_behind_pauses_the_run(attached):
     assert effects == ["attempt 0", "stable", "resolved", "attempt 1"]
 
 
+def test_a_failed_body_that_was_set_aside_keeps_its_children_for_a_retry(attached):
+    effects, attempts = [], itertools.count()
+
+    async def inner():
+        await chidori.step("paid", effects.append, "paid")
+        if "healed" not in effects:
+            raise ConnectionError
+
+    async def body():
+        await chidori.step("varies", int, next(attempts))
+        try:
+            await chidori.step("inner", inner)
+        finally:
+            await chidori.input("Go?")
+
+    async def main():
+        await chidori.step("body", body)
+
+    attached.run_until_paused(main)
+    attached.answer("yes")
+    with pytest.raises(ConnectionError):
+        attached.run(main)
+    effects.append("healed")
+    attached.run(main, retry_failed=True)
+    assert effects == ["paid", "healed"]
+
+
 def test_a_timeout_passes_at_the_same_point_on_replay_and_a_cancelled_tool_says_it_may_have_happened(attached):
     @chidori.tool
     async def slow():

@@ -61,10 +61,12 @@ def test_the_promises_hold_with_a_crash_at_every_position(store, seed, fault, ca
     assert "internal error" not in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("seed", range(1000, 1000 + 10 * len(SEEDS)))
+# The last seed retries a run whose body dropped children that it had set aside, which few others reach.
+@pytest.mark.parametrize("seed", [*range(1000, 1000 + 15 * len(SEEDS)), 51335])
 def test_the_promises_hold_when_crashes_pile_up(store, seed, capsys):
     rng = random.Random(seed)
-    simulate(store, seed, {position: rng.choice(FAULTS) for position in range(1, 200) if rng.random() < 0.15})
+    rate = rng.choice([0.02, 0.05, 0.15])
+    simulate(store, seed, {position: rng.choice(FAULTS) for position in range(1, 200) if rng.random() < rate})
     assert "internal error" not in capsys.readouterr().out
 
 

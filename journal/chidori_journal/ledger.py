@@ -49,6 +49,7 @@ class Record:
     # Replay does not wait for it, but a live call that matches it takes it over.
     spare: bool = False
     copied: bool = False
+    source: "Record | None" = None  # of a copy
     warned: bool = False
 
     @property
@@ -64,12 +65,12 @@ class Record:
         return self.begin.function in NOTES
 
     def walk(self) -> Iterator["Record"]:
-        """This record and all under it."""
+        """This record and all that it stands for."""
         stack = [self]
         while stack:
             record = stack.pop()
             yield record
-            stack.extend(reversed(record.children))
+            stack.extend([record.source] if record.source else record.children)
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,7 +165,8 @@ class Ledger:
         record.positions.append(self.position)
         self.open[begin.seq] = record
         if begin.copy_of:
-            self.records[begin.copy_of].copied = True
+            record.source = self.records[begin.copy_of]
+            record.source.copied = True
 
     def _end(self, record: Record, end: End) -> None:
         if end.cancelled_by:
@@ -191,13 +193,15 @@ class Ledger:
         for seq in seqs:
             record = self.records[seq]
             record.spare = True
-            if record.phase in (Phase.CANCELLED, Phase.DROPPED):
+            # A copy has no children, so retrying the copy of a failed body would run them all again.
+            if record.phase in (Phase.CANCELLED, Phase.DROPPED) or (record.phase is Phase.FAILED and record.children):
                 self._reopen(record)
 
     def _retry(self, siblings: list[Record], position: int) -> None:
         for record in siblings:
             record.spare |= record.rank > position
-            if record.end_position >= position and record.phase is not Phase.SUCCEEDED:
+            failed_since = record.end_position >= position and record.phase is not Phase.SUCCEEDED
+            if failed_since or record.phase is Phase.DROPPED:
                 self._reopen(record)
 
     def _reopen(self, record: Record) -> None:

@@ -135,6 +135,7 @@ class Daemon:
     def kill(self):
         self.disk.is_cut = True
         self.committer.touch = self.committer.flush = lambda *_: None
+        self.supervisor.holdings.clear()
         self.engine.spawn = lambda work: work.close()
         for task in self.engine.tasks:
             task.cancel()

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-packaging test-real-model lint bench stubs
+
+demo: .venv/.runtime
+	@$(BIN)/python examples/demo.py
+
+test: .venv/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+test-packaging: .venv/.dev
+	$(BIN)/pytest -q -m packaging
+
+test-real-model: .venv/.dev
+	$(BIN)/pytest -q -m real_model
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint
+	$(BIN)/buf format --diff --exit-code
+
+bench: .venv/.runtime
+	$(BIN)/python benchmarks/steps.py
+
+stubs: .venv/.dev
+	scripts/generate-stubs
+
+$(BIN)/python:
+	scripts/create-venv $(PYTHON)
+
+.venv/.runtime: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ .venv/.runtime

@@ -1,0 +1,93 @@
+"""`make demo`: run the review agent on this project's licence, kill everything partway, and finish the run."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+CHIDORICTL = Path(sys.executable).with_name("chidorictl")
+KILL_AFTER_SECTIONS = 4
+
+
+def say(text: str) -> None:
+    print(f"\n\033[1m{text}\033[0m" if sys.stdout.isatty() else f"\n{text}", flush=True)
+
+
+def show(*args: str, expect: int = 0) -> None:
+    print(f"$ chidorictl {shlex.join(args)}", flush=True)
+    code = subprocess.run([CHIDORICTL, *args], cwd=ROOT, stdin=subprocess.DEVNULL, check=False).returncode
+    if code != expect:
+        sys.exit(f"the demo stops here: chidorictl exited with {code}")
+
+
+def query(*args: str) -> list[dict]:
+    lines = subprocess.run([CHIDORICTL, *args, "--json"], capture_output=True, text=True, check=True).stdout
+    return [json.loads(line) for line in lines.split("\n") if line]
+
+
+def prompts() -> list[dict]:
+    return [record for record in query("trace", "demo") if record["function"] == "prompt"]
+
+
+def answered() -> int:
+    return sum(record["state"] == "completed" for record in prompts())
+
+
+def demo(folder: Path) -> None:
+    model = os.environ.get("CHIDORI_MODEL") or "echo"
+    if model == "echo":
+        print("Using the built-in model `echo`, which only repeats its prompt and needs no key.")
+        print("For a real review, set CHIDORI_MODEL and its provider's key (see docs/models.md).")
+
+    say("1. Start an agent that reviews the Apache licence, one model call for each section.")
+    inputs = ("-i", "path=LICENSE", "-i", f"out={folder / 'review.md'}", "-i", "pace=0.7")
+    show("run", "examples/review/agent.py", "--id", "demo", "--model", model, *inputs, "--detach")
+    (daemon,) = query("daemon", "status")
+    while answered() < KILL_AFTER_SECTIONS and query("show", "demo")[0]["status"] != "failed":
+        time.sleep(0.05)
+    (run,) = query("show", "demo")
+    if not run["pid"]:
+        show("wait", "demo")
+
+    say(f"2. Partway through, kill -9 the daemon (pid {daemon['pid']}) and the agent (pid {run['pid']}).")
+    os.kill(daemon["pid"], signal.SIGKILL)
+    os.kill(run["pid"], signal.SIGKILL)
+
+    say("3. The next command starts the daemon again. The run replays what it recorded and goes on live.")
+    show("wait", "demo", expect=4)
+    (resumed,) = query("show", "demo")
+
+    say("4. It has a question for a person, and holds no process while it waits. Answer it.")
+    show("answer", "demo", "yes")
+    show("wait", "demo")
+
+    say("5. The review that it saved.")
+    print((folder / "review.md").read_text(), end="")
+
+    requests = sum(1 + len(record.get("earlier_attempts", ())) for record in prompts())
+    say(
+        f"After the kill, {resumed['replayed_calls']} calls were replayed and {resumed['live_calls']} ran live. "
+        f"{len(prompts())} sections took {requests} model requests."
+    )
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory(prefix="chidori-demo-") as folder:
+        # A daemon of its own, so that the demo neither touches nor kills yours.
+        os.environ["CHIDORI_HOME"] = f"{folder}/home"
+        for name in ("CHIDORI_ADDR", "VIRTUAL_ENV"):
+            os.environ.pop(name, None)
+        try:
+            demo(Path(folder))
+        finally:
+            subprocess.run([CHIDORICTL, "daemon", "stop"], stdout=subprocess.DEVNULL, check=False)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,31 @@
+"""The demo and the README's agent, as a newcomer runs them."""
+
+import re
+import shlex
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_demo_kills_and_resumes_the_review_agent(box):
+    printed = box.finish(box.spawn("python", ROOT / "examples/demo.py")).stdout
+    assert "built-in model `echo`" in printed
+    assert "- **4. Redistribution**: You may reproduce" in printed
+    replayed, live, requests = map(
+        int, re.search(r"(\d+) calls were replayed and (\d+) ran live. 9 sections took (\d+) model", printed).groups()
+    )
+    assert replayed >= 8 and live >= 1
+    assert requests in (9, 10)  # 10 only if the daemon was killed inside one
+
+
+def test_the_readmes_agent_and_commands_work(box):
+    readme = (ROOT / "README.md").read_text()
+    box.write("agent.py", re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1])
+    box.write("README.md", readme)
+    commands = [shlex.split(line, comments=True) for line in readme.splitlines() if line.startswith("chidorictl ")]
+    assert commands[0][1] == "run"
+    box.ctl(*commands[0][1:], code=4)  # With no terminal to ask on, it pauses.
+    for command in commands[1:]:
+        box.ctl(*command[1:])
+    assert box.json("ls")["status"] == "completed"
+    assert (box.project / "summary.txt").exists()

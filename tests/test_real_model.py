@@ -1,0 +1,52 @@
+"""A real model through both providers. Opt in with `make test-real-model`; see docs/development.md."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+pytestmark = [pytest.mark.real_model, pytest.mark.timeout(600), pytest.mark.parametrize("api", ["openai", "anthropic"])]
+
+
+@pytest.fixture
+def box(box):
+    url = os.environ.get("LLAMA_SERVER_URL")
+    assert url, "start llama-server, and set LLAMA_SERVER_URL to its address"
+    box.env |= {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url}
+    return box
+
+
+def test_the_example_agent_reviews_a_document(box, api):
+    box.write(
+        "policy.md", "# Refunds\nYou may return a product within 30 days.\n# Delivery\nWe ship within two days.\n"
+    )
+    box.ctl(
+        "run", ROOT / "examples/review/agent.py", "--id", "r", "--model", f"{api}:local", "-i", "path=policy.md", code=4
+    )
+    box.ctl("answer", "r", "yes")
+    result = box.json("wait", "r")
+    assert result["output"] == {"sections": 2, "saved": "review.md"}
+    assert result["models"][0]["requests"] == 2 and result["token_usage"]["output_tokens"] > 0
+    assert result["cost_usd"] is None
+    assert "- **Refunds**: " in (box.project / "review.md").read_text()
+
+
+def test_streamed_and_unstreamed_replies_agree_and_replay(box, api):
+    box.agent("""
+        async def main(input):
+            question, options = "What is the capital of France?", {"temperature": 0, "max_tokens": 12}
+            whole = await chidori.respond(question, **options)
+            stream = chidori.stream(question, **options)
+            deltas = [delta.text async for delta in stream]
+            await chidori.input("Go?", details=deltas)
+            return [whole.text, stream.response.text, deltas, stream.response.usage.output_tokens]
+    """)
+    box.ctl("run", "agent.py", "--id", "r", "--model", f"{api}:local", code=4)
+    box.ctl("answer", "r", "yes")
+    result = box.json("wait", "r")
+    whole, streamed, deltas, output_tokens = result["output"]
+    assert "Paris" in whole and "Paris" in streamed
+    assert "".join(deltas) == streamed and len(deltas) > 1 and output_tokens > 1
+    assert (result["replayed_calls"], result["models"][0]["requests"]) == (3, 2)
