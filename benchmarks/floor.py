@@ -1,7 +1,6 @@
 """The floor: a bare gRPC stream that commits each message to LMDB, synced, before it answers.
 
-It has no journal, lease, checksum or SDK, and commits on the loop's own thread, which is the fastest way
-for a single client.
+It has no journal, lease, checksum or SDK, and commits on the loop's own thread with LMDB's default settings.
 """
 
 import sys
@@ -41,7 +40,10 @@ async def rate(folder: str, messages: list[bytes]) -> float:
         for message in messages:
             await stream.write(message)
             await stream.read()
-        return len(messages) / (time.perf_counter() - start)
+        elapsed = time.perf_counter() - start
+        await stream.done_writing()
+        await stream.code()
+        return len(messages) / elapsed
 
 
 if __name__ == "__main__":

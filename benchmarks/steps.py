@@ -93,7 +93,7 @@ def main() -> None:
     shares = {name: statistics.median(each) / statistics.median(rates["floor"]) for name, each in rates.items()}
     for name, each in rates.items():
         print(f"{name:24}{statistics.median(each):8.0f}{min(each):8.0f}{max(each):8.0f}{shares[name]:10.0%}")
-    if shares["async SDK, async step"] < TARGET:
+    if min(shares.values()) < TARGET:
         sys.exit(f"below the target of {TARGET:.0%} of the floor")
 
 

@@ -42,10 +42,10 @@ async def serve(home: Home, config: Config) -> None:
     address = home.open_socket_folder()
     providers = Providers(config, os.environ)
     store = Store(home.store)
-    committer = Committer(lambda writes: writer.submit(writes))
-    writer: Writer = Writer(
+    writer = Writer(
         store, committed=lambda count: loop.call_soon_threadsafe(committer.committed, count), crashed=_crash
     )
+    committer: Committer = Committer(writer.submit, writer.commit_in_place)
     engine = Engine(store, committer, all_effects(providers), config)
     keyless = {name: value for name, value in os.environ.items() if name not in providers.key_variables()}
     supervisor = Supervisor(engine, Launcher(home, address, config.runners, keyless))

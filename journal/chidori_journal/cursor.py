@@ -97,6 +97,9 @@ class Recheck:
 Action = Release | Start | Copy | WentLive | Eager | Abandon | Doubt | Tolerate | Diverge | Recheck
 
 
+_NO_NOTES: Counter[tuple[str, str]] = Counter()
+
+
 @dataclass(slots=True, eq=False)
 class _Scope:
     parent: Call | None
@@ -142,6 +145,7 @@ class Cursor:
         self._received = received
         self._lax = lax
         self._read_only = read_only
+        self._nothing = Pool(read_args)
         self._blocked_at = 0
         self._claims: dict[int, Call] = {}
         self._scopes: dict[int, _Scope] = {}
@@ -209,7 +213,10 @@ class Cursor:
 
     def enter_body(self, call: Call) -> None:
         assert call.record
-        self._open_scope(call, call.record.children)
+        if call.started and not call.record.children:  # The common case, and there is nothing to replay.
+            self._scopes[call.number] = _Scope(call, self._nothing, self._nothing, deque(), _NO_NOTES, live=True)
+        else:
+            self._open_scope(call, call.record.children)
 
     def ended(self, record: Record, parent_number: int | None) -> None:
         """An end was appended. `parent_number` is None if the record's parent has no body running."""
@@ -348,8 +355,7 @@ class Cursor:
         scope.live = True
         del self._replaying[scope.number]
         self.actions.append(WentLive(scope.number))
-        # A step that started unasked is new, and its client knows that.
-        if not scope.spare and not (scope.parent and scope.parent.started):
+        if not scope.spare:
             self.actions.append(Eager(scope.number))
         held, scope.held = scope.held, {}
         for number in sorted(held):

@@ -1,7 +1,8 @@
-"""The LMDB store. Any thread may read; only the writer's may commit."""
+"""The LMDB store. Any thread may read; only the `Writer` commits."""
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -21,6 +22,7 @@ FORMAT_VERSION = 1
 _MAP_BYTES = 2**40
 # An entry with a longer value would take LMDB pages of its own, and share nothing.
 _INLINE_BYTES = 1600
+_HEADROOM_BYTES = 128 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +69,8 @@ class Store:
         except lmdb.Error as error:
             raise Damaged(f"cannot open the store: {error}; restore it from a copy") from None
         self._env.reader_check()  # A killed daemon's readers would pin pages for ever.
+        self._page_bytes = self._env.stat()["psize"]
+        self._file_bytes = 0
         self._meta = Table(self._env, "meta")
         self._runs = Table(self._env, "runs")  # number to state
         self._numbers = Table(self._env, "numbers")  # id to number
@@ -83,6 +87,7 @@ class Store:
 
     def commit(self, writes: Sequence[Write]) -> None:
         """Store all of these, synced, or none."""
+        self._keep_headroom()
         try:
             with self._env.begin(write=True) as txn:
                 for write in writes:
@@ -138,6 +143,13 @@ class Store:
     def blob(self, blob_id: str) -> bytes:
         with self._env.begin() as txn:
             return self._blobs.get(txn, blob_id)
+
+    def _keep_headroom(self) -> None:
+        """A sync that grows the file must also sync its size, and takes about a third longer."""
+        used = (self._env.info()["last_pgno"] + 1) * self._page_bytes
+        if used > self._file_bytes - _HEADROOM_BYTES // 4:
+            with suppress(OSError), self._file.open("ab") as file:  # On a full disk, the commit says so.
+                self._file_bytes = file.tell() + file.write(bytes(max(0, used + _HEADROOM_BYTES - file.tell())))
 
     def _apply(self, txn: Transaction, write: Write) -> None:
         number = _number(write.run_number)

@@ -1,13 +1,20 @@
-"""The one thread that commits. Whatever is queued goes into its next transaction, with no timer."""
+"""The one writer. Whatever is queued goes into its next transaction, with no timer.
+
+It commits on a thread of its own, with one exception. Waking a thread and being woken by it costs about as
+much as a sync on a fast disk, so a caller with one small write and nothing in flight may commit it in place.
+"""
 
 import queue
 import threading
+import time
 from collections.abc import Callable
 
 from chidori_journal.errors import StoreUnavailable
 from chidori_journal.store import Store, Write
 
 _RETRY_AFTER_S = 0.25
+_SMALL_BYTES = 16 * 1024
+_QUICK_S = 0.002
 
 
 class Writer:
@@ -27,8 +34,20 @@ class Writer:
         self._crashed = crashed
         self._queue: queue.SimpleQueue[list[Write] | None] = queue.SimpleQueue()
         self._closing = threading.Event()
+        self._is_disk_quick = False
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
         self._thread.start()
+
+    def commit_in_place(self, write: Write) -> bool:
+        """Commit on this thread, if that will be over quickly. Every submitted write must be committed."""
+        size = sum(len(value) for _, value in write.entries)
+        if not self._is_disk_quick or write.blobs or size > _SMALL_BYTES:
+            return False
+        try:
+            self._timed_commit([write])
+        except Exception:  # The thread will meet the same trouble, and knows what to do about it.
+            return False
+        return True
 
     def submit(self, writes: list[Write]) -> None:
         self._queue.put(writes)
@@ -51,12 +70,17 @@ class Writer:
         except Exception as error:
             self._crashed(error)
 
+    def _timed_commit(self, batch: list[Write]) -> None:
+        self._is_disk_quick, started = False, time.perf_counter()
+        self._store.commit(batch)
+        self._is_disk_quick = time.perf_counter() - started < _QUICK_S
+
     def _commit(self, batch: list[Write]) -> bool:
         # The batch may hold results that were paid for, so it is kept until it commits. Nothing that waits
         # for it can start meanwhile, which stops new effects on a full disk.
         while batch:
             try:
-                self._store.commit(batch)
+                self._timed_commit(batch)
             except StoreUnavailable as error:
                 self.error = str(error)
                 if self._closing.wait(_RETRY_AFTER_S):

@@ -50,6 +50,7 @@ class Link:
         self._has_mail = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._lost_at: float | None = None
+        self._hanging_up = False
 
     def open(self, token: str, sites: Sites) -> Session:
         line = _Line(self, next(self._handles), token, sites)
@@ -73,8 +74,11 @@ class Link:
         await asyncio.gather(*(self.leave(line.session) for line in list(self._lines.values())))
         self.heartbeats.stop()
         if self._task:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+            # Hang up rather than cancel: gRPC would report the end of a cancelled read to a loop that has closed.
+            self._hanging_up = True
+            self._has_mail.set()
+            if (await asyncio.wait([self._task], timeout=_GOODBYE_S))[1]:
+                self._task.cancel()
 
     def send(self, handle: int, messages: list[pb.AgentMessage]) -> None:
         if self._outbox is not None:
@@ -93,6 +97,8 @@ class Link:
         while self._lines:
             with suppress(grpc.RpcError):
                 await self._converse()
+            if self._hanging_up:
+                return
             self._lost_at = self._lost_at or time.monotonic()
             if time.monotonic() - self._lost_at > _GIVE_UP_S:
                 self._give_up()
@@ -112,6 +118,7 @@ class Link:
                 self._lost_at = None
                 for message in frame.messages:
                     self._receive(message)
+            await asyncio.wait([writing], timeout=_GOODBYE_S if self._hanging_up else 0)
         finally:
             self._outbox = None
             writing.cancel()
@@ -125,6 +132,9 @@ class Link:
         with suppress(grpc.RpcError, asyncio.InvalidStateError):  # The reader reports a broken stream.
             while True:
                 while not outbox:
+                    if self._hanging_up:
+                        await stream.done_writing()
+                        return
                     self._has_mail.clear()
                     await self._has_mail.wait()
                 messages, size = [], 0

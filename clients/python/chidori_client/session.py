@@ -312,6 +312,8 @@ class Session:
         if not call.inner.ended:
             self._send_sequel(call, pb.AgentMessage(completion=completion))
             self._end_scope(call.inner)
+            if len(self._calls) == 1:  # Nothing else could join the frame.
+                self._flush()
 
     def _running_tools(self) -> list[OpenCall]:
         calls = self._calls.values()

@@ -141,7 +141,7 @@ def _plain(value: Any, levels: int) -> Any:
         if not math.isfinite(value):
             raise _Refusal(f"is {value}, which JSON cannot hold; use None or a string")
         return value
-    if kind is not dict and kind is not list:
+    if kind is not dict and kind is not list and kind is not tuple:
         if isinstance(value, bytes | bytearray | memoryview):
             return {"$bytes": base64.b64encode(value).decode()}
         return _plain(_simplified(value), levels)

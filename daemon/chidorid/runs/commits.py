@@ -28,8 +28,11 @@ E = TypeVar("E", bound=Entry)
 class Committer:
     """Gathers one turn of the loop into one write for each run, and all of those into one submission."""
 
-    def __init__(self, submit: Callable[[list[Write]], None]) -> None:
+    def __init__(
+        self, submit: Callable[[list[Write]], None], commit_in_place: Callable[[Write], bool] = lambda write: False
+    ) -> None:
         self._submit = submit
+        self._commit_in_place = commit_in_place
         self._touched: dict[RunJournal, None] = {}
         self._in_flight: deque[RunJournal] = deque()
 
@@ -45,7 +48,9 @@ class Committer:
             if write := journal.seal():
                 writes.append(write)
                 self._in_flight.append(journal)
-        if writes:
+        if len(self._in_flight) == len(writes) == 1 and self._commit_in_place(writes[0]):
+            self.committed(1)
+        elif writes:
             self._submit(writes)
 
     def committed(self, count: int) -> None:
