@@ -19,6 +19,8 @@ class LimitsConfig(Shape):
     value_bytes: int = Field(default=_DEFAULTS.value_bytes, ge=1024, le=2**30)
     nesting: int = Field(default=_DEFAULTS.nesting, ge=10, le=250)  # orjson writes 254 levels
     open_calls: int = Field(default=_DEFAULTS.open_calls, ge=1, le=10**6)
+    branch_variants: int = Field(default=16, ge=1, le=1000)
+    branch_width: int = Field(default=10_000, ge=1, le=10**9)
 
     def as_limits(self) -> Limits:
         return Limits(self.value_bytes, self.nesting, self.open_calls)

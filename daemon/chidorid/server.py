@@ -12,7 +12,7 @@ from grpc_reflection.v1alpha import reflection
 from chidori_journal.store import Store
 from chidori_journal.writer import Writer
 from chidori_proto.discovery import Announcement
-from chidori_proto.v1 import admin_pb2_grpc, history_pb2_grpc, host_call_pb2_grpc, runs_pb2_grpc
+from chidori_proto.v1 import admin_pb2_grpc, branch_pb2_grpc, history_pb2_grpc, host_call_pb2_grpc, runs_pb2_grpc
 from chidorid.config import Config
 from chidorid.effects.registry import all_effects
 from chidorid.home import Home
@@ -23,13 +23,15 @@ from chidorid.runs.launcher import Launcher
 from chidorid.runs.replays import Replays
 from chidorid.runs.supervisor import Supervisor
 from chidorid.services.admin import AdminService
+from chidorid.services.branch import BranchService
 from chidorid.services.history import HistoryService
 from chidorid.services.host_call import HostCallService
 from chidorid.services.runs import RunsService
 
 log = structlog.get_logger(__name__)
 
-_SERVICES = tuple(f"chidori.v1.{name}" for name in ("HostCall", "Runs", "History", "Admin"))
+_SERVICES = tuple(f"chidori.v1.{name}" for name in ("HostCall", "Branch", "Runs", "History", "Admin"))
+_UPLOAD_BYTES = 128 * 2**20
 _SOURCE_AND_SLACK_BYTES = 80 * 2**20
 
 
@@ -46,18 +48,23 @@ async def serve(home: Home, config: Config) -> None:
         store, committed=lambda count: loop.call_soon_threadsafe(committer.committed, count), crashed=_crash
     )
     committer: Committer = Committer(writer.submit, writer.commit_in_place)
-    engine = Engine(store, committer, all_effects(providers), config)
     keyless = {name: value for name, value in os.environ.items() if name not in providers.key_variables()}
-    supervisor = Supervisor(engine, Launcher(home, address, config.runners, keyless))
+    engine = Engine(store, committer, all_effects(providers), config, keyless)
+    supervisor = Supervisor(engine, Launcher(home, address))
     replays = Replays()
 
     server = grpc.aio.server(
         options=[
-            ("grpc.max_receive_message_length", config.limits.value_bytes + _SOURCE_AND_SLACK_BYTES),
+            (
+                "grpc.max_receive_message_length",
+                max(config.limits.value_bytes, _UPLOAD_BYTES // 2) + _SOURCE_AND_SLACK_BYTES,
+            ),
             ("grpc.so_reuseport", 0),
         ]
     )
-    host_call_pb2_grpc.add_HostCallServicer_to_server(HostCallService(supervisor, replays), server)
+    host_call = HostCallService(supervisor, replays)
+    host_call_pb2_grpc.add_HostCallServicer_to_server(host_call, server)
+    branch_pb2_grpc.add_BranchServicer_to_server(BranchService(supervisor, providers, host_call), server)
     runs_pb2_grpc.add_RunsServicer_to_server(RunsService(supervisor, providers, replays), server)
     history_pb2_grpc.add_HistoryServicer_to_server(HistoryService(engine), server)
     admin = AdminService(supervisor, providers, writer, home, address)

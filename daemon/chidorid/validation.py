@@ -1,9 +1,11 @@
 """Checking the shape of what users and agents send."""
 
-from functools import reduce
+import base64
+import binascii
+from functools import cached_property, reduce
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from chidori_journal.errors import Invalid
 from chidori_journal.values import child_path
@@ -24,3 +26,21 @@ class Shape(BaseModel):
             path = reduce(child_path, problem["loc"], name).lstrip(".")
             message = "unknown key" if problem["type"] == "extra_forbidden" else problem["msg"]
             raise Invalid(f"{path}: {message.removeprefix('Value error, ')}") from None
+
+
+class Bytes(Shape):
+    """Binary data, as values carry it."""
+
+    base64: str = Field(alias="$bytes")
+
+    @cached_property
+    def data(self) -> bytes:
+        return base64.b64decode(self.base64, validate=True)
+
+    @model_validator(mode="after")
+    def _decodes(self) -> Self:
+        try:
+            _ = self.data
+        except binascii.Error:
+            raise ValueError("it is not base64") from None
+        return self

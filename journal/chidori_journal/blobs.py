@@ -54,6 +54,9 @@ class Blobs:
         self._put_tree(txn, root, pieces)
         return blob_id
 
+    def has(self, txn: Transaction, blob_id: str) -> bool:
+        return self._table.has(txn, _ROOT + bytes.fromhex(blob_id))
+
     def get(self, txn: Transaction, blob_id: str) -> bytes:
         decompressor = zstandard.ZstdDecompressor()
         chunks = []

@@ -1,6 +1,7 @@
 """The bytes of entries and run states."""
 
 import struct
+from enum import IntEnum
 from functools import cache
 from typing import Any
 
@@ -24,11 +25,21 @@ _KINDS: tuple[type[Entry], ...] = (
     entries.LeaseGranted,
     entries.StatusChanged,
     entries.SourcePinned,
+    entries.FileChanged,
 )
 _TAGS = {kind: tag for tag, kind in enumerate(_KINDS)}
 
-# The tag, whether the rest is a blob's id rather than the value itself, and the length of the entry's JSON.
-_HEAD = struct.Struct(">B?I")
+# The tag, the value's form, and the length of the entry's JSON.
+_HEAD = struct.Struct(">BBI")
+
+
+class Form(IntEnum):
+    """What follows an entry: its value, or the id of a blob that gives it."""
+
+    INLINE = 0
+    BLOB = 1
+    FILE = 2
+    BINARY_FILE = 3
 
 
 @cache
@@ -36,10 +47,10 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def encode_entry(entry: Entry, value: bytes, *, is_blob_id: bool) -> bytes:
+def encode_entry(entry: Entry, value: bytes, form: Form) -> bytes:
     kind: type = type(entry)
     fields = _adapter(kind).dump_json(entry, exclude_defaults=True)
-    return b"".join((_HEAD.pack(_TAGS[kind], is_blob_id, len(fields)), fields, value))
+    return b"".join((_HEAD.pack(_TAGS[kind], form, len(fields)), fields, value))
 
 
 def decode_entry(data: bytes) -> Entry:
@@ -49,10 +60,9 @@ def decode_entry(data: bytes) -> Entry:
     return entry
 
 
-def decode_value(data: bytes) -> tuple[bytes, bool]:
-    """What follows the entry, and whether that is a blob's id."""
-    _, is_blob_id, length = _HEAD.unpack_from(data)
-    return data[_HEAD.size + length :], is_blob_id
+def decode_value(data: bytes) -> tuple[bytes, Form]:
+    _, form, length = _HEAD.unpack_from(data)
+    return data[_HEAD.size + length :], Form(form)
 
 
 def encode_state(state: RunState) -> bytes:

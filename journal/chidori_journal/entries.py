@@ -9,6 +9,7 @@ Field names are the stored format. A field may be added if it has a default; non
 from dataclasses import dataclass
 from typing import Literal
 
+from chidori_journal.files import File
 from chidori_journal.lifecycle import Status
 
 # Recorded, but never matched on replay.
@@ -17,7 +18,7 @@ NOTES = frozenset({"log", "mark"})
 # Run by the agent, and so able to make calls of their own.
 BODIES = frozenset({"step", "tool"})
 
-WaitKind = Literal["input", "timer", "doubt"]
+WaitKind = Literal["input", "timer", "doubt", "children"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,5 +174,13 @@ class SourcePinned:
     at_ms: int
 
 
+@dataclass(frozen=True, slots=True)
+class FileChanged:
+    """With no file, the path is deleted from the workspace."""
+
+    path: str
+    file: File | None = None
+
+
 CallEntry = Begin | End | AttemptFailed | Streamed | InDoubt | Cleared | Tolerated
-Entry = CallEntry | SetAside | Retry | LeaseGranted | StatusChanged | SourcePinned
+Entry = CallEntry | SetAside | Retry | LeaseGranted | StatusChanged | SourcePinned | FileChanged

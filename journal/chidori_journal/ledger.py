@@ -1,6 +1,7 @@
 """The state of every call in a run: a fold over its entries, without their values."""
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right, insort
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -12,13 +13,16 @@ from chidori_journal.entries import (
     Cleared,
     End,
     Entry,
+    FileChanged,
     InDoubt,
     Retry,
     SetAside,
+    SourcePinned,
     Streamed,
     Tolerated,
     Usage,
 )
+from chidori_journal.files import File
 
 
 class Phase(Enum):
@@ -93,6 +97,15 @@ class Spend:
         )
 
 
+def total_spend(*parts: Mapping[str, Spend]) -> dict[str, Spend]:
+    """Each part, and the total, is by model."""
+    total: dict[str, Spend] = {}
+    for part in parts:
+        for model, spend in part.items():
+            total[model] = total.get(model, Spend()) + spend
+    return total
+
+
 class Ledger:
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self.position = 0
@@ -101,6 +114,9 @@ class Ledger:
         self.top_level: list[Record] = []
         self.open: dict[int, Record] = {}
         self.spend: dict[str, Spend] = {}
+        self.pins: list[tuple[int, str]] = []  # each source commit, after the position at which it took over
+        self.file_changes: dict[str, File | None] = {}
+        self._seqs: list[int] = []  # rising
         self.ends = 0  # of calls other than notes: the measure of progress
         for entry in entries:
             self.apply(entry)
@@ -129,6 +145,19 @@ class Ledger:
                 self._set_aside(entry.seqs)
             case Retry():
                 self._retry(self.top_level, entry.position)
+            case SourcePinned():
+                self.pins.append((self.position, entry.commit))
+            case FileChanged():
+                self.file_changes[entry.path] = entry.file
+
+    def after(self, seq: int) -> Iterator[Record]:
+        """In seq order."""
+        return (self.records[self._seqs[i]] for i in range(bisect_right(self._seqs, seq), len(self._seqs)))
+
+    def commit_of(self, record: Record) -> str:
+        """The source that made the call's latest attempt; empty if none was pinned."""
+        index = bisect_right(self.pins, record.begin_position, key=lambda pin: pin[0])
+        return self.pins[index - 1][1] if index else ""
 
     def ancestors(self, record: Record) -> Iterator[Record]:
         while record.begin.parent_seq:
@@ -157,7 +186,8 @@ class Ledger:
             record = self.records[begin.seq] = Record(begin, self.position, self.position, [])
             siblings = self.records[begin.parent_seq].children if begin.parent_seq else self.top_level
             siblings.append(record)
-            self.last_seq = max(self.last_seq, begin.seq)
+            insort(self._seqs, begin.seq)
+            self.last_seq = self._seqs[-1]
         self._take_up(record)
         record.begin, record.begin_position, record.phase = begin, self.position, Phase.BEGUN
         record.may_have_happened = begin.unsafe

@@ -2,7 +2,7 @@
 
 While a run is unfinished its status is never set: it is derived from the lease and the open waits, so it
 cannot be stale. `running` means that a live lease exists. A paused or sleeping run may hold one too, when
-its agent is idle but is kept alive.
+its agent is idle but is kept alive. A run that waits for a child is running while the child is.
 """
 
 from collections.abc import Mapping, Set
@@ -28,18 +28,18 @@ NEXT_STATUSES: Mapping[Status, Set[Status]] = {
     **dict.fromkeys(UNFINISHED, frozenset(Status) - {Status.PENDING}),
     Status.FAILED: UNFINISHED - {Status.PENDING},  # by a retry
     Status.COMPLETED: frozenset(),
-    Status.CANCELLED: frozenset(),
+    Status.CANCELLED: {Status.INTERRUPTED},  # only a child, by a retry of its parent's call
 }
 
 
 def unfinished_status(
-    *, diverged: bool, leased: bool, ever_leased: bool, only_waits: bool, needs_person: bool
+    *, diverged: bool, leased: bool, ever_leased: bool, only_waits: bool, needs_person: bool, child_at_work: bool
 ) -> Status:
     """`only_waits`: nothing but the end of a wait can move the run on."""
     if diverged:
         return Status.DIVERGED
-    if only_waits:
+    if only_waits and not child_at_work:
         return Status.PAUSED if needs_person else Status.SLEEPING
-    if leased:
+    if leased or only_waits:
         return Status.RUNNING
     return Status.INTERRUPTED if ever_leased else Status.PENDING

@@ -11,7 +11,7 @@ from chidori_journal.values import digest
 
 MAX_SOURCE_BYTES = 64 * 2**20
 
-Event = Literal["run_start", "resume_source_change"]
+Event = Literal["run_start", "resume_source_change", "branch_fork", "branch_resume", "branch_rerun"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +39,22 @@ class Tree:
 
     def changed_paths(self, other: "Tree") -> list[str]:
         return sorted(p for p in self.files | other.files if self.files.get(p) != other.files.get(p))
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A tree with its contents, on its way into the store."""
+
+    tree: Tree
+    contents: Mapping[str, bytes]
+
+    @classmethod
+    def of(cls, entry: str, contents: Mapping[str, bytes]) -> Self:
+        return cls(Tree.of(entry, contents), dict(contents))
+
+    @property
+    def id(self) -> str:
+        return digest(self.tree.encode())
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,12 +1,17 @@
 """What is stored about a run beside its journal: enough to list it and to wake it without reading that."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from chidori_journal.divergence import Divergence
 from chidori_journal.entries import Failure, WaitKind
 from chidori_journal.leases import Lease
 from chidori_journal.ledger import Spend
 from chidori_journal.lifecycle import FINISHED, Status
+from chidori_journal.ranges import SeqRange
+
+# What a wait comes down to.
+Awaited = Literal["person", "timer", "work"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +24,28 @@ class Launch:
 
 
 @dataclass(frozen=True, slots=True)
+class Workplace:
+    """Where an attached agent runs, if that is on the daemon's host. Its children are launched there."""
+
+    folder: str
+    python: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Parentage:
+    """The call that made a child. A child is a run like any other, with a journal and a lease of its own."""
+
+    kind: Literal["branch"]
+    run_id: str
+    run_number: int
+    seq: int
+    index: int = 0
+    label: str = ""
+    # Only the first attempt is part of the parent's trace and cost. A later one is a rerun.
+    attempt: int = 1
+
+
+@dataclass(frozen=True, slots=True)
 class Wait:
     seq: int
     kind: WaitKind
@@ -27,6 +54,7 @@ class Wait:
     deadline_ms: int = 0
     # For a body in doubt: the children that it would leave behind.
     unclaimed: tuple[int, ...] = ()
+    awaited: Awaited = "person"
 
 
 @dataclass(slots=True)
@@ -45,9 +73,17 @@ class RunState:
     launched: bool = False
     caller_variables: tuple[str, ...] = ()
     lax: bool = False
+    workplace: Workplace | None = None
+    workspace: str = ""  # the manifest that it starts from
+
+    parent: Parentage | None = None
+    seqs: SeqRange | None = None  # of a branch
+    counter: int = 0  # the last seq that was reserved, or given to a child
+    queued: bool = False  # It waits for its turn among its siblings.
 
     head: str = ""  # the pinned source commit
     candidate: str = ""  # a tree that becomes the head if it replays
+    draft: str = ""  # a branch's edited tree, which its next resume or rerun takes
 
     status: Status = Status.PENDING
     reason: str = ""
@@ -60,6 +96,7 @@ class RunState:
     fruitless_tries: int = 0
     ends_at_last_crash: int = 0
     waits: tuple[Wait, ...] = ()
+    running_ms: int = 0  # spent with the status `running`, until `updated_at_ms`
 
     output: str = ""
     failure: Failure | None = None
@@ -68,9 +105,14 @@ class RunState:
 
     # These change with every call, so while a lease is live the stored figures may lag.
     calls: int = 0
+    last_seq: int = 0
     replayed_calls: int = 0
     live_calls: int = 0
     spend: dict[str, Spend] = field(default_factory=dict)
+
+    # Of its descendants. They commit together with the entries that they count.
+    calls_below: int = 0
+    spend_below: dict[str, Spend] = field(default_factory=dict)
 
     @property
     def is_finished(self) -> bool:
@@ -82,4 +124,4 @@ class RunState:
 
     @property
     def waits_for_person(self) -> bool:
-        return any(wait.kind != "timer" for wait in self.waits)
+        return any(wait.awaited == "person" for wait in self.waits)

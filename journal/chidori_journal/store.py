@@ -11,8 +11,10 @@ import lmdb
 
 from chidori_journal import codec
 from chidori_journal.blobs import Blobs
+from chidori_journal.codec import Form
 from chidori_journal.entries import Entry
 from chidori_journal.errors import Damaged, LeaseLost, StoreUnavailable
+from chidori_journal.files import FileValue
 from chidori_journal.state import RunState
 from chidori_journal.tables import Table, Transaction
 
@@ -33,10 +35,12 @@ class Snapshot:
     epoch: int
     finished: bool
     data: bytes
+    parent_number: int = 0
 
     @staticmethod
     def of(state: RunState) -> "Snapshot":
-        return Snapshot(state.id, state.epoch, state.is_finished, codec.encode_state(state))
+        parent_number = state.parent.run_number if state.parent else 0
+        return Snapshot(state.id, state.epoch, state.is_finished, codec.encode_state(state), parent_number)
 
 
 @dataclass(slots=True)
@@ -65,7 +69,7 @@ class Store:
             raise Damaged(f"{self._file} is empty; restore it from a copy, or delete it to start afresh")
         try:
             # lib_version: lmdb also bundles LMDB 1.0, whose files are incompatible.
-            self._env = lmdb.open(str(folder), map_size=_MAP_BYTES, max_dbs=16, mode=0o600, lib_version=0)
+            self._env = lmdb.open(str(folder), map_size=_MAP_BYTES, max_dbs=32, mode=0o600, lib_version=0)
         except lmdb.Error as error:
             raise Damaged(f"cannot open the store: {error}; restore it from a copy") from None
         self._env.reader_check()  # A killed daemon's readers would pin pages for ever.
@@ -77,6 +81,7 @@ class Store:
         self._unfinished = Table(self._env, "unfinished")  # a set of numbers
         self._epochs = Table(self._env, "epochs")  # number to epoch
         self._entries = Table(self._env, "entries")  # number and position to entry
+        self._children = Table(self._env, "children")  # the parent's number and the child's to the child's id
         self._blobs = Blobs(self._env)
         self._check_format()
         _sync_folder(folder)
@@ -111,9 +116,14 @@ class Store:
         with self._env.begin() as txn:
             return codec.decode_state(self._runs.require(txn, _number(number)))
 
-    def run_ids(self, prefix: str, limit: int) -> list[str]:
+    def run_ids(self, prefix: str) -> Iterator[str]:
         with self._env.begin() as txn:
-            return [key.decode() for key in islice(self._numbers.keys(txn, prefix.encode()), limit)]
+            yield from (key.decode() for key in self._numbers.keys(txn, prefix.encode()))
+
+    def child_ids(self, run_number: int) -> list[str]:
+        """Oldest first."""
+        with self._env.begin() as txn:
+            return [child.decode() for _, child in self._children.scan(txn, _number(run_number), _number(run_number))]
 
     def run_numbers(self, *, before: int, limit: int | None, unfinished: bool = False) -> list[int]:
         """Newest first."""
@@ -137,8 +147,15 @@ class Store:
     def value(self, run_number: int, position: int) -> bytes:
         with self._env.begin() as txn:
             data = self._entries.require(txn, _number(run_number) + _number(position))
-            value, is_blob_id = codec.decode_value(data)
-            return self._blobs.get(txn, value.hex()) if is_blob_id else value
+            value, form = codec.decode_value(data)
+            if form is Form.INLINE:
+                return value
+            content = self._blobs.get(txn, value.hex())
+        return content if form is Form.BLOB else FileValue.of(value.hex(), content, binary=form is Form.BINARY_FILE)
+
+    def has_blob(self, blob_id: str) -> bool:
+        with self._env.begin() as txn:
+            return self._blobs.has(txn, blob_id)
 
     def blob(self, blob_id: str) -> bytes:
         with self._env.begin() as txn:
@@ -157,19 +174,26 @@ class Store:
         if epoch is not None and epoch != _number(write.epoch):
             raise LeaseLost(f"a write of epoch {write.epoch} met a run at epoch {int.from_bytes(epoch)}")
         for position, (entry, value) in enumerate(write.entries, write.first_position):
-            if is_blob_id := len(value) > _INLINE_BYTES:
-                value = bytes.fromhex(self._blobs.put(txn, value))
-            data = codec.encode_entry(entry, value, is_blob_id=is_blob_id)
+            data = codec.encode_entry(entry, *self._put_value(txn, value))
             self._entries.add(txn, number + _number(position), data)
         for blob in write.blobs:
             self._blobs.put(txn, blob)
         if write.snapshot:
             self._put_state(txn, number, write.snapshot)
 
+    def _put_value(self, txn: Transaction, value: bytes) -> tuple[bytes, Form]:
+        if isinstance(value, FileValue):
+            return bytes.fromhex(value.blob), Form.BINARY_FILE if value.binary else Form.FILE
+        if len(value) > _INLINE_BYTES:
+            return bytes.fromhex(self._blobs.put(txn, value)), Form.BLOB
+        return value, Form.INLINE
+
     def _put_state(self, txn: Transaction, number: bytes, snapshot: Snapshot) -> None:
         if not self._runs.has(txn, number):
             self._numbers.add(txn, snapshot.run_id.encode(), number)
             self._meta.put(txn, b"last_run", max(number, self._meta.get(txn, b"last_run") or b""))
+            if snapshot.parent_number:
+                self._children.add(txn, _number(snapshot.parent_number) + number, snapshot.run_id.encode())
         self._runs.put(txn, number, snapshot.data)
         self._epochs.put(txn, number, _number(snapshot.epoch))
         if snapshot.finished:

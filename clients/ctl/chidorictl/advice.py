@@ -1,12 +1,12 @@
 """Why a run is where it is, and what would move it on."""
 
-from chidori_client.terminal import next_command
+from chidori_client.terminal import needs_person, next_command
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl import wording
 
 
 def waits_for_person(run: pb.Run) -> list[pb.Wait]:
-    return [wait for wait in run.waits if wait.kind != "timer"]
+    return [wait for wait in run.waits if needs_person(wait)]
 
 
 def why_stopped(run: pb.Run) -> str:

@@ -5,9 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from chidori_client import sources
 from chidori_client.errors import ChidoriError
+from chidori_proto import capture
 from chidori_proto.v1.common_pb2 import Source
+from chidori_proto.v1.runs_pb2 import Launch
+
+_HAS_SDK = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('chidori_client'))"
 
 
 def callers_python() -> str:
@@ -17,21 +20,46 @@ def callers_python() -> str:
     return sys.executable
 
 
-def read_source(entry: Path, python: str) -> Source:
-    if not entry.is_file():
-        raise ChidoriError(f"{entry} is {'a folder' if entry.is_dir() else 'missing'}; give the agent's file")
-    if entry.suffix != ".py" or Path(python).parent == Path(sys.executable).parent:
-        return sources.capture(entry, entry.parent)
-    # Another interpreter may know newer syntax, and may not have the SDK.
+def load(file: Path, env_names: list[str] | None = None) -> tuple[Source, Launch]:
+    """An agent as it would run from this shell."""
+    entry, python = file.resolve(), callers_python()
     try:
-        read = subprocess.run([python, "-P", "-m", sources.__name__, entry], capture_output=True, check=False)
+        root = capture.root_of(entry)
+    except capture.BadSource as error:
+        raise ChidoriError(str(error)) from None
+    launch = Launch(source_root=str(root), working_folder=os.getcwd(), python=python, env_names=env_names)
+    return read_source(entry, root, python), launch
+
+
+def replacement(file: Path, launch: Launch) -> tuple[Source, str]:
+    """Other code for a run, and its root. That is the run's own if possible, so that the paths compare."""
+    entry = file.resolve()
+    if launch.source_root and entry.is_relative_to(launch.source_root):
+        return read_source(entry, Path(launch.source_root), launch.python or callers_python()), launch.source_root
+    source, own = load(file)
+    return source, own.source_root
+
+
+def read_source(entry: Path, root: Path, python: str) -> Source:
+    if entry.suffix == ".py" and Path(python).parent != Path(sys.executable).parent:
+        _require_sdk(python)
+    try:
+        return capture.capture(entry, root, python)
+    except capture.BadSource as error:
+        raise ChidoriError(str(error)) from None
+
+
+def passed_env(launch: Launch) -> dict[str, str]:
+    return {name: os.environ[name] for name in launch.env_names if name in os.environ}
+
+
+def _require_sdk(python: str) -> None:
+    try:
+        missing = subprocess.run([python, "-P", "-c", _HAS_SDK], capture_output=True, check=False).returncode
     except OSError as error:
         raise ChidoriError(f"cannot run {python}: {error.strerror}; activate a working environment") from None
-    if read.returncode == sources.EXIT_BAD_SOURCE:
-        raise ChidoriError(read.stderr.decode(errors="replace").strip())
-    if read.returncode:
+    if missing:
         raise ChidoriError(
             f"{python} cannot load chidori_client, which needs Python 3.11 or later; "
             "install chidorid into that environment, or deactivate it"
         )
-    return Source.FromString(read.stdout)

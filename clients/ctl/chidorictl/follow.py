@@ -14,7 +14,7 @@ from chidori_client import terminal
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidorictl import advice
 from chidorictl.exits import Exit
-from chidorictl.output import say
+from chidorictl.output import say, show
 from chidorictl.remote import remote
 from chidorictl.report import report_ending
 
@@ -29,6 +29,11 @@ STOPPED = (
     runs_pb2.STATUS_CANCELLED,
     runs_pb2.STATUS_DIVERGED,
 )
+
+
+def announce(run_id: str, *, json: bool) -> None:
+    """The id comes first on stdout, unless that is to hold one JSON object."""
+    say(f"run {run_id}") if json else show(run_id)
 
 
 def watch(request: history_pb2.WatchRequest) -> Generator[history_pb2.WatchResponse, None, None]:

@@ -11,7 +11,7 @@ import grpc
 import typer
 
 from chidori_client import errors
-from chidorictl.commands import daemon, reading, running, steering
+from chidorictl.commands import branching, daemon, files, history, reading, running, steering
 from chidorictl.exits import Exit, UsageError
 from chidorictl.output import say
 from chidorictl.remote import remote
@@ -25,8 +25,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (*running.COMMANDS, *steering.COMMANDS, *reading.COMMANDS):
-    app.command()(command)
+for module in (running, steering, reading, files, branching, history):
+    for command in module.COMMANDS:
+        app.command()(command)
 app.add_typer(daemon.app, name="daemon")
 
 

@@ -22,6 +22,15 @@ def show(text: str) -> None:
     print(printable(text), flush=True)
 
 
+def show_content(content: bytes) -> None:
+    """A file: exactly as it is, unless that would reach a terminal."""
+    if sys.stdout.isatty():
+        show(content.decode(errors="replace").removesuffix("\n"))
+    else:
+        sys.stdout.buffer.write(content)
+        sys.stdout.flush()
+
+
 def show_json(value: Any) -> None:
     print(printable_json(orjson.dumps(value).decode()), flush=True)
 

@@ -19,6 +19,8 @@ def show_run(found: pb.GetResponse) -> None:
     rows = {
         "run": run.id,
         "agent": f"{run.agent} ({'launched' if run.launched else 'attached'})",
+        "parent": f"{run.parent.run_id}, seq {run.parent.seq}: {run.parent.kind} {run.parent.label}"
+        * bool(run.parent.seq),
         "status": wording.status(run) + (f" (pid {run.owner.pid} on {run.owner.host})" if run.owner.pid else ""),
         "why": _clipped(advice.why_stopped(run)),
         "details": _clipped(details),

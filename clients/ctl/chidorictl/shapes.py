@@ -1,5 +1,7 @@
 """What `--json` prints. These keys are promised: add to them, and never rename one."""
 
+import base64
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +19,14 @@ _TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_creation_tokens", "cach
 def value(data: bytes) -> orjson.Fragment:
     """As stored, so that no number is respelt. A raw line break in JSON can only be white space."""
     return orjson.Fragment((data or b"null").replace(b"\n", b" ").replace(b"\r", b" "))
+
+
+def content(data: bytes) -> str | Json:
+    """A file: as text if it is UTF-8, and else as values carry bytes."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return {"$bytes": base64.b64encode(data).decode()}
 
 
 def token_usage(*usages: TokenUsage) -> Json:
@@ -52,6 +62,7 @@ def summary(run: runs_pb2.Run) -> Json:
 
 def report(found: runs_pb2.GetResponse) -> Json:
     run, failed = found.run, found.run.HasField("failure")
+    is_branch = run.parent.kind == "branch"
     divergence = {field.name: getattr(run.divergence, field.name) for field in run.divergence.DESCRIPTOR.fields}
     return {
         **summary(run),
@@ -72,6 +83,8 @@ def report(found: runs_pb2.GetResponse) -> Json:
         "epoch": run.epoch,
         "pid": run.owner.pid or None,
         "source_commit": run.source_commit or None,
+        "parent_run_id": run.parent.run_id or None,
+        **({"branch_id": re.sub(r"-rerun-\d+$", "", run.id), "label": run.parent.label} if is_branch else {}),
     }
 
 
@@ -114,6 +127,7 @@ def record(record: history_pb2.Record) -> Json:
         "warning": record.warning,
         "copy_of": record.copy_of,
         "set_aside": record.set_aside,
+        "child_id": record.child_id,
     }
     return {
         "seq": record.seq,

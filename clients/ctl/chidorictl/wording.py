@@ -34,6 +34,11 @@ def duration(ms: float) -> str:
     return f"{ms / 1000:.1f} s" if ms >= 1000 else f"{ms:.0f} ms"
 
 
+def running_ms(run: runs_pb2.Run) -> int:
+    so_far = round(time.time() * 1000) - run.updated_at_ms if run.status == runs_pb2.STATUS_RUNNING else 0
+    return run.running_ms + max(0, so_far)
+
+
 def relative(at_ms: int) -> str:
     ahead_ms = at_ms - time.time() * 1000
     if abs(ahead_ms) < 1000:
@@ -68,7 +73,8 @@ def error(failure: Failure) -> str:
 
 
 def call(record: history_pb2.Record, width: int) -> str:
-    return f"{record.function} {cut(record.label, width)}".rstrip()
+    child = f"[{cut(record.child_label, 24)}] " if record.child_label else ""
+    return f"{child}{record.function} {cut(record.label, width)}".rstrip()
 
 
 def ending(record: history_pb2.Record, width: int) -> str:

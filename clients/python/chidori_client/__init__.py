@@ -1,6 +1,7 @@
 """The Python SDK of chidorid. `chidori_client.sync` is its blocking twin."""
 
 from chidori_client.api import chidori
+from chidori_client.branches import BranchOutcome
 from chidori_client.client import Client
 from chidori_client.entry import run
 from chidori_client.errors import (
@@ -13,6 +14,7 @@ from chidori_client.errors import (
     LeaseHeld,
     LeaseLost,
     ProviderError,
+    RangeExceeded,
     RecordedError,
     Rejected,
     ReplyError,
@@ -22,6 +24,7 @@ from chidori_client.errors import (
 from chidori_client.replies import Delta, Response, ToolCall, Usage
 
 __all__ = [
+    "BranchOutcome",
     "ChidoriError",
     "Client",
     "Conflict",
@@ -33,6 +36,7 @@ __all__ = [
     "LeaseHeld",
     "LeaseLost",
     "ProviderError",
+    "RangeExceeded",
     "RecordedError",
     "Rejected",
     "ReplyError",

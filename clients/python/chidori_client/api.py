@@ -3,22 +3,23 @@
 import datetime
 import random as random_module
 import uuid as uuid_module
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
 
-from chidori_client import deadline, prompts, threads
+from chidori_client import branches, deadline, prompts, threads
 from chidori_client.bodies import Tool, run_body
-from chidori_client.calls import Caller
+from chidori_client.branches import BranchOutcome
+from chidori_client.calls import Caller, Pending
 from chidori_client.errors import ChidoriError
 from chidori_client.prompts import Messages, Options, Stream
 from chidori_client.replies import Response
 from chidori_client.scope import scope_here
+from chidori_client.workspace import Workspace
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Pending: TypeAlias = Coroutine[Any, Any, T]
 Tools: TypeAlias = Sequence[Callable[..., Any]]
 ToolsOrSchemas: TypeAlias = Sequence[Callable[..., Any] | Mapping[str, Any]]
 
@@ -66,6 +67,8 @@ class Common:
 
 
 class Chidori(Common):
+    workspace = Workspace()
+
     @overload
     def step(self, name: str, fn: Callable[..., Awaitable[T]], /, *args: Any, key: str | None = None) -> Pending[T]: ...
     @overload
@@ -188,6 +191,15 @@ class Chidori(Common):
     def uuid(self, *, key: str | None = None) -> Pending[uuid_module.UUID]:
         """A random UUID, recorded."""
         return _parsed(Caller.here(), "uuid", key, uuid_module.UUID)
+
+    def branch(
+        self, variants: Sequence[Mapping[str, Any]], *, concurrency: int = 1, key: str | None = None
+    ) -> Pending[list[BranchOutcome]]:
+        """Run each variant's `source` on its `input`, in a process of its own, from the workspace as it is now.
+
+        The outcomes are in the order of the variants, each under its `label`.
+        """
+        return branches.fan_out(Caller.here(), variants, concurrency, key)
 
 
 async def _parsed(caller: Caller, function: str, key: str | None, parse: Callable[[str], T]) -> T:

@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from contextlib import AsyncExitStack
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from chidori_client import threads, values
 from chidori_client.activity import current_activity
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from chidori_client.deadline import Deadline
 
 T = TypeVar("T")
+Pending: TypeAlias = Coroutine[Any, Any, T]
 
 # The `with chidori.timeout(...)` blocks that blocking code is inside.
 blocking_deadlines: ContextVar[tuple["Deadline", ...]] = ContextVar("chidori_deadlines", default=())

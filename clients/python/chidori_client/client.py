@@ -4,9 +4,11 @@ import asyncio
 import os
 import secrets
 import socket
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, Self, TypeVar, overload
+from pathlib import Path
+from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
 import grpc
 
@@ -16,14 +18,23 @@ from chidori_client.driver import Main
 from chidori_client.link import Link
 from chidori_client.scope import process, refuse_fork
 from chidori_client.sites import Sites
+from chidori_client.uploads import Upload
 from chidori_proto.v1 import runs_pb2 as pb
-from chidori_proto.v1.common_pb2 import Source
+from chidori_proto.v1.common_pb2 import File, Source
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 
 T = TypeVar("T")
 
 _RETRIES = 20
 _RETRY_S = 0.1
+
+
+class RunOptions(TypedDict, total=False):
+    id: str | None
+    model: str | None
+    workspace: str | Path | None
+    lax: bool
+    retry_failed: bool
 
 
 def lax_by_default() -> bool:
@@ -55,6 +66,13 @@ class Connection:
             await asyncio.sleep(_RETRY_S)
         raise AssertionError
 
+    async def upload(self, folder: Path) -> list[File]:
+        upload = await asyncio.to_thread(Upload, folder)
+        requests = upload.requests()
+        while request := await asyncio.to_thread(next, requests, None):
+            upload.stored(await self.ask(self.runs.Upload, request))
+        return upload.files
+
     async def attend(self, main: Main, run_id: str, token: str, sites: Sites, *, alone: bool = False) -> Any:
         """Run `main` under a lease. `alone`: the process exists for this run."""
         if not token:
@@ -83,14 +101,17 @@ class Connection:
         return driver.output_of(main, found.output, found.run.failure if found.run.HasField("failure") else None)
 
 
-def start_request(input: Any, run_id: str | None, model: str | None, *, lax: bool) -> pb.StartRequest:
+def start_request(input: Any, options: RunOptions) -> pb.StartRequest:
+    if unknown := options.keys() - RunOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     return pb.StartRequest(
-        id=run_id or secrets.token_hex(6),  # Chosen here, so that sending it again starts no second run.
+        id=options.get("id") or secrets.token_hex(6),  # Chosen here, so that sending it again starts no second run.
         input=values.encode({} if input is None else input, "input"),
-        model=model or os.environ.get("CHIDORI_MODEL"),
-        attach=pb.Owner(host=socket.gethostname(), pid=os.getpid()),
+        model=options.get("model") or os.environ.get("CHIDORI_MODEL"),
+        attach=pb.Owner(host=socket.gethostname(), pid=os.getpid(), working_folder=os.getcwd(), python=sys.executable),
         caller_variables=provider_variables(),
-        lax=lax or lax_by_default(),
+        lax=options.get("lax") or lax_by_default(),
+        retry_failed=options.get("retry_failed", False),
     )
 
 
@@ -118,37 +139,10 @@ class Client:
             await connection.close()
 
     @overload
-    async def run(
-        self,
-        main: Callable[..., Awaitable[T]],
-        input: Any = None,
-        *,
-        id: str | None = None,
-        model: str | None = None,
-        lax: bool = False,
-        retry_failed: bool = False,
-    ) -> T: ...
+    async def run(self, main: Callable[..., Awaitable[T]], input: Any = None, **options: Unpack[RunOptions]) -> T: ...
     @overload
-    async def run(
-        self,
-        main: Callable[..., T],
-        input: Any = None,
-        *,
-        id: str | None = None,
-        model: str | None = None,
-        lax: bool = False,
-        retry_failed: bool = False,
-    ) -> T: ...
-    async def run(
-        self,
-        main: Main,
-        input: Any = None,
-        *,
-        id: str | None = None,
-        model: str | None = None,
-        lax: bool = False,
-        retry_failed: bool = False,
-    ) -> Any:
+    async def run(self, main: Callable[..., T], input: Any = None, **options: Unpack[RunOptions]) -> T: ...
+    async def run(self, main: Main, input: Any = None, **options: Unpack[RunOptions]) -> Any:
         """Run `main(input)` to its end and return its output, or raise its error.
 
         With the `id` of an unfinished run, this resumes it. With that of a finished one, it gives the
@@ -156,8 +150,10 @@ class Client:
         """
         connection = await self._connect()
         source, sites = self._source_of(main)
-        request = start_request(input, id, model, lax=lax)
-        request.agent, request.retry_failed = getattr(main, "__name__", type(main).__name__), retry_failed
+        request = start_request(input, options)
+        request.agent = getattr(main, "__name__", type(main).__name__)
+        if folder := options.get("workspace"):
+            request.workspace.extend(await connection.upload(Path(folder)))
         if source:
             request.source.CopyFrom(source)
         started = await connection.ask(connection.runs.Start, request)

@@ -88,7 +88,7 @@ async def _serve_attached(main: Main) -> int:
     parser.add_argument("--model")
     flags, _ = parser.parse_known_args()  # The rest are the agent's own.
     try:
-        request = start_request(parse_input(flags.input), flags.id, flags.model, lax=False)
+        request = start_request(parse_input(flags.input), {"id": flags.id, "model": flags.model})
     except errors.ChidoriError as error:
         _say(f"error: {error}")
         return _EXIT_USAGE
@@ -111,7 +111,7 @@ def _add_source(request: runs_pb2.StartRequest) -> Path:
     source, root = sources.of_module("__main__")
     if source:
         request.source.CopyFrom(source)
-    if source and "/" not in source.entry:
+    if source and not getattr(sys.modules["__main__"], "__package__", ""):  # The runner has no `-m`.
         launch = runs_pb2.Launch(source_root=str(root), working_folder=os.getcwd(), python=sys.executable)
         request.launch.CopyFrom(launch)
     return root
@@ -144,7 +144,7 @@ def _relay_waits(address: str, run_id: str) -> None:
 
         for news in HistoryStub(channel).Watch(history_pb2.WatchRequest(run_id=run_id)):
             for wait in news.run.waits:
-                if wait.kind == "timer" or (wait.seq, wait.since_at_ms) in told:
+                if not terminal.needs_person(wait) or (wait.seq, wait.since_at_ms) in told:
                     continue
                 told.add((wait.seq, wait.since_at_ms))
                 askable = wait.kind == "input" and terminal.can_ask()

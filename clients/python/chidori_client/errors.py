@@ -37,6 +37,10 @@ class Rejected(ChidoriError):
     """An operator failed a call that was in doubt."""
 
 
+class RangeExceeded(ChidoriError):
+    """A branch made more calls than its range of seqs holds."""
+
+
 class RecordedError(ChidoriError):
     """Stands in for a recorded error whose class, named by `type`, cannot be found."""
 

@@ -22,9 +22,14 @@ _DAEMON_ERRORS: dict[str, type[Exception]] = {
     "chidori.InvalidValue": errors.InvalidValue,
     "chidori.ProviderError": errors.ProviderError,
     "chidori.Rejected": errors.Rejected,
+    "chidori.RangeExceeded": errors.RangeExceeded,
     "chidori.Timeout": TimeoutError,
+    "chidori.FileNotFound": FileNotFoundError,
+    "chidori.FileError": OSError,
 }
-_DAEMON_NAMES: dict[type, str] = {kind: name for name, kind in _DAEMON_ERRORS.items() if kind is not TimeoutError}
+_DAEMON_NAMES: dict[type, str] = {
+    kind: name for name, kind in _DAEMON_ERRORS.items() if issubclass(kind, errors.ChidoriError)
+}
 
 
 class Origin(Exception):

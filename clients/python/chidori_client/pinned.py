@@ -47,7 +47,8 @@ def _finder(path: str) -> FileFinder:
 def _run(path: str) -> None:
     loader, module = _Loader("__main__", path), ModuleType("__main__")
     sys.path_hooks.insert(0, _finder)
-    sys.path[:0] = [str(_PINNED), str(_ORIGINAL)]
+    # Beside the entry first, as for any script; and the pinned copy of anything before what is on disk.
+    sys.path[:0] = map(str, dict.fromkeys([Path(path).parent, _PINNED, loader.original.parent, _ORIGINAL]))
     sys.argv[:] = [str(loader.original)]
     sys.modules["chidori_client.pinned"], sys.modules["__main__"] = sys.modules["__main__"], module
     try:

@@ -14,7 +14,7 @@ from chidori_client.scope import Scope, current_scope
 from chidori_client.sites import Sites
 from chidori_client.values import DEFAULT_LIMITS
 from chidori_proto.v1 import host_call_pb2 as pb
-from chidori_proto.v1.common_pb2 import Delta
+from chidori_proto.v1.common_pb2 import Delta, SeqRange
 
 Body = Callable[[], Awaitable[bytes]]
 
@@ -367,11 +367,11 @@ class Session:
         self._outbox, self._urgent = [], False
 
 
-def _ranges(seqs: "array[int]") -> list[pb.SeqRange]:
-    ranges: list[pb.SeqRange] = []
+def _ranges(seqs: "array[int]") -> list[SeqRange]:
+    ranges: list[SeqRange] = []
     for seq in sorted(seqs):
         if ranges and seq <= ranges[-1].stop:
             ranges[-1].stop = seq + 1
         else:
-            ranges.append(pb.SeqRange(start=seq, stop=seq + 1))
+            ranges.append(SeqRange(start=seq, stop=seq + 1))
     return ranges

@@ -4,7 +4,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager
 from contextvars import copy_context
 from functools import wraps
-from typing import Any, ParamSpec, Self, TypeVar, overload
+from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
 
 from chidori_client import api, client, deadline, prompts, threads
 from chidori_client.calls import Caller, block_on
@@ -59,7 +59,16 @@ def _streaming(call: Callable[P, prompts.Stream]) -> Callable[P, _Stream]:
     return stream
 
 
+class _Workspace:
+    read = staticmethod(_blocking(api.chidori.workspace.read))
+    write = staticmethod(_blocking(api.chidori.workspace.write))
+    list = staticmethod(_blocking(api.chidori.workspace.list))
+    delete = staticmethod(_blocking(api.chidori.workspace.delete))
+
+
 class _Chidori(api.Common):
+    workspace = _Workspace()
+    branch = staticmethod(_blocking(api.chidori.branch))
     respond = staticmethod(_blocking(api.chidori.respond))
     stream = staticmethod(_streaming(api.chidori.stream))
     input = staticmethod(_blocking(api.chidori.input))
@@ -111,14 +120,10 @@ class Client:
         self,
         main: Callable[..., T],
         input: Any = None,
-        *,
-        id: str | None = None,
-        model: str | None = None,
-        lax: bool = False,
-        retry_failed: bool = False,
+        **options: Unpack[client.RunOptions],
     ) -> T:
         """As the async `Client.run`. `main` runs on this thread."""
-        return _wait(self._client.run(main, input, id=id, model=model, lax=lax, retry_failed=retry_failed))
+        return _wait(self._client.run(main, input, **options))
 
     def replay(self, main: Callable[..., T], id: str, *, lax: bool = False) -> T:
         """As the async `Client.replay`."""

@@ -35,6 +35,10 @@ def can_ask() -> bool:
     return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
 
 
+def needs_person(wait: Wait) -> bool:
+    return wait.kind not in ("timer", "children")
+
+
 def next_command(run_id: str, wait: Wait, *, with_seq: bool) -> str:
     """What would end a wait."""
     seq = f" --seq {wait.seq}" if with_seq else ""

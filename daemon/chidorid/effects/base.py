@@ -1,14 +1,20 @@
 """The four kinds of effect, which differ in who runs them and in what a crash does to them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 import orjson
 
 from chidori_journal.entries import Charge, Failure, WaitKind
-from chidori_journal.state import RunState
+from chidori_journal.ledger import Record
+from chidori_journal.state import Awaited, RunState
+from chidori_proto.v1.common_pb2 import Source
 from chidorid.validation import Shape
+
+if TYPE_CHECKING:
+    from chidorid.runs.run import Run
 
 Args = TypeVar("Args", bound=Shape)
 
@@ -32,10 +38,15 @@ class Ending:
 class Effect(ABC, Generic[Args]):
     function: ClassVar[str]
     shape: type[Args]
+    # Whether a recorded result may stand in for a later call with the same args.
+    reusable: ClassVar[bool] = True
 
     def read(self, args: bytes) -> Args:
         """Args that have been checked before."""
         return self.shape.check(orjson.loads(args) or {}, "args")
+
+    def prepare(self, args: Args, run: "Run", sent: Mapping[str, Source]) -> None:
+        """Check a call that is not a replay against the world, and raise `Invalid` before it is recorded."""
 
     def label(self, args: Args) -> str:
         """A few words that tell this call from others in a list."""
@@ -57,19 +68,32 @@ class Instant(Effect[Args]):
     """It begins and ends in one commit, so it happens exactly once."""
 
     @abstractmethod
-    def perform(self, args: Args, now_ms: int) -> Ending: ...
+    def perform(self, args: Args, run: "Run", record: Record) -> Ending: ...
 
 
 class Waiting(Effect[Args]):
-    """Nothing runs: it is a begin in the journal until a person or its deadline ends it."""
+    """Nothing runs: it is a begin in the journal until a person, another run or its deadline ends it."""
 
     kind: ClassVar[WaitKind]
 
-    @abstractmethod
-    def seconds(self, args: Args) -> float | None: ...
+    def start(self, args: Args, run: "Run", record: Record) -> None:
+        """Called in the commit of each begin."""
 
-    @abstractmethod
-    def expire(self, args: Args) -> Ending: ...
+    def poll(self, run: "Run", record: Record) -> Ending | None:
+        """Called after the start, and whenever the run is stirred."""
+        return None
+
+    def stop(self, run: "Run", record: Record) -> None:
+        """Called if the call is cancelled or fails."""
+
+    def awaited(self, run: "Run", record: Record) -> Awaited:
+        return "timer" if self.kind == "timer" else "person"
+
+    def seconds(self, args: Args) -> float | None:
+        return None
+
+    def expire(self, args: Args) -> Ending:
+        raise AssertionError(f"{self.function} has no deadline")
 
 
 class Progress(Protocol):

@@ -1,9 +1,13 @@
 """`log` and `mark`: notes in the journal."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from chidori_journal.ledger import Record
 from chidorid.effects.base import Ending, Instant
 from chidorid.validation import Shape
+
+if TYPE_CHECKING:
+    from chidorid.runs.run import Run
 
 
 class LogArgs(Shape):
@@ -23,7 +27,7 @@ class Log(Instant[LogArgs]):
     def label(self, args: LogArgs) -> str:
         return args.message
 
-    def perform(self, args: LogArgs, now_ms: int) -> Ending:
+    def perform(self, args: LogArgs, run: "Run", record: Record) -> Ending:
         return Ending.of(None)
 
 
@@ -34,5 +38,5 @@ class Mark(Instant[MarkArgs]):
     def label(self, args: MarkArgs) -> str:
         return args.label
 
-    def perform(self, args: MarkArgs, now_ms: int) -> Ending:
+    def perform(self, args: MarkArgs, run: "Run", record: Record) -> Ending:
         return Ending.of(None)

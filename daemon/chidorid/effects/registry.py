@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from chidorid.effects import workspace
 from chidorid.effects.base import Effect
 from chidorid.effects.bodies import Step, Tool
+from chidorid.effects.branch import Branch
 from chidorid.effects.notes import Log, Mark
 from chidorid.effects.prompt import Prompt
 from chidorid.effects.question import Input
@@ -27,5 +29,10 @@ def all_effects(providers: Providers) -> Effects:
         Uuid(),
         Log(),
         Mark(),
+        workspace.Read(),
+        workspace.Write(),
+        workspace.List(),
+        workspace.Delete(),
+        Branch(),
     ]
     return {effect.function: effect for effect in effects}

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Protocol
 from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag, model_validator
 
 from chidori_journal.entries import Usage
-from chidorid.validation import Shape
+from chidorid.validation import Bytes, Shape
 
 Json = dict[str, Any]
 
@@ -15,10 +15,6 @@ class Text(Shape):
     type: Literal["text"]
     text: str
     citations: list[Json] | None = None
-
-
-class Bytes(Shape):
-    base64: str = Field(alias="$bytes")
 
 
 class Image(Shape):

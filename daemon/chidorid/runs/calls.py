@@ -56,6 +56,8 @@ class Underway:
         log.warning("attempt failed", run=self._run.id, seq=self._record.seq, error=error)
         self.meter = lambda: None
         self._run.journal.append(AttemptFailed(self._record.seq, now_ms(), error, charge, self.partial_text))
+        if charge:
+            self._run.family.charge(charge)
         if len(self.deltas) > self._attempt_start:
             self.delta("reset", "")
             self._attempt_start = len(self.deltas)
@@ -68,6 +70,7 @@ class Calls:
         self._run = run
         self._journal = run.journal
         self._effects = run.engine.effects
+        self._stirred = False
 
     def args_of(self, function: str, position: int) -> tuple[Effect[Any], Any]:
         effect = self._effects[function]
@@ -86,7 +89,7 @@ class Calls:
         effect, ledger, at_ms = self._effects[call.function], self._journal.ledger, now_ms()
         seconds = effect.seconds(args) if isinstance(effect, Waiting) else None
         begin = Begin(
-            seq=call.record.seq if call.record else ledger.last_seq + 1,
+            seq=call.record.seq if call.record else self._run.family.draw_seq(),
             function=call.function,
             digest=call.digest,
             at_ms=at_ms,
@@ -104,10 +107,13 @@ class Calls:
         return ledger.records[begin.seq]
 
     def perform(self, record: Record, args: Any) -> None:
-        """Do the daemon's part of a call that has just begun. For a body or a wait there is none."""
+        """Do the daemon's part of a call that has just begun. For a body there is none."""
         effect = self._effects[record.begin.function]
         if isinstance(effect, Instant):
-            self.end(record, effect.perform(args, record.begin.at_ms))
+            self.end(record, effect.perform(args, self._run, record))
+        elif isinstance(effect, Waiting):
+            effect.start(args, self._run, record)
+            self.stir()
         elif isinstance(effect, Task) and record.seq not in self.underway:
             underway = self.underway[record.seq] = Underway(self._run, record)
             self._journal.after_commit(partial(self._launch, record, underway, effect, args))
@@ -144,6 +150,10 @@ class Calls:
             partial_text=partial_text,
         )
         self._journal.append(end, ending.value)
+        if charge:
+            self._run.family.charge(charge)
+        if ending.failure and isinstance(effect := self._effects[record.begin.function], Waiting):
+            effect.stop(self._run, record)
         self._run.wake()
         if self._run.agent:
             self._run.agent.ended(record)
@@ -164,6 +174,31 @@ class Calls:
     def drop_open(self) -> None:
         for record in [r for r in self._journal.ledger.open.values() if not r.begin.parent_seq]:
             self.cancel(record, by="daemon")
+
+    def stir(self) -> None:
+        """Something has happened that may end a wait. The waits are polled before the write is sealed."""
+        self._stirred = True
+        self._journal.touch()
+
+    def poll(self) -> None:
+        while self._stirred:
+            self._stirred = False
+            for record in list(self._journal.ledger.open.values()):
+                effect = self._effects[record.begin.function]
+                is_waiting = record.begin.wait and record.phase is Phase.BEGUN
+                if is_waiting and isinstance(effect, Waiting) and (ending := effect.poll(self._run, record)):
+                    self.end(record, ending)
+
+    def pending_prompt(self) -> str:
+        """What a paused run waits for."""
+        state = self._run.state
+        for wait in (wait for wait in state.waits if wait.awaited == "person"):
+            function = self._journal.ledger.records[wait.seq].begin.function
+            effect, args = self.args_of(function, wait.begin_position)
+            if wait.kind == "input":
+                return effect.label(args)
+            return f"{self.describe(function, self._journal.value(wait.begin_position))} ({wait.kind})"
+        return state.reason
 
     def expire_due(self) -> None:
         ledger, at_ms = self._journal.ledger, now_ms()

@@ -34,7 +34,7 @@ class Committer:
         self._submit = submit
         self._commit_in_place = commit_in_place
         self._touched: dict[RunJournal, None] = {}
-        self._in_flight: deque[RunJournal] = deque()
+        self._in_flight: deque[Callable[[], None]] = deque()  # what to call as each write commits
 
     def touch(self, journal: "RunJournal") -> None:
         if not self._touched:
@@ -42,12 +42,14 @@ class Committer:
         self._touched[journal] = None
 
     def flush(self) -> None:
-        touched, self._touched = self._touched, {}
         writes = []
-        for journal in touched:
-            if write := journal.seal():
-                writes.append(write)
-                self._in_flight.append(journal)
+        # Sealing a child may change its parent. They commit together, so a family is never half updated.
+        while self._touched:
+            touched, self._touched = self._touched, {}
+            for journal in touched:
+                if write := journal.seal():
+                    writes.append(write)
+                    self._in_flight.append(journal.committed)
         if len(self._in_flight) == len(writes) == 1 and self._commit_in_place(writes[0]):
             self.committed(1)
         elif writes:
@@ -55,7 +57,14 @@ class Committer:
 
     def committed(self, count: int) -> None:
         for _ in range(count):
-            self._in_flight.popleft().committed()
+            self._in_flight.popleft()()
+
+    async def commit(self, write: Write) -> None:
+        """For a write that belongs to no run."""
+        done = asyncio.Event()
+        self._in_flight.append(done.set)
+        self._submit([write])
+        await done.wait()
 
 
 @dataclass(slots=True)
@@ -63,6 +72,7 @@ class _Batch:
     write: Write
     saves_state: bool = False
     callbacks: list[Callable[[], object]] = field(default_factory=list)
+    blobs: dict[str, bytes] = field(default_factory=dict)  # those of the write, by id
 
 
 class RunJournal:
@@ -97,8 +107,11 @@ class RunJournal:
         write.epoch = min(write.epoch, epoch)
 
     def put_blob(self, data: bytes) -> str:
-        self._batch().write.blobs.append(data)
-        return digest(data)
+        batch, blob_id = self._batch(), digest(data)
+        if blob_id not in batch.blobs:
+            batch.blobs[blob_id] = data
+            batch.write.blobs.append(data)
+        return blob_id
 
     def save_state(self) -> None:
         self._batch().saves_state = True
@@ -130,9 +143,8 @@ class RunJournal:
 
     def blob(self, blob_id: str) -> bytes:
         for batch in self._batches():
-            for data in batch.write.blobs:
-                if digest(data) == blob_id:
-                    return data
+            if blob_id in batch.blobs:
+                return batch.blobs[blob_id]
         return self._store.blob(blob_id)
 
     def notify_watchers(self) -> None:

@@ -1,30 +1,41 @@
 """The runs in memory, and what they share."""
 
 import asyncio
+import secrets
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 from weakref import WeakValueDictionary
 
 from chidori_journal.errors import Invalid, NotFound
-from chidori_journal.state import RunState
+from chidori_journal.state import Parentage, RunState
 from chidori_journal.store import Store
+from chidori_journal.values import digest
+from chidorid.clock import now_ms
 from chidorid.config import Config
 from chidorid.effects.registry import Effects
 from chidorid.runs.commits import Committer
+from chidorid.runs.environments import Environments
+from chidorid.runs.family import CHILD_SUFFIX
 from chidorid.runs.run import Run
+from chidorid.runs.runners import Runners
 
-MAX_ID_CHARACTERS = 128
+_MAX_ID_BYTES = 511  # of a key in LMDB. A child's id is longer than a user may choose.
 
 
 class Engine:
-    def __init__(self, store: Store, committer: Committer, effects: Effects, config: Config) -> None:
+    def __init__(
+        self, store: Store, committer: Committer, effects: Effects, config: Config, environ: Mapping[str, str]
+    ) -> None:
         self.store = store
         self.committer = committer
         self.effects = effects
         self.config = config
         self.limits = config.limits.as_limits()
+        self.runners = Runners(config.runners)
+        self.environments = Environments(environ)
         self.tasks: set[asyncio.Task[None]] = set()
         # Called before each of a run's writes is sealed.
         self.review: Callable[[Run], None] = lambda run: None
@@ -36,16 +47,20 @@ class Engine:
     def next_number(self) -> int:
         return self._last_number + 1
 
-    def add(self, state: RunState) -> Run:
-        run = self._loaded[state.id] = Run(state, self)
-        self._last_number = max(self._last_number, state.number)
+    def create(self, run_id: str, agent: str, input: bytes, parent: Parentage | None = None) -> Run:
+        """The caller fills in the rest of its state, in this turn of the loop."""
+        self._last_number, at_ms = self.next_number(), now_ms()
+        seed = secrets.token_hex(16)
+        run = self._load(RunState(run_id, self._last_number, agent, seed, digest(input), at_ms, at_ms, parent=parent))
+        run.journal.put_blob(input)
+        run.journal.save_state()
         return run
 
     def get(self, run_id: str) -> Run | None:
         if run := self._loaded.get(run_id):
             return run
-        state = self.store.run(run_id) if 0 < len(run_id.encode()) <= MAX_ID_CHARACTERS else None
-        return self.add(state) if state else None
+        state = self.store.run(run_id) if 0 < len(run_id.encode()) <= _MAX_ID_BYTES else None
+        return self._load(state) if state else None
 
     def find(self, prefix: str) -> Run:
         """The run with this id, or else the only one whose id starts so."""
@@ -53,12 +68,14 @@ class Engine:
             raise Invalid("the run id is empty; `chidorictl ls` lists the runs")
         run = self.get(prefix)
         if run is None:
-            ids = self.store.run_ids(prefix, 4) if len(prefix.encode()) <= MAX_ID_CHARACTERS else []
+            matches = self.store.run_ids(prefix) if len(prefix.encode()) <= _MAX_ID_BYTES else ()
+            # A prefix of a run's id is one of its children's too, and means the run.
+            ids = list(islice((each for each in matches if not CHILD_SUFFIX.search(each, len(prefix))), 4))
             if len(ids) > 1:
                 raise Invalid(f"{prefix!r} could be {', '.join(ids[:3])}{', …' * (len(ids) > 3)}; give more of the id")
             run = self.get(ids[0]) if ids else None
         if run is None:
-            raise NotFound(f"no run {prefix[:MAX_ID_CHARACTERS]!r}; `chidorictl ls` lists the runs")
+            raise NotFound(f"no run {prefix[:200]!r}; `chidorictl ls` lists the runs")
         if run not in self._recent:
             self._recent.append(run)
         return run
@@ -87,3 +104,7 @@ class Engine:
         for task in self.tasks:
             task.cancel()
         await asyncio.gather(*self.tasks, return_exceptions=True)
+
+    def _load(self, state: RunState) -> Run:
+        run = self._loaded[state.id] = Run(state, self)
+        return run

@@ -6,18 +6,22 @@ from typing import TYPE_CHECKING, Protocol
 
 from chidori_journal import leases
 from chidori_journal.divergence import Divergence
-from chidori_journal.entries import Failure, LeaseGranted, Retry, SourcePinned, StatusChanged
+from chidori_journal.entries import Failure, LeaseGranted, Retry, StatusChanged
 from chidori_journal.leases import Owner
 from chidori_journal.ledger import Phase, Record
 from chidori_journal.lifecycle import NEXT_STATUSES, Status, unfinished_status
-from chidori_journal.sources import Commit, Event, Tree
 from chidori_journal.state import RunState, Wait
 from chidori_journal.values import digest
 from chidori_proto.v1 import common_pb2, host_call_pb2
 from chidorid.clock import now_ms
+from chidorid.effects.base import Waiting
 from chidorid.runs import wire
+from chidorid.runs.branches import Branches
 from chidorid.runs.calls import Calls
 from chidorid.runs.commits import RunJournal
+from chidorid.runs.family import Family
+from chidorid.runs.versions import Versions
+from chidorid.runs.workspace import Workspace
 
 if TYPE_CHECKING:
     from chidorid.runs.engine import Engine
@@ -41,7 +45,14 @@ class Run:
         self.engine = engine
         self.journal = RunJournal(state, engine.store, engine.committer, self._settle)
         self.calls = Calls(self)
+        self.versions = Versions(state, self.journal)
+        self.workspace = Workspace(state, self.journal)
+        self.family = Family(self)
+        self.branches = Branches(self)
+        if self.family.above:  # Whoever follows the parent follows this one too.
+            self.journal.watchers = self.family.above.journal.watchers
         self.agent: Agent | None = None
+        self._status_told = state.status  # to its parent
         # The lease's holder has said that nothing but host calls is left of its work.
         self.idle = state.status in (Status.PAUSED, Status.SLEEPING)
 
@@ -60,6 +71,18 @@ class Run:
         if state.lease:
             return self.idle and bool(state.waits) and not self.calls.underway
         return state.needs_resume or (state.parked and bool(state.waits))
+
+    @property
+    def has_child_at_work(self) -> bool:
+        return any(wait.awaited == "work" for wait in self.state.waits)
+
+    def why_it_failed(self) -> str:
+        state = self.state
+        if state.failure:
+            return f"{state.failure.type.removeprefix('chidori.').rpartition(':')[2]}: {state.failure.message}"
+        return (
+            f"diverged at seq {state.divergence.seq}: {state.divergence.summary}" if state.divergence else "cancelled"
+        )
 
     def wake(self) -> None:
         self.idle = False
@@ -112,6 +135,7 @@ class Run:
 
     def cancel(self) -> None:
         self._end(Status.CANCELLED, wire.closed(common_pb2.REASON_CANCELLED, f"run {self.id} was cancelled"))
+        self.family.cancel_children()
 
     def reopen(self, *, retry_failed_calls: bool) -> None:
         state, ledger = self.state, self.journal.ledger
@@ -124,23 +148,6 @@ class Run:
         state.failure, state.cause_seq, state.fruitless_tries = None, 0, 0
         self._set_status(Status.INTERRUPTED)
 
-    def head_tree(self) -> str:
-        return Commit.decode(self.journal.blob(self.state.head)).tree if self.state.head else ""
-
-    def tree(self, tree_id: str) -> Tree:
-        return Tree.decode(self.journal.blob(tree_id))
-
-    def pin_candidate(self) -> None:
-        """The candidate has replayed what was recorded, so it is the run's source from here on."""
-        state = self.state
-        if state.candidate:
-            event: Event = "resume_source_change" if state.head else "run_start"
-            parents = [state.head] if state.head else []
-            commit = Commit(state.candidate, parents, event, len(self.journal.ledger.records))
-            state.head, state.candidate = self.journal.put_blob(commit.encode()), ""
-            self.journal.append(SourcePinned(state.head, now_ms()))
-            self.journal.save_state()
-
     def _end(self, status: Status, closed: host_call_pb2.Closed) -> None:
         self.calls.drop_open()
         self.end_lease(closed)
@@ -150,6 +157,7 @@ class Run:
     def _settle(self) -> None:
         """Derive the state from what this write did, so that both reach the disk together."""
         state, ledger = self.state, self.journal.ledger
+        self.calls.poll()
         self._refresh_waits()
         self.engine.review(self)
         if not self.is_finished:
@@ -160,15 +168,19 @@ class Run:
                     ever_leased=state.epoch > 0,
                     only_waits=self.only_waits,
                     needs_person=state.needs_resume or state.waits_for_person,
+                    child_at_work=self.has_child_at_work,
                 )
             )
+        if self.family.above and state.status is not self._status_told:
+            self._status_told = state.status
+            self.family.above.calls.stir()
         if state.spend != ledger.spend:
             self.journal.save_state()
-        state.calls, state.spend = len(ledger.records), dict(ledger.spend)
+        state.calls, state.last_seq, state.spend = len(ledger.records), ledger.last_seq, dict(ledger.spend)
 
     def _refresh_waits(self) -> None:
         ledger = self.journal.ledger
-        waits = tuple(wait for r in ledger.open.values() if (wait := _wait_of(r)) and ledger.is_wanted(r))
+        waits = tuple(wait for r in ledger.open.values() if (wait := self._wait_of(r)) and ledger.is_wanted(r))
         if waits != self.state.waits:
             self.state.waits = waits
             self.journal.save_state()
@@ -177,15 +189,19 @@ class Run:
         state = self.state
         if status is not state.status:
             assert status in NEXT_STATUSES[state.status], f"{state.status} cannot become {status}"
-            state.status, state.updated_at_ms = status, now_ms()
+            at_ms = now_ms()
+            state.running_ms += max(0, at_ms - state.updated_at_ms) if state.status is Status.RUNNING else 0
+            state.status, state.updated_at_ms = status, at_ms
             self.journal.append(StatusChanged(status, state.updated_at_ms))
             self.journal.save_state()
 
-
-def _wait_of(record: Record) -> Wait | None:
-    begin = record.begin
-    if record.doubt:
-        return Wait(begin.seq, "doubt", record.begin_position, record.doubt.at_ms, 0, record.doubt.unclaimed)
-    if begin.wait and record.phase is Phase.BEGUN:
-        return Wait(begin.seq, begin.wait, record.begin_position, begin.at_ms, begin.deadline_ms)
-    return None
+    def _wait_of(self, record: Record) -> Wait | None:
+        begin = record.begin
+        if record.doubt:
+            return Wait(begin.seq, "doubt", record.begin_position, record.doubt.at_ms, 0, record.doubt.unclaimed)
+        if not begin.wait or record.phase is not Phase.BEGUN:
+            return None
+        effect = self.engine.effects[begin.function]
+        assert isinstance(effect, Waiting)
+        awaited = effect.awaited(self, record)
+        return Wait(begin.seq, begin.wait, record.begin_position, begin.at_ms, begin.deadline_ms, awaited=awaited)

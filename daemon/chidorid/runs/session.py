@@ -1,7 +1,7 @@
 """One agent's pass over one run: its messages go to the cursor, and the cursor's actions are carried out."""
 
 import asyncio
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,8 @@ from chidori_journal.matching import Call
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.effects.base import Ending, Waiting
-from chidorid.runs import explain, wire
+from chidorid.runs import explain, programs, wire
+from chidorid.runs.family import OutOfSeqs
 from chidorid.runs.run import Run
 
 _KEY_CHARACTERS = 256
@@ -87,7 +88,7 @@ class Session:
             if known := self.cursor.calls.get(call.number):
                 self._rejoin(known, call)
             elif call.number not in self._answered:
-                self._take(call)
+                self._take(call, message.sources)
         except Invalid as error:
             failure = common_pb2.Failure(message=str(error), type="chidori.InvalidCall")
             self._send(pb.DaemonMessage(outcome=pb.Outcome(number=call.number, failure=failure)))
@@ -130,7 +131,7 @@ class Session:
             self._diverge(explain.explain(self._run, verdict, ending.failure))
         elif not self._read_only:
             self._journal.fence(self._epoch)
-            self._run.pin_candidate()
+            self._run.versions.pin_candidate()
             for call in verdict:  # On record, so that a replay finds a record for each call.
                 self._run.calls.cancel(self._begin(call), by="daemon", never_started=True)
             self._run.finish(output=ending.value, failure=ending.failure, cause_seq=message.cause_seq)
@@ -202,23 +203,27 @@ class Session:
             seed=state.seed,
             lease_ttl_ms=0 if self._read_only else round(self._run.engine.config.runs.lease_ttl_s * 1000),
             limits=pb.Limits(value_bytes=limits.value_bytes, nesting=limits.nesting, open_calls=limits.open_calls),
+            send_sources=programs.place_of(state) is None,
         )
 
-    def _take(self, call: Call) -> None:
+    def _take(self, call: Call, sent: Mapping[str, common_pb2.Source]) -> None:
         if not self.cursor.has_body(call.parent):
             raise Invalid(f"its parent, call {call.parent}, is not a step or tool that is running")
         args = self._check(call)
         if call.function in NOTES:
             if self.cursor.should_record(call):
                 self._checked_args[call.number] = args
+                self._run.versions.pin_candidate()  # Every recorded call has replayed.
                 self._run.calls.perform(self._begin(call), args)
             return
-        self._checked_args[call.number] = args
         if self.cursor.claim(call):
+            self._checked_args[call.number] = args
             self._catch_up(call)
         elif len(self.cursor.calls) >= self._limits.open_calls:
             raise Invalid(f"the run has {self._limits.open_calls:,} open calls, the limit (limits.open_calls)")
         else:
+            self._run.engine.effects[call.function].prepare(args, self._run, sent)
+            self._checked_args[call.number] = args
             self.cursor.admit(call)
 
     def _check(self, call: Call) -> Any:
@@ -258,6 +263,8 @@ class Session:
             while self.cursor.actions and not self.closed:
                 progress = True
                 self._carry_out(self.cursor.actions.popleft())
+        except OutOfSeqs:
+            assert self.closed
         finally:
             self._acting = False
         if progress and not self.closed:
@@ -275,7 +282,7 @@ class Session:
             case actions.Copy(call, source):
                 self._copy(call, source)
             case actions.WentLive(0):
-                self._run.pin_candidate()
+                self._run.versions.pin_candidate()
             case actions.Eager(parent):
                 self._send(pb.DaemonMessage(live=pb.Live(parent=parent)))
             case actions.Abandon(parent, records):
@@ -335,6 +342,9 @@ class Session:
         return waiting or record.seq in self._run.calls.underway
 
     def _copy(self, call: Call, source: Record) -> None:
+        if not self._run.engine.effects[call.function].reusable:
+            self._start(call)
+            return
         record = self._begin(call, copy_of=source.seq)
         if source.deltas_position:
             self._run.calls.keep_deltas(record, self._journal.value(source.deltas_position))

@@ -78,7 +78,7 @@ class Supervisor:
         if state.lease and run.id not in self.holdings:
             self._hold(run)
         if run.is_finished:
-            self.launcher.forget_env(run.id)
+            self.engine.environments.forget(run.id)
         self._alarms.set(run.id, None if self._draining else state.next_deadline_ms)
 
     def leased_run(self, token: str) -> Run:
@@ -131,7 +131,8 @@ class Supervisor:
         self._alarms.set(state.id, state.next_deadline_ms)
         if not state.lease and not self._wants_process(state):
             return
-        run = self.engine.add(state)
+        run = self.engine.get(state.id)  # A child may have loaded it already.
+        assert run
         run.journal.touch()
         if state.lease:
             owner = state.lease.owner
@@ -177,7 +178,7 @@ class Supervisor:
             run.calls.expire_due()
 
     def _can_park(self, run: Run) -> bool:
-        if not run.only_waits:
+        if not run.only_waits or run.has_child_at_work:  # Its turn may well come again soon.
             return False
         ledger, deadline_ms = run.journal.ledger, run.state.next_deadline_ms
         waiting = {wait.seq for wait in run.state.waits}
@@ -188,11 +189,11 @@ class Supervisor:
 
     @staticmethod
     def _wants_process(state: RunState) -> bool:
-        stopped = state.lease or state.parked or state.needs_resume or state.divergence
+        stopped = state.lease or state.parked or state.needs_resume or state.divergence or state.queued
         return state.launched and not stopped and not state.is_finished
 
     def _launch(self, run: Run) -> None:
-        if missing := self.launcher.missing_env(run.state):
+        if missing := self.engine.environments.missing(run.state):
             self._give_up(run, f"the daemon no longer has the value of {', '.join(missing)}, which is never stored")
             return
         token = run.grant_lease(processes.owner_of(0))

@@ -4,6 +4,8 @@ from chidori_journal import values
 from chidori_journal.divergence import Divergence
 from chidori_journal.entries import Failure, Usage
 from chidori_journal.errors import Invalid
+from chidori_journal.sources import Source
+from chidori_proto.capture import is_secret_name
 from chidori_proto.v1 import common_pb2, host_call_pb2
 
 _FAILURE_LIMITS = values.Limits(value_bytes=2**20)
@@ -37,6 +39,14 @@ def failure_out(failure: Failure | None) -> common_pb2.Failure | None:
         traceback=failure.traceback,
         site=failure.site,
     )
+
+
+def source_in(source: common_pb2.Source) -> Source:
+    return Source.of(source.entry, {path: data for path, data in source.files.items() if not is_secret_name(path)})
+
+
+def source_out(source: Source) -> common_pb2.Source:
+    return common_pb2.Source(entry=source.tree.entry, files=source.contents)
 
 
 def usage_out(usage: Usage) -> common_pb2.TokenUsage:

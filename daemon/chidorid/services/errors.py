@@ -51,8 +51,9 @@ class Refusal(Exception):
     def of(error: Exception) -> "Refusal":
         if isinstance(error, Refusal):
             return error
-        if isinstance(error, errors.ChidoriError) and type(error) in _REASONS:
-            return Refusal(_REASONS[type(error)], str(error))
+        for kind, reason in _REASONS.items():
+            if isinstance(error, kind):
+                return Refusal(reason, str(error))
         log.error("internal error", exc_info=error)
         return Refusal(pb.REASON_UNSPECIFIED, f"{type(error).__name__} in the daemon; see its log")
 

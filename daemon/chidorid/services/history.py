@@ -1,25 +1,25 @@
-"""`History`: reading a run's records, and following them."""
+"""`History`: what a run did, what it was, and what it left."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator
-from itertools import islice
+import heapq
+from collections.abc import AsyncIterator
+from itertools import islice, repeat
 
-from chidori_journal.entries import Begin, End, InDoubt
-from chidori_journal.ledger import Record
-from chidori_journal.lifecycle import FINISHED
+from chidori_journal.errors import NotFound
+from chidori_journal.files import normal_path
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import history_pb2 as pb
 from chidori_proto.v1.history_pb2_grpc import HistoryServicer
-from chidorid.runs.calls import Underway
 from chidorid.runs.engine import Engine
 from chidorid.runs.run import Run
-from chidorid.services import views
+from chidorid.services import watching
 from chidorid.services.errors import Context, rpc, statuses
+from chidorid.services.source_history import SourceHistory
 
-_PAGE_RECORDS = 500
-_PAGE_BYTES = 2 * 2**20
 # A watcher reads from the store at its own pace. Resting between reads keeps its cost off a busy run.
 _WATCH_REST_S = 0.03
+_PAGE_FILES = 1000
+_PIECE_BYTES = 2**20
 
 
 class HistoryService(HistoryServicer):
@@ -28,17 +28,19 @@ class HistoryService(HistoryServicer):
 
     @rpc
     async def Records(self, request: pb.RecordsRequest, context: Context) -> pb.RecordsResponse:
-        run = self._engine.find(request.run_id)
-        ledger = run.journal.ledger
-        records = (ledger.records[seq] for seq in range(request.after_seq + 1, ledger.last_seq + 1))
-        wanted = (r for r in records if not request.functions or r.begin.function in request.functions)
-        page = islice(wanted, min(request.page_size or _PAGE_RECORDS, _PAGE_RECORDS))
-        return pb.RecordsResponse(records=await _page(run, page, brief=request.brief))
+        members = self._engine.find(request.run_id).family.members()
+        # A member whose seqs are all past costs nothing to skip, so paging stays cheap in a large family.
+        ahead = (run for run in members if not run.is_finished or run.state.last_seq > request.after_seq)
+        each_journal = (zip(repeat(run), run.journal.ledger.after(request.after_seq)) for run in ahead)
+        records = heapq.merge(*each_journal, key=lambda found: found[1].seq)
+        wanted = (found for found in records if not request.functions or found[1].begin.function in request.functions)
+        page, _ = await watching.page(islice(wanted, request.page_size or None), brief=request.brief)
+        return pb.RecordsResponse(records=page)
 
     async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchResponse]:
         async with statuses(context):
             run = self._engine.find(request.run_id)
-            watcher, changed = _Watcher(run, request), asyncio.Event()
+            watcher, changed = watching.Watcher(run, request), asyncio.Event()
             run.journal.watchers.add(changed)
             try:
                 while not watcher.is_done:
@@ -51,68 +53,43 @@ class HistoryService(HistoryServicer):
             finally:
                 run.journal.watchers.discard(changed)
 
+    @rpc
+    async def Commits(self, request: pb.CommitsRequest, context: Context) -> pb.CommitsResponse:
+        return pb.CommitsResponse(chains=SourceHistory(await self._synced(request.run_id)).chains(request.path))
 
-class _Watcher:
-    def __init__(self, run: Run, request: pb.WatchRequest) -> None:
-        self.is_done = False
-        self.is_behind = False
-        self._run = run
-        self._position = request.from_position
-        self._brief = request.brief
-        self._last_view: object = None
-        self._streams: dict[int, tuple[Underway, int]] = {}  # by seq, with the count of deltas sent
+    @rpc
+    async def Show(self, request: pb.ShowRequest, context: Context) -> pb.ShowResponse:
+        return SourceHistory(await self._synced(request.run_id)).show(request.commit, request.path)
 
-    async def news(self) -> pb.WatchResponse | None:
-        run, response = self._run, pb.WatchResponse()
-        # Read before the records, so that every call which led to this state is sent with it.
-        state = await run.engine.visible_state(run)
-        if self._position:
-            committed = run.journal.committed_position
-            response.deltas.extend(self._deltas())
-            response.records.extend(await _page(run, self._changed(committed), brief=self._brief))
-            response.next_position = self._position
-            self.is_behind = self._position <= committed
-        view = views.run_view(run.engine, state)
-        if view != self._last_view and not self.is_behind:
-            self._last_view = view
-            response.run.CopyFrom(view)
-        self.is_done = state.status in FINISHED and not self.is_behind
-        return response if response.HasField("run") or response.records or response.deltas else None
+    @rpc
+    async def Diff(self, request: pb.DiffRequest, context: Context) -> pb.DiffResponse:
+        return await SourceHistory(await self._synced(request.run_id)).diff(request.before, request.after, request.path)
 
-    def _changed(self, committed: int) -> Iterator[Record]:
-        journal, seen = self._run.journal, set[int]()
-        while self._position <= committed and len(seen) < _PAGE_RECORDS:
-            entry = journal.entry(self._position)
-            self._position += 1
-            if isinstance(entry, Begin | End | InDoubt):
-                record = journal.ledger.records[entry.seq]
-                # A call that has ended by now is reported once, in the order of the ends.
-                if entry.seq not in seen and not self._position <= record.end_position <= committed:
-                    seen.add(entry.seq)
-                    yield record
+    @rpc
+    async def Blame(self, request: pb.BlameRequest, context: Context) -> pb.BlameResponse:
+        return SourceHistory(await self._synced(request.run_id)).blame(request.seq)
 
-    def _deltas(self) -> Iterator[pb.StreamDelta]:
-        underway = self._run.calls.underway
-        for seq in underway.keys() - self._streams.keys():
-            self._streams[seq] = underway[seq], 0
-        for seq, (stream, sent) in list(self._streams.items()):
-            for kind, text in stream.deltas[sent:]:
-                yield pb.StreamDelta(seq=seq, delta=common_pb2.Delta(kind=kind, text=text))
-            if underway.get(seq) is stream:
-                self._streams[seq] = stream, len(stream.deltas)
-            else:
-                del self._streams[seq]
+    async def Files(self, request: pb.FilesRequest, context: Context) -> AsyncIterator[pb.FilesResponse]:
+        async with statuses(context):
+            run = self._engine.find(request.run_id)
+            manifest = run.workspace.manifest
+            files = iter([(path, manifest.files[path]) for path in manifest.under(normal_path(request.path))])
+            await run.journal.synced()
+            while page := list(islice(files, _PAGE_FILES)):
+                yield pb.FilesResponse(files=(common_pb2.File(path=path, id=f.blob, size=f.size) for path, f in page))
 
+    async def ReadFile(self, request: pb.ReadFileRequest, context: Context) -> AsyncIterator[pb.ReadFileResponse]:
+        async with statuses(context):
+            run = self._engine.find(request.run_id)
+            file = run.workspace.manifest.files.get(normal_path(request.path))
+            if file is None:
+                raise NotFound(f"run {run.id} has no file {request.path!r}; `chidorictl files {run.id}` lists them")
+            await run.journal.synced()
+            content = await asyncio.to_thread(self._engine.store.blob, file.blob)
+            for start in range(0, len(content), _PIECE_BYTES):
+                yield pb.ReadFileResponse(data=content[start : start + _PIECE_BYTES])
 
-async def _page(run: Run, records: Iterable[Record], *, brief: bool) -> list[pb.Record]:
-    page, size = [], 0
-    for record in records:
-        view = views.record_view(run, record, brief=brief)
-        if view is None:
-            break
-        page.append(view)
-        size += view.ByteSize()
-        if size >= _PAGE_BYTES:
-            break
-        await asyncio.sleep(0)  # Values can be large; other runs go on meanwhile.
-    return page
+    async def _synced(self, run_id: str) -> Run:
+        run = self._engine.find(run_id)
+        await run.journal.synced()
+        return run

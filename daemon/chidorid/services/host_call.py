@@ -52,15 +52,15 @@ class HostCallService(HostCallServicer):
 
     @rpc
     async def Call(self, request: pb.CallRequest, context: Context) -> pb.CallResponse:
-        return await self._unary_of(request.token).call(request.call, idle=request.idle)
+        return await self.unary_of(request.token).call(request.call, idle=request.idle)
 
     @rpc
     async def Complete(self, request: pb.CompleteRequest, context: Context) -> pb.CompleteResponse:
-        return pb.CompleteResponse(outcome=await self._unary_of(request.token).complete(request.completion))
+        return pb.CompleteResponse(outcome=await self.unary_of(request.token).complete(request.completion))
 
     @rpc
     async def Finish(self, request: pb.FinishRequest, context: Context) -> pb.FinishResponse:
-        await self._unary_of(request.token).finish(request.finish)
+        await self.unary_of(request.token).finish(request.finish)
         return pb.FinishResponse()
 
     @rpc
@@ -75,7 +75,7 @@ class HostCallService(HostCallServicer):
         unary = self._unary[token] = Unary(self.open_session, token, received, closed)
         return unary
 
-    def _unary_of(self, token: str) -> Unary:
+    def unary_of(self, token: str) -> Unary:
         unary = self._unary.get(token)
         if unary and not unary.session.closed:
             return unary

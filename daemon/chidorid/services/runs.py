@@ -1,25 +1,27 @@
 """`Runs`: starting, inspecting and steering runs."""
 
 import asyncio
+import os
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import structlog
 
 from chidori_journal import values
 from chidori_journal.errors import Damaged, Invalid
+from chidori_journal.files import File, Manifest, normal_path
 from chidori_journal.leases import Owner
-from chidori_journal.ledger import Spend
+from chidori_journal.ledger import Spend, total_spend
 from chidori_journal.lifecycle import FINISHED, Status
-from chidori_journal.sources import Tree
-from chidori_journal.state import Launch, RunState
+from chidori_journal.state import Launch, RunState, Workplace
+from chidori_journal.store import Store, Write
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2_grpc import RunsServicer
 from chidorid.providers.registry import Providers
-from chidorid.runs import commands, processes
+from chidorid.runs import commands, processes, wire
 from chidorid.runs.replays import Replays
-from chidorid.runs.run import Run
 from chidorid.runs.supervisor import Supervisor
 from chidorid.services import views
 from chidorid.services.errors import Context, rpc
@@ -30,6 +32,7 @@ _DEFAULT_PAGE = 100
 _MAX_PAGE = 1000
 _OUTPUT_PAGE_BYTES = 2**20
 _NAME_CHARACTERS = 256
+_WORKSPACE_FILES = 100_000
 
 
 class RunsService(RunsServicer):
@@ -42,14 +45,14 @@ class RunsService(RunsServicer):
 
     @rpc
     async def Start(self, request: pb.StartRequest, context: Context) -> pb.StartResponse:
-        start = _start_of(request)
+        start = _start_of(request, self._engine.store)
         run = commands.existing(self._engine, start)
         created = run is None
         if run is None:
             if start.model:
                 self._providers.resolve(start.model, start.caller_variables)
             if start.launch:
-                self._launcher.check(start.launch)
+                self._engine.runners.check(start.launch)
             run = commands.create(self._engine, start)
             log.info("run started", run=run.id, agent=start.agent)
         token = ""
@@ -57,9 +60,9 @@ class RunsService(RunsServicer):
         if request.HasField("attach") and (retrying or not run.is_finished):
             owner = _owner_of(request.attach)
             token = commands.attach(self._supervisor, run, owner, start.source, lax=request.lax, retry_failed=retrying)
-            run.state.caller_variables = start.caller_variables
-        self._launcher.remember_env(run.state, request.env)
-        return pb.StartResponse(run=await self._once_committed(run), created=created, token=token)
+            run.state.caller_variables, run.state.workplace = start.caller_variables, _workplace_of(request.attach)
+        self._engine.environments.remember(run.state, request.env)
+        return pb.StartResponse(run=await views.once_committed(run), created=created, token=token)
 
     @rpc
     async def Acquire(self, request: pb.AcquireRequest, context: Context) -> pb.AcquireResponse:
@@ -69,6 +72,7 @@ class RunsService(RunsServicer):
         else:
             owner = _owner_of(request.owner)
             token = commands.attach(self._supervisor, run, owner, None, lax=request.lax, retry_failed=False)
+            run.state.workplace = _workplace_of(request.owner)
         await run.journal.synced()
         return pb.AcquireResponse(token=token)
 
@@ -99,7 +103,8 @@ class RunsService(RunsServicer):
         runs = [
             views.run_view(self._engine, state, with_waits=waiting)
             for state in self._states(numbers)
-            if (not wanted or state.status in wanted) and (not waiting or state.waits_for_person or state.needs_resume)
+            if (not wanted or state.status in wanted)
+            and (state.waits_for_person or state.needs_resume if waiting else not state.parent)
         ]
         return pb.ListResponse(runs=runs, next_page_token=numbers[-1] if len(numbers) == size else 0)
 
@@ -109,39 +114,39 @@ class RunsService(RunsServicer):
         commands.resume(
             self._supervisor,
             run,
-            _source_of(request.source) if request.HasField("source") else None,
+            wire.source_in(request.source) if request.HasField("source") else None,
             allow_source_change=request.allow_source_change,
             retry_failed=request.retry_failed,
             lax=request.lax,
         )
         run.state.caller_variables = tuple(request.caller_variables)
-        self._launcher.remember_env(run.state, request.env)
-        return pb.ResumeResponse(run=await self._once_committed(run))
+        self._engine.environments.remember(run.state, request.env)
+        return pb.ResumeResponse(run=await views.once_committed(run))
 
     @rpc
     async def Answer(self, request: pb.AnswerRequest, context: Context) -> pb.AnswerResponse:
         run = self._engine.find(request.run_id)
-        seq = commands.answer(run, request.seq, request.answer)
-        return pb.AnswerResponse(run=await self._once_committed(run), seq=seq)
+        run, seq = commands.answer(run, request.seq, request.answer)
+        return pb.AnswerResponse(run=await views.once_committed(run), seq=seq)
 
     @rpc
     async def Resolve(self, request: pb.ResolveRequest, context: Context) -> pb.ResolveResponse:
         run = self._engine.find(request.run_id)
         if request.HasField("result"):
-            seq = commands.resolve_with_result(run, request.seq, request.result)
+            run, seq = commands.resolve_with_result(run, request.seq, request.result)
         elif request.HasField("fail"):
-            seq = commands.resolve_with_failure(run, request.seq, request.fail)
+            run, seq = commands.resolve_with_failure(run, request.seq, request.fail)
         elif request.retry:
-            seq = commands.resolve_with_retry(run, request.seq)
+            run, seq = commands.resolve_with_retry(run, request.seq)
         else:
             raise Invalid("give one of result, retry and fail")
-        return pb.ResolveResponse(run=await self._once_committed(run), seq=seq)
+        return pb.ResolveResponse(run=await views.once_committed(run), seq=seq)
 
     @rpc
     async def Cancel(self, request: pb.CancelRequest, context: Context) -> pb.CancelResponse:
         run = self._engine.find(request.run_id)
         commands.cancel(run)
-        return pb.CancelResponse(run=await self._once_committed(run))
+        return pb.CancelResponse(run=await views.once_committed(run))
 
     @rpc
     async def ReadOutput(self, request: pb.ReadOutputRequest, context: Context) -> pb.ReadOutputResponse:
@@ -160,13 +165,19 @@ class RunsService(RunsServicer):
         spend: dict[str, Spend] = {}
         while numbers := self._engine.store.run_numbers(before=before, limit=_DEFAULT_PAGE):
             for state in self._states(numbers):
-                runs[state.status.value] += 1
+                if not state.parent:
+                    runs[state.status.value] += 1
                 calls += state.calls
-                for model, each in state.spend.items():
-                    spend[model] = spend.get(model, Spend()) + each
+                spend = total_spend(spend, state.spend)
             before = numbers[-1]
             await asyncio.sleep(0)
         return pb.StatsResponse(runs=runs, calls=calls, spend=views.spend_views(spend))
+
+    @rpc
+    async def Upload(self, request: pb.UploadRequest, context: Context) -> pb.UploadResponse:
+        contents = list(request.contents)
+        await self._engine.committer.commit(Write(0, 0, 0, blobs=contents))
+        return pb.UploadResponse(ids=await asyncio.to_thread(list, map(values.digest, contents)))
 
     def _states(self, numbers: list[int]) -> Iterator[RunState]:
         for number in numbers:
@@ -175,13 +186,9 @@ class RunsService(RunsServicer):
             except Damaged as error:  # One damaged run must not hide the others.
                 log.error("cannot list a run", number=number, error=str(error))
 
-    async def _once_committed(self, run: Run) -> pb.Run:
-        await run.journal.synced()
-        return views.run_view(self._engine, await self._engine.visible_state(run))
 
-
-def _start_of(request: pb.StartRequest) -> commands.Start:
-    source = _source_of(request.source) if request.HasField("source") else None
+def _start_of(request: pb.StartRequest, store: Store) -> commands.Start:
+    source = wire.source_in(request.source) if request.HasField("source") else None
     launch = None
     if request.HasField("launch") and source:
         given = request.launch
@@ -199,12 +206,27 @@ def _start_of(request: pb.StartRequest) -> commands.Start:
         launch=launch,
         launched=not request.HasField("attach"),
         caller_variables=tuple(request.caller_variables),
+        workspace=_manifest_of(request.workspace, store) if request.workspace else None,
     )
 
 
-def _source_of(source: common_pb2.Source) -> commands.Source:
-    contents = dict(source.files)
-    return commands.Source(Tree.of(source.entry, contents), contents)
+def _manifest_of(files: Sequence[common_pb2.File], store: Store) -> Manifest:
+    if len(files) > _WORKSPACE_FILES:
+        raise Invalid(f"a workspace starts with {_WORKSPACE_FILES:,} files at most; leave some out")
+    manifest = Manifest()
+    for file in files:
+        path = normal_path(file.path)
+        if obstacle := manifest.obstacle(path):
+            raise Invalid(f"the workspace cannot hold {file.path!r}: {obstacle}")
+        if not re.fullmatch("[0-9a-f]{40}", file.id) or not store.has_blob(file.id):
+            raise Invalid(f"the content of {file.path} is not in the store; send it with Upload first")
+        manifest.put(path, File(file.id, file.size))
+    return manifest
+
+
+def _workplace_of(owner: pb.Owner) -> Workplace | None:
+    is_here = _owner_of(owner).started_at and os.path.isabs(owner.working_folder)
+    return Workplace(owner.working_folder, owner.python) if is_here else None
 
 
 def _owner_of(owner: pb.Owner) -> Owner:

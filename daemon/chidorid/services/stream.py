@@ -8,6 +8,7 @@ from functools import partial
 
 from chidori_journal.errors import Invalid
 from chidori_proto.v1 import host_call_pb2 as pb
+from chidori_proto.v1.common_pb2 import SeqRange
 from chidorid.runs import wire
 from chidorid.runs.session import Session
 from chidorid.services.errors import Refusal
@@ -19,7 +20,7 @@ _FRAME_BYTES = 2**20  # A frame is closed once it is this full, so only one larg
 
 
 class _Ranges:
-    def __init__(self, ranges: Iterable[pb.SeqRange]) -> None:
+    def __init__(self, ranges: Iterable[SeqRange]) -> None:
         self._ranges = sorted((each.start, each.stop) for each in ranges)
 
     def __contains__(self, seq: object) -> bool:

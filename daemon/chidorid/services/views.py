@@ -8,8 +8,8 @@ from typing import Any
 import orjson
 
 from chidori_journal.entries import AttemptFailed, Begin, Charge, End, Tolerated
-from chidori_journal.ledger import Phase, Record, Spend
-from chidori_journal.state import RunState, Wait
+from chidori_journal.ledger import Phase, Record, Spend, total_spend
+from chidori_journal.state import Parentage, RunState, Wait
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidorid.effects.question import Question
 from chidorid.runs import wire
@@ -34,16 +34,29 @@ def run_view(engine: Engine, state: RunState, *, with_waits: bool = True) -> run
         launched=state.launched,
         launch=runs_pb2.Launch(**asdict(launch)) if launch else None,
         source_commit=state.head,
-        calls=state.calls,
+        calls=state.calls + state.calls_below,
         replayed_calls=state.replayed_calls,
         live_calls=state.live_calls,
         epoch=state.epoch,
         owner=runs_pb2.Owner(host=lease.owner.host, pid=lease.owner.pid) if lease else None,
-        spend=spend_views(state.spend),
+        spend=spend_views(total_spend(state.spend, state.spend_below)),
         waits=[_wait_view(engine, state, wait) for wait in state.waits] if with_waits else [],
         failure=wire.failure_out(state.failure),
         divergence=wire.divergence_out(state.divergence) if state.divergence else None,
+        parent=parent_view(state.parent),
+        running_ms=state.running_ms,
     )
+
+
+async def once_committed(run: Run) -> runs_pb2.Run:
+    await run.journal.synced()
+    return run_view(run.engine, await run.engine.visible_state(run))
+
+
+def parent_view(parent: Parentage | None) -> runs_pb2.Parent | None:
+    if parent is None:
+        return None
+    return runs_pb2.Parent(run_id=parent.run_id, seq=parent.seq, kind=parent.kind, label=parent.label)
 
 
 def spend_views(spend: Mapping[str, Spend]) -> list[runs_pb2.Spend]:
@@ -79,6 +92,8 @@ def record_view(run: Run, record: Record, *, brief: bool) -> history_pb2.Record 
         label=_line(effect.label(effect.read(args))),
         args=b"" if brief else args,
     )
+    if parent := run.state.parent:
+        view.parent_seq, view.child_id, view.child_label = begin.parent_seq or parent.seq, run.id, parent.label
     _add_attempts(view, run, [position for position in record.positions if position <= committed], record)
     if view.state == "completed":
         result = journal.value(record.end_position)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63hidori_proto/v1/common.proto\x12\nchidori.v1\"W\n\x07\x46\x61ilure\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x11\n\ttraceback\x18\x04 \x01(\t\x12\x0c\n\x04site\x18\x05 \x01(\t\"s\n\nTokenUsage\x12\x14\n\x0cinput_tokens\x18\x01 \x01(\x04\x12\x15\n\routput_tokens\x18\x02 \x01(\x04\x12\x1d\n\x15\x63\x61\x63he_creation_tokens\x18\x03 \x01(\x04\x12\x19\n\x11\x63\x61\x63he_read_tokens\x18\x04 \x01(\x04\"s\n\x06Source\x12\r\n\x05\x65ntry\x18\x01 \x01(\t\x12,\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x1d.chidori.v1.Source.FilesEntry\x1a,\n\nFilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"v\n\nDivergence\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x04\x12\x0f\n\x07summary\x18\x03 \x01(\t\x12\x0c\n\x04path\x18\x04 \x01(\t\x12\x10\n\x08recorded\x18\x05 \x01(\t\x12\x0e\n\x06issued\x18\x06 \x01(\t\x12\x0c\n\x04site\x18\x07 \x01(\t\"#\n\x05\x44\x65lta\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t*\xa7\x02\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n\x0eREASON_INVALID\x10\x01\x12\x14\n\x10REASON_NOT_FOUND\x10\x02\x12\x13\n\x0fREASON_CONFLICT\x10\x03\x12\x16\n\x12REASON_WRONG_STATE\x10\x04\x12\x15\n\x11REASON_LEASE_HELD\x10\x05\x12\x15\n\x11REASON_LEASE_LOST\x10\x06\x12\x13\n\x0fREASON_DIVERGED\x10\x07\x12\x14\n\x10REASON_CANCELLED\x10\x08\x12\x19\n\x15REASON_SOURCE_CHANGED\x10\t\x12\x12\n\x0eREASON_DAMAGED\x10\n\x12\x11\n\rREASON_PARKED\x10\x0b\x12\x13\n\x0fREASON_FINISHED\x10\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63hidori_proto/v1/common.proto\x12\nchidori.v1\"W\n\x07\x46\x61ilure\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12\x11\n\ttraceback\x18\x04 \x01(\t\x12\x0c\n\x04site\x18\x05 \x01(\t\"s\n\nTokenUsage\x12\x14\n\x0cinput_tokens\x18\x01 \x01(\x04\x12\x15\n\routput_tokens\x18\x02 \x01(\x04\x12\x1d\n\x15\x63\x61\x63he_creation_tokens\x18\x03 \x01(\x04\x12\x19\n\x11\x63\x61\x63he_read_tokens\x18\x04 \x01(\x04\"s\n\x06Source\x12\r\n\x05\x65ntry\x18\x01 \x01(\t\x12,\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x1d.chidori.v1.Source.FilesEntry\x1a,\n\nFilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\'\n\x08SeqRange\x12\r\n\x05start\x18\x01 \x01(\x04\x12\x0c\n\x04stop\x18\x02 \x01(\x04\".\n\x04\x46ile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0c\n\x04size\x18\x03 \x01(\x04\"v\n\nDivergence\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x04\x12\x0f\n\x07summary\x18\x03 \x01(\t\x12\x0c\n\x04path\x18\x04 \x01(\t\x12\x10\n\x08recorded\x18\x05 \x01(\t\x12\x0e\n\x06issued\x18\x06 \x01(\t\x12\x0c\n\x04site\x18\x07 \x01(\t\"#\n\x05\x44\x65lta\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t*\xa7\x02\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n\x0eREASON_INVALID\x10\x01\x12\x14\n\x10REASON_NOT_FOUND\x10\x02\x12\x13\n\x0fREASON_CONFLICT\x10\x03\x12\x16\n\x12REASON_WRONG_STATE\x10\x04\x12\x15\n\x11REASON_LEASE_HELD\x10\x05\x12\x15\n\x11REASON_LEASE_LOST\x10\x06\x12\x13\n\x0fREASON_DIVERGED\x10\x07\x12\x14\n\x10REASON_CANCELLED\x10\x08\x12\x19\n\x15REASON_SOURCE_CHANGED\x10\t\x12\x12\n\x0eREASON_DAMAGED\x10\n\x12\x11\n\rREASON_PARKED\x10\x0b\x12\x13\n\x0fREASON_FINISHED\x10\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,8 +33,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SOURCE_FILESENTRY']._loaded_options = None
   _globals['_SOURCE_FILESENTRY']._serialized_options = b'8\001'
-  _globals['_REASON']._serialized_start=526
-  _globals['_REASON']._serialized_end=821
+  _globals['_REASON']._serialized_start=615
+  _globals['_REASON']._serialized_end=910
   _globals['_FAILURE']._serialized_start=45
   _globals['_FAILURE']._serialized_end=132
   _globals['_TOKENUSAGE']._serialized_start=134
@@ -43,8 +43,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SOURCE']._serialized_end=366
   _globals['_SOURCE_FILESENTRY']._serialized_start=322
   _globals['_SOURCE_FILESENTRY']._serialized_end=366
-  _globals['_DIVERGENCE']._serialized_start=368
-  _globals['_DIVERGENCE']._serialized_end=486
-  _globals['_DELTA']._serialized_start=488
-  _globals['_DELTA']._serialized_end=523
+  _globals['_SEQRANGE']._serialized_start=368
+  _globals['_SEQRANGE']._serialized_end=407
+  _globals['_FILE']._serialized_start=409
+  _globals['_FILE']._serialized_end=455
+  _globals['_DIVERGENCE']._serialized_start=457
+  _globals['_DIVERGENCE']._serialized_end=575
+  _globals['_DELTA']._serialized_start=577
+  _globals['_DELTA']._serialized_end=612
 # @@protoc_insertion_point(module_scope)

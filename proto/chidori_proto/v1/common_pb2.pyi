@@ -77,6 +77,24 @@ class Source(_message.Message):
     files: _containers.ScalarMap[str, bytes]
     def __init__(self, entry: _Optional[str] = ..., files: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
 
+class SeqRange(_message.Message):
+    __slots__ = ("start", "stop")
+    START_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    start: int
+    stop: int
+    def __init__(self, start: _Optional[int] = ..., stop: _Optional[int] = ...) -> None: ...
+
+class File(_message.Message):
+    __slots__ = ("path", "id", "size")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    id: str
+    size: int
+    def __init__(self, path: _Optional[str] = ..., id: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
+
 class Divergence(_message.Message):
     __slots__ = ("kind", "seq", "summary", "path", "recorded", "issued", "site")
     KIND_FIELD_NUMBER: _ClassVar[int]

@@ -26,7 +26,7 @@ from chidori_proto.v1 import common_pb2 as chidori__proto_dot_v1_dot_common__pb2
 from chidori_proto.v1 import runs_pb2 as chidori__proto_dot_v1_dot_runs__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x63hidori_proto/v1/history.proto\x12\nchidori.v1\x1a\x1d\x63hidori_proto/v1/common.proto\x1a\x1b\x63hidori_proto/v1/runs.proto\"\xe9\x03\n\x06Record\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12\x12\n\nparent_seq\x18\x02 \x01(\x04\x12\x10\n\x08\x66unction\x18\x03 \x01(\t\x12\x0b\n\x03key\x18\x04 \x01(\t\x12\x0c\n\x04\x61rgs\x18\x05 \x01(\x0c\x12\x0e\n\x06result\x18\x06 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x07 \x01(\x0b\x32\x13.chidori.v1.Failure\x12\r\n\x05state\x18\x08 \x01(\t\x12\x13\n\x0b\x62\x65gan_at_ms\x18\t \x01(\x04\x12\x13\n\x0b\x64uration_ms\x18\n \x01(\x04\x12%\n\x05usage\x18\x0b \x01(\x0b\x32\x16.chidori.v1.TokenUsage\x12\x15\n\x08\x63ost_usd\x18\x0c \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05model\x18\r \x01(\t\x12\x0c\n\x04site\x18\x0e \x01(\t\x12-\n\x10\x65\x61rlier_attempts\x18\x0f \x03(\x0b\x32\x13.chidori.v1.Attempt\x12\x19\n\x11may_have_happened\x18\x10 \x01(\x08\x12\x14\n\x0cpartial_text\x18\x11 \x01(\t\x12\x0f\n\x07warning\x18\x12 \x01(\t\x12\x0f\n\x07\x63opy_of\x18\x13 \x01(\x04\x12\x11\n\tset_aside\x18\x14 \x01(\x08\x12\r\n\x05label\x18\x15 \x01(\t\x12\x16\n\x0eresult_excerpt\x18\x16 \x01(\tB\x0b\n\t_cost_usd\"C\n\x07\x41ttempt\x12\x13\n\x0b\x62\x65gan_at_ms\x18\x01 \x01(\x04\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x14\n\x0cpartial_text\x18\x03 \x01(\t\"h\n\x0eRecordsRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x11\n\tafter_seq\x18\x02 \x01(\x04\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\r\n\x05\x62rief\x18\x04 \x01(\x08\x12\x11\n\tfunctions\x18\x05 \x03(\t\"6\n\x0fRecordsResponse\x12#\n\x07records\x18\x01 \x03(\x0b\x32\x12.chidori.v1.Record\"D\n\x0cWatchRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x15\n\rfrom_position\x18\x02 \x01(\x04\x12\r\n\x05\x62rief\x18\x03 \x01(\x08\"\x92\x01\n\rWatchResponse\x12\x1c\n\x03run\x18\x01 \x01(\x0b\x32\x0f.chidori.v1.Run\x12#\n\x07records\x18\x02 \x03(\x0b\x32\x12.chidori.v1.Record\x12\'\n\x06\x64\x65ltas\x18\x03 \x03(\x0b\x32\x17.chidori.v1.StreamDelta\x12\x15\n\rnext_position\x18\x04 \x01(\x04\"<\n\x0bStreamDelta\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12 \n\x05\x64\x65lta\x18\x02 \x01(\x0b\x32\x11.chidori.v1.Delta2\x8d\x01\n\x07History\x12\x42\n\x07Records\x12\x1a.chidori.v1.RecordsRequest\x1a\x1b.chidori.v1.RecordsResponse\x12>\n\x05Watch\x12\x18.chidori.v1.WatchRequest\x1a\x19.chidori.v1.WatchResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x63hidori_proto/v1/history.proto\x12\nchidori.v1\x1a\x1d\x63hidori_proto/v1/common.proto\x1a\x1b\x63hidori_proto/v1/runs.proto\"\x90\x04\n\x06Record\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12\x12\n\nparent_seq\x18\x02 \x01(\x04\x12\x10\n\x08\x66unction\x18\x03 \x01(\t\x12\x0b\n\x03key\x18\x04 \x01(\t\x12\x0c\n\x04\x61rgs\x18\x05 \x01(\x0c\x12\x0e\n\x06result\x18\x06 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x07 \x01(\x0b\x32\x13.chidori.v1.Failure\x12\r\n\x05state\x18\x08 \x01(\t\x12\x13\n\x0b\x62\x65gan_at_ms\x18\t \x01(\x04\x12\x13\n\x0b\x64uration_ms\x18\n \x01(\x04\x12%\n\x05usage\x18\x0b \x01(\x0b\x32\x16.chidori.v1.TokenUsage\x12\x15\n\x08\x63ost_usd\x18\x0c \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05model\x18\r \x01(\t\x12\x0c\n\x04site\x18\x0e \x01(\t\x12-\n\x10\x65\x61rlier_attempts\x18\x0f \x03(\x0b\x32\x13.chidori.v1.Attempt\x12\x19\n\x11may_have_happened\x18\x10 \x01(\x08\x12\x14\n\x0cpartial_text\x18\x11 \x01(\t\x12\x0f\n\x07warning\x18\x12 \x01(\t\x12\x0f\n\x07\x63opy_of\x18\x13 \x01(\x04\x12\x11\n\tset_aside\x18\x14 \x01(\x08\x12\r\n\x05label\x18\x15 \x01(\t\x12\x16\n\x0eresult_excerpt\x18\x16 \x01(\t\x12\x10\n\x08\x63hild_id\x18\x17 \x01(\t\x12\x13\n\x0b\x63hild_label\x18\x18 \x01(\tB\x0b\n\t_cost_usd\"C\n\x07\x41ttempt\x12\x13\n\x0b\x62\x65gan_at_ms\x18\x01 \x01(\x04\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x14\n\x0cpartial_text\x18\x03 \x01(\t\"h\n\x0eRecordsRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x11\n\tafter_seq\x18\x02 \x01(\x04\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\r\n\x05\x62rief\x18\x04 \x01(\x08\x12\x11\n\tfunctions\x18\x05 \x03(\t\"6\n\x0fRecordsResponse\x12#\n\x07records\x18\x01 \x03(\x0b\x32\x12.chidori.v1.Record\"D\n\x0cWatchRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x15\n\rfrom_position\x18\x02 \x01(\x04\x12\r\n\x05\x62rief\x18\x03 \x01(\x08\"\x92\x01\n\rWatchResponse\x12\x1c\n\x03run\x18\x01 \x01(\x0b\x32\x0f.chidori.v1.Run\x12#\n\x07records\x18\x02 \x03(\x0b\x32\x12.chidori.v1.Record\x12\'\n\x06\x64\x65ltas\x18\x03 \x03(\x0b\x32\x17.chidori.v1.StreamDelta\x12\x15\n\rnext_position\x18\x04 \x01(\x04\"<\n\x0bStreamDelta\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12 \n\x05\x64\x65lta\x18\x02 \x01(\x0b\x32\x11.chidori.v1.Delta\"\xea\x01\n\x06\x43ommit\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04tree\x18\x02 \x01(\t\x12\x0f\n\x07parents\x18\x03 \x03(\t\x12\r\n\x05\x65vent\x18\x04 \x01(\t\x12\x16\n\x0erecords_before\x18\x05 \x01(\x04\x12\r\n\x05\x65ntry\x18\x06 \x01(\t\x12#\n\x07\x63hanges\x18\x07 \x03(\x0b\x32\x12.chidori.v1.Change\x12\x0f\n\x07records\x18\x08 \x01(\x04\x12\x11\n\tfirst_seq\x18\t \x01(\x04\x12\x10\n\x08last_seq\x18\n \x01(\x04\x12\x14\n\x0cpinned_at_ms\x18\x0b \x01(\x04\x12\x0e\n\x06run_id\x18\x0c \x01(\t\"2\n\x06\x43hange\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0c\n\x04\x64iff\x18\x03 \x01(\t\"\\\n\x05\x43hain\x12\n\n\x02id\x18\x01 \x01(\t\x12\"\n\x06parent\x18\x02 \x01(\x0b\x32\x12.chidori.v1.Parent\x12#\n\x07\x63ommits\x18\x03 \x03(\x0b\x32\x12.chidori.v1.Commit\".\n\x0e\x43ommitsRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\"4\n\x0f\x43ommitsResponse\x12!\n\x06\x63hains\x18\x01 \x03(\x0b\x32\x11.chidori.v1.Chain\";\n\x0bShowRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\t\"V\n\x0cShowResponse\x12\"\n\x06\x63ommit\x18\x01 \x01(\x0b\x32\x12.chidori.v1.Commit\x12\"\n\x06source\x18\x02 \x01(\x0b\x32\x12.chidori.v1.Source\"J\n\x0b\x44iffRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t\x12\x0c\n\x04path\x18\x04 \x01(\t\"R\n\x0c\x44iffResponse\x12\x0e\n\x06\x62\x65\x66ore\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\t\x12#\n\x07\x63hanges\x18\x03 \x03(\x0b\x32\x12.chidori.v1.Change\"+\n\x0c\x42lameRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0b\n\x03seq\x18\x02 \x01(\x04\"\x81\x01\n\rBlameResponse\x12\"\n\x06record\x18\x01 \x01(\x0b\x32\x12.chidori.v1.Record\x12\"\n\x06\x63ommit\x18\x02 \x01(\x0b\x32\x12.chidori.v1.Commit\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x0c\n\x04line\x18\x04 \x01(\r\x12\x0c\n\x04\x63ode\x18\x05 \x01(\t\",\n\x0c\x46ilesRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\"0\n\rFilesResponse\x12\x1f\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x10.chidori.v1.File\"/\n\x0fReadFileRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\" \n\x10ReadFileResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x32\x8e\x04\n\x07History\x12\x42\n\x07Records\x12\x1a.chidori.v1.RecordsRequest\x1a\x1b.chidori.v1.RecordsResponse\x12>\n\x05Watch\x12\x18.chidori.v1.WatchRequest\x1a\x19.chidori.v1.WatchResponse0\x01\x12\x42\n\x07\x43ommits\x12\x1a.chidori.v1.CommitsRequest\x1a\x1b.chidori.v1.CommitsResponse\x12\x39\n\x04Show\x12\x17.chidori.v1.ShowRequest\x1a\x18.chidori.v1.ShowResponse\x12\x39\n\x04\x44iff\x12\x17.chidori.v1.DiffRequest\x1a\x18.chidori.v1.DiffResponse\x12<\n\x05\x42lame\x12\x18.chidori.v1.BlameRequest\x1a\x19.chidori.v1.BlameResponse\x12>\n\x05\x46iles\x12\x18.chidori.v1.FilesRequest\x1a\x19.chidori.v1.FilesResponse0\x01\x12G\n\x08ReadFile\x12\x1b.chidori.v1.ReadFileRequest\x1a\x1c.chidori.v1.ReadFileResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,19 +34,49 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'chidori_proto.v1.history_pb
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_RECORD']._serialized_start=107
-  _globals['_RECORD']._serialized_end=596
-  _globals['_ATTEMPT']._serialized_start=598
-  _globals['_ATTEMPT']._serialized_end=665
-  _globals['_RECORDSREQUEST']._serialized_start=667
-  _globals['_RECORDSREQUEST']._serialized_end=771
-  _globals['_RECORDSRESPONSE']._serialized_start=773
-  _globals['_RECORDSRESPONSE']._serialized_end=827
-  _globals['_WATCHREQUEST']._serialized_start=829
-  _globals['_WATCHREQUEST']._serialized_end=897
-  _globals['_WATCHRESPONSE']._serialized_start=900
-  _globals['_WATCHRESPONSE']._serialized_end=1046
-  _globals['_STREAMDELTA']._serialized_start=1048
-  _globals['_STREAMDELTA']._serialized_end=1108
-  _globals['_HISTORY']._serialized_start=1111
-  _globals['_HISTORY']._serialized_end=1252
+  _globals['_RECORD']._serialized_end=635
+  _globals['_ATTEMPT']._serialized_start=637
+  _globals['_ATTEMPT']._serialized_end=704
+  _globals['_RECORDSREQUEST']._serialized_start=706
+  _globals['_RECORDSREQUEST']._serialized_end=810
+  _globals['_RECORDSRESPONSE']._serialized_start=812
+  _globals['_RECORDSRESPONSE']._serialized_end=866
+  _globals['_WATCHREQUEST']._serialized_start=868
+  _globals['_WATCHREQUEST']._serialized_end=936
+  _globals['_WATCHRESPONSE']._serialized_start=939
+  _globals['_WATCHRESPONSE']._serialized_end=1085
+  _globals['_STREAMDELTA']._serialized_start=1087
+  _globals['_STREAMDELTA']._serialized_end=1147
+  _globals['_COMMIT']._serialized_start=1150
+  _globals['_COMMIT']._serialized_end=1384
+  _globals['_CHANGE']._serialized_start=1386
+  _globals['_CHANGE']._serialized_end=1436
+  _globals['_CHAIN']._serialized_start=1438
+  _globals['_CHAIN']._serialized_end=1530
+  _globals['_COMMITSREQUEST']._serialized_start=1532
+  _globals['_COMMITSREQUEST']._serialized_end=1578
+  _globals['_COMMITSRESPONSE']._serialized_start=1580
+  _globals['_COMMITSRESPONSE']._serialized_end=1632
+  _globals['_SHOWREQUEST']._serialized_start=1634
+  _globals['_SHOWREQUEST']._serialized_end=1693
+  _globals['_SHOWRESPONSE']._serialized_start=1695
+  _globals['_SHOWRESPONSE']._serialized_end=1781
+  _globals['_DIFFREQUEST']._serialized_start=1783
+  _globals['_DIFFREQUEST']._serialized_end=1857
+  _globals['_DIFFRESPONSE']._serialized_start=1859
+  _globals['_DIFFRESPONSE']._serialized_end=1941
+  _globals['_BLAMEREQUEST']._serialized_start=1943
+  _globals['_BLAMEREQUEST']._serialized_end=1986
+  _globals['_BLAMERESPONSE']._serialized_start=1989
+  _globals['_BLAMERESPONSE']._serialized_end=2118
+  _globals['_FILESREQUEST']._serialized_start=2120
+  _globals['_FILESREQUEST']._serialized_end=2164
+  _globals['_FILESRESPONSE']._serialized_start=2166
+  _globals['_FILESRESPONSE']._serialized_end=2214
+  _globals['_READFILEREQUEST']._serialized_start=2216
+  _globals['_READFILEREQUEST']._serialized_end=2263
+  _globals['_READFILERESPONSE']._serialized_start=2265
+  _globals['_READFILERESPONSE']._serialized_end=2297
+  _globals['_HISTORY']._serialized_start=2300
+  _globals['_HISTORY']._serialized_end=2826
 # @@protoc_insertion_point(module_scope)

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Record(_message.Message):
-    __slots__ = ("seq", "parent_seq", "function", "key", "args", "result", "failure", "state", "began_at_ms", "duration_ms", "usage", "cost_usd", "model", "site", "earlier_attempts", "may_have_happened", "partial_text", "warning", "copy_of", "set_aside", "label", "result_excerpt")
+    __slots__ = ("seq", "parent_seq", "function", "key", "args", "result", "failure", "state", "began_at_ms", "duration_ms", "usage", "cost_usd", "model", "site", "earlier_attempts", "may_have_happened", "partial_text", "warning", "copy_of", "set_aside", "label", "result_excerpt", "child_id", "child_label")
     SEQ_FIELD_NUMBER: _ClassVar[int]
     PARENT_SEQ_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +32,8 @@ class Record(_message.Message):
     SET_ASIDE_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
     RESULT_EXCERPT_FIELD_NUMBER: _ClassVar[int]
+    CHILD_ID_FIELD_NUMBER: _ClassVar[int]
+    CHILD_LABEL_FIELD_NUMBER: _ClassVar[int]
     seq: int
     parent_seq: int
     function: str
@@ -54,7 +56,9 @@ class Record(_message.Message):
     set_aside: bool
     label: str
     result_excerpt: str
-    def __init__(self, seq: _Optional[int] = ..., parent_seq: _Optional[int] = ..., function: _Optional[str] = ..., key: _Optional[str] = ..., args: _Optional[bytes] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., state: _Optional[str] = ..., began_at_ms: _Optional[int] = ..., duration_ms: _Optional[int] = ..., usage: _Optional[_Union[_common_pb2.TokenUsage, _Mapping]] = ..., cost_usd: _Optional[float] = ..., model: _Optional[str] = ..., site: _Optional[str] = ..., earlier_attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., may_have_happened: _Optional[bool] = ..., partial_text: _Optional[str] = ..., warning: _Optional[str] = ..., copy_of: _Optional[int] = ..., set_aside: _Optional[bool] = ..., label: _Optional[str] = ..., result_excerpt: _Optional[str] = ...) -> None: ...
+    child_id: str
+    child_label: str
+    def __init__(self, seq: _Optional[int] = ..., parent_seq: _Optional[int] = ..., function: _Optional[str] = ..., key: _Optional[str] = ..., args: _Optional[bytes] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., state: _Optional[str] = ..., began_at_ms: _Optional[int] = ..., duration_ms: _Optional[int] = ..., usage: _Optional[_Union[_common_pb2.TokenUsage, _Mapping]] = ..., cost_usd: _Optional[float] = ..., model: _Optional[str] = ..., site: _Optional[str] = ..., earlier_attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., may_have_happened: _Optional[bool] = ..., partial_text: _Optional[str] = ..., warning: _Optional[str] = ..., copy_of: _Optional[int] = ..., set_aside: _Optional[bool] = ..., label: _Optional[str] = ..., result_excerpt: _Optional[str] = ..., child_id: _Optional[str] = ..., child_label: _Optional[str] = ...) -> None: ...
 
 class Attempt(_message.Message):
     __slots__ = ("began_at_ms", "error", "partial_text")
@@ -115,3 +119,155 @@ class StreamDelta(_message.Message):
     seq: int
     delta: _common_pb2.Delta
     def __init__(self, seq: _Optional[int] = ..., delta: _Optional[_Union[_common_pb2.Delta, _Mapping]] = ...) -> None: ...
+
+class Commit(_message.Message):
+    __slots__ = ("id", "tree", "parents", "event", "records_before", "entry", "changes", "records", "first_seq", "last_seq", "pinned_at_ms", "run_id")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TREE_FIELD_NUMBER: _ClassVar[int]
+    PARENTS_FIELD_NUMBER: _ClassVar[int]
+    EVENT_FIELD_NUMBER: _ClassVar[int]
+    RECORDS_BEFORE_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    FIRST_SEQ_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQ_FIELD_NUMBER: _ClassVar[int]
+    PINNED_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    tree: str
+    parents: _containers.RepeatedScalarFieldContainer[str]
+    event: str
+    records_before: int
+    entry: str
+    changes: _containers.RepeatedCompositeFieldContainer[Change]
+    records: int
+    first_seq: int
+    last_seq: int
+    pinned_at_ms: int
+    run_id: str
+    def __init__(self, id: _Optional[str] = ..., tree: _Optional[str] = ..., parents: _Optional[_Iterable[str]] = ..., event: _Optional[str] = ..., records_before: _Optional[int] = ..., entry: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., records: _Optional[int] = ..., first_seq: _Optional[int] = ..., last_seq: _Optional[int] = ..., pinned_at_ms: _Optional[int] = ..., run_id: _Optional[str] = ...) -> None: ...
+
+class Change(_message.Message):
+    __slots__ = ("path", "kind", "diff")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    DIFF_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    kind: str
+    diff: str
+    def __init__(self, path: _Optional[str] = ..., kind: _Optional[str] = ..., diff: _Optional[str] = ...) -> None: ...
+
+class Chain(_message.Message):
+    __slots__ = ("id", "parent", "commits")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    COMMITS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    parent: _runs_pb2.Parent
+    commits: _containers.RepeatedCompositeFieldContainer[Commit]
+    def __init__(self, id: _Optional[str] = ..., parent: _Optional[_Union[_runs_pb2.Parent, _Mapping]] = ..., commits: _Optional[_Iterable[_Union[Commit, _Mapping]]] = ...) -> None: ...
+
+class CommitsRequest(_message.Message):
+    __slots__ = ("run_id", "path")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    path: str
+    def __init__(self, run_id: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+
+class CommitsResponse(_message.Message):
+    __slots__ = ("chains",)
+    CHAINS_FIELD_NUMBER: _ClassVar[int]
+    chains: _containers.RepeatedCompositeFieldContainer[Chain]
+    def __init__(self, chains: _Optional[_Iterable[_Union[Chain, _Mapping]]] = ...) -> None: ...
+
+class ShowRequest(_message.Message):
+    __slots__ = ("run_id", "commit", "path")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    commit: str
+    path: str
+    def __init__(self, run_id: _Optional[str] = ..., commit: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+
+class ShowResponse(_message.Message):
+    __slots__ = ("commit", "source")
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    commit: Commit
+    source: _common_pb2.Source
+    def __init__(self, commit: _Optional[_Union[Commit, _Mapping]] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ...) -> None: ...
+
+class DiffRequest(_message.Message):
+    __slots__ = ("run_id", "before", "after", "path")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    before: str
+    after: str
+    path: str
+    def __init__(self, run_id: _Optional[str] = ..., before: _Optional[str] = ..., after: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+
+class DiffResponse(_message.Message):
+    __slots__ = ("before", "after", "changes")
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    before: str
+    after: str
+    changes: _containers.RepeatedCompositeFieldContainer[Change]
+    def __init__(self, before: _Optional[str] = ..., after: _Optional[str] = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ...) -> None: ...
+
+class BlameRequest(_message.Message):
+    __slots__ = ("run_id", "seq")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    seq: int
+    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ...) -> None: ...
+
+class BlameResponse(_message.Message):
+    __slots__ = ("record", "commit", "path", "line", "code")
+    RECORD_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    record: Record
+    commit: Commit
+    path: str
+    line: int
+    code: str
+    def __init__(self, record: _Optional[_Union[Record, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., path: _Optional[str] = ..., line: _Optional[int] = ..., code: _Optional[str] = ...) -> None: ...
+
+class FilesRequest(_message.Message):
+    __slots__ = ("run_id", "path")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    path: str
+    def __init__(self, run_id: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+
+class FilesResponse(_message.Message):
+    __slots__ = ("files",)
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    files: _containers.RepeatedCompositeFieldContainer[_common_pb2.File]
+    def __init__(self, files: _Optional[_Iterable[_Union[_common_pb2.File, _Mapping]]] = ...) -> None: ...
+
+class ReadFileRequest(_message.Message):
+    __slots__ = ("run_id", "path")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    path: str
+    def __init__(self, run_id: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+
+class ReadFileResponse(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...

@@ -45,6 +45,36 @@ class HistoryStub:
                 request_serializer=chidori__proto_dot_v1_dot_history__pb2.WatchRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_history__pb2.WatchResponse.FromString,
                 _registered_method=True)
+        self.Commits = channel.unary_unary(
+                '/chidori.v1.History/Commits',
+                request_serializer=chidori__proto_dot_v1_dot_history__pb2.CommitsRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_history__pb2.CommitsResponse.FromString,
+                _registered_method=True)
+        self.Show = channel.unary_unary(
+                '/chidori.v1.History/Show',
+                request_serializer=chidori__proto_dot_v1_dot_history__pb2.ShowRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_history__pb2.ShowResponse.FromString,
+                _registered_method=True)
+        self.Diff = channel.unary_unary(
+                '/chidori.v1.History/Diff',
+                request_serializer=chidori__proto_dot_v1_dot_history__pb2.DiffRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_history__pb2.DiffResponse.FromString,
+                _registered_method=True)
+        self.Blame = channel.unary_unary(
+                '/chidori.v1.History/Blame',
+                request_serializer=chidori__proto_dot_v1_dot_history__pb2.BlameRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_history__pb2.BlameResponse.FromString,
+                _registered_method=True)
+        self.Files = channel.unary_stream(
+                '/chidori.v1.History/Files',
+                request_serializer=chidori__proto_dot_v1_dot_history__pb2.FilesRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_history__pb2.FilesResponse.FromString,
+                _registered_method=True)
+        self.ReadFile = channel.unary_stream(
+                '/chidori.v1.History/ReadFile',
+                request_serializer=chidori__proto_dot_v1_dot_history__pb2.ReadFileRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_history__pb2.ReadFileResponse.FromString,
+                _registered_method=True)
 
 
 class HistoryServicer:
@@ -52,7 +82,7 @@ class HistoryServicer:
     """
 
     def Records(self, request, context):
-        """Call records in seq order, nested ones included.
+        """Call records in seq order, nested ones and those of children included.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -60,6 +90,48 @@ class HistoryServicer:
 
     def Watch(self, request, context):
         """Follows a run until it is finished. A watcher that is slow or drops never affects the run.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Commits(self, request, context):
+        """The versions of the source: the run's own chain, then each of its children's.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Show(self, request, context):
+        """One of those commits, with its files.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Diff(self, request, context):
+        """How two of those commits differ.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Blame(self, request, context):
+        """The commit, file and line that made a call.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Files(self, request, context):
+        """The run's workspace as it is now, in the order of the paths.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadFile(self, request, context):
+        """The content of one of its files, in pieces of 1 MiB.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -77,6 +149,36 @@ def add_HistoryServicer_to_server(servicer, server):
                     servicer.Watch,
                     request_deserializer=chidori__proto_dot_v1_dot_history__pb2.WatchRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_history__pb2.WatchResponse.SerializeToString,
+            ),
+            'Commits': grpc.unary_unary_rpc_method_handler(
+                    servicer.Commits,
+                    request_deserializer=chidori__proto_dot_v1_dot_history__pb2.CommitsRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_history__pb2.CommitsResponse.SerializeToString,
+            ),
+            'Show': grpc.unary_unary_rpc_method_handler(
+                    servicer.Show,
+                    request_deserializer=chidori__proto_dot_v1_dot_history__pb2.ShowRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_history__pb2.ShowResponse.SerializeToString,
+            ),
+            'Diff': grpc.unary_unary_rpc_method_handler(
+                    servicer.Diff,
+                    request_deserializer=chidori__proto_dot_v1_dot_history__pb2.DiffRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_history__pb2.DiffResponse.SerializeToString,
+            ),
+            'Blame': grpc.unary_unary_rpc_method_handler(
+                    servicer.Blame,
+                    request_deserializer=chidori__proto_dot_v1_dot_history__pb2.BlameRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_history__pb2.BlameResponse.SerializeToString,
+            ),
+            'Files': grpc.unary_stream_rpc_method_handler(
+                    servicer.Files,
+                    request_deserializer=chidori__proto_dot_v1_dot_history__pb2.FilesRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_history__pb2.FilesResponse.SerializeToString,
+            ),
+            'ReadFile': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadFile,
+                    request_deserializer=chidori__proto_dot_v1_dot_history__pb2.ReadFileRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_history__pb2.ReadFileResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -134,6 +236,168 @@ class History:
             '/chidori.v1.History/Watch',
             chidori__proto_dot_v1_dot_history__pb2.WatchRequest.SerializeToString,
             chidori__proto_dot_v1_dot_history__pb2.WatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Commits(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.History/Commits',
+            chidori__proto_dot_v1_dot_history__pb2.CommitsRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_history__pb2.CommitsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Show(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.History/Show',
+            chidori__proto_dot_v1_dot_history__pb2.ShowRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_history__pb2.ShowResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Diff(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.History/Diff',
+            chidori__proto_dot_v1_dot_history__pb2.DiffRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_history__pb2.DiffResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Blame(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.History/Blame',
+            chidori__proto_dot_v1_dot_history__pb2.BlameRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_history__pb2.BlameResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Files(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/chidori.v1.History/Files',
+            chidori__proto_dot_v1_dot_history__pb2.FilesRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_history__pb2.FilesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadFile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/chidori.v1.History/ReadFile',
+            chidori__proto_dot_v1_dot_history__pb2.ReadFileRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_history__pb2.ReadFileResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -34,9 +34,21 @@ class HistoryStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> HistoryAsyncStub: ...
     Records: _grpc.UnaryUnaryMultiCallable[_history_pb2.RecordsRequest, _history_pb2.RecordsResponse]
-    """Call records in seq order, nested ones included."""
+    """Call records in seq order, nested ones and those of children included."""
     Watch: _grpc.UnaryStreamMultiCallable[_history_pb2.WatchRequest, _history_pb2.WatchResponse]
     """Follows a run until it is finished. A watcher that is slow or drops never affects the run."""
+    Commits: _grpc.UnaryUnaryMultiCallable[_history_pb2.CommitsRequest, _history_pb2.CommitsResponse]
+    """The versions of the source: the run's own chain, then each of its children's."""
+    Show: _grpc.UnaryUnaryMultiCallable[_history_pb2.ShowRequest, _history_pb2.ShowResponse]
+    """One of those commits, with its files."""
+    Diff: _grpc.UnaryUnaryMultiCallable[_history_pb2.DiffRequest, _history_pb2.DiffResponse]
+    """How two of those commits differ."""
+    Blame: _grpc.UnaryUnaryMultiCallable[_history_pb2.BlameRequest, _history_pb2.BlameResponse]
+    """The commit, file and line that made a call."""
+    Files: _grpc.UnaryStreamMultiCallable[_history_pb2.FilesRequest, _history_pb2.FilesResponse]
+    """The run's workspace as it is now, in the order of the paths."""
+    ReadFile: _grpc.UnaryStreamMultiCallable[_history_pb2.ReadFileRequest, _history_pb2.ReadFileResponse]
+    """The content of one of its files, in pieces of 1 MiB."""
 
 @_typing.type_check_only
 class HistoryAsyncStub(HistoryStub):
@@ -44,9 +56,21 @@ class HistoryAsyncStub(HistoryStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Records: _aio.UnaryUnaryMultiCallable[_history_pb2.RecordsRequest, _history_pb2.RecordsResponse]  # type: ignore[assignment]
-    """Call records in seq order, nested ones included."""
+    """Call records in seq order, nested ones and those of children included."""
     Watch: _aio.UnaryStreamMultiCallable[_history_pb2.WatchRequest, _history_pb2.WatchResponse]  # type: ignore[assignment]
     """Follows a run until it is finished. A watcher that is slow or drops never affects the run."""
+    Commits: _aio.UnaryUnaryMultiCallable[_history_pb2.CommitsRequest, _history_pb2.CommitsResponse]  # type: ignore[assignment]
+    """The versions of the source: the run's own chain, then each of its children's."""
+    Show: _aio.UnaryUnaryMultiCallable[_history_pb2.ShowRequest, _history_pb2.ShowResponse]  # type: ignore[assignment]
+    """One of those commits, with its files."""
+    Diff: _aio.UnaryUnaryMultiCallable[_history_pb2.DiffRequest, _history_pb2.DiffResponse]  # type: ignore[assignment]
+    """How two of those commits differ."""
+    Blame: _aio.UnaryUnaryMultiCallable[_history_pb2.BlameRequest, _history_pb2.BlameResponse]  # type: ignore[assignment]
+    """The commit, file and line that made a call."""
+    Files: _aio.UnaryStreamMultiCallable[_history_pb2.FilesRequest, _history_pb2.FilesResponse]  # type: ignore[assignment]
+    """The run's workspace as it is now, in the order of the paths."""
+    ReadFile: _aio.UnaryStreamMultiCallable[_history_pb2.ReadFileRequest, _history_pb2.ReadFileResponse]  # type: ignore[assignment]
+    """The content of one of its files, in pieces of 1 MiB."""
 
 class HistoryServicer(metaclass=_abc_1.ABCMeta):
     """A run id may be shortened to a unique prefix."""
@@ -57,7 +81,7 @@ class HistoryServicer(metaclass=_abc_1.ABCMeta):
         request: _history_pb2.RecordsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_history_pb2.RecordsResponse, _abc.Awaitable[_history_pb2.RecordsResponse]]:
-        """Call records in seq order, nested ones included."""
+        """Call records in seq order, nested ones and those of children included."""
 
     @_abc_1.abstractmethod
     def Watch(
@@ -66,5 +90,53 @@ class HistoryServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_history_pb2.WatchResponse], _abc.AsyncIterator[_history_pb2.WatchResponse]]:
         """Follows a run until it is finished. A watcher that is slow or drops never affects the run."""
+
+    @_abc_1.abstractmethod
+    def Commits(
+        self,
+        request: _history_pb2.CommitsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_history_pb2.CommitsResponse, _abc.Awaitable[_history_pb2.CommitsResponse]]:
+        """The versions of the source: the run's own chain, then each of its children's."""
+
+    @_abc_1.abstractmethod
+    def Show(
+        self,
+        request: _history_pb2.ShowRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_history_pb2.ShowResponse, _abc.Awaitable[_history_pb2.ShowResponse]]:
+        """One of those commits, with its files."""
+
+    @_abc_1.abstractmethod
+    def Diff(
+        self,
+        request: _history_pb2.DiffRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_history_pb2.DiffResponse, _abc.Awaitable[_history_pb2.DiffResponse]]:
+        """How two of those commits differ."""
+
+    @_abc_1.abstractmethod
+    def Blame(
+        self,
+        request: _history_pb2.BlameRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_history_pb2.BlameResponse, _abc.Awaitable[_history_pb2.BlameResponse]]:
+        """The commit, file and line that made a call."""
+
+    @_abc_1.abstractmethod
+    def Files(
+        self,
+        request: _history_pb2.FilesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_history_pb2.FilesResponse], _abc.AsyncIterator[_history_pb2.FilesResponse]]:
+        """The run's workspace as it is now, in the order of the paths."""
+
+    @_abc_1.abstractmethod
+    def ReadFile(
+        self,
+        request: _history_pb2.ReadFileRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_history_pb2.ReadFileResponse], _abc.AsyncIterator[_history_pb2.ReadFileResponse]]:
+        """The content of one of its files, in pieces of 1 MiB."""
 
 def add_HistoryServicer_to_server(servicer: HistoryServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

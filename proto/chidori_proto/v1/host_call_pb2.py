@@ -25,13 +25,15 @@ _sym_db = _symbol_database.Default()
 from chidori_proto.v1 import common_pb2 as chidori__proto_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n chidori_proto/v1/host_call.proto\x12\nchidori.v1\x1a\x1d\x63hidori_proto/v1/common.proto\"<\n\x0eSessionRequest\x12*\n\x08messages\x18\x01 \x03(\x0b\x32\x18.chidori.v1.AgentMessage\">\n\x0fSessionResponse\x12+\n\x08messages\x18\x01 \x03(\x0b\x32\x19.chidori.v1.DaemonMessage\"\xbb\x02\n\x0c\x41gentMessage\x12\x0e\n\x06handle\x18\x01 \x01(\x04\x12\'\n\x04open\x18\x02 \x01(\x0b\x32\x17.chidori.v1.OpenRequestH\x00\x12 \n\x04\x63\x61ll\x18\x03 \x01(\x0b\x32\x10.chidori.v1.CallH\x00\x12,\n\ncompletion\x18\x04 \x01(\x0b\x32\x16.chidori.v1.CompletionH\x00\x12$\n\x06\x63\x61ncel\x18\x05 \x01(\x0b\x32\x12.chidori.v1.CancelH\x00\x12&\n\x07\x62locked\x18\x06 \x01(\x0b\x32\x13.chidori.v1.BlockedH\x00\x12$\n\x06\x66inish\x18\x07 \x01(\x0b\x32\x12.chidori.v1.FinishH\x00\x12&\n\x07release\x18\x08 \x01(\x0b\x32\x13.chidori.v1.ReleaseH\x00\x42\x06\n\x04\x62ody\"\x93\x02\n\rDaemonMessage\x12\x0e\n\x06handle\x18\x01 \x01(\x04\x12*\n\x06opened\x18\x02 \x01(\x0b\x32\x18.chidori.v1.OpenResponseH\x00\x12&\n\x07proceed\x18\x03 \x01(\x0b\x32\x13.chidori.v1.ProceedH\x00\x12&\n\x07outcome\x18\x04 \x01(\x0b\x32\x13.chidori.v1.OutcomeH\x00\x12&\n\x05\x64\x65lta\x18\x05 \x01(\x0b\x32\x15.chidori.v1.CallDeltaH\x00\x12 \n\x04live\x18\x06 \x01(\x0b\x32\x10.chidori.v1.LiveH\x00\x12$\n\x06\x63losed\x18\x07 \x01(\x0b\x32\x12.chidori.v1.ClosedH\x00\x42\x06\n\x04\x62ody\"D\n\x0bOpenRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12&\n\x08received\x18\x02 \x03(\x0b\x32\x14.chidori.v1.SeqRange\"\'\n\x08SeqRange\x12\r\n\x05start\x18\x01 \x01(\x04\x12\x0c\n\x04stop\x18\x02 \x01(\x04\"u\n\x0cOpenResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05input\x18\x02 \x01(\x0c\x12\x0c\n\x04seed\x18\x03 \x01(\t\x12\x14\n\x0clease_ttl_ms\x18\x04 \x01(\r\x12\"\n\x06limits\x18\x05 \x01(\x0b\x32\x12.chidori.v1.Limits\"B\n\x06Limits\x12\x13\n\x0bvalue_bytes\x18\x01 \x01(\r\x12\x0f\n\x07nesting\x18\x02 \x01(\r\x12\x12\n\nopen_calls\x18\x03 \x01(\r\"\x86\x01\n\x04\x43\x61ll\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0e\n\x06parent\x18\x02 \x01(\x04\x12\x10\n\x08\x66unction\x18\x03 \x01(\t\x12\x0c\n\x04\x61rgs\x18\x04 \x01(\x0c\x12\x0b\n\x03key\x18\x05 \x01(\t\x12\x12\n\nidempotent\x18\x06 \x01(\x08\x12\x0f\n\x07started\x18\x07 \x01(\x08\x12\x0c\n\x04site\x18\x08 \x01(\t\"R\n\nCompletion\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0e\n\x06result\x18\x02 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x13.chidori.v1.Failure\"\x18\n\x06\x43\x61ncel\x12\x0e\n\x06number\x18\x01 \x01(\x04\")\n\x07\x42locked\x12\x10\n\x08received\x18\x01 \x01(\x04\x12\x0c\n\x04idle\x18\x02 \x01(\x08\"Q\n\x06\x46inish\x12\x0e\n\x06output\x18\x01 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x13.chidori.v1.Failure\x12\x11\n\tcause_seq\x18\x03 \x01(\x04\"\t\n\x07Release\"2\n\x07Proceed\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x17\n\x0fidempotency_key\x18\x02 \x01(\t\"\\\n\x07Outcome\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0b\n\x03seq\x18\x02 \x01(\x04\x12\x0e\n\x06result\x18\x03 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x13.chidori.v1.Failure\"=\n\tCallDelta\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12 \n\x05\x64\x65lta\x18\x02 \x01(\x0b\x32\x11.chidori.v1.Delta\"\x16\n\x04Live\x12\x0e\n\x06parent\x18\x01 \x01(\x04\"\x9f\x01\n\x06\x43losed\x12\"\n\x06reason\x18\x01 \x01(\x0e\x32\x12.chidori.v1.Reason\x12\x0f\n\x07message\x18\x02 \x01(\t\x12*\n\ndivergence\x18\x03 \x01(\x0b\x32\x16.chidori.v1.Divergence\x12\x0e\n\x06output\x18\x04 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x05 \x01(\x0b\x32\x13.chidori.v1.Failure\"J\n\x0b\x43\x61llRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12\x1e\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x10.chidori.v1.Call\x12\x0c\n\x04idle\x18\x03 \x01(\x08\"h\n\x0c\x43\x61llResponse\x12&\n\x07proceed\x18\x01 \x01(\x0b\x32\x13.chidori.v1.ProceedH\x00\x12&\n\x07outcome\x18\x02 \x01(\x0b\x32\x13.chidori.v1.OutcomeH\x00\x42\x08\n\x06\x61nswer\"L\n\x0f\x43ompleteRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12*\n\ncompletion\x18\x02 \x01(\x0b\x32\x16.chidori.v1.Completion\"8\n\x10\x43ompleteResponse\x12$\n\x07outcome\x18\x01 \x01(\x0b\x32\x13.chidori.v1.Outcome\"\"\n\x10HeartbeatRequest\x12\x0e\n\x06tokens\x18\x01 \x03(\t\"!\n\x11HeartbeatResponse\x12\x0c\n\x04lost\x18\x01 \x03(\t\"B\n\rFinishRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12\"\n\x06\x66inish\x18\x02 \x01(\x0b\x32\x12.chidori.v1.Finish\"\x10\n\x0e\x46inishResponse2\x9a\x03\n\x08HostCall\x12\x46\n\x07Session\x12\x1a.chidori.v1.SessionRequest\x1a\x1b.chidori.v1.SessionResponse(\x01\x30\x01\x12\x39\n\x04Open\x12\x17.chidori.v1.OpenRequest\x1a\x18.chidori.v1.OpenResponse\x12\x39\n\x04\x43\x61ll\x12\x17.chidori.v1.CallRequest\x1a\x18.chidori.v1.CallResponse\x12\x45\n\x08\x43omplete\x12\x1b.chidori.v1.CompleteRequest\x1a\x1c.chidori.v1.CompleteResponse\x12H\n\tHeartbeat\x12\x1c.chidori.v1.HeartbeatRequest\x1a\x1d.chidori.v1.HeartbeatResponse\x12?\n\x06\x46inish\x12\x19.chidori.v1.FinishRequest\x1a\x1a.chidori.v1.FinishResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n chidori_proto/v1/host_call.proto\x12\nchidori.v1\x1a\x1d\x63hidori_proto/v1/common.proto\"<\n\x0eSessionRequest\x12*\n\x08messages\x18\x01 \x03(\x0b\x32\x18.chidori.v1.AgentMessage\">\n\x0fSessionResponse\x12+\n\x08messages\x18\x01 \x03(\x0b\x32\x19.chidori.v1.DaemonMessage\"\xbb\x02\n\x0c\x41gentMessage\x12\x0e\n\x06handle\x18\x01 \x01(\x04\x12\'\n\x04open\x18\x02 \x01(\x0b\x32\x17.chidori.v1.OpenRequestH\x00\x12 \n\x04\x63\x61ll\x18\x03 \x01(\x0b\x32\x10.chidori.v1.CallH\x00\x12,\n\ncompletion\x18\x04 \x01(\x0b\x32\x16.chidori.v1.CompletionH\x00\x12$\n\x06\x63\x61ncel\x18\x05 \x01(\x0b\x32\x12.chidori.v1.CancelH\x00\x12&\n\x07\x62locked\x18\x06 \x01(\x0b\x32\x13.chidori.v1.BlockedH\x00\x12$\n\x06\x66inish\x18\x07 \x01(\x0b\x32\x12.chidori.v1.FinishH\x00\x12&\n\x07release\x18\x08 \x01(\x0b\x32\x13.chidori.v1.ReleaseH\x00\x42\x06\n\x04\x62ody\"\x93\x02\n\rDaemonMessage\x12\x0e\n\x06handle\x18\x01 \x01(\x04\x12*\n\x06opened\x18\x02 \x01(\x0b\x32\x18.chidori.v1.OpenResponseH\x00\x12&\n\x07proceed\x18\x03 \x01(\x0b\x32\x13.chidori.v1.ProceedH\x00\x12&\n\x07outcome\x18\x04 \x01(\x0b\x32\x13.chidori.v1.OutcomeH\x00\x12&\n\x05\x64\x65lta\x18\x05 \x01(\x0b\x32\x15.chidori.v1.CallDeltaH\x00\x12 \n\x04live\x18\x06 \x01(\x0b\x32\x10.chidori.v1.LiveH\x00\x12$\n\x06\x63losed\x18\x07 \x01(\x0b\x32\x12.chidori.v1.ClosedH\x00\x42\x06\n\x04\x62ody\"D\n\x0bOpenRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12&\n\x08received\x18\x02 \x03(\x0b\x32\x14.chidori.v1.SeqRange\"\x8b\x01\n\x0cOpenResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05input\x18\x02 \x01(\x0c\x12\x0c\n\x04seed\x18\x03 \x01(\t\x12\x14\n\x0clease_ttl_ms\x18\x04 \x01(\r\x12\"\n\x06limits\x18\x05 \x01(\x0b\x32\x12.chidori.v1.Limits\x12\x14\n\x0csend_sources\x18\x06 \x01(\x08\"B\n\x06Limits\x12\x13\n\x0bvalue_bytes\x18\x01 \x01(\r\x12\x0f\n\x07nesting\x18\x02 \x01(\r\x12\x12\n\nopen_calls\x18\x03 \x01(\r\"\xfa\x01\n\x04\x43\x61ll\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0e\n\x06parent\x18\x02 \x01(\x04\x12\x10\n\x08\x66unction\x18\x03 \x01(\t\x12\x0c\n\x04\x61rgs\x18\x04 \x01(\x0c\x12\x0b\n\x03key\x18\x05 \x01(\t\x12\x12\n\nidempotent\x18\x06 \x01(\x08\x12\x0f\n\x07started\x18\x07 \x01(\x08\x12\x0c\n\x04site\x18\x08 \x01(\t\x12.\n\x07sources\x18\t \x03(\x0b\x32\x1d.chidori.v1.Call.SourcesEntry\x1a\x42\n\x0cSourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.chidori.v1.Source:\x02\x38\x01\"R\n\nCompletion\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0e\n\x06result\x18\x02 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x13.chidori.v1.Failure\"\x18\n\x06\x43\x61ncel\x12\x0e\n\x06number\x18\x01 \x01(\x04\")\n\x07\x42locked\x12\x10\n\x08received\x18\x01 \x01(\x04\x12\x0c\n\x04idle\x18\x02 \x01(\x08\"Q\n\x06\x46inish\x12\x0e\n\x06output\x18\x01 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x13.chidori.v1.Failure\x12\x11\n\tcause_seq\x18\x03 \x01(\x04\"\t\n\x07Release\"2\n\x07Proceed\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x17\n\x0fidempotency_key\x18\x02 \x01(\t\"\\\n\x07Outcome\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0b\n\x03seq\x18\x02 \x01(\x04\x12\x0e\n\x06result\x18\x03 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x13.chidori.v1.Failure\"=\n\tCallDelta\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12 \n\x05\x64\x65lta\x18\x02 \x01(\x0b\x32\x11.chidori.v1.Delta\"\x16\n\x04Live\x12\x0e\n\x06parent\x18\x01 \x01(\x04\"\x9f\x01\n\x06\x43losed\x12\"\n\x06reason\x18\x01 \x01(\x0e\x32\x12.chidori.v1.Reason\x12\x0f\n\x07message\x18\x02 \x01(\t\x12*\n\ndivergence\x18\x03 \x01(\x0b\x32\x16.chidori.v1.Divergence\x12\x0e\n\x06output\x18\x04 \x01(\x0c\x12$\n\x07\x66\x61ilure\x18\x05 \x01(\x0b\x32\x13.chidori.v1.Failure\"J\n\x0b\x43\x61llRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12\x1e\n\x04\x63\x61ll\x18\x02 \x01(\x0b\x32\x10.chidori.v1.Call\x12\x0c\n\x04idle\x18\x03 \x01(\x08\"h\n\x0c\x43\x61llResponse\x12&\n\x07proceed\x18\x01 \x01(\x0b\x32\x13.chidori.v1.ProceedH\x00\x12&\n\x07outcome\x18\x02 \x01(\x0b\x32\x13.chidori.v1.OutcomeH\x00\x42\x08\n\x06\x61nswer\"L\n\x0f\x43ompleteRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12*\n\ncompletion\x18\x02 \x01(\x0b\x32\x16.chidori.v1.Completion\"8\n\x10\x43ompleteResponse\x12$\n\x07outcome\x18\x01 \x01(\x0b\x32\x13.chidori.v1.Outcome\"\"\n\x10HeartbeatRequest\x12\x0e\n\x06tokens\x18\x01 \x03(\t\"!\n\x11HeartbeatResponse\x12\x0c\n\x04lost\x18\x01 \x03(\t\"B\n\rFinishRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12\"\n\x06\x66inish\x18\x02 \x01(\x0b\x32\x12.chidori.v1.Finish\"\x10\n\x0e\x46inishResponse2\x9a\x03\n\x08HostCall\x12\x46\n\x07Session\x12\x1a.chidori.v1.SessionRequest\x1a\x1b.chidori.v1.SessionResponse(\x01\x30\x01\x12\x39\n\x04Open\x12\x17.chidori.v1.OpenRequest\x1a\x18.chidori.v1.OpenResponse\x12\x39\n\x04\x43\x61ll\x12\x17.chidori.v1.CallRequest\x1a\x18.chidori.v1.CallResponse\x12\x45\n\x08\x43omplete\x12\x1b.chidori.v1.CompleteRequest\x1a\x1c.chidori.v1.CompleteResponse\x12H\n\tHeartbeat\x12\x1c.chidori.v1.HeartbeatRequest\x1a\x1d.chidori.v1.HeartbeatResponse\x12?\n\x06\x46inish\x12\x19.chidori.v1.FinishRequest\x1a\x1a.chidori.v1.FinishResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'chidori_proto.v1.host_call_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_CALL_SOURCESENTRY']._loaded_options = None
+  _globals['_CALL_SOURCESENTRY']._serialized_options = b'8\001'
   _globals['_SESSIONREQUEST']._serialized_start=79
   _globals['_SESSIONREQUEST']._serialized_end=139
   _globals['_SESSIONRESPONSE']._serialized_start=141
@@ -42,50 +44,50 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DAEMONMESSAGE']._serialized_end=799
   _globals['_OPENREQUEST']._serialized_start=801
   _globals['_OPENREQUEST']._serialized_end=869
-  _globals['_SEQRANGE']._serialized_start=871
-  _globals['_SEQRANGE']._serialized_end=910
-  _globals['_OPENRESPONSE']._serialized_start=912
-  _globals['_OPENRESPONSE']._serialized_end=1029
-  _globals['_LIMITS']._serialized_start=1031
-  _globals['_LIMITS']._serialized_end=1097
-  _globals['_CALL']._serialized_start=1100
-  _globals['_CALL']._serialized_end=1234
-  _globals['_COMPLETION']._serialized_start=1236
-  _globals['_COMPLETION']._serialized_end=1318
-  _globals['_CANCEL']._serialized_start=1320
-  _globals['_CANCEL']._serialized_end=1344
-  _globals['_BLOCKED']._serialized_start=1346
-  _globals['_BLOCKED']._serialized_end=1387
-  _globals['_FINISH']._serialized_start=1389
-  _globals['_FINISH']._serialized_end=1470
-  _globals['_RELEASE']._serialized_start=1472
-  _globals['_RELEASE']._serialized_end=1481
-  _globals['_PROCEED']._serialized_start=1483
-  _globals['_PROCEED']._serialized_end=1533
-  _globals['_OUTCOME']._serialized_start=1535
-  _globals['_OUTCOME']._serialized_end=1627
-  _globals['_CALLDELTA']._serialized_start=1629
-  _globals['_CALLDELTA']._serialized_end=1690
-  _globals['_LIVE']._serialized_start=1692
-  _globals['_LIVE']._serialized_end=1714
-  _globals['_CLOSED']._serialized_start=1717
-  _globals['_CLOSED']._serialized_end=1876
-  _globals['_CALLREQUEST']._serialized_start=1878
-  _globals['_CALLREQUEST']._serialized_end=1952
-  _globals['_CALLRESPONSE']._serialized_start=1954
-  _globals['_CALLRESPONSE']._serialized_end=2058
-  _globals['_COMPLETEREQUEST']._serialized_start=2060
-  _globals['_COMPLETEREQUEST']._serialized_end=2136
-  _globals['_COMPLETERESPONSE']._serialized_start=2138
-  _globals['_COMPLETERESPONSE']._serialized_end=2194
-  _globals['_HEARTBEATREQUEST']._serialized_start=2196
-  _globals['_HEARTBEATREQUEST']._serialized_end=2230
-  _globals['_HEARTBEATRESPONSE']._serialized_start=2232
-  _globals['_HEARTBEATRESPONSE']._serialized_end=2265
-  _globals['_FINISHREQUEST']._serialized_start=2267
-  _globals['_FINISHREQUEST']._serialized_end=2333
-  _globals['_FINISHRESPONSE']._serialized_start=2335
-  _globals['_FINISHRESPONSE']._serialized_end=2351
-  _globals['_HOSTCALL']._serialized_start=2354
-  _globals['_HOSTCALL']._serialized_end=2764
+  _globals['_OPENRESPONSE']._serialized_start=872
+  _globals['_OPENRESPONSE']._serialized_end=1011
+  _globals['_LIMITS']._serialized_start=1013
+  _globals['_LIMITS']._serialized_end=1079
+  _globals['_CALL']._serialized_start=1082
+  _globals['_CALL']._serialized_end=1332
+  _globals['_CALL_SOURCESENTRY']._serialized_start=1266
+  _globals['_CALL_SOURCESENTRY']._serialized_end=1332
+  _globals['_COMPLETION']._serialized_start=1334
+  _globals['_COMPLETION']._serialized_end=1416
+  _globals['_CANCEL']._serialized_start=1418
+  _globals['_CANCEL']._serialized_end=1442
+  _globals['_BLOCKED']._serialized_start=1444
+  _globals['_BLOCKED']._serialized_end=1485
+  _globals['_FINISH']._serialized_start=1487
+  _globals['_FINISH']._serialized_end=1568
+  _globals['_RELEASE']._serialized_start=1570
+  _globals['_RELEASE']._serialized_end=1579
+  _globals['_PROCEED']._serialized_start=1581
+  _globals['_PROCEED']._serialized_end=1631
+  _globals['_OUTCOME']._serialized_start=1633
+  _globals['_OUTCOME']._serialized_end=1725
+  _globals['_CALLDELTA']._serialized_start=1727
+  _globals['_CALLDELTA']._serialized_end=1788
+  _globals['_LIVE']._serialized_start=1790
+  _globals['_LIVE']._serialized_end=1812
+  _globals['_CLOSED']._serialized_start=1815
+  _globals['_CLOSED']._serialized_end=1974
+  _globals['_CALLREQUEST']._serialized_start=1976
+  _globals['_CALLREQUEST']._serialized_end=2050
+  _globals['_CALLRESPONSE']._serialized_start=2052
+  _globals['_CALLRESPONSE']._serialized_end=2156
+  _globals['_COMPLETEREQUEST']._serialized_start=2158
+  _globals['_COMPLETEREQUEST']._serialized_end=2234
+  _globals['_COMPLETERESPONSE']._serialized_start=2236
+  _globals['_COMPLETERESPONSE']._serialized_end=2292
+  _globals['_HEARTBEATREQUEST']._serialized_start=2294
+  _globals['_HEARTBEATREQUEST']._serialized_end=2328
+  _globals['_HEARTBEATRESPONSE']._serialized_start=2330
+  _globals['_HEARTBEATRESPONSE']._serialized_end=2363
+  _globals['_FINISHREQUEST']._serialized_start=2365
+  _globals['_FINISHREQUEST']._serialized_end=2431
+  _globals['_FINISHRESPONSE']._serialized_start=2433
+  _globals['_FINISHRESPONSE']._serialized_end=2449
+  _globals['_HOSTCALL']._serialized_start=2452
+  _globals['_HOSTCALL']._serialized_end=2862
 # @@protoc_insertion_point(module_scope)

@@ -62,30 +62,24 @@ class OpenRequest(_message.Message):
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     RECEIVED_FIELD_NUMBER: _ClassVar[int]
     token: str
-    received: _containers.RepeatedCompositeFieldContainer[SeqRange]
-    def __init__(self, token: _Optional[str] = ..., received: _Optional[_Iterable[_Union[SeqRange, _Mapping]]] = ...) -> None: ...
-
-class SeqRange(_message.Message):
-    __slots__ = ("start", "stop")
-    START_FIELD_NUMBER: _ClassVar[int]
-    STOP_FIELD_NUMBER: _ClassVar[int]
-    start: int
-    stop: int
-    def __init__(self, start: _Optional[int] = ..., stop: _Optional[int] = ...) -> None: ...
+    received: _containers.RepeatedCompositeFieldContainer[_common_pb2.SeqRange]
+    def __init__(self, token: _Optional[str] = ..., received: _Optional[_Iterable[_Union[_common_pb2.SeqRange, _Mapping]]] = ...) -> None: ...
 
 class OpenResponse(_message.Message):
-    __slots__ = ("run_id", "input", "seed", "lease_ttl_ms", "limits")
+    __slots__ = ("run_id", "input", "seed", "lease_ttl_ms", "limits", "send_sources")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     LEASE_TTL_MS_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
+    SEND_SOURCES_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     input: bytes
     seed: str
     lease_ttl_ms: int
     limits: Limits
-    def __init__(self, run_id: _Optional[str] = ..., input: _Optional[bytes] = ..., seed: _Optional[str] = ..., lease_ttl_ms: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
+    send_sources: bool
+    def __init__(self, run_id: _Optional[str] = ..., input: _Optional[bytes] = ..., seed: _Optional[str] = ..., lease_ttl_ms: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., send_sources: _Optional[bool] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("value_bytes", "nesting", "open_calls")
@@ -98,7 +92,14 @@ class Limits(_message.Message):
     def __init__(self, value_bytes: _Optional[int] = ..., nesting: _Optional[int] = ..., open_calls: _Optional[int] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("number", "parent", "function", "args", "key", "idempotent", "started", "site")
+    __slots__ = ("number", "parent", "function", "args", "key", "idempotent", "started", "site", "sources")
+    class SourcesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: _common_pb2.Source
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_common_pb2.Source, _Mapping]] = ...) -> None: ...
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     PARENT_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
@@ -107,6 +108,7 @@ class Call(_message.Message):
     IDEMPOTENT_FIELD_NUMBER: _ClassVar[int]
     STARTED_FIELD_NUMBER: _ClassVar[int]
     SITE_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
     number: int
     parent: int
     function: str
@@ -115,7 +117,8 @@ class Call(_message.Message):
     idempotent: bool
     started: bool
     site: str
-    def __init__(self, number: _Optional[int] = ..., parent: _Optional[int] = ..., function: _Optional[str] = ..., args: _Optional[bytes] = ..., key: _Optional[str] = ..., idempotent: _Optional[bool] = ..., started: _Optional[bool] = ..., site: _Optional[str] = ...) -> None: ...
+    sources: _containers.MessageMap[str, _common_pb2.Source]
+    def __init__(self, number: _Optional[int] = ..., parent: _Optional[int] = ..., function: _Optional[str] = ..., args: _Optional[bytes] = ..., key: _Optional[str] = ..., idempotent: _Optional[bool] = ..., started: _Optional[bool] = ..., site: _Optional[str] = ..., sources: _Optional[_Mapping[str, _common_pb2.Source]] = ...) -> None: ...
 
 class Completion(_message.Message):
     __slots__ = ("number", "result", "failure")

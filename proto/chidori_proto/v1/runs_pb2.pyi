@@ -32,7 +32,7 @@ STATUS_FAILED: Status
 STATUS_CANCELLED: Status
 
 class Run(_message.Message):
-    __slots__ = ("id", "agent", "status", "reason", "created_at_ms", "updated_at_ms", "model", "launched", "launch", "source_commit", "calls", "replayed_calls", "live_calls", "epoch", "owner", "spend", "waits", "failure", "divergence")
+    __slots__ = ("id", "agent", "status", "reason", "created_at_ms", "updated_at_ms", "model", "launched", "launch", "source_commit", "calls", "replayed_calls", "live_calls", "epoch", "owner", "spend", "waits", "failure", "divergence", "parent", "running_ms")
     ID_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
@@ -52,6 +52,8 @@ class Run(_message.Message):
     WAITS_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     DIVERGENCE_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_MS_FIELD_NUMBER: _ClassVar[int]
     id: str
     agent: str
     status: Status
@@ -71,7 +73,21 @@ class Run(_message.Message):
     waits: _containers.RepeatedCompositeFieldContainer[Wait]
     failure: _common_pb2.Failure
     divergence: _common_pb2.Divergence
-    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., reason: _Optional[str] = ..., created_at_ms: _Optional[int] = ..., updated_at_ms: _Optional[int] = ..., model: _Optional[str] = ..., launched: _Optional[bool] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., source_commit: _Optional[str] = ..., calls: _Optional[int] = ..., replayed_calls: _Optional[int] = ..., live_calls: _Optional[int] = ..., epoch: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., spend: _Optional[_Iterable[_Union[Spend, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[Wait, _Mapping]]] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ...) -> None: ...
+    parent: Parent
+    running_ms: int
+    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., reason: _Optional[str] = ..., created_at_ms: _Optional[int] = ..., updated_at_ms: _Optional[int] = ..., model: _Optional[str] = ..., launched: _Optional[bool] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., source_commit: _Optional[str] = ..., calls: _Optional[int] = ..., replayed_calls: _Optional[int] = ..., live_calls: _Optional[int] = ..., epoch: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., spend: _Optional[_Iterable[_Union[Spend, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[Wait, _Mapping]]] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., running_ms: _Optional[int] = ...) -> None: ...
+
+class Parent(_message.Message):
+    __slots__ = ("run_id", "seq", "kind", "label")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    seq: int
+    kind: str
+    label: str
+    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ..., kind: _Optional[str] = ..., label: _Optional[str] = ...) -> None: ...
 
 class Spend(_message.Message):
     __slots__ = ("model", "requests", "usage", "cost_usd", "unpriced_requests")
@@ -124,15 +140,19 @@ class Launch(_message.Message):
     def __init__(self, source_root: _Optional[str] = ..., working_folder: _Optional[str] = ..., python: _Optional[str] = ..., env_names: _Optional[_Iterable[str]] = ..., entry: _Optional[str] = ...) -> None: ...
 
 class Owner(_message.Message):
-    __slots__ = ("host", "pid")
+    __slots__ = ("host", "pid", "working_folder", "python")
     HOST_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
+    WORKING_FOLDER_FIELD_NUMBER: _ClassVar[int]
+    PYTHON_FIELD_NUMBER: _ClassVar[int]
     host: str
     pid: int
-    def __init__(self, host: _Optional[str] = ..., pid: _Optional[int] = ...) -> None: ...
+    working_folder: str
+    python: str
+    def __init__(self, host: _Optional[str] = ..., pid: _Optional[int] = ..., working_folder: _Optional[str] = ..., python: _Optional[str] = ...) -> None: ...
 
 class StartRequest(_message.Message):
-    __slots__ = ("id", "agent", "input", "model", "source", "launch", "env", "attach", "caller_variables", "lax", "retry_failed")
+    __slots__ = ("id", "agent", "input", "model", "source", "launch", "env", "attach", "caller_variables", "lax", "retry_failed", "workspace")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -151,6 +171,7 @@ class StartRequest(_message.Message):
     CALLER_VARIABLES_FIELD_NUMBER: _ClassVar[int]
     LAX_FIELD_NUMBER: _ClassVar[int]
     RETRY_FAILED_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_FIELD_NUMBER: _ClassVar[int]
     id: str
     agent: str
     input: bytes
@@ -162,7 +183,8 @@ class StartRequest(_message.Message):
     caller_variables: _containers.RepeatedScalarFieldContainer[str]
     lax: bool
     retry_failed: bool
-    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., input: _Optional[bytes] = ..., model: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., attach: _Optional[_Union[Owner, _Mapping]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., lax: _Optional[bool] = ..., retry_failed: _Optional[bool] = ...) -> None: ...
+    workspace: _containers.RepeatedCompositeFieldContainer[_common_pb2.File]
+    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., input: _Optional[bytes] = ..., model: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., attach: _Optional[_Union[Owner, _Mapping]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., lax: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., workspace: _Optional[_Iterable[_Union[_common_pb2.File, _Mapping]]] = ...) -> None: ...
 
 class StartResponse(_message.Message):
     __slots__ = ("run", "created", "token")
@@ -340,6 +362,18 @@ class ReadOutputResponse(_message.Message):
     data: bytes
     size: int
     def __init__(self, data: _Optional[bytes] = ..., size: _Optional[int] = ...) -> None: ...
+
+class UploadRequest(_message.Message):
+    __slots__ = ("contents",)
+    CONTENTS_FIELD_NUMBER: _ClassVar[int]
+    contents: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, contents: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class UploadResponse(_message.Message):
+    __slots__ = ("ids",)
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class StatsRequest(_message.Message):
     __slots__ = ()

@@ -86,6 +86,11 @@ class RunsStub:
                 request_serializer=chidori__proto_dot_v1_dot_runs__pb2.StatsRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.StatsResponse.FromString,
                 _registered_method=True)
+        self.Upload = channel.unary_unary(
+                '/chidori.v1.Runs/Upload',
+                request_serializer=chidori__proto_dot_v1_dot_runs__pb2.UploadRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.UploadResponse.FromString,
+                _registered_method=True)
 
 
 class RunsServicer:
@@ -161,6 +166,13 @@ class RunsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Upload(self, request, context):
+        """Stores the contents of files for `StartRequest.workspace`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RunsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -213,6 +225,11 @@ def add_RunsServicer_to_server(servicer, server):
                     servicer.Stats,
                     request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.StatsRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_runs__pb2.StatsResponse.SerializeToString,
+            ),
+            'Upload': grpc.unary_unary_rpc_method_handler(
+                    servicer.Upload,
+                    request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.UploadRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_runs__pb2.UploadResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -487,6 +504,33 @@ class Runs:
             '/chidori.v1.Runs/Stats',
             chidori__proto_dot_v1_dot_runs__pb2.StatsRequest.SerializeToString,
             chidori__proto_dot_v1_dot_runs__pb2.StatsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Upload(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Runs/Upload',
+            chidori__proto_dot_v1_dot_runs__pb2.UploadRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_runs__pb2.UploadResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -53,6 +53,8 @@ class RunsStub:
     """What a launched run's processes wrote to stdout and stderr."""
     Stats: _grpc.UnaryUnaryMultiCallable[_runs_pb2.StatsRequest, _runs_pb2.StatsResponse]
     """Totals over all runs."""
+    Upload: _grpc.UnaryUnaryMultiCallable[_runs_pb2.UploadRequest, _runs_pb2.UploadResponse]
+    """Stores the contents of files for `StartRequest.workspace`."""
 
 @_typing.type_check_only
 class RunsAsyncStub(RunsStub):
@@ -79,6 +81,8 @@ class RunsAsyncStub(RunsStub):
     """What a launched run's processes wrote to stdout and stderr."""
     Stats: _aio.UnaryUnaryMultiCallable[_runs_pb2.StatsRequest, _runs_pb2.StatsResponse]  # type: ignore[assignment]
     """Totals over all runs."""
+    Upload: _aio.UnaryUnaryMultiCallable[_runs_pb2.UploadRequest, _runs_pb2.UploadResponse]  # type: ignore[assignment]
+    """Stores the contents of files for `StartRequest.workspace`."""
 
 class RunsServicer(metaclass=_abc_1.ABCMeta):
     """Except in `Start`, a run id may be shortened to a unique prefix.
@@ -162,5 +166,13 @@ class RunsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.StatsResponse, _abc.Awaitable[_runs_pb2.StatsResponse]]:
         """Totals over all runs."""
+
+    @_abc_1.abstractmethod
+    def Upload(
+        self,
+        request: _runs_pb2.UploadRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.UploadResponse, _abc.Awaitable[_runs_pb2.UploadResponse]]:
+        """Stores the contents of files for `StartRequest.workspace`."""
 
 def add_RunsServicer_to_server(servicer: RunsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -11,12 +11,14 @@ from chidori_client.client import lax_by_default
 from chidori_client.daemon import provider_variables
 from chidori_client.errors import ChidoriError
 from chidori_client.inputs import parse_input
+from chidori_client.uploads import Upload
 from chidori_proto.v1 import runs_pb2 as pb
+from chidori_proto.v1.common_pb2 import File
 from chidorictl import agents, shapes
 from chidorictl.exits import Exit, UsageError
-from chidorictl.follow import Follower
+from chidorictl.follow import Follower, announce
 from chidorictl.options import Json, RunId, text
-from chidorictl.output import say, show, show_json
+from chidorictl.output import say, show_json
 from chidorictl.remote import remote
 
 
@@ -43,6 +45,9 @@ def run(
         list[str] | None,
         Option(metavar="NAME", help="Pass a variable to the agent. Its value is never stored."),
     ] = None,
+    workspace: Annotated[
+        Path | None, Option(metavar="DIR", help="Fill the run's workspace with a copy of this folder.")
+    ] = None,
     detach: Annotated[bool, Option("--detach", help="Print the run's id and return.")] = False,
     json: Json = False,
 ) -> Exit:
@@ -53,16 +58,16 @@ def run(
         raise UsageError(str(error)) from None
     if unset := [name for name in env or () if name not in os.environ]:
         raise UsageError(f"--env takes the name of a variable that is set, and {unset[0].partition('=')[0]} is not")
-    entry, python = file.resolve(), agents.callers_python()
-    source = agents.read_source(entry, python)
+    source, launch = agents.load(file, env)
     started = remote().runs.Start(
         pb.StartRequest(
             id=run_id,
             input=input_value,
             model=model,
             source=source,
-            launch=pb.Launch(source_root=str(entry.parent), working_folder=os.getcwd(), python=python, env_names=env),
-            env={name: os.environ[name] for name in env or ()},
+            launch=launch,
+            env=agents.passed_env(launch),
+            workspace=_upload(workspace) if workspace else (),
             caller_variables=provider_variables(),
         )
     )
@@ -70,7 +75,7 @@ def run(
     if json and detach:
         show_json(shapes.report(remote().get(run_id)))
     else:
-        say(f"run {run_id}") if json else show(run_id)
+        announce(run_id, json=json)
     if not started.created:
         say(f"run {run_id} exists already, and was not started again")
     if detach:
@@ -101,12 +106,13 @@ def resume(
         allow_source_change=allow_source_change,
         retry_failed=retry_failed,
         lax=lax or lax_by_default(),
-        env={name: os.environ[name] for name in launch.env_names if name in os.environ},
+        env=agents.passed_env(launch),
         caller_variables=provider_variables(),
     )
-    if launch.entry and found.run.status not in (pb.STATUS_COMPLETED, pb.STATUS_CANCELLED):
+    if launch.source_root and found.run.status not in (pb.STATUS_COMPLETED, pb.STATUS_CANCELLED):
         if (entry := Path(launch.source_root, launch.entry)).exists():
-            request.source.CopyFrom(agents.read_source(entry, launch.python or agents.callers_python()))
+            python = launch.python or agents.callers_python()
+            request.source.CopyFrom(agents.read_source(entry, Path(launch.source_root), python))
         else:
             say(f"{entry} is gone, so the run goes on with its recorded source")
     remote().runs.Resume(request)
@@ -116,6 +122,15 @@ def resume(
 def wait(run_id: RunId, json: Json = False) -> Exit:
     """Wait until a run ends, diverges or is paused."""
     return Follower.from_now(remote().get(run_id)).follow(json=json)
+
+
+def _upload(folder: Path) -> list[File]:
+    upload = Upload(folder)
+    if left_out := upload.left_out:
+        say(f"left out of the workspace (links, .git and .env): {', '.join(left_out[:5])}{', …' * (len(left_out) > 5)}")
+    for request in upload.requests():
+        upload.stored(remote().runs.Upload(request))
+    return upload.files
 
 
 COMMANDS = (run, resume, wait)

@@ -1,0 +1,86 @@
+"""`workspace.*`: the run's own files. A change and its record share a commit."""
+
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+from pydantic import AfterValidator
+
+from chidori_journal.files import FileValue, normal_path
+from chidori_journal.ledger import Record
+from chidorid.effects.base import Ending, Instant
+from chidorid.validation import Bytes, Shape
+
+if TYPE_CHECKING:
+    from chidorid.runs.run import Run
+
+
+class PathArgs(Shape):
+    path: Annotated[str, AfterValidator(normal_path)] = ""
+
+
+class ReadArgs(PathArgs):
+    binary: bool = False
+
+
+class WriteArgs(PathArgs):
+    content: str | Bytes
+
+
+Args = TypeVar("Args", bound=PathArgs)
+
+
+class _OnFiles(Instant[Args]):
+    reusable = False  # The files may have changed since.
+
+    def label(self, args: Args) -> str:
+        return args.path
+
+
+class Read(_OnFiles[ReadArgs]):
+    function = "workspace.read"
+    shape = ReadArgs
+
+    def perform(self, args: ReadArgs, run: "Run", record: Record) -> Ending:
+        file, limit = run.workspace.manifest.files.get(args.path), run.engine.limits.value_bytes
+        if file is None:
+            return Ending.failed("FileNotFound", f"the workspace has no file {args.path!r}")
+        if file.size <= limit:
+            value = FileValue.of(file.blob, run.workspace.read(file), binary=args.binary or file.binary)
+            if len(value) <= limit:
+                return Ending(value)
+        return Ending.failed(
+            "InvalidValue", f"{args.path} as a value is over the limit of {limit:,} bytes (limits.value_bytes)"
+        )
+
+
+class Write(_OnFiles[WriteArgs]):
+    function = "workspace.write"
+    shape = WriteArgs
+
+    def perform(self, args: WriteArgs, run: "Run", record: Record) -> Ending:
+        if obstacle := run.workspace.manifest.obstacle(args.path):
+            return Ending.failed("FileError", f"cannot write {args.path!r}: {obstacle}")
+        content = args.content.encode() if isinstance(args.content, str) else args.content.data
+        run.workspace.write(args.path, content, binary=isinstance(args.content, Bytes))
+        return Ending.of(None)
+
+
+class List(_OnFiles[PathArgs]):
+    function = "workspace.list"
+    shape = PathArgs
+
+    def perform(self, args: PathArgs, run: "Run", record: Record) -> Ending:
+        return Ending.of(run.workspace.manifest.under(args.path))
+
+
+class Delete(_OnFiles[PathArgs]):
+    function = "workspace.delete"
+    shape = PathArgs
+
+    def perform(self, args: PathArgs, run: "Run", record: Record) -> Ending:
+        manifest = run.workspace.manifest
+        if args.path in manifest.files:
+            run.workspace.delete(args.path)
+            return Ending.of(True)
+        if manifest.is_folder(args.path):
+            return Ending.failed("FileError", f"{args.path or '.'} is a folder; delete each of its files")
+        return Ending.of(False)

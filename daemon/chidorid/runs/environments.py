@@ -1,0 +1,37 @@
+"""The variables that launched agents get. Those passed with `--env` may be secrets, so they stay in memory."""
+
+from collections.abc import Mapping
+
+from chidori_journal.state import RunState
+
+# An agent gets these from the daemon, and what `--env` names. It never gets the providers' keys unasked.
+_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR", "SSL_CERT_FILE")
+
+
+class Environments:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.inherited = {name: environ[name] for name in _INHERITED if name in environ}
+        self._environ = environ
+        self._passed: dict[str, dict[str, str]] = {}  # by run
+
+    def remember(self, state: RunState, env: Mapping[str, str]) -> None:
+        if not state.is_finished and (given := {name: env[name] for name in _names(state) if name in env}):
+            self._passed[state.id] = self._passed.get(state.id, {}) | given
+
+    def inherit(self, parent: RunState, child: RunState) -> None:
+        self.remember(child, self._passed.get(parent.id, {}))
+
+    def forget(self, run_id: str) -> None:
+        self._passed.pop(run_id, None)
+
+    def passed(self, state: RunState) -> dict[str, str]:
+        # After a restart the values are gone from memory, and the daemon's own are the next best.
+        own = {name: self._environ[name] for name in _names(state) if name in self._environ}
+        return own | self._passed.get(state.id, {})
+
+    def missing(self, state: RunState) -> list[str]:
+        return [name for name in _names(state) if name not in self.passed(state)]
+
+
+def _names(state: RunState) -> tuple[str, ...]:
+    return state.launch.env_names if state.launch else ()

@@ -1,0 +1,140 @@
+"""A run among its parent and its children.
+
+A child has its own journal, lease and cursor. What the family shares is a line of seqs, so that its records
+read as one trace, and the totals of calls and cost. Whatever changes several members happens in one turn of
+the loop, and so in one commit.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from chidori_journal import ranges
+from chidori_journal.entries import Charge, Failure
+from chidori_journal.errors import Damaged, Invalid
+from chidori_journal.ledger import Spend, total_spend
+from chidori_journal.lifecycle import Status
+from chidori_journal.ranges import SeqRange
+from chidori_journal.state import Awaited, Parentage
+from chidori_proto.v1.common_pb2 import Source
+from chidorid.runs import programs
+from chidorid.runs.programs import Program
+
+if TYPE_CHECKING:
+    from chidorid.runs.run import Run
+
+# What follows the parent's id in a child's.
+CHILD_SUFFIX = re.compile(r"-op\d+-(branch|agent|actor)\b")
+
+RANGE_EXCEEDED = "chidori.RangeExceeded"
+
+
+class OutOfSeqs(Invalid):
+    """The branch has been failed already when this is raised."""
+
+
+class Family:
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+        parentage = run.state.parent
+        self.parent = self.member(parentage.run_id) if parentage else None
+        # The run whose trace and cost include this one's. A rerun has none.
+        self.above = self.parent if parentage and parentage.attempt == 1 else None
+
+    @cached_property
+    def child_ids(self) -> list[str]:
+        """Oldest first, reruns included."""
+        return self._run.engine.store.child_ids(self._run.state.number)
+
+    def member(self, run_id: str) -> "Run":
+        run = self._run.engine.get(run_id)
+        if run is None:
+            raise Damaged(f"the store is damaged: run {run_id} is missing; restore it from a copy")
+        return run
+
+    def children(self) -> Iterator["Run"]:
+        """Those that are part of its trace."""
+        return (child for child in map(self.member, list(self.child_ids)) if child.family.above)
+
+    def members(self) -> Iterator["Run"]:
+        """The run, and all below it."""
+        yield self._run
+        for child in self.children():
+            yield from child.family.members()
+
+    def ancestors(self) -> Iterator["Run"]:
+        run = self._run
+        while run.family.above:
+            yield (run := run.family.above)
+
+    def find_program(self, path: str, sent: Mapping[str, Source]) -> Program:
+        return programs.find(path, sent, self._run.state, self._run.engine.runners)
+
+    def add_child(self, child_id: str, parentage: Parentage, program: Program, input: bytes, workspace: bytes) -> "Run":
+        """The caller pins its source."""
+        parent, siblings = self._run, self.child_ids
+        child = parent.engine.create(child_id, program.launch.entry, input, parentage)
+        siblings.append(child_id)
+        state = child.state
+        state.launch, state.launched = program.launch, True
+        state.model, state.caller_variables = parent.state.model, parent.state.caller_variables
+        state.workspace = child.journal.put_blob(workspace) if workspace else ""
+        parent.engine.environments.inherit(parent.state, state)
+        return child
+
+    # Seqs.
+
+    def draw_seq(self) -> int:
+        owner = self._seq_owner()
+        seq = max(owner.journal.ledger.last_seq, owner.state.counter) + 1
+        if owner.state.seqs and seq not in owner.state.seqs:
+            message = (
+                f"branch {owner.id} has used all of its {len(owner.state.seqs):,} seqs; "
+                "raise limits.branch_width in the daemon's config, and start a new run"
+            )
+            owner.finish(failure=Failure(message, RANGE_EXCEEDED))
+            raise OutOfSeqs(message)
+        if owner is not self._run:
+            owner.state.counter = seq
+        for ancestor in self.ancestors():
+            ancestor.state.calls_below += 1
+            ancestor.journal.save_state()
+        return seq
+
+    def reserve(self, count: int, width: int) -> list[SeqRange]:
+        owner = self._seq_owner()
+        reserved = ranges.reserve(max(owner.journal.ledger.last_seq, owner.state.counter), count=count, width=width)
+        owner.state.counter = reserved[-1].stop - 1
+        owner.journal.save_state()
+        return reserved
+
+    @property
+    def is_in_branch(self) -> bool:
+        return self._seq_owner().state.seqs is not None
+
+    def _seq_owner(self) -> "Run":
+        run = self._run
+        while run.family.above and not run.state.seqs:
+            run = run.family.above
+        return run
+
+    # What goes up and down.
+
+    def charge(self, charge: Charge) -> None:
+        for ancestor in self.ancestors():
+            ancestor.state.spend_below = total_spend(ancestor.state.spend_below, {charge.model: Spend.of(charge)})
+            ancestor.journal.save_state()
+
+    def cancel_children(self) -> None:
+        for child in self.children():
+            if not child.is_finished:
+                child.cancel()
+
+
+def awaited_of(runs: "list[Run]") -> Awaited:
+    """What waiting for all of these comes down to."""
+    statuses = {run.state.status for run in runs if not run.is_finished and not run.state.queued}
+    if statuses - {Status.PAUSED, Status.DIVERGED, Status.SLEEPING} or not statuses:
+        return "work"
+    return "timer" if Status.SLEEPING in statuses else "person"

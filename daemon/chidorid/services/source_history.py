@@ -1,0 +1,148 @@
+"""The versions of a run's source and of its children's, as readers see them."""
+
+import asyncio
+import difflib
+import io
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+from chidori_journal.entries import SourcePinned
+from chidori_journal.errors import Invalid, NotFound
+from chidori_journal.sources import Source, Tree
+from chidori_proto.v1 import history_pb2 as pb
+from chidorid.runs import wire
+from chidorid.runs.run import Run
+from chidorid.services import views
+
+_SHORTEST_PREFIX = 4
+_NO_TREE = Tree("", {})
+_DIFFED_BYTES = 2**20  # difflib's time can grow with the square of a file's length.
+
+
+class SourceHistory:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def chains(self, path: str) -> list[pb.Chain]:
+        if not path:
+            return self._chains
+        for chain in self._chains:
+            for commit in list(chain.commits):
+                changes = [change for change in commit.changes if _is_under(change.path, path)]
+                del commit.changes[:]
+                commit.changes.extend(changes)
+                if not changes:
+                    chain.commits.remove(commit)
+        return [chain for chain in self._chains if chain.commits]
+
+    def show(self, prefix: str, path: str) -> pb.ShowResponse:
+        commit = self._find(prefix)
+        source = self._run.versions.source(commit.tree)
+        wanted = {name: content for name, content in source.contents.items() if _is_under(name, path)}
+        if not wanted:
+            raise NotFound(f"commit {commit.id[:12]} has no {path!r}; it has {', '.join(list(source.contents)[:20])}")
+        return pb.ShowResponse(commit=commit, source=wire.source_out(Source(source.tree, wanted)))
+
+    async def diff(self, before: str, after: str, path: str) -> pb.DiffResponse:
+        commit = self._find(after)
+        before_id = self._find(before).id if before else next(iter(commit.parents), "")
+        old, new = self._tree_of(before_id), self._tree_of(commit.id)
+        if path and not any(_is_under(name, path) for name in old.files | new.files):
+            raise NotFound(f"neither commit has {path!r}; `chidorictl history {self._run.id}` lists their files")
+        changes = [change for change in _changes(old, new) if _is_under(change.path, path)]
+        for change in changes:
+            contents = (self._content(tree, change.path) for tree in (old, new))
+            change.diff = await asyncio.to_thread(_unified, change.path, *contents)
+        return pb.DiffResponse(before=before_id, after=commit.id, changes=changes)
+
+    def blame(self, seq: int) -> pb.BlameResponse:
+        run = next((member for member in self._run.family.members() if seq in member.journal.ledger.records), None)
+        if run is None:
+            raise NotFound(f"run {self._run.id} has no seq {seq}; `chidorictl trace {self._run.id}` lists its calls")
+        record = run.journal.ledger.records[seq]
+        blame = pb.BlameResponse(record=views.record_view(run, record, brief=True))
+        path, _, line = record.begin.site.rpartition(":")
+        if line.isascii() and line.isdigit() and int(line) < 2**32:
+            blame.path, blame.line = path, int(line)
+        if commit_id := run.journal.ledger.commit_of(record):
+            blame.commit.CopyFrom(next(commit for commit in self._commits(run) if commit.id == commit_id))
+            lines = (self._content(self._tree_of(commit_id), path) or b"").splitlines()
+            blame.code = b"".join(lines[blame.line - 1 : blame.line]).decode("utf-8-sig", "replace")
+        return blame
+
+    @cached_property
+    def _chains(self) -> list[pb.Chain]:
+        reruns = {attempts[0].id: attempts[1:] for attempts in self._run.branches.all()}
+        chains = []
+        for run in self._run.family.members():
+            commits: dict[str, pb.Commit] = {}
+            for attempt in (run, *reruns.get(run.id, ())):
+                for commit in self._commits(attempt):
+                    commits.setdefault(commit.id, commit)  # A rerun of the same source has no commit of its own.
+            parent = None if run is self._run else views.parent_view(run.state.parent)
+            chains.append(pb.Chain(id=run.id, parent=parent, commits=commits.values()))
+        return chains
+
+    def _commits(self, run: Run) -> Iterator[pb.Commit]:
+        ledger = run.journal.ledger
+        seqs = defaultdict(list)
+        for record in ledger.after(0):
+            seqs[ledger.commit_of(record)].append(record.seq)
+        for position, commit_id in ledger.pins:
+            commit, made = run.versions.commit(commit_id), seqs[commit_id]
+            tree = run.versions.tree(commit.tree)
+            yield pb.Commit(
+                id=commit_id,
+                tree=commit.tree,
+                parents=commit.parents,
+                event=commit.event,
+                records_before=commit.records,
+                entry=tree.entry,
+                changes=_changes(self._tree_of(next(iter(commit.parents), "")), tree),
+                records=len(made),
+                first_seq=min(made, default=0),
+                last_seq=max(made, default=0),
+                pinned_at_ms=run.journal.entry_of(SourcePinned, position).at_ms,
+                run_id=run.id,
+            )
+
+    def _find(self, prefix: str) -> pb.Commit:
+        if len(prefix) < _SHORTEST_PREFIX:
+            raise Invalid(f"give at least {_SHORTEST_PREFIX} characters of a commit's id")
+        commits = (commit for chain in reversed(self._chains) for commit in chain.commits)
+        found = {commit.id: commit for commit in commits if commit.id.startswith(prefix.lower())}
+        if not found:
+            raise NotFound(f"no commit {prefix[:80]!r}; `chidorictl history {self._run.id}` lists them")
+        if len(found) > 1:
+            raise Invalid(f"{prefix!r} could be {', '.join(each[:12] for each in found)}; give more of the id")
+        return found.popitem()[1]
+
+    def _tree_of(self, commit_id: str) -> Tree:
+        versions = self._run.versions
+        return versions.tree(versions.commit(commit_id).tree) if commit_id else _NO_TREE
+
+    def _content(self, tree: Tree, path: str) -> bytes | None:
+        return self._run.journal.blob(tree.files[path]) if path in tree.files else None
+
+
+def _is_under(name: str, path: str) -> bool:
+    folder = path.removeprefix("./").rstrip("/")
+    return folder in ("", ".") or f"{name}/".startswith(f"{folder}/")
+
+
+def _changes(old: Tree, new: Tree) -> list[pb.Change]:
+    return [
+        pb.Change(path=path, kind="added" if path not in old.files else "changed" if path in new.files else "removed")
+        for path in old.changed_paths(new)
+    ]
+
+
+def _unified(path: str, old: bytes | None, new: bytes | None) -> str:
+    names = ["/dev/null" if old is None else f"a/{path}", "/dev/null" if new is None else f"b/{path}"]
+    contents = old or b"", new or b""
+    if any(b"\0" in content or len(content) > _DIFFED_BYTES for content in contents):
+        return f"Binary or large files {names[0]} and {names[1]} differ\n"
+    before, after = (io.StringIO(content.decode(errors="replace"), newline="\n").readlines() for content in contents)
+    lines = difflib.unified_diff(before, after, names[0], names[1])
+    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)

@@ -1,0 +1,58 @@
+"""Making a `Source` of an agent's file: the entry, the local files that it imports, and the project's globs.
+
+Clients do this for the agents that they start, and the daemon for the children that those start. Imports
+are found by reading the code, never by running it.
+"""
+
+from pathlib import Path
+
+from chidori_proto.capture import python_imports
+from chidori_proto.capture.errors import BadSource
+from chidori_proto.capture.project import Project, is_secret_name
+from chidori_proto.v1.common_pb2 import Source
+
+__all__ = ["BadSource", "capture", "is_secret_name", "root_of"]
+
+_MAX_BYTES = 64 * 2**20
+
+
+def root_of(entry: Path) -> Path:
+    """The folder that a source's paths are relative to."""
+    project = Project.around(entry.parent)
+    return project.folder if project else entry.parent
+
+
+def capture(entry: Path, root: Path, python: str = "") -> Source:
+    """`python` is the interpreter that will run it, if that is not this one."""
+    if not entry.is_file():
+        raise BadSource(f"{entry} is {'a folder' if entry.is_dir() else 'missing'}; give the agent's file")
+    source, room = Source(entry=entry.relative_to(root).as_posix()), _MAX_BYTES
+    project = Project.around(entry.parent)
+    pending = [*(project.included() if project else ()), entry]
+    while pending:
+        path = pending.pop()
+        name = path.relative_to(root).as_posix() if path.is_relative_to(root) else ""
+        if name and name not in source.files and not any(map(is_secret_name, (name, str(path.resolve())))):
+            source.files[name] = content = _read(path, room)
+            room -= len(content)
+            pending += _imported_by(path, content, entry, root, python)
+    return source
+
+
+def _imported_by(path: Path, content: bytes, entry: Path, root: Path, python: str) -> list[Path]:
+    try:
+        return python_imports.local_files(path, content, entry, root, python) if path.suffix == ".py" else []
+    except SyntaxError as error:
+        raise BadSource(f"{error}; fix it and run again") from None
+
+
+def _read(path: Path, room: int) -> bytes:
+    try:
+        str(path).encode()
+        if path.stat().st_size > room:
+            raise BadSource(f"{path} takes the agent's source over the limit of {_MAX_BYTES:,} bytes")
+        return path.read_bytes()
+    except UnicodeEncodeError:
+        raise BadSource(f"the name {str(path)!r} is not UTF-8; rename it") from None
+    except OSError as error:
+        raise BadSource(f"cannot read {path}: {error.strerror}") from None

@@ -1,0 +1,2 @@
+class BadSource(Exception):
+    """An agent's file is missing or broken. The message says what to do."""

@@ -1,0 +1,56 @@
+"""The files that a project adds to its agents' source, in `chidori.toml` or `pyproject.toml`."""
+
+import glob
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from chidori_proto.capture.errors import BadSource
+
+
+def is_secret_name(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return name.endswith(".env") or name.startswith((".env.", ".envrc"))
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    folder: Path
+    globs: list[str]
+
+    @staticmethod
+    def around(start: Path) -> "Project | None":
+        for folder in (start, *start.parents):
+            for path in (folder / "chidori.toml", folder / "pyproject.toml"):
+                if (settings := _settings_in(path)) is not None:
+                    return Project(folder, _globs_of(settings, path))
+        return None
+
+    def included(self) -> list[Path]:
+        names = (name for pattern in self.globs for name in glob.iglob(pattern, root_dir=self.folder, recursive=True))
+        return [path for name in names if (path := self.folder / name).is_file() and "__pycache__" not in path.parts]
+
+
+def _settings_in(path: Path) -> Any:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if path.name == "chidori.toml":
+            return tomllib.loads(text)
+        # Somebody else's broken pyproject.toml, further up, is no reason to refuse an agent.
+        return tomllib.loads(text).get("tool", {}).get("chidori") if "tool.chidori" in text else None
+    except OSError:
+        return None
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise BadSource(f"{path} is not TOML in UTF-8: {error}") from None
+
+
+def _globs_of(settings: Any, path: Path) -> list[str]:
+    match settings:
+        case {"include": list(globs), **others} if not others and all(isinstance(each, str) for each in globs):
+            if outside := [each for each in globs if each.startswith("/") or ".." in each.split("/")]:
+                raise BadSource(f"{path}: {outside[0]!r} leaves the project's folder; give a glob inside it")
+            return globs
+        case dict() if not settings:
+            return []
+    raise BadSource(f'{path}: the only setting is a list of globs, as in include = ["prompts/*.md"]')
