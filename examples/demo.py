@@ -1,4 +1,4 @@
-"""`make demo`: run the review agent on this project's licence, kill everything partway, and finish the run."""
+"""`make demo`: run the review agent on this project's licence, kill it partway, finish it, then show a branch."""
 
 import json
 import os
@@ -19,9 +19,9 @@ def say(text: str) -> None:
     print(f"\n\033[1m{text}\033[0m" if sys.stdout.isatty() else f"\n{text}", flush=True)
 
 
-def show(*args: str, expect: int = 0) -> None:
+def show(*args: str, expect: int = 0, folder: Path = ROOT) -> None:
     print(f"$ chidorictl {shlex.join(args)}", flush=True)
-    code = subprocess.run([CHIDORICTL, *args], cwd=ROOT, stdin=subprocess.DEVNULL, check=False).returncode
+    code = subprocess.run([CHIDORICTL, *args], cwd=folder, stdin=subprocess.DEVNULL, check=False).returncode
     if code != expect:
         sys.exit(f"the demo stops here: chidorictl exited with {code}")
 
@@ -39,8 +39,7 @@ def answered() -> int:
     return sum(record["state"] == "completed" for record in prompts())
 
 
-def demo(folder: Path) -> None:
-    model = os.environ.get("CHIDORI_MODEL") or "echo"
+def crash_demo(folder: Path, model: str) -> None:
     if model == "echo":
         print("Using the built-in model `echo`, which only repeats its prompt and needs no key.")
         print("For a real review, set CHIDORI_MODEL and its provider's key (see docs/models.md).")
@@ -77,6 +76,14 @@ def demo(folder: Path) -> None:
     )
 
 
+def branch_demo(model: str) -> None:
+    say("6. Another agent does its research once, and forks into two strategies from there.")
+    folder = ROOT / "examples/branching"
+    show("run", "agent.py", "--id", "notes", "--model", model, folder=folder)
+    show("branch-resume", "notes", "tailored", "--value", "users", folder=folder)
+    show("branches", "notes")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory(prefix="chidori-demo-") as folder:
         # A daemon of its own, so that the demo neither touches nor kills yours.
@@ -84,7 +91,9 @@ def main() -> None:
         for name in ("CHIDORI_ADDR", "VIRTUAL_ENV"):
             os.environ.pop(name, None)
         try:
-            demo(Path(folder))
+            model = os.environ.get("CHIDORI_MODEL") or "echo"
+            crash_demo(Path(folder), model)
+            branch_demo(model)
         finally:
             subprocess.run([CHIDORICTL, "daemon", "stop"], stdout=subprocess.DEVNULL, check=False)
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -14,6 +15,7 @@ def test_the_demo_kills_and_resumes_the_review_agent(box):
     replayed, live, requests = map(
         int, re.search(r"(\d+) calls were replayed and (\d+) ran live. 9 sections took (\d+) model", printed).groups()
     )
+    assert re.search(r"\ntailored +completed +5 ", printed)
     assert replayed >= 8 and live >= 1
     assert requests in (9, 10)  # 10 only if the daemon was killed inside one
 
@@ -29,3 +31,19 @@ def test_the_readmes_agent_and_commands_work(box):
         box.ctl(*command[1:])
     assert box.json("ls")["status"] == "completed"
     assert (box.project / "summary.txt").exists()
+
+
+def follow(box, page):
+    """Run a page's shell blocks in the project. Returns what each printed."""
+    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
+    return [box.finish(box.spawn("/bin/sh", "-ec", block)).stdout for block in blocks]
+
+
+def test_the_branching_examples_commands_work(box):
+    shutil.copytree(ROOT / "examples/branching", box.project, dirs_exist_ok=True)
+    started, replayed, resumed, rerun, history = follow(box, box.project / "README.md")
+    assert '"picked": "brief"' in started and '"tailored": "paused"' in started
+    assert "replays" in replayed
+    assert "For operators: Exports now stream" in resumed
+    assert re.search(r"\n  rerun 1 +completed", rerun)
+    assert re.search(r"\n-.*release note.*\n\+.*headline", history) and "strategies/brief.py:9" in history

@@ -1,6 +1,7 @@
 """Launched runs: waits, pinned source and the agent's environment."""
 
 import shutil
+import signal
 from datetime import datetime, timedelta
 
 from support.box import is_alive, kill, until
@@ -240,3 +241,47 @@ def test_an_error_in_a_prompt_is_the_same_when_replayed_from_another_folder(box)
     until(lambda: not box.json("show", "r")["launched"])
     box.ctl("answer", "r", "yes")
     assert f"{recorded_in}/missing.txt" in box.finish(process).stdout
+
+
+def test_a_question_behind_a_lock_pauses_the_run(box):
+    box.agent("""
+        async def main():
+            turn = asyncio.Lock()
+            async def ask(text):
+                async with turn:
+                    return await chidori.input(text)
+            return await asyncio.gather(ask("a?"), ask("b?"))
+    """)
+    assert box.json("run", "agent.py", code=4)["waits"][0]["prompt"] == "a?"
+
+
+def test_a_spawned_process_starts_no_second_run(box):
+    box.agent("""
+        import multiprocessing
+        def in_a_pool():
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                return pool.apply(abs, (-1,))
+        async def main():
+            return await chidori.step("pool", in_a_pool)
+    """)
+    assert box.finish(box.spawn("python", "agent.py")).stdout == "1\n"
+    assert len(box.lines("ls")) == 1
+
+
+def test_what_a_blocking_agent_does_while_ctrl_c_unwinds_it_is_not_recorded(box):
+    box.agent("""
+        from chidori_client.sync import chidori
+        def main():
+            try:
+                chidori.step("hold", gate, "hold")
+                return chidori.step("next", str, "done")
+            finally:
+                chidori.step("tidy", effect, "tidy")
+    """)
+    agent = box.spawn("python", "agent.py", "--id", "r")
+    box.reach("hold")
+    agent.send_signal(signal.SIGINT)
+    box.finish(agent, 130)
+    box.open("hold")
+    assert box.json("resume", "r")["output"] == "done"
+    assert box.effects() == ["tidy"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import functools
 import threading
 from dataclasses import dataclass
 from typing import Literal
@@ -439,3 +440,24 @@ def test_echo_answers_with_the_prompt_and_fills_a_schema(attached):
         return [plain, point]
 
     assert attached.run(main, model="echo") == ["say this", {"x": 0}]
+
+
+def test_a_decorator_above_a_tool_guards_it_in_the_loop_too(attached, provider):
+    def guarded(function):
+        @functools.wraps(function)
+        async def guard(**arguments):
+            raise PermissionError("not today")
+
+        return guard
+
+    @guarded
+    @chidori.tool
+    async def wipe():
+        raise AssertionError
+
+    async def main():
+        return await chidori.prompt("Wipe.", tools=[wipe], model="m")
+
+    provider.will(calls_tool("wipe", "{}"), says("fine"))
+    assert attached.run(main) == "fine"
+    assert "PermissionError: not today" in provider.requests[1].body["messages"][-1]["content"]

@@ -246,3 +246,39 @@ def test_the_clock_ids_and_random_numbers_repeat_on_replay(attached):
     recorded = attached.run(main)
     assert attached.replay(main) == recorded
     assert len(set(recorded[2:])) == 3
+
+
+@dataclass
+class Approved:
+    note: str
+
+
+@dataclass
+class Refused:
+    note: str
+
+
+@dataclass
+class Doubled:
+    cents: int
+
+    def __post_init__(self):
+        self.cents *= 2
+
+
+class Login(pydantic.BaseModel):
+    password: pydantic.SecretStr
+
+
+@pytest.mark.parametrize(
+    ("annotation", "result"),
+    [(Approved | Refused, Refused("no")), (list[Doubled], [Doubled(1)]), (Login, Login(password="hunter2"))],
+    ids=["union", "post_init", "secret"],
+)
+def test_a_result_that_would_come_back_changed_is_refused(attached, annotation, result):
+    def produce():
+        return result
+
+    produce.__annotations__["return"] = annotation
+    for got in both_ways(attached, produce):
+        assert type(got) is InvalidValue and "would not come back" in str(got)

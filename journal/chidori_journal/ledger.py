@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from chidori_journal.entries import (
+    BODIES,
     NOTES,
     AttemptFailed,
     Begin,
@@ -55,6 +56,7 @@ class Record:
     copied: bool = False
     source: "Record | None" = None  # of a copy
     warned: bool = False
+    lost_attempts: int = 0  # in a crash of the daemon
 
     @property
     def seq(self) -> int:
@@ -188,6 +190,8 @@ class Ledger:
             siblings.append(record)
             insort(self._seqs, begin.seq)
             self.last_seq = self._seqs[-1]
+        elif record.phase is Phase.BEGUN and begin.function not in BODIES:
+            record.lost_attempts += 1
         self._take_up(record)
         record.begin, record.begin_position, record.phase = begin, self.position, Phase.BEGUN
         record.may_have_happened = begin.unsafe

@@ -8,13 +8,9 @@ from typing import Any
 import orjson
 
 from chidori_client.terminal import printable, printable_json
+from chidori_client.terminal import say as say
 
 _ROWS_AT_ONCE = 200
-
-
-def say(text: str) -> None:
-    """Progress, and errors."""
-    print(printable(text), file=sys.stderr, flush=True)
 
 
 def show(text: str) -> None:

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable
 from contextvars import Context, ContextVar
 from typing import Any
 
+from chidori_client.scope import process
+
 current_activity: ContextVar["Activity | None"] = ContextVar("chidori_activity", default=None)
 
 # Code that polls with `sleep(0)` never blocks. After this many turns it counts as blocked all the same.
@@ -92,6 +94,8 @@ class Activity:
         where = (frame.f_globals.get("__name__"), frame.f_code.co_name) if frame else None
         if where == ("asyncio.tasks", "_wait"):
             return self._all_host_bound(frame.f_locals.get("fs"))
+        if where == ("asyncio.locks", "acquire"):  # Its holder is one of the run's tasks, unless runs share it.
+            return process.only_scope is not None
         return where in (("asyncio.taskgroups", "__aexit__"), ("asyncio.taskgroups", "_aexit"))
 
     def _is_host_bound(self, future: "asyncio.Future[Any]") -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any
 
-from chidori_client import threads, values
+from chidori_client import annotations, threads, values
 from chidori_client.calls import Caller, block_on
 from chidori_client.errors import InvalidCall
 from chidori_proto.v1.host_call_pb2 import Call
@@ -21,14 +21,16 @@ async def run_body(
 ) -> Any:
     if not callable(function):
         raise InvalidCall(f"{name!r} needs a function, not its result: write step(name, fn, *args)")
-    annotation = values.annotation_of(function)  # Before the body runs, so that a bad one costs nothing.
+    annotation = annotations.annotation_of(function)  # Before the body runs, so that a bad one costs nothing.
     result_name = f"{name}: result"
 
     async def body() -> bytes:
         result = await threads.invoke(function, *args, **kwargs)
-        return values.encode(result, result_name, caller.scope.session.limits)
+        data = values.encode(result, result_name, caller.scope.session.limits)
+        annotations.require_same(result, data, annotation, result_name)
+        return data
 
-    return values.rebuild(await caller.send(call, body), annotation, result_name)
+    return annotations.rebuild(await caller.send(call, body), annotation, result_name)
 
 
 class Tool:
@@ -37,14 +39,19 @@ class Tool:
         self.name: str = name or function.__name__
         self._idempotent = idempotent
         self._signature = inspect.signature(function)
+        self._outer: Callable[..., Any] | None = None  # with the decorators above `@tool`
 
     @staticmethod
     def of(function: Callable[..., Any]) -> "Tool":
         """The tool behind a decorated function. Any other function is taken as unsafe to repeat."""
         tool: Tool | None = getattr(function, _TOOL_ATTRIBUTE, None)
-        if tool and inspect.ismethod(function):
-            return Tool(tool.function.__get__(function.__self__), tool.name, tool._idempotent)
-        return tool or Tool(function, None, idempotent=False)
+        if tool is None:
+            return Tool(function, None, idempotent=False)
+        inner = tool.function.__get__(function.__self__) if inspect.ismethod(function) else tool.function
+        found = Tool(inner, tool.name, tool._idempotent)
+        if getattr(getattr(function, "__func__", function), "__wrapped__", None) is not tool.function:
+            found._outer = function
+        return found
 
     def wrapper(self) -> Callable[..., Any]:
         @wraps(self.function)
@@ -69,6 +76,10 @@ class Tool:
         if not call.site and (code := getattr(self.function, "__code__", None)):
             call.site = caller.scope.session.sites.describe(code.co_filename, code.co_firstlineno)
         return await run_body(caller, call, self.name, self.function, args, kwargs)
+
+    async def use(self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """For a model. A decorator above `@tool` may be a guard, so it is not skipped."""
+        return await (threads.invoke(self._outer, *args, **kwargs) if self._outer else self.call(caller, args, kwargs))
 
     def describe(self) -> dict[str, Any]:
         """For a model."""
@@ -96,5 +107,5 @@ class Tool:
             if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 default = ... if parameter.default is parameter.empty else parameter.default
                 # Under an alias, since a parameter may have a name that pydantic keeps for itself.
-                fields[f"p{index}"] = values.annotation_of(self.function, name), Field(default, alias=name)
+                fields[f"p{index}"] = annotations.annotation_of(self.function, name), Field(default, alias=name)
         return create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)

@@ -1,6 +1,7 @@
 """Making a host call, from async code and from blocking code."""
 
 import asyncio
+import sys
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack
 from contextvars import ContextVar, copy_context
@@ -53,6 +54,10 @@ class Caller:
 
 def block_on(work: Coroutine[Any, Any, T], *, under_deadlines: bool = True) -> T:
     """Wait for a host call on a thread other than the run's loop."""
+    if isinstance(interrupt := sys.exception(), KeyboardInterrupt):
+        # The run will be resumed and go another way, so what the agent does as it unwinds must not be recorded.
+        work.close()
+        raise interrupt
     scope, context = scope_here(), copy_context()
     context.run(current_scope.set, scope)
     context.run(current_activity.set, scope.session.activity)

@@ -62,13 +62,8 @@ def blocking_timeout(caller: Caller, seconds: float) -> Iterator[None]:
 
     deadline = block_on(start(), under_deadlines=False)
     token = blocking_deadlines.set((*blocking_deadlines.get(), deadline))
-    interrupted = False
     try:
         yield
-    except KeyboardInterrupt:  # The run will be resumed, and its deadline with it.
-        interrupted = True
-        raise
     finally:
         blocking_deadlines.reset(token)
-        if not interrupted:
-            block_on(end(), under_deadlines=False)
+        block_on(end(), under_deadlines=False)

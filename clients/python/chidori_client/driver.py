@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextvars import copy_context
 from typing import Any
 
-from chidori_client import failures, threads, values
+from chidori_client import annotations, failures, threads, values
 from chidori_client.activity import current_activity
 from chidori_client.scope import current_scope
 from chidori_client.session import Session
@@ -45,14 +45,14 @@ async def drive(session: Session, main: Main, *, on_close: Callable[[], None] = 
 def output_of(main: Main, output: bytes, failure: common_pb2.Failure | None) -> Any:
     if failure:
         raise failures.to_exception(failure)
-    return values.rebuild(values.decode(output), values.annotation_of(main), "the output")
+    return annotations.rebuild(values.decode(output), annotations.annotation_of(main), "the output")
 
 
 async def _run_main(session: Session, main: Main, input_data: bytes) -> None:
     finish = pb.Finish()
     try:
         arguments = [
-            values.rebuild(values.decode(input_data), values.annotation_of(main, name), "the input")
+            annotations.rebuild(values.decode(input_data), annotations.annotation_of(main, name), "the input")
             for name in list(inspect.signature(main).parameters)[:1]
         ]
         finish.output = values.encode(await threads.invoke(main, *arguments), "output", session.limits)

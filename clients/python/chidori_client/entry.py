@@ -12,18 +12,15 @@ from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import Any, TypeVar
 
-import grpc
-
 from chidori_client import driver, errors, sources, terminal, threads, values
 from chidori_client.client import Connection, start_request
-from chidori_client.daemon import Daemon, channel_options
+from chidori_client.daemon import Daemon
 from chidori_client.driver import Main
 from chidori_client.inputs import parse_input
+from chidori_client.relay import relay_waits
 from chidori_client.scope import process
 from chidori_client.sites import Sites
-from chidori_proto.v1 import history_pb2, runs_pb2
-from chidori_proto.v1.history_pb2_grpc import HistoryStub
-from chidori_proto.v1.runs_pb2_grpc import RunsStub
+from chidori_proto.v1 import runs_pb2
 
 T = TypeVar("T")
 
@@ -42,6 +39,8 @@ def run(main: Main) -> None:
     Under `chidorictl run` this serves the run that the daemon started. As `python agent.py` it starts an
     attached run, takes `-i`, `--id` and `--model` from the command line, and prints the output.
     """
+    if sys._getframe(1).f_globals.get("__name__") == "__mp_main__":
+        return  # multiprocessing imports the agent's file again in each process that it spawns.
     if is_launched():
         # Taken out, so that a program which the agent starts does not take itself for the agent.
         _to_completion(_serve_launched(main, os.environ.pop(_TOKEN)), main)
@@ -51,7 +50,7 @@ def run(main: Main) -> None:
     except KeyboardInterrupt:
         code = _EXIT_INTERRUPTED
     except errors.ChidoriError as error:
-        _say(f"error: {error}")
+        terminal.say(f"error: {error}")
         code = _EXIT_FAILED
     if code:
         sys.exit(code)
@@ -90,7 +89,7 @@ async def _serve_attached(main: Main) -> int:
     try:
         request = start_request(parse_input(flags.input), {"id": flags.id, "model": flags.model})
     except errors.ChidoriError as error:
-        _say(f"error: {error}")
+        terminal.say(f"error: {error}")
         return _EXIT_USAGE
     root = _add_source(request)
     daemon = Daemon()
@@ -99,8 +98,8 @@ async def _serve_attached(main: Main) -> int:
     try:
         started = await connection.ask(connection.runs.Start, request)
         run_id = started.run.id
-        _say(f"run {run_id}")
-        threading.Thread(target=_relay_waits, args=(address, run_id), name="chidori-waits", daemon=True).start()
+        terminal.say(f"run {run_id}")
+        threading.Thread(target=relay_waits, args=(address, run_id), name="chidori-waits", daemon=True).start()
         return await _print_ending(connection.attend(main, run_id, started.token, Sites(str(root)), alone=True), run_id)
     finally:
         await connection.close()
@@ -121,40 +120,13 @@ async def _print_ending(attending: Coroutine[Any, Any, Any], run_id: str) -> int
     try:
         output = await attending
     except asyncio.CancelledError:
-        _say(f"run {run_id} is interrupted; to go on: chidorictl resume {run_id}")
+        terminal.say(f"run {run_id} is interrupted; to go on: chidorictl resume {run_id}")
         raise
     except errors.RunStopped as error:
-        _say(f"error: {error}")
+        terminal.say(f"error: {error}")
         return _EXIT_DIVERGED if isinstance(error, errors.Diverged) else _EXIT_FAILED
     except Exception as error:
-        _say(f"run {run_id} failed: {type(error).__name__}: {error}\nfor more: chidorictl show {run_id}")
+        terminal.say(f"run {run_id} failed: {type(error).__name__}: {error}\nfor more: chidorictl show {run_id}")
         return _EXIT_FAILED
     print(terminal.format_output(values.encode(output, "output")))
     return 0
-
-
-def _relay_waits(address: str, run_id: str) -> None:
-    """Put the run's questions to the person at the terminal, or say how to answer them from another."""
-    told: set[tuple[int, int]] = set()
-    with grpc.insecure_channel(address, channel_options()) as channel, suppress(grpc.RpcError):
-        runs = RunsStub(channel)
-
-        def is_open(wait: runs_pb2.Wait) -> bool:
-            return wait in runs.Get(runs_pb2.GetRequest(run_id=run_id)).run.waits
-
-        for news in HistoryStub(channel).Watch(history_pb2.WatchRequest(run_id=run_id)):
-            for wait in news.run.waits:
-                if not terminal.needs_person(wait) or (wait.seq, wait.since_at_ms) in told:
-                    continue
-                told.add((wait.seq, wait.since_at_ms))
-                askable = wait.kind == "input" and terminal.can_ask()
-                answer = terminal.ask(wait, is_open) if askable else None
-                if answer is not None:
-                    runs.Answer(runs_pb2.AnswerRequest(run_id=run_id, seq=wait.seq, answer=answer))
-                elif is_open(wait):
-                    command = terminal.next_command(run_id, wait, with_seq=len(news.run.waits) > 1)
-                    _say(f"waiting: {wait.prompt}\n  {command}")
-
-
-def _say(text: str) -> None:
-    print(terminal.printable(text), file=sys.stderr)

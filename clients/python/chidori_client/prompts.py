@@ -8,7 +8,7 @@ from typing import Any, Self, TypedDict
 
 import orjson
 
-from chidori_client import values
+from chidori_client import annotations, values
 from chidori_client.activity import HostFuture
 from chidori_client.bodies import Tool
 from chidori_client.calls import Caller
@@ -162,7 +162,7 @@ class _Shape:
 
     def __init__(self, schema: Any) -> None:
         self._annotation = Any if isinstance(schema, Mapping) else schema
-        self.schema = dict(schema) if isinstance(schema, Mapping) else values.adapter(schema).json_schema()
+        self.schema = dict(schema) if isinstance(schema, Mapping) else annotations.adapter(schema).json_schema()
         self._is_wrapped = self.schema.get("type", "object" if "properties" in self.schema else "") != "object"
         if self._is_wrapped:
             definitions = {"$defs": self.schema.pop("$defs")} if "$defs" in self.schema else {}
@@ -178,7 +178,7 @@ class _Shape:
             value = value["value"] if self._is_wrapped else value
             if self._annotation is Any:
                 return value
-            return values.adapter(self._annotation).validate_json(orjson.dumps(value))
+            return annotations.adapter(self._annotation).validate_json(orjson.dumps(value))
         except (ValueError, LookupError, TypeError) as error:
             raise _reply_error(f"the reply does not fit the schema: {_problem(error)}", response) from None
 
@@ -195,7 +195,7 @@ async def _use_tool(caller: Caller, tools: Mapping[str, Tool], call: ToolCall) -
     except ValueError as error:
         return result | {"content": f"invalid arguments: {_problem(error)}"}
     try:
-        value = await tools[call.name].call(caller, args, kwargs)
+        value = await tools[call.name].use(caller, args, kwargs)
     except RunStopped:
         raise
     except Exception as error:

@@ -4,6 +4,7 @@ import os
 import re
 import select
 import sys
+import termios
 from collections.abc import Callable
 
 import orjson
@@ -31,6 +32,11 @@ def format_output(output: bytes) -> str:
     return printable_json(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
 
 
+def say(text: str) -> None:
+    """Progress, and errors."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
 def can_ask() -> bool:
     return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
 
@@ -52,6 +58,7 @@ def ask(wait: Wait, is_open: Callable[[Wait], bool]) -> str | None:
     """The answer; or None at the end of input, which is no answer, or if it was settled elsewhere."""
     if wait.details:
         print(f"\n{printable(wait.details)}\n", file=sys.stderr)
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
     choices = f" [{'/'.join(wait.choices)}]" if wait.choices else ""
     default = f" (default: {wait.default_answer})" if wait.HasField("default_answer") else ""
     while True:

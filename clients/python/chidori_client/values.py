@@ -5,32 +5,24 @@ import dataclasses
 import datetime
 import decimal
 import enum
-import inspect
 import json
 import math
 import re
 import sys
-import types
-import typing
 import uuid
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 
 from chidori_client.errors import InvalidValue
 from chidori_proto.v1.host_call_pb2 import Limits
 
-if TYPE_CHECKING:
-    from pydantic import TypeAdapter
-
 DEFAULT_LIMITS = Limits(value_bytes=2**30, nesting=250)  # before the daemon has told its own
 
 _INTEGERS = range(-(2**63), 2**64)
 _BYTES_KEY = re.compile(r"\$+bytes")
-_AS_IS = (Any, object, None, type(None), str, int, float, bool, bytes, list, dict, inspect.Signature.empty)
 _SUBCLASSES: tuple[tuple[Any, Callable[[Any], Any]], ...] = (
     (str, str.__str__),
     (int, int),
@@ -70,61 +62,7 @@ def decode(data: bytes) -> Any:
     return _with_bytes(value) if b'$bytes"' in data else value
 
 
-def rebuild(value: Any, annotation: Any, name: str) -> Any:
-    """Give a decoded value the type that `annotation` names. JSON's own types are left as they are."""
-    if _is_json(annotation):
-        return value
-    from pydantic import PydanticUserError, ValidationError
-
-    try:
-        return adapter(annotation).validate_python(value, strict=False, by_name=True)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        where = "".join(f".{part}" for part in problem["loc"])
-        raise InvalidValue(f"{name}{where} does not fit {error.title}: {problem['msg']}") from None
-    except PydanticUserError:
-        raise InvalidValue(f"{name} cannot be rebuilt as {annotation}; use a dataclass or a model") from None
-
-
-def annotation_of(function: Callable[..., Any], parameter: str = "return") -> Any:
-    """One annotation, evaluated alone: another may name a class that is imported only for type checkers."""
-    while inner := getattr(function, "func", None):  # functools.partial
-        function = inner
-    function = inspect.unwrap(function)
-    if isinstance(function, type):
-        return function if parameter == "return" and _has_fields(function) else Any
-    try:
-        annotation = getattr(function, "__annotations__", {}).get(parameter, Any)
-        if annotation in _AS_IS:
-            return annotation
-        holder = types.SimpleNamespace(__annotations__={parameter: annotation})
-        namespace = getattr(function, "__globals__", {})
-        return typing.get_type_hints(holder, namespace, _closure_of(function), include_extras=True)[parameter]
-    except (NameError, AttributeError) as error:
-        raise InvalidValue(
-            f"cannot resolve the {parameter} annotation of {getattr(function, '__qualname__', function)}: {error}"
-        ) from None
-
-
-@lru_cache(maxsize=512)
-def adapter(annotation: Any) -> "TypeAdapter[Any]":
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(annotation)
-
-
-def _closure_of(function: Callable[..., Any]) -> dict[str, Any]:
-    return dict(inspect.getclosurevars(function).nonlocals) if inspect.isfunction(function) else {}
-
-
-def _is_json(annotation: Any) -> bool:
-    origin = typing.get_origin(annotation)
-    if origin in (list, dict, typing.Union, types.UnionType):
-        return all(map(_is_json, typing.get_args(annotation)))
-    return annotation in _AS_IS or isinstance(annotation, typing.TypeVar) or typing.is_typeddict(annotation)
-
-
-def _has_fields(kind: type) -> bool:
+def has_fields(kind: type) -> bool:
     pydantic = sys.modules.get("pydantic")
     return dataclasses.is_dataclass(kind) or (pydantic is not None and issubclass(kind, pydantic.BaseModel))
 
@@ -178,7 +116,7 @@ def _simplified(value: Any) -> Any:
         return sorted(value, key=repr)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if _has_fields(type(value)):
+    if has_fields(type(value)):
         return value.model_dump(round_trip=True)
     for base, exact in _SUBCLASSES:
         if isinstance(value, base):

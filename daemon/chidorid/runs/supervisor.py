@@ -30,6 +30,7 @@ log = structlog.get_logger(__name__)
 _SWEEP_MS = 200
 _MAX_FRUITLESS_TRIES = 3
 _FIRST_BACKOFF_S = 0.25
+_MAX_DOUBLINGS = 5
 _EXIT_GRACE_S = 5.0
 _OUTPUT_TAIL_BYTES = 2000
 
@@ -242,13 +243,14 @@ class Supervisor:
         state, ends = run.state, run.journal.ledger.ends
         state.fruitless_tries = 0 if ends > state.ends_at_last_crash else state.fruitless_tries + 1
         state.ends_at_last_crash = ends
-        if state.fruitless_tries >= _MAX_FRUITLESS_TRIES:
+        # A reply that is being paid for will be progress, so the run waits for it.
+        if state.fruitless_tries >= _MAX_FRUITLESS_TRIES and not run.calls.underway:
             message = f"the agent made no progress in {_MAX_FRUITLESS_TRIES} tries; in the last, {why}"
             state.candidate = ""
             run.finish(failure=Failure(message, "chidori.Crashed", traceback=self._output_tail(state)))
         elif state.fruitless_tries:
             self._backing_off.add(run.id)
-            delay_s = _FIRST_BACKOFF_S * 2 ** (state.fruitless_tries - 1)
+            delay_s = _FIRST_BACKOFF_S * 2 ** min(state.fruitless_tries - 1, _MAX_DOUBLINGS)
             asyncio.get_running_loop().call_later(delay_s, self._backed_off, run)
 
     def _backed_off(self, run: Run) -> None:

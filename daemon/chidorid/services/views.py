@@ -97,7 +97,7 @@ def record_view(run: Run, record: Record, *, brief: bool) -> history_pb2.Record 
     _add_attempts(view, run, [position for position in record.positions if position <= committed], record)
     if view.state == "completed":
         result = journal.value(record.end_position)
-        view.result_excerpt = _line(effect.excerpt(orjson.loads(result)))
+        view.result_excerpt = _line(effect.excerpt(orjson.loads(memoryview(result))))
         view.result = b"" if brief else result
     return view
 
@@ -111,12 +111,15 @@ def _warnings(run: Run) -> Iterator[runs_pb2.RunWarning]:
     for record in ledger.records.values():
         doubtful = record.may_have_happened and not record.is_open
         failed = record.phase is Phase.FAILED and record.seq != run.state.cause_seq
-        if not (record.warned or doubtful or failed) or not ledger.is_wanted(record):
+        if not (record.warned or record.lost_attempts or doubtful or failed) or not ledger.is_wanted(record):
             continue
         view = record_view(run, record, brief=True)
         if view is None:
             continue
         call = f'{view.function} "{view.label[:60]}"' if view.label else view.function
+        if record.lost_attempts:
+            message = f"{call}: it was sent again after a crash of the daemon; the cost leaves the lost request out"
+            yield runs_pb2.RunWarning(seq=view.seq, message=message, site=view.site)
         if view.warning:
             yield runs_pb2.RunWarning(seq=view.seq, message=f"{call}: {view.warning}", site=view.site)
         if view.HasField("failure") and (failed or doubtful):

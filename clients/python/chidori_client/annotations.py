@@ -1,0 +1,106 @@
+"""Giving recorded values the types that annotations name."""
+
+import dataclasses
+import inspect
+import types
+import typing
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from chidori_client import values
+from chidori_client.errors import InvalidValue
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+_AS_IS = (Any, object, None, type(None), str, int, float, bool, bytes, list, dict, inspect.Signature.empty)
+
+
+def rebuild(value: Any, annotation: Any, name: str) -> Any:
+    """Give a decoded value the type that `annotation` names. JSON's own types are left as they are."""
+    if _is_json(annotation):
+        return value
+    from pydantic import PydanticUserError, ValidationError
+
+    try:
+        return adapter(annotation).validate_python(value, strict=False, by_name=True)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = "".join(f".{part}" for part in problem["loc"])
+        raise InvalidValue(f"{name}{where} does not fit {error.title}: {problem['msg']}") from None
+    except PydanticUserError:
+        raise InvalidValue(f"{name} cannot be rebuilt as {annotation}; use a dataclass or a model") from None
+
+
+def require_same(result: Any, data: bytes, annotation: Any, name: str) -> None:
+    """Refuse a result that its annotation would rebuild as something else."""
+    if not _is_json(annotation) and (
+        path := _first_change(result, rebuild(values.decode(data), annotation, name), name)
+    ):
+        raise InvalidValue(
+            f"{path} would not come back from the journal as it is, under the annotation {annotation}; "
+            "name its exact class, tell a union's members apart with a Literal field, and compute nothing on init"
+        )
+
+
+def annotation_of(function: Callable[..., Any], parameter: str = "return") -> Any:
+    """One annotation, evaluated alone: another may name a class that is imported only for type checkers."""
+    while inner := getattr(function, "func", None):  # functools.partial
+        function = inner
+    function = inspect.unwrap(function)
+    if isinstance(function, type):
+        return function if parameter == "return" and values.has_fields(function) else Any
+    try:
+        annotation = getattr(function, "__annotations__", {}).get(parameter, Any)
+        if annotation in _AS_IS:
+            return annotation
+        holder = types.SimpleNamespace(__annotations__={parameter: annotation})
+        namespace = getattr(function, "__globals__", {})
+        return typing.get_type_hints(holder, namespace, _closure_of(function), include_extras=True)[parameter]
+    except (NameError, AttributeError) as error:
+        raise InvalidValue(
+            f"cannot resolve the {parameter} annotation of {getattr(function, '__qualname__', function)}: {error}"
+        ) from None
+
+
+@lru_cache(maxsize=512)
+def adapter(annotation: Any) -> "TypeAdapter[Any]":
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(annotation)
+
+
+def _closure_of(function: Callable[..., Any]) -> dict[str, Any]:
+    return dict(inspect.getclosurevars(function).nonlocals) if inspect.isfunction(function) else {}
+
+
+def _is_json(annotation: Any, inside: tuple[Any, ...] = ()) -> bool:
+    origin = typing.get_origin(annotation)
+    if origin in (list, dict, typing.Union, types.UnionType):
+        return all(_is_json(each, inside) for each in typing.get_args(annotation))
+    if typing.is_typeddict(annotation) and annotation not in inside:
+        with suppress(NameError):  # A key's type may be there only for type checkers.
+            return all(_is_json(each, (*inside, annotation)) for each in typing.get_type_hints(annotation).values())
+    is_open = isinstance(annotation, typing.TypeVar) or typing.is_typeddict(annotation)
+    return is_open or annotation in _AS_IS or (origin is typing.Literal and bool(inside))
+
+
+def _first_change(given: Any, rebuilt: Any, path: str) -> str:
+    """The path at which the two differ, if they do. A JSON value may become the type that was asked for."""
+    if values.has_fields(type(given)) and type(rebuilt) is type(given):
+        given, rebuilt = _fields_of(given), _fields_of(rebuilt)
+    if isinstance(given, list | tuple) and isinstance(rebuilt, list | tuple):
+        given, rebuilt = dict(enumerate(given)), dict(enumerate(rebuilt))
+    if isinstance(given, dict) and isinstance(rebuilt, dict):
+        changes = (_first_change(item, rebuilt.get(key, ...), f"{path}.{key}") for key, item in given.items())
+        return next(filter(None, changes), "")
+    is_converted = type(given) in _AS_IS and type(rebuilt) is not type(given) and rebuilt is not ...
+    return "" if is_converted or given == rebuilt else path
+
+
+def _fields_of(value: Any) -> dict[str, Any]:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, ...) for field in dataclasses.fields(value)}
+    return dict(value)

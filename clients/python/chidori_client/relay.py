@@ -1,0 +1,41 @@
+"""For `python agent.py`: putting the run's waits to the person at the terminal."""
+
+import time
+from contextlib import suppress
+
+import grpc
+
+from chidori_client import terminal
+from chidori_client.daemon import channel_options
+from chidori_proto.v1 import runs_pb2 as pb
+from chidori_proto.v1.history_pb2 import WatchRequest
+from chidori_proto.v1.history_pb2_grpc import HistoryStub
+from chidori_proto.v1.runs_pb2_grpc import RunsStub
+
+_RETRY_S = 0.2
+
+
+def relay_waits(address: str, run_id: str) -> None:
+    """Until the run finishes, across restarts of the daemon."""
+    told: set[tuple[int, int]] = set()
+    with grpc.insecure_channel(address, channel_options()) as channel:
+        while True:
+            with suppress(grpc.RpcError):
+                for news in HistoryStub(channel).Watch(WatchRequest(run_id=run_id)):
+                    for wait in filter(terminal.needs_person, news.run.waits):
+                        if (wait.seq, wait.since_at_ms) not in told:
+                            _relay(RunsStub(channel), news.run, wait)
+                            told.add((wait.seq, wait.since_at_ms))
+                return
+            time.sleep(_RETRY_S)
+
+
+def _relay(runs: RunsStub, run: pb.Run, wait: pb.Wait) -> None:
+    def is_open(wait: pb.Wait) -> bool:
+        return wait in runs.Get(pb.GetRequest(run_id=run.id)).run.waits
+
+    answer = terminal.ask(wait, is_open) if wait.kind == "input" and terminal.can_ask() else None
+    if answer is not None:
+        runs.Answer(pb.AnswerRequest(run_id=run.id, seq=wait.seq, answer=answer))
+    elif is_open(wait):
+        terminal.say(f"waiting: {wait.prompt}\n  {terminal.next_command(run.id, wait, with_seq=len(run.waits) > 1)}")
