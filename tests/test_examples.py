@@ -1,9 +1,12 @@
 """The demo and the README's agent, as a newcomer runs them."""
 
+import json
 import re
 import shlex
 import shutil
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parent.parent
 
@@ -47,3 +50,10 @@ def test_the_branching_examples_commands_work(box):
     assert "For operators: Exports now stream" in resumed
     assert re.search(r"\n  rerun 1 +completed", rerun)
     assert re.search(r"\n-.*release note.*\n\+.*headline", history) and "strategies/brief.py:9" in history
+
+
+@pytest.mark.parametrize("fixture", sorted(ROOT.glob("examples/*/runs/*")), ids=lambda path: path.parent.parent.name)
+def test_the_examples_own_fixtures_verify(box, fixture):
+    entry = json.loads((fixture / "manifest.json").read_text())["entry"]
+    shutil.copytree(fixture.parent.parent, box.project, dirs_exist_ok=True)
+    box.ctl("verify", entry, fixture.name, "--runs-dir", "runs")

@@ -119,7 +119,7 @@ def test_a_long_prompt_diverges_with_a_short_diff(attached):
         return main
 
     attached.run(agent("before"))
-    with pytest.raises(Diverged, match=r"- .*filler before(.|\n)*\+ .*filler after") as caught:
+    with pytest.raises(Diverged, match=r"filler \[-before-\]\{\+after\+\}") as caught:
         attached.replay(agent("after"))
     assert len(str(caught.value)) < 600
 

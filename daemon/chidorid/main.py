@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -22,16 +23,21 @@ def main() -> None:
         default=os.environ.get("CHIDORI_CONFIG") or None,
         help="a TOML file (default: $CHIDORI_CONFIG, or config.toml in its folder if there is one)",
     )
+    parser.add_argument(
+        "--scratch", action="store_true", help="for tests: stop when stdin closes, and delete its folder"
+    )
     parser.add_argument("--version", action="version", version=version("chidorid"))
     arguments = parser.parse_args()
     try:
-        _serve(Home(arguments.home.absolute()), arguments.config)
+        _serve(Home(arguments.home.absolute()), arguments.config, scratch=arguments.scratch)
     except (ChidoriError, OSError) as error:
         print(f"chidorid: {error}", file=sys.stderr)
         sys.exit(EXIT_HOME_LOCKED if isinstance(error, HomeLocked) else 1)
 
 
-def _serve(home: Home, config_path: Path | None) -> None:
+def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
+    if scratch and home.path.exists() and any(home.path.iterdir()):
+        raise ChidoriError(f"--scratch would delete {home.path}, which is not empty; name a new folder with --home")
     home.lock()
     # gRPC reads this on import. Its fork handlers crash children that are spawned under load.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
@@ -45,4 +51,6 @@ def _serve(home: Home, config_path: Path | None) -> None:
         config_path = home.path / "config.toml"
     config = load_config(config_path) if config_path else Config()
     configure_logs()
-    uvloop.run(serve(home, config))
+    uvloop.run(serve(home, config, scratch=scratch))
+    if scratch:
+        shutil.rmtree(home.path)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 
 import grpc
 import structlog
@@ -35,11 +36,14 @@ _UPLOAD_BYTES = 128 * 2**20
 _SOURCE_AND_SLACK_BYTES = 80 * 2**20
 
 
-async def serve(home: Home, config: Config) -> None:
+async def serve(home: Home, config: Config, *, scratch: bool) -> None:
     loop = asyncio.get_running_loop()
     stopping = asyncio.Event()
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(signal_number, stopping.set)
+
+    if scratch:
+        loop.add_reader(sys.stdin.fileno(), stopping.set)
 
     address = home.open_socket_folder()
     providers = Providers(config, os.environ)
@@ -50,7 +54,7 @@ async def serve(home: Home, config: Config) -> None:
     committer: Committer = Committer(writer.submit, writer.commit_in_place)
     keyless = {name: value for name, value in os.environ.items() if name not in providers.key_variables()}
     engine = Engine(store, committer, all_effects(providers), config, keyless)
-    supervisor = Supervisor(engine, Launcher(home, address))
+    supervisor = Supervisor(engine, Launcher(engine, home, address))
     replays = Replays()
 
     server = grpc.aio.server(
@@ -83,6 +87,8 @@ async def serve(home: Home, config: Config) -> None:
     log.info("serving", address=address, home=str(home.path), providers=providers.configured())
 
     await stopping.wait()
+    if scratch:
+        loop.remove_reader(sys.stdin.fileno())
     log.info("stopping")
     await checks.enter_graceful_shutdown()
     await supervisor.drain()

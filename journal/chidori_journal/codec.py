@@ -26,6 +26,9 @@ _KINDS: tuple[type[Entry], ...] = (
     entries.StatusChanged,
     entries.SourcePinned,
     entries.FileChanged,
+    entries.Held,
+    entries.Released,
+    entries.Forked,
 )
 _TAGS = {kind: tag for tag, kind in enumerate(_KINDS)}
 

@@ -136,6 +136,7 @@ class Cursor:
         received: Container[int] = (),
         lax: bool = False,
         read_only: bool = False,
+        eager: bool = True,
     ) -> None:
         self.actions: deque[Action] = deque()
         # By number: the calls whose outcome has not been released.
@@ -145,6 +146,7 @@ class Cursor:
         self._received = received
         self._lax = lax
         self._read_only = read_only
+        self._eager = eager
         self._nothing = Pool(read_args)
         self._blocked_at = 0
         self._claims: dict[int, Call] = {}
@@ -155,6 +157,10 @@ class Cursor:
     @property
     def is_replaying(self) -> bool:
         return bool(self._stalled())
+
+    @property
+    def has_claimed_all(self) -> bool:
+        return self._scopes[0].exhausted
 
     def claimant(self, record: Record) -> Call | None:
         return self._claims.get(record.seq)
@@ -317,7 +323,7 @@ class Cursor:
         self.bind(call, record)
         if not record.is_open:
             scope.unreleased += 1
-        elif begin.function in BODIES:
+        elif begin.function in BODIES and record.phase is Phase.BEGUN:
             self.enter_body(call)
 
     def _close_scope(self, number: int) -> None:
@@ -355,7 +361,7 @@ class Cursor:
         scope.live = True
         del self._replaying[scope.number]
         self.actions.append(WentLive(scope.number))
-        if not scope.spare:
+        if self._eager and not scope.spare:
             self.actions.append(Eager(scope.number))
         held, scope.held = scope.held, {}
         for number in sorted(held):
@@ -369,7 +375,7 @@ class Cursor:
             if spare:
                 self.bind(call, spare)
             self.actions.append(Start(call))
-        if spare and not scope.spare:
+        if spare and self._eager and not scope.spare:
             self.actions.append(Eager(scope.number))
 
     def _stalled(self) -> list[_Scope]:

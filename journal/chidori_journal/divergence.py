@@ -1,15 +1,34 @@
 """Saying where a call differs from its record."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import orjson
 
 from chidori_journal.values import child_path, equal
+from chidori_journal.word_diff import shared_length, word_diff
 
 _CONTEXT = 30  # characters shown before the first difference
 _EXCERPT = 120
 _ABSENT = "(absent)"
+
+_HINTED = 500  # characters of a change that are searched for what it looks like
+_MODEL_PATH = re.compile(r"args(\.body)?\.model")
+_LOOKS = (
+    (
+        re.compile(r"\b[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b", re.IGNORECASE),
+        "this looks like a uuid; take it from chidori.uuid(), or make it inside a step",
+    ),
+    (
+        re.compile(r"\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d|(?<![\d.])(1[5-9]|2\d)\d{8}(\d{3}){0,3}\b"),
+        "this looks like a clock; take the time from chidori.now(), or read it inside a step",
+    ),
+    (
+        re.compile(r"\b0\.\d{12,}"),
+        "this looks like a random number; draw it from chidori.random, or inside a step",
+    ),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +36,8 @@ class Difference:
     path: str = ""
     recorded: str = ""
     issued: str = ""
+    diff: str = ""
+    hint: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +50,26 @@ class Divergence:
 
 
 def first_difference(recorded: bytes, issued: bytes, path: str) -> Difference | None:
-    return _compare(orjson.loads(recorded), orjson.loads(issued), path)
+    return _compare(orjson.loads(memoryview(recorded)), orjson.loads(memoryview(issued)), path)
+
+
+def first_respelling(recorded: bytes, issued: bytes, path: str) -> Difference | None:
+    """Between equal values: where the order of keys, or the form of a number, differs."""
+    old, new = (orjson.dumps(orjson.loads(each)).decode() for each in (recorded, issued))
+    return _compare(old, new, path)
+
+
+def replaced(path: str, recorded: str, issued: str) -> Difference:
+    return Difference(path, recorded, issued, f"[-{recorded}-]{{+{issued}+}}", _hint(path, [(recorded, issued)]))
+
+
+def _hint(path: str, changes: list[tuple[str, str]]) -> str:
+    if _MODEL_PATH.fullmatch(path):
+        return "the agent asks for another model; name the recorded one, or record a new run with this one"
+    for pattern, hint in _LOOKS:
+        if any(pattern.search(old[:_HINTED]) and pattern.search(new[:_HINTED]) for old, new in changes):
+            return hint
+    return ""
 
 
 def _compare(recorded: Any, issued: Any, path: str) -> Difference | None:
@@ -40,19 +80,19 @@ def _compare(recorded: Any, issued: Any, path: str) -> Difference | None:
     if equal(orjson.dumps(recorded), orjson.dumps(issued)):
         return None
     if isinstance(recorded, str) and isinstance(issued, str):
-        shared = next((i for i, (a, b) in enumerate(zip(recorded, issued, strict=False)) if a != b), None)
-        start = max(0, (min(len(recorded), len(issued)) if shared is None else shared) - _CONTEXT)
-        return Difference(path, _excerpt(recorded, start), _excerpt(issued, start))
-    return Difference(path, _excerpt(recorded), _excerpt(issued))
+        start, hunks = max(0, shared_length(recorded, issued) - _CONTEXT), word_diff(recorded, issued)
+        hint = _hint(path, [(hunk.removed, hunk.added) for hunk in hunks])
+        return Difference(path, _excerpt(recorded, start), _excerpt(issued, start), "\n".join(map(str, hunks)), hint)
+    return replaced(path, _excerpt(recorded), _excerpt(issued))
 
 
 def _compare_members(recorded: dict[Any, Any], issued: dict[Any, Any], path: str) -> Difference | None:
     for key in recorded | issued:
         at = child_path(path, key)
         if key not in issued:
-            return Difference(at, _excerpt(recorded[key]), _ABSENT)
+            return replaced(at, _excerpt(recorded[key]), _ABSENT)
         if key not in recorded:
-            return Difference(at, _ABSENT, _excerpt(issued[key]))
+            return replaced(at, _ABSENT, _excerpt(issued[key]))
         if difference := _compare(recorded[key], issued[key], at):
             return difference
     return None

@@ -18,7 +18,8 @@ NOTES = frozenset({"log", "mark"})
 # Run by the agent, and so able to make calls of their own.
 BODIES = frozenset({"step", "tool"})
 
-WaitKind = Literal["input", "timer", "doubt", "children"]
+HoldKind = Literal["approval", "budget"]
+WaitKind = Literal["input", "timer", "doubt", "children", "signal", HoldKind]
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +76,7 @@ class Begin:
     wait: WaitKind | None = None
     deadline_ms: int = 0
     copy_of: int = 0
+    origin_seq: int = 0  # In a fork: the origin's record that this call stands for.
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +93,7 @@ class End:
     charge: Charge | None = None
     warning: str = ""
     partial_text: str = ""
+    reused: bool = False  # A fork took this from its origin, or was given it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +132,33 @@ class Cleared:
     """A person lets a call in doubt go on."""
 
     seq: int
+    at_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """The call that has just begun may not take effect until a person allows it."""
+
+    seq: int
+    at_ms: int
+    kind: HoldKind
+    reason: str
+    target: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Released:
+    """A hold ends. With `by`, that person approved the call with the args that it has now."""
+
+    seq: int
+    at_ms: int
+    by: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Forked:
+    """The entries before this one are another run's."""
+
     at_ms: int
 
 
@@ -182,5 +212,5 @@ class FileChanged:
     file: File | None = None
 
 
-CallEntry = Begin | End | AttemptFailed | Streamed | InDoubt | Cleared | Tolerated
-Entry = CallEntry | SetAside | Retry | LeaseGranted | StatusChanged | SourcePinned | FileChanged
+CallEntry = Begin | End | AttemptFailed | Streamed | InDoubt | Cleared | Held | Released | Tolerated
+Entry = CallEntry | SetAside | Retry | LeaseGranted | StatusChanged | SourcePinned | FileChanged | Forked

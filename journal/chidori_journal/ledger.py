@@ -15,7 +15,10 @@ from chidori_journal.entries import (
     End,
     Entry,
     FileChanged,
+    Forked,
+    Held,
     InDoubt,
+    Released,
     Retry,
     SetAside,
     SourcePinned,
@@ -28,7 +31,7 @@ from chidori_journal.files import File
 
 class Phase(Enum):
     BEGUN = auto()
-    # Open again after a retry or a resolve. It starts once the agent issues it and the run is live.
+    # Open again after a retry, a resolve, a hold or a fork. It starts once the agent issues it and the run is live.
     REOPENED = auto()
     SUCCEEDED = auto()
     FAILED = auto()
@@ -49,6 +52,8 @@ class Record:
     deltas_position: int = 0
     children: list["Record"] = field(default_factory=list)
     doubt: InDoubt | None = None
+    hold: Held | None = None
+    approved: bool = False
     # An attempt of this unsafe call was cut short, and nobody has said what became of it.
     may_have_happened: bool = False
     # Replay does not wait for it, but a live call that matches it takes it over.
@@ -118,6 +123,7 @@ class Ledger:
         self.spend: dict[str, Spend] = {}
         self.pins: list[tuple[int, str]] = []  # each source commit, after the position at which it took over
         self.file_changes: dict[str, File | None] = {}
+        self.taken_from_origin: set[int] = set()
         self._seqs: list[int] = []  # rising
         self.ends = 0  # of calls other than notes: the measure of progress
         for entry in entries:
@@ -141,8 +147,17 @@ class Ledger:
                 record.doubt = entry
             case Cleared():
                 self._clear(self.records[entry.seq])
+            case Held():
+                record = self._note_position(entry.seq)
+                record.phase, record.hold, record.may_have_happened = Phase.REOPENED, entry, False
+            case Released():
+                record = self._note_position(entry.seq)
+                record.hold, record.approved = None, record.approved or bool(entry.by)
             case Tolerated():
-                self._note_position(entry.seq).warned = True
+                record = self._note_position(entry.seq)
+                record.warned, record.hold, record.approved = True, None, False  # They were for other args.
+            case Forked():
+                self._fork()
             case SetAside():
                 self._set_aside(entry.seqs)
             case Retry():
@@ -195,9 +210,11 @@ class Ledger:
         self._take_up(record)
         record.begin, record.begin_position, record.phase = begin, self.position, Phase.BEGUN
         record.may_have_happened = begin.unsafe
-        record.deltas_position = 0
+        record.deltas_position, record.hold = 0, None
         record.positions.append(self.position)
         self.open[begin.seq] = record
+        if begin.origin_seq:
+            self.taken_from_origin.add(begin.origin_seq)
         if begin.copy_of:
             record.source = self.records[begin.copy_of]
             record.source.copied = True
@@ -208,7 +225,7 @@ class Ledger:
         else:
             record.phase = Phase.FAILED if end.failure else Phase.SUCCEEDED
         record.end_position = self.position
-        record.doubt = None
+        record.doubt, record.hold, record.approved = None, None, False
         record.may_have_happened = end.may_have_happened
         record.warned |= bool(end.warning)
         del self.open[end.seq]
@@ -222,6 +239,13 @@ class Ledger:
         else:
             record.phase, record.may_have_happened = Phase.REOPENED, False
         record.doubt = None
+
+    def _fork(self) -> None:
+        """What the origin had under way is not this run's, and neither is what it spent."""
+        for record in self.open.values():
+            record.phase, record.doubt, record.hold = Phase.REOPENED, None, None
+            record.may_have_happened = record.approved = False
+        self.spend, self.taken_from_origin = {}, set()
 
     def _set_aside(self, seqs: Iterable[int]) -> None:
         for seq in seqs:

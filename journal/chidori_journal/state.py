@@ -35,7 +35,7 @@ class Workplace:
 class Parentage:
     """The call that made a child. A child is a run like any other, with a journal and a lease of its own."""
 
-    kind: Literal["branch"]
+    kind: Literal["branch", "agent", "actor"]
     run_id: str
     run_number: int
     seq: int
@@ -43,6 +43,23 @@ class Parentage:
     label: str = ""
     # Only the first attempt is part of the parent's trace and cost. A later one is a rerun.
     attempt: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a fork comes from. Its journal goes on from `position` of that run's."""
+
+    run_id: str
+    position: int
+    seq: int
+    shared_calls: int
+    # The tools that are unsafe to repeat, and that ran after the cut.
+    unsafe_targets: tuple[str, ...] = ()
+    reuse: bool = False
+    # For the call at `seq`.
+    result: str = ""
+    other_model: bool = False
+    other_source: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +72,9 @@ class Wait:
     # For a body in doubt: the children that it would leave behind.
     unclaimed: tuple[int, ...] = ()
     awaited: Awaited = "person"
+    # For a call that is held.
+    reason: str = ""
+    target: str = ""
 
 
 @dataclass(slots=True)
@@ -75,6 +95,10 @@ class RunState:
     lax: bool = False
     workplace: Workplace | None = None
     workspace: str = ""  # the manifest that it starts from
+
+    origin: Origin | None = None
+    recorded_as: str = ""  # The id that an imported run had, which its agent may have put into calls.
+    always_approved: tuple[str, ...] = ()  # targets
 
     parent: Parentage | None = None
     seqs: SeqRange | None = None  # of a branch
@@ -117,6 +141,11 @@ class RunState:
     @property
     def is_finished(self) -> bool:
         return self.status in FINISHED
+
+    @property
+    def own_calls(self) -> int:
+        """With those of its descendants, and without those that a fork shares."""
+        return self.calls + self.calls_below - (self.origin.shared_calls if self.origin else 0)
 
     @property
     def next_deadline_ms(self) -> int | None:

@@ -25,6 +25,7 @@ _MAP_BYTES = 2**40
 # An entry with a longer value would take LMDB pages of its own, and share nothing.
 _INLINE_BYTES = 1600
 _HEADROOM_BYTES = 128 * 1024
+_NO_END = 2**62
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,8 @@ class Write:
     entries: list[tuple[Entry, bytes]] = field(default_factory=list)
     blobs: list[bytes] = field(default_factory=list)
     snapshot: Snapshot | None = None
+    # For a fork's first write: the run whose entries before `first_position` are this one's too.
+    base_number: int = 0
 
 
 def _number(value: int) -> bytes:
@@ -82,6 +85,7 @@ class Store:
         self._epochs = Table(self._env, "epochs")  # number to epoch
         self._entries = Table(self._env, "entries")  # number and position to entry
         self._children = Table(self._env, "children")  # the parent's number and the child's to the child's id
+        self._bases = Table(self._env, "bases")  # a fork's number to its origin's, and its own first position
         self._blobs = Blobs(self._env)
         self._check_format()
         _sync_folder(folder)
@@ -131,23 +135,25 @@ class Store:
             keys = (self._unfinished if unfinished else self._runs).keys_before(txn, _number(before))
             return [int.from_bytes(key) for key in islice(keys, limit)]
 
-    def entries(self, run_number: int, start: int = 1) -> Iterator[Entry]:
-        prefix = _number(run_number)
+    def entries(self, run_number: int) -> Iterator[Entry]:
         with self._env.begin() as txn:
-            found = self._entries.scan(txn, prefix, prefix + _number(start))
-            for position, (key, data) in enumerate(found, start):
-                if key != prefix + _number(position):
-                    raise Damaged(f"the store is damaged: entry {position} of a journal is missing")
-                yield codec.decode_entry(data)
+            for holder, positions in self._segments(txn, run_number, _NO_END):
+                prefix, position = _number(holder), positions.start
+                for key, data in islice(self._entries.scan(txn, prefix, prefix + _number(position)), len(positions)):
+                    if key != prefix + _number(position):
+                        raise _missing(position)
+                    yield codec.decode_entry(data)
+                    position += 1
+                if position < positions.stop < _NO_END:
+                    raise _missing(position)
 
     def entry(self, run_number: int, position: int) -> Entry:
         with self._env.begin() as txn:
-            return codec.decode_entry(self._entries.require(txn, _number(run_number) + _number(position)))
+            return codec.decode_entry(self._stored_entry(txn, run_number, position))
 
     def value(self, run_number: int, position: int) -> bytes:
         with self._env.begin() as txn:
-            data = self._entries.require(txn, _number(run_number) + _number(position))
-            value, form = codec.decode_value(data)
+            value, form = codec.decode_value(self._stored_entry(txn, run_number, position))
             if form is Form.INLINE:
                 return value
             content = self._blobs.get(txn, value.hex())
@@ -161,6 +167,21 @@ class Store:
         with self._env.begin() as txn:
             return self._blobs.get(txn, blob_id)
 
+    def _segments(self, txn: Transaction, run_number: int, stop: int) -> list[tuple[int, range]]:
+        """Which run holds which of a journal's positions before `stop`, from the first."""
+        segments: list[tuple[int, range]] = []
+        while base := self._bases.get(txn, _number(run_number)):
+            start = int.from_bytes(base[8:])
+            segments += [(run_number, range(start, stop))] * (start < stop)
+            run_number, stop = int.from_bytes(base[:8]), min(start, stop)
+        return [(run_number, range(1, stop)), *reversed(segments)]
+
+    def _stored_entry(self, txn: Transaction, run_number: int, position: int) -> bytes:
+        if data := self._entries.get(txn, _number(run_number) + _number(position)):
+            return data
+        holder, _ = self._segments(txn, run_number, position + 1)[-1]
+        return self._entries.require(txn, _number(holder) + _number(position))
+
     def _keep_headroom(self) -> None:
         """A sync that grows the file must also sync its size, and takes about a third longer."""
         used = (self._env.info()["last_pgno"] + 1) * self._page_bytes
@@ -173,6 +194,9 @@ class Store:
         epoch = self._epochs.get(txn, number)
         if epoch is not None and epoch != _number(write.epoch):
             raise LeaseLost(f"a write of epoch {write.epoch} met a run at epoch {int.from_bytes(epoch)}")
+        if write.base_number:
+            base, _ = self._segments(txn, write.base_number, write.first_position)[-1]
+            self._bases.add(txn, number, _number(base) + _number(write.first_position))
         for position, (entry, value) in enumerate(write.entries, write.first_position):
             data = codec.encode_entry(entry, *self._put_value(txn, value))
             self._entries.add(txn, number + _number(position), data)
@@ -210,6 +234,10 @@ class Store:
                 raise Damaged(
                     f"the store has format {version}, and this chidorid reads up to {FORMAT_VERSION}; upgrade it"
                 )
+
+
+def _missing(position: int) -> Damaged:
+    return Damaged(f"the store is damaged: entry {position} of a journal is missing")
 
 
 def _sync_folder(folder: Path) -> None:

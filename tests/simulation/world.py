@@ -22,10 +22,10 @@ from chidorid.config import Config
 from chidorid.effects.registry import all_effects
 from chidorid.providers.messages import ProviderError
 from chidorid.providers.registry import Model, Providers
-from chidorid.runs import commands
+from chidorid.runs import commands, settling
 from chidorid.runs.commits import Committer
 from chidorid.runs.engine import Engine
-from chidorid.runs.replays import Replays
+from chidorid.runs.replays import Replay, Replays
 from chidorid.runs.supervisor import Supervisor
 from chidorid.services.host_call import HostCallService
 from chidorid.services.stream import Stream
@@ -286,18 +286,18 @@ class World:
         if wait is None or wait.seq not in run.journal.ledger.open or wait.seq not in self.labels:
             return
         if wait.kind == "input":
-            commands.answer(run, wait.seq, str(self.rng.getrandbits(32)))
+            settling.answer(run, wait.seq, str(self.rng.getrandbits(32)))
         elif wait.kind == "doubt" and self.outside.charges[self.labels[wait.seq]]:
-            commands.resolve_with_result(run, wait.seq, b'"it had happened"')
+            settling.resolve_with_result(run, wait.seq, b'"it had happened"')
         elif wait.kind == "doubt" and self.rng.random() < 0.2 and not wait.unclaimed:
-            commands.resolve_with_failure(run, wait.seq, "")
+            settling.resolve_with_failure(run, wait.seq, "")
         elif wait.kind == "doubt":
-            commands.resolve_with_retry(run, wait.seq)
+            settling.resolve_with_retry(run, wait.seq)
 
     async def replay(self):
         """The finished run once more, read-only. Returns the daemon's last word."""
         self.faults.clear()
-        agent = Agent(self, self.daemon.replays.issue(self.run, lax=False))
+        agent = Agent(self, self.daemon.replays.issue(Replay.of(self.run)))
         closed = await agent.task
         agent.disconnect()
         return closed

@@ -2,6 +2,7 @@
 
 from chidori_client.terminal import needs_person, next_command
 from chidori_proto.v1 import runs_pb2 as pb
+from chidori_proto.v1.common_pb2 import Divergence
 from chidorictl import wording
 
 
@@ -13,12 +14,16 @@ def why_stopped(run: pb.Run) -> str:
     if run.status == pb.STATUS_FAILED:
         return wording.error(run.failure)
     if run.status == pb.STATUS_DIVERGED:
-        found = run.divergence
-        diff = f"\n{found.path}\n- {found.recorded}\n+ {found.issued}" if found.path else ""
-        return f"seq {found.seq}, {found.kind}: {found.summary}{diff}"
+        return describe_divergence(run.divergence)
     if run.status in (pb.STATUS_PAUSED, pb.STATUS_SLEEPING) and run.waits:
         return "\n".join(map(describe_wait, run.waits))
     return run.reason
+
+
+def describe_divergence(found: Divergence) -> str:
+    return "\n".join(
+        filter(None, (f"seq {found.seq}, {found.kind}: {found.summary}", found.path, found.diff, found.hint))
+    )
 
 
 def describe_wait(wait: pb.Wait) -> str:

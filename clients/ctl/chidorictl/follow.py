@@ -98,7 +98,7 @@ class Follower:
                 try:
                     question = self._until_stopped_or_asked()
                     if question:
-                        self._ask(question)
+                        self._can_ask = terminal.settle(remote().runs, self._run_id, question)
                     elif (found := remote().get(self._run_id)).run.status in (
                         *STOPPED,
                         runs_pb2.STATUS_PAUSED,
@@ -121,7 +121,7 @@ class Follower:
                     if self._progress:
                         self._progress.update(news)
                     run = news.run if news.HasField("run") else run
-                    question = next((wait for wait in run.waits if wait.kind == "input"), None)
+                    question = next(filter(terminal.is_askable, run.waits), None)
                     if question and self._can_ask and run.status not in STOPPED:
                         return question
                     if run.status in (*STOPPED, runs_pb2.STATUS_PAUSED):
@@ -133,21 +133,6 @@ class Follower:
             self._unfinished_line = ""
             if self._progress:
                 self._progress.stop()
-
-    def _ask(self, question: runs_pb2.Wait) -> None:
-        def is_open(wait: runs_pb2.Wait) -> bool:
-            return wait in remote().get(self._run_id).run.waits
-
-        answer = terminal.ask(question, is_open)
-        if answer is not None:
-            try:
-                remote().runs.Answer(runs_pb2.AnswerRequest(run_id=self._run_id, seq=question.seq, answer=answer))
-            except grpc.RpcError as error:
-                if error.code() is not grpc.StatusCode.FAILED_PRECONDITION:
-                    raise
-                say("that question was settled meanwhile")
-        elif is_open(question):
-            self._can_ask = False  # End of input is not an answer: the question stays open.
 
     def _explain_delay(self, run: runs_pb2.Run) -> None:
         """Say once why a run that is not paused is not getting on either."""

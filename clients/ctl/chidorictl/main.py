@@ -11,10 +11,22 @@ import grpc
 import typer
 
 from chidori_client import errors
-from chidorictl.commands import branching, daemon, files, history, reading, running, steering
+from chidori_client.daemon import Daemon
+from chidorictl.commands import (
+    branching,
+    daemon,
+    dev,
+    files,
+    forking,
+    history,
+    reading,
+    recordings,
+    replaying,
+    running,
+    steering,
+)
 from chidorictl.exits import Exit, UsageError
 from chidorictl.output import say
-from chidorictl.remote import remote
 
 app = typer.Typer(
     help="Run durable agents, and see what they did.\n\n"
@@ -25,9 +37,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (running, steering, reading, files, branching, history):
+for module in (running, steering, reading, files, branching, history, recordings, replaying, forking, dev):
     for command in module.COMMANDS:
-        app.command()(command)
+        app.command(command.__name__.strip("_").replace("_", "-"))(command)
 app.add_typer(daemon.app, name="daemon")
 
 
@@ -40,7 +52,7 @@ def main() -> None:
     except typer.TyperException as error:
         code = _report_usage(error)
     except grpc.RpcError as error:
-        code = _report(errors.from_rpc(error, remote().address))
+        code = _report(errors.from_rpc(error, Daemon().named_address or str(Daemon().home)))
     except errors.ChidoriError as error:
         code = _report(error)
     sys.exit(code)

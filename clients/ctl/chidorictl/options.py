@@ -1,9 +1,14 @@
 """Arguments that many commands take."""
 
+import os
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from chidori_client import values
+from chidori_client.errors import ChidoriError
+from chidori_client.inputs import parse_json
 from chidorictl.exits import UsageError
 
 
@@ -15,6 +20,34 @@ def text(value: str | None) -> str | None:
         raise UsageError(f"{value!r} is not valid UTF-8") from None
 
 
+def json_value(word: str, name: str) -> bytes:
+    try:
+        return values.encode(parse_json(word, name), name)
+    except ChidoriError as error:
+        raise UsageError(f"""{error}; a string needs quotes, as in '"done"'""") from None
+
+
+def _set_names(names: list[str] | None) -> list[str] | None:
+    if unset := [name for name in names or () if name not in os.environ]:
+        raise UsageError(f"--env takes the name of a variable that is set, and {unset[0].partition('=')[0]} is not")
+    return names
+
+
 RunId = Annotated[str, Argument(metavar="RUN", callback=text, help="A run's id, or a unique prefix of it.")]
 Json = Annotated[bool, Option("--json", help="Print JSON; a list has one object a line.")]
 Seq = Annotated[int, Option("--seq", min=0, max=2**63, show_default=False, help="Which of several waits.")]
+AgentFile = Annotated[Path, Argument(metavar="FILE", help="The agent.")]
+Input = Annotated[
+    list[str] | None,
+    Option("-i", "--input", metavar="JSON|k=v|@file", help="The agent's input. Repeat it to add keys."),
+]
+Model = Annotated[
+    str, Option(metavar="MODEL", envvar="CHIDORI_MODEL", callback=text, help="The default: provider:name, or echo.")
+]
+Env = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", callback=_set_names, help="Pass a variable to the agent. Its value is never stored."),
+]
+Workspace = Annotated[Path | None, Option(metavar="DIR", help="Fill the run's workspace with a copy of this folder.")]
+Detach = Annotated[bool, Option("--detach", help="Print the run's id and return.")]
+Lax = Annotated[bool, Option("--lax", help="Reuse a recorded result even if its call's arguments have changed.")]

@@ -17,8 +17,8 @@ _RECONNECT_S = 20
 
 
 class Remote:
-    def __init__(self) -> None:
-        self._daemon = Daemon()
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
         self.address = self._daemon.address()
         self._channel = grpc.insecure_channel(self.address, channel_options())
         self.runs = RunsStub(self._channel)
@@ -67,4 +67,4 @@ class Remote:
 
 @cache
 def remote() -> Remote:
-    return Remote()
+    return Remote(Daemon())

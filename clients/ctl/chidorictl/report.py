@@ -21,6 +21,7 @@ def show_run(found: pb.GetResponse) -> None:
         "agent": f"{run.agent} ({'launched' if run.launched else 'attached'})",
         "parent": f"{run.parent.run_id}, seq {run.parent.seq}: {run.parent.kind} {run.parent.label}"
         * bool(run.parent.seq),
+        "fork of": f"{run.origin.run_id} at seq {run.origin.seq}" * bool(run.origin.run_id),
         "status": wording.status(run) + (f" (pid {run.owner.pid} on {run.owner.host})" if run.owner.pid else ""),
         "why": _clipped(advice.why_stopped(run)),
         "details": _clipped(details),
@@ -35,7 +36,7 @@ def show_run(found: pb.GetResponse) -> None:
         "traceback": run.failure.traceback.rstrip(),
         "next": "\n".join(advice.next_commands(run)),
     }
-    show(_rows(rows))
+    show(aligned(rows))
 
 
 def report_ending(found: pb.GetResponse, *, json: bool) -> Exit:
@@ -57,7 +58,7 @@ def report_ending(found: pb.GetResponse, *, json: bool) -> Exit:
             "where": advice.site(run),
             "next": "\n".join(advice.next_commands(run)),
         }
-    say(_rows(rows))
+    say(aligned(rows))
     return exit_for(run)
 
 
@@ -80,7 +81,7 @@ def _clipped(text: str) -> str:
     return text if len(text) <= _VALUE_CHARACTERS else f"{text[:_VALUE_CHARACTERS]}… (--json has more)"
 
 
-def _rows(rows: dict[str, str]) -> str:
+def aligned(rows: dict[str, str]) -> str:
     width = max(_LABEL_WIDTH, *map(len, rows)) + 1
     return "\n".join(
         label.ljust(width) + text.replace("\n", "\n" + " " * width) for label, text in rows.items() if text

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from chidori_proto.v1 import history_pb2, runs_pb2
-from chidori_proto.v1.common_pb2 import TokenUsage
+from chidori_proto.v1.common_pb2 import Divergence, TokenUsage
 from chidorictl import advice, wording
 
 Json = dict[str, Any]
@@ -60,10 +60,13 @@ def summary(run: runs_pb2.Run) -> Json:
     }
 
 
+def divergence(found: Divergence) -> Json:
+    return {field.name: getattr(found, field.name) for field in found.DESCRIPTOR.fields}
+
+
 def report(found: runs_pb2.GetResponse) -> Json:
     run, failed = found.run, found.run.HasField("failure")
-    is_branch = run.parent.kind == "branch"
-    divergence = {field.name: getattr(run.divergence, field.name) for field in run.divergence.DESCRIPTOR.fields}
+    is_branch, origin = run.parent.kind == "branch", run.origin
     return {
         **summary(run),
         "output": value(found.output),
@@ -71,7 +74,7 @@ def report(found: runs_pb2.GetResponse) -> Json:
         "error_type": run.failure.type if failed else None,
         "site": advice.site(run) or None,
         "reason": advice.why_stopped(run) or None,
-        "divergence": divergence if run.HasField("divergence") else None,
+        "divergence": divergence(run.divergence) if run.HasField("divergence") else None,
         "waits": [wait(run, each) for each in run.waits],
         "warnings": [{"seq": each.seq, "message": each.message, "site": each.site} for each in found.warnings],
         "next": advice.next_commands(run),
@@ -84,6 +87,9 @@ def report(found: runs_pb2.GetResponse) -> Json:
         "pid": run.owner.pid or None,
         "source_commit": run.source_commit or None,
         "parent_run_id": run.parent.run_id or None,
+        "forked_from": {"run_id": origin.run_id, "seq": origin.seq, "shared_calls": origin.shared_calls}
+        if origin.run_id
+        else None,
         **({"branch_id": re.sub(r"-rerun-\d+$", "", run.id), "label": run.parent.label} if is_branch else {}),
     }
 
@@ -100,6 +106,7 @@ def wait(run: runs_pb2.Run, wait: runs_pb2.Wait) -> Json:
         "since": wording.timestamp(wait.since_at_ms),
         "deadline": wording.timestamp(wait.deadline_at_ms) if wait.deadline_at_ms else None,
         "site": wait.site or None,
+        "target": wait.target or None,
     }
 
 
@@ -128,6 +135,8 @@ def record(record: history_pb2.Record) -> Json:
         "copy_of": record.copy_of,
         "set_aside": record.set_aside,
         "child_id": record.child_id,
+        "approved_by": record.approved_by,
+        "reused_seq": record.reused_seq,
     }
     return {
         "seq": record.seq,

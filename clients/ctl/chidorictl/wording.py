@@ -92,6 +92,8 @@ def ending(record: history_pb2.Record, width: int) -> str:
     remarks = [
         f"attempt {len(record.earlier_attempts) + 1}" if record.earlier_attempts else "",
         f"copied from seq {record.copy_of}" if record.copy_of else "",
+        f"reused from seq {record.reused_seq}" if record.reused_seq else "",
+        f"approved by {record.approved_by}" if record.approved_by else "",
         "set aside" if record.set_aside else "",
         cut(record.warning, width),
     ]

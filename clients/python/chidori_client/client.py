@@ -13,7 +13,7 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 import grpc
 
 from chidori_client import driver, errors, sources, values
-from chidori_client.daemon import Daemon, channel_options, provider_variables
+from chidori_client.daemon import Daemon, channel_options, lax_by_default, provider_variables
 from chidori_client.driver import Main
 from chidori_client.link import Link
 from chidori_client.scope import process, refuse_fork
@@ -35,10 +35,6 @@ class RunOptions(TypedDict, total=False):
     workspace: str | Path | None
     lax: bool
     retry_failed: bool
-
-
-def lax_by_default() -> bool:
-    return os.environ.get("CHIDORI_REPLAY_LAX", "") not in ("", "0")
 
 
 class Connection:
@@ -125,6 +121,12 @@ class Client:
         self._daemon = Daemon(address)
         self._connection: Connection | None = None
         self._sources: dict[str, tuple[Source | None, Sites]] = {}
+
+    @classmethod
+    def _of(cls, daemon: Daemon) -> Self:
+        client = cls()
+        client._daemon = daemon
+        return client
 
     async def __aenter__(self) -> Self:
         return self

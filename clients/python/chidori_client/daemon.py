@@ -36,11 +36,16 @@ def provider_variables() -> list[str]:
     return sorted(name for name, value in os.environ.items() if value and name.endswith(("_API_KEY", "_BASE_URL")))
 
 
+def lax_by_default() -> bool:
+    return os.environ.get("CHIDORI_REPLAY_LAX", "") not in ("", "0")
+
+
 class Daemon:
     def __init__(self, address: str | None = None) -> None:
         self.home = default_home()
         # A daemon that is named is somebody else's to start.
         self.named_address = address or os.environ.get("CHIDORI_ADDR") or ""
+        self.named_token = os.environ.get("CHIDORI_TOKEN", "")
 
     @property
     def log_path(self) -> Path:
@@ -91,15 +96,17 @@ class Daemon:
         return announcement
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
-        env = dict(os.environ)
+        return self._popen(dict(os.environ), ["--home", str(self.home)], subprocess.DEVNULL)
+
+    def _popen(self, env: dict[str, str], flags: list[str], stdin: int) -> "subprocess.Popen[bytes]":
         if config := env.get("CHIDORI_CONFIG"):
             env["CHIDORI_CONFIG"] = os.path.abspath(config)
         with open(self.log_path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
             child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "chidorid", "--home", self.home],
+                [sys.executable, "-P", "-m", "chidorid", *flags],
                 cwd="/",
                 env=env,
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

@@ -37,6 +37,10 @@ class Rejected(ChidoriError):
     """An operator failed a call that was in doubt."""
 
 
+class Denied(ChidoriError):
+    """Policy or a person did not allow a call. It had no effect."""
+
+
 class RangeExceeded(ChidoriError):
     """A branch made more calls than its range of seqs holds."""
 

@@ -21,6 +21,7 @@ _DAEMON_ERRORS: dict[str, type[Exception]] = {
     "chidori.InvalidCall": errors.InvalidCall,
     "chidori.InvalidValue": errors.InvalidValue,
     "chidori.ProviderError": errors.ProviderError,
+    "chidori.Denied": errors.Denied,
     "chidori.Rejected": errors.Rejected,
     "chidori.RangeExceeded": errors.RangeExceeded,
     "chidori.Timeout": TimeoutError,

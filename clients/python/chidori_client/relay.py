@@ -31,11 +31,5 @@ def relay_waits(address: str, run_id: str) -> None:
 
 
 def _relay(runs: RunsStub, run: pb.Run, wait: pb.Wait) -> None:
-    def is_open(wait: pb.Wait) -> bool:
-        return wait in runs.Get(pb.GetRequest(run_id=run.id)).run.waits
-
-    answer = terminal.ask(wait, is_open) if wait.kind == "input" and terminal.can_ask() else None
-    if answer is not None:
-        runs.Answer(pb.AnswerRequest(run_id=run.id, seq=wait.seq, answer=answer))
-    elif is_open(wait):
+    if not (terminal.is_askable(wait) and terminal.can_ask() and terminal.settle(runs, run.id, wait)):
         terminal.say(f"waiting: {wait.prompt}\n  {terminal.next_command(run.id, wait, with_seq=len(run.waits) > 1)}")

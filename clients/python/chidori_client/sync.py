@@ -113,7 +113,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        _wait(self._client.close())
+        wait_for(self._client.close())
 
     def run(
         self,
@@ -122,14 +122,14 @@ class Client:
         **options: Unpack[client.RunOptions],
     ) -> T:
         """As the async `Client.run`. `main` runs on this thread."""
-        return _wait(self._client.run(main, input, **options))
+        return wait_for(self._client.run(main, input, **options))
 
     def replay(self, main: Callable[..., T], id: str, *, lax: bool = False) -> T:
         """As the async `Client.replay`."""
-        return _wait(self._client.replay(main, id, lax=lax))
+        return wait_for(self._client.replay(main, id, lax=lax))
 
 
-def _wait(work: Coroutine[Any, Any, T]) -> T:
+def wait_for(work: Coroutine[Any, Any, T]) -> T:
     try:
         refuse_fork()
     except Exception:

@@ -1,5 +1,6 @@
 """Talking to the person at the terminal."""
 
+import getpass
 import os
 import re
 import select
@@ -7,9 +8,12 @@ import sys
 import termios
 from collections.abc import Callable
 
+import grpc
 import orjson
 
+from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2 import Wait
+from chidori_proto.v1.runs_pb2_grpc import RunsStub
 
 # Control characters, and those that reorder text. A model's reply must not be able to drive the terminal.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -50,11 +54,50 @@ def next_command(run_id: str, wait: Wait, *, with_seq: bool) -> str:
     seq = f" --seq {wait.seq}" if with_seq else ""
     if wait.kind == "doubt":
         return f"chidorictl resolve {run_id}{seq} --result JSON | --retry | --fail"
+    if wait.kind == "approval":
+        return f"chidorictl approve|deny {run_id}{seq}"
     simple = wait.choices and all(re.fullmatch(r"[\w.-]+", choice) for choice in wait.choices)
     return f"chidorictl answer {run_id}{seq} {'|'.join(wait.choices) if simple else 'VALUE'}"
 
 
-def ask(wait: Wait, is_open: Callable[[Wait], bool]) -> str | None:
+def is_askable(wait: Wait) -> bool:
+    return wait.kind in ("input", "approval")
+
+
+def settle(runs: RunsStub, run_id: str, wait: Wait) -> bool:
+    """Put a wait to the person. False at the end of input, which leaves it open."""
+
+    def is_open(_: Wait) -> bool:
+        return wait in runs.Get(pb.GetRequest(run_id=run_id)).run.waits
+
+    question = wait
+    if wait.kind == "approval":
+        prompt = f"{wait.prompt}\nAllow it once, always for {wait.target} in this run, or not?"
+        question = Wait(prompt=prompt, details=wait.details, choices=["once", "always", "no"])
+    answer = _ask(question, is_open)
+    if answer is None:
+        return not is_open(wait)
+    try:
+        if wait.kind == "approval":
+            deny, always = answer == "no", answer == "always"
+            runs.Approve(pb.ApproveRequest(run_id=run_id, seq=wait.seq, by=user(), deny=deny, always=always))
+        else:
+            runs.Answer(pb.AnswerRequest(run_id=run_id, seq=wait.seq, answer=answer))
+    except grpc.RpcError as error:
+        if error.code() is not grpc.StatusCode.FAILED_PRECONDITION:
+            raise
+        say("that was settled meanwhile")
+    return True
+
+
+def user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # as in a container
+        return f"uid {os.getuid()}"
+
+
+def _ask(wait: Wait, is_open: Callable[[Wait], bool]) -> str | None:
     """The answer; or None at the end of input, which is no answer, or if it was settled elsewhere."""
     if wait.details:
         print(f"\n{printable(wait.details)}\n", file=sys.stderr)

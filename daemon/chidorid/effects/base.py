@@ -45,8 +45,24 @@ class Effect(ABC, Generic[Args]):
         """Args that have been checked before."""
         return self.shape.check(orjson.loads(args) or {}, "args")
 
+    def is_unsafe(self, args: Args, *, idempotent: bool) -> bool:
+        """Whether only a person can say that it may run again after it was interrupted."""
+        return False
+
     def prepare(self, args: Args, run: "Run", sent: Mapping[str, Source]) -> None:
         """Check a call that is not a replay against the world, and raise `Invalid` before it is recorded."""
+
+    def can_reuse(self, args: Args, run: "Run", origin: "Run", record: Record) -> bool:
+        """Whether a fork's call may take the result of the origin's record with the same args."""
+        return self.reusable
+
+    def given(self, result: Any) -> Ending:
+        """A result that a person gives for a call that does not run. Raises `Invalid` if it does not fit."""
+        return Ending.of(result)
+
+    def target(self, args: Args, run: "Run") -> str:
+        """What the call is to policy; empty if it is not gated."""
+        return ""
 
     def label(self, args: Args) -> str:
         """A few words that tell this call from others in a list."""
@@ -59,9 +75,6 @@ class Effect(ABC, Generic[Args]):
 
 class Body(Effect[Args]):
     """The agent runs it. After a crash it runs again, unless it is unsafe."""
-
-    @abstractmethod
-    def is_unsafe(self, *, idempotent: bool) -> bool: ...
 
 
 class Instant(Effect[Args]):

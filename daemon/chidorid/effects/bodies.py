@@ -1,11 +1,14 @@
 """`step` and `tool`: the agent's own code."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
 from chidorid.effects.base import Body
 from chidorid.validation import Shape
+
+if TYPE_CHECKING:
+    from chidorid.runs.run import Run
 
 
 class BodyArgs(Shape):
@@ -20,12 +23,12 @@ class Step(Body[BodyArgs]):
     def label(self, args: BodyArgs) -> str:
         return args.name
 
-    def is_unsafe(self, *, idempotent: bool) -> bool:
-        return False
-
 
 class Tool(Step):
     function = "tool"
 
-    def is_unsafe(self, *, idempotent: bool) -> bool:
+    def target(self, args: BodyArgs, run: "Run") -> str:
+        return f"tool:{args.name}"
+
+    def is_unsafe(self, args: BodyArgs, *, idempotent: bool) -> bool:
         return not idempotent

@@ -66,10 +66,15 @@ class Branch(Waiting[FanOut]):
             except Invalid as error:
                 raise Invalid(f"variant {label!r}: {error}") from None
 
+    def can_reuse(self, args: FanOut, run: "Run", origin: "Run", record: Record) -> bool:
+        programs = [args._programs.get(variant.source) for variant in args.variants]
+        return run.family.would_repeat(programs, origin.branches.of(record))
+
     def start(self, args: FanOut, run: "Run", record: Record) -> None:
         if run.branches.of(record):
             run.branches.go_on(record)
             return
+        self.prepare(args, run, {})  # A call that claimed a record, as in a fork, has not been prepared.
         plans = zip(args.labels, args.variants, strict=True)
         run.branches.fan_out(
             record, [(label, args._programs[each.source], orjson.dumps(each.input)) for label, each in plans]

@@ -8,12 +8,14 @@ from itertools import count
 from typing import Any
 
 import orjson
+from pydantic import ConfigDict
 
 from chidori_journal.entries import Charge, Failure, Usage
 from chidori_journal.errors import Invalid
 from chidorid.effects.base import Ending, Progress, Task
-from chidorid.providers.messages import ProviderError, Reply, Request, ToolResult
+from chidorid.providers.messages import Block, ProviderError, Reply, Request, ToolResult
 from chidorid.providers.registry import Model, Providers
+from chidorid.validation import Shape
 
 _FIRST_BACKOFF_S = 0.5
 _MAX_BACKOFF_S = 30
@@ -24,6 +26,12 @@ _STOP_WARNINGS = {
     "max_tokens": "the reply was cut off at max_tokens",
     "refusal": "the model refused to answer",
 }
+
+
+class _GivenReply(Shape):
+    model_config = ConfigDict(extra="ignore")  # It may be a recorded reply, edited.
+
+    content: list[Block]
 
 
 class Prompt(Task[Request]):
@@ -40,6 +48,14 @@ class Prompt(Task[Request]):
     def excerpt(self, result: Any) -> str:
         said = (b["text"] if b["type"] == "text" else f"{b['name']}()" for b in result["content"] if _is_said(b))
         return " ".join(said)
+
+    def given(self, result: Any) -> Ending:
+        reply = _GivenReply.check(
+            {"content": [{"type": "text", "text": result}]} if isinstance(result, str) else result, "result"
+        )
+        content = [block.model_dump(exclude_unset=True, by_alias=True) for block in reply.content]
+        stop_reason = "tool_use" if any(block["type"] == "tool_call" for block in content) else "end_turn"
+        return Ending.of({"model": "", "content": content, "stop_reason": stop_reason, "usage": Usage(), "cost_usd": 0})
 
     async def perform(self, args: Request, progress: Progress) -> Ending:
         try:

@@ -9,11 +9,14 @@ import orjson
 import structlog
 
 from chidori_journal.entries import AttemptFailed, Begin, Charge, End, InDoubt, Streamed
+from chidori_journal.errors import Invalid
 from chidori_journal.ledger import Phase, Record
 from chidori_journal.matching import Call
 from chidori_journal.state import RunState
+from chidori_journal.values import digest
 from chidorid.clock import now_ms
-from chidorid.effects.base import Body, Effect, Ending, Instant, Meter, Task, Waiting
+from chidorid.effects import summaries
+from chidorid.effects.base import Effect, Ending, Instant, Meter, Task, Waiting
 
 if TYPE_CHECKING:
     from chidorid.runs.run import Run
@@ -78,13 +81,12 @@ class Calls:
 
     def describe(self, function: str, args: bytes) -> str:
         """A call in a few words, for messages."""
-        effect = self._effects[function]
-        label = " ".join(effect.label(effect.read(args)).split())
+        label = " ".join(summaries.label(self._effects, function, args)[: 4 * _LABEL_CHARACTERS].split())
         if len(label) > _LABEL_CHARACTERS:
             label = label[:_LABEL_CHARACTERS] + "…"
         return f'{function} "{label}"' if label else function
 
-    def begin(self, call: Call, args: Any, *, parent_seq: int, copy_of: int = 0) -> Record:
+    def begin(self, call: Call, args: Any, *, parent_seq: int, copy_of: int = 0, origin_seq: int = 0) -> Record:
         """Record an attempt: the first of a new call, or a further one of the record that it claimed."""
         effect, ledger, at_ms = self._effects[call.function], self._journal.ledger, now_ms()
         seconds = effect.seconds(args) if isinstance(effect, Waiting) else None
@@ -98,10 +100,11 @@ class Calls:
             parent_seq=parent_seq,
             key=call.key,
             site=call.site,
-            unsafe=isinstance(effect, Body) and effect.is_unsafe(idempotent=call.idempotent),
+            unsafe=effect.is_unsafe(args, idempotent=call.idempotent),
             wait=effect.kind if isinstance(effect, Waiting) else None,
             deadline_ms=0 if seconds is None else at_ms + math.ceil(max(seconds, 0) * 1000),
             copy_of=copy_of,
+            origin_seq=origin_seq,
         )
         self._journal.append(begin, call.args)
         return ledger.records[begin.seq]
@@ -112,7 +115,10 @@ class Calls:
         if isinstance(effect, Instant):
             self.end(record, effect.perform(args, self._run, record))
         elif isinstance(effect, Waiting):
-            effect.start(args, self._run, record)
+            try:
+                effect.start(args, self._run, record)
+            except Invalid as error:
+                self.end(record, Ending.failed("InvalidCall", str(error)))
             self.stir()
         elif isinstance(effect, Task) and record.seq not in self.underway:
             underway = self.underway[record.seq] = Underway(self._run, record)
@@ -125,6 +131,7 @@ class Calls:
         *,
         cancelled_by: Literal["agent", "daemon"] | None = None,
         may_have_happened: bool = False,
+        reused: bool = False,
     ) -> None:
         for child in record.children:
             if child.is_open:
@@ -148,15 +155,24 @@ class Calls:
             charge=charge,
             warning=ending.warning,
             partial_text=partial_text,
+            reused=reused,
         )
         self._journal.append(end, ending.value)
         if charge:
             self._run.family.charge(charge)
-        if ending.failure and isinstance(effect := self._effects[record.begin.function], Waiting):
+        if ending.failure and isinstance(effect := self._effects.get(record.begin.function), Waiting):
             effect.stop(self._run, record)
         self._run.wake()
         if self._run.agent:
             self._run.agent.ended(record)
+
+    def idempotency_key(self, record: Record) -> str:
+        state, fork = self._run.state, self._run.fork
+        if fork and (key := fork.idempotency_key(record)):
+            return key
+        # A fork and a rerun have the seed and the seqs of another run, but their calls are their own.
+        is_copy = state.origin or (state.parent and state.parent.attempt > 1)
+        return digest(f"{state.seed}:{f'{state.id}:' if is_copy else ''}{record.seq}".encode())[:32]
 
     def keep_deltas(self, record: Record, deltas: bytes) -> None:
         self._journal.append(Streamed(record.seq), deltas)
@@ -184,7 +200,7 @@ class Calls:
         while self._stirred:
             self._stirred = False
             for record in list(self._journal.ledger.open.values()):
-                effect = self._effects[record.begin.function]
+                effect = self._effects.get(record.begin.function)
                 is_waiting = record.begin.wait and record.phase is Phase.BEGUN
                 if is_waiting and isinstance(effect, Waiting) and (ending := effect.poll(self._run, record)):
                     self.end(record, ending)

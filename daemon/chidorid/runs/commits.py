@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import TypeVar
 
 import structlog
@@ -85,6 +86,7 @@ class RunJournal:
         self._store = store
         self._committer = committer
         self._settle = settle
+        self._base: RunJournal | None = None  # until the store knows of it
         self._open: _Batch | None = None
         self._sealed: deque[_Batch] = deque()
 
@@ -100,6 +102,13 @@ class RunJournal:
     def append(self, entry: Entry, value: bytes = b"") -> None:
         self._batch().write.entries.append((entry, value))
         self.ledger.apply(entry)
+
+    def go_on_from(self, origin: "RunJournal", position: int) -> None:
+        """Share that journal's entries up to a position on disk. This one has none yet."""
+        self.ledger = Ledger(islice(self._store.entries(origin._state.number), position))
+        write = self._batch().write
+        write.base_number, write.first_position = origin._state.number, position + 1
+        self._base = origin
 
     def fence(self, epoch: int) -> None:
         """What is appended now comes from the holder of this epoch. The store checks that as it commits."""
@@ -130,7 +139,7 @@ class RunJournal:
 
     def entry(self, position: int) -> Entry:
         unsynced = self._unsynced(position)
-        return unsynced[0] if unsynced else self._store.entry(self._state.number, position)
+        return unsynced[0] if unsynced else self._store.entry(self._stored_as, position)
 
     def entry_of(self, kind: type[E], position: int) -> E:
         entry = self.entry(position)
@@ -139,7 +148,7 @@ class RunJournal:
 
     def value(self, position: int) -> bytes:
         unsynced = self._unsynced(position)
-        return unsynced[1] if unsynced else self._store.value(self._state.number, position)
+        return unsynced[1] if unsynced else self._store.value(self._stored_as, position)
 
     def blob(self, blob_id: str) -> bytes:
         for batch in self._batches():
@@ -170,8 +179,13 @@ class RunJournal:
         return None
 
     def committed(self) -> None:
+        self._base = None
         self._call_back(self._sealed.popleft())
         self.notify_watchers()
+
+    @property
+    def _stored_as(self) -> int:
+        return (self._base or self)._state.number
 
     def _batch(self) -> _Batch:
         if self._open is None:

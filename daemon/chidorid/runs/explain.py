@@ -1,10 +1,13 @@
 """Putting a divergence into words."""
 
+import orjson
+
 from chidori_journal.cursor import Diverge
-from chidori_journal.divergence import Difference, Divergence, first_difference
+from chidori_journal.divergence import Difference, Divergence, first_difference, first_respelling, replaced
 from chidori_journal.entries import Failure
 from chidori_journal.ledger import Phase
 from chidori_journal.matching import Call
+from chidorid.effects.base import Ending
 from chidorid.runs.run import Run
 
 
@@ -28,9 +31,9 @@ def explain(run: Run, diverge: Diverge, failure: Failure | None = None) -> Diver
         return Divergence("missing_call", record.seq, summary, site=record.begin.site)
 
     if call.function != record.begin.function:
-        difference = Difference("function", record.begin.function, call.function)
+        difference = replaced("function", record.begin.function, call.function)
     elif call.key != record.begin.key:
-        difference = Difference("key", repr(record.begin.key), repr(call.key))
+        difference = replaced("key", repr(record.begin.key), repr(call.key))
     else:
         difference = first_difference(args, call.args, "args") or Difference()
     summary = f"the journal has {recorded}, the agent called {issued}"
@@ -46,18 +49,20 @@ def explain_tolerance(run: Run, call: Call) -> str:
     return f"lax replay reused this result, though {change}"
 
 
-def changed_output(run: Run, output: bytes, failure: Failure | None) -> Divergence | None:
+def changed_output(run: Run, ending: Ending, *, exact: bool) -> Divergence | None:
     """Whether a replay of a finished run ended otherwise than the run did."""
     state = run.state
-    if failure or state.failure:
-        recorded, issued = _ending(state.failure), _ending(failure)
-        difference = None if recorded == issued else Difference("error", recorded[:300], issued[:300])
+    if ending.failure or state.failure:
+        recorded, issued = (orjson.dumps(_ending(failure)) for failure in (state.failure, ending.failure))
+        difference = first_difference(recorded, issued, "error")
     else:
-        difference = first_difference(run.journal.blob(state.output), output, "output")
+        recorded = run.journal.blob(state.output)
+        difference = first_difference(recorded, ending.value, "output")
+        difference = difference or (first_respelling(recorded, ending.value, "output") if exact else None)
     if difference is None:
         return None
-    summary = "every call matched, but the agent ended differently"
-    return Divergence("changed_output", run.journal.ledger.last_seq + 1, summary, difference)
+    summary, site = "every call matched, but the agent ended differently", ending.failure.site if ending.failure else ""
+    return Divergence("changed_output", run.journal.ledger.last_seq + 1, summary, difference, site)
 
 
 def _ending(failure: Failure | None) -> str:

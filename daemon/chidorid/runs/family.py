@@ -5,8 +5,9 @@ read as one trace, and the totals of calls and cost. Whatever changes several me
 the loop, and so in one commit.
 """
 
+import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from chidori_journal.ledger import Spend, total_spend
 from chidori_journal.lifecycle import Status
 from chidori_journal.ranges import SeqRange
 from chidori_journal.state import Awaited, Parentage
+from chidori_journal.values import digest
 from chidori_proto.v1.common_pb2 import Source
 from chidorid.runs import programs
 from chidorid.runs.programs import Program
@@ -62,6 +64,31 @@ class Family:
         yield self._run
         for child in self.children():
             yield from child.family.members()
+
+    def traced(self) -> Iterator["Run"]:
+        """As `members`, with the children of the calls that a fork shares. They are for reading only."""
+        yield self._run
+        for child in self._traced_children():
+            yield from child.family.members()
+
+    def _traced_children(self) -> list["Run"]:
+        found, run, position = list(self.children()), self._run, math.inf
+        while origin := run.state.origin:
+            run, position = self.member(origin.run_id), min(position, origin.position)
+            for child in run.family.children():
+                call = self._run.journal.ledger.records.get(child.state.parent.seq) if child.state.parent else None
+                found += [child] if call and 0 < call.end_position <= position else []
+        return sorted(found, key=lambda child: child.state.number)
+
+    @property
+    def root(self) -> "Run":
+        return self.parent.family.root if self.parent else self._run
+
+    def would_repeat(self, programs: Sequence[Program | None], children: Sequence["Run"]) -> bool:
+        """Whether children started now would have the code and the files that these had."""
+        anchor = self._run.workspace.snapshot()
+        starts = [(program and program.source.id, digest(anchor) if anchor else "") for program in programs]
+        return starts == [(child.versions.first_tree(), child.state.workspace) for child in children]
 
     def ancestors(self) -> Iterator["Run"]:
         run = self._run

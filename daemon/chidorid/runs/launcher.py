@@ -1,43 +1,61 @@
-"""Starting an agent's process on its pinned source."""
+"""Starting an agent's process on a copy of its source."""
 
 import asyncio
 import os
 import subprocess
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from dataclasses import dataclass
+from pathlib import Path
 
-from chidori_journal.state import Launch, RunState
+from chidori_journal.state import RunState
 from chidori_journal.values import digest
 from chidorid.home import Home
+from chidorid.runs.engine import Engine
+from chidorid.runs.programs import Program
 from chidorid.runs.run import Run
+
+_OUTPUT_TAIL_BYTES = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    run_id: str
+    program: Program
+    env: Mapping[str, str]
+    output: Path
+    token: str = ""
 
 
 class Launcher:
-    def __init__(self, home: Home, address: str) -> None:
+    def __init__(self, engine: Engine, home: Home, address: str) -> None:
+        self._engine = engine
         self._home = home
         self._address = address
 
     def output_path(self, state: RunState) -> Path:
         return self._home.output / f"{state.number}.log"
 
-    def spawn(self, run: Run, token: str, exited: Callable[[int], None]) -> int:
-        """Returns the pid. `exited` is called on the loop, with the exit code or minus the signal."""
+    def job_of(self, run: Run, token: str) -> Job:
         state = run.state
-        launch = state.launch
-        assert launch
-        root, entry = self._check_out(run)
+        assert state.launch
+        program = Program(run.versions.source(state.candidate or run.versions.head_tree()), state.launch)
+        return Job(run.id, program, self._engine.environments.passed(state), self.output_path(state), token)
+
+    def spawn(self, job: Job, exited: Callable[[int], None]) -> int:
+        """Returns the pid. `exited` is called on the loop, with the exit code or minus the signal."""
+        launch, root = job.program.launch, self._check_out(job.program)
         # A deploy may have removed the folder; the run must be able to finish all the same.
         folder = launch.working_folder if os.path.isdir(launch.working_folder) else root
-        with self.output_path(state).open("ab", buffering=0) as output:
+        with job.output.open("ab", buffering=0) as output:
             if output.tell():
-                output.write(f"[chidorid] the agent starts again (lease {state.epoch})\n".encode())
+                output.write(b"[chidorid] the agent starts again\n")
             # Its own session, and a file rather than a pipe: the agent outlives a crash of the daemon.
             process = subprocess.Popen(
-                run.engine.runners.argv(root / entry, launch),
+                self._engine.runners.argv(root / job.program.source.tree.entry, launch),
                 cwd=folder,
-                env=self._environment(run, launch, root, token),
+                env=self._environment(job, root),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -53,31 +71,40 @@ class Launcher:
         threading.Thread(target=reap, name=f"agent {process.pid}", daemon=True).start()
         return process.pid
 
-    def _environment(self, run: Run, launch: Launch, root: Path, token: str) -> dict[str, str]:
-        state, env = run.state, dict(run.engine.environments.inherited)
+    def _environment(self, job: Job, root: Path) -> dict[str, str]:
+        launch, env = job.program.launch, dict(self._engine.environments.inherited)
         if launch.python:
             env["PATH"] = f"{Path(launch.python).parent}:{env.get('PATH', '/usr/bin:/bin')}"
         return {
             **env,
             "PYTHONUNBUFFERED": "1",
             "GRPC_ENABLE_FORK_SUPPORT": "0",
-            **run.engine.environments.passed(state),
+            **job.env,
             "PYTHONHASHSEED": "0",  # so that sets iterate in the same order on replay
             "CHIDORI_ADDR": self._address,
-            "CHIDORI_RUN_ID": state.id,
-            "CHIDORI_RUN_TOKEN": token,
+            "CHIDORI_RUN_ID": job.run_id,
+            "CHIDORI_RUN_TOKEN": job.token,
             "CHIDORI_SOURCE_ROOT": launch.source_root or str(root),
             "CHIDORI_PINNED_ROOT": str(root),
         }
 
-    def _check_out(self, run: Run) -> tuple[Path, PurePosixPath]:
-        tree_id = run.state.candidate or run.versions.head_tree()
-        tree, root = run.versions.tree(tree_id), self._home.sources / tree_id
-        for name, blob_id in tree.files.items():
+    def _check_out(self, program: Program) -> Path:
+        source = program.source
+        root = self._home.sources / source.id
+        for name, blob_id in source.tree.files.items():
             path = root / name
             # Checked on every launch: the copy is not synced, and anything could have changed it.
             if not path.is_file() or digest(path.read_bytes()) != blob_id:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(run.journal.blob(blob_id))
+                path.write_bytes(source.contents[name])
                 path.chmod(0o700)
-        return root, PurePosixPath(tree.entry)
+        return root
+
+
+def output_tail(path: Path) -> str:
+    try:
+        with path.open("rb") as output:
+            output.seek(max(0, output.seek(0, 2) - _OUTPUT_TAIL_BYTES))
+            return output.read().decode(errors="replace")
+    except OSError:
+        return ""

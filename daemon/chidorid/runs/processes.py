@@ -44,3 +44,8 @@ def kill_group(pid: int) -> None:
 def kill(owner: Owner) -> None:
     if owner.started_at and not is_gone(owner):
         kill_group(owner.pid)
+
+
+def how_it_ended(code: int) -> str:
+    name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
+    return f"was killed by {name}" if code < 0 else f"exited with code {code}"

@@ -8,7 +8,7 @@ from chidori_journal.errors import Invalid
 from chidori_journal.sources import Source
 from chidori_journal.state import Launch, RunState
 from chidori_proto import capture
-from chidori_proto.v1 import common_pb2
+from chidori_proto.v1 import common_pb2, runs_pb2
 from chidorid.runs import wire
 from chidorid.runs.runners import Runners
 
@@ -35,6 +35,14 @@ def find(path: str, sent: Mapping[str, common_pb2.Source], state: RunState, runn
         launch = Launch(source.tree.entry, root, place.working_folder, place.python, place.env_names)
     runners.check(launch)
     return Program(source, launch)
+
+
+def given(files: common_pb2.Source, launch: runs_pb2.Launch, runners: Runners) -> Program:
+    """From an operator, who may name any folder."""
+    source = wire.source_in(files)
+    program = Program(source, wire.launch_in(launch, source))
+    runners.check(program.launch)
+    return program
 
 
 def place_of(state: RunState) -> Launch | None:

@@ -1,33 +1,47 @@
-"""Tokens that open a finished run for a replay. They are not stored, since a replay changes nothing."""
+"""Tokens that open a run for a replay. They are not stored, since a replay changes nothing."""
 
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from chidori_journal.errors import WrongState
+from chidori_journal.ledger import Ledger
 from chidori_journal.lifecycle import Status
+from chidori_proto.v1.host_call_pb2 import Closed
 from chidorid.runs.run import Run
 
-_KEPT = 10_000
+_KEPT = 1000
 
 
 @dataclass(frozen=True, slots=True)
 class Replay:
     run_id: str
-    lax: bool
+    ledger: Ledger  # as it was when the replay was asked for: the run may go on meanwhile
+    # The agent had not got to its end, so there is nothing to compare after the last record.
+    is_open_ended: bool
+    lax: bool = False
+    exact: bool = False
+    ended: Callable[[Closed], object] = lambda closed: None
+
+    @staticmethod
+    def of(run: Run) -> "Replay":
+        state = run.state
+        has_ending = state.status is Status.COMPLETED or (state.failure and state.failure.type != "chidori.Crashed")
+        return Replay(run.id, Ledger(run.engine.store.entries(state.number)), not has_ending)
 
 
 class Replays:
     def __init__(self) -> None:
         self._by_token: dict[str, Replay] = {}
 
-    def issue(self, run: Run, *, lax: bool) -> str:
-        if run.state.status not in (Status.COMPLETED, Status.FAILED):
-            raise WrongState(f"run {run.id} is {run.state.status}; only a completed or failed run can be replayed")
+    def issue(self, replay: Replay) -> str:
         if len(self._by_token) >= _KEPT:
-            del self._by_token[next(iter(self._by_token))]
-        token = f"{run.id}:{secrets.token_hex(24)}"
-        self._by_token[token] = Replay(run.id, lax)
+            self.revoke(next(iter(self._by_token)))  # Its holder never came to an end.
+        token = f"{replay.run_id}:{secrets.token_hex(24)}"
+        self._by_token[token] = replay
         return token
+
+    def revoke(self, token: str) -> None:
+        self._by_token.pop(token, None)
 
     def get(self, token: str) -> Replay | None:
         return self._by_token.get(token)

@@ -2,6 +2,7 @@
 
 import hmac
 import secrets
+from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
 from chidori_journal import leases
@@ -20,6 +21,7 @@ from chidorid.runs.branches import Branches
 from chidorid.runs.calls import Calls
 from chidorid.runs.commits import RunJournal
 from chidorid.runs.family import Family
+from chidorid.runs.forks import Fork
 from chidorid.runs.versions import Versions
 from chidorid.runs.workspace import Workspace
 
@@ -59,6 +61,10 @@ class Run:
     @property
     def id(self) -> str:
         return self.state.id
+
+    @cached_property
+    def fork(self) -> Fork | None:
+        return Fork(self, self.state.origin) if self.state.origin else None
 
     @property
     def is_finished(self) -> bool:
@@ -199,6 +205,8 @@ class Run:
         begin = record.begin
         if record.doubt:
             return Wait(begin.seq, "doubt", record.begin_position, record.doubt.at_ms, 0, record.doubt.unclaimed)
+        if hold := record.hold:
+            return Wait(begin.seq, hold.kind, record.begin_position, hold.at_ms, reason=hold.reason, target=hold.target)
         if not begin.wait or record.phase is not Phase.BEGUN:
             return None
         effect = self.engine.effects[begin.function]

@@ -9,21 +9,24 @@ from chidori_journal import cursor as actions
 from chidori_journal import values
 from chidori_journal.cursor import Cursor
 from chidori_journal.divergence import Divergence
-from chidori_journal.entries import BODIES, NOTES, End, Failure, SetAside, Tolerated
+from chidori_journal.entries import BODIES, NOTES, End, Failure, Held, SetAside, Tolerated
 from chidori_journal.errors import Invalid
 from chidori_journal.ledger import Phase, Record
 from chidori_journal.matching import Call
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
-from chidorid.effects.base import Ending, Waiting
-from chidorid.runs import explain, programs, wire
+from chidorid.effects.base import Ending
+from chidorid.runs import explain, gate, programs, wire
 from chidorid.runs.family import OutOfSeqs
+from chidorid.runs.forks import Counterpart
+from chidorid.runs.replays import Replay
 from chidorid.runs.run import Run
 
 _KEY_CHARACTERS = 256
 _SITE_CHARACTERS = 1024
 # An agent that is not idle, and whose calls all match, is probably in a local timer: it gets far longer.
 _PATIENCE = 30
+_NO_COUNTERPART = Counterpart()
 
 
 class Session:
@@ -33,10 +36,10 @@ class Session:
         deliver: Callable[[pb.DaemonMessage], None],
         *,
         received: Container[int] = (),
-        read_only: bool = False,
-        lax: bool = False,
+        replay: Replay | None = None,
     ) -> None:
-        """A `read_only` session replays a finished run beside any others, and holds no lease."""
+        """With a `replay`, the session reads the run beside any others, and holds no lease."""
+        read_only, self._replay = replay is not None, replay
         self.closed = False
         self.sent = 0
         self._run = run
@@ -49,7 +52,7 @@ class Session:
         self._caught_up: set[int] = set()  # calls that have had every delta so far
         self._grace: asyncio.TimerHandle | None = None
         self._acting = False
-        ledger = run.journal.ledger
+        ledger = replay.ledger if replay else run.journal.ledger
         # By number, so that a call which is sent again gets its answer again.
         self._answered = {
             record.begin.number: record
@@ -61,8 +64,9 @@ class Session:
             lambda record: self._journal.value(record.begin_position),
             epoch=self._epoch,
             received=received,
-            lax=lax or run.state.lax,
+            lax=run.state.lax or bool(replay and replay.lax),
             read_only=read_only,
+            eager=run.fork is None,  # A fork may have a step's result already.
         )
         opened = self._opened()
         if not read_only:
@@ -112,6 +116,9 @@ class Session:
         self._act()
 
     def blocked(self, received: int, *, idle: bool) -> None:
+        if self._replay and self._replay.is_open_ended and self.cursor.has_claimed_all:
+            self.close(wire.closed(common_pb2.REASON_PARKED, "every recorded call has replayed"))
+            return
         self.cursor.blocked(received)
         self._act(progress=False)
         if idle and received == self.sent:
@@ -125,6 +132,9 @@ class Session:
 
     def finish(self, message: pb.Finish) -> None:
         ending = self._ending(message.output, message, "the output")
+        if self._replay and self._replay.is_open_ended and self.cursor.has_claimed_all:
+            self.close(wire.finished(ending.value, ending.failure))
+            return
         verdict = self.cursor.finish()
         self._act()
         if isinstance(verdict, actions.Diverge):
@@ -135,7 +145,7 @@ class Session:
             for call in verdict:  # On record, so that a replay finds a record for each call.
                 self._run.calls.cancel(self._begin(call), by="daemon", never_started=True)
             self._run.finish(output=ending.value, failure=ending.failure, cause_seq=message.cause_seq)
-        elif divergence := explain.changed_output(self._run, ending.value, ending.failure):
+        elif self._replay and (divergence := explain.changed_output(self._run, ending, exact=self._replay.exact)):
             self._diverge(divergence)
         else:
             self.close(wire.finished(ending.value, ending.failure))
@@ -164,6 +174,8 @@ class Session:
 
     def close(self, closed: pb.Closed) -> None:
         self._send(pb.DaemonMessage(closed=closed))
+        if self._replay:
+            self._replay.ended(closed)
         self.detach()
 
     def detach(self) -> None:
@@ -191,14 +203,14 @@ class Session:
         call = self.cursor.claimant(record)
         if call and self.cursor.has_body(call.number):
             self.cursor.set_aside(call)
-        elif call and self.cursor.has_started(call):
+        elif call and call.args and self.cursor.has_started(call):
             self._start(call)
         self._act()
 
     def _opened(self) -> pb.OpenResponse:
         state, limits = self._run.state, self._limits
         return pb.OpenResponse(
-            run_id=state.id,
+            run_id=(self._read_only and state.recorded_as) or state.id,
             input=self._journal.blob(state.input),
             seed=state.seed,
             lease_ttl_ms=0 if self._read_only else round(self._run.engine.config.runs.lease_ttl_s * 1000),
@@ -237,6 +249,11 @@ class Session:
         args = values.parse(call.args, "args", self._limits)
         return effects[call.function].shape.check({} if args is None else args, "args")
 
+    def _args_of(self, call: Call) -> Any:
+        if call.number not in self._checked_args:
+            self._checked_args[call.number] = self._check(call)
+        return self._checked_args[call.number]
+
     def _rejoin(self, known: Call, resent: Call) -> None:
         record = known.record
         self._catch_up(known)
@@ -246,13 +263,8 @@ class Session:
             self._proceed(known)  # The first may have been lost. The same process will not run it twice.
         elif not known.args:
             # If the daemon died with its request in flight, this starts it again.
-            known.args, known.digest, known.key, known.site = (
-                resent.args,
-                resent.digest,
-                resent.key,
-                resent.site,
-            )
-            self._checked_args[known.number] = self._check(known)
+            known.args, known.digest, known.key = resent.args, resent.digest, resent.key
+            known.site, known.idempotent = resent.site, resent.idempotent
             self._start(known)
 
     def _act(self, *, progress: bool = True) -> None:
@@ -291,7 +303,7 @@ class Session:
             case actions.Doubt(Call(record=Record() as parent_record), records):
                 self._run.calls.doubt(parent_record, tuple(record.seq for record in records))
             case actions.Tolerate(Call(record=Record() as record) as call):
-                if not self._read_only and not record.warned:
+                if not self._read_only and (record.is_open or not record.warned):
                     self._journal.append(Tolerated(record.seq, explain.explain_tolerance(self._run, call)))
             case actions.Recheck():
                 self.cursor.recheck()
@@ -322,24 +334,38 @@ class Session:
                 calls.cancel(record, by="agent")
         elif record and record.may_have_happened:
             calls.doubt(record)
-        elif record is None or not self._goes_on(record):
-            args = self._checked_args[call.number]
-            record = self._begin(call)
-            self._run.state.live_calls += 1
+        elif record is None or not (self._goes_on(record) or (record.hold and not record.spare)):
+            self._attempt(call)
+
+    def _attempt(self, call: Call) -> None:
+        run, args = self._run, self._args_of(call)
+        other = run.fork.counterpart(call, args) if run.fork else _NO_COUNTERPART
+        if other.other_model:
+            args = args.model_copy(update={"model": ""})
+        hold = None if other.ending else gate.check(run, call, args)
+        record = self._begin(call, origin_seq=other.seq)
+        if hold:
+            self._journal.append(Held(record.seq, record.begin.at_ms, hold.kind, hold.reason, hold.target))
+        elif other.ending:
+            run.state.replayed_calls += 1
+            if other.deltas:
+                run.calls.keep_deltas(record, other.deltas)
+            run.calls.end(record, other.ending, reused=True)
+        else:
+            run.state.live_calls += 1
             self._catch_up(call)
             if call.function in BODIES:
                 if not call.started:
                     self._proceed(call)
                 self.cursor.enter_body(call)
                 self.cursor.sent(call.number, self.sent)
-            calls.perform(record, args)
+            run.calls.perform(record, args)
 
     def _goes_on(self, record: Record) -> bool:
         """Whether an open call needs no new attempt: it did not depend on the process that made it."""
         if record.spare or record.phase is not Phase.BEGUN:
             return False
-        waiting = isinstance(self._run.engine.effects[record.begin.function], Waiting)
-        return waiting or record.seq in self._run.calls.underway
+        return bool(record.begin.wait) or record.seq in self._run.calls.underway
 
     def _copy(self, call: Call, source: Record) -> None:
         if not self._run.engine.effects[call.function].reusable:
@@ -351,11 +377,12 @@ class Session:
         end = self._journal.entry_of(End, source.end_position)
         self._run.calls.end(record, Ending(self._journal.value(source.end_position), end.failure, None, end.warning))
 
-    def _begin(self, call: Call, *, copy_of: int = 0) -> Record:
+    def _begin(self, call: Call, *, copy_of: int = 0, origin_seq: int = 0) -> Record:
         parent = self.cursor.calls[call.parent].record if call.parent else None
         self._journal.fence(self._epoch)
-        args = self._checked_args.pop(call.number)
-        record = self._run.calls.begin(call, args, parent_seq=parent.seq if parent else 0, copy_of=copy_of)
+        args, parent_seq = self._args_of(call), parent.seq if parent else 0
+        del self._checked_args[call.number]
+        record = self._run.calls.begin(call, args, parent_seq=parent_seq, copy_of=copy_of, origin_seq=origin_seq)
         if not record.is_note:
             self.cursor.bind(call, record)
         return record
@@ -402,7 +429,7 @@ class Session:
 
     def _proceed(self, call: Call) -> None:
         assert call.record
-        key = values.digest(f"{self._run.state.seed}:{call.record.seq}".encode())[:32]
+        key = self._run.calls.idempotency_key(call.record)
         self._send(pb.DaemonMessage(proceed=pb.Proceed(number=call.number, idempotency_key=key)))
 
     def _send_delta(self, call: Call, kind: str, text: str) -> None:

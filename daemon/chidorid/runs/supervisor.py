@@ -5,7 +5,6 @@ lines serve a start, an answer, a timer, a crash and a boot.
 """
 
 import asyncio
-import signal
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -22,7 +21,7 @@ from chidorid.clock import now_ms
 from chidorid.runs import processes, wire
 from chidorid.runs.alarms import Alarms
 from chidorid.runs.engine import Engine
-from chidorid.runs.launcher import Launcher
+from chidorid.runs.launcher import Launcher, output_tail
 from chidorid.runs.run import Run
 
 log = structlog.get_logger(__name__)
@@ -32,7 +31,6 @@ _MAX_FRUITLESS_TRIES = 3
 _FIRST_BACKOFF_S = 0.25
 _MAX_DOUBLINGS = 5
 _EXIT_GRACE_S = 5.0
-_OUTPUT_TAIL_BYTES = 2000
 
 
 @dataclass(slots=True)
@@ -205,7 +203,7 @@ class Supervisor:
         if lease is None or not run.is_leased_by(token):
             return
         try:
-            pid = self.launcher.spawn(run, token, partial(self._exited, run, lease.epoch))
+            pid = self.launcher.spawn(self.launcher.job_of(run, token), partial(self._exited, run, lease.epoch))
         except (OSError, ValueError, ChidoriError) as error:
             run.end_lease(wire.lease_lost(run.id, "its process could not be started"))
             self._give_up(run, f"cannot start the agent: {error}")
@@ -225,8 +223,7 @@ class Supervisor:
         lease = run.state.lease
         if lease and lease.epoch == epoch:
             processes.kill_group(lease.owner.pid)
-            how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with code {code}"
-            self._lost(run, f"its process {how}")
+            self._lost(run, f"its process {processes.how_it_ended(code)}")
 
     def _lost(self, run: Run, why: str) -> None:
         state = run.state
@@ -247,7 +244,9 @@ class Supervisor:
         if state.fruitless_tries >= _MAX_FRUITLESS_TRIES and not run.calls.underway:
             message = f"the agent made no progress in {_MAX_FRUITLESS_TRIES} tries; in the last, {why}"
             state.candidate = ""
-            run.finish(failure=Failure(message, "chidori.Crashed", traceback=self._output_tail(state)))
+            run.finish(
+                failure=Failure(message, "chidori.Crashed", traceback=output_tail(self.launcher.output_path(state)))
+            )
         elif state.fruitless_tries:
             self._backing_off.add(run.id)
             delay_s = _FIRST_BACKOFF_S * 2 ** min(state.fruitless_tries - 1, _MAX_DOUBLINGS)
@@ -256,15 +255,3 @@ class Supervisor:
     def _backed_off(self, run: Run) -> None:
         self._backing_off.discard(run.id)
         run.journal.touch()
-
-    def _output_tail(self, state: RunState) -> str:
-        try:
-            with self.launcher.output_path(state).open("rb") as output:
-                output.seek(max(0, output.seek(0, 2) - _OUTPUT_TAIL_BYTES))
-                return output.read().decode(errors="replace")
-        except OSError:
-            return ""
-
-
-def _signal_name(number: int) -> str:
-    return next((each.name for each in signal.Signals if each == number), f"signal {number}")

@@ -25,6 +25,9 @@ class Versions:
     def head_tree(self) -> str:
         return self.commit(self._state.head).tree if self._state.head else ""
 
+    def first_tree(self) -> str:
+        return next((self.commit(commit_id).tree for _, commit_id in self._journal.ledger.pins), "")
+
     def keep(self, source: Source) -> str:
         for content in source.contents.values():
             self._journal.put_blob(content)

@@ -5,8 +5,9 @@ from chidori_journal.divergence import Divergence
 from chidori_journal.entries import Failure, Usage
 from chidori_journal.errors import Invalid
 from chidori_journal.sources import Source
+from chidori_journal.state import Launch
 from chidori_proto.capture import is_secret_name
-from chidori_proto.v1 import common_pb2, host_call_pb2
+from chidori_proto.v1 import common_pb2, host_call_pb2, runs_pb2
 
 _FAILURE_LIMITS = values.Limits(value_bytes=2**20)
 _TEXT_CHARACTERS = 256 * 1024
@@ -45,6 +46,10 @@ def source_in(source: common_pb2.Source) -> Source:
     return Source.of(source.entry, {path: data for path, data in source.files.items() if not is_secret_name(path)})
 
 
+def launch_in(launch: runs_pb2.Launch, source: Source) -> Launch:
+    return Launch(source.tree.entry, launch.source_root, launch.working_folder, launch.python, (*launch.env_names,))
+
+
 def source_out(source: Source) -> common_pb2.Source:
     return common_pb2.Source(entry=source.tree.entry, files=source.contents)
 
@@ -67,6 +72,8 @@ def divergence_out(divergence: Divergence) -> common_pb2.Divergence:
         recorded=divergence.difference.recorded,
         issued=divergence.difference.issued,
         site=divergence.site,
+        diff=divergence.difference.diff,
+        hint=divergence.difference.hint,
     )
 
 
@@ -90,8 +97,8 @@ def finished(output: bytes, failure: Failure | None) -> host_call_pb2.Closed:
 def diverged(run_id: str, divergence: Divergence) -> host_call_pb2.Closed:
     message = f"run {run_id} diverged at seq {divergence.seq} ({divergence.kind}): {divergence.summary}"
     difference = divergence.difference
-    if difference.path:
-        message += f"\n  {difference.path}\n  - {difference.recorded}\n  + {difference.issued}"
+    details = (divergence.site, difference.path, *difference.diff.split("\n"), difference.hint)
+    message += "".join(f"\n  {line}" for line in details if line)
     return host_call_pb2.Closed(
         reason=common_pb2.REASON_DIVERGED, message=message, divergence=divergence_out(divergence)
     )

@@ -11,7 +11,7 @@ from chidori_proto.v1 import branch_pb2 as pb
 from chidori_proto.v1 import common_pb2, host_call_pb2
 from chidori_proto.v1.branch_pb2_grpc import BranchServicer
 from chidorid.providers.registry import Providers
-from chidorid.runs import commands, wire
+from chidorid.runs import settling, wire
 from chidorid.runs.programs import Program
 from chidorid.runs.run import Run
 from chidorid.runs.supervisor import Supervisor
@@ -87,7 +87,7 @@ class BranchService(BranchServicer):
             raise LeaseHeld(f"branch {run.id} is running; `chidorictl wait {run.id}` follows it")
         self._check(request.conditions)
         if request.HasField("value"):
-            commands.answer(run, request.seq, request.value)
+            settling.answer(run, request.seq, request.value)
         if state.lease:
             run.end_lease(wire.lease_lost(run.id, "the branch was resumed"))
         state.candidate = state.draft

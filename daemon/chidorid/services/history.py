@@ -1,9 +1,8 @@
 """`History`: what a run did, what it was, and what it left."""
 
 import asyncio
-import heapq
 from collections.abc import AsyncIterator
-from itertools import islice, repeat
+from itertools import islice
 
 from chidori_journal.errors import NotFound
 from chidori_journal.files import normal_path
@@ -12,7 +11,7 @@ from chidori_proto.v1 import history_pb2 as pb
 from chidori_proto.v1.history_pb2_grpc import HistoryServicer
 from chidorid.runs.engine import Engine
 from chidorid.runs.run import Run
-from chidorid.services import watching
+from chidorid.services import comparing, watching
 from chidorid.services.errors import Context, rpc, statuses
 from chidorid.services.source_history import SourceHistory
 
@@ -28,11 +27,7 @@ class HistoryService(HistoryServicer):
 
     @rpc
     async def Records(self, request: pb.RecordsRequest, context: Context) -> pb.RecordsResponse:
-        members = self._engine.find(request.run_id).family.members()
-        # A member whose seqs are all past costs nothing to skip, so paging stays cheap in a large family.
-        ahead = (run for run in members if not run.is_finished or run.state.last_seq > request.after_seq)
-        each_journal = (zip(repeat(run), run.journal.ledger.after(request.after_seq)) for run in ahead)
-        records = heapq.merge(*each_journal, key=lambda found: found[1].seq)
+        records = comparing.records_of(self._engine.find(request.run_id), request.after_seq)
         wanted = (found for found in records if not request.functions or found[1].begin.function in request.functions)
         page, _ = await watching.page(islice(wanted, request.page_size or None), brief=request.brief)
         return pb.RecordsResponse(records=page)
@@ -52,6 +47,10 @@ class HistoryService(HistoryServicer):
                         await changed.wait()
             finally:
                 run.journal.watchers.discard(changed)
+
+    @rpc
+    async def Compare(self, request: pb.CompareRequest, context: Context) -> pb.CompareResponse:
+        return await comparing.compare(await self._synced(request.run_id), await self._synced(request.other_run_id))
 
     @rpc
     async def Commits(self, request: pb.CommitsRequest, context: Context) -> pb.CommitsResponse:

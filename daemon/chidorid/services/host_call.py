@@ -25,7 +25,7 @@ class HostCallService(HostCallServicer):
     def open_session(self, token: str, deliver: Deliver, received: Container[int]) -> Session:
         if replay := self._replays.get(token):
             run = self._supervisor.engine.find(replay.run_id)
-            return Session(run, deliver, received=received, read_only=True, lax=replay.lax)
+            return Session(run, deliver, received=received, replay=replay)
         run = self._supervisor.leased_run(token)
         self._supervisor.heartbeat(token, first_counts=False)
         return Session(run, deliver, received=received)

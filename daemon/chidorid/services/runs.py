@@ -3,28 +3,31 @@
 import asyncio
 import os
 import re
+import secrets
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import structlog
 
 from chidori_journal import values
-from chidori_journal.errors import Damaged, Invalid
+from chidori_journal.errors import Conflict, Damaged, Invalid, WrongState
 from chidori_journal.files import File, Manifest, normal_path
 from chidori_journal.leases import Owner
 from chidori_journal.ledger import Spend, total_spend
 from chidori_journal.lifecycle import FINISHED, Status
-from chidori_journal.state import Launch, RunState, Workplace
+from chidori_journal.state import RunState, Workplace
 from chidori_journal.store import Store, Write
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2_grpc import RunsServicer
 from chidorid.providers.registry import Providers
-from chidorid.runs import commands, processes, wire
-from chidorid.runs.replays import Replays
+from chidorid.runs import commands, forks, processes, programs, settling, wire
+from chidorid.runs.replays import Replay, Replays
 from chidorid.runs.supervisor import Supervisor
 from chidorid.services import views
 from chidorid.services.errors import Context, rpc
+from chidorid.services.recordings import Recordings
 
 log = structlog.get_logger(__name__)
 
@@ -32,16 +35,15 @@ _DEFAULT_PAGE = 100
 _MAX_PAGE = 1000
 _OUTPUT_PAGE_BYTES = 2**20
 _NAME_CHARACTERS = 256
+_REASON_CHARACTERS = 4096
 _WORKSPACE_FILES = 100_000
 
 
-class RunsService(RunsServicer):
+class RunsService(Recordings, RunsServicer):
     def __init__(self, supervisor: Supervisor, providers: Providers, replays: Replays) -> None:
+        super().__init__(supervisor, replays)
         self._supervisor = supervisor
-        self._engine = supervisor.engine
-        self._launcher = supervisor.launcher
         self._providers = providers
-        self._replays = replays
 
     @rpc
     async def Start(self, request: pb.StartRequest, context: Context) -> pb.StartResponse:
@@ -68,7 +70,11 @@ class RunsService(RunsServicer):
     async def Acquire(self, request: pb.AcquireRequest, context: Context) -> pb.AcquireResponse:
         run = self._engine.find(request.run_id)
         if request.replay:
-            token = self._replays.issue(run, lax=request.lax)
+            await run.journal.synced()
+            if run.state.status not in (Status.COMPLETED, Status.FAILED):
+                raise WrongState(f"run {run.id} is {run.state.status}; only a completed or failed run can be replayed")
+            replay = replace(Replay.of(run), lax=request.lax, exact=request.exact)
+            token = self._replays.issue(replace(replay, ended=lambda _: self._replays.revoke(token)))
         else:
             owner = _owner_of(request.owner)
             token = commands.attach(self._supervisor, run, owner, None, lax=request.lax, retry_failed=False)
@@ -126,21 +132,49 @@ class RunsService(RunsServicer):
     @rpc
     async def Answer(self, request: pb.AnswerRequest, context: Context) -> pb.AnswerResponse:
         run = self._engine.find(request.run_id)
-        run, seq = commands.answer(run, request.seq, request.answer)
+        run, seq = settling.answer(run, request.seq, request.answer)
         return pb.AnswerResponse(run=await views.once_committed(run), seq=seq)
 
     @rpc
     async def Resolve(self, request: pb.ResolveRequest, context: Context) -> pb.ResolveResponse:
         run = self._engine.find(request.run_id)
         if request.HasField("result"):
-            run, seq = commands.resolve_with_result(run, request.seq, request.result)
+            run, seq = settling.resolve_with_result(run, request.seq, request.result)
         elif request.HasField("fail"):
-            run, seq = commands.resolve_with_failure(run, request.seq, request.fail)
+            run, seq = settling.resolve_with_failure(run, request.seq, request.fail)
         elif request.retry:
-            run, seq = commands.resolve_with_retry(run, request.seq)
+            run, seq = settling.resolve_with_retry(run, request.seq)
         else:
             raise Invalid("give one of result, retry and fail")
         return pb.ResolveResponse(run=await views.once_committed(run), seq=seq)
+
+    @rpc
+    async def Approve(self, request: pb.ApproveRequest, context: Context) -> pb.ApproveResponse:
+        run, by = self._engine.find(request.run_id), request.by[:_NAME_CHARACTERS] or "an operator"
+        if request.deny:
+            run, seq = settling.deny(run, request.seq, by, request.reason[:_REASON_CHARACTERS])
+        else:
+            run, seq = settling.approve(run, request.seq, by, always=request.always)
+        return pb.ApproveResponse(run=await views.once_committed(run), seq=seq)
+
+    @rpc
+    async def Fork(self, request: pb.ForkRequest, context: Context) -> pb.ForkResponse:
+        origin, run_id = self._engine.find(request.run_id), request.id or secrets.token_hex(6)
+        await origin.journal.synced()
+        commands.check_id(run_id)
+        if self._engine.get(run_id):
+            raise Conflict(f"run {run_id} exists already; choose another id")
+        if request.model:
+            self._providers.resolve(request.model, request.caller_variables)
+        program = (
+            programs.given(request.source, request.launch, self._engine.runners) if request.HasField("source") else None
+        )
+        result = request.result if request.HasField("result") else None
+        seq = origin.journal.ledger.last_seq + 1 if request.at_end else request.at_seq
+        run = forks.create(origin, forks.Plan(run_id, seq, program, request.model, result, request.reuse))
+        run.state.caller_variables = tuple(request.caller_variables)
+        self._engine.environments.remember(run.state, request.env)
+        return pb.ForkResponse(run=await views.once_committed(run))
 
     @rpc
     async def Cancel(self, request: pb.CancelRequest, context: Context) -> pb.CancelResponse:
@@ -167,7 +201,7 @@ class RunsService(RunsServicer):
             for state in self._states(numbers):
                 if not state.parent:
                     runs[state.status.value] += 1
-                calls += state.calls
+                calls += 0 if state.parent and state.parent.attempt == 1 else state.own_calls
                 spend = total_spend(spend, state.spend)
             before = numbers[-1]
             await asyncio.sleep(0)
@@ -191,8 +225,7 @@ def _start_of(request: pb.StartRequest, store: Store) -> commands.Start:
     source = wire.source_in(request.source) if request.HasField("source") else None
     launch = None
     if request.HasField("launch") and source:
-        given = request.launch
-        launch = Launch(source.tree.entry, given.source_root, given.working_folder, given.python, (*given.env_names,))
+        launch = wire.launch_in(request.launch, source)
     elif not request.HasField("attach"):
         raise Invalid("give a source and a launch for the daemon to start, or attach to run the agent yourself")
     if len(request.model) > _NAME_CHARACTERS:

@@ -57,7 +57,7 @@ class SourceHistory:
         return pb.DiffResponse(before=before_id, after=commit.id, changes=changes)
 
     def blame(self, seq: int) -> pb.BlameResponse:
-        run = next((member for member in self._run.family.members() if seq in member.journal.ledger.records), None)
+        run = next((member for member in self._run.family.traced() if seq in member.journal.ledger.records), None)
         if run is None:
             raise NotFound(f"run {self._run.id} has no seq {seq}; `chidorictl trace {self._run.id}` lists its calls")
         record = run.journal.ledger.records[seq]

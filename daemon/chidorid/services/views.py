@@ -7,10 +7,12 @@ from typing import Any
 
 import orjson
 
-from chidori_journal.entries import AttemptFailed, Begin, Charge, End, Tolerated
+from chidori_journal.entries import AttemptFailed, Begin, Charge, End, Held, Released, Tolerated
 from chidori_journal.ledger import Phase, Record, Spend, total_spend
 from chidori_journal.state import Parentage, RunState, Wait
 from chidori_proto.v1 import history_pb2, runs_pb2
+from chidorid.effects import summaries
+from chidorid.effects.bodies import BodyArgs
 from chidorid.effects.question import Question
 from chidorid.runs import wire
 from chidorid.runs.engine import Engine
@@ -22,7 +24,7 @@ _MAX_WARNINGS = 100
 
 
 def run_view(engine: Engine, state: RunState, *, with_waits: bool = True) -> runs_pb2.Run:
-    launch, lease = state.launch, state.lease
+    launch, lease, origin = state.launch, state.lease, state.origin
     return runs_pb2.Run(
         id=state.id,
         agent=state.agent,
@@ -45,6 +47,9 @@ def run_view(engine: Engine, state: RunState, *, with_waits: bool = True) -> run
         divergence=wire.divergence_out(state.divergence) if state.divergence else None,
         parent=parent_view(state.parent),
         running_ms=state.running_ms,
+        origin=runs_pb2.Origin(run_id=origin.run_id, seq=origin.seq or 1, shared_calls=origin.shared_calls)
+        if origin
+        else None,
     )
 
 
@@ -79,7 +84,7 @@ def record_view(run: Run, record: Record, *, brief: bool) -> history_pb2.Record 
     if record.begin_position > committed and record.positions[0] > committed:
         return None
     args = journal.value(record.begin_position)
-    effect = run.engine.effects[begin.function]
+    effects = run.engine.effects
     view = history_pb2.Record(
         seq=begin.seq,
         parent_seq=begin.parent_seq,
@@ -88,8 +93,8 @@ def record_view(run: Run, record: Record, *, brief: bool) -> history_pb2.Record 
         site=begin.site,
         copy_of=begin.copy_of,
         set_aside=record.spare,
-        state="in_doubt" if record.doubt else "open",
-        label=_line(effect.label(effect.read(args))),
+        state="in_doubt" if record.doubt else "held" if record.hold else "open",
+        label=_line(summaries.label(effects, begin.function, args)),
         args=b"" if brief else args,
     )
     if parent := run.state.parent:
@@ -97,7 +102,7 @@ def record_view(run: Run, record: Record, *, brief: bool) -> history_pb2.Record 
     _add_attempts(view, run, [position for position in record.positions if position <= committed], record)
     if view.state == "completed":
         result = journal.value(record.end_position)
-        view.result_excerpt = _line(effect.excerpt(orjson.loads(memoryview(result))))
+        view.result_excerpt = _line(summaries.excerpt(effects, begin.function, result))
         view.result = b"" if brief else result
     return view
 
@@ -145,10 +150,15 @@ def _add_attempts(view: history_pb2.Record, run: Run, positions: list[int], reco
                 charges.append(entry.charge)
                 if position == record.end_position:
                     _add_end(view, entry, attempt_at_ms or entry.at_ms)
+                    view.reused_seq = record.begin.origin_seq * entry.reused
                 elif attempt_at_ms and entry.failure:  # A retry has reopened it.
                     error = entry.failure.message
                     view.earlier_attempts.add(began_at_ms=attempt_at_ms, error=error, partial_text=entry.partial_text)
                 attempt_at_ms = 0
+            case Held():
+                attempt_at_ms = 0  # It was no attempt.
+            case Released():
+                view.approved_by = entry.by or view.approved_by
             case Tolerated():
                 view.warning = entry.warning
     if charged := [charge for charge in charges if charge]:
@@ -173,16 +183,20 @@ def _wait_view(engine: Engine, state: RunState, wait: Wait) -> runs_pb2.Wait:
     begin = engine.store.entry(state.number, wait.begin_position)
     assert isinstance(begin, Begin)
     effect = engine.effects[begin.function]
-    args = effect.read(engine.store.value(state.number, wait.begin_position))
+    given = engine.store.value(state.number, wait.begin_position)
+    args = effect.read(given)
     view = runs_pb2.Wait(
         seq=wait.seq,
         kind=wait.kind,
         deadline_at_ms=wait.deadline_ms,
         since_at_ms=wait.since_ms,
         site=begin.site,
+        target=wait.target,
     )
     call = f"{begin.function} {_line(effect.label(args))}"
-    if isinstance(args, Question):
+    if wait.reason:
+        view.prompt, view.details = f"{call}: {wait.reason}", given.decode()[:_DETAILS_CHARACTERS]
+    elif isinstance(args, Question):
         view.prompt, view.details = args.prompt[:_DETAILS_CHARACTERS], _details(args.details)
         view.choices.extend(args.choices)
         if args.default is not None:
@@ -191,10 +205,8 @@ def _wait_view(engine: Engine, state: RunState, wait: Wait) -> runs_pb2.Wait:
         seqs = ", ".join(map(str, wait.unclaimed[:10]))
         view.prompt = f"{call} ran again and took another path, after a tool had run (among seq {seqs})"
     elif wait.kind == "doubt":
-        view.prompt, view.details = (
-            f"{call} was interrupted, and may or may not have happened",
-            _details(args.args),
-        )
+        view.prompt = f"{call} was interrupted, and may or may not have happened"
+        view.details = _details(args.args if isinstance(args, BodyArgs) else given.decode())
     else:
         view.prompt = call
     return view

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from chidori_journal.entries import Begin, End, InDoubt
+from chidori_journal.entries import Begin, End, Held, InDoubt
 from chidori_journal.ledger import Record
 from chidori_journal.lifecycle import FINISHED
 from chidori_proto.v1 import common_pb2
@@ -72,7 +72,7 @@ class _Reader:
             if isinstance(entry, End):  # A call's children come before its end.
                 yield from self._changed_below(entry.seq)
             self.position += 1
-            if isinstance(entry, Begin | End | InDoubt):
+            if isinstance(entry, Begin | End | InDoubt | Held):
                 record = journal.ledger.records[entry.seq]
                 # A call that has ended by now is reported once, in the order of the ends.
                 if entry.seq not in seen and not self.position <= record.end_position <= committed:

@@ -96,7 +96,7 @@ class File(_message.Message):
     def __init__(self, path: _Optional[str] = ..., id: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
 
 class Divergence(_message.Message):
-    __slots__ = ("kind", "seq", "summary", "path", "recorded", "issued", "site")
+    __slots__ = ("kind", "seq", "summary", "path", "recorded", "issued", "site", "diff", "hint")
     KIND_FIELD_NUMBER: _ClassVar[int]
     SEQ_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
@@ -104,6 +104,8 @@ class Divergence(_message.Message):
     RECORDED_FIELD_NUMBER: _ClassVar[int]
     ISSUED_FIELD_NUMBER: _ClassVar[int]
     SITE_FIELD_NUMBER: _ClassVar[int]
+    DIFF_FIELD_NUMBER: _ClassVar[int]
+    HINT_FIELD_NUMBER: _ClassVar[int]
     kind: str
     seq: int
     summary: str
@@ -111,7 +113,9 @@ class Divergence(_message.Message):
     recorded: str
     issued: str
     site: str
-    def __init__(self, kind: _Optional[str] = ..., seq: _Optional[int] = ..., summary: _Optional[str] = ..., path: _Optional[str] = ..., recorded: _Optional[str] = ..., issued: _Optional[str] = ..., site: _Optional[str] = ...) -> None: ...
+    diff: str
+    hint: str
+    def __init__(self, kind: _Optional[str] = ..., seq: _Optional[int] = ..., summary: _Optional[str] = ..., path: _Optional[str] = ..., recorded: _Optional[str] = ..., issued: _Optional[str] = ..., site: _Optional[str] = ..., diff: _Optional[str] = ..., hint: _Optional[str] = ...) -> None: ...
 
 class Delta(_message.Message):
     __slots__ = ("kind", "text")

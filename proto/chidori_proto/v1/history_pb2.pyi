@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Record(_message.Message):
-    __slots__ = ("seq", "parent_seq", "function", "key", "args", "result", "failure", "state", "began_at_ms", "duration_ms", "usage", "cost_usd", "model", "site", "earlier_attempts", "may_have_happened", "partial_text", "warning", "copy_of", "set_aside", "label", "result_excerpt", "child_id", "child_label")
+    __slots__ = ("seq", "parent_seq", "function", "key", "args", "result", "failure", "state", "began_at_ms", "duration_ms", "usage", "cost_usd", "model", "site", "earlier_attempts", "may_have_happened", "partial_text", "warning", "copy_of", "set_aside", "label", "result_excerpt", "child_id", "child_label", "approved_by", "reused_seq")
     SEQ_FIELD_NUMBER: _ClassVar[int]
     PARENT_SEQ_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
@@ -34,6 +34,8 @@ class Record(_message.Message):
     RESULT_EXCERPT_FIELD_NUMBER: _ClassVar[int]
     CHILD_ID_FIELD_NUMBER: _ClassVar[int]
     CHILD_LABEL_FIELD_NUMBER: _ClassVar[int]
+    APPROVED_BY_FIELD_NUMBER: _ClassVar[int]
+    REUSED_SEQ_FIELD_NUMBER: _ClassVar[int]
     seq: int
     parent_seq: int
     function: str
@@ -58,7 +60,9 @@ class Record(_message.Message):
     result_excerpt: str
     child_id: str
     child_label: str
-    def __init__(self, seq: _Optional[int] = ..., parent_seq: _Optional[int] = ..., function: _Optional[str] = ..., key: _Optional[str] = ..., args: _Optional[bytes] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., state: _Optional[str] = ..., began_at_ms: _Optional[int] = ..., duration_ms: _Optional[int] = ..., usage: _Optional[_Union[_common_pb2.TokenUsage, _Mapping]] = ..., cost_usd: _Optional[float] = ..., model: _Optional[str] = ..., site: _Optional[str] = ..., earlier_attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., may_have_happened: _Optional[bool] = ..., partial_text: _Optional[str] = ..., warning: _Optional[str] = ..., copy_of: _Optional[int] = ..., set_aside: _Optional[bool] = ..., label: _Optional[str] = ..., result_excerpt: _Optional[str] = ..., child_id: _Optional[str] = ..., child_label: _Optional[str] = ...) -> None: ...
+    approved_by: str
+    reused_seq: int
+    def __init__(self, seq: _Optional[int] = ..., parent_seq: _Optional[int] = ..., function: _Optional[str] = ..., key: _Optional[str] = ..., args: _Optional[bytes] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., state: _Optional[str] = ..., began_at_ms: _Optional[int] = ..., duration_ms: _Optional[int] = ..., usage: _Optional[_Union[_common_pb2.TokenUsage, _Mapping]] = ..., cost_usd: _Optional[float] = ..., model: _Optional[str] = ..., site: _Optional[str] = ..., earlier_attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., may_have_happened: _Optional[bool] = ..., partial_text: _Optional[str] = ..., warning: _Optional[str] = ..., copy_of: _Optional[int] = ..., set_aside: _Optional[bool] = ..., label: _Optional[str] = ..., result_excerpt: _Optional[str] = ..., child_id: _Optional[str] = ..., child_label: _Optional[str] = ..., approved_by: _Optional[str] = ..., reused_seq: _Optional[int] = ...) -> None: ...
 
 class Attempt(_message.Message):
     __slots__ = ("began_at_ms", "error", "partial_text")
@@ -119,6 +123,28 @@ class StreamDelta(_message.Message):
     seq: int
     delta: _common_pb2.Delta
     def __init__(self, seq: _Optional[int] = ..., delta: _Optional[_Union[_common_pb2.Delta, _Mapping]] = ...) -> None: ...
+
+class CompareRequest(_message.Message):
+    __slots__ = ("run_id", "other_run_id")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    OTHER_RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    other_run_id: str
+    def __init__(self, run_id: _Optional[str] = ..., other_run_id: _Optional[str] = ...) -> None: ...
+
+class CompareResponse(_message.Message):
+    __slots__ = ("same_calls", "record", "other_record", "path", "diff")
+    SAME_CALLS_FIELD_NUMBER: _ClassVar[int]
+    RECORD_FIELD_NUMBER: _ClassVar[int]
+    OTHER_RECORD_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    DIFF_FIELD_NUMBER: _ClassVar[int]
+    same_calls: int
+    record: Record
+    other_record: Record
+    path: str
+    diff: str
+    def __init__(self, same_calls: _Optional[int] = ..., record: _Optional[_Union[Record, _Mapping]] = ..., other_record: _Optional[_Union[Record, _Mapping]] = ..., path: _Optional[str] = ..., diff: _Optional[str] = ...) -> None: ...
 
 class Commit(_message.Message):
     __slots__ = ("id", "tree", "parents", "event", "records_before", "entry", "changes", "records", "first_seq", "last_seq", "pinned_at_ms", "run_id")

@@ -45,6 +45,11 @@ class HistoryStub:
                 request_serializer=chidori__proto_dot_v1_dot_history__pb2.WatchRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_history__pb2.WatchResponse.FromString,
                 _registered_method=True)
+        self.Compare = channel.unary_unary(
+                '/chidori.v1.History/Compare',
+                request_serializer=chidori__proto_dot_v1_dot_history__pb2.CompareRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_history__pb2.CompareResponse.FromString,
+                _registered_method=True)
         self.Commits = channel.unary_unary(
                 '/chidori.v1.History/Commits',
                 request_serializer=chidori__proto_dot_v1_dot_history__pb2.CommitsRequest.SerializeToString,
@@ -90,6 +95,13 @@ class HistoryServicer:
 
     def Watch(self, request, context):
         """Follows a run until it is finished. A watcher that is slow or drops never affects the run.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Compare(self, request, context):
+        """Where two runs part.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -149,6 +161,11 @@ def add_HistoryServicer_to_server(servicer, server):
                     servicer.Watch,
                     request_deserializer=chidori__proto_dot_v1_dot_history__pb2.WatchRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_history__pb2.WatchResponse.SerializeToString,
+            ),
+            'Compare': grpc.unary_unary_rpc_method_handler(
+                    servicer.Compare,
+                    request_deserializer=chidori__proto_dot_v1_dot_history__pb2.CompareRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_history__pb2.CompareResponse.SerializeToString,
             ),
             'Commits': grpc.unary_unary_rpc_method_handler(
                     servicer.Commits,
@@ -236,6 +253,33 @@ class History:
             '/chidori.v1.History/Watch',
             chidori__proto_dot_v1_dot_history__pb2.WatchRequest.SerializeToString,
             chidori__proto_dot_v1_dot_history__pb2.WatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Compare(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.History/Compare',
+            chidori__proto_dot_v1_dot_history__pb2.CompareRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_history__pb2.CompareResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class HistoryStub:
     """Call records in seq order, nested ones and those of children included."""
     Watch: _grpc.UnaryStreamMultiCallable[_history_pb2.WatchRequest, _history_pb2.WatchResponse]
     """Follows a run until it is finished. A watcher that is slow or drops never affects the run."""
+    Compare: _grpc.UnaryUnaryMultiCallable[_history_pb2.CompareRequest, _history_pb2.CompareResponse]
+    """Where two runs part."""
     Commits: _grpc.UnaryUnaryMultiCallable[_history_pb2.CommitsRequest, _history_pb2.CommitsResponse]
     """The versions of the source: the run's own chain, then each of its children's."""
     Show: _grpc.UnaryUnaryMultiCallable[_history_pb2.ShowRequest, _history_pb2.ShowResponse]
@@ -59,6 +61,8 @@ class HistoryAsyncStub(HistoryStub):
     """Call records in seq order, nested ones and those of children included."""
     Watch: _aio.UnaryStreamMultiCallable[_history_pb2.WatchRequest, _history_pb2.WatchResponse]  # type: ignore[assignment]
     """Follows a run until it is finished. A watcher that is slow or drops never affects the run."""
+    Compare: _aio.UnaryUnaryMultiCallable[_history_pb2.CompareRequest, _history_pb2.CompareResponse]  # type: ignore[assignment]
+    """Where two runs part."""
     Commits: _aio.UnaryUnaryMultiCallable[_history_pb2.CommitsRequest, _history_pb2.CommitsResponse]  # type: ignore[assignment]
     """The versions of the source: the run's own chain, then each of its children's."""
     Show: _aio.UnaryUnaryMultiCallable[_history_pb2.ShowRequest, _history_pb2.ShowResponse]  # type: ignore[assignment]
@@ -90,6 +94,14 @@ class HistoryServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_history_pb2.WatchResponse], _abc.AsyncIterator[_history_pb2.WatchResponse]]:
         """Follows a run until it is finished. A watcher that is slow or drops never affects the run."""
+
+    @_abc_1.abstractmethod
+    def Compare(
+        self,
+        request: _history_pb2.CompareRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_history_pb2.CompareResponse, _abc.Awaitable[_history_pb2.CompareResponse]]:
+        """Where two runs part."""
 
     @_abc_1.abstractmethod
     def Commits(

@@ -32,7 +32,7 @@ STATUS_FAILED: Status
 STATUS_CANCELLED: Status
 
 class Run(_message.Message):
-    __slots__ = ("id", "agent", "status", "reason", "created_at_ms", "updated_at_ms", "model", "launched", "launch", "source_commit", "calls", "replayed_calls", "live_calls", "epoch", "owner", "spend", "waits", "failure", "divergence", "parent", "running_ms")
+    __slots__ = ("id", "agent", "status", "reason", "created_at_ms", "updated_at_ms", "model", "launched", "launch", "source_commit", "calls", "replayed_calls", "live_calls", "epoch", "owner", "spend", "waits", "failure", "divergence", "parent", "running_ms", "origin")
     ID_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
@@ -54,6 +54,7 @@ class Run(_message.Message):
     DIVERGENCE_FIELD_NUMBER: _ClassVar[int]
     PARENT_FIELD_NUMBER: _ClassVar[int]
     RUNNING_MS_FIELD_NUMBER: _ClassVar[int]
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
     id: str
     agent: str
     status: Status
@@ -75,7 +76,18 @@ class Run(_message.Message):
     divergence: _common_pb2.Divergence
     parent: Parent
     running_ms: int
-    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., reason: _Optional[str] = ..., created_at_ms: _Optional[int] = ..., updated_at_ms: _Optional[int] = ..., model: _Optional[str] = ..., launched: _Optional[bool] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., source_commit: _Optional[str] = ..., calls: _Optional[int] = ..., replayed_calls: _Optional[int] = ..., live_calls: _Optional[int] = ..., epoch: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., spend: _Optional[_Iterable[_Union[Spend, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[Wait, _Mapping]]] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., running_ms: _Optional[int] = ...) -> None: ...
+    origin: Origin
+    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., reason: _Optional[str] = ..., created_at_ms: _Optional[int] = ..., updated_at_ms: _Optional[int] = ..., model: _Optional[str] = ..., launched: _Optional[bool] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., source_commit: _Optional[str] = ..., calls: _Optional[int] = ..., replayed_calls: _Optional[int] = ..., live_calls: _Optional[int] = ..., epoch: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., spend: _Optional[_Iterable[_Union[Spend, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[Wait, _Mapping]]] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., running_ms: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ...) -> None: ...
+
+class Origin(_message.Message):
+    __slots__ = ("run_id", "seq", "shared_calls")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    SHARED_CALLS_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    seq: int
+    shared_calls: int
+    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ..., shared_calls: _Optional[int] = ...) -> None: ...
 
 class Parent(_message.Message):
     __slots__ = ("run_id", "seq", "kind", "label")
@@ -104,7 +116,7 @@ class Spend(_message.Message):
     def __init__(self, model: _Optional[str] = ..., requests: _Optional[int] = ..., usage: _Optional[_Union[_common_pb2.TokenUsage, _Mapping]] = ..., cost_usd: _Optional[float] = ..., unpriced_requests: _Optional[int] = ...) -> None: ...
 
 class Wait(_message.Message):
-    __slots__ = ("seq", "kind", "prompt", "choices", "default_answer", "details", "deadline_at_ms", "since_at_ms", "site")
+    __slots__ = ("seq", "kind", "prompt", "choices", "default_answer", "details", "deadline_at_ms", "since_at_ms", "site", "target")
     SEQ_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
@@ -114,6 +126,7 @@ class Wait(_message.Message):
     DEADLINE_AT_MS_FIELD_NUMBER: _ClassVar[int]
     SINCE_AT_MS_FIELD_NUMBER: _ClassVar[int]
     SITE_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
     seq: int
     kind: str
     prompt: str
@@ -123,7 +136,8 @@ class Wait(_message.Message):
     deadline_at_ms: int
     since_at_ms: int
     site: str
-    def __init__(self, seq: _Optional[int] = ..., kind: _Optional[str] = ..., prompt: _Optional[str] = ..., choices: _Optional[_Iterable[str]] = ..., default_answer: _Optional[str] = ..., details: _Optional[str] = ..., deadline_at_ms: _Optional[int] = ..., since_at_ms: _Optional[int] = ..., site: _Optional[str] = ...) -> None: ...
+    target: str
+    def __init__(self, seq: _Optional[int] = ..., kind: _Optional[str] = ..., prompt: _Optional[str] = ..., choices: _Optional[_Iterable[str]] = ..., default_answer: _Optional[str] = ..., details: _Optional[str] = ..., deadline_at_ms: _Optional[int] = ..., since_at_ms: _Optional[int] = ..., site: _Optional[str] = ..., target: _Optional[str] = ...) -> None: ...
 
 class Launch(_message.Message):
     __slots__ = ("source_root", "working_folder", "python", "env_names", "entry")
@@ -197,16 +211,18 @@ class StartResponse(_message.Message):
     def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., created: _Optional[bool] = ..., token: _Optional[str] = ...) -> None: ...
 
 class AcquireRequest(_message.Message):
-    __slots__ = ("run_id", "owner", "replay", "lax")
+    __slots__ = ("run_id", "owner", "replay", "lax", "exact")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     REPLAY_FIELD_NUMBER: _ClassVar[int]
     LAX_FIELD_NUMBER: _ClassVar[int]
+    EXACT_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     owner: Owner
     replay: bool
     lax: bool
-    def __init__(self, run_id: _Optional[str] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., replay: _Optional[bool] = ..., lax: _Optional[bool] = ...) -> None: ...
+    exact: bool
+    def __init__(self, run_id: _Optional[str] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., replay: _Optional[bool] = ..., lax: _Optional[bool] = ..., exact: _Optional[bool] = ...) -> None: ...
 
 class AcquireResponse(_message.Message):
     __slots__ = ("token",)
@@ -335,6 +351,30 @@ class ResolveResponse(_message.Message):
     seq: int
     def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., seq: _Optional[int] = ...) -> None: ...
 
+class ApproveRequest(_message.Message):
+    __slots__ = ("run_id", "seq", "deny", "reason", "always", "by")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    DENY_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    ALWAYS_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    seq: int
+    deny: bool
+    reason: str
+    always: bool
+    by: str
+    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ..., deny: _Optional[bool] = ..., reason: _Optional[str] = ..., always: _Optional[bool] = ..., by: _Optional[str] = ...) -> None: ...
+
+class ApproveResponse(_message.Message):
+    __slots__ = ("run", "seq")
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    run: Run
+    seq: int
+    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., seq: _Optional[int] = ...) -> None: ...
+
 class CancelRequest(_message.Message):
     __slots__ = ("run_id",)
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
@@ -395,3 +435,129 @@ class StatsResponse(_message.Message):
     calls: int
     spend: _containers.RepeatedCompositeFieldContainer[Spend]
     def __init__(self, runs: _Optional[_Mapping[str, int]] = ..., calls: _Optional[int] = ..., spend: _Optional[_Iterable[_Union[Spend, _Mapping]]] = ...) -> None: ...
+
+class ForkRequest(_message.Message):
+    __slots__ = ("run_id", "at_seq", "id", "source", "launch", "model", "result", "reuse", "env", "caller_variables", "at_end")
+    class EnvEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    AT_SEQ_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    LAUNCH_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    REUSE_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    CALLER_VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    AT_END_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    at_seq: int
+    id: str
+    source: _common_pb2.Source
+    launch: Launch
+    model: str
+    result: bytes
+    reuse: bool
+    env: _containers.ScalarMap[str, str]
+    caller_variables: _containers.RepeatedScalarFieldContainer[str]
+    at_end: bool
+    def __init__(self, run_id: _Optional[str] = ..., at_seq: _Optional[int] = ..., id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., model: _Optional[str] = ..., result: _Optional[bytes] = ..., reuse: _Optional[bool] = ..., env: _Optional[_Mapping[str, str]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., at_end: _Optional[bool] = ...) -> None: ...
+
+class ForkResponse(_message.Message):
+    __slots__ = ("run",)
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    run: Run
+    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
+
+class ReplayRequest(_message.Message):
+    __slots__ = ("run_id", "source", "launch", "env", "lax", "exact")
+    class EnvEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    LAUNCH_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    LAX_FIELD_NUMBER: _ClassVar[int]
+    EXACT_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    source: _common_pb2.Source
+    launch: Launch
+    env: _containers.ScalarMap[str, str]
+    lax: bool
+    exact: bool
+    def __init__(self, run_id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., lax: _Optional[bool] = ..., exact: _Optional[bool] = ...) -> None: ...
+
+class ReplayResponse(_message.Message):
+    __slots__ = ("divergence", "error", "printed")
+    DIVERGENCE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    PRINTED_FIELD_NUMBER: _ClassVar[int]
+    divergence: _common_pb2.Divergence
+    error: str
+    printed: str
+    def __init__(self, divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., error: _Optional[str] = ..., printed: _Optional[str] = ...) -> None: ...
+
+class FilePiece(_message.Message):
+    __slots__ = ("name", "data")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    data: bytes
+    def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class ExportRequest(_message.Message):
+    __slots__ = ("run_id",)
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    def __init__(self, run_id: _Optional[str] = ...) -> None: ...
+
+class ExportResponse(_message.Message):
+    __slots__ = ("piece",)
+    PIECE_FIELD_NUMBER: _ClassVar[int]
+    piece: FilePiece
+    def __init__(self, piece: _Optional[_Union[FilePiece, _Mapping]] = ...) -> None: ...
+
+class ImportRequest(_message.Message):
+    __slots__ = ("piece", "id")
+    PIECE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    piece: FilePiece
+    id: str
+    def __init__(self, piece: _Optional[_Union[FilePiece, _Mapping]] = ..., id: _Optional[str] = ...) -> None: ...
+
+class ImportResponse(_message.Message):
+    __slots__ = ("run", "entry", "source", "child_source")
+    class SourceEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class ChildSourceEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    CHILD_SOURCE_FIELD_NUMBER: _ClassVar[int]
+    run: Run
+    entry: str
+    source: _containers.ScalarMap[str, str]
+    child_source: _containers.ScalarMap[str, str]
+    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., entry: _Optional[str] = ..., source: _Optional[_Mapping[str, str]] = ..., child_source: _Optional[_Mapping[str, str]] = ...) -> None: ...

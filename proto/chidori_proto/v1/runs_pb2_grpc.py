@@ -71,6 +71,11 @@ class RunsStub:
                 request_serializer=chidori__proto_dot_v1_dot_runs__pb2.ResolveRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ResolveResponse.FromString,
                 _registered_method=True)
+        self.Approve = channel.unary_unary(
+                '/chidori.v1.Runs/Approve',
+                request_serializer=chidori__proto_dot_v1_dot_runs__pb2.ApproveRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ApproveResponse.FromString,
+                _registered_method=True)
         self.Cancel = channel.unary_unary(
                 '/chidori.v1.Runs/Cancel',
                 request_serializer=chidori__proto_dot_v1_dot_runs__pb2.CancelRequest.SerializeToString,
@@ -90,6 +95,26 @@ class RunsStub:
                 '/chidori.v1.Runs/Upload',
                 request_serializer=chidori__proto_dot_v1_dot_runs__pb2.UploadRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.UploadResponse.FromString,
+                _registered_method=True)
+        self.Fork = channel.unary_unary(
+                '/chidori.v1.Runs/Fork',
+                request_serializer=chidori__proto_dot_v1_dot_runs__pb2.ForkRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ForkResponse.FromString,
+                _registered_method=True)
+        self.Replay = channel.unary_unary(
+                '/chidori.v1.Runs/Replay',
+                request_serializer=chidori__proto_dot_v1_dot_runs__pb2.ReplayRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ReplayResponse.FromString,
+                _registered_method=True)
+        self.Export = channel.unary_stream(
+                '/chidori.v1.Runs/Export',
+                request_serializer=chidori__proto_dot_v1_dot_runs__pb2.ExportRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ExportResponse.FromString,
+                _registered_method=True)
+        self.Import = channel.stream_unary(
+                '/chidori.v1.Runs/Import',
+                request_serializer=chidori__proto_dot_v1_dot_runs__pb2.ImportRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ImportResponse.FromString,
                 _registered_method=True)
 
 
@@ -146,6 +171,13 @@ class RunsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Approve(self, request, context):
+        """Settles a call that is held for approval.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Cancel(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -168,6 +200,35 @@ class RunsServicer:
 
     def Upload(self, request, context):
         """Stores the contents of files for `StartRequest.workspace`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Fork(self, request, context):
+        """Starts a run that shares another's records before a seq, and goes on live from there.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Replay(self, request, context):
+        """Launches an agent against a run's journal, and says whether it makes the same calls. Nothing goes live
+        and nothing is written.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Export(self, request, context):
+        """The files of a fixture, in pieces. A run that is leased is refused.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Import(self, request_iterator, context):
+        """Stores a fixture, or a run of the original Chidori, from its files in pieces. 1 GiB in all.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -211,6 +272,11 @@ def add_RunsServicer_to_server(servicer, server):
                     request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ResolveRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_runs__pb2.ResolveResponse.SerializeToString,
             ),
+            'Approve': grpc.unary_unary_rpc_method_handler(
+                    servicer.Approve,
+                    request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ApproveRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_runs__pb2.ApproveResponse.SerializeToString,
+            ),
             'Cancel': grpc.unary_unary_rpc_method_handler(
                     servicer.Cancel,
                     request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.CancelRequest.FromString,
@@ -230,6 +296,26 @@ def add_RunsServicer_to_server(servicer, server):
                     servicer.Upload,
                     request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.UploadRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_runs__pb2.UploadResponse.SerializeToString,
+            ),
+            'Fork': grpc.unary_unary_rpc_method_handler(
+                    servicer.Fork,
+                    request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ForkRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_runs__pb2.ForkResponse.SerializeToString,
+            ),
+            'Replay': grpc.unary_unary_rpc_method_handler(
+                    servicer.Replay,
+                    request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ReplayRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_runs__pb2.ReplayResponse.SerializeToString,
+            ),
+            'Export': grpc.unary_stream_rpc_method_handler(
+                    servicer.Export,
+                    request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ExportRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_runs__pb2.ExportResponse.SerializeToString,
+            ),
+            'Import': grpc.stream_unary_rpc_method_handler(
+                    servicer.Import,
+                    request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ImportRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_runs__pb2.ImportResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -434,6 +520,33 @@ class Runs:
             _registered_method=True)
 
     @staticmethod
+    def Approve(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Runs/Approve',
+            chidori__proto_dot_v1_dot_runs__pb2.ApproveRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_runs__pb2.ApproveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Cancel(request,
             target,
             options=(),
@@ -531,6 +644,114 @@ class Runs:
             '/chidori.v1.Runs/Upload',
             chidori__proto_dot_v1_dot_runs__pb2.UploadRequest.SerializeToString,
             chidori__proto_dot_v1_dot_runs__pb2.UploadResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Fork(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Runs/Fork',
+            chidori__proto_dot_v1_dot_runs__pb2.ForkRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_runs__pb2.ForkResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Replay(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Runs/Replay',
+            chidori__proto_dot_v1_dot_runs__pb2.ReplayRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_runs__pb2.ReplayResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Export(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/chidori.v1.Runs/Export',
+            chidori__proto_dot_v1_dot_runs__pb2.ExportRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_runs__pb2.ExportResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Import(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/chidori.v1.Runs/Import',
+            chidori__proto_dot_v1_dot_runs__pb2.ImportRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_runs__pb2.ImportResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -48,6 +48,8 @@ class RunsStub:
     """Ends an `input` call."""
     Resolve: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ResolveRequest, _runs_pb2.ResolveResponse]
     """Settles a call that is in doubt."""
+    Approve: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ApproveRequest, _runs_pb2.ApproveResponse]
+    """Settles a call that is held for approval."""
     Cancel: _grpc.UnaryUnaryMultiCallable[_runs_pb2.CancelRequest, _runs_pb2.CancelResponse]
     ReadOutput: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ReadOutputRequest, _runs_pb2.ReadOutputResponse]
     """What a launched run's processes wrote to stdout and stderr."""
@@ -55,6 +57,16 @@ class RunsStub:
     """Totals over all runs."""
     Upload: _grpc.UnaryUnaryMultiCallable[_runs_pb2.UploadRequest, _runs_pb2.UploadResponse]
     """Stores the contents of files for `StartRequest.workspace`."""
+    Fork: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ForkRequest, _runs_pb2.ForkResponse]
+    """Starts a run that shares another's records before a seq, and goes on live from there."""
+    Replay: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ReplayRequest, _runs_pb2.ReplayResponse]
+    """Launches an agent against a run's journal, and says whether it makes the same calls. Nothing goes live
+    and nothing is written.
+    """
+    Export: _grpc.UnaryStreamMultiCallable[_runs_pb2.ExportRequest, _runs_pb2.ExportResponse]
+    """The files of a fixture, in pieces. A run that is leased is refused."""
+    Import: _grpc.StreamUnaryMultiCallable[_runs_pb2.ImportRequest, _runs_pb2.ImportResponse]
+    """Stores a fixture, or a run of the original Chidori, from its files in pieces. 1 GiB in all."""
 
 @_typing.type_check_only
 class RunsAsyncStub(RunsStub):
@@ -76,6 +88,8 @@ class RunsAsyncStub(RunsStub):
     """Ends an `input` call."""
     Resolve: _aio.UnaryUnaryMultiCallable[_runs_pb2.ResolveRequest, _runs_pb2.ResolveResponse]  # type: ignore[assignment]
     """Settles a call that is in doubt."""
+    Approve: _aio.UnaryUnaryMultiCallable[_runs_pb2.ApproveRequest, _runs_pb2.ApproveResponse]  # type: ignore[assignment]
+    """Settles a call that is held for approval."""
     Cancel: _aio.UnaryUnaryMultiCallable[_runs_pb2.CancelRequest, _runs_pb2.CancelResponse]  # type: ignore[assignment]
     ReadOutput: _aio.UnaryUnaryMultiCallable[_runs_pb2.ReadOutputRequest, _runs_pb2.ReadOutputResponse]  # type: ignore[assignment]
     """What a launched run's processes wrote to stdout and stderr."""
@@ -83,6 +97,16 @@ class RunsAsyncStub(RunsStub):
     """Totals over all runs."""
     Upload: _aio.UnaryUnaryMultiCallable[_runs_pb2.UploadRequest, _runs_pb2.UploadResponse]  # type: ignore[assignment]
     """Stores the contents of files for `StartRequest.workspace`."""
+    Fork: _aio.UnaryUnaryMultiCallable[_runs_pb2.ForkRequest, _runs_pb2.ForkResponse]  # type: ignore[assignment]
+    """Starts a run that shares another's records before a seq, and goes on live from there."""
+    Replay: _aio.UnaryUnaryMultiCallable[_runs_pb2.ReplayRequest, _runs_pb2.ReplayResponse]  # type: ignore[assignment]
+    """Launches an agent against a run's journal, and says whether it makes the same calls. Nothing goes live
+    and nothing is written.
+    """
+    Export: _aio.UnaryStreamMultiCallable[_runs_pb2.ExportRequest, _runs_pb2.ExportResponse]  # type: ignore[assignment]
+    """The files of a fixture, in pieces. A run that is leased is refused."""
+    Import: _aio.StreamUnaryMultiCallable[_runs_pb2.ImportRequest, _runs_pb2.ImportResponse]  # type: ignore[assignment]
+    """Stores a fixture, or a run of the original Chidori, from its files in pieces. 1 GiB in all."""
 
 class RunsServicer(metaclass=_abc_1.ABCMeta):
     """Except in `Start`, a run id may be shortened to a unique prefix.
@@ -145,6 +169,14 @@ class RunsServicer(metaclass=_abc_1.ABCMeta):
         """Settles a call that is in doubt."""
 
     @_abc_1.abstractmethod
+    def Approve(
+        self,
+        request: _runs_pb2.ApproveRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.ApproveResponse, _abc.Awaitable[_runs_pb2.ApproveResponse]]:
+        """Settles a call that is held for approval."""
+
+    @_abc_1.abstractmethod
     def Cancel(
         self,
         request: _runs_pb2.CancelRequest,
@@ -174,5 +206,39 @@ class RunsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.UploadResponse, _abc.Awaitable[_runs_pb2.UploadResponse]]:
         """Stores the contents of files for `StartRequest.workspace`."""
+
+    @_abc_1.abstractmethod
+    def Fork(
+        self,
+        request: _runs_pb2.ForkRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.ForkResponse, _abc.Awaitable[_runs_pb2.ForkResponse]]:
+        """Starts a run that shares another's records before a seq, and goes on live from there."""
+
+    @_abc_1.abstractmethod
+    def Replay(
+        self,
+        request: _runs_pb2.ReplayRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.ReplayResponse, _abc.Awaitable[_runs_pb2.ReplayResponse]]:
+        """Launches an agent against a run's journal, and says whether it makes the same calls. Nothing goes live
+        and nothing is written.
+        """
+
+    @_abc_1.abstractmethod
+    def Export(
+        self,
+        request: _runs_pb2.ExportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_runs_pb2.ExportResponse], _abc.AsyncIterator[_runs_pb2.ExportResponse]]:
+        """The files of a fixture, in pieces. A run that is leased is refused."""
+
+    @_abc_1.abstractmethod
+    def Import(
+        self,
+        request_iterator: _MaybeAsyncIterator[_runs_pb2.ImportRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.ImportResponse, _abc.Awaitable[_runs_pb2.ImportResponse]]:
+        """Stores a fixture, or a run of the original Chidori, from its files in pieces. 1 GiB in all."""
 
 def add_RunsServicer_to_server(servicer: RunsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -129,7 +129,7 @@ def _ls_row(run: runs_pb2.Run) -> tuple[str, ...]:
 
 def _followed(run_id: str, *, brief: bool) -> Iterator[history_pb2.Record]:
     for news in watch(history_pb2.WatchRequest(run_id=run_id, from_position=1, brief=brief)):
-        yield from (record for record in news.records if record.state not in ("open", "in_doubt"))
+        yield from (record for record in news.records if record.state not in ("open", "in_doubt", "held"))
         if news.run.status in STOPPED:
             return
 

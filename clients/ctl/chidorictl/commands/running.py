@@ -1,14 +1,12 @@
 """Commands that wait for a run."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from chidori_client import values
-from chidori_client.client import lax_by_default
-from chidori_client.daemon import provider_variables
+from chidori_client.daemon import lax_by_default, provider_variables
 from chidori_client.errors import ChidoriError
 from chidori_client.inputs import parse_input
 from chidori_client.uploads import Upload
@@ -17,71 +15,59 @@ from chidori_proto.v1.common_pb2 import File
 from chidorictl import agents, shapes
 from chidorictl.exits import Exit, UsageError
 from chidorictl.follow import Follower, announce
-from chidorictl.options import Json, RunId, text
+from chidorictl.options import AgentFile, Detach, Env, Input, Json, Lax, Model, RunId, Workspace, text
 from chidorictl.output import say, show_json
 from chidorictl.remote import remote
 
 
 def run(
-    file: Annotated[Path, Argument(metavar="FILE", help="The agent.")],
-    input: Annotated[
-        list[str] | None,
-        Option("-i", "--input", metavar="JSON|k=v|@file", help="The agent's input. Repeat it to add keys."),
-    ] = None,
+    file: AgentFile,
+    input: Input = None,
     run_id: Annotated[
-        str,
-        Option("--id", metavar="ID", callback=text, help="Name the run. If it exists, it is not started again."),
+        str, Option("--id", metavar="ID", callback=text, help="Name the run. If it exists, it is not started again.")
     ] = "",
-    model: Annotated[
-        str,
-        Option(
-            metavar="MODEL",
-            envvar="CHIDORI_MODEL",
-            callback=text,
-            help="The default: provider:name, or echo.",
-        ),
-    ] = "",
-    env: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="Pass a variable to the agent. Its value is never stored."),
-    ] = None,
-    workspace: Annotated[
-        Path | None, Option(metavar="DIR", help="Fill the run's workspace with a copy of this folder.")
-    ] = None,
-    detach: Annotated[bool, Option("--detach", help="Print the run's id and return.")] = False,
+    model: Model = "",
+    env: Env = None,
+    workspace: Workspace = None,
+    detach: Detach = False,
     json: Json = False,
 ) -> Exit:
     """Run an agent. Prints the run's id, then its output."""
+    request = start_request(file, input, model, env, workspace)
+    request.id = run_id
+    started = remote().runs.Start(request)
+    if not started.created:
+        say(f"run {started.run.id} exists already, and was not started again")
+    return attend(started.run.id, is_new=started.created, detach=detach, json=json)
+
+
+def start_request(
+    file: Path, input: list[str] | None, model: str, env: list[str] | None, workspace: Path | None
+) -> pb.StartRequest:
     try:
         input_value = values.encode(parse_input(input or []), "input")
     except ChidoriError as error:
         raise UsageError(str(error)) from None
-    if unset := [name for name in env or () if name not in os.environ]:
-        raise UsageError(f"--env takes the name of a variable that is set, and {unset[0].partition('=')[0]} is not")
     source, launch = agents.load(file, env)
-    started = remote().runs.Start(
-        pb.StartRequest(
-            id=run_id,
-            input=input_value,
-            model=model,
-            source=source,
-            launch=launch,
-            env=agents.passed_env(launch),
-            workspace=_upload(workspace) if workspace else (),
-            caller_variables=provider_variables(),
-        )
+    return pb.StartRequest(
+        input=input_value,
+        model=model,
+        source=source,
+        launch=launch,
+        env=agents.passed_env(launch),
+        workspace=_upload(workspace) if workspace else (),
+        caller_variables=provider_variables(),
     )
-    run_id = started.run.id
+
+
+def attend(run_id: str, *, is_new: bool, detach: bool, json: bool) -> Exit:
     if json and detach:
         show_json(shapes.report(remote().get(run_id)))
     else:
         announce(run_id, json=json)
-    if not started.created:
-        say(f"run {run_id} exists already, and was not started again")
     if detach:
         return Exit.SUCCESS
-    follower = Follower(run_id) if started.created else Follower.from_now(remote().get(run_id))
-    return follower.follow(json=json)
+    return (Follower(run_id) if is_new else Follower.from_now(remote().get(run_id))).follow(json=json)
 
 
 def resume(
@@ -93,9 +79,7 @@ def resume(
     retry_failed: Annotated[
         bool, Option("--retry-failed", help="Reopen a failed run at the call that made it fail.")
     ] = False,
-    lax: Annotated[
-        bool, Option("--lax", help="Reuse a recorded result even if its call's arguments have changed.")
-    ] = False,
+    lax: Lax = False,
     json: Json = False,
 ) -> Exit:
     """Start a run's agent again, on its files as they are now, and wait for it."""

@@ -4,13 +4,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from chidori_client import values
-from chidori_client.errors import ChidoriError
-from chidori_client.inputs import parse_json
+from chidori_client.terminal import user
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl import advice, shapes, wording
 from chidorictl.exits import UsageError
-from chidorictl.options import Json, RunId, Seq, text
+from chidorictl.options import Json, RunId, Seq, json_value, text
 from chidorictl.output import say, show, show_json, show_table
 from chidorictl.remote import remote
 
@@ -66,16 +64,35 @@ def resolve(
         raise UsageError("give exactly one of --result JSON, --retry and --fail")
     request = pb.ResolveRequest(run_id=run_id, seq=seq)
     if result is not None:
-        try:
-            request.result = values.encode(parse_json(result, "--result"), "--result")
-        except ChidoriError as error:
-            raise UsageError(f"""{error}; a string needs quotes, as in --result '"done"'""") from None
+        request.result = json_value(result, "--result")
     elif retry:
         request.retry = True
     else:
         request.fail = ""
     resolved = remote().runs.Resolve(request)
     _confirm(resolved.run, resolved.seq, "resolved", json=json)
+
+
+def approve(
+    run_id: RunId,
+    always: Annotated[bool, Option("--always", help="And this run's other calls of the same target.")] = False,
+    seq: Seq = 0,
+    json: Json = False,
+) -> None:
+    """Let a held call go on, with exactly the arguments that `show` prints."""
+    settled = remote().runs.Approve(pb.ApproveRequest(run_id=run_id, seq=seq, always=always, by=user()))
+    _confirm(settled.run, settled.seq, "approved", json=json)
+
+
+def deny(
+    run_id: RunId,
+    reason: Annotated[str, Option(metavar="TEXT", callback=text, help="Told to the agent.")] = "",
+    seq: Seq = 0,
+    json: Json = False,
+) -> None:
+    """Refuse a held call. The agent gets the error Denied."""
+    settled = remote().runs.Approve(pb.ApproveRequest(run_id=run_id, seq=seq, deny=True, reason=reason, by=user()))
+    _confirm(settled.run, settled.seq, "denied", json=json)
 
 
 def cancel(run_id: RunId, json: Json = False) -> None:
@@ -95,4 +112,4 @@ def _confirm(run: pb.Run, seq: int, done: str, *, json: bool) -> None:
         show(f"{done} seq {seq} of {run.id}; next: {advice.next_commands(run)[0]}")
 
 
-COMMANDS = (inbox, answer, resolve, cancel)
+COMMANDS = (inbox, answer, approve, deny, resolve, cancel)

@@ -1,0 +1,124 @@
+"""What the pytest plugin does: one private daemon, and agents replayed against recordings in it."""
+
+import asyncio
+import hashlib
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import grpc
+import orjson
+import pytest
+
+from chidori_client import errors, recordings, values
+from chidori_client.client import Client
+from chidori_client.daemon import channel_options
+from chidori_client.driver import Main
+from chidori_client.scratch import ScratchDaemon
+from chidori_client.sync import wait_for
+from chidori_proto.v1 import runs_pb2 as pb
+from chidori_proto.v1.runs_pb2_grpc import RunsStub
+
+_RECORD = "record it with: pytest --chidori-record"
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    client: Client
+    runs: RunsStub
+    recording: bool
+
+    @staticmethod
+    @contextmanager
+    def open(*, recording: bool) -> Iterator["Stage"]:
+        with (
+            ScratchDaemon(with_keys=recording) as daemon,
+            grpc.insecure_channel(daemon.address(), channel_options()) as channel,
+        ):
+            client = Client._of(daemon)
+            try:
+                yield Stage(client, RunsStub(channel), recording)
+            finally:
+                wait_for(client.close())
+
+
+class Replayer:
+    def __init__(self, stage: Stage, folder: Path, test: str) -> None:
+        name = re.sub(r"[^A-Za-z0-9_]+", "-", test)[:80]
+        # Two tests whose names differ only in what a path cannot hold must not share a recording.
+        suffix = f"-{hashlib.sha256(test.encode()).hexdigest()[:6]}" * (name != test)
+        self._stage = stage
+        self._path = folder / (name.rstrip("-") + suffix)
+        self._uses = 0
+
+    def __call__(
+        self,
+        main: Main,
+        input: Any = None,
+        *,
+        recording: str | Path | None = None,
+        model: str | None = None,
+        answers: Sequence[str] = (),
+    ) -> Any:
+        """`model` and `answers`, which go to the agent's questions in turn, matter only when it is recorded."""
+        __tracebackhide__ = True
+        self._uses += 1
+        folder = Path(recording or f"{self._path}{f'-{self._uses}' * (self._uses > 1)}")
+        try:
+            if self._stage.recording:
+                return self._record(main, input, folder, model, answers)
+            return self._replay(main, input, folder)
+        except errors.Diverged as error:
+            problem = f"{str(error).partition(' ')[2].partition(' ')[2]}\nif that is meant, {_RECORD}"
+        except grpc.RpcError as error:
+            problem = str(error.details())
+        return _fail(f"{folder}: {problem}")
+
+    def _replay(self, main: Main, input: Any, folder: Path) -> Any:
+        __tracebackhide__ = True
+        if not folder.is_dir():
+            _fail(f"there is no recording at {folder}; {_RECORD}")
+        run_id = recordings.store(self._stage.runs, recordings.read(folder), secrets.token_hex(6)).run.id
+        recorded = self._stage.runs.Get(pb.GetRequest(run_id=run_id)).input
+        if input is not None and orjson.loads(values.encode(input, "input")) != orjson.loads(recorded):
+            _fail(f"{folder} was recorded with other input; {_RECORD}")
+        return wait_for(self._stage.client.replay(main, run_id))
+
+    def _record(self, main: Main, input: Any, folder: Path, model: str | None, answers: Sequence[str]) -> Any:
+        run_id, runs = secrets.token_hex(6), self._stage.runs
+        try:
+            return wait_for(self._attended(main, input, run_id, model, list(answers)))
+        finally:
+            if runs.Get(pb.GetRequest(run_id=run_id)).run.status in (pb.STATUS_COMPLETED, pb.STATUS_FAILED):
+                recordings.export(runs, run_id, folder)
+
+    async def _attended(self, main: Main, input: Any, run_id: str, model: str | None, answers: list[str]) -> Any:
+        runs = self._stage.runs
+
+        async def answer() -> NoReturn:
+            while True:
+                await asyncio.sleep(0.02)
+                waiting = runs.List(pb.ListRequest(waiting_for_person=True)).runs
+                for wait in (wait for run in waiting if run.id == run_id for wait in run.waits if wait.kind == "input"):
+                    if answers:
+                        runs.Answer(pb.AnswerRequest(run_id=run_id, seq=wait.seq, answer=answers.pop(0)))
+                    elif not wait.deadline_at_ms:
+                        runs.Cancel(pb.CancelRequest(run_id=run_id))
+                        raise errors.ChidoriError(f"the agent asks {wait.prompt!r}; pass chidori_replay answers=[...]")
+
+        running = asyncio.ensure_future(self._stage.client.run(main, input, id=run_id, model=model))
+        answering = asyncio.ensure_future(answer())
+        try:
+            await asyncio.wait([running, answering], return_when=asyncio.FIRST_COMPLETED)
+            return (answering if answering.done() else running).result()
+        finally:
+            running.cancel()
+            answering.cancel()
+
+
+def _fail(message: str) -> NoReturn:
+    pytest.fail(message, pytrace=False)

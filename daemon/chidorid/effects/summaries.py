@@ -1,0 +1,24 @@
+"""A call and its result in a few words. An imported record may be of any function, with any args."""
+
+from contextlib import suppress
+
+import orjson
+
+from chidori_journal.errors import Invalid
+from chidorid.effects.registry import Effects
+
+
+def label(effects: Effects, function: str, args: bytes) -> str:
+    with suppress(KeyError, Invalid):
+        return effects[function].label(effects[function].read(args))
+    match orjson.loads(args):
+        case {"name": str(text)} | {"text": str(text)} | {"message": str(text)} | {"url": str(text)}:
+            return text
+    return ""
+
+
+def excerpt(effects: Effects, function: str, result: bytes) -> str:
+    value = orjson.loads(memoryview(result))
+    with suppress(LookupError, TypeError):
+        return effects[function].excerpt(value)
+    return "" if value is None else result.decode()

@@ -1,0 +1,101 @@
+"""How people end waits. Each of these checks everything before it changes anything."""
+
+from chidori_journal import values
+from chidori_journal.entries import Cleared, Failure, Released, WaitKind
+from chidori_journal.errors import Invalid, WrongState
+from chidori_journal.ledger import Record
+from chidorid.clock import now_ms
+from chidorid.effects.base import Ending
+from chidorid.effects.question import Question
+from chidorid.runs.run import Run
+
+# The run whose wait has ended, which may be a child of the one that was named, and the seq.
+Settled = tuple[Run, int]
+
+_NAMES = {"input": "open question", "doubt": "call in doubt", "approval": "call that waits for approval"}
+
+
+def answer(run: Run, seq: int, text: str) -> Settled:
+    run, record = _pick(run, seq, "input")
+    question: Question = run.calls.args_of(record.begin.function, record.begin_position)[1]
+    ending = question.accept(text)
+    values.parse(ending.value, "the answer", run.engine.limits)
+    return _end(run, record, ending)
+
+
+def resolve_with_result(run: Run, seq: int, result: bytes) -> Settled:
+    value = values.parse(values.mend(result), "the result", run.engine.limits)
+    run, record = _pick(run, seq, "doubt")
+    given = run.engine.effects[record.begin.function].given(value).value
+    return _end(run, record, Ending(given, warning="its result was given by `chidorictl resolve`"))
+
+
+def resolve_with_failure(run: Run, seq: int, message: str) -> Settled:
+    failure = Failure(message or "failed by an operator after it was interrupted", "chidori.Rejected")
+    return _end(*_pick(run, seq, "doubt"), Ending(failure=failure))
+
+
+def resolve_with_retry(run: Run, seq: int) -> Settled:
+    run, record = _pick(run, seq, "doubt")
+    return _go_on(run, record, Cleared(record.seq, now_ms()))
+
+
+def approve(run: Run, seq: int, by: str, *, always: bool) -> Settled:
+    run, record = _pick(run, seq, "approval")
+    assert record.hold
+    held, root, target = [(run, record)], run.family.root, record.hold.target
+    if always:
+        root.state.always_approved += (target,)
+        root.journal.save_state()
+        waiting = (found for member in {run, *root.family.members()} for found in _waits(member, "approval").values())
+        held = [(member, each) for member, each in waiting if each.hold and each.hold.target == target]
+    for member, each in held:
+        _go_on(member, each, Released(each.seq, now_ms(), by))
+    return run, record.seq
+
+
+def deny(run: Run, seq: int, by: str, reason: str) -> Settled:
+    run, record = _pick(run, seq, "approval")
+    assert record.hold
+    return _end(
+        run, record, Ending.failed("Denied", f"{record.hold.target} was denied by {by}" + f": {reason}" * bool(reason))
+    )
+
+
+def _end(run: Run, record: Record, ending: Ending) -> Settled:
+    run.calls.end(record, ending)
+    _wake(run)
+    return run, record.seq
+
+
+def _go_on(run: Run, record: Record, entry: Cleared | Released) -> Settled:
+    run.journal.append(entry)
+    _wake(run)
+    if run.agent:
+        run.agent.cleared(record)
+    return run, record.seq
+
+
+def _wake(run: Run) -> None:
+    """If other code had diverged, the pinned source gets its turn again."""
+    run.state.fruitless_tries = 0
+    run.unblock()
+
+
+def _pick(run: Run, seq: int, kind: WaitKind) -> tuple[Run, Record]:
+    """One of the run's own waits, or else one of its children's."""
+    found, what = _waits(run, kind), _NAMES[kind]
+    if not found or (seq and seq not in found):
+        found = {each: wait for member in run.family.members() for each, wait in _waits(member, kind).items()}
+    if not found or (seq and seq not in found):
+        where = f" at seq {seq}" if seq else ""
+        raise WrongState(f"run {run.id} ({run.state.status}) has no {what}{where}; see `chidorictl show {run.id}`")
+    if not seq and len(found) > 1:
+        raise Invalid(f"run {run.id} has more than one {what}; pick one with --seq: {', '.join(map(str, found))}")
+    return found[seq or next(iter(found))]
+
+
+def _waits(run: Run, kind: WaitKind) -> dict[int, tuple[Run, Record]]:
+    # The waits are derived when a write is sealed, so one may have ended since.
+    records = (run.journal.ledger.open.get(wait.seq) for wait in run.state.waits if wait.kind == kind)
+    return {r.seq: (run, r) for r in records if r and (kind == "input" or r.doubt or r.hold)}

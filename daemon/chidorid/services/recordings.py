@@ -1,0 +1,80 @@
+"""The methods of `Runs` that treat a run as a recording: export, import and replay."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import replace
+
+from chidori_journal.errors import Invalid, LeaseHeld
+from chidori_proto.v1 import runs_pb2 as pb
+from chidorid.runs import programs
+from chidorid.runs.launcher import Job
+from chidorid.runs.replays import Replay, Replays
+from chidorid.runs.supervisor import Supervisor
+from chidorid.runs.trials import trial
+from chidorid.services import views
+from chidorid.services.errors import Context, rpc, statuses
+
+_PIECE_BYTES = 2**20
+_IMPORT_BYTES = 2**30
+_IMPORT_FILES = 100_000
+
+
+class Recordings:
+    def __init__(self, supervisor: Supervisor, replays: Replays) -> None:
+        self._engine = supervisor.engine
+        self._launcher = supervisor.launcher
+        self._replays = replays
+
+    @rpc
+    async def Replay(self, request: pb.ReplayRequest, context: Context) -> pb.ReplayResponse:
+        run = self._engine.find(request.run_id)
+        program = programs.given(request.source, request.launch, self._engine.runners)
+        await run.journal.synced()
+        env = {**request.env, "PYTHONDONTWRITEBYTECODE": "1"}
+        job = Job(run.state.recorded_as or run.id, program, env, self._launcher.output_path(run.state))
+        replay = replace(Replay.of(run), lax=request.lax, exact=request.exact)
+        return await trial(self._launcher, self._replays, replay, job)
+
+    async def Export(self, request: pb.ExportRequest, context: Context) -> AsyncIterator[pb.ExportResponse]:
+        from chidori_journal.fixtures import writing
+
+        async with statuses(context):
+            run = self._engine.find(request.run_id)
+            states = [await self._engine.visible_state(member) for member in run.family.traced()]
+            if leased := next((state for state in states if state.lease), None):
+                raise LeaseHeld(f"run {leased.id} is still leased; export it after `chidorictl wait {run.id}`")
+            pieces = _joined(writing.write(self._engine.store, states))
+            while piece := await asyncio.to_thread(next, pieces, None):
+                yield pb.ExportResponse(piece=piece)
+
+    @rpc
+    async def Import(self, request_iterator: AsyncIterator[pb.ImportRequest], context: Context) -> pb.ImportResponse:
+        from chidori_journal.fixtures import reading
+        from chidorid.runs import imports
+
+        pieces: defaultdict[str, list[bytes]] = defaultdict(list)
+        run_id, size, limits = "", 0, self._engine.limits
+        async for request in request_iterator:
+            run_id, size = run_id or request.id, size + request.ByteSize()
+            pieces[request.piece.name].append(request.piece.data)
+            if size > _IMPORT_BYTES or len(pieces) > _IMPORT_FILES:
+                raise Invalid(f"the recording is over the limit of 1 GiB or {_IMPORT_FILES:,} files")
+        files = {name: b"".join(pieces.pop(name)) for name in list(pieces)}
+        recording = await asyncio.to_thread(reading.read, files, limits)
+        run = imports.store(self._engine, await asyncio.to_thread(imports.prepare, recording, limits), run_id)
+        found = recording.manifest
+        view = await views.once_committed(run)
+        return pb.ImportResponse(run=view, entry=found.entry, source=found.source, child_source=found.child_source)
+
+
+def _joined(pieces: Iterator[tuple[str, bytes]]) -> Iterator[pb.FilePiece]:
+    """Fewer and larger, since gRPC's cost is for each message."""
+    current, data = "", bytearray()
+    for name, piece in pieces:
+        if current and (name != current or len(data) >= _PIECE_BYTES):
+            yield pb.FilePiece(name=current, data=bytes(data))
+            data.clear()
+        current = name
+        data += piece
+    yield pb.FilePiece(name=current, data=bytes(data))
