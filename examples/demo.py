@@ -39,13 +39,13 @@ def answered() -> int:
     return sum(record["state"] == "completed" for record in prompts())
 
 
-def crash_demo(folder: Path, model: str) -> None:
+def crash_demo(model: str) -> None:
     if model == "echo":
         print("Using the built-in model `echo`, which only repeats its prompt and needs no key.")
         print("For a real review, set CHIDORI_MODEL and its provider's key (see docs/models.md).")
 
     say("1. Start an agent that reviews the Apache licence, one model call for each section.")
-    inputs = ("-i", "path=LICENSE", "-i", f"out={folder / 'review.md'}", "-i", "pace=0.7")
+    inputs = ("-i", "path=LICENSE", "-i", "pace=0.7")
     show("run", "examples/review/agent.py", "--id", "demo", "--model", model, *inputs, "--detach")
     (daemon,) = query("daemon", "status")
     while answered() < KILL_AFTER_SECTIONS and query("show", "demo")[0]["status"] != "failed":
@@ -67,7 +67,7 @@ def crash_demo(folder: Path, model: str) -> None:
     show("wait", "demo")
 
     say("5. The review that it saved.")
-    print((folder / "review.md").read_text(), end="")
+    show("files", "demo", "review.md")
 
     requests = sum(1 + len(record.get("earlier_attempts", ())) for record in prompts())
     say(
@@ -88,11 +88,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="chidori-demo-") as folder:
         # A daemon of its own, so that the demo neither touches nor kills yours.
         os.environ["CHIDORI_HOME"] = f"{folder}/home"
-        for name in ("CHIDORI_ADDR", "VIRTUAL_ENV"):
+        for name in ("CHIDORI_ADDR", "CHIDORI_TOKEN", "VIRTUAL_ENV"):
             os.environ.pop(name, None)
         try:
             model = os.environ.get("CHIDORI_MODEL") or "echo"
-            crash_demo(Path(folder), model)
+            crash_demo(model)
             branch_demo(model)
         finally:
             subprocess.run([CHIDORICTL, "daemon", "stop"], stdout=subprocess.DEVNULL, check=False)

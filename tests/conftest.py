@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("support", "simulation")
 from support.attached import Attached  # noqa: E402
 from support.box import Box  # noqa: E402
 from support.provider import Provider  # noqa: E402
+from support.site import Site  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +26,13 @@ def _provider():
 def provider(_provider):
     _provider.reset()
     return _provider
+
+
+@pytest.fixture
+def site():
+    site = Site()
+    yield site
+    site.close()
 
 
 @pytest.fixture

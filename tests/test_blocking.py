@@ -16,7 +16,7 @@ from support.provider import calls_tool, says
 
 @pytest.fixture
 def client(attached):
-    with Client(attached.address) as client:
+    with Client(attached.address, attached.box.token) as client:
         yield client
 
 

@@ -200,3 +200,20 @@ def test_sixteen_branches_over_100_mb_add_under_2_mb(box):
     box.ctl("wait", "r")
     assert before > 10**8 and box.json("daemon", "status")["store_bytes"] - before < 2 * 10**6
     assert box.ctl("files", "r-op2-branch-15", "0").stdout == "1000000"
+
+
+def test_an_edited_copy_has_its_own_prompts_and_captures_what_it_newly_imports(box):
+    box.write("chidori.toml", 'include = ["*.md"]')
+    box.write("p.md", "recorded")
+    box.agent("async def main():\n    return [open('p.md').read(), await chidori.input('Go?')]", "s.py")
+    box.agent("async def main():\n    await chidori.branch([{'label': 'x', 'source': 's.py'}])")
+    box.ctl("run", "agent.py", "--id", "r")
+    box.write("p.md", "deployed since")
+    box.write("extra.py", "")
+    editor = box.write("editor.sh", 'sed -i "1i import extra" "$1"; printf edited > "${1%s.py}p.md"')
+    box.ctl("branch-edit", "r", "x", env={"EDITOR": f"sh {editor}"})
+    rerun = box.json("branch-rerun", "r", "x", code=4)
+    assert "extra.py" in box.json("history", "r", "--show", rerun["source_commit"])["files"]
+    assert box.json("branch-resume", "r", "x", "--value", "b")["output"] == ["edited", "b"]
+    assert box.json("answer", "r-op1-branch-0", "a")["run_id"] == "r-op1-branch-0"
+    assert box.json("wait", "r-op1-branch-0")["output"] == ["recorded", "a"]

@@ -11,6 +11,11 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
+@pytest.fixture
+def box(box):
+    return box.with_real_defaults()
+
+
 def test_the_demo_kills_and_resumes_the_review_agent(box):
     printed = box.finish(box.spawn("python", ROOT / "examples/demo.py")).stdout
     assert "built-in model `echo`" in printed
@@ -33,7 +38,7 @@ def test_the_readmes_agent_and_commands_work(box):
     for command in commands[1:]:
         box.ctl(*command[1:])
     assert box.json("ls")["status"] == "completed"
-    assert (box.project / "summary.txt").exists()
+    assert "published: " in box.ctl("logs", "first").stdout
 
 
 def follow(box, page):

@@ -192,7 +192,8 @@ def test_a_long_conversation_takes_at_most_three_times_its_distinct_content(atta
         messages = []
         for question in turns[::2]:
             messages.append({"role": "user", "content": question})
-            transcript = "\n".join(str(message["content"]) for message in messages) + "\nAnswer:"
+            lines = (str(message["content"]) for message in messages[-41:])
+            transcript = "\n".join([f"Turn {len(messages)}", *lines, "Answer:"])
             messages.append((await chidori.respond(transcript if as_text else messages, model="m")).message)
 
     attached.run(main)

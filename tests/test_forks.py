@@ -140,7 +140,42 @@ def test_dev_pays_only_from_the_first_changed_call_or_the_mark(box, provider, tm
     saving("v1", "v1", "replayed 0, live 4")
     saving('"two"', '"second"', "replayed 1, live 3")
     saving('"one")', '"one"', "error: ")
-    saving('"one"\n', '"one")  # mended\n', "replayed 2, live 2")
+    saving('"one"\n', '"one")  # mended\n', "replayed 3, live 1")
     assert [text for _, text in asked(provider)] == ["one", "two", "three", "second", "three", "three"]
     dev.send_signal(signal.SIGINT)
     box.finish(dev, 130)
+
+
+def test_a_fork_asks_about_an_effect_that_its_origin_had_only_after_the_fork(box):
+    box.agent("""
+        async def main():
+            await chidori.input("Go?")
+            await chidori.tool(effect)("paid")
+    """)
+    box.ctl("run", "agent.py", "--id", "r", code=4)
+    box.ctl("fork", "r", "--id", "f", code=4)
+    for run_id, code in (("r", 0), ("f", 4)):
+        box.ctl("answer", run_id, "yes")
+        box.ctl("wait", run_id, code=code)
+    assert box.effects() == ["paid"]
+
+
+def test_a_retried_run_forks_along_the_path_that_it_took_and_so_does_its_import(box):
+    box.agent("""
+        async def main():
+            await chidori.workspace.write("early", "")
+            try:
+                await chidori.step("flaky", os.remove, "needed")
+            finally:
+                tidied = await chidori.prompt("tidy", model="echo")
+            return [tidied, await chidori.workspace.list()]
+    """)
+    box.ctl("run", "agent.py", "--id", "r", code=1)
+    box.write("needed", "")
+    box.ctl("resume", "r", "--retry-failed")
+    assert "set aside" in box.error("fork", "r", "--at", 3)
+    box.ctl("export", "r", "--fixture", "runs")
+    box.ctl("import", "runs/r", "--id", "copy")
+    for run_id in ("r", "copy"):
+        forked = box.json("fork", run_id, "--at", 4, "--result", '"given"', "--source", "agent.py")
+        assert forked["output"] == ["given", ["early"]]

@@ -30,7 +30,7 @@ def test_the_example_agent_reviews_a_document(box, api):
     assert result["output"] == {"sections": 2, "saved": "review.md"}
     assert result["models"][0]["requests"] == 2 and result["token_usage"]["output_tokens"] > 0
     assert result["cost_usd"] is None
-    assert "- **Refunds**: " in (box.project / "review.md").read_text()
+    assert "- **Refunds**: " in box.ctl("files", box.json("ls")["run_id"], "review.md").stdout
 
 
 def test_streamed_and_unstreamed_replies_agree_and_replay(box, api):

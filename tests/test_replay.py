@@ -49,7 +49,7 @@ def test_each_task_gets_its_own_results_over_100_replays_on_a_busy_loop(attached
 
     async def record_and_replay():
         noise = asyncio.create_task(never_rests())
-        async with Client(attached.address) as client:
+        async with Client(attached.address, attached.box.token) as client:
             recorded = await client.run(main, id=attached.id)
             replayed = await asyncio.gather(*(client.replay(main, attached.id) for _ in range(100)))
         noise.cancel()

@@ -1,10 +1,20 @@
 """The daemon's TOML config. docs/configuration.md describes each key."""
 
+import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    PrivateAttr,
+    SecretStr,
+    model_validator,
+)
 
 from chidori_journal.errors import Invalid
 from chidori_journal.values import Limits
@@ -13,6 +23,7 @@ from chidorid.validation import Shape
 _DEFAULTS = Limits()
 
 Secret = Annotated[SecretStr, Field(strict=False)]
+AbsolutePath = Annotated[str, Field(pattern="^/")]
 
 
 class LimitsConfig(Shape):
@@ -52,17 +63,78 @@ class Price(Shape):
     cache_write: NonNegativeFloat | None = None
 
 
+class PolicyConfig(Shape):
+    ceiling: str = "trusted"  # a profile, or the path of a policy file
+    budget_usd: NonNegativeFloat | None = None
+    max_calls: NonNegativeInt | None = None
+
+
+class SandboxConfig(Shape):
+    backend: Literal["auto", "bubblewrap", "landlock", "none"] = "auto"
+    required: bool = False
+    read: list[AbsolutePath] = Field(default_factory=list)
+    write: list[AbsolutePath] = Field(default_factory=list)
+    memory_mb: PositiveInt = 4096
+    scratch_mb: PositiveInt = 1024
+    output_mb: PositiveInt = 256
+    processes: PositiveInt = 256
+    cpu_s: PositiveFloat = 3600
+    deadline_s: PositiveFloat = 86_400
+
+
+class SecretConfig(Shape):
+    hosts: list[str] = Field(min_length=1)
+    value: Secret | None = None
+    env: str = ""
+    file: str = ""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if sum(map(bool, (self.value, self.env, self.file))) != 1:
+            raise ValueError("give exactly one of value, env and file")
+        return self
+
+
+class TcpConfig(Shape):
+    listen: str = Field(pattern=r"^(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d{1,5}$")
+    cert: str = ""
+    key: str = ""
+
+
 class Config(Shape):
+    policy: PolicyConfig = Field(default_factory=PolicyConfig)
+    sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
+    secrets: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([-_][A-Za-z0-9]+)*$")], SecretConfig] = Field(
+        default_factory=dict
+    )
+    tcp: TcpConfig | None = None
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
     runs: RunsConfig = Field(default_factory=RunsConfig)
     providers: dict[str, ProviderConfig] = Field(default_factory=dict)
     prices: dict[str, Price] = Field(default_factory=dict)
     runners: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
+    _path: Path | None = PrivateAttr(default=None)
+
+    @property
+    def path(self) -> Path | None:
+        return self._path
+
+    def beside(self, name: str) -> Path:
+        """A path in the config is from the config's own folder."""
+        return (self._path.parent if self._path else Path()) / os.path.expandvars(name)
+
+    def read(self, name: str, setting: str) -> bytes:
+        try:
+            return self.beside(name).read_bytes()
+        except OSError as error:
+            raise Invalid(f"{setting}: cannot read {self.beside(name)}: {error.strerror}") from None
 
 
 def load_config(path: Path) -> Config:
     try:
-        return Config.check(tomllib.loads(path.read_text(encoding="utf-8-sig")), "")
+        config = Config.check(tomllib.loads(path.read_text(encoding="utf-8-sig")), "")
+        config._path = path.absolute()
+        return config
     except OSError as error:
         raise Invalid(f"cannot read the config {path}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -3,12 +3,13 @@
 import fcntl
 import hashlib
 import os
+import secrets
 import shutil
 import stat
 from pathlib import Path
 
 from chidori_journal.errors import ChidoriError, Invalid
-from chidori_proto.discovery import Announcement
+from chidori_proto.discovery import OPERATOR_TOKEN_FILE, Announcement
 
 _MAX_SOCKET_PATH_BYTES = 100  # Linux allows 107 and macOS 103.
 
@@ -23,6 +24,7 @@ class Home:
         self.store = path / "store"
         self.sources = path / "sources"
         self.output = path / "output"
+        self.scratch = path / "scratch"
         self._socket = _socket_path(path)
 
     def lock(self) -> None:
@@ -39,6 +41,20 @@ class Home:
             ) from None
         self.sources.mkdir(mode=0o700, exist_ok=True)
         self.output.mkdir(mode=0o700, exist_ok=True)
+        self.scratch.mkdir(mode=0o700, exist_ok=True)
+
+    @property
+    def socket_folder(self) -> Path:
+        return self._socket.parent
+
+    def operator_token(self) -> str:
+        """Whoever can read the daemon's folder is its operator."""
+        path = self.path / OPERATOR_TOKEN_FILE
+        with open(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            if not file.tell():
+                file.write(f"chidori_{secrets.token_hex(24)}\n")
+            file.seek(0)
+            return file.read().strip()
 
     def open_socket_folder(self) -> str:
         """Returns the socket's address. It is the same after a restart, for agents that outlive the daemon."""

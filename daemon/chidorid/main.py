@@ -36,7 +36,7 @@ def main() -> None:
 
 
 def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
-    if scratch and home.path.exists() and any(home.path.iterdir()):
+    if scratch and home.path.exists() and {path.name for path in home.path.iterdir()} - {"daemon.log"}:
         raise ChidoriError(f"--scratch would delete {home.path}, which is not empty; name a new folder with --home")
     home.lock()
     # gRPC reads this on import. Its fork handlers crash children that are spawned under load.

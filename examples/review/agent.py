@@ -26,12 +26,6 @@ def load(path: str) -> list[Section]:
     return split(Path(path).read_text(encoding="utf-8-sig"))
 
 
-@chidori.tool(idempotent=True)  # Writing the same file twice does no harm, so a crash need not ask anyone.
-def save(path: str, text: str) -> str:
-    Path(path).write_text(text, encoding="utf-8")
-    return path
-
-
 async def main(input: Input) -> dict:
     sections = await chidori.step("load", load, input.path)
     lines = [f"# Review of {Path(input.path).name}", ""]
@@ -44,7 +38,8 @@ async def main(input: Input) -> dict:
 
     if await chidori.input(f"Save this as {input.out}?", choices=["yes", "no"], details=review) == "no":
         return {"sections": len(sections), "saved": None}
-    return {"sections": len(sections), "saved": await save(input.out, review)}
+    await chidori.workspace.write(input.out, review)
+    return {"sections": len(sections), "saved": input.out}
 
 
 run(main)

@@ -24,6 +24,7 @@ _FANOUT = 12  # on average
 _FINE = FastCDC(1024)
 _COARSE = FastCDC(32 * 1024)
 _COARSE_ABOVE_BYTES = 8 * 2**20
+_COARSE_FILES_ABOVE_BYTES = 256 * 1024  # Small chunks fill pages poorly, and files are seldom sent twice.
 
 
 def _key(kind: bytes, content: bytes | memoryview) -> bytes:
@@ -35,12 +36,12 @@ class Blobs:
         self._table = Table(env, "blobs")
         self._compressor = zstandard.ZstdCompressor(level=3)  # Only the writer uses it.
 
-    def put(self, txn: Transaction, data: bytes) -> str:
+    def put(self, txn: Transaction, data: bytes, *, is_file: bool = False) -> str:
         blob_id = digest(data)
         root = _ROOT + bytes.fromhex(blob_id)
         if self._table.has(txn, root):
             return blob_id
-        cutter = _COARSE if len(data) > _COARSE_ABOVE_BYTES else _FINE
+        cutter = _COARSE if len(data) > (_COARSE_FILES_ABOVE_BYTES if is_file else _COARSE_ABOVE_BYTES) else _FINE
         pieces: dict[bytes, bytes | memoryview] = {}
         level = []
         for chunk in cutter.cut_buf(data):

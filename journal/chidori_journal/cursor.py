@@ -162,6 +162,10 @@ class Cursor:
     def has_claimed_all(self) -> bool:
         return self._scopes[0].exhausted
 
+    @property
+    def next_unclaimed(self) -> Record | None:
+        return next(iter(self._scopes[0].unclaimed), None)
+
     def claimant(self, record: Record) -> Call | None:
         return self._claims.get(record.seq)
 
@@ -383,7 +387,7 @@ class Cursor:
 
     def _give_up_on(self, scope: _Scope, parent: Call) -> None:
         left = list(scope.unclaimed) or [scope.outcomes[0]]
-        if any(each.begin.unsafe for record in left for each in record.walk()):
+        if any(each.begin.unsafe and not each.has_been_held_back for record in left for each in record.walk()):
             scope.doubted = True
             self.actions.append(Doubt(parent, left))
         else:

@@ -18,7 +18,8 @@ NOTES = frozenset({"log", "mark"})
 # Run by the agent, and so able to make calls of their own.
 BODIES = frozenset({"step", "tool"})
 
-HoldKind = Literal["approval", "budget"]
+# A `turn` is the wait, under a budget, for the cost of other calls to be known.
+HoldKind = Literal["approval", "budget", "turn"]
 WaitKind = Literal["input", "timer", "doubt", "children", "signal", HoldKind]
 
 
@@ -93,6 +94,8 @@ class End:
     charge: Charge | None = None
     warning: str = ""
     partial_text: str = ""
+    # The result is an answer of "not now", such as HTTP 500. A retry may take it for the failure that it is.
+    disappoints: bool = False
     reused: bool = False  # A fork took this from its origin, or was given it.
 
 

@@ -9,6 +9,14 @@ class Invalid(ChidoriError):
     """A request is malformed or past a limit."""
 
 
+class Unauthenticated(ChidoriError):
+    """A request has no token, or one that is unknown."""
+
+
+class Forbidden(ChidoriError):
+    """A token, or the operator's config, does not allow this."""
+
+
 class NotFound(ChidoriError):
     pass
 

@@ -61,6 +61,7 @@ class Record:
     copied: bool = False
     source: "Record | None" = None  # of a copy
     warned: bool = False
+    disappoints: bool = False
     lost_attempts: int = 0  # in a crash of the daemon
 
     @property
@@ -74,6 +75,11 @@ class Record:
     @property
     def is_note(self) -> bool:
         return self.begin.function in NOTES
+
+    @property
+    def has_been_held_back(self) -> bool:
+        """It has never had leave to take effect, or has not used it."""
+        return self.hold is not None or (self.approved and self.phase is Phase.REOPENED)
 
     def walk(self) -> Iterator["Record"]:
         """This record and all that it stands for."""
@@ -188,7 +194,10 @@ class Ledger:
     def retry_position(self, cause_seq: int) -> int:
         """Where to reopen a failed run: at the failure that ended it if that is known, else at the earliest."""
         cause = self.records.get(cause_seq)
-        if cause and cause.phase is Phase.FAILED:
+        ended = (record for record in self.top_level if record.end_position and record.phase is Phase.SUCCEEDED)
+        last = max((record for record in ended if not record.is_note), key=lambda r: r.end_position, default=None)
+        cause = cause or (last if last and last.disappoints else None)
+        if cause and (cause.phase is Phase.FAILED or cause.disappoints):
             return [cause, *self.ancestors(cause)][-1].end_position
         return self._earliest_end(self.top_level, Phase.FAILED) or self.finish_position()
 
@@ -228,6 +237,7 @@ class Ledger:
         record.doubt, record.hold, record.approved = None, None, False
         record.may_have_happened = end.may_have_happened
         record.warned |= bool(end.warning)
+        record.disappoints = end.disappoints
         del self.open[end.seq]
         self._charge(end.charge)
         self.ends += not record.is_note
@@ -245,6 +255,8 @@ class Ledger:
         for record in self.open.values():
             record.phase, record.doubt, record.hold = Phase.REOPENED, None, None
             record.may_have_happened = record.approved = False
+        for record in self.records.values():
+            record.copied |= record.spare  # Its result is for the origin's later calls.
         self.spend, self.taken_from_origin = {}, set()
 
     def _set_aside(self, seqs: Iterable[int]) -> None:
@@ -258,7 +270,9 @@ class Ledger:
     def _retry(self, siblings: list[Record], position: int) -> None:
         for record in siblings:
             record.spare |= record.rank > position
-            failed_since = record.end_position >= position and record.phase is not Phase.SUCCEEDED
+            failed_since = record.end_position >= position and (
+                record.phase is not Phase.SUCCEEDED or record.disappoints
+            )
             if failed_since or record.phase is Phase.DROPPED:
                 self._reopen(record)
 
@@ -267,7 +281,9 @@ class Ledger:
         record.phase, record.end_position, record.deltas_position = Phase.REOPENED, 0, 0
         self.open[record.seq] = record
         # The same rule one level down: what the body did after its first failure was a reaction to it.
-        first_failure = self._earliest_end(record.children, Phase.FAILED, Phase.DROPPED)
+        first_failure = self._earliest_end(record.children, Phase.FAILED, Phase.DROPPED) or max(
+            (child.end_position for child in record.children if child.disappoints), default=0
+        )
         self._retry(record.children, first_failure or ended_at)
 
     def _take_up(self, record: Record) -> None:

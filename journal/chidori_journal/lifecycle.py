@@ -2,7 +2,7 @@
 
 While a run is unfinished its status is never set: it is derived from the lease and the open waits, so it
 cannot be stale. `running` means that a live lease exists. A paused or sleeping run may hold one too, when
-its agent is idle but is kept alive. A run that waits for a child is running while the child is.
+its agent is idle but is kept alive. A run that waits for a child keeps its lease while the child works.
 """
 
 from collections.abc import Mapping, Set
@@ -40,6 +40,6 @@ def unfinished_status(
         return Status.DIVERGED
     if only_waits and not child_at_work:
         return Status.PAUSED if needs_person else Status.SLEEPING
-    if leased or only_waits:
+    if leased:
         return Status.RUNNING
     return Status.INTERRUPTED if ever_leased else Status.PENDING

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from chidori_journal.ledger import Record
 from chidori_journal.values import fingerprint
@@ -25,6 +25,8 @@ class Call:
     started: bool = False
     cancelled: bool = False
     record: Record | None = None
+    # The args as they were sent, if credentials were taken out of them. They are never stored.
+    unredacted: bytes = field(default=b"", repr=False)
 
 
 class Pool:

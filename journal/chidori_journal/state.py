@@ -46,6 +46,18 @@ class Parentage:
 
 
 @dataclass(frozen=True, slots=True)
+class Terms:
+    """What a run may do."""
+
+    profile: Literal["", "supervised", "trusted", "untrusted"] = ""  # A child with none has its parent's policy.
+    policy_name: str = ""
+    policy: str = ""  # the text of its rules
+    isolate: bool = False
+    budget_usd: float | None = None
+    max_calls: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Origin:
     """Where a fork comes from. Its journal goes on from `position` of that run's."""
 
@@ -96,8 +108,16 @@ class RunState:
     workplace: Workplace | None = None
     workspace: str = ""  # the manifest that it starts from
 
+    terms: Terms = field(default_factory=Terms)
+    # It was started by someone who may not run code outside a sandbox on this host.
+    must_isolate: bool = False
+    isolation: tuple[str, ...] = ()  # the layers around its latest process
+    counted_calls: int = 0  # against a cap, with those of its descendants
+    dearest_usd: float | None = None  # of its requests to models
+
     origin: Origin | None = None
     recorded_as: str = ""  # The id that an imported run had, which its agent may have put into calls.
+    lacks_files: bool = False  # It was imported without the workspace that it started from.
     always_approved: tuple[str, ...] = ()  # targets
 
     parent: Parentage | None = None
@@ -141,6 +161,11 @@ class RunState:
     @property
     def is_finished(self) -> bool:
         return self.status in FINISHED
+
+    @property
+    def was_cut_short(self) -> bool:
+        """It failed, but its agent never got to say so."""
+        return self.failure is not None and self.failure.type in ("chidori.Crashed", "chidori.LimitExceeded")
 
     @property
     def own_calls(self) -> int:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import Literal, get_args
 
 import lmdb
 
@@ -19,6 +20,8 @@ from chidori_journal.state import RunState
 from chidori_journal.tables import Table, Transaction
 
 FORMAT_VERSION = 1
+
+Shelf = Literal["tokens", "memory", "names"]
 
 # Growing a map invalidates its readers, and an unused one costs nothing but address space.
 _MAP_BYTES = 2**40
@@ -57,6 +60,8 @@ class Write:
     snapshot: Snapshot | None = None
     # For a fork's first write: the run whose entries before `first_position` are this one's too.
     base_number: int = 0
+    # Of the daemon's own small tables: a shelf, a key, and its value or None to delete it.
+    shelved: list[tuple[Shelf, bytes, bytes | None]] = field(default_factory=list)
 
 
 def _number(value: int) -> bytes:
@@ -86,6 +91,7 @@ class Store:
         self._entries = Table(self._env, "entries")  # number and position to entry
         self._children = Table(self._env, "children")  # the parent's number and the child's to the child's id
         self._bases = Table(self._env, "bases")  # a fork's number to its origin's, and its own first position
+        self._shelves = {name: Table(self._env, name) for name in get_args(Shelf)}
         self._blobs = Blobs(self._env)
         self._check_format()
         _sync_folder(folder)
@@ -159,6 +165,14 @@ class Store:
             content = self._blobs.get(txn, value.hex())
         return content if form is Form.BLOB else FileValue.of(value.hex(), content, binary=form is Form.BINARY_FILE)
 
+    def shelved(self, shelf: Shelf, key: bytes) -> bytes | None:
+        with self._env.begin() as txn:
+            return self._shelves[shelf].get(txn, key)
+
+    def shelf(self, shelf: Shelf, prefix: bytes = b"") -> list[tuple[bytes, bytes]]:
+        with self._env.begin() as txn:
+            return list(self._shelves[shelf].scan(txn, prefix, prefix))
+
     def has_blob(self, blob_id: str) -> bool:
         with self._env.begin() as txn:
             return self._blobs.has(txn, blob_id)
@@ -201,7 +215,9 @@ class Store:
             data = codec.encode_entry(entry, *self._put_value(txn, value))
             self._entries.add(txn, number + _number(position), data)
         for blob in write.blobs:
-            self._blobs.put(txn, blob)
+            self._blobs.put(txn, blob, is_file=True)
+        for shelf, key, kept in write.shelved:
+            self._shelves[shelf].delete(txn, key) if kept is None else self._shelves[shelf].put(txn, key, kept)
         if write.snapshot:
             self._put_state(txn, number, write.snapshot)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -10,6 +11,13 @@ EXIT_HOME_LOCKED = 75
 
 # The trailing metadata key under which a failed RPC gives its `Reason`.
 REASON_KEY = "chidori-reason"
+
+# In the daemon's folder.
+OPERATOR_TOKEN_FILE = "operator.token"
+
+
+def is_loopback(host: str) -> bool:
+    return bool(re.fullmatch(r"localhost|127(\.\d+){3}|\[::1\]", host))
 
 
 def default_home() -> Path:

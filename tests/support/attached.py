@@ -23,7 +23,7 @@ class Attached:
 
     def with_client(self, work):
         async def go():
-            async with Client(self.address) as client:
+            async with Client(self.address, self.box.token) as client:
                 return await work(client)
 
         return asyncio.run(go())
@@ -62,6 +62,9 @@ class Attached:
 
     def answer(self, text):
         self.runs.Answer(runs_pb2.AnswerRequest(run_id=self.id, answer=text))
+
+    def approve(self):
+        self.runs.Approve(runs_pb2.ApproveRequest(run_id=self.id))
 
     def resolve(self, **resolution):
         self.runs.Resolve(runs_pb2.ResolveRequest(run_id=self.id, **resolution))

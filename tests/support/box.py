@@ -10,9 +10,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import grpc
 import psutil
 
+from chidori_client import channels
 from chidori_proto.discovery import Announcement
 
 BIN = Path(sys.executable).parent
@@ -59,6 +59,8 @@ class Box:
         self.home.mkdir(mode=0o700)
         self.project.mkdir()
         self.env = {"PATH": f"{BIN}:/usr/bin:/bin", "HOME": str(root), "CHIDORI_HOME": str(self.home)}
+        # Most tests are about something else, and watch their agents through files and pids.
+        self.env |= {"CHIDORI_POLICY": "trusted", "CHIDORI_ISOLATE": "0"}
         self._processes = []
         self.write("kit.py", KIT)
 
@@ -126,8 +128,16 @@ class Box:
     def daemon(self):
         return Announcement.read(self.home)
 
-    def channel(self):
-        return grpc.insecure_channel(self.daemon.address, [("grpc.max_receive_message_length", -1)])
+    @property
+    def token(self):
+        return (self.home / "operator.token").read_text().strip()
+
+    def channel(self, token=None):
+        return channels.blocking(self.daemon.address, self.token if token is None else token)
+
+    def with_real_defaults(self):
+        del self.env["CHIDORI_POLICY"], self.env["CHIDORI_ISOLATE"]
+        return self
 
     def agent_pid(self, run_id="r"):
         return until(lambda: self.json("show", run_id)["pid"])

@@ -91,7 +91,7 @@ def once_set(event, reply):
     return lambda exchange: event.wait(60) and reply(exchange)
 
 
-class _Server(ThreadingHTTPServer):
+class Server(ThreadingHTTPServer):
     request_queue_size = 128
 
     def handle_error(self, *_):  # A killed daemon hangs up in mid reply.
@@ -104,7 +104,7 @@ class Provider:
     def __init__(self):
         self.requests, self.replies = [], deque()
         self.hung_up = threading.Event()
-        self._server = _Server(("127.0.0.1", 0), Exchange)
+        self._server = Server(("127.0.0.1", 0), Exchange)
         self._server.provider = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()

@@ -1,5 +1,7 @@
 """Why a run is where it is, and what would move it on."""
 
+import re
+
 from chidori_client.terminal import needs_person, next_command
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import Divergence
@@ -46,7 +48,8 @@ def resume_command(run: pb.Run, flags: str = "") -> str:
 
 
 def command_for(run: pb.Run, wait: pb.Wait) -> str:
-    return next_command(run.id, wait, with_seq=sum(each.kind == wait.kind for each in run.waits) > 1)
+    payer = re.split(r"-op\d+-", run.id)[0] if wait.kind == "budget" and "-rerun-" not in run.id else run.id
+    return next_command(payer, wait, with_seq=sum(each.kind == wait.kind for each in run.waits) > 1)
 
 
 def next_commands(run: pb.Run) -> list[str]:
@@ -59,7 +62,7 @@ def next_commands(run: pb.Run) -> list[str]:
         case pb.STATUS_DIVERGED:
             return [f"{resume_command(run)}  (with the code that it recorded)"]
     if waits := waits_for_person(run):
-        return [command_for(run, wait) for wait in waits]
+        return list(dict.fromkeys(command_for(run, wait) for wait in waits))
     if run.status == pb.STATUS_PAUSED or (run.status == pb.STATUS_INTERRUPTED and not run.launched):
         return [resume_command(run)]
     return [f"chidorictl wait {run.id}"]

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from chidori_client.errors import ChidoriError
@@ -40,11 +41,11 @@ def replacement(file: Path, launch: Launch) -> tuple[Source, str]:
     return source, own.source_root
 
 
-def read_source(entry: Path, root: Path, python: str) -> Source:
+def read_source(entry: Path, root: Path, python: str, edited: Mapping[str, bytes] | None = None) -> Source:
     if entry.suffix == ".py" and Path(python).parent != Path(sys.executable).parent:
         _require_sdk(python)
     try:
-        return capture.capture(entry, root, python)
+        return capture.capture(entry, root, python, edited)
     except capture.BadSource as error:
         raise ChidoriError(str(error)) from None
 

@@ -16,14 +16,17 @@ from chidorictl.commands import (
     branching,
     daemon,
     dev,
+    doctor,
     files,
     forking,
     history,
+    policy,
     reading,
     recordings,
     replaying,
     running,
     steering,
+    tokens,
 )
 from chidorictl.exits import Exit, UsageError
 from chidorictl.output import say
@@ -37,10 +40,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (running, steering, reading, files, branching, history, recordings, replaying, forking, dev):
+for module in (running, steering, reading, files, branching, history, recordings, replaying, forking, dev, doctor):
     for command in module.COMMANDS:
         app.command(command.__name__.strip("_").replace("_", "-"))(command)
 app.add_typer(daemon.app, name="daemon")
+app.add_typer(policy.app, name="policy")
+app.add_typer(tokens.app, name="token")
 
 
 def main() -> None:

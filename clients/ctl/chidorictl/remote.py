@@ -6,9 +6,10 @@ from functools import cache
 
 import grpc
 
-from chidori_client.daemon import Daemon, channel_options
+from chidori_client.daemon import Daemon
 from chidori_client.errors import DaemonUnavailable
 from chidori_proto.v1 import history_pb2, runs_pb2
+from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidori_proto.v1.branch_pb2_grpc import BranchStub
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
@@ -20,9 +21,10 @@ class Remote:
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
         self.address = self._daemon.address()
-        self._channel = grpc.insecure_channel(self.address, channel_options())
+        self._channel = daemon.channel()
         self.runs = RunsStub(self._channel)
         self.branches = BranchStub(self._channel)
+        self.admin = AdminStub(self._channel)
         self.history = HistoryStub(self._channel)
 
     def get(self, run_id: str) -> runs_pb2.GetResponse:

@@ -28,6 +28,8 @@ def show_run(found: pb.GetResponse) -> None:
         "where": advice.site(run),
         "started": f"{wording.timestamp(run.created_at_ms)} ({wording.relative(run.created_at_ms)})",
         "model": run.model,
+        "policy": _terms(run),
+        "sandbox": (", ".join(run.isolation) or "none") if run.launched else "",
         "calls": _calls(run),
         "cost": "\n".join([wording.cost(run.spend), *map(_model_line, run.spend)]),
         "input": _clipped(found.input[: 4 * _VALUE_CHARACTERS].decode(errors="ignore")),
@@ -55,11 +57,22 @@ def report_ending(found: pb.GetResponse, *, json: bool) -> Exit:
     if exit_for(run) is not Exit.SUCCESS:
         rows |= {
             "why": _clipped(advice.why_stopped(run)),
+            "details": _clipped(next((wait.details for wait in run.waits if wait.kind == "approval"), "")),
             "where": advice.site(run),
             "next": "\n".join(advice.next_commands(run)),
         }
     say(aligned(rows))
     return exit_for(run)
+
+
+def _terms(run: pb.Run) -> str:
+    terms = run.terms
+    budget, cap = (
+        f"${terms.budget_usd:g}" * terms.HasField("budget_usd"),
+        f"{terms.max_calls:,} calls" * terms.HasField("max_calls"),
+    )
+    inherited = "its parent's" * run.HasField("parent")
+    return ", ".join(filter(None, (terms.policy.name, terms.profile or inherited, budget, cap)))
 
 
 def _calls(run: pb.Run) -> str:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         DaemonUnavailable,
         Denied,
         Diverged,
+        HttpError,
         InvalidCall,
         InvalidValue,
         LeaseHeld,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
         RunCancelled,
         RunStopped,
     )
+    from chidori_client.http import HttpResponse
     from chidori_client.replies import Delta, Response, ToolCall, Usage
 
 __all__ = [
@@ -37,6 +39,8 @@ __all__ = [
     "Delta",
     "Denied",
     "Diverged",
+    "HttpError",
+    "HttpResponse",
     "InvalidCall",
     "InvalidValue",
     "LeaseHeld",
@@ -56,7 +60,7 @@ __all__ = [
 ]
 
 # Loaded on first use: pytest imports the plugin in this package for every suite, and chidorictl needs little of it.
-_MODULES = ("errors", "replies", "branches", "client", "api", "entry")
+_MODULES = ("errors", "replies", "branches", "http", "client", "api", "entry")
 
 
 def __getattr__(name: str) -> object:

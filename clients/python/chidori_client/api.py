@@ -8,14 +8,16 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
 
-from chidori_client import branches, deadline, prompts, threads
+from chidori_client import branches, deadline, http, prompts, threads
 from chidori_client.bodies import Tool, run_body
 from chidori_client.branches import BranchOutcome
 from chidori_client.calls import Caller, Pending
 from chidori_client.errors import ChidoriError
+from chidori_client.http import HttpOptions, HttpResponse
 from chidori_client.prompts import Messages, Options, Stream
 from chidori_client.replies import Response
 from chidori_client.scope import scope_here
+from chidori_client.transport import Transport
 from chidori_client.workspace import Workspace
 
 P = ParamSpec("P")
@@ -56,6 +58,14 @@ class Common:
     def random(self) -> random_module.Random:
         """A generator that repeats on replay. Each step and tool has one of its own."""
         return scope_here().random
+
+    def secret(self, name: str) -> str:
+        """A stand-in for a secret that the daemon holds, which it fills into a request's headers or query."""
+        return f"__secret_{name}__"
+
+    def http_transport(self) -> Any:
+        """For `httpx.Client(transport=...)`, its async twin, and those of httpx2."""
+        return Transport()
 
     def log(self, message: str, data: Any = None) -> Awaitable[None]:
         """Note a message in the journal. Adding or removing one never breaks replay."""
@@ -155,6 +165,13 @@ class Chidori(Common):
         """As `respond`, in deltas as they arrive. Replay gives the same deltas."""
         caller = Caller.here()
         return Stream(caller, prompts.turn(caller, messages, tools, schema, options, stream=True))
+
+    def http(self, method: str, url: str, **options: Unpack[HttpOptions]) -> Pending[HttpResponse]:
+        """A recorded request. If a crash interrupts one that is not a GET, HEAD or OPTIONS, the run pauses as for
+        a tool, unless it is `idempotent`.
+        """
+        caller = Caller.here()
+        return http.request(caller, http.message(caller, method, url, options))
 
     def input(
         self,

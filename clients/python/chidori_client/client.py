@@ -12,12 +12,13 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
 import grpc
 
-from chidori_client import driver, errors, sources, values
-from chidori_client.daemon import Daemon, channel_options, lax_by_default, provider_variables
+from chidori_client import channels, driver, errors, sources, values
+from chidori_client.daemon import Daemon, lax_by_default, provider_variables
 from chidori_client.driver import Main
 from chidori_client.link import Link
 from chidori_client.scope import process, refuse_fork
 from chidori_client.sites import Sites
+from chidori_client.terms import terms_of
 from chidori_client.uploads import Upload
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import File, Source
@@ -35,6 +36,9 @@ class RunOptions(TypedDict, total=False):
     workspace: str | Path | None
     lax: bool
     retry_failed: bool
+    policy: str | Path | None
+    budget: float | None
+    max_calls: int | None
 
 
 class Connection:
@@ -43,7 +47,7 @@ class Connection:
     def __init__(self, daemon: Daemon, address: str) -> None:
         self._daemon = daemon
         self._address = address
-        self._channel = grpc.aio.insecure_channel(address, channel_options())
+        self._channel = channels.asynchronous(address, daemon.token())
         self.runs = RunsStub(self._channel)
         self.link = Link(daemon, address, self._channel)
 
@@ -108,17 +112,19 @@ def start_request(input: Any, options: RunOptions) -> pb.StartRequest:
         caller_variables=provider_variables(),
         lax=options.get("lax") or lax_by_default(),
         retry_failed=options.get("retry_failed", False),
+        terms=terms_of(options.get("policy"), budget=options.get("budget"), max_calls=options.get("max_calls")),
     )
 
 
 class Client:
     """Runs agents in this process, any number at once, over one connection.
 
-    `address` defaults to `CHIDORI_ADDR`, and else to a per-user daemon that is started on demand.
+    `address` defaults to `CHIDORI_ADDR`, and else to a per-user daemon that is started on demand. `token`
+    defaults to `CHIDORI_TOKEN`, and else to that daemon's own.
     """
 
-    def __init__(self, address: str | None = None) -> None:
-        self._daemon = Daemon(address)
+    def __init__(self, address: str | None = None, token: str | None = None) -> None:
+        self._daemon = Daemon(address, token)
         self._connection: Connection | None = None
         self._sources: dict[str, tuple[Source | None, Sites]] = {}
 

@@ -7,28 +7,17 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import grpc
+
+from chidori_client import channels
 from chidori_client.errors import DaemonUnavailable
-from chidori_client.scope import process, refuse_fork
-from chidori_proto.discovery import EXIT_HOME_LOCKED, Announcement, default_home
+from chidori_proto.discovery import EXIT_HOME_LOCKED, OPERATOR_TOKEN_FILE, Announcement, default_home
 
 _START_TIMEOUT_S = 60
 _POLL_S = 0.01
-
-_CHANNEL_OPTIONS = [
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.enable_http_proxy", 0),
-    # A restarted daemon is back within a second; gRPC's own backoff would wait far longer.
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 100),
-]
-
-
-def channel_options() -> list[tuple[str, int]]:
-    refuse_fork()
-    process.has_used_grpc = True
-    return _CHANNEL_OPTIONS
 
 
 def provider_variables() -> list[str]:
@@ -41,11 +30,11 @@ def lax_by_default() -> bool:
 
 
 class Daemon:
-    def __init__(self, address: str | None = None) -> None:
+    def __init__(self, address: str | None = None, token: str | None = None) -> None:
         self.home = default_home()
         # A daemon that is named is somebody else's to start.
         self.named_address = address or os.environ.get("CHIDORI_ADDR") or ""
-        self.named_token = os.environ.get("CHIDORI_TOKEN", "")
+        self.named_token = (token or os.environ.get("CHIDORI_TOKEN", "")).strip()
 
     @property
     def log_path(self) -> Path:
@@ -62,6 +51,20 @@ class Daemon:
     def address(self) -> str:
         """Starts the per-user daemon if need be."""
         return self.named_address or (self.find() or self._start()).address
+
+    def token(self) -> str:
+        """The operator's own is never sent to any daemon but the one that it is for."""
+        if not (self.named_token.isascii() and self.named_token.isprintable()):
+            raise DaemonUnavailable("CHIDORI_TOKEN is no token; copy the one that `chidorictl token create` printed")
+        own = Announcement.read(self.home)
+        if self.named_token or (self.named_address and not (own and own.address == self.named_address)):
+            return self.named_token
+        with suppress(OSError):
+            return (self.home / OPERATOR_TOKEN_FILE).read_text().strip()
+        return ""
+
+    def channel(self) -> "grpc.Channel":
+        return channels.blocking(self.address(), self.token())
 
     def revive(self) -> None:
         """Start the per-user daemon again if it crashed, but not if someone stopped it."""

@@ -99,7 +99,7 @@ async def _serve_attached(main: Main) -> int:
         started = await connection.ask(connection.runs.Start, request)
         run_id = started.run.id
         terminal.say(f"run {run_id}")
-        threading.Thread(target=relay_waits, args=(address, run_id), name="chidori-waits", daemon=True).start()
+        threading.Thread(target=relay_waits, args=(daemon, run_id), name="chidori-waits", daemon=True).start()
         return await _print_ending(connection.attend(main, run_id, started.token, Sites(str(root)), alone=True), run_id)
     finally:
         await connection.close()

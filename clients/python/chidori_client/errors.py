@@ -27,6 +27,12 @@ class ProviderError(ChidoriError):
     status = 0
 
 
+class HttpError(ChidoriError):
+    """A request got no whole response, or `raise_for_status` met an error's `status`."""
+
+    status = 0
+
+
 class ReplyError(ChidoriError):
     """A model replied, but not with what `prompt` needs. `text` is what it said."""
 

@@ -22,6 +22,7 @@ _DAEMON_ERRORS: dict[str, type[Exception]] = {
     "chidori.InvalidValue": errors.InvalidValue,
     "chidori.ProviderError": errors.ProviderError,
     "chidori.Denied": errors.Denied,
+    "chidori.HttpError": errors.HttpError,
     "chidori.Rejected": errors.Rejected,
     "chidori.RangeExceeded": errors.RangeExceeded,
     "chidori.Timeout": TimeoutError,

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import grpc
 
-from chidori_client.daemon import channel_options
+from chidori_client import channels
 from chidori_proto.v1.host_call_pb2 import HeartbeatRequest
 from chidori_proto.v1.host_call_pb2_grpc import HostCallStub
 
@@ -40,7 +40,7 @@ class Heartbeats:
         self._stopping.set()
 
     def _beat(self) -> None:
-        with grpc.insecure_channel(self._address, channel_options()) as channel:
+        with channels.blocking(self._address) as channel:
             stub = HostCallStub(channel)
             while not self._stopping.wait(self._ttl_s / 3):
                 with self._lock:

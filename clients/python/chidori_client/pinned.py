@@ -4,6 +4,8 @@ It runs the daemon's copy of an agent's source as if it lay where it was recorde
 data files beside it and tracebacks name real paths, while the code is the run's own whatever is there now.
 """
 
+import builtins
+import io
 import linecache
 import os
 import sys
@@ -11,7 +13,7 @@ from importlib.machinery import FileFinder, SourceFileLoader
 from importlib.util import decode_source
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from chidori_client import entry
 
@@ -44,8 +46,24 @@ def _finder(path: str) -> FileFinder:
     return FileFinder(path, (_Loader, [".py"]))
 
 
+def _pin_data_files() -> None:
+    """Have `open` read the run's own copy of each file that the project's globs captured."""
+    files = (path for path in _PINNED.rglob("*") if path.suffix != ".py" and path.is_file())
+    copies = {str(_ORIGINAL / path.relative_to(_PINNED)): path for path in files}
+    plain_open = io.open
+
+    def pinned_open(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(file, int) and set(mode) <= set("rbt"):
+            file = copies.get(os.fsdecode(os.path.realpath(file)), file)
+        return plain_open(file, mode, *args, **kwargs)
+
+    if copies:
+        builtins.open = io.open = pinned_open
+
+
 def _run(path: str) -> None:
     loader, module = _Loader("__main__", path), ModuleType("__main__")
+    _pin_data_files()
     sys.path_hooks.insert(0, _finder)
     # Beside the entry first, as for any script; and the pinned copy of anything before what is on disk.
     sys.path[:0] = map(str, dict.fromkeys([Path(path).parent, _PINNED, loader.original.parent, _ORIGINAL]))

@@ -1,7 +1,6 @@
 """Asking a model: one turn, a stream, or a whole tool loop."""
 
 import mimetypes
-from collections import deque
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypedDict
@@ -9,7 +8,6 @@ from typing import Any, Self, TypedDict
 import orjson
 
 from chidori_client import annotations, values
-from chidori_client.activity import HostFuture
 from chidori_client.bodies import Tool
 from chidori_client.calls import Caller
 from chidori_client.errors import (
@@ -21,8 +19,7 @@ from chidori_client.errors import (
     RunStopped,
 )
 from chidori_client.replies import Delta, Response, ToolCall, response_of
-from chidori_client.session import OpenCall
-from chidori_proto.v1 import common_pb2
+from chidori_client.streams import Streamed
 from chidori_proto.v1.host_call_pb2 import Call
 
 Messages = str | Sequence[Mapping[str, Any]]
@@ -105,18 +102,13 @@ class Stream:
     """Iterate over it for deltas; `response` is there once they have ended. Closing it early cancels it."""
 
     def __init__(self, caller: Caller, call: Call) -> None:
-        self._caller = caller
-        self._message = call
-        self._call: OpenCall | None = None
-        self._deltas: deque[Delta] = deque()
-        self._waiter: HostFuture | None = None
-        self._response: Response | None = None
+        self._call = Streamed(caller, call)
 
     @property
     def response(self) -> Response:
-        if self._response is None:
+        if self._call.result is None:
             raise ChidoriError("the stream has not ended; iterate over it first")
-        return self._response
+        return response_of(self._call.result)
 
     async def __aenter__(self) -> Self:
         return self
@@ -132,29 +124,11 @@ class Stream:
             await self.aclose()
 
     async def next(self) -> Delta | None:
-        session = self._caller.scope.session
-        if self._call is None:
-            self._call = session.issue(self._caller.scope, self._message, on_delta=self._add)
-            self._call.future.add_done_callback(self._wake)
-        while not self._deltas and not self._call.future.done():
-            self._waiter = HostFuture()
-            await self._waiter
-        if self._deltas:
-            return self._deltas.popleft()
-        self._response = response_of(values.decode(session.result_of(self._call.future.result())))
-        return None
+        delta = await self._call.next()
+        return None if delta is None else Delta(delta.kind, delta.text)  # type: ignore[arg-type]
 
     async def aclose(self) -> None:
-        if self._call:
-            self._caller.scope.session.cancel(self._call)
-
-    def _add(self, delta: common_pb2.Delta) -> None:
-        self._deltas.append(Delta(delta.kind, delta.text))  # type: ignore[arg-type]
-        self._wake()
-
-    def _wake(self, *_: object) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
+        await self._call.aclose()
 
 
 class _Shape:

@@ -6,7 +6,7 @@ from contextlib import suppress
 import grpc
 
 from chidori_client import terminal
-from chidori_client.daemon import channel_options
+from chidori_client.daemon import Daemon
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.history_pb2 import WatchRequest
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
@@ -15,10 +15,10 @@ from chidori_proto.v1.runs_pb2_grpc import RunsStub
 _RETRY_S = 0.2
 
 
-def relay_waits(address: str, run_id: str) -> None:
+def relay_waits(daemon: Daemon, run_id: str) -> None:
     """Until the run finishes, across restarts of the daemon."""
     told: set[tuple[int, int]] = set()
-    with grpc.insecure_channel(address, channel_options()) as channel:
+    with daemon.channel() as channel:
         while True:
             with suppress(grpc.RpcError):
                 for news in HistoryStub(channel).Watch(WatchRequest(run_id=run_id)):

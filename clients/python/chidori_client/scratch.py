@@ -18,8 +18,7 @@ class ScratchDaemon(Daemon):
         env = {name: value for name, value in os.environ.items() if name not in hidden}
         if (self.home / "config.toml").is_file():  # for the user's runners and limits
             env.setdefault("CHIDORI_CONFIG", str(self.home / "config.toml"))
-        self._folder = Path(tempfile.mkdtemp(prefix="chidori-"))
-        self.home, self.named_address, self.named_token = self._folder / "home", "", ""
+        self.home, self.named_address, self.named_token = Path(tempfile.mkdtemp(prefix="chidori-")), "", ""
         self._child = self._popen(env, ["--home", str(self.home), "--scratch"], subprocess.PIPE)
 
     def __enter__(self) -> Self:
@@ -30,11 +29,7 @@ class ScratchDaemon(Daemon):
         self._child.wait()
         if self._child.stdin:
             self._child.stdin.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
-
-    @property
-    def log_path(self) -> Path:
-        return self._folder / "daemon.log"
+        shutil.rmtree(self.home, ignore_errors=True)
 
     def address(self) -> str:
         return (self.find() or self._spawn_and_wait()).address

@@ -68,6 +68,7 @@ class _Workspace:
 class _Chidori(api.Common):
     workspace = _Workspace()
     branch = staticmethod(_blocking(api.chidori.branch))
+    http = staticmethod(_blocking(api.chidori.http))
     respond = staticmethod(_blocking(api.chidori.respond))
     stream = staticmethod(_streaming(api.chidori.stream))
     input = staticmethod(_blocking(api.chidori.input))
@@ -103,8 +104,8 @@ chidori = _Chidori()
 class Client:
     """Runs agents in this process. Any number of threads may share one."""
 
-    def __init__(self, address: str | None = None) -> None:
-        self._client = client.Client(address)
+    def __init__(self, address: str | None = None, token: str | None = None) -> None:
+        self._client = client.Client(address, token)
 
     def __enter__(self) -> Self:
         return self

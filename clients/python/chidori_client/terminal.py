@@ -46,7 +46,7 @@ def can_ask() -> bool:
 
 
 def needs_person(wait: Wait) -> bool:
-    return wait.kind not in ("timer", "children")
+    return wait.kind not in ("timer", "children", "turn")
 
 
 def next_command(run_id: str, wait: Wait, *, with_seq: bool) -> str:
@@ -54,6 +54,8 @@ def next_command(run_id: str, wait: Wait, *, with_seq: bool) -> str:
     seq = f" --seq {wait.seq}" if with_seq else ""
     if wait.kind == "doubt":
         return f"chidorictl resolve {run_id}{seq} --result JSON | --retry | --fail"
+    if wait.kind == "budget":
+        return f"chidorictl resume {run_id} --{wait.target} {'USD' if wait.target == 'budget' else 'N'}"
     if wait.kind == "approval":
         return f"chidorictl approve|deny {run_id}{seq}"
     simple = wait.choices and all(re.fullmatch(r"[\w.-]+", choice) for choice in wait.choices)

@@ -8,15 +8,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Unpack
 
 import grpc
 import orjson
 import pytest
 
 from chidori_client import errors, recordings, values
-from chidori_client.client import Client
-from chidori_client.daemon import channel_options
+from chidori_client.client import Client, RunOptions
 from chidori_client.driver import Main
 from chidori_client.scratch import ScratchDaemon
 from chidori_client.sync import wait_for
@@ -37,7 +36,7 @@ class Stage:
     def open(*, recording: bool) -> Iterator["Stage"]:
         with (
             ScratchDaemon(with_keys=recording) as daemon,
-            grpc.insecure_channel(daemon.address(), channel_options()) as channel,
+            daemon.channel() as channel,
         ):
             client = Client._of(daemon)
             try:
@@ -61,16 +60,16 @@ class Replayer:
         input: Any = None,
         *,
         recording: str | Path | None = None,
-        model: str | None = None,
         answers: Sequence[str] = (),
+        **options: Unpack[RunOptions],
     ) -> Any:
-        """`model` and `answers`, which go to the agent's questions in turn, matter only when it is recorded."""
+        """`answers`, for the agent's questions in turn, and the options of `Client.run` matter only when recording."""
         __tracebackhide__ = True
         self._uses += 1
         folder = Path(recording or f"{self._path}{f'-{self._uses}' * (self._uses > 1)}")
         try:
             if self._stage.recording:
-                return self._record(main, input, folder, model, answers)
+                return self._record(main, input, folder, options, answers)
             return self._replay(main, input, folder)
         except errors.Diverged as error:
             problem = f"{str(error).partition(' ')[2].partition(' ')[2]}\nif that is meant, {_RECORD}"
@@ -84,19 +83,19 @@ class Replayer:
             _fail(f"there is no recording at {folder}; {_RECORD}")
         run_id = recordings.store(self._stage.runs, recordings.read(folder), secrets.token_hex(6)).run.id
         recorded = self._stage.runs.Get(pb.GetRequest(run_id=run_id)).input
-        if input is not None and orjson.loads(values.encode(input, "input")) != orjson.loads(recorded):
+        if input is not None and _canonical(values.encode(input, "input")) != _canonical(recorded):
             _fail(f"{folder} was recorded with other input; {_RECORD}")
         return wait_for(self._stage.client.replay(main, run_id))
 
-    def _record(self, main: Main, input: Any, folder: Path, model: str | None, answers: Sequence[str]) -> Any:
+    def _record(self, main: Main, input: Any, folder: Path, options: RunOptions, answers: Sequence[str]) -> Any:
         run_id, runs = secrets.token_hex(6), self._stage.runs
         try:
-            return wait_for(self._attended(main, input, run_id, model, list(answers)))
+            return wait_for(self._attended(main, input, run_id, options, list(answers)))
         finally:
             if runs.Get(pb.GetRequest(run_id=run_id)).run.status in (pb.STATUS_COMPLETED, pb.STATUS_FAILED):
                 recordings.export(runs, run_id, folder)
 
-    async def _attended(self, main: Main, input: Any, run_id: str, model: str | None, answers: list[str]) -> Any:
+    async def _attended(self, main: Main, input: Any, run_id: str, options: RunOptions, answers: list[str]) -> Any:
         runs = self._stage.runs
 
         async def answer() -> NoReturn:
@@ -110,7 +109,7 @@ class Replayer:
                         runs.Cancel(pb.CancelRequest(run_id=run_id))
                         raise errors.ChidoriError(f"the agent asks {wait.prompt!r}; pass chidori_replay answers=[...]")
 
-        running = asyncio.ensure_future(self._stage.client.run(main, input, id=run_id, model=model))
+        running = asyncio.ensure_future(self._stage.client.run(main, input, **(options | {"id": run_id})))
         answering = asyncio.ensure_future(answer())
         try:
             await asyncio.wait([running, answering], return_when=asyncio.FIRST_COMPLETED)
@@ -118,6 +117,10 @@ class Replayer:
         finally:
             running.cancel()
             answering.cancel()
+
+
+def _canonical(data: bytes) -> bytes:
+    return orjson.dumps(orjson.loads(data), option=orjson.OPT_SORT_KEYS)
 
 
 def _fail(message: str) -> NoReturn:

@@ -9,8 +9,9 @@ import orjson
 
 from chidori_journal.entries import Charge, Failure, WaitKind
 from chidori_journal.ledger import Record
-from chidori_journal.state import Awaited, RunState
+from chidori_journal.state import Awaited
 from chidori_proto.v1.common_pb2 import Source
+from chidorid.policy.rules import Subject
 from chidorid.validation import Shape
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ class Ending:
     failure: Failure | None = None
     charge: Charge | None = None
     warning: str = ""
+    disappoints: bool = False
 
     @staticmethod
     def of(result: Any, *, charge: Charge | None = None, warning: str = "") -> "Ending":
@@ -40,6 +42,7 @@ class Effect(ABC, Generic[Args]):
     shape: type[Args]
     # Whether a recorded result may stand in for a later call with the same args.
     reusable: ClassVar[bool] = True
+    costs_money: ClassVar[bool] = False
 
     def read(self, args: bytes) -> Args:
         """Args that have been checked before."""
@@ -60,9 +63,16 @@ class Effect(ABC, Generic[Args]):
         """A result that a person gives for a call that does not run. Raises `Invalid` if it does not fit."""
         return Ending.of(result)
 
-    def target(self, args: Args, run: "Run") -> str:
-        """What the call is to policy; empty if it is not gated."""
-        return ""
+    def subject(self, args: Args, run: "Run") -> Subject | None:
+        """What the call is to policy, if it is gated."""
+        return None
+
+    def redact(self, args: Args, run: "Run") -> bytes | None:
+        """The args as they are matched and stored, if that is not as they were sent."""
+        return None
+
+    async def close(self) -> None:
+        """The daemon is stopping."""
 
     def label(self, args: Args) -> str:
         """A few words that tell this call from others in a list."""
@@ -113,7 +123,7 @@ class Progress(Protocol):
     """How a task reports before it ends."""
 
     @property
-    def state(self) -> RunState: ...
+    def run(self) -> "Run": ...
 
     def delta(self, kind: str, text: str, /) -> None: ...
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from chidorid.effects.base import Body
+from chidorid.policy.rules import Subject
 from chidorid.validation import Shape
 
 if TYPE_CHECKING:
@@ -27,8 +28,8 @@ class Step(Body[BodyArgs]):
 class Tool(Step):
     function = "tool"
 
-    def target(self, args: BodyArgs, run: "Run") -> str:
-        return f"tool:{args.name}"
+    def subject(self, args: BodyArgs, run: "Run") -> Subject:
+        return Subject(f"tool:{args.name}", args.args)
 
     def is_unsafe(self, args: BodyArgs, *, idempotent: bool) -> bool:
         return not idempotent

@@ -12,6 +12,7 @@ from chidori_journal.ledger import Record
 from chidori_journal.state import Awaited
 from chidori_proto.v1.common_pb2 import Source
 from chidorid.effects.base import Ending, Waiting
+from chidorid.policy.rules import Subject
 from chidorid.validation import Shape
 
 if TYPE_CHECKING:
@@ -52,6 +53,9 @@ class Branch(Waiting[FanOut]):
 
     def excerpt(self, result: Any) -> str:
         return ", ".join(f"{outcome['label']}: {outcome['status']}" for outcome in result)
+
+    def subject(self, args: FanOut, run: "Run") -> Subject:
+        return Subject("child:branch", {"variants": len(args.variants), "concurrency": args.concurrency})
 
     def prepare(self, args: FanOut, run: "Run", sent: Mapping[str, Source]) -> None:
         limit = run.engine.config.limits.branch_variants

@@ -5,7 +5,7 @@ import random
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 from pydantic import ConfigDict
@@ -13,9 +13,13 @@ from pydantic import ConfigDict
 from chidori_journal.entries import Charge, Failure, Usage
 from chidori_journal.errors import Invalid
 from chidorid.effects.base import Ending, Progress, Task
+from chidorid.policy.rules import Subject
 from chidorid.providers.messages import Block, ProviderError, Reply, Request, ToolResult
-from chidorid.providers.registry import Model, Providers
+from chidorid.providers.registry import Model, Providers, split_model
 from chidorid.validation import Shape
+
+if TYPE_CHECKING:
+    from chidorid.runs.run import Run
 
 _FIRST_BACKOFF_S = 0.5
 _MAX_BACKOFF_S = 30
@@ -37,6 +41,7 @@ class _GivenReply(Shape):
 class Prompt(Task[Request]):
     function = "prompt"
     shape = Request
+    costs_money = True
 
     def __init__(self, providers: Providers) -> None:
         self._providers = providers
@@ -49,6 +54,9 @@ class Prompt(Task[Request]):
         said = (b["text"] if b["type"] == "text" else f"{b['name']}()" for b in result["content"] if _is_said(b))
         return " ".join(said)
 
+    def subject(self, args: Request, run: "Run") -> Subject:
+        return model_subject(args.model or run.state.model, dict(args))
+
     def given(self, result: Any) -> Ending:
         reply = _GivenReply.check(
             {"content": [{"type": "text", "text": result}]} if isinstance(result, str) else result, "result"
@@ -59,7 +67,7 @@ class Prompt(Task[Request]):
 
     async def perform(self, args: Request, progress: Progress) -> Ending:
         try:
-            model = self._providers.resolve(args.model or progress.state.model, progress.state.caller_variables)
+            model = self._providers.resolve(args.model or progress.run.state.model, progress.run.state.caller_variables)
         except Invalid as error:
             # Recorded, not refused: the key may be there next time, and replay must not depend on that.
             return Ending.failed("ProviderError", str(error))
@@ -82,6 +90,11 @@ class Prompt(Task[Request]):
             await asyncio.shield(prices)
         # A server that reports no usage was still asked, and at no known price.
         return _ending(model, reply, self._providers.charge(model, reply) or Charge(str(model), Usage(), None))
+
+
+def model_subject(model: str, args: dict[str, Any]) -> Subject:
+    provider, name = split_model(model)
+    return Subject(f"prompt:{provider}:{name}" if provider else f"prompt:{name}", args, alias=f"prompt:{name}")
 
 
 def _is_said(block: dict[str, Any]) -> bool:

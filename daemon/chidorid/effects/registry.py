@@ -7,6 +7,7 @@ from chidorid.effects import workspace
 from chidorid.effects.base import Effect
 from chidorid.effects.bodies import Step, Tool
 from chidorid.effects.branch import Branch
+from chidorid.effects.http import Http
 from chidorid.effects.notes import Log, Mark
 from chidorid.effects.prompt import Prompt
 from chidorid.effects.question import Input
@@ -22,6 +23,7 @@ def all_effects(providers: Providers) -> Effects:
         Step(),
         Tool(),
         Prompt(providers),
+        Http(),
         Input(),
         Sleep(),
         Timeout(),

@@ -7,6 +7,7 @@ from pydantic import AfterValidator
 from chidori_journal.files import FileValue, normal_path
 from chidori_journal.ledger import Record
 from chidorid.effects.base import Ending, Instant
+from chidorid.policy.rules import Subject
 from chidorid.validation import Bytes, Shape
 
 if TYPE_CHECKING:
@@ -33,6 +34,9 @@ class _OnFiles(Instant[Args]):
 
     def label(self, args: Args) -> str:
         return args.path
+
+    def subject(self, args: Args, run: "Run") -> Subject:
+        return Subject(self.function.replace(".", ":"), dict(args))
 
 
 class Read(_OnFiles[ReadArgs]):

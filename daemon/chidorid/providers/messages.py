@@ -97,6 +97,12 @@ class Request(Shape):
     timeout_s: PositiveFloat | None = None
     options: Json = Field(default_factory=dict)
 
+    @model_validator(mode="after")
+    def _names_one_model(self) -> "Request":
+        if self.options.keys() & {"model", "models"}:  # Policy and prices go by `model`.
+            raise ValueError("options cannot choose the model; pass it as model")
+        return self
+
 
 @dataclass(slots=True)
 class Reply:

@@ -69,9 +69,7 @@ class Providers:
             raise Invalid(
                 "no model is named: pass model=, or start the run with --model or CHIDORI_MODEL (`echo` needs no key)"
             )
-        provider, colon, name = model.partition(":")
-        if not colon:
-            provider, name = "anthropic" if model.startswith("claude-") else "openai", model
+        provider, name = split_model(model)
         if provider not in self._endpoints or not name:
             raise Invalid(
                 f"unknown model {model!r}: write provider:name, where the provider is one of "
@@ -129,6 +127,14 @@ class Providers:
             wire = AnthropicWire() if endpoint.api == "anthropic" else OpenAIWire(official=official)
             self._connected[name] = HttpProvider(wire, endpoint.base_url, endpoint.key, endpoint.config)
         return self._connected[name]
+
+
+def split_model(model: str) -> tuple[str, str]:
+    """Its provider, which `echo` has none of, and its name there."""
+    provider, colon, name = model.partition(":")
+    if colon:
+        return provider, name
+    return "" if model in (_ECHO, "") else "anthropic" if model.startswith("claude-") else "openai", model
 
 
 def _endpoint(name: str, config: ProviderConfig, environ: Mapping[str, str]) -> _Endpoint:

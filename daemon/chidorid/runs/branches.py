@@ -58,7 +58,7 @@ class Branches:
         for branch in branches:
             if branch.state.failure and branch.state.failure.type == RANGE_EXCEEDED:
                 return Ending(failure=branch.state.failure)
-        unsettled = [branch for branch in branches if branch.state.status not in _OUTCOMES]
+        unsettled = [branch for branch in branches if not _has_outcome(branch)]
         queued = [branch for branch in unsettled if branch.state.queued]
         for branch in queued[: max(0, concurrency - len(unsettled) + len(queued))]:
             branch.state.queued = False
@@ -66,7 +66,7 @@ class Branches:
         return None if unsettled else Ending.of([_outcome(branch) for branch in branches])
 
     def awaited(self, record: Record) -> Awaited:
-        return awaited_of([branch for branch in self.of(record) if branch.state.status not in _OUTCOMES])
+        return awaited_of([branch for branch in self.of(record) if not _has_outcome(branch)])
 
     def cancel(self, record: Record) -> None:
         for branch in self.of(record):
@@ -89,6 +89,10 @@ class Branches:
             raise Invalid(f"{name!r} could be {', '.join(attempts[0].id for attempts in found[:3])}; give the id")
         return found[0]
 
+    def to_resume(self, name: str) -> "Run":
+        attempts = self.find(name)
+        return next((run for run in attempts if run.id == name and not run.is_finished), attempts[-1])
+
     def rerun(self, attempts: list["Run"], program: Program) -> "Run":
         first, last = attempts[0], attempts[-1]
         parent, parentage, seqs = first.family.parent, first.state.parent, first.state.seqs
@@ -102,6 +106,8 @@ class Branches:
         )
         # The same seed too, so that only what was changed differs.
         rerun.state.seqs, rerun.state.counter, rerun.state.seed = seqs, seqs.start - 1, first.state.seed
+        paid = parent.family.root.state.terms  # It is outside the parent's cost, so it gets caps of its own.
+        rerun.state.terms = replace(rerun.state.terms, budget_usd=paid.budget_usd, max_calls=paid.max_calls)
         if program.source.id == last.versions.head_tree():
             rerun.versions.adopt(last.state.head)
         else:
@@ -116,6 +122,13 @@ class Branches:
 
     def _existing(self, ids: Iterator[str]) -> list["Run"]:
         return [run for run in takewhile(bool, map(self._run.engine.get, ids)) if run]
+
+
+def _has_outcome(branch: "Run") -> bool:
+    """The budget is the whole run's, so reaching it pauses the parent, and is no strategy's result."""
+    waits = (wait for member in branch.family.members() for wait in member.state.waits)
+    is_over_budget = branch.state.status is Status.PAUSED and any(wait.kind == "budget" for wait in waits)
+    return branch.state.status in _OUTCOMES and not is_over_budget
 
 
 def _outcome(branch: "Run") -> dict[str, Any]:

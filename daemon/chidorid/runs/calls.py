@@ -12,7 +12,6 @@ from chidori_journal.entries import AttemptFailed, Begin, Charge, End, InDoubt, 
 from chidori_journal.errors import Invalid
 from chidori_journal.ledger import Phase, Record
 from chidori_journal.matching import Call
-from chidori_journal.state import RunState
 from chidori_journal.values import digest
 from chidorid.clock import now_ms
 from chidorid.effects import summaries
@@ -38,8 +37,8 @@ class Underway:
         self._attempt_start = 0
 
     @property
-    def state(self) -> RunState:
-        return self._run.state
+    def run(self) -> "Run":
+        return self._run
 
     @property
     def partial_text(self) -> str:
@@ -122,6 +121,8 @@ class Calls:
             self.stir()
         elif isinstance(effect, Task) and record.seq not in self.underway:
             underway = self.underway[record.seq] = Underway(self._run, record)
+            if effect.costs_money:
+                self._run.gate.began_paying(record.seq)
             self._journal.after_commit(partial(self._launch, record, underway, effect, args))
 
     def end(
@@ -146,6 +147,8 @@ class Calls:
                 charge = underway.meter()
                 if underway.task:
                     underway.task.cancel()  # which closes the request upstream
+            if self._effects[record.begin.function].costs_money:
+                self._run.gate.ended_paying(record.seq, charge.cost_usd if charge else None)
         end = End(
             record.seq,
             now_ms(),
@@ -155,6 +158,7 @@ class Calls:
             charge=charge,
             warning=ending.warning,
             partial_text=partial_text,
+            disappoints=ending.disappoints,
             reused=reused,
         )
         self._journal.append(end, ending.value)
@@ -213,7 +217,7 @@ class Calls:
             effect, args = self.args_of(function, wait.begin_position)
             if wait.kind == "input":
                 return effect.label(args)
-            return f"{self.describe(function, self._journal.value(wait.begin_position))} ({wait.kind})"
+            return f"{self.describe(function, self._journal.value(wait.begin_position))} ({wait.reason or wait.kind})"
         return state.reason
 
     def expire_due(self) -> None:
@@ -226,6 +230,10 @@ class Calls:
                 self.end(record, effect.expire(args))
         self._journal.touch()
 
+    def is_in_doubt(self, record: Record) -> bool:
+        """Of an open call that no agent is running."""
+        return record.may_have_happened and record.seq not in self.underway
+
     def doubt(self, record: Record, unclaimed: tuple[int, ...] = ()) -> None:
         if record.doubt is None or record.spare:
             self._journal.append(InDoubt(record.seq, now_ms(), unclaimed))
@@ -234,7 +242,7 @@ class Calls:
         """The lease has ended, and with it every body. One inside a tool in doubt waits for that tool's turn."""
         ledger = self._journal.ledger
         for record in list(ledger.open.values()):
-            interrupted = record.phase is Phase.BEGUN and record.may_have_happened and ledger.is_wanted(record)
+            interrupted = record.phase is Phase.BEGUN and self.is_in_doubt(record) and ledger.is_wanted(record)
             if interrupted and not any(ancestor.may_have_happened for ancestor in ledger.ancestors(record)):
                 self.doubt(record)
 

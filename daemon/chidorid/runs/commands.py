@@ -10,12 +10,13 @@ from chidori_journal.files import Manifest
 from chidori_journal.leases import Owner
 from chidori_journal.lifecycle import Status
 from chidori_journal.sources import Source
-from chidori_journal.state import Launch
-from chidorid.runs import wire
+from chidori_journal.state import Launch, Terms
+from chidorid.runs import terms, wire
 from chidorid.runs.engine import Engine
 from chidorid.runs.family import CHILD_SUFFIX
 from chidorid.runs.run import Run
 from chidorid.runs.supervisor import Supervisor
+from chidorid.runs.terms import ATTACHED
 
 MAX_ID_CHARACTERS = 128
 MAX_CHILD_ID_CHARACTERS = 511
@@ -33,6 +34,8 @@ class Start:
     launched: bool = False
     caller_variables: tuple[str, ...] = ()
     workspace: Manifest | None = None
+    terms: Terms = ATTACHED
+    must_isolate: bool = False
 
 
 def check_id(run_id: str) -> None:
@@ -60,7 +63,7 @@ def create(engine: Engine, start: Start) -> Run:
     run = engine.create(start.id or secrets.token_hex(6), start.agent, start.input)
     state = run.state
     state.model, state.launch, state.launched = start.model, start.launch, start.launched
-    state.caller_variables = start.caller_variables
+    state.caller_variables, state.terms, state.must_isolate = start.caller_variables, start.terms, start.must_isolate
     if start.workspace:
         state.workspace = run.journal.put_blob(start.workspace.encode())
     run.versions.propose(start.source)
@@ -87,6 +90,7 @@ def resume(
     supervisor: Supervisor,
     run: Run,
     source: Source | None,
+    new_terms: Terms,
     *,
     allow_source_change: bool,
     retry_failed: bool,
@@ -94,6 +98,10 @@ def resume(
 ) -> None:
     state = run.state
     if state.status in (Status.COMPLETED, Status.CANCELLED):
+        return
+    supervisor.check_lease(run)
+    if state.launch is None and new_terms != state.terms and not run.is_finished:
+        terms.adopt(run, new_terms)  # Its own process goes on under them.
         return
     if state.launch is None:
         raise WrongState(
@@ -107,9 +115,9 @@ def resume(
         )
     if state.status is Status.FAILED and not (retry_failed or changed):
         return
-    supervisor.check_lease(run)
     if state.lease:
-        if not changed and not lax:
+        if not changed and not lax and new_terms.isolate == state.terms.isolate:
+            terms.adopt(run, new_terms)
             return
         if not (state.launched and run.only_waits):
             raise LeaseHeld(f"run {run.id} is running ({state.lease.owner}); try again once it has stopped")
@@ -119,6 +127,7 @@ def resume(
     state.launched, state.fruitless_tries = True, 0
     state.lax |= lax
     run.versions.propose(source)
+    terms.adopt(run, new_terms)
     run.unblock()
 
 

@@ -21,6 +21,8 @@ from chidorid.runs.environments import Environments
 from chidorid.runs.family import CHILD_SUFFIX
 from chidorid.runs.run import Run
 from chidorid.runs.runners import Runners
+from chidorid.runs.terms import ceiling_of
+from chidorid.web.named_secrets import NamedSecrets
 
 _MAX_ID_BYTES = 511  # of a key in LMDB. A child's id is longer than a user may choose.
 
@@ -35,7 +37,9 @@ class Engine:
         self.config = config
         self.limits = config.limits.as_limits()
         self.runners = Runners(config.runners)
-        self.environments = Environments(environ)
+        self.ceiling = ceiling_of(config)
+        self.secrets = NamedSecrets(config, environ)
+        self.environments = Environments({k: v for k, v in environ.items() if k not in self.secrets.variables})
         self.tasks: set[asyncio.Task[None]] = set()
         # Called before each of a run's writes is sealed.
         self.review: Callable[[Run], None] = lambda run: None
@@ -104,6 +108,8 @@ class Engine:
         for task in self.tasks:
             task.cancel()
         await asyncio.gather(*self.tasks, return_exceptions=True)
+        for effect in self.effects.values():
+            await effect.close()
 
     def _load(self, state: RunState) -> Run:
         run = self._loaded[state.id] = Run(state, self)

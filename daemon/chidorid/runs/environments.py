@@ -1,8 +1,9 @@
-"""The variables that launched agents get. Those passed with `--env` may be secrets, so they stay in memory."""
+"""What stays in memory because it may be secret: the variables passed with `--env`, and runs' credentials."""
 
 from collections.abc import Mapping
 
 from chidori_journal.state import RunState
+from chidorid.web.credentials import Vault, is_sensitive
 
 # An agent gets these from the daemon, and what `--env` names. It never gets the providers' keys unasked.
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR", "SSL_CERT_FILE")
@@ -13,6 +14,7 @@ class Environments:
         self.inherited = {name: environ[name] for name in _INHERITED if name in environ}
         self._environ = environ
         self._passed: dict[str, dict[str, str]] = {}  # by run
+        self._vaults: dict[str, Vault] = {}
 
     def remember(self, state: RunState, env: Mapping[str, str]) -> None:
         if not state.is_finished and (given := {name: env[name] for name in _names(state) if name in env}):
@@ -23,6 +25,13 @@ class Environments:
 
     def forget(self, run_id: str) -> None:
         self._passed.pop(run_id, None)
+        self._vaults.pop(run_id, None)
+
+    def vault(self, state: RunState) -> Vault:
+        if state.id not in self._vaults:
+            self._vaults[state.id] = Vault()
+        self._vaults[state.id].learn(value for name, value in self.passed(state).items() if is_sensitive(name))
+        return self._vaults[state.id]
 
     def passed(self, state: RunState) -> dict[str, str]:
         # After a restart the values are gone from memory, and the daemon's own are the next best.

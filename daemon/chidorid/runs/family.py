@@ -17,7 +17,7 @@ from chidori_journal.errors import Damaged, Invalid
 from chidori_journal.ledger import Spend, total_spend
 from chidori_journal.lifecycle import Status
 from chidori_journal.ranges import SeqRange
-from chidori_journal.state import Awaited, Parentage
+from chidori_journal.state import Awaited, Parentage, Terms
 from chidori_journal.values import digest
 from chidori_proto.v1.common_pb2 import Source
 from chidorid.runs import programs
@@ -106,6 +106,8 @@ class Family:
         state = child.state
         state.launch, state.launched = program.launch, True
         state.model, state.caller_variables = parent.state.model, parent.state.caller_variables
+        state.terms = Terms(isolate=parent.state.terms.isolate)
+        state.must_isolate = parent.state.must_isolate
         state.workspace = child.journal.put_blob(workspace) if workspace else ""
         parent.engine.environments.inherit(parent.state, state)
         return child

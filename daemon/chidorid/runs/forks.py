@@ -42,9 +42,9 @@ class Counterpart:
 def create(origin: "Run", plan: Plan) -> "Run":
     ledger, old = origin.journal.ledger, origin.state
     record = _first_unshared(origin, plan)
-    position = min(
-        record.positions[0] - 1 if record else ledger.finish_position() - 1, origin.journal.committed_position
-    )
+    position = min(record.rank - 1 if record else ledger.finish_position() - 1, origin.journal.committed_position)
+    if old.lacks_files:
+        raise WrongState(f"run {origin.id} started with files that a fixture does not hold; fork the original run")
     launch = plan.program.launch if plan.program else old.launch
     if launch is None:
         raise WrongState(f"the daemon cannot start the code of run {origin.id}; name the agent's file with --source")
@@ -56,11 +56,15 @@ def create(origin: "Run", plan: Plan) -> "Run":
     # Under a later epoch than any shared entry, so that none is taken for one of this run's own leases.
     state.epoch, state.seed, state.workspace = max(old.epoch, 1), old.seed, old.workspace
     state.model, state.launch, state.launched = plan.model or old.model, launch, True
-    state.counter = record.seq - 1 if record else max(old.counter, ledger.last_seq)
+    state.terms, state.must_isolate = (
+        replace(origin.family.root.state.terms, isolate=old.terms.isolate),
+        old.must_isolate,
+    )
+    state.counter = _counter_at(origin, position)
     state.origin = Origin(
         origin.id,
         position,
-        seq=plan.seq and state.counter + 1,
+        seq=plan.seq and (record.seq if record else state.counter + 1),
         shared_calls=0,
         unsafe_targets=_unsafe_targets(origin, position),
         reuse=plan.reuse,
@@ -81,11 +85,20 @@ def _first_unshared(origin: "Run", plan: Plan) -> Record | None:
     ledger = origin.journal.ledger
     if origin.state.parent and origin.state.parent.kind != "branch":
         raise WrongState(f"run {origin.id} shares its seqs with its parent; fork {origin.family.root.id} instead")
+    if (record := ledger.records.get(plan.seq)) and not ledger.is_wanted(record):
+        raise Invalid(f"seq {plan.seq} was set aside, and is not on the path that the run took; fork at another")
     if plan.seq in (0, ledger.last_seq + 1) or plan.seq in ledger.records:
         return next(ledger.after(plan.seq - 1), None)
     if child := next((each for each in origin.family.traced() if plan.seq in each.journal.ledger.records), None):
         raise Invalid(f"seq {plan.seq} belongs to {child.id}; fork at the call that started it, or fork that run")
     raise NotFound(f"run {origin.id} has no seq {plan.seq}; `chidorictl trace {origin.id}` lists its calls")
+
+
+def _counter_at(origin: "Run", position: int) -> int:
+    """The last seq that had been given out then: the one before the next call's."""
+    ledger = origin.journal.ledger
+    later = (record.seq for record in ledger.after(0) if record.positions[0] > position)
+    return next(later, max(origin.state.counter, ledger.last_seq) + 1) - 1
 
 
 def _given(origin: "Run", record: Record | None, result: bytes) -> bytes:
@@ -110,7 +123,7 @@ def _unsafe_targets(origin: "Run", position: int) -> tuple[str, ...]:
     for run, record in later:
         if record.begin.unsafe and not record.hold:
             effect, args = run.calls.args_of(record.begin.function, record.begin_position)
-            targets.add(effect.target(args, run))
+            targets |= {subject.target} if (subject := effect.subject(args, run)) else set()
     return tuple(sorted(targets))
 
 
@@ -120,6 +133,7 @@ class Fork:
     def __init__(self, run: "Run", origin: Origin) -> None:
         self._run = run
         self._facts = origin
+        self._seen_at, self._done = (0, 0), origin.unsafe_targets
         self._origin = run.family.member(origin.run_id)
 
     def counterpart(self, call: Call, args: Any) -> Counterpart:
@@ -138,6 +152,13 @@ class Fork:
         journal = self._origin.journal
         ending = Ending(journal.value(record.end_position), warning=journal.entry_of(End, record.end_position).warning)
         return Counterpart(record.seq, ending, journal.value(record.deltas_position) if record.deltas_position else b"")
+
+    def would_repeat(self, target: str) -> bool:
+        """Whether the origin has had this unsafe effect since the cut. It may have gone on since the fork."""
+        progress = self._origin.journal.ledger.position, self._origin.state.calls_below
+        if progress != self._seen_at:
+            self._seen_at, self._done = progress, _unsafe_targets(self._origin, self._facts.position)
+        return target in self._done
 
     def idempotency_key(self, record: Record) -> str | None:
         """The origin's, if it made this very call: the far side then knows it for a repeat."""
@@ -182,7 +203,7 @@ class Fork:
         """By what a call must match, with the first last."""
         journal, later = self._origin.journal, defaultdict(list)
         for record in reversed(list(journal.ledger.after(0))):
-            if record.positions[0] > self._facts.position and not record.is_note and not record.copied:
+            if record.rank > self._facts.position and not record.is_note and not record.spare:
                 args = values.fingerprint(journal.value(record.begin_position))
                 later[record.begin.function, record.begin.key, args].append(record)
         return later

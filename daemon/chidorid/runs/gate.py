@@ -1,10 +1,17 @@
 """Whether a call may take effect: the last check before it does."""
 
+import asyncio
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from chidori_journal.entries import HoldKind
+from chidori_journal.entries import HoldKind, Released
+from chidori_journal.ledger import Phase, total_spend
 from chidori_journal.matching import Call
+from chidorid.clock import now_ms
+from chidorid.effects.base import Ending
+from chidorid.policy.rules import Policy, Subject, Verdict, strictest
+from chidorid.runs.terms import policy_of
 
 if TYPE_CHECKING:
     from chidorid.runs.run import Run
@@ -17,11 +24,132 @@ class Hold:
     target: str = ""
 
 
-def check(run: "Run", call: Call, args: Any) -> Hold | None:
-    effect, root = run.engine.effects[call.function], run.family.root.state
-    target = effect.target(args, run)
-    if not target or target in root.always_approved or (call.record and call.record.approved):
+class Gate:
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+        # Of the whole family, if this is its top: the requests to models that are in flight.
+        self.paying: set[tuple[str, int]] = set()
+
+    def check(self, call: Call, args: Any) -> Hold | Ending | None:
+        """None lets it go on, and an ending denies it."""
+        effect = self._run.engine.effects[call.function]
+        subject = effect.subject(args, self._run)
+        verdict = subject and self.decide(subject)
+        if subject and verdict and verdict.decision == "deny":
+            return Ending.failed("Denied", f"{subject.target} is denied: {verdict.reason}")
+        is_new = call.record is None or call.record.phase is Phase.REOPENED
+        if hold := (self._over_cap() if is_new else None) or (
+            self._over_budget(subject) if effect.costs_money else None
+        ):
+            return hold
+        if (
+            subject
+            and verdict
+            and not (self.is_always_approved(subject.target) or (call.record and call.record.approved))
+        ):
+            root = self._run.family.root
+            if (
+                root.fork
+                and effect.is_unsafe(args, idempotent=call.idempotent)
+                and root.fork.would_repeat(subject.target)
+            ):
+                return Hold("approval", "the run that this is a fork of has done it already", subject.target)
+            if verdict.decision == "ask":
+                return Hold("approval", verdict.reason, subject.target)
+        if is_new and self.max_calls is not None:
+            self._payer.state.counted_calls += 1
+            self._payer.journal.save_state()
         return None
-    if root.origin and target in root.origin.unsafe_targets and effect.is_unsafe(args, idempotent=call.idempotent):
-        return Hold("approval", f"run {root.origin.run_id}, which this is a fork of, has done it already", target)
-    return None
+
+    def decide(self, subject: Subject) -> Verdict:
+        return strictest(self._policies(), subject)
+
+    def names_host(self, subject: Subject) -> bool:
+        return any(policy.names_host(subject) for policy in self._policies())
+
+    def is_always_approved(self, target: str) -> bool:
+        return target in self._run.family.root.state.always_approved
+
+    def _policies(self) -> Iterator[Policy]:
+        run: Run | None = self._run
+        while run and not run.state.terms.profile:
+            run = run.family.parent
+        yield policy_of(run.state.terms) if run else Policy("trusted")
+        yield self._run.engine.ceiling
+
+    # Budgets.
+
+    @property
+    def _payer(self) -> "Run":
+        return [self._run, *self._run.family.ancestors()][-1]
+
+    @property
+    def max_calls(self) -> int | None:
+        caps = (self._payer.state.terms.max_calls, self._run.engine.config.policy.max_calls)
+        return min((cap for cap in caps if cap is not None), default=None)
+
+    @property
+    def _budget_usd(self) -> float | None:
+        budgets = (self._payer.state.terms.budget_usd, self._run.engine.config.policy.budget_usd)
+        return min((budget for budget in budgets if budget is not None), default=None)
+
+    def _over_cap(self) -> Hold | None:
+        cap = self.max_calls
+        if cap is None or self._payer.state.counted_calls < cap:
+            return None
+        return Hold(
+            "budget",
+            f"the run has made its {cap:,} calls{self._whose(self._payer.state.terms.max_calls != cap)}",
+            "max-calls",
+        )
+
+    def _over_budget(self, subject: Subject | None) -> Hold | None:
+        budget, payer = self._budget_usd, self._payer
+        if budget is None:
+            return None
+        spend = total_spend(payer.journal.ledger.spend, payer.state.spend_below)
+        spent = sum(each.cost_usd for each in spend.values())
+        if spent >= budget:
+            whose = self._whose(payer.state.terms.budget_usd != budget)
+            return Hold("budget", f"the run has spent ${spent:.4f} of its ${budget:g}{whose}", "budget")
+        model = subject.target.removeprefix("prompt:") if subject else ""
+        is_priced = self._run.engine.config.prices.keys() & {model, model.partition(":")[2]}
+        if model in spend and spend[model].unpriced_requests and not is_priced:
+            return Hold(
+                "budget", f"{model} has no known price to count; give it one under [prices] in the config", "budget"
+            )
+        # A cost is known only afterwards. Requests in flight are reckoned at the dearest so far.
+        in_flight, dearest = len(payer.gate.paying), payer.state.dearest_usd
+        if in_flight and (dearest is None or spent + in_flight * dearest >= budget):
+            return Hold("turn", "the budget may not cover it too")
+        return None
+
+    @staticmethod
+    def _whose(is_ceiling: bool) -> str:
+        return ", the most that the daemon's config allows" * is_ceiling
+
+    def began_paying(self, seq: int) -> None:
+        self._payer.gate.paying.add((self._run.id, seq))
+
+    def ended_paying(self, seq: int, cost_usd: float | None) -> None:
+        payer = self._payer
+        payer.gate.paying.discard((self._run.id, seq))
+        if self._budget_usd is None:
+            return
+        if cost_usd is not None:
+            payer.state.dearest_usd = max(payer.state.dearest_usd or 0.0, cost_usd)
+        # Later, so that the outcome which is being recorded keeps its place before those of the calls let go.
+        asyncio.get_running_loop().call_soon(payer.gate.release, "turn")
+
+    def release(self, *kinds: HoldKind) -> None:
+        """Have the family's held calls decided again."""
+        for member in self._run.family.members():
+            for record in [] if member.is_finished else list(member.journal.ledger.open.values()):
+                if not record.hold or record.hold.kind not in kinds:
+                    continue
+                if record.hold.kind == "turn" and (hold := self._over_budget(None)) and hold.kind == "turn":
+                    continue
+                member.journal.append(Released(record.seq, now_ms()))
+                member.wake()
+                if member.agent:
+                    member.agent.cleared(record)

@@ -1,16 +1,18 @@
 """Putting a recording into the store. All of it is checked first, and it lands in one commit."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from chidori_journal.entries import End, Failure
-from chidori_journal.errors import Conflict
+from chidori_journal.errors import Conflict, Invalid
 from chidori_journal.fixtures import format, reading
 from chidori_journal.fixtures.format import Child, Recording
-from chidori_journal.ledger import total_spend
+from chidori_journal.ledger import Record, total_spend
 from chidori_journal.lifecycle import FINISHED, Status
 from chidori_journal.state import Parentage
 from chidori_journal.values import Limits
+from chidorid.effects.base import Instant
 from chidorid.runs import commands
 from chidorid.runs.engine import Engine
 from chidorid.runs.family import CHILD_SUFFIX
@@ -76,10 +78,21 @@ def _new_ids(members: list[_Member], run_id: str) -> dict[str, str]:
     return ids
 
 
+def _change_files(run: Run, record: Record) -> None:
+    if record.begin.function in ("workspace.write", "workspace.delete"):
+        with suppress(Invalid):  # It is another product's record.
+            effect, args = run.calls.args_of(record.begin.function, record.begin_position)
+            assert isinstance(effect, Instant)
+            effect.perform(args, run, record)
+
+
 def _fill(run: Run, member: _Member) -> None:
     state, facts = run.state, member.facts
     for entry, value in member.journal:
+        if isinstance(entry, End) and not entry.failure:
+            _change_files(run, run.journal.ledger.records[entry.seq])
         run.journal.append(entry, value)
+    state.lacks_files = facts.started_with_files
     ended_ms = max((entry.at_ms for entry, _ in member.journal if isinstance(entry, End)), default=0)
     state.created_at_ms = min(format.to_ms(facts.created_at), ended_ms or state.created_at_ms)
     state.updated_at_ms = max(state.created_at_ms, ended_ms)

@@ -2,19 +2,22 @@
 
 import asyncio
 import os
+import shutil
 import subprocess
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from chidori_journal.state import RunState
+from chidori_journal.state import RunState, Terms
 from chidori_journal.values import digest
+from chidori_proto.discovery import default_home
 from chidorid.home import Home
 from chidorid.runs.engine import Engine
 from chidorid.runs.programs import Program
 from chidorid.runs.run import Run
+from chidorid.sandbox.sandbox import Sandbox
 
 _OUTPUT_TAIL_BYTES = 2000
 
@@ -25,6 +28,7 @@ class Job:
     program: Program
     env: Mapping[str, str]
     output: Path
+    isolate: bool
     token: str = ""
 
 
@@ -33,6 +37,27 @@ class Launcher:
         self._engine = engine
         self._home = home
         self._address = address
+        config = engine.config
+        files = (*(secret.file for secret in config.secrets.values()), config.tcp.key if config.tcp else "")
+        private = [home.path, default_home(), config.path, *map(config.beside, filter(None, files))]
+        self.sandbox = Sandbox(config.sandbox, [path for path in private if path])
+
+    def refusal(self, terms: Terms, *, must_isolate: bool = False) -> str:
+        """Why a run may not be launched on these terms, if it may not."""
+        if self._engine.config.sandbox.required and not terms.isolate:
+            return "the daemon's config requires the sandbox (sandbox.required); leave out --no-isolate"
+        is_needed = (
+            must_isolate or self._engine.config.sandbox.required or (terms.profile == "untrusted" and terms.isolate)
+        )
+        if is_needed and not self.sandbox.support.layers:
+            return f"this run needs a sandbox, and there is none: {'; '.join(self.sandbox.support.problems)}"
+        return ""
+
+    def isolates(self, state: RunState) -> bool:
+        return state.terms.isolate or state.must_isolate or self._engine.config.sandbox.required
+
+    def layers(self, *, isolate: bool) -> tuple[str, ...]:
+        return self.sandbox.support.layers if isolate else ()
 
     def output_path(self, state: RunState) -> Path:
         return self._home.output / f"{state.number}.log"
@@ -41,21 +66,40 @@ class Launcher:
         state = run.state
         assert state.launch
         program = Program(run.versions.source(state.candidate or run.versions.head_tree()), state.launch)
-        return Job(run.id, program, self._engine.environments.passed(state), self.output_path(state), token)
+        return Job(
+            run.id,
+            program,
+            self._engine.environments.passed(state),
+            self.output_path(state),
+            self.isolates(state),
+            token,
+        )
 
     def spawn(self, job: Job, exited: Callable[[int], None]) -> int:
         """Returns the pid. `exited` is called on the loop, with the exit code or minus the signal."""
         launch, root = job.program.launch, self._check_out(job.program)
         # A deploy may have removed the folder; the run must be able to finish all the same.
         folder = launch.working_folder if os.path.isdir(launch.working_folder) else root
-        with job.output.open("ab", buffering=0) as output:
+        argv, env, cell = (
+            self._engine.runners.argv(root / job.program.source.tree.entry, launch),
+            self._environment(job, root),
+            None,
+        )
+        if self.layers(isolate=job.isolate):
+            projects, read = (launch.source_root, launch.working_folder), (root, self._home.socket_folder)
+            cell = self.sandbox.cell(
+                argv, folder=str(folder), projects=projects, read=read, scratch_in=self._home.scratch
+            )
+            argv, env = cell.argv, env | cell.env
+        with job.output.open("ab", buffering=0) as output, cell.spec if cell else nullcontext():
             if output.tell():
                 output.write(b"[chidorid] the agent starts again\n")
             # Its own session, and a file rather than a pipe: the agent outlives a crash of the daemon.
             process = subprocess.Popen(
-                self._engine.runners.argv(root / job.program.source.tree.entry, launch),
+                argv,
                 cwd=folder,
-                env=self._environment(job, root),
+                env=env,
+                pass_fds=[cell.spec.fileno()] if cell else [],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -65,6 +109,8 @@ class Launcher:
 
         def reap() -> None:
             code = process.wait()
+            if cell and cell.scratch:
+                shutil.rmtree(cell.scratch, ignore_errors=True)
             with suppress(RuntimeError):  # The daemon is stopping.
                 loop.call_soon_threadsafe(exited, code)
 

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from chidori_journal.ledger import Ledger
 from chidori_journal.lifecycle import Status
@@ -20,12 +20,13 @@ class Replay:
     is_open_ended: bool
     lax: bool = False
     exact: bool = False
+    marks: dict[str, int] = field(default_factory=dict)
     ended: Callable[[Closed], object] = lambda closed: None
 
     @staticmethod
     def of(run: Run) -> "Replay":
         state = run.state
-        has_ending = state.status is Status.COMPLETED or (state.failure and state.failure.type != "chidori.Crashed")
+        has_ending = state.status is Status.COMPLETED or (state.failure and not state.was_cut_short)
         return Replay(run.id, Ledger(run.engine.store.entries(state.number)), not has_ending)
 
 

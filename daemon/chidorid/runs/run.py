@@ -11,7 +11,7 @@ from chidori_journal.entries import Failure, LeaseGranted, Retry, StatusChanged
 from chidori_journal.leases import Owner
 from chidori_journal.ledger import Phase, Record
 from chidori_journal.lifecycle import NEXT_STATUSES, Status, unfinished_status
-from chidori_journal.state import RunState, Wait
+from chidori_journal.state import Awaited, RunState, Wait
 from chidori_journal.values import digest
 from chidori_proto.v1 import common_pb2, host_call_pb2
 from chidorid.clock import now_ms
@@ -22,8 +22,10 @@ from chidorid.runs.calls import Calls
 from chidorid.runs.commits import RunJournal
 from chidorid.runs.family import Family
 from chidorid.runs.forks import Fork
+from chidorid.runs.gate import Gate
 from chidorid.runs.versions import Versions
 from chidorid.runs.workspace import Workspace
+from chidorid.web.credentials import Vault
 
 if TYPE_CHECKING:
     from chidorid.runs.engine import Engine
@@ -51,6 +53,7 @@ class Run:
         self.workspace = Workspace(state, self.journal)
         self.family = Family(self)
         self.branches = Branches(self)
+        self.gate = Gate(self)
         if self.family.above:  # Whoever follows the parent follows this one too.
             self.journal.watchers = self.family.above.journal.watchers
         self.agent: Agent | None = None
@@ -61,6 +64,10 @@ class Run:
     @property
     def id(self) -> str:
         return self.state.id
+
+    @property
+    def vault(self) -> Vault:
+        return self.engine.environments.vault(self.state)
 
     @cached_property
     def fork(self) -> Fork | None:
@@ -146,7 +153,7 @@ class Run:
     def reopen(self, *, retry_failed_calls: bool) -> None:
         state, ledger = self.state, self.journal.ledger
         # If the process kept dying, no call is to blame, and a failure that the agent handled stays handled.
-        if retry_failed_calls and not (state.failure and state.failure.type == "chidori.Crashed"):
+        if retry_failed_calls and not state.was_cut_short:
             position = ledger.retry_position(state.cause_seq)
         else:
             position = ledger.finish_position()
@@ -165,6 +172,8 @@ class Run:
         state, ledger = self.state, self.journal.ledger
         self.calls.poll()
         self._refresh_waits()
+        if state.parked and self.has_child_at_work:  # It is not only waiting, so its status needs a lease.
+            self.wake()
         self.engine.review(self)
         if not self.is_finished:
             self._set_status(
@@ -206,7 +215,8 @@ class Run:
         if record.doubt:
             return Wait(begin.seq, "doubt", record.begin_position, record.doubt.at_ms, 0, record.doubt.unclaimed)
         if hold := record.hold:
-            return Wait(begin.seq, hold.kind, record.begin_position, hold.at_ms, reason=hold.reason, target=hold.target)
+            on: Awaited = "work" if hold.kind == "turn" else "person"
+            return Wait(begin.seq, hold.kind, record.begin_position, hold.at_ms, 0, (), on, hold.reason, hold.target)
         if not begin.wait or record.phase is not Phase.BEGUN:
             return None
         effect = self.engine.effects[begin.function]

@@ -16,7 +16,7 @@ from chidori_journal.matching import Call
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.effects.base import Ending
-from chidorid.runs import explain, gate, programs, wire
+from chidorid.runs import explain, programs, wire
 from chidorid.runs.family import OutOfSeqs
 from chidorid.runs.forks import Counterpart
 from chidorid.runs.replays import Replay
@@ -66,7 +66,7 @@ class Session:
             received=received,
             lax=run.state.lax or bool(replay and replay.lax),
             read_only=read_only,
-            eager=run.fork is None,  # A fork may have a step's result already.
+            eager=run.fork is None and run.gate.max_calls is None,  # Either may keep a step from running.
         )
         opened = self._opened()
         if not read_only:
@@ -223,6 +223,8 @@ class Session:
             raise Invalid(f"its parent, call {call.parent}, is not a step or tool that is running")
         args = self._check(call)
         if call.function in NOTES:
+            if self._replay and call.function == "mark" and (upcoming := self.cursor.next_unclaimed):
+                self._replay.marks.setdefault(args.label, upcoming.seq)
             if self.cursor.should_record(call):
                 self._checked_args[call.number] = args
                 self._run.versions.pin_candidate()  # Every recorded call has replayed.
@@ -246,8 +248,11 @@ class Session:
             raise Invalid("a call's number counts from 1")
         if len(call.key) > _KEY_CHARACTERS:
             raise Invalid(f"the key is over the limit of {_KEY_CHARACTERS} characters")
-        args = values.parse(call.args, "args", self._limits)
-        return effects[call.function].shape.check({} if args is None else args, "args")
+        effect, given = effects[call.function], values.parse(call.unredacted or call.args, "args", self._limits)
+        args = effect.shape.check({} if given is None else given, "args")
+        if not call.unredacted and (redacted := effect.redact(args, self._run)):
+            call.unredacted, call.args, call.digest = call.args, redacted, values.digest(redacted)
+        return args
 
     def _args_of(self, call: Call) -> Any:
         if call.number not in self._checked_args:
@@ -332,9 +337,9 @@ class Session:
                 calls.cancel(self._begin(call), by="agent", never_started=not doubtful)
             else:
                 calls.cancel(record, by="agent")
-        elif record and record.may_have_happened:
+        elif record and calls.is_in_doubt(record):
             calls.doubt(record)
-        elif record is None or not (self._goes_on(record) or (record.hold and not record.spare)):
+        elif record is None or not self._goes_on(record):
             self._attempt(call)
 
     def _attempt(self, call: Call) -> None:
@@ -342,9 +347,11 @@ class Session:
         other = run.fork.counterpart(call, args) if run.fork else _NO_COUNTERPART
         if other.other_model:
             args = args.model_copy(update={"model": ""})
-        hold = None if other.ending else gate.check(run, call, args)
+        hold = None if other.ending else run.gate.check(call, args)
         record = self._begin(call, origin_seq=other.seq)
-        if hold:
+        if isinstance(hold, Ending):
+            run.calls.end(record, hold)
+        elif hold:
             self._journal.append(Held(record.seq, record.begin.at_ms, hold.kind, hold.reason, hold.target))
         elif other.ending:
             run.state.replayed_calls += 1
@@ -363,6 +370,8 @@ class Session:
 
     def _goes_on(self, record: Record) -> bool:
         """Whether an open call needs no new attempt: it did not depend on the process that made it."""
+        if record.hold and not record.spare:
+            return record.hold.kind != "turn"  # What that waited for may have died with the daemon.
         if record.spare or record.phase is not Phase.BEGUN:
             return False
         return bool(record.begin.wait) or record.seq in self._run.calls.underway
@@ -389,7 +398,7 @@ class Session:
 
     def _ending(self, value: bytes, message: pb.Completion | pb.Finish, name: str) -> Ending:
         if message.HasField("failure"):
-            return Ending(failure=wire.failure_in(message.failure))
+            return Ending(failure=wire.failure_in(message.failure, self._run.vault))
         value = values.mend(value)
         try:
             values.parse(value, name, self._limits)

@@ -12,7 +12,7 @@ import structlog
 
 from chidori_journal import leases
 from chidori_journal.entries import Failure
-from chidori_journal.errors import ChidoriError, Damaged, LeaseLost
+from chidori_journal.errors import ChidoriError, Damaged, LeaseLost, Unauthenticated
 from chidori_journal.leases import Owner
 from chidori_journal.lifecycle import Status
 from chidori_journal.state import RunState
@@ -81,10 +81,11 @@ class Supervisor:
         self._alarms.set(run.id, None if self._draining else state.next_deadline_ms)
 
     def leased_run(self, token: str) -> Run:
+        if not token:
+            raise Unauthenticated("the request has no token; a launched agent finds its own in CHIDORI_RUN_TOKEN")
         run = self.engine.get(token.partition(":")[0])
         if run is None or not run.is_leased_by(token):
-            where = f"; run {run.id} is {run.state.status}" if run else ""
-            raise LeaseLost(f"the token is not, or no longer, the lease of a run{where}")
+            raise LeaseLost("the token is not, or no longer, the lease of a run")
         return run
 
     def heartbeat(self, token: str, *, first_counts: bool = True) -> bool:
@@ -195,6 +196,12 @@ class Supervisor:
         if missing := self.engine.environments.missing(run.state):
             self._give_up(run, f"the daemon no longer has the value of {', '.join(missing)}, which is never stored")
             return
+        if refusal := self.launcher.refusal(
+            replace(run.state.terms, isolate=self.launcher.isolates(run.state)), must_isolate=run.state.must_isolate
+        ):
+            self._give_up(run, refusal)
+            return
+        run.state.isolation = self.launcher.layers(isolate=self.launcher.isolates(run.state))
         token = run.grant_lease(processes.owner_of(0))
         run.journal.after_commit(partial(self._spawn, run, token))
 
@@ -223,6 +230,10 @@ class Supervisor:
         lease = run.state.lease
         if lease and lease.epoch == epoch:
             processes.kill_group(lease.owner.pid)
+            if run.state.isolation and (limit := self.launcher.sandbox.limit_passed(code)):
+                run.state.candidate = ""
+                run.finish(failure=Failure(limit, "chidori.LimitExceeded"))  # It would only do the same again.
+                return
             self._lost(run, f"its process {processes.how_it_ended(code)}")
 
     def _lost(self, run: Run, why: str) -> None:
@@ -245,7 +256,9 @@ class Supervisor:
             message = f"the agent made no progress in {_MAX_FRUITLESS_TRIES} tries; in the last, {why}"
             state.candidate = ""
             run.finish(
-                failure=Failure(message, "chidori.Crashed", traceback=output_tail(self.launcher.output_path(state)))
+                failure=Failure(
+                    message, "chidori.Crashed", traceback=run.vault.scrub(output_tail(self.launcher.output_path(state)))
+                )
             )
         elif state.fruitless_tries:
             self._backing_off.add(run.id)

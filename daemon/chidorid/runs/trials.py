@@ -31,6 +31,7 @@ async def trial(launcher: Launcher, replays: Replays, replay: Replay, job: Job) 
         finally:
             replays.revoke(token)
             processes.kill_group(pid)
+        response.marks.update(replay.marks)
         response.printed = output_tail(Path(output.name))
     return response
 

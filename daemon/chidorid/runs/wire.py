@@ -8,24 +8,25 @@ from chidori_journal.sources import Source
 from chidori_journal.state import Launch
 from chidori_proto.capture import is_secret_name
 from chidori_proto.v1 import common_pb2, host_call_pb2, runs_pb2
+from chidorid.web.credentials import Vault
 
 _FAILURE_LIMITS = values.Limits(value_bytes=2**20)
 _TEXT_CHARACTERS = 256 * 1024
 _NAME_CHARACTERS = 1024
 
 
-def failure_in(failure: common_pb2.Failure) -> Failure:
+def failure_in(failure: common_pb2.Failure, vault: Vault) -> Failure:
     """A failure is recorded whatever its size, since refusing it would lose the call's end."""
-    data = values.mend(failure.data) if failure.data else b""
+    data = vault.scrub_bytes(values.mend(failure.data)) if failure.data else b""
     try:
         values.parse(data or b"null", "data", _FAILURE_LIMITS)
     except Invalid:
         data = b""
     return Failure(
-        failure.message[:_TEXT_CHARACTERS],
+        vault.scrub(failure.message)[:_TEXT_CHARACTERS],
         failure.type[:_NAME_CHARACTERS],
         data.decode(),
-        failure.traceback[-_TEXT_CHARACTERS:],
+        vault.scrub(failure.traceback)[-_TEXT_CHARACTERS:],
         failure.site[:_NAME_CHARACTERS],
     )
 

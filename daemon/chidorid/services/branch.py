@@ -5,13 +5,13 @@ from dataclasses import replace
 import orjson
 
 from chidori_journal import values
-from chidori_journal.errors import LeaseHeld, WrongState
+from chidori_journal.errors import Forbidden, LeaseHeld, WrongState
 from chidori_journal.sources import Source
 from chidori_proto.v1 import branch_pb2 as pb
 from chidori_proto.v1 import common_pb2, host_call_pb2
 from chidori_proto.v1.branch_pb2_grpc import BranchServicer
 from chidorid.providers.registry import Providers
-from chidorid.runs import settling, wire
+from chidorid.runs import settling, terms, wire
 from chidorid.runs.programs import Program
 from chidorid.runs.run import Run
 from chidorid.runs.supervisor import Supervisor
@@ -23,11 +23,13 @@ from chidorid.services.host_call import HostCallService
 class BranchService(BranchServicer):
     def __init__(self, supervisor: Supervisor, providers: Providers, host_call: HostCallService) -> None:
         self._engine = supervisor.engine
+        self._launcher = supervisor.launcher
         self._providers = providers
         self._host_call = host_call
 
     @rpc
     async def FanOut(self, request: pb.FanOutRequest, context: Context) -> pb.FanOutResponse:
+        unary = self._host_call.unary_of(request.token)
         variants = [
             {
                 "label": variant.label or f"branch-{index}",
@@ -43,7 +45,7 @@ class BranchService(BranchServicer):
             args=orjson.dumps({"variants": variants, "concurrency": request.concurrency or 1}),
             sources={variant.source: variant.files for variant in request.variants if variant.HasField("files")},
         )
-        outcome = (await self._host_call.unary_of(request.token).call(call, idle=False)).outcome
+        outcome = (await unary.call(call, idle=False)).outcome
         if outcome.HasField("failure"):
             return pb.FanOutResponse(seq=outcome.seq, failure=outcome.failure)
         outcomes = (each | {"output": orjson.dumps(each["output"])} for each in orjson.loads(outcome.result))
@@ -65,7 +67,8 @@ class BranchService(BranchServicer):
 
     @rpc
     async def GetSource(self, request: pb.GetSourceRequest, context: Context) -> pb.GetSourceResponse:
-        run = self._engine.find(request.run_id).branches.find(request.branch)[-1]
+        branches = self._engine.find(request.run_id).branches
+        run = branches.to_resume(request.branch) if request.to_resume else branches.find(request.branch)[-1]
         return pb.GetSourceResponse(source=wire.source_out(_own_copy(run)), run=await views.once_committed(run))
 
     @rpc
@@ -79,13 +82,13 @@ class BranchService(BranchServicer):
 
     @rpc
     async def ResumeBranch(self, request: pb.ResumeBranchRequest, context: Context) -> pb.ResumeBranchResponse:
-        run = self._engine.find(request.run_id).branches.find(request.branch)[-1]
+        run = self._engine.find(request.run_id).branches.to_resume(request.branch)
         state = run.state
         if run.is_finished:
             raise WrongState(f"branch {run.id} is {state.status}; `chidorictl branch-rerun` runs it afresh")
         if state.lease and not run.only_waits:
             raise LeaseHeld(f"branch {run.id} is running; `chidorictl wait {run.id}` follows it")
-        self._check(request.conditions)
+        self._check(request.conditions, run)
         if request.HasField("value"):
             settling.answer(run, request.seq, request.value)
         if state.lease:
@@ -104,7 +107,7 @@ class BranchService(BranchServicer):
             program = self._program(last, wire.source_in(request.source), request.source_root)
         else:
             program = self._program(last, _own_copy(last))
-        self._check(request.conditions)
+        self._check(request.conditions, parent)
         rerun = parent.branches.rerun(attempts, program)
         self._apply(request.conditions, rerun)
         return pb.RerunResponse(run=await views.once_committed(rerun))
@@ -116,12 +119,15 @@ class BranchService(BranchServicer):
         self._engine.runners.check(launch)
         return Program(source, launch)
 
-    def _check(self, conditions: pb.Conditions) -> None:
+    def _check(self, conditions: pb.Conditions, run: Run) -> None:
+        if refusal := self._launcher.refusal(terms.amended(run.state.terms, conditions.terms)):
+            raise Forbidden(refusal)
         if conditions.model:
             self._providers.resolve(conditions.model, conditions.caller_variables)
 
     def _apply(self, conditions: pb.Conditions, run: Run) -> None:
         run.state.model = conditions.model or run.state.model
+        terms.adopt(run, terms.amended(run.state.terms, conditions.terms))
         run.state.caller_variables = tuple(conditions.caller_variables)
         self._engine.environments.remember(run.state, conditions.env)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+import re
 from collections.abc import Iterator
 from itertools import repeat, zip_longest
 
@@ -44,7 +45,8 @@ async def compare(run: Run, other: Run) -> pb.CompareResponse:
 
 
 def _calls(run: Run) -> Iterator[Found]:
-    return ((each, r) for each, r in records_of(run) if not r.is_note and each.journal.ledger.is_wanted(r))
+    ledger = run.journal.ledger
+    return ((run, record) for record in ledger.after(0) if not record.is_note and ledger.is_wanted(record))
 
 
 def _difference(one: Found, two: Found) -> Difference | None:
@@ -52,10 +54,7 @@ def _difference(one: Found, two: Found) -> Difference | None:
     if functions[0] != functions[1]:
         return replaced("function", *functions)
     args = [run.journal.value(record.begin_position) for run, record in (one, two)]
-    difference = first_difference(args[0], args[1], "args")
-    if difference or one[1].begin.wait == "children":  # Its result names them, and their calls come next.
-        return difference
-    return first_difference(_outcome(*one), _outcome(*two), "result")
+    return first_difference(args[0], args[1], "args") or first_difference(_outcome(*one), _outcome(*two), "result")
 
 
 def _outcome(run: Run, record: Record) -> bytes:
@@ -64,6 +63,8 @@ def _outcome(run: Run, record: Record) -> bytes:
     if failure := run.journal.entry_of(End, record.end_position).failure:
         return orjson.dumps(f"failed: {failure.message}")
     result = run.journal.value(record.end_position)
+    if record.begin.function == "branch":  # The ids of branches are bound to differ.
+        return re.sub(rb'"branch_id":"[^"]*",', b"", result)
     # What a model said matters more than which one said it.
     reply = orjson.loads(result) if record.begin.function == "prompt" else None
     return orjson.dumps({"content": reply["content"]}) if isinstance(reply, dict) and "content" in reply else result

@@ -19,6 +19,8 @@ Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 _REASONS: dict[type[errors.ChidoriError], pb.Reason] = {
     errors.Invalid: pb.REASON_INVALID,
+    errors.Unauthenticated: pb.REASON_UNAUTHENTICATED,
+    errors.Forbidden: pb.REASON_FORBIDDEN,
     errors.NotFound: pb.REASON_NOT_FOUND,
     errors.Conflict: pb.REASON_CONFLICT,
     errors.WrongState: pb.REASON_WRONG_STATE,
@@ -31,6 +33,8 @@ _REASONS: dict[type[errors.ChidoriError], pb.Reason] = {
 _STATUSES = {
     pb.REASON_UNSPECIFIED: grpc.StatusCode.INTERNAL,
     pb.REASON_INVALID: grpc.StatusCode.INVALID_ARGUMENT,
+    pb.REASON_UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
+    pb.REASON_FORBIDDEN: grpc.StatusCode.PERMISSION_DENIED,
     pb.REASON_NOT_FOUND: grpc.StatusCode.NOT_FOUND,
     pb.REASON_CONFLICT: grpc.StatusCode.ALREADY_EXISTS,
     pb.REASON_LEASE_HELD: grpc.StatusCode.ABORTED,

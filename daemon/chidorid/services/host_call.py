@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Container
 
 import grpc
 
-from chidori_journal.errors import WrongState
+from chidori_journal.errors import Unauthenticated, WrongState
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.host_call_pb2_grpc import HostCallServicer
 from chidorid.runs.replays import Replays
 from chidorid.runs.session import Session
 from chidorid.runs.supervisor import Supervisor
-from chidorid.services.errors import Context, rpc
+from chidorid.services.errors import Context, Refusal, rpc
 from chidorid.services.stream import Deliver, Stream
 from chidorid.services.unary import Unary
 
@@ -37,8 +37,12 @@ class HostCallService(HostCallServicer):
             while True:
                 await context.write(await stream.next_frame())
 
+        first = await context.read()
+        if first is grpc.aio.EOF or not any(message.open.token for message in first.messages):
+            await Refusal.of(Unauthenticated("a session starts by opening a run with its token")).abort(context)
         writing = asyncio.create_task(write())
         try:
+            stream.receive(first)
             while (frame := await context.read()) is not grpc.aio.EOF:
                 stream.receive(frame)
         finally:
@@ -65,6 +69,8 @@ class HostCallService(HostCallServicer):
 
     @rpc
     async def Heartbeat(self, request: pb.HeartbeatRequest, context: Context) -> pb.HeartbeatResponse:
+        if not any(request.tokens):
+            raise Unauthenticated("the request has no token")
         return pb.HeartbeatResponse(lost=[t for t in request.tokens if not self._supervisor.heartbeat(t)])
 
     def _open_unary(self, token: str, received: Container[int]) -> Unary:

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 
-from chidori_journal.errors import Invalid, LeaseHeld
+from chidori_journal.errors import Forbidden, Invalid, LeaseHeld
+from chidori_journal.state import Terms
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid.runs import programs
 from chidorid.runs.launcher import Job
@@ -30,9 +31,13 @@ class Recordings:
     async def Replay(self, request: pb.ReplayRequest, context: Context) -> pb.ReplayResponse:
         run = self._engine.find(request.run_id)
         program = programs.given(request.source, request.launch, self._engine.runners)
+        if refusal := self._launcher.refusal(Terms(isolate=not request.no_isolate)):
+            raise Forbidden(refusal)
         await run.journal.synced()
         env = {**request.env, "PYTHONDONTWRITEBYTECODE": "1"}
-        job = Job(run.state.recorded_as or run.id, program, env, self._launcher.output_path(run.state))
+        job = Job(
+            run.state.recorded_as or run.id, program, env, self._launcher.output_path(run.state), not request.no_isolate
+        )
         replay = replace(Replay.of(run), lax=request.lax, exact=request.exact)
         return await trial(self._launcher, self._replays, replay, job)
 

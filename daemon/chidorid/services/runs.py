@@ -5,28 +5,32 @@ import os
 import re
 import secrets
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
 
 import structlog
 
 from chidori_journal import values
-from chidori_journal.errors import Conflict, Damaged, Invalid, WrongState
+from chidori_journal.errors import Conflict, Damaged, Forbidden, Invalid, WrongState
 from chidori_journal.files import File, Manifest, normal_path
 from chidori_journal.leases import Owner
 from chidori_journal.ledger import Spend, total_spend
 from chidori_journal.lifecycle import FINISHED, Status
-from chidori_journal.state import RunState, Workplace
+from chidori_journal.state import RunState, Terms, Workplace
 from chidori_journal.store import Store, Write
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2_grpc import RunsServicer
+from chidorid.policy.rules import strictest
 from chidorid.providers.registry import Providers
-from chidorid.runs import commands, forks, processes, programs, settling, wire
+from chidorid.runs import commands, forks, processes, programs, settling, terms, wire
 from chidorid.runs.replays import Replay, Replays
+from chidorid.runs.run import Run
 from chidorid.runs.supervisor import Supervisor
-from chidorid.services import views
-from chidorid.services.errors import Context, rpc
+from chidorid.services import comparing, views
+from chidorid.services.access import Access
+from chidorid.services.errors import Context, rpc, statuses
 from chidorid.services.recordings import Recordings
 
 log = structlog.get_logger(__name__)
@@ -40,14 +44,16 @@ _WORKSPACE_FILES = 100_000
 
 
 class RunsService(Recordings, RunsServicer):
-    def __init__(self, supervisor: Supervisor, providers: Providers, replays: Replays) -> None:
+    def __init__(self, supervisor: Supervisor, providers: Providers, replays: Replays, access: Access) -> None:
         super().__init__(supervisor, replays)
         self._supervisor = supervisor
         self._providers = providers
+        self._access = access
 
     @rpc
     async def Start(self, request: pb.StartRequest, context: Context) -> pb.StartResponse:
-        start = _start_of(request, self._engine.store)
+        is_operator = self._access.caller(context).is_operator
+        start = _start_of(request, self._engine.store, by_operator=is_operator)
         run = commands.existing(self._engine, start)
         created = run is None
         if run is None:
@@ -55,20 +61,27 @@ class RunsService(Recordings, RunsServicer):
                 self._providers.resolve(start.model, start.caller_variables)
             if start.launch:
                 self._engine.runners.check(start.launch)
+            if start.launched:
+                self._require_launchable(start.terms)
             run = commands.create(self._engine, start)
             log.info("run started", run=run.id, agent=start.agent)
         token = ""
         retrying = request.retry_failed and run.state.status is Status.FAILED
         if request.HasField("attach") and (retrying or not run.is_finished):
             owner = _owner_of(request.attach)
+            _require_attachable(run, by_operator=is_operator)
             token = commands.attach(self._supervisor, run, owner, start.source, lax=request.lax, retry_failed=retrying)
-            run.state.caller_variables, run.state.workplace = start.caller_variables, _workplace_of(request.attach)
+            run.state.caller_variables = start.caller_variables
+            run.state.workplace = _workplace_of(request.attach) if is_operator else None
+            if is_operator:  # A worker must not be able to loosen what its run was started with.
+                terms.adopt(run, terms.amended(run.state.terms, request.terms))
         self._engine.environments.remember(run.state, request.env)
         return pb.StartResponse(run=await views.once_committed(run), created=created, token=token)
 
     @rpc
     async def Acquire(self, request: pb.AcquireRequest, context: Context) -> pb.AcquireResponse:
-        run = self._engine.find(request.run_id)
+        run, is_operator = self._engine.find(request.run_id), self._access.caller(context).is_operator
+        _require_attachable(run, by_operator=is_operator)
         if request.replay:
             await run.journal.synced()
             if run.state.status not in (Status.COMPLETED, Status.FAILED):
@@ -78,7 +91,7 @@ class RunsService(Recordings, RunsServicer):
         else:
             owner = _owner_of(request.owner)
             token = commands.attach(self._supervisor, run, owner, None, lax=request.lax, retry_failed=False)
-            run.state.workplace = _workplace_of(request.owner)
+            run.state.workplace = _workplace_of(request.owner) if is_operator else None
         await run.journal.synced()
         return pb.AcquireResponse(token=token)
 
@@ -107,7 +120,7 @@ class RunsService(Recordings, RunsServicer):
             unfinished=waiting or bool(wanted and not wanted & FINISHED),
         )
         runs = [
-            views.run_view(self._engine, state, with_waits=waiting)
+            views.run_view(self._engine, state, with_waits=waiting, with_children=False)
             for state in self._states(numbers)
             if (not wanted or state.status in wanted)
             and (state.waits_for_person or state.needs_resume if waiting else not state.parent)
@@ -117,10 +130,14 @@ class RunsService(Recordings, RunsServicer):
     @rpc
     async def Resume(self, request: pb.ResumeRequest, context: Context) -> pb.ResumeResponse:
         run = self._engine.find(request.run_id)
+        new_terms = terms.amended(run.state.terms, request.terms)
+        if new_terms != run.state.terms and run.state.launch:
+            self._require_launchable(new_terms)
         commands.resume(
             self._supervisor,
             run,
             wire.source_in(request.source) if request.HasField("source") else None,
+            new_terms,
             allow_source_change=request.allow_source_change,
             retry_failed=request.retry_failed,
             lax=request.lax,
@@ -150,7 +167,8 @@ class RunsService(Recordings, RunsServicer):
 
     @rpc
     async def Approve(self, request: pb.ApproveRequest, context: Context) -> pb.ApproveResponse:
-        run, by = self._engine.find(request.run_id), request.by[:_NAME_CHARACTERS] or "an operator"
+        run = self._engine.find(request.run_id)
+        by = self._access.caller(context).name or request.by[:_NAME_CHARACTERS] or "the operator"
         if request.deny:
             run, seq = settling.deny(run, request.seq, by, request.reason[:_REASON_CHARACTERS])
         else:
@@ -171,7 +189,9 @@ class RunsService(Recordings, RunsServicer):
         )
         result = request.result if request.HasField("result") else None
         seq = origin.journal.ledger.last_seq + 1 if request.at_end else request.at_seq
+        self._require_launchable(terms.amended(origin.state.terms, request.terms))
         run = forks.create(origin, forks.Plan(run_id, seq, program, request.model, result, request.reuse))
+        run.state.terms = terms.amended(run.state.terms, request.terms)
         run.state.caller_variables = tuple(request.caller_variables)
         self._engine.environments.remember(run.state, request.env)
         return pb.ForkResponse(run=await views.once_committed(run))
@@ -213,6 +233,24 @@ class RunsService(Recordings, RunsServicer):
         await self._engine.committer.commit(Write(0, 0, 0, blobs=contents))
         return pb.UploadResponse(ids=await asyncio.to_thread(list, map(values.digest, contents)))
 
+    async def CheckPolicy(
+        self, request: pb.CheckPolicyRequest, context: Context
+    ) -> AsyncIterator[pb.CheckPolicyResponse]:
+        async with statuses(context):
+            policies = (terms.policy_of(terms.amended(terms.LAUNCHED, request.terms)), self._engine.ceiling)
+            for run, record in comparing.records_of(self._engine.find(request.run_id)) if request.run_id else ():
+                with suppress(KeyError, Invalid):  # An imported record may be of any shape.
+                    effect, args = run.calls.args_of(record.begin.function, record.begin_position)
+                    if subject := effect.subject(args, run):
+                        verdict = asdict(strictest(policies, subject))
+                        yield pb.CheckPolicyResponse(
+                            seq=record.seq, target=subject.target, label=effect.label(args)[:200], **verdict
+                        )
+
+    def _require_launchable(self, wanted: Terms) -> None:
+        if refusal := self._launcher.refusal(wanted):
+            raise Forbidden(refusal)
+
     def _states(self, numbers: list[int]) -> Iterator[RunState]:
         for number in numbers:
             try:
@@ -221,11 +259,18 @@ class RunsService(Recordings, RunsServicer):
                 log.error("cannot list a run", number=number, error=str(error))
 
 
-def _start_of(request: pb.StartRequest, store: Store) -> commands.Start:
+def _require_attachable(run: Run, *, by_operator: bool) -> None:
+    if not by_operator and (run.state.launch or run.state.parent):
+        raise Forbidden(f"run {run.id} is the daemon's to launch; only an operator's token may take it over")
+
+
+def _start_of(request: pb.StartRequest, store: Store, *, by_operator: bool) -> commands.Start:
+    if not by_operator and not request.HasField("attach"):
+        raise Forbidden("only an operator's token may have the daemon launch code")
     source = wire.source_in(request.source) if request.HasField("source") else None
     launch = None
     if request.HasField("launch") and source:
-        launch = wire.launch_in(request.launch, source)
+        launch = wire.launch_in(request.launch, source) if by_operator else None
     elif not request.HasField("attach"):
         raise Invalid("give a source and a launch for the daemon to start, or attach to run the agent yourself")
     if len(request.model) > _NAME_CHARACTERS:
@@ -240,6 +285,10 @@ def _start_of(request: pb.StartRequest, store: Store) -> commands.Start:
         launched=not request.HasField("attach"),
         caller_variables=tuple(request.caller_variables),
         workspace=_manifest_of(request.workspace, store) if request.workspace else None,
+        terms=terms.amended(
+            terms.ATTACHED if request.HasField("attach") else terms.LAUNCHED, request.terms, by_operator=by_operator
+        ),
+        must_isolate=not by_operator,
     )
 
 

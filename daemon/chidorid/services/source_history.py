@@ -30,6 +30,8 @@ class SourceHistory:
         for chain in self._chains:
             for commit in list(chain.commits):
                 changes = [change for change in commit.changes if _is_under(change.path, path)]
+                if commit.event == "branch_fork":  # It has other files than its parent, and removed none.
+                    changes = [change for change in changes if change.kind != "removed"]
                 del commit.changes[:]
                 commit.changes.extend(changes)
                 if not changes:
@@ -57,7 +59,8 @@ class SourceHistory:
         return pb.DiffResponse(before=before_id, after=commit.id, changes=changes)
 
     def blame(self, seq: int) -> pb.BlameResponse:
-        run = next((member for member in self._run.family.traced() if seq in member.journal.ledger.records), None)
+        reruns = (rerun for attempts in self._run.branches.all() for rerun in reversed(attempts[1:]))
+        run = next((each for each in (*self._run.family.traced(), *reruns) if seq in each.journal.ledger.records), None)
         if run is None:
             raise NotFound(f"run {self._run.id} has no seq {seq}; `chidorictl trace {self._run.id}` lists its calls")
         record = run.journal.ledger.records[seq]

@@ -10,20 +10,21 @@ import orjson
 from chidori_journal.entries import AttemptFailed, Begin, Charge, End, Held, Released, Tolerated
 from chidori_journal.ledger import Phase, Record, Spend, total_spend
 from chidori_journal.state import Parentage, RunState, Wait
-from chidori_proto.v1 import history_pb2, runs_pb2
+from chidori_proto.v1 import common_pb2, history_pb2, runs_pb2
 from chidorid.effects import summaries
 from chidorid.effects.bodies import BodyArgs
 from chidorid.effects.question import Question
-from chidorid.runs import wire
+from chidorid.runs import terms, wire
 from chidorid.runs.engine import Engine
 from chidorid.runs.run import Run
+from chidorid.sandbox.sandbox import explain
 
 _LINE_CHARACTERS = 200
 _DETAILS_CHARACTERS = 64 * 1024
 _MAX_WARNINGS = 100
 
 
-def run_view(engine: Engine, state: RunState, *, with_waits: bool = True) -> runs_pb2.Run:
+def run_view(engine: Engine, state: RunState, *, with_waits: bool = True, with_children: bool = True) -> runs_pb2.Run:
     launch, lease, origin = state.launch, state.lease, state.origin
     return runs_pb2.Run(
         id=state.id,
@@ -42,8 +43,10 @@ def run_view(engine: Engine, state: RunState, *, with_waits: bool = True) -> run
         epoch=state.epoch,
         owner=runs_pb2.Owner(host=lease.owner.host, pid=lease.owner.pid) if lease else None,
         spend=spend_views(total_spend(state.spend, state.spend_below)),
-        waits=[_wait_view(engine, state, wait) for wait in state.waits] if with_waits else [],
-        failure=wire.failure_out(state.failure),
+        waits=_waits(engine, state, with_children=with_children) if with_waits else [],
+        terms=terms.view(state.terms),
+        isolation=state.isolation if state.launched else (),
+        failure=_explained(state),
         divergence=wire.divergence_out(state.divergence) if state.divergence else None,
         parent=parent_view(state.parent),
         running_ms=state.running_ms,
@@ -129,6 +132,8 @@ def _warnings(run: Run) -> Iterator[runs_pb2.RunWarning]:
             yield runs_pb2.RunWarning(seq=view.seq, message=f"{call}: {view.warning}", site=view.site)
         if view.HasField("failure") and (failed or doubtful):
             message = f"{call}{' failed' if failed else ''}: {_line(view.failure.message)}"
+            if advice := explain(f"{view.failure.message}\n{view.failure.traceback}", run.state.isolation):
+                message += f"; {advice}"
             yield runs_pb2.RunWarning(seq=view.seq, message=message, site=view.site)
 
 
@@ -179,6 +184,24 @@ def _add_end(view: history_pb2.Record, end: End, began_at_ms: int) -> None:
         view.failure.CopyFrom(failure)
 
 
+def _explained(state: RunState) -> common_pb2.Failure | None:
+    """The advice is not part of the record, since an agent may put its errors into prompts."""
+    failure = wire.failure_out(state.failure)
+    if failure and (advice := explain(f"{failure.message}\n{failure.traceback}", state.isolation)):
+        failure.message += f"\n{advice}"
+    return failure
+
+
+def _waits(engine: Engine, state: RunState, *, with_children: bool) -> Iterator[runs_pb2.Wait]:
+    yield from (_wait_view(engine, state, wait) for wait in state.waits)
+    if with_children and any(wait.kind == "children" and wait.awaited == "person" for wait in state.waits):
+        for child in filter(None, map(engine.store.run, engine.store.child_ids(state.number))):
+            if child.parent and child.parent.attempt == 1 and child.waits_for_person:
+                # A branch that is paused otherwise is an outcome, and holds nobody up.
+                waits = _waits(engine, child, with_children=True)
+                yield from (wait for wait in waits if wait.kind == "budget" or child.parent.kind != "branch")
+
+
 def _wait_view(engine: Engine, state: RunState, wait: Wait) -> runs_pb2.Wait:
     begin = engine.store.entry(state.number, wait.begin_position)
     assert isinstance(begin, Begin)
@@ -196,6 +219,8 @@ def _wait_view(engine: Engine, state: RunState, wait: Wait) -> runs_pb2.Wait:
     call = f"{begin.function} {_line(effect.label(args))}"
     if wait.reason:
         view.prompt, view.details = f"{call}: {wait.reason}", given.decode()[:_DETAILS_CHARACTERS]
+        if len(given) > _DETAILS_CHARACTERS:
+            view.details += f"\n(cut off here: `chidorictl trace {state.id} --json` has all {len(given):,} bytes)"
     elif isinstance(args, Question):
         view.prompt, view.details = args.prompt[:_DETAILS_CHARACTERS], _details(args.details)
         view.choices.extend(args.choices)

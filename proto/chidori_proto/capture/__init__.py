@@ -4,6 +4,7 @@ Clients do this for the agents that they start, and the daemon for the children 
 are found by reading the code, never by running it.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from chidori_proto.capture import python_imports
@@ -22,18 +23,22 @@ def root_of(entry: Path) -> Path:
     return project.folder if project else entry.parent
 
 
-def capture(entry: Path, root: Path, python: str = "") -> Source:
-    """`python` is the interpreter that will run it, if that is not this one."""
-    if not entry.is_file():
+def capture(entry: Path, root: Path, python: str = "", edited: Mapping[str, bytes] | None = None) -> Source:
+    """`python` is the interpreter that will run it, if that is not this one.
+
+    `edited` files, by their paths from the root, are taken whatever is on disk.
+    """
+    edited = edited or {}
+    if not entry.is_file() and not edited:
         raise BadSource(f"{entry} is {'a folder' if entry.is_dir() else 'missing'}; give the agent's file")
     source, room = Source(entry=entry.relative_to(root).as_posix()), _MAX_BYTES
     project = Project.around(entry.parent)
-    pending = [*(project.included() if project else ()), entry]
+    pending = [*(project.included() if project else ()), *(root / name for name in edited), entry]
     while pending:
         path = pending.pop()
         name = path.relative_to(root).as_posix() if path.is_relative_to(root) else ""
         if name and name not in source.files and not any(map(is_secret_name, (name, str(path.resolve())))):
-            source.files[name] = content = _read(path, room)
+            source.files[name] = content = edited[name] if name in edited else _read(path, room)
             room -= len(content)
             pending += _imported_by(path, content, entry, root, python)
     return source

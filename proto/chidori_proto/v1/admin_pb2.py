@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x63hidori_proto/v1/admin.proto\x12\nchidori.v1\"\x0f\n\rStatusRequest\"\xb1\x01\n\x0eStatusResponse\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x0c\n\x04home\x18\x04 \x01(\t\x12\x15\n\rstarted_at_ms\x18\x05 \x01(\x04\x12\x0e\n\x06leases\x18\x06 \x01(\r\x12\x13\n\x0bstore_bytes\x18\x07 \x01(\x04\x12\x11\n\tproviders\x18\x08 \x03(\t\x12\x13\n\x0bstore_error\x18\t \x01(\t2H\n\x05\x41\x64min\x12?\n\x06Status\x12\x19.chidori.v1.StatusRequest\x1a\x1a.chidori.v1.StatusResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x63hidori_proto/v1/admin.proto\x12\nchidori.v1\"\x0f\n\rStatusRequest\"\xc6\x01\n\x0eStatusResponse\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x0c\n\x04home\x18\x04 \x01(\t\x12\x15\n\rstarted_at_ms\x18\x05 \x01(\x04\x12\x0e\n\x06leases\x18\x06 \x01(\r\x12\x13\n\x0bstore_bytes\x18\x07 \x01(\x04\x12\x11\n\tproviders\x18\x08 \x03(\t\x12\x13\n\x0bstore_error\x18\t \x01(\t\x12\x13\n\x0btcp_address\x18\n \x01(\t\"\x10\n\x0eSandboxRequest\"3\n\x0fSandboxResponse\x12\x0e\n\x06layers\x18\x01 \x03(\t\x12\x10\n\x08problems\x18\x02 \x03(\t\":\n\x05Token\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x15\n\rcreated_at_ms\x18\x03 \x01(\x04\"6\n\x12\x43reateTokenRequest\x12 \n\x05token\x18\x01 \x01(\x0b\x32\x11.chidori.v1.Token\"%\n\x13\x43reateTokenResponse\x12\x0e\n\x06secret\x18\x01 \x01(\t\"\x13\n\x11ListTokensRequest\"7\n\x12ListTokensResponse\x12!\n\x06tokens\x18\x01 \x03(\x0b\x32\x11.chidori.v1.Token\"\"\n\x12RevokeTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13RevokeTokenResponse2\xf9\x02\n\x05\x41\x64min\x12?\n\x06Status\x12\x19.chidori.v1.StatusRequest\x1a\x1a.chidori.v1.StatusResponse\x12\x42\n\x07Sandbox\x12\x1a.chidori.v1.SandboxRequest\x1a\x1b.chidori.v1.SandboxResponse\x12N\n\x0b\x43reateToken\x12\x1e.chidori.v1.CreateTokenRequest\x1a\x1f.chidori.v1.CreateTokenResponse\x12K\n\nListTokens\x12\x1d.chidori.v1.ListTokensRequest\x1a\x1e.chidori.v1.ListTokensResponse\x12N\n\x0bRevokeToken\x12\x1e.chidori.v1.RevokeTokenRequest\x1a\x1f.chidori.v1.RevokeTokenResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,7 +34,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STATUSREQUEST']._serialized_start=44
   _globals['_STATUSREQUEST']._serialized_end=59
   _globals['_STATUSRESPONSE']._serialized_start=62
-  _globals['_STATUSRESPONSE']._serialized_end=239
-  _globals['_ADMIN']._serialized_start=241
-  _globals['_ADMIN']._serialized_end=313
+  _globals['_STATUSRESPONSE']._serialized_end=260
+  _globals['_SANDBOXREQUEST']._serialized_start=262
+  _globals['_SANDBOXREQUEST']._serialized_end=278
+  _globals['_SANDBOXRESPONSE']._serialized_start=280
+  _globals['_SANDBOXRESPONSE']._serialized_end=331
+  _globals['_TOKEN']._serialized_start=333
+  _globals['_TOKEN']._serialized_end=391
+  _globals['_CREATETOKENREQUEST']._serialized_start=393
+  _globals['_CREATETOKENREQUEST']._serialized_end=447
+  _globals['_CREATETOKENRESPONSE']._serialized_start=449
+  _globals['_CREATETOKENRESPONSE']._serialized_end=486
+  _globals['_LISTTOKENSREQUEST']._serialized_start=488
+  _globals['_LISTTOKENSREQUEST']._serialized_end=507
+  _globals['_LISTTOKENSRESPONSE']._serialized_start=509
+  _globals['_LISTTOKENSRESPONSE']._serialized_end=564
+  _globals['_REVOKETOKENREQUEST']._serialized_start=566
+  _globals['_REVOKETOKENREQUEST']._serialized_end=600
+  _globals['_REVOKETOKENRESPONSE']._serialized_start=602
+  _globals['_REVOKETOKENRESPONSE']._serialized_end=623
+  _globals['_ADMIN']._serialized_start=626
+  _globals['_ADMIN']._serialized_end=1003
 # @@protoc_insertion_point(module_scope)

@@ -39,6 +39,26 @@ class AdminStub:
                 request_serializer=chidori__proto_dot_v1_dot_admin__pb2.StatusRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.StatusResponse.FromString,
                 _registered_method=True)
+        self.Sandbox = channel.unary_unary(
+                '/chidori.v1.Admin/Sandbox',
+                request_serializer=chidori__proto_dot_v1_dot_admin__pb2.SandboxRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.SandboxResponse.FromString,
+                _registered_method=True)
+        self.CreateToken = channel.unary_unary(
+                '/chidori.v1.Admin/CreateToken',
+                request_serializer=chidori__proto_dot_v1_dot_admin__pb2.CreateTokenRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.CreateTokenResponse.FromString,
+                _registered_method=True)
+        self.ListTokens = channel.unary_unary(
+                '/chidori.v1.Admin/ListTokens',
+                request_serializer=chidori__proto_dot_v1_dot_admin__pb2.ListTokensRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.ListTokensResponse.FromString,
+                _registered_method=True)
+        self.RevokeToken = channel.unary_unary(
+                '/chidori.v1.Admin/RevokeToken',
+                request_serializer=chidori__proto_dot_v1_dot_admin__pb2.RevokeTokenRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.RevokeTokenResponse.FromString,
+                _registered_method=True)
 
 
 class AdminServicer:
@@ -50,6 +70,32 @@ class AdminServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Sandbox(self, request, context):
+        """Which layers of the sandbox work on the daemon's host.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateToken(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTokens(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeToken(self, request, context):
+        """It fails from the next request on. A lease that it has taken lasts until it ends.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -57,6 +103,26 @@ def add_AdminServicer_to_server(servicer, server):
                     servicer.Status,
                     request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.StatusRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_admin__pb2.StatusResponse.SerializeToString,
+            ),
+            'Sandbox': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sandbox,
+                    request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.SandboxRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_admin__pb2.SandboxResponse.SerializeToString,
+            ),
+            'CreateToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateToken,
+                    request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.CreateTokenRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_admin__pb2.CreateTokenResponse.SerializeToString,
+            ),
+            'ListTokens': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTokens,
+                    request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.ListTokensRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_admin__pb2.ListTokensResponse.SerializeToString,
+            ),
+            'RevokeToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeToken,
+                    request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.RevokeTokenRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_admin__pb2.RevokeTokenResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -86,6 +152,114 @@ class Admin:
             '/chidori.v1.Admin/Status',
             chidori__proto_dot_v1_dot_admin__pb2.StatusRequest.SerializeToString,
             chidori__proto_dot_v1_dot_admin__pb2.StatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Sandbox(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Admin/Sandbox',
+            chidori__proto_dot_v1_dot_admin__pb2.SandboxRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_admin__pb2.SandboxResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Admin/CreateToken',
+            chidori__proto_dot_v1_dot_admin__pb2.CreateTokenRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_admin__pb2.CreateTokenResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTokens(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Admin/ListTokens',
+            chidori__proto_dot_v1_dot_admin__pb2.ListTokensRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_admin__pb2.ListTokensResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Admin/RevokeToken',
+            chidori__proto_dot_v1_dot_admin__pb2.RevokeTokenRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_admin__pb2.RevokeTokenResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -26,7 +26,7 @@ from chidori_proto.v1 import common_pb2 as chidori__proto_dot_v1_dot_common__pb2
 from chidori_proto.v1 import runs_pb2 as chidori__proto_dot_v1_dot_runs__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63hidori_proto/v1/branch.proto\x12\nchidori.v1\x1a\x1d\x63hidori_proto/v1/common.proto\x1a\x1b\x63hidori_proto/v1/runs.proto\"Z\n\x07Variant\x12\r\n\x05label\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\r\n\x05input\x18\x03 \x01(\x0c\x12!\n\x05\x66iles\x18\x04 \x01(\x0b\x32\x12.chidori.v1.Source\"z\n\rFanOutRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12%\n\x08variants\x18\x02 \x03(\x0b\x32\x13.chidori.v1.Variant\x12\x13\n\x0b\x63oncurrency\x18\x03 \x01(\r\x12\x0e\n\x06number\x18\x04 \x01(\x04\x12\x0e\n\x06parent\x18\x05 \x01(\x04\"p\n\x0e\x46\x61nOutResponse\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12+\n\x08outcomes\x18\x02 \x03(\x0b\x32\x19.chidori.v1.BranchOutcome\x12$\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x13.chidori.v1.Failure\"x\n\rBranchOutcome\x12\r\n\x05label\x18\x01 \x01(\t\x12\x11\n\tbranch_id\x18\x02 \x01(\t\x12\x0e\n\x06status\x18\x03 \x01(\t\x12\x0e\n\x06output\x18\x04 \x01(\x0c\x12\x16\n\x0epending_prompt\x18\x05 \x01(\t\x12\r\n\x05\x65rror\x18\x06 \x01(\t\"%\n\x13ListBranchesRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"A\n\x14ListBranchesResponse\x12)\n\x08\x62ranches\x18\x01 \x03(\x0b\x32\x17.chidori.v1.BranchState\"w\n\x0b\x42ranchState\x12\x11\n\tbranch_id\x18\x01 \x01(\t\x12\"\n\x04seqs\x18\x02 \x01(\x0b\x32\x14.chidori.v1.SeqRange\x12!\n\x08\x61ttempts\x18\x03 \x03(\x0b\x32\x0f.chidori.v1.Run\x12\x0e\n\x06\x65\x64ited\x18\x04 \x01(\x08\"2\n\x10GetSourceRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\"U\n\x11GetSourceResponse\x12\"\n\x06source\x18\x01 \x01(\x0b\x32\x12.chidori.v1.Source\x12\x1c\n\x03run\x18\x02 \x01(\x0b\x32\x0f.chidori.v1.Run\"V\n\x10PutSourceRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\"\n\x06source\x18\x03 \x01(\x0b\x32\x12.chidori.v1.Source\"\x13\n\x11PutSourceResponse\"\x8f\x01\n\nConditions\x12\r\n\x05model\x18\x01 \x01(\t\x12,\n\x03\x65nv\x18\x02 \x03(\x0b\x32\x1f.chidori.v1.Conditions.EnvEntry\x12\x18\n\x10\x63\x61ller_variables\x18\x03 \x03(\t\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8c\x01\n\x13ResumeBranchRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x12\n\x05value\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x0b\n\x03seq\x18\x04 \x01(\x04\x12*\n\nconditions\x18\x05 \x01(\x0b\x32\x16.chidori.v1.ConditionsB\x08\n\x06_value\"4\n\x14ResumeBranchResponse\x12\x1c\n\x03run\x18\x01 \x01(\x0b\x32\x0f.chidori.v1.Run\"\x93\x01\n\x0cRerunRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\"\n\x06source\x18\x03 \x01(\x0b\x32\x12.chidori.v1.Source\x12\x13\n\x0bsource_root\x18\x04 \x01(\t\x12*\n\nconditions\x18\x05 \x01(\x0b\x32\x16.chidori.v1.Conditions\"-\n\rRerunResponse\x12\x1c\n\x03run\x18\x01 \x01(\x0b\x32\x0f.chidori.v1.Run2\xc1\x03\n\x06\x42ranch\x12?\n\x06\x46\x61nOut\x12\x19.chidori.v1.FanOutRequest\x1a\x1a.chidori.v1.FanOutResponse\x12Q\n\x0cListBranches\x12\x1f.chidori.v1.ListBranchesRequest\x1a .chidori.v1.ListBranchesResponse\x12H\n\tGetSource\x12\x1c.chidori.v1.GetSourceRequest\x1a\x1d.chidori.v1.GetSourceResponse\x12H\n\tPutSource\x12\x1c.chidori.v1.PutSourceRequest\x1a\x1d.chidori.v1.PutSourceResponse\x12Q\n\x0cResumeBranch\x12\x1f.chidori.v1.ResumeBranchRequest\x1a .chidori.v1.ResumeBranchResponse\x12<\n\x05Rerun\x12\x18.chidori.v1.RerunRequest\x1a\x19.chidori.v1.RerunResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x63hidori_proto/v1/branch.proto\x12\nchidori.v1\x1a\x1d\x63hidori_proto/v1/common.proto\x1a\x1b\x63hidori_proto/v1/runs.proto\"Z\n\x07Variant\x12\r\n\x05label\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\r\n\x05input\x18\x03 \x01(\x0c\x12!\n\x05\x66iles\x18\x04 \x01(\x0b\x32\x12.chidori.v1.Source\"z\n\rFanOutRequest\x12\r\n\x05token\x18\x01 \x01(\t\x12%\n\x08variants\x18\x02 \x03(\x0b\x32\x13.chidori.v1.Variant\x12\x13\n\x0b\x63oncurrency\x18\x03 \x01(\r\x12\x0e\n\x06number\x18\x04 \x01(\x04\x12\x0e\n\x06parent\x18\x05 \x01(\x04\"p\n\x0e\x46\x61nOutResponse\x12\x0b\n\x03seq\x18\x01 \x01(\x04\x12+\n\x08outcomes\x18\x02 \x03(\x0b\x32\x19.chidori.v1.BranchOutcome\x12$\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x13.chidori.v1.Failure\"x\n\rBranchOutcome\x12\r\n\x05label\x18\x01 \x01(\t\x12\x11\n\tbranch_id\x18\x02 \x01(\t\x12\x0e\n\x06status\x18\x03 \x01(\t\x12\x0e\n\x06output\x18\x04 \x01(\x0c\x12\x16\n\x0epending_prompt\x18\x05 \x01(\t\x12\r\n\x05\x65rror\x18\x06 \x01(\t\"%\n\x13ListBranchesRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"A\n\x14ListBranchesResponse\x12)\n\x08\x62ranches\x18\x01 \x03(\x0b\x32\x17.chidori.v1.BranchState\"w\n\x0b\x42ranchState\x12\x11\n\tbranch_id\x18\x01 \x01(\t\x12\"\n\x04seqs\x18\x02 \x01(\x0b\x32\x14.chidori.v1.SeqRange\x12!\n\x08\x61ttempts\x18\x03 \x03(\x0b\x32\x0f.chidori.v1.Run\x12\x0e\n\x06\x65\x64ited\x18\x04 \x01(\x08\"E\n\x10GetSourceRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x11\n\tto_resume\x18\x03 \x01(\x08\"U\n\x11GetSourceResponse\x12\"\n\x06source\x18\x01 \x01(\x0b\x32\x12.chidori.v1.Source\x12\x1c\n\x03run\x18\x02 \x01(\x0b\x32\x0f.chidori.v1.Run\"V\n\x10PutSourceRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\"\n\x06source\x18\x03 \x01(\x0b\x32\x12.chidori.v1.Source\"\x13\n\x11PutSourceResponse\"\xb1\x01\n\nConditions\x12\r\n\x05model\x18\x01 \x01(\t\x12,\n\x03\x65nv\x18\x02 \x03(\x0b\x32\x1f.chidori.v1.Conditions.EnvEntry\x12\x18\n\x10\x63\x61ller_variables\x18\x03 \x03(\t\x12 \n\x05terms\x18\x04 \x01(\x0b\x32\x11.chidori.v1.Terms\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8c\x01\n\x13ResumeBranchRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x12\n\x05value\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x0b\n\x03seq\x18\x04 \x01(\x04\x12*\n\nconditions\x18\x05 \x01(\x0b\x32\x16.chidori.v1.ConditionsB\x08\n\x06_value\"4\n\x14ResumeBranchResponse\x12\x1c\n\x03run\x18\x01 \x01(\x0b\x32\x0f.chidori.v1.Run\"\x93\x01\n\x0cRerunRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\"\n\x06source\x18\x03 \x01(\x0b\x32\x12.chidori.v1.Source\x12\x13\n\x0bsource_root\x18\x04 \x01(\t\x12*\n\nconditions\x18\x05 \x01(\x0b\x32\x16.chidori.v1.Conditions\"-\n\rRerunResponse\x12\x1c\n\x03run\x18\x01 \x01(\x0b\x32\x0f.chidori.v1.Run2\xc1\x03\n\x06\x42ranch\x12?\n\x06\x46\x61nOut\x12\x19.chidori.v1.FanOutRequest\x1a\x1a.chidori.v1.FanOutResponse\x12Q\n\x0cListBranches\x12\x1f.chidori.v1.ListBranchesRequest\x1a .chidori.v1.ListBranchesResponse\x12H\n\tGetSource\x12\x1c.chidori.v1.GetSourceRequest\x1a\x1d.chidori.v1.GetSourceResponse\x12H\n\tPutSource\x12\x1c.chidori.v1.PutSourceRequest\x1a\x1d.chidori.v1.PutSourceResponse\x12Q\n\x0cResumeBranch\x12\x1f.chidori.v1.ResumeBranchRequest\x1a .chidori.v1.ResumeBranchResponse\x12<\n\x05Rerun\x12\x18.chidori.v1.RerunRequest\x1a\x19.chidori.v1.RerunResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -50,25 +50,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BRANCHSTATE']._serialized_start=663
   _globals['_BRANCHSTATE']._serialized_end=782
   _globals['_GETSOURCEREQUEST']._serialized_start=784
-  _globals['_GETSOURCEREQUEST']._serialized_end=834
-  _globals['_GETSOURCERESPONSE']._serialized_start=836
-  _globals['_GETSOURCERESPONSE']._serialized_end=921
-  _globals['_PUTSOURCEREQUEST']._serialized_start=923
-  _globals['_PUTSOURCEREQUEST']._serialized_end=1009
-  _globals['_PUTSOURCERESPONSE']._serialized_start=1011
-  _globals['_PUTSOURCERESPONSE']._serialized_end=1030
-  _globals['_CONDITIONS']._serialized_start=1033
-  _globals['_CONDITIONS']._serialized_end=1176
-  _globals['_CONDITIONS_ENVENTRY']._serialized_start=1134
-  _globals['_CONDITIONS_ENVENTRY']._serialized_end=1176
-  _globals['_RESUMEBRANCHREQUEST']._serialized_start=1179
-  _globals['_RESUMEBRANCHREQUEST']._serialized_end=1319
-  _globals['_RESUMEBRANCHRESPONSE']._serialized_start=1321
-  _globals['_RESUMEBRANCHRESPONSE']._serialized_end=1373
-  _globals['_RERUNREQUEST']._serialized_start=1376
-  _globals['_RERUNREQUEST']._serialized_end=1523
-  _globals['_RERUNRESPONSE']._serialized_start=1525
-  _globals['_RERUNRESPONSE']._serialized_end=1570
-  _globals['_BRANCH']._serialized_start=1573
-  _globals['_BRANCH']._serialized_end=2022
+  _globals['_GETSOURCEREQUEST']._serialized_end=853
+  _globals['_GETSOURCERESPONSE']._serialized_start=855
+  _globals['_GETSOURCERESPONSE']._serialized_end=940
+  _globals['_PUTSOURCEREQUEST']._serialized_start=942
+  _globals['_PUTSOURCEREQUEST']._serialized_end=1028
+  _globals['_PUTSOURCERESPONSE']._serialized_start=1030
+  _globals['_PUTSOURCERESPONSE']._serialized_end=1049
+  _globals['_CONDITIONS']._serialized_start=1052
+  _globals['_CONDITIONS']._serialized_end=1229
+  _globals['_CONDITIONS_ENVENTRY']._serialized_start=1187
+  _globals['_CONDITIONS_ENVENTRY']._serialized_end=1229
+  _globals['_RESUMEBRANCHREQUEST']._serialized_start=1232
+  _globals['_RESUMEBRANCHREQUEST']._serialized_end=1372
+  _globals['_RESUMEBRANCHRESPONSE']._serialized_start=1374
+  _globals['_RESUMEBRANCHRESPONSE']._serialized_end=1426
+  _globals['_RERUNREQUEST']._serialized_start=1429
+  _globals['_RERUNREQUEST']._serialized_end=1576
+  _globals['_RERUNRESPONSE']._serialized_start=1578
+  _globals['_RERUNRESPONSE']._serialized_end=1623
+  _globals['_BRANCH']._serialized_start=1626
+  _globals['_BRANCH']._serialized_end=2075
 # @@protoc_insertion_point(module_scope)

@@ -85,12 +85,14 @@ class BranchState(_message.Message):
     def __init__(self, branch_id: _Optional[str] = ..., seqs: _Optional[_Union[_common_pb2.SeqRange, _Mapping]] = ..., attempts: _Optional[_Iterable[_Union[_runs_pb2.Run, _Mapping]]] = ..., edited: _Optional[bool] = ...) -> None: ...
 
 class GetSourceRequest(_message.Message):
-    __slots__ = ("run_id", "branch")
+    __slots__ = ("run_id", "branch", "to_resume")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     BRANCH_FIELD_NUMBER: _ClassVar[int]
+    TO_RESUME_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     branch: str
-    def __init__(self, run_id: _Optional[str] = ..., branch: _Optional[str] = ...) -> None: ...
+    to_resume: bool
+    def __init__(self, run_id: _Optional[str] = ..., branch: _Optional[str] = ..., to_resume: _Optional[bool] = ...) -> None: ...
 
 class GetSourceResponse(_message.Message):
     __slots__ = ("source", "run")
@@ -115,7 +117,7 @@ class PutSourceResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class Conditions(_message.Message):
-    __slots__ = ("model", "env", "caller_variables")
+    __slots__ = ("model", "env", "caller_variables", "terms")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -126,10 +128,12 @@ class Conditions(_message.Message):
     MODEL_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
     CALLER_VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
     model: str
     env: _containers.ScalarMap[str, str]
     caller_variables: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, model: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., caller_variables: _Optional[_Iterable[str]] = ...) -> None: ...
+    terms: _common_pb2.Terms
+    def __init__(self, model: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ...) -> None: ...
 
 class ResumeBranchRequest(_message.Message):
     __slots__ = ("run_id", "branch", "value", "seq", "conditions")

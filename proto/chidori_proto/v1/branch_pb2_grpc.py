@@ -102,7 +102,8 @@ class BranchServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ResumeBranch(self, request, context):
-        """Goes on with the latest attempt, on that copy. Its recorded calls are still checked.
+        """Goes on with the unfinished attempt of that exact id, or else the latest, on its copy.
+        Its recorded calls are still checked.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -44,7 +44,9 @@ class BranchStub:
     PutSource: _grpc.UnaryUnaryMultiCallable[_branch_pb2.PutSourceRequest, _branch_pb2.PutSourceResponse]
     """Replaces that copy. Nothing runs it until the branch is resumed or rerun."""
     ResumeBranch: _grpc.UnaryUnaryMultiCallable[_branch_pb2.ResumeBranchRequest, _branch_pb2.ResumeBranchResponse]
-    """Goes on with the latest attempt, on that copy. Its recorded calls are still checked."""
+    """Goes on with the unfinished attempt of that exact id, or else the latest, on its copy.
+    Its recorded calls are still checked.
+    """
     Rerun: _grpc.UnaryUnaryMultiCallable[_branch_pb2.RerunRequest, _branch_pb2.RerunResponse]
     """Starts a new attempt from the same anchor. The parent's journal does not change."""
 
@@ -64,7 +66,9 @@ class BranchAsyncStub(BranchStub):
     PutSource: _aio.UnaryUnaryMultiCallable[_branch_pb2.PutSourceRequest, _branch_pb2.PutSourceResponse]  # type: ignore[assignment]
     """Replaces that copy. Nothing runs it until the branch is resumed or rerun."""
     ResumeBranch: _aio.UnaryUnaryMultiCallable[_branch_pb2.ResumeBranchRequest, _branch_pb2.ResumeBranchResponse]  # type: ignore[assignment]
-    """Goes on with the latest attempt, on that copy. Its recorded calls are still checked."""
+    """Goes on with the unfinished attempt of that exact id, or else the latest, on its copy.
+    Its recorded calls are still checked.
+    """
     Rerun: _aio.UnaryUnaryMultiCallable[_branch_pb2.RerunRequest, _branch_pb2.RerunResponse]  # type: ignore[assignment]
     """Starts a new attempt from the same anchor. The parent's journal does not change."""
 
@@ -111,7 +115,9 @@ class BranchServicer(metaclass=_abc_1.ABCMeta):
         request: _branch_pb2.ResumeBranchRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_branch_pb2.ResumeBranchResponse, _abc.Awaitable[_branch_pb2.ResumeBranchResponse]]:
-        """Goes on with the latest attempt, on that copy. Its recorded calls are still checked."""
+        """Goes on with the unfinished attempt of that exact id, or else the latest, on its copy.
+        Its recorded calls are still checked.
+        """
 
     @_abc_1.abstractmethod
     def Rerun(

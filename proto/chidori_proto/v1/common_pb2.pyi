@@ -3,7 +3,7 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from collections.abc import Mapping as _Mapping
-from typing import ClassVar as _ClassVar, Optional as _Optional
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -22,6 +22,8 @@ class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REASON_DAMAGED: _ClassVar[Reason]
     REASON_PARKED: _ClassVar[Reason]
     REASON_FINISHED: _ClassVar[Reason]
+    REASON_UNAUTHENTICATED: _ClassVar[Reason]
+    REASON_FORBIDDEN: _ClassVar[Reason]
 REASON_UNSPECIFIED: Reason
 REASON_INVALID: Reason
 REASON_NOT_FOUND: Reason
@@ -35,6 +37,8 @@ REASON_SOURCE_CHANGED: Reason
 REASON_DAMAGED: Reason
 REASON_PARKED: Reason
 REASON_FINISHED: Reason
+REASON_UNAUTHENTICATED: Reason
+REASON_FORBIDDEN: Reason
 
 class Failure(_message.Message):
     __slots__ = ("message", "type", "data", "traceback", "site")
@@ -94,6 +98,28 @@ class File(_message.Message):
     id: str
     size: int
     def __init__(self, path: _Optional[str] = ..., id: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
+
+class Terms(_message.Message):
+    __slots__ = ("profile", "policy", "isolate", "budget_usd", "max_calls")
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    ISOLATE_FIELD_NUMBER: _ClassVar[int]
+    BUDGET_USD_FIELD_NUMBER: _ClassVar[int]
+    MAX_CALLS_FIELD_NUMBER: _ClassVar[int]
+    profile: str
+    policy: PolicyFile
+    isolate: bool
+    budget_usd: float
+    max_calls: int
+    def __init__(self, profile: _Optional[str] = ..., policy: _Optional[_Union[PolicyFile, _Mapping]] = ..., isolate: _Optional[bool] = ..., budget_usd: _Optional[float] = ..., max_calls: _Optional[int] = ...) -> None: ...
+
+class PolicyFile(_message.Message):
+    __slots__ = ("name", "content")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    content: bytes
+    def __init__(self, name: _Optional[str] = ..., content: _Optional[bytes] = ...) -> None: ...
 
 class Divergence(_message.Message):
     __slots__ = ("kind", "seq", "summary", "path", "recorded", "issued", "site", "diff", "hint")

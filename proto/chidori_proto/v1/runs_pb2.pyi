@@ -32,7 +32,7 @@ STATUS_FAILED: Status
 STATUS_CANCELLED: Status
 
 class Run(_message.Message):
-    __slots__ = ("id", "agent", "status", "reason", "created_at_ms", "updated_at_ms", "model", "launched", "launch", "source_commit", "calls", "replayed_calls", "live_calls", "epoch", "owner", "spend", "waits", "failure", "divergence", "parent", "running_ms", "origin")
+    __slots__ = ("id", "agent", "status", "reason", "created_at_ms", "updated_at_ms", "model", "launched", "launch", "source_commit", "calls", "replayed_calls", "live_calls", "epoch", "owner", "spend", "waits", "failure", "divergence", "parent", "running_ms", "origin", "terms", "isolation")
     ID_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
@@ -55,6 +55,8 @@ class Run(_message.Message):
     PARENT_FIELD_NUMBER: _ClassVar[int]
     RUNNING_MS_FIELD_NUMBER: _ClassVar[int]
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    ISOLATION_FIELD_NUMBER: _ClassVar[int]
     id: str
     agent: str
     status: Status
@@ -77,7 +79,9 @@ class Run(_message.Message):
     parent: Parent
     running_ms: int
     origin: Origin
-    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., reason: _Optional[str] = ..., created_at_ms: _Optional[int] = ..., updated_at_ms: _Optional[int] = ..., model: _Optional[str] = ..., launched: _Optional[bool] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., source_commit: _Optional[str] = ..., calls: _Optional[int] = ..., replayed_calls: _Optional[int] = ..., live_calls: _Optional[int] = ..., epoch: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., spend: _Optional[_Iterable[_Union[Spend, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[Wait, _Mapping]]] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., running_ms: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ...) -> None: ...
+    terms: _common_pb2.Terms
+    isolation: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., reason: _Optional[str] = ..., created_at_ms: _Optional[int] = ..., updated_at_ms: _Optional[int] = ..., model: _Optional[str] = ..., launched: _Optional[bool] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., source_commit: _Optional[str] = ..., calls: _Optional[int] = ..., replayed_calls: _Optional[int] = ..., live_calls: _Optional[int] = ..., epoch: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., spend: _Optional[_Iterable[_Union[Spend, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[Wait, _Mapping]]] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., running_ms: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., isolation: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Origin(_message.Message):
     __slots__ = ("run_id", "seq", "shared_calls")
@@ -166,7 +170,7 @@ class Owner(_message.Message):
     def __init__(self, host: _Optional[str] = ..., pid: _Optional[int] = ..., working_folder: _Optional[str] = ..., python: _Optional[str] = ...) -> None: ...
 
 class StartRequest(_message.Message):
-    __slots__ = ("id", "agent", "input", "model", "source", "launch", "env", "attach", "caller_variables", "lax", "retry_failed", "workspace")
+    __slots__ = ("id", "agent", "input", "model", "source", "launch", "env", "attach", "caller_variables", "lax", "retry_failed", "workspace", "terms")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -186,6 +190,7 @@ class StartRequest(_message.Message):
     LAX_FIELD_NUMBER: _ClassVar[int]
     RETRY_FAILED_FIELD_NUMBER: _ClassVar[int]
     WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
     id: str
     agent: str
     input: bytes
@@ -198,7 +203,8 @@ class StartRequest(_message.Message):
     lax: bool
     retry_failed: bool
     workspace: _containers.RepeatedCompositeFieldContainer[_common_pb2.File]
-    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., input: _Optional[bytes] = ..., model: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., attach: _Optional[_Union[Owner, _Mapping]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., lax: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., workspace: _Optional[_Iterable[_Union[_common_pb2.File, _Mapping]]] = ...) -> None: ...
+    terms: _common_pb2.Terms
+    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., input: _Optional[bytes] = ..., model: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., attach: _Optional[_Union[Owner, _Mapping]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., lax: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., workspace: _Optional[_Iterable[_Union[_common_pb2.File, _Mapping]]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ...) -> None: ...
 
 class StartResponse(_message.Message):
     __slots__ = ("run", "created", "token")
@@ -281,7 +287,7 @@ class ListResponse(_message.Message):
     def __init__(self, runs: _Optional[_Iterable[_Union[Run, _Mapping]]] = ..., next_page_token: _Optional[int] = ...) -> None: ...
 
 class ResumeRequest(_message.Message):
-    __slots__ = ("run_id", "source", "allow_source_change", "retry_failed", "lax", "env", "caller_variables")
+    __slots__ = ("run_id", "source", "allow_source_change", "retry_failed", "lax", "env", "caller_variables", "terms")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -296,6 +302,7 @@ class ResumeRequest(_message.Message):
     LAX_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
     CALLER_VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     source: _common_pb2.Source
     allow_source_change: bool
@@ -303,7 +310,8 @@ class ResumeRequest(_message.Message):
     lax: bool
     env: _containers.ScalarMap[str, str]
     caller_variables: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, run_id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., allow_source_change: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., lax: _Optional[bool] = ..., env: _Optional[_Mapping[str, str]] = ..., caller_variables: _Optional[_Iterable[str]] = ...) -> None: ...
+    terms: _common_pb2.Terms
+    def __init__(self, run_id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., allow_source_change: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., lax: _Optional[bool] = ..., env: _Optional[_Mapping[str, str]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ...) -> None: ...
 
 class ResumeResponse(_message.Message):
     __slots__ = ("run",)
@@ -437,7 +445,7 @@ class StatsResponse(_message.Message):
     def __init__(self, runs: _Optional[_Mapping[str, int]] = ..., calls: _Optional[int] = ..., spend: _Optional[_Iterable[_Union[Spend, _Mapping]]] = ...) -> None: ...
 
 class ForkRequest(_message.Message):
-    __slots__ = ("run_id", "at_seq", "id", "source", "launch", "model", "result", "reuse", "env", "caller_variables", "at_end")
+    __slots__ = ("run_id", "at_seq", "id", "source", "launch", "model", "result", "reuse", "env", "caller_variables", "at_end", "terms")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -456,6 +464,7 @@ class ForkRequest(_message.Message):
     ENV_FIELD_NUMBER: _ClassVar[int]
     CALLER_VARIABLES_FIELD_NUMBER: _ClassVar[int]
     AT_END_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     at_seq: int
     id: str
@@ -467,7 +476,8 @@ class ForkRequest(_message.Message):
     env: _containers.ScalarMap[str, str]
     caller_variables: _containers.RepeatedScalarFieldContainer[str]
     at_end: bool
-    def __init__(self, run_id: _Optional[str] = ..., at_seq: _Optional[int] = ..., id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., model: _Optional[str] = ..., result: _Optional[bytes] = ..., reuse: _Optional[bool] = ..., env: _Optional[_Mapping[str, str]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., at_end: _Optional[bool] = ...) -> None: ...
+    terms: _common_pb2.Terms
+    def __init__(self, run_id: _Optional[str] = ..., at_seq: _Optional[int] = ..., id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., model: _Optional[str] = ..., result: _Optional[bytes] = ..., reuse: _Optional[bool] = ..., env: _Optional[_Mapping[str, str]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., at_end: _Optional[bool] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ...) -> None: ...
 
 class ForkResponse(_message.Message):
     __slots__ = ("run",)
@@ -476,7 +486,7 @@ class ForkResponse(_message.Message):
     def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
 
 class ReplayRequest(_message.Message):
-    __slots__ = ("run_id", "source", "launch", "env", "lax", "exact")
+    __slots__ = ("run_id", "source", "launch", "env", "lax", "exact", "no_isolate")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -490,23 +500,34 @@ class ReplayRequest(_message.Message):
     ENV_FIELD_NUMBER: _ClassVar[int]
     LAX_FIELD_NUMBER: _ClassVar[int]
     EXACT_FIELD_NUMBER: _ClassVar[int]
+    NO_ISOLATE_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     source: _common_pb2.Source
     launch: Launch
     env: _containers.ScalarMap[str, str]
     lax: bool
     exact: bool
-    def __init__(self, run_id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., lax: _Optional[bool] = ..., exact: _Optional[bool] = ...) -> None: ...
+    no_isolate: bool
+    def __init__(self, run_id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., lax: _Optional[bool] = ..., exact: _Optional[bool] = ..., no_isolate: _Optional[bool] = ...) -> None: ...
 
 class ReplayResponse(_message.Message):
-    __slots__ = ("divergence", "error", "printed")
+    __slots__ = ("divergence", "error", "printed", "marks")
+    class MarksEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     DIVERGENCE_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     PRINTED_FIELD_NUMBER: _ClassVar[int]
+    MARKS_FIELD_NUMBER: _ClassVar[int]
     divergence: _common_pb2.Divergence
     error: str
     printed: str
-    def __init__(self, divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., error: _Optional[str] = ..., printed: _Optional[str] = ...) -> None: ...
+    marks: _containers.ScalarMap[str, int]
+    def __init__(self, divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., error: _Optional[str] = ..., printed: _Optional[str] = ..., marks: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class FilePiece(_message.Message):
     __slots__ = ("name", "data")
@@ -561,3 +582,27 @@ class ImportResponse(_message.Message):
     source: _containers.ScalarMap[str, str]
     child_source: _containers.ScalarMap[str, str]
     def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., entry: _Optional[str] = ..., source: _Optional[_Mapping[str, str]] = ..., child_source: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class CheckPolicyRequest(_message.Message):
+    __slots__ = ("terms", "run_id")
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    terms: _common_pb2.Terms
+    run_id: str
+    def __init__(self, terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., run_id: _Optional[str] = ...) -> None: ...
+
+class CheckPolicyResponse(_message.Message):
+    __slots__ = ("seq", "target", "label", "decision", "reason", "rule")
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    DECISION_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    RULE_FIELD_NUMBER: _ClassVar[int]
+    seq: int
+    target: str
+    label: str
+    decision: str
+    reason: str
+    rule: str
+    def __init__(self, seq: _Optional[int] = ..., target: _Optional[str] = ..., label: _Optional[str] = ..., decision: _Optional[str] = ..., reason: _Optional[str] = ..., rule: _Optional[str] = ...) -> None: ...

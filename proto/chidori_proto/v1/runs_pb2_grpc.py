@@ -116,6 +116,11 @@ class RunsStub:
                 request_serializer=chidori__proto_dot_v1_dot_runs__pb2.ImportRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ImportResponse.FromString,
                 _registered_method=True)
+        self.CheckPolicy = channel.unary_stream(
+                '/chidori.v1.Runs/CheckPolicy',
+                request_serializer=chidori__proto_dot_v1_dot_runs__pb2.CheckPolicyRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.CheckPolicyResponse.FromString,
+                _registered_method=True)
 
 
 class RunsServicer:
@@ -234,6 +239,13 @@ class RunsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CheckPolicy(self, request, context):
+        """Checks a policy file, and says what it would have decided for each gated call of a run.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RunsServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -316,6 +328,11 @@ def add_RunsServicer_to_server(servicer, server):
                     servicer.Import,
                     request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ImportRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_runs__pb2.ImportResponse.SerializeToString,
+            ),
+            'CheckPolicy': grpc.unary_stream_rpc_method_handler(
+                    servicer.CheckPolicy,
+                    request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.CheckPolicyRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_runs__pb2.CheckPolicyResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -752,6 +769,33 @@ class Runs:
             '/chidori.v1.Runs/Import',
             chidori__proto_dot_v1_dot_runs__pb2.ImportRequest.SerializeToString,
             chidori__proto_dot_v1_dot_runs__pb2.ImportResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckPolicy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/chidori.v1.Runs/CheckPolicy',
+            chidori__proto_dot_v1_dot_runs__pb2.CheckPolicyRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_runs__pb2.CheckPolicyResponse.FromString,
             options,
             channel_credentials,
             insecure,

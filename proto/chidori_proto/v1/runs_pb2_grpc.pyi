@@ -67,6 +67,8 @@ class RunsStub:
     """The files of a fixture, in pieces. A run that is leased is refused."""
     Import: _grpc.StreamUnaryMultiCallable[_runs_pb2.ImportRequest, _runs_pb2.ImportResponse]
     """Stores a fixture, or a run of the original Chidori, from its files in pieces. 1 GiB in all."""
+    CheckPolicy: _grpc.UnaryStreamMultiCallable[_runs_pb2.CheckPolicyRequest, _runs_pb2.CheckPolicyResponse]
+    """Checks a policy file, and says what it would have decided for each gated call of a run."""
 
 @_typing.type_check_only
 class RunsAsyncStub(RunsStub):
@@ -107,6 +109,8 @@ class RunsAsyncStub(RunsStub):
     """The files of a fixture, in pieces. A run that is leased is refused."""
     Import: _aio.StreamUnaryMultiCallable[_runs_pb2.ImportRequest, _runs_pb2.ImportResponse]  # type: ignore[assignment]
     """Stores a fixture, or a run of the original Chidori, from its files in pieces. 1 GiB in all."""
+    CheckPolicy: _aio.UnaryStreamMultiCallable[_runs_pb2.CheckPolicyRequest, _runs_pb2.CheckPolicyResponse]  # type: ignore[assignment]
+    """Checks a policy file, and says what it would have decided for each gated call of a run."""
 
 class RunsServicer(metaclass=_abc_1.ABCMeta):
     """Except in `Start`, a run id may be shortened to a unique prefix.
@@ -240,5 +244,13 @@ class RunsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.ImportResponse, _abc.Awaitable[_runs_pb2.ImportResponse]]:
         """Stores a fixture, or a run of the original Chidori, from its files in pieces. 1 GiB in all."""
+
+    @_abc_1.abstractmethod
+    def CheckPolicy(
+        self,
+        request: _runs_pb2.CheckPolicyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_runs_pb2.CheckPolicyResponse], _abc.AsyncIterator[_runs_pb2.CheckPolicyResponse]]:
+        """Checks a policy file, and says what it would have decided for each gated call of a run."""
 
 def add_RunsServicer_to_server(servicer: RunsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -14,13 +14,14 @@ from chidori_client.daemon import provider_variables
 from chidori_client.errors import ChidoriError
 from chidori_proto.v1 import branch_pb2 as pb
 from chidori_proto.v1 import runs_pb2
-from chidori_proto.v1.common_pb2 import Source
+from chidori_proto.v1.common_pb2 import Source, Terms
 from chidorictl import advice, agents, shapes, wording
 from chidorictl.exits import Exit
 from chidorictl.follow import Follower, announce
 from chidorictl.options import Json, RunId, Seq, text
 from chidorictl.output import say, show, show_json, show_table
 from chidorictl.remote import remote
+from chidorictl.terms import takes_terms
 
 Name = Annotated[str, Argument(metavar="BRANCH", callback=text, help="Its label, its id, or its number from 0.")]
 Model = Annotated[str, Option(metavar="MODEL", callback=text, help="The default model, rather than the parent's.")]
@@ -51,7 +52,7 @@ def branch_edit(run_id: RunId, branch: Name, json: Json = False) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     try:
-        edited = _edit(folder, found.source, found.run.launch.python or agents.callers_python())
+        edited = _edit(folder, found.source, found.run.launch)
     except ChidoriError as error:
         raise ChidoriError(f"{error}\nthe branch is unchanged; your edits are in {folder}") from None
     remote().branches.PutSource(pb.PutSourceRequest(run_id=run_id, branch=branch, source=edited))
@@ -65,6 +66,7 @@ def branch_edit(run_id: RunId, branch: Name, json: Json = False) -> None:
         show("nothing changed")
 
 
+@takes_terms
 def branch_resume(
     run_id: RunId,
     branch: Name,
@@ -72,11 +74,13 @@ def branch_resume(
     seq: Seq = 0,
     model: Model = "",
     json: Json = False,
+    *,
+    terms: Terms,
 ) -> Exit:
     """Go on with a paused branch, on its own copy of its source, and wait for it."""
-    run = remote().branches.GetSource(pb.GetSourceRequest(run_id=run_id, branch=branch)).run
+    run = remote().branches.GetSource(pb.GetSourceRequest(run_id=run_id, branch=branch, to_resume=True)).run
     follower = Follower.from_now(remote().get(run.id))
-    conditions = _conditions(run, model)
+    conditions = _conditions(run, model, terms)
     remote().branches.ResumeBranch(
         pb.ResumeBranchRequest(run_id=run_id, branch=branch, value=value, seq=seq, conditions=conditions)
     )
@@ -84,16 +88,19 @@ def branch_resume(
     return follower.follow(json=json)
 
 
+@takes_terms
 def branch_rerun(
     run_id: RunId,
     branch: Name,
     source: Annotated[Path | None, Option(metavar="FILE", help="Run this, rather than the branch's copy.")] = None,
     model: Model = "",
     json: Json = False,
+    *,
+    terms: Terms,
 ) -> Exit:
     """Run a branch afresh from the same anchor, and wait for it. Earlier attempts are kept."""
     run = remote().branches.GetSource(pb.GetSourceRequest(run_id=run_id, branch=branch)).run
-    request = pb.RerunRequest(run_id=run_id, branch=branch, conditions=_conditions(run, model))
+    request = pb.RerunRequest(run_id=run_id, branch=branch, conditions=_conditions(run, model, terms))
     if source:
         files, request.source_root = agents.replacement(source, run.launch)
         request.source.CopyFrom(files)
@@ -102,11 +109,14 @@ def branch_rerun(
     return Follower(rerun.id).follow(json=json)
 
 
-def _conditions(run: runs_pb2.Run, model: str) -> pb.Conditions:
-    return pb.Conditions(model=model, env=agents.passed_env(run.launch), caller_variables=provider_variables())
+def _conditions(run: runs_pb2.Run, model: str, terms: Terms) -> pb.Conditions:
+    return pb.Conditions(
+        model=model, env=agents.passed_env(run.launch), caller_variables=provider_variables(), terms=terms
+    )
 
 
-def _edit(folder: Path, source: Source, python: str) -> Source:
+def _edit(folder: Path, source: Source, launch: runs_pb2.Launch) -> Source:
+    python = launch.python or agents.callers_python()
     editor = os.environ.get("EDITOR") or os.environ.get("VISUAL") or "vi"
     # Through the shell, as git does, since the variable may hold arguments. The path is passed as one of its own.
     if code := subprocess.run(["sh", "-c", f'{editor} "$@"', "sh", folder / source.entry], check=False).returncode:
@@ -115,6 +125,8 @@ def _edit(folder: Path, source: Source, python: str) -> Source:
     for name in source.files:  # What the project's globs had added is imported by nothing.
         if name not in edited.files and (folder / name).is_file():
             edited.files[name] = (folder / name).read_bytes()
+    if root := launch.source_root:  # The edit may import one of the project's files for the first time.
+        return agents.read_source(Path(root, source.entry), Path(root), python, edited.files)
     return edited
 
 

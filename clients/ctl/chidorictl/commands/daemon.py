@@ -8,8 +8,8 @@ from contextlib import suppress
 import grpc
 import typer
 
-from chidori_client import errors
-from chidori_client.daemon import Daemon, channel_options
+from chidori_client import channels, errors
+from chidori_client.daemon import Daemon
 from chidori_proto.discovery import Announcement
 from chidori_proto.v1 import admin_pb2
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
@@ -61,13 +61,16 @@ def status(json: Json = False) -> Exit:
             show("not running; `chidorictl daemon start` or any other command starts it")
         return Exit.FAILURE
     try:
-        with grpc.insecure_channel(address, channel_options()) as channel:
+        with channels.blocking(address, daemon.token()) as channel:
             found = AdminStub(channel).Status(admin_pb2.StatusRequest(), timeout=10)
-    except grpc.RpcError:
+    except grpc.RpcError as error:
+        if error.code() in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
+            raise
         raise errors.DaemonUnavailable(f"no answer from the daemon at {address}; see its log") from None
     fields = {
         "pid": found.pid,
         "address": found.address,
+        "tcp_address": found.tcp_address or None,
         "version": found.version,
         "home": found.home,
         "started_at": wording.timestamp(found.started_at_ms),

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Annotated
 
 import grpc
-import orjson
 from typer import Option
 
 from chidori_client import errors
 from chidori_proto.v1 import branch_pb2
 from chidori_proto.v1 import runs_pb2 as pb
-from chidori_proto.v1.common_pb2 import Source
+from chidori_proto.v1.common_pb2 import Source, Terms
 from chidorictl import wording
 from chidorictl.commands.replaying import replay_request
 from chidorictl.commands.running import attend, start_request
@@ -20,6 +19,7 @@ from chidorictl.exits import Exit
 from chidorictl.options import AgentFile, Env, Input, Json, Model, Workspace, text
 from chidorictl.output import say
 from chidorictl.remote import remote
+from chidorictl.terms import takes_terms, with_defaults
 
 Files = dict[Path, bytes | None]
 
@@ -27,6 +27,7 @@ _RECHECK_MS = 500
 _END = 2**63
 
 
+@takes_terms
 def dev(
     file: AgentFile,
     input: Input = None,
@@ -37,9 +38,12 @@ def dev(
     env: Env = None,
     workspace: Workspace = None,
     json: Json = False,
+    *,
+    terms: Terms,
 ) -> Exit:
     """Run an agent, and on every save replay it for free up to the first changed call. Ctrl-C ends it."""
     request = start_request(file, input, model, env, workspace)
+    request.terms.CopyFrom(with_defaults(terms))
     run_id, own = remote().runs.Start(request).run.id, _files(request.source, request.launch)
     of_branches: dict[int, Files] = {}  # by the seq of their call
     with suppress(KeyboardInterrupt):
@@ -50,12 +54,13 @@ def dev(
             while True:
                 seen = _after_a_save(seen)
                 try:
-                    trial = replay_request(file, env)
+                    trial = replay_request(file, env, no_isolate=not remote().get(run_id).run.terms.isolate)
                     edited = [seq for seq, files in of_branches.items() if _on_disk(files) != files]
                     run_id, seq = _go_again(run_id, trial, from_mark, edited)
                     break
                 except errors.ChidoriError as error:
                     say(f"error: {error}")
+                    seen |= _on_disk({file.resolve().parent: None})  # The cure may be a new file.
             own = _files(trial.source, trial.launch)
             of_branches = {call: files for call, files in of_branches.items() if call < seq}
     return Exit.INTERRUPTED
@@ -77,12 +82,10 @@ def _go_again(run_id: str, trial: pb.ReplayRequest, mark: str, edited_branches: 
         reasons |= dict.fromkeys(failed[-1:], "it had failed")
     if verdict.divergence.kind in ("changed_call", "missing_call"):
         reasons[verdict.divergence.seq] = " ".join(filter(None, (verdict.divergence.summary, verdict.divergence.diff)))
-    if mark:
-        marks = remote().records(run_id, brief=False, functions=["mark"])
-        seqs = [each.seq for each in marks if not each.child_id and orjson.loads(each.args)["label"] == mark]
-        reasons |= dict.fromkeys(seqs[:1], f"the mark {mark!r}")
-        if not seqs:
-            say(f"run {run_id} has no mark {mark!r}; add chidori.mark({mark!r}) where it should go live")
+    if mark in verdict.marks:
+        reasons.setdefault(verdict.marks[mark], f"the mark {mark!r}")
+    elif mark and not reasons:
+        say(f"no recorded call comes after a mark {mark!r}; add chidori.mark({mark!r}) where it should go live")
     seq = min(reasons, default=_END)
     say(f"live from seq {seq}: {reasons[seq]}" if reasons else "no recorded call has changed")
     request = pb.ForkRequest(run_id=run_id, source=trial.source, launch=trial.launch, env=trial.env)
@@ -115,7 +118,7 @@ def _on_disk(files: Files) -> Files:
     found: Files = dict.fromkeys(files)
     for path in files:
         with suppress(OSError):  # An editor may be about to put it back.
-            found[path] = path.read_bytes()
+            found[path] = str(sorted(path.glob("*.*"))).encode() if path.is_dir() else path.read_bytes()
     return found
 
 
@@ -123,7 +126,7 @@ def _after_a_save(seen: Files) -> Files:
     import watchfiles
 
     # Folders, since editors save by replacing a file. The timeout catches a save made before the watch began.
-    folders = {path.parent for path in seen if os.path.isdir(path.parent)}
+    folders = {path.parent for path in seen if os.path.isdir(path.parent) and not path.is_dir()}
     for _ in watchfiles.watch(*folders, recursive=False, rust_timeout=_RECHECK_MS, yield_on_timeout=True):
         if (now := _on_disk(seen)) != seen:
             return now

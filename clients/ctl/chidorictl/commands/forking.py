@@ -8,14 +8,17 @@ from typer import Argument, Option
 from chidori_client.daemon import provider_variables
 from chidori_proto.v1 import history_pb2
 from chidori_proto.v1 import runs_pb2 as pb
+from chidori_proto.v1.common_pb2 import Terms
 from chidorictl import advice, agents, shapes, wording
 from chidorictl.commands.running import attend
 from chidorictl.exits import Exit, UsageError
 from chidorictl.options import Detach, Json, RunId, json_value, text
 from chidorictl.output import show, show_json, show_table
 from chidorictl.remote import remote
+from chidorictl.terms import takes_terms
 
 
+@takes_terms
 def fork(
     run_id: RunId,
     at: Annotated[
@@ -30,6 +33,8 @@ def fork(
     new_id: Annotated[str, Option("--id", metavar="ID", callback=text, help="Name the fork.")] = "",
     detach: Detach = False,
     json: Json = False,
+    *,
+    terms: Terms,
 ) -> Exit:
     """Start a new run that shares a run's calls before SEQ, and goes on live from there."""
     if result is not None and at is None:
@@ -42,6 +47,7 @@ def fork(
         model=model,
         result=None if result is None else json_value(result, "--result"),
         reuse=reuse,
+        terms=terms,
         env=agents.passed_env(origin.launch),
         caller_variables=provider_variables(),
     )

@@ -20,6 +20,7 @@ from chidorictl.options import AgentFile, Env, Json, Lax, text
 from chidorictl.output import say, show, show_json
 from chidorictl.remote import Remote, remote
 from chidorictl.report import aligned
+from chidorictl.terms import NoIsolate, isolates_by_default
 
 Recorded = Annotated[str, Argument(metavar="RUN", callback=text, help="A run's id, or a unique prefix of it.")]
 RunsDir = Annotated[Path | None, Option(metavar="DIR", help="Take the run from these fixtures, not from the store.")]
@@ -28,13 +29,20 @@ _AT_ONCE = 4
 _UNFINISHED = (pb.STATUS_RUNNING, pb.STATUS_SLEEPING, pb.STATUS_PAUSED, pb.STATUS_INTERRUPTED, pb.STATUS_DIVERGED)
 
 
-def verify(file: AgentFile, run_id: Recorded, runs_dir: RunsDir = None, env: Env = None, json: Json = False) -> Exit:
+def verify(
+    file: AgentFile,
+    run_id: Recorded,
+    runs_dir: RunsDir = None,
+    env: Env = None,
+    no_isolate: NoIsolate = False,
+    json: Json = False,
+) -> Exit:
     """The strictest replay, for CI: the same source, the same calls and the same output, with nothing live.
 
     Exits with 0 on a pass, 3 on a divergence and 1 for anything else.
     """
     with _privately(run_id, runs_dir) as (private, pieces):
-        request = replay_request(file, env)
+        request = replay_request(file, env, no_isolate=no_isolate)
         stored = recordings.store(private.runs, pieces)
         if stored.run.status != pb.STATUS_COMPLETED:
             raise ChidoriError(
@@ -53,12 +61,13 @@ def replay(
     unfinished: Annotated[bool, Option("--unfinished", help="Try every unfinished run of this agent.")] = False,
     lax: Lax = False,
     env: Env = None,
+    no_isolate: NoIsolate = False,
     json: Json = False,
 ) -> Exit:
     """Try code against a run's records, with nothing live. A refactor passes, and a change in behaviour fails."""
     if unfinished == bool(run_id) or (unfinished and runs_dir):
         raise UsageError("give either a RUN, or --unfinished with no --runs-dir")
-    request = replay_request(file, env)
+    request = replay_request(file, env, no_isolate=no_isolate)
     request.lax = lax or lax_by_default()
     if unfinished:
         return _replay_unfinished(request, json=json)
@@ -71,9 +80,10 @@ def replay(
         return _report(run, private.runs.Replay(request), "replays", json=json)
 
 
-def replay_request(file: Path, env: list[str] | None) -> pb.ReplayRequest:
+def replay_request(file: Path, env: list[str] | None, *, no_isolate: bool) -> pb.ReplayRequest:
     source, launch = agents.load(file, env)
-    return pb.ReplayRequest(source=source, launch=launch, env=agents.passed_env(launch))
+    no_isolate |= not isolates_by_default()
+    return pb.ReplayRequest(source=source, launch=launch, env=agents.passed_env(launch), no_isolate=no_isolate)
 
 
 def _try(template: pb.ReplayRequest, run: pb.Run) -> pb.ReplayResponse:

@@ -11,15 +11,17 @@ from chidori_client.errors import ChidoriError
 from chidori_client.inputs import parse_input
 from chidori_client.uploads import Upload
 from chidori_proto.v1 import runs_pb2 as pb
-from chidori_proto.v1.common_pb2 import File
+from chidori_proto.v1.common_pb2 import File, Terms
 from chidorictl import agents, shapes
 from chidorictl.exits import Exit, UsageError
 from chidorictl.follow import Follower, announce
 from chidorictl.options import AgentFile, Detach, Env, Input, Json, Lax, Model, RunId, Workspace, text
 from chidorictl.output import say, show_json
 from chidorictl.remote import remote
+from chidorictl.terms import takes_terms, with_defaults
 
 
+@takes_terms
 def run(
     file: AgentFile,
     input: Input = None,
@@ -31,13 +33,18 @@ def run(
     workspace: Workspace = None,
     detach: Detach = False,
     json: Json = False,
+    *,
+    terms: Terms,
 ) -> Exit:
     """Run an agent. Prints the run's id, then its output."""
     request = start_request(file, input, model, env, workspace)
     request.id = run_id
+    request.terms.CopyFrom(with_defaults(terms))
     started = remote().runs.Start(request)
     if not started.created:
         say(f"run {started.run.id} exists already, and was not started again")
+    elif started.run.terms.isolate and not started.run.isolation:
+        say("this run is not isolated: there is no sandbox here; `chidorictl doctor` says why")
     return attend(started.run.id, is_new=started.created, detach=detach, json=json)
 
 
@@ -70,6 +77,7 @@ def attend(run_id: str, *, is_new: bool, detach: bool, json: bool) -> Exit:
     return (Follower(run_id) if is_new else Follower.from_now(remote().get(run_id))).follow(json=json)
 
 
+@takes_terms
 def resume(
     run_id: RunId,
     allow_source_change: Annotated[
@@ -81,6 +89,8 @@ def resume(
     ] = False,
     lax: Lax = False,
     json: Json = False,
+    *,
+    terms: Terms,
 ) -> Exit:
     """Start a run's agent again, on its files as they are now, and wait for it."""
     found = remote().get(run_id)
@@ -89,11 +99,13 @@ def resume(
         run_id=found.run.id,
         allow_source_change=allow_source_change,
         retry_failed=retry_failed,
+        terms=terms,
         lax=lax or lax_by_default(),
         env=agents.passed_env(launch),
         caller_variables=provider_variables(),
     )
-    if launch.source_root and found.run.status not in (pb.STATUS_COMPLETED, pb.STATUS_CANCELLED):
+    has_own_copy = found.run.HasField("parent") and not allow_source_change  # as after `branch-edit`
+    if launch.source_root and not has_own_copy and found.run.status not in (pb.STATUS_COMPLETED, pb.STATUS_CANCELLED):
         if (entry := Path(launch.source_root, launch.entry)).exists():
             python = launch.python or agents.callers_python()
             request.source.CopyFrom(agents.read_source(entry, Path(launch.source_root), python))

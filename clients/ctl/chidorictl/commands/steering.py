@@ -16,7 +16,7 @@ from chidorictl.remote import remote
 def inbox(json: Json = False) -> None:
     """List what waits for a person."""
     runs = list(remote().list_runs(pb.ListRequest(waiting_for_person=True)))
-    waits = [(run, wait) for run in reversed(runs) for wait in advice.waits_for_person(run) or [_resume_wait(run)]]
+    waits = [(run, wait) for run in reversed(runs) for wait in advice.waits_for_person(run) or _resume_wait(run)]
     if json:
         for run, wait in waits:
             show_json(shapes.wait(run, wait))
@@ -101,8 +101,9 @@ def cancel(run_id: RunId, json: Json = False) -> None:
     show_json(shapes.summary(run)) if json else show(f"cancelled {run.id}")
 
 
-def _resume_wait(run: pb.Run) -> pb.Wait:
-    return pb.Wait(kind="resume", prompt=run.reason, since_at_ms=run.updated_at_ms)
+def _resume_wait(run: pb.Run) -> list[pb.Wait]:
+    """With no reason of its own, it waits for a child, which is listed itself."""
+    return [pb.Wait(kind="resume", prompt=run.reason, since_at_ms=run.updated_at_ms)] if run.reason else []
 
 
 def _confirm(run: pb.Run, seq: int, done: str, *, json: bool) -> None:

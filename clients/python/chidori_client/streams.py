@@ -1,0 +1,47 @@
+"""A call whose deltas come before its outcome."""
+
+from collections import deque
+from typing import Any
+
+from chidori_client import values
+from chidori_client.activity import HostFuture
+from chidori_client.calls import Caller
+from chidori_client.session import OpenCall
+from chidori_proto.v1.common_pb2 import Delta
+from chidori_proto.v1.host_call_pb2 import Call
+
+
+class Streamed:
+    def __init__(self, caller: Caller, call: Call) -> None:
+        self.result: Any = None
+        self._scope = caller.scope
+        self._message = call
+        self._call: OpenCall | None = None
+        self._deltas: deque[Delta] = deque()
+        self._waiter: HostFuture | None = None
+
+    async def next(self) -> Delta | None:
+        """None once `result` is there. The first of these makes the call."""
+        session = self._scope.session
+        if self._call is None:
+            self._call = session.issue(self._scope, self._message, on_delta=self._add)
+            self._call.future.add_done_callback(self._wake)
+        while not self._deltas and not self._call.future.done():
+            self._waiter = HostFuture()
+            await self._waiter
+        if self._deltas:
+            return self._deltas.popleft()
+        self.result = values.decode(session.result_of(self._call.future.result()))
+        return None
+
+    async def aclose(self) -> None:
+        if self._call:
+            self._scope.session.cancel(self._call)
+
+    def _add(self, delta: Delta) -> None:
+        self._deltas.append(delta)
+        self._wake()
+
+    def _wake(self, *_: object) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)

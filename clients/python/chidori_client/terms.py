@@ -1,0 +1,25 @@
+"""What a run may do, as people say it."""
+
+from pathlib import Path
+
+from chidori_client.errors import InvalidCall
+from chidori_proto.v1.common_pb2 import Terms
+
+PROFILES = ("supervised", "trusted", "untrusted")
+
+_POLICY_BYTES = 2**20 + 1  # enough for the daemon to see that it is too long
+
+
+def terms_of(policy: str | Path | None, *, budget: float | None = None, max_calls: int | None = None) -> Terms:
+    """`policy` is a profile's name, or the path of a policy file."""
+    terms = Terms(budget_usd=budget, max_calls=max_calls)
+    if isinstance(policy, str) and policy in PROFILES:
+        terms.profile = policy
+    elif policy:
+        try:
+            with open(policy, "rb") as file:
+                terms.policy.content = file.read(_POLICY_BYTES)
+        except OSError as error:
+            raise InvalidCall(f"cannot read the policy {policy}: {error.strerror}") from None
+        terms.policy.name = Path(policy).name.encode(errors="replace").decode()
+    return terms

@@ -1,0 +1,85 @@
+"""`http`: a request that the daemon makes and records."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import orjson
+from pydantic import AfterValidator, Field, PositiveFloat
+
+from chidorid.effects.base import Ending, Progress, Task
+from chidorid.policy.rules import Subject
+from chidorid.validation import Bytes, Shape
+from chidorid.web import addresses
+
+if TYPE_CHECKING:
+    from chidorid.runs.run import Run
+    from chidorid.web.client import Client
+
+_TOKEN = r"^[-!#$%&'*+.^_`|~0-9A-Za-z]+$"
+_SAFE = ("GET", "HEAD", "OPTIONS")
+
+
+def _valid_url(text: str) -> str:
+    addresses.parse(text)
+    return text
+
+
+class HttpArgs(Shape):
+    method: Annotated[str, Field(pattern=_TOKEN, max_length=32), AfterValidator(str.upper)]
+    url: Annotated[str, Field(max_length=64 * 1024), AfterValidator(_valid_url)]
+    headers: dict[Annotated[str, Field(pattern=_TOKEN)], Annotated[str, Field(pattern=r"^[^\r\n\x00]*$")]] = Field(
+        default_factory=dict
+    )
+    body: str | Bytes = ""
+    timeout_s: PositiveFloat = 60
+    follow_redirects: bool = True
+    stream: bool = False
+
+
+class Http(Task[HttpArgs]):
+    function = "http"
+    shape = HttpArgs
+
+    def __init__(self) -> None:
+        self._client: Client | None = None
+
+    def label(self, args: HttpArgs) -> str:
+        return f"{args.method} {args.url}"
+
+    def excerpt(self, result: Any) -> str:
+        return f"{result['status']} {result['body'] if isinstance(result['body'], str) else '(binary)'}"
+
+    def is_unsafe(self, args: HttpArgs, *, idempotent: bool) -> bool:
+        return args.method not in _SAFE and not idempotent
+
+    def subject(self, args: HttpArgs, run: "Run") -> Subject:
+        headers = {name.lower(): value for name, value in args.headers.items()}
+        facts = {"method": args.method, "headers": headers, "body": args.body}
+        return Subject("http", facts, addresses.for_policy(addresses.parse(args.url)))
+
+    def redact(self, args: HttpArgs, run: "Run") -> bytes:
+        vault = run.vault
+        kept = args.model_dump(by_alias=True, exclude_defaults=True, exclude={"headers", "timeout_s"})
+        kept["url"] = vault.redact_url(addresses.parse(args.url))
+        return orjson.dumps(kept | ({"headers": headers} if (headers := vault.redact_request(args.headers)) else {}))
+
+    def given(self, result: Any) -> Ending:
+        response = _Given.check(result, "result").model_dump(by_alias=True)
+        return Ending.of(response | {"headers": list(response["headers"].items())})
+
+    async def perform(self, args: HttpArgs, progress: Progress) -> Ending:
+        from chidorid.effects.http_exchange import Exchange  # aiohttp is slow to import.
+        from chidorid.web.client import Client
+
+        self._client = self._client or Client()
+        return await Exchange(self, self._client, args, progress).perform()
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.close()
+
+
+class _Given(Shape):
+    status: int = 200
+    url: str = ""
+    headers: dict[str, str] = Field(default_factory=dict)
+    body: str | Bytes = ""

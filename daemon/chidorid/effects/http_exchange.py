@@ -1,0 +1,158 @@
+"""One `http` call in flight: its redirects, its secrets and its body."""
+
+import base64
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+import orjson
+from yarl import URL
+
+from chidori_journal.errors import Forbidden
+from chidorid.effects.base import Ending, Progress
+from chidorid.effects.http import Http, HttpArgs
+from chidorid.policy.rules import Subject
+from chidorid.web import addresses
+from chidorid.web.client import Client, was_private
+from chidorid.web.credentials import PLACEHOLDER, is_sensitive
+
+_PRIVATE = "that is a loopback, private or link-local address; to reach it, name the host in a rule of --policy"
+_MAX_REDIRECTS = 10
+_REDIRECTS = (301, 302, 303, 307, 308)
+# The daemon frames and decodes the message itself. `Host` could steer it to a site that policy never saw.
+_OURS = {"host", "content-length", "transfer-encoding", "connection", "upgrade", "accept-encoding"}
+_UNDONE = {"content-encoding", "content-length", "transfer-encoding", "connection", "keep-alive"}
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class Exchange:
+    def __init__(self, effect: Http, client: Client, args: HttpArgs, progress: Progress) -> None:
+        self._effect = effect
+        self._client = client
+        self._args = args  # of the next hop
+        self._progress = progress
+        self._run = progress.run
+        self._vault = progress.run.vault
+
+    async def perform(self) -> Ending:
+        try:
+            for _ in range(_MAX_REDIRECTS + 1):
+                if ending := await self._hop():
+                    return ending
+            return self._failed("HttpError", f"more than {_MAX_REDIRECTS} redirects")
+        except Forbidden as error:
+            return self._failed("Denied", str(error))
+        except _TooLarge:
+            limit = self._run.engine.limits.value_bytes
+            return self._failed(
+                "InvalidValue", f"the response is over the limit of {limit:,} bytes (limits.value_bytes)"
+            )
+        except TimeoutError:
+            return self._failed("HttpError", f"no answer in {self._args.timeout_s:g} s")
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            if was_private(error):
+                return self._failed("Denied", _PRIVATE)
+            return self._failed("HttpError", str(error) or type(error).__name__)
+
+    def _failed(self, kind: str, problem: str) -> Ending:
+        origin = addresses.parse(self._args.url).origin()
+        return Ending.failed(kind, self._vault.scrub(f"{self._args.method} {origin}: {problem}"))
+
+    async def _hop(self) -> Ending | None:
+        """None if it was redirected."""
+        args, subject = self._args, self._effect.subject(self._args, self._run)
+        is_named = self._run.gate.names_host(subject)
+        url, headers = self._filled(subject, is_named=is_named)
+        body = args.body.encode() if isinstance(args.body, str) else args.body.data
+        async with self._client.request(args.method, url, headers, body, args.timeout_s, private=is_named) as response:
+            assert subject.url
+            given = ((_text(name).lower(), _text(value)) for name, value in response.raw_headers)
+            kept = self._vault.redact_response(subject.url.host, (each for each in given if each[0] not in _UNDONE))
+            if args.follow_redirects and response.status in _REDIRECTS and "location" in response.headers:
+                self._redirect(response.status, response.headers["location"], subject)
+                return None
+            shown = self._vault.scrub(self._vault.redact_url(addresses.parse(args.url)))
+            head = {"status": response.status, "url": shown, "headers": kept}
+            ending = Ending.of(head | {"body": _as_value(await self._read(response, head))})
+        if len(ending.value) > self._run.engine.limits.value_bytes:
+            raise _TooLarge
+        return replace(ending, disappoints=response.status >= 400)
+
+    def _filled(self, subject: Subject, *, is_named: bool) -> tuple[URL, dict[str, str]]:
+        url, place, secrets = addresses.parse(self._args.url), subject.url, self._run.engine.secrets
+        assert place
+        headers = {
+            name: secrets.fill(value, place, self._vault, is_named=is_named)
+            for name, value in subject.args["headers"].items()
+            if name not in _OURS
+        }
+        if "cookie" in headers:
+            headers["cookie"] = self._vault.restore_cookies(place.host, headers["cookie"])
+        query = secrets.fill(url.raw_query_string, place, self._vault, is_named=is_named, encode=_quoted)
+        return URL(f"{url.with_query(None).with_fragment(None)}{'?' * bool(query)}{query}", encoded=True), headers
+
+    def _redirect(self, status: int, location: str, before: Subject) -> None:
+        args, old = self._args, addresses.parse(self._args.url)
+        new = addresses.parse(str(old.join(URL(location))))
+        self._vault.redact_url(new)
+        is_elsewhere = new.origin() != old.origin()
+        if PLACEHOLDER.search(location):
+            raise Forbidden("it redirects to a URL that names one of the daemon's secrets")
+        headers = {
+            name: value
+            for name, value in args.headers.items()
+            if not (is_elsewhere and (is_sensitive(name) or PLACEHOLDER.search(value)))
+        }
+        changes: dict[str, Any] = {"url": str(new), "headers": headers}
+        if (status == 303 and args.method != "HEAD") or (status in (301, 302) and args.method == "POST"):
+            changes |= {"method": "GET", "body": ""}
+        self._args = args.model_copy(update=changes)
+        verdict = self._run.gate.decide(self._effect.subject(self._args, self._run))
+        # An approval covers the site that it was given for, but no other, and no page that another rule guards.
+        is_covered = (
+            not is_elsewhere and verdict == self._run.gate.decide(before)
+        ) or self._run.gate.is_always_approved("http")
+        if verdict.decision == "deny" or (verdict.decision == "ask" and not is_covered):
+            advice = f"; request {self._vault.redact_url(new)} itself" * (verdict.decision == "ask")
+            raise Forbidden(f"a redirect led here, and {verdict.reason}{advice}")
+
+    async def _read(self, response: aiohttp.ClientResponse, head: dict[str, Any]) -> bytes:
+        # A body of known length is not being made as it goes, so it waits for its commit like any result.
+        is_streamed = self._args.stream and response.content_length is None
+        if is_streamed:
+            self._progress.delta("head", orjson.dumps(head).decode())
+        body, unsent = bytearray(), b""
+        async for piece in response.content.iter_any():
+            body += piece
+            if len(body) > self._run.engine.limits.value_bytes:
+                raise _TooLarge
+            if is_streamed:
+                unsent = self._vault.scrub_bytes(unsent + piece)
+                safe = self._vault.safe_length(unsent)
+                self._send(unsent[:safe])
+                unsent = unsent[safe:]
+        self._send(unsent)
+        return self._vault.scrub_bytes(bytes(body))
+
+    def _send(self, piece: bytes) -> None:
+        value = _as_value(piece)
+        self._progress.delta(*(("text", value) if isinstance(value, str) else ("bytes", value["$bytes"])))
+
+
+def _as_value(data: bytes) -> str | dict[str, str]:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return {"$bytes": base64.b64encode(data).decode()}
+
+
+def _text(header: bytes) -> str:
+    return header.decode(errors="replace")
+
+
+def _quoted(text: str) -> str:
+    return quote(text, safe="")

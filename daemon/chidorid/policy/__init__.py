@@ -1,0 +1,1 @@
+"""What a run may do. docs/policy.md describes the rules."""

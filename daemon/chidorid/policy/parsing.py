@@ -1,0 +1,155 @@
+"""Reading a policy file. Whatever is not understood is refused with its line, so that a typo opens nothing."""
+
+import re
+import tomllib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from math import isfinite
+from typing import Any, NoReturn, get_args
+
+from chidori_journal.errors import Invalid
+from chidorid.policy.rules import TESTS, Condition, Decision, Profile, Rule, UrlPattern, Verdict
+
+MAX_BYTES = 2**20
+
+_TARGETS = (
+    "http",
+    *(f"workspace:{action}" for action in ("read", "write", "list", "delete")),
+    *(f"memory:{action}" for action in ("get", "set", "list", "delete", "clear")),
+    *(f"child:{kind}" for kind in ("branch", "agent", "actor")),
+)
+_HEADER = re.compile(r"""\s*\[\[\s*["']?rule["']?\s*\]\]""")
+_HOST = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*")
+_OPERANDS = {"one_of": (str, int, float, bool), "glob": (str,), "under": (str,)}
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyFile:
+    profile: Profile | None
+    rules: tuple[Rule, ...]
+
+
+def text_of(name: str, content: bytes) -> str:
+    if len(content) > MAX_BYTES:
+        raise Invalid(f"{name} is over the limit of 1 MiB for a policy")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise Invalid(f"{name} is not UTF-8; save it as UTF-8") from None
+
+
+@lru_cache(maxsize=64)
+def parse(name: str, text: str) -> PolicyFile:
+    lines = text.split("\n")
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        line = re.search(r"at line (\d+)", str(error))
+        raise Invalid(f"{name}:{line[1] if line else len(lines)}: {error}; see docs/policy.md") from None
+    top = _Place(name, lines, 0)
+    top.require_keys(document, ("profile", "rule"))
+    tables = document.get("rule", [])
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        top.refuse("rule", "each rule starts with [[rule]]")
+    starts = [number for number, line in enumerate(lines) if _HEADER.match(line)]
+    places = (_Place(name, lines, starts[index] if index < len(starts) else 0) for index in range(len(tables)))
+    profile = top.choice(document, "profile", get_args(Profile)) if "profile" in document else None
+    return PolicyFile(profile, tuple(map(_rule, tables, places)))
+
+
+@dataclass(frozen=True, slots=True)
+class _Place:
+    """tomllib keeps no positions, so a key is looked for from the start of its rule."""
+
+    name: str
+    lines: list[str]
+    start: int
+
+    def refuse(self, key: str, problem: str) -> NoReturn:
+        pattern = re.compile(rf"(?<![\w-]){re.escape(key)}[\"']?\s*[=.\]]")
+        found = (
+            n for n in range(self.start, len(self.lines)) if key and pattern.search(self.lines[n].partition("#")[0])
+        )
+        raise Invalid(f"{self.name}:{next(found, self.start) + 1}: {problem}; see docs/policy.md")
+
+    def require_keys(self, table: dict[str, Any], known: Collection[str]) -> None:
+        for key in table:
+            if key not in known:
+                self.refuse(key, f"unknown key {key[:80]!r}{_instead(key, known)}")
+
+    def choice(self, table: dict[str, Any], key: str, choices: Collection[str]) -> Any:
+        if table.get(key) not in list(choices):
+            self.refuse(key * (key in table), f"{key} must be one of {', '.join(choices)}")
+        return table[key]
+
+    def listed(self, table: dict[str, Any], key: str, *kinds: type) -> tuple[Any, ...]:
+        """One value, or a list of them."""
+        items = table.get(key, ())
+        items = tuple(items) if isinstance(items, list | tuple) else (items,)
+        is_valid = all(type(item) in kinds and (type(item) is not float or isfinite(item)) for item in items)
+        if not is_valid or (key in table and not items):
+            kind = "string" if kinds == (str,) else "plain value" if str in kinds else "number"
+            self.refuse(key, f"{key} takes a {kind}, or a list of them")
+        return items
+
+
+def _instead(word: str, known: Collection[str]) -> str:
+    close = get_close_matches(word[:80], known, 1)
+    return f" (is it {close[0]!r}?)" if close else f" (there are: {', '.join(known)})"
+
+
+def _rule(table: dict[str, Any], place: _Place) -> Rule:
+    place.require_keys(table, ("target", "decision", "reason", "args", "url", "method"))
+    targets = place.listed(table, "target", str)
+    if not targets:
+        place.refuse("", "the rule needs a target")
+    for target in targets:
+        if not re.fullmatch(r"(tool|prompt):\S.*", target) and not any(
+            fnmatchcase(known, target) for known in _TARGETS
+        ):
+            place.refuse(
+                "target", f"unknown target {target[:80]!r}{_instead(target, (*_TARGETS, 'tool:*', 'prompt:*'))}"
+            )
+    for key in table.keys() & {"url", "method"} if targets != ("http",) else ():
+        place.refuse(key, f"{key} goes only with the target http")
+    for key in (key for key in ("args", "url") if key in table and not (isinstance(table[key], dict) and table[key])):
+        place.refuse(key, f"{key} takes a table of what to match")
+    conditions = list(_conditions(table.get("args", {}), place))
+    if methods := place.listed(table, "method", str):
+        conditions.append(Condition(("method",), "one_of", tuple(method.upper() for method in methods)))
+    where = f"{place.name}:{place.start + 1}"
+    reason = " ".join(place.listed(table, "reason", str)) or f"the rule at {where} says so"
+    verdict = Verdict(place.choice(table, "decision", get_args(Decision)), reason, where)
+    return Rule(targets, verdict, tuple(conditions), _url(table["url"], place) if "url" in table else None)
+
+
+def _conditions(args: dict[str, Any], place: _Place) -> Iterator[Condition]:
+    for name, wanted in args.items():
+        path = tuple(name.split("."))
+        if not isinstance(wanted, dict) or not wanted:
+            yield Condition(path, "one_of", place.listed(args, name, *_OPERANDS["one_of"]))
+            continue
+        place.require_keys(wanted, TESTS)
+        yield from (
+            Condition(path, test, place.listed(wanted, test, *_OPERANDS.get(test, (int, float)))) for test in wanted
+        )
+
+
+def _url(table: dict[str, Any], place: _Place) -> UrlPattern:
+    place.require_keys(table, ("scheme", "host", "port", "path"))
+    url = UrlPattern(
+        place.listed(table, "scheme", str),
+        tuple(host.lower().strip("[]").removesuffix(".") for host in place.listed(table, "host", str)),
+        place.listed(table, "port", int),
+        place.listed(table, "path", str),
+    )
+    if set(url.schemes) - {"http", "https"}:
+        place.refuse("scheme", "the scheme is http or https")
+    if not all(map(_HOST.fullmatch, url.hosts)):
+        place.refuse("host", "a host is a name in ASCII, *.name or an address, with no scheme, port or path")
+    if not all(path.startswith("/") and "*" not in path for path in url.paths):
+        place.refuse("path", "a path is a prefix that starts with /, and has no *")
+    return url

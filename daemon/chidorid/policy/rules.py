@@ -1,0 +1,147 @@
+"""Deciding on a call. Plain functions of a policy and of the call."""
+
+import operator
+import posixpath
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+
+Decision = Literal["allow", "ask", "deny"]
+Profile = Literal["supervised", "trusted", "untrusted"]
+
+_STRICTNESS = ("allow", "ask", "deny")
+_WRITES = ("workspace:write", "workspace:delete", "memory:set", "memory:delete", "memory:clear")
+_MISSING = object()
+
+
+@dataclass(frozen=True, slots=True)
+class Url:
+    """Parsed by the library that makes the request, so that the two cannot read it differently."""
+
+    scheme: str
+    host: str
+    port: int
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """A call, as policy sees it."""
+
+    target: str
+    args: Any = None
+    url: Url | None = None
+    alias: str = ""  # such as a model's name without its provider
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    decision: Decision
+    reason: str
+    rule: str
+
+
+def is_under(path: str, folder: str) -> bool:
+    """By whole names: `/v1` covers `/v1/a`, and not `/v10`."""
+    path, folder = (posixpath.normpath(each).replace("//", "/").rstrip("/") for each in (path, folder))
+    return path == folder or (path.startswith(f"{folder}/") if folder != "." else path.split("/")[0] not in ("", ".."))
+
+
+def host_matches(host: str, pattern: str) -> bool:
+    return host == pattern or (pattern.startswith("*.") and host.endswith(pattern[1:]))
+
+
+def _kind(value: Any) -> type:
+    return float if type(value) is int else type(value)
+
+
+# Each takes the argument and the rule's operand, which are of one kind.
+TESTS: Mapping[str, Callable[[Any, Any], bool]] = {
+    "one_of": operator.eq,
+    "min": operator.ge,
+    "max": operator.le,
+    "above": operator.gt,
+    "below": operator.lt,
+    "glob": fnmatchcase,
+    "under": is_under,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    path: tuple[str, ...]
+    test: str
+    operands: tuple[Any, ...]  # Any one will do.
+
+    def holds(self, args: Any) -> bool | None:
+        """None if that cannot be told: the argument is missing, or of another kind."""
+        for key in self.path:
+            args = args.get(key, _MISSING) if isinstance(args, dict) else _MISSING
+        comparable = [operand for operand in self.operands if _kind(operand) is _kind(args)]
+        return any(TESTS[self.test](args, operand) for operand in comparable) if comparable else None
+
+
+@dataclass(frozen=True, slots=True)
+class UrlPattern:
+    schemes: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    ports: tuple[int, ...] = ()
+    paths: tuple[str, ...] = ()
+
+    def matches(self, url: Url) -> bool:
+        return (
+            (not self.schemes or url.scheme in self.schemes)
+            and (not self.hosts or any(host_matches(url.host, host) for host in self.hosts))
+            and (not self.ports or url.port in self.ports)
+            and (not self.paths or any(is_under(url.path, path) for path in self.paths))
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    targets: tuple[str, ...]
+    verdict: Verdict
+    conditions: tuple[Condition, ...] = ()
+    url: UrlPattern | None = None
+
+    def matches(self, subject: Subject) -> bool:
+        names = filter(None, (subject.target, subject.alias))
+        if not any(fnmatchcase(name, target) for name in names for target in self.targets):
+            return False
+        if self.url and not (subject.url and self.url.matches(subject.url)):
+            return False
+        # An amount sent as a string must not slip past a rule that would stop the number.
+        unless_told = self.verdict.decision != "allow"
+        results = (condition.holds(subject.args) for condition in self.conditions)
+        return all(unless_told if result is None else result for result in results)
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    profile: Profile
+    rules: tuple[Rule, ...] = field(default=())
+    owner: str = "the"
+
+    def decide(self, subject: Subject) -> Verdict:
+        if rule := self._rule_for(subject):
+            return rule.verdict
+        is_outward = subject.target.partition(":")[0] in ("http", "tool")
+        name = f"{self.owner} {self.profile} profile"
+        if self.profile == "untrusted" and (is_outward or subject.target in _WRITES):
+            return Verdict("deny", f"{name} does not allow it", self.profile)
+        if self.profile == "supervised" and is_outward:
+            return Verdict("ask", f"{name} asks first", self.profile)
+        return Verdict("allow", "", self.profile)
+
+    def names_host(self, subject: Subject) -> bool:
+        """Whether the rule that decides spells this very host out, which is what opens a private address."""
+        rule = self._rule_for(subject)
+        return bool(rule and rule.url and subject.url and subject.url.host in rule.url.hosts)
+
+    def _rule_for(self, subject: Subject) -> Rule | None:
+        return next((rule for rule in self.rules if rule.matches(subject)), None)
+
+
+def strictest(policies: Iterable[Policy], subject: Subject) -> Verdict:
+    return max((each.decide(subject) for each in policies), key=lambda verdict: _STRICTNESS.index(verdict.decision))

@@ -1,0 +1,100 @@
+"""The last step before an agent's code: `python -I -S confine.py SPEC ARGV...` restricts itself, and execs.
+
+It runs inside the namespaces, if there are any, and so needs only the standard library.
+"""
+
+import ctypes
+import marshal
+import os
+import resource
+import stat
+import struct
+import sys
+
+# The same on every architecture.
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, _PR_SET_NO_NEW_PRIVS, _PR_CAPBSET_DROP = 22, 2, 38, 24
+
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE = 1, 2, 4, 8, 1 << 14
+_OF_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
+_MAKE_DEVICES = 1 << 6 | 1 << 11
+_BIND_TCP, _CONNECT_TCP = 1, 2
+_ABSTRACT_SOCKETS_AND_SIGNALS = 3
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def _call(function: str, *args: int | bytes | None) -> int:
+    result: int = getattr(_libc, function)(*(ctypes.c_long(arg) if isinstance(arg, int) else arg for arg in args))
+    return result
+
+
+def landlock_abi() -> int:
+    """0 if this kernel has none."""
+    return max(0, _call("syscall", _CREATE_RULESET, None, 0, 1)) if sys.platform == "linux" else 0
+
+
+def _landlock(read: list[str], listed: list[str], write: list[str], port: int) -> None:
+    abi = landlock_abi()
+    handled = (1 << {1: 13, 2: 14}.get(abi, 15)) - 1
+    attributes = struct.pack(
+        "QQQ", handled, (_BIND_TCP | _CONNECT_TCP) * (abi >= 4), _ABSTRACT_SOCKETS_AND_SIGNALS * (abi >= 6)
+    )
+    ruleset = _checked(_call("syscall", _CREATE_RULESET, attributes, len(attributes), 0))
+    for paths, access in (
+        (read, _EXECUTE | _READ_FILE | _READ_DIR),
+        (listed, _READ_DIR),
+        (write, handled & ~_MAKE_DEVICES),
+    ):
+        for path in filter(os.path.exists, paths):
+            descriptor = os.open(path, os.O_PATH)
+            allowed = access if stat.S_ISDIR(os.fstat(descriptor).st_mode) else access & _OF_FILES
+            _checked(_call("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, descriptor), 0))
+            os.close(descriptor)
+    if port:
+        _checked(_call("syscall", _ADD_RULE, ruleset, 2, struct.pack("QQ", _CONNECT_TCP, port), 0))
+    _checked(_call("syscall", _RESTRICT_SELF, ruleset, 0))
+    os.close(ruleset)
+
+
+def _drop_capabilities() -> None:
+    """Or an agent of a daemon that runs as root would have root's."""
+    for capability in range(64):
+        _call("prctl", _PR_CAPBSET_DROP, capability, 0, 0, 0)
+    _checked(_call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24)))
+
+
+def _seccomp(program: bytes) -> None:
+    instructions = ctypes.create_string_buffer(program)
+    header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
+    _checked(_call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header, 0, 0))
+
+
+def main() -> None:
+    with open(int(sys.argv[1]), "rb") as file:
+        spec = marshal.load(file)
+    _checked(_call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+    for limit, value in spec["rlimits"].items():
+        hard = resource.getrlimit(limit)[1]
+        resource.setrlimit(limit, (value if hard < 0 else min(value, hard),) * 2)
+    if spec["landlock"]:
+        _landlock(*spec["landlock"])
+        _drop_capabilities()
+    if spec["seccomp"]:
+        _seccomp(spec["seccomp"])
+    try:
+        os.execvp(sys.argv[2], sys.argv[2:])
+    except OSError as error:
+        sys.exit(
+            f"[chidorid] cannot run {sys.argv[2]} in the sandbox: {error.strerror}; see sandbox.read in the config"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,200 @@
+"""Choosing a backend, and wrapping an agent's command in it."""
+
+import marshal
+import os
+import re
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+from chidorid.config import SandboxConfig
+from chidorid.sandbox import confine, syscalls, warden
+from chidorid.sandbox.view import View, links_to, own_python, view_of
+
+_MB = 2**20
+_NAMESPACES = ("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL", "--die-with-parent")
+_DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom")]
+_OWN_PROCESSES = 2  # bubblewrap's
+
+_NETWORK = re.compile(
+    r"Network is unreachable|ENETUNREACH|Connection refused|ECONNREFUSED|name resolution|EAI_AGAIN|ENOTFOUND"
+    r"|Name or service not known|connection attempts failed|no such host|network is unreachable|ConnectError"
+)
+_WRITE = re.compile(r"[Rr]ead-only file system|EROFS")
+_EITHER = re.compile(r"[Pp]ermission denied|[Oo]peration not permitted|EACCES|EPERM")
+
+
+@dataclass(frozen=True, slots=True)
+class Support:
+    """What works on this host."""
+
+    backend: str
+    layers: tuple[str, ...]
+    problems: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    """A command that runs another in the sandbox. `spec` must be open in it."""
+
+    argv: list[str]
+    env: dict[str, str]
+    spec: IO[bytes]
+    scratch: Path | None  # to delete afterwards
+
+
+class Sandbox:
+    def __init__(self, config: SandboxConfig, hidden: Sequence[Path]) -> None:
+        self.config = config
+        self._hidden = hidden
+
+    @cached_property
+    def support(self) -> Support:
+        wanted = self.config.backend
+        if wanted == "none" or sys.platform != "linux":
+            return Support("", (), ('sandbox.backend is "none"' if wanted == "none" else "the sandbox needs Linux",))
+        no_bubblewrap = _try_bubblewrap() if wanted != "landlock" else 'sandbox.backend is "landlock"'
+        no_seccomp, abi = _try_seccomp(), confine.landlock_abi()
+        no_limits = "this kernel does not list a process's children, so the limits on memory, CPU and processes are off"
+        no_limits *= not os.path.exists("/proc/thread-self/children")
+        problems = [no_bubblewrap, no_seccomp, no_limits]
+        others = ("seccomp",) * (not no_seccomp) + ("limits",) * (not no_limits)
+        if not no_bubblewrap:
+            return Support("bubblewrap", ("bubblewrap", *others), tuple(filter(None, problems)))
+        if wanted != "bubblewrap" and abi and not no_seccomp:
+            return Support("landlock", ("landlock", *others), tuple(filter(None, problems)))
+        return Support("", (), tuple(filter(None, (*problems, "this kernel has no Landlock" * (not abi)))))
+
+    def cell(
+        self, argv: list[str], *, folder: str, projects: Sequence[str], read: Sequence[Path], scratch_in: Path
+    ) -> Cell:
+        config, has_namespaces = self.config, self.support.backend == "bubblewrap"
+        scratch = None if has_namespaces else Path(tempfile.mkdtemp(dir=scratch_in))
+        view = view_of(
+            projects,
+            [argv[0]],
+            [*read, Path(sys.base_prefix), Path(confine.__file__), *map(Path, config.read)],
+            [*map(Path, config.write), *([scratch] if scratch else [])],
+            self._hidden,
+        )
+        limits = config.model_dump(include=set(warden.EXIT_CODES))
+        limits["processes"] += _OWN_PROCESSES * has_namespaces
+        # Backstops for what can happen between two looks of the warden. Threads' stacks count as data.
+        rlimits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_DATA: (2 * config.memory_mb + 2048) * _MB}
+        if has_namespaces:  # There it counts only the sandbox's own tasks.
+            rlimits[resource.RLIMIT_NPROC] = config.processes + 2048
+        spec = open(os.memfd_create("spec"), "w+b", buffering=0)  # noqa: SIM115 (the caller closes it)
+        program = syscalls.program(has_namespaces=has_namespaces) if "seccomp" in self.support.layers else b""
+        landlock = None if has_namespaces else (*_landlock_rules(view), 0)
+        spec.write(marshal.dumps({"limits": limits, "rlimits": rlimits, "seccomp": program, "landlock": landlock}))
+        spec.seek(0)
+
+        def stage(script: str) -> list[str]:
+            return [own_python(), "-I", "-S", os.path.realpath(script), str(spec.fileno())]
+
+        outer = self._bubblewrap(view, folder, [argv[0], *projects, *map(str, read)]) if has_namespaces else []
+        env = dict.fromkeys(("HOME", "TMPDIR"), str(scratch or "/tmp"))
+        return Cell([*stage(warden.__file__), *outer, *stage(confine.__file__), *argv], env, spec, scratch)
+
+    def limit_passed(self, exit_code: int) -> str:
+        setting = next((name for name, code in warden.EXIT_CODES.items() if code == exit_code), "")
+        if not setting:
+            return ""
+        limit = f"sandbox.{setting} = {getattr(self.config, setting):g}"
+        return f"the agent was stopped at the limit {limit}; raise it in the daemon's config"
+
+    def _bubblewrap(self, view: View, folder: str, named: Sequence[str]) -> list[str]:
+        argv = [shutil.which("bwrap") or "bwrap", *_NAMESPACES, "--proc", "/proc", "--dev", "/dev"]
+        for scratch in ("/tmp", "/dev/shm"):
+            argv += ["--size", str(self.config.scratch_mb * _MB), "--tmpfs", scratch]
+        layers, sealed = view.layers(), ["/dev", "/"]
+        for path, mode in layers:
+            if mode != "hidden":
+                argv += ["--bind" if mode == "write" else "--ro-bind", str(path), str(path)]
+            elif path.is_dir():
+                argv += ["--tmpfs", str(path)]
+                sealed.append(str(path))
+            else:
+                argv += ["--dev-bind", os.devnull, str(path)]
+        for link, target in sorted(links_to(named).items()):
+            if next((mode for path, mode in reversed(layers) if link.is_relative_to(path)), "hidden") == "hidden":
+                argv += ["--symlink", target, str(link)]
+        # As root, the kernel's settings under /proc would be writable without any capability.
+        return [
+            *argv,
+            *(word for path in (*sealed, "/proc") for word in ("--remount-ro", path)),
+            "--chdir",
+            os.path.realpath(folder),
+            "--",
+        ]
+
+
+def explain(text: str, layers: Sequence[str]) -> str:
+    """If an isolated agent's error looks like the sandbox's doing: why, and the ways out."""
+    unclear = "landlock" in layers and _EITHER.search(text)
+    causes = {
+        "has no network": ("make the request with chidori.http", _NETWORK.search(text) or unclear),
+        "cannot write outside $TMPDIR": ("write to chidori.workspace", _WRITE.search(text) or unclear),
+    }
+    found = {cause: way for cause, (way, matched) in causes.items() if matched and layers}
+    return (
+        f"an isolated agent {' and '.join(found)}: {' or '.join(found.values())}, or run it with --no-isolate"
+        * bool(found)
+    )
+
+
+def _landlock_rules(view: View) -> tuple[list[str], list[str], list[str]]:
+    """What may be read, listed and written. Landlock only grants, so a folder that hides something is taken apart."""
+    layers = view.layers()
+    rules: dict[str, list[str]] = {"read": ["/proc"], "list": [], "write": list(_DEVICES)}
+
+    def grant(path: Path, mode: str) -> Iterator[tuple[str, Path]]:
+        holes = [hole for hole, kind in layers if kind == "hidden" and hole.is_relative_to(path)]
+        if not holes:
+            yield mode, path
+        elif path not in holes:
+            yield "list", path
+            for inner in (inner for inner in path.iterdir() if not inner.is_symlink()):
+                yield from grant(inner, mode)
+
+    for top, mode in layers:
+        for access, path in grant(top, mode) if mode != "hidden" else ():
+            rules[access].append(str(path))
+    return rules["read"], rules["list"], rules["write"]
+
+
+def _try_bubblewrap() -> str:
+    if not shutil.which("bwrap"):
+        return "bubblewrap is not installed; install the package bubblewrap (0.8 or later)"
+    argv = [
+        "bwrap",
+        *_NAMESPACES,
+        "--ro-bind",
+        "/",
+        "/",
+        "--proc",
+        "/proc",
+        "--dev",
+        "/dev",
+        own_python(),
+        "-S",
+        "-c",
+        "",
+    ]
+    tried = subprocess.run(argv, capture_output=True, text=True, check=False)
+    return f"bubblewrap does not work here: {tried.stderr.strip()}" * bool(tried.returncode)
+
+
+def _try_seccomp() -> str:
+    try:
+        syscalls.program(has_namespaces=True)
+    except (ImportError, OSError, RuntimeError):
+        return "libseccomp is missing; install the package libseccomp2"
+    return ""

@@ -1,0 +1,57 @@
+"""The seccomp filter."""
+
+import errno
+import socket
+import tempfile
+from functools import cache
+
+_DENIED = """
+    ptrace process_vm_readv process_vm_writev pidfd_getfd kcmp
+    mount umount2 pivot_root chroot fsopen fsmount fsconfig fspick move_mount open_tree mount_setattr
+    unshare setns open_by_handle_at name_to_handle_at
+    bpf perf_event_open userfaultfd fanotify_init keyctl add_key request_key
+    init_module finit_module delete_module kexec_load kexec_file_load reboot swapon swapoff acct quotactl syslog
+    settimeofday clock_settime clock_adjtime adjtimex ioperm iopl
+"""
+# Programs fall back if these seem to be missing. A filter cannot see into their arguments.
+_HIDDEN = "io_uring_setup io_uring_enter io_uring_register clone3"
+# Landlock does not cover these, and a process that left its group could outlive a kill.
+_WITHOUT_NAMESPACES = """
+    chmod fchmodat fchmodat2 chown lchown fchownat truncate setxattr lsetxattr removexattr lremovexattr
+    setsid setpgid shmget shmat msgget semget mq_open
+"""
+_CLONE_NEWUSER = 0x10000000
+_SOCKET_TYPE_MASK = 0xF
+_MSG_FASTOPEN = 0x20000000
+
+
+@cache
+def program(*, has_namespaces: bool, allows_tcp: bool = False) -> bytes:
+    """BPF. Raises `RuntimeError` or `OSError` if libseccomp is missing."""
+    import pyseccomp as seccomp
+
+    rules, refuse = seccomp.SyscallFilter(seccomp.ALLOW), seccomp.ERRNO(errno.EPERM)
+    denied = _DENIED + _WITHOUT_NAMESPACES * (not has_namespaces)
+    for names, action in ((denied, refuse), (_HIDDEN, seccomp.ERRNO(errno.ENOSYS))):
+        for name in names.split():
+            if seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) >= 0:
+                rules.add_rule(action, name)
+    rules.add_rule(refuse, "clone", seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_NEWUSER, _CLONE_NEWUSER))
+    internet = (socket.AF_INET, socket.AF_INET6)
+    # A virtual machine's socket to its host, for one, is in no network namespace.
+    allowed = {socket.AF_UNIX, *((*internet, socket.AF_NETLINK) if has_namespaces else internet[:allows_tcp])}
+    for family in set(range(max(allowed))) - allowed:
+        rules.add_rule(refuse, "socket", seccomp.Arg(0, seccomp.EQ, family))
+    rules.add_rule(refuse, "socket", seccomp.Arg(0, seccomp.GT, max(allowed)))
+    if allows_tcp:  # Landlock governs plain TCP connections, and nothing else that such a socket can do.
+        inet = seccomp.Arg(0, seccomp.EQ, socket.AF_INET)
+        for kind in set(range(_SOCKET_TYPE_MASK + 1)) - {socket.SOCK_STREAM}:
+            rules.add_rule(refuse, "socket", inet, seccomp.Arg(1, seccomp.MASKED_EQ, _SOCKET_TYPE_MASK, kind))
+        rules.add_rule(refuse, "socket", inet, seccomp.Arg(2, seccomp.GT, socket.IPPROTO_TCP))
+        rules.add_rule(refuse, "listen")
+        for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
+            rules.add_rule(refuse, name, seccomp.Arg(flags, seccomp.MASKED_EQ, _MSG_FASTOPEN, _MSG_FASTOPEN))
+    with tempfile.TemporaryFile() as file:
+        rules.export_bpf(file)
+        file.seek(0)
+        return file.read()

@@ -1,0 +1,125 @@
+"""Which files an isolated agent sees."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import orjson
+
+from chidori_proto.capture import is_secret_name
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/sys/devices/system/cpu")
+_ETC = """
+    alternatives ld.so.cache ld.so.conf ld.so.conf.d localtime timezone passwd group hosts nsswitch.conf os-release
+    mime.types fonts ssl/certs ssl/openssl.cnf pki/tls/certs ca-certificates java* python3*
+"""
+_WHERE = "import json, sys; print(json.dumps([sys.prefix, sys.base_prefix, *sys.path]))"
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """Where one path lies inside another, the inner one decides."""
+
+    read: frozenset[Path]
+    write: frozenset[Path]
+    hidden: frozenset[Path]
+
+    def layers(self) -> list[tuple[Path, str]]:
+        """Outermost first, without those that change nothing."""
+        modes = (
+            dict.fromkeys(self.read, "read") | dict.fromkeys(self.write, "write") | dict.fromkeys(self.hidden, "hidden")
+        )
+        return [
+            (path, mode)
+            for path, mode in sorted(modes.items())
+            if mode != (outer := next((modes[each] for each in path.parents if each in modes), "hidden"))
+            and (mode, outer) != ("read", "write")
+        ]
+
+
+def view_of(
+    projects: Iterable[str],
+    programs: Iterable[str],
+    read: Iterable[Path],
+    write: Iterable[Path],
+    hidden: Iterable[Path],
+) -> View:
+    folders = [
+        folder for each in projects if each and (folder := Path(each).resolve()) != Path("/") and folder.is_dir()
+    ]
+    secrets = [path for folder in folders for path in _private_in(folder)]
+    system = [*map(Path, _SYSTEM), *(path for name in _ETC.split() for path in Path("/etc").glob(name))]
+    needed = [*system, *folders, *(path for program in programs for path in _installation(program)), *read]
+    return View(_real(needed), _real(write), _real([*hidden, *secrets]))
+
+
+def links_to(paths: Iterable[str]) -> dict[Path, str]:
+    """The symbolic links on the way to each of these, with their targets."""
+    links: dict[Path, str] = {}
+    pending = [Path(path) for path in (*_SYSTEM, "/etc/localtime", *paths) if path]
+    while pending:
+        path = pending.pop()
+        for part in (path, *path.parents):
+            link = part.parent.resolve() / part.name
+            if link not in links and link.is_symlink():
+                links[link] = os.readlink(link)
+                pending.append(link.parent / links[link])
+    return links
+
+
+def _real(paths: Iterable[Path]) -> frozenset[Path]:
+    return frozenset(path.resolve() for path in paths if os.path.exists(path)) - {Path("/")}
+
+
+def _private_in(folder: Path) -> Iterator[Path]:
+    """A project's `.env` holds keys. If the project is someone's home, so may any dot file."""
+    is_home = folder == Path.home().resolve() or folder.parent == Path("/home") or folder == Path("/root")
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            if (is_home and name.startswith(".")) or (is_secret_name(name) and (folder / name).is_file()):
+                yield folder / name
+
+
+def _installation(program: str) -> Iterable[Path]:
+    found = shutil.which(program)
+    if found is None:
+        return ()
+    if Path(found).name.startswith(("python", "pypy")):
+        return _python(found)
+    folder = Path(found).resolve().parent
+    is_own_tree = folder.name == "bin" and folder.parent not in (Path.home(), Path.home() / ".local")
+    return (folder.parent if is_own_tree else folder,)
+
+
+def _python(python: str) -> list[Path]:
+    prefix = Path(python).parent.parent
+    # An install changes these folders, and may add to the path.
+    changed = tuple(folder.stat().st_mtime_ns for folder in prefix.glob("lib/*/site-packages"))
+    return _python_folders(python, changed)
+
+
+@lru_cache(maxsize=32)
+def _python_folders(python: str, changed: object) -> list[Path]:
+    try:
+        printed = subprocess.run([python, "-I", "-c", _WHERE], capture_output=True, timeout=30, check=True).stdout
+    except subprocess.SubprocessError:
+        raise OSError(f"{python} does not run") from None
+    folders = [Path(each) for each in orjson.loads(printed.splitlines()[-1]) if each]
+    # Some editable installs are found through a hook, and are not on the path.
+    for hook in (hook for folder in list(folders) for hook in folder.glob("__editable___*_finder.py")):
+        name = hook.name.removeprefix("__editable___").partition("_")[0]
+        for note in hook.parent.glob(f"{name}*.dist-info/direct_url.json"):
+            folders.append(Path(unquote(urlsplit(orjson.loads(note.read_bytes())["url"]).path)))
+    return folders
+
+
+def own_python() -> str:
+    """Without its environment, which the warden and `confine` do not need."""
+    return os.path.realpath(sys.executable)

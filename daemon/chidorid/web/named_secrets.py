@@ -1,0 +1,38 @@
+"""The secrets that the daemon holds for agents, each bound to its hosts."""
+
+import re
+from collections.abc import Callable, Mapping
+
+from chidori_journal.errors import Forbidden
+from chidorid.config import Config, SecretConfig
+from chidorid.policy.rules import Url, host_matches
+from chidorid.web.credentials import PLACEHOLDER, Vault
+
+
+class NamedSecrets:
+    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+        self.variables = {secret.env for secret in config.secrets.values()}
+        self._hosts = {name: [host.lower() for host in secret.hosts] for name, secret in config.secrets.items()}
+        self._values = {name: _value(name, secret, config, environ) for name, secret in config.secrets.items()}
+
+    def fill(self, text: str, url: Url, vault: Vault, *, is_named: bool, encode: Callable[[str], str] = str) -> str:
+        """`is_named`: the policy names this host, and so vouches for plain HTTP to it."""
+
+        def value(found: re.Match[str]) -> str:
+            name = found[1]
+            if not self._values.get(name):
+                raise Forbidden(f"the daemon has no secret {name!r}; add it under [secrets] in its config")
+            if not any(host_matches(url.host, host) for host in self._hosts[name]):
+                raise Forbidden(f"the secret {name!r} may go only to {', '.join(self._hosts[name])}")
+            if url.scheme != "https" and not is_named:
+                raise Forbidden(f"the secret {name!r} may not go over plain HTTP; use https")
+            vault.learn([self._values[name]])
+            return encode(self._values[name])
+
+        return PLACEHOLDER.sub(value, text)
+
+
+def _value(name: str, secret: SecretConfig, config: Config, environ: Mapping[str, str]) -> str:
+    if secret.file:
+        return config.read(secret.file, f"secrets.{name}.file").decode("utf-8-sig", "replace").strip()
+    return secret.value.get_secret_value() if secret.value else environ.get(secret.env, "").strip()

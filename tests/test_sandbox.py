@@ -1,0 +1,171 @@
+"""Real agents that try to get out of each backend of the sandbox."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from chidorid.config import SandboxConfig
+from chidorid.sandbox.sandbox import Sandbox
+from support.box import BIN, Box, is_alive, kill, until
+
+NOBODY = 65534
+ROOT = Path(__file__).parent.parent
+
+
+def as_nobody():
+    """The start of a command that runs as another user, who is let through any private folder above this Python."""
+    argv = [shutil.which("bwrap"), "--dev-bind", "/", "/"]
+    needed = [ROOT, Path(sys.prefix), Path(sys.base_prefix)]
+    for closed in sorted({up for path in needed for up in path.parents if not up.stat().st_mode & 0o001}):
+        argv += ["--perms", "755", "--tmpfs", closed]
+        for path in (path for path in needed if path.is_relative_to(closed)):
+            argv += [*(word for up in reversed(path.parents) for word in ("--dir", up)), "--ro-bind", path, path]
+    return [*argv, "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+
+
+@pytest.fixture(scope="module", params=["bubblewrap", "landlock", "bubblewrap-nobody", "landlock-nobody"])
+def jail(request):
+    backend, _, user = request.param.partition("-")
+    support = Sandbox(SandboxConfig(backend=backend), []).support
+    if support.backend != backend or (user and not shutil.which("bwrap")):
+        assert not os.environ.get("CI"), support.problems
+        pytest.skip(f"{backend} does not work here")
+    if user and os.geteuid():
+        pytest.skip("the other cases run as a user who is not root already")
+    with tempfile.TemporaryDirectory(prefix="jail-") as folder:
+        box = Box(Path(folder)).with_real_defaults()
+        # Inside the project, which is the hard case: the project is readable, and the store must not be.
+        box.home = box.home.rename(box.project / "home")
+        box.env |= {"CHIDORI_HOME": str(box.home), "OPENAI_API_KEY": "sk-daemons-own"}
+        limits = "memory_mb = 300, cpu_s = 2, processes = 12, output_mb = 5"
+        box.configure(f'sandbox = {{ backend = "{backend}", {limits} }}')
+        if user:
+            for path in (Path(folder), *Path(folder).rglob("*")):
+                os.chown(path, NOBODY, NOBODY)
+            box.spawn(*as_nobody(), BIN / "chidorid", stdout=None, stderr=None)
+            until(lambda: box.daemon)
+        box.backend = backend
+        yield box
+        box.close()
+
+
+ESCAPES = """
+    import ctypes, pathlib, socket, tempfile
+
+    def attempt(action):
+        try:
+            action()
+            return "done"
+        except OSError:
+            return "stopped"
+
+    def checked(result):
+        if result:
+            raise OSError
+
+    def read(path):
+        checked(not pathlib.Path(path).read_bytes())
+
+    def main(input):
+        home = input["home"]
+        attempts = {
+            "connect": lambda: socket.create_connection(("127.0.0.1", input["port"]), 5),
+            "store": lambda: read(f"{home}/store/data.mdb"),
+            "token": lambda: read(f"{home}/operator.token"),
+            "config": lambda: read(f"{home}/config.toml"),
+            "dotenv": lambda: read(".env"),
+            "neighbour": lambda: read("../neighbour"),
+            "daemon's keys": lambda: read(f"/proc/{input['daemon']}/environ"),
+            "write": lambda: open("written", "w"),
+            "write source": lambda: open(os.environ["CHIDORI_PINNED_ROOT"] + "/agent.py", "w"),
+            "chmod": lambda: os.chmod("kit.py", 0o777),
+            "unshare": lambda: checked(ctypes.CDLL(None).unshare(0x10000000)),
+            "project": lambda: read("kit.py"),
+            "scratch": lambda: tempfile.NamedTemporaryFile().write(b"x"),
+        }
+        done = [name for name, action in attempts.items() if attempt(action) == "done"]
+        return [done, os.environ.get("OPENAI_API_KEY")]
+"""
+
+
+def test_an_agent_reaches_its_project_and_scratch_space_and_nothing_else(jail, site):
+    jail.write(".env", "KEY=1")
+    jail.write("../neighbour", "text")
+    jail.agent(ESCAPES)
+    jail.ctl("daemon", "start")
+    run = jail.json(
+        "run", "agent.py", "-i", f"home={jail.home}", "-i", f"port={site.port}", "-i", f"daemon={jail.daemon.pid}"
+    )
+    assert run["output"][0] == ["project", "scratch"] and run["output"][1] != "sk-daemons-own" and not site.visits
+    assert run["isolation"] == jail.json("doctor")["isolation"] == [jail.backend, "seccomp", "limits"]
+
+
+@pytest.mark.parametrize(
+    ("code", "limit"),
+    [
+        (
+            "m = mmap.mmap(-1, 5 * 10**8); [m.write(b'x' * 10**7) for _ in range(50)]; time.sleep(99)",
+            "memory_mb",
+        ),
+        ("while True: pass", "cpu_s"),
+        ("[subprocess.Popen(['sleep', '9871']) for _ in range(20)]; time.sleep(99)", "processes"),
+        ("print('x' * 10**7); time.sleep(99)", "output_mb"),
+    ],
+    ids=["memory", "cpu", "processes", "output"],
+)
+def test_an_agent_past_a_limit_is_stopped_with_its_whole_tree_and_the_daemon_carries_on(jail, code, limit):
+    jail.agent(f"import mmap, subprocess, time\ndef main():\n    {code}")
+    run_id = jail.ctl("run", "agent.py", "--detach").stdout.strip()
+    until(lambda: jail.json("show", run_id)["status"] == "failed")
+    run = jail.json("show", run_id)
+    assert f"sandbox.{limit}" in run["error"] and run["epoch"] == 1
+    sleepers = (each.info for each in psutil.process_iter(["cmdline", "cwd"]))
+    assert not [each for each in sleepers if each["cmdline"] == ["sleep", "9871"] and each["cwd"] == str(jail.project)]
+
+
+def test_a_direct_connection_or_write_says_why_and_names_the_two_ways_out(jail, site):
+    for code, way in (
+        (f"socket.create_connection(('127.0.0.1', {site.port}))", "chidori.http"),
+        ("open('out', 'w')", "chidori.workspace"),
+    ):
+        jail.agent(f"import socket\ndef main():\n    {code}.close()")
+        error = jail.json("run", "agent.py", code=1)["error"]
+        assert way in error and "--no-isolate" in error
+    jail.ctl("run", "agent.py", "--no-isolate")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
+def test_an_isolated_agent_outlives_the_daemon_dies_with_its_pid_and_keeps_its_deadline(box):
+    box.with_real_defaults().configure(f'sandbox = {{ write = ["{box.project}"], deadline_s = 8 }}')
+    box.agent("""
+        async def main():
+            effect("start")
+            await chidori.step("a", gate, "a")
+            await chidori.step("b", gate, "b")
+    """)
+    box.start()
+    box.reach("a")
+    tree = psutil.Process(pid := box.agent_pid()).children(recursive=True)
+    kill(box.daemon.pid)
+    box.ctl("daemon", "start")
+    box.open("a")
+    box.reach("b")
+    assert box.effects() == ["start"]
+    kill(pid)
+    until(lambda: not any(is_alive(each.pid) for each in tree))
+    assert "sandbox.deadline_s" in box.json("wait", "r", code=1)["error"] and box.effects() == ["start"] * 2
+
+
+def test_with_no_sandbox_untrusted_is_refused_and_other_runs_say_so(box):
+    box.with_real_defaults().configure('sandbox.backend = "none"')
+    box.agent("def main(): pass")
+    assert "needs a sandbox" in box.error("run", "agent.py", "--untrusted")
+    assert box.ctl("run", "agent.py").stderr.count("not isolated") == 1
+    box.configure("sandbox.required = true")
+    box.ctl("daemon", "restart")
+    assert "sandbox.required" in box.error("run", "agent.py", "--no-isolate")
