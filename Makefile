@@ -25,6 +25,7 @@ lint: .venv/.dev
 
 bench: .venv/.runtime
 	$(BIN)/python benchmarks/steps.py
+	$(BIN)/python benchmarks/waiting.py
 
 stubs: .venv/.dev
 	scripts/generate-stubs

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -6,6 +7,9 @@ import pytest
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 for name in [name for name in os.environ if name.startswith("CHIDORI_") or name.endswith(("_API_KEY", "_BASE_URL"))]:
     del os.environ[name]
+
+# A shell ignores Ctrl-C in what it runs in the background, and the tests' children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest.register_assert_rewrite("support", "simulation")
 

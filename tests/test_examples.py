@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from support.box import kill, until
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -62,3 +64,17 @@ def test_the_examples_own_fixtures_verify(box, fixture):
     entry = json.loads((fixture / "manifest.json").read_text())["entry"]
     shutil.copytree(fixture.parent.parent, box.project, dirs_exist_ok=True)
     box.ctl("verify", entry, fixture.name, "--runs-dir", "runs")
+
+
+def test_the_research_team_survives_the_death_of_an_actor_and_of_the_daemon(box, provider):
+    shutil.copytree(ROOT / "examples/team", box.project, dirs_exist_ok=True)
+    box.env |= provider.env
+    box.start("--model", "m", "-i", "pace=5")
+    until(lambda: sum(record["function"] == "sleep" for record in box.lines("trace", "r")) == 3)
+    kill(box.agent_pid("r-op1-actor"))
+    kill(box.daemon.pid)
+    (wait,) = box.json("wait", "r", code=4)["waits"]
+    assert wait["prompt"] == "Accept the brief?"
+    box.ctl("answer", "r", "yes")
+    assert box.json("wait", "r")["output"] == {"brief": "ok", "remembered": 3}
+    assert len(provider.requests) == 7 and len(box.lines("files", "r")) == 3

@@ -151,10 +151,11 @@ def everything_stored(home):
 
 def test_secrets_reach_the_server_and_nothing_else_and_rotating_them_breaks_no_replay(box, site, policy):
     box.env |= {"HELD": "planted-held", "MY_KEY": "planted-1"}
-    box.configure(
-        'secrets.api = { env = "HELD", hosts = ["127.0.0.1"] }\nsecrets.other = { value = "planted-x", hosts = ["a.test"] }'
-    )
-    site.pages["/"] = lambda page: page.reply(f"{page.path} {page.headers}".encode(), set_cookie="s=planted-set")
+    box.configure("""
+        secrets.api = { env = "HELD", hosts = ["127.0.0.1"] }
+        secrets.other = { value = "planted-x", hosts = ["a.test"] }
+    """)
+    site.pages["/"] = lambda page: page.reply(f"{page.path} {page.headers}".encode(), set_cookie="sid=planted-set")
     box.agent(f"""
         KEY = os.environ["MY_KEY"]
 
@@ -162,7 +163,7 @@ def test_secrets_reach_the_server_and_nothing_else_and_rotating_them_breaks_no_r
             raise ValueError(f"bad key {{KEY}}")
 
         async def main():
-            headers = {{"Authorization": f"Bearer {{KEY}}-h", "Cookie": f"c={{KEY}}-c"}}
+            headers = {{"Authorization": f"Bearer {{KEY}}-h", "Cookie": f"sid={{KEY}}-c"}}
             headers["X-Held"] = chidori.secret("api")
             seen = [(await chidori.http("GET", "{site.url}", params={{"api_key": KEY + "/q"}}, headers=headers)).text]
             for call in (chidori.step("leak", leak), chidori.http("GET", "{site.url}?k=" + chidori.secret("other"))):
@@ -179,7 +180,7 @@ def test_secrets_reach_the_server_and_nothing_else_and_rotating_them_breaks_no_r
     assert (visit.path, visit.headers["x-held"], visit.headers["cookie"]) == (
         "/?api_key=planted-1/q",
         "planted-held",
-        "c=planted-1-c",
+        "sid=planted-1-c",
     )
     assert "x-held: [redacted]" in echoed and leaked == "bad key [redacted]" and "only to a.test" in misdirected
     box.ctl("export", "r", "--fixture", "runs")
@@ -187,3 +188,44 @@ def test_secrets_reach_the_server_and_nothing_else_and_rotating_them_breaks_no_r
     box.ctl("daemon", "stop")
     files = (*box.project.glob("runs/r/*"), *box.home.glob("output/*"), box.home / "daemon.log")
     assert "planted" not in "".join([*everything_stored(box.home), *(path.read_text() for path in files)])
+
+
+def test_only_credentials_are_withheld_and_they_are_filled_in_when_they_come_back(attached, site, policy):
+    headers = {
+        "location": "/next?X-Amz-Signature=planted%2F1",
+        "mcp_session_id": "planted-22",
+        "set_cookie": "lang=english",
+    }
+    site.pages["/first"] = lambda page: page.reply(status=302, **headers)
+    site.pages["/next"] = lambda page: page.reply(b"english report.pdf")
+
+    async def main():
+        async with httpx2.AsyncClient(transport=chidori.http_transport(), base_url=site.url) as client:
+            first = await client.get(
+                "/first?key=report.pdf&pageToken=p2&subscriptionKey=planted-3",
+                headers={"X-PagerDuty-Token": "planted-4"},
+            )
+            return (
+                await client.get(first.headers["location"], headers={"mcp-session-id": first.headers["mcp-session-id"]})
+            ).text
+
+    assert attached.run(main, policy=policy) == attached.replay(main) == "english report.pdf"
+    assert (site.visits[1].path, site.visits[1].headers["mcp-session-id"]) == (
+        "/next?X-Amz-Signature=planted%2F1",
+        "planted-22",
+    )
+    assert "planted" not in str(attached.records()) and "key=report.pdf&pageToken=p2" in str(attached.records())
+
+
+def test_a_streamed_body_goes_on_where_it_was_when_the_daemon_died(box, site, policy):
+    site.pages["/"] = lambda page: page.events(["a", lambda _: len(site.visits) > 1 or page.wait_for_hangup(), "b"])
+    box.agent(f"""
+        import httpx2
+        def main():
+            with httpx2.Client(transport=chidori.http_transport()).stream("GET", "{site.url}") as response:
+                return [effect(line) or line for line in response.iter_lines() if line]
+    """)
+    box.start("--policy", policy)
+    until(box.effects)
+    kill(box.daemon.pid)
+    assert box.json("wait", "r")["output"] == ["data: a", "data: b"] and len(site.visits) == 2

@@ -89,6 +89,8 @@ def test_urls_are_matched_by_their_parts(url, is_allowed):
         ('method = "get"\ndecision = "allow"', 'method = "get"\ndecision = "alow"', "16: decision must be"),
         ('method = "get"\ndecision = "allow"', 'method = "get"', "12: decision must be"),
         ("max = 2000", 'max = "2000"', "9: max takes a number"),
+        ('"get"', '"gte"', "15: the method is"),
+        ('"tool:refund"', '"tool:refund, tool:pay"', "3: unknown target"),
         ("max = 2000", "max = ", "9: Invalid value"),
         ("\n[[rule]]", "\n[[rules]]", "2: unknown key 'rules'"),
     ],
@@ -216,7 +218,16 @@ def test_the_ceiling_holds_whatever_a_run_asks_for_and_a_branch_has_its_parents_
     assert outcome["status"] == "paused" and "asks first" in outcome["pending_prompt"]
     box.ctl("approve", "r")
     assert box.json("wait", outcome["branch_id"])["output"] == [1]
-    assert "untrusted" in box.json("branch-rerun", "r", "0", "--untrusted", "--no-isolate")["output"][0]
+    assert (
+        "untrusted"
+        in box.json(
+            "branch-rerun",
+            "r",
+            "0",
+            "--policy",
+            box.write("none.toml", '[[rule]]\ntarget = "*"\ndecision = "deny"\nreason = "untrusted"'),
+        )["output"][0]
+    )
 
 
 def test_a_budget_covers_branches_and_concurrent_calls_and_can_be_raised(box, provider):

@@ -31,6 +31,9 @@ class LimitsConfig(Shape):
     nesting: int = Field(default=_DEFAULTS.nesting, ge=10, le=250)  # orjson writes 254 levels
     open_calls: int = Field(default=_DEFAULTS.open_calls, ge=1, le=10**6)
     branch_variants: int = Field(default=16, ge=1, le=1000)
+    depth: int = Field(default=8, ge=1, le=12)  # A child's id grows with its depth, and is a key.
+    actors: PositiveInt = 128
+    mailbox: PositiveInt = 10_000
     branch_width: int = Field(default=10_000, ge=1, le=10**9)
 
     def as_limits(self) -> Limits:
@@ -95,6 +98,22 @@ class SecretConfig(Shape):
         return self
 
 
+class McpConfig(Shape):
+    command: list[str] = Field(default_factory=list)
+    env: dict[str, Secret] = Field(default_factory=dict)
+    env_names: list[str] = Field(default_factory=list)
+    url: str = ""
+    headers: dict[str, Secret] = Field(default_factory=dict)
+    timeout_s: PositiveFloat = 60
+    idempotent: list[str] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _has_one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either command or url")
+        return self
+
+
 class TcpConfig(Shape):
     listen: str = Field(pattern=r"^(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d{1,5}$")
     cert: str = ""
@@ -107,6 +126,7 @@ class Config(Shape):
     secrets: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([-_][A-Za-z0-9]+)*$")], SecretConfig] = Field(
         default_factory=dict
     )
+    mcp: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], McpConfig] = Field(default_factory=dict)
     tcp: TcpConfig | None = None
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
     runs: RunsConfig = Field(default_factory=RunsConfig)

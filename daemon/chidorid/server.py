@@ -17,6 +17,7 @@ from chidori_proto.discovery import Announcement, is_loopback
 from chidori_proto.v1 import admin_pb2_grpc, branch_pb2_grpc, history_pb2_grpc, host_call_pb2_grpc, runs_pb2_grpc
 from chidorid.config import Config, TcpConfig
 from chidorid.effects.registry import all_effects
+from chidorid.helpers.mcp_servers import servers_of
 from chidorid.home import Home
 from chidorid.providers.registry import Providers
 from chidorid.runs.commits import Committer
@@ -55,7 +56,7 @@ async def serve(home: Home, config: Config, *, scratch: bool) -> None:
     )
     committer: Committer = Committer(writer.submit, writer.commit_in_place)
     keyless = {name: value for name, value in os.environ.items() if name not in providers.key_variables()}
-    engine = Engine(store, committer, all_effects(providers), config, keyless)
+    engine = Engine(store, committer, all_effects(providers, servers_of(config, os.environ)), config, keyless)
     supervisor = Supervisor(engine, Launcher(engine, home, address))
     replays = Replays()
 

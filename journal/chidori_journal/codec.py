@@ -29,6 +29,11 @@ _KINDS: tuple[type[Entry], ...] = (
     entries.Held,
     entries.Released,
     entries.Forked,
+    entries.Signalled,
+    entries.Consumed,
+    entries.PutBack,
+    entries.MemoryChanged,
+    entries.Restarted,
 )
 _TAGS = {kind: tag for tag, kind in enumerate(_KINDS)}
 

@@ -159,6 +159,46 @@ class Released:
 
 
 @dataclass(frozen=True, slots=True)
+class Signalled:
+    """A signal reaches the mailbox. Its value is the payload."""
+
+    name: str
+    sender: str
+    at_ms: int
+    key: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Consumed:
+    """A call takes the signal at this position out of the mailbox."""
+
+    seq: int
+    position: int
+
+
+@dataclass(frozen=True, slots=True)
+class PutBack:
+    """The agent had given up on the call, and so never saw the signal that it took."""
+
+    seq: int
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryChanged:
+    """Its value is what the key held before, if anything. With that, a fork can see memory as it was."""
+
+    namespace: str
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
+class Restarted:
+    """An actor starts again from nothing. No call before this is replayed."""
+
+    at_ms: int
+
+
+@dataclass(frozen=True, slots=True)
 class Forked:
     """The entries before this one are another run's."""
 
@@ -216,4 +256,6 @@ class FileChanged:
 
 
 CallEntry = Begin | End | AttemptFailed | Streamed | InDoubt | Cleared | Held | Released | Tolerated
-Entry = CallEntry | SetAside | Retry | LeaseGranted | StatusChanged | SourcePinned | FileChanged | Forked
+MailEntry = Signalled | Consumed | PutBack
+RunEntry = SetAside | Retry | Restarted | Forked | LeaseGranted | StatusChanged | SourcePinned
+Entry = CallEntry | MailEntry | RunEntry | FileChanged | MemoryChanged

@@ -12,21 +12,27 @@ from chidori_journal.entries import (
     Begin,
     Charge,
     Cleared,
+    Consumed,
     End,
     Entry,
     FileChanged,
     Forked,
     Held,
     InDoubt,
+    MemoryChanged,
+    PutBack,
     Released,
+    Restarted,
     Retry,
     SetAside,
+    Signalled,
     SourcePinned,
     Streamed,
     Tolerated,
     Usage,
 )
 from chidori_journal.files import File
+from chidori_journal.mailbox import Mailbox
 
 
 class Phase(Enum):
@@ -130,6 +136,8 @@ class Ledger:
         self.pins: list[tuple[int, str]] = []  # each source commit, after the position at which it took over
         self.file_changes: dict[str, File | None] = {}
         self.taken_from_origin: set[int] = set()
+        self.mailbox = Mailbox()
+        self.memory_changes: list[tuple[int, MemoryChanged]] = []
         self._seqs: list[int] = []  # rising
         self.ends = 0  # of calls other than notes: the measure of progress
         for entry in entries:
@@ -162,6 +170,13 @@ class Ledger:
             case Tolerated():
                 record = self._note_position(entry.seq)
                 record.warned, record.hold, record.approved = True, None, False  # They were for other args.
+            case Signalled() | Consumed() | PutBack():
+                self.mailbox.apply(entry, self.position)
+            case MemoryChanged():
+                self.memory_changes.append((self.position, entry))
+            case Restarted():
+                for record in self.top_level:
+                    record.spare = record.copied = True
             case Forked():
                 self._fork()
             case SetAside():
@@ -203,7 +218,9 @@ class Ledger:
 
     def finish_position(self) -> int:
         """Where a finished run began to drop its open calls."""
-        dropped = (record.end_position for record in self.top_level if record.phase is Phase.DROPPED)
+        dropped = (
+            record.end_position for record in self.top_level if record.phase is Phase.DROPPED and not record.copied
+        )
         return min(dropped, default=self.position + 1)
 
     def _begin(self, begin: Begin) -> None:
@@ -268,7 +285,7 @@ class Ledger:
                 self._reopen(record)
 
     def _retry(self, siblings: list[Record], position: int) -> None:
-        for record in siblings:
+        for record in (record for record in siblings if not record.copied):
             record.spare |= record.rank > position
             failed_since = record.end_position >= position and (
                 record.phase is not Phase.SUCCEEDED or record.disappoints

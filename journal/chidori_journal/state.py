@@ -58,6 +58,28 @@ class Terms:
 
 
 @dataclass(frozen=True, slots=True)
+class Narrowing:
+    """All that a parent leaves to a child. None leaves it what the parent has."""
+
+    model: str | None = None
+    tools: tuple[str, ...] | None = None
+    folder: str | None = None
+
+
+@dataclass(slots=True)
+class Actor:
+    name: str
+    spawner: str  # a run's id
+    detached: bool = False
+    restart: Literal["never", "clean", "resume"] = "never"
+    max_restarts: int = 0
+    backoff_s: float = 0.0
+    restarts: int = 0
+    # It was cancelled only because its parent ended, and comes back if that is retried.
+    ended_with_parent: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Origin:
     """Where a fork comes from. Its journal goes on from `position` of that run's."""
 
@@ -103,6 +125,8 @@ class RunState:
     model: str = ""
     launch: Launch | None = None
     launched: bool = False
+    served: bool = False  # by the workers of its agent
+    version: str = ""  # of those workers, once one has had it
     caller_variables: tuple[str, ...] = ()
     lax: bool = False
     workplace: Workplace | None = None
@@ -121,6 +145,13 @@ class RunState:
     always_approved: tuple[str, ...] = ()  # targets
 
     parent: Parentage | None = None
+    actor: Actor | None = None
+    narrowings: tuple[Narrowing, ...] = ()
+    memory_scope: int = 0  # the run whose overlay it writes to, if any
+    # Across families, and between siblings: the runs that wait on this one, and those that it has dealt with.
+    observers: tuple[str, ...] = ()
+    contacts: tuple[str, ...] = ()
+    not_before_ms: int = 0  # the end of a backoff
     seqs: SeqRange | None = None  # of a branch
     counter: int = 0  # the last seq that was reserved, or given to a child
     queued: bool = False  # It waits for its turn among its siblings.
@@ -163,6 +194,11 @@ class RunState:
         return self.status in FINISHED
 
     @property
+    def is_managed(self) -> bool:
+        """Whether the daemon finds it a process whenever it needs one."""
+        return self.launched or self.served
+
+    @property
     def was_cut_short(self) -> bool:
         """It failed, but its agent never got to say so."""
         return self.failure is not None and self.failure.type in ("chidori.Crashed", "chidori.LimitExceeded")
@@ -174,7 +210,7 @@ class RunState:
 
     @property
     def next_deadline_ms(self) -> int | None:
-        return min((wait.deadline_ms for wait in self.waits if wait.deadline_ms), default=None)
+        return min(filter(None, (self.not_before_ms, *(wait.deadline_ms for wait in self.waits))), default=None)
 
     @property
     def waits_for_person(self) -> bool:

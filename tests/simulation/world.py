@@ -121,7 +121,7 @@ class Daemon:
     def __init__(self, world):
         self.disk = Pipe(world.rng, world.commit)
         self.committer = Committer(lambda writes: [self.disk.put((self, write)) for write in writes])
-        self.engine = Engine(world.store, self.committer, all_effects(_Providers(world.outside)), CONFIG, {})
+        self.engine = Engine(world.store, self.committer, all_effects(_Providers(world.outside), {}), CONFIG, {})
         self.supervisor = Supervisor(self.engine, launcher=None)
         self.replays = Replays()
         self.service = HostCallService(self.supervisor, self.replays)

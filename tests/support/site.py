@@ -24,6 +24,9 @@ class _Page(Exchange):
 
     do_GET = do_POST = handle_any
 
+    def wait_for_hangup(self):
+        self.connection.recv(1)
+
     def reply(self, body=b"", status=200, **headers):
         self.send_response(status)
         for name, value in {"content_length": len(body), **headers}.items():

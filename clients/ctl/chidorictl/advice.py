@@ -41,7 +41,7 @@ def site(run: pb.Run) -> str:
 
 
 def resume_command(run: pb.Run, flags: str = "") -> str:
-    if run.HasField("launch"):
+    if run.HasField("launch") or run.served:
         return f"chidorictl resume {run.id} {flags}".rstrip()
     retry = ", retry_failed=True" * ("--retry-failed" in flags)
     return f'run its program again, with Client.run(..., id="{run.id}"{retry})'
@@ -61,8 +61,8 @@ def next_commands(run: pb.Run) -> list[str]:
             return [resume_command(run, "--retry-failed"), *(edited if run.HasField("launch") else ())]
         case pb.STATUS_DIVERGED:
             return [f"{resume_command(run)}  (with the code that it recorded)"]
-    if waits := waits_for_person(run):
+    if waits := [wait for wait in waits_for_person(run) if wait.kind != "signal" or run.status == pb.STATUS_PAUSED]:
         return list(dict.fromkeys(command_for(run, wait) for wait in waits))
-    if run.status == pb.STATUS_PAUSED or (run.status == pb.STATUS_INTERRUPTED and not run.launched):
+    if run.status == pb.STATUS_PAUSED or (run.status == pb.STATUS_INTERRUPTED and not run.launched and not run.served):
         return [resume_command(run)]
     return [f"chidorictl wait {run.id}"]

@@ -139,13 +139,15 @@ class Follower:
         notes = {}
         if run.status == runs_pb2.STATUS_SLEEPING and not run.owner.pid:
             notes = {f"wait {wait.seq}": f"sleeping: {advice.describe_wait(wait)}" for wait in run.waits}
-        elif run.status == runs_pb2.STATUS_INTERRUPTED and not run.launched:
+        elif run.served and run.reason.startswith("no worker"):
+            notes = {f"lease {run.epoch}": f"waiting: {run.reason}"}
+        elif run.status == runs_pb2.STATUS_INTERRUPTED and not run.launched and not run.served:
             notes = {f"lease {run.epoch}": f"interrupted; to go on: {advice.resume_command(run)}"}
         elif run.status == runs_pb2.STATUS_RUNNING:
             notes = {
                 f"wait {wait.seq}": f"waiting: {advice.describe_wait(wait)}; {advice.command_for(run, wait)}"
                 for wait in advice.waits_for_person(run)
-                if time.time() * 1000 - wait.since_at_ms > _BUSY_WAIT_MS
+                if wait.kind != "signal" and time.time() * 1000 - wait.since_at_ms > _BUSY_WAIT_MS
             }
         for key in notes.keys() - self._told:
             self._told.add(key)

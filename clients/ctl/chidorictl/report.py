@@ -15,10 +15,11 @@ _BRIEF_WARNINGS = 5
 
 def show_run(found: pb.GetResponse) -> None:
     run = found.run
+    kind = "launched" if run.launched else f"workers {run.version}".strip() if run.served else "attached"
     details = next((wait.details for wait in run.waits if wait.details), "")
     rows = {
         "run": run.id,
-        "agent": f"{run.agent} ({'launched' if run.launched else 'attached'})",
+        "agent": f"{run.agent} ({kind})",
         "parent": f"{run.parent.run_id}, seq {run.parent.seq}: {run.parent.kind} {run.parent.label}"
         * bool(run.parent.seq),
         "fork of": f"{run.origin.run_id} at seq {run.origin.seq}" * bool(run.origin.run_id),

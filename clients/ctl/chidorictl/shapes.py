@@ -88,6 +88,7 @@ def report(found: runs_pb2.GetResponse) -> Json:
         "policy": run.terms.policy.name or None,
         "budget_usd": run.terms.budget_usd if run.terms.HasField("budget_usd") else None,
         "max_calls": run.terms.max_calls if run.terms.HasField("max_calls") else None,
+        "version": run.version or None,
         "epoch": run.epoch,
         "pid": run.owner.pid or None,
         "source_commit": run.source_commit or None,
@@ -101,7 +102,7 @@ def report(found: runs_pb2.GetResponse) -> Json:
 
 def wait(run: runs_pb2.Run, wait: runs_pb2.Wait) -> Json:
     return {
-        "run_id": run.id,
+        "run_id": wait.run_id or run.id,
         "seq": wait.seq,
         "kind": wait.kind,
         "prompt": wait.prompt,

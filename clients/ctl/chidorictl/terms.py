@@ -36,7 +36,7 @@ def _from_flags(
 
 def with_defaults(given: Terms) -> Terms:
     """For a new run: the variables stand in for flags that are not given."""
-    terms = Terms() if given.profile or given.HasField("policy") else terms_of(os.environ.get("CHIDORI_POLICY"))
+    terms = Terms() if given.HasField("policy") else terms_of(os.environ.get("CHIDORI_POLICY"))
     if not isolates_by_default() and given.profile != "untrusted":
         terms.isolate = False
     terms.MergeFrom(given)

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from chidori_client.actors import Actor, ActorState, Signal
     from chidori_client.api import chidori
     from chidori_client.branches import BranchOutcome
     from chidori_client.client import Client
@@ -26,11 +27,16 @@ if TYPE_CHECKING:
         ReplyError,
         RunCancelled,
         RunStopped,
+        Stranded,
+        TemplateError,
+        ToolError,
     )
     from chidori_client.http import HttpResponse
     from chidori_client.replies import Delta, Response, ToolCall, Usage
 
 __all__ = [
+    "Actor",
+    "ActorState",
     "BranchOutcome",
     "ChidoriError",
     "Client",
@@ -53,14 +59,18 @@ __all__ = [
     "Response",
     "RunCancelled",
     "RunStopped",
+    "Signal",
+    "Stranded",
+    "TemplateError",
     "ToolCall",
+    "ToolError",
     "Usage",
     "chidori",
     "run",
 ]
 
 # Loaded on first use: pytest imports the plugin in this package for every suite, and chidorictl needs little of it.
-_MODULES = ("errors", "replies", "branches", "http", "client", "api", "entry")
+_MODULES = ("errors", "replies", "branches", "actors", "http", "client", "api", "entry")
 
 
 def __getattr__(name: str) -> object:

@@ -5,15 +5,17 @@ import random as random_module
 import uuid as uuid_module
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
 
-from chidori_client import branches, deadline, http, prompts, threads
+from chidori_client import branches, deadline, http, prompts, templates, threads
+from chidori_client.actors import Actors, ChildOptions, Signal, child_call, id_of, take_signal
 from chidori_client.bodies import Tool, run_body
 from chidori_client.branches import BranchOutcome
 from chidori_client.calls import Caller, Pending
 from chidori_client.errors import ChidoriError
 from chidori_client.http import HttpOptions, HttpResponse
+from chidori_client.memory import Memory
 from chidori_client.prompts import Messages, Options, Stream
 from chidori_client.replies import Response
 from chidori_client.scope import scope_here
@@ -22,7 +24,7 @@ from chidori_client.workspace import Workspace
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Tools: TypeAlias = Sequence[Callable[..., Any]]
+Tools: TypeAlias = Sequence[Callable[..., Any] | str]
 ToolsOrSchemas: TypeAlias = Sequence[Callable[..., Any] | Mapping[str, Any]]
 
 
@@ -78,6 +80,8 @@ class Common:
 
 class Chidori(Common):
     workspace = Workspace()
+    memory = Memory()
+    actors = Actors()
 
     @overload
     def step(self, name: str, fn: Callable[..., Awaitable[T]], /, *args: Any, key: str | None = None) -> Pending[T]: ...
@@ -139,7 +143,10 @@ class Chidori(Common):
         schema: Any = None,
         **options: Unpack[Options],
     ) -> Pending[Any]:
-        """The reply's text, or the reply parsed as `schema`. With `tools`, the whole loop."""
+        """The reply's text, or the reply parsed as `schema`. With `tools`, the whole loop.
+
+        A tool is a function, or the name of an MCP server or of one of its tools.
+        """
         return prompts.converse(Caller.here(), text, images, tools, max_turns, schema, options)
 
     def respond(
@@ -208,6 +215,37 @@ class Chidori(Common):
     def uuid(self, *, key: str | None = None) -> Pending[uuid_module.UUID]:
         """A random UUID, recorded."""
         return _parsed(Caller.here(), "uuid", key, uuid_module.UUID)
+
+    def wait_signal(
+        self, names: str | Sequence[str], *, timeout: float | None = None, sender: Any = None, key: str | None = None
+    ) -> Pending[Signal | None]:
+        """The oldest signal with one of these names, or None after `timeout` seconds.
+
+        With an actor as `sender` it takes only that one's, and raises `Stranded` once that has ended.
+        """
+        return take_signal("wait_signal", names, key, timeout=timeout, sender=id_of(sender))
+
+    def poll_signal(self, names: str | Sequence[str], *, key: str | None = None) -> Pending[Signal | None]:
+        """As `wait_signal`, but None at once if there is none."""
+        return take_signal("poll_signal", names, key)
+
+    def template(self, source_or_path: str | PurePath, vars: Mapping[str, Any] | None = None) -> Pending[str]:
+        """Render Jinja, inline or from a file of the run's source. An undefined variable is a `TemplateError`."""
+        caller = Caller.here()
+        return caller.call("template", templates.arguments(caller, source_or_path) | {"vars": vars})
+
+    def call_tool(self, name: str, args: Mapping[str, Any] | None = None, *, key: str | None = None) -> Pending[Any]:
+        """Have the daemon run an MCP tool: `server.tool`, or the tool's own name if no other has it."""
+        return Caller.here().call("call_tool", {"name": name, "args": args or {}}, key)
+
+    def list_tools(self, *names: str) -> Pending[list[dict[str, Any]]]:
+        """The `name`, `description` and `input_schema` of these MCP servers' tools, or of all."""
+        return Caller.here().call("list_tools", {"names": names})
+
+    def call_agent(self, source: str | PurePath, input: Any = None, **options: Unpack[ChildOptions]) -> Pending[Any]:
+        """Run another agent's file under this call. Returns its output, or raises its error."""
+        caller = Caller.here()
+        return caller.send(child_call(caller, "call_agent", source, input, options))
 
     def branch(
         self, variants: Sequence[Mapping[str, Any]], *, concurrency: int = 1, key: str | None = None

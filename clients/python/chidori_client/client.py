@@ -3,31 +3,21 @@
 import asyncio
 import os
 import secrets
-import socket
-import sys
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
-import grpc
-
-from chidori_client import channels, driver, errors, sources, values
+from chidori_client import errors, sources, values, worker
+from chidori_client.connection import Connection, this_process
 from chidori_client.daemon import Daemon, lax_by_default, provider_variables
 from chidori_client.driver import Main
-from chidori_client.link import Link
 from chidori_client.scope import process, refuse_fork
 from chidori_client.sites import Sites
 from chidori_client.terms import terms_of
-from chidori_client.uploads import Upload
 from chidori_proto.v1 import runs_pb2 as pb
-from chidori_proto.v1.common_pb2 import File, Source
-from chidori_proto.v1.runs_pb2_grpc import RunsStub
+from chidori_proto.v1.common_pb2 import Source
 
 T = TypeVar("T")
-
-_RETRIES = 20
-_RETRY_S = 0.1
 
 
 class RunOptions(TypedDict, total=False):
@@ -41,66 +31,6 @@ class RunOptions(TypedDict, total=False):
     max_calls: int | None
 
 
-class Connection:
-    """A client's channel and what runs over it."""
-
-    def __init__(self, daemon: Daemon, address: str) -> None:
-        self._daemon = daemon
-        self._address = address
-        self._channel = channels.asynchronous(address, daemon.token())
-        self.runs = RunsStub(self._channel)
-        self.link = Link(daemon, address, self._channel)
-
-    async def close(self) -> None:
-        await self.link.close()
-        await self._channel.close()
-
-    async def ask(self, method: Callable[[Any], Awaitable[T]], request: Any) -> T:
-        for retries_left in reversed(range(_RETRIES)):
-            try:
-                return await method(request)
-            except grpc.RpcError as error:
-                if error.code() is not grpc.StatusCode.UNAVAILABLE or not retries_left:
-                    raise errors.from_rpc(error, self._address) from None
-            await asyncio.to_thread(self._daemon.address)
-            await asyncio.sleep(_RETRY_S)
-        raise AssertionError
-
-    async def upload(self, folder: Path) -> list[File]:
-        upload = await asyncio.to_thread(Upload, folder)
-        requests = upload.requests()
-        while request := await asyncio.to_thread(next, requests, None):
-            upload.stored(await self.ask(self.runs.Upload, request))
-        return upload.files
-
-    async def attend(self, main: Main, run_id: str, token: str, sites: Sites, *, alone: bool = False) -> Any:
-        """Run `main` under a lease. `alone`: the process exists for this run."""
-        if not token:
-            return await self._recorded_output(main, run_id)
-        session = self.link.open(token, sites)
-        if alone:
-            process.only_scope = session.root
-        try:
-            closed = await driver.drive(session, main)
-        except errors.LeaseLost as lost:
-            # The finish may have been committed just before the daemon died, and its answer lost.
-            if session.finish_message:
-                with suppress(errors.LeaseHeld):
-                    return await self._recorded_output(main, run_id)
-            raise lost from None
-        finally:
-            await self.link.leave(session)
-        return driver.output_of(main, closed.output, closed.failure if closed.HasField("failure") else None)
-
-    async def _recorded_output(self, main: Main, run_id: str) -> Any:
-        found = await self.ask(self.runs.Get, pb.GetRequest(run_id=run_id))
-        if found.run.status == pb.STATUS_CANCELLED:
-            raise errors.RunCancelled(f"run {run_id} was cancelled")
-        if found.run.status not in (pb.STATUS_COMPLETED, pb.STATUS_FAILED):
-            raise errors.LeaseHeld(f"run {run_id} has been taken over")
-        return driver.output_of(main, found.output, found.run.failure if found.run.HasField("failure") else None)
-
-
 def start_request(input: Any, options: RunOptions) -> pb.StartRequest:
     if unknown := options.keys() - RunOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
@@ -108,7 +38,7 @@ def start_request(input: Any, options: RunOptions) -> pb.StartRequest:
         id=options.get("id") or secrets.token_hex(6),  # Chosen here, so that sending it again starts no second run.
         input=values.encode({} if input is None else input, "input"),
         model=options.get("model") or os.environ.get("CHIDORI_MODEL"),
-        attach=pb.Owner(host=socket.gethostname(), pid=os.getpid(), working_folder=os.getcwd(), python=sys.executable),
+        attach=this_process(),
         caller_variables=provider_variables(),
         lax=options.get("lax") or lax_by_default(),
         retry_failed=options.get("retry_failed", False),
@@ -180,6 +110,46 @@ class Client:
         request = pb.AcquireRequest(run_id=id, replay=True, lax=lax or lax_by_default())
         token = (await connection.ask(connection.runs.Acquire, request)).token
         return await connection.attend(main, id, token, self._source_of(main)[1])
+
+    async def start(self, agent: str, input: Any = None, *, version: str = "", **options: Unpack[RunOptions]) -> str:
+        """Queue a run for the workers of `agent`, and return its id. An id that exists starts nothing."""
+        connection, request = await self._connect(), start_request(input, options)
+        request.ClearField("attach")
+        request.agent, request.queue, request.version = agent, True, version
+        if folder := options.get("workspace"):
+            request.workspace.extend(await connection.upload(Path(folder)))
+        return (await connection.ask(connection.runs.Start, request)).run.id
+
+    async def result(self, id: str) -> Any:
+        """Wait for a run's end, through any pause. Returns its output, or raises its error."""
+        return await (await self._connect()).result(id)
+
+    async def signal(self, id: str, name: str, payload: Any = None, *, key: str | None = None) -> None:
+        """Put a signal into a run's mailbox. Of several with one `key`, only the first is delivered."""
+        connection = await self._connect()
+        # It always has a key, since it is sent again if the daemon restarts meanwhile.
+        request = pb.SignalRequest(
+            run_id=id, name=name, payload=values.encode(payload, "payload"), key=key or secrets.token_hex(12)
+        )
+        await connection.ask(connection.runs.Signal, request)
+
+    async def serve(
+        self, agents: Mapping[str, Main], *, version: str = "1", concurrency: int = 16, drain: float = 30
+    ) -> None:
+        """Run the queued runs of these agents, `concurrency` at a time. A run stays with its first `version`.
+
+        On SIGTERM it takes no more, gives its runs `drain` seconds to end, lets go of the rest, and returns.
+        """
+        with worker.draining_on_sigterm(asyncio.get_running_loop()) as draining:
+            await self._serve(agents, version, concurrency, drain, draining)
+
+    async def _serve(
+        self, agents: Mapping[str, Main], version: str, concurrency: int, drain: float, draining: asyncio.Event
+    ) -> None:
+        if concurrency < 1:
+            raise errors.InvalidCall("concurrency must be at least 1")
+        served = {name: (main, self._source_of(main)[1]) for name, main in agents.items()}
+        await worker.Worker(await self._connect(), served, str(version), concurrency).serve(draining, drain)
 
     async def _connect(self) -> Connection:
         refuse_fork()

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from chidori_client import driver, errors, sources, terminal, threads, values
-from chidori_client.client import Connection, start_request
+from chidori_client.client import start_request
+from chidori_client.connection import Connection
 from chidori_client.daemon import Daemon
 from chidori_client.driver import Main
 from chidori_client.inputs import parse_input

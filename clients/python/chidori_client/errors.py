@@ -47,6 +47,18 @@ class Denied(ChidoriError):
     """Policy or a person did not allow a call. It had no effect."""
 
 
+class Stranded(ChidoriError):
+    """Nothing can end this wait any more."""
+
+
+class TemplateError(ChidoriError):
+    """A template is malformed, or uses a variable that it was not given."""
+
+
+class ToolError(ChidoriError):
+    """An MCP tool failed, or its server did."""
+
+
 class RangeExceeded(ChidoriError):
     """A branch made more calls than its range of seqs holds."""
 

@@ -1,7 +1,8 @@
 """Asking a model: one turn, a stream, or a whole tool loop."""
 
 import mimetypes
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+import re
+from collections.abc import AsyncGenerator, Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
@@ -71,14 +72,20 @@ async def converse(
     caller: Caller,
     text: str,
     images: Sequence[Path | str],
-    functions: Sequence[Callable[..., Any]],
+    functions: Sequence[Callable[..., Any] | str],
     max_turns: int,
     schema: Any,
     options: Options,
 ) -> Any:
     if not isinstance(text, str):
         raise InvalidCall("prompt takes a string; for a list of messages, use respond")
-    tools = {tool.name: tool for tool in map(Tool.of, functions)}
+    tools: dict[str, Tool | _McpTool] = {
+        tool.name: tool for tool in (Tool.of(f) for f in functions if not isinstance(f, str))
+    }
+    if names := [name for name in functions if isinstance(name, str)]:
+        for listed in await caller.call("list_tools", {"names": names}):
+            tool = _McpTool(listed, taken=tools)
+            tools[tool.name] = tool
     described = [tool.describe() for tool in tools.values()]
     shape = None if schema is None else _Shape(schema)
     content = [*map(_image, images), {"type": "text", "text": text}] if images else text
@@ -131,6 +138,24 @@ class Stream:
         await self._call.aclose()
 
 
+class _McpTool:
+    def __init__(self, listed: dict[str, Any], taken: Container[str]) -> None:
+        self._listed = listed
+        short, long = (
+            re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] for name in (listed["name"].partition(".")[2], listed["name"])
+        )
+        self.name = long if short in taken else short  # Providers allow no dot.
+
+    def describe(self) -> dict[str, Any]:
+        return self._listed | {"name": self.name}
+
+    def arguments(self, given: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (), given
+
+    async def use(self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return await caller.call("call_tool", {"name": self._listed["name"], "args": kwargs})
+
+
 class _Shape:
     """A JSON Schema, or a type to make one from. Providers want an object at the top, so others are wrapped."""
 
@@ -157,7 +182,7 @@ class _Shape:
             raise _reply_error(f"the reply does not fit the schema: {_problem(error)}", response) from None
 
 
-async def _use_tool(caller: Caller, tools: Mapping[str, Tool], call: ToolCall) -> dict[str, Any]:
+async def _use_tool(caller: Caller, tools: Mapping[str, Tool | _McpTool], call: ToolCall) -> dict[str, Any]:
     """Whatever goes wrong is told to the model, which may know what to do about it."""
     result = {"type": "tool_result", "id": call.id, "is_error": True}
     if call.name not in tools:

@@ -23,7 +23,8 @@ def relay_waits(daemon: Daemon, run_id: str) -> None:
             with suppress(grpc.RpcError):
                 for news in HistoryStub(channel).Watch(WatchRequest(run_id=run_id)):
                     for wait in filter(terminal.needs_person, news.run.waits):
-                        if (wait.seq, wait.since_at_ms) not in told:
+                        is_due = wait.kind != "signal" or news.run.status == pb.STATUS_PAUSED
+                        if is_due and (wait.seq, wait.since_at_ms) not in told:
                             _relay(RunsStub(channel), news.run, wait)
                             told.add((wait.seq, wait.since_at_ms))
                 return

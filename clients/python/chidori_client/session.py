@@ -159,6 +159,10 @@ class Session:
     def has_tool_at_stake(self) -> bool:
         return bool(self._running_tools())
 
+    @property
+    def has_open_tool(self) -> bool:
+        return any(call.message.call.function == "tool" for call in self._calls.values())
+
     def greeting(self) -> list[pb.AgentMessage]:
         """What opens the run on a new stream: everything that the daemon may not have."""
         self._received, self._reported, self._outbox = 0, None, []

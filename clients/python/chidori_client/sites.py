@@ -13,7 +13,7 @@ def is_sdk_file(filename: str) -> bool:
 
 class Sites:
     def __init__(self, source_root: str) -> None:
-        self._root = os.path.join(source_root, "")
+        self.root = os.path.join(source_root, "")
         self._paths: dict[str, str] = {}
 
     def here(self) -> str:
@@ -30,6 +30,6 @@ class Sites:
         path = self._paths.get(filename)
         if path is None:
             full = os.path.realpath(filename)
-            is_own = full.startswith(self._root) and not filename.startswith(("<", _SDK))
-            path = self._paths[filename] = full[len(self._root) :] if is_own and "site-packages" not in full else ""
+            is_own = full.startswith(self.root) and not filename.startswith(("<", _SDK))
+            path = self._paths[filename] = full[len(self.root) :] if is_own and "site-packages" not in full else ""
         return f"{path}:{line}" if path else ""

@@ -1,12 +1,15 @@
 """The blocking twin of the SDK. Each call is the async one, run on a background loop and waited for."""
 
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import AbstractContextManager
 from contextvars import copy_context
+from dataclasses import dataclass
 from functools import wraps
+from pathlib import PurePath
 from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
 
-from chidori_client import api, client, deadline, prompts, threads
+from chidori_client import api, client, deadline, prompts, threads, worker
+from chidori_client.actors import ActorState, SpawnOptions
 from chidori_client.calls import Caller, block_on
 from chidori_client.entry import run
 from chidori_client.replies import Delta, Response
@@ -65,8 +68,57 @@ class _Workspace:
     delete = staticmethod(_blocking(api.chidori.workspace.delete))
 
 
+class _Memory:
+    get = staticmethod(_blocking(api.chidori.memory.get))
+    set = staticmethod(_blocking(api.chidori.memory.set))
+    list = staticmethod(_blocking(api.chidori.memory.list))
+    delete = staticmethod(_blocking(api.chidori.memory.delete))
+    clear = staticmethod(_blocking(api.chidori.memory.clear))
+
+
+@dataclass(frozen=True, slots=True)
+class _Actor:
+    id: str
+    name: str | None
+
+    def send(self, name: str, payload: Any = None) -> None:
+        _Actors.send(self.id, name, payload)
+
+    def join(self, *, timeout: float | None = None) -> ActorState:
+        return _Actors.join(self.id, timeout=timeout)
+
+    def stop(self) -> ActorState:
+        return _Actors.stop(self.id)
+
+    def status(self) -> ActorState:
+        return _Actors.status(self.id)
+
+
+class _Actors:
+    send = staticmethod(_blocking(api.chidori.actors.send))
+    join = staticmethod(_blocking(api.chidori.actors.join))
+    stop = staticmethod(_blocking(api.chidori.actors.stop))
+    status = staticmethod(_blocking(api.chidori.actors.status))
+
+    def spawn(self, source: str | PurePath, input: Any = None, **options: Unpack[SpawnOptions]) -> _Actor:
+        actor = block_on(api.chidori.actors.spawn(source, input, **options))
+        return _Actor(actor.id, actor.name)
+
+    def lookup(self, name: str) -> _Actor | None:
+        actor = block_on(api.chidori.actors.lookup(name))
+        return _Actor(actor.id, actor.name) if actor else None
+
+
 class _Chidori(api.Common):
     workspace = _Workspace()
+    memory = _Memory()
+    actors = _Actors()
+    wait_signal = staticmethod(_blocking(api.chidori.wait_signal))
+    poll_signal = staticmethod(_blocking(api.chidori.poll_signal))
+    template = staticmethod(_blocking(api.chidori.template))
+    call_tool = staticmethod(_blocking(api.chidori.call_tool))
+    list_tools = staticmethod(_blocking(api.chidori.list_tools))
+    call_agent = staticmethod(_blocking(api.chidori.call_agent))
     branch = staticmethod(_blocking(api.chidori.branch))
     http = staticmethod(_blocking(api.chidori.http))
     respond = staticmethod(_blocking(api.chidori.respond))
@@ -128,6 +180,25 @@ class Client:
     def replay(self, main: Callable[..., T], id: str, *, lax: bool = False) -> T:
         """As the async `Client.replay`."""
         return wait_for(self._client.replay(main, id, lax=lax))
+
+    def start(self, agent: str, input: Any = None, *, version: str = "", **options: Unpack[client.RunOptions]) -> str:
+        """As the async `Client.start`."""
+        return wait_for(self._client.start(agent, input, version=version, **options))
+
+    def result(self, id: str) -> Any:
+        """As the async `Client.result`."""
+        return wait_for(self._client.result(id))
+
+    def signal(self, id: str, name: str, payload: Any = None, *, key: str | None = None) -> None:
+        """As the async `Client.signal`."""
+        wait_for(self._client.signal(id, name, payload, key=key))
+
+    def serve(
+        self, agents: Mapping[str, Callable[..., Any]], *, version: str = "1", concurrency: int = 16, drain: float = 30
+    ) -> None:
+        """As the async `Client.serve`. Each run gets a thread."""
+        with worker.draining_on_sigterm(threads.background_loop()) as draining:
+            wait_for(self._client._serve(agents, version, concurrency, drain, draining))
 
 
 def wait_for(work: Coroutine[Any, Any, T]) -> T:

@@ -4,6 +4,7 @@ import getpass
 import os
 import re
 import select
+import shlex
 import sys
 import termios
 from collections.abc import Callable
@@ -54,6 +55,8 @@ def next_command(run_id: str, wait: Wait, *, with_seq: bool) -> str:
     seq = f" --seq {wait.seq}" if with_seq else ""
     if wait.kind == "doubt":
         return f"chidorictl resolve {run_id}{seq} --result JSON | --retry | --fail"
+    if wait.kind == "signal":
+        return f"chidorictl signal {wait.run_id} {'|'.join(map(shlex.quote, wait.choices))} [JSON]"
     if wait.kind == "budget":
         return f"chidorictl resume {run_id} --{wait.target} {'USD' if wait.target == 'budget' else 'N'}"
     if wait.kind == "approval":

@@ -52,6 +52,7 @@ class _Exchange:
     def __init__(self, request: Any) -> None:
         self._library = sys.modules[type(request).__module__.partition(".")[0]]
         self._request = request
+        self._read, self._repeated = bytearray(), 0  # the body so far, and how much of it this attempt has sent
         headers, body = dict(request.headers), request.content
         if boundary := re.search(r"^multipart/.*boundary=([0-9a-f]{32})$", headers.get("content-type", "")):
             # httpx draws it at random, and the call would never match its record.
@@ -75,18 +76,31 @@ class _Exchange:
         return self._library.Response(head["status"], headers=_headers(head), stream=_body_type(self._library)(self))
 
     async def read(self) -> bytes:
-        delta = await self._next()
-        if delta is None:
-            return b""
-        if delta.kind == "reset":
-            raise self._library.ReadError("the daemon was restarted in mid response", request=self._request)
-        return base64.b64decode(delta.text) if delta.kind == "bytes" else delta.text.encode()
+        while delta := await self._next():
+            if delta.kind == "reset":  # The daemon has restarted. What comes now must begin with what was read.
+                self._repeated = 0
+            elif delta.kind != "head":
+                piece = base64.b64decode(delta.text) if delta.kind == "bytes" else delta.text.encode()
+                if fresh := await self._without_repeats(piece):
+                    return fresh
+        return await self._without_repeats(http.content_of(self.call.result)[self._repeated :], is_last=True)
+
+    async def _without_repeats(self, piece: bytes, *, is_last: bool = False) -> bytes:
+        known = self._read[self._repeated : None if is_last else self._repeated + len(piece)]
+        if not piece.startswith(known):
+            while await self._next():  # To its end: a replay meets no reset, and so would make no cancel.
+                pass
+            raise self._library.ReadError("the daemon restarted, and the response differs", request=self._request)
+        self._repeated += len(piece)
+        self._read += piece[len(known) :]
+        return piece[len(known) :]
 
     async def _next(self) -> Any:
         try:
             return await self.call.next()
         except HttpError as error:  # As the library's own, which its users catch and retry.
-            raise self._library.NetworkError(str(error), request=self._request) from error
+            kind = self._library.ReadTimeout if "no answer in" in str(error) else self._library.NetworkError
+            raise kind(str(error), request=self._request) from error
 
 
 def _headers(head: dict[str, Any]) -> list[tuple[bytes, bytes]]:

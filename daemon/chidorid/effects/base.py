@@ -40,13 +40,17 @@ class Ending:
 class Effect(ABC, Generic[Args]):
     function: ClassVar[str]
     shape: type[Args]
-    # Whether a recorded result may stand in for a later call with the same args.
+    # Whether a recorded result may stand in for a call with the same args: after a retry, and in a fork.
+    copyable: ClassVar[bool] = True
     reusable: ClassVar[bool] = True
     costs_money: ClassVar[bool] = False
 
     def read(self, args: bytes) -> Args:
         """Args that have been checked before."""
         return self.shape.check(orjson.loads(args) or {}, "args")
+
+    def recorded(self, run: "Run", record: Record) -> Args:
+        return self.read(run.journal.value(record.begin_position))
 
     def is_unsafe(self, args: Args, *, idempotent: bool) -> bool:
         """Whether only a person can say that it may run again after it was interrupted."""

@@ -85,7 +85,7 @@ class Branch(Waiting[FanOut]):
         )
 
     def poll(self, run: "Run", record: Record) -> Ending | None:
-        return run.branches.advance(record, self.read(run.journal.value(record.begin_position)).concurrency)
+        return run.branches.advance(record, self.recorded(run, record).concurrency)
 
     def stop(self, run: "Run", record: Record) -> None:
         run.branches.cancel(record)

@@ -1,7 +1,10 @@
 """One `http` call in flight: its redirects, its secrets and its body."""
 
 import base64
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -15,7 +18,7 @@ from chidorid.effects.http import Http, HttpArgs
 from chidorid.policy.rules import Subject
 from chidorid.web import addresses
 from chidorid.web.client import Client, was_private
-from chidorid.web.credentials import PLACEHOLDER, is_sensitive
+from chidorid.web.credentials import PLACEHOLDER, QUERY_PAIR, is_sensitive
 
 _PRIVATE = "that is a loopback, private or link-local address; to reach it, name the host in a rule of --policy"
 _MAX_REDIRECTS = 10
@@ -67,6 +70,7 @@ class Exchange:
         args, subject = self._args, self._effect.subject(self._args, self._run)
         is_named = self._run.gate.names_host(subject)
         url, headers = self._filled(subject, is_named=is_named)
+        self._vault.redact_request(headers)  # so that it knows them as they are sent
         body = args.body.encode() if isinstance(args.body, str) else args.body.data
         async with self._client.request(args.method, url, headers, body, args.timeout_s, private=is_named) as response:
             assert subject.url
@@ -78,22 +82,17 @@ class Exchange:
             shown = self._vault.scrub(self._vault.redact_url(addresses.parse(args.url)))
             head = {"status": response.status, "url": shown, "headers": kept}
             ending = Ending.of(head | {"body": _as_value(await self._read(response, head))})
-        if len(ending.value) > self._run.engine.limits.value_bytes:
-            raise _TooLarge
         return replace(ending, disappoints=response.status >= 400)
 
     def _filled(self, subject: Subject, *, is_named: bool) -> tuple[URL, dict[str, str]]:
         url, place, secrets = addresses.parse(self._args.url), subject.url, self._run.engine.secrets
         assert place
-        headers = {
-            name: secrets.fill(value, place, self._vault, is_named=is_named)
-            for name, value in subject.args["headers"].items()
-            if name not in _OURS
-        }
-        if "cookie" in headers:
-            headers["cookie"] = self._vault.restore_cookies(place.host, headers["cookie"])
-        query = secrets.fill(url.raw_query_string, place, self._vault, is_named=is_named, encode=_quoted)
-        return URL(f"{url.with_query(None).with_fragment(None)}{'?' * bool(query)}{query}", encoded=True), headers
+        fill = partial(secrets.fill, url=place, vault=self._vault, is_named=is_named)
+        given = ((name, value) for name, value in subject.args["headers"].items() if name not in _OURS)
+        headers = {name: _in_basic(fill, fill(self._vault.restore(place.host, name, value))) for name, value in given}
+        query = fill("?" * bool(url.raw_query_string) + url.raw_query_string, encode=_quoted)
+        query = QUERY_PAIR.sub(lambda pair: f"{pair[1]}={self._vault.restore(place.host, pair[1], pair[2])}", query)
+        return URL(f"{url.with_query(None).with_fragment(None)}{query}", encoded=True), headers
 
     def _redirect(self, status: int, location: str, before: Subject) -> None:
         args, old = self._args, addresses.parse(self._args.url)
@@ -141,6 +140,14 @@ class Exchange:
     def _send(self, piece: bytes) -> None:
         value = _as_value(piece)
         self._progress.delta(*(("text", value) if isinstance(value, str) else ("bytes", value["$bytes"])))
+
+
+def _in_basic(fill: Callable[[str], str], header: str) -> str:
+    """A client library encodes a password before the daemon sees it."""
+    with suppress(ValueError):
+        if header.startswith("Basic ") and PLACEHOLDER.search(pair := base64.b64decode(header[6:]).decode()):
+            return f"Basic {base64.b64encode(fill(pair).encode()).decode()}"
+    return header
 
 
 def _as_value(data: bytes) -> str | dict[str, str]:

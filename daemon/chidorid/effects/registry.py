@@ -3,22 +3,27 @@
 from collections.abc import Mapping
 from typing import Any
 
-from chidorid.effects import workspace
+from chidorid.effects import actors, mcp, memory, workspace
 from chidorid.effects.base import Effect
 from chidorid.effects.bodies import Step, Tool
 from chidorid.effects.branch import Branch
+from chidorid.effects.children import CallAgent
 from chidorid.effects.http import Http
 from chidorid.effects.notes import Log, Mark
 from chidorid.effects.prompt import Prompt
 from chidorid.effects.question import Input
 from chidorid.effects.readings import Now, Uuid
+from chidorid.effects.signals import PollSignal, WaitSignal
+from chidorid.effects.template import Template
 from chidorid.effects.timers import Sleep, Timeout
+from chidorid.helpers.mcp_servers import Server
 from chidorid.providers.registry import Providers
 
 Effects = Mapping[str, Effect[Any]]
 
 
-def all_effects(providers: Providers) -> Effects:
+def all_effects(providers: Providers, mcp_servers: dict[str, Server]) -> Effects:
+    servers = mcp.Servers(mcp_servers)
     effects: list[Effect[Any]] = [
         Step(),
         Tool(),
@@ -35,6 +40,23 @@ def all_effects(providers: Providers) -> Effects:
         workspace.Write(),
         workspace.List(),
         workspace.Delete(),
+        memory.Get(),
+        memory.Set(),
+        memory.List(),
+        memory.Delete(),
+        memory.Clear(),
+        Template(),
+        mcp.ListTools(servers),
+        mcp.CallTool(servers),
+        WaitSignal(),
+        PollSignal(),
         Branch(),
+        CallAgent(),
+        actors.Spawn(),
+        actors.Send(),
+        actors.Join(),
+        actors.Stop(),
+        actors.Status(),
+        actors.Lookup(),
     ]
     return {effect.function: effect for effect in effects}

@@ -30,7 +30,7 @@ Args = TypeVar("Args", bound=PathArgs)
 
 
 class _OnFiles(Instant[Args]):
-    reusable = False  # The files may have changed since.
+    copyable = reusable = False  # The files may have changed since.
 
     def label(self, args: Args) -> str:
         return args.path

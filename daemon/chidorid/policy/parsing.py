@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from math import isfinite
 from typing import Any, NoReturn, get_args
+from urllib.parse import unquote
 
 from chidori_journal.errors import Invalid
 from chidorid.policy.rules import TESTS, Condition, Decision, Profile, Rule, UrlPattern, Verdict
@@ -19,8 +20,9 @@ _TARGETS = (
     "http",
     *(f"workspace:{action}" for action in ("read", "write", "list", "delete")),
     *(f"memory:{action}" for action in ("get", "set", "list", "delete", "clear")),
-    *(f"child:{kind}" for kind in ("branch", "agent", "actor")),
+    *(f"child:{kind}" for kind in ("branch", "agent", "actor", "detached")),
 )
+_METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY"}
 _HEADER = re.compile(r"""\s*\[\[\s*["']?rule["']?\s*\]\]""")
 _HOST = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*")
 _OPERANDS = {"one_of": (str, int, float, bool), "glob": (str,), "under": (str,)}
@@ -107,7 +109,7 @@ def _rule(table: dict[str, Any], place: _Place) -> Rule:
     if not targets:
         place.refuse("", "the rule needs a target")
     for target in targets:
-        if not re.fullmatch(r"(tool|prompt):\S.*", target) and not any(
+        if not re.fullmatch(r"(tool|prompt):[^\s,|]+", target) and not any(
             fnmatchcase(known, target) for known in _TARGETS
         ):
             place.refuse(
@@ -119,6 +121,8 @@ def _rule(table: dict[str, Any], place: _Place) -> Rule:
         place.refuse(key, f"{key} takes a table of what to match")
     conditions = list(_conditions(table.get("args", {}), place))
     if methods := place.listed(table, "method", str):
+        if {method.upper() for method in methods} - _METHODS:
+            place.refuse("method", f"the method is one of {', '.join(sorted(_METHODS))}")
         conditions.append(Condition(("method",), "one_of", tuple(method.upper() for method in methods)))
     where = f"{place.name}:{place.start + 1}"
     reason = " ".join(place.listed(table, "reason", str)) or f"the rule at {where} says so"
@@ -144,12 +148,14 @@ def _url(table: dict[str, Any], place: _Place) -> UrlPattern:
         place.listed(table, "scheme", str),
         tuple(host.lower().strip("[]").removesuffix(".") for host in place.listed(table, "host", str)),
         place.listed(table, "port", int),
-        place.listed(table, "path", str),
+        tuple(map(unquote, place.listed(table, "path", str))),
     )
     if set(url.schemes) - {"http", "https"}:
         place.refuse("scheme", "the scheme is http or https")
     if not all(map(_HOST.fullmatch, url.hosts)):
         place.refuse("host", "a host is a name in ASCII, *.name or an address, with no scheme, port or path")
-    if not all(path.startswith("/") and "*" not in path for path in url.paths):
-        place.refuse("path", "a path is a prefix that starts with /, and has no *")
+    if not all(path.startswith("/") and not set(path) & set("*?#;") for path in url.paths):
+        place.refuse("path", "a path is a prefix that starts with /, and has no *, query or fragment")
+    if not all(0 < port < 2**16 for port in url.ports):
+        place.refuse("port", "a port is from 1 to 65535")
     return url

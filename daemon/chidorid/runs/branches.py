@@ -12,7 +12,7 @@ from chidori_journal.ledger import Record
 from chidori_journal.lifecycle import Status
 from chidori_journal.state import Awaited, Parentage
 from chidorid.effects.base import Ending
-from chidorid.runs.family import RANGE_EXCEEDED, awaited_of
+from chidorid.runs.family import RANGE_EXCEEDED
 from chidorid.runs.programs import Program
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Branches:
         return None if unsettled else Ending.of([_outcome(branch) for branch in branches])
 
     def awaited(self, record: Record) -> Awaited:
-        return awaited_of([branch for branch in self.of(record) if not _has_outcome(branch)])
+        return self._run.family.awaited_of([branch for branch in self.of(record) if not _has_outcome(branch)])
 
     def cancel(self, record: Record) -> None:
         for branch in self.of(record):

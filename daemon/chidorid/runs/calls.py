@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,7 +10,7 @@ import orjson
 import structlog
 
 from chidori_journal.entries import AttemptFailed, Begin, Charge, End, InDoubt, Streamed
-from chidori_journal.errors import Invalid
+from chidori_journal.errors import Invalid, WrongState
 from chidori_journal.ledger import Phase, Record
 from chidori_journal.matching import Call
 from chidori_journal.values import digest
@@ -111,14 +112,16 @@ class Calls:
     def perform(self, record: Record, args: Any) -> None:
         """Do the daemon's part of a call that has just begun. For a body there is none."""
         effect = self._effects[record.begin.function]
-        if isinstance(effect, Instant):
-            self.end(record, effect.perform(args, self._run, record))
-        elif isinstance(effect, Waiting):
+        if isinstance(effect, Instant | Waiting):
             try:
-                effect.start(args, self._run, record)
-            except Invalid as error:
-                self.end(record, Ending.failed("InvalidCall", str(error)))
-            self.stir()
+                if isinstance(effect, Instant):
+                    self.end(record, effect.perform(args, self._run, record))
+                else:
+                    effect.start(args, self._run, record)
+                    self.stir()
+            except (Invalid, WrongState) as error:  # It depends on the world, so it is recorded.
+                if record.is_open:
+                    self.end(record, Ending.failed("InvalidCall", str(error)))
         elif isinstance(effect, Task) and record.seq not in self.underway:
             underway = self.underway[record.seq] = Underway(self._run, record)
             if effect.costs_money:
@@ -206,6 +209,7 @@ class Calls:
             for record in list(self._journal.ledger.open.values()):
                 effect = self._effects.get(record.begin.function)
                 is_waiting = record.begin.wait and record.phase is Phase.BEGUN
+                is_waiting = is_waiting and self._journal.ledger.is_wanted(record)
                 if is_waiting and isinstance(effect, Waiting) and (ending := effect.poll(self._run, record)):
                     self.end(record, ending)
 
@@ -256,5 +260,8 @@ class Calls:
         except Exception as error:
             log.exception("internal error", run=self._run.id, seq=record.seq)
             ending = Ending.failed("ProviderError", f"{type(error).__name__} in the daemon; see its log")
+        if len(ending.value) > (limit := self._run.engine.limits.value_bytes):
+            message = f"the result is over the limit of {limit:,} bytes (limits.value_bytes)"
+            ending = replace(Ending.failed("InvalidValue", message), charge=ending.charge)
         if self.underway.get(record.seq) is underway:
             self.end(record, ending)

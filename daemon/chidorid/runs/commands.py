@@ -36,6 +36,8 @@ class Start:
     workspace: Manifest | None = None
     terms: Terms = ATTACHED
     must_isolate: bool = False
+    served: bool = False
+    version: str = ""
 
 
 def check_id(run_id: str) -> None:
@@ -64,6 +66,7 @@ def create(engine: Engine, start: Start) -> Run:
     state = run.state
     state.model, state.launch, state.launched = start.model, start.launch, start.launched
     state.caller_variables, state.terms, state.must_isolate = start.caller_variables, start.terms, start.must_isolate
+    state.served, state.version = start.served, start.version
     if start.workspace:
         state.workspace = run.journal.put_blob(start.workspace.encode())
     run.versions.propose(start.source)
@@ -81,6 +84,7 @@ def attach(
     _require_unfinished(run)
     token = run.grant_lease(owner)
     run.state.launched = False
+    run.state.not_before_ms = 0
     run.state.lax |= lax
     run.versions.propose(source)
     return token
@@ -100,10 +104,10 @@ def resume(
     if state.status in (Status.COMPLETED, Status.CANCELLED):
         return
     supervisor.check_lease(run)
-    if state.launch is None and new_terms != state.terms and not run.is_finished:
+    if state.launch is None and not state.served and new_terms != state.terms and not run.is_finished:
         terms.adopt(run, new_terms)  # Its own process goes on under them.
         return
-    if state.launch is None:
+    if state.launch is None and not state.served:
         raise WrongState(
             f"run {run.id} is attached, so the daemon cannot start it; run its program again with the same id"
         )
@@ -119,12 +123,12 @@ def resume(
         if not changed and not lax and new_terms.isolate == state.terms.isolate:
             terms.adopt(run, new_terms)
             return
-        if not (state.launched and run.only_waits):
+        if not (state.is_managed and run.only_waits):
             raise LeaseHeld(f"run {run.id} is running ({state.lease.owner}); try again once it has stopped")
         run.end_lease(wire.lease_lost(run.id, "the run was resumed"))
     if state.status is Status.FAILED:
         run.reopen(retry_failed_calls=retry_failed)
-    state.launched, state.fruitless_tries = True, 0
+    state.launched, state.fruitless_tries = not state.served, 0
     state.lax |= lax
     run.versions.propose(source)
     terms.adopt(run, new_terms)

@@ -18,7 +18,7 @@ import structlog
 from chidori_journal.entries import Entry
 from chidori_journal.ledger import Ledger
 from chidori_journal.state import RunState
-from chidori_journal.store import Snapshot, Store, Write
+from chidori_journal.store import Shelf, Snapshot, Store, Write
 from chidori_journal.values import digest
 
 log = structlog.get_logger(__name__)
@@ -36,6 +36,8 @@ class Committer:
         self._commit_in_place = commit_in_place
         self._touched: dict[RunJournal, None] = {}
         self._in_flight: deque[Callable[[], None]] = deque()  # what to call as each write commits
+        # Changes to the shelves that are not on disk yet, oldest first. The last is still open.
+        self.unsynced: deque[dict[tuple[Shelf, bytes], bytes | None]] = deque([{}])
 
     def touch(self, journal: "RunJournal") -> None:
         if not self._touched:
@@ -51,6 +53,10 @@ class Committer:
                 if write := journal.seal():
                     writes.append(write)
                     self._in_flight.append(journal.committed)
+        if changes := self.unsynced[-1]:  # In one write, since runs' writes are not in the order of their changes.
+            writes.append(Write(0, 0, 0, shelved=[(*place, value) for place, value in changes.items()]))
+            self.unsynced.append({})
+            self._in_flight.append(self._shelved)
         if len(self._in_flight) == len(writes) == 1 and self._commit_in_place(writes[0]):
             self.committed(1)
         elif writes:
@@ -59,6 +65,9 @@ class Committer:
     def committed(self, count: int) -> None:
         for _ in range(count):
             self._in_flight.popleft()()
+
+    def _shelved(self) -> None:
+        self.unsynced.popleft()
 
     async def commit(self, write: Write) -> None:
         """For a write that belongs to no run."""

@@ -21,7 +21,9 @@ from chidorid.runs.environments import Environments
 from chidorid.runs.family import CHILD_SUFFIX
 from chidorid.runs.run import Run
 from chidorid.runs.runners import Runners
+from chidorid.runs.shelves import Shelves
 from chidorid.runs.terms import ceiling_of
+from chidorid.runs.workers import Workers
 from chidorid.web.named_secrets import NamedSecrets
 
 _MAX_ID_BYTES = 511  # of a key in LMDB. A child's id is longer than a user may choose.
@@ -33,6 +35,8 @@ class Engine:
     ) -> None:
         self.store = store
         self.committer = committer
+        self.shelves = Shelves(store, committer)
+        self.workers = Workers(self)
         self.effects = effects
         self.config = config
         self.limits = config.limits.as_limits()
@@ -66,11 +70,18 @@ class Engine:
         state = self.store.run(run_id) if 0 < len(run_id.encode()) <= _MAX_ID_BYTES else None
         return self._load(state) if state else None
 
+    def named(self, name: str) -> Run | None:
+        """The latest detached actor of that name."""
+        run_id = self.shelves.get("names", name.encode()) if 0 < len(name.encode()) <= _MAX_ID_BYTES else None
+        return self.get(run_id.decode()) if run_id else None
+
     def find(self, prefix: str) -> Run:
-        """The run with this id, or else the only one whose id starts so."""
+        """The run with this id or name, or else the only one whose id starts so."""
         if not prefix:
             raise Invalid("the run id is empty; `chidorictl ls` lists the runs")
         run = self.get(prefix)
+        if run is None or (run.is_finished and run.state.actor and run.state.actor.detached):
+            run = self.named(prefix) or run
         if run is None:
             matches = self.store.run_ids(prefix) if len(prefix.encode()) <= _MAX_ID_BYTES else ()
             # A prefix of a run's id is one of its children's too, and means the run.

@@ -103,19 +103,26 @@ class Family:
         parent, siblings = self._run, self.child_ids
         child = parent.engine.create(child_id, program.launch.entry, input, parentage)
         siblings.append(child_id)
-        state = child.state
+        self.endow(child, program)
+        child.state.workspace = child.journal.put_blob(workspace) if workspace else ""
+        if parentage.kind == "branch":
+            anchor = parent.journal.ledger.records[parentage.seq].positions[0] if self.owner is parent else None
+            child.memory.start_overlay(parent, anchor)
+        return child
+
+    def endow(self, child: "Run", program: Program) -> None:
+        parent, state = self._run, child.state
+        state.narrowings, state.memory_scope = parent.state.narrowings, parent.state.memory_scope
         state.launch, state.launched = program.launch, True
         state.model, state.caller_variables = parent.state.model, parent.state.caller_variables
         state.terms = Terms(isolate=parent.state.terms.isolate)
         state.must_isolate = parent.state.must_isolate
-        state.workspace = child.journal.put_blob(workspace) if workspace else ""
         parent.engine.environments.inherit(parent.state, state)
-        return child
 
     # Seqs.
 
     def draw_seq(self) -> int:
-        owner = self._seq_owner()
+        owner = self.owner
         seq = max(owner.journal.ledger.last_seq, owner.state.counter) + 1
         if owner.state.seqs and seq not in owner.state.seqs:
             message = (
@@ -132,7 +139,7 @@ class Family:
         return seq
 
     def reserve(self, count: int, width: int) -> list[SeqRange]:
-        owner = self._seq_owner()
+        owner = self.owner
         reserved = ranges.reserve(max(owner.journal.ledger.last_seq, owner.state.counter), count=count, width=width)
         owner.state.counter = reserved[-1].stop - 1
         owner.journal.save_state()
@@ -140,11 +147,13 @@ class Family:
 
     @property
     def is_in_branch(self) -> bool:
-        return self._seq_owner().state.seqs is not None
+        return self.owner.state.seqs is not None
 
-    def _seq_owner(self) -> "Run":
+    @property
+    def owner(self) -> "Run":
+        """The run or the branch whose seqs, files and memory this one shares."""
         run = self._run
-        while run.family.above and not run.state.seqs:
+        while run.family.above and run.state.parent and run.state.parent.kind != "branch":
             run = run.family.above
         return run
 
@@ -160,10 +169,10 @@ class Family:
             if not child.is_finished:
                 child.cancel()
 
-
-def awaited_of(runs: "list[Run]") -> Awaited:
-    """What waiting for all of these comes down to."""
-    statuses = {run.state.status for run in runs if not run.is_finished and not run.state.queued}
-    if statuses - {Status.PAUSED, Status.DIVERGED, Status.SLEEPING} or not statuses:
-        return "work"
-    return "timer" if Status.SLEEPING in statuses else "person"
+    @staticmethod
+    def awaited_of(runs: "list[Run]") -> Awaited:
+        """What waiting for all of these comes down to."""
+        statuses = {run.state.status for run in runs if not run.is_finished and not run.state.queued}
+        if statuses - {Status.PAUSED, Status.DIVERGED, Status.SLEEPING} or not statuses:
+            return "work"
+        return "timer" if Status.SLEEPING in statuses else "person"

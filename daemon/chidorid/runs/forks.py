@@ -27,6 +27,7 @@ class Plan:
     model: str = ""
     result: bytes | None = None
     reuse: bool = False
+    or_earlier: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,12 @@ class Counterpart:
 def create(origin: "Run", plan: Plan) -> "Run":
     ledger, old = origin.journal.ledger, origin.state
     record = _first_unshared(origin, plan)
+    while spawn := _spawn_of_live_actor(origin, record):
+        if not plan.or_earlier:
+            raise WrongState(
+                f"an actor was at work then, and cannot be shared; fork at seq {spawn.seq}, which spawned it"
+            )
+        record = spawn
     position = min(record.rank - 1 if record else ledger.finish_position() - 1, origin.journal.committed_position)
     if old.lacks_files:
         raise WrongState(f"run {origin.id} started with files that a fixture does not hold; fork the original run")
@@ -60,6 +67,8 @@ def create(origin: "Run", plan: Plan) -> "Run":
         replace(origin.family.root.state.terms, isolate=old.terms.isolate),
         old.must_isolate,
     )
+    state.narrowings = old.narrowings
+    run.memory.start_overlay(origin, position)
     state.counter = _counter_at(origin, position)
     state.origin = Origin(
         origin.id,
@@ -92,6 +101,15 @@ def _first_unshared(origin: "Run", plan: Plan) -> Record | None:
     if child := next((each for each in origin.family.traced() if plan.seq in each.journal.ledger.records), None):
         raise Invalid(f"seq {plan.seq} belongs to {child.id}; fork at the call that started it, or fork that run")
     raise NotFound(f"run {origin.id} has no seq {plan.seq}; `chidorictl trace {origin.id}` lists its calls")
+
+
+def _spawn_of_live_actor(origin: "Run", cut: Record | None) -> Record | None:
+    for actor in origin.actors.own():
+        spawn = origin.journal.ledger.records[actor.state.parent.seq] if actor.state.parent else None
+        was_live = not actor.is_finished or (cut and actor.state.updated_at_ms > cut.begin.at_ms)
+        if spawn and was_live and (cut is None or spawn.rank < cut.rank):
+            return spawn
+    return None
 
 
 def _counter_at(origin: "Run", position: int) -> int:

@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Any
 from chidori_journal.entries import HoldKind, Released
 from chidori_journal.ledger import Phase, total_spend
 from chidori_journal.matching import Call
+from chidori_journal.state import Terms
 from chidorid.clock import now_ms
 from chidorid.effects.base import Ending
 from chidorid.policy.rules import Policy, Subject, Verdict, strictest
-from chidorid.runs.terms import policy_of
+from chidorid.runs.terms import narrowed, policy_of
 
 if TYPE_CHECKING:
     from chidorid.runs.run import Run
+
+_MARGIN = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,11 +73,17 @@ class Gate:
     def is_always_approved(self, target: str) -> bool:
         return target in self._run.family.root.state.always_approved
 
-    def _policies(self) -> Iterator[Policy]:
-        run: Run | None = self._run
-        while run and not run.state.terms.profile:
+    @property
+    def terms(self) -> Terms:
+        """Those that give it its policy."""
+        run = self._run
+        while run.family.parent and not run.state.terms.profile:
             run = run.family.parent
-        yield policy_of(run.state.terms) if run else Policy("trusted")
+        return run.state.terms
+
+    def _policies(self) -> Iterator[Policy]:
+        yield policy_of(self.terms)
+        yield from map(narrowed, self._run.state.narrowings)
         yield self._run.engine.ceiling
 
     # Budgets.
@@ -118,9 +127,9 @@ class Gate:
             return Hold(
                 "budget", f"{model} has no known price to count; give it one under [prices] in the config", "budget"
             )
-        # A cost is known only afterwards. Requests in flight are reckoned at the dearest so far.
+        # A cost is known only afterwards. Requests in flight are reckoned well above the dearest so far.
         in_flight, dearest = len(payer.gate.paying), payer.state.dearest_usd
-        if in_flight and (dearest is None or spent + in_flight * dearest >= budget):
+        if in_flight and (dearest is None or spent + in_flight * dearest * _MARGIN >= budget):
             return Hold("turn", "the budget may not cover it too")
         return None
 

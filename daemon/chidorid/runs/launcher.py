@@ -46,9 +46,9 @@ class Launcher:
         """Why a run may not be launched on these terms, if it may not."""
         if self._engine.config.sandbox.required and not terms.isolate:
             return "the daemon's config requires the sandbox (sandbox.required); leave out --no-isolate"
-        is_needed = (
-            must_isolate or self._engine.config.sandbox.required or (terms.profile == "untrusted" and terms.isolate)
-        )
+        if terms.profile == "untrusted" and not terms.isolate:
+            return "an untrusted run needs the sandbox; leave out --no-isolate, and unset CHIDORI_ISOLATE"
+        is_needed = must_isolate or self._engine.config.sandbox.required or terms.profile == "untrusted"
         if is_needed and not self.sandbox.support.layers:
             return f"this run needs a sandbox, and there is none: {'; '.join(self.sandbox.support.problems)}"
         return ""

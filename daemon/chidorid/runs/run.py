@@ -17,12 +17,15 @@ from chidori_proto.v1 import common_pb2, host_call_pb2
 from chidorid.clock import now_ms
 from chidorid.effects.base import Waiting
 from chidorid.runs import wire
+from chidorid.runs.actors import Actors
 from chidorid.runs.branches import Branches
 from chidorid.runs.calls import Calls
 from chidorid.runs.commits import RunJournal
 from chidorid.runs.family import Family
 from chidorid.runs.forks import Fork
 from chidorid.runs.gate import Gate
+from chidorid.runs.memory import Memory
+from chidorid.runs.signals import Signals
 from chidorid.runs.versions import Versions
 from chidorid.runs.workspace import Workspace
 from chidorid.web.credentials import Vault
@@ -50,14 +53,16 @@ class Run:
         self.journal = RunJournal(state, engine.store, engine.committer, self._settle)
         self.calls = Calls(self)
         self.versions = Versions(state, self.journal)
-        self.workspace = Workspace(state, self.journal)
         self.family = Family(self)
+        self.signals = Signals(self)
+        self.actors = Actors(self)
+        self.memory = Memory(self)
         self.branches = Branches(self)
         self.gate = Gate(self)
         if self.family.above:  # Whoever follows the parent follows this one too.
             self.journal.watchers = self.family.above.journal.watchers
         self.agent: Agent | None = None
-        self._status_told = state.status  # to its parent
+        self._status_told = state.status  # to those that wait on it
         # The lease's holder has said that nothing but host calls is left of its work.
         self.idle = state.status in (Status.PAUSED, Status.SLEEPING)
 
@@ -68,6 +73,10 @@ class Run:
     @property
     def vault(self) -> Vault:
         return self.engine.environments.vault(self.state)
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        return Workspace(self.state, self.journal) if self.family.owner is self else self.family.owner.workspace
 
     @cached_property
     def fork(self) -> Fork | None:
@@ -127,8 +136,8 @@ class Run:
             self.agent.close(closed)
         self.calls.doubt_interrupted_tools()
         self._refresh_waits()
-        # A launched agent is started again at once, since it may have other work. Nobody starts an attached one.
-        state.parked = was_waiting or (state.waits_for_person and not state.launched)
+        # A managed run is started again at once, since it may have other work. Nobody starts an attached one.
+        state.parked = was_waiting or (state.waits_for_person and not state.is_managed)
 
     def unblock(self) -> None:
         """Forget why the run stopped, so that it is tried again."""
@@ -145,6 +154,8 @@ class Run:
         self.state.output = "" if failure else self.journal.put_blob(output)
         self.state.failure, self.state.cause_seq = failure, cause_seq
         self._end(Status.FAILED if failure else Status.COMPLETED, wire.finished(output, failure))
+        if failure:
+            self.actors.supervise()
 
     def cancel(self) -> None:
         self._end(Status.CANCELLED, wire.closed(common_pb2.REASON_CANCELLED, f"run {self.id} was cancelled"))
@@ -160,12 +171,15 @@ class Run:
         self.journal.append(Retry(position, now_ms()))
         state.failure, state.cause_seq, state.fruitless_tries = None, 0, 0
         self._set_status(Status.INTERRUPTED)
+        self.actors.revive()
 
     def _end(self, status: Status, closed: host_call_pb2.Closed) -> None:
         self.calls.drop_open()
         self.end_lease(closed)
         self.unblock()
+        self.state.not_before_ms = 0
         self._set_status(status)
+        self.actors.stop_all()
 
     def _settle(self) -> None:
         """Derive the state from what this write did, so that both reach the disk together."""
@@ -186,9 +200,11 @@ class Run:
                     child_at_work=self.has_child_at_work,
                 )
             )
-        if self.family.above and state.status is not self._status_told:
+        if state.status is not self._status_told:
             self._status_told = state.status
-            self.family.above.calls.stir()
+            for other in (self.family.above, *map(self.engine.get, state.observers)):
+                if other and not other.is_finished:
+                    other.calls.stir()
         if state.spend != ledger.spend:
             self.journal.save_state()
         state.calls, state.last_seq, state.spend = len(ledger.records), ledger.last_seq, dict(ledger.spend)

@@ -52,6 +52,7 @@ class Session:
         self._caught_up: set[int] = set()  # calls that have had every delta so far
         self._grace: asyncio.TimerHandle | None = None
         self._acting = False
+        self._idle_at = 0  # the count of messages at which the agent said so
         ledger = replay.ledger if replay else run.journal.ledger
         # By number, so that a call which is sent again gets its answer again.
         self._answered = {
@@ -109,6 +110,8 @@ class Session:
 
     def cancel(self, number: int) -> None:
         call = self.cursor.calls.get(number)
+        if (record := call.record if call else self._answered.get(number)) and not self._read_only:
+            self._run.signals.put_back(record)
         if call and self.cursor.cancel(call) and not self._read_only:
             assert call.record
             self._journal.fence(self._epoch)
@@ -126,6 +129,7 @@ class Session:
             self._act(progress=False)
         if not self._read_only and not self.closed:
             idle = idle and received == self.sent and not self.cursor.is_replaying
+            self._idle_at = received * idle
             if idle != self._run.idle:
                 self._run.idle = idle
                 self._journal.touch()
@@ -206,6 +210,8 @@ class Session:
         elif call and call.args and self.cursor.has_started(call):
             self._start(call)
         self._act()
+        # If the call is held again the agent hears nothing, and so will not say a second time that it is idle.
+        self._run.idle = self._idle_at == self.sent
 
     def _opened(self) -> pb.OpenResponse:
         state, limits = self._run.state, self._limits
@@ -377,7 +383,7 @@ class Session:
         return bool(record.begin.wait) or record.seq in self._run.calls.underway
 
     def _copy(self, call: Call, source: Record) -> None:
-        if not self._run.engine.effects[call.function].reusable:
+        if not self._run.engine.effects[call.function].copyable:
             self._start(call)
             return
         record = self._begin(call, copy_of=source.seq)

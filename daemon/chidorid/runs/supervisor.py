@@ -28,8 +28,10 @@ log = structlog.get_logger(__name__)
 
 _SWEEP_MS = 200
 _MAX_FRUITLESS_TRIES = 3
+_MAX_FRUITLESS_WORKERS = 10  # A worker may well die of another run.
 _FIRST_BACKOFF_S = 0.25
 _MAX_DOUBLINGS = 5
+_LINGER_MS = 2000
 _EXIT_GRACE_S = 5.0
 
 
@@ -67,12 +69,17 @@ class Supervisor:
 
     def review(self, run: Run) -> None:
         state = run.state
-        if state.lease and state.launched and self._can_park(run):
+        if 0 < state.not_before_ms <= now_ms():
+            state.not_before_ms = 0
+        if state.lease and state.is_managed and self._can_park(run):
             run.end_lease(wire.closed(common_pb2.REASON_PARKED, "the run waits; its process is not needed"))
         holding = self.holdings.get(run.id)
         if holding and (state.lease is None or state.epoch != holding.epoch):
             self._let_go(holding)
-        if self._wants_process(state) and not self._draining and run.id not in self._backing_off:
+        is_ready = self._wants_process(state) and not self._draining and run.id not in self._backing_off
+        if state.served:
+            self.engine.workers.note(state, is_ready=is_ready)
+        elif is_ready:
             self._launch(run)
         if state.lease and run.id not in self.holdings:
             self._hold(run)
@@ -109,6 +116,7 @@ class Supervisor:
     async def drain(self) -> None:
         """Let what is in flight commit, and stop each launched agent as soon as that puts no tool in doubt."""
         self._draining = True
+        self.engine.workers.present.clear()
         self._alarms.stop()
         loop = asyncio.get_running_loop()
         deadline = loop.time() + self.engine.config.runs.drain_s
@@ -130,6 +138,9 @@ class Supervisor:
     def _recover(self, state: RunState) -> None:
         self._alarms.set(state.id, state.next_deadline_ms)
         if not state.lease and not self._wants_process(state):
+            return
+        if state.served and not state.lease:
+            self.engine.workers.note(state, is_ready=True)
             return
         run = self.engine.get(state.id)  # A child may have loaded it already.
         assert run
@@ -185,12 +196,17 @@ class Supervisor:
         wanted = (record for record in ledger.open.values() if ledger.is_wanted(record))
         if not all(record.seq in waiting and not record.begin.parent_seq for record in wanted):
             return False
+        # An actor's next message is often close behind, and a new process would replay all the earlier ones.
+        lingers_ms = max(wait.since_ms for wait in run.state.waits) + _LINGER_MS - now_ms()
+        if run.state.actor and lingers_ms > 0 and any(wait.kind == "signal" for wait in run.state.waits):
+            asyncio.get_running_loop().call_later((lingers_ms + 10) / 1000, run.journal.touch)
+            return False
         return deadline_ms is None or deadline_ms - now_ms() > self.engine.config.runs.park_after_s * 1000
 
     @staticmethod
     def _wants_process(state: RunState) -> bool:
         stopped = state.lease or state.parked or state.needs_resume or state.divergence or state.queued
-        return state.launched and not stopped and not state.is_finished
+        return state.is_managed and not stopped and not state.not_before_ms and not state.is_finished
 
     def _launch(self, run: Run) -> None:
         if missing := self.engine.environments.missing(run.state):
@@ -244,7 +260,7 @@ class Supervisor:
             processes.kill(state.lease.owner)
         run.end_lease(wire.lease_lost(run.id, why))
         state.reason = why
-        if state.launched and not state.parked:
+        if state.is_managed and not state.parked:
             self._back_off(run, why)
 
     def _back_off(self, run: Run, why: str) -> None:
@@ -252,8 +268,9 @@ class Supervisor:
         state.fruitless_tries = 0 if ends > state.ends_at_last_crash else state.fruitless_tries + 1
         state.ends_at_last_crash = ends
         # A reply that is being paid for will be progress, so the run waits for it.
-        if state.fruitless_tries >= _MAX_FRUITLESS_TRIES and not run.calls.underway:
-            message = f"the agent made no progress in {_MAX_FRUITLESS_TRIES} tries; in the last, {why}"
+        tries = _MAX_FRUITLESS_WORKERS if state.served else _MAX_FRUITLESS_TRIES
+        if state.fruitless_tries >= tries and not run.calls.underway:
+            message = f"the agent made no progress in {tries} tries; in the last, {why}"
             state.candidate = ""
             run.finish(
                 failure=Failure(

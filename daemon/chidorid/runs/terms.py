@@ -1,15 +1,16 @@
 """A run's terms: reading them from a request, and the policies that they and the config name."""
 
 from dataclasses import replace
+from glob import escape
 from math import isfinite
 from typing import TYPE_CHECKING, Any, get_args
 
 from chidori_journal.errors import Forbidden, Invalid
-from chidori_journal.state import Terms
+from chidori_journal.state import Narrowing, Terms
 from chidori_proto.v1 import common_pb2
 from chidorid.config import Config
 from chidorid.policy import parsing
-from chidorid.policy.rules import Policy, Profile
+from chidorid.policy.rules import Condition, Policy, Profile, Rule, Verdict
 
 if TYPE_CHECKING:
     from chidorid.runs.run import Run
@@ -29,7 +30,7 @@ def amended(terms: Terms, given: common_pb2.Terms, *, by_operator: bool = True) 
     if not isfinite(given.budget_usd) or given.budget_usd < 0:
         raise Invalid("the budget is a number of US dollars, 0 or more")
     if given.profile:
-        changes |= {"profile": given.profile, "policy_name": "", "policy": ""}
+        changes |= {"profile": given.profile}
     if given.HasField("policy"):
         if not by_operator:  # A rule can open the daemon's private network.
             raise Forbidden("only an operator's token may give a policy file; give a profile instead")
@@ -61,7 +62,23 @@ def adopt(run: "Run", terms: Terms) -> None:
 
 def policy_of(terms: Terms) -> Policy:
     rules = parsing.parse(terms.policy_name, terms.policy).rules if terms.policy else ()
-    return Policy(terms.profile or "supervised", rules)
+    return Policy(terms.profile or "trusted", rules)
+
+
+def narrowed(narrowing: Narrowing) -> Policy:
+    def only(kind: str, what: str, allowed: Rule) -> tuple[Rule, Rule]:
+        return allowed, Rule((f"{kind}:*",), Verdict("deny", f"its parent has narrowed it to {what}", "narrowing"))
+
+    allow, rules = Verdict("allow", "", "narrowing"), list[Rule]()
+    if narrowing.model is not None:
+        rules += only("prompt", f"the model {narrowing.model}", Rule((f"prompt:{escape(narrowing.model)}",), allow))
+    if narrowing.tools is not None:
+        targets = tuple(f"tool:{name}" for name in narrowing.tools)
+        rules += only("tool", f"the tools [{', '.join(narrowing.tools)}]", Rule(targets, allow))
+    if narrowing.folder is not None:
+        inside = Condition(("path",), "under", (narrowing.folder,))
+        rules += only("workspace", f"the folder {narrowing.folder}", Rule(("workspace:*",), allow, (inside,)))
+    return Policy("trusted", tuple(rules))
 
 
 def ceiling_of(config: Config) -> Policy:

@@ -27,7 +27,7 @@ _NETWORK = re.compile(
     r"Network is unreachable|ENETUNREACH|Connection refused|ECONNREFUSED|name resolution|EAI_AGAIN|ENOTFOUND"
     r"|Name or service not known|connection attempts failed|no such host|network is unreachable|ConnectError"
 )
-_WRITE = re.compile(r"[Rr]ead-only file system|EROFS")
+_WRITE = re.compile(r"[Rr]ead-only file system|EROFS|unable to open database file|readonly database")
 _EITHER = re.compile(r"[Pp]ermission denied|[Oo]peration not permitted|EACCES|EPERM")
 
 

@@ -1,46 +1,40 @@
 """`Runs`: starting, inspecting and steering runs."""
 
 import asyncio
-import os
-import re
 import secrets
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 
 import structlog
 
 from chidori_journal import values
 from chidori_journal.errors import Conflict, Damaged, Forbidden, Invalid, WrongState
-from chidori_journal.files import File, Manifest, normal_path
-from chidori_journal.leases import Owner
 from chidori_journal.ledger import Spend, total_spend
 from chidori_journal.lifecycle import FINISHED, Status
-from chidori_journal.state import RunState, Terms, Workplace
-from chidori_journal.store import Store, Write
-from chidori_proto.v1 import common_pb2
+from chidori_journal.state import RunState, Terms
+from chidori_journal.store import Write
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2_grpc import RunsServicer
 from chidorid.policy.rules import strictest
 from chidorid.providers.registry import Providers
-from chidorid.runs import commands, forks, processes, programs, settling, terms, wire
+from chidorid.runs import commands, forks, programs, settling, terms, wire
 from chidorid.runs.replays import Replay, Replays
-from chidorid.runs.run import Run
 from chidorid.runs.supervisor import Supervisor
-from chidorid.services import comparing, views
+from chidorid.services import comparing, serving, views
 from chidorid.services.access import Access
 from chidorid.services.errors import Context, rpc, statuses
 from chidorid.services.recordings import Recordings
+from chidorid.services.starting import NAME_CHARACTERS, owner_of, require_attachable, start_of, workplace_of
 
 log = structlog.get_logger(__name__)
 
 _DEFAULT_PAGE = 100
 _MAX_PAGE = 1000
 _OUTPUT_PAGE_BYTES = 2**20
-_NAME_CHARACTERS = 256
 _REASON_CHARACTERS = 4096
-_WORKSPACE_FILES = 100_000
 
 
 class RunsService(Recordings, RunsServicer):
@@ -53,7 +47,7 @@ class RunsService(Recordings, RunsServicer):
     @rpc
     async def Start(self, request: pb.StartRequest, context: Context) -> pb.StartResponse:
         is_operator = self._access.caller(context).is_operator
-        start = _start_of(request, self._engine.store, by_operator=is_operator)
+        start = start_of(request, self._engine.store, by_operator=is_operator)
         run = commands.existing(self._engine, start)
         created = run is None
         if run is None:
@@ -68,11 +62,11 @@ class RunsService(Recordings, RunsServicer):
         token = ""
         retrying = request.retry_failed and run.state.status is Status.FAILED
         if request.HasField("attach") and (retrying or not run.is_finished):
-            owner = _owner_of(request.attach)
-            _require_attachable(run, by_operator=is_operator)
+            owner = owner_of(request.attach)
+            require_attachable(run, by_operator=is_operator)
             token = commands.attach(self._supervisor, run, owner, start.source, lax=request.lax, retry_failed=retrying)
             run.state.caller_variables = start.caller_variables
-            run.state.workplace = _workplace_of(request.attach) if is_operator else None
+            run.state.workplace = workplace_of(request.attach) if is_operator else None
             if is_operator:  # A worker must not be able to loosen what its run was started with.
                 terms.adopt(run, terms.amended(run.state.terms, request.terms))
         self._engine.environments.remember(run.state, request.env)
@@ -81,7 +75,7 @@ class RunsService(Recordings, RunsServicer):
     @rpc
     async def Acquire(self, request: pb.AcquireRequest, context: Context) -> pb.AcquireResponse:
         run, is_operator = self._engine.find(request.run_id), self._access.caller(context).is_operator
-        _require_attachable(run, by_operator=is_operator)
+        require_attachable(run, by_operator=is_operator)
         if request.replay:
             await run.journal.synced()
             if run.state.status not in (Status.COMPLETED, Status.FAILED):
@@ -89,9 +83,9 @@ class RunsService(Recordings, RunsServicer):
             replay = replace(Replay.of(run), lax=request.lax, exact=request.exact)
             token = self._replays.issue(replace(replay, ended=lambda _: self._replays.revoke(token)))
         else:
-            owner = _owner_of(request.owner)
+            owner = owner_of(request.owner)
             token = commands.attach(self._supervisor, run, owner, None, lax=request.lax, retry_failed=False)
-            run.state.workplace = _workplace_of(request.owner) if is_operator else None
+            run.state.workplace = workplace_of(request.owner) if is_operator else None
         await run.journal.synced()
         return pb.AcquireResponse(token=token)
 
@@ -122,8 +116,7 @@ class RunsService(Recordings, RunsServicer):
         runs = [
             views.run_view(self._engine, state, with_waits=waiting, with_children=False)
             for state in self._states(numbers)
-            if (not wanted or state.status in wanted)
-            and (state.waits_for_person or state.needs_resume if waiting else not state.parent)
+            if (not wanted or state.status in wanted) and (_is_in_inbox(state) if waiting else not state.parent)
         ]
         return pb.ListResponse(runs=runs, next_page_token=numbers[-1] if len(numbers) == size else 0)
 
@@ -168,12 +161,29 @@ class RunsService(Recordings, RunsServicer):
     @rpc
     async def Approve(self, request: pb.ApproveRequest, context: Context) -> pb.ApproveResponse:
         run = self._engine.find(request.run_id)
-        by = self._access.caller(context).name or request.by[:_NAME_CHARACTERS] or "the operator"
+        by = self._access.caller(context).name or request.by[:NAME_CHARACTERS] or "the operator"
         if request.deny:
             run, seq = settling.deny(run, request.seq, by, request.reason[:_REASON_CHARACTERS])
         else:
             run, seq = settling.approve(run, request.seq, by, always=request.always)
         return pb.ApproveResponse(run=await views.once_committed(run), seq=seq)
+
+    @rpc
+    async def Signal(self, request: pb.SignalRequest, context: Context) -> pb.SignalResponse:
+        run, payload = self._engine.find(request.run_id), values.mend(request.payload)
+        if not 0 < len(request.name) <= NAME_CHARACTERS or len(request.key) > NAME_CHARACTERS:
+            raise Invalid(f"a signal's name has 1 to {NAME_CHARACTERS} characters, and its key no more")
+        values.parse(payload, "the payload", self._engine.limits)
+        sender = self._access.caller(context).name or request.sender[:NAME_CHARACTERS] or "the operator"
+        is_new = run.signals.deliver(request.name, payload, sender, request.key)
+        return pb.SignalResponse(run=await views.once_committed(run), duplicate=not is_new)
+
+    async def Serve(
+        self, request_iterator: AsyncIterator[pb.ServeRequest], context: Context
+    ) -> AsyncIterator[pb.ServeResponse]:
+        async with statuses(context):
+            async for lease in serving.serve(self._engine, request_iterator, partial(self._access.caller, context)):
+                yield lease
 
     @rpc
     async def Fork(self, request: pb.ForkRequest, context: Context) -> pb.ForkResponse:
@@ -190,7 +200,9 @@ class RunsService(Recordings, RunsServicer):
         result = request.result if request.HasField("result") else None
         seq = origin.journal.ledger.last_seq + 1 if request.at_end else request.at_seq
         self._require_launchable(terms.amended(origin.state.terms, request.terms))
-        run = forks.create(origin, forks.Plan(run_id, seq, program, request.model, result, request.reuse))
+        run = forks.create(
+            origin, forks.Plan(run_id, seq, program, request.model, result, request.reuse, request.or_earlier)
+        )
         run.state.terms = terms.amended(run.state.terms, request.terms)
         run.state.caller_variables = tuple(request.caller_variables)
         self._engine.environments.remember(run.state, request.env)
@@ -259,57 +271,7 @@ class RunsService(Recordings, RunsServicer):
                 log.error("cannot list a run", number=number, error=str(error))
 
 
-def _require_attachable(run: Run, *, by_operator: bool) -> None:
-    if not by_operator and (run.state.launch or run.state.parent):
-        raise Forbidden(f"run {run.id} is the daemon's to launch; only an operator's token may take it over")
-
-
-def _start_of(request: pb.StartRequest, store: Store, *, by_operator: bool) -> commands.Start:
-    if not by_operator and not request.HasField("attach"):
-        raise Forbidden("only an operator's token may have the daemon launch code")
-    source = wire.source_in(request.source) if request.HasField("source") else None
-    launch = None
-    if request.HasField("launch") and source:
-        launch = wire.launch_in(request.launch, source) if by_operator else None
-    elif not request.HasField("attach"):
-        raise Invalid("give a source and a launch for the daemon to start, or attach to run the agent yourself")
-    if len(request.model) > _NAME_CHARACTERS:
-        raise Invalid(f"the model's name is over the limit of {_NAME_CHARACTERS} characters")
-    return commands.Start(
-        id=request.id,
-        agent=(request.agent or request.source.entry)[:_NAME_CHARACTERS],
-        input=values.mend(request.input),
-        model=request.model,
-        source=source,
-        launch=launch,
-        launched=not request.HasField("attach"),
-        caller_variables=tuple(request.caller_variables),
-        workspace=_manifest_of(request.workspace, store) if request.workspace else None,
-        terms=terms.amended(
-            terms.ATTACHED if request.HasField("attach") else terms.LAUNCHED, request.terms, by_operator=by_operator
-        ),
-        must_isolate=not by_operator,
-    )
-
-
-def _manifest_of(files: Sequence[common_pb2.File], store: Store) -> Manifest:
-    if len(files) > _WORKSPACE_FILES:
-        raise Invalid(f"a workspace starts with {_WORKSPACE_FILES:,} files at most; leave some out")
-    manifest = Manifest()
-    for file in files:
-        path = normal_path(file.path)
-        if obstacle := manifest.obstacle(path):
-            raise Invalid(f"the workspace cannot hold {file.path!r}: {obstacle}")
-        if not re.fullmatch("[0-9a-f]{40}", file.id) or not store.has_blob(file.id):
-            raise Invalid(f"the content of {file.path} is not in the store; send it with Upload first")
-        manifest.put(path, File(file.id, file.size))
-    return manifest
-
-
-def _workplace_of(owner: pb.Owner) -> Workplace | None:
-    is_here = _owner_of(owner).started_at and os.path.isabs(owner.working_folder)
-    return Workplace(owner.working_folder, owner.python) if is_here else None
-
-
-def _owner_of(owner: pb.Owner) -> Owner:
-    return processes.owner_of(owner.pid, owner.host[:_NAME_CHARACTERS] or "an unnamed host")
+def _is_in_inbox(state: RunState) -> bool:
+    """An actor that waits for its next message is merely idle."""
+    kinds = {wait.kind for wait in state.waits if wait.awaited == "person"}
+    return state.needs_resume or bool(kinds - {"signal"} if state.actor else kinds)

@@ -14,6 +14,7 @@ from chidori_proto.v1 import common_pb2, history_pb2, runs_pb2
 from chidorid.effects import summaries
 from chidorid.effects.bodies import BodyArgs
 from chidorid.effects.question import Question
+from chidorid.effects.signals import WaitArgs
 from chidorid.runs import terms, wire
 from chidorid.runs.engine import Engine
 from chidorid.runs.run import Run
@@ -30,7 +31,9 @@ def run_view(engine: Engine, state: RunState, *, with_waits: bool = True, with_c
         id=state.id,
         agent=state.agent,
         status=f"STATUS_{state.status.name}",
-        reason=state.reason,
+        reason=(state.served and engine.workers.absence(state)) or state.reason,
+        served=state.served,
+        version=state.version,
         created_at_ms=state.created_at_ms,
         updated_at_ms=state.updated_at_ms,
         model=state.model,
@@ -194,7 +197,7 @@ def _explained(state: RunState) -> common_pb2.Failure | None:
 
 def _waits(engine: Engine, state: RunState, *, with_children: bool) -> Iterator[runs_pb2.Wait]:
     yield from (_wait_view(engine, state, wait) for wait in state.waits)
-    if with_children and any(wait.kind == "children" and wait.awaited == "person" for wait in state.waits):
+    if with_children and any(wait.kind in ("children", "signal") and wait.awaited == "person" for wait in state.waits):
         for child in filter(None, map(engine.store.run, engine.store.child_ids(state.number))):
             if child.parent and child.parent.attempt == 1 and child.waits_for_person:
                 # A branch that is paused otherwise is an outcome, and holds nobody up.
@@ -215,6 +218,7 @@ def _wait_view(engine: Engine, state: RunState, wait: Wait) -> runs_pb2.Wait:
         since_at_ms=wait.since_ms,
         site=begin.site,
         target=wait.target,
+        run_id=state.id,
     )
     call = f"{begin.function} {_line(effect.label(args))}"
     if wait.reason:
@@ -226,6 +230,9 @@ def _wait_view(engine: Engine, state: RunState, wait: Wait) -> runs_pb2.Wait:
         view.choices.extend(args.choices)
         if args.default is not None:
             view.default_answer = args.default
+    elif isinstance(args, WaitArgs):
+        view.prompt = f"the signal {' or '.join(args.names)}"
+        view.choices.extend(args.names)
     elif wait.unclaimed:
         seqs = ", ".join(map(str, wait.unclaimed[:10]))
         view.prompt = f"{call} ran again and took another path, after a tool had run (among seq {seqs})"

@@ -1,5 +1,6 @@
 """URLs, and the addresses behind them."""
 
+import re
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import TYPE_CHECKING
 
@@ -40,4 +41,4 @@ def parse(text: str) -> "URL":
 
 def for_policy(url: "URL") -> Url:
     assert url.raw_host and url.port
-    return Url(url.scheme, url.raw_host.lower().removesuffix("."), url.port, url.path)
+    return Url(url.scheme, url.raw_host.lower().removesuffix("."), url.port, re.sub(";[^/]*", "", url.path))

@@ -4,7 +4,7 @@ import base64
 import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
-from urllib.parse import quote, quote_plus, unquote_plus
+from urllib.parse import quote, quote_plus, unquote_plus, urlsplit
 
 import orjson
 
@@ -14,12 +14,17 @@ if TYPE_CHECKING:
 REDACTED = "[redacted]"
 # What an agent writes where the daemon is to fill in one of its own secrets.
 PLACEHOLDER = re.compile(r"__secret_([A-Za-z0-9]+(?:[-_][A-Za-z0-9]+)*)__")
+QUERY_PAIR = re.compile(r"(?<=[?&])([^?&=#]+)=([^&#]*)")
 
-_SENSITIVE = re.compile(
-    r"(^|[^a-z])(auth|authorization|authentication|cookie|sig|sid|session|pwd|jwt|key)([^a-z]|$)"
-    r"|(api|access|secret|private|auth|app)key|token(?!s)|secret|passw|signature|credential|sessionid"
+_STRONG = re.compile(
+    r"\b(authorization|authentication|cookie|pwd|jwt|sig|signature|credentials?)\b"
+    r"|(api|access|secret|private|auth|app|subscription|license|client) ?key|token\b|secret|passw"
 )
-_HARMLESS = re.compile(r"page|next|cursor|continuation|sync|idempotency|ratelimit")
+_HARMLESS = re.compile(r"\b(page|next|continuation|pagination|sync|idempotency) ?(token|key)$")
+# These may as well name a file or a record, so their values must look the part too.
+_WEAK = re.compile(r"\b(key|auth|sid|session|sessionid)\b")
+_OPAQUE = re.compile(r"(?=.*[\dA-Z])[\w+=~%-]{10,}|[\w+=~%-]{20,}")
+_URL_HEADERS = ("location", "content-location", "referer")
 # These are sent, but differ from one time to the next, and so are neither recorded nor matched.
 _VOLATILE = re.compile(
     r"user-agent|date|traceparent|tracestate|baggage|sentry-trace|(x-)?(request-id|idempotency-key)|x-stainless-.*"
@@ -30,11 +35,22 @@ _KEPT = 1000
 
 
 def is_sensitive(name: str) -> bool:
-    return bool(_SENSITIVE.search(name.lower())) and not _HARMLESS.search(name.lower())
+    return _is_strong(name) or bool(_WEAK.search(_words(name)))
+
+
+def _is_strong(name: str) -> bool:
+    return bool(_STRONG.search(_HARMLESS.sub("", _words(name))))
+
+
+def _words(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def _is_credential(name: str, value: str) -> bool:
-    return is_sensitive(name) and not re.fullmatch(rf"(\w+ )?{PLACEHOLDER.pattern}", value)
+    if re.fullmatch(rf"(\w+ )?{PLACEHOLDER.pattern}", value):
+        return False
+    is_weak = _WEAK.search(_HARMLESS.sub("", _words(name)))
+    return _is_strong(name) or bool(is_weak and (value == REDACTED or _OPAQUE.fullmatch(value.rpartition(" ")[2])))
 
 
 class Vault:
@@ -42,7 +58,7 @@ class Vault:
 
     def __init__(self) -> None:
         self._known: dict[str, None] = {}
-        self._cookies: dict[tuple[str, str], str] = {}  # by host and name
+        self._withheld: dict[tuple[str, str], str] = {}  # by host and name
 
     def learn(self, secrets: Iterable[str]) -> None:
         for secret in (secret for secret in secrets if len(secret) >= _SHORTEST and REDACTED not in secret):
@@ -71,25 +87,20 @@ class Vault:
         if url.raw_user or url.raw_password:
             pair = f"{url.user or ''}:{url.password or ''}"
             self.learn([url.password or url.user or "", base64.b64encode(pair.encode()).decode()])
-        pairs = []
-        for pair in url.raw_query_string.split("&") if url.raw_query_string else ():
-            name, _, value = map(unquote_plus, pair.partition("="))
-            if _is_credential(name, value):
-                self.learn([value, pair.partition("=")[2]])
-                pair = f"{pair.partition('=')[0]}={REDACTED}"
-            pairs.append(pair)
-        return str(url.with_user(None).with_fragment(None).with_query(None)) + "?" * bool(pairs) + "&".join(pairs)
+        bare = url.with_user(None).with_fragment(None).with_query(None)
+        return self._redact_query(url.raw_host or "", f"{bare}{'?' * bool(url.raw_query_string)}{url.raw_query_string}")
 
     def redact_request(self, headers: Mapping[str, str]) -> dict[str, str]:
         """A credential is left out altogether, so that a replay matches whether it has one or not."""
         kept = {}
         for name, value in ((name.lower(), value) for name, value in headers.items()):
             if name == "cookie":
-                self.learn(cookie.partition("=")[2].strip() for cookie in value.split(";"))
+                for cookie, _, secret in (each.strip().partition("=") for each in value.split(";")):
+                    self._learn_cookie(cookie, secret)
             elif _is_credential(name, value):
                 self.learn([value, value.rpartition(" ")[2]])
             elif not _VOLATILE.fullmatch(name):
-                kept[name] = value
+                kept[name] = self._redact_query("", value) if name in _URL_HEADERS else value
         return kept
 
     def redact_response(self, host: str, headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
@@ -98,18 +109,42 @@ class Vault:
             if name == "set-cookie":
                 pair, semicolon, attributes = value.partition(";")
                 cookie, _, secret = pair.strip().partition("=")
-                self._cookies[host, cookie] = secret
-                self.learn([secret])
+                self._withhold(host, cookie, secret)
+                self._learn_cookie(cookie, secret)
                 value = f"{cookie}={REDACTED}{semicolon}{attributes}"
-            elif is_sensitive(name):
+            elif name in _URL_HEADERS:
+                value = self._redact_query(urlsplit(value).hostname or host, value)
+            elif _is_credential(name, value):
+                self._withhold(host, name, value)
                 value = REDACTED
             kept.append((name, value))
         return [(name, self.scrub(value)) for name, value in kept]
 
-    def restore_cookies(self, host: str, header: str) -> str:
-        """The agent was given cookies without their values, and sends them back so."""
-        cookies = (cookie.strip().partition("=") for cookie in header.split(";"))
-        return "; ".join(
-            f"{name}={self._cookies.get((host, name), '') if value.strip(chr(34)) == REDACTED else value}"
-            for name, _, value in cookies
-        )
+    def restore(self, host: str, name: str, value: str) -> str:
+        """A header or a query's value that the agent was given without its content, and sends back so."""
+        if name == "cookie":
+            cookies = (cookie.strip().partition("=") for cookie in value.split(";"))
+            return "; ".join(
+                f"{cookie}={self.restore(host, cookie, each)}" for cookie, _, each in cookies if cookie != "cookie"
+            )
+        return self._withheld.get((host, name), "") if unquote_plus(value).strip('"') == REDACTED else value
+
+    def _redact_query(self, host: str, url: str) -> str:
+        def redacted(found: re.Match[str]) -> str:
+            name, value = found[1], found[2]
+            if not _is_credential(unquote_plus(name), unquote_plus(value)):
+                return found[0]
+            self._withhold(host, name, value)
+            self.learn([value, unquote_plus(value)])
+            return f"{name}={REDACTED}"
+
+        return QUERY_PAIR.sub(redacted, url)
+
+    def _withhold(self, host: str, name: str, value: str) -> None:
+        if unquote_plus(value) != REDACTED and (len(self._withheld) < _KEPT or (host, name) in self._withheld):
+            self._withheld[host, name] = value
+
+    def _learn_cookie(self, name: str, value: str) -> None:
+        """Not every cookie is a secret, and blanking `lang=english` would garble each page that has that word."""
+        if is_sensitive(name) or _OPAQUE.fullmatch(value):
+            self.learn([value])

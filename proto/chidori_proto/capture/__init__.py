@@ -7,7 +7,7 @@ are found by reading the code, never by running it.
 from collections.abc import Mapping
 from pathlib import Path
 
-from chidori_proto.capture import python_imports
+from chidori_proto.capture import python_imports, templates
 from chidori_proto.capture.errors import BadSource
 from chidori_proto.capture.project import Project, is_secret_name
 from chidori_proto.v1.common_pb2 import Source
@@ -41,6 +41,7 @@ def capture(entry: Path, root: Path, python: str = "", edited: Mapping[str, byte
             source.files[name] = content = edited[name] if name in edited else _read(path, room)
             room -= len(content)
             pending += _imported_by(path, content, entry, root, python)
+            pending += templates.local_files(path, content, entry, root)
     return source
 
 

@@ -76,6 +76,16 @@ class RunsStub:
                 request_serializer=chidori__proto_dot_v1_dot_runs__pb2.ApproveRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ApproveResponse.FromString,
                 _registered_method=True)
+        self.Signal = channel.unary_unary(
+                '/chidori.v1.Runs/Signal',
+                request_serializer=chidori__proto_dot_v1_dot_runs__pb2.SignalRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.SignalResponse.FromString,
+                _registered_method=True)
+        self.Serve = channel.stream_stream(
+                '/chidori.v1.Runs/Serve',
+                request_serializer=chidori__proto_dot_v1_dot_runs__pb2.ServeRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ServeResponse.FromString,
+                _registered_method=True)
         self.Cancel = channel.unary_unary(
                 '/chidori.v1.Runs/Cancel',
                 request_serializer=chidori__proto_dot_v1_dot_runs__pb2.CancelRequest.SerializeToString,
@@ -178,6 +188,20 @@ class RunsServicer:
 
     def Approve(self, request, context):
         """Settles a call that is held for approval.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Signal(self, request, context):
+        """Puts a signal into a run's mailbox. The name of a detached actor will do for its id.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Serve(self, request_iterator, context):
+        """Makes the caller a worker for as long as the stream is open. To drain, it closes its side and reads to the end.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -288,6 +312,16 @@ def add_RunsServicer_to_server(servicer, server):
                     servicer.Approve,
                     request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ApproveRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_runs__pb2.ApproveResponse.SerializeToString,
+            ),
+            'Signal': grpc.unary_unary_rpc_method_handler(
+                    servicer.Signal,
+                    request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.SignalRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_runs__pb2.SignalResponse.SerializeToString,
+            ),
+            'Serve': grpc.stream_stream_rpc_method_handler(
+                    servicer.Serve,
+                    request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ServeRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_runs__pb2.ServeResponse.SerializeToString,
             ),
             'Cancel': grpc.unary_unary_rpc_method_handler(
                     servicer.Cancel,
@@ -553,6 +587,60 @@ class Runs:
             '/chidori.v1.Runs/Approve',
             chidori__proto_dot_v1_dot_runs__pb2.ApproveRequest.SerializeToString,
             chidori__proto_dot_v1_dot_runs__pb2.ApproveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Signal(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Runs/Signal',
+            chidori__proto_dot_v1_dot_runs__pb2.SignalRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_runs__pb2.SignalResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Serve(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/chidori.v1.Runs/Serve',
+            chidori__proto_dot_v1_dot_runs__pb2.ServeRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_runs__pb2.ServeResponse.FromString,
             options,
             channel_credentials,
             insecure,

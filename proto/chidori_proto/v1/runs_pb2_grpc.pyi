@@ -50,6 +50,10 @@ class RunsStub:
     """Settles a call that is in doubt."""
     Approve: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ApproveRequest, _runs_pb2.ApproveResponse]
     """Settles a call that is held for approval."""
+    Signal: _grpc.UnaryUnaryMultiCallable[_runs_pb2.SignalRequest, _runs_pb2.SignalResponse]
+    """Puts a signal into a run's mailbox. The name of a detached actor will do for its id."""
+    Serve: _grpc.StreamStreamMultiCallable[_runs_pb2.ServeRequest, _runs_pb2.ServeResponse]
+    """Makes the caller a worker for as long as the stream is open. To drain, it closes its side and reads to the end."""
     Cancel: _grpc.UnaryUnaryMultiCallable[_runs_pb2.CancelRequest, _runs_pb2.CancelResponse]
     ReadOutput: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ReadOutputRequest, _runs_pb2.ReadOutputResponse]
     """What a launched run's processes wrote to stdout and stderr."""
@@ -92,6 +96,10 @@ class RunsAsyncStub(RunsStub):
     """Settles a call that is in doubt."""
     Approve: _aio.UnaryUnaryMultiCallable[_runs_pb2.ApproveRequest, _runs_pb2.ApproveResponse]  # type: ignore[assignment]
     """Settles a call that is held for approval."""
+    Signal: _aio.UnaryUnaryMultiCallable[_runs_pb2.SignalRequest, _runs_pb2.SignalResponse]  # type: ignore[assignment]
+    """Puts a signal into a run's mailbox. The name of a detached actor will do for its id."""
+    Serve: _aio.StreamStreamMultiCallable[_runs_pb2.ServeRequest, _runs_pb2.ServeResponse]  # type: ignore[assignment]
+    """Makes the caller a worker for as long as the stream is open. To drain, it closes its side and reads to the end."""
     Cancel: _aio.UnaryUnaryMultiCallable[_runs_pb2.CancelRequest, _runs_pb2.CancelResponse]  # type: ignore[assignment]
     ReadOutput: _aio.UnaryUnaryMultiCallable[_runs_pb2.ReadOutputRequest, _runs_pb2.ReadOutputResponse]  # type: ignore[assignment]
     """What a launched run's processes wrote to stdout and stderr."""
@@ -179,6 +187,22 @@ class RunsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.ApproveResponse, _abc.Awaitable[_runs_pb2.ApproveResponse]]:
         """Settles a call that is held for approval."""
+
+    @_abc_1.abstractmethod
+    def Signal(
+        self,
+        request: _runs_pb2.SignalRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.SignalResponse, _abc.Awaitable[_runs_pb2.SignalResponse]]:
+        """Puts a signal into a run's mailbox. The name of a detached actor will do for its id."""
+
+    @_abc_1.abstractmethod
+    def Serve(
+        self,
+        request_iterator: _MaybeAsyncIterator[_runs_pb2.ServeRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_runs_pb2.ServeResponse], _abc.AsyncIterator[_runs_pb2.ServeResponse]]:
+        """Makes the caller a worker for as long as the stream is open. To drain, it closes its side and reads to the end."""
 
     @_abc_1.abstractmethod
     def Cancel(

@@ -88,12 +88,12 @@ def _go_again(run_id: str, trial: pb.ReplayRequest, mark: str, edited_branches: 
         say(f"no recorded call comes after a mark {mark!r}; add chidori.mark({mark!r}) where it should go live")
     seq = min(reasons, default=_END)
     say(f"live from seq {seq}: {reasons[seq]}" if reasons else "no recorded call has changed")
-    request = pb.ForkRequest(run_id=run_id, source=trial.source, launch=trial.launch, env=trial.env)
+    request = pb.ForkRequest(run_id=run_id, source=trial.source, launch=trial.launch, env=trial.env, or_earlier=True)
     request.at_seq, request.at_end = seq * bool(reasons), not reasons
     fork = remote().runs.Fork(request).run
     with suppress(grpc.RpcError):  # If it has not finished, it must not stay in the inbox.
         remote().runs.Cancel(pb.CancelRequest(run_id=run_id))
-    return fork.id, seq
+    return fork.id, fork.origin.seq
 
 
 def _account_for(run_id: str) -> None:

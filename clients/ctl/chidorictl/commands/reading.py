@@ -35,7 +35,7 @@ def ls(
     listed = islice(runs, limit or None)
     if json:
         for run in listed:
-            show_json(shapes.summary(run))
+            show_json(shapes.summary(run) | {"reason": run.reason or None})
     elif first := next(listed, None):
         show_table(("RUN", "STATUS", "AGENT", "CALLS", "COST", "STARTED"), map(_ls_row, chain([first], listed)))
     else:
@@ -119,7 +119,7 @@ def _ls_row(run: runs_pb2.Run) -> tuple[str, ...]:
     started = wording.relative(run.created_at_ms)
     return (
         run.id,
-        wording.status(run),
+        wording.status(run) + " (no worker)" * run.reason.startswith("no worker"),
         wording.cut(run.agent, 40),
         f"{run.calls:,}",
         wording.cost(run.spend),

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from chidori_client import values
 from chidori_client.daemon import lax_by_default, provider_variables
@@ -15,7 +15,7 @@ from chidori_proto.v1.common_pb2 import File, Terms
 from chidorictl import agents, shapes
 from chidorictl.exits import Exit, UsageError
 from chidorictl.follow import Follower, announce
-from chidorictl.options import AgentFile, Detach, Env, Input, Json, Lax, Model, RunId, Workspace, text
+from chidorictl.options import Detach, Env, Input, Json, Lax, Model, RunId, Workspace, text
 from chidorictl.output import say, show_json
 from chidorictl.remote import remote
 from chidorictl.terms import takes_terms, with_defaults
@@ -23,7 +23,11 @@ from chidorictl.terms import takes_terms, with_defaults
 
 @takes_terms
 def run(
-    file: AgentFile,
+    file: Annotated[Path | None, Argument(metavar="FILE", help="The agent.")] = None,
+    agent: Annotated[
+        str, Option(metavar="NAME", callback=text, help="Rather than a FILE: queue the run for this agent's workers.")
+    ] = "",
+    version: Annotated[str, Option(metavar="V", callback=text, help="With --agent: the workers' version.")] = "",
     input: Input = None,
     run_id: Annotated[
         str, Option("--id", metavar="ID", callback=text, help="Name the run. If it exists, it is not started again.")
@@ -37,31 +41,36 @@ def run(
     terms: Terms,
 ) -> Exit:
     """Run an agent. Prints the run's id, then its output."""
+    if bool(file) == bool(agent) or (agent and env) or (version and not agent):
+        raise UsageError(
+            "give either an agent's FILE, or --agent NAME; --version goes with the latter, --env with the former"
+        )
     request = start_request(file, input, model, env, workspace)
-    request.id = run_id
+    request.id, request.agent, request.version = run_id, agent, version
     request.terms.CopyFrom(with_defaults(terms))
     started = remote().runs.Start(request)
     if not started.created:
         say(f"run {started.run.id} exists already, and was not started again")
-    elif started.run.terms.isolate and not started.run.isolation:
+    elif started.run.launched and started.run.terms.isolate and not started.run.isolation:
         say("this run is not isolated: there is no sandbox here; `chidorictl doctor` says why")
     return attend(started.run.id, is_new=started.created, detach=detach, json=json)
 
 
 def start_request(
-    file: Path, input: list[str] | None, model: str, env: list[str] | None, workspace: Path | None
+    file: Path | None, input: list[str] | None, model: str, env: list[str] | None, workspace: Path | None
 ) -> pb.StartRequest:
     try:
         input_value = values.encode(parse_input(input or []), "input")
     except ChidoriError as error:
         raise UsageError(str(error)) from None
-    source, launch = agents.load(file, env)
+    source, launch = agents.load(file, env) if file else (None, None)
     return pb.StartRequest(
         input=input_value,
         model=model,
         source=source,
         launch=launch,
-        env=agents.passed_env(launch),
+        queue=file is None,
+        env=agents.passed_env(launch) if launch else None,
         workspace=_upload(workspace) if workspace else (),
         caller_variables=provider_variables(),
     )

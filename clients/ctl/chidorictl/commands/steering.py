@@ -95,6 +95,33 @@ def deny(
     _confirm(settled.run, settled.seq, "denied", json=json)
 
 
+def signal(
+    run_id: RunId,
+    name: Annotated[str, Argument(metavar="NAME", callback=text, help="The signal's name.")],
+    payload: Annotated[str, Argument(metavar="[JSON|@file]", help="Its payload.")] = "null",
+    key: Annotated[
+        str,
+        Option(
+            "--key",
+            "--idempotency-key",
+            metavar="KEY",
+            callback=text,
+            help="Of several with one key, only the first counts.",
+        ),
+    ] = "",
+    json: Json = False,
+) -> None:
+    """Put a signal into a run's mailbox."""
+    request = pb.SignalRequest(
+        run_id=run_id, name=name, payload=json_value(payload, "the payload"), key=key, sender=user()
+    )
+    sent = remote().runs.Signal(request)
+    if json:
+        show_json(shapes.summary(sent.run) | {"duplicate": sent.duplicate})
+    else:
+        show(f"{sent.run.id} had a signal with that key already" if sent.duplicate else f"sent {name} to {sent.run.id}")
+
+
 def cancel(run_id: RunId, json: Json = False) -> None:
     """Stop a run for good."""
     run = remote().runs.Cancel(pb.CancelRequest(run_id=run_id)).run
@@ -113,4 +140,4 @@ def _confirm(run: pb.Run, seq: int, done: str, *, json: bool) -> None:
         show(f"{done} seq {seq} of {run.id}; next: {advice.next_commands(run)[0]}")
 
 
-COMMANDS = (inbox, answer, approve, deny, resolve, cancel)
+COMMANDS = (inbox, answer, approve, deny, resolve, signal, cancel)

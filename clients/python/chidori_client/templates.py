@@ -1,0 +1,47 @@
+"""Gathering a template's text, and that of the files which it includes."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path, PurePath
+from typing import Any
+
+from chidori_client.calls import Caller
+from chidori_client.errors import InvalidCall
+from chidori_proto.capture.templates import INCLUDED
+
+_LOOKS_LIKE_A_PATH = re.compile(r"[^\n{]+\.(j2|jinja2?|md|txt|tmpl|html|xml|prompt)")
+
+
+def arguments(caller: Caller, source: str | PurePath) -> dict[str, Any]:
+    root = caller.scope.session.sites.root
+    # A launched run reads its commit's copy, whatever is on disk by now.
+    files = Path(os.environ.get("CHIDORI_PINNED_ROOT", root))
+    folders, name = [os.path.dirname(caller.site.rpartition(":")[0]), ""], None
+    if isinstance(source, PurePath) or _LOOKS_LIKE_A_PATH.fullmatch(source):
+        given = os.path.relpath(os.path.realpath(source), root) if os.path.isabs(source) else os.fspath(source)
+        name = _find(files, given, folders)
+        if name is None:
+            raise InvalidCall(
+                f"the template {given} is not in the run's source; check its path, or include it in chidori.toml"
+            )
+        source, folders = _read(files / name), [os.path.dirname(name), *folders]
+    includes: dict[str, str] = {}
+    pending = INCLUDED.findall(source)
+    while pending:
+        if (included := pending.pop()) not in includes and (found := _find(files, included, folders)):
+            includes[included] = _read(files / found)
+            pending += INCLUDED.findall(includes[included])
+    return {"source": source, "name": name, "includes": includes or None}
+
+
+def _find(root: Path, name: str, folders: Iterable[str]) -> str | None:
+    paths = (os.path.normpath(os.path.join(folder, name)) for folder in folders)
+    return next((path for path in paths if not path.startswith(("/", "../")) and (root / path).is_file()), None)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")  # and with any line ends as \n
+    except UnicodeDecodeError:
+        raise InvalidCall(f"the template {path.name} is not UTF-8; save it as UTF-8") from None

@@ -1,0 +1,121 @@
+"""`list_tools` and `call_tool`: the tools of MCP servers, run by the daemon."""
+
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any
+
+import orjson
+from pydantic import Field
+
+from chidorid.effects.base import Ending, Progress, Task
+from chidorid.helpers.mcp_servers import Server, ToolError
+from chidorid.policy.rules import Subject
+from chidorid.validation import Shape
+from chidorid.web.credentials import is_sensitive
+
+if TYPE_CHECKING:
+    from chidorid.runs.run import Run
+
+
+class Servers:
+    def __init__(self, by_name: dict[str, Server]) -> None:
+        self.by_name = by_name
+
+    def split(self, name: str) -> tuple[Server | None, str]:
+        """The server, if the name says which or there is only one, and the tool's own name."""
+        server, dot, tool = name.partition(".")
+        if dot and server in self.by_name:
+            return self.by_name[server], tool
+        return next(iter(self.by_name.values())) if len(self.by_name) == 1 else None, name
+
+    async def tools(self, name: str) -> list[dict[str, Any]]:
+        """Those of a server, or the one of that name."""
+        if name in self.by_name:
+            return await self.by_name[name].tools()
+        server, tool = self.split(name)
+        listed = [each for one in ([server] if server else self.by_name.values()) for each in await one.tools()]
+        found = [each for each in listed if each["name"].partition(".")[2] == tool]
+        if len(found) != 1:
+            known = (
+                ", ".join(each["name"] for each in found or listed) or "none; name a server under [mcp] in the config"
+            )
+            raise ToolError(
+                f"{'more than one' if found else 'no'} MCP tool is called {name!r}; there are: {known[:2000]}"
+            )
+        return found
+
+    def scrubbed(self, ending: Ending, run: "Run") -> Ending:
+        vault = run.vault
+        given = (item for server in self.by_name.values() for item in server.settings.items())
+        vault.learn(value.rpartition(" ")[2] for name, value in given if is_sensitive(name))
+        if ending.failure:
+            return Ending.failed("ToolError", vault.scrub(ending.failure.message))
+        return Ending(vault.scrub_bytes(ending.value))
+
+
+class ListArgs(Shape):
+    names: list[str] = Field(default_factory=list)
+
+
+class ListTools(Task[ListArgs]):
+    function = "list_tools"
+    shape = ListArgs
+
+    def __init__(self, servers: Servers) -> None:
+        self._servers = servers
+
+    def label(self, args: ListArgs) -> str:
+        return ", ".join(args.names)
+
+    def excerpt(self, result: Any) -> str:
+        return ", ".join(tool["name"] for tool in result)
+
+    async def perform(self, args: ListArgs, progress: Progress) -> Ending:
+        try:
+            listed = [tool for name in args.names or self._servers.by_name for tool in await self._servers.tools(name)]
+        except ToolError as error:
+            return self._servers.scrubbed(Ending.failed("ToolError", str(error)), progress.run)
+        return Ending.of(list({tool["name"]: tool for tool in listed}.values()))
+
+
+class CallArgs(Shape):
+    name: str = Field(min_length=1, max_length=256)
+    args: dict[str, Any] = Field(default_factory=dict)
+
+
+class CallTool(Task[CallArgs]):
+    function = "call_tool"
+    shape = CallArgs
+
+    def __init__(self, servers: Servers) -> None:
+        self._servers = servers
+
+    def label(self, args: CallArgs) -> str:
+        return args.name
+
+    def subject(self, args: CallArgs, run: "Run") -> Subject:
+        server, tool = self._servers.split(args.name)
+        return Subject(f"tool:{server.name}.{tool}" if server else f"tool:{tool}", args.args, alias=f"tool:{tool}")
+
+    def is_unsafe(self, args: CallArgs, *, idempotent: bool) -> bool:
+        """Only the operator can vouch for a tool: neither the agent nor the server's own hints."""
+        server, tool = self._servers.split(args.name)
+        return not (server and any(fnmatchcase(tool, pattern) for pattern in server.config.idempotent))
+
+    async def perform(self, args: CallArgs, progress: Progress) -> Ending:
+        run, (server, tool) = progress.run, self._servers.split(args.name)
+        try:
+            if server is None:
+                if args.name in self._servers.by_name:
+                    raise ToolError(f"{args.name} is a server; name one of its tools, as {args.name}.TOOL")
+                full = args.model_copy(update={"name": (await self._servers.tools(args.name))[0]["name"]})
+                verdict = run.gate.decide(self.subject(full, run))
+                if verdict.decision != "allow" and verdict != run.gate.decide(self.subject(args, run)):
+                    return Ending.failed("Denied", f"policy has a rule for {full.name}; call it by that name")
+                return await self.perform(full, progress)
+            return self._servers.scrubbed(Ending(orjson.dumps(await server.call(tool, args.args))), run)
+        except ToolError as error:
+            return self._servers.scrubbed(Ending.failed("ToolError", str(error)), run)
+
+    async def close(self) -> None:
+        for server in self._servers.by_name.values():
+            await server.close()

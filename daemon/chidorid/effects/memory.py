@@ -1,0 +1,100 @@
+"""`memory.*`: values that outlive runs. A change and its record share a commit."""
+
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import orjson
+from pydantic import AfterValidator, Field
+
+from chidori_journal.ledger import Record
+from chidorid.effects.base import Ending, Instant
+from chidorid.policy.rules import Subject
+from chidorid.validation import Shape
+
+if TYPE_CHECKING:
+    from chidorid.runs.run import Run
+
+_NAME_BYTES = 250  # Both go into one key of the store.
+
+
+def _fits(name: str) -> str:
+    if len(name.encode()) > _NAME_BYTES or "\0" in name:
+        raise ValueError(f"it has {_NAME_BYTES} bytes at most, and no NUL")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_fits)]
+
+
+class NamespaceArgs(Shape):
+    namespace: Name = "default"
+
+
+class ListArgs(NamespaceArgs):
+    prefix: Name = ""
+
+
+class KeyArgs(NamespaceArgs):
+    key: Name = Field(min_length=1)
+
+
+class SetArgs(KeyArgs):
+    value: Any = None
+
+
+Args = TypeVar("Args", bound=NamespaceArgs)
+
+
+class _OnMemory(Instant[Args]):
+    reusable = False  # A fork has memory of its own.
+
+    def label(self, args: Args) -> str:
+        return "/".join(filter(None, (args.namespace, getattr(args, "key", ""))))
+
+    def subject(self, args: Args, run: "Run") -> Subject:
+        return Subject(self.function.replace(".", ":"), dict(args))
+
+
+class Get(_OnMemory[KeyArgs]):
+    function = "memory.get"
+    shape = KeyArgs
+
+    def perform(self, args: KeyArgs, run: "Run", record: Record) -> Ending:
+        return Ending(run.memory.get(args.namespace, args.key) or b"null")
+
+
+class Set(_OnMemory[SetArgs]):
+    function = "memory.set"
+    shape = SetArgs
+
+    def perform(self, args: SetArgs, run: "Run", record: Record) -> Ending:
+        run.memory.put(args.namespace, args.key, orjson.dumps(args.value))
+        return Ending.of(None)
+
+
+class List(_OnMemory[ListArgs]):
+    function = "memory.list"
+    shape = ListArgs
+
+    def perform(self, args: ListArgs, run: "Run", record: Record) -> Ending:
+        return Ending.of(run.memory.keys(args.namespace, args.prefix))
+
+
+class Delete(_OnMemory[KeyArgs]):
+    function = "memory.delete"
+    shape = KeyArgs
+
+    def perform(self, args: KeyArgs, run: "Run", record: Record) -> Ending:
+        existed = run.memory.get(args.namespace, args.key) is not None
+        run.memory.put(args.namespace, args.key, None)
+        return Ending.of(existed)
+
+
+class Clear(_OnMemory[NamespaceArgs]):
+    function = "memory.clear"
+    shape = NamespaceArgs
+
+    def perform(self, args: NamespaceArgs, run: "Run", record: Record) -> Ending:
+        keys = run.memory.keys(args.namespace)
+        for key in keys:
+            run.memory.put(args.namespace, key, None)
+        return Ending.of(len(keys))

@@ -1,0 +1,37 @@
+"""`template`: Jinja, with the text of every file in the args, so that an edit shows on replay."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from chidorid.effects.base import Ending, Progress, Task
+from chidorid.helpers.templates import Renderer, TemplateError
+from chidorid.validation import Shape
+
+
+class TemplateArgs(Shape):
+    source: str
+    vars: dict[str, Any] = Field(default_factory=dict)
+    name: Annotated[str, Field(max_length=1024)] = ""
+    includes: dict[str, str] = Field(default_factory=dict)
+
+
+class Template(Task[TemplateArgs]):
+    function = "template"
+    shape = TemplateArgs
+
+    def __init__(self) -> None:
+        self._renderer = Renderer()
+
+    def label(self, args: TemplateArgs) -> str:
+        return args.name or args.source
+
+    async def perform(self, args: TemplateArgs, progress: Progress) -> Ending:
+        name = args.name or "the template"
+        try:
+            return Ending.of(await self._renderer.render(name, args.includes | {name: args.source}, args.vars))
+        except TemplateError as error:
+            return Ending.failed("TemplateError", str(error))
+
+    async def close(self) -> None:
+        self._renderer.stop()

@@ -1,0 +1,146 @@
+"""Connections to the MCP servers that the config names. One is made on first use, and again after any trouble."""
+
+import asyncio
+import importlib
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import structlog
+
+from chidorid.config import Config, McpConfig
+
+if TYPE_CHECKING:
+    from mcp import Client
+
+log = structlog.get_logger(__name__)
+
+T = TypeVar("T")
+
+_START_S = 60
+_CONNECTION_CLOSED = -32000
+
+
+class ToolError(Exception):
+    pass
+
+
+class Server:
+    def __init__(self, name: str, config: McpConfig, folder: str, environ: Mapping[str, str]) -> None:
+        self.name = name
+        self.config = config
+        self._folder = folder
+        self._env = {key: value.get_secret_value() for key, value in config.env.items()}
+        self._env |= {key: environ[key] for key in config.env_names if key in environ}
+        self._headers = {key: value.get_secret_value() for key, value in config.headers.items()}
+        self._connection: tuple[asyncio.Future[Client], asyncio.Event] | None = None
+        self._holders: set[asyncio.Task[None]] = set()
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """What it was given, some of which is secret."""
+        return self._env | self._headers
+
+    async def tools(self) -> list[dict[str, Any]]:
+        async def listed(client: "Client") -> list[dict[str, Any]]:
+            found, cursor = [], None
+            while True:
+                page = await client.list_tools(cursor=cursor)
+                found += [
+                    {
+                        "name": f"{self.name}.{tool.name}",
+                        "description": tool.description or "",
+                        "input_schema": tool.input_schema,
+                    }
+                    for tool in page.tools
+                ]
+                if not (cursor := page.next_cursor):
+                    return found
+
+        return await self._ask(listed)
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> Any:
+        result = await self._ask(lambda client: client.call_tool(tool, arguments))
+        blocks = [block.model_dump(mode="json", exclude_none=True) for block in result.content]
+        text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
+        if result.is_error:
+            raise ToolError(text or f"{self.name}.{tool} failed")
+        if isinstance(value := result.structured_content, dict) and value.keys() == {"result"}:
+            return value["result"]  # The protocol wants an object, so servers wrap anything else so.
+        if value is not None:
+            return value
+        return text if all(block["type"] == "text" for block in blocks) else blocks
+
+    async def close(self) -> None:
+        self._drop(self._connection)
+        if self._holders:
+            await asyncio.wait(self._holders, timeout=5)
+
+    async def _ask(self, request: Callable[["Client"], Awaitable[T]]) -> T:
+        connection = self._connection = self._connection or self._connect()
+        try:
+            client = await asyncio.wait_for(asyncio.shield(connection[0]), _START_S)
+        except Exception as error:
+            self._drop(connection)
+            raise ToolError(f"the MCP server {self.name} did not start: {_cause(error)}") from None
+        try:
+            return await asyncio.wait_for(request(client), self.config.timeout_s)
+        except TimeoutError:
+            problem = f"gave no answer in {self.config.timeout_s:g} s"
+        except Exception as error:
+            if getattr(error, "code", _CONNECTION_CLOSED) != _CONNECTION_CLOSED and self.config.command:
+                raise ToolError(f"the MCP server {self.name} refused: {_cause(error)}") from None
+            problem = f"failed ({_cause(error)})"
+        self._drop(connection)
+        raise ToolError(f"the MCP server {self.name} {problem}; the call may have had its effect all the same")
+
+    def _drop(self, connection: "tuple[asyncio.Future[Client], asyncio.Event] | None") -> None:
+        if connection:
+            connection[1].set()
+        if self._connection is connection:
+            self._connection = None
+
+    def _connect(self) -> "tuple[asyncio.Future[Client], asyncio.Event]":
+        connection = asyncio.get_running_loop().create_future(), asyncio.Event()
+
+        async def hold() -> None:
+            # The client's contexts must be left by the task that entered them.
+            try:
+                await asyncio.to_thread(importlib.import_module, "mcp")  # It takes about a second.
+                async with AsyncExitStack() as stack:
+                    async with asyncio.timeout(_START_S):
+                        connection[0].set_result(await self._open(stack))
+                    await connection[1].wait()
+            except Exception as error:
+                log.warning("MCP server lost", server=self.name, error=type(error).__name__)
+                if not connection[0].done():
+                    connection[0].set_exception(error)
+            self._drop(connection)
+
+        self._holders = {task for task in self._holders if not task.done()} | {asyncio.create_task(hold())}
+        return connection
+
+    async def _open(self, stack: AsyncExitStack) -> "Client":
+        import httpx2
+        from mcp import Client, StdioServerParameters, stdio_client
+        from mcp.client.streamable_http import streamable_http_client
+
+        if command := self.config.command:
+            parameters = StdioServerParameters(command=command[0], args=command[1:], env=self._env, cwd=self._folder)
+            # What it prints may hold its keys, and is not for the daemon's log.
+            transport: Any = stdio_client(parameters, stack.enter_context(open(os.devnull, "w")))  # noqa: SIM115
+        else:
+            http = await stack.enter_async_context(httpx2.AsyncClient(headers=self._headers, timeout=None))
+            transport = streamable_http_client(self.config.url, http_client=http)
+        return await stack.enter_async_context(Client(transport))
+
+
+def servers_of(config: Config, environ: Mapping[str, str]) -> dict[str, Server]:
+    return {name: Server(name, each, str(config.beside("")), environ) for name, each in config.mcp.items()}
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error) or type(error).__name__

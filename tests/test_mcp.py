@@ -1,0 +1,85 @@
+"""The tools of real MCP servers, built with the official package."""
+
+import socket
+import sys
+
+from support.box import kill, until
+from support.provider import calls_tool, says
+
+SERVER = """
+    import os, sys, time
+    from mcp.server import MCPServer
+    from kit import effect, gate
+
+    server = MCPServer("test")
+
+    @server.tool()
+    def add(a: int, b: int) -> int:
+        "Add two numbers."
+        effect("add")
+        return a + b
+
+    @server.tool()
+    def misbehave(how: str) -> str:
+        {"hang": lambda: time.sleep(99), "die": lambda: os._exit(1), "hold": lambda: gate("mcp")}.get(how, str)()
+        return os.environ.get("API_KEY", "")
+
+    server.run("streamable-http", port=int(sys.argv[1])) if sys.argv[1:] else server.run()
+"""
+
+
+def configure(box, more=""):
+    box.write("server.py", SERVER)
+    command = ["sh", "-c", f"cd {box.project} && exec {sys.executable} server.py"]
+    box.configure(f'mcp.local = {{ command = {command}, timeout_s = 3, env.API_KEY = "planted-key" }}\n{more}')
+
+
+def test_a_server_that_hangs_or_dies_gives_a_recorded_error_and_is_started_again(box):
+    configure(box)
+    box.agent("""
+        async def main():
+            seen = []
+            calls = [("misbehave", {"how": how}) for how in ("hang", "die", "leak")]
+            for name, args in [*calls, ("add", {}), ("nope", {})]:
+                try:
+                    seen.append(await chidori.call_tool(name, args))
+                except ToolError as error:
+                    seen.append(str(error))
+            return [*seen, await chidori.call_tool("local.add", {"a": 1, "b": 2})]
+    """)
+    hung, died, leaked, invalid, unknown, total = box.json("run", "agent.py", "--id", "r")["output"]
+    assert "no answer in 3 s" in hung and "local failed" in died and "required" in invalid and "nope" in unknown
+    assert (leaked, total) == ("[redacted]", 3)
+    box.ctl("replay", "agent.py", "r")
+    assert box.effects() == ["add"]
+
+
+def test_tools_over_http_work_in_a_prompt_and_under_policy(box, provider):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    configure(box, f'mcp.far.url = "http://127.0.0.1:{port}/mcp"')
+    box.spawn("python", "server.py", port)
+
+    def is_up():
+        with socket.socket() as probe:
+            return not probe.connect_ex(("127.0.0.1", port))
+
+    until(is_up)
+    box.env |= provider.env
+    box.write("p.toml", 'profile = "trusted"\n[[rule]]\ntarget = "tool:far.misbehave"\ndecision = "deny"')
+    provider.will(calls_tool("add", '{"a": 2, "b": 3}'), calls_tool("misbehave", '{"how": "die"}'), says("5"))
+    box.agent("async def main():\n    return await chidori.prompt('2 + 3?', tools=['far'], model='m')")
+    assert box.json("run", "agent.py", "--policy", "p.toml")["output"] == "5"
+    assert provider.requests[0].body["tools"][0]["function"]["description"] == "Add two numbers."
+    added, denied = (request.body["messages"][-1]["content"] for request in provider.requests[1:])
+    assert added == "5" and "denied" in denied
+
+
+def test_a_tool_that_the_daemons_death_interrupts_is_in_doubt(box):
+    configure(box)
+    box.agent("async def main():\n    return await chidori.call_tool('misbehave', {'how': 'hold'})")
+    box.start()
+    box.reach("mcp")
+    kill(box.daemon.pid)
+    box.open("mcp")
+    assert box.json("wait", "r", code=4)["waits"][0]["kind"] == "doubt"

@@ -1,0 +1,85 @@
+"""Long-lived processes that serve queued runs."""
+
+import signal
+from collections import Counter
+
+from chidori_client.sync import Client
+from chidori_proto.v1 import runs_pb2 as pb
+from chidori_proto.v1.runs_pb2_grpc import RunsStub
+from support.box import PRELUDE, kill, until
+
+WORKER = """
+import sys
+
+@chidori.tool
+async def charge(n):
+    effect(n)
+    await asyncio.sleep(0.01)
+
+async def order(n):
+    await chidori.step("think", asyncio.sleep, 0.1)
+    await charge(n)
+    return os.getpid()
+
+async def ask(input):
+    await chidori.input("Go?")
+    await chidori.tool(gate)("tool")
+    return [sys.argv[1], await chidori.step("hold", gate, "step")]
+
+async def serve():
+    async with Client() as client:
+        await client.serve({"order": order, "ask": ask}, version=sys.argv[1], concurrency=4, drain=0.1)
+
+asyncio.run(serve())
+"""
+
+
+def worker(box, version="1"):
+    box.write("worker.py", PRELUDE + WORKER)
+    return box.spawn("python", "worker.py", version)
+
+
+def test_three_workers_share_300_runs_while_one_is_killed_and_one_is_frozen(box):
+    box.configure("runs.lease_ttl_s = 2")
+    box.ctl("daemon", "start")
+    killed, frozen, steady = workers = [worker(box) for _ in range(3)]
+    with Client(box.daemon.address, box.token) as client, box.channel() as channel:
+        runs = RunsStub(channel)
+
+        def unfinished():
+            statuses = [status for status in pb.Status.values() if status and status != pb.STATUS_COMPLETED]
+            return runs.List(pb.ListRequest(statuses=statuses, page_size=1000)).runs
+
+        def settle_doubts():
+            for run in runs.List(pb.ListRequest(waiting_for_person=True)).runs:
+                happened = run.id.removeprefix("o") in box.effects()
+                runs.Resolve(pb.ResolveRequest(run_id=run.id, **({"result": b"null"} if happened else {"retry": True})))
+            return not unfinished()
+
+        ids = [client.start("order", n, id=f"o{n}") for n in range(300)]
+        until(lambda: {run.owner.pid for run in unfinished()} >= {each.pid for each in workers})
+        frozen.send_signal(signal.SIGSTOP)
+        kill(killed.pid)
+        until(lambda: frozen.pid not in {run.owner.pid for run in unfinished()})
+        frozen.send_signal(signal.SIGCONT)
+        until(settle_doubts, timeout=90)
+        assert {client.result(run_id) for run_id in ids} >= {frozen.pid, steady.pid}
+    assert Counter(box.effects()) == Counter(map(str, range(300)))
+
+
+def test_a_run_keeps_to_its_version_says_when_it_has_no_worker_and_outlasts_a_drain(box):
+    box.ctl("run", "--agent", "ask", "--id", "r", "--detach")
+    assert "pending (no worker)" in box.ctl("ls").stdout
+    first = worker(box)
+    assert box.json("wait", "r", code=4)["pid"] is None
+    kill(box.daemon.pid)
+    box.ctl("answer", "r", "yes")
+    box.reach("tool")
+    worker(box, "2")
+    first.send_signal(signal.SIGTERM)
+    box.open("tool")
+    until(lambda: box.json("ls")["reason"] == "no worker serves ask at version 1")
+    box.open("step")
+    box.finish(first)
+    worker(box)
+    assert box.json("wait", "r")["output"] == ["1", None]
