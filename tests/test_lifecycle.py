@@ -63,6 +63,8 @@ def test_an_incompatible_edit_parks_the_run_and_the_old_code_resumes_it(box):
     diverged = box.json("resume", "r", "--allow-source-change", code=3)
     assert diverged["status"] == "diverged" and diverged["source_commit"] == commit
     assert diverged["divergence"] | {"summary": ""} == {
+        "diff": "[-topic-]{+other topic+}",
+        "hint": "",
         "kind": "changed_call",
         "seq": 1,
         "summary": "",

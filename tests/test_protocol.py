@@ -121,7 +121,7 @@ def test_a_token_opens_its_own_run_and_only_under_its_own_epoch(bare, shared_box
     other = Bare(shared_box)
     old = bare.token
     bare.take_over()
-    for token in (old, f"{other.id}:{bare.token.partition(':')[2]}", ""):
+    for token in (old, f"{other.id}:{bare.token.partition(':')[2]}"):
         code, reason, _ = refusal(lambda token=token: bare.host.Open(pb.OpenRequest(token=token)))
         assert (code, reason) == (grpc.StatusCode.PERMISSION_DENIED, "REASON_LEASE_LOST")
     assert bare.host.Heartbeat(pb.HeartbeatRequest(tokens=[old, bare.token])).lost == [old]

@@ -80,7 +80,7 @@ def test_args_are_compared_as_json_values(attached):
 
     recorded = attached.run(agent({"a": 1, "b": [-0.0]}))
     assert attached.replay(agent({"b": [0], "a": 1.0})) == recorded
-    with pytest.raises(Diverged, match=r"args\.args\[0\]\.a\n  - 1\n  \+ true"):
+    with pytest.raises(Diverged, match=r"args\.args\[0\]\.a\n  \[-1-\]\{\+true\+\}"):
         attached.replay(agent({"a": True, "b": [0]}))
 
 

@@ -24,6 +24,7 @@ class Home:
         self.store = path / "store"
         self.sources = path / "sources"
         self.output = path / "output"
+        self.cache = path / "cache"
         self.scratch = path / "scratch"
         self._socket = _socket_path(path)
 
@@ -41,6 +42,7 @@ class Home:
             ) from None
         self.sources.mkdir(mode=0o700, exist_ok=True)
         self.output.mkdir(mode=0o700, exist_ok=True)
+        self.cache.mkdir(mode=0o700, exist_ok=True)
         self.scratch.mkdir(mode=0o700, exist_ok=True)
 
     @property

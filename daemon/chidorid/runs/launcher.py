@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 import shutil
 import subprocess
 import threading
@@ -18,6 +19,8 @@ from chidorid.runs.engine import Engine
 from chidorid.runs.programs import Program
 from chidorid.runs.run import Run
 from chidorid.sandbox.sandbox import Sandbox
+
+BUILD_FAILED = 206  # an exit code
 
 _OUTPUT_TAIL_BYTES = 2000
 
@@ -80,17 +83,19 @@ class Launcher:
         launch, root = job.program.launch, self._check_out(job.program)
         # A deploy may have removed the folder; the run must be able to finish all the same.
         folder = launch.working_folder if os.path.isdir(launch.working_folder) else root
-        argv, env, cell = (
-            self._engine.runners.argv(root / job.program.source.tree.entry, launch),
-            self._environment(job, root),
-            None,
-        )
+        command = self._engine.runners.command(job.program.source, launch, root, self._home.cache)
+        argv, env, cell = command.argv, self._environment(job, root) | dict(command.env), None
         if self.layers(isolate=job.isolate):
-            projects, read = (launch.source_root, launch.working_folder), (root, self._home.socket_folder)
+            projects, read = (
+                (launch.source_root, launch.working_folder),
+                (root, self._home.socket_folder, *command.read),
+            )
             cell = self.sandbox.cell(
                 argv, folder=str(folder), projects=projects, read=read, scratch_in=self._home.scratch
             )
             argv, env = cell.argv, env | cell.env
+        if command.build:
+            argv = ["/bin/sh", "-c", f'{shlex.join(command.build)} >&2 || exit {BUILD_FAILED}; exec "$@"', "sh", *argv]
         with job.output.open("ab", buffering=0) as output, cell.spec if cell else nullcontext():
             if output.tell():
                 output.write(b"[chidorid] the agent starts again\n")

@@ -33,7 +33,7 @@ def find(path: str, sent: Mapping[str, common_pb2.Source], state: RunState, runn
     launch = Launch(source.tree.entry, root, "")
     if place:
         launch = Launch(source.tree.entry, root, place.working_folder, place.python, place.env_names)
-    runners.check(launch)
+    runners.check(source, launch)
     return Program(source, launch)
 
 
@@ -41,7 +41,7 @@ def given(files: common_pb2.Source, launch: runs_pb2.Launch, runners: Runners) -
     """From an operator, who may name any folder."""
     source = wire.source_in(files)
     program = Program(source, wire.launch_in(launch, source))
-    runners.check(program.launch)
+    runners.check(source, program.launch)
     return program
 
 

@@ -1,21 +1,27 @@
 """The command that runs an agent's file, chosen by its ending."""
 
-import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from chidori_journal.errors import Invalid
+from chidori_journal.sources import Source
 from chidori_journal.state import Launch
+from chidorid.languages import python
+from chidorid.languages.base import Command, Language, require
 
-_BUILT_IN = {".py": ["{python}", "-P", "-m", "chidori_client.pinned", "{entry}"]}
+_LANGUAGES: list[Language] = [
+    python,
+]
+_EXECUTABLE = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
 class Runners:
     def __init__(self, configured: Mapping[str, list[str]]) -> None:
-        self._runners = _BUILT_IN | dict(configured)
+        self._configured = configured
+        self._languages = {ending: each for each in _LANGUAGES for ending in each.ENDINGS if ending not in configured}
 
-    def check(self, launch: Launch) -> None:
+    def check(self, source: Source, launch: Launch) -> None:
         """Refuse at the start what could never be launched."""
         for folder in (launch.source_root, launch.working_folder):
             if folder and ("\0" in folder or not Path(folder).is_absolute()):
@@ -23,15 +29,24 @@ class Runners:
         for name in launch.env_names:
             if not name or "=" in name or "\0" in name:
                 raise Invalid(f"{name!r} is not the name of an environment variable")
-        program = self.argv(Path(launch.entry), launch)[0]
-        if program != launch.entry and ("\0" in program or not shutil.which(program)):
-            raise Invalid(f"cannot run {launch.entry}: the daemon finds no program {program!r}")
+        if language := self._languages.get(Path(launch.entry).suffix):
+            language.check(source, launch)
+        elif (program := self._argv(source, launch, launch.entry)[0]) != launch.entry:
+            require(program, f"install it to run {launch.entry}")
 
-    def argv(self, entry: Path, launch: Launch) -> list[str]:
-        if entry.suffix not in self._runners:
-            raise Invalid(
-                f"no runner for {entry.name}: there are runners for {', '.join(self._runners)}; "
-                "add one under [runners] in the daemon's config"
-            )
-        fields = {"{python}": launch.python or sys.executable, "{entry}": str(entry)}
-        return [fields.get(word, word) for word in self._runners[entry.suffix]]
+    def command(self, source: Source, launch: Launch, pinned: Path, cache: Path) -> Command:
+        if language := self._languages.get(Path(source.tree.entry).suffix):
+            return language.command(source, launch, pinned, cache)
+        return Command(self._argv(source, launch, str(pinned / source.tree.entry)))
+
+    def _argv(self, source: Source, launch: Launch, entry: str) -> list[str]:
+        if words := self._configured.get(Path(entry).suffix):
+            return [{"{python}": launch.python or sys.executable, "{entry}": entry}.get(word, word) for word in words]
+        if source.contents[source.tree.entry].startswith(_EXECUTABLE):
+            return [entry]
+        if entry.endswith(".sh"):
+            return ["sh", entry]
+        raise Invalid(
+            f"no runner for {Path(entry).name}: there are runners for {', '.join([*self._languages, '.sh', *self._configured])} "
+            "and executables; add one under [runners] in the daemon's config"
+        )

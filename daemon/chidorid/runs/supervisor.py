@@ -21,7 +21,7 @@ from chidorid.clock import now_ms
 from chidorid.runs import processes, wire
 from chidorid.runs.alarms import Alarms
 from chidorid.runs.engine import Engine
-from chidorid.runs.launcher import Launcher, output_tail
+from chidorid.runs.launcher import BUILD_FAILED, Launcher, output_tail
 from chidorid.runs.run import Run
 
 log = structlog.get_logger(__name__)
@@ -246,6 +246,11 @@ class Supervisor:
         lease = run.state.lease
         if lease and lease.epoch == epoch:
             processes.kill_group(lease.owner.pid)
+            if code == BUILD_FAILED:
+                printed = output_tail(self.launcher.output_path(run.state)).strip()
+                run.state.candidate = ""
+                run.finish(failure=Failure(f"the agent could not be built: {printed}", "chidori.Crashed"))
+                return
             if run.state.isolation and (limit := self.launcher.sandbox.limit_passed(code)):
                 run.state.candidate = ""
                 run.finish(failure=Failure(limit, "chidori.LimitExceeded"))  # It would only do the same again.

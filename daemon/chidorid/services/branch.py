@@ -116,7 +116,7 @@ class BranchService(BranchServicer):
         launch = branch.state.launch
         assert launch
         launch = replace(launch, entry=source.tree.entry, source_root=root or launch.source_root)
-        self._engine.runners.check(launch)
+        self._engine.runners.check(source, launch)
         return Program(source, launch)
 
     def _check(self, conditions: pb.Conditions, run: Run) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 
 import grpc
 import structlog
+from google.protobuf.message import DecodeError
 
 from chidori_journal import errors
 from chidori_proto.discovery import REASON_KEY
@@ -58,6 +59,8 @@ class Refusal(Exception):
         for kind, reason in _REASONS.items():
             if isinstance(error, kind):
                 return Refusal(reason, str(error))
+        if isinstance(error, DecodeError):
+            return Refusal(pb.REASON_INVALID, "a message of the stream is not of its type")
         log.error("internal error", exc_info=error)
         return Refusal(pb.REASON_UNSPECIFIED, f"{type(error).__name__} in the daemon; see its log")
 

@@ -53,8 +53,8 @@ class RunsService(Recordings, RunsServicer):
         if run is None:
             if start.model:
                 self._providers.resolve(start.model, start.caller_variables)
-            if start.launch:
-                self._engine.runners.check(start.launch)
+            if start.launch and start.source:
+                self._engine.runners.check(start.source, start.launch)
             if start.launched:
                 self._require_launchable(start.terms)
             run = commands.create(self._engine, start)

@@ -58,12 +58,14 @@ class DaemonMessage(_message.Message):
     def __init__(self, handle: _Optional[int] = ..., opened: _Optional[_Union[OpenResponse, _Mapping]] = ..., proceed: _Optional[_Union[Proceed, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., delta: _Optional[_Union[CallDelta, _Mapping]] = ..., live: _Optional[_Union[Live, _Mapping]] = ..., closed: _Optional[_Union[Closed, _Mapping]] = ...) -> None: ...
 
 class OpenRequest(_message.Message):
-    __slots__ = ("token", "received")
+    __slots__ = ("token", "received", "script")
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    SCRIPT_FIELD_NUMBER: _ClassVar[int]
     token: str
     received: _containers.RepeatedCompositeFieldContainer[_common_pb2.SeqRange]
-    def __init__(self, token: _Optional[str] = ..., received: _Optional[_Iterable[_Union[_common_pb2.SeqRange, _Mapping]]] = ...) -> None: ...
+    script: bool
+    def __init__(self, token: _Optional[str] = ..., received: _Optional[_Iterable[_Union[_common_pb2.SeqRange, _Mapping]]] = ..., script: _Optional[bool] = ...) -> None: ...
 
 class OpenResponse(_message.Message):
     __slots__ = ("run_id", "input", "seed", "lease_ttl_ms", "limits", "send_sources")

@@ -1,0 +1,18 @@
+import sys
+from pathlib import Path
+
+from chidori_journal.sources import Source
+from chidori_journal.state import Launch
+from chidorid.languages.base import Command, require
+
+ENDINGS: tuple[str, ...] = (".py",)
+
+
+def check(source: Source, launch: Launch) -> None:
+    require(launch.python or sys.executable, "activate a working environment")
+
+
+def command(source: Source, launch: Launch, pinned: Path, cache: Path) -> Command:
+    return Command(
+        [launch.python or sys.executable, "-P", "-m", "chidori_client.pinned", str(pinned / source.tree.entry)]
+    )
