@@ -26,6 +26,7 @@ lint: .venv/.dev
 bench: .venv/.runtime
 	$(BIN)/python benchmarks/steps.py
 	$(BIN)/python benchmarks/waiting.py
+	$(BIN)/python benchmarks/gateway.py
 
 stubs: .venv/.dev
 	scripts/generate-stubs

@@ -183,6 +183,14 @@ def test_a_retry_brings_back_the_actors_that_ended_with_the_failure(box):
     assert box.json("resume", "r", "--retry-failed")["output"] == 2
 
 
+def test_a_retry_retries_the_actor_whose_failure_ended_the_run(box):
+    box.agent("async def main():\n    await chidori.step('flaky', os.remove, 'needed')", "child.py")
+    box.agent("async def main():\n    assert (await (await chidori.actors.spawn('child.py')).join()).error is None")
+    box.ctl("run", "agent.py", "--id", "r", code=1)
+    box.write("needed", "")
+    box.ctl("resume", "r", "--retry-failed")
+
+
 def test_a_detached_actor_outlives_its_parent_and_the_daemon(box):
     box.agent(
         "async def main():\n    return [(await chidori.wait_signal('add')).payload for _ in range(3)]", "keeper.py"

@@ -130,7 +130,10 @@ def test_bad_input_gets_a_short_error_and_starts_nothing(shared_box, args, code,
 
 @pytest.mark.parametrize(
     ("source", "complaint", "site"),
-    [("\nimport not_installed", "not_installed", "early.py:2"), ("x = 1", "without calling run(main)", None)],
+    [
+        ("\nimport not_installed", "not_installed", "early.py:2"),
+        ("from chidori_client import run\nmain = 1", "without calling run(main)", None),
+    ],
 )
 def test_an_agent_that_breaks_before_it_opens_its_run_fails_at_once(shared_box, source, complaint, site):
     shared_box.write("early.py", source)

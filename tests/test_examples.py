@@ -32,14 +32,16 @@ def test_the_demo_kills_and_resumes_the_review_agent(box):
 
 def test_the_readmes_agent_and_commands_work(box):
     readme = (ROOT / "README.md").read_text()
-    box.write("agent.py", re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1])
+    for code, name in re.findall(r"```python\n(# (\S+).*?)```", readme, re.DOTALL):
+        box.write(name, code)
     box.write("README.md", readme)
     commands = [shlex.split(line, comments=True) for line in readme.splitlines() if line.startswith("chidorictl ")]
     assert commands[0][1] == "run"
     box.ctl(*commands[0][1:], code=4)  # With no terminal to ask on, it pauses.
     for command in commands[1:]:
         box.ctl(*command[1:])
-    assert box.json("ls")["status"] == "completed"
+    assert [run["status"] for run in box.lines("ls")] == ["completed"] * 2
+    assert box.json("show", "second")["output"] == "Hello\n"
     assert "published: " in box.ctl("logs", "first").stdout
 
 

@@ -127,3 +127,20 @@ def test_a_template_file_and_what_it_includes_are_pinned_with_the_source(box):
     box.ctl("answer", "r", "tides")
     assert box.json("wait", "r")["output"] == "Be\nbrief: tides"
     assert "[-brief:-]{+wordy:+}" in box.ctl("replay", "agent.py", "r", code=3).stderr
+
+
+def test_a_fork_does_not_see_what_its_origin_writes_afterwards(box):
+    box.agent("""
+        async def main():
+            await chidori.memory.set("k", "early")
+            await chidori.wait_signal("go")
+            seen = [await chidori.memory.get("k"), await chidori.memory.list()]
+            await chidori.memory.set("k", "late")
+            await chidori.memory.set("new", 1)
+            return seen
+    """)
+    box.ctl("run", "agent.py", "--id", "r", code=4)
+    box.ctl("fork", "r", "--at", 2, "--id", "f", code=4)
+    for run_id in "rf":
+        box.ctl("signal", run_id, "go")
+        assert box.json("wait", run_id)["output"] == ["early", ["k"]]

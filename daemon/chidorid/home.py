@@ -49,6 +49,11 @@ class Home:
     def socket_folder(self) -> Path:
         return self._socket.parent
 
+    @property
+    def gateway_socket(self) -> Path:
+        """For isolated agents, which have a loopback of their own."""
+        return self._socket.with_name("gateway")
+
     def operator_token(self) -> str:
         """Whoever can read the daemon's folder is its operator."""
         path = self.path / OPERATOR_TOKEN_FILE

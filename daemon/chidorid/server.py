@@ -17,6 +17,7 @@ from chidori_proto.discovery import Announcement, is_loopback
 from chidori_proto.v1 import admin_pb2_grpc, branch_pb2_grpc, history_pb2_grpc, host_call_pb2_grpc, runs_pb2_grpc
 from chidorid.config import Config, TcpConfig
 from chidorid.effects.registry import all_effects
+from chidorid.gateway.listener import Listener
 from chidorid.helpers.mcp_servers import servers_of
 from chidorid.home import Home
 from chidorid.providers.registry import Providers
@@ -24,6 +25,7 @@ from chidorid.runs.commits import Committer
 from chidorid.runs.engine import Engine
 from chidorid.runs.launcher import Launcher
 from chidorid.runs.replays import Replays
+from chidorid.runs.sessions import Sessions
 from chidorid.runs.supervisor import Supervisor
 from chidorid.services.access import Access
 from chidorid.services.admin import AdminService
@@ -59,6 +61,8 @@ async def serve(home: Home, config: Config, *, scratch: bool) -> None:
     engine = Engine(store, committer, all_effects(providers, servers_of(config, os.environ)), config, keyless)
     supervisor = Supervisor(engine, Launcher(engine, home, address))
     replays = Replays()
+    gateway = Listener(home, Sessions(supervisor, replays), config.limits.value_bytes)
+    engine.gateway_port = gateway.port
 
     access = Access(engine, home.operator_token())
 
@@ -102,6 +106,7 @@ async def serve(home: Home, config: Config, *, scratch: bool) -> None:
     await supervisor.drain()
     Announcement.withdraw(home.path)
     await server.stop(grace=None)
+    await gateway.close()
     home.remove_socket_folder()
     await engine.stop_tasks()
     await providers.close()

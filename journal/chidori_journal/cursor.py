@@ -166,6 +166,10 @@ class Cursor:
     def next_unclaimed(self) -> Record | None:
         return next(iter(self._scopes[0].unclaimed), None)
 
+    @property
+    def is_running_a_body(self) -> bool:
+        return len(self._scopes) > 1
+
     def claimant(self, record: Record) -> Call | None:
         return self._claims.get(record.seq)
 
@@ -234,7 +238,7 @@ class Cursor:
         if call:
             self._close_scope(call.number)
         scope = None if parent_number is None else self._scopes.get(parent_number)
-        if scope is None or record.spare or record.phase is Phase.DROPPED:
+        if scope is None or record.spare or record.phase is Phase.DROPPED or (record.begin.loose and not call):
             return
         if call:
             scope.held.pop(call.number, None)
@@ -303,12 +307,15 @@ class Cursor:
 
     def _open_scope(self, parent: Call | None, records: Iterable[Record]) -> None:
         usable = [record for record in records if not record.copied]
-        due = [r for r in usable if not (r.is_note or r.spare or r.seq in self._received)]
+        loose = {r.seq for r in usable if r.begin.loose and r.begin.epoch != self._epoch}
+        due = [r for r in usable if not (r.is_note or r.spare or r.seq in loose or r.seq in self._received)]
         ended = (record for record in due if not record.is_open and record.phase is not Phase.DROPPED)
         scope = _Scope(
             parent,
             unclaimed=Pool(self._read_args, (r for r in due if r.begin.epoch != self._epoch)),
-            spare=Pool(self._read_args, (r for r in usable if r.spare and not r.is_note)),
+            spare=Pool(
+                self._read_args, (r for r in usable if (r.spare and not r.is_note) or (r.seq in loose and r.is_open))
+            ),
             outcomes=deque(sorted(ended, key=lambda record: record.end_position)),
             notes=Counter((r.begin.function, r.begin.digest) for r in usable if r.is_note),
         )

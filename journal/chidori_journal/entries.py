@@ -77,6 +77,8 @@ class Begin:
     wait: WaitKind | None = None
     deadline_ms: int = 0
     copy_of: int = 0
+    # It came through the gateway while a body ran, and may be that body's. So replay does not wait for it.
+    loose: bool = False
     origin_seq: int = 0  # In a fork: the origin's record that this call stands for.
 
 

@@ -32,7 +32,7 @@ from chidori_journal.entries import (
     Usage,
 )
 from chidori_journal.files import File
-from chidori_journal.mailbox import Mailbox
+from chidori_journal.mailbox import ACTOR_DOWN, Mailbox
 
 
 class Phase(Enum):
@@ -175,6 +175,7 @@ class Ledger:
             case MemoryChanged():
                 self.memory_changes.append((self.position, entry))
             case Restarted():
+                self.mailbox.forget(ACTOR_DOWN)
                 for record in self.top_level:
                     record.spare = record.copied = True
             case Forked():

@@ -4,6 +4,8 @@ from collections.abc import Container
 
 from chidori_journal.entries import Consumed, MailEntry, PutBack, Signalled
 
+ACTOR_DOWN = "actor.down"
+
 
 class Mailbox:
     def __init__(self) -> None:
@@ -20,6 +22,9 @@ class Mailbox:
                 self.taken[entry.seq] = entry.position, self.waiting.pop(entry.position)
             case PutBack():
                 self.waiting = dict(sorted([*self.waiting.items(), self.taken.pop(entry.seq)]))
+
+    def forget(self, name: str) -> None:
+        self.waiting = {at: each for at, each in self.waiting.items() if each.name != name}
 
     def first(self, names: Container[str], sender: str = "") -> int | None:
         """The position of the oldest that fits."""

@@ -23,6 +23,7 @@ class Call:
     site: str = ""
     idempotent: bool = False
     started: bool = False
+    loose: bool = False
     cancelled: bool = False
     record: Record | None = None
     # The args as they were sent, if credentials were taken out of them. They are never stored.

@@ -125,6 +125,8 @@ class RunState:
     model: str = ""
     launch: Launch | None = None
     launched: bool = False
+    arguments: tuple[str, ...] = ()  # of its command line
+    has_main: bool = False  # Its agent has opened the run, and will say when it ends. A plain script has not.
     served: bool = False  # by the workers of its agent
     version: str = ""  # of those workers, once one has had it
     caller_variables: tuple[str, ...] = ()
@@ -148,6 +150,8 @@ class RunState:
     actor: Actor | None = None
     narrowings: tuple[Narrowing, ...] = ()
     memory_scope: int = 0  # the run whose overlay it writes to, if any
+    memory_origin: str = ""  # the run that writes to the shared values, and whose later writes that overlay hides
+    overlays: tuple[int, ...] = ()  # those that hide this run's
     # Across families, and between siblings: the runs that wait on this one, and those that it has dealt with.
     observers: tuple[str, ...] = ()
     contacts: tuple[str, ...] = ()

@@ -101,7 +101,9 @@ class Box:
         return only
 
     def lines(self, *args, code=0, env=None):
-        return [json.loads(line) for line in self.ctl(*args, "--json", code=code, env=env).stdout.split("\n") if line]
+        at = args.index("--") if "--" in args else len(args)
+        printed = self.ctl(*args[:at], "--json", *args[at:], code=code, env=env).stdout
+        return [json.loads(line) for line in printed.split("\n") if line]
 
     def error(self, *args, code=1, env=None):
         """The message of a command that must fail, as errors must: briefly, and with no traceback."""

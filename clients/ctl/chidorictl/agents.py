@@ -42,12 +42,14 @@ def replacement(file: Path, launch: Launch) -> tuple[Source, str]:
 
 
 def read_source(entry: Path, root: Path, python: str, edited: Mapping[str, bytes] | None = None) -> Source:
-    if entry.suffix == ".py" and Path(python).parent != Path(sys.executable).parent:
-        _require_sdk(python)
     try:
-        return capture.capture(entry, root, python, edited)
+        source = capture.capture(entry, root, python, edited)
     except capture.BadSource as error:
         raise ChidoriError(str(error)) from None
+    uses_sdk = entry.suffix == ".py" and any(b"chidori_client" in content for content in source.files.values())
+    if uses_sdk and Path(python).parent != Path(sys.executable).parent:
+        _require_sdk(python)
+    return source
 
 
 def passed_env(launch: Launch) -> dict[str, str]:

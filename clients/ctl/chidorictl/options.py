@@ -27,6 +27,10 @@ def json_value(word: str, name: str) -> bytes:
         raise UsageError(f"""{error}; a string needs quotes, as in '"done"'""") from None
 
 
+def _texts(words: list[str] | None) -> list[str]:
+    return [text(word) or "" for word in words or ()]
+
+
 def _set_names(names: list[str] | None) -> list[str] | None:
     if unset := [name for name in names or () if name not in os.environ]:
         raise UsageError(f"--env takes the name of a variable that is set, and {unset[0].partition('=')[0]} is not")
@@ -51,3 +55,4 @@ Env = Annotated[
 Workspace = Annotated[Path | None, Option(metavar="DIR", help="Fill the run's workspace with a copy of this folder.")]
 Detach = Annotated[bool, Option("--detach", help="Print the run's id and return.")]
 Lax = Annotated[bool, Option("--lax", help="Reuse a recorded result even if its call's arguments have changed.")]
+Arguments = Annotated[list[str] | None, Argument(metavar="[-- ARGS...]", callback=_texts, help="Passed on to it.")]

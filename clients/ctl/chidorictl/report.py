@@ -48,7 +48,7 @@ def report_ending(found: pb.GetResponse, *, json: bool) -> Exit:
         show_json(shapes.report(found))
         return exit_for(run)
     if run.status == pb.STATUS_COMPLETED:
-        print(format_output(found.output))
+        print(format_output(found.output).removesuffix("\n"))
         sys.stdout.flush()
     rows = {wording.status(run): f"calls: {_calls(run)}; cost: {wording.cost(run.spend)}"}
     warnings = list(map(_warning, found.warnings[:_BRIEF_WARNINGS]))
@@ -88,7 +88,7 @@ def _model_line(spend: pb.Spend) -> str:
 
 
 def _warning(warning: pb.RunWarning) -> str:
-    return f"seq {warning.seq}: {warning.message}" + (f" ({warning.site})" if warning.site else "")
+    return f"seq {warning.seq}: " * bool(warning.seq) + warning.message + (f" ({warning.site})" if warning.site else "")
 
 
 def _clipped(text: str) -> str:

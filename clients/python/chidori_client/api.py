@@ -5,6 +5,7 @@ import random as random_module
 import uuid as uuid_module
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
 
@@ -35,6 +36,13 @@ class _ToolDecorator(Protocol):
     def __call__(self, function: Callable[P, T], /) -> Callable[P, Pending[T]]: ...
 
 
+@dataclass(frozen=True, slots=True)
+class Gateway:
+    openai_base_url: str
+    anthropic_base_url: str
+    api_key: str = field(repr=False)
+
+
 class _Noted:
     """A note needs no waiting for, but `await chidori.log(...)` reads naturally too."""
 
@@ -60,6 +68,13 @@ class Common:
     def random(self) -> random_module.Random:
         """A generator that repeats on replay. Each step and tool has one of its own."""
         return scope_here().random
+
+    @property
+    def gateway(self) -> Gateway:
+        """Where to point a provider's own SDK, for its requests to be calls of this run."""
+        session = scope_here().session
+        url = session.opened.result().gateway_url
+        return Gateway(f"{url}/v1", url, session.token)
 
     def secret(self, name: str) -> str:
         """A stand-in for a secret that the daemon holds, which it fills into a request's headers or query."""
@@ -100,14 +115,20 @@ class Chidori(Common):
     @overload
     def tool(self, function: Callable[P, T], /) -> Callable[P, Pending[T]]: ...
     @overload
-    def tool(self, /, *, name: str | None = None, idempotent: bool = False) -> _ToolDecorator: ...
-    def tool(self, function: Any = None, /, *, name: str | None = None, idempotent: bool = False) -> Any:
+    def tool(
+        self, /, *, name: str | None = None, idempotent: bool = False, skip: Sequence[str] = ()
+    ) -> _ToolDecorator: ...
+    def tool(
+        self, function: Any = None, /, *, name: str | None = None, idempotent: bool = False, skip: Sequence[str] = ()
+    ) -> Any:
         """Mark a function as having an effect. If a crash interrupts it, the run pauses until a person says
         whether it happened; an `idempotent` one runs again with the same `idempotency_key`.
+
+        The parameters named in `skip`, such as a framework's context, are neither recorded nor compared.
         """
 
         def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-            return Tool(function, name, idempotent).wrapper()
+            return Tool(function, name, idempotent, skip).wrapper()
 
         return decorate(function) if function else decorate
 
@@ -178,7 +199,7 @@ class Chidori(Common):
         a tool, unless it is `idempotent`.
         """
         caller = Caller.here()
-        return http.request(caller, http.message(caller, method, url, options))
+        return caller.on_runs_loop(http.request(caller, http.message(caller, method, url, options)))
 
     def input(
         self,

@@ -1,7 +1,7 @@
 """Steps and tools: the agent's own functions, run once and recorded."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +34,10 @@ async def run_body(
 
 
 class Tool:
-    def __init__(self, function: Callable[..., Any], name: str | None, idempotent: bool) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str | None, idempotent: bool, skip: Sequence[str] = ()
+    ) -> None:
+        self._skip = skip
         self.function = function
         self.name: str = name or function.__name__
         self._idempotent = idempotent
@@ -48,7 +51,7 @@ class Tool:
         if tool is None:
             return Tool(function, None, idempotent=False)
         inner = tool.function.__get__(function.__self__) if inspect.ismethod(function) else tool.function
-        found = Tool(inner, tool.name, tool._idempotent)
+        found = Tool(inner, tool.name, tool._idempotent, tool._skip)
         if getattr(getattr(function, "__func__", function), "__wrapped__", None) is not tool.function:
             found._outer = function
         return found
@@ -70,7 +73,7 @@ class Tool:
 
     async def call(self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         named = self._signature.bind(*args, **kwargs).arguments
-        recorded = {name: value for name, value in named.items() if name not in ("self", "cls")}
+        recorded = {name: value for name, value in named.items() if name not in ("self", "cls", *self._skip)}
         call = caller.message("tool", {"name": self.name, "args": recorded})
         call.idempotent = self._idempotent
         if not call.site and (code := getattr(self.function, "__code__", None)):

@@ -44,9 +44,21 @@ class Caller:
 
     async def send(self, call: Call, body: Body | None = None) -> Any:
         session = self.scope.session
+        if asyncio.get_running_loop() is not session.loop:
+            return await self.on_runs_loop(self.send(call, body))
         if session.closed.done():
             await asyncio.sleep(0)  # An agent that swallows errors in a loop must still be cancellable.
         return values.decode(await session.outcome(session.issue(self.scope, call, body=body)))
+
+    async def on_runs_loop(self, work: Coroutine[Any, Any, T]) -> T:
+        """A framework, or a script, may call from a loop of its own."""
+        session, loop = self.scope.session, asyncio.get_running_loop()
+        if loop is session.loop:
+            return await work
+        context = copy_context()
+        context.run(current_activity.set, session.activity)
+        context.run(threads.callers_loop.set, loop)
+        return await threads.on_loop(work, session.loop, context)
 
     async def call(self, function: str, args: dict[str, Any], key: str | None = None) -> Any:
         return await self.send(self.message(function, args, key))

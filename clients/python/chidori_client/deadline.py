@@ -5,11 +5,14 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from chidori_client.calls import Caller, block_on, blocking_deadlines
+from chidori_client.errors import InvalidCall
 
 
 class Deadline:
     def __init__(self, caller: Caller, seconds: float) -> None:
         self._session = caller.scope.session
+        if asyncio.get_running_loop() is not self._session.loop:
+            raise InvalidCall("chidori.timeout needs the run's own event loop; use it in an async main under run(main)")
         self._call = self._session.issue(caller.scope, caller.message("timeout", {"seconds": seconds}))
 
     def end(self) -> None:

@@ -12,26 +12,25 @@ from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import Any, TypeVar
 
-from chidori_client import driver, errors, sources, terminal, threads, values
+from chidori_client import driver, errors, script, sources, terminal, threads, values
 from chidori_client.client import start_request
 from chidori_client.connection import Connection
 from chidori_client.daemon import Daemon
 from chidori_client.driver import Main
 from chidori_client.inputs import parse_input
 from chidori_client.relay import relay_waits
-from chidori_client.scope import process
+from chidori_client.scope import RUN_TOKEN, process
 from chidori_client.sites import Sites
 from chidori_proto.v1 import runs_pb2
 
 T = TypeVar("T")
 
-_TOKEN = "CHIDORI_RUN_TOKEN"
 _EXIT_FAILED, _EXIT_USAGE, _EXIT_DIVERGED, _EXIT_INTERRUPTED = 1, 2, 3, 130
 
 
 def is_launched() -> bool:
     """Whether the daemon started this process for a run that it has not opened yet."""
-    return _TOKEN in os.environ
+    return RUN_TOKEN in os.environ
 
 
 def run(main: Main) -> None:
@@ -44,7 +43,7 @@ def run(main: Main) -> None:
         return  # multiprocessing imports the agent's file again in each process that it spawns.
     if is_launched():
         # Taken out, so that a program which the agent starts does not take itself for the agent.
-        _to_completion(_serve_launched(main, os.environ.pop(_TOKEN)), main)
+        _to_completion(_serve_launched(main, os.environ.pop(RUN_TOKEN)), main)
         return
     try:
         code = _to_completion(_serve_attached(main), main)
@@ -64,17 +63,13 @@ def _to_completion(work: Coroutine[Any, Any, T], main: Main) -> T:
 
 
 async def _serve_launched(main: Main, token: str) -> None:
-    daemon = Daemon()
-    connection = Connection(daemon, daemon.address())
-    session = connection.link.open(token, Sites(os.environ.get("CHIDORI_SOURCE_ROOT", os.getcwd())))
+    os.dup2(2, 1)  # Standard output is no result here, so it may keep its order with the rest of the log.
+    connection, session = script.open_session(token, script=False)
     process.only_scope = session.root
 
     def exit_unless_finished() -> None:
         if not session.finish_message:
-            # As if killed. The run goes on in another process, so its `finally` blocks are not due yet.
-            sys.stdout.flush()
-            sys.stderr.flush()
-            os._exit(0 if isinstance(session.why_stopped(), errors.Parked) else _EXIT_FAILED)
+            script.exit_as_if_killed(session)
 
     with suppress(errors.RunStopped):  # The daemon knows, and `chidorictl show` tells.
         await driver.drive(session, main, on_close=exit_unless_finished)

@@ -52,8 +52,9 @@ class Link:
         self._lost_at: float | None = None
         self._hanging_up = False
 
-    def open(self, token: str, sites: Sites) -> Session:
+    def open(self, token: str, sites: Sites, *, script: bool = False) -> Session:
         line = _Line(self, next(self._handles), token, sites)
+        line.session.is_script = script
         self._lines[line.handle] = line
         self._greet(line)
         if self._task is None or self._task.done():

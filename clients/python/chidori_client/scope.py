@@ -5,12 +5,15 @@ import random
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from chidori_client.errors import ChidoriError
 
 if TYPE_CHECKING:
     from chidori_client.session import OpenCall, Session
+
+RUN_TOKEN = "CHIDORI_RUN_TOKEN"
 
 
 @dataclass(eq=False)
@@ -61,9 +64,12 @@ def refuse_fork() -> None:
 def scope_here() -> Scope:
     refuse_fork()
     scope = current_scope.get(process.only_scope)
+    if scope is None and RUN_TOKEN in os.environ:
+        import_module("chidori_client.script").open_run()
+    scope = scope or process.only_scope
     if scope is None:
         raise ChidoriError(
-            "no run is active here: call chidori from an agent started by run(main) or Client.run, "
+            "no run is active here: call chidori from an agent started by chidorictl, run(main) or Client.run, "
             "and give a thread its context with contextvars.copy_context().run"
         )
     return scope

@@ -1,6 +1,7 @@
 """One run as its agent sees it: a table of open calls, and outcomes handed over one at a time."""
 
 import asyncio
+import sys
 from array import array
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -21,6 +22,7 @@ Body = Callable[[], Awaitable[bytes]]
 # How long the run must be still before it is checked for idleness, and before what is not urgent is sent.
 _QUIET_S = 0.015
 _RECHECK_S = 0.25
+_FAREWELL_S = 5
 _UNCONFIRMED_NOTES = 1000
 
 
@@ -64,6 +66,7 @@ class Session:
         self.sites = sites
         self.limits = DEFAULT_LIMITS
         self.run_id = ""
+        self.is_script = False
         self.root = Scope(self, 0, "")
         self.activity = Activity(self._settled)
         self.opened: asyncio.Future[pb.OpenResponse] = self.loop.create_future()
@@ -99,7 +102,7 @@ class Session:
                 f"the run has {self.limits.open_calls:,} open calls, the limit (limits.open_calls); "
                 "make them in batches"
             )
-        call.started = call.function == "step" and scope.eager and self._line.lease_is_fresh()
+        call.started = call.function == "step" and scope.eager and self._may_start_early()
         open_call = OpenCall(scope, self._numbered(scope, call), HostFuture(), body, on_delta=on_delta)
         self._calls[call.number] = scope.calls[call.number] = open_call
         self._send(open_call.message, urgent=not call.started)
@@ -147,6 +150,11 @@ class Session:
         self.finish_message = pb.AgentMessage(finish=finish)
         self._send(self.finish_message)
 
+    async def send_notes(self) -> None:
+        """A script is about to exit. The answer to any call, even one that is refused, shows that they arrived."""
+        if self._notes and not self.closed.done():
+            await asyncio.wait([self.issue(self.root, pb.Call()).future], timeout=_FAREWELL_S)
+
     def release(self) -> None:
         """Leave the run unfinished. Unwinding the agent must not be recorded as its cancels."""
         if not self.closed.done():
@@ -179,7 +187,9 @@ class Session:
                 self._inbox.append(pb.DaemonMessage(delta=pb.CallDelta(number=call.number, delta=Delta(kind="reset"))))
                 call.has_deltas = False
         return [
-            pb.AgentMessage(open=pb.OpenRequest(token=self.token, received=_ranges(self._received_seqs))),
+            pb.AgentMessage(
+                open=pb.OpenRequest(token=self.token, received=_ranges(self._received_seqs), script=self.is_script)
+            ),
             *sorted([*(call.message for call in unanswered), *self._notes], key=lambda each: each.call.number),
             *(sequel for call in reversed(unanswered) for sequel in call.sequels),  # children before parents
             *([self.finish_message] if self.finish_message else []),
@@ -289,6 +299,10 @@ class Session:
             self._urgent = True
 
     # Bodies.
+
+    def _may_start_early(self) -> bool:
+        # The daemon must know that a step is running before that step's request reaches the gateway.
+        return self._line.lease_is_fresh() and "openai" not in sys.modules and "anthropic" not in sys.modules
 
     def _start_body(self, call: OpenCall, idempotency_key: str) -> None:
         assert call.inner and call.context

@@ -8,7 +8,7 @@ _SDK = os.path.dirname(__file__) + os.sep
 
 
 def is_sdk_file(filename: str) -> bool:
-    return filename.startswith(_SDK)
+    return filename.startswith(_SDK) or filename.endswith("standalone/python_runner.py")
 
 
 class Sites:

@@ -14,6 +14,7 @@ from chidori_proto.v1.host_call_pb2 import Call
 class Streamed:
     def __init__(self, caller: Caller, call: Call) -> None:
         self.result: Any = None
+        self._caller = caller
         self._scope = caller.scope
         self._message = call
         self._call: OpenCall | None = None
@@ -22,6 +23,12 @@ class Streamed:
 
     async def next(self) -> Delta | None:
         """None once `result` is there. The first of these makes the call."""
+        return await self._caller.on_runs_loop(self._next())
+
+    async def aclose(self) -> None:
+        await self._caller.on_runs_loop(self._cancel())
+
+    async def _next(self) -> Delta | None:
         session = self._scope.session
         if self._call is None:
             self._call = session.issue(self._scope, self._message, on_delta=self._add)
@@ -34,7 +41,7 @@ class Streamed:
         self.result = values.decode(session.result_of(self._call.future.result()))
         return None
 
-    async def aclose(self) -> None:
+    async def _cancel(self) -> None:
         if self._call:
             self._scope.session.cancel(self._call)
 

@@ -1,6 +1,6 @@
 """The blocking twin of the SDK. Each call is the async one, run on a background loop and waited for."""
 
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import copy_context
 from dataclasses import dataclass
@@ -139,10 +139,14 @@ class _Chidori(api.Common):
     @overload
     def tool(self, function: F, /) -> F: ...
     @overload
-    def tool(self, /, *, name: str | None = None, idempotent: bool = False) -> Callable[[F], F]: ...
-    def tool(self, function: Any = None, /, *, name: str | None = None, idempotent: bool = False) -> Any:
+    def tool(
+        self, /, *, name: str | None = None, idempotent: bool = False, skip: Sequence[str] = ()
+    ) -> Callable[[F], F]: ...
+    def tool(
+        self, function: Any = None, /, *, name: str | None = None, idempotent: bool = False, skip: Sequence[str] = ()
+    ) -> Any:
         """Mark a function as having an effect."""
-        decorate = api.chidori.tool(name=name, idempotent=idempotent)
+        decorate = api.chidori.tool(name=name, idempotent=idempotent, skip=skip)
         return decorate(function) if function else decorate
 
     def timeout(self, seconds: float) -> AbstractContextManager[None]:

@@ -10,7 +10,8 @@ from chidori_client.calls import Caller
 from chidori_client.errors import InvalidCall
 from chidori_proto.capture.templates import INCLUDED
 
-_LOOKS_LIKE_A_PATH = re.compile(r"[^\n{]+\.(j2|jinja2?|md|txt|tmpl|html|xml|prompt)")
+_COMPUTED = re.compile(r"""\{%[-+]?\s*(include|extends)\s+([^\s"']|["'][^"']*["']\s*[~+])""")
+_LOOKS_LIKE_A_PATH = re.compile(r"[^\s{]+\.(j2|jinja2?|md|txt|tmpl|html|xml|prompt)")
 
 
 def arguments(caller: Caller, source: str | PurePath) -> dict[str, Any]:
@@ -27,12 +28,19 @@ def arguments(caller: Caller, source: str | PurePath) -> dict[str, Any]:
             )
         source, folders = _read(files / name), [os.path.dirname(name), *folders]
     includes: dict[str, str] = {}
-    pending = INCLUDED.findall(source)
+    pending = _named_in(source, files / folders[0], name)
     while pending:
         if (included := pending.pop()) not in includes and (found := _find(files, included, folders)):
             includes[included] = _read(files / found)
-            pending += INCLUDED.findall(includes[included])
+            folders.append(os.path.dirname(found))
+            pending += _named_in(includes[included], files / folders[-1], found)
     return {"source": source, "name": name, "includes": includes or None}
+
+
+def _named_in(text: str, folder: Path, name: str | None) -> list[str]:
+    """A name that is computed may be that of any template beside this one."""
+    siblings = folder.glob(f"*{Path(name or 'a.j2').suffix}") if _COMPUTED.search(text) else ()
+    return [*INCLUDED.findall(text), *sorted(path.name for path in siblings)]
 
 
 def _find(root: Path, name: str, folders: Iterable[str]) -> str | None:

@@ -21,6 +21,9 @@ Mailbox = queue.SimpleQueue[Callable[[], None] | None]
 _caller: ContextVar[Mailbox | None] = ContextVar("chidori_caller", default=None)
 _running_as: ContextVar[ThreadFuture | None] = ContextVar("chidori_running_as", default=None)
 
+# The loop of a caller that is not on the run's own. Its async functions belong there.
+callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("chidori_callers_loop", default=None)
+
 
 @cache
 def _pool() -> ThreadPoolExecutor:
@@ -40,7 +43,8 @@ async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     caller = _caller.get()
     _caller.set(None)
     if inspect.iscoroutinefunction(function):
-        return await function(*args, **kwargs)
+        home = callers_loop.get()
+        return await (on_loop(function(*args, **kwargs), home, copy_context()) if home else function(*args, **kwargs))
     loop, future, context = asyncio.get_running_loop(), ThreadFuture(), copy_context()
     context.run(_running_as.set, future)
 
@@ -66,6 +70,11 @@ async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     return await result if inspect.isawaitable(result) else result
 
 
+async def on_loop(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop, context: Context) -> T:
+    """Await, from one loop, work that runs on another."""
+    return await asyncio.wrap_future(context.run(asyncio.run_coroutine_threadsafe, work, loop))
+
+
 def running_loop() -> asyncio.AbstractEventLoop | None:
     try:
         return asyncio.get_running_loop()
@@ -86,6 +95,7 @@ def block(
         raise ChidoriError("the blocking API cannot be used in async code; import chidori from chidori_client")
     mailbox, tasks = Mailbox(), list[asyncio.Task[T]]()
     context.run(_caller.set, mailbox)
+    context.run(callers_loop.set, None)
     running_as, thread_id = _running_as.get(), threading.get_ident()
 
     def start() -> None:

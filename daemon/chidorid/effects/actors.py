@@ -1,7 +1,9 @@
 """`actors.*`: children that run beside their parent, and talk through mailboxes."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import orjson
@@ -46,8 +48,8 @@ class Spawn(Instant[SpawnArgs]):
         )
 
     def prepare(self, args: SpawnArgs, run: "Run", sent: Mapping[str, Source]) -> None:
-        if args.name == "parent" or "-op" in args.name:
-            raise Invalid("an actor's name cannot be `parent` or have `-op` in it; choose another")
+        if args.name == "parent" or re.search(r"-op\d", args.name):
+            raise Invalid("an actor's name cannot be `parent` or look like a child's id; choose another")
         args.program(run, sent)
 
     def perform(self, args: SpawnArgs, run: "Run", record: Record) -> Ending:
@@ -125,7 +127,7 @@ class Status(_OnActor[ActorArgs], Instant[ActorArgs]):
     shape = ActorArgs
 
     def perform(self, args: ActorArgs, run: "Run", record: Record) -> Ending:
-        return Ending.of(run.actors.describe(run.actors.find(args.actor)))
+        return Ending.of(run.actors.hear_of(run.actors.find(args.actor), record))
 
 
 class Lookup(_OnActor[ActorArgs], Instant[ActorArgs]):
@@ -150,6 +152,8 @@ class Join(_OnActor[JoinArgs], Waiting[JoinArgs]):
 
     def start(self, args: JoinArgs, run: "Run", record: Record) -> None:
         other = run.actors.find(args.actor)
+        if record.disappoints and other.state.failure and other.family.above is run:  # The call is being retried.
+            other.reopen(retry_failed_calls=True)
         if run.actors.would_deadlock(other):
             run.calls.end(record, Ending.failed("Stranded", f"{args.actor} cannot end before this run does"))
         elif not other.is_finished:
@@ -157,7 +161,9 @@ class Join(_OnActor[JoinArgs], Waiting[JoinArgs]):
 
     def poll(self, run: "Run", record: Record) -> Ending | None:
         other = run.actors.find(self.recorded(run, record).actor)
-        return Ending.of(run.actors.hear_of(other, record)) if other.is_finished else None
+        if not other.is_finished:
+            return None
+        return replace(Ending.of(run.actors.hear_of(other, record)), disappoints=other.state.failure is not None)
 
     def awaited(self, run: "Run", record: Record) -> Awaited:
         return run.family.awaited_of([run.actors.find(self.recorded(run, record).actor)])

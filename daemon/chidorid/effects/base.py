@@ -47,7 +47,10 @@ class Effect(ABC, Generic[Args]):
 
     def read(self, args: bytes) -> Args:
         """Args that have been checked before."""
-        return self.shape.check(orjson.loads(args) or {}, "args")
+        return self.check(orjson.loads(args) or {})
+
+    def check(self, args: Any) -> Args:
+        return self.shape.check(args, "args")
 
     def recorded(self, run: "Run", record: Record) -> Args:
         return self.read(run.journal.value(record.begin_position))
@@ -128,6 +131,9 @@ class Progress(Protocol):
 
     @property
     def run(self) -> "Run": ...
+
+    @property
+    def raw_args(self) -> bytes: ...
 
     def delta(self, kind: str, text: str, /) -> None: ...
 

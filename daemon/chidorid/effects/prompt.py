@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -15,6 +17,7 @@ from chidori_journal.errors import Invalid
 from chidorid.effects.base import Ending, Progress, Task
 from chidorid.policy.rules import Subject
 from chidorid.providers.messages import Block, ProviderError, Reply, Request, ToolResult
+from chidorid.providers.passthrough import Native
 from chidorid.providers.registry import Model, Providers, split_model
 from chidorid.validation import Shape
 
@@ -38,7 +41,7 @@ class _GivenReply(Shape):
     content: list[Block]
 
 
-class Prompt(Task[Request]):
+class Prompt(Task[Request | Native]):
     function = "prompt"
     shape = Request
     costs_money = True
@@ -46,7 +49,12 @@ class Prompt(Task[Request]):
     def __init__(self, providers: Providers) -> None:
         self._providers = providers
 
-    def label(self, args: Request) -> str:
+    def check(self, args: Any) -> Request | Native:
+        return (Native if isinstance(args, dict) and "path" in args else Request).check(args, "args")
+
+    def label(self, args: Request | Native) -> str:
+        if isinstance(args, Native):
+            return args.text
         last = args.messages[-1]
         return last.text or ("(tool results)" if any(isinstance(b, ToolResult) for b in last.blocks) else "")
 
@@ -54,8 +62,25 @@ class Prompt(Task[Request]):
         said = (b["text"] if b["type"] == "text" else f"{b['name']}()" for b in result["content"] if _is_said(b))
         return " ".join(said)
 
-    def subject(self, args: Request, run: "Run") -> Subject:
-        return model_subject(args.model or run.state.model, dict(args))
+    def subject(self, args: Request | Native, run: "Run") -> Subject:
+        return model_subject(self._model(args, run), args.body if isinstance(args, Native) else dict(args))
+
+    def _model(self, args: Request | Native, run: "Run") -> str:
+        if isinstance(args, Native) and args.model is None:
+            return self._providers.native_model(args.api, str(args.body.get("model") or ""))
+        return args.model or run.state.model
+
+    def _attempt(self, args: Request | Native, model: Model, progress: Progress) -> Callable[[Reply], Awaitable[None]]:
+        if isinstance(args, Native) and str(model) == "echo":
+            args = Request.check({"messages": [{"role": "user", "content": args.text}]}, "args")
+        if isinstance(args, Request):
+            return partial(model.provider.attempt, model.name, args, on_delta=progress.delta)
+        forwarder, body = self._providers.forwarder(model, args.api), orjson.dumps(args.body | {"model": model.name})
+        # The gateway puts the body last, so its very bytes can go on.
+        with suppress(ValueError):
+            sent = progress.raw_args.partition(b',"body":')[2][:-1]
+            body = sent if orjson.loads(sent) == args.body | {"model": model.name} else body
+        return partial(forwarder.pass_on, args, body, on_delta=progress.delta)
 
     def given(self, result: Any) -> Ending:
         reply = _GivenReply.check(
@@ -65,9 +90,10 @@ class Prompt(Task[Request]):
         stop_reason = "tool_use" if any(block["type"] == "tool_call" for block in content) else "end_turn"
         return Ending.of({"model": "", "content": content, "stop_reason": stop_reason, "usage": Usage(), "cost_usd": 0})
 
-    async def perform(self, args: Request, progress: Progress) -> Ending:
+    async def perform(self, args: Request | Native, progress: Progress) -> Ending:
         try:
-            model = self._providers.resolve(args.model or progress.run.state.model, progress.run.state.caller_variables)
+            model = self._providers.resolve(self._model(args, progress.run), progress.run.state.caller_variables)
+            ask = self._attempt(args, model, progress)
         except Invalid as error:
             # Recorded, not refused: the key may be there next time, and replay must not depend on that.
             return Ending.failed("ProviderError", str(error))
@@ -76,12 +102,12 @@ class Prompt(Task[Request]):
             reply = Reply()
             progress.charge_on_cancel(partial(self._providers.charge, model, reply))
             try:
-                await model.provider.attempt(model.name, args, reply, progress.delta)
+                await ask(reply)
             except ProviderError as error:
                 charge = self._providers.charge(model, reply)
                 delay_s = _delay_s(error, attempt) if attempt < model.provider.max_attempts else None
-                if delay_s is None:
-                    return Ending(failure=_failure(model, error, attempt), charge=charge)
+                if delay_s is None or reply.has_streamed:  # A provider's own format has no way to take bytes back.
+                    return Ending(failure=_failure(model, error, attempt, args), charge=charge)
                 await progress.attempt_failed(str(error), charge)
                 await asyncio.sleep(delay_s)
             else:
@@ -109,8 +135,11 @@ def _delay_s(error: ProviderError, attempt: int) -> float | None:
     return min(_FIRST_BACKOFF_S * 2.0 ** (attempt - 1), _MAX_BACKOFF_S) * random.uniform(0.75, 1)
 
 
-def _failure(model: Model, error: ProviderError, attempts: int) -> Failure:
-    failure = Failure(f"{model}: {error}", "chidori.ProviderError", orjson.dumps({"status": error.status}).decode())
+def _failure(model: Model, error: ProviderError, attempts: int, args: Request | Native) -> Failure:
+    passed_on = {"body": error.body} if isinstance(args, Native) and not error.retryable else {}
+    failure = Failure(
+        f"{model}: {error}", "chidori.ProviderError", orjson.dumps({"status": error.status, **passed_on}).decode()
+    )
     if attempts > 1:
         return replace(failure, message=f"{failure.message} (after {attempts} attempts)")
     return failure
@@ -126,5 +155,6 @@ def _ending(model: Model, reply: Reply, charge: Charge) -> Ending:
         "stop_reason": reply.stop_reason,
         "usage": charge.usage,
         "cost_usd": charge.cost_usd,
+        **({"media_type": reply.media_type, "body": reply.rest} if reply.rest else {}),
     }
     return Ending.of(result, charge=charge, warning=warning)

@@ -73,7 +73,14 @@ class List(_OnFiles[PathArgs]):
     shape = PathArgs
 
     def perform(self, args: PathArgs, run: "Run", record: Record) -> Ending:
-        return Ending.of(run.workspace.manifest.under(args.path))
+        return Ending.of(run.workspace.manifest.under(args.path or _own_folder(run)))
+
+    def subject(self, args: PathArgs, run: "Run") -> Subject:
+        return Subject("workspace:list", {"path": args.path or _own_folder(run)})
+
+
+def _own_folder(run: "Run") -> str:
+    return next((each.folder for each in reversed(run.state.narrowings) if each.folder), "")
 
 
 class Delete(_OnFiles[PathArgs]):

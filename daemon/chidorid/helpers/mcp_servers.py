@@ -35,6 +35,7 @@ class Server:
         self._env |= {key: environ[key] for key in config.env_names if key in environ}
         self._headers = {key: value.get_secret_value() for key, value in config.headers.items()}
         self._connection: tuple[asyncio.Future[Client], asyncio.Event] | None = None
+        self._calls: set[asyncio.Future[Any]] = set()
         self._holders: set[asyncio.Task[None]] = set()
 
     @property
@@ -84,8 +85,11 @@ class Server:
         except Exception as error:
             self._drop(connection)
             raise ToolError(f"the MCP server {self.name} did not start: {_cause(error)}") from None
+        call = asyncio.ensure_future(asyncio.wait_for(request(client), self.config.timeout_s))
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
         try:
-            return await asyncio.wait_for(request(client), self.config.timeout_s)
+            return await call
         except TimeoutError:
             problem = f"gave no answer in {self.config.timeout_s:g} s"
         except Exception as error:
@@ -112,6 +116,8 @@ class Server:
                     async with asyncio.timeout(_START_S):
                         connection[0].set_result(await self._open(stack))
                     await connection[1].wait()
+                    if self._calls:  # One call that hangs is no reason to cut the others short.
+                        await asyncio.wait(self._calls)
             except Exception as error:
                 log.warning("MCP server lost", server=self.name, error=type(error).__name__)
                 if not connection[0].done():

@@ -7,12 +7,12 @@ from chidorid.languages.base import Command, require
 
 ENDINGS: tuple[str, ...] = (".py",)
 
+_RUNNER = Path(__file__).resolve().parent / "standalone/python_runner.py"
+
 
 def check(source: Source, launch: Launch) -> None:
     require(launch.python or sys.executable, "activate a working environment")
 
 
 def command(source: Source, launch: Launch, pinned: Path, cache: Path) -> Command:
-    return Command(
-        [launch.python or sys.executable, "-P", "-m", "chidori_client.pinned", str(pinned / source.tree.entry)]
-    )
+    return Command([launch.python or sys.executable, str(_RUNNER), str(pinned / source.tree.entry)], read=(_RUNNER,))

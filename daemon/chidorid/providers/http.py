@@ -3,9 +3,9 @@
 import asyncio
 import email.utils
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 import httpx2
 import orjson
@@ -13,10 +13,12 @@ import orjson
 from chidori_journal.values import mend
 from chidorid.config import ProviderConfig
 from chidorid.providers.messages import OnDelta, ProviderError, Reply, Request
+from chidorid.providers.passthrough import Native, Reader
 from chidorid.providers.wire import Wire, merged
 
 _CONNECT_TIMEOUT_S = 10
 _ERROR_CHARACTERS = 1000
+_ERROR_BODY_CHARACTERS = 64 * 1024
 _MAX_EVENT_BYTES = 64 * 2**20
 
 
@@ -47,11 +49,36 @@ class HttpProvider:
             await self._client.aclose()
 
     async def attempt(self, model: str, request: Request, reply: Reply, on_delta: OnDelta) -> None:
-        timeout_s = request.timeout_s or self._timeout_s
+        await self._guarded(partial(self._exchange, model, request, reply, on_delta), request.timeout_s)
+
+    async def pass_on(self, request: Native, body: bytes, reply: Reply, on_delta: OnDelta) -> None:
+        async def exchange(deadline: asyncio.Timeout) -> None:
+            path = request.path if request.api == "anthropic" else request.path.removeprefix("/v1")
+            url = self._url.copy_with(path=self._url.path.removesuffix(self._wire.path) + path)
+            headers = {**self._headers, **{str(name): value for name, value in request.headers.items()}}
+            async with self._client.stream("POST", url, content=body, headers=headers) as response:
+                if not response.is_success:
+                    raise _refusal(response.status_code, response.headers, await response.aread())
+                reply.media_type, reader = response.headers.get("content-type", ""), Reader(request, reply, on_delta)
+                if not reply.media_type.startswith("text/event-stream"):
+                    reader.whole(await response.aread())
+                    return
+                async for piece in response.aiter_bytes():
+                    deadline.reschedule(asyncio.get_running_loop().time() + self._timeout_s)
+                    if response.num_bytes_downloaded > _MAX_EVENT_BYTES:
+                        raise ProviderError(f"the stream is over the limit of {_MAX_EVENT_BYTES:,} bytes")
+                    reader.piece(piece)
+                reader.end()
+
+        await self._guarded(exchange, None)
+
+    async def _guarded(self, exchange: Callable[[asyncio.Timeout], Awaitable[None]], timeout_s: float | None) -> None:
+        timeout_s = timeout_s or self._timeout_s
         try:
             async with asyncio.timeout(timeout_s) as deadline:
-                await self._exchange(model, request, reply, on_delta, deadline)
+                await exchange(deadline)
         except ProviderError as error:
+            error.body = self._scrub(error.body, _ERROR_BODY_CHARACTERS)
             error.args = (self._scrub(str(error)),)
             raise
         except TimeoutError:
@@ -87,10 +114,10 @@ class HttpProvider:
                     reader.read(mend(event.data.encode()).decode())
             reader.close()
 
-    def _scrub(self, text: str) -> str:
+    def _scrub(self, text: str, limit: int = _ERROR_CHARACTERS) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "[redacted]")
-        return text[:_ERROR_CHARACTERS]
+        return text[:limit]
 
 
 def _refusal(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
@@ -98,12 +125,14 @@ def _refusal(status: int, headers: Mapping[str, str], body: bytes) -> ProviderEr
     with suppress(ValueError, LookupError, TypeError):
         detail = str(orjson.loads(body)["error"]["message"])
     passing = status in (408, 409, 429) or status >= 500
-    return ProviderError(
+    error = ProviderError(
         f"HTTP {status}: {detail.strip()}",
         status=status,
         retryable={"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing),
         retry_after_s=_retry_after_s(headers),
     )
+    error.body = body.decode(errors="replace")
+    return error
 
 
 def _retry_after_s(headers: Mapping[str, str]) -> float | None:

@@ -113,6 +113,10 @@ class Reply:
     model: str = ""  # as the provider names it
     usage: Usage | None = None
     hour_cache_tokens: int = 0  # the part of the cache writes that is kept for an hour, and costs more
+    # Of a request in the provider's own format: the type of the body, and what of it did not go out as deltas.
+    media_type: str = ""
+    rest: str = ""
+    has_streamed: bool = False
 
 
 class OnDelta(Protocol):
@@ -125,6 +129,7 @@ class ProviderError(Exception):
     ) -> None:
         super().__init__(message)
         self.status = status
+        self.body = ""
         self.retryable = retryable
         self.retry_after_s = retry_after_s
 

@@ -78,6 +78,15 @@ class Providers:
         self._require_usable(provider, model, caller_variables)
         return Model(provider, name, self._connect(provider))
 
+    def native_model(self, api: str, named: str) -> str:
+        """A request's model, with its provider: the one of its API, unless the name starts with another's."""
+        return named if named == _ECHO or named.partition(":")[0] in self._endpoints else f"{api}:{named}"
+
+    def forwarder(self, model: Model, api: str) -> "HttpProvider":
+        if self._endpoints[model.provider_name].api != api:
+            raise Invalid(f"{model} does not speak the {api} API, and the gateway does not translate")
+        return self._connected[model.provider_name]
+
     def load_prices(self, model: Model) -> "asyncio.Future[None] | None":
         if self._price_list is None and model.provider_name != _ECHO:
             self._price_list = asyncio.get_running_loop().run_in_executor(None, pricing.load_price_list)

@@ -11,14 +11,13 @@ from chidori_journal.entries import Restarted
 from chidori_journal.errors import Invalid
 from chidori_journal.ledger import Phase, Record
 from chidori_journal.lifecycle import Status
+from chidori_journal.mailbox import ACTOR_DOWN
 from chidori_journal.state import Actor, Parentage
 from chidorid.clock import now_ms
 from chidorid.runs.programs import Program
 
 if TYPE_CHECKING:
     from chidorid.runs.run import Run
-
-DOWN = "actor.down"
 
 _MAX_BACKOFF_S = 3600
 
@@ -104,7 +103,7 @@ class Actors:
     def take_unheard_failure(self, record: Record) -> str:
         """If no actor is left: why the one gave up that this run has neither joined nor had word of."""
         mailbox = self._run.journal.ledger.mailbox
-        position = mailbox.first([DOWN])
+        position = mailbox.first([ACTOR_DOWN])
         failed = self._run.engine.get(mailbox.waiting[position].sender) if position else None
         if failed is None or self.senders():
             return ""
@@ -112,10 +111,7 @@ class Actors:
         return f"{describe(failed)['name'] or failed.id} gave up ({failed.why_it_failed()})"
 
     def hear_of(self, actor: "Run", record: Record) -> dict[str, Any]:
-        self._run.signals.take(record, [DOWN], actor.id)
-        return describe(actor)
-
-    def describe(self, actor: "Run") -> dict[str, Any]:
+        self._run.signals.take(record, [ACTOR_DOWN], actor.id)
         return describe(actor)
 
     def would_deadlock(self, other: "Run") -> bool:
@@ -157,7 +153,7 @@ class Actors:
             return
         if actor.restart == "never" or actor.restarts >= actor.max_restarts:
             if (parent := run.engine.get(actor.spawner)) and not parent.is_finished:
-                parent.signals.deliver(DOWN, orjson.dumps(describe(run)), run.id, must_fit=False)
+                parent.signals.deliver(ACTOR_DOWN, orjson.dumps(describe(run)), run.id, must_fit=False)
             return
         run.state.not_before_ms = now_ms() + round(min(actor.backoff_s * 2**actor.restarts, _MAX_BACKOFF_S) * 1000)
         actor.restarts += 1

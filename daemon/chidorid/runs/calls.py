@@ -42,6 +42,10 @@ class Underway:
         return self._run
 
     @property
+    def raw_args(self) -> bytes:
+        return self._run.journal.value(self._record.begin_position)
+
+    @property
     def partial_text(self) -> str:
         return "".join(text for kind, text in self.deltas[self._attempt_start :] if kind == "text")
 
@@ -104,6 +108,7 @@ class Calls:
             wait=effect.kind if isinstance(effect, Waiting) else None,
             deadline_ms=0 if seconds is None else at_ms + math.ceil(max(seconds, 0) * 1000),
             copy_of=copy_of,
+            loose=call.loose,
             origin_seq=origin_seq,
         )
         self._journal.append(begin, call.args)

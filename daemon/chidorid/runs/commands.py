@@ -36,6 +36,7 @@ class Start:
     workspace: Manifest | None = None
     terms: Terms = ATTACHED
     must_isolate: bool = False
+    arguments: tuple[str, ...] = ()
     served: bool = False
     version: str = ""
 
@@ -56,7 +57,9 @@ def existing(engine: Engine, start: Start) -> Run | None:
         check_id(start.id)
     values.parse(start.input, "input", engine.limits)
     run = engine.get(start.id)
-    if run and not values.equal(run.journal.blob(run.state.input), start.input):
+    if run and not (
+        values.equal(run.journal.blob(run.state.input), start.input) and run.state.arguments == start.arguments
+    ):
         raise Conflict(f"run {run.id} exists with other input; choose another id")
     return run
 
@@ -66,7 +69,7 @@ def create(engine: Engine, start: Start) -> Run:
     state = run.state
     state.model, state.launch, state.launched = start.model, start.launch, start.launched
     state.caller_variables, state.terms, state.must_isolate = start.caller_variables, start.terms, start.must_isolate
-    state.served, state.version = start.served, start.version
+    state.served, state.version, state.arguments = start.served, start.version, start.arguments
     if start.workspace:
         state.workspace = run.journal.put_blob(start.workspace.encode())
     run.versions.propose(start.source)

@@ -37,6 +37,7 @@ class Engine:
         self.committer = committer
         self.shelves = Shelves(store, committer)
         self.workers = Workers(self)
+        self.gateway_port = 0
         self.effects = effects
         self.config = config
         self.limits = config.limits.as_limits()
@@ -51,6 +52,10 @@ class Engine:
         self._loaded: WeakValueDictionary[str, Run] = WeakValueDictionary()
         self._recent: deque[Run] = deque(maxlen=8)  # A reader that pages does not load the ledger each time.
         self._last_number = store.last_run_number()
+
+    @property
+    def gateway_url(self) -> str:
+        return f"http://127.0.0.1:{self.gateway_port}"
 
     def next_number(self) -> int:
         return self._last_number + 1

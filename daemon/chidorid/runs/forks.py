@@ -67,7 +67,7 @@ def create(origin: "Run", plan: Plan) -> "Run":
         replace(origin.family.root.state.terms, isolate=old.terms.isolate),
         old.must_isolate,
     )
-    state.narrowings = old.narrowings
+    state.narrowings, state.arguments = old.narrowings, old.arguments
     run.memory.start_overlay(origin, position)
     state.counter = _counter_at(origin, position)
     state.origin = Origin(

@@ -92,7 +92,7 @@ def _fill(run: Run, member: _Member) -> None:
         if isinstance(entry, End) and not entry.failure:
             _change_files(run, run.journal.ledger.records[entry.seq])
         run.journal.append(entry, value)
-    state.lacks_files = facts.started_with_files
+    state.lacks_files, state.arguments = facts.started_with_files, tuple(facts.arguments)
     ended_ms = max((entry.at_ms for entry, _ in member.journal if isinstance(entry, End)), default=0)
     state.created_at_ms = min(format.to_ms(facts.created_at), ended_ms or state.created_at_ms)
     state.updated_at_ms = max(state.created_at_ms, ended_ms)

@@ -16,13 +16,15 @@ from chidori_journal.values import digest
 from chidori_proto.discovery import default_home
 from chidorid.home import Home
 from chidorid.runs.engine import Engine
+from chidorid.runs.guest import FIRST_NUMBER
+from chidorid.runs.output import Output
 from chidorid.runs.programs import Program
 from chidorid.runs.run import Run
 from chidorid.sandbox.sandbox import Sandbox
 
 BUILD_FAILED = 206  # an exit code
 
-_OUTPUT_TAIL_BYTES = 2000
+UNWRAPPED = "model calls and wrapped tools are replayed, but whatever is not wrapped in a tool or step runs again"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +32,11 @@ class Job:
     run_id: str
     program: Program
     env: Mapping[str, str]
-    output: Path
+    output: Output
     isolate: bool
     token: str = ""
+    arguments: tuple[str, ...] = ()
+    note: str = ""
 
 
 class Launcher:
@@ -62,20 +66,25 @@ class Launcher:
     def layers(self, *, isolate: bool) -> tuple[str, ...]:
         return self.sandbox.support.layers if isolate else ()
 
-    def output_path(self, state: RunState) -> Path:
-        return self._home.output / f"{state.number}.log"
+    def output(self, name: int | str) -> Output:
+        return Output(self._home.output / f"{name}.log")
 
     def job_of(self, run: Run, token: str) -> Job:
         state = run.state
         assert state.launch
         program = Program(run.versions.source(state.candidate or run.versions.head_tree()), state.launch)
+        note = "the agent starts again" * (state.epoch > 1) + f"; {UNWRAPPED}" * has_unwrapped_code(run)
+        if state.has_main:
+            self.output(state.number).merge()
         return Job(
             run.id,
             program,
             self._engine.environments.passed(state),
-            self.output_path(state),
+            self.output(state.number),
             self.isolates(state),
             token,
+            state.arguments,
+            note,
         )
 
     def spawn(self, job: Job, exited: Callable[[int], None]) -> int:
@@ -84,30 +93,34 @@ class Launcher:
         # A deploy may have removed the folder; the run must be able to finish all the same.
         folder = launch.working_folder if os.path.isdir(launch.working_folder) else root
         command = self._engine.runners.command(job.program.source, launch, root, self._home.cache)
-        argv, env, cell = command.argv, self._environment(job, root) | dict(command.env), None
+        argv, env, cell = [*command.argv, *job.arguments], self._environment(job, root) | dict(command.env), None
         if self.layers(isolate=job.isolate):
             projects, read = (
                 (launch.source_root, launch.working_folder),
                 (root, self._home.socket_folder, *command.read),
             )
             cell = self.sandbox.cell(
-                argv, folder=str(folder), projects=projects, read=read, scratch_in=self._home.scratch
+                argv,
+                folder=str(folder),
+                projects=projects,
+                read=read,
+                scratch_in=self._home.scratch,
+                gateway=(self._engine.gateway_port, str(self._home.gateway_socket)),
             )
             argv, env = cell.argv, env | cell.env
         if command.build:
             argv = ["/bin/sh", "-c", f'{shlex.join(command.build)} >&2 || exit {BUILD_FAILED}; exec "$@"', "sh", *argv]
-        with job.output.open("ab", buffering=0) as output, cell.spec if cell else nullcontext():
-            if output.tell():
-                output.write(b"[chidorid] the agent starts again\n")
-            # Its own session, and a file rather than a pipe: the agent outlives a crash of the daemon.
+        job.output.start(job.note)
+        with job.output.out.open("ab") as out, job.output.log.open("ab") as log, cell.spec if cell else nullcontext():
+            # In a session of its own, so that it outlives a crash of the daemon.
             process = subprocess.Popen(
                 argv,
                 cwd=folder,
                 env=env,
                 pass_fds=[cell.spec.fileno()] if cell else [],
                 stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
+                stdout=out,
+                stderr=log,
                 start_new_session=True,
             )
         loop = asyncio.get_running_loop()
@@ -130,7 +143,9 @@ class Launcher:
             **env,
             "PYTHONUNBUFFERED": "1",
             "GRPC_ENABLE_FORK_SUPPORT": "0",
+            "OPENAI_AGENTS_DISABLE_TRACING": "1",  # It would send the run's token to OpenAI.
             **job.env,
+            **self._gateway(job),
             "PYTHONHASHSEED": "0",  # so that sets iterate in the same order on replay
             "CHIDORI_ADDR": self._address,
             "CHIDORI_RUN_ID": job.run_id,
@@ -138,6 +153,15 @@ class Launcher:
             "CHIDORI_SOURCE_ROOT": launch.source_root or str(root),
             "CHIDORI_PINNED_ROOT": str(root),
         }
+
+    def _gateway(self, job: Job) -> dict[str, str]:
+        """A provider is reached through it, unless the run was given another base URL on purpose."""
+        url = self._engine.gateway_url
+        env = {"CHIDORI_GATEWAY_URL": url}
+        for provider, base_url in (("OPENAI", f"{url}/v1"), ("ANTHROPIC", url)):
+            if f"{provider}_BASE_URL" not in job.env:
+                env |= {f"{provider}_BASE_URL": base_url, f"{provider}_API_KEY": job.token}
+        return env
 
     def _check_out(self, program: Program) -> Path:
         source = program.source
@@ -152,10 +176,7 @@ class Launcher:
         return root
 
 
-def output_tail(path: Path) -> str:
-    try:
-        with path.open("rb") as output:
-            output.seek(max(0, output.seek(0, 2) - _OUTPUT_TAIL_BYTES))
-            return output.read().decode(errors="replace")
-    except OSError:
-        return ""
+def has_unwrapped_code(run: Run) -> bool:
+    """Whether it is being resumed, and its effects may not all go through the daemon."""
+    visits = (record for record in run.journal.ledger.top_level if record.begin.number >= FIRST_NUMBER)
+    return run.state.epoch > 1 and (not run.state.has_main or any(visits))

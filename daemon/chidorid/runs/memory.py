@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from chidori_journal.entries import MemoryChanged
+from chidori_journal.lifecycle import Status
 
 if TYPE_CHECKING:
     from chidorid.runs.run import Run
@@ -36,12 +37,21 @@ class Memory:
 
     def put(self, namespace: str, key: str, value: bytes | None) -> None:
         scope = self._run.state.memory_scope
-        self._run.family.owner.journal.append(MemoryChanged(namespace, key), self.get(namespace, key) or b"")
+        owner, before = self._run.family.owner, self.get(namespace, key) or _GONE
+        owner.journal.append(MemoryChanged(namespace, key), before)
+        for overlay in owner.state.overlays:
+            if self._shelves.get("memory", _key(overlay, namespace, key)) is None:
+                self._shelves.put("memory", _key(overlay, namespace, key), before)
         self._shelves.put("memory", _key(scope, namespace, key), _GONE if value is None and scope else value)
 
     def start_overlay(self, source: "Run", position: int | None = None) -> None:
         """On memory as that run sees it; with a position of its journal, without what it has changed since."""
         scope = self._run.state.memory_scope = self._run.state.number
+        origin = self._run.engine.get(source.family.owner.state.memory_origin) or source.family.owner
+        self._run.state.memory_origin = origin.id
+        if not origin.state.memory_scope and origin.state.status is not Status.COMPLETED:
+            origin.state.overlays += (scope,)
+            origin.journal.save_state()
         if source.state.memory_scope:
             for rest, value in self._shelves.under("memory", scope_prefix(source.state.memory_scope)).items():
                 self._shelves.put("memory", scope_prefix(scope) + rest, value)

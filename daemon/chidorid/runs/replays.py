@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from chidori_journal.ledger import Ledger
 from chidori_journal.lifecycle import Status
 from chidori_proto.v1.host_call_pb2 import Closed
+from chidorid.runs.guest import Guest
 from chidorid.runs.run import Run
 
 _KEPT = 1000
@@ -20,6 +21,7 @@ class Replay:
     is_open_ended: bool
     lax: bool = False
     exact: bool = False
+    guest: Guest = field(default_factory=Guest)
     marks: dict[str, int] = field(default_factory=dict)
     ended: Callable[[Closed], object] = lambda closed: None
 

@@ -2,7 +2,7 @@
 
 import hmac
 import secrets
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Protocol
 
 from chidori_journal import leases
@@ -24,6 +24,7 @@ from chidorid.runs.commits import RunJournal
 from chidorid.runs.family import Family
 from chidorid.runs.forks import Fork
 from chidorid.runs.gate import Gate
+from chidorid.runs.guest import Guest
 from chidorid.runs.memory import Memory
 from chidorid.runs.signals import Signals
 from chidorid.runs.versions import Versions
@@ -62,6 +63,7 @@ class Run:
         if self.family.above:  # Whoever follows the parent follows this one too.
             self.journal.watchers = self.family.above.journal.watchers
         self.agent: Agent | None = None
+        self.guest = Guest()
         self._status_told = state.status  # to those that wait on it
         # The lease's holder has said that nothing but host calls is left of its work.
         self.idle = state.status in (Status.PAUSED, Status.SLEEPING)
@@ -134,6 +136,8 @@ class Run:
         state.lease = None
         if self.agent:
             self.agent.close(closed)
+        guest, self.guest = self.guest, Guest()
+        self.journal.after_commit(partial(guest.close, closed))
         self.calls.doubt_interrupted_tools()
         self._refresh_waits()
         # A managed run is started again at once, since it may have other work. Nobody starts an attached one.

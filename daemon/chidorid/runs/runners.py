@@ -46,7 +46,8 @@ class Runners:
             return [entry]
         if entry.endswith(".sh"):
             return ["sh", entry]
+        endings = ", ".join([*self._languages, ".sh", *self._configured])
         raise Invalid(
-            f"no runner for {Path(entry).name}: there are runners for {', '.join([*self._languages, '.sh', *self._configured])} "
+            f"no runner for {Path(entry).name}: there are runners for {endings} "
             "and executables; add one under [runners] in the daemon's config"
         )

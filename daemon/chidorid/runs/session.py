@@ -1,29 +1,29 @@
 """One agent's pass over one run: its messages go to the cursor, and the cursor's actions are carried out."""
 
 import asyncio
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Container, Mapping
 from functools import partial
 from typing import Any
 
 from chidori_journal import cursor as actions
-from chidori_journal import values
 from chidori_journal.cursor import Cursor
 from chidori_journal.divergence import Divergence
-from chidori_journal.entries import BODIES, NOTES, End, Failure, Held, SetAside, Tolerated
+from chidori_journal.entries import BODIES, NOTES, End, Held, SetAside, Tolerated
 from chidori_journal.errors import Invalid
 from chidori_journal.ledger import Phase, Record
-from chidori_journal.matching import Call
+from chidori_journal.matching import Call, Pool
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.effects.base import Ending
-from chidorid.runs import explain, programs, wire
+from chidorid.runs import explain, intake, wire
 from chidorid.runs.family import OutOfSeqs
 from chidorid.runs.forks import Counterpart
+from chidorid.runs.guest import FIRST_NUMBER
+from chidorid.runs.outbox import Deliver, Outbox
 from chidorid.runs.replays import Replay
 from chidorid.runs.run import Run
 
-_KEY_CHARACTERS = 256
-_SITE_CHARACTERS = 1024
+_QUIET_S = 0.5
 # An agent that is not idle, and whose calls all match, is probably in a local timer: it gets far longer.
 _PATIENCE = 30
 _NO_COUNTERPART = Counterpart()
@@ -33,70 +33,100 @@ class Session:
     def __init__(
         self,
         run: Run,
-        deliver: Callable[[pb.DaemonMessage], None],
+        deliver: Deliver | None,
         *,
         received: Container[int] = (),
         replay: Replay | None = None,
     ) -> None:
         """With a `replay`, the session reads the run beside any others, and holds no lease."""
-        read_only, self._replay = replay is not None, replay
-        self.closed = False
-        self.sent = 0
         self._run = run
         self._journal = run.journal
-        self._limits = run.engine.limits
-        self._deliver = deliver
-        self._read_only = read_only
-        self._epoch = -1 if read_only else run.state.epoch
+        self._replay = replay
+        self._read_only = replay is not None
+        self._epoch = -1 if replay else run.state.epoch
+        self._ledger = ledger = replay.ledger if replay else run.journal.ledger
+        self._guest = guest = replay.guest if replay else run.guest
+        self._out = Outbox(run, deliver, guest)
         self._checked_args: dict[int, Any] = {}  # by number, until the call starts
-        self._caught_up: set[int] = set()  # calls that have had every delta so far
         self._grace: asyncio.TimerHandle | None = None
+        self._inference: asyncio.TimerHandle | None = None
         self._acting = False
         self._idle_at = 0  # the count of messages at which the agent said so
-        ledger = replay.ledger if replay else run.journal.ledger
+        own = [record for record in ledger.records.values() if record.begin.epoch == self._epoch]
         # By number, so that a call which is sent again gets its answer again.
-        self._answered = {
-            record.begin.number: record
-            for record in ledger.records.values()
-            if record.begin.epoch == self._epoch and not record.is_open
-        }
+        self._answered = {record.begin.number: record for record in own if not record.is_open}
+        if deliver is None:
+            received = guest.handed_over
+        if guest.session:
+            guest.session._out.send(pb.DaemonMessage(closed=wire.lease_lost(run.id, "its token opened the run again")))
+            guest.session.detach()
+        elif own and guest.last_number < FIRST_NUMBER:
+            self._make_up_for_lost_guest()
         self.cursor = Cursor(
             ledger,
-            lambda record: self._journal.value(record.begin_position),
+            self._read_args,
             epoch=self._epoch,
-            received=received,
+            received=_Either(received, guest.received),
             lax=run.state.lax or bool(replay and replay.lax),
-            read_only=read_only,
+            read_only=self._read_only,
             eager=run.fork is None and run.gate.max_calls is None,  # Either may keep a step from running.
         )
-        opened = self._opened()
-        if not read_only:
-            if run.agent:
-                run.agent.close(wire.lease_lost(run.id, "its token was used to open the run again"))
+        guest.session = self
+        if not replay:
             run.agent = self
-        self._send(pb.DaemonMessage(opened=opened))
+        self._out.opened(read_only=self._read_only)
         self._act()
+        for visit in list(guest.unanswered.values()):
+            self.visit(visit.call)
+
+    @property
+    def closed(self) -> bool:
+        return self._out.is_closed
+
+    @property
+    def sent(self) -> int:
+        return self._out.sent
+
+    def _make_up_for_lost_guest(self) -> None:
+        """The daemon has restarted under an agent that was live. Its client will make the open requests again."""
+        visits = [record for record in self._ledger.top_level if record.begin.number >= FIRST_NUMBER]
+        self._guest.received |= {record.seq for record in visits if not record.is_open}
+        self._guest.last_number = max([self._guest.last_number, *(record.begin.number for record in visits)])
+        if lost := [r.seq for r in visits if r.is_open and r.begin.epoch == self._epoch and not r.spare]:
+            self._journal.append(SetAside(tuple(lost)))
+
+    def _read_args(self, record: Record) -> bytes:
+        return self._journal.value(record.begin_position)
+
+    def visit(self, message: pb.Call) -> None:
+        """A request to the gateway. Like any unary call that waits, it counts as blocked."""
+        guest, call = self._guest, intake.call_of(message)
+        if guest.loose is None:
+            loose = (record for record in self._ledger.top_level if record.begin.loose and not record.copied)
+            guest.loose = Pool(self._read_args, (r for r in loose if r.end_position and r.begin.epoch != self._epoch))
+        if call.number not in self.cursor.calls and (record := guest.loose.take(call)):
+            call.record = record
+            self._out.catch_up(call)
+            self._out.outcome(call.number, record)
+            return
+        call.loose = self.cursor.is_running_a_body
+        self._receive(call, {})
+        if not self.closed:
+            self.blocked(self.sent, idle=False)
 
     def call(self, message: pb.Call) -> None:
-        call = Call(
-            message.number,
-            message.parent,
-            message.function,
-            message.key,
-            args := values.mend(message.args),
-            values.digest(args),
-            message.site[:_SITE_CHARACTERS],
-            message.idempotent,
-            started=message.started and message.function == "step",
-        )
+        if message.number >= FIRST_NUMBER:
+            raise Invalid(f"a call's number is below {FIRST_NUMBER}")
+        self._receive(intake.call_of(message), message.sources)
+
+    def _receive(self, call: Call, sent: Mapping[str, common_pb2.Source]) -> None:
         try:
             if known := self.cursor.calls.get(call.number):
                 self._rejoin(known, call)
             elif call.number not in self._answered:
-                self._take(call, message.sources)
+                self._take(call, sent)
         except Invalid as error:
-            failure = common_pb2.Failure(message=str(error), type="chidori.InvalidCall")
-            self._send(pb.DaemonMessage(outcome=pb.Outcome(number=call.number, failure=failure)))
+            self._out.refusal(call.number, str(error))
         self._act()
 
     def complete(self, message: pb.Completion) -> None:
@@ -106,7 +136,7 @@ class Session:
         if not call.record or not self.cursor.has_body(call.number):
             raise Invalid(f"call {call.number} was completed before it was told to proceed")
         self._journal.fence(self._epoch)
-        self._run.calls.end(call.record, self._ending(message.result, message, "the result"))
+        self._run.calls.end(call.record, intake.ending_of(self._run, message.result, message, "the result"))
 
     def cancel(self, number: int) -> None:
         call = self.cursor.calls.get(number)
@@ -124,20 +154,24 @@ class Session:
             return
         self.cursor.blocked(received)
         self._act(progress=False)
+        idle = idle and self._guest.has_main
         if idle and received == self.sent:
             self.cursor.stuck(idle=True)
             self._act(progress=False)
         if not self._read_only and not self.closed:
             idle = idle and received == self.sent and not self.cursor.is_replaying
             self._idle_at = received * idle
-            if idle != self._run.idle:
+            if idle != self._run.idle and self._guest.has_main:
                 self._run.idle = idle
                 self._journal.touch()
 
     def finish(self, message: pb.Finish) -> None:
-        ending = self._ending(message.output, message, "the output")
+        ending = intake.ending_of(self._run, message.output, message, "the output")
         if self._replay and self._replay.is_open_ended and self.cursor.has_claimed_all:
             self.close(wire.finished(ending.value, ending.failure))
+            return
+        if self._guest.is_stale and ending.failure:  # It may well have failed for want of the gateway.
+            self._run.end_lease(wire.lease_lost(self._run.id, "the daemon has restarted"))
             return
         verdict = self.cursor.finish()
         self._act()
@@ -158,16 +192,16 @@ class Session:
         """For unary clients, which do not say what they have received."""
         record = self._answered.get(number)
         if record and number not in self.cursor.calls:
-            self._send_outcome(number, record)
+            self._out.outcome(number, record)
             return True
         return False
 
     def acknowledge(self, number: int) -> None:
         """For unary clients, which need an answer to a note too."""
-        self._send(pb.DaemonMessage(outcome=pb.Outcome(number=number, result=b"null")))
+        self._out.send(pb.DaemonMessage(outcome=pb.Outcome(number=number, result=b"null")))
 
     def last_number(self) -> int:
-        return max([0, *self.cursor.calls, *self._answered])
+        return max(number for number in (0, *self.cursor.calls, *self._answered) if number < FIRST_NUMBER)
 
     def release(self) -> None:
         closed = wire.lease_lost(self._run.id, "its holder gave it up")
@@ -177,15 +211,19 @@ class Session:
             self._run.end_lease(closed)
 
     def close(self, closed: pb.Closed) -> None:
-        self._send(pb.DaemonMessage(closed=closed))
+        self._out.send(pb.DaemonMessage(closed=closed))
         if self._replay:
+            self._journal.after_commit(partial(self._guest.close, closed))
             self._replay.ended(closed)
         self.detach()
 
     def detach(self) -> None:
         """The connection is gone. The lease stays, so the agent may come back."""
-        self.closed = True
+        self._out.is_closed = True
         self._stop_grace()
+        if self._guest.session is self:
+            self._guest.handed_over |= {record.seq for record in self._answered.values() if not record.is_open}
+            self._guest.session = None
         if self._run.agent is self:
             self._run.agent = None
 
@@ -199,9 +237,8 @@ class Session:
             self._act()
 
     def delta(self, record: Record, kind: str, text: str) -> None:
-        call = self.cursor.claimant(record)
-        if call and call.number in self._caught_up:
-            self._send_delta(call, kind, text)
+        if call := self.cursor.claimant(record):
+            self._out.delta(call, kind, text)
 
     def cleared(self, record: Record) -> None:
         call = self.cursor.claimant(record)
@@ -211,23 +248,12 @@ class Session:
             self._start(call)
         self._act()
         # If the call is held again the agent hears nothing, and so will not say a second time that it is idle.
-        self._run.idle = self._idle_at == self.sent
-
-    def _opened(self) -> pb.OpenResponse:
-        state, limits = self._run.state, self._limits
-        return pb.OpenResponse(
-            run_id=(self._read_only and state.recorded_as) or state.id,
-            input=self._journal.blob(state.input),
-            seed=state.seed,
-            lease_ttl_ms=0 if self._read_only else round(self._run.engine.config.runs.lease_ttl_s * 1000),
-            limits=pb.Limits(value_bytes=limits.value_bytes, nesting=limits.nesting, open_calls=limits.open_calls),
-            send_sources=programs.place_of(state) is None,
-        )
+        self._run.idle = 0 < self._idle_at == self.sent
 
     def _take(self, call: Call, sent: Mapping[str, common_pb2.Source]) -> None:
         if not self.cursor.has_body(call.parent):
             raise Invalid(f"its parent, call {call.parent}, is not a step or tool that is running")
-        args = self._check(call)
+        args = intake.checked_args(self._run, call)
         if call.function in NOTES:
             if self._replay and call.function == "mark" and (upcoming := self.cursor.next_unclaimed):
                 self._replay.marks.setdefault(args.label, upcoming.seq)
@@ -238,40 +264,28 @@ class Session:
             return
         if self.cursor.claim(call):
             self._checked_args[call.number] = args
-            self._catch_up(call)
-        elif len(self.cursor.calls) >= self._limits.open_calls:
-            raise Invalid(f"the run has {self._limits.open_calls:,} open calls, the limit (limits.open_calls)")
+            self._out.catch_up(call)
+        elif len(self.cursor.calls) >= self._run.engine.limits.open_calls:
+            raise Invalid(
+                f"the run has {self._run.engine.limits.open_calls:,} open calls, the limit (limits.open_calls)"
+            )
         else:
             self._run.engine.effects[call.function].prepare(args, self._run, sent)
             self._checked_args[call.number] = args
             self.cursor.admit(call)
 
-    def _check(self, call: Call) -> Any:
-        effects = self._run.engine.effects
-        if call.function not in effects:
-            raise Invalid(f"unknown function {call.function[:80]!r}; there are: {', '.join(effects)}")
-        if not call.number:
-            raise Invalid("a call's number counts from 1")
-        if len(call.key) > _KEY_CHARACTERS:
-            raise Invalid(f"the key is over the limit of {_KEY_CHARACTERS} characters")
-        effect, given = effects[call.function], values.parse(call.unredacted or call.args, "args", self._limits)
-        args = effect.shape.check({} if given is None else given, "args")
-        if not call.unredacted and (redacted := effect.redact(args, self._run)):
-            call.unredacted, call.args, call.digest = call.args, redacted, values.digest(redacted)
-        return args
-
     def _args_of(self, call: Call) -> Any:
         if call.number not in self._checked_args:
-            self._checked_args[call.number] = self._check(call)
+            self._checked_args[call.number] = intake.checked_args(self._run, call)
         return self._checked_args[call.number]
 
     def _rejoin(self, known: Call, resent: Call) -> None:
         record = known.record
-        self._catch_up(known)
+        self._out.catch_up(known)
         if not record or not record.is_open or record.begin.epoch != self._epoch:
             return
         if self.cursor.has_body(known.number):
-            self._proceed(known)  # The first may have been lost. The same process will not run it twice.
+            self._out.proceed(known)  # The first may have been lost. The same process will not run it twice.
         elif not known.args:
             # If the daemon died with its request in flight, this starts it again.
             known.args, known.digest, known.key = resent.args, resent.digest, resent.key
@@ -292,6 +306,10 @@ class Session:
             self._acting = False
         if progress and not self.closed:
             self._restart_grace()
+            if not self._read_only and (self._guest.unanswered or not self._guest.has_main):
+                if self._inference:
+                    self._inference.cancel()
+                self._inference = asyncio.get_running_loop().call_later(_QUIET_S, self._infer_idleness)
             if self._run.idle and not self._read_only:
                 self._run.idle = False
                 self._journal.touch()
@@ -307,7 +325,7 @@ class Session:
             case actions.WentLive(0):
                 self._run.versions.pin_candidate()
             case actions.Eager(parent):
-                self._send(pb.DaemonMessage(live=pb.Live(parent=parent)))
+                self._out.send(pb.DaemonMessage(live=pb.Live(parent=parent)))
             case actions.Abandon(parent, records):
                 self._journal.append(SetAside(tuple(record.seq for record in records)))
                 self.cursor.set_aside(parent)
@@ -317,21 +335,22 @@ class Session:
                 if not self._read_only and (record.is_open or not record.warned):
                     self._journal.append(Tolerated(record.seq, explain.explain_tolerance(self._run, call)))
             case actions.Recheck():
-                self.cursor.recheck()
+                self.cursor.blocked(self.sent) if self._guest.unanswered else self.cursor.recheck()
             case actions.Diverge():
                 self._diverge(explain.explain(self._run, action))
 
     def _release(self, call: Call) -> None:
         record = call.record
         assert record
-        self._catch_up(call)
-        self._caught_up.discard(call.number)
+        self._out.catch_up(call)
         self._checked_args.pop(call.number, None)
         self._answered[call.number] = record
         if not self._read_only and (record.begin.epoch != self._epoch or record.begin.copy_of):
             self._run.state.replayed_calls += 1
-        self._send_outcome(call.number, record)
+        self._out.outcome(call.number, record)
         self.cursor.sent(call.parent, self.sent)
+        if call.number >= FIRST_NUMBER and self._guest.unanswered:  # Another request may be held behind this one.
+            self.cursor.actions.append(actions.Recheck())
 
     def _start(self, call: Call) -> None:
         calls, record = self._run.calls, call.record
@@ -366,10 +385,10 @@ class Session:
             run.calls.end(record, other.ending, reused=True)
         else:
             run.state.live_calls += 1
-            self._catch_up(call)
+            self._out.catch_up(call)
             if call.function in BODIES:
                 if not call.started:
-                    self._proceed(call)
+                    self._out.proceed(call)
                 self.cursor.enter_body(call)
                 self.cursor.sent(call.number, self.sent)
             run.calls.perform(record, args)
@@ -402,17 +421,6 @@ class Session:
             self.cursor.bind(call, record)
         return record
 
-    def _ending(self, value: bytes, message: pb.Completion | pb.Finish, name: str) -> Ending:
-        if message.HasField("failure"):
-            return Ending(failure=wire.failure_in(message.failure, self._run.vault))
-        value = values.mend(value)
-        try:
-            values.parse(value, name, self._limits)
-        except Invalid as error:
-            # The body has run. Recording the refusal keeps it from running again.
-            return Ending(failure=Failure(str(error), "chidori.InvalidValue"))
-        return Ending(value)
-
     def _diverge(self, divergence: Divergence) -> None:
         if self._read_only:
             self.close(wire.diverged(self._run.id, divergence))
@@ -423,6 +431,8 @@ class Session:
         self._stop_grace()
         if self.cursor.has_waiting_call():
             grace_s = self._run.engine.config.runs.replay_grace_s
+            if self._read_only and self._guest.unanswered:  # It is never idle, and a test should not wait so long.
+                grace_s /= 3
             delay_s = grace_s if self.cursor.has_unmatched_call() else grace_s * _PATIENCE
             self._grace = asyncio.get_running_loop().call_later(delay_s, self._grace_over)
 
@@ -436,30 +446,22 @@ class Session:
         self.cursor.stuck(idle=False)
         self._act(progress=False)
 
-    def _catch_up(self, call: Call) -> None:
-        if call.record and call.number not in self._caught_up:
-            self._caught_up.add(call.number)
-            for kind, text in self._run.calls.deltas(call.record):
-                self._send_delta(call, kind, text)
+    def _infer_idleness(self) -> None:
+        """Neither a script nor a request to the gateway can say that it has nothing else to do."""
+        self._inference = None
+        run, ledger = self._run, self._journal.ledger
+        wanted = [record for record in ledger.open.values() if ledger.is_wanted(record)]
+        if self.closed or self.cursor.is_replaying or not wanted or not all(r.hold or r.begin.wait for r in wanted):
+            return
+        run.idle = True
+        self._journal.touch()
+        if not run.state.is_managed and any(wait.kind == "budget" for wait in run.state.waits):
+            run.end_lease(wire.parked(run.state))
 
-    def _proceed(self, call: Call) -> None:
-        assert call.record
-        key = self._run.calls.idempotency_key(call.record)
-        self._send(pb.DaemonMessage(proceed=pb.Proceed(number=call.number, idempotency_key=key)))
 
-    def _send_delta(self, call: Call, kind: str, text: str) -> None:
-        delta = pb.CallDelta(number=call.number, delta=common_pb2.Delta(kind=kind, text=text))
-        self._send(pb.DaemonMessage(delta=delta))
+class _Either:
+    def __init__(self, one: Container[int], other: Container[int]) -> None:
+        self._parts = one, other
 
-    def _send_outcome(self, number: int, record: Record) -> None:
-        outcome = pb.Outcome(number=number, seq=record.seq)
-        if record.phase is Phase.SUCCEEDED:
-            outcome.result = self._journal.value(record.end_position)
-        elif failure := wire.failure_out(self._journal.entry_of(End, record.end_position).failure):
-            outcome.failure.CopyFrom(failure)
-        self._send(pb.DaemonMessage(outcome=outcome))
-
-    def _send(self, message: pb.DaemonMessage) -> None:
-        if not self.closed:
-            self.sent += 1
-            self._journal.after_commit(partial(self._deliver, message))
+    def __contains__(self, seq: object) -> bool:
+        return any(seq in part for part in self._parts)

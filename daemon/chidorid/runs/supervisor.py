@@ -16,13 +16,14 @@ from chidori_journal.errors import ChidoriError, Damaged, LeaseLost, Unauthentic
 from chidori_journal.leases import Owner
 from chidori_journal.lifecycle import Status
 from chidori_journal.state import RunState
-from chidori_proto.v1 import common_pb2
 from chidorid.clock import now_ms
-from chidorid.runs import processes, wire
+from chidorid.runs import exits, processes, wire
 from chidorid.runs.alarms import Alarms
 from chidorid.runs.engine import Engine
-from chidorid.runs.launcher import BUILD_FAILED, Launcher, output_tail
+from chidorid.runs.guest import FIRST_NUMBER
+from chidorid.runs.launcher import Job, Launcher
 from chidorid.runs.run import Run
+from chidorid.runs.session import Session
 
 log = structlog.get_logger(__name__)
 
@@ -72,7 +73,7 @@ class Supervisor:
         if 0 < state.not_before_ms <= now_ms():
             state.not_before_ms = 0
         if state.lease and state.is_managed and self._can_park(run):
-            run.end_lease(wire.closed(common_pb2.REASON_PARKED, "the run waits; its process is not needed"))
+            run.end_lease(wire.parked(state))
         holding = self.holdings.get(run.id)
         if holding and (state.lease is None or state.epoch != holding.epoch):
             self._let_go(holding)
@@ -127,13 +128,17 @@ class Supervisor:
         """Whether any is left."""
         launched = [holding for holding in self.holdings.values() if holding.launched]
         for holding in launched:
-            run = holding.run
-            running = (r for r in run.journal.ledger.open.values() if r.may_have_happened and not r.doubt)
-            if run.state.lease and not any(running):
-                run.end_lease(wire.lease_lost(run.id, "the daemon is stopping"))
-                if holding.process:
-                    processes.kill(holding.process)
+            self._stop_when_safe(holding, "the daemon is stopping")
         return bool(launched)
+
+    @staticmethod
+    def _stop_when_safe(holding: _Holding, why: str) -> None:
+        run = holding.run
+        running = (r for r in run.journal.ledger.open.values() if r.may_have_happened and not r.doubt)
+        if run.state.lease and not any(running):
+            run.end_lease(wire.lease_lost(run.id, why))
+            if holding.process:
+                processes.kill(holding.process)
 
     def _recover(self, state: RunState) -> None:
         self._alarms.set(state.id, state.next_deadline_ms)
@@ -152,6 +157,9 @@ class Supervisor:
                 run.end_lease(wire.lease_lost(run.id, "its process is gone"))
             else:
                 self._hold(run)
+                # Nobody can collect a script's exit code now, or say what the gateway had told it.
+                visits = (record for record in run.journal.ledger.top_level if record.begin.number >= FIRST_NUMBER)
+                run.guest.is_stale = state.launched and (not state.has_main or any(visits))
 
     def _hold(self, run: Run) -> None:
         state = run.state
@@ -181,6 +189,8 @@ class Supervisor:
         self._schedule_sweep()
         for holding in list(self.holdings.values()):
             expired = holding.expires_at_ms is not None and holding.expires_at_ms <= self._clock_ms
+            if holding.run.guest.is_stale:
+                self._stop_when_safe(holding, "the daemon has restarted")
             if expired or holding.run.agent is None or holding.launched:
                 self.check_lease(holding.run)
 
@@ -226,7 +236,8 @@ class Supervisor:
         if lease is None or not run.is_leased_by(token):
             return
         try:
-            pid = self.launcher.spawn(self.launcher.job_of(run, token), partial(self._exited, run, lease.epoch))
+            job = self.launcher.job_of(run, token)
+            pid = self.launcher.spawn(job, partial(self._exited, run, job))
         except (OSError, ValueError, ChidoriError) as error:
             run.end_lease(wire.lease_lost(run.id, "its process could not be started"))
             self._give_up(run, f"cannot start the agent: {error}")
@@ -242,19 +253,19 @@ class Supervisor:
         run.state.needs_resume, run.state.reason = True, reason
         run.journal.save_state()
 
-    def _exited(self, run: Run, epoch: int, code: int) -> None:
+    def _exited(self, run: Run, job: Job, code: int) -> None:
         lease = run.state.lease
-        if lease and lease.epoch == epoch:
-            processes.kill_group(lease.owner.pid)
-            if code == BUILD_FAILED:
-                printed = output_tail(self.launcher.output_path(run.state)).strip()
-                run.state.candidate = ""
-                run.finish(failure=Failure(f"the agent could not be built: {printed}", "chidori.Crashed"))
-                return
-            if run.state.isolation and (limit := self.launcher.sandbox.limit_passed(code)):
-                run.state.candidate = ""
-                run.finish(failure=Failure(limit, "chidori.LimitExceeded"))  # It would only do the same again.
-                return
+        if run.state.has_main and (lease is None or run.is_leased_by(job.token)):
+            job.output.merge()
+        if lease is None or not run.is_leased_by(job.token):
+            return
+        processes.kill_group(lease.owner.pid)
+        if failure := exits.hopeless(self.launcher, job, code):
+            run.state.candidate = ""
+            run.finish(failure=failure)
+        elif not run.guest.has_main and (finish := exits.of_script(run, job, code)):
+            (run.guest.session or Session(run, None)).finish(finish)
+        else:
             self._lost(run, f"its process {processes.how_it_ended(code)}")
 
     def _lost(self, run: Run, why: str) -> None:
@@ -279,7 +290,7 @@ class Supervisor:
             state.candidate = ""
             run.finish(
                 failure=Failure(
-                    message, "chidori.Crashed", traceback=run.vault.scrub(output_tail(self.launcher.output_path(state)))
+                    message, "chidori.Crashed", traceback=run.vault.scrub(self.launcher.output(state.number).tail())
                 )
             )
         elif state.fruitless_tries:

@@ -1,39 +1,48 @@
 """Trying code against a run's journal, in a process of its own."""
 
 import asyncio
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 from chidori_journal.errors import Invalid
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1.host_call_pb2 import Closed
 from chidori_proto.v1.runs_pb2 import ReplayResponse
-from chidorid.runs import processes
-from chidorid.runs.launcher import Job, Launcher, output_tail
+from chidorid.runs import exits, processes
+from chidorid.runs.launcher import Job, Launcher
 from chidorid.runs.replays import Replay, Replays
+from chidorid.runs.run import Run
+from chidorid.runs.session import Session
 
 _DEADLINE_S = 600
 
 
-async def trial(launcher: Launcher, replays: Replays, replay: Replay, job: Job) -> ReplayResponse:
+async def trial(launcher: Launcher, replays: Replays, run: Run, replay: Replay, job: Job) -> ReplayResponse:
     endings: asyncio.Queue[Closed | int] = asyncio.Queue()
-    token = replays.issue(replace(replay, ended=endings.put_nowait))
-    with tempfile.NamedTemporaryFile(dir=job.output.parent) as output:
-        try:
-            pid = launcher.spawn(replace(job, token=token, output=Path(output.name)), endings.put_nowait)
-        except (OSError, ValueError) as error:
-            raise Invalid(f"cannot start the agent: {error}") from None
-        try:
-            response = _verdict(await asyncio.wait_for(endings.get(), _DEADLINE_S))
-        except TimeoutError:
-            response = ReplayResponse(error=f"the agent had not got through the recorded calls after {_DEADLINE_S} s")
-        finally:
-            replays.revoke(token)
-            processes.kill_group(pid)
+    replay = replace(replay, ended=endings.put_nowait)
+    job = replace(job, token=replays.issue(replay))
+    pid = 0
+    try:
+        pid = launcher.spawn(job, endings.put_nowait)
+        ending = await asyncio.wait_for(endings.get(), _DEADLINE_S)
+        if isinstance(ending, int) and (failure := exits.hopeless(launcher, job, ending)):
+            return ReplayResponse(error=failure.message)
+        if isinstance(ending, int) and not replay.guest.has_main and (finish := exits.of_script(run, job, ending)):
+            (replay.guest.session or Session(run, None, replay=replay)).finish(finish)
+            ending = endings.get_nowait()
+        job.output.merge()
+        response = _verdict(ending)
         response.marks.update(replay.marks)
-        response.printed = output_tail(Path(output.name))
-    return response
+        response.printed = job.output.tail()
+        return response
+    except TimeoutError:
+        return ReplayResponse(error=f"the agent had not got through the recorded calls after {_DEADLINE_S} s")
+    except (OSError, ValueError) as error:
+        raise Invalid(f"cannot start the agent: {error}") from None
+    finally:
+        replays.revoke(job.token)
+        if pid:
+            processes.kill_group(pid)
+        job.output.delete()
 
 
 def _verdict(ending: Closed | int) -> ReplayResponse:

@@ -5,7 +5,7 @@ from chidori_journal.divergence import Divergence
 from chidori_journal.entries import Failure, Usage
 from chidori_journal.errors import Invalid
 from chidori_journal.sources import Source
-from chidori_journal.state import Launch
+from chidori_journal.state import Launch, RunState
 from chidori_proto.capture import is_secret_name
 from chidori_proto.v1 import common_pb2, host_call_pb2, runs_pb2
 from chidorid.web.credentials import Vault
@@ -84,6 +84,11 @@ def closed(reason: common_pb2.Reason, message: str) -> host_call_pb2.Closed:
 
 def lease_lost(run_id: str, why: str) -> host_call_pb2.Closed:
     return closed(common_pb2.REASON_LEASE_LOST, f"the lease of run {run_id} is lost: {why}")
+
+
+def parked(state: RunState) -> host_call_pb2.Closed:
+    why = next((f": {wait.reason}" for wait in state.waits if wait.reason), "")
+    return closed(common_pb2.REASON_PARKED, f"run {state.id} waits, and goes on in another process{why}")
 
 
 def finished(output: bytes, failure: Failure | None) -> host_call_pb2.Closed:

@@ -76,6 +76,18 @@ def _seccomp(program: bytes) -> None:
     _checked(_call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header, 0, 0))
 
 
+def _lend_port(port: int) -> None:
+    """Listen on the gateway's port in this network, and give the socket to the warden, which is outside it."""
+    import _socket  # `socket` takes ten times as long to import.
+
+    listener, warden = _socket.socket(), _socket.socket(fileno=int(os.environ.pop("CHIDORI_WARDEN_FD")))
+    listener.bind(("127.0.0.1", port))
+    listener.listen(1024)
+    warden.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", listener.fileno()))])
+    listener.close()
+    warden.close()
+
+
 def main() -> None:
     with open(int(sys.argv[1]), "rb") as file:
         spec = marshal.load(file)
@@ -83,6 +95,8 @@ def main() -> None:
     for limit, value in spec["rlimits"].items():
         hard = resource.getrlimit(limit)[1]
         resource.setrlimit(limit, (value if hard < 0 else min(value, hard),) * 2)
+    if spec["gateway"]:
+        _lend_port(spec["gateway"][0])
     if spec["landlock"]:
         _landlock(*spec["landlock"])
         _drop_capabilities()

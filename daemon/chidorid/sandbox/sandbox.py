@@ -21,6 +21,7 @@ from chidorid.sandbox.view import View, links_to, own_python, view_of
 _MB = 2**20
 _NAMESPACES = ("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL", "--die-with-parent")
 _DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom")]
+_LANDLOCK_WITH_TCP = 4
 _OWN_PROCESSES = 2  # bubblewrap's
 
 _NETWORK = re.compile(
@@ -69,11 +70,21 @@ class Sandbox:
         if not no_bubblewrap:
             return Support("bubblewrap", ("bubblewrap", *others), tuple(filter(None, problems)))
         if wanted != "bubblewrap" and abi and not no_seccomp:
+            problems += ["before Linux 6.7, an agent under Landlock cannot reach the gateway"] * (
+                abi < _LANDLOCK_WITH_TCP
+            )
             return Support("landlock", ("landlock", *others), tuple(filter(None, problems)))
         return Support("", (), tuple(filter(None, (*problems, "this kernel has no Landlock" * (not abi)))))
 
     def cell(
-        self, argv: list[str], *, folder: str, projects: Sequence[str], read: Sequence[Path], scratch_in: Path
+        self,
+        argv: list[str],
+        *,
+        folder: str,
+        projects: Sequence[str],
+        read: Sequence[Path],
+        scratch_in: Path,
+        gateway: tuple[int, str],
     ) -> Cell:
         config, has_namespaces = self.config, self.support.backend == "bubblewrap"
         scratch = None if has_namespaces else Path(tempfile.mkdtemp(dir=scratch_in))
@@ -91,9 +102,24 @@ class Sandbox:
         if has_namespaces:  # There it counts only the sandbox's own tasks.
             rlimits[resource.RLIMIT_NPROC] = config.processes + 2048
         spec = open(os.memfd_create("spec"), "w+b", buffering=0)  # noqa: SIM115 (the caller closes it)
-        program = syscalls.program(has_namespaces=has_namespaces) if "seccomp" in self.support.layers else b""
-        landlock = None if has_namespaces else (*_landlock_rules(view), 0)
-        spec.write(marshal.dumps({"limits": limits, "rlimits": rlimits, "seccomp": program, "landlock": landlock}))
+        port = gateway[0] * (not has_namespaces and confine.landlock_abi() >= _LANDLOCK_WITH_TCP)
+        program = (
+            syscalls.program(has_namespaces=has_namespaces, allows_tcp=bool(port))
+            if "seccomp" in self.support.layers
+            else b""
+        )
+        landlock = None if has_namespaces else (*_landlock_rules(view), port)
+        spec.write(
+            marshal.dumps(
+                {
+                    "limits": limits,
+                    "rlimits": rlimits,
+                    "seccomp": program,
+                    "landlock": landlock,
+                    "gateway": gateway if has_namespaces else None,
+                }
+            )
+        )
         spec.seek(0)
 
         def stage(script: str) -> list[str]:

@@ -1,9 +1,12 @@
 """The parent of an isolated agent: `python -I -S warden.py SPEC ARGV...`.
 
-It holds the whole process tree to its limits, and ends that tree when the agent ends. It is a process of its own
-so that both still hold while the daemon is down, and needs only the standard library so that it starts quickly.
+It holds the whole process tree to its limits, ends that tree when the agent ends, and carries connections from the
+agent's loopback to the gateway. It is a process of its own so that the limits hold while the daemon is down, and
+needs only the standard library so that it starts quickly.
 """
 
+import _socket
+import _thread
 import ctypes
 import marshal
 import os
@@ -55,16 +58,45 @@ def _usage() -> dict[str, float]:
     return {"memory_mb": memory_kb / 1024, "cpu_s": cpu_s, "processes": len(pids)}
 
 
+def _serve_gateway(from_agent: _socket.socket, path: str) -> None:
+    _, passed, _, _ = from_agent.recvmsg(1, 64)
+    if passed:
+        listener = _socket.socket(fileno=int.from_bytes(passed[0][2], sys.byteorder))
+        while True:
+            inside = _socket.socket(fileno=listener._accept()[0])  # type: ignore[attr-defined]
+            inside.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+            _thread.start_new_thread(_connect, (inside, path))
+
+
+def _connect(inside: _socket.socket, path: str) -> None:
+    outside = _socket.socket(_socket.AF_UNIX)
+    if not outside.connect_ex(path):
+        _thread.start_new_thread(_copy, (outside, inside))
+        _copy(inside, outside)
+
+
+def _copy(source: _socket.socket, sink: _socket.socket) -> None:
+    try:
+        while data := source.recv(2**16):
+            sink.sendall(data)
+    except OSError:
+        pass
+    try:  # noqa: SIM105 (contextlib is slow to import)
+        sink.shutdown(_socket.SHUT_RDWR)
+    except OSError:
+        pass
+
+
 def _watch(agent: int, limits: dict[str, float]) -> int:
     """An exit code, or minus a signal."""
-    started, written, ended = time.monotonic(), os.fstat(1).st_size, os.pidfd_open(agent)
+    started, written, ended = time.monotonic(), os.fstat(2).st_size, os.pidfd_open(agent)
     while True:
         select.select([ended], [], [], _POLL_S)
         while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
             if reaped[0] == agent:
                 return os.waitstatus_to_exitcode(reaped[1])
         usage = _usage() | {
-            "output_mb": (os.fstat(1).st_size - written) / _MB,
+            "output_mb": (os.fstat(1).st_size + os.fstat(2).st_size - written) / _MB,
             "deadline_s": time.monotonic() - started,
         }
         for setting, code in EXIT_CODES.items():
@@ -85,10 +117,16 @@ def _end_tree() -> None:
 def main() -> None:
     spec, libc = marshal.loads(os.pread(int(sys.argv[1]), 2**24, 0)), ctypes.CDLL(None)
     libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    ours, theirs = _socket.socketpair()
     agent = os.fork()
     if not agent:
+        if spec["gateway"]:
+            os.set_inheritable(theirs.fileno(), True)
+            os.environ["CHIDORI_WARDEN_FD"] = str(theirs.fileno())
         libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         os.execv(sys.argv[2], sys.argv[2:])
+    if spec["gateway"]:
+        _thread.start_new_thread(_serve_gateway, (ours, spec["gateway"][1]))
     code = _watch(agent, spec["limits"])
     _end_tree()
     if code < 0:

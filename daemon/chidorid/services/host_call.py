@@ -9,26 +9,18 @@ from chidori_journal.errors import Unauthenticated, WrongState
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.host_call_pb2_grpc import HostCallServicer
 from chidorid.runs.replays import Replays
-from chidorid.runs.session import Session
+from chidorid.runs.sessions import Sessions
 from chidorid.runs.supervisor import Supervisor
 from chidorid.services.errors import Context, Refusal, rpc
-from chidorid.services.stream import Deliver, Stream
+from chidorid.services.stream import Stream
 from chidorid.services.unary import Unary
 
 
 class HostCallService(HostCallServicer):
     def __init__(self, supervisor: Supervisor, replays: Replays) -> None:
         self._supervisor = supervisor
-        self._replays = replays
+        self.open_session = Sessions(supervisor, replays).open
         self._unary: dict[str, Unary] = {}
-
-    def open_session(self, token: str, deliver: Deliver, received: Container[int]) -> Session:
-        if replay := self._replays.get(token):
-            run = self._supervisor.engine.find(replay.run_id)
-            return Session(run, deliver, received=received, replay=replay)
-        run = self._supervisor.leased_run(token)
-        self._supervisor.heartbeat(token, first_counts=False)
-        return Session(run, deliver, received=received)
 
     async def Session(self, request_iterator: AsyncIterator[pb.SessionRequest], context: Context) -> None:  # type: ignore[override]
         stream = Stream(self.open_session)

@@ -1,6 +1,7 @@
 """The methods of `Runs` that treat a run as a recording: export, import and replay."""
 
 import asyncio
+import secrets
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
@@ -35,11 +36,10 @@ class Recordings:
             raise Forbidden(refusal)
         await run.journal.synced()
         env = {**request.env, "PYTHONDONTWRITEBYTECODE": "1"}
-        job = Job(
-            run.state.recorded_as or run.id, program, env, self._launcher.output_path(run.state), not request.no_isolate
-        )
+        output, state = self._launcher.output(f"trial-{secrets.token_hex(8)}"), run.state
+        job = Job(state.recorded_as or run.id, program, env, output, not request.no_isolate, arguments=state.arguments)
         replay = replace(Replay.of(run), lax=request.lax, exact=request.exact)
-        return await trial(self._launcher, self._replays, replay, job)
+        return await trial(self._launcher, self._replays, run, replay, job)
 
     async def Export(self, request: pb.ExportRequest, context: Context) -> AsyncIterator[pb.ExportResponse]:
         from chidori_journal.fixtures import writing

@@ -216,7 +216,10 @@ class RunsService(Recordings, RunsServicer):
 
     @rpc
     async def ReadOutput(self, request: pb.ReadOutputRequest, context: Context) -> pb.ReadOutputResponse:
-        path = self._launcher.output_path(self._engine.find(request.run_id).state)
+        state = self._engine.find(request.run_id).state
+        if state.has_main:
+            self._launcher.output(state.number).merge()
+        path = self._launcher.output(state.number).log
         if not path.exists():
             return pb.ReadOutputResponse()
         with path.open("rb") as output:

@@ -36,6 +36,8 @@ def start_of(request: pb.StartRequest, store: Store, *, by_operator: bool) -> co
         launch = wire.launch_in(request.launch, source) if by_operator else None
     elif is_launched:
         raise Invalid("give a source and a launch for the daemon to start, or attach to run the agent yourself")
+    if any("\0" in argument for argument in request.arguments):
+        raise Invalid("an argument cannot hold a NUL")
     if len(request.model) > NAME_CHARACTERS:
         raise Invalid(f"the model's name is over the limit of {NAME_CHARACTERS} characters")
     return commands.Start(
@@ -46,6 +48,7 @@ def start_of(request: pb.StartRequest, store: Store, *, by_operator: bool) -> co
         source=source,
         launch=launch,
         launched=is_launched,
+        arguments=tuple(request.arguments),
         served=request.queue,
         version=request.version[:NAME_CHARACTERS],
         caller_variables=tuple(request.caller_variables),

@@ -10,11 +10,11 @@ from chidori_journal.errors import Invalid
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.common_pb2 import SeqRange
 from chidorid.runs import wire
+from chidorid.runs.outbox import Deliver
 from chidorid.runs.session import Session
 from chidorid.services.errors import Refusal
 
-Deliver = Callable[[pb.DaemonMessage], None]
-OpenSession = Callable[[str, Deliver, Container[int]], Session]
+OpenSession = Callable[[str, Deliver, Container[int], bool], Session]
 
 _FRAME_BYTES = 2**20  # A frame is closed once it is this full, so only one large value goes over.
 
@@ -67,7 +67,9 @@ class Stream:
         if kind == "open" and session is None:
             deliver = partial(self._deliver, message.handle)
             received = _Ranges(message.open.received)
-            self._sessions[message.handle] = self._open_session(message.open.token, deliver, received)
+            self._sessions[message.handle] = self._open_session(
+                message.open.token, deliver, received, message.open.script
+            )
         elif session is None:
             raise Invalid(f"handle {message.handle} is not open")
         elif session.closed:

@@ -26,7 +26,7 @@ class Unary:
         self._on_closed = closed
         self._last_number = 0
         self.opened = self._expect(_SESSION)
-        self.session: Session = open_session(token, self._deliver, received)
+        self.session: Session = open_session(token, self._deliver, received, False)
         self._last_number = self.session.last_number()
 
     async def call(self, call: pb.Call, *, idle: bool) -> pb.CallResponse:

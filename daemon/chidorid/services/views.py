@@ -17,6 +17,7 @@ from chidorid.effects.question import Question
 from chidorid.effects.signals import WaitArgs
 from chidorid.runs import terms, wire
 from chidorid.runs.engine import Engine
+from chidorid.runs.launcher import UNWRAPPED, has_unwrapped_code
 from chidorid.runs.run import Run
 from chidorid.sandbox.sandbox import explain
 
@@ -119,6 +120,8 @@ def warnings(run: Run) -> list[runs_pb2.RunWarning]:
 
 def _warnings(run: Run) -> Iterator[runs_pb2.RunWarning]:
     ledger = run.journal.ledger
+    if run.state.launched and has_unwrapped_code(run):
+        yield runs_pb2.RunWarning(message=f"the run was resumed: {UNWRAPPED}")
     for record in ledger.records.values():
         doubtful = record.may_have_happened and not record.is_open
         failed = record.phase is Phase.FAILED and record.seq != run.state.cause_seq

@@ -68,20 +68,22 @@ class OpenRequest(_message.Message):
     def __init__(self, token: _Optional[str] = ..., received: _Optional[_Iterable[_Union[_common_pb2.SeqRange, _Mapping]]] = ..., script: _Optional[bool] = ...) -> None: ...
 
 class OpenResponse(_message.Message):
-    __slots__ = ("run_id", "input", "seed", "lease_ttl_ms", "limits", "send_sources")
+    __slots__ = ("run_id", "input", "seed", "lease_ttl_ms", "limits", "send_sources", "gateway_url")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     LEASE_TTL_MS_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     SEND_SOURCES_FIELD_NUMBER: _ClassVar[int]
+    GATEWAY_URL_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     input: bytes
     seed: str
     lease_ttl_ms: int
     limits: Limits
     send_sources: bool
-    def __init__(self, run_id: _Optional[str] = ..., input: _Optional[bytes] = ..., seed: _Optional[str] = ..., lease_ttl_ms: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., send_sources: _Optional[bool] = ...) -> None: ...
+    gateway_url: str
+    def __init__(self, run_id: _Optional[str] = ..., input: _Optional[bytes] = ..., seed: _Optional[str] = ..., lease_ttl_ms: _Optional[int] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., send_sources: _Optional[bool] = ..., gateway_url: _Optional[str] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("value_bytes", "nesting", "open_calls")

@@ -16,7 +16,7 @@ from chidorictl import wording
 from chidorictl.commands.replaying import replay_request
 from chidorictl.commands.running import attend, start_request
 from chidorictl.exits import Exit
-from chidorictl.options import AgentFile, Env, Input, Json, Model, Workspace, text
+from chidorictl.options import AgentFile, Arguments, Env, Input, Json, Model, Workspace, text
 from chidorictl.output import say
 from chidorictl.remote import remote
 from chidorictl.terms import takes_terms, with_defaults
@@ -30,6 +30,7 @@ _END = 2**63
 @takes_terms
 def dev(
     file: AgentFile,
+    arguments: Arguments = None,
     input: Input = None,
     from_mark: Annotated[
         str, Option("--from", metavar="MARK", callback=text, help="Go live at this mark at the latest.")
@@ -43,6 +44,7 @@ def dev(
 ) -> Exit:
     """Run an agent, and on every save replay it for free up to the first changed call. Ctrl-C ends it."""
     request = start_request(file, input, model, env, workspace)
+    request.arguments.extend(arguments or ())
     request.terms.CopyFrom(with_defaults(terms))
     run_id, own = remote().runs.Start(request).run.id, _files(request.source, request.launch)
     of_branches: dict[int, Files] = {}  # by the seq of their call

@@ -15,7 +15,7 @@ from chidori_proto.v1.common_pb2 import File, Terms
 from chidorictl import agents, shapes
 from chidorictl.exits import Exit, UsageError
 from chidorictl.follow import Follower, announce
-from chidorictl.options import Detach, Env, Input, Json, Lax, Model, RunId, Workspace, text
+from chidorictl.options import Arguments, Detach, Env, Input, Json, Lax, Model, RunId, Workspace, text
 from chidorictl.output import say, show_json
 from chidorictl.remote import remote
 from chidorictl.terms import takes_terms, with_defaults
@@ -24,6 +24,7 @@ from chidorictl.terms import takes_terms, with_defaults
 @takes_terms
 def run(
     file: Annotated[Path | None, Argument(metavar="FILE", help="The agent.")] = None,
+    arguments: Arguments = None,
     agent: Annotated[
         str, Option(metavar="NAME", callback=text, help="Rather than a FILE: queue the run for this agent's workers.")
     ] = "",
@@ -47,6 +48,7 @@ def run(
         )
     request = start_request(file, input, model, env, workspace)
     request.id, request.agent, request.version = run_id, agent, version
+    request.arguments.extend(arguments or ())
     request.terms.CopyFrom(with_defaults(terms))
     started = remote().runs.Start(request)
     if not started.created:

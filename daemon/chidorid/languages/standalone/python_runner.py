@@ -1,7 +1,8 @@
-"""The Python runner: `python -m chidori_client.pinned ENTRY`.
+"""The Python runner: `python python_runner.py ENTRY ARGUMENTS...`, in the agent's own interpreter.
 
 It runs the daemon's copy of an agent's source as if it lay where it was recorded. So `__file__` finds the
 data files beside it and tracebacks name real paths, while the code is the run's own whatever is there now.
+It needs only the standard library, since a plain script's environment may have no SDK.
 """
 
 import builtins
@@ -9,13 +10,12 @@ import io
 import linecache
 import os
 import sys
+from importlib import import_module
 from importlib.machinery import FileFinder, SourceFileLoader
-from importlib.util import decode_source
+from importlib.util import decode_source, find_spec
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
-
-from chidori_client import entry
 
 _PINNED = Path(os.environ["CHIDORI_PINNED_ROOT"])
 _ORIGINAL = Path(os.environ["CHIDORI_SOURCE_ROOT"])
@@ -61,30 +61,32 @@ def _pin_data_files() -> None:
         builtins.open = io.open = pinned_open
 
 
+def _report(failure: Exception) -> None:
+    """Through the SDK, the run keeps the error's type and its place in the code."""
+
+    def fail() -> NoReturn:
+        raise failure
+
+    if "CHIDORI_RUN_TOKEN" not in os.environ or not find_spec("chidori_client"):
+        raise failure
+    import_module("chidori_client").run(fail)
+
+
 def _run(path: str) -> None:
     loader, module = _Loader("__main__", path), ModuleType("__main__")
     _pin_data_files()
     sys.path_hooks.insert(0, _finder)
     # Beside the entry first, as for any script; and the pinned copy of anything before what is on disk.
-    sys.path[:0] = map(str, dict.fromkeys([Path(path).parent, _PINNED, loader.original.parent, _ORIGINAL]))
-    sys.argv[:] = [str(loader.original)]
-    sys.modules["chidori_client.pinned"], sys.modules["__main__"] = sys.modules["__main__"], module
+    sys.path[:1] = map(str, dict.fromkeys([Path(path).parent, _PINNED, loader.original.parent, _ORIGINAL]))
+    sys.argv[:2] = [str(loader.original)]
+    sys.modules["chidori_runner"], sys.modules["__main__"] = sys.modules["__main__"], module
     try:
         loader.exec_module(module)
-        failure: BaseException = RuntimeError(
-            f"{loader.original.name} ended without calling run(main); add that as its last line"
-        )
-    except (Exception, SystemExit) as error:
-        if not entry.is_launched():
-            raise
-        failure = error
-
-    def fail() -> NoReturn:
-        raise failure
-
-    # An agent that breaks before it opens its run would break the same way on every try.
-    if entry.is_launched():
-        entry.run(fail)
+    except Exception as error:
+        _report(error)
+    is_agent = getattr(vars(module).get("run"), "__module__", "") == "chidori_client.entry" and "main" in vars(module)
+    if is_agent and "CHIDORI_RUN_TOKEN" in os.environ and not os.fstat(1).st_size:
+        _report(RuntimeError(f"{loader.original.name} ended without calling run(main); add that as its last line"))
 
 
 if __name__ == "__main__":

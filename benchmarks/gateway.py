@@ -1,0 +1,63 @@
+"""What the gateway adds to the time until a stream's first token."""
+
+import asyncio
+import os
+import statistics
+import tempfile
+import time
+
+import aiohttp
+from aiohttp import web
+from harness import daemon, is_within
+
+from chidori_client import Client, chidori
+
+REQUESTS = 300
+
+
+async def provider(request: web.Request) -> web.StreamResponse:
+    await request.read()
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    await response.prepare(request)
+    await response.write(b'data: {"choices": [{"delta": {"content": "first"}}]}\n\n')
+    await asyncio.sleep(0.01)
+    await response.write_eof(b"data: [DONE]\n\n")
+    return response
+
+
+async def first_token_ms(http: aiohttp.ClientSession, base_url: str, key: str) -> float:
+    body = {"model": "m", "stream": True, "messages": [{"role": "user", "content": os.urandom(500).hex()}]}
+    started = time.perf_counter()
+    async with http.post(f"{base_url}/chat/completions", json=body, headers={"x-api-key": key}) as response:
+        assert b"first" in await response.content.readline()
+        elapsed = time.perf_counter() - started
+        await response.read()
+    return 1000 * elapsed
+
+
+async def measure() -> bool:
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", provider)
+    runner = web.AppRunner(app)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    direct = os.environ["OPENAI_BASE_URL"] = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
+
+    async def main() -> list[list[float]]:
+        async with aiohttp.ClientSession() as http:
+            ways = (direct, ""), (chidori.gateway.openai_base_url, chidori.gateway.api_key)
+            return [[await first_token_ms(http, *way) for way in ways] for _ in range(REQUESTS)]
+
+    with daemon():
+        async with Client() as client:
+            without, through = map(statistics.median, zip(*await client.run(main), strict=True))
+    await runner.cleanup()
+    print(f"first token, median of {REQUESTS}: {without:.2f} ms direct, {through:.2f} ms through the gateway")
+    return is_within("ms added by the gateway", through - without, 5)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as folder:
+        os.environ["CHIDORI_HOME"] = os.path.abspath(folder)
+        os.environ.pop("OPENAI_API_KEY", None)
+        raise SystemExit(not asyncio.run(measure()))

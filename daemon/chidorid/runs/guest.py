@@ -1,0 +1,75 @@
+"""An agent's requests to the gateway, as a second client of its session.
+
+They go through the same cursor as the SDK's calls, under numbers of their own. The SDK may open the run after the
+first of them, or open it again, so what the gateway has asked and received is kept here for each new session.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from chidori_journal.matching import Pool
+from chidori_proto.v1 import host_call_pb2 as pb
+
+if TYPE_CHECKING:
+    from chidorid.runs.session import Session
+
+FIRST_NUMBER = 2**48
+
+
+class Visit:
+    """One request. If its client hangs up and asks again, it gets the same answer from the start."""
+
+    def __init__(self, call: pb.Call) -> None:
+        self.call = call
+        self.messages: list[pb.DaemonMessage] = []
+        self.has_news = asyncio.Event()
+        self.deltas_sent = 0
+
+    def tell(self, message: pb.DaemonMessage) -> None:
+        self.messages.append(message)
+        self.has_news.set()
+
+
+class Guest:
+    """It lasts for one lease, or for one replay."""
+
+    def __init__(self) -> None:
+        self.session: Session | None = None
+        self.has_main = False
+        self.is_stale = False  # Its process has outlived a daemon, and is about to be started again.
+        self.received: set[int] = set()
+        self.handed_over: set[int] = set()  # to the SDK too, for a session that goes on without it
+        self.unanswered: dict[int, Visit] = {}
+        self.abandoned: list[Visit] = []
+        self.loose: Pool | None = None
+        self.last_number = FIRST_NUMBER - 1
+
+    def visit(self, args: bytes) -> tuple[Visit, bool]:
+        """And whether it is new."""
+        for visit in self.abandoned:
+            if visit.call.args == args:
+                self.abandoned.remove(visit)
+                return visit, False
+        self.last_number += 1
+        visit = self.unanswered[self.last_number] = Visit(
+            pb.Call(number=self.last_number, function="prompt", args=args)
+        )
+        return visit, True
+
+    def route(self, message: pb.DaemonMessage) -> Callable[[], None] | None:
+        """How to deliver a message, if it is for the gateway."""
+        number = message.outcome.number or message.delta.number
+        visit = self.unanswered.get(number)
+        if visit is None:
+            return None if number < FIRST_NUMBER else lambda: None
+        if message.HasField("outcome"):
+            self.received.add(message.outcome.seq)
+            del self.unanswered[number]
+        else:
+            visit.deltas_sent += 1
+        return lambda: visit.tell(message)
+
+    def close(self, closed: pb.Closed) -> None:
+        while self.unanswered:
+            self.unanswered.popitem()[1].tell(pb.DaemonMessage(closed=closed))

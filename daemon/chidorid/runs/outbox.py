@@ -1,0 +1,79 @@
+"""What a session tells its agent. Nothing leaves before all that it depends on is on disk."""
+
+from collections.abc import Callable
+from functools import partial
+
+from chidori_journal.entries import End
+from chidori_journal.ledger import Phase, Record
+from chidori_journal.matching import Call
+from chidori_proto.v1 import common_pb2
+from chidori_proto.v1 import host_call_pb2 as pb
+from chidorid.runs import programs, wire
+from chidorid.runs.guest import Guest
+from chidorid.runs.run import Run
+
+Deliver = Callable[[pb.DaemonMessage], None]
+
+
+class Outbox:
+    def __init__(self, run: Run, deliver: Deliver | None, guest: Guest) -> None:
+        """With no `deliver`, only the gateway is listening."""
+        self.is_closed = False
+        self.sent = 0  # to the SDK
+        self._run = run
+        self._deliver = deliver
+        self._guest = guest
+        self._caught_up: set[int] = set()  # calls that have had every delta so far
+
+    def send(self, message: pb.DaemonMessage) -> None:
+        if self.is_closed:
+            return
+        if to_gateway := self._guest.route(message):
+            self._run.journal.after_commit(to_gateway)
+        elif self._deliver:
+            self.sent += 1
+            self._run.journal.after_commit(partial(self._deliver, message))
+
+    def opened(self, *, read_only: bool) -> None:
+        state, engine = self._run.state, self._run.engine
+        limits = engine.limits
+        opened = pb.OpenResponse(
+            run_id=(read_only and state.recorded_as) or state.id,
+            input=self._run.journal.blob(state.input),
+            seed=state.seed,
+            lease_ttl_ms=0 if read_only else round(engine.config.runs.lease_ttl_s * 1000),
+            limits=pb.Limits(value_bytes=limits.value_bytes, nesting=limits.nesting, open_calls=limits.open_calls),
+            send_sources=programs.place_of(state) is None,
+            gateway_url=engine.gateway_url,
+        )
+        self.send(pb.DaemonMessage(opened=opened))
+
+    def refusal(self, number: int, why: str) -> None:
+        failure = common_pb2.Failure(message=why, type="chidori.InvalidCall")
+        self.send(pb.DaemonMessage(outcome=pb.Outcome(number=number, failure=failure)))
+
+    def proceed(self, call: Call) -> None:
+        assert call.record
+        key = self._run.calls.idempotency_key(call.record)
+        self.send(pb.DaemonMessage(proceed=pb.Proceed(number=call.number, idempotency_key=key)))
+
+    def catch_up(self, call: Call) -> None:
+        if call.record and call.number not in self._caught_up:
+            self._caught_up.add(call.number)
+            visit = self._guest.unanswered.get(call.number)
+            for kind, text in self._run.calls.deltas(call.record)[visit.deltas_sent if visit else 0 :]:
+                self.delta(call, kind, text)
+
+    def delta(self, call: Call, kind: str, text: str) -> None:
+        if call.number in self._caught_up:
+            delta = pb.CallDelta(number=call.number, delta=common_pb2.Delta(kind=kind, text=text))
+            self.send(pb.DaemonMessage(delta=delta))
+
+    def outcome(self, number: int, record: Record) -> None:
+        journal, outcome = self._run.journal, pb.Outcome(number=number, seq=record.seq)
+        if record.phase is Phase.SUCCEEDED:
+            outcome.result = journal.value(record.end_position)
+        elif failure := wire.failure_out(journal.entry_of(End, record.end_position).failure):
+            outcome.failure.CopyFrom(failure)
+        self._caught_up.discard(number)
+        self.send(pb.DaemonMessage(outcome=outcome))

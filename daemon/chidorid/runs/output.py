@@ -1,0 +1,48 @@
+"""What a run's processes write. Files rather than pipes, so that an agent outlives a crash of the daemon."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+_TAIL_BYTES = 2000
+
+
+class Output:
+    """Standard output is kept apart, since it is a plain script's result. For any other agent it joins the log."""
+
+    def __init__(self, log: Path) -> None:
+        self.log = log
+        self.out = log.with_suffix(".out")
+        self._merged = log.with_suffix(".merged")  # how much of it has joined the log
+
+    def start(self, note: str) -> None:
+        self.out.unlink(missing_ok=True)  # A process that is on its way out keeps the old file.
+        self._merged.unlink(missing_ok=True)
+        if note:
+            with self.log.open("a") as log:
+                print(f"[chidorid] {note}", file=log)
+
+    def merge(self) -> None:
+        with suppress(OSError, ValueError):
+            offset = int(self._merged.read_text()) if self._merged.exists() else 0
+            if self.out.stat().st_size > offset:
+                with self.out.open("rb") as out, self.log.open("ab") as log:
+                    out.seek(offset)
+                    shutil.copyfileobj(out, log)
+                    self._merged.write_text(str(out.tell()))
+
+    def stdout(self, limit: int) -> str:
+        with self.out.open("rb") as out:
+            return out.read(limit).decode(errors="replace")
+
+    def tail(self) -> str:
+        try:
+            with self.log.open("rb") as log:
+                log.seek(max(0, log.seek(0, 2) - _TAIL_BYTES))
+                return log.read().decode(errors="replace")
+        except OSError:
+            return ""
+
+    def delete(self) -> None:
+        for path in (self.log, self.out, self._merged):
+            path.unlink(missing_ok=True)

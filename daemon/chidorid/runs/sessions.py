@@ -1,0 +1,35 @@
+"""From a token to its run's session."""
+
+from collections.abc import Container
+
+from chidorid.runs.guest import Guest
+from chidorid.runs.outbox import Deliver
+from chidorid.runs.replays import Replays
+from chidorid.runs.run import Run
+from chidorid.runs.session import Session
+from chidorid.runs.supervisor import Supervisor
+
+
+class Sessions:
+    def __init__(self, supervisor: Supervisor, replays: Replays) -> None:
+        self._supervisor = supervisor
+        self._replays = replays
+
+    def open(self, token: str, deliver: Deliver, received: Container[int], script: bool = False) -> Session:
+        run, guest = self.find(token)
+        guest.has_main |= not script
+        if guest is run.guest and guest.has_main != run.state.has_main:
+            run.state.has_main = guest.has_main
+            run.journal.save_state()
+        self._supervisor.heartbeat(token, first_counts=False)
+        return Session(run, deliver, received=received, replay=self._replays.get(token))
+
+    def for_gateway(self, token: str) -> Session:
+        run, guest = self.find(token)
+        return guest.session or Session(run, None, replay=self._replays.get(token))
+
+    def find(self, token: str) -> tuple[Run, Guest]:
+        if replay := self._replays.get(token):
+            return self._supervisor.engine.find(replay.run_id), replay.guest
+        run = self._supervisor.leased_run(token)
+        return run, run.guest
