@@ -114,6 +114,12 @@ class McpConfig(Shape):
         return self
 
 
+class MirrorConfig(Shape):
+    url: str = Field(pattern=r"^(/|[a-z0-9]+://)")
+    endpoint: str = ""
+    interval_s: PositiveFloat = 1
+
+
 class TcpConfig(Shape):
     listen: str = Field(pattern=r"^(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d{1,5}$")
     cert: str = ""
@@ -127,6 +133,7 @@ class Config(Shape):
         default_factory=dict
     )
     mcp: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], McpConfig] = Field(default_factory=dict)
+    mirror: MirrorConfig | None = None
     tcp: TcpConfig | None = None
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
     runs: RunsConfig = Field(default_factory=RunsConfig)

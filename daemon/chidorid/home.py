@@ -24,6 +24,8 @@ class Home:
         self.store = path / "store"
         self.sources = path / "sources"
         self.output = path / "output"
+        self.restored = path / "store.restored"
+        self.compaction_request = path / "compact"
         self.cache = path / "cache"
         self.scratch = path / "scratch"
         self._socket = _socket_path(path)

@@ -3,6 +3,7 @@
 import argparse
 import os
 import shutil
+import signal
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -39,6 +40,7 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
     if scratch and home.path.exists() and {path.name for path in home.path.iterdir()} - {"daemon.log"}:
         raise ChidoriError(f"--scratch would delete {home.path}, which is not empty; name a new folder with --home")
     home.lock()
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
     # gRPC reads this on import. Its fork handlers crash children that are spawned under load.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     import uvloop

@@ -4,18 +4,23 @@ import asyncio
 import os
 import signal
 import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Protocol
 
 import grpc
 import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from chidori_journal.errors import Invalid
-from chidori_journal.store import Store
+from chidori_journal.errors import ChidoriError, Invalid
+from chidori_journal.store import Store, Write
+from chidori_journal.upkeep.shipping import Changes
 from chidori_journal.writer import Writer
 from chidori_proto.discovery import Announcement, is_loopback
 from chidori_proto.v1 import admin_pb2_grpc, branch_pb2_grpc, history_pb2_grpc, host_call_pb2_grpc, runs_pb2_grpc
-from chidorid.config import Config, TcpConfig
+from chidorid import systemd
+from chidorid.config import Config, TcpConfig, load_config
 from chidorid.effects.registry import all_effects
 from chidorid.gateway.listener import Listener
 from chidorid.helpers.mcp_servers import servers_of
@@ -25,14 +30,18 @@ from chidorid.runs.commits import Committer
 from chidorid.runs.engine import Engine
 from chidorid.runs.launcher import Launcher
 from chidorid.runs.replays import Replays
+from chidorid.runs.run import Run
 from chidorid.runs.sessions import Sessions
 from chidorid.runs.supervisor import Supervisor
 from chidorid.services.access import Access
-from chidorid.services.admin import AdminService
+from chidorid.services.admin import AdminService, Host
 from chidorid.services.branch import BranchService
 from chidorid.services.history import HistoryService
 from chidorid.services.host_call import HostCallService
 from chidorid.services.runs import RunsService
+from chidorid.telemetry import settings
+from chidorid.upkeep import offline
+from chidorid.upkeep.mirror import Mirror
 
 log = structlog.get_logger(__name__)
 
@@ -41,78 +50,156 @@ _UPLOAD_BYTES = 128 * 2**20
 _SOURCE_AND_SLACK_BYTES = 80 * 2**20
 
 
+_PARTING_S = 3  # for the mirror and the collector, which may be down
+_FIXED = ("tcp", "mirror", "mcp")
+
+
+class Daemon:
+    def __init__(self, home: Home, config: Config, *, scratch: bool) -> None:
+        loop, environ = asyncio.get_running_loop(), systemd.environment()
+        self._home = home
+        self._scratch = scratch
+        self._first_config = config
+        self._address = home.open_socket_folder()
+        self._providers = Providers(config, environ)
+        offline.before_opening(home)
+        self._store = store = Store(home.store)
+        changes = Changes(store, is_on=config.mirror is not None and not scratch)
+        self._writer = writer = Writer(
+            store, committed=lambda count: loop.call_soon_threadsafe(committer.committed, count), crashed=_crash
+        )
+        committer: Committer = Committer(writer.submit, writer.commit_in_place)
+        effects = all_effects(self._providers, servers_of(config, environ))
+        self._engine = engine = Engine(store, committer, effects, config, self._keyless(environ))
+        self._supervisor = Supervisor(engine, Launcher(engine, home, self._address))
+        self._replays = Replays()
+        self._gateway = Listener(home, Sessions(self._supervisor, self._replays), config.limits.value_bytes)
+        engine.gateway_port = self._gateway.port
+        self._mirror = (
+            Mirror(config.mirror, store, changes, committer, environ) if config.mirror and not scratch else None
+        )
+        self._observers = [] if scratch else _observers(engine, writer, environ)
+        if self._observers:
+            engine.observe = self._observe
+
+    async def serve(self) -> None:
+        loop, stopping, home = asyncio.get_running_loop(), asyncio.Event(), self._home
+        for signal_number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(signal_number, stopping.set)
+        loop.add_signal_handler(signal.SIGHUP, self._on_hangup)
+        if self._scratch:
+            loop.add_reader(sys.stdin.fileno(), stopping.set)
+        server, checks = await self._server()
+        is_restored = self._store.shelved("notes", offline.RESTORED) is not None
+        self._supervisor.recover(is_restored=is_restored)
+        if is_restored:
+            self._engine.shelves.put("notes", offline.RESTORED, None)
+            self._engine.committer.flush()
+        # Before the first connection can succeed, so that no client reads a dead daemon's pid.
+        Announcement(os.getpid(), self._address).publish(home.path)
+        server.add_insecure_port(self._address)
+        await server.start()
+        log.info("serving", address=self._address, home=str(home.path), providers=self._providers.configured())
+        systemd.notify("READY=1", "STATUS=serving")
+        systemd.watch(self._writer)
+
+        await stopping.wait()
+        if self._scratch:
+            loop.remove_reader(sys.stdin.fileno())
+        log.info("stopping")
+        systemd.notify("STOPPING=1")
+        await checks.enter_graceful_shutdown()
+        await self._supervisor.drain()
+        Announcement.withdraw(home.path)
+        await server.stop(grace=None)
+        await self._close()
+        log.info("stopped")
+
+    def reload(self) -> list[str]:
+        path = self._first_config.path or self._home.path / "config.toml"
+        config, environ = (
+            load_config(path) if self._first_config.path or path.exists() else Config(),
+            systemd.environment(),
+        )
+        providers = Providers(config, environ)
+        self._engine.configure(config, environ)
+        self._providers.become(providers)
+        self._supervisor.launcher.configure(config)
+        needs_restart = [name for name in _FIXED if getattr(config, name) != getattr(self._first_config, name)]
+        log.info("reloaded", needs_restart=needs_restart)
+        return needs_restart
+
+    def _on_hangup(self) -> None:
+        try:
+            self.reload()
+        except (ChidoriError, OSError) as error:
+            log.error("cannot reload; the config stays as it was", error=str(error))
+
+    def _observe(self, run: Run) -> None:
+        for observer in self._observers:
+            observer.observe(run)
+
+    def _keyless(self, environ: Mapping[str, str]) -> dict[str, str]:
+        return {name: value for name, value in environ.items() if name not in self._providers.key_variables()}
+
+    async def _server(self) -> tuple[grpc.aio.Server, health.aio.HealthServicer]:
+        supervisor, providers, config = self._supervisor, self._providers, self._engine.config
+        access = Access(self._engine, self._home.operator_token())
+        largest = max(config.limits.value_bytes, _UPLOAD_BYTES // 2) + _SOURCE_AND_SLACK_BYTES
+        options = [("grpc.max_receive_message_length", largest), ("grpc.so_reuseport", 0)]
+        server = grpc.aio.server(interceptors=[access], options=options)
+        host_call = HostCallService(supervisor, self._replays)
+        host = Host(self._home, self._address, self._writer, providers, self._mirror, self.reload)
+        admin, checks = AdminService(supervisor, access, host), health.aio.HealthServicer()
+        host_call_pb2_grpc.add_HostCallServicer_to_server(host_call, server)
+        branch_pb2_grpc.add_BranchServicer_to_server(BranchService(supervisor, providers, host_call), server)
+        runs_pb2_grpc.add_RunsServicer_to_server(RunsService(supervisor, providers, self._replays, access), server)
+        history_pb2_grpc.add_HistoryServicer_to_server(HistoryService(self._engine), server)
+        admin_pb2_grpc.add_AdminServicer_to_server(admin, server)
+        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+        for name in _SERVICES:
+            await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
+        reflection.enable_server_reflection([*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        if config.tcp and not self._scratch:
+            admin.tcp_address = _listen(server, config, config.tcp)
+        return server, checks
+
+    async def _close(self) -> None:
+        await self._gateway.close()
+        self._home.remove_socket_folder()
+        await self._engine.stop_tasks()
+        await self._providers.close()
+        await asyncio.gather(*(observer.stop(_PARTING_S) for observer in self._observers))
+        self._engine.committer.flush()
+        if self._mirror:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._engine.committer.commit(Write(0, 0, 0)), _PARTING_S)
+            await asyncio.to_thread(self._mirror.stop, _PARTING_S)
+        await asyncio.to_thread(self._writer.close)
+
+
 async def serve(home: Home, config: Config, *, scratch: bool) -> None:
-    loop = asyncio.get_running_loop()
-    stopping = asyncio.Event()
-    for signal_number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(signal_number, stopping.set)
+    await Daemon(home, config, scratch=scratch).serve()
 
-    if scratch:
-        loop.add_reader(sys.stdin.fileno(), stopping.set)
 
-    address = home.open_socket_folder()
-    providers = Providers(config, os.environ)
-    store = Store(home.store)
-    writer = Writer(
-        store, committed=lambda count: loop.call_soon_threadsafe(committer.committed, count), crashed=_crash
-    )
-    committer: Committer = Committer(writer.submit, writer.commit_in_place)
-    keyless = {name: value for name, value in os.environ.items() if name not in providers.key_variables()}
-    engine = Engine(store, committer, all_effects(providers, servers_of(config, os.environ)), config, keyless)
-    supervisor = Supervisor(engine, Launcher(engine, home, address))
-    replays = Replays()
-    gateway = Listener(home, Sessions(supervisor, replays), config.limits.value_bytes)
-    engine.gateway_port = gateway.port
+class _Observer(Protocol):
+    def observe(self, run: Run) -> None: ...
 
-    access = Access(engine, home.operator_token())
+    async def stop(self, patience_s: float) -> None: ...
 
-    server = grpc.aio.server(
-        interceptors=[access],
-        options=[
-            (
-                "grpc.max_receive_message_length",
-                max(config.limits.value_bytes, _UPLOAD_BYTES // 2) + _SOURCE_AND_SLACK_BYTES,
-            ),
-            ("grpc.so_reuseport", 0),
-        ],
-    )
-    host_call = HostCallService(supervisor, replays)
-    host_call_pb2_grpc.add_HostCallServicer_to_server(host_call, server)
-    branch_pb2_grpc.add_BranchServicer_to_server(BranchService(supervisor, providers, host_call), server)
-    runs_pb2_grpc.add_RunsServicer_to_server(RunsService(supervisor, providers, replays, access), server)
-    history_pb2_grpc.add_HistoryServicer_to_server(HistoryService(engine), server)
-    admin = AdminService(supervisor, providers, writer, home, address, access)
-    admin_pb2_grpc.add_AdminServicer_to_server(admin, server)
-    checks = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    for name in _SERVICES:
-        await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
-    reflection.enable_server_reflection([*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
 
-    if config.tcp and not scratch:
-        admin.tcp_address = _listen(server, config, config.tcp)
-    supervisor.recover()
-    server.add_insecure_port(address)
-    # Before the first connection can succeed, so that no client reads a dead daemon's pid.
-    Announcement(os.getpid(), address).publish(home.path)
-    await server.start()
-    log.info("serving", address=address, home=str(home.path), providers=providers.configured())
+def _observers(engine: Engine, writer: Writer, environ: Mapping[str, str]) -> list[_Observer]:
+    """OpenTelemetry is loaded only if it is asked for."""
+    observers: list[_Observer] = []
+    if settings.is_on(environ, "traces"):
+        from chidorid.telemetry.tracer import Tracer
 
-    await stopping.wait()
-    if scratch:
-        loop.remove_reader(sys.stdin.fileno())
-    log.info("stopping")
-    await checks.enter_graceful_shutdown()
-    await supervisor.drain()
-    Announcement.withdraw(home.path)
-    await server.stop(grace=None)
-    await gateway.close()
-    home.remove_socket_folder()
-    await engine.stop_tasks()
-    await providers.close()
-    committer.flush()
-    await asyncio.to_thread(writer.close)
-    log.info("stopped")
+        observers.append(Tracer(engine, environ))
+    if settings.is_on(environ, "metrics"):
+        from chidorid.telemetry.metrics import Metrics
+
+        observers.append(Metrics(engine.store, writer, environ))
+    return observers
 
 
 def _listen(server: grpc.aio.Server, config: Config, tcp: TcpConfig) -> str:

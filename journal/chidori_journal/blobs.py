@@ -9,7 +9,6 @@ Reading follows stored keys, so the cutting may change between releases without 
 
 import hashlib
 
-import lmdb
 import zstandard
 from pyfastcdc import FastCDC
 
@@ -32,13 +31,16 @@ def _key(kind: bytes, content: bytes | memoryview) -> bytes:
 
 
 class Blobs:
-    def __init__(self, env: lmdb.Environment) -> None:
-        self._table = Table(env, "blobs")
+    def __init__(self, table: Table) -> None:
+        self.wanted: set[str] | None = None  # While this is a set, it gets each blob that is put, even if it is there.
+        self._table = table
         self._compressor = zstandard.ZstdCompressor(level=3)  # Only the writer uses it.
 
     def put(self, txn: Transaction, data: bytes, *, is_file: bool = False) -> str:
         blob_id = digest(data)
         root = _ROOT + bytes.fromhex(blob_id)
+        if self.wanted is not None:
+            self.wanted.add(blob_id)
         if self._table.has(txn, root):
             return blob_id
         cutter = _COARSE if len(data) > (_COARSE_FILES_ABOVE_BYTES if is_file else _COARSE_ABOVE_BYTES) else _FINE
@@ -70,6 +72,14 @@ class Blobs:
             else:
                 stack.extend(reversed(_split(stored)))
         return b"".join(chunks)
+
+    def mark(self, txn: Transaction, blob_id: str, marked: set[bytes]) -> None:
+        """Add the keys of all its pieces."""
+        stack = [_ROOT + bytes.fromhex(blob_id)]
+        while stack:
+            if (key := stack.pop()) not in marked:
+                marked.add(key)
+                stack += [] if key.startswith(_CHUNK) else _split(self._table.require(txn, key))
 
     def _put_tree(self, txn: Transaction, key: bytes, pieces: dict[bytes, bytes | memoryview]) -> None:
         if self._table.has(txn, key):

@@ -235,6 +235,7 @@ class LeaseGranted:
     epoch: int
     owner: str
     at_ms: int
+    after_crash: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,4 +46,4 @@ class Damaged(ChidoriError):
 
 
 class StoreUnavailable(ChidoriError):
-    """A commit failed for a reason that may pass, such as a full disk."""
+    """A commit, a copy or an export failed for a reason that may pass, such as a full disk."""

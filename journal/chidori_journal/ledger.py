@@ -19,6 +19,7 @@ from chidori_journal.entries import (
     Forked,
     Held,
     InDoubt,
+    LeaseGranted,
     MemoryChanged,
     PutBack,
     Released,
@@ -27,6 +28,7 @@ from chidori_journal.entries import (
     SetAside,
     Signalled,
     SourcePinned,
+    StatusChanged,
     Streamed,
     Tolerated,
     Usage,
@@ -136,6 +138,8 @@ class Ledger:
         self.pins: list[tuple[int, str]] = []  # each source commit, after the position at which it took over
         self.file_changes: dict[str, File | None] = {}
         self.taken_from_origin: set[int] = set()
+        self.leases: list[LeaseGranted] = []
+        self.statuses: list[tuple[int, StatusChanged]] = []
         self.mailbox = Mailbox()
         self.memory_changes: list[tuple[int, MemoryChanged]] = []
         self._seqs: list[int] = []  # rising
@@ -174,6 +178,10 @@ class Ledger:
                 self.mailbox.apply(entry, self.position)
             case MemoryChanged():
                 self.memory_changes.append((self.position, entry))
+            case LeaseGranted():
+                self.leases.append(entry)
+            case StatusChanged():
+                self.statuses.append((self.position, entry))
             case Restarted():
                 self.mailbox.forget(ACTOR_DOWN)
                 for record in self.top_level:
@@ -275,7 +283,7 @@ class Ledger:
             record.may_have_happened = record.approved = False
         for record in self.records.values():
             record.copied |= record.spare  # Its result is for the origin's later calls.
-        self.spend, self.taken_from_origin = {}, set()
+        self.spend, self.taken_from_origin, self.leases, self.statuses = {}, set(), [], []
 
     def _set_aside(self, seqs: Iterable[int]) -> None:
         for seq in seqs:

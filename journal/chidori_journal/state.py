@@ -125,6 +125,7 @@ class RunState:
     model: str = ""
     launch: Launch | None = None
     launched: bool = False
+    traceparent: str = ""
     arguments: tuple[str, ...] = ()  # of its command line
     has_main: bool = False  # Its agent has opened the run, and will say when it ends. A plain script has not.
     served: bool = False  # by the workers of its agent
@@ -172,6 +173,7 @@ class RunState:
     parked: bool = False
     # It cannot be launched until a person resumes it; `reason` says why.
     needs_resume: bool = False
+    has_crashed: bool = False  # Its last lease was lost, rather than given up.
     fruitless_tries: int = 0
     ends_at_last_crash: int = 0
     waits: tuple[Wait, ...] = ()
@@ -185,6 +187,7 @@ class RunState:
     # These change with every call, so while a lease is live the stored figures may lag.
     calls: int = 0
     last_seq: int = 0
+    position: int = 0  # The journal is at least this long, so the loss of its end shows.
     replayed_calls: int = 0
     live_calls: int = 0
     spend: dict[str, Spend] = field(default_factory=dict)

@@ -1,7 +1,8 @@
 """The LMDB store. Any thread may read; only the `Writer` commits."""
 
 import os
-from collections.abc import Iterator, Sequence
+import secrets
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -21,7 +22,20 @@ from chidori_journal.tables import Table, Transaction
 
 FORMAT_VERSION = 1
 
-Shelf = Literal["tokens", "memory", "names"]
+Shelf = Literal["tokens", "memory", "names", "spans", "notes"]
+
+_TABLES = (
+    "meta",
+    "runs",  # number to state
+    "numbers",  # id to number
+    "unfinished",  # a set of numbers
+    "epochs",  # number to epoch
+    "entries",  # number and position to entry
+    "children",  # the parent's number and the child's to the child's id
+    "bases",  # a fork's number to its origin's, and its own first position
+    "blobs",
+)
+_RECOVER = "`chidorictl restore` a backup or a mirror, or move its folder away to start afresh"
 
 # Growing a map invalidates its readers, and an unused one costs nothing but address space.
 _MAP_BYTES = 2**40
@@ -60,93 +74,101 @@ class Write:
     snapshot: Snapshot | None = None
     # For a fork's first write: the run whose entries before `first_position` are this one's too.
     base_number: int = 0
+    job: Callable[[Transaction], None] | None = None  # for upkeep
     # Of the daemon's own small tables: a shelf, a key, and its value or None to delete it.
     shelved: list[tuple[Shelf, bytes, bytes | None]] = field(default_factory=list)
 
 
-def _number(value: int) -> bytes:
+def number_key(value: int) -> bytes:
     return value.to_bytes(8)  # Big-endian, so that keys sort as numbers.
 
 
 class Store:
     def __init__(self, folder: Path) -> None:
-        folder.mkdir(mode=0o700, exist_ok=True)
         self._file = folder / "data.mdb"
-        if self._file.exists() and not self._file.stat().st_size:
-            # LMDB would take it for a new store, and every run would silently be gone.
-            raise Damaged(f"{self._file} is empty; restore it from a copy, or delete it to start afresh")
-        try:
-            # lib_version: lmdb also bundles LMDB 1.0, whose files are incompatible.
-            self._env = lmdb.open(str(folder), map_size=_MAP_BYTES, max_dbs=32, mode=0o600, lib_version=0)
-        except lmdb.Error as error:
-            raise Damaged(f"cannot open the store: {error}; restore it from a copy") from None
-        self._env.reader_check()  # A killed daemon's readers would pin pages for ever.
-        self._page_bytes = self._env.stat()["psize"]
+        self.env = _open(folder)
+        self._page_bytes = self.env.stat()["psize"]
         self._file_bytes = 0
-        self._meta = Table(self._env, "meta")
-        self._runs = Table(self._env, "runs")  # number to state
-        self._numbers = Table(self._env, "numbers")  # id to number
-        self._unfinished = Table(self._env, "unfinished")  # a set of numbers
-        self._epochs = Table(self._env, "epochs")  # number to epoch
-        self._entries = Table(self._env, "entries")  # number and position to entry
-        self._children = Table(self._env, "children")  # the parent's number and the child's to the child's id
-        self._bases = Table(self._env, "bases")  # a fork's number to its origin's, and its own first position
-        self._shelves = {name: Table(self._env, name) for name in get_args(Shelf)}
-        self._blobs = Blobs(self._env)
-        self._check_format()
-        _sync_folder(folder)
-        _sync_folder(folder.parent)
+        self.tables = {name: Table(self.env, name) for name in (*_TABLES, *get_args(Shelf))}
+        (
+            self._meta,
+            self._runs,
+            self._numbers,
+            self._unfinished,
+            self._epochs,
+            self._entries,
+            self._children,
+            self._bases,
+        ) = (self.tables[name] for name in _TABLES[:-1])
+        self.blobs = Blobs(self.tables["blobs"])
+        # Called in each transaction, once all of its writes are in.
+        self.before_commit: Callable[[Transaction], None] = lambda txn: None
+        self.id = self._check_format()
+        sync(folder)
+        sync(folder.parent)
 
     def close(self) -> None:
-        self._env.close()
+        self.env.close()
 
     def commit(self, writes: Sequence[Write]) -> None:
         """Store all of these, synced, or none."""
         self._keep_headroom()
         try:
-            with self._env.begin(write=True) as txn:
+            with self.env.begin(write=True) as txn:
                 for write in writes:
                     self._apply(txn, write)
+                self.before_commit(txn)
         except lmdb.Error as error:
             raise StoreUnavailable(f"cannot commit: {error}") from error
+
+    def copy_to(self, path: Path) -> None:
+        """A consistent copy with no free pages, private and synced. Any thread may make one."""
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            try:
+                self.env.copyfd(file.fileno(), compact=True)
+            except lmdb.Error as error:
+                raise StoreUnavailable(f"cannot copy the store to {path.parent}: {error}") from None
+            os.fsync(file.fileno())
 
     def size_bytes(self) -> int:
         return self._file.stat().st_size
 
     def last_run_number(self) -> int:
-        with self._env.begin() as txn:
+        with self.env.begin() as txn:
             return int.from_bytes(self._meta.get(txn, b"last_run") or b"")
 
     def run(self, run_id: str) -> RunState | None:
-        with self._env.begin() as txn:
+        with self.env.begin() as txn:
             number = self._numbers.get(txn, run_id.encode())
             return None if number is None else codec.decode_state(self._runs.require(txn, number))
 
     def run_by_number(self, number: int) -> RunState:
-        with self._env.begin() as txn:
-            return codec.decode_state(self._runs.require(txn, _number(number)))
+        with self.env.begin() as txn:
+            return codec.decode_state(self._runs.require(txn, number_key(number)))
 
     def run_ids(self, prefix: str) -> Iterator[str]:
-        with self._env.begin() as txn:
+        with self.env.begin() as txn:
             yield from (key.decode() for key in self._numbers.keys(txn, prefix.encode()))
 
     def child_ids(self, run_number: int) -> list[str]:
         """Oldest first."""
-        with self._env.begin() as txn:
-            return [child.decode() for _, child in self._children.scan(txn, _number(run_number), _number(run_number))]
+        with self.env.begin() as txn:
+            return [
+                child.decode() for _, child in self._children.scan(txn, number_key(run_number), number_key(run_number))
+            ]
 
     def run_numbers(self, *, before: int, limit: int | None, unfinished: bool = False) -> list[int]:
         """Newest first."""
-        with self._env.begin() as txn:
-            keys = (self._unfinished if unfinished else self._runs).keys_before(txn, _number(before))
+        with self.env.begin() as txn:
+            keys = (self._unfinished if unfinished else self._runs).keys_before(txn, number_key(before))
             return [int.from_bytes(key) for key in islice(keys, limit)]
 
     def entries(self, run_number: int) -> Iterator[Entry]:
-        with self._env.begin() as txn:
+        with self.env.begin() as txn:
             for holder, positions in self._segments(txn, run_number, _NO_END):
-                prefix, position = _number(holder), positions.start
-                for key, data in islice(self._entries.scan(txn, prefix, prefix + _number(position)), len(positions)):
-                    if key != prefix + _number(position):
+                prefix, position = number_key(holder), positions.start
+                for key, data in islice(self._entries.scan(txn, prefix, prefix + number_key(position)), len(positions)):
+                    if key != prefix + number_key(position):
                         raise _missing(position)
                     yield codec.decode_entry(data)
                     position += 1
@@ -154,70 +176,72 @@ class Store:
                     raise _missing(position)
 
     def entry(self, run_number: int, position: int) -> Entry:
-        with self._env.begin() as txn:
+        with self.env.begin() as txn:
             return codec.decode_entry(self._stored_entry(txn, run_number, position))
 
     def value(self, run_number: int, position: int) -> bytes:
-        with self._env.begin() as txn:
+        with self.env.begin() as txn:
             value, form = codec.decode_value(self._stored_entry(txn, run_number, position))
             if form is Form.INLINE:
                 return value
-            content = self._blobs.get(txn, value.hex())
+            content = self.blobs.get(txn, value.hex())
         return content if form is Form.BLOB else FileValue.of(value.hex(), content, binary=form is Form.BINARY_FILE)
 
     def shelved(self, shelf: Shelf, key: bytes) -> bytes | None:
-        with self._env.begin() as txn:
-            return self._shelves[shelf].get(txn, key)
+        with self.env.begin() as txn:
+            return self.tables[shelf].get(txn, key)
 
     def shelf(self, shelf: Shelf, prefix: bytes = b"") -> list[tuple[bytes, bytes]]:
-        with self._env.begin() as txn:
-            return list(self._shelves[shelf].scan(txn, prefix, prefix))
+        with self.env.begin() as txn:
+            return list(self.tables[shelf].scan(txn, prefix, prefix))
 
     def has_blob(self, blob_id: str) -> bool:
-        with self._env.begin() as txn:
-            return self._blobs.has(txn, blob_id)
+        with self.env.begin() as txn:
+            return self.blobs.has(txn, blob_id)
 
     def blob(self, blob_id: str) -> bytes:
-        with self._env.begin() as txn:
-            return self._blobs.get(txn, blob_id)
+        with self.env.begin() as txn:
+            return self.blobs.get(txn, blob_id)
 
     def _segments(self, txn: Transaction, run_number: int, stop: int) -> list[tuple[int, range]]:
         """Which run holds which of a journal's positions before `stop`, from the first."""
         segments: list[tuple[int, range]] = []
-        while base := self._bases.get(txn, _number(run_number)):
+        while base := self._bases.get(txn, number_key(run_number)):
             start = int.from_bytes(base[8:])
             segments += [(run_number, range(start, stop))] * (start < stop)
             run_number, stop = int.from_bytes(base[:8]), min(start, stop)
         return [(run_number, range(1, stop)), *reversed(segments)]
 
     def _stored_entry(self, txn: Transaction, run_number: int, position: int) -> bytes:
-        if data := self._entries.get(txn, _number(run_number) + _number(position)):
+        if data := self._entries.get(txn, number_key(run_number) + number_key(position)):
             return data
         holder, _ = self._segments(txn, run_number, position + 1)[-1]
-        return self._entries.require(txn, _number(holder) + _number(position))
+        return self._entries.require(txn, number_key(holder) + number_key(position))
 
     def _keep_headroom(self) -> None:
         """A sync that grows the file must also sync its size, and takes about a third longer."""
-        used = (self._env.info()["last_pgno"] + 1) * self._page_bytes
+        used = (self.env.info()["last_pgno"] + 1) * self._page_bytes
         if used > self._file_bytes - _HEADROOM_BYTES // 4:
             with suppress(OSError), self._file.open("ab") as file:  # On a full disk, the commit says so.
                 self._file_bytes = file.tell() + file.write(bytes(max(0, used + _HEADROOM_BYTES - file.tell())))
 
     def _apply(self, txn: Transaction, write: Write) -> None:
-        number = _number(write.run_number)
+        number = number_key(write.run_number)
         epoch = self._epochs.get(txn, number)
-        if epoch is not None and epoch != _number(write.epoch):
+        if epoch is not None and epoch != number_key(write.epoch):
             raise LeaseLost(f"a write of epoch {write.epoch} met a run at epoch {int.from_bytes(epoch)}")
         if write.base_number:
             base, _ = self._segments(txn, write.base_number, write.first_position)[-1]
-            self._bases.add(txn, number, _number(base) + _number(write.first_position))
+            self._bases.add(txn, number, number_key(base) + number_key(write.first_position))
         for position, (entry, value) in enumerate(write.entries, write.first_position):
             data = codec.encode_entry(entry, *self._put_value(txn, value))
-            self._entries.add(txn, number + _number(position), data)
+            self._entries.add(txn, number + number_key(position), data)
         for blob in write.blobs:
-            self._blobs.put(txn, blob, is_file=True)
+            self.blobs.put(txn, blob, is_file=True)
         for shelf, key, kept in write.shelved:
-            self._shelves[shelf].delete(txn, key) if kept is None else self._shelves[shelf].put(txn, key, kept)
+            self.tables[shelf].delete(txn, key) if kept is None else self.tables[shelf].put(txn, key, kept)
+        if write.job:
+            write.job(txn)
         if write.snapshot:
             self._put_state(txn, number, write.snapshot)
 
@@ -225,7 +249,7 @@ class Store:
         if isinstance(value, FileValue):
             return bytes.fromhex(value.blob), Form.BINARY_FILE if value.binary else Form.FILE
         if len(value) > _INLINE_BYTES:
-            return bytes.fromhex(self._blobs.put(txn, value)), Form.BLOB
+            return bytes.fromhex(self.blobs.put(txn, value)), Form.BLOB
         return value, Form.INLINE
 
     def _put_state(self, txn: Transaction, number: bytes, snapshot: Snapshot) -> None:
@@ -233,32 +257,53 @@ class Store:
             self._numbers.add(txn, snapshot.run_id.encode(), number)
             self._meta.put(txn, b"last_run", max(number, self._meta.get(txn, b"last_run") or b""))
             if snapshot.parent_number:
-                self._children.add(txn, _number(snapshot.parent_number) + number, snapshot.run_id.encode())
+                self._children.add(txn, number_key(snapshot.parent_number) + number, snapshot.run_id.encode())
         self._runs.put(txn, number, snapshot.data)
-        self._epochs.put(txn, number, _number(snapshot.epoch))
+        self._epochs.put(txn, number, number_key(snapshot.epoch))
         if snapshot.finished:
             self._unfinished.delete(txn, number)
         else:
             self._unfinished.put(txn, number, b"")
 
-    def _check_format(self) -> None:
-        with self._env.begin(write=True) as txn:
+    def _check_format(self) -> str:
+        """Returns the id that this store, and any copy of it, goes by."""
+        with self.env.begin(write=True) as txn:
             stored = self._meta.get(txn, b"format")
             if stored is None:
-                self._meta.put(txn, b"format", _number(FORMAT_VERSION))
+                self._meta.put(txn, b"format", number_key(FORMAT_VERSION))
+                self._meta.put(txn, b"id", secrets.token_hex(8).encode())
             elif (version := int.from_bytes(stored)) > FORMAT_VERSION:
                 raise Damaged(
                     f"the store has format {version}, and this chidorid reads up to {FORMAT_VERSION}; upgrade it"
                 )
+            return self._meta.require(txn, b"id").decode()
+
+
+def _open(folder: Path) -> lmdb.Environment:
+    folder.mkdir(mode=0o700, exist_ok=True)
+    file, lock = folder / "data.mdb", folder / "lock.mdb"
+    if not file.stat().st_size if file.exists() else lock.exists():
+        # LMDB would take it for a new store, and every run would silently be gone.
+        raise Damaged(f"{file} is empty or missing; {_RECOVER}")
+    try:
+        # lib_version: lmdb also bundles LMDB 1.0, whose files are incompatible.
+        env = lmdb.open(str(folder), map_size=_MAP_BYTES, max_dbs=32, mode=0o600, lib_version=0)
+    except lmdb.Error as error:
+        raise Damaged(f"cannot open the store: {error}; {_RECOVER}") from None
+    if file.stat().st_size < (env.info()["last_pgno"] + 1) * env.stat()["psize"]:  # Reading on would be a SIGBUS.
+        env.close()
+        raise Damaged(f"{file} is truncated; {_RECOVER}")
+    env.reader_check()  # A killed daemon's readers would pin pages for ever.
+    return env
 
 
 def _missing(position: int) -> Damaged:
     return Damaged(f"the store is damaged: entry {position} of a journal is missing")
 
 
-def _sync_folder(folder: Path) -> None:
-    """A synced file is still lost in a power cut if its name is not."""
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync(path: Path) -> None:
+    """A file, or a folder: a synced file is still lost in a power cut if its name is not."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -19,18 +19,22 @@ def _checksum(key: bytes, value: bytes) -> bytes:
 
 class Table:
     def __init__(self, env: lmdb.Environment, name: str) -> None:
+        self.changed: set[bytes] | None = None  # While this is a set, it gets each key that is written.
         self._name = name
         self._db = env.open_db(name.encode())
 
     def put(self, txn: Transaction, key: bytes, value: bytes) -> None:
         txn.put(key, _checksum(key, value) + value, db=self._db)
+        self._note(key)
 
     def add(self, txn: Transaction, key: bytes, value: bytes) -> None:
         added = txn.put(key, _checksum(key, value) + value, overwrite=False, db=self._db)
         assert added, f"{self._name} {key.hex()} would be rewritten"
+        self._note(key)
 
     def delete(self, txn: Transaction, key: bytes) -> None:
         txn.delete(key, db=self._db)
+        self._note(key)
 
     def has(self, txn: Transaction, key: bytes) -> bool:
         return txn.cursor(self._db).set_key(key)
@@ -61,6 +65,13 @@ class Table:
         if cursor.prev() if cursor.set_range(before) else cursor.last():
             yield from cursor.iterprev(values=False)
 
+    def damaged_keys(self, txn: Transaction) -> Iterator[bytes]:
+        return (key for key, stored in txn.cursor(self._db) if stored[:4] != _checksum(key, stored[4:]))
+
+    def _note(self, key: bytes) -> None:
+        if self.changed is not None:
+            self.changed.add(key)
+
     def _verified(self, key: bytes, stored: bytes) -> bytes:
         value = stored[4:]
         if stored[:4] != _checksum(key, value):
@@ -68,4 +79,4 @@ class Table:
         return value
 
     def _damage(self, key: bytes, what: str) -> Damaged:
-        return Damaged(f"the store is damaged: {self._name} {key.hex()} {what}; restore it from a copy")
+        return Damaged(f"the store is damaged: {self._name} {key.hex()} {what}; see `chidorictl fsck`")

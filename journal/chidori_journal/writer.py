@@ -4,6 +4,7 @@ It commits on a thread of its own, with one exception. Waking a thread and being
 much as a sync on a fast disk, so a caller with one small write and nothing in flight may commit it in place.
 """
 
+import math
 import queue
 import threading
 import time
@@ -29,6 +30,8 @@ class Writer:
     ) -> None:
         """`committed` is told how many more writes are on disk; they get there in the order given."""
         self.error = ""  # why commits are failing, while they are
+        self.timed: Callable[[float], None] = lambda seconds: None  # is told how long each commit took
+        self._busy_since = math.inf
         self._store = store
         self._committed = committed
         self._crashed = crashed
@@ -41,13 +44,17 @@ class Writer:
     def commit_in_place(self, write: Write) -> bool:
         """Commit on this thread, if that will be over quickly. Every submitted write must be committed."""
         size = sum(len(value) for _, value in write.entries)
-        if not self._is_disk_quick or write.blobs or size > _SMALL_BYTES:
+        if not self._is_disk_quick or write.blobs or write.job or size > _SMALL_BYTES:
             return False
         try:
             self._timed_commit([write])
         except Exception:  # The thread will meet the same trouble, and knows what to do about it.
             return False
         return True
+
+    def is_healthy(self, *, within_s: float) -> bool:
+        """A full disk leaves it healthy: a restart would cure nothing, and lose the results that wait for room."""
+        return self._thread.is_alive() and time.perf_counter() - self._busy_since < within_s
 
     def submit(self, writes: list[Write]) -> None:
         self._queue.put(writes)
@@ -71,9 +78,15 @@ class Writer:
             self._crashed(error)
 
     def _timed_commit(self, batch: list[Write]) -> None:
-        self._is_disk_quick, started = False, time.perf_counter()
-        self._store.commit(batch)
-        self._is_disk_quick = time.perf_counter() - started < _QUICK_S
+        self._is_disk_quick = False
+        started = self._busy_since = time.perf_counter()
+        try:
+            self._store.commit(batch)
+        finally:
+            self._busy_since = math.inf
+        seconds = time.perf_counter() - started
+        self._is_disk_quick = seconds < _QUICK_S
+        self.timed(seconds)
 
     def _commit(self, batch: list[Write]) -> bool:
         # The batch may hold results that were paid for, so it is kept until it commits. Nothing that waits

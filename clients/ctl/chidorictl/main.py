@@ -20,12 +20,14 @@ from chidorictl.commands import (
     files,
     forking,
     history,
+    leases,
     policy,
     reading,
     recordings,
     replaying,
     running,
     steering,
+    store,
     tokens,
 )
 from chidorictl.exits import Exit, UsageError
@@ -40,7 +42,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (running, steering, reading, files, branching, history, recordings, replaying, forking, dev, doctor):
+for module in (
+    running,
+    steering,
+    reading,
+    files,
+    branching,
+    history,
+    recordings,
+    replaying,
+    forking,
+    dev,
+    doctor,
+    store,
+    leases,
+):
     for command in module.COMMANDS:
         app.command(command.__name__.strip("_").replace("_", "-"))(command)
 app.add_typer(daemon.app, name="daemon")

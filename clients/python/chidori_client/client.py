@@ -3,7 +3,9 @@
 import asyncio
 import os
 import secrets
+import sys
 from collections.abc import Awaitable, Callable, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
@@ -29,6 +31,7 @@ class RunOptions(TypedDict, total=False):
     policy: str | Path | None
     budget: float | None
     max_calls: int | None
+    traceparent: str | None
 
 
 def start_request(input: Any, options: RunOptions) -> pb.StartRequest:
@@ -40,10 +43,18 @@ def start_request(input: Any, options: RunOptions) -> pb.StartRequest:
         model=options.get("model") or os.environ.get("CHIDORI_MODEL"),
         attach=this_process(),
         caller_variables=provider_variables(),
+        traceparent=options.get("traceparent") or _current_traceparent(),
         lax=options.get("lax") or lax_by_default(),
         retry_failed=options.get("retry_failed", False),
         terms=terms_of(options.get("policy"), budget=options.get("budget"), max_calls=options.get("max_calls")),
     )
+
+
+def _current_traceparent() -> str:
+    carrier = {"traceparent": os.environ.get("TRACEPARENT", "")}
+    if "opentelemetry.sdk.trace" in sys.modules:  # The program traces itself.
+        import_module("opentelemetry.propagate").inject(carrier)
+    return carrier["traceparent"]
 
 
 class Client:

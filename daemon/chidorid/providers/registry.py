@@ -49,12 +49,23 @@ class _Endpoint:
 
 class Providers:
     def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+        self._retired: list[HttpProvider] = []
         configs = {name: ProviderConfig() for name in _OFFICIAL_URLS} | config.providers
         self._endpoints = {name: _endpoint(name, each, environ) for name, each in configs.items()}
         self._variables = {name for name, value in environ.items() if value}
         self._prices = config.prices
         self._connected: dict[str, HttpProvider] = {}
         self._price_list: asyncio.Future[None] | None = None
+
+    def become(self, other: "Providers") -> None:
+        """Requests in flight keep their connections."""
+        self._retired += self._connected.values()
+        self._endpoints, self._variables, self._prices, self._connected = (
+            other._endpoints,
+            other._variables,
+            other._prices,
+            {},
+        )
 
     def configured(self) -> list[str]:
         return [name for name, endpoint in self._endpoints.items() if endpoint.is_usable]
@@ -106,7 +117,7 @@ class Providers:
         return Charge(str(model), reply.usage, cost)
 
     async def close(self) -> None:
-        for provider in self._connected.values():
+        for provider in (*self._retired, *self._connected.values()):
             await provider.close()
 
     def _require_usable(self, provider: str, model: str, caller_variables: Collection[str]) -> None:

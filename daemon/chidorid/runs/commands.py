@@ -37,6 +37,7 @@ class Start:
     terms: Terms = ATTACHED
     must_isolate: bool = False
     arguments: tuple[str, ...] = ()
+    traceparent: str = ""
     served: bool = False
     version: str = ""
 
@@ -70,6 +71,7 @@ def create(engine: Engine, start: Start) -> Run:
     state.model, state.launch, state.launched = start.model, start.launch, start.launched
     state.caller_variables, state.terms, state.must_isolate = start.caller_variables, start.terms, start.must_isolate
     state.served, state.version, state.arguments = start.served, start.version, start.arguments
+    state.traceparent = start.traceparent
     if start.workspace:
         state.workspace = run.journal.put_blob(start.workspace.encode())
     run.versions.propose(start.source)
@@ -135,7 +137,9 @@ def resume(
     state.lax |= lax
     run.versions.propose(source)
     terms.adopt(run, new_terms)
-    run.unblock()
+    for member in run.family.members():
+        if member is run or member.state.needs_resume:
+            member.unblock()
 
 
 def cancel(run: Run) -> None:

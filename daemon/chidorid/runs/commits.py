@@ -16,6 +16,7 @@ from typing import TypeVar
 import structlog
 
 from chidori_journal.entries import Entry
+from chidori_journal.errors import Damaged
 from chidori_journal.ledger import Ledger
 from chidori_journal.state import RunState
 from chidori_journal.store import Shelf, Snapshot, Store, Write
@@ -72,9 +73,12 @@ class Committer:
     async def commit(self, write: Write) -> None:
         """For a write that belongs to no run."""
         done = asyncio.Event()
-        self._in_flight.append(done.set)
-        self._submit([write])
+        self.submit(write, done.set)
         await done.wait()
+
+    def submit(self, write: Write, committed: Callable[[], None] = lambda: None) -> None:
+        self._in_flight.append(committed)
+        self._submit([write])
 
 
 @dataclass(slots=True)
@@ -101,7 +105,10 @@ class RunJournal:
 
     @cached_property
     def ledger(self) -> Ledger:
-        return Ledger(self._store.entries(self._state.number))
+        ledger = Ledger(self._store.entries(self._state.number))
+        if ledger.position < self._state.position:
+            raise Damaged(f"the store is damaged: run {self._state.id} lacks its last entries; see `chidorictl fsck`")
+        return ledger
 
     @property
     def committed_position(self) -> int:
@@ -164,6 +171,9 @@ class RunJournal:
             if blob_id in batch.blobs:
                 return batch.blobs[blob_id]
         return self._store.blob(blob_id)
+
+    def unsealed(self) -> list[Entry]:
+        return [entry for entry, _ in self._open.write.entries] if self._open else []
 
     def notify_watchers(self) -> None:
         for watcher in self.watchers:

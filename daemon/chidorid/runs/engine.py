@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 from weakref import WeakValueDictionary
 
-from chidori_journal.errors import Invalid, NotFound
+from chidori_journal.errors import Conflict, Invalid, NotFound
 from chidori_journal.state import Parentage, RunState
 from chidori_journal.store import Store
 from chidori_journal.values import digest
@@ -26,6 +26,7 @@ from chidorid.runs.terms import ceiling_of
 from chidorid.runs.workers import Workers
 from chidorid.web.named_secrets import NamedSecrets
 
+_UPLOAD_MS = 3_600_000
 _MAX_ID_BYTES = 511  # of a key in LMDB. A child's id is longer than a user may choose.
 
 
@@ -39,19 +40,37 @@ class Engine:
         self.workers = Workers(self)
         self.gateway_port = 0
         self.effects = effects
-        self.config = config
-        self.limits = config.limits.as_limits()
-        self.runners = Runners(config.runners)
-        self.ceiling = ceiling_of(config)
-        self.secrets = NamedSecrets(config, environ)
+        self.configure(config, environ)
         self.environments = Environments({k: v for k, v in environ.items() if k not in self.secrets.variables})
         self.tasks: set[asyncio.Task[None]] = set()
         # Called before each of a run's writes is sealed.
         self.review: Callable[[Run], None] = lambda run: None
+        self.observe: Callable[[Run], None] = lambda run: None
+        self.uploads: dict[str, int] = {}  # when each came, since nothing refers to it until its run starts
+        self._forgotten: set[str] = set()
         # A run is in memory while anything uses it, so one that only waits costs nothing.
         self._loaded: WeakValueDictionary[str, Run] = WeakValueDictionary()
         self._recent: deque[Run] = deque(maxlen=8)  # A reader that pages does not load the ledger each time.
         self._last_number = store.last_run_number()
+
+    def configure(self, config: Config, environ: Mapping[str, str]) -> None:
+        """If it raises, nothing has changed."""
+        self.ceiling, self.secrets = ceiling_of(config), NamedSecrets(config, environ)
+        self.config, self.limits, self.runners = config, config.limits.as_limits(), Runners(config.runners)
+
+    def loaded(self) -> list[Run]:
+        return list(self._loaded.values())
+
+    def forget(self, run_ids: set[str]) -> None:
+        """These are being deleted."""
+        self._forgotten = run_ids
+        self._recent.clear()
+        for run_id in run_ids:
+            self._loaded.pop(run_id, None)
+
+    def recent_uploads(self) -> list[str]:
+        self.uploads = {blob_id: at_ms for blob_id, at_ms in self.uploads.items() if at_ms > now_ms() - _UPLOAD_MS}
+        return list(self.uploads)
 
     @property
     def gateway_url(self) -> str:
@@ -62,6 +81,8 @@ class Engine:
 
     def create(self, run_id: str, agent: str, input: bytes, parent: Parentage | None = None) -> Run:
         """The caller fills in the rest of its state, in this turn of the loop."""
+        if run_id in self._forgotten:
+            raise Conflict(f"run {run_id} is being deleted; try again in a moment")
         self._last_number, at_ms = self.next_number(), now_ms()
         seed = secrets.token_hex(16)
         run = self._load(RunState(run_id, self._last_number, agent, seed, digest(input), at_ms, at_ms, parent=parent))
@@ -70,7 +91,7 @@ class Engine:
         return run
 
     def get(self, run_id: str) -> Run | None:
-        if run := self._loaded.get(run_id):
+        if (run := self._loaded.get(run_id)) or run_id in self._forgotten:
             return run
         state = self.store.run(run_id) if 0 < len(run_id.encode()) <= _MAX_ID_BYTES else None
         return self._load(state) if state else None

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import threading
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from pathlib import Path
 from chidori_journal.state import RunState, Terms
 from chidori_journal.values import digest
 from chidori_proto.discovery import default_home
+from chidorid.config import Config
 from chidorid.home import Home
 from chidorid.runs.engine import Engine
 from chidorid.runs.guest import FIRST_NUMBER
@@ -21,6 +23,7 @@ from chidorid.runs.output import Output
 from chidorid.runs.programs import Program
 from chidorid.runs.run import Run
 from chidorid.sandbox.sandbox import Sandbox
+from chidorid.systemd import credentials_folder
 
 BUILD_FAILED = 206  # an exit code
 
@@ -44,10 +47,22 @@ class Launcher:
         self._engine = engine
         self._home = home
         self._address = address
-        config = engine.config
+        self._in_use: Counter[str] = Counter()  # copies of sources, by their processes
+        self.configure(engine.config)
+
+    def configure(self, config: Config) -> None:
         files = (*(secret.file for secret in config.secrets.values()), config.tcp.key if config.tcp else "")
-        private = [home.path, default_home(), config.path, *map(config.beside, filter(None, files))]
+        private = [
+            self._home.path,
+            default_home(),
+            credentials_folder(),
+            config.path,
+            *map(config.beside, filter(None, files)),
+        ]
         self.sandbox = Sandbox(config.sandbox, [path for path in private if path])
+
+    def is_in_use(self, source_id: str) -> bool:
+        return source_id in self._in_use
 
     def refusal(self, terms: Terms, *, must_isolate: bool = False) -> str:
         """Why a run may not be launched on these terms, if it may not."""
@@ -124,13 +139,18 @@ class Launcher:
                 start_new_session=True,
             )
         loop = asyncio.get_running_loop()
+        self._in_use[root.name] += 1
+
+        def ended(code: int) -> None:
+            self._in_use -= Counter([root.name])
+            exited(code)
 
         def reap() -> None:
             code = process.wait()
             if cell and cell.scratch:
                 shutil.rmtree(cell.scratch, ignore_errors=True)
             with suppress(RuntimeError):  # The daemon is stopping.
-                loop.call_soon_threadsafe(exited, code)
+                loop.call_soon_threadsafe(ended, code)
 
         threading.Thread(target=reap, name=f"agent {process.pid}", daemon=True).start()
         return process.pid

@@ -118,7 +118,8 @@ class Run:
         state = self.state
         token = f"{state.id}:{secrets.token_hex(24)}"
         lease = leases.grant(state.lease, state.epoch, owner, digest(token.encode()))
-        self.journal.append(LeaseGranted(lease.epoch, str(owner), now_ms()))
+        self.journal.append(LeaseGranted(lease.epoch, str(owner), now_ms(), state.has_crashed))
+        state.has_crashed = False
         self.journal.save_state()
         state.lease, state.epoch = lease, lease.epoch
         state.replayed_calls = state.live_calls = 0
@@ -211,6 +212,8 @@ class Run:
                     other.calls.stir()
         if state.spend != ledger.spend:
             self.journal.save_state()
+        self.engine.observe(self)
+        state.position = ledger.position
         state.calls, state.last_seq, state.spend = len(ledger.records), ledger.last_seq, dict(ledger.spend)
 
     def _refresh_waits(self) -> None:

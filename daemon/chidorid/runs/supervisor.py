@@ -12,7 +12,7 @@ import structlog
 
 from chidori_journal import leases
 from chidori_journal.entries import Failure
-from chidori_journal.errors import ChidoriError, Damaged, LeaseLost, Unauthenticated
+from chidori_journal.errors import ChidoriError, Damaged, LeaseLost, Unauthenticated, WrongState
 from chidori_journal.leases import Owner
 from chidori_journal.lifecycle import Status
 from chidori_journal.state import RunState
@@ -26,6 +26,8 @@ from chidorid.runs.run import Run
 from chidorid.runs.session import Session
 
 log = structlog.get_logger(__name__)
+
+RESTORED_REASON = "it was restored, and may have had effects since that are not on record; check, and resume it"
 
 _SWEEP_MS = 200
 _MAX_FRUITLESS_TRIES = 3
@@ -60,11 +62,11 @@ class Supervisor:
         self._draining = False
         engine.review = self.review
 
-    def recover(self) -> None:
+    def recover(self, *, is_restored: bool = False) -> None:
         store = self.engine.store
         for number in store.run_numbers(before=self.engine.next_number(), limit=None, unfinished=True):
             try:
-                self._recover(store.run_by_number(number))
+                (self._hold_back if is_restored else self._recover)(store.run_by_number(number))
             except Damaged as error:
                 log.error("cannot recover a run", number=number, error=str(error))
 
@@ -114,6 +116,11 @@ class Supervisor:
         if leases.has_lapsed(expires_at_ms=holding.expires_at_ms, now_ms=self._clock_ms, owner_gone=gone):
             self._lost(run, "its process is gone" if gone else "its heartbeats stopped")
 
+    def revoke(self, run: Run) -> None:
+        if run.state.lease is None:
+            raise WrongState(f"run {run.id} has no lease; `chidorictl leases` lists those that do")
+        self._lost(run, "an operator revoked it")
+
     async def drain(self) -> None:
         """Let what is in flight commit, and stop each launched agent as soon as that puts no tool in doubt."""
         self._draining = True
@@ -140,6 +147,12 @@ class Supervisor:
             if holding.process:
                 processes.kill(holding.process)
 
+    def _hold_back(self, state: RunState) -> None:
+        run = self.engine.get(state.id)
+        assert run
+        run.end_lease(wire.lease_lost(run.id, "the store was restored"))
+        self._give_up(run, RESTORED_REASON)
+
     def _recover(self, state: RunState) -> None:
         self._alarms.set(state.id, state.next_deadline_ms)
         if not state.lease and not self._wants_process(state):
@@ -155,6 +168,7 @@ class Supervisor:
             # With no pid on disk, nothing else of that lease is on disk either.
             if processes.is_gone(owner) or (state.launched and not owner.started_at):
                 run.end_lease(wire.lease_lost(run.id, "its process is gone"))
+                run.state.has_crashed = True
             else:
                 self._hold(run)
                 # Nobody can collect a script's exit code now, or say what the gateway had told it.
@@ -275,7 +289,7 @@ class Supervisor:
         if state.launched:
             processes.kill(state.lease.owner)
         run.end_lease(wire.lease_lost(run.id, why))
-        state.reason = why
+        state.reason, state.has_crashed = why, True
         if state.is_managed and not state.parked:
             self._back_off(run, why)
 

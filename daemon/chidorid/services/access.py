@@ -20,7 +20,7 @@ from chidorid.services.errors import Context, Refusal
 ROLES = ("operator", "approver", "worker", "reader")
 
 _READ = {"Runs/Get", "Runs/List", "Runs/ReadOutput", "Runs/Stats", "Runs/Export", "Runs/CheckPolicy", "History/*"}
-_READ |= {"Branch/ListBranches", "Branch/GetSource", "Admin/Status"}
+_READ |= {"Branch/ListBranches", "Branch/GetSource", "Admin/Status", "Admin/ListLeases"}
 # An operator may call anything, and a method that is added is theirs alone until it is listed here.
 _METHODS = {
     "reader": _READ,

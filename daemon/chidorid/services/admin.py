@@ -1,9 +1,18 @@
 """`Admin`: the daemon itself."""
 
+import asyncio
 import os
-from dataclasses import asdict
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
+from pathlib import Path
 
+import orjson
+
+from chidori_journal.errors import Invalid
 from chidori_journal.writer import Writer
 from chidori_proto.v1 import admin_pb2 as pb
 from chidori_proto.v1.admin_pb2_grpc import AdminServicer
@@ -11,37 +20,123 @@ from chidorid.clock import now_ms
 from chidorid.home import Home
 from chidorid.providers.registry import Providers
 from chidorid.runs.supervisor import Supervisor
+from chidorid.services import views
 from chidorid.services.access import Access
-from chidorid.services.errors import Context, rpc
+from chidorid.services.errors import Context, rpc, statuses
+from chidorid.systemd import environment
+from chidorid.telemetry import settings
+from chidorid.upkeep.mirror import Mirror
+from chidorid.upkeep.pruner import Pruner
+
+_PIECE_BYTES = 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """The parts of the daemon that no run deals with."""
+
+    home: Home
+    address: str
+    writer: Writer
+    providers: Providers
+    mirror: Mirror | None
+    reload: Callable[[], list[str]]
 
 
 class AdminService(AdminServicer):
-    def __init__(
-        self, supervisor: Supervisor, providers: Providers, writer: Writer, home: Home, address: str, access: Access
-    ) -> None:
+    def __init__(self, supervisor: Supervisor, access: Access, host: Host) -> None:
         self.tcp_address = ""
-        self._access = access
         self._supervisor = supervisor
-        self._writer = writer
-        self._constants = pb.StatusResponse(
-            pid=os.getpid(),
-            address=address,
-            version=version("chidorid"),
-            home=str(home.path),
-            started_at_ms=now_ms(),
-            providers=providers.configured(),
-        )
+        self._engine = supervisor.engine
+        self._access = access
+        self._host = host
+        self._pruner = Pruner(supervisor, host.home)
+        self._started_at_ms = now_ms()
 
     @rpc
     async def Status(self, request: pb.StatusRequest, context: Context) -> pb.StatusResponse:
+        host = self._host
         status = pb.StatusResponse(
+            pid=os.getpid(),
+            address=host.address,
+            version=version("chidorid"),
+            home=str(host.home.path),
+            started_at_ms=self._started_at_ms,
+            providers=host.providers.configured(),
             leases=len(self._supervisor.holdings),
-            store_bytes=self._supervisor.engine.store.size_bytes(),
-            store_error=self._writer.error,
+            store_bytes=self._engine.store.size_bytes(),
+            store_error=host.writer.error,
             tcp_address=self.tcp_address,
         )
-        status.MergeFrom(self._constants)
+        if mirror := host.mirror:
+            commits, seconds = mirror.lag
+            status.mirror.CopyFrom(
+                pb.MirrorStatus(url=mirror.url, lag_commits=commits, lag_ms=round(seconds * 1000), error=mirror.error)
+            )
         return status
+
+    @rpc
+    async def Reload(self, request: pb.ReloadRequest, context: Context) -> pb.ReloadResponse:
+        return pb.ReloadResponse(needs_restart=self._host.reload())
+
+    @rpc
+    async def ListLeases(self, request: pb.ListLeasesRequest, context: Context) -> pb.ListLeasesResponse:
+        states = (holding.run.state for holding in self._supervisor.holdings.values() if holding.run.state.lease)
+        return pb.ListLeasesResponse(runs=[views.run_view(self._engine, state, with_waits=False) for state in states])
+
+    @rpc
+    async def RevokeLease(self, request: pb.RevokeLeaseRequest, context: Context) -> pb.RevokeLeaseResponse:
+        run = self._engine.find(request.run_id)
+        self._supervisor.revoke(run)
+        return pb.RevokeLeaseResponse(run=await views.once_committed(run))
+
+    async def Backup(self, request: pb.BackupRequest, context: Context) -> AsyncIterator[pb.BackupResponse]:
+        async with statuses(context):
+            # Through a file: a slow reader would otherwise hold old pages, and the store would grow meanwhile.
+            with tempfile.NamedTemporaryFile(dir=self._host.home.scratch) as copy:
+                await asyncio.to_thread(self._engine.store.copy_to, Path(copy.name))
+                size = os.fstat(copy.fileno()).st_size
+                while data := await asyncio.to_thread(copy.read, _PIECE_BYTES):
+                    yield pb.BackupResponse(data=data, size=size)
+
+    async def Check(self, request: pb.CheckRequest, context: Context) -> AsyncIterator[pb.CheckResponse]:
+        async with statuses(context), self._pruner.turn:
+            argv = (sys.executable, "-P", "-m", "chidorid.upkeep.offline", "check", self._host.home.path)
+            checker = await asyncio.create_subprocess_exec(*argv, stdout=asyncio.subprocess.PIPE)
+            assert checker.stdout
+            try:
+                async for line in checker.stdout:
+                    if (said := orjson.loads(line)).get("finished"):
+                        return
+                    yield pb.CheckResponse(problem=said["error"]) if "error" in said else pb.CheckResponse(**said)
+                yield pb.CheckResponse(problem="the check could not be finished: the store's own pages are damaged")
+            finally:
+                with suppress(ProcessLookupError):
+                    checker.kill()
+
+    async def Prune(self, request: pb.PruneRequest, context: Context) -> AsyncIterator[pb.PruneResponse]:
+        async with statuses(context):
+            if not request.run_id and not request.HasField("older_than_ms"):
+                raise Invalid("give an age or a run")
+            before_ms = now_ms() - request.older_than_ms
+            async for news in self._pruner.prune(before_ms=before_ms, run_id=request.run_id, dry_run=request.dry_run):
+                yield news
+
+    @rpc
+    async def Compact(self, request: pb.CompactRequest, context: Context) -> pb.CompactResponse:
+        self._host.home.compaction_request.touch()
+        return pb.CompactResponse()
+
+    @rpc
+    async def SendTrace(self, request: pb.SendTraceRequest, context: Context) -> pb.SendTraceResponse:
+        from chidorid.telemetry.tracer import Sender
+
+        run = self._engine.find(request.run_id)
+        environ = next((each for each in (request.variables, environment()) if settings.is_on(each, "traces")), None)
+        if environ is None:
+            raise Invalid("no collector is named; set OTEL_EXPORTER_OTLP_ENDPOINT")
+        spans, trace_id = await Sender(environ).send_past(run)
+        return pb.SendTraceResponse(spans=spans, trace_id=f"{trace_id:032x}")
 
     @rpc
     async def Sandbox(self, request: pb.SandboxRequest, context: Context) -> pb.SandboxResponse:

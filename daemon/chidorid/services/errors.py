@@ -28,6 +28,7 @@ _REASONS: dict[type[errors.ChidoriError], pb.Reason] = {
     errors.SourceChanged: pb.REASON_SOURCE_CHANGED,
     errors.LeaseHeld: pb.REASON_LEASE_HELD,
     errors.LeaseLost: pb.REASON_LEASE_LOST,
+    errors.StoreUnavailable: pb.REASON_WRONG_STATE,
     errors.Damaged: pb.REASON_DAMAGED,
 }
 

@@ -18,6 +18,7 @@ from chidori_journal.state import RunState, Terms
 from chidori_journal.store import Write
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2_grpc import RunsServicer
+from chidorid.clock import now_ms
 from chidorid.policy.rules import strictest
 from chidorid.providers.registry import Providers
 from chidorid.runs import commands, forks, programs, settling, terms, wire
@@ -98,6 +99,10 @@ class RunsService(Recordings, RunsServicer):
             input=store.blob(state.input),
             output=store.blob(state.output) if state.output else b"",
             warnings=views.warnings(run),
+            leases=[
+                pb.LeaseGrant(epoch=e.epoch, at_ms=e.at_ms, after_crash=e.after_crash)
+                for e in run.journal.ledger.leases[-_MAX_PAGE:]
+            ],
             next_position=run.journal.committed_position + 1,
         )
 
@@ -245,8 +250,10 @@ class RunsService(Recordings, RunsServicer):
     @rpc
     async def Upload(self, request: pb.UploadRequest, context: Context) -> pb.UploadResponse:
         contents = list(request.contents)
+        ids = await asyncio.to_thread(list, map(values.digest, contents))
+        self._engine.uploads |= dict.fromkeys(ids, now_ms())
         await self._engine.committer.commit(Write(0, 0, 0, blobs=contents))
-        return pb.UploadResponse(ids=await asyncio.to_thread(list, map(values.digest, contents)))
+        return pb.UploadResponse(ids=ids)
 
     async def CheckPolicy(
         self, request: pb.CheckPolicyRequest, context: Context

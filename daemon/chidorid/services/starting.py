@@ -49,6 +49,7 @@ def start_of(request: pb.StartRequest, store: Store, *, by_operator: bool) -> co
         launch=launch,
         launched=is_launched,
         arguments=tuple(request.arguments),
+        traceparent=request.traceparent[:NAME_CHARACTERS],
         served=request.queue,
         version=request.version[:NAME_CHARACTERS],
         caller_variables=tuple(request.caller_variables),

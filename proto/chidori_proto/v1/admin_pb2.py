@@ -22,37 +22,80 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from chidori_proto.v1 import runs_pb2 as chidori__proto_dot_v1_dot_runs__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x63hidori_proto/v1/admin.proto\x12\nchidori.v1\"\x0f\n\rStatusRequest\"\xc6\x01\n\x0eStatusResponse\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x0c\n\x04home\x18\x04 \x01(\t\x12\x15\n\rstarted_at_ms\x18\x05 \x01(\x04\x12\x0e\n\x06leases\x18\x06 \x01(\r\x12\x13\n\x0bstore_bytes\x18\x07 \x01(\x04\x12\x11\n\tproviders\x18\x08 \x03(\t\x12\x13\n\x0bstore_error\x18\t \x01(\t\x12\x13\n\x0btcp_address\x18\n \x01(\t\"\x10\n\x0eSandboxRequest\"3\n\x0fSandboxResponse\x12\x0e\n\x06layers\x18\x01 \x03(\t\x12\x10\n\x08problems\x18\x02 \x03(\t\":\n\x05Token\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x15\n\rcreated_at_ms\x18\x03 \x01(\x04\"6\n\x12\x43reateTokenRequest\x12 \n\x05token\x18\x01 \x01(\x0b\x32\x11.chidori.v1.Token\"%\n\x13\x43reateTokenResponse\x12\x0e\n\x06secret\x18\x01 \x01(\t\"\x13\n\x11ListTokensRequest\"7\n\x12ListTokensResponse\x12!\n\x06tokens\x18\x01 \x03(\x0b\x32\x11.chidori.v1.Token\"\"\n\x12RevokeTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13RevokeTokenResponse2\xf9\x02\n\x05\x41\x64min\x12?\n\x06Status\x12\x19.chidori.v1.StatusRequest\x1a\x1a.chidori.v1.StatusResponse\x12\x42\n\x07Sandbox\x12\x1a.chidori.v1.SandboxRequest\x1a\x1b.chidori.v1.SandboxResponse\x12N\n\x0b\x43reateToken\x12\x1e.chidori.v1.CreateTokenRequest\x1a\x1f.chidori.v1.CreateTokenResponse\x12K\n\nListTokens\x12\x1d.chidori.v1.ListTokensRequest\x1a\x1e.chidori.v1.ListTokensResponse\x12N\n\x0bRevokeToken\x12\x1e.chidori.v1.RevokeTokenRequest\x1a\x1f.chidori.v1.RevokeTokenResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x63hidori_proto/v1/admin.proto\x12\nchidori.v1\x1a\x1b\x63hidori_proto/v1/runs.proto\"\x0f\n\rStatusRequest\"\xf0\x01\n\x0eStatusResponse\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x0c\n\x04home\x18\x04 \x01(\t\x12\x15\n\rstarted_at_ms\x18\x05 \x01(\x04\x12\x0e\n\x06leases\x18\x06 \x01(\r\x12\x13\n\x0bstore_bytes\x18\x07 \x01(\x04\x12\x11\n\tproviders\x18\x08 \x03(\t\x12\x13\n\x0bstore_error\x18\t \x01(\t\x12\x13\n\x0btcp_address\x18\n \x01(\t\x12(\n\x06mirror\x18\x0b \x01(\x0b\x32\x18.chidori.v1.MirrorStatus\"O\n\x0cMirrorStatus\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x13\n\x0blag_commits\x18\x02 \x01(\x04\x12\x0e\n\x06lag_ms\x18\x03 \x01(\x04\x12\r\n\x05\x65rror\x18\x04 \x01(\t\"\x0f\n\rReloadRequest\"\'\n\x0eReloadResponse\x12\x15\n\rneeds_restart\x18\x01 \x03(\t\"\x13\n\x11ListLeasesRequest\"3\n\x12ListLeasesResponse\x12\x1d\n\x04runs\x18\x01 \x03(\x0b\x32\x0f.chidori.v1.Run\"$\n\x12RevokeLeaseRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"3\n\x13RevokeLeaseResponse\x12\x1c\n\x03run\x18\x01 \x01(\x0b\x32\x0f.chidori.v1.Run\"\x0f\n\rBackupRequest\",\n\x0e\x42\x61\x63kupResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04size\x18\x02 \x01(\x04\"\x0e\n\x0c\x43heckRequest\"[\n\rCheckResponse\x12\x0f\n\x07problem\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x0c\n\x04step\x18\x03 \x01(\t\x12\x0c\n\x04\x64one\x18\x04 \x01(\x04\x12\r\n\x05total\x18\x05 \x01(\x04\"S\n\x0cPruneRequest\x12\x17\n\rolder_than_ms\x18\x01 \x01(\x04H\x00\x12\x10\n\x06run_id\x18\x02 \x01(\tH\x00\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x42\x07\n\x05which\"\x80\x01\n\rPruneResponse\x12\x0f\n\x07\x64\x65leted\x18\x01 \x03(\t\x12\x31\n\x04kept\x18\x02 \x03(\x0b\x32#.chidori.v1.PruneResponse.KeptEntry\x1a+\n\tKeptEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x10\n\x0e\x43ompactRequest\"\x11\n\x0f\x43ompactResponse\"\x94\x01\n\x10SendTraceRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12>\n\tvariables\x18\x02 \x03(\x0b\x32+.chidori.v1.SendTraceRequest.VariablesEntry\x1a\x30\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"4\n\x11SendTraceResponse\x12\r\n\x05spans\x18\x01 \x01(\x04\x12\x10\n\x08trace_id\x18\x02 \x01(\t\"\x10\n\x0eSandboxRequest\"3\n\x0fSandboxResponse\x12\x0e\n\x06layers\x18\x01 \x03(\t\x12\x10\n\x08problems\x18\x02 \x03(\t\":\n\x05Token\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x15\n\rcreated_at_ms\x18\x03 \x01(\x04\"6\n\x12\x43reateTokenRequest\x12 \n\x05token\x18\x01 \x01(\x0b\x32\x11.chidori.v1.Token\"%\n\x13\x43reateTokenResponse\x12\x0e\n\x06secret\x18\x01 \x01(\t\"\x13\n\x11ListTokensRequest\"7\n\x12ListTokensResponse\x12!\n\x06tokens\x18\x01 \x03(\x0b\x32\x11.chidori.v1.Token\"\"\n\x12RevokeTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13RevokeTokenResponse2\xa8\x07\n\x05\x41\x64min\x12?\n\x06Status\x12\x19.chidori.v1.StatusRequest\x1a\x1a.chidori.v1.StatusResponse\x12\x42\n\x07Sandbox\x12\x1a.chidori.v1.SandboxRequest\x1a\x1b.chidori.v1.SandboxResponse\x12?\n\x06Reload\x12\x19.chidori.v1.ReloadRequest\x1a\x1a.chidori.v1.ReloadResponse\x12K\n\nListLeases\x12\x1d.chidori.v1.ListLeasesRequest\x1a\x1e.chidori.v1.ListLeasesResponse\x12N\n\x0bRevokeLease\x12\x1e.chidori.v1.RevokeLeaseRequest\x1a\x1f.chidori.v1.RevokeLeaseResponse\x12\x41\n\x06\x42\x61\x63kup\x12\x19.chidori.v1.BackupRequest\x1a\x1a.chidori.v1.BackupResponse0\x01\x12>\n\x05\x43heck\x12\x18.chidori.v1.CheckRequest\x1a\x19.chidori.v1.CheckResponse0\x01\x12>\n\x05Prune\x12\x18.chidori.v1.PruneRequest\x1a\x19.chidori.v1.PruneResponse0\x01\x12\x42\n\x07\x43ompact\x12\x1a.chidori.v1.CompactRequest\x1a\x1b.chidori.v1.CompactResponse\x12H\n\tSendTrace\x12\x1c.chidori.v1.SendTraceRequest\x1a\x1d.chidori.v1.SendTraceResponse\x12N\n\x0b\x43reateToken\x12\x1e.chidori.v1.CreateTokenRequest\x1a\x1f.chidori.v1.CreateTokenResponse\x12K\n\nListTokens\x12\x1d.chidori.v1.ListTokensRequest\x1a\x1e.chidori.v1.ListTokensResponse\x12N\n\x0bRevokeToken\x12\x1e.chidori.v1.RevokeTokenRequest\x1a\x1f.chidori.v1.RevokeTokenResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'chidori_proto.v1.admin_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_STATUSREQUEST']._serialized_start=44
-  _globals['_STATUSREQUEST']._serialized_end=59
-  _globals['_STATUSRESPONSE']._serialized_start=62
-  _globals['_STATUSRESPONSE']._serialized_end=260
-  _globals['_SANDBOXREQUEST']._serialized_start=262
-  _globals['_SANDBOXREQUEST']._serialized_end=278
-  _globals['_SANDBOXRESPONSE']._serialized_start=280
-  _globals['_SANDBOXRESPONSE']._serialized_end=331
-  _globals['_TOKEN']._serialized_start=333
-  _globals['_TOKEN']._serialized_end=391
-  _globals['_CREATETOKENREQUEST']._serialized_start=393
-  _globals['_CREATETOKENREQUEST']._serialized_end=447
-  _globals['_CREATETOKENRESPONSE']._serialized_start=449
-  _globals['_CREATETOKENRESPONSE']._serialized_end=486
-  _globals['_LISTTOKENSREQUEST']._serialized_start=488
-  _globals['_LISTTOKENSREQUEST']._serialized_end=507
-  _globals['_LISTTOKENSRESPONSE']._serialized_start=509
-  _globals['_LISTTOKENSRESPONSE']._serialized_end=564
-  _globals['_REVOKETOKENREQUEST']._serialized_start=566
-  _globals['_REVOKETOKENREQUEST']._serialized_end=600
-  _globals['_REVOKETOKENRESPONSE']._serialized_start=602
-  _globals['_REVOKETOKENRESPONSE']._serialized_end=623
-  _globals['_ADMIN']._serialized_start=626
-  _globals['_ADMIN']._serialized_end=1003
+  _globals['_PRUNERESPONSE_KEPTENTRY']._loaded_options = None
+  _globals['_PRUNERESPONSE_KEPTENTRY']._serialized_options = b'8\001'
+  _globals['_SENDTRACEREQUEST_VARIABLESENTRY']._loaded_options = None
+  _globals['_SENDTRACEREQUEST_VARIABLESENTRY']._serialized_options = b'8\001'
+  _globals['_STATUSREQUEST']._serialized_start=73
+  _globals['_STATUSREQUEST']._serialized_end=88
+  _globals['_STATUSRESPONSE']._serialized_start=91
+  _globals['_STATUSRESPONSE']._serialized_end=331
+  _globals['_MIRRORSTATUS']._serialized_start=333
+  _globals['_MIRRORSTATUS']._serialized_end=412
+  _globals['_RELOADREQUEST']._serialized_start=414
+  _globals['_RELOADREQUEST']._serialized_end=429
+  _globals['_RELOADRESPONSE']._serialized_start=431
+  _globals['_RELOADRESPONSE']._serialized_end=470
+  _globals['_LISTLEASESREQUEST']._serialized_start=472
+  _globals['_LISTLEASESREQUEST']._serialized_end=491
+  _globals['_LISTLEASESRESPONSE']._serialized_start=493
+  _globals['_LISTLEASESRESPONSE']._serialized_end=544
+  _globals['_REVOKELEASEREQUEST']._serialized_start=546
+  _globals['_REVOKELEASEREQUEST']._serialized_end=582
+  _globals['_REVOKELEASERESPONSE']._serialized_start=584
+  _globals['_REVOKELEASERESPONSE']._serialized_end=635
+  _globals['_BACKUPREQUEST']._serialized_start=637
+  _globals['_BACKUPREQUEST']._serialized_end=652
+  _globals['_BACKUPRESPONSE']._serialized_start=654
+  _globals['_BACKUPRESPONSE']._serialized_end=698
+  _globals['_CHECKREQUEST']._serialized_start=700
+  _globals['_CHECKREQUEST']._serialized_end=714
+  _globals['_CHECKRESPONSE']._serialized_start=716
+  _globals['_CHECKRESPONSE']._serialized_end=807
+  _globals['_PRUNEREQUEST']._serialized_start=809
+  _globals['_PRUNEREQUEST']._serialized_end=892
+  _globals['_PRUNERESPONSE']._serialized_start=895
+  _globals['_PRUNERESPONSE']._serialized_end=1023
+  _globals['_PRUNERESPONSE_KEPTENTRY']._serialized_start=980
+  _globals['_PRUNERESPONSE_KEPTENTRY']._serialized_end=1023
+  _globals['_COMPACTREQUEST']._serialized_start=1025
+  _globals['_COMPACTREQUEST']._serialized_end=1041
+  _globals['_COMPACTRESPONSE']._serialized_start=1043
+  _globals['_COMPACTRESPONSE']._serialized_end=1060
+  _globals['_SENDTRACEREQUEST']._serialized_start=1063
+  _globals['_SENDTRACEREQUEST']._serialized_end=1211
+  _globals['_SENDTRACEREQUEST_VARIABLESENTRY']._serialized_start=1163
+  _globals['_SENDTRACEREQUEST_VARIABLESENTRY']._serialized_end=1211
+  _globals['_SENDTRACERESPONSE']._serialized_start=1213
+  _globals['_SENDTRACERESPONSE']._serialized_end=1265
+  _globals['_SANDBOXREQUEST']._serialized_start=1267
+  _globals['_SANDBOXREQUEST']._serialized_end=1283
+  _globals['_SANDBOXRESPONSE']._serialized_start=1285
+  _globals['_SANDBOXRESPONSE']._serialized_end=1336
+  _globals['_TOKEN']._serialized_start=1338
+  _globals['_TOKEN']._serialized_end=1396
+  _globals['_CREATETOKENREQUEST']._serialized_start=1398
+  _globals['_CREATETOKENREQUEST']._serialized_end=1452
+  _globals['_CREATETOKENRESPONSE']._serialized_start=1454
+  _globals['_CREATETOKENRESPONSE']._serialized_end=1491
+  _globals['_LISTTOKENSREQUEST']._serialized_start=1493
+  _globals['_LISTTOKENSREQUEST']._serialized_end=1512
+  _globals['_LISTTOKENSRESPONSE']._serialized_start=1514
+  _globals['_LISTTOKENSRESPONSE']._serialized_end=1569
+  _globals['_REVOKETOKENREQUEST']._serialized_start=1571
+  _globals['_REVOKETOKENREQUEST']._serialized_end=1605
+  _globals['_REVOKETOKENRESPONSE']._serialized_start=1607
+  _globals['_REVOKETOKENRESPONSE']._serialized_end=1628
+  _globals['_ADMIN']._serialized_start=1631
+  _globals['_ADMIN']._serialized_end=2567
 # @@protoc_insertion_point(module_scope)

@@ -44,6 +44,46 @@ class AdminStub:
                 request_serializer=chidori__proto_dot_v1_dot_admin__pb2.SandboxRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.SandboxResponse.FromString,
                 _registered_method=True)
+        self.Reload = channel.unary_unary(
+                '/chidori.v1.Admin/Reload',
+                request_serializer=chidori__proto_dot_v1_dot_admin__pb2.ReloadRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.ReloadResponse.FromString,
+                _registered_method=True)
+        self.ListLeases = channel.unary_unary(
+                '/chidori.v1.Admin/ListLeases',
+                request_serializer=chidori__proto_dot_v1_dot_admin__pb2.ListLeasesRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.ListLeasesResponse.FromString,
+                _registered_method=True)
+        self.RevokeLease = channel.unary_unary(
+                '/chidori.v1.Admin/RevokeLease',
+                request_serializer=chidori__proto_dot_v1_dot_admin__pb2.RevokeLeaseRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.RevokeLeaseResponse.FromString,
+                _registered_method=True)
+        self.Backup = channel.unary_stream(
+                '/chidori.v1.Admin/Backup',
+                request_serializer=chidori__proto_dot_v1_dot_admin__pb2.BackupRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.BackupResponse.FromString,
+                _registered_method=True)
+        self.Check = channel.unary_stream(
+                '/chidori.v1.Admin/Check',
+                request_serializer=chidori__proto_dot_v1_dot_admin__pb2.CheckRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.CheckResponse.FromString,
+                _registered_method=True)
+        self.Prune = channel.unary_stream(
+                '/chidori.v1.Admin/Prune',
+                request_serializer=chidori__proto_dot_v1_dot_admin__pb2.PruneRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.PruneResponse.FromString,
+                _registered_method=True)
+        self.Compact = channel.unary_unary(
+                '/chidori.v1.Admin/Compact',
+                request_serializer=chidori__proto_dot_v1_dot_admin__pb2.CompactRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.CompactResponse.FromString,
+                _registered_method=True)
+        self.SendTrace = channel.unary_unary(
+                '/chidori.v1.Admin/SendTrace',
+                request_serializer=chidori__proto_dot_v1_dot_admin__pb2.SendTraceRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.SendTraceResponse.FromString,
+                _registered_method=True)
         self.CreateToken = channel.unary_unary(
                 '/chidori.v1.Admin/CreateToken',
                 request_serializer=chidori__proto_dot_v1_dot_admin__pb2.CreateTokenRequest.SerializeToString,
@@ -72,6 +112,61 @@ class AdminServicer:
 
     def Sandbox(self, request, context):
         """Which layers of the sandbox work on the daemon's host.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Reload(self, request, context):
+        """Reads the config, the ceiling and the secrets again, as SIGHUP does. If any is invalid, nothing changes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListLeases(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeLease(self, request, context):
+        """Ends a run's lease, as if its holder had died. A launched agent is killed, and started again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Backup(self, request, context):
+        """A consistent copy of the store, in pieces.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Check(self, request, context):
+        """Checks every checksum, range and reference.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Prune(self, request, context):
+        """Deletes finished runs, and what nothing refers to any more. The stream ends when that is done.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Compact(self, request, context):
+        """Has the store's file shrink to its content at the daemon's next start.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SendTrace(self, request, context):
+        """Sends the spans of a run's past to a collector.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -108,6 +203,46 @@ def add_AdminServicer_to_server(servicer, server):
                     servicer.Sandbox,
                     request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.SandboxRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_admin__pb2.SandboxResponse.SerializeToString,
+            ),
+            'Reload': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reload,
+                    request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.ReloadRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_admin__pb2.ReloadResponse.SerializeToString,
+            ),
+            'ListLeases': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListLeases,
+                    request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.ListLeasesRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_admin__pb2.ListLeasesResponse.SerializeToString,
+            ),
+            'RevokeLease': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeLease,
+                    request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.RevokeLeaseRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_admin__pb2.RevokeLeaseResponse.SerializeToString,
+            ),
+            'Backup': grpc.unary_stream_rpc_method_handler(
+                    servicer.Backup,
+                    request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.BackupRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_admin__pb2.BackupResponse.SerializeToString,
+            ),
+            'Check': grpc.unary_stream_rpc_method_handler(
+                    servicer.Check,
+                    request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.CheckRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_admin__pb2.CheckResponse.SerializeToString,
+            ),
+            'Prune': grpc.unary_stream_rpc_method_handler(
+                    servicer.Prune,
+                    request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.PruneRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_admin__pb2.PruneResponse.SerializeToString,
+            ),
+            'Compact': grpc.unary_unary_rpc_method_handler(
+                    servicer.Compact,
+                    request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.CompactRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_admin__pb2.CompactResponse.SerializeToString,
+            ),
+            'SendTrace': grpc.unary_unary_rpc_method_handler(
+                    servicer.SendTrace,
+                    request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.SendTraceRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_admin__pb2.SendTraceResponse.SerializeToString,
             ),
             'CreateToken': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateToken,
@@ -179,6 +314,222 @@ class Admin:
             '/chidori.v1.Admin/Sandbox',
             chidori__proto_dot_v1_dot_admin__pb2.SandboxRequest.SerializeToString,
             chidori__proto_dot_v1_dot_admin__pb2.SandboxResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Reload(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Admin/Reload',
+            chidori__proto_dot_v1_dot_admin__pb2.ReloadRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_admin__pb2.ReloadResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListLeases(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Admin/ListLeases',
+            chidori__proto_dot_v1_dot_admin__pb2.ListLeasesRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_admin__pb2.ListLeasesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeLease(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Admin/RevokeLease',
+            chidori__proto_dot_v1_dot_admin__pb2.RevokeLeaseRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_admin__pb2.RevokeLeaseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Backup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/chidori.v1.Admin/Backup',
+            chidori__proto_dot_v1_dot_admin__pb2.BackupRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_admin__pb2.BackupResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Check(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/chidori.v1.Admin/Check',
+            chidori__proto_dot_v1_dot_admin__pb2.CheckRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_admin__pb2.CheckResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Prune(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/chidori.v1.Admin/Prune',
+            chidori__proto_dot_v1_dot_admin__pb2.PruneRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_admin__pb2.PruneResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Compact(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Admin/Compact',
+            chidori__proto_dot_v1_dot_admin__pb2.CompactRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_admin__pb2.CompactResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SendTrace(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Admin/SendTrace',
+            chidori__proto_dot_v1_dot_admin__pb2.SendTraceRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_admin__pb2.SendTraceResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -34,6 +34,21 @@ class AdminStub:
     Status: _grpc.UnaryUnaryMultiCallable[_admin_pb2.StatusRequest, _admin_pb2.StatusResponse]
     Sandbox: _grpc.UnaryUnaryMultiCallable[_admin_pb2.SandboxRequest, _admin_pb2.SandboxResponse]
     """Which layers of the sandbox work on the daemon's host."""
+    Reload: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ReloadRequest, _admin_pb2.ReloadResponse]
+    """Reads the config, the ceiling and the secrets again, as SIGHUP does. If any is invalid, nothing changes."""
+    ListLeases: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListLeasesRequest, _admin_pb2.ListLeasesResponse]
+    RevokeLease: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RevokeLeaseRequest, _admin_pb2.RevokeLeaseResponse]
+    """Ends a run's lease, as if its holder had died. A launched agent is killed, and started again."""
+    Backup: _grpc.UnaryStreamMultiCallable[_admin_pb2.BackupRequest, _admin_pb2.BackupResponse]
+    """A consistent copy of the store, in pieces."""
+    Check: _grpc.UnaryStreamMultiCallable[_admin_pb2.CheckRequest, _admin_pb2.CheckResponse]
+    """Checks every checksum, range and reference."""
+    Prune: _grpc.UnaryStreamMultiCallable[_admin_pb2.PruneRequest, _admin_pb2.PruneResponse]
+    """Deletes finished runs, and what nothing refers to any more. The stream ends when that is done."""
+    Compact: _grpc.UnaryUnaryMultiCallable[_admin_pb2.CompactRequest, _admin_pb2.CompactResponse]
+    """Has the store's file shrink to its content at the daemon's next start."""
+    SendTrace: _grpc.UnaryUnaryMultiCallable[_admin_pb2.SendTraceRequest, _admin_pb2.SendTraceResponse]
+    """Sends the spans of a run's past to a collector."""
     CreateToken: _grpc.UnaryUnaryMultiCallable[_admin_pb2.CreateTokenRequest, _admin_pb2.CreateTokenResponse]
     ListTokens: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListTokensRequest, _admin_pb2.ListTokensResponse]
     RevokeToken: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RevokeTokenRequest, _admin_pb2.RevokeTokenResponse]
@@ -45,6 +60,21 @@ class AdminAsyncStub(AdminStub):
     Status: _aio.UnaryUnaryMultiCallable[_admin_pb2.StatusRequest, _admin_pb2.StatusResponse]  # type: ignore[assignment]
     Sandbox: _aio.UnaryUnaryMultiCallable[_admin_pb2.SandboxRequest, _admin_pb2.SandboxResponse]  # type: ignore[assignment]
     """Which layers of the sandbox work on the daemon's host."""
+    Reload: _aio.UnaryUnaryMultiCallable[_admin_pb2.ReloadRequest, _admin_pb2.ReloadResponse]  # type: ignore[assignment]
+    """Reads the config, the ceiling and the secrets again, as SIGHUP does. If any is invalid, nothing changes."""
+    ListLeases: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListLeasesRequest, _admin_pb2.ListLeasesResponse]  # type: ignore[assignment]
+    RevokeLease: _aio.UnaryUnaryMultiCallable[_admin_pb2.RevokeLeaseRequest, _admin_pb2.RevokeLeaseResponse]  # type: ignore[assignment]
+    """Ends a run's lease, as if its holder had died. A launched agent is killed, and started again."""
+    Backup: _aio.UnaryStreamMultiCallable[_admin_pb2.BackupRequest, _admin_pb2.BackupResponse]  # type: ignore[assignment]
+    """A consistent copy of the store, in pieces."""
+    Check: _aio.UnaryStreamMultiCallable[_admin_pb2.CheckRequest, _admin_pb2.CheckResponse]  # type: ignore[assignment]
+    """Checks every checksum, range and reference."""
+    Prune: _aio.UnaryStreamMultiCallable[_admin_pb2.PruneRequest, _admin_pb2.PruneResponse]  # type: ignore[assignment]
+    """Deletes finished runs, and what nothing refers to any more. The stream ends when that is done."""
+    Compact: _aio.UnaryUnaryMultiCallable[_admin_pb2.CompactRequest, _admin_pb2.CompactResponse]  # type: ignore[assignment]
+    """Has the store's file shrink to its content at the daemon's next start."""
+    SendTrace: _aio.UnaryUnaryMultiCallable[_admin_pb2.SendTraceRequest, _admin_pb2.SendTraceResponse]  # type: ignore[assignment]
+    """Sends the spans of a run's past to a collector."""
     CreateToken: _aio.UnaryUnaryMultiCallable[_admin_pb2.CreateTokenRequest, _admin_pb2.CreateTokenResponse]  # type: ignore[assignment]
     ListTokens: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListTokensRequest, _admin_pb2.ListTokensResponse]  # type: ignore[assignment]
     RevokeToken: _aio.UnaryUnaryMultiCallable[_admin_pb2.RevokeTokenRequest, _admin_pb2.RevokeTokenResponse]  # type: ignore[assignment]
@@ -65,6 +95,69 @@ class AdminServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.SandboxResponse, _abc.Awaitable[_admin_pb2.SandboxResponse]]:
         """Which layers of the sandbox work on the daemon's host."""
+
+    @_abc_1.abstractmethod
+    def Reload(
+        self,
+        request: _admin_pb2.ReloadRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ReloadResponse, _abc.Awaitable[_admin_pb2.ReloadResponse]]:
+        """Reads the config, the ceiling and the secrets again, as SIGHUP does. If any is invalid, nothing changes."""
+
+    @_abc_1.abstractmethod
+    def ListLeases(
+        self,
+        request: _admin_pb2.ListLeasesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ListLeasesResponse, _abc.Awaitable[_admin_pb2.ListLeasesResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def RevokeLease(
+        self,
+        request: _admin_pb2.RevokeLeaseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.RevokeLeaseResponse, _abc.Awaitable[_admin_pb2.RevokeLeaseResponse]]:
+        """Ends a run's lease, as if its holder had died. A launched agent is killed, and started again."""
+
+    @_abc_1.abstractmethod
+    def Backup(
+        self,
+        request: _admin_pb2.BackupRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_admin_pb2.BackupResponse], _abc.AsyncIterator[_admin_pb2.BackupResponse]]:
+        """A consistent copy of the store, in pieces."""
+
+    @_abc_1.abstractmethod
+    def Check(
+        self,
+        request: _admin_pb2.CheckRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_admin_pb2.CheckResponse], _abc.AsyncIterator[_admin_pb2.CheckResponse]]:
+        """Checks every checksum, range and reference."""
+
+    @_abc_1.abstractmethod
+    def Prune(
+        self,
+        request: _admin_pb2.PruneRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_admin_pb2.PruneResponse], _abc.AsyncIterator[_admin_pb2.PruneResponse]]:
+        """Deletes finished runs, and what nothing refers to any more. The stream ends when that is done."""
+
+    @_abc_1.abstractmethod
+    def Compact(
+        self,
+        request: _admin_pb2.CompactRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.CompactResponse, _abc.Awaitable[_admin_pb2.CompactResponse]]:
+        """Has the store's file shrink to its content at the daemon's next start."""
+
+    @_abc_1.abstractmethod
+    def SendTrace(
+        self,
+        request: _admin_pb2.SendTraceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.SendTraceResponse, _abc.Awaitable[_admin_pb2.SendTraceResponse]]:
+        """Sends the spans of a run's past to a collector."""
 
     @_abc_1.abstractmethod
     def CreateToken(

@@ -17,6 +17,7 @@ from chidorictl import wording
 from chidorictl.exits import Exit
 from chidorictl.options import Json
 from chidorictl.output import say, show, show_json
+from chidorictl.remote import remote
 
 app = typer.Typer(help="Start, stop and inspect the daemon.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -27,14 +28,14 @@ _STOP_TIMEOUT_S = 300
 @app.command()
 def start(json: Json = False) -> Exit:
     """Start it, if it is not running. Any other command does that too."""
-    _own_daemon().address()
+    own_daemon().address()
     return status(json)
 
 
 @app.command()
 def stop(json: Json = False) -> None:
     """Stop it, once the calls in flight have committed. Unfinished runs go on at its next start."""
-    pid = _stop(_own_daemon())
+    pid = stop_daemon(own_daemon())
     if json:
         show_json({"running": False, "pid": pid})
     else:
@@ -44,7 +45,7 @@ def stop(json: Json = False) -> None:
 @app.command()
 def restart(json: Json = False) -> Exit:
     """Stop it and start it again, with this shell's keys and the config as it is now."""
-    _stop(_own_daemon())
+    stop_daemon(own_daemon())
     return start(json)
 
 
@@ -78,6 +79,7 @@ def status(json: Json = False) -> Exit:
         "store_bytes": found.store_bytes,
         "providers": list(found.providers),
         "store_error": found.store_error or None,
+        "mirror": _mirror(found.mirror, json=json) if found.HasField("mirror") else None,
     }
     if json:
         show_json({"running": True, **fields})
@@ -87,14 +89,36 @@ def status(json: Json = False) -> Exit:
     return Exit.SUCCESS
 
 
-def _own_daemon() -> Daemon:
+@app.command()
+def reload(json: Json = False) -> None:
+    """Have it read its config and its ceiling again. If either is invalid, nothing changes."""
+    later = list(remote().admin.Reload(admin_pb2.ReloadRequest()).needs_restart)
+    if json:
+        show_json({"reloaded": True, "needs_restart": later})
+    else:
+        show("reloaded" + f"; the change to {', '.join(later)} needs a restart" * bool(later))
+
+
+def _mirror(mirror: admin_pb2.MirrorStatus, *, json: bool) -> object:
+    if json:
+        return {
+            "url": mirror.url,
+            "lag_commits": mirror.lag_commits,
+            "lag_ms": mirror.lag_ms,
+            "error": mirror.error or None,
+        }
+    lag = f"{wording.count(mirror.lag_commits, 'commit')} and {wording.duration(mirror.lag_ms)} behind"
+    return ", ".join(filter(None, (mirror.url, lag if mirror.lag_commits else "up to date", mirror.error)))
+
+
+def own_daemon() -> Daemon:
     daemon = Daemon()
     if daemon.named_address:
         raise errors.ChidoriError("CHIDORI_ADDR names a daemon that is not yours to start or stop; unset it first")
     return daemon
 
 
-def _stop(daemon: Daemon) -> int | None:
+def stop_daemon(daemon: Daemon) -> int | None:
     import psutil
 
     announcement = daemon.find()

@@ -1,6 +1,7 @@
 """Commands that only look."""
 
 import codecs
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -11,6 +12,7 @@ from typer import Argument, Option
 
 from chidori_client.terminal import printable
 from chidori_proto.v1 import history_pb2, runs_pb2
+from chidori_proto.v1.admin_pb2 import SendTraceRequest
 from chidorictl import output, report, shapes, wording
 from chidorictl.exits import UsageError
 from chidorictl.follow import STOPPED, watch
@@ -53,9 +55,16 @@ def show(run_id: RunId, json: Json = False) -> None:
 def trace(
     run_id: RunId,
     follow: Annotated[bool, Option("-f", "--follow", help="Print calls as they end, until the run does.")] = False,
+    otlp: Annotated[bool, Option("--otlp", help="Send them as spans to the collector that OTEL_* names.")] = False,
     json: Json = False,
 ) -> None:
     """List a run's calls, nested ones included."""
+    if otlp:
+        variables = {name: value for name, value in os.environ.items() if name.startswith("OTEL_")}
+        sent = remote().admin.SendTrace(SendTraceRequest(run_id=run_id, variables=variables))
+        facts = {"spans": sent.spans, "trace_id": sent.trace_id}
+        show_json(facts) if json else output.show(f"sent {wording.count(sent.spans, 'span')} of trace {sent.trace_id}")
+        return
     records = _followed(run_id, brief=not json) if follow else remote().records(run_id, brief=not json)
     if json:
         for record in records:

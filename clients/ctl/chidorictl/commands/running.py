@@ -1,5 +1,6 @@
 """Commands that wait for a run."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -72,6 +73,7 @@ def start_request(
         source=source,
         launch=launch,
         queue=file is None,
+        traceparent=os.environ.get("TRACEPARENT"),
         env=agents.passed_env(launch) if launch else None,
         workspace=_upload(workspace) if workspace else (),
         caller_variables=provider_variables(),

@@ -1,0 +1,184 @@
+"""Commands that look after the store."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import orjson
+from typer import Argument, Option
+
+from chidori_client.daemon import Daemon
+from chidori_client.errors import ChidoriError
+from chidori_proto.v1 import admin_pb2 as pb
+from chidorictl import wording
+from chidorictl.commands import daemon
+from chidorictl.exits import Exit, UsageError
+from chidorictl.options import Json, RunId, text
+from chidorictl.output import say, show, show_json, show_table
+from chidorictl.remote import remote
+
+DryRun = Annotated[bool, Option("--dry-run", help="Only say what would be deleted.")]
+
+_UNITS_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+_PROGRESS_EVERY_S = 1
+
+
+class _Progress:
+    """Silent for a command that is over at once."""
+
+    def __init__(self) -> None:
+        self._said_at = time.monotonic()
+
+    def __call__(self, what: str, done: int, total: int) -> None:
+        if time.monotonic() - self._said_at > _PROGRESS_EVERY_S:
+            self._said_at = time.monotonic()
+            say(f"{done:,} of {total:,} {what}")
+
+
+def backup(
+    file: Annotated[Path, Argument(metavar="FILE", help="It is replaced only once the new copy is whole.")],
+    json: Json = False,
+) -> None:
+    """Copy the store to a file, while the daemon serves."""
+    progress, size = _Progress(), 0
+    try:
+        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".backup-") as folder:
+            with open(f"{folder}/copy", "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as copy:
+                for piece in remote().admin.Backup(pb.BackupRequest()):
+                    size += copy.write(piece.data)
+                    progress("MiB copied", size >> 20, piece.size >> 20)
+                copy.flush()
+                os.fsync(copy.fileno())
+            os.replace(f"{folder}/copy", file)
+        os.fsync(os.open(file.parent, os.O_RDONLY))
+    except OSError as error:
+        raise ChidoriError(f"cannot write {file}: {error.strerror}") from None
+    show_json({"path": str(file), "bytes": size}) if json else show(f"wrote {file} ({size:,} bytes)")
+
+
+def restore(
+    file: Annotated[Path | None, Argument(metavar="[FILE]", help="A backup.")] = None,
+    mirror: Annotated[str, Option("--from", metavar="URL", callback=text, help="A mirror, rather than a backup.")] = "",
+    json: Json = False,
+) -> None:
+    """Check a copy, and then replace the store with it. The old one is kept beside it."""
+    if bool(file) == bool(mirror):
+        raise UsageError("give either a FILE or --from URL")
+    own = daemon.own_daemon()
+    action = ("backup", str(own.home), str(file)) if file else ("mirror", str(own.home), mirror)
+    if problems := _problems(_offline(*action)):
+        names = ", ".join(dict.fromkeys(run_id or what for run_id, what in problems))
+        raise ChidoriError(f"the copy is damaged ({names[:300]}), so nothing was replaced; restore another")
+    was_running = daemon.stop_daemon(own)
+    if was_running:
+        own.address()
+    note = "its unfinished runs wait in `chidorictl inbox` until you resume them"
+    show_json({"restored": True, "home": str(own.home)}) if json else show(f"restored; {note}")
+
+
+def fsck(json: Json = False) -> Exit:
+    """Check every checksum, range and reference in the store, and name the damaged runs."""
+    own = Daemon()
+    if own.named_address or own.find() or not (own.home / "store").exists():
+        said = (
+            {field.name: value for field, value in each.ListFields()}
+            for each in remote().admin.Check(pb.CheckRequest())
+        )
+        problems = _problems(said)
+    else:  # The damage may be why it is not running.
+        problems = _problems(_offline("check", str(own.home)))
+    if json:
+        damaged = sorted({run_id for run_id, _ in problems if run_id})
+        listed = [{"run_id": run_id or None, "problem": what} for run_id, what in problems]
+        show_json({"ok": not problems, "damaged_runs": damaged, "problems": listed})
+    elif problems:
+        show_table(("RUN", "PROBLEM"), problems)
+        say("`chidorictl restore` a copy, or `chidorictl delete` the damaged runs")
+    else:
+        show("the store is sound")
+    return Exit.FAILURE if problems else Exit.SUCCESS
+
+
+def prune(
+    older_than: Annotated[str, Option(metavar="AGE", help="Such as 30d; also s, m, h and w.")],
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    """Delete the runs that finished longer ago, unless a fork needs them."""
+    age = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])|0", older_than.strip())
+    if age is None:
+        raise UsageError(f"{older_than!r} is no age; give a number and one of s, m, h, d and w, as in 30d")
+    _prune(
+        pb.PruneRequest(older_than_ms=round(float(age[1] or 0) * _UNITS_MS[age[2] or "s"]), dry_run=dry_run), json=json
+    )
+
+
+def delete(run_id: RunId, dry_run: DryRun = False, json: Json = False) -> None:
+    """Delete one finished or damaged run, with its children."""
+    _prune(pb.PruneRequest(run_id=run_id, dry_run=dry_run), json=json)
+
+
+def compact(json: Json = False) -> None:
+    """Give the room of deleted runs back to the disk. It restarts the daemon."""
+    before = remote().admin.Status(pb.StatusRequest()).store_bytes
+    remote().admin.Compact(pb.CompactRequest())
+    own, after = Daemon(), None
+    if not own.named_address:
+        say(f"copying what is in use of {before:,} bytes")
+        daemon.stop_daemon(own)
+        remote.cache_clear()
+        after = remote().admin.Status(pb.StatusRequest(), wait_for_ready=True).store_bytes
+    if json:
+        show_json({"bytes_before": before, "bytes_after": after})
+    else:
+        show("it is compacted when the daemon next starts" if after is None else f"{before:,} bytes are now {after:,}")
+
+
+def _prune(request: pb.PruneRequest, *, json: bool) -> None:
+    deleted, kept = list[str](), dict[str, str]()
+    for news in remote().admin.Prune(request):
+        deleted, kept = [*deleted, *news.deleted], kept | dict(news.kept)
+        if not request.dry_run and len(deleted) > 100:
+            say(f"deleting {len(deleted):,} runs, and then the values that only they had")
+    if json:
+        show_json({"deleted": deleted, "kept": kept, "dry_run": request.dry_run})
+        return
+    for line in (*deleted, *(f"{run_id} is kept: {why}" for run_id, why in kept.items())):
+        show(line)
+    done = "would delete" if request.dry_run else "deleted"
+    say(f"{done} {wording.count(len(deleted), 'run')}; `chidorictl compact` gives the room back to the disk")
+
+
+def _offline(*arguments: str) -> Iterator[dict[str, Any]]:
+    argv = [sys.executable, "-P", "-m", "chidorid.upkeep.offline", *arguments]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        for said in map(orjson.loads, process.stdout or ()):
+            if said.get("finished"):
+                return
+            if "error" in said:
+                raise ChidoriError(said["error"])
+            yield said
+    yield {"problem": "the check could not be finished: the store's own pages are damaged"}
+
+
+def _problems(news: Iterable[dict[str, Any]]) -> list[tuple[str, str]]:
+    progress, problems = _Progress(), []
+    try:
+        for said in news:
+            if "problem" in said:
+                problems.append((said.get("run_id", ""), said["problem"]))
+            else:
+                progress(said["step"], said.get("done", 0), said.get("total", 0))
+    except ChidoriError:
+        if not problems:
+            raise
+    return problems
+
+
+COMMANDS = (backup, restore, fsck, prune, delete, compact)

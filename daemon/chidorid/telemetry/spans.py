@@ -1,0 +1,221 @@
+"""A journal's entries as spans. Their ids come from the journal too, so a run is one trace whatever befalls it."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
+
+from chidori_journal import lifecycle
+from chidori_journal.entries import AttemptFailed, Begin, Charge, End, Failure, StatusChanged
+from chidori_journal.ledger import Record, Spend
+from chidorid.effects import summaries
+from chidorid.providers.passthrough import text_of
+from chidorid.runs.run import Run
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
+_SCOPE = InstrumentationScope("chidorid")
+_CONTENT_CHARACTERS = 32 * 1024
+_NAMED = {
+    "step": "step",
+    "tool": "execute_tool",
+    "call_tool": "execute_tool",
+    "call_agent": "call_agent",
+    "mark": "mark",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Spans:
+    resource: Resource
+    has_content: bool
+
+    def at(self, run: Run, position: int) -> ReadableSpan | None:
+        """The span that ends with this entry, if one does."""
+        entry, given = run.journal.entry(position), _TRACEPARENT.match(run.family.root.state.traceparent)
+        if given and not int(given[3], 16) & 1:
+            return None  # The caller chose not to sample it.
+        if isinstance(entry, End):
+            return self._of_call(run, run.journal.ledger.records[entry.seq], entry, position)
+        if isinstance(entry, StatusChanged) and position in _endings(run):
+            return self._of_run(run, entry, position)
+        return None
+
+    def of_past(self, run: Run) -> Iterator[ReadableSpan]:
+        for member in run.family.members():
+            first = member.state.origin.position + 1 if member.state.origin else 1
+            yield from filter(None, (self.at(member, at) for at in range(first, member.journal.committed_position + 1)))
+            if not _endings(member):  # It is unfinished, or was imported.
+                yield self._of_run(member, StatusChanged(member.state.status, member.state.updated_at_ms), 0)
+
+    def _of_run(self, run: Run, change: StatusChanged, position: int) -> ReadableSpan:
+        state, parent = run.state, run.state.parent
+        earlier = [at for at in _endings(run) if at < position]
+        start_ms = run.journal.entry_of(StatusChanged, earlier[-1]).at_ms if earlier else state.created_at_ms
+        given = _TRACEPARENT.match(state.traceparent)
+        parent_id = int(given[2], 16) if given else 0
+        if parent and (above := run.family.parent):
+            parent_id = _call_id(above, above.journal.ledger.records[parent.seq], 0)
+        attributes = {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": state.agent,
+            "chidori.status": change.status.value,
+        }
+        leases = (
+            each for each in run.journal.ledger.leases if each.epoch > 1 and start_ms <= each.at_ms <= change.at_ms
+        )
+        events = [
+            Event("resumed after a crash" if each.after_crash else "resumed", timestamp=each.at_ms * 10**6)
+            for each in leases
+        ]
+        failure = (
+            state.failure or Failure("it failed, and was retried", "")
+            if change.status is lifecycle.Status.FAILED
+            else None
+        )
+        name = f"{parent.kind} {parent.label}" if parent else f"invoke_agent {state.agent}"
+        return self._span(
+            run, name, _run_id(run, position), parent_id, (start_ms, change.at_ms), attributes, failure, events
+        )
+
+    def _of_call(self, run: Run, record: Record, end: End, position: int) -> ReadableSpan:
+        # A retry makes a call again, and each time is a span of its own.
+        start = max((at for at in _ends(run, record) if at < position), default=0)
+        entries = [run.journal.entry(at) for at in record.positions if start < at <= position]
+        begin = next((entry for entry in entries if isinstance(entry, Begin)), record.begin)
+        function, args = begin.function, run.journal.value(record.begin_position)
+        label = summaries.label(run.engine.effects, function, args)[:200] if function in _NAMED else ""
+        name = f"{_NAMED.get(function, function)} {label}".strip()
+        attributes: dict[str, Any] = {"chidori.seq": record.seq, "chidori.function": function}
+        path, _, line = begin.site.rpartition(":")
+        attributes |= (
+            {"code.file.path": path, "code.line.number": int(line)} if line.isascii() and line.isdigit() else {}
+        )
+        result = b"null" if end.failure else run.journal.value(position)
+        if function == "prompt":
+            charges = [entry.charge for entry in entries if isinstance(entry, End | AttemptFailed) and entry.charge]
+            attributes |= self._of_prompt(run, orjson.loads(args), orjson.loads(result), charges)
+            name = f"{attributes['gen_ai.operation.name']} {attributes['gen_ai.request.model']}"
+        elif name.startswith("execute_tool"):
+            attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": label}
+            content = (
+                {"gen_ai.tool.call.arguments": args, "gen_ai.tool.call.result": result} if self.has_content else {}
+            )
+            attributes |= {key: value[:_CONTENT_CHARACTERS].decode(errors="ignore") for key, value in content.items()}
+        above = run.journal.ledger.records.get(begin.parent_seq)
+        parent_id = _call_id(run, above, position) if above else _run_id(run, position)
+        events = [Event("retry", {"error": e.error}, e.at_ms * 10**6) for e in entries if isinstance(e, AttemptFailed)]
+        failure = None if end.cancelled_by else end.failure
+        return self._span(
+            run, name, _call_id(run, record, position), parent_id, (begin.at_ms, end.at_ms), attributes, failure, events
+        )
+
+    def _of_prompt(self, run: Run, args: Any, result: Any, charges: list[Charge]) -> dict[str, Any]:
+        args, result = (each if isinstance(each, dict) else {} for each in (args, result))
+        request = args.get("body", args)
+        named = charges[-1].model if charges else result.get("model") or request.get("model") or run.state.model
+        provider, _, model = str(named).partition(":")
+        attributes: dict[str, Any] = {
+            "gen_ai.operation.name": "embeddings" if args.get("path") == "/v1/embeddings" else "chat",
+            "gen_ai.provider.name": provider,
+            "gen_ai.request.model": model or provider,
+            **{
+                f"gen_ai.request.{key}": request[key]
+                for key in ("max_tokens", "temperature")
+                if request.get(key) is not None
+            },
+            **({"gen_ai.response.finish_reasons": [result["stop_reason"]]} if "stop_reason" in result else {}),
+        }
+        if charges:
+            spend = sum(map(Spend.of, charges), Spend())
+            usage = spend.usage
+            attributes |= {
+                # The conventions count cached tokens among the input's.
+                "gen_ai.usage.input_tokens": usage.input_tokens + usage.cache_read_tokens + usage.cache_creation_tokens,
+                "gen_ai.usage.output_tokens": usage.output_tokens,
+                "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+                "gen_ai.usage.cache_creation.input_tokens": usage.cache_creation_tokens,
+                **({} if spend.unpriced_requests else {"chidori.cost_usd": spend.cost_usd}),
+            }
+        if self.has_content:
+            said = request.get("messages") or request.get("input") or []
+            attributes["gen_ai.input.messages"] = _messages(said if isinstance(said, list) else [said])
+            attributes["gen_ai.output.messages"] = _messages([{"role": "assistant", "content": result.get("content")}])
+        return attributes
+
+    def _span(
+        self,
+        run: Run,
+        name: str,
+        span_id: int,
+        parent_id: int,
+        times_ms: tuple[int, int],
+        attributes: dict[str, Any],
+        failure: Failure | None,
+        events: list[Event],
+    ) -> ReadableSpan:
+        root = run.family.root.state
+        given = _TRACEPARENT.match(root.traceparent)
+        trace_id = int(given[1], 16) if given else _hash(16, root.id, root.seed, root.created_at_ms)
+        context, parent = (
+            SpanContext(trace_id, each, False, TraceFlags(TraceFlags.SAMPLED)) for each in (span_id, parent_id)
+        )
+        # An error's message may quote a prompt.
+        status = (
+            Status(StatusCode.ERROR, failure.message[:1000] if self.has_content else failure.type)
+            if failure
+            else Status()
+        )
+        return ReadableSpan(
+            name,
+            context,
+            parent if parent_id else None,
+            self.resource,
+            attributes | {"chidori.run_id": run.id} | ({"error.type": failure.type} if failure else {}),
+            events,
+            kind=SpanKind.CLIENT if attributes.get("chidori.function") in ("prompt", "http") else SpanKind.INTERNAL,
+            status=status,
+            start_time=times_ms[0] * 10**6,
+            end_time=max(times_ms) * 10**6,
+            instrumentation_scope=_SCOPE,
+        )
+
+
+def _endings(run: Run) -> list[int]:
+    """Where a span of the run itself ends. To its parent, a branch that pauses has ended."""
+    statuses = {*lifecycle.FINISHED, *([lifecycle.Status.PAUSED] if run.state.seqs else [])}
+    return [position for position, change in run.journal.ledger.statuses if change.status in statuses]
+
+
+def _ends(run: Run, record: Record) -> list[int]:
+    return [at for at in record.positions[1:] if isinstance(run.journal.entry(at), End)]
+
+
+def _run_id(run: Run, position: int) -> int:
+    return _hash(8, run.id, run.state.created_at_ms, sum(at < position for at in _endings(run)))
+
+
+def _call_id(run: Run, record: Record, position: int) -> int:
+    return _hash(8, run.id, run.state.created_at_ms, record.seq, sum(at < position for at in _ends(run, record)))
+
+
+def _hash(size: int, *parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:size])
+
+
+def _messages(messages: list[Any]) -> str:
+    """The latest that fit."""
+    kept: list[dict[str, Any]] = []
+    room = _CONTENT_CHARACTERS
+    for message in reversed(messages):
+        text, role = text_of(message)[:room], message.get("role", "user") if isinstance(message, dict) else "user"
+        kept.insert(0, {"role": role, "parts": [{"type": "text", "content": text}]})
+        if (room := room - len(text) - 64) <= 0:
+            break
+    return orjson.dumps(kept).decode()

@@ -1,0 +1,145 @@
+"""Sending each span once it is on disk.
+
+How far each run has been sent is stored too. So spans wait out a collector that is down, and a crash of the daemon,
+in the journal and not in a queue.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import structlog
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExportResult
+
+from chidori_journal.errors import Damaged, StoreUnavailable
+from chidori_journal.store import number_key
+from chidorid.runs.engine import Engine
+from chidorid.runs.run import Run
+from chidorid.telemetry import settings
+from chidorid.telemetry.spans import Spans
+
+log = structlog.get_logger(__name__)
+
+_BATCH = 256
+_CONTENT_BATCH = 32
+_REST_S = 0.1
+_LONGEST_REST_S = 10
+
+
+class Sender:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.spans = Spans(settings.resource(environ), settings.has_content(environ))
+        self.batch_size = _CONTENT_BATCH if self.spans.has_content else _BATCH
+        self._exporter = settings.exporter(environ, "traces")
+
+    async def send(self, spans: Sequence[ReadableSpan]) -> bool:
+        return not spans or await detached(partial(self._exporter.export, spans)) is SpanExportResult.SUCCESS
+
+    async def send_past(self, run: Run) -> tuple[int, int]:
+        """The count of spans, and the trace's id."""
+        spans, count, trace_id = self.spans.of_past(run), 0, 0
+        while batch := list(islice(spans, self.batch_size)):
+            if not await self.send(batch):
+                raise StoreUnavailable(
+                    "the collector did not take the spans; check OTEL_EXPORTER_OTLP_ENDPOINT and _PROTOCOL"
+                )
+            count, trace_id = count + len(batch), batch[0].context.trace_id if batch[0].context else 0
+        return count, trace_id
+
+
+class Tracer:
+    def __init__(self, engine: Engine, environ: Mapping[str, str]) -> None:
+        self._engine = engine
+        self._sender = Sender(environ)
+        stored = ((int.from_bytes(key), int.from_bytes(value)) for key, value in engine.store.shelf("spans"))
+        self._sent: dict[int, int] = dict(stored)  # by run: the last position, while there may be more to send
+        self._due: dict[int, Run | None] = dict.fromkeys(self._sent)
+        self._has_news = asyncio.Event()
+        self._task = asyncio.create_task(self._keep_sending())
+
+    def observe(self, run: Run) -> None:
+        """A write of the run is being sealed."""
+        number, position = run.state.number, run.journal.committed_position
+        if number not in self._sent:
+            if position == run.journal.ledger.position or (not position and run.is_finished):  # The latter is imported.
+                return
+            self._note(number, position)
+        run.journal.after_commit(partial(self._wake, run))
+
+    async def stop(self, patience_s: float) -> None:
+        """What is left is sent after the next start."""
+        deadline = asyncio.get_running_loop().time() + patience_s
+        while self._due and asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(0.02)
+        self._task.cancel()
+
+    def _wake(self, run: Run) -> None:
+        if run.state.number in self._sent:
+            self._due[run.state.number] = run
+            self._has_news.set()
+
+    def _note(self, number: int, position: int | None) -> None:
+        self._engine.shelves.put("spans", number_key(number), None if position is None else number_key(position))
+        self._sent.pop(number, None) if position is None else self._sent.update({number: position})
+
+    async def _keep_sending(self) -> None:
+        rest_s = _REST_S
+        while True:
+            if not self._due:
+                self._has_news.clear()
+                await self._has_news.wait()
+            spans, reached = await self._gather()
+            if not await self._sender.send(spans):
+                await asyncio.sleep(rest_s := min(2 * rest_s, _LONGEST_REST_S))
+                continue
+            for run, position in reached.items():
+                is_done = position == run.journal.ledger.position and not run.state.lease
+                self._note(run.state.number, None if is_done else position)
+                if position == run.journal.committed_position:
+                    del self._due[run.state.number]
+            self._engine.committer.flush()
+            await asyncio.sleep(rest_s := _REST_S) if len(spans) < self._sender.batch_size else None
+
+    async def _gather(self) -> tuple[list[ReadableSpan], dict[Run, int]]:
+        spans: list[ReadableSpan] = []
+        reached: dict[Run, int] = {}
+        for number, held in list(islice(self._due.items(), self._sender.batch_size)):
+            try:
+                run = held or self._engine.get(self._engine.store.run_by_number(number).id)
+                position = self._sent[number]
+                while run and position < run.journal.committed_position and len(spans) < self._sender.batch_size:
+                    spans += filter(None, [self._sender.spans.at(run, position := position + 1)])
+                    await asyncio.sleep(0)
+                assert run
+                reached[run] = position
+            except Exception as error:  # One run that was deleted, or is damaged, must not stop the spans of all.
+                log.warning(
+                    "cannot make a run's spans",
+                    number=number,
+                    error=repr(error),
+                    exc_info=not isinstance(error, Damaged),
+                )
+                self._note(number, None)
+                del self._due[number]
+        return spans, reached
+
+
+async def detached(work: Callable[[], Any]) -> Any:
+    """On a thread that the daemon does not wait for when it stops: an exporter may hang on a collector."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            log.warning("cannot export telemetry", error=repr(error))
+            future.set_result(None)
+
+    threading.Thread(target=run, name="telemetry", daemon=True).start()
+    return await asyncio.wrap_future(future)

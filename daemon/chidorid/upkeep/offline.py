@@ -1,0 +1,128 @@
+"""Work on a store in a process of its own: `python -m chidorid.upkeep.offline`.
+
+Damage to LMDB's own pages can crash whoever reads them, and that must not be the daemon. It prints JSON lines.
+"""
+
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import orjson
+
+from chidori_journal.errors import ChidoriError, Damaged, NotFound
+from chidori_journal.store import Store, Write, sync
+from chidori_journal.upkeep import checking, shipping
+from chidorid.home import Home
+from chidorid.upkeep.bucket import Bucket
+
+RESTORED = b"restored"
+
+
+def _say(**fields: object) -> None:
+    print(orjson.dumps(fields).decode(), flush=True)
+
+
+def _progress(what: str, done: int, total: int) -> None:
+    if done in (0, total) or not done % max(1, total // 100):
+        _say(step=what, done=done, total=total)
+
+
+def check(store: Store) -> bool:
+    problems = 0
+    for problem in checking.check(store, lambda done, total: _progress("runs checked", done, total)):
+        problems += 1
+        _say(run_id=problem.run_id, problem=problem.what)
+    return not problems
+
+
+def stage(home: Home, source: str, *, is_mirror: bool) -> None:
+    """Put a checked store where the daemon takes it up at its next start."""
+    draft = home.path / "store.draft"
+    shutil.rmtree(draft, ignore_errors=True)
+    home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        _from_mirror(source, draft) if is_mirror else _from_backup(Path(source), draft)
+        store = Store(draft)
+        if not check(store):
+            raise Damaged("it is damaged, so nothing was replaced; restore another copy")
+        shipping.Changes(store, is_on=False)
+        store.commit([Write(0, 0, 0, shelved=[("notes", RESTORED, b"")])])
+        store.close()
+        shutil.rmtree(home.restored, ignore_errors=True)
+        draft.rename(home.restored)
+        sync(home.path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _from_backup(file: Path, draft: Path) -> None:
+    draft.mkdir(mode=0o700)
+    shutil.copyfile(file, draft / "data.mdb")
+    (draft / "data.mdb").chmod(0o600)
+    sync(draft / "data.mdb")
+    try:
+        store = Store(draft)
+    except Damaged as error:
+        cause = str(error).replace(str(draft / "data.mdb"), "it").replace(f"{draft}: ", "").partition("; `")[0]
+        raise Damaged(f"{file} is no whole backup, so nothing was replaced: {cause}") from None
+    store.close()
+
+
+def _from_mirror(url: str, draft: Path) -> None:
+    bucket = Bucket(url, os.environ)
+
+    def segments(names: list[str]) -> Iterator[bytes]:
+        for index, name in enumerate(names):
+            if int(name.rpartition("/")[2]) != index:
+                raise Damaged(f"segment {index} of the mirror is missing, so nothing was replaced")
+            yield bucket.get(name)
+            _progress("segments fetched", index + 1, len(names))
+
+    for store_id in bucket.folders()[:1]:
+        for generation in reversed(bucket.folders(store_id)):
+            store = Store(draft)
+            is_whole = shipping.rebuild(store, segments(bucket.names(f"{store_id}/{generation}")))
+            store.close()
+            if is_whole:
+                return
+    raise NotFound(f"there is no mirror of a store at {url}")
+
+
+def before_opening(home: Home) -> None:
+    """What was asked for the next start."""
+    if home.restored.exists():
+        for folder in (folder for folder in (home.store, home.output) if folder.exists()):
+            folder.rename(folder.with_name(f"{folder.name}.replaced-{time.strftime('%Y%m%dT%H%M%S')}-{os.getpid()}"))
+        home.restored.rename(home.store)
+        home.output.mkdir(mode=0o700)
+        sync(home.path)
+    if home.compaction_request.exists():
+        home.compaction_request.unlink()  # first, so that a full disk does not stop every start
+        store, compact = Store(home.store), home.store / "compact.mdb"
+        try:
+            store.copy_to(compact)
+            compact.replace(home.store / "data.mdb")
+            sync(home.store)
+        finally:
+            store.close()
+            compact.unlink(missing_ok=True)
+
+
+def main(action: str, folder: str, source: str = "") -> None:
+    home = Home(Path(folder))
+    try:
+        if action == "check":
+            check(Store(home.store))
+        else:
+            stage(home, source, is_mirror=action == "mirror")
+    except (ChidoriError, OSError, ValueError) as error:
+        _say(error=str(error))
+    else:
+        _say(finished=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

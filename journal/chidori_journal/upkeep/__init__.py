@@ -1,0 +1,1 @@
+"""Looking after a whole store: checking it, pruning it and shipping its changes."""
