@@ -13,10 +13,15 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest.register_assert_rewrite("support", "simulation")
 
+from support import toolchains  # noqa: E402
 from support.attached import Attached  # noqa: E402
 from support.box import Box  # noqa: E402
 from support.provider import Provider  # noqa: E402
 from support.site import Site  # noqa: E402
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(toolchains)
 
 
 @pytest.fixture(scope="session")
@@ -40,9 +45,10 @@ def site():
 
 
 @pytest.fixture
-def box(tmp_path):
+def box(tmp_path, request):
     """A machine of the test's own. Its daemon starts with the first command."""
     box = Box(tmp_path)
+    box.env |= toolchains.environment(*toolchains.needed_by(request.node))
     yield box
     box.close()
 

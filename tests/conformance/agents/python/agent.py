@@ -1,0 +1,180 @@
+"""Carries out a conformance scenario with the Python SDK. ../../README.md specifies the language."""
+
+import asyncio
+import datetime
+import json
+import math
+import os
+import time
+from pathlib import Path
+
+import chidori_client as sdk
+from chidori_client import chidori, run
+
+KINDS = {
+    "InvalidValue": sdk.InvalidValue,
+    "InvalidCall": sdk.InvalidCall,
+    "Timeout": TimeoutError,
+    "FileNotFound": FileNotFoundError,
+    "TemplateError": sdk.TemplateError,
+    "ProviderError": sdk.ProviderError,
+    "Rejected": sdk.Rejected,
+    "Denied": sdk.Denied,
+}
+
+
+@chidori.tool
+def shout(text: str) -> str:
+    """Shout it."""
+    return text.upper()
+
+
+def build(value, last):
+    match value:
+        case {"is": "last"}:
+            return last
+        case {"is": "int", "text": text}:
+            return int(text)
+        case {"is": "float", "text": text}:
+            return float(text)
+        case {"is": "bytes", "hex": digits}:
+            return bytes.fromhex(digits)
+        case {"is": "cut", "text": text}:
+            return text + "\ud83d"
+        case {"is": "time", "text": text}:
+            return datetime.datetime.fromisoformat(text)
+        case dict():
+            return {key: build(item, last) for key, item in value.items()}
+        case list():
+            return [build(item, last) for item in value]
+    return value
+
+
+def describe(value):
+    match value:
+        case bytes():
+            return {"is": "bytes", "hex": value.hex()}
+        case int() if abs(value) >= 2**53:
+            return {"is": "int", "text": str(value)}
+        case float() if value == 0 and math.copysign(1, value) < 0:
+            return {"is": "float", "text": "-0.0"}
+        case dict():
+            return {key: describe(item) for key, item in value.items()}
+        case list():
+            return [describe(item) for item in value]
+    return value
+
+
+def caught(error, mentions):
+    kind = next((name for name, kind in KINDS.items() if isinstance(error, kind)), "other")
+    return {"error": kind} | ({"mentions": mentions in str(error)} if mentions else {"message": str(error)})
+
+
+async def call(function, args):
+    match function.split("."):
+        case ["uuid"]:
+            return str(await chidori.uuid())
+        case ["log"]:
+            return await chidori.log(args["message"])
+        case ["template"]:
+            return await chidori.template(args["source"], args["vars"])
+        case [group, method]:
+            return await getattr(getattr(chidori, group), method)(**args)
+    raise NotImplementedError(function)
+
+
+class Interpreter:
+    def __init__(self, folder):
+        self.folder = folder
+
+    async def results(self, operations):
+        results = []
+        for operation in operations:
+            results.append(await self.perform(operation, results[-1] if results else None))
+        return results
+
+    async def block(self, operations):
+        return (await self.results(operations) or [None])[-1]
+
+    def effect(self, text, keyed):
+        with (self.folder / "effects").open("a") as file:
+            file.write(f"{text} {chidori.idempotency_key}\n" if keyed else f"{text}\n")
+
+    def gate(self, name):
+        if not (opened := self.folder / f"open-{name}").exists():
+            (self.folder / f"at-{name}").write_text(str(os.getpid()))
+        while not opened.exists():
+            time.sleep(0.01)
+
+    async def race(self, blocks):
+        order = []
+
+        async def enter(index, block):
+            await self.block(block)
+            order.append(index)
+
+        await asyncio.gather(*(enter(index, block) for index, block in enumerate(blocks)))
+        return order
+
+    async def perform(self, op, last):
+        async def step_body(*args):
+            return await self.block(op["do"])
+
+        async def tool_body(value):
+            return await self.block(op["do"])
+
+        match op["op"]:
+            case "value":
+                return build(op["value"], last)
+            case "describe":
+                return describe(last)
+            case "effect":
+                return self.effect(op["text"], op.get("keyed"))
+            case "gate":
+                return self.gate(op["name"])
+            case "fail":
+                raise RuntimeError(op["message"])
+            case "try":
+                try:
+                    return await self.block(op["do"])
+                except Exception as error:
+                    return caught(error, op.get("mentions"))
+            case "all":
+                return await asyncio.gather(*map(self.block, op["each"]))
+            case "race":
+                return await self.race(op["each"])
+            case "step":
+                return await chidori.step(op["name"], step_body, *build(op.get("args", []), last), key=op.get("key"))
+            case "tool":
+                tool = chidori.tool(name=op["name"], idempotent=op.get("idempotent", False))(tool_body)
+                return await tool(build(op["value"], last))
+            case "prompt":
+                tools = [shout] if op.get("shout") else []
+                return await chidori.prompt(build(op["text"], last), model=op["model"], tools=tools)
+            case "stream":
+                return [delta.text async for delta in chidori.stream(op["text"], model=op["model"])]
+            case "http":
+                response = await chidori.http(op["method"], op["url"], body=op.get("body"))
+                return {"status": response.status, "body": response.text}
+            case "input":
+                return await chidori.input(op["prompt"], default=op.get("default"), timeout=op.get("timeout"))
+            case "sleep":
+                return await chidori.sleep(op["seconds"])
+            case "wait_signal" | "poll_signal":
+                signal = await getattr(chidori, op["op"])(op["names"])
+                return signal and {"name": signal.name, "payload": signal.payload}
+            case "branch":
+                outcomes = await chidori.branch(op["variants"])
+                return [{"label": each.label, "status": each.status, "output": each.output} for each in outcomes]
+            case "call":
+                return await call(op["function"], build(op["args"], last))
+        raise NotImplementedError(op["op"])
+
+
+async def main(input):
+    folder = Path(input.get("folder", "."))
+    program = input["program"] if "program" in input else json.loads((folder / "program.json").read_text())
+    return await Interpreter(folder).results(program)
+
+
+run(main)
