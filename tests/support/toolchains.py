@@ -13,7 +13,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 _SEARCHED = os.pathsep.join([os.environ.get("PATH", ""), str(ROOT / ".tools" / "bin")])
-_PROGRAMS = {"node": ("node", "npm"), "java": ("java", "mvn"), "grpcurl": ("grpcurl", "jq")}
+_PROGRAMS = {"node": ("node", "npm"), "java": ("java", "mvn")}
 _GO_SETTINGS = ("GOCACHE", "GOMODCACHE", "GOPROXY", "GOSUMDB", "GOFLAGS", "GOTOOLCHAIN")
 _REASON = "this machine lacks "
 

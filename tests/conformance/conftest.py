@@ -1,0 +1,12 @@
+import pytest
+
+pytest.register_assert_rewrite("conformance.play", "conformance.stage")
+
+from conformance.stage import Stage  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def stage(tmp_path_factory):
+    stage = Stage(tmp_path_factory.mktemp("stage"), "runs.replay_grace_s = 1.0")
+    yield stage
+    stage.close()

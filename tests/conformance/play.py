@@ -1,0 +1,127 @@
+"""One run of a scenario, and the person who attends to it."""
+
+import json
+import socket
+import sys
+import time
+
+from chidori_proto.v1 import common_pb2, history_pb2
+from chidori_proto.v1 import runs_pb2 as pb
+from conformance.scenario import settle
+from support.box import until
+
+_ENDED = (pb.STATUS_COMPLETED, pb.STATUS_FAILED, pb.STATUS_DIVERGED)
+
+
+class Play:
+    def __init__(self, stage, sdk, scenario, run_id):
+        self.stage, self.sdk, self.scenario, self.id = stage, sdk, scenario, run_id
+        self.folder = stage.box.project / run_id
+        self.folder.mkdir()
+        self.doubts = 0
+        self.write(scenario.program)
+
+    def write(self, program):
+        given = [{key: item for key, item in op.items() if key != "gives"} for op in program]
+        (self.folder / "program.json").write_text(self._filled(given))
+
+    def launch(self):
+        source, launch = self.stage.agent(self.sdk)
+        self._start(source=source, launch=launch)
+        return self
+
+    def attach(self, owner_pid):
+        """Returns the token of a lease that ends when that process does."""
+        self.stage.agent(self.sdk)
+        return self._start(agent=self.sdk, attach=self._owner(owner_pid)).token
+
+    def acquire(self, owner_pid):
+        return self.stage.runs.Acquire(pb.AcquireRequest(run_id=self.id, owner=self._owner(owner_pid))).token
+
+    def replay(self, sdk, run_id=None, **options):
+        source, launch = self.stage.agent(sdk)
+        request = pb.ReplayRequest(run_id=run_id or self.id, source=source, launch=launch, no_isolate=True, **options)
+        return self.stage.runs.Replay(request, timeout=60)
+
+    @property
+    def run(self):
+        return self.stage.runs.Get(pb.GetRequest(run_id=self.id)).run
+
+    def output(self):
+        found = self.stage.runs.Get(pb.GetRequest(run_id=self.id))
+        assert found.run.status == pb.STATUS_COMPLETED, self._account()
+        return json.loads(found.output)
+
+    def records(self):
+        return list(self.stage.history.Records(history_pb2.RecordsRequest(run_id=self.id)).records)
+
+    def effects(self):
+        path = self.folder / "effects"
+        return path.read_text().splitlines() if path.exists() else []
+
+    def open(self, *gates):
+        for gate in gates:
+            (self.folder / f"open-{gate}").touch()
+
+    def held(self):
+        """The pid at each closed gate that the agent has reached."""
+        reached = {path.name.removeprefix("at-"): path.read_text() for path in self.folder.glob("at-*")}
+        return {gate: int(pid) for gate, pid in reached.items() if pid and not (self.folder / f"open-{gate}").exists()}
+
+    def advance(self, timeout=40):
+        """Attend to the run until it reaches a gate or stops. Returns what is `held`."""
+        deadline = time.monotonic() + timeout
+        while not (held := self.held()) and (run := self.run).status not in _ENDED:
+            assert time.monotonic() < deadline, self._account()
+            for wait in run.waits:
+                self._settle(wait)
+            time.sleep(0.03)
+        return held
+
+    def reach(self, gate):
+        held = self.advance()
+        assert gate in held, self._account()
+        return held[gate]
+
+    def until_in_doubt(self):
+        until(lambda: [wait.kind for wait in self.run.waits] == ["doubt"])
+
+    def finish(self, timeout=40):
+        """Attend to the run until it ends, which must be as the scenario says."""
+        self.advance(timeout)
+        output, expected = self.output(), [op.get("gives") for op in self.scenario.program]
+        assert output == settle(json.loads(self._filled(expected)), output)
+        self.assert_nothing_repeated()
+        return self
+
+    def assert_nothing_repeated(self):
+        assert self.effects() == self.scenario.effects
+        visits = [visit for visit in self.stage.site.visits if self.id in f"{visit.path} {visit.body}"]
+        assert len(visits) == self.scenario.visits
+
+    def _settle(self, wait):
+        runs = self.stage.runs
+        if wait.kind == "input" and not wait.deadline_at_ms:
+            runs.Answer(pb.AnswerRequest(run_id=self.id, answer="yes"))
+        elif wait.kind == "signal":
+            runs.Signal(pb.SignalRequest(run_id=self.id, name=wait.choices[0], payload=b'{"by": "ada"}'))
+        elif wait.kind == "doubt":
+            self.doubts += 1
+            runs.Resolve(pb.ResolveRequest(run_id=self.id, seq=wait.seq, retry=True))
+
+    def _start(self, **how):
+        policy = common_pb2.PolicyFile(name="site.toml", content=self.stage.site.rule.encode())
+        terms = common_pb2.Terms(profile="trusted", policy=policy, isolate=False)
+        input = json.dumps({"folder": str(self.folder)}).encode()
+        return self.stage.runs.Start(pb.StartRequest(id=self.id, input=input, terms=terms, **how))
+
+    def _owner(self, pid):
+        folder = str(self.stage.box.project)
+        return pb.Owner(host=socket.gethostname(), pid=pid, working_folder=folder, python=sys.executable)
+
+    def _filled(self, value):
+        return json.dumps(value).replace("$RUN", self.id).replace("$SITE", self.stage.site.url)
+
+    def _account(self):
+        printed = self.stage.runs.ReadOutput(pb.ReadOutputRequest(run_id=self.id)).data.decode(errors="replace")
+        return f"{self.scenario.name}: {self.run}\n{printed}"

@@ -1,0 +1,101 @@
+"""The scenarios' files: what an agent is given, and what it must give back."""
+
+import json
+import re
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+SDKS = {
+    "python": pytest.param("python"),
+    "typescript": pytest.param("typescript", marks=pytest.mark.needs("node")),
+    "go": pytest.param("go", marks=pytest.mark.needs("go"), id="golang"),
+}
+
+_BODIES = ("step", "tool")
+_LOCAL = ("value", "describe", "effect", "gate", "fail")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    program: list
+    about: str = ""
+    name: str = ""
+    effects: list = field(default_factory=list)
+    visits: int = 0
+    sdks: tuple = tuple(SDKS)
+
+    def with_gates(self):
+        """With a gate `between-N` before each call, `step-N` or `tool-N` inside each body, and `end`."""
+        gated = _gated(self.program, count())
+        return replace(self, program=[*gated, {"op": "gate", "name": "end"}])
+
+    def gates(self):
+        return [op["name"] for op in _operations(self.program) if op["op"] == "gate"]
+
+    def unsafe_tools(self):
+        return sum(op["op"] == "tool" and not op.get("idempotent") for op in _operations(self.program))
+
+
+SCENARIOS = [
+    Scenario(name=path.stem, **json.loads(path.read_text(encoding="utf-8")))
+    for path in sorted(Path(__file__).with_name("scenarios").glob("*.json"))
+]
+
+
+def scenarios_of(sdk):
+    return [scenario for scenario in SCENARIOS if sdk in scenario.sdks]
+
+
+def each_sdk(*names):
+    return pytest.mark.parametrize("sdk", [SDKS[name] for name in names or SDKS])
+
+
+def each_scenario(*names):
+    cases = [
+        pytest.param(sdk, scenario, marks=SDKS[sdk].marks, id=f"{SDKS[sdk].id or sdk}-{scenario.name}")
+        for sdk in names or SDKS
+        for scenario in scenarios_of(sdk)
+    ]
+    return pytest.mark.parametrize(("sdk", "scenario"), cases)
+
+
+def settle(expected, actual):
+    """`expected`, with each pattern in it replaced by the actual value if that fits."""
+    match expected, actual:
+        case {"$like": pattern}, str() if re.fullmatch(pattern, actual):
+            return actual
+        case {"$instant": time}, str() if datetime.fromisoformat(time) == datetime.fromisoformat(actual):
+            return actual
+        case dict(), dict():
+            return {key: settle(item, actual.get(key)) for key, item in expected.items()}
+        case list(), list() if len(expected) == len(actual):
+            return list(map(settle, expected, actual))
+    return expected
+
+
+def _operations(block):
+    for op in block:
+        yield op
+        for inner in (op.get("do", []), *op.get("each", [])):
+            yield from _operations(inner)
+
+
+def _gated(block, numbers):
+    gated = []
+    for index, op in enumerate(block):
+        op = dict(op)
+        # A gate would take the place of the last result.
+        uses_last = '{"is": "last"}' in json.dumps([op.get(key) for key in ("args", "value", "text")])
+        if index and op["op"] not in _LOCAL and not uses_last:
+            gated.append({"op": "gate", "name": f"between-{next(numbers)}"})
+        if "do" in op:
+            inside = [{"op": "gate", "name": f"{op['op']}-{next(numbers)}"}] * (op["op"] in _BODIES)
+            op["do"] = [*inside, *_gated(op["do"], numbers)]
+        if "each" in op:
+            op["each"] = [_gated(each, numbers) for each in op["each"]]
+        gated.append(op)
+    return gated

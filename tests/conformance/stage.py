@@ -1,0 +1,104 @@
+"""A daemon, the far side of its network, and a project with each SDK's agent."""
+
+import json
+import subprocess
+import sys
+from itertools import count
+from pathlib import Path
+
+from chidori_proto.v1.history_pb2_grpc import HistoryStub
+from chidori_proto.v1.runs_pb2_grpc import RunsStub
+from chidorictl import agents
+from chidorid.home import Home
+from chidorid.runs import programs
+from chidorid.runs.runners import Runners
+from conformance.play import Play
+from conformance.scenario import Scenario
+from support import toolchains
+from support.box import Box, kill
+from support.provider import calls_tool, fails, says
+from support.site import Site
+
+
+def install(sdk, project):
+    """Returns the agent's entry."""
+    folder = project / sdk
+    folder.mkdir()
+    setup = Path(__file__).parent / "agents" / sdk / "setup"
+    done = subprocess.run([setup, folder], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return folder / done.stdout.splitlines()[-1]
+
+
+def _model(page):
+    last = json.loads(page.body)["messages"][-1]
+    if last["role"] == "tool":
+        says(f"the tool said {last['content']}")(page)
+    elif last["content"].startswith("refuse"):
+        fails(400, "not today")(page)
+    else:
+        calls_tool("shout", json.dumps({"text": last["content"]}))(page)
+
+
+class Stage:
+    def __init__(self, root, config):
+        self.box, self.site = Box(root), Site()
+        self.site.pages["/v1/chat/completions"] = _model
+        self.box.env |= toolchains.environment("node", "go")
+        self.box.env |= {"OPENAI_BASE_URL": f"{self.site.url}/v1", "OPENAI_API_KEY": "sk-test-conformance"}
+        self.box.configure(config)
+        self._numbers, self._entries, self._agents, self._recordings = count(1), {}, {}, {}
+        self.start_daemon()
+        self.entry("python")  # Every SDK's agent branches into this one.
+
+    def start_daemon(self):
+        self.box.ctl("daemon", "start")
+        self._channel = self.box.channel()
+        self.runs, self.history = RunsStub(self._channel), HistoryStub(self._channel)
+
+    def kill_daemon(self):
+        self._channel.close()
+        kill(self.box.daemon.pid)
+
+    def entry(self, sdk):
+        if sdk not in self._entries:
+            self._entries[sdk] = install(sdk, self.box.project)
+        return self._entries[sdk]
+
+    def agent(self, sdk):
+        """Its source and launch, as `chidorictl run` sends them from the project's folder."""
+        if sdk not in self._agents:
+            _, launch = self._agents[sdk] = agents.load(self.entry(sdk))
+            launch.working_folder, launch.python = str(self.box.project), sys.executable
+            self.play(sdk, Scenario([])).launch().finish(timeout=110)  # Whatever must be built is built here.
+        return self._agents[sdk]
+
+    def play(self, sdk, scenario):
+        return Play(self, sdk, scenario, f"RUN-{next(self._numbers):04}")
+
+    def recording(self, sdk, scenario):
+        """A finished run, which tests share."""
+        if (sdk, scenario.name) not in self._recordings:
+            self._recordings[sdk, scenario.name] = self.play(sdk, scenario).launch().finish()
+        return self._recordings[sdk, scenario.name]
+
+    def spawn(self, sdk, token):
+        """The process that the daemon would launch, but one that it does not know of and cannot kill."""
+        runners, home = Runners({}), Home(self.box.home)
+        program = programs.given(*self.agent(sdk), runners)
+        pinned = home.sources / program.source.id
+        command = runners.command(program.source, program.launch, pinned, home.cache)
+        env = {
+            **command.env,
+            "CHIDORI_ADDR": self.box.daemon.address,
+            "CHIDORI_RUN_ID": token.partition(":")[0],
+            "CHIDORI_RUN_TOKEN": token,
+            "CHIDORI_SOURCE_ROOT": program.launch.source_root,
+            "CHIDORI_PINNED_ROOT": str(pinned),
+        }
+        return self.box.spawn(*command.argv, env=env)
+
+    def close(self):
+        self._channel.close()
+        self.site.close()
+        self.box.close()
