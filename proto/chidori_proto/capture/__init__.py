@@ -7,7 +7,7 @@ are found by reading the code, never by running it.
 from collections.abc import Mapping
 from pathlib import Path
 
-from chidori_proto.capture import python_imports, templates
+from chidori_proto.capture import python_imports, shell_imports, templates
 from chidori_proto.capture.errors import BadSource
 from chidori_proto.capture.project import Project, is_secret_name
 from chidori_proto.v1.common_pb2 import Source
@@ -46,6 +46,8 @@ def capture(entry: Path, root: Path, python: str = "", edited: Mapping[str, byte
 
 
 def _imported_by(path: Path, content: bytes, entry: Path, root: Path, python: str) -> list[Path]:
+    if shell_imports.is_script(path, content):
+        return shell_imports.local_files(path, content, entry, root)
     try:
         return python_imports.local_files(path, content, entry, root, python) if path.suffix == ".py" else []
     except SyntaxError as error:

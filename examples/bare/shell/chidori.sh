@@ -1,0 +1,47 @@
+# The protocol's unary methods, as shell functions. Values are JSON text. docs/clients.md explains each call.
+
+# rpc METHOD [FIELDS]
+rpc() {
+  printf '{"token": "%s"%s}' "$CHIDORI_RUN_TOKEN" "${2:+, $2}" |
+    grpcurl -plaintext -max-msg-sz 134217728 -d @ "$CHIDORI_ADDR" "chidori.v1.HostCall/$1"
+}
+
+# field NAME MESSAGE: grpcurl prints a field on each line.
+field() { printf '%s\n' "$2" | sed -n "s/^ *\"$1\": \"\(.*\)\",\{0,1\}\$/\1/p"; }
+
+# In protobuf's JSON, a `bytes` field is base64.
+encode() { printf %s "$1" | base64 | tr -d '\n'; }
+decode() { printf %s "$1" | base64 -d; }
+
+# Prints the run's input.
+open_run() {
+  opened=$(rpc Open) || return
+  decode "$(field input "$opened")"
+}
+
+# call FUNCTION ARGS [COMMAND...]: prints the result. The command is the body of a step or tool: it prints a
+# value, and runs only if the journal has none. A call that fails ends the run.
+call() {
+  answer=$(rpc Call "\"idle\": true, \"call\": {\"function\": \"$1\", \"args\": \"$(encode "$2")\"}") || return
+  shift 2
+  if [ -n "$(field seq "$answer")" ]; then
+    : # It has an outcome already.
+  elif result=$("$@"); then
+    answer=$(complete_call "$answer" "\"result\": \"$(encode "$result")\"") || return
+  else
+    answer=$(complete_call "$answer" "\"failure\": {\"type\": \"Exit\", \"message\": \"exit code $?\"}") || return
+  fi
+  case $answer in
+  *'"failure": {'*)
+    failure="{\"type\": \"$(field type "$answer")\", \"message\": \"$(field message "$answer")\"}"
+    rpc Finish "\"finish\": {\"failure\": $failure, \"cause_seq\": $(field seq "$answer")}" >/dev/null
+    return 1
+    ;;
+  esac
+  decode "$(field result "$answer")"
+}
+
+complete_call() { rpc Complete "\"completion\": {\"number\": $(field number "$1"), $2}"; }
+
+# finish_run OUTPUT
+finish_run() { rpc Finish "\"finish\": {\"output\": \"$(encode "$1")\"}" >/dev/null; }

@@ -1,0 +1,30 @@
+"""The files that a shell script reads with `.` or `source`."""
+
+import os
+import re
+from pathlib import Path
+
+_SHEBANG = re.compile(rb"#![^\n]*\b(ba|da|k|z)?sh\b")
+_SUBSTITUTION = r"\$\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*\))*\))*\)|`[^`\n]*`"
+_WORD = rf"""(?:{_SUBSTITUTION}|\\.|'[^'\n]*'|"(?:{_SUBSTITUTION}|\\.|[^"\n])*+"|[^\s;&|<>()"'])++"""
+_SOURCED = re.compile(rf"(?:^|[;&|(){{]|\b(?:if|then|else|do)\s)[ \t]*(?:\.|source)[ \t]+({_WORD})", re.M)
+_COMMENT = re.compile(r"^[ \t]*#.*", re.M)
+# What only the shell can work out, such as `$(dirname "$0")/` or `$HERE/`.
+_COMPUTED_FOLDER = re.compile(r".*(?:[)}`]|\$\w+)/")
+
+
+def is_script(path: Path, content: bytes) -> bool:
+    return path.suffix in (".sh", ".bash") or bool(_SHEBANG.match(content))
+
+
+def local_files(path: Path, content: bytes, entry: Path, root: Path) -> list[Path]:
+    """A computed folder is taken for the script's own, the entry's or the root: whichever have the file."""
+    text = content.partition(b"\0")[0].decode(errors="replace")  # A script may have an archive after it.
+    found = []
+    for word in _SOURCED.findall(_COMMENT.sub("", text)):
+        name = re.sub(r"""\\(.)|["']""", r"\1", word)
+        if computed := _COMPUTED_FOLDER.match(name):
+            name = name[computed.end() :]
+        candidates = (Path(os.path.normpath(folder / name)) for folder in (path.parent, entry.parent, root))
+        found += [each for each in candidates if each.is_relative_to(root) and os.path.isfile(each)]
+    return found

@@ -1,0 +1,101 @@
+"""The agents with no SDK in examples/bare, and what is captured of a shell script."""
+
+import os
+import shutil
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from chidori_proto import capture
+from support import toolchains
+from support.box import until
+from support.provider import fails, once_set, says
+
+BARE = toolchains.ROOT / "examples" / "bare"
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("shell", marks=pytest.mark.needs("grpcurl")),
+        pytest.param("java", marks=[pytest.mark.needs("java"), pytest.mark.timeout(600)]),
+    ]
+)
+def entry(request, box, provider):
+    """The agent, in a project of its own, under the sandbox."""
+    box.with_real_defaults()
+    box.env |= provider.env
+    if request.param == "shell":
+        program, name = "grpcurl", "agent.sh"
+        shutil.copytree(BARE / "shell", box.project, dirs_exist_ok=True)
+    else:
+        program, name = "java", "agent"
+        subprocess.run([BARE / "java" / "build"], check=True)
+        shutil.copy(BARE / "java" / "target" / name, box.project)
+    installation = Path(shutil.which(program, path=box.env["PATH"])).resolve().parents[1]
+    box.configure(f'sandbox.read = ["{installation}"]')
+    return name
+
+
+def start(box, entry, *flags, code=0):
+    return box.json("run", entry, "-i", '"Say hello"', "--model", "openai:test-model", "--id", "r", *flags, code=code)
+
+
+def test_it_resumes_after_a_kill_on_its_recorded_source(box, provider, entry):
+    released = threading.Event()
+    provider.will(once_set(released, says("Hello")))
+    start(box, entry, "--detach")
+    until(lambda: provider.requests)
+    for name in (entry, "chidori.sh"):
+        box.write(name, "exit 9")
+    os.killpg(box.agent_pid(), signal.SIGKILL)
+    until(lambda: box.json("show", "r")["epoch"] == 2)
+    released.set()
+
+    assert box.json("wait", "r", code=4)["waits"][0]["prompt"] == "Publish it?"
+    box.ctl("answer", "r", "yes")
+    report = box.json("wait", "r")
+    ticket, reply, _ = (record["result"] for record in box.lines("trace", "r"))
+    assert report["output"] == {"ticket": ticket, "reply": reply, "verdict": "yes"}
+    assert reply["content"][0]["text"] == "Hello" and report["isolation"]
+    assert len(provider.requests) == box.ctl("logs", "r").stdout.count("drawing a ticket") == 1
+
+
+def test_a_failed_call_fails_the_run(box, provider, entry):
+    provider.will(fails(400, 'no "such" model'))
+    report = start(box, entry, code=1)
+    assert report["error_type"] == "chidori.ProviderError" and 'no "such" model' in report["error"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        ". ./lib/my.sh",
+        "source lib/my.sh  # and a remark",
+        '. "$(dirname "$0")/lib/my.sh"',
+        ". $(dirname $0)/lib/my.sh",
+        '. "`dirname $0`"/lib/my.sh',
+        'source "$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)/lib/my.sh"',
+        '[ -n "$X" ] && . "${0%/*}/lib/my.sh"; echo done',
+        "if true; then . \"$HERE\"/'lib/my.sh'; fi",
+        '  . "$CHIDORI_PINNED_ROOT/lib/../lib/my.sh" argument',
+    ],
+)
+def test_sourced_files_are_captured_and_so_are_theirs(tmp_path, line):
+    files = {"agent": f"#!/usr/bin/env bash\n{line}\n", "lib/my.sh": '. "$DIR/my words.sh"', "lib/my words.sh": ""}
+    (tmp_path / "lib").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert sorted(capture.capture(tmp_path / "agent", tmp_path).files) == sorted(files)
+
+
+def test_what_is_secret_outside_or_not_sourced_is_left_out(tmp_path):
+    root = tmp_path / "project"
+    root.mkdir()
+    for name in ("outside.sh", "project/.env", "project/old.sh", "project/target"):
+        (tmp_path / name).touch()
+    lines = [". ./.env", ". ../outside.sh", "# . ./old.sh", "cp -r . target", ". ./absent.sh", '. "$1"', ". agent.sh"]
+    (root / "agent.sh").write_text("\n".join(lines))
+    assert list(capture.capture(root / "agent.sh", root).files) == ["agent.sh"]
