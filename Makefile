@@ -1,12 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-packaging test-real-model lint bench stubs
+.PHONY: demo setup test test-packaging test-real-model lint bench stubs
 
 demo: .venv/.runtime
 	@$(BIN)/python examples/demo.py
 
-test: .venv/.dev
+# Before the tests, which run in parallel and would all build at once.
+setup: .venv/.dev
+	@scripts/each-sdk setup
+	@if command -v java >/dev/null && command -v mvn >/dev/null; then examples/bare/java/build; fi
+
+test: setup
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 test-packaging: .venv/.dev
@@ -22,6 +27,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code
+	scripts/each-sdk lint
 
 bench: .venv/.runtime
 	$(BIN)/python benchmarks/steps.py
