@@ -1,0 +1,134 @@
+package chidori
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"math"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+)
+
+// A daemon is one that was named, or else the per-user one, which is started on demand.
+type daemon struct {
+	home, address, token string
+	isNamed              bool
+	starting             sync.Mutex
+}
+
+func findDaemon(ctx context.Context, address, token string) (*daemon, error) {
+	d := &daemon{
+		home:    defaultHome(),
+		address: cmp.Or(address, os.Getenv("CHIDORI_ADDR")),
+		token:   strings.TrimSpace(cmp.Or(token, os.Getenv("CHIDORI_TOKEN"))),
+	}
+	if strings.ContainsFunc(d.token, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return nil, newError(ErrUnavailable, "CHIDORI_TOKEN is no token; copy the one that `chidorictl token create` printed")
+	}
+	if d.isNamed = d.address != ""; !d.isNamed {
+		if err := d.start(ctx); err != nil {
+			return nil, err
+		}
+		d.address = d.announced()
+	}
+	// The operator's token is never sent to any daemon but the one that it is for.
+	if d.token == "" && d.address == d.announced() {
+		own, _ := os.ReadFile(filepath.Join(d.home, "operator.token")) // Without it, the daemon says what is missing.
+		d.token = string(bytes.TrimSpace(own))
+	}
+	return d, nil
+}
+
+func defaultHome() string {
+	user, _ := os.UserHomeDir()
+	home := os.Getenv("CHIDORI_HOME")
+	if rest, ok := strings.CutPrefix(home, "~/"); ok {
+		return filepath.Join(user, rest)
+	}
+	return cmp.Or(home, filepath.Join(cmp.Or(os.Getenv("XDG_STATE_HOME"), filepath.Join(user, ".local/state")), "chidori"))
+}
+
+// announced is the address of the per-user daemon. A crash leaves it behind, and a clean stop does not.
+func (d *daemon) announced() string {
+	var announcement struct{ Address string }
+	data, err := os.ReadFile(filepath.Join(d.home, "daemon.json"))
+	if err != nil || json.Unmarshal(data, &announcement) != nil {
+		return ""
+	}
+	return announcement.Address
+}
+
+func (d *daemon) start(ctx context.Context) error {
+	d.starting.Lock()
+	defer d.starting.Unlock()
+	if address := d.announced(); address != "" {
+		if probe, err := net.Dial("unix", strings.TrimPrefix(address, "unix://")); err == nil {
+			return probe.Close()
+		}
+	}
+	if _, err := exec.LookPath("chidorictl"); err != nil {
+		return newError(ErrUnavailable, "no daemon is running, and chidorictl is not on PATH; run `chidorictl daemon start`, or set CHIDORI_ADDR")
+	}
+	if printed, err := exec.CommandContext(ctx, "chidorictl", "daemon", "start").CombinedOutput(); err != nil {
+		return newError(ErrUnavailable, "%s", cmp.Or(strings.TrimPrefix(string(bytes.TrimSpace(printed)), "error: "), err.Error()))
+	}
+	return nil
+}
+
+// revive starts the per-user daemon again if it crashed, but not if someone stopped it.
+func (d *daemon) revive(ctx context.Context) {
+	if !d.isNamed && d.announced() != "" {
+		_ = d.start(ctx) // The caller tries again, and gives up in the end.
+	}
+}
+
+func (d *daemon) dial() (*grpc.ClientConn, error) {
+	security, err := d.security()
+	if err != nil {
+		return nil, err
+	}
+	// A restarted daemon is back within a second; gRPC's own backoff would wait far longer.
+	pause := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1, MaxDelay: 100 * time.Millisecond}
+	conn, err := grpc.NewClient(
+		strings.TrimPrefix(d.address, "tls://"),
+		grpc.WithTransportCredentials(security),
+		grpc.WithNoProxy(),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: pause, MinConnectTimeout: 20 * time.Second}),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+	)
+	if err != nil {
+		return nil, newError(ErrUnavailable, "%q is no daemon's address: %v", d.address, err)
+	}
+	return conn, nil
+}
+
+func (d *daemon) security() (credentials.TransportCredentials, error) {
+	host, _, _ := net.SplitHostPort(d.address)
+	if strings.HasPrefix(d.address, "unix:") || host == "localhost" || net.ParseIP(host).IsLoopback() {
+		return insecure.NewCredentials(), nil
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if path := os.Getenv("CHIDORI_CA"); path != "" {
+		roots, err := os.ReadFile(path)
+		if err != nil {
+			return nil, newError(ErrUnavailable, "cannot read CHIDORI_CA: %v", err)
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(roots) {
+			return nil, newError(ErrUnavailable, "CHIDORI_CA, %s, holds no certificate in PEM", path)
+		}
+	}
+	return credentials.NewTLS(config), nil
+}

@@ -1,0 +1,172 @@
+// Package chidori makes a Go program a durable agent. It asks the chidorid daemon for every side effect, and the
+// daemon answers from its journal when the agent runs again.
+//
+// Every call takes the context that the agent, step or tool was given, or one derived from it.
+package chidori
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+
+	pb "chidori.invalid/chidori/chidoriv1"
+)
+
+const (
+	exitFailed      = 1
+	exitUsage       = 2
+	exitDiverged    = 3
+	exitInterrupted = 130
+)
+
+// Main runs main as a durable agent, and exits the process.
+//
+// Under `chidorictl run` it serves the run that the daemon started. Otherwise it starts an attached run, takes
+// -i, --id and --model from the command line, and prints the output.
+func Main[I, O any](main func(context.Context, I) (O, error)) {
+	if token, isLaunched := os.LookupEnv("CHIDORI_RUN_TOKEN"); isLaunched {
+		os.Unsetenv("CHIDORI_RUN_TOKEN") // so that a program which the agent starts does not take itself for the agent
+		os.Exit(serveLaunched(agentOf(main), token))
+	}
+	os.Exit(serveAttached(agentOf(main)))
+}
+
+func serveLaunched(main agent, token string) int {
+	ctx := context.Background()
+	client, err := Connect(ctx, ClientOptions{})
+	if err != nil {
+		return complain(err, exitFailed)
+	}
+	root, _ := filepath.EvalSymlinks(os.Getenv("CHIDORI_PINNED_ROOT"))
+	s := newSession(token, sites(cmp.Or(root, ".")))
+	// The run goes on in another process, so this one ends as if killed: its deferred calls are not due yet.
+	s.onStop = func(why error) {
+		if s.lastWord.GetReason() == pb.Reason_REASON_FINISHED || errors.Is(why, errParked) {
+			os.Exit(0)
+		}
+		os.Exit(complain(why, exitFailed))
+	}
+	client.drive(ctx, s, main)
+	return exitFailed
+}
+
+func serveAttached(main agent) int {
+	input, options, err := parseArguments(os.Args[1:])
+	if err != nil {
+		return complain(err, exitUsage)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	client, err := Connect(ctx, ClientOptions{})
+	if err != nil {
+		return complain(err, exitFailed)
+	}
+	defer client.Close()
+	started, err := client.start(ctx, filepath.Base(os.Args[0]), input, options)
+	if err != nil {
+		return complain(err, exitFailed)
+	}
+	id := started.Run.Id
+	fmt.Fprintln(os.Stderr, "run", id)
+	output, err := client.attend(ctx, main, id, started.Token)
+	switch {
+	case err == nil:
+		var indented bytes.Buffer
+		_ = json.Indent(&indented, output, "", "  ") // It fails only for an empty output, which is null.
+		fmt.Println(cmp.Or(indented.String(), "null"))
+		return 0
+	case ctx.Err() != nil:
+		fmt.Fprintf(os.Stderr, "run %s is interrupted; to go on, start it again with --id %s\n", id, id)
+		return exitInterrupted
+	case errors.Is(err, ErrDiverged):
+		return complain(err, exitDiverged)
+	case errors.Is(err, ErrStopped):
+		return complain(err, exitFailed)
+	}
+	fmt.Fprintf(os.Stderr, "run %s failed: %v\nfor more: chidorictl show %s\n", id, err, id)
+	return exitFailed
+}
+
+func complain(err error, code int) int {
+	fmt.Fprintln(os.Stderr, "error:", err)
+	return code
+}
+
+// parseArguments skips the words that it does not know, which are the agent's own.
+func parseArguments(words []string) (input any, options RunOptions, err error) {
+	var parts []json.RawMessage
+	for i := 0; i < len(words); i++ {
+		flag, value, hasValue := strings.Cut(words[i], "=")
+		if flag != "-i" && flag != "--input" && flag != "--id" && flag != "--model" {
+			continue
+		}
+		if !hasValue {
+			if i++; i == len(words) {
+				return nil, options, fmt.Errorf("%s needs a value", flag)
+			}
+			value = words[i]
+		}
+		switch flag {
+		case "--id":
+			options.ID = value
+		case "--model":
+			options.Model = value
+		default:
+			part, err := parseInput(value)
+			if err != nil {
+				return nil, options, fmt.Errorf("%w; -i takes JSON, key=value or @file", err)
+			}
+			parts = append(parts, part)
+		}
+	}
+	if len(parts) == 1 {
+		return parts[0], options, nil
+	}
+	merged := map[string]json.RawMessage{}
+	for _, part := range parts {
+		var members map[string]json.RawMessage
+		if json.Unmarshal(part, &members) != nil {
+			return nil, options, errors.New("to be combined, each -i must be key=value or a JSON object")
+		}
+		maps.Copy(merged, members)
+	}
+	return merged, options, nil
+}
+
+func parseInput(word string) (data []byte, err error) {
+	data = []byte(word)
+	key, text, isPair := strings.Cut(word, "=")
+	if path, isFile := strings.CutPrefix(word, "@"); isFile {
+		if data, err = os.ReadFile(path); err != nil {
+			return nil, err
+		}
+	} else if isPair && key != "" && strings.IndexAny(strings.TrimSpace(word), `{["`) != 0 {
+		return json.Marshal(map[string]any{key: parseValue(text)})
+	}
+	if !json.Valid(data) {
+		return nil, errors.New("the input is not valid JSON")
+	}
+	return data, nil
+}
+
+// parseValue takes text as JSON, unless it is a number that would be written back otherwise, as 1.10 would.
+func parseValue(text string) any {
+	if !json.Valid([]byte(text)) {
+		return text
+	}
+	value, _ := decoded[any]([]byte(text), nil, "")
+	if _, isFloat := value.(float64); isFloat {
+		if written, _ := encode(value, "", defaultLimits); string(written) != text {
+			return text
+		}
+	}
+	return json.RawMessage(text)
+}

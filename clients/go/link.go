@@ -1,0 +1,173 @@
+package chidori
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "chidori.invalid/chidori/chidoriv1"
+)
+
+const (
+	retryDelay  = 50 * time.Millisecond
+	giveUpAfter = time.Minute
+	goodbyeTime = 2 * time.Second
+	frameBytes  = 1 << 20 // A frame is closed once it is this full, so only one large value goes over.
+)
+
+// stayConnected carries a session on a stream of its own, opened again whenever it breaks.
+func (c *Client) stayConnected(ctx context.Context, s *session) {
+	for heardAt := time.Now(); ; {
+		if c.converse(ctx, s) {
+			heardAt = time.Now()
+		}
+		s.mu.Lock()
+		// Only this process knows what became of a tool, so it waits for as long as it takes.
+		if time.Since(heardAt) > giveUpAfter && !s.hasToolAtStake() {
+			s.stop(newError(ErrUnavailable, "no daemon at %s for a minute; the run goes on once it is resumed", c.daemon.address))
+		}
+		s.mu.Unlock()
+		select {
+		case <-s.closed:
+			return
+		case <-time.After(retryDelay):
+			c.daemon.revive(ctx)
+		}
+	}
+}
+
+// converse returns when the stream or the session has ended, and says whether the daemon spoke.
+func (c *Client) converse(ctx context.Context, s *session) (heard bool) {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	stream, err := c.hostCall.Session(ctx)
+	if err != nil || !s.greet() {
+		return false
+	}
+	greetedAt, written := time.Now(), make(chan struct{})
+	go func() {
+		defer close(written)
+		s.write(ctx, stream)
+	}()
+	defer func() {
+		hangUp()
+		<-written // or it could take the next stream's greeting
+	}()
+	for {
+		frame, err := stream.Recv()
+		if err != nil {
+			return heard
+		}
+		heard = true
+		for _, message := range frame.Messages {
+			if ttl := time.Duration(message.GetOpened().GetLeaseTtlMs()) * time.Millisecond; ttl > 0 {
+				s.renew(greetedAt.Add(ttl))
+				go c.beat(ctx, s, ttl)
+			}
+			s.receive(message)
+			if message.GetClosed() != nil {
+				return true
+			}
+		}
+	}
+}
+
+func (s *session) write(ctx context.Context, stream pb.HostCall_SessionClient) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.mail:
+		}
+		s.mu.Lock()
+		messages := s.outbox
+		s.outbox = nil
+		s.mu.Unlock()
+		for len(messages) > 0 {
+			count := 0
+			for size := 0; count < len(messages) && size < frameBytes; count++ {
+				size += proto.Size(messages[count])
+			}
+			if stream.Send(&pb.SessionRequest{Messages: messages[:count]}) != nil {
+				return // The reader notices a broken stream.
+			}
+			messages = messages[count:]
+		}
+	}
+}
+
+func (c *Client) beat(ctx context.Context, s *session, ttl time.Duration) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(ttl / 3):
+		}
+		until := time.Now().Add(ttl)
+		attempt, cancel := context.WithDeadline(ctx, until)
+		answer, err := c.hostCall.Heartbeat(attempt, &pb.HeartbeatRequest{Tokens: []string{s.token}})
+		cancel()
+		if err == nil && len(answer.Lost) == 0 { // Otherwise the stream brings the news.
+			s.renew(until)
+		}
+	}
+}
+
+func (s *session) renew(until time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.freshUntil = until
+}
+
+// greet fills the outbox with what opens the run on a new stream: everything that the daemon may not have.
+func (s *session) greet() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped != nil {
+		return false
+	}
+	s.received, s.reported = 0, report{}
+	for _, sc := range s.runningScopes() {
+		sc.live = false
+	}
+	s.inbox = slices.DeleteFunc(s.inbox, func(m *pb.DaemonMessage) bool { return m.GetOutcome() == nil && m.GetDelta() == nil })
+	calls := slices.Clone(s.notes)
+	var sequels []*pb.AgentMessage
+	for _, number := range slices.Backward(slices.Sorted(maps.Keys(s.calls))) { // Children end before parents.
+		c := s.calls[number]
+		if c.answered {
+			continue
+		}
+		calls = append(calls, &pb.AgentMessage{Body: &pb.AgentMessage_Call{Call: c.message}})
+		sequels = append(sequels, c.sequels...)
+		if c.hasDeltas { // The daemon starts each stream from the beginning.
+			reset := &pb.CallDelta{Number: number, Delta: &pb.Delta{Kind: "reset"}}
+			s.inbox, c.hasDeltas = append(s.inbox, &pb.DaemonMessage{Body: &pb.DaemonMessage_Delta{Delta: reset}}), false
+		}
+	}
+	slices.SortFunc(calls, func(a, b *pb.AgentMessage) int { return cmp.Compare(a.GetCall().Number, b.GetCall().Number) })
+	open := &pb.AgentMessage{Body: &pb.AgentMessage_Open{Open: &pb.OpenRequest{Token: s.token, Received: ranges(s.seqs)}}}
+	s.outbox = slices.Concat([]*pb.AgentMessage{open}, calls, sequels)
+	if s.finish != nil {
+		s.outbox = append(s.outbox, s.finish)
+	}
+	nudge(s.mail)
+	s.stir()
+	return true
+}
+
+func ranges(seqs []uint64) (found []*pb.SeqRange) {
+	slices.Sort(seqs)
+	for _, seq := range seqs {
+		if last := len(found) - 1; last >= 0 && seq <= found[last].Stop {
+			found[last].Stop = seq + 1
+		} else {
+			found = append(found, &pb.SeqRange{Start: seq, Stop: seq + 1})
+		}
+	}
+	return found
+}

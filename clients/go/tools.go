@@ -1,0 +1,196 @@
+package chidori
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/google/jsonschema-go/jsonschema"
+)
+
+// A Tool is a function that has an effect, and is gated by policy. A is a struct or a map: its arguments.
+//
+// If a crash interrupts it, the run pauses until a person says whether it happened. An Idempotent one runs again
+// instead, with the same [IdempotencyKey].
+type Tool[A, R any] struct {
+	Name        string
+	Description string // for a model
+	Schema      any    // the JSON Schema of A; by default made from its fields and their `jsonschema` tags
+	Idempotent  bool
+	Func        func(context.Context, A) (R, error)
+}
+
+// Call runs the tool once and records its result.
+func (t Tool[A, R]) Call(ctx context.Context, args A) (R, error) {
+	result, err := t.record(ctx, args, args)
+	return decoded[R](result, err, t.Name+": result")
+}
+
+func (t Tool[A, R]) record(ctx context.Context, recorded any, args A) (json.RawMessage, error) {
+	if t.Func == nil {
+		return nil, newError(ErrInvalidCall, "the tool %q has no Func", t.Name)
+	}
+	body := withBody(t.Name, func(ctx context.Context) (R, error) { return t.Func(ctx, args) })
+	return perform[json.RawMessage](ctx, t.Name, "tool", struct {
+		Name string `json:"name"`
+		Args any    `json:"args"`
+	}{t.Name, recorded}, body, func(c *call) { c.message.Idempotent = t.Idempotent })
+}
+
+// A Toolset is what a model may use: a [Tool], or [MCP] tools.
+type Toolset interface {
+	offer(ctx context.Context, others []offeredTool) ([]offeredTool, error)
+}
+
+type offeredTool struct {
+	Name        string `json:"name"`
+	Description string `json:"description"`
+	InputSchema any    `json:"input_schema"`
+
+	use func(context.Context, json.RawMessage) (json.RawMessage, error)
+}
+
+type badArguments struct{ error }
+
+func (t Tool[A, R]) offer(context.Context, []offeredTool) ([]offeredTool, error) {
+	shape, err := shapeOf[A](t.Schema)
+	if err != nil {
+		return nil, newError(ErrInvalidCall, "the tool %q has no usable schema: %v", t.Name, err)
+	}
+	use := func(ctx context.Context, given json.RawMessage) (json.RawMessage, error) {
+		args, err := decoded[A](given, shape.check(given), "args")
+		if err != nil {
+			return nil, badArguments{err}
+		}
+		return t.record(ctx, given, args)
+	}
+	return []offeredTool{{t.Name, t.Description, shape.schema, use}}, nil
+}
+
+// MCP names MCP servers of the daemon, or single tools of theirs as server.tool.
+type MCP []string
+
+var notInToolNames = regexp.MustCompile(`[^A-Za-z0-9_-]`) // Providers allow no dot.
+
+func (names MCP) offer(ctx context.Context, others []offeredTool) ([]offeredTool, error) {
+	tools, err := Call[[]offeredTool](ctx, "list_tools", object{"names": names})
+	for i := range tools {
+		full := tools[i].Name
+		_, short, _ := strings.Cut(full, ".")
+		for _, name := range []string{short, full} {
+			tools[i].Name = fmt.Sprintf("%.64s", notInToolNames.ReplaceAllString(name, "_"))
+			if toolNamed(others, tools[i].Name) == nil && toolNamed(tools[:i], tools[i].Name) == nil {
+				break
+			}
+		}
+		tools[i].use = func(ctx context.Context, args json.RawMessage) (json.RawMessage, error) {
+			return Call[json.RawMessage](ctx, "call_tool", object{"name": full, "args": args})
+		}
+	}
+	return tools, err
+}
+
+func toolNamed(tools []offeredTool, name string) *offeredTool {
+	if i := slices.IndexFunc(tools, func(tool offeredTool) bool { return tool.Name == name }); i >= 0 {
+		return &tools[i]
+	}
+	return nil
+}
+
+// Every SDK tells a model of an error in the same words, so that a run replays under any of them.
+var namesForModels = map[string]string{
+	"chidori.Timeout":      "TimeoutError",
+	"chidori.FileNotFound": "FileNotFoundError",
+	"chidori.FileError":    "OSError",
+}
+
+// useTool tells the model of whatever goes wrong, since it may know what to do about it.
+func useTool(ctx context.Context, tools []offeredTool, call ToolCall) (Block, error) {
+	failed := func(format string, args ...any) (Block, error) {
+		return Block{"type": "tool_result", "id": call.ID, "is_error": true, "content": fmt.Sprintf(format, args...)}, nil
+	}
+	tool := toolNamed(tools, call.Name)
+	if tool == nil {
+		var names []string
+		for _, each := range tools {
+			names = append(names, each.Name)
+		}
+		return failed("there is no tool %s; there are: %s", call.Name, strings.Join(names, ", "))
+	}
+	if !strings.HasPrefix(string(call.Input), "{") {
+		return failed("the arguments are not a JSON object")
+	}
+	result, err := tool.use(ctx, call.Input)
+	if _, ok := errors.AsType[badArguments](err); ok {
+		return failed("invalid arguments: %v", err)
+	}
+	if recorded, ok := err.(*Error); ok && recorded.Seq != 0 && !errors.Is(err, ErrStopped) && ctx.Err() == nil {
+		name := strings.TrimPrefix(recorded.Type[strings.LastIndex(recorded.Type, ":")+1:], "chidori.")
+		return failed("%s: %v", cmp.Or(namesForModels[recorded.Type], name), err)
+	}
+	content := string(result)
+	if err == nil && strings.HasPrefix(content, `"`) {
+		err = json.Unmarshal(result, &content)
+	}
+	return Block{"type": "tool_result", "id": call.ID, "content": content}, err
+}
+
+// A shape is a JSON Schema, and the means to hold a model to it.
+type shape struct {
+	schema   object
+	resolved *jsonschema.Resolved
+}
+
+func shapeOf[T any](given any) (s shape, err error) {
+	if given == nil {
+		if given, err = jsonschema.For[T](nil); err != nil {
+			return s, err
+		}
+	}
+	data, err := json.Marshal(given)
+	if err != nil {
+		return s, err
+	}
+	if string(data) == "true" { // the schema of any
+		data = []byte("{}")
+	}
+	var parsed jsonschema.Schema
+	if s.schema, err = decoded[object](data, json.Unmarshal(data, &parsed), "the schema"); err == nil {
+		s.resolved, err = parsed.Resolve(nil)
+	}
+	return s, err
+}
+
+// check names the first fault in a fixed order, since its text goes into the next prompt, which replay compares.
+func (s shape) check(data []byte) error {
+	var value any
+	if err := json.Unmarshal(data, &value); err != nil {
+		return err
+	}
+	if s.resolved.Validate(value) == nil {
+		return nil
+	}
+	members, _ := value.(object)
+	root := s.resolved.Schema()
+	for _, name := range root.Required {
+		if _, ok := members[name]; !ok {
+			return fmt.Errorf("%s is required", name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(members)) {
+		part := cmp.Or(root.Properties[name], root.AdditionalProperties)
+		if part == nil {
+			continue
+		}
+		if resolved, err := part.CloneSchemas().Resolve(nil); err == nil && resolved.Validate(members[name]) != nil {
+			return fmt.Errorf("%s is not allowed by the schema", name)
+		}
+	}
+	return errors.New("the value is not allowed by the schema")
+}

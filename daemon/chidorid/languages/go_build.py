@@ -1,0 +1,84 @@
+"""A script that compiles a Go agent. The pinned source stays as it is: what must differ goes in an overlay.
+
+It runs on every start, so that an upgraded SDK or toolchain takes effect. The go command leaves a program
+that is up to date alone.
+"""
+
+import fcntl
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import TypedDict
+
+_MISSING_MODULES = re.compile(r"GOPROXY=off|missing go\.sum|updates to go\.mod|no required module|cannot find module")
+
+
+class Plan(TypedDict):
+    pinned: str
+    project: str  # empty if the daemon cannot read it
+    module: str  # this and `entry` are from either of those
+    entry: str
+    shared: list[str]  # the files beside the entry that may belong to its program
+    work: str
+    program: str
+
+
+def build(plan: Plan) -> None:
+    pinned, overlay = Path(plan["pinned"]), Path(plan["work"], "overlay.json")
+    entry, go_mod = pinned / plan["entry"], Path(plan["work"], "go.mod")
+    go_mod.write_text(_go_mod(plan))
+    # The assembler's `#include` could read any file of the daemon's.
+    replaced = {str(path): "" for path in pinned.rglob("*") if path.suffix in (".s", ".S", ".sx", ".syso")}
+    overlay.write_text(json.dumps({"Replace": replaced | {str(pinned / plan["module"] / "go.mod"): str(go_mod)}}))
+    files = {entry.name}
+    if plan["shared"]:  # Files that are named are compiled whatever their build constraints.
+        listed = _go(entry.parent, "list", f"-overlay={overlay}", "-e", "-find", "-json=GoFiles", ".")
+        files |= set(json.loads(listed).get("GoFiles", ())) & set(plan["shared"])
+    _go(entry.parent, "build", f"-overlay={overlay}", "-o", plan["program"], *(f"./{name}" for name in sorted(files)))
+
+
+def _go_mod(plan: Plan) -> str:
+    """A relative `replace` that is not pinned leads out of the project, so it is made absolute."""
+    folder = Path(plan["pinned"], plan["module"])
+    if not (folder / "go.mod").is_file():
+        version = re.search(r"\d+\.\d+", _go(Path("/"), "env", "GOVERSION"))
+        return f"module agent\ngo {version[0] if version else '1.26'}\n"
+    edits = []
+    for each in json.loads(_go(folder, "mod", "edit", "-json")).get("Replace") or ():
+        target = each["New"]["Path"]
+        copy = Path(os.path.normpath(folder / target), "go.mod")
+        if target.startswith(".") and plan["project"] and not (copy.is_relative_to(plan["pinned"]) and copy.exists()):
+            old = "@".join(filter(None, (each["Old"]["Path"], each["Old"].get("Version"))))
+            edits.append(f"-replace={old}={os.path.normpath(Path(plan['project'], plan['module'], target))}")
+    return _go(folder, "mod", "edit", "-print", *edits) if edits else (folder / "go.mod").read_text()
+
+
+def _go(folder: Path, *args: str) -> str:
+    return subprocess.run(["go", *args], cwd=folder, capture_output=True, text=True, check=True).stdout
+
+
+def main(plan: Plan) -> None:
+    with Path(plan["work"], "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            build(plan)
+            return
+        except subprocess.CalledProcessError as error:
+            problem = error.stderr.strip().removeprefix("# command-line-arguments\n")
+        except OSError as error:
+            problem = str(error)
+    if os.path.exists(plan["program"]):  # A deploy may have removed a dependency; the run must still finish.
+        print(f"[chidorid] the agent's earlier build runs, since a new one failed: {problem}", file=sys.stderr)
+    elif _MISSING_MODULES.search(problem):
+        folder = Path(plan["project"], plan["module"])
+        first = "go mod init agent && " * (not Path(plan["pinned"], plan["module"], "go.mod").exists())
+        sys.exit(f"{problem}\nthe daemon downloads nothing; in {folder}, run: {first}go mod tidy")
+    else:
+        sys.exit(problem)
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]))

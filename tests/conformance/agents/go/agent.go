@@ -1,0 +1,232 @@
+// The agent that interprets the conformance scenarios through the Go SDK.
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"chidori.invalid/chidori"
+)
+
+type object = map[string]any
+
+type operation struct {
+	Op, Name, Key, Message, Model, Method, URL, Body, Prompt, Function string
+
+	Value, Text, Args        any
+	Keyed, Idempotent, Shout bool
+	Default, Mentions        *string
+	Seconds, Timeout         float64
+	Names                    []string
+	Variants                 []chidori.Variant
+	Do                       []operation
+	Each                     [][]operation
+}
+
+type input struct {
+	Program []operation
+	Folder  string
+}
+
+func main() {
+	chidori.Main(func(ctx context.Context, in input) ([]any, error) {
+		if in.Folder != "" {
+			file, err := os.Open(filepath.Join(in.Folder, "program.json"))
+			if err != nil {
+				return nil, err
+			}
+			defer file.Close()
+			decoder := json.NewDecoder(file)
+			decoder.UseNumber()
+			if err := decoder.Decode(&in.Program); err != nil {
+				return nil, err
+			}
+		}
+		return interpreter{in.Folder}.results(ctx, in.Program)
+	})
+}
+
+type interpreter struct{ folder string }
+
+func (in interpreter) results(ctx context.Context, operations []operation) (results []any, err error) {
+	var last any
+	for _, op := range operations {
+		if last, err = in.perform(ctx, op, last); err != nil {
+			return nil, err
+		}
+		results = append(results, last)
+	}
+	return results, nil
+}
+
+func (in interpreter) block(ctx context.Context, operations []operation) (any, error) {
+	results, err := in.results(ctx, operations)
+	if len(results) == 0 {
+		return nil, err
+	}
+	return results[len(results)-1], nil
+}
+
+func (in interpreter) perform(ctx context.Context, op operation, last any) (any, error) {
+	body := func(ctx context.Context) (any, error) { return in.block(ctx, op.Do) }
+	text, _ := build(op.Text, last).(string)
+	switch op.Op {
+	case "value":
+		return build(op.Value, last), nil
+	case "describe":
+		return describe(last), nil
+	case "effect":
+		if op.Keyed {
+			text += " " + chidori.IdempotencyKey(ctx)
+		}
+		return nil, in.effect(text)
+	case "gate":
+		return nil, in.gate(op.Name)
+	case "fail":
+		return nil, errors.New(op.Message)
+	case "try":
+		result, err := body(ctx)
+		if err != nil {
+			return describeError(err, op.Mentions), nil
+		}
+		return result, nil
+	case "all":
+		return in.all(ctx, op.Each)
+	case "step":
+		args, _ := build(op.Args, last).([]any)
+		return chidori.Step(chidori.WithKey(ctx, op.Key), op.Name, body, args...)
+	case "tool":
+		tool := chidori.Tool[object, any]{
+			Name: op.Name, Idempotent: op.Idempotent,
+			Func: func(ctx context.Context, _ object) (any, error) { return body(ctx) },
+		}
+		return tool.Call(ctx, object{"value": build(op.Value, last)})
+	case "prompt":
+		options := chidori.PromptOptions{Model: op.Model}
+		if op.Shout {
+			options.Tools = []chidori.Toolset{shout}
+		}
+		return chidori.Prompt[string](ctx, text, options)
+	case "stream":
+		var texts []any
+		collect := func(delta chidori.Delta) { texts = append(texts, delta.Text) }
+		_, err := chidori.Prompt[string](ctx, text, chidori.PromptOptions{Model: op.Model, OnDelta: collect})
+		return texts, err
+	case "http":
+		return fetch(ctx, op)
+	case "input":
+		return chidori.Input(ctx, chidori.Question{Prompt: op.Prompt, Default: op.Default, Timeout: duration(op.Timeout)})
+	case "sleep":
+		return nil, chidori.Sleep(ctx, duration(op.Seconds))
+	case "wait_signal":
+		return describeSignal(chidori.WaitSignal[any](ctx, 0, op.Names...))
+	case "poll_signal":
+		return describeSignal(chidori.PollSignal[any](ctx, op.Names...))
+	case "branch":
+		outcomes, err := chidori.Branch[any](ctx, 1, op.Variants...)
+		var brief []any
+		for _, each := range outcomes {
+			brief = append(brief, object{"label": each.Label, "status": each.Status, "output": each.Output})
+		}
+		return brief, err
+	case "call":
+		return chidori.Call[any](ctx, op.Function, build(op.Args, last))
+	}
+	return nil, fmt.Errorf("there is no operation %q", op.Op)
+}
+
+func (in interpreter) all(ctx context.Context, blocks [][]operation) (any, error) {
+	results, failures := make([]any, len(blocks)), make([]error, len(blocks))
+	var group sync.WaitGroup
+	for i, block := range blocks {
+		group.Go(func() { results[i], failures[i] = in.block(ctx, block) })
+	}
+	group.Wait()
+	return results, cmp.Or(failures...)
+}
+
+func (in interpreter) effect(line string) error {
+	file, err := os.OpenFile(filepath.Join(in.folder, "effects"), os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(file, line)
+	return errors.Join(err, file.Close())
+}
+
+func (in interpreter) gate(name string) (err error) {
+	for tries := 0; err == nil; tries++ {
+		if _, err := os.Stat(filepath.Join(in.folder, "open-"+name)); err == nil {
+			return nil
+		}
+		if tries == 0 {
+			err = os.WriteFile(filepath.Join(in.folder, "at-"+name), []byte(strconv.Itoa(os.Getpid())), 0o600)
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	return err
+}
+
+var shout = chidori.Tool[struct{ Text string }, string]{
+	Name:        "shout",
+	Description: "Shout it.",
+	Schema: json.RawMessage(`{"additionalProperties": false, "properties": {"text": {"title": "Text", "type": "string"}},
+		"required": ["text"], "title": "shout", "type": "object"}`),
+	Func: func(_ context.Context, args struct{ Text string }) (string, error) {
+		return strings.ToUpper(args.Text), nil
+	},
+}
+
+func fetch(ctx context.Context, op operation) (any, error) {
+	request, err := http.NewRequestWithContext(ctx, op.Method, op.URL, strings.NewReader(op.Body))
+	if err != nil {
+		return nil, err
+	}
+	response, err := chidori.Transport{FollowRedirects: true}.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	return object{"status": response.StatusCode, "body": string(body)}, err
+}
+
+func duration(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }
+
+func describeSignal(signal *chidori.Signal[any], err error) (any, error) {
+	if signal == nil {
+		return nil, err
+	}
+	return object{"name": signal.Name, "payload": signal.Payload}, nil
+}
+
+var kinds = map[string]error{
+	"InvalidValue": chidori.ErrInvalidValue, "InvalidCall": chidori.ErrInvalidCall, "Timeout": chidori.ErrTimeout,
+	"FileNotFound": fs.ErrNotExist, "TemplateError": chidori.ErrTemplate, "ProviderError": chidori.ErrProvider,
+	"Rejected": chidori.ErrRejected, "Denied": chidori.ErrDenied,
+}
+
+func describeError(err error, mentions *string) object {
+	kind := "other"
+	for name, sentinel := range kinds {
+		if errors.Is(err, sentinel) {
+			kind = name
+		}
+	}
+	if mentions != nil {
+		return object{"error": kind, "mentions": strings.Contains(err.Error(), *mentions)}
+	}
+	return object{"error": kind, "message": err.Error()}
+}
