@@ -7,7 +7,7 @@ are found by reading the code, never by running it.
 from collections.abc import Mapping
 from pathlib import Path
 
-from chidori_proto.capture import python_imports, shell_imports, templates
+from chidori_proto.capture import go_imports, python_imports, shell_imports, templates
 from chidori_proto.capture.errors import BadSource
 from chidori_proto.capture.project import Project, is_secret_name
 from chidori_proto.v1.common_pb2 import Source
@@ -20,7 +20,9 @@ _MAX_BYTES = 64 * 2**20
 def root_of(entry: Path) -> Path:
     """The folder that a source's paths are relative to."""
     project = Project.around(entry.parent)
-    return project.folder if project else entry.parent
+    folder = project.folder if project else entry.parent
+    module = go_imports.module_folder(entry) if entry.suffix == ".go" else None
+    return module if module and folder.is_relative_to(module) else folder
 
 
 def capture(entry: Path, root: Path, python: str = "", edited: Mapping[str, bytes] | None = None) -> Source:
@@ -48,6 +50,8 @@ def capture(entry: Path, root: Path, python: str = "", edited: Mapping[str, byte
 def _imported_by(path: Path, content: bytes, entry: Path, root: Path, python: str) -> list[Path]:
     if shell_imports.is_script(path, content):
         return shell_imports.local_files(path, content, entry, root)
+    if path.suffix == ".go":
+        return go_imports.local_files(path, content, entry, root)
     try:
         return python_imports.local_files(path, content, entry, root, python) if path.suffix == ".py" else []
     except SyntaxError as error:
