@@ -91,10 +91,11 @@ def test_a_program_is_built_from_its_packages_and_runs_isolated(bare):
         import ("app/near"; "far"; "fmt"; "os")
         func main() { fmt.Print(near.Word, " ", far.Word, " ", os.WriteFile(name, nil, 0o600) != nil) }""",
     )
-    ran = bare.json("run", "app/cmd/main.go", "--env", "GOFLAGS", env={"GOFLAGS": "-no-such-flag"})
-    assert ran["output"] == "near far true"
+    bare.ctl("run", "app/cmd/main.go", "--id", "a", "--detach", "--env", "GOFLAGS", env={"GOFLAGS": "-no-such-flag"})
+    until(lambda: "near far true" in bare.ctl("logs", "a").stdout)
     shutil.rmtree(bare.project / "far")
-    assert bare.json("run", "app/cmd/main.go")["output"] == "near far true"
+    bare.ctl("run", "app/cmd/main.go", "--id", "b", "--detach")
+    until(lambda: "near far true" in bare.ctl("logs", "b").stdout)
 
 
 @needs_go
