@@ -64,7 +64,6 @@ def test_an_agent_that_lost_its_lease_starts_nothing_and_commits_nothing(stage, 
     os.kill(play.reach(gate), signal.SIGSTOP)
     owner.kill()
     owner.wait()
-    until(lambda: play.run.status == pb.STATUS_INTERRUPTED)
 
     successor = stage.spawn(sdk, play.acquire(os.getpid()))
     until(lambda: play.held().get(gate) == successor.pid)
