@@ -7,12 +7,13 @@ from pathlib import Path
 from chidori_journal.errors import Invalid
 from chidori_journal.sources import Source
 from chidori_journal.state import Launch
-from chidorid.languages import go, python
+from chidorid.languages import go, node, python
 from chidorid.languages.base import Command, Language, require
 
 _LANGUAGES: list[Language] = [
     go,
     python,
+    node,
 ]
 _EXECUTABLE = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 

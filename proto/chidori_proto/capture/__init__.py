@@ -7,7 +7,7 @@ are found by reading the code, never by running it.
 from collections.abc import Mapping
 from pathlib import Path
 
-from chidori_proto.capture import go_imports, python_imports, shell_imports, templates
+from chidori_proto.capture import go_imports, node_imports, python_imports, shell_imports, templates
 from chidori_proto.capture.errors import BadSource
 from chidori_proto.capture.project import Project, is_secret_name
 from chidori_proto.v1.common_pb2 import Source
@@ -52,6 +52,8 @@ def _imported_by(path: Path, content: bytes, entry: Path, root: Path, python: st
         return shell_imports.local_files(path, content, entry, root)
     if path.suffix == ".go":
         return go_imports.local_files(path, content, entry, root)
+    if path.suffix in node_imports.ENDINGS:
+        return node_imports.local_files(path, content)
     try:
         return python_imports.local_files(path, content, entry, root, python) if path.suffix == ".py" else []
     except SyntaxError as error:

@@ -1,0 +1,118 @@
+/** Making a host call. */
+
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { ChidoriError, InvalidCall } from "./errors.js";
+import { toError } from "./failures.js";
+import type { Outcome } from "./gen/chidori_proto/v1/host_call_pb.js";
+import { isLaunched, launchedSession } from "./launched.js";
+import { type Context, current, type Scope } from "./scope.js";
+import type { Body, Call, OpenCall, Session } from "./session.js";
+import { decode, encode } from "./values.js";
+
+export interface Keyed {
+  /** Tells identical calls apart where their order varies. */
+  key?: string;
+}
+
+export function contextHere(): Context {
+  const context = current.getStore();
+  if (context) return context;
+  if (isLaunched) return { scope: launchedSession().root, signals: [] };
+  throw new ChidoriError("no run is active here: call chidori from an agent started by run(main) or Client.run");
+}
+
+/** Taken when the agent calls, since its frame is gone after the first `await`. */
+export class Caller {
+  readonly scope: Scope;
+  readonly session: Session;
+  readonly site: string;
+  #signals: readonly AbortSignal[];
+
+  constructor(signal?: AbortSignal) {
+    const { scope, signals } = contextHere();
+    this.scope = scope;
+    this.session = scope.session;
+    this.site = scope.session.sites.here();
+    this.#signals = signal ? [...signals, signal] : signals;
+  }
+
+  /** Arguments that are null or undefined are left out, so that a new optional one changes no recorded call. */
+  message(name: string, args: object, key?: string): Call {
+    if (key !== undefined && typeof key !== "string") throw new InvalidCall(`the key of ${name} must be a string`);
+    const given = Object.fromEntries(Object.entries(args).filter(([, value]) => value !== null));
+    return { function: name, args: encode(given, name, this.session.limits), key, site: this.site };
+  }
+
+  issue(message: Call, body?: Body): OpenCall {
+    for (const signal of this.#signals) signal.throwIfAborted();
+    const call = this.session.issue(this.scope, message, body);
+    for (const signal of this.#signals) cancelOnAbort(call, signal);
+    return call;
+  }
+
+  async outcome(message: Call, body?: Body): Promise<Outcome> {
+    // An agent that swallows errors in a loop must not starve the process.
+    if (this.session.whyStopped || this.scope.ended || this.#signals.some((each) => each.aborted)) await nextTurn();
+    return this.issue(message, body).outcome.promise;
+  }
+
+  async send<T>(message: Call, body?: Body): Promise<T> {
+    return resultOf(await this.outcome(message, body));
+  }
+
+  call<T>(name: string, args: object, key?: string): Promise<T> {
+    return this.send(this.message(name, args, key));
+  }
+
+  /** A step or a tool. */
+  run<T>(message: Call, name: string, work: () => unknown): Promise<T> {
+    return this.send(message, async () => encode(await work(), `${name}: result`, this.session.limits, true));
+  }
+}
+
+/**
+ * Every error is a rejection. It counts as handled, so that a call which fails while the agent is awaiting
+ * another does not end the process.
+ */
+export function calling<T>(work: (caller: Caller) => Promise<T>, signal?: AbortSignal): Promise<T> {
+  const promise = (async () => work(new Caller(signal)))();
+  promise.catch(() => {});
+  return promise;
+}
+
+export function resultOf<T>(outcome: Outcome): T {
+  if (outcome.failure) throw toError(outcome.failure, outcome.seq);
+  return decode(outcome.result);
+}
+
+export function seconds(ms: number | undefined): number | undefined {
+  if (ms !== undefined && !Number.isFinite(ms)) throw new InvalidCall(`${ms} is not a number of milliseconds`);
+  return ms === undefined ? ms : ms / 1000;
+}
+
+/** Plain JavaScript has no compiler to catch a misspelt option, and `timeout` for `timeoutMs` would wait for ever. */
+export function refuseUnknown(others: object): void {
+  const [name] = Object.keys(others);
+  if (name === undefined) return;
+  const hint = /^(timeout|backoff|drain)$/.test(name) ? `; use ${name}Ms` : "";
+  throw new InvalidCall(`there is no option ${name}${hint}`);
+}
+
+// One listener for each signal, since Node warns of more than ten.
+const cancellable = new WeakMap<AbortSignal, Set<OpenCall>>();
+
+function cancelOnAbort(call: OpenCall, signal: AbortSignal): void {
+  const calls = cancellable.get(signal) ?? new Set();
+  if (!cancellable.has(signal)) {
+    cancellable.set(signal, calls);
+    signal.addEventListener("abort", () => {
+      for (const each of calls) {
+        each.scope.session.cancel(each);
+        each.outcome.reject(signal.reason);
+      }
+    });
+  }
+  const forget = () => calls.delete(call);
+  calls.add(call);
+  call.outcome.promise.then(forget, forget);
+}

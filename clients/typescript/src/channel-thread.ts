@@ -1,0 +1,78 @@
+/** The thread that owns the gRPC channel. It also sends the heartbeats, so a blocked event loop loses no lease. */
+
+import { parentPort, workerData } from "node:worker_threads";
+import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
+import grpc from "@grpc/grpc-js";
+import type { FromThread, ThreadSetup, ToThread } from "./channel.js";
+import { HeartbeatRequestSchema, HeartbeatResponseSchema } from "./gen/chidori_proto/v1/host_call_pb.js";
+
+const { address, token, tls, roots } = workerData as ThreadSetup;
+const client = new grpc.Client(
+  address,
+  tls ? grpc.credentials.createSsl(roots === undefined ? null : Buffer.from(roots)) : grpc.credentials.createInsecure(),
+  {
+    "grpc.max_receive_message_length": -1,
+    "grpc-node.max_session_memory": Number.MAX_SAFE_INTEGER,
+    "grpc.enable_http_proxy": 0,
+    "grpc.enable_retries": 0,
+    "grpc.enable_channelz": 0,
+    // A restarted daemon is back within a second; gRPC's own backoff would wait far longer.
+    "grpc.initial_reconnect_backoff_ms": 100,
+    "grpc.max_reconnect_backoff_ms": 100,
+  },
+);
+const streams = new Map<number, grpc.ClientDuplexStream<Uint8Array, Uint8Array>>();
+const leases = new Set<string>();
+let beating: NodeJS.Timeout | undefined;
+let leaseTtlMs = 0;
+
+const asBuffer = (data: Uint8Array) => Buffer.from(data.buffer, data.byteOffset, data.byteLength);
+const post = (message: FromThread) => parentPort?.postMessage(message);
+
+// On the wire every kind of RPC is a stream in both directions.
+function open(id: number, path: string): void {
+  const metadata = new grpc.Metadata();
+  if (token) metadata.set("authorization", `Bearer ${token}`);
+  const stream = client.makeBidiStreamRequest<Uint8Array, Uint8Array>(path, asBuffer, asBuffer, metadata);
+  streams.set(id, stream);
+  stream.on("data", (data) => post({ kind: "data", id, data: new Uint8Array(data) }));
+  stream.on("error", () => {}); // The status says the same.
+  stream.on("status", ({ code, details, metadata: trailers }) => {
+    streams.delete(id);
+    const reason = String(trailers.get("chidori-reason")[0] ?? "");
+    setImmediate(post, { kind: "status", id, code, details, reason }); // after any data that is still buffered
+  });
+}
+
+function beat(): void {
+  const tokens = [...leases];
+  if (!tokens.length) return;
+  const sentAt = Number(process.hrtime.bigint()) / 1e6;
+  client.makeUnaryRequest(
+    "/chidori.v1.HostCall/Heartbeat",
+    asBuffer,
+    (data) => fromBinary(HeartbeatResponseSchema, data),
+    toBinary(HeartbeatRequestSchema, create(HeartbeatRequestSchema, { tokens })),
+    { deadline: Date.now() + leaseTtlMs },
+    (_error, response) => {
+      // An error needs nothing here: the session's stream notices a lost daemon, and reconnects.
+      const lost = new Set(response?.lost ?? tokens);
+      post({ kind: "renewed", tokens: tokens.filter((each) => !lost.has(each)), sentAt });
+    },
+  );
+}
+
+parentPort?.on("message", (message: ToThread) => {
+  if (message.kind === "open") open(message.id, message.path);
+  else if (message.kind === "write") streams.get(message.id)?.write(message.data);
+  else if (message.kind === "end") streams.get(message.id)?.end();
+  else if (message.kind === "cancel") streams.get(message.id)?.cancel();
+  else if (message.kind === "drop") leases.delete(message.token);
+  else if (message.kind === "keep") {
+    leases.add(message.token);
+    if (message.ttlMs === leaseTtlMs) return;
+    leaseTtlMs = message.ttlMs;
+    clearInterval(beating);
+    beating = setInterval(beat, leaseTtlMs / 3);
+  }
+});

@@ -1,0 +1,153 @@
+/** RPCs to a daemon, and the leases to keep alive there. The work is done in `channel-thread.ts`. */
+
+import { readFileSync } from "node:fs";
+import { Worker } from "node:worker_threads";
+import {
+  create,
+  type DescMessage,
+  type DescMethod,
+  fromBinary,
+  type MessageInitShape,
+  type MessageShape,
+  toBinary,
+} from "@bufbuild/protobuf";
+import { type ChidoriError, DaemonUnavailable, fromReason, InvalidCall, messageOf } from "./errors.js";
+import { ReasonSchema } from "./gen/chidori_proto/v1/common_pb.js";
+import { outsideRuns } from "./scope.js";
+
+export type ThreadSetup = { address: string; token: string; tls: boolean; roots?: string };
+type Status = { code: number; details: string; reason: string };
+export type ToThread =
+  | { kind: "open"; id: number; path: string }
+  | { kind: "write"; id: number; data: Uint8Array }
+  | { kind: "end" | "cancel"; id: number }
+  | { kind: "keep"; token: string; ttlMs: number }
+  | { kind: "drop"; token: string };
+export type FromThread =
+  | { kind: "data"; id: number; data: Uint8Array }
+  | ({ kind: "status"; id: number } & Status)
+  | { kind: "renewed"; tokens: string[]; sentAt: number };
+
+export type Method<I extends DescMessage, O extends DescMessage> = DescMethod & { input: I; output: O };
+
+export interface Rpc<I extends DescMessage> {
+  write(message: MessageInitShape<I>): void;
+  end(): void;
+  cancel(): void;
+  /** Resolves with the error, if there was one. */
+  ended: Promise<ChidoriError | undefined>;
+}
+
+const [OK, CANCELLED, RESOURCE_EXHAUSTED] = [0, 1, 8];
+
+/** The same clock in every thread. */
+export const monotonicMs = (): number => Number(process.hrtime.bigint()) / 1e6;
+
+export class Channel {
+  isClosed = false;
+  #thread: Worker;
+  #rpcs = new Map<number, { data(data: Uint8Array): void; end(status: Status): void }>();
+  #leases = new Map<string, { renewedAt: number; ttlMs: number }>();
+  #holders = new Set<unknown>();
+  #lastId = 0;
+
+  constructor(
+    readonly address: string,
+    token: string,
+  ) {
+    const tls = !/^(unix:|(localhost|127(\.\d+){3}|\[::1\]):\d+$)/.test(address);
+    const workerData: ThreadSetup = { address: address.replace(/^tls:\/\//, ""), token, tls, roots: roots(tls) };
+    const file = new URL("./channel-thread.js", import.meta.url);
+    this.#thread = outsideRuns(() => new Worker(file, { workerData, execArgv: [] }));
+    this.#thread.on("message", (message: FromThread) => this.#receive(message));
+    this.#thread.unref();
+  }
+
+  /** The process stays alive while anything holds the channel. */
+  hold(holder: unknown, isHeld: boolean): void {
+    if (isHeld) this.#holders.add(holder);
+    else this.#holders.delete(holder);
+    if (this.#holders.size) this.#thread.ref();
+    else this.#thread.unref();
+  }
+
+  open<I extends DescMessage, O extends DescMessage>(
+    method: Method<I, O>,
+    onMessage: (message: MessageShape<O>) => void,
+    { background = false } = {},
+  ): Rpc<I> {
+    const id = ++this.#lastId;
+    const [input, output]: [I, O] = [method.input, method.output];
+    this.hold(id, !background);
+    this.#post({ kind: "open", id, path: `/${method.parent.typeName}/${method.name}` });
+    const ended = new Promise<Status>((end) => {
+      this.#rpcs.set(id, { data: (data) => onMessage(fromBinary(output, data)), end });
+      if (this.isClosed) end({ code: CANCELLED, details: "", reason: "" });
+    });
+    return {
+      write: (message) => this.#post({ kind: "write", id, data: toBinary(input, create(input, message)) }),
+      end: () => this.#post({ kind: "end", id }),
+      cancel: () => this.#post({ kind: "cancel", id }),
+      ended: ended.then((status) => {
+        this.#rpcs.delete(id);
+        this.hold(id, false);
+        return status.code === OK ? undefined : this.#errorOf(status);
+      }),
+    };
+  }
+
+  keepLease(token: string, ttlMs: number, renewedAt: number): void {
+    this.#leases.set(token, { renewedAt, ttlMs });
+    this.#post({ kind: "keep", token, ttlMs });
+  }
+
+  dropLease(token: string): void {
+    if (this.#leases.delete(token)) this.#post({ kind: "drop", token });
+  }
+
+  leaseIsFresh(token: string): boolean {
+    const lease = this.#leases.get(token);
+    return !lease || monotonicMs() < lease.renewedAt + lease.ttlMs;
+  }
+
+  async close(): Promise<void> {
+    this.isClosed = true;
+    for (const rpc of this.#rpcs.values()) rpc.end({ code: CANCELLED, details: "", reason: "" });
+    this.hold(this, true);
+    await this.#thread.terminate();
+  }
+
+  #post(message: ToThread): void {
+    this.#thread.postMessage(message);
+  }
+
+  #receive(message: FromThread): void {
+    if (message.kind === "data") this.#rpcs.get(message.id)?.data(message.data);
+    else if (message.kind === "status") this.#rpcs.get(message.id)?.end(message);
+    else {
+      for (const token of message.tokens) {
+        const lease = this.#leases.get(token);
+        if (lease) lease.renewedAt = Math.max(lease.renewedAt, message.sentAt);
+      }
+    }
+  }
+
+  #errorOf({ code, details, reason }: Status): ChidoriError {
+    const known = ReasonSchema.values.find((each) => each.name === reason);
+    if (known) return fromReason(known.number, details);
+    if (code === RESOURCE_EXHAUSTED) {
+      return new InvalidCall(`the request is over the daemon's limit (limits.value_bytes): ${details}`);
+    }
+    if (this.isClosed) return new DaemonUnavailable("the client has been closed");
+    return new DaemonUnavailable(`no answer from the daemon at ${this.address}; see \`chidorictl daemon status\``);
+  }
+}
+
+function roots(tls: boolean): string | undefined {
+  const path = process.env.CHIDORI_CA;
+  try {
+    return tls && path ? readFileSync(path, "utf8") : undefined;
+  } catch (error) {
+    throw new DaemonUnavailable(`cannot read CHIDORI_CA: ${messageOf(error)}`);
+  }
+}

@@ -1,0 +1,115 @@
+/** A client's channel to the daemon, and what runs over it. */
+
+import { hostname } from "node:os";
+import { setTimeout as delay } from "node:timers/promises";
+import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
+import { Channel, type Method } from "./channel.js";
+import type { Daemon } from "./daemon.js";
+import { drive, type Main } from "./driver.js";
+import { DaemonUnavailable, Diverged, LeaseHeld, LeaseLost, RunCancelled } from "./errors.js";
+import { toError } from "./failures.js";
+import type { Failure } from "./gen/chidori_proto/v1/common_pb.js";
+import { History } from "./gen/chidori_proto/v1/history_pb.js";
+import { type Run, Runs, Status } from "./gen/chidori_proto/v1/runs_pb.js";
+import { Link } from "./link.js";
+import type { Sites } from "./sites.js";
+import { decode } from "./values.js";
+
+const RETRIES = 20;
+const RETRY_MS = 100;
+
+export function thisProcess() {
+  return { host: hostname(), pid: process.pid, workingFolder: process.cwd() };
+}
+
+export class Connection {
+  readonly channel: Channel;
+  readonly link: Link;
+
+  constructor(
+    private readonly daemon: Daemon,
+    address: string,
+  ) {
+    this.channel = new Channel(address, daemon.token());
+    this.link = new Link(daemon, this.channel);
+  }
+
+  async close(): Promise<void> {
+    await this.link.close();
+    await this.channel.close();
+  }
+
+  async ask<I extends DescMessage, O extends DescMessage>(
+    method: Method<I, O>,
+    request: MessageInitShape<I>,
+  ): Promise<MessageShape<O>> {
+    for (let tries = 1; ; tries++) {
+      const answers: MessageShape<O>[] = [];
+      const rpc = this.channel.open<I, O>(method, (answer) => answers.push(answer));
+      rpc.write(request);
+      rpc.end();
+      const error = await rpc.ended;
+      if (answers[0]) return answers[0];
+      if (tries === RETRIES) throw error;
+      await this.awaitDaemon(error);
+    }
+  }
+
+  /** After an RPC has failed. Anything but a lost daemon is thrown. */
+  async awaitDaemon(error: Error | undefined): Promise<void> {
+    if (error && (!(error instanceof DaemonUnavailable) || this.channel.isClosed)) throw error;
+    await delay(RETRY_MS);
+    await this.daemon.revive();
+  }
+
+  /** Run `main` under a lease. Without one the run has finished. */
+  async attend(main: Main, runId: string, token: string, sites: Sites): Promise<unknown> {
+    if (!token) return this.#recordedOutput(runId);
+    const session = this.link.open(token, sites);
+    try {
+      const { output, failure } = await drive(session, main);
+      return outputOf(output, failure);
+    } catch (error) {
+      if (!(error instanceof LeaseLost && session.finishMessage)) throw error;
+      // The finish may have been committed just before the daemon died, and its answer lost.
+      return await this.#recordedOutput(runId, error);
+    } finally {
+      await this.link.leave(session);
+    }
+  }
+
+  /** Tells of each change until the run finishes or `isEnough`, across restarts of the daemon. */
+  async watch(runId: string, isEnough: (run: Run) => boolean): Promise<void> {
+    for (let tries = 1, isDone = false; ; tries++) {
+      const rpc = this.channel.open(History.method.watch, ({ run }) => {
+        tries = 0;
+        isDone ||= !!run && isEnough(run);
+        if (isDone) rpc.cancel();
+      });
+      rpc.write({ runId });
+      rpc.end();
+      const error = await rpc.ended;
+      if (!error || isDone) return;
+      if (tries === RETRIES) throw error;
+      await this.awaitDaemon(error);
+    }
+  }
+
+  async result(runId: string): Promise<unknown> {
+    await this.watch(runId, (run) => run.status === Status.DIVERGED);
+    return this.#recordedOutput(runId);
+  }
+
+  async #recordedOutput(runId: string, ifUnfinished?: Error): Promise<unknown> {
+    const { run, output } = await this.ask(Runs.method.get, { runId });
+    if (run?.status === Status.COMPLETED || run?.status === Status.FAILED) return outputOf(output, run.failure);
+    if (run?.status === Status.CANCELLED) throw new RunCancelled(`run ${runId} was cancelled`);
+    if (run?.status === Status.DIVERGED) throw new Diverged(`run ${runId} has diverged: ${run.divergence?.summary}`);
+    throw ifUnfinished ?? new LeaseHeld(`run ${runId} has been taken over`);
+  }
+}
+
+function outputOf(output: Uint8Array, failure: Failure | undefined): unknown {
+  if (failure) throw toError(failure);
+  return decode(output);
+}

@@ -1,0 +1,54 @@
+/** The one run of a process that the daemon started. */
+
+import { isMainThread } from "node:worker_threads";
+import { Activity } from "./activity.js";
+import { Channel } from "./channel.js";
+import { Daemon } from "./daemon.js";
+import { drive, type Main } from "./driver.js";
+import { ChidoriError, Parked } from "./errors.js";
+import { Link } from "./link.js";
+import { outsideRuns } from "./scope.js";
+import type { Session } from "./session.js";
+import { Sites } from "./sites.js";
+
+const token = isMainThread ? process.env.CHIDORI_RUN_TOKEN : undefined;
+export const isLaunched = Boolean(token);
+
+let session: Session | undefined;
+let hasMain = false;
+
+if (isLaunched) {
+  delete process.env.CHIDORI_RUN_TOKEN; // so that a program which the agent starts does not take itself for the agent
+  Activity.loose = new Activity();
+}
+
+/** Opened on first use, as a plain script's unless `run(main)` came first. */
+export function launchedSession(): Session {
+  session ??= outsideRuns(open);
+  return session;
+}
+
+export async function serveLaunched(main: Main): Promise<never> {
+  if (hasMain) throw new ChidoriError("run(main) was called twice; a launched process has one run");
+  hasMain = true;
+  const own = launchedSession();
+  own.isScript = false;
+  await drive(own, main).catch(() => {}); // The daemon knows, and `chidorictl show` tells.
+  process.exit(0); // What the agent left behind, such as a timer, is of no use to a finished run.
+}
+
+function open(): Session {
+  const daemon = new Daemon();
+  const link = new Link(daemon, new Channel(daemon.namedAddress, ""));
+  const { CHIDORI_SOURCE_ROOT = process.cwd(), CHIDORI_PINNED_ROOT } = process.env;
+  const opened = link.open(token ?? "", new Sites(CHIDORI_SOURCE_ROOT, CHIDORI_PINNED_ROOT), !hasMain);
+  opened.onStop = (why) => {
+    // As if killed. The run goes on in another process, so its `finally` blocks are not due yet.
+    if (!opened.finishMessage) process.exit(why instanceof Parked ? 0 : 1);
+  };
+  if (!hasMain && Activity.loose) {
+    opened.activity = Activity.loose;
+    process.once("beforeExit", () => opened.hasUnconfirmedNotes && void link.hangUp());
+  }
+  return opened;
+}

@@ -1,0 +1,49 @@
+/** A call whose deltas come before its outcome. */
+
+import { type Caller, resultOf } from "./calls.js";
+import { type Call, Deferred, type OpenCall, type RawDelta } from "./session.js";
+
+export class Streamed<T> {
+  result?: T;
+  #call?: OpenCall;
+  #deltas: RawDelta[] = [];
+  #hasEnded = false;
+  #news = new Deferred<void>();
+
+  constructor(
+    private readonly caller: Caller,
+    private readonly message: Call,
+  ) {}
+
+  /** Undefined once `result` is there. The first of these makes the call. */
+  async next(): Promise<RawDelta | undefined> {
+    this.#call ??= this.#issue();
+    while (!this.#deltas.length && !this.#hasEnded) await this.#news.promise;
+    if (this.#deltas.length) return this.#deltas.shift();
+    this.result = resultOf(await this.#call.outcome.promise);
+    return undefined;
+  }
+
+  cancel(): void {
+    if (this.#call) this.caller.session.cancel(this.#call);
+  }
+
+  #issue(): OpenCall {
+    const call = this.caller.issue(this.message);
+    const end = () => {
+      this.#hasEnded = true;
+      this.#wake();
+    };
+    call.onDelta = (delta) => {
+      this.#deltas.push(delta);
+      this.#wake();
+    };
+    call.outcome.promise.then(end, end);
+    return call;
+  }
+
+  #wake(): void {
+    this.#news.resolve();
+    this.#news = new Deferred();
+  }
+}

@@ -1,0 +1,84 @@
+/** Tools: the agent's own functions that have an effect. */
+
+import type { StandardSchemaV1 } from "@standard-schema/spec";
+import { type Caller, calling, refuseUnknown } from "./calls.js";
+import { InvalidCall } from "./errors.js";
+import { type Checked, type JsonSchema, Schema } from "./schemas.js";
+
+/** A tool as a model is told of it. */
+export interface ToolDescription {
+  name: string;
+  description: string;
+  inputSchema: JsonSchema;
+}
+
+/** Call it with its arguments, or give it to `chidori.prompt`. */
+export type Tool<A = never, R = unknown> = ((args: A) => Promise<R>) & Readonly<ToolDescription>;
+
+interface Definition<A, R> {
+  name: string;
+  description?: string;
+  /** After a crash it runs again with the same `chidori.idempotencyKey`, and no person is asked. */
+  idempotent?: boolean;
+  run: (args: A) => R | Promise<R>;
+}
+
+/** What the tool loop needs of a tool, local or MCP. */
+export interface Usable {
+  check(args: unknown): Checked | Promise<Checked>;
+  use(caller: Caller, given: unknown, checked: unknown): Promise<unknown>;
+}
+
+const usables = new WeakMap<object, Usable>();
+
+/** If a crash interrupts a tool, the run pauses until a person says whether it happened. */
+export function defineTool<S extends StandardSchemaV1, R>(
+  definition: Definition<StandardSchemaV1.InferOutput<S>, R> & {
+    parameters: S;
+    /** What a model is told, for a validator that cannot give its own JSON Schema. */
+    jsonSchema?: JsonSchema;
+  },
+): Tool<StandardSchemaV1.InferInput<S>, R>;
+export function defineTool<A = Record<string, unknown>, R = unknown>(
+  definition: Definition<A, R> & { parameters?: JsonSchema },
+): Tool<A, R>;
+export function defineTool(
+  definition: Definition<never, unknown> & { parameters?: JsonSchema | StandardSchemaV1; jsonSchema?: JsonSchema },
+): Tool {
+  const { name, description = "", idempotent = false, parameters, jsonSchema, run, ...others } = definition;
+  refuseUnknown(others);
+  if (!name || typeof name !== "string" || typeof run !== "function") {
+    throw new InvalidCall("defineTool needs a name and a function, as in defineTool({ name, parameters, run })");
+  }
+  const schema = new Schema(parameters ?? { type: "object", properties: {} }, jsonSchema);
+  const usable: Usable = {
+    check: (args) => schema.check(args),
+    use: (caller, args, checked) =>
+      caller.run({ ...caller.message("tool", { name, args }), idempotent }, name, () => run(checked as never)),
+  };
+  const tool = (args: unknown = {}) =>
+    calling(async (caller) => {
+      const checking = usable.check(args);
+      const checked = checking instanceof Promise ? await checking : checking; // Keeps its place among other calls.
+      if (checked.problem !== undefined) throw new InvalidCall(`invalid arguments for ${name}: ${checked.problem}`);
+      return usable.use(caller, args, checked.value);
+    });
+  usables.set(tool, usable);
+  return Object.defineProperties(tool, {
+    name: { value: name },
+    description: { value: description },
+    inputSchema: { get: () => schema.json },
+  }) as unknown as Tool;
+}
+
+export function usableOf(tool: Tool): Usable {
+  const usable = usables.get(tool);
+  if (!usable) throw new InvalidCall("a tool must come from defineTool, or be the name of an MCP server or tool");
+  return usable;
+}
+
+export async function listTools(caller: Caller, names: readonly string[]): Promise<ToolDescription[]> {
+  type Listed = { name: string; description: string; input_schema: JsonSchema };
+  const listed = await caller.call<Listed[]>("list_tools", { names });
+  return listed.map(({ name, description, input_schema }) => ({ name, description, inputSchema: input_schema }));
+}

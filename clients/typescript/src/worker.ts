@@ -1,0 +1,62 @@
+/** Serving queued runs inside a long-lived process. */
+
+import { setTimeout as delay } from "node:timers/promises";
+import type { Rpc } from "./channel.js";
+import { type Connection, thisProcess } from "./connection.js";
+import { drive, type Main } from "./driver.js";
+import { Runs, type ServeRequestSchema, type ServeResponse } from "./gen/chidori_proto/v1/runs_pb.js";
+import type { Session } from "./session.js";
+import type { Sites } from "./sites.js";
+
+const POLL_MS = 20;
+
+export class Worker {
+  #running = new Set<Session>();
+  #stream?: Rpc<typeof ServeRequestSchema>;
+  #isDraining = false;
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly agents: Record<string, Main>,
+    private readonly sites: Sites,
+  ) {}
+
+  /** Take no more runs. */
+  readonly drain = (): void => {
+    this.#isDraining = true;
+    this.#stream?.end();
+    this.#stream = undefined;
+  };
+
+  async serve(version: string, concurrency: number, drainMs: number): Promise<void> {
+    try {
+      while (!this.#isDraining) {
+        const stream = this.connection.channel.open(Runs.method.serve, (lease) => void this.#attend(lease));
+        const room = Math.max(concurrency - this.#running.size, 0);
+        stream.write({ agents: Object.keys(this.agents), version, owner: thisProcess(), room });
+        this.#stream = stream;
+        const error = await stream.ended;
+        this.#stream = undefined;
+        if (this.connection.channel.isClosed) return;
+        if (!this.#isDraining) await this.connection.awaitDaemon(error);
+      }
+      for (const deadline = performance.now() + drainMs; this.#running.size; await delay(POLL_MS)) {
+        if (performance.now() < deadline) continue;
+        // To let go of a run in mid tool would put that tool in doubt.
+        for (const session of this.#running) if (!session.hasOpenTool) session.release();
+      }
+    } finally {
+      for (const session of this.#running) session.release();
+    }
+  }
+
+  async #attend({ agent, token }: ServeResponse): Promise<void> {
+    const { link } = this.connection;
+    const session = link.open(token, this.sites);
+    this.#running.add(session);
+    await drive(session, this.agents[agent] as Main).catch(() => {}); // The daemon knows what became of the run.
+    await link.leave(session);
+    this.#running.delete(session);
+    this.#stream?.write({ room: 1 });
+  }
+}

@@ -1,0 +1,64 @@
+"""JavaScript and TypeScript, run by Node with the packages of the user's own project."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from chidori_journal.errors import Invalid
+from chidori_journal.sources import Source
+from chidori_journal.state import Launch
+from chidorid.languages.base import Command, require
+
+ENDINGS: tuple[str, ...] = (".ts", ".mts", ".js", ".mjs", ".cjs")
+
+_SDK = "chidori-client"
+_LOADER = Path(__file__).resolve().with_name("node_loader")
+_IMPORTS_SDK = re.compile(rb"""\b(?:from|import|require)\s*\(?\s*["']chidori-client["']""")
+_GET_NODE = "install Node 20.6 or later, as with `conda install -c conda-forge nodejs`, then restart the daemon"
+
+
+def check(source: Source, launch: Launch) -> None:
+    require("node", _GET_NODE)
+    needs_sdk = any(
+        name.endswith((".ts", ".mts", ".tsx")) or (name.endswith(ENDINGS) and _IMPORTS_SDK.search(content))
+        for name, content in source.contents.items()
+    )
+    if needs_sdk and not _sdk_in(_module_folders(source, launch)):
+        raise Invalid(f"{source.tree.entry} needs the TypeScript SDK; in its project, run `npm install {_SDK}`")
+
+
+def command(source: Source, launch: Launch, pinned: Path, cache: Path) -> Command:
+    folders = _module_folders(source, launch)
+    root = Path(launch.source_root or pinned).resolve()
+    linked = [path for folder in folders for path in _linked_packages(folder)]
+    manifests = [folder / "package.json" for folder in root.parents if not (folder / "package.json").is_symlink()]
+    return Command(
+        ["node", "--import", (_LOADER / "register.mjs").as_uri(), str(root / source.tree.entry)],
+        read=(_LOADER, *folders, *linked, *(each for path in linked for each in _above(path)), *manifests),
+        env={"CHIDORI_NODE_SDK": str(_sdk_in(folders) or ""), "NODE_PATH": os.pathsep.join(map(str, folders))},
+    )
+
+
+def _module_folders(source: Source, launch: Launch) -> list[Path]:
+    """Where packages are looked for: above the entry as Node does, and then above the working folder."""
+    entry_folder = launch.source_root and (Path(launch.source_root) / source.tree.entry).parent
+    starts = (Path(start).resolve() for start in (entry_folder, launch.working_folder) if start)
+    return list(dict.fromkeys(folder for start in starts for folder in _above(start)))
+
+
+def _above(start: Path) -> list[Path]:
+    # The sandbox will show these, so a link by that name must not lead to just any folder.
+    folders = (each / "node_modules" for each in (start, *start.parents))
+    return [folder for folder in folders if os.path.isdir(folder) and folder.resolve().name == "node_modules"]
+
+
+def _linked_packages(folder: Path) -> Iterator[Path]:
+    """Those of a workspace, or of `npm link`, which lie outside the folder."""
+    for path in (*folder.glob("*"), *folder.glob("@*/*")):
+        if path.is_symlink() and os.path.isfile(path / "package.json") and not path.resolve().is_relative_to(folder):
+            yield path.resolve()
+
+
+def _sdk_in(folders: list[Path]) -> Path | None:
+    return next((sdk.resolve() for each in folders if os.path.isfile((sdk := each / _SDK) / "dist/preload.js")), None)

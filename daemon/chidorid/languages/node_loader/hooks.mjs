@@ -1,0 +1,97 @@
+// Module hooks that run the daemon's copy of an agent's source as if it lay where it was recorded. So packages and
+// the files beside `import.meta.url` are the project's, while the code is the run's own whatever is there now.
+// CommonJS does not go through these hooks, so it runs at the copy's own path.
+
+import { readFileSync, statSync } from "node:fs";
+import { join, relative } from "node:path";
+import { fileURLToPath, pathToFileURL } from "node:url";
+import { compileFunction } from "node:vm";
+
+const ENDINGS = [".ts", ".tsx", ".mts", ".js", ".jsx", ".mjs", ".cjs", ".json"];
+const TYPESCRIPT = /\.(m?ts|[jt]sx)$/;
+
+let root, pinned, sdk;
+
+export function initialize(data) {
+  ({ root, pinned, sdk } = data);
+}
+
+export async function resolve(specifier, context, next) {
+  const parent = pathOf(context.parentURL);
+  const original = parent && moved(parent, pinned, root);
+  const parentURL = original ? pathToFileURL(original).href : context.parentURL;
+  const isPath = /^(\.\.?(\/|$)|\/|file:)/.test(specifier);
+  if (isPath && !parent?.includes("/node_modules/")) {
+    const url = new URL(specifier, parentURL);
+    const paths = candidates(fileURLToPath(url));
+    const recorded = paths.find(copyOf);
+    if (recorded) {
+      const path = isCommonJs(copyOf(recorded)) ? copyOf(recorded) : recorded;
+      return { url: pathToFileURL(path).href + url.search, shortCircuit: true };
+    }
+    const onDisk = paths.find(isFile);
+    if (onDisk) return next(pathToFileURL(onDisk).href + url.search, context);
+  }
+  // The copy that has the run's token, whatever else is installed.
+  if (specifier === "chidori-client" && sdk) return next(pathToFileURL(`${sdk}/dist/index.js`).href, context);
+  try {
+    return await next(specifier, { ...context, parentURL });
+  } catch (error) {
+    if (isPath || error.code !== "ERR_MODULE_NOT_FOUND") throw error;
+    // A run that was imported from elsewhere has no project but the working folder.
+    const fromHere = { ...context, parentURL: pathToFileURL(`${process.cwd()}/`).href };
+    return next(specifier, fromHere).catch(() => Promise.reject(error));
+  }
+}
+
+export async function load(url, context, next) {
+  const path = pathOf(url);
+  if (!path) return next(url, context);
+  if (moved(path, pinned, root) && isCommonJs(path)) return { format: "commonjs", shortCircuit: true };
+  const copy = copyOf(path);
+  if (TYPESCRIPT.test(path) && sdk) {
+    const { transpile } = await import(pathToFileURL(`${sdk}/dist/transpile.js`));
+    return { format: "module", source: transpile(readFileSync(copy ?? path, "utf8"), path), shortCircuit: true };
+  }
+  if (!copy || !/\.(m?js|json)$/.test(path)) return next(url, context);
+  return { format: path.endsWith(".json") ? "json" : "module", source: readFileSync(copy), shortCircuit: true };
+}
+
+// As TypeScript and bundlers read an import: `./a.js` may be `a.ts`, and the ending may be left out.
+function candidates(path) {
+  const completed = [path, join(path, "index")].flatMap((stem) => ENDINGS.map((ending) => stem + ending));
+  return [path, path.replace(/\.(m?)js(x?)$/, ".$1ts$2"), path.replace(/\.js$/, ".tsx"), ...completed];
+}
+
+// By its syntax, since the project's package.json is not part of the recorded source.
+function isCommonJs(path) {
+  if (!path.endsWith(".js")) return path.endsWith(".cjs");
+  try {
+    compileFunction(readFileSync(path, "utf8").replace(/^#!.*/, ""), ["exports", "require", "module"]);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+function copyOf(path) {
+  const copy = moved(path, root, pinned);
+  return copy && isFile(copy) ? copy : undefined;
+}
+
+function moved(path, from, to) {
+  const name = relative(from, path);
+  return name.split("/")[0] === ".." ? undefined : join(to, name);
+}
+
+function pathOf(url) {
+  return url?.startsWith("file:") ? fileURLToPath(url) : undefined;
+}
+
+function isFile(path) {
+  try {
+    return statSync(path).isFile();
+  } catch {
+    return false;
+  }
+}

@@ -1,0 +1,28 @@
+// Loaded before a launched agent, with `node --import`.
+
+import { realpathSync } from "node:fs";
+import module from "node:module";
+import { pathToFileURL } from "node:url";
+
+if (!module.register) {
+  console.error(`Node ${process.version} is too old to run agents; install Node 20.6 or later`);
+  process.exit(1);
+}
+
+const { CHIDORI_SOURCE_ROOT, CHIDORI_PINNED_ROOT, CHIDORI_NODE_SDK: sdk } = process.env;
+
+function real(path) {
+  try {
+    return realpathSync(path);
+  } catch {
+    return path; // A deploy has removed it.
+  }
+}
+
+// Node names modules by their real paths, and the SDK finds call sites by these two.
+const root = (process.env.CHIDORI_SOURCE_ROOT = real(CHIDORI_SOURCE_ROOT));
+const pinned = (process.env.CHIDORI_PINNED_ROOT = real(CHIDORI_PINNED_ROOT));
+
+// The SDK first: its many files load faster without the hooks.
+if (sdk) await import(pathToFileURL(`${sdk}/dist/preload.js`));
+module.register("./hooks.mjs", import.meta.url, { data: { root, pinned, sdk } });

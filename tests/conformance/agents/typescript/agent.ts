@@ -1,0 +1,120 @@
+/** The conformance language, interpreted through the TypeScript SDK. */
+
+import { appendFileSync, existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import * as sdk from "chidori-client";
+import { chidori, defineTool, run, type Signal } from "chidori-client";
+import { build, describe } from "./values.js";
+
+type Op = { op: string; [key: string]: any };
+
+const KINDS = {
+  InvalidValue: sdk.InvalidValue,
+  InvalidCall: sdk.InvalidCall,
+  Timeout: sdk.TimeoutError,
+  FileNotFound: sdk.FileNotFoundError,
+  TemplateError: sdk.TemplateError,
+  ProviderError: sdk.ProviderError,
+  Rejected: sdk.Rejected,
+  Denied: sdk.Denied,
+};
+
+const shout = defineTool({
+  name: "shout",
+  description: "Shout it.",
+  parameters: {
+    additionalProperties: false,
+    properties: { text: { title: "Text", type: "string" } },
+    required: ["text"],
+    title: "shout",
+    type: "object",
+  },
+  run: ({ text }: { text: string }) => text.toUpperCase(),
+});
+
+const CALLS: Record<string, (args: any) => unknown> = {
+  uuid: () => chidori.uuid(),
+  log: ({ message }) => chidori.log(message),
+  "workspace.write": ({ path, content }) => chidori.workspace.write(path, content),
+  "workspace.read": ({ path }) => chidori.workspace.read(path),
+  "memory.set": ({ key, value }) => chidori.memory.set(key, value),
+  "memory.get": ({ key }) => chidori.memory.get(key),
+  template: ({ source, vars }) => chidori.template(source, vars),
+};
+
+let folder = "";
+
+const OPERATIONS: Record<string, (op: Op, last: unknown) => unknown> = {
+  value: (op, last) => build(op.value, last),
+  describe: (_, last) => describe(last),
+  effect: (op) => appendFileSync(`${folder}/effects`, `${op.text}${op.keyed ? ` ${chidori.idempotencyKey}` : ""}\n`),
+  gate({ name }) {
+    if (existsSync(`${folder}/open-${name}`)) return;
+    writeFileSync(`${folder}/reaching-${name}`, String(process.pid));
+    renameSync(`${folder}/reaching-${name}`, `${folder}/at-${name}`);
+    while (!existsSync(`${folder}/open-${name}`)) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);
+  },
+  fail(op) {
+    throw new Error(op.message);
+  },
+  try: (op) =>
+    block(op.do).catch((thrown: Error) => {
+      const error = Object.entries(KINDS).find(([, kind]) => thrown instanceof kind)?.[0] ?? "other";
+      const { message } = thrown;
+      return "mentions" in op ? { error, mentions: message.includes(op.mentions) } : { error, message };
+    }),
+  all: (op) => Promise.all(op.each.map(block)),
+  async race(op) {
+    const running = new Map<number, Promise<number>>();
+    for (const [index, each] of op.each.entries()) running.set(index, block(each).then(() => index));
+    const order: number[] = [];
+    while (running.size) {
+      const first = await Promise.race(running.values());
+      running.delete(first);
+      order.push(first);
+    }
+    return order;
+  },
+  step: (op, last) => chidori.step({ name: op.name, key: op.key }, (..._) => block(op.do), ...build(op.args ?? [], last)),
+  tool(op, last) {
+    const tool = defineTool({ name: op.name, idempotent: op.idempotent, run: () => block(op.do) });
+    return tool({ value: build(op.value, last) });
+  },
+  prompt: (op, last) => chidori.prompt(build(op.text, last), { model: op.model, tools: op.shout ? [shout] : [] }),
+  async stream(op, last) {
+    let texts: string[] = [];
+    for await (const delta of chidori.stream(build(op.text, last), { model: op.model })) {
+      texts = delta.kind === "reset" ? [] : [...texts, delta.text];
+    }
+    return texts;
+  },
+  async http(op) {
+    const { status, text } = await chidori.http(op.method, op.url, { body: op.body });
+    return { status, body: text };
+  },
+  input: (op) => chidori.input(op.prompt, { default: op.default, timeoutMs: op.timeout && op.timeout * 1000 }),
+  sleep: (op) => chidori.sleep(op.seconds * 1000),
+  wait_signal: (op) => chidori.waitSignal(op.names).then(withoutSender),
+  poll_signal: (op) => chidori.pollSignal(op.names).then(withoutSender),
+  branch: async (op) =>
+    (await chidori.branch(op.variants)).map(({ label, status, output }) => ({ label, status, output })),
+  call: (op, last) => CALLS[op.function](build(op.args ?? {}, last)),
+};
+
+function withoutSender(signal: Signal | null): unknown {
+  return signal && { name: signal.name, payload: signal.payload };
+}
+
+async function resultsOf(ops: Op[]): Promise<unknown[]> {
+  const results: unknown[] = [];
+  for (const op of ops) results.push((await OPERATIONS[op.op](op, results.at(-1) ?? null)) ?? null);
+  return results;
+}
+
+async function block(ops: Op[]): Promise<unknown> {
+  return (await resultsOf(ops)).at(-1) ?? null;
+}
+
+run((input: { program?: Op[]; folder?: string }) => {
+  folder = input.folder ?? "";
+  return resultsOf(input.program ?? JSON.parse(readFileSync(`${folder}/program.json`, "utf8")));
+});
