@@ -1,5 +1,7 @@
 """Every scenario straight through, and then replayed: as it is, under another SDK, and with changed code."""
 
+import os
+
 from chidori_proto.v1 import runs_pb2 as pb
 from conformance.scenario import Scenario, each_scenario, each_sdk, scenarios_of
 from support.box import until
@@ -15,17 +17,25 @@ CHANGES = {
 }
 
 
+def changes_for(sdk, scenario):
+    """Each costs a process, so by default an SDK's scenarios take the kinds in turn."""
+    changes = list(CHANGES.items())
+    if os.environ.get("CONFORMANCE_FULL"):
+        return changes
+    return [changes[scenarios_of(sdk).index(scenario) % len(changes)]]
+
+
 def assert_passed(response):
     assert not response.error and not response.HasField("divergence"), response
 
 
 @each_scenario()
-def test_it_runs_straight_through_and_each_kind_of_divergence_is_named(stage, sdk, scenario):
+def test_it_runs_straight_through_and_a_divergence_is_named(stage, sdk, scenario):
     play = stage.recording(sdk, scenario)
     assert play.doubts == 0
     records = play.records()
     try:
-        for kind, change in CHANGES.items():
+        for kind, change in changes_for(sdk, scenario):
             play.write(change(scenario.program))
             response = play.replay(sdk)
             assert response.divergence.kind == kind, response
