@@ -209,6 +209,7 @@ func (c *call) end(result []byte, err error) {
 		return
 	}
 	c.ended, c.result, c.err = true, result, err
+	// A tool that outlasts the agent can no longer be cancelled, so it runs to its end.
 	if c.inner != nil && (c.cancelled || c.answered || c.scope != c.scope.session.root) {
 		c.inner.end()
 	}
