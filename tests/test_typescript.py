@@ -1,0 +1,280 @@
+"""The TypeScript SDK and the Node runner, as installed from `npm pack` into a project of the user's own."""
+
+import json
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from chidori_proto.capture import capture
+from support import toolchains
+from support.box import Box, kill, until
+from support.provider import calls_tool, says
+
+SDK = Path(__file__).parents[1] / "clients" / "typescript"
+
+needs_node = pytest.mark.needs("node")
+
+
+@pytest.fixture(scope="module")
+def user(tmp_path_factory, _provider):
+    """One project and one daemon for all of these tests."""
+    root = tmp_path_factory.mktemp("typescript")
+    box = Box(root)
+    box.env |= toolchains.environment("node") | _provider.env
+    box.configure("runs.lease_ttl_s = 3")
+    subprocess.run([SDK / "scripts/setup"], check=True)
+    subprocess.run(["npm", "pack", "--ignore-scripts", "--pack-destination", root], cwd=SDK, check=True)
+    box.write("package.json", '{"type": "module"}')
+    quietly = ["--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
+    subprocess.run(["npm", "install", *quietly, *root.glob("*.tgz")], cwd=box.project, check=True)
+    shutil.copytree(SDK / "node_modules/zod", box.project / "node_modules/zod")
+    yield box
+    box.close()
+
+
+@pytest.fixture
+def bare(box):
+    """A project with Node, but without the SDK."""
+    box.env |= toolchains.environment("node")
+    return box
+
+
+def agent(box, name, body):
+    imports = 'import { chidori, Client, defineTool, run } from "chidori-client";\nimport fs from "node:fs";'
+    box.write(name, imports + body)
+    return name
+
+
+def output(box, *args, env=None):
+    return json.loads(box.ctl(*args, env=env).stdout)
+
+
+def node(box, *args):
+    return box.spawn(shutil.which("node", path=box.env["PATH"]), *args)
+
+
+def test_the_source_follows_local_imports(tmp_path):
+    files = {
+        "a.ts": 'import { b } from "./lib/b.js"; import "./c"; import z from "zod"; await import(`./d.mjs`)',
+        "lib/b.ts": "export * from '../e'; import './missing.js'; import '../node_modules/x/index.js'",
+        "c/index.ts": 'import data from "../data.json" with { type: "json" }',
+        "d.mjs": 'import "./a.ts"',
+        "e.js": 'require( "./f.cjs" )',
+        "f.cjs": "",
+        "data.json": "{}",
+    }
+    for name, text in (files | {"unused.ts": "", "node_modules/x/index.js": ""}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert set(capture(tmp_path / "a.ts", tmp_path).files) == set(files)
+
+
+def test_a_missing_node_says_how_to_install_it(box):
+    box.env["PATH"] = box.env["PATH"].partition(":")[0]
+    box.write("a.mjs", "")
+    assert "install Node" in box.ctl("run", "a.mjs", code=1).stderr
+
+
+@needs_node
+def test_a_missing_sdk_says_how_to_install_it(bare):
+    assert "npm install chidori-client" in bare.ctl("run", agent(bare, "a.mjs", ""), code=1).stderr
+
+
+@needs_node
+def test_a_script_needs_no_sdk(bare):
+    bare.write("word.js", "exports.word = 'plain'")
+    bare.write("a.js", "if (require.main === module) console.log(require('./word').word)")
+    assert bare.with_real_defaults().ctl("run", "a.js").stdout.strip() == "plain"
+
+
+@needs_node
+def test_an_isolated_run_finishes_on_its_recorded_source(user):
+    user.write("lib/words.ts", "export enum Word { Hello = 'hello' }\nexport interface Shape { name: string }")
+    user.write("greeting.j2", "{{ word }}, {{ name }}")
+    body = """
+        import { Word, Shape } from "./lib/words.js";
+        run(async ({ name }: Shape) => {
+          const answer = await chidori.input("Go on?");
+          const wrote = await chidori.step("write", () => fs.promises.writeFile("x", "").catch(() => "refused"));
+          return { answer, wrote, text: await chidori.template("greeting.j2", { word: Word.Hello, name }) };
+        });"""
+    name, env = agent(user, "pinned.ts", body), {"CHIDORI_ISOLATE": "1"}
+    user.ctl("run", name, "--id", "pinned", "-i", "name=Ada", "--detach", env=env)
+    until(lambda: (shown := user.json("show", "pinned"))["status"] == "paused" and shown["pid"])
+    kill(user.agent_pid("pinned"))
+    for gone in (name, "lib/words.ts", "greeting.j2"):
+        (user.project / gone).unlink()
+    user.ctl("answer", "pinned", "yes")
+    shown = until(lambda: (shown := user.json("show", "pinned"))["status"] in ("completed", "failed") and shown)
+    assert shown["output"] == {"answer": "yes", "wrote": "refused", "text": "hello, Ada"}
+    assert "pinned.ts:5" in json.dumps(user.lines("trace", "pinned"))
+
+
+@needs_node
+def test_values_come_back_exact_or_are_refused(user):
+    body = """
+        import assert from "node:assert/strict";
+        class Declined extends Error { code = 402 }
+        run(async (input) => {
+          const exact = { id: input.id, zero: -0, huge: 1e300, bytes: Buffer.from([0, 255]), own: { $bytes: "x" },
+                          text: '"\\\\ 12345678901234567890' };
+          assert.deepEqual(await chidori.step("exact", () => exact), exact);
+          assert.equal(await chidori.step("cut", () => "a😀".slice(0, 2)), "a\\ufffd");
+          for (const bad of [2 ** 53, 2n ** 64n, NaN, new Date(), new Map()]) {
+            await assert.rejects(chidori.step("bad", () => ({ at: [bad] })), { name: "InvalidValue", message: /at\\[0]/ });
+          }
+          await assert.rejects(chidori.step("no", () => { throw new Declined("no") }), { name: "Declined", code: 402 });
+          await assert.rejects(chidori.input("?", { timeout: 1 }), /use timeoutMs/);
+          return input.id + 1n;
+        });"""
+    assert output(user, "run", agent(user, "values.mjs", body), "-i", f"id={2**53 + 1}") == 2**53 + 2
+
+
+@needs_node
+def test_races_and_deadlines_replay_exactly(user):
+    body = """
+        import { setTimeout as delay } from "node:timers/promises";
+        async function main() {
+          const order = [];
+          const task = async (name) => {
+            for (const n of [1, 2]) order.push(await chidori.step("s", () => delay(Math.random() * 40, name + n)));
+          };
+          await Promise.all(["a", "b", "c"].map(task));
+          order.push(await Promise.race(["x", "y"].map((n) => chidori.step(n, () => delay(Math.random() * 40, n)))));
+          order.push(await chidori.timeout(50, () => chidori.input("never")).catch((error) => error.name));
+          return [...order, await chidori.timeout(60_000, () => chidori.uuid()), chidori.random(), +await chidori.now()];
+        }
+        const client = new Client();
+        const outputs = [await client.run(main, {}, { id: "race" })];
+        for (let i = 0; i < 20; i++) outputs.push(await client.replay(main, "race"));
+        const diverged = await client.replay(() => chidori.uuid(), "race").catch((error) => error.name);
+        console.log(JSON.stringify([diverged, ...outputs]));"""
+    diverged, live, *replays = json.loads(user.finish(node(user, agent(user, "race.js", body))).stdout)
+    assert (diverged, live[7], replays) == ("Diverged", "TimeoutError", [live] * 20)
+
+
+@needs_node
+def test_tools_and_replies_take_either_kind_of_schema(user, provider):
+    body = """
+        import { z } from "zod";
+        const double = defineTool({ name: "double", parameters: z.object({ n: z.number() }), run: ({ n }) => 2 * n });
+        const strict = defineTool({ name: "strict", parameters: { required: ["must"] }, run: () => "ran" });
+        run(async () => [
+          await chidori.prompt("go", { model: "openai:m", tools: [double], schema: z.array(z.number()) }),
+          await strict({}).catch((error) => error.message),
+          await strict({ must: 1n }),
+        ]);"""
+    provider.will(calls_tool("double", '{"n": "x"}'), calls_tool("double", '{"n": 21}'), says('{"value": [42]}'))
+    parsed, refusal, ran = output(user, "run", agent(user, "tools.ts", body))
+    assert (parsed, ran) == ([42], "ran") and '"must"' in refusal
+    asked = provider.requests[-1].body
+    assert asked["tools"][0]["function"]["parameters"]["required"] == ["n"]
+    first, second = (message["content"] for message in asked["messages"] if message["role"] == "tool")
+    assert "invalid arguments: n: " in first and second == "42"
+
+
+@needs_node
+def test_the_global_fetch_is_recorded_and_streams(user, site):
+    first_was_read = threading.Event()
+
+    def events(page):
+        page.events(["one", lambda _: first_was_read.wait(30), "two"])
+
+    site.pages |= {"/events": events, "/read": lambda page: (first_was_read.set(), page.reply())}
+    body = """
+        run(async ({ url }) => {
+          const { id } = await (await fetch(url, { method: "POST", body: '{"id": 9007199254740993}' })).json();
+          const form = new FormData();
+          form.set("file", new Blob([new Uint8Array([255])]), "f");
+          const { status } = await fetch(new Request(url, { method: "POST", body: form }));
+          let text = "";
+          for await (const piece of (await fetch(`${url}/events`)).body) {
+            if (!text) await fetch(`${url}/read`);
+            text += Buffer.from(piece);
+          }
+          return { id, status, text };
+        });"""
+    name = agent(user, "fetch.mjs", body)
+    policy = user.write("policy.toml", site.rule)
+    result = output(user, "run", name, "--id", "fetch", "-i", f"url={site.url}", "--policy", policy)
+    assert result == {"id": 2**53 + 1, "status": 200, "text": "data: one\n\ndata: two\n\n"}
+    user.ctl("replay", name, "fetch")
+    assert len(site.visits) == 4
+
+
+@needs_node
+def test_a_script_opens_its_run_on_first_use_and_then_exits(user):
+    body = """
+        const add = defineTool({ name: "add", run: ({ a, b }) => a + b });
+        console.log(await add({ a: 1, b: 2 }));
+        chidori.log("last words");"""
+    assert user.ctl("run", agent(user, "script.mjs", body), "--id", "script").stdout.strip() == "3"
+    assert [record["function"] for record in user.lines("trace", "script")] == ["tool", "log"]
+
+
+@needs_node
+def test_an_attached_run_keeps_its_lease_while_its_event_loop_is_blocked(user):
+    body = """
+        run(async ({ n }) => {
+          await chidori.step("block", () => {
+            fs.writeFileSync("at-block", "");
+            while (!fs.existsSync("open-block")) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20);
+          });
+          return chidori.step("next", () => n + 1);
+        });"""
+    process = node(user, agent(user, "blocked.mjs", body), "--id", "blocked", "-i", "n=1")
+    user.reach("block")
+    time.sleep(4.5)  # longer than the lease
+    user.open("block")
+    assert user.finish(process).stdout == "2\n"
+
+
+@needs_node
+def test_a_worker_serves_runs_with_children_and_drains(user):
+    user.write("child.py", "from chidori_client import run\nrun(lambda input: input['n'] * 2)")
+    user.write("seed/note.txt", "seeded")
+    body = """
+        async function main(input) {
+          const { payload } = await chidori.waitSignal("go");
+          await chidori.memory.set("k", payload);
+          const actor = await chidori.actors.spawn("child.py", input, { backoffMs: 10 });
+          const [{ output, branchId }] = await chidori.branch([{ source: "child.py", input: { n: 5 } }]);
+          const read = await chidori.workspace.read("note.txt");
+          return [await chidori.memory.get("k"), (await actor.join()).output, output, typeof branchId, read];
+        }
+        const client = new Client();
+        const serving = client.serve({ main });
+        const id = await client.start("main", { n: 2 }, { workspace: "seed" });
+        await client.signal(id, "go", "now");
+        console.log(JSON.stringify(await client.result(id)));
+        await serving;
+        await client.close();"""
+    process = node(user, agent(user, "worker.mjs", body))
+    assert json.loads(process.stdout.readline() or process.stderr.read()) == ["now", 4, 10, "string", "seeded"]
+    process.send_signal(signal.SIGTERM)
+    user.finish(process)
+
+
+@needs_node
+def test_the_packed_types_are_strict(user):
+    body = """
+        import { z } from "zod";
+        const size = defineTool({ name: "size", parameters: z.object({ s: z.string() }), run: ({ s }) => s.length });
+        run(async (input: { s: string }) => {
+          const n: number = await size(input);
+          const list: string[] = await chidori.prompt("", { tools: [size, "mcp"], schema: z.array(z.string()) });
+          // @ts-expect-error
+          await size({ s: 1 });
+          // @ts-expect-error
+          await chidori.step("s", (text: string) => text, n);
+          return new Client().run(async () => list);
+        });"""
+    flags = ["--noEmit", "--strict", "--skipLibCheck", "--module", "nodenext", "--lib", "es2022", "--types", "node"]
+    tools = SDK / "node_modules"
+    name = agent(user, "typed.ts", body)
+    user.finish(node(user, tools / "typescript/bin/tsc", *flags, "--typeRoots", tools / "@types", name))
