@@ -28,7 +28,7 @@ def user(tmp_path_factory, _provider):
     box.env |= toolchains.environment("node") | _provider.env
     box.configure("runs.lease_ttl_s = 3")
     subprocess.run([SDK / "scripts/setup"], check=True)
-    subprocess.run(["npm", "pack", "--ignore-scripts", "--pack-destination", root], cwd=SDK, check=True)
+    subprocess.run(["npm", "pack", "--silent", "--ignore-scripts", "--pack-destination", root], cwd=SDK, check=True)
     box.write("package.json", '{"type": "module"}')
     quietly = ["--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
     subprocess.run(["npm", "install", *quietly, *root.glob("*.tgz")], cwd=box.project, check=True)
@@ -50,8 +50,8 @@ def agent(box, name, body):
     return name
 
 
-def output(box, *args, env=None):
-    return json.loads(box.ctl(*args, env=env).stdout)
+def output(box, *args):
+    return box.json(*args)["output"]
 
 
 def node(box, *args):
@@ -89,7 +89,7 @@ def test_a_missing_sdk_says_how_to_install_it(bare):
 def test_a_script_needs_no_sdk(bare):
     bare.write("word.js", "exports.word = 'plain'")
     bare.write("a.js", "if (require.main === module) console.log(require('./word').word)")
-    assert bare.with_real_defaults().ctl("run", "a.js").stdout.strip() == "plain"
+    assert output(bare.with_real_defaults(), "run", "a.js").strip() == "plain"
 
 
 @needs_node
@@ -213,7 +213,7 @@ def test_a_script_opens_its_run_on_first_use_and_then_exits(user):
         const add = defineTool({ name: "add", run: ({ a, b }) => a + b });
         console.log(await add({ a: 1, b: 2 }));
         chidori.log("last words");"""
-    assert user.ctl("run", agent(user, "script.mjs", body), "--id", "script").stdout.strip() == "3"
+    assert str(output(user, "run", agent(user, "script.mjs", body), "--id", "script")).strip() == "3"
     assert [record["function"] for record in user.lines("trace", "script")] == ["tool", "log"]
 
 
