@@ -12,7 +12,7 @@ import pytest
 
 from chidori_proto.capture import capture
 from support import toolchains
-from support.box import Box, kill, until
+from support.box import Box, is_alive, until
 from support.provider import calls_tool, says
 
 SDK = Path(__file__).parents[1] / "clients" / "typescript"
@@ -26,7 +26,7 @@ def user(tmp_path_factory, _provider):
     root = tmp_path_factory.mktemp("typescript")
     box = Box(root)
     box.env |= toolchains.environment("node") | _provider.env
-    box.configure("runs.lease_ttl_s = 3")
+    box.configure("runs.lease_ttl_s = 3\nruns.park_after_s = 1")
     subprocess.run([SDK / "scripts/setup"], check=True)
     subprocess.run(["npm", "pack", "--silent", "--ignore-scripts", "--pack-destination", root], cwd=SDK, check=True)
     box.write("package.json", '{"type": "module"}')
@@ -105,8 +105,8 @@ def test_an_isolated_run_finishes_on_its_recorded_source(user):
         });"""
     name, env = agent(user, "pinned.ts", body), {"CHIDORI_ISOLATE": "1"}
     user.ctl("run", name, "--id", "pinned", "-i", "name=Ada", "--detach", env=env)
-    until(lambda: (shown := user.json("show", "pinned"))["status"] == "paused" and shown["pid"])
-    kill(user.agent_pid("pinned"))
+    started = until(lambda: [line for line in user.log().splitlines() if '"pinned"' in line and '"pid"' in line])
+    until(lambda: not is_alive(json.loads(started[0])["pid"]))  # It is idle, so it is parked.
     for gone in (name, "lib/words.ts", "greeting.j2"):
         (user.project / gone).unlink()
     user.ctl("answer", "pinned", "yes")
@@ -125,7 +125,7 @@ def test_values_come_back_exact_or_are_refused(user):
                           text: '"\\\\ 12345678901234567890' };
           assert.deepEqual(await chidori.step("exact", () => exact), exact);
           assert.equal(await chidori.step("cut", () => "a😀".slice(0, 2)), "a\\ufffd");
-          for (const bad of [2 ** 53, 2n ** 64n, NaN, new Date(), new Map()]) {
+          for (const bad of [2 ** 53, 2n ** 64n, NaN, new Date(NaN), new Map()]) {
             await assert.rejects(chidori.step("bad", () => ({ at: [bad] })), { name: "InvalidValue", message: /at\\[0]/ });
           }
           await assert.rejects(chidori.step("no", () => { throw new Declined("no") }), { name: "Declined", code: 402 });
@@ -268,6 +268,7 @@ def test_the_packed_types_are_strict(user):
         run(async (input: { s: string }) => {
           const n: number = await size(input);
           const list: string[] = await chidori.prompt("", { tools: [size, "mcp"], schema: z.array(z.string()) });
+          const when: { at: string } = await chidori.step("when", async () => ({ at: new Date() }));
           // @ts-expect-error
           await size({ s: 1 });
           // @ts-expect-error

@@ -31,6 +31,7 @@ import { current } from "./scope.js";
 import { memory, workspace } from "./storage.js";
 import { templateArguments } from "./templates.js";
 import { listTools, type ToolDescription } from "./tools.js";
+import type { Recorded } from "./values.js";
 
 export interface InputOptions extends Keyed {
   choices?: readonly string[];
@@ -112,7 +113,7 @@ export const chidori = {
     named: string | ({ name: string } & Keyed),
     fn: (...args: A) => R,
     ...args: A
-  ): Promise<Awaited<R>> {
+  ): Promise<Recorded<Awaited<R>>> {
     return calling((caller) => {
       const { name, key } = typeof named === "string" ? { name: named, key: undefined } : named;
       if (typeof fn !== "function") {

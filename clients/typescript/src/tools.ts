@@ -4,6 +4,7 @@ import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { type Caller, calling, refuseUnknown } from "./calls.js";
 import { InvalidCall } from "./errors.js";
 import { type Checked, type JsonSchema, Schema } from "./schemas.js";
+import type { Recorded } from "./values.js";
 
 /** A tool as a model is told of it. */
 export interface ToolDescription {
@@ -38,10 +39,10 @@ export function defineTool<S extends StandardSchemaV1, R>(
     /** What a model is told, for a validator that cannot give its own JSON Schema. */
     jsonSchema?: JsonSchema;
   },
-): Tool<StandardSchemaV1.InferInput<S>, R>;
+): Tool<StandardSchemaV1.InferInput<S>, Recorded<R>>;
 export function defineTool<A = Record<string, unknown>, R = unknown>(
   definition: Definition<A, R> & { parameters?: JsonSchema },
-): Tool<A, R>;
+): Tool<A, Recorded<R>>;
 export function defineTool(
   definition: Definition<never, unknown> & { parameters?: JsonSchema | StandardSchemaV1; jsonSchema?: JsonSchema },
 ): Tool {

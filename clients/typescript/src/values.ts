@@ -8,6 +8,15 @@ export interface Limits {
   nesting: number;
 }
 
+/** A value as it comes back from the journal, live too: a `Date` is its ISO string. */
+export type Recorded<T> = T extends Date
+  ? string
+  : T extends Uint8Array
+    ? T
+    : T extends object
+      ? { [K in keyof T]: Recorded<T[K]> }
+      : T;
+
 /** Before the daemon has told its own. */
 export const DEFAULT_LIMITS = { valueBytes: 2 ** 28, nesting: 250, openCalls: Number.POSITIVE_INFINITY };
 
@@ -72,6 +81,10 @@ function write(value: unknown, levels: number, exact: boolean): string {
     return String(value);
   }
   if (value instanceof Uint8Array) return `{"$bytes":"${bufferOf(value).toString("base64")}"}`;
+  if (value instanceof Date) {
+    if (Number.isNaN(value.getTime())) throw new Refusal("is an invalid Date");
+    return `"${value.toISOString()}"`;
+  }
   if (!levels) throw new Refusal("nests too deeply (limits.nesting), or contains itself");
   if (Array.isArray(value)) {
     return `[${Array.from(value, (item, index) => writeMember(index, item, levels, exact)).join()}]`;
