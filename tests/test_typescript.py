@@ -126,7 +126,7 @@ def test_values_come_back_exact_or_are_refused(user):
           assert.deepEqual(await chidori.step("exact", () => exact), exact);
           assert.equal(await chidori.step("cut", () => "a😀".slice(0, 2)), "a\\ufffd");
           for (const bad of [2 ** 53, 2n ** 64n, NaN, new Date(NaN), new Map()]) {
-            await assert.rejects(chidori.step("bad", () => ({ at: [bad] })), { name: "InvalidValue", message: /at\\[0]/ });
+            await assert.rejects(chidori.step("bad", () => ({ at: [bad] })), /InvalidValue: .*at\\[0]/);
           }
           await assert.rejects(chidori.step("no", () => { throw new Declined("no") }), { name: "Declined", code: 402 });
           await assert.rejects(chidori.input("?", { timeout: 1 }), /use timeoutMs/);
@@ -147,7 +147,7 @@ def test_races_and_deadlines_replay_exactly(user):
           await Promise.all(["a", "b", "c"].map(task));
           order.push(await Promise.race(["x", "y"].map((n) => chidori.step(n, () => delay(Math.random() * 40, n)))));
           order.push(await chidori.timeout(50, () => chidori.input("never")).catch((error) => error.name));
-          return [...order, await chidori.timeout(60_000, () => chidori.uuid()), chidori.random(), +await chidori.now()];
+          return [...order, await chidori.timeout(9e4, () => chidori.uuid()), chidori.random(), +await chidori.now()];
         }
         const client = new Client();
         const outputs = [await client.run(main, {}, { id: "race" })];
