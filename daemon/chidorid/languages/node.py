@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -29,12 +30,12 @@ def check(source: Source, launch: Launch) -> None:
 
 
 def command(source: Source, launch: Launch, pinned: Path, cache: Path) -> Command:
-    folders = _module_folders(source, launch)
+    node, folders = shutil.which("node") or "node", _module_folders(source, launch)
     root = Path(launch.source_root or pinned).resolve()
     linked = [path for folder in folders for path in _linked_packages(folder)]
     manifests = [folder / "package.json" for folder in root.parents if not (folder / "package.json").is_symlink()]
     return Command(
-        ["node", "--import", (_LOADER / "register.mjs").as_uri(), str(root / source.tree.entry)],
+        [node, "--import", (_LOADER / "register.mjs").as_uri(), str(root / source.tree.entry)],
         read=(_LOADER, *folders, *linked, *(each for path in linked for each in _above(path)), *manifests),
         env={"CHIDORI_NODE_SDK": str(_sdk_in(folders) or ""), "NODE_PATH": os.pathsep.join(map(str, folders))},
     )
