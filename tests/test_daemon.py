@@ -3,14 +3,13 @@
 import json
 import os
 import pty
-import resource
 import stat
 
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from support.box import Box, is_alive, until
+from support.box import Box, is_alive
 
 
 def test_ten_commands_that_race_start_one_daemon(box):
@@ -103,41 +102,3 @@ def test_a_runner_from_the_config_starts_other_files(box):
     box.write("agent.sh", 'echo "$CHIDORI_RUN_ID" >> effects')
     box.ctl("run", "agent.sh", "--id", "r", code=1)
     assert box.effects() == ["r"] * 3
-
-
-@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
-def test_while_commits_fail_nothing_starts_and_a_finished_result_is_kept(box):
-    box.agent("""
-        @chidori.tool
-        def fetch() -> str:
-            effect("fetch")
-            gate("fetched")
-            return os.urandom(2**20).hex()
-
-        async def main(input):
-            size = len(await fetch())
-            await chidori.tool(effect)("next")
-            return size
-    """)
-    box.start()
-    box.reach("fetched")
-    unlimited = resource.RLIM_INFINITY
-    resource.prlimit(box.daemon.pid, resource.RLIMIT_FSIZE, (2**19, unlimited))
-    box.open("fetched")
-    until(lambda: box.json("daemon", "status")["store_error"])
-    assert box.json("trace", "r")["state"] == "open"
-    assert box.effects() == ["fetch"]
-    resource.prlimit(box.daemon.pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
-    assert box.json("wait", "r")["output"] == 2**21
-    assert box.effects() == ["fetch", "next"]
-
-
-def test_a_flipped_bit_is_an_error_for_that_run_alone(box):
-    box.agent('async def main(input): return await chidori.step("work", lambda: input["word"] * 2)')
-    box.ctl("run", "agent.py", "--id", "hit", "-i", "word=damage")
-    box.ctl("run", "agent.py", "--id", "missed", "-i", "word=fine")
-    box.ctl("daemon", "stop")
-    store = box.home / "store/data.mdb"
-    store.write_bytes(store.read_bytes().replace(b'}"damagedamage"', b'}"damagedamagd"'))
-    assert "damaged" in box.error("trace", "hit")
-    assert box.json("trace", "missed")["result"] == "finefine"

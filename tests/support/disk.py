@@ -1,0 +1,25 @@
+"""A small disk that can be filled: a tmpfs in a mount namespace, which others reach through /proc."""
+
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+
+class SmallDisk:
+    def __init__(self, mount_point, megabytes):
+        argv = ["bwrap", "--dev-bind", "/", "/", "--size", str(megabytes * 2**20), "--tmpfs", mount_point]
+        self._holder = subprocess.Popen(
+            [*argv, "sh", "-c", "echo $$; read end"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        self.path = Path(f"/proc/{int(self._holder.stdout.readline())}/root{mount_point}")
+
+    def fill(self):
+        with suppress(OSError), open(self.path / "filler", "ab", buffering=0) as filler:
+            while filler.write(bytes(2**20)):
+                pass
+
+    def free(self):
+        (self.path / "filler").unlink(missing_ok=True)
+
+    def close(self):
+        self._holder.communicate()

@@ -1,0 +1,136 @@
+"""Losing the store, and getting it back from a backup or a mirror."""
+
+import shutil
+import signal
+
+import pytest
+
+from support.box import kill, until
+from support.s3 import S3
+
+AGENT = """
+    async def main(input):
+        await chidori.workspace.write("notes", "kept")
+        await chidori.memory.set("last", input)
+        page = await chidori.step("load", lambda: os.urandom(20_000).hex())
+        if input.get("ask"):
+            await chidori.input("Go on?")
+            await chidori.tool(effect)("sent")
+        return [len(page), await chidori.workspace.read("notes")]
+"""
+OUTPUT = [40_000, "kept"]
+
+
+def lose_the_host(box):
+    kill(box.daemon.pid)
+    shutil.rmtree(box.home)
+    box.home.mkdir(mode=0o700)
+
+
+def mirror(box):
+    return box.json("daemon", "status")["mirror"]
+
+
+def caught_up(box):
+    until(lambda: not mirror(box)["lag_commits"])
+
+
+def test_a_backup_under_load_is_whole_and_its_unfinished_runs_wait_for_an_operator(box):
+    box.agent("""
+        async def main():
+            count = 0
+            while not await chidori.step("work", lambda: [os.urandom(3000).hex()] * os.path.exists("stop") or effect(count)):
+                count += 1
+            return "done"
+    """)
+    box.start()
+    until(lambda: len(box.effects()) > 20)
+    before = len(box.effects())
+    box.ctl("backup", "copy")
+    until(lambda: len(box.effects()) > before + 50)
+    assert (box.project / "copy").stat().st_mode & 0o777 == 0o600
+    box.ctl("restore", "copy")
+    assert box.json("fsck")["ok"] and list(box.home.glob("store.replaced-*"))
+    box.ctl("daemon", "restart")
+    assert "restored" in box.json("wait", "r", code=4)["reason"] and box.json("inbox")["run_id"] == "r"
+    assert before - 1 <= len(box.lines("trace", "r")) < len(box.effects())
+    box.write("stop", "")
+    assert box.json("resume", "r")["output"] == "done"
+
+
+def test_a_bad_backup_replaces_nothing(box):
+    box.agent('async def main(): return await chidori.step("work", lambda: "damage" * 2)')
+    box.ctl("run", "agent.py", "--id", "r")
+    box.ctl("backup", "copy")
+    whole, pid = (box.project / "copy").read_bytes(), box.daemon.pid
+    for content, complaint in (
+        (whole.replace(b'}"damagedamage"', b'}"damagedamagd"'), "damaged (r"),
+        (whole[: len(whole) // 2], "truncated"),
+        (b"", "empty"),
+        (b"not a store" * 999, "no whole backup"),
+    ):
+        (box.project / "copy").write_bytes(content)
+        assert complaint in box.error("restore", "copy")
+    assert "No such file" in box.error("restore", "missing")
+    assert "cannot write" in box.error("backup", "missing/copy")
+    assert "no mirror" in box.error("restore", "--from", box.project)
+    assert (box.daemon.pid, box.json("show", "r")["output"]) == (pid, "damagedamage")
+
+
+def test_a_lost_host_is_rebuilt_from_a_folder_and_does_not_bury_its_mirror_meanwhile(box):
+    config = f'mirror = {{ url = "{box.project}/mirror", interval_s = 0.05 }}'
+    box.agent(AGENT)
+    box.ctl("run", "agent.py", "--id", "before")
+    box.configure(config)
+    box.ctl("daemon", "restart")
+    box.ctl("run", "agent.py", "--id", "deleted")
+    kill(box.daemon.pid)
+    box.ctl("delete", "deleted")
+    box.ctl("run", "agent.py", "--id", "r", "-i", "ask=true", code=4)
+    caught_up(box)
+    records = box.lines("trace", "before")
+
+    lose_the_host(box)
+    (box.project / "agent.py").unlink()
+    box.configure(config)
+    box.ctl("daemon", "start")
+    assert "another store" in until(lambda: mirror(box)["error"])
+    box.ctl("restore", "--from", box.project / "mirror")
+    assert [run["run_id"] for run in box.lines("ls")] == ["r", "before"] and box.lines("trace", "before") == records
+    box.ctl("answer", "r", "yes")
+    assert box.json("wait", "r", code=4) and not box.effects()
+    assert box.json("resume", "r")["output"] == OUTPUT
+
+    caught_up(box)
+    lose_the_host(box)
+    box.ctl("restore", "--from", f"file://{box.project}/mirror")
+    assert box.json("show", "r")["output"] == OUTPUT
+
+
+@pytest.fixture
+def s3(tmp_path):
+    server = S3(tmp_path / "s3")
+    yield server
+    server.close()
+
+
+@pytest.mark.needs("weed")
+def test_an_s3_mirror_that_is_down_blocks_nothing_and_catches_up(box, s3):
+    box.env |= s3.keys
+    box.configure(f'mirror = {{ url = "s3://runs/host-1", endpoint = "{s3.endpoint}", interval_s = 0.05 }}')
+    box.agent(AGENT)
+    box.ctl("run", "agent.py", "--id", "first")
+    caught_up(box)
+    s3.process.send_signal(signal.SIGSTOP)
+    assert box.json("run", "agent.py", "--id", "second")["output"] == OUTPUT
+    assert mirror(box)["lag_commits"] > 0 < mirror(box)["lag_ms"]
+    s3.process.send_signal(signal.SIGCONT)
+    caught_up(box)
+    assert s3.keys["AWS_SECRET_ACCESS_KEY"] not in box.log()
+
+    lose_the_host(box)
+    restore, env = ("restore", "--from", "s3://runs/host-1"), {"AWS_ENDPOINT_URL": s3.endpoint}
+    assert "cannot reach" in box.error(*restore, env=env | {"AWS_SECRET_ACCESS_KEY": "wrong"})
+    box.ctl(*restore, env=env)
+    assert [box.json("show", name)["output"] for name in ("first", "second")] == [OUTPUT] * 2
+    assert "import asyncio" in box.ctl("history", "second", "--path", "agent.py").stdout

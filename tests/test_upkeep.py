@@ -1,0 +1,157 @@
+"""Checking, pruning and compacting the store; a full disk; leases."""
+
+import os
+import random
+
+import pytest
+
+from chidori_journal.errors import Damaged
+from chidori_journal.store import Store
+from chidori_journal.upkeep.checking import check
+from support.box import is_alive, until
+from support.disk import SmallDisk
+
+AGENT = """
+    async def main(input):
+        page = await chidori.step("load", lambda: os.urandom(input.get("size", 4000)).hex())
+        word = await chidori.step("word", lambda: input.get("word", "") * 2)
+        if input.get("branch"):
+            await chidori.branch([{"source": "agent.py"}])
+        return [len(page), word, await chidori.input("Well?") if input.get("ask") else None]
+"""
+
+
+def ids(box):
+    return sorted(run["run_id"] for run in box.lines("ls"))
+
+
+def test_pruning_spares_unfinished_runs_and_what_forks_need_and_compaction_gives_back_the_rest(box):
+    box.agent(AGENT)
+    box.ctl("run", "agent.py", "--id", "parent", "-i", "ask=true", code=4)
+    box.ctl("answer", "parent", "yes")
+    box.ctl("wait", "parent")
+    box.ctl("fork", "parent", "--at", 2, "--id", "fork", code=4)
+    box.ctl("run", "agent.py", "--id", "paused", "-i", "ask=true", code=4)
+    box.ctl("run", "agent.py", "--id", "old", "-i", "size=3000000", "-i", "branch=true")
+    assert box.json("prune", "--older-than", "1h")["deleted"] == []
+    plan = box.json("prune", "--older-than", "0s", "--dry-run")
+    assert (plan["deleted"], sorted(plan["kept"])) == (["old"], ["fork", "parent", "paused"]) and "old" in ids(box)
+    assert "its fork fork needs it" in box.error("delete", "parent")
+    assert "part of another run" in box.error("delete", "old-op3-branch-0")
+    assert "as in 30d" in box.error("prune", "--older-than", "soon", code=2)
+    box.ctl("prune", "--older-than", "0s")
+    assert ids(box) == ["fork", "parent", "paused"] and "no run" in box.error("show", "old-op3-branch-0")
+    sizes = box.json("compact")
+    assert sizes["bytes_after"] < 500_000 and sizes["bytes_before"] > 3_000_000
+    for name in ("fork", "paused"):
+        box.ctl("answer", name, "later")
+        assert box.json("wait", name)["output"] == [8000, "", "later"]
+    assert box.json("fsck")["ok"]
+    assert box.json("prune", "--older-than", "0s")["deleted"] == ["parent", "fork", "paused"]
+    assert not list((box.home / "sources").iterdir())
+    box.ctl("daemon", "stop")
+    store = Store(box.home / "store")
+    with store.env.begin() as txn:
+        assert [name for name, table in store.tables.items() if list(table.keys(txn, b""))] == ["meta"]
+    store.close()
+
+
+def test_a_flipped_bit_is_an_error_for_its_run_alone_which_fsck_names_and_delete_removes(box):
+    box.agent(AGENT)
+    box.ctl("run", "agent.py", "--id", "hit", "-i", "word=damage")
+    box.ctl("run", "agent.py", "--id", "missed", "-i", "word=fine")
+    box.ctl("daemon", "stop")
+    file = box.home / "store/data.mdb"
+    file.write_bytes(file.read_bytes().replace(b'}"damagedamage"', b'}"damagedamagd"'))
+    assert box.json("fsck", code=1)["damaged_runs"] == ["hit"] and box.daemon is None
+    assert "damaged" in box.error("trace", "hit")
+    assert box.lines("trace", "missed")[1]["result"] == "finefine"
+    assert box.json("fsck", code=1)["damaged_runs"] == ["hit"]
+    box.ctl("delete", "hit")
+    assert box.json("fsck")["ok"]
+
+
+def test_fsck_finds_a_flipped_bit_in_any_value(box):
+    box.agent(AGENT)
+    box.ctl("run", "agent.py", "-i", "branch=true")
+    box.ctl("backup", "data.mdb")  # It has no stale pages, in which a flip would mean nothing.
+    file, rng = box.project / "data.mdb", random.Random(0)
+    intact, store = file.read_bytes(), Store(box.project)
+    with store.env.begin() as txn:
+        values = [value for table in store.tables.values() for _, value in table.scan(txn, b"", b"")]
+    store.close()
+    for value in (unique := [value for value in values if len(value) > 8 and intact.count(value) == 1]):
+        damaged = bytearray(intact)
+        damaged[intact.index(value) + rng.randrange(len(value))] ^= 1 << rng.randrange(8)
+        file.write_bytes(damaged)
+        try:
+            store = Store(box.project)
+        except Damaged:
+            continue
+        assert list(check(store, lambda done, total: None))
+        store.close()
+    assert len(unique) > 30
+
+
+def test_a_truncated_or_emptied_store_is_refused_with_the_way_back(box):
+    box.agent(AGENT)
+    box.ctl("run", "agent.py", "--id", "r")
+    box.ctl("backup", "copy")
+    box.ctl("daemon", "stop")
+    for size, complaint in ((20_000, "truncated"), (0, "empty")):
+        os.truncate(box.home / "store/data.mdb", size)
+        error = box.error("ls")
+        assert complaint in error and "chidorictl restore" in error
+    box.ctl("restore", "copy")
+    assert ids(box) == ["r"]
+
+
+@pytest.fixture
+def disk(box):
+    disk = SmallDisk(box.home, megabytes=16)
+    box.home = disk.path
+    box.env["CHIDORI_HOME"] = str(disk.path)
+    yield disk
+    box.close()
+    disk.close()
+
+
+@pytest.mark.needs("bwrap")
+def test_on_a_full_disk_nothing_starts_reads_go_on_and_runs_carry_on_once_there_is_room(box, disk):
+    box.agent("""
+        @chidori.tool
+        def fetch() -> str:
+            effect("fetch")
+            gate("fetched")
+            return os.urandom(2**20).hex()
+
+        async def main(input):
+            size = len(await fetch())
+            await chidori.tool(effect)("next")
+            return size
+    """)
+    box.start()
+    box.reach("fetched")
+    disk.fill()
+    box.open("fetched")
+    assert "No space" in until(lambda: box.json("daemon", "status")["store_error"])
+    assert (box.json("trace", "r")["state"], box.json("show", "r")["status"], ids(box)) == ("open", "running", ["r"])
+    assert box.json("fsck")["ok"] and box.json("backup", "copy")["bytes"]
+    assert "No space" in box.error("run", "agent.py", "--id", "refused")
+    assert box.effects() == ["fetch"]
+    disk.free()
+    assert box.json("wait", "r")["output"] == 2**21
+    assert box.effects() == ["fetch", "next"] and ids(box) == ["r"]
+
+
+def test_a_revoked_lease_goes_to_a_new_process(box):
+    box.agent('async def main(): await chidori.step("hold", gate, "hold")')
+    box.start()
+    box.reach("hold")
+    first = box.json("leases")
+    box.ctl("leases", "--revoke", "r")
+    box.reach("hold")
+    assert box.json("leases")["epoch"] == first["epoch"] + 1 and not is_alive(first["pid"])
+    box.open("hold")
+    box.ctl("wait", "r")
+    assert box.lines("leases") == [] and "has no lease" in box.error("leases", "--revoke", "r")
