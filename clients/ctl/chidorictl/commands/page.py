@@ -1,0 +1,36 @@
+"""`chidorictl report`: a run as one HTML page."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from chidori_client.errors import ChidoriError
+from chidorictl import shapes
+from chidorictl.options import Json, RunId
+from chidorictl.output import show, show_json
+from chidorictl.remote import remote
+
+
+def report(
+    run_id: RunId,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Where to write it; <run id>.html by default.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Write a run as one HTML page that works offline. It holds the run's prompts, results and source."""
+    from chidorictl.page import contents, document
+
+    found = remote().get(run_id)
+    path = output or Path(f"{found.run.id}.html")
+    page = document.render(found.run.id, contents.gather(remote(), found))
+    try:
+        path.write_bytes(page)
+    except OSError as error:
+        raise ChidoriError(f"cannot write {path}: {error.strerror}; name another file with -o") from None
+    name = str(path).encode(errors="replace").decode()
+    show_json(shapes.summary(found.run) | {"path": name, "bytes": len(page)}) if json else show(name)
+
+
+COMMANDS = (report,)

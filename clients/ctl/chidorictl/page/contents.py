@@ -1,0 +1,91 @@
+"""Everything that a page shows, read from the daemon."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from chidori_proto.v1 import branch_pb2, history_pb2
+from chidori_proto.v1.common_pb2 import TokenUsage
+from chidori_proto.v1.runs_pb2 import GetResponse
+from chidorictl import advice, shapes, wording
+from chidorictl.page import timeline
+from chidorictl.page.conversations import Conversations
+from chidorictl.page.texts import LONGEST_CUT, Texts
+from chidorictl.remote import Remote
+from chidorictl.shapes import Json
+
+
+def gather(remote: Remote, found: GetResponse) -> Json:
+    run, texts = found.run, Texts(found.run.calls)
+    conversations = Conversations(texts)
+    calls = [timeline.call(record, texts, conversations) for record in remote.records(run.id, brief=False)]
+    children = sorted({call.get("child_id", run.id) for call in calls} - {run.id})
+    crashes = [crash for each in (found, *map(remote.get, children)) for crash in timeline.crashes(each)]
+    forkers = dict.fromkeys(call.get("child_id", run.id) for call in calls if call["function"] == "branch")
+    facts = {
+        "agent": run.agent,
+        "started": wording.timestamp(run.created_at_ms)[:19].replace("T", " ") + " UTC",
+        "origin": f"forked from {run.origin.run_id} at seq {run.origin.seq}" if run.origin.run_id else "",
+        "input": texts.value(found.input, LONGEST_CUT),
+        "crashes": len(crashes),
+        "approvals": sum(words.startswith("approved by") for call in calls for _, words in call.get("marks", ())),
+        "warnings": [{"seq": each.seq, "message": each.message} for each in found.warnings],
+        "models": [(s.model, f"{s.requests:,}", wording.tokens(s.usage), wording.cost([s])) for s in run.spend],
+    }
+    return {
+        "run": _outcome(found, texts) | facts,
+        "timeline": timeline.arrange(calls, crashes),
+        "conversations": conversations.all,
+        "forks": [fork for forker in forkers for fork in _forks(remote, forker, texts)],
+        "chains": list(_chains(remote, run.id, texts)),
+        "texts": texts.all(),
+    }
+
+
+def _outcome(found: GetResponse, texts: Texts) -> Json:
+    run, status = found.run, wording.status(found.run)
+    usage = TokenUsage(**shapes.token_usage(*(each.usage for each in run.spend)))
+    stopped = f"{advice.why_stopped(run)}\n{run.failure.traceback}".strip()
+    return {
+        "id": run.id,
+        "status": status,
+        "calls": f"{run.calls:,}",
+        "tokens": wording.tokens(usage),
+        "cost": wording.cost(run.spend),
+        "took": wording.duration(wording.running_ms(run)),
+        "outcome": texts.value(found.output, LONGEST_CUT) if status == "completed" else texts.add(stopped, LONGEST_CUT),
+    }
+
+
+def _forks(remote: Remote, run_id: str, texts: Texts) -> Iterator[Json]:
+    branches = remote.branches.ListBranches(branch_pb2.ListBranchesRequest(run_id=run_id)).branches
+    for seq, rivals in groupby(branches, lambda branch: branch.attempts[0].parent.seq):
+        attempts = [
+            _outcome(remote.get(run.id), texts) | {"label": run.parent.label, "rerun": number}
+            for branch in rivals
+            for number, run in enumerate(branch.attempts)
+        ]
+        yield {"seq": seq, "attempts": attempts}
+
+
+def _chains(remote: Remote, run_id: str, texts: Texts) -> Iterator[Json]:
+    diffs: dict[str, list[Json]] = {}  # Many children may run one commit.
+    for chain in remote.history.Commits(history_pb2.CommitsRequest(run_id=run_id)).chains:
+        commits = []
+        for commit in chain.commits:
+            if commit.id not in diffs:
+                diffs[commit.id] = _changes(remote, run_id, commit, texts)
+            seqs = str(commit.first_seq) + f"\N{EN DASH}{commit.last_seq}" * (commit.records > 1)
+            ran = f"{wording.count(commit.records, 'call')}, seq {seqs}" if commit.records else "no calls"
+            commits.append({"id": commit.id[:10], "event": commit.event, "ran": ran, "changes": diffs[commit.id]})
+        if commits:
+            name = f"{chain.parent.kind} {chain.parent.label}" if chain.HasField("parent") else "trunk"
+            yield {"name": name, "commits": commits}
+
+
+def _changes(remote: Remote, run_id: str, commit: history_pb2.Commit, texts: Texts) -> list[Json]:
+    return [
+        {"path": change.path, "kind": change.kind, "diff": texts.add(change.diff, LONGEST_CUT)}
+        for change in remote.history.Diff(history_pb2.DiffRequest(run_id=run_id, after=commit.id)).changes
+        # A branch runs other code than its parent; that the parent's files are not in it is no news.
+        if change.kind != "removed" or commit.event != "branch_fork"
+    ]

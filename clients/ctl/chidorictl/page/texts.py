@@ -1,0 +1,32 @@
+"""The recorded texts of a page. Each is held once, and named by its number."""
+
+from typing import Any
+
+import orjson
+
+_PAGE_CHARACTERS = 20_000_000
+_SHORTEST_CUT, LONGEST_CUT = 500, 200_000
+
+
+class Texts:
+    def __init__(self, calls: int) -> None:
+        # The more calls, the less of each, so that the page stays small enough to attach.
+        self._limit = min(max(_PAGE_CHARACTERS // (2 * calls + 1), _SHORTEST_CUT), LONGEST_CUT)
+        self._numbers = {"": 0}
+
+    def add(self, text: str, limit: int = 0) -> int:
+        limit = limit or self._limit
+        if len(text) > limit:
+            text = f"{text[:limit]}\n… {len(text) - limit:,} more characters are left out of this page"
+        return self._numbers.setdefault(text, len(self._numbers))
+
+    def value(self, data: bytes, limit: int = 0) -> int:
+        return self.add(readable(orjson.loads(data or b"null")), limit)
+
+    def all(self) -> list[str]:
+        return list(self._numbers)
+
+
+def readable(value: Any) -> str:
+    """Spelt here, since JavaScript would round a 64-bit integer."""
+    return value if isinstance(value, str) else orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
