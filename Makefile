@@ -9,6 +9,7 @@ demo: .venv/.runtime
 # Before the tests, which run in parallel and would all build at once.
 setup: .venv/.dev
 	@scripts/each-sdk setup
+	@if command -v npm >/dev/null; then $(MAKE) -s tests/frameworks/node_modules/.installed; fi
 	@if command -v java >/dev/null && command -v mvn >/dev/null; then examples/bare/java/build; fi
 
 test: setup
@@ -36,6 +37,10 @@ bench: .venv/.runtime
 
 stubs: .venv/.dev
 	scripts/generate-stubs
+
+tests/frameworks/node_modules/.installed: tests/frameworks/package-lock.json
+	npm ci --prefix tests/frameworks --ignore-scripts --no-audit --no-fund --loglevel=error
+	@touch $@
 
 $(BIN)/python:
 	scripts/create-venv $(PYTHON)

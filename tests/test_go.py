@@ -91,11 +91,10 @@ def test_a_program_is_built_from_its_packages_and_runs_isolated(bare):
         import ("app/near"; "far"; "fmt"; "os")
         func main() { fmt.Print(near.Word, " ", far.Word, " ", os.WriteFile(name, nil, 0o600) != nil) }""",
     )
-    bare.ctl("run", "app/cmd/main.go", "--id", "a", "--detach", "--env", "GOFLAGS", env={"GOFLAGS": "-no-such-flag"})
-    until(lambda: "near far true" in bare.ctl("logs", "a").stdout)
+    run = bare.json("run", "app/cmd/main.go", "--env", "GOFLAGS", env={"GOFLAGS": "-no-such-flag"})
+    assert run["output"] == "near far true"
     shutil.rmtree(bare.project / "far")
-    bare.ctl("run", "app/cmd/main.go", "--id", "b", "--detach")
-    until(lambda: "near far true" in bare.ctl("logs", "b").stdout)
+    assert bare.json("run", "app/cmd/main.go")["output"] == "near far true"
 
 
 @needs_go

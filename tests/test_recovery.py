@@ -37,10 +37,13 @@ def caught_up(box):
 
 def test_a_backup_under_load_is_whole_and_its_unfinished_runs_wait_for_an_operator(box):
     box.agent("""
+        def work():
+            effect("work")
+            return not os.path.exists("stop") and os.urandom(3000).hex()
+
         async def main():
-            count = 0
-            while not await chidori.step("work", lambda: [os.urandom(3000).hex()] * os.path.exists("stop") or effect(count)):
-                count += 1
+            while await chidori.step("work", work):
+                pass
             return "done"
     """)
     box.start()
@@ -56,6 +59,21 @@ def test_a_backup_under_load_is_whole_and_its_unfinished_runs_wait_for_an_operat
     assert before - 1 <= len(box.lines("trace", "r")) < len(box.effects())
     box.write("stop", "")
     assert box.json("resume", "r")["output"] == "done"
+
+
+def test_a_restored_run_cannot_be_attached_to_until_an_operator_resumes_it(box):
+    box.agent('async def main(): return await chidori.step("hold", gate, "hold") or "done"')
+    first = box.spawn("python", "agent.py", "--id", "r")
+    box.reach("hold")
+    until(lambda: box.lines("trace", "r"))
+    box.ctl("backup", "copy")
+    kill(first.pid)
+    box.ctl("restore", "copy")
+    box.open("hold")
+    assert "chidorictl resume r" in box.finish(box.spawn("python", "agent.py", "--id", "r"), code=1).stderr
+    assert "chidorictl resume r" in box.ctl("inbox").stdout
+    assert "run its program again" in box.ctl("resume", "r", code=1).stderr
+    assert "done" in box.finish(box.spawn("python", "agent.py", "--id", "r")).stdout
 
 
 def test_a_bad_backup_replaces_nothing(box):
@@ -133,4 +151,4 @@ def test_an_s3_mirror_that_is_down_blocks_nothing_and_catches_up(box, s3):
     assert "cannot reach" in box.error(*restore, env=env | {"AWS_SECRET_ACCESS_KEY": "wrong"})
     box.ctl(*restore, env=env)
     assert [box.json("show", name)["output"] for name in ("first", "second")] == [OUTPUT] * 2
-    assert "import asyncio" in box.ctl("history", "second", "--path", "agent.py").stdout
+    box.ctl("verify", "agent.py", "second")

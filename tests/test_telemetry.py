@@ -6,7 +6,7 @@ from support.box import kill, until
 from support.collector import Collector, attributes
 from support.provider import fails, says
 
-ROOT = "invoke_agent agent"
+ROOT = "invoke_agent agent.py"
 SHORT = 'async def main(): return await chidori.prompt("the private plan", model="echo")'
 
 

@@ -134,10 +134,10 @@ def test_on_a_full_disk_nothing_starts_reads_go_on_and_runs_carry_on_once_there_
     box.reach("fetched")
     disk.fill()
     box.open("fetched")
-    assert "No space" in until(lambda: box.json("daemon", "status")["store_error"])
+    assert "disk is full" in until(lambda: box.json("daemon", "status")["store_error"])
     assert (box.json("trace", "r")["state"], box.json("show", "r")["status"], ids(box)) == ("open", "running", ["r"])
     assert box.json("fsck")["ok"] and box.json("backup", "copy")["bytes"]
-    assert "No space" in box.error("run", "agent.py", "--id", "refused")
+    assert "disk is full" in box.error("run", "agent.py", "--id", "refused")
     assert box.effects() == ["fetch"]
     disk.free()
     assert box.json("wait", "r")["output"] == 2**21

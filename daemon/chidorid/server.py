@@ -144,7 +144,7 @@ class Daemon:
 
     async def _server(self) -> tuple[grpc.aio.Server, health.aio.HealthServicer]:
         supervisor, providers, config = self._supervisor, self._providers, self._engine.config
-        access = Access(self._engine, self._home.operator_token())
+        access = Access(self._engine, self._home.operator_token(), self._writer)
         largest = max(config.limits.value_bytes, _UPLOAD_BYTES // 2) + _SOURCE_AND_SLACK_BYTES
         options = [("grpc.max_receive_message_length", largest), ("grpc.so_reuseport", 0)]
         server = grpc.aio.server(interceptors=[access], options=options)

@@ -173,6 +173,7 @@ class RunState:
     parked: bool = False
     # It cannot be launched until a person resumes it; `reason` says why.
     needs_resume: bool = False
+    is_restored: bool = False  # Then nothing else will do: no answer, no signal, and no attached process.
     has_crashed: bool = False  # Its last lease was lost, rather than given up.
     fruitless_tries: int = 0
     ends_at_last_crash: int = 0

@@ -2,12 +2,13 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Literal, get_args
+from typing import BinaryIO, Literal, get_args
 
 import lmdb
 
@@ -119,16 +120,16 @@ class Store:
                     self._apply(txn, write)
                 self.before_commit(txn)
         except lmdb.Error as error:
-            raise StoreUnavailable(f"cannot commit: {error}") from error
+            # LMDB reports a write that was cut short as an I/O error.
+            is_full = shutil.disk_usage(self._file).free < _HEADROOM_BYTES
+            raise StoreUnavailable(f"cannot commit: {'the disk is full' if is_full else error}") from error
 
-    def copy_to(self, path: Path) -> None:
-        """A consistent copy with no free pages, private and synced. Any thread may make one."""
-        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            try:
-                self.env.copyfd(file.fileno(), compact=True)
-            except lmdb.Error as error:
-                raise StoreUnavailable(f"cannot copy the store to {path.parent}: {error}") from None
-            os.fsync(file.fileno())
+    def copy_to(self, file: BinaryIO) -> None:
+        """A consistent copy with no free pages. Any thread may make one. Pages are not reused meanwhile."""
+        try:
+            self.env.copyfd(file.fileno(), compact=True)
+        except lmdb.Error as error:
+            raise StoreUnavailable(f"cannot copy the store: {error}") from None
 
     def size_bytes(self) -> int:
         return self._file.stat().st_size

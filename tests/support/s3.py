@@ -37,7 +37,8 @@ class S3:
             self.process = subprocess.Popen(
                 argv, cwd=folder, env=toolchains.environment("weed"), stdout=log, stderr=log
             )
-        until(lambda: _answers(f"http://127.0.0.1:{ports['filer.port']}/buckets/runs/", "POST"))
+        bucket = f"http://127.0.0.1:{ports['filer.port']}/buckets/runs/"
+        until(lambda: _answers(bucket, "POST") or b"already exists" in (folder / "log").read_bytes())
         until(lambda: _answers(f"{self.endpoint}/status", "GET"))
 
     def close(self):

@@ -41,7 +41,7 @@ def site(run: pb.Run) -> str:
 
 
 def resume_command(run: pb.Run, flags: str = "") -> str:
-    if run.HasField("launch") or run.served:
+    if run.HasField("launch") or run.served or (run.status == pb.STATUS_PAUSED and not run.waits):
         return f"chidorictl resume {run.id} {flags}".rstrip()
     retry = ", retry_failed=True" * ("--retry-failed" in flags)
     return f'run its program again, with Client.run(..., id="{run.id}"{retry})'

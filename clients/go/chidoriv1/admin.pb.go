@@ -75,7 +75,9 @@ type StatusResponse struct {
 	// Why commits are failing; empty while they succeed.
 	StoreError string `protobuf:"bytes,9,opt,name=store_error,json=storeError,proto3" json:"store_error,omitempty"`
 	// Empty unless it listens on TCP.
-	TcpAddress    string `protobuf:"bytes,10,opt,name=tcp_address,json=tcpAddress,proto3" json:"tcp_address,omitempty"`
+	TcpAddress string `protobuf:"bytes,10,opt,name=tcp_address,json=tcpAddress,proto3" json:"tcp_address,omitempty"`
+	// Unset unless it has one.
+	Mirror        *MirrorStatus `protobuf:"bytes,11,opt,name=mirror,proto3" json:"mirror,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -180,6 +182,859 @@ func (x *StatusResponse) GetTcpAddress() string {
 	return ""
 }
 
+func (x *StatusResponse) GetMirror() *MirrorStatus {
+	if x != nil {
+		return x.Mirror
+	}
+	return nil
+}
+
+type MirrorStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Url   string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	// The commits that it lacks, and for how long it has lacked any.
+	LagCommits uint64 `protobuf:"varint,2,opt,name=lag_commits,json=lagCommits,proto3" json:"lag_commits,omitempty"`
+	LagMs      uint64 `protobuf:"varint,3,opt,name=lag_ms,json=lagMs,proto3" json:"lag_ms,omitempty"`
+	// Why it is not catching up.
+	Error         string `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MirrorStatus) Reset() {
+	*x = MirrorStatus{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MirrorStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MirrorStatus) ProtoMessage() {}
+
+func (x *MirrorStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MirrorStatus.ProtoReflect.Descriptor instead.
+func (*MirrorStatus) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *MirrorStatus) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *MirrorStatus) GetLagCommits() uint64 {
+	if x != nil {
+		return x.LagCommits
+	}
+	return 0
+}
+
+func (x *MirrorStatus) GetLagMs() uint64 {
+	if x != nil {
+		return x.LagMs
+	}
+	return 0
+}
+
+func (x *MirrorStatus) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+type ReloadRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReloadRequest) Reset() {
+	*x = ReloadRequest{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReloadRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReloadRequest) ProtoMessage() {}
+
+func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReloadRequest.ProtoReflect.Descriptor instead.
+func (*ReloadRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{3}
+}
+
+type ReloadResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Sections of the config that have changed, and that count only from the next start.
+	NeedsRestart  []string `protobuf:"bytes,1,rep,name=needs_restart,json=needsRestart,proto3" json:"needs_restart,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReloadResponse) Reset() {
+	*x = ReloadResponse{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReloadResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReloadResponse) ProtoMessage() {}
+
+func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReloadResponse.ProtoReflect.Descriptor instead.
+func (*ReloadResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ReloadResponse) GetNeedsRestart() []string {
+	if x != nil {
+		return x.NeedsRestart
+	}
+	return nil
+}
+
+type ListLeasesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLeasesRequest) Reset() {
+	*x = ListLeasesRequest{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLeasesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLeasesRequest) ProtoMessage() {}
+
+func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
+func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{5}
+}
+
+type ListLeasesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Runs          []*Run                 `protobuf:"bytes,1,rep,name=runs,proto3" json:"runs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLeasesResponse) Reset() {
+	*x = ListLeasesResponse{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLeasesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLeasesResponse) ProtoMessage() {}
+
+func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
+func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ListLeasesResponse) GetRuns() []*Run {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
+}
+
+type RevokeLeaseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	RunId         string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeLeaseRequest) Reset() {
+	*x = RevokeLeaseRequest{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeLeaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeLeaseRequest) ProtoMessage() {}
+
+func (x *RevokeLeaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeLeaseRequest.ProtoReflect.Descriptor instead.
+func (*RevokeLeaseRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *RevokeLeaseRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+type RevokeLeaseResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Run           *Run                   `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeLeaseResponse) Reset() {
+	*x = RevokeLeaseResponse{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeLeaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeLeaseResponse) ProtoMessage() {}
+
+func (x *RevokeLeaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeLeaseResponse.ProtoReflect.Descriptor instead.
+func (*RevokeLeaseResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *RevokeLeaseResponse) GetRun() *Run {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
+type BackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupRequest) Reset() {
+	*x = BackupRequest{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupRequest) ProtoMessage() {}
+
+func (x *BackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
+func (*BackupRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{9}
+}
+
+type BackupResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 1 MiB at most.
+	Data []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// Of the store, in bytes. The copy is no larger.
+	Size          uint64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupResponse) Reset() {
+	*x = BackupResponse{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupResponse) ProtoMessage() {}
+
+func (x *BackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
+func (*BackupResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *BackupResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *BackupResponse) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+type CheckRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckRequest) Reset() {
+	*x = CheckRequest{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckRequest) ProtoMessage() {}
+
+func (x *CheckRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
+func (*CheckRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{11}
+}
+
+// A problem, or else progress.
+type CheckResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Problem string                 `protobuf:"bytes,1,opt,name=problem,proto3" json:"problem,omitempty"`
+	// Empty if the problem is no one run's.
+	RunId         string `protobuf:"bytes,2,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	Step          string `protobuf:"bytes,3,opt,name=step,proto3" json:"step,omitempty"`
+	Done          uint64 `protobuf:"varint,4,opt,name=done,proto3" json:"done,omitempty"`
+	Total         uint64 `protobuf:"varint,5,opt,name=total,proto3" json:"total,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckResponse) Reset() {
+	*x = CheckResponse{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckResponse) ProtoMessage() {}
+
+func (x *CheckResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
+func (*CheckResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *CheckResponse) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *CheckResponse) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *CheckResponse) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *CheckResponse) GetDone() uint64 {
+	if x != nil {
+		return x.Done
+	}
+	return 0
+}
+
+func (x *CheckResponse) GetTotal() uint64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+type PruneRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Which:
+	//
+	//	*PruneRequest_OlderThanMs
+	//	*PruneRequest_RunId
+	Which         isPruneRequest_Which `protobuf_oneof:"which"`
+	DryRun        bool                 `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PruneRequest) Reset() {
+	*x = PruneRequest{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PruneRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PruneRequest) ProtoMessage() {}
+
+func (x *PruneRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PruneRequest.ProtoReflect.Descriptor instead.
+func (*PruneRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *PruneRequest) GetWhich() isPruneRequest_Which {
+	if x != nil {
+		return x.Which
+	}
+	return nil
+}
+
+func (x *PruneRequest) GetOlderThanMs() uint64 {
+	if x != nil {
+		if x, ok := x.Which.(*PruneRequest_OlderThanMs); ok {
+			return x.OlderThanMs
+		}
+	}
+	return 0
+}
+
+func (x *PruneRequest) GetRunId() string {
+	if x != nil {
+		if x, ok := x.Which.(*PruneRequest_RunId); ok {
+			return x.RunId
+		}
+	}
+	return ""
+}
+
+func (x *PruneRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type isPruneRequest_Which interface {
+	isPruneRequest_Which()
+}
+
+type PruneRequest_OlderThanMs struct {
+	// Runs that, with all their children, finished longer ago than this.
+	OlderThanMs uint64 `protobuf:"varint,1,opt,name=older_than_ms,json=olderThanMs,proto3,oneof"`
+}
+
+type PruneRequest_RunId struct {
+	// One run, with its children. It may be unfinished if it is damaged.
+	RunId string `protobuf:"bytes,2,opt,name=run_id,json=runId,proto3,oneof"`
+}
+
+func (*PruneRequest_OlderThanMs) isPruneRequest_Which() {}
+
+func (*PruneRequest_RunId) isPruneRequest_Which() {}
+
+type PruneResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Deleted []string               `protobuf:"bytes,1,rep,name=deleted,proto3" json:"deleted,omitempty"`
+	// Runs that are old enough, with why each stays.
+	Kept          map[string]string `protobuf:"bytes,2,rep,name=kept,proto3" json:"kept,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PruneResponse) Reset() {
+	*x = PruneResponse{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PruneResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PruneResponse) ProtoMessage() {}
+
+func (x *PruneResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PruneResponse.ProtoReflect.Descriptor instead.
+func (*PruneResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *PruneResponse) GetDeleted() []string {
+	if x != nil {
+		return x.Deleted
+	}
+	return nil
+}
+
+func (x *PruneResponse) GetKept() map[string]string {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
+}
+
+type CompactRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CompactRequest) Reset() {
+	*x = CompactRequest{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CompactRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CompactRequest) ProtoMessage() {}
+
+func (x *CompactRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CompactRequest.ProtoReflect.Descriptor instead.
+func (*CompactRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+type CompactResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CompactResponse) Reset() {
+	*x = CompactResponse{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CompactResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CompactResponse) ProtoMessage() {}
+
+func (x *CompactResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CompactResponse.ProtoReflect.Descriptor instead.
+func (*CompactResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{16}
+}
+
+type SendTraceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	RunId string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// The caller's `OTEL_*` variables. If they name no endpoint, the daemon's own count.
+	Variables     map[string]string `protobuf:"bytes,2,rep,name=variables,proto3" json:"variables,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendTraceRequest) Reset() {
+	*x = SendTraceRequest{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendTraceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendTraceRequest) ProtoMessage() {}
+
+func (x *SendTraceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendTraceRequest.ProtoReflect.Descriptor instead.
+func (*SendTraceRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *SendTraceRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *SendTraceRequest) GetVariables() map[string]string {
+	if x != nil {
+		return x.Variables
+	}
+	return nil
+}
+
+type SendTraceResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Spans uint64                 `protobuf:"varint,1,opt,name=spans,proto3" json:"spans,omitempty"`
+	// 32 hex digits.
+	TraceId       string `protobuf:"bytes,2,opt,name=trace_id,json=traceId,proto3" json:"trace_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendTraceResponse) Reset() {
+	*x = SendTraceResponse{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendTraceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendTraceResponse) ProtoMessage() {}
+
+func (x *SendTraceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendTraceResponse.ProtoReflect.Descriptor instead.
+func (*SendTraceResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *SendTraceResponse) GetSpans() uint64 {
+	if x != nil {
+		return x.Spans
+	}
+	return 0
+}
+
+func (x *SendTraceResponse) GetTraceId() string {
+	if x != nil {
+		return x.TraceId
+	}
+	return ""
+}
+
 type SandboxRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -188,7 +1043,7 @@ type SandboxRequest struct {
 
 func (x *SandboxRequest) Reset() {
 	*x = SandboxRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[2]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -200,7 +1055,7 @@ func (x *SandboxRequest) String() string {
 func (*SandboxRequest) ProtoMessage() {}
 
 func (x *SandboxRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[2]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -213,7 +1068,7 @@ func (x *SandboxRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxRequest.ProtoReflect.Descriptor instead.
 func (*SandboxRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{2}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 type SandboxResponse struct {
@@ -227,7 +1082,7 @@ type SandboxResponse struct {
 
 func (x *SandboxResponse) Reset() {
 	*x = SandboxResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[3]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -239,7 +1094,7 @@ func (x *SandboxResponse) String() string {
 func (*SandboxResponse) ProtoMessage() {}
 
 func (x *SandboxResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[3]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -252,7 +1107,7 @@ func (x *SandboxResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxResponse.ProtoReflect.Descriptor instead.
 func (*SandboxResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{3}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SandboxResponse) GetLayers() []string {
@@ -283,7 +1138,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[4]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -295,7 +1150,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[4]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -308,7 +1163,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Token) GetName() string {
@@ -341,7 +1196,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[5]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -353,7 +1208,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[5]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -366,7 +1221,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CreateTokenRequest) GetToken() *Token {
@@ -386,7 +1241,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[6]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -398,7 +1253,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[6]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -411,7 +1266,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CreateTokenResponse) GetSecret() string {
@@ -429,7 +1284,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[7]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -441,7 +1296,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[7]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -454,7 +1309,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 type ListTokensResponse struct {
@@ -466,7 +1321,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -478,7 +1333,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -491,7 +1346,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -510,7 +1365,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -522,7 +1377,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -535,7 +1390,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RevokeTokenRequest) GetName() string {
@@ -553,7 +1408,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -565,7 +1420,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -578,7 +1433,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 var File_chidori_proto_v1_admin_proto protoreflect.FileDescriptor
@@ -586,8 +1441,8 @@ var File_chidori_proto_v1_admin_proto protoreflect.FileDescriptor
 const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x1cchidori_proto/v1/admin.proto\x12\n" +
-	"chidori.v1\"\x0f\n" +
-	"\rStatusRequest\"\xa7\x02\n" +
+	"chidori.v1\x1a\x1bchidori_proto/v1/runs.proto\"\x0f\n" +
+	"\rStatusRequest\"\xd9\x02\n" +
 	"\x0eStatusResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
@@ -602,7 +1457,57 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"storeError\x12\x1f\n" +
 	"\vtcp_address\x18\n" +
 	" \x01(\tR\n" +
-	"tcpAddress\"\x10\n" +
+	"tcpAddress\x120\n" +
+	"\x06mirror\x18\v \x01(\v2\x18.chidori.v1.MirrorStatusR\x06mirror\"n\n" +
+	"\fMirrorStatus\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url\x12\x1f\n" +
+	"\vlag_commits\x18\x02 \x01(\x04R\n" +
+	"lagCommits\x12\x15\n" +
+	"\x06lag_ms\x18\x03 \x01(\x04R\x05lagMs\x12\x14\n" +
+	"\x05error\x18\x04 \x01(\tR\x05error\"\x0f\n" +
+	"\rReloadRequest\"5\n" +
+	"\x0eReloadResponse\x12#\n" +
+	"\rneeds_restart\x18\x01 \x03(\tR\fneedsRestart\"\x13\n" +
+	"\x11ListLeasesRequest\"9\n" +
+	"\x12ListLeasesResponse\x12#\n" +
+	"\x04runs\x18\x01 \x03(\v2\x0f.chidori.v1.RunR\x04runs\"+\n" +
+	"\x12RevokeLeaseRequest\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\"8\n" +
+	"\x13RevokeLeaseResponse\x12!\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"\x0f\n" +
+	"\rBackupRequest\"8\n" +
+	"\x0eBackupResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x04R\x04size\"\x0e\n" +
+	"\fCheckRequest\"~\n" +
+	"\rCheckResponse\x12\x18\n" +
+	"\aproblem\x18\x01 \x01(\tR\aproblem\x12\x15\n" +
+	"\x06run_id\x18\x02 \x01(\tR\x05runId\x12\x12\n" +
+	"\x04step\x18\x03 \x01(\tR\x04step\x12\x12\n" +
+	"\x04done\x18\x04 \x01(\x04R\x04done\x12\x14\n" +
+	"\x05total\x18\x05 \x01(\x04R\x05total\"o\n" +
+	"\fPruneRequest\x12$\n" +
+	"\rolder_than_ms\x18\x01 \x01(\x04H\x00R\volderThanMs\x12\x17\n" +
+	"\x06run_id\x18\x02 \x01(\tH\x00R\x05runId\x12\x17\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRunB\a\n" +
+	"\x05which\"\x9b\x01\n" +
+	"\rPruneResponse\x12\x18\n" +
+	"\adeleted\x18\x01 \x03(\tR\adeleted\x127\n" +
+	"\x04kept\x18\x02 \x03(\v2#.chidori.v1.PruneResponse.KeptEntryR\x04kept\x1a7\n" +
+	"\tKeptEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x10\n" +
+	"\x0eCompactRequest\"\x11\n" +
+	"\x0fCompactResponse\"\xb2\x01\n" +
+	"\x10SendTraceRequest\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12I\n" +
+	"\tvariables\x18\x02 \x03(\v2+.chidori.v1.SendTraceRequest.VariablesEntryR\tvariables\x1a<\n" +
+	"\x0eVariablesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"D\n" +
+	"\x11SendTraceResponse\x12\x14\n" +
+	"\x05spans\x18\x01 \x01(\x04R\x05spans\x12\x19\n" +
+	"\btrace_id\x18\x02 \x01(\tR\atraceId\"\x10\n" +
 	"\x0eSandboxRequest\"E\n" +
 	"\x0fSandboxResponse\x12\x16\n" +
 	"\x06layers\x18\x01 \x03(\tR\x06layers\x12\x1a\n" +
@@ -620,10 +1525,19 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"\x06tokens\x18\x01 \x03(\v2\x11.chidori.v1.TokenR\x06tokens\"(\n" +
 	"\x12RevokeTokenRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
-	"\x13RevokeTokenResponse2\xf9\x02\n" +
+	"\x13RevokeTokenResponse2\xa8\a\n" +
 	"\x05Admin\x12?\n" +
 	"\x06Status\x12\x19.chidori.v1.StatusRequest\x1a\x1a.chidori.v1.StatusResponse\x12B\n" +
-	"\aSandbox\x12\x1a.chidori.v1.SandboxRequest\x1a\x1b.chidori.v1.SandboxResponse\x12N\n" +
+	"\aSandbox\x12\x1a.chidori.v1.SandboxRequest\x1a\x1b.chidori.v1.SandboxResponse\x12?\n" +
+	"\x06Reload\x12\x19.chidori.v1.ReloadRequest\x1a\x1a.chidori.v1.ReloadResponse\x12K\n" +
+	"\n" +
+	"ListLeases\x12\x1d.chidori.v1.ListLeasesRequest\x1a\x1e.chidori.v1.ListLeasesResponse\x12N\n" +
+	"\vRevokeLease\x12\x1e.chidori.v1.RevokeLeaseRequest\x1a\x1f.chidori.v1.RevokeLeaseResponse\x12A\n" +
+	"\x06Backup\x12\x19.chidori.v1.BackupRequest\x1a\x1a.chidori.v1.BackupResponse0\x01\x12>\n" +
+	"\x05Check\x12\x18.chidori.v1.CheckRequest\x1a\x19.chidori.v1.CheckResponse0\x01\x12>\n" +
+	"\x05Prune\x12\x18.chidori.v1.PruneRequest\x1a\x19.chidori.v1.PruneResponse0\x01\x12B\n" +
+	"\aCompact\x12\x1a.chidori.v1.CompactRequest\x1a\x1b.chidori.v1.CompactResponse\x12H\n" +
+	"\tSendTrace\x12\x1c.chidori.v1.SendTraceRequest\x1a\x1d.chidori.v1.SendTraceResponse\x12N\n" +
 	"\vCreateToken\x12\x1e.chidori.v1.CreateTokenRequest\x1a\x1f.chidori.v1.CreateTokenResponse\x12K\n" +
 	"\n" +
 	"ListTokens\x12\x1d.chidori.v1.ListTokensRequest\x1a\x1e.chidori.v1.ListTokensResponse\x12N\n" +
@@ -641,38 +1555,79 @@ func file_chidori_proto_v1_admin_proto_rawDescGZIP() []byte {
 	return file_chidori_proto_v1_admin_proto_rawDescData
 }
 
-var file_chidori_proto_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_chidori_proto_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_chidori_proto_v1_admin_proto_goTypes = []any{
 	(*StatusRequest)(nil),       // 0: chidori.v1.StatusRequest
 	(*StatusResponse)(nil),      // 1: chidori.v1.StatusResponse
-	(*SandboxRequest)(nil),      // 2: chidori.v1.SandboxRequest
-	(*SandboxResponse)(nil),     // 3: chidori.v1.SandboxResponse
-	(*Token)(nil),               // 4: chidori.v1.Token
-	(*CreateTokenRequest)(nil),  // 5: chidori.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil), // 6: chidori.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),   // 7: chidori.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),  // 8: chidori.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),  // 9: chidori.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil), // 10: chidori.v1.RevokeTokenResponse
+	(*MirrorStatus)(nil),        // 2: chidori.v1.MirrorStatus
+	(*ReloadRequest)(nil),       // 3: chidori.v1.ReloadRequest
+	(*ReloadResponse)(nil),      // 4: chidori.v1.ReloadResponse
+	(*ListLeasesRequest)(nil),   // 5: chidori.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),  // 6: chidori.v1.ListLeasesResponse
+	(*RevokeLeaseRequest)(nil),  // 7: chidori.v1.RevokeLeaseRequest
+	(*RevokeLeaseResponse)(nil), // 8: chidori.v1.RevokeLeaseResponse
+	(*BackupRequest)(nil),       // 9: chidori.v1.BackupRequest
+	(*BackupResponse)(nil),      // 10: chidori.v1.BackupResponse
+	(*CheckRequest)(nil),        // 11: chidori.v1.CheckRequest
+	(*CheckResponse)(nil),       // 12: chidori.v1.CheckResponse
+	(*PruneRequest)(nil),        // 13: chidori.v1.PruneRequest
+	(*PruneResponse)(nil),       // 14: chidori.v1.PruneResponse
+	(*CompactRequest)(nil),      // 15: chidori.v1.CompactRequest
+	(*CompactResponse)(nil),     // 16: chidori.v1.CompactResponse
+	(*SendTraceRequest)(nil),    // 17: chidori.v1.SendTraceRequest
+	(*SendTraceResponse)(nil),   // 18: chidori.v1.SendTraceResponse
+	(*SandboxRequest)(nil),      // 19: chidori.v1.SandboxRequest
+	(*SandboxResponse)(nil),     // 20: chidori.v1.SandboxResponse
+	(*Token)(nil),               // 21: chidori.v1.Token
+	(*CreateTokenRequest)(nil),  // 22: chidori.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil), // 23: chidori.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),   // 24: chidori.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),  // 25: chidori.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),  // 26: chidori.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil), // 27: chidori.v1.RevokeTokenResponse
+	nil,                         // 28: chidori.v1.PruneResponse.KeptEntry
+	nil,                         // 29: chidori.v1.SendTraceRequest.VariablesEntry
+	(*Run)(nil),                 // 30: chidori.v1.Run
 }
 var file_chidori_proto_v1_admin_proto_depIdxs = []int32{
-	4,  // 0: chidori.v1.CreateTokenRequest.token:type_name -> chidori.v1.Token
-	4,  // 1: chidori.v1.ListTokensResponse.tokens:type_name -> chidori.v1.Token
-	0,  // 2: chidori.v1.Admin.Status:input_type -> chidori.v1.StatusRequest
-	2,  // 3: chidori.v1.Admin.Sandbox:input_type -> chidori.v1.SandboxRequest
-	5,  // 4: chidori.v1.Admin.CreateToken:input_type -> chidori.v1.CreateTokenRequest
-	7,  // 5: chidori.v1.Admin.ListTokens:input_type -> chidori.v1.ListTokensRequest
-	9,  // 6: chidori.v1.Admin.RevokeToken:input_type -> chidori.v1.RevokeTokenRequest
-	1,  // 7: chidori.v1.Admin.Status:output_type -> chidori.v1.StatusResponse
-	3,  // 8: chidori.v1.Admin.Sandbox:output_type -> chidori.v1.SandboxResponse
-	6,  // 9: chidori.v1.Admin.CreateToken:output_type -> chidori.v1.CreateTokenResponse
-	8,  // 10: chidori.v1.Admin.ListTokens:output_type -> chidori.v1.ListTokensResponse
-	10, // 11: chidori.v1.Admin.RevokeToken:output_type -> chidori.v1.RevokeTokenResponse
-	7,  // [7:12] is the sub-list for method output_type
-	2,  // [2:7] is the sub-list for method input_type
-	2,  // [2:2] is the sub-list for extension type_name
-	2,  // [2:2] is the sub-list for extension extendee
-	0,  // [0:2] is the sub-list for field type_name
+	2,  // 0: chidori.v1.StatusResponse.mirror:type_name -> chidori.v1.MirrorStatus
+	30, // 1: chidori.v1.ListLeasesResponse.runs:type_name -> chidori.v1.Run
+	30, // 2: chidori.v1.RevokeLeaseResponse.run:type_name -> chidori.v1.Run
+	28, // 3: chidori.v1.PruneResponse.kept:type_name -> chidori.v1.PruneResponse.KeptEntry
+	29, // 4: chidori.v1.SendTraceRequest.variables:type_name -> chidori.v1.SendTraceRequest.VariablesEntry
+	21, // 5: chidori.v1.CreateTokenRequest.token:type_name -> chidori.v1.Token
+	21, // 6: chidori.v1.ListTokensResponse.tokens:type_name -> chidori.v1.Token
+	0,  // 7: chidori.v1.Admin.Status:input_type -> chidori.v1.StatusRequest
+	19, // 8: chidori.v1.Admin.Sandbox:input_type -> chidori.v1.SandboxRequest
+	3,  // 9: chidori.v1.Admin.Reload:input_type -> chidori.v1.ReloadRequest
+	5,  // 10: chidori.v1.Admin.ListLeases:input_type -> chidori.v1.ListLeasesRequest
+	7,  // 11: chidori.v1.Admin.RevokeLease:input_type -> chidori.v1.RevokeLeaseRequest
+	9,  // 12: chidori.v1.Admin.Backup:input_type -> chidori.v1.BackupRequest
+	11, // 13: chidori.v1.Admin.Check:input_type -> chidori.v1.CheckRequest
+	13, // 14: chidori.v1.Admin.Prune:input_type -> chidori.v1.PruneRequest
+	15, // 15: chidori.v1.Admin.Compact:input_type -> chidori.v1.CompactRequest
+	17, // 16: chidori.v1.Admin.SendTrace:input_type -> chidori.v1.SendTraceRequest
+	22, // 17: chidori.v1.Admin.CreateToken:input_type -> chidori.v1.CreateTokenRequest
+	24, // 18: chidori.v1.Admin.ListTokens:input_type -> chidori.v1.ListTokensRequest
+	26, // 19: chidori.v1.Admin.RevokeToken:input_type -> chidori.v1.RevokeTokenRequest
+	1,  // 20: chidori.v1.Admin.Status:output_type -> chidori.v1.StatusResponse
+	20, // 21: chidori.v1.Admin.Sandbox:output_type -> chidori.v1.SandboxResponse
+	4,  // 22: chidori.v1.Admin.Reload:output_type -> chidori.v1.ReloadResponse
+	6,  // 23: chidori.v1.Admin.ListLeases:output_type -> chidori.v1.ListLeasesResponse
+	8,  // 24: chidori.v1.Admin.RevokeLease:output_type -> chidori.v1.RevokeLeaseResponse
+	10, // 25: chidori.v1.Admin.Backup:output_type -> chidori.v1.BackupResponse
+	12, // 26: chidori.v1.Admin.Check:output_type -> chidori.v1.CheckResponse
+	14, // 27: chidori.v1.Admin.Prune:output_type -> chidori.v1.PruneResponse
+	16, // 28: chidori.v1.Admin.Compact:output_type -> chidori.v1.CompactResponse
+	18, // 29: chidori.v1.Admin.SendTrace:output_type -> chidori.v1.SendTraceResponse
+	23, // 30: chidori.v1.Admin.CreateToken:output_type -> chidori.v1.CreateTokenResponse
+	25, // 31: chidori.v1.Admin.ListTokens:output_type -> chidori.v1.ListTokensResponse
+	27, // 32: chidori.v1.Admin.RevokeToken:output_type -> chidori.v1.RevokeTokenResponse
+	20, // [20:33] is the sub-list for method output_type
+	7,  // [7:20] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_admin_proto_init() }
@@ -680,13 +1635,18 @@ func file_chidori_proto_v1_admin_proto_init() {
 	if File_chidori_proto_v1_admin_proto != nil {
 		return
 	}
+	file_chidori_proto_v1_runs_proto_init()
+	file_chidori_proto_v1_admin_proto_msgTypes[13].OneofWrappers = []any{
+		(*PruneRequest_OlderThanMs)(nil),
+		(*PruneRequest_RunId)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_admin_proto_rawDesc), len(file_chidori_proto_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

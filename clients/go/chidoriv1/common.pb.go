@@ -143,7 +143,7 @@ type Failure struct {
 	// `chidori.InvalidValue`, `chidori.ProviderError`, `chidori.Timeout`, `chidori.Cancelled`,
 	// `chidori.Rejected`, `chidori.Denied`, `chidori.Crashed`, `chidori.FileNotFound`, `chidori.FileError`,
 	// `chidori.RangeExceeded`, `chidori.HttpError`, `chidori.LimitExceeded`, `chidori.Stranded`,
-	// `chidori.TemplateError`, `chidori.ToolError`.
+	// `chidori.TemplateError`, `chidori.ToolError`, `chidori.Exit`.
 	Type string `protobuf:"bytes,2,opt,name=type,proto3" json:"type,omitempty"`
 	// A value that lets an SDK rebuild the error. Optional; 1 MiB at most.
 	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
@@ -719,7 +719,8 @@ type Delta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// `text`, `reasoning`, `tool_call` (a fragment of its arguments), or `reset`: the attempt broke off, so
 	// discard every earlier delta of this call. An HTTP response has a `head` (its result as JSON, without the
-	// body), and then pieces of the body: `text`, or `bytes` in base64.
+	// body), and then pieces of the body: `text`, or `bytes` in base64. A request in a provider's own format has
+	// `wire`: whole events of its stream.
 	Kind          string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	Text          string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -511,7 +511,9 @@ type OpenResponse struct {
 	LeaseTtlMs uint32  `protobuf:"varint,4,opt,name=lease_ttl_ms,json=leaseTtlMs,proto3" json:"lease_ttl_ms,omitempty"`
 	Limits     *Limits `protobuf:"bytes,5,opt,name=limits,proto3" json:"limits,omitempty"`
 	// The daemon cannot read this agent's files, so a call that names a source must carry it in `Call.sources`.
-	SendSources   bool `protobuf:"varint,6,opt,name=send_sources,json=sendSources,proto3" json:"send_sources,omitempty"`
+	SendSources bool `protobuf:"varint,6,opt,name=send_sources,json=sendSources,proto3" json:"send_sources,omitempty"`
+	// The provider gateway, on the daemon's loopback. The run's token is its API key.
+	GatewayUrl    string `protobuf:"bytes,7,opt,name=gateway_url,json=gatewayUrl,proto3" json:"gateway_url,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -586,6 +588,13 @@ func (x *OpenResponse) GetSendSources() bool {
 		return x.SendSources
 	}
 	return false
+}
+
+func (x *OpenResponse) GetGatewayUrl() string {
+	if x != nil {
+		return x.GatewayUrl
+	}
+	return ""
 }
 
 // The daemon refuses what is past these. An SDK checks them too, so that a refusal is the same on replay.
@@ -1784,7 +1793,7 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\vOpenRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x120\n" +
 	"\breceived\x18\x02 \x03(\v2\x14.chidori.v1.SeqRangeR\breceived\x12\x16\n" +
-	"\x06script\x18\x03 \x01(\bR\x06script\"\xc0\x01\n" +
+	"\x06script\x18\x03 \x01(\bR\x06script\"\xe1\x01\n" +
 	"\fOpenResponse\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\fR\x05input\x12\x12\n" +
@@ -1792,7 +1801,9 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\flease_ttl_ms\x18\x04 \x01(\rR\n" +
 	"leaseTtlMs\x12*\n" +
 	"\x06limits\x18\x05 \x01(\v2\x12.chidori.v1.LimitsR\x06limits\x12!\n" +
-	"\fsend_sources\x18\x06 \x01(\bR\vsendSources\"b\n" +
+	"\fsend_sources\x18\x06 \x01(\bR\vsendSources\x12\x1f\n" +
+	"\vgateway_url\x18\a \x01(\tR\n" +
+	"gatewayUrl\"b\n" +
 	"\x06Limits\x12\x1f\n" +
 	"\vvalue_bytes\x18\x01 \x01(\rR\n" +
 	"valueBytes\x12\x18\n" +

@@ -884,7 +884,11 @@ type StartRequest struct {
 	// Queue it for the workers of `agent`, rather than launch or attach it.
 	Queue bool `protobuf:"varint,14,opt,name=queue,proto3" json:"queue,omitempty"`
 	// With `queue`: the workers' version. If empty, it is that of the first to take the run.
-	Version       string `protobuf:"bytes,15,opt,name=version,proto3" json:"version,omitempty"`
+	Version string `protobuf:"bytes,15,opt,name=version,proto3" json:"version,omitempty"`
+	// With `launch`: the process's arguments.
+	Arguments []string `protobuf:"bytes,16,rep,name=arguments,proto3" json:"arguments,omitempty"`
+	// As in W3C Trace Context: the run's spans go under this one. One that is malformed is ignored.
+	Traceparent   string `protobuf:"bytes,17,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1020,6 +1024,20 @@ func (x *StartRequest) GetQueue() bool {
 func (x *StartRequest) GetVersion() string {
 	if x != nil {
 		return x.Version
+	}
+	return ""
+}
+
+func (x *StartRequest) GetArguments() []string {
+	if x != nil {
+		return x.Arguments
+	}
+	return nil
+}
+
+func (x *StartRequest) GetTraceparent() string {
+	if x != nil {
+		return x.Traceparent
 	}
 	return ""
 }
@@ -1263,7 +1281,9 @@ type GetResponse struct {
 	// timed out, calls that lax replay let through. The first 100.
 	Warnings []*RunWarning `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// Pass it to `History.Watch` to see only what happens from now on.
-	NextPosition  uint64 `protobuf:"varint,5,opt,name=next_position,json=nextPosition,proto3" json:"next_position,omitempty"`
+	NextPosition uint64 `protobuf:"varint,5,opt,name=next_position,json=nextPosition,proto3" json:"next_position,omitempty"`
+	// The last 1,000, oldest first.
+	Leases        []*LeaseGrant `protobuf:"bytes,6,rep,name=leases,proto3" json:"leases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1333,6 +1353,74 @@ func (x *GetResponse) GetNextPosition() uint64 {
 	return 0
 }
 
+func (x *GetResponse) GetLeases() []*LeaseGrant {
+	if x != nil {
+		return x.Leases
+	}
+	return nil
+}
+
+type LeaseGrant struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Epoch uint64                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	AtMs  uint64                 `protobuf:"varint,2,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
+	// The lease before it was lost, rather than given up.
+	AfterCrash    bool `protobuf:"varint,3,opt,name=after_crash,json=afterCrash,proto3" json:"after_crash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaseGrant) Reset() {
+	*x = LeaseGrant{}
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaseGrant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaseGrant) ProtoMessage() {}
+
+func (x *LeaseGrant) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaseGrant.ProtoReflect.Descriptor instead.
+func (*LeaseGrant) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *LeaseGrant) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *LeaseGrant) GetAtMs() uint64 {
+	if x != nil {
+		return x.AtMs
+	}
+	return 0
+}
+
+func (x *LeaseGrant) GetAfterCrash() bool {
+	if x != nil {
+		return x.AfterCrash
+	}
+	return false
+}
+
 type RunWarning struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Seq           uint64                 `protobuf:"varint,1,opt,name=seq,proto3" json:"seq,omitempty"`
@@ -1344,7 +1432,7 @@ type RunWarning struct {
 
 func (x *RunWarning) Reset() {
 	*x = RunWarning{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1356,7 +1444,7 @@ func (x *RunWarning) String() string {
 func (*RunWarning) ProtoMessage() {}
 
 func (x *RunWarning) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1369,7 +1457,7 @@ func (x *RunWarning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunWarning.ProtoReflect.Descriptor instead.
 func (*RunWarning) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{13}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RunWarning) GetSeq() uint64 {
@@ -1409,7 +1497,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1421,7 +1509,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1434,7 +1522,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{14}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListRequest) GetStatuses() []Status {
@@ -1476,7 +1564,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1488,7 +1576,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1501,7 +1589,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{15}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListResponse) GetRuns() []*Run {
@@ -1540,7 +1628,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1552,7 +1640,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1565,7 +1653,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{16}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ResumeRequest) GetRunId() string {
@@ -1633,7 +1721,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1645,7 +1733,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1658,7 +1746,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{17}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ResumeResponse) GetRun() *Run {
@@ -1681,7 +1769,7 @@ type AnswerRequest struct {
 
 func (x *AnswerRequest) Reset() {
 	*x = AnswerRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1693,7 +1781,7 @@ func (x *AnswerRequest) String() string {
 func (*AnswerRequest) ProtoMessage() {}
 
 func (x *AnswerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1706,7 +1794,7 @@ func (x *AnswerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerRequest.ProtoReflect.Descriptor instead.
 func (*AnswerRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{18}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AnswerRequest) GetRunId() string {
@@ -1740,7 +1828,7 @@ type AnswerResponse struct {
 
 func (x *AnswerResponse) Reset() {
 	*x = AnswerResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1752,7 +1840,7 @@ func (x *AnswerResponse) String() string {
 func (*AnswerResponse) ProtoMessage() {}
 
 func (x *AnswerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1765,7 +1853,7 @@ func (x *AnswerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerResponse.ProtoReflect.Descriptor instead.
 func (*AnswerResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{19}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AnswerResponse) GetRun() *Run {
@@ -1799,7 +1887,7 @@ type ResolveRequest struct {
 
 func (x *ResolveRequest) Reset() {
 	*x = ResolveRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1811,7 +1899,7 @@ func (x *ResolveRequest) String() string {
 func (*ResolveRequest) ProtoMessage() {}
 
 func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1824,7 +1912,7 @@ func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveRequest.ProtoReflect.Descriptor instead.
 func (*ResolveRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{20}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ResolveRequest) GetRunId() string {
@@ -1910,7 +1998,7 @@ type ResolveResponse struct {
 
 func (x *ResolveResponse) Reset() {
 	*x = ResolveResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1922,7 +2010,7 @@ func (x *ResolveResponse) String() string {
 func (*ResolveResponse) ProtoMessage() {}
 
 func (x *ResolveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1935,7 +2023,7 @@ func (x *ResolveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveResponse.ProtoReflect.Descriptor instead.
 func (*ResolveResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{21}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ResolveResponse) GetRun() *Run {
@@ -1971,7 +2059,7 @@ type ApproveRequest struct {
 
 func (x *ApproveRequest) Reset() {
 	*x = ApproveRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1983,7 +2071,7 @@ func (x *ApproveRequest) String() string {
 func (*ApproveRequest) ProtoMessage() {}
 
 func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1996,7 +2084,7 @@ func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveRequest.ProtoReflect.Descriptor instead.
 func (*ApproveRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{22}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ApproveRequest) GetRunId() string {
@@ -2051,7 +2139,7 @@ type ApproveResponse struct {
 
 func (x *ApproveResponse) Reset() {
 	*x = ApproveResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2063,7 +2151,7 @@ func (x *ApproveResponse) String() string {
 func (*ApproveResponse) ProtoMessage() {}
 
 func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2076,7 +2164,7 @@ func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveResponse.ProtoReflect.Descriptor instead.
 func (*ApproveResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{23}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ApproveResponse) GetRun() *Run {
@@ -2102,7 +2190,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2114,7 +2202,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2127,7 +2215,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{24}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CancelRequest) GetRunId() string {
@@ -2146,7 +2234,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2158,7 +2246,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2171,7 +2259,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{25}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CancelResponse) GetRun() *Run {
@@ -2192,7 +2280,7 @@ type ReadOutputRequest struct {
 
 func (x *ReadOutputRequest) Reset() {
 	*x = ReadOutputRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2204,7 +2292,7 @@ func (x *ReadOutputRequest) String() string {
 func (*ReadOutputRequest) ProtoMessage() {}
 
 func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2217,7 +2305,7 @@ func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputRequest.ProtoReflect.Descriptor instead.
 func (*ReadOutputRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{26}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReadOutputRequest) GetRunId() string {
@@ -2246,7 +2334,7 @@ type ReadOutputResponse struct {
 
 func (x *ReadOutputResponse) Reset() {
 	*x = ReadOutputResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2258,7 +2346,7 @@ func (x *ReadOutputResponse) String() string {
 func (*ReadOutputResponse) ProtoMessage() {}
 
 func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2271,7 +2359,7 @@ func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{27}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReadOutputResponse) GetData() []byte {
@@ -2298,7 +2386,7 @@ type UploadRequest struct {
 
 func (x *UploadRequest) Reset() {
 	*x = UploadRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2310,7 +2398,7 @@ func (x *UploadRequest) String() string {
 func (*UploadRequest) ProtoMessage() {}
 
 func (x *UploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2323,7 +2411,7 @@ func (x *UploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
 func (*UploadRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{28}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UploadRequest) GetContents() [][]byte {
@@ -2343,7 +2431,7 @@ type UploadResponse struct {
 
 func (x *UploadResponse) Reset() {
 	*x = UploadResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2355,7 +2443,7 @@ func (x *UploadResponse) String() string {
 func (*UploadResponse) ProtoMessage() {}
 
 func (x *UploadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2368,7 +2456,7 @@ func (x *UploadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
 func (*UploadResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{29}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *UploadResponse) GetIds() []string {
@@ -2386,7 +2474,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2398,7 +2486,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2411,7 +2499,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{30}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{31}
 }
 
 type StatsResponse struct {
@@ -2426,7 +2514,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2438,7 +2526,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2451,7 +2539,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{31}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *StatsResponse) GetRuns() map[string]uint64 {
@@ -2506,7 +2594,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2518,7 +2606,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2531,7 +2619,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{32}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ForkRequest) GetRunId() string {
@@ -2634,7 +2722,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2646,7 +2734,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2659,7 +2747,7 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{33}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ForkResponse) GetRun() *Run {
@@ -2687,7 +2775,7 @@ type ReplayRequest struct {
 
 func (x *ReplayRequest) Reset() {
 	*x = ReplayRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2699,7 +2787,7 @@ func (x *ReplayRequest) String() string {
 func (*ReplayRequest) ProtoMessage() {}
 
 func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2712,7 +2800,7 @@ func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayRequest.ProtoReflect.Descriptor instead.
 func (*ReplayRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{34}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ReplayRequest) GetRunId() string {
@@ -2781,7 +2869,7 @@ type ReplayResponse struct {
 
 func (x *ReplayResponse) Reset() {
 	*x = ReplayResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2793,7 +2881,7 @@ func (x *ReplayResponse) String() string {
 func (*ReplayResponse) ProtoMessage() {}
 
 func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2806,7 +2894,7 @@ func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayResponse.ProtoReflect.Descriptor instead.
 func (*ReplayResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{35}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ReplayResponse) GetDivergence() *Divergence {
@@ -2849,7 +2937,7 @@ type FilePiece struct {
 
 func (x *FilePiece) Reset() {
 	*x = FilePiece{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2861,7 +2949,7 @@ func (x *FilePiece) String() string {
 func (*FilePiece) ProtoMessage() {}
 
 func (x *FilePiece) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2874,7 +2962,7 @@ func (x *FilePiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilePiece.ProtoReflect.Descriptor instead.
 func (*FilePiece) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *FilePiece) GetName() string {
@@ -2900,7 +2988,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2912,7 +3000,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2925,7 +3013,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ExportRequest) GetRunId() string {
@@ -2944,7 +3032,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2956,7 +3044,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2969,7 +3057,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ExportResponse) GetPiece() *FilePiece {
@@ -2990,7 +3078,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3002,7 +3090,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3015,7 +3103,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ImportRequest) GetPiece() *FilePiece {
@@ -3046,7 +3134,7 @@ type ImportResponse struct {
 
 func (x *ImportResponse) Reset() {
 	*x = ImportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3058,7 +3146,7 @@ func (x *ImportResponse) String() string {
 func (*ImportResponse) ProtoMessage() {}
 
 func (x *ImportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3071,7 +3159,7 @@ func (x *ImportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportResponse.ProtoReflect.Descriptor instead.
 func (*ImportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ImportResponse) GetRun() *Run {
@@ -3114,7 +3202,7 @@ type CheckPolicyRequest struct {
 
 func (x *CheckPolicyRequest) Reset() {
 	*x = CheckPolicyRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3126,7 +3214,7 @@ func (x *CheckPolicyRequest) String() string {
 func (*CheckPolicyRequest) ProtoMessage() {}
 
 func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3139,7 +3227,7 @@ func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyRequest.ProtoReflect.Descriptor instead.
 func (*CheckPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *CheckPolicyRequest) GetTerms() *Terms {
@@ -3172,7 +3260,7 @@ type CheckPolicyResponse struct {
 
 func (x *CheckPolicyResponse) Reset() {
 	*x = CheckPolicyResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3184,7 +3272,7 @@ func (x *CheckPolicyResponse) String() string {
 func (*CheckPolicyResponse) ProtoMessage() {}
 
 func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3197,7 +3285,7 @@ func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyResponse.ProtoReflect.Descriptor instead.
 func (*CheckPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *CheckPolicyResponse) GetSeq() uint64 {
@@ -3259,7 +3347,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3271,7 +3359,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3284,7 +3372,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *SignalRequest) GetRunId() string {
@@ -3333,7 +3421,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3345,7 +3433,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3358,7 +3446,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *SignalResponse) GetRun() *Run {
@@ -3389,7 +3477,7 @@ type ServeRequest struct {
 
 func (x *ServeRequest) Reset() {
 	*x = ServeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3401,7 +3489,7 @@ func (x *ServeRequest) String() string {
 func (*ServeRequest) ProtoMessage() {}
 
 func (x *ServeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3414,7 +3502,7 @@ func (x *ServeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeRequest.ProtoReflect.Descriptor instead.
 func (*ServeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ServeRequest) GetAgents() []string {
@@ -3457,7 +3545,7 @@ type ServeResponse struct {
 
 func (x *ServeResponse) Reset() {
 	*x = ServeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3469,7 +3557,7 @@ func (x *ServeResponse) String() string {
 func (*ServeResponse) ProtoMessage() {}
 
 func (x *ServeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3482,7 +3570,7 @@ func (x *ServeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeResponse.ProtoReflect.Descriptor instead.
 func (*ServeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ServeResponse) GetRunId() string {
@@ -3584,7 +3672,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12%\n" +
 	"\x0eworking_folder\x18\x03 \x01(\tR\rworkingFolder\x12\x16\n" +
-	"\x06python\x18\x04 \x01(\tR\x06python\"\xb9\x04\n" +
+	"\x06python\x18\x04 \x01(\tR\x06python\"\xf9\x04\n" +
 	"\fStartRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x14\n" +
@@ -3601,7 +3689,9 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\tworkspace\x18\f \x03(\v2\x10.chidori.v1.FileR\tworkspace\x12'\n" +
 	"\x05terms\x18\r \x01(\v2\x11.chidori.v1.TermsR\x05terms\x12\x14\n" +
 	"\x05queue\x18\x0e \x01(\bR\x05queue\x12\x18\n" +
-	"\aversion\x18\x0f \x01(\tR\aversion\x1a6\n" +
+	"\aversion\x18\x0f \x01(\tR\aversion\x12\x1c\n" +
+	"\targuments\x18\x10 \x03(\tR\targuments\x12 \n" +
+	"\vtraceparent\x18\x11 \x01(\tR\vtraceparent\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"b\n" +
@@ -3619,13 +3709,20 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x05token\x18\x01 \x01(\tR\x05token\"#\n" +
 	"\n" +
 	"GetRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\"\xb7\x01\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\"\xe7\x01\n" +
 	"\vGetResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\fR\x05input\x12\x16\n" +
 	"\x06output\x18\x03 \x01(\fR\x06output\x122\n" +
 	"\bwarnings\x18\x04 \x03(\v2\x16.chidori.v1.RunWarningR\bwarnings\x12#\n" +
-	"\rnext_position\x18\x05 \x01(\x04R\fnextPosition\"L\n" +
+	"\rnext_position\x18\x05 \x01(\x04R\fnextPosition\x12.\n" +
+	"\x06leases\x18\x06 \x03(\v2\x16.chidori.v1.LeaseGrantR\x06leases\"X\n" +
+	"\n" +
+	"LeaseGrant\x12\x14\n" +
+	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x13\n" +
+	"\x05at_ms\x18\x02 \x01(\x04R\x04atMs\x12\x1f\n" +
+	"\vafter_crash\x18\x03 \x01(\bR\n" +
+	"afterCrash\"L\n" +
 	"\n" +
 	"RunWarning\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x18\n" +
@@ -3844,7 +3941,7 @@ func file_chidori_proto_v1_runs_proto_rawDescGZIP() []byte {
 }
 
 var file_chidori_proto_v1_runs_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
+var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
 var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(Status)(0),                 // 0: chidori.v1.Status
 	(*Run)(nil),                 // 1: chidori.v1.Run
@@ -3860,54 +3957,55 @@ var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(*AcquireResponse)(nil),     // 11: chidori.v1.AcquireResponse
 	(*GetRequest)(nil),          // 12: chidori.v1.GetRequest
 	(*GetResponse)(nil),         // 13: chidori.v1.GetResponse
-	(*RunWarning)(nil),          // 14: chidori.v1.RunWarning
-	(*ListRequest)(nil),         // 15: chidori.v1.ListRequest
-	(*ListResponse)(nil),        // 16: chidori.v1.ListResponse
-	(*ResumeRequest)(nil),       // 17: chidori.v1.ResumeRequest
-	(*ResumeResponse)(nil),      // 18: chidori.v1.ResumeResponse
-	(*AnswerRequest)(nil),       // 19: chidori.v1.AnswerRequest
-	(*AnswerResponse)(nil),      // 20: chidori.v1.AnswerResponse
-	(*ResolveRequest)(nil),      // 21: chidori.v1.ResolveRequest
-	(*ResolveResponse)(nil),     // 22: chidori.v1.ResolveResponse
-	(*ApproveRequest)(nil),      // 23: chidori.v1.ApproveRequest
-	(*ApproveResponse)(nil),     // 24: chidori.v1.ApproveResponse
-	(*CancelRequest)(nil),       // 25: chidori.v1.CancelRequest
-	(*CancelResponse)(nil),      // 26: chidori.v1.CancelResponse
-	(*ReadOutputRequest)(nil),   // 27: chidori.v1.ReadOutputRequest
-	(*ReadOutputResponse)(nil),  // 28: chidori.v1.ReadOutputResponse
-	(*UploadRequest)(nil),       // 29: chidori.v1.UploadRequest
-	(*UploadResponse)(nil),      // 30: chidori.v1.UploadResponse
-	(*StatsRequest)(nil),        // 31: chidori.v1.StatsRequest
-	(*StatsResponse)(nil),       // 32: chidori.v1.StatsResponse
-	(*ForkRequest)(nil),         // 33: chidori.v1.ForkRequest
-	(*ForkResponse)(nil),        // 34: chidori.v1.ForkResponse
-	(*ReplayRequest)(nil),       // 35: chidori.v1.ReplayRequest
-	(*ReplayResponse)(nil),      // 36: chidori.v1.ReplayResponse
-	(*FilePiece)(nil),           // 37: chidori.v1.FilePiece
-	(*ExportRequest)(nil),       // 38: chidori.v1.ExportRequest
-	(*ExportResponse)(nil),      // 39: chidori.v1.ExportResponse
-	(*ImportRequest)(nil),       // 40: chidori.v1.ImportRequest
-	(*ImportResponse)(nil),      // 41: chidori.v1.ImportResponse
-	(*CheckPolicyRequest)(nil),  // 42: chidori.v1.CheckPolicyRequest
-	(*CheckPolicyResponse)(nil), // 43: chidori.v1.CheckPolicyResponse
-	(*SignalRequest)(nil),       // 44: chidori.v1.SignalRequest
-	(*SignalResponse)(nil),      // 45: chidori.v1.SignalResponse
-	(*ServeRequest)(nil),        // 46: chidori.v1.ServeRequest
-	(*ServeResponse)(nil),       // 47: chidori.v1.ServeResponse
-	nil,                         // 48: chidori.v1.StartRequest.EnvEntry
-	nil,                         // 49: chidori.v1.ResumeRequest.EnvEntry
-	nil,                         // 50: chidori.v1.StatsResponse.RunsEntry
-	nil,                         // 51: chidori.v1.ForkRequest.EnvEntry
-	nil,                         // 52: chidori.v1.ReplayRequest.EnvEntry
-	nil,                         // 53: chidori.v1.ReplayResponse.MarksEntry
-	nil,                         // 54: chidori.v1.ImportResponse.SourceEntry
-	nil,                         // 55: chidori.v1.ImportResponse.ChildSourceEntry
-	(*Failure)(nil),             // 56: chidori.v1.Failure
-	(*Divergence)(nil),          // 57: chidori.v1.Divergence
-	(*Terms)(nil),               // 58: chidori.v1.Terms
-	(*TokenUsage)(nil),          // 59: chidori.v1.TokenUsage
-	(*Source)(nil),              // 60: chidori.v1.Source
-	(*File)(nil),                // 61: chidori.v1.File
+	(*LeaseGrant)(nil),          // 14: chidori.v1.LeaseGrant
+	(*RunWarning)(nil),          // 15: chidori.v1.RunWarning
+	(*ListRequest)(nil),         // 16: chidori.v1.ListRequest
+	(*ListResponse)(nil),        // 17: chidori.v1.ListResponse
+	(*ResumeRequest)(nil),       // 18: chidori.v1.ResumeRequest
+	(*ResumeResponse)(nil),      // 19: chidori.v1.ResumeResponse
+	(*AnswerRequest)(nil),       // 20: chidori.v1.AnswerRequest
+	(*AnswerResponse)(nil),      // 21: chidori.v1.AnswerResponse
+	(*ResolveRequest)(nil),      // 22: chidori.v1.ResolveRequest
+	(*ResolveResponse)(nil),     // 23: chidori.v1.ResolveResponse
+	(*ApproveRequest)(nil),      // 24: chidori.v1.ApproveRequest
+	(*ApproveResponse)(nil),     // 25: chidori.v1.ApproveResponse
+	(*CancelRequest)(nil),       // 26: chidori.v1.CancelRequest
+	(*CancelResponse)(nil),      // 27: chidori.v1.CancelResponse
+	(*ReadOutputRequest)(nil),   // 28: chidori.v1.ReadOutputRequest
+	(*ReadOutputResponse)(nil),  // 29: chidori.v1.ReadOutputResponse
+	(*UploadRequest)(nil),       // 30: chidori.v1.UploadRequest
+	(*UploadResponse)(nil),      // 31: chidori.v1.UploadResponse
+	(*StatsRequest)(nil),        // 32: chidori.v1.StatsRequest
+	(*StatsResponse)(nil),       // 33: chidori.v1.StatsResponse
+	(*ForkRequest)(nil),         // 34: chidori.v1.ForkRequest
+	(*ForkResponse)(nil),        // 35: chidori.v1.ForkResponse
+	(*ReplayRequest)(nil),       // 36: chidori.v1.ReplayRequest
+	(*ReplayResponse)(nil),      // 37: chidori.v1.ReplayResponse
+	(*FilePiece)(nil),           // 38: chidori.v1.FilePiece
+	(*ExportRequest)(nil),       // 39: chidori.v1.ExportRequest
+	(*ExportResponse)(nil),      // 40: chidori.v1.ExportResponse
+	(*ImportRequest)(nil),       // 41: chidori.v1.ImportRequest
+	(*ImportResponse)(nil),      // 42: chidori.v1.ImportResponse
+	(*CheckPolicyRequest)(nil),  // 43: chidori.v1.CheckPolicyRequest
+	(*CheckPolicyResponse)(nil), // 44: chidori.v1.CheckPolicyResponse
+	(*SignalRequest)(nil),       // 45: chidori.v1.SignalRequest
+	(*SignalResponse)(nil),      // 46: chidori.v1.SignalResponse
+	(*ServeRequest)(nil),        // 47: chidori.v1.ServeRequest
+	(*ServeResponse)(nil),       // 48: chidori.v1.ServeResponse
+	nil,                         // 49: chidori.v1.StartRequest.EnvEntry
+	nil,                         // 50: chidori.v1.ResumeRequest.EnvEntry
+	nil,                         // 51: chidori.v1.StatsResponse.RunsEntry
+	nil,                         // 52: chidori.v1.ForkRequest.EnvEntry
+	nil,                         // 53: chidori.v1.ReplayRequest.EnvEntry
+	nil,                         // 54: chidori.v1.ReplayResponse.MarksEntry
+	nil,                         // 55: chidori.v1.ImportResponse.SourceEntry
+	nil,                         // 56: chidori.v1.ImportResponse.ChildSourceEntry
+	(*Failure)(nil),             // 57: chidori.v1.Failure
+	(*Divergence)(nil),          // 58: chidori.v1.Divergence
+	(*Terms)(nil),               // 59: chidori.v1.Terms
+	(*TokenUsage)(nil),          // 60: chidori.v1.TokenUsage
+	(*Source)(nil),              // 61: chidori.v1.Source
+	(*File)(nil),                // 62: chidori.v1.File
 }
 var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	0,  // 0: chidori.v1.Run.status:type_name -> chidori.v1.Status
@@ -3915,95 +4013,96 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	7,  // 2: chidori.v1.Run.owner:type_name -> chidori.v1.Owner
 	4,  // 3: chidori.v1.Run.spend:type_name -> chidori.v1.Spend
 	5,  // 4: chidori.v1.Run.waits:type_name -> chidori.v1.Wait
-	56, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
-	57, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
+	57, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
+	58, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
 	3,  // 7: chidori.v1.Run.parent:type_name -> chidori.v1.Parent
 	2,  // 8: chidori.v1.Run.origin:type_name -> chidori.v1.Origin
-	58, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
-	59, // 10: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
-	60, // 11: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
+	59, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
+	60, // 10: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
+	61, // 11: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
 	6,  // 12: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
-	48, // 13: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
+	49, // 13: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
 	7,  // 14: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
-	61, // 15: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
-	58, // 16: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
+	62, // 15: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
+	59, // 16: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
 	1,  // 17: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
 	7,  // 18: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
 	1,  // 19: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
-	14, // 20: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
-	0,  // 21: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
-	1,  // 22: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
-	60, // 23: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
-	49, // 24: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
-	58, // 25: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 26: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
-	1,  // 27: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
-	1,  // 28: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
-	1,  // 29: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
-	1,  // 30: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
-	50, // 31: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
-	4,  // 32: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
-	60, // 33: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
-	6,  // 34: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
-	51, // 35: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
-	58, // 36: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 37: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
-	60, // 38: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
-	6,  // 39: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
-	52, // 40: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
-	57, // 41: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
-	53, // 42: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
-	37, // 43: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
-	37, // 44: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
-	1,  // 45: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
-	54, // 46: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
-	55, // 47: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
-	58, // 48: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 49: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
-	7,  // 50: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
-	8,  // 51: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
-	10, // 52: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
-	12, // 53: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
-	15, // 54: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
-	17, // 55: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
-	19, // 56: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
-	21, // 57: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
-	23, // 58: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
-	44, // 59: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
-	46, // 60: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
-	25, // 61: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
-	27, // 62: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
-	31, // 63: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
-	29, // 64: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
-	33, // 65: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
-	35, // 66: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
-	38, // 67: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
-	40, // 68: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
-	42, // 69: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
-	9,  // 70: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
-	11, // 71: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
-	13, // 72: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
-	16, // 73: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
-	18, // 74: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
-	20, // 75: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
-	22, // 76: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
-	24, // 77: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
-	45, // 78: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
-	47, // 79: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
-	26, // 80: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
-	28, // 81: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
-	32, // 82: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
-	30, // 83: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
-	34, // 84: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
-	36, // 85: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
-	39, // 86: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
-	41, // 87: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
-	43, // 88: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
-	70, // [70:89] is the sub-list for method output_type
-	51, // [51:70] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	15, // 20: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
+	14, // 21: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
+	0,  // 22: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
+	1,  // 23: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
+	61, // 24: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
+	50, // 25: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
+	59, // 26: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 27: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
+	1,  // 28: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
+	1,  // 29: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
+	1,  // 30: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
+	1,  // 31: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
+	51, // 32: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
+	4,  // 33: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
+	61, // 34: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
+	6,  // 35: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
+	52, // 36: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
+	59, // 37: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 38: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
+	61, // 39: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
+	6,  // 40: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
+	53, // 41: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
+	58, // 42: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
+	54, // 43: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
+	38, // 44: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
+	38, // 45: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
+	1,  // 46: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
+	55, // 47: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
+	56, // 48: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
+	59, // 49: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 50: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
+	7,  // 51: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
+	8,  // 52: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
+	10, // 53: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
+	12, // 54: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
+	16, // 55: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
+	18, // 56: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
+	20, // 57: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
+	22, // 58: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
+	24, // 59: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
+	45, // 60: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
+	47, // 61: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
+	26, // 62: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
+	28, // 63: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
+	32, // 64: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
+	30, // 65: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
+	34, // 66: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
+	36, // 67: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
+	39, // 68: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
+	41, // 69: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
+	43, // 70: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
+	9,  // 71: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
+	11, // 72: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
+	13, // 73: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
+	17, // 74: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
+	19, // 75: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
+	21, // 76: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
+	23, // 77: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
+	25, // 78: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
+	46, // 79: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
+	48, // 80: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
+	27, // 81: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
+	29, // 82: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
+	33, // 83: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
+	31, // 84: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
+	35, // 85: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
+	37, // 86: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
+	40, // 87: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
+	42, // 88: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
+	44, // 89: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
+	71, // [71:90] is the sub-list for method output_type
+	52, // [52:71] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_runs_proto_init() }
@@ -4013,19 +4112,19 @@ func file_chidori_proto_v1_runs_proto_init() {
 	}
 	file_chidori_proto_v1_common_proto_init()
 	file_chidori_proto_v1_runs_proto_msgTypes[4].OneofWrappers = []any{}
-	file_chidori_proto_v1_runs_proto_msgTypes[20].OneofWrappers = []any{
+	file_chidori_proto_v1_runs_proto_msgTypes[21].OneofWrappers = []any{
 		(*ResolveRequest_Result)(nil),
 		(*ResolveRequest_Retry)(nil),
 		(*ResolveRequest_Fail)(nil),
 	}
-	file_chidori_proto_v1_runs_proto_msgTypes[32].OneofWrappers = []any{}
+	file_chidori_proto_v1_runs_proto_msgTypes[33].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_runs_proto_rawDesc), len(file_chidori_proto_v1_runs_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   55,
+			NumMessages:   56,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -109,10 +109,14 @@ def resume(
     if state.status in (Status.COMPLETED, Status.CANCELLED):
         return
     supervisor.check_lease(run)
-    if state.launch is None and not state.served and new_terms != state.terms and not run.is_finished:
+    is_attached = state.launch is None and not state.served
+    if (is_attached and new_terms != state.terms and not run.is_finished) or (
+        state.is_restored and not state.is_managed
+    ):
         terms.adopt(run, new_terms)  # Its own process goes on under them.
+        _release(run)
         return
-    if state.launch is None and not state.served:
+    if is_attached:
         raise WrongState(
             f"run {run.id} is attached, so the daemon cannot start it; run its program again with the same id"
         )
@@ -137,8 +141,14 @@ def resume(
     state.lax |= lax
     run.versions.propose(source)
     terms.adopt(run, new_terms)
+    _release(run)
+    run.unblock()
+
+
+def _release(run: Run) -> None:
     for member in run.family.members():
-        if member is run or member.state.needs_resume:
+        if member.state.needs_resume:
+            member.state.is_restored = False
             member.unblock()
 
 

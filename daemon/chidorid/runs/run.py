@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from chidori_journal import leases
 from chidori_journal.divergence import Divergence
 from chidori_journal.entries import Failure, LeaseGranted, Retry, StatusChanged
+from chidori_journal.errors import WrongState
 from chidori_journal.leases import Owner
 from chidori_journal.ledger import Phase, Record
 from chidori_journal.lifecycle import NEXT_STATUSES, Status, unfinished_status
@@ -33,6 +34,8 @@ from chidorid.web.credentials import Vault
 
 if TYPE_CHECKING:
     from chidorid.runs.engine import Engine
+
+RESTORED_REASON = "it was restored, and may have had effects since that are not on record; check, and resume it"
 
 
 class Agent(Protocol):
@@ -116,6 +119,8 @@ class Run:
 
     def grant_lease(self, owner: Owner) -> str:
         state = self.state
+        if state.is_restored:
+            raise WrongState(f"run {state.id} is held back: {RESTORED_REASON} with `chidorictl resume {state.id}`")
         token = f"{state.id}:{secrets.token_hex(24)}"
         lease = leases.grant(state.lease, state.epoch, owner, digest(token.encode()))
         self.journal.append(LeaseGranted(lease.epoch, str(owner), now_ms(), state.has_crashed))
@@ -148,7 +153,8 @@ class Run:
         """Forget why the run stopped, so that it is tried again."""
         state = self.state
         self.journal.save_state()
-        state.divergence, state.reason, state.needs_resume = None, "", False
+        state.divergence, state.needs_resume = None, state.is_restored
+        state.reason = RESTORED_REASON if state.is_restored else ""
         self.wake()
 
     def diverge(self, divergence: Divergence) -> None:
@@ -181,6 +187,7 @@ class Run:
     def _end(self, status: Status, closed: host_call_pb2.Closed) -> None:
         self.calls.drop_open()
         self.end_lease(closed)
+        self.state.is_restored = False
         self.unblock()
         self.state.not_before_ms = 0
         self._set_status(status)

@@ -27,8 +27,6 @@ from chidorid.runs.session import Session
 
 log = structlog.get_logger(__name__)
 
-RESTORED_REASON = "it was restored, and may have had effects since that are not on record; check, and resume it"
-
 _SWEEP_MS = 200
 _MAX_FRUITLESS_TRIES = 3
 _MAX_FRUITLESS_WORKERS = 10  # A worker may well die of another run.
@@ -151,7 +149,8 @@ class Supervisor:
         run = self.engine.get(state.id)
         assert run
         run.end_lease(wire.lease_lost(run.id, "the store was restored"))
-        self._give_up(run, RESTORED_REASON)
+        run.state.is_restored = True
+        run.unblock()
 
     def _recover(self, state: RunState) -> None:
         self._alarms.set(state.id, state.next_deadline_ms)

@@ -10,9 +10,10 @@ from typing import Any
 import grpc
 import orjson
 
-from chidori_journal.errors import Conflict, Forbidden, Invalid, NotFound, Unauthenticated
+from chidori_journal.errors import Conflict, Forbidden, Invalid, NotFound, StoreUnavailable, Unauthenticated
 from chidori_journal.store import Write
 from chidori_journal.values import digest
+from chidori_journal.writer import Writer
 from chidorid.clock import now_ms
 from chidorid.runs.engine import Engine
 from chidorid.services.errors import Context, Refusal
@@ -27,6 +28,11 @@ _METHODS = {
     "approver": _READ | {"Runs/Answer", "Runs/Approve", "Runs/Resolve", "Runs/Signal"},
     "worker": {"Runs/Start", "Runs/Acquire", "Runs/Serve", "Runs/Upload", "Runs/Get", "History/Watch"},
 }
+# They would hang until the store took writes again, and then do what their caller had long given up on.
+_WRITES = re.compile(
+    r"/chidori\.v1\.(Runs/(Start|Acquire|Resume|Answer|Resolve|Approve|Signal|Cancel|Upload|Fork|Import)"
+    r"|Branch/(PutSource|ResumeBranch|Rerun)|Admin/(Prune|CreateToken))"
+)
 # These check a run's token, which is in their messages; or tell nothing of any run.
 _OPEN = re.compile(r"/(chidori\.v1\.(HostCall/\w+|Branch/FanOut)|grpc\.(health|reflection)\..*)")
 _NAME = re.compile(r"[A-Za-z0-9][\w.@-]{0,63}", re.ASCII)
@@ -44,7 +50,8 @@ class Principal:
 
 
 class Access(grpc.aio.ServerInterceptor):
-    def __init__(self, engine: Engine, operator_token: str) -> None:
+    def __init__(self, engine: Engine, operator_token: str, writer: Writer) -> None:
+        self._writer = writer
         self._engine = engine
         self._operator_digest = digest(operator_token.encode())
         self._named = {key.decode(): Principal(**orjson.loads(each)) for key, each in engine.store.shelf("tokens")}
@@ -58,7 +65,9 @@ class Access(grpc.aio.ServerInterceptor):
         try:
             if not _OPEN.fullmatch(method):
                 self._authorize(self._principal(handler_call_details.invocation_metadata), method)
-        except (Unauthenticated, Forbidden) as error:
+            if self._writer.error and _WRITES.fullmatch(method):
+                raise StoreUnavailable(f"{self._writer.error}; runs go on by themselves once that is cured")
+        except (Unauthenticated, Forbidden, StoreUnavailable) as error:
             refusal = Refusal.of(error)
 
             async def refuse(requests: object, context: Any) -> None:

@@ -3,12 +3,10 @@
 import asyncio
 import os
 import sys
-import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
-from pathlib import Path
 
 import orjson
 
@@ -92,12 +90,19 @@ class AdminService(AdminServicer):
 
     async def Backup(self, request: pb.BackupRequest, context: Context) -> AsyncIterator[pb.BackupResponse]:
         async with statuses(context):
-            # Through a file: a slow reader would otherwise hold old pages, and the store would grow meanwhile.
-            with tempfile.NamedTemporaryFile(dir=self._host.home.scratch) as copy:
-                await asyncio.to_thread(self._engine.store.copy_to, Path(copy.name))
-                size = os.fstat(copy.fileno()).st_size
-                while data := await asyncio.to_thread(copy.read, _PIECE_BYTES):
-                    yield pb.BackupResponse(data=data, size=size)
+            # Through a pipe, since a backup is most wanted when the disk has no room for a second copy.
+            store, (outlet, inlet) = self._engine.store, os.pipe()
+
+            def copy() -> None:
+                with open(inlet, "wb") as pipe:
+                    store.copy_to(pipe)
+
+            copying = asyncio.create_task(asyncio.to_thread(copy))
+            copying.add_done_callback(lambda task: task.cancelled() or task.exception())  # The client may hang up.
+            with open(outlet, "rb") as pipe:
+                while data := await asyncio.to_thread(pipe.read, _PIECE_BYTES):
+                    yield pb.BackupResponse(data=data, size=store.size_bytes())
+            await copying
 
     async def Check(self, request: pb.CheckRequest, context: Context) -> AsyncIterator[pb.CheckResponse]:
         async with statuses(context), self._pruner.turn:

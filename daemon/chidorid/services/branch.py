@@ -93,7 +93,7 @@ class BranchService(BranchServicer):
             settling.answer(run, request.seq, request.value)
         if state.lease:
             run.end_lease(wire.lease_lost(run.id, "the branch was resumed"))
-        state.candidate = state.draft
+        state.candidate, state.is_restored = state.draft, False
         self._apply(request.conditions, run)
         run.unblock()
         return pb.ResumeBranchResponse(run=await views.once_committed(run))

@@ -103,7 +103,10 @@ def before_opening(home: Home) -> None:
         home.compaction_request.unlink()  # first, so that a full disk does not stop every start
         store, compact = Store(home.store), home.store / "compact.mdb"
         try:
-            store.copy_to(compact)
+            compact.touch(0o600)
+            with compact.open("wb") as file:
+                store.copy_to(file)
+            sync(compact)
             compact.replace(home.store / "data.mdb")
             sync(home.store)
         finally:

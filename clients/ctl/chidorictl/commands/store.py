@@ -52,7 +52,7 @@ def backup(
             with open(f"{folder}/copy", "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as copy:
                 for piece in remote().admin.Backup(pb.BackupRequest()):
                     size += copy.write(piece.data)
-                    progress("MiB copied", size >> 20, piece.size >> 20)
+                    progress("MiB copied (free pages are left out)", size >> 20, piece.size >> 20)
                 copy.flush()
                 os.fsync(copy.fileno())
             os.replace(f"{folder}/copy", file)

@@ -6,13 +6,15 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { Run } from "./runs_pb.js";
+import { file_chidori_proto_v1_runs } from "./runs_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file chidori_proto/v1/admin.proto.
  */
 export const file_chidori_proto_v1_admin: GenFile = /*@__PURE__*/
-  fileDesc("ChxjaGlkb3JpX3Byb3RvL3YxL2FkbWluLnByb3RvEgpjaGlkb3JpLnYxIg8KDVN0YXR1c1JlcXVlc3QixgEKDlN0YXR1c1Jlc3BvbnNlEgsKA3BpZBgBIAEoDRIPCgdhZGRyZXNzGAIgASgJEg8KB3ZlcnNpb24YAyABKAkSDAoEaG9tZRgEIAEoCRIVCg1zdGFydGVkX2F0X21zGAUgASgEEg4KBmxlYXNlcxgGIAEoDRITCgtzdG9yZV9ieXRlcxgHIAEoBBIRCglwcm92aWRlcnMYCCADKAkSEwoLc3RvcmVfZXJyb3IYCSABKAkSEwoLdGNwX2FkZHJlc3MYCiABKAkiEAoOU2FuZGJveFJlcXVlc3QiMwoPU2FuZGJveFJlc3BvbnNlEg4KBmxheWVycxgBIAMoCRIQCghwcm9ibGVtcxgCIAMoCSI6CgVUb2tlbhIMCgRuYW1lGAEgASgJEgwKBHJvbGUYAiABKAkSFQoNY3JlYXRlZF9hdF9tcxgDIAEoBCI2ChJDcmVhdGVUb2tlblJlcXVlc3QSIAoFdG9rZW4YASABKAsyES5jaGlkb3JpLnYxLlRva2VuIiUKE0NyZWF0ZVRva2VuUmVzcG9uc2USDgoGc2VjcmV0GAEgASgJIhMKEUxpc3RUb2tlbnNSZXF1ZXN0IjcKEkxpc3RUb2tlbnNSZXNwb25zZRIhCgZ0b2tlbnMYASADKAsyES5jaGlkb3JpLnYxLlRva2VuIiIKElJldm9rZVRva2VuUmVxdWVzdBIMCgRuYW1lGAEgASgJIhUKE1Jldm9rZVRva2VuUmVzcG9uc2Uy+QIKBUFkbWluEj8KBlN0YXR1cxIZLmNoaWRvcmkudjEuU3RhdHVzUmVxdWVzdBoaLmNoaWRvcmkudjEuU3RhdHVzUmVzcG9uc2USQgoHU2FuZGJveBIaLmNoaWRvcmkudjEuU2FuZGJveFJlcXVlc3QaGy5jaGlkb3JpLnYxLlNhbmRib3hSZXNwb25zZRJOCgtDcmVhdGVUb2tlbhIeLmNoaWRvcmkudjEuQ3JlYXRlVG9rZW5SZXF1ZXN0Gh8uY2hpZG9yaS52MS5DcmVhdGVUb2tlblJlc3BvbnNlEksKCkxpc3RUb2tlbnMSHS5jaGlkb3JpLnYxLkxpc3RUb2tlbnNSZXF1ZXN0Gh4uY2hpZG9yaS52MS5MaXN0VG9rZW5zUmVzcG9uc2USTgoLUmV2b2tlVG9rZW4SHi5jaGlkb3JpLnYxLlJldm9rZVRva2VuUmVxdWVzdBofLmNoaWRvcmkudjEuUmV2b2tlVG9rZW5SZXNwb25zZWIGcHJvdG8z");
+  fileDesc("ChxjaGlkb3JpX3Byb3RvL3YxL2FkbWluLnByb3RvEgpjaGlkb3JpLnYxIg8KDVN0YXR1c1JlcXVlc3Qi8AEKDlN0YXR1c1Jlc3BvbnNlEgsKA3BpZBgBIAEoDRIPCgdhZGRyZXNzGAIgASgJEg8KB3ZlcnNpb24YAyABKAkSDAoEaG9tZRgEIAEoCRIVCg1zdGFydGVkX2F0X21zGAUgASgEEg4KBmxlYXNlcxgGIAEoDRITCgtzdG9yZV9ieXRlcxgHIAEoBBIRCglwcm92aWRlcnMYCCADKAkSEwoLc3RvcmVfZXJyb3IYCSABKAkSEwoLdGNwX2FkZHJlc3MYCiABKAkSKAoGbWlycm9yGAsgASgLMhguY2hpZG9yaS52MS5NaXJyb3JTdGF0dXMiTwoMTWlycm9yU3RhdHVzEgsKA3VybBgBIAEoCRITCgtsYWdfY29tbWl0cxgCIAEoBBIOCgZsYWdfbXMYAyABKAQSDQoFZXJyb3IYBCABKAkiDwoNUmVsb2FkUmVxdWVzdCInCg5SZWxvYWRSZXNwb25zZRIVCg1uZWVkc19yZXN0YXJ0GAEgAygJIhMKEUxpc3RMZWFzZXNSZXF1ZXN0IjMKEkxpc3RMZWFzZXNSZXNwb25zZRIdCgRydW5zGAEgAygLMg8uY2hpZG9yaS52MS5SdW4iJAoSUmV2b2tlTGVhc2VSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSIzChNSZXZva2VMZWFzZVJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuIg8KDUJhY2t1cFJlcXVlc3QiLAoOQmFja3VwUmVzcG9uc2USDAoEZGF0YRgBIAEoDBIMCgRzaXplGAIgASgEIg4KDENoZWNrUmVxdWVzdCJbCg1DaGVja1Jlc3BvbnNlEg8KB3Byb2JsZW0YASABKAkSDgoGcnVuX2lkGAIgASgJEgwKBHN0ZXAYAyABKAkSDAoEZG9uZRgEIAEoBBINCgV0b3RhbBgFIAEoBCJTCgxQcnVuZVJlcXVlc3QSFwoNb2xkZXJfdGhhbl9tcxgBIAEoBEgAEhAKBnJ1bl9pZBgCIAEoCUgAEg8KB2RyeV9ydW4YAyABKAhCBwoFd2hpY2gigAEKDVBydW5lUmVzcG9uc2USDwoHZGVsZXRlZBgBIAMoCRIxCgRrZXB0GAIgAygLMiMuY2hpZG9yaS52MS5QcnVuZVJlc3BvbnNlLktlcHRFbnRyeRorCglLZXB0RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIQCg5Db21wYWN0UmVxdWVzdCIRCg9Db21wYWN0UmVzcG9uc2UilAEKEFNlbmRUcmFjZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEj4KCXZhcmlhYmxlcxgCIAMoCzIrLmNoaWRvcmkudjEuU2VuZFRyYWNlUmVxdWVzdC5WYXJpYWJsZXNFbnRyeRowCg5WYXJpYWJsZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjQKEVNlbmRUcmFjZVJlc3BvbnNlEg0KBXNwYW5zGAEgASgEEhAKCHRyYWNlX2lkGAIgASgJIhAKDlNhbmRib3hSZXF1ZXN0IjMKD1NhbmRib3hSZXNwb25zZRIOCgZsYXllcnMYASADKAkSEAoIcHJvYmxlbXMYAiADKAkiOgoFVG9rZW4SDAoEbmFtZRgBIAEoCRIMCgRyb2xlGAIgASgJEhUKDWNyZWF0ZWRfYXRfbXMYAyABKAQiNgoSQ3JlYXRlVG9rZW5SZXF1ZXN0EiAKBXRva2VuGAEgASgLMhEuY2hpZG9yaS52MS5Ub2tlbiIlChNDcmVhdGVUb2tlblJlc3BvbnNlEg4KBnNlY3JldBgBIAEoCSITChFMaXN0VG9rZW5zUmVxdWVzdCI3ChJMaXN0VG9rZW5zUmVzcG9uc2USIQoGdG9rZW5zGAEgAygLMhEuY2hpZG9yaS52MS5Ub2tlbiIiChJSZXZva2VUb2tlblJlcXVlc3QSDAoEbmFtZRgBIAEoCSIVChNSZXZva2VUb2tlblJlc3BvbnNlMqgHCgVBZG1pbhI/CgZTdGF0dXMSGS5jaGlkb3JpLnYxLlN0YXR1c1JlcXVlc3QaGi5jaGlkb3JpLnYxLlN0YXR1c1Jlc3BvbnNlEkIKB1NhbmRib3gSGi5jaGlkb3JpLnYxLlNhbmRib3hSZXF1ZXN0GhsuY2hpZG9yaS52MS5TYW5kYm94UmVzcG9uc2USPwoGUmVsb2FkEhkuY2hpZG9yaS52MS5SZWxvYWRSZXF1ZXN0GhouY2hpZG9yaS52MS5SZWxvYWRSZXNwb25zZRJLCgpMaXN0TGVhc2VzEh0uY2hpZG9yaS52MS5MaXN0TGVhc2VzUmVxdWVzdBoeLmNoaWRvcmkudjEuTGlzdExlYXNlc1Jlc3BvbnNlEk4KC1Jldm9rZUxlYXNlEh4uY2hpZG9yaS52MS5SZXZva2VMZWFzZVJlcXVlc3QaHy5jaGlkb3JpLnYxLlJldm9rZUxlYXNlUmVzcG9uc2USQQoGQmFja3VwEhkuY2hpZG9yaS52MS5CYWNrdXBSZXF1ZXN0GhouY2hpZG9yaS52MS5CYWNrdXBSZXNwb25zZTABEj4KBUNoZWNrEhguY2hpZG9yaS52MS5DaGVja1JlcXVlc3QaGS5jaGlkb3JpLnYxLkNoZWNrUmVzcG9uc2UwARI+CgVQcnVuZRIYLmNoaWRvcmkudjEuUHJ1bmVSZXF1ZXN0GhkuY2hpZG9yaS52MS5QcnVuZVJlc3BvbnNlMAESQgoHQ29tcGFjdBIaLmNoaWRvcmkudjEuQ29tcGFjdFJlcXVlc3QaGy5jaGlkb3JpLnYxLkNvbXBhY3RSZXNwb25zZRJICglTZW5kVHJhY2USHC5jaGlkb3JpLnYxLlNlbmRUcmFjZVJlcXVlc3QaHS5jaGlkb3JpLnYxLlNlbmRUcmFjZVJlc3BvbnNlEk4KC0NyZWF0ZVRva2VuEh4uY2hpZG9yaS52MS5DcmVhdGVUb2tlblJlcXVlc3QaHy5jaGlkb3JpLnYxLkNyZWF0ZVRva2VuUmVzcG9uc2USSwoKTGlzdFRva2VucxIdLmNoaWRvcmkudjEuTGlzdFRva2Vuc1JlcXVlc3QaHi5jaGlkb3JpLnYxLkxpc3RUb2tlbnNSZXNwb25zZRJOCgtSZXZva2VUb2tlbhIeLmNoaWRvcmkudjEuUmV2b2tlVG9rZW5SZXF1ZXN0Gh8uY2hpZG9yaS52MS5SZXZva2VUb2tlblJlc3BvbnNlYgZwcm90bzM", [file_chidori_proto_v1_runs]);
 
 /**
  * @generated from message chidori.v1.StatusRequest
@@ -90,6 +92,13 @@ export type StatusResponse = Message<"chidori.v1.StatusResponse"> & {
    * @generated from field: string tcp_address = 10;
    */
   tcpAddress: string;
+
+  /**
+   * Unset unless it has one.
+   *
+   * @generated from field: chidori.v1.MirrorStatus mirror = 11;
+   */
+  mirror?: MirrorStatus | undefined;
 };
 
 /**
@@ -98,6 +107,367 @@ export type StatusResponse = Message<"chidori.v1.StatusResponse"> & {
  */
 export const StatusResponseSchema: GenMessage<StatusResponse> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_admin, 1);
+
+/**
+ * @generated from message chidori.v1.MirrorStatus
+ */
+export type MirrorStatus = Message<"chidori.v1.MirrorStatus"> & {
+  /**
+   * @generated from field: string url = 1;
+   */
+  url: string;
+
+  /**
+   * The commits that it lacks, and for how long it has lacked any.
+   *
+   * @generated from field: uint64 lag_commits = 2;
+   */
+  lagCommits: bigint;
+
+  /**
+   * @generated from field: uint64 lag_ms = 3;
+   */
+  lagMs: bigint;
+
+  /**
+   * Why it is not catching up.
+   *
+   * @generated from field: string error = 4;
+   */
+  error: string;
+};
+
+/**
+ * Describes the message chidori.v1.MirrorStatus.
+ * Use `create(MirrorStatusSchema)` to create a new message.
+ */
+export const MirrorStatusSchema: GenMessage<MirrorStatus> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 2);
+
+/**
+ * @generated from message chidori.v1.ReloadRequest
+ */
+export type ReloadRequest = Message<"chidori.v1.ReloadRequest"> & {
+};
+
+/**
+ * Describes the message chidori.v1.ReloadRequest.
+ * Use `create(ReloadRequestSchema)` to create a new message.
+ */
+export const ReloadRequestSchema: GenMessage<ReloadRequest> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 3);
+
+/**
+ * @generated from message chidori.v1.ReloadResponse
+ */
+export type ReloadResponse = Message<"chidori.v1.ReloadResponse"> & {
+  /**
+   * Sections of the config that have changed, and that count only from the next start.
+   *
+   * @generated from field: repeated string needs_restart = 1;
+   */
+  needsRestart: string[];
+};
+
+/**
+ * Describes the message chidori.v1.ReloadResponse.
+ * Use `create(ReloadResponseSchema)` to create a new message.
+ */
+export const ReloadResponseSchema: GenMessage<ReloadResponse> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 4);
+
+/**
+ * @generated from message chidori.v1.ListLeasesRequest
+ */
+export type ListLeasesRequest = Message<"chidori.v1.ListLeasesRequest"> & {
+};
+
+/**
+ * Describes the message chidori.v1.ListLeasesRequest.
+ * Use `create(ListLeasesRequestSchema)` to create a new message.
+ */
+export const ListLeasesRequestSchema: GenMessage<ListLeasesRequest> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 5);
+
+/**
+ * @generated from message chidori.v1.ListLeasesResponse
+ */
+export type ListLeasesResponse = Message<"chidori.v1.ListLeasesResponse"> & {
+  /**
+   * @generated from field: repeated chidori.v1.Run runs = 1;
+   */
+  runs: Run[];
+};
+
+/**
+ * Describes the message chidori.v1.ListLeasesResponse.
+ * Use `create(ListLeasesResponseSchema)` to create a new message.
+ */
+export const ListLeasesResponseSchema: GenMessage<ListLeasesResponse> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 6);
+
+/**
+ * @generated from message chidori.v1.RevokeLeaseRequest
+ */
+export type RevokeLeaseRequest = Message<"chidori.v1.RevokeLeaseRequest"> & {
+  /**
+   * @generated from field: string run_id = 1;
+   */
+  runId: string;
+};
+
+/**
+ * Describes the message chidori.v1.RevokeLeaseRequest.
+ * Use `create(RevokeLeaseRequestSchema)` to create a new message.
+ */
+export const RevokeLeaseRequestSchema: GenMessage<RevokeLeaseRequest> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 7);
+
+/**
+ * @generated from message chidori.v1.RevokeLeaseResponse
+ */
+export type RevokeLeaseResponse = Message<"chidori.v1.RevokeLeaseResponse"> & {
+  /**
+   * @generated from field: chidori.v1.Run run = 1;
+   */
+  run?: Run | undefined;
+};
+
+/**
+ * Describes the message chidori.v1.RevokeLeaseResponse.
+ * Use `create(RevokeLeaseResponseSchema)` to create a new message.
+ */
+export const RevokeLeaseResponseSchema: GenMessage<RevokeLeaseResponse> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 8);
+
+/**
+ * @generated from message chidori.v1.BackupRequest
+ */
+export type BackupRequest = Message<"chidori.v1.BackupRequest"> & {
+};
+
+/**
+ * Describes the message chidori.v1.BackupRequest.
+ * Use `create(BackupRequestSchema)` to create a new message.
+ */
+export const BackupRequestSchema: GenMessage<BackupRequest> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 9);
+
+/**
+ * @generated from message chidori.v1.BackupResponse
+ */
+export type BackupResponse = Message<"chidori.v1.BackupResponse"> & {
+  /**
+   * 1 MiB at most.
+   *
+   * @generated from field: bytes data = 1;
+   */
+  data: Uint8Array;
+
+  /**
+   * Of the store, in bytes. The copy is no larger.
+   *
+   * @generated from field: uint64 size = 2;
+   */
+  size: bigint;
+};
+
+/**
+ * Describes the message chidori.v1.BackupResponse.
+ * Use `create(BackupResponseSchema)` to create a new message.
+ */
+export const BackupResponseSchema: GenMessage<BackupResponse> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 10);
+
+/**
+ * @generated from message chidori.v1.CheckRequest
+ */
+export type CheckRequest = Message<"chidori.v1.CheckRequest"> & {
+};
+
+/**
+ * Describes the message chidori.v1.CheckRequest.
+ * Use `create(CheckRequestSchema)` to create a new message.
+ */
+export const CheckRequestSchema: GenMessage<CheckRequest> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 11);
+
+/**
+ * A problem, or else progress.
+ *
+ * @generated from message chidori.v1.CheckResponse
+ */
+export type CheckResponse = Message<"chidori.v1.CheckResponse"> & {
+  /**
+   * @generated from field: string problem = 1;
+   */
+  problem: string;
+
+  /**
+   * Empty if the problem is no one run's.
+   *
+   * @generated from field: string run_id = 2;
+   */
+  runId: string;
+
+  /**
+   * @generated from field: string step = 3;
+   */
+  step: string;
+
+  /**
+   * @generated from field: uint64 done = 4;
+   */
+  done: bigint;
+
+  /**
+   * @generated from field: uint64 total = 5;
+   */
+  total: bigint;
+};
+
+/**
+ * Describes the message chidori.v1.CheckResponse.
+ * Use `create(CheckResponseSchema)` to create a new message.
+ */
+export const CheckResponseSchema: GenMessage<CheckResponse> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 12);
+
+/**
+ * @generated from message chidori.v1.PruneRequest
+ */
+export type PruneRequest = Message<"chidori.v1.PruneRequest"> & {
+  /**
+   * @generated from oneof chidori.v1.PruneRequest.which
+   */
+  which: {
+    /**
+     * Runs that, with all their children, finished longer ago than this.
+     *
+     * @generated from field: uint64 older_than_ms = 1;
+     */
+    value: bigint;
+    case: "olderThanMs";
+  } | {
+    /**
+     * One run, with its children. It may be unfinished if it is damaged.
+     *
+     * @generated from field: string run_id = 2;
+     */
+    value: string;
+    case: "runId";
+  } | { case: undefined; value?: undefined };
+
+  /**
+   * @generated from field: bool dry_run = 3;
+   */
+  dryRun: boolean;
+};
+
+/**
+ * Describes the message chidori.v1.PruneRequest.
+ * Use `create(PruneRequestSchema)` to create a new message.
+ */
+export const PruneRequestSchema: GenMessage<PruneRequest> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 13);
+
+/**
+ * @generated from message chidori.v1.PruneResponse
+ */
+export type PruneResponse = Message<"chidori.v1.PruneResponse"> & {
+  /**
+   * @generated from field: repeated string deleted = 1;
+   */
+  deleted: string[];
+
+  /**
+   * Runs that are old enough, with why each stays.
+   *
+   * @generated from field: map<string, string> kept = 2;
+   */
+  kept: { [key: string]: string };
+};
+
+/**
+ * Describes the message chidori.v1.PruneResponse.
+ * Use `create(PruneResponseSchema)` to create a new message.
+ */
+export const PruneResponseSchema: GenMessage<PruneResponse> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 14);
+
+/**
+ * @generated from message chidori.v1.CompactRequest
+ */
+export type CompactRequest = Message<"chidori.v1.CompactRequest"> & {
+};
+
+/**
+ * Describes the message chidori.v1.CompactRequest.
+ * Use `create(CompactRequestSchema)` to create a new message.
+ */
+export const CompactRequestSchema: GenMessage<CompactRequest> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 15);
+
+/**
+ * @generated from message chidori.v1.CompactResponse
+ */
+export type CompactResponse = Message<"chidori.v1.CompactResponse"> & {
+};
+
+/**
+ * Describes the message chidori.v1.CompactResponse.
+ * Use `create(CompactResponseSchema)` to create a new message.
+ */
+export const CompactResponseSchema: GenMessage<CompactResponse> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 16);
+
+/**
+ * @generated from message chidori.v1.SendTraceRequest
+ */
+export type SendTraceRequest = Message<"chidori.v1.SendTraceRequest"> & {
+  /**
+   * @generated from field: string run_id = 1;
+   */
+  runId: string;
+
+  /**
+   * The caller's `OTEL_*` variables. If they name no endpoint, the daemon's own count.
+   *
+   * @generated from field: map<string, string> variables = 2;
+   */
+  variables: { [key: string]: string };
+};
+
+/**
+ * Describes the message chidori.v1.SendTraceRequest.
+ * Use `create(SendTraceRequestSchema)` to create a new message.
+ */
+export const SendTraceRequestSchema: GenMessage<SendTraceRequest> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 17);
+
+/**
+ * @generated from message chidori.v1.SendTraceResponse
+ */
+export type SendTraceResponse = Message<"chidori.v1.SendTraceResponse"> & {
+  /**
+   * @generated from field: uint64 spans = 1;
+   */
+  spans: bigint;
+
+  /**
+   * 32 hex digits.
+   *
+   * @generated from field: string trace_id = 2;
+   */
+  traceId: string;
+};
+
+/**
+ * Describes the message chidori.v1.SendTraceResponse.
+ * Use `create(SendTraceResponseSchema)` to create a new message.
+ */
+export const SendTraceResponseSchema: GenMessage<SendTraceResponse> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 18);
 
 /**
  * @generated from message chidori.v1.SandboxRequest
@@ -110,7 +480,7 @@ export type SandboxRequest = Message<"chidori.v1.SandboxRequest"> & {
  * Use `create(SandboxRequestSchema)` to create a new message.
  */
 export const SandboxRequestSchema: GenMessage<SandboxRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 2);
+  messageDesc(file_chidori_proto_v1_admin, 19);
 
 /**
  * @generated from message chidori.v1.SandboxResponse
@@ -134,7 +504,7 @@ export type SandboxResponse = Message<"chidori.v1.SandboxResponse"> & {
  * Use `create(SandboxResponseSchema)` to create a new message.
  */
 export const SandboxResponseSchema: GenMessage<SandboxResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 3);
+  messageDesc(file_chidori_proto_v1_admin, 20);
 
 /**
  * @generated from message chidori.v1.Token
@@ -167,7 +537,7 @@ export type Token = Message<"chidori.v1.Token"> & {
  * Use `create(TokenSchema)` to create a new message.
  */
 export const TokenSchema: GenMessage<Token> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 4);
+  messageDesc(file_chidori_proto_v1_admin, 21);
 
 /**
  * @generated from message chidori.v1.CreateTokenRequest
@@ -184,7 +554,7 @@ export type CreateTokenRequest = Message<"chidori.v1.CreateTokenRequest"> & {
  * Use `create(CreateTokenRequestSchema)` to create a new message.
  */
 export const CreateTokenRequestSchema: GenMessage<CreateTokenRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 5);
+  messageDesc(file_chidori_proto_v1_admin, 22);
 
 /**
  * @generated from message chidori.v1.CreateTokenResponse
@@ -203,7 +573,7 @@ export type CreateTokenResponse = Message<"chidori.v1.CreateTokenResponse"> & {
  * Use `create(CreateTokenResponseSchema)` to create a new message.
  */
 export const CreateTokenResponseSchema: GenMessage<CreateTokenResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 6);
+  messageDesc(file_chidori_proto_v1_admin, 23);
 
 /**
  * @generated from message chidori.v1.ListTokensRequest
@@ -216,7 +586,7 @@ export type ListTokensRequest = Message<"chidori.v1.ListTokensRequest"> & {
  * Use `create(ListTokensRequestSchema)` to create a new message.
  */
 export const ListTokensRequestSchema: GenMessage<ListTokensRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 7);
+  messageDesc(file_chidori_proto_v1_admin, 24);
 
 /**
  * @generated from message chidori.v1.ListTokensResponse
@@ -233,7 +603,7 @@ export type ListTokensResponse = Message<"chidori.v1.ListTokensResponse"> & {
  * Use `create(ListTokensResponseSchema)` to create a new message.
  */
 export const ListTokensResponseSchema: GenMessage<ListTokensResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 8);
+  messageDesc(file_chidori_proto_v1_admin, 25);
 
 /**
  * @generated from message chidori.v1.RevokeTokenRequest
@@ -250,7 +620,7 @@ export type RevokeTokenRequest = Message<"chidori.v1.RevokeTokenRequest"> & {
  * Use `create(RevokeTokenRequestSchema)` to create a new message.
  */
 export const RevokeTokenRequestSchema: GenMessage<RevokeTokenRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 9);
+  messageDesc(file_chidori_proto_v1_admin, 26);
 
 /**
  * @generated from message chidori.v1.RevokeTokenResponse
@@ -263,7 +633,7 @@ export type RevokeTokenResponse = Message<"chidori.v1.RevokeTokenResponse"> & {
  * Use `create(RevokeTokenResponseSchema)` to create a new message.
  */
 export const RevokeTokenResponseSchema: GenMessage<RevokeTokenResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 10);
+  messageDesc(file_chidori_proto_v1_admin, 27);
 
 /**
  * @generated from service chidori.v1.Admin
@@ -286,6 +656,84 @@ export const Admin: GenService<{
     methodKind: "unary";
     input: typeof SandboxRequestSchema;
     output: typeof SandboxResponseSchema;
+  },
+  /**
+   * Reads the config, the ceiling and the secrets again, as SIGHUP does. If any is invalid, nothing changes.
+   *
+   * @generated from rpc chidori.v1.Admin.Reload
+   */
+  reload: {
+    methodKind: "unary";
+    input: typeof ReloadRequestSchema;
+    output: typeof ReloadResponseSchema;
+  },
+  /**
+   * @generated from rpc chidori.v1.Admin.ListLeases
+   */
+  listLeases: {
+    methodKind: "unary";
+    input: typeof ListLeasesRequestSchema;
+    output: typeof ListLeasesResponseSchema;
+  },
+  /**
+   * Ends a run's lease, as if its holder had died. A launched agent is killed, and started again.
+   *
+   * @generated from rpc chidori.v1.Admin.RevokeLease
+   */
+  revokeLease: {
+    methodKind: "unary";
+    input: typeof RevokeLeaseRequestSchema;
+    output: typeof RevokeLeaseResponseSchema;
+  },
+  /**
+   * A consistent copy of the store, in pieces.
+   *
+   * @generated from rpc chidori.v1.Admin.Backup
+   */
+  backup: {
+    methodKind: "server_streaming";
+    input: typeof BackupRequestSchema;
+    output: typeof BackupResponseSchema;
+  },
+  /**
+   * Checks every checksum, range and reference.
+   *
+   * @generated from rpc chidori.v1.Admin.Check
+   */
+  check: {
+    methodKind: "server_streaming";
+    input: typeof CheckRequestSchema;
+    output: typeof CheckResponseSchema;
+  },
+  /**
+   * Deletes finished runs, and what nothing refers to any more. The stream ends when that is done.
+   *
+   * @generated from rpc chidori.v1.Admin.Prune
+   */
+  prune: {
+    methodKind: "server_streaming";
+    input: typeof PruneRequestSchema;
+    output: typeof PruneResponseSchema;
+  },
+  /**
+   * Has the store's file shrink to its content at the daemon's next start.
+   *
+   * @generated from rpc chidori.v1.Admin.Compact
+   */
+  compact: {
+    methodKind: "unary";
+    input: typeof CompactRequestSchema;
+    output: typeof CompactResponseSchema;
+  },
+  /**
+   * Sends the spans of a run's past to a collector.
+   *
+   * @generated from rpc chidori.v1.Admin.SendTrace
+   */
+  sendTrace: {
+    methodKind: "unary";
+    input: typeof SendTraceRequestSchema;
+    output: typeof SendTraceResponseSchema;
   },
   /**
    * @generated from rpc chidori.v1.Admin.CreateToken

@@ -43,7 +43,7 @@ export type Failure = Message<"chidori.v1.Failure"> & {
    * `chidori.InvalidValue`, `chidori.ProviderError`, `chidori.Timeout`, `chidori.Cancelled`,
    * `chidori.Rejected`, `chidori.Denied`, `chidori.Crashed`, `chidori.FileNotFound`, `chidori.FileError`,
    * `chidori.RangeExceeded`, `chidori.HttpError`, `chidori.LimitExceeded`, `chidori.Stranded`,
-   * `chidori.TemplateError`, `chidori.ToolError`.
+   * `chidori.TemplateError`, `chidori.ToolError`, `chidori.Exit`.
    *
    * @generated from field: string type = 2;
    */
@@ -357,7 +357,8 @@ export type Delta = Message<"chidori.v1.Delta"> & {
   /**
    * `text`, `reasoning`, `tool_call` (a fragment of its arguments), or `reset`: the attempt broke off, so
    * discard every earlier delta of this call. An HTTP response has a `head` (its result as JSON, without the
-   * body), and then pieces of the body: `text`, or `bytes` in base64.
+   * body), and then pieces of the body: `text`, or `bytes` in base64. A request in a provider's own format has
+   * `wire`: whole events of its stream.
    *
    * @generated from field: string kind = 1;
    */
