@@ -50,3 +50,30 @@ def test_streamed_and_unstreamed_replies_agree_and_replay(box, api):
     assert "Paris" in whole and "Paris" in streamed
     assert "".join(deltas) == streamed and len(deltas) > 1 and output_tokens > 1
     assert (result["replayed_calls"], result["models"][0]["requests"]) == (3, 2)
+
+
+SCRIPTS = {
+    "openai": """
+        from openai import OpenAI
+        ask = {"model": "local", "temperature": 0, "input": "What is the capital of France?", "max_output_tokens": 12}
+        print(OpenAI().responses.create(**ask).output_text)
+        messages = [{"role": "user", "content": ask["input"]}]
+        for chunk in OpenAI().chat.completions.create(model="local", messages=messages, max_tokens=12, temperature=0, stream=True):
+            print(chunk.choices and chunk.choices[0].delta.content or "", end="")
+    """,
+    "anthropic": """
+        from anthropic import Anthropic
+        messages = [{"role": "user", "content": "What is the capital of France?"}]
+        ask = {"model": "local", "messages": messages, "max_tokens": 12, "extra_body": {"temperature": 0}}
+        print(Anthropic().messages.create(**ask).content[0].text)
+        with Anthropic().messages.stream(**ask) as stream:
+            print("".join(stream.text_stream))
+    """,
+}
+
+
+def test_a_plain_script_goes_through_the_gateway_and_verifies(box, api):
+    box.with_real_defaults().write("script.py", SCRIPTS[api])
+    run = box.json("run", "script.py", "--id", "r")
+    assert run["output"].count("Paris") == 2 and run["token_usage"]["output_tokens"] > 0
+    box.ctl("verify", "script.py", "r")

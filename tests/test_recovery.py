@@ -72,7 +72,7 @@ def test_a_restored_run_cannot_be_attached_to_until_an_operator_resumes_it(box):
     box.open("hold")
     assert "chidorictl resume r" in box.finish(box.spawn("python", "agent.py", "--id", "r"), code=1).stderr
     assert "chidorictl resume r" in box.ctl("inbox").stdout
-    assert "run its program again" in box.ctl("resume", "r", code=1).stderr
+    assert "run its program again" in box.ctl("resume", "r", code=4).stderr
     assert "done" in box.finish(box.spawn("python", "agent.py", "--id", "r")).stdout
 
 
@@ -134,6 +134,7 @@ def s3(tmp_path):
 
 @pytest.mark.needs("weed")
 def test_an_s3_mirror_that_is_down_blocks_nothing_and_catches_up(box, s3):
+    s3.wait_until_ready()
     box.env |= s3.keys
     box.configure(f'mirror = {{ url = "s3://runs/host-1", endpoint = "{s3.endpoint}", interval_s = 0.05 }}')
     box.agent(AGENT)

@@ -169,3 +169,13 @@ def test_with_no_sandbox_untrusted_is_refused_and_other_runs_say_so(box):
     box.configure("sandbox.required = true")
     box.ctl("daemon", "restart")
     assert "sandbox.required" in box.error("run", "agent.py", "--no-isolate")
+
+
+def test_an_isolated_agent_that_outlives_a_stop_finds_the_next_daemon(box):
+    box.with_real_defaults().configure(f'runs.drain_s = 0.1\nsandbox.write = ["{box.project}"]')
+    box.agent('async def main(): return await chidori.tool(gate)("hold") or "done"')
+    box.start("--trusted")
+    box.reach("hold")
+    box.ctl("daemon", "restart")
+    box.open("hold")
+    assert box.json("wait", "r")["output"] == "done"

@@ -73,8 +73,11 @@ class Home:
             raise Invalid(f"{self._socket.parent} must be a folder that only you can open; remove it and start again")
         return f"unix://{self._socket}"
 
-    def remove_socket_folder(self) -> None:
-        shutil.rmtree(self._socket.parent, ignore_errors=True)
+    def remove_sockets(self, *, keep_folder: bool) -> None:
+        self._socket.unlink(missing_ok=True)
+        self.gateway_socket.unlink(missing_ok=True)
+        if not keep_folder:
+            shutil.rmtree(self._socket.parent, ignore_errors=True)
 
 
 def _socket_path(home: Path) -> Path:

@@ -166,7 +166,8 @@ class Daemon:
 
     async def _close(self) -> None:
         await self._gateway.close()
-        self._home.remove_socket_folder()
+        # A sandbox has that very folder mounted, so an agent that outlives the stop needs it to come back to.
+        self._home.remove_sockets(keep_folder=bool(self._supervisor.holdings))
         await self._engine.stop_tasks()
         await self._providers.close()
         await asyncio.gather(*(observer.stop(_PARTING_S) for observer in self._observers))

@@ -24,7 +24,7 @@ class S3:
         (folder / "s3.json").write_text(
             json.dumps({"identities": [{"name": "m", "credentials": [key], "actions": ["Admin"]}]})
         )
-        argv = ["weed", "server", "-s3", "-s3.config=s3.json", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
+        argv = ["weed", "server", "-s3", "-dir=.", "-s3.config=s3.json", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
         argv += ["-master.telemetry=false", "-s3.port.iceberg=0", "-master.raftHashicorp", "-master.electionTimeout=1s"]
         argv += [
             "-master.volumeSizeLimitMB=64",
@@ -37,8 +37,10 @@ class S3:
             self.process = subprocess.Popen(
                 argv, cwd=folder, env=toolchains.environment("weed"), stdout=log, stderr=log
             )
-        bucket = f"http://127.0.0.1:{ports['filer.port']}/buckets/runs/"
-        until(lambda: _answers(bucket, "POST") or b"already exists" in (folder / "log").read_bytes())
+        self._bucket = f"http://127.0.0.1:{ports['filer.port']}/buckets/runs/"
+
+    def wait_until_ready(self):
+        until(lambda: _answers(self._bucket, "POST"))
         until(lambda: _answers(f"{self.endpoint}/status", "GET"))
 
     def close(self):

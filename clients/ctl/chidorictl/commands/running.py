@@ -124,7 +124,12 @@ def resume(
             request.source.CopyFrom(agents.read_source(entry, Path(launch.source_root), python))
         else:
             say(f"{entry} is gone, so the run goes on with its recorded source")
-    remote().runs.Resume(request)
+    run = remote().runs.Resume(request).run
+    if run.status == pb.STATUS_INTERRUPTED and not run.launched and not run.served:  # Nobody will start it.
+        say(f"run {run.id} may go on: run its program again, with the same id")
+        if json:
+            show_json(shapes.summary(run))
+        return Exit.PAUSED
     return follower.follow(json=json)
 
 
