@@ -1,22 +1,24 @@
 """The floor: a bare gRPC stream that commits each message to LMDB, synced, before it answers.
 
-It has no journal, lease, checksum or SDK, and commits on the loop's own thread with LMDB's default settings.
+It has no journal, lease, checksum or SDK, and commits on the loop's own thread with LMDB's default settings. With
+the argument `server`, this is its server.
 """
 
+import asyncio
 import sys
-import time
 from collections.abc import AsyncIterator
 from itertools import count
 
+import agent
 import grpc
 import lmdb
 import uvloop
 
-METHOD = "/floor.Floor/Commit"
+ADDRESS = "unix:floor.sock"
 
 
-async def serve(folder: str) -> None:
-    env, keys = lmdb.open(folder, map_size=2**40, lib_version=0), count()
+async def run_server() -> None:
+    env, keys = lmdb.open(".", map_size=2**40, lib_version=0), count()
 
     async def commit(_: AsyncIterator[bytes], context: grpc.aio.ServicerContext) -> None:
         while (message := await context.read()) is not grpc.aio.EOF:
@@ -27,24 +29,24 @@ async def serve(folder: str) -> None:
     server = grpc.aio.server()
     handlers = {"Commit": grpc.stream_stream_rpc_method_handler(commit)}
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("floor.Floor", handlers)])
-    server.add_insecure_port(f"unix://{folder}/floor.sock")
+    server.add_insecure_port(ADDRESS)
     await server.start()
     await server.wait_for_termination()
 
 
-async def rate(folder: str, messages: list[bytes]) -> float:
-    async with grpc.aio.insecure_channel(f"unix://{folder}/floor.sock") as channel:
-        await channel.channel_ready()
-        stream = channel.stream_stream(METHOD)()
-        start = time.perf_counter()
-        for message in messages:
-            await stream.write(message)
+async def serve() -> None:
+    async def run(run_id: str, steps: int, chat: bool) -> None:
+        stream, conversation = channel.stream_stream("/floor.Floor/Commit")(), agent.Conversation(chat)
+        for index in range(steps):
+            said = conversation.say(index)
+            await stream.write((said + agent.step(index, said)["content"]).encode())
             await stream.read()
-        elapsed = time.perf_counter() - start
         await stream.done_writing()
         await stream.code()
-        return len(messages) / elapsed
+
+    async with grpc.aio.insecure_channel(ADDRESS) as channel:
+        await agent.serve(run)
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(sys.argv[1]))
+    uvloop.run(run_server()) if "server" in sys.argv else asyncio.run(serve())

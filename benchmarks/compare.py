@@ -1,0 +1,81 @@
+"""chidorid, the floor and every installed peer, in turn, on the same workloads."""
+
+import argparse
+import statistics
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+
+from systems import SYSTEMS, System
+from targets import Targets
+from workloads import TURN_BYTES, WORKLOADS
+
+Medians = dict[str, dict[str, float]]  # by figure, then by system
+
+_PEER_ROUNDS = 3  # at most, since some take minutes
+
+
+def measure(systems: list[System], workloads: list[str], rounds: int) -> Medians:
+    samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for workload in workloads:
+        for done in range(rounds):  # The systems take turns, so that a slow minute falls on all of them.
+            for system in systems:
+                if workload in system.skips or (system.is_peer and done >= _PEER_ROUNDS):
+                    continue
+                with system.started() as stack:
+                    for name, figure in WORKLOADS[workload](stack).items():
+                        samples[name][system.name].append(figure)
+                        print(f"{system.name:10}{figure:10.2f} {name}", file=sys.stderr, flush=True)
+    return {name: {who: statistics.median(each) for who, each in row.items()} for name, row in samples.items()}
+
+
+def show(systems: list[System], medians: Medians) -> None:
+    print(f"{'':10}" + "".join(f"{name:>16}" for name in medians))
+    for system in systems:
+        figures = [row.get(system.name) for row in medians.values()]
+        cells = ["" if each is None else f"{each:,.{0 if each > 20 else 2}f}" for each in figures]
+        print(f"{system.name:10}" + "".join(f"{cell:>16}" for cell in cells))
+
+
+def judge(medians: Medians) -> Targets:
+    def against(figure: str, others: list[str], best: Callable[[list[float]], float] = max) -> float | None:
+        row = medians.get(figure, {})
+        theirs = [row[name] for name in others if name in row]
+        return row["chidorid"] / best(theirs) if theirs else None
+
+    targets, peers = Targets(), [system.name for system in SYSTEMS if system.is_peer]
+    for limit, what, ratio in (
+        (0.75, "w1, times the floor", against("w1 steps/s", ["floor"])),
+        (1.3, "w1, times the best peer", against("w1 steps/s", peers)),
+        (3, "w2, times the best peer", against("w2 steps/s", peers)),
+        (10, "replay, times Restate", against("replay steps/s", ["restate"])),
+    ):
+        if ratio:
+            targets.at_least(limit, what, ratio)
+    if ratio := against("w3 s", peers, min):
+        targets.at_most(0.5, "w3, times the best peer", ratio)
+    if "w4 MB" in medians:
+        targets.at_most(4, "w4, times the distinct content", medians["w4 MB"]["chidorid"] * 1e6 / (200 * TURN_BYTES))
+    if "w5 s" in medians:
+        targets.at_most(1, "w5, seconds until ready", medians["w5 s"]["chidorid"])
+        targets.at_most(90, "w5, MiB", medians["w5 MiB"]["chidorid"])
+    return targets
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--against", nargs="*", choices=[system.name for system in SYSTEMS[1:]])
+    options = parser.parse_args()
+    wanted = [SYSTEMS[0], *(each for each in SYSTEMS[1:] if options.against is None or each.name in options.against)]
+    if absent := [system.name for system in wanted if not system.is_installed]:
+        print(f"left out: {', '.join(absent)}; benchmarks/install-peers installs them")
+    systems = [system for system in wanted if system.is_installed]
+    medians = measure(systems, options.workloads, options.rounds)
+    show(systems, medians)
+    judge(medians).exit()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""One system's processes, on a fresh folder."""
+
+import json
+import os
+import select
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+
+_PATIENCE_S = 600
+_ENVIRON = {name: value for name, value in os.environ.items() if not name.startswith(("CHIDORI_", "OTEL_", "LANG"))}
+
+
+def free_port() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return str(server.getsockname()[1])
+
+
+def until(is_so: Callable[[], object]) -> None:
+    deadline = time.monotonic() + _PATIENCE_S
+    while not is_so():
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        time.sleep(0.005)
+
+
+def is_listening(address: str | tuple[str, int]) -> bool:
+    with socket.socket(socket.AF_UNIX if isinstance(address, str) else socket.AF_INET) as probe:
+        return not probe.connect_ex(address)
+
+
+class Stack:
+    def __init__(self, worker_command: list[object]) -> None:
+        # Not the system's temporary folder, which may be in memory.
+        self._temporary = tempfile.TemporaryDirectory(prefix=".bench-", dir=".")
+        self.folder = Path(self._temporary.name).resolve()
+        self.environ = {**_ENVIRON, "DO_NOT_TRACK": "1"}
+        self.started_at = time.monotonic()
+        self.processes: list[psutil.Popen] = []
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._worker_command = worker_command
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        self.stop()
+        with self._log:
+            if kind:
+                self._log.seek(0)
+                print(self._log.read()[-2000:].decode(errors="replace"))
+        self._temporary.cleanup()
+
+    def spawn(self, *command: object, environ: dict[str, str] | None = None, **pipes: Any) -> psutil.Popen:
+        options = {"stdout": self._log, "stderr": self._log, "env": self.environ | (environ or {}), **pipes}
+        self.processes.append(psutil.Popen(list(map(str, command)), cwd=self.folder, **options))
+        return self.processes[-1]
+
+    def start_worker(self, **environ: str) -> None:
+        self.worker = self.spawn(*self._worker_command, environ=environ, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._unread = b""
+
+    def submit(self, name: str, steps: int, *, runs: int = 1, chat: bool = False) -> None:
+        self.worker.stdin.write(json.dumps({"name": name, "steps": steps, "runs": runs, "chat": chat}).encode() + b"\n")
+        self.worker.stdin.flush()
+
+    def job(self, name: str, steps: int, *, runs: int = 1, chat: bool = False) -> dict[str, Any]:
+        self.submit(name, steps, runs=runs, chat=chat)
+        return self.next("done")
+
+    def next(self, *events: str) -> dict[str, Any]:
+        while True:
+            while b"\n" not in self._unread:
+                is_readable = select.select([self.worker.stdout], [], [], _PATIENCE_S)[0]
+                if not is_readable or not (more := os.read(self.worker.stdout.fileno(), 2**20)):
+                    raise RuntimeError(f"the worker never said {events[-1]!r}")
+                self._unread += more
+            line, _, self._unread = self._unread.partition(b"\n")
+            if line.startswith(b'{"event"') and (told := json.loads(line))["event"] in events:
+                return told
+
+    def disk_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
+
+    def stop(self) -> None:
+        while self.processes:
+            process = self.processes.pop()
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+                for survivor in psutil.wait_procs([process], timeout=5)[1]:
+                    survivor.kill()
+                process.wait()

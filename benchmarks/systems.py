@@ -1,0 +1,89 @@
+"""How each system is started: on loopback, with its telemetry off, and syncing every step."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from stack import Stack, free_port, is_listening, until
+
+from chidori_proto.discovery import Announcement
+
+_WORKERS = Path(__file__).resolve().parent / "workers"
+_PEERS = Path(__file__).resolve().parent.parent / ".tools" / "peers"
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    worker: list[object]
+    start_server: Callable[[Stack], None] = lambda stack: None
+    is_peer: bool = False
+    skips: tuple[str, ...] = ()
+
+    @property
+    def is_installed(self) -> bool:
+        return Path(str(self.worker[0])).exists()
+
+    @contextmanager
+    def started(self) -> Iterator[Stack]:
+        with Stack(self.worker) as stack:
+            self.start_server(stack)
+            yield stack
+
+
+def start_chidorid(stack: Stack) -> None:
+    home = stack.folder / "home"
+    stack.environ["CHIDORI_HOME"] = str(home)
+    stack.spawn(sys.executable, "-m", "chidorid")
+    until(lambda: (found := Announcement.read(home)) and is_listening(found.address.removeprefix("unix://")))
+
+
+def _start_floor(stack: Stack) -> None:
+    stack.spawn(sys.executable, _WORKERS / "on_floor.py", "server")
+    until((stack.folder / "floor.sock").exists)
+
+
+def _start_restate(stack: Stack) -> None:
+    ports = {f"{name}_PORT": free_port() for name in ("ADMIN", "INGRESS", "WORKER")}
+    stack.environ |= ports
+    (stack.folder / "restate.toml").write_text(
+        'disable-telemetry = true\nlisten-mode = "tcp"\nbind-ip = "127.0.0.1"\nadvertised-host = "127.0.0.1"\n'
+        f"bind-port = {free_port()}\n"
+        f'admin.bind-address = "127.0.0.1:{ports["ADMIN_PORT"]}"\n'
+        f'ingress.bind-address = "127.0.0.1:{ports["INGRESS_PORT"]}"\n'
+    )
+    server = next(_PEERS.glob("restate/node_modules/@restatedev/restate-server-*/bin/restate-server"))
+    stack.spawn(server, "--no-logo", "--config-file", "restate.toml")
+    until(lambda: is_listening(("127.0.0.1", int(ports["ADMIN_PORT"]))))
+
+
+def _start_temporal(stack: Stack) -> None:
+    port = free_port()
+    stack.environ |= {"SERVER_PORT": port, "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+    stack.spawn(
+        _PEERS / "temporal/server/bin/temporal",
+        *f"server start-dev --headless --ip 127.0.0.1 --port {port} --db-filename temporal.db".split(),
+        "--sqlite-pragma=journal_mode=wal",
+        "--sqlite-pragma=synchronous=full",
+        "--dynamic-config-value=history.transferProcessorMaxPollRPS=10000",
+        "--dynamic-config-value=frontend.enableServerVersionCheck=false",
+    )
+    until(lambda: is_listening(("127.0.0.1", int(port))))
+
+
+def _peer(name: str, start_server: Callable[[Stack], None] = lambda stack: None, skips: tuple[str, ...] = ()) -> System:
+    return System(name, [_PEERS / name / "bin/python", _WORKERS / f"on_{name}.py"], start_server, True, skips)
+
+
+CHIDORID = System("chidorid", [sys.executable, _WORKERS / "on_chidorid.py"], start_chidorid)
+SYSTEMS = (
+    CHIDORID,
+    System("blocking", [*CHIDORID.worker, "blocking"], start_chidorid, skips=("w4", "w5")),
+    System("floor", [sys.executable, _WORKERS / "on_floor.py"], _start_floor, skips=("w3", "w4", "w5")),
+    _peer("dbos"),
+    _peer("restate", _start_restate),
+    _peer("langgraph"),
+    _peer("temporal", _start_temporal, skips=("w3",)),  # Its history holds 51,200 events, and a step takes six.
+)
