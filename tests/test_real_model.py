@@ -58,7 +58,8 @@ SCRIPTS = {
         ask = {"model": "local", "temperature": 0, "input": "What is the capital of France?", "max_output_tokens": 12}
         print(OpenAI().responses.create(**ask).output_text)
         messages = [{"role": "user", "content": ask["input"]}]
-        for chunk in OpenAI().chat.completions.create(model="local", messages=messages, max_tokens=12, temperature=0, stream=True):
+        create = OpenAI().chat.completions.create
+        for chunk in create(model="local", messages=messages, max_tokens=12, temperature=0, stream=True):
             print(chunk.choices and chunk.choices[0].delta.content or "", end="")
     """,
     "anthropic": """

@@ -48,7 +48,9 @@ graphs = {False: loop_of(Plain, plain_turn), True: loop_of(Chat, chat_turn)}
 
 def run(run_id: str, steps: int, chat: bool) -> None:
     start = None if agent.RESUME else {"index": 0, "steps": steps}
-    graphs[chat].invoke(start, {"configurable": {"thread_id": run_id}, "recursion_limit": 2 * steps + 2}, durability="sync")
+    graphs[chat].invoke(
+        start, {"configurable": {"thread_id": run_id}, "recursion_limit": 2 * steps + 2}, durability="sync"
+    )
 
 
 asyncio.run(agent.serve(agent.in_threads(run)))

@@ -16,86 +16,25 @@ and the outcomes that the client has are not released again.
 """
 
 from collections import Counter, deque
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from chidori_journal.actions import (
+    Abandon,
+    Action,
+    Copy,
+    Diverge,
+    Doubt,
+    Eager,
+    Recheck,
+    Release,
+    Start,
+    Tolerate,
+    WentLive,
+)
 from chidori_journal.entries import BODIES
 from chidori_journal.ledger import Ledger, Phase, Record
 from chidori_journal.matching import Call, Pool, ReadArgs
-
-
-@dataclass(frozen=True, slots=True)
-class Release:
-    """Send the call its record's outcome."""
-
-    call: Call
-
-
-@dataclass(frozen=True, slots=True)
-class Start:
-    """The call may take effect. If it has a record, that is open."""
-
-    call: Call
-
-
-@dataclass(frozen=True, slots=True)
-class Copy:
-    """Record the call with the outcome of `source`, and run nothing."""
-
-    call: Call
-    source: Record
-
-
-@dataclass(frozen=True, slots=True)
-class WentLive:
-    parent: int
-
-
-@dataclass(frozen=True, slots=True)
-class Eager:
-    """No record under this parent is left to match, so its steps may start unasked."""
-
-    parent: int
-
-
-@dataclass(frozen=True, slots=True)
-class Abandon:
-    """Record these as set aside, then call `set_aside`."""
-
-    parent: Call
-    records: list[Record]
-
-
-@dataclass(frozen=True, slots=True)
-class Doubt:
-    """As `Abandon`, but only if a person agrees."""
-
-    parent: Call
-    records: list[Record]
-
-
-@dataclass(frozen=True, slots=True)
-class Tolerate:
-    """Lax replay gave the call a record with other args."""
-
-    call: Call
-
-
-@dataclass(frozen=True, slots=True)
-class Diverge:
-    """The agent issued `call` where the journal has `record`. Either may be missing."""
-
-    call: Call | None
-    record: Record | None
-
-
-@dataclass(frozen=True, slots=True)
-class Recheck:
-    """Call `recheck`, now that the actions before this one are done."""
-
-
-Action = Release | Start | Copy | WentLive | Eager | Abandon | Doubt | Tolerate | Diverge | Recheck
-
 
 _NO_NOTES: Counter[tuple[str, str]] = Counter()
 
@@ -189,6 +128,21 @@ class Cursor:
         self.calls[call.number] = call
         self._claim(scope, call, record)
         return True
+
+    def in_a_row(self) -> Iterator[Record]:
+        """The records that calls made one after another would claim, and be answered from at once."""
+        scope = self._scopes[0]
+        for ended, unclaimed in zip(() if self.calls else scope.outcomes, scope.unclaimed, strict=False):
+            if ended is not unclaimed:
+                return
+            yield ended
+
+    def skip(self, record: Record) -> None:
+        """The agent has had the first of `in_a_row` without asking."""
+        scope = self._scopes[0]
+        scope.unclaimed.remove(record)
+        scope.outcomes.popleft()
+        self._release(scope)  # A request to the gateway may have claimed the next.
 
     def admit(self, call: Call) -> None:
         """Take a valid call that claimed nothing."""

@@ -1,6 +1,6 @@
 """Finding the record that a call claims."""
 
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -35,7 +35,8 @@ class Pool:
 
     def __init__(self, read_args: ReadArgs, records: Iterable[Record] = ()) -> None:
         self._read_args = read_args
-        self._members: dict[int, Record] = {}
+        # A plain dict would scan past every removed member to find its first.
+        self._members: OrderedDict[int, Record] = OrderedDict()
         self._lanes: defaultdict[tuple[str, str], deque[Record]] = defaultdict(deque)
         self._by_value: dict[tuple[str, str], defaultdict[str, deque[Record]]] = {}
         for record in sorted(records, key=lambda record: record.rank):

@@ -125,6 +125,7 @@ type AgentMessage struct {
 	//	*AgentMessage_Blocked
 	//	*AgentMessage_Finish
 	//	*AgentMessage_Release
+	//	*AgentMessage_Taken
 	Body          isAgentMessage_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -237,6 +238,15 @@ func (x *AgentMessage) GetRelease() *Release {
 	return nil
 }
 
+func (x *AgentMessage) GetTaken() *Taken {
+	if x != nil {
+		if x, ok := x.Body.(*AgentMessage_Taken); ok {
+			return x.Taken
+		}
+	}
+	return nil
+}
+
 type isAgentMessage_Body interface {
 	isAgentMessage_Body()
 }
@@ -269,6 +279,10 @@ type AgentMessage_Release struct {
 	Release *Release `protobuf:"bytes,8,opt,name=release,proto3,oneof"`
 }
 
+type AgentMessage_Taken struct {
+	Taken *Taken `protobuf:"bytes,9,opt,name=taken,proto3,oneof"`
+}
+
 func (*AgentMessage_Open) isAgentMessage_Body() {}
 
 func (*AgentMessage_Call) isAgentMessage_Body() {}
@@ -283,6 +297,8 @@ func (*AgentMessage_Finish) isAgentMessage_Body() {}
 
 func (*AgentMessage_Release) isAgentMessage_Body() {}
 
+func (*AgentMessage_Taken) isAgentMessage_Body() {}
+
 // Nothing is sent until all that it depends on is on disk.
 type DaemonMessage struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -295,6 +311,7 @@ type DaemonMessage struct {
 	//	*DaemonMessage_Delta
 	//	*DaemonMessage_Live
 	//	*DaemonMessage_Closed
+	//	*DaemonMessage_Stretch
 	Body          isDaemonMessage_Body `protobuf_oneof:"body"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -398,6 +415,15 @@ func (x *DaemonMessage) GetClosed() *Closed {
 	return nil
 }
 
+func (x *DaemonMessage) GetStretch() *Stretch {
+	if x != nil {
+		if x, ok := x.Body.(*DaemonMessage_Stretch); ok {
+			return x.Stretch
+		}
+	}
+	return nil
+}
+
 type isDaemonMessage_Body interface {
 	isDaemonMessage_Body()
 }
@@ -426,6 +452,10 @@ type DaemonMessage_Closed struct {
 	Closed *Closed `protobuf:"bytes,7,opt,name=closed,proto3,oneof"`
 }
 
+type DaemonMessage_Stretch struct {
+	Stretch *Stretch `protobuf:"bytes,8,opt,name=stretch,proto3,oneof"`
+}
+
 func (*DaemonMessage_Opened) isDaemonMessage_Body() {}
 
 func (*DaemonMessage_Proceed) isDaemonMessage_Body() {}
@@ -438,6 +468,8 @@ func (*DaemonMessage_Live) isDaemonMessage_Body() {}
 
 func (*DaemonMessage_Closed) isDaemonMessage_Body() {}
 
+func (*DaemonMessage_Stretch) isDaemonMessage_Body() {}
+
 type OpenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
@@ -445,7 +477,9 @@ type OpenRequest struct {
 	Received []*SeqRange `protobuf:"bytes,2,rep,name=received,proto3" json:"received,omitempty"`
 	// A launched script that has no `main` for the SDK to run. It sends no `Finish`: when its process exits, its
 	// standard output is the run's output, and its exit code decides the status.
-	Script        bool `protobuf:"varint,3,opt,name=script,proto3" json:"script,omitempty"`
+	Script bool `protobuf:"varint,3,opt,name=script,proto3" json:"script,omitempty"`
+	// The client can use a `Stretch`. It only makes replay faster.
+	ReadAhead     bool `protobuf:"varint,4,opt,name=read_ahead,json=readAhead,proto3" json:"read_ahead,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -497,6 +531,13 @@ func (x *OpenRequest) GetReceived() []*SeqRange {
 func (x *OpenRequest) GetScript() bool {
 	if x != nil {
 		return x.Script
+	}
+	return false
+}
+
+func (x *OpenRequest) GetReadAhead() bool {
+	if x != nil {
+		return x.ReadAhead
 	}
 	return false
 }
@@ -1263,6 +1304,185 @@ func (x *Live) GetParent() uint64 {
 	return 0
 }
 
+// The outcomes that replay will most likely give next, so that the client need not ask for each. It is a queue:
+// while the run has no open call, a top-level call that equals the first entry takes it, and is not sent. Any
+// other call but a note empties the queue. A call that needs its deltas takes nothing.
+type Stretch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Drop the stretch if a call with a higher number, other than a note, has been sent.
+	AfterNumber   uint64      `protobuf:"varint,1,opt,name=after_number,json=afterNumber,proto3" json:"after_number,omitempty"`
+	Entries       []*Recorded `protobuf:"bytes,2,rep,name=entries,proto3" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stretch) Reset() {
+	*x = Stretch{}
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stretch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stretch) ProtoMessage() {}
+
+func (x *Stretch) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stretch.ProtoReflect.Descriptor instead.
+func (*Stretch) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Stretch) GetAfterNumber() uint64 {
+	if x != nil {
+		return x.AfterNumber
+	}
+	return 0
+}
+
+func (x *Stretch) GetEntries() []*Recorded {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+type Recorded struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Seq      uint64                 `protobuf:"varint,1,opt,name=seq,proto3" json:"seq,omitempty"`
+	Function string                 `protobuf:"bytes,2,opt,name=function,proto3" json:"function,omitempty"`
+	Key      string                 `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
+	// The first 40 hex digits of the SHA-256 of `Call.args`.
+	Digest string `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
+	// A value.
+	Result        []byte `protobuf:"bytes,5,opt,name=result,proto3" json:"result,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Recorded) Reset() {
+	*x = Recorded{}
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Recorded) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Recorded) ProtoMessage() {}
+
+func (x *Recorded) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Recorded.ProtoReflect.Descriptor instead.
+func (*Recorded) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Recorded) GetSeq() uint64 {
+	if x != nil {
+		return x.Seq
+	}
+	return 0
+}
+
+func (x *Recorded) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+func (x *Recorded) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Recorded) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *Recorded) GetResult() []byte {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+// Calls have taken this many more entries of the stretch. Send it before any other message that follows them.
+type Taken struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Count         uint32                 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Taken) Reset() {
+	*x = Taken{}
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Taken) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Taken) ProtoMessage() {}
+
+func (x *Taken) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Taken.ProtoReflect.Descriptor instead.
+func (*Taken) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Taken) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 // The last message for a handle.
 type Closed struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1279,7 +1499,7 @@ type Closed struct {
 
 func (x *Closed) Reset() {
 	*x = Closed{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1291,7 +1511,7 @@ func (x *Closed) String() string {
 func (*Closed) ProtoMessage() {}
 
 func (x *Closed) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1304,7 +1524,7 @@ func (x *Closed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Closed.ProtoReflect.Descriptor instead.
 func (*Closed) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{17}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Closed) GetReason() Reason {
@@ -1355,7 +1575,7 @@ type CallRequest struct {
 
 func (x *CallRequest) Reset() {
 	*x = CallRequest{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1367,7 +1587,7 @@ func (x *CallRequest) String() string {
 func (*CallRequest) ProtoMessage() {}
 
 func (x *CallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1380,7 +1600,7 @@ func (x *CallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallRequest.ProtoReflect.Descriptor instead.
 func (*CallRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{18}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CallRequest) GetToken() string {
@@ -1417,7 +1637,7 @@ type CallResponse struct {
 
 func (x *CallResponse) Reset() {
 	*x = CallResponse{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1429,7 +1649,7 @@ func (x *CallResponse) String() string {
 func (*CallResponse) ProtoMessage() {}
 
 func (x *CallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1442,7 +1662,7 @@ func (x *CallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallResponse.ProtoReflect.Descriptor instead.
 func (*CallResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{19}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CallResponse) GetAnswer() isCallResponse_Answer {
@@ -1496,7 +1716,7 @@ type CompleteRequest struct {
 
 func (x *CompleteRequest) Reset() {
 	*x = CompleteRequest{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1508,7 +1728,7 @@ func (x *CompleteRequest) String() string {
 func (*CompleteRequest) ProtoMessage() {}
 
 func (x *CompleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1521,7 +1741,7 @@ func (x *CompleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteRequest.ProtoReflect.Descriptor instead.
 func (*CompleteRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{20}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CompleteRequest) GetToken() string {
@@ -1547,7 +1767,7 @@ type CompleteResponse struct {
 
 func (x *CompleteResponse) Reset() {
 	*x = CompleteResponse{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1559,7 +1779,7 @@ func (x *CompleteResponse) String() string {
 func (*CompleteResponse) ProtoMessage() {}
 
 func (x *CompleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1572,7 +1792,7 @@ func (x *CompleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteResponse.ProtoReflect.Descriptor instead.
 func (*CompleteResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{21}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CompleteResponse) GetOutcome() *Outcome {
@@ -1591,7 +1811,7 @@ type HeartbeatRequest struct {
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1603,7 +1823,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1616,7 +1836,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{22}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *HeartbeatRequest) GetTokens() []string {
@@ -1636,7 +1856,7 @@ type HeartbeatResponse struct {
 
 func (x *HeartbeatResponse) Reset() {
 	*x = HeartbeatResponse{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1648,7 +1868,7 @@ func (x *HeartbeatResponse) String() string {
 func (*HeartbeatResponse) ProtoMessage() {}
 
 func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1661,7 +1881,7 @@ func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatResponse.ProtoReflect.Descriptor instead.
 func (*HeartbeatResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{23}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *HeartbeatResponse) GetLost() []string {
@@ -1681,7 +1901,7 @@ type FinishRequest struct {
 
 func (x *FinishRequest) Reset() {
 	*x = FinishRequest{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1693,7 +1913,7 @@ func (x *FinishRequest) String() string {
 func (*FinishRequest) ProtoMessage() {}
 
 func (x *FinishRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1706,7 +1926,7 @@ func (x *FinishRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishRequest.ProtoReflect.Descriptor instead.
 func (*FinishRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{24}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *FinishRequest) GetToken() string {
@@ -1731,7 +1951,7 @@ type FinishResponse struct {
 
 func (x *FinishResponse) Reset() {
 	*x = FinishResponse{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1743,7 +1963,7 @@ func (x *FinishResponse) String() string {
 func (*FinishResponse) ProtoMessage() {}
 
 func (x *FinishResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1756,7 +1976,7 @@ func (x *FinishResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishResponse.ProtoReflect.Descriptor instead.
 func (*FinishResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{25}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{28}
 }
 
 var File_chidori_proto_v1_host_call_proto protoreflect.FileDescriptor
@@ -1768,7 +1988,7 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\x0eSessionRequest\x124\n" +
 	"\bmessages\x18\x01 \x03(\v2\x18.chidori.v1.AgentMessageR\bmessages\"H\n" +
 	"\x0fSessionResponse\x125\n" +
-	"\bmessages\x18\x01 \x03(\v2\x19.chidori.v1.DaemonMessageR\bmessages\"\xfd\x02\n" +
+	"\bmessages\x18\x01 \x03(\v2\x19.chidori.v1.DaemonMessageR\bmessages\"\xa8\x03\n" +
 	"\fAgentMessage\x12\x16\n" +
 	"\x06handle\x18\x01 \x01(\x04R\x06handle\x12-\n" +
 	"\x04open\x18\x02 \x01(\v2\x17.chidori.v1.OpenRequestH\x00R\x04open\x12&\n" +
@@ -1779,8 +1999,9 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\x06cancel\x18\x05 \x01(\v2\x12.chidori.v1.CancelH\x00R\x06cancel\x12/\n" +
 	"\ablocked\x18\x06 \x01(\v2\x13.chidori.v1.BlockedH\x00R\ablocked\x12,\n" +
 	"\x06finish\x18\a \x01(\v2\x12.chidori.v1.FinishH\x00R\x06finish\x12/\n" +
-	"\arelease\x18\b \x01(\v2\x13.chidori.v1.ReleaseH\x00R\areleaseB\x06\n" +
-	"\x04body\"\xca\x02\n" +
+	"\arelease\x18\b \x01(\v2\x13.chidori.v1.ReleaseH\x00R\arelease\x12)\n" +
+	"\x05taken\x18\t \x01(\v2\x11.chidori.v1.TakenH\x00R\x05takenB\x06\n" +
+	"\x04body\"\xfb\x02\n" +
 	"\rDaemonMessage\x12\x16\n" +
 	"\x06handle\x18\x01 \x01(\x04R\x06handle\x122\n" +
 	"\x06opened\x18\x02 \x01(\v2\x18.chidori.v1.OpenResponseH\x00R\x06opened\x12/\n" +
@@ -1788,12 +2009,15 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\aoutcome\x18\x04 \x01(\v2\x13.chidori.v1.OutcomeH\x00R\aoutcome\x12-\n" +
 	"\x05delta\x18\x05 \x01(\v2\x15.chidori.v1.CallDeltaH\x00R\x05delta\x12&\n" +
 	"\x04live\x18\x06 \x01(\v2\x10.chidori.v1.LiveH\x00R\x04live\x12,\n" +
-	"\x06closed\x18\a \x01(\v2\x12.chidori.v1.ClosedH\x00R\x06closedB\x06\n" +
-	"\x04body\"m\n" +
+	"\x06closed\x18\a \x01(\v2\x12.chidori.v1.ClosedH\x00R\x06closed\x12/\n" +
+	"\astretch\x18\b \x01(\v2\x13.chidori.v1.StretchH\x00R\astretchB\x06\n" +
+	"\x04body\"\x8c\x01\n" +
 	"\vOpenRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x120\n" +
 	"\breceived\x18\x02 \x03(\v2\x14.chidori.v1.SeqRangeR\breceived\x12\x16\n" +
-	"\x06script\x18\x03 \x01(\bR\x06script\"\xe1\x01\n" +
+	"\x06script\x18\x03 \x01(\bR\x06script\x12\x1d\n" +
+	"\n" +
+	"read_ahead\x18\x04 \x01(\bR\treadAhead\"\xe1\x01\n" +
 	"\fOpenResponse\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\fR\x05input\x12\x12\n" +
@@ -1852,7 +2076,18 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12'\n" +
 	"\x05delta\x18\x02 \x01(\v2\x11.chidori.v1.DeltaR\x05delta\"\x1e\n" +
 	"\x04Live\x12\x16\n" +
-	"\x06parent\x18\x01 \x01(\x04R\x06parent\"\xcd\x01\n" +
+	"\x06parent\x18\x01 \x01(\x04R\x06parent\"\\\n" +
+	"\aStretch\x12!\n" +
+	"\fafter_number\x18\x01 \x01(\x04R\vafterNumber\x12.\n" +
+	"\aentries\x18\x02 \x03(\v2\x14.chidori.v1.RecordedR\aentries\"z\n" +
+	"\bRecorded\x12\x10\n" +
+	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x1a\n" +
+	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x10\n" +
+	"\x03key\x18\x03 \x01(\tR\x03key\x12\x16\n" +
+	"\x06digest\x18\x04 \x01(\tR\x06digest\x12\x16\n" +
+	"\x06result\x18\x05 \x01(\fR\x06result\"\x1d\n" +
+	"\x05Taken\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\rR\x05count\"\xcd\x01\n" +
 	"\x06Closed\x12*\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x12.chidori.v1.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x126\n" +
@@ -1904,7 +2139,7 @@ func file_chidori_proto_v1_host_call_proto_rawDescGZIP() []byte {
 	return file_chidori_proto_v1_host_call_proto_rawDescData
 }
 
-var file_chidori_proto_v1_host_call_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_chidori_proto_v1_host_call_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_chidori_proto_v1_host_call_proto_goTypes = []any{
 	(*SessionRequest)(nil),    // 0: chidori.v1.SessionRequest
 	(*SessionResponse)(nil),   // 1: chidori.v1.SessionResponse
@@ -1923,22 +2158,25 @@ var file_chidori_proto_v1_host_call_proto_goTypes = []any{
 	(*Outcome)(nil),           // 14: chidori.v1.Outcome
 	(*CallDelta)(nil),         // 15: chidori.v1.CallDelta
 	(*Live)(nil),              // 16: chidori.v1.Live
-	(*Closed)(nil),            // 17: chidori.v1.Closed
-	(*CallRequest)(nil),       // 18: chidori.v1.CallRequest
-	(*CallResponse)(nil),      // 19: chidori.v1.CallResponse
-	(*CompleteRequest)(nil),   // 20: chidori.v1.CompleteRequest
-	(*CompleteResponse)(nil),  // 21: chidori.v1.CompleteResponse
-	(*HeartbeatRequest)(nil),  // 22: chidori.v1.HeartbeatRequest
-	(*HeartbeatResponse)(nil), // 23: chidori.v1.HeartbeatResponse
-	(*FinishRequest)(nil),     // 24: chidori.v1.FinishRequest
-	(*FinishResponse)(nil),    // 25: chidori.v1.FinishResponse
-	nil,                       // 26: chidori.v1.Call.SourcesEntry
-	(*SeqRange)(nil),          // 27: chidori.v1.SeqRange
-	(*Failure)(nil),           // 28: chidori.v1.Failure
-	(*Delta)(nil),             // 29: chidori.v1.Delta
-	(Reason)(0),               // 30: chidori.v1.Reason
-	(*Divergence)(nil),        // 31: chidori.v1.Divergence
-	(*Source)(nil),            // 32: chidori.v1.Source
+	(*Stretch)(nil),           // 17: chidori.v1.Stretch
+	(*Recorded)(nil),          // 18: chidori.v1.Recorded
+	(*Taken)(nil),             // 19: chidori.v1.Taken
+	(*Closed)(nil),            // 20: chidori.v1.Closed
+	(*CallRequest)(nil),       // 21: chidori.v1.CallRequest
+	(*CallResponse)(nil),      // 22: chidori.v1.CallResponse
+	(*CompleteRequest)(nil),   // 23: chidori.v1.CompleteRequest
+	(*CompleteResponse)(nil),  // 24: chidori.v1.CompleteResponse
+	(*HeartbeatRequest)(nil),  // 25: chidori.v1.HeartbeatRequest
+	(*HeartbeatResponse)(nil), // 26: chidori.v1.HeartbeatResponse
+	(*FinishRequest)(nil),     // 27: chidori.v1.FinishRequest
+	(*FinishResponse)(nil),    // 28: chidori.v1.FinishResponse
+	nil,                       // 29: chidori.v1.Call.SourcesEntry
+	(*SeqRange)(nil),          // 30: chidori.v1.SeqRange
+	(*Failure)(nil),           // 31: chidori.v1.Failure
+	(*Delta)(nil),             // 32: chidori.v1.Delta
+	(Reason)(0),               // 33: chidori.v1.Reason
+	(*Divergence)(nil),        // 34: chidori.v1.Divergence
+	(*Source)(nil),            // 35: chidori.v1.Source
 }
 var file_chidori_proto_v1_host_call_proto_depIdxs = []int32{
 	2,  // 0: chidori.v1.SessionRequest.messages:type_name -> chidori.v1.AgentMessage
@@ -1950,46 +2188,49 @@ var file_chidori_proto_v1_host_call_proto_depIdxs = []int32{
 	10, // 6: chidori.v1.AgentMessage.blocked:type_name -> chidori.v1.Blocked
 	11, // 7: chidori.v1.AgentMessage.finish:type_name -> chidori.v1.Finish
 	12, // 8: chidori.v1.AgentMessage.release:type_name -> chidori.v1.Release
-	5,  // 9: chidori.v1.DaemonMessage.opened:type_name -> chidori.v1.OpenResponse
-	13, // 10: chidori.v1.DaemonMessage.proceed:type_name -> chidori.v1.Proceed
-	14, // 11: chidori.v1.DaemonMessage.outcome:type_name -> chidori.v1.Outcome
-	15, // 12: chidori.v1.DaemonMessage.delta:type_name -> chidori.v1.CallDelta
-	16, // 13: chidori.v1.DaemonMessage.live:type_name -> chidori.v1.Live
-	17, // 14: chidori.v1.DaemonMessage.closed:type_name -> chidori.v1.Closed
-	27, // 15: chidori.v1.OpenRequest.received:type_name -> chidori.v1.SeqRange
-	6,  // 16: chidori.v1.OpenResponse.limits:type_name -> chidori.v1.Limits
-	26, // 17: chidori.v1.Call.sources:type_name -> chidori.v1.Call.SourcesEntry
-	28, // 18: chidori.v1.Completion.failure:type_name -> chidori.v1.Failure
-	28, // 19: chidori.v1.Finish.failure:type_name -> chidori.v1.Failure
-	28, // 20: chidori.v1.Outcome.failure:type_name -> chidori.v1.Failure
-	29, // 21: chidori.v1.CallDelta.delta:type_name -> chidori.v1.Delta
-	30, // 22: chidori.v1.Closed.reason:type_name -> chidori.v1.Reason
-	31, // 23: chidori.v1.Closed.divergence:type_name -> chidori.v1.Divergence
-	28, // 24: chidori.v1.Closed.failure:type_name -> chidori.v1.Failure
-	7,  // 25: chidori.v1.CallRequest.call:type_name -> chidori.v1.Call
-	13, // 26: chidori.v1.CallResponse.proceed:type_name -> chidori.v1.Proceed
-	14, // 27: chidori.v1.CallResponse.outcome:type_name -> chidori.v1.Outcome
-	8,  // 28: chidori.v1.CompleteRequest.completion:type_name -> chidori.v1.Completion
-	14, // 29: chidori.v1.CompleteResponse.outcome:type_name -> chidori.v1.Outcome
-	11, // 30: chidori.v1.FinishRequest.finish:type_name -> chidori.v1.Finish
-	32, // 31: chidori.v1.Call.SourcesEntry.value:type_name -> chidori.v1.Source
-	0,  // 32: chidori.v1.HostCall.Session:input_type -> chidori.v1.SessionRequest
-	4,  // 33: chidori.v1.HostCall.Open:input_type -> chidori.v1.OpenRequest
-	18, // 34: chidori.v1.HostCall.Call:input_type -> chidori.v1.CallRequest
-	20, // 35: chidori.v1.HostCall.Complete:input_type -> chidori.v1.CompleteRequest
-	22, // 36: chidori.v1.HostCall.Heartbeat:input_type -> chidori.v1.HeartbeatRequest
-	24, // 37: chidori.v1.HostCall.Finish:input_type -> chidori.v1.FinishRequest
-	1,  // 38: chidori.v1.HostCall.Session:output_type -> chidori.v1.SessionResponse
-	5,  // 39: chidori.v1.HostCall.Open:output_type -> chidori.v1.OpenResponse
-	19, // 40: chidori.v1.HostCall.Call:output_type -> chidori.v1.CallResponse
-	21, // 41: chidori.v1.HostCall.Complete:output_type -> chidori.v1.CompleteResponse
-	23, // 42: chidori.v1.HostCall.Heartbeat:output_type -> chidori.v1.HeartbeatResponse
-	25, // 43: chidori.v1.HostCall.Finish:output_type -> chidori.v1.FinishResponse
-	38, // [38:44] is the sub-list for method output_type
-	32, // [32:38] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	19, // 9: chidori.v1.AgentMessage.taken:type_name -> chidori.v1.Taken
+	5,  // 10: chidori.v1.DaemonMessage.opened:type_name -> chidori.v1.OpenResponse
+	13, // 11: chidori.v1.DaemonMessage.proceed:type_name -> chidori.v1.Proceed
+	14, // 12: chidori.v1.DaemonMessage.outcome:type_name -> chidori.v1.Outcome
+	15, // 13: chidori.v1.DaemonMessage.delta:type_name -> chidori.v1.CallDelta
+	16, // 14: chidori.v1.DaemonMessage.live:type_name -> chidori.v1.Live
+	20, // 15: chidori.v1.DaemonMessage.closed:type_name -> chidori.v1.Closed
+	17, // 16: chidori.v1.DaemonMessage.stretch:type_name -> chidori.v1.Stretch
+	30, // 17: chidori.v1.OpenRequest.received:type_name -> chidori.v1.SeqRange
+	6,  // 18: chidori.v1.OpenResponse.limits:type_name -> chidori.v1.Limits
+	29, // 19: chidori.v1.Call.sources:type_name -> chidori.v1.Call.SourcesEntry
+	31, // 20: chidori.v1.Completion.failure:type_name -> chidori.v1.Failure
+	31, // 21: chidori.v1.Finish.failure:type_name -> chidori.v1.Failure
+	31, // 22: chidori.v1.Outcome.failure:type_name -> chidori.v1.Failure
+	32, // 23: chidori.v1.CallDelta.delta:type_name -> chidori.v1.Delta
+	18, // 24: chidori.v1.Stretch.entries:type_name -> chidori.v1.Recorded
+	33, // 25: chidori.v1.Closed.reason:type_name -> chidori.v1.Reason
+	34, // 26: chidori.v1.Closed.divergence:type_name -> chidori.v1.Divergence
+	31, // 27: chidori.v1.Closed.failure:type_name -> chidori.v1.Failure
+	7,  // 28: chidori.v1.CallRequest.call:type_name -> chidori.v1.Call
+	13, // 29: chidori.v1.CallResponse.proceed:type_name -> chidori.v1.Proceed
+	14, // 30: chidori.v1.CallResponse.outcome:type_name -> chidori.v1.Outcome
+	8,  // 31: chidori.v1.CompleteRequest.completion:type_name -> chidori.v1.Completion
+	14, // 32: chidori.v1.CompleteResponse.outcome:type_name -> chidori.v1.Outcome
+	11, // 33: chidori.v1.FinishRequest.finish:type_name -> chidori.v1.Finish
+	35, // 34: chidori.v1.Call.SourcesEntry.value:type_name -> chidori.v1.Source
+	0,  // 35: chidori.v1.HostCall.Session:input_type -> chidori.v1.SessionRequest
+	4,  // 36: chidori.v1.HostCall.Open:input_type -> chidori.v1.OpenRequest
+	21, // 37: chidori.v1.HostCall.Call:input_type -> chidori.v1.CallRequest
+	23, // 38: chidori.v1.HostCall.Complete:input_type -> chidori.v1.CompleteRequest
+	25, // 39: chidori.v1.HostCall.Heartbeat:input_type -> chidori.v1.HeartbeatRequest
+	27, // 40: chidori.v1.HostCall.Finish:input_type -> chidori.v1.FinishRequest
+	1,  // 41: chidori.v1.HostCall.Session:output_type -> chidori.v1.SessionResponse
+	5,  // 42: chidori.v1.HostCall.Open:output_type -> chidori.v1.OpenResponse
+	22, // 43: chidori.v1.HostCall.Call:output_type -> chidori.v1.CallResponse
+	24, // 44: chidori.v1.HostCall.Complete:output_type -> chidori.v1.CompleteResponse
+	26, // 45: chidori.v1.HostCall.Heartbeat:output_type -> chidori.v1.HeartbeatResponse
+	28, // 46: chidori.v1.HostCall.Finish:output_type -> chidori.v1.FinishResponse
+	41, // [41:47] is the sub-list for method output_type
+	35, // [35:41] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_host_call_proto_init() }
@@ -2006,6 +2247,7 @@ func file_chidori_proto_v1_host_call_proto_init() {
 		(*AgentMessage_Blocked)(nil),
 		(*AgentMessage_Finish)(nil),
 		(*AgentMessage_Release)(nil),
+		(*AgentMessage_Taken)(nil),
 	}
 	file_chidori_proto_v1_host_call_proto_msgTypes[3].OneofWrappers = []any{
 		(*DaemonMessage_Opened)(nil),
@@ -2014,8 +2256,9 @@ func file_chidori_proto_v1_host_call_proto_init() {
 		(*DaemonMessage_Delta)(nil),
 		(*DaemonMessage_Live)(nil),
 		(*DaemonMessage_Closed)(nil),
+		(*DaemonMessage_Stretch)(nil),
 	}
-	file_chidori_proto_v1_host_call_proto_msgTypes[19].OneofWrappers = []any{
+	file_chidori_proto_v1_host_call_proto_msgTypes[22].OneofWrappers = []any{
 		(*CallResponse_Proceed)(nil),
 		(*CallResponse_Outcome)(nil),
 	}
@@ -2025,7 +2268,7 @@ func file_chidori_proto_v1_host_call_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_host_call_proto_rawDesc), len(file_chidori_proto_v1_host_call_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -48,7 +48,10 @@ class Caller:
             return await self.on_runs_loop(self.send(call, body))
         if session.closed.done():
             await asyncio.sleep(0)  # An agent that swallows errors in a loop must still be cancellable.
-        return values.decode(await session.outcome(session.issue(self.scope, call, body=body)))
+        result = session.take_at_once(self.scope, call)
+        if result is None:
+            result = await session.outcome(session.issue(self.scope, call, body=body))
+        return values.decode(result)
 
     async def on_runs_loop(self, work: Coroutine[Any, Any, T]) -> T:
         """A framework, or a script, may call from a loop of its own."""

@@ -13,6 +13,7 @@ from chidori_client import errors, failures
 from chidori_client.activity import Activity, HostFuture
 from chidori_client.scope import Scope, current_scope
 from chidori_client.sites import Sites
+from chidori_client.stretch import Stretch
 from chidori_client.values import DEFAULT_LIMITS
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.common_pb2 import Delta, SeqRange
@@ -85,8 +86,16 @@ class Session:
         self._replaying = {self.root}  # scopes that the daemon has not called live
         self._reported: tuple[int, int, bool] | None = None
         self._quiet: asyncio.TimerHandle | None = None
+        self._stretch = Stretch()
+        # While the count of stirs stays at this, only the code that got the last outcome is running.
+        self._alone_at = 0
 
     # The agent's side.
+
+    def take_at_once(self, scope: Scope, call: pb.Call) -> bytes | None:
+        """The call's result, if it was sent ahead and nothing else of the run would have had a turn first."""
+        entry = self._take(scope, call) if self.activity.stirs == self._alone_at else None
+        return None if entry is None else entry.result
 
     def issue(
         self,
@@ -102,9 +111,17 @@ class Session:
                 f"the run has {self.limits.open_calls:,} open calls, the limit (limits.open_calls); "
                 "make them in batches"
             )
+        entry = None if on_delta else self._take(scope, call)
         call.started = call.function == "step" and scope.eager and self._may_start_early()
         open_call = OpenCall(scope, self._numbered(scope, call), HostFuture(), body, on_delta=on_delta)
         self._calls[call.number] = scope.calls[call.number] = open_call
+        if entry:
+            open_call.answered = True
+            outcome = pb.Outcome(number=call.number, seq=entry.seq, result=entry.result)
+            self._inbox.append(pb.DaemonMessage(outcome=outcome))
+            self.activity.stir()
+            return open_call
+        self._stretch.asked(call.number)
         self._send(open_call.message, urgent=not call.started)
         if body:
             scope.bodies += 1
@@ -158,7 +175,7 @@ class Session:
     def release(self) -> None:
         """Leave the run unfinished. Unwinding the agent must not be recorded as its cancels."""
         if not self.closed.done():
-            self._line.send([*self._outbox, pb.AgentMessage(release=pb.Release())])
+            self._line.send([*self._outbox, *self._stretch.news(), pb.AgentMessage(release=pb.Release())])
             self.stop(errors.LeaseLost(f"this process has let go of run {self.run_id}"))
 
     # The line's side.
@@ -173,7 +190,7 @@ class Session:
 
     def greeting(self) -> list[pb.AgentMessage]:
         """What opens the run on a new stream: everything that the daemon may not have."""
-        self._received, self._reported, self._outbox = 0, None, []
+        self._received, self._reported, self._outbox, self._stretch = 0, None, [], Stretch()
         unanswered = [call for call in self._calls.values() if not call.answered]
         for scope in (self.root, *(call.inner for call in unanswered if call.inner and call.task)):
             if not scope.ended or scope is self.root:
@@ -186,9 +203,11 @@ class Session:
             if call.has_deltas:  # The daemon starts each stream from the beginning.
                 self._inbox.append(pb.DaemonMessage(delta=pb.CallDelta(number=call.number, delta=Delta(kind="reset"))))
                 call.has_deltas = False
+        self._stretch.asked(max((call.number for call in unanswered), default=0))
+        received = _ranges(self._received_seqs)
         return [
             pb.AgentMessage(
-                open=pb.OpenRequest(token=self.token, received=_ranges(self._received_seqs), script=self.is_script)
+                open=pb.OpenRequest(token=self.token, received=received, script=self.is_script, read_ahead=True)
             ),
             *sorted([*(call.message for call in unanswered), *self._notes], key=lambda each: each.call.number),
             *(sequel for call in reversed(unanswered) for sequel in call.sequels),  # children before parents
@@ -206,6 +225,9 @@ class Session:
                 self.root.seed = message.opened.seed
                 self.opened.set_result(message.opened)
                 return  # The agent has not started, so it has not blocked either.
+            case "stretch":
+                self._stretch.fill(message.stretch)
+                return  # An outcome follows.
             case "outcome":
                 self._acknowledged(message.outcome)
             case "delta" if call := self._calls.get(message.delta.number):
@@ -242,6 +264,7 @@ class Session:
         if self._inbox:
             self._hand_over(self._inbox.popleft())
             self.activity.stir()
+            self._alone_at = self.activity.stirs
             return
         if self._replaying or (self._reported and self._reported[2] and self._reported[0] == self._received):
             self._report(idle=False)
@@ -267,6 +290,15 @@ class Session:
                 if scope := parent.inner if parent else None if message.live.parent else self.root:
                     scope.eager = True
                     self._replaying.discard(scope)
+
+    def _take(self, scope: Scope, call: pb.Call) -> pb.Recorded | None:
+        if not self._stretch or self._calls or scope is not self.root or scope.ended or self.closed.done():
+            return None
+        if entry := self._stretch.take(call):
+            self._received_seqs.append(entry.seq)
+            self._notes.clear()  # They were made during replay, so the daemon has dropped them.
+            scope.bodies += entry.function in ("step", "tool")
+        return entry
 
     def _acknowledged(self, outcome: pb.Outcome) -> None:
         if outcome.seq:
@@ -295,7 +327,8 @@ class Session:
         report = self._received, self._last_number, idle
         if report != self._reported and not self.root.ended:
             self._reported = report
-            self._outbox.append(pb.AgentMessage(blocked=pb.Blocked(received=self._received, idle=idle)))
+            blocked = pb.Blocked(received=self._received, idle=idle)
+            self._outbox += [*self._stretch.news(), pb.AgentMessage(blocked=blocked)]
             self._urgent = True
 
     # Bodies.
@@ -375,7 +408,7 @@ class Session:
 
     def _send(self, message: pb.AgentMessage, *, urgent: bool = True) -> None:
         # Held until the run blocks, so that a step's begin and end, or a whole `gather`, share a frame.
-        self._outbox.append(message)
+        self._outbox += [*self._stretch.news(), message]
         self._urgent |= urgent
         self.activity.stir()
 

@@ -250,7 +250,7 @@ export class Session {
     } else if (message.case === "live") {
       const scope = message.value.parent ? this.#calls.get(message.value.parent)?.inner : this.root;
       if (scope) this.#replaying.delete(scope);
-    } else if (message.case && message.case !== "closed") {
+    } else if (message.case === "outcome" || message.case === "delta" || message.case === "proceed") {
       const call = this.#calls.get(message.value.number);
       if (!call) return;
       if (message.case === "outcome") {

@@ -2,7 +2,7 @@
 
 import orjson
 
-from chidori_journal.cursor import Diverge
+from chidori_journal.actions import Diverge
 from chidori_journal.divergence import Difference, Divergence, first_difference, first_respelling, replaced
 from chidori_journal.entries import Failure
 from chidori_journal.ledger import Phase

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from chidori_journal.ledger import Ledger
 from chidori_journal.matching import Pool
 from chidori_proto.v1 import host_call_pb2 as pb
 
@@ -56,6 +57,13 @@ class Guest:
             pb.Call(number=self.last_number, function="prompt", args=args)
         )
         return visit, True
+
+    def recover(self, ledger: Ledger, epoch: int) -> tuple[int, ...]:
+        """The daemon has restarted under a live agent. Returns the open requests, which its client will make again."""
+        visits = [record for record in ledger.top_level if record.begin.number >= FIRST_NUMBER]
+        self.received |= {record.seq for record in visits if not record.is_open}
+        self.last_number = max([self.last_number, *(record.begin.number for record in visits)])
+        return tuple(r.seq for r in visits if r.is_open and r.begin.epoch == epoch and not r.spare)
 
     def route(self, message: pb.DaemonMessage) -> Callable[[], None] | None:
         """How to deliver a message, if it is for the gateway."""

@@ -1,32 +1,30 @@
 """One agent's pass over one run: its messages go to the cursor, and the cursor's actions are carried out."""
 
 import asyncio
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial
-from typing import Any
 
-from chidori_journal import cursor as actions
+from chidori_journal import actions
 from chidori_journal.cursor import Cursor
 from chidori_journal.divergence import Divergence
-from chidori_journal.entries import BODIES, NOTES, End, Held, SetAside, Tolerated
+from chidori_journal.entries import NOTES, SetAside, Tolerated
 from chidori_journal.errors import Invalid
-from chidori_journal.ledger import Phase, Record
+from chidori_journal.ledger import Record
 from chidori_journal.matching import Call, Pool
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
-from chidorid.effects.base import Ending
 from chidorid.runs import explain, intake, wire
 from chidorid.runs.family import OutOfSeqs
-from chidorid.runs.forks import Counterpart
 from chidorid.runs.guest import FIRST_NUMBER
 from chidorid.runs.outbox import Deliver, Outbox
 from chidorid.runs.replays import Replay
 from chidorid.runs.run import Run
+from chidorid.runs.starter import Starter
+from chidorid.runs.stretches import Stretches
 
 _QUIET_S = 0.5
 # An agent that is not idle, and whose calls all match, is probably in a local timer: it gets far longer.
 _PATIENCE = 30
-_NO_COUNTERPART = Counterpart()
 
 
 class Session:
@@ -47,9 +45,8 @@ class Session:
         self._ledger = ledger = replay.ledger if replay else run.journal.ledger
         self._guest = guest = replay.guest if replay else run.guest
         self._out = Outbox(run, deliver, guest)
-        self._checked_args: dict[int, Any] = {}  # by number, until the call starts
-        self._grace: asyncio.TimerHandle | None = None
-        self._inference: asyncio.TimerHandle | None = None
+        self._grace, self._inference = _Timer(self._grace_over), _Timer(self._infer_idleness)
+        self._stretches: Stretches | None = None
         self._acting = False
         self._idle_at = 0  # the count of messages at which the agent said so
         own = [record for record in ledger.records.values() if record.begin.epoch == self._epoch]
@@ -60,8 +57,8 @@ class Session:
         if guest.session:
             guest.session._out.send(pb.DaemonMessage(closed=wire.lease_lost(run.id, "its token opened the run again")))
             guest.session.detach()
-        elif own and guest.last_number < FIRST_NUMBER:
-            self._make_up_for_lost_guest()
+        elif own and guest.last_number < FIRST_NUMBER and (lost := guest.recover(ledger, self._epoch)):
+            self._journal.append(SetAside(lost))
         self.cursor = Cursor(
             ledger,
             self._read_args,
@@ -71,6 +68,7 @@ class Session:
             read_only=self._read_only,
             eager=run.fork is None and run.gate.max_calls is None,  # Either may keep a step from running.
         )
+        self._starter = Starter(run, self.cursor, self._out)
         guest.session = self
         if not replay:
             run.agent = self
@@ -87,16 +85,19 @@ class Session:
     def sent(self) -> int:
         return self._out.sent
 
-    def _make_up_for_lost_guest(self) -> None:
-        """The daemon has restarted under an agent that was live. Its client will make the open requests again."""
-        visits = [record for record in self._ledger.top_level if record.begin.number >= FIRST_NUMBER]
-        self._guest.received |= {record.seq for record in visits if not record.is_open}
-        self._guest.last_number = max([self._guest.last_number, *(record.begin.number for record in visits)])
-        if lost := [r.seq for r in visits if r.is_open and r.begin.epoch == self._epoch and not r.spare]:
-            self._journal.append(SetAside(tuple(lost)))
-
     def _read_args(self, record: Record) -> bytes:
         return self._journal.value(record.begin_position)
+
+    def read_ahead(self) -> None:
+        self._stretches = Stretches(self.cursor, self._journal)
+
+    def taken(self, count: int) -> None:
+        if self._stretches is None:
+            raise Invalid("the run was opened without read_ahead")
+        self._guest.handed_over.update(record.seq for record in self._stretches.take(count))
+        if not self._read_only:
+            self._run.state.replayed_calls += count
+        self._act()
 
     def visit(self, message: pb.Call) -> None:
         """A request to the gateway. Like any unary call that waits, it counts as blocked."""
@@ -117,6 +118,8 @@ class Session:
     def call(self, message: pb.Call) -> None:
         if message.number >= FIRST_NUMBER:
             raise Invalid(f"a call's number is below {FIRST_NUMBER}")
+        if self._stretches and message.function not in NOTES:
+            self._stretches.asked(message.number)
         self._receive(intake.call_of(message), message.sources)
 
     def _receive(self, call: Call, sent: Mapping[str, common_pb2.Source]) -> None:
@@ -181,7 +184,7 @@ class Session:
             self._journal.fence(self._epoch)
             self._run.versions.pin_candidate()
             for call in verdict:  # On record, so that a replay finds a record for each call.
-                self._run.calls.cancel(self._begin(call), by="daemon", never_started=True)
+                self._run.calls.cancel(self._starter.begin(call), by="daemon", never_started=True)
             self._run.finish(output=ending.value, failure=ending.failure, cause_seq=message.cause_seq)
         elif self._replay and (divergence := explain.changed_output(self._run, ending, exact=self._replay.exact)):
             self._diverge(divergence)
@@ -220,7 +223,7 @@ class Session:
     def detach(self) -> None:
         """The connection is gone. The lease stays, so the agent may come back."""
         self._out.is_closed = True
-        self._stop_grace()
+        self._grace.stop()
         if self._guest.session is self:
             self._guest.handed_over |= {record.seq for record in self._answered.values() if not record.is_open}
             self._guest.session = None
@@ -245,7 +248,7 @@ class Session:
         if call and self.cursor.has_body(call.number):
             self.cursor.set_aside(call)
         elif call and call.args and self.cursor.has_started(call):
-            self._start(call)
+            self._starter.start(call)
         self._act()
         # If the call is held again the agent hears nothing, and so will not say a second time that it is idle.
         self._run.idle = 0 < self._idle_at == self.sent
@@ -258,12 +261,12 @@ class Session:
             if self._replay and call.function == "mark" and (upcoming := self.cursor.next_unclaimed):
                 self._replay.marks.setdefault(args.label, upcoming.seq)
             if self.cursor.should_record(call):
-                self._checked_args[call.number] = args
+                self._starter.checked_args[call.number] = args
                 self._run.versions.pin_candidate()  # Every recorded call has replayed.
-                self._run.calls.perform(self._begin(call), args)
+                self._run.calls.perform(self._starter.begin(call), args)
             return
         if self.cursor.claim(call):
-            self._checked_args[call.number] = args
+            self._starter.checked_args[call.number] = args
             self._out.catch_up(call)
         elif len(self.cursor.calls) >= self._run.engine.limits.open_calls:
             raise Invalid(
@@ -271,13 +274,8 @@ class Session:
             )
         else:
             self._run.engine.effects[call.function].prepare(args, self._run, sent)
-            self._checked_args[call.number] = args
+            self._starter.checked_args[call.number] = args
             self.cursor.admit(call)
-
-    def _args_of(self, call: Call) -> Any:
-        if call.number not in self._checked_args:
-            self._checked_args[call.number] = intake.checked_args(self._run, call)
-        return self._checked_args[call.number]
 
     def _rejoin(self, known: Call, resent: Call) -> None:
         record = known.record
@@ -290,7 +288,7 @@ class Session:
             # If the daemon died with its request in flight, this starts it again.
             known.args, known.digest, known.key = resent.args, resent.digest, resent.key
             known.site, known.idempotent = resent.site, resent.idempotent
-            self._start(known)
+            self._starter.start(known)
 
     def _act(self, *, progress: bool = True) -> None:
         if self._acting:
@@ -307,9 +305,7 @@ class Session:
         if progress and not self.closed:
             self._restart_grace()
             if not self._read_only and (self._guest.unanswered or not self._guest.has_main):
-                if self._inference:
-                    self._inference.cancel()
-                self._inference = asyncio.get_running_loop().call_later(_QUIET_S, self._infer_idleness)
+                self._inference.start(_QUIET_S)
             if self._run.idle and not self._read_only:
                 self._run.idle = False
                 self._journal.touch()
@@ -319,9 +315,9 @@ class Session:
             case actions.Release(call):
                 self._release(call)
             case actions.Start(call):
-                self._start(call)
+                self._starter.start(call)
             case actions.Copy(call, source):
-                self._copy(call, source)
+                self._starter.copy(call, source)
             case actions.WentLive(0):
                 self._run.versions.pin_candidate()
             case actions.Eager(parent):
@@ -343,83 +339,17 @@ class Session:
         record = call.record
         assert record
         self._out.catch_up(call)
-        self._checked_args.pop(call.number, None)
+        self._starter.checked_args.pop(call.number, None)
         self._answered[call.number] = record
         if not self._read_only and (record.begin.epoch != self._epoch or record.begin.copy_of):
             self._run.state.replayed_calls += 1
+        is_last = not self.cursor.actions and not call.parent and call.number < FIRST_NUMBER
+        if self._stretches and is_last and (stretch := self._stretches.next()):
+            self._out.send(stretch)  # First, so that it is there when the agent goes on.
         self._out.outcome(call.number, record)
         self.cursor.sent(call.parent, self.sent)
         if call.number >= FIRST_NUMBER and self._guest.unanswered:  # Another request may be held behind this one.
             self.cursor.actions.append(actions.Recheck())
-
-    def _start(self, call: Call) -> None:
-        calls, record = self._run.calls, call.record
-        if record and not record.is_open:
-            return  # It ended while this action waited its turn.
-        if call.cancelled:
-            if record is None or record.spare or record.phase is Phase.REOPENED:
-                doubtful = record is not None and record.may_have_happened
-                calls.cancel(self._begin(call), by="agent", never_started=not doubtful)
-            else:
-                calls.cancel(record, by="agent")
-        elif record and calls.is_in_doubt(record):
-            calls.doubt(record)
-        elif record is None or not self._goes_on(record):
-            self._attempt(call)
-
-    def _attempt(self, call: Call) -> None:
-        run, args = self._run, self._args_of(call)
-        other = run.fork.counterpart(call, args) if run.fork else _NO_COUNTERPART
-        if other.other_model:
-            args = args.model_copy(update={"model": ""})
-        hold = None if other.ending else run.gate.check(call, args)
-        record = self._begin(call, origin_seq=other.seq)
-        if isinstance(hold, Ending):
-            run.calls.end(record, hold)
-        elif hold:
-            self._journal.append(Held(record.seq, record.begin.at_ms, hold.kind, hold.reason, hold.target))
-        elif other.ending:
-            run.state.replayed_calls += 1
-            if other.deltas:
-                run.calls.keep_deltas(record, other.deltas)
-            run.calls.end(record, other.ending, reused=True)
-        else:
-            run.state.live_calls += 1
-            self._out.catch_up(call)
-            if call.function in BODIES:
-                if not call.started:
-                    self._out.proceed(call)
-                self.cursor.enter_body(call)
-                self.cursor.sent(call.number, self.sent)
-            run.calls.perform(record, args)
-
-    def _goes_on(self, record: Record) -> bool:
-        """Whether an open call needs no new attempt: it did not depend on the process that made it."""
-        if record.hold and not record.spare:
-            return record.hold.kind != "turn"  # What that waited for may have died with the daemon.
-        if record.spare or record.phase is not Phase.BEGUN:
-            return False
-        return bool(record.begin.wait) or record.seq in self._run.calls.underway
-
-    def _copy(self, call: Call, source: Record) -> None:
-        if not self._run.engine.effects[call.function].copyable:
-            self._start(call)
-            return
-        record = self._begin(call, copy_of=source.seq)
-        if source.deltas_position:
-            self._run.calls.keep_deltas(record, self._journal.value(source.deltas_position))
-        end = self._journal.entry_of(End, source.end_position)
-        self._run.calls.end(record, Ending(self._journal.value(source.end_position), end.failure, None, end.warning))
-
-    def _begin(self, call: Call, *, copy_of: int = 0, origin_seq: int = 0) -> Record:
-        parent = self.cursor.calls[call.parent].record if call.parent else None
-        self._journal.fence(self._epoch)
-        args, parent_seq = self._args_of(call), parent.seq if parent else 0
-        del self._checked_args[call.number]
-        record = self._run.calls.begin(call, args, parent_seq=parent_seq, copy_of=copy_of, origin_seq=origin_seq)
-        if not record.is_note:
-            self.cursor.bind(call, record)
-        return record
 
     def _diverge(self, divergence: Divergence) -> None:
         if self._read_only:
@@ -428,27 +358,19 @@ class Session:
             self._run.diverge(divergence)
 
     def _restart_grace(self) -> None:
-        self._stop_grace()
+        self._grace.stop()
         if self.cursor.has_waiting_call():
             grace_s = self._run.engine.config.runs.replay_grace_s
             if self._read_only and self._guest.unanswered:  # It is never idle, and a test should not wait so long.
                 grace_s /= 3
-            delay_s = grace_s if self.cursor.has_unmatched_call() else grace_s * _PATIENCE
-            self._grace = asyncio.get_running_loop().call_later(delay_s, self._grace_over)
-
-    def _stop_grace(self) -> None:
-        if self._grace:
-            self._grace.cancel()
-            self._grace = None
+            self._grace.start(grace_s if self.cursor.has_unmatched_call() else grace_s * _PATIENCE)
 
     def _grace_over(self) -> None:
-        self._grace = None
         self.cursor.stuck(idle=False)
         self._act(progress=False)
 
     def _infer_idleness(self) -> None:
         """Neither a script nor a request to the gateway can say that it has nothing else to do."""
-        self._inference = None
         run, ledger = self._run, self._journal.ledger
         wanted = [record for record in ledger.open.values() if ledger.is_wanted(record)]
         if self.closed or self.cursor.is_replaying or not wanted or not all(r.hold or r.begin.wait for r in wanted):
@@ -457,6 +379,21 @@ class Session:
         self._journal.touch()
         if not run.state.is_managed and any(wait.kind == "budget" for wait in run.state.waits):
             run.end_lease(wire.parked(run.state))
+
+
+class _Timer:
+    def __init__(self, ring: Callable[[], None]) -> None:
+        self._ring = ring
+        self._handle: asyncio.TimerHandle | None = None
+
+    def start(self, delay_s: float) -> None:
+        self.stop()
+        self._handle = asyncio.get_running_loop().call_later(delay_s, self._ring)
+
+    def stop(self) -> None:
+        if self._handle:
+            self._handle.cancel()
+            self._handle = None
 
 
 class _Either:

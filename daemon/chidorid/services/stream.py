@@ -67,9 +67,10 @@ class Stream:
         if kind == "open" and session is None:
             deliver = partial(self._deliver, message.handle)
             received = _Ranges(message.open.received)
-            self._sessions[message.handle] = self._open_session(
-                message.open.token, deliver, received, message.open.script
-            )
+            session = self._open_session(message.open.token, deliver, received, message.open.script)
+            self._sessions[message.handle] = session
+            if message.open.read_ahead:
+                session.read_ahead()
         elif session is None:
             raise Invalid(f"handle {message.handle} is not open")
         elif session.closed:
@@ -80,6 +81,8 @@ class Stream:
             session.complete(message.completion)
         elif kind == "blocked":
             session.blocked(message.blocked.received, idle=message.blocked.idle)
+        elif kind == "taken":
+            session.taken(message.taken.count)
         elif kind == "cancel":
             session.cancel(message.cancel.number)
         elif kind == "finish":

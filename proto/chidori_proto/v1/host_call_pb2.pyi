@@ -20,7 +20,7 @@ class SessionResponse(_message.Message):
     def __init__(self, messages: _Optional[_Iterable[_Union[DaemonMessage, _Mapping]]] = ...) -> None: ...
 
 class AgentMessage(_message.Message):
-    __slots__ = ("handle", "open", "call", "completion", "cancel", "blocked", "finish", "release")
+    __slots__ = ("handle", "open", "call", "completion", "cancel", "blocked", "finish", "release", "taken")
     HANDLE_FIELD_NUMBER: _ClassVar[int]
     OPEN_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
@@ -29,6 +29,7 @@ class AgentMessage(_message.Message):
     BLOCKED_FIELD_NUMBER: _ClassVar[int]
     FINISH_FIELD_NUMBER: _ClassVar[int]
     RELEASE_FIELD_NUMBER: _ClassVar[int]
+    TAKEN_FIELD_NUMBER: _ClassVar[int]
     handle: int
     open: OpenRequest
     call: Call
@@ -37,10 +38,11 @@ class AgentMessage(_message.Message):
     blocked: Blocked
     finish: Finish
     release: Release
-    def __init__(self, handle: _Optional[int] = ..., open: _Optional[_Union[OpenRequest, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., completion: _Optional[_Union[Completion, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., blocked: _Optional[_Union[Blocked, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ...) -> None: ...
+    taken: Taken
+    def __init__(self, handle: _Optional[int] = ..., open: _Optional[_Union[OpenRequest, _Mapping]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., completion: _Optional[_Union[Completion, _Mapping]] = ..., cancel: _Optional[_Union[Cancel, _Mapping]] = ..., blocked: _Optional[_Union[Blocked, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., release: _Optional[_Union[Release, _Mapping]] = ..., taken: _Optional[_Union[Taken, _Mapping]] = ...) -> None: ...
 
 class DaemonMessage(_message.Message):
-    __slots__ = ("handle", "opened", "proceed", "outcome", "delta", "live", "closed")
+    __slots__ = ("handle", "opened", "proceed", "outcome", "delta", "live", "closed", "stretch")
     HANDLE_FIELD_NUMBER: _ClassVar[int]
     OPENED_FIELD_NUMBER: _ClassVar[int]
     PROCEED_FIELD_NUMBER: _ClassVar[int]
@@ -48,6 +50,7 @@ class DaemonMessage(_message.Message):
     DELTA_FIELD_NUMBER: _ClassVar[int]
     LIVE_FIELD_NUMBER: _ClassVar[int]
     CLOSED_FIELD_NUMBER: _ClassVar[int]
+    STRETCH_FIELD_NUMBER: _ClassVar[int]
     handle: int
     opened: OpenResponse
     proceed: Proceed
@@ -55,17 +58,20 @@ class DaemonMessage(_message.Message):
     delta: CallDelta
     live: Live
     closed: Closed
-    def __init__(self, handle: _Optional[int] = ..., opened: _Optional[_Union[OpenResponse, _Mapping]] = ..., proceed: _Optional[_Union[Proceed, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., delta: _Optional[_Union[CallDelta, _Mapping]] = ..., live: _Optional[_Union[Live, _Mapping]] = ..., closed: _Optional[_Union[Closed, _Mapping]] = ...) -> None: ...
+    stretch: Stretch
+    def __init__(self, handle: _Optional[int] = ..., opened: _Optional[_Union[OpenResponse, _Mapping]] = ..., proceed: _Optional[_Union[Proceed, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., delta: _Optional[_Union[CallDelta, _Mapping]] = ..., live: _Optional[_Union[Live, _Mapping]] = ..., closed: _Optional[_Union[Closed, _Mapping]] = ..., stretch: _Optional[_Union[Stretch, _Mapping]] = ...) -> None: ...
 
 class OpenRequest(_message.Message):
-    __slots__ = ("token", "received", "script")
+    __slots__ = ("token", "received", "script", "read_ahead")
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     RECEIVED_FIELD_NUMBER: _ClassVar[int]
     SCRIPT_FIELD_NUMBER: _ClassVar[int]
+    READ_AHEAD_FIELD_NUMBER: _ClassVar[int]
     token: str
     received: _containers.RepeatedCompositeFieldContainer[_common_pb2.SeqRange]
     script: bool
-    def __init__(self, token: _Optional[str] = ..., received: _Optional[_Iterable[_Union[_common_pb2.SeqRange, _Mapping]]] = ..., script: _Optional[bool] = ...) -> None: ...
+    read_ahead: bool
+    def __init__(self, token: _Optional[str] = ..., received: _Optional[_Iterable[_Union[_common_pb2.SeqRange, _Mapping]]] = ..., script: _Optional[bool] = ..., read_ahead: _Optional[bool] = ...) -> None: ...
 
 class OpenResponse(_message.Message):
     __slots__ = ("run_id", "input", "seed", "lease_ttl_ms", "limits", "send_sources", "gateway_url")
@@ -195,6 +201,34 @@ class Live(_message.Message):
     PARENT_FIELD_NUMBER: _ClassVar[int]
     parent: int
     def __init__(self, parent: _Optional[int] = ...) -> None: ...
+
+class Stretch(_message.Message):
+    __slots__ = ("after_number", "entries")
+    AFTER_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    after_number: int
+    entries: _containers.RepeatedCompositeFieldContainer[Recorded]
+    def __init__(self, after_number: _Optional[int] = ..., entries: _Optional[_Iterable[_Union[Recorded, _Mapping]]] = ...) -> None: ...
+
+class Recorded(_message.Message):
+    __slots__ = ("seq", "function", "key", "digest", "result")
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    seq: int
+    function: str
+    key: str
+    digest: str
+    result: bytes
+    def __init__(self, seq: _Optional[int] = ..., function: _Optional[str] = ..., key: _Optional[str] = ..., digest: _Optional[str] = ..., result: _Optional[bytes] = ...) -> None: ...
+
+class Taken(_message.Message):
+    __slots__ = ("count",)
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    def __init__(self, count: _Optional[int] = ...) -> None: ...
 
 class Closed(_message.Message):
     __slots__ = ("reason", "message", "divergence", "output", "failure")

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/host_call.proto.
  */
 export const file_chidori_proto_v1_host_call: GenFile = /*@__PURE__*/
-  fileDesc("CiBjaGlkb3JpX3Byb3RvL3YxL2hvc3RfY2FsbC5wcm90bxIKY2hpZG9yaS52MSI8Cg5TZXNzaW9uUmVxdWVzdBIqCghtZXNzYWdlcxgBIAMoCzIYLmNoaWRvcmkudjEuQWdlbnRNZXNzYWdlIj4KD1Nlc3Npb25SZXNwb25zZRIrCghtZXNzYWdlcxgBIAMoCzIZLmNoaWRvcmkudjEuRGFlbW9uTWVzc2FnZSK7AgoMQWdlbnRNZXNzYWdlEg4KBmhhbmRsZRgBIAEoBBInCgRvcGVuGAIgASgLMhcuY2hpZG9yaS52MS5PcGVuUmVxdWVzdEgAEiAKBGNhbGwYAyABKAsyEC5jaGlkb3JpLnYxLkNhbGxIABIsCgpjb21wbGV0aW9uGAQgASgLMhYuY2hpZG9yaS52MS5Db21wbGV0aW9uSAASJAoGY2FuY2VsGAUgASgLMhIuY2hpZG9yaS52MS5DYW5jZWxIABImCgdibG9ja2VkGAYgASgLMhMuY2hpZG9yaS52MS5CbG9ja2VkSAASJAoGZmluaXNoGAcgASgLMhIuY2hpZG9yaS52MS5GaW5pc2hIABImCgdyZWxlYXNlGAggASgLMhMuY2hpZG9yaS52MS5SZWxlYXNlSABCBgoEYm9keSKTAgoNRGFlbW9uTWVzc2FnZRIOCgZoYW5kbGUYASABKAQSKgoGb3BlbmVkGAIgASgLMhguY2hpZG9yaS52MS5PcGVuUmVzcG9uc2VIABImCgdwcm9jZWVkGAMgASgLMhMuY2hpZG9yaS52MS5Qcm9jZWVkSAASJgoHb3V0Y29tZRgEIAEoCzITLmNoaWRvcmkudjEuT3V0Y29tZUgAEiYKBWRlbHRhGAUgASgLMhUuY2hpZG9yaS52MS5DYWxsRGVsdGFIABIgCgRsaXZlGAYgASgLMhAuY2hpZG9yaS52MS5MaXZlSAASJAoGY2xvc2VkGAcgASgLMhIuY2hpZG9yaS52MS5DbG9zZWRIAEIGCgRib2R5IlQKC09wZW5SZXF1ZXN0Eg0KBXRva2VuGAEgASgJEiYKCHJlY2VpdmVkGAIgAygLMhQuY2hpZG9yaS52MS5TZXFSYW5nZRIOCgZzY3JpcHQYAyABKAgioAEKDE9wZW5SZXNwb25zZRIOCgZydW5faWQYASABKAkSDQoFaW5wdXQYAiABKAwSDAoEc2VlZBgDIAEoCRIUCgxsZWFzZV90dGxfbXMYBCABKA0SIgoGbGltaXRzGAUgASgLMhIuY2hpZG9yaS52MS5MaW1pdHMSFAoMc2VuZF9zb3VyY2VzGAYgASgIEhMKC2dhdGV3YXlfdXJsGAcgASgJIkIKBkxpbWl0cxITCgt2YWx1ZV9ieXRlcxgBIAEoDRIPCgduZXN0aW5nGAIgASgNEhIKCm9wZW5fY2FsbHMYAyABKA0i+gEKBENhbGwSDgoGbnVtYmVyGAEgASgEEg4KBnBhcmVudBgCIAEoBBIQCghmdW5jdGlvbhgDIAEoCRIMCgRhcmdzGAQgASgMEgsKA2tleRgFIAEoCRISCgppZGVtcG90ZW50GAYgASgIEg8KB3N0YXJ0ZWQYByABKAgSDAoEc2l0ZRgIIAEoCRIuCgdzb3VyY2VzGAkgAygLMh0uY2hpZG9yaS52MS5DYWxsLlNvdXJjZXNFbnRyeRpCCgxTb3VyY2VzRW50cnkSCwoDa2V5GAEgASgJEiEKBXZhbHVlGAIgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2U6AjgBIlIKCkNvbXBsZXRpb24SDgoGbnVtYmVyGAEgASgEEg4KBnJlc3VsdBgCIAEoDBIkCgdmYWlsdXJlGAMgASgLMhMuY2hpZG9yaS52MS5GYWlsdXJlIhgKBkNhbmNlbBIOCgZudW1iZXIYASABKAQiKQoHQmxvY2tlZBIQCghyZWNlaXZlZBgBIAEoBBIMCgRpZGxlGAIgASgIIlEKBkZpbmlzaBIOCgZvdXRwdXQYASABKAwSJAoHZmFpbHVyZRgCIAEoCzITLmNoaWRvcmkudjEuRmFpbHVyZRIRCgljYXVzZV9zZXEYAyABKAQiCQoHUmVsZWFzZSIyCgdQcm9jZWVkEg4KBm51bWJlchgBIAEoBBIXCg9pZGVtcG90ZW5jeV9rZXkYAiABKAkiXAoHT3V0Y29tZRIOCgZudW1iZXIYASABKAQSCwoDc2VxGAIgASgEEg4KBnJlc3VsdBgDIAEoDBIkCgdmYWlsdXJlGAQgASgLMhMuY2hpZG9yaS52MS5GYWlsdXJlIj0KCUNhbGxEZWx0YRIOCgZudW1iZXIYASABKAQSIAoFZGVsdGEYAiABKAsyES5jaGlkb3JpLnYxLkRlbHRhIhYKBExpdmUSDgoGcGFyZW50GAEgASgEIp8BCgZDbG9zZWQSIgoGcmVhc29uGAEgASgOMhIuY2hpZG9yaS52MS5SZWFzb24SDwoHbWVzc2FnZRgCIAEoCRIqCgpkaXZlcmdlbmNlGAMgASgLMhYuY2hpZG9yaS52MS5EaXZlcmdlbmNlEg4KBm91dHB1dBgEIAEoDBIkCgdmYWlsdXJlGAUgASgLMhMuY2hpZG9yaS52MS5GYWlsdXJlIkoKC0NhbGxSZXF1ZXN0Eg0KBXRva2VuGAEgASgJEh4KBGNhbGwYAiABKAsyEC5jaGlkb3JpLnYxLkNhbGwSDAoEaWRsZRgDIAEoCCJoCgxDYWxsUmVzcG9uc2USJgoHcHJvY2VlZBgBIAEoCzITLmNoaWRvcmkudjEuUHJvY2VlZEgAEiYKB291dGNvbWUYAiABKAsyEy5jaGlkb3JpLnYxLk91dGNvbWVIAEIICgZhbnN3ZXIiTAoPQ29tcGxldGVSZXF1ZXN0Eg0KBXRva2VuGAEgASgJEioKCmNvbXBsZXRpb24YAiABKAsyFi5jaGlkb3JpLnYxLkNvbXBsZXRpb24iOAoQQ29tcGxldGVSZXNwb25zZRIkCgdvdXRjb21lGAEgASgLMhMuY2hpZG9yaS52MS5PdXRjb21lIiIKEEhlYXJ0YmVhdFJlcXVlc3QSDgoGdG9rZW5zGAEgAygJIiEKEUhlYXJ0YmVhdFJlc3BvbnNlEgwKBGxvc3QYASADKAkiQgoNRmluaXNoUmVxdWVzdBINCgV0b2tlbhgBIAEoCRIiCgZmaW5pc2gYAiABKAsyEi5jaGlkb3JpLnYxLkZpbmlzaCIQCg5GaW5pc2hSZXNwb25zZTKaAwoISG9zdENhbGwSRgoHU2Vzc2lvbhIaLmNoaWRvcmkudjEuU2Vzc2lvblJlcXVlc3QaGy5jaGlkb3JpLnYxLlNlc3Npb25SZXNwb25zZSgBMAESOQoET3BlbhIXLmNoaWRvcmkudjEuT3BlblJlcXVlc3QaGC5jaGlkb3JpLnYxLk9wZW5SZXNwb25zZRI5CgRDYWxsEhcuY2hpZG9yaS52MS5DYWxsUmVxdWVzdBoYLmNoaWRvcmkudjEuQ2FsbFJlc3BvbnNlEkUKCENvbXBsZXRlEhsuY2hpZG9yaS52MS5Db21wbGV0ZVJlcXVlc3QaHC5jaGlkb3JpLnYxLkNvbXBsZXRlUmVzcG9uc2USSAoJSGVhcnRiZWF0EhwuY2hpZG9yaS52MS5IZWFydGJlYXRSZXF1ZXN0Gh0uY2hpZG9yaS52MS5IZWFydGJlYXRSZXNwb25zZRI/CgZGaW5pc2gSGS5jaGlkb3JpLnYxLkZpbmlzaFJlcXVlc3QaGi5jaGlkb3JpLnYxLkZpbmlzaFJlc3BvbnNlYgZwcm90bzM", [file_chidori_proto_v1_common]);
+  fileDesc("CiBjaGlkb3JpX3Byb3RvL3YxL2hvc3RfY2FsbC5wcm90bxIKY2hpZG9yaS52MSI8Cg5TZXNzaW9uUmVxdWVzdBIqCghtZXNzYWdlcxgBIAMoCzIYLmNoaWRvcmkudjEuQWdlbnRNZXNzYWdlIj4KD1Nlc3Npb25SZXNwb25zZRIrCghtZXNzYWdlcxgBIAMoCzIZLmNoaWRvcmkudjEuRGFlbW9uTWVzc2FnZSLfAgoMQWdlbnRNZXNzYWdlEg4KBmhhbmRsZRgBIAEoBBInCgRvcGVuGAIgASgLMhcuY2hpZG9yaS52MS5PcGVuUmVxdWVzdEgAEiAKBGNhbGwYAyABKAsyEC5jaGlkb3JpLnYxLkNhbGxIABIsCgpjb21wbGV0aW9uGAQgASgLMhYuY2hpZG9yaS52MS5Db21wbGV0aW9uSAASJAoGY2FuY2VsGAUgASgLMhIuY2hpZG9yaS52MS5DYW5jZWxIABImCgdibG9ja2VkGAYgASgLMhMuY2hpZG9yaS52MS5CbG9ja2VkSAASJAoGZmluaXNoGAcgASgLMhIuY2hpZG9yaS52MS5GaW5pc2hIABImCgdyZWxlYXNlGAggASgLMhMuY2hpZG9yaS52MS5SZWxlYXNlSAASIgoFdGFrZW4YCSABKAsyES5jaGlkb3JpLnYxLlRha2VuSABCBgoEYm9keSK7AgoNRGFlbW9uTWVzc2FnZRIOCgZoYW5kbGUYASABKAQSKgoGb3BlbmVkGAIgASgLMhguY2hpZG9yaS52MS5PcGVuUmVzcG9uc2VIABImCgdwcm9jZWVkGAMgASgLMhMuY2hpZG9yaS52MS5Qcm9jZWVkSAASJgoHb3V0Y29tZRgEIAEoCzITLmNoaWRvcmkudjEuT3V0Y29tZUgAEiYKBWRlbHRhGAUgASgLMhUuY2hpZG9yaS52MS5DYWxsRGVsdGFIABIgCgRsaXZlGAYgASgLMhAuY2hpZG9yaS52MS5MaXZlSAASJAoGY2xvc2VkGAcgASgLMhIuY2hpZG9yaS52MS5DbG9zZWRIABImCgdzdHJldGNoGAggASgLMhMuY2hpZG9yaS52MS5TdHJldGNoSABCBgoEYm9keSJoCgtPcGVuUmVxdWVzdBINCgV0b2tlbhgBIAEoCRImCghyZWNlaXZlZBgCIAMoCzIULmNoaWRvcmkudjEuU2VxUmFuZ2USDgoGc2NyaXB0GAMgASgIEhIKCnJlYWRfYWhlYWQYBCABKAgioAEKDE9wZW5SZXNwb25zZRIOCgZydW5faWQYASABKAkSDQoFaW5wdXQYAiABKAwSDAoEc2VlZBgDIAEoCRIUCgxsZWFzZV90dGxfbXMYBCABKA0SIgoGbGltaXRzGAUgASgLMhIuY2hpZG9yaS52MS5MaW1pdHMSFAoMc2VuZF9zb3VyY2VzGAYgASgIEhMKC2dhdGV3YXlfdXJsGAcgASgJIkIKBkxpbWl0cxITCgt2YWx1ZV9ieXRlcxgBIAEoDRIPCgduZXN0aW5nGAIgASgNEhIKCm9wZW5fY2FsbHMYAyABKA0i+gEKBENhbGwSDgoGbnVtYmVyGAEgASgEEg4KBnBhcmVudBgCIAEoBBIQCghmdW5jdGlvbhgDIAEoCRIMCgRhcmdzGAQgASgMEgsKA2tleRgFIAEoCRISCgppZGVtcG90ZW50GAYgASgIEg8KB3N0YXJ0ZWQYByABKAgSDAoEc2l0ZRgIIAEoCRIuCgdzb3VyY2VzGAkgAygLMh0uY2hpZG9yaS52MS5DYWxsLlNvdXJjZXNFbnRyeRpCCgxTb3VyY2VzRW50cnkSCwoDa2V5GAEgASgJEiEKBXZhbHVlGAIgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2U6AjgBIlIKCkNvbXBsZXRpb24SDgoGbnVtYmVyGAEgASgEEg4KBnJlc3VsdBgCIAEoDBIkCgdmYWlsdXJlGAMgASgLMhMuY2hpZG9yaS52MS5GYWlsdXJlIhgKBkNhbmNlbBIOCgZudW1iZXIYASABKAQiKQoHQmxvY2tlZBIQCghyZWNlaXZlZBgBIAEoBBIMCgRpZGxlGAIgASgIIlEKBkZpbmlzaBIOCgZvdXRwdXQYASABKAwSJAoHZmFpbHVyZRgCIAEoCzITLmNoaWRvcmkudjEuRmFpbHVyZRIRCgljYXVzZV9zZXEYAyABKAQiCQoHUmVsZWFzZSIyCgdQcm9jZWVkEg4KBm51bWJlchgBIAEoBBIXCg9pZGVtcG90ZW5jeV9rZXkYAiABKAkiXAoHT3V0Y29tZRIOCgZudW1iZXIYASABKAQSCwoDc2VxGAIgASgEEg4KBnJlc3VsdBgDIAEoDBIkCgdmYWlsdXJlGAQgASgLMhMuY2hpZG9yaS52MS5GYWlsdXJlIj0KCUNhbGxEZWx0YRIOCgZudW1iZXIYASABKAQSIAoFZGVsdGEYAiABKAsyES5jaGlkb3JpLnYxLkRlbHRhIhYKBExpdmUSDgoGcGFyZW50GAEgASgEIkYKB1N0cmV0Y2gSFAoMYWZ0ZXJfbnVtYmVyGAEgASgEEiUKB2VudHJpZXMYAiADKAsyFC5jaGlkb3JpLnYxLlJlY29yZGVkIlYKCFJlY29yZGVkEgsKA3NlcRgBIAEoBBIQCghmdW5jdGlvbhgCIAEoCRILCgNrZXkYAyABKAkSDgoGZGlnZXN0GAQgASgJEg4KBnJlc3VsdBgFIAEoDCIWCgVUYWtlbhINCgVjb3VudBgBIAEoDSKfAQoGQ2xvc2VkEiIKBnJlYXNvbhgBIAEoDjISLmNoaWRvcmkudjEuUmVhc29uEg8KB21lc3NhZ2UYAiABKAkSKgoKZGl2ZXJnZW5jZRgDIAEoCzIWLmNoaWRvcmkudjEuRGl2ZXJnZW5jZRIOCgZvdXRwdXQYBCABKAwSJAoHZmFpbHVyZRgFIAEoCzITLmNoaWRvcmkudjEuRmFpbHVyZSJKCgtDYWxsUmVxdWVzdBINCgV0b2tlbhgBIAEoCRIeCgRjYWxsGAIgASgLMhAuY2hpZG9yaS52MS5DYWxsEgwKBGlkbGUYAyABKAgiaAoMQ2FsbFJlc3BvbnNlEiYKB3Byb2NlZWQYASABKAsyEy5jaGlkb3JpLnYxLlByb2NlZWRIABImCgdvdXRjb21lGAIgASgLMhMuY2hpZG9yaS52MS5PdXRjb21lSABCCAoGYW5zd2VyIkwKD0NvbXBsZXRlUmVxdWVzdBINCgV0b2tlbhgBIAEoCRIqCgpjb21wbGV0aW9uGAIgASgLMhYuY2hpZG9yaS52MS5Db21wbGV0aW9uIjgKEENvbXBsZXRlUmVzcG9uc2USJAoHb3V0Y29tZRgBIAEoCzITLmNoaWRvcmkudjEuT3V0Y29tZSIiChBIZWFydGJlYXRSZXF1ZXN0Eg4KBnRva2VucxgBIAMoCSIhChFIZWFydGJlYXRSZXNwb25zZRIMCgRsb3N0GAEgAygJIkIKDUZpbmlzaFJlcXVlc3QSDQoFdG9rZW4YASABKAkSIgoGZmluaXNoGAIgASgLMhIuY2hpZG9yaS52MS5GaW5pc2giEAoORmluaXNoUmVzcG9uc2UymgMKCEhvc3RDYWxsEkYKB1Nlc3Npb24SGi5jaGlkb3JpLnYxLlNlc3Npb25SZXF1ZXN0GhsuY2hpZG9yaS52MS5TZXNzaW9uUmVzcG9uc2UoATABEjkKBE9wZW4SFy5jaGlkb3JpLnYxLk9wZW5SZXF1ZXN0GhguY2hpZG9yaS52MS5PcGVuUmVzcG9uc2USOQoEQ2FsbBIXLmNoaWRvcmkudjEuQ2FsbFJlcXVlc3QaGC5jaGlkb3JpLnYxLkNhbGxSZXNwb25zZRJFCghDb21wbGV0ZRIbLmNoaWRvcmkudjEuQ29tcGxldGVSZXF1ZXN0GhwuY2hpZG9yaS52MS5Db21wbGV0ZVJlc3BvbnNlEkgKCUhlYXJ0YmVhdBIcLmNoaWRvcmkudjEuSGVhcnRiZWF0UmVxdWVzdBodLmNoaWRvcmkudjEuSGVhcnRiZWF0UmVzcG9uc2USPwoGRmluaXNoEhkuY2hpZG9yaS52MS5GaW5pc2hSZXF1ZXN0GhouY2hpZG9yaS52MS5GaW5pc2hSZXNwb25zZWIGcHJvdG8z", [file_chidori_proto_v1_common]);
 
 /**
  * A frame is a batch, because gRPC's cost is for each frame.
@@ -108,6 +108,12 @@ export type AgentMessage = Message<"chidori.v1.AgentMessage"> & {
      */
     value: Release;
     case: "release";
+  } | {
+    /**
+     * @generated from field: chidori.v1.Taken taken = 9;
+     */
+    value: Taken;
+    case: "taken";
   } | { case: undefined; value?: undefined };
 };
 
@@ -168,6 +174,12 @@ export type DaemonMessage = Message<"chidori.v1.DaemonMessage"> & {
      */
     value: Closed;
     case: "closed";
+  } | {
+    /**
+     * @generated from field: chidori.v1.Stretch stretch = 8;
+     */
+    value: Stretch;
+    case: "stretch";
   } | { case: undefined; value?: undefined };
 };
 
@@ -201,6 +213,13 @@ export type OpenRequest = Message<"chidori.v1.OpenRequest"> & {
    * @generated from field: bool script = 3;
    */
   script: boolean;
+
+  /**
+   * The client can use a `Stretch`. It only makes replay faster.
+   *
+   * @generated from field: bool read_ahead = 4;
+   */
+  readAhead: boolean;
 };
 
 /**
@@ -605,6 +624,94 @@ export const LiveSchema: GenMessage<Live> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_host_call, 16);
 
 /**
+ * The outcomes that replay will most likely give next, so that the client need not ask for each. It is a queue:
+ * while the run has no open call, a top-level call that equals the first entry takes it, and is not sent. Any
+ * other call but a note empties the queue. A call that needs its deltas takes nothing.
+ *
+ * @generated from message chidori.v1.Stretch
+ */
+export type Stretch = Message<"chidori.v1.Stretch"> & {
+  /**
+   * Drop the stretch if a call with a higher number, other than a note, has been sent.
+   *
+   * @generated from field: uint64 after_number = 1;
+   */
+  afterNumber: bigint;
+
+  /**
+   * @generated from field: repeated chidori.v1.Recorded entries = 2;
+   */
+  entries: Recorded[];
+};
+
+/**
+ * Describes the message chidori.v1.Stretch.
+ * Use `create(StretchSchema)` to create a new message.
+ */
+export const StretchSchema: GenMessage<Stretch> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_host_call, 17);
+
+/**
+ * @generated from message chidori.v1.Recorded
+ */
+export type Recorded = Message<"chidori.v1.Recorded"> & {
+  /**
+   * @generated from field: uint64 seq = 1;
+   */
+  seq: bigint;
+
+  /**
+   * @generated from field: string function = 2;
+   */
+  function: string;
+
+  /**
+   * @generated from field: string key = 3;
+   */
+  key: string;
+
+  /**
+   * The first 40 hex digits of the SHA-256 of `Call.args`.
+   *
+   * @generated from field: string digest = 4;
+   */
+  digest: string;
+
+  /**
+   * A value.
+   *
+   * @generated from field: bytes result = 5;
+   */
+  result: Uint8Array;
+};
+
+/**
+ * Describes the message chidori.v1.Recorded.
+ * Use `create(RecordedSchema)` to create a new message.
+ */
+export const RecordedSchema: GenMessage<Recorded> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_host_call, 18);
+
+/**
+ * Calls have taken this many more entries of the stretch. Send it before any other message that follows them.
+ *
+ * @generated from message chidori.v1.Taken
+ */
+export type Taken = Message<"chidori.v1.Taken"> & {
+  /**
+   * @generated from field: uint32 count = 1;
+   */
+  count: number;
+};
+
+/**
+ * Describes the message chidori.v1.Taken.
+ * Use `create(TakenSchema)` to create a new message.
+ */
+export const TakenSchema: GenMessage<Taken> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_host_call, 19);
+
+/**
  * The last message for a handle.
  *
  * @generated from message chidori.v1.Closed
@@ -645,7 +752,7 @@ export type Closed = Message<"chidori.v1.Closed"> & {
  * Use `create(ClosedSchema)` to create a new message.
  */
 export const ClosedSchema: GenMessage<Closed> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 17);
+  messageDesc(file_chidori_proto_v1_host_call, 20);
 
 /**
  * @generated from message chidori.v1.CallRequest
@@ -675,7 +782,7 @@ export type CallRequest = Message<"chidori.v1.CallRequest"> & {
  * Use `create(CallRequestSchema)` to create a new message.
  */
 export const CallRequestSchema: GenMessage<CallRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 18);
+  messageDesc(file_chidori_proto_v1_host_call, 21);
 
 /**
  * @generated from message chidori.v1.CallResponse
@@ -704,7 +811,7 @@ export type CallResponse = Message<"chidori.v1.CallResponse"> & {
  * Use `create(CallResponseSchema)` to create a new message.
  */
 export const CallResponseSchema: GenMessage<CallResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 19);
+  messageDesc(file_chidori_proto_v1_host_call, 22);
 
 /**
  * @generated from message chidori.v1.CompleteRequest
@@ -726,7 +833,7 @@ export type CompleteRequest = Message<"chidori.v1.CompleteRequest"> & {
  * Use `create(CompleteRequestSchema)` to create a new message.
  */
 export const CompleteRequestSchema: GenMessage<CompleteRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 20);
+  messageDesc(file_chidori_proto_v1_host_call, 23);
 
 /**
  * @generated from message chidori.v1.CompleteResponse
@@ -743,7 +850,7 @@ export type CompleteResponse = Message<"chidori.v1.CompleteResponse"> & {
  * Use `create(CompleteResponseSchema)` to create a new message.
  */
 export const CompleteResponseSchema: GenMessage<CompleteResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 21);
+  messageDesc(file_chidori_proto_v1_host_call, 24);
 
 /**
  * @generated from message chidori.v1.HeartbeatRequest
@@ -760,7 +867,7 @@ export type HeartbeatRequest = Message<"chidori.v1.HeartbeatRequest"> & {
  * Use `create(HeartbeatRequestSchema)` to create a new message.
  */
 export const HeartbeatRequestSchema: GenMessage<HeartbeatRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 22);
+  messageDesc(file_chidori_proto_v1_host_call, 25);
 
 /**
  * @generated from message chidori.v1.HeartbeatResponse
@@ -779,7 +886,7 @@ export type HeartbeatResponse = Message<"chidori.v1.HeartbeatResponse"> & {
  * Use `create(HeartbeatResponseSchema)` to create a new message.
  */
 export const HeartbeatResponseSchema: GenMessage<HeartbeatResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 23);
+  messageDesc(file_chidori_proto_v1_host_call, 26);
 
 /**
  * @generated from message chidori.v1.FinishRequest
@@ -801,7 +908,7 @@ export type FinishRequest = Message<"chidori.v1.FinishRequest"> & {
  * Use `create(FinishRequestSchema)` to create a new message.
  */
 export const FinishRequestSchema: GenMessage<FinishRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 24);
+  messageDesc(file_chidori_proto_v1_host_call, 27);
 
 /**
  * @generated from message chidori.v1.FinishResponse
@@ -814,7 +921,7 @@ export type FinishResponse = Message<"chidori.v1.FinishResponse"> & {
  * Use `create(FinishResponseSchema)` to create a new message.
  */
 export const FinishResponseSchema: GenMessage<FinishResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 25);
+  messageDesc(file_chidori_proto_v1_host_call, 28);
 
 /**
  * An agent asks for every side effect here. Its only credential is the token of its run's lease: a launched
