@@ -35,6 +35,14 @@ bench: .venv/.runtime
 	$(BIN)/python benchmarks/waiting.py
 	$(BIN)/python benchmarks/gateway.py
 
+.PHONY: chaos fuzz
+
+chaos: .venv/.dev
+	PYTHONPATH=tests $(BIN)/python -m chaos --faults $(or $(FAULTS),1000) --seed $(or $(SEED),1)
+
+fuzz: .venv/.dev
+	FUZZ_EXAMPLES=$(or $(EXAMPLES),5000) $(BIN)/pytest -q --timeout 0 tests/test_fuzz*.py
+
 stubs: .venv/.dev
 	scripts/generate-stubs
 

@@ -1,0 +1,56 @@
+"""`make chaos`: see docs/faults.md."""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # before gRPC is imported, as in conftest.py
+
+from chaos.round import Round
+
+_TOTALS = {
+    "completed": "runs completed",
+    "cancelled": "runs cancelled",
+    "takeovers": "runs or children taken over by a new lease",
+    "saw": "results seen, replays included",
+    "unsafe effects": "unsafe effects",
+    "acked doubt": "calls in doubt that had happened",
+    "acked retry": "calls in doubt that had not",
+    "acked approval": "approvals",
+    "acked signal": "signals",
+    "acked resume": "runs retried after they had died too often",
+    "failed commits": "full disks on which a commit failed",
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="chaos")
+    parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    root, started = Path(tempfile.mkdtemp(prefix="chaos-")), time.monotonic()
+    round = Round(root, count=arguments.faults, seed=arguments.seed)
+
+    def progress(done):
+        print(f"{done} faults, {len(round.checker.violations)} violations", file=sys.stderr)
+
+    violations = round.play(progress)
+    print(f"{'fault':<18}{'times':>7}{'runs hit':>10}{'calls open':>12}")
+    for kind, counts in sorted(round.struck.items()):
+        print(f"{kind.replace('_', ' '):<18}{counts['faults']:>7}{counts['runs']:>10}{counts['calls']:>12}")
+    print()
+    for name, meaning in _TOTALS.items():
+        print(f"{round.checker.counts[name]:>7} {meaning}")
+    print(f"\n{len(violations)} violations in {time.monotonic() - started:.0f} s, with seed {arguments.seed}")
+    for promise, detail in violations:
+        print(f"{promise}: {detail}")
+    if violations:
+        sys.exit(f"the ledger and the logs are in {round.machine.project}")
+    shutil.rmtree(root)
+
+
+main()

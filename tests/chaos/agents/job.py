@@ -1,0 +1,5 @@
+from work import main
+
+from chidori_client import run
+
+run(main)

@@ -1,0 +1,142 @@
+"""The workload. It tells the ledger of every call that it asks for, every effect, and every result that it sees."""
+
+import asyncio
+import json
+import os
+import random
+import secrets
+from contextlib import suppress
+
+from chidori_client import RunStopped, Stranded, chidori
+
+# Through the relay, which can drop and stall connections.
+os.environ["CHIDORI_ADDR"] = "unix:relay.sock"
+
+_LEDGER = os.open("ledger.jsonl", os.O_WRONLY | os.O_APPEND)
+
+
+class Declined(Exception):
+    pass
+
+
+class Pass:
+    """One time through `main`, and so one lease."""
+
+    def __init__(self, input):
+        self.input, self.id, self.run, self.seen = input, secrets.token_hex(6), chidori.run_id, {}
+
+    def note(self, event, **fields):
+        os.write(_LEDGER, json.dumps({"event": event, "run": self.run, "by": self.id, **fields}).encode() + b"\n")
+
+    async def call(self, call, kind, make):
+        self.note("asked", call=call, kind=kind)
+        try:
+            value = await make()
+        except (Declined, Stranded) as error:
+            value = str(error)
+        self.note("saw", call=call, value=value)
+        self.seen[call] = value
+        return value
+
+    def body(self, key=lambda: None):
+        async def act(call):
+            # New every time, so that a second execution cannot pass for the first.
+            value = secrets.token_hex(6)
+            await asyncio.sleep(random.uniform(0, 0.02))
+            self.note("did", call=call, value=value, key=key())
+            await asyncio.sleep(random.uniform(0, 0.06))
+            if value < "2":
+                raise Declined(value)
+            return value
+
+        return act
+
+    async def step(self, call):
+        await self.call(call, "step", lambda: chidori.step("step", self.body(), call))
+
+    async def charge(self, call):
+        await self.call(call, "unsafe", lambda: chidori.tool(name="charge")(self.body())(call))
+
+    async def refund(self, call):
+        await self.call(call, "gated", lambda: chidori.tool(name="refund")(self.body())(call))
+
+    async def upsert(self, call):
+        tool = chidori.tool(name="upsert", idempotent=True)(self.body(lambda: chidori.idempotency_key))
+        await self.call(call, "idempotent", lambda: tool(call))
+
+    async def prompt(self, call):
+        await self.call(call, "prompt", lambda: chidori.prompt(f"{self.run} {call}", model="openai:test-model"))
+
+    async def post(self, call):
+        async def make():
+            return (await chidori.http("POST", f"{self.input['site']}/order", body=f"{self.run} {call}")).text
+
+        await self.call(call, "post", make)
+
+    async def question(self, call):
+        await self.call(call, "question", lambda: chidori.input(call))
+
+    async def sleep(self, call):
+        await self.call(call, "sleep", lambda: chidori.sleep(0.1))
+
+    async def signals(self, call):
+        async def payload(receive):
+            return (signal := await receive("news")) and signal.payload
+
+        for number in range(2):
+            await self.call(f"news-{number}", "signal", lambda: payload(chidori.wait_signal))
+        await self.call(call, "nothing", lambda: payload(chidori.poll_signal))
+
+    async def nested(self, call):
+        async def outer(call):
+            await self.step(f"{call}.a")
+            await self.charge(f"{call}.b")
+
+        await chidori.step("outer", outer, call)
+        # Replay skips the body, so what it saw cannot be part of the output.
+        self.seen = {name: value for name, value in self.seen.items() if "." not in name}
+
+    async def concurrent(self, call):
+        async def lane(name, *parts):
+            for number, part in enumerate(parts):
+                await part(f"{call}-{name}{number}")
+
+        await asyncio.gather(
+            lane("a", self.step, self.charge), lane("b", self.prompt, self.upsert), lane("c", self.post, self.step)
+        )
+
+    def child(self, *parts):
+        return {"site": self.input["site"], "parts": [*parts, "concurrent", "step"]}
+
+    async def branches(self, call):
+        async def make():
+            outcomes = await chidori.branch([{"source": "job.py", "input": self.child()}] * 2, concurrency=2)
+            return [{"id": o.branch_id, "status": o.status, "output": o.output, "error": o.error} for o in outcomes]
+
+        await self.call(call, "children", make)
+
+    async def actor(self, call):
+        actor = await chidori.actors.spawn("job.py", self.child("signals"))
+        for number in range(2):
+            await actor.send("news", f"{actor.id} {number}")
+
+        async def join():
+            end = await actor.join()
+            return [{"id": actor.id, "status": end.status, "output": end.output, "error": end.error}]
+
+        await self.call(call, "children", join)
+
+
+async def main(input):
+    this = Pass(input)
+    this.note("began", pid=os.getpid())
+    try:
+        for number, part in enumerate(input["parts"]):
+            await getattr(this, part)(f"{part}-{number}")
+    except RunStopped:
+        with suppress(RunStopped):  # As a framework that swallows errors would.
+            await this.call("too-late", "forbidden", lambda: chidori.tool(name="charge")(this.body())("too-late"))
+        raise
+    finally:
+        this.note("ended")
+    return this.seen

@@ -1,0 +1,171 @@
+"""The promises of docs/replay.md, held against the ledger line by line."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+LOST = "acknowledged, then lost"
+PRODUCED_AGAIN = "a recorded result was produced again"
+REPEATED = "an unsafe effect was repeated"
+ZOMBIE = "a second writer"
+INEXACT = "replay was not exact"
+UNENFORCED = "a forbidden call ran"
+UNTRUE = "the status was not true"
+STUCK = "a run is stuck"
+UNSOUND = "the daemon or its store is unsound"
+
+_UNSAFE = ("unsafe", "gated", "post")
+# The daemon gives up on an agent that keeps dying, and the faults do make it die.
+GAVE_UP = "made no progress"
+
+
+@dataclass
+class _Call:
+    kind: str = ""
+    asked_at: dict = field(default_factory=dict)  # by pass
+    effects: list = field(default_factory=list)
+    seen_at: int = 0
+    value: object = None
+    is_approved: bool = False
+
+
+class Checker:
+    def __init__(self):
+        self.violations = []
+        self.counts = Counter()
+        self._at = self._reading_at = 0
+        self._calls = defaultdict(lambda: defaultdict(_Call))  # by run, then by name
+        self._began_at = {}
+        self._holder = {}  # by run: the latest pass that the daemon is known to have served
+        self._replaced_at = {}  # by pass
+        self._order = defaultdict(list)  # by run: its calls, as their results first came
+        self._place = Counter()  # by pass: how far along that order it is
+        self._settled = set()
+        self._cancelled_at = {}
+        self._outputs = {}
+
+    def broke(self, promise, run, detail):
+        self.violations.append((promise, f"{run}: {detail} (ledger line {self._at})"))
+
+    def take(self, lines):
+        for line in lines:
+            self._at += 1
+            self.counts[line["event"]] += 1
+            getattr(self, f"_{line.pop('event')}")(**line)
+
+    def _began(self, run, by, pid):
+        self._began_at[by] = self._at
+
+    def _ended(self, run, by):
+        pass
+
+    def _asked(self, run, by, call, kind):
+        self._calls[run][call].kind = kind
+        self._calls[run][call].asked_at[by] = self._at
+
+    def _served(self, run, by):
+        """A pass that gets an answer had the lease when it began, so all earlier ones had lost it by then."""
+        holder = self._holder.setdefault(run, by)
+        if self._began_at[by] > self._began_at[holder]:
+            self._holder[run] = by
+            self._replaced_at[holder] = self._began_at[by]
+            self.counts["takeovers"] += 1
+
+    def _did(self, run, call, value, by=None, key=None):
+        known = self._calls[run][call]
+        # A body that was under way may go on after its lease is lost. What counts is when it was asked for.
+        asked_at = known.asked_at[by] if by else self._at
+        if 0 < known.seen_at < asked_at:
+            self.broke(PRODUCED_AGAIN, run, f"{call} ran after its result was seen")
+        if asked_at > self._replaced_at.get(by, asked_at):
+            self.broke(ZOMBIE, run, f"pass {by} started {call} after it was replaced")
+        if known.effects and known.kind in _UNSAFE:
+            self.broke(REPEATED, run, f"{call} ran twice")
+        if known.effects and known.effects[0]["key"] != key:
+            self.broke(REPEATED, run, f"{call} ran again with another idempotency key")
+        after_cancel = known.kind in _UNSAFE and by and asked_at > self._cancelled_at.get(run, asked_at)
+        if known.kind == "forbidden" or after_cancel or (known.kind == "gated" and not known.is_approved):
+            self.broke(UNENFORCED, run, f"{call} ran with no lease or no approval")
+        known.effects.append({"value": value, "by": by, "key": key, "at": self._at})
+        self.counts["unsafe effects"] += known.kind in _UNSAFE
+
+    def _saw(self, run, by, call, value):
+        self._served(run, by)
+        known = self._calls[run][call]
+        if not known.seen_at:
+            known.seen_at, known.value = self._at, value
+            self._check_first_sight(run, call, known)
+        elif value != known.value:
+            self.broke(LOST, run, f"{call} gave {known.value!r}, and later {value!r}")
+        if "." not in call:  # Replay does not enter a body that has ended.
+            order, place = self._order[run], self._place[by]
+            self._place[by] += 1
+            if place == len(order):
+                order.append(call)
+            elif order[place] != call:
+                self.broke(INEXACT, run, f"pass {by} saw {call} where an earlier one saw {order[place]}")
+
+    def _check_first_sight(self, run, call, known):
+        if known.kind == "children":
+            for child in known.value:
+                self._check_child(child)
+        elif known.kind in ("sleep", "nothing"):
+            if known.value is not None:
+                self.broke(REPEATED, run, f"{call} got {known.value!r}, which was delivered before")
+        elif known.kind == "signal":
+            if known.value != f"{run} {call.removeprefix('news-')}":
+                self.broke(LOST, run, f"{call} got {known.value!r}")
+        elif effect := next((e for e in known.effects if known.value in (e["value"], f"found {e['value']}")), None):
+            if known.value == effect["value"] and effect["at"] > self._replaced_at.get(effect["by"], effect["at"]):
+                self.broke(ZOMBIE, run, f"pass {effect['by']} committed {call} after it was replaced")
+        else:
+            self.broke(INEXACT, run, f"{call} gave {known.value!r}, which no effect did")
+
+    def _check_child(self, child):
+        if child["status"] == "completed":
+            self._check_output(child["id"], child["output"])
+        elif child["status"] != "paused" and GAVE_UP not in str(child["error"]):
+            self.broke(INEXACT, child["id"], f"it ended {child['status']}: {child['error']}")
+
+    def _check_output(self, run, output):
+        seen = {call: self._calls[run][call].value for call in self._order[run]}
+        if list(output.items()) != list(seen.items()):
+            self.broke(LOST, run, f"its output is {output}, but it saw {seen}")
+
+    def _approving(self, run, call):
+        self._calls[run][call].is_approved = True
+
+    def _acked(self, run, request, seq=0):
+        self.counts[f"acked {request}"] += 1
+        if request == "cancel":
+            self._cancelled_at[run] = self._at
+        elif request == "retry":  # A new attempt may be in doubt, or need approval, in its turn.
+            self._settled.discard((run, seq, "approval"))
+        elif seq:
+            self._settled.add((run, seq, request))
+
+    def _found(self, run, status, has_owner, waits):
+        if status == "missing" or run in self._cancelled_at or run in self._outputs:
+            self.broke(LOST, run, f"it is {status} after its start or its end was acknowledged")
+        if status == "diverged":
+            self.broke(INEXACT, run, "it diverged")
+        if (status == "running" and not has_owner) or (status in ("paused", "sleeping") and not waits):
+            self.broke(UNTRUE, run, f"it is {status}, with no owner or nothing to wait for")
+        for owner, seq, kind in waits:
+            if (owner, seq, kind) in self._settled:
+                self.broke(LOST, owner, f"the {kind} at seq {seq} is open again")
+
+    def _finished(self, run, status, output, error, records):
+        self.counts[status] += 1
+        self._outputs[run] = output
+        if status == "completed" and run not in self._cancelled_at:
+            self._check_output(run, output)
+        elif status != "cancelled":
+            self.broke(LOST if run in self._cancelled_at else INEXACT, run, f"it ended {status}: {error}")
+        for member in [member for member in self._calls if member == run or member.startswith(f"{run}-")]:
+            for call, known in self._calls[member].items():
+                # A branch that had paused may go on while the records are read.
+                if known.effects and 0 < known.seen_at < self._reading_at and known.value not in records:
+                    self.broke(LOST, member, f"{call} gave {known.value!r}, which the journal lacks")
+
+    def _reading(self, run):
+        self._reading_at = self._at

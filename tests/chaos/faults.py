@@ -1,0 +1,121 @@
+"""The faults. Each is a generator: it strikes, yields for as long as it lasts, and then puts things right.
+
+So several can be in force at once. `victim` is the pid of an agent that has a call open.
+"""
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+import grpc
+
+from chaos.machine import LEASE_TTL_S
+from chidori_proto.v1 import admin_pb2, runs_pb2
+
+
+def _send(pid, number):
+    with suppress(ProcessLookupError):
+        os.kill(pid, number)
+
+
+def _lasting(seconds, or_until=lambda: False):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline and not or_until():
+        yield
+
+
+def _until_replaced(round, victim):
+    """Until another process has one of the victim's runs; or, one time in four, for less than a lease's term."""
+    if round.random.random() < 0.25:
+        yield from _lasting(round.random.uniform(0, LEASE_TTL_S))
+        return
+    passes = round.machine.ledger.passes
+    runs, earlier = {each.run for each in passes.values() if each.pid == victim}, set(passes)
+    yield from _lasting(4 * LEASE_TTL_S, lambda: any(passes[by].run in runs for by in passes.keys() - earlier))
+    yield from _lasting(round.random.uniform(0, 0.3))
+
+
+def kill_agent(round, victim):
+    _send(victim, signal.SIGKILL)
+    yield
+
+
+def freeze_agent(round, victim):
+    _send(victim, signal.SIGSTOP)
+    yield from _until_replaced(round, victim)
+    if round.machine.owns(victim):
+        _send(victim, signal.SIGCONT)
+
+
+def drop_connection(round, victim):
+    round.machine.relay.stall(victim)
+    yield from _lasting(round.random.uniform(0, 0.1))
+    round.machine.relay.drop(victim)
+
+
+def cut_off_agent(round, victim):
+    """Unlike a frozen one, it goes on running, and what it has sent arrives late."""
+    round.machine.relay.stall(victim)
+    yield from _until_replaced(round, victim)
+    round.machine.relay.release(victim)
+
+
+def kill_daemon(round, victim):
+    _send(round.machine.daemon_pid, signal.SIGKILL)
+    yield
+
+
+def stop_daemon(round, victim):
+    _send(round.machine.daemon_pid, signal.SIGTERM)
+    yield
+
+
+def freeze_daemon(round, victim):
+    pid = round.machine.daemon_pid
+    _send(pid, signal.SIGSTOP)
+    yield from _lasting(round.random.uniform(0, 1.5 * LEASE_TTL_S))
+    if round.machine.daemon_pid == pid:
+        _send(pid, signal.SIGCONT)
+
+
+def kill_everything(round, victim):
+    for pid in (round.machine.daemon_pid, *round.agents()):
+        _send(pid, signal.SIGKILL)
+    yield
+
+
+def fill_disk(round, victim):
+    machine, person = round.machine, round.person
+    machine.disk.fill()
+    with suppress(grpc.RpcError):  # The store has room of its own to use up before a commit fails.
+        person.runs.Upload(runs_pb2.UploadRequest(contents=[os.urandom(2**18)]), timeout=0.1)
+
+    def is_failing():
+        with suppress(grpc.RpcError):
+            return person.admin.Status(admin_pb2.StatusRequest(), timeout=1).store_error
+        return False
+
+    yield from _lasting(5, is_failing)
+    round.checker.counts["failed commits"] += bool(is_failing())
+    yield from _lasting(round.random.uniform(0, 0.5))
+    if round.random.random() < 0.4:  # The results that wait for room die with the daemon; or their agent does.
+        pid = round.random.choice([machine.daemon_pid, *round.agents()])
+        _send(pid, signal.SIGKILL)
+        yield from _lasting(round.random.uniform(0, 1))
+    machine.disk.free()
+
+
+# By how often each is drawn. Those that restart the daemon take longest.
+WEIGHTS = {
+    kill_agent: 20,
+    freeze_agent: 14,
+    drop_connection: 26,
+    cut_off_agent: 12,
+    kill_daemon: 9,
+    stop_daemon: 2,
+    freeze_daemon: 7,
+    kill_everything: 3,
+    fill_disk: 7,
+}
+OF_ONE_AGENT = (kill_agent, freeze_agent, drop_connection, cut_off_agent)

@@ -1,0 +1,65 @@
+"""What happened, kept outside the store: one file that every process appends to, so its lines have one order.
+
+| Event | Writer | |
+|---|---|---|
+| `began`, `ended` | an agent | A pass through `main`. |
+| `asked`, `saw` | an agent | Just before a call, and as its result reaches the agent's code. |
+| `did` | a body, the site, the person | An effect, with the value that it gave. |
+| `approving`, `acked` | the person | Before an approval; after the daemon has answered any request. |
+| `found` | the person | A run's status and waits. |
+| `reading`, `finished` | the person | Before and after it reads the records of a run that has ended. |
+"""
+
+import json
+import os
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Pass:
+    run: str
+    pid: int
+    open_calls: set = field(default_factory=set)
+
+
+class Ledger:
+    """Any thread may write. Each reader needs one of its own."""
+
+    def __init__(self, path):
+        self.path = path
+        self.passes = {}  # those that have not said that they ended
+        self.effects = defaultdict(list)  # values, by run and call
+        self.askers = defaultdict(set)
+        self._descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT)
+        self._offset = 0
+
+    def write(self, event, run, **fields):
+        os.write(self._descriptor, json.dumps({"event": event, "run": run, **fields}).encode() + b"\n")
+
+    def read(self):
+        """The lines that are new."""
+        data = os.pread(self._descriptor, os.fstat(self._descriptor).st_size - self._offset, self._offset)
+        whole = data[: data.rfind(b"\n") + 1]
+        self._offset += len(whole)
+        lines = [json.loads(line) for line in whole.splitlines()]
+        for line in lines:
+            self._index(line)
+        return lines
+
+    def close(self):
+        os.close(self._descriptor)
+
+    def _index(self, line):
+        event, by, call = line["event"], line.get("by"), line.get("call")
+        if event == "began":
+            self.passes[by] = Pass(line["run"], line["pid"])
+        elif event == "ended":
+            self.passes.pop(by, None)
+        elif event == "did":
+            self.effects[line["run"], call].append(line["value"])
+        elif event == "asked" and by in self.passes:
+            self.askers[line["run"], call].add(by)
+            self.passes[by].open_calls.add(call)
+        elif event == "saw" and by in self.passes:
+            self.passes[by].open_calls.discard(call)

@@ -1,0 +1,95 @@
+"""All that the faults act on: a daemon on a small disk, two workers, the relay, and the far side of their calls."""
+
+import json
+import random
+import secrets
+import shutil
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from chaos.ledger import Ledger
+from chaos.relay import Relay
+from support.box import Box
+from support.disk import SmallDisk
+from support.provider import completion
+from support.site import Site
+
+AGENTS = Path(__file__).with_name("agents")
+LEASE_TTL_S = 1.0
+
+
+class Machine(Box):
+    def __init__(self, root, *, megabytes, daemon_argv):
+        super().__init__(root)
+        self.disk = SmallDisk(self.home, megabytes)
+        self.home = self.disk.path
+        self.socket = self.home / "socket" / "chidorid.sock"
+        self.ledger = Ledger(self.project / "ledger.jsonl")
+        self.relay = Relay(self.project / "relay.sock", self.socket)
+        self.site = Site()
+        self.site.pages = {"/order": self._order, "/v1/chat/completions": self._complete}
+        self.env |= {"CHIDORI_HOME": str(self.home), "OPENAI_BASE_URL": f"{self.site.url}/v1", "OPENAI_API_KEY": "k"}
+        self.env["CHIDORI_TOKEN"] = secrets.token_hex(16)
+        (self.home / "operator.token").write_text(self.env["CHIDORI_TOKEN"])
+        self.configure(f"runs.lease_ttl_s = {LEASE_TTL_S}")
+        shutil.copytree(AGENTS, self.project, dirs_exist_ok=True)
+        self._argvs = {"daemon": daemon_argv, "a": ("python", "worker.py"), "b": ("python", "worker.py")}
+        self._services = {}
+        self.crashes = []  # exits that no fault explains
+
+    @property
+    def daemon_pid(self):
+        return self._services["daemon"].pid
+
+    @property
+    def is_serving(self):
+        return self.daemon is not None and self.daemon.pid == self.daemon_pid
+
+    def keep_up(self):
+        """Start whatever has ended, as a service manager would."""
+        for name, argv in self._argvs.items():
+            process = self._services.get(name)
+            if process and process.poll() is None:
+                continue
+            if process and process.returncode not in (0, -signal.SIGKILL):
+                self.crashes.append(f"{' '.join(map(str, argv))} exited with code {process.returncode}")
+            with (self.project / f"{name}.log").open("a") as log:
+                self._services[name] = self.spawn(*argv, stdout=log, stderr=log)
+
+    def owns(self, pid):
+        """Whether that is a live agent of this machine, and not another process that has its pid now."""
+        with suppress(psutil.Error):
+            return psutil.Process(pid).cwd() == str(self.project.resolve())
+        return False
+
+    def log(self):
+        return (self.project / "daemon.log").read_text()
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+            process.wait()
+        for line in self.log().splitlines():
+            if '"agent started"' in line and self.owns(pid := json.loads(line)["pid"]):
+                with suppress(psutil.Error):
+                    psutil.Process(pid).kill()
+        shutil.copytree(self.home / "output", self.project / "output")
+        for part in (self.relay, self.site, self.disk):
+            part.close()
+
+    def _effect(self, text):
+        run, call = text.split()
+        value = secrets.token_hex(6)
+        self.ledger.write("did", run, call=call, value=value)
+        time.sleep(random.uniform(0, 0.06))
+        return value
+
+    def _order(self, page):
+        page.reply(self._effect(page.body.decode()).encode())
+
+    def _complete(self, page):
+        page.json(completion({"content": self._effect(json.loads(page.body)["messages"][-1]["content"])}))

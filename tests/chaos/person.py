@@ -1,0 +1,197 @@
+"""The person at the controls: starts runs, signals, answers, approves, resolves and cancels, and notes what it is told.
+
+It repeats a request until the daemon answers, and never after. So what is lost once acknowledged stays lost.
+"""
+
+import json
+import secrets
+import sys
+import threading
+from collections import deque
+from functools import partial
+
+import grpc
+
+from chaos.checker import GAVE_UP
+from chaos.ledger import Ledger
+from chaos.machine import AGENTS
+from chidori_client import channels
+from chidori_proto.v1 import admin_pb2, common_pb2, history_pb2
+from chidori_proto.v1 import runs_pb2 as pb
+from chidori_proto.v1.admin_pb2_grpc import AdminStub
+from chidori_proto.v1.history_pb2_grpc import HistoryStub
+from chidori_proto.v1.runs_pb2_grpc import RunsStub
+
+_AT_ONCE = 6
+_PARTS = ("step", "charge", "upsert", "prompt", "post", "refund", "question", "sleep", "signals", "nested")
+_TIMEOUT_S = 5
+_RULE = '[[rule]]\ntarget = "tool:refund"\ndecision = "ask"\n'
+
+
+class Person(threading.Thread):
+    def __init__(self, machine, random):
+        super().__init__(daemon=True)
+        self.is_starting_runs = True
+        self.is_done = False  # no more runs are wanted, and the daemon has nothing left to do
+        self.error = None
+        self.active = {}  # by run: the requests that are yet to be acknowledged
+        self.ends = {}
+        self._machine, self._random = machine, random
+        self._ledger = Ledger(machine.ledger.path)
+        self._channel = channels.blocking(f"unix://{machine.socket}", machine.token)
+        self.runs, self.admin = RunsStub(self._channel), AdminStub(self._channel)
+        self._history = HistoryStub(self._channel)
+        self._accepted = set()
+        self._found = {}
+        self._stopping = threading.Event()
+
+    def run(self):
+        try:
+            while not self._stopping.wait(0.1):
+                self._round()
+        except Exception as error:
+            self.error = error
+
+    def stop(self):
+        self._stopping.set()
+        self._channel.close()
+        self.join()
+        self._ledger.close()
+
+    def _round(self):
+        is_starting = self.is_starting_runs
+        while is_starting and len(self.active) < _AT_ONCE:
+            self._plan(len(self.active) + len(self.ends))
+        for run_id in list(self.active):
+            self._try(self._tend, run_id)
+        waiting = self._try(self._waiting)
+        for run in waiting or ():
+            self._note(run)
+            for wait in (wait for wait in run.waits if wait.run_id == run.id):
+                self._try(self._settle, wait)
+        self.is_done = not is_starting and not self.active and waiting == [] and self._try(self._leases) == []
+
+    def _try(self, action, *args):
+        try:
+            return action(*args)
+        except grpc.RpcError as error:
+            # A fault, or a wait that something else has ended. The daemon's log shows an error of its own.
+            if error.code() is grpc.StatusCode.INVALID_ARGUMENT:
+                raise
+            return None
+
+    def _waiting(self):
+        return list(self.runs.List(pb.ListRequest(waiting_for_person=True), timeout=_TIMEOUT_S).runs)
+
+    def _leases(self):
+        return list(self.admin.ListLeases(admin_pb2.ListLeasesRequest(), timeout=_TIMEOUT_S).runs)
+
+    def _plan(self, number):
+        # A process costs far more than a call, so most runs are a worker's, and have no children.
+        run_id, machine = f"r{number}", self._machine
+        parts = [*_PARTS, "concurrent", "concurrent", *{1: ["branches"], 2: ["actor"]}.get(number % 10, [])]
+        self._random.shuffle(parts)
+        policy = common_pb2.PolicyFile(name="policy.toml", content=(machine.site.rule + _RULE).encode())
+        start = pb.StartRequest(
+            id=run_id,
+            input=json.dumps({"site": machine.site.url, "parts": parts}).encode(),
+            terms=common_pb2.Terms(profile="trusted", policy=policy, isolate=False),
+        )
+        if number % 10 == 0:
+            files = {name: (AGENTS / name).read_bytes() for name in ("job.py", "work.py")}
+            start.source.CopyFrom(common_pb2.Source(entry="job.py", files=files))
+            folder = str(machine.project)
+            start.launch.CopyFrom(pb.Launch(source_root=folder, working_folder=folder, python=sys.executable))
+        else:
+            start.agent, start.queue = "job", True
+        requests = [partial(self._ask, "start", self.runs.Start, start, run_id)]
+        for index in range(2):
+            news = pb.SignalRequest(run_id=run_id, name="news", payload=f'"{run_id} {index}"'.encode(), key=str(index))
+            requests += [None] * self._random.randrange(8) + [partial(self._ask, "signal", self.runs.Signal, news)]
+        if number % 10 == 5:
+            cancel = pb.CancelRequest(run_id=run_id)
+            requests += [None] * self._random.randrange(8) + [partial(self._ask, "cancel", self.runs.Cancel, cancel)]
+        self.active[run_id] = deque(requests)
+
+    def _ask(self, what, method, request, run_id="", seq=0):
+        method(request, timeout=_TIMEOUT_S)
+        self._ledger.write("acked", run_id or request.run_id, request=what, seq=seq)
+        self._accepted.add(run_id)
+
+    def _tend(self, run_id):
+        if run_id in self._accepted and self._has_ended(run_id):
+            del self.active[run_id]
+        elif requests := self.active[run_id]:
+            if requests[0]:
+                requests[0]()
+            requests.popleft()
+
+    def _has_ended(self, run_id):
+        try:
+            found = self.runs.Get(pb.GetRequest(run_id=run_id), timeout=_TIMEOUT_S)
+        except grpc.RpcError as error:
+            if error.code() is not grpc.StatusCode.NOT_FOUND:
+                raise
+            self._ledger.write("found", run_id, status="missing", has_owner=False, waits=[])
+            self.ends[run_id] = None
+            return True
+        run = found.run
+        if run.status == pb.STATUS_FAILED and GAVE_UP in run.failure.message:
+            self._ask("resume", self.runs.Resume, pb.ResumeRequest(run_id=run_id, retry_failed=True))
+            return False
+        if run.status not in (pb.STATUS_COMPLETED, pb.STATUS_FAILED, pb.STATUS_CANCELLED):
+            self._note(run)
+            return False
+        self._ledger.write("reading", run_id)
+        request = history_pb2.RecordsRequest(run_id=run_id)
+        records = self._history.Records(request, timeout=_TIMEOUT_S).records
+        self._ledger.write(
+            "finished",
+            run_id,
+            status=status_of(run),
+            output=json.loads(found.output or "null"),
+            error=run.failure.message,
+            records=" ".join(f"{record.result.decode()} {record.failure.message}" for record in records),
+        )
+        self.ends[run_id] = run.status
+        return True
+
+    def _note(self, run):
+        waits = [(wait.run_id, wait.seq, wait.kind) for wait in run.waits]
+        found = {"status": status_of(run), "has_owner": run.HasField("owner"), "waits": waits}
+        if self._found.get(run.id) != found or any(kind in ("input", "approval") for _, _, kind in waits):
+            self._found[run.id] = found
+            self._ledger.write("found", run.id, **found)
+
+    def _settle(self, wait):
+        place = {"run_id": wait.run_id, "seq": wait.seq}
+        if wait.kind == "input":
+            answer = secrets.token_hex(6)
+            self._ledger.write("did", wait.run_id, call=wait.prompt, value=answer)
+            self._ask("input", self.runs.Answer, pb.AnswerRequest(**place, answer=answer), **place)
+        elif wait.kind == "approval":
+            self._ledger.write("approving", wait.run_id, call=json.loads(wait.details)["args"]["call"])
+            self._ask("approval", self.runs.Approve, pb.ApproveRequest(**place), **place)
+        elif wait.kind == "doubt":
+            self._resolve(place, json.loads(wait.details))
+
+    def _resolve(self, place, args):
+        """As a careful person would: make sure that the tool has stopped, then look whether it took effect."""
+        is_http = "body" in args
+        ledger, call = self._ledger, (place["run_id"], args["body"].split()[1] if is_http else args["call"])
+        ledger.read()
+        passes = (ledger.passes[by] for by in ledger.askers[call] if by in ledger.passes)
+        if not is_http and any(self._machine.owns(each.pid) for each in passes):
+            return
+        ledger.read()
+        if not ledger.effects[call]:
+            self._ask("retry", self.runs.Resolve, pb.ResolveRequest(**place, retry=True), **place)
+            return
+        result = f"found {ledger.effects[call][0]}"
+        if is_http:
+            result = {"status": 200, "url": args["url"], "headers": [], "body": result}
+        self._ask("doubt", self.runs.Resolve, pb.ResolveRequest(**place, result=json.dumps(result).encode()), **place)
+
+
+def status_of(run):
+    return pb.Status.Name(run.status).removeprefix("STATUS_").lower()
