@@ -189,7 +189,7 @@ class Person(threading.Thread):
             return
         result = f"found {ledger.effects[call][0]}"
         if is_http:
-            result = {"status": 200, "url": args["url"], "headers": [], "body": result}
+            result = {"status": 200, "url": args["url"], "body": result}
         self._ask("doubt", self.runs.Resolve, pb.ResolveRequest(**place, result=json.dumps(result).encode()), **place)
 
 
