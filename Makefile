@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo setup test test-packaging test-real-model lint bench stubs
+.PHONY: demo setup test test-packaging test-real-model lint bench chaos fuzz stubs
 
 demo: .venv/.runtime
 	@$(BIN)/python examples/demo.py
@@ -35,13 +35,11 @@ bench: .venv/.runtime
 	$(BIN)/python benchmarks/waiting.py
 	$(BIN)/python benchmarks/gateway.py
 
-.PHONY: chaos fuzz
-
 chaos: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m chaos --faults $(or $(FAULTS),1000) --seed $(or $(SEED),1)
 
 fuzz: .venv/.dev
-	FUZZ_EXAMPLES=$(or $(EXAMPLES),5000) $(BIN)/pytest -q --timeout 0 tests/test_fuzz*.py
+	FUZZ_SCALE=$(or $(SCALE),20) FUZZ_SEED=$(or $(SEED),1) $(BIN)/pytest -q --timeout 0 tests/fuzz
 
 stubs: .venv/.dev
 	scripts/generate-stubs

@@ -2,8 +2,6 @@
 
 import asyncio
 import gzip
-import io
-import json
 import random
 import shutil
 import tarfile
@@ -17,6 +15,7 @@ from chidori_client import chidori, recordings
 from chidori_journal.divergence import first_difference
 from chidori_journal.fixtures.sharing import Expander, Sharer
 from support.box import Box
+from support.original import original_run, pack
 from support.provider import says
 
 AGENT = """
@@ -245,34 +244,6 @@ def test_a_diff_shows_just_the_changed_words_of_a_huge_prompt_and_what_they_look
     assert f"[-{old.split()[-1]}-]{{+{new.split()[-1]}+}}" in first and second.endswith("79999 [-x-]{+y+} end")
     assert len(found.diff) < 300 and hint in found.hint and bool(hint) == bool(found.hint)
     assert "another model" in first_difference(b'{"model": "a"}', b'{"model": "b"}', "args").hint
-
-
-def original_run():
-    """As the original Chidori writes one. The parent's last seq lies inside its branch's range."""
-    at = {"timestamp": "2026-07-08T03:57:42.291916Z", "duration_ms": 5, "result": None}
-    usage = {"input_tokens": 7, "output_tokens": 3}
-    inner = {"seq": 10_001, "parent_seq": 1, "function": "prompt", "args": {"text": "Hi", "model": "m"}, **at}
-    inner |= {"result": "Hello", "token_usage": usage}
-    records = [inner, {"seq": 1, "function": "branch", "args": {}, **at}, {"seq": 10_002, "function": "memory", **at}]
-    branch = {"branch_id": "old-op1-branch-0", "label": "plain", "branch_index": 0, "branch_seq": 1, "output": 42}
-    branch |= {"parent_run_id": "old", "original_source": "s.ts", "status": "completed", "updated_at": at["timestamp"]}
-    return {
-        "runtime.snapshot.json": json.dumps({"run_id": "old", "entry": {"path": "agent.ts"}}),
-        "records.jsonl": "\n".join(map(json.dumps, records)),
-        "output.json": "{}",
-        "branches/op-1/branch-000/checkpoint.json": json.dumps([inner]),
-        "branches/op-1/branch-000/branch.json": json.dumps(
-            branch | {"sequence_range": {"start": 10_001, "end_exclusive": 20_001}}
-        ),
-    }
-
-
-def pack(path, files):
-    with tarfile.open(path, "w:gz") as archive:
-        for name, text in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(text)
-            archive.addfile(member, io.BytesIO(text.encode()))
 
 
 def test_a_run_of_the_original_chidori_imports_from_an_archive(box):

@@ -2,14 +2,13 @@
 
 import json
 import queue
-import random
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 
-from chidori_proto.v1 import admin_pb2, history_pb2, runs_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
+from chidori_proto.v1 import runs_pb2
 from chidori_proto.v1.common_pb2 import REASON_INVALID, REASON_LEASE_LOST, Source
 from chidori_proto.v1.host_call_pb2_grpc import HostCallStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
@@ -168,18 +167,3 @@ def test_one_runs_bad_messages_leave_the_others_on_the_stream_alone(bare):
 def test_a_source_path_cannot_leave_its_folder(bare, path):
     request = runs_pb2.StartRequest(source=Source(entry=path, files={path: b""}), launch=runs_pb2.Launch())
     assert refusal(lambda: bare.runs.Start(request))[1] == "REASON_INVALID"
-
-
-def test_garbage_to_every_rpc_harms_nothing(bare):
-    bare.open()
-    rng = random.Random(0)
-    for module in (pb, runs_pb2, history_pb2, admin_pb2):
-        for service in module.DESCRIPTOR.services_by_name.values():
-            for method in service.methods:
-                send = bare.channel.stream_stream(f"/{service.full_name}/{method.name}")
-                for data in (b"", b"\x0a\x01\xff", *(rng.randbytes(rng.randint(1, 40)) for _ in range(10))):
-                    try:
-                        list(send(iter([data]), timeout=20))
-                    except grpc.RpcError as error:
-                        assert error.code() not in (grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE)
-    assert bare.call("now", b"").outcome.seq == 1

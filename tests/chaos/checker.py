@@ -52,7 +52,7 @@ class Checker:
             self.counts[line["event"]] += 1
             getattr(self, f"_{line.pop('event')}")(**line)
 
-    def _began(self, run, by, pid):
+    def _began(self, run, by, pid, at_ms):
         self._began_at[by] = self._at
 
     def _ended(self, run, by):

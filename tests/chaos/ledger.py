@@ -20,6 +20,7 @@ from dataclasses import dataclass, field
 class Pass:
     run: str
     pid: int
+    began_at_ms: float
     open_calls: set = field(default_factory=set)
 
 
@@ -53,7 +54,7 @@ class Ledger:
     def _index(self, line):
         event, by, call = line["event"], line.get("by"), line.get("call")
         if event == "began":
-            self.passes[by] = Pass(line["run"], line["pid"])
+            self.passes[by] = Pass(line["run"], line["pid"], line["at_ms"])
         elif event == "ended":
             self.passes.pop(by, None)
         elif event == "did":

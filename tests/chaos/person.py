@@ -173,15 +173,15 @@ class Person(threading.Thread):
             self._ledger.write("approving", wait.run_id, call=json.loads(wait.details)["args"]["call"])
             self._ask("approval", self.runs.Approve, pb.ApproveRequest(**place), **place)
         elif wait.kind == "doubt":
-            self._resolve(place, json.loads(wait.details))
+            self._resolve(place, json.loads(wait.details), wait.since_at_ms)
 
-    def _resolve(self, place, args):
+    def _resolve(self, place, args, since_ms):
         """As a careful person would: make sure that the tool has stopped, then look whether it took effect."""
         is_http = "body" in args
         ledger, call = self._ledger, (place["run_id"], args["body"].split()[1] if is_http else args["call"])
         ledger.read()
         passes = (ledger.passes[by] for by in ledger.askers[call] if by in ledger.passes)
-        if not is_http and any(self._machine.owns(each.pid) for each in passes):
+        if not is_http and any(each.began_at_ms < since_ms and self._machine.owns(each.pid) for each in passes):
             return
         ledger.read()
         if not ledger.effects[call]:

@@ -160,4 +160,5 @@ class Box:
                 process = psutil.Process(pid)
                 if str(self.home) in " ".join(process.cmdline()):  # and not another that has its pid now
                     process.kill()
-        assert "internal error" not in self.log(), self.log()
+        errors = [json.loads(line)["exception"] for line in self.log().splitlines() if '"internal error"' in line]
+        assert not errors, errors[0]

@@ -199,6 +199,10 @@ class Session:
             return True
         return False
 
+    def function_of(self, number: int) -> str | None:
+        known = self.cursor.calls.get(number) or (self._answered[number].begin if number in self._answered else None)
+        return known.function if known else None
+
     def acknowledge(self, number: int) -> None:
         """For unary clients, which need an answer to a note too."""
         self._out.send(pb.DaemonMessage(outcome=pb.Outcome(number=number, result=b"null")))

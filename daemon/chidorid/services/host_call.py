@@ -26,8 +26,8 @@ class HostCallService(HostCallServicer):
         stream = Stream(self.open_session)
 
         async def write() -> None:
-            while True:
-                await context.write(await stream.next_frame())
+            while frame := await stream.next_frame():
+                await context.write(frame)
 
         first = await context.read()
         if first is grpc.aio.EOF or not any(message.open.token for message in first.messages):
@@ -37,6 +37,8 @@ class HostCallService(HostCallServicer):
             stream.receive(first)
             while (frame := await context.read()) is not grpc.aio.EOF:
                 stream.receive(frame)
+            stream.close()
+            await asyncio.wait([writing])  # gRPC cannot send the status while a write is under way.
         finally:
             stream.close()
             writing.cancel()

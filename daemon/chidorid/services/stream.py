@@ -35,6 +35,7 @@ class Stream:
         self._sessions: dict[int, Session] = {}
         self._outbox: deque[pb.DaemonMessage] = deque()
         self._has_mail = asyncio.Event()
+        self._is_closed = False
 
     def receive(self, frame: pb.SessionRequest) -> None:
         for message in frame.messages:
@@ -48,17 +49,20 @@ class Stream:
                 else:
                     self._deliver(message.handle, pb.DaemonMessage(closed=closed))
 
-    async def next_frame(self) -> pb.SessionResponse:
+    async def next_frame(self) -> pb.SessionResponse | None:
+        """None once the stream is closed, and has no more."""
         await self._has_mail.wait()
         messages, size = [], 0
         while self._outbox and size < _FRAME_BYTES:
             messages.append(self._outbox.popleft())
             size += messages[-1].ByteSize()
-        if not self._outbox:
+        if not self._outbox and not self._is_closed:
             self._has_mail.clear()
-        return pb.SessionResponse(messages=messages)
+        return pb.SessionResponse(messages=messages) if messages else None
 
     def close(self) -> None:
+        self._is_closed = True
+        self._has_mail.set()
         for session in self._sessions.values():
             session.detach()
 

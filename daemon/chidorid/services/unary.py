@@ -33,6 +33,8 @@ class Unary:
         call.number = call.number or self._last_number + 1
         self._last_number = max(self._last_number, call.number)
         call.started = False
+        if (earlier := self.session.function_of(call.number)) not in (None, call.function):
+            raise Invalid(f"call {call.number} was a {earlier}; give each call a number of its own, or none")
         answer = self._expect(call.number)
         if not self.session.answer_again(call.number):
             self.session.call(call)

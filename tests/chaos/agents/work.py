@@ -5,6 +5,7 @@ import json
 import os
 import random
 import secrets
+import time
 from contextlib import suppress
 
 from chidori_client import RunStopped, Stranded, chidori
@@ -129,7 +130,7 @@ class Pass:
 
 async def main(input):
     this = Pass(input)
-    this.note("began", pid=os.getpid())
+    this.note("began", pid=os.getpid(), at_ms=time.time() * 1000)
     try:
         for number, part in enumerate(input["parts"]):
             await getattr(this, part)(f"{part}-{number}")

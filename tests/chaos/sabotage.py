@@ -1,0 +1,40 @@
+"""A daemon with one safeguard taken out, to show that the checker notices: `sabotage.py fencing|commit`."""
+
+import asyncio
+import os
+import sys
+
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
+from chidorid.main import main
+from chidorid.runs.commits import Committer, RunJournal
+from chidorid.runs.run import Run
+
+
+def fencing():
+    """A lease that has lapsed goes to another, and its old holder is served as before."""
+    end_lease = Run.end_lease
+
+    def end_quietly(run, closed):
+        if "heartbeats" in closed.message:
+            run.agent = run.guest.session = None
+        end_lease(run, closed)
+
+    Run.end_lease = end_quietly
+    Run.is_leased_by = lambda run, token: run.state.lease is not None
+    RunJournal.fence = lambda journal, epoch: None
+
+
+def commit():
+    """Answers go out at once, and writes follow a moment later."""
+    create = Committer.__init__
+
+    def create_lazy(committer, submit, commit_in_place):
+        create(committer, lambda writes: asyncio.get_running_loop().call_later(0.2, submit, writes))
+
+    Committer.__init__ = create_lazy
+    RunJournal.after_commit = lambda journal, callback: asyncio.get_running_loop().call_soon(callback)
+
+
+{"fencing": fencing, "commit": commit}[sys.argv.pop()]()
+main()

@@ -1,0 +1,69 @@
+"""A short round of `make chaos`, and the evidence that its checker can fail."""
+
+import asyncio
+import re
+import secrets
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from chaos import checker, faults
+from chaos.round import Round
+from chidori_client import chidori
+from support.attached import Attached
+from support.box import BIN, until
+
+SABOTAGE = Path(__file__).parent / "chaos" / "sabotage.py"
+
+
+@pytest.fixture
+def root():
+    """Shorter than `tmp_path`, since a socket's path has a limit."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+@pytest.mark.needs("bwrap")
+def test_every_kind_of_fault_breaks_no_promise(root):
+    round = Round(root, count=12, seed=1)
+    assert round.play() == []
+    assert len(round.struck) == len(faults.WEIGHTS)
+    assert all(round.checker.counts[name] for name in ("completed", "takeovers", "unsafe effects"))
+
+
+@pytest.mark.needs("bwrap")
+@pytest.mark.parametrize(
+    ("safeguard", "fault", "promise"),
+    [("fencing", faults.cut_off_agent, checker.ZOMBIE), ("commit", faults.kill_daemon, checker.LOST)],
+)
+def test_the_checker_catches_a_daemon_without_a_safeguard(root, safeguard, fault, promise):
+    argv = ("python", SABOTAGE, safeguard)
+    violations = Round(root, count=40, seed=1, kinds={fault: 1}, daemon_argv=argv, stop_at=promise).play()
+    assert promise in dict(violations)
+
+
+@pytest.mark.needs("strace")
+def test_a_result_is_written_and_synced_before_it_is_answered(box):
+    trace, results = box.project / "trace", [secrets.token_hex(8) for _ in range(10)]
+    strace = ("-f", "-y", "-s", "65536", "-e", "trace=pwrite64,pwritev,writev,fdatasync,sendmsg", "-o", trace)
+    box.spawn("/usr/bin/strace", "--seccomp-bpf", *strace, BIN / "chidorid", "--home", box.home)
+    until(lambda: box.daemon)
+
+    async def main():
+        for number, result in enumerate(results):
+            # The longer ones take the writer's thread, and the others commit in place.
+            await asyncio.gather(
+                chidori.step("s", result.format), chidori.step("pad", "x".__mul__, number % 2 * 20_000)
+            )
+
+    with box.channel() as channel:
+        Attached(box, channel).run(main)
+    box.ctl("daemon", "stop")
+    lines = trace.read_text().splitlines()
+    for result in results:
+        written = next(at for at, line in enumerate(lines) if result in line and "data.mdb" in line)
+        answered = next(at for at, line in enumerate(lines) if result in line and "sendmsg" in line)
+        between = "\n".join(line[:200] for line in lines[written:answered])
+        # LMDB syncs the pages, and then writes the root through a descriptor that is opened O_DSYNC.
+        assert re.search(r"(?s)fdatasync\(\d+<[^>]*data.mdb>.*pwrite64\(\d+<[^>]*data.mdb>", between), between
