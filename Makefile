@@ -31,9 +31,7 @@ lint: .venv/.dev
 	scripts/each-sdk lint
 
 bench: .venv/.runtime
-	$(BIN)/python benchmarks/steps.py
-	$(BIN)/python benchmarks/waiting.py
-	$(BIN)/python benchmarks/gateway.py
+	missed=0; for each in compare scale bystander waiting gateway; do $(BIN)/python benchmarks/$$each.py || missed=1; done; exit $$missed
 
 chaos: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m chaos --faults $(or $(FAULTS),1000) --seed $(or $(SEED),1)

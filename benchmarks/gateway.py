@@ -3,12 +3,12 @@
 import asyncio
 import os
 import statistics
-import tempfile
 import time
 
 import aiohttp
 from aiohttp import web
-from harness import daemon, is_within
+from systems import own_daemon
+from targets import Targets
 
 from chidori_client import Client, chidori
 
@@ -35,7 +35,7 @@ async def first_token_ms(http: aiohttp.ClientSession, base_url: str, key: str) -
     return 1000 * elapsed
 
 
-async def measure() -> bool:
+async def added_ms() -> float:
     app = web.Application()
     app.router.add_post("/v1/chat/completions", provider)
     runner = web.AppRunner(app)
@@ -48,16 +48,15 @@ async def measure() -> bool:
             ways = (direct, ""), (chidori.gateway.openai_base_url, chidori.gateway.api_key)
             return [[await first_token_ms(http, *way) for way in ways] for _ in range(REQUESTS)]
 
-    with daemon():
+    with own_daemon():
         async with Client() as client:
             without, through = map(statistics.median, zip(*await client.run(main), strict=True))
     await runner.cleanup()
     print(f"first token, median of {REQUESTS}: {without:.2f} ms direct, {through:.2f} ms through the gateway")
-    return is_within("ms added by the gateway", through - without, 5)
+    return through - without
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as folder:
-        os.environ["CHIDORI_HOME"] = os.path.abspath(folder)
-        os.environ.pop("OPENAI_API_KEY", None)
-        raise SystemExit(not asyncio.run(measure()))
+    targets = Targets()
+    targets.at_most(5, "ms added by the gateway", asyncio.run(added_ms()))
+    targets.exit()

@@ -15,7 +15,7 @@ from typing import Any, Self
 import psutil
 
 _PATIENCE_S = 600
-_ENVIRON = {name: value for name, value in os.environ.items() if not name.startswith(("CHIDORI_", "OTEL_", "LANG"))}
+_KEPT_OUT = ("CHIDORI_", "OTEL_", "LANG", "OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 
 
 def free_port() -> str:
@@ -41,7 +41,8 @@ class Stack:
         # Not the system's temporary folder, which may be in memory.
         self._temporary = tempfile.TemporaryDirectory(prefix=".bench-", dir=".")
         self.folder = Path(self._temporary.name).resolve()
-        self.environ = {**_ENVIRON, "DO_NOT_TRACK": "1"}
+        self.environ = {name: value for name, value in os.environ.items() if not name.startswith(_KEPT_OUT)}
+        self.environ["DO_NOT_TRACK"] = "1"
         self.started_at = time.monotonic()
         self.processes: list[psutil.Popen] = []
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -85,6 +86,15 @@ class Stack:
             line, _, self._unread = self._unread.partition(b"\n")
             if line.startswith(b'{"event"') and (told := json.loads(line))["event"] in events:
                 return told
+
+    @property
+    def server(self) -> psutil.Popen:
+        return self.processes[0]
+
+    def private_mb(self) -> float:
+        """The server's memory without the store's mapped pages, which are the kernel's cache."""
+        memory = self.server.memory_info()
+        return (memory.rss - memory.shared) / 1e6
 
     def disk_bytes(self) -> int:
         return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())

@@ -1,6 +1,8 @@
 """How each system is started: on loopback, with its telemetry off, and syncing every step."""
 
+import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -38,6 +40,22 @@ def start_chidorid(stack: Stack) -> None:
     stack.environ["CHIDORI_HOME"] = str(home)
     stack.spawn(sys.executable, "-m", "chidorid")
     until(lambda: (found := Announcement.read(home)) and is_listening(found.address.removeprefix("unix://")))
+
+
+def restart_chidorid(stack: Stack) -> float:
+    """Returns the seconds until it is ready."""
+    stack.stop()
+    started = time.monotonic()
+    start_chidorid(stack)
+    return time.monotonic() - started
+
+
+@contextmanager
+def own_daemon() -> Iterator[Stack]:
+    """For a benchmark that is itself a client."""
+    with CHIDORID.started() as stack:
+        os.environ["CHIDORI_HOME"] = stack.environ["CHIDORI_HOME"]
+        yield stack
 
 
 def _start_floor(stack: Stack) -> None:

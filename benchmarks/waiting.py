@@ -1,12 +1,10 @@
 """What 10,000 waiting runs cost a daemon: memory, idle CPU and the time to start."""
 
 import asyncio
-import os
-import tempfile
 import time
 
-import psutil
-from harness import daemon, is_within
+from systems import own_daemon, restart_chidorid
+from targets import Targets
 
 from chidori_client import Client, chidori
 from chidori_client.daemon import Daemon
@@ -17,7 +15,7 @@ RUNS = 10_000
 IDLE_S = 10
 
 
-async def main(number: int) -> None:
+async def waiter(number: int) -> None:
     await (chidori.sleep(7 * 86_400) if number % 2 else chidori.input("Go on?"))
 
 
@@ -29,7 +27,7 @@ def waiting() -> int:
 
 async def fill() -> None:
     async with Client() as client:
-        serving = asyncio.create_task(client.serve({"waiter": main}, concurrency=64))
+        serving = asyncio.create_task(client.serve({"waiter": waiter}, concurrency=64))
         for start in range(0, RUNS, 50):
             await asyncio.gather(*(client.start("waiter", number) for number in range(start, start + 50)))
         while await asyncio.to_thread(waiting) < RUNS:
@@ -38,33 +36,21 @@ async def fill() -> None:
         await asyncio.wait([serving])
 
 
-def private_mb(process: psutil.Process) -> float:
-    """Without the store's mapped pages, which are the kernel's cache."""
-    memory = process.memory_info()
-    return (memory.rss - memory.shared) / 1e6
-
-
-def measure() -> bool:
-    with daemon() as (process, empty_start_s):
-        empty_mb = private_mb(process)
+def main() -> None:
+    with own_daemon() as stack:
+        empty_mb = stack.private_mb()
         asyncio.run(fill())
-        filled_mb, cpu_s = private_mb(process), sum(process.cpu_times()[:2])
+        filled_mb, cpu_s = stack.private_mb(), sum(stack.server.cpu_times()[:2])
         time.sleep(IDLE_S)
-        idle_share = (sum(process.cpu_times()[:2]) - cpu_s) / IDLE_S
-    with daemon() as (process, start_s):
-        restarted_mb = private_mb(process)
-    print(f"an empty daemon: {empty_mb:.0f} MB, ready in {empty_start_s:.2f} s")
-    return all(
-        [
-            is_within(f"MB added by starting {RUNS:,} runs that wait", filled_mb - empty_mb, 50),
-            is_within("MB added, after a restart", restarted_mb - empty_mb, 50),
-            is_within("% of a core while they wait", 100 * idle_share, 0.5),
-            is_within("seconds to start with them", start_s, 2),
-        ]
-    )
+        idle_share = (sum(stack.server.cpu_times()[:2]) - cpu_s) / IDLE_S
+        start_s, restarted_mb = restart_chidorid(stack), stack.private_mb()
+    targets = Targets()
+    targets.at_most(50, f"MB added by starting {RUNS:,} runs that wait", filled_mb - empty_mb)
+    targets.at_most(50, "MB added, after a restart", restarted_mb - empty_mb)
+    targets.at_most(0.5, "% of a core while they wait", 100 * idle_share)
+    targets.at_most(2, "seconds to start with them", start_s)
+    targets.exit()
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as folder:
-        os.environ["CHIDORI_HOME"] = os.path.abspath(folder)
-        raise SystemExit(not measure())
+    main()

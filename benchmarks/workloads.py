@@ -66,7 +66,7 @@ def idle(stack: Stack) -> Figures:
         ready_at = stack.next("ready")["at"]
     stack.job("first", 1)
     time.sleep(3)
-    return {"w5 s": ready_at - stack.started_at, "w5 MiB": stack.processes[0].memory_info().rss / 2**20}
+    return {"w5 s": ready_at - stack.started_at, "w5 MiB": stack.server.memory_info().rss / 2**20}
 
 
 WORKLOADS = {"w1": steps_in_a_row, "w2": runs_at_once, "w3": restart, "w4": chat_on_disk, "w5": idle}

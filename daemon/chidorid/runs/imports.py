@@ -70,7 +70,7 @@ def _new_ids(members: list[_Member], run_id: str) -> dict[str, str]:
         index = f"-{child.index}" * (child.kind == "branch" or child.index > 0)
         ids[child.run_id] = f"{ids[child.parent_id]}-op{child.parent_seq}-{child.kind}{index}"
         if len(ids[child.run_id]) > commands.MAX_CHILD_ID_CHARACTERS or (
-            child.seqs and not 0 < child.seqs.start < child.seqs.stop < 2**53
+            child.seqs is not None and not 0 < child.seqs.start < child.seqs.stop < 2**53
         ):
             raise format.damaged(child.run_id[:200], "the child nests too deeply, or has no valid range of seqs")
     if len(set(ids.values())) < len(ids):

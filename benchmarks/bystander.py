@@ -1,0 +1,75 @@
+"""The slowest step of one run while another has a huge value, or a watcher that never reads."""
+
+import asyncio
+import base64
+import os
+import statistics
+import time
+from collections.abc import Awaitable, Callable
+from itertools import pairwise
+
+from systems import own_daemon
+from targets import Targets
+
+from chidori_client import Client, chidori
+from chidori_client.daemon import Daemon
+from chidori_proto.v1.history_pb2 import WatchRequest
+from chidori_proto.v1.history_pb2_grpc import HistoryStub
+
+VALUE_BYTES = 60_000_000
+STALL_MS = 250
+ROUNDS = 3
+
+
+def noise(size: int) -> str:
+    return base64.b64encode(os.urandom(size * 3 // 4)).decode()
+
+
+async def nothing() -> None:
+    await asyncio.sleep(2)
+
+
+async def huge_text() -> None:
+    await chidori.step("text", noise, VALUE_BYTES)
+
+
+async def huge_table() -> None:
+    await chidori.step("rows", lambda: [{"id": row, "name": noise(80)} for row in range(VALUE_BYTES // 103)])
+
+
+async def huge_argument() -> None:
+    await chidori.step("length", len, noise(VALUE_BYTES))
+
+
+async def stuck_watcher() -> None:
+    with Daemon().channel() as channel:
+        news = HistoryStub(channel).Watch(WatchRequest(run_id=chidori.run_id))
+        for _ in range(1000):
+            await chidori.step("page", noise, 20_000)
+        news.cancel()
+
+
+async def run(main: Callable[[], Awaitable[None]]) -> None:
+    async with Client() as client:
+        await client.run(main)
+
+
+def slowest_step_ms(main: Callable[[], Awaitable[None]]) -> float:
+    with own_daemon() as stack:
+        stack.start_worker()
+        stack.job("warm", 20)
+        stack.submit("bystander", 15_000)
+        began = time.monotonic()
+        asyncio.run(run(main))
+        ended, starts = time.monotonic(), stack.next("done")["step_starts"]
+    if starts[-1] < ended:
+        raise RuntimeError("the bystander ended first; give it more steps")
+    return 1000 * max(later - earlier for earlier, later in pairwise(starts) if began < later and earlier < ended)
+
+
+if __name__ == "__main__":
+    targets = Targets()
+    for main in (nothing, huge_text, huge_table, huge_argument, stuck_watcher):
+        slowest = statistics.median(slowest_step_ms(main) for _ in range(ROUNDS))
+        targets.at_most(STALL_MS, f"ms, the slowest step beside: {main.__name__.replace('_', ' ')}", slowest)
+    targets.exit()
