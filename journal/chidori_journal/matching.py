@@ -25,6 +25,7 @@ class Call:
     started: bool = False
     loose: bool = False
     cancelled: bool = False
+    is_valid: bool = False  # Its args are known to be a value that the journal accepts.
     record: Record | None = None
     # The args as they were sent, if credentials were taken out of them. They are never stored.
     unredacted: bytes = field(default=b"", repr=False)

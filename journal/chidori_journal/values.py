@@ -35,7 +35,7 @@ def digest(data: bytes) -> str:
 
 def mend(data: bytes) -> bytes:
     """Read nothing as null, and half a surrogate pair as U+FFFD."""
-    if b"\\ud" in data or b"\\uD" in data:
+    if b"\\" in data and (b"\\ud" in data or b"\\uD" in data):
         return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape["half"] else escape[0], data)
     return data or b"null"
 

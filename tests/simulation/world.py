@@ -39,6 +39,10 @@ def spawn(work):
     return asyncio.create_task(work, context=contextvars.Context())
 
 
+def at_once(coroutine):
+    assert list(coroutine.__await__()) == [], "it had to wait"
+
+
 class Outside:
     """What the effects touch. It survives every crash, and notes each broken promise."""
 
@@ -160,12 +164,12 @@ class Agent:
 
     def connect(self):
         self.stream = stream = Stream(self.world.daemon.service.open_session)
-        self.up = Pipe(self.world.rng, stream.receive)
+        self.up = Pipe(self.world.rng, lambda frame: at_once(stream.receive(frame)))
         self.down = down = Pipe(self.world.rng, self.receive)
 
         async def pump():
-            while True:
-                down.put(await stream.next_frame())
+            while frame := await stream.next_frame():
+                down.put(frame)
 
         self.pump = spawn(pump())
         self.send(self.session.greeting())

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import orjson
+
 from chidori_journal import values
 from chidori_journal.entries import Failure
 from chidori_journal.errors import Invalid
@@ -31,19 +33,21 @@ def checked_args(run: Run, call: Call) -> Any:
         raise Invalid("a call's number counts from 1")
     if len(call.key) > _KEY_CHARACTERS:
         raise Invalid(f"the key is over the limit of {_KEY_CHARACTERS} characters")
-    effect, given = effects[call.function], values.parse(call.unredacted or call.args, "args", run.engine.limits)
+    effect, data = effects[call.function], call.unredacted or call.args
+    given = orjson.loads(data) if call.is_valid else values.parse(data, "args", run.engine.limits)
     args = effect.check({} if given is None else given)
     if not call.unredacted and (redacted := effect.redact(args, run)):
         call.unredacted, call.args, call.digest = call.args, redacted, values.digest(redacted)
     return args
 
 
-def ending_of(run: Run, value: bytes, message: pb.Completion | pb.Finish, name: str) -> Ending:
+def ending_of(run: Run, value: bytes, message: pb.Completion | pb.Finish, name: str, *, is_valid: bool) -> Ending:
     if message.HasField("failure"):
         return Ending(failure=wire.failure_in(message.failure, run.vault))
     value = values.mend(value)
     try:
-        values.parse(value, name, run.engine.limits)
+        if not is_valid:
+            values.parse(value, name, run.engine.limits)
     except Invalid as error:
         # The body has run. Recording the refusal keeps it from running again.
         return Ending(failure=Failure(str(error), "chidori.InvalidValue"))

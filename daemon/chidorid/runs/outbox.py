@@ -70,10 +70,12 @@ class Outbox:
             self.send(pb.DaemonMessage(delta=delta))
 
     def outcome(self, number: int, record: Record) -> None:
-        journal, outcome = self._run.journal, pb.Outcome(number=number, seq=record.seq)
+        journal, message = self._run.journal, pb.DaemonMessage()
+        outcome = message.outcome  # Filled in place, since a result may be large.
+        outcome.number, outcome.seq = number, record.seq
         if record.phase is Phase.SUCCEEDED:
             outcome.result = journal.value(record.end_position)
         elif failure := wire.failure_out(journal.entry_of(End, record.end_position).failure):
             outcome.failure.CopyFrom(failure)
         self._caught_up.discard(number)
-        self.send(pb.DaemonMessage(outcome=outcome))
+        self.send(message)

@@ -7,13 +7,13 @@ from functools import partial
 from chidori_journal import actions
 from chidori_journal.cursor import Cursor
 from chidori_journal.divergence import Divergence
-from chidori_journal.entries import NOTES, SetAside, Tolerated
+from chidori_journal.entries import BODIES, NOTES, SetAside, Tolerated
 from chidori_journal.errors import Invalid
 from chidori_journal.ledger import Record
 from chidori_journal.matching import Call, Pool
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
-from chidorid.runs import explain, intake, wire
+from chidorid.runs import explain, intake, large_values, wire
 from chidorid.runs.family import OutOfSeqs
 from chidorid.runs.guest import FIRST_NUMBER
 from chidorid.runs.outbox import Deliver, Outbox
@@ -115,12 +115,20 @@ class Session:
         if not self.closed:
             self.blocked(self.sent, idle=False)
 
-    def call(self, message: pb.Call) -> None:
+    async def prepare(self, message: pb.AgentMessage, value: bytes) -> bool:
+        """Of a message with a large value: what to give `call`, `complete` or `finish` as `is_valid`."""
+        # Other functions' args may hold credentials, which are taken out later.
+        is_stored = not self._read_only and (message.call.function in BODIES or not message.HasField("call"))
+        return await large_values.prepare(self._run.engine, value, will_be_stored=is_stored)
+
+    def call(self, message: pb.Call, *, is_valid: bool = False) -> None:
         if message.number >= FIRST_NUMBER:
             raise Invalid(f"a call's number is below {FIRST_NUMBER}")
         if self._stretches and message.function not in NOTES:
             self._stretches.asked(message.number)
-        self._receive(intake.call_of(message), message.sources)
+        call = intake.call_of(message)
+        call.is_valid = is_valid
+        self._receive(call, message.sources)
 
     def _receive(self, call: Call, sent: Mapping[str, common_pb2.Source]) -> None:
         try:
@@ -132,14 +140,15 @@ class Session:
             self._out.refusal(call.number, str(error))
         self._act()
 
-    def complete(self, message: pb.Completion) -> None:
+    def complete(self, message: pb.Completion, *, is_valid: bool = False) -> None:
         call = self.cursor.calls.get(message.number)
         if call is None or (call.record and not call.record.is_open):
             return  # It was refused, cancelled or resolved while it ran, or this is a resend.
         if not call.record or not self.cursor.has_body(call.number):
             raise Invalid(f"call {call.number} was completed before it was told to proceed")
         self._journal.fence(self._epoch)
-        self._run.calls.end(call.record, intake.ending_of(self._run, message.result, message, "the result"))
+        ending = intake.ending_of(self._run, message.result, message, "the result", is_valid=is_valid)
+        self._run.calls.end(call.record, ending)
 
     def cancel(self, number: int) -> None:
         call = self.cursor.calls.get(number)
@@ -168,8 +177,8 @@ class Session:
                 self._run.idle = idle
                 self._journal.touch()
 
-    def finish(self, message: pb.Finish) -> None:
-        ending = intake.ending_of(self._run, message.output, message, "the output")
+    def finish(self, message: pb.Finish, *, is_valid: bool = False) -> None:
+        ending = intake.ending_of(self._run, message.output, message, "the output", is_valid=is_valid)
         if self._replay and self._replay.is_open_ended and self.cursor.has_claimed_all:
             self.close(wire.finished(ending.value, ending.failure))
             return

@@ -9,7 +9,7 @@ from functools import partial
 from chidori_journal.errors import Invalid
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.common_pb2 import SeqRange
-from chidorid.runs import wire
+from chidorid.runs import large_values, wire
 from chidorid.runs.outbox import Deliver
 from chidorid.runs.session import Session
 from chidorid.services.errors import Refusal
@@ -37,10 +37,15 @@ class Stream:
         self._has_mail = asyncio.Event()
         self._is_closed = False
 
-    def receive(self, frame: pb.SessionRequest) -> None:
+    async def receive(self, frame: pb.SessionRequest) -> None:
+        """It waits only for a large value."""
         for message in frame.messages:
             try:
-                self._dispatch(message)
+                kind, is_valid = message.WhichOneof("body"), False
+                value = message.call.args if kind == "call" else message.completion.result or message.finish.output
+                if len(value) > large_values.ABOVE_BYTES and (session := self._sessions.get(message.handle)):
+                    is_valid = await session.prepare(message, value)
+                self._dispatch(message, kind, is_valid)
             except Exception as error:  # It ends this run's session, and no other on the stream.
                 refusal = Refusal.of(error)
                 closed = wire.closed(refusal.reason, str(refusal))
@@ -55,7 +60,7 @@ class Stream:
         messages, size = [], 0
         while self._outbox and size < _FRAME_BYTES:
             messages.append(self._outbox.popleft())
-            size += messages[-1].ByteSize()
+            size += messages[-1].ByteSize() if self._outbox else 0  # It costs as much as encoding the message.
         if not self._outbox and not self._is_closed:
             self._has_mail.clear()
         return pb.SessionResponse(messages=messages) if messages else None
@@ -66,8 +71,8 @@ class Stream:
         for session in self._sessions.values():
             session.detach()
 
-    def _dispatch(self, message: pb.AgentMessage) -> None:
-        kind, session = message.WhichOneof("body"), self._sessions.get(message.handle)
+    def _dispatch(self, message: pb.AgentMessage, kind: str | None, is_valid: bool) -> None:
+        session = self._sessions.get(message.handle)
         if kind == "open" and session is None:
             deliver = partial(self._deliver, message.handle)
             received = _Ranges(message.open.received)
@@ -80,9 +85,9 @@ class Stream:
         elif session.closed:
             pass  # The client will hear of it once that is on disk.
         elif kind == "call":
-            session.call(message.call)
+            session.call(message.call, is_valid=is_valid)
         elif kind == "completion":
-            session.complete(message.completion)
+            session.complete(message.completion, is_valid=is_valid)
         elif kind == "blocked":
             session.blocked(message.blocked.received, idle=message.blocked.idle)
         elif kind == "taken":
@@ -90,7 +95,7 @@ class Stream:
         elif kind == "cancel":
             session.cancel(message.cancel.number)
         elif kind == "finish":
-            session.finish(message.finish)
+            session.finish(message.finish, is_valid=is_valid)
         elif kind == "release":
             session.release()
         else:
