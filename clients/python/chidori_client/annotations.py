@@ -49,12 +49,13 @@ def annotation_of(function: Callable[..., Any], parameter: str = "return") -> An
     """One annotation, evaluated alone: another may name a class that is imported only for type checkers."""
     while inner := getattr(function, "func", None):  # functools.partial
         function = inner
-    function = inspect.unwrap(function)
+    if hasattr(function, "__wrapped__"):
+        function = inspect.unwrap(function)
     if isinstance(function, type):
         return function if parameter == "return" and values.has_fields(function) else Any
     try:
         annotation = getattr(function, "__annotations__", {}).get(parameter, Any)
-        if annotation in _AS_IS:
+        if _is_json(annotation):
             return annotation
         holder = types.SimpleNamespace(__annotations__={parameter: annotation})
         namespace = getattr(function, "__globals__", {})
@@ -76,13 +77,26 @@ def _closure_of(function: Callable[..., Any]) -> dict[str, Any]:
     return dict(inspect.getclosurevars(function).nonlocals) if inspect.isfunction(function) else {}
 
 
-def _is_json(annotation: Any, inside: tuple[Any, ...] = ()) -> bool:
+def _is_json(annotation: Any) -> bool:
+    try:
+        return _remembered_is_json(annotation)
+    except TypeError:  # It cannot be hashed.
+        return _holds_only_json(annotation, ())
+
+
+@lru_cache(maxsize=512)
+def _remembered_is_json(annotation: Any) -> bool:
+    return _holds_only_json(annotation, ())
+
+
+def _holds_only_json(annotation: Any, inside: tuple[Any, ...]) -> bool:
     origin = typing.get_origin(annotation)
     if origin in (list, dict, typing.Union, types.UnionType):
-        return all(_is_json(each, inside) for each in typing.get_args(annotation))
+        return all(_holds_only_json(each, inside) for each in typing.get_args(annotation))
     if typing.is_typeddict(annotation) and annotation not in inside:
         with suppress(NameError):  # A key's type may be there only for type checkers.
-            return all(_is_json(each, (*inside, annotation)) for each in typing.get_type_hints(annotation).values())
+            kinds = typing.get_type_hints(annotation).values()
+            return all(_holds_only_json(each, (*inside, annotation)) for each in kinds)
     is_open = isinstance(annotation, typing.TypeVar) or typing.is_typeddict(annotation)
     return is_open or annotation in _AS_IS or (origin is typing.Literal and bool(inside))
 

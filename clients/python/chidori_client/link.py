@@ -141,7 +141,7 @@ class Link:
                 messages, size = [], 0
                 while outbox and size < _FRAME_BYTES:
                     messages.append(outbox.popleft())
-                    size += messages[-1].ByteSize()
+                    size += messages[-1].ByteSize() if outbox else 0  # It costs as much as encoding the message.
                 await stream.write(pb.SessionRequest(messages=messages))
 
     def _receive(self, message: pb.DaemonMessage) -> None:

@@ -357,7 +357,7 @@ class Session:
         if not self._read_only and (record.begin.epoch != self._epoch or record.begin.copy_of):
             self._run.state.replayed_calls += 1
         is_last = not self.cursor.actions and not call.parent and call.number < FIRST_NUMBER
-        if self._stretches and is_last and (stretch := self._stretches.next()):
+        if self._stretches and is_last and not self.cursor.has_claimed_all and (stretch := self._stretches.next()):
             self._out.send(stretch)  # First, so that it is there when the agent goes on.
         self._out.outcome(call.number, record)
         self.cursor.sent(call.parent, self.sent)
