@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo setup test test-packaging test-real-model lint bench chaos fuzz stubs
+.PHONY: demo setup test test-packaging test-real-model lint bench chaos fuzz release-data stubs
 
 demo: .venv/.runtime
 	@$(BIN)/python examples/demo.py
@@ -38,6 +38,10 @@ chaos: .venv/.dev
 
 fuzz: .venv/.dev
 	FUZZ_SCALE=$(or $(SCALE),20) FUZZ_SEED=$(or $(SEED),1) $(BIN)/pytest -q --timeout 0 tests/fuzz
+
+release-data: .venv/.dev
+	PYTHONPATH=tests $(BIN)/python -m released.keep
+	$(BIN)/buf build --exclude-source-info -o proto/released.binpb
 
 stubs: .venv/.dev
 	scripts/generate-stubs

@@ -1,8 +1,7 @@
-"""The demo and the README's agent, as a newcomer runs them."""
+"""The demo, the README, the tutorial and the examples, as a newcomer runs them."""
 
 import json
 import re
-import shlex
 import shutil
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import pytest
 from support.box import kill, until
 
 ROOT = Path(__file__).parent.parent
+INSTALLING = "make "  # The demo has its own test below, and installing has those of test_packaging.py.
 
 
 @pytest.fixture
@@ -30,25 +30,42 @@ def test_the_demo_kills_and_resumes_the_review_agent(box):
     assert requests in (9, 10)  # 10 only if the daemon was killed inside one
 
 
-def test_the_readmes_agent_and_commands_work(box):
-    readme = (ROOT / "README.md").read_text()
-    for code, name in re.findall(r"```python\n(# (\S+).*?)```", readme, re.DOTALL):
-        box.write(name, code)
-    box.write("README.md", readme)
-    commands = [shlex.split(line, comments=True) for line in readme.splitlines() if line.startswith("chidorictl ")]
-    assert commands[0][1] == "run"
-    box.ctl(*commands[0][1:], code=4)  # With no terminal to ask on, it pauses.
-    for command in commands[1:]:
-        box.ctl(*command[1:])
+def follow(box, page):
+    """Save a page's Python blocks under the names that they begin with, and run its shell blocks line by line.
+
+    A line must succeed, unless its comment says `exits with N`. Returns what each block printed.
+    """
+    printed = []
+    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
+        if language == "python":
+            box.write(block.split()[1], block)
+        elif not block.startswith(INSTALLING):
+            assert language == "sh"
+            printed.append("".join(run_line(box, line) for line in block.splitlines()))
+    return printed
+
+
+def run_line(box, line):
+    code = re.search(r"#.*exits with (\d)", line)
+    return box.finish(box.spawn("/bin/sh", "-c", line), int(code[1]) if code else 0).stdout
+
+
+def test_the_readmes_agents_and_commands_work(box):
+    follow(box, ROOT / "README.md")
     assert [run["status"] for run in box.lines("ls")] == ["completed"] * 2
     assert box.json("show", "second")["output"] == "Hello\n"
     assert "published: " in box.ctl("logs", "first").stdout
 
 
-def follow(box, page):
-    """Run a page's shell blocks in the project. Returns what each printed."""
-    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
-    return [box.finish(box.spawn("/bin/sh", "-ec", block)).stdout for block in blocks]
+def test_the_tutorial_does_what_it_says(box):
+    paused, resumed, verified, diverged, forked = follow(box, ROOT / "docs/tutorial.md")
+    assert "tool refund" in paused
+    assert "mention receipt-A1" in resumed and "support.py:16" in resumed
+    assert "verified" in verified
+    assert "{+Promise to replace+}" in diverged and "{+Promise to replace+}" in forked
+    assert box.log().count('"serving"') == 2
+    assert [box.ctl("logs", run).stdout.count("refunded 2400") for run in ("ticket", "kinder")] == [1, 0]
+    assert (box.project / "kinder.html").exists()
 
 
 def test_the_branching_examples_commands_work(box):

@@ -2,6 +2,7 @@
 
 import json
 import queue
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -12,6 +13,7 @@ from chidori_proto.v1 import runs_pb2
 from chidori_proto.v1.common_pb2 import REASON_INVALID, REASON_LEASE_LOST, Source
 from chidori_proto.v1.host_call_pb2_grpc import HostCallStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
+from chidorid.runs import large_values
 from support.box import kill, until
 
 
@@ -167,3 +169,36 @@ def test_one_runs_bad_messages_leave_the_others_on_the_stream_alone(bare):
 def test_a_source_path_cannot_leave_its_folder(bare, path):
     request = runs_pb2.StartRequest(source=Source(entry=path, files={path: b""}), launch=runs_pb2.Launch())
     assert refusal(lambda: bare.runs.Start(request))[1] == "REASON_INVALID"
+
+
+@pytest.mark.parametrize(
+    ("tail", "kept", "complaint"),
+    [(b'\\ud83d"]', b'\\ufffd"]', ""), (b'", NaN]', b"", "the result[1] is not a finite number")],
+)
+def test_a_large_result_is_mended_and_checked_as_a_small_one_is(bare, tail, kept, complaint):
+    head = b'["' + random.Random(0).randbytes(large_values.ABOVE_BYTES // 2).hex().encode()
+    replies = bare.session(
+        pb.AgentMessage(open=pb.OpenRequest(token=bare.token)),
+        pb.AgentMessage(call=pb.Call(number=1, function="step", args=b'{"name": "s"}', started=True)),
+        pb.AgentMessage(completion=pb.Completion(number=1, result=head + tail)),
+    )
+    outcome = next(message.outcome for message in replies if message.HasField("outcome"))
+    assert outcome.result.removeprefix(head) == kept and complaint in outcome.failure.message
+    bare.take_over()
+    assert bare.call("step", {"name": "s"}).outcome == outcome
+
+
+def test_a_session_that_its_client_half_closes_ends(bare):
+    calls = [pb.AgentMessage(call=pb.Call(number=number, function="now")) for number in range(1, 30)]
+    frames = [
+        pb.SessionRequest(messages=[each]) for each in (pb.AgentMessage(open=pb.OpenRequest(token=bare.token)), *calls)
+    ]
+    stream = bare.host.Session(iter(frames), timeout=30)
+    list(stream)
+    assert stream.code() is grpc.StatusCode.OK
+
+
+def test_a_number_that_another_function_has_had_is_refused(bare):
+    bare.open()
+    bare.call("uuid", b"", number=1)
+    assert "call 1 was a uuid" in refusal(lambda: bare.call("now", b"", number=1))[2]

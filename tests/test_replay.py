@@ -10,6 +10,7 @@ import pytest
 import uvloop
 
 from chidori_client import Client, Diverged, InvalidCall, ProviderError, RunCancelled, chidori
+from chidori_client.link import Link
 from chidori_proto.v1 import runs_pb2
 from support.box import until
 from support.provider import fails, says
@@ -453,3 +454,35 @@ def test_the_limit_on_open_calls_is_named_and_is_the_same_on_replay(attached):
     (refusal,) = attached.run(main)
     assert "limits.open_calls" in refusal
     assert attached.replay(main) == [refusal]
+
+
+def counting(count, changed_at=None):
+    async def main():
+        results = []
+        for number in range(count):
+            chidori.log("at", number)
+            results.append(
+                await chidori.step("s", jitter if number % 100 == 0 else str, -1 if number == changed_at else number)
+            )
+        return [results, await chidori.input("Go?")]
+
+    return main
+
+
+def test_a_long_replay_is_sent_ahead_and_asks_for_few_of_its_calls(attached, monkeypatch):
+    attached.run_until_paused(counting(200))
+    recorded = [record["result"] for record in attached.records() if record["function"] == "step"]
+    attached.answer("yes")
+    sent, send = [], Link.send
+    monkeypatch.setattr(
+        Link, "send", lambda link, handle, messages: (sent.extend(messages), send(link, handle, messages))
+    )
+    assert attached.run(counting(200)) == [recorded, "yes"]
+    assert 0 < sum(message.call.function == "step" for message in sent) < 10
+    assert attached.get().run.replayed_calls == 201
+
+
+def test_a_call_that_differs_in_mid_stretch_diverges_at_its_own_seq(attached):
+    attached.run_until_paused(counting(100))
+    with pytest.raises(Diverged, match="seq 122"):
+        attached.run(counting(100, changed_at=60))

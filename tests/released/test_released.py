@@ -1,0 +1,69 @@
+"""What each release stored still opens, and what it made public is still there."""
+
+import json
+import lzma
+import shutil
+from pathlib import Path
+
+import pytest
+
+from released import surface
+
+HERE = Path(__file__).parent
+RELEASES = sorted(path.parent for path in HERE.glob("*/names.txt"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def release(request, box):
+    shutil.copytree(HERE / "project", box.project, dirs_exist_ok=True)
+    return request.param
+
+
+def only(new, old):
+    """The new value without the keys that have been added since."""
+    if isinstance(new, dict) and isinstance(old, dict):
+        return {key: only(new[key], old[key]) for key in new.keys() & old.keys()}
+    if isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
+        return list(map(only, new, old))
+    return new
+
+
+def views_of(release):
+    return [json.loads(line).values() for line in (release / "views.jsonl").read_text().splitlines()]
+
+
+def finish_the_waiting_run(box):
+    first = box.lines("trace", "waiting")[0]["result"]
+    box.ctl("signal", "waiting", "go", "7")
+    box.finish(box.spawn("python", "attached.py", "waiting"))
+    assert box.json("show", "waiting")["output"] == [first, "Summarize: 0 1 8 27 64 125 216 343 512 729 1000 133", 7]
+
+
+def test_there_is_a_release():
+    assert RELEASES
+
+
+def test_its_public_names_are_still_there(release):
+    assert set((release / "names.txt").read_text().splitlines()) - surface.names() == set()
+
+
+def test_its_store_reads_the_same_and_its_runs_go_on(release, box):
+    (box.home / "store").mkdir()
+    (box.home / "store/data.mdb").write_bytes(lzma.decompress((release / "data.mdb.xz").read_bytes()))
+    for command, printed in views_of(release):
+        assert only(box.lines(*command), printed) == printed, command
+    box.ctl("replay", "agent.py", "done")
+    finish_the_waiting_run(box)
+    box.ctl("fsck")
+
+
+def test_its_backup_restores(release, box):
+    (box.project / "backup").write_bytes(lzma.decompress((release / "backup.xz").read_bytes()))
+    box.ctl("restore", "backup")
+    for command, printed in views_of(release):
+        if command[0] == "trace":
+            assert only(box.lines(*command), printed) == printed, command
+
+
+def test_its_fixture_verifies(release, box):
+    box.ctl("verify", "agent.py", "done", "--runs-dir", release / "runs")
