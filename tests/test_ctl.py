@@ -200,6 +200,11 @@ def test_trace_follows_a_run_to_its_end(box):
     assert json.loads(box.finish(following).stdout)["seq"] == 2
 
 
+def test_output_is_utf_8_in_any_locale(attached):
+    attached.run(lambda: "Zoë")
+    assert attached.box.json("show", attached.id, env={"PYTHONIOENCODING": "ascii"})["output"] == "Zoë"
+
+
 def test_recorded_text_cannot_drive_the_terminal(shared_box):
     shared_box.agent(
         """

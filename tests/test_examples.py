@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -47,7 +48,7 @@ def follow(box, page):
 
 def run_line(box, line):
     code = re.search(r"#.*exits with (\d)", line)
-    return box.finish(box.spawn("/bin/sh", "-c", line), int(code[1]) if code else 0).stdout
+    return box.finish(box.spawn("/bin/sh", "-c", line, stderr=subprocess.STDOUT), int(code[1]) if code else 0).stdout
 
 
 def test_the_readmes_agents_and_commands_work(box):

@@ -101,6 +101,11 @@ def test_a_malformed_or_misspelt_policy_is_refused_with_its_line(old, new, compl
     assert str(caught.value).startswith(f"p.toml:{complaint}")
 
 
+def test_an_empty_ceiling_opens_nothing(box):
+    box.configure(f'policy.ceiling = "{box.write("ceiling.toml", "")}"')
+    assert "ceiling.toml is empty" in box.error("daemon", "start")
+
+
 def test_the_untrusted_profile_denies_with_a_recorded_error_that_a_tool_loop_cannot_hide(attached, provider):
     @chidori.tool
     def wipe():

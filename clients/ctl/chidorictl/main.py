@@ -1,5 +1,6 @@
 """The `chidorictl` command."""
 
+import io
 import os
 import sys
 
@@ -67,6 +68,8 @@ app.add_typer(tokens.app, name="token")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Recorded text may hold anything, whatever the locale can.
     try:
         code = app(prog_name="chidorictl", standalone_mode=False)
         sys.stdout.flush()

@@ -38,9 +38,12 @@ def text_of(name: str, content: bytes) -> str:
     if len(content) > MAX_BYTES:
         raise Invalid(f"{name} is over the limit of 1 MiB for a policy")
     try:
-        return content.decode("utf-8-sig")
+        text = content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise Invalid(f"{name} is not UTF-8; save it as UTF-8") from None
+    if not text.strip():  # As a failed write leaves it. Its rules would be gone without a word.
+        raise Invalid(f"{name} is empty; give it a profile or a rule")
+    return text
 
 
 @lru_cache(maxsize=64)
