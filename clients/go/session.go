@@ -2,9 +2,6 @@ package chidori
 
 import (
 	"context"
-	"fmt"
-	"math/rand/v2"
-	"runtime/pprof"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -48,44 +45,6 @@ type session struct {
 	stopped    error
 }
 
-// A scope is the run itself, or the step or tool whose body is running.
-type scope struct {
-	session        *session
-	number         uint64
-	label          string // marks its goroutines
-	seed           string
-	idempotencyKey string
-	random         *rand.Rand
-	bodies         map[string]int // how many of each there have been
-	calls          map[uint64]*call
-	live, ended    bool
-	cancel         context.CancelCauseFunc
-}
-
-type call struct {
-	ctx     context.Context
-	scope   *scope
-	message *pb.Call
-	body    func(context.Context) ([]byte, error)
-	seed    string
-	inner   *scope      // once the body has started
-	onEnd   func(error) // for a call that no goroutine waits for; it runs under the session's lock
-
-	sequels []*pb.AgentMessage // the completion and the cancel, until the outcome shows that they arrived
-	deltas  []*pb.Delta
-	wake    func() // set while a goroutine waits
-
-	hasDeltas, answered, cancelled, ended bool
-
-	result []byte
-	err    error
-}
-
-type (
-	scopeKey struct{}
-	callKey  struct{}
-)
-
 func newSession(token string, sites sites) *session {
 	s := &session{
 		id: sessionCount.Add(1), token: token, sites: sites, calls: map[uint64]*call{},
@@ -94,20 +53,6 @@ func newSession(token string, sites sites) *session {
 	}
 	s.root = s.newScope(0)
 	return s
-}
-
-func (s *session) newScope(number uint64) *scope {
-	return &scope{
-		session: s, number: number, label: fmt.Sprintf("%d.%d", s.id, number),
-		bodies: map[string]int{}, calls: map[uint64]*call{}, cancel: func(error) {},
-	}
-}
-
-// enter gives the context that the scope's code runs with. Only the scope's end cancels it.
-func (sc *scope) enter(ctx context.Context) context.Context {
-	ctx = context.WithValue(WithKey(context.WithoutCancel(ctx), ""), scopeKey{}, sc)
-	ctx, sc.cancel = context.WithCancelCause(pprof.WithLabels(ctx, pprof.Labels(scopeLabel, sc.label)))
-	return ctx
 }
 
 func (s *session) issue(c *call) error {
@@ -147,102 +92,7 @@ func (s *session) numbered(sc *scope, message *pb.Call) *pb.AgentMessage {
 	return &pb.AgentMessage{Body: &pb.AgentMessage_Call{Call: message}}
 }
 
-// next waits for the call's next delta. It returns nil once the call has ended.
-func (c *call) next() *pb.Delta {
-	s := c.scope.session
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for len(c.deltas) == 0 && !c.ended {
-		woken := make(chan struct{})
-		counted := 1
-		if _, isTimed := c.ctx.Deadline(); isTimed {
-			counted = 0
-		}
-		s.waiters += counted
-		c.wake = func() {
-			s.waiters -= counted
-			c.wake = nil
-			close(woken)
-		}
-		s.stir()
-		s.mu.Unlock()
-		select {
-		case <-woken:
-		case <-c.ctx.Done():
-			c.abandon(context.Cause(c.ctx))
-		}
-		s.mu.Lock()
-	}
-	if len(c.deltas) == 0 {
-		return nil
-	}
-	delta := c.deltas[0]
-	c.deltas = c.deltas[1:]
-	return delta
-}
-
-func (c *call) wait() ([]byte, error) {
-	for c.next() != nil {
-	}
-	return c.result, c.err
-}
-
-// abandon cancels the call, unless it has ended.
-func (c *call) abandon(why error) {
-	c.scope.session.mu.Lock()
-	defer c.scope.session.mu.Unlock()
-	c.cancel(why)
-}
-
-// The methods from here to startBody need the session's lock.
-
-func (c *call) cancel(why error) {
-	if !c.ended && !c.scope.ended {
-		c.cancelled = true
-		c.sendSequel(&pb.AgentMessage{Body: &pb.AgentMessage_Cancel{Cancel: &pb.Cancel{Number: c.message.Number}}})
-	}
-	c.end(nil, why)
-}
-
-func (c *call) end(result []byte, err error) {
-	if c.ended {
-		return
-	}
-	c.ended, c.result, c.err = true, result, err
-	// A tool that outlasts the agent can no longer be cancelled, so it runs to its end.
-	if c.inner != nil && (c.cancelled || c.answered || c.scope != c.scope.session.root) {
-		c.inner.end()
-	}
-	if c.wake != nil {
-		c.wake()
-	}
-	if c.onEnd != nil {
-		c.onEnd(err)
-	}
-}
-
-func (c *call) forget() {
-	delete(c.scope.session.calls, c.message.Number)
-	delete(c.scope.calls, c.message.Number)
-	if c.inner != nil {
-		c.inner.end()
-	}
-}
-
-// The daemon cancels what a body leaves open, and sends no outcome for it.
-func (sc *scope) end() {
-	sc.ended = true
-	for _, c := range sc.calls {
-		c.forget()
-		c.end(nil, context.Canceled)
-	}
-	sc.cancel(context.Canceled)
-}
-
-func (c *call) sendSequel(message *pb.AgentMessage) {
-	c.sequels = append(c.sequels, message)
-	c.scope.session.send(message)
-}
+// The methods from here to hasToolAtStake need the session's lock.
 
 func (s *session) send(message *pb.AgentMessage) {
 	if s.stopped == nil {
@@ -284,38 +134,6 @@ func (s *session) hasToolAtStake() bool {
 		}
 	}
 	return false
-}
-
-func (s *session) startBody(c *call, idempotencyKey string) {
-	c.inner = s.newScope(c.message.Number)
-	c.inner.seed, c.inner.idempotencyKey = c.seed, c.scope.idempotencyKey
-	if c.message.Function == "tool" {
-		c.inner.idempotencyKey = idempotencyKey
-	}
-	go s.runBody(c.inner.enter(c.ctx), c)
-}
-
-func (s *session) runBody(ctx context.Context, c *call) {
-	pprof.SetGoroutineLabels(ctx)
-	// After the process was frozen, another may have taken the run over.
-	for !s.leaseIsFresh() && ctx.Err() == nil {
-		time.Sleep(retryDelay)
-	}
-	if ctx.Err() != nil {
-		return
-	}
-	s.guarded(ctx, c.body, func(result []byte, err error) {
-		completion := &pb.Completion{Number: c.message.Number, Result: result}
-		if err != nil {
-			completion.Failure = toFailure(err)
-		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if !c.inner.ended {
-			c.sendSequel(&pb.AgentMessage{Body: &pb.AgentMessage_Completion{Completion: completion}})
-			c.inner.end()
-		}
-	})
 }
 
 func (s *session) leaseIsFresh() bool {

@@ -5,8 +5,9 @@ import { ChidoriError, InvalidCall } from "./errors.js";
 import { toError } from "./failures.js";
 import type { Outcome } from "./gen/chidori_proto/v1/host_call_pb.js";
 import { isLaunched, launchedSession } from "./launched.js";
+import type { Body, Call, OpenCall } from "./open-call.js";
 import { type Context, current, type Scope } from "./scope.js";
-import type { Body, Call, OpenCall, Session } from "./session.js";
+import type { Session } from "./session.js";
 import { decode, encode } from "./values.js";
 
 export interface Keyed {

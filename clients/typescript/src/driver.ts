@@ -4,8 +4,9 @@ import { RunStopped } from "./errors.js";
 import { causeSeq, toFailure } from "./failures.js";
 import { Reason } from "./gen/chidori_proto/v1/common_pb.js";
 import type { Closed } from "./gen/chidori_proto/v1/host_call_pb.js";
+import type { Finish } from "./open-call.js";
 import { current } from "./scope.js";
-import type { Finish, Session } from "./session.js";
+import type { Session } from "./session.js";
 import { decode, encode } from "./values.js";
 
 /** An agent. Its input is whatever the run was started with: nothing checks it against `I`. */

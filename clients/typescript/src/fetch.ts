@@ -4,7 +4,7 @@ import { STATUS_CODES } from "node:http";
 import { type Caller, calling, type Keyed } from "./calls.js";
 import { HttpError } from "./errors.js";
 import { type HttpResult, headersOf, httpMessage } from "./http.js";
-import type { RawDelta } from "./session.js";
+import type { RawDelta } from "./open-call.js";
 import { Streamed } from "./streams.js";
 import { parseJson } from "./values.js";
 

@@ -4,7 +4,7 @@ import { isUtf8 } from "node:buffer";
 import { type Caller, type Keyed, refuseUnknown, resultOf, seconds } from "./calls.js";
 import { HttpError } from "./errors.js";
 import { withOrigin } from "./failures.js";
-import type { Call } from "./session.js";
+import type { Call } from "./open-call.js";
 import { bufferOf, encode, parseJson } from "./values.js";
 
 type Param = string | number | bigint | boolean;

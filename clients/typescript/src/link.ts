@@ -3,10 +3,12 @@
 import { setTimeout as delay } from "node:timers/promises";
 import { type Channel, monotonicMs, type Rpc } from "./channel.js";
 import type { Daemon } from "./daemon.js";
+import { Deferred } from "./deferred.js";
 import { DaemonUnavailable } from "./errors.js";
 import { type DaemonMessage, HostCall, type SessionRequestSchema } from "./gen/chidori_proto/v1/host_call_pb.js";
+import type { Outgoing } from "./open-call.js";
 import { outsideRuns } from "./scope.js";
-import { Deferred, type Outgoing, Session } from "./session.js";
+import { Session } from "./session.js";
 import type { Sites } from "./sites.js";
 
 const FRAME_BYTES = 2 ** 20; // A frame is closed once it is this full, so only one large value goes over.

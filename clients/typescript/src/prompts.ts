@@ -5,6 +5,7 @@ import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { type Caller, type Keyed, refuseUnknown, seconds } from "./calls.js";
 import { ChidoriError, InvalidCall, InvalidValue, messageOf, ReplyError, RunStopped } from "./errors.js";
 import { causeSeq } from "./failures.js";
+import type { Call } from "./open-call.js";
 import {
   type Block,
   type Delta,
@@ -15,7 +16,6 @@ import {
   type ToolCall,
 } from "./replies.js";
 import { type JsonSchema, Schema } from "./schemas.js";
-import type { Call } from "./session.js";
 import { Streamed } from "./streams.js";
 import { listTools, type Tool, type ToolDescription, type Usable, usableOf } from "./tools.js";
 import { encode, isRecord, parseJson } from "./values.js";

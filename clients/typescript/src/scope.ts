@@ -2,7 +2,8 @@
 
 import { AsyncLocalStorage } from "node:async_hooks";
 import { createHash } from "node:crypto";
-import type { OpenCall, Session } from "./session.js";
+import type { OpenCall } from "./open-call.js";
+import type { Session } from "./session.js";
 
 export class Scope {
   readonly calls = new Set<OpenCall>();

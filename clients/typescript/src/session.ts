@@ -2,20 +2,16 @@
 
 import { AsyncResource } from "node:async_hooks";
 import { setTimeout as delay } from "node:timers/promises";
-import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Activity } from "./activity.js";
+import { Deferred } from "./deferred.js";
 import { fromClosed, InvalidCall, LeaseLost, RunStopped } from "./errors.js";
 import { toFailure } from "./failures.js";
 import type * as pb from "./gen/chidori_proto/v1/host_call_pb.js";
+import { type Body, type Call, type Finish, OpenCall, type Outgoing } from "./open-call.js";
 import { current, outsideRuns, Scope } from "./scope.js";
 import type { Sites } from "./sites.js";
 import { DEFAULT_LIMITS } from "./values.js";
 
-export type Outgoing = NonNullable<MessageInitShape<typeof pb.AgentMessageSchema>["body"]>;
-export type Call = Partial<Omit<pb.Call, "$typeName">> & { function: string };
-export type Finish = Partial<Omit<pb.Finish, "$typeName">>;
-export type Body = () => Promise<Uint8Array>;
-export type RawDelta = { kind: string; text: string };
 type Incoming = pb.DaemonMessage["body"] | { case: "reset"; value: OpenCall };
 
 /** How long the run must be still before it is checked for idleness. */
@@ -30,36 +26,6 @@ export interface Line {
   /** False if the lease may have lapsed unnoticed, as after the process was frozen. */
   leaseIsFresh(): boolean;
   keepProcessAlive(keep: boolean): void;
-}
-
-export class Deferred<T> {
-  resolve!: (value: T) => void;
-  reject!: (reason: unknown) => void;
-  readonly promise = new Promise<T>((resolve, reject) => Object.assign(this, { resolve, reject }));
-}
-
-export class OpenCall {
-  readonly outcome = new Deferred<pb.Outcome>();
-  /** The completion and the cancel, kept until the outcome shows that they arrived. */
-  readonly sequels: Outgoing[] = [];
-  body?: Body;
-  inner?: Scope;
-  running?: Promise<void>;
-  onDelta?: (delta: RawDelta) => void;
-  hasDeltas = false;
-  cancelled = false;
-  answered = false;
-
-  constructor(
-    readonly scope: Scope,
-    readonly message: Call & { number: bigint },
-  ) {
-    this.outcome.promise.catch(() => {}); // Nobody may be waiting when the run stops.
-  }
-
-  get isTool(): boolean {
-    return this.message.function === "tool";
-  }
 }
 
 export class Session {

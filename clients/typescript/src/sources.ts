@@ -6,7 +6,7 @@ import { fileURLToPath } from "node:url";
 import { create } from "@bufbuild/protobuf";
 import type { Caller } from "./calls.js";
 import { type Source, SourceSchema } from "./gen/chidori_proto/v1/common_pb.js";
-import type { Call } from "./session.js";
+import type { Call } from "./open-call.js";
 import { inside } from "./sites.js";
 
 const CODE = /\.[cm]?[jt]sx?$/;

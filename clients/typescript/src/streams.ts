@@ -1,7 +1,8 @@
 /** A call whose deltas come before its outcome. */
 
 import { type Caller, resultOf } from "./calls.js";
-import { type Call, Deferred, type OpenCall, type RawDelta } from "./session.js";
+import { Deferred } from "./deferred.js";
+import type { Call, OpenCall, RawDelta } from "./open-call.js";
 
 export class Streamed<T> {
   result?: T;
