@@ -1,10 +1,11 @@
-/** The thread that owns the gRPC channel. It also sends the heartbeats, so a blocked event loop loses no lease. */
+/**
+ * The thread that owns the gRPC channel. It also sends the heartbeats, so a blocked event loop loses no lease.
+ * It handles only bytes: loading the messages' types a second time would slow every start.
+ */
 
 import { parentPort, workerData } from "node:worker_threads";
-import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import grpc from "@grpc/grpc-js";
 import type { FromThread, ThreadSetup, ToThread } from "./channel.js";
-import { HeartbeatRequestSchema, HeartbeatResponseSchema } from "./gen/chidori_proto/v1/host_call_pb.js";
 
 const { address, token, tls, roots } = workerData as ThreadSetup;
 const client = new grpc.Client(
@@ -22,7 +23,7 @@ const client = new grpc.Client(
   },
 );
 const streams = new Map<number, grpc.ClientDuplexStream<Uint8Array, Uint8Array>>();
-const leases = new Set<string>();
+const leases = new Map<string, Uint8Array>(); // for each token, the request that renews it
 let beating: NodeJS.Timeout | undefined;
 let leaseTtlMs = 0;
 
@@ -45,19 +46,18 @@ function open(id: number, path: string): void {
 }
 
 function beat(): void {
-  const tokens = [...leases];
+  const tokens = [...leases.keys()];
   if (!tokens.length) return;
   const sentAt = Number(process.hrtime.bigint()) / 1e6;
   client.makeUnaryRequest(
     "/chidori.v1.HostCall/Heartbeat",
     asBuffer,
-    (data) => fromBinary(HeartbeatResponseSchema, data),
-    toBinary(HeartbeatRequestSchema, create(HeartbeatRequestSchema, { tokens })),
+    asBuffer,
+    Buffer.concat([...leases.values()]), // Protobuf reads joined messages as one, with their lists joined.
     { deadline: Date.now() + leaseTtlMs },
     (_error, response) => {
       // An error needs nothing here: the session's stream notices a lost daemon, and reconnects.
-      const lost = new Set(response?.lost ?? tokens);
-      post({ kind: "renewed", tokens: tokens.filter((each) => !lost.has(each)), sentAt });
+      if (response) post({ kind: "beat", tokens, sentAt, response: new Uint8Array(response) });
     },
   );
 }
@@ -69,7 +69,7 @@ parentPort?.on("message", (message: ToThread) => {
   else if (message.kind === "cancel") streams.get(message.id)?.cancel();
   else if (message.kind === "drop") leases.delete(message.token);
   else if (message.kind === "keep") {
-    leases.add(message.token);
+    leases.set(message.token, message.request);
     if (message.ttlMs === leaseTtlMs) return;
     leaseTtlMs = message.ttlMs;
     clearInterval(beating);

@@ -13,6 +13,7 @@ import {
 } from "@bufbuild/protobuf";
 import { type ChidoriError, DaemonUnavailable, fromReason, InvalidCall, messageOf } from "./errors.js";
 import { ReasonSchema } from "./gen/chidori_proto/v1/common_pb.js";
+import { HeartbeatRequestSchema, HeartbeatResponseSchema } from "./gen/chidori_proto/v1/host_call_pb.js";
 import { outsideRuns } from "./scope.js";
 
 export type ThreadSetup = { address: string; token: string; tls: boolean; roots?: string };
@@ -21,12 +22,12 @@ export type ToThread =
   | { kind: "open"; id: number; path: string }
   | { kind: "write"; id: number; data: Uint8Array }
   | { kind: "end" | "cancel"; id: number }
-  | { kind: "keep"; token: string; ttlMs: number }
+  | { kind: "keep"; token: string; ttlMs: number; request: Uint8Array }
   | { kind: "drop"; token: string };
 export type FromThread =
   | { kind: "data"; id: number; data: Uint8Array }
   | ({ kind: "status"; id: number } & Status)
-  | { kind: "renewed"; tokens: string[]; sentAt: number };
+  | { kind: "beat"; tokens: string[]; sentAt: number; response: Uint8Array };
 
 export type Method<I extends DescMessage, O extends DescMessage> = DescMethod & { input: I; output: O };
 
@@ -98,7 +99,8 @@ export class Channel {
 
   keepLease(token: string, ttlMs: number, renewedAt: number): void {
     this.#leases.set(token, { renewedAt, ttlMs });
-    this.#post({ kind: "keep", token, ttlMs });
+    const request = toBinary(HeartbeatRequestSchema, create(HeartbeatRequestSchema, { tokens: [token] }));
+    this.#post({ kind: "keep", token, ttlMs, request });
   }
 
   dropLease(token: string): void {
@@ -125,9 +127,10 @@ export class Channel {
     if (message.kind === "data") this.#rpcs.get(message.id)?.data(message.data);
     else if (message.kind === "status") this.#rpcs.get(message.id)?.end(message);
     else {
+      const lost = new Set(fromBinary(HeartbeatResponseSchema, message.response).lost);
       for (const token of message.tokens) {
         const lease = this.#leases.get(token);
-        if (lease) lease.renewedAt = Math.max(lease.renewedAt, message.sentAt);
+        if (lease && !lost.has(token)) lease.renewedAt = Math.max(lease.renewedAt, message.sentAt);
       }
     }
   }

@@ -25,6 +25,7 @@ _FORCED = {
     "CGO_ENABLED": "0",
     "GO111MODULE": "on",
     "GOFLAGS": "-mod=readonly -buildvcs=false",
+    "GOGC": "400",  # The build runs on every start, and would spend a third of its time collecting.
     "GONOPROXY": "none",
     "GOPROXY": "off",
     "GOSUMDB": "off",

@@ -37,7 +37,9 @@ def build(plan: Plan) -> None:
     if plan["shared"]:  # Files that are named are compiled whatever their build constraints.
         listed = _go(entry.parent, "list", f"-overlay={overlay}", "-e", "-find", "-json=GoFiles", ".")
         files |= set(json.loads(listed).get("GoFiles", ())) & set(plan["shared"])
-    _go(entry.parent, "build", f"-overlay={overlay}", "-o", plan["program"], *(f"./{name}" for name in sorted(files)))
+    # Without a debugger's tables it links much faster. Stack traces do not need them.
+    flags = (f"-overlay={overlay}", "-ldflags=-w", "-o", plan["program"])
+    _go(entry.parent, "build", *flags, *(f"./{name}" for name in sorted(files)))
 
 
 def _go_mod(plan: Plan) -> str:
