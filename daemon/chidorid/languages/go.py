@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import sys
 from pathlib import Path, PurePosixPath
 
@@ -12,7 +11,7 @@ from chidori_journal.state import Launch
 from chidori_journal.values import digest
 from chidori_proto.capture import go_imports
 from chidorid.languages import go_build
-from chidorid.languages.base import Command, require
+from chidorid.languages.base import Command, require, sdk_advice
 
 ENDINGS: tuple[str, ...] = (".go",)
 
@@ -42,12 +41,8 @@ def check(source: Source, launch: Launch) -> None:
     files = (content for name, content in source.contents.items() if name.endswith(".go"))
     uses_sdk = any(_SDK in go_imports.imports(content) for content in files)
     if uses_sdk and (module is None or _SDK.encode() not in source.contents[str(module / "go.mod")]):
-        sdk = Path(__file__).parents[3] / "clients" / "go"
-        place = shlex.quote(str(sdk)) if sdk.is_dir() else "CHECKOUT/clients/go"
-        raise Invalid(
-            f"no go.mod of {entry} has the Go SDK; in its folder, run: {'go mod init agent && ' * (module is None)}"
-            f"go mod edit -replace {_SDK}={place} && go mod tidy"
-        )
+        cure = "go mod init agent && " * (module is None) + f"go mod edit -replace {_SDK}={{}} && go mod tidy"
+        raise Invalid(f"no go.mod of {entry} has the Go SDK; in its folder, {sdk_advice('go', cure)}")
 
 
 def command(source: Source, launch: Launch, pinned: Path, cache: Path) -> Command:
