@@ -9,12 +9,14 @@ from pathlib import Path
 from chidori_journal.errors import Invalid
 from chidori_journal.sources import Source
 from chidori_journal.state import Launch
-from chidorid.languages.base import Command, require
+from chidorid.languages.base import Command, require, sdk_advice
 
 ENDINGS: tuple[str, ...] = (".ts", ".mts", ".js", ".mjs", ".cjs")
 
 _SDK = "chidori-client"
 _LOADER = Path(__file__).resolve().with_name("node_loader")
+# A script's last line is given as the reason why it failed, and would be Node's version.
+_FLAGS = ("--no-extra-info-on-fatal-exception", "--import", (_LOADER / "register.mjs").as_uri())
 _IMPORTS_SDK = re.compile(rb"""\b(?:from|import|require)\s*\(?\s*["']chidori-client["']""")
 _GET_NODE = "install Node 20.6 or later, as with `conda install -c conda-forge nodejs`, then restart the daemon"
 
@@ -26,7 +28,8 @@ def check(source: Source, launch: Launch) -> None:
         for name, content in source.contents.items()
     )
     if needs_sdk and not _sdk_in(_module_folders(source, launch)):
-        raise Invalid(f"{source.tree.entry} needs the TypeScript SDK; in its project, run `npm install {_SDK}`")
+        advice = sdk_advice("typescript", 'npm install "./$(npm pack --silent {})"')
+        raise Invalid(f"{source.tree.entry} needs the TypeScript SDK; in its project, {advice}")
 
 
 def command(source: Source, launch: Launch, pinned: Path, cache: Path) -> Command:
@@ -35,7 +38,7 @@ def command(source: Source, launch: Launch, pinned: Path, cache: Path) -> Comman
     linked = [path for folder in folders for path in _linked_packages(folder)]
     manifests = [folder / "package.json" for folder in root.parents if not (folder / "package.json").is_symlink()]
     return Command(
-        [node, "--import", (_LOADER / "register.mjs").as_uri(), str(root / source.tree.entry)],
+        [node, *_FLAGS, str(root / source.tree.entry)],
         read=(_LOADER, *folders, *linked, *(each for path in linked for each in _above(path)), *manifests),
         env={"CHIDORI_NODE_SDK": str(_sdk_in(folders) or ""), "NODE_PATH": os.pathsep.join(map(str, folders))},
     )

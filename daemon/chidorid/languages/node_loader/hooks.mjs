@@ -2,7 +2,7 @@
 // the files beside `import.meta.url` are the project's, while the code is the run's own whatever is there now.
 // CommonJS does not go through these hooks, so it runs at the copy's own path.
 
-import { readFileSync, statSync } from "node:fs";
+import { readFileSync, statSync, writeSync } from "node:fs";
 import { join, relative } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { compileFunction } from "node:vm";
@@ -30,7 +30,10 @@ export async function resolve(specifier, context, next) {
       return { url: pathToFileURL(path).href + url.search, shortCircuit: true };
     }
     const onDisk = paths.find(isFile);
-    if (onDisk) return next(pathToFileURL(onDisk).href + url.search, context);
+    if (onDisk) {
+      if (parent && copyOf(original ?? parent) && !onDisk.includes("/node_modules/")) warnUnrecorded(onDisk);
+      return next(pathToFileURL(onDisk).href + url.search, context);
+    }
   }
   // The copy that has the run's token, whatever else is installed.
   if (specifier === "chidori-client" && sdk) return next(pathToFileURL(`${sdk}/dist/index.js`).href, context);
@@ -55,6 +58,12 @@ export async function load(url, context, next) {
   }
   if (!copy || !/\.(m?js|json)$/.test(path)) return next(url, context);
   return { format: path.endsWith(".json") ? "json" : "module", source: readFileSync(copy), shortCircuit: true };
+}
+
+function warnUnrecorded(path) {
+  const cure = moved(path, root, pinned) ? "list it under `include` in" : "above both files, put a";
+  const problem = `${relative(root, path)} is not in the recorded source, so an edit to it reaches this run`;
+  writeSync(2, `[chidorid] ${problem}; ${cure} chidori.toml\n`);
 }
 
 // As TypeScript and bundlers read an import: `./a.js` may be `a.ts`, and the ending may be left out.

@@ -3,6 +3,7 @@
 import { realpathSync } from "node:fs";
 import module from "node:module";
 import { pathToFileURL } from "node:url";
+import "./crashes.mjs";
 
 if (!module.register) {
   console.error(`Node ${process.version} is too old to run agents; install Node 20.6 or later`);
