@@ -49,6 +49,8 @@ def capture(entry: Path, root: Path, python: str = "", edited: Mapping[str, byte
 
 def _imported_by(path: Path, content: bytes, entry: Path, root: Path, python: str) -> list[Path]:
     if shell_imports.is_script(path, content):
+        if path == entry:
+            shell_imports.check(path, content)
         return shell_imports.local_files(path, content, entry, root)
     if path.suffix == ".go":
         return go_imports.local_files(path, content, entry, root)

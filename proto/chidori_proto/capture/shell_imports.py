@@ -1,8 +1,12 @@
 """The files that a shell script reads with `.` or `source`."""
 
+import codecs
 import os
 import re
+import shlex
 from pathlib import Path
+
+from chidori_proto.capture.errors import BadSource
 
 _SHEBANG = re.compile(rb"#![^\n]*\b(ba|da|k|z)?sh\b")
 _SUBSTITUTION = r"\$\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*\))*\))*\)|`[^`\n]*`"
@@ -14,7 +18,16 @@ _COMPUTED_FOLDER = re.compile(r".*(?:[)}`]|\$\w+)/")
 
 
 def is_script(path: Path, content: bytes) -> bool:
-    return path.suffix in (".sh", ".bash") or bool(_SHEBANG.match(content))
+    return path.suffix in (".sh", ".bash") or bool(_SHEBANG.match(content.removeprefix(codecs.BOM_UTF8)))
+
+
+def check(path: Path, content: bytes) -> None:
+    """The shell's own complaints about a file from Windows do not name the cause."""
+    has_crlf = content.partition(b"\n")[0].endswith(b"\r")
+    if has_crlf or content.startswith(codecs.BOM_UTF8):
+        flaw = "CRLF line endings" if has_crlf else "a byte order mark"
+        cure = rf"perl -pi -e 's/\r$//; s/^\xEF\xBB\xBF//' {shlex.quote(str(path))}"
+        raise BadSource(f"{path.name} has {flaw}, which a shell cannot read; run: {cure}")
 
 
 def local_files(path: Path, content: bytes, entry: Path, root: Path) -> list[Path]:
