@@ -34,8 +34,8 @@ def entry(request, box, provider):
         program, name = "java", "agent"
         subprocess.run([BARE / "java" / "build"], check=True)
         shutil.copy(BARE / "java" / "target" / name, box.project)
-    installation = Path(shutil.which(program, path=box.env["PATH"])).resolve().parents[1]
-    box.configure(f'sandbox.read = ["{installation}"]')
+    found = Path(shutil.which(program, path=box.env["PATH"]))  # which may be a link
+    box.configure(f'sandbox.read = ["{found.parent}", "{found.resolve().parents[1]}"]\nruns.park_after_s = 0')
     return name
 
 
@@ -55,12 +55,15 @@ def test_it_resumes_after_a_kill_on_its_recorded_source(box, provider, entry):
     released.set()
 
     assert box.json("wait", "r", code=4)["waits"][0]["prompt"] == "Publish it?"
+    until(lambda: not box.json("show", "r")["pid"])  # It is parked.
     box.ctl("answer", "r", "yes")
     report = box.json("wait", "r")
     ticket, reply, _ = (record["result"] for record in box.lines("trace", "r"))
     assert report["output"] == {"ticket": ticket, "reply": reply, "verdict": "yes"}
     assert reply["content"][0]["text"] == "Hello" and report["isolation"]
-    assert len(provider.requests) == box.ctl("logs", "r").stdout.count("drawing a ticket") == 1
+    logs = box.ctl("logs", "r").stdout
+    assert len(provider.requests) == logs.count("drawing a ticket") == 1
+    assert "another process" not in logs  # Being parked is no error.
 
 
 def test_a_failed_call_fails_the_run(box, provider, entry):
@@ -89,6 +92,16 @@ def test_sourced_files_are_captured_and_so_are_theirs(tmp_path, line):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert sorted(capture.capture(tmp_path / "agent", tmp_path).files) == sorted(files)
+
+
+@pytest.mark.parametrize(("text", "flaw"), [("#!/bin/sh\r\n:\r\n", "CRLF"), ("\ufeff#!/bin/sh\n:\n", "byte order")])
+def test_a_script_from_windows_is_refused_with_a_command_that_cures_it(tmp_path, text, flaw):
+    script = tmp_path / "my agent"
+    script.write_bytes(text.encode())
+    with pytest.raises(capture.BadSource, match=flaw) as refusal:
+        capture.capture(script, tmp_path)
+    subprocess.run(str(refusal.value).partition("run: ")[2], shell=True, check=True)
+    assert capture.capture(script, tmp_path).files["my agent"] == b"#!/bin/sh\n:\n"
 
 
 def test_what_is_secret_outside_or_not_sourced_is_left_out(tmp_path):

@@ -1,9 +1,19 @@
 # The protocol's unary methods, as shell functions. Values are JSON text. docs/clients.md explains each call.
 
+if ! command -v grpcurl >/dev/null; then
+  echo "grpcurl is not found; install it, and if it is outside /usr add its folder to sandbox.read" >&2
+  exit 1
+fi
+
 # rpc METHOD [FIELDS]
 rpc() {
-  printf '{"token": "%s"%s}' "$CHIDORI_RUN_TOKEN" "${2:+, $2}" |
-    grpcurl -plaintext -max-msg-sz 134217728 -d @ "$CHIDORI_ADDR" "chidori.v1.HostCall/$1"
+  said=$(printf '{"token": "%s"%s}' "$CHIDORI_RUN_TOKEN" "${2:+, $2}" |
+    grpcurl -plaintext -max-msg-sz 134217728 -d @ "$CHIDORI_ADDR" "chidori.v1.HostCall/$1" 2>&1) || {
+    # 73 is FAILED_PRECONDITION: the daemon has stopped this process, as when the run only waits.
+    [ $? = 73 ] || printf '%s\n' "$said" >&2
+    return 1
+  }
+  printf '%s\n' "$said"
 }
 
 # field NAME MESSAGE: grpcurl prints a field on each line.

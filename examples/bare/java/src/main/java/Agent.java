@@ -7,6 +7,8 @@ import com.google.gson.JsonParser;
 import com.google.protobuf.ByteString;
 import io.grpc.Grpc;
 import io.grpc.InsecureChannelCredentials;
+import io.grpc.Metadata;
+import io.grpc.StatusRuntimeException;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
@@ -16,6 +18,7 @@ import java.util.concurrent.Callable;
 /** A durable agent on nothing but generated stubs. docs/clients.md explains each call. */
 public class Agent {
   static final String TOKEN = System.getenv("CHIDORI_RUN_TOKEN");
+  static final Metadata.Key<String> REASON = Metadata.Key.of("chidori-reason", Metadata.ASCII_STRING_MARSHALLER);
   static final HostCallGrpc.HostCallBlockingStub HOST =
       HostCallGrpc.newBlockingStub(
           Grpc.newChannelBuilder(System.getenv("CHIDORI_ADDR"), InsecureChannelCredentials.create())
@@ -35,6 +38,17 @@ public class Agent {
   }
 
   public static void main(String[] arguments) {
+    try {
+      serve();
+    } catch (StatusRuntimeException error) {
+      // A parked run only waits. The daemon starts this program again when the wait ends.
+      if (error.getTrailers() == null || !"REASON_PARKED".equals(error.getTrailers().get(REASON))) {
+        throw error;
+      }
+    }
+  }
+
+  static void serve() {
     OpenResponse opened = HOST.open(OpenRequest.newBuilder().setToken(TOKEN).build());
     var finish = Finish.newBuilder();
     try {
