@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from support import toolchains
+
 SDKS = {
     "python": pytest.param("python"),
     "typescript": pytest.param("typescript", marks=pytest.mark.needs("node")),
@@ -48,6 +50,10 @@ SCENARIOS = [
 
 def scenarios_of(sdk):
     return [scenario for scenario in SCENARIOS if sdk in scenario.sdks]
+
+
+def available_sdks():
+    return [sdk for sdk, case in SDKS.items() if not any(toolchains.missing(*mark.args) for mark in case.marks)]
 
 
 def each_sdk(*names):

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from chidori_proto.v1 import runs_pb2 as pb
-from conformance.scenario import Scenario, each_scenario, each_sdk, scenarios_of
+from conformance.scenario import SCENARIOS, Scenario, available_sdks, each_scenario, each_sdk, scenarios_of
 from conformance.stage import Stage
 from support.box import kill, until
 
@@ -76,24 +76,26 @@ def test_an_agent_that_lost_its_lease_starts_nothing_and_commits_nothing(stage, 
     play.assert_nothing_repeated()
 
 
-@pytest.fixture(scope="module")
-def hasty_stage(tmp_path_factory):
-    stage = Stage(tmp_path_factory.mktemp("hasty"), f"runs.lease_ttl_s = {SHORT_LEASE_S}")
+@pytest.fixture
+def hasty_stage(tmp_path):
+    stage = Stage(tmp_path, f"runs.lease_ttl_s = {SHORT_LEASE_S}")
     yield stage
     stage.close()
 
 
-@each_sdk()
-def test_a_blocked_agent_keeps_its_lease_and_a_frozen_one_is_replaced(hasty_stage, sdk):
-    bodies = next(each for each in scenarios_of(sdk) if each.name == "bodies")
-    play, gate = held_at_one_gate(hasty_stage, sdk, bodies, "between")
-    pid = play.launch().reach(gate)
+def test_a_blocked_agent_keeps_its_lease_and_a_frozen_one_is_replaced(hasty_stage):
+    """All SDKs at once, since it is mostly waiting."""
+    (bodies,) = [each for each in SCENARIOS if each.name == "bodies"]
+    gates = dict(held_at_one_gate(hasty_stage, sdk, bodies, "between") for sdk in available_sdks())
+    pids = [play.launch().reach(gate) for play, gate in gates.items()]
     time.sleep(SHORT_LEASE_S * 1.5)  # That nothing happens can only be waited for.
-    assert (play.run.status, play.run.epoch) == (pb.STATUS_RUNNING, 1)
-    os.kill(pid, signal.SIGSTOP)
-    until(lambda: play.run.epoch == 2)
-    play.open(gate)
-    play.finish()
+    for play, pid in zip(gates, pids, strict=True):
+        assert (play.run.status, play.run.epoch) == (pb.STATUS_RUNNING, 1), play.sdk
+        os.kill(pid, signal.SIGSTOP)
+    for play, gate in gates.items():
+        until(lambda play=play: play.run.epoch == 2)
+        play.open(gate)
+        play.finish()
 
 
 def charge(gate, **options):
