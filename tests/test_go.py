@@ -1,6 +1,7 @@
 """What is particular to Go: the runner, source capture and the SDK's idioms. The rest is in conformance/."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -20,6 +21,7 @@ needs_go = pytest.mark.needs("go")
 def go(box, *args, folder=None):
     done = subprocess.run(["go", *args], cwd=folder or box.project, env=box.env, text=True, capture_output=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 @pytest.fixture
@@ -72,6 +74,24 @@ def test_a_missing_toolchain_gives_the_command_that_installs_it(box):
 @needs_go
 def test_the_sdks_own_tests_pass(bare):
     go(bare, "test", "-vet=off", "./internal/...", folder=SDK)
+
+
+def public_names(manual):
+    """Those in what `go doc -all` prints, with the fields and methods of types."""
+    owner = ""
+    for line in manual.splitlines():
+        if declared := re.match(r"(type|var|const|func) (?:\(\w* ?\*?(\w+).*?\) )?(\w*)", line):
+            kind, receiver, name = declared.groups()
+            owner = f"{name}." if kind == "type" else ""
+            yield f"{receiver}.{name}" if receiver else name
+        elif members := re.match(r"\t([A-Z]\w*(?:, \w+)*)", line):
+            yield from (owner + name for name in members[1].split(", "))
+
+
+@needs_go
+def test_the_public_names_are_those_of_the_committed_list(bare):
+    names = sorted(filter(None, public_names(go(bare, "doc", "-all", folder=SDK))))
+    assert names == (SDK / "public-names.txt").read_text().split(), "list a new name; never remove one"
 
 
 @needs_go

@@ -1,11 +1,14 @@
 """The distribution, installed outside the checkout."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from support import toolchains
 
 ROOT = Path(__file__).parent.parent
 
@@ -31,9 +34,19 @@ def test_an_installed_copy_runs_an_agent(box, tmp_path, origin):
         async def main(input):
             return [await chidori.prompt("installed", model="echo"), chidori_client.__file__]
     """)
-    box.env["PATH"] = "/usr/bin:/bin"
+    box.env["PATH"] = toolchains.environment("node")["PATH"].partition(":")[2]  # without this Python
     ran = box.finish(box.spawn(environment / "bin/chidorictl", "run", "agent.py", "--json"))
     reply, module = json.loads(ran.stdout)["output"]
     assert reply == "installed" and Path(module).is_relative_to(environment.resolve())
     assert box.finish(box.spawn(environment / "bin/chidorid", "--version")).stdout.strip()
     assert (Path(module).parent.parent / "chidori_proto/v1/host_call.proto").exists()
+    loader = "chidorid/languages/node_loader"
+    assert sorted(os.listdir(Path(module).parents[1] / loader)) == sorted(os.listdir(ROOT / "daemon" / loader))
+
+    if not toolchains.missing("node"):
+        box.write("a.mjs", 'console.log("from Node")')
+        box.write("a.ts", "")
+        ran = box.finish(box.spawn(environment / "bin/chidorictl", "run", "a.mjs", "--json"))
+        assert json.loads(ran.stdout)["output"].strip() == "from Node"
+        advice = box.finish(box.spawn(environment / "bin/chidorictl", "run", "a.ts"), 1).stderr
+        assert f"{ROOT if origin == 'git' else 'CHECKOUT'}/clients/typescript" in advice

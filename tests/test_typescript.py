@@ -1,11 +1,12 @@
 """The TypeScript SDK and the Node runner, as installed from `npm pack` into a project of the user's own."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
+import sys
 import threading
-import time
 from pathlib import Path
 
 import pytest
@@ -17,21 +18,21 @@ from support.provider import calls_tool, says
 
 SDK = Path(__file__).parents[1] / "clients" / "typescript"
 
+MCP = "from mcp.server import MCPServer as S; s = S('sums'); s.add_tool(lambda a, b: a + b, 'add'); s.run()"
+
 needs_node = pytest.mark.needs("node")
 
 
 @pytest.fixture(scope="module")
 def user(tmp_path_factory, _provider):
-    """One project and one daemon for all of these tests."""
-    root = tmp_path_factory.mktemp("typescript")
-    box = Box(root)
+    """One project and one daemon for all of these tests, set up with the command that the daemon advises."""
+    box = Box(tmp_path_factory.mktemp("typescript"))
     box.env |= toolchains.environment("node") | _provider.env
-    box.configure("runs.lease_ttl_s = 3\nruns.park_after_s = 1")
-    subprocess.run([SDK / "scripts/setup"], check=True)
-    subprocess.run(["npm", "pack", "--silent", "--ignore-scripts", "--pack-destination", root], cwd=SDK, check=True)
+    box.configure(f"runs.lease_ttl_s = 3\nruns.park_after_s = 1\nmcp.sums.command = {[sys.executable, '-c', MCP]}")
     box.write("package.json", '{"type": "module"}')
-    quietly = ["--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
-    subprocess.run(["npm", "install", *quietly, *root.glob("*.tgz")], cwd=box.project, check=True)
+    advice = box.error("run", agent(box, "a.mjs", "")).partition("run: ")[2]
+    quietly = {"npm_config_prefer_offline": "true", "npm_config_audit": "false", "npm_config_update_notifier": "false"}
+    subprocess.run(advice, shell=True, cwd=box.project, env=os.environ | quietly, check=True)
     shutil.copytree(SDK / "node_modules/zod", box.project / "node_modules/zod")
     yield box
     box.close()
@@ -81,15 +82,35 @@ def test_a_missing_node_says_how_to_install_it(box):
 
 
 @needs_node
-def test_a_missing_sdk_says_how_to_install_it(bare):
-    assert "npm install chidori-client" in bare.ctl("run", agent(bare, "a.mjs", ""), code=1).stderr
-
-
-@needs_node
 def test_a_script_needs_no_sdk(bare):
     bare.write("word.js", "exports.word = 'plain'")
     bare.write("a.js", "if (require.main === module) console.log(require('./word').word)")
     assert output(bare.with_real_defaults(), "run", "a.js").strip() == "plain"
+
+
+@needs_node
+@pytest.mark.parametrize(
+    ("name", "text", "why", "place"),
+    [
+        ("absent.mjs", 'import "absent"', "Cannot find package 'absent'", "absent.mjs"),
+        ("syntax.mjs", "\nlet a = = 1", "SyntaxError: Unexpected token", "syntax.mjs:2"),
+        ("throws.cjs", "\nthrow Object.assign(new Error('no stock'), { code: 1 })", "no stock", "throws.cjs:2"),
+    ],
+)
+def test_a_script_that_crashes_fails_with_its_error(user, name, text, why, place):
+    user.write(name, text)
+    assert why in user.json("run", name, "--id", name, code=1)["error"]
+    assert place in user.ctl("logs", name).stdout
+
+
+@needs_node
+def test_files_from_windows_run_and_an_import_that_is_not_recorded_is_named(user):
+    files = {"deep/a.ts": 'import { a } from "./b";\nimport "../above.js";\nconsole.log(a as number)'}
+    for name, text in (files | {"deep/b.ts": "export const a = 1;\n", "above.js": ""}).items():
+        user.write(name, "\ufeff" + text.replace("\n", "\r\n"))
+    assert str(output(user, "run", "deep/a.ts", "--id", "windows")).strip() == "1"
+    logs = user.ctl("logs", "windows").stdout
+    assert "../above.js is not in the recorded source" in logs and "b.ts" not in logs
 
 
 @needs_node
@@ -179,6 +200,30 @@ def test_tools_and_replies_take_either_kind_of_schema(user, provider):
 
 
 @needs_node
+def test_sub_agents_mcp_tools_and_images_work_and_replay(user, provider):
+    user.write("half.py", "from chidori_client import run\nrun(lambda input: 8 // input['n'])")
+    (user.project / "dot.png").write_bytes(b"\x89PNG")
+    body = """
+        const refused = (promise) => promise.catch((error) => error.name);
+        run(async () => [
+          await chidori.callAgent("half.py", { n: 2 }),
+          await refused(chidori.callAgent(new URL("./half.py", import.meta.url), { n: 0 })),
+          (await chidori.listTools("sums")).map(({ name, inputSchema }) => [name, inputSchema.required]),
+          await chidori.callTool("sums.add", { a: "x", b: "y" }),
+          await refused(chidori.callTool("sums.add")),
+          await chidori.prompt("What is it?", { model: "openai:m", tools: ["sums"], images: ["dot.png"] }),
+          await refused(chidori.prompt("", { images: ["absent.png"] })),
+        ]);"""
+    provider.will(calls_tool("add", '{"a": "d", "b": "ot"}'), says("a dot"))
+    name, listed = agent(user, "others.mjs", body), [["sums.add", ["a", "b"]]]
+    result = output(user, "run", name, "--id", "others")
+    assert result == [4, "ZeroDivisionError", listed, "xy", "ToolError", "a dot", "InvalidCall"]
+    asked, _, told = provider.requests[-1].body["messages"]
+    assert (asked["content"][0]["image_url"]["url"], told["content"]) == ("data:image/png;base64,iVBORw==", "dot")
+    user.ctl("replay", name, "others")
+
+
+@needs_node
 def test_the_global_fetch_is_recorded_and_streams(user, site):
     first_was_read = threading.Event()
 
@@ -218,20 +263,33 @@ def test_a_script_opens_its_run_on_first_use_and_then_exits(user):
 
 
 @needs_node
-def test_an_attached_run_keeps_its_lease_while_its_event_loop_is_blocked(user):
+def test_attached_runs_keep_their_leases_while_the_event_loop_is_blocked(user):
+    body = """
+        let resolve;
+        const bothBegun = new Promise((given) => (resolve = given));
+        const LONGER_THAN_THE_LEASE_MS = 4000;
+        const [client, cell] = [new Client(), new Int32Array(new SharedArrayBuffer(4))];
+        const blocking = client.run(async () => {
+          await bothBegun;
+          await chidori.step("block", () => Atomics.wait(cell, 0, 0, LONGER_THAN_THE_LEASE_MS));
+          return chidori.step("next", () => 1);
+        });
+        const other = client.run(async () => (resolve(), await blocking, chidori.step("next", () => 2)));
+        console.log(await blocking, await other);"""
+    assert user.finish(node(user, agent(user, "blocked.mjs", body))).stdout == "1 2\n"
+
+
+@needs_node
+def test_an_attached_run_that_is_killed_goes_on_under_the_same_id(user):
     body = """
         run(async ({ n }) => {
-          await chidori.step("block", () => {
-            fs.writeFileSync("at-block", "");
-            while (!fs.existsSync("open-block")) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20);
-          });
-          return chidori.step("next", () => n + 1);
+          const pid = await chidori.step("first", () => process.pid);
+          if (pid === process.pid) process.kill(pid, "SIGKILL");
+          return n + 1;
         });"""
-    process = node(user, agent(user, "blocked.mjs", body), "--id", "blocked", "-i", "n=1")
-    user.reach("block")
-    time.sleep(4.5)  # longer than the lease
-    user.open("block")
-    assert user.finish(process).stdout == "2\n"
+    command = (agent(user, "killed.mjs", body), "--id", "killed", "-i", "n=1")
+    user.finish(node(user, *command), -signal.SIGKILL)
+    assert user.finish(node(user, *command)).stdout == "2\n"
 
 
 @needs_node
@@ -258,6 +316,13 @@ def test_a_worker_serves_runs_with_children_and_drains(user):
     assert json.loads(process.stdout.readline() or process.stderr.read()) == ["now", 4, 10, "string", "seeded"]
     process.send_signal(signal.SIGTERM)
     user.finish(process)
+
+
+@needs_node
+def test_the_public_names_are_those_of_the_committed_list(user):
+    types = user.project / "node_modules/chidori-client/dist/index.d.ts"
+    names = user.finish(node(user, SDK / "scripts/public-names.cjs", types)).stdout.split()
+    assert names == (SDK / "public-names.txt").read_text().split(), "list a new name; never remove one"
 
 
 @needs_node
