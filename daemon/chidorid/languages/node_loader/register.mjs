@@ -24,6 +24,6 @@ function real(path) {
 const root = (process.env.CHIDORI_SOURCE_ROOT = real(CHIDORI_SOURCE_ROOT));
 const pinned = (process.env.CHIDORI_PINNED_ROOT = real(CHIDORI_PINNED_ROOT));
 
-// The SDK first: its many files load faster without the hooks.
+// The SDK first: it loads faster without the hooks.
 if (sdk) await import(pathToFileURL(`${sdk}/dist/preload.js`));
 module.register("./hooks.mjs", import.meta.url, { data: { root, pinned, sdk } });
