@@ -10,6 +10,7 @@ import threading
 from pathlib import Path
 
 import pytest
+import trustme
 
 from chidori_proto.capture import capture
 from support import toolchains
@@ -28,7 +29,14 @@ def user(tmp_path_factory, _provider):
     """One project and one daemon for all of these tests, set up with the command that the daemon advises."""
     box = Box(tmp_path_factory.mktemp("typescript"))
     box.env |= toolchains.environment("node") | _provider.env
-    box.configure(f"runs.lease_ttl_s = 3\nruns.park_after_s = 1\nmcp.sums.command = {[sys.executable, '-c', MCP]}")
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(box.project / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(box.home / "tls.pem")
+    box.configure(f"""
+        runs = {{ lease_ttl_s = 3, park_after_s = 0.2 }}
+        tcp = {{ listen = "127.0.0.1:0", cert = "tls.pem", key = "tls.pem" }}
+        mcp.sums.command = {[sys.executable, "-c", MCP]}
+    """)
     box.write("package.json", '{"type": "module"}')
     advice = box.error("run", agent(box, "a.mjs", "")).partition("run: ")[2]
     quietly = {"npm_config_prefer_offline": "true", "npm_config_audit": "false", "npm_config_update_notifier": "false"}
@@ -55,8 +63,8 @@ def output(box, *args):
     return box.json(*args)["output"]
 
 
-def node(box, *args):
-    return box.spawn(shutil.which("node", path=box.env["PATH"]), *args)
+def node(box, *args, env=None):
+    return box.spawn(shutil.which("node", path=box.env["PATH"]), *args, env=env)
 
 
 def test_the_source_follows_local_imports(tmp_path):
@@ -131,8 +139,7 @@ def test_an_isolated_run_finishes_on_its_recorded_source(user):
     for gone in (name, "lib/words.ts", "greeting.j2"):
         (user.project / gone).unlink()
     user.ctl("answer", "pinned", "yes")
-    shown = until(lambda: (shown := user.json("show", "pinned"))["status"] in ("completed", "failed") and shown)
-    assert shown["output"] == {"answer": "yes", "wrote": "refused", "text": "hello, Ada"}
+    assert output(user, "wait", "pinned") == {"answer": "yes", "wrote": "refused", "text": "hello, Ada"}
     assert "pinned.ts:5" in json.dumps(user.lines("trace", "pinned"))
 
 
@@ -290,6 +297,15 @@ def test_an_attached_run_that_is_killed_goes_on_under_the_same_id(user):
     command = (agent(user, "killed.mjs", body), "--id", "killed", "-i", "n=1")
     user.finish(node(user, *command), -signal.SIGKILL)
     assert user.finish(node(user, *command)).stdout == "2\n"
+
+
+@needs_node
+def test_a_run_over_tls_sends_its_childs_source(user):
+    user.write("far.py", "from chidori_client import run\nrun(lambda input: 'far')")
+    name = agent(user, "tls.mjs", 'run(() => chidori.callAgent("far.py"));')
+    address = user.json("daemon", "start")["tcp_address"]
+    env = {"CHIDORI_ADDR": address, "CHIDORI_CA": "ca.pem", "CHIDORI_TOKEN": user.token}
+    assert user.finish(node(user, name, env=env)).stdout == "far\n"
 
 
 @needs_node
