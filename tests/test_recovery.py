@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from chidori_proto.v1.admin_pb2 import StatusRequest
+from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from support.box import kill, until
 from support.s3 import S3
 
@@ -28,11 +30,13 @@ def lose_the_host(box):
 
 
 def mirror(box):
-    return box.json("daemon", "status")["mirror"]
+    """Not through a command, which would cost a process for each poll."""
+    with box.channel() as channel:
+        return AdminStub(channel).Status(StatusRequest()).mirror
 
 
 def caught_up(box):
-    until(lambda: not mirror(box)["lag_commits"])
+    until(lambda: not mirror(box).lag_commits)
 
 
 def test_a_backup_under_load_is_whole_and_its_unfinished_runs_wait_for_an_operator(box):
@@ -112,7 +116,7 @@ def test_a_lost_host_is_rebuilt_from_a_folder_and_does_not_bury_its_mirror_meanw
     (box.project / "agent.py").unlink()
     box.configure(config)
     box.ctl("daemon", "start")
-    assert "another store" in until(lambda: mirror(box)["error"])
+    assert "another store" in until(lambda: mirror(box).error)
     box.ctl("restore", "--from", box.project / "mirror")
     assert [run["run_id"] for run in box.lines("ls")] == ["r", "before"] and box.lines("trace", "before") == records
     box.ctl("answer", "r", "yes")
@@ -122,6 +126,23 @@ def test_a_lost_host_is_rebuilt_from_a_folder_and_does_not_bury_its_mirror_meanw
     caught_up(box)
     lose_the_host(box)
     box.ctl("restore", "--from", f"file://{box.project}/mirror")
+    assert box.json("show", "r")["output"] == OUTPUT
+
+
+def test_a_mirror_that_loses_its_segments_is_filled_again(box):
+    folder = box.project / "mirror"
+    (folder / "0ther").mkdir(parents=True)
+    (folder / "0ther/file").touch()
+    box.configure(f'mirror = {{ url = "{folder}", interval_s = 0.02 }}')
+    box.agent(AGENT)
+    box.ctl("run", "agent.py", "--id", "r")
+    caught_up(box)
+    (first,) = folder.glob(f"*/*/{0:012}")
+    first.unlink()
+    until(lambda: list(folder.glob(f"*/*/{0:012}")))
+    caught_up(box)
+    lose_the_host(box)
+    box.ctl("restore", "--from", folder)
     assert box.json("show", "r")["output"] == OUTPUT
 
 
@@ -142,7 +163,8 @@ def test_an_s3_mirror_that_is_down_blocks_nothing_and_catches_up(box, s3):
     caught_up(box)
     s3.process.send_signal(signal.SIGSTOP)
     assert box.json("run", "agent.py", "--id", "second")["output"] == OUTPUT
-    assert mirror(box)["lag_commits"] > 0 < mirror(box)["lag_ms"]
+    shown = box.json("daemon", "status")["mirror"]
+    assert shown["lag_commits"] > 0 < shown["lag_ms"]
     s3.process.send_signal(signal.SIGCONT)
     caught_up(box)
     assert s3.keys["AWS_SECRET_ACCESS_KEY"] not in box.log()

@@ -1,7 +1,8 @@
 """Where a mirror lies: `<store id>/<generation>/<segment>` in a folder or an object store."""
 
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from chidori_journal.errors import StoreUnavailable
 from chidori_journal.store import sync
 
 _RETRIES: Any = {"max_retries": 1, "retry_timeout": timedelta(seconds=10)}
+_STORE_ID = re.compile(r"[0-9a-f]{16}")
 
 
 @contextmanager
@@ -40,6 +42,10 @@ class Bucket:
                 options: Any = {"allow_http": endpoint.startswith("http://")}
                 self._store = store.from_url(url, client_options=options, retry_config=_RETRIES, **keys)
 
+    def stores(self) -> list[str]:
+        """Their ids. Other folders, such as a disk's lost+found, may lie beside them."""
+        return [name for name in self.folders() if _STORE_ID.fullmatch(name)]
+
     def folders(self, prefix: str = "") -> list[str]:
         with _reaching():
             return sorted(
@@ -49,6 +55,12 @@ class Bucket:
     def names(self, prefix: str) -> list[str]:
         with _reaching():
             return sorted(each["path"] for batch in self._store.list(prefix) for each in batch)
+
+    def has(self, name: str) -> bool:
+        with _reaching(), suppress(FileNotFoundError):
+            self._store.head(name)
+            return True
+        return False
 
     def put(self, name: str, data: bytes) -> None:
         with _reaching():

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Mapping
 from functools import partial
+from itertools import count
 
 import structlog
 
@@ -21,6 +22,7 @@ log = structlog.get_logger(__name__)
 _GENERATION_SEGMENTS = 20_000  # A restore fetches each.
 _GENERATIONS_KEPT = 2
 _LONGEST_REST_S = 30
+_LOOK_EVERY_ROUNDS = 60  # while nothing changes
 
 
 class Mirror:
@@ -53,20 +55,36 @@ class Mirror:
         self._thread.join(patience_s)
 
     def _run(self) -> None:
-        rest_s, is_last_round = 0.0, False
+        rest_s, is_last_round, rounds = 0.0, False, count()
         while not is_last_round:
             is_last_round, started = self._stopping.wait(rest_s), time.monotonic()
             try:
-                if self.lag[0]:
-                    self._ship()
+                if self.lag[0] or self.error or not next(rounds) % _LOOK_EVERY_ROUNDS:
+                    self._catch_up()
                 self.error, self._complete_at, rest_s = "", started, self._interval_s
-            except ChidoriError as error:
+            except Exception as error:  # Whatever it is, this thread must live to try again.
                 if not self.error:
-                    log.warning("the mirror is behind", error=str(error))
+                    log.warning("the mirror is behind", error=str(error), exc_info=not isinstance(error, ChidoriError))
                 self.error, self._bucket, rest_s = str(error), None, min(2 * rest_s + self._interval_s, _LONGEST_REST_S)
 
-    def _ship(self) -> None:
-        bucket, place = self._bucket or self._connect(), self._changes.place
+    def _catch_up(self) -> None:
+        is_new, place = self._bucket is None, self._changes.place
+        bucket = self._bucket = self._bucket or self._connect()
+        # A bucket's own expiry, or an emptied folder, takes the first segment, and without it the rest are of no use.
+        if place and not (
+            self._is_whole(bucket, place) if is_new else bucket.has(segment_name(self._store_id, place.generation, 0))
+        ):
+            log.warning("the mirror has lost segments, and starts again from a full copy")
+            self._changes.place = None
+        if self.lag[0]:
+            self._ship(bucket)
+
+    def _is_whole(self, bucket: Bucket, place: Place) -> bool:
+        names = set(bucket.names(f"{self._store_id}/{place.generation:015}"))
+        return all(segment_name(self._store_id, place.generation, index) in names for index in range(place.segment))
+
+    def _ship(self, bucket: Bucket) -> None:
+        place = self._changes.place
         goes_on = place is not None and place.segment < _GENERATION_SEGMENTS
         generation, index = (place.generation, place.segment) if place and goes_on else (now_ms(), 0)
         with self._changes.batch(place.commit if place and goes_on else None) as (commit, segments):
@@ -80,13 +98,8 @@ class Mirror:
             bucket.delete(f"{self._store_id}/{old}")
 
     def _connect(self) -> Bucket:
-        bucket, place = Bucket(self.url, self._environ, create=True), self._changes.place
-        if set(bucket.folders()) - {self._store_id}:
+        bucket = Bucket(self.url, self._environ, create=True)
+        if set(bucket.stores()) - {self._store_id}:
             # A host that has lost its store must not bury the one copy of it under an empty one.
             raise Conflict("the mirror holds another store; `chidorictl restore --from` it, or name another place")
-        if place and segment_name(self._store_id, place.generation, place.segment - 1) not in bucket.names(
-            f"{self._store_id}/{place.generation:015}"
-        ):
-            self._changes.place = None
-        self._bucket = bucket
         return bucket

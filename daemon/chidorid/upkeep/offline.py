@@ -81,7 +81,7 @@ def _from_mirror(url: str, draft: Path) -> None:
             yield bucket.get(name)
             _progress("segments fetched", index + 1, len(names))
 
-    for store_id in bucket.folders()[:1]:
+    for store_id in bucket.stores()[:1]:
         for generation in reversed(bucket.folders(store_id)):
             store = Store(draft)
             is_whole = shipping.rebuild(store, segments(bucket.names(f"{store_id}/{generation}")))
