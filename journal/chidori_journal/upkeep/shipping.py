@@ -41,8 +41,7 @@ class Changes:
             self.last_commit = int.from_bytes(next(self._log.keys_before(txn, b"\xff"), b""))
             if not is_on:  # What changes now would be missed, so a mirror has to start anew.
                 self.forget(txn, self.last_commit)
-            stored = self._log.get(txn, number_key(0))
-        self.place = Place(*_PLACE.unpack(stored)) if stored else None
+            self.place = self._stored_place(txn)
         self.last_commit = max(self.last_commit, self.place.commit if self.place else 0)
         if is_on:
             store.before_commit = self._note
@@ -61,7 +60,8 @@ class Changes:
         tables = self._store.tables
         with self._store.env.begin() as txn:
             noted = list(self._log.scan(txn, b"", number_key((after or 0) + 1)))
-            commit = int.from_bytes(noted[-1][0]) if noted else after or (self.place.commit if self.place else 0)
+            stored = self._stored_place(txn)
+            commit = int.from_bytes(noted[-1][0]) if noted else after or (stored.commit if stored else 0)
             rows: Iterable[Row]
             if after is None:
                 rows = ((name, *row) for name, table in tables.items() for row in table.scan(txn, b"", b""))
@@ -69,6 +69,10 @@ class Changes:
                 keys = sorted({(name, key) for _, data in noted for name, key, _ in _rows(data)})
                 rows = ((name, key, tables[name].get(txn, key)) for name, key in keys)
             yield commit, _segments(commit, rows)
+
+    def _stored_place(self, txn: Transaction) -> Place | None:
+        stored = self._log.get(txn, number_key(0))
+        return Place(*_PLACE.unpack(stored)) if stored else None
 
     def _note(self, txn: Transaction) -> None:
         tables = self._store.tables
