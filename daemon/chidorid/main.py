@@ -53,6 +53,8 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
         config_path = home.path / "config.toml"
     config = load_config(config_path) if config_path else Config()
     configure_logs()
-    uvloop.run(serve(home, config, scratch=scratch))
+    restarts = uvloop.run(serve(home, config, scratch=scratch))
     if scratch:
         shutil.rmtree(home.path)
+    elif restarts:  # In place, so that it keeps its keys, its flags and whoever supervises it.
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

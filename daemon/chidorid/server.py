@@ -82,10 +82,17 @@ class Daemon:
         if self._observers:
             engine.observe = self._observe
 
-    async def serve(self) -> None:
+    async def serve(self) -> bool:
+        """Whether it was asked to start again."""
         loop, stopping, home = asyncio.get_running_loop(), asyncio.Event(), self._home
-        for signal_number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(signal_number, stopping.set)
+        signals: set[int] = set()
+
+        def stop(signal_number: int) -> None:
+            signals.add(signal_number)
+            stopping.set()
+
+        for signal_number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
+            loop.add_signal_handler(signal_number, stop, signal_number)
         loop.add_signal_handler(signal.SIGHUP, self._on_hangup)
         if self._scratch:
             loop.add_reader(sys.stdin.fileno(), stopping.set)
@@ -107,13 +114,14 @@ class Daemon:
         if self._scratch:
             loop.remove_reader(sys.stdin.fileno())
         log.info("stopping")
-        systemd.notify("STOPPING=1")
+        systemd.notify("STATUS=restarting" if signals == {signal.SIGUSR1} else "STOPPING=1")
         await checks.enter_graceful_shutdown()
         await self._supervisor.drain()
         Announcement.withdraw(home.path)
         await server.stop(grace=None)
         await self._close()
         log.info("stopped")
+        return signals == {signal.SIGUSR1}
 
     def reload(self) -> list[str]:
         path = self._first_config.path or self._home.path / "config.toml"
@@ -179,8 +187,8 @@ class Daemon:
         await asyncio.to_thread(self._writer.close)
 
 
-async def serve(home: Home, config: Config, *, scratch: bool) -> None:
-    await Daemon(home, config, scratch=scratch).serve()
+async def serve(home: Home, config: Config, *, scratch: bool) -> bool:
+    return await Daemon(home, config, scratch=scratch).serve()
 
 
 class _Observer(Protocol):

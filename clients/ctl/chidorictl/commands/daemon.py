@@ -1,9 +1,13 @@
 """`chidorictl daemon`: the per-user daemon."""
 
+import fcntl
+import math
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import grpc
 import typer
@@ -118,23 +122,47 @@ def own_daemon() -> Daemon:
     return daemon
 
 
-def stop_daemon(daemon: Daemon) -> int | None:
-    import psutil
+def restart_in_place(daemon: Daemon) -> None:
+    """If it is running. It keeps its own keys and config, which this shell may not have."""
+    if (announcement := daemon.find()) is None:
+        return
+    with (daemon.home / "start.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # No other command starts one in the gap.
+        # Each start makes a new socket. Its inode's number may be the old one's, but not its time.
+        socket = Path(announcement.address.removeprefix("unix://"))
+        made_at = socket.stat().st_mtime_ns
 
+        def is_back() -> bool:
+            with suppress(FileNotFoundError):
+                return socket.stat().st_mtime_ns != made_at and bool(daemon.find())
+            return False
+
+        _signal_and_wait(daemon, announcement.pid, signal.SIGUSR1, is_back, timeout_s=math.inf)
+    daemon.address()  # If it did not come back, this says why.
+
+
+def stop_daemon(daemon: Daemon) -> int | None:
     announcement = daemon.find()
     if announcement is None:
         Announcement.withdraw(daemon.home)  # If it crashed, its clients would start it again.
         return None
+    _signal_and_wait(daemon, announcement.pid, signal.SIGTERM, lambda: False, timeout_s=_STOP_TIMEOUT_S)
+    return announcement.pid
+
+
+def _signal_and_wait(daemon: Daemon, pid: int, number: int, is_done: Callable[[], bool], *, timeout_s: float) -> None:
+    """Until that is done, or the process is gone."""
+    import psutil
+
     started, told = time.monotonic(), False
     with suppress(psutil.NoSuchProcess, ProcessLookupError):
-        process = psutil.Process(announcement.pid)
-        os.kill(announcement.pid, signal.SIGTERM)
-        while process.status() != psutil.STATUS_ZOMBIE:
+        process = psutil.Process(pid)
+        os.kill(pid, number)
+        while process.status() != psutil.STATUS_ZOMBIE and not is_done():
             waited = time.monotonic() - started
-            if waited > _STOP_TIMEOUT_S:
-                raise errors.ChidoriError(f"the daemon (pid {announcement.pid}) does not stop; see {daemon.log_path}")
+            if waited > timeout_s:
+                raise errors.ChidoriError(f"the daemon (pid {pid}) does not stop; see {daemon.log_path}")
             if waited > _PATIENCE_S and not told:
                 told = True
                 say("waiting for calls in flight")
             time.sleep(0.02)
-    return announcement.pid
