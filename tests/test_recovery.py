@@ -1,5 +1,6 @@
 """Losing the store, and getting it back from a backup or a mirror."""
 
+import os
 import shutil
 import signal
 
@@ -84,7 +85,7 @@ def test_a_bad_backup_replaces_nothing(box):
     box.agent('async def main(): return await chidori.step("work", lambda: "damage" * 2)')
     box.ctl("run", "agent.py", "--id", "r")
     box.ctl("backup", "copy")
-    whole, pid = (box.project / "copy").read_bytes(), box.daemon.pid
+    whole = (box.project / "copy").read_bytes()
     for content, complaint in (
         (whole.replace(b'}"damagedamage"', b'}"damagedamagd"'), "damaged (r"),
         (whole[: len(whole) // 2], "truncated"),
@@ -95,8 +96,11 @@ def test_a_bad_backup_replaces_nothing(box):
         assert complaint in box.error("restore", "copy")
     assert "No such file" in box.error("restore", "missing")
     assert "cannot write" in box.error("backup", "missing/copy")
+    os.mkfifo(box.project / "pipe")
+    assert "not a regular file" in box.error("backup", "pipe", code=2)
+    assert "inside the store" in box.error("backup", box.home / "store/data.mdb", code=2)
     assert "no mirror" in box.error("restore", "--from", box.project)
-    assert (box.daemon.pid, box.json("show", "r")["output"]) == (pid, "damagedamage")
+    assert not list(box.home.glob("store.*")) and box.json("show", "r")["output"] == "damagedamage"
 
 
 def test_a_lost_host_is_rebuilt_from_a_folder_and_does_not_bury_its_mirror_meanwhile(box):

@@ -27,7 +27,7 @@ def ids(box):
 
 def test_pruning_spares_unfinished_runs_and_what_forks_need_and_compaction_gives_back_the_rest(box):
     box.agent(AGENT)
-    box.ctl("run", "agent.py", "--id", "parent", "-i", "ask=true", code=4)
+    box.ctl("run", "agent.py", "--id", "parent", "-i", "ask=true", code=4, env={"OPENAI_API_KEY": "only-this-shell"})
     box.ctl("answer", "parent", "yes")
     box.ctl("wait", "parent")
     box.ctl("fork", "parent", "--at", 2, "--id", "fork", code=4)
@@ -41,7 +41,8 @@ def test_pruning_spares_unfinished_runs_and_what_forks_need_and_compaction_gives
     assert "as in 30d" in box.error("prune", "--older-than", "soon", code=2)
     box.ctl("prune", "--older-than", "0s")
     assert ids(box) == ["fork", "parent", "paused"] and "no run" in box.error("show", "old-op3-branch-0")
-    sizes = box.json("compact")
+    pid, sizes = box.daemon.pid, box.json("compact")
+    assert box.daemon.pid == pid and box.json("daemon", "status")["providers"] == ["openai"]
     assert sizes["bytes_after"] < 500_000 and sizes["bytes_before"] > 3_000_000
     for name in ("fork", "paused"):
         box.ctl("answer", name, "later")
@@ -97,13 +98,16 @@ def test_a_truncated_or_emptied_store_is_refused_with_the_way_back(box):
     box.agent(AGENT)
     box.ctl("run", "agent.py", "--id", "r")
     box.ctl("backup", "copy")
+    unit = {"CHIDORI_ADDR": box.daemon.address}  # as in the shell of one who runs it under systemd
+    assert "stop it" in box.error("restore", "copy", env=unit)
     box.ctl("daemon", "stop")
     for size, complaint in ((20_000, "truncated"), (0, "empty")):
         os.truncate(box.home / "store/data.mdb", size)
         error = box.error("ls")
         assert complaint in error and "chidorictl restore" in error
-    box.ctl("restore", "copy")
-    assert ids(box) == ["r"]
+    assert "empty" in box.error("fsck", env=unit)
+    box.ctl("restore", "copy", env=unit)
+    assert box.daemon is None and ids(box) == ["r"]
 
 
 @pytest.fixture
@@ -141,7 +145,9 @@ def test_on_a_full_disk_nothing_starts_reads_go_on_and_runs_carry_on_once_there_
     assert box.effects() == ["fetch"]
     disk.free()
     assert box.json("wait", "r")["output"] == 2**21
-    assert box.effects() == ["fetch", "next"] and ids(box) == ["r"]
+    assert box.effects() == ["fetch", "next"]
+    disk.fill(leaving=2**19)
+    assert "is as it was" in box.ctl("compact", code=1).stderr and ids(box) == ["r"]
 
 
 def test_a_revoked_lease_goes_to_a_new_process(box):

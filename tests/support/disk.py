@@ -1,5 +1,6 @@
 """A small disk that can be filled: a tmpfs in a mount namespace, which others reach through /proc."""
 
+import os
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -13,10 +14,12 @@ class SmallDisk:
         )
         self.path = Path(f"/proc/{int(self._holder.stdout.readline())}/root{mount_point}")
 
-    def fill(self):
+    def fill(self, leaving=0):
         with suppress(OSError), open(self.path / "filler", "ab", buffering=0) as filler:
             while filler.write(bytes(2**20)):
                 pass
+        filler = self.path / "filler"
+        os.truncate(filler, filler.stat().st_size - leaving)
 
     def free(self):
         (self.path / "filler").unlink(missing_ok=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import orjson
 
-from chidori_journal.errors import ChidoriError, Damaged, NotFound
+from chidori_journal.errors import ChidoriError, Damaged, NotFound, StoreUnavailable
 from chidori_journal.store import Store, Write, sync
 from chidori_journal.upkeep import checking, shipping
 from chidorid.home import Home
@@ -51,6 +51,10 @@ def stage(home: Home, source: str, *, is_mirror: bool) -> None:
         shipping.Changes(store, is_on=False)
         store.commit([Write(0, 0, 0, shelved=[("notes", RESTORED, b"")])])
         store.close()
+        if os.geteuid() == 0:  # under sudo, for a daemon that has a user of its own
+            owner = home.path.stat()
+            for path in (draft, *draft.iterdir()):
+                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
         shutil.rmtree(home.restored, ignore_errors=True)
         draft.rename(home.restored)
         sync(home.path)
@@ -60,7 +64,10 @@ def stage(home: Home, source: str, *, is_mirror: bool) -> None:
 
 def _from_backup(file: Path, draft: Path) -> None:
     draft.mkdir(mode=0o700)
-    shutil.copyfile(file, draft / "data.mdb")
+    try:
+        shutil.copyfile(file, draft / "data.mdb")
+    except OSError as error:
+        raise NotFound(f"cannot copy {file}, so nothing was replaced: {error.strerror or error}") from None
     (draft / "data.mdb").chmod(0o600)
     sync(draft / "data.mdb")
     try:
@@ -109,6 +116,10 @@ def before_opening(home: Home) -> None:
             sync(compact)
             compact.replace(home.store / "data.mdb")
             sync(home.store)
+        except (OSError, StoreUnavailable) as error:  # The store is as it was, and can be served.
+            import structlog  # Checking and restoring start quicker without it.
+
+            structlog.get_logger(__name__).error("cannot compact the store", error=str(error))
         finally:
             store.close()
             compact.unlink(missing_ok=True)

@@ -46,6 +46,11 @@ def backup(
     json: Json = False,
 ) -> None:
     """Copy the store to a file, while the daemon serves."""
+    # The copy is renamed into place, which would take the place of a device or a pipe, or of the store itself.
+    if os.path.exists(file) and not file.is_file():
+        raise UsageError(f"{file} is not a regular file; name the file to write")
+    if file.resolve().parent == (Daemon().home / "store").resolve():
+        raise UsageError(f"{file} is inside the store; name a file elsewhere")
     progress, size = _Progress(), 0
     try:
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".backup-") as folder:
@@ -70,14 +75,17 @@ def restore(
     """Check a copy, and then replace the store with it. The old one is kept beside it."""
     if bool(file) == bool(mirror):
         raise UsageError("give either a FILE or --from URL")
-    own = daemon.own_daemon()
+    own = Daemon()
+    if own.named_address and not _is_ours_and_down(own):
+        raise ChidoriError(
+            "CHIDORI_ADDR names a daemon that is not yours to restart; stop it, and restore on its host with "
+            "CHIDORI_HOME naming its folder"
+        )
     action = ("backup", str(own.home), str(file)) if file else ("mirror", str(own.home), mirror)
     if problems := _problems(_offline(*action)):
         names = ", ".join(dict.fromkeys(run_id or what for run_id, what in problems))
         raise ChidoriError(f"the copy is damaged ({names[:300]}), so nothing was replaced; restore another")
-    was_running = daemon.stop_daemon(own)
-    if was_running:
-        own.address()
+    daemon.restart_in_place(own) if own.find() else daemon.stop_daemon(own)
     note = "its unfinished runs wait in `chidorictl inbox` until you resume them"
     show_json({"restored": True, "home": str(own.home)}) if json else show(f"restored; {note}")
 
@@ -85,7 +93,7 @@ def restore(
 def fsck(json: Json = False) -> Exit:
     """Check every checksum, range and reference in the store, and name the damaged runs."""
     own = Daemon()
-    if own.named_address or own.find() or not (own.home / "store").exists():
+    if (own.named_address and not _is_ours_and_down(own)) or own.find() or not (own.home / "store").exists():
         said = (
             {field.name: value for field, value in each.ListFields()}
             for each in remote().admin.Check(pb.CheckRequest())
@@ -130,14 +138,24 @@ def compact(json: Json = False) -> None:
     remote().admin.Compact(pb.CompactRequest())
     own, after = Daemon(), None
     if not own.named_address:
+        file = (own.home / "store/data.mdb").stat().st_ino
         say(f"copying what is in use of {before:,} bytes")
-        daemon.stop_daemon(own)
+        daemon.restart_in_place(own)
         remote.cache_clear()
         after = remote().admin.Status(pb.StatusRequest(), wait_for_ready=True).store_bytes
+        if (own.home / "store/data.mdb").stat().st_ino == file:
+            raise ChidoriError(
+                f"the store could not be copied, and is as it was; free some room, or see {own.log_path}"
+            )
     if json:
         show_json({"bytes_before": before, "bytes_after": after})
     else:
         show("it is compacted when the daemon next starts" if after is None else f"{before:,} bytes are now {after:,}")
+
+
+def _is_ours_and_down(own: Daemon) -> bool:
+    """As when a unit is stopped, and the shell names both its folder and its socket."""
+    return own.named_address.startswith(f"unix://{own.home}/") and not own.find()
 
 
 def _prune(request: pb.PruneRequest, *, json: bool) -> None:
