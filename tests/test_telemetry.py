@@ -1,10 +1,13 @@
 """Spans and metrics, as a collector receives them."""
 
+import json
+
 import pytest
 
+from chidori_client import chidori
 from support.box import kill, until
 from support.collector import Collector, attributes
-from support.provider import fails, says
+from support.provider import calls_tool, fails, says
 
 ROOT = "invoke_agent agent.py"
 SHORT = 'async def main(): return await chidori.prompt("the private plan", model="echo")'
@@ -32,7 +35,7 @@ def test_a_run_that_branches_and_crashes_twice_is_one_trace_with_no_span_twice(b
             await chidori.branch([{"label": label, "source": "strategy.py"} for label in "ab"])
             await chidori.step("second", gate, "second")
     """)
-    provider.will(fails(500), says("found"))
+    provider.will(fails(500, "cannot take the private plan", retry_after_ms=1), says("found"))
     box.start("--model", "m")
     box.reach("first")
     until(lambda: collector.named("execute_tool research"))  # It is sent when it ends, and not with its run.
@@ -60,7 +63,8 @@ def test_a_run_that_branches_and_crashes_twice_is_one_trace_with_no_span_twice(b
     assert collector.named(ROOT)[0].events == ["resumed after a crash"] * 2
     assert sum(span.attributes.get("chidori.cost_usd", 0) for span in collector.spans) == run["cost_usd"] == 3
     first = collector.spans[0]
-    assert first.events == ["retry"]
+    assert first.events == ["retry"] and b"private plan" not in collector.received
+    assert collector.named("step first")[0].events == ["resumed after a crash"]
     assert (
         first.attributes.items()
         >= {
@@ -88,8 +92,35 @@ def test_a_short_run_joins_its_callers_trace_over_grpc_and_keeps_its_text(box, c
     assert collector.tree("b" * 16) == [{ROOT: ["chat echo"]}]
     assert [span.trace for span in collector.spans] == ["a" * 32] * 2
     assert b"private plan" not in collector.received
-    box.ctl("trace", "r", "--otlp", env={"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true"})
-    assert "the private plan" in collector.spans[2].attributes["gen_ai.input.messages"]
+
+
+def test_content_has_the_conventions_shapes_and_goes_in_batches_that_the_collector_takes(box, provider, collector):
+    box.env |= provider.env | collector.env() | {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true"}
+    box.agent("""
+        @chidori.tool
+        def weather(city: str) -> str:
+            return "rain"
+
+        async def main():
+            await asyncio.gather(*(weather("雨" * 50_000) for _ in range(8)))
+            return await chidori.prompt("Umbrella?", system="Be brief.", tools=[weather], model="m")
+    """)
+    provider.will(calls_tool("weather", '{"city": "Oslo"}'), says("Yes."))
+    collector.max_bytes = 70_000
+    box.ctl("run", "agent.py")
+    (root,) = until(lambda: collector.named(ROOT))
+
+    def said(span, key):
+        return json.loads(span.attributes[f"gen_ai.{key}"])
+
+    asked, answered = collector.named("chat m")
+    call = {"type": "tool_call", "name": "weather", "arguments": '{"city":"Oslo"}'}
+    assert said(asked, "system_instructions") == [{"type": "text", "content": "Be brief."}]
+    assert said(asked, "output.messages") == [{"role": "assistant", "parts": [call], "finish_reason": "tool_use"}]
+    assert [each["parts"][0].get("content") for each in said(answered, "input.messages")] == ["Umbrella?", None, "rain"]
+    tools = collector.named("execute_tool weather")
+    assert (len(tools), said(tools[-1], "tool.call.arguments")) == (9, {"city": "Oslo"})
+    assert said(root, "output.messages")[0]["parts"][0]["content"] == '"Yes."'
 
 
 def test_a_collector_that_hangs_holds_up_neither_a_run_nor_a_stop(box, collector):
@@ -137,11 +168,14 @@ def test_metrics(box, provider, collector):
     assert collector.headers["x-team"] == "blue"
 
 
-def test_sending_a_past_run_says_what_is_missing(box, collector):
-    box.agent(SHORT)
-    box.ctl("run", "agent.py", "--id", "r")
-    assert "set OTEL_EXPORTER_OTLP_ENDPOINT" in box.error("trace", "r", "--otlp")
+def test_a_past_run_goes_where_the_callers_variables_say(attached, collector):
+    async def main():
+        return await chidori.prompt("the private plan", model="echo")
+
+    attached.run(main)
+    box, send = attached.box, ("trace", attached.id, "--otlp")
+    assert "set OTEL_EXPORTER_OTLP_ENDPOINT" in box.error(*send)
+    box.ctl(*send, env=collector.env() | {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true"})
+    assert "the private plan" in collector.spans[0].attributes["gen_ai.input.messages"]
     collector.is_up = False
-    assert "did not take" in box.error(
-        "trace", "r", "--otlp", env=collector.env() | {"OTEL_EXPORTER_OTLP_TIMEOUT": "0.1"}
-    )
+    assert "did not take" in box.error(*send, env=collector.env() | {"OTEL_EXPORTER_OTLP_TIMEOUT": "0.1"})

@@ -28,6 +28,9 @@ class Post(BaseHTTPRequestHandler):
         collector, body = self.server.collector, self.rfile.read(int(self.headers["content-length"]))
         collector.asked.set()
         collector.is_answering.wait()
+        if len(body) > collector.max_bytes:
+            self.send_error(413)
+            return
         if is_up := collector.is_up:
             collector.headers = self.headers
             if self.path == "/v1/traces":
@@ -47,6 +50,7 @@ class Collector(trace_service_pb2_grpc.TraceServiceServicer):
         self.spans, self.metrics, self.received, self.is_up = [], {}, b"", True
         self.asked, self.is_answering = threading.Event(), threading.Event()
         self.is_answering.set()
+        self.max_bytes = 2**22
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), Post)
         self._http.collector = self
         threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True).start()

@@ -1,6 +1,7 @@
 """The standard `OTEL_*` variables."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, Literal
 
@@ -34,9 +35,10 @@ def exporter(environ: Mapping[str, str], signal: Signal) -> Any:
     kind = getattr(
         import_module(f"opentelemetry.exporter.otlp.proto.{'grpc' if protocol == 'grpc' else 'http'}.{module}"), name
     )
-    return kind(
-        endpoint=endpoint or None, headers=dict(parse_env_headers(_setting(environ, signal, "HEADERS"), liberal=True))
-    )
+    headers, timeout_s = dict(parse_env_headers(_setting(environ, signal, "HEADERS"), liberal=True)), None
+    with suppress(ValueError):  # The exporter would look only in the daemon's own variables.
+        timeout_s = float(_setting(environ, signal, "TIMEOUT"))
+    return kind(endpoint=endpoint or None, headers=headers, timeout=timeout_s)
 
 
 def resource(environ: Mapping[str, str]) -> Any:

@@ -16,12 +16,11 @@ from chidori_journal import lifecycle
 from chidori_journal.entries import AttemptFailed, Begin, Charge, End, Failure, StatusChanged
 from chidori_journal.ledger import Record, Spend
 from chidorid.effects import summaries
-from chidorid.providers.passthrough import text_of
 from chidorid.runs.run import Run
+from chidorid.telemetry import content
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
 _SCOPE = InstrumentationScope("chidorid")
-_CONTENT_CHARACTERS = 32 * 1024
 _NAMED = {
     "step": "step",
     "tool": "execute_tool",
@@ -67,13 +66,12 @@ class Spans:
             "gen_ai.agent.name": state.agent,
             "chidori.status": change.status.value,
         }
-        leases = (
-            each for each in run.journal.ledger.leases if each.epoch > 1 and start_ms <= each.at_ms <= change.at_ms
-        )
-        events = [
-            Event("resumed after a crash" if each.after_crash else "resumed", timestamp=each.at_ms * 10**6)
-            for each in leases
-        ]
+        if self.has_content:
+            blob, has_output = run.engine.store.blob, state.output and change.status is lifecycle.Status.COMPLETED
+            attributes |= content.of_run(
+                blob(state.input) if state.input else b"null", blob(state.output) if has_output else None
+            )
+        events = _resumes(run, start_ms, change.at_ms)
         failure = (
             state.failure or Failure("it failed, and was retried", "")
             if change.status is lifecycle.Status.FAILED
@@ -104,13 +102,15 @@ class Spans:
             name = f"{attributes['gen_ai.operation.name']} {attributes['gen_ai.request.model']}"
         elif name.startswith("execute_tool"):
             attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": label}
-            content = (
-                {"gen_ai.tool.call.arguments": args, "gen_ai.tool.call.result": result} if self.has_content else {}
-            )
-            attributes |= {key: value[:_CONTENT_CHARACTERS].decode(errors="ignore") for key, value in content.items()}
+            attributes |= content.of_tool(args, None if end.failure else result) if self.has_content else {}
         above = run.journal.ledger.records.get(begin.parent_seq)
         parent_id = _call_id(run, above, position) if above else _run_id(run, position)
-        events = [Event("retry", {"error": e.error}, e.at_ms * 10**6) for e in entries if isinstance(e, AttemptFailed)]
+        events = [
+            Event("retry", {"error": each.error} if self.has_content else {}, each.at_ms * 10**6)
+            for each in entries
+            if isinstance(each, AttemptFailed)
+        ]
+        events += _resumes(run, begin.at_ms + 1, end.at_ms)  # They explain why it took so long.
         failure = None if end.cancelled_by else end.failure
         return self._span(
             run, name, _call_id(run, record, position), parent_id, (begin.at_ms, end.at_ms), attributes, failure, events
@@ -128,7 +128,7 @@ class Spans:
             **{
                 f"gen_ai.request.{key}": request[key]
                 for key in ("max_tokens", "temperature")
-                if request.get(key) is not None
+                if isinstance(request.get(key), int | float)
             },
             **({"gen_ai.response.finish_reasons": [result["stop_reason"]]} if "stop_reason" in result else {}),
         }
@@ -143,11 +143,7 @@ class Spans:
                 "gen_ai.usage.cache_creation.input_tokens": usage.cache_creation_tokens,
                 **({} if spend.unpriced_requests else {"chidori.cost_usd": spend.cost_usd}),
             }
-        if self.has_content:
-            said = request.get("messages") or request.get("input") or []
-            attributes["gen_ai.input.messages"] = _messages(said if isinstance(said, list) else [said])
-            attributes["gen_ai.output.messages"] = _messages([{"role": "assistant", "content": result.get("content")}])
-        return attributes
+        return attributes | (content.of_prompt(request, result) if self.has_content else {})
 
     def _span(
         self,
@@ -187,6 +183,14 @@ class Spans:
         )
 
 
+def _resumes(run: Run, start_ms: int, end_ms: int) -> list[Event]:
+    return [
+        Event("resumed after a crash" if each.after_crash else "resumed", timestamp=each.at_ms * 10**6)
+        for each in run.journal.ledger.leases
+        if each.epoch > 1 and start_ms <= each.at_ms <= end_ms
+    ]
+
+
 def _endings(run: Run) -> list[int]:
     """Where a span of the run itself ends. To its parent, a branch that pauses has ended."""
     statuses = {*lifecycle.FINISHED, *([lifecycle.Status.PAUSED] if run.state.seqs else [])}
@@ -207,15 +211,3 @@ def _call_id(run: Run, record: Record, position: int) -> int:
 
 def _hash(size: int, *parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:size])
-
-
-def _messages(messages: list[Any]) -> str:
-    """The latest that fit."""
-    kept: list[dict[str, Any]] = []
-    room = _CONTENT_CHARACTERS
-    for message in reversed(messages):
-        text, role = text_of(message)[:room], message.get("role", "user") if isinstance(message, dict) else "user"
-        kept.insert(0, {"role": role, "parts": [{"type": "text", "content": text}]})
-        if (room := room - len(text) - 64) <= 0:
-            break
-    return orjson.dumps(kept).decode()

@@ -88,13 +88,14 @@ class Tracer:
         self._sent.pop(number, None) if position is None else self._sent.update({number: position})
 
     async def _keep_sending(self) -> None:
-        rest_s = _REST_S
+        rest_s, size = _REST_S, self._sender.batch_size
         while True:
             if not self._due:
                 self._has_news.clear()
                 await self._has_news.wait()
-            spans, reached = await self._gather()
+            spans, reached = await self._gather(size)
             if not await self._sender.send(spans):
+                size = max(1, len(spans) // 2)  # The batch may be over the collector's limit, and would stay so.
                 await asyncio.sleep(rest_s := min(2 * rest_s, _LONGEST_REST_S))
                 continue
             for run, position in reached.items():
@@ -103,16 +104,18 @@ class Tracer:
                 if position == run.journal.committed_position:
                     del self._due[run.state.number]
             self._engine.committer.flush()
-            await asyncio.sleep(rest_s := _REST_S) if len(spans) < self._sender.batch_size else None
+            is_full, rest_s, size = len(spans) >= size, _REST_S, min(2 * size, self._sender.batch_size)
+            if not is_full:
+                await asyncio.sleep(rest_s)
 
-    async def _gather(self) -> tuple[list[ReadableSpan], dict[Run, int]]:
+    async def _gather(self, size: int) -> tuple[list[ReadableSpan], dict[Run, int]]:
         spans: list[ReadableSpan] = []
         reached: dict[Run, int] = {}
         for number, held in list(islice(self._due.items(), self._sender.batch_size)):
             try:
                 run = held or self._engine.get(self._engine.store.run_by_number(number).id)
                 position = self._sent[number]
-                while run and position < run.journal.committed_position and len(spans) < self._sender.batch_size:
+                while run and position < run.journal.committed_position and len(spans) < size:
                     spans += filter(None, [self._sender.spans.at(run, position := position + 1)])
                     await asyncio.sleep(0)
                 assert run
