@@ -2,6 +2,7 @@
 
 import os
 import random
+from pathlib import Path
 
 import pytest
 
@@ -43,6 +44,7 @@ def test_pruning_spares_unfinished_runs_and_what_forks_need_and_compaction_gives
     assert ids(box) == ["fork", "parent", "paused"] and "no run" in box.error("show", "old-op3-branch-0")
     pid, sizes = box.daemon.pid, box.json("compact")
     assert box.daemon.pid == pid and box.json("daemon", "status")["providers"] == ["openai"]
+    assert not [fd for fd in Path(f"/proc/{pid}/fd").glob("*") if "data.mdb (deleted)" in os.path.realpath(fd)]
     assert sizes["bytes_after"] < 500_000 and sizes["bytes_before"] > 3_000_000
     for name in ("fork", "paused"):
         box.ctl("answer", name, "later")

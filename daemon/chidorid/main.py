@@ -57,4 +57,5 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
     if scratch:
         shutil.rmtree(home.path)
     elif restarts:  # In place, so that it keeps its keys, its flags and whoever supervises it.
+        os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # LMDB's would keep a replaced store on the disk.
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
