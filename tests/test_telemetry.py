@@ -1,6 +1,7 @@
 """Spans and metrics, as a collector receives them."""
 
 import json
+from contextlib import closing
 
 import pytest
 
@@ -144,7 +145,7 @@ def test_a_collector_that_hangs_holds_up_neither_a_run_nor_a_stop(box, collector
     assert b"private plan" not in collector.received
 
 
-def test_metrics(box, provider, collector):
+def test_metrics_and_headers_go_to_the_daemons_own_collector(box, provider, collector):
     box.env |= provider.env | collector.env() | {"OTEL_EXPORTER_OTLP_HEADERS": "x-team=blue"}
     box.configure("prices.m = { input = 1e5, output = 0 }")
     box.agent("""
@@ -153,7 +154,10 @@ def test_metrics(box, provider, collector):
             return input["ask"] and await chidori.input("More?")
     """)
     box.ctl("run", "agent.py", "-i", "ask=false")
-    box.ctl("run", "agent.py", "-i", "ask=true", code=4)
+    box.ctl("run", "agent.py", "--id", "r", "-i", "ask=true", code=4)
+    with closing(Collector()) as other:
+        box.ctl("trace", "r", "--otlp", env=other.env() | {"OTEL_EXPORTER_OTLP_HEADERS": ""})
+        assert other.spans and "blue" not in str(other.headers)
     box.ctl("daemon", "stop")
 
     def read(name, **labels):
