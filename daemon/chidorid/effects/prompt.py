@@ -66,8 +66,8 @@ class Prompt(Task[Request | Native]):
         return model_subject(self._model(args, run), args.body if isinstance(args, Native) else dict(args))
 
     def _model(self, args: Request | Native, run: "Run") -> str:
-        if isinstance(args, Native) and args.model is None:
-            return self._providers.native_model(args.api, str(args.body.get("model") or ""))
+        if isinstance(args, Native) and args.model is None and args.body.get("model"):
+            return self._providers.native_model(args.api, str(args.body["model"]))
         return args.model or run.state.model
 
     def _attempt(self, args: Request | Native, model: Model, progress: Progress) -> Callable[[Reply], Awaitable[None]]:

@@ -105,7 +105,10 @@ async def _answer(request: web.Request, path: str, fields: dict[str, object], vi
             return _error(path, _REFUSED, problem)
         media_type, rest = _EVENTS, replies.event(replies.error(path, _REFUSED, problem), "error")
     else:
-        media_type, rest = replies.body_of(path, fields, orjson.loads(message.outcome.result))
+        result = orjson.loads(message.outcome.result)
+        if path == "/v1/embeddings" and "body" not in result:
+            return _error(path, _REFUSED, "neither `echo` nor a given result makes embeddings; name a real model")
+        media_type, rest = replies.body_of(path, fields, result)
     if stream is None:
         return web.Response(body=rest.encode(), headers={"content-type": media_type})
     await stream.write_eof(rest.encode())

@@ -21,7 +21,7 @@ from chidorid.runs import exits, processes, wire
 from chidorid.runs.alarms import Alarms
 from chidorid.runs.engine import Engine
 from chidorid.runs.guest import FIRST_NUMBER
-from chidorid.runs.launcher import Job, Launcher
+from chidorid.runs.launcher import Job, Launcher, has_unwrapped_code
 from chidorid.runs.run import Run
 from chidorid.runs.session import Session
 
@@ -256,6 +256,8 @@ class Supervisor:
             self._give_up(run, f"cannot start the agent: {error}")
             return
         run.state.lease = replace(lease, owner=processes.owner_of(pid))
+        if has_unwrapped_code(run):  # A script may have opened the run last time only to report an exception.
+            run.state.has_main = False
         run.journal.save_state()
         holding = self.holdings[run.id]
         holding.is_child, holding.process = True, run.state.lease.owner
