@@ -32,22 +32,36 @@ def script(box, provider, text):
     box.write("agent.py", CLIENT + text)
 
 
-def test_a_scripts_output_and_exit_code_are_the_runs(box, provider):
+@pytest.fixture
+def project(shared_box, tmp_path):
+    return shared_box.with_project(tmp_path)
+
+
+def test_a_scripts_output_and_exit_code_are_the_runs(project, provider):
+    box, r = project, "script-exits"
     script(box, provider, "print(ask(sys.argv[1]))\nprint('bad luck', file=sys.stderr)\nsys.exit(int(sys.argv[2]))")
-    assert box.ctl("run", "agent.py", "--id", "r", "--", "--a b", "0").stdout == "r\nok\n"
+    assert box.ctl("run", "agent.py", "--id", r, "--", "--a b", "0").stdout == f"{r}\nok\n"
     assert provider.requests[0].body["messages"][0]["content"] == "--a b"
     assert box.json("run", "agent.py", "--", "x", "7", code=1)["error"] == "the script exited with code 7: bad luck"
-    assert box.json("fork", "r", "--at", 1, "--result", '"given"')["output"] == "given\n"
-    assert box.json("fork", "r", "--at", 1, "--model", "echo")["output"] == "--a b\n"
-    box.ctl("replay", "agent.py", "r")
+    assert box.json("fork", r, "--at", 1, "--result", '"given"')["output"] == "given\n"
+    assert box.json("fork", r, "--at", 1, "--model", "echo")["output"] == "--a b\n"
+    box.ctl("replay", "agent.py", r)
     assert len(provider.requests) == 2
+
+
+def test_a_script_that_raised_is_retried_as_a_script(project, provider):
+    script(project, provider, "assert ask('a') == 'ok'\nprint('the answer')")
+    provider.will(fails(400))
+    failed = project.json("run", "agent.py", code=1)
+    retried = project.ctl("resume", failed["run_id"], "--retry-failed")
+    assert "the answer" in retried.stdout and "the answer" not in retried.stderr
 
 
 @pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
 def test_an_isolated_script_outlasts_the_daemons_death(box, provider, backend):
     box.with_real_defaults().configure(f'sandbox = {{ backend = "{backend}", write = ["{box.project}"] }}')
     script(box, provider, "print(ask('a'))\ngate('middle')\nprint(ask('b'))")
-    if any("cannot reach the gateway" in problem for problem in box.json("doctor")["problems"]):
+    if backend == "landlock" and any("cannot reach the gateway" in each for each in box.json("doctor")["problems"]):
         pytest.skip("this kernel's Landlock cannot let TCP through")
     box.start()
     box.reach("middle")
@@ -74,18 +88,19 @@ def test_a_denial_a_spent_budget_and_a_divergence_are_422_and_cannot_be_swallowe
     assert box.json("resume", "r")["output"] == "ok ok\n" and len(provider.requests) == 2
 
 
-def test_a_scripts_tool_pauses_for_approval_and_a_request_from_inside_it_replays(box, provider):
+def test_a_scripts_tool_pauses_for_approval_and_a_request_from_inside_it_replays(project, provider):
+    box, r = project, "script-pauses"
     script(
         box,
         provider,
         "from chidori_client import chidori\nprint(ask('a'), chidori.tool(ask)('b'), ask('c'))\nchidori.log('end')",
     )
-    box.ctl("run", "agent.py", "--id", "r", "--supervised", code=4)
-    box.ctl("approve", "r")
-    assert box.json("wait", "r")["output"] == "ok ok ok\n" and len(provider.requests) == 3
-    assert [each["function"] for each in box.lines("trace", "r")] == ["prompt", "tool", "prompt", "prompt", "log"]
-    box.ctl("export", "r", "--fixture", "runs")
-    box.ctl("verify", "agent.py", "r", "--runs-dir", "runs")
+    box.ctl("run", "agent.py", "--id", r, "--supervised", code=4)
+    box.ctl("approve", r)
+    assert box.json("wait", r)["output"] == "ok ok ok\n" and len(provider.requests) == 3
+    assert [each["function"] for each in box.lines("trace", r)] == ["prompt", "tool", "prompt", "prompt", "log"]
+    box.ctl("export", r, "--fixture", "runs")
+    box.ctl("verify", "agent.py", r, "--runs-dir", "runs")
 
 
 def client():
@@ -141,6 +156,16 @@ def test_the_daemons_retries_and_the_clients_do_not_multiply(attached, provider)
 
     assert attached.run(main) == [422, "error", 400, {"error": {"message": "too long"}}, True]
     assert len(provider.requests) == 6
+
+
+def test_a_request_that_names_no_model_gets_the_runs_and_echo_makes_no_embeddings(attached):
+    async def main():
+        async with client() as http:
+            said = await http.post("/v1/messages", json={"messages": [{"role": "user", "content": "hi"}]})
+            vector = await http.post("/v1/embeddings", json={"model": "echo", "input": "hi"})
+            return [said.json()["content"][0]["text"], vector.status_code]
+
+    assert attached.run(main, model="echo") == ["hi", 422]
 
 
 def test_a_request_without_a_runs_token_or_with_a_bad_body_is_refused(attached):

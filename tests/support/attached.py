@@ -16,8 +16,8 @@ from support.box import until
 class Attached:
     """One run, by whichever `main` a test gives it."""
 
-    def __init__(self, box, channel):
-        self.box, self.id = box, secrets.token_hex(6)
+    def __init__(self, box, channel, run_id=None):
+        self.box, self.id = box, run_id or secrets.token_hex(6)
         self.address = box.daemon.address
         self.runs, self.history = RunsStub(channel), HistoryStub(channel)
 

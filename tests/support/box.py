@@ -1,5 +1,6 @@
 """A user's machine in miniature: a project folder, a daemon's folder, and the real commands."""
 
+import copy
 import json
 import os
 import signal
@@ -63,6 +64,13 @@ class Box:
         self.env |= {"CHIDORI_POLICY": "trusted", "CHIDORI_ISOLATE": "0"}
         self._processes = []
         self.write("kit.py", KIT)
+
+    def with_project(self, folder):
+        """Another project on the same daemon, which this box is still the one to close."""
+        other = copy.copy(self)
+        other.project, other.env = folder, dict(self.env)
+        other.write("kit.py", KIT)
+        return other
 
     def write(self, name, text):
         path = self.project / name
