@@ -22,6 +22,7 @@ AGENT = """
         return [len(page), await chidori.workspace.read("notes")]
 """
 OUTPUT = [40_000, "kept"]
+FIRST_SEGMENTS = f"*/*/{0:012}"
 
 
 def lose_the_host(box):
@@ -103,12 +104,13 @@ def test_a_bad_backup_replaces_nothing(box):
     assert not list(box.home.glob("store.*")) and box.json("show", "r")["output"] == "damagedamage"
 
 
-def test_a_lost_host_is_rebuilt_from_a_folder_and_does_not_bury_its_mirror_meanwhile(box):
-    config = f'mirror = {{ url = "{box.project}/mirror", interval_s = 0.05 }}'
+def test_a_lost_host_is_rebuilt_from_a_folder_and_its_mirror_is_neither_buried_nor_left_broken(box):
+    folder = box.write("mirror/0ther/file", "which is not the mirror's").parents[1]
+    config = f'mirror = {{ url = "{folder}", interval_s = 0.02 }}'
     box.agent(AGENT)
     box.ctl("run", "agent.py", "--id", "before")
     box.configure(config)
-    box.ctl("daemon", "restart")
+    kill(box.daemon.pid)
     box.ctl("run", "agent.py", "--id", "deleted")
     kill(box.daemon.pid)
     box.ctl("delete", "deleted")
@@ -121,32 +123,20 @@ def test_a_lost_host_is_rebuilt_from_a_folder_and_does_not_bury_its_mirror_meanw
     box.configure(config)
     box.ctl("daemon", "start")
     assert "another store" in until(lambda: mirror(box).error)
-    box.ctl("restore", "--from", box.project / "mirror")
+    box.ctl("restore", "--from", folder)
     assert [run["run_id"] for run in box.lines("ls")] == ["r", "before"] and box.lines("trace", "before") == records
     box.ctl("answer", "r", "yes")
     assert box.json("wait", "r", code=4) and not box.effects()
     assert box.json("resume", "r")["output"] == OUTPUT
 
+    # As an expiry rule would. The restored store mirrors on, and must notice.
+    caught_up(box)
+    for first in folder.glob(FIRST_SEGMENTS):
+        first.unlink()
+    until(lambda: list(folder.glob(FIRST_SEGMENTS)))
     caught_up(box)
     lose_the_host(box)
-    box.ctl("restore", "--from", f"file://{box.project}/mirror")
-    assert box.json("show", "r")["output"] == OUTPUT
-
-
-def test_a_mirror_that_loses_its_segments_is_filled_again(box):
-    folder = box.project / "mirror"
-    (folder / "0ther").mkdir(parents=True)
-    (folder / "0ther/file").touch()
-    box.configure(f'mirror = {{ url = "{folder}", interval_s = 0.02 }}')
-    box.agent(AGENT)
-    box.ctl("run", "agent.py", "--id", "r")
-    caught_up(box)
-    (first,) = folder.glob(f"*/*/{0:012}")
-    first.unlink()
-    until(lambda: list(folder.glob(f"*/*/{0:012}")))
-    caught_up(box)
-    lose_the_host(box)
-    box.ctl("restore", "--from", folder)
+    box.ctl("restore", "--from", f"file://{folder}")
     assert box.json("show", "r")["output"] == OUTPUT
 
 

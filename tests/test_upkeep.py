@@ -1,5 +1,6 @@
 """Checking, pruning and compacting the store; a full disk; leases."""
 
+import json
 import os
 import random
 from pathlib import Path
@@ -9,6 +10,9 @@ import pytest
 from chidori_journal.errors import Damaged
 from chidori_journal.store import Store
 from chidori_journal.upkeep.checking import check
+from chidori_proto.v1.runs_pb2 import ListRequest
+from chidori_proto.v1.runs_pb2_grpc import RunsStub
+from support.attached import Attached
 from support.box import is_alive, until
 from support.disk import SmallDisk
 
@@ -23,14 +27,23 @@ AGENT = """
 
 
 def ids(box):
-    return sorted(run["run_id"] for run in box.lines("ls"))
+    with box.channel() as channel:
+        return sorted(run.id for run in RunsStub(channel).List(ListRequest()).runs)
+
+
+def answered(box, run_id, answer):
+    """Its output. A command for each of these steps would cost more than the rest of a test."""
+    with box.channel() as channel:
+        run = Attached(box, channel, run_id)
+        run.answer(answer)
+        until(lambda: run.status == "completed")
+        return json.loads(run.get().output)
 
 
 def test_pruning_spares_unfinished_runs_and_what_forks_need_and_compaction_gives_back_the_rest(box):
     box.agent(AGENT)
     box.ctl("run", "agent.py", "--id", "parent", "-i", "ask=true", code=4, env={"OPENAI_API_KEY": "only-this-shell"})
-    box.ctl("answer", "parent", "yes")
-    box.ctl("wait", "parent")
+    answered(box, "parent", "yes")
     box.ctl("fork", "parent", "--at", 2, "--id", "fork", code=4)
     box.ctl("run", "agent.py", "--id", "paused", "-i", "ask=true", code=4)
     box.ctl("run", "agent.py", "--id", "old", "-i", "size=3000000", "-i", "branch=true")
@@ -47,8 +60,7 @@ def test_pruning_spares_unfinished_runs_and_what_forks_need_and_compaction_gives
     assert not [fd for fd in Path(f"/proc/{pid}/fd").glob("*") if "data.mdb (deleted)" in os.path.realpath(fd)]
     assert sizes["bytes_after"] < 500_000 and sizes["bytes_before"] > 3_000_000
     for name in ("fork", "paused"):
-        box.ctl("answer", name, "later")
-        assert box.json("wait", name)["output"] == [8000, "", "later"]
+        assert answered(box, name, "later") == [8000, "", "later"]
     assert box.json("fsck")["ok"]
     assert box.json("prune", "--older-than", "0s")["deleted"] == ["parent", "fork", "paused"]
     assert not list((box.home / "sources").iterdir())
@@ -109,7 +121,7 @@ def test_a_truncated_or_emptied_store_is_refused_with_the_way_back(box):
         assert complaint in error and "chidorictl restore" in error
     assert "empty" in box.error("fsck", env=unit)
     box.ctl("restore", "copy", env=unit)
-    assert box.daemon is None and ids(box) == ["r"]
+    assert box.daemon is None and box.json("ls")["run_id"] == "r"
 
 
 @pytest.fixture
