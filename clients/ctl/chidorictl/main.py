@@ -1,5 +1,6 @@
 """The `chidorictl` command."""
 
+import gc
 import io
 import os
 import sys
@@ -70,6 +71,7 @@ app.add_typer(tokens.app, name="token")
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Recorded text may hold anything, whatever the locale can.
+    gc.freeze()  # Looking through the modules for garbage, now and at the exit, is a tenth of a short command.
     try:
         code = app(prog_name="chidorictl", standalone_mode=False)
         sys.stdout.flush()
