@@ -41,6 +41,7 @@ async def added_ms() -> float:
     runner = web.AppRunner(app)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
+    os.environ.pop("OPENAI_API_KEY", None)  # The daemon would refuse a caller who has a key that it lacks.
     direct = os.environ["OPENAI_BASE_URL"] = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
 
     async def main() -> list[list[float]]:
