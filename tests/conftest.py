@@ -18,6 +18,7 @@ from support.attached import Attached  # noqa: E402
 from support.box import Box  # noqa: E402
 from support.provider import Provider  # noqa: E402
 from support.site import Site  # noqa: E402
+from support.warm import WarmCommands  # noqa: E402
 
 
 def pytest_configure(config):
@@ -35,6 +36,19 @@ def _provider():
 def provider(_provider):
     _provider.reset()
     return _provider
+
+
+@pytest.fixture(scope="session")
+def _warm():
+    warm = WarmCommands()
+    yield warm
+    warm.close()
+
+
+@pytest.fixture
+def warm_commands(_warm, monkeypatch):
+    """Makes `box.ctl` far cheaper, for tests that are not about how the command itself starts."""
+    monkeypatch.setattr(Box, "warm", _warm)
 
 
 @pytest.fixture

@@ -55,6 +55,8 @@ def kill(pid):
 
 
 class Box:
+    warm = None  # See the fixture `warm_commands`.
+
     def __init__(self, root):
         self.home, self.project = root / "home", root / "project"
         self.home.mkdir(mode=0o700)
@@ -102,7 +104,11 @@ class Box:
         return subprocess.CompletedProcess(process.args, code, stdout, stderr)
 
     def ctl(self, *args, code=0, env=None):
-        return self.finish(self.spawn("chidorictl", *args, env=env), code)
+        if self.warm is None:
+            return self.finish(self.spawn("chidorictl", *args, env=env), code)
+        result = self.warm.run(list(map(str, args)), self.project, self.env | (env or {}), timeout=90)
+        assert result.returncode == code, f"exit {result.returncode}\n{result.stdout}\n{result.stderr}"
+        return result
 
     def json(self, *args, code=0, env=None):
         (only,) = self.lines(*args, code=code, env=env)
