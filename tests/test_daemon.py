@@ -100,5 +100,5 @@ def test_a_key_that_the_daemon_lacks_is_explained(box, provider):
 def test_a_runner_from_the_config_starts_other_files(box):
     box.configure('runners.".sh" = ["sh", "{entry}"]')
     box.write("agent.sh", 'echo "$CHIDORI_RUN_ID" >> effects')
-    box.ctl("run", "agent.sh", "--id", "r", code=1)
-    assert box.effects() == ["r"] * 3
+    box.ctl("run", "agent.sh", "--id", "r")
+    assert box.effects() == ["r"]
