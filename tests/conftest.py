@@ -45,9 +45,9 @@ def _warm():
     warm.close()
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def warm_commands(_warm, monkeypatch):
-    """Makes `box.ctl` far cheaper, for tests that are not about how the command itself starts."""
+    """Makes `box.ctl` far cheaper. `box.spawn` still starts the command cold."""
     monkeypatch.setattr(Box, "warm", _warm)
 
 

@@ -202,7 +202,8 @@ def test_trace_follows_a_run_to_its_end(box):
 
 def test_output_is_utf_8_in_any_locale(attached):
     attached.run(lambda: "Zoë")
-    assert attached.box.json("show", attached.id, env={"PYTHONIOENCODING": "ascii"})["output"] == "Zoë"
+    box = attached.box
+    assert "Zoë" in box.finish(box.spawn("chidorictl", "show", attached.id, env={"PYTHONIOENCODING": "ascii"})).stdout
 
 
 def test_recorded_text_cannot_drive_the_terminal(shared_box):

@@ -102,3 +102,8 @@ def test_a_runner_from_the_config_starts_other_files(box):
     box.write("agent.sh", 'echo "$CHIDORI_RUN_ID" >> effects')
     box.ctl("run", "agent.sh", "--id", "r")
     assert box.effects() == ["r"]
+
+
+def test_a_missing_interpreter_is_named_before_anything_starts(shared_box):
+    shared_box.write("agent.rb", "#!/no/such/ruby\n")
+    assert "no program '/no/such/ruby'" in shared_box.error("run", "agent.rb")

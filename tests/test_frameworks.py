@@ -10,8 +10,6 @@ from support.attached import Attached
 from support.box import Box, kill
 from support.model import sends_then_says
 
-pytestmark = pytest.mark.usefixtures("warm_commands")
-
 SCRIPTS = Path(__file__).parent / "frameworks"
 
 

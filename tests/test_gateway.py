@@ -11,8 +11,6 @@ from chidori_client import chidori
 from support.box import kill, until
 from support.provider import answers, chunk, fails, says, streams
 
-pytestmark = pytest.mark.usefixtures("warm_commands")
-
 CLIENT = """
 import json, os, sys, urllib.error, urllib.request
 from kit import effect, gate

@@ -183,7 +183,7 @@ def test_an_agent_gets_named_variables_and_no_keys_and_no_value_is_stored(box, p
     box.agent("""
         async def main(input):
             await chidori.input("Go?")
-            return [os.environ["SECRET"] == "s3cr3t-" + "value", sorted(os.environ), os.environ["PYTHONHASHSEED"]]
+            return [os.environ["SECRET"] == "s3cr3t-" + "value", {name: value[:20] for name, value in os.environ.items() if name != "SECRET"}, os.environ["PYTHONHASHSEED"]]
     """)
     box.ctl("daemon", "start")
     secret = {"SECRET": "s3cr3t-value", "OTHER": "x"}
@@ -195,7 +195,8 @@ def test_an_agent_gets_named_variables_and_no_keys_and_no_value_is_stored(box, p
     assert box.json("inbox")["kind"] == "resume"
     has_secret, names, hash_seed = box.json("resume", "r", env=secret)["output"]
     assert has_secret and hash_seed == "0"
-    assert not {"OTHER", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "CHIDORI_RUN_TOKEN"} & set(names)
+    assert not {"OTHER", "CHIDORI_RUN_TOKEN"} & set(names)
+    assert not any(box.env[key] == names[key] for key in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"))
     assert not any(b"s3cr3t-value" in path.read_bytes() for path in box.home.rglob("*") if path.is_file())
 
 

@@ -11,8 +11,6 @@ from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from support.box import kill, until
 from support.s3 import S3
 
-pytestmark = pytest.mark.usefixtures("warm_commands")
-
 AGENT = """
     async def main(input):
         await chidori.workspace.write("notes", "kept")

@@ -12,8 +12,6 @@ from chidori_client import chidori
 from support.box import kill, until
 from support.provider import answers, calls_tool, chunk, fails, says, streams
 
-pytestmark = pytest.mark.usefixtures("warm_commands")
-
 CHROMIUM_FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
     --disable-component-update --disable-sync --remote-debugging-pipe --window-size=1280,900""".split()  # noqa: SIM905
 

@@ -88,13 +88,20 @@ def release_in_seq_order(monkeypatch):
 
 
 def take_every_tool_for_safe(monkeypatch):
-    monkeypatch.setattr("chidorid.effects.bodies.Tool.is_unsafe", lambda self, idempotent: False)
+    monkeypatch.setattr("chidorid.effects.bodies.Tool.is_unsafe", lambda self, args, idempotent: False)
 
 
-@pytest.mark.parametrize("sabotage", [answer_before_the_commit, release_in_seq_order, take_every_tool_for_safe])
-def test_the_simulation_notices_a_broken_rule(store, monkeypatch, sabotage):
+@pytest.mark.parametrize(
+    ("sabotage", "complaint"),
+    [
+        (answer_before_the_commit, "on disk"),
+        (release_in_seq_order, "diverged|saw something other"),
+        (take_every_tool_for_safe, "charged twice"),
+    ],
+)
+def test_the_simulation_notices_a_broken_rule(store, monkeypatch, sabotage, complaint):
     sabotage(monkeypatch)
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match=complaint):
         for seed in range(0, 40, 2):
             for position in range(1, 60, 2):
                 simulate(store, seed, {position: "agent"})

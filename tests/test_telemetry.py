@@ -10,8 +10,6 @@ from support.box import kill, until
 from support.collector import Collector, attributes
 from support.provider import calls_tool, fails, says
 
-pytestmark = pytest.mark.usefixtures("warm_commands")
-
 ROOT = "invoke_agent agent.py"
 SHORT = 'async def main(): return await chidori.prompt("the private plan", model="echo")'
 

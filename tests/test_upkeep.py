@@ -16,8 +16,6 @@ from support.attached import Attached
 from support.box import is_alive, until
 from support.disk import SmallDisk
 
-pytestmark = pytest.mark.usefixtures("warm_commands")
-
 AGENT = """
     async def main(input):
         page = await chidori.step("load", lambda: os.urandom(input.get("size", 4000)).hex())

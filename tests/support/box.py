@@ -172,7 +172,8 @@ class Box:
         for pid in pids:
             with suppress(psutil.Error):
                 process = psutil.Process(pid)
-                if str(self.home) in " ".join(process.cmdline()):  # and not another that has its pid now
+                told = [*process.cmdline(), *process.environ().values()]
+                if any(str(self.home) in each for each in told):  # and not another that has its pid now
                     process.kill()
         errors = [json.loads(line)["exception"] for line in self.log().splitlines() if '"internal error"' in line]
         assert not errors, errors[0]

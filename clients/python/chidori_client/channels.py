@@ -32,6 +32,8 @@ def asynchronous(address: str, token: str) -> grpc.aio.Channel:
 def _open(module: Any, address: str, token: str) -> Any:
     refuse_fork()
     process.has_used_grpc = True
+    # Read as gRPC starts. Its handlers abort a forked child now and then, even one that never uses it.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     if address.startswith("unix:") or is_loopback(address.rpartition(":")[0]):
         channel = module.insecure_channel(address, _OPTIONS)
     else:

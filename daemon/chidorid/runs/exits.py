@@ -35,8 +35,11 @@ def of_script(run: Run, job: Job, code: int) -> Finish | None:
         return Finish(output=orjson.dumps(job.output.stdout(run.engine.limits.value_bytes + 1)))
     said = job.output.tail().strip()
     job.output.merge()
-    last_line = said.rpartition("\n")[2]
-    message = f"the script exited with code {code}" + f": {last_line}" * bool(
-        last_line and not last_line.startswith("[chidorid]")
-    )
+    message = f"the script exited with code {code}{last_words(said)}"
     return Finish(failure=common_pb2.Failure(message=message, type="chidori.Exit", traceback=said))
+
+
+def last_words(output: str) -> str:
+    """To end a message with."""
+    line = output.strip().rpartition("\n")[2]
+    return f": {line}" if line and not line.startswith("[chidorid]") else ""

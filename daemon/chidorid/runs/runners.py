@@ -1,5 +1,6 @@
 """The command that runs an agent's file, chosen by its ending."""
 
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -35,6 +36,8 @@ class Runners:
             language.check(source, launch)
         elif (program := self._argv(source, launch, launch.entry)[0]) != launch.entry:
             require(program, f"install it to run {launch.entry}")
+        elif interpreter := re.match(rb"#![ \t]*([!-~]+)", source.contents[source.tree.entry]):
+            require(interpreter[1].decode(), f"install it, or change the first line of {launch.entry}")
 
     def command(self, source: Source, launch: Launch, pinned: Path, cache: Path) -> Command:
         if language := self._languages.get(Path(source.tree.entry).suffix):

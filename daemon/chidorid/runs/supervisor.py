@@ -5,6 +5,7 @@ lines serve a start, an answer, a timer, a crash and a boot.
 """
 
 import asyncio
+import errno
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -34,6 +35,8 @@ _FIRST_BACKOFF_S = 0.25
 _MAX_DOUBLINGS = 5
 _LINGER_MS = 2000
 _EXIT_GRACE_S = 5.0
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+_SHORTAGE_S = 2.0
 
 
 @dataclass(slots=True)
@@ -253,7 +256,11 @@ class Supervisor:
             pid = self.launcher.spawn(job, partial(self._exited, run, job))
         except (OSError, ValueError, ChidoriError) as error:
             run.end_lease(wire.lease_lost(run.id, "its process could not be started"))
-            self._give_up(run, f"cannot start the agent: {error}")
+            if isinstance(error, OSError) and error.errno in _SHORTAGES:
+                run.state.reason = f"cannot start the agent yet: {error}"
+                self._wait_before_trying(run, _SHORTAGE_S)
+            else:
+                self._give_up(run, f"cannot start the agent: {error}")
             return
         run.state.lease = replace(lease, owner=processes.owner_of(pid))
         if has_unwrapped_code(run):  # A script may have opened the run last time only to report an exception.
@@ -301,17 +308,16 @@ class Supervisor:
         # A reply that is being paid for will be progress, so the run waits for it.
         tries = _MAX_FRUITLESS_WORKERS if state.served else _MAX_FRUITLESS_TRIES
         if state.fruitless_tries >= tries and not run.calls.underway:
-            message = f"the agent made no progress in {tries} tries; in the last, {why}"
+            said = run.vault.scrub(self.launcher.output(state.number).tail())
+            message = f"the agent made no progress in {tries} tries; in the last, {why}{exits.last_words(said)}"
             state.candidate = ""
-            run.finish(
-                failure=Failure(
-                    message, "chidori.Crashed", traceback=run.vault.scrub(self.launcher.output(state.number).tail())
-                )
-            )
+            run.finish(failure=Failure(message, "chidori.Crashed", traceback=said))
         elif state.fruitless_tries:
-            self._backing_off.add(run.id)
-            delay_s = _FIRST_BACKOFF_S * 2 ** min(state.fruitless_tries - 1, _MAX_DOUBLINGS)
-            asyncio.get_running_loop().call_later(delay_s, self._backed_off, run)
+            self._wait_before_trying(run, _FIRST_BACKOFF_S * 2 ** min(state.fruitless_tries - 1, _MAX_DOUBLINGS))
+
+    def _wait_before_trying(self, run: Run, delay_s: float) -> None:
+        self._backing_off.add(run.id)
+        asyncio.get_running_loop().call_later(delay_s, self._backed_off, run)
 
     def _backed_off(self, run: Run) -> None:
         self._backing_off.discard(run.id)
