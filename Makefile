@@ -31,7 +31,7 @@ lint: .venv/.dev
 	scripts/each-sdk lint
 
 bench: .venv/.runtime
-	missed=0; for each in compare scale bystander waiting gateway; do $(BIN)/python benchmarks/$$each.py || missed=1; done; exit $$missed
+	missed=0; for each in compare step_profile scale bystander waiting gateway; do $(BIN)/python benchmarks/$$each.py || missed=1; done; exit $$missed
 
 chaos: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m chaos --faults $(or $(FAULTS),1000) --seed $(or $(SEED),1)

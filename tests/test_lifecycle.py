@@ -183,7 +183,8 @@ def test_an_agent_gets_named_variables_and_no_keys_and_no_value_is_stored(box, p
     box.agent("""
         async def main(input):
             await chidori.input("Go?")
-            return [os.environ["SECRET"] == "s3cr3t-" + "value", {name: value[:20] for name, value in os.environ.items() if name != "SECRET"}, os.environ["PYTHONHASHSEED"]]
+            names = {name: value[:20] for name, value in os.environ.items() if name != "SECRET"}
+            return [os.environ["SECRET"] == "s3cr3t-" + "value", names, os.environ["PYTHONHASHSEED"]]
     """)
     box.ctl("daemon", "start")
     secret = {"SECRET": "s3cr3t-value", "OTHER": "x"}

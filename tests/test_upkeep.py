@@ -13,7 +13,7 @@ from chidori_journal.upkeep.checking import check
 from chidori_proto.v1.runs_pb2 import ListRequest
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from support.attached import Attached
-from support.box import is_alive, until
+from support.box import is_alive, kill, until
 from support.disk import SmallDisk
 
 AGENT = """
@@ -162,6 +162,19 @@ def test_on_a_full_disk_nothing_starts_reads_go_on_and_runs_carry_on_once_there_
     assert box.effects() == ["fetch", "next"]
     disk.fill(leaving=2**19)
     assert "is as it was" in box.ctl("compact", code=1).stderr and ids(box) == ["r"]
+
+
+def test_an_agent_that_cannot_start_on_a_full_disk_starts_once_there_is_room(box, disk):
+    box.agent('async def main(): return await chidori.step("hold", gate, "hold")')
+    box.start()
+    box.reach("hold")
+    pid = box.agent_pid()
+    disk.fill()
+    kill(pid)
+    until(lambda: "No space left" in (box.json("show", "r")["reason"] or ""))
+    disk.free()
+    box.open("hold")
+    box.ctl("wait", "r")
 
 
 def test_a_revoked_lease_goes_to_a_new_process(box):

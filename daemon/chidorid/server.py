@@ -1,6 +1,7 @@
 """Putting the daemon together, and taking it down in order."""
 
 import asyncio
+import gc
 import os
 import signal
 import sys
@@ -109,6 +110,9 @@ class Daemon:
         log.info("serving", address=self._address, home=str(home.path), providers=self._providers.configured())
         systemd.notify("READY=1", "STATUS=serving")
         systemd.watch(self._writer)
+        # What is loaded stays for good, and records hold few cycles: the collector would mostly find nothing.
+        gc.freeze()
+        gc.set_threshold(10_000)
 
         await stopping.wait()
         if self._scratch:

@@ -18,6 +18,7 @@ from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.host_call_pb2_grpc import HostCallStub
 
 _FRAME_BYTES = 2**20  # A frame is closed once it is this full, so only one large value goes over.
+_FRAME_MESSAGES = 64  # So that the daemon works on some runs' calls while this process makes the others'.
 _RETRY_S = 0.05
 _GIVE_UP_S = 60
 _GOODBYE_S = 2
@@ -139,7 +140,7 @@ class Link:
                     self._has_mail.clear()
                     await self._has_mail.wait()
                 messages, size = [], 0
-                while outbox and size < _FRAME_BYTES:
+                while outbox and size < _FRAME_BYTES and len(messages) < _FRAME_MESSAGES:
                     messages.append(outbox.popleft())
                     size += messages[-1].ByteSize() if outbox else 0  # It costs as much as encoding the message.
                 await stream.write(pb.SessionRequest(messages=messages))
