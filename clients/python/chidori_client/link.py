@@ -139,7 +139,7 @@ class Link:
                         return
                     self._has_mail.clear()
                     await self._has_mail.wait()
-                messages, size = [], 0
+                messages, size = list[pb.AgentMessage](), 0
                 while outbox and size < _FRAME_BYTES and len(messages) < _FRAME_MESSAGES:
                     messages.append(outbox.popleft())
                     size += messages[-1].ByteSize() if outbox else 0  # It costs as much as encoding the message.
