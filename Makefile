@@ -13,7 +13,7 @@ setup: .venv/.dev
 	@if command -v java >/dev/null && command -v mvn >/dev/null; then examples/bare/java/build; fi
 
 test: setup
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n 4
 
 test-packaging: .venv/.dev
 	$(BIN)/pytest -q -m packaging

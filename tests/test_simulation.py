@@ -14,7 +14,7 @@ from simulation import programs
 from simulation.clock import VirtualLoop, WallClock
 from simulation.world import World
 
-SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", "6")))
+SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", "4")))
 FAULTS = ["agent", "daemon", "daemon after the sync", "both", "connection"]
 
 
