@@ -41,6 +41,10 @@ async def huge_argument() -> None:
     await chidori.step("length", len, noise(VALUE_BYTES))
 
 
+async def huge_file() -> None:
+    await chidori.workspace.write("file", noise(VALUE_BYTES))
+
+
 async def stuck_watcher() -> None:
     with Daemon().channel() as channel:
         news = HistoryStub(channel).Watch(WatchRequest(run_id=chidori.run_id))
@@ -69,7 +73,7 @@ def slowest_step_ms(main: Callable[[], Awaitable[None]]) -> float:
 
 if __name__ == "__main__":
     targets = Targets()
-    for main in (nothing, huge_text, huge_table, huge_argument, stuck_watcher):
+    for main in (nothing, huge_text, huge_table, huge_argument, huge_file, stuck_watcher):
         slowest = statistics.median(slowest_step_ms(main) for _ in range(ROUNDS))
         targets.at_most(STALL_MS, f"ms, the slowest step beside: {main.__name__.replace('_', ' ')}", slowest)
     targets.exit()

@@ -282,3 +282,28 @@ def test_a_graceful_stop_lets_a_tool_and_a_prompt_commit(box, provider):
     box.finish(stopping)
     assert box.json("wait", "r")["output"] == ["reply", None]
     assert len(provider.requests) == 1
+
+
+def test_a_reconnect_in_mid_replay_loses_no_later_note(box):
+    box.agent("""
+        def once(name):
+            is_first = not os.path.exists(name)
+            open(name, "a").close()
+            return is_first
+
+        async def main():
+            for number in range(20):
+                await chidori.step("s", int, number)
+                if number == 14 and once("died"):
+                    os._exit(9)
+                if number == 7 and os.path.exists("died"):
+                    gate("replaying")
+                chidori.log("tick")
+    """)
+    box.start()
+    box.reach("replaying")
+    kill(box.daemon.pid)
+    box.ctl("daemon", "start")
+    box.open("replaying")
+    box.ctl("wait", "r")
+    assert sum(record["function"] == "log" for record in box.lines("trace", "r")) == 20

@@ -29,7 +29,7 @@ def test_every_kind_of_fault_breaks_no_promise(root):
     round = Round(root, count=12, seed=1)
     assert round.play() == []
     assert len(round.struck) == len(faults.WEIGHTS)
-    assert all(round.checker.counts[name] for name in ("completed", "takeovers", "unsafe effects"))
+    assert all(round.checker.counts[name] for name in ("completed", "takeovers", "unsafe effects", "failed commits"))
 
 
 @pytest.mark.needs("bwrap")
@@ -46,7 +46,7 @@ def test_the_checker_catches_a_daemon_without_a_safeguard(root, safeguard, fault
 @pytest.mark.needs("strace")
 def test_a_result_is_written_and_synced_before_it_is_answered(box):
     trace, results = box.project / "trace", [secrets.token_hex(8) for _ in range(10)]
-    strace = ("-f", "-y", "-s", "65536", "-e", "trace=pwrite64,pwritev,writev,fdatasync,sendmsg", "-o", trace)
+    strace = ("-f", "-y", "-s", "65536", "-e", "trace=openat,pwrite64,pwritev,writev,fdatasync,sendmsg", "-o", trace)
     box.spawn("/usr/bin/strace", "--seccomp-bpf", *strace, BIN / "chidorid", "--home", box.home)
     until(lambda: box.daemon)
 
@@ -61,9 +61,10 @@ def test_a_result_is_written_and_synced_before_it_is_answered(box):
         Attached(box, channel).run(main)
     box.ctl("daemon", "stop")
     lines = trace.read_text().splitlines()
+    # LMDB syncs the pages, and then writes the root through this descriptor.
+    (for_roots,) = re.findall(r'data.mdb", [\w|]*O_DSYNC[^=]*= (\d+)', trace.read_text())
     for result in results:
         written = next(at for at, line in enumerate(lines) if result in line and "data.mdb" in line)
         answered = next(at for at, line in enumerate(lines) if result in line and "sendmsg" in line)
         between = "\n".join(line[:200] for line in lines[written:answered])
-        # LMDB syncs the pages, and then writes the root through a descriptor that is opened O_DSYNC.
-        assert re.search(r"(?s)fdatasync\(\d+<[^>]*data.mdb>.*pwrite64\(\d+<[^>]*data.mdb>", between), between
+        assert re.search(rf"(?s)fdatasync\(\d+<[^>]*data.mdb>.*pwrite64\({for_roots}<", between), between

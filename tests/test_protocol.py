@@ -188,6 +188,20 @@ def test_a_large_result_is_mended_and_checked_as_a_small_one_is(bare, tail, kept
     assert bare.call("step", {"name": "s"}).outcome == outcome
 
 
+def test_a_large_value_holds_up_no_other_run_on_its_stream(bare, shared_box):
+    other, large = Bare(shared_box), b'"%s"' % (b"x" * large_values.ABOVE_BYTES)
+    replies = bare.session(
+        pb.AgentMessage(handle=1, open=pb.OpenRequest(token=bare.token)),
+        pb.AgentMessage(handle=1, call=pb.Call(number=1, function="step", args=b'{"name": "s"}', started=True)),
+        pb.AgentMessage(handle=1, completion=pb.Completion(number=1, result=large)),
+        pb.AgentMessage(handle=1, call=pb.Call(number=2, function="now")),
+        pb.AgentMessage(handle=2, open=pb.OpenRequest(token=other.token)),
+        pb.AgentMessage(handle=2, call=pb.Call(number=1, function="now")),
+    )
+    outcomes = ((message.handle, message.outcome.number) for message in replies if message.HasField("outcome"))
+    assert [next(outcomes) for _ in range(3)] == [(2, 1), (1, 1), (1, 2)]
+
+
 def test_a_session_that_its_client_half_closes_ends(bare):
     calls = [pb.AgentMessage(call=pb.Call(number=number, function="now")) for number in range(1, 30)]
     frames = [

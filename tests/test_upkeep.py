@@ -164,6 +164,30 @@ def test_on_a_full_disk_nothing_starts_reads_go_on_and_runs_carry_on_once_there_
     assert "is as it was" in box.ctl("compact", code=1).stderr and ids(box) == ["r"]
 
 
+@pytest.mark.needs("bwrap")
+def test_a_tool_that_prints_on_a_full_disk_waits_rather_than_fails(box, disk):
+    box.agent("""
+        @chidori.tool
+        def charge() -> None:
+            gate("charged")
+            effect("printing")
+            print("x" * 100_000, "charged")
+
+        async def main(input):
+            await charge()
+    """)
+    box.start()
+    box.reach("charged")
+    disk.fill()
+    box.open("charged")
+    until(box.effects)
+    assert box.json("trace", "r")["state"] == "open"
+    disk.free()
+    box.ctl("wait", "r")
+    assert f"{'x' * 100_000} charged" in box.ctl("logs", "r").stdout
+
+
+@pytest.mark.needs("bwrap")
 def test_an_agent_that_cannot_start_on_a_full_disk_starts_once_there_is_room(box, disk):
     box.agent('async def main(): return await chidori.step("hold", gate, "hold")')
     box.start()

@@ -264,6 +264,8 @@ class Cursor:
         loose = {r.seq for r in usable if r.begin.loose and r.begin.epoch != self._epoch}
         due = [r for r in usable if not (r.is_note or r.spare or r.seq in loose or r.seq in self._received)]
         ended = (record for record in due if not record.is_open and record.phase is not Phase.DROPPED)
+        # An agent that has reconnected is past the notes that it made before the calls that it has had answered.
+        passed = max((r.rank for r in usable if r.seq in self._received and not r.is_note), default=0)
         scope = _Scope(
             parent,
             unclaimed=Pool(self._read_args, (r for r in due if r.begin.epoch != self._epoch)),
@@ -271,7 +273,7 @@ class Cursor:
                 self._read_args, (r for r in usable if (r.spare and not r.is_note) or (r.seq in loose and r.is_open))
             ),
             outcomes=deque(sorted(ended, key=lambda record: record.end_position)),
-            notes=Counter((r.begin.function, r.begin.digest) for r in usable if r.is_note),
+            notes=Counter((r.begin.function, r.begin.digest) for r in usable if r.is_note and r.rank > passed),
         )
         self._scopes[scope.number] = self._replaying[scope.number] = scope
         for record in due:

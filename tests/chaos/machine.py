@@ -55,10 +55,14 @@ class Machine(Box):
             process = self._services.get(name)
             if process and process.poll() is None:
                 continue
-            if process and process.returncode not in (0, -signal.SIGKILL):
+            if process and process.returncode not in (0, -signal.SIGKILL) and not self._found_no_room(name):
                 self.crashes.append(f"{' '.join(map(str, argv))} exited with code {process.returncode}")
             with (self.project / f"{name}.log").open("a") as log:
-                self._services[name] = self.spawn(*argv, stdout=log, stderr=log)
+                self._services[name] = self.spawn(*argv, stdout=log, stderr=log, start_new_session=True)
+
+    def _found_no_room(self, name):
+        """A daemon cannot start on a full disk, and says so."""
+        return name == "daemon" and self.log().endswith("chidorid: [Errno 28] No space left on device\n")
 
     def owns(self, pid):
         """Whether that is a live agent of this machine, and not another process that has its pid now."""

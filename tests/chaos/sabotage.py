@@ -13,7 +13,7 @@ from chidorid.runs.run import Run
 
 def fencing():
     """A lease that has lapsed goes to another, and its old holder is served as before."""
-    end_lease = Run.end_lease
+    end_lease, is_leased_by = Run.end_lease, Run.is_leased_by
 
     def end_quietly(run, closed):
         if "heartbeats" in closed.message:
@@ -21,7 +21,7 @@ def fencing():
         end_lease(run, closed)
 
     Run.end_lease = end_quietly
-    Run.is_leased_by = lambda run, token: run.state.lease is not None
+    Run.is_leased_by = lambda run, token: run.state.lease is not None if run.state.served else is_leased_by(run, token)
     RunJournal.fence = lambda journal, epoch: None
 
 

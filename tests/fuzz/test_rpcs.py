@@ -52,6 +52,7 @@ ARGS = {
     "actors.join": {"actor": "a", "timeout": 1},
 }
 DENY_HTTP = Terms(profile="trusted", policy={"name": "p", "content": b'[[rule]]\ntarget = "http"\ndecision = "deny"'})
+WAITING = ("Call", "Complete", "FanOut", "Serve", "Watch")
 UNDECODABLE = "DecodeError"  # gRPC itself refuses what is no message, and logs it.
 FAULTS = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN, grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DATA_LOSS)
 
@@ -97,11 +98,13 @@ def test_requests(channel):
             data = fill(random, GetMessageClass(method.input_type)(), likely).SerializeToString()
             send = channel.stream_stream(f"/{method.containing_service.full_name}/{method.name}")
             is_garbled = random.random() < 0.1
-            replies = send(iter([mutated_bytes(random, data) if is_garbled else data]), timeout=0.2)  # Some wait.
+            may_wait = method.name in WAITING
+            replies = send(iter([mutated_bytes(random, data) if is_garbled else data]), timeout=0.2 if may_wait else 30)
             try:
                 list(replies)
             except grpc.RpcError:
                 assert replies.code() not in FAULTS or UNDECODABLE in replies.details(), (method.name, data)
+                assert may_wait or replies.code() is not grpc.StatusCode.DEADLINE_EXCEEDED, (method.name, data)
             codes[replies.code().name] += 1
     assert codes["OK"] > codes.total() / 5 and codes["INVALID_ARGUMENT"]
 
@@ -111,21 +114,24 @@ def test_sessions(channel):
     random, runs, heard = Random(SEED), RunsStub(channel), Counter()
     for _ in range(100 * SCALE):
         started = start(channel)
-        token, calls = started.token, [a_call(random) for _ in range(12)]
-        for _ in range(3):
-            heard.update(converse(channel, random, token, calls))
+        token, calls = started.token, [{"function": "now"}] * 4 + [a_call(random) for _ in range(10)]
+        for passes in range(3):
+            heard.update(converse(channel, random, token, calls, takes=passes > 0 and random.random() < 0.5))
             try:
                 token = runs.Acquire(runs_pb2.AcquireRequest(run_id=started.run.id, owner=runs_pb2.Owner())).token
             except grpc.RpcError as error:
                 assert error.code() not in FAULTS
         history = history_pb2.RecordsRequest(run_id=started.run.id).SerializeToString()
         channel.unary_unary("/chidori.v1.History/Records")(history)
-    assert all(heard[kind] for kind in ("outcome", "proceed", "live", "closed"))
+    assert all(heard[kind] for kind in ("outcome", "proceed", "live", "stretch", "closed"))
 
 
-def converse(channel, random, token, calls):
-    messages = [pb.AgentMessage(open=pb.OpenRequest(token=token, read_ahead=random.random() < 0.5))]
+def converse(channel, random, token, calls, takes):
+    messages = [pb.AgentMessage(open=pb.OpenRequest(token=token, read_ahead=takes))]
     for number, call in enumerate(calls, 1):
+        if takes and number == 2:  # The first stretch has one entry.
+            messages.append(pb.AgentMessage(taken=pb.Taken(count=1)))
+            continue
         messages.append(pb.AgentMessage(call=pb.Call(number=number, started=random.random() < 0.3, **call)))
         messages.append(pb.AgentMessage(blocked=pb.Blocked(received=number + 2, idle=random.random() < 0.1)))
         if random.random() < 0.3:

@@ -14,6 +14,8 @@ from chidorictl.main import app
 from chidorid.config import Config
 from chidorid.effects.registry import all_effects
 
+REQUIRES = " requires "  # Such a line may go, and may come only with a new function.
+
 
 def names():
     return {*_python(), *_commands("chidorictl", typer.main.get_command(app)), *_exits(), *_protocol(), *_config()}
@@ -51,7 +53,12 @@ def _parameters(path, function):
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
             yield f"{path}({index}: {parameter.name})"
         if parameter.kind in (parameter.KEYWORD_ONLY, parameter.POSITIONAL_OR_KEYWORD):
-            yield f"{path}({parameter.name}=){' is optional' * (parameter.default is not parameter.empty)}"
+            yield f"{path}({parameter.name}=)"
+        if parameter.default is not parameter.empty:
+            is_plain = isinstance(parameter.default, str | int | float | tuple | None)
+            yield f"{path} defaults {parameter.name}{f' to {parameter.default!r}' * is_plain}"
+        elif parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            yield f"{path}{REQUIRES}{parameter.name}"
 
 
 def _commands(path, command):

@@ -44,7 +44,9 @@ def test_there_is_a_release():
 
 
 def test_its_public_names_are_still_there(release):
-    assert set((release / "names.txt").read_text().splitlines()) - surface.names() == set()
+    old, new = set((release / "names.txt").read_text().splitlines()), surface.names()
+    assert [line for line in old - new if surface.REQUIRES not in line] == []
+    assert [line for line in new - old if line.partition(surface.REQUIRES)[0] in old] == []
 
 
 def test_its_store_reads_the_same_and_its_runs_go_on(release, box):

@@ -39,10 +39,6 @@ def spawn(work):
     return asyncio.create_task(work, context=contextvars.Context())
 
 
-def at_once(coroutine):
-    assert list(coroutine.__await__()) == [], "it had to wait"
-
-
 class Outside:
     """What the effects touch. It survives every crash, and notes each broken promise."""
 
@@ -164,7 +160,7 @@ class Agent:
 
     def connect(self):
         self.stream = stream = Stream(self.world.daemon.service.open_session)
-        self.up = Pipe(self.world.rng, lambda frame: at_once(stream.receive(frame)))
+        self.up = Pipe(self.world.rng, stream.receive)
         self.down = down = Pipe(self.world.rng, self.receive)
 
         async def pump():

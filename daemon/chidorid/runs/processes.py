@@ -37,6 +37,7 @@ def is_gone(owner: Owner) -> bool:
 
 def kill_group(pid: int) -> None:
     """A launched agent leads its own process group, so this reaches what its tools started too."""
+    assert pid, "0 would be the daemon's own group"
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
 

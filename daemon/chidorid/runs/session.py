@@ -22,6 +22,7 @@ from chidorid.runs.run import Run
 from chidorid.runs.starter import Starter
 from chidorid.runs.stretches import Stretches
 
+_AS_SENT = (*BODIES, "prompt")
 _QUIET_S = 0.5
 # An agent that is not idle, and whose calls all match, is probably in a local timer: it gets far longer.
 _PATIENCE = 30
@@ -117,8 +118,8 @@ class Session:
 
     async def prepare(self, message: pb.AgentMessage, value: bytes) -> bool:
         """Of a message with a large value: what to give `call`, `complete` or `finish` as `is_valid`."""
-        # Other functions' args may hold credentials, which are taken out later.
-        is_stored = not self._read_only and (message.call.function in BODIES or not message.HasField("call"))
+        # Other functions' args may hold credentials, which are taken out later, or be stored in another form.
+        is_stored = not self._read_only and (message.call.function in _AS_SENT or not message.HasField("call"))
         return await large_values.prepare(self._run.engine, value, will_be_stored=is_stored)
 
     def call(self, message: pb.Call, *, is_valid: bool = False) -> None:

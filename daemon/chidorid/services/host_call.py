@@ -34,9 +34,9 @@ class HostCallService(HostCallServicer):
             await Refusal.of(Unauthenticated("a session starts by opening a run with its token")).abort(context)
         writing = asyncio.create_task(write())
         try:
-            await stream.receive(first)
+            stream.receive(first)
             while (frame := await context.read()) is not grpc.aio.EOF:
-                await stream.receive(frame)
+                stream.receive(frame)
             stream.close()
             await asyncio.wait([writing])  # gRPC cannot send the status while a write is under way.
         finally:

@@ -36,23 +36,21 @@ class Stream:
         self._outbox: deque[pb.DaemonMessage] = deque()
         self._has_mail = asyncio.Event()
         self._is_closed = False
+        # By handle: a message with a large value that is being prepared, and those that have come since.
+        self._backlogs: dict[int, deque[pb.AgentMessage]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
 
-    async def receive(self, frame: pb.SessionRequest) -> None:
-        """It waits only for a large value."""
+    def receive(self, frame: pb.SessionRequest) -> None:
         for message in frame.messages:
-            try:
-                kind, is_valid = message.WhichOneof("body"), False
-                value = message.call.args if kind == "call" else message.completion.result or message.finish.output
-                if len(value) > large_values.ABOVE_BYTES and (session := self._sessions.get(message.handle)):
-                    is_valid = await session.prepare(message, value)
-                self._dispatch(message, kind, is_valid)
-            except Exception as error:  # It ends this run's session, and no other on the stream.
-                refusal = Refusal.of(error)
-                closed = wire.closed(refusal.reason, str(refusal))
-                if session := self._sessions.get(message.handle):
-                    session.close(closed)
-                else:
-                    self._deliver(message.handle, pb.DaemonMessage(closed=closed))
+            if message.handle in self._backlogs:
+                self._backlogs[message.handle].append(message)
+            elif len(_value_of(message)) > large_values.ABOVE_BYTES:
+                self._backlogs[message.handle] = deque([message])
+                task = asyncio.create_task(self._work_off(message.handle))
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+            else:
+                self._take(message)
 
     async def next_frame(self) -> pb.SessionResponse | None:
         """None once the stream is closed, and has no more."""
@@ -68,11 +66,35 @@ class Stream:
     def close(self) -> None:
         self._is_closed = True
         self._has_mail.set()
+        for task in self._tasks:
+            task.cancel()
         for session in self._sessions.values():
             session.detach()
 
-    def _dispatch(self, message: pb.AgentMessage, kind: str | None, is_valid: bool) -> None:
-        session = self._sessions.get(message.handle)
+    async def _work_off(self, handle: int) -> None:
+        backlog = self._backlogs[handle]
+        while backlog:
+            message, session = backlog.popleft(), self._sessions.get(handle)
+            value = _value_of(message)
+            if session and len(value) > large_values.ABOVE_BYTES:
+                self._take(message, is_valid=await session.prepare(message, value))
+            else:
+                self._take(message)
+        del self._backlogs[handle]
+
+    def _take(self, message: pb.AgentMessage, *, is_valid: bool = False) -> None:
+        try:
+            self._dispatch(message, is_valid)
+        except Exception as error:  # It ends this run's session, and no other on the stream.
+            refusal = Refusal.of(error)
+            closed = wire.closed(refusal.reason, str(refusal))
+            if session := self._sessions.get(message.handle):
+                session.close(closed)
+            else:
+                self._deliver(message.handle, pb.DaemonMessage(closed=closed))
+
+    def _dispatch(self, message: pb.AgentMessage, is_valid: bool) -> None:
+        kind, session = message.WhichOneof("body"), self._sessions.get(message.handle)
         if kind == "open" and session is None:
             deliver = partial(self._deliver, message.handle)
             received = _Ranges(message.open.received)
@@ -107,3 +129,7 @@ class Stream:
             self._sessions.pop(handle, None)
         self._outbox.append(message)
         self._has_mail.set()
+
+
+def _value_of(message: pb.AgentMessage) -> bytes:
+    return message.call.args or message.completion.result or message.finish.output

@@ -45,6 +45,7 @@ class Pass:
             value = secrets.token_hex(6)
             await asyncio.sleep(random.uniform(0, 0.02))
             self.note("did", call=call, value=value, key=key())
+            print(call)  # A launched agent's output is on the disk that fills.
             await asyncio.sleep(random.uniform(0, 0.06))
             if value < "2":
                 raise Declined(value)

@@ -6,10 +6,12 @@ It needs only the standard library, since a plain script's environment may have 
 """
 
 import builtins
+import errno
 import io
 import linecache
 import os
 import sys
+import time
 from importlib import import_module
 from importlib.machinery import FileFinder, SourceFileLoader
 from importlib.util import decode_source, find_spec
@@ -61,6 +63,26 @@ def _pin_data_files() -> None:
         builtins.open = io.open = pinned_open
 
 
+class _PatientFile(io.FileIO):
+    """The agent's output is on the daemon's disk. If a `print` failed there, a tool that had taken effect would."""
+
+    def write(self, data: Any) -> int:
+        left = whole = memoryview(data).cast("B")
+        while left:
+            try:
+                left = left[super().write(left) :]
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                time.sleep(0.25)
+        return len(whole)
+
+
+def _patient(stream: Any) -> io.TextIOWrapper:
+    file = _PatientFile(stream.fileno(), "w", closefd=False)
+    return io.TextIOWrapper(file, stream.encoding, stream.errors, write_through=True)
+
+
 def _report(failure: Exception) -> None:
     """Through the SDK, the run keeps the error's type and its place in the code."""
 
@@ -75,6 +97,7 @@ def _report(failure: Exception) -> None:
 def _run(path: str) -> None:
     loader, module = _Loader("__main__", path), ModuleType("__main__")
     _pin_data_files()
+    sys.stdout, sys.stderr = _patient(sys.stdout), _patient(sys.stderr)
     sys.path_hooks.insert(0, _finder)
     # Beside the entry first, as for any script; and the pinned copy of anything before what is on disk.
     sys.path[:1] = map(str, dict.fromkeys([Path(path).parent, _PINNED, loader.original.parent, _ORIGINAL]))
