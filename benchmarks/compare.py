@@ -8,11 +8,22 @@ from collections.abc import Callable
 
 from systems import SYSTEMS, System
 from targets import Targets
-from workloads import TURN_BYTES, WORKLOADS
+from workloads import TURN_BYTES, WORKLOADS, Figures
 
 Medians = dict[str, dict[str, float]]  # by figure, then by system
 
 _PEER_ROUNDS = 3  # at most, since some take minutes
+
+
+def sample(system: System, workload: str) -> Figures:
+    try:
+        with system.started() as stack:
+            return WORKLOADS[workload](stack)
+    except (RuntimeError, TimeoutError) as error:
+        if not system.is_peer:
+            raise
+        print(f"{system.name} gave no figure in a round of {workload}: {error}", file=sys.stderr)
+        return {}
 
 
 def measure(systems: list[System], workloads: list[str], rounds: int) -> Medians:
@@ -22,10 +33,9 @@ def measure(systems: list[System], workloads: list[str], rounds: int) -> Medians
             for system in systems:
                 if workload in system.skips or (system.is_peer and done >= _PEER_ROUNDS):
                     continue
-                with system.started() as stack:
-                    for name, figure in WORKLOADS[workload](stack).items():
-                        samples[name][system.name].append(figure)
-                        print(f"{system.name:10}{figure:10.2f} {name}", file=sys.stderr, flush=True)
+                for name, figure in sample(system, workload).items():
+                    samples[name][system.name].append(figure)
+                    print(f"{system.name:10}{figure:10.2f} {name}", file=sys.stderr, flush=True)
     return {name: {who: statistics.median(each) for who, each in row.items()} for name, row in samples.items()}
 
 
