@@ -72,6 +72,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Recorded text may hold anything, whatever the locale can.
     gc.freeze()  # Looking through the modules for garbage, now and at the exit, is a tenth of a short command.
+    if named := [command for command in app.registered_commands if command.name in sys.argv[1:2]]:
+        app.registered_commands = named  # typer would build the options of every command.
     try:
         code = app(prog_name="chidorictl", standalone_mode=False)
         sys.stdout.flush()
