@@ -39,8 +39,10 @@ def test_every_kind_of_fault_breaks_no_promise(root):
 )
 def test_the_checker_catches_a_daemon_without_a_safeguard(root, safeguard, fault, promise):
     argv = ("python", SABOTAGE, safeguard)
-    violations = Round(root, count=40, seed=1, kinds={fault: 1}, daemon_argv=argv, stop_at=promise).play()
-    assert promise in dict(violations)
+    round = Round(root, count=40, seed=1, kinds={fault: 1}, daemon_argv=argv, stop_at=promise)
+    # An unfenced holder is never told to stop, so it may keep its place in its worker for good.
+    round.machine.edit("worker.py", "concurrency=4", "concurrency=500")
+    assert promise in dict(round.play())
 
 
 @pytest.mark.needs("strace")
