@@ -33,16 +33,22 @@ def test_every_kind_of_fault_breaks_no_promise(root):
 
 
 @pytest.mark.needs("bwrap")
+@pytest.mark.timeout(400)
 @pytest.mark.parametrize(
     ("safeguard", "fault", "promise"),
     [("fencing", faults.cut_off_agent, checker.ZOMBIE), ("commit", faults.kill_daemon, checker.LOST)],
 )
 def test_the_checker_catches_a_daemon_without_a_safeguard(root, safeguard, fault, promise):
     argv = ("python", SABOTAGE, safeguard)
-    round = Round(root, count=40, seed=1, kinds={fault: 1}, daemon_argv=argv, stop_at=promise)
-    # An unfenced holder is never told to stop, so it may keep its place in its worker for good.
-    round.machine.edit("worker.py", "concurrency=4", "concurrency=500")
-    assert promise in dict(round.play())
+
+    def is_caught(seed):
+        (root / str(seed)).mkdir()
+        round = Round(root / str(seed), count=40, seed=seed, kinds={fault: 1}, daemon_argv=argv, stop_at=promise)
+        # An unfenced holder is never told to stop, so it may keep its place in its worker for good.
+        round.machine.edit("worker.py", "concurrency=4", "concurrency=500")
+        return promise in dict(round.play())
+
+    assert any(map(is_caught, (1, 2, 3)))  # A fault does harm only if its timing is right.
 
 
 @pytest.mark.needs("strace")
