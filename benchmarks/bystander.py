@@ -4,9 +4,10 @@ import asyncio
 import base64
 import os
 import statistics
-import time
+import sys
 from collections.abc import Awaitable, Callable
 from itertools import pairwise
+from pathlib import Path
 
 from systems import own_daemon
 from targets import Targets
@@ -61,17 +62,18 @@ async def run(main: Callable[[], Awaitable[None]]) -> None:
 def slowest_step_ms(main: Callable[[], Awaitable[None]]) -> float:
     with own_daemon() as stack:
         stack.start_worker()
-        stack.job("warm", 20)
-        stack.submit("bystander", 15_000)
-        began = time.monotonic()
-        asyncio.run(run(main))
-        ended, starts = time.monotonic(), stack.next("done")["step_starts"]
-    if starts[-1] < ended:
-        raise RuntimeError("the bystander ended first; give it more steps")
-    return 1000 * max(later - earlier for earlier, later in pairwise(starts) if began < later and earlier < ended)
+        starts = stack.job("warm", 20)["step_starts"][-1:]
+        other = stack.spawn(sys.executable, Path(__file__).resolve(), main.__name__)
+        while other.poll() is None:
+            starts += stack.job(f"bystander-{len(starts)}", 1000)["step_starts"]
+        if other.returncode:
+            raise RuntimeError(f"{main.__name__} failed")
+    return 1000 * max(later - earlier for earlier, later in pairwise(starts))
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.argv[1:]:
+    asyncio.run(run(globals()[sys.argv[1]]))
+elif __name__ == "__main__":
     targets = Targets()
     for main in (nothing, huge_text, huge_table, huge_argument, huge_file, stuck_watcher):
         slowest = statistics.median(slowest_step_ms(main) for _ in range(ROUNDS))

@@ -13,7 +13,7 @@ from chidori_proto.v1 import runs_pb2
 from chidori_proto.v1.common_pb2 import REASON_INVALID, REASON_LEASE_LOST, Source
 from chidori_proto.v1.host_call_pb2_grpc import HostCallStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
-from chidorid.runs import large_values
+from chidorid.runs.staging import LARGE_ABOVE_BYTES
 from support.box import kill, until
 
 
@@ -176,7 +176,7 @@ def test_a_source_path_cannot_leave_its_folder(bare, path):
     [(b'\\ud83d"]', b'\\ufffd"]', ""), (b'", NaN]', b"", "the result[1] is not a finite number")],
 )
 def test_a_large_result_is_mended_and_checked_as_a_small_one_is(bare, tail, kept, complaint):
-    head = b'["' + random.Random(0).randbytes(large_values.ABOVE_BYTES // 2).hex().encode()
+    head = b'["' + random.Random(0).randbytes(LARGE_ABOVE_BYTES // 2).hex().encode()
     replies = bare.session(
         pb.AgentMessage(open=pb.OpenRequest(token=bare.token)),
         pb.AgentMessage(call=pb.Call(number=1, function="step", args=b'{"name": "s"}', started=True)),
@@ -189,7 +189,7 @@ def test_a_large_result_is_mended_and_checked_as_a_small_one_is(bare, tail, kept
 
 
 def test_a_large_value_holds_up_no_other_run_on_its_stream(bare, shared_box):
-    other, large = Bare(shared_box), b'"%s"' % (b"x" * large_values.ABOVE_BYTES)
+    other, large = Bare(shared_box), b'"%s"' % (b"x" * LARGE_ABOVE_BYTES)
     replies = bare.session(
         pb.AgentMessage(handle=1, open=pb.OpenRequest(token=bare.token)),
         pb.AgentMessage(handle=1, call=pb.Call(number=1, function="step", args=b'{"name": "s"}', started=True)),
@@ -216,3 +216,38 @@ def test_a_number_that_another_function_has_had_is_refused(bare):
     bare.open()
     bare.call("uuid", b"", number=1)
     assert "call 1 was a uuid" in refusal(lambda: bare.call("now", b"", number=1))[2]
+
+
+def test_a_result_that_the_client_keeps_is_not_sent_back_until_it_replays(bare):
+    replies = bare.session(
+        pb.AgentMessage(open=pb.OpenRequest(token=bare.token)),
+        pb.AgentMessage(call=pb.Call(number=1, function="step", args=b'{"name": "s"}', started=True)),
+        pb.AgentMessage(completion=pb.Completion(number=1, result=b"[7]", keeps_result=True)),
+    )
+    outcome = next(message.outcome for message in replies if message.HasField("outcome"))
+    assert outcome == pb.Outcome(number=1, seq=1, as_completed=True)
+    bare.take_over()
+    assert bare.call("step", {"name": "s"}).outcome == pb.Outcome(number=1, seq=1, result=b"[7]")
+
+
+def test_unary_calls_carry_large_arguments_files_and_results(bare):
+    text = random.Random(0).randbytes(LARGE_ABOVE_BYTES // 2 + 1).hex()
+    bare.open()
+    assert bare.call("workspace.write", {"path": "f", "content": text}).outcome.seq == 1
+    assert json.loads(bare.call("workspace.read", {"path": "f"}).outcome.result) == text
+    number = bare.call("step", {"name": "s", "args": [text]}).proceed.number
+    assert json.loads(bare.complete(number, json.dumps(text).encode()).result) == text
+    assert "args.colour: unknown key" in refusal(lambda: bare.call("step", {"name": "s", "colour": text}))[2]
+    bare.finish(json.dumps(text).encode())
+    assert bare.status() == runs_pb2.STATUS_COMPLETED
+
+
+def test_a_finish_may_be_the_first_word_after_a_restart(box):
+    box.ctl("daemon", "start")
+    bare = Bare(box)
+    bare.open()
+    bare.call("uuid", b"")
+    kill(box.daemon.pid)
+    box.ctl("daemon", "start")
+    bare.host.Finish(pb.FinishRequest(token=bare.token), wait_for_ready=True)
+    assert bare.status() == runs_pb2.STATUS_COMPLETED

@@ -3,6 +3,7 @@
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from chidori_journal.ledger import Record
 from chidori_journal.values import fingerprint
@@ -25,7 +26,8 @@ class Call:
     started: bool = False
     loose: bool = False
     cancelled: bool = False
-    is_valid: bool = False  # Its args are known to be a value that the journal accepts.
+    has_result: bool = False  # The client completed it, and has kept the result.
+    checked: Any = field(default=None, repr=False)  # its args as its effect reads them, until it begins
     record: Record | None = None
     # The args as they were sent, if credentials were taken out of them. They are never stored.
     unredacted: bytes = field(default=b"", repr=False)

@@ -823,8 +823,11 @@ type Completion struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Number uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
 	// A value; ignored if `failure` is set. One that is invalid is recorded as a failure.
-	Result        []byte   `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
-	Failure       *Failure `protobuf:"bytes,3,opt,name=failure,proto3" json:"failure,omitempty"`
+	Result  []byte   `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
+	Failure *Failure `protobuf:"bytes,3,opt,name=failure,proto3" json:"failure,omitempty"`
+	// The client keeps `result`, so the outcome may leave it out. Not for a result with half a surrogate pair, which
+	// is recorded otherwise than it is sent.
+	KeepsResult   bool `protobuf:"varint,4,opt,name=keeps_result,json=keepsResult,proto3" json:"keeps_result,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -878,6 +881,13 @@ func (x *Completion) GetFailure() *Failure {
 		return x.Failure
 	}
 	return nil
+}
+
+func (x *Completion) GetKeepsResult() bool {
+	if x != nil {
+		return x.KeepsResult
+	}
+	return false
 }
 
 // The agent no longer wants this call. It is recorded, and the call still gets an outcome.
@@ -1141,9 +1151,11 @@ type Outcome struct {
 	Number uint64                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
 	// 0 if the call was refused as invalid, and so not recorded.
 	Seq uint64 `protobuf:"varint,2,opt,name=seq,proto3" json:"seq,omitempty"`
-	// A value; empty if `failure` is set.
-	Result        []byte   `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
-	Failure       *Failure `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
+	// A value; empty if `failure` or `as_completed` is set.
+	Result  []byte   `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
+	Failure *Failure `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
+	// The result is that of the client's `Completion`. Only after `keeps_result`, and never after a reconnect.
+	AsCompleted   bool `protobuf:"varint,5,opt,name=as_completed,json=asCompleted,proto3" json:"as_completed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1204,6 +1216,13 @@ func (x *Outcome) GetFailure() *Failure {
 		return x.Failure
 	}
 	return nil
+}
+
+func (x *Outcome) GetAsCompleted() bool {
+	if x != nil {
+		return x.AsCompleted
+	}
+	return false
 }
 
 type CallDelta struct {
@@ -2048,12 +2067,13 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\asources\x18\t \x03(\v2\x1d.chidori.v1.Call.SourcesEntryR\asources\x1aN\n" +
 	"\fSourcesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12(\n" +
-	"\x05value\x18\x02 \x01(\v2\x12.chidori.v1.SourceR\x05value:\x028\x01\"k\n" +
+	"\x05value\x18\x02 \x01(\v2\x12.chidori.v1.SourceR\x05value:\x028\x01\"\x8e\x01\n" +
 	"\n" +
 	"Completion\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
 	"\x06result\x18\x02 \x01(\fR\x06result\x12-\n" +
-	"\afailure\x18\x03 \x01(\v2\x13.chidori.v1.FailureR\afailure\" \n" +
+	"\afailure\x18\x03 \x01(\v2\x13.chidori.v1.FailureR\afailure\x12!\n" +
+	"\fkeeps_result\x18\x04 \x01(\bR\vkeepsResult\" \n" +
 	"\x06Cancel\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\"9\n" +
 	"\aBlocked\x12\x1a\n" +
@@ -2066,12 +2086,13 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\aRelease\"J\n" +
 	"\aProceed\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12'\n" +
-	"\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\"z\n" +
+	"\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\"\x9d\x01\n" +
 	"\aOutcome\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12\x16\n" +
 	"\x06result\x18\x03 \x01(\fR\x06result\x12-\n" +
-	"\afailure\x18\x04 \x01(\v2\x13.chidori.v1.FailureR\afailure\"L\n" +
+	"\afailure\x18\x04 \x01(\v2\x13.chidori.v1.FailureR\afailure\x12!\n" +
+	"\fas_completed\x18\x05 \x01(\bR\vasCompleted\"L\n" +
 	"\tCallDelta\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12'\n" +
 	"\x05delta\x18\x02 \x01(\v2\x11.chidori.v1.DeltaR\x05delta\"\x1e\n" +

@@ -52,6 +52,7 @@ class OpenCall:
     has_deltas: bool = False
     # The completion and the cancel, kept until the outcome shows that they arrived.
     sequels: list[pb.AgentMessage] = field(default_factory=list)
+    result: bytes = b""  # of its body
     cancelled: bool = False
     answered: bool = False
 
@@ -137,7 +138,7 @@ class Session:
         except asyncio.CancelledError:
             self.cancel(call)
             raise
-        return self.result_of(outcome)
+        return self.result_of(outcome) or call.result
 
     @staticmethod
     def result_of(outcome: pb.Outcome | Exception) -> bytes:
@@ -349,13 +350,15 @@ class Session:
 
     async def _run_body(self, call: OpenCall) -> None:
         assert call.body and call.inner
-        completion = pb.Completion(number=call.number)
+        message = pb.AgentMessage()
+        completion = message.completion  # Filled in place, since a result may be large.
+        completion.number, completion.keeps_result = call.number, True
         try:
             while not self._line.lease_is_fresh():
                 await asyncio.sleep(0.05)
             if call.future.cancelled():
                 return
-            completion.result = await call.body()
+            completion.result = call.result = await call.body()
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -363,7 +366,7 @@ class Session:
                 return
             completion.failure.CopyFrom(failures.to_failure(error, self.sites))
         if not call.inner.ended:
-            self._send_sequel(call, pb.AgentMessage(completion=completion))
+            self._send_sequel(call, message)
             self._end_scope(call.inner)
             if len(self._calls) == 1:  # Nothing else could join the frame.
                 self._flush()

@@ -78,6 +78,10 @@ class Effect(ABC, Generic[Args]):
         """The args as they are matched and stored, if that is not as they were sent."""
         return None
 
+    def file_in(self, args: Args) -> bytes:
+        """What the call will store as a file, if anything."""
+        return b""
+
     async def close(self) -> None:
         """The daemon is stopping."""
 

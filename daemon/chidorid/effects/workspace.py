@@ -1,5 +1,6 @@
 """`workspace.*`: the run's own files. A change and its record share a commit."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from pydantic import AfterValidator
@@ -25,6 +26,10 @@ class ReadArgs(PathArgs):
 class WriteArgs(PathArgs):
     content: str | Bytes
 
+    @cached_property
+    def data(self) -> bytes:
+        return self.content.encode() if isinstance(self.content, str) else self.content.data
+
 
 Args = TypeVar("Args", bound=PathArgs)
 
@@ -36,7 +41,7 @@ class _OnFiles(Instant[Args]):
         return args.path
 
     def subject(self, args: Args, run: "Run") -> Subject:
-        return Subject(self.function.replace(".", ":"), dict(args))
+        return Subject(self.function.replace(".", ":"), {name: getattr(args, name) for name in self.shape.model_fields})
 
 
 class Read(_OnFiles[ReadArgs]):
@@ -63,9 +68,11 @@ class Write(_OnFiles[WriteArgs]):
     def perform(self, args: WriteArgs, run: "Run", record: Record) -> Ending:
         if obstacle := run.workspace.manifest.obstacle(args.path):
             return Ending.failed("FileError", f"cannot write {args.path!r}: {obstacle}")
-        content = args.content.encode() if isinstance(args.content, str) else args.content.data
-        run.workspace.write(args.path, content, binary=isinstance(args.content, Bytes))
+        run.workspace.write(args.path, args.data, binary=isinstance(args.content, Bytes))
         return Ending.of(None)
+
+    def file_in(self, args: WriteArgs) -> bytes:
+        return args.data
 
 
 class List(_OnFiles[PathArgs]):

@@ -17,6 +17,7 @@ from chidori_journal.values import digest
 from chidorid.clock import now_ms
 from chidorid.effects import summaries
 from chidorid.effects.base import Effect, Ending, Instant, Meter, Task, Waiting
+from chidorid.runs.staging import LARGE_ABOVE_BYTES, store_ahead
 
 if TYPE_CHECKING:
     from chidorid.runs.run import Run
@@ -268,5 +269,8 @@ class Calls:
         if len(ending.value) > (limit := self._run.engine.limits.value_bytes):
             message = f"the result is over the limit of {limit:,} bytes (limits.value_bytes)"
             ending = replace(Ending.failed("InvalidValue", message), charge=ending.charge)
+        elif len(ending.value) > LARGE_ABOVE_BYTES:
+            underway.meter = lambda: ending.charge  # It has been paid for, even if it is cancelled now.
+            await store_ahead(self._run.engine, ending.value)
         if self.underway.get(record.seq) is underway:
             self.end(record, ending)

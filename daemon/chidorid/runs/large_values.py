@@ -1,43 +1,55 @@
-"""The slow work on a large value, done before its message is dispatched, so that other runs go on meanwhile."""
+"""The slow work on a large value, done before it is matched or recorded, so that other runs go on meanwhile.
+
+Whatever is wrong with one is left for the ordinary checks to find, and to put into words.
+"""
 
 import asyncio
-from collections.abc import Iterator
-from functools import partial
+from contextlib import suppress
 
-from chidori_journal import cutting, values
-from chidori_journal.store import Write
+import orjson
+
+from chidori_journal import values
+from chidori_journal.errors import Invalid
+from chidori_journal.matching import Call
+from chidori_proto.v1 import host_call_pb2 as pb
+from chidorid.effects.base import Ending
 from chidorid.helpers import checking
-from chidorid.runs.engine import Engine
-
-ABOVE_BYTES = 4 * 2**20
-_WRITE_BYTES = 2**20
-
-
-async def prepare(engine: Engine, data: bytes, *, will_be_stored: bool) -> bool:
-    """Whether it is known to be valid. If not, the ordinary check says what is wrong."""
-    if len(data) > engine.limits.value_bytes:
-        return False
-    data = await asyncio.to_thread(values.mend, data)
-    is_valid = await asyncio.to_thread(checking.passes, data, engine.limits)
-    if is_valid and will_be_stored:
-        await _store(engine, data)
-    return is_valid
+from chidorid.runs import intake
+from chidorid.runs.run import Run
+from chidorid.runs.staging import LARGE_ABOVE_BYTES, store_ahead
 
 
-async def _store(engine: Engine, data: bytes) -> None:
-    """In small writes, with other runs' between them. Its call's commit finds it there; failing that, it is garbage."""
-    blobs, commit = engine.store.blobs, engine.committer.commit
-    blob_id, tree = await asyncio.to_thread(lambda: (values.digest(data), cutting.cut(data)))
-    for keys in _chunks_by_write(tree):
-        await commit(Write(0, 0, 0, job=partial(blobs.put_pieces, tree=tree, keys=keys)))
-    await commit(Write(0, 0, 0, job=lambda txn: blobs.put_tree(txn, blob_id, lambda: tree)))
+def is_large(message: pb.Call | pb.Completion | pb.Finish) -> bool:
+    return len(_value_of(message)) > LARGE_ABOVE_BYTES
 
 
-def _chunks_by_write(tree: cutting.Tree) -> Iterator[list[bytes]]:
-    keys, size = [], 0
-    for key in (key for key in tree.pieces if key.startswith(cutting.CHUNK)):
-        keys.append(key)
-        size += len(tree.pieces[key])
-        if size >= _WRITE_BYTES:
-            yield keys
-            keys, size = [], 0
+async def call_of(run: Run, message: pb.Call, *, will_be_stored: bool) -> Call:
+    call = await asyncio.to_thread(intake.call_of, message)
+    if await _is_valid(run, call.args):
+        with suppress(Invalid):
+            intake.checked_args(run, call, lambda data, *_: orjson.loads(data))
+    if call.checked is not None and will_be_stored:
+        await store_ahead(run.engine, call.args)
+        if content := run.engine.effects[call.function].file_in(call.checked):
+            await store_ahead(run.engine, content, is_file=True)
+    return call
+
+
+async def ending_of(run: Run, message: pb.Completion | pb.Finish, *, will_be_stored: bool) -> Ending | None:
+    value = await asyncio.to_thread(lambda: values.mend(_value_of(message)))
+    if message.HasField("failure") or not await _is_valid(run, value):
+        return None
+    if will_be_stored:
+        await store_ahead(run.engine, value)
+    return Ending(value)
+
+
+def _value_of(message: pb.Call | pb.Completion | pb.Finish) -> bytes:
+    if isinstance(message, pb.Call):
+        return message.args
+    return message.result if isinstance(message, pb.Completion) else message.output
+
+
+async def _is_valid(run: Run, data: bytes) -> bool:
+    limits = run.engine.limits
+    return len(data) <= limits.value_bytes and await asyncio.to_thread(checking.passes, data, limits)

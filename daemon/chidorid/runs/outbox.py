@@ -69,11 +69,13 @@ class Outbox:
             delta = pb.CallDelta(number=call.number, delta=common_pb2.Delta(kind=kind, text=text))
             self.send(pb.DaemonMessage(delta=delta))
 
-    def outcome(self, number: int, record: Record) -> None:
+    def outcome(self, number: int, record: Record, *, has_result: bool = False) -> None:
         journal, message = self._run.journal, pb.DaemonMessage()
         outcome = message.outcome  # Filled in place, since a result may be large.
         outcome.number, outcome.seq = number, record.seq
-        if record.phase is Phase.SUCCEEDED:
+        if record.phase is Phase.SUCCEEDED and has_result:
+            outcome.as_completed = True
+        elif record.phase is Phase.SUCCEEDED:
             outcome.result = journal.value(record.end_position)
         elif failure := wire.failure_out(journal.entry_of(End, record.end_position).failure):
             outcome.failure.CopyFrom(failure)

@@ -3,16 +3,18 @@
 import asyncio
 from collections.abc import Callable, Container, Mapping
 from functools import partial
+from typing import Any
 
 from chidori_journal import actions
 from chidori_journal.cursor import Cursor
 from chidori_journal.divergence import Divergence
-from chidori_journal.entries import BODIES, NOTES, SetAside, Tolerated
+from chidori_journal.entries import NOTES, SetAside, Tolerated
 from chidori_journal.errors import Invalid
 from chidori_journal.ledger import Record
 from chidori_journal.matching import Call, Pool
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
+from chidorid.effects.base import Ending
 from chidorid.runs import explain, intake, large_values, wire
 from chidorid.runs.family import OutOfSeqs
 from chidorid.runs.guest import FIRST_NUMBER
@@ -22,7 +24,6 @@ from chidorid.runs.run import Run
 from chidorid.runs.starter import Starter
 from chidorid.runs.stretches import Stretches
 
-_AS_SENT = (*BODIES, "prompt")
 _QUIET_S = 0.5
 # An agent that is not idle, and whose calls all match, is probably in a local timer: it gets far longer.
 _PATIENCE = 30
@@ -116,19 +117,18 @@ class Session:
         if not self.closed:
             self.blocked(self.sent, idle=False)
 
-    async def prepare(self, message: pb.AgentMessage, value: bytes) -> bool:
-        """Of a message with a large value: what to give `call`, `complete` or `finish` as `is_valid`."""
-        # Other functions' args may hold credentials, which are taken out later, or be stored in another form.
-        is_stored = not self._read_only and (message.call.function in _AS_SENT or not message.HasField("call"))
-        return await large_values.prepare(self._run.engine, value, will_be_stored=is_stored)
+    async def prepare(self, message: pb.Call | pb.Completion | pb.Finish) -> Any:
+        """For a large value: the second argument of `call`, `complete` or `finish`. The session may close meanwhile."""
+        if isinstance(message, pb.Call):
+            return await large_values.call_of(self._run, message, will_be_stored=not self._read_only)
+        return await large_values.ending_of(self._run, message, will_be_stored=not self._read_only)
 
-    def call(self, message: pb.Call, *, is_valid: bool = False) -> None:
-        if message.number >= FIRST_NUMBER:
+    def call(self, message: pb.Call, prepared: Call | None = None) -> None:
+        call = prepared or intake.call_of(message)
+        if call.number >= FIRST_NUMBER:
             raise Invalid(f"a call's number is below {FIRST_NUMBER}")
-        if self._stretches and message.function not in NOTES:
-            self._stretches.asked(message.number)
-        call = intake.call_of(message)
-        call.is_valid = is_valid
+        if self._stretches and call.function not in NOTES:
+            self._stretches.asked(call.number)
         self._receive(call, message.sources)
 
     def _receive(self, call: Call, sent: Mapping[str, common_pb2.Source]) -> None:
@@ -141,14 +141,15 @@ class Session:
             self._out.refusal(call.number, str(error))
         self._act()
 
-    def complete(self, message: pb.Completion, *, is_valid: bool = False) -> None:
+    def complete(self, message: pb.Completion, prepared: Ending | None = None) -> None:
         call = self.cursor.calls.get(message.number)
         if call is None or (call.record and not call.record.is_open):
             return  # It was refused, cancelled or resolved while it ran, or this is a resend.
         if not call.record or not self.cursor.has_body(call.number):
             raise Invalid(f"call {call.number} was completed before it was told to proceed")
         self._journal.fence(self._epoch)
-        ending = intake.ending_of(self._run, message.result, message, "the result", is_valid=is_valid)
+        ending = prepared or intake.ending_of(self._run, message.result, message, "the result")
+        call.has_result = message.keeps_result
         self._run.calls.end(call.record, ending)
 
     def cancel(self, number: int) -> None:
@@ -178,8 +179,8 @@ class Session:
                 self._run.idle = idle
                 self._journal.touch()
 
-    def finish(self, message: pb.Finish, *, is_valid: bool = False) -> None:
-        ending = intake.ending_of(self._run, message.output, message, "the output", is_valid=is_valid)
+    def finish(self, message: pb.Finish, prepared: Ending | None = None) -> None:
+        ending = prepared or intake.ending_of(self._run, message.output, message, "the output")
         if self._replay and self._replay.is_open_ended and self.cursor.has_claimed_all:
             self.close(wire.finished(ending.value, ending.failure))
             return
@@ -275,12 +276,10 @@ class Session:
             if self._replay and call.function == "mark" and (upcoming := self.cursor.next_unclaimed):
                 self._replay.marks.setdefault(args.label, upcoming.seq)
             if self.cursor.should_record(call):
-                self._starter.checked_args[call.number] = args
                 self._run.versions.pin_candidate()  # Every recorded call has replayed.
                 self._run.calls.perform(self._starter.begin(call), args)
             return
         if self.cursor.claim(call):
-            self._starter.checked_args[call.number] = args
             self._out.catch_up(call)
         elif len(self.cursor.calls) >= self._run.engine.limits.open_calls:
             raise Invalid(
@@ -288,7 +287,6 @@ class Session:
             )
         else:
             self._run.engine.effects[call.function].prepare(args, self._run, sent)
-            self._starter.checked_args[call.number] = args
             self.cursor.admit(call)
 
     def _rejoin(self, known: Call, resent: Call) -> None:
@@ -301,7 +299,7 @@ class Session:
         elif not known.args:
             # If the daemon died with its request in flight, this starts it again.
             known.args, known.digest, known.key = resent.args, resent.digest, resent.key
-            known.site, known.idempotent = resent.site, resent.idempotent
+            known.site, known.idempotent, known.unredacted = resent.site, resent.idempotent, resent.unredacted
             self._starter.start(known)
 
     def _act(self, *, progress: bool = True) -> None:
@@ -353,14 +351,13 @@ class Session:
         record = call.record
         assert record
         self._out.catch_up(call)
-        self._starter.checked_args.pop(call.number, None)
         self._answered[call.number] = record
         if not self._read_only and (record.begin.epoch != self._epoch or record.begin.copy_of):
             self._run.state.replayed_calls += 1
         is_last = not self.cursor.actions and not call.parent and call.number < FIRST_NUMBER
         if self._stretches and is_last and not self.cursor.has_claimed_all and (stretch := self._stretches.next()):
             self._out.send(stretch)  # First, so that it is there when the agent goes on.
-        self._out.outcome(call.number, record)
+        self._out.outcome(call.number, record, has_result=call.has_result)
         self.cursor.sent(call.parent, self.sent)
         if call.number >= FIRST_NUMBER and self._guest.unanswered:  # Another request may be held behind this one.
             self.cursor.actions.append(actions.Recheck())

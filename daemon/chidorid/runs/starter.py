@@ -1,7 +1,5 @@
 """A call that the cursor has let start: it is cancelled, doubted, held, copied or attempted."""
 
-from typing import Any
-
 from chidori_journal.cursor import Cursor
 from chidori_journal.entries import BODIES, End, Held
 from chidori_journal.ledger import Phase, Record
@@ -17,7 +15,6 @@ _NO_COUNTERPART = Counterpart()
 
 class Starter:
     def __init__(self, run: Run, cursor: Cursor, out: Outbox) -> None:
-        self.checked_args: dict[int, Any] = {}  # by number, until the call starts
         self._run = run
         self._journal = run.journal
         self._epoch = run.state.epoch
@@ -40,7 +37,7 @@ class Starter:
             self._attempt(call)
 
     def _attempt(self, call: Call) -> None:
-        run, args = self._run, self._args_of(call)
+        run, args = self._run, intake.checked_args(self._run, call)
         other = run.fork.counterpart(call, args) if run.fork else _NO_COUNTERPART
         if other.other_model:
             args = args.model_copy(update={"model": ""})
@@ -86,14 +83,9 @@ class Starter:
     def begin(self, call: Call, *, copy_of: int = 0, origin_seq: int = 0) -> Record:
         parent = self._cursor.calls[call.parent].record if call.parent else None
         self._journal.fence(self._epoch)
-        args, parent_seq = self._args_of(call), parent.seq if parent else 0
-        del self.checked_args[call.number]
+        args, parent_seq = intake.checked_args(self._run, call), parent.seq if parent else 0
+        call.checked = None  # It may be large, and the call may stay open for long.
         record = self._run.calls.begin(call, args, parent_seq=parent_seq, copy_of=copy_of, origin_seq=origin_seq)
         if not record.is_note:
             self._cursor.bind(call, record)
         return record
-
-    def _args_of(self, call: Call) -> Any:
-        if call.number not in self.checked_args:
-            self.checked_args[call.number] = intake.checked_args(self._run, call)
-        return self.checked_args[call.number]

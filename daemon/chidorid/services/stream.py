@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Container, Iterable
 from functools import partial
+from typing import Any
 
 from chidori_journal.errors import Invalid
 from chidori_proto.v1 import host_call_pb2 as pb
@@ -17,6 +18,7 @@ from chidorid.services.errors import Refusal
 OpenSession = Callable[[str, Deliver, Container[int], bool], Session]
 
 _FRAME_BYTES = 2**20  # A frame is closed once it is this full, so only one large value goes over.
+_WITH_VALUES = ("call", "completion", "finish")
 
 
 class _Ranges:
@@ -37,20 +39,23 @@ class Stream:
         self._has_mail = asyncio.Event()
         self._is_closed = False
         # By handle: a message with a large value that is being prepared, and those that have come since.
-        self._backlogs: dict[int, deque[pb.AgentMessage]] = {}
+        self._backlogs: dict[int, deque[tuple[str | None, Any, bool]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def receive(self, frame: pb.SessionRequest) -> None:
         for message in frame.messages:
-            if message.handle in self._backlogs:
-                self._backlogs[message.handle].append(message)
-            elif len(_value_of(message)) > large_values.ABOVE_BYTES:
-                self._backlogs[message.handle] = deque([message])
-                task = asyncio.create_task(self._work_off(message.handle))
+            handle, kind = message.handle, message.WhichOneof("body")
+            body: Any = kind and getattr(message, kind)
+            is_large = kind in _WITH_VALUES and large_values.is_large(body)
+            if handle in self._backlogs:
+                self._backlogs[handle].append((kind, body, is_large))
+            elif is_large:
+                self._backlogs[handle] = deque([(kind, body, is_large)])
+                task = asyncio.create_task(self._work_off(handle))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
             else:
-                self._take(message)
+                self._take(handle, kind, body)
 
     async def next_frame(self) -> pb.SessionResponse | None:
         """None once the stream is closed, and has no more."""
@@ -74,54 +79,33 @@ class Stream:
     async def _work_off(self, handle: int) -> None:
         backlog = self._backlogs[handle]
         while backlog:
-            message, session = backlog.popleft(), self._sessions.get(handle)
-            value = _value_of(message)
-            if session and len(value) > large_values.ABOVE_BYTES:
-                self._take(message, is_valid=await session.prepare(message, value))
-            else:
-                self._take(message)
+            (kind, body, is_large), session = backlog.popleft(), self._sessions.get(handle)
+            self._take(handle, kind, body, await session.prepare(body) if session and is_large else None)
         del self._backlogs[handle]
 
-    def _take(self, message: pb.AgentMessage, *, is_valid: bool = False) -> None:
+    def _take(self, handle: int, kind: str | None, body: Any, prepared: Any = None) -> None:
+        session = self._sessions.get(handle)
         try:
-            self._dispatch(message, is_valid)
+            if session is None:
+                self._open(handle, body if kind == "open" else None)
+            elif not session.closed:  # If it is, the client will hear of it once that is on disk.
+                _dispatch(session, kind, body, prepared)
         except Exception as error:  # It ends this run's session, and no other on the stream.
             refusal = Refusal.of(error)
             closed = wire.closed(refusal.reason, str(refusal))
-            if session := self._sessions.get(message.handle):
+            if session := self._sessions.get(handle):
                 session.close(closed)
             else:
-                self._deliver(message.handle, pb.DaemonMessage(closed=closed))
+                self._deliver(handle, pb.DaemonMessage(closed=closed))
 
-    def _dispatch(self, message: pb.AgentMessage, is_valid: bool) -> None:
-        kind, session = message.WhichOneof("body"), self._sessions.get(message.handle)
-        if kind == "open" and session is None:
-            deliver = partial(self._deliver, message.handle)
-            received = _Ranges(message.open.received)
-            session = self._open_session(message.open.token, deliver, received, message.open.script)
-            self._sessions[message.handle] = session
-            if message.open.read_ahead:
-                session.read_ahead()
-        elif session is None:
-            raise Invalid(f"handle {message.handle} is not open")
-        elif session.closed:
-            pass  # The client will hear of it once that is on disk.
-        elif kind == "call":
-            session.call(message.call, is_valid=is_valid)
-        elif kind == "completion":
-            session.complete(message.completion, is_valid=is_valid)
-        elif kind == "blocked":
-            session.blocked(message.blocked.received, idle=message.blocked.idle)
-        elif kind == "taken":
-            session.taken(message.taken.count)
-        elif kind == "cancel":
-            session.cancel(message.cancel.number)
-        elif kind == "finish":
-            session.finish(message.finish, is_valid=is_valid)
-        elif kind == "release":
-            session.release()
-        else:
-            raise Invalid(f"handle {message.handle} is open, and got {kind or 'an empty message'}")
+    def _open(self, handle: int, request: pb.OpenRequest | None) -> None:
+        if request is None:
+            raise Invalid(f"handle {handle} is not open")
+        deliver = partial(self._deliver, handle)
+        session = self._open_session(request.token, deliver, _Ranges(request.received), request.script)
+        self._sessions[handle] = session
+        if request.read_ahead:
+            session.read_ahead()
 
     def _deliver(self, handle: int, message: pb.DaemonMessage) -> None:
         message.handle = handle
@@ -131,5 +115,21 @@ class Stream:
         self._has_mail.set()
 
 
-def _value_of(message: pb.AgentMessage) -> bytes:
-    return message.call.args or message.completion.result or message.finish.output
+def _dispatch(session: Session, kind: str | None, body: Any, prepared: Any) -> None:
+    match kind:
+        case "call":
+            session.call(body, prepared)
+        case "completion":
+            session.complete(body, prepared)
+        case "blocked":
+            session.blocked(body.received, idle=body.idle)
+        case "taken":
+            session.taken(body.count)
+        case "cancel":
+            session.cancel(body.number)
+        case "finish":
+            session.finish(body, prepared)
+        case "release":
+            session.release()
+        case _:
+            raise Invalid(f"the handle is open, and got {kind or 'an empty message'}")

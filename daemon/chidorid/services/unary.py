@@ -2,16 +2,18 @@
 
 import asyncio
 from collections.abc import Callable, Container
+from typing import Any
 
 from chidori_journal.entries import NOTES
 from chidori_journal.errors import Invalid
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
+from chidorid.runs import large_values
 from chidorid.runs.session import Session
 from chidorid.services.errors import Refusal
 from chidorid.services.stream import OpenSession
 
-_SESSION = 0  # No call has this number, so `opened` and `closed` can wait under it.
+_OPENED, _CLOSED = -1, -2  # No call has these numbers, so those messages can wait under them.
 
 
 class Unary:
@@ -25,7 +27,7 @@ class Unary:
         self._waiting: dict[int, list[asyncio.Future[pb.DaemonMessage]]] = {}
         self._on_closed = closed
         self._last_number = 0
-        self.opened = self._expect(_SESSION)
+        self.opened, self._closed = self._expect(_OPENED), self._expect(_CLOSED)
         self.session: Session = open_session(token, self._deliver, received, False)
         self._last_number = self.session.last_number()
 
@@ -33,11 +35,12 @@ class Unary:
         call.number = call.number or self._last_number + 1
         self._last_number = max(self._last_number, call.number)
         call.started = False
+        prepared = await self._prepare(call)
         if (earlier := self.session.function_of(call.number)) not in (None, call.function):
             raise Invalid(f"call {call.number} was a {earlier}; give each call a number of its own, or none")
         answer = self._expect(call.number)
         if not self.session.answer_again(call.number):
-            self.session.call(call)
+            self.session.call(call, prepared)
             if call.function in NOTES:
                 self.session.acknowledge(call.number)
             self._say_blocked(idle=idle and not self.session.cursor.has_body(call.number), waiter=call.number)
@@ -49,18 +52,24 @@ class Unary:
         return pb.CallResponse(outcome=message.outcome)
 
     async def complete(self, completion: pb.Completion) -> pb.Outcome:
-        number, session = completion.number, self.session
+        number, session, prepared = completion.number, self.session, await self._prepare(completion)
         if not session.answer_again(number):
             if not number or number not in session.cursor.calls:
                 raise Invalid(f"no call with the number {number} is running")
-            session.complete(completion)
+            session.complete(completion, prepared)
         return (await self._answer(self._expect(number))).outcome
 
     async def finish(self, finish: pb.Finish) -> None:
-        self.session.finish(finish)
-        closed = (await self._expect(_SESSION)).closed
+        self.session.finish(finish, await self._prepare(finish))
+        closed = (await asyncio.shield(self._closed)).closed
         if closed.reason != common_pb2.REASON_FINISHED:
             raise Refusal(closed.reason, closed.message)
+
+    async def _prepare(self, message: pb.Call | pb.Completion | pb.Finish) -> Any:
+        prepared = await self.session.prepare(message) if large_values.is_large(message) else None
+        if self.session.closed:
+            await self._answer(asyncio.shield(self._closed))
+        return prepared
 
     def _say_blocked(self, *, idle: bool, waiter: int) -> None:
         """A unary call that waits counts as blocked."""
@@ -90,7 +99,7 @@ class Unary:
                 self._on_closed(self)
                 numbers = list(self._waiting)
             case "opened":
-                numbers = [_SESSION]
+                numbers = [_OPENED]
             case "proceed" | "outcome" as kind:
                 numbers = [getattr(message, kind).number]
             case _:

@@ -131,14 +131,16 @@ class Call(_message.Message):
     def __init__(self, number: _Optional[int] = ..., parent: _Optional[int] = ..., function: _Optional[str] = ..., args: _Optional[bytes] = ..., key: _Optional[str] = ..., idempotent: _Optional[bool] = ..., started: _Optional[bool] = ..., site: _Optional[str] = ..., sources: _Optional[_Mapping[str, _common_pb2.Source]] = ...) -> None: ...
 
 class Completion(_message.Message):
-    __slots__ = ("number", "result", "failure")
+    __slots__ = ("number", "result", "failure", "keeps_result")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    KEEPS_RESULT_FIELD_NUMBER: _ClassVar[int]
     number: int
     result: bytes
     failure: _common_pb2.Failure
-    def __init__(self, number: _Optional[int] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ...) -> None: ...
+    keeps_result: bool
+    def __init__(self, number: _Optional[int] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., keeps_result: _Optional[bool] = ...) -> None: ...
 
 class Cancel(_message.Message):
     __slots__ = ("number",)
@@ -177,16 +179,18 @@ class Proceed(_message.Message):
     def __init__(self, number: _Optional[int] = ..., idempotency_key: _Optional[str] = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("number", "seq", "result", "failure")
+    __slots__ = ("number", "seq", "result", "failure", "as_completed")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     SEQ_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    AS_COMPLETED_FIELD_NUMBER: _ClassVar[int]
     number: int
     seq: int
     result: bytes
     failure: _common_pb2.Failure
-    def __init__(self, number: _Optional[int] = ..., seq: _Optional[int] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ...) -> None: ...
+    as_completed: bool
+    def __init__(self, number: _Optional[int] = ..., seq: _Optional[int] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., as_completed: _Optional[bool] = ...) -> None: ...
 
 class CallDelta(_message.Message):
     __slots__ = ("number", "delta")

@@ -1,0 +1,34 @@
+"""Storing a large value ahead of its entry, in small writes with other runs' between them."""
+
+import asyncio
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from chidori_journal import cutting, values
+from chidori_journal.store import Write
+
+if TYPE_CHECKING:
+    from chidorid.runs.engine import Engine
+
+LARGE_ABOVE_BYTES = 4 * 2**20
+_WRITE_BYTES = 2**20
+
+
+async def store_ahead(engine: "Engine", data: bytes, *, is_file: bool = False) -> None:
+    """The entry's commit finds it there. If there is never one, it is garbage."""
+    blobs, commit = engine.store.blobs, engine.committer.commit
+    blob_id, tree = await asyncio.to_thread(lambda: (values.digest(data), cutting.cut(data, is_file=is_file)))
+    for keys in _chunks_by_write(tree):
+        await commit(Write(0, 0, 0, job=partial(blobs.put_pieces, tree=tree, keys=keys)))
+    await commit(Write(0, 0, 0, job=lambda txn: blobs.put_tree(txn, blob_id, lambda: tree)))
+
+
+def _chunks_by_write(tree: cutting.Tree) -> Iterator[list[bytes]]:
+    keys, size = [], 0
+    for key in (key for key in tree.pieces if key.startswith(cutting.CHUNK)):
+        keys.append(key)
+        size += len(tree.pieces[key])
+        if size >= _WRITE_BYTES:
+            yield keys
+            keys, size = [], 0
