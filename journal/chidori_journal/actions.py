@@ -6,21 +6,21 @@ from chidori_journal.ledger import Record
 from chidori_journal.matching import Call
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Release:
     """Send the call its record's outcome."""
 
     call: Call
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Start:
     """The call may take effect. If it has a record, that is open."""
 
     call: Call
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Copy:
     """Record the call with the outcome of `source`, and run nothing."""
 
@@ -28,19 +28,19 @@ class Copy:
     source: Record
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class WentLive:
     parent: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Eager:
     """No record under this parent is left to match, so its steps may start unasked."""
 
     parent: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Abandon:
     """Record these as set aside, then call `set_aside`."""
 
@@ -48,7 +48,7 @@ class Abandon:
     records: list[Record]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Doubt:
     """As `Abandon`, but only if a person agrees."""
 
@@ -56,14 +56,14 @@ class Doubt:
     records: list[Record]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Tolerate:
     """Lax replay gave the call a record with other args."""
 
     call: Call
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Diverge:
     """The agent issued `call` where the journal has `record`. Either may be missing."""
 
@@ -71,7 +71,7 @@ class Diverge:
     record: Record | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Recheck:
     """Call `recheck`, now that the actions before this one are done."""
 

@@ -50,6 +50,9 @@ class Form(IntEnum):
     BINARY_FILE = 3
 
 
+_FORMS = tuple(Form)
+
+
 @cache
 def _adapter(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
@@ -57,20 +60,20 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 def encode_entry(entry: Entry, value: bytes, form: Form) -> bytes:
     kind: type = type(entry)
-    fields = _adapter(kind).dump_json(entry, exclude_defaults=True)
+    fields = _adapter(kind).serializer.to_json(entry, exclude_defaults=True)
     return b"".join((_HEAD.pack(_TAGS[kind], form, len(fields)), fields, value))
 
 
 def decode_entry(data: bytes) -> Entry:
     tag, _, length = _HEAD.unpack_from(data)
     kind: type = _KINDS[tag]
-    entry: Entry = _adapter(kind).validate_json(data[_HEAD.size : _HEAD.size + length])
+    entry: Entry = _adapter(kind).validator.validate_json(data[_HEAD.size : _HEAD.size + length])
     return entry
 
 
 def decode_value(data: bytes) -> tuple[bytes, Form]:
     _, form, length = _HEAD.unpack_from(data)
-    return data[_HEAD.size + length :], Form(form)
+    return data[_HEAD.size + length :], _FORMS[form]
 
 
 def encode_state(state: RunState) -> bytes:

@@ -219,7 +219,7 @@ class Cursor:
         return any(scope.unmatched() for scope in self._stalled())
 
     def has_waiting_call(self) -> bool:
-        return any(scope.held or scope.unreleased for scope in self._stalled())
+        return bool(self._replaying) and any(scope.held or scope.unreleased for scope in self._stalled())
 
     def stuck(self, *, idle: bool) -> None:
         """The agent is idle, or has had its grace period. Either way it will not claim what is left."""
@@ -335,7 +335,7 @@ class Cursor:
             self._start(scope, held[number])
 
     def _start(self, scope: _Scope, call: Call) -> None:
-        spare = scope.spare.take(call) if scope.spare and not call.record and not call.cancelled else None
+        spare = None if call.record or call.cancelled or not scope.spare else scope.spare.take(call)
         if spare and not spare.is_open:
             self.actions.append(Copy(call, spare))
         else:

@@ -59,7 +59,8 @@ class Charge:
     cost_usd: float | None
 
 
-@dataclass(frozen=True, slots=True)
+# These two are never changed either, but every call makes them, and a frozen class takes four times as long.
+@dataclass(slots=True)
 class Begin:
     """An attempt of a call starts. Its value is the args."""
 
@@ -82,7 +83,7 @@ class Begin:
     origin_seq: int = 0  # In a fork: the origin's record that this call stands for.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class End:
     """A call ends. Its value is the result."""
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Args = TypeVar("Args", bound=Shape)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Ending:
     value: bytes = b""
     failure: Failure | None = None

@@ -94,7 +94,7 @@ class Calls:
     def begin(self, call: Call, args: Any, *, parent_seq: int, copy_of: int = 0, origin_seq: int = 0) -> Record:
         """Record an attempt: the first of a new call, or a further one of the record that it claimed."""
         effect, ledger, at_ms = self._effects[call.function], self._journal.ledger, now_ms()
-        seconds = effect.seconds(args) if isinstance(effect, Waiting) else None
+        wait, seconds = (effect.kind, effect.seconds(args)) if isinstance(effect, Waiting) else (None, None)
         begin = Begin(
             seq=call.record.seq if call.record else self._run.family.draw_seq(),
             function=call.function,
@@ -106,7 +106,7 @@ class Calls:
             key=call.key,
             site=call.site,
             unsafe=effect.is_unsafe(args, idempotent=call.idempotent),
-            wait=effect.kind if isinstance(effect, Waiting) else None,
+            wait=wait,
             deadline_ms=0 if seconds is None else at_ms + math.ceil(max(seconds, 0) * 1000),
             copy_of=copy_of,
             loose=call.loose,
@@ -116,7 +116,7 @@ class Calls:
         return ledger.records[begin.seq]
 
     def perform(self, record: Record, args: Any) -> None:
-        """Do the daemon's part of a call that has just begun. For a body there is none."""
+        """Do the daemon's part of a call that has just begun."""
         effect = self._effects[record.begin.function]
         if isinstance(effect, Instant | Waiting):
             try:

@@ -141,6 +141,10 @@ class RunJournal:
     def save_state(self) -> None:
         self._batch().saves_state = True
 
+    @property
+    def will_save_state(self) -> bool:
+        return self._batch().saves_state
+
     def touch(self) -> None:
         self._batch()
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from chidori_journal.entries import HoldKind, Released
 from chidori_journal.ledger import Phase, total_spend
@@ -16,6 +16,8 @@ from chidorid.runs.terms import narrowed, policy_of
 
 if TYPE_CHECKING:
     from chidorid.runs.run import Run
+
+Limit = TypeVar("Limit", int, float)
 
 _MARGIN = 10
 
@@ -36,7 +38,9 @@ class Gate:
     def check(self, call: Call, args: Any) -> Hold | Ending | None:
         """None lets it go on, and an ending denies it."""
         effect = self._run.engine.effects[call.function]
-        subject = effect.subject(args, self._run)
+        subject, cap = effect.subject(args, self._run), self.max_calls
+        if subject is None and cap is None and not effect.costs_money:
+            return None
         verdict = subject and self.decide(subject)
         if subject and verdict and verdict.decision == "deny":
             return Ending.failed("Denied", f"{subject.target} is denied: {verdict.reason}")
@@ -59,7 +63,7 @@ class Gate:
                 return Hold("approval", "the run that this is a fork of has done it already", subject.target)
             if verdict.decision == "ask":
                 return Hold("approval", verdict.reason, subject.target)
-        if is_new and self.max_calls is not None:
+        if is_new and cap is not None:
             self._payer.state.counted_calls += 1
             self._payer.journal.save_state()
         return None
@@ -90,17 +94,15 @@ class Gate:
 
     @property
     def _payer(self) -> "Run":
-        return [self._run, *self._run.family.ancestors()][-1]
+        return [*self._run.family.ancestors()][-1] if self._run.family.above else self._run
 
     @property
     def max_calls(self) -> int | None:
-        caps = (self._payer.state.terms.max_calls, self._run.engine.config.policy.max_calls)
-        return min((cap for cap in caps if cap is not None), default=None)
+        return _lower(self._payer.state.terms.max_calls, self._run.engine.config.policy.max_calls)
 
     @property
     def _budget_usd(self) -> float | None:
-        budgets = (self._payer.state.terms.budget_usd, self._run.engine.config.policy.budget_usd)
-        return min((budget for budget in budgets if budget is not None), default=None)
+        return _lower(self._payer.state.terms.budget_usd, self._run.engine.config.policy.budget_usd)
 
     def _over_cap(self) -> Hold | None:
         cap = self.max_calls
@@ -162,3 +164,7 @@ class Gate:
                 member.wake()
                 if member.agent:
                     member.agent.cleared(record)
+
+
+def _lower(one: Limit | None, other: Limit | None) -> Limit | None:
+    return one if other is None else other if one is None else min(one, other)

@@ -46,6 +46,10 @@ class Guest:
         self.loose: Pool | None = None
         self.last_number = FIRST_NUMBER - 1
 
+    @property
+    def has_visited(self) -> bool:
+        return self.last_number >= FIRST_NUMBER
+
     def visit(self, args: bytes) -> tuple[Visit, bool]:
         """And whether it is new."""
         for visit in self.abandoned:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from chidori_journal.entries import End
+from chidori_journal.entries import BODIES, End
 from chidori_journal.ledger import Phase, Record
 from chidori_journal.matching import Call
 from chidori_proto.v1 import common_pb2
@@ -28,7 +28,7 @@ class Outbox:
     def send(self, message: pb.DaemonMessage) -> None:
         if self.is_closed:
             return
-        if to_gateway := self._guest.route(message):
+        if to_gateway := self._guest.has_visited and self._guest.route(message):
             self._run.journal.after_commit(to_gateway)
         elif self._deliver:
             self.sent += 1
@@ -58,7 +58,7 @@ class Outbox:
         self.send(pb.DaemonMessage(proceed=pb.Proceed(number=call.number, idempotency_key=key)))
 
     def catch_up(self, call: Call) -> None:
-        if call.record and call.number not in self._caught_up:
+        if call.function not in BODIES and call.record and call.number not in self._caught_up:
             self._caught_up.add(call.number)
             visit = self._guest.unanswered.get(call.number)
             for kind, text in self._run.calls.deltas(call.record)[visit.deltas_sent if visit else 0 :]:

@@ -197,6 +197,18 @@ class Run:
         """Derive the state from what this write did, so that both reach the disk together."""
         state, ledger = self.state, self.journal.ledger
         self.calls.poll()
+        # Between two calls of a running run, most often, nothing has happened that bears on its status.
+        is_steady = state.status is Status.RUNNING and not (ledger.open or state.waits or state.not_before_ms)
+        if not is_steady or self.journal.will_save_state:
+            self._settle_status()
+        if state.spend != ledger.spend:
+            state.spend = dict(ledger.spend)
+            self.journal.save_state()
+        self.engine.observe(self)
+        state.position, state.calls, state.last_seq = ledger.position, len(ledger.records), ledger.last_seq
+
+    def _settle_status(self) -> None:
+        state = self.state
         self._refresh_waits()
         if state.parked and self.has_child_at_work:  # It is not only waiting, so its status needs a lease.
             self.wake()
@@ -217,11 +229,6 @@ class Run:
             for other in (self.family.above, *map(self.engine.get, state.observers)):
                 if other and not other.is_finished:
                     other.calls.stir()
-        if state.spend != ledger.spend:
-            self.journal.save_state()
-        self.engine.observe(self)
-        state.position = ledger.position
-        state.calls, state.last_seq, state.spend = len(ledger.records), ledger.last_seq, dict(ledger.spend)
 
     def _refresh_waits(self) -> None:
         ledger = self.journal.ledger

@@ -59,7 +59,7 @@ class Session:
         if guest.session:
             guest.session._out.send(pb.DaemonMessage(closed=wire.lease_lost(run.id, "its token opened the run again")))
             guest.session.detach()
-        elif own and guest.last_number < FIRST_NUMBER and (lost := guest.recover(ledger, self._epoch)):
+        elif own and not guest.has_visited and (lost := guest.recover(ledger, self._epoch)):
             self._journal.append(SetAside(lost))
         self.cursor = Cursor(
             ledger,

@@ -1,7 +1,7 @@
 """A call that the cursor has let start: it is cancelled, doubted, held, copied or attempted."""
 
 from chidori_journal.cursor import Cursor
-from chidori_journal.entries import BODIES, End, Held
+from chidori_journal.entries import BODIES, NOTES, End, Held
 from chidori_journal.ledger import Phase, Record
 from chidori_journal.matching import Call
 from chidorid.effects.base import Ending
@@ -54,13 +54,14 @@ class Starter:
             run.calls.end(record, other.ending, reused=True)
         else:
             run.state.live_calls += 1
-            self._out.catch_up(call)
             if call.function in BODIES:
                 if not call.started:
                     self._out.proceed(call)
                 self._cursor.enter_body(call)
                 self._cursor.sent(call.number, self._out.sent)
-            run.calls.perform(record, args)
+            else:
+                self._out.catch_up(call)
+                run.calls.perform(record, args)
 
     def _goes_on(self, record: Record) -> bool:
         """Whether an open call needs no new attempt: it did not depend on the process that made it."""
@@ -86,6 +87,6 @@ class Starter:
         args, parent_seq = intake.checked_args(self._run, call), parent.seq if parent else 0
         call.checked = None  # It may be large, and the call may stay open for long.
         record = self._run.calls.begin(call, args, parent_seq=parent_seq, copy_of=copy_of, origin_seq=origin_seq)
-        if not record.is_note:
+        if call.function not in NOTES:
             self._cursor.bind(call, record)
         return record
