@@ -41,6 +41,7 @@ class Activity:
         self._loop = asyncio.get_running_loop()
         self._tap = _Tap.on(self._loop)
         self._settled = settled
+        self._outside = Context()  # What runs in it is not the run's work.
         self._tasks: set[asyncio.Task[Any]] = set()
         self._timers: list[tuple[asyncio.Handle, float]] = []
         self._prune_at = 64
@@ -55,12 +56,12 @@ class Activity:
     def stir(self, callback: object = None) -> None:
         self.stirs += 1
         task = getattr(callback, "__self__", None)
-        if isinstance(task, asyncio.Task):
+        if isinstance(task, asyncio.Task) and task not in self._tasks:
             self._tasks.add(task)
             self._prune()
         if not self.is_busy and not self._closed:
             self.is_busy = True
-            self._queue_probe(0)
+            self._tap.call_soon(self._probe, self.stirs, 0, context=self._outside)
 
     def add_timer(self, handle: asyncio.Handle, when: float) -> None:
         self._timers.append((handle, when))
@@ -68,7 +69,7 @@ class Activity:
 
     def call_later(self, delay: float, callback: Callable[[], None]) -> asyncio.TimerHandle:
         """A timer that is not the run's own."""
-        return self._tap.call_later(delay, callback, context=Context())  # type: ignore[no-any-return]
+        return self._tap.call_later(delay, callback, context=self._outside)  # type: ignore[no-any-return]
 
     def live_tasks(self) -> list["asyncio.Task[Any]"]:
         return [task for task in self._tasks if not task.done()]
@@ -108,12 +109,9 @@ class Activity:
     def _all_host_bound(self, futures: "Iterable[asyncio.Future[Any]] | None") -> bool:
         return futures is not None and all(each.done() or self._is_host_bound(each) for each in futures)
 
-    def _queue_probe(self, turns: int) -> None:
-        self._tap.call_soon(self._probe, self.stirs, turns, context=Context())
-
     def _probe(self, stirs: int, turns: int) -> None:
         if self.stirs != stirs and turns < _MAX_TURNS:
-            self._queue_probe(turns + 1)
+            self._tap.call_soon(self._probe, self.stirs, turns + 1, context=self._outside)
         elif not self._closed:
             self.is_busy = False
             self._settled()

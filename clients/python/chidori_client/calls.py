@@ -24,7 +24,7 @@ Pending: TypeAlias = Coroutine[Any, Any, T]
 blocking_deadlines: ContextVar[tuple["Deadline", ...]] = ContextVar("chidori_deadlines", default=())
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Caller:
     """Taken when the agent calls, not when it awaits: under `gather` its frame is gone by then."""
 

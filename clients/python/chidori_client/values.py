@@ -85,13 +85,14 @@ def _plain(value: Any, levels: int) -> Any:
         return _plain(_simplified(value), levels)
     if not levels:
         raise _Refusal("nests too deeply (limits.nesting), or contains itself")
-    plain: Any = {} if kind is dict else [None] * len(value)
-    for key, item in value.items() if kind is dict else enumerate(value):
-        try:
-            plain[_plain_key(key) if kind is dict else key] = _plain(item, levels - 1)
-        except _Refusal as refusal:
-            refusal.path.append(f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]")
-            raise
+    plain: Any = {} if kind is dict else list(value)
+    try:
+        for key, item in value.items() if kind is dict else enumerate(value):
+            name = key if kind is not dict or type(key) is str else _plain_key(key)
+            plain[name] = item if type(item) is str else _plain(item, levels - 1)
+    except _Refusal as refusal:
+        refusal.path.append(f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]")
+        raise
     if kind is dict and len(plain) == 1 and _BYTES_KEY.fullmatch(key := next(iter(plain))):
         return {f"${key}": plain[key]}
     return plain
