@@ -4,12 +4,13 @@ import json
 import queue
 import random
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 
 import grpc
 import pytest
 
+from chidori_proto.v1 import common_pb2, runs_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
-from chidori_proto.v1 import runs_pb2
 from chidori_proto.v1.common_pb2 import REASON_INVALID, REASON_LEASE_LOST, Source
 from chidori_proto.v1.host_call_pb2_grpc import HostCallStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
@@ -251,3 +252,30 @@ def test_a_finish_may_be_the_first_word_after_a_restart(box):
     box.ctl("daemon", "start")
     bare.host.Finish(pb.FinishRequest(token=bare.token), wait_for_ready=True)
     assert bare.status() == runs_pb2.STATUS_COMPLETED
+
+
+@pytest.mark.parametrize(
+    ("args", "ending"),
+    [
+        (b'{"name": "s"}', {"result": b'"\\ud83d"'}),
+        (b'{"name": "s"}', {"result": b"NaN"}),
+        (b'{"name": "s"}', {"failure": common_pb2.Failure(message="no", type="ValueError")}),
+        (b'{"nam": "s"}', {"result": b"1"}),
+    ],
+)
+def test_a_step_is_answered_and_recorded_alike_whether_or_not_its_end_comes_with_it(shared_box, args, ending):
+    def record(*between):
+        bare = Bare(shared_box)
+        step = [
+            pb.AgentMessage(call=pb.Call(number=1, function="step", args=args, key="k", site="a.py:1", started=True)),
+            *between,
+            pb.AgentMessage(completion=pb.Completion(number=1, **ending)),
+        ]
+        opening, finish = pb.AgentMessage(open=pb.OpenRequest(token=bare.token)), pb.AgentMessage(finish=pb.Finish())
+        replies = bare.session(opening, *step, *step, finish)
+        answers = [m.outcome for m in takewhile(lambda m: not m.HasField("closed"), replies) if m.HasField("outcome")]
+        records = [each | {"timestamp": 0, "duration_ms": 0} for each in shared_box.lines("trace", bare.id)]
+        return answers, records, bare.runs.Get(runs_pb2.GetRequest(run_id=bare.id)).run.live_calls
+
+    together = record()
+    assert together[0] and together == record(pb.AgentMessage(blocked=pb.Blocked()))

@@ -102,6 +102,12 @@ class Cursor:
         return self._scopes[0].exhausted
 
     @property
+    def is_at_rest(self) -> bool:
+        """Steps may start unasked, and no call is open. So the cursor has nothing to decide of one that has run."""
+        scope = self._scopes[0]
+        return self._eager and scope.live and not (self.calls or scope.outcomes or scope.spare)
+
+    @property
     def next_unclaimed(self) -> Record | None:
         return next(iter(self._scopes[0].unclaimed), None)
 

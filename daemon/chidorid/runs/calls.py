@@ -115,6 +115,14 @@ class Calls:
         self._journal.append(begin, call.args)
         return ledger.records[begin.seq]
 
+    def record_step(self, call: Call, args: Any, ending: Ending) -> Record:
+        """Begin and end a top-level step that has run, and made no calls. The caller tells the agent."""
+        record = self.begin(call, args, parent_seq=0)
+        self._journal.append(End(record.seq, record.begin.at_ms, ending.failure), ending.value)
+        self._run.state.live_calls += 1
+        self._run.wake()
+        return record
+
     def perform(self, record: Record, args: Any) -> None:
         """Do the daemon's part of a call that has just begun."""
         effect = self._effects[record.begin.function]

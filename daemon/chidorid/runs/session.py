@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Container, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -130,6 +131,24 @@ class Session:
         if self._stretches and call.function not in NOTES:
             self._stretches.asked(call.number)
         self._receive(call, message.sources)
+
+    def call_and_complete(self, message: pb.Call, completion: pb.Completion) -> None:
+        """As `call` and then `complete`. A lone step that has run is most of all calls, and goes past the cursor."""
+        run, call = self._run, intake.call_of(message)
+        is_new = call.number < FIRST_NUMBER and call.number not in self._answered
+        if call.started and is_new and not call.parent and self.cursor.is_at_rest and run.gate.max_calls is None:
+            with suppress(Invalid, OutOfSeqs):  # `call` will refuse it, or the run has ended.
+                args = intake.checked_args(run, call)
+                ending = intake.ending_of(run, completion.result, completion, "the result")
+                self._journal.fence(self._epoch)
+                record = self._answered[call.number] = run.calls.record_step(call, args, ending)
+                self._out.outcome(call.number, record, has_result=completion.keeps_result)
+                self._act()
+                return
+        if not self.closed:
+            self.call(message, call)
+        if not self.closed:
+            self.complete(completion)
 
     def _receive(self, call: Call, sent: Mapping[str, common_pb2.Source]) -> None:
         try:

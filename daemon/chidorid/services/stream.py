@@ -43,7 +43,9 @@ class Stream:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def receive(self, frame: pb.SessionRequest) -> None:
-        for message in frame.messages:
+        messages = deque(frame.messages)
+        while messages:
+            message = messages.popleft()
             handle, kind = message.handle, message.WhichOneof("body")
             body: Any = kind and getattr(message, kind)
             is_large = kind in _WITH_VALUES and large_values.is_large(body)
@@ -54,6 +56,8 @@ class Stream:
                 task = asyncio.create_task(self._work_off(handle))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
+            elif kind == "call" and messages and _completes(messages[0], handle, body.number):
+                self._take(handle, "call and completion", (body, messages.popleft().completion))
             else:
                 self._take(handle, kind, body)
 
@@ -115,8 +119,15 @@ class Stream:
         self._has_mail.set()
 
 
+def _completes(message: pb.AgentMessage, handle: int, number: int) -> bool:
+    completion = message.completion
+    return 0 < number == completion.number and message.handle == handle and not large_values.is_large(completion)
+
+
 def _dispatch(session: Session, kind: str | None, body: Any, prepared: Any) -> None:
     match kind:
+        case "call and completion":
+            session.call_and_complete(*body)
         case "call":
             session.call(body, prepared)
         case "completion":
