@@ -18,6 +18,7 @@ and the outcomes that the client has are not released again.
 from collections import Counter, deque
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from chidori_journal.actions import (
     Abandon,
@@ -143,11 +144,12 @@ class Cursor:
                 return
             yield ended
 
-    def skip(self, record: Record) -> None:
-        """The agent has had the first of `in_a_row` without asking."""
+    def skip(self, records: Iterable[Record]) -> None:
+        """The agent has had these, the first of `in_a_row`, without asking."""
         scope = self._scopes[0]
-        scope.unclaimed.remove(record)
-        scope.outcomes.popleft()
+        for record in records:
+            scope.unclaimed.remove(record)
+            scope.outcomes.popleft()
         self._release(scope)  # A request to the gateway may have claimed the next.
 
     def admit(self, call: Call) -> None:
@@ -268,18 +270,19 @@ class Cursor:
     def _open_scope(self, parent: Call | None, records: Iterable[Record]) -> None:
         usable = [record for record in records if not record.copied]
         loose = {r.seq for r in usable if r.begin.loose and r.begin.epoch != self._epoch}
-        due = [r for r in usable if not (r.is_note or r.spare or r.seq in loose or r.seq in self._received)]
-        ended = (record for record in due if not record.is_open and record.phase is not Phase.DROPPED)
+        notes, calls = [r for r in usable if r.is_note], [r for r in usable if not r.is_note]
+        due = [r for r in calls if not (r.spare or r.seq in loose or r.seq in self._received)]
+        ended = (record for record in due if record.end_position and record.phase is not Phase.DROPPED)
         # An agent that has reconnected is past the notes that it made before the calls that it has had answered.
-        passed = max((r.rank for r in usable if r.seq in self._received and not r.is_note), default=0)
+        passed = max((r.rank for r in calls if r.seq in self._received), default=0) if notes else 0
         scope = _Scope(
             parent,
             unclaimed=Pool(self._read_args, (r for r in due if r.begin.epoch != self._epoch)),
             spare=Pool(
                 self._read_args, (r for r in usable if (r.spare and not r.is_note) or (r.seq in loose and r.is_open))
             ),
-            outcomes=deque(sorted(ended, key=lambda record: record.end_position)),
-            notes=Counter((r.begin.function, r.begin.digest) for r in usable if r.is_note and r.rank > passed),
+            outcomes=deque(sorted(ended, key=attrgetter("end_position"))),
+            notes=Counter((r.begin.function, r.begin.digest) for r in notes if r.rank > passed),
         )
         self._scopes[scope.number] = self._replaying[scope.number] = scope
         for record in due:

@@ -49,6 +49,7 @@ class Phase(Enum):
 
 @dataclass(slots=True, eq=False)
 class Record:
+    seq: int
     begin: Begin  # of the latest attempt
     begin_position: int
     # Identical calls claim records in this order. It is the position of the first begin, unless the record
@@ -71,10 +72,6 @@ class Record:
     warned: bool = False
     disappoints: bool = False
     lost_attempts: int = 0  # in a crash of the daemon
-
-    @property
-    def seq(self) -> int:
-        return self.begin.seq
 
     @property
     def is_open(self) -> bool:
@@ -235,7 +232,7 @@ class Ledger:
     def _begin(self, begin: Begin) -> None:
         record = self.records.get(begin.seq)
         if record is None:
-            record = self.records[begin.seq] = Record(begin, self.position, self.position, [])
+            record = self.records[begin.seq] = Record(begin.seq, begin, self.position, self.position, [])
             siblings = self.records[begin.parent_seq].children if begin.parent_seq else self.top_level
             siblings.append(record)
             insort(self._seqs, begin.seq)

@@ -3,7 +3,8 @@
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -83,6 +84,9 @@ class Write:
 
 def number_key(value: int) -> bytes:
     return value.to_bytes(8)  # Big-endian, so that keys sort as numbers.
+
+
+_entry_key = struct.Struct(">QQ").pack  # of a run's number and a position
 
 
 class Store:
@@ -168,9 +172,10 @@ class Store:
     def entries(self, run_number: int) -> Iterator[Entry]:
         with self.env.begin() as txn:
             for holder, positions in self._segments(txn, run_number, _NO_END):
-                prefix, position = number_key(holder), positions.start
-                for key, data in islice(self._entries.scan(txn, prefix, prefix + number_key(position)), len(positions)):
-                    if key != prefix + number_key(position):
+                position = positions.start
+                stored = self._entries.scan(txn, number_key(holder), _entry_key(holder, position))
+                for key, data in islice(stored, len(positions)):
+                    if key != _entry_key(holder, position):
                         raise _missing(position)
                     yield codec.decode_entry(data)
                     position += 1
@@ -183,11 +188,17 @@ class Store:
 
     def value(self, run_number: int, position: int) -> bytes:
         with self.env.begin() as txn:
-            value, form = codec.decode_value(self._stored_entry(txn, run_number, position))
-            if form is Form.INLINE:
-                return value
-            content = self.blobs.get(txn, value.hex())
-        return content if form is Form.BLOB else FileValue.of(value.hex(), content, binary=form is Form.BINARY_FILE)
+            return self._value(txn, run_number, position)
+
+    def values(self, run_number: int, positions: Iterable[int], *, until_bytes: int) -> list[bytes]:
+        """The first of these, and as many more as it takes to reach the size."""
+        found = []
+        with self.env.begin() as txn:
+            for position in positions:
+                found.append(value := self._value(txn, run_number, position))
+                if (until_bytes := until_bytes - len(value)) <= 0:
+                    break
+        return found
 
     def shelved(self, shelf: Shelf, key: bytes) -> bytes | None:
         with self.env.begin() as txn:
@@ -214,11 +225,18 @@ class Store:
             run_number, stop = int.from_bytes(base[:8]), min(start, stop)
         return [(run_number, range(1, stop)), *reversed(segments)]
 
+    def _value(self, txn: Transaction, run_number: int, position: int) -> bytes:
+        value, form = codec.decode_value(self._stored_entry(txn, run_number, position))
+        if form is Form.INLINE:
+            return value
+        content = self.blobs.get(txn, value.hex())
+        return content if form is Form.BLOB else FileValue.of(value.hex(), content, binary=form is Form.BINARY_FILE)
+
     def _stored_entry(self, txn: Transaction, run_number: int, position: int) -> bytes:
-        if data := self._entries.get(txn, number_key(run_number) + number_key(position)):
+        if data := self._entries.get(txn, _entry_key(run_number, position)):
             return data
         holder, _ = self._segments(txn, run_number, position + 1)[-1]
-        return self._entries.require(txn, number_key(holder) + number_key(position))
+        return self._entries.require(txn, _entry_key(holder, position))
 
     def _keep_headroom(self) -> None:
         """A sync that grows the file must also sync its size, and takes about a third longer."""
@@ -240,7 +258,7 @@ class Store:
             self._bases.add(txn, number, number_key(base) + number_key(write.first_position))
         for position, (entry, value) in enumerate(write.entries, write.first_position):
             data = codec.encode_entry(entry, *self._put_value(txn, value))
-            self._entries.add(txn, number + number_key(position), data)
+            self._entries.add(txn, _entry_key(write.run_number, position), data)
         for blob in write.blobs:
             self.blobs.put(txn, blob, is_file=True)
         for shelf, key, kept in write.shelved:

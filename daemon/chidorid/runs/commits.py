@@ -7,7 +7,7 @@ through `after_commit`. A crash loses only what nobody has been told.
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -169,6 +169,9 @@ class RunJournal:
     def value(self, position: int) -> bytes:
         unsynced = self._unsynced(position)
         return unsynced[1] if unsynced else self._store.value(self._stored_as, position)
+
+    def committed_values(self, positions: Iterable[int], *, until_bytes: int) -> list[bytes]:
+        return self._store.values(self._stored_as, positions, until_bytes=until_bytes)
 
     def blob(self, blob_id: str) -> bytes:
         for batch in self._batches():

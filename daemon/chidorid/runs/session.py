@@ -428,7 +428,7 @@ class _Timer:
 
 class _Either:
     def __init__(self, one: Container[int], other: Container[int]) -> None:
-        self._parts = one, other
+        self._one, self._other = one, other
 
     def __contains__(self, seq: object) -> bool:
-        return any(seq in part for part in self._parts)
+        return seq in self._one or seq in self._other

@@ -1,9 +1,11 @@
 """Sending recorded outcomes ahead of their calls, so that a replay makes no round trip for each."""
 
 from collections import deque
+from collections.abc import Iterator
 from itertools import islice, pairwise
 
 from chidori_journal.cursor import Cursor
+from chidori_journal.entries import Begin
 from chidori_journal.errors import Invalid
 from chidori_journal.ledger import Phase, Record
 from chidori_proto.v1 import host_call_pb2 as pb
@@ -29,33 +31,36 @@ class Stretches:
 
     def next(self) -> pb.DaemonMessage | None:
         """Its length follows what the client used of the last, so little is wasted on one that differs."""
-        message, size = pb.DaemonMessage(stretch=pb.Stretch(after_number=self._last_number)), 0
         most, self._taken = min(max(1, _GROWTH * self._taken), _MOST_RECORDS), 0
-        self._offered.clear()
-        for record, following in islice(pairwise(self._cursor.in_a_row()), most):
-            if size > _MOST_BYTES or not _can_go_ahead(record, following):
-                break
-            begin, result = record.begin, self._journal.value(record.end_position)
-            message.stretch.entries.add(
-                seq=begin.seq, function=begin.function, key=begin.key, digest=begin.digest, result=result
-            )
-            self._offered.append(record)
-            size += len(result)
-        return message if self._offered else None
+        records = list(islice(self._candidates(), most))
+        results = self._journal.committed_values((record.end_position for record in records), until_bytes=_MOST_BYTES)
+        self._offered = deque(records[: len(results)])
+        message = pb.DaemonMessage(stretch=pb.Stretch(after_number=self._last_number))
+        add = message.stretch.entries.add
+        for record, result in zip(self._offered, results, strict=True):
+            begin = record.begin
+            add(seq=begin.seq, function=begin.function, key=begin.key, digest=begin.digest, result=result)
+        return message if results else None
 
     def take(self, count: int) -> list[Record]:
         if count > len(self._offered):
             raise Invalid(f"{count} entries of a stretch were taken, and it has {len(self._offered)} left")
         taken = [self._offered.popleft() for _ in range(count)]
-        for record in taken:
-            self._cursor.skip(record)
+        self._cursor.skip(taken)
         self._taken += count
         return taken
 
+    def _candidates(self) -> Iterator[Record]:
+        committed = self._journal.committed_position
+        for record, following in pairwise(self._cursor.in_a_row()):
+            if record.phase is not Phase.SUCCEEDED or record.end_position > min(following.rank, committed):
+                return
+            # A wait that the agent cancels gives its signal back, so the daemon must know that call by number. And
+            # it must know how far the agent is before that asks the gateway.
+            if record.begin.wait or _may_be_gateways(record.begin) or _may_be_gateways(following.begin):
+                return
+            yield record
 
-def _can_go_ahead(record: Record, following: Record) -> bool:
-    # The daemon must know how far the agent is before it asks the gateway, whose prompts have no site. And a
-    # wait that the agent cancels gives its signal back, so the daemon must know that call by number.
-    may_be_gateways = any(each.begin.function == "prompt" and not each.begin.site for each in (record, following))
-    overlaps = following.rank < record.end_position
-    return record.phase is Phase.SUCCEEDED and not (record.begin.wait or may_be_gateways or overlaps)
+
+def _may_be_gateways(begin: Begin) -> bool:
+    return begin.function == "prompt" and not begin.site

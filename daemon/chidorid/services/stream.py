@@ -105,8 +105,8 @@ class Stream:
     def _open(self, handle: int, request: pb.OpenRequest | None) -> None:
         if request is None:
             raise Invalid(f"handle {handle} is not open")
-        deliver = partial(self._deliver, handle)
-        session = self._open_session(request.token, deliver, _Ranges(request.received), request.script)
+        deliver, received = partial(self._deliver, handle), _Ranges(request.received) if request.received else ()
+        session = self._open_session(request.token, deliver, received, request.script)
         self._sessions[handle] = session
         if request.read_ahead:
             session.read_ahead()
