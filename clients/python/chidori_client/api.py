@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overloa
 
 from chidori_client import branches, deadline, http, prompts, templates, threads
 from chidori_client.actors import Actors, ChildOptions, Signal, child_call, id_of, take_signal
-from chidori_client.bodies import Tool, run_body
+from chidori_client.bodies import Tool, run_body, step_call
 from chidori_client.branches import BranchOutcome
 from chidori_client.calls import Caller, Pending
 from chidori_client.errors import ChidoriError
@@ -108,7 +108,7 @@ class Chidori(Common):
         `name` and `args` are compared on replay. `key` tells identical calls apart where their order varies.
         """
         caller = Caller.here()
-        return run_body(caller, caller.message("step", {"name": name, "args": args}, key), name, fn, args, {})
+        return run_body(caller, step_call(caller, name, args, key), name, fn, args, {})
 
     @overload
     def tool(self, function: Callable[P, Awaitable[T]], /) -> Callable[P, Pending[T]]: ...
@@ -287,8 +287,8 @@ def _note(function: str, args: dict[str, Any]) -> _Noted:
     session, call = caller.scope.session, caller.message(function, args)
     if threads.running_loop() is session.loop:
         session.note(caller.scope, call)
-    elif not session.closed.done():
-        session.loop.call_soon_threadsafe(session.note, caller.scope, call)
+    else:
+        session.note_from_thread(caller.scope, call)
     return _Noted()
 
 

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 _TOOL_ATTRIBUTE = "_chidori_tool"
 
 
+def step_call(caller: Caller, name: str, args: tuple[Any, ...], key: str | None) -> Call:
+    return caller.message("step", {"name": name, "args": args}, key)
+
+
 async def run_body(
     caller: Caller, call: Call, name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
 ) -> Any:
@@ -31,6 +35,15 @@ async def run_body(
         return data
 
     return annotations.rebuild(await caller.send(call, body), annotation, result_name)
+
+
+def block_on_body(
+    caller: Caller, call: Call, name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+) -> Any:
+    annotation = annotations.annotation_of(function)
+    if callable(function) and (result := caller.take_on_thread(call)):
+        return annotations.rebuild(values.decode(result), annotation, f"{name}: result")
+    return block_on(run_body(caller, call, name, function, args, kwargs))
 
 
 class Tool:
@@ -64,21 +77,25 @@ class Tool:
         @wraps(self.function)
         def call_plain(*args: Any, **kwargs: Any) -> Any:
             caller = Caller.here()
-            work = self.call(caller, args, kwargs)
-            return work if threads.running_loop() is caller.scope.session.loop else block_on(work)
+            if threads.running_loop() is caller.scope.session.loop:
+                return self.call(caller, args, kwargs)
+            return block_on_body(caller, self._message(caller, args, kwargs), self.name, self.function, args, kwargs)
 
         wrapper: Callable[..., Any] = call_async if inspect.iscoroutinefunction(self.function) else call_plain
         setattr(wrapper, _TOOL_ATTRIBUTE, self)
         return wrapper
 
     async def call(self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return await run_body(caller, self._message(caller, args, kwargs), self.name, self.function, args, kwargs)
+
+    def _message(self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         named = self._signature.bind(*args, **kwargs).arguments
         recorded = {name: value for name, value in named.items() if name not in ("self", "cls", *self._skip)}
         call = caller.message("tool", {"name": self.name, "args": recorded})
         call.idempotent = self._idempotent
         if not call.site and (code := getattr(self.function, "__code__", None)):
             call.site = caller.scope.session.sites.describe(code.co_filename, code.co_firstlineno)
-        return await run_body(caller, call, self.name, self.function, args, kwargs)
+        return call
 
     async def use(self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """For a model. A decorator above `@tool` may be a guard, so it is not skipped."""

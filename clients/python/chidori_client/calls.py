@@ -53,6 +53,11 @@ class Caller:
             result = await session.outcome(session.issue(self.scope, call, body=body))
         return values.decode(result)
 
+    def take_on_thread(self, call: Call) -> bytes | None:
+        """A result that was sent ahead, for which blocking code need not go to the run's loop and back."""
+        is_plain = not blocking_deadlines.get() and sys.exception() is None and threads.running_loop() is None
+        return self.scope.session.take_on_thread(self.scope, call) if is_plain else None
+
     async def on_runs_loop(self, work: Coroutine[Any, Any, T]) -> T:
         """A framework, or a script, may call from a loop of its own."""
         session, loop = self.scope.session, asyncio.get_running_loop()

@@ -87,7 +87,8 @@ class Session:
         self._replaying = {self.root}  # scopes that the daemon has not called live
         self._reported: tuple[int, int, bool] | None = None
         self._quiet: asyncio.TimerHandle | None = None
-        self._stretch = Stretch()
+        self._stretch = Stretch(self._received_seqs)
+        self._notes_from_threads: deque[tuple[Scope, pb.Call]] = deque()  # on their way to the loop
         # While the count of stirs stays at this, only the code that got the last outcome is running.
         self._alone_at = 0
 
@@ -96,6 +97,11 @@ class Session:
     def take_at_once(self, scope: Scope, call: pb.Call) -> bytes | None:
         """The call's result, if it was sent ahead and nothing else of the run would have had a turn first."""
         entry = self._take(scope, call) if self.activity.stirs == self._alone_at else None
+        return None if entry is None else entry.result
+
+    def take_on_thread(self, scope: Scope, call: pb.Call) -> bytes | None:
+        """The same for blocking code, whose calls have no promised order. Its notes must keep their place."""
+        entry = None if self._notes_from_threads or self._notes else self._take(scope, call, on_thread=True)
         return None if entry is None else entry.result
 
     def issue(
@@ -153,6 +159,15 @@ class Session:
             self._notes.append(self._numbered(scope, call))
             self._send(self._notes[-1], urgent=False)
 
+    def note_from_thread(self, scope: Scope, call: pb.Call) -> None:
+        def arrive() -> None:
+            self.note(*self._notes_from_threads[0])
+            self._notes_from_threads.popleft()
+
+        if not self.closed.done():
+            self._notes_from_threads.append((scope, call))
+            self.loop.call_soon_threadsafe(arrive)
+
     def cancel(self, call: OpenCall) -> None:
         if call.number in self._calls and not call.cancelled and not call.scope.ended:
             call.cancelled = True
@@ -191,7 +206,7 @@ class Session:
 
     def greeting(self) -> list[pb.AgentMessage]:
         """What opens the run on a new stream: everything that the daemon may not have."""
-        self._received, self._reported, self._outbox, self._stretch = 0, None, [], Stretch()
+        self._received, self._reported, self._outbox = 0, None, []
         unanswered = [call for call in self._calls.values() if not call.answered]
         for scope in (self.root, *(call.inner for call in unanswered if call.inner and call.task)):
             if not scope.ended or scope is self.root:
@@ -205,6 +220,7 @@ class Session:
                 self._inbox.append(pb.DaemonMessage(delta=pb.CallDelta(number=call.number, delta=Delta(kind="reset"))))
                 call.has_deltas = False
         self._stretch.asked(max((call.number for call in unanswered), default=0))
+        self._stretch.news()  # `received` says it all.
         received = _ranges(self._received_seqs)
         return [
             pb.AgentMessage(
@@ -292,13 +308,13 @@ class Session:
                     scope.eager = True
                     self._replaying.discard(scope)
 
-    def _take(self, scope: Scope, call: pb.Call) -> pb.Recorded | None:
-        if not self._stretch or self._calls or scope is not self.root or scope.ended or self.closed.done():
+    def _take(self, scope: Scope, call: pb.Call, *, on_thread: bool = False) -> pb.Recorded | None:
+        if self._calls or scope is not self.root or scope.ended or self.closed.done():
             return None
         if entry := self._stretch.take(call):
-            self._received_seqs.append(entry.seq)
-            self._notes.clear()  # They were made during replay, so the daemon has dropped them.
             scope.bodies += entry.function in ("step", "tool")
+            if not on_thread:
+                self._notes.clear()  # They were made during replay, so the daemon has dropped them.
         return entry
 
     def _acknowledged(self, outcome: pb.Outcome) -> None:

@@ -1,35 +1,48 @@
 """Recorded outcomes that the daemon has sent ahead of their calls. It is a queue: the daemon does the matching."""
 
 import hashlib
+import threading
+from array import array
 
 from chidori_proto.v1 import host_call_pb2 as pb
 
 
 class Stretch:
-    def __init__(self) -> None:
+    """Any thread may take from it."""
+
+    def __init__(self, received_seqs: "array[int]") -> None:
+        self._received_seqs = received_seqs
         self._entries: list[pb.Recorded] = []  # the next one last
         self._last_asked = 0
         self._untold = 0
-
-    def __bool__(self) -> bool:
-        return bool(self._entries)
+        self._lock = threading.Lock()
 
     def fill(self, stretch: pb.Stretch) -> None:
         if stretch.after_number >= self._last_asked:
-            self._entries = stretch.entries[::-1]
+            with self._lock:
+                self._entries = stretch.entries[::-1]
 
     def take(self, call: pb.Call) -> pb.Recorded | None:
-        entry = self._entries[-1]
-        is_same = entry.function == call.function and entry.key == call.key
-        if not is_same or entry.digest != hashlib.sha256(call.args).hexdigest()[:40]:
+        if not self._entries:
             return None
-        self._untold += 1
-        return self._entries.pop()
+        digest = hashlib.sha256(call.args).hexdigest()[:40]
+        with self._lock:
+            entry = self._entries.pop() if self._entries else None
+            if entry is None or entry.digest != digest or entry.function != call.function or entry.key != call.key:
+                self._entries = []
+                return None
+            self._untold += 1
+            self._received_seqs.append(entry.seq)
+        return entry
 
     def asked(self, number: int) -> None:
-        self._last_asked, self._entries = number, []
+        with self._lock:
+            self._last_asked, self._entries = number, []
 
     def news(self) -> list[pb.AgentMessage]:
         """What the daemon must hear before anything else."""
-        count, self._untold = self._untold, 0
-        return [pb.AgentMessage(taken=pb.Taken(count=count))] if count else []
+        if not self._untold:
+            return []
+        with self._lock:
+            count, self._untold = self._untold, 0
+        return [pb.AgentMessage(taken=pb.Taken(count=count))]

@@ -6,10 +6,11 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import PurePath
-from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import Any, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 from chidori_client import api, client, deadline, prompts, threads, worker
 from chidori_client.actors import ActorState, SpawnOptions
+from chidori_client.bodies import block_on_body, step_call
 from chidori_client.calls import Caller, block_on
 from chidori_client.entry import run
 from chidori_client.replies import Delta, Response
@@ -130,7 +131,8 @@ class _Chidori(api.Common):
 
     def step(self, name: str, fn: Callable[..., T], /, *args: Any, key: str | None = None) -> T:
         """Run `fn(*args)` once, on this thread, and record its result."""
-        return block_on(api.chidori.step(name, fn, *args, key=key))
+        caller = Caller.here()
+        return cast(T, block_on_body(caller, step_call(caller, name, args, key), name, fn, args, {}))
 
     def prompt(self, text: str, **options: Any) -> Any:
         """The reply's text, or the reply parsed as `schema`. With `tools`, the whole loop."""

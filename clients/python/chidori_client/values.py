@@ -59,7 +59,8 @@ def encode(value: Any, name: str, limits: Limits = DEFAULT_LIMITS) -> bytes:
 
 def decode(data: bytes) -> Any:
     value = orjson.loads(data or b"null")
-    return _with_bytes(value) if b'$bytes"' in data else value
+    # One byte is found ten times as fast as several.
+    return _with_bytes(value) if b"$" in data and b'$bytes"' in data else value
 
 
 def has_fields(kind: type) -> bool:

@@ -1,12 +1,15 @@
 """Sending recorded outcomes ahead of their calls, so that a replay makes no round trip for each."""
 
+import asyncio
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from chidori_journal.cursor import Cursor
 from chidori_journal.entries import Begin
-from chidori_journal.errors import Invalid
+from chidori_journal.errors import Damaged, Invalid
 from chidori_journal.ledger import Phase, Record
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.runs.commits import RunJournal
@@ -14,6 +17,12 @@ from chidorid.runs.commits import RunJournal
 _MOST_RECORDS = 1000
 _MOST_BYTES = 2**20
 _GROWTH = 4
+_SENT_AFTER_S = 0.002
+
+
+class _Stretch(NamedTuple):
+    records: list[Record]
+    message: pb.DaemonMessage
 
 
 class Stretches:
@@ -23,6 +32,7 @@ class Stretches:
         self._offered: deque[Record] = deque()
         self._taken = 0  # of the last stretch
         self._last_number = 0
+        self._expected: _Stretch | None = None
 
     def asked(self, number: int) -> None:
         """The client has sent a call, and so has dropped its stretch."""
@@ -31,16 +41,16 @@ class Stretches:
 
     def next(self) -> pb.DaemonMessage | None:
         """Its length follows what the client used of the last, so little is wasted on one that differs."""
-        most, self._taken = min(max(1, _GROWTH * self._taken), _MOST_RECORDS), 0
-        records = list(islice(self._candidates(), most))
-        results = self._journal.committed_values((record.end_position for record in records), until_bytes=_MOST_BYTES)
-        self._offered = deque(records[: len(results)])
-        message = pb.DaemonMessage(stretch=pb.Stretch(after_number=self._last_number))
-        add = message.stretch.entries.add
-        for record, result in zip(self._offered, results, strict=True):
-            begin = record.begin
-            add(seq=begin.seq, function=begin.function, key=begin.key, digest=begin.digest, result=result)
-        return message if results else None
+        records = self._candidates(0, _GROWTH * self._taken)
+        expected, self._expected, self._taken = self._expected, None, 0
+        if expected is None or expected.records != records[: len(expected.records)]:
+            expected = self._read(records)
+        records, message = expected
+        self._offered = deque(records)
+        message.stretch.after_number = self._last_number
+        if len(records) > _GROWTH:
+            asyncio.get_running_loop().call_later(_SENT_AFTER_S, self._read_next)
+        return message if records else None
 
     def take(self, count: int) -> list[Record]:
         if count > len(self._offered):
@@ -50,7 +60,26 @@ class Stretches:
         self._taken += count
         return taken
 
-    def _candidates(self) -> Iterator[Record]:
+    def _read_next(self) -> None:
+        """While the client works through a stretch. It will ask for the record that follows, which is left out."""
+        if self._offered:
+            with suppress(Damaged):  # It is reported when the client gets that far.
+                expected = self._read(self._candidates(len(self._offered) + 1, _GROWTH * len(self._offered)))
+                self._expected = expected if expected.records else None
+
+    def _read(self, records: list[Record]) -> _Stretch:
+        results = self._journal.committed_values((record.end_position for record in records), until_bytes=_MOST_BYTES)
+        message = pb.DaemonMessage()
+        add = message.stretch.entries.add
+        for record, result in zip(records, results, strict=False):
+            begin = record.begin
+            add(seq=begin.seq, function=begin.function, key=begin.key, digest=begin.digest, result=result)
+        return _Stretch(records[: len(results)], message)
+
+    def _candidates(self, skipped: int, wanted: int) -> list[Record]:
+        return list(islice(self._plain_records(), skipped, skipped + min(max(1, wanted), _MOST_RECORDS)))
+
+    def _plain_records(self) -> Iterator[Record]:
         committed = self._journal.committed_position
         for record, following in pairwise(self._cursor.in_a_row()):
             if record.phase is not Phase.SUCCEEDED or record.end_position > min(following.rank, committed):
