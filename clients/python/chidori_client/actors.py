@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from chidori_client import sources
 from chidori_client.calls import Caller, Pending
-from chidori_proto.v1.host_call_pb2 import Call
+from chidori_client.draft import Draft
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +95,7 @@ def id_of(actor: Any) -> Any:
     return getattr(actor, "id", actor)
 
 
-def child_call(caller: Caller, function: str, source: str | PurePath, input: Any, options: ChildOptions) -> Call:
+def child_call(caller: Caller, function: str, source: str | PurePath, input: Any, options: ChildOptions) -> Draft:
     args = {"source": sources.portable(source), "input": {} if input is None else input, **options, "key": None}
     call = caller.message(function, args, options.get("key"))
     if caller.scope.session.opened.result().send_sources:
@@ -112,6 +112,6 @@ def _ask(kind: type, function: str, args: dict[str, Any], key: str | None = None
     return _built(kind, caller, caller.message(function, args, key))
 
 
-async def _built(kind: type, caller: Caller, call: Call) -> Any:
+async def _built(kind: type, caller: Caller, call: Draft) -> Any:
     result = await caller.send(call)
     return result and kind(**result)

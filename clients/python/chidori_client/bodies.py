@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from chidori_client import annotations, threads, values
 from chidori_client.calls import Caller, block_on
+from chidori_client.draft import Draft
 from chidori_client.errors import InvalidCall
-from chidori_proto.v1.host_call_pb2 import Call
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 _TOOL_ATTRIBUTE = "_chidori_tool"
 
 
-def step_call(caller: Caller, name: str, args: tuple[Any, ...], key: str | None) -> Call:
+def step_call(caller: Caller, name: str, args: tuple[Any, ...], key: str | None) -> Draft:
     return caller.message("step", {"name": name, "args": args}, key)
 
 
 async def run_body(
-    caller: Caller, call: Call, name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+    caller: Caller, call: Draft, name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
 ) -> Any:
     if not callable(function):
         raise InvalidCall(f"{name!r} needs a function, not its result: write step(name, fn, *args)")
@@ -38,7 +38,7 @@ async def run_body(
 
 
 def block_on_body(
-    caller: Caller, call: Call, name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+    caller: Caller, call: Draft, name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
 ) -> Any:
     annotation = annotations.annotation_of(function)
     if callable(function) and (result := caller.take_on_thread(call)):
@@ -88,7 +88,7 @@ class Tool:
     async def call(self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return await run_body(caller, self._message(caller, args, kwargs), self.name, self.function, args, kwargs)
 
-    def _message(self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def _message(self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Draft:
         named = self._signature.bind(*args, **kwargs).arguments
         recorded = {name: value for name, value in named.items() if name not in ("self", "cls", *self._skip)}
         call = caller.message("tool", {"name": self.name, "args": recorded})

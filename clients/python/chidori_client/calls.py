@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import threading
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack
 from contextvars import ContextVar, copy_context
@@ -10,9 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from chidori_client import threads, values
 from chidori_client.activity import current_activity
+from chidori_client.draft import Draft
 from chidori_client.scope import Scope, current_scope, scope_here
 from chidori_client.session import Body
-from chidori_proto.v1.host_call_pb2 import Call
 
 if TYPE_CHECKING:
     from chidori_client.deadline import Deadline
@@ -36,15 +37,15 @@ class Caller:
         scope = scope_here()
         return Caller(scope, scope.session.sites.here())
 
-    def message(self, function: str, args: dict[str, Any], key: str | None = None) -> Call:
+    def message(self, function: str, args: dict[str, Any], key: str | None = None) -> Draft:
         """Arguments that are None are left out, so that a new optional one changes no recorded call."""
         given = {name: value for name, value in args.items() if value is not None}
         data = values.encode(given, function, self.scope.session.limits)
-        return Call(function=function, args=data, key=key, site=self.site)
+        return Draft(function, data, "" if key is None else key, self.site)
 
-    async def send(self, call: Call, body: Body | None = None) -> Any:
+    async def send(self, call: Draft, body: Body | None = None) -> Any:
         session = self.scope.session
-        if asyncio.get_running_loop() is not session.loop:
+        if threading.get_ident() != session.thread_id:
             return await self.on_runs_loop(self.send(call, body))
         if session.closed.done():
             await asyncio.sleep(0)  # An agent that swallows errors in a loop must still be cancellable.
@@ -53,7 +54,7 @@ class Caller:
             result = await session.outcome(session.issue(self.scope, call, body=body))
         return values.decode(result)
 
-    def take_on_thread(self, call: Call) -> bytes | None:
+    def take_on_thread(self, call: Draft) -> bytes | None:
         """A result that was sent ahead, for which blocking code need not go to the run's loop and back."""
         is_plain = not blocking_deadlines.get() and sys.exception() is None and threads.running_loop() is None
         return self.scope.session.take_on_thread(self.scope, call) if is_plain else None

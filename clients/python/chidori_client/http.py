@@ -4,15 +4,14 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from email.message import Message
 from typing import Any, Self, TypedDict
 from urllib.parse import urlencode
 
 from chidori_client import values
 from chidori_client.calls import Caller
+from chidori_client.draft import Draft
 from chidori_client.errors import HttpError
 from chidori_client.failures import Origin
-from chidori_proto.v1.host_call_pb2 import Call
 
 
 class HttpOptions(TypedDict, total=False):
@@ -57,6 +56,8 @@ class HttpResponse:
 
     @property
     def text(self) -> str:
+        from email.message import Message  # It is slow to import.
+
         header = Message()
         header["content-type"] = self.headers.get("content-type", "")
         return self.content.decode(header.get_content_charset("utf-8"), "replace")
@@ -72,7 +73,7 @@ class HttpResponse:
         raise error from Origin(self._seq, "")  # so that `--retry-failed` makes this request again
 
 
-def message(caller: Caller, method: str, url: str, options: HttpOptions, *, stream: bool = False) -> Call:
+def message(caller: Caller, method: str, url: str, options: HttpOptions, *, stream: bool = False) -> Draft:
     if unknown := options.keys() - HttpOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     headers, body = {name.lower(): value for name, value in (options.get("headers") or {}).items()}, options.get("body")
@@ -102,7 +103,7 @@ def content_of(result: dict[str, Any]) -> bytes:
     return body.encode() if isinstance(body, str) else body
 
 
-async def request(caller: Caller, call: Call) -> HttpResponse:
+async def request(caller: Caller, call: Draft) -> HttpResponse:
     session = caller.scope.session
     open_call = session.issue(caller.scope, call)
     result, outcome = values.decode(await session.outcome(open_call)), open_call.future.result()

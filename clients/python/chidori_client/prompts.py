@@ -11,6 +11,7 @@ import orjson
 from chidori_client import annotations, values
 from chidori_client.bodies import Tool
 from chidori_client.calls import Caller
+from chidori_client.draft import Draft
 from chidori_client.errors import (
     ChidoriError,
     InvalidCall,
@@ -21,7 +22,6 @@ from chidori_client.errors import (
 )
 from chidori_client.replies import Delta, Response, ToolCall, response_of
 from chidori_client.streams import Streamed
-from chidori_proto.v1.host_call_pb2 import Call
 
 Messages = str | Sequence[Mapping[str, Any]]
 
@@ -45,7 +45,7 @@ def turn(
     options: Options,
     *,
     stream: bool = False,
-) -> Call:
+) -> Draft:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     args = {
@@ -64,7 +64,7 @@ def turn(
     return caller.message("prompt", args, options.get("key"))
 
 
-async def respond(caller: Caller, call: Call) -> Response:
+async def respond(caller: Caller, call: Draft) -> Response:
     return response_of(await caller.send(call))
 
 
@@ -108,7 +108,7 @@ async def converse(
 class Stream:
     """Iterate over it for deltas; `response` is there once they have ended. Closing it early cancels it."""
 
-    def __init__(self, caller: Caller, call: Call) -> None:
+    def __init__(self, caller: Caller, call: Draft) -> None:
         self._call = Streamed(caller, call)
 
     @property

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import threading
 from array import array
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -11,6 +12,7 @@ from typing import Protocol
 
 from chidori_client import errors, failures
 from chidori_client.activity import Activity, HostFuture
+from chidori_client.draft import Draft
 from chidori_client.scope import Scope, current_scope
 from chidori_client.sites import Sites
 from chidori_client.stretch import Stretch
@@ -40,6 +42,7 @@ class Line(Protocol):
 @dataclass(eq=False, slots=True)
 class OpenCall:
     scope: Scope
+    number: int
     message: pb.AgentMessage
     future: HostFuture
     # A body and what it runs with.
@@ -56,14 +59,11 @@ class OpenCall:
     cancelled: bool = False
     answered: bool = False
 
-    @property
-    def number(self) -> int:
-        return self.message.call.number
-
 
 class Session:
     def __init__(self, token: str, line: Line, sites: Sites) -> None:
         self.loop = asyncio.get_running_loop()
+        self.thread_id = threading.get_ident()  # Asking for the running loop would be a system call.
         self.token = token
         self.sites = sites
         self.limits = DEFAULT_LIMITS
@@ -88,18 +88,18 @@ class Session:
         self._reported: tuple[int, int, bool] | None = None
         self._quiet: asyncio.TimerHandle | None = None
         self._stretch = Stretch(self._received_seqs)
-        self._notes_from_threads: deque[tuple[Scope, pb.Call]] = deque()  # on their way to the loop
+        self._notes_from_threads: deque[tuple[Scope, Draft]] = deque()  # on their way to the loop
         # While the count of stirs stays at this, only the code that got the last outcome is running.
         self._alone_at = 0
 
     # The agent's side.
 
-    def take_at_once(self, scope: Scope, call: pb.Call) -> bytes | None:
+    def take_at_once(self, scope: Scope, call: Draft) -> bytes | None:
         """The call's result, if it was sent ahead and nothing else of the run would have had a turn first."""
         entry = self._take(scope, call) if self.activity.stirs == self._alone_at else None
         return None if entry is None else entry.result
 
-    def take_on_thread(self, scope: Scope, call: pb.Call) -> bytes | None:
+    def take_on_thread(self, scope: Scope, call: Draft) -> bytes | None:
         """The same for blocking code, whose calls have no promised order. Its notes must keep their place."""
         entry = None if self._notes_from_threads or self._notes else self._take(scope, call, on_thread=True)
         return None if entry is None else entry.result
@@ -107,7 +107,7 @@ class Session:
     def issue(
         self,
         scope: Scope,
-        call: pb.Call,
+        call: Draft,
         *,
         body: Body | None = None,
         on_delta: Callable[[Delta], None] | None = None,
@@ -119,22 +119,23 @@ class Session:
                 "make them in batches"
             )
         entry = None if on_delta else self._take(scope, call)
-        call.started = call.function == "step" and scope.eager and self._may_start_early()
-        open_call = OpenCall(scope, self._numbered(scope, call), HostFuture(), body, on_delta=on_delta)
-        self._calls[call.number] = scope.calls[call.number] = open_call
+        started = call.function == "step" and scope.eager and self._may_start_early()
+        message, number = self._numbered(scope, call, started=started), self._last_number
+        open_call = OpenCall(scope, number, message, HostFuture(loop=self.loop), body, on_delta=on_delta)
+        self._calls[number] = scope.calls[number] = open_call
         if entry:
             open_call.answered = True
-            outcome = pb.Outcome(number=call.number, seq=entry.seq, result=entry.result)
+            outcome = pb.Outcome(number=number, seq=entry.seq, result=entry.result)
             self._inbox.append(pb.DaemonMessage(outcome=outcome))
             self.activity.stir()
             return open_call
-        self._stretch.asked(call.number)
-        self._send(open_call.message, urgent=not call.started)
+        self._stretch.asked(number)
+        self._send(message, urgent=not started)
         if body:
             scope.bodies += 1
             open_call.context = copy_context()
-            open_call.inner = Scope(self, call.number, f"{scope.seed}/{scope.bodies}", eager=call.started)
-            if call.started:
+            open_call.inner = Scope(self, number, f"{scope.seed}/{scope.bodies}", eager=started)
+            if started:
                 self._start_body(open_call, scope.idempotency_key)
         return open_call
 
@@ -154,12 +155,12 @@ class Session:
             raise failures.to_exception(outcome.failure, outcome.seq)
         return outcome.result
 
-    def note(self, scope: Scope, call: pb.Call) -> None:
+    def note(self, scope: Scope, call: Draft) -> None:
         if not scope.ended and not self.closed.done():
             self._notes.append(self._numbered(scope, call))
             self._send(self._notes[-1], urgent=False)
 
-    def note_from_thread(self, scope: Scope, call: pb.Call) -> None:
+    def note_from_thread(self, scope: Scope, call: Draft) -> None:
         def arrive() -> None:
             self.note(*self._notes_from_threads[0])
             self._notes_from_threads.popleft()
@@ -186,7 +187,7 @@ class Session:
     async def send_notes(self) -> None:
         """A script is about to exit. The answer to any call, even one that is refused, shows that they arrived."""
         if self._notes and not self.closed.done():
-            await asyncio.wait([self.issue(self.root, pb.Call()).future], timeout=_FAREWELL_S)
+            await asyncio.wait([self.issue(self.root, Draft()).future], timeout=_FAREWELL_S)
 
     def release(self) -> None:
         """Leave the run unfinished. Unwinding the agent must not be recorded as its cancels."""
@@ -308,7 +309,7 @@ class Session:
                     scope.eager = True
                     self._replaying.discard(scope)
 
-    def _take(self, scope: Scope, call: pb.Call, *, on_thread: bool = False) -> pb.Recorded | None:
+    def _take(self, scope: Scope, call: Draft, *, on_thread: bool = False) -> pb.Recorded | None:
         if self._calls or scope is not self.root or scope.ended or self.closed.done():
             return None
         if entry := self._stretch.take(call):
@@ -418,10 +419,16 @@ class Session:
             what = "the step or tool that it belongs to" if scope.number else "the agent"
             raise errors.InvalidCall(f"a call was made after {what} had ended; await it before returning")
 
-    def _numbered(self, scope: Scope, call: pb.Call) -> pb.AgentMessage:
+    def _numbered(self, scope: Scope, call: Draft, *, started: bool = False) -> pb.AgentMessage:
         self._last_number += 1
-        call.number, call.parent = self._last_number, scope.number
-        return pb.AgentMessage(call=call)
+        message = pb.AgentMessage()
+        sent = message.call  # Filled in place, since args may be large.
+        sent.number, sent.parent, sent.started = self._last_number, scope.number, started
+        sent.function, sent.args, sent.key, sent.site = call.function, call.args, call.key, call.site
+        sent.idempotent = bool(call.idempotent)
+        for path, source in call.sources.items() if call.sources else ():
+            sent.sources[path].CopyFrom(source)
+        return message
 
     def _send_sequel(self, call: OpenCall, message: pb.AgentMessage) -> None:
         call.sequels.append(message)

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from chidori_client.draft import Draft
 from chidori_proto.capture import BadSource, capture, root_of
 from chidori_proto.v1.common_pb2 import Source
-from chidori_proto.v1.host_call_pb2 import Call
 
 
 def of_module(name: str) -> tuple[Source | None, Path]:
@@ -35,10 +35,10 @@ def portable(path: object) -> object:
     return os.path.relpath(path) if isinstance(path, str) and os.path.isabs(path) else path
 
 
-def attach(call: Call, paths: Iterable[object]) -> None:
+def attach(call: Draft, paths: Iterable[object]) -> None:
     """For a daemon that cannot read them. One that is missing is the daemon's to refuse, as replay needs none."""
     for path in {path for path in paths if isinstance(path, str)}:
         with suppress(BadSource, ValueError):
             entry, folder = Path(path).resolve(), Path.cwd()
             source = capture(entry, folder if entry.is_relative_to(folder) else entry.parent)
-            call.sources[path].CopyFrom(source)
+            call.sources = (call.sources or {}) | {path: source}

@@ -6,13 +6,13 @@ from typing import Any
 from chidori_client import values
 from chidori_client.activity import HostFuture
 from chidori_client.calls import Caller
+from chidori_client.draft import Draft
 from chidori_client.session import OpenCall
 from chidori_proto.v1.common_pb2 import Delta
-from chidori_proto.v1.host_call_pb2 import Call
 
 
 class Streamed:
-    def __init__(self, caller: Caller, call: Call) -> None:
+    def __init__(self, caller: Caller, call: Draft) -> None:
         self.result: Any = None
         self._caller = caller
         self._scope = caller.scope

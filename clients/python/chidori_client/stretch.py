@@ -4,6 +4,7 @@ import hashlib
 import threading
 from array import array
 
+from chidori_client.draft import Draft
 from chidori_proto.v1 import host_call_pb2 as pb
 
 
@@ -22,7 +23,7 @@ class Stretch:
             with self._lock:
                 self._entries = stretch.entries[::-1]
 
-    def take(self, call: pb.Call) -> pb.Recorded | None:
+    def take(self, call: Draft) -> pb.Recorded | None:
         if not self._entries:
             return None
         digest = hashlib.sha256(call.args).hexdigest()[:40]

@@ -21,7 +21,7 @@ from chidori_proto.v1.host_call_pb2 import Limits
 
 DEFAULT_LIMITS = Limits(value_bytes=2**30, nesting=250)  # before the daemon has told its own
 
-_INTEGERS = range(-(2**63), 2**64)
+_LEAST, _MOST = -(2**63), 2**64 - 1
 _BYTES_KEY = re.compile(r"\$+bytes")
 _SUBCLASSES: tuple[tuple[Any, Callable[[Any], Any]], ...] = (
     (str, str.__str__),
@@ -73,7 +73,7 @@ def _plain(value: Any, levels: int) -> Any:
     if kind is str or kind is bool or value is None:
         return value
     if kind is int:
-        if value not in _INTEGERS:
+        if not _LEAST <= value <= _MOST:
             raise _Refusal("is wider than 64 bits; use a string")
         return value
     if kind is float:
