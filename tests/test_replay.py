@@ -5,11 +5,12 @@ import itertools
 import random
 import threading
 from contextlib import suppress
+from itertools import takewhile
 
 import pytest
 import uvloop
 
-from chidori_client import Client, Diverged, InvalidCall, ProviderError, RunCancelled, chidori
+from chidori_client import Client, Diverged, InvalidCall, ProviderError, RunCancelled, chidori, sync
 from chidori_client.link import Link
 from chidori_proto.v1 import runs_pb2
 from support.box import until
@@ -469,16 +470,36 @@ def counting(count, changed_at=None):
     return main
 
 
-def test_a_long_replay_is_sent_ahead_and_asks_for_few_of_its_calls(attached, monkeypatch):
-    attached.run_until_paused(counting(200))
-    recorded = [record["result"] for record in attached.records() if record["function"] == "step"]
-    attached.answer("yes")
+def spy_on_messages(monkeypatch):
     sent, send = [], Link.send
     monkeypatch.setattr(
         Link, "send", lambda link, handle, messages: (sent.extend(messages), send(link, handle, messages))
     )
-    assert attached.run(counting(200)) == [recorded, "yes"]
-    assert 0 < sum(message.call.function == "step" for message in sent) < 10
+    return sent
+
+
+def counting_blocking(count):
+    @sync.chidori.tool
+    def draw(number) -> tuple[int, float]:
+        return number, random.random()
+
+    def main():
+        results = [sync.chidori.step("s", random.random) for _ in range(count // 2)]
+        sync.chidori.mark("half")
+        assert [draw(number)[:1] for number in range(count // 2)] == [(number,) for number in range(count // 2)]
+        return [results, sync.chidori.input("Go?")]
+
+    return main
+
+
+@pytest.mark.parametrize("agent", [counting, counting_blocking])
+def test_a_long_replay_is_sent_ahead_and_asks_for_few_of_its_calls(attached, monkeypatch, agent):
+    attached.run_until_paused(agent(200))
+    recorded = [record["result"] for record in attached.records() if record["function"] == "step"]
+    attached.answer("yes")
+    sent = spy_on_messages(monkeypatch)
+    assert attached.run(agent(200)) == [recorded, "yes"]
+    assert 0 < sum(message.call.function in ("step", "tool") for message in sent) < 10
     assert attached.get().run.replayed_calls == 201
 
 
@@ -486,3 +507,12 @@ def test_a_call_that_differs_in_mid_stretch_diverges_at_its_own_seq(attached):
     attached.run_until_paused(counting(100))
     with pytest.raises(Diverged, match="seq 122"):
         attached.run(counting(100, changed_at=60))
+
+
+def test_a_blocking_agents_mark_keeps_its_place_in_a_replay_that_is_sent_ahead(attached, monkeypatch):
+    attached.run_until_paused(counting_blocking(200))
+    attached.answer("yes")
+    sent = spy_on_messages(monkeypatch)
+    attached.run(counting_blocking(200))
+    before = takewhile(lambda message: message.call.function != "mark", sent)
+    assert sum(message.taken.count + (message.call.function == "step") for message in before) == 100
