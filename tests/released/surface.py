@@ -2,8 +2,10 @@
 
 import dataclasses
 import inspect
+import re
 import typing
 from importlib import import_module
+from pathlib import Path
 
 import pydantic
 import typer.main
@@ -14,11 +16,13 @@ from chidorictl.main import app
 from chidorid.config import Config
 from chidorid.effects.registry import all_effects
 
+ROOT = Path(__file__).parents[2]
 REQUIRES = " requires "  # Such a line may go, and may come only with a new function.
 
 
 def names():
-    return {*_python(), *_commands("chidorictl", typer.main.get_command(app)), *_exits(), *_protocol(), *_config()}
+    commands = _commands("chidorictl", typer.main.get_command(app))
+    return {*_python(), *commands, *_exits(), *_protocol(), *_config(), *_variables()}
 
 
 def _python():
@@ -85,6 +89,17 @@ def _protocol():
 
 def _config():
     return (f"config {key}" for key in _keys(Config))
+
+
+def _variables():
+    """Those that are both in the manual and in the code."""
+
+    def named_in(*patterns):
+        texts = (path.read_text() for pattern in patterns for path in ROOT.glob(pattern))
+        return {name for text in texts for name in re.findall(r"\bCHIDORI_[A-Z_]+", text)}
+
+    in_code = named_in("daemon/**/*.py", "proto/**/*.py", "clients/python/**/*.py", "clients/ctl/**/*.py")
+    return (f"variable {name}" for name in named_in("docs/*.md") & in_code)
 
 
 def _keys(annotation):

@@ -8,11 +8,11 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from chidori_client import errors, failures
 from chidori_client.activity import Activity, HostFuture
 from chidori_client.draft import Draft
+from chidori_client.outbox import Line, Outbox
 from chidori_client.scope import Scope, current_scope
 from chidori_client.sites import Sites
 from chidori_client.stretch import Stretch
@@ -26,17 +26,6 @@ Body = Callable[[], Awaitable[bytes]]
 _QUIET_S = 0.015
 _RECHECK_S = 0.25
 _FAREWELL_S = 5
-_UNCONFIRMED_NOTES = 1000
-
-
-class Line(Protocol):
-    """A session's way to the daemon."""
-
-    def send(self, messages: list[pb.AgentMessage]) -> None:
-        """They are dropped if the line is down; `Session.greeting` has all that matters."""
-
-    def lease_is_fresh(self) -> bool:
-        """False if the lease may have lapsed unnoticed, as after the process was frozen."""
 
 
 @dataclass(eq=False, slots=True)
@@ -77,10 +66,6 @@ class Session:
         self.finish_message: pb.AgentMessage | None = None
         self._line = line
         self._calls: dict[int, OpenCall] = {}
-        self._last_number = 0
-        self._notes: deque[pb.AgentMessage] = deque(maxlen=_UNCONFIRMED_NOTES)
-        self._outbox: list[pb.AgentMessage] = []
-        self._urgent = False
         self._inbox: deque[pb.DaemonMessage] = deque()
         self._received = 0
         self._received_seqs = array("Q")
@@ -88,6 +73,7 @@ class Session:
         self._reported: tuple[int, int, bool] | None = None
         self._quiet: asyncio.TimerHandle | None = None
         self._stretch = Stretch(self._received_seqs)
+        self._out = Outbox(line, self._stretch)
         self._notes_from_threads: deque[tuple[Scope, Draft]] = deque()  # on their way to the loop
         # While the count of stirs stays at this, only the code that got the last outcome is running.
         self._alone_at = 0
@@ -101,7 +87,7 @@ class Session:
 
     def take_on_thread(self, scope: Scope, call: Draft) -> bytes | None:
         """The same for blocking code, whose calls have no promised order. Its notes must keep their place."""
-        entry = None if self._notes_from_threads or self._notes else self._take(scope, call, on_thread=True)
+        entry = None if self._notes_from_threads or self._out.notes else self._take(scope, call, on_thread=True)
         return None if entry is None else entry.result
 
     def issue(
@@ -120,7 +106,7 @@ class Session:
             )
         entry = None if on_delta else self._take(scope, call)
         started = call.function == "step" and scope.eager and self._may_start_early()
-        message, number = self._numbered(scope, call, started=started), self._last_number
+        message, number = self._out.numbered(scope.number, call, started=started), self._out.last_number
         open_call = OpenCall(scope, number, message, HostFuture(loop=self.loop), body, on_delta=on_delta)
         self._calls[number] = scope.calls[number] = open_call
         if entry:
@@ -157,8 +143,8 @@ class Session:
 
     def note(self, scope: Scope, call: Draft) -> None:
         if not scope.ended and not self.closed.done():
-            self._notes.append(self._numbered(scope, call))
-            self._send(self._notes[-1], urgent=False)
+            self._out.notes.append(self._out.numbered(scope.number, call))
+            self._send(self._out.notes[-1], urgent=False)
 
     def note_from_thread(self, scope: Scope, call: Draft) -> None:
         def arrive() -> None:
@@ -186,13 +172,14 @@ class Session:
 
     async def send_notes(self) -> None:
         """A script is about to exit. The answer to any call, even one that is refused, shows that they arrived."""
-        if self._notes and not self.closed.done():
+        if self._out.notes and not self.closed.done():
             await asyncio.wait([self.issue(self.root, Draft()).future], timeout=_FAREWELL_S)
 
     def release(self) -> None:
         """Leave the run unfinished. Unwinding the agent must not be recorded as its cancels."""
         if not self.closed.done():
-            self._line.send([*self._outbox, *self._stretch.news(), pb.AgentMessage(release=pb.Release())])
+            self._out.put(pb.AgentMessage(release=pb.Release()))
+            self._out.flush()
             self.stop(errors.LeaseLost(f"this process has let go of run {self.run_id}"))
 
     # The line's side.
@@ -207,7 +194,8 @@ class Session:
 
     def greeting(self) -> list[pb.AgentMessage]:
         """What opens the run on a new stream: everything that the daemon may not have."""
-        self._received, self._reported, self._outbox = 0, None, []
+        self._received, self._reported = 0, None
+        self._out.clear()
         unanswered = [call for call in self._calls.values() if not call.answered]
         for scope in (self.root, *(call.inner for call in unanswered if call.inner and call.task)):
             if not scope.ended or scope is self.root:
@@ -227,7 +215,7 @@ class Session:
             pb.AgentMessage(
                 open=pb.OpenRequest(token=self.token, received=received, script=self.is_script, read_ahead=True)
             ),
-            *sorted([*(call.message for call in unanswered), *self._notes], key=lambda each: each.call.number),
+            *sorted([*(call.message for call in unanswered), *self._out.notes], key=lambda each: each.call.number),
             *(sequel for call in reversed(unanswered) for sequel in call.sequels),  # children before parents
             *([self.finish_message] if self.finish_message else []),
         ]
@@ -286,7 +274,7 @@ class Session:
             return
         if self._replaying or (self._reported and self._reported[2] and self._reported[0] == self._received):
             self._report(idle=False)
-        if self._urgent:
+        if self._out.is_urgent:
             self._flush()
         if self._quiet is None:
             self._check_when_quiet(_QUIET_S)
@@ -315,7 +303,7 @@ class Session:
         if entry := self._stretch.take(call):
             scope.bodies += entry.function in ("step", "tool")
             if not on_thread:
-                self._notes.clear()  # They were made during replay, so the daemon has dropped them.
+                self._out.notes.clear()  # They were made during replay, so the daemon has dropped them.
         return entry
 
     def _acknowledged(self, outcome: pb.Outcome) -> None:
@@ -323,8 +311,7 @@ class Session:
             self._received_seqs.append(outcome.seq)
         if call := self._calls.get(outcome.number):
             call.answered = True
-        while self._notes and self._notes[0].call.number < outcome.number:
-            self._notes.popleft()
+        self._out.answered(outcome.number)
 
     def _check_when_quiet(self, delay_s: float) -> None:
         stirs = self.activity.stirs
@@ -344,12 +331,10 @@ class Session:
         self._quiet = self.activity.call_later(delay_s, check)
 
     def _report(self, *, idle: bool) -> None:
-        report = self._received, self._last_number, idle
+        report = self._received, self._out.last_number, idle
         if report != self._reported and not self.root.ended:
             self._reported = report
-            blocked = pb.Blocked(received=self._received, idle=idle)
-            self._outbox += [*self._stretch.news(), pb.AgentMessage(blocked=blocked)]
-            self._urgent = True
+            self._out.put(pb.AgentMessage(blocked=pb.Blocked(received=self._received, idle=idle)))
 
     # Bodies.
 
@@ -419,31 +404,17 @@ class Session:
             what = "the step or tool that it belongs to" if scope.number else "the agent"
             raise errors.InvalidCall(f"a call was made after {what} had ended; await it before returning")
 
-    def _numbered(self, scope: Scope, call: Draft, *, started: bool = False) -> pb.AgentMessage:
-        self._last_number += 1
-        message = pb.AgentMessage()
-        sent = message.call  # Filled in place, since args may be large.
-        sent.number, sent.parent, sent.started = self._last_number, scope.number, started
-        sent.function, sent.args, sent.key, sent.site = call.function, call.args, call.key, call.site
-        sent.idempotent = bool(call.idempotent)
-        for path, source in call.sources.items() if call.sources else ():
-            sent.sources[path].CopyFrom(source)
-        return message
-
     def _send_sequel(self, call: OpenCall, message: pb.AgentMessage) -> None:
         call.sequels.append(message)
         self._send(message)
 
     def _send(self, message: pb.AgentMessage, *, urgent: bool = True) -> None:
-        # Held until the run blocks, so that a step's begin and end, or a whole `gather`, share a frame.
-        self._outbox += [*self._stretch.news(), message]
-        self._urgent |= urgent
+        self._out.put(message, urgent=urgent)
         self.activity.stir()
 
     def _flush(self) -> None:
-        if self._outbox and not self.closed.done():
-            self._line.send(self._outbox)
-        self._outbox, self._urgent = [], False
+        if not self.closed.done():
+            self._out.flush()
 
 
 def _ranges(seqs: "array[int]") -> list[SeqRange]:

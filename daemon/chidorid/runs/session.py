@@ -1,7 +1,6 @@
 """One agent's pass over one run: its messages go to the cursor, and the cursor's actions are carried out."""
 
-import asyncio
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -20,14 +19,11 @@ from chidorid.runs import explain, intake, large_values, wire
 from chidorid.runs.family import OutOfSeqs
 from chidorid.runs.guest import FIRST_NUMBER
 from chidorid.runs.outbox import Deliver, Outbox
+from chidorid.runs.patience import Patience
 from chidorid.runs.replays import Replay
 from chidorid.runs.run import Run
 from chidorid.runs.starter import Starter
 from chidorid.runs.stretches import Stretches
-
-_QUIET_S = 0.5
-# An agent that is not idle, and whose calls all match, is probably in a local timer: it gets far longer.
-_PATIENCE = 30
 
 
 class Session:
@@ -48,7 +44,6 @@ class Session:
         self._ledger = ledger = replay.ledger if replay else run.journal.ledger
         self._guest = guest = replay.guest if replay else run.guest
         self._out = Outbox(run, deliver, guest)
-        self._grace, self._inference = _Timer(self._grace_over), _Timer(self._infer_idleness)
         self._stretches: Stretches | None = None
         self._acting = False
         self._idle_at = 0  # the count of messages at which the agent said so
@@ -72,6 +67,7 @@ class Session:
             eager=run.fork is None and run.gate.max_calls is None,  # Either may keep a step from running.
         )
         self._starter = Starter(run, self.cursor, self._out)
+        self._patience = Patience(run, self.cursor, guest, self._grace_over, read_only=self._read_only)
         guest.session = self
         if not replay:
             run.agent = self
@@ -257,7 +253,7 @@ class Session:
     def detach(self) -> None:
         """The connection is gone. The lease stays, so the agent may come back."""
         self._out.is_closed = True
-        self._grace.stop()
+        self._patience.stop()
         if self._guest.session is self:
             self._guest.handed_over |= {record.seq for record in self._answered.values() if not record.is_open}
             self._guest.session = None
@@ -334,9 +330,7 @@ class Session:
         finally:
             self._acting = False
         if progress and not self.closed:
-            self._restart_grace()
-            if not self._read_only and (self._guest.unanswered or not self._guest.has_main):
-                self._inference.start(_QUIET_S)
+            self._patience.renew()
             if self._run.idle and not self._read_only:
                 self._run.idle = False
                 self._journal.touch()
@@ -387,43 +381,9 @@ class Session:
         else:
             self._run.diverge(divergence)
 
-    def _restart_grace(self) -> None:
-        self._grace.stop()
-        if self.cursor.has_waiting_call():
-            grace_s = self._run.engine.config.runs.replay_grace_s
-            if self._read_only and self._guest.unanswered:  # It is never idle, and a test should not wait so long.
-                grace_s /= 3
-            self._grace.start(grace_s if self.cursor.has_unmatched_call() else grace_s * _PATIENCE)
-
     def _grace_over(self) -> None:
         self.cursor.stuck(idle=False)
         self._act(progress=False)
-
-    def _infer_idleness(self) -> None:
-        """Neither a script nor a request to the gateway can say that it has nothing else to do."""
-        run, ledger = self._run, self._journal.ledger
-        wanted = [record for record in ledger.open.values() if ledger.is_wanted(record)]
-        if self.closed or self.cursor.is_replaying or not wanted or not all(r.hold or r.begin.wait for r in wanted):
-            return
-        run.idle = True
-        self._journal.touch()
-        if not run.state.is_managed and any(wait.kind == "budget" for wait in run.state.waits):
-            run.end_lease(wire.parked(run.state))
-
-
-class _Timer:
-    def __init__(self, ring: Callable[[], None]) -> None:
-        self._ring = ring
-        self._handle: asyncio.TimerHandle | None = None
-
-    def start(self, delay_s: float) -> None:
-        self.stop()
-        self._handle = asyncio.get_running_loop().call_later(delay_s, self._ring)
-
-    def stop(self) -> None:
-        if self._handle:
-            self._handle.cancel()
-            self._handle = None
 
 
 class _Either:
