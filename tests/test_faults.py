@@ -11,6 +11,7 @@ import pytest
 from chaos import checker, faults
 from chaos.round import Round
 from chidori_client import chidori
+from chidori_client.link import Link
 from support.attached import Attached
 from support.box import BIN, until
 
@@ -52,7 +53,7 @@ def test_the_checker_catches_a_daemon_without_a_safeguard(root, safeguard, fault
 
 
 @pytest.mark.needs("strace")
-def test_a_result_is_written_and_synced_before_it_is_answered(box):
+def test_a_result_is_written_and_synced_before_it_is_answered(box, monkeypatch):
     trace, results = box.project / "trace", [secrets.token_hex(8) for _ in range(10)]
     strace = ("-f", "-y", "-s", "65536", "-e", "trace=openat,pwrite64,pwritev,writev,fdatasync,sendmsg", "-o", trace)
     box.spawn("/usr/bin/strace", "--seccomp-bpf", *strace, BIN / "chidorid", "--home", box.home)
@@ -60,10 +61,22 @@ def test_a_result_is_written_and_synced_before_it_is_answered(box):
 
     async def main():
         for number, result in enumerate(results):
-            # The longer ones take the writer's thread, and the others commit in place.
-            await asyncio.gather(
-                chidori.step("s", result.format), chidori.step("pad", "x".__mul__, number % 2 * 20_000)
-            )
+            # A lone step goes past the cursor. A long result takes the writer's thread, and others commit in place.
+            pad = [chidori.step("pad", "x".__mul__, number % 2 * 20_000)] if number % 3 else []
+            await asyncio.gather(chidori.step("s", result.format) if pad else lone(result), *pad)
+
+    async def lone(result):
+        async def body():
+            return result
+
+        await chidori.step("s", body)
+
+    def send_for_an_echo(link, handle, messages, send=Link.send):
+        for message in (message for message in messages if message.HasField("completion")):
+            message.completion.keeps_result = False  # So that the answer can be told by its result.
+        send(link, handle, messages)
+
+    monkeypatch.setattr(Link, "send", send_for_an_echo)
 
     with box.channel() as channel:
         Attached(box, channel).run(main)

@@ -94,7 +94,8 @@ def test_a_bad_backup_replaces_nothing(box):
         (b"not a store" * 999, "no whole backup"),
     ):
         (box.project / "copy").write_bytes(content)
-        assert complaint in box.error("restore", "copy")
+        error = box.ctl("restore", "copy", code=1).stderr.splitlines()[-1]  # On a slow machine, progress comes first.
+        assert error.startswith("error: ") and complaint in error
     assert "No such file" in box.error("restore", "missing")
     assert "cannot write" in box.error("backup", "missing/copy")
     os.mkfifo(box.project / "pipe")

@@ -44,7 +44,6 @@ _MAP_BYTES = 2**40
 # An entry with a longer value would take LMDB pages of its own, and share nothing.
 _INLINE_BYTES = 1600
 _HEADROOM_BYTES = 128 * 1024
-_HEADROOM_EVERY = 8  # commits
 _NO_END = 2**62
 
 
@@ -94,7 +93,7 @@ class Store:
         self._file = folder / "data.mdb"
         self.env = _open(folder)
         self._page_bytes = self.env.stat()["psize"]
-        self._file_bytes = self._commits = 0
+        self._file_bytes = 0
         self.tables = {name: Table(self.env, name) for name in (*_TABLES, *get_args(Shelf))}
         (
             self._meta,
@@ -240,9 +239,6 @@ class Store:
 
     def _keep_headroom(self) -> None:
         """A sync that grows the file must also sync its size, and takes about a third longer."""
-        self._commits += 1
-        if self._commits % _HEADROOM_EVERY:
-            return
         used = (self.env.info()["last_pgno"] + 1) * self._page_bytes
         if used > self._file_bytes - _HEADROOM_BYTES // 4:
             with suppress(OSError), self._file.open("ab") as file:  # On a full disk, the commit says so.
