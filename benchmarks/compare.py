@@ -12,7 +12,7 @@ from workloads import TURN_BYTES, WORKLOADS, Figures
 
 Medians = dict[str, dict[str, float]]  # by figure, then by system
 
-_PEER_ROUNDS = 3  # at most, since some take minutes
+_TEMPORAL_ROUNDS = 2  # It takes minutes, and is too far behind for noise to matter.
 
 
 def sample(system: System, workload: str) -> Figures:
@@ -31,7 +31,7 @@ def measure(systems: list[System], workloads: list[str], rounds: int) -> Medians
     for workload in workloads:
         for done in range(rounds):  # The systems take turns, so that a slow minute falls on all of them.
             for system in systems:
-                if workload in system.skips or (system.is_peer and done >= _PEER_ROUNDS):
+                if workload in system.skips or (system.name == "temporal" and done >= _TEMPORAL_ROUNDS):
                     continue
                 for name, figure in sample(system, workload).items():
                     samples[name][system.name].append(figure)

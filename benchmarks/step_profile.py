@@ -1,8 +1,13 @@
 """Where a step's time goes, for us and for the floor: CPU microseconds a step, by thread."""
 
+import hashlib
+import timeit
+
+import orjson
 from stack import Stack
 from systems import CHIDORID, SYSTEMS, System
-from workloads import warm_up
+from workers import agent
+from workloads import RECORDED_STEPS, record_and_kill, resume, warm_up
 
 STEPS = 12_800
 
@@ -21,8 +26,26 @@ def profile(system: System, runs: int) -> None:
     print(f"{system.name:10}{runs:6}" + "".join(f"{1e6 * each / STEPS:14.0f}" for each in (seconds, *spent)))
 
 
+def profile_replay() -> None:
+    with CHIDORID.started() as stack:
+        record_and_kill(stack)
+        before = sum(stack.server.cpu_times()[:2])
+        elapsed = 1e6 / resume(stack)["replay steps/s"]
+        server = 1e6 * (sum(stack.server.cpu_times()[:2]) - before) / RECORDED_STEPS
+    result = orjson.dumps(agent.step(0, None))
+
+    def least() -> None:
+        hashlib.sha256(orjson.dumps({"name": "step", "args": [1, agent.text(1, 200)]})).hexdigest()
+        orjson.loads(result)
+
+    bare = 1e6 * timeit.timeit(least, number=RECORDED_STEPS) / RECORDED_STEPS
+    print(f"a replayed step takes {elapsed:.0f}, and {server:.0f} of the server's CPU")
+    print(f"making, encoding and hashing its args and decoding its result, with no SDK, take {bare:.1f}")
+
+
 if __name__ == "__main__":
     print(f"{'':10}{'runs':>6}" + "".join(f"{name:>14}" for name in ("elapsed", "agent", "server", "other threads")))
     profile(next(system for system in SYSTEMS if system.name == "floor"), 1)
     profile(CHIDORID, 1)
     profile(CHIDORID, 64)
+    profile_replay()

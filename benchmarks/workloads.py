@@ -31,14 +31,21 @@ def runs_at_once(stack: Stack) -> Figures:
 
 
 def restart(stack: Stack) -> Figures:
-    steps = RECORDED_STEPS + 1
+    record_and_kill(stack)
+    return resume(stack)
+
+
+def record_and_kill(stack: Stack) -> None:
     stack.start_worker(HANG_AT=str(RECORDED_STEPS))
-    stack.submit("long", steps)
+    stack.submit("long", RECORDED_STEPS + 1)
     stack.next("step")
     stack.worker.kill()
     stack.worker.wait()
+
+
+def resume(stack: Stack) -> Figures:
     restarted_at = time.monotonic()
-    stack.start_worker(RESUME="long-0", STEPS=str(steps))
+    stack.start_worker(RESUME="long-0", STEPS=str(RECORDED_STEPS + 1))
     told, replayed_from = stack.next("replaying", "step"), None
     while told["event"] == "replaying":  # A system that restores a checkpoint replays nothing.
         told, replayed_from = stack.next("replaying", "step"), told["at"]
