@@ -18,6 +18,7 @@ class Request:
 
 
 class Exchange(BaseHTTPRequestHandler):
+    disable_nagle_algorithm = True  # It would add 40 ms to each reply.
     protocol_version = "HTTP/1.1"
 
     def do_POST(self):
