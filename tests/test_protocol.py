@@ -279,3 +279,21 @@ def test_a_step_is_answered_and_recorded_alike_whether_or_not_its_end_comes_with
 
     together = record()
     assert together[0] and together == record(pb.AgentMessage(blocked=pb.Blocked()))
+
+
+@pytest.mark.parametrize("hangs_up", [False, True])
+def test_a_large_result_is_recorded_though_its_stream_ends_at_once(bare, shared_box, hangs_up):
+    other, large = Bare(shared_box), b'"%s"' % random.Random(hangs_up).randbytes(LARGE_ABOVE_BYTES).hex().encode()
+    messages = [
+        pb.AgentMessage(open=pb.OpenRequest(token=bare.token)),
+        pb.AgentMessage(call=pb.Call(number=1, function="step", args=b'{"name": "s"}', started=True)),
+        pb.AgentMessage(completion=pb.Completion(number=1, result=large)),
+        pb.AgentMessage(finish=pb.Finish()),
+        pb.AgentMessage(handle=2, open=pb.OpenRequest(token=other.token)),
+    ]
+    if hangs_up:
+        next(message for message in bare.session(*messages) if message.handle == 2)
+        bare.stream.cancel()
+    else:
+        list(bare.host.Session(iter([pb.SessionRequest(messages=messages)])))
+    until(lambda: bare.status() == runs_pb2.STATUS_COMPLETED)

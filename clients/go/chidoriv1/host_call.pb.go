@@ -1154,7 +1154,7 @@ type Outcome struct {
 	// A value; empty if `failure` or `as_completed` is set.
 	Result  []byte   `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
 	Failure *Failure `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
-	// The result is that of the client's `Completion`. Only after `keeps_result`, and never after a reconnect.
+	// The result is that of the client's `Completion`. Only with `keeps_result`; even then it may be sent in full.
 	AsCompleted   bool `protobuf:"varint,5,opt,name=as_completed,json=asCompleted,proto3" json:"as_completed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

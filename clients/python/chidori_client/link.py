@@ -22,6 +22,7 @@ _FRAME_MESSAGES = 64  # So that the daemon works on some runs' calls while this 
 _RETRY_S = 0.05
 _GIVE_UP_S = 60
 _GOODBYE_S = 2
+_TOOL_GOODBYE_S = 15  # A huge result takes seconds to store, and without it the tool would be in doubt.
 
 
 class _Line:
@@ -69,7 +70,7 @@ class Link:
         for line in [line for line in self._lines.values() if line.session is session]:
             if self._outbox is not None:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(line.ended.wait(), _GOODBYE_S)
+                    await asyncio.wait_for(line.ended.wait(), _TOOL_GOODBYE_S if session.has_open_tool else _GOODBYE_S)
             self._drop(line)
 
     async def close(self) -> None:

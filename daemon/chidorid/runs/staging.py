@@ -18,7 +18,10 @@ _WRITE_BYTES = 2**20
 async def store_ahead(engine: "Engine", data: bytes, *, is_file: bool = False) -> None:
     """The entry's commit finds it there. If there is never one, it is garbage."""
     blobs, commit = engine.store.blobs, engine.committer.commit
-    blob_id, tree = await asyncio.to_thread(lambda: (values.digest(data), cutting.cut(data, is_file=is_file)))
+    blob_id = await asyncio.to_thread(values.digest, data)
+    if engine.store.has_blob(blob_id):  # as in a replay
+        return
+    tree = await asyncio.to_thread(cutting.cut, data, is_file=is_file)
     for keys in _chunks_by_write(tree):
         await commit(Write(0, 0, 0, job=partial(blobs.put_pieces, tree=tree, keys=keys)))
     await commit(Write(0, 0, 0, job=lambda txn: blobs.put_tree(txn, blob_id, lambda: tree)))

@@ -23,7 +23,7 @@ class HostCallService(HostCallServicer):
         self._unary: dict[str, Unary] = {}
 
     async def Session(self, request_iterator: AsyncIterator[pb.SessionRequest], context: Context) -> None:  # type: ignore[override]
-        stream = Stream(self.open_session)
+        stream = Stream(self.open_session, self._supervisor.engine.spawn)
 
         async def write() -> None:
             while frame := await stream.next_frame():
@@ -37,6 +37,7 @@ class HostCallService(HostCallServicer):
             stream.receive(first)
             while (frame := await context.read()) is not grpc.aio.EOF:
                 stream.receive(frame)
+            await stream.worked_off()
             stream.close()
             await asyncio.wait([writing])  # gRPC cannot send the status while a write is under way.
         finally:

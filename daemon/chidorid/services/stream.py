@@ -3,7 +3,7 @@
 import asyncio
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Coroutine, Iterable
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from chidorid.runs.session import Session
 from chidorid.services.errors import Refusal
 
 OpenSession = Callable[[str, Deliver, Container[int], bool], Session]
+Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
 
 _FRAME_BYTES = 2**20  # A frame is closed once it is this full, so only one large value goes over.
 _WITH_VALUES = ("call", "completion", "finish")
@@ -32,7 +33,8 @@ class _Ranges:
 
 
 class Stream:
-    def __init__(self, open_session: OpenSession) -> None:
+    def __init__(self, open_session: OpenSession, spawn: Spawn = asyncio.create_task) -> None:
+        self._spawn = spawn
         self._open_session = open_session
         self._sessions: dict[int, Session] = {}
         self._outbox: deque[pb.DaemonMessage] = deque()
@@ -53,7 +55,7 @@ class Stream:
                 self._backlogs[handle].append((kind, body, is_large))
             elif is_large:
                 self._backlogs[handle] = deque([(kind, body, is_large)])
-                task = asyncio.create_task(self._work_off(handle))
+                task = self._spawn(self._work_off(handle))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
             elif kind == "call" and messages and _completes(messages[0], handle, body.number):
@@ -72,20 +74,32 @@ class Stream:
             self._has_mail.clear()
         return pb.SessionResponse(messages=messages) if messages else None
 
+    async def worked_off(self) -> None:
+        """Wait until every message received has been taken."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
     def close(self) -> None:
+        """A large value that has arrived is still taken: it may be a tool's result."""
         self._is_closed = True
         self._has_mail.set()
-        for task in self._tasks:
-            task.cancel()
-        for session in self._sessions.values():
-            session.detach()
+        for handle, session in list(self._sessions.items()):
+            if handle not in self._backlogs:
+                session.detach()
 
     async def _work_off(self, handle: int) -> None:
         backlog = self._backlogs[handle]
         while backlog:
             (kind, body, is_large), session = backlog.popleft(), self._sessions.get(handle)
-            self._take(handle, kind, body, await session.prepare(body) if session and is_large else None)
+            try:
+                prepared = await session.prepare(body) if session and is_large and not session.closed else None
+            except Exception as error:
+                self._refuse(handle, error)
+            else:
+                self._take(handle, kind, body, prepared)
         del self._backlogs[handle]
+        if self._is_closed:
+            self.close()
 
     def _take(self, handle: int, kind: str | None, body: Any, prepared: Any = None) -> None:
         session = self._sessions.get(handle)
@@ -94,13 +108,17 @@ class Stream:
                 self._open(handle, body if kind == "open" else None)
             elif not session.closed:  # If it is, the client will hear of it once that is on disk.
                 _dispatch(session, kind, body, prepared)
-        except Exception as error:  # It ends this run's session, and no other on the stream.
-            refusal = Refusal.of(error)
-            closed = wire.closed(refusal.reason, str(refusal))
-            if session := self._sessions.get(handle):
-                session.close(closed)
-            else:
-                self._deliver(handle, pb.DaemonMessage(closed=closed))
+        except Exception as error:
+            self._refuse(handle, error)
+
+    def _refuse(self, handle: int, error: Exception) -> None:
+        """It ends this run's session, and no other on the stream."""
+        refusal = Refusal.of(error)
+        closed = wire.closed(refusal.reason, str(refusal))
+        if session := self._sessions.get(handle):
+            session.close(closed)
+        else:
+            self._deliver(handle, pb.DaemonMessage(closed=closed))
 
     def _open(self, handle: int, request: pb.OpenRequest | None) -> None:
         if request is None:

@@ -581,7 +581,7 @@ export type Outcome = Message<"chidori.v1.Outcome"> & {
   failure?: Failure | undefined;
 
   /**
-   * The result is that of the client's `Completion`. Only after `keeps_result`, and never after a reconnect.
+   * The result is that of the client's `Completion`. Only with `keeps_result`; even then it may be sent in full.
    *
    * @generated from field: bool as_completed = 5;
    */
