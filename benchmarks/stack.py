@@ -15,7 +15,8 @@ from typing import Any, Self
 import psutil
 
 _PATIENCE_S = 600
-_KEPT_OUT = ("CHIDORI_", "OTEL_", "LANG", "OPENAI_API_KEY", "ANTHROPIC_API_KEY")
+# With the last, a checkout would be compiled at every start, as no installed package is.
+_KEPT_OUT = ("CHIDORI_", "OTEL_", "LANG", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "PYTHONDONTWRITEBYTECODE")
 
 
 def free_port() -> str:

@@ -20,7 +20,7 @@ _AS_IS = (Any, object, None, type(None), str, int, float, bool, bytes, list, dic
 
 def rebuild(value: Any, annotation: Any, name: str) -> Any:
     """Give a decoded value the type that `annotation` names. JSON's own types are left as they are."""
-    if _is_json(annotation):
+    if annotation is Any or _is_json(annotation):
         return value
     from pydantic import PydanticUserError, ValidationError
 
@@ -43,6 +43,17 @@ def require_same(result: Any, data: bytes, annotation: Any, name: str) -> None:
             f"{path} would not come back from the journal as it is, under the annotation {annotation}; "
             "name its exact class, tell a union's members apart with a Literal field, and compute nothing on init"
         )
+
+
+def of_result(function: Callable[..., Any]) -> Any:
+    """`Any` if there is nothing to rebuild, as most often."""
+    is_unwrapped = type(function) is types.FunctionType and not function.__dict__
+    try:
+        if is_unwrapped and _is_json(function.__annotations__.get("return", Any)):
+            return Any
+    except (NameError, AttributeError):  # From Python 3.14, reading them evaluates them.
+        pass
+    return annotation_of(function)
 
 
 def annotation_of(function: Callable[..., Any], parameter: str = "return") -> Any:

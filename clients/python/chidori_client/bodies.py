@@ -25,7 +25,7 @@ async def run_body(
 ) -> Any:
     if not callable(function):
         raise InvalidCall(f"{name!r} needs a function, not its result: write step(name, fn, *args)")
-    annotation = annotations.annotation_of(function)  # Before the body runs, so that a bad one costs nothing.
+    annotation = annotations.of_result(function)  # Before the body runs, so that a bad one costs nothing.
     result_name = f"{name}: result"
 
     async def body() -> bytes:
@@ -40,7 +40,7 @@ async def run_body(
 def block_on_body(
     caller: Caller, call: Draft, name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
 ) -> Any:
-    annotation = annotations.annotation_of(function)
+    annotation = annotations.of_result(function)
     if callable(function) and (result := caller.take_on_thread(call)):
         return annotations.rebuild(values.decode(result), annotation, f"{name}: result")
     return block_on(run_body(caller, call, name, function, args, kwargs))

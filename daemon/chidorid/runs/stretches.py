@@ -15,7 +15,7 @@ from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.runs.commits import RunJournal
 
 _MOST_RECORDS = 1000
-_MOST_BYTES = 2**20
+_MOST_BYTES = 2**19
 _GROWTH = 4
 _SENT_AFTER_S = 0.002
 

@@ -68,8 +68,9 @@ class Stream:
         await self._has_mail.wait()
         messages, size = [], 0
         while self._outbox and size < _FRAME_BYTES:
-            messages.append(self._outbox.popleft())
-            size += messages[-1].ByteSize() if self._outbox else 0  # It costs as much as encoding the message.
+            messages.append(message := self._outbox.popleft())
+            if self._outbox:  # Measuring costs as much as encoding, so a stretch is taken for half a frame.
+                size += _FRAME_BYTES // 2 if message.HasField("stretch") else message.ByteSize()
         if not self._outbox and not self._is_closed:
             self._has_mail.clear()
         return pb.SessionResponse(messages=messages) if messages else None
