@@ -254,7 +254,9 @@ class Supervisor:
         try:
             job = self.launcher.job_of(run, token)
             pid = self.launcher.spawn(job, partial(self._exited, run, job))
-        except (OSError, ValueError, ChidoriError) as error:
+        except Exception as error:  # Whatever it is, the run must not keep a lease that no process holds.
+            if not isinstance(error, OSError | ValueError | ChidoriError):
+                log.exception("internal error", run=run.id)
             run.end_lease(wire.lease_lost(run.id, "its process could not be started"))
             if isinstance(error, OSError) and error.errno in _SHORTAGES:
                 run.state.reason = f"cannot start the agent yet: {error}"

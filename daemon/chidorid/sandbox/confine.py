@@ -20,6 +20,7 @@ _OF_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
 _MAKE_DEVICES = 1 << 6 | 1 << 11
 _BIND_TCP, _CONNECT_TCP = 1, 2
 _ABSTRACT_SOCKETS_AND_SIGNALS = 3
+_MFD_CLOEXEC = 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -38,6 +39,11 @@ def _call(function: str, *args: int | bytes | None) -> int:
 def landlock_abi() -> int:
     """0 if this kernel has none."""
     return max(0, _call("syscall", _CREATE_RULESET, None, 0, 1)) if sys.platform == "linux" else 0
+
+
+def memory_file() -> int:
+    """Portable builds of Python, such as conda's, lack `os.memfd_create`."""
+    return _checked(_call("memfd_create", b"spec", _MFD_CLOEXEC))
 
 
 def _landlock(read: list[str], listed: list[str], write: list[str], port: int) -> None:

@@ -101,7 +101,7 @@ class Sandbox:
         rlimits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_DATA: (2 * config.memory_mb + 2048) * _MB}
         if has_namespaces:  # There it counts only the sandbox's own tasks.
             rlimits[resource.RLIMIT_NPROC] = config.processes + 2048
-        spec = open(os.memfd_create("spec"), "w+b", buffering=0)  # noqa: SIM115 (the caller closes it)
+        spec = open(confine.memory_file(), "w+b", buffering=0)  # noqa: SIM115 (the caller closes it)
         port = gateway[0] * (not has_namespaces and confine.landlock_abi() >= _LANDLOCK_WITH_TCP)
         program = (
             syscalls.program(has_namespaces=has_namespaces, allows_tcp=bool(port))

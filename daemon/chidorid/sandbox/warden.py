@@ -20,6 +20,7 @@ EXIT_CODES = {"memory_mb": 201, "cpu_s": 202, "processes": 203, "output_mb": 204
 
 _POLL_S = 0.1
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PIDFD_OPEN = 434  # on every architecture. Portable builds of Python lack `os.pidfd_open`.
 _MB = 2**20
 
 
@@ -87,9 +88,9 @@ def _copy(source: _socket.socket, sink: _socket.socket) -> None:
         pass
 
 
-def _watch(agent: int, limits: dict[str, float]) -> int:
+def _watch(agent: int, ended: int, limits: dict[str, float]) -> int:
     """An exit code, or minus a signal."""
-    started, written, ended = time.monotonic(), os.fstat(2).st_size, os.pidfd_open(agent)
+    started, written = time.monotonic(), os.fstat(2).st_size
     while True:
         select.select([ended], [], [], _POLL_S)
         while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
@@ -127,7 +128,7 @@ def main() -> None:
         os.execv(sys.argv[2], sys.argv[2:])
     if spec["gateway"]:
         _thread.start_new_thread(_serve_gateway, (ours, spec["gateway"][1]))
-    code = _watch(agent, spec["limits"])
+    code = _watch(agent, libc.syscall(_PIDFD_OPEN, agent, 0), spec["limits"])
     _end_tree()
     if code < 0:
         if code != -signal.SIGKILL:
