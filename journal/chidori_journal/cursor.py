@@ -344,7 +344,7 @@ class Cursor:
             self._start(scope, held[number])
 
     def _start(self, scope: _Scope, call: Call) -> None:
-        spare = None if call.record or call.cancelled or not scope.spare else scope.spare.take(call)
+        spare = scope.spare.take(call) if scope.spare and not call.record and not call.cancelled else None
         if spare and not spare.is_open:
             self.actions.append(Copy(call, spare))
         else:

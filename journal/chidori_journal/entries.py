@@ -59,7 +59,7 @@ class Charge:
     cost_usd: float | None
 
 
-# These two are never changed either, but every call makes them, and a frozen class takes four times as long.
+# These two are never changed either, but every call makes them, and a frozen class is slower to make.
 @dataclass(slots=True)
 class Begin:
     """An attempt of a call starts. Its value is the args."""

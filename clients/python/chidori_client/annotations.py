@@ -60,7 +60,7 @@ def annotation_of(function: Callable[..., Any], parameter: str = "return") -> An
     """One annotation, evaluated alone: another may name a class that is imported only for type checkers."""
     while inner := getattr(function, "func", None):  # functools.partial
         function = inner
-    if hasattr(function, "__wrapped__"):  # `unwrap` would ask the same, ten times as slowly.
+    if hasattr(function, "__wrapped__"):  # `unwrap` would ask the same, more slowly.
         function = inspect.unwrap(function)
     if isinstance(function, type):
         return function if parameter == "return" and values.has_fields(function) else Any

@@ -59,7 +59,7 @@ def encode(value: Any, name: str, limits: Limits = DEFAULT_LIMITS) -> bytes:
 
 def decode(data: bytes) -> Any:
     value = orjson.loads(data or b"null")
-    # One byte is found ten times as fast as several.
+    # One byte is quicker to look for than several.
     return _with_bytes(value) if b"$" in data and b'$bytes"' in data else value
 
 

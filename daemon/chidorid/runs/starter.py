@@ -1,7 +1,7 @@
 """A call that the cursor has let start: it is cancelled, doubted, held, copied or attempted."""
 
 from chidori_journal.cursor import Cursor
-from chidori_journal.entries import BODIES, NOTES, End, Held
+from chidori_journal.entries import BODIES, End, Held
 from chidori_journal.ledger import Phase, Record
 from chidori_journal.matching import Call
 from chidorid.effects.base import Ending
@@ -87,6 +87,6 @@ class Starter:
         args, parent_seq = intake.checked_args(self._run, call), parent.seq if parent else 0
         call.checked = None  # It may be large, and the call may stay open for long.
         record = self._run.calls.begin(call, args, parent_seq=parent_seq, copy_of=copy_of, origin_seq=origin_seq)
-        if call.function not in NOTES:
+        if not record.is_note:
             self._cursor.bind(call, record)
         return record
