@@ -71,10 +71,10 @@ class Daemon:
         )
         committer: Committer = Committer(writer.submit, writer.commit_in_place)
         effects = all_effects(self._providers, servers_of(config, environ))
-        self._engine = engine = Engine(store, committer, effects, config, self._keyless(environ))
+        self._engine = engine = Engine(store, committer, effects, config, environ, self._providers.key_variables())
         self._supervisor = Supervisor(engine, Launcher(engine, home, self._address))
         self._replays = Replays()
-        self._gateway = Listener(home, Sessions(self._supervisor, self._replays), config.limits.value_bytes)
+        self._gateway = Listener(home, Sessions(self._supervisor, self._replays), lambda: engine.limits.value_bytes)
         engine.gateway_port = self._gateway.port
         self._mirror = (
             Mirror(config.mirror, store, changes, committer, environ) if config.mirror and not scratch else None
@@ -134,10 +134,12 @@ class Daemon:
             systemd.environment(),
         )
         providers = Providers(config, environ)
-        self._engine.configure(config, environ)
+        self._engine.configure(config, environ, providers.key_variables())
         self._providers.become(providers)
-        self._supervisor.launcher.configure(config)
+        self._supervisor.configure(config)
         needs_restart = [name for name in _FIXED if getattr(config, name) != getattr(self._first_config, name)]
+        if _largest_message_bytes(config) > _largest_message_bytes(self._first_config):
+            needs_restart.append("limits.value_bytes")  # gRPC fixes its limit when the server is made.
         log.info("reloaded", needs_restart=needs_restart)
         return needs_restart
 
@@ -151,14 +153,10 @@ class Daemon:
         for observer in self._observers:
             observer.observe(run)
 
-    def _keyless(self, environ: Mapping[str, str]) -> dict[str, str]:
-        return {name: value for name, value in environ.items() if name not in self._providers.key_variables()}
-
     async def _server(self) -> tuple[grpc.aio.Server, health.aio.HealthServicer]:
         supervisor, providers, config = self._supervisor, self._providers, self._engine.config
         access = Access(self._engine, self._home.operator_token(), self._writer)
-        largest = max(config.limits.value_bytes, _UPLOAD_BYTES // 2) + _SOURCE_AND_SLACK_BYTES
-        options = [("grpc.max_receive_message_length", largest), ("grpc.so_reuseport", 0)]
+        options = [("grpc.max_receive_message_length", _largest_message_bytes(config)), ("grpc.so_reuseport", 0)]
         server = grpc.aio.server(interceptors=[access], options=options)
         host_call = HostCallService(supervisor, self._replays)
         host = Host(self._home, self._address, self._writer, providers, self._mirror, self.reload)
@@ -213,6 +211,10 @@ def _observers(engine: Engine, writer: Writer, environ: Mapping[str, str]) -> li
 
         observers.append(Metrics(engine.store, writer, environ))
     return observers
+
+
+def _largest_message_bytes(config: Config) -> int:
+    return max(config.limits.value_bytes, _UPLOAD_BYTES // 2) + _SOURCE_AND_SLACK_BYTES
 
 
 def _listen(server: grpc.aio.Server, config: Config, tcp: TcpConfig) -> str:

@@ -18,11 +18,14 @@ class Heartbeats:
         self._ttl_s = math.inf
         self._fresh_until: dict[str, float] = {}
         self._lock = threading.Lock()
-        self._stopping = threading.Event()
+        self._is_stopping = False
+        self._wake = threading.Event()
         self._thread: threading.Thread | None = None
 
     def keep(self, token: str, ttl_ms: int, renewed_at: float) -> None:
-        self._ttl_s = ttl_ms / 1000
+        earlier_ttl_s, self._ttl_s = self._ttl_s, ttl_ms / 1000
+        if self._thread and self._ttl_s < earlier_ttl_s:  # The thread may be asleep for longer than this lease lasts.
+            self._wake.set()
         with self._lock:
             self._fresh_until[token] = renewed_at + self._ttl_s
         if self._thread is None:
@@ -37,15 +40,18 @@ class Heartbeats:
         return time.monotonic() < self._fresh_until.get(token, math.inf)
 
     def stop(self) -> None:
-        self._stopping.set()
+        self._is_stopping = True
+        self._wake.set()
 
     def _beat(self) -> None:
         with channels.blocking(self._address) as channel:
             stub = HostCallStub(channel)
-            while not self._stopping.wait(self._ttl_s / 3):
+            while not self._is_stopping:
+                self._wake.wait(self._ttl_s / 3)
+                self._wake.clear()
                 with self._lock:
                     tokens, sent_at = list(self._fresh_until), time.monotonic()
-                if tokens:
+                if tokens and not self._is_stopping:
                     with suppress(grpc.RpcError):  # The stream notices a lost daemon, and reconnects.
                         lost = stub.Heartbeat(HeartbeatRequest(tokens=tokens), timeout=self._ttl_s).lost
                         self._renew(set(tokens) - set(lost), sent_at)

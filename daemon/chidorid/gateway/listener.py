@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +11,7 @@ from chidorid.runs.sessions import Sessions
 
 
 class Listener:
-    def __init__(self, home: Home, sessions: Sessions, max_body_bytes: int) -> None:
+    def __init__(self, home: Home, sessions: Sessions, max_body_bytes: Callable[[], int]) -> None:
         self._sessions = sessions
         self._max_body_bytes = max_body_bytes
         self._starting: asyncio.Task[Any] | None = None

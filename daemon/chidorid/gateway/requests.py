@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import get_args
 
 import orjson
@@ -22,12 +22,12 @@ _EVENTS = "text/event-stream"
 
 
 class Gateway:
-    def __init__(self, sessions: Sessions, max_body_bytes: int) -> None:
+    def __init__(self, sessions: Sessions, max_body_bytes: Callable[[], int]) -> None:
         self._sessions = sessions
         self._max_body_bytes = max_body_bytes
 
     async def serve(self, sockets: Sequence[socket.socket]) -> web.AppRunner:
-        app = web.Application(client_max_size=self._max_body_bytes)
+        app = web.Application()
         app.router.add_route("*", "/{path:.*}", self._handle)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
         await runner.setup()
@@ -49,17 +49,16 @@ class Gateway:
             )
         if request.method != "POST" or path not in get_args(Path):
             return _error(path, 404, f"the gateway serves POST on {', '.join(get_args(Path))}")
+        limit = self._max_body_bytes()
         try:
-            body = mend(await request.read())
+            body = mend(await request.clone(client_max_size=limit).read())
             fields = orjson.loads(body)
             _, guest = self._sessions.find(token)
             if guest.is_stale:
                 await asyncio.sleep(_STALE_S)
             session = self._sessions.for_gateway(token)
         except web.HTTPRequestEntityTooLarge:
-            return _error(
-                path, 413, f"the body is over the limit of {self._max_body_bytes:,} bytes (limits.value_bytes)"
-            )
+            return _error(path, 413, f"the body is over the limit of {limit:,} bytes (limits.value_bytes)")
         except orjson.JSONDecodeError as error:
             return _error(path, 400, f"the body is not JSON: {error}")
         except ChidoriError as error:

@@ -273,7 +273,7 @@ class Calls:
             ending = await effect.perform(args, underway)
         except Exception as error:
             log.exception("internal error", run=self._run.id, seq=record.seq)
-            ending = Ending.failed("ProviderError", f"{type(error).__name__} in the daemon; see its log")
+            ending = Ending.failed("InternalError", f"{type(error).__name__} in the daemon; see its log")
         if len(ending.value) > (limit := self._run.engine.limits.value_bytes):
             message = f"the result is over the limit of {limit:,} bytes (limits.value_bytes)"
             ending = replace(Ending.failed("InvalidValue", message), charge=ending.charge)

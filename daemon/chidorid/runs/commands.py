@@ -131,6 +131,7 @@ def resume(
     if state.lease:
         if not changed and not lax and new_terms.isolate == state.terms.isolate:
             terms.adopt(run, new_terms)
+            _release(run)
             return
         if not (state.is_managed and run.only_waits):
             raise LeaseHeld(f"run {run.id} is running ({state.lease.owner}); try again once it has stopped")

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections import deque
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -32,7 +32,13 @@ _MAX_ID_BYTES = 511  # of a key in LMDB. A child's id is longer than a user may 
 
 class Engine:
     def __init__(
-        self, store: Store, committer: Committer, effects: Effects, config: Config, environ: Mapping[str, str]
+        self,
+        store: Store,
+        committer: Committer,
+        effects: Effects,
+        config: Config,
+        environ: Mapping[str, str],
+        key_variables: Collection[str] = (),
     ) -> None:
         self.store = store
         self.committer = committer
@@ -40,8 +46,8 @@ class Engine:
         self.workers = Workers(self)
         self.gateway_port = 0
         self.effects = effects
-        self.configure(config, environ)
-        self.environments = Environments({k: v for k, v in environ.items() if k not in self.secrets.variables})
+        self.environments = Environments({})
+        self.configure(config, environ, key_variables)
         self.tasks: set[asyncio.Task[None]] = set()
         # Called before each of a run's writes is sealed.
         self.review: Callable[[Run], None] = lambda run: None
@@ -53,10 +59,12 @@ class Engine:
         self._recent: deque[Run] = deque(maxlen=8)  # A reader that pages does not load the ledger each time.
         self._last_number = store.last_run_number()
 
-    def configure(self, config: Config, environ: Mapping[str, str]) -> None:
-        """If it raises, nothing has changed."""
+    def configure(self, config: Config, environ: Mapping[str, str], key_variables: Collection[str]) -> None:
+        """`key_variables` name the providers' keys, which agents do not get. If this raises, nothing has changed."""
         self.ceiling, self.secrets = ceiling_of(config), NamedSecrets(config, environ)
         self.config, self.limits, self.runners = config, config.limits.as_limits(), Runners(config.runners)
+        withheld = {*key_variables, *self.secrets.variables}
+        self.environments.configure({name: value for name, value in environ.items() if name not in withheld})
 
     def loaded(self) -> list[Run]:
         return list(self._loaded.values())

@@ -1,6 +1,6 @@
 """What stays in memory because it may be secret: the variables passed with `--env`, and runs' credentials."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from chidori_journal.state import RunState
 from chidorid.web.credentials import Vault, is_sensitive
@@ -11,10 +11,14 @@ _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR
 
 class Environments:
     def __init__(self, environ: Mapping[str, str]) -> None:
-        self.inherited = {name: environ[name] for name in _INHERITED if name in environ}
-        self._environ = environ
+        self.configure(environ)
         self._passed: dict[str, dict[str, str]] = {}  # by run
         self._vaults: dict[str, Vault] = {}
+
+    def configure(self, environ: Mapping[str, str]) -> None:
+        """Take the daemon's own variables, from which the caller has removed those that agents may not have."""
+        self.inherited = {name: environ[name] for name in _INHERITED if name in environ}
+        self._environ = environ
 
     def remember(self, state: RunState, env: Mapping[str, str]) -> None:
         if not state.is_finished and (given := {name: env[name] for name in _names(state) if name in env}):
@@ -22,6 +26,11 @@ class Environments:
 
     def inherit(self, parent: RunState, child: RunState) -> None:
         self.remember(child, self._passed.get(parent.id, {}))
+
+    def restore(self, state: RunState, ancestors: Iterable[RunState]) -> None:
+        """Give a child the values that it lost when it failed or the daemon restarted, from its nearest ancestor."""
+        for ancestor in ancestors:
+            self.remember(state, self._passed.get(ancestor.id, {}) | self._passed.get(state.id, {}))
 
     def forget(self, run_id: str) -> None:
         self._passed.pop(run_id, None)

@@ -95,6 +95,12 @@ class Family:
         while run.family.above:
             yield (run := run.family.above)
 
+    def lineage(self) -> Iterator["Run"]:
+        """Yield the parent, its parent and so on. Unlike `ancestors`, this goes on past a rerun."""
+        run = self._run
+        while run.family.parent:
+            yield (run := run.family.parent)
+
     def find_program(self, path: str, sent: Mapping[str, Source]) -> Program:
         return programs.find(path, sent, self._run.state, self._run.engine.runners)
 

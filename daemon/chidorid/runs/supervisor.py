@@ -18,6 +18,7 @@ from chidori_journal.leases import Owner
 from chidori_journal.lifecycle import Status
 from chidori_journal.state import RunState
 from chidorid.clock import now_ms
+from chidorid.config import Config
 from chidorid.runs import exits, processes, wire
 from chidorid.runs.alarms import Alarms
 from chidorid.runs.engine import Engine
@@ -44,9 +45,14 @@ class _Holding:
     run: Run
     epoch: int
     launched: bool
+    ttl_ms: int
     expires_at_ms: int | None  # on the supervisor's clock
     is_child: bool = False  # If so, its exit is reported and need not be polled for.
     process: Owner | None = None
+
+
+def _ttl_ms(config: Config) -> int:
+    return round(config.runs.lease_ttl_s * 1000) + _SWEEP_MS  # The supervisor's clock moves in steps.
 
 
 class Supervisor:
@@ -54,7 +60,7 @@ class Supervisor:
         self.engine = engine
         self.launcher = launcher
         self.holdings: dict[str, _Holding] = {}
-        self._ttl_ms = round(engine.config.runs.lease_ttl_s * 1000) + _SWEEP_MS  # The clock moves in steps.
+        self._ttl_ms = _ttl_ms(engine.config)
         self._alarms = Alarms(self._ring)
         self._backing_off: set[str] = set()
         # It advances only while the daemon runs, so that a daemon which was frozen blames no agent for it.
@@ -62,6 +68,20 @@ class Supervisor:
         self._sweeping = False
         self._draining = False
         engine.review = self.review
+
+    def configure(self, config: Config) -> None:
+        """Apply a reloaded config.
+
+        A lease's TTL only ever grows. Its holder sends heartbeats at the pace that it was told when it connected,
+        or, if it holds several leases, at the pace of the newest.
+        """
+        self.launcher.configure(config)
+        self._ttl_ms = _ttl_ms(config)
+        for holding in self.holdings.values():
+            if (gain_ms := self._ttl_ms - holding.ttl_ms) > 0:
+                holding.ttl_ms += gain_ms
+                if holding.expires_at_ms is not None:
+                    holding.expires_at_ms += gain_ms
 
     def recover(self, *, is_restored: bool = False) -> None:
         store = self.engine.store
@@ -105,7 +125,7 @@ class Supervisor:
         if holding is None or not holding.run.is_leased_by(token):
             return False
         if first_counts or holding.expires_at_ms is not None:
-            holding.expires_at_ms = self._clock_ms + self._ttl_ms
+            holding.expires_at_ms = self._clock_ms + holding.ttl_ms
         return True
 
     def check_lease(self, run: Run) -> None:
@@ -182,7 +202,7 @@ class Supervisor:
         assert state.lease
         expires_at_ms = None if state.launched else self._clock_ms + self._ttl_ms
         process = state.lease.owner if state.launched else None
-        self.holdings[run.id] = _Holding(run, state.epoch, state.launched, expires_at_ms, process=process)
+        self.holdings[run.id] = _Holding(run, state.epoch, state.launched, self._ttl_ms, expires_at_ms, process=process)
         if not self._sweeping:
             self._schedule_sweep()
 
@@ -235,6 +255,7 @@ class Supervisor:
         return state.is_managed and not stopped and not state.not_before_ms and not state.is_finished
 
     def _launch(self, run: Run) -> None:
+        self.engine.environments.restore(run.state, (each.state for each in run.family.lineage()))
         if missing := self.engine.environments.missing(run.state):
             self._give_up(run, f"the daemon no longer has the value of {', '.join(missing)}, which is never stored")
             return
