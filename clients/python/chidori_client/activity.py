@@ -7,19 +7,28 @@ out: if a probe gets its turn and the count has not moved since it was queued, n
 """
 
 import asyncio
+import gc
 import threading
 from collections.abc import Callable, Iterable
 from contextvars import Context, ContextVar
+from functools import cache, partial, wraps
 from typing import Any
+from weakref import WeakSet
 
+from chidori_client import task_order
+from chidori_client.local_work import LocalWork
 from chidori_client.scope import process
 
 current_activity: ContextVar["Activity | None"] = ContextVar("chidori_activity", default=None)
 
 # Code that polls with `sleep(0)` never blocks. After this many turns it counts as blocked all the same.
 _MAX_TURNS = 1000
+# The threads of the pools that runs have used. They count as work only while they have a run's job.
+pool_threads: WeakSet[threading.Thread] = WeakSet()
 # Pools whose work is always awaited by some task, and so is seen there.
 _POOL_THREADS = ("asyncio_", "chidori")
+# The attribute that tells which run made a lock, an event or a queue.
+_CREATOR = "_chidori_creator"
 
 
 class HostFuture(asyncio.Future[Any]):
@@ -38,6 +47,8 @@ class Activity:
         """`settled` is called each time the run's code has nothing more to run."""
         self.stirs = 0
         self.is_busy = False
+        self.local_work = LocalWork()
+        _mark_creators()
         self._loop = asyncio.get_running_loop()
         self._tap = _Tap.on(self._loop)
         self._settled = settled
@@ -79,7 +90,9 @@ class Activity:
         self._prune(force=True)
         if self.is_busy or self._timers or self._loop.get_task_factory():  # A factory can hide a task's start.
             return False
-        new_threads = set(threading.enumerate()) - self._threads_before
+        if self.local_work.has_pool_jobs:
+            return False
+        new_threads = (each for each in set(threading.enumerate()) - self._threads_before if each not in pool_threads)
         if any(not thread.daemon and not thread.name.startswith(_POOL_THREADS) for thread in new_threads):
             return False
         return all(map(self._waits_on_host, self._tasks))
@@ -96,8 +109,19 @@ class Activity:
         if where == ("asyncio.tasks", "_wait"):
             return self._all_host_bound(frame.f_locals.get("fs"))
         if where == ("asyncio.locks", "acquire"):  # Its holder is one of the run's tasks, unless runs share it.
-            return process.only_scope is not None
+            return self._owns(frame.f_locals.get("self"))
+        if where in (("asyncio.locks", "wait"), ("asyncio.queues", "get"), ("asyncio.queues", "put")):
+            return self._owns(frame.f_locals.get("self")) and self._only_tasks_can_wake(task)
         return where in (("asyncio.taskgroups", "__aexit__"), ("asyncio.taskgroups", "_aexit"))
+
+    def _owns(self, primitive: object) -> bool:
+        """Whether no other run can reach this lock, event or queue."""
+        return process.only_scope is not None or getattr(primitive, _CREATOR, None) is self.local_work
+
+    def _only_tasks_can_wake(self, task: "asyncio.Task[Any]") -> bool:
+        scope = task.scope if isinstance(task, task_order.StableTask) else None
+        # A step or tool may wait for anything in its process. If it has no call open, that is what it is doing.
+        return scope is not None and (not scope.number or bool(scope.calls)) and not self.local_work.could_wake_a_task()
 
     def _is_host_bound(self, future: "asyncio.Future[Any]") -> bool:
         if isinstance(future, ThreadFuture):
@@ -126,26 +150,70 @@ class Activity:
 
 
 def _innermost_frame(task: "asyncio.Task[Any]") -> Any:
+    """Return the frame in which the task is suspended, or None."""
     frame = None
-    coroutine: object = task.get_coro()
-    while inner := getattr(coroutine, "cr_frame", None):
-        frame, coroutine = inner, getattr(coroutine, "cr_await", None)
-    return frame
+    awaited: object = task.get_coro()
+    while True:
+        if type(awaited).__name__ == "async_generator_asend":  # It has no attribute for its generator.
+            awaited = gc.get_referents(awaited)[0]
+        if inner := getattr(awaited, "cr_frame", None):
+            frame, awaited = inner, getattr(awaited, "cr_await", None)
+        elif inner := getattr(awaited, "ag_frame", None):
+            frame, awaited = inner, getattr(awaited, "ag_await", None)
+        else:
+            return frame
+
+
+@cache
+def _mark_creators() -> None:
+    def marking(plain: Callable[..., None]) -> Callable[..., None]:
+        @wraps(plain)
+        def init(primitive: object, *args: Any, **kwargs: Any) -> None:
+            plain(primitive, *args, **kwargs)
+            if activity := current_activity.get():
+                vars(primitive)[_CREATOR] = activity.local_work
+
+        return init
+
+    for kind in (asyncio.Lock, asyncio.Semaphore, asyncio.Event, asyncio.Condition, asyncio.Queue):
+        kind.__init__ = marking(kind.__init__)  # type: ignore[method-assign]
 
 
 class _Tap:
     """The wrappers on one loop, in place for as long as any run is open on it."""
 
-    _METHODS = ("call_soon", "call_later", "call_at")
+    # Each of these gives a server, or a transport and its protocol.
+    _OPENERS = (
+        "connect_accepted_socket",
+        "connect_read_pipe",
+        "connect_write_pipe",
+        "create_connection",
+        "create_datagram_endpoint",
+        "create_server",
+        "create_unix_connection",
+        "create_unix_server",
+        "subprocess_exec",
+        "subprocess_shell",
+    )
+    _METHODS = ("call_soon", "call_later", "call_at", "create_task", "add_reader", "remove_reader", *_OPENERS)
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.call_soon: Any = loop.call_soon
         self.call_later: Any = loop.call_later
         self._call_at: Any = loop.call_at
+        self._add_reader: Any = loop.add_reader
+        self._remove_reader: Any = loop.remove_reader
+        self._readers: dict[int, LocalWork] = {}
         self._loop = loop
         self._users = 0
         self._shadowed = {name: vars(loop)[name] for name in self._METHODS if name in vars(loop)}
         vars(loop).update(call_soon=self._soon, call_later=self._later, call_at=self._at, _chidori_tap=self)
+        vars(loop).update(
+            {name: partial(_open_endpoint, getattr(loop, name)) for name in self._OPENERS},
+            create_task=partial(task_order.create_task, loop, loop.create_task),
+            add_reader=self._watch,
+            remove_reader=self._unwatch,
+        )
 
     @staticmethod
     def on(loop: asyncio.AbstractEventLoop) -> "_Tap":
@@ -177,6 +245,28 @@ class _Tap:
         if activity := _activity_in(context):
             activity.add_timer(handle, when)
         return handle
+
+    def _watch(self, fd: Any, callback: Any, *args: Any) -> None:
+        self._add_reader(fd, callback, *args)
+        if activity := current_activity.get():
+            self._readers[_descriptor(fd)] = activity.local_work
+            activity.local_work.add_reader(_descriptor(fd))
+
+    def _unwatch(self, fd: Any) -> Any:
+        if local_work := self._readers.pop(_descriptor(fd), None):
+            local_work.remove_reader(_descriptor(fd))
+        return self._remove_reader(fd)
+
+
+def _descriptor(file: Any) -> int:
+    return file if isinstance(file, int) else int(file.fileno())
+
+
+async def _open_endpoint(plain: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    opened = await plain(*args, **kwargs)
+    if activity := current_activity.get():
+        activity.local_work.add_endpoint(opened[0] if isinstance(opened, tuple) else opened)
+    return opened
 
 
 def _activity_in(context: Context | None) -> Activity | None:

@@ -26,6 +26,7 @@ class Scope:
     eager: bool = False
     ended: bool = False
     bodies: int = 0
+    parentless_tasks: int = 0  # how many of its tasks were not created by another of them
     calls: dict[int, "OpenCall"] = field(default_factory=dict)
 
     @cached_property
@@ -37,7 +38,7 @@ current_scope: ContextVar[Scope] = ContextVar("chidori_scope")
 
 
 class _Process:
-    # A new thread has no context. In a process that exists for one run, it can only mean that run.
+    # A thread that the run did not start has no scope. In a process that exists for one run, it means that run.
     only_scope: Scope | None = None
     has_used_grpc = False
     is_unsafe_fork = False
@@ -69,7 +70,7 @@ def scope_here() -> Scope:
     scope = scope or process.only_scope
     if scope is None:
         raise ChidoriError(
-            "no run is active here: call chidori from an agent started by chidorictl, run(main) or Client.run, "
-            "and give a thread its context with contextvars.copy_context().run"
+            "no run is active here: call chidori from an agent started by chidorictl, run(main) or Client.run; "
+            "give a thread that the run did not start its context with contextvars.copy_context().run"
         )
     return scope

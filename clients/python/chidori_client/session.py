@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 
-from chidori_client import errors, failures
+from chidori_client import errors, failures, task_order, thread_scopes
 from chidori_client.activity import Activity, HostFuture
 from chidori_client.draft import Draft
 from chidori_client.outbox import Line, Outbox
@@ -51,6 +51,8 @@ class OpenCall:
 
 class Session:
     def __init__(self, token: str, line: Line, sites: Sites) -> None:
+        task_order.install()
+        thread_scopes.install()
         self.loop = asyncio.get_running_loop()
         self.thread_id = threading.get_ident()  # Asking for the running loop would be a system call.
         self.token = token

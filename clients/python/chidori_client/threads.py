@@ -26,7 +26,7 @@ callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("chidori
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
+def pool() -> ThreadPoolExecutor:
     # In effect unbounded: a body may wait for its children, so a full pool would be a deadlock.
     return ThreadPoolExecutor(max_workers=100_000, thread_name_prefix="chidori")
 
@@ -60,7 +60,7 @@ async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
             loop.call_soon_threadsafe(lambda: None if future.done() else future.set_result(ending))
 
-    caller.put(job) if caller else _pool().submit(job)
+    caller.put(job) if caller else pool().submit(job)
     try:
         result, error = await future
     finally:

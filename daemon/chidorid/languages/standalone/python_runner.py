@@ -5,6 +5,7 @@ data files beside it and tracebacks name real paths, while the code is the run's
 It needs only the standard library, since a plain script's environment may have no SDK.
 """
 
+import asyncio
 import builtins
 import errno
 import io
@@ -12,6 +13,7 @@ import linecache
 import os
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 from importlib.machinery import FileFinder, SourceFileLoader
 from importlib.util import decode_source, find_spec
@@ -83,6 +85,24 @@ def _patient(stream: Any) -> io.TextIOWrapper:
     return io.TextIOWrapper(file, stream.encoding, stream.errors, write_through=True)
 
 
+class _SetInGivenOrder(set[Any]):
+    """For `asyncio.wait` and `as_completed`, whose own sets go by memory addresses and so differ on every resume.
+
+    This serves a script that has no SDK. The SDK replaces it with its own.
+    """
+
+    def __init__(self, members: Iterable[Any] = ()) -> None:
+        self._given = dict.fromkeys(members)
+        super().__init__(self._given)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([each for each in self._given | dict.fromkeys(super().__iter__()) if each in self])
+
+    def add(self, member: Any) -> None:
+        self._given[member] = None
+        super().add(member)
+
+
 def _report(failure: Exception) -> None:
     """Through the SDK, the run keeps the error's type and its place in the code."""
 
@@ -97,6 +117,7 @@ def _report(failure: Exception) -> None:
 def _run(path: str) -> None:
     loader, module = _Loader("__main__", path), ModuleType("__main__")
     _pin_data_files()
+    vars(asyncio.tasks)["set"] = _SetInGivenOrder
     sys.stdout, sys.stderr = _patient(sys.stdout), _patient(sys.stderr)
     sys.path_hooks.insert(0, _finder)
     # Beside the entry first, as for any script; and the pinned copy of anything before what is on disk.
