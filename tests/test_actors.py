@@ -1,5 +1,6 @@
 """Sub-agents, and actors under supervision."""
 
+import json
 from datetime import datetime
 
 from support.box import is_alive, kill, until
@@ -167,6 +168,39 @@ def test_a_wait_that_nothing_can_end_fails_at_once(box):
     ended, gave_up = box.json("run", "agent.py")["output"]
     assert "will send nothing more" in ended
     assert "circular.py gave up (Stranded: parent cannot end before this run does)" in gave_up
+
+
+def test_a_wait_on_a_sender_that_is_waiting_for_this_run_is_stranded(shared_box, tmp_path):
+    box = shared_box.with_project(tmp_path)
+    box.agent("async def main(): await chidori.wait_signal('x', sender='parent')", "child.py")
+    box.agent("""
+        async def main():
+            joined = await (await chidori.actors.spawn("child.py")).join()
+            try:
+                await chidori.call_agent("child.py")
+            except Stranded as error:
+                return [joined.error, str(error)]
+    """)
+    running = box.spawn("chidorictl", "run", "agent.py", "--json")
+    for error in json.loads(box.finish(running).stdout)["output"]:
+        assert "is itself waiting for this run" in error
+
+
+def test_a_circle_of_waits_is_no_deadlock_while_one_of_its_runs_can_go_on(shared_box, tmp_path):
+    box = shared_box.with_project(tmp_path)
+    box.agent("async def main(): return (await chidori.wait_signal('x', sender='parent')).payload", "child.py")
+    box.agent("""
+        async def main():
+            actor = await chidori.actors.spawn("child.py")
+            joining = asyncio.create_task(actor.join())
+            await actor.send("x", await chidori.input("What?"))
+            return (await joining).output
+    """)
+    run_id = box.json("run", "agent.py", code=4)["run_id"]
+    # No signal from a person would end the child's wait, so none is advised.
+    assert box.json("show", f"{run_id}-op1-actor")["next"] == [f"chidorictl show {run_id}"]
+    box.ctl("answer", run_id, "late")
+    assert box.json("wait", run_id)["output"] == "late"
 
 
 def test_a_retry_brings_back_the_actors_that_ended_with_the_failure(box):

@@ -35,6 +35,29 @@ def test_signals_sent_before_during_and_after_a_wait_are_each_consumed_once_acro
     assert "takes no more" in box.error("signal", "r", "a")
 
 
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_the_signals_that_a_run_ends_without_reading_are_shown(attached, is_cancelled):
+    async def main():
+        await chidori.wait_signal("msg")
+        await chidori.input("Go?")
+
+    box = attached.box
+    attached.run_until_paused(main)
+    for text in ("thanks, bye", "wait, cancel my order"):
+        box.ctl("signal", attached.id, "msg", f'"{text}"')
+    attached.run_until_paused(main)
+    assert attached.warnings() == []
+    if is_cancelled:
+        box.ctl("cancel", attached.id)
+    else:
+        attached.answer("yes")
+        attached.run(main)
+    shown = box.json("show", attached.id)
+    assert any("1 signal unread (msg)" in warning["message"] for warning in shown["warnings"])
+    assert [(each["name"], each["payload"]) for each in shown["unread_signals"]] == [("msg", "wait, cancel my order")]
+    assert "wait, cancel my order" in box.ctl("show", attached.id).stdout
+
+
 def test_a_signal_that_reaches_a_wait_as_it_is_cancelled_is_not_lost(attached):
     is_live = True
 

@@ -63,6 +63,8 @@ def next_commands(run: pb.Run) -> list[str]:
             return [f"{resume_command(run)}  (with the code that it recorded)"]
     if waits := [wait for wait in waits_for_person(run) if wait.kind != "signal" or run.status == pb.STATUS_PAUSED]:
         return list(dict.fromkeys(command_for(run, wait) for wait in waits))
+    if run.status == pb.STATUS_PAUSED and (senders := [wait.sender for wait in run.waits if wait.sender]):
+        return [f"chidorictl show {sender}" for sender in dict.fromkeys(senders)]
     if run.status == pb.STATUS_PAUSED or (run.status == pb.STATUS_INTERRUPTED and not run.launched and not run.served):
         return [resume_command(run)]
     return [f"chidorictl wait {run.id}"]

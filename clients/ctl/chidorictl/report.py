@@ -11,6 +11,7 @@ from chidorictl.output import say, show, show_json
 _VALUE_CHARACTERS = 2000
 _LABEL_WIDTH = 10
 _BRIEF_WARNINGS = 5
+_LISTED_SIGNALS = 20
 
 
 def show_run(found: pb.GetResponse) -> None:
@@ -36,6 +37,7 @@ def show_run(found: pb.GetResponse) -> None:
         "input": _clipped(found.input[: 4 * _VALUE_CHARACTERS].decode(errors="ignore")),
         "output": _clipped(format_output(found.output)) if found.output else "",
         "warnings": "\n".join(map(_warning, found.warnings)),
+        "unread": _unread_signals(found),
         "traceback": run.failure.traceback.rstrip(),
         "next": "\n".join(advice.next_commands(run)),
     }
@@ -89,6 +91,17 @@ def _model_line(spend: pb.Spend) -> str:
 
 def _warning(warning: pb.RunWarning) -> str:
     return f"seq {warning.seq}: " * bool(warning.seq) + warning.message + (f" ({warning.site})" if warning.site else "")
+
+
+def _unread_signals(found: pb.GetResponse) -> str:
+    lines = [
+        f"{signal.name} from {signal.sender}, {wording.timestamp(signal.at_ms)}: "
+        + _clipped(signal.payload[: 4 * _VALUE_CHARACTERS].decode(errors="ignore"))
+        for signal in found.unread_signals[:_LISTED_SIGNALS]
+    ]
+    if len(found.unread_signals) > _LISTED_SIGNALS:
+        lines.append(f"and {len(found.unread_signals) - _LISTED_SIGNALS:,} more (--json has them)")
+    return "\n".join(lines)
 
 
 def _clipped(text: str) -> str:

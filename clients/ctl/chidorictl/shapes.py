@@ -77,6 +77,7 @@ def report(found: runs_pb2.GetResponse) -> Json:
         "divergence": divergence(run.divergence) if run.HasField("divergence") else None,
         "waits": [wait(run, each) for each in run.waits],
         "warnings": [{"seq": each.seq, "message": each.message, "site": each.site} for each in found.warnings],
+        "unread_signals": [unread_signal(each) for each in found.unread_signals],
         "next": advice.next_commands(run),
         "input": value(found.input),
         "replayed_calls": run.replayed_calls,
@@ -97,6 +98,15 @@ def report(found: runs_pb2.GetResponse) -> Json:
         if origin.run_id
         else None,
         **({"branch_id": re.sub(r"-rerun-\d+$", "", run.id), "label": run.parent.label} if is_branch else {}),
+    }
+
+
+def unread_signal(signal: runs_pb2.UnreadSignal) -> Json:
+    return {
+        "name": signal.name,
+        **({"payload": value(signal.payload)} if signal.payload else {}),
+        "sender": signal.sender,
+        "timestamp": wording.timestamp(signal.at_ms),
     }
 
 

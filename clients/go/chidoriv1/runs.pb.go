@@ -590,7 +590,9 @@ type Wait struct {
 	// For an approval: what the call is to policy, such as `tool:refund`. Its exact args are the `details`.
 	Target string `protobuf:"bytes,10,opt,name=target,proto3" json:"target,omitempty"`
 	// The run whose wait it is. For a signal, `choices` has the names that would end it.
-	RunId         string `protobuf:"bytes,11,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	RunId string `protobuf:"bytes,11,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// For a signal that only one run may send: that run's id or name. No person can end such a wait.
+	Sender        string `protobuf:"bytes,12,opt,name=sender,proto3" json:"sender,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -698,6 +700,13 @@ func (x *Wait) GetTarget() string {
 func (x *Wait) GetRunId() string {
 	if x != nil {
 		return x.RunId
+	}
+	return ""
+}
+
+func (x *Wait) GetSender() string {
+	if x != nil {
+		return x.Sender
 	}
 	return ""
 }
@@ -1283,7 +1292,9 @@ type GetResponse struct {
 	// Pass it to `History.Watch` to see only what happens from now on.
 	NextPosition uint64 `protobuf:"varint,5,opt,name=next_position,json=nextPosition,proto3" json:"next_position,omitempty"`
 	// The last 1,000, oldest first.
-	Leases        []*LeaseGrant `protobuf:"bytes,6,rep,name=leases,proto3" json:"leases,omitempty"`
+	Leases []*LeaseGrant `protobuf:"bytes,6,rep,name=leases,proto3" json:"leases,omitempty"`
+	// For a run that has ended: the signals that it acknowledged and never read, oldest first.
+	UnreadSignals []*UnreadSignal `protobuf:"bytes,7,rep,name=unread_signals,json=unreadSignals,proto3" json:"unread_signals,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1360,6 +1371,82 @@ func (x *GetResponse) GetLeases() []*LeaseGrant {
 	return nil
 }
 
+func (x *GetResponse) GetUnreadSignals() []*UnreadSignal {
+	if x != nil {
+		return x.UnreadSignals
+	}
+	return nil
+}
+
+type UnreadSignal struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A value. It is empty once the payloads before it add up to 64 MiB.
+	Payload       []byte `protobuf:"bytes,2,opt,name=payload,proto3" json:"payload,omitempty"`
+	Sender        string `protobuf:"bytes,3,opt,name=sender,proto3" json:"sender,omitempty"`
+	AtMs          uint64 `protobuf:"varint,4,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnreadSignal) Reset() {
+	*x = UnreadSignal{}
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnreadSignal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnreadSignal) ProtoMessage() {}
+
+func (x *UnreadSignal) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnreadSignal.ProtoReflect.Descriptor instead.
+func (*UnreadSignal) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *UnreadSignal) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *UnreadSignal) GetPayload() []byte {
+	if x != nil {
+		return x.Payload
+	}
+	return nil
+}
+
+func (x *UnreadSignal) GetSender() string {
+	if x != nil {
+		return x.Sender
+	}
+	return ""
+}
+
+func (x *UnreadSignal) GetAtMs() uint64 {
+	if x != nil {
+		return x.AtMs
+	}
+	return 0
+}
+
 type LeaseGrant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Epoch uint64                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
@@ -1372,7 +1459,7 @@ type LeaseGrant struct {
 
 func (x *LeaseGrant) Reset() {
 	*x = LeaseGrant{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1384,7 +1471,7 @@ func (x *LeaseGrant) String() string {
 func (*LeaseGrant) ProtoMessage() {}
 
 func (x *LeaseGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1397,7 +1484,7 @@ func (x *LeaseGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseGrant.ProtoReflect.Descriptor instead.
 func (*LeaseGrant) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{13}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LeaseGrant) GetEpoch() uint64 {
@@ -1432,7 +1519,7 @@ type RunWarning struct {
 
 func (x *RunWarning) Reset() {
 	*x = RunWarning{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1444,7 +1531,7 @@ func (x *RunWarning) String() string {
 func (*RunWarning) ProtoMessage() {}
 
 func (x *RunWarning) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1457,7 +1544,7 @@ func (x *RunWarning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunWarning.ProtoReflect.Descriptor instead.
 func (*RunWarning) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{14}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RunWarning) GetSeq() uint64 {
@@ -1497,7 +1584,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1509,7 +1596,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1522,7 +1609,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{15}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListRequest) GetStatuses() []Status {
@@ -1564,7 +1651,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1576,7 +1663,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1589,7 +1676,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{16}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListResponse) GetRuns() []*Run {
@@ -1628,7 +1715,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1640,7 +1727,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1653,7 +1740,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{17}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ResumeRequest) GetRunId() string {
@@ -1721,7 +1808,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1733,7 +1820,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1746,7 +1833,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{18}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ResumeResponse) GetRun() *Run {
@@ -1769,7 +1856,7 @@ type AnswerRequest struct {
 
 func (x *AnswerRequest) Reset() {
 	*x = AnswerRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1781,7 +1868,7 @@ func (x *AnswerRequest) String() string {
 func (*AnswerRequest) ProtoMessage() {}
 
 func (x *AnswerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1794,7 +1881,7 @@ func (x *AnswerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerRequest.ProtoReflect.Descriptor instead.
 func (*AnswerRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{19}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AnswerRequest) GetRunId() string {
@@ -1828,7 +1915,7 @@ type AnswerResponse struct {
 
 func (x *AnswerResponse) Reset() {
 	*x = AnswerResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1840,7 +1927,7 @@ func (x *AnswerResponse) String() string {
 func (*AnswerResponse) ProtoMessage() {}
 
 func (x *AnswerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1853,7 +1940,7 @@ func (x *AnswerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerResponse.ProtoReflect.Descriptor instead.
 func (*AnswerResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{20}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *AnswerResponse) GetRun() *Run {
@@ -1887,7 +1974,7 @@ type ResolveRequest struct {
 
 func (x *ResolveRequest) Reset() {
 	*x = ResolveRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1899,7 +1986,7 @@ func (x *ResolveRequest) String() string {
 func (*ResolveRequest) ProtoMessage() {}
 
 func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1912,7 +1999,7 @@ func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveRequest.ProtoReflect.Descriptor instead.
 func (*ResolveRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{21}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ResolveRequest) GetRunId() string {
@@ -1998,7 +2085,7 @@ type ResolveResponse struct {
 
 func (x *ResolveResponse) Reset() {
 	*x = ResolveResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2010,7 +2097,7 @@ func (x *ResolveResponse) String() string {
 func (*ResolveResponse) ProtoMessage() {}
 
 func (x *ResolveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2023,7 +2110,7 @@ func (x *ResolveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveResponse.ProtoReflect.Descriptor instead.
 func (*ResolveResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{22}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ResolveResponse) GetRun() *Run {
@@ -2059,7 +2146,7 @@ type ApproveRequest struct {
 
 func (x *ApproveRequest) Reset() {
 	*x = ApproveRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2071,7 +2158,7 @@ func (x *ApproveRequest) String() string {
 func (*ApproveRequest) ProtoMessage() {}
 
 func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2084,7 +2171,7 @@ func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveRequest.ProtoReflect.Descriptor instead.
 func (*ApproveRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{23}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ApproveRequest) GetRunId() string {
@@ -2139,7 +2226,7 @@ type ApproveResponse struct {
 
 func (x *ApproveResponse) Reset() {
 	*x = ApproveResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2151,7 +2238,7 @@ func (x *ApproveResponse) String() string {
 func (*ApproveResponse) ProtoMessage() {}
 
 func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2164,7 +2251,7 @@ func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveResponse.ProtoReflect.Descriptor instead.
 func (*ApproveResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{24}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ApproveResponse) GetRun() *Run {
@@ -2190,7 +2277,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2202,7 +2289,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2215,7 +2302,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{25}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CancelRequest) GetRunId() string {
@@ -2234,7 +2321,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2246,7 +2333,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2259,7 +2346,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{26}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CancelResponse) GetRun() *Run {
@@ -2280,7 +2367,7 @@ type ReadOutputRequest struct {
 
 func (x *ReadOutputRequest) Reset() {
 	*x = ReadOutputRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2292,7 +2379,7 @@ func (x *ReadOutputRequest) String() string {
 func (*ReadOutputRequest) ProtoMessage() {}
 
 func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2305,7 +2392,7 @@ func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputRequest.ProtoReflect.Descriptor instead.
 func (*ReadOutputRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{27}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReadOutputRequest) GetRunId() string {
@@ -2334,7 +2421,7 @@ type ReadOutputResponse struct {
 
 func (x *ReadOutputResponse) Reset() {
 	*x = ReadOutputResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2346,7 +2433,7 @@ func (x *ReadOutputResponse) String() string {
 func (*ReadOutputResponse) ProtoMessage() {}
 
 func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2359,7 +2446,7 @@ func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{28}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReadOutputResponse) GetData() []byte {
@@ -2386,7 +2473,7 @@ type UploadRequest struct {
 
 func (x *UploadRequest) Reset() {
 	*x = UploadRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2398,7 +2485,7 @@ func (x *UploadRequest) String() string {
 func (*UploadRequest) ProtoMessage() {}
 
 func (x *UploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2411,7 +2498,7 @@ func (x *UploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
 func (*UploadRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{29}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *UploadRequest) GetContents() [][]byte {
@@ -2431,7 +2518,7 @@ type UploadResponse struct {
 
 func (x *UploadResponse) Reset() {
 	*x = UploadResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2443,7 +2530,7 @@ func (x *UploadResponse) String() string {
 func (*UploadResponse) ProtoMessage() {}
 
 func (x *UploadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2456,7 +2543,7 @@ func (x *UploadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
 func (*UploadResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{30}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *UploadResponse) GetIds() []string {
@@ -2474,7 +2561,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2486,7 +2573,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2499,7 +2586,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{31}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{32}
 }
 
 type StatsResponse struct {
@@ -2514,7 +2601,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2526,7 +2613,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2539,7 +2626,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{32}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *StatsResponse) GetRuns() map[string]uint64 {
@@ -2594,7 +2681,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2606,7 +2693,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2619,7 +2706,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{33}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ForkRequest) GetRunId() string {
@@ -2722,7 +2809,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2734,7 +2821,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2747,7 +2834,7 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{34}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ForkResponse) GetRun() *Run {
@@ -2775,7 +2862,7 @@ type ReplayRequest struct {
 
 func (x *ReplayRequest) Reset() {
 	*x = ReplayRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2787,7 +2874,7 @@ func (x *ReplayRequest) String() string {
 func (*ReplayRequest) ProtoMessage() {}
 
 func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2800,7 +2887,7 @@ func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayRequest.ProtoReflect.Descriptor instead.
 func (*ReplayRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{35}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ReplayRequest) GetRunId() string {
@@ -2869,7 +2956,7 @@ type ReplayResponse struct {
 
 func (x *ReplayResponse) Reset() {
 	*x = ReplayResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2881,7 +2968,7 @@ func (x *ReplayResponse) String() string {
 func (*ReplayResponse) ProtoMessage() {}
 
 func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2894,7 +2981,7 @@ func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayResponse.ProtoReflect.Descriptor instead.
 func (*ReplayResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ReplayResponse) GetDivergence() *Divergence {
@@ -2937,7 +3024,7 @@ type FilePiece struct {
 
 func (x *FilePiece) Reset() {
 	*x = FilePiece{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2949,7 +3036,7 @@ func (x *FilePiece) String() string {
 func (*FilePiece) ProtoMessage() {}
 
 func (x *FilePiece) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2962,7 +3049,7 @@ func (x *FilePiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilePiece.ProtoReflect.Descriptor instead.
 func (*FilePiece) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *FilePiece) GetName() string {
@@ -2988,7 +3075,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3000,7 +3087,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3013,7 +3100,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ExportRequest) GetRunId() string {
@@ -3032,7 +3119,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3044,7 +3131,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3057,7 +3144,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ExportResponse) GetPiece() *FilePiece {
@@ -3078,7 +3165,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3090,7 +3177,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3103,7 +3190,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ImportRequest) GetPiece() *FilePiece {
@@ -3134,7 +3221,7 @@ type ImportResponse struct {
 
 func (x *ImportResponse) Reset() {
 	*x = ImportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3146,7 +3233,7 @@ func (x *ImportResponse) String() string {
 func (*ImportResponse) ProtoMessage() {}
 
 func (x *ImportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3159,7 +3246,7 @@ func (x *ImportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportResponse.ProtoReflect.Descriptor instead.
 func (*ImportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ImportResponse) GetRun() *Run {
@@ -3202,7 +3289,7 @@ type CheckPolicyRequest struct {
 
 func (x *CheckPolicyRequest) Reset() {
 	*x = CheckPolicyRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3214,7 +3301,7 @@ func (x *CheckPolicyRequest) String() string {
 func (*CheckPolicyRequest) ProtoMessage() {}
 
 func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3227,7 +3314,7 @@ func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyRequest.ProtoReflect.Descriptor instead.
 func (*CheckPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *CheckPolicyRequest) GetTerms() *Terms {
@@ -3260,7 +3347,7 @@ type CheckPolicyResponse struct {
 
 func (x *CheckPolicyResponse) Reset() {
 	*x = CheckPolicyResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3272,7 +3359,7 @@ func (x *CheckPolicyResponse) String() string {
 func (*CheckPolicyResponse) ProtoMessage() {}
 
 func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3285,7 +3372,7 @@ func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyResponse.ProtoReflect.Descriptor instead.
 func (*CheckPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CheckPolicyResponse) GetSeq() uint64 {
@@ -3347,7 +3434,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3359,7 +3446,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3372,7 +3459,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *SignalRequest) GetRunId() string {
@@ -3421,7 +3508,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3433,7 +3520,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3446,7 +3533,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *SignalResponse) GetRun() *Run {
@@ -3477,7 +3564,7 @@ type ServeRequest struct {
 
 func (x *ServeRequest) Reset() {
 	*x = ServeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3489,7 +3576,7 @@ func (x *ServeRequest) String() string {
 func (*ServeRequest) ProtoMessage() {}
 
 func (x *ServeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3502,7 +3589,7 @@ func (x *ServeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeRequest.ProtoReflect.Descriptor instead.
 func (*ServeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ServeRequest) GetAgents() []string {
@@ -3545,7 +3632,7 @@ type ServeResponse struct {
 
 func (x *ServeResponse) Reset() {
 	*x = ServeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3557,7 +3644,7 @@ func (x *ServeResponse) String() string {
 func (*ServeResponse) ProtoMessage() {}
 
 func (x *ServeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3570,7 +3657,7 @@ func (x *ServeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeResponse.ProtoReflect.Descriptor instead.
 func (*ServeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ServeResponse) GetRunId() string {
@@ -3646,7 +3733,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\brequests\x18\x02 \x01(\x04R\brequests\x12,\n" +
 	"\x05usage\x18\x03 \x01(\v2\x16.chidori.v1.TokenUsageR\x05usage\x12\x19\n" +
 	"\bcost_usd\x18\x04 \x01(\x01R\acostUsd\x12+\n" +
-	"\x11unpriced_requests\x18\x05 \x01(\x04R\x10unpricedRequests\"\xc0\x02\n" +
+	"\x11unpriced_requests\x18\x05 \x01(\x04R\x10unpricedRequests\"\xd8\x02\n" +
 	"\x04Wait\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x16\n" +
@@ -3659,7 +3746,8 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x04site\x18\t \x01(\tR\x04site\x12\x16\n" +
 	"\x06target\x18\n" +
 	" \x01(\tR\x06target\x12\x15\n" +
-	"\x06run_id\x18\v \x01(\tR\x05runIdB\x11\n" +
+	"\x06run_id\x18\v \x01(\tR\x05runId\x12\x16\n" +
+	"\x06sender\x18\f \x01(\tR\x06senderB\x11\n" +
 	"\x0f_default_answer\"\x9b\x01\n" +
 	"\x06Launch\x12\x1f\n" +
 	"\vsource_root\x18\x01 \x01(\tR\n" +
@@ -3709,14 +3797,20 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x05token\x18\x01 \x01(\tR\x05token\"#\n" +
 	"\n" +
 	"GetRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\"\xe7\x01\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\"\xa8\x02\n" +
 	"\vGetResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\fR\x05input\x12\x16\n" +
 	"\x06output\x18\x03 \x01(\fR\x06output\x122\n" +
 	"\bwarnings\x18\x04 \x03(\v2\x16.chidori.v1.RunWarningR\bwarnings\x12#\n" +
 	"\rnext_position\x18\x05 \x01(\x04R\fnextPosition\x12.\n" +
-	"\x06leases\x18\x06 \x03(\v2\x16.chidori.v1.LeaseGrantR\x06leases\"X\n" +
+	"\x06leases\x18\x06 \x03(\v2\x16.chidori.v1.LeaseGrantR\x06leases\x12?\n" +
+	"\x0eunread_signals\x18\a \x03(\v2\x18.chidori.v1.UnreadSignalR\runreadSignals\"i\n" +
+	"\fUnreadSignal\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\apayload\x18\x02 \x01(\fR\apayload\x12\x16\n" +
+	"\x06sender\x18\x03 \x01(\tR\x06sender\x12\x13\n" +
+	"\x05at_ms\x18\x04 \x01(\x04R\x04atMs\"X\n" +
 	"\n" +
 	"LeaseGrant\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x13\n" +
@@ -3941,7 +4035,7 @@ func file_chidori_proto_v1_runs_proto_rawDescGZIP() []byte {
 }
 
 var file_chidori_proto_v1_runs_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
+var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
 var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(Status)(0),                 // 0: chidori.v1.Status
 	(*Run)(nil),                 // 1: chidori.v1.Run
@@ -3957,55 +4051,56 @@ var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(*AcquireResponse)(nil),     // 11: chidori.v1.AcquireResponse
 	(*GetRequest)(nil),          // 12: chidori.v1.GetRequest
 	(*GetResponse)(nil),         // 13: chidori.v1.GetResponse
-	(*LeaseGrant)(nil),          // 14: chidori.v1.LeaseGrant
-	(*RunWarning)(nil),          // 15: chidori.v1.RunWarning
-	(*ListRequest)(nil),         // 16: chidori.v1.ListRequest
-	(*ListResponse)(nil),        // 17: chidori.v1.ListResponse
-	(*ResumeRequest)(nil),       // 18: chidori.v1.ResumeRequest
-	(*ResumeResponse)(nil),      // 19: chidori.v1.ResumeResponse
-	(*AnswerRequest)(nil),       // 20: chidori.v1.AnswerRequest
-	(*AnswerResponse)(nil),      // 21: chidori.v1.AnswerResponse
-	(*ResolveRequest)(nil),      // 22: chidori.v1.ResolveRequest
-	(*ResolveResponse)(nil),     // 23: chidori.v1.ResolveResponse
-	(*ApproveRequest)(nil),      // 24: chidori.v1.ApproveRequest
-	(*ApproveResponse)(nil),     // 25: chidori.v1.ApproveResponse
-	(*CancelRequest)(nil),       // 26: chidori.v1.CancelRequest
-	(*CancelResponse)(nil),      // 27: chidori.v1.CancelResponse
-	(*ReadOutputRequest)(nil),   // 28: chidori.v1.ReadOutputRequest
-	(*ReadOutputResponse)(nil),  // 29: chidori.v1.ReadOutputResponse
-	(*UploadRequest)(nil),       // 30: chidori.v1.UploadRequest
-	(*UploadResponse)(nil),      // 31: chidori.v1.UploadResponse
-	(*StatsRequest)(nil),        // 32: chidori.v1.StatsRequest
-	(*StatsResponse)(nil),       // 33: chidori.v1.StatsResponse
-	(*ForkRequest)(nil),         // 34: chidori.v1.ForkRequest
-	(*ForkResponse)(nil),        // 35: chidori.v1.ForkResponse
-	(*ReplayRequest)(nil),       // 36: chidori.v1.ReplayRequest
-	(*ReplayResponse)(nil),      // 37: chidori.v1.ReplayResponse
-	(*FilePiece)(nil),           // 38: chidori.v1.FilePiece
-	(*ExportRequest)(nil),       // 39: chidori.v1.ExportRequest
-	(*ExportResponse)(nil),      // 40: chidori.v1.ExportResponse
-	(*ImportRequest)(nil),       // 41: chidori.v1.ImportRequest
-	(*ImportResponse)(nil),      // 42: chidori.v1.ImportResponse
-	(*CheckPolicyRequest)(nil),  // 43: chidori.v1.CheckPolicyRequest
-	(*CheckPolicyResponse)(nil), // 44: chidori.v1.CheckPolicyResponse
-	(*SignalRequest)(nil),       // 45: chidori.v1.SignalRequest
-	(*SignalResponse)(nil),      // 46: chidori.v1.SignalResponse
-	(*ServeRequest)(nil),        // 47: chidori.v1.ServeRequest
-	(*ServeResponse)(nil),       // 48: chidori.v1.ServeResponse
-	nil,                         // 49: chidori.v1.StartRequest.EnvEntry
-	nil,                         // 50: chidori.v1.ResumeRequest.EnvEntry
-	nil,                         // 51: chidori.v1.StatsResponse.RunsEntry
-	nil,                         // 52: chidori.v1.ForkRequest.EnvEntry
-	nil,                         // 53: chidori.v1.ReplayRequest.EnvEntry
-	nil,                         // 54: chidori.v1.ReplayResponse.MarksEntry
-	nil,                         // 55: chidori.v1.ImportResponse.SourceEntry
-	nil,                         // 56: chidori.v1.ImportResponse.ChildSourceEntry
-	(*Failure)(nil),             // 57: chidori.v1.Failure
-	(*Divergence)(nil),          // 58: chidori.v1.Divergence
-	(*Terms)(nil),               // 59: chidori.v1.Terms
-	(*TokenUsage)(nil),          // 60: chidori.v1.TokenUsage
-	(*Source)(nil),              // 61: chidori.v1.Source
-	(*File)(nil),                // 62: chidori.v1.File
+	(*UnreadSignal)(nil),        // 14: chidori.v1.UnreadSignal
+	(*LeaseGrant)(nil),          // 15: chidori.v1.LeaseGrant
+	(*RunWarning)(nil),          // 16: chidori.v1.RunWarning
+	(*ListRequest)(nil),         // 17: chidori.v1.ListRequest
+	(*ListResponse)(nil),        // 18: chidori.v1.ListResponse
+	(*ResumeRequest)(nil),       // 19: chidori.v1.ResumeRequest
+	(*ResumeResponse)(nil),      // 20: chidori.v1.ResumeResponse
+	(*AnswerRequest)(nil),       // 21: chidori.v1.AnswerRequest
+	(*AnswerResponse)(nil),      // 22: chidori.v1.AnswerResponse
+	(*ResolveRequest)(nil),      // 23: chidori.v1.ResolveRequest
+	(*ResolveResponse)(nil),     // 24: chidori.v1.ResolveResponse
+	(*ApproveRequest)(nil),      // 25: chidori.v1.ApproveRequest
+	(*ApproveResponse)(nil),     // 26: chidori.v1.ApproveResponse
+	(*CancelRequest)(nil),       // 27: chidori.v1.CancelRequest
+	(*CancelResponse)(nil),      // 28: chidori.v1.CancelResponse
+	(*ReadOutputRequest)(nil),   // 29: chidori.v1.ReadOutputRequest
+	(*ReadOutputResponse)(nil),  // 30: chidori.v1.ReadOutputResponse
+	(*UploadRequest)(nil),       // 31: chidori.v1.UploadRequest
+	(*UploadResponse)(nil),      // 32: chidori.v1.UploadResponse
+	(*StatsRequest)(nil),        // 33: chidori.v1.StatsRequest
+	(*StatsResponse)(nil),       // 34: chidori.v1.StatsResponse
+	(*ForkRequest)(nil),         // 35: chidori.v1.ForkRequest
+	(*ForkResponse)(nil),        // 36: chidori.v1.ForkResponse
+	(*ReplayRequest)(nil),       // 37: chidori.v1.ReplayRequest
+	(*ReplayResponse)(nil),      // 38: chidori.v1.ReplayResponse
+	(*FilePiece)(nil),           // 39: chidori.v1.FilePiece
+	(*ExportRequest)(nil),       // 40: chidori.v1.ExportRequest
+	(*ExportResponse)(nil),      // 41: chidori.v1.ExportResponse
+	(*ImportRequest)(nil),       // 42: chidori.v1.ImportRequest
+	(*ImportResponse)(nil),      // 43: chidori.v1.ImportResponse
+	(*CheckPolicyRequest)(nil),  // 44: chidori.v1.CheckPolicyRequest
+	(*CheckPolicyResponse)(nil), // 45: chidori.v1.CheckPolicyResponse
+	(*SignalRequest)(nil),       // 46: chidori.v1.SignalRequest
+	(*SignalResponse)(nil),      // 47: chidori.v1.SignalResponse
+	(*ServeRequest)(nil),        // 48: chidori.v1.ServeRequest
+	(*ServeResponse)(nil),       // 49: chidori.v1.ServeResponse
+	nil,                         // 50: chidori.v1.StartRequest.EnvEntry
+	nil,                         // 51: chidori.v1.ResumeRequest.EnvEntry
+	nil,                         // 52: chidori.v1.StatsResponse.RunsEntry
+	nil,                         // 53: chidori.v1.ForkRequest.EnvEntry
+	nil,                         // 54: chidori.v1.ReplayRequest.EnvEntry
+	nil,                         // 55: chidori.v1.ReplayResponse.MarksEntry
+	nil,                         // 56: chidori.v1.ImportResponse.SourceEntry
+	nil,                         // 57: chidori.v1.ImportResponse.ChildSourceEntry
+	(*Failure)(nil),             // 58: chidori.v1.Failure
+	(*Divergence)(nil),          // 59: chidori.v1.Divergence
+	(*Terms)(nil),               // 60: chidori.v1.Terms
+	(*TokenUsage)(nil),          // 61: chidori.v1.TokenUsage
+	(*Source)(nil),              // 62: chidori.v1.Source
+	(*File)(nil),                // 63: chidori.v1.File
 }
 var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	0,  // 0: chidori.v1.Run.status:type_name -> chidori.v1.Status
@@ -4013,96 +4108,97 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	7,  // 2: chidori.v1.Run.owner:type_name -> chidori.v1.Owner
 	4,  // 3: chidori.v1.Run.spend:type_name -> chidori.v1.Spend
 	5,  // 4: chidori.v1.Run.waits:type_name -> chidori.v1.Wait
-	57, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
-	58, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
+	58, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
+	59, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
 	3,  // 7: chidori.v1.Run.parent:type_name -> chidori.v1.Parent
 	2,  // 8: chidori.v1.Run.origin:type_name -> chidori.v1.Origin
-	59, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
-	60, // 10: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
-	61, // 11: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
+	60, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
+	61, // 10: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
+	62, // 11: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
 	6,  // 12: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
-	49, // 13: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
+	50, // 13: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
 	7,  // 14: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
-	62, // 15: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
-	59, // 16: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
+	63, // 15: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
+	60, // 16: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
 	1,  // 17: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
 	7,  // 18: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
 	1,  // 19: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
-	15, // 20: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
-	14, // 21: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
-	0,  // 22: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
-	1,  // 23: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
-	61, // 24: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
-	50, // 25: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
-	59, // 26: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 27: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
-	1,  // 28: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
-	1,  // 29: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
-	1,  // 30: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
-	1,  // 31: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
-	51, // 32: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
-	4,  // 33: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
-	61, // 34: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
-	6,  // 35: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
-	52, // 36: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
-	59, // 37: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 38: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
-	61, // 39: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
-	6,  // 40: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
-	53, // 41: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
-	58, // 42: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
-	54, // 43: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
-	38, // 44: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
-	38, // 45: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
-	1,  // 46: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
-	55, // 47: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
-	56, // 48: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
-	59, // 49: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 50: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
-	7,  // 51: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
-	8,  // 52: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
-	10, // 53: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
-	12, // 54: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
-	16, // 55: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
-	18, // 56: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
-	20, // 57: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
-	22, // 58: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
-	24, // 59: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
-	45, // 60: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
-	47, // 61: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
-	26, // 62: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
-	28, // 63: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
-	32, // 64: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
-	30, // 65: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
-	34, // 66: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
-	36, // 67: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
-	39, // 68: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
-	41, // 69: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
-	43, // 70: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
-	9,  // 71: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
-	11, // 72: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
-	13, // 73: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
-	17, // 74: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
-	19, // 75: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
-	21, // 76: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
-	23, // 77: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
-	25, // 78: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
-	46, // 79: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
-	48, // 80: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
-	27, // 81: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
-	29, // 82: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
-	33, // 83: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
-	31, // 84: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
-	35, // 85: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
-	37, // 86: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
-	40, // 87: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
-	42, // 88: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
-	44, // 89: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
-	71, // [71:90] is the sub-list for method output_type
-	52, // [52:71] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	16, // 20: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
+	15, // 21: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
+	14, // 22: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
+	0,  // 23: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
+	1,  // 24: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
+	62, // 25: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
+	51, // 26: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
+	60, // 27: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 28: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
+	1,  // 29: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
+	1,  // 30: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
+	1,  // 31: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
+	1,  // 32: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
+	52, // 33: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
+	4,  // 34: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
+	62, // 35: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
+	6,  // 36: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
+	53, // 37: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
+	60, // 38: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 39: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
+	62, // 40: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
+	6,  // 41: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
+	54, // 42: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
+	59, // 43: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
+	55, // 44: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
+	39, // 45: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
+	39, // 46: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
+	1,  // 47: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
+	56, // 48: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
+	57, // 49: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
+	60, // 50: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 51: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
+	7,  // 52: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
+	8,  // 53: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
+	10, // 54: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
+	12, // 55: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
+	17, // 56: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
+	19, // 57: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
+	21, // 58: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
+	23, // 59: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
+	25, // 60: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
+	46, // 61: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
+	48, // 62: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
+	27, // 63: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
+	29, // 64: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
+	33, // 65: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
+	31, // 66: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
+	35, // 67: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
+	37, // 68: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
+	40, // 69: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
+	42, // 70: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
+	44, // 71: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
+	9,  // 72: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
+	11, // 73: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
+	13, // 74: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
+	18, // 75: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
+	20, // 76: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
+	22, // 77: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
+	24, // 78: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
+	26, // 79: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
+	47, // 80: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
+	49, // 81: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
+	28, // 82: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
+	30, // 83: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
+	34, // 84: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
+	32, // 85: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
+	36, // 86: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
+	38, // 87: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
+	41, // 88: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
+	43, // 89: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
+	45, // 90: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
+	72, // [72:91] is the sub-list for method output_type
+	53, // [53:72] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_runs_proto_init() }
@@ -4112,19 +4208,19 @@ func file_chidori_proto_v1_runs_proto_init() {
 	}
 	file_chidori_proto_v1_common_proto_init()
 	file_chidori_proto_v1_runs_proto_msgTypes[4].OneofWrappers = []any{}
-	file_chidori_proto_v1_runs_proto_msgTypes[21].OneofWrappers = []any{
+	file_chidori_proto_v1_runs_proto_msgTypes[22].OneofWrappers = []any{
 		(*ResolveRequest_Result)(nil),
 		(*ResolveRequest_Retry)(nil),
 		(*ResolveRequest_Fail)(nil),
 	}
-	file_chidori_proto_v1_runs_proto_msgTypes[33].OneofWrappers = []any{}
+	file_chidori_proto_v1_runs_proto_msgTypes[34].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_runs_proto_rawDesc), len(file_chidori_proto_v1_runs_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   56,
+			NumMessages:   57,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -47,7 +47,7 @@ def can_ask() -> bool:
 
 
 def needs_person(wait: Wait) -> bool:
-    return wait.kind not in ("timer", "children", "turn")
+    return wait.kind not in ("timer", "children", "turn") and not wait.sender
 
 
 def next_command(run_id: str, wait: Wait, *, with_seq: bool) -> str:

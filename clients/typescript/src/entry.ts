@@ -92,8 +92,9 @@ async function printEnding(attending: Promise<unknown>, runId: string): Promise<
 function tellWaits(): (run: Run) => boolean {
   const told = new Set<string>();
   return ({ id, status, waits }) => {
-    for (const { kind, seq, sinceAtMs, prompt } of waits) {
+    for (const { kind, seq, sinceAtMs, prompt, sender } of waits) {
       const command = COMMANDS[kind];
+      if (sender) continue; // Only that run can end the wait.
       if (!command || told.has(`${seq} ${sinceAtMs}`) || (kind === "signal" && status !== Status.PAUSED)) continue;
       told.add(`${seq} ${sinceAtMs}`);
       say(`waiting: ${prompt}\n  chidorictl ${command.replace("ID", id)}`);

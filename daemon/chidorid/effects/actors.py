@@ -165,5 +165,8 @@ class Join(_OnActor[JoinArgs], Waiting[JoinArgs]):
             return None
         return replace(Ending.of(run.actors.hear_of(other, record)), disappoints=other.state.failure is not None)
 
+    def depends_on(self, run: "Run", record: Record) -> "Run | None":
+        return run.actors.find(self.recorded(run, record).actor)
+
     def awaited(self, run: "Run", record: Record) -> Awaited:
         return run.family.awaited_of([run.actors.find(self.recorded(run, record).actor)])

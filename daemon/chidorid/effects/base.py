@@ -123,6 +123,10 @@ class Waiting(Effect[Args]):
     def awaited(self, run: "Run", record: Record) -> Awaited:
         return "timer" if self.kind == "timer" else "person"
 
+    def depends_on(self, run: "Run", record: Record) -> "Run | None":
+        """Return the one run that can end this wait, if nobody else can and it has not done so yet."""
+        return None
+
     def seconds(self, args: Args) -> float | None:
         return None
 

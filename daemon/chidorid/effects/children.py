@@ -92,6 +92,9 @@ class CallAgent(Waiting[ChildArgs]):
         if (child := _child(run, record)) and not child.is_finished:
             child.cancel()
 
+    def depends_on(self, run: "Run", record: Record) -> "Run | None":
+        return _child(run, record)
+
     def awaited(self, run: "Run", record: Record) -> Awaited:
         return run.family.awaited_of([child] if (child := _child(run, record)) else [])
 

@@ -66,6 +66,11 @@ class WaitSignal(Waiting[WaitArgs]):
             return Ending.failed("Stranded", f"no actor is left to send {self.label(args)}: {why}")
         return None
 
+    def depends_on(self, run: "Run", record: Record) -> "Run | None":
+        args = self.recorded(run, record)
+        sender = run.actors.find(args.sender) if args.sender else None
+        return None if sender is None or run.signals.has(args.names, sender.id) else sender
+
     def awaited(self, run: "Run", record: Record) -> Awaited:
         senders = run.actors.senders()
         return run.family.awaited_of(senders) if senders else "person"

@@ -22,6 +22,7 @@ from chidorid.runs.actors import Actors
 from chidorid.runs.branches import Branches
 from chidorid.runs.calls import Calls
 from chidorid.runs.commits import RunJournal
+from chidorid.runs.deadlocks import break_deadlock
 from chidorid.runs.family import Family
 from chidorid.runs.forks import Fork
 from chidorid.runs.gate import Gate
@@ -210,6 +211,8 @@ class Run:
     def _settle_status(self) -> None:
         state = self.state
         self._refresh_waits()
+        if break_deadlock(self):
+            self._refresh_waits()
         if state.parked and self.has_child_at_work:  # It is not only waiting, so its status needs a lease.
             self.wake()
         self.engine.review(self)

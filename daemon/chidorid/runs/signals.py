@@ -32,6 +32,10 @@ class Signals:
         run.calls.stir()
         return True
 
+    def has(self, names: Container[str], sender: str) -> bool:
+        mailbox = self._journal.ledger.mailbox
+        return mailbox.first(names, sender) is not None
+
     def take(self, record: Record, names: Container[str], sender: str = "") -> dict[str, Any] | None:
         mailbox = self._journal.ledger.mailbox
         position = mailbox.first(names, sender)

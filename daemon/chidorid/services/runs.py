@@ -24,7 +24,7 @@ from chidorid.providers.registry import Providers
 from chidorid.runs import commands, forks, programs, settling, terms, wire
 from chidorid.runs.replays import Replay, Replays
 from chidorid.runs.supervisor import Supervisor
-from chidorid.services import comparing, serving, views
+from chidorid.services import comparing, serving, unread_signals, views
 from chidorid.services.access import Access
 from chidorid.services.errors import Context, rpc, statuses
 from chidorid.services.recordings import Recordings
@@ -99,6 +99,7 @@ class RunsService(Recordings, RunsServicer):
             input=store.blob(state.input),
             output=store.blob(state.output) if state.output else b"",
             warnings=views.warnings(run),
+            unread_signals=unread_signals.views(run),
             leases=[
                 pb.LeaseGrant(epoch=e.epoch, at_ms=e.at_ms, after_crash=e.after_crash)
                 for e in run.journal.ledger.leases[-_MAX_PAGE:]

@@ -20,6 +20,7 @@ from chidorid.runs.engine import Engine
 from chidorid.runs.launcher import UNWRAPPED, has_unwrapped_code
 from chidorid.runs.run import Run
 from chidorid.sandbox.sandbox import explain
+from chidorid.services import unread_signals
 
 _LINE_CHARACTERS = 200
 _DETAILS_CHARACTERS = 64 * 1024
@@ -120,6 +121,8 @@ def warnings(run: Run) -> list[runs_pb2.RunWarning]:
 
 def _warnings(run: Run) -> Iterator[runs_pb2.RunWarning]:
     ledger = run.journal.ledger
+    if unread := unread_signals.warning(run):
+        yield unread
     if run.state.launched and has_unwrapped_code(run):
         yield runs_pb2.RunWarning(message=f"the run was resumed: {UNWRAPPED}")
     for record in ledger.records.values():
@@ -236,6 +239,9 @@ def _wait_view(engine: Engine, state: RunState, wait: Wait) -> runs_pb2.Wait:
     elif isinstance(args, WaitArgs):
         view.prompt = f"the signal {' or '.join(args.names)}"
         view.choices.extend(args.names)
+        if args.sender:
+            view.sender = _parent_id(state) if args.sender == "parent" else args.sender
+            view.prompt += f" from {view.sender}"
     elif wait.unclaimed:
         seqs = ", ".join(map(str, wait.unclaimed[:10]))
         view.prompt = f"{call} ran again and took another path, after a tool had run (among seq {seqs})"
@@ -245,6 +251,10 @@ def _wait_view(engine: Engine, state: RunState, wait: Wait) -> runs_pb2.Wait:
     else:
         view.prompt = call
     return view
+
+
+def _parent_id(state: RunState) -> str:
+    return state.actor.spawner if state.actor else state.parent.run_id if state.parent else ""
 
 
 def _details(value: Any) -> str:

@@ -124,7 +124,7 @@ class Spend(_message.Message):
     def __init__(self, model: _Optional[str] = ..., requests: _Optional[int] = ..., usage: _Optional[_Union[_common_pb2.TokenUsage, _Mapping]] = ..., cost_usd: _Optional[float] = ..., unpriced_requests: _Optional[int] = ...) -> None: ...
 
 class Wait(_message.Message):
-    __slots__ = ("seq", "kind", "prompt", "choices", "default_answer", "details", "deadline_at_ms", "since_at_ms", "site", "target", "run_id")
+    __slots__ = ("seq", "kind", "prompt", "choices", "default_answer", "details", "deadline_at_ms", "since_at_ms", "site", "target", "run_id", "sender")
     SEQ_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
@@ -136,6 +136,7 @@ class Wait(_message.Message):
     SITE_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    SENDER_FIELD_NUMBER: _ClassVar[int]
     seq: int
     kind: str
     prompt: str
@@ -147,7 +148,8 @@ class Wait(_message.Message):
     site: str
     target: str
     run_id: str
-    def __init__(self, seq: _Optional[int] = ..., kind: _Optional[str] = ..., prompt: _Optional[str] = ..., choices: _Optional[_Iterable[str]] = ..., default_answer: _Optional[str] = ..., details: _Optional[str] = ..., deadline_at_ms: _Optional[int] = ..., since_at_ms: _Optional[int] = ..., site: _Optional[str] = ..., target: _Optional[str] = ..., run_id: _Optional[str] = ...) -> None: ...
+    sender: str
+    def __init__(self, seq: _Optional[int] = ..., kind: _Optional[str] = ..., prompt: _Optional[str] = ..., choices: _Optional[_Iterable[str]] = ..., default_answer: _Optional[str] = ..., details: _Optional[str] = ..., deadline_at_ms: _Optional[int] = ..., since_at_ms: _Optional[int] = ..., site: _Optional[str] = ..., target: _Optional[str] = ..., run_id: _Optional[str] = ..., sender: _Optional[str] = ...) -> None: ...
 
 class Launch(_message.Message):
     __slots__ = ("source_root", "working_folder", "python", "env_names", "entry")
@@ -257,20 +259,34 @@ class GetRequest(_message.Message):
     def __init__(self, run_id: _Optional[str] = ...) -> None: ...
 
 class GetResponse(_message.Message):
-    __slots__ = ("run", "input", "output", "warnings", "next_position", "leases")
+    __slots__ = ("run", "input", "output", "warnings", "next_position", "leases", "unread_signals")
     RUN_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     NEXT_POSITION_FIELD_NUMBER: _ClassVar[int]
     LEASES_FIELD_NUMBER: _ClassVar[int]
+    UNREAD_SIGNALS_FIELD_NUMBER: _ClassVar[int]
     run: Run
     input: bytes
     output: bytes
     warnings: _containers.RepeatedCompositeFieldContainer[RunWarning]
     next_position: int
     leases: _containers.RepeatedCompositeFieldContainer[LeaseGrant]
-    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., input: _Optional[bytes] = ..., output: _Optional[bytes] = ..., warnings: _Optional[_Iterable[_Union[RunWarning, _Mapping]]] = ..., next_position: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[LeaseGrant, _Mapping]]] = ...) -> None: ...
+    unread_signals: _containers.RepeatedCompositeFieldContainer[UnreadSignal]
+    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., input: _Optional[bytes] = ..., output: _Optional[bytes] = ..., warnings: _Optional[_Iterable[_Union[RunWarning, _Mapping]]] = ..., next_position: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[LeaseGrant, _Mapping]]] = ..., unread_signals: _Optional[_Iterable[_Union[UnreadSignal, _Mapping]]] = ...) -> None: ...
+
+class UnreadSignal(_message.Message):
+    __slots__ = ("name", "payload", "sender", "at_ms")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
+    SENDER_FIELD_NUMBER: _ClassVar[int]
+    AT_MS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    payload: bytes
+    sender: str
+    at_ms: int
+    def __init__(self, name: _Optional[str] = ..., payload: _Optional[bytes] = ..., sender: _Optional[str] = ..., at_ms: _Optional[int] = ...) -> None: ...
 
 class LeaseGrant(_message.Message):
     __slots__ = ("epoch", "at_ms", "after_crash")

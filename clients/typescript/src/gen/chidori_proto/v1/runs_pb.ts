@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/runs.proto.
  */
 export const file_chidori_proto_v1_runs: GenFile = /*@__PURE__*/
-  fileDesc("ChtjaGlkb3JpX3Byb3RvL3YxL3J1bnMucHJvdG8SCmNoaWRvcmkudjEikQUKA1J1bhIKCgJpZBgBIAEoCRINCgVhZ2VudBgCIAEoCRIiCgZzdGF0dXMYAyABKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIOCgZyZWFzb24YBCABKAkSFQoNY3JlYXRlZF9hdF9tcxgFIAEoBBIVCg11cGRhdGVkX2F0X21zGAYgASgEEg0KBW1vZGVsGAcgASgJEhAKCGxhdW5jaGVkGAggASgIEiIKBmxhdW5jaBgJIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEhUKDXNvdXJjZV9jb21taXQYCiABKAkSDQoFY2FsbHMYCyABKAQSFgoOcmVwbGF5ZWRfY2FsbHMYDCABKAQSEgoKbGl2ZV9jYWxscxgNIAEoBBINCgVlcG9jaBgOIAEoBBIgCgVvd25lchgPIAEoCzIRLmNoaWRvcmkudjEuT3duZXISIAoFc3BlbmQYECADKAsyES5jaGlkb3JpLnYxLlNwZW5kEh8KBXdhaXRzGBEgAygLMhAuY2hpZG9yaS52MS5XYWl0EiQKB2ZhaWx1cmUYEiABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSKgoKZGl2ZXJnZW5jZRgTIAEoCzIWLmNoaWRvcmkudjEuRGl2ZXJnZW5jZRIiCgZwYXJlbnQYFCABKAsyEi5jaGlkb3JpLnYxLlBhcmVudBISCgpydW5uaW5nX21zGBUgASgEEiIKBm9yaWdpbhgWIAEoCzISLmNoaWRvcmkudjEuT3JpZ2luEiAKBXRlcm1zGBcgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIRCglpc29sYXRpb24YGCADKAkSDgoGc2VydmVkGBkgASgIEg8KB3ZlcnNpb24YGiABKAkiOwoGT3JpZ2luEg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSFAoMc2hhcmVkX2NhbGxzGAMgASgEIkIKBlBhcmVudBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEgwKBGtpbmQYAyABKAkSDQoFbGFiZWwYBCABKAkifAoFU3BlbmQSDQoFbW9kZWwYASABKAkSEAoIcmVxdWVzdHMYAiABKAQSJQoFdXNhZ2UYAyABKAsyFi5jaGlkb3JpLnYxLlRva2VuVXNhZ2USEAoIY29zdF91c2QYBCABKAESGQoRdW5wcmljZWRfcmVxdWVzdHMYBSABKAQi3gEKBFdhaXQSCwoDc2VxGAEgASgEEgwKBGtpbmQYAiABKAkSDgoGcHJvbXB0GAMgASgJEg8KB2Nob2ljZXMYBCADKAkSGwoOZGVmYXVsdF9hbnN3ZXIYBSABKAlIAIgBARIPCgdkZXRhaWxzGAYgASgJEhYKDmRlYWRsaW5lX2F0X21zGAcgASgEEhMKC3NpbmNlX2F0X21zGAggASgEEgwKBHNpdGUYCSABKAkSDgoGdGFyZ2V0GAogASgJEg4KBnJ1bl9pZBgLIAEoCUIRCg9fZGVmYXVsdF9hbnN3ZXIiZwoGTGF1bmNoEhMKC3NvdXJjZV9yb290GAEgASgJEhYKDndvcmtpbmdfZm9sZGVyGAIgASgJEg4KBnB5dGhvbhgDIAEoCRIRCgllbnZfbmFtZXMYBCADKAkSDQoFZW50cnkYBSABKAkiSgoFT3duZXISDAoEaG9zdBgBIAEoCRILCgNwaWQYAiABKA0SFgoOd29ya2luZ19mb2xkZXIYAyABKAkSDgoGcHl0aG9uGAQgASgJItoDCgxTdGFydFJlcXVlc3QSCgoCaWQYASABKAkSDQoFYWdlbnQYAiABKAkSDQoFaW5wdXQYAyABKAwSDQoFbW9kZWwYBCABKAkSIgoGc291cmNlGAUgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2USIgoGbGF1bmNoGAYgASgLMhIuY2hpZG9yaS52MS5MYXVuY2gSLgoDZW52GAcgAygLMiEuY2hpZG9yaS52MS5TdGFydFJlcXVlc3QuRW52RW50cnkSIQoGYXR0YWNoGAggASgLMhEuY2hpZG9yaS52MS5Pd25lchIYChBjYWxsZXJfdmFyaWFibGVzGAkgAygJEgsKA2xheBgKIAEoCBIUCgxyZXRyeV9mYWlsZWQYCyABKAgSIwoJd29ya3NwYWNlGAwgAygLMhAuY2hpZG9yaS52MS5GaWxlEiAKBXRlcm1zGA0gASgLMhEuY2hpZG9yaS52MS5UZXJtcxINCgVxdWV1ZRgOIAEoCBIPCgd2ZXJzaW9uGA8gASgJEhEKCWFyZ3VtZW50cxgQIAMoCRITCgt0cmFjZXBhcmVudBgRIAEoCRoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIk0KDVN0YXJ0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDwoHY3JlYXRlZBgCIAEoCBINCgV0b2tlbhgDIAEoCSJuCg5BY3F1aXJlUmVxdWVzdBIOCgZydW5faWQYASABKAkSIAoFb3duZXIYAiABKAsyES5jaGlkb3JpLnYxLk93bmVyEg4KBnJlcGxheRgDIAEoCBILCgNsYXgYBCABKAgSDQoFZXhhY3QYBSABKAgiIAoPQWNxdWlyZVJlc3BvbnNlEg0KBXRva2VuGAEgASgJIhwKCkdldFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIrMBCgtHZXRSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1bhINCgVpbnB1dBgCIAEoDBIOCgZvdXRwdXQYAyABKAwSKAoId2FybmluZ3MYBCADKAsyFi5jaGlkb3JpLnYxLlJ1bldhcm5pbmcSFQoNbmV4dF9wb3NpdGlvbhgFIAEoBBImCgZsZWFzZXMYBiADKAsyFi5jaGlkb3JpLnYxLkxlYXNlR3JhbnQiPwoKTGVhc2VHcmFudBINCgVlcG9jaBgBIAEoBBINCgVhdF9tcxgCIAEoBBITCgthZnRlcl9jcmFzaBgDIAEoCCI4CgpSdW5XYXJuaW5nEgsKA3NlcRgBIAEoBBIPCgdtZXNzYWdlGAIgASgJEgwKBHNpdGUYAyABKAkidgoLTGlzdFJlcXVlc3QSJAoIc3RhdHVzZXMYASADKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoBBIaChJ3YWl0aW5nX2Zvcl9wZXJzb24YBCABKAgiRgoMTGlzdFJlc3BvbnNlEh0KBHJ1bnMYASADKAsyDy5jaGlkb3JpLnYxLlJ1bhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAQinAIKDVJlc3VtZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiIKBnNvdXJjZRgCIAEoCzISLmNoaWRvcmkudjEuU291cmNlEhsKE2FsbG93X3NvdXJjZV9jaGFuZ2UYAyABKAgSFAoMcmV0cnlfZmFpbGVkGAQgASgIEgsKA2xheBgFIAEoCBIvCgNlbnYYBiADKAsyIi5jaGlkb3JpLnYxLlJlc3VtZVJlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgHIAMoCRIgCgV0ZXJtcxgIIAEoCzIRLmNoaWRvcmkudjEuVGVybXMaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIuCg5SZXN1bWVSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biI8Cg1BbnN3ZXJSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDgoGYW5zd2VyGAMgASgJIjsKDkFuc3dlclJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEgsKA3NlcRgCIAEoBCJuCg5SZXNvbHZlUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEhAKBnJlc3VsdBgDIAEoDEgAEg8KBXJldHJ5GAQgASgISAASDgoEZmFpbBgFIAEoCUgAQgwKCnJlc29sdXRpb24iPAoPUmVzb2x2ZVJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEgsKA3NlcRgCIAEoBCJnCg5BcHByb3ZlUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEgwKBGRlbnkYAyABKAgSDgoGcmVhc29uGAQgASgJEg4KBmFsd2F5cxgFIAEoCBIKCgJieRgGIAEoCSI8Cg9BcHByb3ZlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEIh8KDUNhbmNlbFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIi4KDkNhbmNlbFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuIjMKEVJlYWRPdXRwdXRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIOCgZvZmZzZXQYAiABKAQiMAoSUmVhZE91dHB1dFJlc3BvbnNlEgwKBGRhdGEYASABKAwSDAoEc2l6ZRgCIAEoBCIhCg1VcGxvYWRSZXF1ZXN0EhAKCGNvbnRlbnRzGAEgAygMIh0KDlVwbG9hZFJlc3BvbnNlEgsKA2lkcxgBIAMoCSIOCgxTdGF0c1JlcXVlc3QioAEKDVN0YXRzUmVzcG9uc2USMQoEcnVucxgBIAMoCzIjLmNoaWRvcmkudjEuU3RhdHNSZXNwb25zZS5SdW5zRW50cnkSDQoFY2FsbHMYAiABKAQSIAoFc3BlbmQYAyADKAsyES5jaGlkb3JpLnYxLlNwZW5kGisKCVJ1bnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAQ6AjgBIvoCCgtGb3JrUmVxdWVzdBIOCgZydW5faWQYASABKAkSDgoGYXRfc2VxGAIgASgEEgoKAmlkGAMgASgJEiIKBnNvdXJjZRgEIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgFIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEg0KBW1vZGVsGAYgASgJEhMKBnJlc3VsdBgHIAEoDEgAiAEBEg0KBXJldXNlGAggASgIEi0KA2VudhgJIAMoCzIgLmNoaWRvcmkudjEuRm9ya1JlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgKIAMoCRIOCgZhdF9lbmQYCyABKAgSIAoFdGVybXMYDCABKAsyES5jaGlkb3JpLnYxLlRlcm1zEhIKCm9yX2VhcmxpZXIYDSABKAgaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIJCgdfcmVzdWx0IiwKDEZvcmtSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biL0AQoNUmVwbGF5UmVxdWVzdBIOCgZydW5faWQYASABKAkSIgoGc291cmNlGAIgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2USIgoGbGF1bmNoGAMgASgLMhIuY2hpZG9yaS52MS5MYXVuY2gSLwoDZW52GAQgAygLMiIuY2hpZG9yaS52MS5SZXBsYXlSZXF1ZXN0LkVudkVudHJ5EgsKA2xheBgFIAEoCBINCgVleGFjdBgGIAEoCBISCgpub19pc29sYXRlGAcgASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiwAEKDlJlcGxheVJlc3BvbnNlEioKCmRpdmVyZ2VuY2UYASABKAsyFi5jaGlkb3JpLnYxLkRpdmVyZ2VuY2USDQoFZXJyb3IYAiABKAkSDwoHcHJpbnRlZBgDIAEoCRI0CgVtYXJrcxgEIAMoCzIlLmNoaWRvcmkudjEuUmVwbGF5UmVzcG9uc2UuTWFya3NFbnRyeRosCgpNYXJrc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoBDoCOAEiJwoJRmlsZVBpZWNlEgwKBG5hbWUYASABKAkSDAoEZGF0YRgCIAEoDCIfCg1FeHBvcnRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSI2Cg5FeHBvcnRSZXNwb25zZRIkCgVwaWVjZRgBIAEoCzIVLmNoaWRvcmkudjEuRmlsZVBpZWNlIkEKDUltcG9ydFJlcXVlc3QSJAoFcGllY2UYASABKAsyFS5jaGlkb3JpLnYxLkZpbGVQaWVjZRIKCgJpZBgCIAEoCSKbAgoOSW1wb3J0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDQoFZW50cnkYAiABKAkSNgoGc291cmNlGAMgAygLMiYuY2hpZG9yaS52MS5JbXBvcnRSZXNwb25zZS5Tb3VyY2VFbnRyeRJBCgxjaGlsZF9zb3VyY2UYBCADKAsyKy5jaGlkb3JpLnYxLkltcG9ydFJlc3BvbnNlLkNoaWxkU291cmNlRW50cnkaLQoLU291cmNlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARoyChBDaGlsZFNvdXJjZUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiRgoSQ2hlY2tQb2xpY3lSZXF1ZXN0EiAKBXRlcm1zGAEgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIOCgZydW5faWQYAiABKAkicQoTQ2hlY2tQb2xpY3lSZXNwb25zZRILCgNzZXEYASABKAQSDgoGdGFyZ2V0GAIgASgJEg0KBWxhYmVsGAMgASgJEhAKCGRlY2lzaW9uGAQgASgJEg4KBnJlYXNvbhgFIAEoCRIMCgRydWxlGAYgASgJIlsKDVNpZ25hbFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgwKBG5hbWUYAiABKAkSDwoHcGF5bG9hZBgDIAEoDBILCgNrZXkYBCABKAkSDgoGc2VuZGVyGAUgASgJIkEKDlNpZ25hbFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEhEKCWR1cGxpY2F0ZRgCIAEoCCJfCgxTZXJ2ZVJlcXVlc3QSDgoGYWdlbnRzGAEgAygJEg8KB3ZlcnNpb24YAiABKAkSIAoFb3duZXIYAyABKAsyES5jaGlkb3JpLnYxLk93bmVyEgwKBHJvb20YBCABKA0iPQoNU2VydmVSZXNwb25zZRIOCgZydW5faWQYASABKAkSDQoFYWdlbnQYAiABKAkSDQoFdG9rZW4YAyABKAkq3AEKBlN0YXR1cxIWChJTVEFUVVNfVU5TUEVDSUZJRUQQABISCg5TVEFUVVNfUEVORElORxABEhIKDlNUQVRVU19SVU5OSU5HEAISEwoPU1RBVFVTX1NMRUVQSU5HEAMSEQoNU1RBVFVTX1BBVVNFRBAEEhYKElNUQVRVU19JTlRFUlJVUFRFRBAFEhMKD1NUQVRVU19ESVZFUkdFRBAGEhQKEFNUQVRVU19DT01QTEVURUQQBxIRCg1TVEFUVVNfRkFJTEVEEAgSFAoQU1RBVFVTX0NBTkNFTExFRBAJMukJCgRSdW5zEjwKBVN0YXJ0EhguY2hpZG9yaS52MS5TdGFydFJlcXVlc3QaGS5jaGlkb3JpLnYxLlN0YXJ0UmVzcG9uc2USQgoHQWNxdWlyZRIaLmNoaWRvcmkudjEuQWNxdWlyZVJlcXVlc3QaGy5jaGlkb3JpLnYxLkFjcXVpcmVSZXNwb25zZRI2CgNHZXQSFi5jaGlkb3JpLnYxLkdldFJlcXVlc3QaFy5jaGlkb3JpLnYxLkdldFJlc3BvbnNlEjkKBExpc3QSFy5jaGlkb3JpLnYxLkxpc3RSZXF1ZXN0GhguY2hpZG9yaS52MS5MaXN0UmVzcG9uc2USPwoGUmVzdW1lEhkuY2hpZG9yaS52MS5SZXN1bWVSZXF1ZXN0GhouY2hpZG9yaS52MS5SZXN1bWVSZXNwb25zZRI/CgZBbnN3ZXISGS5jaGlkb3JpLnYxLkFuc3dlclJlcXVlc3QaGi5jaGlkb3JpLnYxLkFuc3dlclJlc3BvbnNlEkIKB1Jlc29sdmUSGi5jaGlkb3JpLnYxLlJlc29sdmVSZXF1ZXN0GhsuY2hpZG9yaS52MS5SZXNvbHZlUmVzcG9uc2USQgoHQXBwcm92ZRIaLmNoaWRvcmkudjEuQXBwcm92ZVJlcXVlc3QaGy5jaGlkb3JpLnYxLkFwcHJvdmVSZXNwb25zZRI/CgZTaWduYWwSGS5jaGlkb3JpLnYxLlNpZ25hbFJlcXVlc3QaGi5jaGlkb3JpLnYxLlNpZ25hbFJlc3BvbnNlEkAKBVNlcnZlEhguY2hpZG9yaS52MS5TZXJ2ZVJlcXVlc3QaGS5jaGlkb3JpLnYxLlNlcnZlUmVzcG9uc2UoATABEj8KBkNhbmNlbBIZLmNoaWRvcmkudjEuQ2FuY2VsUmVxdWVzdBoaLmNoaWRvcmkudjEuQ2FuY2VsUmVzcG9uc2USSwoKUmVhZE91dHB1dBIdLmNoaWRvcmkudjEuUmVhZE91dHB1dFJlcXVlc3QaHi5jaGlkb3JpLnYxLlJlYWRPdXRwdXRSZXNwb25zZRI8CgVTdGF0cxIYLmNoaWRvcmkudjEuU3RhdHNSZXF1ZXN0GhkuY2hpZG9yaS52MS5TdGF0c1Jlc3BvbnNlEj8KBlVwbG9hZBIZLmNoaWRvcmkudjEuVXBsb2FkUmVxdWVzdBoaLmNoaWRvcmkudjEuVXBsb2FkUmVzcG9uc2USOQoERm9yaxIXLmNoaWRvcmkudjEuRm9ya1JlcXVlc3QaGC5jaGlkb3JpLnYxLkZvcmtSZXNwb25zZRI/CgZSZXBsYXkSGS5jaGlkb3JpLnYxLlJlcGxheVJlcXVlc3QaGi5jaGlkb3JpLnYxLlJlcGxheVJlc3BvbnNlEkEKBkV4cG9ydBIZLmNoaWRvcmkudjEuRXhwb3J0UmVxdWVzdBoaLmNoaWRvcmkudjEuRXhwb3J0UmVzcG9uc2UwARJBCgZJbXBvcnQSGS5jaGlkb3JpLnYxLkltcG9ydFJlcXVlc3QaGi5jaGlkb3JpLnYxLkltcG9ydFJlc3BvbnNlKAESUAoLQ2hlY2tQb2xpY3kSHi5jaGlkb3JpLnYxLkNoZWNrUG9saWN5UmVxdWVzdBofLmNoaWRvcmkudjEuQ2hlY2tQb2xpY3lSZXNwb25zZTABYgZwcm90bzM", [file_chidori_proto_v1_common]);
+  fileDesc("ChtjaGlkb3JpX3Byb3RvL3YxL3J1bnMucHJvdG8SCmNoaWRvcmkudjEikQUKA1J1bhIKCgJpZBgBIAEoCRINCgVhZ2VudBgCIAEoCRIiCgZzdGF0dXMYAyABKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIOCgZyZWFzb24YBCABKAkSFQoNY3JlYXRlZF9hdF9tcxgFIAEoBBIVCg11cGRhdGVkX2F0X21zGAYgASgEEg0KBW1vZGVsGAcgASgJEhAKCGxhdW5jaGVkGAggASgIEiIKBmxhdW5jaBgJIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEhUKDXNvdXJjZV9jb21taXQYCiABKAkSDQoFY2FsbHMYCyABKAQSFgoOcmVwbGF5ZWRfY2FsbHMYDCABKAQSEgoKbGl2ZV9jYWxscxgNIAEoBBINCgVlcG9jaBgOIAEoBBIgCgVvd25lchgPIAEoCzIRLmNoaWRvcmkudjEuT3duZXISIAoFc3BlbmQYECADKAsyES5jaGlkb3JpLnYxLlNwZW5kEh8KBXdhaXRzGBEgAygLMhAuY2hpZG9yaS52MS5XYWl0EiQKB2ZhaWx1cmUYEiABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSKgoKZGl2ZXJnZW5jZRgTIAEoCzIWLmNoaWRvcmkudjEuRGl2ZXJnZW5jZRIiCgZwYXJlbnQYFCABKAsyEi5jaGlkb3JpLnYxLlBhcmVudBISCgpydW5uaW5nX21zGBUgASgEEiIKBm9yaWdpbhgWIAEoCzISLmNoaWRvcmkudjEuT3JpZ2luEiAKBXRlcm1zGBcgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIRCglpc29sYXRpb24YGCADKAkSDgoGc2VydmVkGBkgASgIEg8KB3ZlcnNpb24YGiABKAkiOwoGT3JpZ2luEg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSFAoMc2hhcmVkX2NhbGxzGAMgASgEIkIKBlBhcmVudBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEgwKBGtpbmQYAyABKAkSDQoFbGFiZWwYBCABKAkifAoFU3BlbmQSDQoFbW9kZWwYASABKAkSEAoIcmVxdWVzdHMYAiABKAQSJQoFdXNhZ2UYAyABKAsyFi5jaGlkb3JpLnYxLlRva2VuVXNhZ2USEAoIY29zdF91c2QYBCABKAESGQoRdW5wcmljZWRfcmVxdWVzdHMYBSABKAQi7gEKBFdhaXQSCwoDc2VxGAEgASgEEgwKBGtpbmQYAiABKAkSDgoGcHJvbXB0GAMgASgJEg8KB2Nob2ljZXMYBCADKAkSGwoOZGVmYXVsdF9hbnN3ZXIYBSABKAlIAIgBARIPCgdkZXRhaWxzGAYgASgJEhYKDmRlYWRsaW5lX2F0X21zGAcgASgEEhMKC3NpbmNlX2F0X21zGAggASgEEgwKBHNpdGUYCSABKAkSDgoGdGFyZ2V0GAogASgJEg4KBnJ1bl9pZBgLIAEoCRIOCgZzZW5kZXIYDCABKAlCEQoPX2RlZmF1bHRfYW5zd2VyImcKBkxhdW5jaBITCgtzb3VyY2Vfcm9vdBgBIAEoCRIWCg53b3JraW5nX2ZvbGRlchgCIAEoCRIOCgZweXRob24YAyABKAkSEQoJZW52X25hbWVzGAQgAygJEg0KBWVudHJ5GAUgASgJIkoKBU93bmVyEgwKBGhvc3QYASABKAkSCwoDcGlkGAIgASgNEhYKDndvcmtpbmdfZm9sZGVyGAMgASgJEg4KBnB5dGhvbhgEIAEoCSLaAwoMU3RhcnRSZXF1ZXN0EgoKAmlkGAEgASgJEg0KBWFnZW50GAIgASgJEg0KBWlucHV0GAMgASgMEg0KBW1vZGVsGAQgASgJEiIKBnNvdXJjZRgFIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgGIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEi4KA2VudhgHIAMoCzIhLmNoaWRvcmkudjEuU3RhcnRSZXF1ZXN0LkVudkVudHJ5EiEKBmF0dGFjaBgIIAEoCzIRLmNoaWRvcmkudjEuT3duZXISGAoQY2FsbGVyX3ZhcmlhYmxlcxgJIAMoCRILCgNsYXgYCiABKAgSFAoMcmV0cnlfZmFpbGVkGAsgASgIEiMKCXdvcmtzcGFjZRgMIAMoCzIQLmNoaWRvcmkudjEuRmlsZRIgCgV0ZXJtcxgNIAEoCzIRLmNoaWRvcmkudjEuVGVybXMSDQoFcXVldWUYDiABKAgSDwoHdmVyc2lvbhgPIAEoCRIRCglhcmd1bWVudHMYECADKAkSEwoLdHJhY2VwYXJlbnQYESABKAkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJNCg1TdGFydFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEg8KB2NyZWF0ZWQYAiABKAgSDQoFdG9rZW4YAyABKAkibgoOQWNxdWlyZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiAKBW93bmVyGAIgASgLMhEuY2hpZG9yaS52MS5Pd25lchIOCgZyZXBsYXkYAyABKAgSCwoDbGF4GAQgASgIEg0KBWV4YWN0GAUgASgIIiAKD0FjcXVpcmVSZXNwb25zZRINCgV0b2tlbhgBIAEoCSIcCgpHZXRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSLlAQoLR2V0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDQoFaW5wdXQYAiABKAwSDgoGb3V0cHV0GAMgASgMEigKCHdhcm5pbmdzGAQgAygLMhYuY2hpZG9yaS52MS5SdW5XYXJuaW5nEhUKDW5leHRfcG9zaXRpb24YBSABKAQSJgoGbGVhc2VzGAYgAygLMhYuY2hpZG9yaS52MS5MZWFzZUdyYW50EjAKDnVucmVhZF9zaWduYWxzGAcgAygLMhguY2hpZG9yaS52MS5VbnJlYWRTaWduYWwiTAoMVW5yZWFkU2lnbmFsEgwKBG5hbWUYASABKAkSDwoHcGF5bG9hZBgCIAEoDBIOCgZzZW5kZXIYAyABKAkSDQoFYXRfbXMYBCABKAQiPwoKTGVhc2VHcmFudBINCgVlcG9jaBgBIAEoBBINCgVhdF9tcxgCIAEoBBITCgthZnRlcl9jcmFzaBgDIAEoCCI4CgpSdW5XYXJuaW5nEgsKA3NlcRgBIAEoBBIPCgdtZXNzYWdlGAIgASgJEgwKBHNpdGUYAyABKAkidgoLTGlzdFJlcXVlc3QSJAoIc3RhdHVzZXMYASADKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoBBIaChJ3YWl0aW5nX2Zvcl9wZXJzb24YBCABKAgiRgoMTGlzdFJlc3BvbnNlEh0KBHJ1bnMYASADKAsyDy5jaGlkb3JpLnYxLlJ1bhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAQinAIKDVJlc3VtZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiIKBnNvdXJjZRgCIAEoCzISLmNoaWRvcmkudjEuU291cmNlEhsKE2FsbG93X3NvdXJjZV9jaGFuZ2UYAyABKAgSFAoMcmV0cnlfZmFpbGVkGAQgASgIEgsKA2xheBgFIAEoCBIvCgNlbnYYBiADKAsyIi5jaGlkb3JpLnYxLlJlc3VtZVJlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgHIAMoCRIgCgV0ZXJtcxgIIAEoCzIRLmNoaWRvcmkudjEuVGVybXMaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIuCg5SZXN1bWVSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biI8Cg1BbnN3ZXJSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDgoGYW5zd2VyGAMgASgJIjsKDkFuc3dlclJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEgsKA3NlcRgCIAEoBCJuCg5SZXNvbHZlUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEhAKBnJlc3VsdBgDIAEoDEgAEg8KBXJldHJ5GAQgASgISAASDgoEZmFpbBgFIAEoCUgAQgwKCnJlc29sdXRpb24iPAoPUmVzb2x2ZVJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEgsKA3NlcRgCIAEoBCJnCg5BcHByb3ZlUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEgwKBGRlbnkYAyABKAgSDgoGcmVhc29uGAQgASgJEg4KBmFsd2F5cxgFIAEoCBIKCgJieRgGIAEoCSI8Cg9BcHByb3ZlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEIh8KDUNhbmNlbFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIi4KDkNhbmNlbFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuIjMKEVJlYWRPdXRwdXRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIOCgZvZmZzZXQYAiABKAQiMAoSUmVhZE91dHB1dFJlc3BvbnNlEgwKBGRhdGEYASABKAwSDAoEc2l6ZRgCIAEoBCIhCg1VcGxvYWRSZXF1ZXN0EhAKCGNvbnRlbnRzGAEgAygMIh0KDlVwbG9hZFJlc3BvbnNlEgsKA2lkcxgBIAMoCSIOCgxTdGF0c1JlcXVlc3QioAEKDVN0YXRzUmVzcG9uc2USMQoEcnVucxgBIAMoCzIjLmNoaWRvcmkudjEuU3RhdHNSZXNwb25zZS5SdW5zRW50cnkSDQoFY2FsbHMYAiABKAQSIAoFc3BlbmQYAyADKAsyES5jaGlkb3JpLnYxLlNwZW5kGisKCVJ1bnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAQ6AjgBIvoCCgtGb3JrUmVxdWVzdBIOCgZydW5faWQYASABKAkSDgoGYXRfc2VxGAIgASgEEgoKAmlkGAMgASgJEiIKBnNvdXJjZRgEIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgFIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEg0KBW1vZGVsGAYgASgJEhMKBnJlc3VsdBgHIAEoDEgAiAEBEg0KBXJldXNlGAggASgIEi0KA2VudhgJIAMoCzIgLmNoaWRvcmkudjEuRm9ya1JlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgKIAMoCRIOCgZhdF9lbmQYCyABKAgSIAoFdGVybXMYDCABKAsyES5jaGlkb3JpLnYxLlRlcm1zEhIKCm9yX2VhcmxpZXIYDSABKAgaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIJCgdfcmVzdWx0IiwKDEZvcmtSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biL0AQoNUmVwbGF5UmVxdWVzdBIOCgZydW5faWQYASABKAkSIgoGc291cmNlGAIgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2USIgoGbGF1bmNoGAMgASgLMhIuY2hpZG9yaS52MS5MYXVuY2gSLwoDZW52GAQgAygLMiIuY2hpZG9yaS52MS5SZXBsYXlSZXF1ZXN0LkVudkVudHJ5EgsKA2xheBgFIAEoCBINCgVleGFjdBgGIAEoCBISCgpub19pc29sYXRlGAcgASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiwAEKDlJlcGxheVJlc3BvbnNlEioKCmRpdmVyZ2VuY2UYASABKAsyFi5jaGlkb3JpLnYxLkRpdmVyZ2VuY2USDQoFZXJyb3IYAiABKAkSDwoHcHJpbnRlZBgDIAEoCRI0CgVtYXJrcxgEIAMoCzIlLmNoaWRvcmkudjEuUmVwbGF5UmVzcG9uc2UuTWFya3NFbnRyeRosCgpNYXJrc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoBDoCOAEiJwoJRmlsZVBpZWNlEgwKBG5hbWUYASABKAkSDAoEZGF0YRgCIAEoDCIfCg1FeHBvcnRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSI2Cg5FeHBvcnRSZXNwb25zZRIkCgVwaWVjZRgBIAEoCzIVLmNoaWRvcmkudjEuRmlsZVBpZWNlIkEKDUltcG9ydFJlcXVlc3QSJAoFcGllY2UYASABKAsyFS5jaGlkb3JpLnYxLkZpbGVQaWVjZRIKCgJpZBgCIAEoCSKbAgoOSW1wb3J0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDQoFZW50cnkYAiABKAkSNgoGc291cmNlGAMgAygLMiYuY2hpZG9yaS52MS5JbXBvcnRSZXNwb25zZS5Tb3VyY2VFbnRyeRJBCgxjaGlsZF9zb3VyY2UYBCADKAsyKy5jaGlkb3JpLnYxLkltcG9ydFJlc3BvbnNlLkNoaWxkU291cmNlRW50cnkaLQoLU291cmNlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARoyChBDaGlsZFNvdXJjZUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiRgoSQ2hlY2tQb2xpY3lSZXF1ZXN0EiAKBXRlcm1zGAEgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIOCgZydW5faWQYAiABKAkicQoTQ2hlY2tQb2xpY3lSZXNwb25zZRILCgNzZXEYASABKAQSDgoGdGFyZ2V0GAIgASgJEg0KBWxhYmVsGAMgASgJEhAKCGRlY2lzaW9uGAQgASgJEg4KBnJlYXNvbhgFIAEoCRIMCgRydWxlGAYgASgJIlsKDVNpZ25hbFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgwKBG5hbWUYAiABKAkSDwoHcGF5bG9hZBgDIAEoDBILCgNrZXkYBCABKAkSDgoGc2VuZGVyGAUgASgJIkEKDlNpZ25hbFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEhEKCWR1cGxpY2F0ZRgCIAEoCCJfCgxTZXJ2ZVJlcXVlc3QSDgoGYWdlbnRzGAEgAygJEg8KB3ZlcnNpb24YAiABKAkSIAoFb3duZXIYAyABKAsyES5jaGlkb3JpLnYxLk93bmVyEgwKBHJvb20YBCABKA0iPQoNU2VydmVSZXNwb25zZRIOCgZydW5faWQYASABKAkSDQoFYWdlbnQYAiABKAkSDQoFdG9rZW4YAyABKAkq3AEKBlN0YXR1cxIWChJTVEFUVVNfVU5TUEVDSUZJRUQQABISCg5TVEFUVVNfUEVORElORxABEhIKDlNUQVRVU19SVU5OSU5HEAISEwoPU1RBVFVTX1NMRUVQSU5HEAMSEQoNU1RBVFVTX1BBVVNFRBAEEhYKElNUQVRVU19JTlRFUlJVUFRFRBAFEhMKD1NUQVRVU19ESVZFUkdFRBAGEhQKEFNUQVRVU19DT01QTEVURUQQBxIRCg1TVEFUVVNfRkFJTEVEEAgSFAoQU1RBVFVTX0NBTkNFTExFRBAJMukJCgRSdW5zEjwKBVN0YXJ0EhguY2hpZG9yaS52MS5TdGFydFJlcXVlc3QaGS5jaGlkb3JpLnYxLlN0YXJ0UmVzcG9uc2USQgoHQWNxdWlyZRIaLmNoaWRvcmkudjEuQWNxdWlyZVJlcXVlc3QaGy5jaGlkb3JpLnYxLkFjcXVpcmVSZXNwb25zZRI2CgNHZXQSFi5jaGlkb3JpLnYxLkdldFJlcXVlc3QaFy5jaGlkb3JpLnYxLkdldFJlc3BvbnNlEjkKBExpc3QSFy5jaGlkb3JpLnYxLkxpc3RSZXF1ZXN0GhguY2hpZG9yaS52MS5MaXN0UmVzcG9uc2USPwoGUmVzdW1lEhkuY2hpZG9yaS52MS5SZXN1bWVSZXF1ZXN0GhouY2hpZG9yaS52MS5SZXN1bWVSZXNwb25zZRI/CgZBbnN3ZXISGS5jaGlkb3JpLnYxLkFuc3dlclJlcXVlc3QaGi5jaGlkb3JpLnYxLkFuc3dlclJlc3BvbnNlEkIKB1Jlc29sdmUSGi5jaGlkb3JpLnYxLlJlc29sdmVSZXF1ZXN0GhsuY2hpZG9yaS52MS5SZXNvbHZlUmVzcG9uc2USQgoHQXBwcm92ZRIaLmNoaWRvcmkudjEuQXBwcm92ZVJlcXVlc3QaGy5jaGlkb3JpLnYxLkFwcHJvdmVSZXNwb25zZRI/CgZTaWduYWwSGS5jaGlkb3JpLnYxLlNpZ25hbFJlcXVlc3QaGi5jaGlkb3JpLnYxLlNpZ25hbFJlc3BvbnNlEkAKBVNlcnZlEhguY2hpZG9yaS52MS5TZXJ2ZVJlcXVlc3QaGS5jaGlkb3JpLnYxLlNlcnZlUmVzcG9uc2UoATABEj8KBkNhbmNlbBIZLmNoaWRvcmkudjEuQ2FuY2VsUmVxdWVzdBoaLmNoaWRvcmkudjEuQ2FuY2VsUmVzcG9uc2USSwoKUmVhZE91dHB1dBIdLmNoaWRvcmkudjEuUmVhZE91dHB1dFJlcXVlc3QaHi5jaGlkb3JpLnYxLlJlYWRPdXRwdXRSZXNwb25zZRI8CgVTdGF0cxIYLmNoaWRvcmkudjEuU3RhdHNSZXF1ZXN0GhkuY2hpZG9yaS52MS5TdGF0c1Jlc3BvbnNlEj8KBlVwbG9hZBIZLmNoaWRvcmkudjEuVXBsb2FkUmVxdWVzdBoaLmNoaWRvcmkudjEuVXBsb2FkUmVzcG9uc2USOQoERm9yaxIXLmNoaWRvcmkudjEuRm9ya1JlcXVlc3QaGC5jaGlkb3JpLnYxLkZvcmtSZXNwb25zZRI/CgZSZXBsYXkSGS5jaGlkb3JpLnYxLlJlcGxheVJlcXVlc3QaGi5jaGlkb3JpLnYxLlJlcGxheVJlc3BvbnNlEkEKBkV4cG9ydBIZLmNoaWRvcmkudjEuRXhwb3J0UmVxdWVzdBoaLmNoaWRvcmkudjEuRXhwb3J0UmVzcG9uc2UwARJBCgZJbXBvcnQSGS5jaGlkb3JpLnYxLkltcG9ydFJlcXVlc3QaGi5jaGlkb3JpLnYxLkltcG9ydFJlc3BvbnNlKAESUAoLQ2hlY2tQb2xpY3kSHi5jaGlkb3JpLnYxLkNoZWNrUG9saWN5UmVxdWVzdBofLmNoaWRvcmkudjEuQ2hlY2tQb2xpY3lSZXNwb25zZTABYgZwcm90bzM", [file_chidori_proto_v1_common]);
 
 /**
  * @generated from message chidori.v1.Run
@@ -372,6 +372,13 @@ export type Wait = Message<"chidori.v1.Wait"> & {
    * @generated from field: string run_id = 11;
    */
   runId: string;
+
+  /**
+   * For a signal that only one run may send: that run's id or name. No person can end such a wait.
+   *
+   * @generated from field: string sender = 12;
+   */
+  sender: string;
 };
 
 /**
@@ -743,6 +750,13 @@ export type GetResponse = Message<"chidori.v1.GetResponse"> & {
    * @generated from field: repeated chidori.v1.LeaseGrant leases = 6;
    */
   leases: LeaseGrant[];
+
+  /**
+   * For a run that has ended: the signals that it acknowledged and never read, oldest first.
+   *
+   * @generated from field: repeated chidori.v1.UnreadSignal unread_signals = 7;
+   */
+  unreadSignals: UnreadSignal[];
 };
 
 /**
@@ -751,6 +765,40 @@ export type GetResponse = Message<"chidori.v1.GetResponse"> & {
  */
 export const GetResponseSchema: GenMessage<GetResponse> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_runs, 12);
+
+/**
+ * @generated from message chidori.v1.UnreadSignal
+ */
+export type UnreadSignal = Message<"chidori.v1.UnreadSignal"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * A value. It is empty once the payloads before it add up to 64 MiB.
+   *
+   * @generated from field: bytes payload = 2;
+   */
+  payload: Uint8Array;
+
+  /**
+   * @generated from field: string sender = 3;
+   */
+  sender: string;
+
+  /**
+   * @generated from field: uint64 at_ms = 4;
+   */
+  atMs: bigint;
+};
+
+/**
+ * Describes the message chidori.v1.UnreadSignal.
+ * Use `create(UnreadSignalSchema)` to create a new message.
+ */
+export const UnreadSignalSchema: GenMessage<UnreadSignal> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_runs, 13);
 
 /**
  * @generated from message chidori.v1.LeaseGrant
@@ -779,7 +827,7 @@ export type LeaseGrant = Message<"chidori.v1.LeaseGrant"> & {
  * Use `create(LeaseGrantSchema)` to create a new message.
  */
 export const LeaseGrantSchema: GenMessage<LeaseGrant> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 13);
+  messageDesc(file_chidori_proto_v1_runs, 14);
 
 /**
  * @generated from message chidori.v1.RunWarning
@@ -806,7 +854,7 @@ export type RunWarning = Message<"chidori.v1.RunWarning"> & {
  * Use `create(RunWarningSchema)` to create a new message.
  */
 export const RunWarningSchema: GenMessage<RunWarning> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 14);
+  messageDesc(file_chidori_proto_v1_runs, 15);
 
 /**
  * @generated from message chidori.v1.ListRequest
@@ -846,7 +894,7 @@ export type ListRequest = Message<"chidori.v1.ListRequest"> & {
  * Use `create(ListRequestSchema)` to create a new message.
  */
 export const ListRequestSchema: GenMessage<ListRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 15);
+  messageDesc(file_chidori_proto_v1_runs, 16);
 
 /**
  * @generated from message chidori.v1.ListResponse
@@ -870,7 +918,7 @@ export type ListResponse = Message<"chidori.v1.ListResponse"> & {
  * Use `create(ListResponseSchema)` to create a new message.
  */
 export const ListResponseSchema: GenMessage<ListResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 16);
+  messageDesc(file_chidori_proto_v1_runs, 17);
 
 /**
  * @generated from message chidori.v1.ResumeRequest
@@ -934,7 +982,7 @@ export type ResumeRequest = Message<"chidori.v1.ResumeRequest"> & {
  * Use `create(ResumeRequestSchema)` to create a new message.
  */
 export const ResumeRequestSchema: GenMessage<ResumeRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 17);
+  messageDesc(file_chidori_proto_v1_runs, 18);
 
 /**
  * @generated from message chidori.v1.ResumeResponse
@@ -951,7 +999,7 @@ export type ResumeResponse = Message<"chidori.v1.ResumeResponse"> & {
  * Use `create(ResumeResponseSchema)` to create a new message.
  */
 export const ResumeResponseSchema: GenMessage<ResumeResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 18);
+  messageDesc(file_chidori_proto_v1_runs, 19);
 
 /**
  * @generated from message chidori.v1.AnswerRequest
@@ -982,7 +1030,7 @@ export type AnswerRequest = Message<"chidori.v1.AnswerRequest"> & {
  * Use `create(AnswerRequestSchema)` to create a new message.
  */
 export const AnswerRequestSchema: GenMessage<AnswerRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 19);
+  messageDesc(file_chidori_proto_v1_runs, 20);
 
 /**
  * @generated from message chidori.v1.AnswerResponse
@@ -1004,7 +1052,7 @@ export type AnswerResponse = Message<"chidori.v1.AnswerResponse"> & {
  * Use `create(AnswerResponseSchema)` to create a new message.
  */
 export const AnswerResponseSchema: GenMessage<AnswerResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 20);
+  messageDesc(file_chidori_proto_v1_runs, 21);
 
 /**
  * @generated from message chidori.v1.ResolveRequest
@@ -1057,7 +1105,7 @@ export type ResolveRequest = Message<"chidori.v1.ResolveRequest"> & {
  * Use `create(ResolveRequestSchema)` to create a new message.
  */
 export const ResolveRequestSchema: GenMessage<ResolveRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 21);
+  messageDesc(file_chidori_proto_v1_runs, 22);
 
 /**
  * @generated from message chidori.v1.ResolveResponse
@@ -1079,7 +1127,7 @@ export type ResolveResponse = Message<"chidori.v1.ResolveResponse"> & {
  * Use `create(ResolveResponseSchema)` to create a new message.
  */
 export const ResolveResponseSchema: GenMessage<ResolveResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 22);
+  messageDesc(file_chidori_proto_v1_runs, 23);
 
 /**
  * @generated from message chidori.v1.ApproveRequest
@@ -1131,7 +1179,7 @@ export type ApproveRequest = Message<"chidori.v1.ApproveRequest"> & {
  * Use `create(ApproveRequestSchema)` to create a new message.
  */
 export const ApproveRequestSchema: GenMessage<ApproveRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 23);
+  messageDesc(file_chidori_proto_v1_runs, 24);
 
 /**
  * @generated from message chidori.v1.ApproveResponse
@@ -1153,7 +1201,7 @@ export type ApproveResponse = Message<"chidori.v1.ApproveResponse"> & {
  * Use `create(ApproveResponseSchema)` to create a new message.
  */
 export const ApproveResponseSchema: GenMessage<ApproveResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 24);
+  messageDesc(file_chidori_proto_v1_runs, 25);
 
 /**
  * @generated from message chidori.v1.CancelRequest
@@ -1170,7 +1218,7 @@ export type CancelRequest = Message<"chidori.v1.CancelRequest"> & {
  * Use `create(CancelRequestSchema)` to create a new message.
  */
 export const CancelRequestSchema: GenMessage<CancelRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 25);
+  messageDesc(file_chidori_proto_v1_runs, 26);
 
 /**
  * @generated from message chidori.v1.CancelResponse
@@ -1187,7 +1235,7 @@ export type CancelResponse = Message<"chidori.v1.CancelResponse"> & {
  * Use `create(CancelResponseSchema)` to create a new message.
  */
 export const CancelResponseSchema: GenMessage<CancelResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 26);
+  messageDesc(file_chidori_proto_v1_runs, 27);
 
 /**
  * @generated from message chidori.v1.ReadOutputRequest
@@ -1211,7 +1259,7 @@ export type ReadOutputRequest = Message<"chidori.v1.ReadOutputRequest"> & {
  * Use `create(ReadOutputRequestSchema)` to create a new message.
  */
 export const ReadOutputRequestSchema: GenMessage<ReadOutputRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 27);
+  messageDesc(file_chidori_proto_v1_runs, 28);
 
 /**
  * @generated from message chidori.v1.ReadOutputResponse
@@ -1237,7 +1285,7 @@ export type ReadOutputResponse = Message<"chidori.v1.ReadOutputResponse"> & {
  * Use `create(ReadOutputResponseSchema)` to create a new message.
  */
 export const ReadOutputResponseSchema: GenMessage<ReadOutputResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 28);
+  messageDesc(file_chidori_proto_v1_runs, 29);
 
 /**
  * @generated from message chidori.v1.UploadRequest
@@ -1256,7 +1304,7 @@ export type UploadRequest = Message<"chidori.v1.UploadRequest"> & {
  * Use `create(UploadRequestSchema)` to create a new message.
  */
 export const UploadRequestSchema: GenMessage<UploadRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 29);
+  messageDesc(file_chidori_proto_v1_runs, 30);
 
 /**
  * @generated from message chidori.v1.UploadResponse
@@ -1275,7 +1323,7 @@ export type UploadResponse = Message<"chidori.v1.UploadResponse"> & {
  * Use `create(UploadResponseSchema)` to create a new message.
  */
 export const UploadResponseSchema: GenMessage<UploadResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 30);
+  messageDesc(file_chidori_proto_v1_runs, 31);
 
 /**
  * @generated from message chidori.v1.StatsRequest
@@ -1288,7 +1336,7 @@ export type StatsRequest = Message<"chidori.v1.StatsRequest"> & {
  * Use `create(StatsRequestSchema)` to create a new message.
  */
 export const StatsRequestSchema: GenMessage<StatsRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 31);
+  messageDesc(file_chidori_proto_v1_runs, 32);
 
 /**
  * @generated from message chidori.v1.StatsResponse
@@ -1317,7 +1365,7 @@ export type StatsResponse = Message<"chidori.v1.StatsResponse"> & {
  * Use `create(StatsResponseSchema)` to create a new message.
  */
 export const StatsResponseSchema: GenMessage<StatsResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 32);
+  messageDesc(file_chidori_proto_v1_runs, 33);
 
 /**
  * @generated from message chidori.v1.ForkRequest
@@ -1414,7 +1462,7 @@ export type ForkRequest = Message<"chidori.v1.ForkRequest"> & {
  * Use `create(ForkRequestSchema)` to create a new message.
  */
 export const ForkRequestSchema: GenMessage<ForkRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 33);
+  messageDesc(file_chidori_proto_v1_runs, 34);
 
 /**
  * @generated from message chidori.v1.ForkResponse
@@ -1431,7 +1479,7 @@ export type ForkResponse = Message<"chidori.v1.ForkResponse"> & {
  * Use `create(ForkResponseSchema)` to create a new message.
  */
 export const ForkResponseSchema: GenMessage<ForkResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 34);
+  messageDesc(file_chidori_proto_v1_runs, 35);
 
 /**
  * @generated from message chidori.v1.ReplayRequest
@@ -1484,7 +1532,7 @@ export type ReplayRequest = Message<"chidori.v1.ReplayRequest"> & {
  * Use `create(ReplayRequestSchema)` to create a new message.
  */
 export const ReplayRequestSchema: GenMessage<ReplayRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 35);
+  messageDesc(file_chidori_proto_v1_runs, 36);
 
 /**
  * With neither `divergence` nor `error` it passed: a completed or failed run ended the same way, and any other
@@ -1525,7 +1573,7 @@ export type ReplayResponse = Message<"chidori.v1.ReplayResponse"> & {
  * Use `create(ReplayResponseSchema)` to create a new message.
  */
 export const ReplayResponseSchema: GenMessage<ReplayResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 36);
+  messageDesc(file_chidori_proto_v1_runs, 37);
 
 /**
  * The pieces of one file are joined in the order in which they come.
@@ -1551,7 +1599,7 @@ export type FilePiece = Message<"chidori.v1.FilePiece"> & {
  * Use `create(FilePieceSchema)` to create a new message.
  */
 export const FilePieceSchema: GenMessage<FilePiece> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 37);
+  messageDesc(file_chidori_proto_v1_runs, 38);
 
 /**
  * @generated from message chidori.v1.ExportRequest
@@ -1568,7 +1616,7 @@ export type ExportRequest = Message<"chidori.v1.ExportRequest"> & {
  * Use `create(ExportRequestSchema)` to create a new message.
  */
 export const ExportRequestSchema: GenMessage<ExportRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 38);
+  messageDesc(file_chidori_proto_v1_runs, 39);
 
 /**
  * @generated from message chidori.v1.ExportResponse
@@ -1585,7 +1633,7 @@ export type ExportResponse = Message<"chidori.v1.ExportResponse"> & {
  * Use `create(ExportResponseSchema)` to create a new message.
  */
 export const ExportResponseSchema: GenMessage<ExportResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 39);
+  messageDesc(file_chidori_proto_v1_runs, 40);
 
 /**
  * @generated from message chidori.v1.ImportRequest
@@ -1609,7 +1657,7 @@ export type ImportRequest = Message<"chidori.v1.ImportRequest"> & {
  * Use `create(ImportRequestSchema)` to create a new message.
  */
 export const ImportRequestSchema: GenMessage<ImportRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 40);
+  messageDesc(file_chidori_proto_v1_runs, 41);
 
 /**
  * @generated from message chidori.v1.ImportResponse
@@ -1644,7 +1692,7 @@ export type ImportResponse = Message<"chidori.v1.ImportResponse"> & {
  * Use `create(ImportResponseSchema)` to create a new message.
  */
 export const ImportResponseSchema: GenMessage<ImportResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 41);
+  messageDesc(file_chidori_proto_v1_runs, 42);
 
 /**
  * @generated from message chidori.v1.CheckPolicyRequest
@@ -1670,7 +1718,7 @@ export type CheckPolicyRequest = Message<"chidori.v1.CheckPolicyRequest"> & {
  * Use `create(CheckPolicyRequestSchema)` to create a new message.
  */
 export const CheckPolicyRequestSchema: GenMessage<CheckPolicyRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 42);
+  messageDesc(file_chidori_proto_v1_runs, 43);
 
 /**
  * @generated from message chidori.v1.CheckPolicyResponse
@@ -1716,7 +1764,7 @@ export type CheckPolicyResponse = Message<"chidori.v1.CheckPolicyResponse"> & {
  * Use `create(CheckPolicyResponseSchema)` to create a new message.
  */
 export const CheckPolicyResponseSchema: GenMessage<CheckPolicyResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 43);
+  messageDesc(file_chidori_proto_v1_runs, 44);
 
 /**
  * @generated from message chidori.v1.SignalRequest
@@ -1761,7 +1809,7 @@ export type SignalRequest = Message<"chidori.v1.SignalRequest"> & {
  * Use `create(SignalRequestSchema)` to create a new message.
  */
 export const SignalRequestSchema: GenMessage<SignalRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 44);
+  messageDesc(file_chidori_proto_v1_runs, 45);
 
 /**
  * @generated from message chidori.v1.SignalResponse
@@ -1785,7 +1833,7 @@ export type SignalResponse = Message<"chidori.v1.SignalResponse"> & {
  * Use `create(SignalResponseSchema)` to create a new message.
  */
 export const SignalResponseSchema: GenMessage<SignalResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 45);
+  messageDesc(file_chidori_proto_v1_runs, 46);
 
 /**
  * @generated from message chidori.v1.ServeRequest
@@ -1821,7 +1869,7 @@ export type ServeRequest = Message<"chidori.v1.ServeRequest"> & {
  * Use `create(ServeRequestSchema)` to create a new message.
  */
 export const ServeRequestSchema: GenMessage<ServeRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 46);
+  messageDesc(file_chidori_proto_v1_runs, 47);
 
 /**
  * The lease of a run that is ready.
@@ -1850,7 +1898,7 @@ export type ServeResponse = Message<"chidori.v1.ServeResponse"> & {
  * Use `create(ServeResponseSchema)` to create a new message.
  */
 export const ServeResponseSchema: GenMessage<ServeResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 47);
+  messageDesc(file_chidori_proto_v1_runs, 48);
 
 /**
  * @generated from enum chidori.v1.Status
