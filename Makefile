@@ -1,19 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo setup test test-packaging test-real-model lint bench chaos fuzz release-data stubs
+.PHONY: demo setup test test-fallback test-packaging test-real-model lint bench chaos fuzz release-data stubs
 
 demo: .venv/.runtime
 	@$(BIN)/python examples/demo.py
 
 # Before the tests, which run in parallel and would all build at once.
 setup: .venv/.dev
+	@scripts/fetch-tools
 	@scripts/each-sdk setup
 	@if command -v npm >/dev/null; then $(MAKE) -s tests/frameworks/node_modules/.installed; fi
-	@if command -v java >/dev/null && command -v mvn >/dev/null; then examples/bare/java/build; fi
+	@if command -v javac >/dev/null && command -v mvn >/dev/null; then examples/bare/java/build; fi
 
 test: setup
 	$(BIN)/pytest -q -n 4
+
+# Most tests turn the sandbox off. These are the files that turn it on.
+SANDBOXED = $(shell grep -lE 'with_real_defaults|CHIDORI_ISOLATE|--isolate|--untrusted' tests/test_*.py tests/*/test_*.py)
+
+test-fallback: setup
+	scripts/without bwrap -- $(BIN)/pytest -q -n 4 -k 'not needs_bwrap' $(SANDBOXED)
 
 test-packaging: .venv/.dev
 	$(BIN)/pytest -q -m packaging

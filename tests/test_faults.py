@@ -12,6 +12,7 @@ from chaos import checker, faults
 from chaos.round import Round
 from chidori_client import chidori
 from chidori_client.link import Link
+from support import toolchains
 from support.attached import Attached
 from support.box import BIN, until
 
@@ -25,7 +26,7 @@ def root():
         yield Path(folder)
 
 
-@pytest.mark.needs("bwrap")
+@pytest.mark.needs("unshare")
 def test_every_kind_of_fault_breaks_no_promise(root):
     round = Round(root, count=12, seed=1)
     assert round.play() == []
@@ -33,7 +34,7 @@ def test_every_kind_of_fault_breaks_no_promise(root):
     assert all(round.checker.counts[name] for name in ("completed", "takeovers", "unsafe effects", "failed commits"))
 
 
-@pytest.mark.needs("bwrap")
+@pytest.mark.needs("unshare")
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize(
     ("safeguard", "fault", "promise"),
@@ -56,7 +57,7 @@ def test_the_checker_catches_a_daemon_without_a_safeguard(root, safeguard, fault
 def test_a_result_is_written_and_synced_before_it_is_answered(box, monkeypatch):
     trace, results = box.project / "trace", [secrets.token_hex(8) for _ in range(10)]
     strace = ("-f", "-y", "-s", "65536", "-e", "trace=openat,pwrite64,pwritev,writev,fdatasync,sendmsg", "-o", trace)
-    box.spawn("/usr/bin/strace", "--seccomp-bpf", *strace, BIN / "chidorid", "--home", box.home)
+    box.spawn(toolchains.path_of("strace"), "--seccomp-bpf", *strace, BIN / "chidorid", "--home", box.home)
     until(lambda: box.daemon)
 
     async def main():

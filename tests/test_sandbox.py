@@ -11,6 +11,7 @@ import pytest
 
 from chidorid.config import SandboxConfig
 from chidorid.sandbox.sandbox import Sandbox
+from support import toolchains
 from support.box import BIN, Box, is_alive, kill, until
 
 NOBODY = 65534
@@ -28,17 +29,20 @@ def as_nobody():
     return [*argv, "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 
 
-@pytest.fixture(scope="module", params=["bubblewrap", "landlock", "bubblewrap-nobody", "landlock-nobody"])
+JAILS = [pytest.param("bubblewrap", marks=pytest.mark.needs("bwrap")), "landlock"]
+if os.geteuid() == 0:  # Otherwise the cases above run as an ordinary user already.
+    JAILS += [pytest.param(f"{name}-nobody", marks=pytest.mark.needs("bwrap")) for name in ("bubblewrap", "landlock")]
+
+
+@pytest.fixture(scope="module", params=JAILS)
 def jail(request):
     backend, _, user = request.param.partition("-")
     support = Sandbox(SandboxConfig(backend=backend), []).support
-    if support.backend != backend or (user and not shutil.which("bwrap")):
-        assert not os.environ.get("CI"), support.problems
-        pytest.skip(f"{backend} does not work here")
-    if user and os.geteuid():
-        pytest.skip("the other cases run as a user who is not root already")
+    if support.backend != backend:
+        toolchains.skip(f"{backend} ({'; '.join(support.problems)})")
     with tempfile.TemporaryDirectory(prefix="jail-") as folder:
         box = Box(Path(folder)).with_real_defaults()
+        box.env |= toolchains.environment("bwrap")
         # Inside the project, which is the hard case: the project is readable, and the store must not be.
         box.home = box.home.rename(box.project / "home")
         box.env |= {"CHIDORI_HOME": str(box.home), "OPENAI_API_KEY": "sk-daemons-own"}
@@ -84,6 +88,7 @@ ESCAPES = """
             "write": lambda: open("written", "w"),
             "write source": lambda: open(os.environ["CHIDORI_PINNED_ROOT"] + "/agent.py", "w"),
             "chmod": lambda: os.chmod("kit.py", 0o777),
+            "fchmod": lambda: os.fchmod(os.open("kit.py", os.O_RDONLY), 0o777),
             "unshare": lambda: checked(ctypes.CDLL(None).unshare(0x10000000)),
             "project": lambda: read("kit.py"),
             "scratch": lambda: tempfile.NamedTemporaryFile().write(b"x"),

@@ -15,6 +15,7 @@ import psutil
 
 from chidori_client import channels
 from chidori_proto.discovery import Announcement
+from support import toolchains
 
 BIN = Path(sys.executable).parent
 
@@ -61,7 +62,7 @@ class Box:
         self.home, self.project = root / "home", root / "project"
         self.home.mkdir(mode=0o700)
         self.project.mkdir()
-        self.env = {"PATH": f"{BIN}:/usr/bin:/bin", "HOME": str(root), "CHIDORI_HOME": str(self.home)}
+        self.env = toolchains.environment() | {"HOME": str(root), "CHIDORI_HOME": str(self.home)}
         # Most tests are about something else, and watch their agents through files and pids.
         self.env |= {"CHIDORI_POLICY": "trusted", "CHIDORI_ISOLATE": "0"}
         self._processes = []

@@ -8,10 +8,9 @@ from pathlib import Path
 
 class SmallDisk:
     def __init__(self, mount_point, megabytes):
-        argv = ["bwrap", "--dev-bind", "/", "/", "--size", str(megabytes * 2**20), "--tmpfs", mount_point]
-        self._holder = subprocess.Popen(
-            [*argv, "sh", "-c", "echo $$; read end"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
+        script = f'mount -t tmpfs -o size={megabytes}m,mode=700 tmpfs "$0" && echo $$ && read end'
+        argv = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, mount_point]
+        self._holder = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.path = Path(f"/proc/{int(self._holder.stdout.readline())}/root{mount_point}")
 
     def fill(self, leaving=0):

@@ -1,4 +1,7 @@
-"""The marker `needs("node", ...)`: tests of other languages are left out where their tools are missing."""
+"""The marker `needs("node", ...)`, which skips a test whose tools are missing, and says how to get them.
+
+Tools are looked for on the PATH, and then under `.tools`, where `make setup` puts those that it can fetch.
+"""
 
 import os
 import shutil
@@ -12,22 +15,63 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 
-_SEARCHED = os.pathsep.join([os.environ.get("PATH", ""), str(ROOT / ".tools" / "bin")])
-_PROGRAMS = {"node": ("node", "npm"), "java": ("java", "mvn")}
+# Each fetched tool has a folder of its own, so that a box gets only the tools that its test needs.
+_FETCHED = [str(folder) for folder in sorted(ROOT.glob(".tools/*/bin"))]
+os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), *_FETCHED])
+
+_PROGRAMS = {"node": ("node", "npm"), "java": ("java", "javac", "mvn")}
 _GO_SETTINGS = ("GOCACHE", "GOMODCACHE", "GOPROXY", "GOSUMDB", "GOFLAGS", "GOTOOLCHAIN")
+# Containers and Ubuntu 24.04 may have these installed, and deny them namespaces.
+_TRIALS = {
+    "bwrap": "--unshare-all --unshare-user --ro-bind / / --proc /proc true",
+    "unshare": "--map-root-user --mount mount -t tmpfs tmpfs /tmp",
+}
 _REASON = "this machine lacks "
+_SOURCES = {
+    "node": "install Node.js 20 or later",
+    "npm": "it comes with Node.js",
+    "go": "install Go",
+    "java": "install a JDK, 17 or later",
+    "javac": "it comes with a JDK",
+    "mvn": "install Maven",
+    "bwrap": "install bubblewrap",
+    "unshare": "install util-linux",
+    "grpcurl": "`make setup` fetches it, given micromamba",
+    "weed": "it is SeaweedFS, which `make setup` fetches, given micromamba",
+    "systemd-analyze": "install systemd",
+    "systemd-sysusers": "install systemd",
+}
 
 
 def environment(*tools):
     """What a box, which has a home and a PATH of its own, needs in order to use these tools."""
-    programs = [shutil.which(program, path=_SEARCHED) for tool in tools for program in _programs_of(tool)]
-    folders = [*(os.path.dirname(program) for program in programs if program), "/usr/bin", "/bin"]
+    programs = [path_of(program) for tool in tools for program in _programs_of(tool)]
+    # The system's folders are looked up too, so that what `scripts/without` hides from the tests is hidden from a box.
+    folders = [str(program.parent) for program in (*programs, path_of("env"), path_of("sh")) if program]
     path = os.pathsep.join(dict.fromkeys([os.path.dirname(sys.executable), *folders]))
     return {"PATH": path} | (_go_settings() if "go" in tools and not missing("go") else {})
 
 
+def path_of(program):
+    found = shutil.which(program)
+    return Path(found) if found else None
+
+
 def missing(*tools):
-    return [program for tool in tools for program in _programs_of(tool) if not shutil.which(program, path=_SEARCHED)]
+    """Describe each program of these tools that is absent or cannot work here."""
+    return [problem for tool in tools for program in _programs_of(tool) if (problem := _problem_with(program))]
+
+
+def require(*tools):
+    if problems := missing(*tools):
+        skip(", ".join(problems))
+
+
+def skip(lacking):
+    """Skip the current test because the machine lacks something. In CI, fail it."""
+    if os.environ.get("CI"):
+        pytest.fail(f"{_REASON}{lacking}, and CI leaves nothing out", pytrace=False)
+    pytest.skip(f"{_REASON}{lacking}")
 
 
 def needed_by(item):
@@ -39,30 +83,41 @@ def _programs_of(tool):
 
 
 @cache
+def _problem_with(program):
+    if not path_of(program):
+        return f"{program} ({_SOURCES.get(program, 'install the package of that name')})"
+    if program in _TRIALS:
+        tried = subprocess.run([program, *_TRIALS[program].split()], capture_output=True, text=True, check=False)
+        if tried.returncode:
+            return f"a working {program} ({tried.stderr.strip()})"
+    return ""
+
+
+@cache
 def _go_settings():
-    go = shutil.which("go", path=_SEARCHED)
-    lines = subprocess.run([go, "env", *_GO_SETTINGS], capture_output=True, text=True, check=True).stdout.splitlines()
+    lines = subprocess.run(["go", "env", *_GO_SETTINGS], capture_output=True, text=True, check=True).stdout.splitlines()
     return dict(zip(_GO_SETTINGS, lines, strict=True))
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "needs(*tools): left out without node, go, java or grpcurl; with CI=1 it fails")
+    config.addinivalue_line("markers", "needs(*tools): skipped without these programs; with CI=1 it fails")
+
+
+def pytest_itemcollected(item):
+    """Let `-k "not needs_bwrap"` choose tests by their tools."""
+    item.extra_keyword_matches.update(f"needs_{tool}" for tool in needed_by(item))
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    if lacking := ", ".join(missing(*needed_by(item))):
-        if os.environ.get("CI"):
-            pytest.fail(f"{_REASON}{lacking}, and CI leaves nothing out", pytrace=False)
-        pytest.skip(f"{_REASON}{lacking}")
+    require(*needed_by(item))
 
 
 def pytest_terminal_summary(terminalreporter):
-    left_out = defaultdict(list)
+    skipped = defaultdict(list)
     for report in terminalreporter.stats.get("skipped", ()):
-        if lacking := report.longrepr[2].partition(_REASON)[2]:
-            left_out[report.nodeid.partition("::")[0], lacking].append(report)
-    if left_out:
-        terminalreporter.section("suites left out")
-    for (suite, lacking), reports in sorted(left_out.items()):
-        terminalreporter.line(f"{suite}: {len(reports)} left out, for want of {lacking}")
+        skipped[report.nodeid.partition("::")[0], report.longrepr[2].removeprefix("Skipped: ")].append(report)
+    if skipped:
+        terminalreporter.section("skipped tests")
+    for (suite, reason), reports in sorted(skipped.items()):
+        terminalreporter.line(f"{suite}: {len(reports)} skipped, because {reason}")

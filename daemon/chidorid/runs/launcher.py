@@ -116,13 +116,14 @@ class Launcher:
             )
             cell = self.sandbox.cell(
                 argv,
+                env=env,
                 folder=str(folder),
                 projects=projects,
                 read=read,
                 scratch_in=self._home.scratch,
                 gateway=(self._engine.gateway_port, str(self._home.gateway_socket)),
             )
-            argv, env = cell.argv, env | cell.env
+            argv, env = cell.argv, cell.env
         if command.build:
             argv = ["/bin/sh", "-c", f'{shlex.join(command.build)} >&2 || exit {BUILD_FAILED}; exec "$@"', "sh", *argv]
         job.output.start(job.note)

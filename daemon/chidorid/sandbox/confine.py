@@ -3,6 +3,7 @@
 It runs inside the namespaces, if there are any, and so needs only the standard library.
 """
 
+import _socket  # `socket` takes ten times as long to import.
 import ctypes
 import marshal
 import os
@@ -21,6 +22,7 @@ _MAKE_DEVICES = 1 << 6 | 1 << 11
 _BIND_TCP, _CONNECT_TCP = 1, 2
 _ABSTRACT_SOCKETS_AND_SIGNALS = 3
 _MFD_CLOEXEC = 1
+_SET_MODE_FILTER, _NEW_LISTENER = 1, 8
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -76,22 +78,34 @@ def _drop_capabilities() -> None:
     _checked(_call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24)))
 
 
-def _seccomp(program: bytes) -> None:
+def _seccomp(program: bytes, seccomp_call: int | None) -> None:
+    """Load the filter. Given the number of the call `seccomp`, also give the warden a listener for it."""
     instructions = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
+    if seccomp_call is not None:
+        listener = _call("syscall", seccomp_call, _SET_MODE_FILTER, _NEW_LISTENER, header)
+        if listener >= 0:
+            _send_to_warden(listener)
+            os.close(listener)
+            return
+        # Some containers hold the one listener that a process can have. The calls meant for it then fail.
+        os.close(int(os.environ.pop("CHIDORI_WARDEN_FD")))
     _checked(_call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header, 0, 0))
+
+
+def _send_to_warden(descriptor: int) -> None:
+    warden = _socket.socket(fileno=int(os.environ.pop("CHIDORI_WARDEN_FD")))
+    warden.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))])
+    warden.close()
 
 
 def _lend_port(port: int) -> None:
     """Listen on the gateway's port in this network, and give the socket to the warden, which is outside it."""
-    import _socket  # `socket` takes ten times as long to import.
-
-    listener, warden = _socket.socket(), _socket.socket(fileno=int(os.environ.pop("CHIDORI_WARDEN_FD")))
+    listener = _socket.socket()
     listener.bind(("127.0.0.1", port))
     listener.listen(1024)
-    warden.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", listener.fileno()))])
+    _send_to_warden(listener.fileno())
     listener.close()
-    warden.close()
 
 
 def main() -> None:
@@ -107,7 +121,7 @@ def main() -> None:
         _landlock(*spec["landlock"])
         _drop_capabilities()
     if spec["seccomp"]:
-        _seccomp(spec["seccomp"])
+        _seccomp(spec["seccomp"], spec["chmod"]["seccomp_call"] if spec["chmod"] else None)
     try:
         os.execvp(sys.argv[2], sys.argv[2:])
     except OSError as error:

@@ -4,11 +4,12 @@ import marshal
 import os
 import re
 import resource
+import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,7 @@ from chidorid.sandbox.view import View, links_to, own_python, view_of
 _MB = 2**20
 _NAMESPACES = ("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL", "--die-with-parent")
 _DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom")]
+_OWN_OUTPUT = ["/proc/self/fd/1", "/proc/self/fd/2"]  # Scripts open these as /dev/stdout and /dev/stderr.
 _LANDLOCK_WITH_TCP = 4
 _OWN_PROCESSES = 2  # bubblewrap's
 
@@ -46,7 +48,7 @@ class Cell:
     """A command that runs another in the sandbox. `spec` must be open in it."""
 
     argv: list[str]
-    env: dict[str, str]
+    env: dict[str, str]  # the whole environment
     spec: IO[bytes]
     scratch: Path | None  # to delete afterwards
 
@@ -80,6 +82,7 @@ class Sandbox:
         self,
         argv: list[str],
         *,
+        env: Mapping[str, str],
         folder: str,
         projects: Sequence[str],
         read: Sequence[Path],
@@ -108,7 +111,12 @@ class Sandbox:
             if "seccomp" in self.support.layers
             else b""
         )
-        landlock = None if has_namespaces else (*_landlock_rules(view), port)
+        landlock, chmod = None, None
+        if not has_namespaces:
+            readable, listed, writable = _landlock_rules(view)
+            landlock = (readable, listed, [*writable, *_DEVICES, *_OWN_OUTPUT], port)
+            names = syscalls.chmod_calls()
+            chmod = {"seccomp_call": syscalls.number_of("seccomp"), "names": names, "writable": writable}
         spec.write(
             marshal.dumps(
                 {
@@ -116,6 +124,7 @@ class Sandbox:
                     "rlimits": rlimits,
                     "seccomp": program,
                     "landlock": landlock,
+                    "chmod": chmod,
                     "gateway": gateway if has_namespaces else None,
                 }
             )
@@ -126,7 +135,7 @@ class Sandbox:
             return [own_python(), "-I", "-S", os.path.realpath(script), str(spec.fileno())]
 
         outer = self._bubblewrap(view, folder, [argv[0], *projects, *map(str, read)]) if has_namespaces else []
-        env = dict.fromkeys(("HOME", "TMPDIR"), str(scratch or "/tmp"))
+        env = {**env, **_scratch_variables(scratch, env)}
         return Cell([*stage(warden.__file__), *outer, *stage(confine.__file__), *argv], env, spec, scratch)
 
     def limit_passed(self, exit_code: int) -> str:
@@ -170,16 +179,28 @@ def explain(text: str, layers: Sequence[str]) -> str:
         "cannot write outside $TMPDIR": ("write to chidori.workspace", _WRITE.search(text) or unclear),
     }
     found = {cause: way for cause, (way, matched) in causes.items() if matched and layers}
-    return (
-        f"an isolated agent {' and '.join(found)}: {' or '.join(found.values())}, or run it with --no-isolate"
-        * bool(found)
-    )
+    if not found:
+        return ""
+    advice = f"an isolated agent {' and '.join(found)}: {' or '.join(found.values())}, or run it with --no-isolate"
+    if unclear:
+        advice += "; if it needs /tmp, /dev/shm, a local port or a process group of its own, install bubblewrap"
+    return advice
+
+
+def _scratch_variables(scratch: Path | None, env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that lead programs to the scratch space, which under bubblewrap is /tmp."""
+    variables = dict.fromkeys(("HOME", "TMPDIR"), str(scratch or "/tmp"))
+    if scratch:
+        # Java ignores both variables. It reads quotes as a shell does, and the user's options come last so as to win.
+        options = [shlex.quote(f"-D{name}={scratch}") for name in ("java.io.tmpdir", "user.home")]
+        variables["JAVA_TOOL_OPTIONS"] = " ".join([*options, env.get("JAVA_TOOL_OPTIONS", "")]).strip()
+    return variables
 
 
 def _landlock_rules(view: View) -> tuple[list[str], list[str], list[str]]:
     """What may be read, listed and written. Landlock only grants, so a folder that hides something is taken apart."""
     layers = view.layers()
-    rules: dict[str, list[str]] = {"read": ["/proc"], "list": [], "write": list(_DEVICES)}
+    rules: dict[str, list[str]] = {"read": ["/proc"], "list": [], "write": []}
 
     def grant(path: Path, mode: str) -> Iterator[tuple[str, Path]]:
         holes = [hole for hole, kind in layers if kind == "hidden" and hole.is_relative_to(path)]

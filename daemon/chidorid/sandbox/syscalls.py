@@ -5,6 +5,8 @@ import socket
 import tempfile
 from functools import cache
 
+from chidorid.sandbox import chmod
+
 _DENIED = """
     ptrace process_vm_readv process_vm_writev pidfd_getfd kcmp
     mount umount2 pivot_root chroot fsopen fsmount fsconfig fspick move_mount open_tree mount_setattr
@@ -17,12 +19,26 @@ _DENIED = """
 _HIDDEN = "io_uring_setup io_uring_enter io_uring_register clone3"
 # Landlock does not cover these, and a process that left its group could outlive a kill.
 _WITHOUT_NAMESPACES = """
-    chmod fchmodat fchmodat2 chown lchown fchownat truncate setxattr lsetxattr removexattr lremovexattr
+    chown lchown fchownat truncate setxattr lsetxattr removexattr lremovexattr
     setsid setpgid shmget shmat msgget semget mq_open
 """
 _CLONE_NEWUSER = 0x10000000
 _SOCKET_TYPE_MASK = 0xF
 _MSG_FASTOPEN = 0x20000000
+_NEW_LISTENER = 8
+_FCHMODAT2 = 452  # It is the same on every architecture, and older releases of libseccomp do not know its name.
+
+
+def number_of(name: str) -> int:
+    """Return the number of a system call, which is negative if this architecture lacks it."""
+    import pyseccomp as seccomp
+
+    return _FCHMODAT2 if name == "fchmodat2" else int(seccomp.resolve_syscall(seccomp.Arch.NATIVE, name))
+
+
+def chmod_calls() -> dict[int, str]:
+    """Return the calls that the warden answers when there are no namespaces, by their numbers."""
+    return {number: name for name in chmod.CALLS if (number := number_of(name)) >= 0}
 
 
 @cache
@@ -34,15 +50,23 @@ def program(*, has_namespaces: bool, allows_tcp: bool = False) -> bytes:
     denied = _DENIED + _WITHOUT_NAMESPACES * (not has_namespaces)
     for names, action in ((denied, refuse), (_HIDDEN, seccomp.ERRNO(errno.ENOSYS))):
         for name in names.split():
-            if seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) >= 0:
+            if number_of(name) >= 0:
                 rules.add_rule(action, name)
     rules.add_rule(refuse, "clone", seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_NEWUSER, _CLONE_NEWUSER))
+    if not has_namespaces:
+        for number in chmod_calls():
+            rules.add_rule(seccomp.NOTIFY, number)
+        # With a listener of its own, an agent could answer those calls itself.
+        rules.add_rule(refuse, "seccomp", seccomp.Arg(1, seccomp.MASKED_EQ, _NEW_LISTENER, _NEW_LISTENER))
     internet = (socket.AF_INET, socket.AF_INET6)
     # A virtual machine's socket to its host, for one, is in no network namespace.
     allowed = {socket.AF_UNIX, *((*internet, socket.AF_NETLINK) if has_namespaces else internet[:allows_tcp])}
-    for family in set(range(max(allowed))) - allowed:
-        rules.add_rule(refuse, "socket", seccomp.Arg(0, seccomp.EQ, family))
-    rules.add_rule(refuse, "socket", seccomp.Arg(0, seccomp.GT, max(allowed)))
+    highest = max(*allowed, socket.AF_INET6)
+    for family in set(range(highest + 1)) - allowed:
+        # Programs that try IPv6 first go on to IPv4 only if it seems to be missing.
+        action = seccomp.ERRNO(errno.EAFNOSUPPORT) if family == socket.AF_INET6 else refuse
+        rules.add_rule(action, "socket", seccomp.Arg(0, seccomp.EQ, family))
+    rules.add_rule(refuse, "socket", seccomp.Arg(0, seccomp.GT, highest))
     if allows_tcp:  # Landlock governs plain TCP connections, and nothing else that such a socket can do.
         inet = seccomp.Arg(0, seccomp.EQ, socket.AF_INET)
         for kind in set(range(_SOCKET_TYPE_MASK + 1)) - {socket.SOCK_STREAM}:

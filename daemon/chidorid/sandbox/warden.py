@@ -1,8 +1,9 @@
 """The parent of an isolated agent: `python -I -S warden.py SPEC ARGV...`.
 
 It holds the whole process tree to its limits, ends that tree when the agent ends, and carries connections from the
-agent's loopback to the gateway. It is a process of its own so that the limits hold while the daemon is down, and
-needs only the standard library so that it starts quickly.
+agent's loopback to the gateway. Under Landlock it answers the agent's `chmod` calls instead of carrying connections.
+It is a process of its own so that the limits hold while the daemon is down, and needs only the standard library
+so that it starts quickly.
 """
 
 import _socket
@@ -59,10 +60,20 @@ def _usage() -> dict[str, float]:
     return {"memory_mb": memory_kb / 1024, "cpu_s": cpu_s, "processes": len(pids)}
 
 
-def _serve_gateway(from_agent: _socket.socket, path: str) -> None:
+def _receive_descriptor(from_agent: _socket.socket) -> int | None:
     _, passed, _, _ = from_agent.recvmsg(1, 64)
-    if passed:
-        listener = _socket.socket(fileno=int.from_bytes(passed[0][2], sys.byteorder))
+    return int.from_bytes(passed[0][2], sys.byteorder) if passed else None
+
+
+def _serve_chmod(from_agent: _socket.socket, names: dict[int, str], writable: list[str]) -> None:
+    if (listener := _receive_descriptor(from_agent)) is not None:
+        sys.path.append(os.path.dirname(__file__))  # This file runs as a script, outside its package.
+        __import__("chmod").serve(listener, names, writable)
+
+
+def _serve_gateway(from_agent: _socket.socket, path: str) -> None:
+    if (descriptor := _receive_descriptor(from_agent)) is not None:
+        listener = _socket.socket(fileno=descriptor)
         while True:
             inside = _socket.socket(fileno=listener._accept()[0])  # type: ignore[attr-defined]
             inside.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
@@ -121,13 +132,15 @@ def main() -> None:
     ours, theirs = _socket.socketpair()
     agent = os.fork()
     if not agent:
-        if spec["gateway"]:
+        if spec["gateway"] or spec["chmod"]:
             os.set_inheritable(theirs.fileno(), True)
             os.environ["CHIDORI_WARDEN_FD"] = str(theirs.fileno())
         libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         os.execv(sys.argv[2], sys.argv[2:])
     if spec["gateway"]:
         _thread.start_new_thread(_serve_gateway, (ours, spec["gateway"][1]))
+    if spec["chmod"]:
+        _thread.start_new_thread(_serve_chmod, (ours, spec["chmod"]["names"], spec["chmod"]["writable"]))
     code = _watch(agent, libc.syscall(_PIDFD_OPEN, agent, 0), spec["limits"])
     _end_tree()
     if code < 0:

@@ -1,0 +1,82 @@
+"""Changing the modes of files on behalf of an agent under Landlock.
+
+Landlock does not govern `chmod`, and ordinary programs need it: git, tar and `shutil.copy`, for example. So seccomp
+hands each such call to the warden, which makes it if the file lies where the agent may write. The warden opens the file
+once, and both checks and changes that descriptor, so the agent cannot swap the path in between.
+
+Like the warden, this needs only the standard library.
+"""
+
+import ctypes
+import errno
+import fcntl
+import os
+import select
+import struct
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+CALLS = ("chmod", "fchmod", "fchmodat", "fchmodat2")
+
+# From linux/seccomp.h.
+_RECEIVE, _SEND = 0xC0502100, 0xC0182101
+_REQUEST = struct.Struct("=QI4xi12x6Q")  # id, thread, system call, arguments
+_RESPONSE = struct.Struct("=QqiI")  # id, result, minus errno, flags
+
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
+_PATH_MAX = 4096
+
+
+def serve(listener: int, names: Mapping[int, str], writable: Sequence[str]) -> None:
+    """Answer the calls that arrive on a seccomp listener until the agent ends. `names` is by system call number."""
+    poll = select.poll()
+    poll.register(listener, select.POLLIN)
+    while poll.poll()[0][1] & select.POLLIN:
+        with suppress(FileNotFoundError):  # The caller was interrupted, or has ended.
+            request = bytearray(_REQUEST.size)
+            fcntl.ioctl(listener, _RECEIVE, request)
+            request_id, thread, number, *arguments = _REQUEST.unpack(request)
+            code = 0
+            try:
+                _change(*_open_target(thread, names[number], arguments), writable)
+            except OSError as error:
+                code = error.errno or errno.EPERM
+            except OverflowError:  # The path's address is not a valid one.
+                code = errno.EFAULT
+            fcntl.ioctl(listener, _SEND, _RESPONSE.pack(request_id, 0, -code, 0))
+
+
+def _change(descriptor: int, mode: int, writable: Sequence[str]) -> None:
+    link = f"/proc/self/fd/{descriptor}"
+    try:
+        path = os.readlink(link)
+        is_writable = any(f"{path}/".startswith(f"{top}/") for top in writable)
+        # The warden of a daemon that runs as root could change any user's file, and the agent may not.
+        if not is_writable or os.fstat(descriptor).st_uid != os.geteuid():
+            raise PermissionError(errno.EPERM, path)
+        os.chmod(link, mode & 0o7777)
+    finally:
+        os.close(descriptor)
+
+
+def _open_target(thread: int, name: str, arguments: Sequence[int]) -> tuple[int, int]:
+    """Open the file that a call names, as its thread would find it. Return the descriptor and the wanted mode."""
+    process = f"/proc/{thread}"
+    if name == "fchmod":
+        return os.open(f"{process}/fd/{_as_int(arguments[0])}", os.O_PATH), arguments[1]
+    folder, address, mode = (_AT_FDCWD, *arguments[:2]) if name == "chmod" else arguments[:3]
+    flags = arguments[3] if name == "fchmodat2" else 0
+    start = f"{process}/cwd" if _as_int(folder) == _AT_FDCWD else f"{process}/fd/{_as_int(folder)}"
+    with open(f"{process}/mem", "rb", buffering=0) as memory:
+        path = os.fsdecode(os.pread(memory.fileno(), _PATH_MAX, address).partition(b"\0")[0])
+    if not path:
+        return os.open(start if flags & _AT_EMPTY_PATH else "", os.O_PATH), mode
+    if path.startswith("/proc/self/"):  # The C library's `lchmod` goes through such a path.
+        path = process + path.removeprefix("/proc/self")
+    no_follow = os.O_NOFOLLOW if flags & _AT_SYMLINK_NOFOLLOW else 0
+    return os.open(os.path.join(start, path), os.O_PATH | no_follow), mode
+
+
+def _as_int(register: int) -> int:
+    """Read a C `int` from the low half of a register."""
+    return ctypes.c_int(register).value
