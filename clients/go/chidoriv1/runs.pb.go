@@ -141,8 +141,11 @@ type Run struct {
 	// The layers of the sandbox around its latest process; empty if it had none.
 	Isolation []string `protobuf:"bytes,24,rep,name=isolation,proto3" json:"isolation,omitempty"`
 	// Whether workers run it, and their version.
-	Served        bool   `protobuf:"varint,25,opt,name=served,proto3" json:"served,omitempty"`
-	Version       string `protobuf:"bytes,26,opt,name=version,proto3" json:"version,omitempty"`
+	Served  bool   `protobuf:"varint,25,opt,name=served,proto3" json:"served,omitempty"`
+	Version string `protobuf:"bytes,26,opt,name=version,proto3" json:"version,omitempty"`
+	// How many times its process has died or gone silent and the daemon has started it again, and why it last did.
+	Restarts      uint64 `protobuf:"varint,27,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	RestartReason string `protobuf:"bytes,28,opt,name=restart_reason,json=restartReason,proto3" json:"restart_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -359,6 +362,20 @@ func (x *Run) GetVersion() string {
 	return ""
 }
 
+func (x *Run) GetRestarts() uint64 {
+	if x != nil {
+		return x.Restarts
+	}
+	return 0
+}
+
+func (x *Run) GetRestartReason() string {
+	if x != nil {
+		return x.RestartReason
+	}
+	return ""
+}
+
 type Origin struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	RunId string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
@@ -494,12 +511,12 @@ func (x *Parent) GetLabel() string {
 type Spend struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Model string                 `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
-	// Requests that reported usage.
+	// Requests that the provider may have billed.
 	Requests uint64      `protobuf:"varint,2,opt,name=requests,proto3" json:"requests,omitempty"`
 	Usage    *TokenUsage `protobuf:"bytes,3,opt,name=usage,proto3" json:"usage,omitempty"`
 	// Leaves out the unpriced requests.
 	CostUsd float64 `protobuf:"fixed64,4,opt,name=cost_usd,json=costUsd,proto3" json:"cost_usd,omitempty"`
-	// Requests whose price is unknown.
+	// Requests whose price or usage is unknown.
 	UnpricedRequests uint64 `protobuf:"varint,5,opt,name=unpriced_requests,json=unpricedRequests,proto3" json:"unpriced_requests,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
@@ -3686,7 +3703,7 @@ var File_chidori_proto_v1_runs_proto protoreflect.FileDescriptor
 const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\n" +
 	"\x1bchidori_proto/v1/runs.proto\x12\n" +
-	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\"\xfd\x06\n" +
+	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\"\xc0\a\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12*\n" +
@@ -3718,7 +3735,9 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x05terms\x18\x17 \x01(\v2\x11.chidori.v1.TermsR\x05terms\x12\x1c\n" +
 	"\tisolation\x18\x18 \x03(\tR\tisolation\x12\x16\n" +
 	"\x06served\x18\x19 \x01(\bR\x06served\x12\x18\n" +
-	"\aversion\x18\x1a \x01(\tR\aversion\"T\n" +
+	"\aversion\x18\x1a \x01(\tR\aversion\x12\x1a\n" +
+	"\brestarts\x18\x1b \x01(\x04R\brestarts\x12%\n" +
+	"\x0erestart_reason\x18\x1c \x01(\tR\rrestartReason\"T\n" +
 	"\x06Origin\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12!\n" +
