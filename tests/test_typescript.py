@@ -335,6 +335,58 @@ def test_a_worker_serves_runs_with_children_and_drains(user):
 
 
 @needs_node
+def test_a_worker_waits_for_the_first_start_of_its_daemon(user, box):
+    body = """
+        const client = new Client();
+        const serving = client.serve({ chat: () => "served" });
+        setImmediate(() => console.log("connecting"));
+        await serving;"""
+    elsewhere = {"CHIDORI_HOME": str(box.home), "CHIDORI_ADDR": f"unix://{box.home}/socket/chidorid.sock"}
+    early = node(user, agent(user, "early.mjs", body), env=elsewhere)
+    assert early.stdout.readline() == "connecting\n"
+    box.ctl("run", "--agent", "chat", "--id", "r", "--detach")
+    until(lambda: early.poll() is not None or box.json("show", "r")["output"] == "served")
+    assert early.poll() is None, early.stderr.read()
+    early.kill()
+
+
+@needs_node
+def test_a_main_or_a_step_that_can_never_settle_fails(user):
+    body = """
+        globalThis.never = new Promise(() => {});
+        run(async () => {
+          await chidori.step("slow", () => new Promise((done) => setTimeout(done, 100)));
+          console.error(await chidori.step("stuck", () => never).catch((error) => error.message));
+          await never;
+        });"""
+    launched = user.json("run", agent(user, "never.mjs", body), code=1)
+    assert "main can never finish" in launched["error"]
+    assert [record["state"] for record in user.lines("trace", launched["run_id"])] == ["completed", "failed"]
+    printed = user.finish(node(user, "never.mjs"), code=1).stderr
+    assert "the step can never finish" in printed and "main can never finish" in printed
+
+
+@needs_node
+def test_a_worker_fails_a_run_that_can_never_settle_but_not_one_that_waits_for_the_process(user):
+    body = """
+        const client = new Client();
+        let release;
+        const shared = new Promise((resolve) => { release = resolve; });
+        const agents = { patient: () => chidori.step("wait", () => shared), stuck: () => new Promise(() => {}) };
+        const stop = new AbortController();
+        const serving = client.serve(agents, { signal: stop.signal });
+        const patient = await client.start("patient");
+        console.log(await client.result(await client.start("stuck")).catch((error) => error.message));
+        release("released");
+        console.log(await client.result(patient));
+        stop.abort();
+        await serving;
+        await client.close();"""
+    stuck, patient = user.finish(node(user, agent(user, "stuck.mjs", body))).stdout.splitlines()
+    assert "main can never finish" in stuck and patient == "released"
+
+
+@needs_node
 def test_the_public_names_are_those_of_the_committed_list(user):
     types = user.project / "node_modules/chidori-client/dist/index.d.ts"
     names = user.finish(node(user, SDK / "scripts/public-names.cjs", types)).stdout.split()

@@ -83,3 +83,27 @@ def test_a_run_keeps_to_its_version_says_when_it_has_no_worker_and_outlasts_a_dr
     box.finish(first)
     worker(box)
     assert box.json("wait", "r")["output"] == ["1", None]
+
+
+def test_a_worker_waits_for_the_first_start_of_its_daemon(box):
+    box.write(
+        "worker.py",
+        """
+        import asyncio
+        from chidori_client import Client
+
+        async def serve():
+            async with Client() as client:
+                await client._connect()
+                print("connecting", flush=True)
+                await client.serve({"chat": lambda input: "served"})
+
+        asyncio.run(serve())
+        """,
+    )
+    address = f"unix://{box.home}/socket/chidorid.sock"
+    early = box.spawn("python", "worker.py", env={"CHIDORI_ADDR": address})
+    assert early.stdout.readline() == "connecting\n"
+    box.ctl("run", "--agent", "chat", "--id", "r", "--detach")
+    until(lambda: early.poll() is not None or box.json("show", "r")["output"] == "served")
+    assert early.poll() is None, early.stderr.read()

@@ -257,18 +257,20 @@ func ending(output []byte, failure *pb.Failure) ([]byte, error) {
 
 // ask makes a request that is safe to repeat, and waits a little for a daemon that is restarting.
 func ask[Q, A any](ctx context.Context, c *Client, method func(context.Context, Q, ...grpc.CallOption) (*A, error), request Q) (*A, error) {
-	if c.daemon.token != "" {
-		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+c.daemon.token)
-	}
 	for try := 1; ; try++ {
+		authorized, token := ctx, c.daemon.currentToken()
+		if token != "" {
+			authorized = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
+		}
 		var trailer metadata.MD
-		answer, err := method(ctx, request, grpc.Trailer(&trailer))
+		answer, err := method(authorized, request, grpc.Trailer(&trailer))
 		reasons, refusal := trailer.Get("chidori-reason"), status.Convert(err)
 		switch {
 		case err == nil:
 			return answer, nil
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
+		case token == "" && c.daemon.currentToken() != "": // The daemon has started since the token was looked for.
 		case len(reasons) > 0:
 			of := cmp.Or(kindsByReason[pb.Reason(pb.Reason_value[reasons[0]])], error(kind("chidori.Refused")))
 			return nil, newError(of, "%s", refusal.Message())

@@ -44,12 +44,17 @@ func findDaemon(ctx context.Context, address, token string) (*daemon, error) {
 		}
 		d.address = d.announced()
 	}
-	// The operator's token is never sent to any daemon but the one that it is for.
-	if d.token == "" && d.address == d.announced() {
-		own, _ := os.ReadFile(filepath.Join(d.home, "operator.token")) // Without it, the daemon says what is missing.
-		d.token = string(bytes.TrimSpace(own))
-	}
 	return d, nil
+}
+
+// currentToken is the token that was named, or else the per-user daemon's own, which exists only once that has started.
+func (d *daemon) currentToken() string {
+	// The operator's token is never sent to any daemon but the one that it is for.
+	if d.token != "" || d.address != d.announced() {
+		return d.token
+	}
+	own, _ := os.ReadFile(filepath.Join(d.home, "operator.token")) // Without it, the daemon says what is missing.
+	return string(bytes.TrimSpace(own))
 }
 
 func defaultHome() string {

@@ -22,14 +22,15 @@ _OPTIONS = [
 
 
 def blocking(address: str, token: str = "") -> grpc.Channel:
-    return cast(grpc.Channel, _open(grpc, address, token))
+    return cast(grpc.Channel, _open(grpc, address, lambda: token))
 
 
-def asynchronous(address: str, token: str) -> grpc.aio.Channel:
+def asynchronous(address: str, token: Callable[[], str]) -> grpc.aio.Channel:
+    """`token` is asked at each call, since it may become known only after the channel has been opened."""
     return cast(grpc.aio.Channel, _open(grpc.aio, address, token))
 
 
-def _open(module: Any, address: str, token: str) -> Any:
+def _open(module: Any, address: str, token: Callable[[], str]) -> Any:
     refuse_fork()
     process.has_used_grpc = True
     # Read as gRPC starts. Its handlers abort a forked child now and then, even one that never uses it.
@@ -41,13 +42,20 @@ def _open(module: Any, address: str, token: str) -> Any:
             address.removeprefix("tls://"), grpc.ssl_channel_credentials(_roots()), _OPTIONS
         )
     # gRPC sends call credentials only over TLS, and its interceptors cost more than this.
-    for kind in ("unary_unary", "unary_stream", "stream_unary", "stream_stream") if token else ():
+    for kind in ("unary_unary", "unary_stream", "stream_unary", "stream_stream"):
         setattr(channel, kind, partial(_with_token, getattr(channel, kind), token))
     return channel
 
 
-def _with_token(method_of: Callable[..., Any], token: str, *args: Any, **kwargs: Any) -> Any:
-    return partial(method_of(*args, **kwargs), metadata=(("authorization", f"Bearer {token}"),))
+def _with_token(method_of: Callable[..., Any], token: Callable[[], str], *args: Any, **kwargs: Any) -> Any:
+    method = method_of(*args, **kwargs)
+
+    def call(*args: Any, **options: Any) -> Any:
+        if known := token():
+            options.setdefault("metadata", (("authorization", f"Bearer {known}"),))
+        return method(*args, **options)
+
+    return call
 
 
 def _roots() -> bytes | None:

@@ -38,7 +38,8 @@ class Connection:
     def __init__(self, daemon: Daemon, address: str) -> None:
         self._daemon = daemon
         self._address = address
-        self._channel = channels.asynchronous(address, daemon.token())
+        self._token = daemon.token()
+        self._channel = channels.asynchronous(address, lambda: self._token)
         self.runs = RunsStub(self._channel)
         self.link = Link(daemon, address, self._channel)
 
@@ -51,7 +52,8 @@ class Connection:
             try:
                 return await method(request)
             except grpc.RpcError as error:
-                if error.code() is not grpc.StatusCode.UNAVAILABLE or not retries_left:
+                may_pass = self._found_token() or error.code() is grpc.StatusCode.UNAVAILABLE
+                if not may_pass or not retries_left:
                     raise errors.from_rpc(error, self._address) from None
             await asyncio.to_thread(self._daemon.address)
             await asyncio.sleep(_RETRY_S)
@@ -94,11 +96,20 @@ class Connection:
 
     async def await_daemon(self, error: grpc.RpcError) -> None:
         """After a stream has broken. Anything but a lost daemon is raised."""
+        if self._found_token():
+            return
         if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL):
             raise errors.from_rpc(error, self._address) from None
         await asyncio.sleep(_RETRY_S)
         with suppress(errors.DaemonUnavailable):
             await asyncio.to_thread(self._daemon.revive)
+
+    def _found_token(self) -> bool:
+        """Look again for a missing token: the per-user daemon's first start may come after this process's."""
+        if self._token:
+            return False
+        self._token = self._daemon.token()
+        return bool(self._token)
 
     async def _recorded_output(self, main: Main, run_id: str) -> Any:
         found = await self.ask(self.runs.Get, pb.GetRequest(run_id=run_id))

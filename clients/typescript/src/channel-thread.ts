@@ -7,7 +7,7 @@ import { parentPort, workerData } from "node:worker_threads";
 import grpc from "@grpc/grpc-js";
 import type { FromThread, ThreadSetup, ToThread } from "./channel.js";
 
-const { address, token, tls, roots } = workerData as ThreadSetup;
+const { address, tls, roots } = workerData as ThreadSetup;
 const client = new grpc.Client(
   address,
   tls ? grpc.credentials.createSsl(roots === undefined ? null : Buffer.from(roots)) : grpc.credentials.createInsecure(),
@@ -31,7 +31,7 @@ const asBuffer = (data: Uint8Array) => Buffer.from(data.buffer, data.byteOffset,
 const post = (message: FromThread) => parentPort?.postMessage(message);
 
 // On the wire every kind of RPC is a stream in both directions.
-function open(id: number, path: string): void {
+function open(id: number, path: string, token: string): void {
   const metadata = new grpc.Metadata();
   if (token) metadata.set("authorization", `Bearer ${token}`);
   const stream = client.makeBidiStreamRequest<Uint8Array, Uint8Array>(path, asBuffer, asBuffer, metadata);
@@ -63,7 +63,7 @@ function beat(): void {
 }
 
 parentPort?.on("message", (message: ToThread) => {
-  if (message.kind === "open") open(message.id, message.path);
+  if (message.kind === "open") open(message.id, message.path, message.token);
   else if (message.kind === "write") streams.get(message.id)?.write(message.data);
   else if (message.kind === "end") streams.get(message.id)?.end();
   else if (message.kind === "cancel") streams.get(message.id)?.cancel();

@@ -16,10 +16,10 @@ import { ReasonSchema } from "./gen/chidori_proto/v1/common_pb.js";
 import { HeartbeatRequestSchema, HeartbeatResponseSchema } from "./gen/chidori_proto/v1/host_call_pb.js";
 import { outsideRuns } from "./scope.js";
 
-export type ThreadSetup = { address: string; token: string; tls: boolean; roots?: string };
+export type ThreadSetup = { address: string; tls: boolean; roots?: string };
 type Status = { code: number; details: string; reason: string };
 export type ToThread =
-  | { kind: "open"; id: number; path: string }
+  | { kind: "open"; id: number; path: string; token: string }
   | { kind: "write"; id: number; data: Uint8Array }
   | { kind: "end" | "cancel"; id: number }
   | { kind: "keep"; token: string; ttlMs: number; request: Uint8Array }
@@ -54,10 +54,10 @@ export class Channel {
 
   constructor(
     readonly address: string,
-    token: string,
+    public token: string,
   ) {
     const tls = !/^(unix:|(localhost|127(\.\d+){3}|\[::1\]):\d+$)/.test(address);
-    const workerData: ThreadSetup = { address: address.replace(/^tls:\/\//, ""), token, tls, roots: roots(tls) };
+    const workerData: ThreadSetup = { address: address.replace(/^tls:\/\//, ""), tls, roots: roots(tls) };
     const file = new URL("./channel-thread.js", import.meta.url);
     this.#thread = outsideRuns(() => new Worker(file, { workerData, execArgv: [] }));
     this.#thread.on("message", (message: FromThread) => this.#receive(message));
@@ -80,7 +80,7 @@ export class Channel {
     const id = ++this.#lastId;
     const [input, output]: [I, O] = [method.input, method.output];
     this.hold(id, !background);
-    this.#post({ kind: "open", id, path: `/${method.parent.typeName}/${method.name}` });
+    this.#post({ kind: "open", id, path: `/${method.parent.typeName}/${method.name}`, token: this.token });
     const ended = new Promise<Status>((end) => {
       this.#rpcs.set(id, { data: (data) => onMessage(fromBinary(output, data)), end });
       if (this.isClosed) end({ code: CANCELLED, details: "", reason: "" });

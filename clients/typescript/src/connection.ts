@@ -57,6 +57,11 @@ export class Connection {
 
   /** After an RPC has failed. Anything but a lost daemon is thrown. */
   async awaitDaemon(error: Error | undefined): Promise<void> {
+    if (!this.channel.token && !this.channel.isClosed) {
+      // The per-user daemon writes its token at its first start, which may come after this process's.
+      this.channel.token = this.daemon.token();
+      if (this.channel.token) return;
+    }
     if (error && (!(error instanceof DaemonUnavailable) || this.channel.isClosed)) throw error;
     await delay(RETRY_MS);
     await this.daemon.revive();
@@ -79,13 +84,17 @@ export class Connection {
   }
 
   /** Tells of each change until the run finishes or `isEnough`, across restarts of the daemon. */
-  async watch(runId: string, isEnough: (run: Run) => boolean): Promise<void> {
+  async watch(runId: string, isEnough: (run: Run) => boolean, options = { background: false }): Promise<void> {
     for (let tries = 1, isDone = false; ; tries++) {
-      const rpc = this.channel.open(History.method.watch, ({ run }) => {
-        tries = 0;
-        isDone ||= !!run && isEnough(run);
-        if (isDone) rpc.cancel();
-      });
+      const rpc = this.channel.open(
+        History.method.watch,
+        ({ run }) => {
+          tries = 0;
+          isDone ||= !!run && isEnough(run);
+          if (isDone) rpc.cancel();
+        },
+        options,
+      );
       rpc.write({ runId });
       rpc.end();
       const error = await rpc.ended;

@@ -7,6 +7,7 @@ import type { Closed } from "./gen/chidori_proto/v1/host_call_pb.js";
 import type { Finish } from "./open-call.js";
 import { current } from "./scope.js";
 import type { Session } from "./session.js";
+import { unlessStuck } from "./stuck.js";
 import { decode, encode } from "./values.js";
 
 /** An agent. Its input is whatever the run was started with: nothing checks it against `I`. */
@@ -23,10 +24,14 @@ export async function drive(session: Session, main: Main): Promise<Closed> {
 async function runMain(session: Session, main: Main): Promise<void> {
   let finish: Finish;
   try {
-    const output = await main(decode<never>(session.welcome?.input ?? new Uint8Array()));
+    const output = await unlessStuck(session, "main", callMain(session, main));
     finish = { output: encode(output, "output", session.limits) };
   } catch (error) {
     finish = { failure: toFailure(error, session.sites), causeSeq: causeSeq(error) };
   }
   if (!session.whyStopped) await session.finish(finish);
+}
+
+async function callMain(session: Session, main: Main): Promise<unknown> {
+  return await main(decode<never>(session.welcome?.input ?? new Uint8Array()));
 }

@@ -62,7 +62,7 @@ async function serveAttached(main: Main): Promise<number> {
       say(`run ${request.id} is interrupted; to go on: chidorictl resume ${request.id}`);
       process.exit(EXIT_INTERRUPTED);
     });
-    connection.watch(request.id, tellWaits()).catch(() => {});
+    connection.watch(request.id, tellWaits(), { background: true }).catch(() => {});
     return await printEnding(connection.attend(main, request.id, token, new Sites(root)), request.id);
   } finally {
     await connection.close();

@@ -10,6 +10,7 @@ import type * as pb from "./gen/chidori_proto/v1/host_call_pb.js";
 import { type Body, type Call, type Finish, OpenCall, type Outgoing } from "./open-call.js";
 import { current, outsideRuns, Scope } from "./scope.js";
 import type { Sites } from "./sites.js";
+import { unlessStuck } from "./stuck.js";
 import { DEFAULT_LIMITS } from "./values.js";
 
 type Incoming = pb.DaemonMessage["body"] | { case: "reset"; value: OpenCall };
@@ -116,6 +117,16 @@ export class Session {
     if (this.whyStopped) return;
     this.line.send([...this.#outbox, { case: "release", value: {} }]);
     this.stop(new LeaseLost(`this process has let go of run ${this.welcome?.runId ?? ""}`));
+  }
+
+  get seemsStuck(): boolean {
+    return !this.#awaitsDaemon() && this.activity.isIdle();
+  }
+
+  #awaitsDaemon(): boolean {
+    if (this.finishMessage || !(this.welcome || this.isScript)) return true;
+    for (const call of this.#calls.values()) if (!call.running || call.inner?.ended) return true;
+    return false;
   }
 
   // The line's side.
@@ -241,7 +252,7 @@ export class Session {
     const wasIdle = this.#reported?.idle && this.#reported.received === this.#received;
     if (this.#replaying.size || wasIdle) this.#report(false);
     this.#flush();
-    this.line.keepProcessAlive(!this.isScript || this.#calls.size > 0);
+    this.line.keepProcessAlive(this.#awaitsDaemon());
     this.#checkWhenQuiet(QUIET_MS);
   }
 
@@ -278,7 +289,7 @@ export class Session {
     this.#replaying.add(inner);
     while (!this.line.leaseIsFresh() && !this.whyStopped) await delay(50);
     if (inner.ended || this.whyStopped) return;
-    const ending = await body().then(
+    const ending = await unlessStuck(this, call.isTool ? "the tool" : "the step", body()).then(
       (result) => ({ result }),
       (error) => ({ failure: toFailure(error, this.sites) }),
     );
