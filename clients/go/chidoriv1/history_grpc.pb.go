@@ -35,8 +35,6 @@ const (
 // HistoryClient is the client API for History service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
-//
-// A run id may be shortened to a unique prefix.
 type HistoryClient interface {
 	// Call records in seq order, nested ones and those of children included.
 	Records(ctx context.Context, in *RecordsRequest, opts ...grpc.CallOption) (*RecordsResponse, error)
@@ -186,8 +184,6 @@ type History_ReadFileClient = grpc.ServerStreamingClient[ReadFileResponse]
 // HistoryServer is the server API for History service.
 // All implementations must embed UnimplementedHistoryServer
 // for forward compatibility.
-//
-// A run id may be shortened to a unique prefix.
 type HistoryServer interface {
 	// Call records in seq order, nested ones and those of children included.
 	Records(context.Context, *RecordsRequest) (*RecordsResponse, error)

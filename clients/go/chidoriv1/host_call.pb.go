@@ -720,7 +720,10 @@ type Call struct {
 	Site string `protobuf:"bytes,8,opt,name=site,proto3" json:"site,omitempty"`
 	// The files behind each path that `args` names as a source, where the daemon should not read them itself.
 	// Optional; never matched.
-	Sources       map[string]*Source `protobuf:"bytes,9,rep,name=sources,proto3" json:"sources,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Sources map[string]*Source `protobuf:"bytes,9,rep,name=sources,proto3" json:"sources,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// For a tool: an object of the arguments that its function gets beyond, or in place of, those in `args`. They are
+	// shown with an approval, which is bound to them. Optional; never matched.
+	Defaults      []byte `protobuf:"bytes,10,opt,name=defaults,proto3" json:"defaults,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -814,6 +817,13 @@ func (x *Call) GetSite() string {
 func (x *Call) GetSources() map[string]*Source {
 	if x != nil {
 		return x.Sources
+	}
+	return nil
+}
+
+func (x *Call) GetDefaults() []byte {
+	if x != nil {
+		return x.Defaults
 	}
 	return nil
 }
@@ -2052,7 +2062,7 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"valueBytes\x12\x18\n" +
 	"\anesting\x18\x02 \x01(\rR\anesting\x12\x1d\n" +
 	"\n" +
-	"open_calls\x18\x03 \x01(\rR\topenCalls\"\xcf\x02\n" +
+	"open_calls\x18\x03 \x01(\rR\topenCalls\"\xeb\x02\n" +
 	"\x04Call\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
 	"\x06parent\x18\x02 \x01(\x04R\x06parent\x12\x1a\n" +
@@ -2064,7 +2074,9 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"idempotent\x12\x18\n" +
 	"\astarted\x18\a \x01(\bR\astarted\x12\x12\n" +
 	"\x04site\x18\b \x01(\tR\x04site\x127\n" +
-	"\asources\x18\t \x03(\v2\x1d.chidori.v1.Call.SourcesEntryR\asources\x1aN\n" +
+	"\asources\x18\t \x03(\v2\x1d.chidori.v1.Call.SourcesEntryR\asources\x12\x1a\n" +
+	"\bdefaults\x18\n" +
+	" \x01(\fR\bdefaults\x1aN\n" +
 	"\fSourcesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12(\n" +
 	"\x05value\x18\x02 \x01(\v2\x12.chidori.v1.SourceR\x05value:\x028\x01\"\x8e\x01\n" +

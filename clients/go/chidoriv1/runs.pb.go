@@ -599,7 +599,8 @@ type Wait struct {
 	Prompt        string   `protobuf:"bytes,3,opt,name=prompt,proto3" json:"prompt,omitempty"`
 	Choices       []string `protobuf:"bytes,4,rep,name=choices,proto3" json:"choices,omitempty"`
 	DefaultAnswer *string  `protobuf:"bytes,5,opt,name=default_answer,json=defaultAnswer,proto3,oneof" json:"default_answer,omitempty"`
-	// Cut to 64 KiB.
+	// A question's details, or a call's args with invisible characters escaped. `Get` gives them whole; elsewhere
+	// they are cut to 64 KiB, and say so.
 	Details      string `protobuf:"bytes,6,opt,name=details,proto3" json:"details,omitempty"`
 	DeadlineAtMs uint64 `protobuf:"varint,7,opt,name=deadline_at_ms,json=deadlineAtMs,proto3" json:"deadline_at_ms,omitempty"`
 	SinceAtMs    uint64 `protobuf:"varint,8,opt,name=since_at_ms,json=sinceAtMs,proto3" json:"since_at_ms,omitempty"`
@@ -1464,6 +1465,96 @@ func (x *UnreadSignal) GetAtMs() uint64 {
 	return 0
 }
 
+type CompleteIdRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At least 4 characters. One that fits several generated ids is invalid.
+	Prefix        string `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CompleteIdRequest) Reset() {
+	*x = CompleteIdRequest{}
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CompleteIdRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CompleteIdRequest) ProtoMessage() {}
+
+func (x *CompleteIdRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CompleteIdRequest.ProtoReflect.Descriptor instead.
+func (*CompleteIdRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *CompleteIdRequest) GetPrefix() string {
+	if x != nil {
+		return x.Prefix
+	}
+	return ""
+}
+
+type CompleteIdResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The prefix itself if a run has exactly that id, or if it fits no generated id.
+	RunId         string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CompleteIdResponse) Reset() {
+	*x = CompleteIdResponse{}
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CompleteIdResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CompleteIdResponse) ProtoMessage() {}
+
+func (x *CompleteIdResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CompleteIdResponse.ProtoReflect.Descriptor instead.
+func (*CompleteIdResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *CompleteIdResponse) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
 type LeaseGrant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Epoch uint64                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
@@ -1476,7 +1567,7 @@ type LeaseGrant struct {
 
 func (x *LeaseGrant) Reset() {
 	*x = LeaseGrant{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1488,7 +1579,7 @@ func (x *LeaseGrant) String() string {
 func (*LeaseGrant) ProtoMessage() {}
 
 func (x *LeaseGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1501,7 +1592,7 @@ func (x *LeaseGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseGrant.ProtoReflect.Descriptor instead.
 func (*LeaseGrant) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{14}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *LeaseGrant) GetEpoch() uint64 {
@@ -1536,7 +1627,7 @@ type RunWarning struct {
 
 func (x *RunWarning) Reset() {
 	*x = RunWarning{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1548,7 +1639,7 @@ func (x *RunWarning) String() string {
 func (*RunWarning) ProtoMessage() {}
 
 func (x *RunWarning) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1561,7 +1652,7 @@ func (x *RunWarning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunWarning.ProtoReflect.Descriptor instead.
 func (*RunWarning) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{15}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RunWarning) GetSeq() uint64 {
@@ -1601,7 +1692,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1613,7 +1704,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1626,7 +1717,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{16}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListRequest) GetStatuses() []Status {
@@ -1668,7 +1759,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1680,7 +1771,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1693,7 +1784,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{17}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListResponse) GetRuns() []*Run {
@@ -1732,7 +1823,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1744,7 +1835,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1757,7 +1848,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{18}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ResumeRequest) GetRunId() string {
@@ -1825,7 +1916,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1837,7 +1928,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1850,7 +1941,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{19}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ResumeResponse) GetRun() *Run {
@@ -1863,7 +1954,7 @@ func (x *ResumeResponse) GetRun() *Run {
 type AnswerRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	RunId string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
-	// May be 0 if only one question is open. If the run has none of its own, it may be one of a child's.
+	// The question, which may be a child's. May be 0 only if the run and its children have never had another.
 	Seq uint64 `protobuf:"varint,2,opt,name=seq,proto3" json:"seq,omitempty"`
 	// One of the choices, if the question has any.
 	Answer        string `protobuf:"bytes,3,opt,name=answer,proto3" json:"answer,omitempty"`
@@ -1873,7 +1964,7 @@ type AnswerRequest struct {
 
 func (x *AnswerRequest) Reset() {
 	*x = AnswerRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1885,7 +1976,7 @@ func (x *AnswerRequest) String() string {
 func (*AnswerRequest) ProtoMessage() {}
 
 func (x *AnswerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +1989,7 @@ func (x *AnswerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerRequest.ProtoReflect.Descriptor instead.
 func (*AnswerRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{20}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *AnswerRequest) GetRunId() string {
@@ -1932,7 +2023,7 @@ type AnswerResponse struct {
 
 func (x *AnswerResponse) Reset() {
 	*x = AnswerResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1944,7 +2035,7 @@ func (x *AnswerResponse) String() string {
 func (*AnswerResponse) ProtoMessage() {}
 
 func (x *AnswerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1957,7 +2048,7 @@ func (x *AnswerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerResponse.ProtoReflect.Descriptor instead.
 func (*AnswerResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{21}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *AnswerResponse) GetRun() *Run {
@@ -1977,7 +2068,7 @@ func (x *AnswerResponse) GetSeq() uint64 {
 type ResolveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	RunId string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
-	// May be 0 if only one call is in doubt.
+	// The call, which may be a child's. May be 0 only if the run and its children have never had another doubt.
 	Seq uint64 `protobuf:"varint,2,opt,name=seq,proto3" json:"seq,omitempty"`
 	// Types that are valid to be assigned to Resolution:
 	//
@@ -1991,7 +2082,7 @@ type ResolveRequest struct {
 
 func (x *ResolveRequest) Reset() {
 	*x = ResolveRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2003,7 +2094,7 @@ func (x *ResolveRequest) String() string {
 func (*ResolveRequest) ProtoMessage() {}
 
 func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2016,7 +2107,7 @@ func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveRequest.ProtoReflect.Descriptor instead.
 func (*ResolveRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{22}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ResolveRequest) GetRunId() string {
@@ -2102,7 +2193,7 @@ type ResolveResponse struct {
 
 func (x *ResolveResponse) Reset() {
 	*x = ResolveResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2114,7 +2205,7 @@ func (x *ResolveResponse) String() string {
 func (*ResolveResponse) ProtoMessage() {}
 
 func (x *ResolveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2127,7 +2218,7 @@ func (x *ResolveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveResponse.ProtoReflect.Descriptor instead.
 func (*ResolveResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{23}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ResolveResponse) GetRun() *Run {
@@ -2147,7 +2238,7 @@ func (x *ResolveResponse) GetSeq() uint64 {
 type ApproveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	RunId string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
-	// May be 0 if only one call is held. If the run has none of its own, it may be one of a child's.
+	// The call, which may be a child's. May be 0 only if the run and its children have never asked for another approval.
 	Seq uint64 `protobuf:"varint,2,opt,name=seq,proto3" json:"seq,omitempty"`
 	// Fail the call with `chidori.Denied` instead.
 	Deny bool `protobuf:"varint,3,opt,name=deny,proto3" json:"deny,omitempty"`
@@ -2163,7 +2254,7 @@ type ApproveRequest struct {
 
 func (x *ApproveRequest) Reset() {
 	*x = ApproveRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2175,7 +2266,7 @@ func (x *ApproveRequest) String() string {
 func (*ApproveRequest) ProtoMessage() {}
 
 func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2188,7 +2279,7 @@ func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveRequest.ProtoReflect.Descriptor instead.
 func (*ApproveRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{24}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ApproveRequest) GetRunId() string {
@@ -2243,7 +2334,7 @@ type ApproveResponse struct {
 
 func (x *ApproveResponse) Reset() {
 	*x = ApproveResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2255,7 +2346,7 @@ func (x *ApproveResponse) String() string {
 func (*ApproveResponse) ProtoMessage() {}
 
 func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2268,7 +2359,7 @@ func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveResponse.ProtoReflect.Descriptor instead.
 func (*ApproveResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{25}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ApproveResponse) GetRun() *Run {
@@ -2294,7 +2385,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2306,7 +2397,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2319,7 +2410,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{26}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CancelRequest) GetRunId() string {
@@ -2338,7 +2429,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2350,7 +2441,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2363,7 +2454,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{27}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CancelResponse) GetRun() *Run {
@@ -2384,7 +2475,7 @@ type ReadOutputRequest struct {
 
 func (x *ReadOutputRequest) Reset() {
 	*x = ReadOutputRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2396,7 +2487,7 @@ func (x *ReadOutputRequest) String() string {
 func (*ReadOutputRequest) ProtoMessage() {}
 
 func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2409,7 +2500,7 @@ func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputRequest.ProtoReflect.Descriptor instead.
 func (*ReadOutputRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{28}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ReadOutputRequest) GetRunId() string {
@@ -2438,7 +2529,7 @@ type ReadOutputResponse struct {
 
 func (x *ReadOutputResponse) Reset() {
 	*x = ReadOutputResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2450,7 +2541,7 @@ func (x *ReadOutputResponse) String() string {
 func (*ReadOutputResponse) ProtoMessage() {}
 
 func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2463,7 +2554,7 @@ func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{29}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ReadOutputResponse) GetData() []byte {
@@ -2490,7 +2581,7 @@ type UploadRequest struct {
 
 func (x *UploadRequest) Reset() {
 	*x = UploadRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2502,7 +2593,7 @@ func (x *UploadRequest) String() string {
 func (*UploadRequest) ProtoMessage() {}
 
 func (x *UploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2515,7 +2606,7 @@ func (x *UploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
 func (*UploadRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{30}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *UploadRequest) GetContents() [][]byte {
@@ -2535,7 +2626,7 @@ type UploadResponse struct {
 
 func (x *UploadResponse) Reset() {
 	*x = UploadResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2547,7 +2638,7 @@ func (x *UploadResponse) String() string {
 func (*UploadResponse) ProtoMessage() {}
 
 func (x *UploadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2560,7 +2651,7 @@ func (x *UploadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
 func (*UploadResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{31}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *UploadResponse) GetIds() []string {
@@ -2578,7 +2669,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2590,7 +2681,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2603,7 +2694,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{32}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{34}
 }
 
 type StatsResponse struct {
@@ -2618,7 +2709,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2630,7 +2721,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2643,7 +2734,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{33}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *StatsResponse) GetRuns() map[string]uint64 {
@@ -2698,7 +2789,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2710,7 +2801,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2723,7 +2814,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{34}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ForkRequest) GetRunId() string {
@@ -2826,7 +2917,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2838,7 +2929,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2851,7 +2942,7 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{35}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ForkResponse) GetRun() *Run {
@@ -2879,7 +2970,7 @@ type ReplayRequest struct {
 
 func (x *ReplayRequest) Reset() {
 	*x = ReplayRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2891,7 +2982,7 @@ func (x *ReplayRequest) String() string {
 func (*ReplayRequest) ProtoMessage() {}
 
 func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2904,7 +2995,7 @@ func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayRequest.ProtoReflect.Descriptor instead.
 func (*ReplayRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ReplayRequest) GetRunId() string {
@@ -2973,7 +3064,7 @@ type ReplayResponse struct {
 
 func (x *ReplayResponse) Reset() {
 	*x = ReplayResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2985,7 +3076,7 @@ func (x *ReplayResponse) String() string {
 func (*ReplayResponse) ProtoMessage() {}
 
 func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2998,7 +3089,7 @@ func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayResponse.ProtoReflect.Descriptor instead.
 func (*ReplayResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ReplayResponse) GetDivergence() *Divergence {
@@ -3041,7 +3132,7 @@ type FilePiece struct {
 
 func (x *FilePiece) Reset() {
 	*x = FilePiece{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3053,7 +3144,7 @@ func (x *FilePiece) String() string {
 func (*FilePiece) ProtoMessage() {}
 
 func (x *FilePiece) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3066,7 +3157,7 @@ func (x *FilePiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilePiece.ProtoReflect.Descriptor instead.
 func (*FilePiece) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *FilePiece) GetName() string {
@@ -3092,7 +3183,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3104,7 +3195,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3117,7 +3208,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ExportRequest) GetRunId() string {
@@ -3136,7 +3227,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3148,7 +3239,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3161,7 +3252,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ExportResponse) GetPiece() *FilePiece {
@@ -3182,7 +3273,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3194,7 +3285,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3207,7 +3298,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ImportRequest) GetPiece() *FilePiece {
@@ -3238,7 +3329,7 @@ type ImportResponse struct {
 
 func (x *ImportResponse) Reset() {
 	*x = ImportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3250,7 +3341,7 @@ func (x *ImportResponse) String() string {
 func (*ImportResponse) ProtoMessage() {}
 
 func (x *ImportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3263,7 +3354,7 @@ func (x *ImportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportResponse.ProtoReflect.Descriptor instead.
 func (*ImportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ImportResponse) GetRun() *Run {
@@ -3306,7 +3397,7 @@ type CheckPolicyRequest struct {
 
 func (x *CheckPolicyRequest) Reset() {
 	*x = CheckPolicyRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3318,7 +3409,7 @@ func (x *CheckPolicyRequest) String() string {
 func (*CheckPolicyRequest) ProtoMessage() {}
 
 func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3331,7 +3422,7 @@ func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyRequest.ProtoReflect.Descriptor instead.
 func (*CheckPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *CheckPolicyRequest) GetTerms() *Terms {
@@ -3364,7 +3455,7 @@ type CheckPolicyResponse struct {
 
 func (x *CheckPolicyResponse) Reset() {
 	*x = CheckPolicyResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3376,7 +3467,7 @@ func (x *CheckPolicyResponse) String() string {
 func (*CheckPolicyResponse) ProtoMessage() {}
 
 func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3389,7 +3480,7 @@ func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyResponse.ProtoReflect.Descriptor instead.
 func (*CheckPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CheckPolicyResponse) GetSeq() uint64 {
@@ -3451,7 +3542,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3463,7 +3554,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3476,7 +3567,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *SignalRequest) GetRunId() string {
@@ -3525,7 +3616,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3537,7 +3628,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3550,7 +3641,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *SignalResponse) GetRun() *Run {
@@ -3581,7 +3672,7 @@ type ServeRequest struct {
 
 func (x *ServeRequest) Reset() {
 	*x = ServeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3593,7 +3684,7 @@ func (x *ServeRequest) String() string {
 func (*ServeRequest) ProtoMessage() {}
 
 func (x *ServeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3606,7 +3697,7 @@ func (x *ServeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeRequest.ProtoReflect.Descriptor instead.
 func (*ServeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ServeRequest) GetAgents() []string {
@@ -3649,7 +3740,7 @@ type ServeResponse struct {
 
 func (x *ServeResponse) Reset() {
 	*x = ServeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3661,7 +3752,7 @@ func (x *ServeResponse) String() string {
 func (*ServeResponse) ProtoMessage() {}
 
 func (x *ServeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3674,7 +3765,7 @@ func (x *ServeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeResponse.ProtoReflect.Descriptor instead.
 func (*ServeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ServeResponse) GetRunId() string {
@@ -3829,7 +3920,11 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\apayload\x18\x02 \x01(\fR\apayload\x12\x16\n" +
 	"\x06sender\x18\x03 \x01(\tR\x06sender\x12\x13\n" +
-	"\x05at_ms\x18\x04 \x01(\x04R\x04atMs\"X\n" +
+	"\x05at_ms\x18\x04 \x01(\x04R\x04atMs\"+\n" +
+	"\x11CompleteIdRequest\x12\x16\n" +
+	"\x06prefix\x18\x01 \x01(\tR\x06prefix\"+\n" +
+	"\x12CompleteIdResponse\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\"X\n" +
 	"\n" +
 	"LeaseGrant\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x13\n" +
@@ -4018,11 +4113,14 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x0fSTATUS_DIVERGED\x10\x06\x12\x14\n" +
 	"\x10STATUS_COMPLETED\x10\a\x12\x11\n" +
 	"\rSTATUS_FAILED\x10\b\x12\x14\n" +
-	"\x10STATUS_CANCELLED\x10\t2\xe9\t\n" +
+	"\x10STATUS_CANCELLED\x10\t2\xb6\n" +
+	"\n" +
 	"\x04Runs\x12<\n" +
 	"\x05Start\x12\x18.chidori.v1.StartRequest\x1a\x19.chidori.v1.StartResponse\x12B\n" +
 	"\aAcquire\x12\x1a.chidori.v1.AcquireRequest\x1a\x1b.chidori.v1.AcquireResponse\x126\n" +
-	"\x03Get\x12\x16.chidori.v1.GetRequest\x1a\x17.chidori.v1.GetResponse\x129\n" +
+	"\x03Get\x12\x16.chidori.v1.GetRequest\x1a\x17.chidori.v1.GetResponse\x12K\n" +
+	"\n" +
+	"CompleteId\x12\x1d.chidori.v1.CompleteIdRequest\x1a\x1e.chidori.v1.CompleteIdResponse\x129\n" +
 	"\x04List\x12\x17.chidori.v1.ListRequest\x1a\x18.chidori.v1.ListResponse\x12?\n" +
 	"\x06Resume\x12\x19.chidori.v1.ResumeRequest\x1a\x1a.chidori.v1.ResumeResponse\x12?\n" +
 	"\x06Answer\x12\x19.chidori.v1.AnswerRequest\x1a\x1a.chidori.v1.AnswerResponse\x12B\n" +
@@ -4054,7 +4152,7 @@ func file_chidori_proto_v1_runs_proto_rawDescGZIP() []byte {
 }
 
 var file_chidori_proto_v1_runs_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
+var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 59)
 var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(Status)(0),                 // 0: chidori.v1.Status
 	(*Run)(nil),                 // 1: chidori.v1.Run
@@ -4071,55 +4169,57 @@ var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(*GetRequest)(nil),          // 12: chidori.v1.GetRequest
 	(*GetResponse)(nil),         // 13: chidori.v1.GetResponse
 	(*UnreadSignal)(nil),        // 14: chidori.v1.UnreadSignal
-	(*LeaseGrant)(nil),          // 15: chidori.v1.LeaseGrant
-	(*RunWarning)(nil),          // 16: chidori.v1.RunWarning
-	(*ListRequest)(nil),         // 17: chidori.v1.ListRequest
-	(*ListResponse)(nil),        // 18: chidori.v1.ListResponse
-	(*ResumeRequest)(nil),       // 19: chidori.v1.ResumeRequest
-	(*ResumeResponse)(nil),      // 20: chidori.v1.ResumeResponse
-	(*AnswerRequest)(nil),       // 21: chidori.v1.AnswerRequest
-	(*AnswerResponse)(nil),      // 22: chidori.v1.AnswerResponse
-	(*ResolveRequest)(nil),      // 23: chidori.v1.ResolveRequest
-	(*ResolveResponse)(nil),     // 24: chidori.v1.ResolveResponse
-	(*ApproveRequest)(nil),      // 25: chidori.v1.ApproveRequest
-	(*ApproveResponse)(nil),     // 26: chidori.v1.ApproveResponse
-	(*CancelRequest)(nil),       // 27: chidori.v1.CancelRequest
-	(*CancelResponse)(nil),      // 28: chidori.v1.CancelResponse
-	(*ReadOutputRequest)(nil),   // 29: chidori.v1.ReadOutputRequest
-	(*ReadOutputResponse)(nil),  // 30: chidori.v1.ReadOutputResponse
-	(*UploadRequest)(nil),       // 31: chidori.v1.UploadRequest
-	(*UploadResponse)(nil),      // 32: chidori.v1.UploadResponse
-	(*StatsRequest)(nil),        // 33: chidori.v1.StatsRequest
-	(*StatsResponse)(nil),       // 34: chidori.v1.StatsResponse
-	(*ForkRequest)(nil),         // 35: chidori.v1.ForkRequest
-	(*ForkResponse)(nil),        // 36: chidori.v1.ForkResponse
-	(*ReplayRequest)(nil),       // 37: chidori.v1.ReplayRequest
-	(*ReplayResponse)(nil),      // 38: chidori.v1.ReplayResponse
-	(*FilePiece)(nil),           // 39: chidori.v1.FilePiece
-	(*ExportRequest)(nil),       // 40: chidori.v1.ExportRequest
-	(*ExportResponse)(nil),      // 41: chidori.v1.ExportResponse
-	(*ImportRequest)(nil),       // 42: chidori.v1.ImportRequest
-	(*ImportResponse)(nil),      // 43: chidori.v1.ImportResponse
-	(*CheckPolicyRequest)(nil),  // 44: chidori.v1.CheckPolicyRequest
-	(*CheckPolicyResponse)(nil), // 45: chidori.v1.CheckPolicyResponse
-	(*SignalRequest)(nil),       // 46: chidori.v1.SignalRequest
-	(*SignalResponse)(nil),      // 47: chidori.v1.SignalResponse
-	(*ServeRequest)(nil),        // 48: chidori.v1.ServeRequest
-	(*ServeResponse)(nil),       // 49: chidori.v1.ServeResponse
-	nil,                         // 50: chidori.v1.StartRequest.EnvEntry
-	nil,                         // 51: chidori.v1.ResumeRequest.EnvEntry
-	nil,                         // 52: chidori.v1.StatsResponse.RunsEntry
-	nil,                         // 53: chidori.v1.ForkRequest.EnvEntry
-	nil,                         // 54: chidori.v1.ReplayRequest.EnvEntry
-	nil,                         // 55: chidori.v1.ReplayResponse.MarksEntry
-	nil,                         // 56: chidori.v1.ImportResponse.SourceEntry
-	nil,                         // 57: chidori.v1.ImportResponse.ChildSourceEntry
-	(*Failure)(nil),             // 58: chidori.v1.Failure
-	(*Divergence)(nil),          // 59: chidori.v1.Divergence
-	(*Terms)(nil),               // 60: chidori.v1.Terms
-	(*TokenUsage)(nil),          // 61: chidori.v1.TokenUsage
-	(*Source)(nil),              // 62: chidori.v1.Source
-	(*File)(nil),                // 63: chidori.v1.File
+	(*CompleteIdRequest)(nil),   // 15: chidori.v1.CompleteIdRequest
+	(*CompleteIdResponse)(nil),  // 16: chidori.v1.CompleteIdResponse
+	(*LeaseGrant)(nil),          // 17: chidori.v1.LeaseGrant
+	(*RunWarning)(nil),          // 18: chidori.v1.RunWarning
+	(*ListRequest)(nil),         // 19: chidori.v1.ListRequest
+	(*ListResponse)(nil),        // 20: chidori.v1.ListResponse
+	(*ResumeRequest)(nil),       // 21: chidori.v1.ResumeRequest
+	(*ResumeResponse)(nil),      // 22: chidori.v1.ResumeResponse
+	(*AnswerRequest)(nil),       // 23: chidori.v1.AnswerRequest
+	(*AnswerResponse)(nil),      // 24: chidori.v1.AnswerResponse
+	(*ResolveRequest)(nil),      // 25: chidori.v1.ResolveRequest
+	(*ResolveResponse)(nil),     // 26: chidori.v1.ResolveResponse
+	(*ApproveRequest)(nil),      // 27: chidori.v1.ApproveRequest
+	(*ApproveResponse)(nil),     // 28: chidori.v1.ApproveResponse
+	(*CancelRequest)(nil),       // 29: chidori.v1.CancelRequest
+	(*CancelResponse)(nil),      // 30: chidori.v1.CancelResponse
+	(*ReadOutputRequest)(nil),   // 31: chidori.v1.ReadOutputRequest
+	(*ReadOutputResponse)(nil),  // 32: chidori.v1.ReadOutputResponse
+	(*UploadRequest)(nil),       // 33: chidori.v1.UploadRequest
+	(*UploadResponse)(nil),      // 34: chidori.v1.UploadResponse
+	(*StatsRequest)(nil),        // 35: chidori.v1.StatsRequest
+	(*StatsResponse)(nil),       // 36: chidori.v1.StatsResponse
+	(*ForkRequest)(nil),         // 37: chidori.v1.ForkRequest
+	(*ForkResponse)(nil),        // 38: chidori.v1.ForkResponse
+	(*ReplayRequest)(nil),       // 39: chidori.v1.ReplayRequest
+	(*ReplayResponse)(nil),      // 40: chidori.v1.ReplayResponse
+	(*FilePiece)(nil),           // 41: chidori.v1.FilePiece
+	(*ExportRequest)(nil),       // 42: chidori.v1.ExportRequest
+	(*ExportResponse)(nil),      // 43: chidori.v1.ExportResponse
+	(*ImportRequest)(nil),       // 44: chidori.v1.ImportRequest
+	(*ImportResponse)(nil),      // 45: chidori.v1.ImportResponse
+	(*CheckPolicyRequest)(nil),  // 46: chidori.v1.CheckPolicyRequest
+	(*CheckPolicyResponse)(nil), // 47: chidori.v1.CheckPolicyResponse
+	(*SignalRequest)(nil),       // 48: chidori.v1.SignalRequest
+	(*SignalResponse)(nil),      // 49: chidori.v1.SignalResponse
+	(*ServeRequest)(nil),        // 50: chidori.v1.ServeRequest
+	(*ServeResponse)(nil),       // 51: chidori.v1.ServeResponse
+	nil,                         // 52: chidori.v1.StartRequest.EnvEntry
+	nil,                         // 53: chidori.v1.ResumeRequest.EnvEntry
+	nil,                         // 54: chidori.v1.StatsResponse.RunsEntry
+	nil,                         // 55: chidori.v1.ForkRequest.EnvEntry
+	nil,                         // 56: chidori.v1.ReplayRequest.EnvEntry
+	nil,                         // 57: chidori.v1.ReplayResponse.MarksEntry
+	nil,                         // 58: chidori.v1.ImportResponse.SourceEntry
+	nil,                         // 59: chidori.v1.ImportResponse.ChildSourceEntry
+	(*Failure)(nil),             // 60: chidori.v1.Failure
+	(*Divergence)(nil),          // 61: chidori.v1.Divergence
+	(*Terms)(nil),               // 62: chidori.v1.Terms
+	(*TokenUsage)(nil),          // 63: chidori.v1.TokenUsage
+	(*Source)(nil),              // 64: chidori.v1.Source
+	(*File)(nil),                // 65: chidori.v1.File
 }
 var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	0,  // 0: chidori.v1.Run.status:type_name -> chidori.v1.Status
@@ -4127,94 +4227,96 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	7,  // 2: chidori.v1.Run.owner:type_name -> chidori.v1.Owner
 	4,  // 3: chidori.v1.Run.spend:type_name -> chidori.v1.Spend
 	5,  // 4: chidori.v1.Run.waits:type_name -> chidori.v1.Wait
-	58, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
-	59, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
+	60, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
+	61, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
 	3,  // 7: chidori.v1.Run.parent:type_name -> chidori.v1.Parent
 	2,  // 8: chidori.v1.Run.origin:type_name -> chidori.v1.Origin
-	60, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
-	61, // 10: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
-	62, // 11: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
+	62, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
+	63, // 10: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
+	64, // 11: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
 	6,  // 12: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
-	50, // 13: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
+	52, // 13: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
 	7,  // 14: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
-	63, // 15: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
-	60, // 16: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
+	65, // 15: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
+	62, // 16: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
 	1,  // 17: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
 	7,  // 18: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
 	1,  // 19: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
-	16, // 20: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
-	15, // 21: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
+	18, // 20: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
+	17, // 21: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
 	14, // 22: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
 	0,  // 23: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
 	1,  // 24: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
-	62, // 25: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
-	51, // 26: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
-	60, // 27: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
+	64, // 25: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
+	53, // 26: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
+	62, // 27: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
 	1,  // 28: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
 	1,  // 29: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
 	1,  // 30: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
 	1,  // 31: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
 	1,  // 32: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
-	52, // 33: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
+	54, // 33: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
 	4,  // 34: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
-	62, // 35: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
+	64, // 35: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
 	6,  // 36: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
-	53, // 37: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
-	60, // 38: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
+	55, // 37: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
+	62, // 38: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
 	1,  // 39: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
-	62, // 40: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
+	64, // 40: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
 	6,  // 41: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
-	54, // 42: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
-	59, // 43: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
-	55, // 44: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
-	39, // 45: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
-	39, // 46: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
+	56, // 42: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
+	61, // 43: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
+	57, // 44: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
+	41, // 45: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
+	41, // 46: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
 	1,  // 47: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
-	56, // 48: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
-	57, // 49: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
-	60, // 50: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
+	58, // 48: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
+	59, // 49: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
+	62, // 50: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
 	1,  // 51: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
 	7,  // 52: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
 	8,  // 53: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
 	10, // 54: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
 	12, // 55: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
-	17, // 56: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
-	19, // 57: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
-	21, // 58: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
-	23, // 59: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
-	25, // 60: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
-	46, // 61: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
-	48, // 62: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
-	27, // 63: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
-	29, // 64: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
-	33, // 65: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
-	31, // 66: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
-	35, // 67: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
-	37, // 68: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
-	40, // 69: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
-	42, // 70: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
-	44, // 71: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
-	9,  // 72: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
-	11, // 73: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
-	13, // 74: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
-	18, // 75: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
-	20, // 76: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
-	22, // 77: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
-	24, // 78: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
-	26, // 79: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
-	47, // 80: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
-	49, // 81: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
-	28, // 82: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
-	30, // 83: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
-	34, // 84: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
-	32, // 85: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
-	36, // 86: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
-	38, // 87: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
-	41, // 88: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
-	43, // 89: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
-	45, // 90: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
-	72, // [72:91] is the sub-list for method output_type
-	53, // [53:72] is the sub-list for method input_type
+	15, // 56: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
+	19, // 57: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
+	21, // 58: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
+	23, // 59: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
+	25, // 60: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
+	27, // 61: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
+	48, // 62: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
+	50, // 63: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
+	29, // 64: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
+	31, // 65: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
+	35, // 66: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
+	33, // 67: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
+	37, // 68: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
+	39, // 69: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
+	42, // 70: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
+	44, // 71: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
+	46, // 72: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
+	9,  // 73: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
+	11, // 74: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
+	13, // 75: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
+	16, // 76: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
+	20, // 77: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
+	22, // 78: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
+	24, // 79: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
+	26, // 80: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
+	28, // 81: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
+	49, // 82: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
+	51, // 83: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
+	30, // 84: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
+	32, // 85: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
+	36, // 86: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
+	34, // 87: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
+	38, // 88: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
+	40, // 89: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
+	43, // 90: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
+	45, // 91: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
+	47, // 92: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
+	73, // [73:93] is the sub-list for method output_type
+	53, // [53:73] is the sub-list for method input_type
 	53, // [53:53] is the sub-list for extension type_name
 	53, // [53:53] is the sub-list for extension extendee
 	0,  // [0:53] is the sub-list for field type_name
@@ -4227,19 +4329,19 @@ func file_chidori_proto_v1_runs_proto_init() {
 	}
 	file_chidori_proto_v1_common_proto_init()
 	file_chidori_proto_v1_runs_proto_msgTypes[4].OneofWrappers = []any{}
-	file_chidori_proto_v1_runs_proto_msgTypes[22].OneofWrappers = []any{
+	file_chidori_proto_v1_runs_proto_msgTypes[24].OneofWrappers = []any{
 		(*ResolveRequest_Result)(nil),
 		(*ResolveRequest_Retry)(nil),
 		(*ResolveRequest_Fail)(nil),
 	}
-	file_chidori_proto_v1_runs_proto_msgTypes[34].OneofWrappers = []any{}
+	file_chidori_proto_v1_runs_proto_msgTypes[36].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_runs_proto_rawDesc), len(file_chidori_proto_v1_runs_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   57,
+			NumMessages:   59,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

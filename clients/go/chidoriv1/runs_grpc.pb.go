@@ -24,6 +24,7 @@ const (
 	Runs_Start_FullMethodName       = "/chidori.v1.Runs/Start"
 	Runs_Acquire_FullMethodName     = "/chidori.v1.Runs/Acquire"
 	Runs_Get_FullMethodName         = "/chidori.v1.Runs/Get"
+	Runs_CompleteId_FullMethodName  = "/chidori.v1.Runs/CompleteId"
 	Runs_List_FullMethodName        = "/chidori.v1.Runs/List"
 	Runs_Resume_FullMethodName      = "/chidori.v1.Runs/Resume"
 	Runs_Answer_FullMethodName      = "/chidori.v1.Runs/Answer"
@@ -46,14 +47,16 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Except in `Start`, a run id may be shortened to a unique prefix.
+// Run ids are exact, in every service.
 // A method that changes a run returns once the change is on disk.
 type RunsClient interface {
-	// Creates a run. With an id that exists and equal input, it returns that run.
+	// Creates a run. With an id that exists, it returns that run; or a conflict, if its agent or input is another.
 	Start(ctx context.Context, in *StartRequest, opts ...grpc.CallOption) (*StartResponse, error)
 	// Takes a run's lease, for an attached agent.
 	Acquire(ctx context.Context, in *AcquireRequest, opts ...grpc.CallOption) (*AcquireResponse, error)
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error)
+	// For a person who types ids: completes the start of an id that the daemon generated.
+	CompleteId(ctx context.Context, in *CompleteIdRequest, opts ...grpc.CallOption) (*CompleteIdResponse, error)
 	// Newest first.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error)
 	// Has the daemon start a run's agent again.
@@ -120,6 +123,16 @@ func (c *runsClient) Get(ctx context.Context, in *GetRequest, opts ...grpc.CallO
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetResponse)
 	err := c.cc.Invoke(ctx, Runs_Get_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *runsClient) CompleteId(ctx context.Context, in *CompleteIdRequest, opts ...grpc.CallOption) (*CompleteIdResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CompleteIdResponse)
+	err := c.cc.Invoke(ctx, Runs_CompleteId_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -314,14 +327,16 @@ type Runs_CheckPolicyClient = grpc.ServerStreamingClient[CheckPolicyResponse]
 // All implementations must embed UnimplementedRunsServer
 // for forward compatibility.
 //
-// Except in `Start`, a run id may be shortened to a unique prefix.
+// Run ids are exact, in every service.
 // A method that changes a run returns once the change is on disk.
 type RunsServer interface {
-	// Creates a run. With an id that exists and equal input, it returns that run.
+	// Creates a run. With an id that exists, it returns that run; or a conflict, if its agent or input is another.
 	Start(context.Context, *StartRequest) (*StartResponse, error)
 	// Takes a run's lease, for an attached agent.
 	Acquire(context.Context, *AcquireRequest) (*AcquireResponse, error)
 	Get(context.Context, *GetRequest) (*GetResponse, error)
+	// For a person who types ids: completes the start of an id that the daemon generated.
+	CompleteId(context.Context, *CompleteIdRequest) (*CompleteIdResponse, error)
 	// Newest first.
 	List(context.Context, *ListRequest) (*ListResponse, error)
 	// Has the daemon start a run's agent again.
@@ -372,6 +387,9 @@ func (UnimplementedRunsServer) Acquire(context.Context, *AcquireRequest) (*Acqui
 }
 func (UnimplementedRunsServer) Get(context.Context, *GetRequest) (*GetResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Get not implemented")
+}
+func (UnimplementedRunsServer) CompleteId(context.Context, *CompleteIdRequest) (*CompleteIdResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CompleteId not implemented")
 }
 func (UnimplementedRunsServer) List(context.Context, *ListRequest) (*ListResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method List not implemented")
@@ -492,6 +510,24 @@ func _Runs_Get_Handler(srv interface{}, ctx context.Context, dec func(interface{
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(RunsServer).Get(ctx, req.(*GetRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Runs_CompleteId_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CompleteIdRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RunsServer).CompleteId(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Runs_CompleteId_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RunsServer).CompleteId(ctx, req.(*CompleteIdRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -766,6 +802,10 @@ var Runs_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Get",
 			Handler:    _Runs_Get_Handler,
+		},
+		{
+			MethodName: "CompleteId",
+			Handler:    _Runs_CompleteId_Handler,
 		},
 		{
 			MethodName: "List",

@@ -26,8 +26,7 @@ if _version_not_supported:
 
 
 class HistoryStub:
-    """A run id may be shortened to a unique prefix.
-    """
+    """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
         """Constructor.
@@ -83,8 +82,7 @@ class HistoryStub:
 
 
 class HistoryServicer:
-    """A run id may be shortened to a unique prefix.
-    """
+    """Missing associated documentation comment in .proto file."""
 
     def Records(self, request, context):
         """Call records in seq order, nested ones and those of children included.
@@ -206,8 +204,7 @@ def add_HistoryServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class History:
-    """A run id may be shortened to a unique prefix.
-    """
+    """Missing associated documentation comment in .proto file."""
 
     @staticmethod
     def Records(request,

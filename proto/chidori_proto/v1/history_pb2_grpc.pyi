@@ -27,8 +27,6 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class HistoryStub:
-    """A run id may be shortened to a unique prefix."""
-
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
@@ -54,8 +52,6 @@ class HistoryStub:
 
 @_typing.type_check_only
 class HistoryAsyncStub(HistoryStub):
-    """A run id may be shortened to a unique prefix."""
-
     def __init__(self, channel: _aio.Channel) -> None: ...
     Records: _aio.UnaryUnaryMultiCallable[_history_pb2.RecordsRequest, _history_pb2.RecordsResponse]  # type: ignore[assignment]
     """Call records in seq order, nested ones and those of children included."""
@@ -77,8 +73,6 @@ class HistoryAsyncStub(HistoryStub):
     """The content of one of its files, in pieces of 1 MiB."""
 
 class HistoryServicer(metaclass=_abc_1.ABCMeta):
-    """A run id may be shortened to a unique prefix."""
-
     @_abc_1.abstractmethod
     def Records(
         self,

@@ -102,7 +102,7 @@ class Limits(_message.Message):
     def __init__(self, value_bytes: _Optional[int] = ..., nesting: _Optional[int] = ..., open_calls: _Optional[int] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("number", "parent", "function", "args", "key", "idempotent", "started", "site", "sources")
+    __slots__ = ("number", "parent", "function", "args", "key", "idempotent", "started", "site", "sources", "defaults")
     class SourcesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -119,6 +119,7 @@ class Call(_message.Message):
     STARTED_FIELD_NUMBER: _ClassVar[int]
     SITE_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
+    DEFAULTS_FIELD_NUMBER: _ClassVar[int]
     number: int
     parent: int
     function: str
@@ -128,7 +129,8 @@ class Call(_message.Message):
     started: bool
     site: str
     sources: _containers.MessageMap[str, _common_pb2.Source]
-    def __init__(self, number: _Optional[int] = ..., parent: _Optional[int] = ..., function: _Optional[str] = ..., args: _Optional[bytes] = ..., key: _Optional[str] = ..., idempotent: _Optional[bool] = ..., started: _Optional[bool] = ..., site: _Optional[str] = ..., sources: _Optional[_Mapping[str, _common_pb2.Source]] = ...) -> None: ...
+    defaults: bytes
+    def __init__(self, number: _Optional[int] = ..., parent: _Optional[int] = ..., function: _Optional[str] = ..., args: _Optional[bytes] = ..., key: _Optional[str] = ..., idempotent: _Optional[bool] = ..., started: _Optional[bool] = ..., site: _Optional[str] = ..., sources: _Optional[_Mapping[str, _common_pb2.Source]] = ..., defaults: _Optional[bytes] = ...) -> None: ...
 
 class Completion(_message.Message):
     __slots__ = ("number", "result", "failure", "keeps_result")

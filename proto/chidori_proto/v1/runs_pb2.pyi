@@ -292,6 +292,18 @@ class UnreadSignal(_message.Message):
     at_ms: int
     def __init__(self, name: _Optional[str] = ..., payload: _Optional[bytes] = ..., sender: _Optional[str] = ..., at_ms: _Optional[int] = ...) -> None: ...
 
+class CompleteIdRequest(_message.Message):
+    __slots__ = ("prefix",)
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    prefix: str
+    def __init__(self, prefix: _Optional[str] = ...) -> None: ...
+
+class CompleteIdResponse(_message.Message):
+    __slots__ = ("run_id",)
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    def __init__(self, run_id: _Optional[str] = ...) -> None: ...
+
 class LeaseGrant(_message.Message):
     __slots__ = ("epoch", "at_ms", "after_crash")
     EPOCH_FIELD_NUMBER: _ClassVar[int]

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class RunsStub:
-    """Except in `Start`, a run id may be shortened to a unique prefix.
+    """Run ids are exact, in every service.
     A method that changes a run returns once the change is on disk.
     """
 
@@ -50,6 +50,11 @@ class RunsStub:
                 '/chidori.v1.Runs/Get',
                 request_serializer=chidori__proto_dot_v1_dot_runs__pb2.GetRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.GetResponse.FromString,
+                _registered_method=True)
+        self.CompleteId = channel.unary_unary(
+                '/chidori.v1.Runs/CompleteId',
+                request_serializer=chidori__proto_dot_v1_dot_runs__pb2.CompleteIdRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.CompleteIdResponse.FromString,
                 _registered_method=True)
         self.List = channel.unary_unary(
                 '/chidori.v1.Runs/List',
@@ -134,12 +139,12 @@ class RunsStub:
 
 
 class RunsServicer:
-    """Except in `Start`, a run id may be shortened to a unique prefix.
+    """Run ids are exact, in every service.
     A method that changes a run returns once the change is on disk.
     """
 
     def Start(self, request, context):
-        """Creates a run. With an id that exists and equal input, it returns that run.
+        """Creates a run. With an id that exists, it returns that run; or a conflict, if its agent or input is another.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -154,6 +159,13 @@ class RunsServicer:
 
     def Get(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CompleteId(self, request, context):
+        """For a person who types ids: completes the start of an id that the daemon generated.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -288,6 +300,11 @@ def add_RunsServicer_to_server(servicer, server):
                     request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.GetRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_runs__pb2.GetResponse.SerializeToString,
             ),
+            'CompleteId': grpc.unary_unary_rpc_method_handler(
+                    servicer.CompleteId,
+                    request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.CompleteIdRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_runs__pb2.CompleteIdResponse.SerializeToString,
+            ),
             'List': grpc.unary_unary_rpc_method_handler(
                     servicer.List,
                     request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.ListRequest.FromString,
@@ -377,7 +394,7 @@ def add_RunsServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Runs:
-    """Except in `Start`, a run id may be shortened to a unique prefix.
+    """Run ids are exact, in every service.
     A method that changes a run returns once the change is on disk.
     """
 
@@ -452,6 +469,33 @@ class Runs:
             '/chidori.v1.Runs/Get',
             chidori__proto_dot_v1_dot_runs__pb2.GetRequest.SerializeToString,
             chidori__proto_dot_v1_dot_runs__pb2.GetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CompleteId(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Runs/CompleteId',
+            chidori__proto_dot_v1_dot_runs__pb2.CompleteIdRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_runs__pb2.CompleteIdResponse.FromString,
             options,
             channel_credentials,
             insecure,

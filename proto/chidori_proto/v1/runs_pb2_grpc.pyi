@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class RunsStub:
-    """Except in `Start`, a run id may be shortened to a unique prefix.
+    """Run ids are exact, in every service.
     A method that changes a run returns once the change is on disk.
     """
 
@@ -36,10 +36,12 @@ class RunsStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> RunsAsyncStub: ...
     Start: _grpc.UnaryUnaryMultiCallable[_runs_pb2.StartRequest, _runs_pb2.StartResponse]
-    """Creates a run. With an id that exists and equal input, it returns that run."""
+    """Creates a run. With an id that exists, it returns that run; or a conflict, if its agent or input is another."""
     Acquire: _grpc.UnaryUnaryMultiCallable[_runs_pb2.AcquireRequest, _runs_pb2.AcquireResponse]
     """Takes a run's lease, for an attached agent."""
     Get: _grpc.UnaryUnaryMultiCallable[_runs_pb2.GetRequest, _runs_pb2.GetResponse]
+    CompleteId: _grpc.UnaryUnaryMultiCallable[_runs_pb2.CompleteIdRequest, _runs_pb2.CompleteIdResponse]
+    """For a person who types ids: completes the start of an id that the daemon generated."""
     List: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ListRequest, _runs_pb2.ListResponse]
     """Newest first."""
     Resume: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ResumeRequest, _runs_pb2.ResumeResponse]
@@ -76,16 +78,18 @@ class RunsStub:
 
 @_typing.type_check_only
 class RunsAsyncStub(RunsStub):
-    """Except in `Start`, a run id may be shortened to a unique prefix.
+    """Run ids are exact, in every service.
     A method that changes a run returns once the change is on disk.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Start: _aio.UnaryUnaryMultiCallable[_runs_pb2.StartRequest, _runs_pb2.StartResponse]  # type: ignore[assignment]
-    """Creates a run. With an id that exists and equal input, it returns that run."""
+    """Creates a run. With an id that exists, it returns that run; or a conflict, if its agent or input is another."""
     Acquire: _aio.UnaryUnaryMultiCallable[_runs_pb2.AcquireRequest, _runs_pb2.AcquireResponse]  # type: ignore[assignment]
     """Takes a run's lease, for an attached agent."""
     Get: _aio.UnaryUnaryMultiCallable[_runs_pb2.GetRequest, _runs_pb2.GetResponse]  # type: ignore[assignment]
+    CompleteId: _aio.UnaryUnaryMultiCallable[_runs_pb2.CompleteIdRequest, _runs_pb2.CompleteIdResponse]  # type: ignore[assignment]
+    """For a person who types ids: completes the start of an id that the daemon generated."""
     List: _aio.UnaryUnaryMultiCallable[_runs_pb2.ListRequest, _runs_pb2.ListResponse]  # type: ignore[assignment]
     """Newest first."""
     Resume: _aio.UnaryUnaryMultiCallable[_runs_pb2.ResumeRequest, _runs_pb2.ResumeResponse]  # type: ignore[assignment]
@@ -121,7 +125,7 @@ class RunsAsyncStub(RunsStub):
     """Checks a policy file, and says what it would have decided for each gated call of a run."""
 
 class RunsServicer(metaclass=_abc_1.ABCMeta):
-    """Except in `Start`, a run id may be shortened to a unique prefix.
+    """Run ids are exact, in every service.
     A method that changes a run returns once the change is on disk.
     """
 
@@ -131,7 +135,7 @@ class RunsServicer(metaclass=_abc_1.ABCMeta):
         request: _runs_pb2.StartRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.StartResponse, _abc.Awaitable[_runs_pb2.StartResponse]]:
-        """Creates a run. With an id that exists and equal input, it returns that run."""
+        """Creates a run. With an id that exists, it returns that run; or a conflict, if its agent or input is another."""
 
     @_abc_1.abstractmethod
     def Acquire(
@@ -147,6 +151,14 @@ class RunsServicer(metaclass=_abc_1.ABCMeta):
         request: _runs_pb2.GetRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.GetResponse, _abc.Awaitable[_runs_pb2.GetResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def CompleteId(
+        self,
+        request: _runs_pb2.CompleteIdRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.CompleteIdResponse, _abc.Awaitable[_runs_pb2.CompleteIdResponse]]:
+        """For a person who types ids: completes the start of an id that the daemon generated."""
 
     @_abc_1.abstractmethod
     def List(

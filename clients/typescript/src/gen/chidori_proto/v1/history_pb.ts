@@ -906,8 +906,6 @@ export const ReadFileResponseSchema: GenMessage<ReadFileResponse> = /*@__PURE__*
   messageDesc(file_chidori_proto_v1_history, 23);
 
 /**
- * A run id may be shortened to a unique prefix.
- *
  * @generated from service chidori.v1.History
  */
 export const History: GenService<{

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/runs.proto.
  */
 export const file_chidori_proto_v1_runs: GenFile = /*@__PURE__*/
-  fileDesc("ChtjaGlkb3JpX3Byb3RvL3YxL3J1bnMucHJvdG8SCmNoaWRvcmkudjEiuwUKA1J1bhIKCgJpZBgBIAEoCRINCgVhZ2VudBgCIAEoCRIiCgZzdGF0dXMYAyABKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIOCgZyZWFzb24YBCABKAkSFQoNY3JlYXRlZF9hdF9tcxgFIAEoBBIVCg11cGRhdGVkX2F0X21zGAYgASgEEg0KBW1vZGVsGAcgASgJEhAKCGxhdW5jaGVkGAggASgIEiIKBmxhdW5jaBgJIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEhUKDXNvdXJjZV9jb21taXQYCiABKAkSDQoFY2FsbHMYCyABKAQSFgoOcmVwbGF5ZWRfY2FsbHMYDCABKAQSEgoKbGl2ZV9jYWxscxgNIAEoBBINCgVlcG9jaBgOIAEoBBIgCgVvd25lchgPIAEoCzIRLmNoaWRvcmkudjEuT3duZXISIAoFc3BlbmQYECADKAsyES5jaGlkb3JpLnYxLlNwZW5kEh8KBXdhaXRzGBEgAygLMhAuY2hpZG9yaS52MS5XYWl0EiQKB2ZhaWx1cmUYEiABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSKgoKZGl2ZXJnZW5jZRgTIAEoCzIWLmNoaWRvcmkudjEuRGl2ZXJnZW5jZRIiCgZwYXJlbnQYFCABKAsyEi5jaGlkb3JpLnYxLlBhcmVudBISCgpydW5uaW5nX21zGBUgASgEEiIKBm9yaWdpbhgWIAEoCzISLmNoaWRvcmkudjEuT3JpZ2luEiAKBXRlcm1zGBcgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIRCglpc29sYXRpb24YGCADKAkSDgoGc2VydmVkGBkgASgIEg8KB3ZlcnNpb24YGiABKAkSEAoIcmVzdGFydHMYGyABKAQSFgoOcmVzdGFydF9yZWFzb24YHCABKAkiOwoGT3JpZ2luEg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSFAoMc2hhcmVkX2NhbGxzGAMgASgEIkIKBlBhcmVudBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEgwKBGtpbmQYAyABKAkSDQoFbGFiZWwYBCABKAkifAoFU3BlbmQSDQoFbW9kZWwYASABKAkSEAoIcmVxdWVzdHMYAiABKAQSJQoFdXNhZ2UYAyABKAsyFi5jaGlkb3JpLnYxLlRva2VuVXNhZ2USEAoIY29zdF91c2QYBCABKAESGQoRdW5wcmljZWRfcmVxdWVzdHMYBSABKAQi7gEKBFdhaXQSCwoDc2VxGAEgASgEEgwKBGtpbmQYAiABKAkSDgoGcHJvbXB0GAMgASgJEg8KB2Nob2ljZXMYBCADKAkSGwoOZGVmYXVsdF9hbnN3ZXIYBSABKAlIAIgBARIPCgdkZXRhaWxzGAYgASgJEhYKDmRlYWRsaW5lX2F0X21zGAcgASgEEhMKC3NpbmNlX2F0X21zGAggASgEEgwKBHNpdGUYCSABKAkSDgoGdGFyZ2V0GAogASgJEg4KBnJ1bl9pZBgLIAEoCRIOCgZzZW5kZXIYDCABKAlCEQoPX2RlZmF1bHRfYW5zd2VyImcKBkxhdW5jaBITCgtzb3VyY2Vfcm9vdBgBIAEoCRIWCg53b3JraW5nX2ZvbGRlchgCIAEoCRIOCgZweXRob24YAyABKAkSEQoJZW52X25hbWVzGAQgAygJEg0KBWVudHJ5GAUgASgJIkoKBU93bmVyEgwKBGhvc3QYASABKAkSCwoDcGlkGAIgASgNEhYKDndvcmtpbmdfZm9sZGVyGAMgASgJEg4KBnB5dGhvbhgEIAEoCSLaAwoMU3RhcnRSZXF1ZXN0EgoKAmlkGAEgASgJEg0KBWFnZW50GAIgASgJEg0KBWlucHV0GAMgASgMEg0KBW1vZGVsGAQgASgJEiIKBnNvdXJjZRgFIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgGIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEi4KA2VudhgHIAMoCzIhLmNoaWRvcmkudjEuU3RhcnRSZXF1ZXN0LkVudkVudHJ5EiEKBmF0dGFjaBgIIAEoCzIRLmNoaWRvcmkudjEuT3duZXISGAoQY2FsbGVyX3ZhcmlhYmxlcxgJIAMoCRILCgNsYXgYCiABKAgSFAoMcmV0cnlfZmFpbGVkGAsgASgIEiMKCXdvcmtzcGFjZRgMIAMoCzIQLmNoaWRvcmkudjEuRmlsZRIgCgV0ZXJtcxgNIAEoCzIRLmNoaWRvcmkudjEuVGVybXMSDQoFcXVldWUYDiABKAgSDwoHdmVyc2lvbhgPIAEoCRIRCglhcmd1bWVudHMYECADKAkSEwoLdHJhY2VwYXJlbnQYESABKAkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJNCg1TdGFydFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEg8KB2NyZWF0ZWQYAiABKAgSDQoFdG9rZW4YAyABKAkibgoOQWNxdWlyZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiAKBW93bmVyGAIgASgLMhEuY2hpZG9yaS52MS5Pd25lchIOCgZyZXBsYXkYAyABKAgSCwoDbGF4GAQgASgIEg0KBWV4YWN0GAUgASgIIiAKD0FjcXVpcmVSZXNwb25zZRINCgV0b2tlbhgBIAEoCSIcCgpHZXRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSLlAQoLR2V0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDQoFaW5wdXQYAiABKAwSDgoGb3V0cHV0GAMgASgMEigKCHdhcm5pbmdzGAQgAygLMhYuY2hpZG9yaS52MS5SdW5XYXJuaW5nEhUKDW5leHRfcG9zaXRpb24YBSABKAQSJgoGbGVhc2VzGAYgAygLMhYuY2hpZG9yaS52MS5MZWFzZUdyYW50EjAKDnVucmVhZF9zaWduYWxzGAcgAygLMhguY2hpZG9yaS52MS5VbnJlYWRTaWduYWwiTAoMVW5yZWFkU2lnbmFsEgwKBG5hbWUYASABKAkSDwoHcGF5bG9hZBgCIAEoDBIOCgZzZW5kZXIYAyABKAkSDQoFYXRfbXMYBCABKAQiPwoKTGVhc2VHcmFudBINCgVlcG9jaBgBIAEoBBINCgVhdF9tcxgCIAEoBBITCgthZnRlcl9jcmFzaBgDIAEoCCI4CgpSdW5XYXJuaW5nEgsKA3NlcRgBIAEoBBIPCgdtZXNzYWdlGAIgASgJEgwKBHNpdGUYAyABKAkidgoLTGlzdFJlcXVlc3QSJAoIc3RhdHVzZXMYASADKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoBBIaChJ3YWl0aW5nX2Zvcl9wZXJzb24YBCABKAgiRgoMTGlzdFJlc3BvbnNlEh0KBHJ1bnMYASADKAsyDy5jaGlkb3JpLnYxLlJ1bhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAQinAIKDVJlc3VtZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiIKBnNvdXJjZRgCIAEoCzISLmNoaWRvcmkudjEuU291cmNlEhsKE2FsbG93X3NvdXJjZV9jaGFuZ2UYAyABKAgSFAoMcmV0cnlfZmFpbGVkGAQgASgIEgsKA2xheBgFIAEoCBIvCgNlbnYYBiADKAsyIi5jaGlkb3JpLnYxLlJlc3VtZVJlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgHIAMoCRIgCgV0ZXJtcxgIIAEoCzIRLmNoaWRvcmkudjEuVGVybXMaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIuCg5SZXN1bWVSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biI8Cg1BbnN3ZXJSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDgoGYW5zd2VyGAMgASgJIjsKDkFuc3dlclJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEgsKA3NlcRgCIAEoBCJuCg5SZXNvbHZlUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEhAKBnJlc3VsdBgDIAEoDEgAEg8KBXJldHJ5GAQgASgISAASDgoEZmFpbBgFIAEoCUgAQgwKCnJlc29sdXRpb24iPAoPUmVzb2x2ZVJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEgsKA3NlcRgCIAEoBCJnCg5BcHByb3ZlUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEgwKBGRlbnkYAyABKAgSDgoGcmVhc29uGAQgASgJEg4KBmFsd2F5cxgFIAEoCBIKCgJieRgGIAEoCSI8Cg9BcHByb3ZlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEIh8KDUNhbmNlbFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIi4KDkNhbmNlbFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuIjMKEVJlYWRPdXRwdXRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIOCgZvZmZzZXQYAiABKAQiMAoSUmVhZE91dHB1dFJlc3BvbnNlEgwKBGRhdGEYASABKAwSDAoEc2l6ZRgCIAEoBCIhCg1VcGxvYWRSZXF1ZXN0EhAKCGNvbnRlbnRzGAEgAygMIh0KDlVwbG9hZFJlc3BvbnNlEgsKA2lkcxgBIAMoCSIOCgxTdGF0c1JlcXVlc3QioAEKDVN0YXRzUmVzcG9uc2USMQoEcnVucxgBIAMoCzIjLmNoaWRvcmkudjEuU3RhdHNSZXNwb25zZS5SdW5zRW50cnkSDQoFY2FsbHMYAiABKAQSIAoFc3BlbmQYAyADKAsyES5jaGlkb3JpLnYxLlNwZW5kGisKCVJ1bnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAQ6AjgBIvoCCgtGb3JrUmVxdWVzdBIOCgZydW5faWQYASABKAkSDgoGYXRfc2VxGAIgASgEEgoKAmlkGAMgASgJEiIKBnNvdXJjZRgEIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgFIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEg0KBW1vZGVsGAYgASgJEhMKBnJlc3VsdBgHIAEoDEgAiAEBEg0KBXJldXNlGAggASgIEi0KA2VudhgJIAMoCzIgLmNoaWRvcmkudjEuRm9ya1JlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgKIAMoCRIOCgZhdF9lbmQYCyABKAgSIAoFdGVybXMYDCABKAsyES5jaGlkb3JpLnYxLlRlcm1zEhIKCm9yX2VhcmxpZXIYDSABKAgaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIJCgdfcmVzdWx0IiwKDEZvcmtSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biL0AQoNUmVwbGF5UmVxdWVzdBIOCgZydW5faWQYASABKAkSIgoGc291cmNlGAIgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2USIgoGbGF1bmNoGAMgASgLMhIuY2hpZG9yaS52MS5MYXVuY2gSLwoDZW52GAQgAygLMiIuY2hpZG9yaS52MS5SZXBsYXlSZXF1ZXN0LkVudkVudHJ5EgsKA2xheBgFIAEoCBINCgVleGFjdBgGIAEoCBISCgpub19pc29sYXRlGAcgASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiwAEKDlJlcGxheVJlc3BvbnNlEioKCmRpdmVyZ2VuY2UYASABKAsyFi5jaGlkb3JpLnYxLkRpdmVyZ2VuY2USDQoFZXJyb3IYAiABKAkSDwoHcHJpbnRlZBgDIAEoCRI0CgVtYXJrcxgEIAMoCzIlLmNoaWRvcmkudjEuUmVwbGF5UmVzcG9uc2UuTWFya3NFbnRyeRosCgpNYXJrc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoBDoCOAEiJwoJRmlsZVBpZWNlEgwKBG5hbWUYASABKAkSDAoEZGF0YRgCIAEoDCIfCg1FeHBvcnRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSI2Cg5FeHBvcnRSZXNwb25zZRIkCgVwaWVjZRgBIAEoCzIVLmNoaWRvcmkudjEuRmlsZVBpZWNlIkEKDUltcG9ydFJlcXVlc3QSJAoFcGllY2UYASABKAsyFS5jaGlkb3JpLnYxLkZpbGVQaWVjZRIKCgJpZBgCIAEoCSKbAgoOSW1wb3J0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDQoFZW50cnkYAiABKAkSNgoGc291cmNlGAMgAygLMiYuY2hpZG9yaS52MS5JbXBvcnRSZXNwb25zZS5Tb3VyY2VFbnRyeRJBCgxjaGlsZF9zb3VyY2UYBCADKAsyKy5jaGlkb3JpLnYxLkltcG9ydFJlc3BvbnNlLkNoaWxkU291cmNlRW50cnkaLQoLU291cmNlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARoyChBDaGlsZFNvdXJjZUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiRgoSQ2hlY2tQb2xpY3lSZXF1ZXN0EiAKBXRlcm1zGAEgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIOCgZydW5faWQYAiABKAkicQoTQ2hlY2tQb2xpY3lSZXNwb25zZRILCgNzZXEYASABKAQSDgoGdGFyZ2V0GAIgASgJEg0KBWxhYmVsGAMgASgJEhAKCGRlY2lzaW9uGAQgASgJEg4KBnJlYXNvbhgFIAEoCRIMCgRydWxlGAYgASgJIlsKDVNpZ25hbFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgwKBG5hbWUYAiABKAkSDwoHcGF5bG9hZBgDIAEoDBILCgNrZXkYBCABKAkSDgoGc2VuZGVyGAUgASgJIkEKDlNpZ25hbFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEhEKCWR1cGxpY2F0ZRgCIAEoCCJfCgxTZXJ2ZVJlcXVlc3QSDgoGYWdlbnRzGAEgAygJEg8KB3ZlcnNpb24YAiABKAkSIAoFb3duZXIYAyABKAsyES5jaGlkb3JpLnYxLk93bmVyEgwKBHJvb20YBCABKA0iPQoNU2VydmVSZXNwb25zZRIOCgZydW5faWQYASABKAkSDQoFYWdlbnQYAiABKAkSDQoFdG9rZW4YAyABKAkq3AEKBlN0YXR1cxIWChJTVEFUVVNfVU5TUEVDSUZJRUQQABISCg5TVEFUVVNfUEVORElORxABEhIKDlNUQVRVU19SVU5OSU5HEAISEwoPU1RBVFVTX1NMRUVQSU5HEAMSEQoNU1RBVFVTX1BBVVNFRBAEEhYKElNUQVRVU19JTlRFUlJVUFRFRBAFEhMKD1NUQVRVU19ESVZFUkdFRBAGEhQKEFNUQVRVU19DT01QTEVURUQQBxIRCg1TVEFUVVNfRkFJTEVEEAgSFAoQU1RBVFVTX0NBTkNFTExFRBAJMukJCgRSdW5zEjwKBVN0YXJ0EhguY2hpZG9yaS52MS5TdGFydFJlcXVlc3QaGS5jaGlkb3JpLnYxLlN0YXJ0UmVzcG9uc2USQgoHQWNxdWlyZRIaLmNoaWRvcmkudjEuQWNxdWlyZVJlcXVlc3QaGy5jaGlkb3JpLnYxLkFjcXVpcmVSZXNwb25zZRI2CgNHZXQSFi5jaGlkb3JpLnYxLkdldFJlcXVlc3QaFy5jaGlkb3JpLnYxLkdldFJlc3BvbnNlEjkKBExpc3QSFy5jaGlkb3JpLnYxLkxpc3RSZXF1ZXN0GhguY2hpZG9yaS52MS5MaXN0UmVzcG9uc2USPwoGUmVzdW1lEhkuY2hpZG9yaS52MS5SZXN1bWVSZXF1ZXN0GhouY2hpZG9yaS52MS5SZXN1bWVSZXNwb25zZRI/CgZBbnN3ZXISGS5jaGlkb3JpLnYxLkFuc3dlclJlcXVlc3QaGi5jaGlkb3JpLnYxLkFuc3dlclJlc3BvbnNlEkIKB1Jlc29sdmUSGi5jaGlkb3JpLnYxLlJlc29sdmVSZXF1ZXN0GhsuY2hpZG9yaS52MS5SZXNvbHZlUmVzcG9uc2USQgoHQXBwcm92ZRIaLmNoaWRvcmkudjEuQXBwcm92ZVJlcXVlc3QaGy5jaGlkb3JpLnYxLkFwcHJvdmVSZXNwb25zZRI/CgZTaWduYWwSGS5jaGlkb3JpLnYxLlNpZ25hbFJlcXVlc3QaGi5jaGlkb3JpLnYxLlNpZ25hbFJlc3BvbnNlEkAKBVNlcnZlEhguY2hpZG9yaS52MS5TZXJ2ZVJlcXVlc3QaGS5jaGlkb3JpLnYxLlNlcnZlUmVzcG9uc2UoATABEj8KBkNhbmNlbBIZLmNoaWRvcmkudjEuQ2FuY2VsUmVxdWVzdBoaLmNoaWRvcmkudjEuQ2FuY2VsUmVzcG9uc2USSwoKUmVhZE91dHB1dBIdLmNoaWRvcmkudjEuUmVhZE91dHB1dFJlcXVlc3QaHi5jaGlkb3JpLnYxLlJlYWRPdXRwdXRSZXNwb25zZRI8CgVTdGF0cxIYLmNoaWRvcmkudjEuU3RhdHNSZXF1ZXN0GhkuY2hpZG9yaS52MS5TdGF0c1Jlc3BvbnNlEj8KBlVwbG9hZBIZLmNoaWRvcmkudjEuVXBsb2FkUmVxdWVzdBoaLmNoaWRvcmkudjEuVXBsb2FkUmVzcG9uc2USOQoERm9yaxIXLmNoaWRvcmkudjEuRm9ya1JlcXVlc3QaGC5jaGlkb3JpLnYxLkZvcmtSZXNwb25zZRI/CgZSZXBsYXkSGS5jaGlkb3JpLnYxLlJlcGxheVJlcXVlc3QaGi5jaGlkb3JpLnYxLlJlcGxheVJlc3BvbnNlEkEKBkV4cG9ydBIZLmNoaWRvcmkudjEuRXhwb3J0UmVxdWVzdBoaLmNoaWRvcmkudjEuRXhwb3J0UmVzcG9uc2UwARJBCgZJbXBvcnQSGS5jaGlkb3JpLnYxLkltcG9ydFJlcXVlc3QaGi5jaGlkb3JpLnYxLkltcG9ydFJlc3BvbnNlKAESUAoLQ2hlY2tQb2xpY3kSHi5jaGlkb3JpLnYxLkNoZWNrUG9saWN5UmVxdWVzdBofLmNoaWRvcmkudjEuQ2hlY2tQb2xpY3lSZXNwb25zZTABYgZwcm90bzM", [file_chidori_proto_v1_common]);
+  fileDesc("ChtjaGlkb3JpX3Byb3RvL3YxL3J1bnMucHJvdG8SCmNoaWRvcmkudjEiuwUKA1J1bhIKCgJpZBgBIAEoCRINCgVhZ2VudBgCIAEoCRIiCgZzdGF0dXMYAyABKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIOCgZyZWFzb24YBCABKAkSFQoNY3JlYXRlZF9hdF9tcxgFIAEoBBIVCg11cGRhdGVkX2F0X21zGAYgASgEEg0KBW1vZGVsGAcgASgJEhAKCGxhdW5jaGVkGAggASgIEiIKBmxhdW5jaBgJIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEhUKDXNvdXJjZV9jb21taXQYCiABKAkSDQoFY2FsbHMYCyABKAQSFgoOcmVwbGF5ZWRfY2FsbHMYDCABKAQSEgoKbGl2ZV9jYWxscxgNIAEoBBINCgVlcG9jaBgOIAEoBBIgCgVvd25lchgPIAEoCzIRLmNoaWRvcmkudjEuT3duZXISIAoFc3BlbmQYECADKAsyES5jaGlkb3JpLnYxLlNwZW5kEh8KBXdhaXRzGBEgAygLMhAuY2hpZG9yaS52MS5XYWl0EiQKB2ZhaWx1cmUYEiABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSKgoKZGl2ZXJnZW5jZRgTIAEoCzIWLmNoaWRvcmkudjEuRGl2ZXJnZW5jZRIiCgZwYXJlbnQYFCABKAsyEi5jaGlkb3JpLnYxLlBhcmVudBISCgpydW5uaW5nX21zGBUgASgEEiIKBm9yaWdpbhgWIAEoCzISLmNoaWRvcmkudjEuT3JpZ2luEiAKBXRlcm1zGBcgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIRCglpc29sYXRpb24YGCADKAkSDgoGc2VydmVkGBkgASgIEg8KB3ZlcnNpb24YGiABKAkSEAoIcmVzdGFydHMYGyABKAQSFgoOcmVzdGFydF9yZWFzb24YHCABKAkiOwoGT3JpZ2luEg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSFAoMc2hhcmVkX2NhbGxzGAMgASgEIkIKBlBhcmVudBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEgwKBGtpbmQYAyABKAkSDQoFbGFiZWwYBCABKAkifAoFU3BlbmQSDQoFbW9kZWwYASABKAkSEAoIcmVxdWVzdHMYAiABKAQSJQoFdXNhZ2UYAyABKAsyFi5jaGlkb3JpLnYxLlRva2VuVXNhZ2USEAoIY29zdF91c2QYBCABKAESGQoRdW5wcmljZWRfcmVxdWVzdHMYBSABKAQi7gEKBFdhaXQSCwoDc2VxGAEgASgEEgwKBGtpbmQYAiABKAkSDgoGcHJvbXB0GAMgASgJEg8KB2Nob2ljZXMYBCADKAkSGwoOZGVmYXVsdF9hbnN3ZXIYBSABKAlIAIgBARIPCgdkZXRhaWxzGAYgASgJEhYKDmRlYWRsaW5lX2F0X21zGAcgASgEEhMKC3NpbmNlX2F0X21zGAggASgEEgwKBHNpdGUYCSABKAkSDgoGdGFyZ2V0GAogASgJEg4KBnJ1bl9pZBgLIAEoCRIOCgZzZW5kZXIYDCABKAlCEQoPX2RlZmF1bHRfYW5zd2VyImcKBkxhdW5jaBITCgtzb3VyY2Vfcm9vdBgBIAEoCRIWCg53b3JraW5nX2ZvbGRlchgCIAEoCRIOCgZweXRob24YAyABKAkSEQoJZW52X25hbWVzGAQgAygJEg0KBWVudHJ5GAUgASgJIkoKBU93bmVyEgwKBGhvc3QYASABKAkSCwoDcGlkGAIgASgNEhYKDndvcmtpbmdfZm9sZGVyGAMgASgJEg4KBnB5dGhvbhgEIAEoCSLaAwoMU3RhcnRSZXF1ZXN0EgoKAmlkGAEgASgJEg0KBWFnZW50GAIgASgJEg0KBWlucHV0GAMgASgMEg0KBW1vZGVsGAQgASgJEiIKBnNvdXJjZRgFIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgGIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEi4KA2VudhgHIAMoCzIhLmNoaWRvcmkudjEuU3RhcnRSZXF1ZXN0LkVudkVudHJ5EiEKBmF0dGFjaBgIIAEoCzIRLmNoaWRvcmkudjEuT3duZXISGAoQY2FsbGVyX3ZhcmlhYmxlcxgJIAMoCRILCgNsYXgYCiABKAgSFAoMcmV0cnlfZmFpbGVkGAsgASgIEiMKCXdvcmtzcGFjZRgMIAMoCzIQLmNoaWRvcmkudjEuRmlsZRIgCgV0ZXJtcxgNIAEoCzIRLmNoaWRvcmkudjEuVGVybXMSDQoFcXVldWUYDiABKAgSDwoHdmVyc2lvbhgPIAEoCRIRCglhcmd1bWVudHMYECADKAkSEwoLdHJhY2VwYXJlbnQYESABKAkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJNCg1TdGFydFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEg8KB2NyZWF0ZWQYAiABKAgSDQoFdG9rZW4YAyABKAkibgoOQWNxdWlyZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiAKBW93bmVyGAIgASgLMhEuY2hpZG9yaS52MS5Pd25lchIOCgZyZXBsYXkYAyABKAgSCwoDbGF4GAQgASgIEg0KBWV4YWN0GAUgASgIIiAKD0FjcXVpcmVSZXNwb25zZRINCgV0b2tlbhgBIAEoCSIcCgpHZXRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSLlAQoLR2V0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDQoFaW5wdXQYAiABKAwSDgoGb3V0cHV0GAMgASgMEigKCHdhcm5pbmdzGAQgAygLMhYuY2hpZG9yaS52MS5SdW5XYXJuaW5nEhUKDW5leHRfcG9zaXRpb24YBSABKAQSJgoGbGVhc2VzGAYgAygLMhYuY2hpZG9yaS52MS5MZWFzZUdyYW50EjAKDnVucmVhZF9zaWduYWxzGAcgAygLMhguY2hpZG9yaS52MS5VbnJlYWRTaWduYWwiTAoMVW5yZWFkU2lnbmFsEgwKBG5hbWUYASABKAkSDwoHcGF5bG9hZBgCIAEoDBIOCgZzZW5kZXIYAyABKAkSDQoFYXRfbXMYBCABKAQiIwoRQ29tcGxldGVJZFJlcXVlc3QSDgoGcHJlZml4GAEgASgJIiQKEkNvbXBsZXRlSWRSZXNwb25zZRIOCgZydW5faWQYASABKAkiPwoKTGVhc2VHcmFudBINCgVlcG9jaBgBIAEoBBINCgVhdF9tcxgCIAEoBBITCgthZnRlcl9jcmFzaBgDIAEoCCI4CgpSdW5XYXJuaW5nEgsKA3NlcRgBIAEoBBIPCgdtZXNzYWdlGAIgASgJEgwKBHNpdGUYAyABKAkidgoLTGlzdFJlcXVlc3QSJAoIc3RhdHVzZXMYASADKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoBBIaChJ3YWl0aW5nX2Zvcl9wZXJzb24YBCABKAgiRgoMTGlzdFJlc3BvbnNlEh0KBHJ1bnMYASADKAsyDy5jaGlkb3JpLnYxLlJ1bhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAQinAIKDVJlc3VtZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiIKBnNvdXJjZRgCIAEoCzISLmNoaWRvcmkudjEuU291cmNlEhsKE2FsbG93X3NvdXJjZV9jaGFuZ2UYAyABKAgSFAoMcmV0cnlfZmFpbGVkGAQgASgIEgsKA2xheBgFIAEoCBIvCgNlbnYYBiADKAsyIi5jaGlkb3JpLnYxLlJlc3VtZVJlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgHIAMoCRIgCgV0ZXJtcxgIIAEoCzIRLmNoaWRvcmkudjEuVGVybXMaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIuCg5SZXN1bWVSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biI8Cg1BbnN3ZXJSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDgoGYW5zd2VyGAMgASgJIjsKDkFuc3dlclJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEgsKA3NlcRgCIAEoBCJuCg5SZXNvbHZlUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEhAKBnJlc3VsdBgDIAEoDEgAEg8KBXJldHJ5GAQgASgISAASDgoEZmFpbBgFIAEoCUgAQgwKCnJlc29sdXRpb24iPAoPUmVzb2x2ZVJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEgsKA3NlcRgCIAEoBCJnCg5BcHByb3ZlUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEgwKBGRlbnkYAyABKAgSDgoGcmVhc29uGAQgASgJEg4KBmFsd2F5cxgFIAEoCBIKCgJieRgGIAEoCSI8Cg9BcHByb3ZlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEIh8KDUNhbmNlbFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIi4KDkNhbmNlbFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuIjMKEVJlYWRPdXRwdXRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIOCgZvZmZzZXQYAiABKAQiMAoSUmVhZE91dHB1dFJlc3BvbnNlEgwKBGRhdGEYASABKAwSDAoEc2l6ZRgCIAEoBCIhCg1VcGxvYWRSZXF1ZXN0EhAKCGNvbnRlbnRzGAEgAygMIh0KDlVwbG9hZFJlc3BvbnNlEgsKA2lkcxgBIAMoCSIOCgxTdGF0c1JlcXVlc3QioAEKDVN0YXRzUmVzcG9uc2USMQoEcnVucxgBIAMoCzIjLmNoaWRvcmkudjEuU3RhdHNSZXNwb25zZS5SdW5zRW50cnkSDQoFY2FsbHMYAiABKAQSIAoFc3BlbmQYAyADKAsyES5jaGlkb3JpLnYxLlNwZW5kGisKCVJ1bnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAQ6AjgBIvoCCgtGb3JrUmVxdWVzdBIOCgZydW5faWQYASABKAkSDgoGYXRfc2VxGAIgASgEEgoKAmlkGAMgASgJEiIKBnNvdXJjZRgEIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgFIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEg0KBW1vZGVsGAYgASgJEhMKBnJlc3VsdBgHIAEoDEgAiAEBEg0KBXJldXNlGAggASgIEi0KA2VudhgJIAMoCzIgLmNoaWRvcmkudjEuRm9ya1JlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgKIAMoCRIOCgZhdF9lbmQYCyABKAgSIAoFdGVybXMYDCABKAsyES5jaGlkb3JpLnYxLlRlcm1zEhIKCm9yX2VhcmxpZXIYDSABKAgaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIJCgdfcmVzdWx0IiwKDEZvcmtSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biL0AQoNUmVwbGF5UmVxdWVzdBIOCgZydW5faWQYASABKAkSIgoGc291cmNlGAIgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2USIgoGbGF1bmNoGAMgASgLMhIuY2hpZG9yaS52MS5MYXVuY2gSLwoDZW52GAQgAygLMiIuY2hpZG9yaS52MS5SZXBsYXlSZXF1ZXN0LkVudkVudHJ5EgsKA2xheBgFIAEoCBINCgVleGFjdBgGIAEoCBISCgpub19pc29sYXRlGAcgASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiwAEKDlJlcGxheVJlc3BvbnNlEioKCmRpdmVyZ2VuY2UYASABKAsyFi5jaGlkb3JpLnYxLkRpdmVyZ2VuY2USDQoFZXJyb3IYAiABKAkSDwoHcHJpbnRlZBgDIAEoCRI0CgVtYXJrcxgEIAMoCzIlLmNoaWRvcmkudjEuUmVwbGF5UmVzcG9uc2UuTWFya3NFbnRyeRosCgpNYXJrc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoBDoCOAEiJwoJRmlsZVBpZWNlEgwKBG5hbWUYASABKAkSDAoEZGF0YRgCIAEoDCIfCg1FeHBvcnRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSI2Cg5FeHBvcnRSZXNwb25zZRIkCgVwaWVjZRgBIAEoCzIVLmNoaWRvcmkudjEuRmlsZVBpZWNlIkEKDUltcG9ydFJlcXVlc3QSJAoFcGllY2UYASABKAsyFS5jaGlkb3JpLnYxLkZpbGVQaWVjZRIKCgJpZBgCIAEoCSKbAgoOSW1wb3J0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDQoFZW50cnkYAiABKAkSNgoGc291cmNlGAMgAygLMiYuY2hpZG9yaS52MS5JbXBvcnRSZXNwb25zZS5Tb3VyY2VFbnRyeRJBCgxjaGlsZF9zb3VyY2UYBCADKAsyKy5jaGlkb3JpLnYxLkltcG9ydFJlc3BvbnNlLkNoaWxkU291cmNlRW50cnkaLQoLU291cmNlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARoyChBDaGlsZFNvdXJjZUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiRgoSQ2hlY2tQb2xpY3lSZXF1ZXN0EiAKBXRlcm1zGAEgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIOCgZydW5faWQYAiABKAkicQoTQ2hlY2tQb2xpY3lSZXNwb25zZRILCgNzZXEYASABKAQSDgoGdGFyZ2V0GAIgASgJEg0KBWxhYmVsGAMgASgJEhAKCGRlY2lzaW9uGAQgASgJEg4KBnJlYXNvbhgFIAEoCRIMCgRydWxlGAYgASgJIlsKDVNpZ25hbFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgwKBG5hbWUYAiABKAkSDwoHcGF5bG9hZBgDIAEoDBILCgNrZXkYBCABKAkSDgoGc2VuZGVyGAUgASgJIkEKDlNpZ25hbFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEhEKCWR1cGxpY2F0ZRgCIAEoCCJfCgxTZXJ2ZVJlcXVlc3QSDgoGYWdlbnRzGAEgAygJEg8KB3ZlcnNpb24YAiABKAkSIAoFb3duZXIYAyABKAsyES5jaGlkb3JpLnYxLk93bmVyEgwKBHJvb20YBCABKA0iPQoNU2VydmVSZXNwb25zZRIOCgZydW5faWQYASABKAkSDQoFYWdlbnQYAiABKAkSDQoFdG9rZW4YAyABKAkq3AEKBlN0YXR1cxIWChJTVEFUVVNfVU5TUEVDSUZJRUQQABISCg5TVEFUVVNfUEVORElORxABEhIKDlNUQVRVU19SVU5OSU5HEAISEwoPU1RBVFVTX1NMRUVQSU5HEAMSEQoNU1RBVFVTX1BBVVNFRBAEEhYKElNUQVRVU19JTlRFUlJVUFRFRBAFEhMKD1NUQVRVU19ESVZFUkdFRBAGEhQKEFNUQVRVU19DT01QTEVURUQQBxIRCg1TVEFUVVNfRkFJTEVEEAgSFAoQU1RBVFVTX0NBTkNFTExFRBAJMrYKCgRSdW5zEjwKBVN0YXJ0EhguY2hpZG9yaS52MS5TdGFydFJlcXVlc3QaGS5jaGlkb3JpLnYxLlN0YXJ0UmVzcG9uc2USQgoHQWNxdWlyZRIaLmNoaWRvcmkudjEuQWNxdWlyZVJlcXVlc3QaGy5jaGlkb3JpLnYxLkFjcXVpcmVSZXNwb25zZRI2CgNHZXQSFi5jaGlkb3JpLnYxLkdldFJlcXVlc3QaFy5jaGlkb3JpLnYxLkdldFJlc3BvbnNlEksKCkNvbXBsZXRlSWQSHS5jaGlkb3JpLnYxLkNvbXBsZXRlSWRSZXF1ZXN0Gh4uY2hpZG9yaS52MS5Db21wbGV0ZUlkUmVzcG9uc2USOQoETGlzdBIXLmNoaWRvcmkudjEuTGlzdFJlcXVlc3QaGC5jaGlkb3JpLnYxLkxpc3RSZXNwb25zZRI/CgZSZXN1bWUSGS5jaGlkb3JpLnYxLlJlc3VtZVJlcXVlc3QaGi5jaGlkb3JpLnYxLlJlc3VtZVJlc3BvbnNlEj8KBkFuc3dlchIZLmNoaWRvcmkudjEuQW5zd2VyUmVxdWVzdBoaLmNoaWRvcmkudjEuQW5zd2VyUmVzcG9uc2USQgoHUmVzb2x2ZRIaLmNoaWRvcmkudjEuUmVzb2x2ZVJlcXVlc3QaGy5jaGlkb3JpLnYxLlJlc29sdmVSZXNwb25zZRJCCgdBcHByb3ZlEhouY2hpZG9yaS52MS5BcHByb3ZlUmVxdWVzdBobLmNoaWRvcmkudjEuQXBwcm92ZVJlc3BvbnNlEj8KBlNpZ25hbBIZLmNoaWRvcmkudjEuU2lnbmFsUmVxdWVzdBoaLmNoaWRvcmkudjEuU2lnbmFsUmVzcG9uc2USQAoFU2VydmUSGC5jaGlkb3JpLnYxLlNlcnZlUmVxdWVzdBoZLmNoaWRvcmkudjEuU2VydmVSZXNwb25zZSgBMAESPwoGQ2FuY2VsEhkuY2hpZG9yaS52MS5DYW5jZWxSZXF1ZXN0GhouY2hpZG9yaS52MS5DYW5jZWxSZXNwb25zZRJLCgpSZWFkT3V0cHV0Eh0uY2hpZG9yaS52MS5SZWFkT3V0cHV0UmVxdWVzdBoeLmNoaWRvcmkudjEuUmVhZE91dHB1dFJlc3BvbnNlEjwKBVN0YXRzEhguY2hpZG9yaS52MS5TdGF0c1JlcXVlc3QaGS5jaGlkb3JpLnYxLlN0YXRzUmVzcG9uc2USPwoGVXBsb2FkEhkuY2hpZG9yaS52MS5VcGxvYWRSZXF1ZXN0GhouY2hpZG9yaS52MS5VcGxvYWRSZXNwb25zZRI5CgRGb3JrEhcuY2hpZG9yaS52MS5Gb3JrUmVxdWVzdBoYLmNoaWRvcmkudjEuRm9ya1Jlc3BvbnNlEj8KBlJlcGxheRIZLmNoaWRvcmkudjEuUmVwbGF5UmVxdWVzdBoaLmNoaWRvcmkudjEuUmVwbGF5UmVzcG9uc2USQQoGRXhwb3J0EhkuY2hpZG9yaS52MS5FeHBvcnRSZXF1ZXN0GhouY2hpZG9yaS52MS5FeHBvcnRSZXNwb25zZTABEkEKBkltcG9ydBIZLmNoaWRvcmkudjEuSW1wb3J0UmVxdWVzdBoaLmNoaWRvcmkudjEuSW1wb3J0UmVzcG9uc2UoARJQCgtDaGVja1BvbGljeRIeLmNoaWRvcmkudjEuQ2hlY2tQb2xpY3lSZXF1ZXN0Gh8uY2hpZG9yaS52MS5DaGVja1BvbGljeVJlc3BvbnNlMAFiBnByb3RvMw", [file_chidori_proto_v1_common]);
 
 /**
  * @generated from message chidori.v1.Run
@@ -350,7 +350,8 @@ export type Wait = Message<"chidori.v1.Wait"> & {
   defaultAnswer?: string | undefined;
 
   /**
-   * Cut to 64 KiB.
+   * A question's details, or a call's args with invisible characters escaped. `Get` gives them whole; elsewhere
+   * they are cut to 64 KiB, and say so.
    *
    * @generated from field: string details = 6;
    */
@@ -813,6 +814,44 @@ export const UnreadSignalSchema: GenMessage<UnreadSignal> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_runs, 13);
 
 /**
+ * @generated from message chidori.v1.CompleteIdRequest
+ */
+export type CompleteIdRequest = Message<"chidori.v1.CompleteIdRequest"> & {
+  /**
+   * At least 4 characters. One that fits several generated ids is invalid.
+   *
+   * @generated from field: string prefix = 1;
+   */
+  prefix: string;
+};
+
+/**
+ * Describes the message chidori.v1.CompleteIdRequest.
+ * Use `create(CompleteIdRequestSchema)` to create a new message.
+ */
+export const CompleteIdRequestSchema: GenMessage<CompleteIdRequest> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_runs, 14);
+
+/**
+ * @generated from message chidori.v1.CompleteIdResponse
+ */
+export type CompleteIdResponse = Message<"chidori.v1.CompleteIdResponse"> & {
+  /**
+   * The prefix itself if a run has exactly that id, or if it fits no generated id.
+   *
+   * @generated from field: string run_id = 1;
+   */
+  runId: string;
+};
+
+/**
+ * Describes the message chidori.v1.CompleteIdResponse.
+ * Use `create(CompleteIdResponseSchema)` to create a new message.
+ */
+export const CompleteIdResponseSchema: GenMessage<CompleteIdResponse> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_runs, 15);
+
+/**
  * @generated from message chidori.v1.LeaseGrant
  */
 export type LeaseGrant = Message<"chidori.v1.LeaseGrant"> & {
@@ -839,7 +878,7 @@ export type LeaseGrant = Message<"chidori.v1.LeaseGrant"> & {
  * Use `create(LeaseGrantSchema)` to create a new message.
  */
 export const LeaseGrantSchema: GenMessage<LeaseGrant> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 14);
+  messageDesc(file_chidori_proto_v1_runs, 16);
 
 /**
  * @generated from message chidori.v1.RunWarning
@@ -866,7 +905,7 @@ export type RunWarning = Message<"chidori.v1.RunWarning"> & {
  * Use `create(RunWarningSchema)` to create a new message.
  */
 export const RunWarningSchema: GenMessage<RunWarning> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 15);
+  messageDesc(file_chidori_proto_v1_runs, 17);
 
 /**
  * @generated from message chidori.v1.ListRequest
@@ -906,7 +945,7 @@ export type ListRequest = Message<"chidori.v1.ListRequest"> & {
  * Use `create(ListRequestSchema)` to create a new message.
  */
 export const ListRequestSchema: GenMessage<ListRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 16);
+  messageDesc(file_chidori_proto_v1_runs, 18);
 
 /**
  * @generated from message chidori.v1.ListResponse
@@ -930,7 +969,7 @@ export type ListResponse = Message<"chidori.v1.ListResponse"> & {
  * Use `create(ListResponseSchema)` to create a new message.
  */
 export const ListResponseSchema: GenMessage<ListResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 17);
+  messageDesc(file_chidori_proto_v1_runs, 19);
 
 /**
  * @generated from message chidori.v1.ResumeRequest
@@ -994,7 +1033,7 @@ export type ResumeRequest = Message<"chidori.v1.ResumeRequest"> & {
  * Use `create(ResumeRequestSchema)` to create a new message.
  */
 export const ResumeRequestSchema: GenMessage<ResumeRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 18);
+  messageDesc(file_chidori_proto_v1_runs, 20);
 
 /**
  * @generated from message chidori.v1.ResumeResponse
@@ -1011,7 +1050,7 @@ export type ResumeResponse = Message<"chidori.v1.ResumeResponse"> & {
  * Use `create(ResumeResponseSchema)` to create a new message.
  */
 export const ResumeResponseSchema: GenMessage<ResumeResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 19);
+  messageDesc(file_chidori_proto_v1_runs, 21);
 
 /**
  * @generated from message chidori.v1.AnswerRequest
@@ -1023,7 +1062,7 @@ export type AnswerRequest = Message<"chidori.v1.AnswerRequest"> & {
   runId: string;
 
   /**
-   * May be 0 if only one question is open. If the run has none of its own, it may be one of a child's.
+   * The question, which may be a child's. May be 0 only if the run and its children have never had another.
    *
    * @generated from field: uint64 seq = 2;
    */
@@ -1042,7 +1081,7 @@ export type AnswerRequest = Message<"chidori.v1.AnswerRequest"> & {
  * Use `create(AnswerRequestSchema)` to create a new message.
  */
 export const AnswerRequestSchema: GenMessage<AnswerRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 20);
+  messageDesc(file_chidori_proto_v1_runs, 22);
 
 /**
  * @generated from message chidori.v1.AnswerResponse
@@ -1064,7 +1103,7 @@ export type AnswerResponse = Message<"chidori.v1.AnswerResponse"> & {
  * Use `create(AnswerResponseSchema)` to create a new message.
  */
 export const AnswerResponseSchema: GenMessage<AnswerResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 21);
+  messageDesc(file_chidori_proto_v1_runs, 23);
 
 /**
  * @generated from message chidori.v1.ResolveRequest
@@ -1076,7 +1115,7 @@ export type ResolveRequest = Message<"chidori.v1.ResolveRequest"> & {
   runId: string;
 
   /**
-   * May be 0 if only one call is in doubt.
+   * The call, which may be a child's. May be 0 only if the run and its children have never had another doubt.
    *
    * @generated from field: uint64 seq = 2;
    */
@@ -1117,7 +1156,7 @@ export type ResolveRequest = Message<"chidori.v1.ResolveRequest"> & {
  * Use `create(ResolveRequestSchema)` to create a new message.
  */
 export const ResolveRequestSchema: GenMessage<ResolveRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 22);
+  messageDesc(file_chidori_proto_v1_runs, 24);
 
 /**
  * @generated from message chidori.v1.ResolveResponse
@@ -1139,7 +1178,7 @@ export type ResolveResponse = Message<"chidori.v1.ResolveResponse"> & {
  * Use `create(ResolveResponseSchema)` to create a new message.
  */
 export const ResolveResponseSchema: GenMessage<ResolveResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 23);
+  messageDesc(file_chidori_proto_v1_runs, 25);
 
 /**
  * @generated from message chidori.v1.ApproveRequest
@@ -1151,7 +1190,7 @@ export type ApproveRequest = Message<"chidori.v1.ApproveRequest"> & {
   runId: string;
 
   /**
-   * May be 0 if only one call is held. If the run has none of its own, it may be one of a child's.
+   * The call, which may be a child's. May be 0 only if the run and its children have never asked for another approval.
    *
    * @generated from field: uint64 seq = 2;
    */
@@ -1191,7 +1230,7 @@ export type ApproveRequest = Message<"chidori.v1.ApproveRequest"> & {
  * Use `create(ApproveRequestSchema)` to create a new message.
  */
 export const ApproveRequestSchema: GenMessage<ApproveRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 24);
+  messageDesc(file_chidori_proto_v1_runs, 26);
 
 /**
  * @generated from message chidori.v1.ApproveResponse
@@ -1213,7 +1252,7 @@ export type ApproveResponse = Message<"chidori.v1.ApproveResponse"> & {
  * Use `create(ApproveResponseSchema)` to create a new message.
  */
 export const ApproveResponseSchema: GenMessage<ApproveResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 25);
+  messageDesc(file_chidori_proto_v1_runs, 27);
 
 /**
  * @generated from message chidori.v1.CancelRequest
@@ -1230,7 +1269,7 @@ export type CancelRequest = Message<"chidori.v1.CancelRequest"> & {
  * Use `create(CancelRequestSchema)` to create a new message.
  */
 export const CancelRequestSchema: GenMessage<CancelRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 26);
+  messageDesc(file_chidori_proto_v1_runs, 28);
 
 /**
  * @generated from message chidori.v1.CancelResponse
@@ -1247,7 +1286,7 @@ export type CancelResponse = Message<"chidori.v1.CancelResponse"> & {
  * Use `create(CancelResponseSchema)` to create a new message.
  */
 export const CancelResponseSchema: GenMessage<CancelResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 27);
+  messageDesc(file_chidori_proto_v1_runs, 29);
 
 /**
  * @generated from message chidori.v1.ReadOutputRequest
@@ -1271,7 +1310,7 @@ export type ReadOutputRequest = Message<"chidori.v1.ReadOutputRequest"> & {
  * Use `create(ReadOutputRequestSchema)` to create a new message.
  */
 export const ReadOutputRequestSchema: GenMessage<ReadOutputRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 28);
+  messageDesc(file_chidori_proto_v1_runs, 30);
 
 /**
  * @generated from message chidori.v1.ReadOutputResponse
@@ -1297,7 +1336,7 @@ export type ReadOutputResponse = Message<"chidori.v1.ReadOutputResponse"> & {
  * Use `create(ReadOutputResponseSchema)` to create a new message.
  */
 export const ReadOutputResponseSchema: GenMessage<ReadOutputResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 29);
+  messageDesc(file_chidori_proto_v1_runs, 31);
 
 /**
  * @generated from message chidori.v1.UploadRequest
@@ -1316,7 +1355,7 @@ export type UploadRequest = Message<"chidori.v1.UploadRequest"> & {
  * Use `create(UploadRequestSchema)` to create a new message.
  */
 export const UploadRequestSchema: GenMessage<UploadRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 30);
+  messageDesc(file_chidori_proto_v1_runs, 32);
 
 /**
  * @generated from message chidori.v1.UploadResponse
@@ -1335,7 +1374,7 @@ export type UploadResponse = Message<"chidori.v1.UploadResponse"> & {
  * Use `create(UploadResponseSchema)` to create a new message.
  */
 export const UploadResponseSchema: GenMessage<UploadResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 31);
+  messageDesc(file_chidori_proto_v1_runs, 33);
 
 /**
  * @generated from message chidori.v1.StatsRequest
@@ -1348,7 +1387,7 @@ export type StatsRequest = Message<"chidori.v1.StatsRequest"> & {
  * Use `create(StatsRequestSchema)` to create a new message.
  */
 export const StatsRequestSchema: GenMessage<StatsRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 32);
+  messageDesc(file_chidori_proto_v1_runs, 34);
 
 /**
  * @generated from message chidori.v1.StatsResponse
@@ -1377,7 +1416,7 @@ export type StatsResponse = Message<"chidori.v1.StatsResponse"> & {
  * Use `create(StatsResponseSchema)` to create a new message.
  */
 export const StatsResponseSchema: GenMessage<StatsResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 33);
+  messageDesc(file_chidori_proto_v1_runs, 35);
 
 /**
  * @generated from message chidori.v1.ForkRequest
@@ -1474,7 +1513,7 @@ export type ForkRequest = Message<"chidori.v1.ForkRequest"> & {
  * Use `create(ForkRequestSchema)` to create a new message.
  */
 export const ForkRequestSchema: GenMessage<ForkRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 34);
+  messageDesc(file_chidori_proto_v1_runs, 36);
 
 /**
  * @generated from message chidori.v1.ForkResponse
@@ -1491,7 +1530,7 @@ export type ForkResponse = Message<"chidori.v1.ForkResponse"> & {
  * Use `create(ForkResponseSchema)` to create a new message.
  */
 export const ForkResponseSchema: GenMessage<ForkResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 35);
+  messageDesc(file_chidori_proto_v1_runs, 37);
 
 /**
  * @generated from message chidori.v1.ReplayRequest
@@ -1544,7 +1583,7 @@ export type ReplayRequest = Message<"chidori.v1.ReplayRequest"> & {
  * Use `create(ReplayRequestSchema)` to create a new message.
  */
 export const ReplayRequestSchema: GenMessage<ReplayRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 36);
+  messageDesc(file_chidori_proto_v1_runs, 38);
 
 /**
  * With neither `divergence` nor `error` it passed: a completed or failed run ended the same way, and any other
@@ -1585,7 +1624,7 @@ export type ReplayResponse = Message<"chidori.v1.ReplayResponse"> & {
  * Use `create(ReplayResponseSchema)` to create a new message.
  */
 export const ReplayResponseSchema: GenMessage<ReplayResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 37);
+  messageDesc(file_chidori_proto_v1_runs, 39);
 
 /**
  * The pieces of one file are joined in the order in which they come.
@@ -1611,7 +1650,7 @@ export type FilePiece = Message<"chidori.v1.FilePiece"> & {
  * Use `create(FilePieceSchema)` to create a new message.
  */
 export const FilePieceSchema: GenMessage<FilePiece> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 38);
+  messageDesc(file_chidori_proto_v1_runs, 40);
 
 /**
  * @generated from message chidori.v1.ExportRequest
@@ -1628,7 +1667,7 @@ export type ExportRequest = Message<"chidori.v1.ExportRequest"> & {
  * Use `create(ExportRequestSchema)` to create a new message.
  */
 export const ExportRequestSchema: GenMessage<ExportRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 39);
+  messageDesc(file_chidori_proto_v1_runs, 41);
 
 /**
  * @generated from message chidori.v1.ExportResponse
@@ -1645,7 +1684,7 @@ export type ExportResponse = Message<"chidori.v1.ExportResponse"> & {
  * Use `create(ExportResponseSchema)` to create a new message.
  */
 export const ExportResponseSchema: GenMessage<ExportResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 40);
+  messageDesc(file_chidori_proto_v1_runs, 42);
 
 /**
  * @generated from message chidori.v1.ImportRequest
@@ -1669,7 +1708,7 @@ export type ImportRequest = Message<"chidori.v1.ImportRequest"> & {
  * Use `create(ImportRequestSchema)` to create a new message.
  */
 export const ImportRequestSchema: GenMessage<ImportRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 41);
+  messageDesc(file_chidori_proto_v1_runs, 43);
 
 /**
  * @generated from message chidori.v1.ImportResponse
@@ -1704,7 +1743,7 @@ export type ImportResponse = Message<"chidori.v1.ImportResponse"> & {
  * Use `create(ImportResponseSchema)` to create a new message.
  */
 export const ImportResponseSchema: GenMessage<ImportResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 42);
+  messageDesc(file_chidori_proto_v1_runs, 44);
 
 /**
  * @generated from message chidori.v1.CheckPolicyRequest
@@ -1730,7 +1769,7 @@ export type CheckPolicyRequest = Message<"chidori.v1.CheckPolicyRequest"> & {
  * Use `create(CheckPolicyRequestSchema)` to create a new message.
  */
 export const CheckPolicyRequestSchema: GenMessage<CheckPolicyRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 43);
+  messageDesc(file_chidori_proto_v1_runs, 45);
 
 /**
  * @generated from message chidori.v1.CheckPolicyResponse
@@ -1776,7 +1815,7 @@ export type CheckPolicyResponse = Message<"chidori.v1.CheckPolicyResponse"> & {
  * Use `create(CheckPolicyResponseSchema)` to create a new message.
  */
 export const CheckPolicyResponseSchema: GenMessage<CheckPolicyResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 44);
+  messageDesc(file_chidori_proto_v1_runs, 46);
 
 /**
  * @generated from message chidori.v1.SignalRequest
@@ -1821,7 +1860,7 @@ export type SignalRequest = Message<"chidori.v1.SignalRequest"> & {
  * Use `create(SignalRequestSchema)` to create a new message.
  */
 export const SignalRequestSchema: GenMessage<SignalRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 45);
+  messageDesc(file_chidori_proto_v1_runs, 47);
 
 /**
  * @generated from message chidori.v1.SignalResponse
@@ -1845,7 +1884,7 @@ export type SignalResponse = Message<"chidori.v1.SignalResponse"> & {
  * Use `create(SignalResponseSchema)` to create a new message.
  */
 export const SignalResponseSchema: GenMessage<SignalResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 46);
+  messageDesc(file_chidori_proto_v1_runs, 48);
 
 /**
  * @generated from message chidori.v1.ServeRequest
@@ -1881,7 +1920,7 @@ export type ServeRequest = Message<"chidori.v1.ServeRequest"> & {
  * Use `create(ServeRequestSchema)` to create a new message.
  */
 export const ServeRequestSchema: GenMessage<ServeRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 47);
+  messageDesc(file_chidori_proto_v1_runs, 49);
 
 /**
  * The lease of a run that is ready.
@@ -1910,7 +1949,7 @@ export type ServeResponse = Message<"chidori.v1.ServeResponse"> & {
  * Use `create(ServeResponseSchema)` to create a new message.
  */
 export const ServeResponseSchema: GenMessage<ServeResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 48);
+  messageDesc(file_chidori_proto_v1_runs, 50);
 
 /**
  * @generated from enum chidori.v1.Status
@@ -1986,14 +2025,14 @@ export const StatusSchema: GenEnum<Status> = /*@__PURE__*/
   enumDesc(file_chidori_proto_v1_runs, 0);
 
 /**
- * Except in `Start`, a run id may be shortened to a unique prefix.
+ * Run ids are exact, in every service.
  * A method that changes a run returns once the change is on disk.
  *
  * @generated from service chidori.v1.Runs
  */
 export const Runs: GenService<{
   /**
-   * Creates a run. With an id that exists and equal input, it returns that run.
+   * Creates a run. With an id that exists, it returns that run; or a conflict, if its agent or input is another.
    *
    * @generated from rpc chidori.v1.Runs.Start
    */
@@ -2019,6 +2058,16 @@ export const Runs: GenService<{
     methodKind: "unary";
     input: typeof GetRequestSchema;
     output: typeof GetResponseSchema;
+  },
+  /**
+   * For a person who types ids: completes the start of an id that the daemon generated.
+   *
+   * @generated from rpc chidori.v1.Runs.CompleteId
+   */
+  completeId: {
+    methodKind: "unary";
+    input: typeof CompleteIdRequestSchema;
+    output: typeof CompleteIdResponseSchema;
   },
   /**
    * Newest first.
