@@ -610,9 +610,11 @@ type Wait struct {
 	// The run whose wait it is. For a signal, `choices` has the names that would end it.
 	RunId string `protobuf:"bytes,11,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	// For a signal that only one run may send: that run's id or name. No person can end such a wait.
-	Sender        string `protobuf:"bytes,12,opt,name=sender,proto3" json:"sender,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Sender string `protobuf:"bytes,12,opt,name=sender,proto3" json:"sender,omitempty"`
+	// For a call in doubt: the key that the tool was given, or the request's `Idempotency-Key` header.
+	IdempotencyKey string `protobuf:"bytes,13,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Wait) Reset() {
@@ -725,6 +727,13 @@ func (x *Wait) GetRunId() string {
 func (x *Wait) GetSender() string {
 	if x != nil {
 		return x.Sender
+	}
+	return ""
+}
+
+func (x *Wait) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
 	}
 	return ""
 }
@@ -3843,7 +3852,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\brequests\x18\x02 \x01(\x04R\brequests\x12,\n" +
 	"\x05usage\x18\x03 \x01(\v2\x16.chidori.v1.TokenUsageR\x05usage\x12\x19\n" +
 	"\bcost_usd\x18\x04 \x01(\x01R\acostUsd\x12+\n" +
-	"\x11unpriced_requests\x18\x05 \x01(\x04R\x10unpricedRequests\"\xd8\x02\n" +
+	"\x11unpriced_requests\x18\x05 \x01(\x04R\x10unpricedRequests\"\x81\x03\n" +
 	"\x04Wait\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x16\n" +
@@ -3857,7 +3866,8 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x06target\x18\n" +
 	" \x01(\tR\x06target\x12\x15\n" +
 	"\x06run_id\x18\v \x01(\tR\x05runId\x12\x16\n" +
-	"\x06sender\x18\f \x01(\tR\x06senderB\x11\n" +
+	"\x06sender\x18\f \x01(\tR\x06sender\x12'\n" +
+	"\x0fidempotency_key\x18\r \x01(\tR\x0eidempotencyKeyB\x11\n" +
 	"\x0f_default_answer\"\x9b\x01\n" +
 	"\x06Launch\x12\x1f\n" +
 	"\vsource_root\x18\x01 \x01(\tR\n" +
