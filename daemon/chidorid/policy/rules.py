@@ -1,11 +1,12 @@
 """Deciding on a call. Plain functions of a policy and of the call."""
 
 import operator
-import posixpath
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Literal
+
+from chidorid.policy.paths import is_same, is_under, matches_glob
 
 Decision = Literal["allow", "ask", "deny"]
 Profile = Literal["supervised", "trusted", "untrusted"]
@@ -42,12 +43,6 @@ class Verdict:
     rule: str
 
 
-def is_under(path: str, folder: str) -> bool:
-    """By whole names: `/v1` covers `/v1/a`, and not `/v10`."""
-    path, folder = (posixpath.normpath(each).replace("//", "/").rstrip("/") for each in (path, folder))
-    return path == folder or (path.startswith(f"{folder}/") if folder != "." else path.split("/")[0] not in ("", ".."))
-
-
 def host_matches(host: str, pattern: str) -> bool:
     return host == pattern or (pattern.startswith("*.") and host.endswith(pattern[1:]))
 
@@ -56,14 +51,24 @@ def _kind(value: Any) -> type:
     return float if type(value) is int else type(value)
 
 
-# Each takes the argument and the rule's operand, which are of one kind.
-TESTS: Mapping[str, Callable[[Any, Any], bool]] = {
-    "one_of": operator.eq,
+def _equals(value: Any, operand: Any) -> bool | None:
+    return is_same(value, operand) if isinstance(value, str) else bool(value == operand)
+
+
+def _any(results: Iterable[bool | None]) -> bool | None:
+    """True if any result is; else None if any could not be told."""
+    found = set(results)
+    return True if True in found else None if None in found else False
+
+
+# Each takes the argument and the rule's operand, which are of one kind. It gives None if it cannot tell.
+TESTS: Mapping[str, Callable[[Any, Any], bool | None]] = {
+    "one_of": _equals,
     "min": operator.ge,
     "max": operator.le,
     "above": operator.gt,
     "below": operator.lt,
-    "glob": fnmatchcase,
+    "glob": matches_glob,
     "under": is_under,
 }
 
@@ -75,11 +80,11 @@ class Condition:
     operands: tuple[Any, ...]  # Any one will do.
 
     def holds(self, args: Any) -> bool | None:
-        """None if that cannot be told: the argument is missing, or of another kind."""
+        """None if that cannot be told: the argument is missing, of another kind, or an ambiguous path."""
         for key in self.path:
             args = args.get(key, _MISSING) if isinstance(args, dict) else _MISSING
         comparable = [operand for operand in self.operands if _kind(operand) is _kind(args)]
-        return any(TESTS[self.test](args, operand) for operand in comparable) if comparable else None
+        return _any(TESTS[self.test](args, operand) for operand in comparable) if comparable else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,12 +94,13 @@ class UrlPattern:
     ports: tuple[int, ...] = ()
     paths: tuple[str, ...] = ()
 
-    def matches(self, url: Url) -> bool:
+    def matches(self, url: Url) -> bool | None:
+        """None if servers could differ on whether the path is one of these."""
         return (
             (not self.schemes or url.scheme in self.schemes)
             and (not self.hosts or any(host_matches(url.host, host) for host in self.hosts))
             and (not self.ports or url.port in self.ports)
-            and (not self.paths or any(is_under(url.path, path) for path in self.paths))
+            and (not self.paths or _any(is_under(url.path, path) for path in self.paths))
         )
 
 
@@ -109,11 +115,11 @@ class Rule:
         names = filter(None, (subject.target, subject.alias))
         if not any(fnmatchcase(name, target) for name in names for target in self.targets):
             return False
-        if self.url and not (subject.url and self.url.matches(subject.url)):
-            return False
+        results = [condition.holds(subject.args) for condition in self.conditions]
+        if self.url:
+            results.append(self.url.matches(subject.url) if subject.url else False)
         # An amount sent as a string must not slip past a rule that would stop the number.
         unless_told = self.verdict.decision != "allow"
-        results = (condition.holds(subject.args) for condition in self.conditions)
         return all(unless_told if result is None else result for result in results)
 
 
