@@ -113,7 +113,7 @@ def test_an_attached_run_has_its_own_key_and_streams_the_same_bytes_on_replay(at
     seen, first = [], threading.Event()
     provider.will(streams(chunk(content="é"), lambda _: first.wait(30), {"new": "kind"}, chunk("stop"), "[DONE]"))
     provider.will(answers({"data": [], "model": "house-model", "usage": {"prompt_tokens": 500_000}}))
-    body = b'{ "model": "m",  "stream": true, "feature_of_tomorrow": 1.0 }'
+    body = b'{ "model": "m",  "stream": true, "stream_options": {"include_usage": true}, "feature_of_tomorrow": 1.0 }'
 
     async def main():
         async with client() as http:

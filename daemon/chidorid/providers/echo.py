@@ -16,6 +16,9 @@ class Echo:
     max_attempts = 1
     base_url = ""
 
+    def body(self, model: str, request: Request) -> Json:
+        return request.model_dump(exclude_defaults=True)
+
     async def attempt(self, model: str, request: Request, reply: Reply, on_delta: OnDelta) -> None:
         last = request.messages[-1]
         text = last.text or "\n".join(block.content for block in last.blocks if isinstance(block, ToolResult))

@@ -12,7 +12,8 @@ import orjson
 
 from chidori_journal.values import mend
 from chidorid.config import ProviderConfig
-from chidorid.providers.messages import OnDelta, ProviderError, Reply, Request
+from chidorid.providers import stream_usage
+from chidorid.providers.messages import Json, OnDelta, ProviderError, Reply, Request
 from chidorid.providers.passthrough import Native, Reader
 from chidorid.providers.wire import Wire, merged
 
@@ -28,6 +29,7 @@ class HttpProvider:
         self.base_url = base_url
         self._wire = wire
         self._timeout_s = config.timeout_s
+        self._models_without_stream_options: set[str] = set()
         extra = {name.lower(): value.get_secret_value() for name, value in config.headers.items()}
         self._headers = {"content-type": "application/json"} | wire.headers(key) | extra
         url = httpx2.URL(base_url)
@@ -48,44 +50,68 @@ class HttpProvider:
         if "_client" in self.__dict__:
             await self._client.aclose()
 
+    def body(self, model: str, request: Request) -> Json:
+        return merged(self._wire.body(model, request), request.options)
+
     async def attempt(self, model: str, request: Request, reply: Reply, on_delta: OnDelta) -> None:
-        await self._guarded(partial(self._exchange, model, request, reply, on_delta), request.timeout_s)
+        await self._guarded(partial(self._exchange, model, request, reply, on_delta), reply, request.timeout_s)
 
     async def pass_on(self, request: Native, body: bytes, reply: Reply, on_delta: OnDelta) -> None:
-        async def exchange(deadline: asyncio.Timeout) -> None:
-            path = request.path if request.api == "anthropic" else request.path.removeprefix("/v1")
-            url = self._url.copy_with(path=self._url.path.removesuffix(self._wire.path) + path)
-            headers = {**self._headers, **{str(name): value for name, value in request.headers.items()}}
-            async with self._client.stream("POST", url, content=body, headers=headers) as response:
-                if not response.is_success:
-                    raise _refusal(response.status_code, response.headers, await response.aread())
-                reply.media_type, reader = response.headers.get("content-type", ""), Reader(request, reply, on_delta)
-                if not reply.media_type.startswith("text/event-stream"):
-                    reader.whole(await response.aread())
-                    return
-                async for piece in response.aiter_bytes():
-                    deadline.reschedule(asyncio.get_running_loop().time() + self._timeout_s)
-                    if response.num_bytes_downloaded > _MAX_EVENT_BYTES:
-                        raise ProviderError(f"the stream is over the limit of {_MAX_EVENT_BYTES:,} bytes")
-                    reader.piece(piece)
-                reader.end()
+        model = str(request.body.get("model"))
+        needs_usage = stream_usage.must_be_asked_for(request.path, request.body, self._url.host)
+        if needs_usage and model not in self._models_without_stream_options:
+            reader = Reader(request, reply, on_delta, hides_usage=True)
+            try:
+                await self._guarded(partial(self._relay, request, stream_usage.ask_for(body), reply, reader), reply)
+            except ProviderError as error:
+                if not stream_usage.is_refusal_of_option(error):
+                    raise
+            else:
+                return
+        await self._guarded(partial(self._relay, request, body, reply, Reader(request, reply, on_delta)), reply)
+        if needs_usage:
+            self._models_without_stream_options.add(model)
 
-        await self._guarded(exchange, None)
+    async def _relay(
+        self, request: Native, body: bytes, reply: Reply, reader: Reader, deadline: asyncio.Timeout
+    ) -> None:
+        path = request.path if request.api == "anthropic" else request.path.removeprefix("/v1")
+        url = self._url.copy_with(path=self._url.path.removesuffix(self._wire.path) + path)
+        headers = {**self._headers, **{str(name): value for name, value in request.headers.items()}}
+        async with self._client.stream("POST", url, content=body, headers=headers) as response:
+            if not response.is_success:
+                raise _refusal(response.status_code, response.headers, await response.aread())
+            reply.media_type = response.headers.get("content-type", "")
+            if not reply.media_type.startswith("text/event-stream"):
+                reader.whole(await response.aread())
+                return
+            async for piece in response.aiter_bytes():
+                deadline.reschedule(asyncio.get_running_loop().time() + self._timeout_s)
+                if response.num_bytes_downloaded > _MAX_EVENT_BYTES:
+                    raise ProviderError(f"the stream is over the limit of {_MAX_EVENT_BYTES:,} bytes")
+                reader.piece(piece)
+            reader.end()
 
-    async def _guarded(self, exchange: Callable[[asyncio.Timeout], Awaitable[None]], timeout_s: float | None) -> None:
+    async def _guarded(
+        self, exchange: Callable[[asyncio.Timeout], Awaitable[None]], reply: Reply, timeout_s: float | None = None
+    ) -> None:
         timeout_s = timeout_s or self._timeout_s
+        reply.may_be_billed = True
         try:
             async with asyncio.timeout(timeout_s) as deadline:
                 await exchange(deadline)
         except ProviderError as error:
+            reply.may_be_billed = not error.status  # A request that is answered with an error status is free.
             error.body = self._scrub(error.body, _ERROR_BODY_CHARACTERS)
             error.args = (self._scrub(str(error)),)
             raise
         except TimeoutError:
             raise ProviderError(f"no answer from {self._origin} in {timeout_s:g} s", retryable=True) from None
         except httpx2.LocalProtocolError:  # Its message would quote the header, and so the key.
+            reply.may_be_billed = False
             raise ProviderError("the API key or a configured header has a character that HTTP forbids") from None
         except httpx2.HTTPError as error:
+            reply.may_be_billed = not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
             detail = self._scrub(str(error) or type(error).__name__)
             raise ProviderError(f"the connection to {self._origin} failed: {detail}", retryable=True) from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -96,7 +122,7 @@ class HttpProvider:
     async def _exchange(
         self, model: str, request: Request, reply: Reply, on_delta: OnDelta, deadline: asyncio.Timeout
     ) -> None:
-        body = orjson.dumps(merged(self._wire.body(model, request), request.options))
+        body = orjson.dumps(self.body(model, request))
         async with self._client.stream("POST", self._url, content=body, headers=self._headers) as response:
             if not response.is_success:
                 raise _refusal(response.status_code, response.headers, await response.aread())

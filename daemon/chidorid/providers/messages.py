@@ -112,6 +112,7 @@ class Reply:
     stop_reason: str = ""
     model: str = ""  # as the provider names it
     usage: Usage | None = None
+    may_be_billed: bool = False  # The request may have reached the provider, which has not refused it.
     hour_cache_tokens: int = 0  # the part of the cache writes that is kept for an hour, and costs more
     # Of a request in the provider's own format: the type of the body, and what of it did not go out as deltas.
     media_type: str = ""
@@ -137,6 +138,9 @@ class ProviderError(Exception):
 class Provider(Protocol):
     max_attempts: int
     base_url: str
+
+    def body(self, model: str, request: Request) -> Json:
+        """Return the request as it would be sent."""
 
     async def attempt(self, model: str, request: Request, reply: Reply, on_delta: OnDelta) -> None:
         """Send one request and fill in `reply`, or raise `ProviderError`."""

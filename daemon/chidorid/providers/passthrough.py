@@ -1,4 +1,4 @@
-"""Requests in a provider's own format. They go on unchanged, and only what they used and said is read."""
+"""Requests in a provider's own format. They are not translated, and only what they used and said is read."""
 
 import re
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from pydantic import Field
 
 from chidori_journal.entries import Usage
 from chidori_journal.values import mend
+from chidorid.providers import stream_usage
 from chidorid.providers.messages import Json, OnDelta, ProviderError, Reply
 from chidorid.validation import Shape
 
@@ -69,7 +70,9 @@ class Reader:
     must not see them before the call's end is on disk.
     """
 
-    def __init__(self, request: Native, reply: Reply, on_delta: OnDelta) -> None:
+    def __init__(self, request: Native, reply: Reply, on_delta: OnDelta, *, hides_usage: bool = False) -> None:
+        """`hides_usage`: the daemon has asked for a stream's usage, which the client must not see."""
+        self._hides_usage = hides_usage
         self._is_anthropic = request.api == "anthropic"
         self._reply = reply
         self._on_delta = on_delta
@@ -88,10 +91,13 @@ class Reader:
         self._unread += data
         passed = ""
         for event in self._events():
-            payload = "\n".join(line[5:].strip() for line in event.splitlines() if line.startswith("data:"))
+            payload = stream_usage.data_of(event)
             self._is_ending |= payload == "[DONE]"
             with suppress(ValueError, LookupError, TypeError, AttributeError):  # A new kind of event must pass too.
-                self._note_event(orjson.loads(mend(payload.encode())))
+                chunk = orjson.loads(mend(payload.encode()))
+                if self._hides_usage:
+                    event = stream_usage.remove_from(event, chunk)
+                self._note_event(chunk)
             if self._is_ending:
                 self._reply.rest += event
             else:
