@@ -13,7 +13,7 @@ import pytest
 import trustme
 
 from chidori_proto.capture import capture
-from support import toolchains
+from support import seed, toolchains
 from support.box import Box, is_alive, until
 from support.provider import calls_tool, says
 
@@ -384,6 +384,20 @@ def test_a_worker_fails_a_run_that_can_never_settle_but_not_one_that_waits_for_t
         await client.close();"""
     stuck, patient = user.finish(node(user, agent(user, "stuck.mjs", body))).stdout.splitlines()
     assert "main can never finish" in stuck and patient == "released"
+
+
+@needs_node
+def test_a_workspace_leaves_out_key_files_and_what_git_ignores(user, tmp_path):
+    body = f"""
+        const client = new Client();
+        for (const include of [undefined, {json.dumps(seed.INCLUDE)}]) {{
+          const options = {{ workspace: {json.dumps(str(seed.make(tmp_path)))}, include }};
+          console.log(JSON.stringify(await client.run(() => chidori.workspace.list(), {{}}, options)));
+        }}
+        await client.close();"""
+    printed = user.finish(node(user, agent(user, "seeded.mjs", body)))
+    assert list(map(json.loads, printed.stdout.splitlines())) == [seed.TAKEN, sorted(seed.TAKEN + seed.INCLUDE)]
+    assert seed.SUMMARY in printed.stderr
 
 
 @needs_node

@@ -1,8 +1,12 @@
 """A run's own files."""
 
+import shutil
+
 import pytest
 
 from chidori_client import InvalidCall, chidori
+from chidori_proto.capture import capture
+from support import seed
 
 
 def test_files_come_back_as_written_live_and_on_replay(attached):
@@ -55,3 +59,54 @@ def test_it_is_filled_from_a_folder_kept_across_a_restart_and_extracted(box):
     box.ctl("files", "r", "--extract", "out")
     assert (box.project / "out/b.txt").read_text() == "alpha!"
     assert "--force" in box.error("files", "r", "--extract", "out")
+
+
+async def listing():
+    return await chidori.workspace.list()
+
+
+def test_key_files_and_what_git_ignores_are_left_out_unless_included(shared_box, tmp_path):
+    box = shared_box.with_project(tmp_path)
+    box.agent("async def main(): return await chidori.workspace.list()")
+    seed.make(tmp_path / "seed")
+    assert box.json("run", "agent.py", "--workspace", "seed")["output"] == seed.TAKEN
+    flags = ["--workspace", "seed", "--include", seed.INCLUDE[0], "--include", f"seed/{seed.INCLUDE[1]}"]
+    assert box.json("run", "agent.py", *flags)["output"] == sorted(seed.TAKEN + seed.INCLUDE)
+    assert seed.SUMMARY in box.ctl("run", "agent.py", "--workspace", "seed").stderr
+    assert "no such path" in box.error("run", "agent.py", "--workspace", "seed", "--include", "../agent.py")
+
+
+def test_the_sdk_leaves_out_the_same_and_an_included_folder_brings_no_keys(attached, tmp_path, caplog):
+    (seed.make(tmp_path) / "build/.env").touch()
+    listed = attached.run(listing, workspace=tmp_path, include=["build"])
+    assert listed == sorted([*seed.TAKEN, "build/other.txt", "build/out.txt"])
+    assert "7 with keys" in caplog.text and "2 git-ignored" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("folder", "expected"),
+    [("src", ["credentials.py"]), ("build", ["other.txt", "out.txt"]), ("plain", [".gitignore", "a"])],
+    ids=["inside a repository", "ignored as a whole", "in no repository"],
+)
+def test_the_rules_are_those_that_apply_to_the_folder(attached, tmp_path, folder, expected):
+    project = seed.make(tmp_path)
+    if folder == "plain":
+        shutil.rmtree(project / ".git")
+        (project / folder).mkdir()
+        for name in (".gitignore", "a", "b"):
+            (project / folder / name).write_text("b")
+    assert attached.run(listing, workspace=project / folder) == expected
+
+
+def test_without_git_a_folder_that_has_ignore_rules_is_refused(attached, tmp_path, monkeypatch):
+    seed.make(tmp_path)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(InvalidCall, match="install git"):
+        attached.run(listing, workspace=tmp_path)
+    assert attached.run(listing, workspace=tmp_path / "tls") == ["cert.pem"]
+
+
+def test_a_source_takes_no_key_file_that_a_glob_matches(tmp_path):
+    (seed.make(tmp_path) / "chidori.toml").write_text('include = ["tls/*", "deploy/*", ".aws/*"]')
+    (tmp_path / "agent.py").touch()
+    assert sorted(capture(tmp_path / "agent.py", tmp_path).files) == ["agent.py", "tls/cert.pem"]

@@ -52,7 +52,11 @@ Env = Annotated[
     list[str] | None,
     Option(metavar="NAME", callback=_set_names, help="Pass a variable to the agent. Its value is never stored."),
 ]
-Workspace = Annotated[Path | None, Option(metavar="DIR", help="Fill the run's workspace with a copy of this folder.")]
+Workspace = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="Fill the run's workspace from this folder, but for key files and what git ignores."),
+]
+Include = Annotated[list[Path] | None, Option(metavar="PATH", help="Take this path into the workspace all the same.")]
 Detach = Annotated[bool, Option("--detach", help="Print the run's id and return.")]
 Lax = Annotated[bool, Option("--lax", help="Reuse a recorded result even if its call's arguments have changed.")]
 Arguments = Annotated[list[str] | None, Argument(metavar="[-- ARGS...]", callback=_texts, help="Passed on to it.")]

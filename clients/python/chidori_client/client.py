@@ -4,7 +4,7 @@ import asyncio
 import os
 import secrets
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
@@ -26,6 +26,7 @@ class RunOptions(TypedDict, total=False):
     id: str | None
     model: str | None
     workspace: str | Path | None
+    include: Sequence[str | Path]
     lax: bool
     retry_failed: bool
     policy: str | Path | None
@@ -37,6 +38,8 @@ class RunOptions(TypedDict, total=False):
 def start_request(input: Any, options: RunOptions) -> pb.StartRequest:
     if unknown := options.keys() - RunOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    if (include := options.get("include")) and (not options.get("workspace") or isinstance(include, str | Path)):
+        raise errors.InvalidCall("include takes a list of paths in the folder that is given as workspace")
     return pb.StartRequest(
         id=options.get("id") or secrets.token_hex(6),  # Chosen here, so that sending it again starts no second run.
         input=values.encode({} if input is None else input, "input"),
@@ -102,7 +105,7 @@ class Client:
         request = start_request(input, options)
         request.agent = getattr(main, "__name__", type(main).__name__)
         if folder := options.get("workspace"):
-            request.workspace.extend(await connection.upload(Path(folder)))
+            request.workspace.extend(await connection.upload(Path(folder), options.get("include", ())))
         if source:
             request.source.CopyFrom(source)
         started = await connection.ask(connection.runs.Start, request)
@@ -128,7 +131,7 @@ class Client:
         request.ClearField("attach")
         request.agent, request.queue, request.version = agent, True, version
         if folder := options.get("workspace"):
-            request.workspace.extend(await connection.upload(Path(folder)))
+            request.workspace.extend(await connection.upload(Path(folder), options.get("include", ())))
         return (await connection.ask(connection.runs.Start, request)).run.id
 
     async def result(self, id: str) -> Any:

@@ -1,10 +1,11 @@
 """A client's channel to the daemon, and what runs over it."""
 
 import asyncio
+import logging
 import os
 import socket
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ from chidori_client.driver import Main
 from chidori_client.link import Link
 from chidori_client.scope import process
 from chidori_client.sites import Sites
+from chidori_client.terminal import printable
 from chidori_client.uploads import Upload
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import File
@@ -59,8 +61,10 @@ class Connection:
             await asyncio.sleep(_RETRY_S)
         raise AssertionError
 
-    async def upload(self, folder: Path) -> list[File]:
-        upload = await asyncio.to_thread(Upload, folder)
+    async def upload(self, folder: Path, include: Sequence[str | Path]) -> list[File]:
+        upload = await asyncio.to_thread(Upload, folder, include)
+        if upload.left_out:
+            logging.getLogger("chidori_client").warning("%s; include=[PATH] takes one in", printable(upload.left_out))
         requests = upload.requests()
         while request := await asyncio.to_thread(next, requests, None):
             upload.stored(await self.ask(self.runs.Upload, request))

@@ -1,11 +1,12 @@
 /** The source of an agent that runs in this process, and of the children that it starts. */
 
 import { readFileSync, realpathSync, statSync } from "node:fs";
-import { basename, dirname, isAbsolute, join, relative, resolve } from "node:path";
+import { dirname, isAbsolute, join, relative, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { create } from "@bufbuild/protobuf";
 import type { Caller } from "./calls.js";
 import { type Source, SourceSchema } from "./gen/chidori_proto/v1/common_pb.js";
+import { isKeyFile, isKeyFolder } from "./key-files.js";
 import type { Call } from "./open-call.js";
 import { inside } from "./sites.js";
 
@@ -20,10 +21,6 @@ export function isFile(path: string): boolean {
   } catch {
     return false;
   }
-}
-
-export function isSecretName(path: string): boolean {
-  return /\.env$|^\.env\.|^\.envrc/.test(basename(path));
 }
 
 /** The process's main file, and the folder that its source's paths are relative to. */
@@ -43,7 +40,8 @@ export function capture(entry: string, root: string): Source {
   const pending = new Set([entry]);
   for (const path of pending) {
     const name = inside(root, path);
-    if (!name || name.includes("node_modules/") || isSecretName(name) || isSecretName(realpathSync(path))) continue;
+    if (!name || name.includes("node_modules/")) continue;
+    if (path !== entry && holdsKeys(name, path)) continue;
     const content = readFileSync(path);
     source.files[name] = content;
     const text = content.toString();
@@ -57,6 +55,10 @@ export function capture(entry: string, root: string): Source {
     }
   }
   return source;
+}
+
+function holdsKeys(name: string, path: string): boolean {
+  return name.split("/").some(isKeyFolder) || isKeyFile(path) || isKeyFile(realpathSync(path));
 }
 
 function candidates(path: string): string[] {

@@ -2,20 +2,22 @@
 
 import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { readdir, readFile, stat } from "node:fs/promises";
+import { readFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { refuseUnknown } from "./calls.js";
 import type { Connection } from "./connection.js";
 import { InvalidCall, messageOf } from "./errors.js";
 import { Runs } from "./gen/chidori_proto/v1/runs_pb.js";
-import { isSecretName } from "./sources.js";
 import { encode } from "./values.js";
+import { WorkspaceFiles } from "./workspace-files.js";
 
 export interface RunOptions {
   id?: string;
   model?: string;
-  /** A folder whose files the run's workspace starts with. */
+  /** A folder whose files the run's workspace starts with, but for key files and what git ignores. */
   workspace?: string;
+  /** Paths in that folder to take in all the same. */
+  include?: string[];
   lax?: boolean;
   retryFailed?: boolean;
   /** A profile's name, or the path of a policy file. */
@@ -25,9 +27,6 @@ export interface RunOptions {
 }
 
 const PROFILES = ["supervised", "trusted", "untrusted"];
-const MAX_FILES = 100_000;
-const MAX_FILE_BYTES = 128 * 2 ** 20;
-const MAX_TOTAL_BYTES = 2 * 2 ** 30;
 const BATCH_BYTES = 2 * 2 ** 20; // Other runs' commits wait for a batch.
 
 export function laxByDefault(): boolean {
@@ -35,8 +34,9 @@ export function laxByDefault(): boolean {
 }
 
 export async function startRequest(connection: Connection, input: unknown, options: RunOptions) {
-  const { id, model, workspace, lax, retryFailed, policy, budgetUsd, maxCalls, ...others } = options;
+  const { id, model, workspace, include = [], lax, retryFailed, policy, budgetUsd, maxCalls, ...others } = options;
   refuseUnknown(others);
+  if (include.length && !workspace) throw new InvalidCall("include needs a workspace to take its paths from");
   if (maxCalls !== undefined && !(Number.isSafeInteger(maxCalls) && maxCalls >= 0)) {
     throw new InvalidCall("maxCalls must be a whole number");
   }
@@ -48,7 +48,7 @@ export async function startRequest(connection: Connection, input: unknown, optio
     lax: lax || laxByDefault(),
     retryFailed,
     terms: { ...policyTerms(policy), budgetUsd, maxCalls: maxCalls === undefined ? maxCalls : BigInt(maxCalls) },
-    workspace: workspace ? await upload(connection, workspace) : [],
+    workspace: workspace ? await upload(connection, workspace, include) : [],
   };
 }
 
@@ -61,13 +61,15 @@ function policyTerms(policy: string | undefined) {
   }
 }
 
-async function upload(connection: Connection, folder: string) {
+async function upload(connection: Connection, folder: string, include: string[]) {
   const unreadable = (error: unknown): never => {
     throw new InvalidCall(`cannot fill the workspace: ${messageOf(error)}`);
   };
-  const batches = await batchesOf(folder).catch(unreadable);
+  const chosen = await WorkspaceFiles.of(folder, include).catch(unreadable);
+  const leftOut = chosen.summary();
+  if (leftOut) console.warn("%s; the option `include` takes one in", leftOut.replace(/\p{Cc}/gu, "?"));
   const files: { path: string; id?: string; size: bigint }[] = [];
-  for (const paths of batches) {
+  for (const paths of batchesOf(chosen)) {
     const contents: Buffer[] = [];
     for (const path of paths) contents.push(await readFile(join(folder, path)).catch(unreadable));
     const { ids } = await connection.ask(Runs.method.upload, { contents });
@@ -78,30 +80,16 @@ async function upload(connection: Connection, folder: string) {
   return files;
 }
 
-async function batchesOf(folder: string): Promise<string[][]> {
+function batchesOf({ files }: WorkspaceFiles): string[][] {
   const batches: string[][] = [];
-  const prefixes = [""];
-  let [count, total, room] = [0, 0, -1];
-  for (const prefix of prefixes) {
-    for (const entry of await readdir(join(folder, prefix), { withFileTypes: true })) {
-      const path = prefix + entry.name;
-      if (entry.name === ".git" || isSecretName(path)) continue;
-      if (entry.isDirectory()) prefixes.push(`${path}/`);
-      if (!entry.isFile()) continue; // A link could lead out of the folder.
-      const { size } = await stat(join(folder, path));
-      total += size;
-      if (size > MAX_FILE_BYTES || total > MAX_TOTAL_BYTES || ++count > MAX_FILES) {
-        throw new Error(
-          `${path} is past a limit (128 MiB a file, 2 GiB and 100,000 files in all); give a smaller folder`,
-        );
-      }
-      if (size > room) {
-        batches.push([]);
-        room = BATCH_BYTES;
-      }
-      batches.at(-1)?.push(path);
-      room -= size;
+  let room = -1;
+  for (const { path, size } of files) {
+    if (size > room) {
+      batches.push([]);
+      room = BATCH_BYTES;
     }
+    batches.at(-1)?.push(path);
+    room -= size;
   }
   return batches;
 }

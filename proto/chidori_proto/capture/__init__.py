@@ -9,6 +9,7 @@ from pathlib import Path
 
 from chidori_proto.capture import go_imports, node_imports, python_imports, shell_imports, templates
 from chidori_proto.capture.errors import BadSource
+from chidori_proto.capture.key_files import is_key_file, is_key_folder
 from chidori_proto.capture.project import Project, is_secret_name
 from chidori_proto.v1.common_pb2 import Source
 
@@ -39,12 +40,16 @@ def capture(entry: Path, root: Path, python: str = "", edited: Mapping[str, byte
     while pending:
         path = pending.pop()
         name = path.relative_to(root).as_posix() if path.is_relative_to(root) else ""
-        if name and name not in source.files and not any(map(is_secret_name, (name, str(path.resolve())))):
+        if name and name not in source.files and (path == entry or not _holds_keys(name, path)):
             source.files[name] = content = edited[name] if name in edited else _read(path, room)
             room -= len(content)
             pending += _imported_by(path, content, entry, root, python)
             pending += templates.local_files(path, content, entry, root)
     return source
+
+
+def _holds_keys(name: str, path: Path) -> bool:
+    return any(map(is_key_folder, name.split("/"))) or any(map(is_key_file, {path, path.resolve()}))
 
 
 def _imported_by(path: Path, content: bytes, entry: Path, root: Path, python: str) -> list[Path]:

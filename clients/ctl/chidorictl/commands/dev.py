@@ -16,7 +16,7 @@ from chidorictl import wording
 from chidorictl.commands.replaying import replay_request
 from chidorictl.commands.running import attend, start_request
 from chidorictl.exits import Exit
-from chidorictl.options import AgentFile, Arguments, Env, Input, Json, Model, Workspace, text
+from chidorictl.options import AgentFile, Arguments, Env, Include, Input, Json, Model, Workspace, text
 from chidorictl.output import say
 from chidorictl.remote import remote
 from chidorictl.terms import takes_terms, with_defaults
@@ -38,12 +38,13 @@ def dev(
     model: Model = "",
     env: Env = None,
     workspace: Workspace = None,
+    include: Include = None,
     json: Json = False,
     *,
     terms: Terms,
 ) -> Exit:
     """Run an agent, and on every save replay it for free up to the first changed call. Ctrl-C ends it."""
-    request = start_request(file, input, model, env, workspace)
+    request = start_request(file, input, model, env, workspace, include or [])
     request.arguments.extend(arguments or ())
     request.terms.CopyFrom(with_defaults(terms))
     run_id, own = remote().runs.Start(request).run.id, _files(request.source, request.launch)

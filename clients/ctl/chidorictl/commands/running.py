@@ -16,7 +16,7 @@ from chidori_proto.v1.common_pb2 import File, Terms
 from chidorictl import agents, shapes
 from chidorictl.exits import Exit, UsageError
 from chidorictl.follow import Follower, announce
-from chidorictl.options import Arguments, Detach, Env, Input, Json, Lax, Model, RunId, Workspace, text
+from chidorictl.options import Arguments, Detach, Env, Include, Input, Json, Lax, Model, RunId, Workspace, text
 from chidorictl.output import say, show_json
 from chidorictl.remote import remote
 from chidorictl.terms import takes_terms, with_defaults
@@ -37,6 +37,7 @@ def run(
     model: Model = "",
     env: Env = None,
     workspace: Workspace = None,
+    include: Include = None,
     detach: Detach = False,
     json: Json = False,
     *,
@@ -47,7 +48,7 @@ def run(
         raise UsageError(
             "give either an agent's FILE, or --agent NAME; --version goes with the latter, --env with the former"
         )
-    request = start_request(file, input, model, env, workspace)
+    request = start_request(file, input, model, env, workspace, include or [])
     request.id, request.agent, request.version = run_id, agent, version
     request.arguments.extend(arguments or ())
     request.terms.CopyFrom(with_defaults(terms))
@@ -60,8 +61,15 @@ def run(
 
 
 def start_request(
-    file: Path | None, input: list[str] | None, model: str, env: list[str] | None, workspace: Path | None
+    file: Path | None,
+    input: list[str] | None,
+    model: str,
+    env: list[str] | None,
+    workspace: Path | None,
+    include: list[Path],
 ) -> pb.StartRequest:
+    if include and not workspace:
+        raise UsageError("--include names a path in the folder of --workspace; give that too")
     try:
         input_value = values.encode(parse_input(input or []), "input")
     except ChidoriError as error:
@@ -75,7 +83,7 @@ def start_request(
         queue=file is None,
         traceparent=os.environ.get("TRACEPARENT"),
         env=agents.passed_env(launch) if launch else None,
-        workspace=_upload(workspace) if workspace else (),
+        workspace=_upload(workspace, include) if workspace else (),
         caller_variables=provider_variables(),
     )
 
@@ -138,10 +146,10 @@ def wait(run_id: RunId, json: Json = False) -> Exit:
     return Follower.from_now(remote().get(run_id)).follow(json=json)
 
 
-def _upload(folder: Path) -> list[File]:
-    upload = Upload(folder)
-    if left_out := upload.left_out:
-        say(f"left out of the workspace (links, .git and .env): {', '.join(left_out[:5])}{', …' * (len(left_out) > 5)}")
+def _upload(folder: Path, include: list[Path]) -> list[File]:
+    upload = Upload(folder, include)
+    if upload.left_out:
+        say(f"{upload.left_out}; --include PATH takes one in")
     for request in upload.requests():
         upload.stored(remote().runs.Upload(request))
     return upload.files
