@@ -196,7 +196,9 @@ type MirrorStatus struct {
 	LagCommits uint64 `protobuf:"varint,2,opt,name=lag_commits,json=lagCommits,proto3" json:"lag_commits,omitempty"`
 	LagMs      uint64 `protobuf:"varint,3,opt,name=lag_ms,json=lagMs,proto3" json:"lag_ms,omitempty"`
 	// Why it is not catching up.
-	Error         string `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
+	Error string `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
+	// The place belongs to another store or another daemon, so it will not catch up until a person acts.
+	Stopped       bool `protobuf:"varint,5,opt,name=stopped,proto3" json:"stopped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -257,6 +259,13 @@ func (x *MirrorStatus) GetError() string {
 		return x.Error
 	}
 	return ""
+}
+
+func (x *MirrorStatus) GetStopped() bool {
+	if x != nil {
+		return x.Stopped
+	}
+	return false
 }
 
 type ReloadRequest struct {
@@ -1458,13 +1467,14 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"\vtcp_address\x18\n" +
 	" \x01(\tR\n" +
 	"tcpAddress\x120\n" +
-	"\x06mirror\x18\v \x01(\v2\x18.chidori.v1.MirrorStatusR\x06mirror\"n\n" +
+	"\x06mirror\x18\v \x01(\v2\x18.chidori.v1.MirrorStatusR\x06mirror\"\x88\x01\n" +
 	"\fMirrorStatus\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x1f\n" +
 	"\vlag_commits\x18\x02 \x01(\x04R\n" +
 	"lagCommits\x12\x15\n" +
 	"\x06lag_ms\x18\x03 \x01(\x04R\x05lagMs\x12\x14\n" +
-	"\x05error\x18\x04 \x01(\tR\x05error\"\x0f\n" +
+	"\x05error\x18\x04 \x01(\tR\x05error\x12\x18\n" +
+	"\astopped\x18\x05 \x01(\bR\astopped\"\x0f\n" +
 	"\rReloadRequest\"5\n" +
 	"\x0eReloadResponse\x12#\n" +
 	"\rneeds_restart\x18\x01 \x03(\tR\fneedsRestart\"\x13\n" +

@@ -25,10 +25,13 @@ const (
 
 // A frame is a batch, because gRPC's cost is for each frame.
 type SessionRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Messages      []*AgentMessage        `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Messages []*AgentMessage        `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
+	// The size of the next frame, if that is over 1 MiB; else 0. The daemon reads such a frame only once it has the
+	// memory for it, and the sender waits meanwhile. So send a large message alone, after a frame that has this.
+	NextFrameBytes uint64 `protobuf:"varint,2,opt,name=next_frame_bytes,json=nextFrameBytes,proto3" json:"next_frame_bytes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *SessionRequest) Reset() {
@@ -66,6 +69,13 @@ func (x *SessionRequest) GetMessages() []*AgentMessage {
 		return x.Messages
 	}
 	return nil
+}
+
+func (x *SessionRequest) GetNextFrameBytes() uint64 {
+	if x != nil {
+		return x.NextFrameBytes
+	}
+	return 0
 }
 
 type SessionResponse struct {
@@ -2013,9 +2023,10 @@ var File_chidori_proto_v1_host_call_proto protoreflect.FileDescriptor
 const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\n" +
 	" chidori_proto/v1/host_call.proto\x12\n" +
-	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\"F\n" +
+	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\"p\n" +
 	"\x0eSessionRequest\x124\n" +
-	"\bmessages\x18\x01 \x03(\v2\x18.chidori.v1.AgentMessageR\bmessages\"H\n" +
+	"\bmessages\x18\x01 \x03(\v2\x18.chidori.v1.AgentMessageR\bmessages\x12(\n" +
+	"\x10next_frame_bytes\x18\x02 \x01(\x04R\x0enextFrameBytes\"H\n" +
 	"\x0fSessionResponse\x125\n" +
 	"\bmessages\x18\x01 \x03(\v2\x19.chidori.v1.DaemonMessageR\bmessages\"\xa8\x03\n" +
 	"\fAgentMessage\x12\x16\n" +

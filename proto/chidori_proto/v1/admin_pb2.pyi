@@ -38,16 +38,18 @@ class StatusResponse(_message.Message):
     def __init__(self, pid: _Optional[int] = ..., address: _Optional[str] = ..., version: _Optional[str] = ..., home: _Optional[str] = ..., started_at_ms: _Optional[int] = ..., leases: _Optional[int] = ..., store_bytes: _Optional[int] = ..., providers: _Optional[_Iterable[str]] = ..., store_error: _Optional[str] = ..., tcp_address: _Optional[str] = ..., mirror: _Optional[_Union[MirrorStatus, _Mapping]] = ...) -> None: ...
 
 class MirrorStatus(_message.Message):
-    __slots__ = ("url", "lag_commits", "lag_ms", "error")
+    __slots__ = ("url", "lag_commits", "lag_ms", "error", "stopped")
     URL_FIELD_NUMBER: _ClassVar[int]
     LAG_COMMITS_FIELD_NUMBER: _ClassVar[int]
     LAG_MS_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    STOPPED_FIELD_NUMBER: _ClassVar[int]
     url: str
     lag_commits: int
     lag_ms: int
     error: str
-    def __init__(self, url: _Optional[str] = ..., lag_commits: _Optional[int] = ..., lag_ms: _Optional[int] = ..., error: _Optional[str] = ...) -> None: ...
+    stopped: bool
+    def __init__(self, url: _Optional[str] = ..., lag_commits: _Optional[int] = ..., lag_ms: _Optional[int] = ..., error: _Optional[str] = ..., stopped: _Optional[bool] = ...) -> None: ...
 
 class ReloadRequest(_message.Message):
     __slots__ = ()
