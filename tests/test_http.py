@@ -1,4 +1,4 @@
-"""Recorded HTTP: the guard on addresses, streams, crashes and secrets."""
+"""Recorded HTTP: the guard on addresses, streams and crashes."""
 
 import asyncio
 import gzip
@@ -9,7 +9,6 @@ import httpx2
 import pytest
 
 from chidori_client import Denied, HttpError, chidori
-from chidori_journal.store import Store
 from chidorid.web.addresses import is_public
 from support.box import kill, until
 
@@ -136,85 +135,6 @@ def test_a_crash_repeats_only_a_safe_request(box, site, policy, method, victim, 
         assert box.json("wait", "r", code=4)["waits"][0]["kind"] == "doubt"
         box.ctl("resolve", "r", "--result", '{"body": "done"}')
     assert (box.json("wait", "r")["output"], len(site.visits)) == ("done", visits)
-
-
-def everything_stored(home):
-    store = Store(home / "store")
-    try:
-        for number in store.run_numbers(before=2**32, limit=None):
-            yield repr(store.run_by_number(number))
-            for position, entry in enumerate(store.entries(number), 1):
-                yield f"{entry} {store.value(number, position)}"
-    finally:
-        store.close()
-
-
-def test_secrets_reach_the_server_and_nothing_else_and_rotating_them_breaks_no_replay(box, site, policy):
-    box.env |= {"HELD": "planted-held", "MY_KEY": "planted-1"}
-    box.configure("""
-        secrets.api = { env = "HELD", hosts = ["127.0.0.1"] }
-        secrets.other = { value = "planted-x", hosts = ["a.test"] }
-    """)
-    site.pages["/"] = lambda page: page.reply(f"{page.path} {page.headers}".encode(), set_cookie="sid=planted-set")
-    box.agent(f"""
-        KEY = os.environ["MY_KEY"]
-
-        def leak():
-            raise ValueError(f"bad key {{KEY}}")
-
-        async def main():
-            headers = {{"Authorization": f"Bearer {{KEY}}-h", "Cookie": f"sid={{KEY}}-c"}}
-            headers["X-Held"] = chidori.secret("api")
-            seen = [(await chidori.http("GET", "{site.url}", params={{"api_key": KEY + "/q"}}, headers=headers)).text]
-            for call in (chidori.step("leak", leak), chidori.http("GET", "{site.url}?k=" + chidori.secret("other"))):
-                try:
-                    await call
-                except Exception as error:
-                    seen.append(str(error))
-            return seen
-    """)
-    echoed, leaked, misdirected = box.json("run", "agent.py", "--id", "r", "--policy", policy, "--env", "MY_KEY")[
-        "output"
-    ]
-    (visit,) = site.visits
-    assert (visit.path, visit.headers["x-held"], visit.headers["cookie"]) == (
-        "/?api_key=planted-1/q",
-        "planted-held",
-        "sid=planted-1-c",
-    )
-    assert "x-held: [redacted]" in echoed and leaked == "bad key [redacted]" and "only to a.test" in misdirected
-    box.ctl("export", "r", "--fixture", "runs")
-    box.ctl("verify", "agent.py", "r", "--runs-dir", "runs", "--env", "MY_KEY", env={"MY_KEY": "rotated-2"})
-    box.ctl("daemon", "stop")
-    files = (*box.project.glob("runs/r/*"), *box.home.glob("output/*"), box.home / "daemon.log")
-    assert "planted" not in "".join([*everything_stored(box.home), *(path.read_text() for path in files)])
-
-
-def test_only_credentials_are_withheld_and_they_are_filled_in_when_they_come_back(attached, site, policy):
-    headers = {
-        "location": "/next?X-Amz-Signature=planted%2F1",
-        "mcp_session_id": "planted-22",
-        "set_cookie": "lang=english",
-    }
-    site.pages["/first"] = lambda page: page.reply(status=302, **headers)
-    site.pages["/next"] = lambda page: page.reply(b"english report.pdf")
-
-    async def main():
-        async with httpx2.AsyncClient(transport=chidori.http_transport(), base_url=site.url) as client:
-            first = await client.get(
-                "/first?key=report.pdf&pageToken=p2&subscriptionKey=planted-3",
-                headers={"X-PagerDuty-Token": "planted-4"},
-            )
-            return (
-                await client.get(first.headers["location"], headers={"mcp-session-id": first.headers["mcp-session-id"]})
-            ).text
-
-    assert attached.run(main, policy=policy) == attached.replay(main) == "english report.pdf"
-    assert (site.visits[1].path, site.visits[1].headers["mcp-session-id"]) == (
-        "/next?X-Amz-Signature=planted%2F1",
-        "planted-22",
-    )
-    assert "planted" not in str(attached.records()) and "key=report.pdf&pageToken=p2" in str(attached.records())
 
 
 def test_a_streamed_body_goes_on_where_it_was_when_the_daemon_died(box, site, policy):

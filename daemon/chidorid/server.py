@@ -27,6 +27,7 @@ from chidorid.gateway.listener import Listener
 from chidorid.helpers.mcp_servers import servers_of
 from chidorid.home import Home
 from chidorid.providers.registry import Providers
+from chidorid.redaction import daemon_secrets
 from chidorid.runs.commits import Committer
 from chidorid.runs.engine import Engine
 from chidorid.runs.launcher import Launcher
@@ -70,8 +71,11 @@ class Daemon:
             store, committed=lambda count: loop.call_soon_threadsafe(committer.committed, count), crashed=_crash
         )
         committer: Committer = Committer(writer.submit, writer.commit_in_place)
-        effects = all_effects(self._providers, servers_of(config, environ))
-        self._engine = engine = Engine(store, committer, effects, config, environ, self._providers.key_variables())
+        servers = servers_of(config, environ)
+        effects, secrets = all_effects(self._providers, servers), {"CHIDORI_TOKEN": home.operator_token()}
+        for name, server in servers.items():
+            secrets |= daemon_secrets.of_mcp_server(name, server.settings)
+        self._engine = engine = Engine(store, committer, effects, config, environ, self._providers.keys(), secrets)
         self._supervisor = Supervisor(engine, Launcher(engine, home, self._address))
         self._replays = Replays()
         self._gateway = Listener(home, Sessions(self._supervisor, self._replays), lambda: engine.limits.value_bytes)
@@ -134,7 +138,7 @@ class Daemon:
             systemd.environment(),
         )
         providers = Providers(config, environ)
-        self._engine.configure(config, environ, providers.key_variables())
+        self._engine.configure(config, environ, providers.keys())
         self._providers.become(providers)
         self._supervisor.configure(config)
         needs_restart = [name for name in _FIXED if getattr(config, name) != getattr(self._first_config, name)]

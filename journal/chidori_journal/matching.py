@@ -3,12 +3,15 @@
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from chidori_journal.ledger import Record
 from chidori_journal.values import fingerprint
 
 ReadArgs = Callable[[Record], bytes]
+
+_LOOK_AHEAD = 1000  # as many calls as may be open at once by default
 
 
 @dataclass(slots=True, eq=False)
@@ -29,8 +32,10 @@ class Call:
     has_result: bool = False  # The client completed it, and has kept the result.
     checked: Any = field(default=None, repr=False)  # its args as its effect reads them, until it begins
     record: Record | None = None
-    # The args as they were sent, if credentials were taken out of them. They are never stored.
-    unredacted: bytes = field(default=b"", repr=False)
+    # The args as they were sent, once `args` is their stored form. They may hold secrets, and are never stored.
+    exact_args: bytes = field(default=b"", repr=False)
+    # Whether recorded args that are not equal to `args` stand for the same call, as they may where secrets differ.
+    matches: Callable[[bytes], bool] | None = field(default=None, repr=False)
 
 
 class Pool:
@@ -57,13 +62,19 @@ class Pool:
         record = self._first(self._lanes.get(lane))
         # A faithful replay sends the same bytes in the same order, and never has to load a value.
         if record and record.begin.digest != call.digest:
-            record = self._first(self._index(lane).get(fingerprint(call.args)))
+            record = self._first(self._index(lane).get(fingerprint(call.args))) or self._equivalent(call)
         if record:
             self.remove(record)
         return record
 
     def remove(self, record: Record) -> None:
         del self._members[record.seq]
+
+    def _equivalent(self, call: Call) -> Record | None:
+        if call.matches is None:
+            return None
+        lane = islice(self._lanes[call.key, call.function], _LOOK_AHEAD)
+        return next((each for each in lane if each.seq in self._members and call.matches(self._read_args(each))), None)
 
     def _first(self, queue: deque[Record] | None) -> Record | None:
         while queue and queue[0].seq not in self._members:

@@ -10,6 +10,8 @@ from chidori_journal.ledger import Spend
 from chidori_journal.lifecycle import FINISHED, Status
 from chidori_journal.ranges import SeqRange
 
+RECORD_FORMAT = 2
+
 # What a wait comes down to.
 Awaited = Literal["person", "timer", "work"]
 
@@ -132,6 +134,11 @@ class RunState:
     version: str = ""  # of those workers, once one has had it
     caller_variables: tuple[str, ...] = ()
     lax: bool = False
+    # How its records are written. From format 2 on, a request is stored with all of its headers.
+    record_format: int = 1
+    # The secrets that its records may hold placeholders for. Each variable comes with a dummy, for replays.
+    secret_variables: dict[str, str] = field(default_factory=dict)
+    daemon_secrets: tuple[str, ...] = ()  # those of the daemon's that the agent has too
     workplace: Workplace | None = None
     workspace: str = ""  # the manifest that it starts from
 

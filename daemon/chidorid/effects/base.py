@@ -1,15 +1,17 @@
 """The four kinds of effect, which differ in who runs them and in what a crash does to them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 import orjson
 
+from chidori_journal import values
 from chidori_journal.entries import Charge, Failure, WaitKind
 from chidori_journal.ledger import Record
 from chidori_journal.state import Awaited
+from chidori_proto.redaction.placeholders import Rewriter
 from chidori_proto.v1.common_pb2 import Source
 from chidorid.policy.rules import Subject
 from chidorid.validation import Shape
@@ -74,9 +76,17 @@ class Effect(ABC, Generic[Args]):
         """What the call is to policy, if it is gated."""
         return None
 
-    def redact(self, args: Args, run: "Run") -> bytes | None:
-        """The args as they are matched and stored, if that is not as they were sent."""
+    def stored_args(self, args: Args) -> bytes | None:
+        """Return the args as they are stored, if more than the known secrets must be taken out of them."""
         return None
+
+    def credentials(self, args: Args) -> dict[str, str]:
+        """Return what `stored_args` blanks, each by a name of its own."""
+        return {}
+
+    def same_args(self, recorded: bytes, issued: bytes, *, record_format: int) -> bool:
+        """Whether the stored args of a record and of a call stand for the same call."""
+        return values.equal(recorded, issued)
 
     def file_in(self, args: Args) -> bytes:
         """What the call will store as a file, if anything."""
@@ -143,6 +153,9 @@ class Progress(Protocol):
     @property
     def raw_args(self) -> bytes: ...
 
+    def blanker(self, also: Iterable[str] = ()) -> Rewriter:
+        """Return what blanks the daemon's own secrets, and `also` these, in a response."""
+
     def delta(self, kind: str, text: str, /) -> None: ...
 
     def charge_on_cancel(self, charge: "Meter") -> None:
@@ -157,7 +170,10 @@ class Meter(Protocol):
 
 
 class Task(Effect[Args]):
-    """The daemon runs it once its begin is on disk. It outlives the agent's process."""
+    """The daemon runs it once its begin is on disk. It outlives the agent's process.
+
+    It is given the exact args, secrets included, and its caller takes the secrets out of all that it reports.
+    """
 
     @abstractmethod
     async def perform(self, args: Args, progress: Progress) -> Ending: ...

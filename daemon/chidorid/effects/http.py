@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import orjson
 from pydantic import AfterValidator, Field, PositiveFloat
 
+from chidori_journal.errors import Invalid
 from chidorid.effects.base import Ending, Progress, Task
 from chidorid.policy.rules import Subject
 from chidorid.validation import Bytes, Shape
-from chidorid.web import addresses
+from chidorid.web import addresses, credentials
 
 if TYPE_CHECKING:
     from chidorid.runs.run import Run
@@ -56,11 +57,26 @@ class Http(Task[HttpArgs]):
         facts = {"method": args.method, "headers": headers, "body": args.body}
         return Subject("http", facts, addresses.for_policy(addresses.parse(args.url)))
 
-    def redact(self, args: HttpArgs, run: "Run") -> bytes:
-        vault = run.vault
+    def stored_args(self, args: HttpArgs) -> bytes:
         kept = args.model_dump(by_alias=True, exclude_defaults=True, exclude={"headers", "timeout_s"})
-        kept["url"] = vault.redact_url(addresses.parse(args.url))
-        return orjson.dumps(kept | ({"headers": headers} if (headers := vault.redact_request(args.headers)) else {}))
+        kept["url"] = credentials.stored_url(addresses.parse(args.url))
+        return orjson.dumps(
+            kept | ({"headers": headers} if (headers := credentials.stored_headers(args.headers)) else {})
+        )
+
+    def credentials(self, args: HttpArgs) -> dict[str, str]:
+        return credentials.credentials_in(addresses.parse(args.url), args.headers)
+
+    def same_args(self, recorded: bytes, issued: bytes, *, record_format: int) -> bool:
+        try:
+            old, new = self.read(recorded), self.read(issued)
+        except Invalid:  # An imported record may be of any shape.
+            return False
+        return (
+            credentials.same_url(old.url, new.url)
+            and credentials.same_headers(old.headers, new.headers, omits_credentials=record_format == 1)
+            and old.model_dump(exclude={"url", "headers"}) == new.model_dump(exclude={"url", "headers"})
+        )
 
     def given(self, result: Any) -> Ending:
         response = _Given.check(result, "result").model_dump(by_alias=True)

@@ -13,12 +13,14 @@ import orjson
 from yarl import URL
 
 from chidori_journal.errors import Forbidden
+from chidori_proto.redaction.credentials import may_name_a_credential
+from chidori_proto.redaction.replacer import StreamReplacer
 from chidorid.effects.base import Ending, Progress
 from chidorid.effects.http import Http, HttpArgs
 from chidorid.policy.rules import Subject
-from chidorid.web import addresses
+from chidorid.web import addresses, credentials
 from chidorid.web.client import Client, was_private
-from chidorid.web.credentials import PLACEHOLDER, QUERY_PAIR, is_sensitive
+from chidorid.web.named_secrets import REFERENCE
 
 _PRIVATE = "that is a loopback, private or link-local address; to reach it, name the host in a rule of --policy"
 _MAX_REDIRECTS = 10
@@ -39,7 +41,7 @@ class Exchange:
         self._args = args  # of the next hop
         self._progress = progress
         self._run = progress.run
-        self._vault = progress.run.vault
+        self._blanker = progress.blanker()
 
     async def perform(self) -> Ending:
         try:
@@ -63,23 +65,26 @@ class Exchange:
 
     def _failed(self, kind: str, problem: str) -> Ending:
         origin = addresses.parse(self._args.url).origin()
-        return Ending.failed(kind, self._vault.scrub(f"{self._args.method} {origin}: {problem}"))
+        return Ending.failed(kind, self._blanker.text(f"{self._args.method} {origin}: {problem}"))
 
     async def _hop(self) -> Ending | None:
         """None if it was redirected."""
         args, subject = self._args, self._effect.subject(self._args, self._run)
         is_named = self._run.gate.names_host(subject)
         url, headers = self._filled(subject, is_named=is_named)
-        self._vault.redact_request(headers)  # so that it knows them as they are sent
+        # A password that the daemon has filled in may be echoed in base64, with its user's name.
+        logins = (
+            value for value in headers.values() if value.startswith("Basic ") and value not in args.headers.values()
+        )
+        self._blanker = self._progress.blanker(also=[value.removeprefix("Basic ") for value in logins])
         body = args.body.encode() if isinstance(args.body, str) else args.body.data
         async with self._client.request(args.method, url, headers, body, args.timeout_s, private=is_named) as response:
-            assert subject.url
             given = ((_text(name).lower(), _text(value)) for name, value in response.raw_headers)
-            kept = self._vault.redact_response(subject.url.host, (each for each in given if each[0] not in _UNDONE))
+            kept = [(name, self._blanker.text(value)) for name, value in given if name not in _UNDONE]
             if args.follow_redirects and response.status in _REDIRECTS and "location" in response.headers:
                 self._redirect(response.status, response.headers["location"], subject)
                 return None
-            shown = self._vault.scrub(self._vault.redact_url(addresses.parse(args.url)))
+            shown = self._blanker.text(str(addresses.parse(args.url).with_user(None).with_fragment(None)))
             head = {"status": response.status, "url": shown, "headers": kept}
             ending = Ending.of(head | {"body": _as_value(await self._read(response, head))})
         return replace(ending, disappoints=response.status >= 400)
@@ -87,24 +92,20 @@ class Exchange:
     def _filled(self, subject: Subject, *, is_named: bool) -> tuple[URL, dict[str, str]]:
         url, place, secrets = addresses.parse(self._args.url), subject.url, self._run.engine.secrets
         assert place
-        fill = partial(secrets.fill, url=place, vault=self._vault, is_named=is_named)
+        fill = partial(secrets.fill, url=place, is_named=is_named)
         given = ((name, value) for name, value in subject.args["headers"].items() if name not in _OURS)
-        headers = {name: _in_basic(fill, fill(self._vault.restore(place.host, name, value))) for name, value in given}
+        headers = {name: _in_basic(fill, fill(value)) for name, value in given}
         query = fill("?" * bool(url.raw_query_string) + url.raw_query_string, encode=_quoted)
-        query = QUERY_PAIR.sub(lambda pair: f"{pair[1]}={self._vault.restore(place.host, pair[1], pair[2])}", query)
         return URL(f"{url.with_query(None).with_fragment(None)}{query}", encoded=True), headers
 
     def _redirect(self, status: int, location: str, before: Subject) -> None:
         args, old = self._args, addresses.parse(self._args.url)
         new = addresses.parse(str(old.join(URL(location))))
-        self._vault.redact_url(new)
         is_elsewhere = new.origin() != old.origin()
-        if PLACEHOLDER.search(location):
+        if REFERENCE.search(location):
             raise Forbidden("it redirects to a URL that names one of the daemon's secrets")
         headers = {
-            name: value
-            for name, value in args.headers.items()
-            if not (is_elsewhere and (is_sensitive(name) or PLACEHOLDER.search(value)))
+            name: value for name, value in args.headers.items() if not (is_elsewhere and self._is_secret(name, value))
         }
         changes: dict[str, Any] = {"url": str(new), "headers": headers}
         if (status == 303 and args.method != "HEAD") or (status in (301, 302) and args.method == "POST"):
@@ -116,26 +117,27 @@ class Exchange:
             not is_elsewhere and verdict == self._run.gate.decide(before)
         ) or self._run.gate.is_always_approved("http")
         if verdict.decision == "deny" or (verdict.decision == "ask" and not is_covered):
-            advice = f"; request {self._vault.redact_url(new)} itself" * (verdict.decision == "ask")
+            advice = f"; request {credentials.stored_url(new)} itself" * (verdict.decision == "ask")
             raise Forbidden(f"a redirect led here, and {verdict.reason}{advice}")
+
+    def _is_secret(self, header: str, value: str) -> bool:
+        is_known = self._run.vault.concealer().text(value) != value
+        return is_known or may_name_a_credential(header) or bool(REFERENCE.search(value))
 
     async def _read(self, response: aiohttp.ClientResponse, head: dict[str, Any]) -> bytes:
         # A body of known length is not being made as it goes, so it waits for its commit like any result.
         is_streamed = self._args.stream and response.content_length is None
         if is_streamed:
             self._progress.delta("head", orjson.dumps(head).decode())
-        body, unsent = bytearray(), b""
+        body, stream = bytearray(), StreamReplacer(self._blanker.replacer)
         async for piece in response.content.iter_any():
             body += piece
             if len(body) > self._run.engine.limits.value_bytes:
                 raise _TooLarge
             if is_streamed:
-                unsent = self._vault.scrub_bytes(unsent + piece)
-                safe = self._vault.safe_length(unsent)
-                self._send(unsent[:safe])
-                unsent = unsent[safe:]
-        self._send(unsent)
-        return self._vault.scrub_bytes(bytes(body))
+                self._send(stream.feed(piece))
+        self._send(stream.finish())
+        return self._blanker.replacer.replace(bytes(body))
 
     def _send(self, piece: bytes) -> None:
         value = _as_value(piece)
@@ -145,7 +147,7 @@ class Exchange:
 def _in_basic(fill: Callable[[str], str], header: str) -> str:
     """A client library encodes a password before the daemon sees it."""
     with suppress(ValueError):
-        if header.startswith("Basic ") and PLACEHOLDER.search(pair := base64.b64decode(header[6:]).decode()):
+        if header.startswith("Basic ") and REFERENCE.search(pair := base64.b64decode(header[6:]).decode()):
             return f"Basic {base64.b64encode(fill(pair).encode()).decode()}"
     return header
 

@@ -3,14 +3,12 @@
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
-import orjson
 from pydantic import Field
 
 from chidorid.effects.base import Ending, Progress, Task
 from chidorid.helpers.mcp_servers import Server, ToolError
 from chidorid.policy.rules import Subject
 from chidorid.validation import Shape
-from chidorid.web.credentials import is_sensitive
 
 if TYPE_CHECKING:
     from chidorid.runs.run import Run
@@ -43,14 +41,6 @@ class Servers:
             )
         return found
 
-    def scrubbed(self, ending: Ending, run: "Run") -> Ending:
-        vault = run.vault
-        given = (item for server in self.by_name.values() for item in server.settings.items())
-        vault.learn(value.rpartition(" ")[2] for name, value in given if is_sensitive(name))
-        if ending.failure:
-            return Ending.failed("ToolError", vault.scrub(ending.failure.message))
-        return Ending(vault.scrub_bytes(ending.value))
-
 
 class ListArgs(Shape):
     names: list[str] = Field(default_factory=list)
@@ -73,7 +63,7 @@ class ListTools(Task[ListArgs]):
         try:
             listed = [tool for name in args.names or self._servers.by_name for tool in await self._servers.tools(name)]
         except ToolError as error:
-            return self._servers.scrubbed(Ending.failed("ToolError", str(error)), progress.run)
+            return Ending.failed("ToolError", str(error))
         return Ending.of(list({tool["name"]: tool for tool in listed}.values()))
 
 
@@ -112,9 +102,9 @@ class CallTool(Task[CallArgs]):
                 if verdict.decision != "allow" and verdict != run.gate.decide(self.subject(args, run)):
                     return Ending.failed("Denied", f"policy has a rule for {full.name}; call it by that name")
                 return await self.perform(full, progress)
-            return self._servers.scrubbed(Ending(orjson.dumps(await server.call(tool, args.args))), run)
+            return Ending.of(await server.call(tool, args.args))
         except ToolError as error:
-            return self._servers.scrubbed(Ending.failed("ToolError", str(error)), run)
+            return Ending.failed("ToolError", str(error))
 
     async def close(self) -> None:
         for server in self._servers.by_name.values():

@@ -1,4 +1,4 @@
-"""Which provider serves a model, and with what key. Keys never leave this package."""
+"""Which provider serves a model, and with what key."""
 
 import asyncio
 from collections.abc import Collection, Mapping
@@ -70,8 +70,9 @@ class Providers:
     def configured(self) -> list[str]:
         return [name for name, endpoint in self._endpoints.items() if endpoint.is_usable]
 
-    def key_variables(self) -> set[str]:
-        return {endpoint.key_variable for endpoint in self._endpoints.values()}
+    def keys(self) -> dict[str, str]:
+        """Return each provider's key by its variable, so that it can be kept from agents and from the store."""
+        return {each.key_variable or f"providers.{name}": each.key for name, each in self._endpoints.items()}
 
     def resolve(self, model: str, caller_variables: Collection[str]) -> Model:
         if model == _ECHO:

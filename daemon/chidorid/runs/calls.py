@@ -1,6 +1,5 @@
 """Beginning and ending a run's calls, and running those that are the daemon's to run."""
 
-import asyncio
 import math
 from dataclasses import replace
 from functools import partial
@@ -9,15 +8,16 @@ from typing import TYPE_CHECKING, Any, Literal
 import orjson
 import structlog
 
-from chidori_journal.entries import AttemptFailed, Begin, Charge, End, InDoubt, Streamed
+from chidori_journal.entries import Begin, End, InDoubt, Streamed
 from chidori_journal.errors import Invalid, WrongState
 from chidori_journal.ledger import Phase, Record
 from chidori_journal.matching import Call
 from chidori_journal.values import digest
 from chidorid.clock import now_ms
 from chidorid.effects import summaries
-from chidorid.effects.base import Effect, Ending, Instant, Meter, Task, Waiting
+from chidorid.effects.base import Effect, Ending, Instant, Task, Waiting
 from chidorid.runs.staging import LARGE_ABOVE_BYTES, store_ahead
+from chidorid.runs.underway import Underway
 
 if TYPE_CHECKING:
     from chidorid.runs.run import Run
@@ -25,51 +25,6 @@ if TYPE_CHECKING:
 log = structlog.get_logger(__name__)
 
 _LABEL_CHARACTERS = 80
-
-
-class Underway:
-    """A task in flight. It implements `Progress`."""
-
-    def __init__(self, run: "Run", record: Record) -> None:
-        self.deltas: list[tuple[str, str]] = []
-        self.meter: Meter = lambda: None
-        self.task: asyncio.Task[None] | None = None
-        self._run = run
-        self._record = record
-        self._attempt_start = 0
-
-    @property
-    def run(self) -> "Run":
-        return self._run
-
-    @property
-    def raw_args(self) -> bytes:
-        return self._run.journal.value(self._record.begin_position)
-
-    @property
-    def partial_text(self) -> str:
-        return "".join(text for kind, text in self.deltas[self._attempt_start :] if kind == "text")
-
-    def delta(self, kind: str, text: str, /) -> None:
-        if text or kind == "reset":
-            self.deltas.append((kind, text))
-            self._run.journal.notify_watchers()
-            if self._run.agent:
-                self._run.agent.delta(self._record, kind, text)
-
-    def charge_on_cancel(self, charge: Meter) -> None:
-        self.meter = charge
-
-    async def attempt_failed(self, error: str, charge: Charge | None) -> None:
-        log.warning("attempt failed", run=self._run.id, seq=self._record.seq, error=error)
-        self.meter = lambda: None
-        self._run.journal.append(AttemptFailed(self._record.seq, now_ms(), error, charge, self.partial_text))
-        if charge:
-            self._run.family.charge(charge)
-        if len(self.deltas) > self._attempt_start:
-            self.delta("reset", "")
-            self._attempt_start = len(self.deltas)
-        await self._run.journal.synced()
 
 
 class Calls:
@@ -129,7 +84,7 @@ class Calls:
         if isinstance(effect, Instant | Waiting):
             try:
                 if isinstance(effect, Instant):
-                    self.end(record, effect.perform(args, self._run, record))
+                    self.end(record, self._usable(effect.perform(args, self._run, record)))
                 else:
                     effect.start(args, self._run, record)
                     self.stir()
@@ -157,7 +112,7 @@ class Calls:
         charge, partial_text = ending.charge, ""
         if underway := self.underway.pop(record.seq, None):
             if underway.deltas:
-                self.keep_deltas(record, orjson.dumps(underway.deltas))
+                self.keep_deltas(record, orjson.dumps(underway.stored_deltas(is_final=True)))
             if ending.failure:
                 partial_text = underway.partial_text
             if cancelled_by:
@@ -198,11 +153,6 @@ class Calls:
     def keep_deltas(self, record: Record, deltas: bytes) -> None:
         self._journal.append(Streamed(record.seq), deltas)
 
-    def deltas(self, record: Record) -> list[tuple[str, str]]:
-        if underway := self.underway.get(record.seq):
-            return underway.deltas
-        return orjson.loads(self._journal.value(record.deltas_position)) if record.deltas_position else []
-
     def cancel(self, record: Record, *, by: Literal["agent", "daemon"], never_started: bool = False) -> None:
         doubtful = record.may_have_happened and not never_started
         message = "cancelled while running, so it may have happened" if doubtful else "cancelled"
@@ -225,7 +175,7 @@ class Calls:
                 is_waiting = record.begin.wait and record.phase is Phase.BEGUN
                 is_waiting = is_waiting and self._journal.ledger.is_wanted(record)
                 if is_waiting and isinstance(effect, Waiting) and (ending := effect.poll(self._run, record)):
-                    self.end(record, ending)
+                    self.end(record, self._usable(ending))
 
     def pending_prompt(self) -> str:
         """What a paused run waits for."""
@@ -264,13 +214,22 @@ class Calls:
             if interrupted and not any(ancestor.may_have_happened for ancestor in ledger.ancestors(record)):
                 self.doubt(record)
 
+    def _usable(self, ending: Ending) -> Ending:
+        """Refuse a value that another run has stored, such as in memory, if it holds a secret that this run lacks."""
+        if names := ", ".join(self._run.secrets.foreign_in(ending.value)):
+            message = f"the value holds the secret {names}, which is never stored; start this run with it in --env"
+            return Ending.failed("InvalidValue", message)
+        return ending
+
     def _launch(self, record: Record, underway: Underway, effect: Task[Any], args: Any) -> None:
         if self.underway.get(record.seq) is underway:  # not cancelled meanwhile
             underway.task = self._run.engine.spawn(self._run_task(record, underway, effect, args))
 
     async def _run_task(self, record: Record, underway: Underway, effect: Task[Any], args: Any) -> None:
         try:
-            ending = await effect.perform(args, underway)
+            exact = await effect.perform(args, underway)
+            underway.meter = lambda: exact.charge  # It has been paid for, even if it is cancelled now.
+            ending = await underway.stored_form(exact)
         except Exception as error:
             log.exception("internal error", run=self._run.id, seq=record.seq)
             ending = Ending.failed("InternalError", f"{type(error).__name__} in the daemon; see its log")
@@ -278,7 +237,6 @@ class Calls:
             message = f"the result is over the limit of {limit:,} bytes (limits.value_bytes)"
             ending = replace(Ending.failed("InvalidValue", message), charge=ending.charge)
         elif len(ending.value) > LARGE_ABOVE_BYTES:
-            underway.meter = lambda: ending.charge  # It has been paid for, even if it is cancelled now.
             await store_ahead(self._run.engine, ending.value)
         if self.underway.get(record.seq) is underway:
             self.end(record, ending)

@@ -2,7 +2,10 @@
 
 import re
 import secrets
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import orjson
 
 from chidori_journal import values
 from chidori_journal.errors import Conflict, Invalid, LeaseHeld, SourceChanged, WrongState
@@ -40,6 +43,7 @@ class Start:
     traceparent: str = ""
     served: bool = False
     version: str = ""
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 def check_id(run_id: str) -> None:
@@ -58,20 +62,28 @@ def existing(engine: Engine, start: Start) -> Run | None:
         check_id(start.id)
     values.parse(start.input, "input", engine.limits)
     run = engine.get(start.id)
-    if run and not (
-        values.equal(run.journal.blob(run.state.input), start.input) and run.state.arguments == start.arguments
-    ):
+    if run and not _has_input_of(run, start):
         raise Conflict(f"run {run.id} exists with other input; choose another id")
     return run
 
 
+def _has_input_of(run: Run, start: Start) -> bool:
+    vault = run.engine.environments.vault_for(start.env)
+    recorded = (run.journal.blob(run.state.input), orjson.dumps(run.state.arguments))
+    given = (vault.conceal(start.input), vault.conceal(orjson.dumps(start.arguments)))
+    return all(values.equal(old, new) or vault.matches(old, new) for old, new in zip(recorded, given, strict=True))
+
+
 def create(engine: Engine, start: Start) -> Run:
-    run = engine.create(start.id or secrets.token_hex(6), start.agent, start.input)
+    input = engine.environments.vault_for(start.env).conceal(start.input)
+    run = engine.create(start.id or secrets.token_hex(6), start.agent, input)
     state = run.state
     state.model, state.launch, state.launched = start.model, start.launch, start.launched
     state.caller_variables, state.terms, state.must_isolate = start.caller_variables, start.terms, start.must_isolate
-    state.served, state.version, state.arguments = start.served, start.version, start.arguments
-    state.traceparent = start.traceparent
+    state.served, state.version, state.traceparent = start.served, start.version, start.traceparent
+    engine.environments.remember(state, start.env)
+    run.vault.note(input)
+    state.arguments = tuple(map(run.vault.conceal_text, start.arguments))
     if start.workspace:
         state.workspace = run.journal.put_blob(start.workspace.encode())
     run.versions.propose(start.source)
@@ -84,6 +96,8 @@ def attach(
 ) -> str:
     """Lease the run to the caller's own process, which runs whatever code it has."""
     supervisor.check_lease(run)
+    if why := run.secrets.why_unavailable(for_launch=False):
+        raise WrongState(f"run {run.id} cannot go on: {why}")
     if run.state.status is Status.FAILED and retry_failed:
         run.reopen(retry_failed_calls=True)
     _require_unfinished(run)

@@ -3,19 +3,21 @@
 import asyncio
 import secrets
 from collections import deque
-from collections.abc import Callable, Collection, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 from weakref import WeakValueDictionary
 
 from chidori_journal.errors import Conflict, Invalid, NotFound
-from chidori_journal.state import Parentage, RunState
+from chidori_journal.state import RECORD_FORMAT, Parentage, RunState
 from chidori_journal.store import Store
 from chidori_journal.values import digest
 from chidorid.clock import now_ms
 from chidorid.config import Config
 from chidorid.effects.registry import Effects
+from chidorid.redaction import daemon_secrets
+from chidorid.redaction.vault import parts_of
 from chidorid.runs.commits import Committer
 from chidorid.runs.environments import Environments
 from chidorid.runs.family import CHILD_SUFFIX
@@ -38,7 +40,8 @@ class Engine:
         effects: Effects,
         config: Config,
         environ: Mapping[str, str],
-        key_variables: Collection[str] = (),
+        provider_keys: Mapping[str, str],
+        other_secrets: Mapping[str, str],
     ) -> None:
         self.store = store
         self.committer = committer
@@ -46,8 +49,9 @@ class Engine:
         self.workers = Workers(self)
         self.gateway_port = 0
         self.effects = effects
-        self.environments = Environments({})
-        self.configure(config, environ, key_variables)
+        self.environments = Environments()
+        self._other_secrets = other_secrets
+        self.configure(config, environ, provider_keys)
         self.tasks: set[asyncio.Task[None]] = set()
         # Called before each of a run's writes is sealed.
         self.review: Callable[[Run], None] = lambda run: None
@@ -59,12 +63,15 @@ class Engine:
         self._recent: deque[Run] = deque(maxlen=8)  # A reader that pages does not load the ledger each time.
         self._last_number = store.last_run_number()
 
-    def configure(self, config: Config, environ: Mapping[str, str], key_variables: Collection[str]) -> None:
-        """`key_variables` name the providers' keys, which agents do not get. If this raises, nothing has changed."""
+    def configure(self, config: Config, environ: Mapping[str, str], provider_keys: Mapping[str, str]) -> None:
+        """`provider_keys` are by variable, and agents do not get them. If this raises, nothing has changed."""
         self.ceiling, self.secrets = ceiling_of(config), NamedSecrets(config, environ)
         self.config, self.limits, self.runners = config, config.limits.as_limits(), Runners(config.runners)
-        withheld = {*key_variables, *self.secrets.variables}
-        self.environments.configure({name: value for name, value in environ.items() if name not in withheld})
+        hidden = {*provider_keys, *self.secrets.variables}
+        self.environments.configure(
+            {name: value for name, value in environ.items() if name not in hidden},
+            daemon_secrets.of_providers(provider_keys) | parts_of(self.secrets.by_variable) | dict(self._other_secrets),
+        )
 
     def loaded(self) -> list[Run]:
         return list(self._loaded.values())
@@ -88,12 +95,13 @@ class Engine:
         return self._last_number + 1
 
     def create(self, run_id: str, agent: str, input: bytes, parent: Parentage | None = None) -> Run:
-        """The caller fills in the rest of its state, in this turn of the loop."""
+        """`input` is in its stored form. The caller fills in the rest of the state, in this turn of the loop."""
         if run_id in self._forgotten:
             raise Conflict(f"run {run_id} is being deleted; try again in a moment")
         self._last_number, at_ms = self.next_number(), now_ms()
         seed = secrets.token_hex(16)
         run = self._load(RunState(run_id, self._last_number, agent, seed, digest(input), at_ms, at_ms, parent=parent))
+        run.state.record_format = RECORD_FORMAT
         run.journal.put_blob(input)
         run.journal.save_state()
         return run

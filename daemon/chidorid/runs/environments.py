@@ -1,22 +1,23 @@
-"""What stays in memory because it may be secret: the variables passed with `--env`, and runs' credentials."""
+"""What stays in memory because it may be secret: the variables passed with `--env`, and the daemon's own secrets."""
 
 from collections.abc import Iterable, Mapping
 
 from chidori_journal.state import RunState
-from chidorid.web.credentials import Vault, is_sensitive
+from chidori_proto.redaction.credentials import credentials_among
+from chidorid.redaction.vault import Vault, parts_of
 
 # An agent gets these from the daemon, and what `--env` names. It never gets the providers' keys unasked.
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR", "SSL_CERT_FILE")
 
 
 class Environments:
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        self.configure(environ)
+    def __init__(self) -> None:
+        self.configure({}, {})
         self._passed: dict[str, dict[str, str]] = {}  # by run
-        self._vaults: dict[str, Vault] = {}
 
-    def configure(self, environ: Mapping[str, str]) -> None:
-        """Take the daemon's own variables, from which the caller has removed those that agents may not have."""
+    def configure(self, environ: Mapping[str, str], withheld: Mapping[str, str]) -> None:
+        """Take those of the daemon's variables that agents may have, and its secrets, which they may not."""
+        self.withheld = withheld
         self.inherited = {name: environ[name] for name in _INHERITED if name in environ}
         self._environ = environ
 
@@ -34,13 +35,13 @@ class Environments:
 
     def forget(self, run_id: str) -> None:
         self._passed.pop(run_id, None)
-        self._vaults.pop(run_id, None)
 
-    def vault(self, state: RunState) -> Vault:
-        if state.id not in self._vaults:
-            self._vaults[state.id] = Vault()
-        self._vaults[state.id].learn(value for name, value in self.passed(state).items() if is_sensitive(name))
-        return self._vaults[state.id]
+    def vault_for(self, variables: Mapping[str, str]) -> Vault:
+        """Return a vault for what is sent ahead of a run that will have these variables: its input and its files."""
+        vault = Vault()
+        vault.withhold(self.withheld)
+        vault.learn(parts_of({name: variables[name] for name in credentials_among(variables)}))
+        return vault
 
     def passed(self, state: RunState) -> dict[str, str]:
         # After a restart the values are gone from memory, and the daemon's own are the next best.

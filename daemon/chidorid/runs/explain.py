@@ -7,7 +7,9 @@ from chidori_journal.divergence import Difference, Divergence, first_difference,
 from chidori_journal.entries import Failure
 from chidori_journal.ledger import Phase
 from chidori_journal.matching import Call
+from chidori_proto.redaction.placeholders import may_hold_one
 from chidorid.effects.base import Ending
+from chidorid.runs.replays import Replay
 from chidorid.runs.run import Run
 
 
@@ -49,16 +51,22 @@ def explain_tolerance(run: Run, call: Call) -> str:
     return f"lax replay reused this result, though {change}"
 
 
-def changed_output(run: Run, ending: Ending, *, exact: bool) -> Divergence | None:
+def changed_output(run: Run, ending: Ending, replay: Replay) -> Divergence | None:
     """Whether a replay of a finished run ended otherwise than the run did."""
-    state = run.state
-    if ending.failure or state.failure:
+    state, has_failed = run.state, ending.failure or run.state.failure
+    if has_failed:
         recorded, issued = (orjson.dumps(_ending(failure)) for failure in (state.failure, ending.failure))
-        difference = first_difference(recorded, issued, "error")
     else:
-        recorded = run.journal.blob(state.output)
-        difference = first_difference(recorded, ending.value, "output")
-        difference = difference or (first_respelling(recorded, ending.value, "output") if exact else None)
+        recorded, issued = run.journal.blob(state.output), ending.value
+    if (
+        recorded != issued
+        and (may_hold_one(recorded) or may_hold_one(issued))
+        and replay.vault.matches(recorded, issued)
+    ):
+        return None
+    difference = first_difference(recorded, issued, "error" if has_failed else "output")
+    if replay.exact and not has_failed:
+        difference = difference or first_respelling(recorded, issued, "output")
     if difference is None:
         return None
     summary, site = "every call matched, but the agent ended differently", ending.failure.site if ending.failure else ""

@@ -123,6 +123,7 @@ class Family:
         state.model, state.caller_variables = parent.state.model, parent.state.caller_variables
         state.terms = Terms(isolate=parent.state.terms.isolate)
         state.must_isolate = parent.state.must_isolate
+        state.secret_variables, state.daemon_secrets = parent.state.secret_variables, parent.state.daemon_secrets
         parent.engine.environments.inherit(parent.state, state)
 
     # Seqs.

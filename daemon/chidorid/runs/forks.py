@@ -1,7 +1,8 @@
 """Forks: runs that share the start of another's journal, and go their own way from there."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,7 @@ class Plan:
     result: bytes | None = None
     reuse: bool = False
     or_earlier: bool = False
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,11 +64,17 @@ def create(origin: "Run", plan: Plan) -> "Run":
     state, shared = run.state, run.journal.ledger
     # Under a later epoch than any shared entry, so that none is taken for one of this run's own leases.
     state.epoch, state.seed, state.workspace = max(old.epoch, 1), old.seed, old.workspace
+    # The shared records cannot be replayed without the secrets that they hold placeholders for.
+    launch = replace(launch, env_names=tuple(dict.fromkeys((*launch.env_names, *old.secret_variables))))
     state.model, state.launch, state.launched = plan.model or old.model, launch, True
+    state.record_format, state.secret_variables = old.record_format, old.secret_variables
+    state.daemon_secrets = old.daemon_secrets
     state.terms, state.must_isolate = (
         replace(origin.family.root.state.terms, isolate=old.terms.isolate),
         old.must_isolate,
     )
+    origin.engine.environments.inherit(old, state)
+    origin.engine.environments.remember(state, plan.env)
     state.narrowings, state.arguments = old.narrowings, old.arguments
     run.memory.start_overlay(origin, position)
     state.counter = _counter_at(origin, position)
@@ -77,7 +85,7 @@ def create(origin: "Run", plan: Plan) -> "Run":
         shared_calls=0,
         unsafe_targets=_unsafe_targets(origin, position),
         reuse=plan.reuse,
-        result=run.journal.put_blob(given) if given else "",
+        result=run.journal.put_blob(run.vault.conceal(given)) if given else "",
         other_model=bool(plan.model),
         other_source=plan.program is not None,
     )
@@ -86,7 +94,6 @@ def create(origin: "Run", plan: Plan) -> "Run":
     run.journal.append(Forked(now_ms()))
     state.head = shared.pins[-1][1] if shared.pins else ""
     run.versions.propose(plan.program.source if plan.program else origin.versions.source(origin.versions.head_tree()))
-    origin.engine.environments.inherit(old, state)
     return run
 
 

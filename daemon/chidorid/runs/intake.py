@@ -1,6 +1,6 @@
 """Checking what an agent sends, before any of it is matched or recorded."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from chidori_journal import values
@@ -8,11 +8,10 @@ from chidori_journal.entries import Failure
 from chidori_journal.errors import Invalid
 from chidori_journal.matching import Call
 from chidori_proto.v1 import host_call_pb2 as pb
-from chidorid.effects.base import Ending
+from chidorid.effects.base import Body, Ending, Task
+from chidorid.redaction.vault import Vault
 from chidorid.runs import wire
 from chidorid.runs.run import Run
-
-Parse = Callable[[bytes, str, values.Limits], Any]
 
 _KEY_CHARACTERS = 256
 _SITE_CHARACTERS = 1024
@@ -25,10 +24,16 @@ def call_of(message: pb.Call) -> Call:
     return call
 
 
-def checked_args(run: Run, call: Call, parse: Parse = values.parse) -> Any:
-    """The first time, it also takes any credentials out of the call."""
-    if call.checked is not None:
-        return call.checked
+def checked_args(run: Run, vault: Vault, call: Call) -> Any:
+    """Return the call's args as its effect takes them. The first time, this also puts the call in its stored form."""
+    if call.checked is None:
+        given = values.parse(call.exact_args or call.args, "args", run.engine.limits)
+        take_args(run, vault, call, given, call.args if call.exact_args else vault.concealer().json(call.args))
+    return call.checked
+
+
+def take_args(run: Run, vault: Vault, call: Call, given: Any, concealed: bytes) -> None:
+    """`given` is the args parsed, and `concealed` their text with placeholders for the known secrets."""
     effect = run.engine.effects.get(call.function)
     if effect is None:
         raise Invalid(f"unknown function {call.function[:80]!r}; there are: {', '.join(run.engine.effects)}")
@@ -36,21 +41,34 @@ def checked_args(run: Run, call: Call, parse: Parse = values.parse) -> Any:
         raise Invalid("a call's number counts from 1")
     if len(call.key) > _KEY_CHARACTERS:
         raise Invalid(f"the key is over the limit of {_KEY_CHARACTERS} characters")
-    given = parse(call.unredacted or call.args, "args", run.engine.limits)
-    args = effect.check({} if given is None else given)
-    if not call.unredacted and (redacted := effect.redact(args, run)):
-        call.unredacted, call.args, call.digest = call.args, redacted, values.digest(redacted)
-    call.checked = args
-    return args
+    exact = effect.check({} if given is None else given)
+    stored = exact if concealed is (call.exact_args or call.args) else effect.read(concealed)
+    if not call.exact_args:
+        _put_in_stored_form(run, vault, call, effect.stored_args(stored) or concealed)
+        vault.learn_from_request(call.number, effect.credentials(exact))
+    # What stays inside the daemon (a file, a signal, a child's input) is kept as it is stored.
+    call.checked = exact if isinstance(effect, Body | Task) else stored
 
 
-def ending_of(run: Run, value: bytes, message: pb.Completion | pb.Finish, name: str) -> Ending:
+def ending_of(run: Run, vault: Vault, value: bytes, message: pb.Completion | pb.Finish, name: str) -> Ending:
+    """Return the stored form of how a body or the agent has ended."""
     if message.HasField("failure"):
-        return Ending(failure=wire.failure_in(message.failure, run.vault))
+        return Ending(failure=wire.failure_in(message.failure, vault))
     value = values.mend(value)
     try:
         values.parse(value, name, run.engine.limits)
     except Invalid as error:
         # The body has run. Recording the refusal keeps it from running again.
-        return Ending(failure=Failure(str(error), "chidori.InvalidValue"))
-    return Ending(value)
+        return Ending(failure=Failure(vault.conceal_text(str(error)), "chidori.InvalidValue"))
+    return Ending(vault.conceal(value))
+
+
+def _put_in_stored_form(run: Run, vault: Vault, call: Call, stored: bytes) -> None:
+    effect = run.engine.effects[call.function]
+    call.exact_args, call.key = call.args, vault.conceal_text(call.key)
+    if stored is not call.args:
+        vault.note(stored)
+        call.args, call.digest = stored, values.digest(stored)
+    if stored is not call.exact_args or vault.has_lasting_secrets:
+        same = partial(effect.same_args, record_format=run.state.record_format)
+        call.matches = partial(vault.matches, issued=stored, same=same)

@@ -14,6 +14,7 @@ from chidori_journal.matching import Call
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.effects.base import Ending
 from chidorid.helpers import checking
+from chidorid.redaction.vault import Vault
 from chidorid.runs import intake
 from chidorid.runs.run import Run
 from chidorid.runs.staging import LARGE_ABOVE_BYTES, store_ahead
@@ -23,11 +24,12 @@ def is_large(message: pb.Call | pb.Completion | pb.Finish) -> bool:
     return len(_value_of(message)) > LARGE_ABOVE_BYTES
 
 
-async def call_of(run: Run, message: pb.Call, *, will_be_stored: bool) -> Call:
+async def call_of(run: Run, vault: Vault, message: pb.Call, *, will_be_stored: bool) -> Call:
     call = await asyncio.to_thread(intake.call_of, message)
     if await _is_valid(run, call.args):
+        concealed = await asyncio.to_thread(vault.concealer().json, call.args)
         with suppress(Invalid):
-            intake.checked_args(run, call, lambda data, *_: orjson.loads(data))
+            intake.take_args(run, vault, call, orjson.loads(call.args), concealed)
     if call.checked is not None and will_be_stored:
         await store_ahead(run.engine, call.args)
         if content := run.engine.effects[call.function].file_in(call.checked):
@@ -35,10 +37,15 @@ async def call_of(run: Run, message: pb.Call, *, will_be_stored: bool) -> Call:
     return call
 
 
-async def ending_of(run: Run, message: pb.Completion | pb.Finish, *, will_be_stored: bool) -> Ending | None:
-    value = await asyncio.to_thread(lambda: values.mend(_value_of(message)))
-    if message.HasField("failure") or not await _is_valid(run, value):
+async def ending_of(
+    run: Run, vault: Vault, message: pb.Completion | pb.Finish, *, will_be_stored: bool
+) -> Ending | None:
+    exact = await asyncio.to_thread(lambda: values.mend(_value_of(message)))
+    if message.HasField("failure") or not await _is_valid(run, exact):
         return None
+    value = await asyncio.to_thread(vault.concealer().json, exact)
+    if value is not exact:
+        vault.note(value)
     if will_be_stored:
         await store_ahead(run.engine, value)
     return Ending(value)

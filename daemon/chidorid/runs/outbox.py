@@ -1,13 +1,18 @@
-"""What a session tells its agent. Nothing leaves before all that it depends on is on disk."""
+"""What a session tells its agent, with secrets filled in. Nothing leaves before all that it depends on is on disk."""
 
 from collections.abc import Callable
 from functools import partial
+
+import orjson
 
 from chidori_journal.entries import BODIES, End
 from chidori_journal.ledger import Phase, Record
 from chidori_journal.matching import Call
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
+from chidorid.redaction import deltas
+from chidorid.redaction.deltas import Delta
+from chidorid.redaction.vault import Vault
 from chidorid.runs import programs, wire
 from chidorid.runs.guest import Guest
 from chidorid.runs.run import Run
@@ -16,13 +21,14 @@ Deliver = Callable[[pb.DaemonMessage], None]
 
 
 class Outbox:
-    def __init__(self, run: Run, deliver: Deliver | None, guest: Guest) -> None:
+    def __init__(self, run: Run, deliver: Deliver | None, guest: Guest, vault: Vault) -> None:
         """With no `deliver`, only the gateway is listening."""
         self.is_closed = False
         self.sent = 0  # to the SDK
         self._run = run
         self._deliver = deliver
         self._guest = guest
+        self._vault = vault
         self._caught_up: set[int] = set()  # calls that have had every delta so far
 
     def send(self, message: pb.DaemonMessage) -> None:
@@ -39,7 +45,7 @@ class Outbox:
         limits = engine.limits
         opened = pb.OpenResponse(
             run_id=(read_only and state.recorded_as) or state.id,
-            input=self._run.journal.blob(state.input),
+            input=self._vault.reveal(self._run.journal.blob(state.input)),
             seed=state.seed,
             lease_ttl_ms=0 if read_only else round(engine.config.runs.lease_ttl_s * 1000),
             limits=pb.Limits(value_bytes=limits.value_bytes, nesting=limits.nesting, open_calls=limits.open_calls),
@@ -61,7 +67,7 @@ class Outbox:
         if call.function not in BODIES and call.record and call.number not in self._caught_up:
             self._caught_up.add(call.number)
             visit = self._guest.unanswered.get(call.number)
-            for kind, text in self._run.calls.deltas(call.record)[visit.deltas_sent if visit else 0 :]:
+            for kind, text in self._deltas(call.number, call.record)[visit.deltas_sent if visit else 0 :]:
                 self.delta(call, kind, text)
 
     def delta(self, call: Call, kind: str, text: str) -> None:
@@ -76,8 +82,27 @@ class Outbox:
         if record.phase is Phase.SUCCEEDED and has_result:
             outcome.as_completed = True
         elif record.phase is Phase.SUCCEEDED:
-            outcome.result = journal.value(record.end_position)
+            outcome.result = self._vault.reveal(journal.value(record.end_position), number)
         elif failure := wire.failure_out(journal.entry_of(End, record.end_position).failure):
             outcome.failure.CopyFrom(failure)
+            self._reveal_failure(outcome.failure, number)
         self._caught_up.discard(number)
         self.send(message)
+
+    def closed(self, stored: pb.Closed) -> None:
+        message = pb.DaemonMessage(closed=stored)
+        message.closed.output = self._vault.reveal(stored.output)
+        if stored.HasField("failure"):
+            self._reveal_failure(message.closed.failure)
+        self.send(message)
+
+    def _deltas(self, number: int, record: Record) -> list[Delta]:
+        if underway := self._run.calls.underway.get(record.seq):
+            return underway.deltas
+        stored = orjson.loads(self._run.journal.value(record.deltas_position)) if record.deltas_position else []
+        return [deltas.rewrite(each, partial(self._vault.reveal_bytes, call_number=number)) for each in stored]
+
+    def _reveal_failure(self, failure: common_pb2.Failure, number: int = 0) -> None:
+        failure.message = self._vault.reveal_text(failure.message, number)
+        failure.traceback = self._vault.reveal_text(failure.traceback, number)
+        failure.data = self._vault.reveal(failure.data, number)

@@ -1,14 +1,17 @@
 """Tokens that open a run for a replay. They are not stored, since a replay changes nothing."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 
 from chidori_journal.ledger import Ledger
 from chidori_journal.lifecycle import Status
 from chidori_proto.v1.host_call_pb2 import Closed
+from chidorid.redaction.vault import Vault
 from chidorid.runs.guest import Guest
 from chidorid.runs.run import Run
+from chidorid.runs.secrets import dummies_of
 
 _KEPT = 1000
 
@@ -19,6 +22,7 @@ class Replay:
     ledger: Ledger  # as it was when the replay was asked for: the run may go on meanwhile
     # The agent had not got to its end, so there is nothing to compare after the last record.
     is_open_ended: bool
+    vault: Vault
     lax: bool = False
     exact: bool = False
     guest: Guest = field(default_factory=Guest)
@@ -26,10 +30,12 @@ class Replay:
     ended: Callable[[Closed], object] = lambda closed: None
 
     @staticmethod
-    def of(run: Run) -> "Replay":
+    def of(run: Run, env: Mapping[str, str] = MappingProxyType({})) -> "Replay":
+        """`env` has the variables that the replaying agent is given. A dummy stands in for any other secret."""
         state = run.state
         has_ending = state.status is Status.COMPLETED or (state.failure and not state.was_cut_short)
-        return Replay(run.id, Ledger(run.engine.store.entries(state.number)), not has_ending)
+        vault = Vault.for_replay(dummies_of(state), env)
+        return Replay(run.id, Ledger(run.engine.store.entries(state.number)), not has_ending, vault)
 
 
 class Replays:
@@ -41,6 +47,7 @@ class Replays:
             self.revoke(next(iter(self._by_token)))  # Its holder never came to an end.
         token = f"{replay.run_id}:{secrets.token_hex(24)}"
         self._by_token[token] = replay
+        replay.vault.learn_token(token)
         return token
 
     def revoke(self, token: str) -> None:

@@ -17,6 +17,7 @@ from chidori_journal.values import digest
 from chidori_proto.v1 import common_pb2, host_call_pb2
 from chidorid.clock import now_ms
 from chidorid.effects.base import Waiting
+from chidorid.redaction.vault import Vault
 from chidorid.runs import wire
 from chidorid.runs.actors import Actors
 from chidorid.runs.branches import Branches
@@ -28,10 +29,10 @@ from chidorid.runs.forks import Fork
 from chidorid.runs.gate import Gate
 from chidorid.runs.guest import Guest
 from chidorid.runs.memory import Memory
+from chidorid.runs.secrets import Secrets
 from chidorid.runs.signals import Signals
 from chidorid.runs.versions import Versions
 from chidorid.runs.workspace import Workspace
-from chidorid.web.credentials import Vault
 
 if TYPE_CHECKING:
     from chidorid.runs.engine import Engine
@@ -76,9 +77,13 @@ class Run:
     def id(self) -> str:
         return self.state.id
 
+    @cached_property
+    def secrets(self) -> Secrets:
+        return Secrets(self.state, self.journal, self.engine.environments)
+
     @property
     def vault(self) -> Vault:
-        return self.engine.environments.vault(self.state)
+        return self.secrets.vault
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -126,6 +131,7 @@ class Run:
         lease = leases.grant(state.lease, state.epoch, owner, digest(token.encode()))
         self.journal.append(LeaseGranted(lease.epoch, str(owner), now_ms(), state.has_crashed))
         state.has_crashed = False
+        self.vault.learn_token(token)
         self.journal.save_state()
         state.lease, state.epoch = lease, lease.epoch
         state.replayed_calls = state.live_calls = 0

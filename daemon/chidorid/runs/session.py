@@ -43,7 +43,8 @@ class Session:
         self._epoch = -1 if replay else run.state.epoch
         self._ledger = ledger = replay.ledger if replay else run.journal.ledger
         self._guest = guest = replay.guest if replay else run.guest
-        self._out = Outbox(run, deliver, guest)
+        self._vault = vault = replay.vault if replay else run.vault
+        self._out = Outbox(run, deliver, guest, vault)
         self._stretches: Stretches | None = None
         self._acting = False
         self._idle_at = 0  # the count of messages at which the agent said so
@@ -88,7 +89,7 @@ class Session:
         return self._journal.value(record.begin_position)
 
     def read_ahead(self) -> None:
-        self._stretches = Stretches(self.cursor, self._journal)
+        self._stretches = Stretches(self.cursor, self._journal, self._vault.reveal)
 
     def taken(self, count: int) -> None:
         if self._stretches is None:
@@ -101,6 +102,8 @@ class Session:
     def visit(self, message: pb.Call) -> None:
         """A request to the gateway. Like any unary call that waits, it counts as blocked."""
         guest, call = self._guest, intake.call_of(message)
+        with suppress(Invalid):  # It is refused below.
+            intake.checked_args(self._run, self._vault, call)
         if guest.loose is None:
             loose = (record for record in self._ledger.top_level if record.begin.loose and not record.copied)
             guest.loose = Pool(self._read_args, (r for r in loose if r.end_position and r.begin.epoch != self._epoch))
@@ -117,8 +120,8 @@ class Session:
     async def prepare(self, message: pb.Call | pb.Completion | pb.Finish) -> Any:
         """For a large value: the second argument of `call`, `complete` or `finish`. The session may close meanwhile."""
         if isinstance(message, pb.Call):
-            return await large_values.call_of(self._run, message, will_be_stored=not self._read_only)
-        return await large_values.ending_of(self._run, message, will_be_stored=not self._read_only)
+            return await large_values.call_of(self._run, self._vault, message, will_be_stored=not self._read_only)
+        return await large_values.ending_of(self._run, self._vault, message, will_be_stored=not self._read_only)
 
     def call(self, message: pb.Call, prepared: Call | None = None) -> None:
         call = prepared or intake.call_of(message)
@@ -134,8 +137,8 @@ class Session:
         is_new = call.number < FIRST_NUMBER and call.number not in self._answered
         if call.started and is_new and not call.parent and self.cursor.is_at_rest and run.gate.max_calls is None:
             with suppress(Invalid, OutOfSeqs):  # `call` will refuse it, or the run has ended.
-                args = intake.checked_args(run, call)
-                ending = intake.ending_of(run, completion.result, completion, "the result")
+                args = intake.checked_args(run, self._vault, call)
+                ending = intake.ending_of(run, self._vault, completion.result, completion, "the result")
                 self._journal.fence(self._epoch)
                 record = self._answered[call.number] = run.calls.record_step(call, args, ending)
                 self._out.outcome(call.number, record, has_result=completion.keeps_result)
@@ -163,7 +166,7 @@ class Session:
         if not call.record or not self.cursor.has_body(call.number):
             raise Invalid(f"call {call.number} was completed before it was told to proceed")
         self._journal.fence(self._epoch)
-        ending = prepared or intake.ending_of(self._run, message.result, message, "the result")
+        ending = prepared or intake.ending_of(self._run, self._vault, message.result, message, "the result")
         call.has_result = message.keeps_result
         self._run.calls.end(call.record, ending)
 
@@ -195,7 +198,7 @@ class Session:
                 self._journal.touch()
 
     def finish(self, message: pb.Finish, prepared: Ending | None = None) -> None:
-        ending = prepared or intake.ending_of(self._run, message.output, message, "the output")
+        ending = prepared or intake.ending_of(self._run, self._vault, message.output, message, "the output")
         if self._replay and self._replay.is_open_ended and self.cursor.has_claimed_all:
             self.close(wire.finished(ending.value, ending.failure))
             return
@@ -212,7 +215,7 @@ class Session:
             for call in verdict:  # On record, so that a replay finds a record for each call.
                 self._run.calls.cancel(self._starter.begin(call), by="daemon", never_started=True)
             self._run.finish(output=ending.value, failure=ending.failure, cause_seq=message.cause_seq)
-        elif self._replay and (divergence := explain.changed_output(self._run, ending, exact=self._replay.exact)):
+        elif self._replay and (divergence := explain.changed_output(self._run, ending, self._replay)):
             self._diverge(divergence)
         else:
             self.close(wire.finished(ending.value, ending.failure))
@@ -244,7 +247,7 @@ class Session:
             self._run.end_lease(closed)
 
     def close(self, closed: pb.Closed) -> None:
-        self._out.send(pb.DaemonMessage(closed=closed))
+        self._out.closed(closed)
         if self._replay:
             self._journal.after_commit(partial(self._guest.close, closed))
             self._replay.ended(closed)
@@ -286,7 +289,7 @@ class Session:
     def _take(self, call: Call, sent: Mapping[str, common_pb2.Source]) -> None:
         if not self.cursor.has_body(call.parent):
             raise Invalid(f"its parent, call {call.parent}, is not a step or tool that is running")
-        args = intake.checked_args(self._run, call)
+        args = intake.checked_args(self._run, self._vault, call)
         if call.function in NOTES:
             if self._replay and call.function == "mark" and (upcoming := self.cursor.next_unclaimed):
                 self._replay.marks.setdefault(args.label, upcoming.seq)
@@ -314,7 +317,7 @@ class Session:
         elif not known.args:
             # If the daemon died with its request in flight, this starts it again.
             known.args, known.digest, known.key = resent.args, resent.digest, resent.key
-            known.site, known.idempotent, known.unredacted = resent.site, resent.idempotent, resent.unredacted
+            known.site, known.idempotent, known.exact_args = resent.site, resent.idempotent, resent.exact_args
             self._starter.start(known)
 
     def _act(self, *, progress: bool = True) -> None:

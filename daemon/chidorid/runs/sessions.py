@@ -32,4 +32,5 @@ class Sessions:
         if replay := self._replays.get(token):
             return self._supervisor.engine.find(replay.run_id), replay.guest
         run = self._supervisor.leased_run(token)
+        run.vault.learn_token(token)  # A daemon that has restarted has only its digest.
         return run, run.guest

@@ -18,7 +18,7 @@ _NAMES = {"input": "open question", "doubt": "call in doubt", "approval": "call 
 def answer(run: Run, seq: int, text: str) -> Settled:
     run, record = _pick(run, seq, "input")
     question: Question = run.calls.args_of(record.begin.function, record.begin_position)[1]
-    ending = question.accept(text)
+    ending = question.accept(run.vault.conceal_text(text))
     values.parse(ending.value, "the answer", run.engine.limits)
     return _end(run, record, ending)
 
@@ -27,12 +27,13 @@ def resolve_with_result(run: Run, seq: int, result: bytes) -> Settled:
     value = values.parse(values.mend(result), "the result", run.engine.limits)
     run, record = _pick(run, seq, "doubt")
     given = run.engine.effects[record.begin.function].given(value).value
-    return _end(run, record, Ending(given, warning="its result was given by `chidorictl resolve`"))
+    return _end(run, record, Ending(run.vault.conceal(given), warning="its result was given by `chidorictl resolve`"))
 
 
 def resolve_with_failure(run: Run, seq: int, message: str) -> Settled:
     failure = Failure(message or "failed by an operator after it was interrupted", "chidori.Rejected")
-    return _end(*_pick(run, seq, "doubt"), Ending(failure=failure))
+    run, record = _pick(run, seq, "doubt")
+    return _end(run, record, Ending(failure=run.vault.conceal_failure(failure)))
 
 
 def resolve_with_retry(run: Run, seq: int) -> Settled:
@@ -57,6 +58,7 @@ def approve(run: Run, seq: int, by: str, *, always: bool) -> Settled:
 def deny(run: Run, seq: int, by: str, reason: str) -> Settled:
     run, record = _pick(run, seq, "approval")
     assert record.hold
+    reason = run.vault.conceal_text(reason)
     return _end(
         run, record, Ending.failed("Denied", f"{record.hold.target} was denied by {by}" + f": {reason}" * bool(reason))
     )

@@ -37,7 +37,7 @@ class Starter:
             self._attempt(call)
 
     def _attempt(self, call: Call) -> None:
-        run, args = self._run, intake.checked_args(self._run, call)
+        run, args = self._run, intake.checked_args(self._run, self._run.vault, call)
         other = run.fork.counterpart(call, args) if run.fork else _NO_COUNTERPART
         if other.other_model:
             args = args.model_copy(update={"model": ""})
@@ -84,7 +84,7 @@ class Starter:
     def begin(self, call: Call, *, copy_of: int = 0, origin_seq: int = 0) -> Record:
         parent = self._cursor.calls[call.parent].record if call.parent else None
         self._journal.fence(self._epoch)
-        args, parent_seq = intake.checked_args(self._run, call), parent.seq if parent else 0
+        args, parent_seq = intake.checked_args(self._run, self._run.vault, call), parent.seq if parent else 0
         call.checked = None  # It may be large, and the call may stay open for long.
         record = self._run.calls.begin(call, args, parent_seq=parent_seq, copy_of=copy_of, origin_seq=origin_seq)
         if not record.is_note:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice, pairwise
 from typing import NamedTuple
@@ -26,7 +26,8 @@ class _Stretch(NamedTuple):
 
 
 class Stretches:
-    def __init__(self, cursor: Cursor, journal: RunJournal) -> None:
+    def __init__(self, cursor: Cursor, journal: RunJournal, reveal: Callable[[bytes], bytes]) -> None:
+        self._reveal = reveal
         self._cursor = cursor
         self._journal = journal
         self._offered: deque[Record] = deque()
@@ -73,7 +74,7 @@ class Stretches:
         add = message.stretch.entries.add
         for record, result in zip(records, results, strict=False):
             begin = record.begin
-            add(seq=begin.seq, function=begin.function, key=begin.key, digest=begin.digest, result=result)
+            add(seq=begin.seq, function=begin.function, key=begin.key, digest=begin.digest, result=self._reveal(result))
         return _Stretch(records[: len(results)], message)
 
     def _candidates(self, skipped: int, wanted: int) -> list[Record]:

@@ -1,5 +1,7 @@
 """Journal types as protocol messages, and back."""
 
+from dataclasses import replace
+
 from chidori_journal import values
 from chidori_journal.divergence import Divergence
 from chidori_journal.entries import Failure, Usage
@@ -8,7 +10,7 @@ from chidori_journal.sources import Source
 from chidori_journal.state import Launch, RunState
 from chidori_proto.capture import is_secret_name
 from chidori_proto.v1 import common_pb2, host_call_pb2, runs_pb2
-from chidorid.web.credentials import Vault
+from chidorid.redaction.vault import Vault
 
 _FAILURE_LIMITS = values.Limits(value_bytes=2**20)
 _TEXT_CHARACTERS = 256 * 1024
@@ -16,19 +18,15 @@ _NAME_CHARACTERS = 1024
 
 
 def failure_in(failure: common_pb2.Failure, vault: Vault) -> Failure:
-    """A failure is recorded whatever its size, since refusing it would lose the call's end."""
-    data = vault.scrub_bytes(values.mend(failure.data)) if failure.data else b""
+    """Return a failure's stored form. It is recorded whatever its size, since refusing it would lose the call's end."""
+    data = values.mend(failure.data) if failure.data else b""
     try:
         values.parse(data or b"null", "data", _FAILURE_LIMITS)
     except Invalid:
         data = b""
-    return Failure(
-        vault.scrub(failure.message)[:_TEXT_CHARACTERS],
-        failure.type[:_NAME_CHARACTERS],
-        data.decode(),
-        vault.scrub(failure.traceback)[-_TEXT_CHARACTERS:],
-        failure.site[:_NAME_CHARACTERS],
-    )
+    name, site = failure.type[:_NAME_CHARACTERS], failure.site[:_NAME_CHARACTERS]
+    stored = vault.conceal_failure(Failure(failure.message, name, data.decode(), failure.traceback, site))
+    return replace(stored, message=stored.message[:_TEXT_CHARACTERS], traceback=stored.traceback[-_TEXT_CHARACTERS:])
 
 
 def failure_out(failure: Failure | None) -> common_pb2.Failure | None:

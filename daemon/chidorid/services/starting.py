@@ -56,6 +56,7 @@ def start_of(request: pb.StartRequest, store: Store, *, by_operator: bool) -> co
         workspace=_manifest_of(request.workspace, store) if request.workspace else None,
         terms=terms.amended(terms.LAUNCHED if is_launched else terms.ATTACHED, request.terms, by_operator=by_operator),
         must_isolate=not by_operator,
+        env={name: request.env[name] for name in (launch.env_names if launch else ()) if name in request.env},
     )
 
 

@@ -9,8 +9,8 @@ from chidori_journal.ledger import Record
 from chidori_journal.lifecycle import FINISHED
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import history_pb2 as pb
-from chidorid.runs.calls import Underway
 from chidorid.runs.run import Run
+from chidorid.runs.underway import Underway
 from chidorid.services import views
 
 PAGE_RECORDS = 500
@@ -85,10 +85,11 @@ class _Reader:
         for seq in underway.keys() - self.streams.keys():
             self.streams[seq] = underway[seq], 0
         for seq, (stream, sent) in list(self.streams.items()):
-            for kind, text in stream.deltas[sent:]:
+            deltas = stream.stored_deltas(sent, is_final=underway.get(seq) is not stream)
+            for kind, text in deltas:
                 yield pb.StreamDelta(seq=seq, delta=common_pb2.Delta(kind=kind, text=text))
             if underway.get(seq) is stream:
-                self.streams[seq] = stream, len(stream.deltas)
+                self.streams[seq] = stream, sent + len(deltas)
             else:
                 del self.streams[seq]
 

@@ -1,150 +1,116 @@
-"""Keeping credentials out of the journal."""
+"""The credentials that a request carries in its URL, its headers and its cookies.
+
+They say who is asking, and not what is asked. So they are blanked before the request is stored, whether or not the
+daemon knows them, and a request matches its record with other ones or with none.
+"""
 
 import base64
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
-from urllib.parse import quote, quote_plus, unquote_plus, urlsplit
+from urllib.parse import unquote_plus
 
-import orjson
+from chidori_proto.redaction.credentials import is_credential_field, is_credential_header, may_name_a_credential
+from chidori_proto.redaction.placeholders import BLANK, PLACEHOLDER
+from chidorid.web.named_secrets import REFERENCE
 
 if TYPE_CHECKING:
     from yarl import URL
 
-REDACTED = "[redacted]"
-# What an agent writes where the daemon is to fill in one of its own secrets.
-PLACEHOLDER = re.compile(r"__secret_([A-Za-z0-9]+(?:[-_][A-Za-z0-9]+)*)__")
-QUERY_PAIR = re.compile(r"(?<=[?&])([^?&=#]+)=([^&#]*)")
-
-_STRONG = re.compile(
-    r"\b(authorization|authentication|cookie|pwd|jwt|sig|signature|credentials?)\b"
-    r"|(api|access|secret|private|auth|app|subscription|license|client) ?key|token\b|secret|passw"
-)
-_HARMLESS = re.compile(r"\b(page|next|continuation|pagination|sync|idempotency) ?(token|key)$")
-# These may as well name a file or a record, so their values must look the part too.
-_WEAK = re.compile(r"\b(key|auth|sid|session|sessionid)\b")
-_OPAQUE = re.compile(r"(?=.*[\dA-Z])[\w+=~%-]{10,}|[\w+=~%-]{20,}")
-_URL_HEADERS = ("location", "content-location", "referer")
+_QUERY_PAIR = re.compile(r"(?<=[?&])([^?&=#]+)=([^&#]*)")
 # These are sent, but differ from one time to the next, and so are neither recorded nor matched.
 _VOLATILE = re.compile(
     r"user-agent|date|traceparent|tracestate|baggage|sentry-trace|(x-)?(request-id|idempotency-key)|x-stainless-.*"
     r"|accept-encoding|connection|content-length|transfer-encoding|host"
 )
-_SHORTEST = 6  # A shorter value is a placeholder, and blanking it would garble what it occurs in.
-_KEPT = 1000
 
 
-def is_sensitive(name: str) -> bool:
-    return _is_strong(name) or bool(_WEAK.search(_words(name)))
+def credentials_in(url: "URL", headers: Mapping[str, str]) -> dict[str, str]:
+    """Return the credentials of a request, each by the name of the place where it is."""
+    found = {}
+    if url.raw_user or url.raw_password:
+        found["password"] = url.password or url.user or ""
+        found["login"] = base64.b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()
+    pairs = (map(unquote_plus, pair) for pair in _QUERY_PAIR.findall(f"?{url.raw_query_string}"))
+    found |= {name: value for name, value in pairs if _is_blanked_field(name, value)}
+    return found | {name: value for name, value in _header_values(headers) if _is_blanked_header(name, value)}
 
 
-def _is_strong(name: str) -> bool:
-    return bool(_STRONG.search(_HARMLESS.sub("", _words(name))))
+def stored_url(url: "URL") -> str:
+    """Return the URL without its user, its password and its fragment, and with its query's credentials blanked."""
+    bare = str(url.with_user(None).with_fragment(None).with_query(None))
+    return _blank_query(f"{bare}?{url.raw_query_string}") if url.raw_query_string else bare
 
 
-def _words(name: str) -> str:
-    return re.sub(r"[^a-z0-9]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-
-
-def _is_credential(name: str, value: str) -> bool:
-    if re.fullmatch(rf"(\w+ )?{PLACEHOLDER.pattern}", value):
-        return False
-    is_weak = _WEAK.search(_HARMLESS.sub("", _words(name)))
-    return _is_strong(name) or bool(is_weak and (value == REDACTED or _OPAQUE.fullmatch(value.rpartition(" ")[2])))
-
-
-class Vault:
-    """The credentials that one run is known to hold. It lives in memory only."""
-
-    def __init__(self) -> None:
-        self._known: dict[str, None] = {}
-        self._withheld: dict[tuple[str, str], str] = {}  # by host and name
-
-    def learn(self, secrets: Iterable[str]) -> None:
-        for secret in (secret for secret in secrets if len(secret) >= _SHORTEST and REDACTED not in secret):
-            for form in (secret, quote(secret, safe=""), quote_plus(secret), orjson.dumps(secret).decode()[1:-1]):
-                self._known.pop(form, None)
-                self._known[form] = None
-        while len(self._known) > _KEPT:
-            del self._known[next(iter(self._known))]
-
-    def scrub(self, text: str) -> str:
-        for secret in sorted(self._known, key=len, reverse=True):
-            text = text.replace(secret, REDACTED)
-        return text
-
-    def scrub_bytes(self, data: bytes) -> bytes:
-        for secret in sorted(self._known, key=len, reverse=True):
-            data = data.replace(secret.encode(), REDACTED.encode())
-        return data
-
-    def safe_length(self, data: bytes) -> int:
-        """How much of a stream's scrubbed text can go out: the rest may be the start of a secret."""
-        starts = (secret.encode()[:length] for secret in self._known for length in range(1, len(secret.encode())))
-        return len(data) - max((len(start) for start in starts if data.endswith(start)), default=0)
-
-    def redact_url(self, url: "URL") -> str:
-        if url.raw_user or url.raw_password:
-            pair = f"{url.user or ''}:{url.password or ''}"
-            self.learn([url.password or url.user or "", base64.b64encode(pair.encode()).decode()])
-        bare = url.with_user(None).with_fragment(None).with_query(None)
-        return self._redact_query(url.raw_host or "", f"{bare}{'?' * bool(url.raw_query_string)}{url.raw_query_string}")
-
-    def redact_request(self, headers: Mapping[str, str]) -> dict[str, str]:
-        """A credential is left out altogether, so that a replay matches whether it has one or not."""
-        kept = {}
-        for name, value in ((name.lower(), value) for name, value in headers.items()):
-            if name == "cookie":
-                for cookie, _, secret in (each.strip().partition("=") for each in value.split(";")):
-                    self._learn_cookie(cookie, secret)
-            elif _is_credential(name, value):
-                self.learn([value, value.rpartition(" ")[2]])
-            elif not _VOLATILE.fullmatch(name):
-                kept[name] = self._redact_query("", value) if name in _URL_HEADERS else value
-        return kept
-
-    def redact_response(self, host: str, headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-        kept = []
-        for name, value in headers:
-            if name == "set-cookie":
-                pair, semicolon, attributes = value.partition(";")
-                cookie, _, secret = pair.strip().partition("=")
-                self._withhold(host, cookie, secret)
-                self._learn_cookie(cookie, secret)
-                value = f"{cookie}={REDACTED}{semicolon}{attributes}"
-            elif name in _URL_HEADERS:
-                value = self._redact_query(urlsplit(value).hostname or host, value)
-            elif _is_credential(name, value):
-                self._withhold(host, name, value)
-                value = REDACTED
-            kept.append((name, value))
-        return [(name, self.scrub(value)) for name, value in kept]
-
-    def restore(self, host: str, name: str, value: str) -> str:
-        """A header or a query's value that the agent was given without its content, and sends back so."""
+def stored_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    kept = {}
+    for name, value in ((name.lower(), value) for name, value in headers.items()):
+        scheme, space, token = value.rpartition(" ")
         if name == "cookie":
-            cookies = (cookie.strip().partition("=") for cookie in value.split(";"))
-            return "; ".join(
-                f"{cookie}={self.restore(host, cookie, each)}" for cookie, _, each in cookies if cookie != "cookie"
+            cookies = _cookies(value).items()
+            kept[name] = "; ".join(f"{key}={BLANK if _is_blanked_header(key, each) else each}" for key, each in cookies)
+        elif _is_blanked_header(name, token):
+            kept[name] = f"{scheme}{space}{BLANK}" if scheme.isalpha() else BLANK
+        elif not _VOLATILE.fullmatch(name):
+            kept[name] = _blank_query(value) if name == "referer" else value
+    return kept
+
+
+def same_url(recorded: str, issued: str) -> bool:
+    """Compare two stored URLs. A value that the record has blanked matches any."""
+    return bool(re.fullmatch(re.escape(recorded).replace(re.escape(f"={BLANK}"), "=[^&]*"), issued))
+
+
+def same_headers(recorded: Mapping[str, str], issued: Mapping[str, str], *, omits_credentials: bool) -> bool:
+    """Compare two sets of stored headers.
+
+    With `omits_credentials` the record is of format 1, which left out every header that might hold a credential.
+    """
+    for name in recorded.keys() | issued.keys():
+        old, new = recorded.get(name), issued.get(name)
+        if name == "cookie":  # A cookie may have expired by the time of a replay.
+            before, now = _cookies(old or ""), _cookies(new or "")
+            is_same = all(before[key] in (now[key], BLANK) for key in before.keys() & now.keys())
+        elif old is None or new is None:
+            is_same = _is_secret(old or new or "") or (
+                omits_credentials and old is None and may_name_a_credential(name)
             )
-        return self._withheld.get((host, name), "") if unquote_plus(value).strip('"') == REDACTED else value
+        else:
+            is_same = old.endswith(BLANK) or same_url(old, new)
+        if not is_same:
+            return False
+    return True
 
-    def _redact_query(self, host: str, url: str) -> str:
-        def redacted(found: re.Match[str]) -> str:
-            name, value = found[1], found[2]
-            if not _is_credential(unquote_plus(name), unquote_plus(value)):
-                return found[0]
-            self._withhold(host, name, value)
-            self.learn([value, unquote_plus(value)])
-            return f"{name}={REDACTED}"
 
-        return QUERY_PAIR.sub(redacted, url)
+def _is_secret(stored: str) -> bool:
+    token = stored.rpartition(" ")[2]
+    return token == BLANK or bool(PLACEHOLDER.fullmatch(token.encode()))
 
-    def _withhold(self, host: str, name: str, value: str) -> None:
-        if unquote_plus(value) != REDACTED and (len(self._withheld) < _KEPT or (host, name) in self._withheld):
-            self._withheld[host, name] = value
 
-    def _learn_cookie(self, name: str, value: str) -> None:
-        """Not every cookie is a secret, and blanking `lang=english` would garble each page that has that word."""
-        if is_sensitive(name) or _OPAQUE.fullmatch(value):
-            self.learn([value])
+def _blank_query(url: str) -> str:
+    return _QUERY_PAIR.sub(
+        lambda pair: f"{pair[1]}={BLANK}" if _is_blanked_field(*map(unquote_plus, pair.groups())) else pair[0], url
+    )
+
+
+def _header_values(headers: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    for name, value in ((name.lower(), value) for name, value in headers.items()):
+        yield from _cookies(value).items() if name == "cookie" else [(name, value.rpartition(" ")[2])]
+
+
+def _cookies(header: str) -> dict[str, str]:
+    pairs = (cookie.strip().partition("=") for cookie in header.split(";") if cookie.strip())
+    return {name: value for name, _, value in pairs}
+
+
+def _is_blanked_field(name: str, value: str) -> bool:
+    return is_credential_field(name, value) and not _names_a_secret(value)
+
+
+def _is_blanked_header(name: str, value: str) -> bool:
+    return is_credential_header(name, value) and not _names_a_secret(value)
+
+
+def _names_a_secret(value: str) -> bool:
+    """A placeholder or a reference gives nothing away, and tells a person which secret is sent."""
+    return bool(REFERENCE.fullmatch(value) or PLACEHOLDER.fullmatch(value.encode()))

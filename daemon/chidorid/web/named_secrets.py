@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 from chidori_journal.errors import Forbidden
 from chidorid.config import Config, SecretConfig
 from chidorid.policy.rules import Url, host_matches
-from chidorid.web.credentials import PLACEHOLDER, Vault
+
+# What an agent writes where the daemon is to fill in one of its own secrets.
+REFERENCE = re.compile(r"__secret_([A-Za-z0-9]+(?:[-_][A-Za-z0-9]+)*)__")
 
 
 class NamedSecrets:
@@ -14,8 +16,11 @@ class NamedSecrets:
         self.variables = {secret.env for secret in config.secrets.values()}
         self._hosts = {name: [host.lower() for host in secret.hosts] for name, secret in config.secrets.items()}
         self._values = {name: _value(name, secret, config, environ) for name, secret in config.secrets.items()}
+        self.by_variable = {
+            config.secrets[name].env or f"secrets.{name}": value for name, value in self._values.items() if value
+        }
 
-    def fill(self, text: str, url: Url, vault: Vault, *, is_named: bool, encode: Callable[[str], str] = str) -> str:
+    def fill(self, text: str, url: Url, *, is_named: bool, encode: Callable[[str], str] = str) -> str:
         """`is_named`: the policy names this host, and so vouches for plain HTTP to it."""
 
         def value(found: re.Match[str]) -> str:
@@ -26,10 +31,9 @@ class NamedSecrets:
                 raise Forbidden(f"the secret {name!r} may go only to {', '.join(self._hosts[name])}")
             if url.scheme != "https" and not is_named:
                 raise Forbidden(f"the secret {name!r} may not go over plain HTTP; use https")
-            vault.learn([self._values[name]])
             return encode(self._values[name])
 
-        return PLACEHOLDER.sub(value, text)
+        return REFERENCE.sub(value, text)
 
 
 def _value(name: str, secret: SecretConfig, config: Config, environ: Mapping[str, str]) -> str:

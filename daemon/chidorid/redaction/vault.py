@@ -1,0 +1,182 @@
+"""The secrets of one run, or of one replay. They live in memory only.
+
+A value has two forms. The agent and the outside world deal in the exact form. The journal, and all that reads it,
+deals in the stored form, where each known secret is a placeholder. `conceal` goes one way, and `reveal` the other.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import partial
+
+import orjson
+
+from chidori_journal import values
+from chidori_journal.entries import Failure
+from chidori_proto.redaction import placeholders
+from chidori_proto.redaction.credentials import credentials_among, dummy_for
+from chidori_proto.redaction.placeholders import BLANK, Rewriter
+from chidorid.redaction import guessing
+
+RUN_TOKEN = "CHIDORI_RUN_TOKEN"
+# A credential that only one request is known to carry. It is filled in from that same request on replay.
+_OF_REQUEST = "request."
+_REQUESTS_KEPT = 1000
+
+SameArgs = Callable[[bytes, bytes], bool]
+
+
+def parts_of(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the secret parts of variables that are known to be credentials, by their placeholders' names."""
+    found = credentials_among(variables, certain=variables).values()
+    return {placeholders.name_for(name): part for credential in found for name, part in credential.parts.items()}
+
+
+def variable_of(name: str) -> str:
+    return name.removesuffix(".password")
+
+
+class Vault:
+    def __init__(self, disclosed: Callable[[set[str]], None] = lambda names: None) -> None:
+        """`disclosed` is told the names of the daemon's secrets that the agent turns out to have too."""
+        self._disclosed = disclosed
+        self._values: dict[str, str] = {}  # what the agent has, and so may be given back, by name
+        self._names: dict[str, str] = {}  # by value, with the values that have been rotated since
+        self._withheld: Mapping[str, str] = {}  # what the daemon has and the agent does not, by name
+        self._dummies: set[str] = set()
+        self._by_call: dict[int, dict[str, str]] = {}
+        self._concealer: Rewriter | None = None
+
+    @classmethod
+    def for_replay(cls, dummies: Mapping[str, str], env: Mapping[str, str]) -> "Vault":
+        """`dummies` has a stand-in for each variable that the run held, for use where `env` lacks it."""
+        vault, stand_ins = cls(), {name: dummy for name, dummy in dummies.items() if name not in env}
+        vault.learn(parts_of(stand_ins))
+        vault._dummies = set(vault._values)
+        vault.learn(parts_of({name: env[name] for name in credentials_among(env, certain=dummies)}))
+        return vault
+
+    def learn(self, secrets: Mapping[str, str]) -> None:
+        """Take secrets that the agent has, by their names."""
+        if not secrets.items() <= self._values.items():
+            self._values |= secrets
+            self._names |= {value: name for name, value in secrets.items()}
+            self._concealer = None
+
+    def withhold(self, secrets: Mapping[str, str], disclosed: Collection[str] = ()) -> None:
+        """Take the daemon's own secrets. The agent is known to have those named in `disclosed`."""
+        self._withheld, self._concealer = secrets, None
+        self.learn({name: secrets[name] for name in disclosed if name in secrets})
+
+    def learn_token(self, token: str) -> None:
+        self.learn({RUN_TOKEN: token})
+
+    def learn_from_request(self, call_number: int, credentials: Mapping[str, str]) -> None:
+        """Take the credentials that one call carries. They are concealed in its own outcome, and in no other."""
+        self._by_call.pop(call_number, None)
+        if not credentials:
+            return
+        if unknown := {name: value for name, value in credentials.items() if self.concealer().text(value) == value}:
+            self._by_call[call_number] = {
+                placeholders.name_for(_OF_REQUEST + name): value for name, value in unknown.items()
+            }
+        if len(self._by_call) > _REQUESTS_KEPT:
+            del self._by_call[next(iter(self._by_call))]
+
+    def concealer(self, call_number: int = 0) -> Rewriter:
+        """Return what turns the exact form into the stored one. Unlike `conceal`, any thread may use it."""
+        of_request = self._by_call.get(call_number, {})
+        if self._concealer and not of_request:
+            return self._concealer
+        own = ((name, value) for value, name in self._names.items())
+        concealer = Rewriter.concealing([*of_request.items(), *self._withheld.items(), *own])
+        if not of_request:
+            self._concealer = concealer
+        return concealer
+
+    def blanker(self, call_number: int) -> Rewriter:
+        """Return what blanks, in a response to that call, the daemon's secrets that the agent does not have."""
+        own = [value for value, name in self._names.items() if name != RUN_TOKEN]
+        own += self._by_call.get(call_number, {}).values()
+        return Rewriter.blanking(self._withheld.values(), keeping=own)
+
+    def lasting_secrets(self) -> Rewriter:
+        """Return what finds the agent's secrets other than its token, which is worthless once its lease ends."""
+        own = ((name, value) for value, name in self._names.items() if name != RUN_TOKEN)
+        return Rewriter.concealing(own, escape=False)
+
+    def conceal(self, data: bytes) -> bytes:
+        """Return the stored form of a JSON value that the agent sent, or that a person gives it."""
+        stored = self.concealer().json(data)
+        if stored is not data:
+            self.note(stored)
+        return stored
+
+    def conceal_text(self, text: str) -> str:
+        return str(orjson.loads(self.conceal(orjson.dumps(text)))) if text else text
+
+    scrub = conceal_text
+
+    def conceal_failure(self, failure: Failure) -> Failure:
+        """An error may quote a request. Replay could not fill in that request's credentials, so they are blanked."""
+        of_requests = Rewriter.blanking({value for each in self._by_call.values() for value in each.values()})
+        return rewrite_failure(failure, lambda data: self.conceal(of_requests.json(data)))
+
+    def note(self, stored: bytes) -> None:
+        """Note which of the daemon's secrets the agent has, from a value of its own that `concealer` has rewritten."""
+        if names := (placeholders.names_in(stored) & self._withheld.keys()) - self._values.keys():
+            self.learn({name: self._withheld[name] for name in names})
+            self._disclosed(names)
+
+    def reveal(self, data: bytes, call_number: int = 0) -> bytes:
+        """Return the exact form of a stored JSON value."""
+        if not placeholders.may_hold_one(data):
+            return data
+        return placeholders.fill_json(data, partial(self._lookup, call_number))
+
+    def reveal_bytes(self, text: bytes, call_number: int = 0) -> bytes:
+        return placeholders.fill(text, partial(self._lookup, call_number))
+
+    def reveal_text(self, text: str, call_number: int = 0) -> str:
+        return self.reveal_bytes(text.encode(), call_number).decode()
+
+    def lacks(self, stored: bytes) -> list[str]:
+        """Return the names of the secrets in a stored value that `reveal` could not fill in."""
+        return sorted(name for name in placeholders.names_in(stored) - {RUN_TOKEN} if self._lookup(0, name) is None)
+
+    @property
+    def has_lasting_secrets(self) -> bool:
+        return any(name != RUN_TOKEN for name in self._values)
+
+    def matches(self, recorded: bytes, issued: bytes, same: SameArgs = values.equal) -> bool:
+        """Whether two stored values stand for the same exact one, though their placeholders may differ.
+
+        If the agent has a value of its own where the record has a secret for which there is only a dummy, that value
+        is taken for the secret from now on.
+        """
+        recorded = self.restate(recorded)
+        if same(guessing.without_encodings(recorded), guessing.without_encodings(issued)):
+            return True
+        guesses = guessing.guess(recorded, issued, self._dummies, allowed={RUN_TOKEN}) if self._dummies else {}
+        if not guesses or not same(guessing.substitute(recorded, guesses), issued):
+            return False
+        self._dummies -= guesses.keys()
+        self.learn({name: self.reveal_text(text) for name, text in guesses.items()})
+        return True
+
+    def restate(self, recorded: bytes) -> bytes:
+        """Return a stored value as it would be stored now. It may be older than a secret, or than its rotation."""
+        return self.concealer().json(self.reveal(recorded))
+
+    def _lookup(self, call_number: int, name: str) -> str | None:
+        if name.startswith(_OF_REQUEST):
+            return self._by_call.get(call_number, {}).get(name, BLANK)
+        if name not in self._values and variable_of(name) in self._values:
+            return dummy_for(name)  # The variable is now a URL with no password.
+        return self._values.get(name)
+
+
+def rewrite_failure(failure: Failure, rewrite: Callable[[bytes], bytes]) -> Failure:
+    """Apply a function of JSON values to all that a failure says."""
+    message, traceback = orjson.loads(rewrite(orjson.dumps([failure.message, failure.traceback])))
+    data = rewrite(failure.data.encode()).decode() if failure.data else ""
+    return replace(failure, message=message, traceback=traceback, data=data)

@@ -1,0 +1,126 @@
+"""Telling a credential from an ordinary value. A name never decides alone: the value must look the part too."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+_SHORTEST = 8
+_ORDINARY = re.compile(r"[\d.,:+-]+|[A-Z]?[a-z]{1,15}|[A-Z]{1,15}")  # a number, a date or one word
+_LONG_WORD = re.compile(r"[A-Za-z\d]{16,}")
+_RUN_OF_ONE_KIND = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
+_UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE)
+_KNOWN_PREFIX = re.compile(r"(AIza|sk-|[sr]k_(live|test)_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|eyJ)[\w.-]{20,}")
+
+# The last words of a name that can mean nothing but a credential.
+_CREDENTIAL_NAME = re.compile(
+    r"(authorization|authentication|passw(or)?d|passphrase|\bpwd|secret|credentials?|\bjwt|(amz|goog) signature"
+    r"|(api|access|secret|private|auth|app|subscription|client|master|signing) ?key"
+    r"|(api|access|auth|refresh|\bid|bearer|session|security|private|bot|csrf|xsrf) ?token)$"
+)
+# Words that often name a credential, and as often a coin, a file or a record.
+_SUSPECT_NAME = re.compile(
+    r"secret|passw|token\b|key\b|\b(auth|cookie|dsn|pass|pat|pw|sessionid|session|sid|sig|webhook)\b"
+)
+_POSITION_NAME = re.compile(
+    r"\b(page|next|continuation|pagination|sync|idempotency|cache|partition|public) ?(token|key)$"
+)
+# A variable with such a last word describes a credential, or identifies something, and is none itself.
+_DESCRIPTIVE_NAME = re.compile(
+    r"\b(account|address|bucket|commit|digest|dir|email|file|hash|header|host|id|limit|model|name|path|project"
+    r"|region|rev|revision|sha|symbol|tag|type|user|username|uuid|version|wallet)$"
+)
+_URL = re.compile(r"(?P<scheme>[a-z][a-z\d+.:-]*)://(?:(?P<login>[^/?#\s]*)@)?(?P<host>[^/?#\s]*)(?P<rest>\S*)")
+
+
+class Credential(NamedTuple):
+    """A variable's secret parts, by their names, and a harmless value of the same shape as the variable's."""
+
+    parts: dict[str, str]
+    dummy: str
+
+
+def is_distinctive(value: str) -> bool:
+    """Whether finding this value in a text means anything. `postgres` and `100000` occur by chance."""
+    return len(value) >= _SHORTEST and not _ORDINARY.fullmatch(value)
+
+
+def looks_random(value: str) -> bool:
+    """Whether it has a known key's prefix, or a long word that keeps changing between digits and kinds of letter."""
+    words = _LONG_WORD.findall(value)
+    return bool(_KNOWN_PREFIX.match(value)) or any(
+        len(_RUN_OF_ONE_KIND.findall(each)) * 3.5 > len(each) for each in words
+    )
+
+
+def may_name_a_credential(name: str) -> bool:
+    words = _words(name)
+    return bool(_CREDENTIAL_NAME.search(words) or (_SUSPECT_NAME.search(words) and not _POSITION_NAME.search(words)))
+
+
+def is_credential_field(name: str, value: str) -> bool:
+    """Whether a query parameter or a field of an object certainly holds a credential."""
+    words = _words(name)
+    if _KNOWN_PREFIX.fullmatch(value):
+        return not _POSITION_NAME.search(words) and may_name_a_credential(name)
+    if not _CREDENTIAL_NAME.search(words) or not is_distinctive(value):
+        return False
+    # `secret=prod-db` may well name the secret that a request is about.
+    return not words.endswith("secret") or any(map(str.isdigit, value))
+
+
+def is_credential_header(name: str, value: str) -> bool:
+    """Whether a header or a cookie says who is asking, and not what is asked."""
+    words = _words(name)
+    if is_credential_field(name, value):
+        return True
+    if not may_name_a_credential(name) or not is_distinctive(value) or _DESCRIPTIVE_NAME.search(words):
+        return False
+    return (
+        looks_random(value) or bool(_UUID.fullmatch(value)) or words.endswith(("token", "sid", "session", "sessionid"))
+    )
+
+
+def credentials_among(variables: Mapping[str, str], certain: Collection[str] = ()) -> dict[str, Credential]:
+    """Pick the credentials from some environment variables. Those named in `certain` are picked whatever they hold."""
+    found = {name: _credential(name, value.strip(), name in certain) for name, value in variables.items()}
+    return {name: credential for name, credential in found.items() if credential}
+
+
+def dummy_for(name: str) -> str:
+    return f"dummy-{re.sub(r'[^A-Za-z0-9_]', '-', name)}-value"
+
+
+def _credential(name: str, value: str, is_certain: bool) -> Credential | None:
+    if (url := _URL.fullmatch(value)) and (credential := _credential_in_url(name, url, is_certain)):
+        return credential
+    is_descriptive = _DESCRIPTIVE_NAME.search(_words(name)) and not _KNOWN_PREFIX.fullmatch(value)
+    is_path = value.startswith(("/", "./", "~/")) and bool(
+        re.search(r"\.\w+$|^/(etc|home|opt|run|tmp|usr|var)/", value)
+    )
+    is_token = looks_random(value) and not re.search(r"\s", value)
+    is_likely = not (url or is_descriptive or is_path) and (may_name_a_credential(name) or is_token)
+    return Credential({name: value}, dummy_for(name)) if is_certain or (is_likely and is_distinctive(value)) else None
+
+
+def _credential_in_url(name: str, url: re.Match[str], is_certain: bool) -> Credential | None:
+    """The scheme and host of a web address stay in view, so that a person can see where a request goes."""
+    scheme, login, host, rest = url["scheme"], url["login"] or "", url["host"], url["rest"]
+    user, _, password = login.partition(":")
+    dummy, is_web = dummy_for(name), scheme in ("http", "https")
+    fields = re.findall(r"([\w.-]+)=([^&;]+)", rest)
+    if not is_web:
+        if not (password or is_certain or any(is_credential_field(*field) for field in fields)):
+            return None
+        parts = {name: url[0]} | ({f"{name}.password": password} if password else {})
+        return Credential(parts, f"{scheme}://dummy:{dummy}@dummy.invalid/dummy")
+    if password or looks_random(user):
+        return Credential({name: password or user}, f"{scheme}://{f'{user}:' if password else ''}{dummy}@{host}{rest}")
+    is_named = is_certain or _words(name).removesuffix(" url").endswith(("webhook", "hook", "secret"))
+    has_secret = looks_random(rest) or any(is_credential_field(*field) for field in fields)
+    if rest.startswith("/") and is_distinctive(rest[1:]) and (is_named or has_secret):
+        return Credential({name: rest[1:]}, f"{scheme}://{host}/{dummy}")
+    return None
+
+
+def _words(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()).strip()
