@@ -61,7 +61,7 @@ func (c *Client) Close() error { return c.conn.Close() }
 type RunOptions struct {
 	ID          string
 	Model       string  // the default model; by default CHIDORI_MODEL
-	Policy      string  // "trusted" (the default), "supervised", "untrusted", or the path of a policy file
+	Policy      string  // "trusted", "supervised", "untrusted" or a policy file's path; by default CHIDORI_POLICY, or else "trusted"
 	BudgetUSD   float64 // the run pauses when it has spent this
 	MaxCalls    uint64  // the run pauses when it has made this many
 	Lax         bool    // a call whose args differ from its record gets that record, with a warning
@@ -162,6 +162,7 @@ func (o RunOptions) terms() (*pb.Terms, error) {
 	if o.MaxCalls != 0 {
 		terms.MaxCalls = &o.MaxCalls
 	}
+	o.Policy = cmp.Or(o.Policy, os.Getenv("CHIDORI_POLICY"))
 	switch o.Policy {
 	case "", "supervised", "trusted", "untrusted":
 		terms.Profile = o.Policy

@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	pb "chidori.invalid/chidori/chidoriv1"
@@ -25,6 +26,12 @@ const (
 	exitUsage       = 2
 	exitDiverged    = 3
 	exitInterrupted = 130
+)
+
+var (
+	// Not JSON, but surely meant as more than text: Python's spellings, and a list or an object with a slip in it.
+	almostJSON = regexp.MustCompile(`(?s)^\s*((?i:true|false|null)|None|[\[{]\s*['"].*[\]}])\s*$`)
+	inputPair  = regexp.MustCompile(`^\w[\w.-]*=`)
 )
 
 // Main runs main as a durable agent, and exits the process.
@@ -120,6 +127,9 @@ func parseArguments(words []string) (input any, options RunOptions, err error) {
 		case "--model":
 			options.Model = value
 		default:
+			if i+1 < len(words) && inputPair.MatchString(words[i+1]) {
+				return nil, options, fmt.Errorf("'%s' is not part of the input; give each key=value its own -i", words[i+1])
+			}
 			part, err := parseInput(value)
 			if err != nil {
 				return nil, options, fmt.Errorf("%w; -i takes JSON, key=value or @file", err)
@@ -149,12 +159,29 @@ func parseInput(word string) (data []byte, err error) {
 			return nil, err
 		}
 	} else if isPair && key != "" && strings.IndexAny(strings.TrimSpace(word), `{["`) != 0 {
+		if err := requirePlainText(key, text); err != nil {
+			return nil, err
+		}
 		return json.Marshal(map[string]any{key: parseValue(text)})
 	}
 	if !json.Valid(data) {
 		return nil, errors.New("the input is not valid JSON")
 	}
 	return data, nil
+}
+
+// requirePlainText refuses a value that would be taken as text, but was hardly meant as text.
+func requirePlainText(key, text string) error {
+	asText := fmt.Sprintf(`or for text: -i '%s="..."'`, key)
+	if !json.Valid([]byte(text)) && almostJSON.MatchString(text) {
+		return fmt.Errorf("the value of %s is not JSON, and would be text; write true, false, null or JSON with double quotes, %s", key, asText)
+	}
+	if path, isFile := strings.CutPrefix(text, "@"); isFile {
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+			return fmt.Errorf(`the value of %s would be text, not that file; for its content: -i %s="$(cat FILE)", %s`, key, key, asText)
+		}
+	}
+	return nil
 }
 
 // parseValue takes text as JSON, unless it is a number that would be written back otherwise, as 1.10 would.

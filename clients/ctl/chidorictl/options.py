@@ -1,6 +1,7 @@
 """Arguments that many commands take."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from typer import Argument, Option
 from chidori_client import values
 from chidori_client.errors import ChidoriError
 from chidori_client.inputs import parse_json
+from chidorictl import run_ids
 from chidorictl.exits import UsageError
 
 
@@ -27,7 +29,18 @@ def json_value(word: str, name: str) -> bytes:
         raise UsageError(f"""{error}; a string needs quotes, as in '"done"'""") from None
 
 
-def _texts(words: list[str] | None) -> list[str]:
+def stored_run(typed: str) -> str:
+    """An argument that names a run in the daemon's store."""
+    return run_ids.complete(text(typed) or "")
+
+
+def _passed_on(words: list[str] | None) -> list[str]:
+    """Only what follows `--` is the agent's. Any other word is a slip, such as the `b=2` of `-i a=1 b=2`."""
+    after_dashes = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
+    if words and len(words) > after_dashes:
+        raise UsageError(
+            f"unexpected argument {words[0]!r}; give each key=value its own -i, and put the agent's arguments after --"
+        )
     return [text(word) or "" for word in words or ()]
 
 
@@ -37,9 +50,15 @@ def _set_names(names: list[str] | None) -> list[str] | None:
     return names
 
 
-RunId = Annotated[str, Argument(metavar="RUN", callback=text, help="A run's id, or a unique prefix of it.")]
+RUN_HELP = "A run's id. A generated one may be shortened to its first 4 or more characters."
+RunId = Annotated[str, Argument(metavar="RUN", callback=stored_run, help=RUN_HELP)]
 Json = Annotated[bool, Option("--json", help="Print JSON; a list has one object a line.")]
-Seq = Annotated[int, Option("--seq", min=0, max=2**63, show_default=False, help="Which of several waits.")]
+Seq = Annotated[
+    int,
+    Option(
+        "--seq", min=0, max=2**63, show_default=False, help="The request that you mean, as `inbox` and `show` name it."
+    ),
+]
 AgentFile = Annotated[Path, Argument(metavar="FILE", help="The agent.")]
 Input = Annotated[
     list[str] | None,
@@ -59,4 +78,4 @@ Workspace = Annotated[
 Include = Annotated[list[Path] | None, Option(metavar="PATH", help="Take this path into the workspace all the same.")]
 Detach = Annotated[bool, Option("--detach", help="Print the run's id and return.")]
 Lax = Annotated[bool, Option("--lax", help="Reuse a recorded result even if its call's arguments have changed.")]
-Arguments = Annotated[list[str] | None, Argument(metavar="[-- ARGS...]", callback=_texts, help="Passed on to it.")]
+Arguments = Annotated[list[str] | None, Argument(metavar="[-- ARGS...]", callback=_passed_on, help="Passed on to it.")]

@@ -9,9 +9,13 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from chidori_client.terms import terms_of
+from chidori_client.terms import default_policy, terms_of
 from chidori_proto.v1.common_pb2 import Terms
+from chidori_proto.v1.runs_pb2 import Run
 from chidorictl.exits import UsageError
+from chidorictl.remote import remote
+
+_LOOSEST_FIRST = ("trusted", "supervised", "untrusted")
 
 NoIsolate = Annotated[bool, Option("--no-isolate", help="Run it outside the sandbox.")]
 
@@ -36,11 +40,31 @@ def _from_flags(
 
 def with_defaults(given: Terms) -> Terms:
     """For a new run: the variables stand in for flags that are not given."""
-    terms = Terms() if given.HasField("policy") else terms_of(os.environ.get("CHIDORI_POLICY"))
+    terms = Terms() if given.HasField("policy") else terms_of(default_policy())
     if not isolates_by_default() and given.profile != "untrusted":
         terms.isolate = False
     terms.MergeFrom(given)
     return terms
+
+
+def tightened(given: Terms, origin: Run) -> Terms:
+    """For a fork or a rerun, which has its origin's policy: `CHIDORI_POLICY` may make that stricter, never looser."""
+    if given.profile or given.HasField("policy") or not default_policy():
+        return given
+    while origin.HasField("parent") and not origin.terms.profile:
+        origin = remote().get(origin.parent.run_id).run
+    wanted, own = terms_of(default_policy()), origin.terms
+    if wanted.HasField("policy"):
+        if wanted.policy.name != own.policy.name:
+            raise UsageError(
+                f"CHIDORI_POLICY names {wanted.policy.name}, and run {origin.id} has another policy; "
+                "choose one with --policy, or unset the variable"
+            )
+        return given
+    if _LOOSEST_FIRST.index(wanted.profile) <= _LOOSEST_FIRST.index(own.profile or "trusted"):
+        return given
+    wanted.MergeFrom(given)
+    return wanted
 
 
 def isolates_by_default() -> bool:

@@ -15,7 +15,7 @@ from chidori_client.daemon import Daemon, lax_by_default, provider_variables
 from chidori_client.driver import Main
 from chidori_client.scope import process, refuse_fork
 from chidori_client.sites import Sites
-from chidori_client.terms import terms_of
+from chidori_client.terms import default_policy, terms_of
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import Source
 
@@ -49,7 +49,9 @@ def start_request(input: Any, options: RunOptions) -> pb.StartRequest:
         traceparent=options.get("traceparent") or _current_traceparent(),
         lax=options.get("lax") or lax_by_default(),
         retry_failed=options.get("retry_failed", False),
-        terms=terms_of(options.get("policy"), budget=options.get("budget"), max_calls=options.get("max_calls")),
+        terms=terms_of(
+            options.get("policy") or default_policy(), budget=options.get("budget"), max_calls=options.get("max_calls")
+        ),
     )
 
 
@@ -162,6 +164,11 @@ class Client:
     ) -> None:
         if concurrency < 1:
             raise errors.InvalidCall("concurrency must be at least 1")
+        if default_policy() not in ("", "trusted"):
+            raise errors.InvalidCall(
+                "a worker cannot apply CHIDORI_POLICY, since each run comes with its own policy; "
+                "unset it here, and give the policy where runs are started, or as the daemon's policy.ceiling"
+            )
         served = {name: (main, self._source_of(main)[1]) for name, main in agents.items()}
         await worker.Worker(await self._connect(), served, str(version), concurrency).serve(draining, drain)
 

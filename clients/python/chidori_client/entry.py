@@ -17,7 +17,7 @@ from chidori_client.client import start_request
 from chidori_client.connection import Connection
 from chidori_client.daemon import Daemon
 from chidori_client.driver import Main
-from chidori_client.inputs import parse_input
+from chidori_client.inputs import parse_input, refuse_stray_pair
 from chidori_client.relay import relay_waits
 from chidori_client.scope import RUN_TOKEN, process
 from chidori_client.sites import Sites
@@ -83,6 +83,7 @@ async def _serve_attached(main: Main) -> int:
     parser.add_argument("--model")
     flags, _ = parser.parse_known_args()  # The rest are the agent's own.
     try:
+        refuse_stray_pair(sys.argv[1:])
         request = start_request(parse_input(flags.input), {"id": flags.id, "model": flags.model})
     except errors.ChidoriError as error:
         terminal.say(f"error: {error}")

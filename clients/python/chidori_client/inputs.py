@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +12,9 @@ from typing import Any
 from chidori_client.errors import InvalidCall
 
 _MAX_FILE_BYTES = 2**30
+# Not JSON, but surely meant as more than text: Python's spellings, and a list or an object with a slip in it.
+_ALMOST_JSON = re.compile(r"""\s*((?i:true|false|null)|None|[\[{]\s*['"].*[\]}])\s*""", re.DOTALL)
+_PAIR = re.compile(r"\w[\w.-]*=")
 
 
 def parse_input(words: Sequence[str]) -> Any:
@@ -20,6 +25,17 @@ def parse_input(words: Sequence[str]) -> Any:
     if not all(isinstance(part, dict) for part in parts):
         raise InvalidCall("to be combined, each -i must be key=value or a JSON object")
     return {key: value for part in parts for key, value in part.items()}
+
+
+def refuse_stray_pair(words: Sequence[str]) -> None:
+    """Refuse `-i a=1 b=2` in a program's own command line, where `b=2` would be taken for the program's."""
+    for index, word in enumerate(words):
+        if word == "--":
+            return
+        if word.startswith(("-i", "--input=")) or word == "--input":
+            after = index + (2 if word in ("-i", "--input") else 1)
+            if after < len(words) and _PAIR.match(words[after]):
+                raise InvalidCall(f"{words[after]!r} is not part of the input; give each key=value its own -i")
 
 
 def parse_json(word: str, name: str) -> Any:
@@ -41,17 +57,31 @@ def _parse_word(word: str) -> Any:
             raise InvalidCall(f"{error}; -i takes JSON, key=value or @file") from None
     if not key:
         raise InvalidCall(f"{word!r} has no key; -i takes JSON, key=value or @file")
-    return {key: _parse_value(text)}
+    return {key: _parse_value(key, text)}
 
 
-def _parse_value(text: str) -> Any:
+def _parse_value(key: str, text: str) -> Any:
     """JSON if it reads as that and a number would be written back the same: `1.10` and `007` stay text."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
+        _require_plain_text(key, text)
         return text
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     return text if is_number and (json.dumps(value) != text or not math.isfinite(float(text))) else value
+
+
+def _require_plain_text(key: str, text: str) -> None:
+    if _ALMOST_JSON.fullmatch(text):
+        raise InvalidCall(
+            f"the value of {key} is not JSON, and would be text; write true, false, null or JSON with double quotes, "
+            f"or for text: -i '{key}=\"...\"'"
+        )
+    if text.startswith("@") and os.path.isfile(text[1:]):
+        raise InvalidCall(
+            f'the value of {key} would be text, not that file; for its content: -i {key}="$(cat FILE)", '
+            f"or for text: -i '{key}=\"...\"'"
+        )
 
 
 def _read(name: str) -> str:

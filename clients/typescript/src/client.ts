@@ -99,6 +99,12 @@ export class Client {
     refuseUnknown(others);
     Object.values(agents).forEach(requireAgent);
     if (!Number.isInteger(concurrency) || concurrency < 1) throw new InvalidCall("concurrency must be at least 1");
+    if ((process.env.CHIDORI_POLICY || "trusted") !== "trusted") {
+      throw new InvalidCall(
+        "a worker cannot apply CHIDORI_POLICY, since each run comes with its own policy; " +
+          "unset it here, and give the policy where runs are started, or as the daemon's policy.ceiling",
+      );
+    }
     const worker = new Worker(await this.#connect(), agents, this.#sites);
     if (signal?.aborted) return;
     if (signal) signal.addEventListener("abort", worker.drain);

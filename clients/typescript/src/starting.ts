@@ -20,7 +20,7 @@ export interface RunOptions {
   include?: string[];
   lax?: boolean;
   retryFailed?: boolean;
-  /** A profile's name, or the path of a policy file. */
+  /** A profile's name, or the path of a policy file. By default `CHIDORI_POLICY`. */
   policy?: string;
   budgetUsd?: number;
   maxCalls?: number;
@@ -47,7 +47,11 @@ export async function startRequest(connection: Connection, input: unknown, optio
     callerVariables: Object.keys(process.env).filter((name) => process.env[name] && /_(API_KEY|BASE_URL)$/.test(name)),
     lax: lax || laxByDefault(),
     retryFailed,
-    terms: { ...policyTerms(policy), budgetUsd, maxCalls: maxCalls === undefined ? maxCalls : BigInt(maxCalls) },
+    terms: {
+      ...policyTerms(policy || process.env.CHIDORI_POLICY),
+      budgetUsd,
+      maxCalls: maxCalls === undefined ? maxCalls : BigInt(maxCalls),
+    },
     workspace: workspace ? await upload(connection, workspace, include) : [],
   };
 }

@@ -21,7 +21,7 @@ from chidorictl.follow import Follower, announce
 from chidorictl.options import Json, RunId, Seq, text
 from chidorictl.output import say, show, show_json, show_table
 from chidorictl.remote import remote
-from chidorictl.terms import takes_terms
+from chidorictl.terms import takes_terms, tightened
 
 Name = Annotated[str, Argument(metavar="BRANCH", callback=text, help="Its label, its id, or its number from 0.")]
 Model = Annotated[str, Option(metavar="MODEL", callback=text, help="The default model, rather than the parent's.")]
@@ -100,6 +100,7 @@ def branch_rerun(
 ) -> Exit:
     """Run a branch afresh from the same anchor, and wait for it. Earlier attempts are kept."""
     run = remote().branches.GetSource(pb.GetSourceRequest(run_id=run_id, branch=branch)).run
+    terms = tightened(terms, run)
     request = pb.RerunRequest(run_id=run_id, branch=branch, conditions=_conditions(run, model, terms))
     if source:
         files, request.source_root = agents.replacement(source, run.launch)

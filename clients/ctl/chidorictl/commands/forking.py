@@ -12,10 +12,10 @@ from chidori_proto.v1.common_pb2 import Terms
 from chidorictl import advice, agents, shapes, wording
 from chidorictl.commands.running import attend
 from chidorictl.exits import Exit, UsageError
-from chidorictl.options import Detach, Json, RunId, json_value, text
+from chidorictl.options import Detach, Json, RunId, json_value, stored_run, text
 from chidorictl.output import show, show_json, show_table
 from chidorictl.remote import remote
-from chidorictl.terms import takes_terms
+from chidorictl.terms import takes_terms, tightened
 
 
 @takes_terms
@@ -47,7 +47,7 @@ def fork(
         model=model,
         result=None if result is None else json_value(result, "--result"),
         reuse=reuse,
-        terms=terms,
+        terms=tightened(terms, origin),
         env=agents.passed_env(origin.launch),
         caller_variables=provider_variables(),
     )
@@ -60,8 +60,8 @@ def fork(
 
 
 def diff(
-    one: Annotated[str, Argument(metavar="A", callback=text, help="A run.")],
-    other: Annotated[str, Argument(metavar="B", callback=text, help="Another.")],
+    one: Annotated[str, Argument(metavar="A", callback=stored_run, help="A run.")],
+    other: Annotated[str, Argument(metavar="B", callback=stored_run, help="Another.")],
     json: Json = False,
 ) -> None:
     """Show where two runs part, with the output, cost and time of each."""

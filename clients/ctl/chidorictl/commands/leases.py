@@ -6,14 +6,14 @@ from typer import Option
 
 from chidori_proto.v1 import admin_pb2 as pb
 from chidorictl import shapes, wording
-from chidorictl.options import Json, text
+from chidorictl.options import Json, stored_run
 from chidorictl.output import say, show, show_json, show_table
 from chidorictl.remote import remote
 
 
 def leases(
     revoke: Annotated[
-        str, Option(metavar="RUN", callback=text, help="End this run's lease, as if its holder had died.")
+        str, Option(metavar="RUN", callback=stored_run, help="End this run's lease, as if its holder had died.")
     ] = "",
     json: Json = False,
 ) -> None:

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from chidori_client.terms import terms_of
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl import wording
-from chidorictl.options import Json, text
+from chidorictl.options import Json, stored_run
 from chidorictl.output import say, show, show_json, show_table
 from chidorictl.remote import remote
 
@@ -20,7 +20,7 @@ app = typer.Typer(help="Work with policy files.", no_args_is_help=True, rich_mar
 @app.command()
 def check(
     file: Annotated[Path, Argument(metavar="FILE", help="The policy.")],
-    run: Annotated[str, Option("--run", metavar="RUN", callback=text, help="A past run to try it on.")] = "",
+    run: Annotated[str, Option("--run", metavar="RUN", callback=stored_run, help="A past run to try it on.")] = "",
     json: Json = False,
 ) -> None:
     """Check a policy file, and show what it would have decided for a run's calls."""

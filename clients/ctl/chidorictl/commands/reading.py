@@ -16,7 +16,7 @@ from chidori_proto.v1.admin_pb2 import SendTraceRequest
 from chidorictl import output, report, shapes, wording
 from chidorictl.exits import UsageError
 from chidorictl.follow import STOPPED, watch
-from chidorictl.options import Json, RunId, text
+from chidorictl.options import Json, RunId, stored_run
 from chidorictl.output import say, show_json, show_table
 from chidorictl.remote import remote
 
@@ -101,7 +101,7 @@ def logs(run_id: RunId, json: Json = False) -> None:
 
 
 def stats(
-    run_id: Annotated[str, Argument(metavar="[RUN]", callback=text, help="One run, rather than all.")] = "",
+    run_id: Annotated[str, Argument(metavar="[RUN]", callback=stored_run, help="One run, rather than all.")] = "",
     json: Json = False,
 ) -> None:
     """Total the runs, calls, tokens and cost."""

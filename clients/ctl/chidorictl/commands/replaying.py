@@ -14,15 +14,15 @@ from chidori_client.daemon import lax_by_default
 from chidori_client.errors import ChidoriError
 from chidori_client.scratch import ScratchDaemon
 from chidori_proto.v1 import runs_pb2 as pb
-from chidorictl import advice, agents, shapes, wording
+from chidorictl import advice, agents, run_ids, shapes, wording
 from chidorictl.exits import Exit, UsageError
-from chidorictl.options import AgentFile, Env, Json, Lax, text
+from chidorictl.options import RUN_HELP, AgentFile, Env, Json, Lax, text
 from chidorictl.output import say, show, show_json
 from chidorictl.remote import Remote, remote
 from chidorictl.report import aligned
 from chidorictl.terms import NoIsolate, isolates_by_default
 
-Recorded = Annotated[str, Argument(metavar="RUN", callback=text, help="A run's id, or a unique prefix of it.")]
+Recorded = Annotated[str, Argument(metavar="RUN", callback=text, help=RUN_HELP)]
 RunsDir = Annotated[Path | None, Option(metavar="DIR", help="Take the run from these fixtures, not from the store.")]
 
 _AT_ONCE = 4
@@ -56,7 +56,7 @@ def verify(
 
 def replay(
     file: AgentFile,
-    run_id: Annotated[str, Argument(metavar="[RUN]", callback=text, help="A run's id, or a unique prefix of it.")] = "",
+    run_id: Annotated[str, Argument(metavar="[RUN]", callback=text, help=RUN_HELP)] = "",
     runs_dir: RunsDir = None,
     unfinished: Annotated[bool, Option("--unfinished", help="Try every unfinished run of this agent.")] = False,
     lax: Lax = False,
@@ -72,7 +72,7 @@ def replay(
     if unfinished:
         return _replay_unfinished(request, json=json)
     if runs_dir is None:
-        run = remote().get(run_id).run
+        run = remote().get(run_ids.complete(run_id)).run
         return _report(run, _try(request, run), "replays", json=json)
     with _privately(run_id, runs_dir) as (private, pieces):
         run = recordings.store(private.runs, pieces).run
@@ -115,7 +115,8 @@ def _privately(run_id: str, runs_dir: Path | None) -> Iterator[tuple[Remote, lis
         if runs_dir:
             pieces = recordings.read(_fixture(run_id, runs_dir))
         else:
-            pieces = [response.piece for response in remote().runs.Export(pb.ExportRequest(run_id=run_id))]
+            exported = remote().runs.Export(pb.ExportRequest(run_id=run_ids.complete(run_id)))
+            pieces = [response.piece for response in exported]
         yield Remote(daemon), pieces
 
 
@@ -124,7 +125,7 @@ def _fixture(run_id: str, runs_dir: Path) -> Path:
         names = sorted(path.name for path in runs_dir.iterdir() if path.is_dir())
     except OSError as error:
         raise ChidoriError(f"cannot read {runs_dir}: {error.strerror}; give the folder that export wrote to") from None
-    found = [run_id] if run_id in names else [name for name in names if name.startswith(run_id)]
+    found = [run_id] if run_id in names else [name for name in names if run_ids.may_shorten(run_id, name)]
     if len(found) != 1:
         problem = "more than one fixture" if found else "no fixture"
         raise ChidoriError(f"{runs_dir} has {problem} {run_id!r}; it has {', '.join((found or names)[:10]) or 'none'}")

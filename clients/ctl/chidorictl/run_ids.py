@@ -1,0 +1,29 @@
+"""Run ids as people type them. The daemon takes only exact ids, so a shortened one is completed here first."""
+
+import re
+
+import grpc
+
+from chidori_proto.v1.runs_pb2 import CompleteIdRequest
+from chidorictl.remote import remote
+
+_SHORTENED = re.compile(r"[0-9a-f]{4,11}")
+_GENERATED = re.compile(r"[0-9a-f]{12}")
+
+
+def complete(typed: str) -> str:
+    """Return the generated id that starts with `typed`. Any other id, such as one given with `--id`, stays as it is."""
+    if not _SHORTENED.fullmatch(typed):
+        return typed
+    try:
+        return remote().runs.CompleteId(CompleteIdRequest(prefix=typed)).run_id
+    except grpc.RpcError as error:
+        # A token that may not list runs can still name one, and so can the user of a daemon not yet restarted.
+        if error.code() in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNIMPLEMENTED):
+            return typed
+        raise
+
+
+def may_shorten(typed: str, run_id: str) -> bool:
+    """For a folder of fixtures, where only an id's form can tell that it was generated."""
+    return bool(_SHORTENED.fullmatch(typed) and _GENERATED.fullmatch(run_id)) and run_id.startswith(typed)
