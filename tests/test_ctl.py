@@ -57,7 +57,7 @@ def test_end_of_input_at_a_question_is_no_answer(box):
     terminal.type("\x04")
     box.finish(terminal.process, 4)
     shown = box.ctl("show", "r").stdout
-    assert "paused" in shown and "chidorictl answer r yes|no" in shown
+    assert "paused" in shown and "chidorictl answer r --seq 2 yes|no" in shown
 
 
 def test_python_agent_asks_on_a_terminal_too(box):
@@ -146,6 +146,17 @@ def test_an_environment_without_the_sdk_is_explained(shared_box, tmp_path):
     shared_box.finish(shared_box.spawn("python", "-m", "venv", "--without-pip", tmp_path / "bare"))
     shared_box.agent("async def main(input): pass", "fine.py")
     assert "install chidorid" in shared_box.error("run", "fine.py", env={"VIRTUAL_ENV": str(tmp_path / "bare")})
+
+
+def test_input_that_would_be_lost_or_turn_into_text_is_a_usage_error(shared_box, tmp_path):
+    box = shared_box.with_project(tmp_path)
+    box.agent("def main(input):\n    return input")
+    assert "'b=2'" in box.error("run", "agent.py", "-i", "a=1", "b=2", code=2)
+    assert "'b=2'" in box.error("dev", "agent.py", "-i", "a=1", "b=2", "--", "own", code=2)
+    for pair in ("dry_run=False", "limit=None", "tags=['a']", "doc=@agent.py"):
+        assert "or for text" in box.error("run", "agent.py", "-i", pair, code=2)
+    words = ("-i", "a=false", "-i", 'b="False"', "-i", "c=[draft] title", "--", "d=4")
+    assert box.json("run", "agent.py", *words)["output"] == {"a": False, "b": "False", "c": "[draft] title"}
 
 
 def test_ls_show_trace_logs_and_stats_agree(box, provider):

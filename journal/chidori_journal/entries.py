@@ -81,6 +81,7 @@ class Begin:
     # It came through the gateway while a body ran, and may be that body's. So replay does not wait for it.
     loose: bool = False
     origin_seq: int = 0  # In a fork: the origin's record that this call stands for.
+    idempotency_key: str = ""  # A request's own header, which its args leave out because it may vary.
 
 
 @dataclass(slots=True)
@@ -150,6 +151,8 @@ class Held:
     kind: HoldKind
     reason: str
     target: str = ""
+    # For an approval: a JSON object of what the call has besides its recorded args, such as a tool's defaults.
+    unrecorded: str = ""
 
 
 @dataclass(frozen=True, slots=True)

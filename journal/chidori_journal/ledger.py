@@ -35,6 +35,7 @@ from chidori_journal.entries import (
 )
 from chidori_journal.files import File
 from chidori_journal.mailbox import ACTOR_DOWN, Mailbox
+from chidori_journal.requests import Requests
 
 
 class Phase(Enum):
@@ -63,6 +64,7 @@ class Record:
     doubt: InDoubt | None = None
     hold: Held | None = None
     approved: bool = False
+    approved_with: str = ""  # the `Held.unrecorded` that the person saw
     # An attempt of this unsafe call was cut short, and nobody has said what became of it.
     may_have_happened: bool = False
     # Replay does not wait for it, but a live call that matches it takes it over.
@@ -138,6 +140,7 @@ class Ledger:
         self.leases: list[LeaseGranted] = []
         self.statuses: list[tuple[int, StatusChanged]] = []
         self.mailbox = Mailbox()
+        self.requests = Requests()
         self.memory_changes: list[tuple[int, MemoryChanged]] = []
         self._seqs: list[int] = []  # rising
         self.ends = 0  # of calls other than notes: the measure of progress
@@ -160,17 +163,21 @@ class Ledger:
                 record = self.records[entry.seq]
                 self._take_up(record)
                 record.doubt = entry
+                self.requests.asked(entry.seq, "doubt")
             case Cleared():
                 self._clear(self.records[entry.seq])
+                self.requests.settled(entry.seq)
             case Held():
                 record = self._note_position(entry.seq)
                 record.phase, record.hold, record.may_have_happened = Phase.REOPENED, entry, False
+                if entry.kind == "approval":
+                    self.requests.asked(entry.seq, "approval")
             case Released():
-                record = self._note_position(entry.seq)
-                record.hold, record.approved = None, record.approved or bool(entry.by)
+                self._release(self._note_position(entry.seq), entry)
             case Tolerated():
                 record = self._note_position(entry.seq)
                 record.warned, record.hold, record.approved = True, None, False  # They were for other args.
+                self.requests.settled(entry.seq)
             case Signalled() | Consumed() | PutBack():
                 self.mailbox.apply(entry, self.position)
             case MemoryChanged():
@@ -245,6 +252,8 @@ class Ledger:
         record.deltas_position, record.hold = 0, None
         record.positions.append(self.position)
         self.open[begin.seq] = record
+        if begin.wait == "input" and not begin.copy_of:
+            self.requests.asked(begin.seq, "input")
         if begin.origin_seq:
             self.taken_from_origin.add(begin.origin_seq)
         if begin.copy_of:
@@ -262,8 +271,15 @@ class Ledger:
         record.warned |= bool(end.warning)
         record.disappoints = end.disappoints
         del self.open[end.seq]
+        self.requests.settled(end.seq)
         self._charge(end.charge)
         self.ends += not record.is_note
+
+    def _release(self, record: Record, released: Released) -> None:
+        if released.by:
+            record.approved, record.approved_with = True, record.hold.unrecorded if record.hold else ""
+            self.requests.settled(record.seq)
+        record.hold = None
 
     def _clear(self, record: Record) -> None:
         assert record.doubt
@@ -281,6 +297,7 @@ class Ledger:
         for record in self.records.values():
             record.copied |= record.spare  # Its result is for the origin's later calls.
         self.spend, self.taken_from_origin, self.leases, self.statuses = {}, set(), [], []
+        self.requests = Requests()
 
     def _set_aside(self, seqs: Iterable[int]) -> None:
         for seq in seqs:

@@ -49,7 +49,7 @@ def resume_command(run: pb.Run, flags: str = "") -> str:
 
 def command_for(run: pb.Run, wait: pb.Wait) -> str:
     payer = re.split(r"-op\d+-", run.id)[0] if wait.kind == "budget" and "-rerun-" not in run.id else run.id
-    return next_command(payer, wait, with_seq=sum(each.kind == wait.kind for each in run.waits) > 1)
+    return next_command(payer, wait)
 
 
 def next_commands(run: pb.Run) -> list[str]:

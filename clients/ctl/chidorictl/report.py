@@ -1,8 +1,9 @@
 """A run's state for people: in full for `show`, and in brief when a command has waited for it."""
 
 import sys
+from collections.abc import Sequence
 
-from chidori_client.terminal import format_output
+from chidori_client.terminal import details_of, format_output
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl import advice, shapes, wording
 from chidorictl.exits import Exit, exit_for
@@ -17,7 +18,6 @@ _LISTED_SIGNALS = 20
 def show_run(found: pb.GetResponse) -> None:
     run = found.run
     kind = "launched" if run.launched else f"workers {run.version}".strip() if run.served else "attached"
-    details = next((wait.details for wait in run.waits if wait.details), "")
     rows = {
         "run": run.id,
         "agent": f"{run.agent} ({kind})",
@@ -26,7 +26,7 @@ def show_run(found: pb.GetResponse) -> None:
         "fork of": f"{run.origin.run_id} at seq {run.origin.seq}" * bool(run.origin.run_id),
         "status": wording.status(run) + (f" (pid {run.owner.pid} on {run.owner.host})" if run.owner.pid else ""),
         "why": _clipped(advice.why_stopped(run)),
-        "details": _clipped(details),
+        "details": _details(run.waits),
         "where": advice.site(run),
         "started": f"{wording.timestamp(run.created_at_ms)} ({wording.relative(run.created_at_ms)})",
         "model": run.model,
@@ -60,12 +60,22 @@ def report_ending(found: pb.GetResponse, *, json: bool) -> Exit:
     if exit_for(run) is not Exit.SUCCESS:
         rows |= {
             "why": _clipped(advice.why_stopped(run)),
-            "details": _clipped(next((wait.details for wait in run.waits if wait.kind == "approval"), "")),
+            "details": _details([wait for wait in run.waits if wait.kind in ("approval", "doubt")]),
             "where": advice.site(run),
             "next": "\n".join(advice.next_commands(run)),
         }
     say(aligned(rows))
     return exit_for(run)
+
+
+def _details(waits: Sequence[pb.Wait]) -> str:
+    """Return each wait's details, uncut where a person decides by them."""
+    lines = []
+    for wait in waits:
+        if details := details_of(wait):
+            text = details if wait.kind in ("approval", "doubt", "input") else _clipped(details)
+            lines.append(f"seq {wait.seq}: {text}" if len(waits) > 1 else text)
+    return "\n".join(lines)
 
 
 def _terms(run: pb.Run) -> str:

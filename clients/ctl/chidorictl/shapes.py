@@ -123,6 +123,7 @@ def wait(run: runs_pb2.Run, wait: runs_pb2.Wait) -> Json:
         "deadline": wording.timestamp(wait.deadline_at_ms) if wait.deadline_at_ms else None,
         "site": wait.site or None,
         "target": wait.target or None,
+        "idempotency_key": wait.idempotency_key or None,
     }
 
 

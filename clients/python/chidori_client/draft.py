@@ -14,4 +14,5 @@ class Draft:
     key: str = ""
     site: str = ""
     idempotent: bool = False
+    defaults: bytes = b""
     sources: dict[str, Source] | None = None

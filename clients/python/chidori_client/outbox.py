@@ -37,6 +37,8 @@ class Outbox:
         sent.number, sent.parent, sent.started = self.last_number, parent, started
         sent.function, sent.args, sent.key, sent.site = call.function, call.args, call.key, call.site
         sent.idempotent = bool(call.idempotent)
+        if call.defaults:
+            sent.defaults = call.defaults
         for path, source in call.sources.items() if call.sources else ():
             sent.sources[path].CopyFrom(source)
         return message

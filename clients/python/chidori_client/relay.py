@@ -33,4 +33,5 @@ def relay_waits(daemon: Daemon, run_id: str) -> None:
 
 def _relay(runs: RunsStub, run: pb.Run, wait: pb.Wait) -> None:
     if not (terminal.is_askable(wait) and terminal.can_ask() and terminal.settle(runs, run.id, wait)):
-        terminal.say(f"waiting: {wait.prompt}\n  {terminal.next_command(run.id, wait, with_seq=len(run.waits) > 1)}")
+        lines = (f"waiting: {wait.prompt}", terminal.details_of(wait), terminal.next_command(run.id, wait))
+        terminal.say("\n  ".join(filter(None, lines)))

@@ -50,9 +50,15 @@ def needs_person(wait: Wait) -> bool:
     return wait.kind not in ("timer", "children", "turn") and not wait.sender
 
 
-def next_command(run_id: str, wait: Wait, *, with_seq: bool) -> str:
-    """What would end a wait."""
-    seq = f" --seq {wait.seq}" if with_seq else ""
+def details_of(wait: Wait) -> str:
+    """Return all that a person needs to decide on a wait, besides its prompt."""
+    key = f"idempotency key: {wait.idempotency_key}" if wait.idempotency_key else ""
+    return "\n".join(filter(None, (wait.details, key)))
+
+
+def next_command(run_id: str, wait: Wait) -> str:
+    """Return the command that would end a wait. It names the request, so that a repeat settles no later one."""
+    seq = f" --seq {wait.seq}"
     if wait.kind == "doubt":
         return f"chidorictl resolve {run_id}{seq} --result JSON | --retry | --fail"
     if wait.kind == "signal":
@@ -72,16 +78,15 @@ def is_askable(wait: Wait) -> bool:
 def settle(runs: RunsStub, run_id: str, wait: Wait) -> bool:
     """Put a wait to the person. False at the end of input, which leaves it open."""
 
-    def is_open(_: Wait) -> bool:
-        return wait in runs.Get(pb.GetRequest(run_id=run_id)).run.waits
-
-    question = wait
+    question = _in_full(runs, run_id, wait)
+    if question is None:
+        return True
     if wait.kind == "approval":
         prompt = f"{wait.prompt}\nAllow it once, always for {wait.target} in this run, or not?"
-        question = Wait(prompt=prompt, details=wait.details, choices=["once", "always", "no"])
-    answer = _ask(question, is_open)
+        question = Wait(prompt=prompt, details=question.details, choices=["once", "always", "no"])
+    answer = _ask(question, lambda: _in_full(runs, run_id, wait) is not None)
     if answer is None:
-        return not is_open(wait)
+        return _in_full(runs, run_id, wait) is None
     try:
         if wait.kind == "approval":
             deny, always = answer == "no", answer == "always"
@@ -95,6 +100,16 @@ def settle(runs: RunsStub, run_id: str, wait: Wait) -> bool:
     return True
 
 
+def confirm(runs: RunsStub, run_id: str, wait: Wait, question: str) -> bool:
+    """Show a wait from `Get`, and ask whether it is the one that the person means. False if it ends meanwhile."""
+
+    def is_open() -> bool:
+        return _in_full(runs, run_id, wait) is not None
+
+    shown = Wait(prompt=f"seq {wait.seq}: {wait.prompt}\n{question}", details=details_of(wait), choices=["yes", "no"])
+    return _ask(shown, is_open) == "yes" and is_open()
+
+
 def user() -> str:
     try:
         return getpass.getuser()
@@ -102,7 +117,14 @@ def user() -> str:
         return f"uid {os.getuid()}"
 
 
-def _ask(wait: Wait, is_open: Callable[[Wait], bool]) -> str | None:
+def _in_full(runs: RunsStub, run_id: str, wait: Wait) -> Wait | None:
+    """Return the wait with its whole details, which only `Get` gives; or None if it has ended."""
+    waits = runs.Get(pb.GetRequest(run_id=run_id)).run.waits
+    wanted = (wait.seq, wait.kind, wait.since_at_ms)
+    return next((each for each in waits if (each.seq, each.kind, each.since_at_ms) == wanted), None)
+
+
+def _ask(wait: Wait, is_open: Callable[[], bool]) -> str | None:
     """The answer; or None at the end of input, which is no answer, or if it was settled elsewhere."""
     if wait.details:
         print(f"\n{printable(wait.details)}\n", file=sys.stderr)
@@ -112,7 +134,7 @@ def _ask(wait: Wait, is_open: Callable[[Wait], bool]) -> str | None:
     while True:
         print(printable(f"{wait.prompt}{choices}{default} "), end="", file=sys.stderr, flush=True)
         while not select.select([sys.stdin], [], [], 0.2)[0]:
-            if not is_open(wait):
+            if not is_open():
                 print(file=sys.stderr)
                 return None
         line = os.read(sys.stdin.fileno(), 2**16).decode(errors="replace")  # A terminal gives a line a read.

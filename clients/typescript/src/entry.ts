@@ -6,7 +6,7 @@ import { Daemon } from "./daemon.js";
 import type { Main } from "./driver.js";
 import { Diverged, InvalidCall, messageOf, RunStopped } from "./errors.js";
 import { type Run, Runs, Status } from "./gen/chidori_proto/v1/runs_pb.js";
-import { parseInput } from "./inputs.js";
+import { parseInput, refuseStrayPair } from "./inputs.js";
 import { isLaunched, serveLaunched } from "./launched.js";
 import { Sites } from "./sites.js";
 import { capture, mainFile } from "./sources.js";
@@ -15,9 +15,9 @@ import { encode } from "./values.js";
 
 const [EXIT_FAILED, EXIT_USAGE, EXIT_DIVERGED, EXIT_INTERRUPTED] = [1, 2, 3, 130];
 const COMMANDS: Record<string, string> = {
-  input: "answer ID ANSWER",
-  approval: "approve ID",
-  doubt: "resolve ID",
+  input: "answer ID --seq SEQ ANSWER",
+  approval: "approve|deny ID --seq SEQ",
+  doubt: "resolve ID --seq SEQ --result JSON | --retry | --fail",
   budget: "resume ID --budget USD",
   signal: "signal ID NAME",
 };
@@ -74,6 +74,7 @@ function readFlags(): { input: unknown; id?: string; model?: string } {
   const options = { input: { ...text, short: "i", multiple: true }, id: text, model: text } as const;
   const { input = [], id, model } = parseArgs({ options, strict: false }).values; // The rest are the agent's own.
   if ([...input, id, model].includes(true)) throw new InvalidCall("-i, --id and --model each need a value");
+  refuseStrayPair(process.argv.slice(2));
   return { input: parseInput(input as string[]), id: id as string | undefined, model: model as string | undefined };
 }
 
@@ -92,12 +93,14 @@ async function printEnding(attending: Promise<unknown>, runId: string): Promise<
 function tellWaits(): (run: Run) => boolean {
   const told = new Set<string>();
   return ({ id, status, waits }) => {
-    for (const { kind, seq, sinceAtMs, prompt, sender } of waits) {
+    for (const { kind, seq, sinceAtMs, prompt, details, idempotencyKey, sender } of waits) {
       const command = COMMANDS[kind];
       if (sender) continue; // Only that run can end the wait.
       if (!command || told.has(`${seq} ${sinceAtMs}`) || (kind === "signal" && status !== Status.PAUSED)) continue;
       told.add(`${seq} ${sinceAtMs}`);
-      say(`waiting: ${prompt}\n  chidorictl ${command.replace("ID", id)}`);
+      const key = idempotencyKey && `idempotency key: ${idempotencyKey}`;
+      const next = `chidorictl ${command.replace("SEQ", String(seq)).replace("ID", id)}`;
+      say([`waiting: ${prompt}`, details, key, next].filter(Boolean).join("\n  "));
     }
     return false;
   };

@@ -1,10 +1,11 @@
 /** Tools: the agent's own functions that have an effect. */
 
+import { isDeepStrictEqual } from "node:util";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { type Caller, calling, refuseUnknown } from "./calls.js";
 import { InvalidCall } from "./errors.js";
 import { type Checked, type JsonSchema, Schema } from "./schemas.js";
-import type { Recorded } from "./values.js";
+import { encode, isRecord, type Recorded } from "./values.js";
 
 /** A tool as a model is told of it. */
 export interface ToolDescription {
@@ -30,6 +31,9 @@ export interface Usable {
   use(caller: Caller, given: unknown, checked: unknown): Promise<unknown>;
 }
 
+const CREDENTIAL_NAME = /KEY|TOKEN|SECRET|PASSW/i;
+const SHORTEST_CREDENTIAL = 12;
+
 const usables = new WeakMap<object, Usable>();
 
 /** If a crash interrupts a tool, the run pauses until a person says whether it happened. */
@@ -54,8 +58,10 @@ export function defineTool(
   const schema = new Schema(parameters ?? { type: "object", properties: {} }, jsonSchema);
   const usable: Usable = {
     check: (args) => schema.check(args),
-    use: (caller, args, checked) =>
-      caller.run({ ...caller.message("tool", { name, args }), idempotent }, name, () => run(checked as never)),
+    use: (caller, args, checked) => {
+      const message = { ...caller.message("tool", { name, args }), idempotent, defaults: defaultsOf(args, checked) };
+      return caller.run(message, name, () => run(checked as never));
+    },
   };
   const tool = (args: unknown = {}) =>
     calling(async (caller) => {
@@ -70,6 +76,37 @@ export function defineTool(
     description: { value: description },
     inputSchema: { get: () => schema.json },
   }) as unknown as Tool;
+}
+
+/** What a validator has added to the arguments or changed in them. A person who approves the call must see that too. */
+function defaultsOf(given: unknown, checked: unknown): Uint8Array | undefined {
+  if (given === checked) return undefined;
+  const [before, after] =
+    isRecord(given) && isRecord(checked) ? [given, checked] : [{ args: given }, { args: checked }];
+  const changed = Object.entries(after).filter(([key, value]) => !isDeepStrictEqual(value, before[key]));
+  if (changed.length === 0) return undefined;
+  return encode(Object.fromEntries(changed.map(([key, value]) => [key, shown(value)])), "the defaults");
+}
+
+function shown(value: unknown): unknown {
+  if (typeof value === "string") return withoutCredentials(value);
+  try {
+    encode(value, "a default");
+    return value ?? null;
+  } catch {
+    return `<${Object(value).constructor?.name ?? "object"}>`;
+  }
+}
+
+/** The daemon stores what it shows, and does not know the variables of a process that it has not launched. */
+function withoutCredentials(text: string): string {
+  let result = text;
+  for (const [name, secret = ""] of text.length < SHORTEST_CREDENTIAL ? [] : Object.entries(process.env)) {
+    if (secret.length >= SHORTEST_CREDENTIAL && CREDENTIAL_NAME.test(name)) {
+      result = result.replaceAll(secret, () => `<$${name}>`);
+    }
+  }
+  return result;
 }
 
 export function usableOf(tool: Tool): Usable {

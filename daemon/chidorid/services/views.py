@@ -3,31 +3,27 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from itertools import islice
-from typing import Any
-
-import orjson
 
 from chidori_journal.entries import AttemptFailed, Begin, Charge, End, Held, Released, Tolerated
 from chidori_journal.ledger import Phase, Record, Spend, total_spend
-from chidori_journal.state import Parentage, RunState, Wait
+from chidori_journal.state import Parentage, RunState
 from chidori_proto.v1 import common_pb2, history_pb2, runs_pb2
 from chidorid.effects import summaries
-from chidorid.effects.bodies import BodyArgs
-from chidorid.effects.question import Question
-from chidorid.effects.signals import WaitArgs
 from chidorid.runs import terms, wire
 from chidorid.runs.engine import Engine
 from chidorid.runs.launcher import UNWRAPPED, has_unwrapped_code
 from chidorid.runs.run import Run
 from chidorid.sandbox.sandbox import explain
 from chidorid.services import unread_signals
+from chidorid.services.waits import waits_of
 
 _LINE_CHARACTERS = 200
-_DETAILS_CHARACTERS = 64 * 1024
 _MAX_WARNINGS = 100
 
 
-def run_view(engine: Engine, state: RunState, *, with_waits: bool = True, with_children: bool = True) -> runs_pb2.Run:
+def run_view(
+    engine: Engine, state: RunState, *, with_waits: bool = True, with_children: bool = True, whole_details: bool = False
+) -> runs_pb2.Run:
     launch, lease, origin = state.launch, state.lease, state.origin
     return runs_pb2.Run(
         id=state.id,
@@ -48,7 +44,7 @@ def run_view(engine: Engine, state: RunState, *, with_waits: bool = True, with_c
         epoch=state.epoch,
         owner=runs_pb2.Owner(host=lease.owner.host, pid=lease.owner.pid) if lease else None,
         spend=spend_views(total_spend(state.spend, state.spend_below)),
-        waits=_waits(engine, state, with_children=with_children) if with_waits else [],
+        waits=waits_of(engine, state, with_children=with_children, whole=whole_details) if with_waits else [],
         terms=terms.view(state.terms),
         isolation=state.isolation if state.launched else (),
         failure=_explained(state),
@@ -199,69 +195,6 @@ def _explained(state: RunState) -> common_pb2.Failure | None:
     if failure and (advice := explain(f"{failure.message}\n{failure.traceback}", state.isolation)):
         failure.message += f"\n{advice}"
     return failure
-
-
-def _waits(engine: Engine, state: RunState, *, with_children: bool) -> Iterator[runs_pb2.Wait]:
-    yield from (_wait_view(engine, state, wait) for wait in state.waits)
-    if with_children and any(wait.kind in ("children", "signal") and wait.awaited == "person" for wait in state.waits):
-        for child in filter(None, map(engine.store.run, engine.store.child_ids(state.number))):
-            if child.parent and child.parent.attempt == 1 and child.waits_for_person:
-                # A branch that is paused otherwise is an outcome, and holds nobody up.
-                waits = _waits(engine, child, with_children=True)
-                yield from (wait for wait in waits if wait.kind == "budget" or child.parent.kind != "branch")
-
-
-def _wait_view(engine: Engine, state: RunState, wait: Wait) -> runs_pb2.Wait:
-    begin = engine.store.entry(state.number, wait.begin_position)
-    assert isinstance(begin, Begin)
-    effect = engine.effects[begin.function]
-    given = engine.store.value(state.number, wait.begin_position)
-    args = effect.read(given)
-    view = runs_pb2.Wait(
-        seq=wait.seq,
-        kind=wait.kind,
-        deadline_at_ms=wait.deadline_ms,
-        since_at_ms=wait.since_ms,
-        site=begin.site,
-        target=wait.target,
-        run_id=state.id,
-    )
-    call = f"{begin.function} {_line(effect.label(args))}"
-    if wait.reason:
-        view.prompt, view.details = f"{call}: {wait.reason}", given.decode()[:_DETAILS_CHARACTERS]
-        if len(given) > _DETAILS_CHARACTERS:
-            view.details += f"\n(cut off here: `chidorictl trace {state.id} --json` has all {len(given):,} bytes)"
-    elif isinstance(args, Question):
-        view.prompt, view.details = args.prompt[:_DETAILS_CHARACTERS], _details(args.details)
-        view.choices.extend(args.choices)
-        if args.default is not None:
-            view.default_answer = args.default
-    elif isinstance(args, WaitArgs):
-        view.prompt = f"the signal {' or '.join(args.names)}"
-        view.choices.extend(args.names)
-        if args.sender:
-            view.sender = _parent_id(state) if args.sender == "parent" else args.sender
-            view.prompt += f" from {view.sender}"
-    elif wait.unclaimed:
-        seqs = ", ".join(map(str, wait.unclaimed[:10]))
-        view.prompt = f"{call} ran again and took another path, after a tool had run (among seq {seqs})"
-    elif wait.kind == "doubt":
-        view.prompt = f"{call} was interrupted, and may or may not have happened"
-        view.details = _details(args.args if isinstance(args, BodyArgs) else given.decode())
-    else:
-        view.prompt = call
-    return view
-
-
-def _parent_id(state: RunState) -> str:
-    return state.actor.spawner if state.actor else state.parent.run_id if state.parent else ""
-
-
-def _details(value: Any) -> str:
-    if value is None:
-        return ""
-    text = value if isinstance(value, str) else orjson.dumps(value).decode()
-    return text[:_DETAILS_CHARACTERS]
 
 
 def _line(text: str) -> str:

@@ -1,9 +1,13 @@
 """Commands that end a wait, or a run, and return at once."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, TypeVar
 
+import grpc
 from typer import Argument, Option
 
+from chidori_client import terminal
+from chidori_client.errors import ChidoriError
 from chidori_client.terminal import user
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl import advice, shapes, wording
@@ -11,6 +15,11 @@ from chidorictl.exits import UsageError
 from chidorictl.options import Json, RunId, Seq, json_value, text
 from chidorictl.output import say, show, show_json, show_table
 from chidorictl.remote import remote
+
+Request = TypeVar("Request", pb.AnswerRequest, pb.ApproveRequest, pb.ResolveRequest)
+Response = TypeVar("Response")
+
+_DETAILS_WIDTH = 100
 
 
 def inbox(json: Json = False) -> None:
@@ -24,13 +33,14 @@ def inbox(json: Json = False) -> None:
         say("nothing waits for you")
     else:
         show_table(
-            ("RUN", "SEQ", "SINCE", "WAITING FOR", "NEXT"),
+            ("RUN", "SEQ", "SINCE", "WAITING FOR", "DETAILS", "NEXT"),
             (
                 (
                     run.id,
                     str(wait.seq or ""),
                     wording.relative(wait.since_at_ms),
                     wording.cut(wait.prompt, 80),
+                    _brief_details(run, wait),
                     advice.command_for(run, wait) if wait.seq else advice.resume_command(run),
                 )
                 for run, wait in waits
@@ -45,7 +55,8 @@ def answer(
     json: Json = False,
 ) -> None:
     """Answer a run's question."""
-    answered = remote().runs.Answer(pb.AnswerRequest(run_id=run_id, seq=seq, answer=value))
+    request = pb.AnswerRequest(run_id=run_id, seq=seq, answer=value)
+    answered = _settle(remote().runs.Answer, request, "input", f"Answer this with {value!r}?")
     _confirm(answered.run, answered.seq, "answered", json=json)
 
 
@@ -69,7 +80,7 @@ def resolve(
         request.retry = True
     else:
         request.fail = ""
-    resolved = remote().runs.Resolve(request)
+    resolved = _settle(remote().runs.Resolve, request, "doubt", "Resolve this call?")
     _confirm(resolved.run, resolved.seq, "resolved", json=json)
 
 
@@ -80,7 +91,8 @@ def approve(
     json: Json = False,
 ) -> None:
     """Let a held call go on, with exactly the arguments that `show` prints."""
-    settled = remote().runs.Approve(pb.ApproveRequest(run_id=run_id, seq=seq, always=always, by=user()))
+    request = pb.ApproveRequest(run_id=run_id, seq=seq, always=always, by=user())
+    settled = _settle(remote().runs.Approve, request, "approval", "Approve this call?")
     _confirm(settled.run, settled.seq, "approved", json=json)
 
 
@@ -91,7 +103,8 @@ def deny(
     json: Json = False,
 ) -> None:
     """Refuse a held call. The agent gets the error Denied."""
-    settled = remote().runs.Approve(pb.ApproveRequest(run_id=run_id, seq=seq, deny=True, reason=reason, by=user()))
+    request = pb.ApproveRequest(run_id=run_id, seq=seq, deny=True, reason=reason, by=user())
+    settled = _settle(remote().runs.Approve, request, "approval", "Deny this call?")
     _confirm(settled.run, settled.seq, "denied", json=json)
 
 
@@ -126,6 +139,28 @@ def cancel(run_id: RunId, json: Json = False) -> None:
     """Stop a run for good."""
     run = remote().runs.Cancel(pb.CancelRequest(run_id=run_id)).run
     show_json(shapes.summary(run)) if json else show(f"cancelled {run.id}")
+
+
+def _settle(send: Callable[[Request], Response], request: Request, kind: str, question: str) -> Response:
+    """Send a request that ends a wait. If the daemon wants its seq, a person at a terminal may confirm it instead."""
+    try:
+        return send(request)
+    except grpc.RpcError as error:
+        if request.seq or error.code() is not grpc.StatusCode.FAILED_PRECONDITION or not terminal.can_ask():
+            raise
+        waits = [wait for wait in remote().get(request.run_id).run.waits if wait.kind == kind]
+        if len(waits) != 1:
+            raise
+    if not terminal.confirm(remote().runs, request.run_id, waits[0], question):
+        raise ChidoriError(f"nothing was changed; see `chidorictl show {request.run_id}`")
+    request.seq = waits[0].seq
+    return send(request)
+
+
+def _brief_details(run: pb.Run, wait: pb.Wait) -> str:
+    """Return a wait's details whole or not at all, since a part of them could be taken for the whole."""
+    details = terminal.details_of(wait)
+    return details if len(details) <= _DETAILS_WIDTH else f"(long; see chidorictl show {run.id})"
 
 
 def _resume_wait(run: pb.Run) -> list[pb.Wait]:
