@@ -132,7 +132,7 @@ def test_an_agent_that_swallows_a_divergence_can_neither_go_on_nor_finish(attach
     async def stubborn():
         for name in "xyz":
             with suppress(BaseException):
-                await chidori.step(name, ran.append, name)
+                await chidori.step(name, lambda entry: ran.append(entry), name)
         return "finished anyway"
 
     attached.run_until_paused(series("a", ask=True))
@@ -172,7 +172,7 @@ def test_nothing_new_starts_until_every_record_is_claimed(attached):
         return await series("a", ask=True)()
 
     async def main():
-        return await asyncio.gather(chidori.step("new", events.append, "started"), late())
+        return await asyncio.gather(chidori.step("new", lambda entry: events.append(entry), "started"), late())
 
     attached.run_until_paused(series("a", ask=True))
     attached.answer("yes")
@@ -255,7 +255,7 @@ def wandering_body(effects, first_call):
 
 def test_a_body_that_runs_again_reuses_its_matching_children_and_goes_live_for_the_rest(attached):
     effects = []
-    main = wandering_body(effects, lambda text: chidori.step("varies", effects.append, text))
+    main = wandering_body(effects, lambda text: chidori.step("varies", lambda entry: effects.append(entry), text))
     attached.run_until_paused(main)
     attached.run_until_paused(main)
     attached.answer("yes")
@@ -288,7 +288,7 @@ def test_a_failed_body_that_was_set_aside_keeps_its_children_for_a_retry(attache
     effects, attempts = [], itertools.count()
 
     async def inner():
-        await chidori.step("paid", effects.append, "paid")
+        await chidori.step("paid", lambda entry: effects.append(entry), "paid")
         if "healed" not in effects:
             raise ConnectionError
 

@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+import traceback
 import uuid
 from dataclasses import dataclass
 from datetime import datetime
@@ -202,7 +203,7 @@ def test_an_error_comes_back_with_its_class_and_its_text(attached, error):
         assert got is not error and isinstance(got, type(error)) and str(got) == str(error)
         assert getattr(got, "code", None) == getattr(error, "code", None)
         assert getattr(got, "errno", None) == getattr(error, "errno", None)
-        assert "raise error" in str(got.__cause__)
+        assert "raise error" in "".join(traceback.format_exception(got))
 
 
 def test_an_error_whose_class_was_renamed_names_it(attached, monkeypatch):

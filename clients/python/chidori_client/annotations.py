@@ -4,18 +4,21 @@ import dataclasses
 import inspect
 import types
 import typing
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from chidori_client import values
+from chidori_client import details, values
 from chidori_client.errors import InvalidValue
+from chidori_proto.v1.host_call_pb2 import Limits
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 _AS_IS = (Any, object, None, type(None), str, int, float, bool, bytes, list, dict, inspect.Signature.empty)
+_DATA = (str, int, float, bytes, list, dict, set, tuple)
 
 
 def rebuild(value: Any, annotation: Any, name: str) -> Any:
@@ -34,15 +37,29 @@ def rebuild(value: Any, annotation: Any, name: str) -> Any:
         raise InvalidValue(f"{name} cannot be rebuilt as {annotation}; use a dataclass or a model") from None
 
 
-def require_same(result: Any, data: bytes, annotation: Any, name: str) -> None:
-    """Refuse a result that its annotation would rebuild as something else."""
-    if not _is_json(annotation) and (
-        path := _first_change(result, rebuild(values.decode(data), annotation, name), name)
-    ):
+def encode_result(result: Any, annotation: Any, name: str, limits: Limits) -> bytes:
+    """A step's or tool's result as it is recorded. One that would come back as something else is refused."""
+    data, is_typed = values.encode(result, name, limits), not _is_json(annotation)
+    found = details.collect(result, name) if is_typed else []
+    if found or details.is_ambiguous(data):
+        data = values.encode(details.attach(values.decode(data), found), name, limits)
+    if is_typed and (path := _first_change(result, rebuild_result(values.decode(data), annotation, name), name)):
         raise InvalidValue(
-            f"{path} would not come back from the journal as it is, under the annotation {annotation}; "
-            "name its exact class, tell a union's members apart with a Literal field, and compute nothing on init"
+            f"{path} would not come back from the journal as it is, under the annotation {annotation}; name its "
+            "exact class, tell a union's members apart with a Literal field, keep its state in fields, and compute "
+            "nothing on init"
         )
+    return data
+
+
+def rebuild_result(recorded: Any, annotation: Any, name: str) -> Any:
+    """The reverse of `encode_result`, for a decoded value."""
+    value, found = details.detach(recorded)
+    value = rebuild(value, annotation, name)
+    try:
+        return details.restore(value, found) if found else value
+    except LookupError as error:  # This machine lacks a time zone, or an enum has lost a member.
+        raise InvalidValue(f"{name} cannot be rebuilt: {error}") from None
 
 
 def of_result(function: Callable[..., Any]) -> Any:
@@ -114,8 +131,11 @@ def _holds_only_json(annotation: Any, inside: tuple[Any, ...]) -> bool:
 
 def _first_change(given: Any, rebuilt: Any, path: str) -> str:
     """The path at which the two differ, if they do. A JSON value may become the type that was asked for."""
-    if values.has_fields(type(given)) and type(rebuilt) is type(given):
-        given, rebuilt = _fields_of(given), _fields_of(rebuilt)
+    if type(rebuilt) is type(given):
+        if any(getattr(given, name, None) != getattr(rebuilt, name, None) for name in _settings_of(given)):
+            return path
+        if values.has_fields(type(given)):
+            given, rebuilt = (_state_of(each) | details.members_of(each) for each in (given, rebuilt))
     if isinstance(given, list | tuple) and isinstance(rebuilt, list | tuple):
         given, rebuilt = dict(enumerate(given)), dict(enumerate(rebuilt))
     if isinstance(given, dict) and isinstance(rebuilt, dict):
@@ -125,7 +145,17 @@ def _first_change(given: Any, rebuilt: Any, path: str) -> str:
     return "" if is_converted or given == rebuilt else path
 
 
-def _fields_of(value: Any) -> dict[str, Any]:
+def _settings_of(value: Any) -> tuple[str, ...]:
+    """The attributes that change how a value behaves, and that `==` ignores."""
+    if isinstance(value, defaultdict):
+        return ("default_factory",)
+    return ("model_fields_set",) if hasattr(type(value), "model_fields_set") else ()
+
+
+def _state_of(value: Any) -> dict[str, Any]:
+    """The data that an instance holds outside its fields, which is not recorded. Caches and locks are no data."""
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name, ...) for field in dataclasses.fields(value)}
-    return dict(value)
+        state = {name: item for name, item in getattr(value, "__dict__", {}).items() if not hasattr(type(value), name)}
+    else:
+        state = value.__pydantic_private__ or {}
+    return {name: item for name, item in state.items() if isinstance(item, _DATA)}

@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from copy import deepcopy
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any
 
-from chidori_client import annotations, threads, values
+from chidori_client import annotations, failures, mutations, threads, values
 from chidori_client.calls import Caller, block_on
 from chidori_client.draft import Draft
 from chidori_client.errors import InvalidCall
@@ -15,35 +17,63 @@ if TYPE_CHECKING:
 
 _TOOL_ATTRIBUTE = "_chidori_tool"
 
+# No other code holds the arguments that a model gave, so a tool may change them.
+_has_models_arguments: ContextVar[bool] = ContextVar("chidori_has_models_arguments", default=False)
+
 
 def step_call(caller: Caller, name: str, args: tuple[Any, ...], key: str | None) -> Draft:
     return caller.message("step", {"name": name, "args": args}, key)
 
 
 async def run_body(
-    caller: Caller, call: Draft, name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+    caller: Caller,
+    call: Draft,
+    name: str,
+    function: Callable[..., Any],
+    args: Any,
+    kwargs: dict[str, Any],
+    recorded: dict[str, Any] | None = None,
 ) -> Any:
+    """`recorded` has the arguments that are on record, by name, if those are not simply `args`."""
     if not callable(function):
         raise InvalidCall(f"{name!r} needs a function, not its result: write step(name, fn, *args)")
     annotation = annotations.of_result(function)  # Before the body runs, so that a bad one costs nothing.
     result_name = f"{name}: result"
 
     async def body() -> bytes:
-        result = await threads.invoke(function, *args, **kwargs)
-        data = values.encode(result, result_name, caller.scope.session.limits)
-        annotations.require_same(result, data, annotation, result_name)
-        return data
+        arguments = {str(index): value for index, value in enumerate(args, 1)} if recorded is None else recorded
+        arguments = {} if _has_models_arguments.get() else arguments
+        watch = mutations.Watch(name, function, arguments, is_tool=call.function == "tool")
+        _has_models_arguments.set(False)
+        try:
+            result = await threads.invoke(function, *args, **kwargs)
+        except Exception:
+            watch.require_unchanged()
+            raise
+        watch.require_unchanged()
+        return annotations.encode_result(result, annotation, result_name, caller.scope.session.limits)
 
-    return annotations.rebuild(await caller.send(call, body), annotation, result_name)
+    try:
+        return annotations.rebuild_result(await caller.send(call, body), annotation, result_name)
+    except Exception as error:
+        if (complete := failures.after_imports(error, function)) is None:
+            raise
+    raise complete
 
 
 def block_on_body(
-    caller: Caller, call: Draft, name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+    caller: Caller,
+    call: Draft,
+    name: str,
+    function: Callable[..., Any],
+    args: Any,
+    kwargs: dict[str, Any],
+    recorded: dict[str, Any] | None = None,
 ) -> Any:
     annotation = annotations.of_result(function)
     if callable(function) and (result := caller.take_on_thread(call)):
-        return annotations.rebuild(values.decode(result), annotation, f"{name}: result")
-    return block_on(run_body(caller, call, name, function, args, kwargs))
+        return annotations.rebuild_result(values.decode(result), annotation, f"{name}: result")
+    return block_on(run_body(caller, call, name, function, args, kwargs, recorded))
 
 
 class Tool:
@@ -79,18 +109,23 @@ class Tool:
             caller = Caller.here()
             if threads.running_loop() is caller.scope.session.loop:
                 return self.call(caller, args, kwargs)
-            return block_on_body(caller, self._message(caller, args, kwargs), self.name, self.function, args, kwargs)
+            recorded = self._recorded(args, kwargs)
+            call = self._message(caller, recorded)
+            return block_on_body(caller, call, self.name, self.function, args, kwargs, recorded)
 
         wrapper: Callable[..., Any] = call_async if inspect.iscoroutinefunction(self.function) else call_plain
         setattr(wrapper, _TOOL_ATTRIBUTE, self)
         return wrapper
 
     async def call(self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return await run_body(caller, self._message(caller, args, kwargs), self.name, self.function, args, kwargs)
+        recorded = self._recorded(args, kwargs)
+        return await run_body(caller, self._message(caller, recorded), self.name, self.function, args, kwargs, recorded)
 
-    def _message(self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Draft:
+    def _recorded(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         named = self._signature.bind(*args, **kwargs).arguments
-        recorded = {name: value for name, value in named.items() if name not in ("self", "cls", *self._skip)}
+        return {name: value for name, value in named.items() if name not in ("self", "cls", *self._skip)}
+
+    def _message(self, caller: Caller, recorded: dict[str, Any]) -> Draft:
         call = caller.message("tool", {"name": self.name, "args": recorded})
         call.idempotent = self._idempotent
         if not call.site and (code := getattr(self.function, "__code__", None)):
@@ -99,7 +134,13 @@ class Tool:
 
     async def use(self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """For a model. A decorator above `@tool` may be a guard, so it is not skipped."""
-        return await (threads.invoke(self._outer, *args, **kwargs) if self._outer else self.call(caller, args, kwargs))
+        token = _has_models_arguments.set(True)
+        try:
+            if self._outer:
+                return await threads.invoke(self._outer, *args, **kwargs)
+            return await self.call(caller, args, kwargs)
+        finally:
+            _has_models_arguments.reset(token)
 
     def describe(self) -> dict[str, Any]:
         """For a model."""
@@ -112,7 +153,8 @@ class Tool:
 
     def arguments(self, given: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """A model's arguments, checked and converted. Raises pydantic's `ValidationError`, a `ValueError`."""
-        checked = self._parameters.model_validate(given)
+        # A copy, since the tool may change its arguments, and `given` is part of the next turn.
+        checked = self._parameters.model_validate(deepcopy(given))
         fields = self._parameters.model_fields.items()
         named = {f.alias: getattr(checked, name) for name, f in fields if name in checked.model_fields_set}
         bound = inspect.BoundArguments(self._signature, named)  # type: ignore[arg-type]

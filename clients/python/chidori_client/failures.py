@@ -1,20 +1,30 @@
 """Exceptions as the journal keeps them, and back.
 
-Live code gets the rebuilt exception too, never the original, so that live and replay cannot differ.
+Live code gets the rebuilt exception too, never the original, so that live and replay cannot differ. A failure's
+`data` has the error's `args` and public attributes as plain values, for any reader, and all else under `$python`.
 """
 
-import pkgutil
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-from chidori_client import errors, values
+from chidori_client import classes, errors, values
+from chidori_client.exceptions import tracebacks, writing
+from chidori_client.exceptions.reading import Reader
+from chidori_client.exceptions.writing import Origin
 from chidori_client.sites import Sites, is_sdk_file
 from chidori_proto.v1.common_pb2 import Failure
 from chidori_proto.v1.host_call_pb2 import Limits
 
-_DATA_LIMITS = Limits(value_bytes=2**18, nesting=50)
+__all__ = ["Origin", "after_imports", "cause_seq", "to_exception", "to_failure"]
+
+_ENTRIES = "$python"
+_RECORD = "_chidori_record"
+_PLAIN_LIMITS = Limits(value_bytes=2**18, nesting=50)
+_DATA_LIMITS = Limits(value_bytes=1_000_000, nesting=150)  # The daemon drops data that is over 1 MiB.
+_ROOMS = (600_000, 100_000, 0)  # for attributes; JSON's escapes can make them several times as large
 _TEXT_CHARACTERS = 2**18
 
 _DAEMON_ERRORS: dict[str, type[Exception]] = {
@@ -37,42 +47,57 @@ _DAEMON_NAMES: dict[type, str] = {
 }
 
 
-class Origin(Exception):
-    """The cause of every rebuilt exception: which call it came from, and the traceback that it had there."""
+@dataclass(frozen=True, slots=True)
+class _Record:
+    """Where a rebuilt exception came from."""
 
-    def __init__(self, seq: int, recorded_traceback: str) -> None:
-        where = f"recorded at seq {seq}" if seq else "recorded"
-        super().__init__(f"{where}\n{recorded_traceback}".rstrip())
-        self.seq = seq
+    failure: Failure
+    seq: int
+    unloaded_modules: set[str]
 
 
 def to_failure(error: BaseException, sites: Sites) -> Failure:
-    kind = type(error)
-    name = kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}:{kind.__qualname__}"
-    if isinstance(error, errors.RecordedError):
-        name = error.type
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not is_sdk_file(frame.filename)]
     places = (sites.describe(frame.filename, frame.lineno or 0) for frame in reversed(report.stack))
+    message = _text(writing.message_of(error))
     return Failure(
-        message=_text(str(error)),
-        type=_DAEMON_NAMES.get(kind, name),
-        data=_data_of(error),
+        message=message,
+        type=_DAEMON_NAMES.get(type(error), writing.type_name(error)),
+        data=_data_of(error, message),
         traceback=_text("".join(report.format())[-_TEXT_CHARACTERS:]),
         site=next(filter(None, places), ""),
     )
 
 
 def to_exception(failure: Failure, seq: int = 0) -> Exception:
-    error = _rebuild(failure)
-    if seq or failure.traceback:
-        error.__cause__ = Origin(seq, failure.traceback)
+    decoded, reader = values.decode(failure.data), Reader()
+    data = decoded if isinstance(decoded, dict) else {}
+    try:
+        error = _from_entries(reader, data.pop(_ENTRIES), failure.message)
+        tracebacks.attach(error, failure.traceback)
+    except Exception:  # The daemon, another SDK or release 0.1.0 recorded it, so it has no entries that fit.
+        error = _from_plain_data(reader, failure, data)
+        if seq or failure.traceback:
+            error.__cause__ = Origin(seq, failure.traceback)
+    for each in reader.errors:  # `except*` hands on members without their group.
+        vars(each)[_RECORD] = _Record(failure, seq, reader.unloaded)
+    assert isinstance(error, Exception)
     return error
+
+
+def after_imports(error: Exception, function: Callable[..., Any]) -> Exception | None:
+    """The error of a step or tool, rebuilt again if it needs a class that `function` imports as it runs."""
+    record: _Record | None = vars(error).get(_RECORD)
+    if record and record.unloaded_modules and classes.import_as_written(function, record.unloaded_modules):
+        return to_exception(record.failure, record.seq)
+    return None
 
 
 def cause_seq(error: BaseException) -> int:
     """The first of the failed calls that led to this error, or 0."""
-    return min((each.seq for each in _chain(error, set()) if isinstance(each, Origin) and each.seq), default=0)
+    origins = (each if isinstance(each, Origin) else vars(each).get(_RECORD) for each in _chain(error, set()))
+    return min((origin.seq for origin in origins if origin and origin.seq), default=0)
 
 
 def _chain(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
@@ -88,78 +113,46 @@ def _text(text: str) -> str:
     return text[:_TEXT_CHARACTERS].encode(errors="replace").decode()
 
 
-def _data_of(error: BaseException) -> bytes:
+def _data_of(error: BaseException, message: str) -> bytes:
+    for room in _ROOMS:
+        with suppress(Exception):  # Details that cannot be kept are no reason to lose the error.
+            entries = writing.describe(error, room)
+            # The plain values come from a rebuilt copy, which has had its credentials taken out.
+            plain = _plain_data_of(_from_entries(Reader(), entries, message))
+            return values.encode(plain | {_ENTRIES: entries}, "", _DATA_LIMITS)
+    return b""
+
+
+def _plain_data_of(error: BaseException) -> dict[str, Any]:
     """Its arguments and public attributes, as far as they are values."""
-    arguments = error.__reduce__()[1] if isinstance(error, OSError) else error.args  # with the file's name
+    arguments = OSError.__reduce__(error)[1] if isinstance(error, OSError) else error.args  # with the file's name
     data: dict[str, Any] = {"args": arguments} if _is_value(arguments) else {}
     data |= {name: item for name, item in vars(error).items() if not name.startswith("_") and _is_value(item)}
-    return values.encode(data, "") if _is_value(data) else b""
+    return data if _is_value(data) else {}
 
 
 def _is_value(value: Any) -> bool:
     try:
-        values.encode(value, "", _DATA_LIMITS)
+        values.encode(value, "", _PLAIN_LIMITS)
     except errors.InvalidValue:
         return False
     return True
 
 
-def _rebuild(failure: Failure) -> Exception:
-    data = values.decode(failure.data)
-    attributes = data if isinstance(data, dict) else {}
-    arguments = attributes.pop("args", [failure.message])
-    if kind := _class_named(failure.type):
-        # Each way keeps less of the class's own behaviour. The last keeps `except` and `str` working.
-        for build in (_construct, _allocate, _subclass):
-            with suppress(Exception):
-                error = build(kind, arguments, failure.message)
-                vars(error).update(attributes)
-                if str(error) == failure.message:
-                    return error
-    stand_in = errors.RecordedError(failure.message)
-    stand_in.type = failure.type
-    stand_in.add_note(f"The recorded error was a {failure.type}, and no such class can be found.")
-    return stand_in
+def _from_entries(reader: Reader, entries: list[dict[str, Any]], message: str) -> BaseException:
+    for entry in entries[:-1]:
+        reader.read(entry, BaseException)
+    # A `SystemExit` or a `CancelledError` would end more than the call, so those become a `RecordedError`.
+    return reader.read(entries[-1] | {"message": message}, Exception)
 
 
-def _class_named(name: str) -> type[Exception] | None:
-    if name in _DAEMON_ERRORS:
-        return _DAEMON_ERRORS[name]
-    with suppress(ImportError, AttributeError, ValueError):
-        kind = pkgutil.resolve_name(name if ":" in name else f"builtins:{name}")
-        if isinstance(kind, type) and issubclass(kind, Exception):
-            return kind
-    return _local_class(name)
-
-
-def _local_class(name: str) -> type[Exception] | None:
-    """A class defined inside a function has no name to import it by. The newest of that name is meant."""
-    if "<locals>" not in name:
-        return None
-    found, pending = None, [Exception]
-    while pending:
-        kind = pending.pop(0)
-        if f"{kind.__module__}:{kind.__qualname__}" == name and not hasattr(kind, "_is_stand_in"):
-            found = kind
-        pending += kind.__subclasses__()
-    return found
-
-
-def _construct(kind: type[Exception], arguments: list[Any], message: str) -> Exception:
-    return kind(*arguments)
-
-
-def _allocate(kind: type[Exception], arguments: list[Any], message: str) -> Exception:
-    error = kind.__new__(kind)
-    error.args = tuple(arguments)
-    return error
-
-
-def _subclass(kind: type[Exception], arguments: list[Any], message: str) -> Exception:
-    namespace = {
-        "__str__": lambda self: message,
-        "__module__": kind.__module__,
-        "__qualname__": kind.__qualname__,
-        "_is_stand_in": True,
+def _from_plain_data(reader: Reader, failure: Failure, data: dict[str, Any]) -> BaseException:
+    arguments = data.pop("args", None)
+    entry = {
+        "type": classes.name_of(_DAEMON_ERRORS[failure.type]) if failure.type in _DAEMON_ERRORS else failure.type,
+        "message": failure.message,
+        "args": arguments if isinstance(arguments, list) else [failure.message],
+        "fields_in_args": True,
     }
-    return _allocate(type(kind.__name__, (kind,), namespace), arguments, message)
+    attributes = {name: item for name, item in data.items() if not name.startswith(("$", "__"))}
+    return reader.build(entry, attributes, {}, Exception)

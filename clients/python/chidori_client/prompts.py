@@ -8,7 +8,7 @@ from typing import Any, Self, TypedDict
 
 import orjson
 
-from chidori_client import annotations, values
+from chidori_client import annotations, failures, values
 from chidori_client.bodies import Tool
 from chidori_client.calls import Caller
 from chidori_client.draft import Draft
@@ -198,7 +198,7 @@ async def _use_tool(caller: Caller, tools: Mapping[str, Tool | _McpTool], call: 
     except RunStopped:
         raise
     except Exception as error:
-        if isinstance(error, InvalidCall | InvalidValue) and not error.__cause__:
+        if isinstance(error, InvalidCall | InvalidValue) and not failures.cause_seq(error):
             raise  # Not the tool's recorded failure, but a fault in the agent.
         kind = error.type.rpartition(":")[2] if isinstance(error, RecordedError) else type(error).__qualname__
         return result | {"content": f"{kind}: {error}"}

@@ -1,0 +1,105 @@
+"""What takes the place of the parts of an exception that could not be recorded."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NoReturn
+
+MESSAGE = "_chidori_message"
+
+
+class Unrecordable(Exception):
+    """A value cannot be recorded, or cannot be rebuilt. The text says why, as in "it is a socket"."""
+
+
+class Unrecorded:
+    """Takes the place of an exception's argument, and prints as the argument did."""
+
+    def __init__(self, why: str, text: str = "") -> None:
+        self._why, self._text = why, text
+
+    def printing_as(self, text: str) -> "Unrecorded":
+        return Unrecorded(self._why, text)
+
+    def __repr__(self) -> str:
+        return self._text or f"<not recorded: {self._why}>"
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(_explanation("this value", vars(self).get("_why", "")))
+
+
+class _MissingAttribute:
+    def __init__(self, label: str, why: str) -> None:
+        self._label, self._why = label, why
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        raise AttributeError(_explanation(self._label, self._why))
+
+
+class _NoHooks:
+    """Comes first among a stand-in's bases, so that the real class neither registers it nor cleans up after it."""
+
+    __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        pass
+
+    def __del__(self) -> None:
+        pass
+
+
+def subclass(kind: type, missing: Mapping[str, str]) -> Any:
+    """A subclass with the same name, whose `missing` attributes raise an error that gives the reason.
+
+    An instance prints as its `MESSAGE` attribute, if it has one.
+    """
+    return _subclass(original_of(kind), tuple(missing.items()))
+
+
+def missing_from(kind: type) -> dict[str, str]:
+    return dict(vars(kind).get("_chidori_missing", ()))
+
+
+def original_of(kind: type) -> type:
+    original: type = vars(kind).get("_chidori_original") or kind
+    return original
+
+
+@lru_cache(maxsize=256)
+def with_bases(name: str, bases: tuple[type, ...]) -> Any:
+    """A class for one that is not loaded, which `except` still matches by those of its bases that are."""
+    module, _, qualified = name.rpartition(":")
+    namespace = {"__module__": module or "builtins", "__qualname__": qualified, "_chidori_original": None}
+    return type(qualified.rpartition(".")[2], (_NoHooks, *bases), namespace)
+
+
+@lru_cache(maxsize=256)
+def _subclass(kind: Any, missing: tuple[tuple[str, str], ...]) -> Any:
+    absent = {name: _MissingAttribute(f"{kind.__name__}.{name}", why) for name, why in missing}
+
+    def __str__(self: Any) -> str:
+        return str(vars(self)[MESSAGE] if MESSAGE in vars(self) else kind.__str__(self))
+
+    def __getattr__(self: Any, name: str) -> Any:
+        if hasattr(type(self), name):
+            return object.__getattribute__(self, name)  # Raises the attribute's own error again.
+        try:
+            return kind.__getattr__(self, name)
+        except Exception:
+            why = "it depends on " + ", ".join(absent)
+            raise AttributeError(_explanation(f"{kind.__name__}.{name}", why)) from None
+
+    namespace: dict[str, Any] = {name: each for name, each in absent.items() if not name.startswith("__")}
+    namespace |= {"__module__": kind.__module__, "__qualname__": kind.__qualname__, "__str__": __str__}
+    namespace |= {"_chidori_original": kind, "_chidori_missing": missing}
+    if hasattr(kind, "__getattr__"):  # urllib's HTTPError passes unknown names on to its connection.
+        namespace["__getattr__"] = __getattr__
+    return type(kind.__name__, (kind,) if issubclass(kind, _NoHooks) else (_NoHooks, kind), namespace)
+
+
+def _explanation(label: str, why: str) -> str:
+    return (
+        f"{label} was not recorded with the error, since {why}; "
+        "catch the error inside the step or tool, and return or raise what you need of it"
+    )

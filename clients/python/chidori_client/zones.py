@@ -1,0 +1,42 @@
+"""The parts of a time that its ISO 8601 text leaves out: the zone, and which of two like hours is meant."""
+
+import datetime
+from typing import Any, TypeVar
+
+Moment = TypeVar("Moment", datetime.datetime, datetime.time)
+
+
+def can_record(moment: datetime.datetime | datetime.time) -> bool:
+    """False for a zone that has rules but no IANA name, such as one of dateutil's or pytz's."""
+    zone = moment.tzinfo
+    return zone is None or zone.utcoffset(None) is not None or "zone" in details_of(moment)
+
+
+def details_of(moment: datetime.datetime | datetime.time) -> dict[str, Any]:
+    zone = moment.tzinfo
+    details: dict[str, Any] = {"fold": 1} if moment.fold else {}
+    if isinstance(zone, datetime.timezone):
+        _, *name = zone.__getinitargs__()  # type: ignore[attr-defined]
+        details["offset_name"] = name[0] if name else None
+    elif zone is not None:
+        from zoneinfo import ZoneInfo  # It is slow to import.
+
+        if isinstance(zone, ZoneInfo) and zone.key:
+            details["zone"] = zone.key
+    return details
+
+
+def restore(moment: Moment, details: dict[str, Any]) -> Moment:
+    """`moment` is as parsed from the text, so it has only an offset."""
+    zone, offset = moment.tzinfo, moment.utcoffset()
+    if "zone" in details:
+        from zoneinfo import ZoneInfo
+
+        zone = ZoneInfo(details["zone"])
+    elif "offset_name" in details and offset is not None:
+        name = details["offset_name"]
+        zone = datetime.timezone(offset) if name is None else datetime.timezone(offset, name)
+    restored = moment.replace(tzinfo=zone, fold=details.get("fold", 0))
+    if isinstance(moment, datetime.datetime) and restored.utcoffset() != offset:
+        return moment.astimezone(zone)  # The zone's rules have changed since, and the instant must not.
+    return restored
