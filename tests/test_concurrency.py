@@ -205,6 +205,33 @@ def test_a_run_that_waits_for_a_person_through_other_tasks_is_paused(attached, m
     assert attached.run(main) == "yes"
 
 
+def test_blocking_code_that_waits_for_a_person_through_threads_is_paused(shared_box, tmp_path):
+    box = shared_box.with_project(tmp_path)
+    box.agent("""
+        import queue, threading
+        from concurrent.futures import ThreadPoolExecutor, as_completed
+        from chidori_client.sync import chidori
+
+        def main():
+            answers = queue.Queue()
+            asking = threading.Thread(target=lambda: answers.put(chidori.input("First?")))
+            asking.start()
+            with ThreadPoolExecutor(2) as pool:
+                jobs = [pool.submit(answers.get), pool.submit(gate, "busy")]
+                first = [job.result() for job in as_completed(jobs)]
+                asking.join()
+                return [*filter(None, first), pool.submit(chidori.input, "Second?").result()]
+    """)
+    run_id = box.json("run", "agent.py", "--detach")["run_id"]
+    box.reach("busy")
+    assert until(lambda: (shown := box.json("show", run_id))["waits"] and shown)["status"] == "running"
+    box.open("busy")
+    for answer in ("one", "two"):
+        until(lambda: box.json("show", run_id)["status"] == "paused")
+        box.ctl("answer", run_id, answer)
+    assert box.json("wait", run_id)["output"] == ["one", "two"]
+
+
 async def woken_by_a_socket(wake):
     class Listener(asyncio.Protocol):
         def connection_lost(self, _):

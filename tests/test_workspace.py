@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from chidori_client import InvalidCall, chidori
-from chidori_proto.capture import capture
+from chidori_proto.capture import BadSource, capture
 from support import seed
 
 
@@ -110,3 +110,6 @@ def test_a_source_takes_no_key_file_that_a_glob_matches(tmp_path):
     (seed.make(tmp_path) / "chidori.toml").write_text('include = ["tls/*", "deploy/*", ".aws/*"]')
     (tmp_path / "agent.py").touch()
     assert sorted(capture(tmp_path / "agent.py", tmp_path).files) == ["agent.py", "tls/cert.pem"]
+    (tmp_path / "agent.go").write_text("package main\n\n//go:embed tls\nvar files embed.FS\n")
+    with pytest.raises(BadSource, match=r"server\.pem holds keys"):
+        capture(tmp_path / "agent.go", tmp_path)

@@ -16,6 +16,7 @@ from typing import Any
 from weakref import WeakSet
 
 from chidori_client import task_order
+from chidori_client.blocked_threads import all_threads_are_blocked
 from chidori_client.local_work import LocalWork
 from chidori_client.scope import process
 
@@ -39,7 +40,7 @@ class ThreadFuture(asyncio.Future[Any]):
     """The end of a function that runs on another thread. `inside` is the host call that it is blocked in."""
 
     inside: "asyncio.Task[Any] | None" = None
-    thread_id = 0
+    thread_id = 0  # while the function runs
 
 
 class Activity:
@@ -57,6 +58,7 @@ class Activity:
         self._timers: list[tuple[asyncio.Handle, float]] = []
         self._prune_at = 64
         self._threads_before = set(threading.enumerate())
+        self._threads_are_blocked = False  # as of the last check for idleness
         self._closed = False
 
     def close(self) -> None:
@@ -85,17 +87,21 @@ class Activity:
     def live_tasks(self) -> list["asyncio.Task[Any]"]:
         return [task for task in self._tasks if not task.done()]
 
-    def is_idle(self) -> bool:
+    def is_idle(self, *, is_replaying: bool = False) -> bool:
         """Whether all of the run's work waits on host calls. False when unsure."""
         self._prune(force=True)
         if self.is_busy or self._timers or self._loop.get_task_factory():  # A factory can hide a task's start.
             return False
-        if self.local_work.has_pool_jobs:
-            return False
-        new_threads = (each for each in set(threading.enumerate()) - self._threads_before if each not in pool_threads)
-        if any(not thread.daemon and not thread.name.startswith(_POOL_THREADS) for thread in new_threads):
+        # Other threads move on while they are looked at. During a replay, a wrong answer would be a divergence.
+        self._threads_are_blocked = not is_replaying and process.only_scope is not None and all_threads_are_blocked()
+        if not self._threads_are_blocked and self._has_threads_at_work():
             return False
         return all(map(self._waits_on_host, self._tasks))
+
+    def _has_threads_at_work(self) -> bool:
+        new_threads = (each for each in set(threading.enumerate()) - self._threads_before if each not in pool_threads)
+        has_own = any(not thread.daemon and not thread.name.startswith(_POOL_THREADS) for thread in new_threads)
+        return has_own or self.local_work.has_pool_jobs
 
     def _waits_on_host(self, task: "asyncio.Task[Any]") -> bool:
         waiter = getattr(task, "_fut_waiter", None)
@@ -125,7 +131,8 @@ class Activity:
 
     def _is_host_bound(self, future: "asyncio.Future[Any]") -> bool:
         if isinstance(future, ThreadFuture):
-            return future.inside is not None and not future.inside.done()
+            is_in_call = future.inside is not None and not future.inside.done()
+            return is_in_call or (self._threads_are_blocked and future.thread_id != 0)
         if isinstance(future, HostFuture) or future in self._tasks:  # Each task is judged on its own.
             return True
         return self._all_host_bound(getattr(future, "_children", None))  # gather

@@ -324,7 +324,7 @@ class Session:
                 self._check_when_quiet(_QUIET_S)
             elif delay_s == _QUIET_S and any(call.sequels for call in self._calls.values()):
                 self._check_when_quiet(_RECHECK_S)  # An outcome is on its way, so it is early to say that it is idle.
-            elif self._calls and not self._inbox and self.activity.is_idle():
+            elif self._calls and not self._inbox and self.activity.is_idle(is_replaying=bool(self._replaying)):
                 self._report(idle=True)
             elif self._calls:  # A thread or a timer may end without stirring the loop.
                 self._check_when_quiet(_RECHECK_S)

@@ -57,6 +57,7 @@ async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
             raise
         except BaseException as error:
             ending = None, error
+        future.thread_id = 0
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
             loop.call_soon_threadsafe(lambda: None if future.done() else future.set_result(ending))
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from chidori_proto.capture.errors import BadSource
+from chidori_proto.capture.key_files import is_key_file
+from chidori_proto.capture.project import is_secret_name
 
 _LITERAL = r'"(?:\\.|[^"\\\n])*"|`[^`]*`'
 _TOKEN = re.compile(rf"//[^\n]*|/\*.*?\*/|{_LITERAL}|'(?:\\.|[^'\\\n])*'|\w+|\S", re.DOTALL)
@@ -89,6 +91,8 @@ def _embedded(folder: Path, content: bytes) -> Iterator[Path]:
             for file in match.rglob("*") if match.is_dir() else [match]:
                 is_hidden = any(part.startswith(("_", ".")) for part in file.relative_to(match).parts)
                 if file.is_file() and not file.is_symlink() and (word != pattern or not is_hidden):
+                    if is_key_file(file) and not is_secret_name(file.name):  # The build would miss it.
+                        raise BadSource(f"{file} holds keys, so it cannot be embedded; read it at run time")
                     yield file
 
 
