@@ -181,21 +181,20 @@ def test_ls_show_trace_logs_and_stats_agree(box, provider):
     ]
     assert "unknown" in box.ctl("ls", "-n", "1").stdout
     assert box.lines("ls", "--status", "failed") == []
-    assert "could be run-known, run-unpriced" in box.error("show", "run-")
-    shown = box.ctl("show", "run-k").stdout
+    shown = box.ctl("show", "run-known").stdout
     assert "$0.0200" in shown and "cut off at max_tokens (agent.py:6)" in shown
 
-    note, outer, prompt = box.lines("trace", "run-k")
+    note, outer, prompt = box.lines("trace", "run-known")
     assert (note["function"], outer["args"], outer["result"]) == ("log", {"name": "outer", "args": ["known"]}, "cut")
     assert not {"parent_seq", "token_usage", "error"} & outer.keys()
     assert (prompt["parent_seq"], prompt["token_usage"]["input_tokens"], prompt["cost_usd"]) == (2, 10, 0.02)
-    assert "  prompt hi" in box.ctl("trace", "run-k").stdout
-    assert box.ctl("logs", "run-k").stdout.endswith(' starting {"n":1}\nprinted\n')
+    assert "  prompt hi" in box.ctl("trace", "run-known").stdout
+    assert box.ctl("logs", "run-known").stdout.endswith(' starting {"n":1}\nprinted\n')
 
     totals = box.json("stats")
     assert (totals["runs"], totals["calls"], totals["cost_usd"], totals["known_cost_usd"]) == (2, 6, None, 0.02)
     assert "$0.0200 + unknown" in box.ctl("stats").stdout
-    assert box.json("stats", "run-k")["cost_usd"] == 0.02
+    assert box.json("stats", "run-known")["cost_usd"] == 0.02
 
 
 def test_trace_follows_a_run_to_its_end(box):

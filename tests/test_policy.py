@@ -147,7 +147,7 @@ def test_many_approvals_wait_at_once_record_who_gave_them_and_are_never_asked_ag
     kill(box.daemon.pid)
     token = box.ctl("token", "create", "ada", "--role", "approver").stdout
     box.ctl("deny", "r", "--seq", 1, "--reason", "no receipt", env={"CHIDORI_TOKEN": token})
-    box.ctl("approve", "r", env={"CHIDORI_TOKEN": token})
+    box.ctl("approve", "r", "--seq", 3, env={"CHIDORI_TOKEN": token})
     assert box.json("wait", "r")["output"] == ["Denied: tool:refund was denied by ada: no receipt", 30, 40]
     records = box.lines("trace", "r")
     assert [each.get("approved_by") for each in records] == [None, getpass.getuser(), "ada"]

@@ -310,7 +310,7 @@ def test_where_the_page_goes(attached):
 
     attached.run(main)
     box = attached.box
-    written = box.json("report", attached.id[:8])
+    written = box.json("report", attached.id)
     assert written["path"] == f"{attached.id}.html" and written["run_id"] == attached.id
     assert (box.project / written["path"]).stat().st_size == written["bytes"]
     assert "cannot write nowhere/run.html" in box.error("report", attached.id, "-o", "nowhere/run.html")

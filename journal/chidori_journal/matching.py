@@ -26,6 +26,7 @@ class Call:
     digest: str = ""
     site: str = ""
     idempotent: bool = False
+    defaults: bytes = field(default=b"", repr=False)  # a tool's, which an approval shows; never matched
     started: bool = False
     loose: bool = False
     cancelled: bool = False

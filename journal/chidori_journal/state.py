@@ -124,6 +124,7 @@ class RunState:
     input: str
     created_at_ms: int
     updated_at_ms: int
+    has_generated_id: bool = False  # The daemon chose it, so the command line may shorten it.
     model: str = ""
     launch: Launch | None = None
     launched: bool = False
@@ -151,6 +152,7 @@ class RunState:
 
     origin: Origin | None = None
     recorded_as: str = ""  # The id that an imported run had, which its agent may have put into calls.
+    is_imported: bool = False
     lacks_files: bool = False  # It was imported without the workspace that it started from.
     always_approved: tuple[str, ...] = ()  # targets
 

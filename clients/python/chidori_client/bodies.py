@@ -11,6 +11,7 @@ from chidori_client import annotations, failures, mutations, threads, values
 from chidori_client.calls import Caller, block_on
 from chidori_client.draft import Draft
 from chidori_client.errors import InvalidCall
+from chidori_client.tool_defaults import encode_defaults
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -128,6 +129,7 @@ class Tool:
     def _message(self, caller: Caller, recorded: dict[str, Any]) -> Draft:
         call = caller.message("tool", {"name": self.name, "args": recorded})
         call.idempotent = self._idempotent
+        call.defaults = encode_defaults(self._signature, recorded, self._skip)
         if not call.site and (code := getattr(self.function, "__code__", None)):
             call.site = caller.scope.session.sites.describe(code.co_filename, code.co_firstlineno)
         return call

@@ -14,6 +14,7 @@ from chidori_journal.matching import Call
 from chidori_journal.state import Origin
 from chidorid.clock import now_ms
 from chidorid.effects.base import Ending, Waiting
+from chidorid.runs import ids
 from chidorid.runs.programs import Program
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    run_id: str
+    run_id: str  # generated if empty
     seq: int = 0
     program: Program | None = None
     model: str = ""
@@ -59,13 +60,14 @@ def create(origin: "Run", plan: Plan) -> "Run":
         raise WrongState(f"the daemon cannot start the code of run {origin.id}; name the agent's file with --source")
     given = _given(origin, record, plan.result) if plan.result is not None else b""
 
-    run = origin.engine.create(plan.run_id, launch.entry, origin.journal.blob(old.input))
+    run = origin.engine.create(plan.run_id or ids.generate(), launch.entry, origin.journal.blob(old.input))
     run.journal.go_on_from(origin.journal, position)
     state, shared = run.state, run.journal.ledger
     # Under a later epoch than any shared entry, so that none is taken for one of this run's own leases.
     state.epoch, state.seed, state.workspace = max(old.epoch, 1), old.seed, old.workspace
     # The shared records cannot be replayed without the secrets that they hold placeholders for.
     launch = replace(launch, env_names=tuple(dict.fromkeys((*launch.env_names, *old.secret_variables))))
+    state.has_generated_id = not plan.run_id
     state.model, state.launch, state.launched = plan.model or old.model, launch, True
     state.record_format, state.secret_variables = old.record_format, old.secret_variables
     state.daemon_secrets = old.daemon_secrets

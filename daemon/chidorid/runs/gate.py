@@ -12,6 +12,7 @@ from chidori_journal.state import Terms
 from chidorid.clock import now_ms
 from chidorid.effects.base import Ending
 from chidorid.policy.rules import Policy, Subject, Verdict, strictest
+from chidorid.runs import unrecorded
 from chidorid.runs.terms import narrowed, policy_of
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class Hold:
     kind: HoldKind
     reason: str
     target: str = ""
+    unrecorded: str = ""
 
 
 class Gate:
@@ -49,20 +51,16 @@ class Gate:
             self._over_budget(subject) if effect.costs_money else None
         ):
             return hold
-        if (
-            subject
-            and verdict
-            and not (self.is_always_approved(subject.target) or (call.record and call.record.approved))
-        ):
+        if subject and verdict and not (self.is_always_approved(subject.target) or self._is_approved(call, args)):
             root = self._run.family.root
             if (
                 root.fork
                 and effect.is_unsafe(args, idempotent=call.idempotent)
                 and root.fork.would_repeat(subject.target)
             ):
-                return Hold("approval", "the run that this is a fork of has done it already", subject.target)
+                return self._ask(call, args, "the run that this is a fork of has done it already", subject)
             if verdict.decision == "ask":
-                return Hold("approval", verdict.reason, subject.target)
+                return self._ask(call, args, verdict.reason, subject)
         if is_new and cap is not None:
             self._payer.state.counted_calls += 1
             self._payer.journal.save_state()
@@ -84,6 +82,17 @@ class Gate:
         while run.family.parent and not run.state.terms.profile:
             run = run.family.parent
         return run.state.terms
+
+    def _ask(self, call: Call, args: Any, reason: str, subject: Subject) -> Hold:
+        return Hold("approval", reason, subject.target, unrecorded.for_approval(call, args, self._run.vault))
+
+    def _is_approved(self, call: Call, args: Any) -> bool:
+        """Replay does not compare a tool's defaults, so they may have changed since a person saw them."""
+        if call.record is None or not call.record.approved:
+            return False
+        if call.function != "tool":
+            return True
+        return call.record.approved_with == unrecorded.for_approval(call, args, self._run.vault)
 
     def _policies(self) -> Iterator[Policy]:
         yield policy_of(self.terms)

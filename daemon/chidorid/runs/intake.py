@@ -21,6 +21,8 @@ def call_of(message: pb.Call) -> Call:
     function, args, site = message.function, values.mend(message.args), message.site[:_SITE_CHARACTERS]
     call = Call(message.number, message.parent, function, message.key, args, values.digest(args), site)
     call.idempotent, call.started = message.idempotent, message.started and function == "step"
+    if function == "tool" and message.defaults:
+        call.defaults = values.mend(message.defaults)
     return call
 
 
@@ -41,6 +43,8 @@ def take_args(run: Run, vault: Vault, call: Call, given: Any, concealed: bytes) 
         raise Invalid("a call's number counts from 1")
     if len(call.key) > _KEY_CHARACTERS:
         raise Invalid(f"the key is over the limit of {_KEY_CHARACTERS} characters")
+    if call.defaults:
+        values.parse(call.defaults, "the defaults", run.engine.limits)
     exact = effect.check({} if given is None else given)
     stored = exact if concealed is (call.exact_args or call.args) else effect.read(concealed)
     if not call.exact_args:

@@ -46,7 +46,9 @@ class Starter:
         if isinstance(hold, Ending):
             run.calls.end(record, hold)
         elif hold:
-            self._journal.append(Held(record.seq, record.begin.at_ms, hold.kind, hold.reason, hold.target))
+            self._journal.append(
+                Held(record.seq, record.begin.at_ms, hold.kind, hold.reason, hold.target, hold.unrecorded)
+            )
         elif other.ending:
             run.state.replayed_calls += 1
             if other.deltas:
