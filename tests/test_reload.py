@@ -105,3 +105,19 @@ def test_a_retried_sub_agent_gets_its_parents_variables(box):
     box.ctl("run", "agent.py", "--id", "r", "--env", "COLOUR", env={"COLOUR": "teal"}, code=1)
     box.write("fixed", "")
     assert box.json("resume", "r", "--retry-failed", env={"COLOUR": "teal"})["output"] == 4
+
+
+def test_a_bug_in_the_daemon_is_not_blamed_on_a_provider(box, site):
+    buggy = """
+        import runpy
+        from chidorid.effects.http import Http
+
+        Http.perform = None
+        runpy.run_module("chidorid", run_name="__main__")
+    """
+    box.write("buggy_daemon.py", buggy)
+    box.spawn("python", "buggy_daemon.py")
+    until(lambda: box.daemon)
+    box.agent(f"async def main(): await chidori.http('GET', '{site.url}')")
+    box.ctl("run", "agent.py", "--id", "r", code=1)
+    assert box.json("trace", "r")["error_type"] == "chidori.InternalError"

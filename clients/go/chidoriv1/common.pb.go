@@ -143,7 +143,7 @@ type Failure struct {
 	// `chidori.InvalidValue`, `chidori.ProviderError`, `chidori.Timeout`, `chidori.Cancelled`,
 	// `chidori.Rejected`, `chidori.Denied`, `chidori.Crashed`, `chidori.FileNotFound`, `chidori.FileError`,
 	// `chidori.RangeExceeded`, `chidori.HttpError`, `chidori.LimitExceeded`, `chidori.Stranded`,
-	// `chidori.TemplateError`, `chidori.ToolError`, `chidori.Exit`.
+	// `chidori.TemplateError`, `chidori.ToolError`, `chidori.Exit`, `chidori.InternalError` (a bug in the daemon).
 	Type string `protobuf:"bytes,2,opt,name=type,proto3" json:"type,omitempty"`
 	// A value that lets an SDK rebuild the error. Optional; 1 MiB at most.
 	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`

@@ -43,7 +43,7 @@ export type Failure = Message<"chidori.v1.Failure"> & {
    * `chidori.InvalidValue`, `chidori.ProviderError`, `chidori.Timeout`, `chidori.Cancelled`,
    * `chidori.Rejected`, `chidori.Denied`, `chidori.Crashed`, `chidori.FileNotFound`, `chidori.FileError`,
    * `chidori.RangeExceeded`, `chidori.HttpError`, `chidori.LimitExceeded`, `chidori.Stranded`,
-   * `chidori.TemplateError`, `chidori.ToolError`, `chidori.Exit`.
+   * `chidori.TemplateError`, `chidori.ToolError`, `chidori.Exit`, `chidori.InternalError` (a bug in the daemon).
    *
    * @generated from field: string type = 2;
    */
