@@ -2583,7 +2583,9 @@ func (x *ReadOutputResponse) GetSize() uint64 {
 type UploadRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 128 MiB in all.
-	Contents      [][]byte `protobuf:"bytes,1,rep,name=contents,proto3" json:"contents,omitempty"`
+	Contents [][]byte `protobuf:"bytes,1,rep,name=contents,proto3" json:"contents,omitempty"`
+	// As in `StartRequest`. A credential among these is stored as a placeholder wherever a file holds it.
+	Env           map[string]string `protobuf:"bytes,2,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2621,6 +2623,13 @@ func (*UploadRequest) Descriptor() ([]byte, []int) {
 func (x *UploadRequest) GetContents() [][]byte {
 	if x != nil {
 		return x.Contents
+	}
+	return nil
+}
+
+func (x *UploadRequest) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
 	}
 	return nil
 }
@@ -3184,8 +3193,12 @@ func (x *FilePiece) GetData() []byte {
 }
 
 type ExportRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	RunId         string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	RunId string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// Variables whose values the run's records hold. Each is replaced by a placeholder with its name.
+	Env map[string]string `protobuf:"bytes,2,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Do not search for secrets that the daemon did not know. Those that it knew are placeholders either way.
+	Verbatim      bool `protobuf:"varint,3,opt,name=verbatim,proto3" json:"verbatim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3227,9 +3240,25 @@ func (x *ExportRequest) GetRunId() string {
 	return ""
 }
 
+func (x *ExportRequest) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *ExportRequest) GetVerbatim() bool {
+	if x != nil {
+		return x.Verbatim
+	}
+	return false
+}
+
 type ExportResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Piece         *FilePiece             `protobuf:"bytes,1,opt,name=piece,proto3" json:"piece,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Piece *FilePiece             `protobuf:"bytes,1,opt,name=piece,proto3" json:"piece,omitempty"`
+	// In the first message: what the search found, and replaced.
+	Replaced      []*ReplacedSecret `protobuf:"bytes,2,rep,name=replaced,proto3" json:"replaced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3271,6 +3300,76 @@ func (x *ExportResponse) GetPiece() *FilePiece {
 	return nil
 }
 
+func (x *ExportResponse) GetReplaced() []*ReplacedSecret {
+	if x != nil {
+		return x.Replaced
+	}
+	return nil
+}
+
+type ReplacedSecret struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name in its placeholder.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// What it seems to be, such as `access_token` or `github-pat`.
+	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Where it was first seen.
+	Where         string `protobuf:"bytes,3,opt,name=where,proto3" json:"where,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplacedSecret) Reset() {
+	*x = ReplacedSecret{}
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplacedSecret) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplacedSecret) ProtoMessage() {}
+
+func (x *ReplacedSecret) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplacedSecret.ProtoReflect.Descriptor instead.
+func (*ReplacedSecret) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *ReplacedSecret) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ReplacedSecret) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *ReplacedSecret) GetWhere() string {
+	if x != nil {
+		return x.Where
+	}
+	return ""
+}
+
 type ImportRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Piece *FilePiece             `protobuf:"bytes,1,opt,name=piece,proto3" json:"piece,omitempty"`
@@ -3282,7 +3381,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3294,7 +3393,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3307,7 +3406,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ImportRequest) GetPiece() *FilePiece {
@@ -3338,7 +3437,7 @@ type ImportResponse struct {
 
 func (x *ImportResponse) Reset() {
 	*x = ImportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3350,7 +3449,7 @@ func (x *ImportResponse) String() string {
 func (*ImportResponse) ProtoMessage() {}
 
 func (x *ImportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3363,7 +3462,7 @@ func (x *ImportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportResponse.ProtoReflect.Descriptor instead.
 func (*ImportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ImportResponse) GetRun() *Run {
@@ -3406,7 +3505,7 @@ type CheckPolicyRequest struct {
 
 func (x *CheckPolicyRequest) Reset() {
 	*x = CheckPolicyRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3418,7 +3517,7 @@ func (x *CheckPolicyRequest) String() string {
 func (*CheckPolicyRequest) ProtoMessage() {}
 
 func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3431,7 +3530,7 @@ func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyRequest.ProtoReflect.Descriptor instead.
 func (*CheckPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CheckPolicyRequest) GetTerms() *Terms {
@@ -3464,7 +3563,7 @@ type CheckPolicyResponse struct {
 
 func (x *CheckPolicyResponse) Reset() {
 	*x = CheckPolicyResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3476,7 +3575,7 @@ func (x *CheckPolicyResponse) String() string {
 func (*CheckPolicyResponse) ProtoMessage() {}
 
 func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3489,7 +3588,7 @@ func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyResponse.ProtoReflect.Descriptor instead.
 func (*CheckPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CheckPolicyResponse) GetSeq() uint64 {
@@ -3551,7 +3650,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3563,7 +3662,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3576,7 +3675,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *SignalRequest) GetRunId() string {
@@ -3625,7 +3724,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3637,7 +3736,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3650,7 +3749,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *SignalResponse) GetRun() *Run {
@@ -3681,7 +3780,7 @@ type ServeRequest struct {
 
 func (x *ServeRequest) Reset() {
 	*x = ServeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3693,7 +3792,7 @@ func (x *ServeRequest) String() string {
 func (*ServeRequest) ProtoMessage() {}
 
 func (x *ServeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3706,7 +3805,7 @@ func (x *ServeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeRequest.ProtoReflect.Descriptor instead.
 func (*ServeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{49}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ServeRequest) GetAgents() []string {
@@ -3749,7 +3848,7 @@ type ServeResponse struct {
 
 func (x *ServeResponse) Reset() {
 	*x = ServeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3761,7 +3860,7 @@ func (x *ServeResponse) String() string {
 func (*ServeResponse) ProtoMessage() {}
 
 func (x *ServeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3774,7 +3873,7 @@ func (x *ServeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeResponse.ProtoReflect.Descriptor instead.
 func (*ServeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{50}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ServeResponse) GetRunId() string {
@@ -4006,9 +4105,13 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\"<\n" +
 	"\x12ReadOutputResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x12\n" +
-	"\x04size\x18\x02 \x01(\x04R\x04size\"+\n" +
+	"\x04size\x18\x02 \x01(\x04R\x04size\"\x99\x01\n" +
 	"\rUploadRequest\x12\x1a\n" +
-	"\bcontents\x18\x01 \x03(\fR\bcontents\"\"\n" +
+	"\bcontents\x18\x01 \x03(\fR\bcontents\x124\n" +
+	"\x03env\x18\x02 \x03(\v2\".chidori.v1.UploadRequest.EnvEntryR\x03env\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\"\n" +
 	"\x0eUploadResponse\x12\x10\n" +
 	"\x03ids\x18\x01 \x03(\tR\x03ids\"\x0e\n" +
 	"\fStatsRequest\"\xc0\x01\n" +
@@ -4066,11 +4169,21 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"3\n" +
 	"\tFilePiece\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"&\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\xb0\x01\n" +
 	"\rExportRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\"=\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x124\n" +
+	"\x03env\x18\x02 \x03(\v2\".chidori.v1.ExportRequest.EnvEntryR\x03env\x12\x1a\n" +
+	"\bverbatim\x18\x03 \x01(\bR\bverbatim\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"u\n" +
 	"\x0eExportResponse\x12+\n" +
-	"\x05piece\x18\x01 \x01(\v2\x15.chidori.v1.FilePieceR\x05piece\"L\n" +
+	"\x05piece\x18\x01 \x01(\v2\x15.chidori.v1.FilePieceR\x05piece\x126\n" +
+	"\breplaced\x18\x02 \x03(\v2\x1a.chidori.v1.ReplacedSecretR\breplaced\"N\n" +
+	"\x0eReplacedSecret\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x14\n" +
+	"\x05where\x18\x03 \x01(\tR\x05where\"L\n" +
 	"\rImportRequest\x12+\n" +
 	"\x05piece\x18\x01 \x01(\v2\x15.chidori.v1.FilePieceR\x05piece\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\"\xd4\x02\n" +
@@ -4162,7 +4275,7 @@ func file_chidori_proto_v1_runs_proto_rawDescGZIP() []byte {
 }
 
 var file_chidori_proto_v1_runs_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 59)
+var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 62)
 var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(Status)(0),                 // 0: chidori.v1.Status
 	(*Run)(nil),                 // 1: chidori.v1.Run
@@ -4208,28 +4321,31 @@ var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(*FilePiece)(nil),           // 41: chidori.v1.FilePiece
 	(*ExportRequest)(nil),       // 42: chidori.v1.ExportRequest
 	(*ExportResponse)(nil),      // 43: chidori.v1.ExportResponse
-	(*ImportRequest)(nil),       // 44: chidori.v1.ImportRequest
-	(*ImportResponse)(nil),      // 45: chidori.v1.ImportResponse
-	(*CheckPolicyRequest)(nil),  // 46: chidori.v1.CheckPolicyRequest
-	(*CheckPolicyResponse)(nil), // 47: chidori.v1.CheckPolicyResponse
-	(*SignalRequest)(nil),       // 48: chidori.v1.SignalRequest
-	(*SignalResponse)(nil),      // 49: chidori.v1.SignalResponse
-	(*ServeRequest)(nil),        // 50: chidori.v1.ServeRequest
-	(*ServeResponse)(nil),       // 51: chidori.v1.ServeResponse
-	nil,                         // 52: chidori.v1.StartRequest.EnvEntry
-	nil,                         // 53: chidori.v1.ResumeRequest.EnvEntry
-	nil,                         // 54: chidori.v1.StatsResponse.RunsEntry
-	nil,                         // 55: chidori.v1.ForkRequest.EnvEntry
-	nil,                         // 56: chidori.v1.ReplayRequest.EnvEntry
-	nil,                         // 57: chidori.v1.ReplayResponse.MarksEntry
-	nil,                         // 58: chidori.v1.ImportResponse.SourceEntry
-	nil,                         // 59: chidori.v1.ImportResponse.ChildSourceEntry
-	(*Failure)(nil),             // 60: chidori.v1.Failure
-	(*Divergence)(nil),          // 61: chidori.v1.Divergence
-	(*Terms)(nil),               // 62: chidori.v1.Terms
-	(*TokenUsage)(nil),          // 63: chidori.v1.TokenUsage
-	(*Source)(nil),              // 64: chidori.v1.Source
-	(*File)(nil),                // 65: chidori.v1.File
+	(*ReplacedSecret)(nil),      // 44: chidori.v1.ReplacedSecret
+	(*ImportRequest)(nil),       // 45: chidori.v1.ImportRequest
+	(*ImportResponse)(nil),      // 46: chidori.v1.ImportResponse
+	(*CheckPolicyRequest)(nil),  // 47: chidori.v1.CheckPolicyRequest
+	(*CheckPolicyResponse)(nil), // 48: chidori.v1.CheckPolicyResponse
+	(*SignalRequest)(nil),       // 49: chidori.v1.SignalRequest
+	(*SignalResponse)(nil),      // 50: chidori.v1.SignalResponse
+	(*ServeRequest)(nil),        // 51: chidori.v1.ServeRequest
+	(*ServeResponse)(nil),       // 52: chidori.v1.ServeResponse
+	nil,                         // 53: chidori.v1.StartRequest.EnvEntry
+	nil,                         // 54: chidori.v1.ResumeRequest.EnvEntry
+	nil,                         // 55: chidori.v1.UploadRequest.EnvEntry
+	nil,                         // 56: chidori.v1.StatsResponse.RunsEntry
+	nil,                         // 57: chidori.v1.ForkRequest.EnvEntry
+	nil,                         // 58: chidori.v1.ReplayRequest.EnvEntry
+	nil,                         // 59: chidori.v1.ReplayResponse.MarksEntry
+	nil,                         // 60: chidori.v1.ExportRequest.EnvEntry
+	nil,                         // 61: chidori.v1.ImportResponse.SourceEntry
+	nil,                         // 62: chidori.v1.ImportResponse.ChildSourceEntry
+	(*Failure)(nil),             // 63: chidori.v1.Failure
+	(*Divergence)(nil),          // 64: chidori.v1.Divergence
+	(*Terms)(nil),               // 65: chidori.v1.Terms
+	(*TokenUsage)(nil),          // 66: chidori.v1.TokenUsage
+	(*Source)(nil),              // 67: chidori.v1.Source
+	(*File)(nil),                // 68: chidori.v1.File
 }
 var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	0,  // 0: chidori.v1.Run.status:type_name -> chidori.v1.Status
@@ -4237,18 +4353,18 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	7,  // 2: chidori.v1.Run.owner:type_name -> chidori.v1.Owner
 	4,  // 3: chidori.v1.Run.spend:type_name -> chidori.v1.Spend
 	5,  // 4: chidori.v1.Run.waits:type_name -> chidori.v1.Wait
-	60, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
-	61, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
+	63, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
+	64, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
 	3,  // 7: chidori.v1.Run.parent:type_name -> chidori.v1.Parent
 	2,  // 8: chidori.v1.Run.origin:type_name -> chidori.v1.Origin
-	62, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
-	63, // 10: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
-	64, // 11: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
+	65, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
+	66, // 10: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
+	67, // 11: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
 	6,  // 12: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
-	52, // 13: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
+	53, // 13: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
 	7,  // 14: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
-	65, // 15: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
-	62, // 16: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
+	68, // 15: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
+	65, // 16: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
 	1,  // 17: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
 	7,  // 18: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
 	1,  // 19: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
@@ -4257,79 +4373,82 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	14, // 22: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
 	0,  // 23: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
 	1,  // 24: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
-	64, // 25: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
-	53, // 26: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
-	62, // 27: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
+	67, // 25: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
+	54, // 26: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
+	65, // 27: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
 	1,  // 28: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
 	1,  // 29: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
 	1,  // 30: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
 	1,  // 31: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
 	1,  // 32: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
-	54, // 33: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
-	4,  // 34: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
-	64, // 35: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
-	6,  // 36: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
-	55, // 37: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
-	62, // 38: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 39: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
-	64, // 40: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
-	6,  // 41: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
-	56, // 42: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
-	61, // 43: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
-	57, // 44: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
-	41, // 45: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
-	41, // 46: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
-	1,  // 47: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
-	58, // 48: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
-	59, // 49: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
-	62, // 50: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 51: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
-	7,  // 52: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
-	8,  // 53: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
-	10, // 54: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
-	12, // 55: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
-	15, // 56: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
-	19, // 57: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
-	21, // 58: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
-	23, // 59: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
-	25, // 60: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
-	27, // 61: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
-	48, // 62: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
-	50, // 63: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
-	29, // 64: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
-	31, // 65: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
-	35, // 66: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
-	33, // 67: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
-	37, // 68: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
-	39, // 69: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
-	42, // 70: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
-	44, // 71: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
-	46, // 72: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
-	9,  // 73: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
-	11, // 74: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
-	13, // 75: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
-	16, // 76: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
-	20, // 77: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
-	22, // 78: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
-	24, // 79: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
-	26, // 80: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
-	28, // 81: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
-	49, // 82: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
-	51, // 83: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
-	30, // 84: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
-	32, // 85: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
-	36, // 86: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
-	34, // 87: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
-	38, // 88: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
-	40, // 89: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
-	43, // 90: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
-	45, // 91: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
-	47, // 92: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
-	73, // [73:93] is the sub-list for method output_type
-	53, // [53:73] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	55, // 33: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
+	56, // 34: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
+	4,  // 35: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
+	67, // 36: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
+	6,  // 37: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
+	57, // 38: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
+	65, // 39: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 40: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
+	67, // 41: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
+	6,  // 42: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
+	58, // 43: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
+	64, // 44: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
+	59, // 45: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
+	60, // 46: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
+	41, // 47: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
+	44, // 48: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
+	41, // 49: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
+	1,  // 50: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
+	61, // 51: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
+	62, // 52: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
+	65, // 53: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 54: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
+	7,  // 55: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
+	8,  // 56: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
+	10, // 57: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
+	12, // 58: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
+	15, // 59: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
+	19, // 60: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
+	21, // 61: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
+	23, // 62: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
+	25, // 63: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
+	27, // 64: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
+	49, // 65: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
+	51, // 66: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
+	29, // 67: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
+	31, // 68: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
+	35, // 69: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
+	33, // 70: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
+	37, // 71: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
+	39, // 72: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
+	42, // 73: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
+	45, // 74: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
+	47, // 75: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
+	9,  // 76: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
+	11, // 77: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
+	13, // 78: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
+	16, // 79: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
+	20, // 80: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
+	22, // 81: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
+	24, // 82: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
+	26, // 83: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
+	28, // 84: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
+	50, // 85: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
+	52, // 86: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
+	30, // 87: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
+	32, // 88: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
+	36, // 89: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
+	34, // 90: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
+	38, // 91: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
+	40, // 92: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
+	43, // 93: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
+	46, // 94: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
+	48, // 95: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
+	76, // [76:96] is the sub-list for method output_type
+	56, // [56:76] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_runs_proto_init() }
@@ -4351,7 +4470,7 @@ func file_chidori_proto_v1_runs_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_runs_proto_rawDesc), len(file_chidori_proto_v1_runs_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   59,
+			NumMessages:   62,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -472,10 +472,19 @@ class ReadOutputResponse(_message.Message):
     def __init__(self, data: _Optional[bytes] = ..., size: _Optional[int] = ...) -> None: ...
 
 class UploadRequest(_message.Message):
-    __slots__ = ("contents",)
+    __slots__ = ("contents", "env")
+    class EnvEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     CONTENTS_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
     contents: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, contents: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    env: _containers.ScalarMap[str, str]
+    def __init__(self, contents: _Optional[_Iterable[bytes]] = ..., env: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class UploadResponse(_message.Message):
     __slots__ = ("ids",)
@@ -600,16 +609,39 @@ class FilePiece(_message.Message):
     def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class ExportRequest(_message.Message):
-    __slots__ = ("run_id",)
+    __slots__ = ("run_id", "env", "verbatim")
+    class EnvEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    VERBATIM_FIELD_NUMBER: _ClassVar[int]
     run_id: str
-    def __init__(self, run_id: _Optional[str] = ...) -> None: ...
+    env: _containers.ScalarMap[str, str]
+    verbatim: bool
+    def __init__(self, run_id: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., verbatim: _Optional[bool] = ...) -> None: ...
 
 class ExportResponse(_message.Message):
-    __slots__ = ("piece",)
+    __slots__ = ("piece", "replaced")
     PIECE_FIELD_NUMBER: _ClassVar[int]
+    REPLACED_FIELD_NUMBER: _ClassVar[int]
     piece: FilePiece
-    def __init__(self, piece: _Optional[_Union[FilePiece, _Mapping]] = ...) -> None: ...
+    replaced: _containers.RepeatedCompositeFieldContainer[ReplacedSecret]
+    def __init__(self, piece: _Optional[_Union[FilePiece, _Mapping]] = ..., replaced: _Optional[_Iterable[_Union[ReplacedSecret, _Mapping]]] = ...) -> None: ...
+
+class ReplacedSecret(_message.Message):
+    __slots__ = ("name", "kind", "where")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    kind: str
+    where: str
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., where: _Optional[str] = ...) -> None: ...
 
 class ImportRequest(_message.Message):
     __slots__ = ("piece", "id")
