@@ -141,7 +141,7 @@ def test_on_a_full_disk_nothing_starts_reads_go_on_and_runs_carry_on_once_there_
         def fetch() -> str:
             effect("fetch")
             gate("fetched")
-            return os.urandom(2**20).hex()
+            return os.urandom(2**21).hex()
 
         async def main(input):
             size = len(await fetch())
@@ -158,7 +158,7 @@ def test_on_a_full_disk_nothing_starts_reads_go_on_and_runs_carry_on_once_there_
     assert "disk is full" in box.error("run", "agent.py", "--id", "refused")
     assert box.effects() == ["fetch"]
     disk.free()
-    assert box.json("wait", "r")["output"] == 2**21
+    assert box.json("wait", "r")["output"] == 2**22
     assert box.effects() == ["fetch", "next"]
     disk.fill(leaving=2**19)
     assert "is as it was" in box.ctl("compact", code=1).stderr and ids(box) == ["r"]

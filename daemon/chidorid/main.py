@@ -41,6 +41,7 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
         raise ChidoriError(f"--scratch would delete {home.path}, which is not empty; name a new folder with --home")
     home.lock()
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # It is starting already.
     # gRPC reads this on import. Its fork handlers crash children that are spawned under load.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     import uvloop

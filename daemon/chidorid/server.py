@@ -15,7 +15,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from chidori_journal.errors import ChidoriError, Invalid
-from chidori_journal.store import Store, Write
+from chidori_journal.reserve import Reserve
+from chidori_journal.store import Write
 from chidori_journal.upkeep.shipping import Changes
 from chidori_journal.writer import Writer
 from chidori_proto.discovery import Announcement, is_loopback
@@ -44,6 +45,8 @@ from chidorid.services.runs import RunsService
 from chidorid.telemetry import settings
 from chidorid.upkeep import offline
 from chidorid.upkeep.mirror import Mirror
+from chidorid.upkeep.opening import open_store
+from chidorid.upkeep.pruner import Pruner
 
 log = structlog.get_logger(__name__)
 
@@ -62,10 +65,10 @@ class Daemon:
         self._home = home
         self._scratch = scratch
         self._first_config = config
-        self._address = home.open_socket_folder()
         self._providers = Providers(config, environ)
-        offline.before_opening(home)
-        self._store = store = Store(home.store)
+        self._reserve = Reserve(home.path / "reserve")
+        self._store = store = open_store(home, self._reserve)
+        self._address = home.open_socket_folder()
         changes = Changes(store, is_on=config.mirror is not None and not scratch)
         self._writer = writer = Writer(
             store, committed=lambda count: loop.call_soon_threadsafe(committer.committed, count), crashed=_crash
@@ -77,11 +80,12 @@ class Daemon:
             secrets |= daemon_secrets.of_mcp_server(name, server.settings)
         self._engine = engine = Engine(store, committer, effects, config, environ, self._providers.keys(), secrets)
         self._supervisor = Supervisor(engine, Launcher(engine, home, self._address))
+        self._pruner = Pruner(self._supervisor, writer, home)
         self._replays = Replays()
         self._gateway = Listener(home, Sessions(self._supervisor, self._replays), lambda: engine.limits.value_bytes)
         engine.gateway_port = self._gateway.port
         self._mirror = (
-            Mirror(config.mirror, store, changes, committer, environ) if config.mirror and not scratch else None
+            Mirror(config.mirror, home, store, changes, committer, environ) if config.mirror and not scratch else None
         )
         self._observers = [] if scratch else _observers(engine, writer, environ)
         if self._observers:
@@ -102,13 +106,16 @@ class Daemon:
         if self._scratch:
             loop.add_reader(sys.stdin.fileno(), stopping.set)
         server, checks = await self._server()
+        # Before the first connection can succeed, so that no client reads a dead daemon's pid. Also before the
+        # first commit, which could take the space that the reserve has given up for this.
+        Announcement(os.getpid(), self._address).publish(home.path)
+        self._reserve.refill()
         is_restored = self._store.shelved("notes", offline.RESTORED) is not None
         self._supervisor.recover(is_restored=is_restored)
         if is_restored:
             self._engine.shelves.put("notes", offline.RESTORED, None)
             self._engine.committer.flush()
-        # Before the first connection can succeed, so that no client reads a dead daemon's pid.
-        Announcement(os.getpid(), self._address).publish(home.path)
+        self._pruner.resume()
         server.add_insecure_port(self._address)
         await server.start()
         log.info("serving", address=self._address, home=str(home.path), providers=self._providers.configured())
@@ -163,7 +170,7 @@ class Daemon:
         options = [("grpc.max_receive_message_length", _largest_message_bytes(config)), ("grpc.so_reuseport", 0)]
         server = grpc.aio.server(interceptors=[access], options=options)
         host_call = HostCallService(supervisor, self._replays)
-        host = Host(self._home, self._address, self._writer, providers, self._mirror, self.reload)
+        host = Host(self._home, self._address, self._writer, providers, self._mirror, self._pruner, self.reload)
         admin, checks = AdminService(supervisor, access, host), health.aio.HealthServicer()
         host_call_pb2_grpc.add_HostCallServicer_to_server(host_call, server)
         branch_pb2_grpc.add_BranchServicer_to_server(BranchService(supervisor, providers, host_call), server)
@@ -182,6 +189,7 @@ class Daemon:
         await self._gateway.close()
         # A sandbox has that very folder mounted, so an agent that outlives the stop needs it to come back to.
         self._home.remove_sockets(keep_folder=bool(self._supervisor.holdings))
+        await self._pruner.stop()
         await self._engine.stop_tasks()
         await self._providers.close()
         await asyncio.gather(*(observer.stop(_PARTING_S) for observer in self._observers))

@@ -3,10 +3,14 @@
 import asyncio
 import os
 import socket
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from chidori_journal.writer import Writer
+
+_EXTENSION_S = 60
 
 
 def credentials_folder() -> Path | None:
@@ -27,9 +31,33 @@ def notify(*lines: str) -> None:
             sender.sendto("\n".join(lines).encode(), "\0" + address[1:] if address.startswith("@") else address)
 
 
+@contextmanager
+def busy(status: str) -> Iterator[None]:
+    """Keep the watchdog and the start's time limit from ending long work that comes before the daemon serves."""
+    done, limit_s = threading.Event(), _watchdog_s() or _EXTENSION_S
+
+    def feed() -> None:
+        while True:
+            notify("WATCHDOG=1", f"EXTEND_TIMEOUT_USEC={_EXTENSION_S * 10**6}", f"STATUS={status}")
+            if done.wait(min(limit_s, _EXTENSION_S) / 4):
+                return
+
+    feeder = threading.Thread(target=feed, name="watchdog", daemon=True)
+    feeder.start()
+    try:
+        yield
+    finally:
+        done.set()
+        feeder.join()
+
+
+def _watchdog_s() -> float:
+    return int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6
+
+
 def watch(writer: Writer) -> None:
     """The watchdog is fed from the event loop, and only while the writer is getting through its commits."""
-    if limit_s := int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6:
+    if limit_s := _watchdog_s():
         if writer.is_healthy(within_s=limit_s):
             notify("WATCHDOG=1", f"STATUS={writer.error or 'serving'}")
         asyncio.get_running_loop().call_later(limit_s / 4, watch, writer)

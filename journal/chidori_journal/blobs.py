@@ -1,10 +1,12 @@
 """Large values, stored once by content, as the trees that `cutting` makes of them."""
 
+import sys
 from collections.abc import Callable, Iterable
 
 import zstandard
 
 from chidori_journal.cutting import CHUNK, ROOT, Tree, cut, keys_in
+from chidori_journal.errors import Damaged
 from chidori_journal.tables import Table, Transaction
 from chidori_journal.values import digest
 
@@ -20,9 +22,13 @@ class Blobs:
         self.put_tree(txn, blob_id, lambda: cut(data, is_file=is_file))
         return blob_id
 
-    def put_tree(self, txn: Transaction, blob_id: str, tree_of: Callable[[], Tree]) -> None:
+    def want(self, blob_id: str) -> None:
+        """Keep this blob from a garbage collection that is under way."""
         if self.wanted is not None:
             self.wanted.add(blob_id)
+
+    def put_tree(self, txn: Transaction, blob_id: str, tree_of: Callable[[], Tree]) -> None:
+        self.want(blob_id)
         if not self.has(txn, blob_id):
             tree = tree_of()
             self._table.put(txn, _root(blob_id), tree.top)
@@ -63,6 +69,17 @@ class Blobs:
             if (key := stack.pop()) not in marked:
                 marked.add(key)
                 stack += [] if key.startswith(CHUNK) else keys_in(self._table.require(txn, key))
+
+    def height(self, txn: Transaction, key: bytes) -> int:
+        """How far a piece is above the chunks. Every piece is higher than those under it."""
+        height = 0
+        while key and not key.startswith(CHUNK):
+            height += 1
+            try:
+                key = next(iter(keys_in(self._table.require(txn, key))), b"")
+            except Damaged:  # It must be possible to remove a damaged blob, and that goes before all else.
+                return sys.maxsize
+        return height
 
 
 def _root(blob_id: str) -> bytes:

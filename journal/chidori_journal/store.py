@@ -1,11 +1,11 @@
 """The LMDB store. Any thread may read; only the `Writer` commits."""
 
+import copy
 import os
 import secrets
-import shutil
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -17,8 +17,10 @@ from chidori_journal import codec
 from chidori_journal.blobs import Blobs
 from chidori_journal.codec import Form
 from chidori_journal.entries import Entry
-from chidori_journal.errors import Damaged, LeaseLost, StoreUnavailable
+from chidori_journal.environment import open_environment, why_commit_failed
+from chidori_journal.errors import Damaged, LeaseLost, NotFound, StoreUnavailable
 from chidori_journal.files import FileValue
+from chidori_journal.reserve import Reserve
 from chidori_journal.state import RunState
 from chidori_journal.tables import Table, Transaction
 
@@ -37,10 +39,7 @@ _TABLES = (
     "bases",  # a fork's number to its origin's, and its own first position
     "blobs",
 )
-_RECOVER = "`chidorictl restore` a backup or a mirror, or move its folder away to start afresh"
 
-# Growing a map invalidates its readers, and an unused one costs nothing but address space.
-_MAP_BYTES = 2**40
 # An entry with a longer value would take LMDB pages of its own, and share nothing.
 _INLINE_BYTES = 1600
 _HEADROOM_BYTES = 128 * 1024
@@ -89,9 +88,14 @@ _entry_key = struct.Struct(">QQ").pack  # of a run's number and a position
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, reserve: Reserve | None = None) -> None:
         self._file = folder / "data.mdb"
-        self.env = _open(folder)
+        self._reserve = reserve
+        self.env = open_environment(folder)
+        self._read: Callable[[], AbstractContextManager[Transaction]] = self.env.begin
+        self.saved: set[int] | None = None  # While this is a set, it gets the number of each run whose state is saved.
+        # Runs that were deleted while they were in memory. A late write would bring one back without its values.
+        self.deleted: set[int] = set()
         self._page_bytes = self.env.stat()["psize"]
         self._file_bytes = 0
         self.tables = {name: Table(self.env, name) for name in (*_TABLES, *get_args(Shelf))}
@@ -117,16 +121,31 @@ class Store:
 
     def commit(self, writes: Sequence[Write]) -> None:
         """Store all of these, synced, or none."""
+        if self._reserve:
+            self._reserve.refill()
         self._keep_headroom()
+        self._commit(writes)
+
+    def commit_maintenance(self, job: Callable[[Transaction], None]) -> None:
+        """Commit a job that frees space. If the disk is full, it takes what it needs from the reserve."""
         try:
-            with self.env.begin(write=True) as txn:
-                for write in writes:
-                    self._apply(txn, write)
-                self.before_commit(txn)
-        except lmdb.Error as error:
-            # LMDB reports a write that was cut short as an I/O error.
-            is_full = shutil.disk_usage(self._file).free < _HEADROOM_BYTES
-            raise StoreUnavailable(f"cannot commit: {'the disk is full' if is_full else error}") from error
+            while True:
+                try:
+                    return self._commit([Write(0, 0, 0, job=job)])
+                except StoreUnavailable:
+                    if not (self._reserve and self._reserve.release_step()):
+                        raise
+        finally:
+            if self._reserve:
+                self._reserve.refill()
+
+    @contextmanager
+    def frozen(self) -> Iterator[tuple["Store", Transaction]]:
+        """A view of the store as it is now, and its transaction. Pages are not reused meanwhile, so keep it short."""
+        with self.env.begin() as txn:
+            view = copy.copy(self)
+            view._read = lambda: nullcontext(txn)
+            yield view, txn
 
     def copy_to(self, file: BinaryIO) -> None:
         """A consistent copy with no free pages. Any thread may make one. Pages are not reused meanwhile."""
@@ -139,37 +158,43 @@ class Store:
         return self._file.stat().st_size
 
     def last_run_number(self) -> int:
-        with self.env.begin() as txn:
+        with self._read() as txn:
             return int.from_bytes(self._meta.get(txn, b"last_run") or b"")
 
     def run(self, run_id: str) -> RunState | None:
-        with self.env.begin() as txn:
+        with self._read() as txn:
             number = self._numbers.get(txn, run_id.encode())
             return None if number is None else codec.decode_state(self._runs.require(txn, number))
 
     def run_by_number(self, number: int) -> RunState:
-        with self.env.begin() as txn:
+        with self._read() as txn:
+            self._require_not_deleted(txn, number)
             return codec.decode_state(self._runs.require(txn, number_key(number)))
 
+    def require_not_deleted(self, run_number: int) -> None:
+        """For a reader that misses something of a stored run: raise NotFound if that is no damage."""
+        with self._read() as txn:
+            self._require_not_deleted(txn, run_number)
+
     def run_ids(self, prefix: str) -> Iterator[str]:
-        with self.env.begin() as txn:
+        with self._read() as txn:
             yield from (key.decode() for key in self._numbers.keys(txn, prefix.encode()))
 
     def child_ids(self, run_number: int) -> list[str]:
         """Oldest first."""
-        with self.env.begin() as txn:
+        with self._read() as txn:
             return [
                 child.decode() for _, child in self._children.scan(txn, number_key(run_number), number_key(run_number))
             ]
 
     def run_numbers(self, *, before: int, limit: int | None, unfinished: bool = False) -> list[int]:
         """Newest first."""
-        with self.env.begin() as txn:
+        with self._read() as txn:
             keys = (self._unfinished if unfinished else self._runs).keys_before(txn, number_key(before))
             return [int.from_bytes(key) for key in islice(keys, limit)]
 
     def entries(self, run_number: int) -> Iterator[Entry]:
-        with self.env.begin() as txn:
+        with self._read() as txn:
             for holder, positions in self._segments(txn, run_number, _NO_END):
                 position = positions.start
                 stored = self._entries.scan(txn, number_key(holder), _entry_key(holder, position))
@@ -182,17 +207,17 @@ class Store:
                     raise _missing(position)
 
     def entry(self, run_number: int, position: int) -> Entry:
-        with self.env.begin() as txn:
+        with self._read() as txn:
             return codec.decode_entry(self._stored_entry(txn, run_number, position))
 
     def value(self, run_number: int, position: int) -> bytes:
-        with self.env.begin() as txn:
+        with self._read() as txn:
             return self._value(txn, run_number, position)
 
     def values(self, run_number: int, positions: Iterable[int], *, until_bytes: int) -> list[bytes]:
         """The first of these, and as many more as it takes to reach the size."""
         found = []
-        with self.env.begin() as txn:
+        with self._read() as txn:
             for position in positions:
                 found.append(value := self._value(txn, run_number, position))
                 if (until_bytes := until_bytes - len(value)) <= 0:
@@ -200,20 +225,35 @@ class Store:
         return found
 
     def shelved(self, shelf: Shelf, key: bytes) -> bytes | None:
-        with self.env.begin() as txn:
+        with self._read() as txn:
             return self.tables[shelf].get(txn, key)
 
     def shelf(self, shelf: Shelf, prefix: bytes = b"") -> list[tuple[bytes, bytes]]:
-        with self.env.begin() as txn:
+        with self._read() as txn:
             return list(self.tables[shelf].scan(txn, prefix, prefix))
 
     def has_blob(self, blob_id: str) -> bool:
-        with self.env.begin() as txn:
+        with self._read() as txn:
             return self.blobs.has(txn, blob_id)
 
     def blob(self, blob_id: str) -> bytes:
-        with self.env.begin() as txn:
+        with self._read() as txn:
             return self.blobs.get(txn, blob_id)
+
+    def _commit(self, writes: Sequence[Write]) -> None:
+        try:
+            with self.env.begin(write=True) as txn:
+                for write in writes:
+                    if write.run_number not in self.deleted:
+                        self._apply(txn, write)
+                self.before_commit(txn)
+        except lmdb.Error as error:
+            raise StoreUnavailable(f"cannot commit: {why_commit_failed(error, self._file)}") from error
+
+    def _require_not_deleted(self, txn: Transaction, run_number: int) -> None:
+        key = number_key(run_number)
+        if not self._runs.has(txn, key) and not self._epochs.has(txn, key):
+            raise NotFound("the run was deleted while it was being read")
 
     def _segments(self, txn: Transaction, run_number: int, stop: int) -> list[tuple[int, range]]:
         """Which run holds which of a journal's positions before `stop`, from the first."""
@@ -234,6 +274,7 @@ class Store:
     def _stored_entry(self, txn: Transaction, run_number: int, position: int) -> bytes:
         if data := self._entries.get(txn, _entry_key(run_number, position)):
             return data
+        self._require_not_deleted(txn, run_number)
         holder, _ = self._segments(txn, run_number, position + 1)[-1]
         return self._entries.require(txn, _entry_key(holder, position))
 
@@ -278,6 +319,8 @@ class Store:
             if snapshot.parent_number:
                 self._children.add(txn, number_key(snapshot.parent_number) + number, snapshot.run_id.encode())
         self._runs.put(txn, number, snapshot.data)
+        if (saved := self.saved) is not None:
+            saved.add(int.from_bytes(number))
         self._epochs.put(txn, number, number_key(snapshot.epoch))
         if snapshot.finished:
             self._unfinished.delete(txn, number)
@@ -296,24 +339,6 @@ class Store:
                     f"the store has format {version}, and this chidorid reads up to {FORMAT_VERSION}; upgrade it"
                 )
             return self._meta.require(txn, b"id").decode()
-
-
-def _open(folder: Path) -> lmdb.Environment:
-    folder.mkdir(mode=0o700, exist_ok=True)
-    file, lock = folder / "data.mdb", folder / "lock.mdb"
-    if not file.stat().st_size if file.exists() else lock.exists():
-        # LMDB would take it for a new store, and every run would silently be gone.
-        raise Damaged(f"{file} is empty or missing; {_RECOVER}")
-    try:
-        # lib_version: lmdb also bundles LMDB 1.0, whose files are incompatible.
-        env = lmdb.open(str(folder), map_size=_MAP_BYTES, max_dbs=32, mode=0o600, lib_version=0)
-    except lmdb.Error as error:
-        raise Damaged(f"cannot open the store: {error}; {_RECOVER}") from None
-    if file.stat().st_size < (env.info()["last_pgno"] + 1) * env.stat()["psize"]:  # Reading on would be a SIGBUS.
-        env.close()
-        raise Damaged(f"{file} is truncated; {_RECOVER}")
-    env.reader_check()  # A killed daemon's readers would pin pages for ever.
-    return env
 
 
 def _missing(position: int) -> Damaged:

@@ -2,6 +2,9 @@
 
 It commits on a thread of its own, with one exception. Waking a thread and being woken by it costs about as
 much as a sync on a fast disk, so a caller with one small write and nothing in flight may commit it in place.
+
+A maintenance job has a transaction of its own. It keeps its place in the queue, except that it overtakes writes
+which are failing: deleting runs is what makes room for those.
 """
 
 import math
@@ -9,13 +12,23 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
 
 from chidori_journal.errors import StoreUnavailable
 from chidori_journal.store import Store, Write
+from chidori_journal.tables import Transaction
 
 _RETRY_AFTER_S = 0.25
 _SMALL_BYTES = 16 * 1024
 _QUICK_S = 0.002
+
+
+@dataclass(frozen=True, slots=True)
+class _Maintenance:
+    job: Callable[[Transaction], None]
+    then: Callable[[], None]
+    done: Future[None]
 
 
 class Writer:
@@ -35,8 +48,8 @@ class Writer:
         self._store = store
         self._committed = committed
         self._crashed = crashed
-        self._queue: queue.SimpleQueue[list[Write] | None] = queue.SimpleQueue()
-        self._closing = threading.Event()
+        self._queue: queue.SimpleQueue[list[Write] | _Maintenance | None] = queue.SimpleQueue()
+        self._turn = threading.Lock()  # A maintenance job and a commit in place exclude each other.
         self._is_disk_quick = False
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
         self._thread.start()
@@ -46,10 +59,14 @@ class Writer:
         size = sum(len(value) for _, value in write.entries)
         if not self._is_disk_quick or write.blobs or write.job or size > _SMALL_BYTES:
             return False
+        if not self._turn.acquire(blocking=False):
+            return False
         try:
             self._timed_commit([write])
         except Exception:  # The thread will meet the same trouble, and knows what to do about it.
             return False
+        finally:
+            self._turn.release()
         return True
 
     def is_healthy(self, *, within_s: float) -> bool:
@@ -59,23 +76,58 @@ class Writer:
     def submit(self, writes: list[Write]) -> None:
         self._queue.put(writes)
 
+    def maintain(self, job: Callable[[Transaction], None], then: Callable[[], None] = lambda: None) -> Future[None]:
+        """Queue a job that may use the disk's reserve. It may be run more than once, and fails rather than waits.
+
+        `then` is called once the job has committed, before any other write.
+        """
+        done: Future[None] = Future()
+        done.set_running_or_notify_cancel()  # Nobody can take it back.
+        self._queue.put(_Maintenance(job, then, done))
+        return done
+
     def close(self) -> None:
         """Commit what is queued, unless the store is failing, and stop."""
-        self._closing.set()
         self._queue.put(None)
         self._thread.join()
 
     def _run(self) -> None:
+        batch: list[Write] = []
         try:
             while True:
-                queued = [self._queue.get()]
-                while not self._queue.empty():
-                    queued.append(self._queue.get())
-                batch = [write for writes in queued if writes for write in writes]
-                if not self._commit(batch) or None in queued:
+                try:
+                    item = self._queue.get(timeout=_RETRY_AFTER_S if batch else None)
+                except queue.Empty:
+                    item = []
+                while isinstance(item, list):
+                    batch += item
+                    if self._queue.empty():
+                        break
+                    item = self._queue.get()
+                # The batch may hold results that were paid for, so it is kept until it commits. Nothing that waits
+                # for it can start meanwhile, which stops new effects on a full disk.
+                if batch and self._try_commit(batch):
+                    batch = []
+                if item is None:
                     return
+                if isinstance(item, _Maintenance):
+                    self._maintain(item)
+                del item  # It may hold large values.
         except Exception as error:
             self._crashed(error)
+
+    def _maintain(self, maintenance: _Maintenance) -> None:
+        try:
+            with self._turn:
+                self._busy_since = time.perf_counter()
+                self._store.commit_maintenance(maintenance.job)
+                maintenance.then()
+        except Exception as error:  # Memory is not ahead of the disk, so only its caller needs to know.
+            maintenance.done.set_exception(error)
+        else:
+            maintenance.done.set_result(None)
+        finally:
+            self._busy_since = math.inf
 
     def _timed_commit(self, batch: list[Write]) -> None:
         self._is_disk_quick = False
@@ -88,18 +140,12 @@ class Writer:
         self._is_disk_quick = seconds < _QUICK_S
         self.timed(seconds)
 
-    def _commit(self, batch: list[Write]) -> bool:
-        # The batch may hold results that were paid for, so it is kept until it commits. Nothing that waits
-        # for it can start meanwhile, which stops new effects on a full disk.
-        while batch:
-            try:
-                self._timed_commit(batch)
-            except StoreUnavailable as error:
-                self.error = str(error)
-                if self._closing.wait(_RETRY_AFTER_S):
-                    return False
-            else:
-                self.error = ""
-                self._committed(len(batch))
-                break
+    def _try_commit(self, batch: list[Write]) -> bool:
+        try:
+            self._timed_commit(batch)
+        except StoreUnavailable as error:
+            self.error = str(error)
+            return False
+        self.error = ""
+        self._committed(len(batch))
         return True

@@ -107,6 +107,7 @@ class RunJournal:
     def ledger(self) -> Ledger:
         ledger = Ledger(self._store.entries(self._state.number))
         if ledger.position < self._state.position:
+            self._store.require_not_deleted(self._state.number)
             raise Damaged(f"the store is damaged: run {self._state.id} lacks its last entries; see `chidorictl fsck`")
         return ledger
 

@@ -25,10 +25,10 @@ from chidorid.runs.run import Run
 from chidorid.runs.runners import Runners
 from chidorid.runs.shelves import Shelves
 from chidorid.runs.terms import ceiling_of
+from chidorid.runs.uploads import Uploads
 from chidorid.runs.workers import Workers
 from chidorid.web.named_secrets import NamedSecrets
 
-_UPLOAD_MS = 3_600_000
 _MAX_ID_BYTES = 511  # of a key in LMDB. A child's id is longer than a user may choose.
 
 
@@ -56,7 +56,7 @@ class Engine:
         # Called before each of a run's writes is sealed.
         self.review: Callable[[Run], None] = lambda run: None
         self.observe: Callable[[Run], None] = lambda run: None
-        self.uploads: dict[str, int] = {}  # when each came, since nothing refers to it until its run starts
+        self.uploads = Uploads(store, committer)
         self._forgotten: set[str] = set()
         # A run is in memory while anything uses it, so one that only waits costs nothing.
         self._loaded: WeakValueDictionary[str, Run] = WeakValueDictionary()
@@ -82,10 +82,6 @@ class Engine:
         self._recent.clear()
         for run_id in run_ids:
             self._loaded.pop(run_id, None)
-
-    def recent_uploads(self) -> list[str]:
-        self.uploads = {blob_id: at_ms for blob_id, at_ms in self.uploads.items() if at_ms > now_ms() - _UPLOAD_MS}
-        return list(self.uploads)
 
     @property
     def gateway_url(self) -> str:
@@ -147,6 +143,8 @@ class Engine:
 
     async def visible_state(self, run: Run) -> RunState:
         while (stored := self.store.run(run.id)) is None:  # Its start is still on its way to the disk.
+            if self._loaded.get(run.id) is not run:
+                raise NotFound(f"run {run.id} has just been deleted")
             await run.journal.synced()
         return self.visible(stored)
 

@@ -31,7 +31,7 @@ _METHODS = {
 # They would hang until the store took writes again, and then do what their caller had long given up on.
 _WRITES = re.compile(
     r"/chidori\.v1\.(Runs/(Start|Acquire|Resume|Answer|Resolve|Approve|Signal|Cancel|Upload|Fork|Import)"
-    r"|Branch/(PutSource|ResumeBranch|Rerun)|Admin/(Prune|CreateToken))"
+    r"|Branch/(PutSource|ResumeBranch|Rerun)|Admin/CreateToken)"
 )
 # These check a run's token, which is in their messages; or tell nothing of any run.
 _OPEN = re.compile(r"/(chidori\.v1\.(HostCall/\w+|Branch/FanOut)|grpc\.(health|reflection)\..*)")

@@ -4,29 +4,33 @@ import asyncio
 import os
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 
+import grpc
 import orjson
 
-from chidori_journal.errors import Invalid
+from chidori_journal.errors import Invalid, StoreUnavailable
 from chidori_journal.writer import Writer
+from chidori_proto.checks import CRASH_SIGNALS, CRASHED_CHECK
 from chidori_proto.v1 import admin_pb2 as pb
 from chidori_proto.v1.admin_pb2_grpc import AdminServicer
 from chidorid.clock import now_ms
 from chidorid.home import Home
 from chidorid.providers.registry import Providers
+from chidorid.runs import processes
 from chidorid.runs.supervisor import Supervisor
 from chidorid.services import views
 from chidorid.services.access import Access
 from chidorid.services.errors import Context, rpc, statuses
 from chidorid.systemd import environment
 from chidorid.telemetry import settings
+from chidorid.upkeep.backups import Backups
 from chidorid.upkeep.mirror import Mirror
 from chidorid.upkeep.pruner import Pruner
 
-_PIECE_BYTES = 2**20
+_CHECKS_AT_ONCE = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +42,16 @@ class Host:
     writer: Writer
     providers: Providers
     mirror: Mirror | None
+    pruner: Pruner
     reload: Callable[[], list[str]]
+
+
+@asynccontextmanager
+async def _until_hangup(context: Context) -> AsyncIterator[None]:
+    """A write to a client that has gone fails, which is no error of the daemon's."""
+    async with statuses(context):
+        with suppress(grpc.aio.InternalError):
+            yield
 
 
 class AdminService(AdminServicer):
@@ -48,7 +61,8 @@ class AdminService(AdminServicer):
         self._engine = supervisor.engine
         self._access = access
         self._host = host
-        self._pruner = Pruner(supervisor, host.home)
+        self._backups = Backups(supervisor.engine.store)
+        self._check_turns = asyncio.Semaphore(_CHECKS_AT_ONCE)
         self._started_at_ms = now_ms()
 
     @rpc
@@ -69,7 +83,13 @@ class AdminService(AdminServicer):
         if mirror := host.mirror:
             commits, seconds = mirror.lag
             status.mirror.CopyFrom(
-                pb.MirrorStatus(url=mirror.url, lag_commits=commits, lag_ms=round(seconds * 1000), error=mirror.error)
+                pb.MirrorStatus(
+                    url=mirror.url,
+                    lag_commits=commits,
+                    lag_ms=round(seconds * 1000),
+                    error=mirror.error,
+                    stopped=mirror.is_stopped,
+                )
             )
         return status
 
@@ -88,33 +108,31 @@ class AdminService(AdminServicer):
         self._supervisor.revoke(run)
         return pb.RevokeLeaseResponse(run=await views.once_committed(run))
 
-    async def Backup(self, request: pb.BackupRequest, context: Context) -> AsyncIterator[pb.BackupResponse]:
-        async with statuses(context):
-            # Through a pipe, since a backup is most wanted when the disk has no room for a second copy.
-            store, (outlet, inlet) = self._engine.store, os.pipe()
+    async def Backup(self, request: pb.BackupRequest, context: Context) -> None:  # type: ignore[override]
+        async with _until_hangup(context):
+            await self._host.pruner.finish_deletions()
+            store = self._engine.store
+            await self._backups.send(lambda data: context.write(pb.BackupResponse(data=data, size=store.size_bytes())))
 
-            def copy() -> None:
-                with open(inlet, "wb") as pipe:
-                    store.copy_to(pipe)
-
-            copying = asyncio.create_task(asyncio.to_thread(copy))
-            copying.add_done_callback(lambda task: task.cancelled() or task.exception())  # The client may hang up.
-            with open(outlet, "rb") as pipe:
-                while data := await asyncio.to_thread(pipe.read, _PIECE_BYTES):
-                    yield pb.BackupResponse(data=data, size=store.size_bytes())
-            await copying
-
-    async def Check(self, request: pb.CheckRequest, context: Context) -> AsyncIterator[pb.CheckResponse]:
-        async with statuses(context), self._pruner.turn:
+    async def Check(self, request: pb.CheckRequest, context: Context) -> None:  # type: ignore[override]
+        async with _until_hangup(context), self._check_turns:
             argv = (sys.executable, "-P", "-m", "chidorid.upkeep.offline", "check", self._host.home.path)
             checker = await asyncio.create_subprocess_exec(*argv, stdout=asyncio.subprocess.PIPE)
             assert checker.stdout
             try:
                 async for line in checker.stdout:
-                    if (said := orjson.loads(line)).get("finished"):
+                    said = orjson.loads(line)
+                    if said.get("finished"):
                         return
-                    yield pb.CheckResponse(problem=said["error"]) if "error" in said else pb.CheckResponse(**said)
-                yield pb.CheckResponse(problem="the check could not be finished: the store's own pages are damaged")
+                    if "error" in said and not said["is_damage"]:
+                        raise StoreUnavailable(f"cannot check the store: {said['error']}")
+                    response = pb.CheckResponse(problem=said["error"]) if "error" in said else pb.CheckResponse(**said)
+                    await context.write(response)
+                    if "error" in said:
+                        return
+                if -(code := await checker.wait()) not in CRASH_SIGNALS:
+                    raise StoreUnavailable(f"the check's process {processes.how_it_ended(code)}; run it again")
+                await context.write(pb.CheckResponse(problem=CRASHED_CHECK))
             finally:
                 with suppress(ProcessLookupError):
                     checker.kill()
@@ -124,12 +142,18 @@ class AdminService(AdminServicer):
             if not request.run_id and not request.HasField("older_than_ms"):
                 raise Invalid("give an age or a run")
             before_ms = now_ms() - request.older_than_ms
-            async for news in self._pruner.prune(before_ms=before_ms, run_id=request.run_id, dry_run=request.dry_run):
+            pruner = self._host.pruner
+            async for news in pruner.prune(before_ms=before_ms, run_id=request.run_id, dry_run=request.dry_run):
                 yield news
 
     @rpc
     async def Compact(self, request: pb.CompactRequest, context: Context) -> pb.CompactResponse:
-        self._host.home.compaction_request.touch()
+        if error := self._host.writer.error:  # The restart would lose the results that are waiting to be written.
+            raise StoreUnavailable(f"{error}; `chidorictl prune` or `delete` some runs first")
+        try:
+            self._host.home.compaction_request.touch()
+        except OSError as failure:
+            raise StoreUnavailable(f"cannot ask for a compaction: {failure.strerror}") from None
         return pb.CompactResponse()
 
     @rpc

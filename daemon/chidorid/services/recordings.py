@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 
-from chidori_journal.errors import Forbidden, Invalid, LeaseHeld
+from chidori_journal.errors import Forbidden, Invalid, LeaseHeld, NotFound
 from chidori_journal.state import Terms
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid.runs import programs
 from chidorid.runs.launcher import Job
 from chidorid.runs.replays import Replay, Replays
+from chidorid.runs.run import Run
 from chidorid.runs.supervisor import Supervisor
 from chidorid.runs.trials import trial
 from chidorid.services import views
@@ -50,8 +51,19 @@ class Recordings:
             if leased := next((state for state in states if state.lease), None):
                 raise LeaseHeld(f"run {leased.id} is still leased; export it after `chidorictl wait {run.id}`")
             pieces = _joined(writing.write(self._engine.store, states))
-            while piece := await asyncio.to_thread(next, pieces, None):
-                yield pb.ExportResponse(piece=piece)
+            try:
+                while piece := await asyncio.to_thread(next, pieces, None):
+                    yield pb.ExportResponse(piece=piece)
+            except Exception:
+                self._require_still_stored(run)
+                raise
+            self._require_still_stored(run)  # A deleted run's journal reads as an empty one.
+
+    def _require_still_stored(self, run: Run) -> None:
+        try:
+            self._engine.store.require_not_deleted(run.state.number)
+        except NotFound:
+            raise NotFound(f"run {run.id} was deleted during its export") from None
 
     @rpc
     async def Import(self, request_iterator: AsyncIterator[pb.ImportRequest], context: Context) -> pb.ImportResponse:

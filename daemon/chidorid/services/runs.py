@@ -11,14 +11,12 @@ from functools import partial
 import structlog
 
 from chidori_journal import values
-from chidori_journal.errors import Conflict, Damaged, Forbidden, Invalid, WrongState
+from chidori_journal.errors import Conflict, Damaged, Forbidden, Invalid, NotFound, WrongState
 from chidori_journal.ledger import Spend, total_spend
 from chidori_journal.lifecycle import FINISHED, Status
 from chidori_journal.state import RunState, Terms
-from chidori_journal.store import Write
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2_grpc import RunsServicer
-from chidorid.clock import now_ms
 from chidorid.policy.rules import strictest
 from chidorid.providers.registry import Providers
 from chidorid.runs import commands, forks, programs, settling, terms, wire
@@ -47,6 +45,10 @@ class RunsService(Recordings, RunsServicer):
 
     @rpc
     async def Start(self, request: pb.StartRequest, context: Context) -> pb.StartResponse:
+        async with self._engine.uploads.using([file.id for file in request.workspace]):
+            return await self._start(request, context)
+
+    async def _start(self, request: pb.StartRequest, context: Context) -> pb.StartResponse:
         is_operator = self._access.caller(context).is_operator
         start = start_of(request, self._engine.store, by_operator=is_operator)
         run = commands.existing(self._engine, start)
@@ -195,6 +197,8 @@ class RunsService(Recordings, RunsServicer):
     async def Fork(self, request: pb.ForkRequest, context: Context) -> pb.ForkResponse:
         origin, run_id = self._engine.find(request.run_id), request.id or secrets.token_hex(6)
         await origin.journal.synced()
+        if self._engine.get(origin.id) is not origin:
+            raise NotFound(f"run {origin.id} has just been deleted")
         commands.check_id(run_id)
         if self._engine.get(run_id):
             raise Conflict(f"run {run_id} exists already; choose another id")
@@ -252,8 +256,7 @@ class RunsService(Recordings, RunsServicer):
     async def Upload(self, request: pb.UploadRequest, context: Context) -> pb.UploadResponse:
         contents = list(request.contents)
         ids = await asyncio.to_thread(list, map(values.digest, contents))
-        self._engine.uploads |= dict.fromkeys(ids, now_ms())
-        await self._engine.committer.commit(Write(0, 0, 0, blobs=contents))
+        await self._engine.uploads.store(ids, contents)
         return pb.UploadResponse(ids=ids)
 
     async def CheckPolicy(
@@ -278,6 +281,8 @@ class RunsService(Recordings, RunsServicer):
         for number in numbers:
             try:
                 yield self._engine.visible(self._engine.store.run_by_number(number))
+            except NotFound:  # It has just been deleted.
+                continue
             except Damaged as error:  # One damaged run must not hide the others.
                 log.error("cannot list a run", number=number, error=str(error))
 

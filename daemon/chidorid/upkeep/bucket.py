@@ -1,6 +1,9 @@
 """Where a mirror lies: `<store id>/<generation>/<segment>` in a folder or an object store."""
 
+import os
 import re
+import secrets
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -9,6 +12,7 @@ from typing import Any
 
 from chidori_journal.errors import StoreUnavailable
 from chidori_journal.store import sync
+from chidori_journal.upkeep.shipping import Place
 
 _RETRIES: Any = {"max_retries": 1, "retry_timeout": timedelta(seconds=10)}
 _STORE_ID = re.compile(r"[0-9a-f]{16}")
@@ -62,12 +66,24 @@ class Bucket:
             return True
         return False
 
-    def put(self, name: str, data: bytes) -> None:
-        with _reaching():
-            self._store.put(name, data)
-            for part in (Path(name), *Path(name).parents) if self._folder else ():
-                assert self._folder
-                sync(self._folder / part)
+    def end(self, store_id: str) -> tuple[Place, list[str]] | None:
+        """The place after the newest segment, and the names of all that its generation has."""
+        for generation in reversed(self.folders(store_id)):
+            if names := self.names(f"{store_id}/{generation}"):
+                return Place(int(generation), int(names[-1].rpartition("/")[2]) + 1), names
+        return None
+
+    def create(self, name: str, data: bytes) -> bool:
+        """Store an object unless its name is taken, and say whether it was stored. Nothing is ever overwritten."""
+        from obstore.exceptions import AlreadyExistsError, PreconditionError
+
+        with _reaching(), suppress(AlreadyExistsError, PreconditionError, FileExistsError):
+            if self._folder:
+                _create_file(self._folder, Path(name), data)
+            else:
+                self._store.put(name, data, mode="create", use_multipart=False)
+            return True
+        return False
 
     def get(self, name: str) -> bytes:
         with _reaching():
@@ -77,6 +93,22 @@ class Bucket:
         names = self.names(prefix)
         with _reaching():
             self._store.delete(names)
+            if self._folder:  # A put that was killed leaves a draft, which is not listed.
+                shutil.rmtree(self._folder / prefix, ignore_errors=True)
+
+
+def _create_file(folder: Path, name: Path, data: bytes) -> None:
+    """The file is synced before it gets its name, so that a power cut leaves it whole or absent."""
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    draft = folder / f"{name}#{secrets.randbits(48)}"  # obstore lists no name that ends so.
+    try:
+        draft.write_bytes(data)
+        sync(draft)
+        os.link(draft, folder / name)
+    finally:
+        draft.unlink(missing_ok=True)
+    for parent in name.parents:
+        sync(folder / parent)
 
 
 def segment_name(store_id: str, generation: int, segment: int) -> str:

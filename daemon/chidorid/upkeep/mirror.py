@@ -1,4 +1,9 @@
-"""Copying the store's changes to a bucket, on a thread of its own. Nothing waits for it."""
+"""Copying the store's changes to a bucket, on a thread of its own. Nothing waits for it.
+
+A mirror has one writer. Its segments form one sequence, each is created only if its name is free, and a daemon adds
+to the sequence only if it wrote the newest segment or was restored from it. A new generation begins with a seal in
+the old one. So of two daemons with copies of one store, the first to write goes on, and the other is stopped.
+"""
 
 import asyncio
 import threading
@@ -9,28 +14,44 @@ from itertools import count
 
 import structlog
 
-from chidori_journal.errors import ChidoriError, Conflict
+from chidori_journal.errors import ChidoriError, Conflict, StoreUnavailable
 from chidori_journal.store import Store, Write
-from chidori_journal.upkeep.shipping import Changes, Place
+from chidori_journal.upkeep import shipping
+from chidori_journal.upkeep.shipping import Changes, Place, Segment
 from chidorid.clock import now_ms
 from chidorid.config import MirrorConfig
+from chidorid.home import Home
 from chidorid.runs.commits import Committer
+from chidorid.upkeep import folders
 from chidorid.upkeep.bucket import Bucket, segment_name
+from chidorid.upkeep.mirror_writers import Writers
 
 log = structlog.get_logger(__name__)
 
 _GENERATION_SEGMENTS = 20_000  # A restore fetches each.
-_GENERATIONS_KEPT = 2
 _LONGEST_REST_S = 30
-_LOOK_EVERY_ROUNDS = 60  # while nothing changes
+_LOOK_EVERY_ROUNDS = 10  # while nothing changes
+_OWNER = "store-id"  # the name of an object that says whose mirror this is
+_OTHER_STORE = "the mirror holds another store; `chidorictl restore --from` it, or name another place"
+_OTHER_WRITER = (
+    "another daemon has written to the mirror, so this one's runs are not being copied; to keep them, give this "
+    "daemon another mirror.url and restart it, or else stop the other daemon and `chidorictl restore --from` the mirror"
+)
 
 
 class Mirror:
     def __init__(
-        self, config: MirrorConfig, store: Store, changes: Changes, committer: Committer, environ: Mapping[str, str]
+        self,
+        config: MirrorConfig,
+        home: Home,
+        store: Store,
+        changes: Changes,
+        committer: Committer,
+        environ: Mapping[str, str],
     ) -> None:
         self.url = config.url
         self.error = ""
+        self.is_stopped = False  # The place is another's, and waiting will not change that.
         self._interval_s = config.interval_s
         self._environ = {**environ, **({"AWS_ENDPOINT_URL": config.endpoint} if config.endpoint else {})}
         self._store_id = store.id
@@ -38,6 +59,11 @@ class Mirror:
         self._committer = committer
         self._loop = asyncio.get_running_loop()
         self._bucket: Bucket | None = None
+        self._writers = Writers(home.path / "mirror.writers", changes.last_commit)
+        self._purge_request = folders.purge_request(home)
+        self._end: Place | None = None  # where the next segment goes; None if the mirror is empty
+        # The mirror has everything up to this commit. None if it needs a full copy.
+        self._commit = changes.place.commit if changes.place and not self._purge_request.exists() else None
         self._complete_at = time.monotonic()  # It has everything that was committed before this.
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="mirror", daemon=True)
@@ -46,8 +72,8 @@ class Mirror:
     @property
     def lag(self) -> tuple[int, float]:
         """In commits, and in seconds."""
-        place = self._changes.place
-        behind = self._changes.last_commit - place.commit if place else self._changes.last_commit + 1
+        shipped = self._commit
+        behind = self._changes.last_commit - (-1 if shipped is None else shipped)
         return behind, (time.monotonic() - self._complete_at) * bool(behind)
 
     def stop(self, patience_s: float) -> None:
@@ -61,45 +87,108 @@ class Mirror:
             try:
                 if self.lag[0] or self.error or not next(rounds) % _LOOK_EVERY_ROUNDS:
                     self._catch_up()
-                self.error, self._complete_at, rest_s = "", started, self._interval_s
+                self.error, self.is_stopped, self._complete_at, rest_s = "", False, started, self._interval_s
             except Exception as error:  # Whatever it is, this thread must live to try again.
-                if not self.error:
+                if isinstance(error, Conflict):
+                    if not self.is_stopped:
+                        log.error("the mirror is stopped", error=str(error))
+                    self.is_stopped = True
+                elif not self.error:
                     log.warning("the mirror is behind", error=str(error), exc_info=not isinstance(error, ChidoriError))
                 self.error, self._bucket, rest_s = str(error), None, min(2 * rest_s + self._interval_s, _LONGEST_REST_S)
 
     def _catch_up(self) -> None:
-        is_new, place = self._bucket is None, self._changes.place
-        bucket = self._bucket = self._bucket or self._connect()
+        bucket = self._bucket
+        if bucket is None or self._has_been_changed(bucket):
+            bucket = self._bucket = self._connect()
+            self._find_end(bucket)
+        if self._commit is None or (self._end and self._end.segment >= _GENERATION_SEGMENTS):
+            self._start_generation(bucket)
+        elif self.lag[0]:
+            self._ship(bucket, after=self._commit)
+
+    def _has_been_changed(self, bucket: Bucket) -> bool:
         # A bucket's own expiry, or an emptied folder, takes the first segment, and without it the rest are of no use.
-        if place and not (
-            self._is_whole(bucket, place) if is_new else bucket.has(segment_name(self._store_id, place.generation, 0))
-        ):
-            log.warning("the mirror has lost segments, and starts again from a full copy")
-            self._changes.place = None
-        if self.lag[0]:
-            self._ship(bucket)
-
-    def _is_whole(self, bucket: Bucket, place: Place) -> bool:
-        names = set(bucket.names(f"{self._store_id}/{place.generation:015}"))
-        return all(segment_name(self._store_id, place.generation, index) in names for index in range(place.segment))
-
-    def _ship(self, bucket: Bucket) -> None:
-        place = self._changes.place
-        goes_on = place is not None and place.segment < _GENERATION_SEGMENTS
-        generation, index = (place.generation, place.segment) if place and goes_on else (now_ms(), 0)
-        with self._changes.batch(place.commit if place and goes_on else None) as (commit, segments):
-            for segment in segments:
-                bucket.put(segment_name(self._store_id, generation, index), segment)
-                index += 1
-        self._changes.place = place = Place(generation, index, commit)
-        write = Write(0, 0, 0, job=partial(self._changes.forget, up_to=commit, place=place))
-        self._loop.call_soon_threadsafe(self._committer.submit, write)
-        for old in [] if goes_on else bucket.folders(self._store_id)[:-_GENERATIONS_KEPT]:
-            bucket.delete(f"{self._store_id}/{old}")
+        end = self._end
+        if end is None or not bucket.has(segment_name(self._store_id, end.generation, 0)):
+            return True
+        return not self.lag[0] and bucket.has(segment_name(self._store_id, end.generation, end.segment))
 
     def _connect(self) -> Bucket:
-        bucket = Bucket(self.url, self._environ, create=True)
+        bucket, own_id = Bucket(self.url, self._environ, create=True), self._store_id.encode()
+        # A host that has lost its store must not bury the one copy of it under an empty one.
         if set(bucket.stores()) - {self._store_id}:
-            # A host that has lost its store must not bury the one copy of it under an empty one.
-            raise Conflict("the mirror holds another store; `chidorictl restore --from` it, or name another place")
+            raise Conflict(_OTHER_STORE)
+        if not bucket.has(_OWNER):
+            bucket.create(_OWNER, own_id)
+        if bucket.get(_OWNER) != own_id:
+            raise Conflict(_OTHER_STORE)
+        if bucket.create(_OWNER, own_id):
+            raise Conflict("the mirror's server ignores If-None-Match, so a put could overwrite; upgrade the server")
+        self._writers.record()
         return bucket
+
+    def _find_end(self, bucket: Bucket) -> None:
+        """Raise Conflict unless this daemon may add to the mirror."""
+        end, names = bucket.end(self._store_id) or (None, [])
+        place = self._changes.place
+        is_as_left = end and place and (end.generation, end.segment) == (place.generation, place.segment)
+        if end and not is_as_left and not self._is_own(bucket.get(names[-1]), end.generation):
+            raise Conflict(_OTHER_WRITER)
+        self._end = end
+        goes_on = end and place and end.generation == place.generation and len(names) == end.segment >= place.segment
+        if not goes_on and self._commit is not None:
+            log.warning("the mirror lacks segments, and starts again from a full copy")
+            self._commit = None
+
+    def _is_own(self, stored: bytes, generation: int) -> bool:
+        writer_id, commit = shipping.stamp_of(stored)
+        if writer_id == self._writers.id:
+            return True
+        known_up_to, place = self._writers.last_commit_of(writer_id), self._changes.place
+        if known_up_to is None:
+            return False
+        if place is None or place.commit is None or generation < place.generation:
+            return bool(writer_id)  # Commits have been numbered anew since, as after a restore into this folder.
+        return commit <= known_up_to and (bool(writer_id) or generation == place.generation)
+
+    def _start_generation(self, bucket: Bucket) -> None:
+        previous = self._changes.place
+        if self._end:
+            self._put(bucket, shipping.seal(self._changes.last_commit))
+        # Two daemons that follow the same seal choose the same name, which only one of them gets.
+        generation = self._end.generation + 1 if self._end else now_ms()
+        self._end, self._commit = Place(generation, 0), None
+        place = self._put_batch(bucket, after=None)
+        kept = previous.generation if previous and not self._purge_request.exists() else None
+        try:
+            for old in bucket.folders(self._store_id):
+                if int(old) < generation and int(old) != kept:
+                    bucket.delete(f"{self._store_id}/{old}")
+            self._purge_request.unlink(missing_ok=True)
+        finally:
+            self._arrive_at(place)
+
+    def _ship(self, bucket: Bucket, *, after: int) -> None:
+        self._arrive_at(self._put_batch(bucket, after=after))
+
+    def _put_batch(self, bucket: Bucket, *, after: int | None) -> Place:
+        for segment in self._changes.batch(after):
+            end = self._put(bucket, segment)
+        return Place(end.generation, end.segment, segment.commit)
+
+    def _put(self, bucket: Bucket, segment: Segment) -> Place:
+        end = self._end
+        assert end
+        name = segment_name(self._store_id, end.generation, end.segment)
+        if not bucket.create(name, shipping.stamped(segment, self._writers.id)):
+            self._find_end(bucket)  # It may be this daemon's own, if the answer to a put was lost.
+            raise StoreUnavailable("an upload was cut short, and is made again")
+        self._end = Place(end.generation, end.segment + 1)
+        return self._end
+
+    def _arrive_at(self, place: Place) -> None:
+        assert place.commit is not None
+        self._changes.place, self._commit = place, place.commit
+        write = Write(0, 0, 0, job=partial(self._changes.forget, up_to=place.commit, place=place))
+        self._loop.call_soon_threadsafe(self._committer.submit, write)

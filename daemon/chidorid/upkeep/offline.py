@@ -6,16 +6,17 @@ Damage to LMDB's own pages can crash whoever reads them, and that must not be th
 import os
 import shutil
 import sys
-import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import orjson
 
-from chidori_journal.errors import ChidoriError, Damaged, NotFound, StoreUnavailable
+from chidori_journal.errors import ChidoriError, Damaged, NotFound, WrongState
 from chidori_journal.store import Store, Write, sync
-from chidori_journal.upkeep import checking, shipping
+from chidori_journal.upkeep import checking, pruning, shipping
 from chidorid.home import Home
+from chidorid.upkeep import filesystems, folders
 from chidorid.upkeep.bucket import Bucket
 
 RESTORED = b"restored"
@@ -40,16 +41,26 @@ def check(store: Store) -> bool:
 
 def stage(home: Home, source: str, *, is_mirror: bool) -> None:
     """Put a checked store where the daemon takes it up at its next start."""
-    draft = home.path / "store.draft"
-    shutil.rmtree(draft, ignore_errors=True)
+    filesystems.require_local(home.path)
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with folders.restore_lock(home) as is_held:
+        if not is_held:
+            raise WrongState(f"another restore into {home.path} is under way; wait for it to end")
+        _stage(home, source, is_mirror=is_mirror)
+
+
+def _stage(home: Home, source: str, *, is_mirror: bool) -> None:
+    draft = folders.draft(home)
+    shutil.rmtree(draft, ignore_errors=True)
     try:
         _from_mirror(source, draft) if is_mirror else _from_backup(Path(source), draft)
         store = Store(draft)
         if not check(store):
             raise Damaged("it is damaged, so nothing was replaced; restore another copy")
         shipping.Changes(store, is_on=False)
-        store.commit([Write(0, 0, 0, shelved=[("notes", RESTORED, b"")])])
+        # The store that this one replaces is kept until a run is deleted from this one.
+        forget_deletions = partial(store.tables["meta"].delete, key=pruning.DELETED)
+        store.commit([Write(0, 0, 0, job=forget_deletions, shelved=[("notes", RESTORED, b"")])])
         store.close()
         if os.geteuid() == 0:  # under sudo, for a daemon that has a user of its own
             owner = home.path.stat()
@@ -89,51 +100,35 @@ def _from_mirror(url: str, draft: Path) -> None:
             _progress("segments fetched", index + 1, len(names))
 
     for store_id in bucket.stores()[:1]:
+        # Only what is listed now is restored, so the new daemon notices any segment that another adds later.
+        end, newest = bucket.end(store_id) or (None, [])
         for generation in reversed(bucket.folders(store_id)):
+            if end is None or int(generation) > end.generation:
+                continue
+            names = newest if int(generation) == end.generation else bucket.names(f"{store_id}/{generation}")
             store = Store(draft)
-            is_whole = shipping.rebuild(store, segments(bucket.names(f"{store_id}/{generation}")))
+            if is_whole := shipping.rebuild(store, segments(names)):
+                job = partial(shipping.Changes(store, is_on=False).forget, up_to=0, place=end)
+                store.commit([Write(0, 0, 0, job=job)])
             store.close()
             if is_whole:
                 return
     raise NotFound(f"there is no mirror of a store at {url}")
 
 
-def before_opening(home: Home) -> None:
-    """What was asked for the next start."""
-    if home.restored.exists():
-        for folder in (folder for folder in (home.store, home.output) if folder.exists()):
-            folder.rename(folder.with_name(f"{folder.name}.replaced-{time.strftime('%Y%m%dT%H%M%S')}-{os.getpid()}"))
-        home.restored.rename(home.store)
-        home.output.mkdir(mode=0o700)
-        sync(home.path)
-    if home.compaction_request.exists():
-        home.compaction_request.unlink()  # first, so that a full disk does not stop every start
-        store, compact = Store(home.store), home.store / "compact.mdb"
-        try:
-            compact.touch(0o600)
-            with compact.open("wb") as file:
-                store.copy_to(file)
-            sync(compact)
-            compact.replace(home.store / "data.mdb")
-            sync(home.store)
-        except (OSError, StoreUnavailable) as error:  # The store is as it was, and can be served.
-            import structlog  # Checking and restoring start quicker without it.
-
-            structlog.get_logger(__name__).error("cannot compact the store", error=str(error))
-        finally:
-            store.close()
-            compact.unlink(missing_ok=True)
-
-
 def main(action: str, folder: str, source: str = "") -> None:
     home = Home(Path(folder))
     try:
         if action == "check":
-            check(Store(home.store))
+            with folders.store_files_lock(home):
+                store = Store(home.store)
+            check(store)
         else:
             stage(home, source, is_mirror=action == "mirror")
     except (ChidoriError, OSError, ValueError) as error:
-        _say(error=str(error))
+        _say(error=str(error), is_damage=isinstance(error, Damaged))
+    except MemoryError:
+        _say(error="there is not enough memory; raise the limit, or free some", is_damage=False)
     else:
         _say(finished=True)
 

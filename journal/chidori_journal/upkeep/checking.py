@@ -11,6 +11,7 @@ from chidori_journal.errors import Damaged
 from chidori_journal.ledger import Ledger
 from chidori_journal.state import RunState
 from chidori_journal.store import Store, number_key
+from chidori_journal.tables import Transaction
 from chidori_journal.upkeep.references import blobs_of
 from chidori_journal.values import digest
 
@@ -22,7 +23,7 @@ class Problem:
 
 
 def check(store: Store, progress: Callable[[int, int], None]) -> Iterator[Problem]:
-    """The store may be in use, but must not be pruned meanwhile."""
+    """The store may be in use. Each run is checked as it is at one moment, so one that is deleted is no problem."""
     try:
         yield from _check(store, progress)
     except lmdb.Error as error:
@@ -32,19 +33,22 @@ def check(store: Store, progress: Callable[[int, int], None]) -> Iterator[Proble
 def _check(store: Store, progress: Callable[[int, int], None]) -> Iterator[Problem]:
     with store.env.begin() as txn:
         broken = {name: set(table.damaged_keys(txn)) for name, table in store.tables.items()}
-        numbers = store.tables["numbers"]
+        numbers, runs = store.tables["numbers"], store.tables["runs"]
         ids = {
             numbers.require(txn, key): key.decode() for key in numbers.keys(txn, b"") if key not in broken["numbers"]
         }
-        keys = sorted({*ids, *store.tables["runs"].keys(txn, b"")})
+        keys = sorted({*ids, *runs.keys(txn, b"")})
     sound: set[str] = set()
     for done, key in enumerate(keys):
         progress(done, len(keys))
         run_id = ids.get(key, "")
         try:
-            state = store.run_by_number(int.from_bytes(key))
-            run_id = run_id or state.id
-            _check_run(store, state, sound)
+            with store.frozen() as (view, txn):
+                if not runs.has(txn, key) and numbers.get(txn, run_id.encode() or b"\0") != key:
+                    continue
+                state = codec.decode_state(runs.require(txn, key))
+                run_id = run_id or state.id
+                _check_run(view, txn, state, sound)
         except Damaged as error:
             yield Problem(run_id, str(error).removeprefix("the store is damaged: ").partition(";")[0])
         except (LookupError, ValueError, AssertionError) as error:
@@ -55,7 +59,7 @@ def _check(store: Store, progress: Callable[[int, int], None]) -> Iterator[Probl
             yield Problem("", f"{len(found):,} of the values in the table {name} fail their checksums")
 
 
-def _check_run(store: Store, state: RunState, sound: set[str]) -> None:
+def _check_run(store: Store, txn: Transaction, state: RunState, sound: set[str]) -> None:
     ledger, key = Ledger(store.entries(state.number)), number_key(state.number)
     _require(ledger.position >= state.position, "the end of its journal is missing")
     _require(store.run(state.id) is not None, "it cannot be found by its id")
@@ -66,16 +70,12 @@ def _check_run(store: Store, state: RunState, sound: set[str]) -> None:
     _require(all(children), "one of its children is missing")
     ranges = sorted({(child.seqs.start, child.seqs.stop) for child in children if child and child.seqs})
     _require(all(one[1] <= other[0] for one, other in pairwise(ranges)), "the seq ranges of its branches overlap")
-    with store.env.begin() as txn:
-        store.tables["epochs"].require(txn, key)
-        now = codec.decode_state(store.tables["runs"].require(txn, key))
-        _require(store.tables["unfinished"].has(txn, key) != now.is_finished, "the index of unfinished runs is wrong")
-        for blob_id in blobs_of(store, txn, state):
-            if blob_id not in sound:
-                _require(
-                    digest(store.blobs.get(txn, blob_id)) == blob_id, f"the value {blob_id} is not what was stored"
-                )
-                sound.add(blob_id)
+    store.tables["epochs"].require(txn, key)
+    _require(store.tables["unfinished"].has(txn, key) != state.is_finished, "the index of unfinished runs is wrong")
+    for blob_id in blobs_of(store, txn, state):
+        if blob_id not in sound:
+            _require(digest(store.blobs.get(txn, blob_id)) == blob_id, f"the value {blob_id} is not what was stored")
+            sound.add(blob_id)
 
 
 def _require(holds: bool, problem: str) -> None:

@@ -1,13 +1,17 @@
-"""Deleting runs, and then the blobs that nothing refers to."""
+"""Choosing the runs that can go, and deleting them. `garbage` then removes their values."""
 
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
-from chidori_journal import codec
+from chidori_journal.errors import Damaged
 from chidori_journal.state import RunState
 from chidori_journal.store import Store, number_key
 from chidori_journal.tables import Transaction
-from chidori_journal.upkeep.references import blobs_of
+from chidori_journal.upkeep import garbage
+
+# In the table `meta`: a run has been deleted since the last compaction.
+DELETED = b"deleted"
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +24,7 @@ class Member:
     origin_id: str = ""
     is_finished: bool = True
     updated_at_ms: int = 0
+    is_damaged: bool = False
 
     @staticmethod
     def of(state: RunState) -> "Member":
@@ -49,29 +54,17 @@ def choose(
     return going[::-1], kept
 
 
-def delete(store: Store, txn: Transaction, members: Iterable[Member]) -> None:
+def delete(store: Store, txn: Transaction, members: Collection[Member]) -> None:
     tables = store.tables
+    tables["meta"].put(txn, DELETED, b"")
+    tables["meta"].put(txn, garbage.DUE, b"")
+    ids = {member.id.encode() for member in members}
+    for name in list(tables["names"].keys(txn, b"")):
+        with suppress(Damaged):
+            if tables["names"].get(txn, name) in ids:
+                tables["names"].delete(txn, name)
     for member in members:
         tables["numbers"].delete(txn, member.id.encode())
         for name in ("runs", "unfinished", "epochs", "bases", "entries", "children", "memory", "spans"):
             for key in list(tables[name].keys(txn, number_key(member.number))):
                 tables[name].delete(txn, key)
-
-
-def unmarked(store: Store) -> tuple[set[bytes], set[bytes]]:
-    """The keys of the pieces that no run refers to, and of the others. `store.blobs.wanted` must be collecting."""
-    marked: set[bytes] = set()
-    with store.env.begin() as txn:
-        for _, data in store.tables["runs"].scan(txn, b"", b""):
-            for blob_id in blobs_of(store, txn, codec.decode_state(data)):
-                store.blobs.mark(txn, blob_id, marked)
-        return set(store.tables["blobs"].keys(txn, b"")) - marked, marked
-
-
-def sweep(store: Store, txn: Transaction, garbage: set[bytes], marked: set[bytes], spared: Collection[str]) -> None:
-    """All in one transaction, since a piece that is there stands for all the pieces under it."""
-    for blob_id in {*spared, *(store.blobs.wanted or ())}:
-        if store.blobs.has(txn, blob_id):
-            store.blobs.mark(txn, blob_id, marked)
-    for key in garbage - marked:
-        store.tables["blobs"].delete(txn, key)

@@ -2,12 +2,16 @@
 
 Each commit notes which keys it changed, in the same transaction. A batch holds the values of all the keys noted up to
 one moment, or else everything, so a store built from whole batches is the store as it was at such a moment.
+
+No transaction stays open while a segment is uploaded, since LMDB reuses no page meanwhile. Each segment is read in a
+transaction of its own, and a key that changes during a batch is sent again in that batch. So the batch adds up to the
+store as its last segment found it.
 """
 
 import struct
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, count
 
 import zstandard
 
@@ -18,9 +22,12 @@ from chidori_journal.tables import Table, Transaction
 Row = tuple[str, bytes, bytes | None]
 
 _SEGMENT_BYTES = 8 * 2**20
-_SEGMENT = struct.Struct(">QI?")  # the last commit of its batch; its place in the batch; whether it is the last
+_SEGMENT = struct.Struct(">QI?")  # the last commit when its batch began; its place in the batch; whether it is the last
 _ROW = struct.Struct(">BHi")  # the lengths of the table's name, the key and the value; -1 if there is none
-_PLACE = struct.Struct(">QQQ")
+_POSITION = struct.Struct(">QQ")  # of a place, which its commit follows if it has one
+# After a segment's compressed frame: who wrote it, the last commit that it saw, and a mark. 0.1.0 wrote none.
+_STAMP = struct.Struct(">8sQ8s")
+_STAMP_MARK = b"chidori1"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +35,14 @@ class Place:
     """How far the mirror has got. A generation starts with everything."""
 
     generation: int
-    segment: int
-    commit: int
+    segment: int  # the next one
+    commit: int | None = None  # None if the store has changed in ways that were not noted
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    data: bytes
+    commit: int  # the last one that it has seen
 
 
 class Changes:
@@ -38,49 +51,104 @@ class Changes:
         self._store = store
         self._log = Table(store.env, "changes")  # by commit. The key 0 has the mirror's place.
         with store.env.begin(write=True) as txn:
-            self.last_commit = int.from_bytes(next(self._log.keys_before(txn, b"\xff"), b""))
-            if not is_on:  # What changes now would be missed, so a mirror has to start anew.
-                self.forget(txn, self.last_commit)
             self.place = self._stored_place(txn)
-        self.last_commit = max(self.last_commit, self.place.commit if self.place else 0)
+            if not is_on and (last := self._last_commit(txn)) is not None:
+                # What changes now would be missed, so a mirror has to start anew.
+                self.place = self.place and replace(self.place, commit=None)
+                self.forget(txn, last, self.place)
+            self._counter = self._last_commit(txn) or 0
         if is_on:
             store.before_commit = self._note
             for table in store.tables.values():
                 table.changed = set()
 
+    @property
+    def last_commit(self) -> int:
+        with self._store.env.begin() as txn:
+            return self._last_commit(txn) or 0
+
     def forget(self, txn: Transaction, up_to: int, place: Place | None = None) -> None:
         for key in list(self._log.keys_before(txn, number_key(up_to + 1))):
             self._log.delete(txn, key)
         if place:
-            self._log.put(txn, number_key(0), _PLACE.pack(place.generation, place.segment, place.commit))
+            commit = b"" if place.commit is None else number_key(place.commit)
+            self._log.put(txn, number_key(0), _POSITION.pack(place.generation, place.segment) + commit)
 
-    @contextmanager
-    def batch(self, after: int | None) -> Iterator[tuple[int, Iterator[bytes]]]:
-        """Its last commit, and its segments. With no commit to go on from, it is the whole store."""
-        tables = self._store.tables
-        with self._store.env.begin() as txn:
-            noted = list(self._log.scan(txn, b"", number_key((after or 0) + 1)))
-            stored = self._stored_place(txn)
-            commit = int.from_bytes(noted[-1][0]) if noted else after or (stored.commit if stored else 0)
-            rows: Iterable[Row]
-            if after is None:
-                rows = ((name, *row) for name, table in tables.items() for row in table.scan(txn, b"", b""))
-            else:
-                keys = sorted({(name, key) for _, data in noted for name, key, _ in _rows(data)})
-                rows = ((name, key, tables[name].get(txn, key)) for name, key in keys)
-            yield commit, _segments(commit, rows)
+    def batch(self, after: int | None) -> Iterator[Segment]:
+        """The changes after that commit. With no commit to go on from, it is the whole store."""
+        compressor = zstandard.ZstdCompressor(write_checksum=True)
+        unread = dict.fromkeys(self._store.tables, b"") if after is None else {}  # by table: the key to go on from
+        changed: set[tuple[str, bytes]] = set()
+        seen, first_seen = self.last_commit if after is None else after, 0
+        for index in count():
+            data, is_last = bytearray(), True
+            with self._store.env.begin() as txn:
+                for number, noted in self._log.scan(txn, b"", number_key(seen + 1)):
+                    seen = int.from_bytes(number)
+                    changed.update((name, key) for name, key, _ in _rows(noted))
+                for row in chain(self._take_unread(txn, unread), self._take_changed(txn, changed)):
+                    data += _packed(row)
+                    if len(data) >= _SEGMENT_BYTES:
+                        is_last = False
+                        break
+            first_seen = first_seen if index else seen
+            yield Segment(compressor.compress(_SEGMENT.pack(first_seen, index, is_last) + data), seen)
+            if is_last:
+                return
+
+    def _take_unread(self, txn: Transaction, unread: dict[str, bytes]) -> Iterator[Row]:
+        for name in list(unread):
+            for key, value in self._store.tables[name].scan(txn, b"", unread[name]):
+                if key != unread[name]:  # The last segment ended with that one.
+                    unread[name] = key
+                    yield name, key, value
+            del unread[name]
+
+    def _take_changed(self, txn: Transaction, changed: set[tuple[str, bytes]]) -> Iterator[Row]:
+        for name, key in sorted(changed):
+            changed.remove((name, key))
+            yield name, key, self._store.tables[name].get(txn, key)
+
+    def _last_commit(self, txn: Transaction) -> int | None:
+        if noted := int.from_bytes(next(self._log.keys_before(txn, b"\xff"), b"")):
+            return noted
+        place = self._stored_place(txn)
+        return place.commit if place else None
 
     def _stored_place(self, txn: Transaction) -> Place | None:
         stored = self._log.get(txn, number_key(0))
-        return Place(*_PLACE.unpack(stored)) if stored else None
+        if not stored:
+            return None
+        (generation, segment), commit = _POSITION.unpack_from(stored), stored[_POSITION.size :]
+        return Place(generation, segment, int.from_bytes(commit) if commit else None)
 
     def _note(self, txn: Transaction) -> None:
         tables = self._store.tables
         if rows := [_packed((name, key, None)) for name, table in tables.items() for key in table.changed or ()]:
-            self.last_commit += 1
-            self._log.put(txn, number_key(self.last_commit), b"".join(rows))
+            self._counter += 1
+            self._log.put(txn, number_key(self._counter), b"".join(rows))
             for table in tables.values():
                 table.changed = set()
+
+
+def seal(commit: int) -> Segment:
+    """A segment that belongs to no batch. It ends a generation by taking the next segment's name."""
+    return Segment(zstandard.ZstdCompressor(write_checksum=True).compress(_SEGMENT.pack(0, 2**32 - 1, False)), commit)
+
+
+def stamped(segment: Segment, writer_id: bytes) -> bytes:
+    return segment.data + _STAMP.pack(writer_id, segment.commit, _STAMP_MARK)
+
+
+def stamp_of(stored: bytes) -> tuple[bytes, int]:
+    """The id of a stored segment's writer, and the last commit that it saw. The id is empty if 0.1.0 wrote it."""
+    if stored.endswith(_STAMP_MARK) and len(stored) > _STAMP.size:
+        writer_id, commit, _ = _STAMP.unpack(stored[-_STAMP.size :])
+        return writer_id, commit
+    try:
+        return b"", _SEGMENT.unpack_from(zstandard.ZstdDecompressor().decompress(stored))[0]
+    except (zstandard.ZstdError, struct.error):
+        return b"", 0
 
 
 def rebuild(store: Store, segments: Iterable[bytes]) -> bool:
@@ -108,16 +176,6 @@ def rebuild(store: Store, segments: Iterable[bytes]) -> bool:
         if txn:
             txn.abort()
     return applied >= 0
-
-
-def _segments(commit: int, rows: Iterable[Row]) -> Iterator[bytes]:
-    compressor, data, index = zstandard.ZstdCompressor(write_checksum=True), bytearray(), 0
-    for row in rows:
-        if len(data) >= _SEGMENT_BYTES:
-            yield compressor.compress(_SEGMENT.pack(commit, index, False) + data)
-            data, index = bytearray(), index + 1
-        data += _packed(row)
-    yield compressor.compress(_SEGMENT.pack(commit, index, True) + data)
 
 
 def _packed(row: Row) -> bytes:

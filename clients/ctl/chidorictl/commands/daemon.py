@@ -33,7 +33,8 @@ _STOP_TIMEOUT_S = 300
 def start(json: Json = False) -> Exit:
     """Start it, if it is not running. Any other command does that too."""
     own_daemon().address()
-    return status(json)
+    status(json)  # It has started, even if its mirror is stopped.
+    return Exit.SUCCESS
 
 
 @app.command()
@@ -55,7 +56,7 @@ def restart(json: Json = False) -> Exit:
 
 @app.command()
 def status(json: Json = False) -> Exit:
-    """Say whether it is running, without starting it. Exits with 1 if it is not."""
+    """Say whether it is running, without starting it. Exits with 1 if it is not, or if its mirror is stopped."""
     daemon = Daemon()
     announcement = None if daemon.named_address else daemon.find()
     address = announcement.address if announcement else daemon.named_address
@@ -90,7 +91,7 @@ def status(json: Json = False) -> Exit:
     else:
         fields["providers"] = ", ".join(found.providers) or "none but echo"
         show("\n".join(["running", *(f"{name:<12}{value}" for name, value in fields.items() if value is not None)]))
-    return Exit.SUCCESS
+    return Exit.FAILURE if found.mirror.stopped else Exit.SUCCESS
 
 
 @app.command()
@@ -110,9 +111,14 @@ def _mirror(mirror: admin_pb2.MirrorStatus, *, json: bool) -> object:
             "lag_commits": mirror.lag_commits,
             "lag_ms": mirror.lag_ms,
             "error": mirror.error or None,
+            "stopped": mirror.stopped,
         }
+    if mirror.stopped:
+        return f"{mirror.url}, stopped: {mirror.error}"
     lag = f"{wording.count(mirror.lag_commits, 'commit')} and {wording.duration(mirror.lag_ms)} behind"
-    return ", ".join(filter(None, (mirror.url, lag if mirror.lag_commits else "up to date", mirror.error)))
+    return ", ".join(
+        filter(None, (mirror.url, lag if mirror.lag_commits or mirror.error else "up to date", mirror.error))
+    )
 
 
 def own_daemon() -> Daemon:
@@ -124,10 +130,10 @@ def own_daemon() -> Daemon:
 
 def restart_in_place(daemon: Daemon) -> None:
     """If it is running. It keeps its own keys and config, which this shell may not have."""
-    if (announcement := daemon.find()) is None:
-        return
     with (daemon.home / "start.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # No other command starts one in the gap.
+        fcntl.flock(lock, fcntl.LOCK_EX)  # No other command starts or restarts one in the gap.
+        if (announcement := daemon.find()) is None:
+            return
         # Each start makes a new socket. Its inode's number may be the old one's, but not its time.
         socket = Path(announcement.address.removeprefix("unix://"))
         made_at = socket.stat().st_mtime_ns

@@ -15,6 +15,7 @@ from typer import Argument, Option
 
 from chidori_client.daemon import Daemon
 from chidori_client.errors import ChidoriError
+from chidori_proto.checks import CRASH_SIGNALS, CRASHED_CHECK
 from chidori_proto.v1 import admin_pb2 as pb
 from chidorictl import wording
 from chidorictl.commands import daemon
@@ -72,7 +73,7 @@ def restore(
     mirror: Annotated[str, Option("--from", metavar="URL", callback=text, help="A mirror, rather than a backup.")] = "",
     json: Json = False,
 ) -> None:
-    """Check a copy, and then replace the store with it. The old one is kept beside it."""
+    """Check a copy, and then replace the store with it. The old one is kept until you delete a run and compact."""
     if bool(file) == bool(mirror):
         raise UsageError("give either a FILE or --from URL")
     own = Daemon()
@@ -135,18 +136,21 @@ def delete(run_id: RunId, dry_run: DryRun = False, json: Json = False) -> None:
 def compact(json: Json = False) -> None:
     """Give the room of deleted runs back to the disk. It restarts the daemon."""
     before = remote().admin.Status(pb.StatusRequest()).store_bytes
-    remote().admin.Compact(pb.CompactRequest())
     own, after = Daemon(), None
-    if not own.named_address:
-        file = (own.home / "store/data.mdb").stat().st_ino
-        say(f"copying what is in use of {before:,} bytes")
-        daemon.restart_in_place(own)
-        remote.cache_clear()
-        after = remote().admin.Status(pb.StatusRequest(), wait_for_ready=True).store_bytes
-        if (own.home / "store/data.mdb").stat().st_ino == file:
-            raise ChidoriError(
-                f"the store could not be copied, and is as it was; free some room, or see {own.log_path}"
-            )
+    if own.named_address:
+        remote().admin.Compact(pb.CompactRequest())
+    else:
+        # The old file is held open, so that no newer one can have its inode's number.
+        with (own.home / "store/data.mdb").open("rb") as old:
+            say(f"copying what is in use of {before:,} bytes")
+            remote().admin.Compact(pb.CompactRequest())
+            daemon.restart_in_place(own)
+            remote.cache_clear()
+            after = remote().admin.Status(pb.StatusRequest(), wait_for_ready=True).store_bytes
+            if os.path.samestat(os.fstat(old.fileno()), (own.home / "store/data.mdb").stat()):
+                raise ChidoriError(
+                    f"the store could not be copied, and is as it was; free some room, or see {own.log_path}"
+                )
     if json:
         show_json({"bytes_before": before, "bytes_after": after})
     else:
@@ -182,7 +186,9 @@ def _offline(*arguments: str) -> Iterator[dict[str, Any]]:
             if "error" in said:
                 raise ChidoriError(said["error"])
             yield said
-    yield {"problem": "the check could not be finished: the store's own pages are damaged"}
+    if -process.returncode not in CRASH_SIGNALS:
+        raise ChidoriError(f"the check's process ended early, with the status {process.returncode}; run this again")
+    yield {"problem": CRASHED_CHECK}
 
 
 def _problems(news: Iterable[dict[str, Any]]) -> list[tuple[str, str]]:

@@ -1,0 +1,65 @@
+"""Copying the store to a client, through a pipe: a backup is most wanted when the disk has no room for a copy."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+
+from chidori_journal.errors import StoreUnavailable
+from chidori_journal.store import Store
+
+_PIECE_BYTES = 2**20
+_AT_ONCE = 4  # Each takes two threads and one of LMDB's readers.
+_STALL_S = 60
+
+
+class Backups:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+
+    async def send(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+        """Hand a copy to `write` in pieces. The copy has its own thread, and the event loop reads the pipe."""
+        async with self._turns:
+            outlet, inlet = os.pipe()
+            try:
+                os.set_blocking(outlet, False)
+                copying = self._start_copy(inlet)
+                while data := await _read(outlet):
+                    # The store reuses no space during a copy, so a client must not hold one up for ever.
+                    async with asyncio.timeout(_STALL_S):
+                        await write(data)
+            except TimeoutError:
+                raise StoreUnavailable(f"the backup was not read for {_STALL_S} s; make it again") from None
+            finally:
+                os.close(outlet)
+            await asyncio.wrap_future(copying)
+
+    def _start_copy(self, inlet: int) -> Future[None]:
+        """The copy ends with an error as soon as the pipe's other end is closed."""
+        done: Future[None] = Future()
+        done.set_running_or_notify_cancel()
+
+        def copy() -> None:
+            try:
+                with open(inlet, "wb") as pipe:
+                    self._store.copy_to(pipe)
+            except Exception as error:
+                done.set_exception(error)
+            else:
+                done.set_result(None)
+
+        threading.Thread(target=copy, name="backup", daemon=True).start()
+        return done
+
+
+async def _read(pipe: int) -> bytes:
+    """Wait for what the pipe has. Returns nothing at its end."""
+    loop, is_readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(pipe, is_readable.set)
+    try:
+        await is_readable.wait()
+    finally:
+        loop.remove_reader(pipe)
+    return os.read(pipe, _PIECE_BYTES)

@@ -1,0 +1,36 @@
+"""Telling the segments that this daemon wrote from those of another daemon with a copy of its store."""
+
+import os
+import secrets
+from itertools import pairwise
+from pathlib import Path
+
+
+class Writers:
+    """Each start of the daemon writes under a new id. The ids are kept outside the store, so no backup has them."""
+
+    def __init__(self, file: Path, last_commit: int) -> None:
+        self.id = secrets.token_bytes(8)
+        self._file = file
+        self._first_commit = last_commit
+        self._is_recorded = False
+
+    def record(self) -> None:
+        """Call this before the first put, so that the next start knows a segment whose upload it never heard of."""
+        if not self._is_recorded:
+            with self._file.open("a") as file:
+                file.write(f"\n{self.id.hex()} {self._first_commit}")
+                file.flush()
+                os.fsync(file.fileno())
+            self._is_recorded = True
+
+    def last_commit_of(self, writer_id: bytes) -> int | None:
+        """The last commit that this store has from that earlier start, or None if it was another daemon's.
+
+        A copy of a running daemon's whole folder knows that daemon's id, but lacks its later commits. The empty id
+        stands for a release that wrote none.
+        """
+        lines = (line.split() for line in self._file.read_text(errors="replace").splitlines())
+        starts = [(words[0], int(words[1])) for words in lines if len(words) == 2 and words[1].isdecimal()]
+        ends = {earlier: commit for (earlier, _), (_, commit) in pairwise([("", 0), *starts])}
+        return ends.get(writer_id.hex())

@@ -1,0 +1,63 @@
+"""Opening LMDB's files, and naming the real cause when LMDB fails."""
+
+import os
+import resource
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import lmdb
+
+from chidori_journal.errors import Damaged, StoreUnavailable
+from chidori_journal.reserve import allocate
+
+_RECOVER = "`chidorictl restore` a backup or a mirror, or move its folder away to start afresh"
+_RAISE_LIMIT = "raise the limit on address space (`ulimit -v`, or LimitAS= under systemd), and start the daemon again"
+_DAMAGE = (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.VersionMismatchError, lmdb.PanicError)
+
+# Growing a map invalidates its readers, and an unused one costs nothing but address space.
+_MAP_BYTES = 2**40
+_NEARLY_FULL_BYTES = 128 * 1024
+
+
+def open_environment(folder: Path) -> lmdb.Environment:
+    folder.mkdir(mode=0o700, exist_ok=True)
+    file, lock = folder / "data.mdb", folder / "lock.mdb"
+    if not file.stat().st_size if file.exists() else lock.exists():
+        # LMDB would take it for a new store, and every run would silently be gone.
+        raise Damaged(f"{file} is empty or missing; {_RECOVER}")
+    try:
+        # lib_version: lmdb also bundles LMDB 1.0, whose files are incompatible.
+        env = lmdb.open(str(folder), map_size=_map_bytes(), max_dbs=32, mode=0o600, lib_version=0)
+    except _DAMAGE as error:
+        raise Damaged(f"cannot open the store: {error}; {_RECOVER}") from None
+    except lmdb.MemoryError:
+        raise StoreUnavailable(f"cannot map the store into memory; {_RAISE_LIMIT}") from None
+    except lmdb.Error as error:
+        raise StoreUnavailable(f"cannot open the store: {error}") from None
+    if file.stat().st_size < (env.info()["last_pgno"] + 1) * env.stat()["psize"]:  # Reading on would be a SIGBUS.
+        env.close()
+        raise Damaged(f"{file} is truncated; {_RECOVER}")
+    _allocate_lock_file(lock)
+    env.reader_check()  # A killed daemon's readers would pin pages for ever.
+    return env
+
+
+def why_commit_failed(error: lmdb.Error, file: Path) -> str:
+    if isinstance(error, lmdb.MapFullError):
+        return f"the store has filled its address space; {_RAISE_LIMIT}"
+    # LMDB reports a write that was cut short as an I/O error.
+    return "the disk is full" if shutil.disk_usage(file).free < _NEARLY_FULL_BYTES else str(error)
+
+
+def _allocate_lock_file(lock: Path) -> None:
+    """LMDB maps this file, so a page of it that has no block would be a SIGBUS once the disk is full."""
+    # The descriptor stays open, since closing any one for this file would drop the locks that LMDB holds on it.
+    with suppress(OSError):
+        allocate(os.open(lock, os.O_WRONLY), 0, lock.stat().st_size)
+
+
+def _map_bytes() -> int:
+    """Under a limit on address space, most of it is left for threads and the heap."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return _MAP_BYTES if limit == resource.RLIM_INFINITY else min(_MAP_BYTES, limit // 4 >> 20 << 20)
