@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from support import toolchains
 from support.box import kill, until
 
 ROOT = Path(__file__).parent.parent
@@ -51,6 +52,7 @@ def run_line(box, line):
     return box.finish(box.spawn("/bin/sh", "-c", line, stderr=subprocess.STDOUT), int(code[1]) if code else 0).stdout
 
 
+@pytest.mark.needs(*toolchains.FOR_GATEWAY)
 def test_the_readmes_agents_and_commands_work(box):
     follow(box, ROOT / "README.md")
     assert [run["status"] for run in box.lines("ls")] == ["completed"] * 2

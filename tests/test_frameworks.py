@@ -12,11 +12,13 @@ from support.model import sends_then_says
 
 SCRIPTS = Path(__file__).parent / "frameworks"
 
+pytestmark = pytest.mark.needs(*toolchains.FOR_GATEWAY)
+
 
 @pytest.fixture(scope="module")
 def _box(tmp_path_factory, _provider):
     box = Box(tmp_path_factory.mktemp("frameworks")).with_real_defaults()
-    box.env |= _provider.env | toolchains.environment("node")
+    box.env |= _provider.env | toolchains.environment("node", *toolchains.FOR_GATEWAY)
     box.configure(f'sandbox.write = ["{box.project}"]\nruns.replay_grace_s = 3.0')
     yield box
     box.close()

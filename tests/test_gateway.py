@@ -8,6 +8,7 @@ import httpx2
 import pytest
 
 from chidori_client import chidori
+from support import toolchains
 from support.box import kill, until
 from support.provider import answers, chunk, fails, says, streams
 
@@ -57,12 +58,12 @@ def test_a_script_that_raised_is_retried_as_a_script(project, provider):
     assert "the answer" in retried.stdout and "the answer" not in retried.stderr
 
 
-@pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
+@pytest.mark.parametrize("backend", [pytest.param("bubblewrap", marks=pytest.mark.needs("bwrap")), "landlock"])
 def test_an_isolated_script_outlasts_the_daemons_death(box, provider, backend):
     box.with_real_defaults().configure(f'sandbox = {{ backend = "{backend}", write = ["{box.project}"] }}')
     script(box, provider, "print(ask('a'))\ngate('middle')\nprint(ask('b'))")
     if backend == "landlock" and any("cannot reach the gateway" in each for each in box.json("doctor")["problems"]):
-        pytest.skip("this kernel's Landlock cannot let TCP through")
+        toolchains.skip("Linux 6.7, before which Landlock cannot let TCP through")
     box.start()
     box.reach("middle")
     kill(box.daemon.pid)

@@ -13,11 +13,16 @@ from pathlib import Path
 
 import pytest
 
+from chidorid.sandbox.confine import landlock_abi
+
 ROOT = Path(__file__).parents[2]
 
 # Each fetched tool has a folder of its own, so that a box gets only the tools that its test needs.
 _FETCHED = [str(folder) for folder in sorted(ROOT.glob(".tools/*/bin"))]
 os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), *_FETCHED])
+
+# What an isolated agent needs in order to reach the gateway. Landlock lets it through from ABI 4, which is Linux 6.7.
+FOR_GATEWAY = ("bwrap",) if 0 < landlock_abi() < 4 else ()
 
 _PROGRAMS = {"node": ("node", "npm"), "java": ("java", "javac", "mvn")}
 _GO_SETTINGS = ("GOCACHE", "GOMODCACHE", "GOPROXY", "GOSUMDB", "GOFLAGS", "GOTOOLCHAIN")
