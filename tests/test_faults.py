@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from chaos import checker, faults
+from chaos.maintenance import JOBS
 from chaos.round import Round
 from chidori_client import chidori
 from chidori_client.link import Link
@@ -31,21 +32,29 @@ def test_every_kind_of_fault_breaks_no_promise(root):
     round = Round(root, count=12, seed=1)
     assert round.play() == []
     assert len(round.struck) == len(faults.WEIGHTS)
-    assert all(round.checker.counts[name] for name in ("completed", "takeovers", "unsafe effects", "failed commits"))
+    counted = ("completed", "takeovers", "unsafe effects", "failed commits", "backup restored", "runs restored")
+    assert all(round.checker.counts[name] for name in counted)
+    assert {"delete", "prune", "backup", "fsck", "compact"} <= set(round.maintenance.counts)
 
 
 @pytest.mark.needs("unshare")
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize(
-    ("safeguard", "fault", "promise"),
-    [("fencing", faults.cut_off_agent, checker.ZOMBIE), ("commit", faults.kill_daemon, checker.LOST)],
+    ("safeguard", "fault", "jobs", "promise"),
+    [
+        ("fencing", faults.cut_off_agent, {}, checker.ZOMBIE),
+        ("commit", faults.kill_daemon, {}, checker.LOST),
+        ("prune", faults.drop_connection, JOBS, checker.LOST),
+    ],
+    ids=["fencing", "commit", "prune"],
 )
-def test_the_checker_catches_a_daemon_without_a_safeguard(root, safeguard, fault, promise):
+def test_the_checker_catches_a_daemon_without_a_safeguard(root, safeguard, fault, jobs, promise):
     argv = ("python", SABOTAGE, safeguard)
 
     def is_caught(seed):
         (root / str(seed)).mkdir()
-        round = Round(root / str(seed), count=40, seed=seed, kinds={fault: 1}, daemon_argv=argv, stop_at=promise)
+        plan = {"count": 40, "seed": seed, "kinds": {fault: 1}, "jobs": jobs}
+        round = Round(root / str(seed), **plan, daemon_argv=argv, stop_at=promise)
         # An unfenced holder is never told to stop, so it may keep its place in its worker for good.
         round.machine.edit("worker.py", "concurrency=4", "concurrency=500")
         return promise in dict(round.play())

@@ -24,6 +24,10 @@ _TOTALS = {
     "acked signal": "signals",
     "acked resume": "runs retried after they had died too often",
     "failed commits": "full disks on which a commit failed",
+    "deleted": "runs deleted or pruned",
+    "backup restored": "backups restored",
+    "mirror restored": "restores from the mirror",
+    "runs restored": "runs compared after a restore",
 }
 
 
@@ -42,6 +46,9 @@ def main():
     print(f"{'fault':<18}{'times':>7}{'runs hit':>10}{'calls open':>12}")
     for kind, counts in sorted(round.struck.items()):
         print(f"{kind.replace('_', ' '):<18}{counts['faults']:>7}{counts['runs']:>10}{counts['calls']:>12}")
+    print(f"\n{'request':<18}{'finished':>9}{'cancelled':>11}{'failed':>8}")
+    for name, counts in sorted(round.maintenance.counts.items()):
+        print(f"{name:<18}{counts['finished']:>9}{counts['cancelled']:>11}{counts['failed']:>8}")
     print()
     for name, meaning in _TOTALS.items():
         print(f"{round.checker.counts[name]:>7} {meaning}")

@@ -12,6 +12,8 @@ UNENFORCED = "a forbidden call ran"
 UNTRUE = "the status was not true"
 STUCK = "a run is stuck"
 UNSOUND = "the daemon or its store is unsound"
+FULL = "a full disk stopped a start, a prune or a delete"
+BAD_COPY = "a backup or the mirror is not whole"
 
 _UNSAFE = ("unsafe", "gated", "post")
 # The daemon gives up on an agent that keeps dying, and the faults do make it die.
@@ -166,6 +168,9 @@ class Checker:
                 # A branch that had paused may go on while the records are read.
                 if known.effects and 0 < known.seen_at < self._reading_at and known.value not in records:
                     self.broke(LOST, member, f"{call} gave {known.value!r}, which the journal lacks")
+
+    def _damaged(self, run, error):
+        self.broke(LOST, run, error)
 
     def _reading(self, run):
         self._reading_at = self._at

@@ -10,8 +10,11 @@ from contextlib import suppress
 
 import grpc
 
+from chaos.checker import FULL
 from chaos.machine import LEASE_TTL_S
 from chidori_proto.v1 import admin_pb2, runs_pb2
+
+_PATIENCE_S = 30
 
 
 def _send(pid, number):
@@ -102,8 +105,44 @@ def fill_disk(round, victim):
     if round.random.random() < 0.4:  # The results that wait for room die with the daemon; or their agent does.
         pid = round.random.choice([machine.daemon_pid, *round.agents()])
         _send(pid, signal.SIGKILL)
-        yield from _lasting(round.random.uniform(0, 1))
+        yield from _lasting(round.random.uniform(0.1, 1))
+    yield from _lasting(_PATIENCE_S, lambda: machine.is_serving)
+    if not machine.is_serving:
+        round.checker.broke(FULL, "daemon", "it does not start")
+    elif round.random.random() < 0.6:
+        job = round.maintenance.start(round.random.choice(["delete", "prune"]), round.random.random(), cancels=0)
+        yield from _lasting(_PATIENCE_S, job.done)
+        if not job.done():
+            round.checker.broke(FULL, "daemon", "a prune or a delete hangs")
     machine.disk.free()
+
+
+def cut_off_mirror(round, victim):
+    round.machine.toggle_mirror()
+    yield from _lasting(round.random.uniform(0.2, 1.5))
+    round.machine.toggle_mirror()
+
+
+def compact(round, victim):
+    """Restart the daemon so that it compacts its store. Half of the time, kill it while it does."""
+    machine, store = round.machine, round.machine.home / "store"
+    pid, files, file = machine.daemon_pid, set(os.listdir(store)), (store / "data.mdb").stat().st_ino
+    with suppress(grpc.RpcError):
+        round.person.admin.Compact(admin_pb2.CompactRequest(), timeout=5)
+    _send(pid, signal.SIGTERM)
+    yield from _lasting(2 * _PATIENCE_S, lambda: machine.daemon_pid != pid)
+    outcomes = round.maintenance.counts["compact"]
+    is_cancelled = round.random.random() < 0.5
+    for _ in _lasting(_PATIENCE_S, lambda: machine.is_serving):
+        if not is_cancelled:
+            yield
+        elif set(os.listdir(store)) - files:
+            _send(machine.daemon_pid, signal.SIGKILL)
+            outcomes["cancelled"] += 1
+            return
+        else:
+            time.sleep(0.001)  # The copy takes less than a tick of the round.
+    outcomes["finished" if (store / "data.mdb").stat().st_ino != file else "failed"] += 1
 
 
 # By how often each is drawn. Those that restart the daemon take longest.
@@ -117,5 +156,7 @@ WEIGHTS = {
     freeze_daemon: 7,
     kill_everything: 3,
     fill_disk: 7,
+    cut_off_mirror: 3,
+    compact: 3,
 }
 OF_ONE_AGENT = (kill_agent, freeze_agent, drop_connection, cut_off_agent)

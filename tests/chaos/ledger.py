@@ -7,6 +7,7 @@
 | `did` | a body, the site, the person | An effect, with the value that it gave. |
 | `approving`, `acked` | the person | Before an approval; after the daemon has answered any request. |
 | `found` | the person | A run's status and waits. |
+| `damaged` | the person | The daemon has said that stored data is lost. |
 | `reading`, `finished` | the person | Before and after it reads the records of a run that has ended. |
 """
 

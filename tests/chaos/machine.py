@@ -1,6 +1,8 @@
-"""All that the faults act on: a daemon on a small disk, two workers, the relay, and the far side of their calls."""
+"""All that the faults act on: a daemon on a small disk, its mirror, two workers, the relay and a web site."""
 
+import ctypes
 import json
+import os
 import random
 import secrets
 import shutil
@@ -20,6 +22,10 @@ from support.site import Site
 
 AGENTS = Path(__file__).with_name("agents")
 LEASE_TTL_S = 1.0
+# The mirror is a folder. These keep its client from ever looking for a real account.
+NO_CLOUD = {"AWS_ACCESS_KEY_ID": "chaos", "AWS_SECRET_ACCESS_KEY": "made-up", "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 class Machine(Box):
@@ -35,7 +41,11 @@ class Machine(Box):
         self.env |= {"CHIDORI_HOME": str(self.home), "OPENAI_BASE_URL": f"{self.site.url}/v1", "OPENAI_API_KEY": "k"}
         self.env["CHIDORI_TOKEN"] = secrets.token_hex(16)
         (self.home / "operator.token").write_text(self.env["CHIDORI_TOKEN"])
-        self.configure(f"runs.lease_ttl_s = {LEASE_TTL_S}")
+        self.env |= NO_CLOUD
+        self.mirror = root / "mirror"
+        self.mirror.mkdir()
+        self.mirror.with_suffix(".away").touch()
+        self.configure(f'runs.lease_ttl_s = {LEASE_TTL_S}\nmirror = {{ url = "{self.mirror}", interval_s = 0.3 }}')
         shutil.copytree(AGENTS, self.project, dirs_exist_ok=True)
         self._argvs = {"daemon": daemon_argv, "a": ("python", "worker.py"), "b": ("python", "worker.py")}
         self._services = {}
@@ -55,14 +65,17 @@ class Machine(Box):
             process = self._services.get(name)
             if process and process.poll() is None:
                 continue
-            if process and process.returncode not in (0, -signal.SIGKILL) and not self._found_no_room(name):
+            if process and process.returncode not in (0, -signal.SIGKILL):
                 self.crashes.append(f"{' '.join(map(str, argv))} exited with code {process.returncode}")
             with (self.project / f"{name}.log").open("a") as log:
                 self._services[name] = self.spawn(*argv, stdout=log, stderr=log, start_new_session=True)
 
-    def _found_no_room(self, name):
-        """A daemon cannot start on a full disk, and says so."""
-        return name == "daemon" and self.log().endswith("chidorid: [Errno 28] No space left on device\n")
+    def toggle_mirror(self):
+        """Put a plain file in the place of the mirror's folder, so that uploads fail, or put the folder back."""
+        here, away = bytes(self.mirror), bytes(self.mirror.with_suffix(".away"))
+        # In one step, or the daemon would make a new folder in between.
+        if ctypes.CDLL(None, use_errno=True).renameat2(_AT_FDCWD, here, _AT_FDCWD, away, _RENAME_EXCHANGE):
+            raise OSError(os.strerror(ctypes.get_errno()))
 
     def owns(self, pid):
         """Whether that is a live agent of this machine, and not another process that has its pid now."""

@@ -7,23 +7,26 @@ import json
 import secrets
 import sys
 import threading
+import time
 from collections import deque
 from functools import partial
 
 import grpc
 
+from chaos import archive
+from chaos.agents.documents import fingerprint
 from chaos.checker import GAVE_UP
 from chaos.ledger import Ledger
 from chaos.machine import AGENTS
 from chidori_client import channels
-from chidori_proto.v1 import admin_pb2, common_pb2, history_pb2
+from chidori_proto.v1 import admin_pb2, common_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
-from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 
 _AT_ONCE = 6
-_PARTS = ("step", "charge", "upsert", "prompt", "post", "refund", "question", "sleep", "signals", "nested")
+_PARTS = ("step", "charge", "upsert", "prompt", "post", "refund", "question", "sleep", "signals", "nested", "read")
+_DOCUMENTS = 12
 _TIMEOUT_S = 5
 _RULE = '[[rule]]\ntarget = "tool:refund"\ndecision = "ask"\n'
 
@@ -36,11 +39,12 @@ class Person(threading.Thread):
         self.error = None
         self.active = {}  # by run: the requests that are yet to be acknowledged
         self.ends = {}
+        self.planned_at_ms = {}  # by active run
+        self.archive = archive.Archive()
         self._machine, self._random = machine, random
         self._ledger = Ledger(machine.ledger.path)
         self._channel = channels.blocking(f"unix://{machine.socket}", machine.token)
         self.runs, self.admin = RunsStub(self._channel), AdminStub(self._channel)
-        self._history = HistoryStub(self._channel)
         self._accepted = set()
         self._found = {}
         self._stopping = threading.Event()
@@ -78,10 +82,13 @@ class Person(threading.Thread):
             # A fault, or a wait that something else has ended. The daemon's log shows an error of its own.
             if error.code() is grpc.StatusCode.INVALID_ARGUMENT:
                 raise
+            if error.code() is grpc.StatusCode.DATA_LOSS:
+                self._ledger.write("damaged", "daemon", error=error.details())
             return None
 
     def _waiting(self):
-        return list(self.runs.List(pb.ListRequest(waiting_for_person=True), timeout=_TIMEOUT_S).runs)
+        runs = self.runs.List(pb.ListRequest(waiting_for_person=True), timeout=_TIMEOUT_S).runs
+        return [run for run in runs if run.id != "ballast"]
 
     def _leases(self):
         return list(self.admin.ListLeases(admin_pb2.ListLeasesRequest(), timeout=_TIMEOUT_S).runs)
@@ -92,13 +99,15 @@ class Person(threading.Thread):
         parts = [*_PARTS, "concurrent", "concurrent", *{1: ["branches"], 2: ["actor"]}.get(number % 10, [])]
         self._random.shuffle(parts)
         policy = common_pb2.PolicyFile(name="policy.toml", content=(machine.site.rule + _RULE).encode())
+        # Runs that overlap share a document, which falls out of use and comes back later.
+        input = {"site": machine.site.url, "parts": parts, "document": number // 3 % _DOCUMENTS}
         start = pb.StartRequest(
             id=run_id,
-            input=json.dumps({"site": machine.site.url, "parts": parts}).encode(),
+            input=json.dumps(input).encode(),
             terms=common_pb2.Terms(profile="trusted", policy=policy, isolate=False),
         )
         if number % 10 == 0:
-            files = {name: (AGENTS / name).read_bytes() for name in ("job.py", "work.py")}
+            files = {name: (AGENTS / name).read_bytes() for name in ("job.py", "work.py", "documents.py")}
             start.source.CopyFrom(common_pb2.Source(entry="job.py", files=files))
             folder = str(machine.project)
             start.launch.CopyFrom(pb.Launch(source_root=folder, working_folder=folder, python=sys.executable))
@@ -112,6 +121,7 @@ class Person(threading.Thread):
             cancel = pb.CancelRequest(run_id=run_id)
             requests += [None] * self._random.randrange(8) + [partial(self._ask, "cancel", self.runs.Cancel, cancel)]
         self.active[run_id] = deque(requests)
+        self.planned_at_ms[run_id] = time.time() * 1000
 
     def _ask(self, what, method, request, run_id="", seq=0):
         method(request, timeout=_TIMEOUT_S)
@@ -120,7 +130,7 @@ class Person(threading.Thread):
 
     def _tend(self, run_id):
         if run_id in self._accepted and self._has_ended(run_id):
-            del self.active[run_id]
+            del self.active[run_id], self.planned_at_ms[run_id]
         elif requests := self.active[run_id]:
             if requests[0]:
                 requests[0]()
@@ -143,16 +153,16 @@ class Person(threading.Thread):
             self._note(run)
             return False
         self._ledger.write("reading", run_id)
-        request = history_pb2.RecordsRequest(run_id=run_id)
-        records = self._history.Records(request, timeout=_TIMEOUT_S).records
+        found, records = archive.read(self._channel, run_id)
         self._ledger.write(
             "finished",
             run_id,
             status=status_of(run),
             output=json.loads(found.output or "null"),
             error=run.failure.message,
-            records=" ".join(f"{record.result.decode()} {record.failure.message}" for record in records),
+            records=" ".join(f"{_short(record.result.decode())} {record.failure.message}" for record in records),
         )
+        self.archive.add(found, records)
         self.ends[run_id] = run.status
         return True
 
@@ -191,6 +201,11 @@ class Person(threading.Thread):
         if is_http:
             result = {"status": 200, "url": args["url"], "body": result}
         self._ask("doubt", self.runs.Resolve, pb.ResolveRequest(**place, result=json.dumps(result).encode()), **place)
+
+
+def _short(result):
+    """Return a result as the ledger has it, where a document stands as its fingerprint."""
+    return fingerprint(json.loads(result)) if len(result) > 50_000 else result
 
 
 def status_of(run):

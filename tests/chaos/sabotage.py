@@ -1,4 +1,4 @@
-"""A daemon with one safeguard taken out, to show that the checker notices: `sabotage.py fencing|commit`."""
+"""A daemon with one safeguard taken out, to show that the checker notices: `sabotage.py fencing|commit|prune`."""
 
 import asyncio
 import os
@@ -6,9 +6,11 @@ import sys
 
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
+from chidori_journal.upkeep.garbage import Collection
 from chidorid.main import main
 from chidorid.runs.commits import Committer, RunJournal
 from chidorid.runs.run import Run
+from chidorid.upkeep.pruner import Pruner
 
 
 def fencing():
@@ -36,5 +38,23 @@ def commit():
     RunJournal.after_commit = lambda journal, callback: asyncio.get_running_loop().call_soon(callback)
 
 
-{"fencing": fencing, "commit": commit}[sys.argv.pop()]()
+def prune():
+    """A prune whose request is cancelled gives up its turn while its sweep goes on, and the next one starts its own."""
+    delete, begin = Pruner.prune, Collection.begin
+
+    async def keep_turn_only_while_asked(pruner, **options):
+        if not hasattr(pruner, "requests"):
+            pruner.requests, pruner._turn = asyncio.Lock(), asyncio.Semaphore(1000)
+        async with pruner.requests:
+            async for response in delete(pruner, **options):
+                yield response
+
+    def begin_over_another(collection, txn):
+        collection.end(txn)
+        begin(collection, txn)
+
+    Pruner.prune, Collection.begin = keep_turn_only_while_asked, begin_over_another
+
+
+{"fencing": fencing, "commit": commit, "prune": prune}[sys.argv.pop()]()
 main()

@@ -8,6 +8,8 @@ import secrets
 import time
 from contextlib import suppress
 
+from documents import document, fingerprint
+
 from chidori_client import RunStopped, Stranded, chidori
 
 # Through the relay, which can drop and stall connections.
@@ -55,6 +57,17 @@ class Pass:
 
     async def step(self, call):
         await self.call(call, "step", lambda: chidori.step("step", self.body(), call))
+
+    async def read(self, call):
+        async def fetch():
+            text = document(self.input["document"])
+            self.note("did", call=call, value=fingerprint(text))
+            return text
+
+        async def make():
+            return fingerprint(await chidori.step("read", fetch))
+
+        await self.call(call, "step", make)
 
     async def charge(self, call):
         await self.call(call, "unsafe", lambda: chidori.tool(name="charge")(self.body())(call))
@@ -108,7 +121,7 @@ class Pass:
         )
 
     def child(self, *parts):
-        return {"site": self.input["site"], "parts": [*parts, "concurrent", "step"]}
+        return self.input | {"parts": [*parts, "concurrent", "read", "step"]}
 
     async def branches(self, call):
         async def make():

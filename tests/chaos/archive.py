@@ -1,0 +1,92 @@
+"""The runs that have ended, and what each held then. The store and every copy of it are compared with this."""
+
+import threading
+from dataclasses import dataclass
+
+import grpc
+
+from chaos.agents.documents import fingerprint
+from chidori_proto.v1 import history_pb2, runs_pb2
+from chidori_proto.v1.history_pb2_grpc import HistoryStub
+from chidori_proto.v1.runs_pb2_grpc import RunsStub
+
+_TIMEOUT_S = 30
+
+
+@dataclass(frozen=True)
+class Ended:
+    ended_at_ms: int
+    contents: frozenset
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What a store must hold, by run, and the runs that it must not hold."""
+
+    present: dict
+    absent: frozenset
+
+    def until(self, later):
+        """Return what holds for a copy that was made at some moment between this and a later expectation."""
+        return Expected({run_id: run for run_id, run in self.present.items() if run_id in later.present}, self.absent)
+
+    def differences(self, channel):
+        """Yield each run that the daemon on this channel has wrong, with what is wrong."""
+        for run_id in (*self.present, *self.absent):
+            try:
+                contents = contents_of(*read(channel, run_id))
+            except grpc.RpcError as error:
+                if run_id in self.present or error.code() is not grpc.StatusCode.NOT_FOUND:
+                    yield run_id, f"cannot be read: {error.details()}"
+                continue
+            if run_id in self.absent:
+                yield run_id, "is there, though it was deleted"
+            elif lost := self.present[run_id].contents - contents:  # A branch that had paused may have added more.
+                yield run_id, f"lacks {len(lost)} of the values that it ended with"
+
+
+class Archive:
+    """Any thread may use it. A run whose deletion was asked for and not confirmed may be there or not."""
+
+    def __init__(self):
+        self._lock = threading.Lock()
+        self._present, self._unconfirmed, self._deleted = {}, set(), set()
+
+    def add(self, found, records):
+        with self._lock:
+            self._present[found.run.id] = Ended(found.run.updated_at_ms, contents_of(found, records))
+
+    def deletable(self):
+        with self._lock:
+            return sorted({*self._present, *self._unconfirmed})
+
+    def deleting(self, *, run_id="", before_ms=0):
+        """Note that this run, or those that ended before this time, may go from now on."""
+        with self._lock:
+            for each, run in list(self._present.items()):
+                if each == run_id or run.ended_at_ms < before_ms:
+                    del self._present[each]
+                    self._unconfirmed.add(each)
+
+    def deleted(self, run_ids):
+        """Note a confirmed deletion. Return the runs among these that nobody asked to delete."""
+        with self._lock:
+            unasked = set(run_ids) - self._unconfirmed - self._deleted
+            self._unconfirmed -= set(run_ids)
+            self._deleted |= set(run_ids)
+            return unasked
+
+    def expected(self):
+        with self._lock:
+            return Expected(dict(self._present), frozenset(self._deleted))
+
+
+def read(channel, run_id):
+    """Return a run and its records."""
+    found = RunsStub(channel).Get(runs_pb2.GetRequest(run_id=run_id), timeout=_TIMEOUT_S)
+    return found, HistoryStub(channel).Records(history_pb2.RecordsRequest(run_id=run_id), timeout=_TIMEOUT_S).records
+
+
+def contents_of(found, records):
+    values = [found.input, found.output, *(record.result for record in records if record.result)]
+    return frozenset({found.run.status, *(fingerprint(value.decode()) for value in values)})

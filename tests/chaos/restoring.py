@@ -1,0 +1,21 @@
+"""Restoring a backup or the mirror on another machine, as after the loss of the first."""
+
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from chaos.machine import NO_CLOUD
+from support.box import Box
+
+
+def problems_of_copy(expected, *source):
+    """Return what is wrong with a copy, as pairs of a run and a problem. `source` is the arguments of `restore`."""
+    with tempfile.TemporaryDirectory() as root, closing(Box(Path(root))) as box:
+        box.env |= NO_CLOUD
+        for command in (("restore", *source), ("daemon", "start")):  # `restore` checks all that `fsck` does.
+            process = box.spawn("chidorictl", *command)
+            _, said = process.communicate()
+            if process.returncode:
+                return [("daemon", f"cannot be restored: {said.strip()}")]
+        with box.channel() as channel:
+            return list(expected.differences(channel))
