@@ -142,7 +142,7 @@ def test_a_question_does_not_stop_a_process_that_has_other_work(box):
     assert box.json("show", "r")["status"] == "running"
     assert "--seq: 1, 2" in box.error("answer", "r", "x")
     box.ctl("answer", "r", "b", "--seq", "2")
-    box.ctl("answer", "r", "a")
+    box.ctl("answer", "r", "a", "--seq", 1)
     box.open("busy")
     result = box.json("wait", "r")
     assert (result["output"], result["epoch"]) == (["a", "b", None], 1)

@@ -53,7 +53,8 @@ def test_three_workers_share_300_runs_while_one_is_killed_and_one_is_frozen(box)
         def settle_doubts():
             for run in runs.List(pb.ListRequest(waiting_for_person=True)).runs:
                 happened = run.id.removeprefix("o") in box.effects()
-                runs.Resolve(pb.ResolveRequest(run_id=run.id, **({"result": b"null"} if happened else {"retry": True})))
+                resolution = {"result": b"null"} if happened else {"retry": True}
+                runs.Resolve(pb.ResolveRequest(run_id=run.id, seq=run.waits[0].seq, **resolution))
             return not unfinished()
 
         ids = [client.start("order", n, id=f"o{n}") for n in range(300)]

@@ -102,7 +102,7 @@ class Play:
     def _settle(self, wait):
         runs = self.stage.runs
         if wait.kind == "input" and not wait.deadline_at_ms:
-            runs.Answer(pb.AnswerRequest(run_id=self.id, answer="yes"))
+            runs.Answer(pb.AnswerRequest(run_id=self.id, seq=wait.seq, answer="yes"))
         elif wait.kind == "signal":
             runs.Signal(pb.SignalRequest(run_id=self.id, name=wait.choices[0], payload=b'{"by": "ada"}'))
         elif wait.kind == "doubt":

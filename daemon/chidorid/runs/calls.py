@@ -16,6 +16,7 @@ from chidori_journal.values import digest
 from chidorid.clock import now_ms
 from chidorid.effects import summaries
 from chidorid.effects.base import Effect, Ending, Instant, Task, Waiting
+from chidorid.runs import unrecorded
 from chidorid.runs.staging import LARGE_ABOVE_BYTES, store_ahead
 from chidorid.runs.underway import Underway
 
@@ -67,6 +68,8 @@ class Calls:
             loose=call.loose,
             origin_seq=origin_seq,
         )
+        if call.function == "http":
+            begin.idempotency_key = unrecorded.idempotency_key(args, self._run.vault)
         self._journal.append(begin, call.args)
         return ledger.records[begin.seq]
 

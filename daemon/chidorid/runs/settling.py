@@ -13,6 +13,7 @@ from chidorid.runs.run import Run
 Settled = tuple[Run, int]
 
 _NAMES = {"input": "open question", "doubt": "call in doubt", "approval": "call that waits for approval"}
+_PAST_NAMES = {"input": "question", "doubt": "call in doubt", "approval": "request for approval"}
 
 
 def answer(run: Run, seq: int, text: str) -> Settled:
@@ -85,7 +86,11 @@ def _wake(run: Run) -> None:
 
 
 def _pick(run: Run, seq: int, kind: WaitKind) -> tuple[Run, Record]:
-    """One of the run's own waits, or else one of its children's."""
+    """Return one of the run's own waits, or else one of its children's.
+
+    Without a seq, it must be the only such request that they have ever had. Otherwise a command that is repeated, by a
+    colleague or a retry, would settle a later request that nobody has seen.
+    """
     found, what = _waits(run, kind), _NAMES[kind]
     if not found or (seq and seq not in found):
         found = {each: wait for member in run.family.members() for each, wait in _waits(member, kind).items()}
@@ -94,7 +99,13 @@ def _pick(run: Run, seq: int, kind: WaitKind) -> tuple[Run, Record]:
         raise WrongState(f"run {run.id} ({run.state.status}) has no {what}{where}; see `chidorictl show {run.id}`")
     if not seq and len(found) > 1:
         raise Invalid(f"run {run.id} has more than one {what}; pick one with --seq: {', '.join(map(str, found))}")
-    return found[seq or next(iter(found))]
+    chosen = seq or next(iter(found))
+    if not seq and sum(member.journal.ledger.requests.counts[kind] for member in run.family.members()) > 1:
+        raise WrongState(
+            f"run {run.id} has had more than one {_PAST_NAMES[kind]}; see the open one with "
+            f"`chidorictl show {run.id}`, and name it with --seq {chosen}"
+        )
+    return found[chosen]
 
 
 def _waits(run: Run, kind: WaitKind) -> dict[int, tuple[Run, Record]]:
