@@ -1,7 +1,6 @@
 """What people and programs ask of a run. Each command checks everything before it changes anything."""
 
 import re
-import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -12,12 +11,13 @@ from chidori_journal.errors import Conflict, Invalid, LeaseHeld, SourceChanged, 
 from chidori_journal.files import Manifest
 from chidori_journal.leases import Owner
 from chidori_journal.lifecycle import Status
-from chidori_journal.sources import Source
+from chidori_journal.sources import Source, Tree
 from chidori_journal.state import Launch, Terms
-from chidorid.runs import terms, wire
+from chidorid.runs import ids, terms, wire
 from chidorid.runs.engine import Engine
 from chidorid.runs.family import CHILD_SUFFIX
 from chidorid.runs.run import Run
+from chidorid.runs.same_agent import AgentIdentity, is_same_agent
 from chidorid.runs.supervisor import Supervisor
 from chidorid.runs.terms import ATTACHED
 
@@ -35,6 +35,8 @@ class Start:
     source: Source | None = None
     launch: Launch | None = None
     launched: bool = False
+    attached: bool = False
+    retry_failed: bool = False
     caller_variables: tuple[str, ...] = ()
     workspace: Manifest | None = None
     terms: Terms = ATTACHED
@@ -62,9 +64,26 @@ def existing(engine: Engine, start: Start) -> Run | None:
         check_id(start.id)
     values.parse(start.input, "input", engine.limits)
     run = engine.get(start.id)
+    if run:
+        _require_same_agent(run, start)
     if run and not _has_input_of(run, start):
         raise Conflict(f"run {run.id} exists with other input; choose another id")
     return run
+
+
+def _require_same_agent(run: Run, start: Start) -> None:
+    state, head = run.state, run.versions.head_tree()
+    recorded = _identity(state.agent, run.versions.tree(head) if head else None, state.launch)
+    given = _identity(start.agent, start.source.tree if start.source else None, start.launch)
+    goes_on = start.attached and (not run.is_finished or (start.retry_failed and state.status is Status.FAILED))
+    if not is_same_agent(recorded, given, is_replayed=goes_on and bool(run.journal.ledger.records)):
+        raise Conflict(f"run {run.id} exists with another agent ({recorded}); choose another id")
+
+
+def _identity(name: str, tree: Tree | None, launch: Launch | None) -> AgentIdentity:
+    if tree is None:
+        return AgentIdentity(name)
+    return AgentIdentity(name, tree.entry, tree.files.get(tree.entry, ""), launch.source_root if launch else "")
 
 
 def _has_input_of(run: Run, start: Start) -> bool:
@@ -76,8 +95,9 @@ def _has_input_of(run: Run, start: Start) -> bool:
 
 def create(engine: Engine, start: Start) -> Run:
     input = engine.environments.vault_for(start.env).conceal(start.input)
-    run = engine.create(start.id or secrets.token_hex(6), start.agent, input)
+    run = engine.create(start.id or ids.generate(), start.agent, input)
     state = run.state
+    state.has_generated_id = not start.id
     state.model, state.launch, state.launched = start.model, start.launch, start.launched
     state.caller_variables, state.terms, state.must_isolate = start.caller_variables, start.terms, start.must_isolate
     state.served, state.version, state.traceparent = start.served, start.version, start.traceparent

@@ -5,7 +5,6 @@ import secrets
 from collections import deque
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -20,7 +19,6 @@ from chidorid.redaction import daemon_secrets
 from chidorid.redaction.vault import parts_of
 from chidorid.runs.commits import Committer
 from chidorid.runs.environments import Environments
-from chidorid.runs.family import CHILD_SUFFIX
 from chidorid.runs.run import Run
 from chidorid.runs.runners import Runners
 from chidorid.runs.shelves import Shelves
@@ -113,22 +111,15 @@ class Engine:
         run_id = self.shelves.get("names", name.encode()) if 0 < len(name.encode()) <= _MAX_ID_BYTES else None
         return self.get(run_id.decode()) if run_id else None
 
-    def find(self, prefix: str) -> Run:
-        """The run with this id or name, or else the only one whose id starts so."""
-        if not prefix:
+    def find(self, run_id: str) -> Run:
+        """Return the run with exactly this id, or the latest detached actor with this name."""
+        if not run_id:
             raise Invalid("the run id is empty; `chidorictl ls` lists the runs")
-        run = self.get(prefix)
+        run = self.get(run_id)
         if run is None or (run.is_finished and run.state.actor and run.state.actor.detached):
-            run = self.named(prefix) or run
+            run = self.named(run_id) or run
         if run is None:
-            matches = self.store.run_ids(prefix) if len(prefix.encode()) <= _MAX_ID_BYTES else ()
-            # A prefix of a run's id is one of its children's too, and means the run.
-            ids = list(islice((each for each in matches if not CHILD_SUFFIX.search(each, len(prefix))), 4))
-            if len(ids) > 1:
-                raise Invalid(f"{prefix!r} could be {', '.join(ids[:3])}{', …' * (len(ids) > 3)}; give more of the id")
-            run = self.get(ids[0]) if ids else None
-        if run is None:
-            raise NotFound(f"no run {prefix[:200]!r}; `chidorictl ls` lists the runs")
+            raise NotFound(f"no run {run_id[:200]!r}; `chidorictl ls` lists the runs")
         if run not in self._recent:
             self._recent.append(run)
         return run

@@ -16,12 +16,13 @@ from chidori_journal.values import digest
 from chidori_journal.writer import Writer
 from chidorid.clock import now_ms
 from chidorid.runs.engine import Engine
+from chidorid.runs.run import Run
 from chidorid.services.errors import Context, Refusal
 
 ROLES = ("operator", "approver", "worker", "reader")
 
 _READ = {"Runs/Get", "Runs/List", "Runs/ReadOutput", "Runs/Stats", "Runs/Export", "Runs/CheckPolicy", "History/*"}
-_READ |= {"Branch/ListBranches", "Branch/GetSource", "Admin/Status", "Admin/ListLeases"}
+_READ |= {"Runs/CompleteId", "Branch/ListBranches", "Branch/GetSource", "Admin/Status", "Admin/ListLeases"}
 # An operator may call anything, and a method that is added is theirs alone until it is listed here.
 _METHODS = {
     "reader": _READ,
@@ -47,6 +48,15 @@ class Principal:
     @property
     def is_operator(self) -> bool:
         return self.role == "operator"
+
+    def require_access(self, run: Run) -> None:
+        """Keep a worker to the runs that it could have started: those that run in their callers' own processes."""
+        state = run.state
+        if self.role == "worker" and (state.launch or state.parent or state.is_imported):
+            raise Forbidden(
+                f"the token {self.name} has the role worker, which reaches only attached and queued runs, "
+                f"and {run.id} is neither; use a reader's or an operator's token"
+            )
 
 
 class Access(grpc.aio.ServerInterceptor):

@@ -1,7 +1,6 @@
 """`Runs`: starting, inspecting and steering runs."""
 
 import asyncio
-import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
@@ -19,14 +18,15 @@ from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2_grpc import RunsServicer
 from chidorid.policy.rules import strictest
 from chidorid.providers.registry import Providers
-from chidorid.runs import commands, forks, programs, settling, terms, wire
+from chidorid.runs import commands, forks, ids, programs, settling, terms, wire
 from chidorid.runs.replays import Replay, Replays
+from chidorid.runs.run import Run
 from chidorid.runs.supervisor import Supervisor
 from chidorid.services import comparing, serving, unread_signals, views
-from chidorid.services.access import Access
+from chidorid.services.access import Access, Principal
 from chidorid.services.errors import Context, rpc, statuses
 from chidorid.services.recordings import Recordings
-from chidorid.services.starting import NAME_CHARACTERS, owner_of, require_attachable, start_of, workplace_of
+from chidorid.services.starting import NAME_CHARACTERS, owner_of, start_of, workplace_of
 
 log = structlog.get_logger(__name__)
 
@@ -49,7 +49,10 @@ class RunsService(Recordings, RunsServicer):
             return await self._start(request, context)
 
     async def _start(self, request: pb.StartRequest, context: Context) -> pb.StartResponse:
-        is_operator = self._access.caller(context).is_operator
+        caller = self._access.caller(context)
+        is_operator = caller.is_operator
+        if namesake := self._engine.get(request.id):
+            caller.require_access(namesake)  # First, since a conflict would tell whether its input was guessed.
         start = start_of(request, self._engine.store, by_operator=is_operator)
         run = commands.existing(self._engine, start)
         created = run is None
@@ -66,10 +69,9 @@ class RunsService(Recordings, RunsServicer):
         retrying = request.retry_failed and run.state.status is Status.FAILED
         if request.HasField("attach") and (retrying or not run.is_finished):
             owner = owner_of(request.attach)
-            require_attachable(run, by_operator=is_operator)
             token = commands.attach(self._supervisor, run, owner, start.source, lax=request.lax, retry_failed=retrying)
             run.state.caller_variables = start.caller_variables
-            run.state.workplace = workplace_of(request.attach) if is_operator else None
+            _note_holder(run, request.attach, caller)
             if is_operator:  # A worker must not be able to loosen what its run was started with.
                 terms.adopt(run, terms.amended(run.state.terms, request.terms))
         self._engine.environments.remember(run.state, request.env)
@@ -77,8 +79,8 @@ class RunsService(Recordings, RunsServicer):
 
     @rpc
     async def Acquire(self, request: pb.AcquireRequest, context: Context) -> pb.AcquireResponse:
-        run, is_operator = self._engine.find(request.run_id), self._access.caller(context).is_operator
-        require_attachable(run, by_operator=is_operator)
+        run, caller = self._engine.find(request.run_id), self._access.caller(context)
+        caller.require_access(run)
         if request.replay:
             await run.journal.synced()
             if run.state.status not in (Status.COMPLETED, Status.FAILED):
@@ -88,16 +90,17 @@ class RunsService(Recordings, RunsServicer):
         else:
             owner = owner_of(request.owner)
             token = commands.attach(self._supervisor, run, owner, None, lax=request.lax, retry_failed=False)
-            run.state.workplace = workplace_of(request.owner) if is_operator else None
+            _note_holder(run, request.owner, caller)
         await run.journal.synced()
         return pb.AcquireResponse(token=token)
 
     @rpc
     async def Get(self, request: pb.GetRequest, context: Context) -> pb.GetResponse:
         run = self._engine.find(request.run_id)
+        self._access.caller(context).require_access(run)
         state, store = await self._engine.visible_state(run), self._engine.store
         return pb.GetResponse(
-            run=views.run_view(self._engine, state),
+            run=views.run_view(self._engine, state, whole_details=True),
             input=store.blob(state.input),
             output=store.blob(state.output) if state.output else b"",
             warnings=views.warnings(run),
@@ -108,6 +111,12 @@ class RunsService(Recordings, RunsServicer):
             ],
             next_position=run.journal.committed_position + 1,
         )
+
+    @rpc
+    async def CompleteId(self, request: pb.CompleteIdRequest, context: Context) -> pb.CompleteIdResponse:
+        is_exact = self._engine.get(request.prefix) or self._engine.named(request.prefix)
+        run_id = request.prefix if is_exact else ids.complete(self._engine.store, request.prefix)
+        return pb.CompleteIdResponse(run_id=run_id)
 
     @rpc
     async def List(self, request: pb.ListRequest, context: Context) -> pb.ListResponse:
@@ -195,11 +204,12 @@ class RunsService(Recordings, RunsServicer):
 
     @rpc
     async def Fork(self, request: pb.ForkRequest, context: Context) -> pb.ForkResponse:
-        origin, run_id = self._engine.find(request.run_id), request.id or secrets.token_hex(6)
+        origin, run_id = self._engine.find(request.run_id), request.id
         await origin.journal.synced()
         if self._engine.get(origin.id) is not origin:
             raise NotFound(f"run {origin.id} has just been deleted")
-        commands.check_id(run_id)
+        if run_id:
+            commands.check_id(run_id)
         if self._engine.get(run_id):
             raise Conflict(f"run {run_id} exists already; choose another id")
         if request.model:
@@ -285,6 +295,12 @@ class RunsService(Recordings, RunsServicer):
                 continue
             except Damaged as error:  # One damaged run must not hide the others.
                 log.error("cannot list a run", number=number, error=str(error))
+
+
+def _note_holder(run: Run, owner: pb.Owner, caller: Principal) -> None:
+    """Only an operator's process may have its children launched from its folder, or outside the sandbox."""
+    run.state.workplace = workplace_of(owner) if caller.is_operator else None
+    run.state.must_isolate |= not caller.is_operator
 
 
 def _is_in_inbox(state: RunState) -> bool:

@@ -13,15 +13,9 @@ from chidori_journal.store import Store
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid.runs import commands, processes, terms, wire
-from chidorid.runs.run import Run
 
 NAME_CHARACTERS = 256
 _WORKSPACE_FILES = 100_000
-
-
-def require_attachable(run: Run, *, by_operator: bool) -> None:
-    if not by_operator and (run.state.launch or run.state.parent):
-        raise Forbidden(f"run {run.id} is the daemon's to launch; only an operator's token may take it over")
 
 
 def start_of(request: pb.StartRequest, store: Store, *, by_operator: bool) -> commands.Start:
@@ -48,6 +42,8 @@ def start_of(request: pb.StartRequest, store: Store, *, by_operator: bool) -> co
         source=source,
         launch=launch,
         launched=is_launched,
+        attached=request.HasField("attach"),
+        retry_failed=request.retry_failed,
         arguments=tuple(request.arguments),
         traceparent=request.traceparent[:NAME_CHARACTERS],
         served=request.queue,
