@@ -107,7 +107,8 @@ def _add_source(request: runs_pb2.StartRequest) -> Path:
     source, root = sources.of_module("__main__")
     if source:
         request.source.CopyFrom(source)
-    if source and not getattr(sys.modules["__main__"], "__package__", ""):  # The runner has no `-m`.
+    # A module of a package can be launched only if the source holds the folder of that package.
+    if source and ("/" in source.entry or not getattr(sys.modules["__main__"], "__package__", "")):
         launch = runs_pb2.Launch(source_root=str(root), working_folder=os.getcwd(), python=sys.executable)
         request.launch.CopyFrom(launch)
     return root

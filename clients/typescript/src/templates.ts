@@ -8,7 +8,15 @@ import type { Caller } from "./calls.js";
 import { InvalidCall } from "./errors.js";
 import { isFile } from "./sources.js";
 
-const LOOKS_LIKE_A_PATH = /^[^\n{]+\.(j2|jinja2?|md|txt|tmpl|html|xml|prompt)$/;
+const LONGEST_PATH = 1024;
+const INLINE = /\{[{%#]|[\n\0]|:\/\//;
+// One word with an ending or a folder; or words that have both, or an ending that templates often have.
+const PATH_SHAPES = [
+  /^\S*\.[a-z][a-z0-9]{0,9}$/i,
+  /^[\w.~-]*(\/[\w.-]+)+$/,
+  /\/.*\S\.[a-z][a-z0-9]{0,9}$/i,
+  /\S\.(j2|jinja2?|md|txt|te?mpl|tpl|html?|xml|prompt|ya?ml|json|toml|sql)$/i,
+];
 const INCLUDED = /\{%[-+]?\s*(?:include|extends|import|from)\s+["']([^"'\n\0]{1,200})["']/g;
 
 export function templateArguments(caller: Caller, sourceOrPath: string | URL): object {
@@ -19,13 +27,15 @@ export function templateArguments(caller: Caller, sourceOrPath: string | URL): o
     folders.map((folder) => join(folder, wanted)).find((path) => !path.startsWith("../") && isFile(join(pinned, path)));
   let source = sourceOrPath instanceof URL ? fileURLToPath(sourceOrPath) : sourceOrPath;
   let name: string | undefined;
-  if (sourceOrPath instanceof URL || LOOKS_LIKE_A_PATH.test(source)) {
+  const places = [pinned, root].flatMap((base) => folders.map((folder) => join(base, folder)));
+  if (sourceOrPath instanceof URL || isPath(source, places)) {
     const given = isAbsolute(source) ? relative(root, source) : source;
     if (isAbsolute(source)) folders.reverse();
     name = find(given);
     if (!name) {
       throw new InvalidCall(
-        `the template ${given} is not in the run's source; check its path, or include it in chidori.toml`,
+        `the template ${given} is not in the run's source; check its path, or include it in chidori.toml. ` +
+          "If this is the template's text, end it with a newline",
       );
     }
     source = read(join(pinned, name));
@@ -43,6 +53,12 @@ export function templateArguments(caller: Caller, sourceOrPath: string | URL): o
     }
   }
   return { source, name, includes: includes.size ? Object.fromEntries(includes) : null };
+}
+
+/** Text with no Jinja in it would render as itself, so a doubtful case is taken for a path. */
+function isPath(source: string, folders: string[]): boolean {
+  if (source.length > LONGEST_PATH || INLINE.test(source)) return false;
+  return PATH_SHAPES.some((shape) => shape.test(source)) || folders.some((folder) => isFile(join(folder, source)));
 }
 
 function read(path: string): string {

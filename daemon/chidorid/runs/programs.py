@@ -62,7 +62,10 @@ def _read(path: str, place: Launch) -> tuple[Source, str]:
         inside = [folder for folder in folders if entry.is_relative_to(folder)]
         if not inside:
             raise Invalid(f"{path} is outside the run's working folder, {place.working_folder}")
-        found = capture.capture(entry, inside[0], place.python)
+        # A child in a package needs the folder above that package.
+        needed = capture.import_root(entry, place.python) if entry.suffix == ".py" else entry.parent
+        root = next((folder for folder in inside if needed.is_relative_to(folder)), inside[0])
+        found = capture.capture(entry, root, place.python)
     except (capture.BadSource, OSError, ValueError, RuntimeError) as error:
         raise Invalid(str(error)) from None
-    return wire.source_in(found), str(inside[0])
+    return wire.source_in(found), str(root)

@@ -11,9 +11,10 @@ from chidori_proto.capture import go_imports, node_imports, python_imports, shel
 from chidori_proto.capture.errors import BadSource
 from chidori_proto.capture.key_files import is_key_file, is_key_folder
 from chidori_proto.capture.project import Project, is_secret_name
+from chidori_proto.capture.python_imports import import_root
 from chidori_proto.v1.common_pb2 import Source
 
-__all__ = ["BadSource", "capture", "is_secret_name", "root_of"]
+__all__ = ["BadSource", "capture", "import_root", "is_secret_name", "root_of"]
 
 _MAX_BYTES = 64 * 2**20
 
@@ -23,6 +24,8 @@ def root_of(entry: Path) -> Path:
     project = Project.around(entry.parent)
     folder = project.folder if project else entry.parent
     module = go_imports.module_folder(entry) if entry.suffix == ".go" else None
+    if entry.suffix == ".py":
+        module = import_root(entry)
     return module if module and folder.is_relative_to(module) else folder
 
 

@@ -18,22 +18,62 @@ Import = tuple[int, list[str]]  # how many leading dots, and the parts of the na
 
 
 def local_files(path: Path, content: bytes, entry: Path, root: Path, python: str) -> list[Path]:
-    """Python looks beside the entry first, and then in the root."""
+    """Python looks beside the entry first, then beside the package that holds the entry, and then in the root."""
+    found = _imports_of(content, python)
+    if isinstance(found, str):
+        if path == entry:
+            raise SyntaxError(f"{path}{found}")
+        return []  # It may never be imported. If it is, the run fails with Python's own error.
+    package = _outermost_package(entry)
+    folders = (entry.parent, package.parent, root) if package else (entry.parent, root)
+    files = [
+        file
+        for level, parts in found
+        for folder in (path.parents[level - 1 : level] if level else folders)
+        for file in _files_of(parts, folder)
+    ]
+    if any(level for level, _ in found):  # A relative import runs the packages that enclose the file.
+        files += [file for folder in path.parents if (file := folder / "__init__.py").is_file()]
+    return files
+
+
+def import_root(entry: Path, python: str = "") -> Path:
+    """The folder from which the entry's imports resolve: above its package, if it imports from that."""
+    package = _outermost_package(entry)
+    if package is None:
+        return entry.parent
+    try:
+        found = _imports_of(entry.read_bytes(), python)
+    except OSError:  # Capturing the file reports that.
+        return entry.parent
+    # A module beside the entry may have the package's name, and a script's import would find that one.
+    is_shadowed = any(_files_of([package.name], entry.parent))
+    for level, parts in () if isinstance(found, str) else found:
+        if level or (parts[:1] == [package.name] and not is_shadowed):
+            return package.parent
+    return entry.parent
+
+
+def _outermost_package(entry: Path) -> Path | None:
+    """A folder with no `__init__.py` may lie between a package and the entry, as `shop/agents/` often does."""
+    outermost = None
+    for folder in entry.parents:
+        if not folder.name.isidentifier():
+            break
+        if (folder / "__init__.py").is_file():
+            outermost = folder
+        elif outermost:
+            break
+    return outermost
+
+
+def _imports_of(content: bytes, python: str) -> list[Import] | str:
     found = _scan(content)
     if isinstance(found, str) and python and python != sys.executable:
         with suppress(OSError, subprocess.SubprocessError):  # It may know newer syntax.
             argv = [python, "-I", "-S", __file__]
             found = json.loads(subprocess.run(argv, input=content, capture_output=True, timeout=10, check=True).stdout)
-    if isinstance(found, str):
-        if path == entry:
-            raise SyntaxError(f"{path}{found}")
-        return []  # It may never be imported. If it is, the run fails with Python's own error.
-    return [
-        file
-        for level, parts in found
-        for folder in (path.parents[level - 1 : level] if level else (entry.parent, root))
-        for file in _files_of(parts, folder)
-    ]
+    return found
 
 
 def _scan(content: bytes) -> list[Import] | str:

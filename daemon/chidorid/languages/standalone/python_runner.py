@@ -11,11 +11,12 @@ import errno
 import io
 import linecache
 import os
+import re
 import sys
 import time
 from collections.abc import Iterable, Iterator
 from importlib import import_module
-from importlib.machinery import FileFinder, SourceFileLoader
+from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
 from importlib.util import decode_source, find_spec
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -23,6 +24,8 @@ from typing import Any, NoReturn
 
 _PINNED = Path(os.environ["CHIDORI_PINNED_ROOT"])
 _ORIGINAL = Path(os.environ["CHIDORI_SOURCE_ROOT"])
+
+_RELATIVE_IMPORT = re.compile(rb"^[ \t]*from[ \t]+\.[\w.]*[ \t]+import\b", re.MULTILINE)
 
 
 class _Loader(SourceFileLoader):
@@ -114,19 +117,42 @@ def _report(failure: Exception) -> None:
     import_module("chidori_client").run(fail)
 
 
+def _import_root(entry: Path) -> Path:
+    """The folder above the outermost package that holds the entry, or else the source's root."""
+    folders = (folder for folder in entry.parents if folder.parent.is_relative_to(_PINNED))
+    packages = [folder for folder in folders if (folder / "__init__.py").is_file()]
+    return packages[-1].parent if packages else _PINNED
+
+
+def _enter_package(module: ModuleType, loader: _Loader) -> None:
+    """Set the import path, and make an entry that has relative imports a member of its package, as `-m` does."""
+    entry = Path(loader.path)
+    root = _import_root(entry)
+    package = ".".join(entry.parent.relative_to(root).parts)
+    is_member = bool(package and _RELATIVE_IMPORT.search(entry.read_bytes()))
+    # Beside a script comes first. In a package that folder comes last, so that `shop/json.py` hides nothing.
+    folders = [root, _PINNED] if is_member else [entry.parent, root, _PINNED]
+    on_disk = [_ORIGINAL / folder.relative_to(_PINNED) for folder in folders]
+    sys.path[:1] = map(str, dict.fromkeys(folders + on_disk))  # The pinned copy of anything goes before the disk's.
+    if is_member:
+        sys.path += [str(entry.parent), str(loader.original.parent)]
+        module.__package__, module.__spec__ = package, ModuleSpec(f"{package}.{entry.stem}", loader)
+
+
 def _run(path: str) -> None:
     loader, module = _Loader("__main__", path), ModuleType("__main__")
     _pin_data_files()
     vars(asyncio.tasks)["set"] = _SetInGivenOrder
     sys.stdout, sys.stderr = _patient(sys.stdout), _patient(sys.stderr)
     sys.path_hooks.insert(0, _finder)
-    # Beside the entry first, as for any script; and the pinned copy of anything before what is on disk.
-    sys.path[:1] = map(str, dict.fromkeys([Path(path).parent, _PINNED, loader.original.parent, _ORIGINAL]))
+    _enter_package(module, loader)
     sys.argv[:2] = [str(loader.original)]
     sys.modules["chidori_runner"], sys.modules["__main__"] = sys.modules["__main__"], module
     try:
         loader.exec_module(module)
     except Exception as error:
+        if isinstance(error, ImportError) and "attempted relative import" in str(error):
+            error.msg += "; put an __init__.py in each folder of the agent's package, or a chidori.toml above them"
         _report(error)
     is_agent = getattr(vars(module).get("run"), "__module__", "") == "chidori_client.entry" and "main" in vars(module)
     if is_agent and "CHIDORI_RUN_TOKEN" in os.environ and not os.fstat(1).st_size:
