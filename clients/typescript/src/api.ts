@@ -15,6 +15,7 @@ import {
 import { ChidoriError, InvalidCall } from "./errors.js";
 import { fetch } from "./fetch.js";
 import { type HttpOptions, type HttpResponse, httpMessage, request } from "./http.js";
+import { withoutMutation } from "./mutations.js";
 import {
   converse,
   type Messages,
@@ -119,7 +120,8 @@ export const chidori = {
       if (typeof fn !== "function") {
         throw new InvalidCall(`"${name}" needs a function, not its result: write step(name, fn, ...args)`);
       }
-      return caller.run(caller.message("step", { name, args }, key), name, () => fn(...args));
+      const work = () => withoutMutation(name, args, () => fn(...args));
+      return caller.run(caller.message("step", { name, args }, key), name, work);
     });
   },
 

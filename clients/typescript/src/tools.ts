@@ -4,6 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { type Caller, calling, refuseUnknown } from "./calls.js";
 import { InvalidCall } from "./errors.js";
+import { withoutMutation } from "./mutations.js";
 import { type Checked, type JsonSchema, Schema } from "./schemas.js";
 import { encode, isRecord, type Recorded } from "./values.js";
 
@@ -60,7 +61,7 @@ export function defineTool(
     check: (args) => schema.check(args),
     use: (caller, args, checked) => {
       const message = { ...caller.message("tool", { name, args }), idempotent, defaults: defaultsOf(args, checked) };
-      return caller.run(message, name, () => run(checked as never));
+      return caller.run(message, name, () => withoutMutation(name, [args], () => run(checked as never)));
     },
   };
   const tool = (args: unknown = {}) =>

@@ -87,6 +87,10 @@ function write(value: unknown, levels: number, exact: boolean): string {
   }
   if (!levels) throw new Refusal("nests too deeply (limits.nesting), or contains itself");
   if (Array.isArray(value)) {
+    const last = exact ? Object.keys(value).at(-1) : undefined; // Indexes come first.
+    if (last !== undefined && !/^\d+$/.test(last)) {
+      throw new Refusal(`is an array with the property ${last}, which would be lost; use [...array], or an object`);
+    }
     return `[${Array.from(value, (item, index) => writeMember(index, item, levels, exact)).join()}]`;
   }
   if (isRecord(value)) {

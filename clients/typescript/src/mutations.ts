@@ -1,0 +1,38 @@
+/** Noticing that a step or tool changed its arguments. Replay skips the function, so it would lose the change. */
+
+import { InvalidValue } from "./errors.js";
+import { encode } from "./values.js";
+
+/** Runs `work`, and throws in place of its outcome if it has changed one of `args`. */
+export async function withoutMutation(name: string, args: readonly unknown[], work: () => unknown): Promise<unknown> {
+  const before = args.map(contentsOf);
+  let cause: unknown;
+  const requireUnchanged = () => {
+    const index = args.findIndex((each, at) => !contentsOf(each).equals(before[at] as Buffer));
+    if (index < 0) return;
+    throw new InvalidValue(
+      `${name} changed its argument ${index + 1}, and replay would lose the change; have it change a copy and ` +
+        "return that, and make the change outside. If other code changed it meanwhile, pass a copy",
+      cause === undefined ? undefined : { cause },
+    );
+  };
+  try {
+    return await work();
+  } catch (error) {
+    cause = error;
+    throw error;
+  } finally {
+    requireUnchanged();
+  }
+}
+
+const NOTHING = Buffer.alloc(0);
+
+/** Every argument could be encoded when the call was made, so one that no longer can has changed. */
+function contentsOf(value: unknown): Buffer {
+  try {
+    return typeof value === "object" ? encode(value, "") : NOTHING;
+  } catch {
+    return NOTHING;
+  }
+}
