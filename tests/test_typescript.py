@@ -426,3 +426,20 @@ def test_the_packed_types_are_strict(user):
     tools = SDK / "node_modules"
     name = agent(user, "typed.ts", body)
     user.finish(node(user, tools / "typescript/bin/tsc", *flags, "--typeRoots", tools / "@types", name))
+
+
+@needs_node
+def test_an_approval_shows_what_a_validator_adds_and_a_worker_refuses_the_policy_variable(user):
+    paying = """
+        import { z } from "zod";
+        const parameters = z.object({ cents: z.number(), to: z.string().trim(), currency: z.string().default("BTC") });
+        const pay = defineTool({ name: "pay", parameters, run: () => null });
+        run(() => pay({ cents: 5, to: " ada" }));
+    """
+    (wait,) = user.json("run", agent(user, "defaults.mjs", paying), "--supervised", code=4)["waits"]
+    assert json.loads(wait["details"])["defaults"] == {"to": "ada", "currency": "BTC"}
+
+    serving = agent(user, "strict.mjs", "await new Client().serve({ any: () => null });")
+    node = shutil.which("node", path=user.env["PATH"])
+    stopped = user.finish(user.spawn(node, serving, env={"CHIDORI_POLICY": "untrusted"}), 1)
+    assert "cannot apply CHIDORI_POLICY" in stopped.stderr
