@@ -240,7 +240,7 @@ def test_a_network_file_system_is_refused(tmp_path, monkeypatch):
             filesystems.require_local(tmp_path / name)
 
 
-@pytest.mark.needs("bwrap")
+@pytest.mark.needs("unshare")
 def test_start_delete_and_prune_work_on_a_full_disk_and_make_room_for_a_waiting_result(box):
     disk = SmallDisk(box.home, megabytes=16)
     box.home = disk.path

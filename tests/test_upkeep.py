@@ -134,7 +134,7 @@ def disk(box):
     disk.close()
 
 
-@pytest.mark.needs("bwrap")
+@pytest.mark.needs("unshare")
 def test_on_a_full_disk_nothing_starts_reads_go_on_and_runs_carry_on_once_there_is_room(box, disk):
     box.agent("""
         @chidori.tool
@@ -164,7 +164,7 @@ def test_on_a_full_disk_nothing_starts_reads_go_on_and_runs_carry_on_once_there_
     assert "is as it was" in box.ctl("compact", code=1).stderr and ids(box) == ["r"]
 
 
-@pytest.mark.needs("bwrap")
+@pytest.mark.needs("unshare")
 def test_a_tool_that_prints_on_a_full_disk_waits_rather_than_fails(box, disk):
     box.agent("""
         @chidori.tool
@@ -187,7 +187,7 @@ def test_a_tool_that_prints_on_a_full_disk_waits_rather_than_fails(box, disk):
     assert f"{'x' * 100_000} charged" in box.ctl("logs", "r").stdout
 
 
-@pytest.mark.needs("bwrap")
+@pytest.mark.needs("unshare")
 def test_an_agent_that_cannot_start_on_a_full_disk_starts_once_there_is_room(box, disk):
     box.agent('async def main(): return await chidori.step("hold", gate, "hold")')
     box.start()

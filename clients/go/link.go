@@ -16,7 +16,7 @@ const (
 	retryDelay  = 50 * time.Millisecond
 	giveUpAfter = time.Minute
 	goodbyeTime = 2 * time.Second
-	frameBytes  = 1 << 20 // A frame is closed once it is this full, so only one large value goes over.
+	frameBytes  = 1 << 20 // A frame is closed once it is this full, and a larger message has a frame of its own.
 )
 
 // stayConnected carries a session on a stream of its own, opened again whenever it breaks.
@@ -87,17 +87,29 @@ func (s *session) write(ctx context.Context, stream pb.HostCall_SessionClient) {
 		messages := s.outbox
 		s.outbox = nil
 		s.mu.Unlock()
-		for len(messages) > 0 {
-			count := 0
-			for size := 0; count < len(messages) && size < frameBytes; count++ {
-				size += proto.Size(messages[count])
-			}
-			if stream.Send(&pb.SessionRequest{Messages: messages[:count]}) != nil {
+		for _, frame := range framesOf(messages) {
+			if stream.Send(frame) != nil {
 				return // The reader notices a broken stream.
 			}
-			messages = messages[count:]
 		}
 	}
+}
+
+// framesOf batches messages. The frame before a large one announces it, so that the daemon can make the sender wait.
+func framesOf(messages []*pb.AgentMessage) (frames []*pb.SessionRequest) {
+	frame, size := &pb.SessionRequest{}, 0
+	for i, message := range messages {
+		messageBytes := proto.Size(message)
+		if messageBytes > frameBytes {
+			frame.NextFrameBytes = uint64(messageBytes)
+			frames, frame = append(frames, frame), &pb.SessionRequest{}
+		}
+		frame.Messages, size = append(frame.Messages, message), size+messageBytes
+		if size >= frameBytes || i == len(messages)-1 {
+			frames, frame, size = append(frames, frame), &pb.SessionRequest{}, 0
+		}
+	}
+	return frames
 }
 
 func (c *Client) beat(ctx context.Context, s *session, ttl time.Duration) {

@@ -49,11 +49,13 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
     from chidorid.config import Config, load_config
     from chidorid.logs import configure_logs
     from chidorid.server import serve
+    from chidorid.services.admission import return_large_buffers_to_the_system
 
     if config_path is None and (home.path / "config.toml").exists():
         config_path = home.path / "config.toml"
     config = load_config(config_path) if config_path else Config()
     configure_logs()
+    return_large_buffers_to_the_system()
     restarts = uvloop.run(serve(home, config, scratch=scratch))
     if scratch:
         shutil.rmtree(home.path)

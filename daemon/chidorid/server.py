@@ -168,6 +168,8 @@ class Daemon:
         supervisor, providers, config = self._supervisor, self._providers, self._engine.config
         access = Access(self._engine, self._home.operator_token(), self._writer)
         options = [("grpc.max_receive_message_length", _largest_message_bytes(config)), ("grpc.so_reuseport", 0)]
+        # A window that grew by itself would let in the large frames that are meant to wait.
+        options += [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 2**20)]
         server = grpc.aio.server(interceptors=[access], options=options)
         host_call = HostCallService(supervisor, self._replays)
         host = Host(self._home, self._address, self._writer, providers, self._mirror, self._pruner, self.reload)

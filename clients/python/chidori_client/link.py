@@ -17,7 +17,7 @@ from chidori_client.sites import Sites
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.host_call_pb2_grpc import HostCallStub
 
-_FRAME_BYTES = 2**20  # A frame is closed once it is this full, so only one large value goes over.
+_FRAME_BYTES = 2**20  # A frame is closed once it is this full, and a larger message has a frame of its own.
 _FRAME_MESSAGES = 64  # So that the daemon works on some runs' calls while this process makes the others'.
 _RETRY_S = 0.05
 _GIVE_UP_S = 60
@@ -38,6 +38,19 @@ class _Line:
 
     def lease_is_fresh(self) -> bool:
         return self.link.heartbeats.is_fresh(self.session.token)
+
+
+def _take_frames(outbox: deque[pb.AgentMessage]) -> list[pb.SessionRequest]:
+    """The next frame. If a large message follows, that frame announces it, and the message's own comes second."""
+    messages, size = list[pb.AgentMessage](), 0
+    while outbox and size < _FRAME_BYTES and len(messages) < _FRAME_MESSAGES:
+        message = outbox.popleft()
+        if (message_bytes := message.ByteSize()) > _FRAME_BYTES:
+            announcing = pb.SessionRequest(messages=messages, next_frame_bytes=message_bytes)
+            return [announcing, pb.SessionRequest(messages=[message])]
+        messages.append(message)
+        size += message_bytes
+    return [pb.SessionRequest(messages=messages)]
 
 
 class Link:
@@ -140,11 +153,9 @@ class Link:
                         return
                     self._has_mail.clear()
                     await self._has_mail.wait()
-                messages, size = list[pb.AgentMessage](), 0
-                while outbox and size < _FRAME_BYTES and len(messages) < _FRAME_MESSAGES:
-                    messages.append(outbox.popleft())
-                    size += messages[-1].ByteSize() if outbox else 0  # It costs as much as encoding the message.
-                await stream.write(pb.SessionRequest(messages=messages))
+                for frame in _take_frames(outbox):
+                    await stream.write(frame)
+                del frame  # It may be large.
 
     def _receive(self, message: pb.DaemonMessage) -> None:
         line = self._lines.get(message.handle)

@@ -11,7 +11,7 @@ import { outsideRuns } from "./scope.js";
 import { Session } from "./session.js";
 import type { Sites } from "./sites.js";
 
-const FRAME_BYTES = 2 ** 20; // A frame is closed once it is this full, so only one large value goes over.
+const FRAME_BYTES = 2 ** 20; // A frame is closed once it is this full, and a larger message has a frame of its own.
 const RETRY_MS = 50;
 const GIVE_UP_S = 60;
 const GOODBYE_MS = 2000;
@@ -81,8 +81,14 @@ export class Link {
     let messages: { handle: bigint; body: Outgoing }[] = [];
     let size = 0;
     for (const [index, body] of bodies.entries()) {
+      const bytes = sizeOf(body);
+      if (bytes > FRAME_BYTES) {
+        // The daemon reads a frame that is announced only once it has the memory for it.
+        this.#stream?.write({ messages, nextFrameBytes: BigInt(bytes) });
+        messages = [];
+      }
       messages.push({ handle, body });
-      size += sizeOf(body);
+      size += bytes;
       if (size < FRAME_BYTES && index < bodies.length - 1) continue;
       this.#stream?.write({ messages });
       [messages, size] = [[], 0];
@@ -151,7 +157,8 @@ function briefly(waiting: Promise<unknown> | undefined): Promise<unknown> {
 
 /** Roughly. */
 function sizeOf(body: Outgoing): number {
-  if (body.case === "call") return body.value.sources ? FRAME_BYTES : 100 + (body.value.args?.length ?? 0);
+  if (body.case === "call") return Math.max(body.value.sources ? FRAME_BYTES : 0, 100 + (body.value.args?.length ?? 0));
   if (body.case === "completion") return body.value.failure ? FRAME_BYTES : 20 + (body.value.result?.length ?? 0);
+  if (body.case === "finish") return 20 + (body.value.output?.length ?? 0);
   return 20;
 }

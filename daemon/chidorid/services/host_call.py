@@ -6,20 +6,38 @@ from collections.abc import AsyncIterator, Container
 import grpc
 
 from chidori_journal.errors import Unauthenticated, WrongState
+from chidori_journal.store import Write
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.host_call_pb2_grpc import HostCallServicer
 from chidorid.runs.replays import Replays
 from chidorid.runs.sessions import Sessions
+from chidorid.runs.staging import LARGE_ABOVE_BYTES
 from chidorid.runs.supervisor import Supervisor
+from chidorid.services.admission import Admission, Grant
 from chidorid.services.errors import Context, Refusal, rpc
 from chidorid.services.stream import Stream
 from chidorid.services.unary import Unary
+
+_MEDIUM_IN_FLIGHT_BYTES = 16 * 2**20
+_HUGE_IN_FLIGHT_BYTES = 48 * 2**20
+_STALL_S = 10  # A sender that stops halfway through a frame holds up the others for no longer than this.
+
+
+async def _receive(context: Context, stream: Stream) -> int | None:
+    """Take the next frame. Returns the size that it announces for the one after, or None at the stream's end."""
+    frame = await context.read()
+    if frame is grpc.aio.EOF:
+        return None
+    stream.receive(frame)
+    return int(frame.next_frame_bytes)
 
 
 class HostCallService(HostCallServicer):
     def __init__(self, supervisor: Supervisor, replays: Replays) -> None:
         self._supervisor = supervisor
         self.open_session = Sessions(supervisor, replays).open
+        # Two queues, so that a long conversation does not wait behind huge results.
+        self._medium_frames, self._huge_frames = Admission(_MEDIUM_IN_FLIGHT_BYTES), Admission(_HUGE_IN_FLIGHT_BYTES)
         self._unary: dict[str, Unary] = {}
 
     async def Session(self, request_iterator: AsyncIterator[pb.SessionRequest], context: Context) -> None:  # type: ignore[override]
@@ -34,9 +52,15 @@ class HostCallService(HostCallServicer):
             await Refusal.of(Unauthenticated("a session starts by opening a run with its token")).abort(context)
         writing = asyncio.create_task(write())
         try:
+            announced: int | None = first.next_frame_bytes
             stream.receive(first)
-            while (frame := await context.read()) is not grpc.aio.EOF:
-                stream.receive(frame)
+            del first
+            while announced is not None:
+                # Only a stream that has shown a run's token can make others wait.
+                if announced and stream.has_sessions:
+                    announced = await self._receive_large(context, stream, announced)
+                else:
+                    announced = await _receive(context, stream)
             await stream.worked_off()
             stream.close()
             await asyncio.wait([writing])  # gRPC cannot send the status while a write is under way.
@@ -44,6 +68,28 @@ class HostCallService(HostCallServicer):
             stream.close()
             writing.cancel()
             await asyncio.gather(writing, return_exceptions=True)
+
+    async def _receive_large(self, context: Context, stream: Stream, size: int) -> int | None:
+        """As `_receive`, once there is memory for the frame. That is held until the frame's values are on disk."""
+        grant = (self._huge_frames if size > LARGE_ABOVE_BYTES else self._medium_frames).request(size)
+        try:
+            await grant.is_given.wait()
+            stall = asyncio.get_running_loop().call_later(_STALL_S, grant.release)
+            try:
+                announced = await _receive(context, stream)
+            finally:
+                stall.cancel()
+        except BaseException:
+            grant.release()
+            raise
+        self._supervisor.engine.spawn(self._release_when_stored(stream, grant))
+        return announced
+
+    async def _release_when_stored(self, stream: Stream, grant: Grant) -> None:
+        committer = self._supervisor.engine.committer
+        await stream.worked_off()
+        committer.flush()
+        committer.submit(Write(0, 0, 0), grant.release)
 
     @rpc
     async def Open(self, request: pb.OpenRequest, context: Context) -> pb.OpenResponse:

@@ -44,6 +44,10 @@ class Stream:
         self._backlogs: dict[int, deque[tuple[str | None, Any, bool]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
+    @property
+    def has_sessions(self) -> bool:
+        return bool(self._sessions)
+
     def receive(self, frame: pb.SessionRequest) -> None:
         messages = deque(frame.messages)
         while messages:

@@ -1,0 +1,49 @@
+"""The bytes in flight are bounded, and senders wait."""
+
+import asyncio
+import re
+from pathlib import Path
+
+from chidori_client import Client, chidori
+from chidorid.services.admission import Admission
+
+
+def test_frames_are_admitted_in_order_as_they_fit():
+    admission = Admission(100)
+    first, gone, oversized, small = grants = [admission.request(size) for size in (60, 60, 500, 1)]
+
+    def given():
+        return [grant.is_given.is_set() for grant in grants]
+
+    assert given() == [True, False, False, False]
+    gone.release()
+    first.release()
+    first.release()
+    assert given() == [True, False, True, False]
+    oversized.release()
+    assert small.is_given.is_set()
+
+
+def test_many_large_results_at_once_are_not_all_in_the_daemons_memory(box):
+    box.ctl("daemon", "start")
+    count, size = 10, 30_000_000
+
+    async def all_at_once():
+        together = asyncio.Barrier(count)
+
+        async def main(number):
+            async def body():
+                await together.wait()
+                return str(number) * size
+
+            return len(await chidori.step("large", body))
+
+        async def run(number):
+            async with Client(box.daemon.address, box.token) as client:
+                return await client.run(main, number)
+
+        return await asyncio.gather(*map(run, range(count)))
+
+    assert asyncio.run(all_at_once()) == [size] * count
+    peak_kb = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{box.daemon.pid}/status").read_text())[1])
+    assert peak_kb * 1024 < count * size
