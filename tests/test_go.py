@@ -199,3 +199,8 @@ def test_an_attached_run_starts_the_daemon_and_outlives_it(program, box):
 @needs_go
 def test_a_client_leaves_resumes_and_replays_a_run(program, module):
     assert module.finish(module.spawn(program, "library")).stdout == "context canceled 42 42 1 true true\n"
+
+
+@needs_go
+def test_a_result_that_needs_a_frame_of_its_own_arrives(module):
+    assert run(module, "large")["output"] == 2_000_000

@@ -22,6 +22,7 @@ var errSoldOut = errors.New("sold out")
 
 var agents = map[string]func(context.Context, input) (any, error){
 	"errors": failing, "race": race, "ask": ask, "model": model, "web": web, "hold": hold, "panic": panicking,
+	"large": large,
 }
 
 func main() {
@@ -45,6 +46,11 @@ func failing(ctx context.Context, _ input) (any, error) {
 		errors.Is(late, chidori.ErrTimeout), errors.Is(late, context.DeadlineExceeded),
 		errors.Is(chidori.Sleep(context.Background(), 1), chidori.ErrInvalidCall),
 	}, nil
+}
+
+func large(ctx context.Context, _ input) (any, error) {
+	text, err := chidori.Step(ctx, "large", func(context.Context) (string, error) { return strings.Repeat("x", 2e6), nil })
+	return len(text), err
 }
 
 func panicking(ctx context.Context, _ input) (any, error) {
