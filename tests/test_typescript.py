@@ -443,3 +443,9 @@ def test_an_approval_shows_what_a_validator_adds_and_a_worker_refuses_the_policy
     node = shutil.which("node", path=user.env["PATH"])
     stopped = user.finish(user.spawn(node, serving, env={"CHIDORI_POLICY": "untrusted"}), 1)
     assert "cannot apply CHIDORI_POLICY" in stopped.stderr
+
+
+@needs_node
+def test_a_result_that_needs_a_frame_of_its_own_arrives(user):
+    body = 'run(async () => (await chidori.step("large", () => "x".repeat(2e6))).length);'
+    assert output(user, "run", agent(user, "large.mjs", body)) == 2_000_000

@@ -80,7 +80,7 @@ class Pruner:
     async def _choose(self, run_id: str, before_ms: int) -> tuple[list[list[Member]], dict[str, str]]:
         # A run may be started, forked or retried during the scan. Then it is either saved or still in memory.
         in_memory = self._engine.loaded()
-        self._store.saved = saved = set()
+        self._store.saved = saved = set[int]()
         try:
             numbers = await asyncio.to_thread(self._store.run_numbers, before=2**62, limit=None)
             known = {member.id: member for member in await asyncio.to_thread(list, self._members(numbers, run_id))}

@@ -59,10 +59,10 @@ def delete(store: Store, txn: Transaction, members: Collection[Member]) -> None:
     tables["meta"].put(txn, DELETED, b"")
     tables["meta"].put(txn, garbage.DUE, b"")
     ids = {member.id.encode() for member in members}
-    for name in list(tables["names"].keys(txn, b"")):
+    for actor in list(tables["names"].keys(txn, b"")):
         with suppress(Damaged):
-            if tables["names"].get(txn, name) in ids:
-                tables["names"].delete(txn, name)
+            if tables["names"].get(txn, actor) in ids:
+                tables["names"].delete(txn, actor)
     for member in members:
         tables["numbers"].delete(txn, member.id.encode())
         for name in ("runs", "unfinished", "epochs", "bases", "entries", "children", "memory", "spans"):
