@@ -1,6 +1,7 @@
 package chidori
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -16,7 +17,11 @@ var defaultLimits = &pb.Limits{ValueBytes: 1 << 30, Nesting: 250} // where the d
 type object = map[string]any
 
 func encode(value any, name string, limits *pb.Limits) ([]byte, error) {
-	data, err := values.Encode(value, name, int(limits.Nesting))
+	return encodeBy(values.Encode, value, name, limits)
+}
+
+func encodeBy(encoder func(any, string, int) ([]byte, error), value any, name string, limits *pb.Limits) ([]byte, error) {
+	data, err := encoder(value, name, int(limits.Nesting))
 	if err != nil {
 		return nil, newError(ErrInvalidValue, "%v", err)
 	}
@@ -101,17 +106,23 @@ func Step[T any](ctx context.Context, name string, fn func(context.Context) (T, 
 	return perform[T](ctx, name, "step", struct {
 		Name string `json:"name"`
 		Args []any  `json:"args"`
-	}{name, args}, withBody(name, fn))
+	}{name, args}, withBody(name, fn, args...))
 }
 
-func withBody[T any](name string, fn func(context.Context) (T, error)) func(*call) {
+// withBody has fn give the call's result. It must leave args as they are, since replay would lose a change.
+func withBody[T any](name string, fn func(context.Context) (T, error), args ...any) func(*call) {
 	return func(c *call) {
 		c.body = func(ctx context.Context) ([]byte, error) {
+			limits := c.scope.session.info.Limits
+			before, _ := encode(args, name, limits)
 			result, err := fn(ctx)
+			if after, _ := encode(args, name, limits); !bytes.Equal(before, after) {
+				return nil, newError(ErrInvalidValue, "%s changed its arguments, and replay would lose the change; have it change a copy and return that, and make the change outside. If other code changed them meanwhile, pass a copy", name)
+			}
 			if err != nil {
 				return nil, err
 			}
-			return encode(result, name+": result", c.scope.session.info.Limits)
+			return encodeBy(values.EncodeResult, &result, name+": result", limits)
 		}
 	}
 }

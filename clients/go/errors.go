@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	pb "chidori.invalid/chidori/chidoriv1"
+	"chidori.invalid/chidori/internal/causes"
 	"chidori.invalid/chidori/internal/values"
 )
 
@@ -69,7 +70,8 @@ var (
 
 // Error is an error as the journal keeps it. Live code gets one too, never the error that a step or tool
 // returned, so that live and replay cannot differ. [errors.Is] still matches the sentinels that the original
-// wrapped, by their type and text. A step or tool may return an *Error to choose its Type and Data.
+// wrapped, by their type and text, and [errors.As] fills in the original's types.
+// A step or tool may return an *Error to choose its Type and Data.
 type Error struct {
 	Type    string // the original's type in its own language, or one of the daemon's, such as "chidori.Denied"
 	Message string
@@ -78,6 +80,7 @@ type Error struct {
 
 	traceback, site string
 	sentinels       []string
+	node            *causes.Node // the original, if Go recorded it
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -103,7 +106,7 @@ func closedError(closed *pb.Closed) *Error {
 }
 
 const (
-	sentinelsKey = "go_errors"
+	maxDataBytes = 1_000_000 // The daemon drops data that is over 1 MiB.
 	maxTextBytes = 1 << 18
 	maxSentinels = 32
 )
@@ -119,13 +122,8 @@ func walk(err error, visit func(error)) {
 		return
 	}
 	visit(err)
-	switch wrapper := err.(type) {
-	case interface{ Unwrap() error }:
-		walk(wrapper.Unwrap(), visit)
-	case interface{ Unwrap() []error }:
-		for _, each := range wrapper.Unwrap() {
-			walk(each, visit)
-		}
+	for _, each := range causes.Unwrap(err) {
+		walk(each, visit)
 	}
 }
 
@@ -134,19 +132,16 @@ func toFailure(err error) *pb.Failure {
 	if !ok {
 		recorded = &Error{Type: typeName(err), Message: err.Error(), sentinels: sentinelsOf(err)}
 	}
-	data := recorded.Data
-	if data == nil && len(recorded.sentinels) > 0 {
-		data = map[string]any{sentinelsKey: recorded.sentinels}
-	}
 	failure := &pb.Failure{
 		Type:      validText(recorded.Type),
 		Message:   validText(recorded.Message),
 		Traceback: validText(recorded.traceback),
 		Site:      validText(recorded.site),
 	}
-	// Data that cannot be kept is no reason to lose the error.
-	if encoded, _ := values.Encode(data, "", 50); data != nil && len(encoded) <= maxTextBytes {
-		failure.Data = encoded
+	if recorded.Data == nil && len(recorded.sentinels) > 0 {
+		failure.Data = encodeOwnData(err, recorded.sentinels)
+	} else if data, _ := values.Encode(recorded.Data, "", 50); recorded.Data != nil && len(data) <= maxTextBytes {
+		failure.Data = data // Data that cannot be kept is no reason to lose the error.
 	}
 	return failure
 }
@@ -155,7 +150,11 @@ func typeName(err error) string {
 	if of, ok := err.(kind); ok {
 		return string(of)
 	}
-	name := strings.TrimPrefix(fmt.Sprintf("%T", err), "*")
+	return shortTypeName(fmt.Sprintf("%T", err))
+}
+
+func shortTypeName(printed string) string {
+	name := strings.TrimPrefix(printed, "*")
 	if strings.HasPrefix(name, "errors.") || strings.HasPrefix(name, "fmt.") {
 		return "error"
 	}
@@ -180,9 +179,9 @@ func sentinelsOf(err error) (found []string) {
 
 func fromFailure(failure *pb.Failure, seq uint64) *Error {
 	err := &Error{Type: failure.Type, Message: failure.Message, Seq: seq, traceback: failure.Traceback, site: failure.Site}
-	var own map[string][]string
-	if json.Unmarshal(failure.Data, &own) == nil && own[sentinelsKey] != nil {
-		err.sentinels = own[sentinelsKey]
+	var own ownData
+	if json.Unmarshal(failure.Data, &own) == nil && own.Sentinels != nil {
+		err.sentinels, err.node = own.Sentinels, own.Tree
 	} else {
 		_ = values.Decode(failure.Data, &err.Data, "") // It is optional.
 	}

@@ -36,7 +36,7 @@ func (t Tool[A, R]) record(ctx context.Context, recorded any, args A) (json.RawM
 	if t.Func == nil {
 		return nil, newError(ErrInvalidCall, "the tool %q has no Func", t.Name)
 	}
-	body := withBody(t.Name, func(ctx context.Context) (R, error) { return t.Func(ctx, args) })
+	body := withBody(t.Name, func(ctx context.Context) (R, error) { return t.Func(ctx, args) }, recorded)
 	return perform[json.RawMessage](ctx, t.Name, "tool", struct {
 		Name string `json:"name"`
 		Args any    `json:"args"`

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Decode fills what target points to. In an interface, a number becomes an int64, a uint64 (past that) or a
@@ -24,6 +25,8 @@ func Decode(data []byte, target any, name string) error {
 
 func decode(data []byte, v reflect.Value) *refusal {
 	switch own := v.Addr().Interface().(type) {
+	case *time.Time:
+		return decodeTime(data, own, v)
 	case json.Unmarshaler, encoding.TextUnmarshaler:
 		return unmarshal(data, own, v)
 	case *any:

@@ -11,11 +11,15 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Encode refuses what could not come back the same. Its error has the path, starting from name.
 func Encode(value any, name string, nesting int) ([]byte, error) {
-	e := &encoder{}
+	return encodeWith(&encoder{}, value, name, nesting)
+}
+
+func encodeWith(e *encoder, value any, name string, nesting int) ([]byte, error) {
 	e.leaves = json.NewEncoder(&e.out)
 	e.leaves.SetEscapeHTML(false)
 	if err := e.value(reflect.ValueOf(value), nesting).named(name); err != nil {
@@ -27,6 +31,9 @@ func Encode(value any, name string, nesting int) ([]byte, error) {
 type encoder struct {
 	out    bytes.Buffer
 	leaves *json.Encoder
+
+	isResult bool // See EncodeResult.
+	inAny    bool // What an interface holds comes back as JSON's types, so a time there is only text.
 }
 
 type member struct {
@@ -41,6 +48,10 @@ func (e *encoder) value(v reflect.Value, levels int) *refusal {
 		if hops > 100 {
 			return refuse(tooDeep)
 		}
+		if v.Kind() == reflect.Interface && !e.inAny {
+			e.inAny = true
+			defer func() { e.inAny = false }()
+		}
 		v = v.Elem()
 	}
 	if !v.IsValid() {
@@ -52,6 +63,11 @@ func (e *encoder) value(v reflect.Value, levels int) *refusal {
 		switch own := pointer.Interface().(type) {
 		case *json.RawMessage:
 			return e.leaf(own)
+		case *time.Time:
+			if e.isResult && !e.inAny && zonedText(*own) != "" {
+				return e.leaf(zonedText(*own))
+			}
+			return e.marshaled(own, levels)
 		case *json.Number:
 			if _, problem := number(*own); problem != nil {
 				return problem
@@ -157,6 +173,11 @@ func (e *encoder) structure(v reflect.Value, levels int) *refusal {
 	fields := fieldsOf(v.Type())
 	if len(fields) == 0 && !v.IsZero() {
 		return refuse("is a %s, which has no exported field to record", v.Type())
+	}
+	if e.isResult {
+		if name := lostField(v); name != "" {
+			return refuse("has the unexported field %s, which would be lost; export it, or tag it `json:\"-\"`", name)
+		}
 	}
 	var members []member
 	for _, f := range fields {

@@ -62,3 +62,20 @@ func TestNothingIsRoundedToFit(t *testing.T) {
 		}
 	}
 }
+
+func TestAResultKeepsItsTimeZoneAndLosesNoField(t *testing.T) {
+	berlin, _ := time.LoadLocation("Europe/Berlin")
+	at := time.Date(2026, 3, 28, 9, 0, 0, 0, berlin)
+	data, _ := EncodeResult(record{At: at, Loose: at}, "v", 10)
+	var back record
+	if err := Decode(data, &back, "v"); err != nil || !back.At.AddDate(0, 0, 1).Equal(at.AddDate(0, 0, 1)) {
+		t.Errorf("got %v, %v", back.At, err)
+	}
+	if argument, _ := Encode(at, "v", 10); string(argument) != `"2026-03-28T09:00:00+01:00"` || back.Loose != at.Format(time.RFC3339) {
+		t.Errorf("got %s and %v", argument, back.Loose)
+	}
+	type cart struct{ Total, discount int }
+	if _, err := EncodeResult([]cart{{1, 0}, {1, 2}}, "v", 10); err == nil || !strings.HasPrefix(err.Error(), "v[1] has the unexported field discount") {
+		t.Errorf("got %v", err)
+	}
+}
