@@ -28,7 +28,7 @@ class Patch(pydantic.BaseModel, extra="allow"):
 
 def round_trip(result, annotation):
     data = annotations.encode_result(result, annotation, "result", values.DEFAULT_LIMITS)
-    return annotations.rebuild_result(values.decode(data), annotation, "result")
+    return annotations.rebuild_with_details(values.decode(data), annotation, "result")
 
 
 def test_unset_fields_and_time_zones_are_kept_live_and_on_replay(attached):
@@ -42,6 +42,16 @@ def test_unset_fields_and_time_zones_are_kept_live_and_on_replay(attached):
 
     live = attached.run(main)
     assert live[0] == "2026-03-29 09:00:00+02:00" and attached.replay(main) == live
+
+
+def test_an_attached_runs_input_keeps_its_unset_fields_and_matches_its_plain_json(attached):
+    async def main(patch: Patch):
+        return sorted(patch.model_fields_set)
+
+    patch = Patch(name="new")
+    assert attached.run(main, patch) == attached.run(main, patch) == attached.replay(main) == ["name"]
+    attached.id += "-plain"
+    assert attached.run(main, patch.model_dump()) == attached.run(main, patch)
 
 
 class Size(enum.StrEnum):

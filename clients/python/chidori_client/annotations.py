@@ -39,11 +39,10 @@ def rebuild(value: Any, annotation: Any, name: str) -> Any:
 
 def encode_result(result: Any, annotation: Any, name: str, limits: Limits) -> bytes:
     """A step's or tool's result as it is recorded. One that would come back as something else is refused."""
-    data, is_typed = values.encode(result, name, limits), not _is_json(annotation)
-    found = details.collect(result, name) if is_typed else []
-    if found or details.is_ambiguous(data):
-        data = values.encode(details.attach(values.decode(data), found), name, limits)
-    if is_typed and (path := _first_change(result, rebuild_result(values.decode(data), annotation, name), name)):
+    data = encode_with_details(result, annotation, name, limits)
+    if not _is_json(annotation) and (
+        path := _first_change(result, rebuild_with_details(values.decode(data), annotation, name), name)
+    ):
         raise InvalidValue(
             f"{path} would not come back from the journal as it is, under the annotation {annotation}; name its "
             "exact class, tell a union's members apart with a Literal field, keep its state in fields, and compute "
@@ -52,8 +51,17 @@ def encode_result(result: Any, annotation: Any, name: str, limits: Limits) -> by
     return data
 
 
-def rebuild_result(recorded: Any, annotation: Any, name: str) -> Any:
-    """The reverse of `encode_result`, for a decoded value."""
+def encode_with_details(value: Any, annotation: Any, name: str, limits: Limits = values.DEFAULT_LIMITS) -> bytes:
+    """The value's JSON, with what `annotation` needs beyond that to rebuild it exactly."""
+    data = values.encode(value, name, limits)
+    found = [] if _is_json(annotation) else details.collect(value, name)
+    if found or details.is_ambiguous(data):
+        return values.encode(details.attach(values.decode(data), found), name, limits)
+    return data
+
+
+def rebuild_with_details(recorded: Any, annotation: Any, name: str) -> Any:
+    """The reverse of `encode_with_details`, for a decoded value."""
     value, found = details.detach(recorded)
     value = rebuild(value, annotation, name)
     try:
@@ -71,6 +79,11 @@ def of_result(function: Callable[..., Any]) -> Any:
     except (NameError, AttributeError):  # From Python 3.14, reading them evaluates them.
         pass
     return annotation_of(function)
+
+
+def of_input(main: Callable[..., Any]) -> list[Any]:
+    """The annotation of an agent's input, in a list that is empty if the agent takes none."""
+    return [annotation_of(main, name) for name in list(inspect.signature(main).parameters)[:1]]
 
 
 def annotation_of(function: Callable[..., Any], parameter: str = "return") -> Any:

@@ -55,7 +55,7 @@ async def run_body(
         return annotations.encode_result(result, annotation, result_name, caller.scope.session.limits)
 
     try:
-        return annotations.rebuild_result(await caller.send(call, body), annotation, result_name)
+        return annotations.rebuild_with_details(await caller.send(call, body), annotation, result_name)
     except Exception as error:
         if (complete := failures.after_imports(error, function)) is None:
             raise
@@ -73,7 +73,7 @@ def block_on_body(
 ) -> Any:
     annotation = annotations.of_result(function)
     if callable(function) and (result := caller.take_on_thread(call)):
-        return annotations.rebuild_result(values.decode(result), annotation, f"{name}: result")
+        return annotations.rebuild_with_details(values.decode(result), annotation, f"{name}: result")
     return block_on(run_body(caller, call, name, function, args, kwargs, recorded))
 
 

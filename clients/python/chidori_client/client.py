@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
-from chidori_client import errors, sources, values, worker
+from chidori_client import annotations, errors, sources, values, worker
 from chidori_client.connection import Connection, this_process
 from chidori_client.daemon import Daemon, lax_by_default, provider_variables
 from chidori_client.driver import Main
@@ -110,7 +110,16 @@ class Client:
             request.workspace.extend(await connection.upload(Path(folder), options.get("include", ())))
         if source:
             request.source.CopyFrom(source)
-        started = await connection.ask(connection.runs.Start, request)
+        plain_input = request.input
+        for annotation in annotations.of_input(main) if input is not None else ():
+            request.input = annotations.encode_with_details(input, annotation, "input")
+        try:
+            started = await connection.ask(connection.runs.Start, request)
+        except errors.Conflict:
+            if request.input == plain_input:
+                raise
+            request.input = plain_input  # `start`, the command line and release 0.1.0 record only the JSON.
+            started = await connection.ask(connection.runs.Start, request)
         return await connection.attend(main, started.run.id, started.token, sites)
 
     @overload

@@ -1,7 +1,6 @@
 """Running an agent's `main` in a session, from the open to the daemon's last word."""
 
 import asyncio
-import inspect
 from collections.abc import Callable
 from contextvars import copy_context
 from typing import Any
@@ -52,8 +51,8 @@ async def _run_main(session: Session, main: Main, input_data: bytes) -> None:
     finish = pb.Finish()
     try:
         arguments = [
-            annotations.rebuild(values.decode(input_data), annotations.annotation_of(main, name), "the input")
-            for name in list(inspect.signature(main).parameters)[:1]
+            annotations.rebuild_with_details(values.decode(input_data), annotation, "the input")
+            for annotation in annotations.of_input(main)
         ]
         finish.output = values.encode(await threads.invoke(main, *arguments), "output", session.limits)
     except KeyboardInterrupt:

@@ -14,7 +14,7 @@ import grpc
 import orjson
 import pytest
 
-from chidori_client import errors, recordings, values
+from chidori_client import details, errors, recordings, values
 from chidori_client.client import Client, RunOptions
 from chidori_client.driver import Main
 from chidori_client.scratch import ScratchDaemon
@@ -120,7 +120,7 @@ class Replayer:
 
 
 def _canonical(data: bytes) -> bytes:
-    return orjson.dumps(orjson.loads(data), option=orjson.OPT_SORT_KEYS)
+    return orjson.dumps(details.detach(orjson.loads(data))[0], option=orjson.OPT_SORT_KEYS)
 
 
 def _fail(message: str) -> NoReturn:
