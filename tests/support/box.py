@@ -65,6 +65,8 @@ class Box:
         self.env = toolchains.environment() | {"HOME": str(root), "CHIDORI_HOME": str(self.home)}
         # Most tests are about something else, and watch their agents through files and pids.
         self.env |= {"CHIDORI_POLICY": "trusted", "CHIDORI_ISOLATE": "0"}
+        # The secret detector takes seconds to compile its rules, and each box has a new home.
+        self.env["KF_RULE_CACHE_DIR"] = str(BIN.parent / "kingfisher-rules")
         self._processes = []
         self.write("kit.py", KIT)
 

@@ -1,6 +1,6 @@
 """Filling a new run's workspace from a folder."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from chidori_client.errors import InvalidCall
@@ -21,8 +21,9 @@ class Upload:
         self._folder = folder
         self._stored = 0
 
-    def requests(self) -> Iterator[UploadRequest]:
-        request, size = UploadRequest(), 0
+    def requests(self, env: Mapping[str, str] | None = None) -> Iterator[UploadRequest]:
+        """`env` has the variables that the run will be given, so that no file stores a credential among them."""
+        request, size = UploadRequest(env=env), 0
         for file in self.files:
             try:
                 content = (self._folder / file.path).read_bytes()
@@ -30,7 +31,7 @@ class Upload:
                 raise InvalidCall(f"cannot read {error.filename}: {error.strerror}") from None
             if size and size + len(content) > _BATCH_BYTES:
                 yield request
-                request, size = UploadRequest(), 0
+                request, size = UploadRequest(env=env), 0
             request.contents.append(content)
             file.size, size = len(content), size + len(content)
         yield request

@@ -99,6 +99,11 @@ class Vault:
         own += self._by_call.get(call_number, {}).values()
         return Rewriter.blanking(self._withheld.values(), keeping=own)
 
+    def for_output(self) -> dict[bytes, bytes]:
+        """Return what to replace in the agent's output: nothing, if its token is its only secret."""
+        own = ((name, value) for value, name in self._names.items())
+        return Rewriter.concealing(own, escape=False).replacer.replacements if self.has_lasting_secrets else {}
+
     def lasting_secrets(self) -> Rewriter:
         """Return what finds the agent's secrets other than its token, which is worthless once its lease ends."""
         own = ((name, value) for value, name in self._names.items() if name != RUN_TOKEN)
@@ -113,8 +118,6 @@ class Vault:
 
     def conceal_text(self, text: str) -> str:
         return str(orjson.loads(self.conceal(orjson.dumps(text)))) if text else text
-
-    scrub = conceal_text
 
     def conceal_failure(self, failure: Failure) -> Failure:
         """An error may quote a request. Replay could not fill in that request's credentials, so they are blanked."""

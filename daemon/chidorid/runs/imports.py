@@ -25,6 +25,7 @@ class _Member:
     journal: reading.Journal
     input: bytes
     output: bytes
+    manifest: format.Manifest
 
 
 def prepare(recording: Recording, limits: Limits) -> list[_Member]:
@@ -33,7 +34,7 @@ def prepare(recording: Recording, limits: Limits) -> list[_Member]:
 
     def member(facts: format.Ending, owner: str, input: Any, output: Any) -> _Member:
         dumped = (reading.dumped(*each, limits) for each in ((input, "the input"), (output, "the output")))
-        return _Member(facts, journals[owner], *dumped)
+        return _Member(facts, journals[owner], next(dumped), next(dumped), recording.manifest)
 
     children = (member(child, child.run_id, child.input, child.output) for child in recording.manifest.children)
     return [member(recording.manifest, "", recording.input, recording.output), *children]
@@ -92,6 +93,7 @@ def _fill(run: Run, member: _Member) -> None:
         if isinstance(entry, End) and not entry.failure:
             _change_files(run, run.journal.ledger.records[entry.seq])
         run.journal.append(entry, value)
+    state.record_format, state.secret_variables = member.manifest.format, member.manifest.secrets
     state.lacks_files, state.arguments = facts.started_with_files, tuple(facts.arguments)
     ended_ms = max((entry.at_ms for entry, _ in member.journal if isinstance(entry, End)), default=0)
     state.created_at_ms = min(format.to_ms(facts.created_at), ended_ms or state.created_at_ms)

@@ -9,7 +9,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from chidori_journal.state import RunState, Terms
@@ -17,11 +17,14 @@ from chidori_journal.values import digest
 from chidori_proto.discovery import default_home
 from chidorid.config import Config
 from chidorid.home import Home
+from chidorid.redaction.vault import Vault
+from chidorid.runs import output_filter
 from chidorid.runs.engine import Engine
 from chidorid.runs.guest import FIRST_NUMBER
 from chidorid.runs.output import Output
 from chidorid.runs.programs import Program
 from chidorid.runs.run import Run
+from chidorid.sandbox import warden
 from chidorid.sandbox.sandbox import Sandbox
 from chidorid.systemd import credentials_folder
 
@@ -34,12 +37,13 @@ UNWRAPPED = "model calls and wrapped tools are replayed, but whatever is not wra
 class Job:
     run_id: str
     program: Program
-    env: Mapping[str, str]
+    env: Mapping[str, str] = field(repr=False)
     output: Output
     isolate: bool
     token: str = ""
-    arguments: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()  # in their stored form
     note: str = ""
+    vault: Vault = field(default_factory=Vault)
 
 
 class Launcher:
@@ -100,6 +104,7 @@ class Launcher:
             token,
             state.arguments,
             note,
+            run.vault,
         )
 
     def spawn(self, job: Job, exited: Callable[[int], None]) -> int:
@@ -108,7 +113,8 @@ class Launcher:
         # A deploy may have removed the folder; the run must be able to finish all the same.
         folder = launch.working_folder if os.path.isdir(launch.working_folder) else root
         command = self._engine.runners.command(job.program.source, launch, root, self._home.cache)
-        argv, env, cell = [*command.argv, *job.arguments], self._environment(job, root) | dict(command.env), None
+        argv = [*command.argv, *map(job.vault.reveal_text, job.arguments)]
+        env, cell = self._environment(job, root) | dict(command.env), None
         if self.layers(isolate=job.isolate):
             projects, read = (
                 (launch.source_root, launch.working_folder),
@@ -127,16 +133,16 @@ class Launcher:
         if command.build:
             argv = ["/bin/sh", "-c", f'{shlex.join(command.build)} >&2 || exit {BUILD_FAILED}; exec "$@"', "sh", *argv]
         job.output.start(job.note)
-        with job.output.out.open("ab") as out, job.output.log.open("ab") as log, cell.spec if cell else nullcontext():
+        with output_filter.opened(job.output, job.vault.for_output()) as streams, cell.spec if cell else nullcontext():
             # In a session of its own, so that it outlives a crash of the daemon.
             process = subprocess.Popen(
                 argv,
                 cwd=folder,
-                env=env,
-                pass_fds=[cell.spec.fileno()] if cell else [],
+                env=env | ({warden.OUTPUT_FILES: " ".join(map(str, streams.files))} if cell else {}),
+                pass_fds=[cell.spec.fileno(), *streams.files] if cell else [],
                 stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=log,
+                stdout=streams.stdout,
+                stderr=streams.stderr,
                 start_new_session=True,
             )
         loop = asyncio.get_running_loop()
@@ -148,6 +154,7 @@ class Launcher:
 
         def reap() -> None:
             code = process.wait()
+            streams.drain()
             if cell and cell.scratch:
                 shutil.rmtree(cell.scratch, ignore_errors=True)
             with suppress(RuntimeError):  # The daemon is stopping.

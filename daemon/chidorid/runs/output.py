@@ -1,5 +1,6 @@
 """What a run's processes write. Files rather than pipes, so that an agent outlives a crash of the daemon."""
 
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -34,6 +35,17 @@ class Output:
     def stdout(self, limit: int) -> str:
         with self.out.open("rb") as out:
             return out.read(limit).decode(errors="replace")
+
+    def read(self, offset: int, limit: int, run_id: str) -> tuple[bytes, int]:
+        """Return a part of the log, with the run's tokens masked, and the size of the whole."""
+        token = re.compile(rb"(?<=%b:)[0-9a-f]{48}" % re.escape(run_id).encode())
+        margin = len(run_id) + 49  # A token may lie across either end of the part.
+        with suppress(FileNotFoundError), self.log.open("rb") as log:
+            size = log.seek(0, 2)
+            start = log.seek(min(max(0, offset - margin), size))
+            masked = token.sub(b"*" * 48, log.read(limit + 2 * margin))
+            return masked[offset - start :][:limit], size
+        return b"", 0
 
     def tail(self) -> str:
         try:

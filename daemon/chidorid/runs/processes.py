@@ -35,6 +35,13 @@ def is_gone(owner: Owner) -> bool:
         return False
 
 
+def environment_of(owner: Owner) -> dict[str, str]:
+    """Return the variables that the process was started with, or none if they cannot be read."""
+    with suppress(psutil.Error):
+        return psutil.Process(owner.pid).environ()
+    return {}
+
+
 def kill_group(pid: int) -> None:
     """A launched agent leads its own process group, so this reaches what its tools started too."""
     assert pid, "0 would be the daemon's own group"

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from types import MappingProxyType
 
 from chidori_journal.ledger import Ledger
 from chidori_journal.lifecycle import Status
@@ -30,7 +29,7 @@ class Replay:
     ended: Callable[[Closed], object] = lambda closed: None
 
     @staticmethod
-    def of(run: Run, env: Mapping[str, str] = MappingProxyType({})) -> "Replay":
+    def of(run: Run, env: Mapping[str, str]) -> "Replay":
         """`env` has the variables that the replaying agent is given. A dummy stands in for any other secret."""
         state = run.state
         has_ending = state.status is Status.COMPLETED or (state.failure and not state.was_cut_short)

@@ -101,6 +101,7 @@ class Supervisor:
         if holding and (state.lease is None or state.epoch != holding.epoch):
             self._let_go(holding)
         is_ready = self._wants_process(state) and not self._draining and run.id not in self._backing_off
+        is_ready = is_ready and self._has_its_secrets(run)
         if state.served:
             self.engine.workers.note(state, is_ready=is_ready)
         elif is_ready:
@@ -179,7 +180,7 @@ class Supervisor:
         self._alarms.set(state.id, state.next_deadline_ms)
         if not state.lease and not self._wants_process(state):
             return
-        if state.served and not state.lease:
+        if state.served and not state.lease and not state.daemon_secrets:
             self.engine.workers.note(state, is_ready=True)
             return
         run = self.engine.get(state.id)  # A child may have loaded it already.
@@ -191,11 +192,19 @@ class Supervisor:
             if processes.is_gone(owner) or (state.launched and not owner.started_at):
                 run.end_lease(wire.lease_lost(run.id, "its process is gone"))
                 run.state.has_crashed = True
+            elif state.launched and not self._recover_secrets(run, owner):
+                processes.kill(owner)
+                run.end_lease(wire.lease_lost(run.id, "the daemon has restarted without its secrets"))
             else:
                 self._hold(run)
                 # Nobody can collect a script's exit code now, or say what the gateway had told it.
                 visits = (record for record in run.journal.ledger.top_level if record.begin.number >= FIRST_NUMBER)
                 run.guest.is_stale = state.launched and (not state.has_main or any(visits))
+
+    def _recover_secrets(self, run: Run, process: Owner) -> bool:
+        """An agent has outlived the daemon. It must not go on unless its secrets can still be kept out of the store."""
+        self.engine.environments.remember(run.state, processes.environment_of(process))
+        return not run.secrets.why_unavailable(for_launch=False)
 
     def _hold(self, run: Run) -> None:
         state = run.state
@@ -254,11 +263,14 @@ class Supervisor:
         stopped = state.lease or state.parked or state.needs_resume or state.divergence or state.queued
         return state.is_managed and not stopped and not state.not_before_ms and not state.is_finished
 
-    def _launch(self, run: Run) -> None:
+    def _has_its_secrets(self, run: Run) -> bool:
+        """If not, the run waits for a person to supply them."""
         self.engine.environments.restore(run.state, (each.state for each in run.family.lineage()))
-        if missing := self.engine.environments.missing(run.state):
-            self._give_up(run, f"the daemon no longer has the value of {', '.join(missing)}, which is never stored")
-            return
+        if why := run.secrets.why_unavailable(for_launch=run.state.launched):
+            self._give_up(run, why)
+        return not why
+
+    def _launch(self, run: Run) -> None:
         if refusal := self.launcher.refusal(
             replace(run.state.terms, isolate=self.launcher.isolates(run.state)), must_isolate=run.state.must_isolate
         ):
@@ -331,7 +343,7 @@ class Supervisor:
         # A reply that is being paid for will be progress, so the run waits for it.
         tries = _MAX_FRUITLESS_WORKERS if state.served else _MAX_FRUITLESS_TRIES
         if state.fruitless_tries >= tries and not run.calls.underway:
-            said = run.vault.scrub(self.launcher.output(state.number).tail())
+            said = run.vault.conceal_text(self.launcher.output(state.number).tail())
             message = f"the agent made no progress in {tries} tries; in the last, {why}{exits.last_words(said)}"
             state.candidate = ""
             run.finish(failure=Failure(message, "chidori.Crashed", traceback=said))

@@ -11,6 +11,7 @@ from chidorid.runs import exits, processes
 from chidorid.runs.launcher import Job, Launcher
 from chidorid.runs.replays import Replay, Replays
 from chidorid.runs.run import Run
+from chidorid.runs.secrets import dummies_of
 from chidorid.runs.session import Session
 
 _DEADLINE_S = 600
@@ -19,7 +20,7 @@ _DEADLINE_S = 600
 async def trial(launcher: Launcher, replays: Replays, run: Run, replay: Replay, job: Job) -> ReplayResponse:
     endings: asyncio.Queue[Closed | int] = asyncio.Queue()
     replay = replace(replay, ended=endings.put_nowait)
-    job = replace(job, token=replays.issue(replay))
+    job = replace(job, token=replays.issue(replay), vault=replay.vault, env=dummies_of(run.state) | dict(job.env))
     pid = 0
     try:
         pid = launcher.spawn(job, endings.put_nowait)

@@ -18,6 +18,8 @@ import time
 
 # By the setting whose limit was passed.
 EXIT_CODES = {"memory_mb": 201, "cpu_s": 202, "processes": 203, "output_mb": 204, "deadline_s": 205}
+# The descriptors of the files that standard output and error end up in, since those two may be pipes.
+OUTPUT_FILES = "CHIDORI_OUTPUT_FILES"
 
 _POLL_S = 0.1
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -99,16 +101,16 @@ def _copy(source: _socket.socket, sink: _socket.socket) -> None:
         pass
 
 
-def _watch(agent: int, ended: int, limits: dict[str, float]) -> int:
+def _watch(agent: int, ended: int, limits: dict[str, float], output: list[int]) -> int:
     """An exit code, or minus a signal."""
-    started, written = time.monotonic(), os.fstat(2).st_size
+    started, written = time.monotonic(), os.fstat(output[1]).st_size
     while True:
         select.select([ended], [], [], _POLL_S)
         while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
             if reaped[0] == agent:
                 return os.waitstatus_to_exitcode(reaped[1])
         usage = _usage() | {
-            "output_mb": (os.fstat(1).st_size + os.fstat(2).st_size - written) / _MB,
+            "output_mb": (sum(os.fstat(file).st_size for file in output) - written) / _MB,
             "deadline_s": time.monotonic() - started,
         }
         for setting, code in EXIT_CODES.items():
@@ -130,6 +132,9 @@ def main() -> None:
     spec, libc = marshal.loads(os.pread(int(sys.argv[1]), 2**24, 0)), ctypes.CDLL(None)
     libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     ours, theirs = _socket.socketpair()
+    output = [int(file) for file in os.environ.pop(OUTPUT_FILES, "1 2").split()]
+    for file in set(output) - {1, 2}:
+        os.set_inheritable(file, False)
     agent = os.fork()
     if not agent:
         if spec["gateway"] or spec["chmod"]:
@@ -141,7 +146,7 @@ def main() -> None:
         _thread.start_new_thread(_serve_gateway, (ours, spec["gateway"][1]))
     if spec["chmod"]:
         _thread.start_new_thread(_serve_chmod, (ours, spec["chmod"]["names"], spec["chmod"]["writable"]))
-    code = _watch(agent, libc.syscall(_PIDFD_OPEN, agent, 0), spec["limits"])
+    code = _watch(agent, libc.syscall(_PIDFD_OPEN, agent, 0), spec["limits"], output)
     _end_tree()
     if code < 0:
         if code != -signal.SIGKILL:

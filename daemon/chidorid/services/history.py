@@ -6,6 +6,7 @@ from itertools import islice
 
 from chidori_journal.errors import NotFound
 from chidori_journal.files import normal_path
+from chidori_proto.redaction.placeholders import unescape
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import history_pb2 as pb
 from chidori_proto.v1.history_pb2_grpc import HistoryServicer
@@ -84,7 +85,7 @@ class HistoryService(HistoryServicer):
             if file is None:
                 raise NotFound(f"run {run.id} has no file {request.path!r}; `chidorictl files {run.id}` lists them")
             await run.journal.synced()
-            content = await asyncio.to_thread(self._engine.store.blob, file.blob)
+            content = await asyncio.to_thread(lambda: unescape(self._engine.store.blob(file.blob)))
             for start in range(0, len(content), _PIECE_BYTES):
                 yield pb.ReadFileResponse(data=content[start : start + _PIECE_BYTES])
 

@@ -7,12 +7,14 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 
 from chidori_journal.errors import Forbidden, Invalid, LeaseHeld, NotFound
-from chidori_journal.state import Terms
+from chidori_journal.state import RunState, Terms
+from chidori_journal.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid.runs import programs
 from chidorid.runs.launcher import Job
 from chidorid.runs.replays import Replay, Replays
 from chidorid.runs.run import Run
+from chidorid.runs.secrets import dummies_of
 from chidorid.runs.supervisor import Supervisor
 from chidorid.runs.trials import trial
 from chidorid.services import views
@@ -39,21 +41,19 @@ class Recordings:
         env = {**request.env, "PYTHONDONTWRITEBYTECODE": "1"}
         output, state = self._launcher.output(f"trial-{secrets.token_hex(8)}"), run.state
         job = Job(state.recorded_as or run.id, program, env, output, not request.no_isolate, arguments=state.arguments)
-        replay = replace(Replay.of(run), lax=request.lax, exact=request.exact)
+        replay = replace(Replay.of(run, request.env), lax=request.lax, exact=request.exact)
         return await trial(self._launcher, self._replays, run, replay, job)
 
     async def Export(self, request: pb.ExportRequest, context: Context) -> AsyncIterator[pb.ExportResponse]:
-        from chidori_journal.fixtures import writing
-
         async with statuses(context):
             run = self._engine.find(request.run_id)
             states = [await self._engine.visible_state(member) for member in run.family.traced()]
             if leased := next((state for state in states if state.lease), None):
                 raise LeaseHeld(f"run {leased.id} is still leased; export it after `chidorictl wait {run.id}`")
-            pieces = _joined(writing.write(self._engine.store, states))
+            responses = _exported(self._engine.store, states, request)
             try:
-                while piece := await asyncio.to_thread(next, pieces, None):
-                    yield pb.ExportResponse(piece=piece)
+                while response := await asyncio.to_thread(next, responses, None):
+                    yield response
             except Exception:
                 self._require_still_stored(run)
                 raise
@@ -83,6 +83,18 @@ class Recordings:
         found = recording.manifest
         view = await views.once_committed(run)
         return pb.ImportResponse(run=view, entry=found.entry, source=found.source, child_source=found.child_source)
+
+
+def _exported(store: Store, states: list[RunState], request: pb.ExportRequest) -> Iterator[pb.ExportResponse]:
+    from chidori_journal.fixtures import writing
+    from chidorid.redaction.fixtures import Redactor
+
+    known = {name: dummy for state in states for name, dummy in dummies_of(state).items()}
+    redactor = Redactor(() if request.verbatim else writing.contents(store, states), request.env, known)
+    replaced = [pb.ReplacedSecret(name=each.name, kind=each.kind, where=each.where) for each in redactor.findings]
+    for piece in _joined(writing.write(store, states, redactor.dummies, redactor.redact)):
+        yield pb.ExportResponse(piece=piece, replaced=replaced)
+        replaced = []
 
 
 def _joined(pieces: Iterator[tuple[str, bytes]]) -> Iterator[pb.FilePiece]:

@@ -14,6 +14,7 @@ from chidori_journal.errors import Conflict, Damaged, Forbidden, Invalid, NotFou
 from chidori_journal.ledger import Spend, total_spend
 from chidori_journal.lifecycle import FINISHED, Status
 from chidori_journal.state import RunState, Terms
+from chidori_proto.redaction.placeholders import unescape_json
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2_grpc import RunsServicer
 from chidorid.policy.rules import strictest
@@ -85,7 +86,7 @@ class RunsService(Recordings, RunsServicer):
             await run.journal.synced()
             if run.state.status not in (Status.COMPLETED, Status.FAILED):
                 raise WrongState(f"run {run.id} is {run.state.status}; only a completed or failed run can be replayed")
-            replay = replace(Replay.of(run), lax=request.lax, exact=request.exact)
+            replay = replace(Replay.of(run, {}), lax=request.lax, exact=request.exact)
             token = self._replays.issue(replace(replay, ended=lambda _: self._replays.revoke(token)))
         else:
             owner = owner_of(request.owner)
@@ -101,8 +102,8 @@ class RunsService(Recordings, RunsServicer):
         state, store = await self._engine.visible_state(run), self._engine.store
         return pb.GetResponse(
             run=views.run_view(self._engine, state, whole_details=True),
-            input=store.blob(state.input),
-            output=store.blob(state.output) if state.output else b"",
+            input=unescape_json(store.blob(state.input)),
+            output=unescape_json(store.blob(state.output)) if state.output else b"",
             warnings=views.warnings(run),
             unread_signals=unread_signals.views(run),
             leases=[
@@ -192,7 +193,7 @@ class RunsService(Recordings, RunsServicer):
             raise Invalid(f"a signal's name has 1 to {NAME_CHARACTERS} characters, and its key no more")
         values.parse(payload, "the payload", self._engine.limits)
         sender = self._access.caller(context).name or request.sender[:NAME_CHARACTERS] or "the operator"
-        is_new = run.signals.deliver(request.name, payload, sender, request.key)
+        is_new = run.signals.deliver(request.name, run.vault.conceal(payload), sender, request.key)
         return pb.SignalResponse(run=await views.once_committed(run), duplicate=not is_new)
 
     async def Serve(
@@ -221,11 +222,11 @@ class RunsService(Recordings, RunsServicer):
         seq = origin.journal.ledger.last_seq + 1 if request.at_end else request.at_seq
         self._require_launchable(terms.amended(origin.state.terms, request.terms))
         run = forks.create(
-            origin, forks.Plan(run_id, seq, program, request.model, result, request.reuse, request.or_earlier)
+            origin,
+            forks.Plan(run_id, seq, program, request.model, result, request.reuse, request.or_earlier, request.env),
         )
         run.state.terms = terms.amended(run.state.terms, request.terms)
         run.state.caller_variables = tuple(request.caller_variables)
-        self._engine.environments.remember(run.state, request.env)
         return pb.ForkResponse(run=await views.once_committed(run))
 
     @rpc
@@ -239,13 +240,8 @@ class RunsService(Recordings, RunsServicer):
         state = self._engine.find(request.run_id).state
         if state.has_main:
             self._launcher.output(state.number).merge()
-        path = self._launcher.output(state.number).log
-        if not path.exists():
-            return pb.ReadOutputResponse()
-        with path.open("rb") as output:
-            size = output.seek(0, 2)
-            output.seek(min(request.offset, size))
-            return pb.ReadOutputResponse(data=output.read(_OUTPUT_PAGE_BYTES), size=size)
+        data, size = self._launcher.output(state.number).read(request.offset, _OUTPUT_PAGE_BYTES, state.id)
+        return pb.ReadOutputResponse(data=data, size=size)
 
     @rpc
     async def Stats(self, request: pb.StatsRequest, context: Context) -> pb.StatsResponse:
@@ -264,7 +260,8 @@ class RunsService(Recordings, RunsServicer):
 
     @rpc
     async def Upload(self, request: pb.UploadRequest, context: Context) -> pb.UploadResponse:
-        contents = list(request.contents)
+        conceal = self._engine.environments.vault_for(request.env).concealer().replacer.replace
+        contents = await asyncio.to_thread(list, map(conceal, request.contents))
         ids = await asyncio.to_thread(list, map(values.digest, contents))
         await self._engine.uploads.store(ids, contents)
         return pb.UploadResponse(ids=ids)

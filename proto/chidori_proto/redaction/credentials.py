@@ -1,7 +1,8 @@
 """Telling a credential from an ordinary value. A name never decides alone: the value must look the part too."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import NamedTuple
 
 _SHORTEST = 8
@@ -27,8 +28,10 @@ _POSITION_NAME = re.compile(
 # A variable with such a last word describes a credential, or identifies something, and is none itself.
 _DESCRIPTIVE_NAME = re.compile(
     r"\b(account|address|bucket|commit|digest|dir|email|file|hash|header|host|id|limit|model|name|path|project"
-    r"|region|rev|revision|sha|symbol|tag|type|user|username|uuid|version|wallet)$"
+    r"|region|^pwd|rev|revision|sha|symbol|tag|type|user|username|uuid|version|wallet)$"
 )
+_PATH = re.compile(r"[.~]?/[^\n+=]*")
+_BASE64 = re.compile(r"(?!/(etc|home|opt|run|tmp|usr|var)/)[A-Za-z\d/]+")
 _URL = re.compile(r"(?P<scheme>[a-z][a-z\d+.:-]*)://(?:(?P<login>[^/?#\s]*)@)?(?P<host>[^/?#\s]*)(?P<rest>\S*)")
 
 
@@ -82,43 +85,52 @@ def is_credential_header(name: str, value: str) -> bool:
 
 def credentials_among(variables: Mapping[str, str], certain: Collection[str] = ()) -> dict[str, Credential]:
     """Pick the credentials from some environment variables. Those named in `certain` are picked whatever they hold."""
-    found = {name: _credential(name, value.strip(), name in certain) for name, value in variables.items()}
-    return {name: credential for name, credential in found.items() if credential}
+    found: dict[str, Credential] = {}
+    dummies: dict[str, str] = {}
+
+    def dummy_of(name: str, secret: str) -> str:
+        """Equal secrets get equal dummies, since a placeholder can name only one of their variables."""
+        return dummies.setdefault(secret, dummy_for(name))
+
+    for name, value in variables.items():
+        if credential := _credential(name, value.strip(), name in certain, partial(dummy_of, name)):
+            found[name] = credential
+    return found
 
 
 def dummy_for(name: str) -> str:
     return f"dummy-{re.sub(r'[^A-Za-z0-9_]', '-', name)}-value"
 
 
-def _credential(name: str, value: str, is_certain: bool) -> Credential | None:
-    if (url := _URL.fullmatch(value)) and (credential := _credential_in_url(name, url, is_certain)):
+def _credential(name: str, value: str, is_certain: bool, dummy_of: Callable[[str], str]) -> Credential | None:
+    if (url := _URL.fullmatch(value)) and (credential := _credential_in_url(name, url, is_certain, dummy_of)):
         return credential
     is_descriptive = _DESCRIPTIVE_NAME.search(_words(name)) and not _KNOWN_PREFIX.fullmatch(value)
-    is_path = value.startswith(("/", "./", "~/")) and bool(
-        re.search(r"\.\w+$|^/(etc|home|opt|run|tmp|usr|var)/", value)
-    )
+    is_path = _PATH.fullmatch(value) and not (looks_random(value) and _BASE64.fullmatch(value))
     is_token = looks_random(value) and not re.search(r"\s", value)
     is_likely = not (url or is_descriptive or is_path) and (may_name_a_credential(name) or is_token)
-    return Credential({name: value}, dummy_for(name)) if is_certain or (is_likely and is_distinctive(value)) else None
+    return Credential({name: value}, dummy_of(value)) if is_certain or (is_likely and is_distinctive(value)) else None
 
 
-def _credential_in_url(name: str, url: re.Match[str], is_certain: bool) -> Credential | None:
+def _credential_in_url(
+    name: str, url: re.Match[str], is_certain: bool, dummy_of: Callable[[str], str]
+) -> Credential | None:
     """The scheme and host of a web address stay in view, so that a person can see where a request goes."""
     scheme, login, host, rest = url["scheme"], url["login"] or "", url["host"], url["rest"]
     user, _, password = login.partition(":")
-    dummy, is_web = dummy_for(name), scheme in ("http", "https")
     fields = re.findall(r"([\w.-]+)=([^&;]+)", rest)
-    if not is_web:
+    if scheme not in ("http", "https"):
         if not (password or is_certain or any(is_credential_field(*field) for field in fields)):
             return None
         parts = {name: url[0]} | ({f"{name}.password": password} if password else {})
-        return Credential(parts, f"{scheme}://dummy:{dummy}@dummy.invalid/dummy")
+        return Credential(parts, f"{scheme}://dummy:{dummy_of(password or url[0])}@dummy.invalid/{dummy_of(url[0])}")
     if password or looks_random(user):
-        return Credential({name: password or user}, f"{scheme}://{f'{user}:' if password else ''}{dummy}@{host}{rest}")
+        dummy_login = f"{user}:{dummy_of(password)}" if password else dummy_of(user)
+        return Credential({name: password or user}, f"{scheme}://{dummy_login}@{host}{rest}")
     is_named = is_certain or _words(name).removesuffix(" url").endswith(("webhook", "hook", "secret"))
     has_secret = looks_random(rest) or any(is_credential_field(*field) for field in fields)
     if rest.startswith("/") and is_distinctive(rest[1:]) and (is_named or has_secret):
-        return Credential({name: rest[1:]}, f"{scheme}://{host}/{dummy}")
+        return Credential({name: rest[1:]}, f"{scheme}://{host}/{dummy_of(rest[1:])}")
     return None
 
 

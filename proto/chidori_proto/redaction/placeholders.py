@@ -7,6 +7,7 @@ A placeholder needs no quoting in JSON, in a URL or in a header.
 
 import base64
 import binascii
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
@@ -26,6 +27,7 @@ _ESCAPED_START = _START + b"~"
 _ENCODINGS: dict[str, Callable[[str], str]] = {
     "": str,
     "json": lambda text: orjson.dumps(text).decode()[1:-1],
+    "ascii": lambda text: json.dumps(text)[1:-1],  # as Python's own JSON
     "url": partial(quote, safe=""),
     "path": quote,
     "form": quote_plus,
@@ -138,7 +140,7 @@ def rewrite_value(value: Any, rewrite: Callable[[bytes], bytes]) -> Any:
     """Apply `rewrite` to each string, key and piece of binary data in a parsed JSON value."""
     if isinstance(value, str):
         return rewrite(value.encode()).decode()
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [rewrite_value(item, rewrite) for item in value]
     if not isinstance(value, dict):
         return value
@@ -157,7 +159,7 @@ def binary_content(value: dict[str, Any]) -> bytes | None:
 
 
 def _rewrite_json(data: bytes, rewrite: Callable[[bytes], bytes]) -> bytes:
-    value = orjson.loads(data)
+    value = orjson.loads(memoryview(data))  # It refuses a subclass of bytes.
     rewritten = rewrite_value(value, rewrite)
     return data if rewritten == value else orjson.dumps(rewritten)
 

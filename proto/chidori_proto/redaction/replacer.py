@@ -22,8 +22,11 @@ class Replacer:
     def matches(self, text: bytes) -> Iterator[re.Match[bytes]]:
         return self._compiled().finditer(text)
 
+    def occurs_in(self, text: bytes) -> bool:
+        return any(each in text for each in self.replacements)
+
     def replace(self, text: bytes) -> bytes:
-        if not any(each in text for each in self.replacements):  # This is much faster than the pattern.
+        if not self.occurs_in(text):  # This is much faster than the pattern.
             return text
         return self._compiled().sub(lambda found: self.replacements[found[0]], text)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from chidori_client import recordings
-from chidorictl import shapes
+from chidorictl import replacements, shapes
 from chidorictl.options import Json, RunId, text
 from chidorictl.output import show, show_json
 from chidorictl.remote import remote
@@ -15,12 +15,19 @@ from chidorictl.remote import remote
 def export(
     run_id: RunId,
     fixture: Annotated[Path, Option(metavar="DIR", help="Write DIR/<run id>/.")],
+    verbatim: Annotated[
+        bool, Option("--verbatim", help="Do not search for secrets that the daemon did not know, such as tokens.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Write a run as a fixture, to commit and to verify in CI."""
     run = remote().get(run_id).run
-    recordings.export(remote().runs, run.id, fixture / run.id)
-    show_json(shapes.summary(run) | {"path": str(fixture / run.id)}) if json else show(str(fixture / run.id))
+    replaced = recordings.export(remote().runs, run.id, fixture / run.id, verbatim=verbatim)
+    if json:
+        show_json(shapes.summary(run) | {"path": str(fixture / run.id), "replaced": replacements.as_json(replaced)})
+    else:
+        replacements.announce(replaced)
+        show(str(fixture / run.id))
 
 
 def import_(

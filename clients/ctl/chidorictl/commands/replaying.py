@@ -115,7 +115,7 @@ def _privately(run_id: str, runs_dir: Path | None) -> Iterator[tuple[Remote, lis
         if runs_dir:
             pieces = recordings.read(_fixture(run_id, runs_dir))
         else:
-            exported = remote().runs.Export(pb.ExportRequest(run_id=run_ids.complete(run_id)))
+            exported = remote().runs.Export(pb.ExportRequest(run_id=run_ids.complete(run_id), verbatim=True))
             pieces = [response.piece for response in exported]
         yield Remote(daemon), pieces
 

@@ -75,6 +75,7 @@ def start_request(
     except ChidoriError as error:
         raise UsageError(str(error)) from None
     source, launch = agents.load(file, env) if file else (None, None)
+    passed = agents.passed_env(launch) if launch else {}
     return pb.StartRequest(
         input=input_value,
         model=model,
@@ -82,8 +83,8 @@ def start_request(
         launch=launch,
         queue=file is None,
         traceparent=os.environ.get("TRACEPARENT"),
-        env=agents.passed_env(launch) if launch else None,
-        workspace=_upload(workspace, include) if workspace else (),
+        env=passed,
+        workspace=_upload(workspace, include, passed) if workspace else (),
         caller_variables=provider_variables(),
     )
 
@@ -146,11 +147,11 @@ def wait(run_id: RunId, json: Json = False) -> Exit:
     return Follower.from_now(remote().get(run_id)).follow(json=json)
 
 
-def _upload(folder: Path, include: list[Path]) -> list[File]:
+def _upload(folder: Path, include: list[Path], env: dict[str, str]) -> list[File]:
     upload = Upload(folder, include)
     if upload.left_out:
         say(f"{upload.left_out}; --include PATH takes one in")
-    for request in upload.requests():
+    for request in upload.requests(env):
         upload.stored(remote().runs.Upload(request))
     return upload.files
 

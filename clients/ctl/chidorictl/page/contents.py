@@ -1,8 +1,15 @@
 """Everything that a page shows, read from the daemon."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import groupby
 
+import orjson
+
+from chidori_proto.redaction.finder import Finder
+from chidori_proto.redaction.placeholders import BLANK, rewrite_value
+from chidori_proto.redaction.replacer import Replacer
 from chidori_proto.v1 import branch_pb2, history_pb2
 from chidori_proto.v1.common_pb2 import TokenUsage
 from chidori_proto.v1.runs_pb2 import GetResponse
@@ -13,11 +20,39 @@ from chidorictl.page.texts import LONGEST_CUT, Texts
 from chidorictl.remote import Remote
 from chidorictl.shapes import Json
 
+_SHORTEST_START = 6
 
-def gather(remote: Remote, found: GetResponse) -> Json:
-    run, texts = found.run, Texts(found.run.calls)
+
+def gather(remote: Remote, found: GetResponse, finder: Finder) -> Json:
+    """`finder` searches all that the page is made from, and what it finds is left out."""
+    finder.search(orjson.loads(found.input or b"null"), "the input")
+    page = _gather(remote, found, finder)
+    finder.search(page, "the page")
+    replacer = finder.rewriter().replacer
+    return dict(rewrite_value(page, partial(_without_secrets, replacer))) if finder.findings else page
+
+
+def _without_secrets(secrets: Replacer, text: bytes) -> bytes:
+    """A text that was shortened may end in the start of a secret."""
+    pieces = re.split("(\n?…)".encode(), secrets.replace(text))
+    for index, piece in enumerate(pieces):
+        if len(piece) - (length := secrets.complete_length(piece)) >= _SHORTEST_START:
+            pieces[index] = piece[:length] + BLANK.encode()
+    return b"".join(pieces)
+
+
+def _searched(records: Iterable[history_pb2.Record], finder: Finder) -> Iterator[history_pb2.Record]:
+    for record in records:
+        for name, data in (("args", record.args), ("result", record.result)):
+            finder.search(orjson.loads(data or b"null"), f"the {name} of seq {record.seq}")
+        yield record
+
+
+def _gather(remote: Remote, found: GetResponse, finder: Finder) -> Json:
+    run, texts = found.run, Texts(found.run.calls, partial(finder.search, where="the page"))
     conversations = Conversations(texts)
-    calls = [timeline.call(record, texts, conversations) for record in remote.records(run.id, brief=False)]
+    records = _searched(remote.records(run.id, brief=False), finder)
+    calls = [timeline.call(record, texts, conversations) for record in records]
     children = sorted({call.get("child_id", run.id) for call in calls} - {run.id})
     crashes = [crash for each in (found, *map(remote.get, children)) for crash in timeline.crashes(each)]
     forkers = dict.fromkeys(call.get("child_id", run.id) for call in calls if call["function"] == "branch")

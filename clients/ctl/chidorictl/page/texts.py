@@ -1,5 +1,6 @@
 """The recorded texts of a page. Each is held once, and named by its number."""
 
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -9,7 +10,9 @@ _SHORTEST_CUT, LONGEST_CUT = 500, 200_000
 
 
 class Texts:
-    def __init__(self, calls: int) -> None:
+    def __init__(self, calls: int, before_cutting: Callable[[str], None]) -> None:
+        """`before_cutting` is shown the whole of each text that is too long for the page."""
+        self._before_cutting = before_cutting
         # The more calls, the less of each, so that the page stays small enough to attach.
         self._limit = min(max(_PAGE_CHARACTERS // (2 * calls + 1), _SHORTEST_CUT), LONGEST_CUT)
         self._numbers = {"": 0}
@@ -17,6 +20,7 @@ class Texts:
     def add(self, text: str, limit: int = 0) -> int:
         limit = limit or self._limit
         if len(text) > limit:
+            self._before_cutting(text)
             text = f"{text[:limit]}\n… {len(text) - limit:,} more characters are left out of this page"
         return self._numbers.setdefault(text, len(self._numbers))
 

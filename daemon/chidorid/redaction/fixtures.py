@@ -1,0 +1,27 @@
+"""Taking out of a fixture the secrets that the store had to keep, because the daemon did not know them for secrets."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from chidori_proto.redaction import placeholders
+from chidori_proto.redaction.finder import Finder
+from chidorid.redaction import deltas
+
+
+class Redactor:
+    def __init__(self, contents: Iterable[tuple[str, Any]], env: Mapping[str, str], known: Mapping[str, str]) -> None:
+        """`contents` are the fixture's values, each with where it is. `known` secrets have placeholders already."""
+        finder = Finder(env, taken=known)
+        for where, value in contents:
+            finder.search(value, where)
+        self.findings = finder.findings
+        self.dummies = {each.name: each.dummy for each in self.findings} | dict(known)
+        self._replacer = finder.rewriter().replacer
+
+    def redact(self, field: str, value: Any) -> Any:
+        if not self.findings:
+            return value
+        if field == "deltas":
+            whole = deltas.regroup(value, self._replacer, is_final=True)
+            return [deltas.rewrite(each, self._replacer.replace) for each in whole]
+        return placeholders.rewrite_value(value, self._replacer.replace)
