@@ -161,11 +161,14 @@ def test_an_attribute_that_cannot_be_kept_says_so_when_it_is_read():
         def __init_subclass__(cls):
             raise AssertionError("a stand-in was registered")
 
+        def __repr__(self):
+            return f"refused on {self.connection}"
+
     original = Registered("refused")
     with socket.socket() as original.connection:
         original.page, original.code = "x" * 2**20, 7
         error = rebuilt(rebuilt(original))
-    assert isinstance(error, Registered) and (str(error), error.code) == ("refused", 7)
+    assert isinstance(error, Registered) and (repr(error), error.code) == ("Registered('refused')", 7)
     with pytest.raises(AttributeError, match=r"Registered\.connection was not recorded.*socket.*inside the step"):
         _ = error.connection
     with pytest.raises(AttributeError, match="too large"):

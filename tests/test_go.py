@@ -73,7 +73,7 @@ def test_a_missing_toolchain_gives_the_command_that_installs_it(box):
 
 @needs_go
 def test_the_sdks_own_tests_pass(bare):
-    go(bare, "test", "-vet=off", "./internal/...", folder=SDK)
+    go(bare, "test", "-vet=off", ".", "./internal/...", folder=SDK)
 
 
 def public_names(manual):
@@ -128,8 +128,8 @@ def test_a_failed_build_says_why(bare):
 
 
 @needs_go
-def test_errors_is_works_live_and_on_replay(module):
-    assert run(module, "errors")["output"] == [True] * 6
+def test_errors_is_and_as_work_live_and_on_replay(module):
+    assert run(module, "errors")["output"] == [True] * 8
     module.ctl("replay", "agent.go", "errors")
 
 

@@ -38,11 +38,15 @@ func failing(ctx context.Context, _ input) (any, error) {
 		_, missing := os.Open("nothing")
 		return 0, errors.Join(fmt.Errorf("buy: %w", errSoldOut), missing)
 	})
+	opening, _ := errors.AsType[*fs.PathError](err)
+	stock := map[string]int{"pears": 1}
+	_, changed := chidori.Step(ctx, "take", func(context.Context) (int, error) { clear(stock); return 1, nil }, stock)
 	timed, cancel := chidori.WithTimeout(ctx, 50*time.Millisecond)
 	defer cancel()
 	late := chidori.Sleep(timed, time.Hour)
 	return []bool{
 		errors.Is(err, errSoldOut), errors.Is(err, fs.ErrNotExist), !errors.Is(err, io.EOF),
+		opening != nil && opening.Path == "nothing", errors.Is(changed, chidori.ErrInvalidValue),
 		errors.Is(late, chidori.ErrTimeout), errors.Is(late, context.DeadlineExceeded),
 		errors.Is(chidori.Sleep(context.Background(), 1), chidori.ErrInvalidCall),
 	}, nil

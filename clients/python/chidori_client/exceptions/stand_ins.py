@@ -81,6 +81,12 @@ def _subclass(kind: Any, missing: tuple[tuple[str, str], ...]) -> Any:
     def __str__(self: Any) -> str:
         return str(vars(self)[MESSAGE] if MESSAGE in vars(self) else kind.__str__(self))
 
+    def __repr__(self: Any) -> str:
+        try:
+            return str(kind.__repr__(self))
+        except AttributeError:  # It reads a missing attribute, and logging an error must not raise another.
+            return f"{kind.__name__}({vars(self).get(MESSAGE, '')!r})"
+
     def __getattr__(self: Any, name: str) -> Any:
         if hasattr(type(self), name):
             return object.__getattribute__(self, name)  # Raises the attribute's own error again.
@@ -91,7 +97,8 @@ def _subclass(kind: Any, missing: tuple[tuple[str, str], ...]) -> Any:
             raise AttributeError(_explanation(f"{kind.__name__}.{name}", why)) from None
 
     namespace: dict[str, Any] = {name: each for name, each in absent.items() if not name.startswith("__")}
-    namespace |= {"__module__": kind.__module__, "__qualname__": kind.__qualname__, "__str__": __str__}
+    namespace |= {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
+    namespace |= {"__str__": __str__, "__repr__": __repr__}
     namespace |= {"_chidori_original": kind, "_chidori_missing": missing}
     if hasattr(kind, "__getattr__"):  # urllib's HTTPError passes unknown names on to its connection.
         namespace["__getattr__"] = __getattr__
