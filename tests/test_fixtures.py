@@ -51,7 +51,7 @@ def recorded(tmp_path_factory):
     box.agent(AGENT)
     box.ctl("run", "agent.py", "--id", "first", "--model", "echo", "-i", "topic=tides")
     for folder in ("runs", "again"):
-        box.ctl("export", "fir", "--fixture", folder)
+        box.ctl("export", "first", "--fixture", folder)
     box.close()
     (box.project / "effects").unlink()
     return box.project
@@ -113,7 +113,7 @@ def test_verify_refuses_changed_source_and_replay_lets_a_refactor_pass(checkout)
     [
         ("records.jsonl", lambda data: data[:-20], "records.jsonl:2: not JSON"),
         ("records.jsonl", lambda data: data.partition(b"\n")[0], "the manifest counts 2"),
-        ("manifest.json", lambda data: data.replace(b'"format": 1', b'"format": 99'), "upgrade it"),
+        ("manifest.json", lambda data: data.replace(b'"format": 2', b'"format": 99'), "upgrade it"),
         ("../../twist", lambda data: b"exit", "exited with code 7"),
     ],
     ids=["cut", "short", "newer", "crash"],
