@@ -143,7 +143,7 @@ class Ledger:
         self.requests = Requests()
         self.memory_changes: list[tuple[int, MemoryChanged]] = []
         self._seqs: list[int] = []  # rising
-        self.ends = 0  # of calls other than notes: the measure of progress
+        self.top_level_ends = 0  # of calls that every replay keeps, so neither notes nor loose requests
         for entry in entries:
             self.apply(entry)
 
@@ -273,7 +273,7 @@ class Ledger:
         del self.open[end.seq]
         self.requests.settled(end.seq)
         self._charge(end.charge)
-        self.ends += not record.is_note
+        self.top_level_ends += not (record.is_note or record.begin.parent_seq or record.begin.loose)
 
     def _release(self, record: Record, released: Released) -> None:
         if released.by:

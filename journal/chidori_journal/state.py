@@ -184,8 +184,12 @@ class RunState:
     needs_resume: bool = False
     is_restored: bool = False  # Then nothing else will do: no answer, no signal, and no attached process.
     has_crashed: bool = False  # Its last lease was lost, rather than given up.
-    fruitless_tries: int = 0
-    ends_at_last_crash: int = 0
+    restarts: int = 0  # after crashes
+    restart_reason: str = ""  # of the latest
+    fruitless_tries: int = 0  # the crashes in a row that came with no progress
+    # How far it had got when it last made progress.
+    top_level_ends_at_crash: int = 0
+    most_kept_inner_calls: int = 0
     waits: tuple[Wait, ...] = ()
     running_ms: int = 0  # spent with the status `running`, until `updated_at_ms`
 

@@ -149,6 +149,8 @@ class Follower:
                 for wait in advice.waits_for_person(run)
                 if wait.kind != "signal" and time.time() * 1000 - wait.since_at_ms > _BUSY_WAIT_MS
             }
+        if run.restarts:
+            notes[f"restart {run.restarts}"] = f"restart {run.restarts}: {run.restart_reason}"
         for key in notes.keys() - self._told:
             self._told.add(key)
             self._say_lines(notes[key])

@@ -29,6 +29,7 @@ def show_run(found: pb.GetResponse) -> None:
         "details": _details(run.waits),
         "where": advice.site(run),
         "started": f"{wording.timestamp(run.created_at_ms)} ({wording.relative(run.created_at_ms)})",
+        "restarts": _restarts(run),
         "model": run.model,
         "policy": _terms(run),
         "sandbox": (", ".join(run.isolation) or "none") if run.launched else "",
@@ -53,6 +54,7 @@ def report_ending(found: pb.GetResponse, *, json: bool) -> Exit:
         print(format_output(found.output).removesuffix("\n"))
         sys.stdout.flush()
     rows = {wording.status(run): f"calls: {_calls(run)}; cost: {wording.cost(run.spend)}"}
+    rows["restarts"] = _restarts(run)
     warnings = list(map(_warning, found.warnings[:_BRIEF_WARNINGS]))
     if len(found.warnings) > _BRIEF_WARNINGS:
         warnings.append(f"and more: chidorictl show {run.id}")
@@ -86,6 +88,10 @@ def _terms(run: pb.Run) -> str:
     )
     inherited = "its parent's" * run.HasField("parent")
     return ", ".join(filter(None, (terms.policy.name, terms.profile or inherited, budget, cap)))
+
+
+def _restarts(run: pb.Run) -> str:
+    return f"{run.restarts:,} (the last because {run.restart_reason})" if run.restarts else ""
 
 
 def _calls(run: pb.Run) -> str:

@@ -56,6 +56,7 @@ def summary(run: runs_pb2.Run) -> Json:
         "created_at": wording.timestamp(run.created_at_ms),
         "updated_at": wording.timestamp(run.updated_at_ms),
         "calls": run.calls,
+        "restarts": run.restarts,
         **spend(run.spend),
     }
 

@@ -44,6 +44,7 @@ class Guest:
         self.unanswered: dict[int, Visit] = {}
         self.abandoned: list[Visit] = []
         self.loose: Pool | None = None
+        self.reused_loose_calls = 0
         self.last_number = FIRST_NUMBER - 1
 
     @property

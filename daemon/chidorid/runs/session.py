@@ -109,6 +109,7 @@ class Session:
             guest.loose = Pool(self._read_args, (r for r in loose if r.end_position and r.begin.epoch != self._epoch))
         if call.number not in self.cursor.calls and (record := guest.loose.take(call)):
             call.record = record
+            guest.reused_loose_calls += 1
             self._out.catch_up(call)
             self._out.outcome(call.number, record)
             return

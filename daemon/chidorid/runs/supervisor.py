@@ -19,7 +19,7 @@ from chidori_journal.lifecycle import Status
 from chidori_journal.state import RunState
 from chidorid.clock import now_ms
 from chidorid.config import Config
-from chidorid.runs import exits, processes, wire
+from chidorid.runs import crash_loops, exits, processes, wire
 from chidorid.runs.alarms import Alarms
 from chidorid.runs.engine import Engine
 from chidorid.runs.guest import FIRST_NUMBER
@@ -30,10 +30,6 @@ from chidorid.runs.session import Session
 log = structlog.get_logger(__name__)
 
 _SWEEP_MS = 200
-_MAX_FRUITLESS_TRIES = 3
-_MAX_FRUITLESS_WORKERS = 10  # A worker may well die of another run.
-_FIRST_BACKOFF_S = 0.25
-_MAX_DOUBLINGS = 5
 _LINGER_MS = 2000
 _EXIT_GRACE_S = 5.0
 _SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
@@ -331,24 +327,28 @@ class Supervisor:
         log.warning("lease lost", run=run.id, epoch=state.epoch, why=why)
         if state.launched:
             processes.kill(state.lease.owner)
+        reused_loose_calls = run.guest.reused_loose_calls  # The end of the lease replaces the guest.
         run.end_lease(wire.lease_lost(run.id, why))
         state.reason, state.has_crashed = why, True
         if state.is_managed and not state.parked:
-            self._back_off(run, why)
+            crash_loops.count_crash(state, run.journal.ledger, reused_loose_calls=reused_loose_calls)
+            self._restart_or_fail(run, why)
 
-    def _back_off(self, run: Run, why: str) -> None:
-        state, ends = run.state, run.journal.ledger.ends
-        state.fruitless_tries = 0 if ends > state.ends_at_last_crash else state.fruitless_tries + 1
-        state.ends_at_last_crash = ends
-        # A reply that is being paid for will be progress, so the run waits for it.
-        tries = _MAX_FRUITLESS_WORKERS if state.served else _MAX_FRUITLESS_TRIES
-        if state.fruitless_tries >= tries and not run.calls.underway:
+    def _restart_or_fail(self, run: Run, why: str) -> None:
+        state, ledger = run.state, run.journal.ledger
+        tries = state.fruitless_tries
+        if crash_loops.should_give_up(state, ledger, [ledger.records[seq] for seq in run.calls.underway]):
             said = run.vault.conceal_text(self.launcher.output(state.number).tail())
             message = f"the agent made no progress in {tries} tries; in the last, {why}{exits.last_words(said)}"
             state.candidate = ""
             run.finish(failure=Failure(message, "chidori.Crashed", traceback=said))
-        elif state.fruitless_tries:
-            self._wait_before_trying(run, _FIRST_BACKOFF_S * 2 ** min(state.fruitless_tries - 1, _MAX_DOUBLINGS))
+            return
+        state.restarts, state.restart_reason = state.restarts + 1, why
+        if tries:
+            delay_s = crash_loops.backoff_s(tries)
+            log.warning("no progress", run=run.id, tries=tries, backoff_s=delay_s)
+            state.reason = f"{why}; it made no progress, so it starts again after {delay_s:g} s"
+            self._wait_before_trying(run, delay_s)
 
     def _wait_before_trying(self, run: Run, delay_s: float) -> None:
         self._backing_off.add(run.id)

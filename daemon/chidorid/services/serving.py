@@ -54,5 +54,6 @@ async def serve(
         listening.cancel()
         engine.workers.present.discard(worker)
         for unsent in filter(None, [lease, *(leases.get_nowait() for _ in range(leases.qsize()))]):
-            if unsent[0].agent is None:
+            # A run that the worker has opened waits for its lease to lapse, so that this counts as a crash.
+            if not unsent[0].guest.has_main:
                 hand_over(*unsent)

@@ -32,6 +32,8 @@ def run_view(
         reason=(state.served and engine.workers.absence(state)) or state.reason,
         served=state.served,
         version=state.version,
+        restarts=state.restarts,
+        restart_reason=state.restart_reason,
         created_at_ms=state.created_at_ms,
         updated_at_ms=state.updated_at_ms,
         model=state.model,

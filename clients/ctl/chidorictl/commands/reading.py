@@ -126,9 +126,14 @@ def stats(
 
 def _ls_row(run: runs_pb2.Run) -> tuple[str, ...]:
     started = wording.relative(run.created_at_ms)
+    status = wording.status(run)
+    if run.reason.startswith("no worker"):
+        status += " (no worker)"
+    if run.restarts:
+        status += f" ({wording.count(run.restarts, 'restart')})"
     return (
         run.id,
-        wording.status(run) + " (no worker)" * run.reason.startswith("no worker"),
+        status,
         wording.cut(run.agent, 40),
         f"{run.calls:,}",
         wording.cost(run.spend),
