@@ -51,12 +51,21 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
+class Reserve:
+    """The most that one request to a model can use. The cost is None if the price is unknown."""
+
+    usage: Usage
+    cost_usd: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class Charge:
-    """What one request to a model used. The cost is None if the price is unknown."""
+    """What one request to a model is known to have used. The cost is None if the price or the usage is unknown."""
 
     model: str
     usage: Usage
     cost_usd: float | None
+    reserve: Reserve | None = None  # If its final usage never arrived, a budget counts this instead.
 
 
 # These two are never changed either, but every call makes them, and a frozen class is slower to make.
@@ -112,6 +121,7 @@ class AttemptFailed:
     error: str
     charge: Charge | None = None
     partial_text: str = ""
+    lost: bool = False  # The daemon stopped during the attempt. The next one has a begin of its own.
 
 
 @dataclass(frozen=True, slots=True)

@@ -103,10 +103,22 @@ class Spend:
     usage: Usage = field(default_factory=Usage)
     cost_usd: float = 0.0
     unpriced_requests: int = 0
+    # A budget counts these too: what requests whose usage never arrived may have cost beyond `cost_usd`, and the
+    # tokens that had no price when they were recorded.
+    reserved_usd: float = 0.0
+    unpriced_usage: Usage = field(default_factory=Usage)
 
     @staticmethod
     def of(charge: Charge) -> "Spend":
-        return Spend(1, charge.usage, charge.cost_usd or 0.0, int(charge.cost_usd is None))
+        known_usd, most = charge.cost_usd or 0.0, charge.reserve or charge
+        return Spend(
+            1,
+            charge.usage,
+            known_usd,
+            int(charge.cost_usd is None),
+            reserved_usd=max(0.0, (most.cost_usd or 0.0) - known_usd),
+            unpriced_usage=most.usage if most.cost_usd is None else Usage(),
+        )
 
     def __add__(self, other: "Spend") -> "Spend":
         return Spend(
@@ -114,6 +126,8 @@ class Spend:
             self.usage + other.usage,
             self.cost_usd + other.cost_usd,
             self.unpriced_requests + other.unpriced_requests,
+            self.reserved_usd + other.reserved_usd,
+            self.unpriced_usage + other.unpriced_usage,
         )
 
 
@@ -249,7 +263,7 @@ class Ledger:
         self._take_up(record)
         record.begin, record.begin_position, record.phase = begin, self.position, Phase.BEGUN
         record.may_have_happened = begin.unsafe
-        record.deltas_position, record.hold = 0, None
+        record.hold = None
         record.positions.append(self.position)
         self.open[begin.seq] = record
         if begin.wait == "input" and not begin.copy_of:

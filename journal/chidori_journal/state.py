@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from chidori_journal.divergence import Divergence
-from chidori_journal.entries import Failure, WaitKind
+from chidori_journal.entries import Charge, Failure, WaitKind
 from chidori_journal.leases import Lease
 from chidori_journal.ledger import Spend
 from chidori_journal.lifecycle import FINISHED, Status
@@ -148,7 +148,8 @@ class RunState:
     must_isolate: bool = False
     isolation: tuple[str, ...] = ()  # the layers around its latest process
     counted_calls: int = 0  # against a cap, with those of its descendants
-    dearest_usd: float | None = None  # of its requests to models
+    # By seq: what each request in flight under a budget is charged if the daemon stops before it ends.
+    reserves: dict[int, Charge] = field(default_factory=dict)
 
     origin: Origin | None = None
     recorded_as: str = ""  # The id that an imported run had, which its agent may have put into calls.

@@ -45,7 +45,6 @@ class Effect(ABC, Generic[Args]):
     # Whether a recorded result may stand in for a call with the same args: after a retry, and in a fork.
     copyable: ClassVar[bool] = True
     reusable: ClassVar[bool] = True
-    costs_money: ClassVar[bool] = False
 
     def read(self, args: bytes) -> Args:
         """Args that have been checked before."""
@@ -162,7 +161,10 @@ class Progress(Protocol):
         """Say how to learn what the attempt in flight has used, should it be cut short."""
 
     async def attempt_failed(self, error: str, charge: Charge | None) -> None:
-        """Record an attempt that will be tried again. Returns once that is on disk."""
+        """Record an attempt that will be tried again. Returns once that is on disk.
+
+        If the budget does not cover another attempt, the task is cancelled instead, and its call is held.
+        """
 
 
 class Meter(Protocol):

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 import orjson
 from pydantic import ConfigDict
 
-from chidori_journal.entries import Charge, Failure, Usage
+from chidori_journal.entries import Charge, Failure, Reserve, Usage
 from chidori_journal.errors import Invalid
-from chidorid.effects.base import Ending, Progress, Task
+from chidorid.effects.base import Ending, Progress
+from chidorid.effects.paid import PaidTask
 from chidorid.policy.rules import Subject
 from chidorid.providers.messages import Block, ProviderError, Reply, Request, ToolResult
 from chidorid.providers.passthrough import Native
@@ -41,10 +42,9 @@ class _GivenReply(Shape):
     content: list[Block]
 
 
-class Prompt(Task[Request | Native]):
+class Prompt(PaidTask[Request | Native]):
     function = "prompt"
     shape = Request
-    costs_money = True
 
     def __init__(self, providers: Providers) -> None:
         self._providers = providers
@@ -90,32 +90,61 @@ class Prompt(Task[Request | Native]):
         stop_reason = "tool_use" if any(block["type"] == "tool_call" for block in content) else "end_turn"
         return Ending.of({"model": "", "content": content, "stop_reason": stop_reason, "usage": Usage(), "cost_usd": 0})
 
+    def load_prices(self) -> "asyncio.Future[None]":
+        return self._providers.load_prices()
+
+    def cost(self, model: str, usage: Usage) -> float | None:
+        return self._providers.cost(model, usage)
+
+    def reserve(self, args: Request | Native, run: "Run") -> Charge | None:
+        try:
+            model = self._providers.resolve(self._model(args, run), run.state.caller_variables)
+        except Invalid:
+            return None  # `perform` will record this.
+        return Charge(str(model), Usage(), None, self._reserve(args, model, Reply()))
+
+    def _reserve(self, args: Request | Native, model: Model, reply: Reply) -> Reserve:
+        if isinstance(args, Native):
+            return self._providers.reserve(model, args.body, reply, is_embedding=args.path == "/v1/embeddings")
+        return self._providers.reserve(model, model.provider.body(model.name, args), reply, is_embedding=False)
+
+    def _charge(self, args: Request | Native, model: Model, reply: Reply) -> Charge | None:
+        """Return the charge of an attempt that has ended, well or not. None if it was free."""
+        charge = self._providers.charge(model, reply)
+        if not reply.may_be_billed:
+            return charge
+        if charge is None or charge.usage == Usage():  # Some servers report zeros when they have not counted.
+            return Charge(str(model), Usage(), None, self._reserve(args, model, reply))
+        return charge if reply.is_complete else replace(charge, reserve=self._reserve(args, model, reply))
+
     async def perform(self, args: Request | Native, progress: Progress) -> Ending:
         try:
             model = self._providers.resolve(self._model(args, progress.run), progress.run.state.caller_variables)
             ask = self._attempt(args, model, progress)
-        except Invalid as error:
+        except Invalid as problem:
             # Recorded, not refused: the key may be there next time, and replay must not depend on that.
-            return Ending.failed("ProviderError", str(error))
-        prices = self._providers.load_prices(model)
+            return Ending.failed("ProviderError", str(problem))
+        prices = None if str(model) == "echo" else self.load_prices()
         for attempt in count(1):
-            reply = Reply()
-            progress.charge_on_cancel(partial(self._providers.charge, model, reply))
+            reply, error = Reply(), None
+            progress.charge_on_cancel(partial(self._charge, args, model, reply))
             try:
                 await ask(reply)
-            except ProviderError as error:
-                charge = self._providers.charge(model, reply)
-                delay_s = _delay_s(error, attempt) if attempt < model.provider.max_attempts else None
-                if delay_s is None or reply.has_streamed:  # A provider's own format has no way to take bytes back.
-                    return Ending(failure=_failure(model, error, attempt, args), charge=charge)
-                await progress.attempt_failed(str(error), charge)
-                await asyncio.sleep(delay_s)
-            else:
+                reply.is_complete = True
+            except ProviderError as caught:
+                error = caught
+            if prices and reply.may_be_billed:
+                await asyncio.shield(prices)
+            charge = self._charge(args, model, reply)
+            if error is None:
                 break
-        if prices:
-            await asyncio.shield(prices)
-        # A server that reports no usage was still asked, and at no known price.
-        return _ending(model, reply, self._providers.charge(model, reply) or Charge(str(model), Usage(), None))
+            delay_s = _delay_s(error, attempt) if attempt < model.provider.max_attempts else None
+            if delay_s is None or reply.has_streamed:  # A provider's own format has no way to take bytes back.
+                return Ending(failure=_failure(model, error, attempt, args), charge=charge)
+            await progress.attempt_failed(str(error), charge)
+            await asyncio.sleep(delay_s)
+        assert charge
+        return _ending(model, reply, charge)
 
 
 def model_subject(model: str, args: dict[str, Any]) -> Subject:

@@ -17,7 +17,8 @@ class Echo:
     base_url = ""
 
     def body(self, model: str, request: Request) -> Json:
-        return request.model_dump(exclude_defaults=True)
+        texts = [request.system, *(message.text for message in request.messages)]
+        return {"messages": texts, "max_tokens": request.max_tokens}
 
     async def attempt(self, model: str, request: Request, reply: Reply, on_delta: OnDelta) -> None:
         last = request.messages[-1]

@@ -113,6 +113,7 @@ class Reply:
     model: str = ""  # as the provider names it
     usage: Usage | None = None
     may_be_billed: bool = False  # The request may have reached the provider, which has not refused it.
+    is_complete: bool = False  # Until then, the usage may be only a part.
     hour_cache_tokens: int = 0  # the part of the cache writes that is kept for an hour, and costs more
     # Of a request in the provider's own format: the type of the body, and what of it did not go out as deltas.
     media_type: str = ""

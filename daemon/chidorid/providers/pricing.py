@@ -2,9 +2,13 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from chidori_journal.entries import Usage
 from chidorid.config import Price
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
 
 
 def load_price_list() -> None:
@@ -25,6 +29,18 @@ def configured_cost(prices: Mapping[str, Price], names: list[str], usage: Usage)
 
 
 def listed_cost(provider: str, base_url: str, models: list[str], usage: Usage, hour_cache: int) -> float | None:
+    listed = _look_up(provider, base_url, models, usage, hour_cache)
+    return float(listed.total_price) if listed else None
+
+
+def listed_context_window(provider: str, base_url: str, models: list[str]) -> int | None:
+    listed = _look_up(provider, base_url, models, Usage(1, 0), 0)
+    return listed.model.context_window if listed else None
+
+
+def _look_up(
+    provider: str, base_url: str, models: list[str], usage: Usage, hour_cache: int
+) -> "PriceCalculation | None":
     import genai_prices
 
     counts = genai_prices.Usage(
@@ -38,7 +54,7 @@ def listed_cost(provider: str, base_url: str, models: list[str], usage: Usage, h
     for model in models:
         # The URL first: the provider called `openai` may well be OpenRouter.
         with suppress(LookupError, ValueError):
-            return float(genai_prices.calc_price(counts, model, provider_api_url=base_url or "-").total_price)
+            return genai_prices.calc_price(counts, model, provider_api_url=base_url or "-")
         with suppress(LookupError, ValueError):
-            return float(genai_prices.calc_price(counts, model, provider_id=provider).total_price)
+            return genai_prices.calc_price(counts, model, provider_id=provider)
     return None

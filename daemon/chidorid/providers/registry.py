@@ -2,17 +2,17 @@
 
 import asyncio
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from chidori_journal.entries import Charge
+from chidori_journal.entries import Charge, Reserve, Usage
 from chidori_journal.errors import Invalid
 from chidorid.config import Config, ProviderConfig
-from chidorid.providers import pricing
+from chidorid.providers import pricing, token_bounds
 from chidorid.providers.anthropic import AnthropicWire
 from chidorid.providers.echo import Echo
-from chidorid.providers.messages import Provider, Reply
+from chidorid.providers.messages import Json, Provider, Reply
 from chidorid.providers.openai import OpenAIWire
 
 if TYPE_CHECKING:
@@ -56,6 +56,8 @@ class Providers:
         self._prices = config.prices
         self._connected: dict[str, HttpProvider] = {}
         self._price_list: asyncio.Future[None] | None = None
+        # The name that each model's last reply gave. The price list may know that, and not an alias.
+        self._served_as: dict[str, str] = {}
 
     def become(self, other: "Providers") -> None:
         """Requests in flight keep their connections."""
@@ -99,23 +101,44 @@ class Providers:
             raise Invalid(f"{model} does not speak the {api} API, and the gateway does not translate")
         return self._connected[model.provider_name]
 
-    def load_prices(self, model: Model) -> "asyncio.Future[None] | None":
-        if self._price_list is None and model.provider_name != _ECHO:
+    def load_prices(self) -> "asyncio.Future[None]":
+        if self._price_list is None:
             self._price_list = asyncio.get_running_loop().run_in_executor(None, pricing.load_price_list)
         return self._price_list
 
     def charge(self, model: Model, reply: Reply) -> Charge | None:
+        if reply.model:
+            self._served_as[str(model)] = reply.model
         if reply.usage is None:
             return None
-        cost = pricing.configured_cost(self._prices, [str(model), model.name], reply.usage)
-        if cost is None and model.provider_name == _ECHO:
-            cost = 0.0
-        elif cost is None:
-            names = [name for name in (reply.model, model.name) if name]
-            cost = pricing.listed_cost(
-                model.provider_name, model.provider.base_url, names, reply.usage, reply.hour_cache_tokens
-            )
-        return Charge(str(model), reply.usage, cost)
+        return Charge(str(model), reply.usage, self.cost(str(model), reply.usage, reply.hour_cache_tokens))
+
+    def reserve(self, model: Model, body: Json, reply: Reply, *, is_embedding: bool) -> Reserve:
+        """Return the most that a request can use, given what of its reply has arrived."""
+        name = str(model)
+        window = None if name == _ECHO else pricing.listed_context_window(*self._listing(name))
+        bounds = token_bounds.of_request(body, context_window=window, is_embedding=is_embedding)
+        if reply.usage and reply.usage != Usage():  # A stream's input is counted at its start.
+            usage = replace(reply.usage, output_tokens=max(bounds.output_tokens, reply.usage.output_tokens))
+            return Reserve(usage, self.cost(name, usage, reply.hour_cache_tokens))
+        # Input that is written to the provider's cache may cost more.
+        plain = Usage(bounds.input_tokens, bounds.output_tokens)
+        cached = Usage(0, bounds.output_tokens, cache_creation_tokens=bounds.input_tokens)
+        hour_cache_tokens = bounds.input_tokens if bounds.asks_for_hour_cache else 0
+        reserves = Reserve(plain, self.cost(name, plain)), Reserve(cached, self.cost(name, cached, hour_cache_tokens))
+        return max(reserves, key=lambda reserve: reserve.cost_usd or 0.0)
+
+    def cost(self, model: str, usage: Usage, hour_cache_tokens: int = 0) -> float | None:
+        configured = pricing.configured_cost(self._prices, [model, split_model(model)[1]], usage)
+        if configured is not None or model == _ECHO:
+            return configured or 0.0
+        return pricing.listed_cost(*self._listing(model), usage, hour_cache_tokens)
+
+    def _listing(self, model: str) -> tuple[str, str, list[str]]:
+        """Return the provider, the URL and the names under which the price list may have a model."""
+        provider, name = split_model(model)
+        base_url = self._endpoints[provider].base_url if provider in self._endpoints else ""
+        return provider, base_url, [self._served_as.get(model, name), name]
 
     async def close(self) -> None:
         for provider in (*self._retired, *self._connected.values()):

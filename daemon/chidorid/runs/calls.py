@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import orjson
 import structlog
 
-from chidori_journal.entries import Begin, End, InDoubt, Streamed
+from chidori_journal.entries import Begin, End, Held, InDoubt, Streamed
 from chidori_journal.errors import Invalid, WrongState
 from chidori_journal.ledger import Phase, Record
 from chidori_journal.matching import Call
@@ -16,6 +16,7 @@ from chidori_journal.values import digest
 from chidorid.clock import now_ms
 from chidorid.effects import summaries
 from chidorid.effects.base import Effect, Ending, Instant, Task, Waiting
+from chidorid.effects.paid import PaidTask
 from chidorid.runs import unrecorded
 from chidorid.runs.staging import LARGE_ABOVE_BYTES, store_ahead
 from chidorid.runs.underway import Underway
@@ -96,8 +97,8 @@ class Calls:
                     self.end(record, Ending.failed("InvalidCall", str(error)))
         elif isinstance(effect, Task) and record.seq not in self.underway:
             underway = self.underway[record.seq] = Underway(self._run, record)
-            if effect.costs_money:
-                self._run.gate.began_paying(record.seq)
+            if isinstance(effect, PaidTask):
+                self._run.budget.reserve(record.seq, effect, args)
             self._journal.after_commit(partial(self._launch, record, underway, effect, args))
 
     def end(
@@ -122,8 +123,8 @@ class Calls:
                 charge = underway.meter()
                 if underway.task:
                     underway.task.cancel()  # which closes the request upstream
-            if self._effects[record.begin.function].costs_money:
-                self._run.gate.ended_paying(record.seq, charge.cost_usd if charge else None)
+            if isinstance(self._effects[record.begin.function], PaidTask):
+                self._run.budget.end_reserve(record.seq)
         end = End(
             record.seq,
             now_ms(),
@@ -144,6 +145,20 @@ class Calls:
         self._run.wake()
         if self._run.agent:
             self._run.agent.ended(record)
+
+    def hold_if_over_budget(self, record: Record) -> None:
+        """Stop a task between two attempts, if the budget does not cover the next. It then waits like a new call."""
+        effect, budget = self._effects[record.begin.function], self._run.budget
+        if not isinstance(effect, PaidTask) or not (hold := budget.hold(effect, retried_seq=record.seq)):
+            return
+        underway = self.underway.pop(record.seq)
+        assert underway.task
+        underway.task.cancel()
+        if underway.deltas:
+            self.keep_deltas(record, orjson.dumps(underway.stored_deltas(is_final=True)))
+        # As a turn, so that the end of its reserve has the agent's session decide the call again.
+        self._journal.append(Held(record.seq, now_ms(), "turn", hold.reason))
+        budget.end_reserve(record.seq)
 
     def idempotency_key(self, record: Record) -> str:
         state, fork = self._run.state, self._run.fork

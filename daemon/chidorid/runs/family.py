@@ -90,6 +90,11 @@ class Family:
         starts = [(program and program.source.id, digest(anchor) if anchor else "") for program in programs]
         return starts == [(child.versions.first_tree(), child.state.workspace) for child in children]
 
+    @property
+    def payer(self) -> "Run":
+        """The run whose budget and cap on calls cover this one."""
+        return self.above.family.payer if self.above else self._run
+
     def ancestors(self) -> Iterator["Run"]:
         run = self._run
         while run.family.above:

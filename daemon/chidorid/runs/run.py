@@ -21,6 +21,7 @@ from chidorid.redaction.vault import Vault
 from chidorid.runs import wire
 from chidorid.runs.actors import Actors
 from chidorid.runs.branches import Branches
+from chidorid.runs.budget import Budget
 from chidorid.runs.calls import Calls
 from chidorid.runs.commits import RunJournal
 from chidorid.runs.deadlocks import break_deadlock
@@ -64,6 +65,7 @@ class Run:
         self.actors = Actors(self)
         self.memory = Memory(self)
         self.branches = Branches(self)
+        self.budget = Budget(self)
         self.gate = Gate(self)
         if self.family.above:  # Whoever follows the parent follows this one too.
             self.journal.watchers = self.family.above.journal.watchers

@@ -83,7 +83,10 @@ class Supervisor:
         store = self.engine.store
         for number in store.run_numbers(before=self.engine.next_number(), limit=None, unfinished=True):
             try:
-                (self._hold_back if is_restored else self._recover)(store.run_by_number(number))
+                state = store.run_by_number(number)
+                if state.reserves and (run := self.engine.get(state.id)):
+                    run.budget.count_lost_requests()
+                (self._hold_back if is_restored else self._recover)(state)
             except Damaged as error:
                 log.error("cannot recover a run", number=number, error=str(error))
 

@@ -57,7 +57,7 @@ def adopt(run: "Run", terms: Terms) -> None:
         run.family.root.journal.save_state()
     state.terms = terms
     run.journal.save_state()
-    run.gate.release("approval", "budget")
+    run.gate.release("approval", "budget", "turn")
 
 
 def policy_of(terms: Terms) -> Policy:

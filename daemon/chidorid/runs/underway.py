@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import orjson
 import structlog
 
 from chidori_journal.entries import AttemptFailed, Charge
@@ -32,7 +33,10 @@ class Underway:
         self.task: asyncio.Task[None] | None = None
         self._run = run
         self._record = record
-        self._attempt_start = 0
+        if record.deltas_position:  # The budget has held the call between two attempts.
+            earlier = run.vault.reveal(run.journal.value(record.deltas_position), record.begin.number)
+            self.deltas = [(kind, text) for kind, text in orjson.loads(earlier)]
+        self._attempt_start = len(self.deltas)
         # These are taken now, since the task may outlive the lease in which its call has this number.
         self._concealer = run.vault.concealer(record.begin.number)
         self._blanker = run.vault.blanker(record.begin.number)
@@ -89,6 +93,8 @@ class Underway:
         if len(self.deltas) > self._attempt_start:
             self.delta("reset", "")
             self._attempt_start = len(self.deltas)
+        if charge:  # It has used its reserve, so the budget must cover the next attempt anew.
+            self._run.calls.hold_if_over_budget(self._record)
         await self._run.journal.synced()
 
     def _stored_json(self, exact: bytes) -> bytes:

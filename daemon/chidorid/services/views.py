@@ -157,7 +157,7 @@ def _add_attempts(view: history_pb2.Record, run: Run, positions: list[int], reco
             case AttemptFailed():
                 view.earlier_attempts.add(began_at_ms=attempt_at_ms, error=entry.error, partial_text=entry.partial_text)
                 charges.append(entry.charge)
-                attempt_at_ms = entry.at_ms
+                attempt_at_ms = 0 if entry.lost else entry.at_ms
             case End():
                 charges.append(entry.charge)
                 if position == record.end_position:
