@@ -181,3 +181,31 @@ def test_a_price_that_is_given_later_counts_the_requests_before_it(box, provider
     box.ctl("daemon", "reload")
     assert "has spent $1.00" in box.json("resume", "r", "--budget", 0.5, code=4)["reason"]
     assert len(provider.requests) == 1
+
+
+CHAT = {"choices": [{"message": {"content": "ok"}}], "usage": {"prompt_tokens": 100_000, "completion_tokens": 10_000}}
+TOKENS = {"input_tokens": 100_000, "output_tokens": 10_000}
+FAST_SEARCH = {"content": [], "usage": TOKENS | {"speed": "fast", "server_tool_use": {"web_search_requests": 20}}}
+CACHE_WRITE = CHAT | {"usage": {"prompt_tokens": 100_000, "prompt_tokens_details": {"cache_write_tokens": 100_000}}}
+
+
+@pytest.mark.parametrize(
+    ("path", "model", "reply", "cost_usd"),
+    [
+        ("/v1/chat/completions", "gpt-5.4", CHAT | {"service_tier": "priority"}, 0.8),
+        ("/v1/chat/completions", "gpt-5.4", CHAT | {"service_tier": "new_tier"}, 0.4),
+        ("/v1/chat/completions", "gpt-5.6-sol", CACHE_WRITE, 0.625),
+        ("/v1/messages", "claude-opus-4-8", FAST_SEARCH, 1.7),
+        ("/v1/responses", "gpt-5.4", {"output": [{"type": "web_search_call"}] * 10, "usage": TOKENS}, 0.5),
+    ],
+)
+def test_the_cost_includes_faster_tiers_searches_and_cache_writes(attached, provider, path, model, reply, cost_usd):
+    provider.will(answers(reply), answers(reply))
+
+    async def main():
+        await post(path, {"model": model})
+        if path != "/v1/responses":  # Only the gateway speaks this API.
+            await chidori.respond("hi", model=model)
+
+    attached.run(main)
+    assert {round(record["cost_usd"], 6) for record in attached.records()} == {cost_usd}

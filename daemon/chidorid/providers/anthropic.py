@@ -144,7 +144,7 @@ def _read_usage(usage: Json, reply: Reply) -> None:
             int(usage.get("cache_creation_input_tokens") or 0),
             int(usage.get("cache_read_input_tokens") or 0),
         )
-        reply.hour_cache_tokens = int((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0)
+        reply.surcharges.read({"usage": usage})
 
 
 def _block_in(block: Json) -> Json:

@@ -105,6 +105,33 @@ class Request(Shape):
 
 
 @dataclass(slots=True)
+class Surcharges:
+    """What decides a request's cost besides its model and its four counts of tokens."""
+
+    hour_cache_tokens: int = 0  # the part of the cache writes that is kept for an hour, and costs more
+    web_searches: int = 0
+    tier: dict[str, str] = field(default_factory=dict)  # OpenAI's `service_tier`, and Anthropic's `speed`
+
+    def read(self, body: Json) -> None:
+        """Take what a reply, or one event of a stream, says of these. The counts are running totals."""
+        usage = body.get("usage") or {}
+        self.tier |= tier_of(body) | tier_of(usage)
+        hour_cache_tokens = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")
+        self.hour_cache_tokens = int(hour_cache_tokens or self.hour_cache_tokens)
+        searches = (usage.get("server_tool_use") or {}).get("web_search_requests") or sum(
+            item.get("type") == "web_search_call" and (item.get("action") or {}).get("type", "search") == "search"
+            for item in body.get("output") or ()
+            if isinstance(item, dict)
+        )
+        self.web_searches = int(searches or self.web_searches)
+
+
+def tier_of(fields: Json) -> dict[str, str]:
+    """A request asks for a tier, and a reply names the one that served it, with the same fields."""
+    return {name: fields[name] for name in ("service_tier", "speed") if isinstance(fields.get(name), str)}
+
+
+@dataclass(slots=True)
 class Reply:
     """Filled in as it arrives, so that an attempt which breaks off still shows what it used."""
 
@@ -114,7 +141,7 @@ class Reply:
     usage: Usage | None = None
     may_be_billed: bool = False  # The request may have reached the provider, which has not refused it.
     is_complete: bool = False  # Until then, the usage may be only a part.
-    hour_cache_tokens: int = 0  # the part of the cache writes that is kept for an hour, and costs more
+    surcharges: Surcharges = field(default_factory=Surcharges)
     # Of a request in the provider's own format: the type of the body, and what of it did not go out as deltas.
     media_type: str = ""
     rest: str = ""

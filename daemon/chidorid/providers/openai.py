@@ -129,6 +129,7 @@ def _read_envelope(body: Json, reply: Reply) -> None:
         is_ours = isinstance(code, int) and 400 <= code < 500 and code not in (408, 409, 429)
         raise ProviderError(str(message), retryable=not is_ours)
     reply.model = body.get("model") or reply.model
+    reply.surcharges.read(body)
     if usage := body.get("usage"):
         details = usage.get("prompt_tokens_details") or {}
         read, written = int(details.get("cached_tokens") or 0), int(details.get("cache_write_tokens") or 0)

@@ -135,6 +135,7 @@ class Reader:
         reply = self._reply
         reply.model = str(body.get("model") or reply.model)
         self._usage |= {name: count for name, count in (body.get("usage") or {}).items() if count is not None}
+        reply.surcharges.read(body)
         if self._usage:
             reply.usage = self._counted()
         choice: Json = next(iter(body.get("choices") or ()), {})
@@ -157,17 +158,15 @@ class Reader:
             for new, old in (("input_tokens", "prompt_tokens"), ("output_tokens", "completion_tokens"))
         )
         if self._is_anthropic:
-            self._reply.hour_cache_tokens = int(usage.get("cache_creation", {}).get("ephemeral_1h_input_tokens") or 0)
             return Usage(
                 read,
                 written,
                 int(usage.get("cache_creation_input_tokens", 0)),
                 int(usage.get("cache_read_input_tokens", 0)),
             )
-        cached = int(
-            (usage.get("input_tokens_details") or usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-        )
-        return Usage(max(0, read - cached), written, 0, cached)
+        details = usage.get("input_tokens_details") or usage.get("prompt_tokens_details") or {}
+        cached, cache_writes = int(details.get("cached_tokens") or 0), int(details.get("cache_write_tokens") or 0)
+        return Usage(max(0, read - cached - cache_writes), written, cache_writes, cached)
 
     def _close(self) -> None:
         text = "".join(self._said)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from chidori_journal.entries import Usage
 from chidorid.config import Price
+from chidorid.providers.messages import Surcharges
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 def load_price_list() -> None:
     """It takes about half a second, so it is done in a thread while the first request is in flight."""
-    listed_cost("openai", "", ["gpt-4o"], Usage(1, 1), 0)
+    listed_cost("openai", "", ["gpt-4o"], Usage(1, 1), Surcharges())
 
 
 def configured_cost(prices: Mapping[str, Price], names: list[str], usage: Usage) -> float | None:
@@ -28,18 +29,18 @@ def configured_cost(prices: Mapping[str, Price], names: list[str], usage: Usage)
     ) / 1e6
 
 
-def listed_cost(provider: str, base_url: str, models: list[str], usage: Usage, hour_cache: int) -> float | None:
-    listed = _look_up(provider, base_url, models, usage, hour_cache)
+def listed_cost(provider: str, base_url: str, models: list[str], usage: Usage, surcharges: Surcharges) -> float | None:
+    listed = _look_up(provider, base_url, models, usage, surcharges)
     return float(listed.total_price) if listed else None
 
 
 def listed_context_window(provider: str, base_url: str, models: list[str]) -> int | None:
-    listed = _look_up(provider, base_url, models, Usage(1, 0), 0)
+    listed = _look_up(provider, base_url, models, Usage(1, 0), Surcharges())
     return listed.model.context_window if listed else None
 
 
 def _look_up(
-    provider: str, base_url: str, models: list[str], usage: Usage, hour_cache: int
+    provider: str, base_url: str, models: list[str], usage: Usage, surcharges: Surcharges
 ) -> "PriceCalculation | None":
     import genai_prices
 
@@ -49,12 +50,15 @@ def _look_up(
         output_tokens=usage.output_tokens,
         cache_read_tokens=usage.cache_read_tokens,
         cache_write_tokens=usage.cache_creation_tokens,
-        cache_write_1h_tokens=hour_cache or None,
+        cache_write_1h_tokens=surcharges.hour_cache_tokens or None,
+        web_searches=surcharges.web_searches or None,
     )
     for model in models:
         # The URL first: the provider called `openai` may well be OpenRouter.
         with suppress(LookupError, ValueError):
-            return genai_prices.calc_price(counts, model, provider_api_url=base_url or "-")
+            return genai_prices.calc_price(
+                counts, model, provider_api_url=base_url or "-", price_context=surcharges.tier
+            )
         with suppress(LookupError, ValueError):
-            return genai_prices.calc_price(counts, model, provider_id=provider)
+            return genai_prices.calc_price(counts, model, provider_id=provider, price_context=surcharges.tier)
     return None

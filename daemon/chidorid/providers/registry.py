@@ -12,7 +12,7 @@ from chidorid.config import Config, ProviderConfig
 from chidorid.providers import pricing, token_bounds
 from chidorid.providers.anthropic import AnthropicWire
 from chidorid.providers.echo import Echo
-from chidorid.providers.messages import Json, Provider, Reply
+from chidorid.providers.messages import Json, Provider, Reply, Surcharges, tier_of
 from chidorid.providers.openai import OpenAIWire
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ class Providers:
             self._served_as[str(model)] = reply.model
         if reply.usage is None:
             return None
-        return Charge(str(model), reply.usage, self.cost(str(model), reply.usage, reply.hour_cache_tokens))
+        return Charge(str(model), reply.usage, self.cost(str(model), reply.usage, reply.surcharges))
 
     def reserve(self, model: Model, body: Json, reply: Reply, *, is_embedding: bool) -> Reserve:
         """Return the most that a request can use, given what of its reply has arrived."""
@@ -120,19 +120,22 @@ class Providers:
         bounds = token_bounds.of_request(body, context_window=window, is_embedding=is_embedding)
         if reply.usage and reply.usage != Usage():  # A stream's input is counted at its start.
             usage = replace(reply.usage, output_tokens=max(bounds.output_tokens, reply.usage.output_tokens))
-            return Reserve(usage, self.cost(name, usage, reply.hour_cache_tokens))
+            return Reserve(usage, self.cost(name, usage, reply.surcharges))
         # Input that is written to the provider's cache may cost more.
         plain = Usage(bounds.input_tokens, bounds.output_tokens)
         cached = Usage(0, bounds.output_tokens, cache_creation_tokens=bounds.input_tokens)
-        hour_cache_tokens = bounds.input_tokens if bounds.asks_for_hour_cache else 0
-        reserves = Reserve(plain, self.cost(name, plain)), Reserve(cached, self.cost(name, cached, hour_cache_tokens))
+        tier, hour_cache_tokens = tier_of(body), bounds.input_tokens if bounds.asks_for_hour_cache else 0
+        reserves = (
+            Reserve(plain, self.cost(name, plain, Surcharges(tier=tier))),
+            Reserve(cached, self.cost(name, cached, Surcharges(hour_cache_tokens, tier=tier))),
+        )
         return max(reserves, key=lambda reserve: reserve.cost_usd or 0.0)
 
-    def cost(self, model: str, usage: Usage, hour_cache_tokens: int = 0) -> float | None:
+    def cost(self, model: str, usage: Usage, surcharges: Surcharges | None = None) -> float | None:
         configured = pricing.configured_cost(self._prices, [model, split_model(model)[1]], usage)
         if configured is not None or model == _ECHO:
             return configured or 0.0
-        return pricing.listed_cost(*self._listing(model), usage, hour_cache_tokens)
+        return pricing.listed_cost(*self._listing(model), usage, surcharges or Surcharges())
 
     def _listing(self, model: str) -> tuple[str, str, list[str]]:
         """Return the provider, the URL and the names under which the price list may have a model."""
