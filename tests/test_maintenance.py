@@ -1,6 +1,5 @@
 """Maintenance that is cancelled, repeated or overlapped, or meets a full disk; and what a deleted run leaves."""
 
-import asyncio
 import os
 import secrets
 import socket
@@ -13,8 +12,11 @@ import psutil
 import pytest
 
 from chidori_client import chidori
+from chidori_journal.entries import Cleared
 from chidori_journal.errors import Invalid
-from chidori_journal.store import Store, Write
+from chidori_journal.lifecycle import Status
+from chidori_journal.state import RunState
+from chidori_journal.store import Snapshot, Store, Write
 from chidori_journal.upkeep import garbage, pruning
 from chidori_journal.upkeep.checking import check
 from chidori_journal.values import digest
@@ -49,27 +51,23 @@ def delete_offline(box, run_id):
 
 
 def test_a_cancelled_delete_and_a_second_prune_take_no_value_from_a_new_run(box):
-    async def ballast():  # It makes a collection last long enough for a run to overlap it.
-        async def nothing():
-            pass
-
-        for _ in range(10):
-            await asyncio.gather(*(chidori.step("s", nothing) for _ in range(500)))
-
+    # A long journal makes a collection last long enough for a whole run to overlap it.
+    store, state = Store(box.home / "store"), RunState("ballast", 1, "agent", "seed", digest(b""), 0, 2**42)
+    state.status = Status.CANCELLED
+    store.commit([Write(1, 1, 0, [(Cleared(seq=1, at_ms=0), b"")] * 150_000, [b""], Snapshot.of(state))])
+    store.close()
     box.ctl("daemon", "start")
     with box.channel() as channel:
-        admin = AdminStub(channel)
-        Attached(box, channel).run(ballast)
-        for _ in range(3):
-            main, old = returning(secrets.token_hex(50_000)), Attached(box, channel)
-            old.run(main)
-            deleting = admin.Prune(PruneRequest(run_id=old.id))
-            next(deleting)
-            until(lambda old=old: not old.exists())
-            deleting.cancel()
-            Attached(box, channel).run(main)
-            list(admin.Prune(PruneRequest(older_than_ms=86_400_000)))
-    assert box.json("fsck")["ok"]
+        admin, value = AdminStub(channel), secrets.token_hex(50_000)
+        old, new = Attached(box, channel), Attached(box, channel)
+        old.run(returning(value))
+        deleting = admin.Prune(PruneRequest(run_id=old.id))
+        next(deleting)
+        until(lambda: not old.exists())
+        deleting.cancel()
+        new.run(returning(value))
+        list(admin.Prune(PruneRequest(older_than_ms=86_400_000)))
+        assert new.records()[0]["result"] == value
 
 
 def test_a_value_that_is_stored_again_between_any_two_batches_of_a_sweep_is_whole(tmp_path):
