@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from chaos import checker, faults
-from chaos.maintenance import JOBS
 from chaos.round import Round
 from chidori_client import chidori
 from chidori_client.link import Link
@@ -44,7 +43,7 @@ def test_every_kind_of_fault_breaks_no_promise(root):
     [
         ("fencing", faults.cut_off_agent, {}, checker.ZOMBIE),
         ("commit", faults.kill_daemon, {}, checker.LOST),
-        ("prune", faults.drop_connection, JOBS, checker.LOST),
+        ("prune", faults.drop_connection, {"delete_and_reuse": 1}, checker.DAMAGED),
     ],
     ids=["fencing", "commit", "prune"],
 )

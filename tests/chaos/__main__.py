@@ -3,6 +3,7 @@
 import argparse
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -36,6 +37,7 @@ def main():
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the round ends its processes
     root, started = Path(tempfile.mkdtemp(prefix="chaos-")), time.monotonic()
     round = Round(root, count=arguments.faults, seed=arguments.seed)
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 LOST = "acknowledged, then lost"
+DAMAGED = "a stored value is gone"
 PRODUCED_AGAIN = "a recorded result was produced again"
 REPEATED = "an unsafe effect was repeated"
 ZOMBIE = "a second writer"
@@ -170,7 +171,7 @@ class Checker:
                     self.broke(LOST, member, f"{call} gave {known.value!r}, which the journal lacks")
 
     def _damaged(self, run, error):
-        self.broke(LOST, run, error)
+        self.broke(DAMAGED, run, error)
 
     def _reading(self, run):
         self._reading_at = self._at

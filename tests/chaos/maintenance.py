@@ -16,7 +16,7 @@ import grpc
 
 from chaos import archive
 from chaos.agents.documents import document
-from chaos.checker import FULL, LOST, STUCK, UNSOUND
+from chaos.checker import DAMAGED, FULL, LOST, STUCK, UNSOUND
 from chidori_client import channels
 from chidori_proto.v1 import admin_pb2, runs_pb2
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
@@ -25,6 +25,7 @@ from chidori_proto.v1.runs_pb2_grpc import RunsStub
 # By how often each is drawn.
 JOBS = {"delete": 4, "prune": 2, "delete_and_reuse": 4, "back_up": 3, "check": 1}
 
+_BROKEN_BY = {grpc.StatusCode.DATA_LOSS: DAMAGED, grpc.StatusCode.DEADLINE_EXCEEDED: STUCK}
 _TIMEOUT_S = 60
 # A prune names an age and not a time, so one that reaches a frozen daemon late takes younger runs.
 _LATENESS_MS = 5000
@@ -74,11 +75,18 @@ class Maintenance:
         self._remove("prune", request, random, cancels)
 
     def delete_and_reuse(self, random):
-        """Delete the only run that has a document, store that document again at once, and prune."""
+        """Delete the only run that has a document, and at once store it again and prune, in either order."""
         text = document(f"own {random.random()}")
         self.delete(random, self._file(text), cancels=0.9)
-        run_id = self._file(text)
-        self._remove("prune", admin_pb2.PruneRequest(older_than_ms=_A_YEAR_MS), random, cancels=0.2)
+        request = admin_pb2.PruneRequest(older_than_ms=_A_YEAR_MS)
+        if random.random() < 0.5:
+            run_id = self._file(text)
+            self._remove("prune", request, random, cancels=0.2)
+        else:
+            pruning = self._pool.submit(self._remove, "prune", request, Random(random.random()), cancels=0.2)
+            time.sleep(random.uniform(0, 0.05))
+            run_id = self._file(text)
+            pruning.result()
         with suppress(grpc.RpcError):
             self._checked("read", archive.read, self._channel, run_id)
 
@@ -150,6 +158,6 @@ class Maintenance:
         try:
             return action(*args)
         except grpc.RpcError as error:
-            if promise := {grpc.StatusCode.DATA_LOSS: LOST, grpc.StatusCode.DEADLINE_EXCEEDED: STUCK}.get(error.code()):
+            if promise := _BROKEN_BY.get(error.code()):
                 self._checker.broke(promise, "daemon", f"{name}: {error.details()}")
             raise

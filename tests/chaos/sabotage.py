@@ -39,8 +39,8 @@ def commit():
 
 
 def prune():
-    """A prune whose request is cancelled gives up its turn while its sweep goes on, and the next one starts its own."""
-    delete, begin = Pruner.prune, Collection.begin
+    """A cancelled prune gives up its turn while its collection goes on, so the next one resets their shared notes."""
+    delete, begin, sweep = Pruner.prune, Collection.begin, Collection.sweep
 
     async def keep_turn_only_while_asked(pruner, **options):
         if not hasattr(pruner, "requests"):
@@ -53,7 +53,12 @@ def prune():
         collection.end(txn)
         begin(collection, txn)
 
-    Pruner.prune, Collection.begin = keep_turn_only_while_asked, begin_over_another
+    def sweep_by_latest_notes(collection, txn, keys):
+        collection._wanted = set(collection._store.blobs.wanted or ())
+        sweep(collection, txn, keys)
+
+    Pruner.prune = keep_turn_only_while_asked
+    Collection.begin, Collection.sweep = begin_over_another, sweep_by_latest_notes
 
 
 {"fencing": fencing, "commit": commit, "prune": prune}[sys.argv.pop()]()

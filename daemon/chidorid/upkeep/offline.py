@@ -5,6 +5,7 @@ Damage to LMDB's own pages can crash whoever reads them, and that must not be th
 
 import os
 import shutil
+import signal
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -120,6 +121,8 @@ def main(action: str, folder: str, source: str = "") -> None:
     home = Home(Path(folder))
     try:
         if action == "check":
+            # If the daemon that asked has died, there is nobody to tell and nothing to clean up.
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
             with folders.store_files_lock(home):
                 store = Store(home.store)
             check(store)
