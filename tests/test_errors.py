@@ -371,4 +371,5 @@ def test_the_errors_that_the_first_release_recorded_come_back_without_their_cons
     assert type(error) is FileNotFoundError and (error.errno, error.filename) == (2, "a")
     made, error = Refused.made, released(f"{__name__}:Refused", "refused", args=["refused"], code=7)
     assert type(error) is Refused and (error.code, Refused.made, failures.cause_seq(error)) == (7, made, 3)
-    assert type(released("ExceptionGroup", "many (1 sub-exception)")) is RecordedError
+    error = released("pydantic_core._pydantic_core:ValidationError", "1 validation error", args=[])
+    assert type(error) is RecordedError and error.args == ("1 validation error",)

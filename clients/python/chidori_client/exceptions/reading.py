@@ -79,7 +79,7 @@ class Reader:
                 kinds.append(stand_ins.with_bases(name, bases or (Exception,)))
             elif bases:
                 kinds.append(stand_ins.with_bases(name, _most_specific([RecordedError, *bases])))
-        instances = (self._instance(kind, entry, attributes, missing) for kind in (*kinds, RecordedError) if kind)
+        instances = (self._instance(kind, entry, attributes, missing) for kind in kinds if kind)
         error = next((each for each in instances if each is not None), RecordedError(entry["message"]))
         if isinstance(error, RecordedError):
             error.type = name
