@@ -6,6 +6,9 @@ import threading
 
 import pytest
 
+from chidori_journal.ledger import Ledger
+from chidori_journal.state import RunState
+from chidorid.runs import crash_loops
 from support.box import PRELUDE, until
 
 ASK = """
@@ -109,3 +112,11 @@ def test_a_run_that_kills_each_of_its_workers_backs_off(project, provider):
     project.ctl("cancel", run_id)
     logged = [json.loads(line) for line in project.log().splitlines() if '"no progress"' in line]
     assert [each["backoff_s"] for each in logged if each["run"] == run_id] == [0.25, 0.5]
+
+
+def test_a_workers_run_is_given_up_on_after_ten_tries():
+    state, ledger, verdicts = RunState("r", 1, "agent", "seed", "input", 0, 0, served=True), Ledger(), []
+    for _ in range(10):
+        crash_loops.count_crash(state, ledger, reused_loose_calls=0)
+        verdicts.append(crash_loops.should_give_up(state, ledger, []))
+    assert verdicts == [False] * 9 + [True]
