@@ -121,7 +121,8 @@ class Daemon:
     def __init__(self, world):
         self.disk = Pipe(world.rng, world.commit)
         self.committer = Committer(lambda writes: [self.disk.put((self, write)) for write in writes])
-        self.engine = Engine(world.store, self.committer, all_effects(_Providers(world.outside), {}), CONFIG, {})
+        effects = all_effects(_Providers(world.outside), {})
+        self.engine = Engine(world.store, self.committer, effects, CONFIG, {}, provider_keys={}, other_secrets={})
         self.supervisor = Supervisor(self.engine, launcher=None)
         self.replays = Replays()
         self.service = HostCallService(self.supervisor, self.replays)
@@ -297,7 +298,7 @@ class World:
     async def replay(self):
         """The finished run once more, read-only. Returns the daemon's last word."""
         self.faults.clear()
-        agent = Agent(self, self.daemon.replays.issue(Replay.of(self.run)))
+        agent = Agent(self, self.daemon.replays.issue(Replay.of(self.run, env={})))
         closed = await agent.task
         agent.disconnect()
         return closed
