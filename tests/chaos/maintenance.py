@@ -9,7 +9,7 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import count
+from itertools import count, islice
 from random import Random
 
 import grpc
@@ -131,11 +131,8 @@ class Maintenance:
     def _stream(self, name, method, request, random, cancels=0.5):
         """Return all of the responses, or None if the request was cancelled or failed."""
         call = method(request, timeout=_TIMEOUT_S)
-        if random.random() < cancels:
-            # From 1 ms to 300 ms, with each order of magnitude as likely as the next.
-            threading.Timer(10 ** random.uniform(-3, -0.5), call.cancel).start()
         try:
-            responses = self._checked(name, list, call)
+            responses = self._checked(name, list, _cancelled(call, random) if random.random() < cancels else call)
         except grpc.RpcError as error:
             self.counts[name]["cancelled" if error.code() is grpc.StatusCode.CANCELLED else "failed"] += 1
             if not cancels and name in ("backup", "fsck"):  # These are made in a lull, when no fault is in force.
@@ -161,3 +158,14 @@ class Maintenance:
             if promise := _BROKEN_BY.get(error.code()):
                 self._checker.broke(promise, "daemon", f"{name}: {error.details()}")
             raise
+
+
+def _cancelled(call, random):
+    """Yield a call's responses, and cancel it: soon after it is sent, or soon after its work has visibly begun."""
+    if random.random() < 0.5:
+        yield from islice(call, 1)
+        delay_s = random.uniform(0, 0.01)
+    else:
+        delay_s = 10 ** random.uniform(-3, -0.5)  # Each order of magnitude is as likely as the next.
+    threading.Timer(delay_s, call.cancel).start()
+    yield from call
