@@ -2,13 +2,17 @@
 
 import base64
 import json
+import re
 from urllib.parse import quote, quote_plus
 
 import orjson
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
+from yarl import URL
 
+from chidori_journal.fixtures.format import Dummy
 from chidori_proto.redaction.credentials import credentials_among, is_credential_field, is_credential_header
 from chidori_proto.redaction.placeholders import Rewriter
 from chidori_proto.redaction.replacer import Replacer, StreamReplacer
@@ -18,6 +22,8 @@ from chidorid.web import credentials
 
 SECRET = 'n3v+r/ke"pt&é'
 RANDOM = "q7Lm2Xw9Zr4Tb8Kd1Vh6"
+ADDRESS = "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB48"
+UUID = "6a174c20-f6de-a53c-74d2-6018fcceff64"
 
 
 def vault_of(**secrets):
@@ -47,6 +53,13 @@ def vault_of(**secrets):
         ("TOKEN_URL", "https://login.test/oauth/token", []),
         ("REDIS_URL", "redis://cache:6379/0", []),
         ("MODEL", "claude-sonnet-4-5-20250929", []),
+        ("SORT_KEY", "created_at", []),
+        ("AUTH_MODE", "client_credentials", []),
+        ("AUTH_DOMAIN", "login.example.com", []),
+        ("PROMPT", "Basic arithmetic. Teach Basic 2-digit-sums next.", []),
+        ("PAYEE", ADDRESS, []),
+        ("DB_PASSWORD", "/made-up!1", ["/made-up!1"]),
+        ("VAULT_SECRET_ID", UUID, [UUID]),
     ],
 )
 def test_which_variables_are_credentials(name, value, parts):
@@ -56,6 +69,35 @@ def test_which_variables_are_credentials(name, value, parts):
         dummy = credentials_among({name: credential.dummy}, certain=[name])[name]
         assert dummy.parts.keys() == credential.parts.keys()
         assert not any(part in credential.dummy for part in parts)
+
+
+@pytest.mark.parametrize(
+    ("value", "secrets"),
+    [
+        ("host=db user=me password=made-up-1", ["made-up-1"]),
+        ("Server=db;User Id=me;Password=made-up-1;", ["made-up-1"]),
+        (f"AccountName=me;AccountKey={RANDOM}==", [f"{RANDOM}=="]),
+        ("api-key=made-up-1,client_secret=made-up-2", ["made-up-1", "made-up-2"]),
+        ('{"user": "me", "private_key": "made\\nup-1"}', ["made\nup-1"]),
+        (f"-----BEGIN PRIVATE KEY-----\n{RANDOM}\n-----END PRIVATE KEY-----", [RANDOM]),
+        ("Bearer made-up-1", ["made-up-1"]),
+        ("me:made-up-1@tcp(db:3306)/x", ["made-up-1"]),
+        ("postgres://me:made%40up-1@db/x", ["made@up-1", "made%40up-1"]),
+        ("postgres://me:made#up/1@db/x", ["made#up/1"]),
+        ("https://api.test?api_key=made-up-1", ["made-up-1"]),
+        ("https://me:made-up-1@api.test/?api_key=made-up-2", ["made-up-1", "made-up-2"]),
+    ],
+)
+def test_a_secret_inside_a_variable_is_stored_neither_with_the_rest_nor_alone(value, secrets):
+    (credential,) = credentials_among({"SETTINGS": value}).values()
+    vault, exact = vault_of(**parts_of({"SETTINGS": value})), orjson.dumps([value, *secrets])
+    stored = vault.conceal(exact)
+    assert not re.search(f"made|{RANDOM}", stored.decode() + credential.dummy)
+    assert vault.reveal(stored) == exact
+
+    replaying = Vault.for_replay({"SETTINGS": TypeAdapter(Dummy).validate_python(credential.dummy)}, {})
+    assert orjson.loads(replaying.reveal(stored))[0] == credential.dummy
+    assert replaying.matches(stored, replaying.conceal(replaying.reveal(stored)))
 
 
 def test_variables_that_share_a_secret_share_its_dummy():
@@ -73,6 +115,18 @@ def test_a_name_alone_makes_nothing_in_a_request_a_credential():
         assert not is_credential_header(name, value)
     assert is_credential_field("subscriptionKey", "made-up-1") and is_credential_field("key", f"AIza{RANDOM}")
     assert is_credential_header("X-PagerDuty-Token", "made-up-1") and is_credential_header("x-rapidapi-key", RANDOM)
+
+
+def test_what_a_request_is_about_is_stored_and_so_is_shown_and_matched():
+    url = "http://a.test/?secret=prod-db-2&authorization=auth_2024_001&credential=billing-prod"
+    headers = {"x-token": "wrapped-ether", "x-sell-token": ADDRESS, "x-invoice-key": UUID}
+    assert (credentials.stored_url(URL(url)), credentials.stored_headers(headers)) == (url, headers)
+    assert credentials.stored_url(URL(f"http://a.test/?secret={RANDOM}")).endswith("=[redacted]")
+
+
+@pytest.mark.parametrize("value", ["Token token=made-up-1, v=1", "Token made-up-1 "])
+def test_all_of_an_authorization_header_is_blanked(value):
+    assert credentials.stored_headers({"Authorization": value}) == {"authorization": "Token [redacted]"}
 
 
 PIECES = st.sampled_from([SECRET, "__redacted_", "__redacted_~", "KEY__", "__redacted_KEY__", "_", "~", "\\", "n", "a"])

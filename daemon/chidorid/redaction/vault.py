@@ -13,7 +13,7 @@ import orjson
 from chidori_journal import values
 from chidori_journal.entries import Failure
 from chidori_proto.redaction import placeholders
-from chidori_proto.redaction.credentials import credentials_among, dummy_for
+from chidori_proto.redaction.credentials import credentials_among, dummy_for, variable_of
 from chidori_proto.redaction.placeholders import BLANK, Rewriter
 from chidorid.redaction import guessing
 
@@ -29,10 +29,6 @@ def parts_of(variables: Mapping[str, str]) -> dict[str, str]:
     """Return the secret parts of variables that are known to be credentials, by their placeholders' names."""
     found = credentials_among(variables, certain=variables).values()
     return {placeholders.name_for(name): part for credential in found for name, part in credential.parts.items()}
-
-
-def variable_of(name: str) -> str:
-    return name.removesuffix(".password")
 
 
 class Vault:
@@ -174,7 +170,7 @@ class Vault:
         if name.startswith(_OF_REQUEST):
             return self._by_call.get(call_number, {}).get(name, BLANK)
         if name not in self._values and variable_of(name) in self._values:
-            return dummy_for(name)  # The variable is now a URL with no password.
+            return dummy_for(name)  # The variable's present value, or its dummy, has no such part.
         return self._values.get(name)
 
 

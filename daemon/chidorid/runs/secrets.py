@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from chidori_journal.state import RunState
 from chidori_proto.redaction import placeholders
-from chidori_proto.redaction.credentials import credentials_among, dummy_for
-from chidorid.redaction.vault import Vault, parts_of, variable_of
+from chidori_proto.redaction.credentials import credentials_among, dummy_for, variable_of
+from chidorid.redaction.vault import Vault, parts_of
 from chidorid.runs.commits import RunJournal
 from chidorid.runs.environments import Environments
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 from urllib.parse import unquote_plus
 
-from chidori_proto.redaction.credentials import is_credential_field, is_credential_header, may_name_a_credential
+from chidori_proto.redaction.credentials import is_credential_header, is_credential_parameter, may_name_a_credential
 from chidori_proto.redaction.placeholders import BLANK, PLACEHOLDER
 from chidorid.web.named_secrets import REFERENCE
 
@@ -45,12 +45,12 @@ def stored_url(url: "URL") -> str:
 def stored_headers(headers: Mapping[str, str]) -> dict[str, str]:
     kept = {}
     for name, value in ((name.lower(), value) for name, value in headers.items()):
-        scheme, space, token = value.rpartition(" ")
+        scheme, token = _scheme_and_token(name, value)
         if name == "cookie":
             cookies = _cookies(value).items()
             kept[name] = "; ".join(f"{key}={BLANK if _is_blanked_header(key, each) else each}" for key, each in cookies)
         elif _is_blanked_header(name, token):
-            kept[name] = f"{scheme}{space}{BLANK}" if scheme.isalpha() else BLANK
+            kept[name] = f"{scheme} {BLANK}" if scheme.isalpha() else BLANK
         elif not _VOLATILE.fullmatch(name):
             kept[name] = _blank_query(value) if name == "referer" else value
     return kept
@@ -95,7 +95,15 @@ def _blank_query(url: str) -> str:
 
 def _header_values(headers: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for name, value in ((name.lower(), value) for name, value in headers.items()):
-        yield from _cookies(value).items() if name == "cookie" else [(name, value.rpartition(" ")[2])]
+        yield from _cookies(value).items() if name == "cookie" else [(name, _scheme_and_token(name, value)[1])]
+
+
+def _scheme_and_token(name: str, value: str) -> tuple[str, str]:
+    """All that follows the scheme of an `Authorization` header is its credential, which may have several parts."""
+    scheme, _, token = value.strip().partition(" ")
+    if not (name.endswith("authorization") and scheme.isalpha() and token):
+        scheme, _, token = value.strip().rpartition(" ")
+    return scheme, token
 
 
 def _cookies(header: str) -> dict[str, str]:
@@ -104,7 +112,7 @@ def _cookies(header: str) -> dict[str, str]:
 
 
 def _is_blanked_field(name: str, value: str) -> bool:
-    return is_credential_field(name, value) and not _names_a_secret(value)
+    return is_credential_parameter(name, value) and not _names_a_secret(value)
 
 
 def _is_blanked_header(name: str, value: str) -> bool:

@@ -1,12 +1,16 @@
 """Telling a credential from an ordinary value. A name never decides alone: the value must look the part too."""
 
+import json
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
+from urllib.parse import unquote
 
 _SHORTEST = 8
-_ORDINARY = re.compile(r"[\d.,:+-]+|[A-Z]?[a-z]{1,15}|[A-Z]{1,15}")  # a number, a date or one word
+_ORDINARY = re.compile(r"(?!\d{20})[\d.,:+-]+|[A-Z]?[a-z]{1,15}|[A-Z]{1,15}")  # a number, a date or one word
+_ACCOUNT_ADDRESS = re.compile(r"0x[\da-fA-F]{40}")  # of a payee or a coin; a private key is longer
 _LONG_WORD = re.compile(r"[A-Za-z\d]{16,}")
 _RUN_OF_ONE_KIND = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 _UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE)
@@ -15,22 +19,39 @@ _KNOWN_PREFIX = re.compile(r"(AIza|sk-|[sr]k_(live|test)_|gh[pousr]_|github_pat_
 # The last words of a name that can mean nothing but a credential.
 _CREDENTIAL_NAME = re.compile(
     r"(authorization|authentication|passw(or)?d|passphrase|\bpwd|secret|credentials?|\bjwt|(amz|goog) signature"
-    r"|(api|access|secret|private|auth|app|subscription|client|master|signing) ?key"
+    r"|(api|access|secret|private|auth|app|subscription|client|master|signing|license|account) ?key"
     r"|(api|access|auth|refresh|\bid|bearer|session|security|private|bot|csrf|xsrf) ?token)$"
 )
 # Words that often name a credential, and as often a coin, a file or a record.
 _SUSPECT_NAME = re.compile(
-    r"secret|passw|token\b|key\b|\b(auth|cookie|dsn|pass|pat|pw|sessionid|session|sid|sig|webhook)\b"
+    r"secret|passw|token\b|key\b|\bseed phrase"
+    r"|\b(auth|cookie|creds|dsn|mnemonic|pass|pat|pw|sessionid|session|sid|sig|webhook)\b"
 )
+# In a query, these as often say which secret or which payment the request is about.
+_SUBJECT_NAME = re.compile(r"secret|credentials?|authorization|authentication")
 _POSITION_NAME = re.compile(
     r"\b(page|next|continuation|pagination|sync|idempotency|cache|partition|public) ?(token|key)$"
+    r"|\b(sort|primary|foreign|row|object|s3|file|issue|project|space) ?key$"
 )
 # A variable with such a last word describes a credential, or identifies something, and is none itself.
 _DESCRIPTIVE_NAME = re.compile(
-    r"\b(account|address|bucket|commit|digest|dir|email|file|hash|header|host|id|limit|model|name|path|project"
-    r"|region|^pwd|rev|revision|sha|symbol|tag|type|user|username|uuid|version|wallet)$"
+    r"\b(account|address|algorithm|audience|backend|bucket|column|commit|digest|dir|domain|email|endpoint|field|file"
+    r"|format|hash|header|host|(?<!secret )id|issuer|limit|method|mode|model|name|path|prefix|project|provider|region"
+    r"|^pwd|rev|revision|scheme|scopes?|sha|strategy|symbol|table|tag|timeout|ttl|type|user|username|uuid|version"
+    r"|wallet)$"
 )
-_PATH = re.compile(r"[.~]?/[^\n+=]*")
+_PATH = re.compile(r"[.~]?/[\w./ :@~-]*")
+# A named value in a connection string, a list of headers or JSON.
+_SETTING = re.compile(
+    r"""(?<![\w.-])(?P<name>[\w.-]+)(?:"\s*:\s*|\s*=\s*)(?P<value>"(?:[^"\\]|\\.)*"|'[^']*'|[^\s;,&"']+)"""
+)
+# What its surroundings give away: a header's value, a private key, and a password that no URL parser would find.
+_MARKED = re.compile(
+    r"(?:^|[=:] ?)(?:Bearer|Basic) (?=\S*[\d=]|\S{20})([\w+/=.~-]+)(?=$|[,;])"
+    r"|-----BEGIN [A-Z\d ]*PRIVATE KEY-----(?:\s|\\n)*([^-]+?)(?:\s|\\n)*-----"
+    r"|^[\w.-]+:(\S+)@(?:tcp|unix)\(|^(?!https?:)[a-z][a-z\d+.-]*://[^/:@\s]*:(?!\d+/)([^@\s]*[/?#][^@\s]*)@"
+)
+_PART_SUFFIX = re.compile(r"\.password\d*$")
 _BASE64 = re.compile(r"(?!/(etc|home|opt|run|tmp|usr|var)/)[A-Za-z\d/]+")
 _URL = re.compile(r"(?P<scheme>[a-z][a-z\d+.:-]*)://(?:(?P<login>[^/?#\s]*)@)?(?P<host>[^/?#\s]*)(?P<rest>\S*)")
 
@@ -71,6 +92,11 @@ def is_credential_field(name: str, value: str) -> bool:
     return not words.endswith("secret") or any(map(str.isdigit, value))
 
 
+def is_credential_parameter(name: str, value: str) -> bool:
+    """Whether a query parameter says who is asking, and not what is asked, as `secret=prod-db-2` does."""
+    return is_credential_field(name, value) and (looks_random(value) or not _SUBJECT_NAME.fullmatch(_words(name)))
+
+
 def is_credential_header(name: str, value: str) -> bool:
     """Whether a header or a cookie says who is asking, and not what is asked."""
     words = _words(name)
@@ -78,9 +104,13 @@ def is_credential_header(name: str, value: str) -> bool:
         return True
     if not may_name_a_credential(name) or not is_distinctive(value) or _DESCRIPTIVE_NAME.search(words):
         return False
-    return (
-        looks_random(value) or bool(_UUID.fullmatch(value)) or words.endswith(("token", "sid", "session", "sessionid"))
-    )
+    if _ACCOUNT_ADDRESS.fullmatch(value):
+        return False
+    if looks_random(value) or words.endswith(("sid", "session", "sessionid")):
+        return True
+    if words.endswith("token"):  # `wrapped-ether` is a token too.
+        return not re.fullmatch(r"[A-Z]?[a-z]+([._-][A-Z]?[a-z]+)?|[A-Z]+([._-][A-Za-z]+)?", value)
+    return bool(_UUID.fullmatch(value)) and not words.endswith("key")
 
 
 def credentials_among(variables: Mapping[str, str], certain: Collection[str] = ()) -> dict[str, Credential]:
@@ -102,13 +132,21 @@ def dummy_for(name: str) -> str:
     return f"dummy-{re.sub(r'[^A-Za-z0-9_]', '-', name)}-value"
 
 
+def variable_of(part: str) -> str:
+    """Return the name of the variable that a secret part is from."""
+    return _PART_SUFFIX.sub("", part)
+
+
 def _credential(name: str, value: str, is_certain: bool, dummy_of: Callable[[str], str]) -> Credential | None:
     if (url := _URL.fullmatch(value)) and (credential := _credential_in_url(name, url, is_certain, dummy_of)):
         return credential
+    if inner := list(_secrets_inside(value)):
+        return Credential(_parts(name, value, inner), dummy_of(value))
     is_descriptive = _DESCRIPTIVE_NAME.search(_words(name)) and not _KNOWN_PREFIX.fullmatch(value)
     is_path = _PATH.fullmatch(value) and not (looks_random(value) and _BASE64.fullmatch(value))
     is_token = looks_random(value) and not re.search(r"\s", value)
-    is_likely = not (url or is_descriptive or is_path) and (may_name_a_credential(name) or is_token)
+    is_public = url or is_descriptive or is_path or _ACCOUNT_ADDRESS.fullmatch(value)
+    is_likely = not is_public and (may_name_a_credential(name) or is_token)
     return Credential({name: value}, dummy_of(value)) if is_certain or (is_likely and is_distinctive(value)) else None
 
 
@@ -118,20 +156,42 @@ def _credential_in_url(
     """The scheme and host of a web address stay in view, so that a person can see where a request goes."""
     scheme, login, host, rest = url["scheme"], url["login"] or "", url["host"], url["rest"]
     user, _, password = login.partition(":")
-    fields = re.findall(r"([\w.-]+)=([^&;]+)", rest)
+    inner = list(_secrets_inside(url[0]))
     if scheme not in ("http", "https"):
-        if not (password or is_certain or any(is_credential_field(*field) for field in fields)):
+        if not (password or is_certain or inner):
             return None
-        parts = {name: url[0]} | ({f"{name}.password": password} if password else {})
+        password = unquote(password)
+        parts = _parts(name, url[0], [password, *inner] if password else inner)
         return Credential(parts, f"{scheme}://dummy:{dummy_of(password or url[0])}@dummy.invalid/{dummy_of(url[0])}")
     if password or looks_random(user):
         dummy_login = f"{user}:{dummy_of(password)}" if password else dummy_of(user)
-        return Credential({name: password or user}, f"{scheme}://{dummy_login}@{host}{rest}")
+        parts = _parts(name, password or user, inner)
+        for part, secret in list(parts.items())[1:]:  # The dummy is stored.
+            rest = rest.replace(secret, dummy_for(part))
+        return Credential(parts, f"{scheme}://{dummy_login}@{host}{rest}")
     is_named = is_certain or _words(name).removesuffix(" url").endswith(("webhook", "hook", "secret"))
-    has_secret = looks_random(rest) or any(is_credential_field(*field) for field in fields)
-    if rest.startswith("/") and is_distinctive(rest[1:]) and (is_named or has_secret):
-        return Credential({name: rest[1:]}, f"{scheme}://{host}/{dummy_of(rest[1:])}")
+    if rest.startswith(("/", "?")) and is_distinctive(rest[1:]) and (is_named or inner or looks_random(rest)):
+        return Credential(_parts(name, rest[1:], inner), f"{scheme}://{host}{rest[0]}{dummy_of(rest[1:])}")
     return None
+
+
+def _secrets_inside(value: str) -> Iterator[str]:
+    """Yield the secrets that a program would parse out of a longer value, such as a connection string."""
+    for setting in _SETTING.finditer(value):
+        text = setting["value"]
+        if text.startswith('"'):
+            with suppress(ValueError):
+                text = json.loads(text)
+        if is_credential_field(setting["name"], text := text.strip("'\"")) and not _PATH.fullmatch(text):
+            yield text
+    yield from filter(is_distinctive, ("".join(groups) for groups in _MARKED.findall(value)))
+
+
+def _parts(name: str, whole: str, inner: list[str]) -> dict[str, str]:
+    """Name the secrets inside a value `NAME.password`, `NAME.password2` and so on."""
+    others = dict.fromkeys(secret for secret in inner if secret != whole)
+    numbered = {f"{name}.password{number if number > 1 else ''}": each for number, each in enumerate(others, 1)}
+    return {name: whole} | numbered
 
 
 def _words(name: str) -> str:
