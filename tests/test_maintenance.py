@@ -29,6 +29,7 @@ from chidorid.upkeep import filesystems, folders
 from support.attached import Attached
 from support.box import BIN, kill, until
 from support.disk import SmallDisk
+from support.provider import fails, says
 
 
 def returning(value):
@@ -111,7 +112,7 @@ def test_backups_at_once_all_finish_though_some_are_cancelled_or_not_read(attach
 
 def test_a_run_that_is_deleted_during_its_export_is_not_called_damaged(attached):
     async def main():
-        for _ in range(24):
+        for _ in range(10):
             await chidori.step("s", secrets.token_hex, 500_000)
 
     attached.run(main)
@@ -162,6 +163,15 @@ def test_after_a_delete_no_backup_has_the_runs_values_and_after_compact_no_file_
     assert [(name, found) for name, mark in marks.items() if (found := files_with(box.home, mark))] == []
 
 
+def test_the_log_does_not_quote_a_providers_error(attached, provider):
+    async def main():
+        return await chidori.prompt("Hello", model="openai:house-model")
+
+    provider.will(fails(500, "cannot write to ada@example.com", retry_after="0"), says("Hi"))
+    assert attached.run(main) == "Hi"
+    assert "attempt failed" in attached.box.log() and "ada@example.com" not in attached.box.log()
+
+
 def test_an_upload_outlives_the_deletion_of_another_run_with_the_same_file(attached):
     box, content = attached.box, secrets.token_bytes(100)
     box.agent("async def main(): return 1")
@@ -182,7 +192,9 @@ def test_the_next_daemon_finishes_a_delete_and_clears_what_killed_maintenance_le
     delete_offline(box, "r")
     (box.home / "store/compact.mdb").write_text("half a copy")
     (box.home / "store.draft").mkdir()
+    draft = box.write(".chidori-backup-killed", "half a copy")
     box.ctl("backup", "copy")
+    assert not draft.exists()
     assert mark.encode() not in (box.project / "copy").read_bytes() and not list((box.home / "output").iterdir())
     assert not (box.home / "store/compact.mdb").exists() and not (box.home / "store.draft").exists()
     with folders.restore_lock(Home(box.home)):

@@ -68,7 +68,7 @@ class Daemon:
         self._providers = Providers(config, environ)
         self._reserve = Reserve(home.path / "reserve")
         self._store = store = open_store(home, self._reserve)
-        self._address = home.open_socket_folder()
+        self._address = self._reserve.with_room(home.open_socket_folder)
         changes = Changes(store, is_on=config.mirror is not None and not scratch)
         self._writer = writer = Writer(
             store, committed=lambda count: loop.call_soon_threadsafe(committer.committed, count), crashed=_crash
@@ -108,7 +108,7 @@ class Daemon:
         server, checks = await self._server()
         # Before the first connection can succeed, so that no client reads a dead daemon's pid. Also before the
         # first commit, which could take the space that the reserve has given up for this.
-        Announcement(os.getpid(), self._address).publish(home.path)
+        self._reserve.with_room(lambda: Announcement(os.getpid(), self._address).publish(home.path))
         self._reserve.refill()
         is_restored = self._store.shelved("notes", offline.RESTORED) is not None
         self._supervisor.recover(is_restored=is_restored)

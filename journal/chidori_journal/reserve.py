@@ -1,9 +1,14 @@
 """Disk space that is set aside, so that a daemon can still start and delete runs when the disk is full."""
 
+import errno
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _LARGEST_BYTES = 16 * 2**20
 _LARGEST_SHARE = 8  # It takes no more than an eighth of a small disk.
@@ -32,6 +37,15 @@ class Reserve:
         """Make room for the few small files that a daemon writes as it starts."""
         if shutil.disk_usage(self._file.parent).free < _STEP_BYTES:
             self.release_step()
+
+    def with_room(self, write: Callable[[], T]) -> T:
+        """Repeat a small write until there is room for it. A waiting agent may take what was released before."""
+        while True:
+            try:
+                return write()
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not self.release_step():
+                    raise
 
     def refill(self) -> None:
         """Take back as much space as the disk has, up to the full size."""

@@ -85,7 +85,8 @@ class Underway:
 
     async def attempt_failed(self, error: str, charge: Charge | None) -> None:
         error = self._concealer.text(error)
-        log.warning("attempt failed", run=self._run.id, seq=self._record.seq, error=error)
+        # The error may quote the run's values, which must go when the run is deleted. So only the journal has it.
+        log.warning("attempt failed", run=self._run.id, seq=self._record.seq)
         self.meter = lambda: None
         self._run.journal.append(AttemptFailed(self._record.seq, now_ms(), error, charge, self.partial_text))
         if charge:

@@ -1,5 +1,6 @@
 """Commands that look after the store."""
 
+import fcntl
 import os
 import re
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,6 +30,7 @@ DryRun = Annotated[bool, Option("--dry-run", help="Only say what would be delete
 
 _UNITS_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 _PROGRESS_EVERY_S = 1
+_DRAFT_PREFIX = ".chidori-backup-"
 
 
 class _Progress:
@@ -54,14 +57,20 @@ def backup(
         raise UsageError(f"{file} is inside the store; name a file elsewhere")
     progress, size = _Progress(), 0
     try:
-        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".backup-") as folder:
-            with open(f"{folder}/copy", "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as copy:
+        _remove_abandoned_drafts(file.parent)
+        descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=_DRAFT_PREFIX)
+        try:
+            with open(descriptor, "wb") as copy:
+                with suppress(OSError):  # Not every file system has locks.
+                    fcntl.flock(copy, fcntl.LOCK_EX)
                 for piece in remote().admin.Backup(pb.BackupRequest()):
                     size += copy.write(piece.data)
                     progress("MiB copied (free pages are left out)", size >> 20, piece.size >> 20)
                 copy.flush()
                 os.fsync(copy.fileno())
-            os.replace(f"{folder}/copy", file)
+                os.replace(draft, file)
+        finally:
+            Path(draft).unlink(missing_ok=True)
         os.fsync(os.open(file.parent, os.O_RDONLY))
     except OSError as error:
         raise ChidoriError(f"cannot write {file}: {error.strerror}") from None
@@ -155,6 +164,16 @@ def compact(json: Json = False) -> None:
         show_json({"bytes_before": before, "bytes_after": after})
     else:
         show("it is compacted when the daemon next starts" if after is None else f"{before:,} bytes are now {after:,}")
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """A backup that was killed leaves part of a copy. One that is under way locks its draft before it writes."""
+    for draft in folder.glob(f"{_DRAFT_PREFIX}*"):
+        with suppress(OSError):
+            if draft.is_file() and draft.stat().st_size:
+                with draft.open("rb") as held:
+                    fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    draft.unlink()
 
 
 def _is_ours_and_down(own: Daemon) -> bool:
