@@ -177,7 +177,7 @@ class Daemon:
         host_call_pb2_grpc.add_HostCallServicer_to_server(host_call, server)
         branch_pb2_grpc.add_BranchServicer_to_server(BranchService(supervisor, providers, host_call), server)
         runs_pb2_grpc.add_RunsServicer_to_server(RunsService(supervisor, providers, self._replays, access), server)
-        history_pb2_grpc.add_HistoryServicer_to_server(HistoryService(self._engine), server)
+        history_pb2_grpc.add_HistoryServicer_to_server(HistoryService(self._engine, access), server)
         admin_pb2_grpc.add_AdminServicer_to_server(admin, server)
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
         for name in _SERVICES:

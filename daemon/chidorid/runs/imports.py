@@ -100,6 +100,7 @@ def _fill(run: Run, member: _Member) -> None:
     state.updated_at_ms = max(state.created_at_ms, ended_ms)
     state.running_ms = state.updated_at_ms - state.created_at_ms
     state.model, state.seed, state.epoch = facts.model, facts.seed or state.seed, 1
+    state.is_imported = True
     state.recorded_as = facts.run_id * (facts.run_id != run.id)
     if isinstance(facts, Child) and facts.seqs:
         state.seqs, state.counter = facts.seqs, facts.seqs.stop - 1

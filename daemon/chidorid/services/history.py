@@ -13,6 +13,7 @@ from chidori_proto.v1.history_pb2_grpc import HistoryServicer
 from chidorid.runs.engine import Engine
 from chidorid.runs.run import Run
 from chidorid.services import comparing, watching
+from chidorid.services.access import Access
 from chidorid.services.errors import Context, rpc, statuses
 from chidorid.services.source_history import SourceHistory
 
@@ -23,7 +24,8 @@ _PIECE_BYTES = 2**20
 
 
 class HistoryService(HistoryServicer):
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, access: Access) -> None:
+        self._access = access
         self._engine = engine
 
     @rpc
@@ -40,6 +42,8 @@ class HistoryService(HistoryServicer):
             run.journal.watchers.add(changed)
             try:
                 while not watcher.is_done:
+                    # Each time, since the token may be revoked while it watches.
+                    self._access.caller(context).require_access(run)
                     changed.clear()
                     if response := await watcher.news():
                         yield response

@@ -1,0 +1,210 @@
+"""Every role against every RPC and every kind of run. A new RPC needs a row in `WHO_MAY`."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+
+import grpc
+import pytest
+from google.protobuf.message_factory import GetMessageClass
+
+from chidori_proto import v1
+from chidori_proto.v1 import history_pb2, runs_pb2
+from chidori_proto.v1.history_pb2_grpc import HistoryStub
+from chidori_proto.v1.runs_pb2_grpc import RunsStub
+from support.box import Box, until
+
+OPERATORS = {"operator"}
+APPROVERS = OPERATORS | {"approver"}
+READERS = APPROVERS | {"reader"}
+WORKERS = OPERATORS | {"worker"}
+# These take a run's token in their messages, whatever token the caller has.
+LEASE_HOLDERS = set()
+
+WHO_MAY = {
+    "Runs/Start": WORKERS,
+    "Runs/Acquire": WORKERS,
+    "Runs/Serve": WORKERS,
+    "Runs/Upload": WORKERS,
+    "Runs/Get": READERS | WORKERS,
+    "Runs/CompleteId": READERS,
+    "Runs/List": READERS,
+    "Runs/ReadOutput": READERS,
+    "Runs/Stats": READERS,
+    "Runs/Export": READERS,
+    "Runs/CheckPolicy": READERS,
+    "Runs/Answer": APPROVERS,
+    "Runs/Approve": APPROVERS,
+    "Runs/Resolve": APPROVERS,
+    "Runs/Signal": APPROVERS,
+    "Runs/Resume": OPERATORS,
+    "Runs/Cancel": OPERATORS,
+    "Runs/Fork": OPERATORS,
+    "Runs/Replay": OPERATORS,
+    "Runs/Import": OPERATORS,
+    "History/Watch": READERS | WORKERS,
+    "History/Records": READERS,
+    "History/Compare": READERS,
+    "History/Commits": READERS,
+    "History/Show": READERS,
+    "History/Diff": READERS,
+    "History/Blame": READERS,
+    "History/Files": READERS,
+    "History/ReadFile": READERS,
+    "Branch/ListBranches": READERS,
+    "Branch/GetSource": READERS,
+    "Branch/PutSource": OPERATORS,
+    "Branch/ResumeBranch": OPERATORS,
+    "Branch/Rerun": OPERATORS,
+    "Branch/FanOut": LEASE_HOLDERS,
+    "Admin/Status": READERS,
+    "Admin/ListLeases": READERS,
+    "Admin/Sandbox": OPERATORS,
+    "Admin/Reload": OPERATORS,
+    "Admin/RevokeLease": OPERATORS,
+    "Admin/Backup": OPERATORS,
+    "Admin/Check": OPERATORS,
+    "Admin/Prune": OPERATORS,
+    "Admin/Compact": OPERATORS,
+    "Admin/SendTrace": OPERATORS,
+    "Admin/CreateToken": OPERATORS,
+    "Admin/ListTokens": OPERATORS,
+    "Admin/RevokeToken": OPERATORS,
+    "HostCall/Session": LEASE_HOLDERS,
+    "HostCall/Open": LEASE_HOLDERS,
+    "HostCall/Call": LEASE_HOLDERS,
+    "HostCall/Complete": LEASE_HOLDERS,
+    "HostCall/Heartbeat": LEASE_HOLDERS,
+    "HostCall/Finish": LEASE_HOLDERS,
+}
+
+# The id of a run of each kind, and whether a worker may reach it. The other roles reach every run.
+KINDS = {
+    "attached": True,
+    "queued": True,
+    "launched": False,
+    "script": False,  # `python agent.py` with the operator's token, which the daemon can launch again
+    "launched-op1-agent": False,
+    "launched-op2-branch-0": False,
+    "detached": False,
+    "fork": False,
+    "imported": False,
+}
+
+METHODS = {
+    f"{service.name}/{method.name}": method
+    for module in iter_modules(v1.__path__)
+    if module.name.endswith("_pb2")
+    for service in import_module(f"{v1.__name__}.{module.name}").DESCRIPTOR.services_by_name.values()
+    for method in service.methods
+}
+REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
+
+
+@pytest.fixture(scope="module")
+def machine(tmp_path_factory):
+    """A daemon with a finished run of each kind, and a token for each role."""
+    box = Box(tmp_path_factory.mktemp("roles"))
+    try:
+        box.agent("def main():\n    return 1", "child.py")
+        box.agent("""
+            async def main():
+                await chidori.call_agent("child.py", {})
+                await chidori.branch([{"label": "one", "source": "child.py"}])
+                await chidori.actors.spawn("child.py", {}, name="detached", detached=True)
+        """)
+        box.ctl("run", "agent.py", "--id", "launched")
+        box.ctl("wait", "detached")
+        box.finish(box.spawn("python", "child.py", "--id", "script"))
+        box.ctl("fork", "script", "--id", "fork")
+        box.ctl("export", "script", "--fixture", "runs")
+        box.ctl("import", "runs/script", "--id", "imported")
+        with box.channel() as channel:
+            runs = RunsStub(channel)
+            runs.Start(runs_pb2.StartRequest(id="attached", agent="a", input=b"{}", attach=runs_pb2.Owner()))
+            runs.Start(runs_pb2.StartRequest(id="queued", agent="a", input=b"{}", queue=True))
+            for run_id in ("attached", "queued"):
+                runs.Cancel(runs_pb2.CancelRequest(run_id=run_id))
+            for run_id in KINDS:
+                runs.Get(runs_pb2.GetRequest(run_id=run_id))
+        box.tokens = {role: new_token(box, role, role) for role in ("approver", "reader", "worker")}
+        box.tokens |= {"operator": box.token, "nobody": "", "a run": "launched:0123"}
+        yield box
+    finally:
+        box.close()
+
+
+def new_token(box, name, role):
+    return box.json("token", "create", name, "--role", role)["token"]
+
+
+def is_refused(channel, name, run_id):
+    request = GetMessageClass(METHODS[name].input_type)()
+    if name == "Runs/Start":
+        request = runs_pb2.StartRequest(id=run_id, agent="a", input=b"{}", queue=True)
+    elif run_id:
+        request.run_id = run_id
+    try:
+        list(channel.stream_stream(f"/chidori.v1.{name}")(iter([request.SerializeToString()]), timeout=30))
+    except grpc.RpcError as error:
+        return error.code() in REFUSALS
+    return False
+
+
+def test_every_rpc_has_a_row():
+    assert WHO_MAY.keys() == METHODS.keys()
+
+
+# The operator comes last, since its requests take effect.
+@pytest.mark.parametrize("role", ["nobody", "a run", "reader", "approver", "worker", "operator"])
+def test_a_role_reaches_its_own_rpcs_and_runs_and_no_others(machine, role):
+    wrong = []
+    with machine.channel(machine.tokens[role]) as channel:
+        for name, roles in WHO_MAY.items():
+            names_a_run = name == "Runs/Start" or "run_id" in METHODS[name].input_type.fields_by_name
+            for run_id in KINDS if names_a_run else [""]:
+                may = role in roles and (role != "worker" or KINDS.get(run_id, True))
+                # The operator would change what the other cases look at, so it names no run in its own RPCs.
+                if is_refused(channel, name, "" if role == "operator" and roles == OPERATORS else run_id) == may:
+                    wrong.append(f"{name} {run_id}: {'refused' if may else 'allowed'}")
+    assert not wrong
+
+
+def test_a_worker_cannot_replace_the_variables_of_a_launched_run(machine):
+    machine.agent("async def main():\n    await chidori.input('Go?')\n    effect(os.environ['REGION'])", "env.py")
+    machine.ctl("run", "env.py", "--id", "env", "--env", "REGION", env={"REGION": "eu"}, code=4)
+    request = runs_pb2.StartRequest(id="env", agent="env.py", input=b"{}", queue=True, env={"REGION": "us"})
+    with machine.channel(machine.tokens["worker"]) as channel, pytest.raises(grpc.RpcError, match="role worker"):
+        RunsStub(channel).Start(request)
+    until(lambda: not machine.json("show", "env")["pid"])  # Its next process gets the values that the daemon has then.
+    machine.ctl("answer", "env", "yes")
+    assert until(machine.effects) == ["eu"]
+
+
+def test_the_children_of_a_run_that_a_worker_has_taken_over_are_isolated(machine):
+    with machine.channel() as channel:
+        RunsStub(channel).Start(runs_pb2.StartRequest(id="taken", agent="main", input=b"{}", queue=True))
+    machine.write(
+        "take.py",
+        """
+        import asyncio
+        from chidori_client import Client, chidori
+
+        async def main():
+            return await chidori.call_agent("child.py", {})
+
+        asyncio.run(Client().run(main, id="taken"))
+    """,
+    )
+    machine.finish(machine.spawn("python", "take.py", env={"CHIDORI_TOKEN": machine.tokens["worker"]}))
+    assert machine.json("show", "taken-op1-agent")["isolation"]
+
+
+def test_a_watch_ends_when_its_token_is_revoked(machine):
+    with machine.channel() as operator, machine.channel(new_token(machine, "leaver", "reader")) as reader:
+        RunsStub(operator).Start(runs_pb2.StartRequest(id="watched", agent="a", input=b"{}", queue=True))
+        news = HistoryStub(reader).Watch(history_pb2.WatchRequest(run_id="watched"), timeout=30)
+        next(news)
+        machine.ctl("token", "revoke", "leaver")
+        RunsStub(operator).Cancel(runs_pb2.CancelRequest(run_id="watched"))
+        with pytest.raises(grpc.RpcError, match="revoked"):
+            next(news)
