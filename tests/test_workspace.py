@@ -80,7 +80,7 @@ def test_the_sdk_leaves_out_the_same_and_an_included_folder_brings_no_keys(attac
     (seed.make(tmp_path) / "build/.env").touch()
     listed = attached.run(listing, workspace=tmp_path, include=["build"])
     assert listed == sorted([*seed.TAKEN, "build/other.txt", "build/out.txt"])
-    assert "7 with keys" in caplog.text and "2 git-ignored" in caplog.text
+    assert "14 with keys" in caplog.text and "2 git-ignored" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -18,11 +18,18 @@ _KEYS = {
     ".netrc": "",
     "deploy/id_ed25519": "",
     "deploy/account.json": f'{{"private_key": "{_KEY}"}}',
+    "deploy/values.yaml": f"tls:\n  key: |\n    {_KEY}\n",
+    "deploy/wallet.json": f'{{"privateKey": "{_KEY}"}}',
+    "deploy/secrets.prod.yaml": "",
+    "deploy/age.txt": "# created: today\nAGE-SECRET-KEY-1",
+    "deploy/id_rsa_work": "",
+    "token.json": "",
+    "deploy/windows.pem": f"\ufeff{_KEY}\r\n",
     "tls/server.pem": f"-----BEGIN CERTIFICATE-----\n{_KEY}\n",
 }
 
 TAKEN = sorted(_ORDINARY)
-SUMMARY = "6 with keys (.aws/, .env, .netrc, …), 3 git-ignored (build/, src/debug.log, vendor/cache)"
+SUMMARY = "13 with keys (.aws/, .env, .netrc, …), 3 git-ignored (build/, src/debug.log, vendor/cache)"
 INCLUDE = ["build/out.txt", "tls/server.pem"]
 
 

@@ -6,15 +6,21 @@ from pathlib import Path
 _FOLDERS = frozenset((".aws", ".azure", ".env", ".gnupg", ".kube", ".ssh"))
 _NAME = re.compile(
     r"""
-    .*\.env | \.env\..* | \.envrc.* | \.dev\.vars
-    | id_(rsa|dsa|ecdsa|ed25519)(_sk)? | .*\.(key|p12|pfx|jks|keystore|ppk|kdbx|token|tfstate|tfstate\.backup)
-    | [._]netrc | \.(npmrc|pypirc|pgpass|htpasswd|dockercfg|git-credentials|vault-token) | kubeconfig
-    | \.?(credentials|secrets)(\.(json|toml|ya?ml|ini))? | client_secret.*\.json | application_default_credentials\.json
+    .*\.env | \.env[._-].* | \.envrc.* | \.dev\.vars
+    | id_(rsa|dsa|ecdsa|ed25519)([_-]\w+)? | .*\.(key|p8|p12|pfx|jks|keystore|ppk|kdbx|token|tfstate|tfstate\.backup)
+    | [._]netrc | \.(npmrc|pypirc|pgpass|htpasswd|dockercfg|git-credentials|vault-token|s3cfg|boto|my\.cnf)
+    | kubeconfig(\.ya?ml)? | token\.(json|pickle) | api[_-]?keys?\.txt
+    | \.?(credentials|secrets)((\.\w+)?\.(json|toml|ya?ml|ini|tfvars))?
+    | client_secret.*\.json | application_default_credentials\.json
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-# At the start of a line, as in a PEM file, or as the value in a cloud service account's JSON.
-_PRIVATE_KEY = re.compile(rb'(^|"private_key": ?")-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----', re.MULTILINE)
+_TOOL_LOGINS = ((".docker", "config.json"), ("gh", "hosts.yml"))
+# On a line of its own, as in a PEM file or a YAML block, or as a quoted value, as in a service account's JSON.
+_PRIVATE_KEY = re.compile(
+    rb"""(^(\xef\xbb\xbf)?[ \t]*|[:=] ?["'])-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----|^AGE-SECRET-KEY-1""",
+    re.MULTILINE,
+)
 # Code and prose may quote a key, and a run would break without them.
 _TEXT_ENDINGS = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|rb|sh|bash|md|rst)")
 _HEAD_BYTES = 64 * 1024
@@ -26,7 +32,7 @@ def is_key_folder(name: str) -> bool:
 
 def is_key_file(path: Path) -> bool:
     """Judge by the name, and else by whether the file holds a private key."""
-    if _NAME.fullmatch(path.name) or path.parts[-2:] == (".docker", "config.json"):
+    if _NAME.fullmatch(path.name) or path.parts[-2:] in _TOOL_LOGINS:
         return True
     if _TEXT_ENDINGS.fullmatch(path.suffix):
         return False
