@@ -14,6 +14,7 @@ from yarl import URL
 
 from chidori_journal.fixtures.format import Dummy
 from chidori_proto.redaction.credentials import credentials_among, is_credential_field, is_credential_header
+from chidori_proto.redaction.finder import Finder
 from chidori_proto.redaction.placeholders import Rewriter
 from chidori_proto.redaction.replacer import Replacer, StreamReplacer
 from chidorid.redaction import deltas
@@ -119,7 +120,7 @@ def test_a_name_alone_makes_nothing_in_a_request_a_credential():
 
 def test_what_a_request_is_about_is_stored_and_so_is_shown_and_matched():
     url = "http://a.test/?secret=prod-db-2&authorization=auth_2024_001&credential=billing-prod"
-    headers = {"x-token": "wrapped-ether", "x-sell-token": ADDRESS, "x-invoice-key": UUID}
+    headers = {"x-token": "wrapped-ether", "x-sell-token": ADDRESS, "x-invoice-key": UUID, "cookie": "n=9; n=1"}
     assert (credentials.stored_url(URL(url)), credentials.stored_headers(headers)) == (url, headers)
     assert credentials.stored_url(URL(f"http://a.test/?secret={RANDOM}")).endswith("=[redacted]")
 
@@ -127,6 +128,12 @@ def test_what_a_request_is_about_is_stored_and_so_is_shown_and_matched():
 @pytest.mark.parametrize("value", ["Token token=made-up-1, v=1", "Token made-up-1 "])
 def test_all_of_an_authorization_header_is_blanked(value):
     assert credentials.stored_headers({"Authorization": value}) == {"authorization": "Token [redacted]"}
+
+
+def test_an_unknown_password_is_replaced_with_its_punctuation():
+    finder, text = Finder({}), "Server=db;Password=made-up-1!x#y;Encrypt=true"
+    finder.search(text, "a result")
+    assert finder.rewriter().text(text) == "Server=db;Password=__redacted_FOUND_SECRET_1__;Encrypt=true"
 
 
 PIECES = st.sampled_from([SECRET, "__redacted_", "__redacted_~", "KEY__", "__redacted_KEY__", "_", "~", "\\", "n", "a"])

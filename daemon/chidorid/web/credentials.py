@@ -47,7 +47,7 @@ def stored_headers(headers: Mapping[str, str]) -> dict[str, str]:
     for name, value in ((name.lower(), value) for name, value in headers.items()):
         scheme, token = _scheme_and_token(name, value)
         if name == "cookie":
-            cookies = _cookies(value).items()
+            cookies = _cookies(value)
             kept[name] = "; ".join(f"{key}={BLANK if _is_blanked_header(key, each) else each}" for key, each in cookies)
         elif _is_blanked_header(name, token):
             kept[name] = f"{scheme} {BLANK}" if scheme.isalpha() else BLANK
@@ -69,7 +69,7 @@ def same_headers(recorded: Mapping[str, str], issued: Mapping[str, str], *, omit
     for name in recorded.keys() | issued.keys():
         old, new = recorded.get(name), issued.get(name)
         if name == "cookie":  # A cookie may have expired by the time of a replay.
-            before, now = _cookies(old or ""), _cookies(new or "")
+            before, now = dict(_cookies(old or "")), dict(_cookies(new or ""))
             is_same = all(before[key] in (now[key], BLANK) for key in before.keys() & now.keys())
         elif old is None or new is None:
             is_same = _is_secret(old or new or "") or (
@@ -95,7 +95,7 @@ def _blank_query(url: str) -> str:
 
 def _header_values(headers: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for name, value in ((name.lower(), value) for name, value in headers.items()):
-        yield from _cookies(value).items() if name == "cookie" else [(name, _scheme_and_token(name, value)[1])]
+        yield from _cookies(value) if name == "cookie" else [(name, _scheme_and_token(name, value)[1])]
 
 
 def _scheme_and_token(name: str, value: str) -> tuple[str, str]:
@@ -106,9 +106,9 @@ def _scheme_and_token(name: str, value: str) -> tuple[str, str]:
     return scheme, token
 
 
-def _cookies(header: str) -> dict[str, str]:
+def _cookies(header: str) -> list[tuple[str, str]]:
     pairs = (cookie.strip().partition("=") for cookie in header.split(";") if cookie.strip())
-    return {name: value for name, _, value in pairs}
+    return [(name, value) for name, _, value in pairs]
 
 
 def _is_blanked_field(name: str, value: str) -> bool:

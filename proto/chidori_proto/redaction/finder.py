@@ -18,9 +18,10 @@ from chidori_proto.redaction.placeholders import Rewriter
 
 # The end of a name, and the value that follows it: in a query, in a header, or in JSON or code inside a string.
 _ASSIGNMENT = re.compile(
-    r"(?P<end>key|token|secret|passw(?:or)?d|passphrase|credentials?|authorization|signature|session|sid)"
+    r"(?P<end>key|token|secret|(?P<password>passw(?:or)?d)|passphrase|credentials?|authorization|signature|session|sid)"
     r"""\\?["']?(?:=|\s*[:=]\s*)(?P<quote>\\?["'])?(?:(?:Bearer|Basic|token) )?"""
-    r"""(?P<value>(?(quote)[^\s"'\\]{8,4096}(?=\\?["'])|[\w+/=~%.-]{8,4096}))""",
+    r"""(?P<value>(?(quote)[^\s"'\\]{8,4096}(?=\\?["'])"""
+    r"|(?(password)[\w+/=~%.!#$*?@^-]|[\w+/=~%.-]){8,4096}))",
     re.IGNORECASE,
 )
 _START_OF_NAME = re.compile(r"[\w-]*$")
