@@ -163,6 +163,25 @@ def test_after_a_delete_no_backup_has_the_runs_values_and_after_compact_no_file_
     assert [(name, found) for name, mark in marks.items() if (found := files_with(box.home, mark))] == []
 
 
+def test_compact_takes_only_deleted_runs_out_of_a_replaced_store_and_keeps_one_that_it_cannot_read(box):
+    mark = secrets.token_urlsafe(12)
+    box.agent("async def main(input): return input['name']")
+    box.ctl("run", "agent.py", "--id", "deleted", "-i", f"name=x{mark}")
+    box.ctl("backup", "copy")
+    box.ctl("run", "agent.py", "--id", "later", "-i", "name=only copy")
+    box.ctl("restore", "copy")
+    (replaced,) = box.home.glob("store.replaced-*")
+    damaged = box.home / "store.replaced-0/data.mdb"
+    damaged.parent.mkdir()
+    damaged.write_bytes(b"damaged" * 2000)
+    box.ctl("run", "agent.py", "--id", "later", "-i", "name=another run with the same id and number")
+    box.ctl("prune", "--older-than", "0")
+    assert str(damaged.parent) in box.ctl("compact", code=1).stderr
+    assert damaged.exists() and not files_with(box.home, mark.encode())
+    box.ctl("restore", replaced / "data.mdb")
+    assert box.json("show", "later")["output"] == "only copy"
+
+
 def test_the_log_does_not_quote_a_providers_error(attached, provider):
     async def main():
         return await chidori.prompt("Hello", model="openai:house-model")

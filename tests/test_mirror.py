@@ -125,7 +125,36 @@ def test_after_delete_and_compact_the_mirror_has_no_generation_with_the_run(box,
     box.ctl("delete", "deleted")
     box.ctl("compact")
     run_and_ship(box, "kept")
-    assert before and not before & set(folder.glob("*/*")) and restored_runs(other, folder) == ["kept"]
+    until(lambda: not before & set(folder.glob("*/*")))
+    assert before and restored_runs(other, folder) == ["kept"]
+
+
+def test_restoring_an_old_backup_keeps_the_mirrors_newest_generation(box, other, folder):
+    run_and_ship(box, "old")
+    box.ctl("backup", "copy")
+    box.ctl("restore", "copy")
+    run_and_ship(box, "newer")
+    box.ctl("restore", "copy")
+    run_and_ship(box, "latest")
+    box.ctl("daemon", "stop")
+    shutil.rmtree(max(folder.glob("*/*")))
+    assert restored_runs(other, folder) == ["newer", "old"]
+
+
+def test_a_batch_that_is_sent_again_keeps_what_was_committed_during_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(shipping, "_SEGMENT_BYTES", 2000)
+    store, copy = Store(tmp_path / "store"), Store(tmp_path / "copy")
+    changes = shipping.Changes(store, is_on=True)
+    segments = list(changes.batch(None))
+    store.commit([Write(0, 0, 0, shelved=[("memory", b"%d" % key, os.urandom(1000)) for key in range(5)])])
+    segments += changes.batch(0)  # The answer to its last put is lost.
+    again = changes.batch(0)
+    segments.append(next(again))
+    store.commit([Write(0, 0, 0, shelved=[("memory", b"late", b"value")])])
+    assert shipping.rebuild(copy, (segment.data for segment in (*segments, *again)))
+    assert copy.shelved("memory", b"late") == b"value"
+    store.close()
+    copy.close()
 
 
 @pytest.mark.parametrize("is_full_copy", [True, False])

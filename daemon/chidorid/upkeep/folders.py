@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from chidori_journal.store import Store, sync
 from chidorid.home import Home
 
 
@@ -28,6 +29,24 @@ def store_files_lock(home: Home) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def rewrite_compactly(store: Store, folder: Path) -> None:
+    """Replace the store's file with a copy that has no free pages. Close the store afterwards."""
+    compact = folder / "compact.mdb"
+    try:
+        compact.touch(0o600)
+        with compact.open("wb") as file:
+            store.copy_to(file)
+        sync(compact)
+        with store_files_lock(Home(folder.parent)):
+            # A check may still have the old files open. LMDB would then take the state in the lock file for the new
+            # data's, and could read that from the wrong root.
+            (folder / "lock.mdb").unlink()
+            compact.replace(folder / "data.mdb")
+        sync(folder)
+    finally:
+        compact.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -62,6 +62,7 @@ class Mirror:
         self._writers = Writers(home.path / "mirror.writers", changes.last_commit)
         self._purge_request = folders.purge_request(home)
         self._end: Place | None = None  # where the next segment goes; None if the mirror is empty
+        self._superseding: int | None = None  # a new generation, until the older ones have been deleted
         # The mirror has everything up to this commit. None if it needs a full copy.
         self._commit = changes.place.commit if changes.place and not self._purge_request.exists() else None
         self._complete_at = time.monotonic()  # It has everything that was committed before this.
@@ -106,6 +107,9 @@ class Mirror:
             self._start_generation(bucket)
         elif self.lag[0]:
             self._ship(bucket, after=self._commit)
+        if self._superseding is not None:
+            self._delete_before(bucket, self._superseding)
+            self._superseding = None
 
     def _has_been_changed(self, bucket: Bucket) -> bool:
         # A bucket's own expiry, or an emptied folder, takes the first segment, and without it the rest are of no use.
@@ -153,23 +157,31 @@ class Mirror:
         return commit <= known_up_to and (bool(writer_id) or generation == place.generation)
 
     def _start_generation(self, bucket: Bucket) -> None:
-        previous = self._changes.place
         if self._end:
             self._put(bucket, shipping.seal(self._changes.last_commit))
         # Two daemons that follow the same seal choose the same name, which only one of them gets.
         generation = self._end.generation + 1 if self._end else now_ms()
         self._end, self._commit = Place(generation, 0), None
-        place = self._put_batch(bucket, after=None)
-        kept = previous.generation if previous and not self._purge_request.exists() else None
-        try:
-            for old in bucket.folders(self._store_id):
-                if int(old) < generation and int(old) != kept:
-                    bucket.delete(f"{self._store_id}/{old}")
-            self._purge_request.unlink(missing_ok=True)
-        finally:
-            self._arrive_at(place)
+        self._ship(bucket, after=None)
+        self._superseding = generation
 
-    def _ship(self, bucket: Bucket, *, after: int) -> None:
+    def _delete_before(self, bucket: Bucket, generation: int) -> None:
+        older = [old for old in bucket.folders(self._store_id) if int(old) < generation]
+        kept = None if self._purge_request.exists() else self._newest_whole(bucket, older)
+        for old in older:
+            if old != kept:
+                bucket.delete(f"{self._store_id}/{old}")
+        self._purge_request.unlink(missing_ok=True)
+
+    def _newest_whole(self, bucket: Bucket, generations: list[str]) -> str | None:
+        """The store's own place cannot tell: after a restore, that is where the mirror was when the copy was made."""
+        for generation in reversed(generations):
+            names = bucket.names(f"{self._store_id}/{generation}")
+            if any(shipping.ends_a_batch(bucket.get(name)) for name in reversed(names)):
+                return generation
+        return None
+
+    def _ship(self, bucket: Bucket, *, after: int | None) -> None:
         self._arrive_at(self._put_batch(bucket, after=after))
 
     def _put_batch(self, bucket: Bucket, *, after: int | None) -> Place:

@@ -59,7 +59,7 @@ def _stage(home: Home, source: str, *, is_mirror: bool) -> None:
         if not check(store):
             raise Damaged("it is damaged, so nothing was replaced; restore another copy")
         shipping.Changes(store, is_on=False)
-        # The store that this one replaces is kept until a run is deleted from this one.
+        # The mirror's earlier generation is kept until a run is deleted from this store.
         forget_deletions = partial(store.tables["meta"].delete, key=pruning.DELETED)
         store.commit([Write(0, 0, 0, job=forget_deletions, shelved=[("notes", RESTORED, b"")])])
         store.close()

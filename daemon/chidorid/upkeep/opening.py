@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from contextlib import closing
 from functools import partial
 
 import structlog
@@ -13,7 +14,7 @@ from chidori_journal.store import Store, sync
 from chidori_journal.upkeep import garbage, pruning
 from chidorid import systemd
 from chidorid.home import Home
-from chidorid.upkeep import filesystems, folders, leftovers
+from chidorid.upkeep import filesystems, folders, leftovers, replaced
 
 log = structlog.get_logger(__name__)
 
@@ -46,26 +47,16 @@ def _take_up_restored(home: Home) -> None:
 
 
 def _compact(home: Home, reserve: Reserve) -> None:
-    store, compact = Store(home.store, reserve), home.store / "compact.mdb"
     try:
-        _remove_deleted(home, store)
-        while reserve.release_step():  # The copy may need this space, and frees more than it takes.
-            pass
-        compact.touch(0o600)
-        with compact.open("wb") as file:
-            store.copy_to(file)
-        sync(compact)
-        with folders.store_files_lock(home):
-            # A check may still have the old files open. LMDB would then take the state in the lock file for the new
-            # data's, and could read that from the wrong root.
-            (home.store / "lock.mdb").unlink()
-            compact.replace(home.store / "data.mdb")
-        sync(home.store)
+        with closing(Store(home.store, reserve)) as store:
+            _remove_deleted(home, store)
+            while reserve.release_step():  # The copy may need this space, and frees more than it takes.
+                pass
+            folders.rewrite_compactly(store, home.store)
+        with closing(Store(home.store, reserve)) as store:
+            replaced.clear_all(home, store)
     except (OSError, StoreUnavailable) as error:  # The store has all its runs, and can be served.
         log.error("cannot compact the store", error=str(error))
-    finally:
-        store.close()
-        compact.unlink(missing_ok=True)
 
 
 def _remove_deleted(home: Home, store: Store) -> None:
@@ -74,12 +65,13 @@ def _remove_deleted(home: Home, store: Store) -> None:
     with store.env.begin() as txn:
         if not meta.has(txn, pruning.DELETED):
             return
-    # The mirror is not told of these changes one by one.
-    folders.purge_request(home).touch()
-    sync(home.path)
     collection = garbage.Collection(store)
     try:
-        for keys in collection.mark():
+        batches = collection.mark()  # First, so that a damaged store never replaces the mirror's sound copy.
+        # The mirror is not told of these changes one by one.
+        folders.purge_request(home).touch()
+        sync(home.path)
+        for keys in batches:
             store.commit_maintenance(partial(collection.sweep, keys=keys))
         leftovers.remove_all(home, store)
     except Damaged as error:

@@ -20,7 +20,7 @@ from chidori_journal.writer import Writer
 from chidori_proto.v1.admin_pb2 import PruneResponse
 from chidorid.home import Home
 from chidorid.runs.supervisor import Supervisor
-from chidorid.upkeep import leftovers
+from chidorid.upkeep import leftovers, replaced
 
 log = structlog.get_logger(__name__)
 
@@ -141,15 +141,20 @@ class Pruner:
                 members = [member for family in going[max(0, stop - _FAMILIES_A_COMMIT) : stop] for member in family]
                 late_writers = in_memory.intersection(member.number for member in members)
                 await self._commit(
-                    partial(pruning.delete, self._store, members=members),
+                    partial(self._delete_members, members=members),
                     then=partial(self._store.deleted.update, late_writers),
                 )
         finally:
             self._engine.forget(set())
         await self._collect_garbage()
 
+    def _delete_members(self, txn: Transaction, members: list[Member]) -> None:
+        if replaced.stores(self._home):
+            replaced.note_deletion(self._store, txn, members)
+        pruning.delete(self._store, txn, members)
+
     async def _collect_garbage(self) -> None:
-        await asyncio.to_thread(leftovers.remove_output, self._home, self._store)
+        await asyncio.to_thread(leftovers.remove_output, self._home.output, self._store)
         collection = garbage.Collection(self._store, self._engine.uploads.pending())
         try:
             await self._commit(collection.begin)

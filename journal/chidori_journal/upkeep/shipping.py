@@ -151,6 +151,13 @@ def stamp_of(stored: bytes) -> tuple[bytes, int]:
         return b"", 0
 
 
+def ends_a_batch(stored: bytes) -> bool:
+    try:
+        return bool(_SEGMENT.unpack_from(zstandard.ZstdDecompressor().decompress(stored))[2])
+    except (zstandard.ZstdError, struct.error):
+        return False
+
+
 def rebuild(store: Store, segments: Iterable[bytes]) -> bool:
     """Into a new store. False if there was not even one whole batch."""
     applied, expected, txn = -1, (0, 0), None
@@ -158,7 +165,8 @@ def rebuild(store: Store, segments: Iterable[bytes]) -> bool:
         for segment in segments:
             data = zstandard.ZstdDecompressor().decompress(segment)
             commit, index, is_last = _SEGMENT.unpack_from(data)
-            if not index and commit > applied:
+            # A batch that is sent again may begin at the same commit, and yet take in later ones as it goes.
+            if not index and commit >= applied:
                 if txn:
                     txn.abort()
                 txn, expected = store.env.begin(write=True), (commit, 0)

@@ -17,7 +17,7 @@ from typer import Argument, Option
 
 from chidori_client.daemon import Daemon
 from chidori_client.errors import ChidoriError
-from chidori_proto.checks import CRASH_SIGNALS, CRASHED_CHECK
+from chidori_proto.checks import CRASH_SIGNALS, CRASHED_CHECK, REPLACED_STORES, UNCLEARED_MARK
 from chidori_proto.v1 import admin_pb2 as pb
 from chidorictl import wording
 from chidorictl.commands import daemon
@@ -82,7 +82,7 @@ def restore(
     mirror: Annotated[str, Option("--from", metavar="URL", callback=text, help="A mirror, rather than a backup.")] = "",
     json: Json = False,
 ) -> None:
-    """Check a copy, and then replace the store with it. The old one is kept until you delete a run and compact."""
+    """Check a copy, and then replace the store with it. The old one is kept, as store.replaced-*."""
     if bool(file) == bool(mirror):
         raise UsageError("give either a FILE or --from URL")
     own = Daemon()
@@ -160,6 +160,11 @@ def compact(json: Json = False) -> None:
                 raise ChidoriError(
                     f"the store could not be copied, and is as it was; free some room, or see {own.log_path}"
                 )
+        if uncleared := [str(mark.parent) for mark in sorted(own.home.glob(f"{REPLACED_STORES}/{UNCLEARED_MARK}"))]:
+            raise ChidoriError(
+                f"the store is compacted, but deleted runs may remain in what a restore set aside; {own.log_path} says "
+                f"why. Once you need nothing from it, remove {', '.join(uncleared)} and its output.replaced-* folder"
+            )
     if json:
         show_json({"bytes_before": before, "bytes_after": after})
     else:
