@@ -177,7 +177,7 @@ def test_anthropic_messages(attached, provider, stream):
             },
         ],
         **options,
-        **({"stream": True} if stream else {}),
+        "stream": True,
     }
     assert response.blocks[0] == {"type": "reasoning", "text": "let me see", "signature": "signed"}
     assert (response.text, response.tool_calls) == ("Checking.", [ToolCall("t2", "weather", {"city": "Rome"})])
@@ -218,7 +218,8 @@ def test_openai_chat_completions(attached, provider, stream):
             {"role": "assistant", "content": "", "tool_calls": [call]},
             {"role": "tool", "tool_call_id": "t1", "content": "cold"},
         ],
-        **({"stream": True, "stream_options": {"include_usage": True}} if stream else {}),
+        "stream": True,
+        "stream_options": {"include_usage": True},
     }
     assert response.blocks[0] == {"type": "reasoning", "text": "let me see"}
     assert (response.text, response.stop_reason) == ("Checking.", "tool_use")

@@ -48,7 +48,7 @@ class RunsConfig(Shape):
 
 
 class ProviderConfig(Shape):
-    api: Literal["openai", "anthropic"] | None = None
+    api: Literal["openai", "openai-responses", "anthropic"] | None = None
     base_url: str = ""
     api_key: Secret | None = None
     api_key_env: str = ""

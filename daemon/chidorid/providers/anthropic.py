@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from chidori_journal.entries import Usage
+from chidorid.providers import errors
 from chidorid.providers.messages import (
     Block,
     Image,
@@ -20,11 +21,11 @@ from chidorid.providers.messages import (
     ToolCall,
     ToolResult,
 )
-from chidorid.providers.wire import tool_input
+from chidorid.providers.wire import merged, tool_input
 
 _API_VERSION = "2026-10-21"
 _DEFAULT_MAX_TOKENS = 8192  # The API has no default of its own.
-_PASSING_ERRORS = frozenset({"overloaded_error", "api_error", "rate_limit_error", "timeout_error"})
+_SAMPLING_OPTIONS = ("temperature", "top_p", "top_k")  # That version has none of them.
 
 # A delta's type, the field that carries its text, and our name for its kind.
 _TEXT_DELTAS = {
@@ -39,13 +40,26 @@ _SCHEMA_KEYWORDS = frozenset({"type", "title", "description", "enum", "const", "
 class AnthropicWire:
     path = "/v1/messages"
 
+    def __init__(self, *, is_pinned: bool) -> None:
+        """`is_pinned` is false if the config names another version of the API."""
+        self._is_pinned = is_pinned
+
     def headers(self, key: str) -> dict[str, str]:
         return {"anthropic-version": _API_VERSION} | ({"x-api-key": key} if key else {})
+
+    def check(self, request: Request) -> None:
+        given = {"temperature": request.temperature} | request.options
+        if self._is_pinned and (names := [name for name in _SAMPLING_OPTIONS if given.get(name) is not None]):
+            raise ProviderError(
+                f"version {_API_VERSION} of Anthropic's API has no {' or '.join(names)}: leave it out, or name a "
+                "version that has it with `anthropic-version` in the provider's `headers` in the config"
+            )
 
     def body(self, model: str, request: Request) -> Json:
         body: Json = {
             "model": model,
             "max_tokens": request.max_tokens or _DEFAULT_MAX_TOKENS,
+            "stream": True,
             "messages": [
                 {"role": message.role, "content": [sent for b in message.blocks if (sent := _block_out(b))]}
                 for message in request.messages
@@ -61,16 +75,18 @@ class AnthropicWire:
             body["tools"] = [tool.model_dump() for tool in request.tools]
         if request.output_schema is not None:
             body["output_config"] = {"format": {"type": "json_schema", "schema": _closed(request.output_schema)}}
-        if request.cache:
+        if _is_cached(request):
             # One mark moves with the conversation; the other lets different questions share a system prompt.
-            body["cache_control"] = {"type": "ephemeral"}
+            # The API refuses a short-lived mark before a long-lived one, so both have the lifetime of the options.
+            asked = request.options.get("cache_control")
+            body["cache_control"] = {"type": "ephemeral"} | (asked if isinstance(asked, dict) else {})
             if any(system):
-                body["system"][-1]["cache_control"] = {"type": "ephemeral"}
-        if request.stream:
-            body["stream"] = True
-        return body
+                body["system"][-1]["cache_control"] = body["cache_control"]
+        return merged(body, request.options)
 
     def read(self, body: Json, reply: Reply) -> None:
+        if body.get("error"):
+            raise errors.in_reply(body["error"])
         reply.model = body.get("model") or ""
         _read_usage(body.get("usage") or {}, reply)
         reply.content = [_block_in(block) for block in body["content"]]
@@ -90,8 +106,10 @@ class _StreamReader:
         self._stopped = False
 
     def read(self, data: str) -> None:
+        if data == "[DONE]":  # Some proxies add it.
+            return
         event = orjson.loads(data)
-        match event["type"]:
+        match event.get("type", "error"):
             case "message_start":
                 self._reply.model = event["message"].get("model") or ""
                 self._count(event["message"].get("usage"))
@@ -100,21 +118,21 @@ class _StreamReader:
             case "content_block_delta":
                 self._extend(event["index"], event["delta"])
             case "message_delta":
-                self._reply.stop_reason = event["delta"].get("stop_reason") or "end_turn"
+                self._reply.stop_reason = event["delta"].get("stop_reason") or self._reply.stop_reason
                 self._count(event.get("usage"))
             case "message_stop":
                 self._stopped = True
             case "error":
-                error = event["error"]
-                raise ProviderError(error["message"], retryable=error.get("type") in _PASSING_ERRORS)
+                raise errors.in_reply(event["error"])
 
     def close(self) -> None:
         if not self._stopped:
-            raise ProviderError("the stream ended before the reply did", retryable=True)
+            raise errors.cut_off()
+        self._reply.stop_reason = self._reply.stop_reason or "end_turn"
         for (index, field), pieces in self._pieces.items():
             block, text = self._blocks[index], "".join(pieces)
             if field == "partial_json":
-                block["input"] = tool_input(text)
+                block["input"] = tool_input(text) if text else block.get("input", {})
             else:
                 block[field] = block.get(field, "") + text
         self._reply.content = [_block_in(self._blocks[index]) for index in sorted(self._blocks)]
@@ -129,11 +147,24 @@ class _StreamReader:
         elif delta["type"] == "citations_delta":
             block = self._blocks[index]
             block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+        else:  # Other kinds of delta, such as a compaction's, bring whole fields.
+            self._blocks[index] |= {name: value for name, value in delta.items() if name != "type"}
 
     def _count(self, usage: Json | None) -> None:
         # Counts in a stream are running totals, and a later event may leave some out.
         self._usage |= {name: count for name, count in (usage or {}).items() if count is not None}
         _read_usage(self._usage, self._reply)
+
+
+def _is_cached(request: Request) -> bool:
+    if request.options.get("cache_control", True) is None:
+        return False
+    if request.cache is not None:
+        return request.cache
+    # A tool loop sends its whole conversation again each turn. The API allows few marks, so the user's own come first.
+    natives = [block.block for message in request.messages for block in message.blocks if isinstance(block, Native)]
+    placed = orjson.dumps([natives, request.options.get("system"), request.options.get("tools")])
+    return bool(request.tools) and b'"cache_control"' not in placed
 
 
 def _read_usage(usage: Json, reply: Reply) -> None:
@@ -162,7 +193,7 @@ def _block_in(block: Json) -> Json:
 def _block_out(block: Block) -> Json | None:
     match block:
         case Text() if block.text:
-            return block.model_dump(exclude_none=True)
+            return block.model_dump(exclude_none=True, exclude={"extra"})
         case Image(data=None):
             return {"type": "image", "source": {"type": "url", "url": block.url}}
         case Image(data=data) if data:
@@ -174,10 +205,11 @@ def _block_out(block: Block) -> Json | None:
             arguments = block.input if isinstance(block.input, dict) else {}
             return {"type": "tool_use", "id": block.id, "name": block.name, "input": arguments}
         case ToolResult():
+            parts = [sent for part in block.parts if (sent := _block_out(part))]
             return {
                 "type": "tool_result",
                 "tool_use_id": block.id,
-                "content": block.content,
+                "content": block.content if isinstance(block.content, str) else parts,
                 "is_error": block.is_error,
             }
         case Native(api="anthropic"):

@@ -22,7 +22,7 @@ class Echo:
 
     async def attempt(self, model: str, request: Request, reply: Reply, on_delta: OnDelta) -> None:
         last = request.messages[-1]
-        text = last.text or "\n".join(block.content for block in last.blocks if isinstance(block, ToolResult))
+        text = last.text or "\n".join(block.text for block in last.blocks if isinstance(block, ToolResult))
         if request.output_schema is not None:
             text = orjson.dumps(_instance(request.output_schema, request.output_schema, text, 0)).decode()
         words = _WORD.findall(text)

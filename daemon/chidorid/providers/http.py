@@ -1,21 +1,18 @@
 """One attempt at a provider over HTTP."""
 
 import asyncio
-import email.utils
-import time
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
 
 import httpx2
 import orjson
 
 from chidori_journal.values import mend
-from chidorid.config import ProviderConfig
-from chidorid.providers import stream_usage
+from chidorid.providers import errors, fallbacks, stream_usage
+from chidorid.providers.endpoints import Endpoint
 from chidorid.providers.messages import Json, OnDelta, ProviderError, Reply, Request
 from chidorid.providers.passthrough import Native, Reader
-from chidorid.providers.wire import Wire, merged
+from chidorid.providers.wire import Wire
 
 _CONNECT_TIMEOUT_S = 10
 _ERROR_CHARACTERS = 1000
@@ -24,16 +21,16 @@ _MAX_EVENT_BYTES = 64 * 2**20
 
 
 class HttpProvider:
-    def __init__(self, wire: Wire, base_url: str, key: str, config: ProviderConfig) -> None:
+    def __init__(self, endpoint: Endpoint) -> None:
+        wire, base_url, key, config = endpoint.wire(), endpoint.base_url, endpoint.key, endpoint.config
         self.max_attempts = config.max_attempts
         self.base_url = base_url
-        self._wire = wire
+        self._wire_for = endpoint.wire
         self._timeout_s = config.timeout_s
         self._models_without_stream_options: set[str] = set()
         extra = {name.lower(): value.get_secret_value() for name, value in config.headers.items()}
         self._headers = {"content-type": "application/json"} | wire.headers(key) | extra
-        url = httpx2.URL(base_url)
-        self._url = url.copy_with(path=url.path.rstrip("/") + wire.path)
+        self._url = url = httpx2.URL(base_url)
         self._origin = f"{url.scheme}://{url.netloc.decode()}"
         # Very short values are placeholders, and blanking them would garble every message.
         secrets = (key, url.password, *url.params.values(), *extra.values())
@@ -51,10 +48,13 @@ class HttpProvider:
             await self._client.aclose()
 
     def body(self, model: str, request: Request) -> Json:
-        return merged(self._wire.body(model, request), request.options)
+        return self._wire_for(model, request).body(model, request)
 
     async def attempt(self, model: str, request: Request, reply: Reply, on_delta: OnDelta) -> None:
-        await self._guarded(partial(self._exchange, model, request, reply, on_delta), reply, request.timeout_s)
+        wire = self._wire_for(model, request)
+        wire.check(request)
+        on_delta = on_delta if request.stream else _ignore_delta
+        await self._guarded(partial(self._ask, wire, model, request, reply, on_delta), reply, request.timeout_s)
 
     async def pass_on(self, request: Native, body: bytes, reply: Reply, on_delta: OnDelta) -> None:
         model = str(request.body.get("model"))
@@ -76,11 +76,11 @@ class HttpProvider:
         self, request: Native, body: bytes, reply: Reply, reader: Reader, deadline: asyncio.Timeout
     ) -> None:
         path = request.path if request.api == "anthropic" else request.path.removeprefix("/v1")
-        url = self._url.copy_with(path=self._url.path.removesuffix(self._wire.path) + path)
+        url = self._url_of(path)
         headers = {**self._headers, **{str(name): value for name, value in request.headers.items()}}
         async with self._client.stream("POST", url, content=body, headers=headers) as response:
             if not response.is_success:
-                raise _refusal(response.status_code, response.headers, await response.aread())
+                raise errors.of_status(response.status_code, response.headers, await response.aread())
             reply.media_type = response.headers.get("content-type", "")
             if not reply.media_type.startswith("text/event-stream"):
                 reader.whole(await response.aread())
@@ -105,7 +105,7 @@ class HttpProvider:
             error.body = self._scrub(error.body, _ERROR_BODY_CHARACTERS)
             error.args = (self._scrub(str(error)),)
             raise
-        except TimeoutError:
+        except (TimeoutError, httpx2.ReadTimeout, httpx2.WriteTimeout):
             raise ProviderError(f"no answer from {self._origin} in {timeout_s:g} s", retryable=True) from None
         except httpx2.LocalProtocolError:  # Its message would quote the header, and so the key.
             reply.may_be_billed = False
@@ -119,26 +119,26 @@ class HttpProvider:
                 f"{self._origin} sent a reply in an unknown format ({type(error).__name__}); check the base URL"
             ) from None
 
-    async def _exchange(
-        self, model: str, request: Request, reply: Reply, on_delta: OnDelta, deadline: asyncio.Timeout
+    async def _ask(
+        self, wire: Wire, model: str, request: Request, reply: Reply, on_delta: OnDelta, deadline: asyncio.Timeout
     ) -> None:
-        body = orjson.dumps(self.body(model, request))
-        async with self._client.stream("POST", self._url, content=body, headers=self._headers) as response:
-            if not response.is_success:
-                raise _refusal(response.status_code, response.headers, await response.aread())
-            if not response.headers.get("content-type", "").startswith("text/event-stream"):
-                self._wire.read(orjson.loads(mend(await response.aread())), reply)
-                for block in reply.content if request.stream else ():  # The server cannot stream.
-                    if block["type"] in ("text", "reasoning"):
-                        on_delta(block["type"], block["text"])
-                return
-            reader = self._wire.stream_reader(reply, on_delta)
-            async for event in httpx2.EventSource(response, _MAX_EVENT_BYTES):
-                # A stream may take as long as it likes, so long as it keeps coming.
-                deadline.reschedule(asyncio.get_running_loop().time() + (request.timeout_s or self._timeout_s))
-                if event.data:
-                    reader.read(mend(event.data.encode()).decode())
-            reader.close()
+        # A reply may take as long as it likes, so long as bytes keep coming, even if they are only keep-alives.
+        deadline.reschedule(None)
+        timeout = httpx2.Timeout(request.timeout_s or self._timeout_s, connect=_CONNECT_TIMEOUT_S)
+        post = partial(self._client.stream, "POST", self._url_of(wire.path), headers=self._headers, timeout=timeout)
+        body = wire.body(model, request)
+        while True:
+            async with post(content=orjson.dumps(body)) as response:
+                if response.is_success:
+                    return await _read(wire, response, reply, on_delta)
+                error = errors.of_status(response.status_code, response.headers, await response.aread())
+            fallback = fallbacks.after_refusal(body, error, request.options)
+            if fallback is None:
+                raise error
+            body = fallback
+
+    def _url_of(self, path: str) -> httpx2.URL:
+        return self._url.copy_with(path=self._url.path.rstrip("/") + path)
 
     def _scrub(self, text: str, limit: int = _ERROR_CHARACTERS) -> str:
         for secret in self._secrets:
@@ -146,26 +146,19 @@ class HttpProvider:
         return text[:limit]
 
 
-def _refusal(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
-    detail = body.decode(errors="replace")
-    with suppress(ValueError, LookupError, TypeError):
-        detail = str(orjson.loads(body)["error"]["message"])
-    passing = status in (408, 409, 429) or status >= 500
-    error = ProviderError(
-        f"HTTP {status}: {detail.strip()}",
-        status=status,
-        retryable={"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing),
-        retry_after_s=_retry_after_s(headers),
-    )
-    error.body = body.decode(errors="replace")
-    return error
+async def _read(wire: Wire, response: httpx2.Response, reply: Reply, on_delta: OnDelta) -> None:
+    if not response.headers.get("content-type", "").startswith("text/event-stream"):  # The server cannot stream.
+        wire.read(orjson.loads(mend(await response.aread())), reply)
+        for block in reply.content:
+            if block["type"] in ("text", "reasoning"):
+                on_delta(block["type"], block["text"])
+        return
+    reader = wire.stream_reader(reply, on_delta)
+    async for event in httpx2.EventSource(response, _MAX_EVENT_BYTES):
+        if event.data:
+            reader.read(mend(event.data.encode()).decode())
+    reader.close()
 
 
-def _retry_after_s(headers: Mapping[str, str]) -> float | None:
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after-ms"]) / 1000
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after"])
-    with suppress(KeyError, ValueError):
-        return email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    return None
+def _ignore_delta(kind: str, text: str, /) -> None:
+    pass

@@ -9,9 +9,15 @@ from chidori_journal.entries import Usage
 from chidorid.validation import Bytes, Shape
 
 Json = dict[str, Any]
+Api = Literal["openai", "openai-responses", "anthropic"]
 
 
-class Text(Shape):
+class _FromModel(Shape):
+    # What a provider gave with the block and wants back with it, such as encrypted reasoning. Other APIs do not get it.
+    extra: dict[Api, Json] = Field(default_factory=dict)
+
+
+class Text(_FromModel):
     type: Literal["text"]
     text: str
     citations: list[Json] | None = None
@@ -29,14 +35,18 @@ class Image(Shape):
             raise ValueError("an image needs either url, or data (bytes) and media_type")
         return self
 
+    @property
+    def as_url(self) -> str:
+        return f"data:{self.media_type};base64,{self.data.base64}" if self.data else self.url
 
-class Reasoning(Shape):
+
+class Reasoning(_FromModel):
     type: Literal["reasoning"]
     text: str
     signature: str = ""
 
 
-class ToolCall(Shape):
+class ToolCall(_FromModel):
     type: Literal["tool_call"]
     id: str
     name: str
@@ -47,15 +57,27 @@ class ToolCall(Shape):
 class ToolResult(Shape):
     type: Literal["tool_result"]
     id: str
-    content: str
+    content: str | list[Annotated[Text | Image, Field(discriminator="type")]]
     is_error: bool = False
+
+    @property
+    def parts(self) -> list[Text | Image]:
+        return [Text(type="text", text=self.content)] if isinstance(self.content, str) else self.content
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def images(self) -> list[Image]:
+        return [part for part in self.parts if isinstance(part, Image)]
 
 
 class Native(Shape):
     """A block in one provider's own format, passed through to providers with that API."""
 
     type: Literal["native"]
-    api: Literal["openai", "anthropic"]
+    api: Api
     block: Json
 
 
@@ -92,7 +114,7 @@ class Request(Shape):
     temperature: float | None = None
     tools: list[Tool] = Field(default_factory=list)
     output_schema: Json | None = Field(None, alias="schema")
-    cache: bool = False
+    cache: bool | None = None  # By default, a request with tools is cached.
     stream: bool = False
     timeout_s: PositiveFloat | None = None
     options: Json = Field(default_factory=dict)
@@ -118,7 +140,9 @@ class Surcharges:
         self.tier |= tier_of(body) | tier_of(usage)
         hour_cache_tokens = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")
         self.hour_cache_tokens = int(hour_cache_tokens or self.hour_cache_tokens)
-        searches = (usage.get("server_tool_use") or {}).get("web_search_requests") or sum(
+        counted = (usage.get("server_tool_use") or {}).get("web_search_requests")
+        counted = counted or ((body.get("tool_usage") or {}).get("web_search") or {}).get("num_requests")
+        searches = counted or sum(
             item.get("type") == "web_search_call" and (item.get("action") or {}).get("type", "search") == "search"
             for item in body.get("output") or ()
             if isinstance(item, dict)

@@ -1,10 +1,14 @@
 """OpenAI's Chat Completions API, and the servers that copy it."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 import orjson
 
 from chidori_journal.entries import Usage
+from chidorid.providers import errors
 from chidorid.providers.messages import (
     Block,
     Image,
@@ -13,28 +17,47 @@ from chidorid.providers.messages import (
     Native,
     OnDelta,
     ProviderError,
+    Reasoning,
     Reply,
     Request,
     Text,
     ToolCall,
     ToolResult,
 )
-from chidorid.providers.wire import tool_input
+from chidorid.providers.wire import merged, tool_arguments, tool_input
 
+_API = "openai"
 _STOP_REASONS = {
     "stop": "end_turn",
     "length": "max_tokens",
     "tool_calls": "tool_use",
     "content_filter": "refusal",
 }
-
-# A message's text fields and our names for their deltas. The last two are what compatible servers add.
-_TEXT_FIELDS = {
-    "content": "text",
-    "refusal": "text",
+# Where a message has text, and our name for that kind of delta. `thinking` is a part of a list-valued `content`.
+_DELTA_KINDS = {
     "reasoning_content": "reasoning",
     "reasoning": "reasoning",
+    "thinking": "reasoning",
+    "content": "text",
+    "refusal": "text",
 }
+# The types of OpenRouter's `reasoning_details` that are streamed in pieces, and the field that grows.
+_GROWING_DETAILS = {"reasoning.text": "text", "reasoning.summary": "summary"}
+
+
+def bearer(key: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def usage_of(usage: Json) -> Usage:
+    """Read the usage of either of OpenAI's APIs, whose input count includes the cached tokens."""
+    inputs = int(usage.get("input_tokens") or usage.get("prompt_tokens") or 0)
+    outputs = int(usage.get("output_tokens") or usage.get("completion_tokens") or 0)
+    # Gemini bills reasoning as output, but counts it only in the total.
+    outputs = max(outputs, int(usage.get("total_tokens") or 0) - inputs)
+    details = usage.get("input_tokens_details") or usage.get("prompt_tokens_details") or {}
+    read, written = int(details.get("cached_tokens") or 0), int(details.get("cache_write_tokens") or 0)
+    return Usage(max(0, inputs - read - written), outputs, written, read)
 
 
 class OpenAIWire:
@@ -45,7 +68,10 @@ class OpenAIWire:
         self._max_tokens_field = "max_completion_tokens" if official else "max_tokens"
 
     def headers(self, key: str) -> dict[str, str]:
-        return {"authorization": f"Bearer {key}"} if key else {}
+        return bearer(key)
+
+    def check(self, request: Request) -> None:
+        pass
 
     def body(self, model: str, request: Request) -> Json:
         system = [{"role": "system", "content": request.system}] if request.system else []
@@ -66,14 +92,18 @@ class OpenAIWire:
         if request.output_schema is not None:
             schema = {"name": "reply", "schema": request.output_schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        if request.stream:
+        if request.options.get("stream", True):
             body |= {"stream": True, "stream_options": {"include_usage": True}}
-        return body
+        return merged(body, request.options)
 
     def read(self, body: Json, reply: Reply) -> None:
         _read_envelope(body, reply)
-        choice = body["choices"][0]
-        _read_message(choice["message"], choice.get("finish_reason") or "stop", reply)
+        choice, message = body["choices"][0], _Message()
+        message.extend(choice["message"] | {"tool_calls": None})
+        for call in choice["message"].get("tool_calls") or ():
+            message.calls.append(_Call())
+            message.calls[-1].extend(call)
+        message.finish(choice.get("finish_reason") or "stop", reply)
 
     def stream_reader(self, reply: Reply, on_delta: OnDelta) -> "_StreamReader":
         return _StreamReader(reply, on_delta)
@@ -83,8 +113,7 @@ class _StreamReader:
     def __init__(self, reply: Reply, on_delta: OnDelta) -> None:
         self._reply = reply
         self._on_delta = on_delta
-        self._texts: defaultdict[str, list[str]] = defaultdict(list)
-        self._calls: defaultdict[int, Json] = defaultdict(lambda: {"id": "", "name": "", "arguments": []})
+        self._message = _Message()
         self._finish_reason = ""
 
     def read(self, data: str) -> None:
@@ -95,86 +124,190 @@ class _StreamReader:
         _read_envelope(chunk, self._reply)
         for choice in chunk.get("choices") or ():
             if not choice.get("index"):
-                self._extend(choice.get("delta") or {})
-                self._finish_reason = choice.get("finish_reason") or self._finish_reason
+                for kind, text in self._message.extend(choice.get("delta") or {}):
+                    self._on_delta(kind, text)
+                # A chunk that only brings the usage may say `stop`, which must not hide an earlier reason.
+                if self._finish_reason in ("", "stop", "tool_calls"):
+                    self._finish_reason = choice.get("finish_reason") or self._finish_reason
 
     def close(self) -> None:
         if not self._finish_reason:
-            raise ProviderError("the stream ended before the reply did", retryable=True)
-        message: Json = {field: "".join(pieces) for field, pieces in self._texts.items()}
-        message["tool_calls"] = [
-            {"id": call["id"], "function": {"name": call["name"], "arguments": "".join(call["arguments"])}}
-            for _, call in sorted(self._calls.items())
-        ]
-        _read_message(message, self._finish_reason, self._reply)
+            raise errors.cut_off()
+        self._message.finish(self._finish_reason, self._reply)
 
-    def _extend(self, delta: Json) -> None:
-        for field, kind in _TEXT_FIELDS.items():
-            if text := delta.get(field):
-                self._texts[field].append(text)
-                self._on_delta(kind, text)
+
+@dataclass(slots=True)
+class _Call:
+    index: int | None = None
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    extra_content: Any = None
+
+    def is_continued_by(self, fragment: Json) -> bool:
+        """Some servers give no index, or the same one to every call. Then a new id or name starts a new call."""
+        if fragment.get("index") not in (None, self.index):
+            return False
+        name = (fragment.get("function") or {}).get("name")
+        if fragment.get("id") and self.id:
+            return bool(fragment["id"] == self.id or not name)
+        return fragment.get("index") is not None or not (name and self.name)
+
+    def extend(self, fragment: Json) -> str:
+        """Return the text that the fragment adds to the arguments."""
+        function = fragment.get("function") or {}
+        self.id = self.id or fragment.get("id") or ""
+        self.name = function.get("name") or self.name
+        self.extra_content = fragment.get("extra_content") or self.extra_content
+        arguments = function.get("arguments") or ""
+        self.arguments.append(arguments if isinstance(arguments, str) else orjson.dumps(arguments).decode())
+        return self.arguments[-1]
+
+    def block(self, position: int) -> Json:
+        return {
+            "type": "tool_call",
+            "id": self.id or f"call_{position}",
+            "name": self.name,
+            "input": tool_input("".join(self.arguments)),
+            **_extra_content_in(self.extra_content),
+        }
+
+
+class _Message:
+    """The assistant's message, put together from the deltas of a stream. A whole message is read as one delta."""
+
+    def __init__(self) -> None:
+        self.calls: list[_Call] = []
+        self._texts: defaultdict[str, list[str]] = defaultdict(list)
+        self._reasoning_details: list[Json] = []
+        self._extra_content: Any = None
+
+    def extend(self, delta: Json) -> list[tuple[str, str]]:
+        """Return the kind and the text of each piece that the delta adds."""
+        added = []
+        for name, text in _texts_of(delta):
+            self._texts[name].append(text)
+            added.append((_DELTA_KINDS[name], text))
+        for detail in delta.get("reasoning_details") or ():
+            self._add_reasoning_detail(detail)
+        self._extra_content = delta.get("extra_content") or self._extra_content
         for fragment in delta.get("tool_calls") or ():
-            call, function = self._calls[fragment.get("index", 0)], fragment.get("function") or {}
-            call["id"] = fragment.get("id") or call["id"]
-            call["name"] = function.get("name") or call["name"]
-            if text := function.get("arguments"):
-                call["arguments"].append(text)
-                self._on_delta("tool_call", text)
+            added.append(("tool_call", self._call_for(fragment).extend(fragment)))
+        return [(kind, text) for kind, text in added if text]
+
+    def finish(self, finish_reason: str, reply: Reply) -> None:
+        if finish_reason == "error":
+            raise ProviderError("the provider ended the reply with an error, and gave no cause")
+        texts = {name: "".join(pieces) for name, pieces in self._texts.items()}
+        reply.content = self._reasoning_blocks(texts)
+        if text := texts.get("content") or texts.get("refusal"):
+            reply.content.append({"type": "text", "text": text, **_extra_content_in(self._extra_content)})
+        calls = sorted(self.calls, key=lambda call: call.index or 0)
+        reply.content += [call.block(position) for position, call in enumerate(calls)]
+        if texts.get("refusal"):
+            finish_reason = "content_filter"
+        elif calls and finish_reason == "stop":
+            finish_reason = "tool_calls"
+        reply.stop_reason = _STOP_REASONS.get(finish_reason, finish_reason)
+
+    def _call_for(self, fragment: Json) -> _Call:
+        named = (call for call in self.calls if call.id and call.id == fragment.get("id"))
+        at_index = (call for call in reversed(self.calls) if fragment.get("index") in (None, call.index))
+        for call in (next(named, None), next(at_index, None)):
+            if call and call.is_continued_by(fragment):
+                return call
+        self.calls.append(_Call(fragment.get("index")))
+        return self.calls[-1]
+
+    def _add_reasoning_detail(self, detail: Json) -> None:
+        """A signature covers a whole text, so the pieces must go back joined."""
+        last = self._reasoning_details[-1] if self._reasoning_details else {}
+        growing = _GROWING_DETAILS.get(detail.get("type", ""))
+        if growing and not last.get("signature") and all(last.get(key) == detail.get(key) for key in ("type", "index")):
+            text = (last.get(growing) or "") + (detail.get(growing) or "")
+            last |= {name: value for name, value in detail.items() if value} | {growing: text}
+        else:
+            self._reasoning_details.append(dict(detail))
+
+    def _reasoning_blocks(self, texts: dict[str, str]) -> list[Json]:
+        text = texts.get("reasoning_content") or texts.get("reasoning") or texts.get("thinking") or ""
+        # With tool calls, DeepSeek wants `reasoning_content` back even if it was empty.
+        if not (text or self._reasoning_details or (self.calls and "reasoning_content" in texts)):
+            return []
+        fields: Json = {name: texts[name] for name in ("reasoning_content", "reasoning") if name in texts}
+        if self._reasoning_details:
+            fields["reasoning_details"] = self._reasoning_details
+        is_usual = fields == {"reasoning_content": text}
+        return [{"type": "reasoning", "text": text} | ({} if is_usual else {"extra": {_API: fields}})]
+
+
+def _texts_of(delta: Json) -> Iterator[tuple[str, str]]:
+    """Yield each text of a message or a delta, after its key in `_DELTA_KINDS`."""
+    if isinstance(delta.get("reasoning_content"), str):
+        yield "reasoning_content", delta["reasoning_content"]
+    # A server that sends both fields puts the same text in each.
+    if not delta.get("reasoning_content") and delta.get("reasoning") and isinstance(delta["reasoning"], str):
+        yield "reasoning", delta["reasoning"]
+    for name in ("content", "refusal"):
+        yield from _texts_of_content(name, delta.get(name))
+
+
+def _texts_of_content(name: str, content: Any) -> Iterator[tuple[str, str]]:
+    match content:
+        case str(text) | {"type": "text" | "output_text", "text": str(text)}:
+            yield name, text
+        case list():
+            for part in content:
+                yield from _texts_of_content(name, part)
+        case {"type": "thinking" | "refusal" as kind}:
+            yield from _texts_of_content(kind, content.get(kind))
+
+
+def _extra_content_in(extra_content: Any) -> Json:
+    return {"extra": {_API: {"extra_content": extra_content}}} if extra_content else {}
 
 
 def _read_envelope(body: Json, reply: Reply) -> None:
-    if error := body.get("error"):  # Proxies report an upstream failure this way, after a 200.
-        message = error.get("message") if isinstance(error, dict) else error
-        code = error.get("code") if isinstance(error, dict) else None
-        is_ours = isinstance(code, int) and 400 <= code < 500 and code not in (408, 409, 429)
-        raise ProviderError(str(message), retryable=not is_ours)
     reply.model = body.get("model") or reply.model
     reply.surcharges.read(body)
-    if usage := body.get("usage"):
-        details = usage.get("prompt_tokens_details") or {}
-        read, written = int(details.get("cached_tokens") or 0), int(details.get("cache_write_tokens") or 0)
-        uncached = max(0, int(usage.get("prompt_tokens") or 0) - read - written)
-        reply.usage = Usage(uncached, int(usage.get("completion_tokens") or 0), written, read)
-
-
-def _read_message(message: Json, finish_reason: str, reply: Reply) -> None:
-    content: list[Json] = []
-    if reasoning := message.get("reasoning_content") or message.get("reasoning"):
-        content.append({"type": "reasoning", "text": reasoning})
-    if text := message.get("content") or message.get("refusal"):
-        content.append({"type": "text", "text": text})
-    for index, call in enumerate(message.get("tool_calls") or ()):
-        function = call["function"]
-        content.append(
-            {
-                "type": "tool_call",
-                "id": call.get("id") or f"call_{index}",
-                "name": function["name"],
-                "input": tool_input(function.get("arguments") or ""),
-            }
-        )
-    if message.get("refusal"):
-        finish_reason = "content_filter"
-    elif message.get("tool_calls") and finish_reason == "stop":
-        finish_reason = "tool_calls"
-    reply.content, reply.stop_reason = content, _STOP_REASONS.get(finish_reason, finish_reason)
+    if body.get("usage"):
+        reply.usage = usage_of(body["usage"])
+    for holder in (body, *(body.get("choices") or ())):
+        if holder.get("error"):  # Proxies report an upstream failure this way, after a 200.
+            raise errors.in_reply(holder["error"])
 
 
 def _messages_out(message: Message) -> list[Json]:
     blocks = message.blocks
+    results = [block for block in blocks if isinstance(block, ToolResult)]
     # Each tool result is a message of its own, and must come straight after the call.
-    sent: list[Json] = [
-        {"role": "tool", "tool_call_id": block.id, "content": block.content}
-        for block in blocks
-        if isinstance(block, ToolResult)
-    ]
-    parts = [part for block in blocks if (part := _part_out(block))]
+    sent: list[Json] = [{"role": "tool", "tool_call_id": result.id, "content": _text_out(result)} for result in results]
+    parts = [part for result in results for part in _images_out(result)]
+    parts += [part for block in blocks if (part := _part_out(block))]
     calls = [_call_out(block) for block in blocks if isinstance(block, ToolCall)]
     if parts or calls or not sent:
         only_text = all(part.get("type") == "text" and len(part) == 2 for part in parts)
         content = "\n".join(part["text"] for part in parts) if only_text else parts
-        sent.append({"role": message.role, "content": content} | ({"tool_calls": calls} if calls else {}))
+        extra = {name: value for block in blocks for name, value in _message_fields(block).items()}
+        sent.append(extra | {"role": message.role, "content": content} | ({"tool_calls": calls} if calls else {}))
     return sent
+
+
+def _text_out(result: ToolResult) -> str:
+    return result.text or ("The result is in the next message." if result.images else "")
+
+
+def _images_out(result: ToolResult) -> list[Json]:
+    """A `tool` message holds only text, so its images follow in a message of the user's."""
+    caption = {"type": "text", "text": f"From the tool call {result.id}:"}
+    return [caption, *map(_image_out, result.images)] if result.images else []
+
+
+def _message_fields(block: Block) -> Json:
+    """Return the fields that the server gave with this block, and wants back on its message."""
+    if isinstance(block, Reasoning) and not block.extra and not block.signature:
+        return {"reasoning_content": block.text}
+    return block.extra.get(_API, {}) if isinstance(block, Reasoning | Text) else {}
 
 
 def _part_out(block: Block) -> Json | None:
@@ -182,14 +315,16 @@ def _part_out(block: Block) -> Json | None:
         case Text():
             return {"type": "text", "text": block.text}
         case Image():
-            url = f"data:{block.media_type};base64,{block.data.base64}" if block.data else block.url
-            return {"type": "image_url", "image_url": {"url": url}}
+            return _image_out(block)
         case Native(api="openai"):
             return block.block
     return None
 
 
+def _image_out(image: Image) -> Json:
+    return {"type": "image_url", "image_url": {"url": image.as_url}}
+
+
 def _call_out(call: ToolCall) -> Json:
-    # Servers parse past calls, so broken arguments must not go back to them.
-    arguments = orjson.dumps(call.input if isinstance(call.input, dict) else {}).decode()
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+    function = {"name": call.name, "arguments": tool_arguments(call)}
+    return call.extra.get(_API, {}) | {"id": call.id, "type": "function", "function": function}

@@ -2,24 +2,21 @@
 
 import asyncio
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 from chidori_journal.entries import Charge, Reserve, Usage
 from chidori_journal.errors import Invalid
-from chidorid.config import Config, ProviderConfig
+from chidorid.config import Config
 from chidorid.providers import pricing, token_bounds
-from chidorid.providers.anthropic import AnthropicWire
 from chidorid.providers.echo import Echo
+from chidorid.providers.endpoints import endpoints_of
 from chidorid.providers.messages import Json, Provider, Reply, Surcharges, tier_of
-from chidorid.providers.openai import OpenAIWire
 
 if TYPE_CHECKING:
     from chidorid.providers.http import HttpProvider
 
 _ECHO = "echo"
-_OFFICIAL_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,26 +29,10 @@ class Model:
         return _ECHO if self.provider_name == _ECHO else f"{self.provider_name}:{self.name}"
 
 
-@dataclass(frozen=True, slots=True)
-class _Endpoint:
-    api: str
-    base_url: str
-    key: str = field(repr=False)
-    key_variable: str
-    url_variable: str
-    config: ProviderConfig
-
-    @property
-    def is_usable(self) -> bool:
-        """A server of one's own may need no key, unless the config names one."""
-        return bool(self.key) or not (self.base_url in _OFFICIAL_URLS.values() or self.config.api_key_env)
-
-
 class Providers:
     def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
         self._retired: list[HttpProvider] = []
-        configs = {name: ProviderConfig() for name in _OFFICIAL_URLS} | config.providers
-        self._endpoints = {name: _endpoint(name, each, environ) for name, each in configs.items()}
+        self._endpoints = endpoints_of(config.providers, environ)
         self._variables = {name for name, value in environ.items() if value}
         self._prices = config.prices
         self._connected: dict[str, HttpProvider] = {}
@@ -70,7 +51,7 @@ class Providers:
         )
 
     def configured(self) -> list[str]:
-        return [name for name, endpoint in self._endpoints.items() if endpoint.is_usable]
+        return [name for name, endpoint in self._endpoints.items() if endpoint.is_set_up and endpoint.is_usable]
 
     def keys(self) -> dict[str, str]:
         """Return each provider's key by its variable, so that it can be kept from agents and from the store."""
@@ -94,7 +75,8 @@ class Providers:
 
     def native_model(self, api: str, named: str) -> str:
         """A request's model, with its provider: the one of its API, unless the name starts with another's."""
-        return named if named == _ECHO or named.partition(":")[0] in self._endpoints else f"{api}:{named}"
+        provider, colon, _ = named.partition(":")
+        return named if named == _ECHO or (colon and provider in self._endpoints) else f"{api}:{named}"
 
     def forwarder(self, model: Model, api: str) -> "HttpProvider":
         if self._endpoints[model.provider_name].api != api:
@@ -149,16 +131,13 @@ class Providers:
 
     def _require_usable(self, provider: str, model: str, caller_variables: Collection[str]) -> None:
         endpoint = self._endpoints[provider]
-        # What the config sets does not come from the environment, so the caller's value is no news.
-        wanted = [
-            *([] if endpoint.key else [endpoint.key_variable]),
-            *([] if endpoint.config.base_url else [endpoint.url_variable]),
-        ]
+        wanted = endpoint.wanted_variables
         if missing := [name for name in wanted if name in caller_variables and name not in self._variables]:
             raise Invalid(
                 f"the daemon was started without {' and '.join(missing)}, which you have set now; "
                 "run `chidorictl daemon restart` from this shell"
             )
+        endpoint.check_url()
         if not endpoint.is_usable:
             raise Invalid(
                 f"the model {model!r} needs {endpoint.key_variable}: set it and run `chidorictl daemon restart`, "
@@ -169,10 +148,7 @@ class Providers:
         if name not in self._connected:
             from chidorid.providers.http import HttpProvider  # httpx2 is slow to import.
 
-            endpoint = self._endpoints[name]
-            official = endpoint.base_url == _OFFICIAL_URLS["openai"]
-            wire = AnthropicWire() if endpoint.api == "anthropic" else OpenAIWire(official=official)
-            self._connected[name] = HttpProvider(wire, endpoint.base_url, endpoint.key, endpoint.config)
+            self._connected[name] = HttpProvider(self._endpoints[name])
         return self._connected[name]
 
 
@@ -182,24 +158,3 @@ def split_model(model: str) -> tuple[str, str]:
     if colon:
         return provider, name
     return "" if model in (_ECHO, "") else "anthropic" if model.startswith("claude-") else "openai", model
-
-
-def _endpoint(name: str, config: ProviderConfig, environ: Mapping[str, str]) -> _Endpoint:
-    built_in = name in _OFFICIAL_URLS
-    key_variable = config.api_key_env or (f"{name.upper()}_API_KEY" if built_in else "")
-    url_variable = f"{name.upper()}_BASE_URL" if built_in else ""
-    base_url = config.base_url or environ.get(url_variable) or _OFFICIAL_URLS.get(name, "")
-    if not _is_http_url(base_url):
-        setting = f"providers.{name}.base_url" if config.base_url or not built_in else url_variable
-        raise Invalid(f"{setting} must be a URL that starts with http:// or https://")
-    key = config.api_key.get_secret_value() if config.api_key else environ.get(key_variable, "")
-    api = config.api or (name if built_in else "openai")
-    return _Endpoint(api, base_url.rstrip("/"), key.strip(), key_variable, url_variable, config)
-
-
-def _is_http_url(text: str) -> bool:
-    try:
-        url = urlsplit(text)
-        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
-    except ValueError:
-        return False

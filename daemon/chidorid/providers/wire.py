@@ -4,7 +4,7 @@ from typing import Protocol
 
 import orjson
 
-from chidorid.providers.messages import Json, OnDelta, Reply, Request
+from chidorid.providers.messages import Json, OnDelta, Reply, Request, ToolCall
 
 
 class StreamReader(Protocol):
@@ -20,7 +20,14 @@ class Wire(Protocol):
 
     def headers(self, key: str) -> dict[str, str]: ...
 
-    def body(self, model: str, request: Request) -> Json: ...
+    def check(self, request: Request) -> None:
+        """Raise `ProviderError` if the request has something that this API does not take."""
+
+    def body(self, model: str, request: Request) -> Json:
+        """Return the body, with the request's options.
+
+        It asks for a stream even if the agent did not, since only a stream shows that a long reply is still coming.
+        """
 
     def read(self, body: Json, reply: Reply) -> None: ...
 
@@ -34,6 +41,11 @@ def tool_input(text: str) -> Json | str:
     except orjson.JSONDecodeError:
         return text
     return value if isinstance(value, dict) else text
+
+
+def tool_arguments(call: ToolCall) -> str:
+    """Servers parse past calls, so broken arguments must not go back to them."""
+    return orjson.dumps(call.input if isinstance(call.input, dict) else {}).decode()
 
 
 def merged(body: Json, options: Json) -> Json:

@@ -1,0 +1,92 @@
+"""Turning what a provider says of a failure into a `ProviderError`, and deciding whether to try again."""
+
+import email.utils
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import orjson
+
+from chidorid.providers.messages import ProviderError
+
+# These come with a 429, like a rate limit, but waiting does not help.
+_OUT_OF_MONEY = frozenset(
+    {
+        "insufficient_quota",
+        "billing_error",
+        "credit_balance_exhausted",
+        "organization_spend_limit_exceeded",
+        "project_spend_limit_exceeded",
+    }
+)
+_TRANSIENT = frozenset(
+    {
+        "api_error",
+        "overloaded_error",
+        "rate_limit_error",
+        "rate_limit_exceeded",
+        "server_error",
+        "server_is_overloaded",
+        "service_unavailable_error",
+        "slow_down",
+        "timeout_error",
+        "vector_store_timeout",
+    }
+)
+
+
+def of_status(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
+    """Return the error for a response whose status is not a success."""
+    text = body.decode(errors="replace")
+    detail, names = text, set[str]()
+    with suppress(ValueError, LookupError, TypeError):
+        parsed = orjson.loads(body)
+        described = (parsed[0] if isinstance(parsed, list) else parsed)["error"]  # Gemini wraps it in a list.
+        detail, names = str(described["message"]), _names(described)
+    is_transient = _is_transient_status(status) and not names & _OUT_OF_MONEY
+    error = ProviderError(
+        f"HTTP {status}: {detail.strip()}",
+        status=status,
+        retryable={"true": True, "false": False}.get(headers.get("x-should-retry", ""), is_transient),
+        retry_after_s=_retry_after_s(headers),
+    )
+    error.body = text
+    return error
+
+
+def in_reply(described: Any) -> ProviderError:
+    """Return the error that a provider reports after a status of 200, in the body or in an event of the stream."""
+    if not isinstance(described, dict):
+        return ProviderError(str(described), retryable=True)
+    code, names = described.get("code"), _names(described)
+    if names & _OUT_OF_MONEY:
+        retryable = False
+    elif str(code).isdecimal():  # A proxy gives the status that it got.
+        retryable = _is_transient_status(int(str(code)))
+    else:
+        retryable = not names or bool(names & _TRANSIENT)
+    return ProviderError(str(described.get("message") or orjson.dumps(described).decode()), retryable=retryable)
+
+
+def cut_off() -> ProviderError:
+    return ProviderError("the stream ended before the reply did", retryable=True)
+
+
+def _names(described: Mapping[str, Any]) -> set[str]:
+    """Providers name the kind of an error in its `type`, its `code`, or both."""
+    return {name for name in (described.get("type"), described.get("code")) if isinstance(name, str)} - {"error"}
+
+
+def _is_transient_status(status: int) -> bool:
+    return status in (408, 409, 429) or status >= 500
+
+
+def _retry_after_s(headers: Mapping[str, str]) -> float | None:
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after-ms"]) / 1000
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after"])
+    with suppress(KeyError, ValueError):
+        return email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
+    return None
