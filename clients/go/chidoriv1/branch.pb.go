@@ -768,9 +768,11 @@ type ResumeBranchRequest struct {
 	Branch string                 `protobuf:"bytes,2,opt,name=branch,proto3" json:"branch,omitempty"`
 	// The answer to its question. Optional.
 	Value *string `protobuf:"bytes,3,opt,name=value,proto3,oneof" json:"value,omitempty"`
-	// May be 0 if only one question is open.
-	Seq           uint64      `protobuf:"varint,4,opt,name=seq,proto3" json:"seq,omitempty"`
-	Conditions    *Conditions `protobuf:"bytes,5,opt,name=conditions,proto3" json:"conditions,omitempty"`
+	// As `AnswerRequest.seq`.
+	Seq        uint64      `protobuf:"varint,4,opt,name=seq,proto3" json:"seq,omitempty"`
+	Conditions *Conditions `protobuf:"bytes,5,opt,name=conditions,proto3" json:"conditions,omitempty"`
+	// As `AnswerRequest.occurrence`.
+	Occurrence    uint32 `protobuf:"varint,6,opt,name=occurrence,proto3" json:"occurrence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -838,6 +840,13 @@ func (x *ResumeBranchRequest) GetConditions() *Conditions {
 		return x.Conditions
 	}
 	return nil
+}
+
+func (x *ResumeBranchRequest) GetOccurrence() uint32 {
+	if x != nil {
+		return x.Occurrence
+	}
+	return 0
 }
 
 type ResumeBranchResponse struct {
@@ -1064,7 +1073,7 @@ const file_chidori_proto_v1_branch_proto_rawDesc = "" +
 	"\x05terms\x18\x04 \x01(\v2\x11.chidori.v1.TermsR\x05terms\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb3\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd3\x01\n" +
 	"\x13ResumeBranchRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x16\n" +
 	"\x06branch\x18\x02 \x01(\tR\x06branch\x12\x19\n" +
@@ -1072,7 +1081,10 @@ const file_chidori_proto_v1_branch_proto_rawDesc = "" +
 	"\x03seq\x18\x04 \x01(\x04R\x03seq\x126\n" +
 	"\n" +
 	"conditions\x18\x05 \x01(\v2\x16.chidori.v1.ConditionsR\n" +
-	"conditionsB\b\n" +
+	"conditions\x12\x1e\n" +
+	"\n" +
+	"occurrence\x18\x06 \x01(\rR\n" +
+	"occurrenceB\b\n" +
 	"\x06_value\"9\n" +
 	"\x14ResumeBranchResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"\xc2\x01\n" +

@@ -613,8 +613,11 @@ type Wait struct {
 	Sender string `protobuf:"bytes,12,opt,name=sender,proto3" json:"sender,omitempty"`
 	// For a call in doubt: the key that the tool was given, or the request's `Idempotency-Key` header.
 	IdempotencyKey string `protobuf:"bytes,13,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// For a question, an approval or a doubt: 1, or more if this call has asked the same kind of thing before. A tool
+	// that is retried may be interrupted again, and an approved call may come back with other arguments.
+	Occurrence    uint32 `protobuf:"varint,14,opt,name=occurrence,proto3" json:"occurrence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Wait) Reset() {
@@ -736,6 +739,13 @@ func (x *Wait) GetIdempotencyKey() string {
 		return x.IdempotencyKey
 	}
 	return ""
+}
+
+func (x *Wait) GetOccurrence() uint32 {
+	if x != nil {
+		return x.Occurrence
+	}
+	return 0
 }
 
 // How the daemon starts an agent. Paths are absolute, on the daemon's machine.
@@ -1966,7 +1976,9 @@ type AnswerRequest struct {
 	// The question, which may be a child's. May be 0 only if the run and its children have never had another.
 	Seq uint64 `protobuf:"varint,2,opt,name=seq,proto3" json:"seq,omitempty"`
 	// One of the choices, if the question has any.
-	Answer        string `protobuf:"bytes,3,opt,name=answer,proto3" json:"answer,omitempty"`
+	Answer string `protobuf:"bytes,3,opt,name=answer,proto3" json:"answer,omitempty"`
+	// As the wait gives it. 0 means 1, so a repeated message never settles a later request with the same seq.
+	Occurrence    uint32 `protobuf:"varint,4,opt,name=occurrence,proto3" json:"occurrence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2020,6 +2032,13 @@ func (x *AnswerRequest) GetAnswer() string {
 		return x.Answer
 	}
 	return ""
+}
+
+func (x *AnswerRequest) GetOccurrence() uint32 {
+	if x != nil {
+		return x.Occurrence
+	}
+	return 0
 }
 
 type AnswerResponse struct {
@@ -2084,7 +2103,9 @@ type ResolveRequest struct {
 	//	*ResolveRequest_Result
 	//	*ResolveRequest_Retry
 	//	*ResolveRequest_Fail
-	Resolution    isResolveRequest_Resolution `protobuf_oneof:"resolution"`
+	Resolution isResolveRequest_Resolution `protobuf_oneof:"resolution"`
+	// As the wait gives it. 0 means 1, so a repeated message never settles a later request with the same seq.
+	Occurrence    uint32 `protobuf:"varint,6,opt,name=occurrence,proto3" json:"occurrence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2165,6 +2186,13 @@ func (x *ResolveRequest) GetFail() string {
 		}
 	}
 	return ""
+}
+
+func (x *ResolveRequest) GetOccurrence() uint32 {
+	if x != nil {
+		return x.Occurrence
+	}
+	return 0
 }
 
 type isResolveRequest_Resolution interface {
@@ -2256,7 +2284,9 @@ type ApproveRequest struct {
 	// Approve this run's other calls of the same target too, now and later.
 	Always bool `protobuf:"varint,5,opt,name=always,proto3" json:"always,omitempty"`
 	// Who decides, for the record; 256 characters at most. A named token's name is recorded instead.
-	By            string `protobuf:"bytes,6,opt,name=by,proto3" json:"by,omitempty"`
+	By string `protobuf:"bytes,6,opt,name=by,proto3" json:"by,omitempty"`
+	// As the wait gives it. 0 means 1, so a repeated message never settles a later request with the same seq.
+	Occurrence    uint32 `protobuf:"varint,7,opt,name=occurrence,proto3" json:"occurrence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2331,6 +2361,13 @@ func (x *ApproveRequest) GetBy() string {
 		return x.By
 	}
 	return ""
+}
+
+func (x *ApproveRequest) GetOccurrence() uint32 {
+	if x != nil {
+		return x.Occurrence
+	}
+	return 0
 }
 
 type ApproveResponse struct {
@@ -3951,7 +3988,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\brequests\x18\x02 \x01(\x04R\brequests\x12,\n" +
 	"\x05usage\x18\x03 \x01(\v2\x16.chidori.v1.TokenUsageR\x05usage\x12\x19\n" +
 	"\bcost_usd\x18\x04 \x01(\x01R\acostUsd\x12+\n" +
-	"\x11unpriced_requests\x18\x05 \x01(\x04R\x10unpricedRequests\"\x81\x03\n" +
+	"\x11unpriced_requests\x18\x05 \x01(\x04R\x10unpricedRequests\"\xa1\x03\n" +
 	"\x04Wait\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x16\n" +
@@ -3966,7 +4003,10 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	" \x01(\tR\x06target\x12\x15\n" +
 	"\x06run_id\x18\v \x01(\tR\x05runId\x12\x16\n" +
 	"\x06sender\x18\f \x01(\tR\x06sender\x12'\n" +
-	"\x0fidempotency_key\x18\r \x01(\tR\x0eidempotencyKeyB\x11\n" +
+	"\x0fidempotency_key\x18\r \x01(\tR\x0eidempotencyKey\x12\x1e\n" +
+	"\n" +
+	"occurrence\x18\x0e \x01(\rR\n" +
+	"occurrenceB\x11\n" +
 	"\x0f_default_answer\"\x9b\x01\n" +
 	"\x06Launch\x12\x1f\n" +
 	"\vsource_root\x18\x01 \x01(\tR\n" +
@@ -4067,32 +4107,41 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"3\n" +
 	"\x0eResumeResponse\x12!\n" +
-	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"P\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"p\n" +
 	"\rAnswerRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12\x16\n" +
-	"\x06answer\x18\x03 \x01(\tR\x06answer\"E\n" +
+	"\x06answer\x18\x03 \x01(\tR\x06answer\x12\x1e\n" +
+	"\n" +
+	"occurrence\x18\x04 \x01(\rR\n" +
+	"occurrence\"E\n" +
 	"\x0eAnswerResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x10\n" +
-	"\x03seq\x18\x02 \x01(\x04R\x03seq\"\x8f\x01\n" +
+	"\x03seq\x18\x02 \x01(\x04R\x03seq\"\xaf\x01\n" +
 	"\x0eResolveRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12\x18\n" +
 	"\x06result\x18\x03 \x01(\fH\x00R\x06result\x12\x16\n" +
 	"\x05retry\x18\x04 \x01(\bH\x00R\x05retry\x12\x14\n" +
-	"\x04fail\x18\x05 \x01(\tH\x00R\x04failB\f\n" +
+	"\x04fail\x18\x05 \x01(\tH\x00R\x04fail\x12\x1e\n" +
+	"\n" +
+	"occurrence\x18\x06 \x01(\rR\n" +
+	"occurrenceB\f\n" +
 	"\n" +
 	"resolution\"F\n" +
 	"\x0fResolveResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x10\n" +
-	"\x03seq\x18\x02 \x01(\x04R\x03seq\"\x8d\x01\n" +
+	"\x03seq\x18\x02 \x01(\x04R\x03seq\"\xad\x01\n" +
 	"\x0eApproveRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12\x12\n" +
 	"\x04deny\x18\x03 \x01(\bR\x04deny\x12\x16\n" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x16\n" +
 	"\x06always\x18\x05 \x01(\bR\x06always\x12\x0e\n" +
-	"\x02by\x18\x06 \x01(\tR\x02by\"F\n" +
+	"\x02by\x18\x06 \x01(\tR\x02by\x12\x1e\n" +
+	"\n" +
+	"occurrence\x18\a \x01(\rR\n" +
+	"occurrence\"F\n" +
 	"\x0fApproveResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\"&\n" +

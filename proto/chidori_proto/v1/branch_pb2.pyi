@@ -136,18 +136,20 @@ class Conditions(_message.Message):
     def __init__(self, model: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ...) -> None: ...
 
 class ResumeBranchRequest(_message.Message):
-    __slots__ = ("run_id", "branch", "value", "seq", "conditions")
+    __slots__ = ("run_id", "branch", "value", "seq", "conditions", "occurrence")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     BRANCH_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
     SEQ_FIELD_NUMBER: _ClassVar[int]
     CONDITIONS_FIELD_NUMBER: _ClassVar[int]
+    OCCURRENCE_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     branch: str
     value: str
     seq: int
     conditions: Conditions
-    def __init__(self, run_id: _Optional[str] = ..., branch: _Optional[str] = ..., value: _Optional[str] = ..., seq: _Optional[int] = ..., conditions: _Optional[_Union[Conditions, _Mapping]] = ...) -> None: ...
+    occurrence: int
+    def __init__(self, run_id: _Optional[str] = ..., branch: _Optional[str] = ..., value: _Optional[str] = ..., seq: _Optional[int] = ..., conditions: _Optional[_Union[Conditions, _Mapping]] = ..., occurrence: _Optional[int] = ...) -> None: ...
 
 class ResumeBranchResponse(_message.Message):
     __slots__ = ("run",)

@@ -128,7 +128,7 @@ class Spend(_message.Message):
     def __init__(self, model: _Optional[str] = ..., requests: _Optional[int] = ..., usage: _Optional[_Union[_common_pb2.TokenUsage, _Mapping]] = ..., cost_usd: _Optional[float] = ..., unpriced_requests: _Optional[int] = ...) -> None: ...
 
 class Wait(_message.Message):
-    __slots__ = ("seq", "kind", "prompt", "choices", "default_answer", "details", "deadline_at_ms", "since_at_ms", "site", "target", "run_id", "sender", "idempotency_key")
+    __slots__ = ("seq", "kind", "prompt", "choices", "default_answer", "details", "deadline_at_ms", "since_at_ms", "site", "target", "run_id", "sender", "idempotency_key", "occurrence")
     SEQ_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     PROMPT_FIELD_NUMBER: _ClassVar[int]
@@ -142,6 +142,7 @@ class Wait(_message.Message):
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
+    OCCURRENCE_FIELD_NUMBER: _ClassVar[int]
     seq: int
     kind: str
     prompt: str
@@ -155,7 +156,8 @@ class Wait(_message.Message):
     run_id: str
     sender: str
     idempotency_key: str
-    def __init__(self, seq: _Optional[int] = ..., kind: _Optional[str] = ..., prompt: _Optional[str] = ..., choices: _Optional[_Iterable[str]] = ..., default_answer: _Optional[str] = ..., details: _Optional[str] = ..., deadline_at_ms: _Optional[int] = ..., since_at_ms: _Optional[int] = ..., site: _Optional[str] = ..., target: _Optional[str] = ..., run_id: _Optional[str] = ..., sender: _Optional[str] = ..., idempotency_key: _Optional[str] = ...) -> None: ...
+    occurrence: int
+    def __init__(self, seq: _Optional[int] = ..., kind: _Optional[str] = ..., prompt: _Optional[str] = ..., choices: _Optional[_Iterable[str]] = ..., default_answer: _Optional[str] = ..., details: _Optional[str] = ..., deadline_at_ms: _Optional[int] = ..., since_at_ms: _Optional[int] = ..., site: _Optional[str] = ..., target: _Optional[str] = ..., run_id: _Optional[str] = ..., sender: _Optional[str] = ..., idempotency_key: _Optional[str] = ..., occurrence: _Optional[int] = ...) -> None: ...
 
 class Launch(_message.Message):
     __slots__ = ("source_root", "working_folder", "python", "env_names", "entry")
@@ -380,14 +382,16 @@ class ResumeResponse(_message.Message):
     def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
 
 class AnswerRequest(_message.Message):
-    __slots__ = ("run_id", "seq", "answer")
+    __slots__ = ("run_id", "seq", "answer", "occurrence")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     SEQ_FIELD_NUMBER: _ClassVar[int]
     ANSWER_FIELD_NUMBER: _ClassVar[int]
+    OCCURRENCE_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     seq: int
     answer: str
-    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ..., answer: _Optional[str] = ...) -> None: ...
+    occurrence: int
+    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ..., answer: _Optional[str] = ..., occurrence: _Optional[int] = ...) -> None: ...
 
 class AnswerResponse(_message.Message):
     __slots__ = ("run", "seq")
@@ -398,18 +402,20 @@ class AnswerResponse(_message.Message):
     def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., seq: _Optional[int] = ...) -> None: ...
 
 class ResolveRequest(_message.Message):
-    __slots__ = ("run_id", "seq", "result", "retry", "fail")
+    __slots__ = ("run_id", "seq", "result", "retry", "fail", "occurrence")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     SEQ_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     RETRY_FIELD_NUMBER: _ClassVar[int]
     FAIL_FIELD_NUMBER: _ClassVar[int]
+    OCCURRENCE_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     seq: int
     result: bytes
     retry: bool
     fail: str
-    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ..., result: _Optional[bytes] = ..., retry: _Optional[bool] = ..., fail: _Optional[str] = ...) -> None: ...
+    occurrence: int
+    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ..., result: _Optional[bytes] = ..., retry: _Optional[bool] = ..., fail: _Optional[str] = ..., occurrence: _Optional[int] = ...) -> None: ...
 
 class ResolveResponse(_message.Message):
     __slots__ = ("run", "seq")
@@ -420,20 +426,22 @@ class ResolveResponse(_message.Message):
     def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., seq: _Optional[int] = ...) -> None: ...
 
 class ApproveRequest(_message.Message):
-    __slots__ = ("run_id", "seq", "deny", "reason", "always", "by")
+    __slots__ = ("run_id", "seq", "deny", "reason", "always", "by", "occurrence")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     SEQ_FIELD_NUMBER: _ClassVar[int]
     DENY_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     ALWAYS_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
+    OCCURRENCE_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     seq: int
     deny: bool
     reason: str
     always: bool
     by: str
-    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ..., deny: _Optional[bool] = ..., reason: _Optional[str] = ..., always: _Optional[bool] = ..., by: _Optional[str] = ...) -> None: ...
+    occurrence: int
+    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ..., deny: _Optional[bool] = ..., reason: _Optional[str] = ..., always: _Optional[bool] = ..., by: _Optional[str] = ..., occurrence: _Optional[int] = ...) -> None: ...
 
 class ApproveResponse(_message.Message):
     __slots__ = ("run", "seq")
