@@ -25,7 +25,8 @@ def is_same(text: str, wanted: str) -> bool | None:
 
 def matches_glob(text: str, pattern: str) -> bool | None:
     """Whether `text` fits `pattern`, in which `*` stands for any characters."""
-    results = {fnmatchcase(text, pattern), _fits(_normalized(text), _normalized(pattern))}
+    readings = {_normalized(text), _normalized(_without_user(text))}
+    results = {fnmatchcase(text, pattern), *(_fits(reading, _normalized(pattern)) for reading in readings)}
     # Without a slash in the pattern, text that does not fit it is likely to be prose, and dots in it mean nothing.
     if len(results) > 1 or (_may_escape(text, pattern) and (True in results or "/" in pattern)):
         return None
@@ -56,6 +57,12 @@ def _fits(text: str, pattern: str) -> bool:
     if url and wanted and not (fnmatchcase(url[1], wanted[1]) and fnmatchcase(url[2], wanted[2])):
         return False
     return fnmatchcase(text, pattern)
+
+
+def _without_user(text: str) -> str:
+    """Drop a URL's user before it is decoded. An escaped slash in the user would make it look like the host."""
+    url = _URL.fullmatch(text)
+    return f"{url[1]}://{url[2].rpartition('@')[2]}{url[3]}" if url else text
 
 
 def _decoded(text: str) -> str:
