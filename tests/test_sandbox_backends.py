@@ -43,9 +43,11 @@ def test_java_makes_temporary_files_in_the_scratch_space_and_keeps_the_users_opt
     assert output_of(fallback, code, "--env", "JAVA_TOOL_OPTIONS") == "true hello\n"
 
 
-def test_a_program_can_open_its_own_output_by_name(fallback):
+@pytest.mark.parametrize("flags", [(), ("--env", "API_TOKEN")], ids=["to a file", "through the filter for secrets"])
+def test_a_program_can_open_its_own_output_by_name(fallback, flags):
+    fallback.env["API_TOKEN"] = "planted-1"
     script = "echo to-stdout >>/dev/stdout && echo to-stderr >>/dev/stderr"
-    assert output_of(fallback, f"return subprocess.call({script!r}, shell=True)") == 0
+    assert output_of(fallback, f"return subprocess.call({script!r}, shell=True)", *flags) == 0
     logs = fallback.ctl("logs", "r")
     assert all(text in logs.stdout + logs.stderr for text in ("to-stdout", "to-stderr"))
 

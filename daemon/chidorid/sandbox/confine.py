@@ -5,6 +5,7 @@ It runs inside the namespaces, if there are any, and so needs only the standard 
 
 import _socket  # `socket` takes ten times as long to import.
 import ctypes
+import errno
 import marshal
 import os
 import resource
@@ -63,7 +64,10 @@ def _landlock(read: list[str], listed: list[str], write: list[str], port: int) -
         for path in filter(os.path.exists, paths):
             descriptor = os.open(path, os.O_PATH)
             allowed = access if stat.S_ISDIR(os.fstat(descriptor).st_mode) else access & _OF_FILES
-            _checked(_call("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, descriptor), 0))
+            added = _call("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, descriptor), 0)
+            # The agent's output may be a pipe, which Landlock neither restricts nor takes a rule for.
+            if added < 0 and ctypes.get_errno() != errno.EBADFD:
+                _checked(added)
             os.close(descriptor)
     if port:
         _checked(_call("syscall", _ADD_RULE, ruleset, 2, struct.pack("QQ", _CONNECT_TCP, port), 0))
