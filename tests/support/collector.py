@@ -31,6 +31,11 @@ class Post(BaseHTTPRequestHandler):
         if len(body) > collector.max_bytes:
             self.send_error(413)
             return
+        if self.path == "/v1/traces" and collector.is_up:
+            request = trace_service_pb2.ExportTraceServiceRequest.FromString(body)
+            if status := collector.refusal(request):
+                self.send_error(status)
+                return
         if is_up := collector.is_up:
             collector.headers = self.headers
             if self.path == "/v1/traces":
@@ -51,6 +56,7 @@ class Collector(trace_service_pb2_grpc.TraceServiceServicer):
         self.asked, self.is_answering = threading.Event(), threading.Event()
         self.is_answering.set()
         self.max_bytes = 2**22
+        self.refusal = lambda request: None  # It may give an HTTP status, which gRPC sends as INVALID_ARGUMENT.
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), Post)
         self._http.collector = self
         threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True).start()
@@ -64,6 +70,8 @@ class Collector(trace_service_pb2_grpc.TraceServiceServicer):
         return {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL": protocol}
 
     def Export(self, request, context):
+        if context and self.refusal(request):
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "a bad span")
         self.received += request.SerializeToString()
         self.spans += [
             SimpleNamespace(

@@ -25,7 +25,7 @@ _COMMIT_BOUNDS_S = (0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.1, 0.5,
 class Metrics:
     def __init__(self, store: Store, writer: Writer, environ: Mapping[str, str]) -> None:
         self._store = store
-        reader = PeriodicExportingMetricReader(settings.exporter(environ, "metrics"))
+        reader = PeriodicExportingMetricReader(settings.metric_exporter(environ))
         self._provider = MeterProvider([reader], settings.resource(environ), shutdown_on_exit=False)
         meter = self._provider.get_meter("chidorid")
         self._finished = meter.create_counter("chidori.runs.finished", "{run}")

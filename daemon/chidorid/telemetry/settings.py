@@ -3,12 +3,28 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from typing import Any, Literal
 
 Signal = Literal["traces", "metrics"]
 
-_EXPORTERS = {"traces": ("trace_exporter", "OTLPSpanExporter"), "metrics": ("metric_exporter", "OTLPMetricExporter")}
+_DEFAULT_TIMEOUT_S = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class Collector:
+    url: str  # empty for the protocol's default
+    is_grpc: bool
+    headers: dict[str, str] = field(repr=False)
+    timeout_s: float
+    compression: str
+    is_insecure: bool
+    # These three are paths.
+    certificate: str
+    client_certificate: str
+    client_key: str
 
 
 def is_on(environ: Mapping[str, str], signal: Signal) -> bool:
@@ -25,22 +41,36 @@ def has_content(environ: Mapping[str, str]) -> bool:
     )
 
 
-def exporter(environ: Mapping[str, str], signal: Signal) -> Any:
-    endpoint = _setting(environ, signal, "ENDPOINT")
-    protocol = _setting(environ, signal, "PROTOCOL") or ("grpc" if endpoint.rstrip("/").endswith(":4317") else "http")
-    if endpoint and protocol != "grpc" and not environ.get(f"OTEL_EXPORTER_OTLP_{signal.upper()}_ENDPOINT"):
-        endpoint = f"{endpoint.rstrip('/')}/v1/{signal}"
-    module, name = _EXPORTERS[signal]
-    kind = getattr(
-        import_module(f"opentelemetry.exporter.otlp.proto.{'grpc' if protocol == 'grpc' else 'http'}.{module}"), name
+def collector(environ: Mapping[str, str], signal: Signal) -> Collector:
+    setting = partial(_setting, environ, signal)
+    url = setting("ENDPOINT")
+    is_grpc = setting("PROTOCOL") == "grpc" if setting("PROTOCOL") else url.rstrip("/").endswith(":4317")
+    if url and not is_grpc and not environ.get(f"OTEL_EXPORTER_OTLP_{signal.upper()}_ENDPOINT"):
+        url = f"{url.rstrip('/')}/v1/{signal}"
+    timeout_s = _DEFAULT_TIMEOUT_S
+    with suppress(ValueError):
+        timeout_s = float(setting("TIMEOUT")) or timeout_s
+    return Collector(
+        url,
+        is_grpc,
+        _headers(environ, signal),
+        timeout_s,
+        compression=setting("COMPRESSION").strip().lower(),
+        is_insecure=setting("INSECURE").lower() == "true",
+        certificate=setting("CERTIFICATE"),
+        client_certificate=setting("CLIENT_CERTIFICATE"),
+        client_key=setting("CLIENT_KEY"),
     )
-    headers, timeout_s = _headers(environ, signal), None
-    if _setting(environ, signal, "ENDPOINT") != _setting(os.environ, signal, "ENDPOINT"):
+
+
+def metric_exporter(environ: Mapping[str, str]) -> Any:
+    target = collector(environ, "metrics")
+    module = import_module(f"opentelemetry.exporter.otlp.proto.{'grpc' if target.is_grpc else 'http'}.metric_exporter")
+    headers = target.headers
+    if _setting(environ, "metrics", "ENDPOINT") != _setting(os.environ, "metrics", "ENDPOINT"):
         # The exporter adds the daemon's own headers, which are the keys to another collector.
-        headers = dict.fromkeys(_headers(os.environ, signal), "") | headers
-    with suppress(ValueError):  # The exporter would look only in the daemon's own variables.
-        timeout_s = float(_setting(environ, signal, "TIMEOUT"))
-    return kind(endpoint=endpoint or None, headers=headers, timeout=timeout_s)
+        headers = dict.fromkeys(_headers(os.environ, "metrics"), "") | headers
+    return module.OTLPMetricExporter(endpoint=target.url or None, headers=headers, timeout=target.timeout_s)
 
 
 def resource(environ: Mapping[str, str]) -> Any:

@@ -5,6 +5,7 @@ in the journal and not in a queue.
 """
 
 import asyncio
+import random
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
@@ -14,13 +15,13 @@ from typing import Any
 
 import structlog
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.sdk.trace.export import SpanExportResult
 
 from chidori_journal.errors import Damaged, StoreUnavailable
 from chidori_journal.store import number_key
 from chidorid.runs.engine import Engine
 from chidorid.runs.run import Run
 from chidorid.telemetry import settings
+from chidorid.telemetry.otlp import Answer, GrpcExporter, HttpExporter, Verdict
 from chidorid.telemetry.spans import Spans
 
 log = structlog.get_logger(__name__)
@@ -29,24 +30,44 @@ _BATCH = 256
 _CONTENT_BATCH = 32
 _REST_S = 0.1
 _LONGEST_REST_S = 10
+_LONGEST_RETRY_AFTER_S = 3600
 
 
 class Sender:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.spans = Spans(settings.resource(environ), settings.has_content(environ))
         self.batch_size = _CONTENT_BATCH if self.spans.has_content else _BATCH
-        self._exporter = settings.exporter(environ, "traces")
+        collector = settings.collector(environ, "traces")
+        self._exporter = GrpcExporter(collector) if collector.is_grpc else HttpExporter(collector)
+        self._timeout_s = collector.timeout_s
 
-    async def send(self, spans: Sequence[ReadableSpan]) -> bool:
-        return not spans or await detached(partial(self._exporter.export, spans)) is SpanExportResult.SUCCESS
+    async def send(self, spans: Sequence[ReadableSpan]) -> Answer:
+        if not spans:
+            return Answer(Verdict.ACCEPTED, "")
+        answer: Answer | None = await detached(partial(self._exporter.export, spans))
+        return answer or Answer(Verdict.RETRY, "the exporter failed")
+
+    async def _send_with_retries(self, spans: Sequence[ReadableSpan]) -> Answer:
+        rest_s, left_s = _REST_S, self._timeout_s
+        while (answer := await self.send(spans)).verdict is Verdict.RETRY:
+            delay_s = _delay_s(answer, rest_s := 2 * rest_s)
+            if delay_s > left_s:
+                break
+            left_s -= delay_s
+            await asyncio.sleep(delay_s)
+        return answer
 
     async def send_past(self, run: Run) -> tuple[int, int]:
         """The count of spans, and the trace's id."""
         spans, count, trace_id = self.spans.of_past(run), 0, 0
         while batch := list(islice(spans, self.batch_size)):
-            if not await self.send(batch):
+            answer = await self._send_with_retries(batch)
+            if answer.rejected_spans:
+                raise StoreUnavailable(f"the collector did not take {answer.rejected_spans} of the spans; see its log")
+            if answer.verdict is not Verdict.ACCEPTED:
                 raise StoreUnavailable(
-                    "the collector did not take the spans; check OTEL_EXPORTER_OTLP_ENDPOINT and _PROTOCOL"
+                    f"the collector did not take the spans ({answer.status}); "
+                    "check OTEL_EXPORTER_OTLP_ENDPOINT, _PROTOCOL and _HEADERS"
                 )
             count, trace_id = count + len(batch), batch[0].context.trace_id if batch[0].context else 0
         return count, trace_id
@@ -94,10 +115,17 @@ class Tracer:
                 self._has_news.clear()
                 await self._has_news.wait()
             spans, reached = await self._gather(size)
-            if not await self._sender.send(spans):
-                size = max(1, len(spans) // 2)  # The batch may be over the collector's limit, and would stay so.
-                await asyncio.sleep(rest_s := min(2 * rest_s, _LONGEST_REST_S))
+            answer = await self._sender.send(spans)
+            if answer.verdict is Verdict.RETRY:
+                log.warning("the collector is unavailable; spans wait in the journal", status=answer.status)
+                size = max(1, len(spans) // 2)  # A collector may hang up on a batch that is over its limit.
+                await asyncio.sleep(_delay_s(answer, rest_s := min(2 * rest_s, _LONGEST_REST_S)))
                 continue
+            if answer.verdict is Verdict.BAD_BATCH and len(spans) > 1:
+                size = len(spans) // 2  # Halving finds the span at fault, so that only that one is dropped.
+                continue
+            if dropped := answer.rejected_spans if answer.verdict is Verdict.ACCEPTED else len(spans):
+                log.warning("the collector rejected spans, which are dropped", count=dropped, status=answer.status)
             for run, position in reached.items():
                 is_done = position == run.journal.ledger.position and not run.state.lease
                 self._note(run.state.number, None if is_done else position)
@@ -130,6 +158,10 @@ class Tracer:
                 self._note(number, None)
                 del self._due[number]
         return spans, reached
+
+
+def _delay_s(answer: Answer, backoff_s: float) -> float:
+    return max(min(answer.retry_after_s, _LONGEST_RETRY_AFTER_S), backoff_s * random.uniform(0.8, 1.2))
 
 
 async def detached(work: Callable[[], Any]) -> Any:
