@@ -181,6 +181,13 @@ def test_a_slow_batch_holds_no_transaction_and_adds_up_to_the_store_at_its_end(t
 
 
 @pytest.mark.needs("weed")
+def test_the_region_need_not_be_among_the_processs_own_variables(site):
+    keys = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "key", "AWS_ENDPOINT_URL": site.url}
+    site.pages["/runs"] = lambda page: page.reply(b"<ListBucketResult></ListBucketResult>")
+    assert Bucket("s3://runs", keys | {"AWS_REGION": "eu-north-1"}).folders() == []
+    assert "/eu-north-1/s3/" in site.visits[0].headers["authorization"]
+
+
 def test_a_put_never_overwrites(tmp_path):
     s3 = S3(tmp_path / "s3")
     try:

@@ -35,6 +35,9 @@ class Bucket:
         self._folder = None if "://" in url.removeprefix("file://") else Path(url.removeprefix("file://"))
         given = (name for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN") if f"AWS_{name}" in environ)
         keys: Any = {name.lower(): environ[f"AWS_{name}"] for name in given if url.startswith("s3")}
+        # The library reads only the process's own variables, which lack systemd's credentials.
+        if url.startswith("s3") and (region := environ.get("AWS_REGION") or environ.get("AWS_DEFAULT_REGION")):
+            keys["region"] = region
         endpoint = environ.get("AWS_ENDPOINT_URL") or environ.get("AWS_ENDPOINT") or ""
         with _reaching():
             if self._folder:
