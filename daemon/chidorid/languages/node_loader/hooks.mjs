@@ -10,13 +10,29 @@ import { compileFunction } from "node:vm";
 const ENDINGS = [".ts", ".tsx", ".mts", ".js", ".jsx", ".mjs", ".cjs", ".json"];
 const TYPESCRIPT = /\.(m?ts|[jt]sx)$/;
 
-let root, pinned, sdk;
+let root, pinned, sdk, transpile;
 
 export function initialize(data) {
   ({ root, pinned, sdk } = data);
 }
 
-export async function resolve(specifier, context, next) {
+export async function loadTranspiler() {
+  if (sdk) ({ transpile } = await import(pathToFileURL(`${sdk}/dist/transpile.js`)));
+}
+
+// For `module.registerHooks`, which unlike `module.register` also sends `require` through the hooks.
+export const inThisThread = {
+  resolve: (specifier, context, next) => (isRequire(context) ? next : resolve)(specifier, context, next),
+  load(url, context, next) {
+    if (isRequire(context)) return next(url, context);
+    const loaded = load(url, context, next);
+    // Here Node must read a CommonJS module's source itself.
+    return loaded.format === "commonjs" && !loaded.source ? next(url, { ...context, format: "commonjs" }) : loaded;
+  },
+};
+
+// In both hooks, `next` gives a promise under `module.register` and a value under `module.registerHooks`.
+export function resolve(specifier, context, next) {
   const parent = pathOf(context.parentURL);
   const original = parent && moved(parent, pinned, root);
   const parentURL = original ? pathToFileURL(original).href : context.parentURL;
@@ -37,27 +53,44 @@ export async function resolve(specifier, context, next) {
   }
   // The copy that has the run's token, whatever else is installed.
   if (specifier === "chidori-client" && sdk) return next(pathToFileURL(`${sdk}/dist/index.js`).href, context);
-  try {
-    return await next(specifier, { ...context, parentURL });
-  } catch (error) {
+  const fromWorkingFolder = (error) => {
     if (isPath || error.code !== "ERR_MODULE_NOT_FOUND") throw error;
     // A run that was imported from elsewhere has no project but the working folder.
     const fromHere = { ...context, parentURL: pathToFileURL(`${process.cwd()}/`).href };
-    return next(specifier, fromHere).catch(() => Promise.reject(error));
-  }
+    return attempt(
+      () => next(specifier, fromHere),
+      () => {
+        throw error;
+      },
+    );
+  };
+  return attempt(() => next(specifier, { ...context, parentURL }), fromWorkingFolder);
 }
 
-export async function load(url, context, next) {
+export function load(url, context, next) {
   const path = pathOf(url);
   if (!path) return next(url, context);
   if (moved(path, pinned, root) && isCommonJs(path)) return { format: "commonjs", shortCircuit: true };
   const copy = copyOf(path);
   if (TYPESCRIPT.test(path) && sdk) {
-    const { transpile } = await import(pathToFileURL(`${sdk}/dist/transpile.js`));
+    if (!transpile) return loadTranspiler().then(() => load(url, context, next));
     return { format: "module", source: transpile(readFileSync(copy ?? path, "utf8"), path), shortCircuit: true };
   }
   if (!copy || !/\.(m?js|json)$/.test(path)) return next(url, context);
   return { format: path.endsWith(".json") ? "json" : "module", source: readFileSync(copy), shortCircuit: true };
+}
+
+function attempt(work, onError) {
+  try {
+    const result = work();
+    return result instanceof Promise ? result.catch(onError) : result;
+  } catch (error) {
+    return onError(error);
+  }
+}
+
+function isRequire(context) {
+  return [...(context.conditions ?? [])].includes("require");
 }
 
 function warnUnrecorded(path) {

@@ -5,7 +5,7 @@ import module from "node:module";
 import { pathToFileURL } from "node:url";
 import "./crashes.mjs";
 
-if (!module.register) {
+if (!module.register && !module.registerHooks) {
   console.error(`Node ${process.version} is too old to run agents; install Node 20.6 or later`);
   process.exit(1);
 }
@@ -26,4 +26,13 @@ const pinned = (process.env.CHIDORI_PINNED_ROOT = real(CHIDORI_PINNED_ROOT));
 
 // The SDK first: it loads faster without the hooks.
 if (sdk) await import(pathToFileURL(`${sdk}/dist/preload.js`));
-module.register("./hooks.mjs", import.meta.url, { data: { root, pinned, sdk } });
+
+// Node 26 deprecates `register`. Earlier releases lack `registerHooks`, or have faults in it.
+if (Number.parseInt(process.versions.node) >= 26) {
+  const hooks = await import("./hooks.mjs");
+  hooks.initialize({ root, pinned, sdk });
+  await hooks.loadTranspiler(); // These hooks cannot wait for an import.
+  module.registerHooks(hooks.inThisThread);
+} else {
+  module.register("./hooks.mjs", import.meta.url, { data: { root, pinned, sdk } });
+}
