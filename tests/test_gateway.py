@@ -174,6 +174,6 @@ def test_a_request_without_a_runs_token_or_with_a_bad_body_is_refused(attached):
         async with client() as http:
             bad = [await http.post("/v1/responses", content=body) for body in (b"{", b"[1]", json.dumps({"n": 2**70}))]
             stranger = await http.post("/v1/responses", json={}, headers={"x-api-key": "sk-other"})
-            return [each.status_code for each in (*bad, stranger, await http.get("/v1/models"))]
+            return [each.status_code for each in (*bad, stranger, await http.get("/v1/files"))]
 
     assert attached.run(main) == [400, 422, 422, 401, 404] and attached.records() == []

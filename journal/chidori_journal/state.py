@@ -131,6 +131,8 @@ class RunState:
     traceparent: str = ""
     arguments: tuple[str, ...] = ()  # of its command line
     has_main: bool = False  # Its agent has opened the run, and will say when it ends. A plain script has not.
+    # The numbers of this lease's requests to the gateway whose replies have not gone out. Only for an attached agent.
+    undelivered: tuple[int, ...] = ()
     served: bool = False  # by the workers of its agent
     version: str = ""  # of those workers, once one has had it
     caller_variables: tuple[str, ...] = ()

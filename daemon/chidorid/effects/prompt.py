@@ -18,8 +18,9 @@ from chidorid.effects.base import Ending, Progress
 from chidorid.effects.paid import PaidTask
 from chidorid.policy.rules import Subject
 from chidorid.providers.messages import Block, ProviderError, Reply, Request, ToolResult
-from chidorid.providers.passthrough import Native
+from chidorid.providers.passthrough import Native, is_same_request
 from chidorid.providers.registry import Model, Providers, split_model
+from chidorid.providers.reported_errors import ReportedError
 from chidorid.validation import Shape
 
 if TYPE_CHECKING:
@@ -61,6 +62,9 @@ class Prompt(PaidTask[Request | Native]):
     def excerpt(self, result: Any) -> str:
         said = (b["text"] if b["type"] == "text" else f"{b['name']}()" for b in result["content"] if _is_said(b))
         return " ".join(said)
+
+    def same_args(self, recorded: bytes, issued: bytes, *, record_format: int) -> bool:
+        return is_same_request(recorded, issued)
 
     def subject(self, args: Request | Native, run: "Run") -> Subject:
         return model_subject(self._model(args, run), args.body if isinstance(args, Native) else dict(args))
@@ -140,7 +144,7 @@ class Prompt(PaidTask[Request | Native]):
                 break
             delay_s = _delay_s(error, attempt) if attempt < model.provider.max_attempts else None
             if delay_s is None or reply.has_streamed:  # A provider's own format has no way to take bytes back.
-                return Ending(failure=_failure(model, error, attempt, args), charge=charge)
+                return Ending(failure=_failure(model, error, attempt, args, reply), charge=charge)
             await progress.attempt_failed(str(error), charge)
             await asyncio.sleep(delay_s)
         assert charge
@@ -164,8 +168,10 @@ def _delay_s(error: ProviderError, attempt: int) -> float | None:
     return min(_FIRST_BACKOFF_S * 2.0 ** (attempt - 1), _MAX_BACKOFF_S) * random.uniform(0.75, 1)
 
 
-def _failure(model: Model, error: ProviderError, attempts: int, args: Request | Native) -> Failure:
+def _failure(model: Model, error: ProviderError, attempts: int, args: Request | Native, reply: Reply) -> Failure:
     passed_on = {"body": error.body} if isinstance(args, Native) and not error.retryable else {}
+    if isinstance(error, ReportedError):
+        passed_on = {"media_type": reply.media_type, "body": reply.rest}
     failure = Failure(
         f"{model}: {error}", "chidori.ProviderError", orjson.dumps({"status": error.status, **passed_on}).decode()
     )

@@ -11,6 +11,7 @@ from chidorid.effects.children import CallAgent
 from chidorid.effects.http import Http
 from chidorid.effects.notes import Log, Mark
 from chidorid.effects.prompt import Prompt
+from chidorid.effects.provider_query import ProviderQuery
 from chidorid.effects.question import Input
 from chidorid.effects.readings import Now, Uuid
 from chidorid.effects.signals import PollSignal, WaitSignal
@@ -28,6 +29,7 @@ def all_effects(providers: Providers, mcp_servers: dict[str, Server]) -> Effects
         Step(),
         Tool(),
         Prompt(providers),
+        ProviderQuery(providers),
         Http(),
         Input(),
         Sleep(),

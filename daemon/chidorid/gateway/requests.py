@@ -1,9 +1,8 @@
-"""A request to the gateway becomes a `prompt` call of the run whose token is its API key."""
+"""A request to the gateway becomes a call of the run whose token is its API key."""
 
 import asyncio
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import get_args
 
 import orjson
 from aiohttp import web
@@ -11,14 +10,16 @@ from aiohttp import web
 from chidori_journal.errors import ChidoriError
 from chidori_journal.values import mend
 from chidori_proto.v1 import host_call_pb2 as pb
-from chidorid.gateway import replies
-from chidorid.providers.passthrough import Header, Path
+from chidorid.gateway import replies, routes
 from chidorid.runs.guest import Visit
 from chidorid.runs.sessions import Sessions
 
 _REFUSED = 422  # The one status of the kind that no client retries.
 _STALE_S = 60
 _EVENTS = "text/event-stream"
+_JSON = "application/json"
+_PROBES = ("/", "/api/hello")  # Claude Code opens its connection ahead of time with a HEAD request.
+_NEED_A_REAL_MODEL = ("/v1/embeddings", "/v1/responses/compact")
 
 
 class Gateway:
@@ -37,9 +38,13 @@ class Gateway:
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         path = f"/v1{request.path.removeprefix('/v1')}"  # Libraries differ on whether the base URL has it.
+        if request.headers.get("upgrade", "").lower() == "websocket":  # On a 426, Codex turns to HTTP at once.
+            return _error(path, 426, "the gateway does not serve WebSockets; send the request over HTTP")
+        if request.method == "HEAD" and request.path in _PROBES:
+            return web.Response()
         token = request.headers.get("x-api-key") or request.headers.get("authorization", "").removeprefix("Bearer ")
         try:
-            self._sessions.find(token)
+            run, _ = self._sessions.find(token)
         except (ChidoriError, UnicodeError):
             is_a_runs = ":" in token
             return _error(
@@ -47,12 +52,16 @@ class Gateway:
                 _REFUSED if is_a_runs else 401,
                 "the API key is not, or no longer, the token of a run that may go on",
             )
-        if request.method != "POST" or path not in get_args(Path):
-            return _error(path, 404, f"the gateway serves POST on {', '.join(get_args(Path))}")
+        function = routes.function_for(request.method, path)
+        if function is None:
+            return _error(path, 404, f"the gateway serves {routes.SERVED}")
+        if function == "provider_query" and run.state.record_format == 1:
+            # Its agent got a 404 when the run was recorded, and a replay must give it the same.
+            return _error(path, 404, "this run was started by a release whose gateway did not serve this path")
         limit = self._max_body_bytes()
         try:
-            body = mend(await request.clone(client_max_size=limit).read())
-            fields = orjson.loads(body)
+            body = mend(await request.clone(client_max_size=limit).read()) if request.method == "POST" else None
+            fields = {} if body is None else orjson.loads(body)
             _, guest = self._sessions.find(token)
             if guest.is_stale:
                 await asyncio.sleep(_STALE_S)
@@ -63,16 +72,16 @@ class Gateway:
             return _error(path, 400, f"the body is not JSON: {error}")
         except ChidoriError as error:
             return _error(path, _REFUSED, str(error))
-        headers = {name: request.headers[name] for name in get_args(Header) if name in request.headers}
-        head = orjson.dumps({"path": path} | ({"headers": headers} if headers else {}))
-        visit, is_new = guest.visit(b'%b,"body":%b}' % (head[:-1], body))
+        visit, is_new = guest.visit(function, routes.args_for(path, request.headers, request.query, body))
         if is_new:
-            session.visit(visit.call)
+            session.visit(visit)
         try:
-            return await _answer(request, path, fields, visit)
+            response = await _answer(request, path, fields, visit)
         except (asyncio.CancelledError, ConnectionError):
             guest.abandoned = [*guest.abandoned[-99:], visit]  # The call goes on, and a retry collects it.
             raise
+        self._sessions.delivered(token, visit)
+        return response
 
 
 async def _messages(visit: Visit) -> AsyncIterator[pb.DaemonMessage]:
@@ -85,33 +94,59 @@ async def _messages(visit: Visit) -> AsyncIterator[pb.DaemonMessage]:
         await visit.has_news.wait()
 
 
-async def _answer(request: web.Request, path: str, fields: dict[str, object], visit: Visit) -> web.StreamResponse:
-    stream = None
+async def _answer(request: web.Request, path: str, fields: replies.Json, visit: Visit) -> web.StreamResponse:
+    """Send the whole response. On return the kernel has all of it, so a crash of the daemon cannot lose it."""
+    if request.transport:
+        request.transport.set_write_buffer_limits(0)
+    stream, request_ids = None, {}
     async for message in _messages(visit):
         if not message.HasField("delta"):
             break
-        if message.delta.delta.kind == "wire":
+        delta = message.delta.delta
+        if delta.kind == "headers":
+            request_ids = orjson.loads(delta.text)
+        elif delta.kind == "reset":
+            request_ids = {}
+        elif delta.kind == "wire":
             if stream is None:
-                stream = web.StreamResponse(headers={"content-type": _EVENTS, "cache-control": "no-cache"})
+                headers = {**request_ids, "content-type": _EVENTS, "cache-control": "no-cache"}
+                stream = web.StreamResponse(headers=headers)
                 await stream.prepare(request)
-            await stream.write(message.delta.delta.text.encode())
+            await stream.write(delta.text.encode())
+    try:
+        status, media_type, rest = _ending(path, fields, visit.call.function, message)
+    except _Refused as refusal:
+        response = _error(path, _REFUSED, str(refusal))
+        rest = replies.event(replies.error(path, _REFUSED, str(refusal)), "error")
+    else:
+        response = web.Response(status=status, body=rest.encode(), headers={"content-type": media_type})
+    if stream is not None:
+        await stream.write_eof(rest.encode())
+        return stream
+    response.headers.update(request_ids)
+    await response.prepare(request)
+    await response.write_eof()
+    return response
+
+
+class _Refused(Exception):
+    """There is no answer from a provider to pass on."""
+
+
+def _ending(path: str, fields: replies.Json, function: str, message: pb.DaemonMessage) -> tuple[int, str, str]:
+    """Return the response's status and media type, and what of its body has not been streamed."""
     failure = message.outcome.failure
     if problem := message.closed.message or failure.message:
-        if stream is None:
-            upstream = orjson.loads(failure.data or b"{}")
-            if upstream.get("body"):
-                return web.Response(status=upstream["status"], text=upstream["body"], content_type="application/json")
-            return _error(path, _REFUSED, problem)
-        media_type, rest = _EVENTS, replies.event(replies.error(path, _REFUSED, problem), "error")
-    else:
-        result = orjson.loads(message.outcome.result)
-        if path == "/v1/embeddings" and "body" not in result:
-            return _error(path, _REFUSED, "neither `echo` nor a given result makes embeddings; name a real model")
-        media_type, rest = replies.body_of(path, fields, result)
-    if stream is None:
-        return web.Response(body=rest.encode(), headers={"content-type": media_type})
-    await stream.write_eof(rest.encode())
-    return stream
+        upstream = orjson.loads(failure.data or b"{}")
+        if not upstream.get("body"):
+            raise _Refused(problem)
+        return upstream["status"] or 200, upstream.get("media_type") or _JSON, upstream["body"]
+    result = orjson.loads(message.outcome.result)
+    if function == "provider_query":
+        return result["status"], _JSON, result["body"]
+    if path in _NEED_A_REAL_MODEL and "body" not in result:
+        raise _Refused(f"neither `echo` nor a given result can answer {path}; name a real model")
+    return 200, *replies.body_of(path, fields, result)
 
 
 def _error(path: str, status: int, message: str) -> web.Response:

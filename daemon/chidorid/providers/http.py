@@ -11,13 +11,18 @@ from chidori_journal.values import mend
 from chidorid.providers import errors, fallbacks, stream_usage
 from chidorid.providers.endpoints import Endpoint
 from chidorid.providers.messages import Json, OnDelta, ProviderError, Reply, Request
-from chidorid.providers.passthrough import Native, Reader
+from chidorid.providers.passthrough import Native, Query, Reader, headers_to_send, report_request_id
 from chidorid.providers.wire import Wire
 
 _CONNECT_TIMEOUT_S = 10
 _ERROR_CHARACTERS = 1000
 _ERROR_BODY_CHARACTERS = 64 * 1024
 _MAX_EVENT_BYTES = 64 * 2**20
+_NEVER_PROXIED = ("all://localhost", "all://127.0.0.1", "all://[::1]")  # A proxy has a loopback of its own.
+
+
+class _UnusableProxy(Exception):
+    pass
 
 
 class HttpProvider:
@@ -38,10 +43,14 @@ class HttpProvider:
 
     @cached_property
     def _client(self) -> httpx2.AsyncClient:
-        return httpx2.AsyncClient(
-            timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_S),
-            limits=httpx2.Limits(max_connections=None),
-        )
+        try:
+            return httpx2.AsyncClient(
+                timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_S),
+                limits=httpx2.Limits(max_connections=None),
+                mounts=dict.fromkeys(_NEVER_PROXIED),
+            )
+        except (ValueError, httpx2.InvalidURL):  # Its message may quote the proxy's password.
+            raise _UnusableProxy from None
 
     async def close(self) -> None:
         if "_client" in self.__dict__:
@@ -72,13 +81,31 @@ class HttpProvider:
         if needs_usage:
             self._models_without_stream_options.add(model)
 
+    async def query(self, query: Query, reply: Reply, on_delta: OnDelta) -> None:
+        async def exchange(_: asyncio.Timeout) -> None:
+            url = self._native_url(query.api, query.full_path)
+            if query.parameters:  # Those of the base URL come last, so that they stay as configured.
+                url = url.copy_with(params={**query.parameters, **url.params})
+            body = None if query.body is None else orjson.dumps(query.body)
+            headers = headers_to_send(self._headers, query.headers)
+            response = await self._client.request(query.method, url, content=body, headers=headers)
+            report_request_id(response.headers, on_delta)
+            if not response.is_success:
+                raise errors.of_status(response.status_code, response.headers, response.content)
+            reply.rest = response.text
+
+        await self._guarded(exchange, reply)
+
+    def _native_url(self, api: str, path: str) -> httpx2.URL:
+        path = path if api == "anthropic" else path.removeprefix("/v1")
+        return self._url_of(path)
+
     async def _relay(
         self, request: Native, body: bytes, reply: Reply, reader: Reader, deadline: asyncio.Timeout
     ) -> None:
-        path = request.path if request.api == "anthropic" else request.path.removeprefix("/v1")
-        url = self._url_of(path)
-        headers = {**self._headers, **{str(name): value for name, value in request.headers.items()}}
+        url, headers = self._native_url(request.api, request.path), headers_to_send(self._headers, request.headers)
         async with self._client.stream("POST", url, content=body, headers=headers) as response:
+            reader.head(response.headers)
             if not response.is_success:
                 raise errors.of_status(response.status_code, response.headers, await response.aread())
             reply.media_type = response.headers.get("content-type", "")
@@ -107,6 +134,11 @@ class HttpProvider:
             raise
         except (TimeoutError, httpx2.ReadTimeout, httpx2.WriteTimeout):
             raise ProviderError(f"no answer from {self._origin} in {timeout_s:g} s", retryable=True) from None
+        except _UnusableProxy:
+            reply.may_be_billed = False
+            raise ProviderError(
+                "the daemon's HTTP_PROXY, HTTPS_PROXY or ALL_PROXY is not an http://, https:// or socks5:// URL"
+            ) from None
         except httpx2.LocalProtocolError:  # Its message would quote the header, and so the key.
             reply.may_be_billed = False
             raise ProviderError("the API key or a configured header has a character that HTTP forbids") from None

@@ -1,22 +1,31 @@
 """Requests in a provider's own format. They are not translated, and only what they used and said is read."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Literal
+from urllib.parse import quote
 
 import orjson
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from chidori_journal import values
 from chidori_journal.entries import Usage
 from chidori_journal.values import mend
 from chidorid.providers import stream_usage
 from chidorid.providers.messages import Json, OnDelta, ProviderError, Reply
+from chidorid.providers.reported_errors import ReportedError, error_in
 from chidorid.validation import Shape
 
-Path = Literal["/v1/chat/completions", "/v1/responses", "/v1/embeddings", "/v1/messages"]
-# They change what a provider does. Any other header is neither sent on nor matched.
-Header = Literal["anthropic-beta", "anthropic-version", "openai-beta"]
+Path = Literal["/v1/chat/completions", "/v1/responses", "/v1/responses/compact", "/v1/embeddings", "/v1/messages"]
+QueryPath = Literal["/v1/models", "/v1/messages/count_tokens", "/v1/responses/input_tokens", "/v1/moderations"]
+# Only these headers of a request are sent on.
+Header = Literal[
+    "anthropic-beta", "anthropic-version", "openai-beta", "openai-organization", "openai-project", "x-client-request-id"
+]
+# These do not change what a model says, so a replay need not repeat them.
+_UNMATCHED_HEADERS = ("openai-organization", "openai-project", "x-client-request-id")
+_REQUEST_ID_HEADERS = ("request-id", "x-request-id")
 
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n")
 _LAST_EVENTS = (
@@ -53,6 +62,77 @@ class Native(Shape):
         return text_of(said[-1] if isinstance(said, list) and said else said)
 
 
+class Query(Shape):
+    """A request that runs no model, and is free."""
+
+    path: QueryPath
+    headers: dict[Header, str] = Field(default_factory=dict)
+    body: Json | None = None
+    model_id: str = ""  # the one model of /v1/models that is asked for
+    parameters: dict[str, str] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _stays_on_its_path(self) -> "Query":
+        if (self.body is None) != (self.path == "/v1/models") or (self.model_id and self.body is not None):
+            raise ValueError("/v1/models takes no body, and any other path takes a JSON object")
+        # A server may decode the slashes, and would then serve another path with the daemon's key.
+        if {".", ".."} & set(re.split(r"[/\\:;]", self.model_id)):
+            raise ValueError("a model's id cannot have '.' or '..' as a part")
+        return self
+
+    @property
+    def method(self) -> str:
+        return "GET" if self.body is None else "POST"
+
+    @property
+    def api(self) -> str:
+        if self.path == "/v1/models":  # Both APIs have it.
+            return "anthropic" if "anthropic-version" in self.headers else "openai"
+        return "anthropic" if self.path.startswith("/v1/messages") else "openai"
+
+    @property
+    def model(self) -> str:
+        return self.model_id or str((self.body or {}).get("model") or "")
+
+    @property
+    def full_path(self) -> str:
+        return f"{self.path}/{quote(self.model_id, safe=':@')}" if self.model_id else self.path
+
+    def naming(self, model: str) -> "Query":
+        """Return the query with the provider's own name for its model. "*" stands for no model."""
+        if model == "*":
+            return self
+        return self.model_copy(
+            update={"model_id": model} if self.body is None else {"body": self.body | {"model": model}}
+        )
+
+
+def headers_to_send(configured: Mapping[str, str], requested: Mapping[Header, str]) -> dict[str, str]:
+    """An organization or a project in the daemon's config is the operator's choice, which an agent cannot change."""
+    fixed = {name: configured[name] for name in _UNMATCHED_HEADERS if name in configured}
+    return {**configured, **{str(name): value for name, value in requested.items()}, **fixed}
+
+
+def report_request_id(headers: Mapping[str, str], on_delta: OnDelta) -> None:
+    """As a delta, it is recorded however the call ends, and reaches the gateway before a stream's first byte."""
+    if ids := {name: headers[name] for name in _REQUEST_ID_HEADERS if name in headers}:
+        on_delta("headers", orjson.dumps(ids).decode())
+
+
+def is_same_request(recorded: bytes, issued: bytes) -> bool:
+    return values.equal(_matched_part(recorded), _matched_part(issued))
+
+
+def _matched_part(args: bytes) -> bytes:
+    if not any(name.encode() in args for name in _UNMATCHED_HEADERS):
+        return args
+    with suppress(ValueError, LookupError, TypeError, AttributeError):  # An imported record may be of any shape.
+        fields = orjson.loads(args)
+        headers = {name: value for name, value in fields.pop("headers").items() if name not in _UNMATCHED_HEADERS}
+        return orjson.dumps(fields | ({"headers": headers} if headers else {}))
+    return args
+
+
 def text_of(content: Any) -> str:
     if isinstance(content, dict):
         return text_of(content.get("text") or content.get("content") or content.get("output"))
@@ -78,12 +158,18 @@ class Reader:
         self._on_delta = on_delta
         self._unread = b""
         self._is_ending = False
+        self._error: ReportedError | None = None
         self._usage: Json = {}
         self._said: list[str] = []
         self._tools: list[str] = []
 
+    def head(self, headers: Mapping[str, str]) -> None:
+        report_request_id(headers, self._on_delta)
+
     def whole(self, body: bytes) -> None:
-        self._note(orjson.loads(mend(body)))
+        fields = orjson.loads(mend(body))
+        self._error = error_in(fields)
+        self._note(fields)
         self._reply.rest = body.decode()
         self._close()
 
@@ -106,7 +192,10 @@ class Reader:
         self._on_delta("wire", passed)
 
     def end(self) -> None:
-        self._reply.rest += self._unread.decode(errors="replace")
+        last = self._unread.decode(errors="replace")  # A server may leave out the blank line after its last event.
+        self._reply.rest += last
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            self._note_event(orjson.loads(stream_usage.data_of(last)))
         if not self._is_ending and "[DONE]" not in self._reply.rest:
             raise ProviderError("the stream ended before the reply did", retryable=True)
         self._close()
@@ -120,6 +209,8 @@ class Reader:
 
     def _note_event(self, event: Json) -> None:
         kind = event.get("type")
+        self._error = self._error or error_in(event)
+        self._is_ending |= self._error is not None
         self._is_ending |= kind in _LAST_EVENTS or any(each.get("finish_reason") for each in event.get("choices") or ())
         if kind == "content_block_delta":
             self._said.append(event["delta"].get("text", ""))
@@ -169,6 +260,8 @@ class Reader:
         return Usage(max(0, read - cached - cache_writes), written, cache_writes, cached)
 
     def _close(self) -> None:
+        if self._error:
+            raise self._error
         text = "".join(self._said)
         calls = [{"type": "tool_call", "name": name} for name in self._tools]
         self._reply.content = [*([{"type": "text", "text": text}] if text else []), *calls]

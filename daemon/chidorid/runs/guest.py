@@ -5,10 +5,10 @@ first of them, or open it again, so what the gateway has asked and received is k
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import TYPE_CHECKING
 
-from chidori_journal.ledger import Ledger
+from chidori_journal.ledger import Ledger, Phase, Record
 from chidori_journal.matching import Pool
 from chidori_proto.v1 import host_call_pb2 as pb
 
@@ -26,10 +26,16 @@ class Visit:
         self.messages: list[pb.DaemonMessage] = []
         self.has_news = asyncio.Event()
         self.deltas_sent = 0
+        self.repeats = 0  # the number of the request whose lost reply this one is given
 
     def tell(self, message: pb.DaemonMessage) -> None:
         self.messages.append(message)
         self.has_news.set()
+
+
+def lost_replies(ledger: Ledger, epoch: int, undelivered: Container[int]) -> list[Record]:
+    ended = (record for record in ledger.top_level if record.phase in (Phase.SUCCEEDED, Phase.FAILED))
+    return [record for record in ended if record.begin.epoch == epoch and record.begin.number in undelivered]
 
 
 class Guest:
@@ -44,6 +50,7 @@ class Guest:
         self.unanswered: dict[int, Visit] = {}
         self.abandoned: list[Visit] = []
         self.loose: Pool | None = None
+        self.lost: Pool | None = None  # replies that a daemon recorded, and did not live to send
         self.reused_loose_calls = 0
         self.last_number = FIRST_NUMBER - 1
 
@@ -51,15 +58,15 @@ class Guest:
     def has_visited(self) -> bool:
         return self.last_number >= FIRST_NUMBER
 
-    def visit(self, args: bytes) -> tuple[Visit, bool]:
-        """And whether it is new."""
+    def visit(self, function: str, args: bytes) -> tuple[Visit, bool]:
+        """Return the abandoned request with these arguments, or a new one, and whether it is new."""
         for visit in self.abandoned:
             if visit.call.args == args:
                 self.abandoned.remove(visit)
                 return visit, False
         self.last_number += 1
         visit = self.unanswered[self.last_number] = Visit(
-            pb.Call(number=self.last_number, function="prompt", args=args)
+            pb.Call(number=self.last_number, function=function, args=args)
         )
         return visit, True
 

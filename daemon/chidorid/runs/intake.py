@@ -11,6 +11,7 @@ from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.effects.base import Body, Ending, Task
 from chidorid.redaction.vault import Vault
 from chidorid.runs import wire
+from chidorid.runs.guest import FIRST_NUMBER
 from chidorid.runs.run import Run
 
 _KEY_CHARACTERS = 256
@@ -73,6 +74,7 @@ def _put_in_stored_form(run: Run, vault: Vault, call: Call, stored: bytes) -> No
     if stored is not call.args:
         vault.note(stored)
         call.args, call.digest = stored, values.digest(stored)
-    if stored is not call.exact_args or vault.has_lasting_secrets:
+    # A request to the gateway has headers that are stored but not matched.
+    if stored is not call.exact_args or vault.has_lasting_secrets or call.number >= FIRST_NUMBER:
         same = partial(effect.same_args, record_format=run.state.record_format)
         call.matches = partial(vault.matches, issued=stored, same=same)

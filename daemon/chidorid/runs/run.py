@@ -152,6 +152,7 @@ class Run:
         if self.agent:
             self.agent.close(closed)
         guest, self.guest = self.guest, Guest()
+        state.undelivered = ()
         self.journal.after_commit(partial(guest.close, closed))
         self.calls.doubt_interrupted_tools()
         self._refresh_waits()

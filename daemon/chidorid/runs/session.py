@@ -17,7 +17,7 @@ from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.effects.base import Ending
 from chidorid.runs import explain, intake, large_values, wire
 from chidorid.runs.family import OutOfSeqs
-from chidorid.runs.guest import FIRST_NUMBER
+from chidorid.runs.guest import FIRST_NUMBER, Visit, lost_replies
 from chidorid.runs.outbox import Deliver, Outbox
 from chidorid.runs.patience import Patience
 from chidorid.runs.replays import Replay
@@ -56,8 +56,10 @@ class Session:
         if guest.session:
             guest.session._out.send(pb.DaemonMessage(closed=wire.lease_lost(run.id, "its token opened the run again")))
             guest.session.detach()
-        elif own and not guest.has_visited and (lost := guest.recover(ledger, self._epoch)):
-            self._journal.append(SetAside(lost))
+        elif own and not guest.has_visited:
+            guest.lost = Pool(self._read_args, lost_replies(ledger, self._epoch, run.state.undelivered))
+            if interrupted := guest.recover(ledger, self._epoch):
+                self._journal.append(SetAside(interrupted))
         self.cursor = Cursor(
             ledger,
             self._read_args,
@@ -75,7 +77,7 @@ class Session:
         self._out.opened(read_only=self._read_only)
         self._act()
         for visit in list(guest.unanswered.values()):
-            self.visit(visit.call)
+            self.visit(visit)
 
     @property
     def closed(self) -> bool:
@@ -99,24 +101,38 @@ class Session:
             self._run.state.replayed_calls += count
         self._act()
 
-    def visit(self, message: pb.Call) -> None:
+    def visit(self, visit: Visit) -> None:
         """A request to the gateway. Like any unary call that waits, it counts as blocked."""
-        guest, call = self._guest, intake.call_of(message)
+        guest, call = self._guest, intake.call_of(visit.call)
         with suppress(Invalid):  # It is refused below.
             intake.checked_args(self._run, self._vault, call)
         if guest.loose is None:
             loose = (record for record in self._ledger.top_level if record.begin.loose and not record.copied)
             guest.loose = Pool(self._read_args, (r for r in loose if r.end_position and r.begin.epoch != self._epoch))
-        if call.number not in self.cursor.calls and (record := guest.loose.take(call)):
-            call.record = record
-            guest.reused_loose_calls += 1
-            self._out.catch_up(call)
-            self._out.outcome(call.number, record)
-            return
-        call.loose = self.cursor.is_running_a_body
+        if call.number not in self.cursor.calls:
+            if guest.lost and (record := guest.lost.take(call)):
+                visit.repeats = record.begin.number
+                self._answer_from(record, call)
+                return
+            if record := guest.loose.take(call):
+                guest.reused_loose_calls += 1
+                self._answer_from(record, call)
+                return
+        # Clients cache the answers to queries, so a replay must not insist on them.
+        call.loose = self.cursor.is_running_a_body or call.function == "provider_query"
+        state = self._run.state
+        # A launched agent is started again after the daemon's crash, and gets its replies by replay.
+        if not self._read_only and not state.launched and call.number not in state.undelivered:
+            state.undelivered += (call.number,)
+            self._journal.save_state()
         self._receive(call, {})
         if not self.closed:
             self.blocked(self.sent, idle=False)
+
+    def _answer_from(self, record: Record, call: Call) -> None:
+        call.record = record
+        self._out.catch_up(call)
+        self._out.outcome(call.number, record)
 
     async def prepare(self, message: pb.Call | pb.Completion | pb.Finish) -> Any:
         """For a large value: the second argument of `call`, `complete` or `finish`. The session may close meanwhile."""

@@ -1,8 +1,10 @@
 """From a token to its run's session."""
 
 from collections.abc import Container
+from contextlib import suppress
 
-from chidorid.runs.guest import Guest
+from chidori_journal.errors import ChidoriError
+from chidorid.runs.guest import Guest, Visit
 from chidorid.runs.outbox import Deliver
 from chidorid.runs.replays import Replays
 from chidorid.runs.run import Run
@@ -27,6 +29,15 @@ class Sessions:
     def for_gateway(self, token: str) -> Session:
         run, guest = self.find(token)
         return guest.session or Session(run, None, replay=self._replays.get(token))
+
+    def delivered(self, token: str, visit: Visit) -> None:
+        """Note that a reply has left the gateway, so that the same request after a crash counts as a new one."""
+        with suppress(ChidoriError):  # The lease has ended meanwhile.
+            run, guest = self.find(token)
+            number = visit.repeats or visit.call.number
+            if guest is run.guest and number in run.state.undelivered:
+                run.state.undelivered = tuple(each for each in run.state.undelivered if each != number)
+                run.journal.save_state()
 
     def find(self, token: str) -> tuple[Run, Guest]:
         if replay := self._replays.get(token):
