@@ -36,9 +36,11 @@ class _Page(Exchange):
 
 
 class Site:
-    def __init__(self):
+    def __init__(self, tls=None):
         self.visits, self.pages = [], {}
         self._server = Server(("127.0.0.1", 0), _Page)
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
         self._server.site = self
         self.port = self._server.server_port
         self.url = f"http://127.0.0.1:{self.port}"

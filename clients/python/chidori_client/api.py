@@ -1,6 +1,7 @@
 """`chidori`: everything that an agent can ask of the daemon."""
 
 import datetime
+import os
 import random as random_module
 import uuid as uuid_module
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
@@ -22,6 +23,7 @@ from chidori_client.replies import Response
 from chidori_client.scope import scope_here
 from chidori_client.transport import Transport
 from chidori_client.workspace import Workspace
+from chidori_proto.no_proxy import exempting_gateway
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -71,7 +73,11 @@ class Common:
 
     @property
     def gateway(self) -> Gateway:
-        """Where to point a provider's own SDK, for its requests to be calls of this run."""
+        """Where to point a provider's own SDK, for its requests to be calls of this run.
+
+        If this process has a proxy, the gateway's host is added to `NO_PROXY`. A client reads that when it is made.
+        """
+        os.environ.update(exempting_gateway(os.environ))
         session = scope_here().session
         url = session.opened.result().gateway_url
         return Gateway(f"{url}/v1", url, session.token)

@@ -41,6 +41,7 @@ class Exchange:
         self._args = args  # of the next hop
         self._progress = progress
         self._run = progress.run
+        self._proxies = self._run.engine.proxies
         self._blanker = progress.blanker()
 
     async def perform(self) -> Ending:
@@ -78,7 +79,9 @@ class Exchange:
         )
         self._blanker = self._progress.blanker(also=[value.removeprefix("Basic ") for value in logins])
         body = args.body.encode() if isinstance(args.body, str) else args.body.data
-        async with self._client.request(args.method, url, headers, body, args.timeout_s, private=is_named) as response:
+        proxy = self._proxies.choose(url.scheme, url.raw_host or "", url.port or 0)
+        request = self._client.request(args.method, url, headers, body, args.timeout_s, private=is_named, proxy=proxy)
+        async with request as response:
             given = ((_text(name).lower(), _text(value)) for name, value in response.raw_headers)
             kept = [(name, self._blanker.text(value)) for name, value in given if name not in _UNDONE]
             if args.follow_redirects and response.status in _REDIRECTS and "location" in response.headers:

@@ -26,6 +26,7 @@ from chidorid.runs.terms import ceiling_of
 from chidorid.runs.uploads import Uploads
 from chidorid.runs.workers import Workers
 from chidorid.web.named_secrets import NamedSecrets
+from chidorid.web.proxies import Proxies
 
 _MAX_ID_BYTES = 511  # of a key in LMDB. A child's id is longer than a user may choose.
 
@@ -65,6 +66,7 @@ class Engine:
         """`provider_keys` are by variable, and agents do not get them. If this raises, nothing has changed."""
         self.ceiling, self.secrets = ceiling_of(config), NamedSecrets(config, environ)
         self.config, self.limits, self.runners = config, config.limits.as_limits(), Runners(config.runners)
+        self.proxies = Proxies(environ)
         hidden = {*provider_keys, *self.secrets.variables}
         self.environments.configure(
             {name: value for name, value in environ.items() if name not in hidden},

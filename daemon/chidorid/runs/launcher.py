@@ -15,6 +15,7 @@ from pathlib import Path
 from chidori_journal.state import RunState, Terms
 from chidori_journal.values import digest
 from chidori_proto.discovery import default_home
+from chidori_proto.no_proxy import exempting_gateway
 from chidorid.config import Config
 from chidorid.home import Home
 from chidorid.redaction.vault import Vault
@@ -185,7 +186,7 @@ class Launcher:
     def _gateway(self, job: Job) -> dict[str, str]:
         """A provider is reached through it, unless the run was given another base URL on purpose."""
         url = self._engine.gateway_url
-        env = {"CHIDORI_GATEWAY_URL": url}
+        env = {"CHIDORI_GATEWAY_URL": url, **exempting_gateway(job.env)}
         for provider, base_url in (("OPENAI", f"{url}/v1"), ("ANTHROPIC", url)):
             if f"{provider}_BASE_URL" not in job.env:
                 env |= {f"{provider}_BASE_URL": base_url, f"{provider}_API_KEY": job.token}

@@ -2,14 +2,15 @@
 
 import errno
 import socket
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
 from chidorid.web.addresses import is_public
+from chidorid.web.tunnels import NAME_THE_HOST, TunnelConnector
 
 _CONNECT_TIMEOUT_S = 10
 
@@ -18,11 +19,15 @@ class PrivateAddress(OSError):
     pass
 
 
+def _require_public(address: str) -> None:
+    if not is_public(address):
+        raise PrivateAddress(errno.EACCES, "a private address")
+
+
 def _public_socket(address_info: Any) -> socket.socket:
     """Called for each address just before it is connected to, so no answer from DNS can get round it."""
     family, kind, protocol, _, address = address_info
-    if not is_public(address[0]):
-        raise PrivateAddress(errno.EACCES, "a private address")
+    _require_public(address[0])
     return socket.socket(family, kind, protocol)
 
 
@@ -32,24 +37,58 @@ def was_private(error: BaseException | None) -> bool:
 
 class Client:
     def __init__(self) -> None:
-        # Two pools: a connection that one run's policy allowed must not serve another's request.
-        self._sessions = {
-            private: aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, socket_factory=None if private else _public_socket),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                skip_auto_headers=["content-type"],
-            )
-            for private in (False, True)
-        }
+        # By proxy, and by whether private addresses are allowed: a connection that one run's policy allowed must not
+        # serve another's request.
+        self._sessions: dict[tuple[URL | None, bool], aiohttp.ClientSession] = {}
 
     async def close(self) -> None:
         for session in self._sessions.values():
             await session.close()
 
-    def request(
-        self, method: str, url: URL, headers: Mapping[str, str], body: bytes, timeout_s: float, *, private: bool
-    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+    @asynccontextmanager
+    async def request(
+        self,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str],
+        body: bytes,
+        timeout_s: float,
+        *,
+        private: bool,
+        proxy: str | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         timeout = aiohttp.ClientTimeout(sock_connect=min(timeout_s, _CONNECT_TIMEOUT_S), sock_read=timeout_s)
-        return self._sessions[private].request(
-            method, url, headers=headers, data=body or None, allow_redirects=False, timeout=timeout
-        )
+        through = _parse_proxy(proxy) if proxy else None
+        # With no address to check, an HTTP proxy is used in the ordinary way. Many tunnel only to port 443.
+        is_ordinary = private and through is not None and through.scheme in ("http", "https")
+        tunnel, ordinary = (None, through) if is_ordinary else (through, None)
+        try:
+            async with self._session(tunnel, private=private).request(
+                method, url, headers=headers, data=body or None, allow_redirects=False, timeout=timeout, proxy=ordinary
+            ) as response:
+                yield response
+        except aiohttp.ClientHttpProxyError as error:  # Its own message has the proxy's URL, with any password.
+            raise aiohttp.ClientConnectionError(f"the proxy answered {error.status} {error.message}") from None
+        except aiohttp.ClientConnectorDNSError as error:
+            if tunnel is None:
+                raise
+            raise aiohttp.ClientConnectionError(f"{error}; {NAME_THE_HOST}") from None
+
+    def _session(self, proxy: URL | None, *, private: bool) -> aiohttp.ClientSession:
+        if (proxy, private) not in self._sessions:
+            connector = (
+                TunnelConnector(proxy, None if private else _require_public)
+                if proxy
+                else aiohttp.TCPConnector(limit=0, socket_factory=None if private else _public_socket)
+            )
+            self._sessions[proxy, private] = aiohttp.ClientSession(
+                connector=connector, cookie_jar=aiohttp.DummyCookieJar(), skip_auto_headers=["content-type"]
+            )
+        return self._sessions[proxy, private]
+
+
+def _parse_proxy(text: str) -> URL:
+    try:
+        return URL(text)
+    except ValueError:  # Its message may quote a password.
+        raise ValueError("the daemon's proxy is not a valid URL; check HTTP_PROXY, HTTPS_PROXY and ALL_PROXY") from None
