@@ -119,6 +119,19 @@ def test_a_mirror_of_the_first_release_restores_and_goes_on(box, other, folder, 
     assert restored_runs(other, folder) == ["first", "new", "second"]
 
 
+def test_a_backup_can_be_restored_in_place_straight_after_an_upgrade(box, folder):
+    run_and_ship(box, "a1")
+    box.ctl("backup", "copy")
+    run_and_ship(box, "a2")
+    box.ctl("daemon", "stop")
+    (box.home / "mirror.writers").unlink()  # The first release had no such file, and stamped no segment.
+    for segment in folder.glob("*/*/*"):
+        segment.write_bytes(segment.read_bytes()[: -shipping._STAMP.size])
+    box.ctl("daemon", "start")
+    box.ctl("restore", "copy")
+    run_and_ship(box, "a3")
+
+
 def test_after_delete_and_compact_the_mirror_has_no_generation_with_the_run(box, other, folder):
     run_and_ship(box, "deleted")
     before = set(folder.glob("*/*"))

@@ -60,6 +60,8 @@ class Mirror:
         self._loop = asyncio.get_running_loop()
         self._bucket: Bucket | None = None
         self._writers = Writers(home.path / "mirror.writers", changes.last_commit)
+        # After an upgrade no segment says whose it is, and a store that is then restored could not tell.
+        self._must_stamp = self._writers.is_first_start
         self._purge_request = folders.purge_request(home)
         self._end: Place | None = None  # where the next segment goes; None if the mirror is empty
         self._superseding: int | None = None  # a new generation, until the older ones have been deleted
@@ -105,7 +107,7 @@ class Mirror:
             self._find_end(bucket)
         if self._commit is None or (self._end and self._end.segment >= _GENERATION_SEGMENTS):
             self._start_generation(bucket)
-        elif self.lag[0]:
+        elif self.lag[0] or self._must_stamp:
             self._ship(bucket, after=self._commit)
         if self._superseding is not None:
             self._delete_before(bucket, self._superseding)
@@ -183,6 +185,7 @@ class Mirror:
 
     def _ship(self, bucket: Bucket, *, after: int | None) -> None:
         self._arrive_at(self._put_batch(bucket, after=after))
+        self._must_stamp = False
 
     def _put_batch(self, bucket: Bucket, *, after: int | None) -> Place:
         for segment in self._changes.batch(after):

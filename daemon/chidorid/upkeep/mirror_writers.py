@@ -11,6 +11,7 @@ class Writers:
 
     def __init__(self, file: Path, last_commit: int) -> None:
         self.id = secrets.token_bytes(8)
+        self.is_first_start = not file.exists()
         self._file = file
         self._first_commit = last_commit
         self._is_recorded = False
