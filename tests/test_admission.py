@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from chidori_client import Client, chidori
-from chidorid.services.admission import Admission
+from chidorid.admission import Admission
 
 
 def test_frames_are_admitted_in_order_as_they_fit():

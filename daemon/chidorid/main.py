@@ -46,10 +46,10 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     import uvloop
 
+    from chidorid.admission import return_large_buffers_to_the_system
     from chidorid.config import Config, load_config
     from chidorid.logs import configure_logs
     from chidorid.server import serve
-    from chidorid.services.admission import return_large_buffers_to_the_system
 
     if config_path is None and (home.path / "config.toml").exists():
         config_path = home.path / "config.toml"

@@ -1,8 +1,9 @@
 """One `http` call in flight: its redirects, its secrets and its body."""
 
+import asyncio
 import base64
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,6 +22,7 @@ from chidorid.policy.rules import Subject
 from chidorid.web import addresses, credentials
 from chidorid.web.client import Client, was_private
 from chidorid.web.named_secrets import REFERENCE
+from chidorid.web.spool import Spool
 
 _PRIVATE = "that is a loopback, private or link-local address; to reach it, name the host in a rule of --policy"
 _MAX_REDIRECTS = 10
@@ -132,15 +134,25 @@ class Exchange:
         is_streamed = self._args.stream and response.content_length is None
         if is_streamed:
             self._progress.delta("head", orjson.dumps(head).decode())
-        body, stream = bytearray(), StreamReplacer(self._blanker.replacer)
-        async for piece in response.content.iter_any():
-            body += piece
-            if len(body) > self._run.engine.limits.value_bytes:
-                raise _TooLarge
-            if is_streamed:
-                self._send(stream.feed(piece))
-        self._send(stream.finish())
-        return self._blanker.replacer.replace(bytes(body))
+        stream = StreamReplacer(self._blanker.replacer)
+        with closing(Spool()) as body:
+            async for piece in response.content.iter_any():
+                body.add(piece)
+                if body.size > self._run.engine.limits.value_bytes:
+                    raise _TooLarge
+                if is_streamed:
+                    self._send(stream.feed(piece))
+            self._send(stream.finish())
+            if body.is_large:
+                await self._wait_for_memory(body.size)
+            return self._blanker.replacer.replace(body.read())
+
+    async def _wait_for_memory(self, size: int) -> None:
+        """The memory is held until this call's task ends, by when a large result has been stored."""
+        grant, task = self._effect.responses.request(size), asyncio.current_task()
+        assert task
+        task.add_done_callback(lambda _: grant.release())
+        await grant.wait()
 
     def _send(self, piece: bytes) -> None:
         value = _as_value(piece)

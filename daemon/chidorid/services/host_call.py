@@ -9,17 +9,14 @@ from chidori_journal.errors import Unauthenticated, WrongState
 from chidori_journal.store import Write
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.host_call_pb2_grpc import HostCallServicer
+from chidorid.admission import Grant, Lanes
 from chidorid.runs.replays import Replays
 from chidorid.runs.sessions import Sessions
-from chidorid.runs.staging import LARGE_ABOVE_BYTES
 from chidorid.runs.supervisor import Supervisor
-from chidorid.services.admission import Admission, Grant
 from chidorid.services.errors import Context, Refusal, rpc
 from chidorid.services.stream import Stream
 from chidorid.services.unary import Unary
 
-_MEDIUM_IN_FLIGHT_BYTES = 16 * 2**20
-_HUGE_IN_FLIGHT_BYTES = 48 * 2**20
 _STALL_S = 10  # A sender that stops halfway through a frame holds up the others for no longer than this.
 
 
@@ -36,16 +33,16 @@ class HostCallService(HostCallServicer):
     def __init__(self, supervisor: Supervisor, replays: Replays) -> None:
         self._supervisor = supervisor
         self.open_session = Sessions(supervisor, replays).open
-        # Two queues, so that a long conversation does not wait behind huge results.
-        self._medium_frames, self._huge_frames = Admission(_MEDIUM_IN_FLIGHT_BYTES), Admission(_HUGE_IN_FLIGHT_BYTES)
+        self._incoming, self._outgoing = Lanes(), Lanes()
         self._unary: dict[str, Unary] = {}
 
     async def Session(self, request_iterator: AsyncIterator[pb.SessionRequest], context: Context) -> None:  # type: ignore[override]
-        stream = Stream(self.open_session, self._supervisor.engine.spawn)
+        stream = Stream(self.open_session, self._supervisor.engine.spawn, self._outgoing)
 
         async def write() -> None:
             while frame := await stream.next_frame():
                 await context.write(frame)
+                del frame  # It may be large.
 
         first = await context.read()
         if first is grpc.aio.EOF or not any(message.open.token for message in first.messages):
@@ -71,7 +68,7 @@ class HostCallService(HostCallServicer):
 
     async def _receive_large(self, context: Context, stream: Stream, size: int) -> int | None:
         """As `_receive`, once there is memory for the frame. That is held until the frame's values are on disk."""
-        grant = (self._huge_frames if size > LARGE_ABOVE_BYTES else self._medium_frames).request(size)
+        grant = self._incoming.request(size)
         try:
             await grant.is_given.wait()
             stall = asyncio.get_running_loop().call_later(_STALL_S, grant.release)

@@ -7,10 +7,12 @@ from collections.abc import Callable, Container, Coroutine, Iterable
 from functools import partial
 from typing import Any
 
-from chidori_journal.errors import Invalid
+from chidori_journal.errors import ChidoriError, Invalid
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.common_pb2 import SeqRange
+from chidorid.admission import Grant, Lanes
 from chidorid.runs import large_values, wire
+from chidorid.runs.large_outcomes import LargeOutcome
 from chidorid.runs.outbox import Deliver
 from chidorid.runs.session import Session
 from chidorid.services.errors import Refusal
@@ -19,6 +21,7 @@ OpenSession = Callable[[str, Deliver, Container[int], bool], Session]
 Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
 
 _FRAME_BYTES = 2**20  # A frame is closed once it is this full, so only one large value goes over.
+_STALL_S = 5  # An agent that does not read a large result holds up the others for no longer than this.
 _WITH_VALUES = ("call", "completion", "finish")
 
 
@@ -33,11 +36,16 @@ class _Ranges:
 
 
 class Stream:
-    def __init__(self, open_session: OpenSession, spawn: Spawn = asyncio.create_task) -> None:
+    def __init__(
+        self, open_session: OpenSession, spawn: Spawn = asyncio.create_task, outgoing: Lanes | None = None
+    ) -> None:
+        """`outgoing` admits the large results of all streams."""
+        self._outgoing = outgoing or Lanes()
+        self._grant: Grant | None = None  # for the frame that is being written
         self._spawn = spawn
         self._open_session = open_session
         self._sessions: dict[int, Session] = {}
-        self._outbox: deque[pb.DaemonMessage] = deque()
+        self._outbox: deque[pb.DaemonMessage | LargeOutcome] = deque()
         self._has_mail = asyncio.Event()
         self._is_closed = False
         # By handle: a message with a large value that is being prepared, and those that have come since.
@@ -68,11 +76,18 @@ class Stream:
                 self._take(handle, kind, body)
 
     async def next_frame(self) -> pb.SessionResponse | None:
-        """None once the stream is closed, and has no more."""
+        """Call it when the last frame is written. None once the stream is closed, and has no more."""
+        if self._grant:
+            self._grant.release()
+            self._grant = None
         await self._has_mail.wait()
         messages, size = [], 0
-        while self._outbox and size < _FRAME_BYTES:
-            messages.append(message := self._outbox.popleft())
+        if self._outbox and isinstance(large := self._outbox[0], LargeOutcome):
+            self._outbox.popleft()
+            messages, size = [await self._load(large)], _FRAME_BYTES
+        while self._outbox and size < _FRAME_BYTES and not isinstance(message := self._outbox[0], LargeOutcome):
+            messages.append(message)
+            self._outbox.popleft()
             if self._outbox:  # Measuring costs as much as encoding, so a stretch is taken for half a frame.
                 size += _FRAME_BYTES // 2 if message.HasField("stretch") else message.ByteSize()
         if not self._outbox and not self._is_closed:
@@ -91,6 +106,18 @@ class Stream:
         for handle, session in list(self._sessions.items()):
             if handle not in self._backlogs:
                 session.detach()
+
+    async def _load(self, large: LargeOutcome) -> pb.DaemonMessage:
+        grant = self._grant = self._outgoing.request(large.size)
+        await grant.wait()
+        asyncio.get_running_loop().call_later(_STALL_S, grant.release)
+        try:
+            return large.load()
+        except ChidoriError as error:  # Its run has been deleted meanwhile. The agent must not get what follows.
+            refusal, handle = Refusal.of(error), large.handle
+            if session := self._sessions.get(handle):
+                session.close(wire.closed(refusal.reason, str(refusal)))
+            return pb.DaemonMessage(handle=handle, closed=wire.closed(refusal.reason, str(refusal)))
 
     async def _work_off(self, handle: int) -> None:
         backlog = self._backlogs[handle]
@@ -134,9 +161,9 @@ class Stream:
         if request.read_ahead:
             session.read_ahead()
 
-    def _deliver(self, handle: int, message: pb.DaemonMessage) -> None:
+    def _deliver(self, handle: int, message: pb.DaemonMessage | LargeOutcome) -> None:
         message.handle = handle
-        if message.HasField("closed"):
+        if not isinstance(message, LargeOutcome) and message.HasField("closed"):
             self._sessions.pop(handle, None)
         self._outbox.append(message)
         self._has_mail.set()

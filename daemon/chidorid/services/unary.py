@@ -9,6 +9,7 @@ from chidori_journal.errors import Invalid
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.runs import large_values
+from chidorid.runs.large_outcomes import LargeOutcome
 from chidorid.runs.session import Session
 from chidorid.services.errors import Refusal
 from chidorid.services.stream import OpenSession
@@ -93,7 +94,9 @@ class Unary:
             raise Refusal(message.closed.reason, message.closed.message)
         return message
 
-    def _deliver(self, message: pb.DaemonMessage) -> None:
+    def _deliver(self, message: pb.DaemonMessage | LargeOutcome) -> None:
+        if isinstance(message, LargeOutcome):
+            message = message.load()
         match message.WhichOneof("body"):
             case "closed":
                 self._on_closed(self)

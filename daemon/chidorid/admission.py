@@ -1,13 +1,18 @@
-"""Bounding the bytes of large frames that the daemon holds at once.
+"""Bounding the bytes of large values that the daemon holds at once.
 
 gRPC takes in a whole message as soon as it is asked for one, whatever its size. So a sender announces a large frame,
-and the daemon puts off reading it until it fits. HTTP/2's flow control makes the sender wait meanwhile.
+and the daemon puts off reading it until it fits. HTTP/2's flow control makes the sender wait meanwhile. A large
+HTTP response waits in a temporary file, and a large result that is to be sent waits in the store.
 """
 
 import asyncio
 import ctypes
 from collections import deque
 from contextlib import suppress
+
+_MEDIUM_IN_FLIGHT_BYTES = 16 * 2**20
+_HUGE_IN_FLIGHT_BYTES = 48 * 2**20
+_HUGE_ABOVE_BYTES = 4 * 2**20
 
 _M_MMAP_THRESHOLD, _M_TRIM_THRESHOLD = -3, -1
 _MAPPED_ABOVE_BYTES = 4 * 2**20
@@ -19,13 +24,20 @@ class Grant:
         self.is_given = asyncio.Event()
         self._admission = admission
 
+    async def wait(self) -> None:
+        try:
+            await self.is_given.wait()
+        except BaseException:
+            self.release()
+            raise
+
     def release(self) -> None:
         """Give the bytes back, or stop waiting for them. A second call does nothing."""
         self._admission.release(self)
 
 
 class Admission:
-    """First come, first served. A frame that is larger than the limit goes alone."""
+    """First come, first served. A value that is larger than the limit goes alone."""
 
     def __init__(self, limit_bytes: int) -> None:
         self._limit_bytes = limit_bytes
@@ -51,6 +63,16 @@ class Admission:
             free -= grant.size
             self._given.add(grant)
             grant.is_given.set()
+
+
+class Lanes:
+    """Two queues, so that a long conversation does not wait behind huge results."""
+
+    def __init__(self) -> None:
+        self._medium, self._huge = Admission(_MEDIUM_IN_FLIGHT_BYTES), Admission(_HUGE_IN_FLIGHT_BYTES)
+
+    def request(self, size: int) -> Grant:
+        return (self._huge if size > _HUGE_ABOVE_BYTES else self._medium).request(size)
 
 
 def return_large_buffers_to_the_system() -> None:

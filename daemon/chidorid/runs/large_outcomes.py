@@ -1,0 +1,25 @@
+"""Outcomes whose results are left in the store until their turn to be sent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from chidori_proto.v1 import host_call_pb2 as pb
+
+DEFERRED_ABOVE_BYTES = 2**20
+
+
+@dataclass(slots=True)
+class LargeOutcome:
+    number: int
+    seq: int
+    size: int
+    read_result: Callable[[], bytes]
+    handle: int = 0
+    is_loaded: bool = False
+
+    def load(self) -> pb.DaemonMessage:
+        self.is_loaded = True
+        message = pb.DaemonMessage(handle=self.handle)
+        outcome = message.outcome  # Filled in place, to save a copy.
+        outcome.number, outcome.seq, outcome.result = self.number, self.seq, self.read_result()
+        return message
