@@ -75,6 +75,10 @@ func (e *encoder) value(v reflect.Value, levels int) *refusal {
 			return e.leaf(own)
 		case json.Marshaler, encoding.TextMarshaler:
 			return e.marshaled(own, levels)
+		case json.Unmarshaler:
+			// Its own method will read this. That expects plain JSON, and may fill in unexported fields.
+			defer func(was bool) { e.isResult = was }(e.isResult)
+			e.isResult = false
 		}
 	}
 	switch kind := v.Kind(); {

@@ -1,6 +1,7 @@
 package values
 
 import (
+	"encoding/json"
 	"math"
 	"math/big"
 	"reflect"
@@ -77,5 +78,35 @@ func TestAResultKeepsItsTimeZoneAndLosesNoField(t *testing.T) {
 	type cart struct{ Total, discount int }
 	if _, err := EncodeResult([]cart{{1, 0}, {1, 2}}, "v", 10); err == nil || !strings.HasPrefix(err.Error(), "v[1] has the unexported field discount") {
 		t.Errorf("got %v", err)
+	}
+}
+
+type selfDecoding struct {
+	At  time.Time
+	raw []byte
+}
+
+func (s *selfDecoding) UnmarshalJSON(data []byte) error {
+	type plain selfDecoding
+	s.raw = data
+	return json.Unmarshal(data, (*plain)(s))
+}
+
+func TestAResultThatDecodesItselfGetsPlainJSON(t *testing.T) {
+	berlin, _ := time.LoadLocation("Europe/Berlin")
+	at := time.Date(2026, 3, 28, 9, 0, 0, 0, berlin)
+	type result struct {
+		Own   selfDecoding
+		After time.Time
+	}
+	for _, raw := range [][]byte{nil, []byte("{}")} {
+		var back result
+		data, err := EncodeResult(result{selfDecoding{at, raw}, at}, "v", 10)
+		if err == nil {
+			err = Decode(data, &back, "v")
+		}
+		if err != nil || !back.Own.At.Equal(at) || back.After.Location().String() != "Europe/Berlin" {
+			t.Errorf("got %v, %v", back, err)
+		}
 	}
 }
