@@ -168,3 +168,13 @@ def test_a_tool_may_change_the_arguments_that_a_model_gave_it(attached, provider
     provider.will(calls_tool("last", '{"items": ["a", "b"]}'), says("b"))
     assert attached.run(main) == attached.replay(main) == "b"
     assert attached.records()[1]["result"] == "b"
+
+
+def test_an_excluded_field_that_was_given_its_default_stays_set():
+    class Page(pydantic.BaseModel):
+        raw: str | None = pydantic.Field(None, exclude=True)
+
+    assert round_trip(Page(raw=None), Page).model_fields_set == {"raw"}
+    assert round_trip(Page(), Page).model_fields_set == set()
+    with pytest.raises(InvalidValue):
+        round_trip(Page(raw="lost"), Page)

@@ -105,9 +105,15 @@ def _own_details(value: Any) -> dict[str, Any]:
         return zones.details_of(value)
     if isinstance(value, enum.Enum) and isinstance(value, str | int | float):  # It equals its bare value.
         return {"enum": classes.name_of(type(value))}
-    if _is_model(value) and (unset := [name for name in members_of(value) if name not in value.model_fields_set]):
-        return {"unset": unset}
-    return {}
+    if not _is_model(value):
+        return {}
+    fields, given = type(value).model_fields, value.model_fields_set
+    unset = [name for name in members_of(value) if name not in given]
+    # The JSON lacks an excluded field, so it comes back unset and with its default. Any other value is refused.
+    excluded = [name for name, field in fields.items() if field.exclude or getattr(field, "exclude_if", None)]
+    defaulted = [name for name in excluded if name in given and (getattr(value, name) == fields[name].default) is True]
+    lists = {"unset": unset, "set": defaulted}
+    return {key: names for key, names in lists.items() if names}
 
 
 def _restore_own(value: Any, detail: dict[str, Any]) -> Any:
@@ -115,8 +121,9 @@ def _restore_own(value: Any, detail: dict[str, Any]) -> Any:
         return zones.restore(value, detail)  # type: ignore[type-var]
     if "enum" in detail and type(value) in _LEAVES and (kind := classes.find(detail["enum"], enum.Enum)):
         return classes.member_of(kind, value)
-    if "unset" in detail and _is_model(value):
-        value.model_fields_set.difference_update(detail["unset"])
+    if _is_model(value):
+        value.model_fields_set.difference_update(detail.get("unset", ()))
+        value.model_fields_set.update(type(value).model_fields.keys() & detail.get("set", ()))
     return value
 
 
