@@ -12,7 +12,7 @@ import uvloop
 
 from chidori_client import Client, chidori, sync
 from chidori_client.activity import current_activity
-from support.box import until
+from support.box import PRELUDE, until
 
 ITEMS = range(24)
 
@@ -226,9 +226,9 @@ def test_blocking_code_that_waits_for_a_person_through_threads_is_paused(shared_
     box.reach("busy")
     assert until(lambda: (shown := box.json("show", run_id))["waits"] and shown)["status"] == "running"
     box.open("busy")
-    for answer in ("one", "two"):
+    for seq, answer in enumerate(("one", "two"), 1):
         until(lambda: box.json("show", run_id)["status"] == "paused")
-        box.ctl("answer", run_id, answer)
+        box.ctl("answer", run_id, answer, "--seq", seq)
     assert box.json("wait", run_id)["output"] == ["one", "two"]
 
 
@@ -270,3 +270,90 @@ def test_a_run_is_not_idle_while_something_outside_its_tasks_can_wake_it(attache
         return await running
 
     assert attached.with_client(work) == "yes"
+
+
+def test_a_replay_waits_for_a_queue_that_the_run_handed_to_other_code(attached):
+    jobs = asyncio.Queue()
+
+    async def service():
+        while True:
+            activity, reply = await jobs.get()
+            await asyncio.to_thread(until, lambda: not activity.is_busy)  # noqa: B023
+            reply.put_nowait(activity.is_idle(is_replaying=True))
+
+    async def main():
+        asking, reply = asyncio.create_task(chidori.wait_signal("stop")), asyncio.Queue()
+        await chidori.now()
+        jobs.put_nowait((current_activity.get(), reply))
+        seemed_idle = await reply.get()
+        asking.cancel()
+        return seemed_idle
+
+    async def work(client):
+        serving = asyncio.create_task(service())
+        assert await client.run(main, id=attached.id) is False
+        assert await client.replay(main, attached.id) is False
+        serving.cancel()
+
+    attached.with_client(work)
+
+
+WAITS_FOR_A_SERVICE = """
+import pathlib, queue, threading
+
+async def main(input):
+    event, loop = asyncio.Event(), asyncio.get_running_loop()
+    asking = asyncio.create_task(chidori.input("Go?"))
+    asking.add_done_callback(lambda _: event.set())
+    jobs.put_nowait(lambda: loop.call_soon_threadsafe(event.set))
+    await event.wait()
+    effect("served")
+    event.clear()
+    await event.wait()
+"""
+SERVICE_IN_A_THREAD = """
+def service():
+    while wake := jobs.get():
+        gate("busy")
+        wake()
+
+jobs = queue.Queue()
+threading.Thread(target=service, daemon=True).start()
+"""
+WORKER_WITH_A_SERVICE = """
+async def service():
+    while wake := await jobs.get():
+        pathlib.Path("at-busy").touch()
+        while not os.path.exists("open-busy"):
+            await asyncio.sleep(0.01)
+        wake()
+
+async def serve():
+    async with Client() as client:
+        await asyncio.gather(service(), client.serve({"served": main}))
+
+jobs = asyncio.Queue()
+asyncio.run(serve())
+"""
+
+
+@pytest.mark.parametrize("is_launched", [True, False])
+def test_a_run_is_not_parked_until_other_code_in_its_process_has_answered_it(shared_box, tmp_path, is_launched):
+    box, worker = shared_box.with_project(tmp_path), None
+    if is_launched:
+        box.agent(WAITS_FOR_A_SERVICE + SERVICE_IN_A_THREAD)
+    else:
+        box.write("worker.py", PRELUDE + WAITS_FOR_A_SERVICE + WORKER_WITH_A_SERVICE)
+        worker = box.spawn("python", "worker.py")
+    try:
+        run_id = box.json("run", *(["agent.py"] if is_launched else ["--agent", "served"]), "--detach")["run_id"]
+        box.reach("busy")
+        until(lambda: box.json("show", run_id)["waits"])
+        assert {box.json("show", run_id)["status"] for _ in range(5)} == {"running"}
+        box.open("busy")
+        until(lambda: box.json("show", run_id)["status"] == "paused")
+        assert box.effects() == ["served"]
+    finally:
+        if worker:
+            worker.kill()
+            worker.communicate()

@@ -7,7 +7,6 @@ out: if a probe gets its turn and the count has not moved since it was queued, n
 """
 
 import asyncio
-import gc
 import threading
 from collections.abc import Callable, Iterable
 from contextvars import Context, ContextVar
@@ -15,8 +14,8 @@ from functools import cache, partial, wraps
 from typing import Any
 from weakref import WeakSet
 
-from chidori_client import task_order
-from chidori_client.blocked_threads import all_threads_are_blocked
+from chidori_client import blocked_tasks, task_order
+from chidori_client.blocked_threads import all_threads_are_blocked, host_threads_are_blocked
 from chidori_client.local_work import LocalWork
 from chidori_client.scope import process
 
@@ -48,6 +47,7 @@ class Activity:
         """`settled` is called each time the run's code has nothing more to run."""
         self.stirs = 0
         self.is_busy = False
+        self.is_in_worker = False
         self.local_work = LocalWork()
         _mark_creators()
         self._loop = asyncio.get_running_loop()
@@ -96,29 +96,31 @@ class Activity:
         self._threads_are_blocked = not is_replaying and process.only_scope is not None and all_threads_are_blocked()
         if not self._threads_are_blocked and self._has_threads_at_work():
             return False
-        return all(map(self._waits_on_host, self._tasks))
+        return all(self._waits_on_host(task, is_replaying=is_replaying) for task in self._tasks)
 
     def _has_threads_at_work(self) -> bool:
         new_threads = (each for each in set(threading.enumerate()) - self._threads_before if each not in pool_threads)
         has_own = any(not thread.daemon and not thread.name.startswith(_POOL_THREADS) for thread in new_threads)
         return has_own or self.local_work.has_pool_jobs
 
-    def _waits_on_host(self, task: "asyncio.Task[Any]") -> bool:
+    def _waits_on_host(self, task: "asyncio.Task[Any]", *, is_replaying: bool) -> bool:
         waiter = getattr(task, "_fut_waiter", None)
         if waiter is None:
             return False
         if self._is_host_bound(waiter):
             return True
         # These wait on a bare future, so what they really wait for shows only in their frames.
-        frame = _innermost_frame(task)
-        where = (frame.f_globals.get("__name__"), frame.f_code.co_name) if frame else None
-        if where == ("asyncio.tasks", "_wait"):
-            return self._all_host_bound(frame.f_locals.get("fs"))
-        if where == ("asyncio.locks", "acquire"):  # Its holder is one of the run's tasks, unless runs share it.
-            return self._owns(frame.f_locals.get("self"))
-        if where in (("asyncio.locks", "wait"), ("asyncio.queues", "get"), ("asyncio.queues", "put")):
-            return self._owns(frame.f_locals.get("self")) and self._only_tasks_can_wake(task)
-        return where in (("asyncio.taskgroups", "__aexit__"), ("asyncio.taskgroups", "_aexit"))
+        if not (frames := blocked_tasks.frames_of(task)):
+            return False
+        place, names = blocked_tasks.place_of(frames[-1]), frames[-1].f_locals
+        if place == blocked_tasks.IN_WAIT:
+            return self._all_host_bound(names.get("fs"))
+        if place == blocked_tasks.IN_ACQUIRE:  # Its holder is one of the run's tasks, unless runs share it.
+            return self._owns(names.get("self"))
+        if place in blocked_tasks.IN_QUEUE_OR_EVENT:
+            # The run may have handed it to other code. During a replay, a wrong answer would be a divergence.
+            return not is_replaying and self._owns(names.get("self")) and self._only_tasks_can_wake(task)
+        return place in blocked_tasks.IN_TASK_GROUP
 
     def _owns(self, primitive: object) -> bool:
         """Whether no other run can reach this lock, event or queue."""
@@ -127,7 +129,11 @@ class Activity:
     def _only_tasks_can_wake(self, task: "asyncio.Task[Any]") -> bool:
         scope = task.scope if isinstance(task, task_order.StableTask) else None
         # A step or tool may wait for anything in its process. If it has no call open, that is what it is doing.
-        return scope is not None and (not scope.number or bool(scope.calls)) and not self.local_work.could_wake_a_task()
+        if scope is None or (scope.number and not scope.calls) or self.local_work.could_wake_a_task():
+            return False
+        if process.only_scope is None and not self.is_in_worker:
+            return True  # The run is never parked, so it will see whatever wakes it.
+        return host_threads_are_blocked() and blocked_tasks.host_tasks_are_blocked(self._loop)
 
     def _is_host_bound(self, future: "asyncio.Future[Any]") -> bool:
         if isinstance(future, ThreadFuture):
@@ -154,21 +160,6 @@ class Activity:
             # A timer may fire a little after its time.
             self._timers = [(h, when) for h, when in self._timers if not h.cancelled() and when + 0.1 > now]
             self._prune_at = 2 * (len(self._tasks) + len(self._timers)) + 64
-
-
-def _innermost_frame(task: "asyncio.Task[Any]") -> Any:
-    """Return the frame in which the task is suspended, or None."""
-    frame = None
-    awaited: object = task.get_coro()
-    while True:
-        if type(awaited).__name__ == "async_generator_asend":  # It has no attribute for its generator.
-            awaited = gc.get_referents(awaited)[0]
-        if inner := getattr(awaited, "cr_frame", None):
-            frame, awaited = inner, getattr(awaited, "cr_await", None)
-        elif inner := getattr(awaited, "ag_frame", None):
-            frame, awaited = inner, getattr(awaited, "ag_await", None)
-        else:
-            return frame
 
 
 @cache

@@ -8,8 +8,17 @@ from types import FrameType
 
 def all_threads_are_blocked() -> bool:
     """Leave out the calling thread and the SDK's helpers. A wait that has a timeout does not count as blocked."""
+    return _are_blocked(threading.enumerate())
+
+
+def host_threads_are_blocked() -> bool:
+    """As `all_threads_are_blocked`, but also leave out the threads in which the SDK runs steps and tools."""
+    return _are_blocked([thread for thread in threading.enumerate() if not thread.name.startswith("chidori_")])
+
+
+def _are_blocked(threads: list[threading.Thread]) -> bool:
     frames, current = sys._current_frames(), threading.current_thread()
-    others = (thread for thread in threading.enumerate() if thread is not current and not _is_helper(thread))
+    others = (thread for thread in threads if thread is not current and not _is_helper(thread))
     return all(thread.ident in frames and _is_blocked(frames[thread.ident], frames) for thread in others)
 
 

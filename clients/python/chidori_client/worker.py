@@ -78,6 +78,7 @@ class Worker:
             async for lease in stream:
                 main, sites = self._agents[lease.agent]
                 session = self._connection.link.open(lease.token, sites)
+                session.activity.is_in_worker = True
                 self._running[session] = asyncio.create_task(self._attend(session, main), context=Context())
         finally:
             stream.cancel()
