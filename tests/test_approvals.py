@@ -92,6 +92,44 @@ def test_a_call_in_doubt_shows_its_idempotency_key_and_is_resolved_once(project,
     assert project.json("show", attached.id)["waits"][0]["idempotency_key"] == project.effects()[1]
 
 
+def test_a_repeated_retry_does_not_run_a_tool_that_was_interrupted_again(project, attached):
+    project.agent("""
+        @chidori.tool
+        def pay():
+            effect("paid")
+            os._exit(9)
+
+        async def main():
+            return await pay()
+    """)
+    project.ctl("run", "agent.py", "--id", attached.id, code=4)
+    retry = ("resolve", attached.id, "--seq", 1, "--retry")
+    project.ctl(*retry)
+    assert "--seq 1 --occurrence 2 --result" in project.ctl("wait", attached.id, code=4).stderr
+    assert "--seq 1 --occurrence 2" in project.error(*retry)
+    assert project.json("show", attached.id)["waits"][0]["occurrence"] == 2
+    project.ctl("resolve", attached.id, "--seq", 1, "--occurrence", 2, "--result", "7")
+    assert project.json("wait", attached.id)["output"] == 7 and project.effects() == ["paid", "paid"]
+
+
+@pytest.mark.parametrize(("currency", "cents"), [("BTC", 5), ("EUR", 90_000)], ids=["default", "argument"])
+def test_an_approval_that_is_sent_late_does_not_settle_a_changed_call(project, attached, currency, cents):
+    source = """
+        @chidori.tool
+        def pay(cents, currency={!r}):
+            effect("paid")
+
+        async def main():
+            await pay({})
+    """
+    project.agent(source.format("EUR", 5))
+    project.ctl("run", "agent.py", "--id", attached.id, "--supervised", code=4)
+    project.agent(source.format(currency, cents))
+    project.ctl("resume", attached.id, "--allow-source-change", "--lax", "--max-calls", 99, code=4)
+    assert "--seq 1 --occurrence 2" in project.error("approve", attached.id, "--seq", 1)
+    assert not project.effects()
+
+
 def test_a_request_shows_the_headers_that_replay_ignores_and_its_key_when_in_doubt(box, site):
     arrived = []
 

@@ -54,7 +54,8 @@ def test_three_workers_share_300_runs_while_one_is_killed_and_one_is_frozen(box)
             for run in runs.List(pb.ListRequest(waiting_for_person=True)).runs:
                 happened = run.id.removeprefix("o") in box.effects()
                 resolution = {"result": b"null"} if happened else {"retry": True}
-                runs.Resolve(pb.ResolveRequest(run_id=run.id, seq=run.waits[0].seq, **resolution))
+                named = {"seq": run.waits[0].seq, "occurrence": run.waits[0].occurrence}
+                runs.Resolve(pb.ResolveRequest(run_id=run.id, **named, **resolution))
             return not unfinished()
 
         ids = [client.start("order", n, id=f"o{n}") for n in range(300)]

@@ -185,7 +185,7 @@ class Ledger:
                 record = self._note_position(entry.seq)
                 record.phase, record.hold, record.may_have_happened = Phase.REOPENED, entry, False
                 if entry.kind == "approval":
-                    self.requests.asked(entry.seq, "approval")
+                    self.requests.asked(entry.seq, "approval", entry.unrecorded)
             case Released():
                 self._release(self._note_position(entry.seq), entry)
             case Tolerated():

@@ -1,4 +1,4 @@
-"""Counting what a run has asked of people, so that a command which names no request cannot settle the wrong one."""
+"""Counting what a run has asked of people, so that a repeated command cannot settle a later request."""
 
 from collections import Counter
 
@@ -10,13 +10,22 @@ class Requests:
 
     def __init__(self) -> None:
         self.counts: Counter[WaitKind] = Counter()
-        self._open: dict[int, WaitKind] = {}  # by seq
+        self._counts_by_call: Counter[tuple[int, WaitKind]] = Counter()
+        self._open: dict[int, tuple[WaitKind, str]] = {}  # by seq
 
-    def asked(self, seq: int, kind: WaitKind) -> None:
-        """Count a request, unless it is open already: a call is held again whenever its policy changes."""
-        if self._open.get(seq) != kind:
-            self._open[seq] = kind
+    def asked(self, seq: int, kind: WaitKind, unrecorded: str = "") -> None:
+        """Count a request, unless the same one is open already: a call is held again whenever its policy changes.
+
+        `unrecorded` is what a person is shown besides the call's args.
+        """
+        if self._open.get(seq) != (kind, unrecorded):
+            self._open[seq] = kind, unrecorded
             self.counts[kind] += 1
+            self._counts_by_call[seq, kind] += 1
+
+    def occurrence(self, seq: int, kind: WaitKind) -> int:
+        """Return the number of a call's latest request of this kind, counting from 1."""
+        return max(1, self._counts_by_call[seq, kind])
 
     def settled(self, seq: int) -> None:
         self._open.pop(seq, None)

@@ -111,6 +111,8 @@ class Wait:
     # For a call that is held.
     reason: str = ""
     target: str = ""
+    # Counts the call's requests of this kind, since one call can ask a person twice.
+    occurrence: int = 1
 
 
 @dataclass(slots=True)

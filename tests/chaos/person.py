@@ -123,9 +123,9 @@ class Person(threading.Thread):
         self.active[run_id] = deque(requests)
         self.planned_at_ms[run_id] = time.time() * 1000
 
-    def _ask(self, what, method, request, run_id="", seq=0):
+    def _ask(self, what, method, request, run_id="", seq=0, occurrence=0):
         method(request, timeout=_TIMEOUT_S)
-        self._ledger.write("acked", run_id or request.run_id, request=what, seq=seq)
+        self._ledger.write("acked", run_id or request.run_id, request=what, seq=seq, occurrence=occurrence)
         self._accepted.add(run_id)
 
     def _tend(self, run_id):
@@ -174,7 +174,7 @@ class Person(threading.Thread):
             self._ledger.write("found", run.id, **found)
 
     def _settle(self, wait):
-        place = {"run_id": wait.run_id, "seq": wait.seq}
+        place = {"run_id": wait.run_id, "seq": wait.seq, "occurrence": wait.occurrence}
         if wait.kind == "input":
             answer = secrets.token_hex(6)
             self._ledger.write("did", wait.run_id, call=wait.prompt, value=answer)

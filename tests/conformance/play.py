@@ -102,12 +102,12 @@ class Play:
     def _settle(self, wait):
         runs = self.stage.runs
         if wait.kind == "input" and not wait.deadline_at_ms:
-            runs.Answer(pb.AnswerRequest(run_id=self.id, seq=wait.seq, answer="yes"))
+            runs.Answer(pb.AnswerRequest(run_id=self.id, seq=wait.seq, occurrence=wait.occurrence, answer="yes"))
         elif wait.kind == "signal":
             runs.Signal(pb.SignalRequest(run_id=self.id, name=wait.choices[0], payload=b'{"by": "ada"}'))
         elif wait.kind == "doubt":
             self.doubts += 1
-            runs.Resolve(pb.ResolveRequest(run_id=self.id, seq=wait.seq, retry=True))
+            runs.Resolve(pb.ResolveRequest(run_id=self.id, seq=wait.seq, occurrence=wait.occurrence, retry=True))
 
     def _start(self, **how):
         policy = common_pb2.PolicyFile(name="site.toml", content=self.stage.site.rule.encode())

@@ -60,18 +60,18 @@ class Attached:
     def status(self):
         return shapes.summary(self.get().run)["status"]
 
-    def _seq_of(self, kind):
-        (seq,) = [wait.seq for wait in self.get().run.waits if wait.kind == kind] or [0]
-        return seq
+    def _name_of(self, kind):
+        (wait,) = [wait for wait in self.get().run.waits if wait.kind == kind] or [runs_pb2.Wait()]
+        return {"seq": wait.seq, "occurrence": wait.occurrence}
 
     def answer(self, text):
-        self.runs.Answer(runs_pb2.AnswerRequest(run_id=self.id, seq=self._seq_of("input"), answer=text))
+        self.runs.Answer(runs_pb2.AnswerRequest(run_id=self.id, **self._name_of("input"), answer=text))
 
     def approve(self):
-        self.runs.Approve(runs_pb2.ApproveRequest(run_id=self.id, seq=self._seq_of("approval")))
+        self.runs.Approve(runs_pb2.ApproveRequest(run_id=self.id, **self._name_of("approval")))
 
     def resolve(self, **resolution):
-        self.runs.Resolve(runs_pb2.ResolveRequest(run_id=self.id, seq=self._seq_of("doubt"), **resolution))
+        self.runs.Resolve(runs_pb2.ResolveRequest(run_id=self.id, **self._name_of("doubt"), **resolution))
 
     def records(self):
         records = self.history.Records(history_pb2.RecordsRequest(run_id=self.id)).records

@@ -59,6 +59,10 @@ Seq = Annotated[
         "--seq", min=0, max=2**63, show_default=False, help="The request that you mean, as `inbox` and `show` name it."
     ),
 ]
+Occurrence = Annotated[
+    int,
+    Option(min=0, max=2**31, show_default=False, help="With --seq, if that call has asked before; as `show` names it."),
+]
 AgentFile = Annotated[Path, Argument(metavar="FILE", help="The agent.")]
 Input = Annotated[
     list[str] | None,

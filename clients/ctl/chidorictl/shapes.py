@@ -115,6 +115,7 @@ def wait(run: runs_pb2.Run, wait: runs_pb2.Wait) -> Json:
     return {
         "run_id": wait.run_id or run.id,
         "seq": wait.seq,
+        "occurrence": wait.occurrence or 1,
         "kind": wait.kind,
         "prompt": wait.prompt,
         "choices": list(wait.choices),

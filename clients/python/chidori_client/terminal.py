@@ -58,7 +58,7 @@ def details_of(wait: Wait) -> str:
 
 def next_command(run_id: str, wait: Wait) -> str:
     """Return the command that would end a wait. It names the request, so that a repeat settles no later one."""
-    seq = f" --seq {wait.seq}"
+    seq = f" --seq {wait.seq} --occurrence {wait.occurrence}" if wait.occurrence > 1 else f" --seq {wait.seq}"
     if wait.kind == "doubt":
         return f"chidorictl resolve {run_id}{seq} --result JSON | --retry | --fail"
     if wait.kind == "signal":
@@ -90,9 +90,13 @@ def settle(runs: RunsStub, run_id: str, wait: Wait) -> bool:
     try:
         if wait.kind == "approval":
             deny, always = answer == "no", answer == "always"
-            runs.Approve(pb.ApproveRequest(run_id=run_id, seq=wait.seq, by=user(), deny=deny, always=always))
+            runs.Approve(
+                pb.ApproveRequest(
+                    run_id=run_id, seq=wait.seq, occurrence=wait.occurrence, by=user(), deny=deny, always=always
+                )
+            )
         else:
-            runs.Answer(pb.AnswerRequest(run_id=run_id, seq=wait.seq, answer=answer))
+            runs.Answer(pb.AnswerRequest(run_id=run_id, seq=wait.seq, occurrence=wait.occurrence, answer=answer))
     except grpc.RpcError as error:
         if error.code() is not grpc.StatusCode.FAILED_PRECONDITION:
             raise

@@ -104,7 +104,11 @@ class Replayer:
                 waiting = runs.List(pb.ListRequest(waiting_for_person=True)).runs
                 for wait in (wait for run in waiting if run.id == run_id for wait in run.waits if wait.kind == "input"):
                     if answers:
-                        runs.Answer(pb.AnswerRequest(run_id=run_id, seq=wait.seq, answer=answers.pop(0)))
+                        runs.Answer(
+                            pb.AnswerRequest(
+                                run_id=run_id, seq=wait.seq, occurrence=wait.occurrence, answer=answers.pop(0)
+                            )
+                        )
                     elif not wait.deadline_at_ms:
                         runs.Cancel(pb.CancelRequest(run_id=run_id))
                         raise errors.ChidoriError(f"the agent asks {wait.prompt!r}; pass chidori_replay answers=[...]")

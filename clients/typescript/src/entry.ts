@@ -93,13 +93,14 @@ async function printEnding(attending: Promise<unknown>, runId: string): Promise<
 function tellWaits(): (run: Run) => boolean {
   const told = new Set<string>();
   return ({ id, status, waits }) => {
-    for (const { kind, seq, sinceAtMs, prompt, details, idempotencyKey, sender } of waits) {
+    for (const { kind, seq, occurrence, sinceAtMs, prompt, details, idempotencyKey, sender } of waits) {
       const command = COMMANDS[kind];
       if (sender) continue; // Only that run can end the wait.
       if (!command || told.has(`${seq} ${sinceAtMs}`) || (kind === "signal" && status !== Status.PAUSED)) continue;
       told.add(`${seq} ${sinceAtMs}`);
       const key = idempotencyKey && `idempotency key: ${idempotencyKey}`;
-      const next = `chidorictl ${command.replace("SEQ", String(seq)).replace("ID", id)}`;
+      const named = occurrence > 1 ? `${seq} --occurrence ${occurrence}` : String(seq);
+      const next = `chidorictl ${command.replace("SEQ", named).replace("ID", id)}`;
       say([`waiting: ${prompt}`, details, key, next].filter(Boolean).join("\n  "));
     }
     return false;

@@ -3,11 +3,11 @@
 import hmac
 import secrets
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from chidori_journal import leases
 from chidori_journal.divergence import Divergence
-from chidori_journal.entries import Failure, LeaseGranted, Retry, StatusChanged
+from chidori_journal.entries import Failure, LeaseGranted, Retry, StatusChanged, WaitKind
 from chidori_journal.errors import WrongState
 from chidori_journal.leases import Owner
 from chidori_journal.ledger import Phase, Record
@@ -260,15 +260,20 @@ class Run:
             self.journal.save_state()
 
     def _wait_of(self, record: Record) -> Wait | None:
-        begin = record.begin
+        begin, requests = record.begin, self.journal.ledger.requests
+
+        def wait(kind: WaitKind, since_ms: int, **facts: Any) -> Wait:
+            occurrence = requests.occurrence(begin.seq, kind)
+            return Wait(begin.seq, kind, record.begin_position, since_ms, occurrence=occurrence, **facts)
+
         if record.doubt:
-            return Wait(begin.seq, "doubt", record.begin_position, record.doubt.at_ms, 0, record.doubt.unclaimed)
+            return wait("doubt", record.doubt.at_ms, unclaimed=record.doubt.unclaimed)
         if hold := record.hold:
             on: Awaited = "work" if hold.kind == "turn" else "person"
-            return Wait(begin.seq, hold.kind, record.begin_position, hold.at_ms, 0, (), on, hold.reason, hold.target)
+            return wait(hold.kind, hold.at_ms, awaited=on, reason=hold.reason, target=hold.target)
         if not begin.wait or record.phase is not Phase.BEGUN:
             return None
         effect = self.engine.effects[begin.function]
         assert isinstance(effect, Waiting)
         awaited = effect.awaited(self, record)
-        return Wait(begin.seq, begin.wait, record.begin_position, begin.at_ms, begin.deadline_ms, awaited=awaited)
+        return wait(begin.wait, begin.at_ms, deadline_ms=begin.deadline_ms, awaited=awaited)

@@ -1,5 +1,7 @@
 """How people end waits. Each of these checks everything before it changes anything."""
 
+from typing import Protocol
+
 from chidori_journal import values
 from chidori_journal.entries import Cleared, Failure, Released, WaitKind
 from chidori_journal.errors import Invalid, WrongState
@@ -16,34 +18,44 @@ _NAMES = {"input": "open question", "doubt": "call in doubt", "approval": "call 
 _PAST_NAMES = {"input": "question", "doubt": "call in doubt", "approval": "request for approval"}
 
 
-def answer(run: Run, seq: int, text: str) -> Settled:
-    run, record = _pick(run, seq, "input")
+class Named(Protocol):
+    """The request that a person means. Either field is 0 if they have left it out."""
+
+    @property
+    def seq(self) -> int: ...
+
+    @property
+    def occurrence(self) -> int: ...
+
+
+def answer(run: Run, named: Named, text: str) -> Settled:
+    run, record = _pick(run, named, "input")
     question: Question = run.calls.args_of(record.begin.function, record.begin_position)[1]
     ending = question.accept(run.vault.conceal_text(text))
     values.parse(ending.value, "the answer", run.engine.limits)
     return _end(run, record, ending)
 
 
-def resolve_with_result(run: Run, seq: int, result: bytes) -> Settled:
+def resolve_with_result(run: Run, named: Named, result: bytes) -> Settled:
     value = values.parse(values.mend(result), "the result", run.engine.limits)
-    run, record = _pick(run, seq, "doubt")
+    run, record = _pick(run, named, "doubt")
     given = run.engine.effects[record.begin.function].given(value).value
     return _end(run, record, Ending(run.vault.conceal(given), warning="its result was given by `chidorictl resolve`"))
 
 
-def resolve_with_failure(run: Run, seq: int, message: str) -> Settled:
+def resolve_with_failure(run: Run, named: Named, message: str) -> Settled:
     failure = Failure(message or "failed by an operator after it was interrupted", "chidori.Rejected")
-    run, record = _pick(run, seq, "doubt")
+    run, record = _pick(run, named, "doubt")
     return _end(run, record, Ending(failure=run.vault.conceal_failure(failure)))
 
 
-def resolve_with_retry(run: Run, seq: int) -> Settled:
-    run, record = _pick(run, seq, "doubt")
+def resolve_with_retry(run: Run, named: Named) -> Settled:
+    run, record = _pick(run, named, "doubt")
     return _go_on(run, record, Cleared(record.seq, now_ms()))
 
 
-def approve(run: Run, seq: int, by: str, *, always: bool) -> Settled:
-    run, record = _pick(run, seq, "approval")
+def approve(run: Run, named: Named, by: str, *, always: bool) -> Settled:
+    run, record = _pick(run, named, "approval")
     assert record.hold
     held, root, target = [(run, record)], run.family.root, record.hold.target
     if always:
@@ -56,8 +68,8 @@ def approve(run: Run, seq: int, by: str, *, always: bool) -> Settled:
     return run, record.seq
 
 
-def deny(run: Run, seq: int, by: str, reason: str) -> Settled:
-    run, record = _pick(run, seq, "approval")
+def deny(run: Run, named: Named, by: str, reason: str) -> Settled:
+    run, record = _pick(run, named, "approval")
     assert record.hold
     reason = run.vault.conceal_text(reason)
     return _end(
@@ -85,13 +97,14 @@ def _wake(run: Run) -> None:
     run.unblock()
 
 
-def _pick(run: Run, seq: int, kind: WaitKind) -> tuple[Run, Record]:
+def _pick(run: Run, named: Named, kind: WaitKind) -> tuple[Run, Record]:
     """Return one of the run's own waits, or else one of its children's.
 
     Without a seq, it must be the only such request that they have ever had. Otherwise a command that is repeated, by a
-    colleague or a retry, would settle a later request that nobody has seen.
+    colleague or a retry, would settle a later request that nobody has seen. For the same reason, a call's second
+    request must be named by its occurrence too.
     """
-    found, what = _waits(run, kind), _NAMES[kind]
+    seq, found, what = named.seq, _waits(run, kind), _NAMES[kind]
     if not found or (seq and seq not in found):
         found = {each: wait for member in run.family.members() for each, wait in _waits(member, kind).items()}
     if not found or (seq and seq not in found):
@@ -99,13 +112,15 @@ def _pick(run: Run, seq: int, kind: WaitKind) -> tuple[Run, Record]:
         raise WrongState(f"run {run.id} ({run.state.status}) has no {what}{where}; see `chidorictl show {run.id}`")
     if not seq and len(found) > 1:
         raise Invalid(f"run {run.id} has more than one {what}; pick one with --seq: {', '.join(map(str, found))}")
-    chosen = seq or next(iter(found))
+    owner, record = found[seq or next(iter(found))]
+    occurrence = owner.journal.ledger.requests.occurrence(record.seq, kind)
+    flags = f"--seq {record.seq} --occurrence {occurrence}" if occurrence > 1 else f"--seq {record.seq}"
+    advice = f"see the open one with `chidorictl show {run.id}`, and name it with {flags}"
     if not seq and sum(member.journal.ledger.requests.counts[kind] for member in run.family.members()) > 1:
-        raise WrongState(
-            f"run {run.id} has had more than one {_PAST_NAMES[kind]}; see the open one with "
-            f"`chidorictl show {run.id}`, and name it with --seq {chosen}"
-        )
-    return found[chosen]
+        raise WrongState(f"run {run.id} has had more than one {_PAST_NAMES[kind]}; {advice}")
+    if (named.occurrence or 1) != occurrence:
+        raise WrongState(f"the {what} at seq {record.seq} of {run.id} is not the one that you named; {advice}")
+    return owner, record
 
 
 def _waits(run: Run, kind: WaitKind) -> dict[int, tuple[Run, Record]]:

@@ -90,7 +90,7 @@ class BranchService(BranchServicer):
             raise LeaseHeld(f"branch {run.id} is running; `chidorictl wait {run.id}` follows it")
         self._check(request.conditions, run)
         if request.HasField("value"):
-            settling.answer(run, request.seq, request.value)
+            settling.answer(run, request, request.value)
         if state.lease:
             run.end_lease(wire.lease_lost(run.id, "the branch was resumed"))
         state.candidate, state.is_restored = state.draft, False

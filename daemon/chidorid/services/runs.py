@@ -160,18 +160,18 @@ class RunsService(Recordings, RunsServicer):
     @rpc
     async def Answer(self, request: pb.AnswerRequest, context: Context) -> pb.AnswerResponse:
         run = self._engine.find(request.run_id)
-        run, seq = settling.answer(run, request.seq, request.answer)
+        run, seq = settling.answer(run, request, request.answer)
         return pb.AnswerResponse(run=await views.once_committed(run), seq=seq)
 
     @rpc
     async def Resolve(self, request: pb.ResolveRequest, context: Context) -> pb.ResolveResponse:
         run = self._engine.find(request.run_id)
         if request.HasField("result"):
-            run, seq = settling.resolve_with_result(run, request.seq, request.result)
+            run, seq = settling.resolve_with_result(run, request, request.result)
         elif request.HasField("fail"):
-            run, seq = settling.resolve_with_failure(run, request.seq, request.fail)
+            run, seq = settling.resolve_with_failure(run, request, request.fail)
         elif request.retry:
-            run, seq = settling.resolve_with_retry(run, request.seq)
+            run, seq = settling.resolve_with_retry(run, request)
         else:
             raise Invalid("give one of result, retry and fail")
         return pb.ResolveResponse(run=await views.once_committed(run), seq=seq)
@@ -181,9 +181,9 @@ class RunsService(Recordings, RunsServicer):
         run = self._engine.find(request.run_id)
         by = self._access.caller(context).name or request.by[:NAME_CHARACTERS] or "the operator"
         if request.deny:
-            run, seq = settling.deny(run, request.seq, by, request.reason[:_REASON_CHARACTERS])
+            run, seq = settling.deny(run, request, by, request.reason[:_REASON_CHARACTERS])
         else:
-            run, seq = settling.approve(run, request.seq, by, always=request.always)
+            run, seq = settling.approve(run, request, by, always=request.always)
         return pb.ApproveResponse(run=await views.once_committed(run), seq=seq)
 
     @rpc

@@ -62,6 +62,7 @@ def _view(engine: Engine, state: RunState, wait: Wait) -> runs_pb2.Wait:
     view = runs_pb2.Wait(
         seq=wait.seq,
         kind=wait.kind,
+        occurrence=wait.occurrence,
         deadline_at_ms=wait.deadline_ms,
         since_at_ms=wait.since_ms,
         site=begin.site,

@@ -18,7 +18,7 @@ from chidori_proto.v1.common_pb2 import Source, Terms
 from chidorictl import advice, agents, shapes, wording
 from chidorictl.exits import Exit
 from chidorictl.follow import Follower, announce
-from chidorictl.options import Json, RunId, Seq, text
+from chidorictl.options import Json, Occurrence, RunId, Seq, text
 from chidorictl.output import say, show, show_json, show_table
 from chidorictl.remote import remote
 from chidorictl.terms import takes_terms, tightened
@@ -72,6 +72,7 @@ def branch_resume(
     branch: Name,
     value: Annotated[str | None, Option(metavar="VALUE", callback=text, help="The answer to its question.")] = None,
     seq: Seq = 0,
+    occurrence: Occurrence = 0,
     model: Model = "",
     json: Json = False,
     *,
@@ -82,7 +83,9 @@ def branch_resume(
     follower = Follower.from_now(remote().get(run.id))
     conditions = _conditions(run, model, terms)
     remote().branches.ResumeBranch(
-        pb.ResumeBranchRequest(run_id=run_id, branch=branch, value=value, seq=seq, conditions=conditions)
+        pb.ResumeBranchRequest(
+            run_id=run_id, branch=branch, value=value, seq=seq, occurrence=occurrence, conditions=conditions
+        )
     )
     announce(run.id, json=json)
     return follower.follow(json=json)

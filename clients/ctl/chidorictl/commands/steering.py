@@ -12,7 +12,7 @@ from chidori_client.terminal import user
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl import advice, shapes, wording
 from chidorictl.exits import UsageError
-from chidorictl.options import Json, RunId, Seq, json_value, text
+from chidorictl.options import Json, Occurrence, RunId, Seq, json_value, text
 from chidorictl.output import say, show, show_json, show_table
 from chidorictl.remote import remote
 
@@ -52,10 +52,11 @@ def answer(
     run_id: RunId,
     value: Annotated[str, Argument(metavar="VALUE", callback=text, help="The answer; empty for the default.")],
     seq: Seq = 0,
+    occurrence: Occurrence = 0,
     json: Json = False,
 ) -> None:
     """Answer a run's question."""
-    request = pb.AnswerRequest(run_id=run_id, seq=seq, answer=value)
+    request = pb.AnswerRequest(run_id=run_id, seq=seq, occurrence=occurrence, answer=value)
     answered = _settle(remote().runs.Answer, request, "input", f"Answer this with {value!r}?")
     _confirm(answered.run, answered.seq, "answered", json=json)
 
@@ -68,12 +69,13 @@ def resolve(
     retry: Annotated[bool, Option("--retry", help="It did not: run it again.")] = False,
     fail: Annotated[bool, Option("--fail", help="Raise an error in the agent instead.")] = False,
     seq: Seq = 0,
+    occurrence: Occurrence = 0,
     json: Json = False,
 ) -> None:
     """Say what became of a tool that a crash interrupted."""
     if (result is not None) + retry + fail != 1:
         raise UsageError("give exactly one of --result JSON, --retry and --fail")
-    request = pb.ResolveRequest(run_id=run_id, seq=seq)
+    request = pb.ResolveRequest(run_id=run_id, seq=seq, occurrence=occurrence)
     if result is not None:
         request.result = json_value(result, "--result")
     elif retry:
@@ -88,10 +90,11 @@ def approve(
     run_id: RunId,
     always: Annotated[bool, Option("--always", help="And this run's other calls of the same target.")] = False,
     seq: Seq = 0,
+    occurrence: Occurrence = 0,
     json: Json = False,
 ) -> None:
     """Let a held call go on, with exactly the arguments that `show` prints."""
-    request = pb.ApproveRequest(run_id=run_id, seq=seq, always=always, by=user())
+    request = pb.ApproveRequest(run_id=run_id, seq=seq, occurrence=occurrence, always=always, by=user())
     settled = _settle(remote().runs.Approve, request, "approval", "Approve this call?")
     _confirm(settled.run, settled.seq, "approved", json=json)
 
@@ -100,10 +103,11 @@ def deny(
     run_id: RunId,
     reason: Annotated[str, Option(metavar="TEXT", callback=text, help="Told to the agent.")] = "",
     seq: Seq = 0,
+    occurrence: Occurrence = 0,
     json: Json = False,
 ) -> None:
     """Refuse a held call. The agent gets the error Denied."""
-    request = pb.ApproveRequest(run_id=run_id, seq=seq, deny=True, reason=reason, by=user())
+    request = pb.ApproveRequest(run_id=run_id, seq=seq, occurrence=occurrence, deny=True, reason=reason, by=user())
     settled = _settle(remote().runs.Approve, request, "approval", "Deny this call?")
     _confirm(settled.run, settled.seq, "denied", json=json)
 
@@ -153,7 +157,7 @@ def _settle(send: Callable[[Request], Response], request: Request, kind: str, qu
             raise
     if not terminal.confirm(remote().runs, request.run_id, waits[0], question):
         raise ChidoriError(f"nothing was changed; see `chidorictl show {request.run_id}`")
-    request.seq = waits[0].seq
+    request.seq, request.occurrence = waits[0].seq, waits[0].occurrence
     return send(request)
 
 
