@@ -3,15 +3,27 @@
  * It handles only bytes: loading the messages' types a second time would slow every start.
  */
 
+import { isIP } from "node:net";
+import { checkServerIdentity } from "node:tls";
 import { parentPort, workerData } from "node:worker_threads";
 import grpc from "@grpc/grpc-js";
 import type { FromThread, ThreadSetup, ToThread } from "./channel.js";
 
 const { address, tls, roots } = workerData as ThreadSetup;
+const host = address.replace(/:\d+$/, "").replace(/^\[|\]$/g, "");
+// gRPC sends the host as TLS's server name, and Node 26 refuses an IP address there. So it is given a name that means
+// nothing, while the certificate is still checked against the address.
+const serverName = tls && isIP(host) ? { "grpc.ssl_target_name_override": "chidorid.invalid" } : undefined;
+const verifying: grpc.VerifyOptions = serverName
+  ? { checkServerIdentity: (_, certificate) => checkServerIdentity(host, certificate) }
+  : {};
 const client = new grpc.Client(
   address,
-  tls ? grpc.credentials.createSsl(roots === undefined ? null : Buffer.from(roots)) : grpc.credentials.createInsecure(),
+  tls
+    ? grpc.credentials.createSsl(roots === undefined ? null : Buffer.from(roots), null, null, verifying)
+    : grpc.credentials.createInsecure(),
   {
+    ...serverName,
     "grpc.max_receive_message_length": -1,
     "grpc-node.max_session_memory": Number.MAX_SAFE_INTEGER,
     "grpc.enable_http_proxy": 0,
