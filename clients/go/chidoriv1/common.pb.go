@@ -720,7 +720,7 @@ type Delta struct {
 	// `text`, `reasoning`, `tool_call` (a fragment of its arguments), or `reset`: the attempt broke off, so
 	// discard every earlier delta of this call. An HTTP response has a `head` (its result as JSON, without the
 	// body), and then pieces of the body: `text`, or `bytes` in base64. A request in a provider's own format has
-	// `wire`: whole events of its stream.
+	// `wire`: whole events of its stream, and `headers`: the provider's request id, as JSON by header.
 	Kind          string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	Text          string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
 	unknownFields protoimpl.UnknownFields
