@@ -1,4 +1,4 @@
-"""A real model through both providers. Opt in with `make test-real-model`; see docs/development.md."""
+"""A real model through all three wire formats. Opt in with `make test-real-model`; see docs/development.md."""
 
 import os
 from pathlib import Path
@@ -7,17 +7,23 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 
-pytestmark = [pytest.mark.real_model, pytest.mark.timeout(600), pytest.mark.parametrize("api", ["openai", "anthropic"])]
+pytestmark = [pytest.mark.real_model, pytest.mark.timeout(600)]
+every_provider = pytest.mark.parametrize("api", ["openai", "responses", "anthropic", "ollama"])
 
 
 @pytest.fixture
 def box(box):
     url = os.environ.get("LLAMA_SERVER_URL")
     assert url, "start llama-server, and set LLAMA_SERVER_URL to its address"
-    box.env |= {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url}
+    box.env |= {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url, "OLLAMA_HOST": url}
+    box.configure(f"""
+        providers.responses = {{ api = "openai-responses", base_url = "{url}/v1" }}
+        providers.anthropic.headers = {{ anthropic-version = "2023-06-01" }}  # This version has `temperature`.
+    """)
     return box
 
 
+@every_provider
 def test_the_example_agent_reviews_a_document(box, api):
     box.write(
         "policy.md", "# Refunds\nYou may return a product within 30 days.\n# Delivery\nWe ship within two days.\n"
@@ -33,6 +39,7 @@ def test_the_example_agent_reviews_a_document(box, api):
     assert "- **Refunds**: " in box.ctl("files", box.json("ls")["run_id"], "review.md").stdout
 
 
+@every_provider
 def test_streamed_and_unstreamed_replies_agree_and_replay(box, api):
     box.agent("""
         async def main(input):
@@ -50,6 +57,28 @@ def test_streamed_and_unstreamed_replies_agree_and_replay(box, api):
     assert "Paris" in whole and "Paris" in streamed
     assert "".join(deltas) == streamed and len(deltas) > 1 and output_tokens > 1
     assert (result["replayed_calls"], result["models"][0]["requests"]) == (3, 2)
+
+
+@every_provider
+def test_the_server_takes_a_conversation_with_a_tool_call(box, api):
+    box.agent("""
+        async def main(input):
+            tool = {"name": "weather", "description": "The weather.", "input_schema": {"type": "object"}}
+            messages = [{"role": "user", "content": "Say hello."}]
+            first = await chidori.respond(messages, temperature=0, max_tokens=16)
+            call = {"type": "tool_call", "id": "call_1", "name": "weather", "input": {"city": "Oslo"}}
+            messages += [
+                first.message,
+                {"role": "user", "content": "What is the weather in Oslo?"},
+                {"role": "assistant", "content": [call]},
+                {"role": "user", "content": [{"type": "tool_result", "id": "call_1", "content": "cold"}]},
+            ]
+            second = await chidori.respond(messages, tools=[tool], system="Be brief.", temperature=0, max_tokens=16)
+            cut = await chidori.respond("Write a long story.", temperature=0, max_tokens=16)
+            return [second.text, cut.stop_reason]
+    """)
+    text, stop_reason = box.json("run", "agent.py", "--model", f"{api}:local")["output"]
+    assert text and stop_reason == "max_tokens"
 
 
 SCRIPTS = {
@@ -73,6 +102,7 @@ SCRIPTS = {
 }
 
 
+@pytest.mark.parametrize("api", SCRIPTS)
 def test_a_plain_script_goes_through_the_gateway_and_verifies(box, api):
     box.with_real_defaults().write("script.py", SCRIPTS[api])
     run = box.json("run", "script.py", "--id", "r")

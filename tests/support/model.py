@@ -2,6 +2,21 @@
 
 import json
 
+REASONING = {
+    "type": "reasoning",
+    "id": "rs_1",
+    "summary": [{"type": "summary_text", "text": "I should send."}],
+    "encrypted_content": "c2VhbGVk",
+}
+COMMENTARY = {
+    "type": "message",
+    "id": "msg_1",
+    "role": "assistant",
+    "status": "completed",
+    "phase": "commentary",
+    "content": [{"type": "output_text", "text": "Sending.", "annotations": []}],
+}
+
 
 def sends_then_says(exchange):
     body = exchange.body
@@ -43,9 +58,18 @@ def _message(call, words, head):
     ]
 
 
-def _response(call, words, head):
+def reasons_then_sends(exchange):
+    """The first turn of a reasoning model, in the Responses API."""
+    call, head = {"name": "send", "arguments": '{"text": "hi"}'}, {"id": "id_1", "model": exchange.body["model"]}
+    whole, events = _response(call, [], head, before=[REASONING, COMMENTARY])
+    exchange.events(events) if exchange.body.get("stream") else exchange.json(whole)
+
+
+def _response(call, words, head, before=()):
     head |= {"object": "response", "created_at": 1, "parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
-    at, part = {"output_index": 0, "content_index": 0, "item_id": "item_1"}, {"type": "output_text", "annotations": []}
+    index = len(before)
+    at = {"output_index": index, "content_index": 0, "item_id": "item_1"}
+    part = {"type": "output_text", "annotations": []}
     if call:
         item = {"type": "function_call", "call_id": "call_1", **call}
         empty, middle = (
@@ -58,13 +82,19 @@ def _response(call, words, head):
         middle += [{"type": "response.output_text.delta", **at, "delta": word, "logprobs": []} for word in words]
     item |= {"id": "item_1", "status": "completed"}
     usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
-    usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
-    whole = head | {"status": "completed", "output": [item], "usage": usage}
+    usage["input_tokens_details"] = {"cached_tokens": 0, "cache_write_tokens": 0}
+    usage["output_tokens_details"] = {"reasoning_tokens": 0}
+    whole = head | {"status": "completed", "output": [*before, item], "usage": usage}
     events = [
         {"type": "response.created", "response": head | {"status": "in_progress", "output": []}},
-        {"type": "response.output_item.added", "output_index": 0, "item": item | empty},
+        *(
+            {"type": f"response.output_item.{stage}", "output_index": position, "item": earlier}
+            for position, earlier in enumerate(before)
+            for stage in ("added", "done")
+        ),
+        {"type": "response.output_item.added", "output_index": index, "item": item | empty},
         *middle,
-        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": "response.output_item.done", "output_index": index, "item": item},
         {"type": "response.completed", "response": whole},
     ]
     return whole, [event | {"sequence_number": number} for number, event in enumerate(events)]

@@ -57,22 +57,45 @@ class Exchange(BaseHTTPRequestHandler):
         pass
 
 
+def _envelope(kind, model="test-model"):
+    return {"id": "chatcmpl-1", "object": kind, "created": 1, "model": model}
+
+
 def completion(message, finish="stop", usage=None, model="test-model"):
     usage = usage or {"prompt_tokens": 10, "completion_tokens": 5}
-    return {"model": model, "choices": [{"message": message, "finish_reason": finish}], "usage": usage}
+    total = usage.get("prompt_tokens", 0) + usage.get("completion_tokens", 0)
+    choice = {"index": 0, "message": {"role": "assistant"} | message, "finish_reason": finish}
+    return _envelope("chat.completion", model) | {"choices": [choice], "usage": {"total_tokens": total} | usage}
 
 
 def chunk(finish=None, **delta):
-    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+    return _envelope("chat.completion.chunk") | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
 
 def says(text, **options):
-    return answers(completion({"content": text}, **options))
+    return completes(completion({"content": text}, **options))
 
 
 def calls_tool(name, arguments, **options):
     call = {"id": "call-1", "type": "function", "function": {"name": name, "arguments": arguments}}
-    return answers(completion({"content": None, "tool_calls": [call]}, **({"finish": "tool_calls"} | options)))
+    return completes(completion({"content": None, "tool_calls": [call]}, **({"finish": "tool_calls"} | options)))
+
+
+def completes(whole):
+    """Send a chat completion, as a stream if the request asks for one."""
+    (choice,) = whole["choices"]
+    delta = dict(choice["message"])
+    if "tool_calls" in delta:
+        delta["tool_calls"] = [{"index": index} | call for index, call in enumerate(delta["tool_calls"])]
+    chunks = [chunk(**delta), chunk(choice["finish_reason"]), chunk() | {"choices": [], "usage": whole["usage"]}]
+
+    def send(exchange):
+        if isinstance(exchange.body, dict) and exchange.body.get("stream"):
+            exchange.events([*(each | {"model": whole["model"]} for each in chunks), "[DONE]"])
+        else:
+            exchange.json(whole)
+
+    return send
 
 
 def answers(body):

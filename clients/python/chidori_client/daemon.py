@@ -22,7 +22,8 @@ _POLL_S = 0.01
 
 def provider_variables() -> list[str]:
     """Names only. They let the daemon say so when it was started without a key that the caller has."""
-    return sorted(name for name, value in os.environ.items() if value and name.endswith(("_API_KEY", "_BASE_URL")))
+    endings = ("_API_KEY", "_BASE_URL", "OLLAMA_HOST")
+    return sorted(name for name, value in os.environ.items() if value and name.endswith(endings))
 
 
 def lax_by_default() -> bool:

@@ -60,7 +60,8 @@ class Endpoint:
     def is_usable(self) -> bool:
         """A server of one's own may need no key, unless the config names one."""
         is_hosted = any(self.base_url == each.base_url and each.needs_key for each in _BUILT_IN.values())
-        return bool(self.key) or not (is_hosted or self.config.api_key_env)
+        has_key = bool(self.key) or "authorization" in map(str.lower, self.config.headers)
+        return has_key or not (is_hosted or self.config.api_key_env)
 
     @property
     def wanted_variables(self) -> list[str]:
