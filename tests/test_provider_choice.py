@@ -28,6 +28,7 @@ def wire(model="gpt-5.4", args=None, **config):
         ({"api": "openai"}, "/chat/completions"),
         ({"model": "gpt-4o-search-preview"}, "/chat/completions"),
         ({"args": {"options": {"seed": 1}}}, "/chat/completions"),
+        ({"args": {"options": {"tools": [{"type": "function", "function": {"name": "f"}}]}}}, "/chat/completions"),
         ({"args": {"max_tokens": 1}}, "/chat/completions"),
     ],
 )

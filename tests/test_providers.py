@@ -2,6 +2,7 @@
 
 import time
 
+import httpx2
 import pytest
 
 from chidori_client import ProviderError, ToolCall, Usage, chidori
@@ -25,6 +26,7 @@ def _box(tmp_path_factory, _provider):
         runs.replay_grace_s = 1.0
         providers.responses = {{ api = "openai-responses", base_url = "{url}/v1" }}
         providers.older = {{ api = "anthropic", base_url = "{url}", headers = {{ anthropic-version = "2023-06-01" }} }}
+        providers.hasty = {{ base_url = "{url}/v1", timeout_s = 1 }}
         prices."responses:gpt-5.4" = {{ input = 1.0, output = 2.0 }}
     """)
     box.ctl("daemon", "start")
@@ -293,6 +295,12 @@ def test_a_reply_that_sends_keep_alives_may_outlast_the_timeout(run, provider, m
             time.sleep(0.05)
         exchange.wfile.write(end)
 
-    provider.will(slowly)
-    assert run(chidori.prompt, "Hi", model="openai:m", timeout=1) == "Hi"
-    assert [request.body["stream"] for request in provider.requests] == [True]
+    async def main():
+        key = {"authorization": f"Bearer {chidori.gateway.api_key}"}
+        async with httpx2.AsyncClient(base_url=chidori.gateway.openai_base_url, headers=key, timeout=60) as http:
+            passed_on = http.post("/chat/completions", json={"model": "hasty:m", "messages": []})
+            return (await passed_on).status_code, await chidori.prompt("Hi", model="openai:m", timeout=1)
+
+    provider.will(slowly, slowly)
+    assert run(main) == (200, "Hi")
+    assert [request.body.get("stream") for request in provider.requests] == [None, True]

@@ -1,6 +1,5 @@
 """One attempt at a provider over HTTP."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
 
@@ -45,7 +44,7 @@ class HttpProvider:
     def _client(self) -> httpx2.AsyncClient:
         try:
             return httpx2.AsyncClient(
-                timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_S),
+                timeout=_timeout(self._timeout_s),
                 limits=httpx2.Limits(max_connections=None),
                 mounts=dict.fromkeys(_NEVER_PROXIED),
             )
@@ -82,7 +81,7 @@ class HttpProvider:
             self._models_without_stream_options.add(model)
 
     async def query(self, query: Query, reply: Reply, on_delta: OnDelta) -> None:
-        async def exchange(_: asyncio.Timeout) -> None:
+        async def exchange() -> None:
             url = self._native_url(query.api, query.full_path)
             if query.parameters:  # Those of the base URL come last, so that they stay as configured.
                 url = url.copy_with(params={**query.parameters, **url.params})
@@ -100,9 +99,7 @@ class HttpProvider:
         path = path if api == "anthropic" else path.removeprefix("/v1")
         return self._url_of(path)
 
-    async def _relay(
-        self, request: Native, body: bytes, reply: Reply, reader: Reader, deadline: asyncio.Timeout
-    ) -> None:
+    async def _relay(self, request: Native, body: bytes, reply: Reply, reader: Reader) -> None:
         url, headers = self._native_url(request.api, request.path), headers_to_send(self._headers, request.headers)
         async with self._client.stream("POST", url, content=body, headers=headers) as response:
             reader.head(response.headers)
@@ -113,26 +110,24 @@ class HttpProvider:
                 reader.whole(await response.aread())
                 return
             async for piece in response.aiter_bytes():
-                deadline.reschedule(asyncio.get_running_loop().time() + self._timeout_s)
                 if response.num_bytes_downloaded > _MAX_EVENT_BYTES:
                     raise ProviderError(f"the stream is over the limit of {_MAX_EVENT_BYTES:,} bytes")
                 reader.piece(piece)
             reader.end()
 
     async def _guarded(
-        self, exchange: Callable[[asyncio.Timeout], Awaitable[None]], reply: Reply, timeout_s: float | None = None
+        self, exchange: Callable[[], Awaitable[None]], reply: Reply, timeout_s: float | None = None
     ) -> None:
         timeout_s = timeout_s or self._timeout_s
         reply.may_be_billed = True
         try:
-            async with asyncio.timeout(timeout_s) as deadline:
-                await exchange(deadline)
+            await exchange()
         except ProviderError as error:
             reply.may_be_billed = not error.status  # A request that is answered with an error status is free.
             error.body = self._scrub(error.body, _ERROR_BODY_CHARACTERS)
             error.args = (self._scrub(str(error)),)
             raise
-        except (TimeoutError, httpx2.ReadTimeout, httpx2.WriteTimeout):
+        except (httpx2.ReadTimeout, httpx2.WriteTimeout):
             raise ProviderError(f"no answer from {self._origin} in {timeout_s:g} s", retryable=True) from None
         except _UnusableProxy:
             reply.may_be_billed = False
@@ -151,12 +146,8 @@ class HttpProvider:
                 f"{self._origin} sent a reply in an unknown format ({type(error).__name__}); check the base URL"
             ) from None
 
-    async def _ask(
-        self, wire: Wire, model: str, request: Request, reply: Reply, on_delta: OnDelta, deadline: asyncio.Timeout
-    ) -> None:
-        # A reply may take as long as it likes, so long as bytes keep coming, even if they are only keep-alives.
-        deadline.reschedule(None)
-        timeout = httpx2.Timeout(request.timeout_s or self._timeout_s, connect=_CONNECT_TIMEOUT_S)
+    async def _ask(self, wire: Wire, model: str, request: Request, reply: Reply, on_delta: OnDelta) -> None:
+        timeout = _timeout(request.timeout_s or self._timeout_s)
         post = partial(self._client.stream, "POST", self._url_of(wire.path), headers=self._headers, timeout=timeout)
         body = wire.body(model, request)
         while True:
@@ -176,6 +167,11 @@ class HttpProvider:
         for secret in self._secrets:
             text = text.replace(secret, "[redacted]")
         return text[:limit]
+
+
+def _timeout(silence_s: float) -> httpx2.Timeout:
+    """A reply may take as long as it likes, so long as bytes keep coming, even if they are only keep-alives."""
+    return httpx2.Timeout(silence_s, connect=min(silence_s, _CONNECT_TIMEOUT_S))
 
 
 async def _read(wire: Wire, response: httpx2.Response, reply: Reply, on_delta: OnDelta) -> None:

@@ -54,7 +54,8 @@ def usage_of(usage: Json) -> Usage:
     inputs = int(usage.get("input_tokens") or usage.get("prompt_tokens") or 0)
     outputs = int(usage.get("output_tokens") or usage.get("completion_tokens") or 0)
     # Gemini bills reasoning as output, but counts it only in the total.
-    outputs = max(outputs, int(usage.get("total_tokens") or 0) - inputs)
+    if inputs:  # Some servers give only a total for embeddings.
+        outputs = max(outputs, int(usage.get("total_tokens") or 0) - inputs)
     details = usage.get("input_tokens_details") or usage.get("prompt_tokens_details") or {}
     read, written = int(details.get("cached_tokens") or 0), int(details.get("cache_write_tokens") or 0)
     return Usage(max(0, inputs - read - written), outputs, written, read)

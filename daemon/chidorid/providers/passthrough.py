@@ -14,6 +14,7 @@ from chidori_journal.entries import Usage
 from chidori_journal.values import mend
 from chidorid.providers import stream_usage
 from chidorid.providers.messages import Json, OnDelta, ProviderError, Reply
+from chidorid.providers.openai import usage_of
 from chidorid.providers.reported_errors import ReportedError, error_in
 from chidorid.validation import Shape
 
@@ -243,21 +244,10 @@ class Reader:
             self._said.append(text_of(block) * (block.get("type") != "reasoning"))
 
     def _counted(self) -> Usage:
-        usage = self._usage
-        read, written = (
-            int(usage.get(new) or usage.get(old) or 0)
-            for new, old in (("input_tokens", "prompt_tokens"), ("output_tokens", "completion_tokens"))
-        )
-        if self._is_anthropic:
-            return Usage(
-                read,
-                written,
-                int(usage.get("cache_creation_input_tokens", 0)),
-                int(usage.get("cache_read_input_tokens", 0)),
-            )
-        details = usage.get("input_tokens_details") or usage.get("prompt_tokens_details") or {}
-        cached, cache_writes = int(details.get("cached_tokens") or 0), int(details.get("cache_write_tokens") or 0)
-        return Usage(max(0, read - cached - cache_writes), written, cache_writes, cached)
+        if not self._is_anthropic:
+            return usage_of(self._usage)
+        names = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+        return Usage(*(int(self._usage.get(name, 0)) for name in names))
 
     def _close(self) -> None:
         if self._error:

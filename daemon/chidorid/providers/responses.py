@@ -51,6 +51,7 @@ _CHAT_ONLY_OPTIONS = frozenset(
         "response_format",
         "seed",
         "stop",
+        "stream_options",
         "web_search_options",
     }
 )
@@ -59,9 +60,11 @@ _CHAT_ONLY_OPTIONS = frozenset(
 def needs_chat_completions(model: str, request: Request) -> bool:
     """Whether the request has something that only Chat Completions can express."""
     blocks = (block for message in request.messages for block in message.blocks)
+    tools = request.options["tools"] if isinstance(request.options.get("tools"), list) else []
     return bool(
         _CHAT_ONLY_MODELS.search(model)
         or request.options.keys() & _CHAT_ONLY_OPTIONS
+        or any(isinstance(tool, dict) and "function" in tool for tool in tools)
         or (request.max_tokens and request.max_tokens < _MIN_OUTPUT_TOKENS)
         or any(isinstance(block, Native) and block.api == "openai" for block in blocks)
     )
@@ -132,8 +135,9 @@ class _StreamReader:
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed" as kind:
                 response = {"status": kind.removeprefix("response.")} | event["response"]
-                # Some servers do not repeat the items in the last event.
-                _read_response(response | {"output": response.get("output") or self._items}, self._reply)
+                # Each item's own event has its final form, and some servers do not repeat the items in the last.
+                items = max(self._items, response.get("output") or [], key=len)
+                _read_response(response | {"output": items}, self._reply)
                 self._has_ended = True
             case "error":
                 raise errors.in_reply(event.get("error") or event)
