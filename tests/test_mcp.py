@@ -1,5 +1,6 @@
 """The tools of real MCP servers, built with the official package."""
 
+import json
 import socket
 import sys
 
@@ -83,3 +84,14 @@ def test_a_tool_that_the_daemons_death_interrupts_is_in_doubt(box):
     kill(box.daemon.pid)
     box.open("mcp")
     assert box.json("wait", "r", code=4)["waits"][0]["kind"] == "doubt"
+
+
+def test_a_server_that_cannot_start_shows_the_end_of_its_stderr_without_its_secrets(box):
+    key, password = "sk-live-4f9Qx7Lm2Zp8Rt5Vw1Yb", "pw7Hq2Xn9Kd4Ls"
+    script = 'seq 100000 >&2; echo "cannot log in to $0 with $API_KEY" >&2; exit 1'
+    command = ["sh", "-c", script, f"postgres://app:{password}@db/shop"]
+    box.configure(f'mcp.broken = {{ command = {json.dumps(command)}, env.API_KEY = "{key}" }}')
+    box.agent("async def main():\n    return await chidori.list_tools('broken')")
+    message = box.json("run", "agent.py", code=1)["error"]
+    assert "broken did not start" in message and "100000\ncannot log in to [redacted] with" in message
+    assert key not in message and password not in message and len(message) < 2500

@@ -2,7 +2,6 @@
 
 import asyncio
 import importlib
-import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import structlog
 
 from chidorid.config import Config, McpConfig
+from chidorid.helpers.mcp_stderr import StderrTail
 
 if TYPE_CHECKING:
     from mcp import Client
@@ -34,6 +34,7 @@ class Server:
         self._env = {key: value.get_secret_value() for key, value in config.env.items()}
         self._env |= {key: environ[key] for key in config.env_names if key in environ}
         self._headers = {key: value.get_secret_value() for key, value in config.headers.items()}
+        self._stderr = StderrTail(config.command or (), self._env)
         self._connection: tuple[asyncio.Future[Client], asyncio.Event] | None = None
         self._calls: set[asyncio.Future[Any]] = set()
         self._holders: set[asyncio.Task[None]] = set()
@@ -84,7 +85,8 @@ class Server:
             client = await asyncio.wait_for(asyncio.shield(connection[0]), _START_S)
         except Exception as error:
             self._drop(connection)
-            raise ToolError(f"the MCP server {self.name} did not start: {_cause(error)}") from None
+            printed = f"; its stderr ends with:\n{tail}" if (tail := self._stderr.text()) else ""
+            raise ToolError(f"the MCP server {self.name} did not start: {_cause(error)}{printed}") from None
         call = asyncio.ensure_future(asyncio.wait_for(request(client), self.config.timeout_s))
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
@@ -134,8 +136,7 @@ class Server:
 
         if command := self.config.command:
             parameters = StdioServerParameters(command=command[0], args=command[1:], env=self._env, cwd=self._folder)
-            # What it prints may hold its keys, and is not for the daemon's log.
-            transport: Any = stdio_client(parameters, stack.enter_context(open(os.devnull, "w")))  # noqa: SIM115
+            transport: Any = stdio_client(parameters, stack.enter_context(self._stderr.pipe()))
         else:
             http = await stack.enter_async_context(httpx2.AsyncClient(headers=self._headers, timeout=None))
             transport = streamable_http_client(self.config.url, http_client=http)
