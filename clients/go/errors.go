@@ -19,7 +19,7 @@ var (
 	ErrInvalidCall   error = kind("chidori.InvalidCall")   // malformed or past a limit; nothing was recorded
 	ErrInvalidValue  error = kind("chidori.InvalidValue")  // the journal cannot hold it, or it does not fit its type
 	ErrProvider      error = kind("chidori.ProviderError") // a model could not be asked
-	ErrReply         error = kind("chidori.ReplyError")    // a model replied, but not with what Prompt needs
+	ErrReply         error = kind("chidori.ReplyError")    // a model refused, was cut off, or gave a reply that does not fit
 	ErrHTTP          error = kind("chidori.HttpError")     // a request got no whole response
 	ErrTimeout       error = kind("chidori.Timeout")       // a recorded deadline passed
 	ErrDenied        error = kind("chidori.Denied")        // policy or a person did not allow it

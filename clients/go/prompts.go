@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"maps"
 	"strings"
 	"time"
 )
@@ -59,6 +58,17 @@ type Response struct {
 	CostUSD    *float64 `json:"cost_usd"` // nil if the price is unknown
 }
 
+// A turnResult is a reply, and what the daemon tells a tool loop to do with it.
+type turnResult struct {
+	Response
+	Next struct {
+		Action  string    `json:"action"`  // "answer" or "", "use_tools", "continue" or "fail"
+		Key     string    `json:"key"`     // If it is set, the text is an object that holds the answer under it.
+		Tools   []toolUse `json:"tools"`   // one for each tool call
+		Message string    `json:"message"` // of the error to fail with
+	} `json:"next"`
+}
+
 // Usage has counts that do not overlap: InputTokens leaves out cache reads and writes.
 type Usage struct {
 	InputTokens         int `json:"input_tokens"`
@@ -100,29 +110,37 @@ func Respond(ctx context.Context, messages []Message, options PromptOptions) (*R
 	if err != nil {
 		return nil, err
 	}
-	return options.turn(ctx, messages, tools)
+	result, err := options.turn(ctx, messages, tools, nil)
+	if err != nil {
+		return nil, err
+	}
+	return &result.Response, nil
 }
 
 // Prompt gives the text of a model's reply if T is string, and else the reply parsed as T. With tools, it runs the
 // whole loop, with each turn and tool recorded.
 func Prompt[T any](ctx context.Context, text string, options PromptOptions) (reply T, err error) {
-	parse := func(text string) (T, error) { return any(text).(T), nil }
+	var answer shape
 	if _, isText := any(reply).(string); !isText || options.Schema != nil {
-		if options.Schema, parse, err = replyShape[T](options.Schema); err != nil {
+		if answer, err = shapeOf[T](options.Schema); err != nil {
 			return reply, newError(ErrInvalidCall, "the reply has no usable schema: %v", err)
 		}
 	}
-	response, err := options.converse(ctx, []Message{{"user", text}})
+	options.Schema = nil
+	result, err := options.converse(ctx, []Message{{"user", text}}, answer.schema)
 	if err != nil {
 		return reply, err
 	}
-	if reply, err = parse(response.Text()); err != nil {
-		return reply, replyError(response, "the reply does not fit the schema: %v", err)
+	if answer.schema == nil {
+		return any(result.Text()).(T), nil
+	}
+	if reply, err = parseAnswer[T]([]byte(result.Text()), result.Next.Key, answer); err != nil {
+		return reply, replyError(&result.Response, "the reply does not fit the schema: %v", err)
 	}
 	return reply, nil
 }
 
-func (o PromptOptions) converse(ctx context.Context, messages []Message) (*Response, error) {
+func (o PromptOptions) converse(ctx context.Context, messages []Message, answerSchema object) (*turnResult, error) {
 	maxTurns := cmp.Or(o.MaxTurns, defaultMaxTurns)
 	if maxTurns < 1 {
 		return nil, newError(ErrInvalidCall, "MaxTurns must be at least 1")
@@ -132,24 +150,28 @@ func (o PromptOptions) converse(ctx context.Context, messages []Message) (*Respo
 		return nil, err
 	}
 	for turn := 1; ; turn++ {
-		response, err := o.turn(ctx, messages, tools)
+		result, err := o.turn(ctx, messages, tools, answerSchema)
 		if err != nil {
 			return nil, err
 		}
-		calls, stop := response.ToolCalls(), response.StopReason
+		calls, action := result.ToolCalls(), cmp.Or(result.Next.Action, "answer")
 		switch {
-		case (stop == "max_tokens" || stop == "refusal") && (o.Schema != nil || len(calls) > 0):
-			return nil, replyError(response, "the reply is incomplete: it stopped for %s", stop)
-		case len(calls) == 0 && stop != "pause_turn":
-			return response, nil
+		case action == "fail":
+			return nil, replyError(&result.Response, "%s", result.Next.Message)
+		case action == "answer" && len(calls) > 0:
+			return nil, newError(ErrInvalidCall, "the daemon is older than this SDK; run `chidorictl daemon restart`")
+		case action == "answer":
+			return result, nil
+		case action == "use_tools" && len(result.Next.Tools) != len(calls):
+			return nil, newError(ErrInvalidValue, "the recorded reply's next does not fit its tool calls")
 		case turn == maxTurns: // A tool whose result the model would never see must not run.
-			return nil, replyError(response, "the model still wants tools after max_turns=%d", maxTurns)
+			return nil, replyError(&result.Response, "the model still wants tools after max_turns=%d", maxTurns)
 		}
-		messages = append(messages, response.Message())
+		messages = append(messages, result.Message())
 		// One after another: tools have effects, and the model may have meant their order.
-		results := make([]Block, len(calls))
-		for i, call := range calls {
-			if results[i], err = useTool(ctx, tools, call); err != nil {
+		results := make([]Block, len(result.Next.Tools))
+		for i, use := range result.Next.Tools {
+			if results[i], err = useTool(ctx, tools.local, calls[i], use); err != nil {
 				return nil, err
 			}
 		}
@@ -159,39 +181,30 @@ func (o PromptOptions) converse(ctx context.Context, messages []Message) (*Respo
 	}
 }
 
-// offerTools puts MCP tools last, from one call, as every SDK does.
-func (o PromptOptions) offerTools(ctx context.Context) (tools []offeredTool, err error) {
-	var sets []Toolset
-	var remote MCP
+// offerTools lists all MCP tools with one call, as every SDK does.
+func (o PromptOptions) offerTools(ctx context.Context) (tools toolOffer, err error) {
 	for _, set := range o.Tools {
-		if names, ok := set.(MCP); ok {
-			remote = append(remote, names...)
-		} else {
-			sets = append(sets, set)
+		if err := set.addTo(&tools); err != nil {
+			return tools, err
 		}
 	}
-	if len(remote) > 0 {
-		sets = append(sets, remote)
+	if len(tools.mcpNames) > 0 {
+		tools.mcp, err = Call[[]offeredTool](ctx, "list_tools", object{"names": tools.mcpNames})
 	}
-	for _, set := range sets {
-		more, err := set.offer(ctx, tools)
-		if err != nil {
-			return nil, err
-		}
-		tools = append(tools, more...)
-	}
-	return tools, nil
+	return tools, err
 }
 
-func (o PromptOptions) turn(ctx context.Context, messages []Message, tools []offeredTool) (*Response, error) {
+func (o PromptOptions) turn(ctx context.Context, messages []Message, tools toolOffer, answerSchema object) (*turnResult, error) {
 	c, err := issue(ctx, "prompt", struct {
 		PromptOptions
-		Tools    []offeredTool `json:"tools,omitempty"`
-		Schema   any           `json:"schema,omitzero"`
-		Stream   bool          `json:"stream,omitzero"`
-		Timeout  float64       `json:"timeout_s,omitzero"`
-		Messages []Message     `json:"messages"`
-	}{o, tools, o.Schema, o.OnDelta != nil, o.Timeout.Seconds(), messages})
+		Tools        []offeredTool `json:"tools,omitempty"`
+		MCPTools     []offeredTool `json:"mcp_tools,omitempty"`
+		Schema       any           `json:"schema,omitzero"`
+		AnswerSchema object        `json:"answer_schema,omitzero"`
+		Stream       bool          `json:"stream,omitzero"`
+		Timeout      float64       `json:"timeout_s,omitzero"`
+		Messages     []Message     `json:"messages"`
+	}{o, tools.local, tools.mcp, o.Schema, answerSchema, o.OnDelta != nil, o.Timeout.Seconds(), messages})
 	if err != nil {
 		return nil, err
 	}
@@ -200,32 +213,19 @@ func (o PromptOptions) turn(ctx context.Context, messages []Message, tools []off
 			o.OnDelta(Delta{delta.Kind, delta.Text})
 		}
 	}
-	return decoded[*Response](c.result, c.err, "prompt: result")
+	return decoded[*turnResult](c.result, c.err, "prompt: result")
 }
 
-// replyShape wraps a schema that has no object at the top, since providers want one there.
-func replyShape[T any](given any) (schema object, parse func(string) (T, error), err error) {
-	shape, err := shapeOf[T](given)
-	if err != nil {
-		return nil, nil, err
-	}
-	direct := func(text string) (T, error) { return decoded[T]([]byte(text), shape.check([]byte(text)), "value") }
-	if kind := shape.schema["type"]; kind == "object" || kind == nil && shape.schema["properties"] != nil {
-		return shape.schema, direct, nil
-	}
-	inner := maps.Clone(shape.schema)
-	schema = object{"type": "object", "properties": object{"value": inner}, "required": []string{"value"}}
-	if definitions, ok := inner["$defs"]; ok {
-		schema["$defs"] = definitions
-		delete(inner, "$defs")
-	}
-	return schema, func(text string) (reply T, err error) {
-		var wrapper struct{ Value json.RawMessage }
-		if err := json.Unmarshal([]byte(text), &wrapper); err != nil {
+// parseAnswer reads the text of a reply. With a key, that is an object which holds the answer under it.
+func parseAnswer[T any](text []byte, key string, answer shape) (reply T, err error) {
+	if key != "" {
+		var members map[string]json.RawMessage
+		if err := json.Unmarshal(text, &members); err != nil {
 			return reply, err
 		}
-		return direct(string(wrapper.Value))
-	}, nil
+		text = members[key]
+	}
+	return decoded[T](text, answer.check(text), "value")
 }
 
 func replyError(response *Response, format string, args ...any) error {

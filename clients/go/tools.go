@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -45,7 +44,22 @@ func (t Tool[A, R]) record(ctx context.Context, recorded any, args A) (json.RawM
 
 // A Toolset is what a model may use: a [Tool], or [MCP] tools.
 type Toolset interface {
-	offer(ctx context.Context, others []offeredTool) ([]offeredTool, error)
+	addTo(*toolOffer) error
+}
+
+// A toolOffer is all that a model may use in one conversation.
+type toolOffer struct {
+	local    []offeredTool
+	mcpNames []string
+	mcp      []offeredTool // as the daemon lists them for mcpNames
+}
+
+// A toolUse says how to serve one tool call: with a tool of the agent's, with an MCP tool, or by telling the model
+// of an error.
+type toolUse struct {
+	Tool    string `json:"tool"`
+	MCPTool string `json:"mcp_tool"`
+	Error   string `json:"error"`
 }
 
 type offeredTool struct {
@@ -58,10 +72,10 @@ type offeredTool struct {
 
 type badArguments struct{ error }
 
-func (t Tool[A, R]) offer(context.Context, []offeredTool) ([]offeredTool, error) {
+func (t Tool[A, R]) addTo(offer *toolOffer) error {
 	shape, err := shapeOf[A](t.Schema)
 	if err != nil {
-		return nil, newError(ErrInvalidCall, "the tool %q has no usable schema: %v", t.Name, err)
+		return newError(ErrInvalidCall, "the tool %q has no usable schema: %v", t.Name, err)
 	}
 	use := func(ctx context.Context, given json.RawMessage) (json.RawMessage, error) {
 		args, err := decoded[A](given, shape.check(given), "args")
@@ -70,36 +84,15 @@ func (t Tool[A, R]) offer(context.Context, []offeredTool) ([]offeredTool, error)
 		}
 		return t.record(ctx, given, args)
 	}
-	return []offeredTool{{t.Name, t.Description, shape.schema, use}}, nil
+	offer.local = append(offer.local, offeredTool{t.Name, t.Description, shape.schema, use})
+	return nil
 }
 
 // MCP names MCP servers of the daemon, or single tools of theirs as server.tool.
 type MCP []string
 
-var notInToolNames = regexp.MustCompile(`[^A-Za-z0-9_-]`) // Providers allow no dot.
-
-func (names MCP) offer(ctx context.Context, others []offeredTool) ([]offeredTool, error) {
-	tools, err := Call[[]offeredTool](ctx, "list_tools", object{"names": names})
-	for i := range tools {
-		full := tools[i].Name
-		_, short, _ := strings.Cut(full, ".")
-		for _, name := range []string{short, full} {
-			tools[i].Name = fmt.Sprintf("%.64s", notInToolNames.ReplaceAllString(name, "_"))
-			if toolNamed(others, tools[i].Name) == nil && toolNamed(tools[:i], tools[i].Name) == nil {
-				break
-			}
-		}
-		tools[i].use = func(ctx context.Context, args json.RawMessage) (json.RawMessage, error) {
-			return Call[json.RawMessage](ctx, "call_tool", object{"name": full, "args": args})
-		}
-	}
-	return tools, err
-}
-
-func toolNamed(tools []offeredTool, name string) *offeredTool {
-	if i := slices.IndexFunc(tools, func(tool offeredTool) bool { return tool.Name == name }); i >= 0 {
-		return &tools[i]
-	}
+func (names MCP) addTo(offer *toolOffer) error {
+	offer.mcpNames = append(offer.mcpNames, names...)
 	return nil
 }
 
@@ -111,22 +104,19 @@ var namesForModels = map[string]string{
 }
 
 // useTool tells the model of whatever goes wrong, since it may know what to do about it.
-func useTool(ctx context.Context, tools []offeredTool, call ToolCall) (Block, error) {
+func useTool(ctx context.Context, tools []offeredTool, call ToolCall, use toolUse) (Block, error) {
 	failed := func(format string, args ...any) (Block, error) {
 		return Block{"type": "tool_result", "id": call.ID, "is_error": true, "content": fmt.Sprintf(format, args...)}, nil
 	}
-	tool := toolNamed(tools, call.Name)
-	if tool == nil {
-		var names []string
-		for _, each := range tools {
-			names = append(names, each.Name)
-		}
-		return failed("there is no tool %s; there are: %s", call.Name, strings.Join(names, ", "))
+	var result json.RawMessage
+	var err error
+	if use.MCPTool != "" {
+		result, err = Call[json.RawMessage](ctx, "call_tool", object{"name": use.MCPTool, "args": call.Input})
+	} else if i := slices.IndexFunc(tools, func(tool offeredTool) bool { return tool.Name == use.Tool }); i >= 0 {
+		result, err = tools[i].use(ctx, call.Input)
+	} else { // A lax replay may name a tool that the agent no longer has.
+		return failed("%s", cmp.Or(use.Error, "there is no tool "+call.Name))
 	}
-	if !strings.HasPrefix(string(call.Input), "{") {
-		return failed("the arguments are not a JSON object")
-	}
-	result, err := tool.use(ctx, call.Input)
 	if _, ok := errors.AsType[badArguments](err); ok {
 		return failed("invalid arguments: %v", err)
 	}

@@ -46,7 +46,9 @@ class Stage:
         self.site.pages["/v1/chat/completions"] = _model
         self.box.env |= toolchains.environment("node", "go")
         self.box.env |= {"OPENAI_BASE_URL": f"{self.site.url}/v1", "OPENAI_API_KEY": "sk-test-conformance"}
-        self.box.configure(config)
+        self.box.env |= {"ANTHROPIC_BASE_URL": self.site.url, "ANTHROPIC_API_KEY": "sk-test-conformance"}
+        server = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
+        self.box.configure(f"mcp.desk.command = {json.dumps(server)}\n{config}")
         self._numbers, self._entries, self._agents, self._recordings = count(1), {}, {}, {}
         self.start_daemon()
         self.entry("python")  # Every SDK's agent branches into this one.

@@ -34,7 +34,7 @@ class HttpError(ChidoriError):
 
 
 class ReplyError(ChidoriError):
-    """A model replied, but not with what `prompt` needs. `text` is what it said."""
+    """A model refused, was cut off, or gave a reply that does not fit. `text` is what it said."""
 
     text = ""
 

@@ -31,6 +31,7 @@ _DAEMON_ERRORS: dict[str, type[Exception]] = {
     "chidori.InvalidCall": errors.InvalidCall,
     "chidori.InvalidValue": errors.InvalidValue,
     "chidori.ProviderError": errors.ProviderError,
+    "chidori.ReplyError": errors.ReplyError,
     "chidori.Denied": errors.Denied,
     "chidori.HttpError": errors.HttpError,
     "chidori.Stranded": errors.Stranded,
@@ -42,8 +43,11 @@ _DAEMON_ERRORS: dict[str, type[Exception]] = {
     "chidori.FileNotFound": FileNotFoundError,
     "chidori.FileError": OSError,
 }
+# Runs that failed with a `ReplyError` have its Python name on record, and replay compares that.
 _DAEMON_NAMES: dict[type, str] = {
-    kind: name for name, kind in _DAEMON_ERRORS.items() if issubclass(kind, errors.ChidoriError)
+    kind: name
+    for name, kind in _DAEMON_ERRORS.items()
+    if issubclass(kind, errors.ChidoriError) and kind is not errors.ReplyError
 }
 
 

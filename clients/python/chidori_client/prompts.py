@@ -1,8 +1,8 @@
 """Asking a model: one turn, a stream, or a whole tool loop."""
 
 import mimetypes
-import re
-from collections.abc import AsyncGenerator, Callable, Container, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypedDict
 
@@ -45,6 +45,8 @@ def turn(
     options: Options,
     *,
     stream: bool = False,
+    mcp_tools: Sequence[Mapping[str, Any]] = (),
+    answer_schema: Mapping[str, Any] | None = None,
 ) -> Draft:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
@@ -52,10 +54,12 @@ def turn(
         "model": options.get("model"),
         "system": options.get("system"),
         "tools": [tool if isinstance(tool, Mapping) else Tool.of(tool).describe() for tool in tools] or None,
+        "mcp_tools": mcp_tools or None,
         "schema": schema,
+        "answer_schema": answer_schema,
         "max_tokens": options.get("max_tokens"),
         "temperature": options.get("temperature"),
-        "cache": options.get("cache") or None,
+        "cache": options.get("cache"),
         "stream": stream or None,
         "timeout_s": options.get("timeout"),
         "options": options.get("options"),
@@ -79,29 +83,29 @@ async def converse(
 ) -> Any:
     if not isinstance(text, str):
         raise InvalidCall("prompt takes a string; for a list of messages, use respond")
-    tools: dict[str, Tool | _McpTool] = {
-        tool.name: tool for tool in (Tool.of(f) for f in functions if not isinstance(f, str))
-    }
-    if names := [name for name in functions if isinstance(name, str)]:
-        for listed in await caller.call("list_tools", {"names": names}):
-            tool = _McpTool(listed, taken=tools)
-            tools[tool.name] = tool
-    described = [tool.describe() for tool in tools.values()]
-    shape = None if schema is None else _Shape(schema)
+    tools = {tool.name: tool for tool in (Tool.of(f) for f in functions if not isinstance(f, str))}
+    names = [name for name in functions if isinstance(name, str)]
+    mcp_tools = await caller.call("list_tools", {"names": names}) if names else ()
+    described, answer_schema = [tool.describe() for tool in tools.values()], _json_schema(schema)
     content = [*map(_image, images), {"type": "text", "text": text}] if images else text
     messages: list[dict[str, Any]] = [{"role": "user", "content": content}]
     for turns_left in reversed(range(max_turns)):
-        response = await respond(caller, turn(caller, messages, described, shape.schema if shape else None, options))
-        if response.stop_reason in ("max_tokens", "refusal") and (shape or response.tool_calls):
-            raise _reply_error(f"the reply is incomplete: it stopped for {response.stop_reason}", response)
-        if not response.tool_calls and response.stop_reason != "pause_turn":
-            return shape.parse(response) if shape else response.text
+        call = turn(caller, messages, described, None, options, mcp_tools=mcp_tools, answer_schema=answer_schema)
+        result = await caller.send(call)
+        response, step = response_of(result), result.get("next", {"action": "answer"})
+        if step["action"] == "fail":
+            raise _reply_error(step["message"], response)
+        if step["action"] == "answer":
+            if response.tool_calls:
+                raise ChidoriError("the daemon is older than this SDK; run `chidorictl daemon restart`")
+            return response.text if schema is None else _parse(response, schema, step.get("key"))
         if not turns_left:  # A tool whose result the model would never see must not run.
             raise _reply_error(f"the model still wants tools after max_turns={max_turns}", response)
         messages.append(response.message)
-        # One after another: tools have effects, and the model may have meant their order.
-        if results := [await _use_tool(caller, tools, call) for call in response.tool_calls]:
-            messages.append({"role": "user", "content": results})
+        if step["action"] == "use_tools":
+            # One after another: tools have effects, and the model may have meant their order.
+            uses = zip(response.tool_calls, step["tools"], strict=True)
+            messages.append({"role": "user", "content": [await _use_tool(caller, tools, *each) for each in uses]})
     raise InvalidCall("max_turns must be at least 1")
 
 
@@ -138,63 +142,37 @@ class Stream:
         await self._call.aclose()
 
 
-class _McpTool:
-    def __init__(self, listed: dict[str, Any], taken: Container[str]) -> None:
-        self._listed = listed
-        short, long = (
-            re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] for name in (listed["name"].partition(".")[2], listed["name"])
-        )
-        self.name = long if short in taken else short  # Providers allow no dot.
-
-    def describe(self) -> dict[str, Any]:
-        return self._listed | {"name": self.name}
-
-    def arguments(self, given: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return (), given
-
-    async def use(self, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return await caller.call("call_tool", {"name": self._listed["name"], "args": kwargs})
+def _json_schema(schema: Any) -> Mapping[str, Any] | None:
+    """`schema` is a JSON Schema, or a type to make one from."""
+    return schema if schema is None or isinstance(schema, Mapping) else annotations.adapter(schema).json_schema()
 
 
-class _Shape:
-    """A JSON Schema, or a type to make one from. Providers want an object at the top, so others are wrapped."""
-
-    def __init__(self, schema: Any) -> None:
-        self._annotation = Any if isinstance(schema, Mapping) else schema
-        self.schema = dict(schema) if isinstance(schema, Mapping) else annotations.adapter(schema).json_schema()
-        self._is_wrapped = self.schema.get("type", "object" if "properties" in self.schema else "") != "object"
-        if self._is_wrapped:
-            definitions = {"$defs": self.schema.pop("$defs")} if "$defs" in self.schema else {}
-            self.schema = {
-                "type": "object",
-                "properties": {"value": self.schema},
-                "required": ["value"],
-            } | definitions
-
-    def parse(self, response: Response) -> Any:
-        try:
-            value = orjson.loads(response.text)
-            value = value["value"] if self._is_wrapped else value
-            if self._annotation is Any:
-                return value
-            return annotations.adapter(self._annotation).validate_json(orjson.dumps(value))
-        except (ValueError, LookupError, TypeError) as error:
-            raise _reply_error(f"the reply does not fit the schema: {_problem(error)}", response) from None
+def _parse(response: Response, schema: Any, key: str | None) -> Any:
+    """With a `key`, the reply is an object that holds the answer under it."""
+    try:
+        value = orjson.loads(response.text)
+        value = value[key] if key else value
+        if schema is Any or isinstance(schema, Mapping):
+            return value
+        return annotations.adapter(schema).validate_json(orjson.dumps(value))
+    except (ValueError, LookupError, TypeError) as error:
+        raise _reply_error(f"the reply does not fit the schema: {_problem(error)}", response) from None
 
 
-async def _use_tool(caller: Caller, tools: Mapping[str, Tool | _McpTool], call: ToolCall) -> dict[str, Any]:
+async def _use_tool(caller: Caller, tools: Mapping[str, Tool], call: ToolCall, use: dict[str, str]) -> dict[str, Any]:
     """Whatever goes wrong is told to the model, which may know what to do about it."""
     result = {"type": "tool_result", "id": call.id, "is_error": True}
-    if call.name not in tools:
-        return result | {"content": f"there is no tool {call.name}; there are: {', '.join(tools)}"}
-    if not isinstance(call.input, dict):
-        return result | {"content": "the arguments are not a JSON object"}
+    if "mcp_tool" in use:
+        run = partial(caller.call, "call_tool", {"name": use["mcp_tool"], "args": call.input})
+    elif (tool := tools.get(use.get("tool", ""))) and isinstance(call.input, dict):
+        try:
+            run = partial(tool.use, caller, *tool.arguments(call.input))
+        except ValueError as error:
+            return result | {"content": f"invalid arguments: {_problem(error)}"}
+    else:  # A lax replay may name a tool that the agent no longer has.
+        return result | {"content": use.get("error", f"there is no tool {call.name}")}
     try:
-        args, kwargs = tools[call.name].arguments(call.input)
-    except ValueError as error:
-        return result | {"content": f"invalid arguments: {_problem(error)}"}
-    try:
-        value = await tools[call.name].use(caller, args, kwargs)
+        value = await run()
     except RunStopped:
         raise
     except Exception as error:

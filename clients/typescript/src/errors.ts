@@ -23,7 +23,7 @@ export class ProviderError extends ChidoriError {
 export class HttpError extends ChidoriError {
   status = 0;
 }
-/** A model replied, but not with what `prompt` needs. `text` is what it said. */
+/** A model refused, was cut off, or gave a reply that does not fit. `text` is what it said. */
 export class ReplyError extends ChidoriError {
   text = "";
 }

@@ -24,6 +24,7 @@ const CLASSES = new Map<string, ErrorClass>([
   ["chidori.InvalidCall", errors.InvalidCall],
   ["chidori.InvalidValue", errors.InvalidValue],
   ["chidori.ProviderError", errors.ProviderError],
+  ["chidori.ReplyError", errors.ReplyError],
   ["chidori.Denied", errors.Denied],
   ["chidori.HttpError", errors.HttpError],
   ["chidori.Stranded", errors.Stranded],

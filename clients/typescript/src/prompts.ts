@@ -14,10 +14,11 @@ import {
   type Reply,
   replyOf,
   type ToolCall,
+  type ToolUse,
 } from "./replies.js";
 import { type JsonSchema, Schema } from "./schemas.js";
 import { Streamed } from "./streams.js";
-import { listTools, type Tool, type ToolDescription, type Usable, usableOf } from "./tools.js";
+import { type Tool, type ToolDescription, type Usable, usableOf } from "./tools.js";
 import { encode, isRecord, parseJson } from "./values.js";
 
 interface ModelOptions extends Keyed {
@@ -48,7 +49,10 @@ export interface PromptOptions extends ModelOptions {
 export type Shaped = { schema?: JsonSchema | StandardSchemaV1; jsonSchema?: JsonSchema };
 export type Messages = string | readonly Message[];
 
-export function turn(caller: Caller, messages: Messages, given: RespondOptions, stream = false): Call {
+/** The args that only a tool loop sends. */
+type LoopArgs = { mcp_tools?: unknown[]; answer_schema?: JsonSchema };
+
+export function turn(caller: Caller, messages: Messages, given: RespondOptions, stream = false, loop?: LoopArgs): Call {
   const {
     model,
     system,
@@ -72,10 +76,12 @@ export function turn(caller: Caller, messages: Messages, given: RespondOptions, 
     model,
     system,
     tools: described.length ? described : null,
+    mcp_tools: loop?.mcp_tools?.length ? loop.mcp_tools : null,
     schema,
+    answer_schema: loop?.answer_schema,
     max_tokens: maxTokens,
     temperature,
-    cache: cache || null,
+    cache,
     stream: stream || null,
     timeout_s: seconds(timeoutMs),
     options,
@@ -96,32 +102,34 @@ export async function converse(caller: Caller, text: string, given: PromptOption
   for (const tool of wanted)
     if (typeof tool !== "string") tools.set(tool.name, { ...usableOf(tool), description: tool });
   const names = wanted.filter((tool) => typeof tool === "string");
-  for (const listed of names.length ? await listTools(caller, names) : []) {
-    const short = providerName(listed.name.slice(listed.name.indexOf(".") + 1));
-    const name = tools.has(short) ? providerName(listed.name) : short;
-    tools.set(name, {
-      description: { ...listed, name },
-      check: (value) => ({ value }),
-      use: (_, args) => caller.call("call_tool", { name: listed.name, args }),
-    });
-  }
-  const shape = schema && new Shape(new Schema(schema, jsonSchema));
-  const asked = { ...options, tools: [...tools.values()].map((tool) => tool.description), schema: shape?.json };
+  const mcpTools = names.length ? await caller.call<unknown[]>("list_tools", { names }) : [];
+  const shape = schema && new Schema(schema, jsonSchema);
+  const asked = { ...options, tools: [...tools.values()].map((tool) => tool.description) };
+  const loop = { mcp_tools: mcpTools, answer_schema: shape?.json };
   const content: Message["content"] = images.length ? [...images.map(image), { type: "text", text }] : text;
   const messages: Message[] = [{ role: "user", content }];
   for (let turns = 1; ; turns++) {
-    const reply = await respond(caller, messages, asked);
-    if (["max_tokens", "refusal"].includes(reply.stopReason) && (shape || reply.toolCalls.length)) {
-      throw replyError(`the reply is incomplete: it stopped for ${reply.stopReason}`, reply);
+    const result: PromptResult = await caller.send(turn(caller, messages, asked, false, loop));
+    const reply = replyOf(result);
+    const step = result.next ?? { action: "answer" };
+    if (step.action === "fail") throw replyError(step.message, reply);
+    if (step.action === "answer") {
+      if (reply.toolCalls.length) {
+        throw new ChidoriError("the daemon is older than this SDK; run `chidorictl daemon restart`");
+      }
+      return shape ? parse(reply, shape, step.key) : reply.text;
     }
-    if (!reply.toolCalls.length && reply.stopReason !== "pause_turn") return shape ? shape.parse(reply) : reply.text;
     // A tool whose result the model would never see must not run.
     if (turns >= maxTurns) throw replyError(`the model still wants tools after maxTurns=${maxTurns}`, reply);
     messages.push(reply.message);
-    // One after another: tools have effects, and the model may have meant their order.
-    const results: Block[] = [];
-    for (const call of reply.toolCalls) results.push(await runTool(caller, tools, call));
-    if (results.length) messages.push({ role: "user", content: results });
+    if (step.action === "use_tools") {
+      // One after another: tools have effects, and the model may have meant their order.
+      const results: Block[] = [];
+      for (const [index, call] of reply.toolCalls.entries()) {
+        results.push(await runTool(caller, tools, call, step.tools[index] ?? {}));
+      }
+      messages.push({ role: "user", content: results });
+    }
   }
 }
 
@@ -149,41 +157,31 @@ export class ReplyStream implements AsyncIterable<Delta> {
   }
 }
 
-/** Providers want an object at the top of a schema, so others are wrapped. */
-class Shape {
-  readonly json: JsonSchema;
-  #isWrapped: boolean;
-
-  constructor(private readonly schema: Schema) {
-    const { $defs, ...value } = schema.json;
-    this.#isWrapped = (value.type ?? (value.properties && "object")) !== "object";
-    this.json = this.#isWrapped ? { type: "object", properties: { value }, required: ["value"], $defs } : schema.json;
+/** With a `key`, the reply is an object that holds the answer under it. */
+async function parse(reply: Reply, schema: Schema, key?: string): Promise<unknown> {
+  const misfit = (problem: string) => replyError(`the reply does not fit the schema: ${problem}`, reply);
+  let value: unknown;
+  try {
+    value = parseJson(reply.text);
+  } catch {
+    throw misfit("it is not JSON"); // The parser's own message varies with Node's version.
   }
-
-  async parse(reply: Reply): Promise<unknown> {
-    const misfit = (problem: string) => replyError(`the reply does not fit the schema: ${problem}`, reply);
-    let value: unknown;
-    try {
-      value = parseJson(reply.text);
-    } catch {
-      throw misfit("it is not JSON"); // The parser's own message varies with Node's version.
-    }
-    if (this.#isWrapped) {
-      if (!isRecord(value) || !("value" in value)) throw misfit("it has no value");
-      value = value.value;
-    }
-    const checked = await this.schema.check(value);
-    if (checked.problem !== undefined) throw misfit(checked.problem);
-    return checked.value;
+  if (key) {
+    if (!isRecord(value) || !(key in value)) throw misfit(`it has no ${key}`);
+    value = value[key];
   }
+  const checked = await schema.check(value);
+  if (checked.problem !== undefined) throw misfit(checked.problem);
+  return checked.value;
 }
 
 /** Whatever goes wrong is told to the model, which may know what to do about it. */
-async function runTool(caller: Caller, tools: Map<string, Usable>, { id, name, input }: ToolCall): Promise<Block> {
+async function runTool(caller: Caller, tools: Map<string, Usable>, call: ToolCall, use: ToolUse): Promise<Block> {
+  const { id, name, input } = call;
   const failed = (content: string): Block => ({ type: "tool_result", id, is_error: true, content });
-  const tool = tools.get(name);
-  if (!tool) return failed(`there is no tool ${name}; there are: ${[...tools.keys()].join(", ")}`);
-  if (typeof input === "string") return failed("the arguments are not a JSON object");
+  const tool = use.mcp_tool ? mcpTool(use.mcp_tool) : tools.get(use.tool ?? "");
+  // A lax replay may name a tool that the agent no longer has.
+  if (!tool) return failed(use.error ?? `there is no tool ${name}`);
   // A copy, since the tool may change its arguments, and these are part of the next turn.
   const checked = await tool.check(structuredClone(input));
   if (checked.problem !== undefined) return failed(`invalid arguments: ${checked.problem}`);
@@ -197,8 +195,8 @@ async function runTool(caller: Caller, tools: Map<string, Usable>, { id, name, i
   }
 }
 
-function providerName(name: string): string {
-  return name.replace(/[^A-Za-z0-9_-]/gu, "_").slice(0, 64);
+function mcpTool(name: string): Usable {
+  return { check: (value) => ({ value }), use: (caller, args) => caller.call("call_tool", { name, args }) };
 }
 
 function replyError(message: string, reply: Reply): ReplyError {

@@ -48,12 +48,27 @@ export interface Reply {
   message: Message;
 }
 
+/** How to serve one tool call: with a tool of the agent's, with an MCP tool, or by telling the model of an error. */
+export interface ToolUse {
+  tool?: string;
+  mcp_tool?: string;
+  error?: string;
+}
+
+/** What the daemon tells a tool loop to do with a reply. */
+export type NextStep =
+  | { action: "answer"; key?: string }
+  | { action: "use_tools"; tools: ToolUse[] }
+  | { action: "continue" }
+  | { action: "fail"; message: string };
+
 export interface PromptResult {
   model: string;
   content: Block[];
   stop_reason: string;
   usage: Record<string, number>;
   cost_usd: number | null;
+  next?: NextStep;
 }
 
 export function replyOf({ model, content, stop_reason, usage, cost_usd }: PromptResult): Reply {

@@ -1,7 +1,7 @@
 """The four kinds of effect, which differ in who runs them and in what a crash does to them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -86,6 +86,14 @@ class Effect(ABC, Generic[Args]):
     def same_args(self, recorded: bytes, issued: bytes, *, record_format: int) -> bool:
         """Whether the stored args of a record and of a call stand for the same call."""
         return values.equal(recorded, issued)
+
+    def format_1_forms(self, args: bytes) -> list[bytes]:
+        """Return the other forms in which a run of record format 1 may hold a call with these stored args."""
+        return []
+
+    def for_agent(self, result: bytes, issued: bytes, read_recorded: Callable[[], bytes]) -> bytes:
+        """Return a result as the agent gets it. `issued` is the args of its call, or empty if they are not at hand."""
+        return result
 
     def file_in(self, args: Args) -> bytes:
         """What the call will store as a file, if anything."""

@@ -14,10 +14,13 @@ from pydantic import ConfigDict
 
 from chidori_journal.entries import Charge, Failure, Reserve, Usage
 from chidori_journal.errors import Invalid
+from chidorid.effects import format_1_prompts, tool_loop
 from chidorid.effects.base import Ending, Progress
 from chidorid.effects.paid import PaidTask
+from chidorid.effects.tool_loop import Turn
 from chidorid.policy.rules import Subject
-from chidorid.providers.messages import Block, ProviderError, Reply, Request, ToolResult
+from chidorid.providers import stop_reasons
+from chidorid.providers.messages import Block, Json, ProviderError, Reply, ToolResult
 from chidorid.providers.passthrough import Native, is_same_request
 from chidorid.providers.registry import Model, Providers, split_model
 from chidorid.providers.reported_errors import ReportedError
@@ -30,12 +33,6 @@ _FIRST_BACKOFF_S = 0.5
 _MAX_BACKOFF_S = 30
 _MAX_RETRY_AFTER_S = 600
 
-_ORDINARY_STOPS = frozenset({"end_turn", "tool_use", "stop_sequence"})
-_STOP_WARNINGS = {
-    "max_tokens": "the reply was cut off at max_tokens",
-    "refusal": "the model refused to answer",
-}
-
 
 class _GivenReply(Shape):
     model_config = ConfigDict(extra="ignore")  # It may be a recorded reply, edited.
@@ -43,17 +40,17 @@ class _GivenReply(Shape):
     content: list[Block]
 
 
-class Prompt(PaidTask[Request | Native]):
+class Prompt(PaidTask[Turn | Native]):
     function = "prompt"
-    shape = Request
+    shape = Turn
 
     def __init__(self, providers: Providers) -> None:
         self._providers = providers
 
-    def check(self, args: Any) -> Request | Native:
-        return (Native if isinstance(args, dict) and "path" in args else Request).check(args, "args")
+    def check(self, args: Any) -> Turn | Native:
+        return (Native if isinstance(args, dict) and "path" in args else Turn).check(args, "args")
 
-    def label(self, args: Request | Native) -> str:
+    def label(self, args: Turn | Native) -> str:
         if isinstance(args, Native):
             return args.text
         last = args.messages[-1]
@@ -64,21 +61,44 @@ class Prompt(PaidTask[Request | Native]):
         return " ".join(said)
 
     def same_args(self, recorded: bytes, issued: bytes, *, record_format: int) -> bool:
-        return is_same_request(recorded, issued)
+        forms = self.format_1_forms(issued) if record_format == 1 else []
+        return any(is_same_request(recorded, form) for form in (issued, *forms))
 
-    def subject(self, args: Request | Native, run: "Run") -> Subject:
-        return model_subject(self._model(args, run), args.body if isinstance(args, Native) else dict(args))
+    def format_1_forms(self, args: bytes) -> list[bytes]:
+        return format_1_prompts.forms_of(args)
 
-    def _model(self, args: Request | Native, run: "Run") -> str:
+    def for_agent(self, result: bytes, issued: bytes, read_recorded: Callable[[], bytes]) -> bytes:
+        """Add `next` to a reply that was stored without one: one of format 1, or one that a person gave."""
+        with suppress(Invalid, LookupError, TypeError):  # An imported record may be of any shape.
+            if step := self._missing_step(orjson.loads(result), issued, read_recorded):
+                # The rest stays as it is spelt, since a parser may round a number.
+                return b'%b,"next":%b}' % (result.rstrip()[:-1], orjson.dumps(step))
+        return result
+
+    def _missing_step(self, reply: Json, issued: bytes, read_recorded: Callable[[], bytes]) -> Json | None:
+        if "next" in reply or (issued and format_1_prompts.is_plain_answer(reply, issued)):
+            return None
+        turn = self.read(issued or read_recorded())
+        if isinstance(turn, Native):
+            return None
+        if not reply["model"]:  # A person gave it.
+            return tool_loop.next_step(turn, reply["content"], reply["stop_reason"])
+        return format_1_prompts.next_step(turn, reply, read_recorded)
+
+    def subject(self, args: Turn | Native, run: "Run") -> Subject:
+        sent = args.body if isinstance(args, Native) else dict(args.for_provider())
+        return model_subject(self._model(args, run), sent)
+
+    def _model(self, args: Turn | Native, run: "Run") -> str:
         if isinstance(args, Native) and args.model is None and args.body.get("model"):
             return self._providers.native_model(args.api, str(args.body["model"]))
         return args.model or run.state.model
 
-    def _attempt(self, args: Request | Native, model: Model, progress: Progress) -> Callable[[Reply], Awaitable[None]]:
+    def _attempt(self, args: Turn | Native, model: Model, progress: Progress) -> Callable[[Reply], Awaitable[None]]:
         if isinstance(args, Native) and str(model) == "echo":
-            args = Request.check({"messages": [{"role": "user", "content": args.text}]}, "args")
-        if isinstance(args, Request):
-            return partial(model.provider.attempt, model.name, args, on_delta=progress.delta)
+            args = Turn.check({"messages": [{"role": "user", "content": args.text}]}, "args")
+        if isinstance(args, Turn):
+            return partial(model.provider.attempt, model.name, args.for_provider(), on_delta=progress.delta)
         forwarder, body = self._providers.forwarder(model, args.api), orjson.dumps(args.body | {"model": model.name})
         # The gateway puts the body last, so its very bytes can go on.
         with suppress(ValueError):
@@ -100,19 +120,20 @@ class Prompt(PaidTask[Request | Native]):
     def cost(self, model: str, usage: Usage) -> float | None:
         return self._providers.cost(model, usage)
 
-    def reserve(self, args: Request | Native, run: "Run") -> Charge | None:
+    def reserve(self, args: Turn | Native, run: "Run") -> Charge | None:
         try:
             model = self._providers.resolve(self._model(args, run), run.state.caller_variables)
         except Invalid:
             return None  # `perform` will record this.
         return Charge(str(model), Usage(), None, self._reserve(args, model, Reply()))
 
-    def _reserve(self, args: Request | Native, model: Model, reply: Reply) -> Reserve:
+    def _reserve(self, args: Turn | Native, model: Model, reply: Reply) -> Reserve:
         if isinstance(args, Native):
             return self._providers.reserve(model, args.body, reply, is_embedding=args.path == "/v1/embeddings")
-        return self._providers.reserve(model, model.provider.body(model.name, args), reply, is_embedding=False)
+        body = model.provider.body(model.name, args.for_provider())
+        return self._providers.reserve(model, body, reply, is_embedding=False)
 
-    def _charge(self, args: Request | Native, model: Model, reply: Reply) -> Charge | None:
+    def _charge(self, args: Turn | Native, model: Model, reply: Reply) -> Charge | None:
         """Return the charge of an attempt that has ended, well or not. None if it was free."""
         charge = self._providers.charge(model, reply)
         if not reply.may_be_billed:
@@ -121,7 +142,7 @@ class Prompt(PaidTask[Request | Native]):
             return Charge(str(model), Usage(), None, self._reserve(args, model, reply))
         return charge if reply.is_complete else replace(charge, reserve=self._reserve(args, model, reply))
 
-    async def perform(self, args: Request | Native, progress: Progress) -> Ending:
+    async def perform(self, args: Turn | Native, progress: Progress) -> Ending:
         try:
             model = self._providers.resolve(self._model(args, progress.run), progress.run.state.caller_variables)
             ask = self._attempt(args, model, progress)
@@ -148,7 +169,7 @@ class Prompt(PaidTask[Request | Native]):
             await progress.attempt_failed(str(error), charge)
             await asyncio.sleep(delay_s)
         assert charge
-        return _ending(model, reply, charge)
+        return _ending(model, reply, charge, args)
 
 
 def model_subject(model: str, args: dict[str, Any]) -> Subject:
@@ -168,7 +189,7 @@ def _delay_s(error: ProviderError, attempt: int) -> float | None:
     return min(_FIRST_BACKOFF_S * 2.0 ** (attempt - 1), _MAX_BACKOFF_S) * random.uniform(0.75, 1)
 
 
-def _failure(model: Model, error: ProviderError, attempts: int, args: Request | Native, reply: Reply) -> Failure:
+def _failure(model: Model, error: ProviderError, attempts: int, args: Turn | Native, reply: Reply) -> Failure:
     passed_on = {"body": error.body} if isinstance(args, Native) and not error.retryable else {}
     if isinstance(error, ReportedError):
         passed_on = {"media_type": reply.media_type, "body": reply.rest}
@@ -180,16 +201,21 @@ def _failure(model: Model, error: ProviderError, attempts: int, args: Request | 
     return failure
 
 
-def _ending(model: Model, reply: Reply, charge: Charge) -> Ending:
-    warning = ""
-    if reply.stop_reason not in _ORDINARY_STOPS:
-        warning = _STOP_WARNINGS.get(reply.stop_reason, f"the reply stopped early: {reply.stop_reason}")
+def _ending(model: Model, reply: Reply, charge: Charge, args: Turn | Native) -> Ending:
+    step, disappoints = None, False
+    if isinstance(args, Turn):  # A client of the gateway judges a reply itself.
+        if failure := stop_reasons.failure_of(reply, str(model), has_schema=args.given_schema is not None):
+            return Ending(failure=failure, charge=charge)
+        step = tool_loop.next_step(args, reply.content, reply.stop_reason)
+        disappoints = tool_loop.is_unreadable_answer(args, reply.content, step)
     result = {
         "model": str(model),
         "content": reply.content,
         "stop_reason": reply.stop_reason,
         "usage": charge.usage,
         "cost_usd": charge.cost_usd,
+        **({"next": step} if step else {}),
         **({"media_type": reply.media_type, "body": reply.rest} if reply.rest else {}),
     }
-    return Ending.of(result, charge=charge, warning=warning)
+    ending = Ending.of(result, charge=charge, warning=stop_reasons.warning_of(reply.stop_reason))
+    return replace(ending, disappoints=disappoints)

@@ -1,12 +1,11 @@
 """Anthropic's Messages API."""
 
 from collections import defaultdict
-from typing import Any
 
 import orjson
 
 from chidori_journal.entries import Usage
-from chidorid.providers import errors
+from chidorid.providers import errors, schemas
 from chidorid.providers.messages import (
     Block,
     Image,
@@ -34,8 +33,6 @@ _TEXT_DELTAS = {
     "input_json_delta": ("partial_json", "tool_call"),
 }
 
-_SCHEMA_KEYWORDS = frozenset({"type", "title", "description", "enum", "const", "required", "$ref"})
-
 
 class AnthropicWire:
     path = "/v1/messages"
@@ -48,6 +45,8 @@ class AnthropicWire:
         return {"anthropic-version": _API_VERSION} | ({"x-api-key": key} if key else {})
 
     def check(self, request: Request) -> None:
+        if request.output_schema is not None:
+            schemas.require_closed(request.output_schema)
         given = {"temperature": request.temperature} | request.options
         if self._is_pinned and (names := [name for name in _SAMPLING_OPTIONS if given.get(name) is not None]):
             raise ProviderError(
@@ -74,7 +73,7 @@ class AnthropicWire:
         if request.tools:
             body["tools"] = [tool.model_dump() for tool in request.tools]
         if request.output_schema is not None:
-            body["output_config"] = {"format": {"type": "json_schema", "schema": _closed(request.output_schema)}}
+            body["output_config"] = {"format": {"type": "json_schema", "schema": schemas.closed(request.output_schema)}}
         if _is_cached(request):
             # One mark moves with the conversation; the other lets different questions share a system prompt.
             # The API refuses a short-lived mark before a long-lived one, so both have the lifetime of the options.
@@ -215,25 +214,3 @@ def _block_out(block: Block) -> Json | None:
         case Native(api="anthropic"):
             return block.block
     return None
-
-
-def _closed(schema: Any) -> Any:
-    """The API takes closed objects and few keywords. The other keywords become words for the model."""
-    if not isinstance(schema, dict):
-        return schema
-    result: Json = {}
-    others: Json = {}
-    for keyword, value in schema.items():
-        if keyword in ("properties", "$defs") and isinstance(value, dict):
-            result[keyword] = {name: _closed(member) for name, member in value.items()}
-        elif keyword in ("anyOf", "oneOf", "allOf") and isinstance(value, list):
-            result["allOf" if keyword == "allOf" else "anyOf"] = [_closed(member) for member in value]
-        elif keyword == "items":
-            result[keyword] = _closed(value)
-        elif keyword != "additionalProperties":
-            (result if keyword in _SCHEMA_KEYWORDS else others)[keyword] = value
-    if schema.get("type") == "object":
-        result |= {"properties": result.get("properties", {}), "additionalProperties": False}
-    if others:
-        result["description"] = f"{result.get('description', '')} {orjson.dumps(others).decode()}".strip()
-    return result

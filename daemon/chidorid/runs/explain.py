@@ -37,7 +37,7 @@ def explain(run: Run, diverge: Diverge, failure: Failure | None = None) -> Diver
     elif call.key != record.begin.key:
         difference = replaced("key", repr(record.begin.key), repr(call.key))
     else:
-        difference = first_difference(args, call.args, "args") or Difference()
+        difference = _args_difference(run, args, call) or Difference()
     summary = f"the journal has {recorded}, the agent called {issued}"
     if issued == recorded or (call.function == "prompt" == record.begin.function):
         summary = f"{recorded} was called with other arguments"
@@ -46,7 +46,7 @@ def explain(run: Run, diverge: Diverge, failure: Failure | None = None) -> Diver
 
 def explain_tolerance(run: Run, call: Call) -> str:
     assert call.record
-    difference = first_difference(run.journal.value(call.record.begin_position), call.args, "args")
+    difference = _args_difference(run, run.journal.value(call.record.begin_position), call)
     change = f"{difference.path} was {difference.recorded} and is now {difference.issued}" if difference else ""
     return f"lax replay reused this result, though {change}"
 
@@ -71,6 +71,14 @@ def changed_output(run: Run, ending: Ending, replay: Replay) -> Divergence | Non
         return None
     summary, site = "every call matched, but the agent ended differently", ending.failure.site if ending.failure else ""
     return Divergence("changed_output", run.journal.ledger.last_seq + 1, summary, difference, site)
+
+
+def _args_difference(run: Run, recorded: bytes, call: Call) -> Difference | None:
+    """Compare like with like, so that the difference is the agent's change and not one of the record's format."""
+    effect = run.engine.effects[call.function]
+    is_format_1 = run.state.record_format == 1 and not effect.format_1_forms(recorded)
+    forms = effect.format_1_forms(call.args) if is_format_1 else []
+    return first_difference(recorded, forms[0] if forms else call.args, "args")
 
 
 def _ending(failure: Failure | None) -> str:

@@ -202,11 +202,13 @@ class Fork:
             return records.get(call.record.seq)
         if call.record:
             return records.get(call.record.begin.origin_seq)
-        alike = self._later.get((call.function, call.key, values.fingerprint(call.args)), [])
-        while alike and alike[-1].seq in taken:
-            alike.pop()
-        if alike:
-            return alike[-1]
+        effect = self._run.engine.effects[call.function]
+        for args in (call.args, *(effect.format_1_forms(call.args) if self._origin.state.record_format == 1 else ())):
+            alike = self._later.get((call.function, call.key, values.fingerprint(args)), [])
+            while alike and alike[-1].seq in taken:
+                alike.pop()
+            if alike:
+                return alike[-1]
         chosen = records.get(self._facts.seq)
         is_edited = chosen and self._facts.other_source and chosen.begin.function == call.function
         return chosen if is_edited and self._facts.seq not in taken else None

@@ -74,7 +74,8 @@ def _put_in_stored_form(run: Run, vault: Vault, call: Call, stored: bytes) -> No
     if stored is not call.args:
         vault.note(stored)
         call.args, call.digest = stored, values.digest(stored)
-    # A request to the gateway has headers that are stored but not matched.
-    if stored is not call.exact_args or vault.has_lasting_secrets or call.number >= FIRST_NUMBER:
+    # A request to the gateway has headers that are stored but not matched, and format 1 has prompts in another form.
+    may_differ = call.number >= FIRST_NUMBER or (call.function == "prompt" and run.state.record_format == 1)
+    if stored is not call.exact_args or vault.has_lasting_secrets or may_differ:
         same = partial(effect.same_args, record_format=run.state.record_format)
         call.matches = partial(vault.matches, issued=stored, same=same)

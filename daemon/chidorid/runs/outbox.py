@@ -75,14 +75,15 @@ class Outbox:
             delta = pb.CallDelta(number=call.number, delta=common_pb2.Delta(kind=kind, text=text))
             self.send(pb.DaemonMessage(delta=delta))
 
-    def outcome(self, number: int, record: Record, *, has_result: bool = False) -> None:
+    def outcome(self, number: int, record: Record, *, has_result: bool = False, issued: bytes = b"") -> None:
+        """`issued` is the exact args of the call, which may be in a newer form than those of its record."""
         journal, message = self._run.journal, pb.DaemonMessage()
         outcome = message.outcome  # Filled in place, since a result may be large.
         outcome.number, outcome.seq = number, record.seq
         if record.phase is Phase.SUCCEEDED and has_result:
             outcome.as_completed = True
         elif record.phase is Phase.SUCCEEDED:
-            outcome.result = self._vault.reveal(journal.value(record.end_position), number)
+            outcome.result = self._result(number, record, issued)
         elif failure := wire.failure_out(journal.entry_of(End, record.end_position).failure):
             outcome.failure.CopyFrom(failure)
             self._reveal_failure(outcome.failure, number)
@@ -95,6 +96,13 @@ class Outbox:
         if stored.HasField("failure"):
             self._reveal_failure(message.closed.failure)
         self.send(message)
+
+    def _result(self, number: int, record: Record, issued: bytes) -> bytes:
+        def read(position: int) -> bytes:
+            return self._vault.reveal(self._run.journal.value(position), number)
+
+        result, effect = read(record.end_position), self._run.engine.effects.get(record.begin.function)
+        return effect.for_agent(result, issued, partial(read, record.begin_position)) if effect else result
 
     def _deltas(self, number: int, record: Record) -> list[Delta]:
         if underway := self._run.calls.underway.get(record.seq):

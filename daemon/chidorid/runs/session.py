@@ -91,7 +91,7 @@ class Session:
         return self._journal.value(record.begin_position)
 
     def read_ahead(self) -> None:
-        self._stretches = Stretches(self.cursor, self._journal, self._vault.reveal)
+        self._stretches = Stretches(self.cursor, self._journal, self._vault.reveal, self._run.state.record_format)
 
     def taken(self, count: int) -> None:
         if self._stretches is None:
@@ -390,7 +390,7 @@ class Session:
         is_last = not self.cursor.actions and not call.parent and call.number < FIRST_NUMBER
         if self._stretches and is_last and not self.cursor.has_claimed_all and (stretch := self._stretches.next()):
             self._out.send(stretch)  # First, so that it is there when the agent goes on.
-        self._out.outcome(call.number, record, has_result=call.has_result)
+        self._out.outcome(call.number, record, has_result=call.has_result, issued=call.exact_args)
         self.cursor.sent(call.parent, self.sent)
         if call.number >= FIRST_NUMBER and self._guest.unanswered:  # Another request may be held behind this one.
             self.cursor.actions.append(actions.Recheck())

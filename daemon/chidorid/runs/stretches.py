@@ -26,7 +26,10 @@ class _Stretch(NamedTuple):
 
 
 class Stretches:
-    def __init__(self, cursor: Cursor, journal: RunJournal, reveal: Callable[[bytes], bytes]) -> None:
+    def __init__(
+        self, cursor: Cursor, journal: RunJournal, reveal: Callable[[bytes], bytes], record_format: int
+    ) -> None:
+        self._record_format = record_format
         self._reveal = reveal
         self._cursor = cursor
         self._journal = journal
@@ -89,7 +92,13 @@ class Stretches:
             # it must know how far the agent is before that asks the gateway.
             if record.begin.wait or _may_be_gateways(record.begin) or _may_be_gateways(following.begin):
                 return
+            if self._may_lack_next_step(record.begin):
+                return
             yield record
+
+    def _may_lack_next_step(self, begin: Begin) -> bool:
+        """A reply of format 1, or one that a person gave to a fork, gets its `next` only when a call asks for it."""
+        return begin.function == "prompt" and bool(self._record_format == 1 or begin.origin_seq or begin.copy_of)
 
 
 def _may_be_gateways(begin: Begin) -> bool:

@@ -25,14 +25,14 @@ type object = map[string]any
 type operation struct {
 	Op, Name, Key, Message, Model, Method, URL, Body, Prompt, Function string
 
-	Value, Text, Args        any
-	Keyed, Idempotent, Shout bool
-	Default, Mentions        *string
-	Seconds, Timeout         float64
-	Names                    []string
-	Variants                 []chidori.Variant
-	Do                       []operation
-	Each                     [][]operation
+	Value, Text, Args, Schema               any
+	Keyed, Idempotent, Shout, Pay, Streamed bool
+	Default, Mentions                       *string
+	Seconds, Timeout                        float64
+	Names, MCP                              []string
+	Variants                                []chidori.Variant
+	Do                                      []operation
+	Each                                    [][]operation
 }
 
 type input struct {
@@ -118,7 +118,16 @@ func (in interpreter) perform(ctx context.Context, op operation, last any) (any,
 		if op.Shout {
 			options.Tools = []chidori.Toolset{shout}
 		}
+		if op.Pay {
+			options.Tools = append(options.Tools, in.pay())
+		}
+		options.Tools = append(options.Tools, chidori.MCP(op.MCP))
+		if options.Schema = op.Schema; op.Schema != nil {
+			return chidori.Prompt[any](ctx, text, options)
+		}
 		return chidori.Prompt[string](ctx, text, options)
+	case "respond":
+		return in.respond(ctx, op, text)
 	case "stream":
 		var texts []any
 		collect := func(delta chidori.Delta) { texts = append(texts, delta.Text) }
@@ -189,6 +198,34 @@ var shout = chidori.Tool[struct{ Text string }, string]{
 	},
 }
 
+func (in interpreter) pay() chidori.Toolset {
+	return chidori.Tool[struct{ Cents int }, string]{
+		Name:        "pay",
+		Description: "Pay.",
+		Schema: json.RawMessage(`{"additionalProperties": false, "properties": {"cents": {"title": "Cents", "type": "integer"}},
+			"required": ["cents"], "title": "pay", "type": "object"}`),
+		Func: func(_ context.Context, args struct{ Cents int }) (string, error) {
+			return "paid", in.effect(fmt.Sprintf("paid %d", args.Cents))
+		},
+	}
+}
+
+func (in interpreter) respond(ctx context.Context, op operation, text string) (any, error) {
+	options := chidori.PromptOptions{Model: op.Model, Tools: []chidori.Toolset{in.pay()}}
+	if op.Streamed {
+		options.OnDelta = func(chidori.Delta) {}
+	}
+	response, err := chidori.Respond(ctx, []chidori.Message{{Role: "user", Content: text}}, options)
+	if err != nil {
+		return nil, err
+	}
+	calls := []any{}
+	for _, call := range response.ToolCalls() {
+		calls = append(calls, object{"id": call.ID, "input": call.Input})
+	}
+	return object{"text": response.Text(), "calls": calls, "cost_usd": response.CostUSD}, nil
+}
+
 func fetch(ctx context.Context, op operation) (any, error) {
 	request, err := http.NewRequestWithContext(ctx, op.Method, op.URL, strings.NewReader(op.Body))
 	if err != nil {
@@ -215,7 +252,7 @@ func describeSignal(signal *chidori.Signal[any], err error) (any, error) {
 var kinds = map[string]error{
 	"InvalidValue": chidori.ErrInvalidValue, "InvalidCall": chidori.ErrInvalidCall, "Timeout": chidori.ErrTimeout,
 	"FileNotFound": fs.ErrNotExist, "TemplateError": chidori.ErrTemplate, "ProviderError": chidori.ErrProvider,
-	"Rejected": chidori.ErrRejected, "Denied": chidori.ErrDenied,
+	"ReplyError": chidori.ErrReply, "Rejected": chidori.ErrRejected, "Denied": chidori.ErrDenied,
 }
 
 func describeError(err error, mentions *string) object {

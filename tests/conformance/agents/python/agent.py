@@ -18,6 +18,7 @@ KINDS = {
     "FileNotFound": FileNotFoundError,
     "TemplateError": sdk.TemplateError,
     "ProviderError": sdk.ProviderError,
+    "ReplyError": sdk.ReplyError,
     "Rejected": sdk.Rejected,
     "Denied": sdk.Denied,
 }
@@ -87,6 +88,14 @@ class Interpreter:
     def __init__(self, folder):
         self.folder = folder
 
+        @chidori.tool
+        def pay(cents: int) -> str:
+            """Pay."""
+            self.effect(f"paid {cents}", keyed=False)
+            return "paid"
+
+        self.pay = pay
+
     async def results(self, operations):
         results = []
         for operation in operations:
@@ -115,6 +124,18 @@ class Interpreter:
 
         await asyncio.gather(*(enter(index, block) for index, block in enumerate(blocks)))
         return order
+
+    async def respond(self, op):
+        options = {"model": op["model"], "tools": [self.pay]}
+        if op.get("streamed"):
+            stream = chidori.stream(op["text"], **options)
+            async for _ in stream:
+                pass
+            response = stream.response
+        else:
+            response = await chidori.respond(op["text"], **options)
+        calls = [{"id": call.id, "input": call.input} for call in response.tool_calls]
+        return {"text": response.text, "calls": calls, "cost_usd": response.cost_usd}
 
     async def perform(self, op, last):
         async def step_body(*args):
@@ -149,8 +170,11 @@ class Interpreter:
                 tool = chidori.tool(name=op["name"], idempotent=op.get("idempotent", False))(tool_body)
                 return await tool(build(op["value"], last))
             case "prompt":
-                tools = [shout] if op.get("shout") else []
-                return await chidori.prompt(build(op["text"], last), model=op["model"], tools=tools)
+                tools = [tool for name, tool in (("shout", shout), ("pay", self.pay)) if op.get(name)]
+                options = {"model": op["model"], "tools": [*tools, *op.get("mcp", ())], "schema": op.get("schema")}
+                return await chidori.prompt(build(op["text"], last), **options)
+            case "respond":
+                return await self.respond(op)
             case "stream":
                 return [delta.text async for delta in chidori.stream(op["text"], model=op["model"])]
             case "http":

@@ -14,6 +14,7 @@ const KINDS = {
   FileNotFound: sdk.FileNotFoundError,
   TemplateError: sdk.TemplateError,
   ProviderError: sdk.ProviderError,
+  ReplyError: sdk.ReplyError,
   Rejected: sdk.Rejected,
   Denied: sdk.Denied,
 };
@@ -29,6 +30,22 @@ const shout = defineTool({
     type: "object",
   },
   run: ({ text }: { text: string }) => text.toUpperCase(),
+});
+
+const pay = defineTool({
+  name: "pay",
+  description: "Pay.",
+  parameters: {
+    additionalProperties: false,
+    properties: { cents: { title: "Cents", type: "integer" } },
+    required: ["cents"],
+    title: "pay",
+    type: "object",
+  },
+  run({ cents }: { cents: number }) {
+    appendFileSync(`${folder}/effects`, `paid ${cents}\n`);
+    return "paid";
+  },
 });
 
 const CALLS: Record<string, (args: any) => unknown> = {
@@ -79,7 +96,17 @@ const OPERATIONS: Record<string, (op: Op, last: unknown) => unknown> = {
     const tool = defineTool({ name: op.name, idempotent: op.idempotent, run: () => block(op.do) });
     return tool({ value: build(op.value, last) });
   },
-  prompt: (op, last) => chidori.prompt(build(op.text, last), { model: op.model, tools: op.shout ? [shout] : [] }),
+  prompt(op, last) {
+    const tools = [...(op.shout ? [shout] : []), ...(op.pay ? [pay] : []), ...(op.mcp ?? [])];
+    return chidori.prompt(build(op.text, last), { model: op.model, tools, schema: op.schema });
+  },
+  async respond(op) {
+    const options = { model: op.model, tools: [pay] };
+    const stream = op.streamed ? chidori.stream(op.text, options) : undefined;
+    for await (const _ of stream ?? []);
+    const { text, toolCalls, costUsd } = stream?.reply ?? (await chidori.respond(op.text, options));
+    return { text, calls: toolCalls.map(({ id, input }) => ({ id, input })), cost_usd: costUsd };
+  },
   async stream(op, last) {
     let texts: string[] = [];
     for await (const delta of chidori.stream(build(op.text, last), { model: op.model })) {
