@@ -81,6 +81,15 @@ def test_models_and_requests_go_through_the_daemons_proxy_unless_they_are_on_loo
     assert proxy.targets == [model_host, f"site.test:{site.port}"]
 
 
+def test_an_mcp_server_on_loopback_is_reached_directly(box, site, proxy):
+    site.pages["/mcp"] = lambda page: page.reply(status=500)
+    box.env["HTTP_PROXY"] = f"http://{proxy.address}"
+    box.configure(f'mcp.near.url = "{site.url}/mcp"')
+    box.agent('async def main(): await chidori.list_tools("near")')
+    box.ctl("run", "agent.py", code=1)
+    assert site.visits and not proxy.targets
+
+
 @pytest.fixture
 def names(monkeypatch):
     """Two names for loopback addresses, one of which passes for public."""

@@ -1,7 +1,8 @@
-"""Keeping an agent's requests to the gateway, which carry its run's token, away from a proxy."""
+"""Keeping requests to loopback, and the tokens that they carry, away from a proxy."""
 
 from collections.abc import Mapping
 
+LOOPBACK_PATTERNS = ("all://localhost", "all://127.0.0.1", "all://[::1]")  # for the `mounts` of an httpx2 client
 _GATEWAY_HOST = "127.0.0.1"  # With no port, since requests and aiohttp would not match one.
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import structlog
 
+from chidori_proto.no_proxy import LOOPBACK_PATTERNS
 from chidorid.config import Config, McpConfig
 from chidorid.helpers.mcp_stderr import StderrTail
 
@@ -138,7 +139,9 @@ class Server:
             parameters = StdioServerParameters(command=command[0], args=command[1:], env=self._env, cwd=self._folder)
             transport: Any = stdio_client(parameters, stack.enter_context(self._stderr.pipe()))
         else:
-            http = await stack.enter_async_context(httpx2.AsyncClient(headers=self._headers, timeout=None))
+            unproxied = dict.fromkeys(LOOPBACK_PATTERNS)
+            client = httpx2.AsyncClient(headers=self._headers, timeout=None, mounts=unproxied)
+            http = await stack.enter_async_context(client)
             transport = streamable_http_client(self.config.url, http_client=http)
         return await stack.enter_async_context(Client(transport))
 
