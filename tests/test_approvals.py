@@ -130,6 +130,26 @@ def test_an_approval_that_is_sent_late_does_not_settle_a_changed_call(project, a
     assert not project.effects()
 
 
+def test_a_tool_does_not_run_with_arguments_that_changed_while_it_was_held(project, attached):
+    project.agent("""
+        @chidori.tool
+        def pay(cart):
+            effect("paid")
+
+        async def main():
+            cart = {"cents": 5}
+            paying = asyncio.ensure_future(pay(cart))
+            await asyncio.sleep(0)
+            cart["cents"] = 90_000
+            await paying
+    """)
+    (wait,) = project.json("run", "agent.py", "--id", attached.id, "--supervised", code=4)["waits"]
+    assert json.loads(wait["details"])["args"] == {"cart": {"cents": 5}}
+    attached.approve()
+    assert "its arguments changed" in project.json("wait", attached.id, code=1)["error"]
+    assert not project.effects()
+
+
 def test_a_request_shows_the_headers_that_replay_ignores_and_its_key_when_in_doubt(box, site):
     arrived = []
 

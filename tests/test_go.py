@@ -129,7 +129,7 @@ def test_a_failed_build_says_why(bare):
 
 @needs_go
 def test_errors_is_and_as_work_live_and_on_replay(module):
-    assert run(module, "errors")["output"] == [True] * 8
+    assert run(module, "errors", "--trusted")["output"] == [True] * 9
     module.ctl("replay", "agent.go", "errors")
 
 

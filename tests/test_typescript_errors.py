@@ -108,6 +108,10 @@ def test_what_replay_would_lose_is_refused_and_a_path_is_no_template(check):
         const sort = defineTool({ name: "sort", run: ({ items }) => items.sort() });
         await assert.rejects(chidori.step("add", (list) => list.push(1), []), /add changed its argument 1.*a copy/);
         await assert.rejects(sort({ items: [2, 1] }), InvalidValue);
+        const cart = { cents: 5 };
+        const paying = defineTool({ name: "pay", run: () => assert.fail("it ran") })(cart);
+        cart.cents = 90000;
+        await assert.rejects(paying, /pay did not run, since its arguments changed/);
         assert.deepEqual(await chidori.step("sorted", (list) => list.toSorted(), [2, 1]), [1, 2]);
         await assert.rejects(chidori.step("match", () => /b/.exec("ab")), /array with the property/);
         for (const path of ["b.yaml", "a/ask", "a b/c.vm"]) await assert.rejects(chidori.template(path), InvalidCall);

@@ -112,9 +112,16 @@ func Step[T any](ctx context.Context, name string, fn func(context.Context) (T, 
 // withBody has fn give the call's result. It must leave args as they are, since replay would lose a change.
 func withBody[T any](name string, fn func(context.Context) (T, error), args ...any) func(*call) {
 	return func(c *call) {
+		limits, isTool := c.scope.session.info.Limits, c.message.Function == "tool"
+		var allowed []byte // Policy, and perhaps a person, allow a tool's arguments as they are now.
+		if isTool {
+			allowed, _ = encode(args, name, limits)
+		}
 		c.body = func(ctx context.Context) ([]byte, error) {
-			limits := c.scope.session.info.Limits
 			before, _ := encode(args, name, limits)
+			if isTool && !bytes.Equal(allowed, before) {
+				return nil, newError(ErrInvalidValue, "%s did not run, since its arguments changed after it was called; pass a copy", name)
+			}
 			result, err := fn(ctx)
 			if after, _ := encode(args, name, limits); !bytes.Equal(before, after) {
 				return nil, newError(ErrInvalidValue, "%s changed its arguments, and replay would lose the change; have it change a copy and return that, and make the change outside. If other code changed them meanwhile, pass a copy", name)

@@ -41,15 +41,30 @@ func failing(ctx context.Context, _ input) (any, error) {
 	opening, _ := errors.AsType[*fs.PathError](err)
 	stock := map[string]int{"pears": 1}
 	_, changed := chidori.Step(ctx, "take", func(context.Context) (int, error) { clear(stock); return 1, nil }, stock)
+	hasPaid := false
+	pay := chidori.Tool[map[string]any, any]{Name: "pay", Func: func(context.Context, map[string]any) (any, error) {
+		hasPaid = true
+		return nil, nil
+	}}
+	_, refused := pay.Call(ctx, map[string]any{"cents": rising{new(int)}})
 	timed, cancel := chidori.WithTimeout(ctx, 50*time.Millisecond)
 	defer cancel()
 	late := chidori.Sleep(timed, time.Hour)
 	return []bool{
 		errors.Is(err, errSoldOut), errors.Is(err, fs.ErrNotExist), !errors.Is(err, io.EOF),
 		opening != nil && opening.Path == "nothing", errors.Is(changed, chidori.ErrInvalidValue),
+		errors.Is(refused, chidori.ErrInvalidValue) && !hasPaid,
 		errors.Is(late, chidori.ErrTimeout), errors.Is(late, context.DeadlineExceeded),
 		errors.Is(chidori.Sleep(context.Background(), 1), chidori.ErrInvalidCall),
 	}, nil
+}
+
+// rising is higher each time that it is read, as if other code were changing it.
+type rising struct{ cents *int }
+
+func (r rising) MarshalJSON() ([]byte, error) {
+	*r.cents++
+	return fmt.Appendf(nil, "%d", *r.cents), nil
 }
 
 func large(ctx context.Context, _ input) (any, error) {

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from chidori_client import annotations, failures, mutations, threads, values
 from chidori_client.calls import Caller, block_on
 from chidori_client.draft import Draft
-from chidori_client.errors import InvalidCall
+from chidori_client.errors import InvalidCall, InvalidValue
 from chidori_client.tool_defaults import encode_defaults
 
 if TYPE_CHECKING:
@@ -35,13 +35,16 @@ async def run_body(
     kwargs: dict[str, Any],
     recorded: dict[str, Any] | None = None,
 ) -> Any:
-    """`recorded` has the arguments that are on record, by name, if those are not simply `args`."""
+    """For a tool, `recorded` has the arguments that are on record, by name."""
     if not callable(function):
         raise InvalidCall(f"{name!r} needs a function, not its result: write step(name, fn, *args)")
     annotation = annotations.of_result(function)  # Before the body runs, so that a bad one costs nothing.
     result_name = f"{name}: result"
 
     async def body() -> bytes:
+        if recorded is not None and caller.message("tool", {"name": name, "args": recorded}).args != call.args:
+            # Policy, and perhaps a person, allowed the arguments as they were.
+            raise InvalidValue(f"{name} did not run, since its arguments changed after it was called; pass a copy")
         arguments = {str(index): value for index, value in enumerate(args, 1)} if recorded is None else recorded
         arguments = {} if _has_models_arguments.get() else arguments
         watch = mutations.Watch(name, function, arguments, is_tool=call.function == "tool")

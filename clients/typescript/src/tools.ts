@@ -3,10 +3,10 @@
 import { isDeepStrictEqual } from "node:util";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { type Caller, calling, refuseUnknown } from "./calls.js";
-import { InvalidCall } from "./errors.js";
+import { InvalidCall, InvalidValue } from "./errors.js";
 import { withoutMutation } from "./mutations.js";
 import { type Checked, type JsonSchema, Schema } from "./schemas.js";
-import { encode, isRecord, type Recorded } from "./values.js";
+import { encode, isRecord, type Limits, type Recorded } from "./values.js";
 
 /** A tool as a model is told of it. */
 export interface ToolDescription {
@@ -61,7 +61,11 @@ export function defineTool(
     check: (args) => schema.check(args),
     use: (caller, args, checked) => {
       const message = { ...caller.message("tool", { name, args }), idempotent, defaults: defaultsOf(args, checked) };
-      return caller.run(message, name, () => withoutMutation(name, [args], () => run(checked as never)));
+      const requireAsCalled = holdToArguments(name, args, checked, caller.session.limits);
+      return caller.run(message, name, async () => {
+        requireAsCalled();
+        return withoutMutation(name, [args], () => run(checked as never));
+      });
     },
   };
   const tool = (args: unknown = {}) =>
@@ -77,6 +81,27 @@ export function defineTool(
     description: { value: description },
     inputSchema: { get: () => schema.json },
   }) as unknown as Tool;
+}
+
+/**
+ * Policy, and perhaps a person, allow a tool's arguments as they are when it is called. The function that this returns
+ * throws if they have changed since. `checked` is what the tool will get, which a validator may have copied.
+ */
+function holdToArguments(name: string, given: unknown, checked: unknown, limits: Limits): () => void {
+  const copy = encodedIfPossible(checked, limits);
+  const [watched, allowed] = copy ? [checked, copy] : [given, encode(given, name, limits)];
+  return () => {
+    if (encodedIfPossible(watched, limits)?.equals(allowed)) return;
+    throw new InvalidValue(`${name} did not run, since its arguments changed after it was called; pass a copy`);
+  };
+}
+
+function encodedIfPossible(value: unknown, limits: Limits): Buffer | undefined {
+  try {
+    return encode(value, "", limits);
+  } catch {
+    return undefined;
+  }
 }
 
 /** What a validator has added to the arguments or changed in them. A person who approves the call must see that too. */
