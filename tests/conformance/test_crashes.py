@@ -112,7 +112,7 @@ def test_an_interrupted_tool_is_retried_with_its_key_or_settled_by_a_person(stag
         play.open(gate)
         if resolution:
             play.until_in_doubt()
-            stage.runs.Resolve(pb.ResolveRequest(run_id=play.id, **resolution))
+            stage.runs.Resolve(pb.ResolveRequest(run_id=play.id, seq=play.run.waits[0].seq, **resolution))
     play.advance()
     assert play.output() == [None, "r-1", {"error": "Rejected", "message": "it never arrived"}]
     gates, keys = zip(*map(str.split, play.effects()), strict=True)
