@@ -14,9 +14,8 @@ from chidori_client import ProviderError, ReplyError, ToolCall, Usage, chidori
 from chidori_proto.v1 import history_pb2
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from support.box import kill, until
-from support.provider import Exchange, answers, calls_tool, chunk, completion, fails, says, streams
-
-GPT, CLAUDE = "gpt-4o-mini", "claude-sonnet-4-5"
+from support.provider import Exchange, answers, calls_tool, chunk, fails, says, streams
+from support.turns import CLAUDE, CLAUDE_EVENTS, CLAUDE_REPLY, GPT, GPT_EVENTS, GPT_REPLY, GPT_USAGE
 
 WEATHER = {"name": "weather", "description": "", "input_schema": {"type": "object"}}
 
@@ -40,66 +39,6 @@ CONVERSATION = [
 ]
 PNG = base64.b64encode(b"\x89PNG").decode()
 
-CLAUDE_USAGE = {"input_tokens": 1000, "cache_read_input_tokens": 2000, "cache_creation_input_tokens": 400}
-CLAUDE_REPLY = {
-    "model": CLAUDE,
-    "content": [
-        {"type": "thinking", "thinking": "let me see", "signature": "signed"},
-        {"type": "text", "text": "Checking."},
-        {"type": "tool_use", "id": "t2", "name": "weather", "input": {"city": "Rome"}},
-    ],
-    "stop_reason": "tool_use",
-    "usage": CLAUDE_USAGE | {"output_tokens": 100},
-}
-
-
-def block(index, start, *deltas):
-    yield {"type": "content_block_start", "index": index, "content_block": start}
-    yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
-    yield {"type": "content_block_stop", "index": index}
-
-
-CLAUDE_EVENTS = [
-    {"type": "message_start", "message": {"model": CLAUDE, "usage": CLAUDE_USAGE | {"output_tokens": 1}}},
-    {"type": "ping"},
-    *block(
-        0,
-        {"type": "thinking", "thinking": ""},
-        {"type": "thinking_delta", "thinking": "let me see"},
-        {"type": "signature_delta", "signature": "signed"},
-    ),
-    *block(
-        1, {"type": "text", "text": ""}, {"type": "text_delta", "text": "Check"}, {"type": "text_delta", "text": "ing."}
-    ),
-    *block(
-        2,
-        {"type": "tool_use", "id": "t2", "name": "weather", "input": {}},
-        {"type": "input_json_delta", "partial_json": '{"city":'},
-        {"type": "input_json_delta", "partial_json": ' "Rome"}'},
-    ),
-    {
-        "type": "message_delta",
-        "delta": {"stop_reason": "tool_use"},
-        "usage": {"output_tokens": 100, "input_tokens": None},
-    },
-    {"type": "message_stop"},
-]
-
-GPT_USAGE = {"prompt_tokens": 3000, "completion_tokens": 100, "prompt_tokens_details": {"cached_tokens": 2000}}
-GPT_CALL = {"id": "t2", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Rome"}'}}
-GPT_REPLY = completion(
-    {"reasoning_content": "let me see", "content": "Checking.", "tool_calls": [GPT_CALL]}, "tool_calls", GPT_USAGE, GPT
-)
-GPT_EVENTS = [
-    chunk(role="assistant", reasoning_content="let me see"),
-    chunk(content="Check"),
-    chunk(content="ing."),
-    chunk(tool_calls=[{"index": 0, "id": "t2", "function": {"name": "weather", "arguments": '{"city":'}}]),
-    chunk(tool_calls=[{"index": 0, "function": {"arguments": ' "Rome"}'}}]),
-    chunk("tool_calls"),
-    {"choices": [], "usage": GPT_USAGE},
-    "[DONE]",
-]
 DELTAS = [
     ("reasoning", "let me see"),
     ("text", "Check"),

@@ -11,7 +11,8 @@ from chidorid.providers.messages import Request
 from chidorid.providers.openai import OpenAIWire
 from chidorid.providers.responses import ResponsesWire
 from support.model import REASONING, reasons_then_sends, sends_then_says
-from support.provider import calls_tool, chunk, fails, says, streams
+from support.provider import answers, calls_tool, chunk, fails, says, streams
+from support.turns import CLAUDE_EVENTS, CLAUDE_REPLY, GPT_EVENTS, GPT_REPLY
 
 QUESTION = [{"role": "user", "content": "Send it."}]
 streamed_or_not = pytest.mark.parametrize("stream", [False, True])
@@ -94,6 +95,16 @@ def test_anthropic_parses_our_messages(provider, anthropic, stream, has_tool):
     else:
         (block,) = anthropic.messages.create(**ask).content
     assert block.input == {"text": "hi"} if has_tool else block.text == "All sent."
+
+
+def test_both_sdks_parse_our_turn_with_reasoning(provider, openai, anthropic):
+    provider.will(answers(GPT_REPLY), streams(*GPT_EVENTS), answers(CLAUDE_REPLY), streams(*CLAUDE_EVENTS))
+    ask = {"model": "m", "messages": QUESTION, "max_tokens": 9}
+    whole = openai.chat.completions.create(**ask)
+    assert list(openai.chat.completions.create(**ask, stream=True))[-1].usage == whole.usage
+    whole = anthropic.messages.create(**ask)
+    with anthropic.messages.stream(**ask) as events:
+        assert events.get_final_message().content[2].input == whole.content[2].input == {"city": "Rome"}
 
 
 def _read_through(value):

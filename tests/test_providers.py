@@ -11,7 +11,7 @@ from chidorid.providers.responses import ResponsesWire
 from support.attached import Attached
 from support.box import Box
 from support.model import COMMENTARY, REASONING, reasons_then_sends, sends_then_says
-from support.provider import answers, chunk, completes, completion, fails, says, streams
+from support.provider import Exchange, answers, chunk, completes, completion, fails, says, streams
 
 RESPONSES, CLAUDE = "responses:gpt-5.4", "claude-sonnet-4-5"
 SIGNATURE = {"google": {"thought_signature": "c2ln"}}
@@ -54,6 +54,12 @@ def run(_box):
 
 def send(text: str) -> str:
     return "receipt-1"
+
+
+async def through_the_gateway(model):
+    key = {"authorization": f"Bearer {chidori.gateway.api_key}"}
+    async with httpx2.AsyncClient(base_url=chidori.gateway.openai_base_url, headers=key, timeout=60) as http:
+        return (await http.post("/chat/completions", json={"model": model, "messages": []})).text
 
 
 def call(id, arguments='{"text": "hi"}', **more):
@@ -295,12 +301,13 @@ def test_a_reply_that_sends_keep_alives_may_outlast_the_timeout(run, provider, m
             time.sleep(0.05)
         exchange.wfile.write(end)
 
-    async def main():
-        key = {"authorization": f"Bearer {chidori.gateway.api_key}"}
-        async with httpx2.AsyncClient(base_url=chidori.gateway.openai_base_url, headers=key, timeout=60) as http:
-            passed_on = http.post("/chat/completions", json={"model": "hasty:m", "messages": []})
-            return (await passed_on).status_code, await chidori.prompt("Hi", model="openai:m", timeout=1)
-
     provider.will(slowly, slowly)
-    assert run(main) == (200, "Hi")
-    assert [request.body.get("stream") for request in provider.requests] == [None, True]
+    assert run(chidori.prompt, "Hi", model="openai:m", timeout=1) == "Hi"
+    assert run(through_the_gateway, "hasty:m").endswith(end.decode())
+    assert [request.body.get("stream") for request in provider.requests] == [True, None]
+
+
+def test_an_unstreamed_request_through_the_gateway_that_times_out_is_sent_once(run, provider):
+    provider.will(Exchange.wait_for_hangup)
+    assert "stream the request" in run(through_the_gateway, "hasty:m")
+    assert len(provider.requests) == 1

@@ -101,6 +101,20 @@ class HttpProvider:
 
     async def _relay(self, request: Native, body: bytes, reply: Reply, reader: Reader) -> None:
         url, headers = self._native_url(request.api, request.path), headers_to_send(self._headers, request.headers)
+        try:
+            await self._read_native(url, body, headers, reply, reader)
+        except httpx2.ReadTimeout:
+            if request.body.get("stream") or request.path == "/v1/embeddings":
+                raise
+            # The model is probably still writing. Another attempt would take as long, and be billed too.
+            raise ProviderError(
+                f"no answer from {self._origin} in {self._timeout_s:g} s; "
+                "stream the request, or raise the provider's timeout_s in the config"
+            ) from None
+
+    async def _read_native(
+        self, url: httpx2.URL, body: bytes, headers: dict[str, str], reply: Reply, reader: Reader
+    ) -> None:
         async with self._client.stream("POST", url, content=body, headers=headers) as response:
             reader.head(response.headers)
             if not response.is_success:
