@@ -2,10 +2,16 @@
 
 import asyncio
 import re
+import threading
 from pathlib import Path
 
 from chidori_client import Client, chidori
 from chidorid.admission import Admission
+from support.site import Site
+
+
+def peak_bytes(box):
+    return 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{box.daemon.pid}/status").read_text())[1])
 
 
 def test_frames_are_admitted_in_order_as_they_fit():
@@ -45,5 +51,33 @@ def test_many_large_results_at_once_are_not_all_in_the_daemons_memory(box):
         return await asyncio.gather(*map(run, range(count)))
 
     assert asyncio.run(all_at_once()) == [size] * count
-    peak_kb = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{box.daemon.pid}/status").read_text())[1])
-    assert peak_kb * 1024 < count * size
+    assert peak_bytes(box) < count * size
+
+
+def test_large_responses_are_not_all_in_memory_when_they_are_fetched_or_replayed(box):
+    count, size, site = 16, 12_000_000, Site()
+    together = threading.Barrier(count)
+
+    def page(exchange):
+        together.wait()
+        exchange.reply(b"x" * size)
+
+    site.pages["/"] = page
+    box.write("policy.toml", site.rule)
+    box.agent(f"""
+        import asyncio
+
+        async def fetch(number):
+            return (await chidori.http("GET", f"{site.url}/?{{number}}")).text == "x" * {size}
+
+        async def main():
+            return sum(await asyncio.gather(*map(fetch, range({count}))))
+    """)
+    box.ctl("daemon", "start")
+    at_rest = peak_bytes(box)
+    try:
+        assert box.json("run", "agent.py", "--id", "r", "--policy", "policy.toml")["output"] == count
+    finally:
+        site.close()
+    box.ctl("replay", "agent.py", "r")
+    assert peak_bytes(box) - at_rest < count * size

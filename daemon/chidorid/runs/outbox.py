@@ -14,10 +14,11 @@ from chidorid.redaction import deltas
 from chidorid.redaction.deltas import Delta
 from chidorid.redaction.vault import Vault
 from chidorid.runs import programs, wire
-from chidorid.runs.guest import Guest
+from chidorid.runs.guest import FIRST_NUMBER, Guest
+from chidorid.runs.large_outcomes import DEFERRED_ABOVE_BYTES, LargeOutcome
 from chidorid.runs.run import Run
 
-Deliver = Callable[[pb.DaemonMessage], None]
+Deliver = Callable[[pb.DaemonMessage | LargeOutcome], None]
 
 
 class Outbox:
@@ -30,6 +31,7 @@ class Outbox:
         self._guest = guest
         self._vault = vault
         self._caught_up: set[int] = set()  # calls that have had every delta so far
+        self._last_deferred: LargeOutcome | None = None
 
     def send(self, message: pb.DaemonMessage) -> None:
         if self.is_closed:
@@ -39,6 +41,13 @@ class Outbox:
         elif self._deliver:
             self.sent += 1
             self._run.journal.after_commit(partial(self._deliver, message))
+
+    def has_kept_agent_waiting(self) -> bool:
+        """Whether a large result has waited for its turn at any time since this was last asked."""
+        deferred = self._last_deferred
+        if deferred and deferred.is_loaded:
+            self._last_deferred = None
+        return deferred is not None
 
     def opened(self, *, read_only: bool) -> None:
         state, engine = self._run.state, self._run.engine
@@ -80,15 +89,30 @@ class Outbox:
         journal, message = self._run.journal, pb.DaemonMessage()
         outcome = message.outcome  # Filled in place, since a result may be large.
         outcome.number, outcome.seq = number, record.seq
+        self._caught_up.discard(number)
         if record.phase is Phase.SUCCEEDED and has_result:
             outcome.as_completed = True
         elif record.phase is Phase.SUCCEEDED:
-            outcome.result = self._result(number, record, issued)
+            result = self._result(number, record, issued)
+            if self._defer(number, record, result):
+                return
+            outcome.result = result
         elif failure := wire.failure_out(journal.entry_of(End, record.end_position).failure):
             outcome.failure.CopyFrom(failure)
             self._reveal_failure(outcome.failure, number)
-        self._caught_up.discard(number)
         self.send(message)
+
+    def _defer(self, number: int, record: Record, result: bytes) -> bool:
+        """Send a large result without keeping it in memory meanwhile. Returns False if it must go as it is."""
+        if len(result) <= DEFERRED_ABOVE_BYTES or number >= FIRST_NUMBER or self.is_closed or not self._deliver:
+            return False
+        read_result = partial(self._run.journal.value, record.end_position)
+        if read_result() != result:  # It has secrets filled in, which may be forgotten by its turn.
+            return False
+        self._last_deferred = LargeOutcome(number, record.seq, len(result), read_result)
+        self.sent += 1
+        self._run.journal.after_commit(partial(self._deliver, self._last_deferred))
+        return True
 
     def closed(self, stored: pb.Closed) -> None:
         message = pb.DaemonMessage(closed=stored)

@@ -402,6 +402,9 @@ class Session:
             self._run.diverge(divergence)
 
     def _grace_over(self) -> None:
+        if self._out.has_kept_agent_waiting():  # It may be silent only for want of that result.
+            self._patience.renew()
+            return
         self.cursor.stuck(idle=False)
         self._act(progress=False)
 

@@ -13,6 +13,7 @@ from chidori_journal.errors import Damaged, Invalid
 from chidori_journal.ledger import Phase, Record
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.runs.commits import RunJournal
+from chidorid.runs.large_outcomes import DEFERRED_ABOVE_BYTES
 
 _MOST_RECORDS = 1000
 _MOST_BYTES = 2**19
@@ -73,6 +74,8 @@ class Stretches:
 
     def _read(self, records: list[Record]) -> _Stretch:
         results = self._journal.committed_values((record.end_position for record in records), until_bytes=_MOST_BYTES)
+        if results and len(results[-1]) > DEFERRED_ABOVE_BYTES:  # It is sent when it is asked for, and has memory.
+            results.pop()
         message = pb.DaemonMessage()
         add = message.stretch.entries.add
         for record, result in zip(records, results, strict=False):
