@@ -7,7 +7,7 @@ from itertools import pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chidori_journal.ranges import reserve
+from chidori_journal.model.ranges import reserve
 from chidori_proto.v1 import branch_pb2, common_pb2, host_call_pb2, runs_pb2
 from chidori_proto.v1.branch_pb2_grpc import BranchStub
 from chidori_proto.v1.host_call_pb2_grpc import HostCallStub

@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from chidori_journal.ledger import Ledger
-from chidori_journal.state import RunState
+from chidori_journal.model.state import RunState
+from chidori_journal.replay.ledger import Ledger
 from chidorid.runs import crash_loops
 from support.box import PRELUDE, until
 

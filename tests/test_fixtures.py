@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chidori_client import chidori, recordings
-from chidori_journal.divergence import first_difference
 from chidori_journal.fixtures.sharing import Expander, Sharer
+from chidori_journal.replay.divergence import first_difference
 from support.box import Box
 from support.original import original_run, pack
 from support.provider import says

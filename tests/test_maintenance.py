@@ -12,14 +12,14 @@ import psutil
 import pytest
 
 from chidori_client import chidori
-from chidori_journal.entries import Cleared
 from chidori_journal.errors import Invalid
-from chidori_journal.lifecycle import Status
-from chidori_journal.state import RunState
-from chidori_journal.store import Snapshot, Store, Write
-from chidori_journal.upkeep import garbage, pruning
-from chidori_journal.upkeep.checking import check
-from chidori_journal.values import digest
+from chidori_journal.model.entries import Cleared
+from chidori_journal.model.lifecycle import Status
+from chidori_journal.model.state import RunState
+from chidori_journal.model.values import digest
+from chidori_journal.storage.lmdb import garbage, pruning
+from chidori_journal.storage.lmdb.checking import check
+from chidori_journal.storage.store import Snapshot, Store, Write
 from chidori_proto.v1 import runs_pb2
 from chidori_proto.v1.admin_pb2 import BackupRequest, PruneRequest
 from chidori_proto.v1.admin_pb2_grpc import AdminStub

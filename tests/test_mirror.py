@@ -6,8 +6,8 @@ import tarfile
 
 import pytest
 
-from chidori_journal.store import Store, Write
-from chidori_journal.upkeep import shipping
+from chidori_journal.storage.lmdb import shipping
+from chidori_journal.storage.store import Store, Write
 from chidori_proto.v1.admin_pb2 import StatusRequest
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidorid.upkeep.bucket import Bucket

@@ -10,7 +10,7 @@ import httpx2
 import pytest
 
 from chidori_client import Diverged, chidori
-from chidori_journal.store import Store
+from chidori_journal.storage.store import Store
 from support.box import kill, until
 from support.provider import chunk, streams
 

@@ -7,8 +7,8 @@ import random
 import orjson
 import pytest
 
-from chidori_journal.cursor import Cursor
-from chidori_journal.store import Store
+from chidori_journal.replay.cursor import Cursor
+from chidori_journal.storage.store import Store
 from chidorid.runs.commits import RunJournal
 from simulation import programs
 from simulation.clock import VirtualLoop, WallClock

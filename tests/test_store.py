@@ -8,13 +8,13 @@ import threading
 import lmdb
 import pytest
 
-from chidori_journal.entries import Begin, Cleared
 from chidori_journal.errors import Damaged, LeaseLost
-from chidori_journal.state import RunState
-from chidori_journal.store import Snapshot, Store, Write
-from chidori_journal.tables import Table
-from chidori_journal.values import digest
-from chidori_journal.writer import Writer
+from chidori_journal.model.entries import Begin, Cleared
+from chidori_journal.model.state import RunState
+from chidori_journal.model.values import digest
+from chidori_journal.storage.lmdb.tables import Table
+from chidori_journal.storage.store import Snapshot, Store, Write
+from chidori_journal.storage.writer import Writer
 
 ENTRY = Cleared(seq=1, at_ms=0)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from chidori_journal.errors import Damaged
-from chidori_journal.store import Store
-from chidori_journal.upkeep.checking import check
+from chidori_journal.storage.lmdb.checking import check
+from chidori_journal.storage.store import Store
 from chidori_proto.v1.runs_pb2 import ListRequest
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from support.attached import Attached

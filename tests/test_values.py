@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 
 from chidori_client import InvalidValue, RecordedError, chidori
 from chidori_client import values as sdk_values
-from chidori_journal import values as journal_values
 from chidori_journal.errors import Invalid
+from chidori_journal.model import values as journal_values
 
 LIMITS = journal_values.Limits()
 

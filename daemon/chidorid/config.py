@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from chidori_journal.errors import Invalid
-from chidori_journal.values import Limits
+from chidori_journal.model.values import Limits
 from chidorid.validation import Shape
 
 _DEFAULTS = Limits()

@@ -15,10 +15,10 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from chidori_journal.errors import ChidoriError, Invalid
-from chidori_journal.reserve import Reserve
-from chidori_journal.store import Write
-from chidori_journal.upkeep.shipping import Changes
-from chidori_journal.writer import Writer
+from chidori_journal.storage.lmdb.shipping import Changes
+from chidori_journal.storage.reserve import Reserve
+from chidori_journal.storage.store import Write
+from chidori_journal.storage.writer import Writer
 from chidori_proto.discovery import Announcement, is_loopback
 from chidori_proto.v1 import admin_pb2_grpc, branch_pb2_grpc, history_pb2_grpc, host_call_pb2_grpc, runs_pb2_grpc
 from chidorid import systemd

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from chidori_journal.writer import Writer
+from chidori_journal.storage.writer import Writer
 
 _EXTENSION_S = 60
 

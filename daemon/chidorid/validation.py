@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from chidori_journal.errors import Invalid
-from chidori_journal.values import child_path
+from chidori_journal.model.values import child_path
 
 
 class Shape(BaseModel):

@@ -6,7 +6,7 @@ import sys
 
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
-from chidori_journal.upkeep.garbage import Collection
+from chidori_journal.storage.lmdb.garbage import Collection
 from chidorid.main import main
 from chidorid.runs.commits import Committer, RunJournal
 from chidorid.runs.run import Run

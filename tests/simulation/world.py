@@ -13,10 +13,10 @@ import orjson
 from chidori_client import LeaseLost, RunStopped, chidori, driver
 from chidori_client.session import Session
 from chidori_client.sites import Sites
-from chidori_journal.entries import Begin, End, Usage
 from chidori_journal.errors import LeaseHeld
-from chidori_journal.leases import Owner
-from chidori_journal.lifecycle import Status
+from chidori_journal.model.entries import Begin, End, Usage
+from chidori_journal.model.leases import Owner
+from chidori_journal.model.lifecycle import Status
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.config import Config
 from chidorid.effects.registry import all_effects

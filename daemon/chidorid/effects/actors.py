@@ -10,8 +10,8 @@ import orjson
 from pydantic import Field, NonNegativeFloat
 
 from chidori_journal.errors import Invalid
-from chidori_journal.ledger import Record
-from chidori_journal.state import Actor, Awaited
+from chidori_journal.model.state import Actor, Awaited
+from chidori_journal.replay.ledger import Record
 from chidori_proto.v1.common_pb2 import Source
 from chidorid.effects.base import Effect, Ending, Instant, Waiting
 from chidorid.effects.children import ChildArgs

@@ -8,8 +8,8 @@ import orjson
 from pydantic import Field, PositiveInt, PrivateAttr, model_validator
 
 from chidori_journal.errors import Invalid
-from chidori_journal.ledger import Record
-from chidori_journal.state import Awaited
+from chidori_journal.model.state import Awaited
+from chidori_journal.replay.ledger import Record
 from chidori_proto.v1.common_pb2 import Source
 from chidorid.effects.base import Ending, Waiting
 from chidorid.policy.rules import Subject

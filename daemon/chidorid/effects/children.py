@@ -7,10 +7,10 @@ import orjson
 from pydantic import AfterValidator, Field, PrivateAttr
 
 from chidori_journal.errors import Invalid
-from chidori_journal.files import normal_path
-from chidori_journal.ledger import Record
-from chidori_journal.lifecycle import Status
-from chidori_journal.state import Awaited, Narrowing, Parentage
+from chidori_journal.model.files import normal_path
+from chidori_journal.model.lifecycle import Status
+from chidori_journal.model.state import Awaited, Narrowing, Parentage
+from chidori_journal.replay.ledger import Record
 from chidori_proto.v1.common_pb2 import Source
 from chidorid.effects.base import Ending, Waiting
 from chidorid.policy.rules import Subject

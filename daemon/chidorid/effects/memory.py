@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import orjson
 from pydantic import AfterValidator, Field
 
-from chidori_journal.ledger import Record
+from chidori_journal.replay.ledger import Record
 from chidorid.effects.base import Ending, Instant
 from chidorid.policy.rules import Subject
 from chidorid.validation import Shape

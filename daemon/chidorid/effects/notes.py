@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from chidori_journal.ledger import Record
+from chidori_journal.replay.ledger import Record
 from chidorid.effects.base import Ending, Instant
 from chidorid.validation import Shape
 

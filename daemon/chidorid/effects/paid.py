@@ -4,7 +4,7 @@ import asyncio
 from abc import abstractmethod
 from typing import TYPE_CHECKING
 
-from chidori_journal.entries import Charge, Usage
+from chidori_journal.model.entries import Charge, Usage
 from chidorid.effects.base import Args, Task
 
 if TYPE_CHECKING:

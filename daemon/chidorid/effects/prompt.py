@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import orjson
 from pydantic import ConfigDict
 
-from chidori_journal.entries import Charge, Failure, Reserve, Usage
 from chidori_journal.errors import Invalid
+from chidori_journal.model.entries import Charge, Failure, Reserve, Usage
 from chidorid.effects import format_1_prompts, tool_loop
 from chidorid.effects.base import Ending, Progress
 from chidorid.effects.paid import PaidTask

@@ -3,7 +3,7 @@
 import uuid
 from typing import TYPE_CHECKING
 
-from chidori_journal.ledger import Record
+from chidori_journal.replay.ledger import Record
 from chidorid.clock import iso_time
 from chidorid.effects.base import Ending, Instant
 from chidorid.validation import Shape

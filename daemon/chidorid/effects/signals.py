@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from chidori_journal.ledger import Record
-from chidori_journal.state import Awaited
+from chidori_journal.model.state import Awaited
+from chidori_journal.replay.ledger import Record
 from chidorid.effects.base import Ending, Instant, Waiting
 from chidorid.effects.timers import Seconds
 from chidorid.validation import Shape

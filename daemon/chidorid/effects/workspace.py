@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from pydantic import AfterValidator
 
-from chidori_journal.files import FileValue, normal_path
-from chidori_journal.ledger import Record
+from chidori_journal.model.files import FileValue, normal_path
+from chidori_journal.replay.ledger import Record
 from chidorid.effects.base import Ending, Instant
 from chidorid.policy.rules import Subject
 from chidorid.validation import Bytes, Shape

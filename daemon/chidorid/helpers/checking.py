@@ -4,8 +4,8 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from chidori_journal import values
 from chidori_journal.errors import Invalid
+from chidori_journal.model import values
 
 
 def passes(data: bytes, limits: values.Limits) -> bool:

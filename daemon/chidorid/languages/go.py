@@ -6,9 +6,9 @@ import sys
 from pathlib import Path, PurePosixPath
 
 from chidori_journal.errors import Invalid
-from chidori_journal.sources import Source
-from chidori_journal.state import Launch
-from chidori_journal.values import digest
+from chidori_journal.model.sources import Source
+from chidori_journal.model.state import Launch
+from chidori_journal.model.values import digest
 from chidori_proto.capture import go_imports
 from chidorid.languages import go_build
 from chidorid.languages.base import Command, require, sdk_advice

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import orjson
 
-from chidori_journal.entries import Usage
+from chidori_journal.model.entries import Usage
 from chidorid.providers import errors, schemas
 from chidorid.providers.messages import (
     Block,

@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from chidori_journal.entries import Usage
+from chidori_journal.model.entries import Usage
 from chidorid.providers.messages import Json, OnDelta, Reply, Request, ToolResult
 
 _WORD = re.compile(r"\s*\S+\s*|\s+")

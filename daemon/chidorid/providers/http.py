@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import httpx2
 import orjson
 
-from chidori_journal.values import mend
+from chidori_journal.model.values import mend
 from chidorid.providers import errors, fallbacks, stream_usage
 from chidorid.providers.endpoints import Endpoint
 from chidorid.providers.messages import Json, OnDelta, ProviderError, Reply, Request

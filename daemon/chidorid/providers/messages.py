@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag, model_validator
 
-from chidori_journal.entries import Usage
+from chidori_journal.model.entries import Usage
 from chidorid.validation import Bytes, Shape
 
 Json = dict[str, Any]

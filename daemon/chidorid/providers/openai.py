@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from chidori_journal.entries import Usage
+from chidori_journal.model.entries import Usage
 from chidorid.providers import errors
 from chidorid.providers.messages import (
     Block,

@@ -9,9 +9,9 @@ from urllib.parse import quote
 import orjson
 from pydantic import Field, model_validator
 
-from chidori_journal import values
-from chidori_journal.entries import Usage
-from chidori_journal.values import mend
+from chidori_journal.model import values
+from chidori_journal.model.entries import Usage
+from chidori_journal.model.values import mend
 from chidorid.providers import stream_usage
 from chidorid.providers.messages import Json, OnDelta, ProviderError, Reply
 from chidorid.providers.openai import usage_of

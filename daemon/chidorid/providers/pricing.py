@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from chidori_journal.entries import Usage
+from chidori_journal.model.entries import Usage
 from chidorid.config import Price
 from chidorid.providers.messages import Surcharges
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from chidori_journal.entries import Charge, Reserve, Usage
 from chidori_journal.errors import Invalid
+from chidori_journal.model.entries import Charge, Reserve, Usage
 from chidorid.config import Config
 from chidorid.providers import pricing, token_bounds
 from chidorid.providers.echo import Echo

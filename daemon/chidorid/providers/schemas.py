@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from chidori_journal.values import child_path
+from chidori_journal.model.values import child_path
 from chidorid.providers.messages import Json, ProviderError
 
 ANSWER_KEY = "value"

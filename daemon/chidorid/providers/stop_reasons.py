@@ -2,7 +2,7 @@
 
 import orjson
 
-from chidori_journal.entries import Failure
+from chidori_journal.model.entries import Failure
 from chidorid.providers.messages import Json, Reply
 
 # The model ended its turn by itself, so its tool calls are whole. Some compatible servers say `eos`.

@@ -10,8 +10,8 @@ from functools import partial
 
 import orjson
 
-from chidori_journal import values
-from chidori_journal.entries import Failure
+from chidori_journal.model import values
+from chidori_journal.model.entries import Failure
 from chidori_proto.redaction import placeholders
 from chidori_proto.redaction.credentials import credentials_among, dummy_for, variable_of
 from chidori_proto.redaction.placeholders import BLANK, Rewriter

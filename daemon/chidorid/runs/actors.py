@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from chidori_journal.entries import Restarted
 from chidori_journal.errors import Invalid
-from chidori_journal.ledger import Phase, Record
-from chidori_journal.lifecycle import Status
-from chidori_journal.mailbox import ACTOR_DOWN
-from chidori_journal.state import Actor, Parentage
+from chidori_journal.model.entries import Restarted
+from chidori_journal.model.lifecycle import Status
+from chidori_journal.model.state import Actor, Parentage
+from chidori_journal.replay.ledger import Phase, Record
+from chidori_journal.replay.mailbox import ACTOR_DOWN
 from chidorid.clock import now_ms
 from chidorid.runs.programs import Program
 

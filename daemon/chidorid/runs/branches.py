@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from chidori_journal.errors import Invalid, NotFound
-from chidori_journal.ledger import Record
-from chidori_journal.lifecycle import Status
-from chidori_journal.state import Awaited, Parentage
+from chidori_journal.model.lifecycle import Status
+from chidori_journal.model.state import Awaited, Parentage
+from chidori_journal.replay.ledger import Record
 from chidorid.effects.base import Ending
 from chidorid.runs.family import RANGE_EXCEEDED
 from chidorid.runs.programs import Program

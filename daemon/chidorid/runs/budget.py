@@ -11,8 +11,8 @@ import asyncio
 import math
 from typing import TYPE_CHECKING, Any
 
-from chidori_journal.entries import AttemptFailed, Usage
-from chidori_journal.ledger import total_spend
+from chidori_journal.model.entries import AttemptFailed, Usage
+from chidori_journal.model.spend import total_spend
 from chidorid.clock import now_ms
 from chidorid.effects.paid import PaidTask
 from chidorid.runs.holds import Hold, limit_reached, lower_limit

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import orjson
 import structlog
 
-from chidori_journal.entries import Begin, End, Held, InDoubt, Streamed
 from chidori_journal.errors import Invalid, WrongState
-from chidori_journal.ledger import Phase, Record
-from chidori_journal.matching import Call
-from chidori_journal.values import digest
+from chidori_journal.model.entries import Begin, End, Held, InDoubt, Streamed
+from chidori_journal.model.values import digest
+from chidori_journal.replay.ledger import Phase, Record
+from chidori_journal.replay.matching import Call
 from chidorid.clock import now_ms
 from chidorid.effects import summaries
 from chidorid.effects.base import Effect, Ending, Instant, Task, Waiting

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from chidori_journal import values
 from chidori_journal.errors import Conflict, Invalid, LeaseHeld, SourceChanged, WrongState
-from chidori_journal.files import Manifest
-from chidori_journal.leases import Owner
-from chidori_journal.lifecycle import Status
-from chidori_journal.sources import Source, Tree
-from chidori_journal.state import Launch, Terms
+from chidori_journal.model import values
+from chidori_journal.model.files import Manifest
+from chidori_journal.model.leases import Owner
+from chidori_journal.model.lifecycle import Status
+from chidori_journal.model.sources import Source, Tree
+from chidori_journal.model.state import Launch, Terms
 from chidorid.runs import ids, terms, wire
 from chidorid.runs.engine import Engine
 from chidorid.runs.family import CHILD_SUFFIX

@@ -15,12 +15,12 @@ from typing import TypeVar
 
 import structlog
 
-from chidori_journal.entries import Entry
 from chidori_journal.errors import Damaged
-from chidori_journal.ledger import Ledger
-from chidori_journal.state import RunState
-from chidori_journal.store import Shelf, Snapshot, Store, Write
-from chidori_journal.values import digest
+from chidori_journal.model.entries import Entry
+from chidori_journal.model.state import RunState
+from chidori_journal.model.values import digest
+from chidori_journal.replay.ledger import Ledger
+from chidori_journal.storage.store import Shelf, Snapshot, Store, Write
 
 log = structlog.get_logger(__name__)
 

@@ -5,8 +5,8 @@ may make other calls than before, and then its earlier ones are discarded. So a 
 a later try has used it. The same holds for a `loose` request to the gateway, which a body may have made.
 """
 
-from chidori_journal.ledger import Ledger, Record
-from chidori_journal.state import RunState
+from chidori_journal.model.state import RunState
+from chidori_journal.replay.ledger import Ledger, Record
 
 _MAX_FRUITLESS_TRIES = 3
 _MAX_FRUITLESS_WORKERS = 10  # A worker may well die of another run.

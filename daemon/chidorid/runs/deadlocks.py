@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from chidori_journal.errors import Invalid
-from chidori_journal.ledger import Phase, Record
+from chidori_journal.replay.ledger import Phase, Record
 from chidorid.effects.base import Ending, Waiting
 
 if TYPE_CHECKING:

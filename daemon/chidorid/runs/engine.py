@@ -9,9 +9,9 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from chidori_journal.errors import Conflict, Invalid, NotFound
-from chidori_journal.state import RECORD_FORMAT, Parentage, RunState
-from chidori_journal.store import Store
-from chidori_journal.values import digest
+from chidori_journal.model.state import RECORD_FORMAT, Parentage, RunState
+from chidori_journal.model.values import digest
+from chidori_journal.storage.store import Store
 from chidorid.clock import now_ms
 from chidorid.config import Config
 from chidorid.effects.registry import Effects

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from chidori_journal.state import RunState
+from chidori_journal.model.state import RunState
 from chidori_proto.redaction.credentials import credentials_among
 from chidorid.redaction.vault import Vault, parts_of
 

@@ -4,8 +4,8 @@ import signal
 
 import orjson
 
-from chidori_journal.entries import BODIES, Failure
-from chidori_journal.ledger import Phase
+from chidori_journal.model.entries import BODIES, Failure
+from chidori_journal.replay.ledger import Phase
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1.host_call_pb2 import Finish
 from chidorid.runs.launcher import BUILD_FAILED, Job, Launcher

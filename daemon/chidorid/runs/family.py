@@ -11,14 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from chidori_journal import ranges
-from chidori_journal.entries import Charge, Failure
 from chidori_journal.errors import Damaged, Invalid
-from chidori_journal.ledger import Spend, total_spend
-from chidori_journal.lifecycle import Status
-from chidori_journal.ranges import SeqRange
-from chidori_journal.state import Awaited, Parentage, Terms
-from chidori_journal.values import digest
+from chidori_journal.model import ranges
+from chidori_journal.model.entries import Charge, Failure
+from chidori_journal.model.lifecycle import Status
+from chidori_journal.model.ranges import SeqRange
+from chidori_journal.model.spend import Spend, total_spend
+from chidori_journal.model.state import Awaited, Parentage, Terms
+from chidori_journal.model.values import digest
 from chidori_proto.v1.common_pb2 import Source
 from chidorid.runs import programs
 from chidorid.runs.programs import Program

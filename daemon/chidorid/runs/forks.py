@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from chidori_journal import values
-from chidori_journal.entries import End, Forked
 from chidori_journal.errors import Invalid, NotFound, WrongState
-from chidori_journal.ledger import Phase, Record
-from chidori_journal.matching import Call
-from chidori_journal.state import Origin
+from chidori_journal.model import values
+from chidori_journal.model.entries import End, Forked
+from chidori_journal.model.state import Origin
+from chidori_journal.replay.ledger import Phase, Record
+from chidori_journal.replay.matching import Call
 from chidorid.clock import now_ms
 from chidorid.effects.base import Ending, Waiting
 from chidorid.runs import ids

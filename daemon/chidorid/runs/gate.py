@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from chidori_journal.entries import HoldKind, Released
-from chidori_journal.ledger import Phase, Record
-from chidori_journal.matching import Call
-from chidori_journal.state import Terms
+from chidori_journal.model.entries import HoldKind, Released
+from chidori_journal.model.state import Terms
+from chidori_journal.replay.ledger import Phase, Record
+from chidori_journal.replay.matching import Call
 from chidorid.clock import now_ms
 from chidorid.effects.base import Ending
 from chidorid.effects.paid import PaidTask

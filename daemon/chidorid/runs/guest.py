@@ -8,8 +8,8 @@ import asyncio
 from collections.abc import Callable, Container
 from typing import TYPE_CHECKING
 
-from chidori_journal.ledger import Ledger, Phase, Record
-from chidori_journal.matching import Pool
+from chidori_journal.replay.ledger import Ledger, Phase, Record
+from chidori_journal.replay.matching import Pool
 from chidori_proto.v1 import host_call_pb2 as pb
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeVar
 
-from chidori_journal.entries import HoldKind
+from chidori_journal.model.entries import HoldKind
 
 Limit = TypeVar("Limit", int, float)
 

@@ -3,7 +3,7 @@
 import secrets
 
 from chidori_journal.errors import Invalid
-from chidori_journal.store import Store
+from chidori_journal.storage.store import Store
 
 _ID_CHARACTERS = 12
 _SHORTEST_PREFIX = 4

@@ -4,14 +4,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from chidori_journal.entries import End, Failure
 from chidori_journal.errors import Conflict, Invalid
 from chidori_journal.fixtures import format, reading
 from chidori_journal.fixtures.format import Child, Recording
-from chidori_journal.ledger import Record, total_spend
-from chidori_journal.lifecycle import FINISHED, Status
-from chidori_journal.state import Parentage
-from chidori_journal.values import Limits
+from chidori_journal.model.entries import End, Failure
+from chidori_journal.model.lifecycle import FINISHED, Status
+from chidori_journal.model.spend import total_spend
+from chidori_journal.model.state import Parentage
+from chidori_journal.model.values import Limits
+from chidori_journal.replay.ledger import Record
 from chidorid.effects.base import Instant
 from chidorid.runs import commands
 from chidorid.runs.engine import Engine

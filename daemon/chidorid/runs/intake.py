@@ -3,10 +3,10 @@
 from functools import partial
 from typing import Any
 
-from chidori_journal import values
-from chidori_journal.entries import Failure
 from chidori_journal.errors import Invalid
-from chidori_journal.matching import Call
+from chidori_journal.model import values
+from chidori_journal.model.entries import Failure
+from chidori_journal.replay.matching import Call
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.effects.base import Body, Ending, Task
 from chidorid.redaction.vault import Vault

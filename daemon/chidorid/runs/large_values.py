@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import orjson
 
-from chidori_journal import values
 from chidori_journal.errors import Invalid
-from chidori_journal.matching import Call
+from chidori_journal.model import values
+from chidori_journal.replay.matching import Call
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.effects.base import Ending
 from chidorid.helpers import checking

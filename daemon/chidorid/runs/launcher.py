@@ -12,8 +12,8 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from chidori_journal.state import RunState, Terms
-from chidori_journal.values import digest
+from chidori_journal.model.state import RunState, Terms
+from chidori_journal.model.values import digest
 from chidori_proto.discovery import default_home
 from chidori_proto.no_proxy import exempting_gateway
 from chidorid.config import Config

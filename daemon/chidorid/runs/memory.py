@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from chidori_journal.entries import MemoryChanged
-from chidori_journal.lifecycle import Status
+from chidori_journal.model.entries import MemoryChanged
+from chidori_journal.model.lifecycle import Status
 
 if TYPE_CHECKING:
     from chidorid.runs.run import Run

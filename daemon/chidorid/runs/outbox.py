@@ -5,9 +5,9 @@ from functools import partial
 
 import orjson
 
-from chidori_journal.entries import BODIES, End
-from chidori_journal.ledger import Phase, Record
-from chidori_journal.matching import Call
+from chidori_journal.model.entries import BODIES, End
+from chidori_journal.replay.ledger import Phase, Record
+from chidori_journal.replay.matching import Call
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.redaction import deltas

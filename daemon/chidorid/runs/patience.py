@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from chidori_journal.cursor import Cursor
+from chidori_journal.replay.cursor import Cursor
 from chidorid.runs import wire
 from chidorid.runs.guest import Guest
 from chidorid.runs.run import Run

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from chidori_journal.leases import Owner
+from chidori_journal.model.leases import Owner
 
 _HOST = socket.gethostname()
 # On Linux a start time is derived from the boot time, which moves when the clock is adjusted.

@@ -4,8 +4,8 @@ import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from chidori_journal.ledger import Ledger
-from chidori_journal.lifecycle import Status
+from chidori_journal.model.lifecycle import Status
+from chidori_journal.replay.ledger import Ledger
 from chidori_proto.v1.host_call_pb2 import Closed
 from chidorid.redaction.vault import Vault
 from chidorid.runs.guest import Guest

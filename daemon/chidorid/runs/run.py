@@ -5,15 +5,15 @@ import secrets
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol
 
-from chidori_journal import leases
-from chidori_journal.divergence import Divergence
-from chidori_journal.entries import Failure, LeaseGranted, Retry, StatusChanged, WaitKind
 from chidori_journal.errors import WrongState
-from chidori_journal.leases import Owner
-from chidori_journal.ledger import Phase, Record
-from chidori_journal.lifecycle import NEXT_STATUSES, Status, unfinished_status
-from chidori_journal.state import Awaited, RunState, Wait
-from chidori_journal.values import digest
+from chidori_journal.model import leases
+from chidori_journal.model.divergence import Divergence
+from chidori_journal.model.entries import Failure, LeaseGranted, Retry, StatusChanged, WaitKind
+from chidori_journal.model.leases import Owner
+from chidori_journal.model.lifecycle import NEXT_STATUSES, Status, unfinished_status
+from chidori_journal.model.state import Awaited, RunState, Wait
+from chidori_journal.model.values import digest
+from chidori_journal.replay.ledger import Phase, Record
 from chidori_proto.v1 import common_pb2, host_call_pb2
 from chidorid.clock import now_ms
 from chidorid.effects.base import Waiting

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from chidori_journal.errors import Invalid
-from chidori_journal.sources import Source
-from chidori_journal.state import Launch
+from chidori_journal.model.sources import Source
+from chidori_journal.model.state import Launch
 from chidorid.languages import go, node, python
 from chidorid.languages.base import Command, Language, require
 

@@ -5,13 +5,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from chidori_journal import actions
-from chidori_journal.cursor import Cursor
-from chidori_journal.divergence import Divergence
-from chidori_journal.entries import NOTES, SetAside, Tolerated
 from chidori_journal.errors import Invalid
-from chidori_journal.ledger import Record
-from chidori_journal.matching import Call, Pool
+from chidori_journal.model.divergence import Divergence
+from chidori_journal.model.entries import NOTES, SetAside, Tolerated
+from chidori_journal.replay import actions
+from chidori_journal.replay.cursor import Cursor
+from chidori_journal.replay.ledger import Record
+from chidori_journal.replay.matching import Call, Pool
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.effects.base import Ending

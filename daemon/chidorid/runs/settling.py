@@ -2,10 +2,10 @@
 
 from typing import Protocol
 
-from chidori_journal import values
-from chidori_journal.entries import Cleared, Failure, Released, WaitKind
 from chidori_journal.errors import Invalid, WrongState
-from chidori_journal.ledger import Record
+from chidori_journal.model import values
+from chidori_journal.model.entries import Cleared, Failure, Released, WaitKind
+from chidori_journal.replay.ledger import Record
 from chidorid.clock import now_ms
 from chidorid.effects.base import Ending
 from chidorid.effects.question import Question

@@ -1,6 +1,6 @@
 """The store's tables that belong to no one run, as they will be once all that is queued has committed."""
 
-from chidori_journal.store import Shelf, Store
+from chidori_journal.storage.store import Shelf, Store
 from chidorid.runs.commits import Committer
 
 

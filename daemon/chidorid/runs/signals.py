@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from chidori_journal.entries import Consumed, PutBack, Signalled
 from chidori_journal.errors import WrongState
-from chidori_journal.ledger import Record
+from chidori_journal.model.entries import Consumed, PutBack, Signalled
+from chidori_journal.replay.ledger import Record
 from chidorid.clock import now_ms
 
 if TYPE_CHECKING:

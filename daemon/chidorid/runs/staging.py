@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from chidori_journal import cutting, values
-from chidori_journal.store import Write
+from chidori_journal.model import values
+from chidori_journal.storage import cutting
+from chidori_journal.storage.store import Write
 
 if TYPE_CHECKING:
     from chidorid.runs.engine import Engine

@@ -1,9 +1,9 @@
 """A call that the cursor has let start: it is cancelled, doubted, held, copied or attempted."""
 
-from chidori_journal.cursor import Cursor
-from chidori_journal.entries import BODIES, End, Held
-from chidori_journal.ledger import Phase, Record
-from chidori_journal.matching import Call
+from chidori_journal.model.entries import BODIES, End, Held
+from chidori_journal.replay.cursor import Cursor
+from chidori_journal.replay.ledger import Phase, Record
+from chidori_journal.replay.matching import Call
 from chidorid.effects.base import Ending
 from chidorid.runs import intake
 from chidorid.runs.forks import Counterpart

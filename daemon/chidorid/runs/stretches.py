@@ -7,10 +7,10 @@ from contextlib import suppress
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from chidori_journal.cursor import Cursor
-from chidori_journal.entries import Begin
 from chidori_journal.errors import Damaged, Invalid
-from chidori_journal.ledger import Phase, Record
+from chidori_journal.model.entries import Begin
+from chidori_journal.replay.cursor import Cursor
+from chidori_journal.replay.ledger import Phase, Record
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.runs.commits import RunJournal
 from chidorid.runs.large_outcomes import DEFERRED_ABOVE_BYTES

@@ -11,12 +11,12 @@ from functools import partial
 
 import structlog
 
-from chidori_journal import leases
-from chidori_journal.entries import Failure
 from chidori_journal.errors import ChidoriError, Damaged, LeaseLost, Unauthenticated, WrongState
-from chidori_journal.leases import Owner
-from chidori_journal.lifecycle import Status
-from chidori_journal.state import RunState
+from chidori_journal.model import leases
+from chidori_journal.model.entries import Failure
+from chidori_journal.model.leases import Owner
+from chidori_journal.model.lifecycle import Status
+from chidori_journal.model.state import RunState
 from chidorid.clock import now_ms
 from chidorid.config import Config
 from chidorid.runs import crash_loops, exits, processes, wire

@@ -6,7 +6,7 @@ from math import isfinite
 from typing import TYPE_CHECKING, Any, get_args
 
 from chidori_journal.errors import Forbidden, Invalid
-from chidori_journal.state import Narrowing, Terms
+from chidori_journal.model.state import Narrowing, Terms
 from chidori_proto.v1 import common_pb2
 from chidorid.config import Config
 from chidorid.policy import parsing

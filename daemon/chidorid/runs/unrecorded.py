@@ -4,7 +4,7 @@ from typing import Any
 
 import orjson
 
-from chidori_journal.matching import Call
+from chidori_journal.replay.matching import Call
 from chidorid.effects.http import HttpArgs
 from chidorid.redaction.vault import Vault
 

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 
-from chidori_journal.store import Store, Write
-from chidori_journal.tables import Transaction
+from chidori_journal.storage.lmdb.tables import Transaction
+from chidori_journal.storage.store import Store, Write
 from chidorid.clock import now_ms
 from chidorid.runs.commits import Committer
 

@@ -1,8 +1,8 @@
 """Which version of its source a run is on, and how it moves to the next."""
 
-from chidori_journal.entries import SourcePinned
-from chidori_journal.sources import Commit, Event, Source, Tree
-from chidori_journal.state import RunState
+from chidori_journal.model.entries import SourcePinned
+from chidori_journal.model.sources import Commit, Event, Source, Tree
+from chidori_journal.model.state import RunState
 from chidorid.clock import now_ms
 from chidorid.runs.commits import RunJournal
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from chidori_journal.leases import Owner
-from chidori_journal.state import RunState, Workplace
+from chidori_journal.model.leases import Owner
+from chidori_journal.model.state import RunState, Workplace
 
 if TYPE_CHECKING:
     from chidorid.runs.engine import Engine

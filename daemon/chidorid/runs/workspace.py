@@ -2,9 +2,9 @@
 
 from functools import cached_property
 
-from chidori_journal.entries import FileChanged
-from chidori_journal.files import File, Manifest
-from chidori_journal.state import RunState
+from chidori_journal.model.entries import FileChanged
+from chidori_journal.model.files import File, Manifest
+from chidori_journal.model.state import RunState
 from chidorid.runs.commits import RunJournal
 
 

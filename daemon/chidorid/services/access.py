@@ -11,9 +11,9 @@ import grpc
 import orjson
 
 from chidori_journal.errors import Conflict, Forbidden, Invalid, NotFound, StoreUnavailable, Unauthenticated
-from chidori_journal.store import Write
-from chidori_journal.values import digest
-from chidori_journal.writer import Writer
+from chidori_journal.model.values import digest
+from chidori_journal.storage.store import Write
+from chidori_journal.storage.writer import Writer
 from chidorid.clock import now_ms
 from chidorid.runs.engine import Engine
 from chidorid.runs.run import Run

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import orjson
 
-from chidori_journal import values
 from chidori_journal.errors import Forbidden, LeaseHeld, WrongState
-from chidori_journal.sources import Source
+from chidori_journal.model import values
+from chidori_journal.model.sources import Source
 from chidori_proto.v1 import branch_pb2 as pb
 from chidori_proto.v1 import common_pb2, host_call_pb2
 from chidori_proto.v1.branch_pb2_grpc import BranchServicer

@@ -8,9 +8,10 @@ from itertools import repeat, zip_longest
 
 import orjson
 
-from chidori_journal.divergence import Difference, first_difference, replaced
-from chidori_journal.entries import End
-from chidori_journal.ledger import Record
+from chidori_journal.model.divergence import Difference
+from chidori_journal.model.entries import End
+from chidori_journal.replay.divergence import first_difference, replaced
+from chidori_journal.replay.ledger import Record
 from chidori_proto.v1 import history_pb2 as pb
 from chidorid.runs.run import Run
 from chidorid.services import views

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from itertools import islice
 
 from chidori_journal.errors import NotFound
-from chidori_journal.files import normal_path
+from chidori_journal.model.files import normal_path
 from chidori_proto.redaction.placeholders import unescape
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import history_pb2 as pb

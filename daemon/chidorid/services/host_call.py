@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Container
 import grpc
 
 from chidori_journal.errors import Unauthenticated, WrongState
-from chidori_journal.store import Write
+from chidori_journal.storage.store import Write
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.host_call_pb2_grpc import HostCallServicer
 from chidorid.admission import Grant, Lanes

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 
 from chidori_journal.errors import Forbidden, Invalid, LeaseHeld, NotFound
-from chidori_journal.state import RunState, Terms
-from chidori_journal.store import Store
+from chidori_journal.model.state import RunState, Terms
+from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid.runs import programs
 from chidorid.runs.launcher import Job

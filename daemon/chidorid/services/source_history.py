@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from chidori_journal.entries import SourcePinned
 from chidori_journal.errors import Invalid, NotFound
-from chidori_journal.sources import Source, Tree
+from chidori_journal.model.entries import SourcePinned
+from chidori_journal.model.sources import Source, Tree
 from chidori_proto.v1 import history_pb2 as pb
 from chidorid.runs import wire
 from chidorid.runs.run import Run

@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Sequence
 
-from chidori_journal import values
 from chidori_journal.errors import Forbidden, Invalid
-from chidori_journal.files import File, Manifest, normal_path
-from chidori_journal.leases import Owner
-from chidori_journal.state import Workplace
-from chidori_journal.store import Store
+from chidori_journal.model import values
+from chidori_journal.model.files import File, Manifest, normal_path
+from chidori_journal.model.leases import Owner
+from chidori_journal.model.state import Workplace
+from chidori_journal.storage.store import Store
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid.runs import commands, processes, terms, wire

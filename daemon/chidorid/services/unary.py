@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable, Container
 from typing import Any
 
-from chidori_journal.entries import NOTES
 from chidori_journal.errors import Invalid
+from chidori_journal.model.entries import NOTES
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.runs import large_values

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from chidori_journal.entries import Signalled
+from chidori_journal.model.entries import Signalled
 from chidori_proto.v1 import runs_pb2
 
 if TYPE_CHECKING:

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from itertools import islice
 
-from chidori_journal.entries import AttemptFailed, Begin, Charge, End, Held, Released, Tolerated
-from chidori_journal.ledger import Phase, Record, Spend, total_spend
-from chidori_journal.state import Parentage, RunState
+from chidori_journal.model.entries import AttemptFailed, Begin, Charge, End, Held, Released, Tolerated
+from chidori_journal.model.spend import Spend, total_spend
+from chidori_journal.model.state import Parentage, RunState
+from chidori_journal.replay.ledger import Phase, Record
 from chidori_proto.v1 import common_pb2, history_pb2, runs_pb2
 from chidorid.effects import summaries
 from chidorid.runs import terms, wire

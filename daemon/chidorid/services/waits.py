@@ -6,8 +6,8 @@ from typing import Any
 
 import orjson
 
-from chidori_journal.entries import Begin, Held
-from chidori_journal.state import RunState, Wait
+from chidori_journal.model.entries import Begin, Held
+from chidori_journal.model.state import RunState, Wait
 from chidori_proto.v1 import runs_pb2
 from chidorid.effects.bodies import BodyArgs
 from chidorid.effects.question import Question

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from chidori_journal.entries import Begin, End, Held, InDoubt
-from chidori_journal.ledger import Record
-from chidori_journal.lifecycle import FINISHED
+from chidori_journal.model.entries import Begin, End, Held, InDoubt
+from chidori_journal.model.lifecycle import FINISHED
+from chidori_journal.replay.ledger import Record
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import history_pb2 as pb
 from chidorid.runs.run import Run

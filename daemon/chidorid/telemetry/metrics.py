@@ -10,11 +10,11 @@ from opentelemetry.metrics import CallbackOptions, Observation
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
-from chidori_journal.entries import AttemptFailed, End, StatusChanged
 from chidori_journal.errors import Damaged
-from chidori_journal.lifecycle import FINISHED, UNFINISHED
-from chidori_journal.store import Store
-from chidori_journal.writer import Writer
+from chidori_journal.model.entries import AttemptFailed, End, StatusChanged
+from chidori_journal.model.lifecycle import FINISHED, UNFINISHED
+from chidori_journal.storage.store import Store
+from chidori_journal.storage.writer import Writer
 from chidorid.runs.run import Run
 from chidorid.telemetry import settings
 from chidorid.telemetry.tracer import detached

@@ -12,9 +12,10 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from chidori_journal import lifecycle
-from chidori_journal.entries import AttemptFailed, Begin, Charge, End, Failure, StatusChanged
-from chidori_journal.ledger import Record, Spend
+from chidori_journal.model import lifecycle
+from chidori_journal.model.entries import AttemptFailed, Begin, Charge, End, Failure, StatusChanged
+from chidori_journal.model.spend import Spend
+from chidori_journal.replay.ledger import Record
 from chidorid.effects import summaries
 from chidorid.runs.run import Run
 from chidorid.telemetry import content

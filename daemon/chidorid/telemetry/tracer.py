@@ -17,7 +17,7 @@ import structlog
 from opentelemetry.sdk.trace import ReadableSpan
 
 from chidori_journal.errors import Damaged, StoreUnavailable
-from chidori_journal.store import number_key
+from chidori_journal.storage.store import number_key
 from chidorid.runs.engine import Engine
 from chidorid.runs.run import Run
 from chidorid.telemetry import settings

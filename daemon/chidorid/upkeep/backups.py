@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 
 from chidori_journal.errors import StoreUnavailable
-from chidori_journal.store import Store
+from chidori_journal.storage.store import Store
 
 _PIECE_BYTES = 2**20
 _AT_ONCE = 4  # Each takes two threads and one of LMDB's readers.

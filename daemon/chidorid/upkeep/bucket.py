@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from chidori_journal.errors import StoreUnavailable
-from chidori_journal.store import sync
-from chidori_journal.upkeep.shipping import Place
+from chidori_journal.storage.lmdb.shipping import Place
+from chidori_journal.storage.store import sync
 
 _RETRIES: Any = {"max_retries": 1, "retry_timeout": timedelta(seconds=10)}
 _STORE_ID = re.compile(r"[0-9a-f]{16}")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from chidori_journal.store import Store, sync
+from chidori_journal.storage.store import Store, sync
 from chidorid.home import Home
 
 

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from chidori_journal.store import Store, number_key
+from chidori_journal.storage.store import Store, number_key
 from chidorid.home import Home
 
 

@@ -15,9 +15,9 @@ from itertools import count
 import structlog
 
 from chidori_journal.errors import ChidoriError, Conflict, StoreUnavailable
-from chidori_journal.store import Store, Write
-from chidori_journal.upkeep import shipping
-from chidori_journal.upkeep.shipping import Changes, Place, Segment
+from chidori_journal.storage.lmdb import shipping
+from chidori_journal.storage.lmdb.shipping import Changes, Place, Segment
+from chidori_journal.storage.store import Store, Write
 from chidorid.clock import now_ms
 from chidorid.config import MirrorConfig
 from chidorid.home import Home

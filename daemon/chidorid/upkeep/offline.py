@@ -14,8 +14,8 @@ from pathlib import Path
 import orjson
 
 from chidori_journal.errors import ChidoriError, Damaged, NotFound, WrongState
-from chidori_journal.store import Store, Write, sync
-from chidori_journal.upkeep import checking, pruning, shipping
+from chidori_journal.storage.lmdb import checking, pruning, shipping
+from chidori_journal.storage.store import Store, Write, sync
 from chidorid.home import Home
 from chidorid.upkeep import filesystems, folders
 from chidorid.upkeep.bucket import Bucket

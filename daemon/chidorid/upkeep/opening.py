@@ -9,9 +9,9 @@ from functools import partial
 import structlog
 
 from chidori_journal.errors import Damaged, StoreUnavailable
-from chidori_journal.reserve import Reserve
-from chidori_journal.store import Store, sync
-from chidori_journal.upkeep import garbage, pruning
+from chidori_journal.storage.lmdb import garbage, pruning
+from chidori_journal.storage.reserve import Reserve
+from chidori_journal.storage.store import Store, sync
 from chidorid import systemd
 from chidorid.home import Home
 from chidorid.upkeep import filesystems, folders, leftovers, replaced

@@ -12,11 +12,11 @@ from typing import Any
 import structlog
 
 from chidori_journal.errors import ChidoriError, Damaged, NotFound, StoreUnavailable, WrongState
-from chidori_journal.ledger import Ledger
-from chidori_journal.tables import Transaction
-from chidori_journal.upkeep import garbage, pruning
-from chidori_journal.upkeep.pruning import Member
-from chidori_journal.writer import Writer
+from chidori_journal.replay.ledger import Ledger
+from chidori_journal.storage.lmdb import garbage, pruning
+from chidori_journal.storage.lmdb.pruning import Member
+from chidori_journal.storage.lmdb.tables import Transaction
+from chidori_journal.storage.writer import Writer
 from chidori_proto.v1.admin_pb2 import PruneResponse
 from chidorid.home import Home
 from chidorid.runs.supervisor import Supervisor

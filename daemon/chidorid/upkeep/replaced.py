@@ -15,12 +15,12 @@ from pathlib import Path
 import orjson
 import structlog
 
-from chidori_journal import codec
 from chidori_journal.errors import ChidoriError, WrongState
-from chidori_journal.store import Store, number_key
-from chidori_journal.tables import Transaction
-from chidori_journal.upkeep import garbage, pruning, shipping
-from chidori_journal.upkeep.pruning import Member
+from chidori_journal.storage import codec
+from chidori_journal.storage.lmdb import garbage, pruning, shipping
+from chidori_journal.storage.lmdb.pruning import Member
+from chidori_journal.storage.lmdb.tables import Transaction
+from chidori_journal.storage.store import Store, number_key
 from chidori_proto.checks import REPLACED_STORES, UNCLEARED_MARK
 from chidorid.home import Home
 from chidorid.upkeep import folders, leftovers

@@ -1,11 +1,11 @@
 """The state of every call in a run: a fold over its entries, without their values."""
 
 from bisect import bisect_right, insort
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from chidori_journal.entries import (
+from chidori_journal.model.entries import (
     BODIES,
     NOTES,
     AttemptFailed,
@@ -31,11 +31,11 @@ from chidori_journal.entries import (
     StatusChanged,
     Streamed,
     Tolerated,
-    Usage,
 )
-from chidori_journal.files import File
-from chidori_journal.mailbox import ACTOR_DOWN, Mailbox
-from chidori_journal.requests import Requests
+from chidori_journal.model.files import File
+from chidori_journal.model.spend import Spend
+from chidori_journal.replay.mailbox import ACTOR_DOWN, Mailbox
+from chidori_journal.replay.requests import Requests
 
 
 class Phase(Enum):
@@ -95,49 +95,6 @@ class Record:
             record = stack.pop()
             yield record
             stack.extend([record.source] if record.source else record.children)
-
-
-@dataclass(frozen=True, slots=True)
-class Spend:
-    requests: int = 0
-    usage: Usage = field(default_factory=Usage)
-    cost_usd: float = 0.0
-    unpriced_requests: int = 0
-    # A budget counts these too: what requests whose usage never arrived may have cost beyond `cost_usd`, and the
-    # tokens that had no price when they were recorded.
-    reserved_usd: float = 0.0
-    unpriced_usage: Usage = field(default_factory=Usage)
-
-    @staticmethod
-    def of(charge: Charge) -> "Spend":
-        known_usd, most = charge.cost_usd or 0.0, charge.reserve or charge
-        return Spend(
-            1,
-            charge.usage,
-            known_usd,
-            int(charge.cost_usd is None),
-            reserved_usd=max(0.0, (most.cost_usd or 0.0) - known_usd),
-            unpriced_usage=most.usage if most.cost_usd is None else Usage(),
-        )
-
-    def __add__(self, other: "Spend") -> "Spend":
-        return Spend(
-            self.requests + other.requests,
-            self.usage + other.usage,
-            self.cost_usd + other.cost_usd,
-            self.unpriced_requests + other.unpriced_requests,
-            self.reserved_usd + other.reserved_usd,
-            self.unpriced_usage + other.unpriced_usage,
-        )
-
-
-def total_spend(*parts: Mapping[str, Spend]) -> dict[str, Spend]:
-    """Each part, and the total, is by model."""
-    total: dict[str, Spend] = {}
-    for part in parts:
-        for model, spend in part.items():
-            total[model] = total.get(model, Spend()) + spend
-    return total
 
 
 class Ledger:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from chidori_journal.ledger import Record
-from chidori_journal.values import fingerprint
+from chidori_journal.model.values import fingerprint
+from chidori_journal.replay.ledger import Record
 
 ReadArgs = Callable[[Record], bytes]
 

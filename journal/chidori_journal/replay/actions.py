@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from chidori_journal.ledger import Record
-from chidori_journal.matching import Call
+from chidori_journal.replay.ledger import Record
+from chidori_journal.replay.matching import Call
 
 
 @dataclass(slots=True)

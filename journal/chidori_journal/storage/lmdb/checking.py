@@ -6,14 +6,14 @@ from itertools import pairwise
 
 import lmdb
 
-from chidori_journal import codec
 from chidori_journal.errors import Damaged
-from chidori_journal.ledger import Ledger
-from chidori_journal.state import RunState
-from chidori_journal.store import Store, number_key
-from chidori_journal.tables import Transaction
-from chidori_journal.upkeep.references import blobs_of
-from chidori_journal.values import digest
+from chidori_journal.model.state import RunState
+from chidori_journal.model.values import digest
+from chidori_journal.replay.ledger import Ledger
+from chidori_journal.storage import codec
+from chidori_journal.storage.lmdb.references import blobs_of
+from chidori_journal.storage.lmdb.tables import Transaction
+from chidori_journal.storage.store import Store, number_key
 
 
 @dataclass(frozen=True, slots=True)

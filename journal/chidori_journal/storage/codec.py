@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from chidori_journal import entries
-from chidori_journal.entries import Entry
-from chidori_journal.state import RunState
+from chidori_journal.model import entries
+from chidori_journal.model.entries import Entry
+from chidori_journal.model.state import RunState
 
 # An entry's tag is its index here, so new kinds go at the end.
 _KINDS: tuple[type[Entry], ...] = (

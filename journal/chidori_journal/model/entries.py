@@ -9,8 +9,8 @@ Field names are the stored format. A field may be added if it has a default; non
 from dataclasses import dataclass
 from typing import Literal
 
-from chidori_journal.files import File
-from chidori_journal.lifecycle import Status
+from chidori_journal.model.files import File
+from chidori_journal.model.lifecycle import Status
 
 # Recorded, but never matched on replay.
 NOTES = frozenset({"log", "mark"})

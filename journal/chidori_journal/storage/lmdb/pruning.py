@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from chidori_journal.errors import Damaged
-from chidori_journal.state import RunState
-from chidori_journal.store import Store, number_key
-from chidori_journal.tables import Transaction
-from chidori_journal.upkeep import garbage
+from chidori_journal.model.state import RunState
+from chidori_journal.storage.lmdb import garbage
+from chidori_journal.storage.lmdb.tables import Transaction
+from chidori_journal.storage.store import Store, number_key
 
 # In the table `meta`: a run has been deleted since the last compaction.
 DELETED = b"deleted"

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from chidori_journal.entries import WaitKind
+from chidori_journal.model.entries import WaitKind
 
 
 class Requests:

@@ -13,16 +13,16 @@ from typing import BinaryIO, Literal, get_args
 
 import lmdb
 
-from chidori_journal import codec
-from chidori_journal.blobs import Blobs
-from chidori_journal.codec import Form
-from chidori_journal.entries import Entry
-from chidori_journal.environment import open_environment, why_commit_failed
 from chidori_journal.errors import Damaged, LeaseLost, NotFound, StoreUnavailable
-from chidori_journal.files import FileValue
-from chidori_journal.reserve import Reserve
-from chidori_journal.state import RunState
-from chidori_journal.tables import Table, Transaction
+from chidori_journal.model.entries import Entry
+from chidori_journal.model.files import FileValue
+from chidori_journal.model.state import RunState
+from chidori_journal.storage import codec
+from chidori_journal.storage.codec import Form
+from chidori_journal.storage.lmdb.blobs import Blobs
+from chidori_journal.storage.lmdb.environment import open_environment, why_commit_failed
+from chidori_journal.storage.lmdb.tables import Table, Transaction
+from chidori_journal.storage.reserve import Reserve
 
 FORMAT_VERSION = 1
 

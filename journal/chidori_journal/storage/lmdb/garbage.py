@@ -6,10 +6,10 @@ writer. Only one collection may be under way, and it may stop after any step.
 
 from collections.abc import Iterable
 
-from chidori_journal import codec
-from chidori_journal.store import Store
-from chidori_journal.tables import Transaction
-from chidori_journal.upkeep.references import blobs_of
+from chidori_journal.storage import codec
+from chidori_journal.storage.lmdb.references import blobs_of
+from chidori_journal.storage.lmdb.tables import Transaction
+from chidori_journal.storage.store import Store
 
 # In the table `meta`: runs have been deleted, and no collection has finished since.
 DUE = b"collection_due"

@@ -1,13 +1,13 @@
 """Saying where a call differs from its record."""
 
 import re
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import orjson
 
-from chidori_journal.values import child_path, equal
-from chidori_journal.word_diff import shared_length, word_diff
+from chidori_journal.model.divergence import Difference
+from chidori_journal.model.values import child_path, equal
+from chidori_journal.replay.word_diff import shared_length, word_diff
 
 _CONTEXT = 30  # characters shown before the first difference
 _EXCERPT = 120
@@ -29,24 +29,6 @@ _LOOKS = (
         "this looks like a random number; draw it from chidori.random, or inside a step",
     ),
 )
-
-
-@dataclass(frozen=True, slots=True)
-class Difference:
-    path: str = ""
-    recorded: str = ""
-    issued: str = ""
-    diff: str = ""
-    hint: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class Divergence:
-    kind: Literal["changed_call", "extra_call", "missing_call", "changed_output"]
-    seq: int
-    summary: str
-    difference: Difference = Difference()
-    site: str = ""
 
 
 def first_difference(recorded: bytes, issued: bytes, path: str) -> Difference | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from chidori_journal.entries import Consumed, MailEntry, PutBack, Signalled
+from chidori_journal.model.entries import Consumed, MailEntry, PutBack, Signalled
 
 ACTOR_DOWN = "actor.down"
 

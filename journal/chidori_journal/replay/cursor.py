@@ -20,7 +20,8 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from chidori_journal.actions import (
+from chidori_journal.model.entries import BODIES
+from chidori_journal.replay.actions import (
     Abandon,
     Action,
     Copy,
@@ -33,9 +34,8 @@ from chidori_journal.actions import (
     Tolerate,
     WentLive,
 )
-from chidori_journal.entries import BODIES
-from chidori_journal.ledger import Ledger, Phase, Record
-from chidori_journal.matching import Call, Pool, ReadArgs
+from chidori_journal.replay.ledger import Ledger, Phase, Record
+from chidori_journal.replay.matching import Call, Pool, ReadArgs
 
 _NO_NOTES: Counter[tuple[str, str]] = Counter()
 

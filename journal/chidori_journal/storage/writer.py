@@ -16,8 +16,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from chidori_journal.errors import StoreUnavailable
-from chidori_journal.store import Store, Write
-from chidori_journal.tables import Transaction
+from chidori_journal.storage.lmdb.tables import Transaction
+from chidori_journal.storage.store import Store, Write
 
 _RETRY_AFTER_S = 0.25
 _SMALL_BYTES = 16 * 1024

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 
 import zstandard
 
-from chidori_journal.cutting import CHUNK, ROOT, Tree, cut, keys_in
 from chidori_journal.errors import Damaged
-from chidori_journal.tables import Table, Transaction
-from chidori_journal.values import digest
+from chidori_journal.model.values import digest
+from chidori_journal.storage.cutting import CHUNK, ROOT, Tree, cut, keys_in
+from chidori_journal.storage.lmdb.tables import Table, Transaction
 
 
 class Blobs:

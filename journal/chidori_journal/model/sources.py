@@ -7,7 +7,7 @@ from typing import Literal, Self
 import orjson
 
 from chidori_journal.errors import Invalid
-from chidori_journal.values import digest
+from chidori_journal.model.values import digest
 
 MAX_SOURCE_BYTES = 64 * 2**20
 

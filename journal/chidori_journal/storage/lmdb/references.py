@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from chidori_journal import codec
-from chidori_journal.codec import Form
-from chidori_journal.entries import FileChanged, SourcePinned
-from chidori_journal.files import Manifest
-from chidori_journal.sources import Commit, Tree
-from chidori_journal.state import RunState
-from chidori_journal.store import Store, number_key
-from chidori_journal.tables import Transaction
+from chidori_journal.model.entries import FileChanged, SourcePinned
+from chidori_journal.model.files import Manifest
+from chidori_journal.model.sources import Commit, Tree
+from chidori_journal.model.state import RunState
+from chidori_journal.storage import codec
+from chidori_journal.storage.codec import Form
+from chidori_journal.storage.lmdb.tables import Transaction
+from chidori_journal.storage.store import Store, number_key
 
 
 def blobs_of(store: Store, txn: Transaction, state: RunState) -> Iterator[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import lmdb
 
 from chidori_journal.errors import Damaged, StoreUnavailable
-from chidori_journal.reserve import allocate
+from chidori_journal.storage.reserve import allocate
 
 _RECOVER = "`chidorictl restore` a backup or a mirror, or move its folder away to start afresh"
 _RAISE_LIMIT = "raise the limit on address space (`ulimit -v`, or LimitAS= under systemd), and start the daemon again"

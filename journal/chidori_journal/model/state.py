@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from chidori_journal.divergence import Divergence
-from chidori_journal.entries import Charge, Failure, WaitKind
-from chidori_journal.leases import Lease
-from chidori_journal.ledger import Spend
-from chidori_journal.lifecycle import FINISHED, Status
-from chidori_journal.ranges import SeqRange
+from chidori_journal.model.divergence import Divergence
+from chidori_journal.model.entries import Charge, Failure, WaitKind
+from chidori_journal.model.leases import Lease
+from chidori_journal.model.lifecycle import FINISHED, Status
+from chidori_journal.model.ranges import SeqRange
+from chidori_journal.model.spend import Spend
 
 RECORD_FORMAT = 2
 

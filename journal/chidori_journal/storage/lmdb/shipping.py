@@ -16,8 +16,8 @@ from itertools import chain, count
 import zstandard
 
 from chidori_journal.errors import Damaged
-from chidori_journal.store import Store, number_key
-from chidori_journal.tables import Table, Transaction
+from chidori_journal.storage.lmdb.tables import Table, Transaction
+from chidori_journal.storage.store import Store, number_key
 
 Row = tuple[str, bytes, bytes | None]
 

@@ -1,0 +1,1 @@
+"""Where journals are kept: the `Store` interface, its implementations and the one writer."""

@@ -1,0 +1,1 @@
+"""The store on LMDB. No other package imports `lmdb`."""

@@ -1,1 +1,0 @@
-"""Looking after a whole store: checking it, pruning it and shipping its changes."""
