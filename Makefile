@@ -17,7 +17,7 @@ test: setup
 	$(BIN)/pytest -q -n 4
 
 # Most tests turn the sandbox off. These are the files that turn it on.
-SANDBOXED = $(shell grep -lE 'with_real_defaults|CHIDORI_ISOLATE|--isolate|--untrusted' tests/test_*.py tests/*/test_*.py)
+SANDBOXED = $(shell grep -rlE --include='test_*.py' 'with_real_defaults|CHIDORI_ISOLATE|--isolate|--untrusted' tests)
 
 test-fallback: setup
 	scripts/without bwrap -- $(BIN)/pytest -q -n 4 -k 'not needs_bwrap' $(SANDBOXED)

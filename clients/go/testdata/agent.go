@@ -1,4 +1,4 @@
-// The agent of tests/test_go.py. Its input names what it does.
+// The agent of tests/clients/go/test_sdk.py. Its input names what it does.
 package main
 
 import (

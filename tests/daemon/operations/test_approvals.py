@@ -10,7 +10,7 @@ from chidori_client import chidori
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid.services.waits import visible
 from support.box import kill, until
-from test_ctl import Terminal
+from support.terminal import Terminal
 
 
 @pytest.fixture

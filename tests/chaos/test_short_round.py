@@ -16,7 +16,7 @@ from support import toolchains
 from support.attached import Attached
 from support.box import BIN, until
 
-SABOTAGE = Path(__file__).parent / "chaos" / "sabotage.py"
+SABOTAGE = Path(__file__).with_name("sabotage.py")
 
 
 @pytest.fixture

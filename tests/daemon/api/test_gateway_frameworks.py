@@ -10,7 +10,7 @@ from support.attached import Attached
 from support.box import Box, kill
 from support.model import sends_then_says
 
-SCRIPTS = Path(__file__).parent / "frameworks"
+SCRIPTS = Path(__file__).parents[2] / "frameworks"
 
 pytestmark = pytest.mark.needs(*toolchains.FOR_GATEWAY)
 

@@ -1,36 +1,13 @@
 """What the commands print, and how they refuse."""
 
 import json
-import os
-import pty
-import select
 import signal
 
 import psutil
 import pytest
 
-from support.box import until
 from support.provider import says
-
-
-class Terminal:
-    def __init__(self, box, *argv):
-        self._ours, theirs = pty.openpty()
-        self.process = box.spawn(*argv, stdin=theirs, stderr=theirs, env={"TERM": "xterm", "COLUMNS": "100"})
-        self.screen = ""
-
-    def expect(self, text):
-        def shown():
-            while select.select([self._ours], [], [], 0)[0]:
-                self.screen += os.read(self._ours, 65536).decode(errors="replace")
-            return text in self.screen
-
-        until(shown)
-        self.screen = self.screen.partition(text)[2]
-
-    def type(self, keys):
-        os.write(self._ours, keys.encode())
-
+from support.terminal import Terminal
 
 ASKS = """
     async def main(input):

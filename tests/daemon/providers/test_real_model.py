@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[3]
 
 pytestmark = [pytest.mark.real_model, pytest.mark.timeout(600)]
 every_provider = pytest.mark.parametrize("api", ["openai", "responses", "anthropic", "ollama"])

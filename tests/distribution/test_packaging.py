@@ -10,7 +10,7 @@ import pytest
 
 from support import toolchains
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 pytestmark = [pytest.mark.packaging, pytest.mark.timeout(900)]
 

@@ -11,7 +11,7 @@ import pytest
 from support import toolchains
 from support.box import kill, until
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 INSTALLING = "make "  # The demo has its own test below, and installing has those of test_packaging.py.
 
 

@@ -12,7 +12,7 @@ import pytest
 from chidorid.config import load_config
 from support.box import BIN, until
 
-FOLDER = Path(__file__).parents[1] / "systemd"
+FOLDER = Path(__file__).parents[3] / "systemd"
 SYSTEM_UNITS = ("chidorid.service", "chidorid-backup.service", "chidorid-backup.timer")
 USER_UNIT = "user/chidorid.service"
 

@@ -17,7 +17,7 @@ from support import seed, toolchains
 from support.box import Box, is_alive, until
 from support.provider import calls_tool, says
 
-SDK = Path(__file__).parents[1] / "clients" / "typescript"
+SDK = Path(__file__).parents[3] / "clients" / "typescript"
 
 MCP = "from mcp.server import MCPServer as S; s = S('sums'); s.add_tool(lambda a, b: a + b, 'add'); s.run()"
 

@@ -15,7 +15,7 @@ from support import toolchains
 from support.box import BIN, Box, is_alive, kill, until
 
 NOBODY = 65534
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[3]
 
 
 def as_nobody():
