@@ -22,9 +22,15 @@ from chidori_journal.storage.writer import Writer
 from chidori_proto.discovery import Announcement, is_loopback
 from chidori_proto.v1 import admin_pb2_grpc, branch_pb2_grpc, history_pb2_grpc, host_call_pb2_grpc, runs_pb2_grpc
 from chidorid import systemd
+from chidorid.api.gateway.listener import Listener
+from chidorid.api.grpc.access import Access
+from chidorid.api.grpc.admin import AdminService, Host
+from chidorid.api.grpc.branch import BranchService
+from chidorid.api.grpc.history import HistoryService
+from chidorid.api.grpc.host_call import HostCallService
+from chidorid.api.grpc.runs import RunsService
 from chidorid.config import Config, TcpConfig, load_config
 from chidorid.effects.registry import all_effects
-from chidorid.gateway.listener import Listener
 from chidorid.helpers.mcp_servers import servers_of
 from chidorid.home import Home
 from chidorid.providers.registry import Providers
@@ -36,12 +42,6 @@ from chidorid.runs.replays import Replays
 from chidorid.runs.run import Run
 from chidorid.runs.sessions import Sessions
 from chidorid.runs.supervisor import Supervisor
-from chidorid.services.access import Access
-from chidorid.services.admin import AdminService, Host
-from chidorid.services.branch import BranchService
-from chidorid.services.history import HistoryService
-from chidorid.services.host_call import HostCallService
-from chidorid.services.runs import RunsService
 from chidorid.telemetry import settings
 from chidorid.upkeep import offline
 from chidorid.upkeep.mirror import Mirror

@@ -18,6 +18,8 @@ from chidori_journal.model.entries import Begin, End, Usage
 from chidori_journal.model.leases import Owner
 from chidori_journal.model.lifecycle import Status
 from chidori_proto.v1 import host_call_pb2 as pb
+from chidorid.api.grpc.host_call import HostCallService
+from chidorid.api.grpc.stream import Stream
 from chidorid.config import Config
 from chidorid.effects.registry import all_effects
 from chidorid.providers.messages import ProviderError
@@ -27,8 +29,6 @@ from chidorid.runs.commits import Committer
 from chidorid.runs.engine import Engine
 from chidorid.runs.replays import Replay, Replays
 from chidorid.runs.supervisor import Supervisor
-from chidorid.services.host_call import HostCallService
-from chidorid.services.stream import Stream
 from simulation.clock import Pipe
 from simulation.programs import Interpreter
 

@@ -8,7 +8,7 @@ import pytest
 
 from chidori_client import chidori
 from chidori_proto.v1 import runs_pb2 as pb
-from chidorid.services.waits import visible
+from chidorid.operations.views.waits import visible
 from support.box import kill, until
 from support.terminal import Terminal
 

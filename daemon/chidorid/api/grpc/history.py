@@ -10,12 +10,12 @@ from chidori_proto.redaction.placeholders import unescape
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import history_pb2 as pb
 from chidori_proto.v1.history_pb2_grpc import HistoryServicer
+from chidorid.api.grpc.access import Access
+from chidorid.api.grpc.errors import Context, rpc, statuses
+from chidorid.operations.views import comparing, watching
+from chidorid.operations.views.source_history import SourceHistory
 from chidorid.runs.engine import Engine
 from chidorid.runs.run import Run
-from chidorid.services import comparing, watching
-from chidorid.services.access import Access
-from chidorid.services.errors import Context, rpc, statuses
-from chidorid.services.source_history import SourceHistory
 
 # A watcher reads from the store at its own pace. Resting between reads keeps its cost off a busy run.
 _WATCH_REST_S = 0.03

@@ -17,17 +17,19 @@ from chidori_journal.model.state import RunState, Terms
 from chidori_proto.redaction.placeholders import unescape_json
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2_grpc import RunsServicer
+from chidorid.api.grpc.access import Access, Principal
+from chidorid.api.grpc.errors import Context, rpc, statuses
+from chidorid.api.grpc.recordings import Recordings
+from chidorid.operations import workers as serving
+from chidorid.operations.starting import NAME_CHARACTERS, owner_of, start_of, workplace_of
+from chidorid.operations.views import comparing, unread_signals
+from chidorid.operations.views import runs as views
 from chidorid.policy.rules import strictest
 from chidorid.providers.registry import Providers
 from chidorid.runs import commands, forks, ids, programs, settling, terms, wire
 from chidorid.runs.replays import Replay, Replays
 from chidorid.runs.run import Run
 from chidorid.runs.supervisor import Supervisor
-from chidorid.services import comparing, serving, unread_signals, views
-from chidorid.services.access import Access, Principal
-from chidorid.services.errors import Context, rpc, statuses
-from chidorid.services.recordings import Recordings
-from chidorid.services.starting import NAME_CHARACTERS, owner_of, start_of, workplace_of
 
 log = structlog.get_logger(__name__)
 

@@ -11,9 +11,9 @@ from chidori_journal.errors import Invalid, NotFound
 from chidori_journal.model.entries import SourcePinned
 from chidori_journal.model.sources import Source, Tree
 from chidori_proto.v1 import history_pb2 as pb
+from chidorid.operations.views import runs as views
 from chidorid.runs import wire
 from chidorid.runs.run import Run
-from chidorid.services import views
 
 _SHORTEST_PREFIX = 4
 _NO_TREE = Tree("", {})

@@ -10,6 +10,8 @@ from chidori_journal.errors import Forbidden, Invalid, LeaseHeld, NotFound
 from chidori_journal.model.state import RunState, Terms
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
+from chidorid.api.grpc.errors import Context, rpc, statuses
+from chidorid.operations.views import runs as views
 from chidorid.runs import programs
 from chidorid.runs.launcher import Job
 from chidorid.runs.replays import Replay, Replays
@@ -17,8 +19,6 @@ from chidorid.runs.run import Run
 from chidorid.runs.secrets import dummies_of
 from chidorid.runs.supervisor import Supervisor
 from chidorid.runs.trials import trial
-from chidorid.services import views
-from chidorid.services.errors import Context, rpc, statuses
 
 _PIECE_BYTES = 2**20
 _IMPORT_BYTES = 2**30

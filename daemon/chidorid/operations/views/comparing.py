@@ -13,8 +13,8 @@ from chidori_journal.model.entries import End
 from chidori_journal.replay.divergence import first_difference, replaced
 from chidori_journal.replay.ledger import Record
 from chidori_proto.v1 import history_pb2 as pb
+from chidorid.operations.views import runs as views
 from chidorid.runs.run import Run
-from chidorid.services import views
 
 Found = tuple[Run, Record]
 

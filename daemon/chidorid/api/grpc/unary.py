@@ -8,11 +8,11 @@ from chidori_journal.errors import Invalid
 from chidori_journal.model.entries import NOTES
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
+from chidorid.api.grpc.errors import Refusal
+from chidorid.api.grpc.stream import OpenSession
 from chidorid.runs import large_values
 from chidorid.runs.large_outcomes import LargeOutcome
 from chidorid.runs.session import Session
-from chidorid.services.errors import Refusal
-from chidorid.services.stream import OpenSession
 
 _OPENED, _CLOSED = -1, -2  # No call has these numbers, so those messages can wait under them.
 

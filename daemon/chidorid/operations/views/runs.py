@@ -10,13 +10,13 @@ from chidori_journal.model.state import Parentage, RunState
 from chidori_journal.replay.ledger import Phase, Record
 from chidori_proto.v1 import common_pb2, history_pb2, runs_pb2
 from chidorid.effects import summaries
+from chidorid.operations.views import unread_signals
+from chidorid.operations.views.waits import waits_of
 from chidorid.runs import terms, wire
 from chidorid.runs.engine import Engine
 from chidorid.runs.launcher import UNWRAPPED, has_unwrapped_code
 from chidorid.runs.run import Run
 from chidorid.sandbox.sandbox import explain
-from chidorid.services import unread_signals
-from chidorid.services.waits import waits_of
 
 _LINE_CHARACTERS = 200
 _MAX_WARNINGS = 100

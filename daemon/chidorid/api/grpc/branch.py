@@ -10,14 +10,14 @@ from chidori_journal.model.sources import Source
 from chidori_proto.v1 import branch_pb2 as pb
 from chidori_proto.v1 import common_pb2, host_call_pb2
 from chidori_proto.v1.branch_pb2_grpc import BranchServicer
+from chidorid.api.grpc.errors import Context, rpc
+from chidorid.api.grpc.host_call import HostCallService
+from chidorid.operations.views import runs as views
 from chidorid.providers.registry import Providers
 from chidorid.runs import settling, terms, wire
 from chidorid.runs.programs import Program
 from chidorid.runs.run import Run
 from chidorid.runs.supervisor import Supervisor
-from chidorid.services import views
-from chidorid.services.errors import Context, rpc
-from chidorid.services.host_call import HostCallService
 
 
 class BranchService(BranchServicer):

@@ -5,12 +5,12 @@ from collections.abc import AsyncIterator, Callable
 
 from chidori_journal.errors import Invalid
 from chidori_proto.v1 import runs_pb2 as pb
+from chidorid.api.grpc.access import Principal
+from chidorid.operations.starting import NAME_CHARACTERS, owner_of, workplace_of
 from chidorid.runs import wire
 from chidorid.runs.engine import Engine
 from chidorid.runs.run import Run
 from chidorid.runs.workers import Worker
-from chidorid.services.access import Principal
-from chidorid.services.starting import NAME_CHARACTERS, owner_of, workplace_of
 
 
 async def serve(

@@ -33,7 +33,7 @@ class Listener:
             await (await self._starting).cleanup()
 
     def _first_request(self) -> None:
-        from chidorid.gateway.requests import Gateway
+        from chidorid.api.gateway.requests import Gateway
 
         for each in self._sockets:
             asyncio.get_running_loop().remove_reader(each.fileno())

@@ -9,9 +9,9 @@ from chidori_journal.model.lifecycle import FINISHED
 from chidori_journal.replay.ledger import Record
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import history_pb2 as pb
+from chidorid.operations.views import runs as views
 from chidorid.runs.run import Run
 from chidorid.runs.underway import Underway
-from chidorid.services import views
 
 PAGE_RECORDS = 500
 _PAGE_BYTES = 2 * 2**20

@@ -14,10 +14,10 @@ from chidori_journal.errors import Conflict, Forbidden, Invalid, NotFound, Store
 from chidori_journal.model.values import digest
 from chidori_journal.storage.store import Write
 from chidori_journal.storage.writer import Writer
+from chidorid.api.grpc.errors import Context, Refusal
 from chidorid.clock import now_ms
 from chidorid.runs.engine import Engine
 from chidorid.runs.run import Run
-from chidorid.services.errors import Context, Refusal
 
 ROLES = ("operator", "approver", "worker", "reader")
 

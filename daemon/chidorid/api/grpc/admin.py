@@ -16,14 +16,14 @@ from chidori_journal.storage.writer import Writer
 from chidori_proto.checks import CRASH_SIGNALS, CRASHED_CHECK
 from chidori_proto.v1 import admin_pb2 as pb
 from chidori_proto.v1.admin_pb2_grpc import AdminServicer
+from chidorid.api.grpc.access import Access
+from chidorid.api.grpc.errors import Context, rpc, statuses
 from chidorid.clock import now_ms
 from chidorid.home import Home
+from chidorid.operations.views import runs as views
 from chidorid.providers.registry import Providers
 from chidorid.runs import processes
 from chidorid.runs.supervisor import Supervisor
-from chidorid.services import views
-from chidorid.services.access import Access
-from chidorid.services.errors import Context, rpc, statuses
 from chidorid.systemd import environment
 from chidorid.telemetry import settings
 from chidorid.upkeep.backups import Backups

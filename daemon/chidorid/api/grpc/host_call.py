@@ -10,12 +10,12 @@ from chidori_journal.storage.store import Write
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.host_call_pb2_grpc import HostCallServicer
 from chidorid.admission import Grant, Lanes
+from chidorid.api.grpc.errors import Context, Refusal, rpc
+from chidorid.api.grpc.stream import Stream
+from chidorid.api.grpc.unary import Unary
 from chidorid.runs.replays import Replays
 from chidorid.runs.sessions import Sessions
 from chidorid.runs.supervisor import Supervisor
-from chidorid.services.errors import Context, Refusal, rpc
-from chidorid.services.stream import Stream
-from chidorid.services.unary import Unary
 
 _STALL_S = 10  # A sender that stops halfway through a frame holds up the others for no longer than this.
 

@@ -10,7 +10,7 @@ from aiohttp import web
 from chidori_journal.errors import ChidoriError
 from chidori_journal.model.values import mend
 from chidori_proto.v1 import host_call_pb2 as pb
-from chidorid.gateway import replies, routes
+from chidorid.api.gateway import replies, routes
 from chidorid.runs.guest import Visit
 from chidorid.runs.sessions import Sessions
 

@@ -1,0 +1,1 @@
+"""Runs, records and source history in the form in which readers see them."""
