@@ -33,9 +33,13 @@ from chidorid.config import Config, TcpConfig, load_config
 from chidorid.effects.registry import all_effects
 from chidorid.helpers.mcp_servers import servers_of
 from chidorid.home import Home
+from chidorid.maintenance import offline
+from chidorid.maintenance.mirror import Mirror
+from chidorid.maintenance.opening import open_store
+from chidorid.maintenance.pruner import Pruner
+from chidorid.persistence.committer import Committer
 from chidorid.providers.registry import Providers
 from chidorid.redaction import daemon_secrets
-from chidorid.runs.commits import Committer
 from chidorid.runs.engine import Engine
 from chidorid.runs.launcher import Launcher
 from chidorid.runs.replays import Replays
@@ -43,10 +47,6 @@ from chidorid.runs.run import Run
 from chidorid.runs.sessions import Sessions
 from chidorid.runs.supervisor import Supervisor
 from chidorid.telemetry import settings
-from chidorid.upkeep import offline
-from chidorid.upkeep.mirror import Mirror
-from chidorid.upkeep.opening import open_store
-from chidorid.upkeep.pruner import Pruner
 
 log = structlog.get_logger(__name__)
 

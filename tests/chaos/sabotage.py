@@ -8,9 +8,10 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 from chidori_journal.storage.lmdb.garbage import Collection
 from chidorid.main import main
-from chidorid.runs.commits import Committer, RunJournal
+from chidorid.maintenance.pruner import Pruner
+from chidorid.persistence.committer import Committer
+from chidorid.runs.journal import RunJournal
 from chidorid.runs.run import Run
-from chidorid.upkeep.pruner import Pruner
 
 
 def fencing():

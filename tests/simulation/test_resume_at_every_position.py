@@ -9,7 +9,7 @@ import pytest
 
 from chidori_journal.replay.cursor import Cursor
 from chidori_journal.storage.store import Store
-from chidorid.runs.commits import RunJournal
+from chidorid.runs.journal import RunJournal
 from simulation import programs
 from simulation.clock import VirtualLoop, WallClock
 from simulation.world import World

@@ -22,10 +22,10 @@ from chidorid.api.grpc.host_call import HostCallService
 from chidorid.api.grpc.stream import Stream
 from chidorid.config import Config
 from chidorid.effects.registry import all_effects
+from chidorid.persistence.committer import Committer
 from chidorid.providers.messages import ProviderError
 from chidorid.providers.registry import Model, Providers
 from chidorid.runs import commands, settling
-from chidorid.runs.commits import Committer
 from chidorid.runs.engine import Engine
 from chidorid.runs.replays import Replay, Replays
 from chidorid.runs.supervisor import Supervisor

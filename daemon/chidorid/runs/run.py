@@ -23,12 +23,12 @@ from chidorid.runs.actors import Actors
 from chidorid.runs.branches import Branches
 from chidorid.runs.budget import Budget
 from chidorid.runs.calls import Calls
-from chidorid.runs.commits import RunJournal
 from chidorid.runs.deadlocks import break_deadlock
 from chidorid.runs.family import Family
 from chidorid.runs.forks import Fork
 from chidorid.runs.gate import Gate
 from chidorid.runs.guest import Guest
+from chidorid.runs.journal import RunJournal
 from chidorid.runs.memory import Memory
 from chidorid.runs.secrets import Secrets
 from chidorid.runs.signals import Signals

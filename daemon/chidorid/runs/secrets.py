@@ -6,8 +6,8 @@ from chidori_journal.model.state import RunState
 from chidori_proto.redaction import placeholders
 from chidori_proto.redaction.credentials import credentials_among, dummy_for, variable_of
 from chidorid.redaction.vault import Vault, parts_of
-from chidorid.runs.commits import RunJournal
 from chidorid.runs.environments import Environments
+from chidorid.runs.journal import RunJournal
 
 
 def dummies_of(state: RunState) -> dict[str, str]:

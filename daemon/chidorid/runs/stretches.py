@@ -12,7 +12,7 @@ from chidori_journal.model.entries import Begin
 from chidori_journal.replay.cursor import Cursor
 from chidori_journal.replay.ledger import Phase, Record
 from chidori_proto.v1 import host_call_pb2 as pb
-from chidorid.runs.commits import RunJournal
+from chidorid.runs.journal import RunJournal
 from chidorid.runs.large_outcomes import DEFERRED_ABOVE_BYTES
 
 _MOST_RECORDS = 1000

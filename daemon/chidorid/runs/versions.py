@@ -4,7 +4,7 @@ from chidori_journal.model.entries import SourcePinned
 from chidori_journal.model.sources import Commit, Event, Source, Tree
 from chidori_journal.model.state import RunState
 from chidorid.clock import now_ms
-from chidorid.runs.commits import RunJournal
+from chidorid.runs.journal import RunJournal
 
 
 class Versions:

@@ -5,7 +5,7 @@ from functools import cached_property
 from chidori_journal.model.entries import FileChanged
 from chidori_journal.model.files import File, Manifest
 from chidori_journal.model.state import RunState
-from chidorid.runs.commits import RunJournal
+from chidorid.runs.journal import RunJournal
 
 
 class Workspace:

@@ -10,7 +10,7 @@ from chidori_journal.storage.lmdb import shipping
 from chidori_journal.storage.store import Store, Write
 from chidori_proto.v1.admin_pb2 import StatusRequest
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
-from chidorid.upkeep.bucket import Bucket
+from chidorid.maintenance.bucket import Bucket
 from support.box import Box, kill, until
 from support.s3 import S3
 

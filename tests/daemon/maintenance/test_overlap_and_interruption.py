@@ -25,7 +25,7 @@ from chidori_proto.v1.admin_pb2 import BackupRequest, PruneRequest
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from chidorid.home import Home
-from chidorid.upkeep import filesystems, folders
+from chidorid.maintenance import filesystems, folders
 from support.attached import Attached
 from support.box import BIN, kill, until
 from support.disk import SmallDisk

@@ -202,7 +202,7 @@ def _prune(request: pb.PruneRequest, *, json: bool) -> None:
 
 
 def _offline(*arguments: str) -> Iterator[dict[str, Any]]:
-    argv = [sys.executable, "-P", "-m", "chidorid.upkeep.offline", *arguments]
+    argv = [sys.executable, "-P", "-m", "chidorid.maintenance.offline", *arguments]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         for said in map(orjson.loads, process.stdout or ()):
             if said.get("finished"):

@@ -20,15 +20,15 @@ from chidorid.api.grpc.access import Access
 from chidorid.api.grpc.errors import Context, rpc, statuses
 from chidorid.clock import now_ms
 from chidorid.home import Home
+from chidorid.maintenance.backups import Backups
+from chidorid.maintenance.mirror import Mirror
+from chidorid.maintenance.pruner import Pruner
 from chidorid.operations.views import runs as views
 from chidorid.providers.registry import Providers
 from chidorid.runs import processes
 from chidorid.runs.supervisor import Supervisor
 from chidorid.systemd import environment
 from chidorid.telemetry import settings
-from chidorid.upkeep.backups import Backups
-from chidorid.upkeep.mirror import Mirror
-from chidorid.upkeep.pruner import Pruner
 
 _CHECKS_AT_ONCE = 2
 
@@ -116,7 +116,7 @@ class AdminService(AdminServicer):
 
     async def Check(self, request: pb.CheckRequest, context: Context) -> None:  # type: ignore[override]
         async with _until_hangup(context), self._check_turns:
-            argv = (sys.executable, "-P", "-m", "chidorid.upkeep.offline", "check", self._host.home.path)
+            argv = (sys.executable, "-P", "-m", "chidorid.maintenance.offline", "check", self._host.home.path)
             checker = await asyncio.create_subprocess_exec(*argv, stdout=asyncio.subprocess.PIPE)
             assert checker.stdout
             try:

@@ -21,10 +21,10 @@ from chidori_journal.storage.store import Store, Write
 from chidorid.clock import now_ms
 from chidorid.config import MirrorConfig
 from chidorid.home import Home
-from chidorid.runs.commits import Committer
-from chidorid.upkeep import folders
-from chidorid.upkeep.bucket import Bucket, segment_name
-from chidorid.upkeep.mirror_writers import Writers
+from chidorid.maintenance import folders
+from chidorid.maintenance.bucket import Bucket, segment_name
+from chidorid.maintenance.mirror_writers import Writers
+from chidorid.persistence.committer import Committer
 
 log = structlog.get_logger(__name__)
 

@@ -14,7 +14,7 @@ from chidori_journal.storage.reserve import Reserve
 from chidori_journal.storage.store import Store, sync
 from chidorid import systemd
 from chidorid.home import Home
-from chidorid.upkeep import filesystems, folders, leftovers, replaced
+from chidorid.maintenance import filesystems, folders, leftovers, replaced
 
 log = structlog.get_logger(__name__)
 

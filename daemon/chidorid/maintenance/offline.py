@@ -1,4 +1,4 @@
-"""Work on a store in a process of its own: `python -m chidorid.upkeep.offline`.
+"""Work on a store in a process of its own: `python -m chidorid.maintenance.offline`.
 
 Damage to LMDB's own pages can crash whoever reads them, and that must not be the daemon. It prints JSON lines.
 """
@@ -17,8 +17,8 @@ from chidori_journal.errors import ChidoriError, Damaged, NotFound, WrongState
 from chidori_journal.storage.lmdb import checking, pruning, shipping
 from chidori_journal.storage.store import Store, Write, sync
 from chidorid.home import Home
-from chidorid.upkeep import filesystems, folders
-from chidorid.upkeep.bucket import Bucket
+from chidorid.maintenance import filesystems, folders
+from chidorid.maintenance.bucket import Bucket
 
 RESTORED = b"restored"
 

@@ -1,7 +1,7 @@
 """The store's tables that belong to no one run, as they will be once all that is queued has committed."""
 
 from chidori_journal.storage.store import Shelf, Store
-from chidorid.runs.commits import Committer
+from chidorid.persistence.committer import Committer
 
 
 class Shelves:

@@ -1,7 +1,7 @@
 """The stores that `restore` has set aside. One may be the only copy of some runs, so the daemon never removes it.
 
 Instead a compaction takes out of each the runs that have been deleted since. Such a store may be damaged enough to
-crash its reader, so that happens in a process of its own: `python -m chidorid.upkeep.replaced FOLDER`.
+crash its reader, so that happens in a process of its own: `python -m chidorid.maintenance.replaced FOLDER`.
 """
 
 import subprocess
@@ -23,7 +23,7 @@ from chidori_journal.storage.lmdb.tables import Transaction
 from chidori_journal.storage.store import Store, number_key
 from chidori_proto.checks import REPLACED_STORES, UNCLEARED_MARK
 from chidorid.home import Home
-from chidorid.upkeep import folders, leftovers
+from chidorid.maintenance import folders, leftovers
 
 log = structlog.get_logger(__name__)
 

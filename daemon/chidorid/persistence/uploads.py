@@ -8,7 +8,7 @@ from functools import partial
 from chidori_journal.storage.lmdb.tables import Transaction
 from chidori_journal.storage.store import Store, Write
 from chidorid.clock import now_ms
-from chidorid.runs.commits import Committer
+from chidorid.persistence.committer import Committer
 
 _KEPT_MS = 3_600_000
 

@@ -19,8 +19,8 @@ from chidori_journal.storage.lmdb.tables import Transaction
 from chidori_journal.storage.writer import Writer
 from chidori_proto.v1.admin_pb2 import PruneResponse
 from chidorid.home import Home
+from chidorid.maintenance import leftovers, replaced
 from chidorid.runs.supervisor import Supervisor
-from chidorid.upkeep import leftovers, replaced
 
 log = structlog.get_logger(__name__)
 
