@@ -31,12 +31,12 @@ from chidorid.api.grpc.host_call import HostCallService
 from chidorid.api.grpc.runs import RunsService
 from chidorid.config import Config, TcpConfig, load_config
 from chidorid.effects.registry import all_effects
-from chidorid.helpers.mcp_servers import servers_of
 from chidorid.home import Home
 from chidorid.maintenance import offline
 from chidorid.maintenance.mirror import Mirror
 from chidorid.maintenance.opening import open_store
 from chidorid.maintenance.pruner import Pruner
+from chidorid.mcp.servers import servers_of
 from chidorid.persistence.committer import Committer
 from chidorid.providers.registry import Providers
 from chidorid.redaction import daemon_secrets

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from chidorid.effects.base import Ending, Progress, Task
-from chidorid.helpers.mcp_servers import Server, ToolError
+from chidorid.mcp.servers import Server, ToolError
 from chidorid.policy.rules import Subject
 from chidorid.validation import Shape
 

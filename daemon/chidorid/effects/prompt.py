@@ -21,9 +21,9 @@ from chidorid.effects.tool_loop import Turn
 from chidorid.policy.rules import Subject
 from chidorid.providers import stop_reasons
 from chidorid.providers.messages import Block, Json, ProviderError, Reply, ToolResult
-from chidorid.providers.passthrough import Native, is_same_request
+from chidorid.providers.passthrough.reported_errors import ReportedError
+from chidorid.providers.passthrough.requests import Native, is_same_request
 from chidorid.providers.registry import Model, Providers, split_model
-from chidorid.providers.reported_errors import ReportedError
 from chidorid.validation import Shape
 
 if TYPE_CHECKING:

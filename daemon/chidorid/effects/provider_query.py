@@ -8,9 +8,8 @@ from chidori_journal.errors import Invalid
 from chidorid.effects.base import Ending, Progress, Task
 from chidorid.effects.prompt import model_subject
 from chidorid.policy.rules import Subject
-from chidorid.providers import passthrough
 from chidorid.providers.messages import ProviderError, Reply
-from chidorid.providers.passthrough import Query
+from chidorid.providers.passthrough.requests import Query, is_same_request, text_of
 from chidorid.providers.registry import Providers
 
 if TYPE_CHECKING:
@@ -31,7 +30,7 @@ class ProviderQuery(Task[Query]):
         return f"{result['status']} {result['body']}"
 
     def same_args(self, recorded: bytes, issued: bytes, *, record_format: int) -> bool:
-        return passthrough.is_same_request(recorded, issued)
+        return is_same_request(recorded, issued)
 
     def given(self, result: Any) -> Ending:
         return _ending(200, orjson.dumps(result).decode())
@@ -63,7 +62,7 @@ class ProviderQuery(Task[Query]):
     def _answer_as_echo(self, args: Query) -> Ending:
         if args.body is None or not args.path.endswith("_tokens"):
             raise Invalid(f"`echo` does not serve {args.path}; name a real model")
-        text = passthrough.text_of(args.body.get("messages") or args.body.get("input"))
+        text = text_of(args.body.get("messages") or args.body.get("input"))
         return self.given({"input_tokens": len(text.split())})
 
 

@@ -17,7 +17,7 @@ from chidorid.effects.readings import Now, Uuid
 from chidorid.effects.signals import PollSignal, WaitSignal
 from chidorid.effects.template import Template
 from chidorid.effects.timers import Sleep, Timeout
-from chidorid.helpers.mcp_servers import Server
+from chidorid.mcp.servers import Server
 from chidorid.providers.registry import Providers
 
 Effects = Mapping[str, Effect[Any]]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from chidorid.effects.base import Ending, Progress, Task
-from chidorid.helpers.templates import Renderer, TemplateError
+from chidorid.subprocesses.templates import Renderer, TemplateError
 from chidorid.validation import Shape
 
 

@@ -6,11 +6,11 @@ from urllib.parse import urlsplit
 
 from chidori_journal.errors import Invalid
 from chidorid.config import ProviderConfig
-from chidorid.providers.anthropic import AnthropicWire
+from chidorid.providers.formats.anthropic import AnthropicWire
+from chidorid.providers.formats.base import Wire
+from chidorid.providers.formats.chat_completions import OpenAIWire
+from chidorid.providers.formats.responses import ResponsesWire, needs_chat_completions
 from chidorid.providers.messages import Request
-from chidorid.providers.openai import OpenAIWire
-from chidorid.providers.responses import ResponsesWire, needs_chat_completions
-from chidorid.providers.wire import Wire
 
 _OLLAMA_PORT = 11434
 _AZURE_DOMAINS = (".openai.azure.com", ".cognitiveservices.azure.com")

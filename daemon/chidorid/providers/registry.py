@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from chidori_journal.errors import Invalid
 from chidori_journal.model.entries import Charge, Reserve, Usage
 from chidorid.config import Config
-from chidorid.providers import pricing, token_bounds
 from chidorid.providers.echo import Echo
 from chidorid.providers.endpoints import endpoints_of
 from chidorid.providers.messages import Json, Provider, Reply, Surcharges, tier_of
+from chidorid.providers.pricing import prices, token_bounds
 
 if TYPE_CHECKING:
-    from chidorid.providers.http import HttpProvider
+    from chidorid.providers.transport import HttpProvider
 
 _ECHO = "echo"
 
@@ -85,7 +85,7 @@ class Providers:
 
     def load_prices(self) -> "asyncio.Future[None]":
         if self._price_list is None:
-            self._price_list = asyncio.get_running_loop().run_in_executor(None, pricing.load_price_list)
+            self._price_list = asyncio.get_running_loop().run_in_executor(None, prices.load_price_list)
         return self._price_list
 
     def charge(self, model: Model, reply: Reply) -> Charge | None:
@@ -98,7 +98,7 @@ class Providers:
     def reserve(self, model: Model, body: Json, reply: Reply, *, is_embedding: bool) -> Reserve:
         """Return the most that a request can use, given what of its reply has arrived."""
         name = str(model)
-        window = None if name == _ECHO else pricing.listed_context_window(*self._listing(name))
+        window = None if name == _ECHO else prices.listed_context_window(*self._listing(name))
         bounds = token_bounds.of_request(body, context_window=window, is_embedding=is_embedding)
         if reply.usage and reply.usage != Usage():  # A stream's input is counted at its start.
             usage = replace(reply.usage, output_tokens=max(bounds.output_tokens, reply.usage.output_tokens))
@@ -114,10 +114,10 @@ class Providers:
         return max(reserves, key=lambda reserve: reserve.cost_usd or 0.0)
 
     def cost(self, model: str, usage: Usage, surcharges: Surcharges | None = None) -> float | None:
-        configured = pricing.configured_cost(self._prices, [model, split_model(model)[1]], usage)
+        configured = prices.configured_cost(self._prices, [model, split_model(model)[1]], usage)
         if configured is not None or model == _ECHO:
             return configured or 0.0
-        return pricing.listed_cost(*self._listing(model), usage, surcharges or Surcharges())
+        return prices.listed_cost(*self._listing(model), usage, surcharges or Surcharges())
 
     def _listing(self, model: str) -> tuple[str, str, list[str]]:
         """Return the provider, the URL and the names under which the price list may have a model."""
@@ -146,7 +146,7 @@ class Providers:
 
     def _connect(self, name: str) -> Provider:
         if name not in self._connected:
-            from chidorid.providers.http import HttpProvider  # httpx2 is slow to import.
+            from chidorid.providers.transport import HttpProvider  # httpx2 is slow to import.
 
             self._connected[name] = HttpProvider(self._endpoints[name])
         return self._connected[name]

@@ -13,11 +13,11 @@ from chidori_journal.model import values
 from chidori_journal.replay.matching import Call
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.effects.base import Ending
-from chidorid.helpers import checking
 from chidorid.redaction.vault import Vault
 from chidorid.runs import intake
 from chidorid.runs.run import Run
 from chidorid.runs.staging import LARGE_ABOVE_BYTES, store_ahead
+from chidorid.subprocesses import value_check
 
 
 def is_large(message: pb.Call | pb.Completion | pb.Finish) -> bool:
@@ -59,4 +59,4 @@ def _value_of(message: pb.Call | pb.Completion | pb.Finish) -> bytes:
 
 async def _is_valid(run: Run, data: bytes) -> bool:
     limits = run.engine.limits
-    return len(data) <= limits.value_bytes and await asyncio.to_thread(checking.passes, data, limits)
+    return len(data) <= limits.value_bytes and await asyncio.to_thread(value_check.passes, data, limits)

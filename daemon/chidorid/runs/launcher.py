@@ -25,7 +25,7 @@ from chidorid.runs.guest import FIRST_NUMBER
 from chidorid.runs.output import Output
 from chidorid.runs.programs import Program
 from chidorid.runs.run import Run
-from chidorid.sandbox import warden
+from chidorid.sandbox import monitor
 from chidorid.sandbox.sandbox import Sandbox
 from chidorid.systemd import credentials_folder
 
@@ -139,7 +139,7 @@ class Launcher:
             process = subprocess.Popen(
                 argv,
                 cwd=folder,
-                env=env | ({warden.OUTPUT_FILES: " ".join(map(str, streams.files))} if cell else {}),
+                env=env | ({monitor.OUTPUT_FILES: " ".join(map(str, streams.files))} if cell else {}),
                 pass_fds=[cell.spec.fileno(), *streams.files] if cell else [],
                 stdin=subprocess.DEVNULL,
                 stdout=streams.stdout,

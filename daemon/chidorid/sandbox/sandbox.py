@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from chidorid.config import SandboxConfig
-from chidorid.sandbox import confine, syscalls, warden
+from chidorid.sandbox import confine, monitor, syscalls
 from chidorid.sandbox.view import View, links_to, own_python, view_of
 
 _MB = 2**20
@@ -98,7 +98,7 @@ class Sandbox:
             [*map(Path, config.write), *([scratch] if scratch else [])],
             self._hidden,
         )
-        limits = config.model_dump(include=set(warden.EXIT_CODES))
+        limits = config.model_dump(include=set(monitor.EXIT_CODES))
         limits["processes"] += _OWN_PROCESSES * has_namespaces
         # Backstops for what can happen between two looks of the warden. Threads' stacks count as data.
         rlimits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_DATA: (2 * config.memory_mb + 2048) * _MB}
@@ -136,10 +136,10 @@ class Sandbox:
 
         outer = self._bubblewrap(view, folder, [argv[0], *projects, *map(str, read)]) if has_namespaces else []
         env = {**env, **_scratch_variables(scratch, env)}
-        return Cell([*stage(warden.__file__), *outer, *stage(confine.__file__), *argv], env, spec, scratch)
+        return Cell([*stage(monitor.__file__), *outer, *stage(confine.__file__), *argv], env, spec, scratch)
 
     def limit_passed(self, exit_code: int) -> str:
-        setting = next((name for name, code in warden.EXIT_CODES.items() if code == exit_code), "")
+        setting = next((name for name, code in monitor.EXIT_CODES.items() if code == exit_code), "")
         if not setting:
             return ""
         limit = f"sandbox.{setting} = {getattr(self.config, setting):g}"

@@ -5,7 +5,7 @@ from typing import Any
 import orjson
 
 from chidorid.providers.messages import Json
-from chidorid.providers.passthrough import text_of
+from chidorid.providers.passthrough.requests import text_of
 
 _ROOM_BYTES = 32 * 1024
 _OVERHEAD_BYTES = 64  # of a message's JSON

@@ -6,7 +6,7 @@ import httpx2
 import pytest
 
 from chidori_client import chidori
-from chidorid.providers.reported_errors import error_in
+from chidorid.providers.passthrough.reported_errors import error_in
 from support.provider import answers, chunk, completion
 
 SCRIPT = """

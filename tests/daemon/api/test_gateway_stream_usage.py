@@ -6,7 +6,7 @@ import httpx2
 import pytest
 
 from chidori_client import chidori
-from chidorid.providers import stream_usage
+from chidorid.providers.passthrough import stream_usage
 from support.provider import chunk, fails
 
 USAGE = {"prompt_tokens": 500_000, "completion_tokens": 0}  # a dollar

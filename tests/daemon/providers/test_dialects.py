@@ -6,8 +6,8 @@ import httpx2
 import pytest
 
 from chidori_client import ProviderError, ToolCall, Usage, chidori
+from chidorid.providers.formats.responses import ResponsesWire
 from chidorid.providers.messages import Reply
-from chidorid.providers.responses import ResponsesWire
 from support.attached import Attached
 from support.box import Box
 from support.model import COMMENTARY, REASONING, reasons_then_sends, sends_then_says

@@ -2,7 +2,7 @@
 
 import pytest
 
-from chidorid.providers import token_bounds
+from chidorid.providers.pricing import token_bounds
 
 WINDOW = 200_000
 IMAGE = {"type": "image", "source": {"type": "base64", "data": "A" * 2_000_000}}

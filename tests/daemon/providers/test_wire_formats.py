@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import pydantic
 import pytest
 
-from chidorid.providers.anthropic import AnthropicWire
+from chidorid.providers.formats.anthropic import AnthropicWire
+from chidorid.providers.formats.chat_completions import OpenAIWire
+from chidorid.providers.formats.responses import ResponsesWire
 from chidorid.providers.messages import Request
-from chidorid.providers.openai import OpenAIWire
-from chidorid.providers.responses import ResponsesWire
 from support.model import REASONING, reasons_then_sends, sends_then_says
 from support.provider import answers, calls_tool, chunk, fails, says, streams
 from support.turns import CLAUDE_EVENTS, CLAUDE_REPLY, GPT_EVENTS, GPT_REPLY

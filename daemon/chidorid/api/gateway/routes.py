@@ -5,7 +5,7 @@ from typing import get_args
 
 import orjson
 
-from chidorid.providers.passthrough import Header, Path, QueryPath
+from chidorid.providers.passthrough.requests import Header, Path, QueryPath
 
 _MODELS = "/v1/models"
 _POSTED_QUERIES = tuple(path for path in get_args(QueryPath) if path != _MODELS)

@@ -12,10 +12,10 @@ from pydantic import Field, model_validator
 from chidori_journal.model import values
 from chidori_journal.model.entries import Usage
 from chidori_journal.model.values import mend
-from chidorid.providers import stream_usage
+from chidorid.providers.formats.chat_completions import usage_of
 from chidorid.providers.messages import Json, OnDelta, ProviderError, Reply
-from chidorid.providers.openai import usage_of
-from chidorid.providers.reported_errors import ReportedError, error_in
+from chidorid.providers.passthrough import stream_usage
+from chidorid.providers.passthrough.reported_errors import ReportedError, error_in
 from chidorid.validation import Shape
 
 Path = Literal["/v1/chat/completions", "/v1/responses", "/v1/responses/compact", "/v1/embeddings", "/v1/messages"]

@@ -9,6 +9,7 @@ import orjson
 
 from chidori_journal.model.entries import Usage
 from chidorid.providers import errors
+from chidorid.providers.formats.base import merged, tool_arguments, tool_input
 from chidorid.providers.messages import (
     Block,
     Image,
@@ -24,7 +25,6 @@ from chidorid.providers.messages import (
     ToolCall,
     ToolResult,
 )
-from chidorid.providers.wire import merged, tool_arguments, tool_input
 
 _API = "openai"
 _STOP_REASONS = {

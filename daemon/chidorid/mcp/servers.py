@@ -10,7 +10,7 @@ import structlog
 
 from chidori_proto.no_proxy import LOOPBACK_PATTERNS
 from chidorid.config import Config, McpConfig
-from chidorid.helpers.mcp_stderr import StderrTail
+from chidorid.mcp.stderr import StderrTail
 
 if TYPE_CHECKING:
     from mcp import Client

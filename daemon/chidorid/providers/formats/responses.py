@@ -5,6 +5,8 @@ import re
 import orjson
 
 from chidorid.providers import errors
+from chidorid.providers.formats.base import merged, tool_arguments, tool_input
+from chidorid.providers.formats.chat_completions import bearer, usage_of
 from chidorid.providers.messages import (
     Block,
     Image,
@@ -20,8 +22,6 @@ from chidorid.providers.messages import (
     ToolCall,
     ToolResult,
 )
-from chidorid.providers.openai import bearer, usage_of
-from chidorid.providers.wire import merged, tool_arguments, tool_input
 
 _API = "openai-responses"
 _STOP_REASONS = {"max_output_tokens": "max_tokens", "content_filter": "refusal"}

@@ -7,11 +7,13 @@ import httpx2
 import orjson
 
 from chidori_journal.model.values import mend
-from chidorid.providers import errors, fallbacks, stream_usage
+from chidorid.providers import errors
 from chidorid.providers.endpoints import Endpoint
+from chidorid.providers.formats import fallbacks
+from chidorid.providers.formats.base import Wire
 from chidorid.providers.messages import Json, OnDelta, ProviderError, Reply, Request
-from chidorid.providers.passthrough import Native, Query, Reader, headers_to_send, report_request_id
-from chidorid.providers.wire import Wire
+from chidorid.providers.passthrough import stream_usage
+from chidorid.providers.passthrough.requests import Native, Query, Reader, headers_to_send, report_request_id
 
 _CONNECT_TIMEOUT_S = 10
 _ERROR_CHARACTERS = 1000

@@ -6,6 +6,7 @@ import orjson
 
 from chidori_journal.model.entries import Usage
 from chidorid.providers import errors, schemas
+from chidorid.providers.formats.base import merged, tool_input
 from chidorid.providers.messages import (
     Block,
     Image,
@@ -20,7 +21,6 @@ from chidorid.providers.messages import (
     ToolCall,
     ToolResult,
 )
-from chidorid.providers.wire import merged, tool_input
 
 _API_VERSION = "2026-10-21"
 _DEFAULT_MAX_TOKENS = 8192  # The API has no default of its own.
