@@ -17,7 +17,7 @@ import grpc
 from chaos import archive
 from chaos.agents.documents import document
 from chaos.checker import DAMAGED, FULL, LOST, STUCK, UNSOUND
-from chidori_client import channels
+from chidori_client._net import channels
 from chidori_proto.v1 import admin_pb2, runs_pb2
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub

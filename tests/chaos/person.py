@@ -18,7 +18,7 @@ from chaos.agents.documents import fingerprint
 from chaos.checker import GAVE_UP
 from chaos.ledger import Ledger
 from chaos.machine import AGENTS
-from chidori_client import channels
+from chidori_client._net import channels
 from chidori_proto.v1 import admin_pb2, common_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.admin_pb2_grpc import AdminStub

@@ -11,7 +11,7 @@ import pytest
 from chaos import checker, faults
 from chaos.round import Round
 from chidori_client import chidori
-from chidori_client.link import Link
+from chidori_client._net.link import Link
 from support import toolchains
 from support.attached import Attached
 from support.box import BIN, until

@@ -10,9 +10,10 @@ from collections import Counter, defaultdict
 
 import orjson
 
-from chidori_client import LeaseLost, RunStopped, chidori, driver
-from chidori_client.session import Session
-from chidori_client.sites import Sites
+from chidori_client import LeaseLost, RunStopped, chidori
+from chidori_client._codec.sites import Sites
+from chidori_client._runtime import driver
+from chidori_client._runtime.session import Session
 from chidori_journal.errors import LeaseHeld
 from chidori_journal.model.entries import Begin, End, Usage
 from chidori_journal.model.leases import Owner

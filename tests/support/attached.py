@@ -9,7 +9,7 @@ from chidori_client import Client
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
-from chidorictl import shapes
+from chidorictl.views import shapes
 from support.box import until
 
 

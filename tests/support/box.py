@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from chidori_client import channels
+from chidori_client._net import channels
 from chidori_proto.discovery import Announcement
 from support import toolchains
 

@@ -6,7 +6,7 @@ import zlib
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
-from chidori_client import recordings
+from chidori_client._files import recordings
 from chidori_client.errors import ChidoriError
 from chidori_proto.v1.runs_pb2 import FilePiece
 

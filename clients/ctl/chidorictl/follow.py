@@ -10,13 +10,13 @@ from contextlib import closing, suppress
 
 import grpc
 
-from chidori_client import terminal
+from chidori_client._console import terminal
 from chidori_proto.v1 import history_pb2, runs_pb2
-from chidorictl import advice
 from chidorictl.exits import Exit
-from chidorictl.output import say, show
 from chidorictl.remote import remote
-from chidorictl.report import report_ending
+from chidorictl.views import advice
+from chidorictl.views.output import say, show
+from chidorictl.views.report import report_ending
 
 _OUTPUT_POLL_S = 0.1
 _LINE_CHARACTERS = 2**16
@@ -76,7 +76,7 @@ class Follower:
         self._run_id = run_id
         self._progress = None
         if sys.stderr.isatty():
-            from chidorictl.progress import Progress  # rich is slow to import.
+            from chidorictl.views.progress import Progress  # rich is slow to import.
 
             self._progress = Progress()
         self._request = history_pb2.WatchRequest(

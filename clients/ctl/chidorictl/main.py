@@ -13,28 +13,12 @@ import grpc
 import typer
 
 from chidori_client import errors
-from chidori_client.daemon import Daemon
-from chidorictl.commands import (
-    branching,
-    daemon,
-    dev,
-    doctor,
-    files,
-    forking,
-    history,
-    leases,
-    page,
-    policy,
-    reading,
-    recordings,
-    replaying,
-    running,
-    steering,
-    store,
-    tokens,
-)
+from chidori_client._net.daemon import Daemon
+from chidorictl.commands.admin import daemon, doctor, leases, policy, store, tokens
+from chidorictl.commands.inspecting import files, history, page, reading, recordings
+from chidorictl.commands.running import branching, dev, forking, replaying, starting, steering
 from chidorictl.exits import Exit, UsageError
-from chidorictl.output import say
+from chidorictl.views.output import say
 
 app = typer.Typer(
     help="Run durable agents, and see what they did.\n\n"
@@ -46,7 +30,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for module in (
-    running,
+    starting,
     steering,
     reading,
     files,

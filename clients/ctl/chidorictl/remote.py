@@ -6,7 +6,7 @@ from functools import cache
 
 import grpc
 
-from chidori_client.daemon import Daemon
+from chidori_client._net.daemon import Daemon
 from chidori_client.errors import DaemonUnavailable
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidori_proto.v1.admin_pb2_grpc import AdminStub

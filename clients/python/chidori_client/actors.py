@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, Literal, TypedDict, Unpack
 
-from chidori_client import sources
-from chidori_client.calls import Caller, Pending
-from chidori_client.draft import Draft
+from chidori_client._effects.caller import Caller, Pending
+from chidori_client._files import sources
+from chidori_client._runtime.draft import Draft
 
 
 @dataclass(frozen=True, slots=True)

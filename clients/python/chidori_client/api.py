@@ -10,18 +10,20 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
 
-from chidori_client import branches, deadline, http, prompts, templates, threads
+from chidori_client import branches, http
+from chidori_client._concurrency import threads
+from chidori_client._concurrency.scope import scope_here
+from chidori_client._effects import deadline, prompts, templates
+from chidori_client._effects.caller import Caller, Pending
+from chidori_client._effects.prompts import Messages, Options, Stream
+from chidori_client._effects.steps import Tool, run_body, step_call
+from chidori_client._effects.transport import Transport
 from chidori_client.actors import Actors, ChildOptions, Signal, child_call, id_of, take_signal
-from chidori_client.bodies import Tool, run_body, step_call
 from chidori_client.branches import BranchOutcome
-from chidori_client.calls import Caller, Pending
 from chidori_client.errors import ChidoriError
 from chidori_client.http import HttpOptions, HttpResponse
 from chidori_client.memory import Memory
-from chidori_client.prompts import Messages, Options, Stream
 from chidori_client.replies import Response
-from chidori_client.scope import scope_here
-from chidori_client.transport import Transport
 from chidori_client.workspace import Workspace
 from chidori_proto.no_proxy import exempting_gateway
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from chidori_client import sources
-from chidori_client.calls import Caller
+from chidori_client._effects.caller import Caller
+from chidori_client._files import sources
 from chidori_client.errors import InvalidCall
 
 

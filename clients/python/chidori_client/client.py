@@ -9,13 +9,16 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
-from chidori_client import annotations, errors, sources, values, worker
-from chidori_client.connection import Connection, this_process
-from chidori_client.daemon import Daemon, lax_by_default, provider_variables
-from chidori_client.driver import Main
-from chidori_client.scope import process, refuse_fork
-from chidori_client.sites import Sites
-from chidori_client.terms import default_policy, terms_of
+from chidori_client import errors
+from chidori_client._codec import annotations, values
+from chidori_client._codec.sites import Sites
+from chidori_client._concurrency.scope import process, refuse_fork
+from chidori_client._files import sources
+from chidori_client._hosting import worker
+from chidori_client._net.connection import Connection, this_process
+from chidori_client._net.daemon import Daemon, lax_by_default, provider_variables
+from chidori_client._runtime.driver import Main
+from chidori_client._settings import default_policy, terms_of
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import Source
 

@@ -12,15 +12,21 @@ from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import Any, TypeVar
 
-from chidori_client import driver, errors, script, sources, terminal, threads, values
+from chidori_client import errors
+from chidori_client._codec import values
+from chidori_client._codec.sites import Sites
+from chidori_client._concurrency import threads
+from chidori_client._concurrency.scope import RUN_TOKEN, process
+from chidori_client._console import terminal
+from chidori_client._console.inputs import parse_input, refuse_stray_pair
+from chidori_client._files import sources
+from chidori_client._hosting import script
+from chidori_client._hosting.relay import relay_waits
+from chidori_client._net.connection import Connection
+from chidori_client._net.daemon import Daemon
+from chidori_client._runtime import driver
+from chidori_client._runtime.driver import Main
 from chidori_client.client import start_request
-from chidori_client.connection import Connection
-from chidori_client.daemon import Daemon
-from chidori_client.driver import Main
-from chidori_client.inputs import parse_input, refuse_stray_pair
-from chidori_client.relay import relay_waits
-from chidori_client.scope import RUN_TOKEN, process
-from chidori_client.sites import Sites
 from chidori_proto.v1 import runs_pb2
 
 T = TypeVar("T")

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypedDict
 from urllib.parse import urlencode
 
-from chidori_client import values
-from chidori_client.calls import Caller
-from chidori_client.draft import Draft
+from chidori_client._codec import values
+from chidori_client._codec.failures import Origin
+from chidori_client._effects.caller import Caller
+from chidori_client._runtime.draft import Draft
 from chidori_client.errors import HttpError
-from chidori_client.failures import Origin
 
 
 class HttpOptions(TypedDict, total=False):

@@ -3,7 +3,7 @@
 import builtins
 from typing import Any
 
-from chidori_client.calls import Caller, Pending
+from chidori_client._effects.caller import Caller, Pending
 
 
 class Memory:

@@ -8,13 +8,16 @@ from functools import wraps
 from pathlib import PurePath
 from typing import Any, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
-from chidori_client import api, client, deadline, prompts, threads, worker
+from chidori_client import api, client
+from chidori_client._concurrency import threads
+from chidori_client._concurrency.scope import refuse_fork
+from chidori_client._effects import deadline, prompts
+from chidori_client._effects.caller import Caller, block_on
+from chidori_client._effects.steps import block_on_body, step_call
+from chidori_client._hosting import worker
 from chidori_client.actors import ActorState, SpawnOptions
-from chidori_client.bodies import block_on_body, step_call
-from chidori_client.calls import Caller, block_on
 from chidori_client.entry import run
 from chidori_client.replies import Delta, Response
-from chidori_client.scope import refuse_fork
 
 __all__ = ["Client", "chidori", "run"]
 

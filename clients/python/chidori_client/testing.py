@@ -14,10 +14,12 @@ import grpc
 import orjson
 import pytest
 
-from chidori_client import details, errors, recordings, values
+from chidori_client import errors
+from chidori_client._codec import details, values
+from chidori_client._files import recordings
+from chidori_client._net.scratch import ScratchDaemon
+from chidori_client._runtime.driver import Main
 from chidori_client.client import Client, RunOptions
-from chidori_client.driver import Main
-from chidori_client.scratch import ScratchDaemon
 from chidori_client.sync import wait_for
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2_grpc import RunsStub

@@ -4,7 +4,7 @@ import builtins
 from pathlib import PurePath
 from typing import Any
 
-from chidori_client.calls import Caller, Pending
+from chidori_client._effects.caller import Caller, Pending
 
 
 class Workspace:

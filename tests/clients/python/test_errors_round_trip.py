@@ -23,8 +23,9 @@ import pytest
 import requests
 from pydantic_core import PydanticCustomError
 
-from chidori_client import RecordedError, chidori, failures
-from chidori_client.sites import Sites
+from chidori_client import RecordedError, chidori
+from chidori_client._codec import failures
+from chidori_client._codec.sites import Sites
 from chidori_proto.v1.common_pb2 import Failure
 
 KEY = "sk-4f9c2b7e1d"

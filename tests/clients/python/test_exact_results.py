@@ -12,7 +12,8 @@ from zoneinfo import ZoneInfo
 import pydantic
 import pytest
 
-from chidori_client import InvalidValue, annotations, chidori, values
+from chidori_client import InvalidValue, chidori
+from chidori_client._codec import annotations, values
 from support.provider import calls_tool, says
 
 BERLIN = ZoneInfo("Europe/Berlin")

@@ -11,7 +11,7 @@ import pytest
 import uvloop
 
 from chidori_client import Client, chidori, sync
-from chidori_client.activity import current_activity
+from chidori_client._concurrency.activity import current_activity
 from support.box import PRELUDE, until
 
 ITEMS = range(24)

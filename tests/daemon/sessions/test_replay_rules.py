@@ -11,7 +11,7 @@ import pytest
 import uvloop
 
 from chidori_client import Client, Diverged, InvalidCall, ProviderError, RunCancelled, chidori, sync
-from chidori_client.link import Link
+from chidori_client._net.link import Link
 from chidori_proto.v1 import runs_pb2
 from support.box import until
 from support.provider import fails, says

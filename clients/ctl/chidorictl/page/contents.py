@@ -13,12 +13,12 @@ from chidori_proto.redaction.replacer import Replacer
 from chidori_proto.v1 import branch_pb2, history_pb2
 from chidori_proto.v1.common_pb2 import TokenUsage
 from chidori_proto.v1.runs_pb2 import GetResponse
-from chidorictl import advice, shapes, wording
 from chidorictl.page import timeline
 from chidorictl.page.conversations import Conversations
 from chidorictl.page.texts import LONGEST_CUT, Texts
 from chidorictl.remote import Remote
-from chidorictl.shapes import Json
+from chidorictl.views import advice, shapes, wording
+from chidorictl.views.shapes import Json
 
 _SHORTEST_START = 6
 

@@ -8,11 +8,11 @@ from itertools import accumulate
 import orjson
 
 from chidori_proto.v1.history_pb2 import Record
-from chidorictl import wording
 from chidorictl.page import messages
 from chidorictl.page.messages import Message, Request
 from chidorictl.page.texts import Texts, readable
-from chidorictl.shapes import Json
+from chidorictl.views import wording
+from chidorictl.views.shapes import Json
 
 
 @dataclass

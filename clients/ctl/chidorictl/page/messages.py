@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from chidorictl.page.texts import readable
-from chidorictl.shapes import Json
+from chidorictl.views.shapes import Json
 
 _SAID = ("messages", "input", "system", "instructions")
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from chidori_proto.v1.history_pb2 import Record
 from chidori_proto.v1.runs_pb2 import GetResponse
-from chidorictl import wording
 from chidorictl.page.conversations import Conversations
 from chidorictl.page.texts import Texts
-from chidorictl.shapes import Json
+from chidorictl.views import wording
+from chidorictl.views.shapes import Json
 
 _WAITS = frozenset({"input", "sleep", "timeout", "wait_signal", "actors.join"})
 _LONG_GAP_MS = 10_000

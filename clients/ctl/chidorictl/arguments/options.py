@@ -1,0 +1,85 @@
+"""Arguments that many commands take."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from chidori_client._codec import values
+from chidori_client._console.inputs import parse_json
+from chidori_client.errors import ChidoriError
+from chidorictl.arguments import run_ids
+from chidorictl.exits import UsageError
+
+
+def text(value: str | None) -> str | None:
+    """An argument that goes to the daemon as text. A shell can pass bytes that are none."""
+    try:
+        return value and value.encode().decode()
+    except UnicodeEncodeError:
+        raise UsageError(f"{value!r} is not valid UTF-8") from None
+
+
+def json_value(word: str, name: str) -> bytes:
+    try:
+        return values.encode(parse_json(word, name), name)
+    except ChidoriError as error:
+        raise UsageError(f"""{error}; a string needs quotes, as in '"done"'""") from None
+
+
+def stored_run(typed: str) -> str:
+    """An argument that names a run in the daemon's store."""
+    return run_ids.complete(text(typed) or "")
+
+
+def _passed_on(words: list[str] | None) -> list[str]:
+    """Only what follows `--` is the agent's. Any other word is a slip, such as the `b=2` of `-i a=1 b=2`."""
+    after_dashes = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
+    if words and len(words) > after_dashes:
+        raise UsageError(
+            f"unexpected argument {words[0]!r}; give each key=value its own -i, and put the agent's arguments after --"
+        )
+    return [text(word) or "" for word in words or ()]
+
+
+def _set_names(names: list[str] | None) -> list[str] | None:
+    if unset := [name for name in names or () if name not in os.environ]:
+        raise UsageError(f"--env takes the name of a variable that is set, and {unset[0].partition('=')[0]} is not")
+    return names
+
+
+RUN_HELP = "A run's id. A generated one may be shortened to its first 4 or more characters."
+RunId = Annotated[str, Argument(metavar="RUN", callback=stored_run, help=RUN_HELP)]
+Json = Annotated[bool, Option("--json", help="Print JSON; a list has one object a line.")]
+Seq = Annotated[
+    int,
+    Option(
+        "--seq", min=0, max=2**63, show_default=False, help="The request that you mean, as `inbox` and `show` name it."
+    ),
+]
+Occurrence = Annotated[
+    int,
+    Option(min=0, max=2**31, show_default=False, help="With --seq, if that call has asked before; as `show` names it."),
+]
+AgentFile = Annotated[Path, Argument(metavar="FILE", help="The agent.")]
+Input = Annotated[
+    list[str] | None,
+    Option("-i", "--input", metavar="JSON|k=v|@file", help="The agent's input. Repeat it to add keys."),
+]
+Model = Annotated[
+    str, Option(metavar="MODEL", envvar="CHIDORI_MODEL", callback=text, help="The default: provider:name, or echo.")
+]
+Env = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", callback=_set_names, help="Pass a variable to the agent. Its value is never stored."),
+]
+Workspace = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="Fill the run's workspace from this folder, but for key files and what git ignores."),
+]
+Include = Annotated[list[Path] | None, Option(metavar="PATH", help="Take this path into the workspace all the same.")]
+Detach = Annotated[bool, Option("--detach", help="Print the run's id and return.")]
+Lax = Annotated[bool, Option("--lax", help="Reuse a recorded result even if its call's arguments have changed.")]
+Arguments = Annotated[list[str] | None, Argument(metavar="[-- ARGS...]", callback=_passed_on, help="Passed on to it.")]

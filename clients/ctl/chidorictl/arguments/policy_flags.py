@@ -1,0 +1,85 @@
+"""The flags that say what a run may do."""
+
+import inspect
+import os
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from chidori_client._settings import default_policy, terms_of
+from chidori_proto.v1.common_pb2 import Terms
+from chidori_proto.v1.runs_pb2 import Run
+from chidorictl.exits import UsageError
+from chidorictl.remote import remote
+
+_LOOSEST_FIRST = ("trusted", "supervised", "untrusted")
+
+NoIsolate = Annotated[bool, Option("--no-isolate", help="Run it outside the sandbox.")]
+
+
+def _from_flags(
+    trusted: Annotated[bool, Option("--trusted", help="Allow HTTP and tools without asking.")] = False,
+    supervised: Annotated[bool, Option("--supervised", help="Ask before HTTP and tools; a new run's default.")] = False,
+    untrusted: Annotated[bool, Option("--untrusted", help="Deny HTTP, tools and writes.")] = False,
+    policy: Annotated[Path | None, Option(metavar="FILE", help="Rules that come before the profile.")] = None,
+    no_isolate: NoIsolate = False,
+    budget: Annotated[float | None, Option(metavar="USD", min=0, help="Pause once it has spent this.")] = None,
+    max_calls: Annotated[int | None, Option(metavar="N", min=0, max=2**62, help="Pause after this many calls.")] = None,
+) -> Terms:
+    if trusted + supervised + untrusted > 1:
+        raise UsageError("give only one of --trusted, --supervised and --untrusted")
+    terms = terms_of(policy, budget=budget, max_calls=max_calls)
+    terms.profile = "trusted" * trusted + "supervised" * supervised + "untrusted" * untrusted
+    if no_isolate:
+        terms.isolate = False
+    return terms
+
+
+def with_defaults(given: Terms) -> Terms:
+    """For a new run: the variables stand in for flags that are not given."""
+    terms = Terms() if given.HasField("policy") else terms_of(default_policy())
+    if not isolates_by_default() and given.profile != "untrusted":
+        terms.isolate = False
+    terms.MergeFrom(given)
+    return terms
+
+
+def tightened(given: Terms, origin: Run) -> Terms:
+    """For a fork or a rerun, which has its origin's policy: `CHIDORI_POLICY` may make that stricter, never looser."""
+    if given.profile or given.HasField("policy") or not default_policy():
+        return given
+    while origin.HasField("parent") and not origin.terms.profile:
+        origin = remote().get(origin.parent.run_id).run
+    wanted, own = terms_of(default_policy()), origin.terms
+    if wanted.HasField("policy"):
+        if wanted.policy.name != own.policy.name:
+            raise UsageError(
+                f"CHIDORI_POLICY names {wanted.policy.name}, and run {origin.id} has another policy; "
+                "choose one with --policy, or unset the variable"
+            )
+        return given
+    if _LOOSEST_FIRST.index(wanted.profile) <= _LOOSEST_FIRST.index(own.profile or "trusted"):
+        return given
+    wanted.MergeFrom(given)
+    return wanted
+
+
+def isolates_by_default() -> bool:
+    return os.environ.get("CHIDORI_ISOLATE") != "0"
+
+
+def takes_terms(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a command these flags in place of its parameter `terms`."""
+    flags = [each.replace(kind=each.KEYWORD_ONLY) for each in inspect.signature(_from_flags).parameters.values()]
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != "terms"]
+
+    @wraps(command)
+    def with_flags(**arguments: Any) -> Any:
+        return command(terms=_from_flags(**{each.name: arguments.pop(each.name) for each in flags}), **arguments)
+
+    vars(with_flags)["__signature__"] = inspect.Signature([*own, *flags])
+    with_flags.__annotations__ = {each.name: each.annotation for each in (*own, *flags)}
+    return with_flags

@@ -1,0 +1,232 @@
+"""Commands that look after the store."""
+
+import fcntl
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import orjson
+from typer import Argument, Option
+
+from chidori_client._net.daemon import Daemon
+from chidori_client.errors import ChidoriError
+from chidori_proto.checks import CRASH_SIGNALS, CRASHED_CHECK, REPLACED_STORES, UNCLEARED_MARK
+from chidori_proto.v1 import admin_pb2 as pb
+from chidorictl.arguments.options import Json, RunId, text
+from chidorictl.commands.admin import daemon
+from chidorictl.exits import Exit, UsageError
+from chidorictl.remote import remote
+from chidorictl.views import wording
+from chidorictl.views.output import say, show, show_json, show_table
+
+DryRun = Annotated[bool, Option("--dry-run", help="Only say what would be deleted.")]
+
+_UNITS_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+_PROGRESS_EVERY_S = 1
+_DRAFT_PREFIX = ".chidori-backup-"
+
+
+class _Progress:
+    """Silent for a command that is over at once."""
+
+    def __init__(self) -> None:
+        self._said_at = time.monotonic()
+
+    def __call__(self, what: str, done: int, total: int) -> None:
+        if time.monotonic() - self._said_at > _PROGRESS_EVERY_S:
+            self._said_at = time.monotonic()
+            say(f"{done:,} of {total:,} {what}")
+
+
+def backup(
+    file: Annotated[Path, Argument(metavar="FILE", help="It is replaced only once the new copy is whole.")],
+    json: Json = False,
+) -> None:
+    """Copy the store to a file, while the daemon serves."""
+    # The copy is renamed into place, which would take the place of a device or a pipe, or of the store itself.
+    if os.path.exists(file) and not file.is_file():
+        raise UsageError(f"{file} is not a regular file; name the file to write")
+    if file.resolve().parent == (Daemon().home / "store").resolve():
+        raise UsageError(f"{file} is inside the store; name a file elsewhere")
+    progress, size = _Progress(), 0
+    try:
+        _remove_abandoned_drafts(file.parent)
+        descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=_DRAFT_PREFIX)
+        try:
+            with open(descriptor, "wb") as copy:
+                with suppress(OSError):  # Not every file system has locks.
+                    fcntl.flock(copy, fcntl.LOCK_EX)
+                for piece in remote().admin.Backup(pb.BackupRequest()):
+                    size += copy.write(piece.data)
+                    progress("MiB copied (free pages are left out)", size >> 20, piece.size >> 20)
+                copy.flush()
+                os.fsync(copy.fileno())
+                os.replace(draft, file)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        os.fsync(os.open(file.parent, os.O_RDONLY))
+    except OSError as error:
+        raise ChidoriError(f"cannot write {file}: {error.strerror}") from None
+    show_json({"path": str(file), "bytes": size}) if json else show(f"wrote {file} ({size:,} bytes)")
+
+
+def restore(
+    file: Annotated[Path | None, Argument(metavar="[FILE]", help="A backup.")] = None,
+    mirror: Annotated[str, Option("--from", metavar="URL", callback=text, help="A mirror, rather than a backup.")] = "",
+    json: Json = False,
+) -> None:
+    """Check a copy, and then replace the store with it. The old one is kept, as store.replaced-*."""
+    if bool(file) == bool(mirror):
+        raise UsageError("give either a FILE or --from URL")
+    own = Daemon()
+    if own.named_address and not _is_ours_and_down(own):
+        raise ChidoriError(
+            "CHIDORI_ADDR names a daemon that is not yours to restart; stop it, and restore on its host with "
+            "CHIDORI_HOME naming its folder"
+        )
+    action = ("backup", str(own.home), str(file)) if file else ("mirror", str(own.home), mirror)
+    if problems := _problems(_offline(*action)):
+        names = ", ".join(dict.fromkeys(run_id or what for run_id, what in problems))
+        raise ChidoriError(f"the copy is damaged ({names[:300]}), so nothing was replaced; restore another")
+    daemon.restart_in_place(own) if own.find() else daemon.stop_daemon(own)
+    note = "its unfinished runs wait in `chidorictl inbox` until you resume them"
+    show_json({"restored": True, "home": str(own.home)}) if json else show(f"restored; {note}")
+
+
+def fsck(json: Json = False) -> Exit:
+    """Check every checksum, range and reference in the store, and name the damaged runs."""
+    own = Daemon()
+    if (own.named_address and not _is_ours_and_down(own)) or own.find() or not (own.home / "store").exists():
+        said = (
+            {field.name: value for field, value in each.ListFields()}
+            for each in remote().admin.Check(pb.CheckRequest())
+        )
+        problems = _problems(said)
+    else:  # The damage may be why it is not running.
+        problems = _problems(_offline("check", str(own.home)))
+    if json:
+        damaged = sorted({run_id for run_id, _ in problems if run_id})
+        listed = [{"run_id": run_id or None, "problem": what} for run_id, what in problems]
+        show_json({"ok": not problems, "damaged_runs": damaged, "problems": listed})
+    elif problems:
+        show_table(("RUN", "PROBLEM"), problems)
+        say("`chidorictl restore` a copy, or `chidorictl delete` the damaged runs")
+    else:
+        show("the store is sound")
+    return Exit.FAILURE if problems else Exit.SUCCESS
+
+
+def prune(
+    older_than: Annotated[str, Option(metavar="AGE", help="Such as 30d; also s, m, h and w.")],
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    """Delete the runs that finished longer ago, unless a fork needs them."""
+    age = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])|0", older_than.strip())
+    if age is None:
+        raise UsageError(f"{older_than!r} is no age; give a number and one of s, m, h, d and w, as in 30d")
+    _prune(
+        pb.PruneRequest(older_than_ms=round(float(age[1] or 0) * _UNITS_MS[age[2] or "s"]), dry_run=dry_run), json=json
+    )
+
+
+def delete(run_id: RunId, dry_run: DryRun = False, json: Json = False) -> None:
+    """Delete one finished or damaged run, with its children."""
+    _prune(pb.PruneRequest(run_id=run_id, dry_run=dry_run), json=json)
+
+
+def compact(json: Json = False) -> None:
+    """Give the room of deleted runs back to the disk. It restarts the daemon."""
+    before = remote().admin.Status(pb.StatusRequest()).store_bytes
+    own, after = Daemon(), None
+    if own.named_address:
+        remote().admin.Compact(pb.CompactRequest())
+    else:
+        # The old file is held open, so that no newer one can have its inode's number.
+        with (own.home / "store/data.mdb").open("rb") as old:
+            say(f"copying what is in use of {before:,} bytes")
+            remote().admin.Compact(pb.CompactRequest())
+            daemon.restart_in_place(own)
+            remote.cache_clear()
+            after = remote().admin.Status(pb.StatusRequest(), wait_for_ready=True).store_bytes
+            if os.path.samestat(os.fstat(old.fileno()), (own.home / "store/data.mdb").stat()):
+                raise ChidoriError(
+                    f"the store could not be copied, and is as it was; free some room, or see {own.log_path}"
+                )
+        if uncleared := [str(mark.parent) for mark in sorted(own.home.glob(f"{REPLACED_STORES}/{UNCLEARED_MARK}"))]:
+            raise ChidoriError(
+                f"the store is compacted, but deleted runs may remain in what a restore set aside; {own.log_path} says "
+                f"why. Once you need nothing from it, remove {', '.join(uncleared)} and its output.replaced-* folder"
+            )
+    if json:
+        show_json({"bytes_before": before, "bytes_after": after})
+    else:
+        show("it is compacted when the daemon next starts" if after is None else f"{before:,} bytes are now {after:,}")
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """A backup that was killed leaves part of a copy. One that is under way locks its draft before it writes."""
+    for draft in folder.glob(f"{_DRAFT_PREFIX}*"):
+        with suppress(OSError):
+            if draft.is_file() and draft.stat().st_size:
+                with draft.open("rb") as held:
+                    fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    draft.unlink()
+
+
+def _is_ours_and_down(own: Daemon) -> bool:
+    """As when a unit is stopped, and the shell names both its folder and its socket."""
+    return own.named_address.startswith(f"unix://{own.home}/") and not own.find()
+
+
+def _prune(request: pb.PruneRequest, *, json: bool) -> None:
+    deleted, kept = list[str](), dict[str, str]()
+    for news in remote().admin.Prune(request):
+        deleted, kept = [*deleted, *news.deleted], kept | dict(news.kept)
+        if not request.dry_run and len(deleted) > 100:
+            say(f"deleting {len(deleted):,} runs, and then the values that only they had")
+    if json:
+        show_json({"deleted": deleted, "kept": kept, "dry_run": request.dry_run})
+        return
+    for line in (*deleted, *(f"{run_id} is kept: {why}" for run_id, why in kept.items())):
+        show(line)
+    done = "would delete" if request.dry_run else "deleted"
+    say(f"{done} {wording.count(len(deleted), 'run')}; `chidorictl compact` gives the room back to the disk")
+
+
+def _offline(*arguments: str) -> Iterator[dict[str, Any]]:
+    argv = [sys.executable, "-P", "-m", "chidorid.maintenance.offline", *arguments]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        for said in map(orjson.loads, process.stdout or ()):
+            if said.get("finished"):
+                return
+            if "error" in said:
+                raise ChidoriError(said["error"])
+            yield said
+    if -process.returncode not in CRASH_SIGNALS:
+        raise ChidoriError(f"the check's process ended early, with the status {process.returncode}; run this again")
+    yield {"problem": CRASHED_CHECK}
+
+
+def _problems(news: Iterable[dict[str, Any]]) -> list[tuple[str, str]]:
+    progress, problems = _Progress(), []
+    try:
+        for said in news:
+            if "problem" in said:
+                problems.append((said.get("run_id", ""), said["problem"]))
+            else:
+                progress(said["step"], said.get("done", 0), said.get("total", 0))
+    except ChidoriError:
+        if not problems:
+            raise
+    return problems
+
+
+COMMANDS = (backup, restore, fsck, prune, delete, compact)

@@ -1,0 +1,169 @@
+"""Commands that only look."""
+
+import codecs
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Annotated
+
+import orjson
+from typer import Argument, Option
+
+from chidori_client._console.terminal import printable
+from chidori_proto.v1 import history_pb2, runs_pb2
+from chidori_proto.v1.admin_pb2 import SendTraceRequest
+from chidorictl.arguments.options import Json, RunId, stored_run
+from chidorictl.exits import UsageError
+from chidorictl.follow import STOPPED, watch
+from chidorictl.remote import remote
+from chidorictl.views import output, report, shapes, wording
+from chidorictl.views.output import say, show_json, show_table
+
+_STATUSES = {name.removeprefix("STATUS_").lower(): name for name in runs_pb2.Status.keys()[1:]}
+_TRACE_HEADER = ("SEQ", "CALL", "TIME", "TOKENS", "COST", "WHERE", "RESULT")
+
+
+def ls(
+    status: Annotated[list[str] | None, Option(metavar="STATUS", help="Only runs with this status.")] = None,
+    limit: Annotated[int, Option("-n", "--limit", min=0, help="How many; 0 for all.")] = 100,
+    json: Json = False,
+) -> None:
+    """List runs, newest first."""
+    if unknown := [name for name in status or () if name not in _STATUSES]:
+        raise UsageError(f"{unknown[0]!r} is no status; there are: {', '.join(_STATUSES)}")
+    request = runs_pb2.ListRequest(statuses=[_STATUSES[name] for name in status or ()], page_size=200)
+    runs = remote().list_runs(request)
+    listed = islice(runs, limit or None)
+    if json:
+        for run in listed:
+            show_json(shapes.summary(run) | {"reason": run.reason or None})
+    elif first := next(listed, None):
+        show_table(("RUN", "STATUS", "AGENT", "CALLS", "COST", "STARTED"), map(_ls_row, chain([first], listed)))
+    else:
+        say("no such runs" if status else "no runs yet; start one with `chidorictl run FILE`")
+    if next(runs, None):
+        say("there are older runs; --limit 0 lists them all")
+
+
+def show(run_id: RunId, json: Json = False) -> None:
+    """Show why a run stopped, where in the code, what it cost, and what to do next."""
+    found = remote().get(run_id)
+    show_json(shapes.report(found)) if json else report.show_run(found)
+
+
+def trace(
+    run_id: RunId,
+    follow: Annotated[bool, Option("-f", "--follow", help="Print calls as they end, until the run does.")] = False,
+    otlp: Annotated[bool, Option("--otlp", help="Send them as spans to the collector that OTEL_* names.")] = False,
+    json: Json = False,
+) -> None:
+    """List a run's calls, nested ones included."""
+    if otlp:
+        variables = {name: value for name, value in os.environ.items() if name.startswith("OTEL_")}
+        sent = remote().admin.SendTrace(SendTraceRequest(run_id=run_id, variables=variables))
+        facts = {"spans": sent.spans, "trace_id": sent.trace_id}
+        show_json(facts) if json else output.show(f"sent {wording.count(sent.spans, 'span')} of trace {sent.trace_id}")
+        return
+    records = _followed(run_id, brief=not json) if follow else remote().records(run_id, brief=not json)
+    if json:
+        for record in records:
+            show_json(shapes.record(record))
+    else:
+        show_table(_TRACE_HEADER, _trace_rows(records), widths=(4, 48, 7, 9, 7, 14, 0) if follow else None)
+
+
+def logs(run_id: RunId, json: Json = False) -> None:
+    """Print a run's log and mark notes, then what its processes wrote."""
+    for record in remote().records(run_id, brief=False, functions=("log", "mark")):
+        args, at = orjson.loads(record.args), wording.timestamp(record.began_at_ms)
+        message, data = args.get("message", args.get("label")), args.get("data")
+        if json:
+            show_json(
+                {
+                    "source": record.function,
+                    "seq": record.seq,
+                    "timestamp": at,
+                    "message": message,
+                    "data": data,
+                }
+            )
+        else:
+            parts = (
+                at,
+                "mark:" * (record.function == "mark"),
+                message,
+                orjson.dumps(data).decode() * (data is not None),
+            )
+            output.show(" ".join(filter(None, parts)))
+    for chunk in codecs.iterdecode(remote().output(run_id), "utf-8", "replace"):
+        show_json({"source": "output", "message": chunk}) if json else print(printable(chunk), end="")
+
+
+def stats(
+    run_id: Annotated[str, Argument(metavar="[RUN]", callback=stored_run, help="One run, rather than all.")] = "",
+    json: Json = False,
+) -> None:
+    """Total the runs, calls, tokens and cost."""
+    if run_id:
+        run = remote().get(run_id).run
+        totals = runs_pb2.StatsResponse(runs={wording.status(run): 1}, calls=run.calls, spend=run.spend)
+    else:
+        totals = remote().runs.Stats(runs_pb2.StatsRequest())
+    by_status = dict(Counter(dict(totals.runs)).most_common())
+    if json:
+        counts = {"runs": sum(by_status.values()), "by_status": by_status, "calls": totals.calls}
+        show_json(counts | shapes.spend(totals.spend) | {"models": shapes.models(totals.spend)})
+        return
+    breakdown = ", ".join(f"{number:,} {name}" for name, number in by_status.items())
+    output.show(f"runs   {sum(by_status.values()):,}" + f" ({breakdown})" * bool(breakdown))
+    output.show(f"calls  {totals.calls:,}\ncost   {wording.cost(totals.spend)}")
+    if totals.spend:
+        output.show("")
+        rows = ((s.model, f"{s.requests:,}", wording.tokens(s.usage), wording.cost([s])) for s in totals.spend)
+        show_table(("MODEL", "REQUESTS", "TOKENS", "COST"), rows)
+
+
+def _ls_row(run: runs_pb2.Run) -> tuple[str, ...]:
+    started = wording.relative(run.created_at_ms)
+    status = wording.status(run)
+    if run.reason.startswith("no worker"):
+        status += " (no worker)"
+    if run.restarts:
+        status += f" ({wording.count(run.restarts, 'restart')})"
+    return (
+        run.id,
+        status,
+        wording.cut(run.agent, 40),
+        f"{run.calls:,}",
+        wording.cost(run.spend),
+        started,
+    )
+
+
+def _followed(run_id: str, *, brief: bool) -> Iterator[history_pb2.Record]:
+    for news in watch(history_pb2.WatchRequest(run_id=run_id, from_position=1, brief=brief)):
+        yield from (record for record in news.records if record.state not in ("open", "in_doubt", "held"))
+        if news.run.status in STOPPED:
+            return
+
+
+def _trace_rows(records: Iterable[history_pb2.Record]) -> Iterator[tuple[str, ...]]:
+    depths: dict[int, int] = {}  # of nested calls only
+    for record in records:
+        if record.parent_seq:
+            depths[record.seq] = depths.get(record.parent_seq, 0) + 1
+        usage, charged = record.usage, record.HasField("usage")
+        read = usage.input_tokens + usage.cache_read_tokens + usage.cache_creation_tokens
+        yield (
+            str(record.seq),
+            "  " * min(depths.get(record.seq, 0), 10) + wording.call(record, 40),
+            wording.duration(record.duration_ms) if record.duration_ms else "",
+            f"{read}→{usage.output_tokens}" * charged,
+            (wording.dollars(record.cost_usd) if record.HasField("cost_usd") else "unknown") * charged,
+            record.site,
+            wording.ending(record, 60),
+        )
+
+
+COMMANDS = (ls, show, trace, logs, stats)

@@ -1,0 +1,139 @@
+"""`chidorictl dev`: run an agent again on every save, paying only for what changed."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import grpc
+from typer import Option
+
+from chidori_client import errors
+from chidori_proto.v1 import branch_pb2
+from chidori_proto.v1 import runs_pb2 as pb
+from chidori_proto.v1.common_pb2 import Source, Terms
+from chidorictl.arguments.options import AgentFile, Arguments, Env, Include, Input, Json, Model, Workspace, text
+from chidorictl.arguments.policy_flags import takes_terms, with_defaults
+from chidorictl.commands.running.replaying import replay_request
+from chidorictl.commands.running.starting import attend, start_request
+from chidorictl.exits import Exit
+from chidorictl.remote import remote
+from chidorictl.views import wording
+from chidorictl.views.output import say
+
+Files = dict[Path, bytes | None]
+
+_RECHECK_MS = 500
+_END = 2**63
+
+
+@takes_terms
+def dev(
+    file: AgentFile,
+    arguments: Arguments = None,
+    input: Input = None,
+    from_mark: Annotated[
+        str, Option("--from", metavar="MARK", callback=text, help="Go live at this mark at the latest.")
+    ] = "",
+    model: Model = "",
+    env: Env = None,
+    workspace: Workspace = None,
+    include: Include = None,
+    json: Json = False,
+    *,
+    terms: Terms,
+) -> Exit:
+    """Run an agent, and on every save replay it for free up to the first changed call. Ctrl-C ends it."""
+    request = start_request(file, input, model, env, workspace, include or [])
+    request.arguments.extend(arguments or ())
+    request.terms.CopyFrom(with_defaults(terms))
+    run_id, own = remote().runs.Start(request).run.id, _files(request.source, request.launch)
+    of_branches: dict[int, Files] = {}  # by the seq of their call
+    with suppress(KeyboardInterrupt):
+        while attend(run_id, is_new=False, detach=False, json=json) is not Exit.INTERRUPTED:
+            _account_for(run_id)
+            of_branches |= _branch_files(run_id)
+            seen = {path: content for files in (*of_branches.values(), own) for path, content in files.items()}
+            while True:
+                seen = _after_a_save(seen)
+                try:
+                    trial = replay_request(file, env, no_isolate=not remote().get(run_id).run.terms.isolate)
+                    edited = [seq for seq, files in of_branches.items() if _on_disk(files) != files]
+                    run_id, seq = _go_again(run_id, trial, from_mark, edited)
+                    break
+                except errors.ChidoriError as error:
+                    say(f"error: {error}")
+                    seen |= _on_disk({file.resolve().parent: None})  # The cure may be a new file.
+            own = _files(trial.source, trial.launch)
+            of_branches = {call: files for call, files in of_branches.items() if call < seq}
+    return Exit.INTERRUPTED
+
+
+def _go_again(run_id: str, trial: pb.ReplayRequest, mark: str, edited_branches: list[int]) -> tuple[str, int]:
+    """The fork, and its first live seq."""
+    trial.run_id, before = run_id, remote().get(run_id).run
+    verdict = remote().runs.Replay(trial)
+    if verdict.error:
+        raise errors.ChidoriError(f"{verdict.error}\n{verdict.printed}".rstrip())
+    if verdict.divergence.kind == "missing_call" and verdict.divergence.summary.startswith("the agent failed"):
+        # Forking here would throw the rest of the recording away for the sake of a typo.
+        raise errors.ChidoriError(f"{verdict.divergence.summary} ({verdict.divergence.site})")
+    top_level = [record for record in remote().records(run_id, brief=True) if not record.parent_seq]
+    reasons = dict.fromkeys(edited_branches, "a strategy was edited")
+    if before.status == pb.STATUS_FAILED:  # The fix may be inside the call, where replay cannot see it.
+        failed = [record.seq for record in top_level if record.state == "failed" and not record.set_aside]
+        reasons |= dict.fromkeys(failed[-1:], "it had failed")
+    if verdict.divergence.kind in ("changed_call", "missing_call"):
+        reasons[verdict.divergence.seq] = " ".join(filter(None, (verdict.divergence.summary, verdict.divergence.diff)))
+    if mark in verdict.marks:
+        reasons.setdefault(verdict.marks[mark], f"the mark {mark!r}")
+    elif mark and not reasons:
+        say(f"no recorded call comes after a mark {mark!r}; add chidori.mark({mark!r}) where it should go live")
+    seq = min(reasons, default=_END)
+    say(f"live from seq {seq}: {reasons[seq]}" if reasons else "no recorded call has changed")
+    request = pb.ForkRequest(run_id=run_id, source=trial.source, launch=trial.launch, env=trial.env, or_earlier=True)
+    request.at_seq, request.at_end = seq * bool(reasons), not reasons
+    fork = remote().runs.Fork(request).run
+    with suppress(grpc.RpcError):  # If it has not finished, it must not stay in the inbox.
+        remote().runs.Cancel(pb.CancelRequest(run_id=run_id))
+    return fork.id, fork.origin.seq
+
+
+def _account_for(run_id: str) -> None:
+    run = remote().get(run_id).run
+    shared = run.origin.shared_calls
+    say(f"replayed {shared:,}, live {run.calls - shared:,}, cost {wording.cost(run.spend)}; waiting for a save")
+
+
+def _files(source: Source, launch: pb.Launch) -> Files:
+    return {Path(launch.source_root, name): content for name, content in source.files.items()}
+
+
+def _branch_files(run_id: str) -> dict[int, Files]:
+    found: dict[int, Files] = {}
+    for branch in remote().branches.ListBranches(branch_pb2.ListBranchesRequest(run_id=run_id)).branches:
+        own = remote().branches.GetSource(branch_pb2.GetSourceRequest(run_id=run_id, branch=branch.branch_id))
+        found.setdefault(own.run.parent.seq, {}).update(_files(own.source, own.run.launch))
+    return found
+
+
+def _on_disk(files: Files) -> Files:
+    found: Files = dict.fromkeys(files)
+    for path in files:
+        with suppress(OSError):  # An editor may be about to put it back.
+            found[path] = str(sorted(path.glob("*.*"))).encode() if path.is_dir() else path.read_bytes()
+    return found
+
+
+def _after_a_save(seen: Files) -> Files:
+    import watchfiles
+
+    # Folders, since editors save by replacing a file. The timeout catches a save made before the watch began.
+    folders = {path.parent for path in seen if os.path.isdir(path.parent) and not path.is_dir()}
+    for _ in watchfiles.watch(*folders, recursive=False, rust_timeout=_RECHECK_MS, yield_on_timeout=True):
+        if (now := _on_disk(seen)) != seen:
+            return now
+    raise KeyboardInterrupt
+
+
+COMMANDS = (dev,)

@@ -1,0 +1,178 @@
+"""Commands that try code against recorded runs."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from chidori_client._files import recordings
+from chidori_client._net.daemon import lax_by_default
+from chidori_client._net.scratch import ScratchDaemon
+from chidori_client.errors import ChidoriError
+from chidori_proto.v1 import runs_pb2 as pb
+from chidorictl import agents
+from chidorictl.arguments import run_ids
+from chidorictl.arguments.options import RUN_HELP, AgentFile, Env, Json, Lax, text
+from chidorictl.arguments.policy_flags import NoIsolate, isolates_by_default
+from chidorictl.exits import Exit, UsageError
+from chidorictl.remote import Remote, remote
+from chidorictl.views import advice, shapes, wording
+from chidorictl.views.output import say, show, show_json
+from chidorictl.views.report import aligned
+
+Recorded = Annotated[str, Argument(metavar="RUN", callback=text, help=RUN_HELP)]
+RunsDir = Annotated[Path | None, Option(metavar="DIR", help="Take the run from these fixtures, not from the store.")]
+
+_AT_ONCE = 4
+_UNFINISHED = (pb.STATUS_RUNNING, pb.STATUS_SLEEPING, pb.STATUS_PAUSED, pb.STATUS_INTERRUPTED, pb.STATUS_DIVERGED)
+
+
+def verify(
+    file: AgentFile,
+    run_id: Recorded,
+    runs_dir: RunsDir = None,
+    env: Env = None,
+    no_isolate: NoIsolate = False,
+    json: Json = False,
+) -> Exit:
+    """The strictest replay, for CI: the same source, the same calls and the same output, with nothing live.
+
+    Exits with 0 on a pass, 3 on a divergence and 1 for anything else.
+    """
+    with _privately(run_id, runs_dir) as (private, pieces):
+        request = replay_request(file, env, no_isolate=no_isolate)
+        stored = recordings.store(private.runs, pieces)
+        if stored.run.status != pb.STATUS_COMPLETED:
+            raise ChidoriError(
+                f"run {stored.run.id} was {wording.status(stored.run)} when it was exported, and verify needs a "
+                "completed one; finish it and export it again, or use `chidorictl replay`"
+            )
+        _require_same_source(stored, request)
+        request.run_id, request.exact = stored.run.id, True
+        return _report(stored.run, private.runs.Replay(request), "verified", json=json)
+
+
+def replay(
+    file: AgentFile,
+    run_id: Annotated[str, Argument(metavar="[RUN]", callback=text, help=RUN_HELP)] = "",
+    runs_dir: RunsDir = None,
+    unfinished: Annotated[bool, Option("--unfinished", help="Try every unfinished run of this agent.")] = False,
+    lax: Lax = False,
+    env: Env = None,
+    no_isolate: NoIsolate = False,
+    json: Json = False,
+) -> Exit:
+    """Try code against a run's records, with nothing live. A refactor passes, and a change in behaviour fails."""
+    if unfinished == bool(run_id) or (unfinished and runs_dir):
+        raise UsageError("give either a RUN, or --unfinished with no --runs-dir")
+    request = replay_request(file, env, no_isolate=no_isolate)
+    request.lax = lax or lax_by_default()
+    if unfinished:
+        return _replay_unfinished(request, json=json)
+    if runs_dir is None:
+        run = remote().get(run_ids.complete(run_id)).run
+        return _report(run, _try(request, run), "replays", json=json)
+    with _privately(run_id, runs_dir) as (private, pieces):
+        run = recordings.store(private.runs, pieces).run
+        request.run_id = run.id
+        return _report(run, private.runs.Replay(request), "replays", json=json)
+
+
+def replay_request(file: Path, env: list[str] | None, *, no_isolate: bool) -> pb.ReplayRequest:
+    source, launch = agents.load(file, env)
+    no_isolate |= not isolates_by_default()
+    return pb.ReplayRequest(source=source, launch=launch, env=agents.passed_env(launch), no_isolate=no_isolate)
+
+
+def _try(template: pb.ReplayRequest, run: pb.Run) -> pb.ReplayResponse:
+    request = pb.ReplayRequest(run_id=run.id, env=agents.passed_env(run.launch))
+    request.MergeFrom(template)
+    return remote().runs.Replay(request)
+
+
+def _replay_unfinished(request: pb.ReplayRequest, *, json: bool) -> Exit:
+    entry, root = request.source.entry, request.launch.source_root
+    named = [
+        run
+        for run in remote().list_runs(pb.ListRequest(statuses=_UNFINISHED))
+        if entry in (run.agent, run.launch.entry)
+    ]
+    # A new checkout has no runs of its own. One that has is a project, and the others only share its file's name.
+    runs = [run for run in named if run.launch.source_root == root] or named
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        responses = zip(runs, pool.map(lambda run: _try(request, run), runs), strict=True)
+        codes = [_report(run, response, "replays", json=json) for run, response in responses]
+    others = f" ({len(named) - len(runs):,} more were started from other folders)" * (len(named) > len(runs))
+    say(f"{entry} would break {sum(map(bool, codes)):,} of {wording.count(len(runs), 'unfinished run')}{others}")
+    return max(codes, default=Exit.SUCCESS)
+
+
+@contextmanager
+def _privately(run_id: str, runs_dir: Path | None) -> Iterator[tuple[Remote, list[pb.FilePiece]]]:
+    with ScratchDaemon(with_keys=False) as daemon:
+        if runs_dir:
+            pieces = recordings.read(_fixture(run_id, runs_dir))
+        else:
+            exported = remote().runs.Export(pb.ExportRequest(run_id=run_ids.complete(run_id), verbatim=True))
+            pieces = [response.piece for response in exported]
+        yield Remote(daemon), pieces
+
+
+def _fixture(run_id: str, runs_dir: Path) -> Path:
+    try:
+        names = sorted(path.name for path in runs_dir.iterdir() if path.is_dir())
+    except OSError as error:
+        raise ChidoriError(f"cannot read {runs_dir}: {error.strerror}; give the folder that export wrote to") from None
+    found = [run_id] if run_id in names else [name for name in names if run_ids.may_shorten(run_id, name)]
+    if len(found) != 1:
+        problem = "more than one fixture" if found else "no fixture"
+        raise ChidoriError(f"{runs_dir} has {problem} {run_id!r}; it has {', '.join((found or names)[:10]) or 'none'}")
+    return runs_dir / found[0]
+
+
+def _require_same_source(stored: pb.ImportResponse, request: pb.ReplayRequest) -> None:
+    if not stored.source:
+        raise ChidoriError(f"run {stored.run.id} recorded no source to compare with; use `chidorictl replay`")
+    contents = dict(request.source.files)
+    for path in stored.child_source.keys() - contents.keys():
+        with suppress(OSError, ValueError):
+            file = Path(request.launch.source_root, path)
+            contents |= {path: file.read_bytes()} if file.is_file() else {}
+    recorded, now = {**stored.child_source, **stored.source}, _digests(contents)
+    changed = sorted(path for path in recorded | now if recorded.get(path) != now.get(path))
+    if changed or stored.entry != request.source.entry:
+        raise ChidoriError(
+            f"the source has changed since run {stored.run.id} was recorded: {', '.join(changed or [stored.entry])}; "
+            "record it again, or use `chidorictl replay`, which lets a refactor pass"
+        )
+
+
+def _digests(contents: Mapping[str, bytes]) -> dict[str, str]:
+    plain = {path: data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n") for path, data in contents.items()}
+    return {path: hashlib.sha256(data).hexdigest()[:40] for path, data in plain.items()}
+
+
+def _report(run: pb.Run, response: pb.ReplayResponse, passed: str, *, json: bool) -> Exit:
+    found = response.divergence if response.HasField("divergence") else None
+    why = advice.describe_divergence(found) if found else response.error
+    if json:
+        status = "diverged" if found else "error" if why else "passed"
+        facts = {"run_id": run.id, "status": status, "calls": run.calls, "error": why or None}
+        show_json(facts | {"divergence": found and shapes.divergence(found)})
+    elif why:
+        show(f"{run.id} {'diverges' if found else 'could not be replayed'}")
+        say(
+            aligned(
+                {"why": why, "where": found.site if found else "", "printed": "" if found else response.printed.strip()}
+            )
+        )
+    else:
+        show(f"{run.id} {passed}: {wording.count(run.calls, 'call')}, none live")
+    return Exit.DIVERGED if found else Exit.FAILURE if why else Exit.SUCCESS
+
+
+COMMANDS = (verify, replay)

@@ -1,0 +1,172 @@
+"""Commands that wait for a run."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from chidori_client._codec import values
+from chidori_client._console.inputs import parse_input
+from chidori_client._files.uploads import Upload
+from chidori_client._net.daemon import lax_by_default, provider_variables
+from chidori_client.errors import ChidoriError
+from chidori_proto.v1 import runs_pb2 as pb
+from chidori_proto.v1.common_pb2 import File, Terms
+from chidorictl import agents
+from chidorictl.arguments.options import (
+    Arguments,
+    Detach,
+    Env,
+    Include,
+    Input,
+    Json,
+    Lax,
+    Model,
+    RunId,
+    Workspace,
+    text,
+)
+from chidorictl.arguments.policy_flags import takes_terms, with_defaults
+from chidorictl.exits import Exit, UsageError
+from chidorictl.follow import Follower, announce
+from chidorictl.remote import remote
+from chidorictl.views import shapes
+from chidorictl.views.output import say, show_json
+
+
+@takes_terms
+def run(
+    file: Annotated[Path | None, Argument(metavar="FILE", help="The agent.")] = None,
+    arguments: Arguments = None,
+    agent: Annotated[
+        str, Option(metavar="NAME", callback=text, help="Rather than a FILE: queue the run for this agent's workers.")
+    ] = "",
+    version: Annotated[str, Option(metavar="V", callback=text, help="With --agent: the workers' version.")] = "",
+    input: Input = None,
+    run_id: Annotated[
+        str, Option("--id", metavar="ID", callback=text, help="Name the run. If it exists, it is not started again.")
+    ] = "",
+    model: Model = "",
+    env: Env = None,
+    workspace: Workspace = None,
+    include: Include = None,
+    detach: Detach = False,
+    json: Json = False,
+    *,
+    terms: Terms,
+) -> Exit:
+    """Run an agent. Prints the run's id, then its output."""
+    if bool(file) == bool(agent) or (agent and env) or (version and not agent):
+        raise UsageError(
+            "give either an agent's FILE, or --agent NAME; --version goes with the latter, --env with the former"
+        )
+    request = start_request(file, input, model, env, workspace, include or [])
+    request.id, request.agent, request.version = run_id, agent, version
+    request.arguments.extend(arguments or ())
+    request.terms.CopyFrom(with_defaults(terms))
+    started = remote().runs.Start(request)
+    if not started.created:
+        say(f"run {started.run.id} exists already, and was not started again")
+    elif started.run.launched and started.run.terms.isolate and not started.run.isolation:
+        say("this run is not isolated: there is no sandbox here; `chidorictl doctor` says why")
+    return attend(started.run.id, is_new=started.created, detach=detach, json=json)
+
+
+def start_request(
+    file: Path | None,
+    input: list[str] | None,
+    model: str,
+    env: list[str] | None,
+    workspace: Path | None,
+    include: list[Path],
+) -> pb.StartRequest:
+    if include and not workspace:
+        raise UsageError("--include names a path in the folder of --workspace; give that too")
+    try:
+        input_value = values.encode(parse_input(input or []), "input")
+    except ChidoriError as error:
+        raise UsageError(str(error)) from None
+    source, launch = agents.load(file, env) if file else (None, None)
+    passed = agents.passed_env(launch) if launch else {}
+    return pb.StartRequest(
+        input=input_value,
+        model=model,
+        source=source,
+        launch=launch,
+        queue=file is None,
+        traceparent=os.environ.get("TRACEPARENT"),
+        env=passed,
+        workspace=_upload(workspace, include, passed) if workspace else (),
+        caller_variables=provider_variables(),
+    )
+
+
+def attend(run_id: str, *, is_new: bool, detach: bool, json: bool) -> Exit:
+    if json and detach:
+        show_json(shapes.report(remote().get(run_id)))
+    else:
+        announce(run_id, json=json)
+    if detach:
+        return Exit.SUCCESS
+    return (Follower(run_id) if is_new else Follower.from_now(remote().get(run_id))).follow(json=json)
+
+
+@takes_terms
+def resume(
+    run_id: RunId,
+    allow_source_change: Annotated[
+        bool,
+        Option("--allow-source-change", help="Go on with edited files. Every recorded call is still checked."),
+    ] = False,
+    retry_failed: Annotated[
+        bool, Option("--retry-failed", help="Reopen a failed run at the call that made it fail.")
+    ] = False,
+    lax: Lax = False,
+    json: Json = False,
+    *,
+    terms: Terms,
+) -> Exit:
+    """Start a run's agent again, on its files as they are now, and wait for it."""
+    found = remote().get(run_id)
+    launch, follower = found.run.launch, Follower.from_now(found)
+    request = pb.ResumeRequest(
+        run_id=found.run.id,
+        allow_source_change=allow_source_change,
+        retry_failed=retry_failed,
+        terms=terms,
+        lax=lax or lax_by_default(),
+        env=agents.passed_env(launch),
+        caller_variables=provider_variables(),
+    )
+    has_own_copy = found.run.HasField("parent") and not allow_source_change  # as after `branch-edit`
+    if launch.source_root and not has_own_copy and found.run.status not in (pb.STATUS_COMPLETED, pb.STATUS_CANCELLED):
+        if (entry := Path(launch.source_root, launch.entry)).exists():
+            python = launch.python or agents.callers_python()
+            request.source.CopyFrom(agents.read_source(entry, Path(launch.source_root), python))
+        else:
+            say(f"{entry} is gone, so the run goes on with its recorded source")
+    run = remote().runs.Resume(request).run
+    if run.status == pb.STATUS_INTERRUPTED and not run.launched and not run.served:  # Nobody will start it.
+        say(f"run {run.id} may go on: run its program again, with the same id")
+        if json:
+            show_json(shapes.summary(run))
+        return Exit.PAUSED
+    return follower.follow(json=json)
+
+
+def wait(run_id: RunId, json: Json = False) -> Exit:
+    """Wait until a run ends, diverges or is paused."""
+    return Follower.from_now(remote().get(run_id)).follow(json=json)
+
+
+def _upload(folder: Path, include: list[Path], env: dict[str, str]) -> list[File]:
+    upload = Upload(folder, include)
+    if upload.left_out:
+        say(f"{upload.left_out}; --include PATH takes one in")
+    for request in upload.requests(env):
+        upload.stored(remote().runs.Upload(request))
+    return upload.files
+
+
+COMMANDS = (run, resume, wait)

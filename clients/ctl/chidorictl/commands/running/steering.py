@@ -1,0 +1,182 @@
+"""Commands that end a wait, or a run, and return at once."""
+
+from collections.abc import Callable
+from typing import Annotated, TypeVar
+
+import grpc
+from typer import Argument, Option
+
+from chidori_client._console import terminal
+from chidori_client._console.terminal import user
+from chidori_client.errors import ChidoriError
+from chidori_proto.v1 import runs_pb2 as pb
+from chidorictl.arguments.options import Json, Occurrence, RunId, Seq, json_value, text
+from chidorictl.exits import UsageError
+from chidorictl.remote import remote
+from chidorictl.views import advice, shapes, wording
+from chidorictl.views.output import say, show, show_json, show_table
+
+Request = TypeVar("Request", pb.AnswerRequest, pb.ApproveRequest, pb.ResolveRequest)
+Response = TypeVar("Response")
+
+_DETAILS_WIDTH = 100
+
+
+def inbox(json: Json = False) -> None:
+    """List what waits for a person."""
+    runs = list(remote().list_runs(pb.ListRequest(waiting_for_person=True)))
+    waits = [(run, wait) for run in reversed(runs) for wait in advice.waits_for_person(run) or _resume_wait(run)]
+    if json:
+        for run, wait in waits:
+            show_json(shapes.wait(run, wait))
+    elif not waits:
+        say("nothing waits for you")
+    else:
+        show_table(
+            ("RUN", "SEQ", "SINCE", "WAITING FOR", "DETAILS", "NEXT"),
+            (
+                (
+                    run.id,
+                    str(wait.seq or ""),
+                    wording.relative(wait.since_at_ms),
+                    wording.cut(wait.prompt, 80),
+                    _brief_details(run, wait),
+                    advice.command_for(run, wait) if wait.seq else advice.resume_command(run),
+                )
+                for run, wait in waits
+            ),
+        )
+
+
+def answer(
+    run_id: RunId,
+    value: Annotated[str, Argument(metavar="VALUE", callback=text, help="The answer; empty for the default.")],
+    seq: Seq = 0,
+    occurrence: Occurrence = 0,
+    json: Json = False,
+) -> None:
+    """Answer a run's question."""
+    request = pb.AnswerRequest(run_id=run_id, seq=seq, occurrence=occurrence, answer=value)
+    answered = _settle(remote().runs.Answer, request, "input", f"Answer this with {value!r}?")
+    _confirm(answered.run, answered.seq, "answered", json=json)
+
+
+def resolve(
+    run_id: RunId,
+    result: Annotated[
+        str | None, Option(metavar="JSON|@file", help="The tool did its work, and this is its result.")
+    ] = None,
+    retry: Annotated[bool, Option("--retry", help="It did not: run it again.")] = False,
+    fail: Annotated[bool, Option("--fail", help="Raise an error in the agent instead.")] = False,
+    seq: Seq = 0,
+    occurrence: Occurrence = 0,
+    json: Json = False,
+) -> None:
+    """Say what became of a tool that a crash interrupted."""
+    if (result is not None) + retry + fail != 1:
+        raise UsageError("give exactly one of --result JSON, --retry and --fail")
+    request = pb.ResolveRequest(run_id=run_id, seq=seq, occurrence=occurrence)
+    if result is not None:
+        request.result = json_value(result, "--result")
+    elif retry:
+        request.retry = True
+    else:
+        request.fail = ""
+    resolved = _settle(remote().runs.Resolve, request, "doubt", "Resolve this call?")
+    _confirm(resolved.run, resolved.seq, "resolved", json=json)
+
+
+def approve(
+    run_id: RunId,
+    always: Annotated[bool, Option("--always", help="And this run's other calls of the same target.")] = False,
+    seq: Seq = 0,
+    occurrence: Occurrence = 0,
+    json: Json = False,
+) -> None:
+    """Let a held call go on, with exactly the arguments that `show` prints."""
+    request = pb.ApproveRequest(run_id=run_id, seq=seq, occurrence=occurrence, always=always, by=user())
+    settled = _settle(remote().runs.Approve, request, "approval", "Approve this call?")
+    _confirm(settled.run, settled.seq, "approved", json=json)
+
+
+def deny(
+    run_id: RunId,
+    reason: Annotated[str, Option(metavar="TEXT", callback=text, help="Told to the agent.")] = "",
+    seq: Seq = 0,
+    occurrence: Occurrence = 0,
+    json: Json = False,
+) -> None:
+    """Refuse a held call. The agent gets the error Denied."""
+    request = pb.ApproveRequest(run_id=run_id, seq=seq, occurrence=occurrence, deny=True, reason=reason, by=user())
+    settled = _settle(remote().runs.Approve, request, "approval", "Deny this call?")
+    _confirm(settled.run, settled.seq, "denied", json=json)
+
+
+def signal(
+    run_id: RunId,
+    name: Annotated[str, Argument(metavar="NAME", callback=text, help="The signal's name.")],
+    payload: Annotated[str, Argument(metavar="[JSON|@file]", help="Its payload.")] = "null",
+    key: Annotated[
+        str,
+        Option(
+            "--key",
+            "--idempotency-key",
+            metavar="KEY",
+            callback=text,
+            help="Of several with one key, only the first counts.",
+        ),
+    ] = "",
+    json: Json = False,
+) -> None:
+    """Put a signal into a run's mailbox."""
+    request = pb.SignalRequest(
+        run_id=run_id, name=name, payload=json_value(payload, "the payload"), key=key, sender=user()
+    )
+    sent = remote().runs.Signal(request)
+    if json:
+        show_json(shapes.summary(sent.run) | {"duplicate": sent.duplicate})
+    else:
+        show(f"{sent.run.id} had a signal with that key already" if sent.duplicate else f"sent {name} to {sent.run.id}")
+
+
+def cancel(run_id: RunId, json: Json = False) -> None:
+    """Stop a run for good."""
+    run = remote().runs.Cancel(pb.CancelRequest(run_id=run_id)).run
+    show_json(shapes.summary(run)) if json else show(f"cancelled {run.id}")
+
+
+def _settle(send: Callable[[Request], Response], request: Request, kind: str, question: str) -> Response:
+    """Send a request that ends a wait. If the daemon wants its seq, a person at a terminal may confirm it instead."""
+    try:
+        return send(request)
+    except grpc.RpcError as error:
+        if request.seq or error.code() is not grpc.StatusCode.FAILED_PRECONDITION or not terminal.can_ask():
+            raise
+        waits = [wait for wait in remote().get(request.run_id).run.waits if wait.kind == kind]
+        if len(waits) != 1:
+            raise
+    if not terminal.confirm(remote().runs, request.run_id, waits[0], question):
+        raise ChidoriError(f"nothing was changed; see `chidorictl show {request.run_id}`")
+    request.seq, request.occurrence = waits[0].seq, waits[0].occurrence
+    return send(request)
+
+
+def _brief_details(run: pb.Run, wait: pb.Wait) -> str:
+    """Return a wait's details whole or not at all, since a part of them could be taken for the whole."""
+    details = terminal.details_of(wait)
+    return details if len(details) <= _DETAILS_WIDTH else f"(long; see chidorictl show {run.id})"
+
+
+def _resume_wait(run: pb.Run) -> list[pb.Wait]:
+    """With no reason of its own, it waits for a child, which is listed itself."""
+    return [pb.Wait(kind="resume", prompt=run.reason, since_at_ms=run.updated_at_ms)] if run.reason else []
+
+
+def _confirm(run: pb.Run, seq: int, done: str, *, json: bool) -> None:
+    if json:
+        show_json(shapes.summary(run) | {"seq": seq})
+    else:
+        show(f"{done} seq {seq} of {run.id}; next: {advice.next_commands(run)[0]}")
+
+
+COMMANDS = (inbox, answer, approve, deny, resolve, signal, cancel)

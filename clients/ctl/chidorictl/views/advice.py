@@ -1,0 +1,70 @@
+"""Why a run is where it is, and what would move it on."""
+
+import re
+
+from chidori_client._console.terminal import needs_person, next_command
+from chidori_proto.v1 import runs_pb2 as pb
+from chidori_proto.v1.common_pb2 import Divergence
+from chidorictl.views import wording
+
+
+def waits_for_person(run: pb.Run) -> list[pb.Wait]:
+    return [wait for wait in run.waits if needs_person(wait)]
+
+
+def why_stopped(run: pb.Run) -> str:
+    if run.status == pb.STATUS_FAILED:
+        return wording.error(run.failure)
+    if run.status == pb.STATUS_DIVERGED:
+        return describe_divergence(run.divergence)
+    if run.status in (pb.STATUS_PAUSED, pb.STATUS_SLEEPING) and run.waits:
+        return "\n".join(map(describe_wait, run.waits))
+    return run.reason
+
+
+def describe_divergence(found: Divergence) -> str:
+    return "\n".join(
+        filter(None, (f"seq {found.seq}, {found.kind}: {found.summary}", found.path, found.diff, found.hint))
+    )
+
+
+def describe_wait(wait: pb.Wait) -> str:
+    choices = f" [{'/'.join(wait.choices)}]" if wait.choices else ""
+    deadline = f", ends {wording.relative(wait.deadline_at_ms)}" if wait.deadline_at_ms else ""
+    return f"seq {wait.seq}: {wording.cut(wait.prompt, 200)}{choices}{deadline}"
+
+
+def site(run: pb.Run) -> str:
+    if run.status in (pb.STATUS_PAUSED, pb.STATUS_SLEEPING) and run.waits:
+        return (waits_for_person(run) or run.waits)[0].site
+    return run.divergence.site or run.failure.site
+
+
+def resume_command(run: pb.Run, flags: str = "") -> str:
+    if run.HasField("launch") or run.served or (run.status == pb.STATUS_PAUSED and not run.waits):
+        return f"chidorictl resume {run.id} {flags}".rstrip()
+    retry = ", retry_failed=True" * ("--retry-failed" in flags)
+    return f'run its program again, with Client.run(..., id="{run.id}"{retry})'
+
+
+def command_for(run: pb.Run, wait: pb.Wait) -> str:
+    payer = re.split(r"-op\d+-", run.id)[0] if wait.kind == "budget" and "-rerun-" not in run.id else run.id
+    return next_command(payer, wait)
+
+
+def next_commands(run: pb.Run) -> list[str]:
+    match run.status:
+        case pb.STATUS_COMPLETED | pb.STATUS_CANCELLED:
+            return [f"chidorictl trace {run.id}"]
+        case pb.STATUS_FAILED:
+            edited = [f"{resume_command(run, '--allow-source-change')}  (after fixing the code)"]
+            return [resume_command(run, "--retry-failed"), *(edited if run.HasField("launch") else ())]
+        case pb.STATUS_DIVERGED:
+            return [f"{resume_command(run)}  (with the code that it recorded)"]
+    if waits := [wait for wait in waits_for_person(run) if wait.kind != "signal" or run.status == pb.STATUS_PAUSED]:
+        return list(dict.fromkeys(command_for(run, wait) for wait in waits))
+    if run.status == pb.STATUS_PAUSED and (senders := [wait.sender for wait in run.waits if wait.sender]):
+        return [f"chidorictl show {sender}" for sender in dict.fromkeys(senders)]
+    if run.status == pb.STATUS_PAUSED or (run.status == pb.STATUS_INTERRUPTED and not run.launched and not run.served):
+        return [resume_command(run)]
+    return [f"chidorictl wait {run.id}"]

@@ -1,0 +1,34 @@
+"""Telling the user which secrets were found in a fixture or a page, and replaced."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from chidorictl.views import wording
+from chidorictl.views.output import say
+from chidorictl.views.shapes import Json
+
+_LISTED = 20
+
+
+class Replaced(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def where(self) -> str: ...
+
+
+def announce(replaced: Sequence[Replaced]) -> None:
+    if replaced:
+        say(f"replaced {wording.count(len(replaced), 'secret')} with placeholders:")
+    for each in replaced[:_LISTED]:
+        say(f"  {each.name}: {each.kind}, first in {each.where}")
+    if len(replaced) > _LISTED:
+        say(f"  and {len(replaced) - _LISTED:,} more, which --json lists")
+
+
+def as_json(replaced: Sequence[Replaced]) -> list[Json]:
+    return [{"name": each.name, "kind": each.kind, "where": each.where} for each in replaced]

@@ -1,0 +1,131 @@
+"""A run's state for people: in full for `show`, and in brief when a command has waited for it."""
+
+import sys
+from collections.abc import Sequence
+
+from chidori_client._console.terminal import details_of, format_output
+from chidori_proto.v1 import runs_pb2 as pb
+from chidorictl.exits import Exit, exit_for
+from chidorictl.views import advice, shapes, wording
+from chidorictl.views.output import say, show, show_json
+
+_VALUE_CHARACTERS = 2000
+_LABEL_WIDTH = 10
+_BRIEF_WARNINGS = 5
+_LISTED_SIGNALS = 20
+
+
+def show_run(found: pb.GetResponse) -> None:
+    run = found.run
+    kind = "launched" if run.launched else f"workers {run.version}".strip() if run.served else "attached"
+    rows = {
+        "run": run.id,
+        "agent": f"{run.agent} ({kind})",
+        "parent": f"{run.parent.run_id}, seq {run.parent.seq}: {run.parent.kind} {run.parent.label}"
+        * bool(run.parent.seq),
+        "fork of": f"{run.origin.run_id} at seq {run.origin.seq}" * bool(run.origin.run_id),
+        "status": wording.status(run) + (f" (pid {run.owner.pid} on {run.owner.host})" if run.owner.pid else ""),
+        "why": _clipped(advice.why_stopped(run)),
+        "details": _details(run.waits),
+        "where": advice.site(run),
+        "started": f"{wording.timestamp(run.created_at_ms)} ({wording.relative(run.created_at_ms)})",
+        "restarts": _restarts(run),
+        "model": run.model,
+        "policy": _terms(run),
+        "sandbox": (", ".join(run.isolation) or "none") if run.launched else "",
+        "calls": _calls(run),
+        "cost": "\n".join([wording.cost(run.spend), *map(_model_line, run.spend)]),
+        "input": _clipped(found.input[: 4 * _VALUE_CHARACTERS].decode(errors="ignore")),
+        "output": _clipped(format_output(found.output)) if found.output else "",
+        "warnings": "\n".join(map(_warning, found.warnings)),
+        "unread": _unread_signals(found),
+        "traceback": run.failure.traceback.rstrip(),
+        "next": "\n".join(advice.next_commands(run)),
+    }
+    show(aligned(rows))
+
+
+def report_ending(found: pb.GetResponse, *, json: bool) -> Exit:
+    run = found.run
+    if json:
+        show_json(shapes.report(found))
+        return exit_for(run)
+    if run.status == pb.STATUS_COMPLETED:
+        print(format_output(found.output).removesuffix("\n"))
+        sys.stdout.flush()
+    rows = {wording.status(run): f"calls: {_calls(run)}; cost: {wording.cost(run.spend)}"}
+    rows["restarts"] = _restarts(run)
+    warnings = list(map(_warning, found.warnings[:_BRIEF_WARNINGS]))
+    if len(found.warnings) > _BRIEF_WARNINGS:
+        warnings.append(f"and more: chidorictl show {run.id}")
+    rows["warning"] = "\n".join(warnings)
+    if exit_for(run) is not Exit.SUCCESS:
+        rows |= {
+            "why": _clipped(advice.why_stopped(run)),
+            "details": _details([wait for wait in run.waits if wait.kind in ("approval", "doubt")]),
+            "where": advice.site(run),
+            "next": "\n".join(advice.next_commands(run)),
+        }
+    say(aligned(rows))
+    return exit_for(run)
+
+
+def _details(waits: Sequence[pb.Wait]) -> str:
+    """Return each wait's details, uncut where a person decides by them."""
+    lines = []
+    for wait in waits:
+        if details := details_of(wait):
+            text = details if wait.kind in ("approval", "doubt", "input") else _clipped(details)
+            lines.append(f"seq {wait.seq}: {text}" if len(waits) > 1 else text)
+    return "\n".join(lines)
+
+
+def _terms(run: pb.Run) -> str:
+    terms = run.terms
+    budget, cap = (
+        f"${terms.budget_usd:g}" * terms.HasField("budget_usd"),
+        f"{terms.max_calls:,} calls" * terms.HasField("max_calls"),
+    )
+    inherited = "its parent's" * run.HasField("parent")
+    return ", ".join(filter(None, (terms.policy.name, terms.profile or inherited, budget, cap)))
+
+
+def _restarts(run: pb.Run) -> str:
+    return f"{run.restarts:,} (the last because {run.restart_reason})" if run.restarts else ""
+
+
+def _calls(run: pb.Run) -> str:
+    if run.epoch < 2:
+        return f"{run.calls:,}"
+    return f"{run.calls:,} (since its last start: {run.replayed_calls:,} replayed, {run.live_calls:,} live)"
+
+
+def _model_line(spend: pb.Spend) -> str:
+    requests = wording.count(spend.requests, "request")
+    return f"{spend.model}: {requests}, tokens {wording.tokens(spend.usage)}, {wording.cost([spend])}"
+
+
+def _warning(warning: pb.RunWarning) -> str:
+    return f"seq {warning.seq}: " * bool(warning.seq) + warning.message + (f" ({warning.site})" if warning.site else "")
+
+
+def _unread_signals(found: pb.GetResponse) -> str:
+    lines = [
+        f"{signal.name} from {signal.sender}, {wording.timestamp(signal.at_ms)}: "
+        + _clipped(signal.payload[: 4 * _VALUE_CHARACTERS].decode(errors="ignore"))
+        for signal in found.unread_signals[:_LISTED_SIGNALS]
+    ]
+    if len(found.unread_signals) > _LISTED_SIGNALS:
+        lines.append(f"and {len(found.unread_signals) - _LISTED_SIGNALS:,} more (--json has them)")
+    return "\n".join(lines)
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= _VALUE_CHARACTERS else f"{text[:_VALUE_CHARACTERS]}… (--json has more)"
+
+
+def aligned(rows: dict[str, str]) -> str:
+    width = max(_LABEL_WIDTH, *map(len, rows)) + 1
+    return "\n".join(
+        label.ljust(width) + text.replace("\n", "\n" + " " * width) for label, text in rows.items() if text
+    )

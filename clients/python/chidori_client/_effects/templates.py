@@ -1,0 +1,70 @@
+"""Gathering a template's text, and that of the files which it includes."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path, PurePath
+from typing import Any
+
+from chidori_client._effects.caller import Caller
+from chidori_client.errors import InvalidCall
+from chidori_proto.capture.templates import INCLUDED
+
+_COMPUTED = re.compile(r"""\{%[-+]?\s*(include|extends)\s+([^\s"']|["'][^"']*["']\s*[~+])""")
+_LONGEST_PATH = 1024
+_INLINE = re.compile(r"\{[{%#]|[\n\0]|://")
+# One word with an ending or a folder; or words that have both, or an ending that templates often have.
+_LOOKS_LIKE_A_PATH = re.compile(
+    r"\S*\.[a-z][a-z0-9]{0,9}|[\w.~-]*(/[\w.-]+)+|.*/.*\S\.[a-z][a-z0-9]{0,9}"
+    r"|.*\S\.(j2|jinja2?|md|txt|te?mpl|tpl|html?|xml|prompt|ya?ml|json|toml|sql)",
+    re.IGNORECASE,
+)
+
+
+def arguments(caller: Caller, source: str | PurePath) -> dict[str, Any]:
+    root = caller.scope.session.sites.root
+    # A launched run reads its commit's copy, whatever is on disk by now.
+    files = Path(os.environ.get("CHIDORI_PINNED_ROOT", root))
+    folders, name = [os.path.dirname(caller.site.rpartition(":")[0]), ""], None
+    if isinstance(source, PurePath) or _is_path(source, [files, Path(root)], folders):
+        given = os.path.relpath(os.path.realpath(source), root) if os.path.isabs(source) else os.fspath(source)
+        name = _find(files, given, folders)
+        if name is None:
+            raise InvalidCall(
+                f"the template {given} is not in the run's source; check its path, or include it in chidori.toml. "
+                "If this is the template's text, end it with a newline"
+            )
+        source, folders = _read(files / name), [os.path.dirname(name), *folders]
+    includes: dict[str, str] = {}
+    pending = _named_in(source, files / folders[0], name)
+    while pending:
+        if (included := pending.pop()) not in includes and (found := _find(files, included, folders)):
+            includes[included] = _read(files / found)
+            folders.append(os.path.dirname(found))
+            pending += _named_in(includes[included], files / folders[-1], found)
+    return {"source": source, "name": name, "includes": includes or None}
+
+
+def _is_path(source: str, roots: list[Path], folders: list[str]) -> bool:
+    """Text with no Jinja in it would render as itself, so a doubtful case is taken for a path."""
+    if len(source) > _LONGEST_PATH or _INLINE.search(source):
+        return False
+    return bool(_LOOKS_LIKE_A_PATH.fullmatch(source)) or any(_find(root, source, folders) for root in roots)
+
+
+def _named_in(text: str, folder: Path, name: str | None) -> list[str]:
+    """A name that is computed may be that of any template beside this one."""
+    siblings = folder.glob(f"*{Path(name or 'a.j2').suffix}") if _COMPUTED.search(text) else ()
+    return [*INCLUDED.findall(text), *sorted(path.name for path in siblings)]
+
+
+def _find(root: Path, name: str, folders: Iterable[str]) -> str | None:
+    paths = (os.path.normpath(os.path.join(folder, name)) for folder in folders)
+    return next((path for path in paths if not path.startswith(("/", "../")) and os.path.isfile(root / path)), None)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")  # and with any line ends as \n
+    except UnicodeDecodeError:
+        raise InvalidCall(f"the template {path.name} is not UTF-8; save it as UTF-8") from None

@@ -1,0 +1,119 @@
+"""Finding the daemon, and starting a per-user one if there is none."""
+
+import fcntl
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import grpc
+
+from chidori_client._net import channels
+from chidori_client.errors import DaemonUnavailable
+from chidori_proto.discovery import EXIT_HOME_LOCKED, OPERATOR_TOKEN_FILE, Announcement, default_home
+
+_START_TIMEOUT_S = 60
+_POLL_S = 0.01
+
+
+def provider_variables() -> list[str]:
+    """Names only. They let the daemon say so when it was started without a key that the caller has."""
+    endings = ("_API_KEY", "_BASE_URL", "OLLAMA_HOST")
+    return sorted(name for name, value in os.environ.items() if value and name.endswith(endings))
+
+
+def lax_by_default() -> bool:
+    return os.environ.get("CHIDORI_REPLAY_LAX", "") not in ("", "0")
+
+
+class Daemon:
+    def __init__(self, address: str | None = None, token: str | None = None) -> None:
+        self.home = default_home()
+        # A daemon that is named is somebody else's to start.
+        self.named_address = address or os.environ.get("CHIDORI_ADDR") or ""
+        self.named_token = (token or os.environ.get("CHIDORI_TOKEN", "")).strip()
+
+    @property
+    def log_path(self) -> Path:
+        return self.home / "daemon.log"
+
+    def find(self) -> Announcement | None:
+        """The per-user daemon, if it is serving."""
+        announcement = Announcement.read(self.home)
+        if announcement is None:
+            return None
+        with socket.socket(socket.AF_UNIX) as probe:
+            return None if probe.connect_ex(announcement.address.removeprefix("unix://")) else announcement
+
+    def address(self) -> str:
+        """Starts the per-user daemon if need be."""
+        return self.named_address or (self.find() or self._start()).address
+
+    def token(self) -> str:
+        """The operator's own is never sent to any daemon but the one that it is for."""
+        if not (self.named_token.isascii() and self.named_token.isprintable()):
+            raise DaemonUnavailable("CHIDORI_TOKEN is no token; copy the one that `chidorictl token create` printed")
+        own = Announcement.read(self.home)
+        if self.named_token or (self.named_address and not (own and own.address == self.named_address)):
+            return self.named_token
+        with suppress(OSError):
+            return (self.home / OPERATOR_TOKEN_FILE).read_text().strip()
+        return ""
+
+    def channel(self) -> "grpc.Channel":
+        return channels.blocking(self.address(), self.token())
+
+    def revive(self) -> None:
+        """Start the per-user daemon again if it crashed, but not if someone stopped it."""
+        if not self.named_address and Announcement.read(self.home):
+            self.address()
+
+    def _start(self) -> Announcement:
+        try:
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Of many commands that race to start it, one does and the others wait here.
+            with (self.home / "start.lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                return self.find() or self._spawn_and_wait()
+        except OSError as error:
+            raise DaemonUnavailable(
+                f"cannot start a daemon in {self.home}: {error.strerror}; set CHIDORI_HOME to another folder"
+            ) from None
+
+    def _spawn_and_wait(self) -> Announcement:
+        deadline = time.monotonic() + _START_TIMEOUT_S
+        child = self._spawn()
+        while (announcement := self.find()) is None:
+            if child.returncode == EXIT_HOME_LOCKED:  # Another is on its way up or down.
+                time.sleep(0.2)
+                child = self._spawn()
+            elif child.returncode is not None:
+                last_line = self.log_path.read_text(errors="replace").rstrip().rpartition("\n")[2]
+                raise DaemonUnavailable(f"the daemon did not start: {last_line.removeprefix('chidorid: ')}")
+            if time.monotonic() > deadline:
+                raise DaemonUnavailable(f"the daemon did not start in {_START_TIMEOUT_S} s; see {self.log_path}")
+            time.sleep(_POLL_S)
+        return announcement
+
+    def _spawn(self) -> "subprocess.Popen[bytes]":
+        return self._popen(dict(os.environ), ["--home", str(self.home)], subprocess.DEVNULL)
+
+    def _popen(self, env: dict[str, str], flags: list[str], stdin: int) -> "subprocess.Popen[bytes]":
+        if config := env.get("CHIDORI_CONFIG"):
+            env["CHIDORI_CONFIG"] = os.path.abspath(config)
+        with open(self.log_path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "chidorid", *flags],
+                cwd="/",
+                env=env,
+                stdin=stdin,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        threading.Thread(target=child.wait, name="chidori-reaper", daemon=True).start()
+        return child

@@ -1,0 +1,38 @@
+"""A private daemon for tests. It has a temporary folder, and does not outlive the process that starts it."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Self
+
+from chidori_client._net.daemon import Daemon, provider_variables
+
+
+class ScratchDaemon(Daemon):
+    def __init__(self, *, with_keys: bool) -> None:
+        """It is on its way up when this returns."""
+        super().__init__()
+        hidden = () if with_keys else provider_variables()
+        env = {name: value for name, value in os.environ.items() if name not in hidden}
+        if (self.home / "config.toml").is_file():  # for the user's runners and limits
+            env.setdefault("CHIDORI_CONFIG", str(self.home / "config.toml"))
+        self.home, self.named_address, self.named_token = Path(tempfile.mkdtemp(prefix="chidori-")), "", ""
+        self._child = self._popen(env, ["--home", str(self.home), "--scratch"], subprocess.PIPE)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._child.kill()  # Nothing in it is worth a graceful stop.
+        self._child.wait()
+        if self._child.stdin:
+            self._child.stdin.close()
+        shutil.rmtree(self.home, ignore_errors=True)
+
+    def address(self) -> str:
+        return (self.find() or self._spawn_and_wait()).address
+
+    def _spawn(self) -> "subprocess.Popen[bytes]":
+        return self._child
