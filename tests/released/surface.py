@@ -98,7 +98,9 @@ def _variables():
         texts = (path.read_text() for pattern in patterns for path in ROOT.glob(pattern))
         return {name for text in texts for name in re.findall(r"\bCHIDORI_[A-Z_]+", text)}
 
-    in_code = named_in("daemon/**/*.py", "proto/**/*.py", "clients/python/**/*.py", "clients/ctl/**/*.py")
+    in_code = named_in(
+        "daemon/**/*.py", "proto/**/*.py", "common/**/*.py", "clients/python/**/*.py", "clients/ctl/**/*.py"
+    )
     return (f"variable {name}" for name in named_in("docs/*.md") & in_code)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from chidori_client.errors import ChidoriError
-from chidori_proto import capture
+from chidori_common import capture
 from chidori_proto.v1.common_pb2 import Source
 from chidori_proto.v1.runs_pb2 import Launch
 

@@ -25,7 +25,7 @@ from chidori_client.http import HttpOptions, HttpResponse
 from chidori_client.memory import Memory
 from chidori_client.replies import Response
 from chidori_client.workspace import Workspace
-from chidori_proto.no_proxy import exempting_gateway
+from chidori_common.no_proxy import exempting_gateway
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 import orjson
 
+from chidori_common.redaction.placeholders import Rewriter
 from chidori_journal.model import values
 from chidori_journal.model.entries import Charge, Failure, WaitKind
 from chidori_journal.model.state import Awaited
 from chidori_journal.replay.ledger import Record
-from chidori_proto.redaction.placeholders import Rewriter
 from chidori_proto.v1.common_pb2 import Source
 from chidorid.policy.rules import Subject
 from chidorid.validation import Shape

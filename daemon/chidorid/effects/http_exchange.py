@@ -13,9 +13,9 @@ import aiohttp
 import orjson
 from yarl import URL
 
+from chidori_common.redaction.credentials import may_name_a_credential
+from chidori_common.redaction.replacer import StreamReplacer
 from chidori_journal.errors import Forbidden
-from chidori_proto.redaction.credentials import may_name_a_credential
-from chidori_proto.redaction.replacer import StreamReplacer
 from chidorid.effects.base import Ending, Progress
 from chidorid.effects.http import Http, HttpArgs
 from chidorid.policy.rules import Subject

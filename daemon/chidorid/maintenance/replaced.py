@@ -15,13 +15,13 @@ from pathlib import Path
 import orjson
 import structlog
 
+from chidori_common.store_checks import REPLACED_STORES, UNCLEARED_MARK
 from chidori_journal.errors import ChidoriError, WrongState
 from chidori_journal.storage import codec
 from chidori_journal.storage.lmdb import garbage, pruning, shipping
 from chidori_journal.storage.lmdb.pruning import Member
 from chidori_journal.storage.lmdb.tables import Transaction
 from chidori_journal.storage.store import Store, number_key
-from chidori_proto.checks import REPLACED_STORES, UNCLEARED_MARK
 from chidorid.home import Home
 from chidorid.maintenance import folders, leftovers
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import structlog
 
-from chidori_proto.no_proxy import LOOPBACK_PATTERNS
+from chidori_common.no_proxy import LOOPBACK_PATTERNS
 from chidorid.config import Config, McpConfig
 from chidorid.mcp.stderr import StderrTail
 

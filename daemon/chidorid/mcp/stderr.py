@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from itertools import pairwise
 from typing import TextIO
 
-from chidori_proto.redaction.credentials import credentials_among
-from chidori_proto.redaction.placeholders import Rewriter
+from chidori_common.redaction.credentials import credentials_among
+from chidori_common.redaction.placeholders import Rewriter
 
 # Far more is kept than shown, so that a secret is blanked before any cut can split it.
 _KEPT_BYTES = 64 * 1024

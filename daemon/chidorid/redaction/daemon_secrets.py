@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from chidori_proto.redaction.credentials import credentials_among
+from chidori_common.redaction.credentials import credentials_among
 from chidorid.redaction.vault import parts_of
 
 _LONGEST_STAND_IN = 20

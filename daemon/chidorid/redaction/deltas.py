@@ -12,7 +12,7 @@ from typing import Any
 
 import orjson
 
-from chidori_proto.redaction.replacer import Replacer
+from chidori_common.redaction.replacer import Replacer
 
 Delta = tuple[str, str]  # a kind and a text
 

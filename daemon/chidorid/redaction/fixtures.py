@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from chidori_proto.redaction import placeholders
-from chidori_proto.redaction.finder import Finder
+from chidori_common.redaction import placeholders
+from chidori_common.redaction.finder import Finder
 from chidorid.redaction import deltas
 
 

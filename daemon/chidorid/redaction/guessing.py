@@ -10,8 +10,8 @@ from typing import Any
 
 import orjson
 
-from chidori_proto.redaction import placeholders
-from chidori_proto.redaction.placeholders import PLACEHOLDER
+from chidori_common.redaction import placeholders
+from chidori_common.redaction.placeholders import PLACEHOLDER
 
 
 def guess(recorded: bytes, issued: bytes, unknown: Collection[str], allowed: set[str]) -> dict[str, str]:

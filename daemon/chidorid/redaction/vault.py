@@ -10,11 +10,11 @@ from functools import partial
 
 import orjson
 
+from chidori_common.redaction import placeholders
+from chidori_common.redaction.credentials import credentials_among, dummy_for, variable_of
+from chidori_common.redaction.placeholders import BLANK, Rewriter
 from chidori_journal.model import values
 from chidori_journal.model.entries import Failure
-from chidori_proto.redaction import placeholders
-from chidori_proto.redaction.credentials import credentials_among, dummy_for, variable_of
-from chidori_proto.redaction.placeholders import BLANK, Rewriter
 from chidorid.redaction import guessing
 
 RUN_TOKEN = "CHIDORI_RUN_TOKEN"

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
+from chidori_common.redaction.credentials import credentials_among
 from chidori_journal.model.state import RunState
-from chidori_proto.redaction.credentials import credentials_among
 from chidorid.redaction.vault import Vault, parts_of
 
 # An agent gets these from the daemon, and what `--env` names. It never gets the providers' keys unasked.

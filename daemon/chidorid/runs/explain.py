@@ -2,13 +2,13 @@
 
 import orjson
 
+from chidori_common.redaction.placeholders import may_hold_one
 from chidori_journal.model.divergence import Difference, Divergence
 from chidori_journal.model.entries import Failure
 from chidori_journal.replay.actions import Diverge
 from chidori_journal.replay.divergence import first_difference, first_respelling, replaced
 from chidori_journal.replay.ledger import Phase
 from chidori_journal.replay.matching import Call
-from chidori_proto.redaction.placeholders import may_hold_one
 from chidorid.effects.base import Ending
 from chidorid.runs.replays import Replay
 from chidorid.runs.run import Run

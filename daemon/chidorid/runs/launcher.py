@@ -12,10 +12,10 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from chidori_common.no_proxy import exempting_gateway
 from chidori_journal.model.state import RunState, Terms
 from chidori_journal.model.values import digest
 from chidori_proto.discovery import default_home
-from chidori_proto.no_proxy import exempting_gateway
 from chidorid.config import Config
 from chidorid.home import Home
 from chidorid.redaction.vault import Vault

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
-from chidori_proto.redaction import replacer
+from chidori_common.redaction import replacer
 from chidorid.runs.output import Output
 from chidorid.sandbox.view import own_python
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from chidori_common import capture
 from chidori_journal.errors import Invalid
 from chidori_journal.model.sources import Source
 from chidori_journal.model.state import Launch, RunState
-from chidori_proto import capture
 from chidori_proto.v1 import common_pb2, runs_pb2
 from chidorid.runs import wire
 from chidorid.runs.runners import Runners

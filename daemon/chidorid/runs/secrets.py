@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from chidori_common.redaction import placeholders
+from chidori_common.redaction.credentials import credentials_among, dummy_for, variable_of
 from chidori_journal.model.state import RunState
-from chidori_proto.redaction import placeholders
-from chidori_proto.redaction.credentials import credentials_among, dummy_for, variable_of
 from chidorid.redaction.vault import Vault, parts_of
 from chidorid.runs.environments import Environments
 from chidorid.runs.journal import RunJournal

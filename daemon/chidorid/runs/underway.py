@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import orjson
 import structlog
 
+from chidori_common.redaction.placeholders import Rewriter
 from chidori_journal.model.entries import AttemptFailed, Charge
 from chidori_journal.replay.ledger import Record
-from chidori_proto.redaction.placeholders import Rewriter
 from chidorid.clock import now_ms
 from chidorid.effects.base import Ending, Meter
 from chidorid.redaction import deltas

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from chidori_common.capture import is_secret_name
 from chidori_journal.errors import Invalid
 from chidori_journal.model import values
 from chidori_journal.model.divergence import Divergence
 from chidori_journal.model.entries import Failure, Usage
 from chidori_journal.model.sources import Source
 from chidori_journal.model.state import Launch, RunState
-from chidori_proto.capture import is_secret_name
 from chidori_proto.v1 import common_pb2, host_call_pb2, runs_pb2
 from chidorid.redaction.vault import Vault
 

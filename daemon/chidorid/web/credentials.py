@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 from urllib.parse import unquote_plus
 
-from chidori_proto.redaction.credentials import is_credential_header, is_credential_parameter, may_name_a_credential
-from chidori_proto.redaction.placeholders import BLANK, PLACEHOLDER
+from chidori_common.redaction.credentials import is_credential_header, is_credential_parameter, may_name_a_credential
+from chidori_common.redaction.placeholders import BLANK, PLACEHOLDER
 from chidorid.web.named_secrets import REFERENCE
 
 if TYPE_CHECKING:

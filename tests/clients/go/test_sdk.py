@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from chidori_proto.capture import capture, root_of
+from chidori_common.capture import capture, root_of
 from support import toolchains
 from support.box import Box, kill, until
 from support.provider import calls_tool, says

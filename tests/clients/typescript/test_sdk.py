@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import trustme
 
-from chidori_proto.capture import capture
+from chidori_common.capture import capture
 from support import seed, toolchains
 from support.box import Box, is_alive, until
 from support.provider import calls_tool, says

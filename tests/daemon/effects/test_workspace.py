@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from chidori_client import InvalidCall, chidori
-from chidori_proto.capture import BadSource, capture
+from chidori_common.capture import BadSource, capture
 from support import seed
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from chidori_proto import capture
+from chidori_common import capture
 from support import toolchains
 from support.box import until
 from support.provider import fails, once_set, says

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from chidori_client import InvalidCall, chidori
-from chidori_proto.capture import capture, root_of
+from chidori_common.capture import capture, root_of
 from support.box import until
 
 AGENT = """

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 from yarl import URL
 
+from chidori_common.redaction.credentials import credentials_among, is_credential_field, is_credential_header
+from chidori_common.redaction.finder import Finder
+from chidori_common.redaction.placeholders import Rewriter
+from chidori_common.redaction.replacer import Replacer, StreamReplacer
 from chidori_journal.fixtures.format import Dummy
-from chidori_proto.redaction.credentials import credentials_among, is_credential_field, is_credential_header
-from chidori_proto.redaction.finder import Finder
-from chidori_proto.redaction.placeholders import Rewriter
-from chidori_proto.redaction.replacer import Replacer, StreamReplacer
 from chidorid.redaction import deltas
 from chidorid.redaction.vault import Vault, parts_of
 from chidorid.web import credentials

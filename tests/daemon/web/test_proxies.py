@@ -13,7 +13,7 @@ import trustme
 from yarl import URL
 
 from chidori_client import chidori
-from chidori_proto.no_proxy import exempting_gateway
+from chidori_common.no_proxy import exempting_gateway
 from chidorid.web import client as web_client
 from chidorid.web.proxies import Proxies
 from support.proxy import Proxy

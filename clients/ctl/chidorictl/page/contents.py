@@ -7,9 +7,9 @@ from itertools import groupby
 
 import orjson
 
-from chidori_proto.redaction.finder import Finder
-from chidori_proto.redaction.placeholders import BLANK, rewrite_value
-from chidori_proto.redaction.replacer import Replacer
+from chidori_common.redaction.finder import Finder
+from chidori_common.redaction.placeholders import BLANK, rewrite_value
+from chidori_common.redaction.replacer import Replacer
 from chidori_proto.v1 import branch_pb2, history_pb2
 from chidori_proto.v1.common_pb2 import TokenUsage
 from chidori_proto.v1.runs_pb2 import GetResponse

@@ -8,7 +8,7 @@ from typing import Any
 
 from chidori_client._effects.caller import Caller
 from chidori_client.errors import InvalidCall
-from chidori_proto.capture.templates import INCLUDED
+from chidori_common.capture.templates import INCLUDED
 
 _COMPUTED = re.compile(r"""\{%[-+]?\s*(include|extends)\s+([^\s"']|["'][^"']*["']\s*[~+])""")
 _LONGEST_PATH = 1024

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import IO
 
 from chidori_client.errors import ChidoriError
-from chidori_proto.redaction.credentials import credentials_among
-from chidori_proto.redaction.placeholders import Rewriter
+from chidori_common.redaction.credentials import credentials_among
+from chidori_common.redaction.placeholders import Rewriter
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from chidori_client._runtime.draft import Draft
-from chidori_proto.capture import BadSource, capture, root_of
+from chidori_common.capture import BadSource, capture, root_of
 from chidori_proto.v1.common_pb2 import Source
 
 

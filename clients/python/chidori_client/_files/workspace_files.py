@@ -8,7 +8,7 @@ from pathlib import Path
 
 from chidori_client._files import git_ignored
 from chidori_client.errors import InvalidCall
-from chidori_proto.capture.key_files import is_key_file, is_key_folder
+from chidori_common.capture.key_files import is_key_file, is_key_folder
 
 _MAX_FILES = 100_000
 _MAX_FILE_BYTES = 128 * 2**20

@@ -11,9 +11,9 @@ from importlib.metadata import version
 import grpc
 import orjson
 
+from chidori_common.store_checks import CRASH_SIGNALS, CRASHED_CHECK
 from chidori_journal.errors import Invalid, StoreUnavailable
 from chidori_journal.storage.writer import Writer
-from chidori_proto.checks import CRASH_SIGNALS, CRASHED_CHECK
 from chidori_proto.v1 import admin_pb2 as pb
 from chidori_proto.v1.admin_pb2_grpc import AdminServicer
 from chidorid.api.grpc.access import Access

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator
 from itertools import islice
 
+from chidori_common.redaction.placeholders import unescape
 from chidori_journal.errors import NotFound
 from chidori_journal.model.files import normal_path
-from chidori_proto.redaction.placeholders import unescape
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import history_pb2 as pb
 from chidori_proto.v1.history_pb2_grpc import HistoryServicer

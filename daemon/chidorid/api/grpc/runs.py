@@ -9,12 +9,12 @@ from functools import partial
 
 import structlog
 
+from chidori_common.redaction.placeholders import unescape_json
 from chidori_journal.errors import Conflict, Damaged, Forbidden, Invalid, NotFound, WrongState
 from chidori_journal.model import values
 from chidori_journal.model.lifecycle import FINISHED, Status
 from chidori_journal.model.spend import Spend, total_spend
 from chidori_journal.model.state import RunState, Terms
-from chidori_proto.redaction.placeholders import unescape_json
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2_grpc import RunsServicer
 from chidorid.api.grpc.access import Access, Principal

@@ -17,7 +17,7 @@ from typer import Argument, Option
 
 from chidori_client._net.daemon import Daemon
 from chidori_client.errors import ChidoriError
-from chidori_proto.checks import CRASH_SIGNALS, CRASHED_CHECK, REPLACED_STORES, UNCLEARED_MARK
+from chidori_common.store_checks import CRASH_SIGNALS, CRASHED_CHECK, REPLACED_STORES, UNCLEARED_MARK
 from chidori_proto.v1 import admin_pb2 as pb
 from chidorictl.arguments.options import Json, RunId, text
 from chidorictl.commands.admin import daemon

@@ -21,7 +21,7 @@ def report(
     json: Json = False,
 ) -> None:
     """Write a run as one HTML page that works offline. It holds prompts, results and source, without secrets."""
-    from chidori_proto.redaction.finder import Finder
+    from chidori_common.redaction.finder import Finder
     from chidorictl.page import contents, document
 
     found = remote().get(run_id)

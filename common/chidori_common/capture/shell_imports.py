@@ -6,7 +6,7 @@ import re
 import shlex
 from pathlib import Path
 
-from chidori_proto.capture.errors import BadSource
+from chidori_common.capture.errors import BadSource
 
 _SHEBANG = re.compile(rb"#![^\n]*\b(ba|da|k|z)?sh\b")
 _SUBSTITUTION = r"\$\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*\))*\))*\)|`[^`\n]*`"

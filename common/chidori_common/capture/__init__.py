@@ -7,11 +7,11 @@ are found by reading the code, never by running it.
 from collections.abc import Mapping
 from pathlib import Path
 
-from chidori_proto.capture import go_imports, node_imports, python_imports, shell_imports, templates
-from chidori_proto.capture.errors import BadSource
-from chidori_proto.capture.key_files import is_key_file, is_key_folder
-from chidori_proto.capture.project import Project, is_secret_name
-from chidori_proto.capture.python_imports import import_root
+from chidori_common.capture import go_imports, node_imports, python_imports, shell_imports, templates
+from chidori_common.capture.errors import BadSource
+from chidori_common.capture.key_files import is_key_file, is_key_folder
+from chidori_common.capture.project import Project, is_secret_name
+from chidori_common.capture.python_imports import import_root
 from chidori_proto.v1.common_pb2 import Source
 
 __all__ = ["BadSource", "capture", "import_root", "is_secret_name", "root_of"]

@@ -16,8 +16,8 @@ from urllib.parse import quote, quote_plus
 
 import orjson
 
-from chidori_proto.redaction.credentials import is_distinctive
-from chidori_proto.redaction.replacer import Replacer
+from chidori_common.redaction.credentials import is_distinctive
+from chidori_common.redaction.replacer import Replacer
 
 # What takes the place of a secret that is never filled in again.
 BLANK = "[redacted]"

@@ -13,8 +13,8 @@ from urllib.parse import unquote
 
 from kingfisher_sdk import Scanner
 
-from chidori_proto.redaction import credentials, placeholders
-from chidori_proto.redaction.placeholders import Rewriter
+from chidori_common.redaction import credentials, placeholders
+from chidori_common.redaction.placeholders import Rewriter
 
 # The end of a name, and the value that follows it: in a query, in a header, or in JSON or code inside a string.
 _ASSIGNMENT = re.compile(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from chidori_proto.capture.errors import BadSource
+from chidori_common.capture.errors import BadSource
 
 
 def is_secret_name(path: str) -> bool:

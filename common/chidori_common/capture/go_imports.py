@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from chidori_proto.capture.errors import BadSource
-from chidori_proto.capture.key_files import is_key_file
-from chidori_proto.capture.project import is_secret_name
+from chidori_common.capture.errors import BadSource
+from chidori_common.capture.key_files import is_key_file
+from chidori_common.capture.project import is_secret_name
 
 _LITERAL = r'"(?:\\.|[^"\\\n])*"|`[^`]*`'
 _TOKEN = re.compile(rf"//[^\n]*|/\*.*?\*/|{_LITERAL}|'(?:\\.|[^'\\\n])*'|\w+|\S", re.DOTALL)
