@@ -19,7 +19,7 @@ _MAPPED_ABOVE_BYTES = 4 * 2**20
 
 
 class Grant:
-    def __init__(self, admission: "Admission", size: int) -> None:
+    def __init__(self, admission: "AdmissionQueue", size: int) -> None:
         self.size = size
         self.is_given = asyncio.Event()
         self._admission = admission
@@ -36,7 +36,7 @@ class Grant:
         self._admission.release(self)
 
 
-class Admission:
+class AdmissionQueue:
     """First come, first served. A value that is larger than the limit goes alone."""
 
     def __init__(self, limit_bytes: int) -> None:
@@ -65,11 +65,11 @@ class Admission:
             grant.is_given.set()
 
 
-class Lanes:
+class AdmissionControl:
     """Two queues, so that a long conversation does not wait behind huge results."""
 
     def __init__(self) -> None:
-        self._medium, self._huge = Admission(_MEDIUM_IN_FLIGHT_BYTES), Admission(_HUGE_IN_FLIGHT_BYTES)
+        self._medium, self._huge = AdmissionQueue(_MEDIUM_IN_FLIGHT_BYTES), AdmissionQueue(_HUGE_IN_FLIGHT_BYTES)
 
     def request(self, size: int) -> Grant:
         return (self._huge if size > _HUGE_ABOVE_BYTES else self._medium).request(size)

@@ -146,7 +146,7 @@ class Daemon:
         )
         providers = Providers(config, environ)
         self._engine.configure(config, environ, providers.keys())
-        self._providers.become(providers)
+        self._providers.reconfigure(providers)
         self._supervisor.configure(config)
         needs_restart = [name for name in _FIXED if getattr(config, name) != getattr(self._first_config, name)]
         if _largest_message_bytes(config) > _largest_message_bytes(self._first_config):

@@ -6,7 +6,7 @@ import orjson
 from pydantic import AfterValidator, Field, PositiveFloat
 
 from chidori_journal.errors import Invalid
-from chidorid.admission import Lanes
+from chidorid.admission import AdmissionControl
 from chidorid.effects.base import Ending, Progress, Task
 from chidorid.policy.rules import Subject
 from chidorid.validation import Bytes, Shape
@@ -43,7 +43,7 @@ class Http(Task[HttpArgs]):
 
     def __init__(self) -> None:
         self._client: Client | None = None
-        self.responses = Lanes()
+        self.responses = AdmissionControl()
 
     def label(self, args: HttpArgs) -> str:
         return f"{args.method} {args.url}"

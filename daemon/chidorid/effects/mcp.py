@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from chidorid.effects.base import Ending, Progress, Task
-from chidorid.mcp.servers import Server, ToolError
+from chidorid.mcp.servers import McpServer, ToolError
 from chidorid.policy.rules import Subject
 from chidorid.validation import Shape
 
@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 
 
 class Servers:
-    def __init__(self, by_name: dict[str, Server]) -> None:
+    def __init__(self, by_name: dict[str, McpServer]) -> None:
         self.by_name = by_name
 
-    def split(self, name: str) -> tuple[Server | None, str]:
+    def split(self, name: str) -> tuple[McpServer | None, str]:
         """The server, if the name says which or there is only one, and the tool's own name."""
         server, dot, tool = name.partition(".")
         if dot and server in self.by_name:

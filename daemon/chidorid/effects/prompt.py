@@ -22,7 +22,7 @@ from chidorid.policy.rules import Subject
 from chidorid.providers import stop_reasons
 from chidorid.providers.messages import Block, Json, ProviderError, Reply, ToolResult
 from chidorid.providers.passthrough.reported_errors import ReportedError
-from chidorid.providers.passthrough.requests import Native, is_same_request
+from chidorid.providers.passthrough.requests import NativeRequest, is_same_request
 from chidorid.providers.registry import Model, Providers, split_model
 from chidorid.validation import Shape
 
@@ -40,18 +40,18 @@ class _GivenReply(Shape):
     content: list[Block]
 
 
-class Prompt(PaidTask[Turn | Native]):
+class Prompt(PaidTask[Turn | NativeRequest]):
     function = "prompt"
     shape = Turn
 
     def __init__(self, providers: Providers) -> None:
         self._providers = providers
 
-    def check(self, args: Any) -> Turn | Native:
-        return (Native if isinstance(args, dict) and "path" in args else Turn).check(args, "args")
+    def check(self, args: Any) -> Turn | NativeRequest:
+        return (NativeRequest if isinstance(args, dict) and "path" in args else Turn).check(args, "args")
 
-    def label(self, args: Turn | Native) -> str:
-        if isinstance(args, Native):
+    def label(self, args: Turn | NativeRequest) -> str:
+        if isinstance(args, NativeRequest):
             return args.text
         last = args.messages[-1]
         return last.text or ("(tool results)" if any(isinstance(b, ToolResult) for b in last.blocks) else "")
@@ -79,23 +79,25 @@ class Prompt(PaidTask[Turn | Native]):
         if "next" in reply or (issued and format_1_prompts.is_plain_answer(reply, issued)):
             return None
         turn = self.read(issued or read_recorded())
-        if isinstance(turn, Native):
+        if isinstance(turn, NativeRequest):
             return None
         if not reply["model"]:  # A person gave it.
             return tool_loop.next_step(turn, reply["content"], reply["stop_reason"])
         return format_1_prompts.next_step(turn, reply, read_recorded)
 
-    def subject(self, args: Turn | Native, run: "Run") -> Subject:
-        sent = args.body if isinstance(args, Native) else dict(args.for_provider())
+    def subject(self, args: Turn | NativeRequest, run: "Run") -> Subject:
+        sent = args.body if isinstance(args, NativeRequest) else dict(args.for_provider())
         return model_subject(self._model(args, run), sent)
 
-    def _model(self, args: Turn | Native, run: "Run") -> str:
-        if isinstance(args, Native) and args.model is None and args.body.get("model"):
+    def _model(self, args: Turn | NativeRequest, run: "Run") -> str:
+        if isinstance(args, NativeRequest) and args.model is None and args.body.get("model"):
             return self._providers.native_model(args.api, str(args.body["model"]))
         return args.model or run.state.model
 
-    def _attempt(self, args: Turn | Native, model: Model, progress: Progress) -> Callable[[Reply], Awaitable[None]]:
-        if isinstance(args, Native) and str(model) == "echo":
+    def _attempt(
+        self, args: Turn | NativeRequest, model: Model, progress: Progress
+    ) -> Callable[[Reply], Awaitable[None]]:
+        if isinstance(args, NativeRequest) and str(model) == "echo":
             args = Turn.check({"messages": [{"role": "user", "content": args.text}]}, "args")
         if isinstance(args, Turn):
             return partial(model.provider.attempt, model.name, args.for_provider(), on_delta=progress.delta)
@@ -120,20 +122,20 @@ class Prompt(PaidTask[Turn | Native]):
     def cost(self, model: str, usage: Usage) -> float | None:
         return self._providers.cost(model, usage)
 
-    def reserve(self, args: Turn | Native, run: "Run") -> Charge | None:
+    def reserve(self, args: Turn | NativeRequest, run: "Run") -> Charge | None:
         try:
             model = self._providers.resolve(self._model(args, run), run.state.caller_variables)
         except Invalid:
             return None  # `perform` will record this.
         return Charge(str(model), Usage(), None, self._reserve(args, model, Reply()))
 
-    def _reserve(self, args: Turn | Native, model: Model, reply: Reply) -> Reserve:
-        if isinstance(args, Native):
+    def _reserve(self, args: Turn | NativeRequest, model: Model, reply: Reply) -> Reserve:
+        if isinstance(args, NativeRequest):
             return self._providers.reserve(model, args.body, reply, is_embedding=args.path == "/v1/embeddings")
         body = model.provider.body(model.name, args.for_provider())
         return self._providers.reserve(model, body, reply, is_embedding=False)
 
-    def _charge(self, args: Turn | Native, model: Model, reply: Reply) -> Charge | None:
+    def _charge(self, args: Turn | NativeRequest, model: Model, reply: Reply) -> Charge | None:
         """Return the charge of an attempt that has ended, well or not. None if it was free."""
         charge = self._providers.charge(model, reply)
         if not reply.may_be_billed:
@@ -142,7 +144,7 @@ class Prompt(PaidTask[Turn | Native]):
             return Charge(str(model), Usage(), None, self._reserve(args, model, reply))
         return charge if reply.is_complete else replace(charge, reserve=self._reserve(args, model, reply))
 
-    async def perform(self, args: Turn | Native, progress: Progress) -> Ending:
+    async def perform(self, args: Turn | NativeRequest, progress: Progress) -> Ending:
         try:
             model = self._providers.resolve(self._model(args, progress.run), progress.run.state.caller_variables)
             ask = self._attempt(args, model, progress)
@@ -189,8 +191,8 @@ def _delay_s(error: ProviderError, attempt: int) -> float | None:
     return min(_FIRST_BACKOFF_S * 2.0 ** (attempt - 1), _MAX_BACKOFF_S) * random.uniform(0.75, 1)
 
 
-def _failure(model: Model, error: ProviderError, attempts: int, args: Turn | Native, reply: Reply) -> Failure:
-    passed_on = {"body": error.body} if isinstance(args, Native) and not error.retryable else {}
+def _failure(model: Model, error: ProviderError, attempts: int, args: Turn | NativeRequest, reply: Reply) -> Failure:
+    passed_on = {"body": error.body} if isinstance(args, NativeRequest) and not error.retryable else {}
     if isinstance(error, ReportedError):
         passed_on = {"media_type": reply.media_type, "body": reply.rest}
     failure = Failure(
@@ -201,7 +203,7 @@ def _failure(model: Model, error: ProviderError, attempts: int, args: Turn | Nat
     return failure
 
 
-def _ending(model: Model, reply: Reply, charge: Charge, args: Turn | Native) -> Ending:
+def _ending(model: Model, reply: Reply, charge: Charge, args: Turn | NativeRequest) -> Ending:
     step, disappoints = None, False
     if isinstance(args, Turn):  # A client of the gateway judges a reply itself.
         if failure := stop_reasons.failure_of(reply, str(model), has_schema=args.given_schema is not None):

@@ -17,13 +17,13 @@ from chidorid.effects.readings import Now, Uuid
 from chidorid.effects.signals import PollSignal, WaitSignal
 from chidorid.effects.template import Template
 from chidorid.effects.timers import Sleep, Timeout
-from chidorid.mcp.servers import Server
+from chidorid.mcp.servers import McpServer
 from chidorid.providers.registry import Providers
 
 Effects = Mapping[str, Effect[Any]]
 
 
-def all_effects(providers: Providers, mcp_servers: dict[str, Server]) -> Effects:
+def all_effects(providers: Providers, mcp_servers: dict[str, McpServer]) -> Effects:
     servers = mcp.Servers(mcp_servers)
     effects: list[Effect[Any]] = [
         Step(),

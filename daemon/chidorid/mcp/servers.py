@@ -27,7 +27,7 @@ class ToolError(Exception):
     pass
 
 
-class Server:
+class McpServer:
     def __init__(self, name: str, config: McpConfig, folder: str, environ: Mapping[str, str]) -> None:
         self.name = name
         self.config = config
@@ -146,8 +146,8 @@ class Server:
         return await stack.enter_async_context(Client(transport))
 
 
-def servers_of(config: Config, environ: Mapping[str, str]) -> dict[str, Server]:
-    return {name: Server(name, each, str(config.beside("")), environ) for name, each in config.mcp.items()}
+def servers_of(config: Config, environ: Mapping[str, str]) -> dict[str, McpServer]:
+    return {name: McpServer(name, each, str(config.beside("")), environ) for name, each in config.mcp.items()}
 
 
 def _cause(error: BaseException) -> str:

@@ -6,10 +6,10 @@ from urllib.parse import urlsplit
 
 from chidori_journal.errors import Invalid
 from chidorid.config import ProviderConfig
-from chidorid.providers.formats.anthropic import AnthropicWire
-from chidorid.providers.formats.base import Wire
-from chidorid.providers.formats.chat_completions import OpenAIWire
-from chidorid.providers.formats.responses import ResponsesWire, needs_chat_completions
+from chidorid.providers.formats.anthropic import AnthropicFormat
+from chidorid.providers.formats.base import WireFormat
+from chidorid.providers.formats.chat_completions import ChatCompletionsFormat
+from chidorid.providers.formats.responses import ResponsesFormat, needs_chat_completions
 from chidorid.providers.messages import Request
 
 _OLLAMA_PORT = 11434
@@ -75,18 +75,18 @@ class Endpoint:
         if not _is_http_url(self.base_url):
             raise Invalid(f"{self.url_setting} must be a URL that starts with http:// or https://")
 
-    def wire(self, model: str = "", request: Request | None = None) -> Wire:
+    def wire(self, model: str = "", request: Request | None = None) -> WireFormat:
         """Return the format in which to send this request, or the usual one if none is given."""
         if self.api == "anthropic":
-            return AnthropicWire(is_pinned="anthropic-version" not in map(str.lower, self.config.headers))
+            return AnthropicFormat(is_pinned="anthropic-version" not in map(str.lower, self.config.headers))
         host = urlsplit(self.base_url).hostname or ""
         is_openai = f".{host}".endswith(".api.openai.com")  # Its regional hosts are below that name.
         prefers_responses = is_openai and not self.config.api
         if self.config.api == "openai-responses" or (
             prefers_responses and not (request and needs_chat_completions(model, request))
         ):
-            return ResponsesWire()
-        return OpenAIWire(official=is_openai or host.endswith(_AZURE_DOMAINS))
+            return ResponsesFormat()
+        return ChatCompletionsFormat(official=is_openai or host.endswith(_AZURE_DOMAINS))
 
 
 def endpoints_of(configs: Mapping[str, ProviderConfig], environ: Mapping[str, str]) -> dict[str, Endpoint]:

@@ -73,7 +73,7 @@ class ToolResult(Shape):
         return [part for part in self.parts if isinstance(part, Image)]
 
 
-class Native(Shape):
+class NativeBlock(Shape):
     """A block in one provider's own format, passed through to providers with that API."""
 
     type: Literal["native"]
@@ -81,7 +81,7 @@ class Native(Shape):
     block: Json
 
 
-Block = Annotated[Text | Image | Reasoning | ToolCall | ToolResult | Native, Field(discriminator="type")]
+Block = Annotated[Text | Image | Reasoning | ToolCall | ToolResult | NativeBlock, Field(discriminator="type")]
 
 
 class Message(Shape):

@@ -40,7 +40,7 @@ class Providers:
         # The name that each model's last reply gave. The price list may know that, and not an alias.
         self._served_as: dict[str, str] = {}
 
-    def become(self, other: "Providers") -> None:
+    def reconfigure(self, other: "Providers") -> None:
         """Requests in flight keep their connections."""
         self._retired += self._connected.values()
         self._endpoints, self._variables, self._prices, self._connected = (

@@ -10,10 +10,10 @@ from chidori_journal.model.values import mend
 from chidorid.providers import errors
 from chidorid.providers.endpoints import Endpoint
 from chidorid.providers.formats import fallbacks
-from chidorid.providers.formats.base import Wire
+from chidorid.providers.formats.base import WireFormat
 from chidorid.providers.messages import Json, OnDelta, ProviderError, Reply, Request
 from chidorid.providers.passthrough import stream_usage
-from chidorid.providers.passthrough.requests import Native, Query, Reader, headers_to_send, report_request_id
+from chidorid.providers.passthrough.requests import NativeRequest, Query, Reader, headers_to_send, report_request_id
 
 _CONNECT_TIMEOUT_S = 10
 _ERROR_CHARACTERS = 1000
@@ -66,7 +66,7 @@ class HttpProvider:
         on_delta = on_delta if request.stream else _ignore_delta
         await self._guarded(partial(self._ask, wire, model, request, reply, on_delta), reply, request.timeout_s)
 
-    async def pass_on(self, request: Native, body: bytes, reply: Reply, on_delta: OnDelta) -> None:
+    async def pass_on(self, request: NativeRequest, body: bytes, reply: Reply, on_delta: OnDelta) -> None:
         model = str(request.body.get("model"))
         needs_usage = stream_usage.must_be_asked_for(request.path, request.body, self._url.host)
         if needs_usage and model not in self._models_without_stream_options:
@@ -101,7 +101,7 @@ class HttpProvider:
         path = path if api == "anthropic" else path.removeprefix("/v1")
         return self._url_of(path)
 
-    async def _relay(self, request: Native, body: bytes, reply: Reply, reader: Reader) -> None:
+    async def _relay(self, request: NativeRequest, body: bytes, reply: Reply, reader: Reader) -> None:
         url, headers = self._native_url(request.api, request.path), headers_to_send(self._headers, request.headers)
         try:
             await self._read_native(url, body, headers, reply, reader)
@@ -162,7 +162,7 @@ class HttpProvider:
                 f"{self._origin} sent a reply in an unknown format ({type(error).__name__}); check the base URL"
             ) from None
 
-    async def _ask(self, wire: Wire, model: str, request: Request, reply: Reply, on_delta: OnDelta) -> None:
+    async def _ask(self, wire: WireFormat, model: str, request: Request, reply: Reply, on_delta: OnDelta) -> None:
         timeout = _timeout(request.timeout_s or self._timeout_s)
         post = partial(self._client.stream, "POST", self._url_of(wire.path), headers=self._headers, timeout=timeout)
         body = wire.body(model, request)
@@ -190,7 +190,7 @@ def _timeout(silence_s: float) -> httpx2.Timeout:
     return httpx2.Timeout(silence_s, connect=min(silence_s, _CONNECT_TIMEOUT_S))
 
 
-async def _read(wire: Wire, response: httpx2.Response, reply: Reply, on_delta: OnDelta) -> None:
+async def _read(wire: WireFormat, response: httpx2.Response, reply: Reply, on_delta: OnDelta) -> None:
     if not response.headers.get("content-type", "").startswith("text/event-stream"):  # The server cannot stream.
         wire.read(orjson.loads(mend(await response.aread())), reply)
         for block in reply.content:

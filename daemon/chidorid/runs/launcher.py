@@ -115,13 +115,13 @@ class Launcher:
         folder = launch.working_folder if os.path.isdir(launch.working_folder) else root
         command = self._engine.runners.command(job.program.source, launch, root, self._home.cache)
         argv = [*command.argv, *map(job.vault.reveal_text, job.arguments)]
-        env, cell = self._environment(job, root) | dict(command.env), None
+        env, sandboxed = self._environment(job, root) | dict(command.env), None
         if self.layers(isolate=job.isolate):
             projects, read = (
                 (launch.source_root, launch.working_folder),
                 (root, self._home.socket_folder, *command.read),
             )
-            cell = self.sandbox.cell(
+            sandboxed = self.sandbox.wrap(
                 argv,
                 env=env,
                 folder=str(folder),
@@ -130,17 +130,20 @@ class Launcher:
                 scratch_in=self._home.scratch,
                 gateway=(self._engine.gateway_port, str(self._home.gateway_socket)),
             )
-            argv, env = cell.argv, cell.env
+            argv, env = sandboxed.argv, sandboxed.env
         if command.build:
             argv = ["/bin/sh", "-c", f'{shlex.join(command.build)} >&2 || exit {BUILD_FAILED}; exec "$@"', "sh", *argv]
         job.output.start(job.note)
-        with output_filter.opened(job.output, job.vault.for_output()) as streams, cell.spec if cell else nullcontext():
+        with (
+            output_filter.opened(job.output, job.vault.for_output()) as streams,
+            sandboxed.spec if sandboxed else nullcontext(),
+        ):
             # In a session of its own, so that it outlives a crash of the daemon.
             process = subprocess.Popen(
                 argv,
                 cwd=folder,
-                env=env | ({monitor.OUTPUT_FILES: " ".join(map(str, streams.files))} if cell else {}),
-                pass_fds=[cell.spec.fileno(), *streams.files] if cell else [],
+                env=env | ({monitor.OUTPUT_FILES: " ".join(map(str, streams.files))} if sandboxed else {}),
+                pass_fds=[sandboxed.spec.fileno(), *streams.files] if sandboxed else [],
                 stdin=subprocess.DEVNULL,
                 stdout=streams.stdout,
                 stderr=streams.stderr,
@@ -156,8 +159,8 @@ class Launcher:
         def reap() -> None:
             code = process.wait()
             streams.drain()
-            if cell and cell.scratch:
-                shutil.rmtree(cell.scratch, ignore_errors=True)
+            if sandboxed and sandboxed.scratch:
+                shutil.rmtree(sandboxed.scratch, ignore_errors=True)
             with suppress(RuntimeError):  # The daemon is stopping.
                 loop.call_soon_threadsafe(ended, code)
 

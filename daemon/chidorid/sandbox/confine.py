@@ -93,12 +93,12 @@ def _seccomp(program: bytes, seccomp_call: int | None) -> None:
             os.close(listener)
             return
         # Some containers hold the one listener that a process can have. The calls meant for it then fail.
-        os.close(int(os.environ.pop("CHIDORI_WARDEN_FD")))
+        os.close(int(os.environ.pop("CHIDORI_MONITOR_FD")))
     _checked(_call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header, 0, 0))
 
 
 def _send_to_warden(descriptor: int) -> None:
-    warden = _socket.socket(fileno=int(os.environ.pop("CHIDORI_WARDEN_FD")))
+    warden = _socket.socket(fileno=int(os.environ.pop("CHIDORI_MONITOR_FD")))
     warden.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))])
     warden.close()
 

@@ -139,7 +139,7 @@ def main() -> None:
     if not agent:
         if spec["gateway"] or spec["chmod"]:
             os.set_inheritable(theirs.fileno(), True)
-            os.environ["CHIDORI_WARDEN_FD"] = str(theirs.fileno())
+            os.environ["CHIDORI_MONITOR_FD"] = str(theirs.fileno())
         libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         os.execv(sys.argv[2], sys.argv[2:])
     if spec["gateway"]:

@@ -2,7 +2,6 @@
 
 import marshal
 import os
-import re
 import resource
 import shlex
 import shutil
@@ -26,16 +25,9 @@ _OWN_OUTPUT = ["/proc/self/fd/1", "/proc/self/fd/2"]  # Scripts open these as /d
 _LANDLOCK_WITH_TCP = 4
 _OWN_PROCESSES = 2  # bubblewrap's
 
-_NETWORK = re.compile(
-    r"Network is unreachable|ENETUNREACH|Connection refused|ECONNREFUSED|name resolution|EAI_AGAIN|ENOTFOUND"
-    r"|Name or service not known|connection attempts failed|no such host|network is unreachable|ConnectError"
-)
-_WRITE = re.compile(r"[Rr]ead-only file system|EROFS|unable to open database file|readonly database")
-_EITHER = re.compile(r"[Pp]ermission denied|[Oo]peration not permitted|EACCES|EPERM")
-
 
 @dataclass(frozen=True, slots=True)
-class Support:
+class HostSupport:
     """What works on this host."""
 
     backend: str
@@ -44,7 +36,7 @@ class Support:
 
 
 @dataclass(frozen=True, slots=True)
-class Cell:
+class SandboxedCommand:
     """A command that runs another in the sandbox. `spec` must be open in it."""
 
     argv: list[str]
@@ -59,10 +51,12 @@ class Sandbox:
         self._hidden = hidden
 
     @cached_property
-    def support(self) -> Support:
+    def support(self) -> HostSupport:
         wanted = self.config.backend
         if wanted == "none" or sys.platform != "linux":
-            return Support("", (), ('sandbox.backend is "none"' if wanted == "none" else "the sandbox needs Linux",))
+            return HostSupport(
+                "", (), ('sandbox.backend is "none"' if wanted == "none" else "the sandbox needs Linux",)
+            )
         no_bubblewrap = _try_bubblewrap() if wanted != "landlock" else 'sandbox.backend is "landlock"'
         no_seccomp, abi = _try_seccomp(), confine.landlock_abi()
         no_limits = "this kernel does not list a process's children, so the limits on memory, CPU and processes are off"
@@ -70,15 +64,15 @@ class Sandbox:
         problems = [no_bubblewrap, no_seccomp, no_limits]
         others = ("seccomp",) * (not no_seccomp) + ("limits",) * (not no_limits)
         if not no_bubblewrap:
-            return Support("bubblewrap", ("bubblewrap", *others), tuple(filter(None, problems)))
+            return HostSupport("bubblewrap", ("bubblewrap", *others), tuple(filter(None, problems)))
         if wanted != "bubblewrap" and abi and not no_seccomp:
             problems += ["before Linux 6.7, an agent under Landlock cannot reach the gateway"] * (
                 abi < _LANDLOCK_WITH_TCP
             )
-            return Support("landlock", ("landlock", *others), tuple(filter(None, problems)))
-        return Support("", (), tuple(filter(None, (*problems, "this kernel has no Landlock" * (not abi)))))
+            return HostSupport("landlock", ("landlock", *others), tuple(filter(None, problems)))
+        return HostSupport("", (), tuple(filter(None, (*problems, "this kernel has no Landlock" * (not abi)))))
 
-    def cell(
+    def wrap(
         self,
         argv: list[str],
         *,
@@ -88,7 +82,7 @@ class Sandbox:
         read: Sequence[Path],
         scratch_in: Path,
         gateway: tuple[int, str],
-    ) -> Cell:
+    ) -> SandboxedCommand:
         config, has_namespaces = self.config, self.support.backend == "bubblewrap"
         scratch = None if has_namespaces else Path(tempfile.mkdtemp(dir=scratch_in))
         view = view_of(
@@ -136,7 +130,7 @@ class Sandbox:
 
         outer = self._bubblewrap(view, folder, [argv[0], *projects, *map(str, read)]) if has_namespaces else []
         env = {**env, **_scratch_variables(scratch, env)}
-        return Cell([*stage(monitor.__file__), *outer, *stage(confine.__file__), *argv], env, spec, scratch)
+        return SandboxedCommand([*stage(monitor.__file__), *outer, *stage(confine.__file__), *argv], env, spec, scratch)
 
     def limit_passed(self, exit_code: int) -> str:
         setting = next((name for name, code in monitor.EXIT_CODES.items() if code == exit_code), "")
@@ -169,22 +163,6 @@ class Sandbox:
             os.path.realpath(folder),
             "--",
         ]
-
-
-def explain(text: str, layers: Sequence[str]) -> str:
-    """If an isolated agent's error looks like the sandbox's doing: why, and the ways out."""
-    unclear = "landlock" in layers and _EITHER.search(text)
-    causes = {
-        "has no network": ("make the request with chidori.http", _NETWORK.search(text) or unclear),
-        "cannot write outside $TMPDIR": ("write to chidori.workspace", _WRITE.search(text) or unclear),
-    }
-    found = {cause: way for cause, (way, matched) in causes.items() if matched and layers}
-    if not found:
-        return ""
-    advice = f"an isolated agent {' and '.join(found)}: {' or '.join(found.values())}, or run it with --no-isolate"
-    if unclear:
-        advice += "; if it needs /tmp, /dev/shm, a local port or a process group of its own, install bubblewrap"
-    return advice
 
 
 def _scratch_variables(scratch: Path | None, env: Mapping[str, str]) -> dict[str, str]:

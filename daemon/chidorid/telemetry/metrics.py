@@ -54,9 +54,9 @@ class Metrics:
                 for kind, count in asdict(charge.usage).items():
                     self._tokens.add(count, {"model": charge.model, "type": kind.removesuffix("_tokens")})
 
-    async def stop(self, patience_s: float) -> None:
+    async def stop(self, timeout_s: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(detached(self._provider.shutdown), patience_s)
+            await asyncio.wait_for(detached(self._provider.shutdown), timeout_s)
 
     def _unfinished(self, options: CallbackOptions) -> Iterator[Observation]:
         counts = Counter(dict.fromkeys(UNFINISHED, 0))

@@ -33,7 +33,7 @@ _LONGEST_REST_S = 10
 _LONGEST_RETRY_AFTER_S = 3600
 
 
-class Sender:
+class SpanSender:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.spans = Spans(settings.resource(environ), settings.has_content(environ))
         self.batch_size = _CONTENT_BATCH if self.spans.has_content else _BATCH
@@ -76,7 +76,7 @@ class Sender:
 class Tracer:
     def __init__(self, engine: Engine, environ: Mapping[str, str]) -> None:
         self._engine = engine
-        self._sender = Sender(environ)
+        self._sender = SpanSender(environ)
         stored = ((int.from_bytes(key), int.from_bytes(value)) for key, value in engine.store.shelf("spans"))
         self._sent: dict[int, int] = dict(stored)  # by run: the last position, while there may be more to send
         self._due: dict[int, Run | None] = dict.fromkeys(self._sent)
@@ -92,9 +92,9 @@ class Tracer:
             self._note(number, position)
         run.journal.after_commit(partial(self._wake, run))
 
-    async def stop(self, patience_s: float) -> None:
+    async def stop(self, timeout_s: float) -> None:
         """What is left is sent after the next start."""
-        deadline = asyncio.get_running_loop().time() + patience_s
+        deadline = asyncio.get_running_loop().time() + timeout_s
         while self._due and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.02)
         self._task.cancel()

@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 
 from chidori_client import Client, chidori
-from chidorid.admission import Admission
+from chidorid.admission import AdmissionQueue
 from support.site import Site
 
 
@@ -15,7 +15,7 @@ def peak_bytes(box):
 
 
 def test_frames_are_admitted_in_order_as_they_fit():
-    admission = Admission(100)
+    admission = AdmissionQueue(100)
     first, gone, oversized, small = grants = [admission.request(size) for size in (60, 60, 500, 1)]
 
     def given():

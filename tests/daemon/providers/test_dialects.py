@@ -6,7 +6,7 @@ import httpx2
 import pytest
 
 from chidori_client import ProviderError, ToolCall, Usage, chidori
-from chidorid.providers.formats.responses import ResponsesWire
+from chidorid.providers.formats.responses import ResponsesFormat
 from chidorid.providers.messages import Reply
 from support.attached import Attached
 from support.box import Box
@@ -121,7 +121,7 @@ def test_a_conversation_moves_between_apis_without_the_others_reasoning(run, pro
 )
 def test_the_responses_api_says_why_a_reply_stopped(reply, stop_reason):
 
-    ResponsesWire().read(reply, read := Reply())
+    ResponsesFormat().read(reply, read := Reply())
     assert read.stop_reason == stop_reason
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import pydantic
 import pytest
 
-from chidorid.providers.formats.anthropic import AnthropicWire
-from chidorid.providers.formats.chat_completions import OpenAIWire
-from chidorid.providers.formats.responses import ResponsesWire
+from chidorid.providers.formats.anthropic import AnthropicFormat
+from chidorid.providers.formats.chat_completions import ChatCompletionsFormat
+from chidorid.providers.formats.responses import ResponsesFormat
 from chidorid.providers.messages import Request
 from support.model import REASONING, reasons_then_sends, sends_then_says
 from support.provider import answers, calls_tool, chunk, fails, says, streams
@@ -145,8 +145,8 @@ def test_the_daemons_requests_have_only_what_the_sdks_define():
         return value
 
     bodies = [
-        assert_fits(MessageCreateParamsStreaming, AnthropicWire(is_pinned=True).body("m", request)),
-        assert_fits(CompletionCreateParamsStreaming, OpenAIWire(official=True).body("m", request)),
-        assert_fits(ResponseCreateParamsStreaming, ResponsesWire().body("m", request)),
+        assert_fits(MessageCreateParamsStreaming, AnthropicFormat(is_pinned=True).body("m", request)),
+        assert_fits(CompletionCreateParamsStreaming, ChatCompletionsFormat(official=True).body("m", request)),
+        assert_fits(ResponseCreateParamsStreaming, ResponsesFormat().body("m", request)),
     ]
     assert [json.dumps(body).count(image["url"]) for body in bodies] == [2, 2, 2]

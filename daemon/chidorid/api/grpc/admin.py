@@ -158,13 +158,13 @@ class AdminService(AdminServicer):
 
     @rpc
     async def SendTrace(self, request: pb.SendTraceRequest, context: Context) -> pb.SendTraceResponse:
-        from chidorid.telemetry.tracer import Sender
+        from chidorid.telemetry.tracer import SpanSender
 
         run = self._engine.find(request.run_id)
         environ = next((each for each in (request.variables, environment()) if settings.is_on(each, "traces")), None)
         if environ is None:
             raise Invalid("no collector is named; set OTEL_EXPORTER_OTLP_ENDPOINT")
-        spans, trace_id = await Sender(environ).send_past(run)
+        spans, trace_id = await SpanSender(environ).send_past(run)
         return pb.SendTraceResponse(spans=spans, trace_id=f"{trace_id:032x}")
 
     @rpc

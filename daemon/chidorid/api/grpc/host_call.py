@@ -9,7 +9,7 @@ from chidori_journal.errors import Unauthenticated, WrongState
 from chidori_journal.storage.store import Write
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.host_call_pb2_grpc import HostCallServicer
-from chidorid.admission import Grant, Lanes
+from chidorid.admission import AdmissionControl, Grant
 from chidorid.api.grpc.errors import Context, Refusal, rpc
 from chidorid.api.grpc.stream import Stream
 from chidorid.api.grpc.unary import Unary
@@ -33,7 +33,7 @@ class HostCallService(HostCallServicer):
     def __init__(self, supervisor: Supervisor, replays: Replays) -> None:
         self._supervisor = supervisor
         self.open_session = Sessions(supervisor, replays).open
-        self._incoming, self._outgoing = Lanes(), Lanes()
+        self._incoming, self._outgoing = AdmissionControl(), AdmissionControl()
         self._unary: dict[str, Unary] = {}
 
     async def Session(self, request_iterator: AsyncIterator[pb.SessionRequest], context: Context) -> None:  # type: ignore[override]

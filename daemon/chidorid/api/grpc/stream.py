@@ -10,7 +10,7 @@ from typing import Any
 from chidori_journal.errors import ChidoriError, Invalid
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.common_pb2 import SeqRange
-from chidorid.admission import Grant, Lanes
+from chidorid.admission import AdmissionControl, Grant
 from chidorid.api.grpc.errors import Refusal
 from chidorid.runs import large_values, wire
 from chidorid.runs.large_outcomes import LargeOutcome
@@ -37,10 +37,10 @@ class _Ranges:
 
 class Stream:
     def __init__(
-        self, open_session: OpenSession, spawn: Spawn = asyncio.create_task, outgoing: Lanes | None = None
+        self, open_session: OpenSession, spawn: Spawn = asyncio.create_task, outgoing: AdmissionControl | None = None
     ) -> None:
         """`outgoing` admits the large results of all streams."""
-        self._outgoing = outgoing or Lanes()
+        self._outgoing = outgoing or AdmissionControl()
         self._grant: Grant | None = None  # for the frame that is being written
         self._spawn = spawn
         self._open_session = open_session

@@ -16,7 +16,7 @@ from chidorid.runs import terms, wire
 from chidorid.runs.engine import Engine
 from chidorid.runs.launcher import UNWRAPPED, has_unwrapped_code
 from chidorid.runs.run import Run
-from chidorid.sandbox.sandbox import explain
+from chidorid.sandbox.advice import explain
 
 _LINE_CHARACTERS = 200
 _MAX_WARNINGS = 100

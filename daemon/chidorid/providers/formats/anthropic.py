@@ -11,7 +11,7 @@ from chidorid.providers.messages import (
     Block,
     Image,
     Json,
-    Native,
+    NativeBlock,
     OnDelta,
     ProviderError,
     Reasoning,
@@ -34,7 +34,7 @@ _TEXT_DELTAS = {
 }
 
 
-class AnthropicWire:
+class AnthropicFormat:
     path = "/v1/messages"
 
     def __init__(self, *, is_pinned: bool) -> None:
@@ -161,7 +161,9 @@ def _is_cached(request: Request) -> bool:
     if request.cache is not None:
         return request.cache
     # A tool loop sends its whole conversation again each turn. The API allows few marks, so the user's own come first.
-    natives = [block.block for message in request.messages for block in message.blocks if isinstance(block, Native)]
+    natives = [
+        block.block for message in request.messages for block in message.blocks if isinstance(block, NativeBlock)
+    ]
     placed = orjson.dumps([natives, request.options.get("system"), request.options.get("tools")])
     return bool(request.tools) and b'"cache_control"' not in placed
 
@@ -211,6 +213,6 @@ def _block_out(block: Block) -> Json | None:
                 "content": block.content if isinstance(block.content, str) else parts,
                 "is_error": block.is_error,
             }
-        case Native(api="anthropic"):
+        case NativeBlock(api="anthropic"):
             return block.block
     return None

@@ -15,7 +15,7 @@ class StreamReader(Protocol):
         """Complete the reply, or raise `ProviderError` if the stream ended before it did."""
 
 
-class Wire(Protocol):
+class WireFormat(Protocol):
     path: str
 
     def headers(self, key: str) -> dict[str, str]: ...

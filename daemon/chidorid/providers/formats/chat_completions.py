@@ -15,7 +15,7 @@ from chidorid.providers.messages import (
     Image,
     Json,
     Message,
-    Native,
+    NativeBlock,
     OnDelta,
     ProviderError,
     Reasoning,
@@ -61,7 +61,7 @@ def usage_of(usage: Json) -> Usage:
     return Usage(max(0, inputs - read - written), outputs, written, read)
 
 
-class OpenAIWire:
+class ChatCompletionsFormat:
     path = "/chat/completions"
 
     def __init__(self, *, official: bool) -> None:
@@ -317,7 +317,7 @@ def _part_out(block: Block) -> Json | None:
             return {"type": "text", "text": block.text}
         case Image():
             return _image_out(block)
-        case Native(api="openai"):
+        case NativeBlock(api="openai"):
             return block.block
     return None
 

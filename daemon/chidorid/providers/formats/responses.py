@@ -12,7 +12,7 @@ from chidorid.providers.messages import (
     Image,
     Json,
     Message,
-    Native,
+    NativeBlock,
     OnDelta,
     ProviderError,
     Reasoning,
@@ -66,11 +66,11 @@ def needs_chat_completions(model: str, request: Request) -> bool:
         or request.options.keys() & _CHAT_ONLY_OPTIONS
         or any(isinstance(tool, dict) and "function" in tool for tool in tools)
         or (request.max_tokens and request.max_tokens < _MIN_OUTPUT_TOKENS)
-        or any(isinstance(block, Native) and block.api == "openai" for block in blocks)
+        or any(isinstance(block, NativeBlock) and block.api == "openai" for block in blocks)
     )
 
 
-class ResponsesWire:
+class ResponsesFormat:
     path = "/responses"
 
     def headers(self, key: str) -> dict[str, str]:
@@ -218,7 +218,7 @@ def _items_out(message: Message) -> list[Json]:
                 items.append({"type": "function_call_output", "call_id": block.id, "output": output})
             case Text() | Image():
                 parts.append(_part_out(block))
-            case Native(api="openai-responses"):
+            case NativeBlock(api="openai-responses"):
                 is_part = str(block.block.get("type")).startswith("input_")
                 (parts if is_part else items).append(block.block)
     return [*items, {"type": "message", "role": message.role, "content": parts}] if parts else items
@@ -241,7 +241,7 @@ def _assistant_items(blocks: list[Block]) -> list[Json]:
                 call = {"call_id": block.id, "name": block.name, "arguments": tool_arguments(block)}
                 kept = ("id", "namespace") if follows_reasoning else ("namespace",)
                 items.append({"type": "function_call", **call, **_present(block.extra.get(_API, {}), *kept)})
-            case Native(api="openai-responses"):
+            case NativeBlock(api="openai-responses"):
                 items.append(block.block)
     while items and items[-1].get("type") == "reasoning":  # The reply was cut off before it said anything.
         items.pop()

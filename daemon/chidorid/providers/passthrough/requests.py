@@ -46,7 +46,7 @@ _STOPS = {
 }
 
 
-class Native(Shape):
+class NativeRequest(Shape):
     path: Path
     headers: dict[Header, str] = Field(default_factory=dict)
     body: Json
@@ -151,7 +151,7 @@ class Reader:
     must not see them before the call's end is on disk.
     """
 
-    def __init__(self, request: Native, reply: Reply, on_delta: OnDelta, *, hides_usage: bool = False) -> None:
+    def __init__(self, request: NativeRequest, reply: Reply, on_delta: OnDelta, *, hides_usage: bool = False) -> None:
         """`hides_usage`: the daemon has asked for a stream's usage, which the client must not see."""
         self._hides_usage = hides_usage
         self._is_anthropic = request.api == "anthropic"

@@ -1,0 +1,32 @@
+"""Recognizing errors that the sandbox has probably caused, so that the user is told what to do about them."""
+
+import re
+from collections.abc import Sequence
+
+_NETWORK_ERROR = re.compile(
+    r"Network is unreachable|ENETUNREACH|Connection refused|ECONNREFUSED|name resolution|EAI_AGAIN|ENOTFOUND"
+    r"|Name or service not known|connection attempts failed|no such host|network is unreachable|ConnectError"
+)
+_WRITE_ERROR = re.compile(r"[Rr]ead-only file system|EROFS|unable to open database file|readonly database")
+_PERMISSION_ERROR = re.compile(r"[Pp]ermission denied|[Oo]peration not permitted|EACCES|EPERM")
+
+
+def explain(text: str, layers: Sequence[str]) -> str:
+    """Return advice for the error `text` of an agent that ran under `layers`, or "" if the sandbox is not suspected."""
+    if not layers:
+        return ""
+    # Under Landlock, a refused connection and a refused write give the same error.
+    is_ambiguous = "landlock" in layers and _PERMISSION_ERROR.search(text)
+    causes, remedies = [], []
+    if is_ambiguous or _NETWORK_ERROR.search(text):
+        causes.append("has no network")
+        remedies.append("make the request with chidori.http")
+    if is_ambiguous or _WRITE_ERROR.search(text):
+        causes.append("cannot write outside $TMPDIR")
+        remedies.append("write to chidori.workspace")
+    if not causes:
+        return ""
+    advice = f"an isolated agent {' and '.join(causes)}: {' or '.join(remedies)}, or run it with --no-isolate"
+    if is_ambiguous:
+        advice += "; if it needs /tmp, /dev/shm, a local port or a process group of its own, install bubblewrap"
+    return advice
