@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chidori_client import InvalidValue, RecordedError, chidori
-from chidori_client import values as sdk_values
+from chidori_client._codec import values as sdk_values
 from chidori_journal.errors import Invalid
 from chidori_journal.model import values as journal_values
 
