@@ -4,8 +4,13 @@ import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
 
 const { metafile } = await build({
-  // The last three are loaded by their paths: by the SDK, and by the daemon's runner.
-  entryPoints: ["index", "channel-thread", "preload", "transpile"].map((name) => `src/${name}.ts`),
+  // These names are fixed, and all lie directly in dist/, because other code loads the files by path.
+  entryPoints: {
+    index: "src/index.ts",
+    "channel-thread": "src/net/channel-thread.ts", // started by src/net/channel.ts
+    preload: "src/preload.ts", // loaded by the daemon's runner
+    transpile: "src/transpile.ts", // loaded by the daemon's runner
+  },
   outdir: "dist",
   bundle: true,
   splitting: true, // so that the entries share one copy of the run's state

@@ -1,7 +1,8 @@
 /** `chidori`: everything that an agent can ask of the daemon. */
 
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import { Caller, calling, contextHere, type Keyed, refuseUnknown, resultOf, seconds } from "./calls.js";
+import type { Recorded } from "./codec/values.js";
+import { Caller, calling, contextHere, type Keyed, refuseUnknown, resultOf, seconds } from "./effects/caller.js";
 import {
   type ActorRef,
   actors,
@@ -11,11 +12,10 @@ import {
   idOf,
   startChild,
   type Variant,
-} from "./children.js";
-import { ChidoriError, InvalidCall } from "./errors.js";
-import { fetch } from "./fetch.js";
-import { type HttpOptions, type HttpResponse, httpMessage, request } from "./http.js";
-import { withoutMutation } from "./mutations.js";
+} from "./effects/children.js";
+import { fetch } from "./effects/fetch.js";
+import { type HttpOptions, type HttpResponse, httpMessage, request } from "./effects/http.js";
+import { withoutMutation } from "./effects/mutations.js";
 import {
   converse,
   type Messages,
@@ -25,14 +25,14 @@ import {
   respond,
   type Shaped,
   turn,
-} from "./prompts.js";
-import type { Reply } from "./replies.js";
-import type { JsonSchema } from "./schemas.js";
-import { current } from "./scope.js";
-import { memory, workspace } from "./storage.js";
-import { templateArguments } from "./templates.js";
-import { listTools, type ToolDescription } from "./tools.js";
-import type { Recorded } from "./values.js";
+} from "./effects/prompts.js";
+import type { Reply } from "./effects/replies.js";
+import type { JsonSchema } from "./effects/schemas.js";
+import { memory, workspace } from "./effects/storage.js";
+import { templateArguments } from "./effects/templates.js";
+import { listTools, type ToolDescription } from "./effects/tools.js";
+import { ChidoriError, InvalidCall } from "./errors.js";
+import { current } from "./runtime/scope.js";
 
 export interface InputOptions extends Keyed {
   choices?: readonly string[];

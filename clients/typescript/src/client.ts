@@ -1,18 +1,18 @@
 /** Attached runs and workers: agents that run in the caller's own process. */
 
 import { randomUUID } from "node:crypto";
-import { refuseUnknown } from "./calls.js";
-import { Connection, thisProcess } from "./connection.js";
-import { Daemon } from "./daemon.js";
-import type { Main } from "./driver.js";
+import { Sites } from "./codec/sites.js";
+import { encode } from "./codec/values.js";
+import { refuseUnknown } from "./effects/caller.js";
 import { InvalidCall } from "./errors.js";
+import { capture, mainFile } from "./files/sources.js";
 import { Runs } from "./gen/chidori_proto/v1/runs_pb.js";
-import { outsideRuns } from "./scope.js";
-import { Sites } from "./sites.js";
-import { capture, mainFile } from "./sources.js";
-import { laxByDefault, type RunOptions, startRequest } from "./starting.js";
-import { encode } from "./values.js";
-import { Worker } from "./worker.js";
+import { Connection, thisProcess } from "./hosting/connection.js";
+import { laxByDefault, type RunOptions, startRequest } from "./hosting/start-request.js";
+import { Worker } from "./hosting/worker.js";
+import { Daemon } from "./net/daemon.js";
+import type { Main } from "./runtime/driver.js";
+import { outsideRuns } from "./runtime/scope.js";
 
 export interface ServeOptions {
   /** A run stays with the version that first took it. `"1"` by default. */

@@ -1,17 +1,17 @@
 /** `run(main)`: the last line of an agent's file. */
 
 import { parseArgs, stripVTControlCharacters } from "node:util";
-import { Connection, thisProcess } from "./connection.js";
-import { Daemon } from "./daemon.js";
-import type { Main } from "./driver.js";
+import { Sites } from "./codec/sites.js";
+import { encode } from "./codec/values.js";
 import { Diverged, InvalidCall, messageOf, RunStopped } from "./errors.js";
+import { capture, mainFile } from "./files/sources.js";
 import { type Run, Runs, Status } from "./gen/chidori_proto/v1/runs_pb.js";
-import { parseInput, refuseStrayPair } from "./inputs.js";
-import { isLaunched, serveLaunched } from "./launched.js";
-import { Sites } from "./sites.js";
-import { capture, mainFile } from "./sources.js";
-import { startRequest } from "./starting.js";
-import { encode } from "./values.js";
+import { Connection, thisProcess } from "./hosting/connection.js";
+import { parseInput, refuseStrayPair } from "./hosting/inputs.js";
+import { startRequest } from "./hosting/start-request.js";
+import { Daemon } from "./net/daemon.js";
+import type { Main } from "./runtime/driver.js";
+import { isLaunched, serveLaunched } from "./runtime/launched.js";
 
 const [EXIT_FAILED, EXIT_USAGE, EXIT_DIVERGED, EXIT_INTERRUPTED] = [1, 2, 3, 130];
 const COMMANDS: Record<string, string> = {

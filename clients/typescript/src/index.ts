@@ -1,8 +1,13 @@
 /** The TypeScript SDK of chidorid. */
 
 export { chidori, type InputOptions, type Signal } from "./api.js";
-export type { Actor, ActorState, BranchOutcome, ChildOptions, SpawnOptions, Variant } from "./children.js";
 export { Client, type ServeOptions } from "./client.js";
+export type { Actor, ActorState, BranchOutcome, ChildOptions, SpawnOptions, Variant } from "./effects/children.js";
+export type { HttpOptions, HttpResponse } from "./effects/http.js";
+export type { PromptOptions, ReplyStream, RespondOptions } from "./effects/prompts.js";
+export type { Block, Delta, Message, Reply, ToolCall, Usage } from "./effects/replies.js";
+export type { JsonSchema } from "./effects/schemas.js";
+export { defineTool, type Tool, type ToolDescription } from "./effects/tools.js";
 export { run } from "./entry.js";
 export {
   ChidoriError,
@@ -29,9 +34,4 @@ export {
   TimeoutError,
   ToolError,
 } from "./errors.js";
-export type { HttpOptions, HttpResponse } from "./http.js";
-export type { PromptOptions, ReplyStream, RespondOptions } from "./prompts.js";
-export type { Block, Delta, Message, Reply, ToolCall, Usage } from "./replies.js";
-export type { JsonSchema } from "./schemas.js";
-export type { RunOptions } from "./starting.js";
-export { defineTool, type Tool, type ToolDescription } from "./tools.js";
+export type { RunOptions } from "./hosting/start-request.js";

@@ -1,8 +1,8 @@
 /** A call whose deltas come before its outcome. */
 
-import { type Caller, resultOf } from "./calls.js";
-import { Deferred } from "./deferred.js";
-import type { Call, OpenCall, RawDelta } from "./open-call.js";
+import { Deferred } from "../deferred.js";
+import type { Call, OpenCall, RawDelta } from "../runtime/open-call.js";
+import { type Caller, resultOf } from "./caller.js";
 
 export class Streamed<T> {
   result?: T;

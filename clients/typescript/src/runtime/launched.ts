@@ -1,15 +1,15 @@
 /** The one run of a process that the daemon started. */
 
 import { isMainThread } from "node:worker_threads";
+import { Sites } from "../codec/sites.js";
+import { ChidoriError, Parked } from "../errors.js";
+import { Channel } from "../net/channel.js";
+import { Daemon } from "../net/daemon.js";
 import { Activity } from "./activity.js";
-import { Channel } from "./channel.js";
-import { Daemon } from "./daemon.js";
 import { drive, type Main } from "./driver.js";
-import { ChidoriError, Parked } from "./errors.js";
 import { Link } from "./link.js";
 import { outsideRuns } from "./scope.js";
 import type { Session } from "./session.js";
-import { Sites } from "./sites.js";
 
 const token = isMainThread ? process.env.CHIDORI_RUN_TOKEN : undefined;
 export const isLaunched = Boolean(token);

@@ -2,16 +2,16 @@
 
 import { AsyncResource } from "node:async_hooks";
 import { setTimeout as delay } from "node:timers/promises";
+import { toFailure } from "../codec/failures.js";
+import type { Sites } from "../codec/sites.js";
+import { DEFAULT_LIMITS } from "../codec/values.js";
+import { Deferred } from "../deferred.js";
+import { fromClosed, InvalidCall, LeaseLost, RunStopped } from "../errors.js";
+import type * as pb from "../gen/chidori_proto/v1/host_call_pb.js";
 import { Activity } from "./activity.js";
-import { Deferred } from "./deferred.js";
-import { fromClosed, InvalidCall, LeaseLost, RunStopped } from "./errors.js";
-import { toFailure } from "./failures.js";
-import type * as pb from "./gen/chidori_proto/v1/host_call_pb.js";
 import { type Body, type Call, type Finish, OpenCall, type Outgoing } from "./open-call.js";
 import { current, outsideRuns, Scope } from "./scope.js";
-import type { Sites } from "./sites.js";
 import { unlessStuck } from "./stuck.js";
-import { DEFAULT_LIMITS } from "./values.js";
 
 type Incoming = pb.DaemonMessage["body"] | { case: "reset"; value: OpenCall };
 

@@ -4,9 +4,9 @@ import { isUtf8 } from "node:buffer";
 import { readFileSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, relative } from "node:path";
 import { fileURLToPath } from "node:url";
-import type { Caller } from "./calls.js";
-import { InvalidCall } from "./errors.js";
-import { isFile } from "./sources.js";
+import { InvalidCall } from "../errors.js";
+import { isFile } from "../files/sources.js";
+import type { Caller } from "./caller.js";
 
 const LONGEST_PATH = 1024;
 const INLINE = /\{[{%#]|[\n\0]|:\/\//;

@@ -1,7 +1,7 @@
 /** Noticing that a step or tool changed its arguments. Replay skips the function, so it would lose the change. */
 
-import { InvalidValue } from "./errors.js";
-import { encode } from "./values.js";
+import { encode } from "../codec/values.js";
+import { InvalidValue } from "../errors.js";
 
 /** Runs `work`, and throws in place of its outcome if it has changed one of `args`. */
 export async function withoutMutation(name: string, args: readonly unknown[], work: () => unknown): Promise<unknown> {

@@ -2,11 +2,11 @@
 
 import { isDeepStrictEqual } from "node:util";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import { type Caller, calling, refuseUnknown } from "./calls.js";
-import { InvalidCall, InvalidValue } from "./errors.js";
+import { encode, isRecord, type Limits, type Recorded } from "../codec/values.js";
+import { InvalidCall, InvalidValue } from "../errors.js";
+import { type Caller, calling, refuseUnknown } from "./caller.js";
 import { withoutMutation } from "./mutations.js";
 import { type Checked, type JsonSchema, Schema } from "./schemas.js";
-import { encode, isRecord, type Limits, type Recorded } from "./values.js";
 
 /** A tool as a model is told of it. */
 export interface ToolDescription {

@@ -2,10 +2,11 @@
 
 import { readFileSync } from "node:fs";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
-import { type Caller, type Keyed, refuseUnknown, seconds } from "./calls.js";
-import { ChidoriError, InvalidCall, InvalidValue, messageOf, ReplyError, RunStopped } from "./errors.js";
-import { causeSeq } from "./failures.js";
-import type { Call } from "./open-call.js";
+import { causeSeq } from "../codec/failures.js";
+import { encode, isRecord, parseJson } from "../codec/values.js";
+import { ChidoriError, InvalidCall, InvalidValue, messageOf, ReplyError, RunStopped } from "../errors.js";
+import type { Call } from "../runtime/open-call.js";
+import { type Caller, type Keyed, refuseUnknown, seconds } from "./caller.js";
 import {
   type Block,
   type Delta,
@@ -19,7 +20,6 @@ import {
 import { type JsonSchema, Schema } from "./schemas.js";
 import { Streamed } from "./streams.js";
 import { type Tool, type ToolDescription, type Usable, usableOf } from "./tools.js";
-import { encode, isRecord, parseJson } from "./values.js";
 
 interface ModelOptions extends Keyed {
   model?: string;

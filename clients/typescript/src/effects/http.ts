@@ -1,11 +1,11 @@
 /** HTTP that the daemon performs and records. */
 
 import { isUtf8 } from "node:buffer";
-import { type Caller, type Keyed, refuseUnknown, resultOf, seconds } from "./calls.js";
-import { HttpError } from "./errors.js";
-import { withOrigin } from "./failures.js";
-import type { Call } from "./open-call.js";
-import { bufferOf, encode, parseJson } from "./values.js";
+import { withOrigin } from "../codec/failures.js";
+import { bufferOf, encode, parseJson } from "../codec/values.js";
+import { HttpError } from "../errors.js";
+import type { Call } from "../runtime/open-call.js";
+import { type Caller, type Keyed, refuseUnknown, resultOf, seconds } from "./caller.js";
 
 type Param = string | number | bigint | boolean;
 

@@ -5,7 +5,7 @@ import { readFileSync } from "node:fs";
 import { connect } from "node:net";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
-import { DaemonUnavailable } from "./errors.js";
+import { DaemonUnavailable } from "../errors.js";
 
 export class Daemon {
   /** A daemon that is named is somebody else's to start. */

@@ -1,8 +1,8 @@
 /** What an agent sends, and what is kept of a call until its outcome is handed over. */
 
 import type { MessageInitShape } from "@bufbuild/protobuf";
-import { Deferred } from "./deferred.js";
-import type * as pb from "./gen/chidori_proto/v1/host_call_pb.js";
+import { Deferred } from "../deferred.js";
+import type * as pb from "../gen/chidori_proto/v1/host_call_pb.js";
 import type { Scope } from "./scope.js";
 
 export type Outgoing = NonNullable<MessageInitShape<typeof pb.AgentMessageSchema>["body"]>;

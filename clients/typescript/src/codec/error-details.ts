@@ -6,9 +6,9 @@
  */
 
 import { isUtf8 } from "node:buffer";
+import { InvalidValue, RecordedError } from "../errors.js";
 import { cleanHeaders, cleanUrl } from "./credentials.js";
 import { classNamesOf, standInFor } from "./error-classes.js";
-import { InvalidValue, RecordedError } from "./errors.js";
 import { bufferOf, isRecord } from "./values.js";
 
 interface Properties {

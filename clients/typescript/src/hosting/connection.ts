@@ -3,17 +3,17 @@
 import { hostname } from "node:os";
 import { setTimeout as delay } from "node:timers/promises";
 import type { DescMessage, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
-import { Channel, type Method } from "./channel.js";
-import type { Daemon } from "./daemon.js";
-import { drive, type Main } from "./driver.js";
-import { DaemonUnavailable, Diverged, LeaseHeld, LeaseLost, RunCancelled } from "./errors.js";
-import { toError } from "./failures.js";
-import type { Failure } from "./gen/chidori_proto/v1/common_pb.js";
-import { History } from "./gen/chidori_proto/v1/history_pb.js";
-import { type Run, Runs, Status } from "./gen/chidori_proto/v1/runs_pb.js";
-import { Link } from "./link.js";
-import type { Sites } from "./sites.js";
-import { decode } from "./values.js";
+import { toError } from "../codec/failures.js";
+import type { Sites } from "../codec/sites.js";
+import { decode } from "../codec/values.js";
+import { DaemonUnavailable, Diverged, LeaseHeld, LeaseLost, RunCancelled } from "../errors.js";
+import type { Failure } from "../gen/chidori_proto/v1/common_pb.js";
+import { History } from "../gen/chidori_proto/v1/history_pb.js";
+import { type Run, Runs, Status } from "../gen/chidori_proto/v1/runs_pb.js";
+import { Channel, type Method } from "../net/channel.js";
+import type { Daemon } from "../net/daemon.js";
+import { drive, type Main } from "../runtime/driver.js";
+import { Link } from "../runtime/link.js";
 
 const RETRIES = 20;
 const RETRY_MS = 100;

@@ -4,11 +4,11 @@ import { readFileSync, realpathSync, statSync } from "node:fs";
 import { dirname, isAbsolute, join, relative, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { create } from "@bufbuild/protobuf";
-import type { Caller } from "./calls.js";
-import { type Source, SourceSchema } from "./gen/chidori_proto/v1/common_pb.js";
+import { inside } from "../codec/sites.js";
+import type { Caller } from "../effects/caller.js";
+import { type Source, SourceSchema } from "../gen/chidori_proto/v1/common_pb.js";
+import type { Call } from "../runtime/open-call.js";
 import { isKeyFile, isKeyFolder } from "./key-files.js";
-import type { Call } from "./open-call.js";
-import { inside } from "./sites.js";
 
 const CODE = /\.[cm]?[jt]sx?$/;
 const IMPORTED = /\b(?:from|import|require)\s*\(?\s*["'`](\.\.?(?:\/[^"'`\n\0]*)?)["'`]/g;

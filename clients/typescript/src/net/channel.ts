@@ -11,10 +11,10 @@ import {
   type MessageShape,
   toBinary,
 } from "@bufbuild/protobuf";
-import { type ChidoriError, DaemonUnavailable, fromReason, InvalidCall, messageOf } from "./errors.js";
-import { ReasonSchema } from "./gen/chidori_proto/v1/common_pb.js";
-import { HeartbeatRequestSchema, HeartbeatResponseSchema } from "./gen/chidori_proto/v1/host_call_pb.js";
-import { outsideRuns } from "./scope.js";
+import { type ChidoriError, DaemonUnavailable, fromReason, InvalidCall, messageOf } from "../errors.js";
+import { ReasonSchema } from "../gen/chidori_proto/v1/common_pb.js";
+import { HeartbeatRequestSchema, HeartbeatResponseSchema } from "../gen/chidori_proto/v1/host_call_pb.js";
+import { outsideRuns } from "../runtime/scope.js";
 
 export type ThreadSetup = { address: string; tls: boolean; roots?: string };
 type Status = { code: number; details: string; reason: string };

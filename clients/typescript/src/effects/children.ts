@@ -1,8 +1,8 @@
 /** Sub-agents, actors and branches. */
 
-import { type Caller, calling, type Keyed, refuseUnknown, seconds } from "./calls.js";
-import { InvalidCall } from "./errors.js";
-import { portable, withSources } from "./sources.js";
+import { InvalidCall } from "../errors.js";
+import { portable, withSources } from "../files/sources.js";
+import { type Caller, calling, type Keyed, refuseUnknown, seconds } from "./caller.js";
 
 /** What the child is narrowed to. */
 export interface ChildOptions extends Keyed {

@@ -6,7 +6,7 @@
  * name, and those of its bases, with the recorded ones. For any other value the hook does what `instanceof` did.
  */
 
-import { ChidoriError, RecordedError } from "./errors.js";
+import { ChidoriError, RecordedError } from "../errors.js";
 
 interface Lineage {
   names: readonly string[];

@@ -1,12 +1,12 @@
 /** Serving queued runs inside a long-lived process. */
 
 import { setTimeout as delay } from "node:timers/promises";
-import type { Rpc } from "./channel.js";
+import type { Sites } from "../codec/sites.js";
+import { Runs, type ServeRequestSchema, type ServeResponse } from "../gen/chidori_proto/v1/runs_pb.js";
+import type { Rpc } from "../net/channel.js";
+import { drive, type Main } from "../runtime/driver.js";
+import type { Session } from "../runtime/session.js";
 import { type Connection, thisProcess } from "./connection.js";
-import { drive, type Main } from "./driver.js";
-import { Runs, type ServeRequestSchema, type ServeResponse } from "./gen/chidori_proto/v1/runs_pb.js";
-import type { Session } from "./session.js";
-import type { Sites } from "./sites.js";
 
 const POLL_MS = 20;
 

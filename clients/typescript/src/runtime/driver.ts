@@ -1,14 +1,14 @@
 /** Running an agent's `main` in a session, from the open to the daemon's last word. */
 
-import { RunStopped } from "./errors.js";
-import { causeSeq, toFailure } from "./failures.js";
-import { Reason } from "./gen/chidori_proto/v1/common_pb.js";
-import type { Closed } from "./gen/chidori_proto/v1/host_call_pb.js";
+import { causeSeq, toFailure } from "../codec/failures.js";
+import { decode, encode } from "../codec/values.js";
+import { RunStopped } from "../errors.js";
+import { Reason } from "../gen/chidori_proto/v1/common_pb.js";
+import type { Closed } from "../gen/chidori_proto/v1/host_call_pb.js";
 import type { Finish } from "./open-call.js";
 import { current } from "./scope.js";
 import type { Session } from "./session.js";
 import { unlessStuck } from "./stuck.js";
-import { decode, encode } from "./values.js";
 
 /** An agent. Its input is whatever the run was started with: nothing checks it against `I`. */
 export type Main<I = never, O = unknown> = (input: I) => O | Promise<O>;

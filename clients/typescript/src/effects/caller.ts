@@ -1,14 +1,14 @@
 /** Making a host call. */
 
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { ChidoriError, InvalidCall } from "./errors.js";
-import { toError } from "./failures.js";
-import type { Outcome } from "./gen/chidori_proto/v1/host_call_pb.js";
-import { isLaunched, launchedSession } from "./launched.js";
-import type { Body, Call, OpenCall } from "./open-call.js";
-import { type Context, current, type Scope } from "./scope.js";
-import type { Session } from "./session.js";
-import { decode, encode } from "./values.js";
+import { toError } from "../codec/failures.js";
+import { decode, encode } from "../codec/values.js";
+import { ChidoriError, InvalidCall } from "../errors.js";
+import type { Outcome } from "../gen/chidori_proto/v1/host_call_pb.js";
+import { isLaunched, launchedSession } from "../runtime/launched.js";
+import type { Body, Call, OpenCall } from "../runtime/open-call.js";
+import { type Context, current, type Scope } from "../runtime/scope.js";
+import type { Session } from "../runtime/session.js";
 
 export interface Keyed {
   /** Tells identical calls apart where their order varies. */

@@ -6,8 +6,8 @@
  *   server or a worker, whose loop never runs out.
  */
 
-import { Deferred } from "./deferred.js";
-import { ChidoriError } from "./errors.js";
+import { Deferred } from "../deferred.js";
+import { ChidoriError } from "../errors.js";
 import { outsideRuns } from "./scope.js";
 
 const CHECK_MS = 1000;

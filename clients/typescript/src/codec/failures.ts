@@ -5,9 +5,9 @@
  */
 
 import { create } from "@bufbuild/protobuf";
+import * as errors from "../errors.js";
+import { type Failure, FailureSchema } from "../gen/chidori_proto/v1/common_pb.js";
 import { type ErrorDetails, Reader, Writer } from "./error-details.js";
-import * as errors from "./errors.js";
-import { type Failure, FailureSchema } from "./gen/chidori_proto/v1/common_pb.js";
 import type { Sites } from "./sites.js";
 import { decode, encode, isRecord } from "./values.js";
 

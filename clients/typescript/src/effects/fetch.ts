@@ -1,12 +1,12 @@
 /** The standard `fetch`, with each request a recorded call. */
 
 import { STATUS_CODES } from "node:http";
-import { type Caller, calling, type Keyed } from "./calls.js";
-import { HttpError } from "./errors.js";
+import { parseJson } from "../codec/values.js";
+import { HttpError } from "../errors.js";
+import type { RawDelta } from "../runtime/open-call.js";
+import { type Caller, calling, type Keyed } from "./caller.js";
 import { type HttpResult, headersOf, httpMessage } from "./http.js";
-import type { RawDelta } from "./open-call.js";
 import { Streamed } from "./streams.js";
-import { parseJson } from "./values.js";
 
 export type FetchInit = RequestInit & Keyed & { idempotent?: boolean };
 

@@ -1,6 +1,6 @@
 /** The run's own files, and values that outlive runs. */
 
-import { calling, refuseUnknown } from "./calls.js";
+import { calling, refuseUnknown } from "./caller.js";
 
 type Namespaced = { namespace?: string };
 

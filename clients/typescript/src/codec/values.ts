@@ -1,7 +1,7 @@
 /** JavaScript values as JSON, and back. What could not come back the same is refused, with its path. */
 
 import { randomUUID } from "node:crypto";
-import { InvalidValue } from "./errors.js";
+import { InvalidValue } from "../errors.js";
 
 export interface Limits {
   valueBytes: number;

@@ -1,15 +1,15 @@
 /** One stream to the daemon for all of a client's runs, opened again whenever it breaks. */
 
 import { setTimeout as delay } from "node:timers/promises";
-import { type Channel, monotonicMs, type Rpc } from "./channel.js";
-import type { Daemon } from "./daemon.js";
-import { Deferred } from "./deferred.js";
-import { DaemonUnavailable } from "./errors.js";
-import { type DaemonMessage, HostCall, type SessionRequestSchema } from "./gen/chidori_proto/v1/host_call_pb.js";
+import type { Sites } from "../codec/sites.js";
+import { Deferred } from "../deferred.js";
+import { DaemonUnavailable } from "../errors.js";
+import { type DaemonMessage, HostCall, type SessionRequestSchema } from "../gen/chidori_proto/v1/host_call_pb.js";
+import { type Channel, monotonicMs, type Rpc } from "../net/channel.js";
+import type { Daemon } from "../net/daemon.js";
 import type { Outgoing } from "./open-call.js";
 import { outsideRuns } from "./scope.js";
 import { Session } from "./session.js";
-import type { Sites } from "./sites.js";
 
 const FRAME_BYTES = 2 ** 20; // A frame is closed once it is this full, and a larger message has a frame of its own.
 const RETRY_MS = 50;

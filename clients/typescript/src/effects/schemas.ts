@@ -2,8 +2,8 @@
 
 import { Validator } from "@cfworker/json-schema";
 import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
-import { InvalidCall } from "./errors.js";
-import { isRecord } from "./values.js";
+import { isRecord } from "../codec/values.js";
+import { InvalidCall } from "../errors.js";
 
 export type JsonSchema = { readonly [keyword: string]: unknown; readonly "~standard"?: never };
 export type Checked = { value: unknown; problem?: undefined } | { problem: string };

@@ -4,12 +4,12 @@ import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { basename, join } from "node:path";
-import { refuseUnknown } from "./calls.js";
+import { encode } from "../codec/values.js";
+import { refuseUnknown } from "../effects/caller.js";
+import { InvalidCall, messageOf } from "../errors.js";
+import { WorkspaceFiles } from "../files/workspace-files.js";
+import { Runs } from "../gen/chidori_proto/v1/runs_pb.js";
 import type { Connection } from "./connection.js";
-import { InvalidCall, messageOf } from "./errors.js";
-import { Runs } from "./gen/chidori_proto/v1/runs_pb.js";
-import { encode } from "./values.js";
-import { WorkspaceFiles } from "./workspace-files.js";
 
 export interface RunOptions {
   id?: string;

@@ -1,8 +1,8 @@
 /** A run's input as people type it: JSON, `key=value`, or `@file`. */
 
 import { existsSync, readFileSync } from "node:fs";
-import { InvalidCall, messageOf } from "./errors.js";
-import { isRecord, parseJson } from "./values.js";
+import { isRecord, parseJson } from "../codec/values.js";
+import { InvalidCall, messageOf } from "../errors.js";
 
 // Not JSON, but surely meant as more than text: Python's spellings, and a list or an object with a slip in it.
 const ALMOST_JSON = [/^\s*(true|false|null)\s*$/i, /^\s*(None|[[{]\s*['"].*[\]}])\s*$/s];
