@@ -2,7 +2,7 @@
 
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { Recorded } from "./codec/values.js";
-import { Caller, calling, contextHere, type Keyed, refuseUnknown, resultOf, seconds } from "./effects/caller.js";
+import { Caller, calling, contextHere, resultOf } from "./effects/caller.js";
 import {
   type ActorRef,
   actors,
@@ -16,6 +16,7 @@ import {
 import { fetch } from "./effects/fetch.js";
 import { type HttpOptions, type HttpResponse, httpMessage, request } from "./effects/http.js";
 import { withoutMutation } from "./effects/mutations.js";
+import { type Keyed, refuseUnknown, seconds } from "./effects/options.js";
 import {
   converse,
   type Messages,
@@ -32,7 +33,7 @@ import { memory, workspace } from "./effects/storage.js";
 import { templateArguments } from "./effects/templates.js";
 import { listTools, type ToolDescription } from "./effects/tools.js";
 import { ChidoriError, InvalidCall } from "./errors.js";
-import { current } from "./runtime/scope.js";
+import { AgentContext } from "./runtime/context.js";
 
 export interface InputOptions extends Keyed {
   choices?: readonly string[];
@@ -69,7 +70,7 @@ export const chidori = {
   fetch,
 
   get runId(): string {
-    return contextHere().scope.session.welcome?.runId ?? process.env.CHIDORI_RUN_ID ?? "";
+    return contextHere().session.welcome?.runId ?? process.env.CHIDORI_RUN_ID ?? "";
   },
 
   /** Inside a tool: a key that is the same on every attempt of this call, and for no other call. */
@@ -86,8 +87,8 @@ export const chidori = {
 
   /** As `Math.random`, but it repeats on replay. Each step and tool has a sequence of its own. */
   random(): number {
-    const { scope } = contextHere();
-    if (!scope.session.welcome) throw new ChidoriError("the run's seed is not known yet; use run(main)");
+    const { session, scope } = contextHere();
+    if (!session.welcome) throw new ChidoriError("the run's seed is not known yet; use run(main)");
     return scope.random();
   },
 
@@ -178,8 +179,8 @@ export const chidori = {
 
   /** Run `work`. When `signal` aborts, the calls that it has open are cancelled and throw the signal's reason. */
   withSignal<T>(signal: AbortSignal, work: () => T): T {
-    const { scope, signals } = contextHere();
-    return current.run({ scope, signals: [...signals, signal] }, work);
+    const { session, scope, signals } = contextHere();
+    return new AgentContext(session, scope, [...signals, signal]).run(work);
   },
 
   /** The time, recorded. */

@@ -3,7 +3,7 @@
 import { randomUUID } from "node:crypto";
 import { Sites } from "./codec/sites.js";
 import { encode } from "./codec/values.js";
-import { refuseUnknown } from "./effects/caller.js";
+import { refuseUnknown } from "./effects/options.js";
 import { InvalidCall } from "./errors.js";
 import { capture, mainFile } from "./files/sources.js";
 import { Runs } from "./gen/chidori_proto/v1/runs_pb.js";
@@ -11,8 +11,8 @@ import { Connection, thisProcess } from "./hosting/connection.js";
 import { laxByDefault, type RunOptions, startRequest } from "./hosting/start-request.js";
 import { Worker } from "./hosting/worker.js";
 import { Daemon } from "./net/daemon.js";
+import { outsideRuns } from "./runtime/activity.js";
 import type { Main } from "./runtime/driver.js";
-import { outsideRuns } from "./runtime/scope.js";
 
 export interface ServeOptions {
   /** A run stays with the version that first took it. `"1"` by default. */

@@ -1,24 +1,26 @@
 /** Making a host call. */
-
+import { AsyncResource } from "node:async_hooks";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { toError } from "../codec/failures.js";
 import { decode, encode } from "../codec/values.js";
 import { ChidoriError, InvalidCall } from "../errors.js";
 import type { Outcome } from "../gen/chidori_proto/v1/host_call_pb.js";
+import { AgentContext } from "../runtime/context.js";
 import { isLaunched, launchedSession } from "../runtime/launched.js";
-import type { Body, Call, OpenCall } from "../runtime/open-call.js";
-import { type Context, current, type Scope } from "../runtime/scope.js";
+import type { Call } from "../runtime/messages.js";
+import type { OpenCall, Scope } from "../runtime/scope.js";
 import type { Session } from "../runtime/session.js";
 
-export interface Keyed {
-  /** Tells identical calls apart where their order varies. */
-  key?: string;
-}
+/** The function of a step or tool. It resolves with the encoded result. */
+type Body = () => Promise<Uint8Array>;
 
-export function contextHere(): Context {
-  const context = current.getStore();
+export function contextHere(): AgentContext {
+  const context = AgentContext.current();
   if (context) return context;
-  if (isLaunched) return { scope: launchedSession().root, signals: [] };
+  if (isLaunched) {
+    const session = launchedSession();
+    return new AgentContext(session, session.root);
+  }
   throw new ChidoriError("no run is active here: call chidori from an agent started by run(main) or Client.run");
 }
 
@@ -30,10 +32,10 @@ export class Caller {
   #signals: readonly AbortSignal[];
 
   constructor(signal?: AbortSignal) {
-    const { scope, signals } = contextHere();
+    const { session, scope, signals } = contextHere();
     this.scope = scope;
-    this.session = scope.session;
-    this.site = scope.session.sites.here();
+    this.session = session;
+    this.site = session.sites.here();
     this.#signals = signal ? [...signals, signal] : signals;
   }
 
@@ -46,8 +48,11 @@ export class Caller {
 
   issue(message: Call, body?: Body): OpenCall {
     for (const signal of this.#signals) signal.throwIfAborted();
-    const call = this.session.issue(this.scope, message, body);
-    for (const signal of this.#signals) cancelOnAbort(call, signal);
+    const { session } = this;
+    // Binding lets the function see the caller's other async contexts, such as a trace's.
+    const bound = body && AsyncResource.bind((inner: Scope) => new AgentContext(session, inner).run(body));
+    const call = session.issue(this.scope, message, bound);
+    for (const signal of this.#signals) cancelOnAbort(session, call, signal);
     return call;
   }
 
@@ -86,34 +91,21 @@ export function resultOf<T>(outcome: Outcome): T {
   return decode(outcome.result);
 }
 
-export function seconds(ms: number | undefined): number | undefined {
-  if (ms !== undefined && !Number.isFinite(ms)) throw new InvalidCall(`${ms} is not a number of milliseconds`);
-  return ms === undefined ? ms : ms / 1000;
-}
-
-/** Plain JavaScript has no compiler to catch a misspelt option, and `timeout` for `timeoutMs` would wait for ever. */
-export function refuseUnknown(others: object): void {
-  const [name] = Object.keys(others);
-  if (name === undefined) return;
-  const hint = /^(timeout|backoff|drain)$/.test(name) ? `; use ${name}Ms` : "";
-  throw new InvalidCall(`there is no option ${name}${hint}`);
-}
-
 // One listener for each signal, since Node warns of more than ten.
-const cancellable = new WeakMap<AbortSignal, Set<OpenCall>>();
+const cancellable = new WeakMap<AbortSignal, Map<OpenCall, Session>>();
 
-function cancelOnAbort(call: OpenCall, signal: AbortSignal): void {
-  const calls = cancellable.get(signal) ?? new Set();
+function cancelOnAbort(session: Session, call: OpenCall, signal: AbortSignal): void {
+  const calls = cancellable.get(signal) ?? new Map<OpenCall, Session>();
   if (!cancellable.has(signal)) {
     cancellable.set(signal, calls);
     signal.addEventListener("abort", () => {
-      for (const each of calls) {
-        each.scope.session.cancel(each);
+      for (const [each, itsSession] of calls) {
+        itsSession.cancel(each);
         each.outcome.reject(signal.reason);
       }
     });
   }
   const forget = () => calls.delete(call);
-  calls.add(call);
+  calls.set(call, session);
   call.outcome.promise.then(forget, forget);
 }

@@ -1,8 +1,10 @@
 /** Sub-agents, actors and branches. */
 
 import { InvalidCall } from "../errors.js";
-import { portable, withSources } from "../files/sources.js";
-import { type Caller, calling, type Keyed, refuseUnknown, seconds } from "./caller.js";
+import { captureChild, isFile, portable } from "../files/sources.js";
+import type { Call } from "../runtime/messages.js";
+import { type Caller, calling } from "./caller.js";
+import { type Keyed, refuseUnknown, seconds } from "./options.js";
 
 /** What the child is narrowed to. */
 export interface ChildOptions extends Keyed {
@@ -159,4 +161,13 @@ export async function fanOut<T>(
   return outcomes.map(({ label, branch_id, status, output = null, pending_prompt = null, error = null }) => {
     return { label, branchId: branch_id, status, output, pendingPrompt: pending_prompt, error };
   });
+}
+
+/**
+ * Adds the children's files to a call, if the daemon cannot read them from this process's disk. A missing file is left
+ * for the daemon to refuse, because a replay does not need it.
+ */
+function withSources(caller: Caller, call: Call, paths: string[]): Call {
+  if (!caller.session.welcome?.sendSources) return call;
+  return { ...call, sources: Object.fromEntries(paths.filter(isFile).map((path) => [path, captureChild(path)])) };
 }

@@ -3,9 +3,10 @@
 import { STATUS_CODES } from "node:http";
 import { parseJson } from "../codec/values.js";
 import { HttpError } from "../errors.js";
-import type { RawDelta } from "../runtime/open-call.js";
-import { type Caller, calling, type Keyed } from "./caller.js";
+import type { RawDelta } from "../runtime/messages.js";
+import { type Caller, calling } from "./caller.js";
 import { type HttpResult, headersOf, httpMessage } from "./http.js";
+import type { Keyed } from "./options.js";
 import { Streamed } from "./streams.js";
 
 export type FetchInit = RequestInit & Keyed & { idempotent?: boolean };

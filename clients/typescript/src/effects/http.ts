@@ -4,8 +4,9 @@ import { isUtf8 } from "node:buffer";
 import { withOrigin } from "../codec/failures.js";
 import { bufferOf, encode, parseJson } from "../codec/values.js";
 import { HttpError } from "../errors.js";
-import type { Call } from "../runtime/open-call.js";
-import { type Caller, type Keyed, refuseUnknown, resultOf, seconds } from "./caller.js";
+import type { Call } from "../runtime/messages.js";
+import { type Caller, resultOf } from "./caller.js";
+import { type Keyed, refuseUnknown, seconds } from "./options.js";
 
 type Param = string | number | bigint | boolean;
 

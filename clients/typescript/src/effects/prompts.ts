@@ -5,8 +5,9 @@ import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { causeSeq } from "../codec/failures.js";
 import { encode, isRecord, parseJson } from "../codec/values.js";
 import { ChidoriError, InvalidCall, InvalidValue, messageOf, ReplyError, RunStopped } from "../errors.js";
-import type { Call } from "../runtime/open-call.js";
-import { type Caller, type Keyed, refuseUnknown, seconds } from "./caller.js";
+import type { Call } from "../runtime/messages.js";
+import type { Caller } from "./caller.js";
+import { type Keyed, refuseUnknown, seconds } from "./options.js";
 import {
   type Block,
   type Delta,

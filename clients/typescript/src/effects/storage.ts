@@ -1,6 +1,7 @@
 /** The run's own files, and values that outlive runs. */
 
-import { calling, refuseUnknown } from "./caller.js";
+import { calling } from "./caller.js";
+import { refuseUnknown } from "./options.js";
 
 type Namespaced = { namespace?: string };
 

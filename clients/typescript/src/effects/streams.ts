@@ -1,7 +1,8 @@
 /** A call whose deltas come before its outcome. */
 
 import { Deferred } from "../deferred.js";
-import type { Call, OpenCall, RawDelta } from "../runtime/open-call.js";
+import type { Call, RawDelta } from "../runtime/messages.js";
+import type { OpenCall } from "../runtime/scope.js";
 import { type Caller, resultOf } from "./caller.js";
 
 export class Streamed<T> {

@@ -4,8 +4,9 @@ import { isDeepStrictEqual } from "node:util";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { encode, isRecord, type Limits, type Recorded } from "../codec/values.js";
 import { InvalidCall, InvalidValue } from "../errors.js";
-import { type Caller, calling, refuseUnknown } from "./caller.js";
+import { type Caller, calling } from "./caller.js";
 import { withoutMutation } from "./mutations.js";
+import { refuseUnknown } from "./options.js";
 import { type Checked, type JsonSchema, Schema } from "./schemas.js";
 
 /** A tool as a model is told of it. */

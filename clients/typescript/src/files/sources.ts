@@ -5,9 +5,9 @@ import { dirname, isAbsolute, join, relative, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { create } from "@bufbuild/protobuf";
 import { inside } from "../codec/sites.js";
-import type { Caller } from "../effects/caller.js";
+
 import { type Source, SourceSchema } from "../gen/chidori_proto/v1/common_pb.js";
-import type { Call } from "../runtime/open-call.js";
+
 import { isKeyFile, isKeyFolder } from "./key-files.js";
 
 const CODE = /\.[cm]?[jt]sx?$/;
@@ -72,12 +72,8 @@ export function portable(source: string | URL): string {
   return typeof path === "string" && isAbsolute(path) ? relative(process.cwd(), path) : path;
 }
 
-/** For a daemon that cannot read them. One that is missing is the daemon's to refuse, as replay needs none. */
-export function withSources(caller: Caller, call: Call, paths: string[]): Call {
-  if (!caller.session.welcome?.sendSources) return call;
-  const sources = paths.filter(isFile).map((path) => {
-    const entry = resolve(path);
-    return [path, capture(entry, inside(process.cwd(), entry) ? process.cwd() : dirname(entry))];
-  });
-  return { ...call, sources: Object.fromEntries(sources) };
+/** Captures a child agent, from the working folder if its file lies inside that, and else from its own folder. */
+export function captureChild(path: string): Source {
+  const entry = resolve(path);
+  return capture(entry, inside(process.cwd(), entry) ? process.cwd() : dirname(entry));
 }

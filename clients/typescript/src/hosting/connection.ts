@@ -12,6 +12,7 @@ import { History } from "../gen/chidori_proto/v1/history_pb.js";
 import { type Run, Runs, Status } from "../gen/chidori_proto/v1/runs_pb.js";
 import { Channel, type Method } from "../net/channel.js";
 import type { Daemon } from "../net/daemon.js";
+import { outsideRuns } from "../runtime/activity.js";
 import { drive, type Main } from "../runtime/driver.js";
 import { Link } from "../runtime/link.js";
 
@@ -30,7 +31,7 @@ export class Connection {
     private readonly daemon: Daemon,
     address: string,
   ) {
-    this.channel = new Channel(address, daemon.token());
+    this.channel = outsideRuns(() => new Channel(address, daemon.token()));
     this.link = new Link(daemon, this.channel);
   }
 

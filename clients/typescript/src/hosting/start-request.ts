@@ -5,7 +5,7 @@ import { readFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { encode } from "../codec/values.js";
-import { refuseUnknown } from "../effects/caller.js";
+import { refuseUnknown } from "../effects/options.js";
 import { InvalidCall, messageOf } from "../errors.js";
 import { WorkspaceFiles } from "../files/workspace-files.js";
 import { Runs } from "../gen/chidori_proto/v1/runs_pb.js";

@@ -14,7 +14,6 @@ import {
 import { type ChidoriError, DaemonUnavailable, fromReason, InvalidCall, messageOf } from "../errors.js";
 import { ReasonSchema } from "../gen/chidori_proto/v1/common_pb.js";
 import { HeartbeatRequestSchema, HeartbeatResponseSchema } from "../gen/chidori_proto/v1/host_call_pb.js";
-import { outsideRuns } from "../runtime/scope.js";
 
 export type ThreadSetup = { address: string; tls: boolean; roots?: string };
 type Status = { code: number; details: string; reason: string };
@@ -59,7 +58,7 @@ export class Channel {
     const tls = !/^(unix:|(localhost|127(\.\d+){3}|\[::1\]):\d+$)/.test(address);
     const workerData: ThreadSetup = { address: address.replace(/^tls:\/\//, ""), tls, roots: roots(tls) };
     const file = new URL("./channel-thread.js", import.meta.url);
-    this.#thread = outsideRuns(() => new Worker(file, { workerData, execArgv: [] }));
+    this.#thread = new Worker(file, { workerData, execArgv: [] });
     this.#thread.on("message", (message: FromThread) => this.#receive(message));
     this.#thread.unref();
   }

@@ -1,7 +1,6 @@
 /** Whether a run has work of its own pending: a timer, a socket, a child process, a read. */
 
-import { createHook, executionAsyncResource } from "node:async_hooks";
-import { current } from "./scope.js";
+import { AsyncLocalStorage, createHook, executionAsyncResource } from "node:async_hooks";
 
 /** What Node's timers, handles and thread-pool jobs show of their state. */
 interface Resource {
@@ -14,14 +13,23 @@ interface Resource {
 const WITHIN_A_TURN = new Set(["PROMISE", "TickObject", "Microtask"]);
 const SWEEP_AT = 1024;
 
+/** Says whose work is running: a run's, the SDK's own (null), or neither (undefined). */
+export const workOwner = new AsyncLocalStorage<{ readonly activity: Activity } | null>();
+
+/** Runs the SDK's own work, whose timers and sockets must not count as any run's activity. */
+export function outsideRuns<T>(work: () => T): T {
+  return workOwner.run(null, work);
+}
+
 const calledBack = new WeakSet<object>();
 
 // There is no `destroy` hook, since one slows every promise in the process.
 const hook = createHook({
   init(_id, type, _trigger, resource) {
     if (WITHIN_A_TURN.has(type)) return;
-    const context = current.getStore();
-    (context === undefined ? Activity.loose : context?.scope.session.activity)?.add(resource);
+    const owner = workOwner.getStore();
+    const activity = owner === undefined ? Activity.loose : owner?.activity;
+    activity?.add(resource);
   },
   before() {
     const resource: Resource = executionAsyncResource();

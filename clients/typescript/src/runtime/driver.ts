@@ -5,8 +5,8 @@ import { decode, encode } from "../codec/values.js";
 import { RunStopped } from "../errors.js";
 import { Reason } from "../gen/chidori_proto/v1/common_pb.js";
 import type { Closed } from "../gen/chidori_proto/v1/host_call_pb.js";
-import type { Finish } from "./open-call.js";
-import { current } from "./scope.js";
+import { AgentContext } from "./context.js";
+import type { Finish } from "./messages.js";
 import type { Session } from "./session.js";
 import { unlessStuck } from "./stuck.js";
 
@@ -15,7 +15,7 @@ export type Main<I = never, O = unknown> = (input: I) => O | Promise<O>;
 
 /** Resolves once the run's end is on disk, or throws `RunStopped`. */
 export async function drive(session: Session, main: Main): Promise<Closed> {
-  void session.opened.promise.then(() => current.run({ scope: session.root, signals: [] }, runMain, session, main));
+  void session.opened.promise.then(() => new AgentContext(session, session.root).run(() => runMain(session, main)));
   const ending = await session.closed.promise;
   if (!(ending instanceof RunStopped) && ending.reason === Reason.FINISHED) return ending;
   throw session.whyStopped;

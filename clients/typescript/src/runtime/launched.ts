@@ -5,10 +5,10 @@ import { Sites } from "../codec/sites.js";
 import { ChidoriError, Parked } from "../errors.js";
 import { Channel } from "../net/channel.js";
 import { Daemon } from "../net/daemon.js";
-import { Activity } from "./activity.js";
+import { Activity, outsideRuns } from "./activity.js";
 import { drive, type Main } from "./driver.js";
 import { Link } from "./link.js";
-import { outsideRuns } from "./scope.js";
+
 import type { Session } from "./session.js";
 
 const token = isMainThread ? process.env.CHIDORI_RUN_TOKEN : undefined;

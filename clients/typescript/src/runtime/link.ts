@@ -7,8 +7,8 @@ import { DaemonUnavailable } from "../errors.js";
 import { type DaemonMessage, HostCall, type SessionRequestSchema } from "../gen/chidori_proto/v1/host_call_pb.js";
 import { type Channel, monotonicMs, type Rpc } from "../net/channel.js";
 import type { Daemon } from "../net/daemon.js";
-import type { Outgoing } from "./open-call.js";
-import { outsideRuns } from "./scope.js";
+import { outsideRuns } from "./activity.js";
+import type { Outgoing } from "./messages.js";
 import { Session } from "./session.js";
 
 const FRAME_BYTES = 2 ** 20; // A frame is closed once it is this full, and a larger message has a frame of its own.

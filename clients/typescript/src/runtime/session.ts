@@ -1,6 +1,5 @@
 /** One run as its agent sees it: a table of open calls, and outcomes handed over one at a time. */
 
-import { AsyncResource } from "node:async_hooks";
 import { setTimeout as delay } from "node:timers/promises";
 import { toFailure } from "../codec/failures.js";
 import type { Sites } from "../codec/sites.js";
@@ -8,9 +7,9 @@ import { DEFAULT_LIMITS } from "../codec/values.js";
 import { Deferred } from "../deferred.js";
 import { fromClosed, InvalidCall, LeaseLost, RunStopped } from "../errors.js";
 import type * as pb from "../gen/chidori_proto/v1/host_call_pb.js";
-import { Activity } from "./activity.js";
-import { type Body, type Call, type Finish, OpenCall, type Outgoing } from "./open-call.js";
-import { current, outsideRuns, Scope } from "./scope.js";
+import { Activity, outsideRuns } from "./activity.js";
+import type { Call, Finish, Outgoing } from "./messages.js";
+import { type CallFunction, OpenCall, Scope } from "./scope.js";
 import { unlessStuck } from "./stuck.js";
 
 type Incoming = pb.DaemonMessage["body"] | { case: "reset"; value: OpenCall };
@@ -30,7 +29,7 @@ export interface Line {
 }
 
 export class Session {
-  readonly root: Scope = new Scope(this, 0n, "");
+  readonly root: Scope = new Scope(0n, "");
   readonly opened = new Deferred<void>();
   /** The daemon's last word, or the error that cut the run off from it. */
   readonly closed = new Deferred<pb.Closed | RunStopped>();
@@ -64,7 +63,7 @@ export class Session {
 
   // The agent's side.
 
-  issue(scope: Scope, message: Call, body?: Body): OpenCall {
+  issue(scope: Scope, message: Call, body?: CallFunction): OpenCall {
     if (this.whyStopped) throw this.whyStopped;
     if (scope.ended) {
       const what = scope.number ? "the step or tool that it belongs to" : "the agent";
@@ -78,10 +77,8 @@ export class Session {
     this.#calls.set(call.message.number, call);
     scope.calls.add(call);
     if (body) {
-      const inner = new Scope(this, call.message.number, `${scope.seed}/${++scope.bodies}`);
-      call.inner = inner;
-      // Bound, so that the body sees the caller's other async contexts, such as a trace's.
-      call.body = AsyncResource.bind(() => current.run({ scope: inner, signals: [] }, body));
+      call.inner = new Scope(call.message.number, `${scope.seed}/${++scope.bodies}`);
+      call.body = body;
     }
     this.#send({ case: "call", value: call.message });
     return call;
@@ -289,7 +286,7 @@ export class Session {
     this.#replaying.add(inner);
     while (!this.line.leaseIsFresh() && !this.whyStopped) await delay(50);
     if (inner.ended || this.whyStopped) return;
-    const ending = await unlessStuck(this, call.isTool ? "the tool" : "the step", body()).then(
+    const ending = await unlessStuck(this, call.isTool ? "the tool" : "the step", body(inner)).then(
       (result) => ({ result }),
       (error) => ({ failure: toFailure(error, this.sites) }),
     );

@@ -8,7 +8,7 @@
 
 import { Deferred } from "../deferred.js";
 import { ChidoriError } from "../errors.js";
-import { outsideRuns } from "./scope.js";
+import { outsideRuns } from "./activity.js";
 
 const CHECK_MS = 1000;
 /** Forced collections take at most one part in this many of the process's time. */
