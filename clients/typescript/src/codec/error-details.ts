@@ -167,7 +167,9 @@ export class Reader {
   error(details: ErrorDetails): Error {
     const error = this.#create(details.type, details.message, !details.classes);
     if (error instanceof RecordedError && details.classes) standInFor(error, details.classes);
-    if (error.name !== details.name) define(error, "name", details.name, false);
+    // A class that sets no name inherits "Error". Its rebuilt error is named after the class, which programs test for.
+    const isUnnamed = details.name === "Error" && error instanceof RecordedError;
+    if (!isUnnamed && error.name !== details.name) define(error, "name", details.name, false);
     this.errors.push(error);
     return this.#fill(error, details, details.name);
   }
