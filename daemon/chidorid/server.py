@@ -23,8 +23,8 @@ from chidori_proto.discovery import Announcement, is_loopback
 from chidori_proto.v1 import admin_pb2_grpc, branch_pb2_grpc, history_pb2_grpc, host_call_pb2_grpc, runs_pb2_grpc
 from chidorid import systemd
 from chidorid.api.gateway.listener import Listener
-from chidorid.api.grpc.access import Access
-from chidorid.api.grpc.admin import AdminService, Host
+from chidorid.api.grpc.admin import AdminService
+from chidorid.api.grpc.authorization import Authorization
 from chidorid.api.grpc.branch import BranchService
 from chidorid.api.grpc.history import HistoryService
 from chidorid.api.grpc.host_call import HostCallService
@@ -33,10 +33,28 @@ from chidorid.config import Config, TcpConfig, load_config
 from chidorid.effects.registry import all_effects
 from chidorid.home import Home
 from chidorid.maintenance import offline
+from chidorid.maintenance.backups import Backups
 from chidorid.maintenance.mirror import Mirror
 from chidorid.maintenance.opening import open_store
 from chidorid.maintenance.pruner import Pruner
 from chidorid.mcp.servers import servers_of
+from chidorid.operations.access import Guard
+from chidorid.operations.admin import AdminOperations, Location
+from chidorid.operations.branches import BranchOperations
+from chidorid.operations.history import HistoryOperations
+from chidorid.operations.host_calls import HostCallOperations
+from chidorid.operations.inspecting import InspectingOperations
+from chidorid.operations.launch_checks import LaunchChecks
+from chidorid.operations.lookup import RunLookup
+from chidorid.operations.maintenance import MaintenanceOperations
+from chidorid.operations.recordings import RecordingOperations
+from chidorid.operations.starting import StartingOperations
+from chidorid.operations.steering import SteeringOperations
+from chidorid.operations.tokens import TokenOperations, Tokens
+from chidorid.operations.views.records import RecordViews
+from chidorid.operations.views.runs import RunViews
+from chidorid.operations.views.waits import WaitViews
+from chidorid.operations.workers import WorkerOperations
 from chidorid.persistence.committer import Committer
 from chidorid.providers.registry import Providers
 from chidorid.redaction import daemon_secrets
@@ -165,27 +183,99 @@ class Daemon:
             observer.observe(run)
 
     async def _server(self) -> tuple[grpc.aio.Server, health.aio.HealthServicer]:
-        supervisor, providers, config = self._supervisor, self._providers, self._engine.config
-        access = Access(self._engine, self._home.operator_token(), self._writer)
+        config = self._engine.config
+        tokens = Tokens(self._store, self._engine.committer, self._home.operator_token())
+        guard = Guard(lambda: self._writer.error)
         options = [("grpc.max_receive_message_length", _largest_message_bytes(config)), ("grpc.so_reuseport", 0)]
         # A window that grew by itself would let in the large frames that are meant to wait.
         options += [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 2**20)]
-        server = grpc.aio.server(interceptors=[access], options=options)
-        host_call = HostCallService(supervisor, self._replays)
-        host = Host(self._home, self._address, self._writer, providers, self._mirror, self._pruner, self.reload)
-        admin, checks = AdminService(supervisor, access, host), health.aio.HealthServicer()
-        host_call_pb2_grpc.add_HostCallServicer_to_server(host_call, server)
-        branch_pb2_grpc.add_BranchServicer_to_server(BranchService(supervisor, providers, host_call), server)
-        runs_pb2_grpc.add_RunsServicer_to_server(RunsService(supervisor, providers, self._replays, access), server)
-        history_pb2_grpc.add_HistoryServicer_to_server(HistoryService(self._engine, access), server)
-        admin_pb2_grpc.add_AdminServicer_to_server(admin, server)
+        server = grpc.aio.server(interceptors=[Authorization(tokens, guard)], options=options)
+        tcp_address = _listen(server, config, config.tcp) if config.tcp and not self._scratch else ""
+        self._add_services(server, tokens, guard, Location(self._home.path, self._address, tcp_address))
+        checks = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
         for name in _SERVICES:
             await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
         reflection.enable_server_reflection([*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-        if config.tcp and not self._scratch:
-            admin.tcp_address = _listen(server, config, config.tcp)
         return server, checks
+
+    def _add_services(self, server: grpc.aio.Server, tokens: Tokens, guard: Guard, location: Location) -> None:
+        """Build the operations, and the gRPC services over them. What a reload replaces is passed as a function."""
+        engine, store, supervisor, replays = self._engine, self._store, self._supervisor, self._replays
+        launcher, environments = supervisor.launcher, engine.environments
+        limits, store_error = lambda: engine.limits, lambda: self._writer.error
+        runs, records = RunLookup(engine), RecordViews(engine.effects)
+        views = RunViews(engine, engine.workers, WaitViews(engine, store, engine.effects))
+        checks = LaunchChecks(launcher, self._providers, lambda: engine.runners)
+
+        host_calls = HostCallOperations(
+            guard, sessions=Sessions(supervisor, replays), supervisor=supervisor, limits=limits
+        )
+        starting = StartingOperations(
+            guard,
+            runs=runs,
+            views=views,
+            checks=checks,
+            engine=engine,
+            store=store,
+            supervisor=supervisor,
+            replays=replays,
+            uploads=engine.uploads,
+            environments=environments,
+        )
+        steering = SteeringOperations(
+            guard,
+            runs=runs,
+            views=views,
+            checks=checks,
+            supervisor=supervisor,
+            environments=environments,
+            limits=limits,
+        )
+        inspecting = InspectingOperations(
+            guard, runs=runs, views=views, records=records, store=store, launcher=launcher
+        )
+        history = HistoryOperations(
+            guard, runs=runs, views=views, records=records, store=store, ceiling=lambda: engine.ceiling
+        )
+        branches = BranchOperations(guard, runs=runs, views=views, checks=checks, environments=environments)
+        recordings = RecordingOperations(
+            guard,
+            runs=runs,
+            views=views,
+            checks=checks,
+            engine=engine,
+            store=store,
+            launcher=launcher,
+            replays=replays,
+            limits=limits,
+        )
+        workers = WorkerOperations(guard, engine.workers)
+        admin = AdminOperations(
+            guard,
+            runs=runs,
+            views=views,
+            location=location,
+            store=store,
+            store_error=store_error,
+            supervisor=supervisor,
+            launcher=launcher,
+            providers=self._providers,
+            mirror=self._mirror,
+            reload=self.reload,
+        )
+        maintenance = MaintenanceOperations(
+            guard, home=self._home, store=store, store_error=store_error, backups=Backups(store), pruner=self._pruner
+        )
+
+        host_call_service = HostCallService(host_calls, engine.committer, engine.spawn)
+        runs_service = RunsService(tokens, starting, steering, inspecting, history, recordings, workers)
+        admin_service = AdminService(tokens, admin, maintenance, TokenOperations(guard, tokens))
+        host_call_pb2_grpc.add_HostCallServicer_to_server(host_call_service, server)
+        runs_pb2_grpc.add_RunsServicer_to_server(runs_service, server)
+        branch_pb2_grpc.add_BranchServicer_to_server(BranchService(tokens, branches, host_calls), server)
+        history_pb2_grpc.add_HistoryServicer_to_server(HistoryService(tokens, history), server)
+        admin_pb2_grpc.add_AdminServicer_to_server(admin_service, server)
 
     async def _close(self) -> None:
         await self._gateway.close()

@@ -19,7 +19,6 @@ from chidori_journal.model.entries import Begin, End, Usage
 from chidori_journal.model.leases import Owner
 from chidori_journal.model.lifecycle import Status
 from chidori_proto.v1 import host_call_pb2 as pb
-from chidorid.api.grpc.host_call import HostCallService
 from chidorid.api.grpc.stream import Stream
 from chidorid.config import Config
 from chidorid.effects.registry import all_effects
@@ -29,6 +28,7 @@ from chidorid.providers.registry import Model, Providers
 from chidorid.runs import commands, settling
 from chidorid.runs.engine import Engine
 from chidorid.runs.replays import Replay, Replays
+from chidorid.runs.sessions import Sessions
 from chidorid.runs.supervisor import Supervisor
 from simulation.clock import Pipe
 from simulation.programs import Interpreter
@@ -126,7 +126,7 @@ class Daemon:
         self.engine = Engine(world.store, self.committer, effects, CONFIG, {}, provider_keys={}, other_secrets={})
         self.supervisor = Supervisor(self.engine, launcher=None)
         self.replays = Replays()
-        self.service = HostCallService(self.supervisor, self.replays)
+        self.sessions = Sessions(self.supervisor, self.replays)
         self.supervisor.recover()
 
     def kill(self):
@@ -161,7 +161,7 @@ class Agent:
         self.saw = list(self.seen)
 
     def connect(self):
-        self.stream = stream = Stream(self.world.daemon.service.open_session)
+        self.stream = stream = Stream(self.world.daemon.sessions.open)
         self.up = Pipe(self.world.rng, stream.receive)
         self.down = down = Pipe(self.world.rng, self.receive)
 

@@ -1,79 +1,242 @@
-"""Reading a request to start or to take a run."""
+"""Operations that bring a run into being, or hand its lease to the caller."""
 
-import os
+import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from chidori_journal.errors import Forbidden, Invalid
+import structlog
+
+from chidori_journal.errors import Conflict, Forbidden, Invalid, NotFound, WrongState
 from chidori_journal.model import values
 from chidori_journal.model.files import File, Manifest, normal_path
-from chidori_journal.model.leases import Owner
-from chidori_journal.model.state import Workplace
+from chidori_journal.model.lifecycle import Status
+from chidori_journal.model.sources import Source
+from chidori_journal.model.state import Launch
 from chidori_journal.storage.store import Store
-from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import runs_pb2 as pb
-from chidorid.runs import commands, processes, terms, wire
+from chidorid.operations.access import OPERATORS, WORKERS, Guard, Operations, Principal, operation
+from chidorid.operations.arguments import MAX_NAME_CHARACTERS, CallerProcess, RunSettings
+from chidorid.operations.launch_checks import LaunchChecks
+from chidorid.operations.lookup import RunLookup
+from chidorid.operations.views.runs import RunViews
+from chidorid.persistence.uploads import Uploads
+from chidorid.runs import commands, forks, terms
+from chidorid.runs.engine import Engine
+from chidorid.runs.environments import Environments
+from chidorid.runs.programs import Program
+from chidorid.runs.replays import Replay, Replays
+from chidorid.runs.run import Run
+from chidorid.runs.supervisor import Supervisor
 
-NAME_CHARACTERS = 256
-_WORKSPACE_FILES = 100_000
+log = structlog.get_logger(__name__)
 
-
-def start_of(request: pb.StartRequest, store: Store, *, by_operator: bool) -> commands.Start:
-    is_launched = not request.HasField("attach") and not request.queue
-    if request.queue and (not request.agent or request.HasField("attach") or request.HasField("source")):
-        raise Invalid("a run is queued by its agent's name, with no source and no attach")
-    if is_launched and not by_operator:
-        raise Forbidden("only an operator's token may have the daemon launch code")
-    source = wire.source_in(request.source) if request.HasField("source") else None
-    launch = None
-    if request.HasField("launch") and source:
-        launch = wire.launch_in(request.launch, source) if by_operator else None
-    elif is_launched:
-        raise Invalid("give a source and a launch for the daemon to start, or attach to run the agent yourself")
-    if any("\0" in argument for argument in request.arguments):
-        raise Invalid("an argument cannot hold a NUL")
-    if len(request.model) > NAME_CHARACTERS:
-        raise Invalid(f"the model's name is over the limit of {NAME_CHARACTERS} characters")
-    return commands.Start(
-        id=request.id,
-        agent=(request.agent or request.source.entry)[:NAME_CHARACTERS],
-        input=values.mend(request.input),
-        model=request.model,
-        source=source,
-        launch=launch,
-        launched=is_launched,
-        attached=request.HasField("attach"),
-        retry_failed=request.retry_failed,
-        arguments=tuple(request.arguments),
-        traceparent=request.traceparent[:NAME_CHARACTERS],
-        served=request.queue,
-        version=request.version[:NAME_CHARACTERS],
-        caller_variables=tuple(request.caller_variables),
-        workspace=_manifest_of(request.workspace, store) if request.workspace else None,
-        terms=terms.amended(terms.LAUNCHED if is_launched else terms.ATTACHED, request.terms, by_operator=by_operator),
-        must_isolate=not by_operator,
-        env={name: request.env[name] for name in (launch.env_names if launch else ()) if name in request.env},
-    )
+_MAX_WORKSPACE_FILES = 100_000
 
 
-def _manifest_of(files: Sequence[common_pb2.File], store: Store) -> Manifest:
-    if len(files) > _WORKSPACE_FILES:
-        raise Invalid(f"a workspace starts with {_WORKSPACE_FILES:,} files at most; leave some out")
-    manifest = Manifest()
-    for file in files:
-        path = normal_path(file.path)
-        if obstacle := manifest.obstacle(path):
-            raise Invalid(f"the workspace cannot hold {file.path!r}: {obstacle}")
-        if not re.fullmatch("[0-9a-f]{40}", file.id) or not store.has_blob(file.id):
-            raise Invalid(f"the content of {file.path} is not in the store; send it with Upload first")
-        manifest.put(path, File(file.id, file.size))
-    return manifest
+@dataclass(frozen=True, slots=True)
+class NewRun:
+    """A request to start a run. The daemon launches its agent, unless `attach` or `queue` is set."""
+
+    id: str = ""  # Generated if empty.
+    agent: str = ""  # The source's entry if empty.
+    input: bytes = b""
+    model: str = ""
+    source: Source | None = None
+    launch: Launch | None = None
+    arguments: tuple[str, ...] = ()
+    workspace: Sequence[tuple[str, File]] = ()  # The path of each file, and its uploaded content.
+    settings: RunSettings = field(default_factory=RunSettings)
+    traceparent: str = ""
+    attach: CallerProcess | None = None  # This process runs the agent itself.
+    lax: bool = False
+    retry_failed: bool = False
+    queue: bool = False  # The workers that serve `agent` run it.
+    version: str = ""
 
 
-def workplace_of(owner: pb.Owner) -> Workplace | None:
-    is_here = owner_of(owner).started_at and os.path.isabs(owner.working_folder)
-    return Workplace(owner.working_folder, owner.python) if is_here else None
+class StartingOperations(Operations):
+    """Starts, attaches to and forks runs. Only an operator can make the daemon launch code."""
 
+    def __init__(
+        self,
+        guard: Guard,
+        *,
+        runs: RunLookup,
+        views: RunViews,
+        checks: LaunchChecks,
+        engine: Engine,
+        store: Store,
+        supervisor: Supervisor,
+        replays: Replays,
+        uploads: Uploads,
+        environments: Environments,
+    ) -> None:
+        super().__init__(guard)
+        self._runs = runs
+        self._views = views
+        self._checks = checks
+        self._engine = engine
+        self._store = store
+        self._supervisor = supervisor
+        self._replays = replays
+        self._uploads = uploads
+        self._environments = environments
 
-def owner_of(owner: pb.Owner) -> Owner:
-    return processes.owner_of(owner.pid, owner.host[:NAME_CHARACTERS] or "an unnamed host")
+    @operation(WORKERS, needs_writable_store=True)
+    async def upload(self, caller: Principal, contents: Sequence[bytes], env: Mapping[str, str]) -> list[str]:
+        """Store files for the workspace of a new run, with secrets replaced by placeholders, and return their ids."""
+        conceal = self._environments.vault_for(env).concealer().replacer.replace
+        concealed = await asyncio.to_thread(list, map(conceal, contents))
+        ids = await asyncio.to_thread(list, map(values.digest, concealed))
+        await self._uploads.store(ids, concealed)
+        return ids
+
+    @operation(WORKERS, needs_writable_store=True)
+    async def start(self, caller: Principal, new: NewRun) -> pb.StartResponse:
+        """Create the run, or return the one that an earlier start with the same id, agent and input created."""
+        async with self._uploads.using([file.blob for _, file in new.workspace]):
+            # Reach is checked first. Otherwise a conflict would tell a worker whether it had guessed a run's input.
+            await self._runs.get(caller, new.id)
+            start = self._validated(caller, new)
+            existing = commands.existing(self._engine, start)
+            run = existing or self._create(start)
+            token = ""
+            is_retry = new.retry_failed and run.state.status is Status.FAILED
+            if new.attach and (is_retry or not run.is_finished):
+                token = self._attach(caller, run, new.attach, new.source, lax=new.lax, retry_failed=is_retry)
+                run.state.caller_variables = start.caller_variables
+                if caller.is_operator:  # A worker must not be able to loosen the policy that its run started with.
+                    terms.adopt(run, terms.amended(run.state.terms, new.settings.policy))
+            self._environments.remember(run.state, new.settings.env)
+            return pb.StartResponse(run=await self._views.once_committed(run), created=existing is None, token=token)
+
+    @operation(WORKERS, needs_writable_store=True)
+    async def acquire(self, caller: Principal, run_id: str, process: CallerProcess, *, lax: bool) -> str:
+        """Lease an unfinished run to the caller's process, and return the lease's token."""
+        run = await self._runs.find(caller, run_id)
+        token = self._attach(caller, run, process, None, lax=lax, retry_failed=False)
+        await run.journal.synced()
+        return token
+
+    @operation(WORKERS, needs_writable_store=True)
+    async def acquire_for_replay(self, caller: Principal, run_id: str, *, lax: bool, exact: bool) -> str:
+        """Return a token with which the caller can replay a completed or failed run once. It grants no lease."""
+        run = await self._runs.find(caller, run_id)
+        await run.journal.synced()
+        if run.state.status not in (Status.COMPLETED, Status.FAILED):
+            raise WrongState(f"run {run.id} is {run.state.status}; only a completed or failed run can be replayed")
+        replay = replace(Replay.of(run, {}), lax=lax, exact=exact)
+        token: str = self._replays.issue(replace(replay, ended=lambda _: self._replays.revoke(token)))
+        return token
+
+    @operation(OPERATORS, needs_writable_store=True)
+    async def fork(
+        self,
+        caller: Principal,
+        origin_id: str,
+        *,
+        fork_id: str,
+        at_seq: int | None,
+        or_earlier: bool,
+        program: Program | None,
+        model: str,
+        result: bytes | None,
+        reuse: bool,
+        settings: RunSettings,
+    ) -> pb.Run:
+        """Start a run that shares the origin's calls before `at_seq`, or all of them if `at_seq` is None."""
+        origin = await self._runs.find(caller, origin_id)
+        await origin.journal.synced()
+        if await self._runs.get(caller, origin.id) is not origin:
+            raise NotFound(f"run {origin.id} has just been deleted")
+        if fork_id:
+            commands.check_id(fork_id)
+        if await self._runs.get(caller, fork_id):
+            raise Conflict(f"run {fork_id} exists already; choose another id")
+        self._checks.require_model_available(model, settings.caller_variables)
+        if program:
+            self._checks.require_runnable(program.source, program.launch)
+        self._checks.require_policy_allowed(terms.amended(origin.state.terms, settings.policy))
+        seq = origin.journal.ledger.last_seq + 1 if at_seq is None else at_seq
+        run = forks.create(origin, forks.Plan(fork_id, seq, program, model, result, reuse, or_earlier, settings.env))
+        run.state.terms = terms.amended(run.state.terms, settings.policy)
+        run.state.caller_variables = settings.caller_variables
+        return await self._views.once_committed(run)
+
+    def _validated(self, caller: Principal, new: NewRun) -> commands.Start:
+        is_launched = not new.attach and not new.queue
+        if new.queue and (not new.agent or new.attach or new.source):
+            raise Invalid("a run is queued by its agent's name, with no source and no attach")
+        if is_launched and not caller.is_operator:
+            raise Forbidden("only an operator's token may have the daemon launch code")
+        if is_launched and not (new.source and new.launch):
+            raise Invalid("give a source and a launch for the daemon to start, or attach to run the agent yourself")
+        if any("\0" in argument for argument in new.arguments):
+            raise Invalid("an argument cannot hold a NUL")
+        if len(new.model) > MAX_NAME_CHARACTERS:
+            raise Invalid(f"the model's name is over the limit of {MAX_NAME_CHARACTERS} characters")
+        # A stored launch lets the daemon start the code later, so a worker's is dropped.
+        launch = new.launch if new.source and caller.is_operator else None
+        agent = new.agent or (new.source.tree.entry if new.source else "")
+        default_policy = terms.LAUNCHED if is_launched else terms.ATTACHED
+        env, env_names = new.settings.env, launch.env_names if launch else ()
+        return commands.Start(
+            id=new.id,
+            agent=agent[:MAX_NAME_CHARACTERS],
+            input=values.mend(new.input),
+            model=new.model,
+            source=new.source,
+            launch=launch,
+            launched=is_launched,
+            attached=new.attach is not None,
+            retry_failed=new.retry_failed,
+            arguments=new.arguments,
+            traceparent=new.traceparent[:MAX_NAME_CHARACTERS],
+            served=new.queue,
+            version=new.version[:MAX_NAME_CHARACTERS],
+            caller_variables=new.settings.caller_variables,
+            workspace=self._manifest_of(new.workspace) if new.workspace else None,
+            terms=terms.amended(default_policy, new.settings.policy, by_operator=caller.is_operator),
+            must_isolate=not caller.is_operator,
+            env={name: env[name] for name in env_names if name in env},
+        )
+
+    def _manifest_of(self, files: Sequence[tuple[str, File]]) -> Manifest:
+        if len(files) > _MAX_WORKSPACE_FILES:
+            raise Invalid(f"a workspace starts with {_MAX_WORKSPACE_FILES:,} files at most; leave some out")
+        manifest = Manifest()
+        for given_path, file in files:
+            path = normal_path(given_path)
+            if obstacle := manifest.obstacle(path):
+                raise Invalid(f"the workspace cannot hold {given_path!r}: {obstacle}")
+            if not re.fullmatch("[0-9a-f]{40}", file.blob) or not self._store.has_blob(file.blob):
+                raise Invalid(f"the content of {given_path} is not in the store; send it with Upload first")
+            manifest.put(path, file)
+        return manifest
+
+    def _create(self, start: commands.Start) -> Run:
+        self._checks.require_model_available(start.model, start.caller_variables)
+        if start.launch and start.source:
+            self._checks.require_runnable(start.source, start.launch)
+        if start.launched:
+            self._checks.require_policy_allowed(start.terms)
+        run = commands.create(self._engine, start)
+        log.info("run started", run=run.id, agent=start.agent)
+        return run
+
+    def _attach(
+        self,
+        caller: Principal,
+        run: Run,
+        process: CallerProcess,
+        source: Source | None,
+        *,
+        lax: bool,
+        retry_failed: bool,
+    ) -> str:
+        token = commands.attach(self._supervisor, run, process.as_owner(), source, lax=lax, retry_failed=retry_failed)
+        # Only an operator's process may have its children launched from its folder, or outside the sandbox.
+        run.state.workplace = process.workplace(caller)
+        run.state.must_isolate |= not caller.is_operator
+        return token

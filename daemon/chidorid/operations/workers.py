@@ -1,59 +1,81 @@
-"""One worker's `Serve` stream."""
+"""The operation by which a long-lived process becomes a worker, and is handed the leases of queued runs."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Collection
 
 from chidori_journal.errors import Invalid
 from chidori_proto.v1 import runs_pb2 as pb
-from chidorid.api.grpc.access import Principal
-from chidorid.operations.starting import NAME_CHARACTERS, owner_of, workplace_of
+from chidorid.operations.access import WORKERS, Guard, Operations, Principal, operation
+from chidorid.operations.arguments import MAX_NAME_CHARACTERS, CallerProcess
 from chidorid.runs import wire
-from chidorid.runs.engine import Engine
 from chidorid.runs.run import Run
-from chidorid.runs.workers import Worker
+from chidorid.runs.workers import Worker, Workers
 
 
-async def serve(
-    engine: Engine, requests: AsyncIterator[pb.ServeRequest], caller: Callable[[], Principal]
-) -> AsyncIterator[pb.ServeResponse]:
-    requests = aiter(requests)
-    hello = await anext(requests, None)
-    if hello is None or not hello.agents or not 0 < len(hello.version) <= NAME_CHARACTERS:
-        raise Invalid("a worker starts by naming its agents and its version")
-    leases: asyncio.Queue[tuple[Run, str] | None] = asyncio.Queue()
+class WorkerOperations(Operations):
+    """Connects workers to the queue of runs. A lease that a departing worker has not opened is ended at once."""
 
-    def hand_over(run: Run, token: str) -> None:
-        if worker in engine.workers.present:
-            leases.put_nowait((run, token))
-        elif run.is_leased_by(token):
-            run.end_lease(wire.lease_lost(run.id, "its worker left"))
+    def __init__(self, guard: Guard, workers: Workers) -> None:
+        super().__init__(guard)
+        self._workers = workers
 
-    async def listen() -> None:
+    @operation(WORKERS)
+    async def serve(
+        self,
+        caller: Principal,
+        process: CallerProcess,
+        *,
+        agents: Collection[str],
+        version: str,
+        room: int,
+        more_room: AsyncIterator[int],
+    ) -> AsyncIterator[pb.ServeResponse]:
+        """Yield the lease of each run that is handed to this worker.
+
+        The worker gets up to `room` runs, and as many more as each number in `more_room` says. It leaves when
+        `more_room` ends.
+        """
+        if not agents or not 0 < len(version) <= MAX_NAME_CHARACTERS:
+            raise Invalid("a worker starts by naming its agents and its version")
+        workers = self._workers
+        leases: asyncio.Queue[tuple[Run, str] | None] = asyncio.Queue()  # None means that the worker has left.
+
+        def hand_over(run: Run, token: str) -> None:
+            if worker in workers.present:
+                leases.put_nowait((run, token))
+            else:
+                _take_back(run, token)
+
+        async def listen() -> None:
+            try:
+                async for count in more_room:
+                    worker.room += count
+                    workers.wake()
+            finally:
+                workers.present.discard(worker)
+                leases.put_nowait(None)
+
+        owner, workplace = process.as_owner(), process.workplace(caller)
+        worker = Worker(frozenset(agents), version, owner, workplace, caller.is_operator, hand_over, room)
+        workers.present.add(worker)
+        workers.wake()
+        listening = asyncio.create_task(listen())
+        lease = None
         try:
-            async for request in requests:
-                worker.room += request.room
-                engine.workers.wake()
+            while lease := await leases.get():
+                caller.require_not_revoked()
+                run, token = lease
+                yield pb.ServeResponse(run_id=run.id, agent=run.state.agent, token=token)
         finally:
-            engine.workers.present.discard(worker)
-            leases.put_nowait(None)
+            listening.cancel()
+            workers.present.discard(worker)
+            maybe_unsent = [lease, *(leases.get_nowait() for _ in range(leases.qsize()))]
+            for run, token in filter(None, maybe_unsent):
+                # If the worker did open the run, its lease is left to expire, so that the loss counts as a crash.
+                if not run.guest.has_main:
+                    _take_back(run, token)
 
-    is_operator = caller().is_operator
-    workplace = workplace_of(hello.owner) if is_operator else None
-    worker = Worker(
-        frozenset(hello.agents), hello.version, owner_of(hello.owner), workplace, is_operator, hand_over, hello.room
-    )
-    engine.workers.present.add(worker)
-    engine.workers.wake()
-    listening = asyncio.create_task(listen())
-    lease = None
-    try:
-        while lease := await leases.get():
-            caller()  # Its token may have been revoked.
-            yield pb.ServeResponse(run_id=lease[0].id, agent=lease[0].state.agent, token=lease[1])
-    finally:
-        listening.cancel()
-        engine.workers.present.discard(worker)
-        for unsent in filter(None, [lease, *(leases.get_nowait() for _ in range(leases.qsize()))]):
-            # A run that the worker has opened waits for its lease to lapse, so that this counts as a crash.
-            if not unsent[0].guest.has_main:
-                hand_over(*unsent)
+
+def _take_back(run: Run, token: str) -> None:
+    if run.is_leased_by(token):
+        run.end_lease(wire.lease_lost(run.id, "its worker left"))

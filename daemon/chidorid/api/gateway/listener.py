@@ -1,4 +1,4 @@
-"""The gateway's sockets. They are bound at the start, but aiohttp is loaded only for the first request."""
+"""The gateway's sockets. They are bound at start-up, but aiohttp is imported only on the first request."""
 
 import asyncio
 import socket
@@ -11,28 +11,30 @@ from chidorid.runs.sessions import Sessions
 
 
 class Listener:
+    """Listens on a loopback port and on a Unix socket, which is for sandboxes, and starts the gateway on demand."""
+
     def __init__(self, home: Home, sessions: Sessions, max_body_bytes: Callable[[], int]) -> None:
         self._sessions = sessions
         self._max_body_bytes = max_body_bytes
         self._starting: asyncio.Task[Any] | None = None
-        # The same port as last time, if it is free: an attached agent may still have the URL.
-        note, tcp = home.path / "gateway.port", None
+        # Take the same port as last time if it is free, because an attached agent may still have the URL.
+        port_file, tcp = home.path / "gateway.port", None
         with suppress(OSError, ValueError, OverflowError):
-            tcp = socket.create_server(("127.0.0.1", int(note.read_text())), backlog=1024)
+            tcp = socket.create_server(("127.0.0.1", int(port_file.read_text())), backlog=1024)
         tcp = tcp or socket.create_server(("127.0.0.1", 0), backlog=1024)
         self.port: int = tcp.getsockname()[1]
         with suppress(OSError):  # The disk may be full.
-            note.write_text(str(self.port))
+            port_file.write_text(str(self.port))
         home.gateway_socket.unlink(missing_ok=True)
         self._sockets = [tcp, socket.create_server(str(home.gateway_socket), family=socket.AF_UNIX, backlog=1024)]
         for each in self._sockets:
-            asyncio.get_running_loop().add_reader(each.fileno(), self._first_request)
+            asyncio.get_running_loop().add_reader(each.fileno(), self._start_gateway)
 
     async def close(self) -> None:
         if self._starting:
             await (await self._starting).cleanup()
 
-    def _first_request(self) -> None:
+    def _start_gateway(self) -> None:
         from chidorid.api.gateway.requests import Gateway
 
         for each in self._sockets:

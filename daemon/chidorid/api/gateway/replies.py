@@ -1,4 +1,4 @@
-"""What the gateway says itself, in each provider's format: errors, and replies that no provider made."""
+"""Responses that the gateway writes itself, in each provider's format: errors, and replies that no provider made."""
 
 from typing import Any
 
@@ -17,11 +17,17 @@ def error(path: str, status: int, message: str) -> Json:
 
 
 def event(data: Json, name: str = "") -> str:
-    return f"event: {name}\n" * bool(name) + f"data: {orjson.dumps(data).decode()}\n\n"
+    """Format one server-sent event."""
+    data_line = f"data: {orjson.dumps(data).decode()}\n\n"
+    return f"event: {name}\n{data_line}" if name else data_line
 
 
 def body_of(path: str, request: Json, result: Json) -> tuple[str, str]:
-    """Its media type and its text. A reply from `echo`, or one given to a fork, has no body of its own."""
+    """Return the media type and the body of the response for a prompt's result.
+
+    A provider's own body is returned as it is. A reply from the `echo` model, or one given to a fork, has only text,
+    so a body is built around it in the format of the API at `path`.
+    """
     if "body" in result:
         return result["media_type"], result["body"]
     text = "".join(block.get("text", "") for block in result["content"])
@@ -32,23 +38,33 @@ def body_of(path: str, request: Json, result: Json) -> tuple[str, str]:
     )
     if not request.get("stream"):
         return "application/json", orjson.dumps(whole).decode()
-    return "text/event-stream", "".join(event(each, each.get("type", "")) for each in events) + "data: [DONE]\n\n" * (
-        make is _completion
-    )
+    body = "".join(event(each, each.get("type", "")) for each in events)
+    if make is _completion:
+        body += "data: [DONE]\n\n"
+    return "text/event-stream", body
 
 
-def _completion(head: Json, text: str, read: int, written: int) -> tuple[Json, list[Json]]:
-    said, choice = {"role": "assistant", "content": text}, {"index": 0, "finish_reason": "stop"}
+def _completion(head: Json, text: str, input_tokens: int, output_tokens: int) -> tuple[Json, list[Json]]:
+    """Return an OpenAI chat completion, whole and as stream events."""
+    message, choice = {"role": "assistant", "content": text}, {"index": 0, "finish_reason": "stop"}
     head |= {
         "created": 0,
-        "usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written},
+        "usage": {
+            "prompt_tokens": input_tokens,
+            "completion_tokens": output_tokens,
+            "total_tokens": input_tokens + output_tokens,
+        },
     }
-    chunk = head | {"object": "chat.completion.chunk", "choices": [choice | {"delta": said}]}
-    return head | {"object": "chat.completion", "choices": [choice | {"message": said}]}, [chunk]
+    chunk = head | {"object": "chat.completion.chunk", "choices": [choice | {"delta": message}]}
+    return head | {"object": "chat.completion", "choices": [choice | {"message": message}]}, [chunk]
 
 
-def _message(head: Json, text: str, read: int, written: int) -> tuple[Json, list[Json]]:
-    usage, stop = {"input_tokens": read, "output_tokens": written}, {"stop_reason": "end_turn", "stop_sequence": None}
+def _message(head: Json, text: str, input_tokens: int, output_tokens: int) -> tuple[Json, list[Json]]:
+    """Return an Anthropic message, whole and as stream events."""
+    usage, stop = (
+        {"input_tokens": input_tokens, "output_tokens": output_tokens},
+        {"stop_reason": "end_turn", "stop_sequence": None},
+    )
     head |= {"type": "message", "role": "assistant", "usage": usage}
     return head | stop | {"content": [{"type": "text", "text": text}]}, [
         {"type": "message_start", "message": head | {"content": []}},
@@ -60,16 +76,20 @@ def _message(head: Json, text: str, read: int, written: int) -> tuple[Json, list
     ]
 
 
-def _response(head: Json, text: str, read: int, written: int) -> tuple[Json, list[Json]]:
+def _response(head: Json, text: str, input_tokens: int, output_tokens: int) -> tuple[Json, list[Json]]:
+    """Return an OpenAI response, whole and as stream events."""
     part = {"type": "output_text", "text": text, "annotations": []}
     item = {"id": "chidori", "type": "message", "role": "assistant", "status": "completed", "content": [part]}
     head |= {"object": "response", "created_at": 0, "parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
     details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
-    usage = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written, **details}
-    whole, at = (
-        head | {"status": "completed", "output": [item], "usage": usage},
-        {"output_index": 0, "content_index": 0, "item_id": "chidori"},
-    )
+    usage = {
+        "input_tokens": input_tokens,
+        "output_tokens": output_tokens,
+        "total_tokens": input_tokens + output_tokens,
+        **details,
+    }
+    whole = head | {"status": "completed", "output": [item], "usage": usage}
+    at = {"output_index": 0, "content_index": 0, "item_id": "chidori"}
     events: list[Json] = [
         {"type": "response.created", "response": head | {"status": "in_progress", "output": []}},
         {"type": "response.output_item.added", "output_index": 0, "item": item | {"content": []}},

@@ -1,4 +1,4 @@
-"""A request to the gateway becomes a call of the run whose token is its API key."""
+"""Serving the gateway's requests. Each becomes a call of the run whose lease token is the request's API key."""
 
 import asyncio
 import socket
@@ -14,8 +14,9 @@ from chidorid.api.gateway import replies, routes
 from chidorid.runs.guest import Visit
 from chidorid.runs.sessions import Sessions
 
-_REFUSED = 422  # The one status of the kind that no client retries.
-_STALE_S = 60
+_REFUSED = 422  # The providers' libraries retry on 409 and 503, but not on this.
+_STALE_S = 60  # A process that is about to be replaced has its request held this long, so that it starts no call.
+_MAX_ABANDONED = 100
 _EVENTS = "text/event-stream"
 _JSON = "application/json"
 _PROBES = ("/", "/api/hello")  # Claude Code opens its connection ahead of time with a HEAD request.
@@ -23,6 +24,8 @@ _NEED_A_REAL_MODEL = ("/v1/embeddings", "/v1/responses/compact")
 
 
 class Gateway:
+    """The gateway's HTTP server. A client that hangs up and sends the same request again gets the same call."""
+
     def __init__(self, sessions: Sessions, max_body_bytes: Callable[[], int]) -> None:
         self._sessions = sessions
         self._max_body_bytes = max_body_bytes
@@ -37,7 +40,7 @@ class Gateway:
         return runner
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        path = f"/v1{request.path.removeprefix('/v1')}"  # Libraries differ on whether the base URL has it.
+        path = f"/v1{request.path.removeprefix('/v1')}"  # Libraries differ on whether the base URL includes /v1.
         if request.headers.get("upgrade", "").lower() == "websocket":  # On a 426, Codex turns to HTTP at once.
             return _error(path, 426, "the gateway does not serve WebSockets; send the request over HTTP")
         if request.method == "HEAD" and request.path in _PROBES:
@@ -46,17 +49,17 @@ class Gateway:
         try:
             run, _ = self._sessions.find(token)
         except (ChidoriError, UnicodeError):
-            is_a_runs = ":" in token
+            is_lease_token = ":" in token
             return _error(
                 path,
-                _REFUSED if is_a_runs else 401,
+                _REFUSED if is_lease_token else 401,
                 "the API key is not, or no longer, the token of a run that may go on",
             )
         function = routes.function_for(request.method, path)
         if function is None:
             return _error(path, 404, f"the gateway serves {routes.SERVED}")
         if function == "provider_query" and run.state.record_format == 1:
-            # Its agent got a 404 when the run was recorded, and a replay must give it the same.
+            # The agent got a 404 when this run was recorded, and a replay must give it the same.
             return _error(path, 404, "this run was started by a release whose gateway did not serve this path")
         limit = self._max_body_bytes()
         try:
@@ -78,13 +81,15 @@ class Gateway:
         try:
             response = await _answer(request, path, fields, visit)
         except (asyncio.CancelledError, ConnectionError):
-            guest.abandoned = [*guest.abandoned[-99:], visit]  # The call goes on, and a retry collects it.
+            # The client has hung up. The call goes on, and the client's retry will collect its outcome.
+            guest.abandoned = [*guest.abandoned, visit][-_MAX_ABANDONED:]
             raise
         self._sessions.delivered(token, visit)
         return response
 
 
 async def _messages(visit: Visit) -> AsyncIterator[pb.DaemonMessage]:
+    """Yield the messages of a request from its first, and wait for more."""
     read = 0
     while True:
         while read < len(visit.messages):
@@ -114,7 +119,7 @@ async def _answer(request: web.Request, path: str, fields: replies.Json, visit: 
                 await stream.prepare(request)
             await stream.write(delta.text.encode())
     try:
-        status, media_type, rest = _ending(path, fields, visit.call.function, message)
+        status, media_type, rest = _end_of_response(path, fields, visit.call.function, message)
     except _Refused as refusal:
         response = _error(path, _REFUSED, str(refusal))
         rest = replies.event(replies.error(path, _REFUSED, str(refusal)), "error")
@@ -133,8 +138,8 @@ class _Refused(Exception):
     """There is no answer from a provider to pass on."""
 
 
-def _ending(path: str, fields: replies.Json, function: str, message: pb.DaemonMessage) -> tuple[int, str, str]:
-    """Return the response's status and media type, and what of its body has not been streamed."""
+def _end_of_response(path: str, fields: replies.Json, function: str, message: pb.DaemonMessage) -> tuple[int, str, str]:
+    """Return the response's status and media type, and the part of its body that has not been streamed."""
     failure = message.outcome.failure
     if problem := message.closed.message or failure.message:
         upstream = orjson.loads(failure.data or b"{}")

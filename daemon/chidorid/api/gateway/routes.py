@@ -1,4 +1,4 @@
-"""Which call an HTTP request to the gateway stands for."""
+"""Turning an HTTP request to the gateway into the function and args of a call."""
 
 from collections.abc import Mapping
 from typing import get_args
@@ -14,6 +14,7 @@ SERVED = f"GET on {_MODELS}, and POST on {', '.join((*get_args(Path), *_POSTED_Q
 
 
 def function_for(method: str, path: str) -> str | None:
+    """Return the function that the request is recorded as, or None if the gateway does not serve it."""
     if method == "POST" and path in get_args(Path):
         return "prompt"
     is_about_models = method == "GET" and f"{path}/".startswith(f"{_MODELS}/")
@@ -21,7 +22,7 @@ def function_for(method: str, path: str) -> str | None:
 
 
 def args_for(path: str, headers: Mapping[str, str], parameters: Mapping[str, str], body: bytes | None) -> bytes:
-    """Return the call's args. A body comes last and keeps its bytes, so that they can be sent on as they are."""
+    """Return the call's args. The request's body comes last and is not re-encoded, so it can be forwarded as it is."""
     kept = {name: headers[name] for name in get_args(Header) if name in headers}
     head: dict[str, object] = {"path": path, **({"headers": kept} if kept else {})}
     if body is not None:

@@ -1,1 +1,1 @@
-"""The gRPC services. They translate; the rules are in `runs` and in the journal."""
+"""The gRPC API. A handler only decodes its request, calls an operation and encodes the answer."""

@@ -1,136 +1,74 @@
-"""`Branch`: the fan-out for bare stubs, and what people do with branches afterwards."""
+"""The handlers of the `Branch` service: starting branches, and working with them afterwards."""
 
-from dataclasses import replace
-
-import orjson
-
-from chidori_journal.errors import Forbidden, LeaseHeld, WrongState
-from chidori_journal.model import values
-from chidori_journal.model.sources import Source
 from chidori_proto.v1 import branch_pb2 as pb
-from chidori_proto.v1 import common_pb2, host_call_pb2
 from chidori_proto.v1.branch_pb2_grpc import BranchServicer
-from chidorid.api.grpc.errors import Context, rpc
-from chidorid.api.grpc.host_call import HostCallService
-from chidorid.operations.views import runs as views
-from chidorid.providers.registry import Providers
-from chidorid.runs import settling, terms, wire
-from chidorid.runs.programs import Program
-from chidorid.runs.run import Run
-from chidorid.runs.supervisor import Supervisor
+from chidorid.api.grpc import decoding
+from chidorid.api.grpc.errors import Context
+from chidorid.api.grpc.handlers import Service, rpc
+from chidorid.operations.branches import BranchOperations
+from chidorid.operations.host_calls import HostCallOperations, Variant
+from chidorid.operations.tokens import Tokens
+from chidorid.runs import wire
 
 
-class BranchService(BranchServicer):
-    def __init__(self, supervisor: Supervisor, providers: Providers, host_call: HostCallService) -> None:
-        self._engine = supervisor.engine
-        self._launcher = supervisor.launcher
-        self._providers = providers
-        self._host_call = host_call
+class BranchService(Service, BranchServicer):
+    """Implements `Branch`, which branch.proto specifies."""
 
-    @rpc
+    def __init__(self, tokens: Tokens, branches: BranchOperations, host_calls: HostCallOperations) -> None:
+        super().__init__(tokens)
+        self._branches = branches
+        self._host_calls = host_calls
+
+    @rpc(HostCallOperations.fan_out)
     async def FanOut(self, request: pb.FanOutRequest, context: Context) -> pb.FanOutResponse:
-        unary = self._host_call.unary_of(request.token)
         variants = [
-            {
-                "label": variant.label or f"branch-{index}",
-                "source": variant.source,
-                "input": values.parse(values.mend(variant.input or b"{}"), "input", self._engine.limits),
-            }
-            for index, variant in enumerate(request.variants)
+            Variant(each.label, each.source, each.input, each.files if each.HasField("files") else None)
+            for each in request.variants
         ]
-        call = host_call_pb2.Call(
-            number=request.number,
-            parent=request.parent,
-            function="branch",
-            args=orjson.dumps({"variants": variants, "concurrency": request.concurrency or 1}),
-            sources={variant.source: variant.files for variant in request.variants if variant.HasField("files")},
+        return await self._host_calls.fan_out(
+            request.token, variants, concurrency=request.concurrency, number=request.number, parent=request.parent
         )
-        outcome = (await unary.call(call, idle=False)).outcome
-        if outcome.HasField("failure"):
-            return pb.FanOutResponse(seq=outcome.seq, failure=outcome.failure)
-        outcomes = (each | {"output": orjson.dumps(each["output"])} for each in orjson.loads(outcome.result))
-        return pb.FanOutResponse(seq=outcome.seq, outcomes=(pb.BranchOutcome(**each) for each in outcomes))
 
-    @rpc
+    @rpc(BranchOperations.list_branches)
     async def ListBranches(self, request: pb.ListBranchesRequest, context: Context) -> pb.ListBranchesResponse:
-        response = pb.ListBranchesResponse()
-        for attempts in self._engine.find(request.run_id).branches.all():
-            seqs = attempts[0].state.seqs
-            assert seqs
-            response.branches.add(
-                branch_id=attempts[0].id,
-                seqs=common_pb2.SeqRange(start=seqs.start, stop=seqs.stop),
-                attempts=[views.run_view(self._engine, await self._engine.visible_state(run)) for run in attempts],
-                edited=bool(attempts[-1].state.draft),
-            )
-        return response
+        branches = await self._branches.list_branches(self._caller(context), request.run_id)
+        return pb.ListBranchesResponse(branches=branches)
 
-    @rpc
+    @rpc(BranchOperations.get_source)
     async def GetSource(self, request: pb.GetSourceRequest, context: Context) -> pb.GetSourceResponse:
-        branches = self._engine.find(request.run_id).branches
-        run = branches.to_resume(request.branch) if request.to_resume else branches.find(request.branch)[-1]
-        return pb.GetSourceResponse(source=wire.source_out(_own_copy(run)), run=await views.once_committed(run))
+        source, run = await self._branches.get_source(
+            self._caller(context), request.run_id, request.branch, to_resume=request.to_resume
+        )
+        return pb.GetSourceResponse(source=wire.source_out(source), run=run)
 
-    @rpc
+    @rpc(BranchOperations.put_source)
     async def PutSource(self, request: pb.PutSourceRequest, context: Context) -> pb.PutSourceResponse:
-        run = self._engine.find(request.run_id).branches.find(request.branch)[-1]
-        source = self._program(run, wire.source_in(request.source)).source
-        run.state.draft = "" if source.id == run.versions.head_tree() else run.versions.keep(source)
-        run.journal.save_state()
-        await run.journal.synced()
+        source = wire.source_in(request.source)
+        await self._branches.put_source(self._caller(context), request.run_id, request.branch, source)
         return pb.PutSourceResponse()
 
-    @rpc
+    @rpc(BranchOperations.resume)
     async def ResumeBranch(self, request: pb.ResumeBranchRequest, context: Context) -> pb.ResumeBranchResponse:
-        run = self._engine.find(request.run_id).branches.to_resume(request.branch)
-        state = run.state
-        if run.is_finished:
-            raise WrongState(f"branch {run.id} is {state.status}; `chidorictl branch-rerun` runs it afresh")
-        if state.lease and not run.only_waits:
-            raise LeaseHeld(f"branch {run.id} is running; `chidorictl wait {run.id}` follows it")
-        self._check(request.conditions, run)
-        if request.HasField("value"):
-            settling.answer(run, request, request.value)
-        if state.lease:
-            run.end_lease(wire.lease_lost(run.id, "the branch was resumed"))
-        state.candidate, state.is_restored = state.draft, False
-        self._apply(request.conditions, run)
-        run.unblock()
-        return pb.ResumeBranchResponse(run=await views.once_committed(run))
+        run = await self._branches.resume(
+            self._caller(context),
+            request.run_id,
+            request.branch,
+            answer=request.value if request.HasField("value") else None,
+            wait=decoding.wait(request),
+            model=request.conditions.model,
+            settings=decoding.settings(request.conditions),
+        )
+        return pb.ResumeBranchResponse(run=run)
 
-    @rpc
+    @rpc(BranchOperations.rerun)
     async def Rerun(self, request: pb.RerunRequest, context: Context) -> pb.RerunResponse:
-        parent = self._engine.find(request.run_id)
-        attempts = parent.branches.find(request.branch)
-        last = attempts[-1]
-        if request.HasField("source"):
-            program = self._program(last, wire.source_in(request.source), request.source_root)
-        else:
-            program = self._program(last, _own_copy(last))
-        self._check(request.conditions, parent)
-        rerun = parent.branches.rerun(attempts, program)
-        self._apply(request.conditions, rerun)
-        return pb.RerunResponse(run=await views.once_committed(rerun))
-
-    def _program(self, branch: Run, source: Source, root: str = "") -> Program:
-        launch = branch.state.launch
-        assert launch
-        launch = replace(launch, entry=source.tree.entry, source_root=root or launch.source_root)
-        self._engine.runners.check(source, launch)
-        return Program(source, launch)
-
-    def _check(self, conditions: pb.Conditions, run: Run) -> None:
-        if refusal := self._launcher.refusal(terms.amended(run.state.terms, conditions.terms)):
-            raise Forbidden(refusal)
-        if conditions.model:
-            self._providers.resolve(conditions.model, conditions.caller_variables)
-
-    def _apply(self, conditions: pb.Conditions, run: Run) -> None:
-        run.state.model = conditions.model or run.state.model
-        terms.adopt(run, terms.amended(run.state.terms, conditions.terms))
-        run.state.caller_variables = tuple(conditions.caller_variables)
-        self._engine.environments.remember(run.state, conditions.env)
-
-
-def _own_copy(branch: Run) -> Source:
-    return branch.versions.source(branch.state.draft or branch.versions.head_tree())
+        run = await self._branches.rerun(
+            self._caller(context),
+            request.run_id,
+            request.branch,
+            source=decoding.optional_source(request),
+            source_root=request.source_root,
+            model=request.conditions.model,
+            settings=decoding.settings(request.conditions),
+        )
+        return pb.RerunResponse(run=run)

@@ -1,9 +1,7 @@
-"""The one table from errors to gRPC statuses."""
+"""How errors reach gRPC clients: each kind of error has a `Reason`, and each reason has a status code."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from functools import wraps
-from typing import Any, NoReturn, TypeAlias, TypeVar, cast
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeAlias
 
 import grpc
 import structlog
@@ -12,11 +10,11 @@ from google.protobuf.message import DecodeError
 from chidori_journal import errors
 from chidori_proto.discovery import REASON_KEY
 from chidori_proto.v1 import common_pb2 as pb
+from chidorid.operations.unary import SessionClosed
 
 log = structlog.get_logger(__name__)
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
-Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 _REASONS: dict[type[errors.ChidoriError], pb.Reason] = {
     errors.Invalid: pb.REASON_INVALID,
@@ -32,6 +30,7 @@ _REASONS: dict[type[errors.ChidoriError], pb.Reason] = {
     errors.Damaged: pb.REASON_DAMAGED,
 }
 
+# A reason that is not listed has the status FAILED_PRECONDITION.
 _STATUSES = {
     pb.REASON_UNSPECIFIED: grpc.StatusCode.INTERNAL,
     pb.REASON_INVALID: grpc.StatusCode.INVALID_ARGUMENT,
@@ -44,19 +43,21 @@ _STATUSES = {
     pb.REASON_DAMAGED: grpc.StatusCode.DATA_LOSS,
 }
 
-# gRPC turns longer details into RESOURCE_EXHAUSTED at about 8 KB, and percent-encoding can triple them.
-_DETAIL_BYTES = 2000
+# gRPC replaces a status whose message passes about 8 KB with RESOURCE_EXHAUSTED, and encoding can triple a message.
+_MAX_MESSAGE_BYTES = 2000
 
 
-class Refusal(Exception):
-    def __init__(self, reason: pb.Reason, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """An error as a client is told of it. The details of an unexpected error go to the log, and never to the client."""
+
+    reason: pb.Reason
+    message: str
 
     @staticmethod
     def of(error: Exception) -> "Refusal":
-        if isinstance(error, Refusal):
-            return error
+        if isinstance(error, SessionClosed):
+            return Refusal(error.reason, str(error))
         for kind, reason in _REASONS.items():
             if isinstance(error, kind):
                 return Refusal(reason, str(error))
@@ -68,23 +69,6 @@ class Refusal(Exception):
     async def abort(self, context: Context) -> NoReturn:
         await context.abort(
             _STATUSES.get(self.reason, grpc.StatusCode.FAILED_PRECONDITION),
-            str(self).encode()[:_DETAIL_BYTES].decode(errors="ignore"),
+            self.message.encode()[:_MAX_MESSAGE_BYTES].decode(errors="ignore"),
             ((REASON_KEY, pb.Reason.Name(self.reason)),),
         )
-
-
-@asynccontextmanager
-async def statuses(context: Context) -> AsyncIterator[None]:
-    try:
-        yield
-    except Exception as error:
-        await Refusal.of(error).abort(context)
-
-
-def rpc(handler: Handler) -> Handler:
-    @wraps(handler)
-    async def handle(self: object, request: object, context: Context) -> Any:
-        async with statuses(context):
-            return await handler(self, request, context)
-
-    return cast(Handler, handle)

@@ -1,99 +1,77 @@
-"""`History`: what a run did, what it was, and what it left."""
+"""The handlers of the `History` service: reading what a run did."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from itertools import islice
 
-from chidori_common.redaction.placeholders import unescape
-from chidori_journal.errors import NotFound
-from chidori_journal.model.files import normal_path
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import history_pb2 as pb
 from chidori_proto.v1.history_pb2_grpc import HistoryServicer
-from chidorid.api.grpc.access import Access
-from chidorid.api.grpc.errors import Context, rpc, statuses
-from chidorid.operations.views import comparing, watching
-from chidorid.operations.views.source_history import SourceHistory
-from chidorid.runs.engine import Engine
-from chidorid.runs.run import Run
+from chidorid.api.grpc.errors import Context
+from chidorid.api.grpc.handlers import Service, rpc
+from chidorid.operations.history import HistoryOperations
+from chidorid.operations.tokens import Tokens
 
-# A watcher reads from the store at its own pace. Resting between reads keeps its cost off a busy run.
-_WATCH_REST_S = 0.03
-_PAGE_FILES = 1000
-_PIECE_BYTES = 2**20
+_FILES_PER_MESSAGE = 1000
+_BYTES_PER_MESSAGE = 2**20
 
 
-class HistoryService(HistoryServicer):
-    def __init__(self, engine: Engine, access: Access) -> None:
-        self._access = access
-        self._engine = engine
+class HistoryService(Service, HistoryServicer):
+    """Implements `History`, which history.proto specifies."""
 
-    @rpc
+    def __init__(self, tokens: Tokens, history: HistoryOperations) -> None:
+        super().__init__(tokens)
+        self._history = history
+
+    @rpc(HistoryOperations.records)
     async def Records(self, request: pb.RecordsRequest, context: Context) -> pb.RecordsResponse:
-        records = comparing.records_of(self._engine.find(request.run_id), request.after_seq)
-        wanted = (found for found in records if not request.functions or found[1].begin.function in request.functions)
-        page, _ = await watching.page(islice(wanted, request.page_size or None), brief=request.brief)
-        return pb.RecordsResponse(records=page)
+        records = await self._history.records(
+            self._caller(context),
+            request.run_id,
+            after_seq=request.after_seq,
+            functions=request.functions,
+            page_size=request.page_size,
+            brief=request.brief,
+        )
+        return pb.RecordsResponse(records=records)
 
+    @rpc(HistoryOperations.watch)
     async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchResponse]:
-        async with statuses(context):
-            run = self._engine.find(request.run_id)
-            watcher, changed = watching.Watcher(run, request), asyncio.Event()
-            run.journal.watchers.add(changed)
-            try:
-                while not watcher.is_done:
-                    # Each time, since the token may be revoked while it watches.
-                    self._access.caller(context).require_access(run)
-                    changed.clear()
-                    if response := await watcher.news():
-                        yield response
-                    if not watcher.is_behind and not watcher.is_done:
-                        await asyncio.sleep(_WATCH_REST_S)
-                        await changed.wait()
-            finally:
-                run.journal.watchers.discard(changed)
+        updates = self._history.watch(
+            self._caller(context), request.run_id, from_position=request.from_position, brief=request.brief
+        )
+        async for update in updates:
+            yield update
 
-    @rpc
+    @rpc(HistoryOperations.compare)
     async def Compare(self, request: pb.CompareRequest, context: Context) -> pb.CompareResponse:
-        return await comparing.compare(await self._synced(request.run_id), await self._synced(request.other_run_id))
+        return await self._history.compare(self._caller(context), request.run_id, request.other_run_id)
 
-    @rpc
+    @rpc(HistoryOperations.commits)
     async def Commits(self, request: pb.CommitsRequest, context: Context) -> pb.CommitsResponse:
-        return pb.CommitsResponse(chains=SourceHistory(await self._synced(request.run_id)).chains(request.path))
+        chains = await self._history.commits(self._caller(context), request.run_id, request.path)
+        return pb.CommitsResponse(chains=chains)
 
-    @rpc
+    @rpc(HistoryOperations.show)
     async def Show(self, request: pb.ShowRequest, context: Context) -> pb.ShowResponse:
-        return SourceHistory(await self._synced(request.run_id)).show(request.commit, request.path)
+        return await self._history.show(self._caller(context), request.run_id, request.commit, request.path)
 
-    @rpc
+    @rpc(HistoryOperations.diff)
     async def Diff(self, request: pb.DiffRequest, context: Context) -> pb.DiffResponse:
-        return await SourceHistory(await self._synced(request.run_id)).diff(request.before, request.after, request.path)
+        caller = self._caller(context)
+        return await self._history.diff(caller, request.run_id, request.before, request.after, request.path)
 
-    @rpc
+    @rpc(HistoryOperations.blame)
     async def Blame(self, request: pb.BlameRequest, context: Context) -> pb.BlameResponse:
-        return SourceHistory(await self._synced(request.run_id)).blame(request.seq)
+        return await self._history.blame(self._caller(context), request.run_id, request.seq)
 
+    @rpc(HistoryOperations.files)
     async def Files(self, request: pb.FilesRequest, context: Context) -> AsyncIterator[pb.FilesResponse]:
-        async with statuses(context):
-            run = self._engine.find(request.run_id)
-            manifest = run.workspace.manifest
-            files = iter([(path, manifest.files[path]) for path in manifest.under(normal_path(request.path))])
-            await run.journal.synced()
-            while page := list(islice(files, _PAGE_FILES)):
-                yield pb.FilesResponse(files=(common_pb2.File(path=path, id=f.blob, size=f.size) for path, f in page))
+        files = await self._history.files(self._caller(context), request.run_id, request.path)
+        for start in range(0, len(files), _FILES_PER_MESSAGE):
+            page = files[start : start + _FILES_PER_MESSAGE]
+            yield pb.FilesResponse(files=(common_pb2.File(path=path, id=f.blob, size=f.size) for path, f in page))
 
+    @rpc(HistoryOperations.read_file)
     async def ReadFile(self, request: pb.ReadFileRequest, context: Context) -> AsyncIterator[pb.ReadFileResponse]:
-        async with statuses(context):
-            run = self._engine.find(request.run_id)
-            file = run.workspace.manifest.files.get(normal_path(request.path))
-            if file is None:
-                raise NotFound(f"run {run.id} has no file {request.path!r}; `chidorictl files {run.id}` lists them")
-            await run.journal.synced()
-            content = await asyncio.to_thread(lambda: unescape(self._engine.store.blob(file.blob)))
-            for start in range(0, len(content), _PIECE_BYTES):
-                yield pb.ReadFileResponse(data=content[start : start + _PIECE_BYTES])
-
-    async def _synced(self, run_id: str) -> Run:
-        run = self._engine.find(run_id)
-        await run.journal.synced()
-        return run
+        content = await self._history.read_file(self._caller(context), request.run_id, request.path)
+        for start in range(0, len(content), _BYTES_PER_MESSAGE):
+            yield pb.ReadFileResponse(data=content[start : start + _BYTES_PER_MESSAGE])

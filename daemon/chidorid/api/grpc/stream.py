@@ -1,4 +1,7 @@
-"""One `Session` stream: the runs that it carries, and the frames that go back."""
+"""One `HostCall.Session` stream, which carries the sessions of any number of runs.
+
+The client names each run by a handle. Messages travel in batches, called frames, because gRPC's cost is per frame.
+"""
 
 import asyncio
 from bisect import bisect_right
@@ -20,12 +23,14 @@ from chidorid.runs.session import Session
 OpenSession = Callable[[str, Deliver, Container[int], bool], Session]
 Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
 
-_FRAME_BYTES = 2**20  # A frame is closed once it is this full, so only one large value goes over.
-_STALL_S = 5  # An agent that does not read a large result holds up the others for no longer than this.
-_WITH_VALUES = ("call", "completion", "finish")
+_FRAME_BYTES = 2**20  # A frame takes no more messages once it is this full, so only its last one can exceed this.
+_STALL_S = 5  # An agent that does not read a large result holds up other agents for this long at most.
+_KINDS_WITH_VALUES = ("call", "completion", "finish")
 
 
 class _Ranges:
+    """A set of seqs, given as ranges that do not overlap."""
+
     def __init__(self, ranges: Iterable[SeqRange]) -> None:
         self._ranges = sorted((each.start, each.stop) for each in ranges)
 
@@ -36,19 +41,25 @@ class _Ranges:
 
 
 class Stream:
+    """Passes incoming messages to their sessions, and gathers the sessions' messages into frames.
+
+    The messages of one handle keep their order in both directions. An error closes only that handle's session.
+    """
+
     def __init__(
         self, open_session: OpenSession, spawn: Spawn = asyncio.create_task, outgoing: AdmissionControl | None = None
     ) -> None:
-        """`outgoing` admits the large results of all streams."""
+        """`outgoing` is shared by all streams, and bounds the bytes of large results that are being sent at once."""
         self._outgoing = outgoing or AdmissionControl()
-        self._grant: Grant | None = None  # for the frame that is being written
+        self._grant: Grant | None = None  # The memory reserved for the frame that is being written.
         self._spawn = spawn
         self._open_session = open_session
         self._sessions: dict[int, Session] = {}
         self._outbox: deque[pb.DaemonMessage | LargeOutcome] = deque()
-        self._has_mail = asyncio.Event()
+        self._has_output = asyncio.Event()
         self._is_closed = False
-        # By handle: a message with a large value that is being prepared, and those that have come since.
+        # While a large value is prepared off the event loop, its handle's later messages wait here behind it.
+        # Each item is a message's kind, its body, and whether it is large.
         self._backlogs: dict[int, deque[tuple[str | None, Any, bool]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -62,25 +73,28 @@ class Stream:
             message = messages.popleft()
             handle, kind = message.handle, message.WhichOneof("body")
             body: Any = kind and getattr(message, kind)
-            is_large = kind in _WITH_VALUES and large_values.is_large(body)
+            is_large = kind in _KINDS_WITH_VALUES and large_values.is_large(body)
             if handle in self._backlogs:
                 self._backlogs[handle].append((kind, body, is_large))
             elif is_large:
                 self._backlogs[handle] = deque([(kind, body, is_large)])
-                task = self._spawn(self._work_off(handle))
+                task = self._spawn(self._dispatch_backlog(handle))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
             elif kind == "call" and messages and _completes(messages[0], handle, body.number):
-                self._take(handle, "call and completion", (body, messages.popleft().completion))
+                self._dispatch(handle, "call and completion", (body, messages.popleft().completion))
             else:
-                self._take(handle, kind, body)
+                self._dispatch(handle, kind, body)
 
     async def next_frame(self) -> pb.SessionResponse | None:
-        """Call it when the last frame is written. None once the stream is closed, and has no more."""
+        """Wait for the next frame to send, or return None once the stream is closed and empty.
+
+        Call this only after the previous frame is written, because it releases the memory reserved for that frame.
+        """
         if self._grant:
             self._grant.release()
             self._grant = None
-        await self._has_mail.wait()
+        await self._has_output.wait()
         messages, size = [], 0
         if self._outbox and isinstance(large := self._outbox[0], LargeOutcome):
             self._outbox.popleft()
@@ -88,21 +102,22 @@ class Stream:
         while self._outbox and size < _FRAME_BYTES and not isinstance(message := self._outbox[0], LargeOutcome):
             messages.append(message)
             self._outbox.popleft()
-            if self._outbox:  # Measuring costs as much as encoding, so a stretch is taken for half a frame.
+            if self._outbox:
+                # Measuring costs as much as encoding, so a prefetch batch is assumed to fill half a frame.
                 size += _FRAME_BYTES // 2 if message.HasField("stretch") else message.ByteSize()
         if not self._outbox and not self._is_closed:
-            self._has_mail.clear()
+            self._has_output.clear()
         return pb.SessionResponse(messages=messages) if messages else None
 
-    async def worked_off(self) -> None:
-        """Wait until every message received has been taken."""
+    async def wait_until_dispatched(self) -> None:
+        """Wait until every message that has been received has reached its session."""
         while self._tasks:
             await asyncio.wait(self._tasks)
 
     def close(self) -> None:
-        """A large value that has arrived is still taken: it may be a tool's result."""
+        """Detach the sessions. One with a backlog stays until that is dispatched, since it may hold a tool's result."""
         self._is_closed = True
-        self._has_mail.set()
+        self._has_output.set()
         for handle, session in list(self._sessions.items()):
             if handle not in self._backlogs:
                 session.detach()
@@ -113,13 +128,13 @@ class Stream:
         asyncio.get_running_loop().call_later(_STALL_S, grant.release)
         try:
             return large.load()
-        except ChidoriError as error:  # Its run has been deleted meanwhile. The agent must not get what follows.
+        except ChidoriError as error:  # The run was deleted meanwhile. Closing keeps later outcomes from the agent.
             refusal, handle = Refusal.of(error), large.handle
             if session := self._sessions.get(handle):
-                session.close(wire.closed(refusal.reason, str(refusal)))
-            return pb.DaemonMessage(handle=handle, closed=wire.closed(refusal.reason, str(refusal)))
+                session.close(wire.closed(refusal.reason, refusal.message))
+            return pb.DaemonMessage(handle=handle, closed=wire.closed(refusal.reason, refusal.message))
 
-    async def _work_off(self, handle: int) -> None:
+    async def _dispatch_backlog(self, handle: int) -> None:
         backlog = self._backlogs[handle]
         while backlog:
             (kind, body, is_large), session = backlog.popleft(), self._sessions.get(handle)
@@ -128,25 +143,25 @@ class Stream:
             except Exception as error:
                 self._refuse(handle, error)
             else:
-                self._take(handle, kind, body, prepared)
+                self._dispatch(handle, kind, body, prepared)
         del self._backlogs[handle]
         if self._is_closed:
             self.close()
 
-    def _take(self, handle: int, kind: str | None, body: Any, prepared: Any = None) -> None:
+    def _dispatch(self, handle: int, kind: str | None, body: Any, prepared: Any = None) -> None:
         session = self._sessions.get(handle)
         try:
             if session is None:
                 self._open(handle, body if kind == "open" else None)
-            elif not session.closed:  # If it is, the client will hear of it once that is on disk.
-                _dispatch(session, kind, body, prepared)
+            elif not session.closed:  # A closed session sends `Closed` by itself, once its end is on disk.
+                _call_session(session, kind, body, prepared)
         except Exception as error:
             self._refuse(handle, error)
 
     def _refuse(self, handle: int, error: Exception) -> None:
-        """It ends this run's session, and no other on the stream."""
+        """Close this handle's session with the error. The other sessions on the stream go on."""
         refusal = Refusal.of(error)
-        closed = wire.closed(refusal.reason, str(refusal))
+        closed = wire.closed(refusal.reason, refusal.message)
         if session := self._sessions.get(handle):
             session.close(closed)
         else:
@@ -166,15 +181,16 @@ class Stream:
         if not isinstance(message, LargeOutcome) and message.HasField("closed"):
             self._sessions.pop(handle, None)
         self._outbox.append(message)
-        self._has_mail.set()
+        self._has_output.set()
 
 
 def _completes(message: pb.AgentMessage, handle: int, number: int) -> bool:
+    """Whether `message` is a small completion of the call `number`, so that the two can be handled as one."""
     completion = message.completion
     return 0 < number == completion.number and message.handle == handle and not large_values.is_large(completion)
 
 
-def _dispatch(session: Session, kind: str | None, body: Any, prepared: Any) -> None:
+def _call_session(session: Session, kind: str | None, body: Any, prepared: Any) -> None:
     match kind:
         case "call and completion":
             session.call_and_complete(*body)

@@ -1,10 +1,9 @@
-"""Where two runs part."""
+"""Finding the first call at which two runs differ."""
 
 import asyncio
-import heapq
 import re
 from collections.abc import Iterator
-from itertools import repeat, zip_longest
+from itertools import zip_longest
 
 import orjson
 
@@ -13,44 +12,35 @@ from chidori_journal.model.entries import End
 from chidori_journal.replay.divergence import first_difference, replaced
 from chidori_journal.replay.ledger import Record
 from chidori_proto.v1 import history_pb2 as pb
-from chidorid.operations.views import runs as views
+from chidorid.operations.views.records import RecordViews, RunRecord
 from chidorid.runs.run import Run
 
-Found = tuple[Run, Record]
 
-
-def records_of(run: Run, after_seq: int = 0) -> Iterator[Found]:
-    """In seq order, with those of its children."""
-    # A member whose seqs are all past costs nothing to skip, so paging stays cheap in a large family.
-    ahead = (each for each in run.family.traced() if not each.is_finished or each.state.last_seq > after_seq)
-    return heapq.merge(
-        *(zip(repeat(each), each.journal.ledger.after(after_seq)) for each in ahead), key=lambda found: found[1].seq
-    )
-
-
-async def compare(run: Run, other: Run) -> pb.CompareResponse:
-    response = pb.CompareResponse()
+async def compare_runs(run: Run, other: Run, records: RecordViews) -> pb.CompareResponse:
+    """Pair the two runs' own calls in seq order, and describe the first pair that differs."""
+    same_calls = 0
     for one, two in zip_longest(_calls(run), _calls(other)):
-        if difference := _difference(one, two) if one and two else Difference():
-            first, second = (found and views.record_view(*found, brief=True) for found in (one, two))
+        # If one run has no more calls, the runs differ, but in no particular field.
+        difference = _difference(one, two) if one and two else Difference()
+        if difference:
             return pb.CompareResponse(
-                same_calls=response.same_calls,
-                record=first,
-                other_record=second,
+                same_calls=same_calls,
+                record=records.of(*one, brief=True) if one else None,
+                other_record=records.of(*two, brief=True) if two else None,
                 path=difference.path,
                 diff=difference.diff,
             )
-        response.same_calls += 1
-        await asyncio.sleep(0)
-    return response
+        same_calls += 1
+        await asyncio.sleep(0)  # Let other runs go on during a long comparison.
+    return pb.CompareResponse(same_calls=same_calls)
 
 
-def _calls(run: Run) -> Iterator[Found]:
+def _calls(run: Run) -> Iterator[RunRecord]:
     ledger = run.journal.ledger
     return ((run, record) for record in ledger.after(0) if not record.is_note and ledger.is_wanted(record))
 
 
-def _difference(one: Found, two: Found) -> Difference | None:
+def _difference(one: RunRecord, two: RunRecord) -> Difference | None:
     functions = [record.begin.function for _, record in (one, two)]
     if functions[0] != functions[1]:
         return replaced("function", *functions)
@@ -59,13 +49,14 @@ def _difference(one: Found, two: Found) -> Difference | None:
 
 
 def _outcome(run: Run, record: Record) -> bytes:
+    """Return the part of a call's outcome that is worth comparing, as JSON."""
     if record.is_open:
         return b'"(open)"'
     if failure := run.journal.entry_of(End, record.end_position).failure:
         return orjson.dumps(f"failed: {failure.message}")
     result = run.journal.value(record.end_position)
-    if record.begin.function == "branch":  # The ids of branches are bound to differ.
+    if record.begin.function == "branch":  # Branch ids contain the run's id, so they always differ.
         return re.sub(rb'"branch_id":"[^"]*",', b"", result)
-    # What a model said matters more than which one said it.
+    # Of a model's reply only the content counts, so that runs on different models can be compared.
     reply = orjson.loads(result) if record.begin.function == "prompt" else None
     return orjson.dumps({"content": reply["content"]}) if isinstance(reply, dict) and "content" in reply else result

@@ -1,4 +1,4 @@
-"""The versions of a run's source and of its children's, as readers see them."""
+"""The versions of a run's source code, and of its children's, shown in the manner of git."""
 
 import asyncio
 import difflib
@@ -11,26 +11,34 @@ from chidori_journal.errors import Invalid, NotFound
 from chidori_journal.model.entries import SourcePinned
 from chidori_journal.model.sources import Source, Tree
 from chidori_proto.v1 import history_pb2 as pb
-from chidorid.operations.views import runs as views
+from chidorid.operations.views.records import RecordViews
+from chidorid.operations.views.runs import parent_view
 from chidorid.runs import wire
 from chidorid.runs.run import Run
 
 _SHORTEST_PREFIX = 4
 _NO_TREE = Tree("", {})
-_DIFFED_BYTES = 2**20  # difflib's time can grow with the square of a file's length.
+_MAX_DIFFED_BYTES = 2**20  # difflib's time can grow with the square of a file's length.
 
 
 class SourceHistory:
-    def __init__(self, run: Run) -> None:
+    """Answers one request about a run's source. Make a new one for each request: `chains` edits what it caches.
+
+    A commit is named by its id or by a unique prefix of it. An empty `path` means every file.
+    """
+
+    def __init__(self, run: Run, records: RecordViews) -> None:
         self._run = run
+        self._records = records
 
     def chains(self, path: str) -> list[pb.Chain]:
+        """Return the commits that changed `path`: a chain for the run, and then one for each child."""
         if not path:
             return self._chains
         for chain in self._chains:
             for commit in list(chain.commits):
                 changes = [change for change in commit.changes if _is_under(change.path, path)]
-                if commit.event == "branch_fork":  # It has other files than its parent, and removed none.
+                if commit.event == "branch_fork":  # A branch has its own files; it did not remove its parent's.
                     changes = [change for change in changes if change.kind != "removed"]
                 del commit.changes[:]
                 commit.changes.extend(changes)
@@ -47,6 +55,7 @@ class SourceHistory:
         return pb.ShowResponse(commit=commit, source=wire.source_out(Source(source.tree, wanted)))
 
     async def diff(self, before: str, after: str, path: str) -> pb.DiffResponse:
+        """Compare two commits. An empty `before` means the parent of `after`."""
         commit = self._find(after)
         before_id = self._find(before).id if before else next(iter(commit.parents), "")
         old, new = self._tree_of(before_id), self._tree_of(commit.id)
@@ -55,16 +64,17 @@ class SourceHistory:
         changes = [change for change in _changes(old, new) if _is_under(change.path, path)]
         for change in changes:
             contents = (self._content(tree, change.path) for tree in (old, new))
-            change.diff = await asyncio.to_thread(_unified, change.path, *contents)
+            change.diff = await asyncio.to_thread(_unified_diff, change.path, *contents)
         return pb.DiffResponse(before=before_id, after=commit.id, changes=changes)
 
     def blame(self, seq: int) -> pb.BlameResponse:
+        """Return the commit, file and line of code that made the call `seq`."""
         reruns = (rerun for attempts in self._run.branches.all() for rerun in reversed(attempts[1:]))
         run = next((each for each in (*self._run.family.traced(), *reruns) if seq in each.journal.ledger.records), None)
         if run is None:
             raise NotFound(f"run {self._run.id} has no seq {seq}; `chidorictl trace {self._run.id}` lists its calls")
         record = run.journal.ledger.records[seq]
-        blame = pb.BlameResponse(record=views.record_view(run, record, brief=True))
+        blame = pb.BlameResponse(record=self._records.of(run, record, brief=True))
         path, _, line = record.begin.site.rpartition(":")
         if line.isascii() and line.isdigit() and int(line) < 2**32:
             blame.path, blame.line = path, int(line)
@@ -83,7 +93,7 @@ class SourceHistory:
             for attempt in (run, *reruns.get(run.id, ())):
                 for commit in self._commits(attempt):
                     commits.setdefault(commit.id, commit)  # A rerun of the same source has no commit of its own.
-            parent = None if run is self._run else views.parent_view(run.state.parent)
+            parent = None if run is self._run else parent_view(run.state.parent)
             chains.append(pb.Chain(id=run.id, parent=parent, commits=commits.values()))
         return chains
 
@@ -135,16 +145,19 @@ def _is_under(name: str, path: str) -> bool:
 
 
 def _changes(old: Tree, new: Tree) -> list[pb.Change]:
-    return [
-        pb.Change(path=path, kind="added" if path not in old.files else "changed" if path in new.files else "removed")
-        for path in old.changed_paths(new)
-    ]
+    return [pb.Change(path=path, kind=_kind_of_change(path, old, new)) for path in old.changed_paths(new)]
 
 
-def _unified(path: str, old: bytes | None, new: bytes | None) -> str:
+def _kind_of_change(path: str, old: Tree, new: Tree) -> str:
+    if path not in old.files:
+        return "added"
+    return "changed" if path in new.files else "removed"
+
+
+def _unified_diff(path: str, old: bytes | None, new: bytes | None) -> str:
     names = ["/dev/null" if old is None else f"a/{path}", "/dev/null" if new is None else f"b/{path}"]
     contents = old or b"", new or b""
-    if any(b"\0" in content or len(content) > _DIFFED_BYTES for content in contents):
+    if any(b"\0" in content or len(content) > _MAX_DIFFED_BYTES for content in contents):
         return f"Binary or large files {names[0]} and {names[1]} differ\n"
     before, after = (io.StringIO(content.decode(errors="replace"), newline="\n").readlines() for content in contents)
     lines = difflib.unified_diff(before, after, names[0], names[1])

@@ -1,19 +1,16 @@
 """The signals that a run acknowledged, and then ended without reading."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from chidori_journal.model.entries import Signalled
 from chidori_proto.v1 import runs_pb2
+from chidorid.runs.run import Run
 
-if TYPE_CHECKING:
-    from chidorid.runs.run import Run
-
-_PAYLOAD_BYTES = 64 * 2**20  # of all of them together
+_PAYLOAD_BYTES = 64 * 2**20  # The limit for all payloads together. Those past it are shown empty.
 _NAMES_IN_WARNING = 5
 
 
-def views(run: "Run") -> list[runs_pb2.UnreadSignal]:
+def unread_signal_views(run: Run) -> list[runs_pb2.UnreadSignal]:
     found, room = [], _PAYLOAD_BYTES
     for position, signal in _unread(run).items():
         payload = run.journal.value(position) if room > 0 else b""
@@ -22,7 +19,7 @@ def views(run: "Run") -> list[runs_pb2.UnreadSignal]:
     return found
 
 
-def warning(run: "Run") -> runs_pb2.RunWarning | None:
+def unread_signals_warning(run: Run) -> runs_pb2.RunWarning | None:
     counts = Counter(signal.name for signal in _unread(run).values())
     if not counts:
         return None
@@ -33,8 +30,8 @@ def warning(run: "Run") -> runs_pb2.RunWarning | None:
     )
 
 
-def _unread(run: "Run") -> dict[int, Signalled]:
-    """Return them by their positions in the journal, oldest first."""
+def _unread(run: Run) -> dict[int, Signalled]:
+    """Return a finished run's unread signals by their positions in the journal, oldest first."""
     journal = run.journal
     waiting = journal.ledger.mailbox.waiting if run.is_finished else {}
     return {position: signal for position, signal in waiting.items() if position <= journal.committed_position}

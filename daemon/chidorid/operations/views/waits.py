@@ -1,4 +1,4 @@
-"""A run's waits as people see them. For an approval, that is all of what is approved."""
+"""What a run is waiting for, as people see it. An approval shows everything that the person would be approving."""
 
 import re
 from collections.abc import Iterator
@@ -8,9 +8,11 @@ import orjson
 
 from chidori_journal.model.entries import Begin, Held
 from chidori_journal.model.state import RunState, Wait
+from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2
 from chidorid.effects.bodies import BodyArgs
 from chidorid.effects.question import Question
+from chidorid.effects.registry import Effects
 from chidorid.effects.signals import WaitArgs
 from chidorid.runs.engine import Engine
 
@@ -24,20 +26,87 @@ _BLANK = re.compile(
 )
 
 
-def waits_of(engine: Engine, state: RunState, *, with_children: bool, whole: bool) -> Iterator[runs_pb2.Wait]:
-    """Yield the run's waits, then those of the children that it waits for. Unless `whole`, long details are cut."""
-    for wait in state.waits:
-        view = _view(engine, state, wait)
-        if not whole and len(details := view.details) > _DETAILS_CHARACTERS:
-            rest = f"`chidorictl show {state.id}` has all {len(details):,} characters"
-            view.details = f"{details[:_DETAILS_CHARACTERS]}\n(cut off here: {rest})"
-        yield view
-    if with_children and any(wait.kind in ("children", "signal") and wait.awaited == "person" for wait in state.waits):
-        for child in filter(None, map(engine.store.run, engine.store.child_ids(state.number))):
-            if child.parent and child.parent.attempt == 1 and child.waits_for_person:
-                # A branch that is paused otherwise is an outcome, and holds nobody up.
-                waits = waits_of(engine, child, with_children=True, whole=whole)
-                yield from (wait for wait in waits if wait.kind == "budget" or child.parent.kind != "branch")
+class WaitViews:
+    """Describes the waits of runs. A call's arguments are shown with nothing invisible in them."""
+
+    def __init__(self, engine: Engine, store: Store, effects: Effects) -> None:
+        self._engine = engine
+        self._store = store
+        self._effects = effects
+
+    def of(self, state: RunState, *, with_children: bool, whole_details: bool) -> Iterator[runs_pb2.Wait]:
+        """Yield the run's waits and then, `with_children`, those of the children that hold it up.
+
+        Long details are cut off, unless `whole_details` is set.
+        """
+        for wait in state.waits:
+            view = self._view(state, wait)
+            if not whole_details and len(details := view.details) > _DETAILS_CHARACTERS:
+                rest = f"`chidorictl show {state.id}` has all {len(details):,} characters"
+                view.details = f"{details[:_DETAILS_CHARACTERS]}\n(cut off here: {rest})"
+            yield view
+        if with_children and any(
+            wait.kind in ("children", "signal") and wait.awaited == "person" for wait in state.waits
+        ):
+            for child in filter(None, map(self._store.run, self._store.child_ids(state.number))):
+                if child.parent and child.parent.attempt == 1 and child.waits_for_person:
+                    # A paused branch counts as ended for its parent, unless it is paused by the budget.
+                    waits = self.of(child, with_children=True, whole_details=whole_details)
+                    yield from (wait for wait in waits if wait.kind == "budget" or child.parent.kind != "branch")
+
+    def _view(self, state: RunState, wait: Wait) -> runs_pb2.Wait:
+        begin = self._store.entry(state.number, wait.begin_position)
+        assert isinstance(begin, Begin)
+        effect = self._effects[begin.function]
+        given = self._store.value(state.number, wait.begin_position)
+        args = effect.read(given)
+        view = runs_pb2.Wait(
+            seq=wait.seq,
+            kind=wait.kind,
+            occurrence=wait.occurrence,
+            deadline_at_ms=wait.deadline_ms,
+            since_at_ms=wait.since_ms,
+            site=begin.site,
+            target=visible(wait.target),
+            run_id=state.id,
+        )
+        call = f"{begin.function} {_label(effect.label(args))}"
+        if wait.reason:
+            view.prompt = f"{call}: {wait.reason}"
+            view.details = _visible_json(self._with_unrecorded(given, state, wait))
+        elif isinstance(args, Question):
+            view.prompt, view.details = args.prompt[:_DETAILS_CHARACTERS], _text(args.details)
+            view.choices.extend(args.choices)
+            if args.default is not None:
+                view.default_answer = args.default
+        elif isinstance(args, WaitArgs):
+            view.prompt = f"the signal {' or '.join(args.names)}"
+            view.choices.extend(args.names)
+            if args.sender:
+                view.sender = _parent_id(state) if args.sender == "parent" else args.sender
+                view.prompt += f" from {view.sender}"
+        elif wait.unclaimed:
+            seqs = ", ".join(map(str, wait.unclaimed[:10]))
+            view.prompt = f"{call} ran again and took another path, after a tool had run (among seq {seqs})"
+        elif wait.kind == "doubt":
+            view.prompt = f"{call} was interrupted, and may or may not have happened"
+            view.details = visible(_text(args.args)) if isinstance(args, BodyArgs) else _visible_json(given)
+            view.idempotency_key = visible(self._idempotency_key(state, begin))
+        else:
+            view.prompt = call
+        return view
+
+    def _with_unrecorded(self, args: bytes, state: RunState, wait: Wait) -> bytes:
+        """Return a held call's args, with those added that the tool gets but that are not recorded (its defaults)."""
+        held = self._store.entry(state.number, wait.begin_position + 1)  # A hold directly follows its call's begin.
+        if not isinstance(held, Held) or not held.unrecorded:
+            return args
+        # Both are JSON objects. Joining their text keeps the args exactly as they were sent.
+        return args.rstrip()[:-1] + b"," + held.unrecorded.encode()[1:]
+
+    def _idempotency_key(self, state: RunState, begin: Begin) -> str:
+        run = self._engine.get(state.id) if begin.function == "tool" else None
+        return run.calls.idempotency_key(run.journal.ledger.records[begin.seq]) if run else begin.idempotency_key
 
 
 def visible(text: str) -> str:
@@ -53,64 +122,8 @@ def visible(text: str) -> str:
     return _BEYOND_ASCII.sub(escaped, text)
 
 
-def _view(engine: Engine, state: RunState, wait: Wait) -> runs_pb2.Wait:
-    begin = engine.store.entry(state.number, wait.begin_position)
-    assert isinstance(begin, Begin)
-    effect = engine.effects[begin.function]
-    given = engine.store.value(state.number, wait.begin_position)
-    args = effect.read(given)
-    view = runs_pb2.Wait(
-        seq=wait.seq,
-        kind=wait.kind,
-        occurrence=wait.occurrence,
-        deadline_at_ms=wait.deadline_ms,
-        since_at_ms=wait.since_ms,
-        site=begin.site,
-        target=visible(wait.target),
-        run_id=state.id,
-    )
-    call = f"{begin.function} {_label(effect.label(args))}"
-    if wait.reason:
-        view.prompt = f"{call}: {wait.reason}"
-        view.details = _visible_json(_with_unrecorded(given, engine, state, wait))
-    elif isinstance(args, Question):
-        view.prompt, view.details = args.prompt[:_DETAILS_CHARACTERS], _text(args.details)
-        view.choices.extend(args.choices)
-        if args.default is not None:
-            view.default_answer = args.default
-    elif isinstance(args, WaitArgs):
-        view.prompt = f"the signal {' or '.join(args.names)}"
-        view.choices.extend(args.names)
-        if args.sender:
-            view.sender = _parent_id(state) if args.sender == "parent" else args.sender
-            view.prompt += f" from {view.sender}"
-    elif wait.unclaimed:
-        seqs = ", ".join(map(str, wait.unclaimed[:10]))
-        view.prompt = f"{call} ran again and took another path, after a tool had run (among seq {seqs})"
-    elif wait.kind == "doubt":
-        view.prompt = f"{call} was interrupted, and may or may not have happened"
-        view.details = visible(_text(args.args)) if isinstance(args, BodyArgs) else _visible_json(given)
-        view.idempotency_key = visible(_idempotency_key(engine, state, begin))
-    else:
-        view.prompt = call
-    return view
-
-
-def _with_unrecorded(args: bytes, engine: Engine, state: RunState, wait: Wait) -> bytes:
-    """Add the members of `Held.unrecorded` to a held call's args. Both are JSON objects."""
-    held = engine.store.entry(state.number, wait.begin_position + 1)  # A hold directly follows its call's begin.
-    if not isinstance(held, Held) or not held.unrecorded:
-        return args
-    return args.rstrip()[:-1] + b"," + held.unrecorded.encode()[1:]
-
-
-def _idempotency_key(engine: Engine, state: RunState, begin: Begin) -> str:
-    run = engine.get(state.id) if begin.function == "tool" else None
-    return run.calls.idempotency_key(run.journal.ledger.records[begin.seq]) if run else begin.idempotency_key
-
-
 def _visible_json(data: bytes) -> str:
-    """The result is JSON of the same value: a raw tab or line break in JSON can only be white space."""
+    """Escape invisible characters without changing the value. A raw tab or line break in JSON is only white space."""
     return visible(data.translate(bytes.maketrans(b"\t\r\n", b"   ")).decode())
 
 
@@ -120,7 +133,9 @@ def _label(text: str) -> str:
 
 
 def _parent_id(state: RunState) -> str:
-    return state.actor.spawner if state.actor else state.parent.run_id if state.parent else ""
+    if state.actor:
+        return state.actor.spawner
+    return state.parent.run_id if state.parent else ""
 
 
 def _text(value: Any) -> str:

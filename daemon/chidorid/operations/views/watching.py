@@ -1,46 +1,28 @@
-"""Following a run and its children, and reading their records in pages."""
+"""Following a run and its children as they go. A watcher reads at its own pace, so it never holds a run up."""
 
-import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from chidori_journal.model.entries import Begin, End, Held, InDoubt
 from chidori_journal.model.lifecycle import FINISHED
-from chidori_journal.replay.ledger import Record
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import history_pb2 as pb
-from chidorid.operations.views import runs as views
+from chidorid.operations.views.records import RecordViews, RunRecord
+from chidorid.operations.views.runs import RunViews
 from chidorid.runs.run import Run
 from chidorid.runs.underway import Underway
-
-PAGE_RECORDS = 500
-_PAGE_BYTES = 2 * 2**20
-
-
-async def page(records: Iterable[tuple[Run, Record]], *, brief: bool) -> tuple[list[pb.Record], bool]:
-    """Their views, and whether the page filled up before they ran out."""
-    found, size = [], 0
-    for run, record in records:
-        view = views.record_view(run, record, brief=brief)
-        if view is None:
-            break
-        found.append(view)
-        size += view.ByteSize()
-        if size >= _PAGE_BYTES or len(found) == PAGE_RECORDS:
-            return found, True
-        await asyncio.sleep(0)  # Values can be large; other runs go on meanwhile.
-    return found, False
 
 
 @dataclass(slots=True)
 class _Reader:
-    """A watcher's place in one journal, and in those of its children."""
+    """How far a watcher has read in one run's journal, and in the journals of that run's children."""
 
     run: Run
-    position: int
-    children: dict[int, list["_Reader"]] = field(default_factory=dict)  # by the seq of their call
+    position: int  # The next one to read.
+    children: dict[int, list["_Reader"]] = field(default_factory=dict)  # By the seq of the call that started them.
     children_seen: int = 0
-    streams: dict[int, tuple[Underway, int]] = field(default_factory=dict)  # by seq, with the count of deltas sent
+    # The calls in flight by seq, each with the number of its deltas that have been sent.
+    streams: dict[int, tuple[Underway, int]] = field(default_factory=dict)
 
     def family(self) -> Iterator["_Reader"]:
         yield self
@@ -48,7 +30,11 @@ class _Reader:
             for child in children:
                 yield from child.family()
 
-    def meet_children(self, *, from_start: bool) -> None:
+    def update_children(self, *, from_start: bool) -> None:
+        """Add a reader for each new child, and drop the readers of children that are finished and fully read.
+
+        Without `from_start`, a child that was started before this reader's position is followed only from now on.
+        """
         ids = self.run.family.child_ids
         for child in map(self.run.family.member, ids[self.children_seen :]):
             parentage = child.state.parent
@@ -60,27 +46,29 @@ class _Reader:
         self.children_seen = len(ids)
         for seq, children in list(self.children.items()):
             for reader in children:
-                reader.meet_children(from_start=from_start)
+                reader.update_children(from_start=from_start)
             if all(each.run.is_finished and each.position > each.run.journal.ledger.position for each in children):
                 del self.children[seq]
 
-    def changed(self) -> Iterator[tuple[Run, Record]]:
+    def changed(self) -> Iterator[RunRecord]:
+        """Read on to the end of what is on disk, and yield each record that changed, those of children too."""
         journal, seen = self.run.journal, set[int]()
         committed = journal.committed_position
         while self.position <= committed:
             entry = journal.entry(self.position)
-            if isinstance(entry, End):  # A call's children come before its end.
+            if isinstance(entry, End):  # What a call's children did is reported before the call's end.
                 yield from self._changed_below(entry.seq)
             self.position += 1
             if isinstance(entry, Begin | End | InDoubt | Held):
                 record = journal.ledger.records[entry.seq]
-                # A call that has ended by now is reported once, in the order of the ends.
+                # A call whose end is further on is reported only there, so calls appear in the order of their ends.
                 if entry.seq not in seen and not self.position <= record.end_position <= committed:
                     seen.add(entry.seq)
                     yield self.run, record
         yield from self._changed_below(*self.children)
 
     def deltas(self) -> Iterator[pb.StreamDelta]:
+        """Yield the pieces of streamed replies that have not been sent yet."""
         underway = self.run.calls.underway
         for seq in underway.keys() - self.streams.keys():
             self.streams[seq] = underway[seq], 0
@@ -93,34 +81,39 @@ class _Reader:
             else:
                 del self.streams[seq]
 
-    def _changed_below(self, *seqs: int) -> Iterator[tuple[Run, Record]]:
+    def _changed_below(self, *seqs: int) -> Iterator[RunRecord]:
         for seq in seqs:
             for child in self.children.get(seq, ()):
                 yield from child.changed()
 
 
 class Watcher:
-    def __init__(self, run: Run, request: pb.WatchRequest) -> None:
-        self.is_done = False
-        self.is_behind = False
+    """One reader's progress through a run. A status is reported only after every call that led to it."""
+
+    def __init__(self, run: Run, views: RunViews, records: RecordViews, *, from_position: int, brief: bool) -> None:
+        self.is_done = False  # The run has finished, and all of it has been reported.
+        self.is_behind = False  # The last update was full, so another may be ready at once.
+        self._views = views
+        self._records = records
         self._run = run
-        self._reader = _Reader(run, request.from_position) if request.from_position else None
-        self._brief = request.brief
+        self._reader = _Reader(run, from_position) if from_position else None
+        self._brief = brief
         self._last_view: object = None
         if self._reader:
-            self._reader.meet_children(from_start=False)
+            self._reader.update_children(from_start=False)
 
-    async def news(self) -> pb.WatchResponse | None:
+    async def next_update(self) -> pb.WatchResponse | None:
+        """Return what has changed since the last update, or None if nothing has."""
         run, reader, response = self._run, self._reader, pb.WatchResponse()
-        # Read before the records, so that every call which led to this state is sent with it.
-        state = await run.engine.visible_state(run)
+        # The state is read before the records, so that every call which led to this state is sent with it.
+        state = await self._views.committed_state(run)
         if reader:
-            reader.meet_children(from_start=True)
+            reader.update_children(from_start=True)
             response.deltas.extend(delta for each in reader.family() for delta in each.deltas())
-            records, self.is_behind = await page(reader.changed(), brief=self._brief)
+            records, self.is_behind = await self._records.page(reader.changed(), brief=self._brief)
             response.records.extend(records)
             response.next_position = reader.position
-        view = views.run_view(run.engine, state)
+        view = self._views.of(state)
         if view != self._last_view and not self.is_behind:
             self._last_view = view
             response.run.CopyFrom(view)

@@ -1,4 +1,4 @@
-"""A session for a client that makes one request at a time."""
+"""Request-and-response access to a session, for a client that cannot keep a stream open."""
 
 import asyncio
 from collections.abc import Callable, Container
@@ -8,52 +8,71 @@ from chidori_journal.errors import Invalid
 from chidori_journal.model.entries import NOTES
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
-from chidorid.api.grpc.errors import Refusal
-from chidorid.api.grpc.stream import OpenSession
 from chidorid.runs import large_values
 from chidorid.runs.large_outcomes import LargeOutcome
 from chidorid.runs.session import Session
+from chidorid.runs.sessions import Sessions
 
-_OPENED, _CLOSED = -1, -2  # No call has these numbers, so those messages can wait under them.
+# Messages are awaited by call number. No call has these numbers, so they stand for `opened` and `closed`.
+_OPENED, _CLOSED = -1, -2
 
 
-class Unary:
+class SessionClosed(Exception):
+    """The session ended before the request was answered, for instance because the run diverged or was cancelled."""
+
+    def __init__(self, closed: pb.Closed) -> None:
+        super().__init__(closed.message)
+        self.reason = closed.reason
+
+
+class UnarySession:
+    """Pairs each request with the session message that answers it. Sending a request again runs nothing again."""
+
     def __init__(
         self,
-        open_session: OpenSession,
+        sessions: Sessions,
         token: str,
         received: Container[int],
-        closed: Callable[["Unary"], None],
+        on_closed: Callable[["UnarySession"], None],
     ) -> None:
         self._waiting: dict[int, list[asyncio.Future[pb.DaemonMessage]]] = {}
-        self._on_closed = closed
+        self._on_closed = on_closed
         self._last_number = 0
-        self.opened, self._closed = self._expect(_OPENED), self._expect(_CLOSED)
-        self.session: Session = open_session(token, self._deliver, received, False)
-        self._last_number = self.session.last_number()
+        self._opened, self._closed = self._expect(_OPENED), self._expect(_CLOSED)
+        self._session: Session = sessions.open(token, self._deliver, received, False)
+        self._last_number = self._session.last_number()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._session.closed
+
+    async def opened(self) -> pb.OpenResponse:
+        return (await self._opened).opened
 
     async def call(self, call: pb.Call, *, idle: bool) -> pb.CallResponse:
+        """Wait until the call has an outcome, or until the agent must run the call's function itself."""
         call.number = call.number or self._last_number + 1
         self._last_number = max(self._last_number, call.number)
         call.started = False
         prepared = await self._prepare(call)
-        if (earlier := self.session.function_of(call.number)) not in (None, call.function):
+        if (earlier := self._session.function_of(call.number)) not in (None, call.function):
             raise Invalid(f"call {call.number} was a {earlier}; give each call a number of its own, or none")
         answer = self._expect(call.number)
-        if not self.session.answer_again(call.number):
-            self.session.call(call, prepared)
+        if not self._session.answer_again(call.number):
+            self._session.call(call, prepared)
             if call.function in NOTES:
-                self.session.acknowledge(call.number)
-            self._say_blocked(idle=idle and not self.session.cursor.has_body(call.number), waiter=call.number)
+                self._session.acknowledge(call.number)
+            self._say_blocked(idle=idle and not self._session.cursor.has_body(call.number), waiter=call.number)
         message = await self._answer(answer)
         if message.HasField("proceed"):
             return pb.CallResponse(proceed=message.proceed)
-        if message.outcome.HasField("failure") and not message.outcome.seq:
+        if message.outcome.HasField("failure") and not message.outcome.seq:  # The call was refused, and not recorded.
             raise Invalid(message.outcome.failure.message)
         return pb.CallResponse(outcome=message.outcome)
 
     async def complete(self, completion: pb.Completion) -> pb.Outcome:
-        number, session, prepared = completion.number, self.session, await self._prepare(completion)
+        """Record the end of a step or tool, and return its outcome once that is on disk."""
+        number, session, prepared = completion.number, self._session, await self._prepare(completion)
         if not session.answer_again(number):
             if not number or number not in session.cursor.calls:
                 raise Invalid(f"no call with the number {number} is running")
@@ -61,23 +80,24 @@ class Unary:
         return (await self._answer(self._expect(number))).outcome
 
     async def finish(self, finish: pb.Finish) -> None:
-        self.session.finish(finish, await self._prepare(finish))
+        self._session.finish(finish, await self._prepare(finish))
         closed = (await asyncio.shield(self._closed)).closed
         if closed.reason != common_pb2.REASON_FINISHED:
-            raise Refusal(closed.reason, closed.message)
+            raise SessionClosed(closed)
 
     async def _prepare(self, message: pb.Call | pb.Completion | pb.Finish) -> Any:
-        prepared = await self.session.prepare(message) if large_values.is_large(message) else None
-        if self.session.closed:
+        """Do the slow work on a large value off the event loop. Raises if the session is closed by then."""
+        prepared = await self._session.prepare(message) if large_values.is_large(message) else None
+        if self._session.closed:
             await self._answer(asyncio.shield(self._closed))
         return prepared
 
     def _say_blocked(self, *, idle: bool, waiter: int) -> None:
-        """A unary call that waits counts as blocked."""
-        session, cursor = self.session, self.session.cursor
+        """Send `Blocked` for the client. A unary client cannot, and a request that waits means the same."""
+        session, cursor = self._session, self._session.cursor
         if cursor.has_waiting_call():
             session.blocked(session.sent, idle=False)
-        # Each turn lets one more scope give up or go live.
+        # Each report of idleness lets one more level of nested calls stop waiting for its records, or go live.
         for _ in range(3):
             if idle and waiter in cursor.calls and not cursor.has_body(waiter) and not session.closed:
                 session.blocked(session.sent, idle=True)
@@ -91,7 +111,7 @@ class Unary:
     async def _answer(future: "asyncio.Future[pb.DaemonMessage]") -> pb.DaemonMessage:
         message = await future
         if message.HasField("closed"):
-            raise Refusal(message.closed.reason, message.closed.message)
+            raise SessionClosed(message.closed)
         return message
 
     def _deliver(self, message: pb.DaemonMessage | LargeOutcome) -> None:
@@ -109,5 +129,5 @@ class Unary:
                 numbers = []
         for number in numbers:
             for future in self._waiting.pop(number, ()):
-                if not future.done():  # Its client may have hung up.
+                if not future.done():  # The client may have hung up, which cancels the future.
                     future.set_result(message)

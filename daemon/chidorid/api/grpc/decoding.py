@@ -1,0 +1,65 @@
+"""Turning parts of requests into the arguments of operations."""
+
+from collections.abc import Iterable
+
+from chidori_journal.errors import Invalid
+from chidori_journal.model.files import File
+from chidori_journal.model.lifecycle import Status
+from chidori_journal.model.sources import Source
+from chidori_proto.v1 import branch_pb2
+from chidori_proto.v1 import runs_pb2 as pb
+from chidorid.operations.arguments import CallerProcess, RunSettings, WaitRef
+from chidorid.operations.starting import NewRun
+from chidorid.runs import wire
+from chidorid.runs.programs import Program
+
+
+def new_run(request: pb.StartRequest) -> NewRun:
+    source = optional_source(request)
+    return NewRun(
+        id=request.id,
+        agent=request.agent,
+        input=request.input,
+        model=request.model,
+        source=source,
+        launch=wire.launch_in(request.launch, source) if source and request.HasField("launch") else None,
+        arguments=tuple(request.arguments),
+        workspace=[(file.path, File(file.id, file.size)) for file in request.workspace],
+        settings=settings(request),
+        traceparent=request.traceparent,
+        attach=process(request.attach) if request.HasField("attach") else None,
+        lax=request.lax,
+        retry_failed=request.retry_failed,
+        queue=request.queue,
+        version=request.version,
+    )
+
+
+def optional_source(request: pb.StartRequest | pb.ResumeRequest | branch_pb2.RerunRequest) -> Source | None:
+    return wire.source_in(request.source) if request.HasField("source") else None
+
+
+def program(request: pb.ForkRequest | pb.ReplayRequest) -> Program:
+    source = wire.source_in(request.source)
+    return Program(source, wire.launch_in(request.launch, source))
+
+
+def settings(message: pb.StartRequest | pb.ResumeRequest | pb.ForkRequest | branch_pb2.Conditions) -> RunSettings:
+    return RunSettings(message.terms, message.env, tuple(message.caller_variables))
+
+
+def process(owner: pb.Owner) -> CallerProcess:
+    return CallerProcess(owner.host, owner.pid, owner.working_folder, owner.python)
+
+
+def wait(request: pb.AnswerRequest | pb.ResolveRequest | pb.ApproveRequest | branch_pb2.ResumeBranchRequest) -> WaitRef:
+    return WaitRef(request.seq, request.occurrence)
+
+
+def statuses(numbers: Iterable[int]) -> set[Status]:
+    found = set()
+    for number in numbers:
+        if number == pb.STATUS_UNSPECIFIED or number not in pb.Status.values():
+            raise Invalid("statuses has a value that is no status")
+        found.add(Status[pb.Status.Name(number).removeprefix("STATUS_")])
+    return found

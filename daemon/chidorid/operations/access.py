@@ -1,0 +1,123 @@
+"""Who is calling, and which operations and runs are open to them.
+
+Each operation names the roles that may call it with `@operation(...)`, which checks the caller before the operation's
+own code runs. A subclass of `Operations` with a public method that lacks the decorator fails at import.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from chidori_journal.errors import Forbidden, StoreUnavailable, Unauthenticated
+from chidori_journal.model.state import RunState
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+ROLES = ("operator", "approver", "worker", "reader")
+
+# The sets of roles that operations name. An operator is in every set, and an approver can also read.
+OPERATORS = frozenset({"operator"})
+APPROVERS = OPERATORS | {"approver"}
+READERS = APPROVERS | {"reader"}
+WORKERS = OPERATORS | {"worker"}
+
+HOW_TO_GET_A_TOKEN = "set CHIDORI_TOKEN to one from `chidorictl token create`"
+UNKNOWN_TOKEN = f"the token is unknown or revoked; {HOW_TO_GET_A_TOKEN}"
+
+
+@dataclass(slots=True)
+class Principal:
+    """The holder of an API token. All requests with one token share one object, so that they see its revocation."""
+
+    role: str
+    name: str = ""  # Empty for the local operator.
+    created_at_ms: int = 0
+    is_revoked: bool = False
+
+    @property
+    def is_operator(self) -> bool:
+        return self.role == "operator"
+
+    def require_not_revoked(self) -> None:
+        """An operation that streams calls this before each message, because it can outlast the token."""
+        if self.is_revoked:
+            raise Unauthenticated(UNKNOWN_TOKEN)
+
+    def require_reach(self, state: RunState) -> None:
+        """Keep a worker to attached and queued runs, the kinds that it could have started. Other roles reach all."""
+        if self.role == "worker" and (state.launch or state.parent or state.is_imported):
+            raise Forbidden(
+                f"the token {self.name} has the role worker, which reaches only attached and queued runs, "
+                f"and {state.id} is neither; use a reader's or an operator's token"
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class Requirements:
+    """What must hold before an operation starts."""
+
+    roles: frozenset[str]
+    needs_writable_store: bool = False
+
+
+class Guard:
+    """Checks a caller against the requirements of an operation."""
+
+    def __init__(self, store_error: Callable[[], str]) -> None:
+        """`store_error` says why commits are failing, and returns an empty string while they succeed."""
+        self._store_error = store_error
+
+    def check(self, caller: Principal, requirements: Requirements, operation_name: str) -> None:
+        caller.require_not_revoked()
+        if caller.role not in requirements.roles:
+            raise Forbidden(f"the token {caller.name} has the role {caller.role}, which may not call {operation_name}")
+        if requirements.needs_writable_store and (error := self._store_error()):
+            raise StoreUnavailable(f"{error}; runs go on by themselves once that is cured")
+
+
+class Operations:
+    """The base of every group of operations. It guarantees that each public method states who may call it."""
+
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+
+    def __init_subclass__(cls) -> None:
+        for name in dir(cls):
+            if not name.startswith("_"):
+                requirements_of(getattr(cls, name))
+
+
+def operation(roles: frozenset[str], *, needs_writable_store: bool = False) -> Callable[[Method], Method]:
+    """Open a method, whose first argument is the caller, to these roles only.
+
+    With `needs_writable_store`, the operation is refused while commits are failing. Otherwise it would hang until the
+    store recovered, and then do what its caller had long given up on.
+    """
+    requirements = Requirements(roles, needs_writable_store)
+
+    def decorate(method: Method) -> Method:
+        # This is not a coroutine, so that one wrapper fits both coroutines and asynchronous generators.
+        @wraps(method)
+        def checked(self: Operations, caller: Principal, *args: Any, **kwargs: Any) -> Any:
+            self._guard.check(caller, requirements, method.__name__)
+            return method(self, caller, *args, **kwargs)
+
+        vars(checked)["requirements"] = requirements
+        return cast(Method, checked)
+
+    return decorate
+
+
+def lease_holder_operation(method: Method) -> Method:
+    """Mark a method that takes a run's lease token in place of a caller, and checks that token itself."""
+    vars(method)["requirements"] = Requirements(roles=frozenset())
+    return method
+
+
+def requirements_of(method: object) -> Requirements:
+    requirements = getattr(method, "requirements", None)
+    if not isinstance(requirements, Requirements):
+        name = getattr(method, "__qualname__", method)
+        raise TypeError(f"{name} does not say who may call it; decorate it with @operation(roles)")
+    return requirements

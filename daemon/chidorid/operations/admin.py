@@ -1,0 +1,121 @@
+"""Operations on the daemon itself: its status, its config, its leases and its traces."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from chidori_journal.errors import Invalid
+from chidori_journal.storage.store import Store
+from chidori_proto.v1 import admin_pb2 as pb
+from chidori_proto.v1 import runs_pb2
+from chidorid.clock import now_ms
+from chidorid.maintenance.mirror import Mirror
+from chidorid.operations.access import OPERATORS, READERS, Guard, Operations, Principal, operation
+from chidorid.operations.lookup import RunLookup
+from chidorid.operations.views.runs import RunViews
+from chidorid.providers.registry import Providers
+from chidorid.runs.launcher import Launcher
+from chidorid.runs.supervisor import Supervisor
+from chidorid.systemd import environment
+from chidorid.telemetry import settings
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """Where the daemon keeps its files, and where it listens."""
+
+    home: Path
+    address: str
+    tcp_address: str  # Empty if TCP is off.
+
+
+class AdminOperations(Operations):
+    """Reports on the daemon and controls it. Readers may see its status and leases; the rest is for operators."""
+
+    def __init__(
+        self,
+        guard: Guard,
+        *,
+        runs: RunLookup,
+        views: RunViews,
+        location: Location,
+        store: Store,
+        store_error: Callable[[], str],
+        supervisor: Supervisor,
+        launcher: Launcher,
+        providers: Providers,
+        mirror: Mirror | None,
+        reload: Callable[[], list[str]],
+    ) -> None:
+        super().__init__(guard)
+        self._runs = runs
+        self._views = views
+        self._location = location
+        self._store = store
+        self._store_error = store_error
+        self._supervisor = supervisor
+        self._launcher = launcher
+        self._providers = providers
+        self._mirror = mirror
+        self._reload = reload
+        self._started_at_ms = now_ms()
+
+    @operation(READERS)
+    async def status(self, caller: Principal) -> pb.StatusResponse:
+        return pb.StatusResponse(
+            pid=os.getpid(),
+            address=self._location.address,
+            tcp_address=self._location.tcp_address,
+            home=str(self._location.home),
+            version=version("chidorid"),
+            started_at_ms=self._started_at_ms,
+            providers=self._providers.configured(),
+            leases=len(self._supervisor.holdings),
+            store_bytes=self._store.size_bytes(),
+            store_error=self._store_error(),
+            mirror=_mirror_status(self._mirror) if self._mirror else None,
+        )
+
+    @operation(OPERATORS)
+    async def sandbox_support(self, caller: Principal) -> pb.SandboxResponse:
+        support = self._launcher.sandbox.support
+        return pb.SandboxResponse(layers=support.layers, problems=support.problems)
+
+    @operation(OPERATORS)
+    async def reload(self, caller: Principal) -> list[str]:
+        """Read the config again, and return the changed sections that take effect only after a restart."""
+        return self._reload()
+
+    @operation(READERS)
+    async def list_leases(self, caller: Principal) -> list[runs_pb2.Run]:
+        states = (holding.run.state for holding in self._supervisor.holdings.values())
+        return [self._views.of(state, with_waits=False) for state in states if state.lease]
+
+    @operation(OPERATORS)
+    async def revoke_lease(self, caller: Principal, run_id: str) -> runs_pb2.Run:
+        run = await self._runs.find(caller, run_id)
+        self._supervisor.revoke(run)
+        return await self._views.once_committed(run)
+
+    @operation(OPERATORS)
+    async def send_trace(self, caller: Principal, run_id: str, variables: Mapping[str, str]) -> pb.SendTraceResponse:
+        """Send the run's spans to the collector that the `OTEL_*` `variables` name, or else to the daemon's own."""
+        from chidorid.telemetry.tracer import (
+            SpanSender,
+        )  # OpenTelemetry is slow to import, and most daemons never need it.
+
+        run = await self._runs.find(caller, run_id)
+        environ = next((each for each in (variables, environment()) if settings.is_on(each, "traces")), None)
+        if environ is None:
+            raise Invalid("no collector is named; set OTEL_EXPORTER_OTLP_ENDPOINT")
+        spans, trace_id = await SpanSender(environ).send_past(run)
+        return pb.SendTraceResponse(spans=spans, trace_id=f"{trace_id:032x}")
+
+
+def _mirror_status(mirror: Mirror) -> pb.MirrorStatus:
+    commits, seconds = mirror.lag
+    return pb.MirrorStatus(
+        url=mirror.url, lag_commits=commits, lag_ms=round(seconds * 1000), error=mirror.error, stopped=mirror.is_stopped
+    )

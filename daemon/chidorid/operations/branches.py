@@ -1,0 +1,147 @@
+"""Operations on the branches of a run, after the agent has started them: listing, editing, resuming and rerunning."""
+
+from dataclasses import replace
+
+from chidori_journal.errors import LeaseHeld, WrongState
+from chidori_journal.model.sources import Source
+from chidori_proto.v1 import branch_pb2 as pb
+from chidori_proto.v1 import common_pb2, runs_pb2
+from chidorid.operations.access import OPERATORS, READERS, Guard, Operations, Principal, operation
+from chidorid.operations.arguments import RunSettings, WaitRef
+from chidorid.operations.launch_checks import LaunchChecks
+from chidorid.operations.lookup import RunLookup
+from chidorid.operations.views.runs import RunViews
+from chidorid.runs import settling, terms, wire
+from chidorid.runs.environments import Environments
+from chidorid.runs.programs import Program
+from chidorid.runs.run import Run
+
+
+class BranchOperations(Operations):
+    """Works on branches, each named by its parent's `run_id` and by `branch`: its id, its label or its number.
+
+    A branch has one or more attempts, each of which is a run. Nothing here changes the parent's journal.
+    """
+
+    def __init__(
+        self, guard: Guard, *, runs: RunLookup, views: RunViews, checks: LaunchChecks, environments: Environments
+    ) -> None:
+        super().__init__(guard)
+        self._runs = runs
+        self._views = views
+        self._checks = checks
+        self._environments = environments
+
+    @operation(READERS)
+    async def list_branches(self, caller: Principal, run_id: str) -> list[pb.BranchState]:
+        parent = await self._runs.find(caller, run_id)
+        branches = []
+        for attempts in parent.branches.all():
+            seqs = attempts[0].state.seqs
+            assert seqs
+            branches.append(
+                pb.BranchState(
+                    branch_id=attempts[0].id,
+                    seqs=common_pb2.SeqRange(start=seqs.start, stop=seqs.stop),
+                    attempts=[self._views.of(await self._views.committed_state(run)) for run in attempts],
+                    edited=bool(attempts[-1].state.draft),
+                )
+            )
+        return branches
+
+    @operation(READERS)
+    async def get_source(
+        self, caller: Principal, run_id: str, branch: str, *, to_resume: bool
+    ) -> tuple[Source, runs_pb2.Run]:
+        """Return the latest attempt and its source. With `to_resume`, take the attempt that `resume` would take."""
+        parent = await self._runs.find(caller, run_id)
+        run = parent.branches.to_resume(branch) if to_resume else parent.branches.find(branch)[-1]
+        return _current_source(run), await self._views.once_committed(run)
+
+    @operation(OPERATORS, needs_writable_store=True)
+    async def put_source(self, caller: Principal, run_id: str, branch: str, source: Source) -> None:
+        """Save an edited source as the branch's draft. Nothing runs the draft until a resume or a rerun."""
+        parent = await self._runs.find(caller, run_id)
+        run = parent.branches.find(branch)[-1]
+        self._runnable_program(run, source)
+        run.state.draft = "" if source.id == run.versions.head_tree() else run.versions.keep(source)
+        run.journal.save_state()
+        await run.journal.synced()
+
+    @operation(OPERATORS, needs_writable_store=True)
+    async def resume(
+        self,
+        caller: Principal,
+        run_id: str,
+        branch: str,
+        *,
+        answer: str | None,
+        wait: WaitRef,
+        model: str,
+        settings: RunSettings,
+    ) -> runs_pb2.Run:
+        """Continue an unfinished attempt, on its draft if it has one. `answer` first answers the question `wait`."""
+        parent = await self._runs.find(caller, run_id)
+        run = parent.branches.to_resume(branch)
+        state = run.state
+        if run.is_finished:
+            raise WrongState(f"branch {run.id} is {state.status}; `chidorictl branch-rerun` runs it afresh")
+        if state.lease and not run.only_waits:
+            raise LeaseHeld(f"branch {run.id} is running; `chidorictl wait {run.id}` follows it")
+        self._check_settings(run, model, settings)
+        if answer is not None:
+            settling.answer(run, wait, answer)
+        if state.lease:
+            run.end_lease(wire.lease_lost(run.id, "the branch was resumed"))
+        state.candidate, state.is_restored = state.draft, False
+        self._apply_settings(run, model, settings)
+        run.unblock()
+        return await self._views.once_committed(run)
+
+    @operation(OPERATORS, needs_writable_store=True)
+    async def rerun(
+        self,
+        caller: Principal,
+        run_id: str,
+        branch: str,
+        *,
+        source: Source | None,
+        source_root: str,
+        model: str,
+        settings: RunSettings,
+    ) -> runs_pb2.Run:
+        """Start a new attempt from the branch's beginning, on `source` or else on the branch's current source."""
+        parent = await self._runs.find(caller, run_id)
+        attempts = parent.branches.find(branch)
+        latest = attempts[-1]
+        if source:
+            program = self._runnable_program(latest, source, source_root)
+        else:
+            program = self._runnable_program(latest, _current_source(latest))
+        self._check_settings(parent, model, settings)
+        rerun = parent.branches.rerun(attempts, program)
+        self._apply_settings(rerun, model, settings)
+        return await self._views.once_committed(rerun)
+
+    def _runnable_program(self, branch: Run, source: Source, source_root: str = "") -> Program:
+        """Pair `source` with the way in which the branch is launched. Raises if the daemon could not run that."""
+        launch = branch.state.launch
+        assert launch
+        launch = replace(launch, entry=source.tree.entry, source_root=source_root or launch.source_root)
+        self._checks.require_runnable(source, launch)
+        return Program(source, launch)
+
+    def _check_settings(self, run: Run, model: str, settings: RunSettings) -> None:
+        self._checks.require_policy_allowed(terms.amended(run.state.terms, settings.policy))
+        self._checks.require_model_available(model, settings.caller_variables)
+
+    def _apply_settings(self, run: Run, model: str, settings: RunSettings) -> None:
+        run.state.model = model or run.state.model
+        terms.adopt(run, terms.amended(run.state.terms, settings.policy))
+        run.state.caller_variables = settings.caller_variables
+        self._environments.remember(run.state, settings.env)
+
+
+def _current_source(branch: Run) -> Source:
+    """The branch's draft if it has been edited, or else the source that it last ran."""
+    return branch.versions.source(branch.state.draft or branch.versions.head_tree())

@@ -1,0 +1,127 @@
+"""Operations that report the present state of runs, one at a time or all together."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator, Set
+
+import structlog
+
+from chidori_common.redaction.placeholders import unescape_json
+from chidori_journal.errors import Damaged, NotFound
+from chidori_journal.model.lifecycle import FINISHED, Status
+from chidori_journal.model.spend import Spend, total_spend
+from chidori_journal.model.state import RunState
+from chidori_journal.storage.store import Store
+from chidori_proto.v1 import runs_pb2 as pb
+from chidorid.operations.access import READERS, WORKERS, Guard, Operations, Principal, operation
+from chidorid.operations.lookup import RunLookup
+from chidorid.operations.views.records import RecordViews
+from chidorid.operations.views.runs import RunViews, spend_views
+from chidorid.operations.views.unread_signals import unread_signal_views
+from chidorid.operations.views.warnings import warnings_of
+from chidorid.runs import ids
+from chidorid.runs.launcher import Launcher
+
+log = structlog.get_logger(__name__)
+
+_DEFAULT_PAGE_RUNS = 100
+_MAX_PAGE_RUNS = 1000
+_MAX_LEASES_SHOWN = 1000
+_OUTPUT_PAGE_BYTES = 2**20
+
+
+class InspectingOperations(Operations):
+    """Shows and lists runs. None of these operations changes a run."""
+
+    def __init__(
+        self, guard: Guard, *, runs: RunLookup, views: RunViews, records: RecordViews, store: Store, launcher: Launcher
+    ) -> None:
+        super().__init__(guard)
+        self._runs = runs
+        self._views = views
+        self._records = records
+        self._store = store
+        self._launcher = launcher
+
+    @operation(READERS | WORKERS)
+    async def get(self, caller: Principal, run_id: str) -> pb.GetResponse:
+        run = await self._runs.find(caller, run_id)
+        state, journal = await self._views.committed_state(run), run.journal
+        return pb.GetResponse(
+            run=self._views.of(state, whole_details=True),
+            input=unescape_json(self._store.blob(state.input)),
+            output=unescape_json(self._store.blob(state.output)) if state.output else b"",
+            warnings=warnings_of(run, self._records),
+            unread_signals=unread_signal_views(run),
+            leases=[
+                pb.LeaseGrant(epoch=lease.epoch, at_ms=lease.at_ms, after_crash=lease.after_crash)
+                for lease in journal.ledger.leases[-_MAX_LEASES_SHOWN:]
+            ],
+            next_position=journal.committed_position + 1,
+        )
+
+    @operation(READERS)
+    async def complete_id(self, caller: Principal, prefix: str) -> str:
+        """Return the one generated id that starts with `prefix`. An exact id, or no match, returns `prefix` itself."""
+        return prefix if await self._runs.is_id_or_name(prefix) else ids.complete(self._store, prefix)
+
+    @operation(READERS)
+    async def list_runs(
+        self, caller: Principal, *, statuses: Set[Status], waiting_for_person: bool, page_size: int, page_token: int
+    ) -> pb.ListResponse:
+        """List a page of runs, newest first. The filters apply within the page, so a page may be short or empty."""
+        size = min(page_size or _DEFAULT_PAGE_RUNS, _MAX_PAGE_RUNS)
+        numbers = self._store.run_numbers(
+            before=page_token or self._runs.next_number(),
+            limit=size,
+            unfinished=waiting_for_person or bool(statuses and not statuses & FINISHED),
+        )
+        page = pb.ListResponse(next_page_token=numbers[-1] if len(numbers) == size else 0)
+        for state in self._states(numbers):
+            is_listed = _is_in_inbox(state) if waiting_for_person else not state.parent
+            if is_listed and (not statuses or state.status in statuses):
+                page.runs.append(self._views.of(state, with_waits=waiting_for_person, with_children=False))
+        return page
+
+    @operation(READERS)
+    async def read_output(self, caller: Principal, run_id: str, offset: int) -> tuple[bytes, int]:
+        """Return a page of what the run's processes printed, from `offset` on, and the size of all of it."""
+        state = (await self._runs.find(caller, run_id)).state
+        output = self._launcher.output(state.number)
+        if state.has_main:
+            output.merge()
+        return output.read(offset, _OUTPUT_PAGE_BYTES, state.id)
+
+    @operation(READERS)
+    async def stats(self, caller: Principal) -> pb.StatsResponse:
+        runs_by_status: Counter[str] = Counter()
+        calls, before = 0, self._runs.next_number()
+        spend: dict[str, Spend] = {}
+        while numbers := self._store.run_numbers(before=before, limit=_DEFAULT_PAGE_RUNS):
+            for state in self._states(numbers):
+                if not state.parent:
+                    runs_by_status[state.status.value] += 1
+                # The calls of a child's first attempt are already counted in its parent's.
+                if not state.parent or state.parent.attempt != 1:
+                    calls += state.own_calls
+                spend = total_spend(spend, state.spend)
+            before = numbers[-1]
+            await asyncio.sleep(0)  # Let runs go on during a long scan.
+        return pb.StatsResponse(runs=runs_by_status, calls=calls, spend=spend_views(spend))
+
+    def _states(self, numbers: list[int]) -> Iterator[RunState]:
+        for number in numbers:
+            try:
+                yield self._views.with_live_counters(self._store.run_by_number(number))
+            except NotFound:  # The run has just been deleted.
+                continue
+            except Damaged as error:  # One damaged run must not hide the others.
+                log.error("cannot list a run", number=number, error=str(error))
+
+
+def _is_in_inbox(state: RunState) -> bool:
+    """Whether the run needs something from a person."""
+    kinds = {wait.kind for wait in state.waits if wait.awaited == "person"}
+    if state.actor:
+        kinds.discard("signal")  # An actor that waits for its next message is only idle.
+    return state.needs_resume or bool(kinds)

@@ -1,0 +1,31 @@
+"""Checks that refuse a request at once, where the run that it asks for could only fail later."""
+
+from collections.abc import Callable, Collection
+
+from chidori_journal.errors import Forbidden
+from chidori_journal.model.sources import Source
+from chidori_journal.model.state import Launch, Terms
+from chidorid.providers.registry import Providers
+from chidorid.runs.launcher import Launcher
+from chidorid.runs.runners import Runners
+
+
+class LaunchChecks:
+    """Each method raises if the daemon, as it is configured now, could not do what is asked. None changes anything."""
+
+    def __init__(self, launcher: Launcher, providers: Providers, runners: Callable[[], Runners]) -> None:
+        self._launcher = launcher
+        self._providers = providers
+        self._runners = runners
+
+    def require_policy_allowed(self, policy: Terms) -> None:
+        if refusal := self._launcher.refusal(policy):
+            raise Forbidden(refusal)
+
+    def require_model_available(self, model: str, caller_variables: Collection[str]) -> None:
+        """An empty `model` passes. `caller_variables` only improve the error when the daemon lacks an API key."""
+        if model:
+            self._providers.resolve(model, caller_variables)
+
+    def require_runnable(self, source: Source, launch: Launch) -> None:
+        self._runners().check(source, launch)

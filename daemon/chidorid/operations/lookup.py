@@ -1,0 +1,33 @@
+"""The one place where operations turn a run's id into the run."""
+
+from chidorid.operations.access import Principal
+from chidorid.runs.engine import Engine
+from chidorid.runs.run import Run
+
+
+class RunLookup:
+    """Finds runs for a caller. It never returns a run that is out of the caller's reach."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    async def find(self, caller: Principal, run_id: str) -> Run:
+        """Return the run with this id, or the latest detached actor with this name. Raises `NotFound` otherwise."""
+        run = self._engine.find(run_id)
+        caller.require_reach(run.state)
+        return run
+
+    async def get(self, caller: Principal, run_id: str) -> Run | None:
+        """Return the run with exactly this id, if there is one."""
+        run = self._engine.get(run_id)
+        if run:
+            caller.require_reach(run.state)
+        return run
+
+    async def is_id_or_name(self, text: str) -> bool:
+        """Whether `text` is the id of a run or the name of a detached actor."""
+        return bool(self._engine.get(text) or self._engine.named(text))
+
+    def next_number(self) -> int:
+        """The number that the next run will get. Every existing run has a lower one."""
+        return self._engine.next_number()

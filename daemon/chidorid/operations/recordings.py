@@ -1,0 +1,175 @@
+"""Operations that treat a run as a recording: verifying code against it, exporting it and importing it.
+
+The modules that read and write fixtures are imported on first use, to keep them out of the daemon's start-up time.
+"""
+
+import asyncio
+import secrets
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from chidori_journal.errors import Invalid, LeaseHeld, NotFound
+from chidori_journal.model.state import RunState, Terms
+from chidori_journal.model.values import Limits
+from chidori_journal.storage.store import Store
+from chidori_proto.v1 import runs_pb2 as pb
+from chidorid.operations.access import OPERATORS, READERS, Guard, Operations, Principal, operation
+from chidorid.operations.launch_checks import LaunchChecks
+from chidorid.operations.lookup import RunLookup
+from chidorid.operations.views.runs import RunViews
+from chidorid.runs.engine import Engine
+from chidorid.runs.launcher import Job, Launcher
+from chidorid.runs.programs import Program
+from chidorid.runs.replays import Replay, Replays
+from chidorid.runs.run import Run
+from chidorid.runs.secrets import dummies_of
+from chidorid.runs.trials import trial
+
+_PIECE_BYTES = 2**20
+_MAX_IMPORT_BYTES = 2**30
+_MAX_IMPORT_FILES = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class ImportPiece:
+    """A piece of one file of a recording. The pieces of a file are joined in the order in which they arrive."""
+
+    name: str
+    data: bytes
+    run_id: str = ""  # The first piece that has one sets the id of the imported run.
+
+
+class RecordingOperations(Operations):
+    """Verifies, exports and imports runs. No existing run is changed, and no recorded call runs again."""
+
+    def __init__(
+        self,
+        guard: Guard,
+        *,
+        runs: RunLookup,
+        views: RunViews,
+        checks: LaunchChecks,
+        engine: Engine,
+        store: Store,
+        launcher: Launcher,
+        replays: Replays,
+        limits: Callable[[], Limits],
+    ) -> None:
+        super().__init__(guard)
+        self._runs = runs
+        self._views = views
+        self._checks = checks
+        self._engine = engine
+        self._store = store
+        self._launcher = launcher
+        self._replays = replays
+        self._limits = limits
+
+    @operation(OPERATORS)
+    async def verify(
+        self,
+        caller: Principal,
+        run_id: str,
+        program: Program,
+        *,
+        env: Mapping[str, str],
+        isolate: bool,
+        lax: bool,
+        exact: bool,
+    ) -> pb.ReplayResponse:
+        """Launch `program` against the run's journal, and report whether it makes the recorded calls."""
+        run = await self._runs.find(caller, run_id)
+        self._checks.require_runnable(program.source, program.launch)
+        self._checks.require_policy_allowed(Terms(isolate=isolate))
+        await run.journal.synced()
+        state, process_env = run.state, {**env, "PYTHONDONTWRITEBYTECODE": "1"}
+        output = self._launcher.output(f"trial-{secrets.token_hex(8)}")
+        job = Job(state.recorded_as or run.id, program, process_env, output, isolate, arguments=state.arguments)
+        replay = replace(Replay.of(run, env), lax=lax, exact=exact)
+        return await trial(self._launcher, self._replays, run, replay, job)
+
+    @operation(READERS)
+    async def export(
+        self, caller: Principal, run_id: str, *, env: Mapping[str, str], verbatim: bool
+    ) -> AsyncIterator[pb.ExportResponse]:
+        """Yield the files of a fixture of the run and its children, in pieces.
+
+        The values in `env` are replaced by placeholders. Unless `verbatim` is set, so is whatever looks like a secret.
+        """
+        run = await self._runs.find(caller, run_id)
+        states = [await self._views.committed_state(member) for member in run.family.traced()]
+        if leased := next((state for state in states if state.lease), None):
+            raise LeaseHeld(f"run {leased.id} is still leased; export it after `chidorictl wait {run.id}`")
+        pieces = _fixture_pieces(self._store, states, env, verbatim=verbatim)
+        try:
+            while piece := await asyncio.to_thread(next, pieces, None):
+                yield piece
+        except Exception:
+            self._require_still_stored(run)  # If the run was deleted, that is the error to report.
+            raise
+        self._require_still_stored(run)  # A deleted run's journal reads as an empty one, with no error.
+
+    @operation(OPERATORS, needs_writable_store=True)
+    async def import_run(self, caller: Principal, pieces: AsyncIterator[ImportPiece]) -> pb.ImportResponse:
+        """Store a fixture, or a run of the original Chidori, as a new run."""
+        from chidori_journal.fixtures import reading
+        from chidorid.runs import imports
+
+        limits = self._limits()
+        run_id, files = await _receive_files(pieces)
+        recording = await asyncio.to_thread(reading.read, files, limits)
+        run = imports.store(self._engine, await asyncio.to_thread(imports.prepare, recording, limits), run_id)
+        manifest = recording.manifest
+        return pb.ImportResponse(
+            run=await self._views.once_committed(run),
+            entry=manifest.entry,
+            source=manifest.source,
+            child_source=manifest.child_source,
+        )
+
+    def _require_still_stored(self, run: Run) -> None:
+        try:
+            self._store.require_not_deleted(run.state.number)
+        except NotFound:
+            raise NotFound(f"run {run.id} was deleted during its export") from None
+
+
+async def _receive_files(pieces: AsyncIterator[ImportPiece]) -> tuple[str, dict[str, bytes]]:
+    """Return the run id that the caller chose, if any, and the content of each file by its name."""
+    parts: defaultdict[str, list[bytes]] = defaultdict(list)
+    run_id, size = "", 0
+    async for piece in pieces:
+        run_id = run_id or piece.run_id
+        size += len(piece.name) + len(piece.data) + len(piece.run_id)
+        parts[piece.name].append(piece.data)
+        if size > _MAX_IMPORT_BYTES or len(parts) > _MAX_IMPORT_FILES:
+            raise Invalid(f"the recording is over the limit of 1 GiB or {_MAX_IMPORT_FILES:,} files")
+    # Each file's parts are dropped as they are joined, so that the recording is never in memory twice.
+    return run_id, {name: b"".join(parts.pop(name)) for name in list(parts)}
+
+
+def _fixture_pieces(
+    store: Store, states: list[RunState], env: Mapping[str, str], *, verbatim: bool
+) -> Iterator[pb.ExportResponse]:
+    from chidori_journal.fixtures import writing
+    from chidorid.redaction.fixtures import Redactor
+
+    known = {name: dummy for state in states for name, dummy in dummies_of(state).items()}
+    redactor = Redactor(() if verbatim else writing.contents(store, states), env, known)
+    replaced = [pb.ReplacedSecret(name=each.name, kind=each.kind, where=each.where) for each in redactor.findings]
+    for piece in _joined(writing.write(store, states, redactor.dummies, redactor.redact)):
+        yield pb.ExportResponse(piece=piece, replaced=replaced)
+        replaced = []  # Only the first message lists them.
+
+
+def _joined(pieces: Iterator[tuple[str, bytes]]) -> Iterator[pb.FilePiece]:
+    """Join small pieces of one file into pieces of about 1 MiB, because each message has a fixed cost."""
+    current, data = "", bytearray()
+    for name, piece in pieces:
+        if current and (name != current or len(data) >= _PIECE_BYTES):
+            yield pb.FilePiece(name=current, data=bytes(data))
+            data.clear()
+        current = name
+        data += piece
+    yield pb.FilePiece(name=current, data=bytes(data))

@@ -1,0 +1,136 @@
+"""Operations that move an existing run on: resuming it, cancelling it, and ending its waits."""
+
+from collections.abc import Callable
+
+from chidori_journal.errors import Invalid
+from chidori_journal.model import values
+from chidori_journal.model.sources import Source
+from chidori_proto.v1 import runs_pb2 as pb
+from chidorid.operations.access import APPROVERS, OPERATORS, Guard, Operations, Principal, operation
+from chidorid.operations.arguments import MAX_NAME_CHARACTERS, RunSettings, WaitRef
+from chidorid.operations.launch_checks import LaunchChecks
+from chidorid.operations.lookup import RunLookup
+from chidorid.operations.views.runs import RunViews
+from chidorid.runs import commands, settling, terms
+from chidorid.runs.environments import Environments
+from chidorid.runs.supervisor import Supervisor
+
+_MAX_REASON_CHARACTERS = 4096
+
+
+class SteeringOperations(Operations):
+    """Changes the course of a run.
+
+    The operations that end a wait return the run that was waiting, which may be a child of the run that the caller
+    named, and the seq of the call.
+    """
+
+    def __init__(
+        self,
+        guard: Guard,
+        *,
+        runs: RunLookup,
+        views: RunViews,
+        checks: LaunchChecks,
+        supervisor: Supervisor,
+        environments: Environments,
+        limits: Callable[[], values.Limits],
+    ) -> None:
+        super().__init__(guard)
+        self._runs = runs
+        self._views = views
+        self._checks = checks
+        self._supervisor = supervisor
+        self._environments = environments
+        self._limits = limits
+
+    @operation(OPERATORS, needs_writable_store=True)
+    async def resume(
+        self,
+        caller: Principal,
+        run_id: str,
+        source: Source | None,
+        settings: RunSettings,
+        *,
+        allow_source_change: bool,
+        retry_failed: bool,
+        lax: bool,
+    ) -> pb.Run:
+        """Have a stopped run continue, on `source` or else on the source that it has pinned."""
+        run = await self._runs.find(caller, run_id)
+        policy = terms.amended(run.state.terms, settings.policy)
+        if policy != run.state.terms and run.state.launch:
+            self._checks.require_policy_allowed(policy)
+        commands.resume(
+            self._supervisor,
+            run,
+            source,
+            policy,
+            allow_source_change=allow_source_change,
+            retry_failed=retry_failed,
+            lax=lax,
+        )
+        run.state.caller_variables = settings.caller_variables
+        self._environments.remember(run.state, settings.env)
+        return await self._views.once_committed(run)
+
+    @operation(OPERATORS, needs_writable_store=True)
+    async def cancel(self, caller: Principal, run_id: str) -> pb.Run:
+        run = await self._runs.find(caller, run_id)
+        commands.cancel(run)
+        return await self._views.once_committed(run)
+
+    @operation(APPROVERS, needs_writable_store=True)
+    async def answer(self, caller: Principal, run_id: str, wait: WaitRef, answer: str) -> tuple[pb.Run, int]:
+        run, seq = settling.answer(await self._runs.find(caller, run_id), wait, answer)
+        return await self._views.once_committed(run), seq
+
+    @operation(APPROVERS, needs_writable_store=True)
+    async def resolve(
+        self, caller: Principal, run_id: str, wait: WaitRef, *, result: bytes | None, failure: str | None, retry: bool
+    ) -> tuple[pb.Run, int]:
+        """Decide a call in doubt: record `result` for it, fail it with the message `failure`, or run it again."""
+        run = await self._runs.find(caller, run_id)
+        if result is not None:
+            run, seq = settling.resolve_with_result(run, wait, result)
+        elif failure is not None:
+            run, seq = settling.resolve_with_failure(run, wait, failure)
+        elif retry:
+            run, seq = settling.resolve_with_retry(run, wait)
+        else:
+            raise Invalid("give one of result, retry and fail")
+        return await self._views.once_committed(run), seq
+
+    @operation(APPROVERS, needs_writable_store=True)
+    async def approve(
+        self, caller: Principal, run_id: str, wait: WaitRef, *, by: str, always: bool
+    ) -> tuple[pb.Run, int]:
+        """Let a held call run. With `always`, the run's other calls of the same target are approved too."""
+        run = await self._runs.find(caller, run_id)
+        run, seq = settling.approve(run, wait, _name_on_record(caller, by), always=always)
+        return await self._views.once_committed(run), seq
+
+    @operation(APPROVERS, needs_writable_store=True)
+    async def deny(self, caller: Principal, run_id: str, wait: WaitRef, *, by: str, reason: str) -> tuple[pb.Run, int]:
+        """Fail a held call. The agent is told `reason`."""
+        run = await self._runs.find(caller, run_id)
+        run, seq = settling.deny(run, wait, _name_on_record(caller, by), reason[:_MAX_REASON_CHARACTERS])
+        return await self._views.once_committed(run), seq
+
+    @operation(APPROVERS, needs_writable_store=True)
+    async def signal(
+        self, caller: Principal, run_id: str, name: str, payload: bytes, *, key: str, sender: str
+    ) -> pb.SignalResponse:
+        """Put a signal into the run's mailbox, unless the run has already had one with the same non-empty `key`."""
+        run = await self._runs.find(caller, run_id)
+        if not 0 < len(name) <= MAX_NAME_CHARACTERS or len(key) > MAX_NAME_CHARACTERS:
+            raise Invalid(f"a signal's name has 1 to {MAX_NAME_CHARACTERS} characters, and its key no more")
+        payload = values.mend(payload)
+        values.parse(payload, "the payload", self._limits())
+        is_new = run.signals.deliver(name, run.vault.conceal(payload), _name_on_record(caller, sender), key)
+        return pb.SignalResponse(run=await self._views.once_committed(run), duplicate=not is_new)
+
+
+def _name_on_record(caller: Principal, claimed_name: str) -> str:
+    """A named token always acts under its own name. Only the local operator, who has none, may claim one."""
+    return caller.name or claimed_name[:MAX_NAME_CHARACTERS] or "the operator"

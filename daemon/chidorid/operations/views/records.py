@@ -1,0 +1,140 @@
+"""The calls of a run as readers see them. Each view joins a call's journal entries into one record."""
+
+import asyncio
+import heapq
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+
+from chidori_journal.model.entries import AttemptFailed, Begin, Charge, End, Held, Released, Tolerated
+from chidori_journal.model.spend import Spend
+from chidori_journal.replay.ledger import Record
+from chidori_proto.v1 import history_pb2
+from chidorid.effects import summaries
+from chidorid.effects.registry import Effects
+from chidorid.runs import wire
+from chidorid.runs.run import Run
+
+RunRecord = tuple[Run, Record]  # A record, with the run whose journal holds it.
+
+_MAX_PAGE_RECORDS = 500
+_PAGE_BYTES = 2 * 2**20
+_LINE_CHARACTERS = 200
+
+
+def family_records(run: Run, after_seq: int = 0) -> Iterator[RunRecord]:
+    """Yield the records of the run and of its children whose seq is above `after_seq`, in seq order."""
+    # Skipping a finished child without loading its ledger keeps paging cheap in a large family.
+    members = (each for each in run.family.traced() if not each.is_finished or each.state.last_seq > after_seq)
+    records_by_member = (zip(repeat(each), each.journal.ledger.after(after_seq)) for each in members)
+    return heapq.merge(*records_by_member, key=lambda found: found[1].seq)
+
+
+class RecordViews:
+    """Builds views of records, from only those entries that are on disk."""
+
+    def __init__(self, effects: Effects) -> None:
+        self._effects = effects
+
+    async def page(self, records: Iterable[RunRecord], *, brief: bool) -> tuple[list[history_pb2.Record], bool]:
+        """Return the views of as many of `records` as fit one page, and whether the page is full."""
+        views, size = [], 0
+        for run, record in records:
+            view = self.of(run, record, brief=brief)
+            if view is None:
+                break
+            views.append(view)
+            size += view.ByteSize()
+            if size >= _PAGE_BYTES or len(views) == _MAX_PAGE_RECORDS:
+                return views, True
+            await asyncio.sleep(0)  # Values can be large, so let other runs go on in between.
+        return views, False
+
+    def of(self, run: Run, record: Record, *, brief: bool) -> history_pb2.Record | None:
+        """Return the view, or None if the call is not on disk yet. A `brief` view has no args and no result."""
+        journal, begin = run.journal, record.begin
+        committed = journal.committed_position
+        if record.begin_position > committed and record.positions[0] > committed:
+            return None
+        args = journal.value(record.begin_position)
+        view = history_pb2.Record(
+            seq=begin.seq,
+            parent_seq=begin.parent_seq,
+            function=begin.function,
+            key=begin.key,
+            site=begin.site,
+            copy_of=begin.copy_of,
+            set_aside=record.spare,
+            state=_open_state(record),
+            label=one_line(summaries.label(self._effects, begin.function, args)),
+            args=b"" if brief else args,
+        )
+        if parent := run.state.parent:
+            view.parent_seq, view.child_id, view.child_label = begin.parent_seq or parent.seq, run.id, parent.label
+        _add_attempts(view, run, [position for position in record.positions if position <= committed], record)
+        if view.state == "completed":
+            result = journal.value(record.end_position)
+            view.result_excerpt = one_line(summaries.excerpt(self._effects, begin.function, result))
+            view.result = b"" if brief else result
+        return view
+
+
+def _open_state(record: Record) -> str:
+    if record.doubt:
+        return "in_doubt"
+    return "held" if record.hold else "open"
+
+
+def _add_attempts(view: history_pb2.Record, run: Run, positions: list[int], record: Record) -> None:
+    """Fill in the call's attempts, its end and its cost, from its entries at `positions`."""
+    charges: list[Charge | None] = []
+    attempt_at_ms = 0  # When the attempt in progress began; 0 if none is in progress.
+    for position in positions:
+        match entry := run.journal.entry(position):
+            case Begin():
+                if attempt_at_ms:
+                    view.earlier_attempts.add(began_at_ms=attempt_at_ms, error="interrupted")
+                view.began_at_ms = view.began_at_ms or entry.at_ms
+                attempt_at_ms = entry.at_ms
+            case AttemptFailed():
+                view.earlier_attempts.add(began_at_ms=attempt_at_ms, error=entry.error, partial_text=entry.partial_text)
+                charges.append(entry.charge)
+                attempt_at_ms = 0 if entry.lost else entry.at_ms
+            case End():
+                charges.append(entry.charge)
+                if position == record.end_position:
+                    _add_end(view, entry, attempt_at_ms or entry.at_ms)
+                    view.reused_seq = record.begin.origin_seq if entry.reused else 0
+                elif attempt_at_ms and entry.failure:  # The call failed here, and a retry reopened it.
+                    error = entry.failure.message
+                    view.earlier_attempts.add(began_at_ms=attempt_at_ms, error=error, partial_text=entry.partial_text)
+                attempt_at_ms = 0
+            case Held():
+                attempt_at_ms = 0  # The call was held before it started, so this was no attempt.
+            case Released():
+                view.approved_by = entry.by or view.approved_by
+            case Tolerated():
+                view.warning = entry.warning
+    if charged := [charge for charge in charges if charge]:
+        total = sum(map(Spend.of, charged), Spend())
+        view.model = charged[-1].model
+        view.usage.CopyFrom(wire.usage_out(total.usage))
+        if not total.unpriced_requests:
+            view.cost_usd = total.cost_usd
+
+
+def _add_end(view: history_pb2.Record, end: End, began_at_ms: int) -> None:
+    if end.cancelled_by:
+        view.state = "cancelled"
+    else:
+        view.state = "failed" if end.failure else "completed"
+    view.duration_ms = max(0, end.at_ms - began_at_ms)
+    view.may_have_happened = end.may_have_happened
+    view.partial_text = end.partial_text
+    view.warning = end.warning
+    if failure := wire.failure_out(end.failure):
+        view.failure.CopyFrom(failure)
+
+
+def one_line(text: str) -> str:
+    """Shorten a text to one line, with each sequence of white space as a single space."""
+    return " ".join(text[: 4 * _LINE_CHARACTERS].split())[:_LINE_CHARACTERS]
