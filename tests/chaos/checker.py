@@ -42,7 +42,7 @@ class Checker:
         self._replaced_at = {}  # by pass
         self._order = defaultdict(list)  # by run: its calls, as their results first came
         self._place = Counter()  # by pass: how far along that order it is
-        self._settled = set()
+        self._resolved = set()
         self._cancelled_at = {}
         self._outputs = {}
 
@@ -137,14 +137,12 @@ class Checker:
     def _approving(self, run, call):
         self._calls[run][call].is_approved = True
 
-    def _acked(self, run, request, seq=0):
+    def _acked(self, run, request, seq=0, occurrence=0):
         self.counts[f"acked {request}"] += 1
         if request == "cancel":
             self._cancelled_at[run] = self._at
-        elif request == "retry":  # A new attempt may be in doubt, or need approval, in its turn.
-            self._settled.discard((run, seq, "approval"))
-        elif seq:
-            self._settled.add((run, seq, request))
+        elif seq:  # A retried call may be in doubt, or need approval, again. That request has a higher occurrence.
+            self._resolved.add((run, seq, occurrence, "doubt" if request == "retry" else request))
 
     def _found(self, run, status, has_owner, waits):
         if status == "missing" or run in self._cancelled_at or run in self._outputs:
@@ -153,8 +151,8 @@ class Checker:
             self.broke(INEXACT, run, "it diverged")
         if (status == "running" and not has_owner) or (status in ("paused", "sleeping") and not waits):
             self.broke(UNTRUE, run, f"it is {status}, with no owner or nothing to wait for")
-        for owner, seq, kind in waits:
-            if (owner, seq, kind) in self._settled:
+        for owner, seq, occurrence, kind in waits:
+            if (owner, seq, occurrence, kind) in self._resolved:
                 self.broke(LOST, owner, f"the {kind} at seq {seq} is open again")
 
     def _finished(self, run, status, output, error, records):

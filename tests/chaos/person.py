@@ -167,9 +167,9 @@ class Person(threading.Thread):
         return True
 
     def _note(self, run):
-        waits = [(wait.run_id, wait.seq, wait.kind) for wait in run.waits]
+        waits = [(wait.run_id, wait.seq, wait.occurrence, wait.kind) for wait in run.waits]
         found = {"status": status_of(run), "has_owner": run.HasField("owner"), "waits": waits}
-        if self._found.get(run.id) != found or any(kind in ("input", "approval") for _, _, kind in waits):
+        if self._found.get(run.id) != found or any(kind in ("input", "approval") for *_, kind in waits):
             self._found[run.id] = found
             self._ledger.write("found", run.id, **found)
 

@@ -288,13 +288,13 @@ class World:
         if wait is None or wait.seq not in run.journal.ledger.open or wait.seq not in self.labels:
             return
         if wait.kind == "input":
-            settling.answer(run, wait.seq, str(self.rng.getrandbits(32)))
+            settling.answer(run, wait, str(self.rng.getrandbits(32)))
         elif wait.kind == "doubt" and self.outside.charges[self.labels[wait.seq]]:
-            settling.resolve_with_result(run, wait.seq, b'"it had happened"')
+            settling.resolve_with_result(run, wait, b'"it had happened"')
         elif wait.kind == "doubt" and self.rng.random() < 0.2 and not wait.unclaimed:
-            settling.resolve_with_failure(run, wait.seq, "")
+            settling.resolve_with_failure(run, wait, "")
         elif wait.kind == "doubt":
-            settling.resolve_with_retry(run, wait.seq)
+            settling.resolve_with_retry(run, wait)
 
     async def replay(self):
         """The finished run once more, read-only. Returns the daemon's last word."""
