@@ -7,7 +7,7 @@ are found by reading the code, never by running it.
 from collections.abc import Mapping
 from pathlib import Path
 
-from chidori_common.capture import go_imports, node_imports, python_imports, shell_imports, templates
+from chidori_common.capture import go_imports, node_imports, python_imports, rules, shell_imports, templates
 from chidori_common.capture.errors import BadSource
 from chidori_common.capture.key_files import is_key_file, is_key_folder
 from chidori_common.capture.project import Project, is_secret_name
@@ -62,7 +62,7 @@ def _imported_by(path: Path, content: bytes, entry: Path, root: Path, python: st
         return shell_imports.local_files(path, content, entry, root)
     if path.suffix == ".go":
         return go_imports.local_files(path, content, entry, root)
-    if path.suffix in node_imports.ENDINGS:
+    if path.suffix in rules.CODE_ENDINGS:
         return node_imports.local_files(path, content)
     try:
         return python_imports.local_files(path, content, entry, root, python) if path.suffix == ".py" else []

@@ -1,19 +1,16 @@
-"""The local modules that a JavaScript or TypeScript file imports."""
+"""Finds the local modules that a JavaScript or TypeScript file imports, by the patterns in `rules`."""
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
-ENDINGS = (".ts", ".tsx", ".mts", ".js", ".jsx", ".mjs", ".cjs")
-
-# An import in a comment counts too: a file too many costs less than one that is missed.
-_IMPORTED = re.compile(r"""\b(?:from|import|require)\s*(?:\(\s*)?(?:/\*.*?\*/\s*)?["'`](\.\.?(?:/[^"'`\n\0]*)?)["'`]""")
+from chidori_common.capture import rules
 
 
 def local_files(path: Path, content: bytes) -> list[Path]:
+    """Return the existing files that `content` imports by a relative path, except those of installed packages."""
     found = []
-    for specifier in _IMPORTED.findall(content.decode(errors="replace")):
+    for specifier in rules.RELATIVE_IMPORT.findall(content.decode(errors="replace")):
         named = os.path.normpath(path.parent / specifier.partition("?")[0])
         file = next((Path(each) for each in _candidates(named) if os.path.isfile(each)), None)
         if file and "node_modules" not in Path(os.path.relpath(file, path.parent)).parts:
@@ -22,8 +19,10 @@ def local_files(path: Path, content: bytes) -> list[Path]:
 
 
 def _candidates(path: str) -> Iterator[str]:
-    """As TypeScript and bundlers read an import: `./a.js` may be `a.ts`, and the ending may be left out."""
+    """Yield the files that an import of `path` may mean, in the order in which TypeScript and bundlers try them."""
     yield path
-    yield re.sub(r"\.(m?)js(x?)$", r".\1ts\2", path)
-    yield re.sub(r"\.js$", ".tsx", path)
-    yield from (stem + ending for stem in (path, f"{path}/index") for ending in (*ENDINGS, ".json"))
+    for compiled, source in rules.COMPILED_FROM:
+        if path.endswith(compiled):
+            yield path.removesuffix(compiled) + source
+    for stem in (path, f"{path}/index"):
+        yield from (stem + ending for ending in rules.IMPLIED_ENDINGS)

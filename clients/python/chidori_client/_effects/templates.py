@@ -8,7 +8,7 @@ from typing import Any
 
 from chidori_client._effects.caller import Caller
 from chidori_client.errors import InvalidCall
-from chidori_common.capture.templates import INCLUDED
+from chidori_common.capture.rules import TEMPLATE_INCLUDE
 
 _COMPUTED = re.compile(r"""\{%[-+]?\s*(include|extends)\s+([^\s"']|["'][^"']*["']\s*[~+])""")
 _LONGEST_PATH = 1024
@@ -55,7 +55,7 @@ def _is_path(source: str, roots: list[Path], folders: list[str]) -> bool:
 def _named_in(text: str, folder: Path, name: str | None) -> list[str]:
     """A name that is computed may be that of any template beside this one."""
     siblings = folder.glob(f"*{Path(name or 'a.j2').suffix}") if _COMPUTED.search(text) else ()
-    return [*INCLUDED.findall(text), *sorted(path.name for path in siblings)]
+    return [*TEMPLATE_INCLUDE.findall(text), *sorted(path.name for path in siblings)]
 
 
 def _find(root: Path, name: str, folders: Iterable[str]) -> str | None:

@@ -1,7 +1,8 @@
 /** Sub-agents, actors and branches. */
 
 import { InvalidCall } from "../errors.js";
-import { captureChild, isFile, portable } from "../files/sources.js";
+import { isFile } from "../files/references.js";
+import { captureChild, portable } from "../files/sources.js";
 import type { Call } from "../runtime/messages.js";
 import { type Caller, calling } from "./caller.js";
 import { type Keyed, refuseUnknown, seconds } from "./options.js";

@@ -5,7 +5,8 @@ import { readFileSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, relative } from "node:path";
 import { fileURLToPath } from "node:url";
 import { InvalidCall } from "../errors.js";
-import { isFile } from "../files/sources.js";
+import { isFile, matchesOf } from "../files/references.js";
+import { TEMPLATE_INCLUDE } from "../gen/capture-rules.js";
 import type { Caller } from "./caller.js";
 
 const LONGEST_PATH = 1024;
@@ -17,7 +18,6 @@ const PATH_SHAPES = [
   /\/.*\S\.[a-z][a-z0-9]{0,9}$/i,
   /\S\.(j2|jinja2?|md|txt|te?mpl|tpl|html?|xml|prompt|ya?ml|json|toml|sql)$/i,
 ];
-const INCLUDED = /\{%[-+]?\s*(?:include|extends|import|from)\s+["']([^"'\n\0]{1,200})["']/g;
 
 export function templateArguments(caller: Caller, sourceOrPath: string | URL): object {
   // A launched run reads its commit's copy, whatever is on disk by now.
@@ -44,7 +44,7 @@ export function templateArguments(caller: Caller, sourceOrPath: string | URL): o
   const includes = new Map<string, string>();
   const texts = [source];
   for (const text of texts) {
-    for (const [, included = ""] of text.matchAll(INCLUDED)) {
+    for (const included of matchesOf(TEMPLATE_INCLUDE, text)) {
       const found = !includes.has(included) && find(included);
       if (!found) continue;
       const content = read(join(pinned, found));

@@ -6,8 +6,8 @@ import { readFileSync, statSync, writeSync } from "node:fs";
 import { join, relative } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { compileFunction } from "node:vm";
+import { COMPILED_FROM, IMPLIED_ENDINGS } from "./capture-rules.mjs";
 
-const ENDINGS = [".ts", ".tsx", ".mts", ".js", ".jsx", ".mjs", ".cjs", ".json"];
 const TYPESCRIPT = /\.(m?ts|[jt]sx)$/;
 
 let root, pinned, sdk, transpile;
@@ -101,8 +101,9 @@ function warnUnrecorded(path) {
 
 // As TypeScript and bundlers read an import: `./a.js` may be `a.ts`, and the ending may be left out.
 function candidates(path) {
-  const completed = [path, join(path, "index")].flatMap((stem) => ENDINGS.map((ending) => stem + ending));
-  return [path, path.replace(/\.(m?)js(x?)$/, ".$1ts$2"), path.replace(/\.js$/, ".tsx"), ...completed];
+  const sources = COMPILED_FROM.flatMap(([from, to]) => (path.endsWith(from) ? path.slice(0, -from.length) + to : []));
+  const completed = [path, join(path, "index")].flatMap((stem) => IMPLIED_ENDINGS.map((ending) => stem + ending));
+  return [path, ...sources, ...completed];
 }
 
 // By its syntax, since the project's package.json is not part of the recorded source.
