@@ -5,6 +5,9 @@ import orjson
 from chidori_journal.model.entries import Failure
 from chidorid.providers.messages import Json, Reply
 
+# A stream ended in the regular way, but gave no reason. A proxy may end it so after its upstream has failed.
+UNKNOWN = "unknown"
+
 # The model ended its turn by itself, so its tool calls are whole. Some compatible servers say `eos`.
 _FINISHED = frozenset({"end_turn", "tool_use", "eos", "eos_token", "stop", "tool_calls"})
 # The provider goes on with the turn when it is sent back.
@@ -45,6 +48,8 @@ def warning_of(stop_reason: str) -> str:
     """Return what a person should know about a reply that is usable."""
     if stop_reason.lower() in _FINISHED | _PAUSED | {"stop_sequence"}:
         return ""
+    if stop_reason == UNKNOWN:
+        return "the provider did not say why the reply stopped, so it may be incomplete"
     if stop_reason == "max_tokens":
         return "the reply was cut off at max_tokens"
     return "the model refused to answer" if stop_reason == "refusal" else f"the reply stopped early: {stop_reason}"

@@ -5,7 +5,7 @@ import time
 import httpx2
 import pytest
 
-from chidori_client import ProviderError, ToolCall, Usage, chidori
+from chidori_client import ProviderError, ReplyError, ToolCall, Usage, chidori
 from chidorid.providers.formats.responses import ResponsesFormat
 from chidorid.providers.messages import Reply
 from support.attached import Attached
@@ -164,6 +164,32 @@ def test_a_failure_that_would_come_again_is_not_retried(run, provider, model, re
 def test_a_reply_that_breaks_off_is_retried(run, provider, model, reply):
     provider.will(reply, sends_then_says)
     assert run(chidori.prompt, "Hi", model=model) == "All sent."
+
+
+MESSAGE_START = {"type": "message_start", "message": {"usage": {"input_tokens": 1, "output_tokens": 1}}}
+TOOL_USE = {"type": "tool_use", "id": "a", "name": "send", "input": {}}
+TOOL_USE_START = {"type": "content_block_start", "index": 0, "content_block": TOOL_USE}
+
+
+@pytest.mark.parametrize(
+    ("model", "reply"),
+    [
+        ("openai:m", streams(chunk(tool_calls=[call("a", "", index=0)]), "[DONE]")),
+        (CLAUDE, streams(MESSAGE_START, TOOL_USE_START, {"type": "message_stop"})),
+    ],
+)
+def test_a_stream_that_ends_with_no_stop_reason_runs_no_tool(run, provider, model, reply):
+    """A proxy whose upstream fails may close the stream in the regular way, even before a call's arguments."""
+    provider.will(reply)
+    with pytest.raises(ReplyError, match="none was run"):
+        run(chidori.prompt, "Send.", model=model, tools=[send])
+    assert len(provider.requests) == 1
+
+
+def test_a_stream_that_ends_with_no_stop_reason_is_retried_if_empty_and_else_gives_its_text(run, provider):
+    provider.will(streams(chunk(role="assistant"), "[DONE]"), streams(chunk(content="Hi"), "[DONE]"))
+    reply = run(chidori.respond, "Hi", model="openai:m")
+    assert (reply.text, reply.stop_reason) == ("Hi", "unknown")
 
 
 @pytest.mark.parametrize("serve", [answers, completes])

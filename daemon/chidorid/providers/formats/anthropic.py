@@ -5,7 +5,7 @@ from collections import defaultdict
 import orjson
 
 from chidori_journal.model.entries import Usage
-from chidorid.providers import errors, schemas
+from chidorid.providers import errors, schemas, stop_reasons
 from chidorid.providers.formats.base import merged, tool_input
 from chidorid.providers.messages import (
     Block,
@@ -125,9 +125,9 @@ class _StreamReader:
                 raise errors.in_reply(event["error"])
 
     def close(self) -> None:
-        if not self._stopped:
+        if not self._stopped or not (self._reply.stop_reason or self._blocks):
             raise errors.cut_off()
-        self._reply.stop_reason = self._reply.stop_reason or "end_turn"
+        self._reply.stop_reason = self._reply.stop_reason or stop_reasons.UNKNOWN
         for (index, field), pieces in self._pieces.items():
             block, text = self._blocks[index], "".join(pieces)
             if field == "partial_json":

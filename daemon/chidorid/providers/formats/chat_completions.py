@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from chidori_journal.model.entries import Usage
-from chidorid.providers import errors
+from chidorid.providers import errors, stop_reasons
 from chidorid.providers.formats.base import merged, tool_arguments, tool_input
 from chidorid.providers.messages import (
     Block,
@@ -119,7 +119,7 @@ class _StreamReader:
 
     def read(self, data: str) -> None:
         if data == "[DONE]":
-            self._finish_reason = self._finish_reason or "stop"
+            self._finish_reason = self._finish_reason or stop_reasons.UNKNOWN
             return
         chunk = orjson.loads(data)
         _read_envelope(chunk, self._reply)
@@ -135,6 +135,8 @@ class _StreamReader:
         if not self._finish_reason:
             raise errors.cut_off()
         self._message.finish(self._finish_reason, self._reply)
+        if self._finish_reason == stop_reasons.UNKNOWN and not self._reply.content:
+            raise errors.cut_off()
 
 
 @dataclass(slots=True)
