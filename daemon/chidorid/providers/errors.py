@@ -69,6 +69,20 @@ def in_reply(described: Any) -> ProviderError:
     return ProviderError(str(described.get("message") or orjson.dumps(described).decode()), retryable=retryable)
 
 
+def in_error_event(data: str) -> ProviderError:
+    """Return the error of a server-sent event that is named `error`, whatever the form of its data."""
+    try:
+        parsed = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return in_reply(data)
+    return in_reply((parsed.get("error") or parsed) if isinstance(parsed, dict) else parsed)
+
+
+def is_error_object(body: Mapping[str, Any]) -> bool:
+    """Whether a reply or an event is itself the description of an error, with no `error` member around it."""
+    return "error" in (body.get("type"), body.get("object"))
+
+
 def cut_off() -> ProviderError:
     return ProviderError("the stream ended before the reply did", retryable=True)
 

@@ -200,7 +200,10 @@ async def _read(wire: WireFormat, response: httpx2.Response, reply: Reply, on_de
     reader = wire.stream_reader(reply, on_delta)
     async for event in httpx2.EventSource(response, _MAX_EVENT_BYTES):
         if event.data:
-            reader.read(mend(event.data.encode()).decode())
+            data = mend(event.data.encode()).decode()
+            if event.event == "error":
+                raise errors.in_error_event(data)
+            reader.read(data)
     reader.close()
 
 

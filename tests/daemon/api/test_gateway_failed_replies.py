@@ -86,6 +86,20 @@ def test_the_client_gets_a_failed_stream_as_it_was_sent_and_so_does_a_replay(att
     assert seen == [[[200, each] for each in broken]] * 2
 
 
+@pytest.mark.parametrize(
+    "error", ['event: error\ndata: {"message": "no"}', 'data: {"object": "error", "message": "no"}']
+)
+def test_an_error_with_no_error_member_fails_the_call_too(attached, provider, error):
+    broken = f"{stream_of(chunk(content='Half'))}{error}\n\n{stream_of('[DONE]')}"
+    provider.will(sends(broken))
+
+    async def main():
+        return await post("/v1/chat/completions", model="m", stream=True)
+
+    assert attached.run(main) == [200, broken]
+    assert attached.records()[0]["state"] == "failed"
+
+
 def test_an_error_that_comes_before_any_token_is_retried_and_then_passed_on(attached, provider):
     provider.will(*[answers(UPSTREAM)] * 4)
 

@@ -153,9 +153,17 @@ def test_a_failure_that_would_come_again_is_not_retried(run, provider, model, re
     assert len(provider.requests) == 1
 
 
+def error_event(data):
+    return lambda exchange: exchange.wfile.write(f"event: error\ndata: {data}\n\n".encode())
+
+
 @pytest.mark.parametrize(
     ("model", "reply"),
     [
+        ("openai:m", streams(chunk(content="Half"), {"object": "error", "message": "no", "code": 500}, "[DONE]")),
+        ("openai:m", streams(chunk(content="Half"), {"type": "error", "message": "no"}, "[DONE]")),
+        ("openai:m", streams(chunk(content="Half"), error_event('{"message": "no"}'), "[DONE]")),
+        ("openai:m", streams(chunk(content="Half"), error_event("no"), "[DONE]")),
         (RESPONSES, failed("server_error")),
         (RESPONSES, streams({"type": "response.output_text.delta", "delta": "Half"})),
         ("openrouter:m", streams({"choices": [{"finish_reason": "error", "error": {"code": 502, "message": "no"}}]})),

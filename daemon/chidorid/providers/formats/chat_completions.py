@@ -278,6 +278,8 @@ def _read_envelope(body: Json, reply: Reply) -> None:
     for holder in (body, *(body.get("choices") or ())):
         if holder.get("error"):  # Proxies report an upstream failure this way, after a 200.
             raise errors.in_reply(holder["error"])
+    if errors.is_error_object(body):
+        raise errors.in_reply(body)
 
 
 def _messages_out(message: Message) -> list[Json]:

@@ -1,6 +1,5 @@
 """Errors that a provider reports inside a reply whose HTTP status was 200."""
 
-from typing import Any
 
 from chidorid.providers import errors
 from chidorid.providers.messages import Json, ProviderError
@@ -17,14 +16,13 @@ def error_in(body: Json) -> ReportedError | None:
     choices = [choice for choice in body.get("choices") or () if isinstance(choice, dict)]
     for holder in (body, *choices):
         if holder.get("error"):
-            return _described(holder["error"])
-    if body.get("type") == "error":  # The Responses API puts the details in the event itself.
-        return _described(body)
+            return as_reported(errors.in_reply(holder["error"]))
+    if errors.is_error_object(body):
+        return as_reported(errors.in_reply(body))
     if body.get("status") == "failed" or any(choice.get("finish_reason") == "error" for choice in choices):
         return ReportedError("the reply failed, and the provider did not say why", retryable=True)
     return None
 
 
-def _described(details: Any) -> ReportedError:
-    error = errors.in_reply(details)
+def as_reported(error: ProviderError) -> ReportedError:
     return ReportedError(f"the reply failed: {error}", retryable=error.retryable)

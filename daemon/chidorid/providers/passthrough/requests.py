@@ -12,10 +12,11 @@ from pydantic import Field, model_validator
 from chidori_journal.model import values
 from chidori_journal.model.entries import Usage
 from chidori_journal.model.values import mend
+from chidorid.providers import errors
 from chidorid.providers.formats.chat_completions import usage_of
 from chidorid.providers.messages import Json, OnDelta, ProviderError, Reply
 from chidorid.providers.passthrough import stream_usage
-from chidorid.providers.passthrough.reported_errors import ReportedError, error_in
+from chidorid.providers.passthrough.reported_errors import ReportedError, as_reported, error_in
 from chidorid.validation import Shape
 
 Path = Literal["/v1/chat/completions", "/v1/responses", "/v1/responses/compact", "/v1/embeddings", "/v1/messages"]
@@ -29,6 +30,7 @@ _UNMATCHED_HEADERS = ("openai-organization", "openai-project", "x-client-request
 _REQUEST_ID_HEADERS = ("request-id", "x-request-id")
 
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n")
+_ERROR_EVENT = re.compile(r"^event: ?error\r?$", re.MULTILINE)
 _LAST_EVENTS = (
     "message_delta",
     "message_stop",
@@ -185,6 +187,8 @@ class Reader:
                 if self._hides_usage:
                     event = stream_usage.remove_from(event, chunk)
                 self._note_event(chunk)
+            if self._error is None and _ERROR_EVENT.search(event):
+                self._error, self._is_ending = as_reported(errors.in_error_event(payload)), True
             if self._is_ending:
                 self._reply.rest += event
             else:
