@@ -259,6 +259,26 @@ def test_content_may_be_a_list(run, provider, serve):
     assert (reply.text, reply.blocks[0]["text"]) == ("Paris", "Hm.")
 
 
+@pytest.mark.parametrize("is_through_gateway", [False, True])
+def test_the_tokens_of_a_compaction_are_counted(attached, provider, is_through_gateway):
+    """Anthropic bills them, but leaves them out of the usage's own counts."""
+    answer = {"input_tokens": 1000, "output_tokens": 10}
+    compaction = {"type": "compaction", "input_tokens": 9000, "output_tokens": 90, "cache_read_input_tokens": 5}
+    usage = answer | {"iterations": [compaction, answer | {"type": "message"}]}
+    end = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage}
+    provider.will(streams(MESSAGE_START, end, {"type": "message_stop"}))
+
+    async def main():
+        if not is_through_gateway:
+            return await chidori.prompt("Hi", model=CLAUDE)
+        url, key = chidori.gateway.anthropic_base_url, {"x-api-key": chidori.gateway.api_key}
+        async with httpx2.AsyncClient(base_url=url, headers=key) as http:
+            return (await http.post("/v1/messages", json={"model": CLAUDE, "stream": True, "messages": []})).text
+
+    attached.run(main)
+    assert Usage(**attached.records()[0]["token_usage"]) == Usage(10_000, 100, cache_read_tokens=5)
+
+
 def test_reasoning_that_only_the_total_counts_is_output(run, provider):
     provider.will(says("Hi", usage={"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 115}))
     assert run(chidori.respond, "Hi", model="gemini:m").usage == Usage(10, 105)

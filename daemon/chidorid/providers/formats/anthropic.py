@@ -34,6 +34,13 @@ _TEXT_DELTAS = {
 }
 
 
+def usage_of(usage: Json) -> Usage:
+    """Read the tokens that a reply is billed for. The API lists those of a compaction apart from the reply's own."""
+    parts = [usage, *(each for each in usage.get("iterations") or () if each.get("type") == "compaction")]
+    names = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+    return Usage(*(sum(int(part.get(name) or 0) for part in parts) for name in names))
+
+
 class AnthropicFormat:
     path = "/v1/messages"
 
@@ -170,12 +177,7 @@ def _is_cached(request: Request) -> bool:
 
 def _read_usage(usage: Json, reply: Reply) -> None:
     if usage:
-        reply.usage = Usage(
-            int(usage.get("input_tokens") or 0),
-            int(usage.get("output_tokens") or 0),
-            int(usage.get("cache_creation_input_tokens") or 0),
-            int(usage.get("cache_read_input_tokens") or 0),
-        )
+        reply.usage = usage_of(usage)
         reply.surcharges.read({"usage": usage})
 
 

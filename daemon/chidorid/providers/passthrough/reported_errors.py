@@ -1,6 +1,5 @@
 """Errors that a provider reports inside a reply whose HTTP status was 200."""
 
-
 from chidorid.providers import errors
 from chidorid.providers.messages import Json, ProviderError
 

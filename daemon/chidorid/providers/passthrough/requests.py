@@ -13,7 +13,7 @@ from chidori_journal.model import values
 from chidori_journal.model.entries import Usage
 from chidori_journal.model.values import mend
 from chidorid.providers import errors
-from chidorid.providers.formats.chat_completions import usage_of
+from chidorid.providers.formats import anthropic, chat_completions
 from chidorid.providers.messages import Json, OnDelta, ProviderError, Reply
 from chidorid.providers.passthrough import stream_usage
 from chidorid.providers.passthrough.reported_errors import ReportedError, as_reported, error_in
@@ -248,10 +248,7 @@ class Reader:
             self._said.append(text_of(block) * (block.get("type") != "reasoning"))
 
     def _counted(self) -> Usage:
-        if not self._is_anthropic:
-            return usage_of(self._usage)
-        names = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-        return Usage(*(int(self._usage.get(name, 0)) for name in names))
+        return (anthropic.usage_of if self._is_anthropic else chat_completions.usage_of)(self._usage)
 
     def _close(self) -> None:
         if self._error:
