@@ -13,7 +13,7 @@ from systems import own_daemon
 from targets import Targets
 
 from chidori_client import Client, chidori
-from chidori_client._net.daemon import Daemon
+from chidori_client.tooling import Daemon
 from chidori_proto.v1.history_pb2 import WatchRequest
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 

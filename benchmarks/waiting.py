@@ -7,7 +7,7 @@ from systems import own_daemon, restart_chidorid
 from targets import Targets
 
 from chidori_client import Client, chidori
-from chidori_client._net.daemon import Daemon
+from chidori_client.tooling import Daemon
 from chidori_proto.v1 import runs_pb2
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 

@@ -11,7 +11,7 @@ import pytest
 from chaos import checker, faults
 from chaos.round import Round
 from chidori_client import chidori
-from chidori_client._net.link import Link
+from chidori_client._net.multiplexer import Multiplexer
 from support import toolchains
 from support.attached import Attached
 from support.box import BIN, until
@@ -80,12 +80,12 @@ def test_a_result_is_written_and_synced_before_it_is_answered(box, monkeypatch):
 
         await chidori.step("s", body)
 
-    def send_for_an_echo(link, handle, messages, send=Link.send):
+    def send_for_an_echo(link, handle, messages, send=Multiplexer.send):
         for message in (message for message in messages if message.HasField("completion")):
             message.completion.keeps_result = False  # So that the answer can be told by its result.
         send(link, handle, messages)
 
-    monkeypatch.setattr(Link, "send", send_for_an_echo)
+    monkeypatch.setattr(Multiplexer, "send", send_for_an_echo)
 
     with box.channel() as channel:
         Attached(box, channel).run(main)

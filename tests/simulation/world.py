@@ -170,7 +170,7 @@ class Agent:
                 down.put(frame)
 
         self.pump = spawn(pump())
-        self.send(self.session.greeting())
+        self.send(self.session.opening_messages())
 
     def disconnect(self):
         self.up.is_cut = self.down.is_cut = True

@@ -1,4 +1,4 @@
-"""Reading an agent's files, and choosing the interpreter that will run them."""
+"""Reads an agent's files, and chooses the interpreter that will run them."""
 
 import os
 import subprocess
@@ -15,14 +15,14 @@ _HAS_SDK = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('c
 
 
 def callers_python() -> str:
-    """The active virtual environment's, or else this command's own."""
+    """Return the interpreter of the active virtual environment, or else the one that runs this command."""
     if environment := os.environ.get("VIRTUAL_ENV"):
         return str(Path(environment, "bin", "python").absolute())
     return sys.executable
 
 
 def load(file: Path, env_names: list[str] | None = None) -> tuple[Source, Launch]:
-    """An agent as it would run from this shell."""
+    """Read an agent's source, and describe how to launch it as this shell would."""
     entry, python = file.resolve(), callers_python()
     try:
         root = capture.root_of(entry)
@@ -33,7 +33,10 @@ def load(file: Path, env_names: list[str] | None = None) -> tuple[Source, Launch
 
 
 def replacement(file: Path, launch: Launch) -> tuple[Source, str]:
-    """Other code for a run, and its root. That is the run's own if possible, so that the paths compare."""
+    """Read other code for an existing run, and return it with its root folder.
+
+    The run's own root is kept if the file is under it, so that old and new paths can be compared.
+    """
     entry = file.resolve()
     if launch.source_root and entry.is_relative_to(launch.source_root):
         return read_source(entry, Path(launch.source_root), launch.python or callers_python()), launch.source_root
@@ -42,6 +45,7 @@ def replacement(file: Path, launch: Launch) -> tuple[Source, str]:
 
 
 def read_source(entry: Path, root: Path, python: str, edited: Mapping[str, bytes] | None = None) -> Source:
+    """Read an entry file and what it imports. `edited` has contents to use in place of those on disk."""
     try:
         source = capture.capture(entry, root, python, edited)
     except capture.BadSource as error:
@@ -53,6 +57,7 @@ def read_source(entry: Path, root: Path, python: str, edited: Mapping[str, bytes
 
 
 def passed_env(launch: Launch) -> dict[str, str]:
+    """Return this shell's values of the variables that a run was given with `--env`."""
     return {name: os.environ[name] for name in launch.env_names if name in os.environ}
 
 

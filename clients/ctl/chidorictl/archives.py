@@ -1,4 +1,4 @@
-"""A run of the original Chidori in a `.tar.gz`. It is read in memory, so nothing in it can land on the disk."""
+"""Reads a run of the original Chidori from a `.tar.gz`. It is unpacked in memory, so it cannot write to the disk."""
 
 import gzip
 import tarfile
@@ -6,8 +6,8 @@ import zlib
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
-from chidori_client._files import recordings
 from chidori_client.errors import ChidoriError
+from chidori_client.tooling import recordings
 from chidori_proto.v1.runs_pb2 import FilePiece
 
 _MAX_MEMBERS = 100_000
@@ -15,7 +15,7 @@ _MARKERS = ("manifest.json", "runtime.snapshot.json")
 
 
 class _Bounded:
-    """Counts what is unpacked, headers too: tarfile would read a long name of any size."""
+    """Limits how much is unpacked. Headers count too, since tarfile would read a name of any length."""
 
     def __init__(self, file: gzip.GzipFile) -> None:
         self._file = file

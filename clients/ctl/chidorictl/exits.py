@@ -1,4 +1,4 @@
-"""Exit codes."""
+"""The exit codes of `chidorictl`."""
 
 from enum import IntEnum
 
@@ -7,6 +7,8 @@ from chidori_proto.v1 import runs_pb2 as pb
 
 
 class Exit(IntEnum):
+    """Scripts depend on these numbers, so they never change."""
+
     SUCCESS = 0
     FAILURE = 1
     USAGE = 2
@@ -16,10 +18,11 @@ class Exit(IntEnum):
 
 
 class UsageError(ChidoriError):
-    pass
+    """The command line is wrong. The command exits with `Exit.USAGE`."""
 
 
 def exit_for(run: pb.Run) -> Exit:
+    """Return the exit code of a command that waited for this run."""
     by_status = {
         pb.STATUS_COMPLETED: Exit.SUCCESS,
         pb.STATUS_DIVERGED: Exit.DIVERGED,

@@ -1,4 +1,4 @@
-"""Staying with a run until it ends, diverges or is paused."""
+"""Follows a run until it finishes, diverges or is paused."""
 
 import codecs
 import queue
@@ -10,17 +10,17 @@ from contextlib import closing, suppress
 
 import grpc
 
-from chidori_client._console import terminal
+from chidori_client.tooling import terminal, waits
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidorictl.exits import Exit
 from chidorictl.remote import remote
-from chidorictl.views import advice
-from chidorictl.views.output import say, show
-from chidorictl.views.report import report_ending
+from chidorictl.views import advice, shapes
+from chidorictl.views.output import say, show, show_json
+from chidorictl.views.report import report_outcome
 
 _OUTPUT_POLL_S = 0.1
 _LINE_CHARACTERS = 2**16
-# A run that has asked a question pauses within this, unless it has other work.
+# A run that asks a question pauses within this time, unless it has other work. Then its wait is announced.
 _BUSY_WAIT_MS = 2000
 
 STOPPED = (
@@ -32,12 +32,27 @@ STOPPED = (
 
 
 def announce(run_id: str, *, json: bool) -> None:
-    """The id comes first on stdout, unless that is to hold one JSON object."""
-    say(f"run {run_id}") if json else show(run_id)
+    """Print the run's id: on stdout, or on stderr if stdout is to hold one JSON object."""
+    if json:
+        say(f"run {run_id}")
+    else:
+        show(run_id)
+
+
+def announce_and_follow(run_id: str, *, is_new: bool, detach: bool, json: bool) -> Exit:
+    """Print a run's id and, unless `detach` is set, follow it. Only a new run is shown from its start."""
+    if json and detach:
+        show_json(shapes.report(remote().get(run_id)))
+    else:
+        announce(run_id, json=json)
+    if detach:
+        return Exit.SUCCESS
+    follower = Follower(run_id) if is_new else Follower.from_now(remote().get(run_id))
+    return follower.follow(json=json)
 
 
 def watch(request: history_pb2.WatchRequest) -> Generator[history_pb2.WatchResponse, None, None]:
-    """A run's news, across restarts of the daemon. An empty message comes whenever there is none for a while."""
+    """Yield a run's updates, across restarts of the daemon. An empty one is yielded whenever none comes for a while."""
     while True:
         inbox: queue.SimpleQueue[history_pb2.WatchResponse | grpc.RpcError | None] = queue.SimpleQueue()
         stream = remote().history.Watch(request)
@@ -45,16 +60,16 @@ def watch(request: history_pb2.WatchRequest) -> Generator[history_pb2.WatchRespo
         try:
             while True:
                 try:
-                    news = inbox.get(timeout=_OUTPUT_POLL_S)
+                    update = inbox.get(timeout=_OUTPUT_POLL_S)
                 except queue.Empty:
-                    news = history_pb2.WatchResponse()
-                if news is None:
+                    update = history_pb2.WatchResponse()
+                if update is None:
                     return
-                if isinstance(news, grpc.RpcError):
-                    remote().reconnect(news)
+                if isinstance(update, grpc.RpcError):
+                    remote().reconnect(update)
                     break
-                request.from_position = news.next_position or request.from_position
-                yield news
+                request.from_position = update.next_position or request.from_position
+                yield update
         finally:
             stream.cancel()
 
@@ -64,14 +79,19 @@ def _pump(
     inbox: "queue.SimpleQueue[history_pb2.WatchResponse | grpc.RpcError | None]",
 ) -> None:
     try:
-        for news in stream:
-            inbox.put(news)
+        for update in stream:
+            inbox.put(update)
         inbox.put(None)
     except grpc.RpcError as error:
         inbox.put(error)
 
 
 class Follower:
+    """Shows a run's progress and output, and puts its questions to the person at the terminal.
+
+    It outlasts restarts of the daemon. Ctrl-C stops the following, not the run.
+    """
+
     def __init__(self, run_id: str, *, position: int = 1, output_offset: int = 0) -> None:
         self._run_id = run_id
         self._progress = None
@@ -86,24 +106,26 @@ class Follower:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unfinished_line = ""
         self._can_ask = terminal.can_ask()
-        self._told: set[str] = set()
+        self._explained: set[str] = set()
 
     @staticmethod
     def from_now(found: runs_pb2.GetResponse) -> "Follower":
+        """Return a follower that skips the calls and output that the run has so far."""
         return Follower(found.run.id, position=found.next_position, output_offset=remote().output_size(found.run.id))
 
     def follow(self, *, json: bool) -> Exit:
+        """Follow the run until it stops, print its outcome, and return the exit code for it."""
         try:
             while True:
                 try:
                     question = self._until_stopped_or_asked()
                     if question:
-                        self._can_ask = terminal.settle(remote().runs, self._run_id, question)
+                        self._can_ask = waits.resolve(remote().runs, self._run_id, question)
                     elif (found := remote().get(self._run_id)).run.status in (
                         *STOPPED,
                         runs_pb2.STATUS_PAUSED,
                     ):
-                        return report_ending(found, json=json)
+                        return report_outcome(found, json=json)
                 except grpc.RpcError as error:
                     remote().reconnect(error)
         except KeyboardInterrupt:
@@ -116,12 +138,12 @@ class Follower:
         run = runs_pb2.Run()
         try:
             with closing(watch(self._request)) as stream:
-                for news in stream:
+                for update in stream:
                     self._relay_output()
                     if self._progress:
-                        self._progress.update(news)
-                    run = news.run if news.HasField("run") else run
-                    question = next(filter(terminal.is_askable, run.waits), None)
+                        self._progress.update(update)
+                    run = update.run if update.HasField("run") else run
+                    question = next(filter(waits.is_askable, run.waits), None)
                     if question and self._can_ask and run.status not in STOPPED:
                         return question
                     if run.status in (*STOPPED, runs_pb2.STATUS_PAUSED):
@@ -135,7 +157,7 @@ class Follower:
                 self._progress.stop()
 
     def _explain_delay(self, run: runs_pb2.Run) -> None:
-        """Say once why a run that is not paused is not getting on either."""
+        """Say, once for each reason, why a run that is not paused is making no progress."""
         notes = {}
         if run.status == runs_pb2.STATUS_SLEEPING and not run.owner.pid:
             notes = {f"wait {wait.seq}": f"sleeping: {advice.describe_wait(wait)}" for wait in run.waits}
@@ -151,8 +173,8 @@ class Follower:
             }
         if run.restarts:
             notes[f"restart {run.restarts}"] = f"restart {run.restarts}: {run.restart_reason}"
-        for key in notes.keys() - self._told:
-            self._told.add(key)
+        for key in notes.keys() - self._explained:
+            self._explained.add(key)
             self._say_lines(notes[key])
 
     def _relay_output(self) -> None:

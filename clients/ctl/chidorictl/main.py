@@ -1,4 +1,4 @@
-"""The `chidorictl` command."""
+"""The entry point of `chidorictl`. It registers the commands, and turns errors into messages and exit codes."""
 
 import gc
 import io
@@ -13,7 +13,7 @@ import grpc
 import typer
 
 from chidori_client import errors
-from chidori_client._net.daemon import Daemon
+from chidori_client.tooling import Daemon, error_from_rpc
 from chidorictl.commands.admin import daemon, doctor, leases, policy, store, tokens
 from chidorictl.commands.inspecting import files, history, page, reading, recordings
 from chidorictl.commands.running import branching, dev, forking, replaying, starting, steering
@@ -54,10 +54,10 @@ app.add_typer(tokens.app, name="token")
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # Recorded text may hold anything, whatever the locale can.
-    gc.freeze()  # Looking through the modules for garbage, now and at the exit, is a tenth of a short command.
+        sys.stdout.reconfigure(encoding="utf-8")  # Recorded text may hold any character, whatever the locale.
+    gc.freeze()  # Scanning the imported modules for garbage would take a tenth of a short command's time.
     if named := [command for command in app.registered_commands if command.name in sys.argv[1:2]]:
-        app.registered_commands = named  # typer would build the options of every command.
+        app.registered_commands = named  # Otherwise typer would build the options of every command.
     try:
         code = app(prog_name="chidorictl", standalone_mode=False)
         sys.stdout.flush()
@@ -66,7 +66,7 @@ def main() -> None:
     except typer.TyperException as error:
         code = _report_usage(error)
     except grpc.RpcError as error:
-        code = _report(errors.from_rpc(error, Daemon().named_address or str(Daemon().home)))
+        code = _report(error_from_rpc(error, Daemon().named_address or str(Daemon().home)))
     except errors.ChidoriError as error:
         code = _report(error)
     sys.exit(code)

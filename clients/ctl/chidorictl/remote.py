@@ -1,4 +1,4 @@
-"""The daemon, as the commands see it."""
+"""The connection to the daemon that the commands share."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -6,8 +6,8 @@ from functools import cache
 
 import grpc
 
-from chidori_client._net.daemon import Daemon
 from chidori_client.errors import DaemonUnavailable
+from chidori_client.tooling import Daemon
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidori_proto.v1.branch_pb2_grpc import BranchStub
@@ -18,6 +18,8 @@ _RECONNECT_S = 20
 
 
 class Remote:
+    """The daemon's services over one channel, with helpers for the requests that come in pages."""
+
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
         self.address = self._daemon.address()
@@ -53,7 +55,7 @@ class Remote:
         return self.runs.ReadOutput(runs_pb2.ReadOutputRequest(run_id=run_id, offset=2**63)).size
 
     def reconnect(self, error: grpc.RpcError) -> None:
-        """Outlast a crash or a restart of the daemon. Any other error is raised."""
+        """Wait for the daemon to come back, if `error` means that it crashed or restarted. Otherwise raise `error`."""
         if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
             raise error
         deadline = time.monotonic() + _RECONNECT_S
@@ -69,4 +71,5 @@ class Remote:
 
 @cache
 def remote() -> Remote:
+    """Return the connection of this process. The first use starts the per-user daemon if need be."""
     return Remote(Daemon())

@@ -1,4 +1,18 @@
-"""The Python SDK of chidorid. `chidori_client.sync` is its blocking twin."""
+"""The Python SDK of chidorid, a daemon that makes AI agents durable.
+
+An agent is a function that does its side effects through `chidori`. The daemon records each one, so after a crash the
+function runs again and gets the recorded results instead of repeating the work.
+
+    from chidori_client import chidori, run
+
+    async def main(input):
+        return await chidori.prompt(f"Summarize: {input['text']}")
+
+    run(main)
+
+`Client` runs agents inside a program of your own, and `chidori_client.sync` has the same API without `await`. The
+public names are those in the `__all__` of these two modules.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -69,12 +83,14 @@ __all__ = [
     "run",
 ]
 
-# Loaded on first use: pytest imports the plugin in this package for every suite, and chidorictl needs little of it.
+# The public names are imported on first use. pytest imports this package for every test suite, to load the plugin, and
+# chidorictl needs little of it.
 _MODULES = ("errors", "replies", "branches", "actors", "http", "client", "api", "entry")
 
 
 def __getattr__(name: str) -> object:
-    for module in _MODULES if name in __all__ else ():
-        if found := vars(import_module(f"{__name__}.{module}")).get(name):
-            return globals().setdefault(name, found)
+    if name in __all__:
+        for module in _MODULES:
+            if found := vars(import_module(f"{__name__}.{module}")).get(name):
+                return globals().setdefault(name, found)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

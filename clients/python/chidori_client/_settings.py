@@ -1,4 +1,4 @@
-"""What a run may do, as people say it."""
+"""The settings of a run that come from environment variables and policy files."""
 
 import os
 from pathlib import Path
@@ -8,7 +8,21 @@ from chidori_proto.v1.common_pb2 import Terms
 
 PROFILES = ("supervised", "trusted", "untrusted")
 
-_POLICY_BYTES = 2**20 + 1  # enough for the daemon to see that it is too long
+_POLICY_BYTES = 2**20 + 1  # One byte over the daemon's limit, so that it can tell that a file is too long.
+
+
+def provider_variables() -> list[str]:
+    """Return the names, and never the values, of this process's provider keys and URLs.
+
+    With them the daemon can explain that it was started without a key that the caller has.
+    """
+    suffixes = ("_API_KEY", "_BASE_URL", "OLLAMA_HOST")
+    return sorted(name for name, value in os.environ.items() if value and name.endswith(suffixes))
+
+
+def lax_by_default() -> bool:
+    """Return whether `CHIDORI_REPLAY_LAX` lets a replay reuse a result although the call's arguments changed."""
+    return os.environ.get("CHIDORI_REPLAY_LAX", "") not in ("", "0")
 
 
 def default_policy() -> str:
@@ -19,16 +33,16 @@ def default_policy() -> str:
     return policy
 
 
-def terms_of(policy: str | Path | None, *, budget: float | None = None, max_calls: int | None = None) -> Terms:
-    """`policy` is a profile's name, or the path of a policy file."""
-    terms = Terms(budget_usd=budget, max_calls=max_calls)
+def run_policy(policy: str | Path | None, *, budget: float | None = None, max_calls: int | None = None) -> Terms:
+    """Build a run policy (`Terms` in the protocol). `policy` is a profile's name or the path of a policy file."""
+    message = Terms(budget_usd=budget, max_calls=max_calls)
     if isinstance(policy, str) and policy in PROFILES:
-        terms.profile = policy
+        message.profile = policy
     elif policy:
         try:
             with open(policy, "rb") as file:
-                terms.policy.content = file.read(_POLICY_BYTES)
+                message.policy.content = file.read(_POLICY_BYTES)
         except OSError as error:
             raise InvalidCall(f"cannot read the policy {policy}: {error.strerror}") from None
-        terms.policy.name = Path(policy).name.encode(errors="replace").decode()
-    return terms
+        message.policy.name = Path(policy).name.encode(errors="replace").decode()
+    return message

@@ -10,15 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
 
-from chidori_client import branches, http
-from chidori_client._concurrency import threads
-from chidori_client._concurrency.scope import scope_here
-from chidori_client._effects import deadline, prompts, templates
+from chidori_client._effects import children, deadline, http_calls, prompts, templates
 from chidori_client._effects.caller import Caller, Pending
+from chidori_client._effects.current import scope_here, session_of
 from chidori_client._effects.prompts import Messages, Options, Stream
-from chidori_client._effects.steps import Tool, run_body, step_call
+from chidori_client._effects.steps import run_function, step_call
+from chidori_client._effects.tools import Tool
 from chidori_client._effects.transport import Transport
-from chidori_client.actors import Actors, ChildOptions, Signal, child_call, id_of, take_signal
+from chidori_client.actors import Actors, ChildOptions, Signal, id_of, take_signal
 from chidori_client.branches import BranchOutcome
 from chidori_client.errors import ChidoriError
 from chidori_client.http import HttpOptions, HttpResponse
@@ -42,66 +41,97 @@ class _ToolDecorator(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Gateway:
+    """The base URLs and the API key with which a provider's own SDK reaches the daemon's gateway."""
+
     openai_base_url: str
     anthropic_base_url: str
     api_key: str = field(repr=False)
 
 
-class _Noted:
-    """A note needs no waiting for, but `await chidori.log(...)` reads naturally too."""
+class _Done:
+    """What `log` and `mark` return. They need no `await`, but allow one."""
 
     def __await__(self) -> Generator[None, None, None]:
         yield from ()
 
 
-class Common:
-    """What is the same in the async and the blocking API."""
+class BaseChidori:
+    """The part of `chidori` that is the same in the async and the blocking API."""
 
     @property
     def run_id(self) -> str:
-        return scope_here().session.run_id
+        """The id of the current run."""
+        return session_of(scope_here()).run_id
 
     @property
     def idempotency_key(self) -> str:
-        """Inside a tool: a key that is the same on every attempt of this call, and for no other call."""
+        """A key that is the same on every attempt of the current tool call, and different for every other call.
+
+        Pass it to the service that the tool calls, so that the service can ignore a repeat. Reading it outside a tool
+        raises `ChidoriError`.
+        """
         if key := scope_here().idempotency_key:
             return key
         raise ChidoriError("there is an idempotency key only inside a tool")
 
     @property
     def random(self) -> random_module.Random:
-        """A generator that repeats on replay. Each step and tool has one of its own."""
+        """A random number generator that gives the same numbers on replay. Each step and tool has its own."""
         return scope_here().random
 
     @property
     def gateway(self) -> Gateway:
-        """Where to point a provider's own SDK, for its requests to be calls of this run.
+        """Where to point a provider's own SDK, so that its requests become recorded calls of this run.
 
-        If this process has a proxy, the gateway's host is added to `NO_PROXY`. A client reads that when it is made.
+        If this process uses a proxy, reading this adds the gateway's host to `NO_PROXY`. Read it before you create the
+        provider's client, which looks at that variable only once.
         """
         os.environ.update(exempting_gateway(os.environ))
-        session = scope_here().session
-        url = session.opened.result().gateway_url
+        session = session_of(scope_here())
+        url = session.gateway_url
         return Gateway(f"{url}/v1", url, session.token)
 
     def secret(self, name: str) -> str:
-        """A stand-in for a secret that the daemon holds, which it fills into a request's headers or query."""
+        """Return a placeholder for a secret that the daemon holds, for an HTTP request's headers or query.
+
+        The daemon fills in the value as it sends the request, so the agent never sees it.
+        """
         return f"__secret_{name}__"
 
     def http_transport(self) -> Any:
-        """For `httpx.Client(transport=...)`, its async twin, and those of httpx2."""
+        """Return a transport that turns each request of an httpx or httpx2 client into a recorded call.
+
+        Use it as `httpx.Client(transport=...)` or `httpx.AsyncClient(transport=...)`.
+        """
         return Transport()
 
     def log(self, message: str, data: Any = None) -> Awaitable[None]:
-        """Note a message in the journal. Adding or removing one never breaks replay."""
-        return _note("log", {"message": str(message), "data": data})
+        """Write a message, with optional JSON `data`, to the journal. `chidorictl logs` prints it.
+
+        It needs no `await`. Adding or removing a `log` never breaks replay.
+        """
+        Caller.here().note("log", {"message": str(message), "data": data})
+        return _Done()
 
     def mark(self, label: str, data: Any = None) -> Awaitable[None]:
-        """Name a point in the run."""
-        return _note("mark", {"label": str(label), "data": data})
+        """Name this point of the run, for example for `chidorictl dev --from`.
+
+        It needs no `await`. Adding or removing a `mark` never breaks replay.
+        """
+        Caller.here().note("mark", {"label": str(label), "data": data})
+        return _Done()
 
 
-class Chidori(Common):
+class Chidori(BaseChidori):
+    """The type of `chidori`, through which an agent does everything that must not be repeated after a crash.
+
+    Each method makes a call in the current run. The first time, the call is performed, and its outcome is on disk
+    before your code sees it. When the run is resumed or replayed, the same call gets the recorded outcome instead.
+
+    Arguments and results are JSON values or bytes. Most methods take a `key`, which tells identical calls apart where
+    their order may vary. Any call may raise `RunStopped`, and one that the policy covers may raise `Denied`.
+    """
+
     workspace = Workspace()
     memory = Memory()
     actors = Actors()
@@ -111,12 +141,23 @@ class Chidori(Common):
     @overload
     def step(self, name: str, fn: Callable[..., T], /, *args: Any, key: str | None = None) -> Pending[T]: ...
     def step(self, name: str, fn: Callable[..., Any], /, *args: Any, key: str | None = None) -> Pending[Any]:
-        """Run `fn(*args)` once and record its result. It must be safe to repeat, since a crash repeats it.
+        """Run `fn(*args)` and record its result, or return the result that is already recorded.
 
-        `name` and `args` are compared on replay. `key` tells identical calls apart where their order varies.
+        Use a step for local work that is slow or not deterministic. A crash may make it run again, so it must be safe
+        to repeat; otherwise use `tool`. An exception is recorded too, and raised again on replay.
+
+        Args:
+            name: The step's name. It is compared on replay, together with `args`.
+            fn: An async or a plain function. A plain one runs on a thread. Its return annotation gives the recorded
+                result its type back.
+            args: The arguments for `fn`, which must not change them.
+            key: Tells identical steps apart where their order may vary.
+
+        Raises:
+            InvalidValue: An argument or the result cannot be recorded, or `fn` changed an argument.
         """
         caller = Caller.here()
-        return run_body(caller, step_call(caller, name, args, key), name, fn, args, {})
+        return run_function(caller, step_call(caller, name, args, key), name, fn, args, {})
 
     @overload
     def tool(self, function: Callable[P, Awaitable[T]], /) -> Callable[P, Pending[T]]: ...
@@ -129,10 +170,16 @@ class Chidori(Common):
     def tool(
         self, function: Any = None, /, *, name: str | None = None, idempotent: bool = False, skip: Sequence[str] = ()
     ) -> Any:
-        """Mark a function as having an effect. If a crash interrupts it, the run pauses until a person says
-        whether it happened; an `idempotent` one runs again with the same `idempotency_key`.
+        """Mark a function as having an effect, as `@chidori.tool` or `@chidori.tool(...)`.
 
-        The parameters named in `skip`, such as a framework's context, are neither recorded nor compared.
+        Each call of the function is then checked against the run's policy and recorded, and must be awaited even if the
+        function is a plain one. It is never repeated silently: if a crash interrupts it, the run pauses until a person
+        says whether it happened. A model can call it too, through `prompt(tools=[...])`.
+
+        Args:
+            name: The name under which it is recorded and shown to a model; the function's own by default.
+            idempotent: Run it again after a crash instead of pausing, with the same `chidori.idempotency_key`.
+            skip: The names of parameters that are neither recorded nor compared, such as a framework's context.
         """
 
         def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -172,11 +219,31 @@ class Chidori(Common):
         schema: Any = None,
         **options: Unpack[Options],
     ) -> Pending[Any]:
-        """The reply's text, or the reply parsed as `schema`. With `tools`, the whole loop.
+        """Ask a model, and return the text of its reply, or the reply parsed as `schema`.
 
-        A tool is a function, or the name of an MCP server or of one of its tools.
+        With `tools`, this runs the tools that the model asks for, in order, and goes on until the model answers. Each
+        turn and each tool is a recorded call. A tool's error is told to the model.
+
+        Args:
+            text: The user's message.
+            images: Paths or URLs of images to send with it.
+            tools: Functions, and names of MCP servers or of their tools.
+            max_turns: The most turns that the model may take.
+            schema: A type, such as a dataclass or a pydantic model, that the reply must fit. A JSON Schema in a dict is
+                sent to the model, but not checked.
+            model: `provider:name`, or `echo`. The default is the run's model.
+            system: The system prompt.
+            max_tokens, temperature: As the provider defines them.
+            cache: Ask the provider to cache the prompt, if it does not do so unasked.
+            timeout: How many seconds the provider may stay silent.
+            options: Fields to merge into the request's body. A value of None removes a field.
+            key: Tells identical prompts apart where their order may vary.
+
+        Raises:
+            ProviderError: The request failed, even after its retries.
+            ReplyError: The model refused or was cut off, ran out of turns, or its reply does not fit `schema`.
         """
-        return prompts.converse(Caller.here(), text, images, tools, max_turns, schema, options)
+        return prompts.run_tool_loop(Caller.here(), text, images, tools, max_turns, schema, options)
 
     def respond(
         self,
@@ -186,9 +253,19 @@ class Chidori(Common):
         schema: Mapping[str, Any] | None = None,
         **options: Unpack[Options],
     ) -> Pending[Response]:
-        """One turn of a conversation. It runs no tool."""
+        """Ask a model for one turn of a conversation, and return the whole `Response`. No tool is run.
+
+        Args:
+            messages: The conversation so far, as dicts with a `role` and a `content`. A string is one user message.
+            tools: Functions, or dicts with a `name`, a `description` and an `input_schema`, that the model may ask for.
+            schema: A JSON Schema for the reply.
+            options: `model`, `system` and the other settings of `prompt`.
+
+        Raises:
+            ProviderError: The request failed, even after its retries.
+        """
         caller = Caller.here()
-        return prompts.respond(caller, prompts.turn(caller, messages, tools, schema, options))
+        return prompts.respond(caller, prompts.prompt_call(caller, messages, tools, schema, options))
 
     def stream(
         self,
@@ -198,16 +275,34 @@ class Chidori(Common):
         schema: Mapping[str, Any] | None = None,
         **options: Unpack[Options],
     ) -> Stream:
-        """As `respond`, in deltas as they arrive. Replay gives the same deltas."""
-        caller = Caller.here()
-        return Stream(caller, prompts.turn(caller, messages, tools, schema, options, stream=True))
+        """Ask for one turn as `respond` does, and get the reply in deltas as it arrives.
 
-    def http(self, method: str, url: str, **options: Unpack[HttpOptions]) -> Pending[HttpResponse]:
-        """A recorded request. If a crash interrupts one that is not a GET, HEAD or OPTIONS, the run pauses as for
-        a tool, unless it is `idempotent`.
+        Iterate over the result with `async for`, and then read its `response`. A replay gives the same deltas.
         """
         caller = Caller.here()
-        return caller.on_runs_loop(http.request(caller, http.message(caller, method, url, options)))
+        return Stream(caller, prompts.prompt_call(caller, messages, tools, schema, options, stream=True))
+
+    def http(self, method: str, url: str, **options: Unpack[HttpOptions]) -> Pending[HttpResponse]:
+        """Have the daemon make an HTTP request, under the run's policy, and return the recorded response.
+
+        If a crash interrupts a request that is not a GET, HEAD or OPTIONS, the run pauses until a person says whether
+        it happened.
+
+        Args:
+            params: Parameters to add to the URL's query.
+            headers: The request's headers.
+            json: A value to send as a JSON body.
+            body: Text or bytes to send as the body.
+            timeout: How many seconds the server may stay silent; 60 by default.
+            follow_redirects: Whether to follow redirects.
+            idempotent: Send the request again after a crash instead of pausing.
+            key: Tells identical requests apart where their order may vary.
+
+        Raises:
+            HttpError: No complete response came. An error status does not raise; see `raise_for_status`.
+        """
+        caller = Caller.here()
+        return caller.on_session_loop(http_calls.request(caller, http_calls.http_call(caller, method, url, options)))
 
     def input(
         self,
@@ -219,7 +314,19 @@ class Chidori(Common):
         timeout: float | None = None,
         key: str | None = None,
     ) -> Pending[str]:
-        """Ask a person. After `timeout` seconds the answer is `default`, or `TimeoutError` if there is none."""
+        """Ask a person, and return their answer. They reply at the terminal, or with `chidorictl answer`.
+
+        Args:
+            prompt: The question.
+            choices: The only answers that are accepted.
+            default: The answer if the person gives an empty one, or if `timeout` passes.
+            details: What the person needs in order to decide, shown with the question.
+            timeout: How many seconds to wait. By default there is no limit.
+            key: Tells identical questions apart where their order may vary.
+
+        Raises:
+            TimeoutError: `timeout` passed, and there is no `default`.
+        """
         args = {
             "prompt": prompt,
             "choices": choices,
@@ -230,74 +337,100 @@ class Chidori(Common):
         return Caller.here().call("input", args, key)
 
     def sleep(self, seconds: float, *, key: str | None = None) -> Pending[None]:
-        """A timer that keeps its time across crashes. A long one holds no process."""
+        """Wait for `seconds`. The timer survives crashes, and a launched run holds no process during a long one."""
         return Caller.here().call("sleep", {"seconds": seconds}, key)
 
     def timeout(self, seconds: float) -> AbstractAsyncContextManager[None]:
-        """As `asyncio.timeout`, but recorded: on replay it passes at the same point, or not at all."""
+        """Return an async context manager that cancels its block and raises `TimeoutError` after `seconds`.
+
+        Unlike with `asyncio.timeout`, the expiry is recorded. On replay it comes at the same point, or not at all.
+        """
         return deadline.timeout(Caller.here(), seconds)
 
     def now(self, *, key: str | None = None) -> Pending[datetime.datetime]:
-        """The time in UTC, recorded."""
+        """Return the current time in UTC. A replay gets the recorded time."""
         return _parsed(Caller.here(), "now", key, datetime.datetime.fromisoformat)
 
     def uuid(self, *, key: str | None = None) -> Pending[uuid_module.UUID]:
-        """A random UUID, recorded."""
+        """Return a random UUID. A replay gets the recorded one."""
         return _parsed(Caller.here(), "uuid", key, uuid_module.UUID)
 
     def wait_signal(
         self, names: str | Sequence[str], *, timeout: float | None = None, sender: Any = None, key: str | None = None
     ) -> Pending[Signal | None]:
-        """The oldest signal with one of these names, or None after `timeout` seconds.
+        """Take the oldest signal with one of these names from the run's mailbox, waiting for one if need be.
 
-        With an actor as `sender` it takes only that one's, and raises `Stranded` once that has ended.
+        Args:
+            names: A signal's name, or several.
+            timeout: How many seconds to wait before returning None. By default there is no limit.
+            sender: An actor, to take only its signals.
+            key: Tells identical waits apart where their order may vary.
+
+        Raises:
+            Stranded: No such signal can come any more, as when `sender` has ended.
         """
         return take_signal("wait_signal", names, key, timeout=timeout, sender=id_of(sender))
 
     def poll_signal(self, names: str | Sequence[str], *, key: str | None = None) -> Pending[Signal | None]:
-        """As `wait_signal`, but None at once if there is none."""
+        """Take the oldest signal with one of these names from the run's mailbox, or return None at once."""
         return take_signal("poll_signal", names, key)
 
     def template(self, source_or_path: str | PurePath, vars: Mapping[str, Any] | None = None) -> Pending[str]:
-        """Render Jinja, inline or from a file of the run's source. An undefined variable is a `TemplateError`."""
+        """Render a Jinja template with `vars`, and return the text.
+
+        A `Path` names a file of the run's source, and so does a single line with no Jinja in it that looks like a path.
+        Any other string is the template itself.
+
+        Raises:
+            TemplateError: The template is malformed, or uses a variable that is not in `vars`.
+            InvalidCall: There is no such file.
+        """
         caller = Caller.here()
         return caller.call("template", templates.arguments(caller, source_or_path) | {"vars": vars})
 
     def call_tool(self, name: str, args: Mapping[str, Any] | None = None, *, key: str | None = None) -> Pending[Any]:
-        """Have the daemon run an MCP tool: `server.tool`, or the tool's own name if no other has it."""
+        """Have the daemon run an MCP tool with `args`, and return its result. Raises `ToolError` if it fails.
+
+        `name` is `server.tool`, or only the tool's name if no other server has a tool of that name.
+        """
         return Caller.here().call("call_tool", {"name": name, "args": args or {}}, key)
 
     def list_tools(self, *names: str) -> Pending[list[dict[str, Any]]]:
-        """The `name`, `description` and `input_schema` of these MCP servers' tools, or of all."""
+        """Return the `name`, `description` and `input_schema` of these MCP servers' tools, or of all servers'."""
         return Caller.here().call("list_tools", {"names": names})
 
     def call_agent(self, source: str | PurePath, input: Any = None, **options: Unpack[ChildOptions]) -> Pending[Any]:
-        """Run another agent's file under this call. Returns its output, or raises its error."""
+        """Run the agent in the file `source` with `input`, as a child run. Return its output, or raise its error.
+
+        The child shares this run's workspace, memory, policy and budget.
+
+        Args:
+            model: Restrict the child to this model, which is also its default.
+            tools: Restrict the child to these tools, as in `["search", "files.*"]`.
+            workspace: Restrict the child to this folder of the workspace.
+            key: Tells identical calls apart where their order may vary.
+        """
         caller = Caller.here()
-        return caller.send(child_call(caller, "call_agent", source, input, options))
+        return caller.send(children.child_call(caller, "call_agent", source, input, options))
 
     def branch(
         self, variants: Sequence[Mapping[str, Any]], *, concurrency: int = 1, key: str | None = None
     ) -> Pending[list[BranchOutcome]]:
-        """Run each variant's `source` on its `input`, in a process of its own, from the workspace as it is now.
+        """Run competing strategies from this point, and return their outcomes in the order of `variants`.
 
-        The outcomes are in the order of the variants, each under its `label`.
+        Each branch runs in a process of its own, on its own view of the workspace as it is now. The failure of a branch
+        is in its outcome, and is not raised.
+
+        Args:
+            variants: A dict for each branch, with the agent's file as `source`, and optionally `input` and `label`.
+            concurrency: How many branches may run at once.
+            key: Tells identical calls apart where their order may vary.
         """
-        return branches.fan_out(Caller.here(), variants, concurrency, key)
+        return children.run_branches(Caller.here(), variants, concurrency, key)
 
 
 async def _parsed(caller: Caller, function: str, key: str | None, parse: Callable[[str], T]) -> T:
     return parse(await caller.call(function, {}, key))
-
-
-def _note(function: str, args: dict[str, Any]) -> _Noted:
-    caller = Caller.here()
-    session, call = caller.scope.session, caller.message(function, args)
-    if threads.running_loop() is session.loop:
-        session.note(caller.scope, call)
-    else:
-        session.note_from_thread(caller.scope, call)
-    return _Noted()
 
 
 chidori = Chidori()

@@ -1,4 +1,4 @@
-"""Attached runs: agents that run in the caller's own process."""
+"""`Client`, which runs agents inside your own program, queues runs for workers, and serves as a worker."""
 
 import asyncio
 import os
@@ -12,13 +12,13 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 from chidori_client import errors
 from chidori_client._codec import annotations, values
 from chidori_client._codec.sites import Sites
-from chidori_client._concurrency.scope import process, refuse_fork
 from chidori_client._files import sources
-from chidori_client._hosting import worker
-from chidori_client._net.connection import Connection, this_process
-from chidori_client._net.daemon import Daemon, lax_by_default, provider_variables
+from chidori_client._hosting import attached, worker
+from chidori_client._net.connection import Connection
+from chidori_client._net.daemon import Daemon
+from chidori_client._process import is_unsafe_fork, refuse_unsafe_fork
 from chidori_client._runtime.driver import Main
-from chidori_client._settings import default_policy, terms_of
+from chidori_client._settings import default_policy, lax_by_default, provider_variables, run_policy
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import Source
 
@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 
 class RunOptions(TypedDict, total=False):
+    """The keyword arguments of `Client.run` and `Client.start`. `Client.run` describes them."""
+
     id: str | None
     model: str | None
     workspace: str | Path | None
@@ -39,20 +41,22 @@ class RunOptions(TypedDict, total=False):
 
 
 def start_request(input: Any, options: RunOptions) -> pb.StartRequest:
+    """Build the request that starts an attached run, with the environment's defaults for the options not given."""
     if unknown := options.keys() - RunOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     if (include := options.get("include")) and (not options.get("workspace") or isinstance(include, str | Path)):
         raise errors.InvalidCall("include takes a list of paths in the folder that is given as workspace")
     return pb.StartRequest(
-        id=options.get("id") or secrets.token_hex(6),  # Chosen here, so that sending it again starts no second run.
+        # The id is chosen here, so that a retry of the request starts no second run.
+        id=options.get("id") or secrets.token_hex(6),
         input=values.encode({} if input is None else input, "input"),
         model=options.get("model") or os.environ.get("CHIDORI_MODEL"),
-        attach=this_process(),
+        attach=attached.this_process(),
         caller_variables=provider_variables(),
         traceparent=options.get("traceparent") or _current_traceparent(),
         lax=options.get("lax") or lax_by_default(),
         retry_failed=options.get("retry_failed", False),
-        terms=terms_of(
+        terms=run_policy(
             options.get("policy") or default_policy(), budget=options.get("budget"), max_calls=options.get("max_calls")
         ),
     )
@@ -60,16 +64,21 @@ def start_request(input: Any, options: RunOptions) -> pb.StartRequest:
 
 def _current_traceparent() -> str:
     carrier = {"traceparent": os.environ.get("TRACEPARENT", "")}
-    if "opentelemetry.sdk.trace" in sys.modules:  # The program traces itself.
+    if "opentelemetry.sdk.trace" in sys.modules:  # The program has tracing of its own.
         import_module("opentelemetry.propagate").inject(carrier)
     return carrier["traceparent"]
 
 
 class Client:
-    """Runs agents in this process, any number at once, over one connection.
+    """A connection to the daemon, over which any number of runs can go at once.
 
-    `address` defaults to `CHIDORI_ADDR`, and else to a per-user daemon that is started on demand. `token`
-    defaults to `CHIDORI_TOKEN`, and else to that daemon's own.
+        async with Client() as client:
+            output = await client.run(main, {"path": "README.md"}, id="order-17")
+
+    Args:
+        address: The daemon's address. The default is `CHIDORI_ADDR`, or else the per-user daemon, which is started if
+            it is not running.
+        token: The token to authenticate with. The default is `CHIDORI_TOKEN`, or else the per-user daemon's own.
     """
 
     def __init__(self, address: str | None = None, token: str | None = None) -> None:
@@ -78,7 +87,7 @@ class Client:
         self._sources: dict[str, tuple[Source | None, Sites]] = {}
 
     @classmethod
-    def _of(cls, daemon: Daemon) -> Self:
+    def _for_daemon(cls, daemon: Daemon) -> Self:
         client = cls()
         client._daemon = daemon
         return client
@@ -90,9 +99,9 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
-        """Runs that are still going are left interrupted, to be resumed by their ids."""
+        """Close the connection. Unfinished runs are left interrupted, and `run` resumes them by their ids."""
         connection, self._connection = self._connection, None
-        if connection and not process.is_unsafe_fork:
+        if connection and not is_unsafe_fork():
             await connection.close()
 
     @overload
@@ -100,73 +109,116 @@ class Client:
     @overload
     async def run(self, main: Callable[..., T], input: Any = None, **options: Unpack[RunOptions]) -> T: ...
     async def run(self, main: Main, input: Any = None, **options: Unpack[RunOptions]) -> Any:
-        """Run `main(input)` to its end and return its output, or raise its error.
+        """Run `main(input)` durably in this process. Return its output, or raise its error.
 
-        With the `id` of an unfinished run, this resumes it. With that of a finished one, it gives the
-        recorded end and runs nothing, unless the run failed and `retry_failed` is set.
+        Nobody restarts the run if this process dies: call `run` again with the same `id`.
+
+        Args:
+            main: The agent, an async or a plain function.
+            input: The agent's input, a JSON value.
+            id: The run's id; random by default. The id of an unfinished run resumes that run. The id of a finished one
+                gives its recorded output or error, and runs nothing.
+            model: The run's default model. The default is `CHIDORI_MODEL`.
+            workspace: A folder whose files fill the run's workspace, without key files and what git ignores.
+            include: Paths in that folder to take in even so.
+            policy: `trusted`, `supervised`, `untrusted`, or the path of a policy file. The default is `CHIDORI_POLICY`.
+            budget: The cost, in US dollars, at which the run pauses.
+            max_calls: The number of calls after which the run pauses.
+            lax: On a resume, reuse a recorded result even if its call's arguments have changed.
+            retry_failed: If the run has failed, reopen it at the call that made it fail.
+            traceparent: The W3C trace context that the run's spans belong under.
+
+        Raises:
+            Conflict: The id belongs to a run with another agent or other input.
+            LeaseHeld: Another process is running this run.
+            RunStopped: The run diverged or was cancelled, or this process lost its lease or the daemon.
         """
         connection = await self._connect()
         source, sites = self._source_of(main)
         request = start_request(input, options)
         request.agent = getattr(main, "__name__", type(main).__name__)
         if folder := options.get("workspace"):
-            request.workspace.extend(await connection.upload(Path(folder), options.get("include", ())))
+            request.workspace.extend(
+                await attached.upload_workspace(connection, Path(folder), options.get("include", ()))
+            )
         if source:
             request.source.CopyFrom(source)
         plain_input = request.input
         for annotation in annotations.of_input(main) if input is not None else ():
             request.input = annotations.encode_with_details(input, annotation, "input")
         try:
-            started = await connection.ask(connection.runs.Start, request)
+            started = await connection.request(connection.runs.Start, request)
         except errors.Conflict:
             if request.input == plain_input:
                 raise
-            request.input = plain_input  # `start`, the command line and release 0.1.0 record only the JSON.
-            started = await connection.ask(connection.runs.Start, request)
-        return await connection.attend(main, started.run.id, started.token, sites)
+            request.input = plain_input  # `start`, the command line and release 0.1.0 record only the plain JSON.
+            started = await connection.request(connection.runs.Start, request)
+        return await attached.run_to_end(connection, main, started.run.id, started.token, sites)
 
     @overload
     async def replay(self, main: Callable[..., Awaitable[T]], id: str, *, lax: bool = False) -> T: ...
     @overload
     async def replay(self, main: Callable[..., T], id: str, *, lax: bool = False) -> T: ...
     async def replay(self, main: Main, id: str, *, lax: bool = False) -> Any:
-        """Run `main` against a finished run's journal. Nothing goes live and nothing is written.
+        """Run `main` against the journal of the finished run `id`, and return its output or raise its error.
 
-        Raises `Diverged` unless it makes the same calls and ends the same way.
+        No call is performed, and nothing is written. With `lax`, a call takes its recorded result even if its arguments
+        have changed.
+
+        Raises:
+            Diverged: `main` does not make the recorded calls, or does not end in the recorded way.
         """
         connection = await self._connect()
         request = pb.AcquireRequest(run_id=id, replay=True, lax=lax or lax_by_default())
-        token = (await connection.ask(connection.runs.Acquire, request)).token
-        return await connection.attend(main, id, token, self._source_of(main)[1])
+        token = (await connection.request(connection.runs.Acquire, request)).token
+        return await attached.run_to_end(connection, main, id, token, self._source_of(main)[1])
 
     async def start(self, agent: str, input: Any = None, *, version: str = "", **options: Unpack[RunOptions]) -> str:
-        """Queue a run for the workers of `agent`, and return its id. An id that exists starts nothing."""
+        """Queue a run for the workers that serve `agent`, and return its id without waiting.
+
+        `version` asks for the workers of one version. The options are those of `run`. If a run with that `id` exists,
+        no new one is started.
+        """
         connection, request = await self._connect(), start_request(input, options)
         request.ClearField("attach")
         request.agent, request.queue, request.version = agent, True, version
         if folder := options.get("workspace"):
-            request.workspace.extend(await connection.upload(Path(folder), options.get("include", ())))
-        return (await connection.ask(connection.runs.Start, request)).run.id
+            request.workspace.extend(
+                await attached.upload_workspace(connection, Path(folder), options.get("include", ()))
+            )
+        return (await connection.request(connection.runs.Start, request)).run.id
 
     async def result(self, id: str) -> Any:
-        """Wait for a run's end, through any pause. Returns its output, or raises its error."""
-        return await (await self._connect()).result(id)
+        """Wait until the run `id` has finished, through any pause. Return its output, or raise its error.
+
+        Raises:
+            RunCancelled: The run was cancelled.
+            Diverged: The run has diverged.
+        """
+        return await attached.wait_for_output(await self._connect(), id)
 
     async def signal(self, id: str, name: str, payload: Any = None, *, key: str | None = None) -> None:
-        """Put a signal into a run's mailbox. Of several with one `key`, only the first is delivered."""
+        """Put a signal into the mailbox of the run `id`. Of several signals with one `key`, only the first counts."""
         connection = await self._connect()
-        # It always has a key, since it is sent again if the daemon restarts meanwhile.
+        # The request always has a key, since it is sent again if the daemon restarts meanwhile.
         request = pb.SignalRequest(
             run_id=id, name=name, payload=values.encode(payload, "payload"), key=key or secrets.token_hex(12)
         )
-        await connection.ask(connection.runs.Signal, request)
+        await connection.request(connection.runs.Signal, request)
 
     async def serve(
         self, agents: Mapping[str, Main], *, version: str = "1", concurrency: int = 16, drain: float = 30
     ) -> None:
-        """Run the queued runs of these agents, `concurrency` at a time. A run stays with its first `version`.
+        """Be a worker: take the runs that `start` queued for these agents, and run them in this process.
 
-        On SIGTERM it takes no more, gives its runs `drain` seconds to end, lets go of the rest, and returns.
+        On SIGTERM the worker takes no more runs, gives its runs `drain` seconds to end, releases the rest to other
+        workers, and returns.
+
+        Args:
+            agents: Each agent's function, by the name that `start` is given.
+            version: The version of this code. A run stays with the version that first took it.
+            concurrency: How many runs may go at once. A run that only waits takes no slot.
+            drain: The seconds that runs are given to end after SIGTERM.
         """
         with worker.draining_on_sigterm(asyncio.get_running_loop()) as draining:
             await self._serve(agents, version, concurrency, drain, draining)
@@ -185,14 +237,14 @@ class Client:
         await worker.Worker(await self._connect(), served, str(version), concurrency).serve(draining, drain)
 
     async def _connect(self) -> Connection:
-        refuse_fork()
+        refuse_unsafe_fork()
         if self._connection is None:
             address = await asyncio.to_thread(self._daemon.address)
             self._connection = self._connection or Connection(self._daemon, address)
         return self._connection
 
     def _source_of(self, main: Main) -> tuple[Source | None, Sites]:
-        # Read once: the files may change, but the code that this process has loaded does not.
+        # The source is read once. The files may change, but the code that this process has loaded does not.
         module = getattr(getattr(main, "func", main), "__module__", "")
         if module not in self._sources:
             source, root = sources.of_module(module)

@@ -1,4 +1,7 @@
-"""`run(main)`: the last line of an agent's file."""
+"""`run(main)`, the last line of an agent's file.
+
+The daemon's Python runner recognizes `run` by the name of this module, so the function must stay here.
+"""
 
 import argparse
 import asyncio
@@ -6,7 +9,6 @@ import os
 import sys
 import threading
 from collections.abc import Coroutine
-from contextlib import suppress
 from contextvars import copy_context
 from inspect import iscoroutinefunction
 from pathlib import Path
@@ -16,15 +18,14 @@ from chidori_client import errors
 from chidori_client._codec import values
 from chidori_client._codec.sites import Sites
 from chidori_client._concurrency import threads
-from chidori_client._concurrency.scope import RUN_TOKEN, process
 from chidori_client._console import terminal
 from chidori_client._console.inputs import parse_input, refuse_stray_pair
 from chidori_client._files import sources
-from chidori_client._hosting import script
+from chidori_client._hosting import attached, launched
 from chidori_client._hosting.relay import relay_waits
 from chidori_client._net.connection import Connection
 from chidori_client._net.daemon import Daemon
-from chidori_client._runtime import driver
+from chidori_client._process import RUN_TOKEN
 from chidori_client._runtime.driver import Main
 from chidori_client.client import start_request
 from chidori_proto.v1 import runs_pb2
@@ -34,22 +35,20 @@ T = TypeVar("T")
 _EXIT_FAILED, _EXIT_USAGE, _EXIT_DIVERGED, _EXIT_INTERRUPTED = 1, 2, 3, 130
 
 
-def is_launched() -> bool:
-    """Whether the daemon started this process for a run that it has not opened yet."""
-    return RUN_TOKEN in os.environ
-
-
 def run(main: Main) -> None:
-    """Run `main(input)`, async or plain, as a durable agent.
+    """Run `main(input)`, an async or a plain function, as a durable agent. Call this last in the agent's file.
 
-    Under `chidorictl run` this serves the run that the daemon started. As `python agent.py` it starts an
-    attached run, takes `-i`, `--id` and `--model` from the command line, and prints the output.
+    Under `chidorictl run`, this serves the run that the daemon launched the process for.
+
+    Under `python agent.py`, it starts an attached run, with `-i`, `--id` and `--model` from the command line, and
+    prints the output. If the run does not complete, the process exits with 1 for a failure, 2 for bad input, 3 for a
+    divergence and 130 for Ctrl-C.
     """
     if sys._getframe(1).f_globals.get("__name__") == "__mp_main__":
         return  # multiprocessing imports the agent's file again in each process that it spawns.
-    if is_launched():
-        # Taken out, so that a program which the agent starts does not take itself for the agent.
-        _to_completion(_serve_launched(main, os.environ.pop(RUN_TOKEN)), main)
+    if RUN_TOKEN in os.environ:
+        # The token is removed, so that a program which the agent starts does not take itself for the agent.
+        _to_completion(launched.serve(main, os.environ.pop(RUN_TOKEN)), main)
         return
     try:
         code = _to_completion(_serve_attached(main), main)
@@ -68,26 +67,12 @@ def _to_completion(work: Coroutine[Any, Any, T], main: Main) -> T:
     return threads.block(work, threads.background_loop(), copy_context(), cancel_on_interrupt=True)
 
 
-async def _serve_launched(main: Main, token: str) -> None:
-    os.dup2(2, 1)  # Standard output is no result here, so it may keep its order with the rest of the log.
-    connection, session = script.open_session(token, script=False)
-    process.only_scope = session.root
-
-    def exit_unless_finished() -> None:
-        if not session.finish_message:
-            script.exit_as_if_killed(session)
-
-    with suppress(errors.RunStopped):  # The daemon knows, and `chidorictl show` tells.
-        await driver.drive(session, main, on_close=exit_unless_finished)
-    await connection.close()
-
-
 async def _serve_attached(main: Main) -> int:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("-i", "--input", action="append", default=[])
     parser.add_argument("--id")
     parser.add_argument("--model")
-    flags, _ = parser.parse_known_args()  # The rest are the agent's own.
+    flags, _ = parser.parse_known_args()  # The other arguments are the agent's own.
     try:
         refuse_stray_pair(sys.argv[1:])
         request = start_request(parse_input(flags.input), {"id": flags.id, "model": flags.model})
@@ -99,17 +84,21 @@ async def _serve_attached(main: Main) -> int:
     address = daemon.address()
     connection = Connection(daemon, address)
     try:
-        started = await connection.ask(connection.runs.Start, request)
+        started = await connection.request(connection.runs.Start, request)
         run_id = started.run.id
         terminal.say(f"run {run_id}")
         threading.Thread(target=relay_waits, args=(daemon, run_id), name="chidori-waits", daemon=True).start()
-        return await _print_ending(connection.attend(main, run_id, started.token, Sites(str(root)), alone=True), run_id)
+        running = attached.run_to_end(connection, main, run_id, started.token, Sites(str(root)), is_sole_run=True)
+        return await _print_outcome(running, run_id)
     finally:
         await connection.close()
 
 
 def _add_source(request: runs_pb2.StartRequest) -> Path:
-    """With these, `chidorictl resume` can take the run over if this process dies."""
+    """Add the agent's source and how to launch it, and return the source's root.
+
+    They let `chidorictl resume` take the run over if this process dies.
+    """
     source, root = sources.of_module("__main__")
     if source:
         request.source.CopyFrom(source)
@@ -120,9 +109,9 @@ def _add_source(request: runs_pb2.StartRequest) -> Path:
     return root
 
 
-async def _print_ending(attending: Coroutine[Any, Any, Any], run_id: str) -> int:
+async def _print_outcome(running: Coroutine[Any, Any, Any], run_id: str) -> int:
     try:
-        output = await attending
+        output = await running
     except asyncio.CancelledError:
         terminal.say(f"run {run_id} is interrupted; to go on: chidorictl resume {run_id}")
         raise

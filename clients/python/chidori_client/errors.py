@@ -1,54 +1,61 @@
-"""The SDK's errors, and which one each of the daemon's refusals becomes."""
+"""The SDK's errors. Every error that the SDK raises for a reason of its own is a `ChidoriError`.
 
-from typing import Any
-
-import grpc
-
-from chidori_proto.discovery import REASON_KEY
-from chidori_proto.v1 import common_pb2 as pb
-from chidori_proto.v1.host_call_pb2 import Closed
+Journals record an error's class by its module and name, so no class here may be moved or renamed.
+"""
 
 
 class ChidoriError(Exception):
-    """The base of every error that the SDK raises of its own accord."""
+    """The base class of the SDK's errors. An error of your own step or tool keeps its own class."""
 
 
 class InvalidCall(ChidoriError):
-    """A call or request is malformed or past a limit. Nothing was recorded."""
+    """A call or request is malformed, or is past one of the daemon's limits. Nothing was recorded."""
 
 
 class InvalidValue(ChidoriError):
-    """The journal cannot hold a value exactly, or a recorded one no longer fits its annotation."""
+    """A value cannot be recorded exactly, or a recorded value no longer fits its type annotation.
+
+    It is also raised when a step or tool changes one of its arguments, since a replay would lose the change.
+    """
 
 
 class ProviderError(ChidoriError):
-    """A model could not be asked. `status` is the HTTP status, or 0 if there was none."""
+    """A model request failed even after its retries, or the provider broke off the reply.
+
+    `status` is the HTTP status, or 0 if there was none.
+    """
 
     status = 0
 
 
 class HttpError(ChidoriError):
-    """A request got no whole response, or `raise_for_status` met an error's `status`."""
+    """An HTTP request got no complete response, or `HttpResponse.raise_for_status` found an error status.
+
+    `status` is the HTTP status, or 0 if there was none.
+    """
 
     status = 0
 
 
 class ReplyError(ChidoriError):
-    """A model refused, was cut off, or gave a reply that does not fit. `text` is what it said."""
+    """A model refused, was cut off, ran out of turns, or gave a reply that does not fit the schema.
+
+    `text` is what the model said.
+    """
 
     text = ""
 
 
 class Rejected(ChidoriError):
-    """An operator failed a call that was in doubt."""
+    """A crash left a call in doubt, and a person chose to fail it with `chidorictl resolve --fail`."""
 
 
 class Denied(ChidoriError):
-    """Policy or a person did not allow a call. It had no effect."""
+    """The run's policy or a person did not allow a call. The call had no effect."""
 
 
 class Stranded(ChidoriError):
-    """Nothing can end this wait any more."""
+    """A wait can never end, for example because the actor that it waits for has finished."""
 
 
 class TemplateError(ChidoriError):
@@ -56,33 +63,39 @@ class TemplateError(ChidoriError):
 
 
 class ToolError(ChidoriError):
-    """An MCP tool failed, or its server did."""
+    """An MCP tool reported a failure, or its server could not start, hung or died."""
 
 
 class RangeExceeded(ChidoriError):
-    """A branch made more calls than its range of seqs holds."""
+    """A branch made more calls than there are seqs in the range that is reserved for it."""
 
 
 class RecordedError(ChidoriError):
-    """Stands in for a recorded error whose class, named by `type`, cannot be found."""
+    """Stands in for a recorded error whose class cannot be found or rebuilt in this process.
+
+    `type` is the name of that class.
+    """
 
     type = ""
 
 
 class Conflict(ChidoriError):
-    """The run id is taken by a run with other input."""
+    """The run id belongs to a run with another agent or other input."""
 
 
 class LeaseHeld(ChidoriError):
-    """Another process is running this run."""
+    """Another process is running this run. Only one process at a time may hold a run's lease."""
 
 
 class RunStopped(ChidoriError):
-    """This process may not go on with the run. Catching it does not help: every later call raises it too."""
+    """This process may not go on with the run.
+
+    Catching this error does not help: every later call raises it too, and the run cannot complete here.
+    """
 
 
 class LeaseLost(RunStopped):
-    """The lease lapsed or was taken over."""
+    """This process no longer holds the run's lease: it expired, or was revoked, released or taken over."""
 
 
 class RunCancelled(RunStopped):
@@ -94,40 +107,26 @@ class DaemonUnavailable(RunStopped):
 
 
 class Diverged(RunStopped):
-    """The agent's calls differ from the journal. The run is parked, and the right code resumes it."""
+    """The agent's calls differ from those in the run's journal. The run waits for the right code to resume it.
+
+    `seq` is the call at which they differ, and `kind` says how, such as `changed_call` or `missing_call`.
+    """
 
     kind = ""
     seq = 0
 
 
 class Parked(RunStopped):
-    """The run only waits, so its launched process is not needed."""
+    """The run is only waiting, so the daemon has ended its session. It is replayed when the wait ends."""
 
 
-_BY_REASON: dict[int, type[ChidoriError]] = {
-    pb.REASON_INVALID: InvalidCall,
-    pb.REASON_CONFLICT: Conflict,
-    pb.REASON_LEASE_HELD: LeaseHeld,
-    pb.REASON_LEASE_LOST: LeaseLost,
-    pb.REASON_CANCELLED: RunCancelled,
-    pb.REASON_DIVERGED: Diverged,
-    pb.REASON_PARKED: Parked,
-}
+class Origin(Exception):
+    """The `__cause__` of an error that did not start in this process. It is never raised by itself.
 
+    It shows which call the error was recorded at, and the traceback that was recorded with it.
+    """
 
-def from_closed(closed: Closed) -> RunStopped:
-    kind = _BY_REASON.get(closed.reason, RunStopped)
-    error = kind(closed.message) if issubclass(kind, RunStopped) else RunStopped(closed.message)
-    if isinstance(error, Diverged):
-        error.kind, error.seq = closed.divergence.kind, closed.divergence.seq
-    return error
-
-
-def from_rpc(error: grpc.RpcError, address: str) -> ChidoriError:
-    metadata: Any = error.trailing_metadata() or ()
-    reason = next((value for key, value in metadata if key == REASON_KEY), "")
-    if reason in pb.Reason.keys():  # noqa: SIM118 (it is no mapping)
-        return _BY_REASON.get(pb.Reason.Value(reason), ChidoriError)(error.details())
-    if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
-        return InvalidCall(f"the request is over the daemon's limit (limits.value_bytes): {error.details()}")
-    return DaemonUnavailable(f"no answer from the daemon at {address}; see `chidorictl daemon status`")
+    def __init__(self, seq: int, recorded_traceback: str) -> None:
+        where = f"recorded at seq {seq}" if seq else "recorded"
+        super().__init__(f"{where}\n{recorded_traceback}".rstrip())
+        self.seq = seq

@@ -1,4 +1,7 @@
-"""The `chidori_replay` fixture. pytest loads this for every suite, so it imports nothing until that is used."""
+"""The pytest plugin, which adds the `chidori_replay` fixture and the `--chidori-record` flag.
+
+pytest loads this module for every test suite, so the SDK is imported only when the fixture is used.
+"""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -6,7 +9,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from chidori_client.testing import Replayer, Stage
+    from chidori_client.testing import ReplayEnvironment, Replayer
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -15,17 +18,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.fixture(scope="session")
-def _chidori_stage(pytestconfig: pytest.Config) -> Iterator["Stage"]:
-    from chidori_client.testing import Stage
+def _chidori_environment(pytestconfig: pytest.Config) -> Iterator["ReplayEnvironment"]:
+    from chidori_client.testing import ReplayEnvironment
 
-    with Stage.open(recording=pytestconfig.getoption("--chidori-record")) as stage:
-        yield stage
+    with ReplayEnvironment.open(recording=pytestconfig.getoption("--chidori-record")) as environment:
+        yield environment
 
 
 @pytest.fixture
-def chidori_replay(_chidori_stage: "Stage", request: pytest.FixtureRequest) -> "Replayer":
+def chidori_replay(_chidori_environment: "ReplayEnvironment", request: pytest.FixtureRequest) -> "Replayer":
     """`chidori_replay(main, input)` replays an agent against this test's recording, and returns its output."""
     from chidori_client.testing import Replayer
 
     test = request.node.nodeid.partition("::")[2]
-    return Replayer(_chidori_stage, request.path.parent / "recordings" / request.path.stem, test)
+    return Replayer(_chidori_environment, request.path.parent / "recordings" / request.path.stem, test)

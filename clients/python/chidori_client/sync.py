@@ -1,4 +1,10 @@
-"""The blocking twin of the SDK. Each call is the async one, run on a background loop and waited for."""
+"""The SDK without `await`.
+
+    from chidori_client.sync import chidori, run
+
+`chidori` and `Client` have the same methods and arguments here as in `chidori_client`. Each call runs on a background
+event loop while the calling thread waits for it.
+"""
 
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -10,11 +16,12 @@ from typing import Any, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 from chidori_client import api, client
 from chidori_client._concurrency import threads
-from chidori_client._concurrency.scope import refuse_fork
 from chidori_client._effects import deadline, prompts
-from chidori_client._effects.caller import Caller, block_on
-from chidori_client._effects.steps import block_on_body, step_call
+from chidori_client._effects.blocking import block_on
+from chidori_client._effects.caller import Caller
+from chidori_client._effects.steps import block_on_function, step_call
 from chidori_client._hosting import worker
+from chidori_client._process import refuse_unsafe_fork
 from chidori_client.actors import ActorState, SpawnOptions
 from chidori_client.entry import run
 from chidori_client.replies import Delta, Response
@@ -35,11 +42,14 @@ def _blocking(call: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
 
 
 class _Stream:
+    """A model's reply as it arrives. Iterate over it to get `Delta`s, and then read `response`."""
+
     def __init__(self, stream: prompts.Stream) -> None:
         self._stream = stream
 
     @property
     def response(self) -> Response:
+        """The whole reply. Raises `ChidoriError` until the iteration has ended."""
         return self._stream.response
 
     def __enter__(self) -> Self:
@@ -54,6 +64,7 @@ class _Stream:
                 yield delta
 
     def close(self) -> None:
+        """Cancel the request, unless it has ended."""
         block_on(self._stream.aclose(), under_deadlines=False)
 
 
@@ -82,6 +93,8 @@ class _Memory:
 
 @dataclass(frozen=True, slots=True)
 class _Actor:
+    """A handle to an actor, with the methods of `chidori_client.Actor`."""
+
     id: str
     name: str | None
 
@@ -105,15 +118,19 @@ class _Actors:
     status = staticmethod(_blocking(api.chidori.actors.status))
 
     def spawn(self, source: str | PurePath, input: Any = None, **options: Unpack[SpawnOptions]) -> _Actor:
+        """Start the agent in the file `source` as an actor. The options are those of the async `spawn`."""
         actor = block_on(api.chidori.actors.spawn(source, input, **options))
         return _Actor(actor.id, actor.name)
 
     def lookup(self, name: str) -> _Actor | None:
+        """Return the unfinished actor of that name in this run's family, or else a detached one, or else None."""
         actor = block_on(api.chidori.actors.lookup(name))
         return _Actor(actor.id, actor.name) if actor else None
 
 
-class _Chidori(api.Common):
+class _Chidori(api.BaseChidori):
+    """The type of the blocking `chidori`. `chidori_client.api.Chidori` describes each call in full."""
+
     workspace = _Workspace()
     memory = _Memory()
     actors = _Actors()
@@ -133,12 +150,20 @@ class _Chidori(api.Common):
     uuid = staticmethod(_blocking(api.chidori.uuid))
 
     def step(self, name: str, fn: Callable[..., T], /, *args: Any, key: str | None = None) -> T:
-        """Run `fn(*args)` once, on this thread, and record its result."""
+        """Run `fn(*args)` on this thread and record its result, or return the result that is already recorded.
+
+        A crash may make it run again, so it must be safe to repeat. `name` and `args` are compared on replay, and `key`
+        tells identical steps apart where their order may vary.
+        """
         caller = Caller.here()
-        return cast(T, block_on_body(caller, step_call(caller, name, args, key), name, fn, args, {}))
+        return cast(T, block_on_function(caller, step_call(caller, name, args, key), name, fn, args, {}))
 
     def prompt(self, text: str, **options: Any) -> Any:
-        """The reply's text, or the reply parsed as `schema`. With `tools`, the whole loop."""
+        """Ask a model, and return the text of its reply, or the reply parsed as `schema`.
+
+        With `tools`, this runs the tools that the model asks for until it answers. The options are those of the async
+        `prompt`.
+        """
         return block_on(api.chidori.prompt(text, **options))
 
     @overload
@@ -150,12 +175,19 @@ class _Chidori(api.Common):
     def tool(
         self, function: Any = None, /, *, name: str | None = None, idempotent: bool = False, skip: Sequence[str] = ()
     ) -> Any:
-        """Mark a function as having an effect."""
+        """Mark a function as having an effect, so that each call of it is checked against policy and recorded.
+
+        If a crash interrupts it, the run pauses until a person says whether it happened, unless it is `idempotent`.
+        `name` replaces the function's own, and the parameters named in `skip` are neither recorded nor compared.
+        """
         decorate = api.chidori.tool(name=name, idempotent=idempotent, skip=skip)
         return decorate(function) if function else decorate
 
     def timeout(self, seconds: float) -> AbstractContextManager[None]:
-        """Once it has passed, the block's host calls raise `TimeoutError`. Local code is not interrupted."""
+        """Return a context manager in whose block every call raises `TimeoutError` once `seconds` have passed.
+
+        The expiry is recorded. Local code is not interrupted.
+        """
         return deadline.blocking_timeout(Caller.here(), seconds)
 
 
@@ -163,7 +195,7 @@ chidori = _Chidori()
 
 
 class Client:
-    """Runs agents in this process. Any number of threads may share one."""
+    """The blocking form of `chidori_client.Client`, with the same arguments. Any number of threads may share one."""
 
     def __init__(self, address: str | None = None, token: str | None = None) -> None:
         self._client = client.Client(address, token)
@@ -175,6 +207,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Close the connection. Unfinished runs are left interrupted, and `run` resumes them by their ids."""
         wait_for(self._client.close())
 
     def run(
@@ -183,36 +216,40 @@ class Client:
         input: Any = None,
         **options: Unpack[client.RunOptions],
     ) -> T:
-        """As the async `Client.run`. `main` runs on this thread."""
+        """Run `main(input)` durably on this thread. Return its output, or raise its error.
+
+        The `id` of an unfinished run resumes it. `chidori_client.Client.run` describes the options and errors.
+        """
         return wait_for(self._client.run(main, input, **options))
 
     def replay(self, main: Callable[..., T], id: str, *, lax: bool = False) -> T:
-        """As the async `Client.replay`."""
+        """Run `main` against a finished run's journal, performing no call. Raises `Diverged` if they differ."""
         return wait_for(self._client.replay(main, id, lax=lax))
 
     def start(self, agent: str, input: Any = None, *, version: str = "", **options: Unpack[client.RunOptions]) -> str:
-        """As the async `Client.start`."""
+        """Queue a run for the workers that serve `agent`, and return its id without waiting."""
         return wait_for(self._client.start(agent, input, version=version, **options))
 
     def result(self, id: str) -> Any:
-        """As the async `Client.result`."""
+        """Wait until the run `id` has finished, through any pause. Return its output, or raise its error."""
         return wait_for(self._client.result(id))
 
     def signal(self, id: str, name: str, payload: Any = None, *, key: str | None = None) -> None:
-        """As the async `Client.signal`."""
+        """Put a signal into the mailbox of the run `id`. Of several signals with one `key`, only the first counts."""
         wait_for(self._client.signal(id, name, payload, key=key))
 
     def serve(
         self, agents: Mapping[str, Callable[..., Any]], *, version: str = "1", concurrency: int = 16, drain: float = 30
     ) -> None:
-        """As the async `Client.serve`. Each run gets a thread."""
+        """Be a worker for these agents until SIGTERM, as `chidori_client.Client.serve` is. Each run gets a thread."""
         with worker.draining_on_sigterm(threads.background_loop()) as draining:
             wait_for(self._client._serve(agents, version, concurrency, drain, draining))
 
 
 def wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine on the background loop and return its result. Ctrl-C cancels it."""
     try:
-        refuse_fork()
+        refuse_unsafe_fork()
     except Exception:
         work.close()
         raise

@@ -1,4 +1,4 @@
-"""What the pytest plugin does: one private daemon, and agents replayed against recordings in it."""
+"""Implements the `chidori_replay` fixture: records agents, and replays them against their recordings."""
 
 import asyncio
 import hashlib
@@ -24,35 +24,39 @@ from chidori_client.sync import wait_for
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 
-_RECORD = "record it with: pytest --chidori-record"
+_RECORD_HINT = "record it with: pytest --chidori-record"
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
+class ReplayEnvironment:
+    """The private daemon that a whole test session shares. It has providers' keys only while recording."""
+
     client: Client
     runs: RunsStub
     recording: bool
 
     @staticmethod
     @contextmanager
-    def open(*, recording: bool) -> Iterator["Stage"]:
+    def open(*, recording: bool) -> Iterator["ReplayEnvironment"]:
         with (
             ScratchDaemon(with_keys=recording) as daemon,
             daemon.channel() as channel,
         ):
-            client = Client._of(daemon)
+            client = Client._for_daemon(daemon)
             try:
-                yield Stage(client, RunsStub(channel), recording)
+                yield ReplayEnvironment(client, RunsStub(channel), recording)
             finally:
                 wait_for(client.close())
 
 
 class Replayer:
-    def __init__(self, stage: Stage, folder: Path, test: str) -> None:
+    """The value of the `chidori_replay` fixture. Each call of it within a test has a recording of its own."""
+
+    def __init__(self, environment: ReplayEnvironment, folder: Path, test: str) -> None:
         name = re.sub(r"[^A-Za-z0-9_]+", "-", test)[:80]
         # Two tests whose names differ only in what a path cannot hold must not share a recording.
-        suffix = f"-{hashlib.sha256(test.encode()).hexdigest()[:6]}" * (name != test)
-        self._stage = stage
+        suffix = "" if name == test else f"-{hashlib.sha256(test.encode()).hexdigest()[:6]}"
+        self._environment = environment
         self._path = folder / (name.rstrip("-") + suffix)
         self._uses = 0
 
@@ -65,16 +69,27 @@ class Replayer:
         answers: Sequence[str] = (),
         **options: Unpack[RunOptions],
     ) -> Any:
-        """`answers`, for the agent's questions in turn, and the options of `Client.run` matter only when recording."""
+        """Replay `main` against the test's recording and return its output. With `--chidori-record`, record it.
+
+        The test fails if there is no recording, or if the agent or its input differs from it.
+
+        Args:
+            recording: The folder of any fixture, to use instead of the test's own.
+            answers: The answers to the agent's questions, in order. They are used only when recording.
+            options: The options of `Client.run`. They are used only when recording.
+        """
         __tracebackhide__ = True
         self._uses += 1
-        folder = Path(recording or f"{self._path}{f'-{self._uses}' * (self._uses > 1)}")
+        default = self._path if self._uses == 1 else f"{self._path}-{self._uses}"
+        folder = Path(recording or default)
         try:
-            if self._stage.recording:
+            if self._environment.recording:
                 return self._record(main, input, folder, options, answers)
             return self._replay(main, input, folder)
         except errors.Diverged as error:
-            problem = f"{str(error).partition(' ')[2].partition(' ')[2]}\nif that is meant, {_RECORD}"
+            # The message starts with "run ID", and that id exists only in the private daemon.
+            without_id = str(error).partition(" ")[2].partition(" ")[2]
+            problem = f"{without_id}\nif that is meant, {_RECORD_HINT}"
         except grpc.RpcError as error:
             problem = str(error.details())
         return _fail(f"{folder}: {problem}")
@@ -82,23 +97,25 @@ class Replayer:
     def _replay(self, main: Main, input: Any, folder: Path) -> Any:
         __tracebackhide__ = True
         if not folder.is_dir():
-            _fail(f"there is no recording at {folder}; {_RECORD}")
-        run_id = recordings.store(self._stage.runs, recordings.read(folder), secrets.token_hex(6)).run.id
-        recorded = self._stage.runs.Get(pb.GetRequest(run_id=run_id)).input
+            _fail(f"there is no recording at {folder}; {_RECORD_HINT}")
+        run_id = recordings.store(self._environment.runs, recordings.read(folder), secrets.token_hex(6)).run.id
+        recorded = self._environment.runs.Get(pb.GetRequest(run_id=run_id)).input
         if input is not None and _canonical(values.encode(input, "input")) != _canonical(recorded):
-            _fail(f"{folder} was recorded with other input; {_RECORD}")
-        return wait_for(self._stage.client.replay(main, run_id))
+            _fail(f"{folder} was recorded with other input; {_RECORD_HINT}")
+        return wait_for(self._environment.client.replay(main, run_id))
 
     def _record(self, main: Main, input: Any, folder: Path, options: RunOptions, answers: Sequence[str]) -> Any:
-        run_id, runs = secrets.token_hex(6), self._stage.runs
+        run_id, runs = secrets.token_hex(6), self._environment.runs
         try:
-            return wait_for(self._attended(main, input, run_id, options, list(answers)))
+            return wait_for(self._run_with_answers(main, input, run_id, options, list(answers)))
         finally:
             if runs.Get(pb.GetRequest(run_id=run_id)).run.status in (pb.STATUS_COMPLETED, pb.STATUS_FAILED):
                 recordings.export(runs, run_id, folder)
 
-    async def _attended(self, main: Main, input: Any, run_id: str, options: RunOptions, answers: list[str]) -> Any:
-        runs = self._stage.runs
+    async def _run_with_answers(
+        self, main: Main, input: Any, run_id: str, options: RunOptions, answers: list[str]
+    ) -> Any:
+        runs = self._environment.runs
 
         async def answer() -> NoReturn:
             while True:
@@ -115,7 +132,7 @@ class Replayer:
                         runs.Cancel(pb.CancelRequest(run_id=run_id))
                         raise errors.ChidoriError(f"the agent asks {wait.prompt!r}; pass chidori_replay answers=[...]")
 
-        running = asyncio.ensure_future(self._stage.client.run(main, input, **(options | {"id": run_id})))
+        running = asyncio.ensure_future(self._environment.client.run(main, input, **(options | {"id": run_id})))
         answering = asyncio.ensure_future(answer())
         try:
             await asyncio.wait([running, answering], return_when=asyncio.FIRST_COMPLETED)

@@ -11,7 +11,7 @@ import pytest
 import uvloop
 
 from chidori_client import Client, Diverged, InvalidCall, ProviderError, RunCancelled, chidori, sync
-from chidori_client._net.link import Link
+from chidori_client._net.multiplexer import Multiplexer
 from chidori_proto.v1 import runs_pb2
 from support.box import until
 from support.provider import fails, says
@@ -471,9 +471,9 @@ def counting(count, changed_at=None):
 
 
 def spy_on_messages(monkeypatch):
-    sent, send = [], Link.send
+    sent, send = [], Multiplexer.send
     monkeypatch.setattr(
-        Link, "send", lambda link, handle, messages: (sent.extend(messages), send(link, handle, messages))
+        Multiplexer, "send", lambda link, handle, messages: (sent.extend(messages), send(link, handle, messages))
     )
     return sent
 

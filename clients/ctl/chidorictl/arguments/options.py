@@ -1,4 +1,4 @@
-"""Arguments that many commands take."""
+"""The types of the arguments and flags that many commands take."""
 
 import os
 import sys
@@ -7,15 +7,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from chidori_client._codec import values
-from chidori_client._console.inputs import parse_json
 from chidori_client.errors import ChidoriError
+from chidori_client.tooling import encode_value, inputs
 from chidorictl.arguments import run_ids
 from chidorictl.exits import UsageError
 
 
 def text(value: str | None) -> str | None:
-    """An argument that goes to the daemon as text. A shell can pass bytes that are none."""
+    """Check an argument that goes to the daemon as text. A shell can pass bytes that are not valid UTF-8."""
     try:
         return value and value.encode().decode()
     except UnicodeEncodeError:
@@ -23,19 +22,20 @@ def text(value: str | None) -> str | None:
 
 
 def json_value(word: str, name: str) -> bytes:
+    """Parse JSON or `@file`, and return it encoded for the daemon."""
     try:
-        return values.encode(parse_json(word, name), name)
+        return encode_value(inputs.parse_json(word, name), name)
     except ChidoriError as error:
         raise UsageError(f"""{error}; a string needs quotes, as in '"done"'""") from None
 
 
 def stored_run(typed: str) -> str:
-    """An argument that names a run in the daemon's store."""
+    """Return the full id for an argument that names a run in the daemon's store."""
     return run_ids.complete(text(typed) or "")
 
 
 def _passed_on(words: list[str] | None) -> list[str]:
-    """Only what follows `--` is the agent's. Any other word is a slip, such as the `b=2` of `-i a=1 b=2`."""
+    """Return the agent's arguments, which follow `--`. Any other extra word is a mistake, as in `-i a=1 b=2`."""
     after_dashes = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
     if words and len(words) > after_dashes:
         raise UsageError(
@@ -82,4 +82,4 @@ Workspace = Annotated[
 Include = Annotated[list[Path] | None, Option(metavar="PATH", help="Take this path into the workspace all the same.")]
 Detach = Annotated[bool, Option("--detach", help="Print the run's id and return.")]
 Lax = Annotated[bool, Option("--lax", help="Reuse a recorded result even if its call's arguments have changed.")]
-Arguments = Annotated[list[str] | None, Argument(metavar="[-- ARGS...]", callback=_passed_on, help="Passed on to it.")]
+Arguments = Annotated[list[str] | None, Argument(metavar="[-- ARGS...]", callback=_passed_on, help="For the agent.")]

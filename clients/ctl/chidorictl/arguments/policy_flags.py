@@ -1,4 +1,4 @@
-"""The flags that say what a run may do."""
+"""The flags that set a run's policy (`Terms` in the protocol): its profile, rules, sandbox and limits."""
 
 import inspect
 import os
@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from chidori_client._settings import default_policy, terms_of
+from chidori_client.tooling import settings
 from chidori_proto.v1.common_pb2 import Terms
 from chidori_proto.v1.runs_pb2 import Run
 from chidorictl.exits import UsageError
@@ -29,18 +29,20 @@ def _from_flags(
     budget: Annotated[float | None, Option(metavar="USD", min=0, help="Pause once it has spent this.")] = None,
     max_calls: Annotated[int | None, Option(metavar="N", min=0, max=2**62, help="Pause after this many calls.")] = None,
 ) -> Terms:
-    if trusted + supervised + untrusted > 1:
+    given = {"trusted": trusted, "supervised": supervised, "untrusted": untrusted}
+    profiles = [name for name, is_given in given.items() if is_given]
+    if len(profiles) > 1:
         raise UsageError("give only one of --trusted, --supervised and --untrusted")
-    terms = terms_of(policy, budget=budget, max_calls=max_calls)
-    terms.profile = "trusted" * trusted + "supervised" * supervised + "untrusted" * untrusted
+    terms = settings.run_policy(policy, budget=budget, max_calls=max_calls)
+    terms.profile = profiles[0] if profiles else ""
     if no_isolate:
         terms.isolate = False
     return terms
 
 
 def with_defaults(given: Terms) -> Terms:
-    """For a new run: the variables stand in for flags that are not given."""
-    terms = Terms() if given.HasField("policy") else terms_of(default_policy())
+    """Return the policy of a new run. Environment variables stand in for the flags that were not given."""
+    terms = Terms() if given.HasField("policy") else settings.run_policy(settings.default_policy())
     if not isolates_by_default() and given.profile != "untrusted":
         terms.isolate = False
     terms.MergeFrom(given)
@@ -48,12 +50,15 @@ def with_defaults(given: Terms) -> Terms:
 
 
 def tightened(given: Terms, origin: Run) -> Terms:
-    """For a fork or a rerun, which has its origin's policy: `CHIDORI_POLICY` may make that stricter, never looser."""
-    if given.profile or given.HasField("policy") or not default_policy():
+    """Return the policy flags for a fork or rerun of `origin`.
+
+    Such a run inherits its origin's policy. `CHIDORI_POLICY` may make that stricter, but never looser.
+    """
+    if given.profile or given.HasField("policy") or not settings.default_policy():
         return given
     while origin.HasField("parent") and not origin.terms.profile:
         origin = remote().get(origin.parent.run_id).run
-    wanted, own = terms_of(default_policy()), origin.terms
+    wanted, own = settings.run_policy(settings.default_policy()), origin.terms
     if wanted.HasField("policy"):
         if wanted.policy.name != own.policy.name:
             raise UsageError(
@@ -71,8 +76,8 @@ def isolates_by_default() -> bool:
     return os.environ.get("CHIDORI_ISOLATE") != "0"
 
 
-def takes_terms(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a command these flags in place of its parameter `terms`."""
+def takes_policy_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a command these flags in place of its parameter `terms`, which then receives their values."""
     flags = [each.replace(kind=each.KEYWORD_ONLY) for each in inspect.signature(_from_flags).parameters.values()]
     own = [each for each in inspect.signature(command).parameters.values() if each.name != "terms"]
 

@@ -1,4 +1,4 @@
-"""Run ids as people type them. The daemon takes only exact ids, so a shortened one is completed here first."""
+"""Completes shortened run ids. The daemon's other requests take only exact ids."""
 
 import re
 
@@ -18,12 +18,12 @@ def complete(typed: str) -> str:
     try:
         return remote().runs.CompleteId(CompleteIdRequest(prefix=typed)).run_id
     except grpc.RpcError as error:
-        # A token that may not list runs can still name one, and so can the user of a daemon not yet restarted.
+        # A token that may not list runs can still name one, and an older daemon cannot complete ids.
         if error.code() in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNIMPLEMENTED):
             return typed
         raise
 
 
 def may_shorten(typed: str, run_id: str) -> bool:
-    """For a folder of fixtures, where only an id's form can tell that it was generated."""
+    """Return whether `typed` is short for `run_id`, judging only by their form, as in a folder of fixtures."""
     return bool(_SHORTENED.fullmatch(typed) and _GENERATED.fullmatch(run_id)) and run_id.startswith(typed)

@@ -1,1 +1,1 @@
-"""A run as one HTML page. Python gathers and words the facts; the scripts in `assets` lay them out."""
+"""Builds the HTML page of `chidorictl report`. Python gathers the facts, and the scripts in `assets` lay them out."""

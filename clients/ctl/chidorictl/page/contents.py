@@ -1,4 +1,4 @@
-"""Everything that a page shows, read from the daemon."""
+"""Reads from the daemon everything that a page shows."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -24,7 +24,7 @@ _SHORTEST_START = 6
 
 
 def gather(remote: Remote, found: GetResponse, finder: Finder) -> Json:
-    """`finder` searches all that the page is made from, and what it finds is left out."""
+    """Return a page's contents. `finder` searches all that the page is made from, and its findings are left out."""
     finder.search(orjson.loads(found.input or b"null"), "the input")
     page = _gather(remote, found, finder)
     finder.search(page, "the page")
@@ -33,7 +33,7 @@ def gather(remote: Remote, found: GetResponse, finder: Finder) -> Json:
 
 
 def _without_secrets(secrets: Replacer, text: bytes) -> bytes:
-    """A text that was shortened may end in the start of a secret."""
+    """Replace the secrets in a text. A text that was shortened may end in the start of one, which goes too."""
     pieces = re.split("(\n?…)".encode(), secrets.replace(text))
     for index, piece in enumerate(pieces):
         if len(piece) - (length := secrets.complete_length(piece)) >= _SHORTEST_START:
@@ -55,7 +55,7 @@ def _gather(remote: Remote, found: GetResponse, finder: Finder) -> Json:
     calls = [timeline.call(record, texts, conversations) for record in records]
     children = sorted({call.get("child_id", run.id) for call in calls} - {run.id})
     crashes = [crash for each in (found, *map(remote.get, children)) for crash in timeline.crashes(each)]
-    forkers = dict.fromkeys(call.get("child_id", run.id) for call in calls if call["function"] == "branch")
+    branching_runs = dict.fromkeys(call.get("child_id", run.id) for call in calls if call["function"] == "branch")
     facts = {
         "agent": run.agent,
         "started": wording.timestamp(run.created_at_ms)[:19].replace("T", " ") + " UTC",
@@ -70,7 +70,7 @@ def _gather(remote: Remote, found: GetResponse, finder: Finder) -> Json:
         "run": _outcome(found, texts) | facts,
         "timeline": timeline.arrange(calls, crashes),
         "conversations": conversations.all,
-        "forks": [fork for forker in forkers for fork in _forks(remote, forker, texts)],
+        "forks": [fork for run_id in branching_runs for fork in _forks(remote, run_id, texts)],
         "chains": list(_chains(remote, run.id, texts)),
         "texts": texts.all(),
     }
@@ -93,10 +93,10 @@ def _outcome(found: GetResponse, texts: Texts) -> Json:
 
 def _forks(remote: Remote, run_id: str, texts: Texts) -> Iterator[Json]:
     branches = remote.branches.ListBranches(branch_pb2.ListBranchesRequest(run_id=run_id)).branches
-    for seq, rivals in groupby(branches, lambda branch: branch.attempts[0].parent.seq):
+    for seq, siblings in groupby(branches, lambda branch: branch.attempts[0].parent.seq):
         attempts = [
             _outcome(remote.get(run.id), texts) | {"label": run.parent.label, "rerun": number}
-            for branch in rivals
+            for branch in siblings
             for number, run in enumerate(branch.attempts)
         ]
         yield {"seq": seq, "attempts": attempts}
@@ -109,7 +109,7 @@ def _chains(remote: Remote, run_id: str, texts: Texts) -> Iterator[Json]:
         for commit in chain.commits:
             if commit.id not in diffs:
                 diffs[commit.id] = _changes(remote, run_id, commit, texts)
-            seqs = str(commit.first_seq) + f"\N{EN DASH}{commit.last_seq}" * (commit.records > 1)
+            seqs = f"{commit.first_seq}\N{EN DASH}{commit.last_seq}" if commit.records > 1 else str(commit.first_seq)
             ran = f"{wording.count(commit.records, 'call')}, seq {seqs}" if commit.records else "no calls"
             commits.append({"id": commit.id[:10], "event": commit.event, "ran": ran, "changes": diffs[commit.id]})
         if commits:
@@ -121,6 +121,6 @@ def _changes(remote: Remote, run_id: str, commit: history_pb2.Commit, texts: Tex
     return [
         {"path": change.path, "kind": change.kind, "diff": texts.add(change.diff, LONGEST_CUT)}
         for change in remote.history.Diff(history_pb2.DiffRequest(run_id=run_id, after=commit.id)).changes
-        # A branch runs other code than its parent; that the parent's files are not in it is no news.
+        # A branch runs other code than its parent, so the parent's files are not listed as removed.
         if change.kind != "removed" or commit.event != "branch_fork"
     ]

@@ -1,4 +1,4 @@
-"""Prompts joined into conversations. Each request resends its history; a turn keeps only what is new."""
+"""Joins a run's prompts into conversations."""
 
 from collections import defaultdict
 from collections.abc import Hashable
@@ -17,7 +17,7 @@ from chidorictl.views.shapes import Json
 
 @dataclass
 class _Place:
-    """Where a later request may go on."""
+    """A turn that a later request may continue from."""
 
     conversation: Json
     turn: Json
@@ -29,16 +29,18 @@ class _Place:
 
 
 class Conversations:
+    """The conversations so far. Each request sends its whole history again, and a turn keeps only what is new."""
+
     def __init__(self, texts: Texts) -> None:
         self.all: list[Json] = []
         self._texts = texts
         self._places: defaultdict[Hashable, list[_Place]] = defaultdict(list)
 
     def add(self, record: Record) -> int:
-        """Returns the text of the request's settings: its args, without what was said."""
+        """Add a prompt as a turn. Return the number of the text that has its settings, without its messages."""
         request = messages.request(orjson.loads(record.args or b"null"))
         identities = [message.identity for message in request.messages]
-        histories = list(accumulate(identities, _extended, initial=0))  # of the first 0, 1, 2... messages
+        histories = list(accumulate(identities, _extended, initial=0))  # The hashes of the first 0, 1, 2... messages.
         turn: Json = {"seq": record.seq}
         place, known = self._find(record, request, identities, histories, turn)
 
@@ -67,7 +69,7 @@ class Conversations:
     def _find(
         self, record: Record, request: Request, identities: list[int], histories: list[int], turn: Json
     ) -> tuple[_Place | None, int]:
-        """The turn that a request follows, and how many of its messages are shown there or earlier."""
+        """Return the turn that a request follows, and how many of its messages are shown there or earlier."""
         if request.previous_reply_id:
             return self._place(record, "id", request.previous_reply_id), 0
         for known in range(len(identities), 0, -1):
@@ -81,7 +83,7 @@ class Conversations:
                 self._fill_in_arguments(place.turn, last)
                 return place, known
             elif known > 1 and (place := self._place(record, "exchange", *identities[known - 2 : known])):
-                turn["edited"] = True  # as by a sliding window
+                turn["edited"] = True  # The earlier history differs, as with a sliding window.
                 return place, known
         return None, 0
 
@@ -92,7 +94,10 @@ class Conversations:
         return next((place for place in reversed(places) if place.is_open_to(record)), places[-1])
 
     def _fill_in_arguments(self, turn: Json, copy: Message) -> None:
-        """The record of a reply that streamed through the gateway has only the names of its tools."""
+        """Take a reply's tool arguments from its copy in a later request.
+
+        The record of a reply that streamed through the gateway has only the names of its tools.
+        """
         recorded = (part for part in turn["reply"]["parts"] if part["kind"] == "call")
         for part, resent in zip(recorded, (part for part in copy.parts if part.kind == "call"), strict=False):
             part["text"] = part["text"] or self._texts.add(resent.text)

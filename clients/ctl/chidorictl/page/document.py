@@ -1,4 +1,4 @@
-"""The HTML around a page's contents."""
+"""Wraps a page's contents, style and scripts in one HTML file that loads nothing."""
 
 import base64
 import hashlib
@@ -16,7 +16,7 @@ def render(title: str, contents: Json) -> bytes:
     style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
     # Nothing may load, and nothing else may run, even if recorded text were ever to become markup.
     policy = f"default-src 'none'; base-uri 'none'; style-src {_digest(style)}; script-src {_digest(script)}"
-    # Without a `<`, no text can end its element.
+    # With every `<` escaped, no recorded text can end the script element.
     data = orjson.dumps(contents).decode().replace("<", "\\u003c")
     return f"""<!doctype html>
 <html lang="en">

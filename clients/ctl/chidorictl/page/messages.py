@@ -1,6 +1,6 @@
-"""A prompt and its reply as messages, from the daemon's format or a provider's.
+"""Parses a prompt and its reply into messages, from the daemon's format or a provider's.
 
-The gateway records whatever body it is sent, so no shape is taken for granted: what is unknown is shown as JSON.
+The gateway records whatever body it is sent, so no shape is taken for granted. What is unknown is shown as JSON.
 """
 
 from collections.abc import Iterable, Iterator
@@ -13,10 +13,12 @@ import orjson
 from chidorictl.page.texts import readable
 from chidorictl.views.shapes import Json
 
-_SAID = ("messages", "input", "system", "instructions")
+_MESSAGE_FIELDS = ("messages", "input", "system", "instructions")
 
 
 class Part(NamedTuple):
+    """One piece of a message, such as a text or a tool call."""
+
     kind: str  # text, reasoning, call, result, error or other
     text: str
     name: str = ""
@@ -24,12 +26,14 @@ class Part(NamedTuple):
 
 @dataclass
 class Message:
+    """What one role said in one turn."""
+
     role: str
     parts: list[Part]
 
     @property
     def identity(self) -> int:
-        """Equal for a reply and its copy in a later request, which frameworks trim and rearrange."""
+        """A hash that is the same for a reply and its copy in a later request, which frameworks trim and reorder."""
         if self.role != "assistant":
             return hash((self.role, *self.parts))
         words = "".join("".join(part.text.split()) for part in self.parts if part.kind == "text")
@@ -38,6 +42,8 @@ class Message:
 
 @dataclass
 class Request:
+    """A prompt, split into its system text, its messages and its other settings."""
+
     system: str
     messages: list[Message]
     settings: Json
@@ -52,7 +58,7 @@ def request(args: Any) -> Request:
     system = list(_parts(body.get("system") or body.get("instructions")))
     if messages and messages[0].role == "system":
         system += messages.pop(0).parts
-    settings = {name: value for name, value in body.items() if name not in _SAID and value is not said}
+    settings = {name: value for name, value in body.items() if name not in _MESSAGE_FIELDS and value is not said}
     return Request(
         "\n\n".join(part.text for part in system),
         messages,
@@ -62,7 +68,10 @@ def request(args: Any) -> Request:
 
 
 def reply(result: Any) -> tuple[Message, str]:
-    """With the provider's id for it. The provider's own body is preferred: only that has the tools' arguments."""
+    """Return a recorded reply as a message, with the provider's id for it.
+
+    The provider's own body is preferred, since only that has the arguments of tool calls.
+    """
     if not isinstance(result, dict) or "content" not in result:
         return Message("assistant", list(_parts(result))), ""
     body = _whole_body(str(result.get("body", "")))
@@ -73,7 +82,10 @@ def reply(result: Any) -> tuple[Message, str]:
 
 
 def _whole_body(text: str) -> Json:
-    """Of a stream only the last events are recorded, and only the Responses API repeats the reply there."""
+    """Return the reply in a recorded body, or {} if it has none.
+
+    Only the last events of a stream are recorded, and only the Responses API repeats the reply in them.
+    """
     for candidate in (text, *(line[5:] for line in text.split("\n") if line.startswith("data:"))):
         with suppress(ValueError):
             found = orjson.loads(candidate)
@@ -85,7 +97,7 @@ def _whole_body(text: str) -> Json:
 
 
 def _merged(messages: Iterable[Message]) -> list[Message]:
-    """The Responses API spreads one reply over several items."""
+    """Join neighbouring messages of one role, since the Responses API spreads one reply over several items."""
     merged: list[Message] = []
     for message in messages:
         if merged and merged[-1].role == message.role != "user":

@@ -1,4 +1,4 @@
-"""The recorded texts of a page. Each is held once, and named by its number."""
+"""Holds the recorded texts of a page."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +10,10 @@ _SHORTEST_CUT, LONGEST_CUT = 500, 200_000
 
 
 class Texts:
+    """A table of texts. Each is held once, shortened if need be, and referred to by its number."""
+
     def __init__(self, calls: int, before_cutting: Callable[[str], None]) -> None:
-        """`before_cutting` is shown the whole of each text that is too long for the page."""
+        """`before_cutting` is called with the whole of each text that is too long for the page."""
         self._before_cutting = before_cutting
         # The more calls, the less of each, so that the page stays small enough to attach.
         self._limit = min(max(_PAGE_CHARACTERS // (2 * calls + 1), _SHORTEST_CUT), LONGEST_CUT)
@@ -32,5 +34,5 @@ class Texts:
 
 
 def readable(value: Any) -> str:
-    """Spelt here, since JavaScript would round a 64-bit integer."""
+    """Format a value for display. This is done in Python, since JavaScript would round a 64-bit integer."""
     return value if isinstance(value, str) else orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()

@@ -1,4 +1,4 @@
-"""The rows of the timeline: each call under its parent, crashes among them, and all on one axis."""
+"""Builds the rows of a page's timeline: each call under its parent, with crashes among them, on one time axis."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -13,7 +13,7 @@ from chidorictl.views.shapes import Json
 
 _WAITS = frozenset({"input", "sleep", "timeout", "wait_signal", "actors.join"})
 _LONG_GAP_MS = 10_000
-_GAPS_SHARE = 0.1  # of the time that is drawn to scale
+_GAPS_SHARE = 0.1  # The width of all gaps together, as a share of the time that is drawn to scale.
 
 
 def call(record: Record, texts: Texts, conversations: Conversations) -> Json:
@@ -33,7 +33,7 @@ def call(record: Record, texts: Texts, conversations: Conversations) -> Json:
         "key": record.key,
         "model": record.model,
         "tokens": is_charged and wording.tokens(record.usage),
-        "cost": is_charged and (wording.dollars(record.cost_usd) if record.HasField("cost_usd") else "unknown"),
+        "cost": is_charged and wording.call_cost(record),
         "marks": list(_marks(record)),
         "args": conversations.add(record) if is_prompt else texts.value(record.args),
         "result": record.state == "completed" and not is_prompt and texts.value(record.result),
@@ -45,7 +45,7 @@ def call(record: Record, texts: Texts, conversations: Conversations) -> Json:
 
 
 def _marks(record: Record) -> Iterator[tuple[str, str]]:
-    """A tone, and a few words."""
+    """Yield a call's badges, each as a tone and a few words."""
     if record.approved_by:
         yield "good", f"approved by {record.approved_by}"
     if record.state == "failed":
@@ -109,7 +109,7 @@ def _nested(calls: list[Json]) -> Iterator[Json]:
 
 
 def _insert(crash: Json, rows: list[Json]) -> None:
-    """Before the first call that its run began afterwards, or else after its last."""
+    """Put a crash before the first call that its run began afterwards, or else after the run's last call."""
     own = [index for index, row in enumerate(rows) if row.get("child_id") == crash.get("child_id")]
     end = own[-1] + 1 if own and "child_id" in crash else len(rows)
     index = next((index for index in own if rows[index]["at"] >= crash["at"]), end)
@@ -117,7 +117,7 @@ def _insert(crash: Json, rows: list[Json]) -> None:
 
 
 class _Axis:
-    """Time as a percentage, with long gaps between work shortened: a night's wait would flatten every bar."""
+    """Maps times to percentages. Long gaps between work are shortened, or a night's wait would flatten every bar."""
 
     def __init__(self, work: Iterable[tuple[int, int]]) -> None:
         spans = sorted(work)
@@ -137,7 +137,7 @@ class _Axis:
         self._times.append(reached + 1)
 
     def place(self, start: int, end: int) -> tuple[float, float]:
-        """Left and width."""
+        """Return the left edge and the width of a bar."""
         left = self._percent(start)
         return round(left, 2), round(self._percent(end) - left, 2)
 

@@ -1,15 +1,15 @@
-"""Why a run is where it is, and what would move it on."""
+"""Explains why a run has stopped, and which commands would make it go on."""
 
 import re
 
-from chidori_client._console.terminal import needs_person, next_command
+from chidori_client.tooling import waits
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import Divergence
 from chidorictl.views import wording
 
 
 def waits_for_person(run: pb.Run) -> list[pb.Wait]:
-    return [wait for wait in run.waits if needs_person(wait)]
+    return [wait for wait in run.waits if waits.needs_person(wait)]
 
 
 def why_stopped(run: pb.Run) -> str:
@@ -35,21 +35,24 @@ def describe_wait(wait: pb.Wait) -> str:
 
 
 def site(run: pb.Run) -> str:
+    """Return the place in the agent's code at which the run waits, diverged or failed."""
     if run.status in (pb.STATUS_PAUSED, pb.STATUS_SLEEPING) and run.waits:
         return (waits_for_person(run) or run.waits)[0].site
     return run.divergence.site or run.failure.site
 
 
 def resume_command(run: pb.Run, flags: str = "") -> str:
+    """Say how to resume a run. The daemon cannot start an attached run, so that one's program must be run again."""
     if run.HasField("launch") or run.served or (run.status == pb.STATUS_PAUSED and not run.waits):
         return f"chidorictl resume {run.id} {flags}".rstrip()
-    retry = ", retry_failed=True" * ("--retry-failed" in flags)
+    retry = ", retry_failed=True" if "--retry-failed" in flags else ""
     return f'run its program again, with Client.run(..., id="{run.id}"{retry})'
 
 
 def command_for(run: pb.Run, wait: pb.Wait) -> str:
+    """Return the command that would end a wait. A child's budget is raised on its top-level run, which pays."""
     payer = re.split(r"-op\d+-", run.id)[0] if wait.kind == "budget" and "-rerun-" not in run.id else run.id
-    return next_command(payer, wait)
+    return waits.next_command(payer, wait)
 
 
 def next_commands(run: pb.Run) -> list[str]:
@@ -61,8 +64,8 @@ def next_commands(run: pb.Run) -> list[str]:
             return [resume_command(run, "--retry-failed"), *(edited if run.HasField("launch") else ())]
         case pb.STATUS_DIVERGED:
             return [f"{resume_command(run)}  (with the code that it recorded)"]
-    if waits := [wait for wait in waits_for_person(run) if wait.kind != "signal" or run.status == pb.STATUS_PAUSED]:
-        return list(dict.fromkeys(command_for(run, wait) for wait in waits))
+    if due := [wait for wait in waits_for_person(run) if wait.kind != "signal" or run.status == pb.STATUS_PAUSED]:
+        return list(dict.fromkeys(command_for(run, wait) for wait in due))
     if run.status == pb.STATUS_PAUSED and (senders := [wait.sender for wait in run.waits if wait.sender]):
         return [f"chidorictl show {sender}" for sender in dict.fromkeys(senders)]
     if run.status == pb.STATUS_PAUSED or (run.status == pb.STATUS_INTERRUPTED and not run.launched and not run.served):

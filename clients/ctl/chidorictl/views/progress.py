@@ -1,11 +1,11 @@
-"""Live progress on a terminal: a line for each call that ends, and below them the calls still open."""
+"""Shows a run's progress on a terminal."""
 
 from rich.console import Console, Group
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from chidori_client._console.terminal import printable
+from chidori_client.tooling import terminal
 from chidori_proto.v1.history_pb2 import Record, WatchResponse
 from chidorictl.views import wording
 
@@ -15,6 +15,8 @@ _STREAM_CHARACTERS = 400
 
 
 class Progress:
+    """Prints a line for each call that ends, and keeps the calls that are still open animated below them."""
+
     def __init__(self) -> None:
         self._console = Console(stderr=True, highlight=False)
         self._live = Live(console=self._console, transient=True, redirect_stdout=False, redirect_stderr=False)
@@ -29,16 +31,16 @@ class Progress:
         self._live.stop()
 
     def say(self, text: str) -> None:
-        self._console.print(Text(printable(text)), soft_wrap=True)
+        self._console.print(Text(terminal.printable(text)), soft_wrap=True)
 
-    def update(self, news: WatchResponse) -> None:
-        for each in news.deltas:
+    def update(self, update: WatchResponse) -> None:
+        for each in update.deltas:
             if each.delta.kind == "reset":
                 self._streams.pop(each.seq, None)
             elif each.delta.kind == "text":
                 self._streams[each.seq] = (self._streams.get(each.seq, "") + each.delta.text)[-_STREAM_CHARACTERS:]
         ended = []
-        for record in news.records:
+        for record in update.records:
             if record.state in _MARKS:
                 self._open.pop(record.seq, None)
                 self._streams.pop(record.seq, None)
@@ -57,8 +59,8 @@ class Progress:
         width = self._console.width
         return Text.assemble(
             (f"{mark} {record.seq:>3} ", style),
-            printable(wording.call(record, width if mark == "·" else width // 3)),
-            (printable(f"  {'  '.join([*facts, wording.ending(record, width)])}"), "dim"),
+            terminal.printable(wording.call(record, width if mark == "·" else width // 3)),
+            (terminal.printable(f"  {'  '.join([*facts, wording.outcome(record, width)])}"), "dim"),
             no_wrap=True,
             overflow="ellipsis",
         )
@@ -67,4 +69,6 @@ class Progress:
         call = f"{record.seq:>3} {wording.call(record, self._console.width // 3)}"
         room = max(self._console.width - len(call) - 6, 1)
         tail = " ".join(self._streams.get(record.seq, "").split())[-room:]
-        return Spinner("dots", Text.assemble(printable(call), (printable(f"  {tail}"), "dim"), no_wrap=True))
+        return Spinner(
+            "dots", Text.assemble(terminal.printable(call), (terminal.printable(f"  {tail}"), "dim"), no_wrap=True)
+        )

@@ -1,4 +1,4 @@
-"""Telling the user which secrets were found in a fixture or a page, and replaced."""
+"""Tells the user which secrets were found and replaced in a fixture or a page."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -11,6 +11,8 @@ _LISTED = 20
 
 
 class Replaced(Protocol):
+    """A secret that was replaced: its placeholder's name, what kind it is, and where it was first seen."""
+
     @property
     def name(self) -> str: ...
 

@@ -1,9 +1,9 @@
-"""A run's state for people: in full for `show`, and in brief when a command has waited for it."""
+"""Prints a run's state for people: in full for `show`, and in brief after a command has waited for the run."""
 
 import sys
 from collections.abc import Sequence
 
-from chidori_client._console.terminal import details_of, format_output
+from chidori_client.tooling import terminal, waits
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl.exits import Exit, exit_for
 from chidorictl.views import advice, shapes, wording
@@ -17,13 +17,12 @@ _LISTED_SIGNALS = 20
 
 def show_run(found: pb.GetResponse) -> None:
     run = found.run
-    kind = "launched" if run.launched else f"workers {run.version}".strip() if run.served else "attached"
+    parent, origin = run.parent, run.origin
     rows = {
         "run": run.id,
-        "agent": f"{run.agent} ({kind})",
-        "parent": f"{run.parent.run_id}, seq {run.parent.seq}: {run.parent.kind} {run.parent.label}"
-        * bool(run.parent.seq),
-        "fork of": f"{run.origin.run_id} at seq {run.origin.seq}" * bool(run.origin.run_id),
+        "agent": f"{run.agent} ({_kind(run)})",
+        "parent": f"{parent.run_id}, seq {parent.seq}: {parent.kind} {parent.label}" if parent.seq else "",
+        "fork of": f"{origin.run_id} at seq {origin.seq}" if origin.run_id else "",
         "status": wording.status(run) + (f" (pid {run.owner.pid} on {run.owner.host})" if run.owner.pid else ""),
         "why": _clipped(advice.why_stopped(run)),
         "details": _details(run.waits),
@@ -31,12 +30,12 @@ def show_run(found: pb.GetResponse) -> None:
         "started": f"{wording.timestamp(run.created_at_ms)} ({wording.relative(run.created_at_ms)})",
         "restarts": _restarts(run),
         "model": run.model,
-        "policy": _terms(run),
+        "policy": _policy(run),
         "sandbox": (", ".join(run.isolation) or "none") if run.launched else "",
         "calls": _calls(run),
         "cost": "\n".join([wording.cost(run.spend), *map(_model_line, run.spend)]),
         "input": _clipped(found.input[: 4 * _VALUE_CHARACTERS].decode(errors="ignore")),
-        "output": _clipped(format_output(found.output)) if found.output else "",
+        "output": _clipped(terminal.format_output(found.output)) if found.output else "",
         "warnings": "\n".join(map(_warning, found.warnings)),
         "unread": _unread_signals(found),
         "traceback": run.failure.traceback.rstrip(),
@@ -45,13 +44,14 @@ def show_run(found: pb.GetResponse) -> None:
     show(aligned(rows))
 
 
-def report_ending(found: pb.GetResponse, *, json: bool) -> Exit:
+def report_outcome(found: pb.GetResponse, *, json: bool) -> Exit:
+    """Print a stopped run's output on stdout and a summary on stderr, and return the exit code for it."""
     run = found.run
     if json:
         show_json(shapes.report(found))
         return exit_for(run)
     if run.status == pb.STATUS_COMPLETED:
-        print(format_output(found.output).removesuffix("\n"))
+        print(terminal.format_output(found.output).removesuffix("\n"))
         sys.stdout.flush()
     rows = {wording.status(run): f"calls: {_calls(run)}; cost: {wording.cost(run.spend)}"}
     rows["restarts"] = _restarts(run)
@@ -70,23 +70,27 @@ def report_ending(found: pb.GetResponse, *, json: bool) -> Exit:
     return exit_for(run)
 
 
-def _details(waits: Sequence[pb.Wait]) -> str:
-    """Return each wait's details, uncut where a person decides by them."""
+def _kind(run: pb.Run) -> str:
+    if run.launched:
+        return "launched"
+    return f"workers {run.version}".strip() if run.served else "attached"
+
+
+def _details(pending: Sequence[pb.Wait]) -> str:
+    """Return each wait's details. Those that a person decides by are never shortened."""
     lines = []
-    for wait in waits:
-        if details := details_of(wait):
+    for wait in pending:
+        if details := waits.details_of(wait):
             text = details if wait.kind in ("approval", "doubt", "input") else _clipped(details)
-            lines.append(f"seq {wait.seq}: {text}" if len(waits) > 1 else text)
+            lines.append(f"seq {wait.seq}: {text}" if len(pending) > 1 else text)
     return "\n".join(lines)
 
 
-def _terms(run: pb.Run) -> str:
+def _policy(run: pb.Run) -> str:
     terms = run.terms
-    budget, cap = (
-        f"${terms.budget_usd:g}" * terms.HasField("budget_usd"),
-        f"{terms.max_calls:,} calls" * terms.HasField("max_calls"),
-    )
-    inherited = "its parent's" * run.HasField("parent")
+    budget = f"${terms.budget_usd:g}" if terms.HasField("budget_usd") else ""
+    cap = f"{terms.max_calls:,} calls" if terms.HasField("max_calls") else ""
+    inherited = "its parent's" if run.HasField("parent") else ""
     return ", ".join(filter(None, (terms.policy.name, terms.profile or inherited, budget, cap)))
 
 
@@ -106,7 +110,9 @@ def _model_line(spend: pb.Spend) -> str:
 
 
 def _warning(warning: pb.RunWarning) -> str:
-    return f"seq {warning.seq}: " * bool(warning.seq) + warning.message + (f" ({warning.site})" if warning.site else "")
+    seq = f"seq {warning.seq}: " if warning.seq else ""
+    site = f" ({warning.site})" if warning.site else ""
+    return f"{seq}{warning.message}{site}"
 
 
 def _unread_signals(found: pb.GetResponse) -> str:
@@ -125,6 +131,7 @@ def _clipped(text: str) -> str:
 
 
 def aligned(rows: dict[str, str]) -> str:
+    """Lay out labels and texts in two columns. A row with no text is left out."""
     width = max(_LABEL_WIDTH, *map(len, rows)) + 1
     return "\n".join(
         label.ljust(width) + text.replace("\n", "\n" + " " * width) for label, text in rows.items() if text

@@ -1,4 +1,4 @@
-"""What `--json` prints. These keys are promised: add to them, and never rename one."""
+"""The objects that `--json` prints. Scripts depend on their keys, so a key may be added but never renamed."""
 
 import base64
 import re
@@ -17,12 +17,12 @@ _TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_creation_tokens", "cach
 
 
 def value(data: bytes) -> orjson.Fragment:
-    """As stored, so that no number is respelt. A raw line break in JSON can only be white space."""
+    """Embed stored JSON as it is, so that no number is respelled, but on one line."""
     return orjson.Fragment((data or b"null").replace(b"\n", b" ").replace(b"\r", b" "))
 
 
 def content(data: bytes) -> str | Json:
-    """A file: as text if it is UTF-8, and else as values carry bytes."""
+    """Return a file as text if it is UTF-8, and otherwise as `{"$bytes": base64}`."""
     try:
         return data.decode()
     except UnicodeDecodeError:
@@ -34,7 +34,7 @@ def token_usage(*usages: TokenUsage) -> Json:
 
 
 def spend(by_model: Sequence[runs_pb2.Spend]) -> Json:
-    """`cost_usd` is null if any price is unknown."""
+    """Total the tokens and cost. `cost_usd` is null if any price is unknown."""
     known = sum(each.cost_usd for each in by_model)
     return {
         "token_usage": token_usage(*(each.usage for each in by_model)),
@@ -71,7 +71,7 @@ def report(found: runs_pb2.GetResponse) -> Json:
     return {
         **summary(run),
         "output": value(found.output),
-        "error": run.failure.message if failed else advice.why_stopped(run) if run.HasField("divergence") else None,
+        "error": _error(run),
         "error_type": run.failure.type if failed else None,
         "site": advice.site(run) or None,
         "reason": advice.why_stopped(run) or None,
@@ -100,6 +100,12 @@ def report(found: runs_pb2.GetResponse) -> Json:
         else None,
         **({"branch_id": re.sub(r"-rerun-\d+$", "", run.id), "label": run.parent.label} if is_branch else {}),
     }
+
+
+def _error(run: runs_pb2.Run) -> str | None:
+    if run.HasField("failure"):
+        return run.failure.message
+    return advice.why_stopped(run) if run.HasField("divergence") else None
 
 
 def unread_signal(signal: runs_pb2.UnreadSignal) -> Json:

@@ -1,4 +1,4 @@
-"""Figures and states in words."""
+"""Formats numbers, times, costs and calls for people."""
 
 import time
 from collections.abc import Sequence
@@ -15,10 +15,11 @@ def status(run: runs_pb2.Run) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def cut(text: str, width: int) -> str:
+    """Put a text on one line of at most `width` characters."""
     line = " ".join(text[: 4 * width].split())
     return line if len(line) <= width and len(text) <= 4 * width else line[: width - 1] + "…"
 
@@ -35,6 +36,7 @@ def duration(ms: float) -> str:
 
 
 def running_ms(run: runs_pb2.Run) -> int:
+    """Return how long a run has been running, up to now if it still is."""
     so_far = round(time.time() * 1000) - run.updated_at_ms if run.status == runs_pb2.STATUS_RUNNING else 0
     return run.running_ms + max(0, so_far)
 
@@ -54,11 +56,15 @@ def dollars(amount: float) -> str:
 
 
 def cost(spend: Sequence[runs_pb2.Spend]) -> str:
-    """An unknown price is never shown as zero."""
+    """Format a total cost. An unknown price is never shown as zero."""
     known, unpriced = sum(each.cost_usd for each in spend), sum(each.unpriced_requests for each in spend)
     if not unpriced:
         return dollars(known)
     return f"{dollars(known)} + unknown" if known else "unknown"
+
+
+def call_cost(record: history_pb2.Record) -> str:
+    return dollars(record.cost_usd) if record.HasField("cost_usd") else "unknown"
 
 
 def tokens(usage: TokenUsage) -> str:
@@ -77,8 +83,8 @@ def call(record: history_pb2.Record, width: int) -> str:
     return f"{child}{record.function} {cut(record.label, width)}".rstrip()
 
 
-def ending(record: history_pb2.Record, width: int) -> str:
-    """How a call ended, or that it has not."""
+def outcome(record: history_pb2.Record, width: int) -> str:
+    """Say how a call ended, or what state it is in if it has not."""
     if record.state == "completed":
         text = cut(record.result_excerpt, width)
     elif record.state == "failed":

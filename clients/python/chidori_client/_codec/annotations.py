@@ -1,4 +1,7 @@
-"""Giving recorded values the types that annotations name."""
+"""Gives recorded values the types that the annotations of steps, tools and agents name.
+
+pydantic does the conversion. It is slow to import, so it is imported only once an annotation needs it.
+"""
 
 import dataclasses
 import inspect
@@ -22,7 +25,7 @@ _DATA = (str, int, float, bytes, list, dict, set, tuple)
 
 
 def rebuild(value: Any, annotation: Any, name: str) -> Any:
-    """Give a decoded value the type that `annotation` names. JSON's own types are left as they are."""
+    """Give a decoded value the type that `annotation` names. `name` stands for the value in error messages."""
     if annotation is Any or _is_json(annotation):
         return value
     from pydantic import PydanticUserError, ValidationError
@@ -38,7 +41,7 @@ def rebuild(value: Any, annotation: Any, name: str) -> Any:
 
 
 def encode_result(result: Any, annotation: Any, name: str, limits: Limits) -> bytes:
-    """A step's or tool's result as it is recorded. One that would come back as something else is refused."""
+    """Encode the result of a step or tool. A result that would be rebuilt as something else is refused."""
     data = encode_with_details(result, annotation, name, limits)
     if not _is_json(annotation) and (
         path := _first_change(result, rebuild_with_details(values.decode(data), annotation, name), name)
@@ -52,7 +55,7 @@ def encode_result(result: Any, annotation: Any, name: str, limits: Limits) -> by
 
 
 def encode_with_details(value: Any, annotation: Any, name: str, limits: Limits = values.DEFAULT_LIMITS) -> bytes:
-    """The value's JSON, with what `annotation` needs beyond that to rebuild it exactly."""
+    """Encode a value together with the details that are needed to rebuild it exactly (see `details`)."""
     data = values.encode(value, name, limits)
     found = [] if _is_json(annotation) else details.collect(value, name)
     if found or details.is_ambiguous(data):
@@ -61,7 +64,7 @@ def encode_with_details(value: Any, annotation: Any, name: str, limits: Limits =
 
 
 def rebuild_with_details(recorded: Any, annotation: Any, name: str) -> Any:
-    """The reverse of `encode_with_details`, for a decoded value."""
+    """Rebuild a value from what `encode_with_details` produced, once that has been decoded."""
     value, found = details.detach(recorded)
     value = rebuild(value, annotation, name)
     try:
@@ -71,26 +74,26 @@ def rebuild_with_details(recorded: Any, annotation: Any, name: str) -> Any:
 
 
 def of_result(function: Callable[..., Any]) -> Any:
-    """`Any` if there is nothing to rebuild, as most often."""
+    """Return a function's return annotation, or `Any` in the common case that there is nothing to rebuild."""
     is_unwrapped = type(function) is types.FunctionType and not function.__dict__
     try:
         if is_unwrapped and _is_json(function.__annotations__.get("return", Any)):
             return Any
-    except (NameError, AttributeError):  # From Python 3.14, reading them evaluates them.
+    except (NameError, AttributeError):  # From Python 3.14, reading annotations evaluates them.
         pass
     return annotation_of(function)
 
 
 def of_input(main: Callable[..., Any]) -> list[Any]:
-    """The annotation of an agent's input, in a list that is empty if the agent takes none."""
+    """Return a list with the annotation of an agent's input, or an empty list if the agent takes no input."""
     return [annotation_of(main, name) for name in list(inspect.signature(main).parameters)[:1]]
 
 
 def annotation_of(function: Callable[..., Any], parameter: str = "return") -> Any:
-    """One annotation, evaluated alone: another may name a class that is imported only for type checkers."""
+    """Evaluate one annotation of a function. The others may name classes that only type checkers import."""
     while inner := getattr(function, "func", None):  # functools.partial
         function = inner
-    if hasattr(function, "__wrapped__"):  # `unwrap` would ask the same, more slowly.
+    if hasattr(function, "__wrapped__"):  # `unwrap` makes the same check, but more slowly.
         function = inspect.unwrap(function)
     if isinstance(function, type):
         return function if parameter == "return" and values.has_fields(function) else Any
@@ -120,13 +123,13 @@ def _closure_of(function: Callable[..., Any]) -> dict[str, Any]:
 
 def _is_json(annotation: Any) -> bool:
     try:
-        return _remembered_is_json(annotation)
-    except TypeError:  # It cannot be hashed.
+        return _cached_is_json(annotation)
+    except TypeError:  # The annotation cannot be hashed.
         return _holds_only_json(annotation, ())
 
 
 @lru_cache(maxsize=512)
-def _remembered_is_json(annotation: Any) -> bool:
+def _cached_is_json(annotation: Any) -> bool:
     return _holds_only_json(annotation, ())
 
 
@@ -135,7 +138,7 @@ def _holds_only_json(annotation: Any, inside: tuple[Any, ...]) -> bool:
     if origin in (list, dict, typing.Union, types.UnionType):
         return all(_holds_only_json(each, inside) for each in typing.get_args(annotation))
     if typing.is_typeddict(annotation) and annotation not in inside:
-        with suppress(NameError):  # A key's type may be there only for type checkers.
+        with suppress(NameError):  # A key's type may be imported only for type checkers.
             kinds = typing.get_type_hints(annotation).values()
             return all(_holds_only_json(each, (*inside, annotation)) for each in kinds)
     is_open = isinstance(annotation, typing.TypeVar) or typing.is_typeddict(annotation)
@@ -143,7 +146,10 @@ def _holds_only_json(annotation: Any, inside: tuple[Any, ...]) -> bool:
 
 
 def _first_change(given: Any, rebuilt: Any, path: str) -> str:
-    """The path at which the two differ, if they do. A JSON value may become the type that was asked for."""
+    """Return the first path at which the two values differ, or "" if they do not.
+
+    A plain JSON value that was converted to the annotated type does not count as a difference.
+    """
     if type(rebuilt) is type(given):
         if any(getattr(given, name, None) != getattr(rebuilt, name, None) for name in _settings_of(given)):
             return path
@@ -159,14 +165,14 @@ def _first_change(given: Any, rebuilt: Any, path: str) -> str:
 
 
 def _settings_of(value: Any) -> tuple[str, ...]:
-    """The attributes that change how a value behaves, and that `==` ignores."""
+    """Return the names of the attributes that change how a value behaves, and that `==` ignores."""
     if isinstance(value, defaultdict):
         return ("default_factory",)
     return ("model_fields_set",) if hasattr(type(value), "model_fields_set") else ()
 
 
 def _state_of(value: Any) -> dict[str, Any]:
-    """The data that an instance holds outside its fields, which is not recorded. Caches and locks are no data."""
+    """Return the data that an instance holds outside its fields, which is not recorded. Locks are not data."""
     if dataclasses.is_dataclass(value):
         state = {name: item for name, item in getattr(value, "__dict__", {}).items() if not hasattr(type(value), name)}
     else:

@@ -1,4 +1,4 @@
-"""Finding the class that a record names, without importing what the record asks for."""
+"""Finds the class that a record names. A record is only data, so it can never cause a module to be imported."""
 
 import dis
 import enum
@@ -13,6 +13,7 @@ from typing import Any
 
 
 def name_of(kind: type) -> str:
+    """Return the name under which a class is recorded: `module:Class`, or only `Class` for a built-in one."""
     return kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}:{kind.__qualname__}"
 
 
@@ -21,7 +22,7 @@ def module_of(name: str) -> str:
 
 
 def find(name: str, base: type) -> Any:
-    """The loaded subclass of `base` with this name, or None."""
+    """Return the loaded subclass of `base` that has this name, or None."""
     found: Any = sys.modules.get(module_of(name))
     for part in name.rpartition(":")[2].split("."):
         found = getattr(found, "__dict__", {}).get(part)  # `getattr` could run a module's lazy imports.
@@ -32,19 +33,19 @@ def find(name: str, base: type) -> Any:
 
 
 def member_of(kind: type[enum.Enum], value: Any) -> enum.Enum:
-    """The member with this value. Calling the class would hand the value to its `_missing_` method."""
+    """Return the enum member with this value. Calling the class instead would run its `_missing_` method."""
     for member in kind.__members__.values():
         if member._value_ == value:
             return member
-    if issubclass(kind, enum.Flag):  # A combination of flags is no member yet.
+    if issubclass(kind, enum.Flag):  # A combination of flags is not listed as a member.
         return functools.reduce(operator.or_, (flag for flag in kind if flag._value_ & value), kind(0))
     raise LookupError(f"{kind.__qualname__} has no member with the value {value!r}")
 
 
 def import_as_written(function: Callable[..., Any], modules: Collection[str]) -> bool:
-    """Run the import statements, in `function` and its file's other functions, for the packages of `modules`.
+    """Run the imports that `function`, or another function of its file, has for the packages of `modules`.
 
-    Replay skips a step's body, and with it the imports inside. Returns whether one of `modules` is now loaded.
+    Replay skips a step's function, and with it the imports inside. Returns whether one of `modules` is now loaded.
     """
     packages = {module.partition(".")[0] for module in modules}
     function = inspect.unwrap(getattr(function, "func", function))

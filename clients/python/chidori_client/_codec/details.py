@@ -1,7 +1,7 @@
-"""What a typed result has beyond its JSON, and `==` does not see: unset fields, time zones, enum members.
+"""Records what a typed value has beyond its JSON, and `==` does not see: unset fields, time zones, enum members.
 
-The details are recorded beside the value, under the key `$python`, as pairs of a path and what to restore there.
-A result that is not an object is put under `$value` to make room for them.
+These details are stored beside the value, under the key `$python`, as pairs of a path and what to restore there. A
+value that is not a JSON object is put under `$value` to make room for them.
 """
 
 import collections
@@ -23,22 +23,24 @@ _LEAVES = (str, int, float, bool, bytes, type(None))
 
 
 def collect(value: Any, name: str) -> Details:
+    """Return the details of a value. `name` stands for the value in error messages."""
     return list(_collect(value, [], name))
 
 
 def attach(value: Any, details: Details) -> dict[str, Any]:
-    """What to record for a decoded `value` and its details."""
+    """Return the object to record for a decoded `value` and its details."""
     if isinstance(value, dict) and _DETAILS not in value and _VALUE not in value:
         return value | {_DETAILS: details}
     return {_VALUE: value, _DETAILS: details}
 
 
 def is_ambiguous(data: bytes) -> bool:
-    """Whether an encoded value has our key itself, and so must be wrapped even if it has no details."""
+    """Return whether an encoded value has a `$python` key of its own, so that it must be wrapped in any case."""
     return b"$" in data and b'"$python":[' in data and _has_details(values.decode(data))
 
 
 def detach(recorded: Any) -> tuple[Any, Details]:
+    """Split a recorded value into the value itself and its details."""
     if not _has_details(recorded):
         return recorded, []
     details = recorded.pop(_DETAILS)
@@ -46,13 +48,13 @@ def detach(recorded: Any) -> tuple[Any, Details]:
 
 
 def restore(value: Any, details: Details) -> Any:
-    """`value` is newly rebuilt, so it is changed in place where it can be."""
+    """Apply the details to a newly rebuilt value, in place where possible, and return the value."""
     by_member: dict[str | int, Details] = {}
     for path, detail in details:
         if path:
             by_member.setdefault(path[0], []).append((path[1:], detail))
     if by_member:
-        # A member that is gone, since the class has changed, has nothing to restore.
+        # If the class has changed, a member may be gone. Its details are ignored.
         members = members_of(value)
         changed = {key: restore(members[key], inner) for key, inner in by_member.items() if key in members}
         value = _with_members(value, members, changed)
@@ -63,7 +65,7 @@ def restore(value: Any, details: Details) -> Any:
 
 
 def members_of(value: Any) -> dict[Any, Any]:
-    """The values directly inside a container, by field name, key or index."""
+    """Return the values directly inside a container, by field name, key or index."""
     if isinstance(value, dict):
         return {key if type(key) is str else _key_text(key): item for key, item in value.items()}
     if isinstance(value, list | tuple | collections.deque):
@@ -103,13 +105,14 @@ def _collect(value: Any, path: Path, name: str) -> Iterator[tuple[Path, dict[str
 def _own_details(value: Any) -> dict[str, Any]:
     if isinstance(value, datetime.datetime | datetime.time):
         return zones.details_of(value)
-    if isinstance(value, enum.Enum) and isinstance(value, str | int | float):  # It equals its bare value.
+    if isinstance(value, enum.Enum) and isinstance(value, str | int | float):  # Such a member equals its plain value.
         return {"enum": classes.name_of(type(value))}
     if not _is_model(value):
         return {}
     fields, given = type(value).model_fields, value.model_fields_set
     unset = [name for name in members_of(value) if name not in given]
-    # The JSON lacks an excluded field, so it comes back unset and with its default. Any other value is refused.
+    # An excluded field is not in the JSON, so it comes back unset and with its default. If it had been set to that
+    # default, it is marked as set again. Any other value is refused by `annotations.encode_result`.
     excluded = [name for name, field in fields.items() if field.exclude or getattr(field, "exclude_if", None)]
     defaulted = [name for name in excluded if name in given and (getattr(value, name) == fields[name].default) is True]
     lists = {"unset": unset, "set": defaulted}
@@ -141,7 +144,7 @@ def _with_members(value: Any, members: dict[Any, Any], changed: dict[Any, Any]) 
         elif _is_model(value) and key in (value.model_extra or {}):
             value.model_extra[key] = member
         else:
-            object.__setattr__(value, key, member)  # It may be frozen.
+            object.__setattr__(value, key, member)  # The instance may be frozen.
     return value
 
 

@@ -1,7 +1,8 @@
-"""Exceptions as the journal keeps them, and back.
+"""Converts an exception to the `Failure` that the journal records, and back.
 
-Live code gets the rebuilt exception too, never the original, so that live and replay cannot differ. A failure's
-`data` has the error's `args` and public attributes as plain values, for any reader, and all else under `$python`.
+Live code gets the rebuilt exception too, never the original, so that a first run and a replay cannot differ. A
+failure's `data` has the error's `args` and public attributes as plain values, which any SDK can read. Everything else
+is under the key `$python`.
 """
 
 import traceback
@@ -14,18 +15,17 @@ from chidori_client import errors
 from chidori_client._codec import classes, values
 from chidori_client._codec.exceptions import tracebacks, writing
 from chidori_client._codec.exceptions.reading import Reader
-from chidori_client._codec.exceptions.writing import Origin
 from chidori_client._codec.sites import Sites, is_sdk_file
+from chidori_client.errors import Origin
 from chidori_proto.v1.common_pb2 import Failure
 from chidori_proto.v1.host_call_pb2 import Limits
-
-__all__ = ["Origin", "after_imports", "cause_seq", "to_exception", "to_failure"]
 
 _ENTRIES = "$python"
 _RECORD = "_chidori_record"
 _PLAIN_LIMITS = Limits(value_bytes=2**18, nesting=50)
 _DATA_LIMITS = Limits(value_bytes=1_000_000, nesting=150)  # The daemon drops data that is over 1 MiB.
-_ROOMS = (600_000, 100_000, 0)  # for attributes; JSON's escapes can make them several times as large
+# The room for attributes, in characters, on each attempt. JSON's escapes can make the text several times as large.
+_ROOMS = (600_000, 100_000, 0)
 _TEXT_CHARACTERS = 2**18
 
 _DAEMON_ERRORS: dict[str, type[Exception]] = {
@@ -44,7 +44,7 @@ _DAEMON_ERRORS: dict[str, type[Exception]] = {
     "chidori.FileNotFound": FileNotFoundError,
     "chidori.FileError": OSError,
 }
-# Runs that failed with a `ReplyError` have its Python name on record, and replay compares that.
+# `ReplyError` is left out: journals have it under its Python name, and replay compares the names.
 _DAEMON_NAMES: dict[type, str] = {
     kind: name
     for name, kind in _DAEMON_ERRORS.items()
@@ -54,7 +54,7 @@ _DAEMON_NAMES: dict[type, str] = {
 
 @dataclass(frozen=True, slots=True)
 class _Record:
-    """Where a rebuilt exception came from."""
+    """The recorded failure that an exception was rebuilt from."""
 
     failure: Failure
     seq: int
@@ -62,6 +62,7 @@ class _Record:
 
 
 def to_failure(error: BaseException, sites: Sites) -> Failure:
+    """Describe an error for the journal. The SDK's own frames are left out of the traceback."""
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not is_sdk_file(frame.filename)]
     places = (sites.describe(frame.filename, frame.lineno or 0) for frame in reversed(report.stack))
@@ -76,23 +77,27 @@ def to_failure(error: BaseException, sites: Sites) -> Failure:
 
 
 def to_exception(failure: Failure, seq: int = 0) -> Exception:
+    """Rebuild the error that the call `seq` failed with. A `seq` of 0 means that it is the run's own error."""
     decoded, reader = values.decode(failure.data), Reader()
     data = decoded if isinstance(decoded, dict) else {}
     try:
         error = _from_entries(reader, data.pop(_ENTRIES), failure.message)
         tracebacks.attach(error, failure.traceback)
-    except Exception:  # The daemon, another SDK or release 0.1.0 recorded it, so it has no entries that fit.
+    except Exception:  # The daemon, another SDK or release 0.1.0 recorded it, so it has no usable entries.
         error = _from_plain_data(reader, failure, data)
         if seq or failure.traceback:
             error.__cause__ = Origin(seq, failure.traceback)
-    for each in reader.errors:  # `except*` hands on members without their group.
+    for each in reader.errors:  # Every member is marked, since `except*` passes members on without their group.
         vars(each)[_RECORD] = _Record(failure, seq, reader.unloaded)
     assert isinstance(error, Exception)
     return error
 
 
-def after_imports(error: Exception, function: Callable[..., Any]) -> Exception | None:
-    """The error of a step or tool, rebuilt again if it needs a class that `function` imports as it runs."""
+def rebuild_after_imports(error: Exception, function: Callable[..., Any]) -> Exception | None:
+    """Rebuild the error of a step or tool again, if it needs a class that `function` imports as it runs.
+
+    Returns None if the error is already as complete as it can be.
+    """
     record: _Record | None = vars(error).get(_RECORD)
     if record and record.unloaded_modules and classes.import_as_written(function, record.unloaded_modules):
         return to_exception(record.failure, record.seq)
@@ -100,7 +105,7 @@ def after_imports(error: Exception, function: Callable[..., Any]) -> Exception |
 
 
 def cause_seq(error: BaseException) -> int:
-    """The first of the failed calls that led to this error, or 0."""
+    """Return the seq of the first failed call that led to this error, or 0 if no call did."""
     origins = (each if isinstance(each, Origin) else vars(each).get(_RECORD) for each in _chain(error, set()))
     return min((origin.seq for origin in origins if origin and origin.seq), default=0)
 
@@ -129,8 +134,9 @@ def _data_of(error: BaseException, message: str) -> bytes:
 
 
 def _plain_data_of(error: BaseException) -> dict[str, Any]:
-    """Its arguments and public attributes, as far as they are values."""
-    arguments = OSError.__reduce__(error)[1] if isinstance(error, OSError) else error.args  # with the file's name
+    """Return those of the error's arguments and public attributes that can be encoded."""
+    # `OSError.args` lacks the file's name.
+    arguments = OSError.__reduce__(error)[1] if isinstance(error, OSError) else error.args
     data: dict[str, Any] = {"args": arguments} if _is_value(arguments) else {}
     data |= {name: item for name, item in vars(error).items() if not name.startswith("_") and _is_value(item)}
     return data if _is_value(data) else {}

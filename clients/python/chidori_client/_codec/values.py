@@ -1,4 +1,8 @@
-"""Python values as JSON, and back. What could not come back the same is refused, with its path."""
+"""Encodes Python values as JSON, and decodes them.
+
+A value that JSON would silently change, such as NaN or a very wide integer, is refused with its path. Bytes are encoded
+as `{"$bytes": base64}`, and an object that looks like that already gets one more `$`.
+"""
 
 import base64
 import dataclasses
@@ -19,7 +23,7 @@ import orjson
 from chidori_client.errors import InvalidValue
 from chidori_proto.v1.host_call_pb2 import Limits
 
-DEFAULT_LIMITS = Limits(value_bytes=2**30, nesting=250)  # before the daemon has told its own
+DEFAULT_LIMITS = Limits(value_bytes=2**30, nesting=250)  # Used until the daemon has sent its own.
 
 _LEAST, _MOST = -(2**63), 2**64 - 1
 _BYTES_KEY = re.compile(r"\$+bytes")
@@ -35,10 +39,11 @@ _SUBCLASSES: tuple[tuple[Any, Callable[[Any], Any]], ...] = (
 class _Refusal(Exception):
     def __init__(self, problem: str) -> None:
         self.problem = problem
-        self.path: list[str] = []  # innermost first; built only on the way out
+        self.path: list[str] = []  # The innermost part comes first. It is built as the error propagates.
 
 
 def encode(value: Any, name: str, limits: Limits = DEFAULT_LIMITS) -> bytes:
+    """Return a value's JSON, or raise `InvalidValue`. `name` stands for the value in error messages."""
     try:
         plain = _plain(value, limits.nesting)
     except _Refusal as refusal:
@@ -46,7 +51,7 @@ def encode(value: Any, name: str, limits: Limits = DEFAULT_LIMITS) -> bytes:
         raise InvalidValue(f"{path if len(path) < 200 else path[:200] + '…'} {refusal.problem}") from None
     try:
         data = orjson.dumps(plain)
-    except orjson.JSONEncodeError:  # Only surrogates are left for it to refuse.
+    except orjson.JSONEncodeError:  # Only a lone surrogate can cause this. It becomes U+FFFD.
         text = json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
         data = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
     if len(data) > limits.value_bytes:
@@ -59,11 +64,12 @@ def encode(value: Any, name: str, limits: Limits = DEFAULT_LIMITS) -> bytes:
 
 def decode(data: bytes) -> Any:
     value = orjson.loads(data or b"null")
-    # One byte is quicker to look for than several.
+    # The search for a single byte is quicker, and rules out most values.
     return _with_bytes(value) if b"$" in data and b'$bytes"' in data else value
 
 
 def has_fields(kind: type) -> bool:
+    """Return whether a class is a dataclass or a pydantic model, without importing pydantic."""
     pydantic = sys.modules.get("pydantic")
     return dataclasses.is_dataclass(kind) or (pydantic is not None and issubclass(kind, pydantic.BaseModel))
 
@@ -123,7 +129,7 @@ def _simplified(value: Any) -> Any:
     for base, exact in _SUBCLASSES:
         if isinstance(value, base):
             return exact(value)
-    if type(value).__module__.startswith("pydantic"):  # URLs and the like; a secret prints as stars
+    if type(value).__module__.startswith("pydantic"):  # URLs and the like. A secret prints as asterisks.
         return str(value)
     raise _Refusal(f"is a {type(value).__qualname__}, which cannot be recorded; use JSON's types, or a dataclass")
 

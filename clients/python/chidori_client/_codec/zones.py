@@ -1,4 +1,4 @@
-"""The parts of a time that its ISO 8601 text leaves out: the zone, and which of two like hours is meant."""
+"""Records what a time's ISO 8601 text leaves out: its zone, and its `fold` when clocks go back."""
 
 import datetime
 from typing import Any, TypeVar
@@ -7,7 +7,7 @@ Moment = TypeVar("Moment", datetime.datetime, datetime.time)
 
 
 def can_record(moment: datetime.datetime | datetime.time) -> bool:
-    """False for a zone that has rules but no IANA name, such as one of dateutil's or pytz's."""
+    """Return False for a zone that has rules but no IANA name, such as one from dateutil or pytz."""
     zone = moment.tzinfo
     return zone is None or zone.utcoffset(None) is not None or "zone" in details_of(moment)
 
@@ -27,7 +27,7 @@ def details_of(moment: datetime.datetime | datetime.time) -> dict[str, Any]:
 
 
 def restore(moment: Moment, details: dict[str, Any]) -> Moment:
-    """`moment` is as parsed from the text, so it has only an offset."""
+    """Give a time that was parsed from its text, and so has only an offset, its recorded zone and fold."""
     zone, offset = moment.tzinfo, moment.utcoffset()
     if "zone" in details:
         from zoneinfo import ZoneInfo
@@ -38,5 +38,5 @@ def restore(moment: Moment, details: dict[str, Any]) -> Moment:
         zone = datetime.timezone(offset) if name is None else datetime.timezone(offset, name)
     restored = moment.replace(tzinfo=zone, fold=details.get("fold", 0))
     if isinstance(moment, datetime.datetime) and restored.utcoffset() != offset:
-        return moment.astimezone(zone)  # The zone's rules have changed since, and the instant must not.
+        return moment.astimezone(zone)  # The zone's rules have changed since. The instant must stay the same.
     return restored

@@ -1,4 +1,4 @@
-"""Telling from its frames what a task waits for."""
+"""Tells from a suspended task's frames what the task waits for."""
 
 import asyncio
 import gc
@@ -18,10 +18,10 @@ IN_TASK_GROUP = (("asyncio.taskgroups", "__aexit__"), ("asyncio.taskgroups", "_a
 
 def frames_of(task: "asyncio.Task[Any]") -> list[FrameType]:
     """Return the frames of a suspended task, the innermost last."""
-    frames = []
+    frames: list[FrameType] = []
     awaited: object = task.get_coro()
     while True:
-        if type(awaited).__name__ == "async_generator_asend":  # It has no attribute for its generator.
+        if type(awaited).__name__ == "async_generator_asend":  # This object has no attribute for its generator.
             awaited = gc.get_referents(awaited)[0]
         if frame := getattr(awaited, "cr_frame", None):
             awaited = getattr(awaited, "cr_await", None)
@@ -37,7 +37,7 @@ def place_of(frame: FrameType) -> Place:
 
 
 def host_tasks_are_blocked(loop: asyncio.AbstractEventLoop) -> bool:
-    """Whether each task that belongs to no run waits for the SDK or for another task."""
+    """Return whether every task of the host program, outside any run, waits for the SDK or for another task."""
     tasks = asyncio.all_tasks(loop)
     return all(_is_blocked(task) for task in tasks if not (isinstance(task, StableTask) and task.scope))
 
@@ -45,11 +45,12 @@ def host_tasks_are_blocked(loop: asyncio.AbstractEventLoop) -> bool:
 def _is_blocked(task: "asyncio.Task[Any]") -> bool:
     places = [place_of(frame) for frame in frames_of(task)]
     packages = [module.partition(".")[0] for module, _ in places]
-    # gRPC has tasks of its own. Those that are compiled name no module.
+    # gRPC has tasks of its own, and the frames of its compiled ones name no module.
     if not packages or packages[0] in ("grpc", "") or "chidori_client" in packages:
         return True
     waiter = getattr(task, "_fut_waiter", None)
     if waiter is None or waiter.done():
         return False
-    is_joining = isinstance(waiter, asyncio.Task) or hasattr(waiter, "_children")  # The latter is `gather`.
+    # Only the future of `gather` has children.
+    is_joining = isinstance(waiter, asyncio.Task) or hasattr(waiter, "_children")
     return is_joining or places[-1] in (IN_WAIT, IN_ACQUIRE, *IN_QUEUE_OR_EVENT, *IN_TASK_GROUP)

@@ -1,4 +1,7 @@
-"""Telling whether every thread of the process waits for a host call or for another of its threads."""
+"""Tells whether every thread of the process waits for the daemon or for another thread.
+
+The calling thread and the SDK's background threads are not counted. A wait with a timeout does not count as blocked.
+"""
 
 import sys
 import threading
@@ -7,27 +10,29 @@ from types import FrameType
 
 
 def all_threads_are_blocked() -> bool:
-    """Leave out the calling thread and the SDK's helpers. A wait that has a timeout does not count as blocked."""
     return _are_blocked(threading.enumerate())
 
 
 def host_threads_are_blocked() -> bool:
-    """As `all_threads_are_blocked`, but also leave out the threads in which the SDK runs steps and tools."""
+    """Check only the host program's threads, and not those in which the SDK runs steps and tools."""
     return _are_blocked([thread for thread in threading.enumerate() if not thread.name.startswith("chidori_")])
 
 
 def _are_blocked(threads: list[threading.Thread]) -> bool:
     frames, current = sys._current_frames(), threading.current_thread()
-    others = (thread for thread in threads if thread is not current and not _is_helper(thread))
+    others = (thread for thread in threads if thread is not current and not _is_background(thread))
     return all(thread.ident in frames and _is_blocked(frames[thread.ident], frames) for thread in others)
 
 
-def _is_helper(thread: threading.Thread) -> bool:
-    return thread.name.startswith("chidori-") or "_poll_wrapper" in thread.name  # The latter is gRPC's.
+def _is_background(thread: threading.Thread) -> bool:
+    return thread.name.startswith("chidori-") or "_poll_wrapper" in thread.name  # The second kind is gRPC's.
 
 
 def _is_blocked(frame: FrameType, live_threads: Container[int]) -> bool:
-    """A thread that has been woken stays in the same frame until it gets a turn, so each case checks for that."""
+    """Return whether a thread whose innermost frame is `frame` is blocked.
+
+    A thread that has been woken stays in the same frame until it gets a turn, so each case also checks for that.
+    """
     match frame.f_globals.get("__name__"), frame.f_code.co_name:
         case "chidori_client._concurrency.threads", "block":
             tasks = frame.f_locals.get("tasks")

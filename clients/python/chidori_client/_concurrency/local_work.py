@@ -1,4 +1,4 @@
-"""What a run has started outside its tasks, any of which could wake a task that waits on a queue or an event."""
+"""Keeps track of what a run has started outside its tasks: threads, pool jobs, sockets and processes."""
 
 import threading
 from concurrent.futures import Future
@@ -7,7 +7,10 @@ from weakref import WeakSet
 
 
 class LocalWork:
-    """Any thread may add to it."""
+    """A run's work outside its tasks, any of which could wake a task that waits on a queue or an event.
+
+    Any thread may add to it.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -48,7 +51,7 @@ def _is_open(endpoint: Any) -> bool:
 
 
 def _is_active(endpoint: Any) -> bool:
-    """A connection that rests in a client's pool has paused its reading, and wakes nobody."""
+    """Return whether an endpoint could wake a task. A connection that rests in a client's pool is not reading."""
     if not _is_open(endpoint):
         return False
     try:

@@ -1,33 +1,36 @@
-"""What `chidori` refers to: the run, or the step or tool whose body is running."""
+"""Scopes: the run, step or tool that a piece of the agent's code belongs to.
 
-import os
+A run has a root scope, and each step or tool has one of its own. A call is recorded under the scope that is current
+where it is made. The current scope is a context variable, so tasks inherit it.
+"""
+
 import random
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib import import_module
-from typing import TYPE_CHECKING
-
-from chidori_client.errors import ChidoriError
-
-if TYPE_CHECKING:
-    from chidori_client._runtime.session import OpenCall, Session
-
-RUN_TOKEN = "CHIDORI_RUN_TOKEN"
+from typing import Any
 
 
 @dataclass(eq=False)
 class Scope:
-    session: "Session"
-    number: int  # of the call whose body this is; 0 for the run itself
+    """The state that the code of one run, step or tool shares."""
+
+    # The session that created the scope. This layer only carries it, for `_effects.current` to find.
+    owner: Any
+    # The number of the step or tool call that the scope belongs to, or 0 for the run itself.
+    number: int
+    # The same on every replay, and different for every scope.
     seed: str
     idempotency_key: str = ""
-    # Steps may start without waiting for the daemon.
-    eager: bool = False
+    # Replay is over in this scope, so its steps may start without waiting for the daemon.
+    is_live: bool = False
     ended: bool = False
-    bodies: int = 0
-    parentless_tasks: int = 0  # how many of its tasks were not created by another of them
-    calls: dict[int, "OpenCall"] = field(default_factory=dict)
+    # How many steps and tools it has called. Their seeds are derived from this count.
+    children: int = 0
+    # How many of its tasks were not created by another of its tasks.
+    parentless_tasks: int = 0
+    # The numbers of its calls whose outcomes the agent has not been given.
+    open_calls: set[int] = field(default_factory=set)
 
     @cached_property
     def random(self) -> random.Random:
@@ -37,40 +40,10 @@ class Scope:
 current_scope: ContextVar[Scope] = ContextVar("chidori_scope")
 
 
-class _Process:
-    # A thread that the run did not start has no scope. In a process that exists for one run, it means that run.
-    only_scope: Scope | None = None
-    has_used_grpc = False
-    is_unsafe_fork = False
+class SoleRun:
+    """The root scope of the one run that this process exists for, if there is such a run.
 
+    Code that has no current scope, such as a thread that was started before the run, belongs to that run.
+    """
 
-process = _Process()
-
-
-def _after_fork() -> None:
-    process.is_unsafe_fork = process.has_used_grpc
-
-
-os.register_at_fork(after_in_child=_after_fork)
-
-
-def refuse_fork() -> None:
-    if process.is_unsafe_fork:
-        raise ChidoriError(
-            "chidori cannot be used in a process forked from one that has used it, since gRPC would hang; "
-            'start the process with multiprocessing\'s "spawn" method'
-        )
-
-
-def scope_here() -> Scope:
-    refuse_fork()
-    scope = current_scope.get(process.only_scope)
-    if scope is None and RUN_TOKEN in os.environ:
-        import_module("chidori_client._hosting.script").open_run()
-    scope = scope or process.only_scope
-    if scope is None:
-        raise ChidoriError(
-            "no run is active here: call chidori from an agent started by chidorictl, run(main) or Client.run; "
-            "give a thread that the run did not start its context with contextvars.copy_context().run"
-        )
-    return scope
+    scope: Scope | None = None

@@ -13,7 +13,8 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator
 from functools import cache, partial, wraps
 from typing import Any, TypeVar
 
-from chidori_client._concurrency.scope import RUN_TOKEN, Scope, current_scope
+from chidori_client._concurrency.scope import Scope, current_scope
+from chidori_client._process import RUN_TOKEN
 
 T = TypeVar("T")
 
@@ -79,7 +80,7 @@ def create_task(
 
 
 def _next_key(loop: asyncio.AbstractEventLoop, scope: Scope | None) -> int:
-    # A replay skips the bodies of steps, so the tasks of one scope must not shift the keys of another's.
+    # A replay skips the functions of steps, so the tasks of one scope must not shift the keys of another scope.
     parent = asyncio.current_task(loop)
     if isinstance(parent, StableTask) and parent.scope is scope:
         return parent.next_child_key()
@@ -93,6 +94,7 @@ def _next_key(loop: asyncio.AbstractEventLoop, scope: Scope | None) -> int:
 
 @cache
 def install() -> None:
+    """Patch asyncio, once for the process."""
     # Shadowing the builtin works however and whenever the agent imported `wait` and `as_completed`.
     vars(asyncio.tasks)["set"] = OrderedSet
     plain = asyncio.BaseEventLoop.create_task

@@ -1,7 +1,8 @@
-"""Gives a new thread, and a job in a thread pool, the run and the step of the code that started it.
+"""Gives a new thread, or a job in a thread pool, the scope of the code that started it.
 
-Python starts a thread with an empty context. Without this, the calls of a pool inside a step would be recorded
-under the run, and a replay, which skips the step, would never make them. Other context variables are left alone.
+Python starts a thread with an empty context. Without this module, the calls that a pool makes inside a step would be
+recorded under the run, and a replay, which skips the step, would never make them. Other context variables are left
+alone.
 """
 
 import threading
@@ -12,7 +13,8 @@ from functools import cache, partial, wraps
 from typing import Any
 
 from chidori_client._concurrency import threads
-from chidori_client._concurrency.activity import Activity, current_activity, pool_threads
+from chidori_client._concurrency.activity import Activity, current_activity
+from chidori_client._concurrency.idleness import pool_threads
 from chidori_client._concurrency.scope import Scope, current_scope
 
 # A pool starts its threads inside `submit`. They outlive that job, so they must not inherit its scope.
@@ -21,6 +23,7 @@ _is_submitting: ContextVar[bool] = ContextVar("chidori_is_submitting", default=F
 
 @cache
 def install() -> None:
+    """Patch `Thread.start` and `ThreadPoolExecutor.submit`, once for the process."""
     plain_start = threading.Thread.start
     plain_submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
@@ -60,7 +63,7 @@ def _inherit(thread: threading.Thread, scope: Scope, activity: Activity | None) 
     plain_run = thread.run
 
     def run() -> None:
-        del vars(thread)["run"]  # It refers to the thread, which would then never be freed by its count.
+        del vars(thread)["run"]  # This breaks a reference cycle, so that the thread is freed promptly.
         _run_in(scope, activity, plain_run)
 
     vars(thread)["run"] = run

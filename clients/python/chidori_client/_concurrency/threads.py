@@ -1,4 +1,4 @@
-"""Plain functions inside a run, and blocking calls into it."""
+"""Bridges blocking and async code: runs plain functions from the event loop, and coroutines from other threads."""
 
 import asyncio
 import inspect
@@ -11,57 +11,64 @@ from contextvars import Context, ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
 
-from chidori_client._concurrency.activity import ThreadFuture
+from chidori_client._concurrency.futures import ThreadFuture
 from chidori_client.errors import ChidoriError, RunStopped
 
 T = TypeVar("T")
 Mailbox = queue.SimpleQueue[Callable[[], None] | None]
 
-# The thread that is blocked in this call. It has nothing else to do, so it runs the call's own function.
+# The mailbox of the thread that is blocked in the current call. That thread has nothing else to do, so it runs the
+# function of the call's step or tool.
 _caller: ContextVar[Mailbox | None] = ContextVar("chidori_caller", default=None)
+# The future for the plain function that the current code is part of.
 _running_as: ContextVar[ThreadFuture | None] = ContextVar("chidori_running_as", default=None)
 
-# The loop of a caller that is not on the run's own. Its async functions belong there.
+# The event loop of a caller that is not on the run's loop. The caller's async functions must run there.
 callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("chidori_callers_loop", default=None)
 
 
 @cache
 def pool() -> ThreadPoolExecutor:
-    # In effect unbounded: a body may wait for its children, so a full pool would be a deadlock.
+    # The pool is in effect unbounded: a step may wait for steps of its own, so a full pool would deadlock.
     return ThreadPoolExecutor(max_workers=100_000, thread_name_prefix="chidori")
 
 
 @cache
 def background_loop() -> asyncio.AbstractEventLoop:
+    """Return the event loop that serves blocking code. It runs on a thread of its own."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="chidori-loop", daemon=True).start()
     return loop
 
 
 async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a function of either kind. A plain one gets a thread, so that it cannot block the loop."""
+    """Call an async or a plain function. A plain one runs on another thread, so that it cannot block the loop."""
     caller = _caller.get()
     _caller.set(None)
     if inspect.iscoroutinefunction(function):
-        home = callers_loop.get()
-        return await (on_loop(function(*args, **kwargs), home, copy_context()) if home else function(*args, **kwargs))
+        own_loop = callers_loop.get()
+        work = function(*args, **kwargs)
+        return await (on_loop(work, own_loop, copy_context()) if own_loop else work)
     loop, future, context = asyncio.get_running_loop(), ThreadFuture(), copy_context()
     context.run(_running_as.set, future)
 
     def job() -> None:
         future.thread_id = threading.get_ident()
-        ending: tuple[Any, BaseException | None]
+        outcome: tuple[Any, BaseException | None]
         try:
-            ending = context.run(function, *args, **kwargs), None
+            outcome = context.run(function, *args, **kwargs), None
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            ending = None, error
+            outcome = None, error
         future.thread_id = 0
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-            loop.call_soon_threadsafe(lambda: None if future.done() else future.set_result(ending))
+            loop.call_soon_threadsafe(lambda: None if future.done() else future.set_result(outcome))
 
-    caller.put(job) if caller else pool().submit(job)
+    if caller:
+        caller.put(job)
+    else:
+        pool().submit(job)
     try:
         result, error = await future
     finally:
@@ -72,7 +79,7 @@ async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
 
 
 async def on_loop(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop, context: Context) -> T:
-    """Await, from one loop, work that runs on another."""
+    """Run `work` on another event loop, and await its result on the current one."""
     return await asyncio.wrap_future(context.run(asyncio.run_coroutine_threadsafe, work, loop))
 
 
@@ -90,7 +97,7 @@ def block(
     *,
     cancel_on_interrupt: bool = False,
 ) -> T:
-    """Run `work` on the loop's thread and wait for it on this one."""
+    """Run `work` on the loop's thread and wait for it on this one, running the plain functions that it invokes."""
     if running_loop() is loop:
         work.close()
         raise ChidoriError("the blocking API cannot be used in async code; import chidori from chidori_client")
@@ -103,7 +110,7 @@ def block(
         tasks.append(loop.create_task(work, context=context))
         tasks[0].add_done_callback(lambda _: mailbox.put(None))
         if running_as and running_as.thread_id == thread_id:
-            running_as.inside = tasks[0]
+            running_as.blocking_call = tasks[0]
 
     try:
         loop.call_soon_threadsafe(start, context=Context())

@@ -1,4 +1,4 @@
-"""A run's input as people type it: JSON, `key=value`, or `@file`."""
+"""Parses a run's input as people type it: as JSON, as `key=value`, or as `@file`."""
 
 import json
 import math
@@ -12,13 +12,13 @@ from typing import Any
 from chidori_client.errors import InvalidCall
 
 _MAX_FILE_BYTES = 2**30
-# Not JSON, but surely meant as more than text: Python's spellings, and a list or an object with a slip in it.
+# Values that are not JSON but were surely meant to be: Python's spellings, and a list or object with a mistake in it.
 _ALMOST_JSON = re.compile(r"""\s*((?i:true|false|null)|None|[\[{]\s*['"].*[\]}])\s*""", re.DOTALL)
 _PAIR = re.compile(r"\w[\w.-]*=")
 
 
 def parse_input(words: Sequence[str]) -> Any:
-    """Later words add to earlier ones, which needs each to be an object."""
+    """Parse the values of the `-i` flags. If there are several, each must be an object, and they are merged."""
     parts = [_parse_word(word) for word in words]
     if len(parts) == 1:
         return parts[0]
@@ -39,11 +39,11 @@ def refuse_stray_pair(words: Sequence[str]) -> None:
 
 
 def parse_json(word: str, name: str) -> Any:
-    """JSON, or `@file` that holds it."""
+    """Parse JSON, or the JSON in the file that `@file` names. `name` stands for the value in error messages."""
     if word.startswith("@"):
         word, name = _read(word[1:]), word[1:]
     try:
-        return json.loads(word)  # Unlike orjson, it keeps a wide integer, which is then refused by its path.
+        return json.loads(word)  # orjson would round a very wide integer, which must be refused later instead.
     except (ValueError, RecursionError) as error:
         raise InvalidCall(f"{name} is not valid JSON: {error}") from None
 
@@ -61,7 +61,7 @@ def _parse_word(word: str) -> Any:
 
 
 def _parse_value(key: str, text: str) -> Any:
-    """JSON if it reads as that and a number would be written back the same: `1.10` and `007` stay text."""
+    """Parse the value of `key=value` as JSON if possible. Numbers that would change, like `1.10`, stay text."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):

@@ -1,36 +1,28 @@
-"""Talking to the person at the terminal."""
+"""Prints text safely. Recorded text may come from a model, and must not be able to control the terminal."""
 
 import getpass
 import os
 import re
-import select
-import shlex
 import sys
-import termios
-from collections.abc import Callable
 
-import grpc
 import orjson
 
-from chidori_proto.v1 import runs_pb2 as pb
-from chidori_proto.v1.runs_pb2 import Wait
-from chidori_proto.v1.runs_pb2_grpc import RunsStub
-
-# Control characters, and those that reorder text. A model's reply must not be able to drive the terminal.
+# Control characters, and the characters that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
+    """Return the text with its unprintable characters escaped."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def printable_json(text: str) -> str:
-    """The same JSON value, with such characters escaped."""
+    """Return JSON for the same value, with its unprintable characters escaped."""
     return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def format_output(output: bytes) -> str:
-    """A string as it is, and anything else as JSON."""
+    """Return a run's encoded output for printing: a string as it is, and anything else as indented JSON."""
     value = orjson.loads(output or b"null")
     if isinstance(value, str):
         return printable(value) if sys.stdout.isatty() else value
@@ -38,113 +30,18 @@ def format_output(output: bytes) -> str:
 
 
 def say(text: str) -> None:
-    """Progress, and errors."""
+    """Print progress or an error on stderr."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
 def can_ask() -> bool:
+    """Return whether there is a terminal at which a person could answer a question."""
     return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
 
 
-def needs_person(wait: Wait) -> bool:
-    return wait.kind not in ("timer", "children", "turn") and not wait.sender
-
-
-def details_of(wait: Wait) -> str:
-    """Return all that a person needs to decide on a wait, besides its prompt."""
-    key = f"idempotency key: {wait.idempotency_key}" if wait.idempotency_key else ""
-    return "\n".join(filter(None, (wait.details, key)))
-
-
-def next_command(run_id: str, wait: Wait) -> str:
-    """Return the command that would end a wait. It names the request, so that a repeat settles no later one."""
-    seq = f" --seq {wait.seq} --occurrence {wait.occurrence}" if wait.occurrence > 1 else f" --seq {wait.seq}"
-    if wait.kind == "doubt":
-        return f"chidorictl resolve {run_id}{seq} --result JSON | --retry | --fail"
-    if wait.kind == "signal":
-        return f"chidorictl signal {wait.run_id} {'|'.join(map(shlex.quote, wait.choices))} [JSON]"
-    if wait.kind == "budget":
-        return f"chidorictl resume {run_id} --{wait.target} {'USD' if wait.target == 'budget' else 'N'}"
-    if wait.kind == "approval":
-        return f"chidorictl approve|deny {run_id}{seq}"
-    simple = wait.choices and all(re.fullmatch(r"[\w.-]+", choice) for choice in wait.choices)
-    return f"chidorictl answer {run_id}{seq} {'|'.join(wait.choices) if simple else 'VALUE'}"
-
-
-def is_askable(wait: Wait) -> bool:
-    return wait.kind in ("input", "approval")
-
-
-def settle(runs: RunsStub, run_id: str, wait: Wait) -> bool:
-    """Put a wait to the person. False at the end of input, which leaves it open."""
-
-    question = _in_full(runs, run_id, wait)
-    if question is None:
-        return True
-    if wait.kind == "approval":
-        prompt = f"{wait.prompt}\nAllow it once, always for {wait.target} in this run, or not?"
-        question = Wait(prompt=prompt, details=question.details, choices=["once", "always", "no"])
-    answer = _ask(question, lambda: _in_full(runs, run_id, wait) is not None)
-    if answer is None:
-        return _in_full(runs, run_id, wait) is None
-    try:
-        if wait.kind == "approval":
-            deny, always = answer == "no", answer == "always"
-            runs.Approve(
-                pb.ApproveRequest(
-                    run_id=run_id, seq=wait.seq, occurrence=wait.occurrence, by=user(), deny=deny, always=always
-                )
-            )
-        else:
-            runs.Answer(pb.AnswerRequest(run_id=run_id, seq=wait.seq, occurrence=wait.occurrence, answer=answer))
-    except grpc.RpcError as error:
-        if error.code() is not grpc.StatusCode.FAILED_PRECONDITION:
-            raise
-        say("that was settled meanwhile")
-    return True
-
-
-def confirm(runs: RunsStub, run_id: str, wait: Wait, question: str) -> bool:
-    """Show a wait from `Get`, and ask whether it is the one that the person means. False if it ends meanwhile."""
-
-    def is_open() -> bool:
-        return _in_full(runs, run_id, wait) is not None
-
-    shown = Wait(prompt=f"seq {wait.seq}: {wait.prompt}\n{question}", details=details_of(wait), choices=["yes", "no"])
-    return _ask(shown, is_open) == "yes" and is_open()
-
-
 def user() -> str:
+    """Return the name under which this user's approvals and signals are recorded."""
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # as in a container
+    except (KeyError, OSError):  # A container's user may have no name.
         return f"uid {os.getuid()}"
-
-
-def _in_full(runs: RunsStub, run_id: str, wait: Wait) -> Wait | None:
-    """Return the wait with its whole details, which only `Get` gives; or None if it has ended."""
-    waits = runs.Get(pb.GetRequest(run_id=run_id)).run.waits
-    wanted = (wait.seq, wait.kind, wait.since_at_ms)
-    return next((each for each in waits if (each.seq, each.kind, each.since_at_ms) == wanted), None)
-
-
-def _ask(wait: Wait, is_open: Callable[[], bool]) -> str | None:
-    """The answer; or None at the end of input, which is no answer, or if it was settled elsewhere."""
-    if wait.details:
-        print(f"\n{printable(wait.details)}\n", file=sys.stderr)
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
-    choices = f" [{'/'.join(wait.choices)}]" if wait.choices else ""
-    default = f" (default: {wait.default_answer})" if wait.HasField("default_answer") else ""
-    while True:
-        print(printable(f"{wait.prompt}{choices}{default} "), end="", file=sys.stderr, flush=True)
-        while not select.select([sys.stdin], [], [], 0.2)[0]:
-            if not is_open():
-                print(file=sys.stderr)
-                return None
-        line = os.read(sys.stdin.fileno(), 2**16).decode(errors="replace")  # A terminal gives a line a read.
-        if not line.endswith("\n"):
-            print(file=sys.stderr)
-            return None
-        answer = line.strip()
-        if answer in wait.choices or (answer and not wait.choices) or (not answer and default):
-            return answer

@@ -1,19 +1,27 @@
-"""`chidori.timeout`: a deadline whose passing is an outcome in the journal, in order with the others."""
+"""Implements `chidori.timeout`.
+
+The deadline is a call like any other, and its passing is that call's outcome. So on replay it passes between the same
+two outcomes as it did live.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from chidori_client._effects.caller import Caller, block_on, blocking_deadlines
+from chidori_client._effects.blocking import block_on, deadline_guards
+from chidori_client._effects.caller import Caller
+from chidori_client._runtime.session import result_of
 from chidori_client.errors import InvalidCall
 
 
 class Deadline:
+    """An open `timeout` call. It must be created on the run's event loop."""
+
     def __init__(self, caller: Caller, seconds: float) -> None:
-        self._session = caller.scope.session
+        self._session = caller.session
         if asyncio.get_running_loop() is not self._session.loop:
             raise InvalidCall("chidori.timeout needs the run's own event loop; use it in an async main under run(main)")
-        self._call = self._session.issue(caller.scope, caller.message("timeout", {"seconds": seconds}))
+        self._call = self._session.issue(caller.scope, caller.draft("timeout", {"seconds": seconds}))
 
     def end(self) -> None:
         self._session.cancel(self._call)
@@ -29,9 +37,12 @@ class Deadline:
 
         try:
             async with asyncio.timeout(None) as limit:
-                # If it has passed already, the block's first call is made and then cancelled. Whether it
-                # passed just before that call or just after must make no difference to the journal.
-                expire(future) if future.done() else future.add_done_callback(expire)
+                # If the deadline has passed already, the block's first call is still made, and then cancelled. The
+                # journal must be the same whether the deadline passed just before that call or just after it.
+                if future.done():
+                    expire(future)
+                else:
+                    future.add_done_callback(expire)
                 try:
                     yield
                 finally:
@@ -40,7 +51,7 @@ class Deadline:
         except TimeoutError:
             if not limit.expired():
                 raise
-            self._session.result_of(future.result())
+            result_of(future.result())
 
 
 @asynccontextmanager
@@ -55,7 +66,7 @@ async def timeout(caller: Caller, seconds: float) -> AsyncIterator[None]:
 
 @contextmanager
 def blocking_timeout(caller: Caller, seconds: float) -> Iterator[None]:
-    """A thread cannot be cancelled, so the deadline shows in the block's host calls."""
+    """Set a deadline for blocking code. A thread cannot be cancelled, so only the block's calls are interrupted."""
 
     async def start() -> Deadline:
         return Deadline(caller, seconds)
@@ -64,9 +75,9 @@ def blocking_timeout(caller: Caller, seconds: float) -> Iterator[None]:
         deadline.end()
 
     deadline = block_on(start(), under_deadlines=False)
-    token = blocking_deadlines.set((*blocking_deadlines.get(), deadline))
+    token = deadline_guards.set((*deadline_guards.get(), deadline.guard))
     try:
         yield
     finally:
-        blocking_deadlines.reset(token)
+        deadline_guards.reset(token)
         block_on(end(), under_deadlines=False)

@@ -1,4 +1,4 @@
-"""Noticing that a step or tool changed what it was given. Replay skips the function, so it would lose the change."""
+"""Detects that a step or tool changed what it was given. Replay skips the function, and would lose the change."""
 
 import collections
 import functools
@@ -12,11 +12,11 @@ _CONTAINERS = (list, dict, set, bytearray, collections.deque, collections.UserLi
 _SCALARS = frozenset((str, int, float, bool, bytes, type(None)))
 
 
-class Watch:
-    """Holds the contents of a call's inputs as they were when its function began."""
+class InputSnapshot:
+    """The contents of a function's inputs, as they were just before it ran."""
 
     def __init__(self, name: str, function: Callable[..., Any], arguments: dict[str, Any], *, is_tool: bool) -> None:
-        """A tool may change the object whose method it is: that is its effect, which replay is meant to skip."""
+        """A tool may change the object whose method it is, since that is the effect which replay is meant to skip."""
         self._name = name
         inputs = {f"its argument {label}": value for label, value in arguments.items() if type(value) not in _SCALARS}
         while isinstance(function, functools.partial):
@@ -38,7 +38,7 @@ class Watch:
 
 
 def _contents(root: Any) -> list[Any]:
-    """Every value that can be reached through containers and fields, with the size of each container."""
+    """List every value that can be reached through containers and fields, and the size of each container."""
     found, seen = [root], set()
     for value in found:
         if type(value) in _SCALARS or id(value) in seen:
@@ -56,7 +56,7 @@ def _contents(root: Any) -> list[Any]:
 
 
 def _is_same(before: Any, after: Any) -> bool:
-    """An equal value may have taken another's place. The contents of containers are compared in their own turn."""
+    """Compare two items of `_contents`. Containers only need the same type, since their members are listed too."""
     if before is after:
         return True
     if type(before) is not type(after):

@@ -1,4 +1,4 @@
-"""Asking a model: one turn, a stream, or a whole tool loop."""
+"""Asks a model for one turn, for a streamed turn, or for a whole conversation in which it may use tools."""
 
 import mimetypes
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
@@ -10,8 +10,8 @@ import orjson
 
 from chidori_client._codec import annotations, failures, values
 from chidori_client._effects.caller import Caller
-from chidori_client._effects.steps import Tool
-from chidori_client._effects.streams import Streamed
+from chidori_client._effects.streams import StreamedCall
+from chidori_client._effects.tools import Tool
 from chidori_client._runtime.draft import Draft
 from chidori_client.errors import (
     ChidoriError,
@@ -27,6 +27,8 @@ Messages = str | Sequence[Mapping[str, Any]]
 
 
 class Options(TypedDict, total=False):
+    """The keyword arguments that `chidori.prompt`, `respond` and `stream` share. `Chidori.prompt` describes them."""
+
     model: str | None
     system: str | None
     max_tokens: int | None
@@ -37,7 +39,7 @@ class Options(TypedDict, total=False):
     key: str | None
 
 
-def turn(
+def prompt_call(
     caller: Caller,
     messages: Messages,
     tools: Sequence[Callable[..., Any] | Mapping[str, Any]],
@@ -48,6 +50,7 @@ def turn(
     mcp_tools: Sequence[Mapping[str, Any]] = (),
     answer_schema: Mapping[str, Any] | None = None,
 ) -> Draft:
+    """Encode the call for one turn of a model."""
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     args = {
@@ -65,14 +68,14 @@ def turn(
         "options": options.get("options"),
         "messages": [{"role": "user", "content": messages}] if isinstance(messages, str) else messages,
     }
-    return caller.message("prompt", args, options.get("key"))
+    return caller.draft("prompt", args, options.get("key"))
 
 
 async def respond(caller: Caller, call: Draft) -> Response:
     return response_of(await caller.send(call))
 
 
-async def converse(
+async def run_tool_loop(
     caller: Caller,
     text: str,
     images: Sequence[Path | str],
@@ -81,6 +84,7 @@ async def converse(
     schema: Any,
     options: Options,
 ) -> Any:
+    """Implement `chidori.prompt`. With each reply the daemon says what to do next, so that all SDKs act alike."""
     if not isinstance(text, str):
         raise InvalidCall("prompt takes a string; for a list of messages, use respond")
     tools = {tool.name: tool for tool in (Tool.of(f) for f in functions if not isinstance(f, str))}
@@ -90,7 +94,7 @@ async def converse(
     content = [*map(_image, images), {"type": "text", "text": text}] if images else text
     messages: list[dict[str, Any]] = [{"role": "user", "content": content}]
     for turns_left in reversed(range(max_turns)):
-        call = turn(caller, messages, described, None, options, mcp_tools=mcp_tools, answer_schema=answer_schema)
+        call = prompt_call(caller, messages, described, None, options, mcp_tools=mcp_tools, answer_schema=answer_schema)
         result = await caller.send(call)
         response, step = response_of(result), result.get("next", {"action": "answer"})
         if step["action"] == "fail":
@@ -103,20 +107,25 @@ async def converse(
             raise _reply_error(f"the model still wants tools after max_turns={max_turns}", response)
         messages.append(response.message)
         if step["action"] == "use_tools":
-            # One after another: tools have effects, and the model may have meant their order.
+            # The tools run one after another, since they have effects and their order may matter.
             uses = zip(response.tool_calls, step["tools"], strict=True)
             messages.append({"role": "user", "content": [await _use_tool(caller, tools, *each) for each in uses]})
     raise InvalidCall("max_turns must be at least 1")
 
 
 class Stream:
-    """Iterate over it for deltas; `response` is there once they have ended. Closing it early cancels it."""
+    """A model's reply as it arrives, from `chidori.stream`.
+
+    Iterate over it with `async for` to get `Delta`s, and then read `response`. The request is sent when the iteration
+    starts. Closing the stream before its end cancels the request.
+    """
 
     def __init__(self, caller: Caller, call: Draft) -> None:
-        self._call = Streamed(caller, call)
+        self._call = StreamedCall(caller, call)
 
     @property
     def response(self) -> Response:
+        """The whole reply. Raises `ChidoriError` until the iteration has ended."""
         if self._call.result is None:
             raise ChidoriError("the stream has not ended; iterate over it first")
         return response_of(self._call.result)
@@ -135,20 +144,22 @@ class Stream:
             await self.aclose()
 
     async def next(self) -> Delta | None:
+        """Return the next delta, or None once the reply has ended."""
         delta = await self._call.next()
         return None if delta is None else Delta(delta.kind, delta.text)  # type: ignore[arg-type]
 
     async def aclose(self) -> None:
+        """Cancel the request, unless it has ended."""
         await self._call.aclose()
 
 
 def _json_schema(schema: Any) -> Mapping[str, Any] | None:
-    """`schema` is a JSON Schema, or a type to make one from."""
+    """Return the JSON Schema for `schema`, which is one already, or is a type, or is None."""
     return schema if schema is None or isinstance(schema, Mapping) else annotations.adapter(schema).json_schema()
 
 
 def _parse(response: Response, schema: Any, key: str | None) -> Any:
-    """With a `key`, the reply is an object that holds the answer under it."""
+    """Parse the reply as `schema`. If there is a `key`, the reply is an object that has the answer under it."""
     try:
         value = orjson.loads(response.text)
         value = value[key] if key else value
@@ -160,13 +171,13 @@ def _parse(response: Response, schema: Any, key: str | None) -> Any:
 
 
 async def _use_tool(caller: Caller, tools: Mapping[str, Tool], call: ToolCall, use: dict[str, str]) -> dict[str, Any]:
-    """Whatever goes wrong is told to the model, which may know what to do about it."""
+    """Run one tool for the model, and return its result block. An error goes to the model, which may recover."""
     result = {"type": "tool_result", "id": call.id, "is_error": True}
     if "mcp_tool" in use:
         run = partial(caller.call, "call_tool", {"name": use["mcp_tool"], "args": call.input})
     elif (tool := tools.get(use.get("tool", ""))) and isinstance(call.input, dict):
         try:
-            run = partial(tool.use, caller, *tool.arguments(call.input))
+            run = partial(tool.call_for_model, caller, *tool.parse_arguments(call.input))
         except ValueError as error:
             return result | {"content": f"invalid arguments: {_problem(error)}"}
     else:  # A lax replay may name a tool that the agent no longer has.
@@ -177,7 +188,7 @@ async def _use_tool(caller: Caller, tools: Mapping[str, Tool], call: ToolCall, u
         raise
     except Exception as error:
         if isinstance(error, InvalidCall | InvalidValue) and not failures.cause_seq(error):
-            raise  # Not the tool's recorded failure, but a fault in the agent.
+            raise  # This is a fault in the agent, not a recorded failure of the tool.
         kind = error.type.rpartition(":")[2] if isinstance(error, RecordedError) else type(error).__qualname__
         return result | {"content": f"{kind}: {error}"}
     content = value if isinstance(value, str) else values.encode(value, call.name).decode()
@@ -185,7 +196,7 @@ async def _use_tool(caller: Caller, tools: Mapping[str, Tool], call: ToolCall, u
 
 
 def _problem(error: Exception) -> str:
-    """pydantic's own message names its version, which would change the next prompt after an upgrade."""
+    """Describe an error. pydantic's own message names its version, so an upgrade would change the next prompt."""
     if not hasattr(error, "errors"):
         return str(error)
     return "; ".join(f"{'.'.join(map(str, each['loc'])) or 'value'}: {each['msg']}" for each in error.errors())

@@ -1,4 +1,4 @@
-"""Gathering a template's text, and that of the files which it includes."""
+"""Collects the text of a template and of the files that it includes, for the daemon to render."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from chidori_common.capture.rules import TEMPLATE_INCLUDE
 _COMPUTED = re.compile(r"""\{%[-+]?\s*(include|extends)\s+([^\s"']|["'][^"']*["']\s*[~+])""")
 _LONGEST_PATH = 1024
 _INLINE = re.compile(r"\{[{%#]|[\n\0]|://")
-# One word with an ending or a folder; or words that have both, or an ending that templates often have.
+# Matches one word with an extension or a folder, and several words that have both or end like a template's name.
 _LOOKS_LIKE_A_PATH = re.compile(
     r"\S*\.[a-z][a-z0-9]{0,9}|[\w.~-]*(/[\w.-]+)+|.*/.*\S\.[a-z][a-z0-9]{0,9}"
     r"|.*\S\.(j2|jinja2?|md|txt|te?mpl|tpl|html?|xml|prompt|ya?ml|json|toml|sql)",
@@ -22,8 +22,9 @@ _LOOKS_LIKE_A_PATH = re.compile(
 
 
 def arguments(caller: Caller, source: str | PurePath) -> dict[str, Any]:
-    root = caller.scope.session.sites.root
-    # A launched run reads its commit's copy, whatever is on disk by now.
+    """Return the arguments of a `template` call, apart from its variables. `source` is a template or its path."""
+    root = caller.source_root
+    # A launched run reads the copy that is pinned with its source, whatever is on disk by now.
     files = Path(os.environ.get("CHIDORI_PINNED_ROOT", root))
     folders, name = [os.path.dirname(caller.site.rpartition(":")[0]), ""], None
     if isinstance(source, PurePath) or _is_path(source, [files, Path(root)], folders):
@@ -46,14 +47,14 @@ def arguments(caller: Caller, source: str | PurePath) -> dict[str, Any]:
 
 
 def _is_path(source: str, roots: list[Path], folders: list[str]) -> bool:
-    """Text with no Jinja in it would render as itself, so a doubtful case is taken for a path."""
+    """Tell a path from a template. Text with no Jinja would only render as itself, so in doubt it is a path."""
     if len(source) > _LONGEST_PATH or _INLINE.search(source):
         return False
     return bool(_LOOKS_LIKE_A_PATH.fullmatch(source)) or any(_find(root, source, folders) for root in roots)
 
 
 def _named_in(text: str, folder: Path, name: str | None) -> list[str]:
-    """A name that is computed may be that of any template beside this one."""
+    """Return the files that a template includes. If it computes a name, that may be any template beside it."""
     siblings = folder.glob(f"*{Path(name or 'a.j2').suffix}") if _COMPUTED.search(text) else ()
     return [*TEMPLATE_INCLUDE.findall(text), *sorted(path.name for path in siblings)]
 
@@ -65,6 +66,6 @@ def _find(root: Path, name: str, folders: Iterable[str]) -> str | None:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")  # and with any line ends as \n
+        return path.read_text(encoding="utf-8-sig")  # This also turns any line ending into \n.
     except UnicodeDecodeError:
         raise InvalidCall(f"the template {path.name} is not UTF-8; save it as UTF-8") from None

@@ -1,4 +1,4 @@
-"""The default arguments of a tool call, which a person who approves the call must see too."""
+"""Encodes the default arguments of a tool call, which a person who approves the call must see too."""
 
 import inspect
 import os
@@ -14,7 +14,7 @@ _SHORTEST_CREDENTIAL = 12
 
 
 def encode_defaults(signature: inspect.Signature, given: Mapping[str, Any], skipped: Container[str]) -> bytes:
-    """Encode the defaults of the parameters that are neither given nor skipped. Empty if there are none."""
+    """Encode the defaults of the parameters that are neither given nor skipped, or return b"" if there are none."""
     defaults = {
         name: _shown(parameter.default)
         for name, parameter in signature.parameters.items()
@@ -25,13 +25,14 @@ def encode_defaults(signature: inspect.Signature, given: Mapping[str, Any], skip
 
 def _shown(default: Any) -> Any:
     if isinstance(default, str) and len(default) >= _SHORTEST_CREDENTIAL:
-        # The daemon stores what it shows, and does not know the variables of a process that it has not launched.
+        # Credentials are hidden here. The daemon stores the defaults, and cannot recognize the variables of a process
+        # that it did not launch.
         for name in filter(_CREDENTIAL_NAME.search, os.environ):
             if len(secret := os.environ[name]) >= _SHORTEST_CREDENTIAL:
                 default = default.replace(secret, f"<${name}>")
     try:
         values.encode(default, "a default")
     except InvalidValue:
-        # Not its repr, which may hold an address: an approval is asked for again when a default changes.
+        # The repr may hold an address, and a default that changes makes the daemon ask for approval again.
         return f"<{type(default).__qualname__}>"
     return default

@@ -1,4 +1,4 @@
-"""A transport for httpx and httpx2, blocking and async, whose requests are recorded calls."""
+"""Implements `chidori.http_transport`: a transport for httpx and httpx2 whose requests are recorded calls."""
 
 import base64
 import re
@@ -9,17 +9,19 @@ from typing import Any, Self
 
 import orjson
 
-from chidori_client import http
-from chidori_client._effects.caller import Caller, block_on
-from chidori_client._effects.streams import Streamed
+from chidori_client._effects import http_calls
+from chidori_client._effects.blocking import block_on
+from chidori_client._effects.caller import Caller
+from chidori_client._effects.streams import StreamedCall
 from chidori_client.errors import HttpError
+from chidori_client.http import HttpOptions
 
 _BOUNDARY = "chidori-5c1e0b7d9a3f4e62b8d4"
 _LONGEST_WAIT_S = 86_400
 
 
 class Transport:
-    """It belongs to no run: each request is a call of the run that makes it."""
+    """A transport for blocking and async clients. Runs may share one: a request is a call of the run that makes it."""
 
     def handle_request(self, request: Any) -> Any:
         request.read()
@@ -49,19 +51,23 @@ class Transport:
 
 
 class _Exchange:
+    """One request and its streamed response, in the types of the library that the request came from."""
+
     def __init__(self, request: Any) -> None:
         self._library = sys.modules[type(request).__module__.partition(".")[0]]
         self._request = request
-        self._read, self._repeated = bytearray(), 0  # the body so far, and how much of it this attempt has sent
+        self._read = bytearray()  # The part of the body that the caller has been given.
+        self._repeated = 0  # How many bytes of the body the daemon's current attempt has sent.
         headers, body = dict(request.headers), request.content
         if boundary := re.search(r"^multipart/.*boundary=([0-9a-f]{32})$", headers.get("content-type", "")):
-            # httpx draws it at random, and the call would never match its record.
+            # httpx picks the boundary at random, so the call would never match its record.
             headers["content-type"] = headers["content-type"].replace(boundary[1], _BOUNDARY)
             body = body.replace(boundary[1].encode(), _BOUNDARY.encode())
         timeout = request.extensions.get("timeout", {}).get("read") or _LONGEST_WAIT_S
-        options = http.HttpOptions(headers=headers, body=body, timeout=timeout, follow_redirects=False)
+        options = HttpOptions(headers=headers, body=body, timeout=timeout, follow_redirects=False)
         caller = Caller.here()
-        self.call = Streamed(caller, http.message(caller, request.method, str(request.url), options, stream=True))
+        call = http_calls.http_call(caller, request.method, str(request.url), options, stream=True)
+        self.call = StreamedCall(caller, call)
 
     async def start(self) -> Any:
         try:
@@ -71,24 +77,26 @@ class _Exchange:
             raise
         if first is None:
             result = self.call.result
-            return self._library.Response(result["status"], headers=_headers(result), content=http.content_of(result))
+            return self._library.Response(
+                result["status"], headers=_headers(result), content=http_calls.content_of(result)
+            )
         head = orjson.loads(first.text)
         return self._library.Response(head["status"], headers=_headers(head), stream=_body_type(self._library)(self))
 
     async def read(self) -> bytes:
         while delta := await self._next():
-            if delta.kind == "reset":  # The daemon has restarted. What comes now must begin with what was read.
+            if delta.kind == "reset":  # The daemon has restarted. The new body must begin with what was read.
                 self._repeated = 0
             elif delta.kind != "head":
                 piece = base64.b64decode(delta.text) if delta.kind == "bytes" else delta.text.encode()
                 if fresh := await self._without_repeats(piece):
                     return fresh
-        return await self._without_repeats(http.content_of(self.call.result)[self._repeated :], is_last=True)
+        return await self._without_repeats(http_calls.content_of(self.call.result)[self._repeated :], is_last=True)
 
     async def _without_repeats(self, piece: bytes, *, is_last: bool = False) -> bytes:
         known = self._read[self._repeated : None if is_last else self._repeated + len(piece)]
         if not piece.startswith(known):
-            while await self._next():  # To its end: a replay meets no reset, and so would make no cancel.
+            while await self._next():  # Read to the end. A replay sees no reset, so it would not cancel the call here.
                 pass
             raise self._library.ReadError("the daemon restarted, and the response differs", request=self._request)
         self._repeated += len(piece)
@@ -98,7 +106,7 @@ class _Exchange:
     async def _next(self) -> Any:
         try:
             return await self.call.next()
-        except HttpError as error:  # As the library's own, which its users catch and retry.
+        except HttpError as error:  # Raise the library's own error, which its users catch and retry.
             kind = self._library.ReadTimeout if "no answer in" in str(error) else self._library.NetworkError
             raise kind(str(error), request=self._request) from error
 

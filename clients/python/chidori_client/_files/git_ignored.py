@@ -1,4 +1,4 @@
-"""Asking git which paths of a folder it ignores."""
+"""Asks git which paths of a folder it ignores."""
 
 import os
 import re
@@ -12,10 +12,10 @@ from chidori_client.errors import InvalidCall
 
 
 def ignored_in(folder: Path) -> set[str]:
-    """Return paths relative to the folder. Those inside a nested repository are not among them.
+    """Return the ignored paths, relative to the folder. Paths inside a nested repository are not among them.
 
-    A tracked file is never ignored. A folder that is in no repository, or that its repository ignores as a whole,
-    is judged by its own `.gitignore` files.
+    A tracked file is never ignored. A folder that is in no repository, or that its repository ignores as a whole, is
+    judged by its own `.gitignore` files.
     """
     if not shutil.which("git"):
         return set()
@@ -48,6 +48,6 @@ def _git(folder: Path, *arguments: str) -> "subprocess.CompletedProcess[bytes]":
     env = {
         name: value for name, value in os.environ.items() if not re.fullmatch("GIT_(DIR|WORK_TREE|INDEX_FILE)", name)
     }
-    # A repository's config may name a program as its monitor, which git would run.
+    # A repository's config may name a program as its file system monitor, which git would run.
     command = ["git", "-c", "core.fsmonitor=", *arguments]
     return subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=False)

@@ -1,4 +1,7 @@
-"""A recording's files, between a folder and the daemon."""
+"""Moves recordings between a folder and the daemon.
+
+A recording is a fixture that `export` wrote, or the folder of a run of the original Chidori.
+"""
 
 import os
 import tempfile
@@ -18,17 +21,19 @@ _OVERLAP_BYTES = 2**14  # A secret may lie across two pieces.
 
 
 def is_wanted(name: str) -> bool:
+    """Return whether a file of this name can be part of a recording."""
     return name.endswith((".json", ".jsonl")) and name.isprintable()
 
 
 def pieces_of(name: str, file: IO[bytes]) -> Iterator[pb.FilePiece]:
+    """Split a file into messages. The first has no data, so that an empty file is sent too."""
     yield pb.FilePiece(name=name)
     while data := file.read(_PIECE_BYTES):
         yield pb.FilePiece(name=name, data=data)
 
 
 def read(folder: Path) -> list[pb.FilePiece]:
-    """Ours has its files at the top. The original Chidori's has more under `branches`."""
+    """Read a recording's files. Those of the original Chidori include the files under `branches`."""
     pieces: list[pb.FilePiece] = []
     try:
         found = {
@@ -46,13 +51,14 @@ def read(folder: Path) -> list[pb.FilePiece]:
 
 
 def store(runs: RunsStub, pieces: Iterable[pb.FilePiece], run_id: str = "") -> pb.ImportResponse:
+    """Import a recording into the daemon's store, under `run_id` or else under its own id."""
     return runs.Import(pb.ImportRequest(piece=piece, id=run_id) for piece in pieces)
 
 
 def export(runs: RunsStub, run_id: str, folder: Path, *, verbatim: bool = False) -> list[pb.ReplacedSecret]:
-    """Write a fixture, and return the secrets that were found in it and replaced. With `verbatim` none is looked for.
+    """Write a run as a fixture, and return the secrets that were replaced in it. `verbatim` skips that search.
 
-    An earlier export in that folder is replaced only once all of this one has come.
+    An earlier export in the folder is replaced only once all of this one has arrived.
     """
     request = pb.ExportRequest(run_id=run_id, verbatim=verbatim, env={} if verbatim else _recorded_env(runs, run_id))
     replaced: list[pb.ReplacedSecret] = []
@@ -72,7 +78,7 @@ def export(runs: RunsStub, run_id: str, folder: Path, *, verbatim: bool = False)
 
 
 def _recorded_env(runs: RunsStub, run_id: str) -> dict[str, str]:
-    """Return this process's credentials that the run has recorded, as an attached run may have.
+    """Return those of this process's credentials that occur in the run's records, as they may in an attached run.
 
     The search is made here, so that the daemon is sent no secret that it does not have already.
     """

@@ -1,4 +1,4 @@
-"""The source of an agent that runs in this process, and of the children that it starts."""
+"""Reads the source files of an agent that runs in this process, and of the children that it starts."""
 
 import os
 import sys
@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from chidori_client._runtime.draft import Draft
 from chidori_common.capture import BadSource, capture, root_of
 from chidori_proto.v1.common_pb2 import Source
 
 
 def of_module(name: str) -> tuple[Source | None, Path]:
-    """The source of a loaded module, if it has a file, and its root."""
+    """Return the source of a loaded module, or None if it has no readable file, and the source's root folder."""
     module = sys.modules.get(name)
     file = getattr(module, "__file__", None)
     if not file or not file.endswith(".py"):
@@ -29,16 +28,20 @@ def of_module(name: str) -> tuple[Source | None, Path]:
 
 
 def portable(path: object) -> object:
-    """From the working folder, so that the recorded call is the same in another checkout."""
+    """Make an absolute path relative to the working folder, so that a call is the same in another checkout."""
     if isinstance(path, os.PathLike):
         path = os.fspath(path)
     return os.path.relpath(path) if isinstance(path, str) and os.path.isabs(path) else path
 
 
-def attach(call: Draft, paths: Iterable[object]) -> None:
-    """For a daemon that cannot read them. One that is missing is the daemon's to refuse, as replay needs none."""
+def of_children(paths: Iterable[object]) -> dict[str, Source]:
+    """Read the sources of children, by path, for a daemon that cannot read them itself.
+
+    A file that cannot be read is left out. A replay does not need it, and otherwise the daemon refuses the call.
+    """
+    found = {}
     for path in {path for path in paths if isinstance(path, str)}:
         with suppress(BadSource, ValueError):
             entry, folder = Path(path).resolve(), Path.cwd()
-            source = capture(entry, folder if entry.is_relative_to(folder) else entry.parent)
-            call.sources = (call.sources or {}) | {path: source}
+            found[path] = capture(entry, folder if entry.is_relative_to(folder) else entry.parent)
+    return found

@@ -1,4 +1,4 @@
-"""Filling a new run's workspace from a folder."""
+"""Uploads a folder's files, to become the workspace of a new run."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -8,11 +8,14 @@ from chidori_client.errors import InvalidCall
 from chidori_proto.v1.common_pb2 import File
 from chidori_proto.v1.runs_pb2 import UploadRequest, UploadResponse
 
-_BATCH_BYTES = 2 * 2**20  # Other runs' commits wait for a batch.
+_BATCH_BYTES = 2 * 2**20  # Batches are small, since the commits of other runs wait while one is stored.
 
 
 class Upload:
-    """Send each of `requests`, and hand its answer to `stored`. Then `files` is the workspace."""
+    """One upload, with no network I/O of its own.
+
+    Send each of `requests`, and pass each response to `stored`. After that, `files` is the workspace.
+    """
 
     def __init__(self, folder: Path, include: Iterable[str | Path] = ()) -> None:
         chosen = WorkspaceFiles(folder, include)
@@ -22,7 +25,7 @@ class Upload:
         self._stored = 0
 
     def requests(self, env: Mapping[str, str] | None = None) -> Iterator[UploadRequest]:
-        """`env` has the variables that the run will be given, so that no file stores a credential among them."""
+        """Yield the files in batches. `env` has the run's variables, so that its credentials are not stored."""
         request, size = UploadRequest(env=env), 0
         for file in self.files:
             try:

@@ -1,4 +1,4 @@
-"""Choosing the files of a folder that a new run's workspace starts with."""
+"""Chooses which files of a folder go into a new run's workspace."""
 
 import os
 from collections import defaultdict
@@ -25,9 +25,9 @@ class Reason(Enum):
 
 
 class WorkspaceFiles:
-    """All files but `.git`, links, what git ignores and what holds keys.
+    """The files of a folder, without `.git`, links, what git ignores, and files that hold keys.
 
-    A path in `include` is taken in all the same. If it is a folder, its key files still need a mention of their own.
+    A path in `include` is taken in anyway. A key file inside an included folder must be included by its own path.
     """
 
     def __init__(self, folder: Path, include: Iterable[str | Path] = ()) -> None:
@@ -52,7 +52,10 @@ class WorkspaceFiles:
         return f"left out of the workspace: {', '.join(parts)}" if parts else ""
 
     def _walk(self, prefix: str, *, inherited: Reason | None, is_included: bool) -> None:
-        """`inherited` is why this folder is left out, when it is entered only to reach an included path."""
+        """Add the files under `prefix`.
+
+        `inherited` is why this folder is left out, if it is entered only to reach an included path.
+        """
         here = self._folder / prefix
         entries = {entry.name: entry for entry in os.scandir(here)}
         if ".gitignore" in entries and not is_included:
@@ -93,7 +96,7 @@ class WorkspaceFiles:
 
 
 def _inside(folder: Path, given: Path) -> str:
-    """Return the path from the folder. `given` is relative to it, or else to the working folder."""
+    """Return the path relative to `folder`. `given` may be relative to that folder or to the working folder."""
     path = Path(os.path.abspath(folder / given if os.path.lexists(folder / given) else given))
     root = next((each for each in (Path(os.path.abspath(folder)), folder.resolve()) if path.is_relative_to(each)), None)
     if root is None or not os.path.lexists(path):

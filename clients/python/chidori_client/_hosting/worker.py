@@ -1,4 +1,4 @@
-"""Serving queued runs inside a long-lived process."""
+"""Workers: long-lived processes that take queued runs from the daemon."""
 
 import asyncio
 import signal
@@ -11,7 +11,8 @@ import grpc
 
 from chidori_client import errors
 from chidori_client._codec.sites import Sites
-from chidori_client._net.connection import Connection, this_process
+from chidori_client._hosting.attached import this_process
+from chidori_client._net.connection import Connection
 from chidori_client._runtime import driver
 from chidori_client._runtime.driver import Main
 from chidori_client._runtime.session import Session
@@ -22,8 +23,9 @@ _POLL_S = 0.02
 
 @contextmanager
 def draining_on_sigterm(loop: asyncio.AbstractEventLoop) -> Iterator[asyncio.Event]:
+    """Yield an event that SIGTERM sets. Only the main thread can handle signals, so elsewhere it is never set."""
     draining = asyncio.Event()
-    if threading.current_thread() is not threading.main_thread():  # Signals are then the program's own affair.
+    if threading.current_thread() is not threading.main_thread():
         yield draining
         return
     before = signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(draining.set))
@@ -34,6 +36,8 @@ def draining_on_sigterm(loop: asyncio.AbstractEventLoop) -> Iterator[asyncio.Eve
 
 
 class Worker:
+    """Takes the queued runs of some agents, and runs up to `concurrency` of them at once."""
+
     def __init__(
         self, connection: Connection, agents: Mapping[str, tuple[Main, Sites]], version: str, concurrency: int
     ) -> None:
@@ -42,11 +46,13 @@ class Worker:
         self._version = version
         self._concurrency = concurrency
         self._running: dict[Session, asyncio.Task[None]] = {}
-        self._room: asyncio.Queue[int] = asyncio.Queue()  # for the daemon to hear of; 0 ends the stream
+        # Counts of slots that have become free, to be sent to the daemon. A 0 ends the stream.
+        self._freed_slots: asyncio.Queue[int] = asyncio.Queue()
 
     async def serve(self, draining: asyncio.Event, drain_s: float) -> None:
-        hanging_up = asyncio.create_task(draining.wait())
-        hanging_up.add_done_callback(lambda _: self._room.put_nowait(0))
+        """Take runs until `draining` is set. Then give them `drain_s` seconds to end, and release the rest."""
+        drain_started = asyncio.create_task(draining.wait())
+        drain_started.add_done_callback(lambda _: self._freed_slots.put_nowait(0))
         try:
             while not draining.is_set():
                 try:
@@ -56,40 +62,39 @@ class Worker:
             if self._running:
                 await asyncio.wait(self._running.values(), timeout=drain_s)
             while self._running:
-                # To let go of a run in mid tool would put that tool in doubt.
+                # A run is released only between tools, since an interrupted tool would be in doubt.
                 for session in [session for session in self._running if not session.has_open_tool]:
                     session.release()
                 await asyncio.sleep(_POLL_S)
         finally:
-            hanging_up.cancel()
+            drain_started.cancel()
             for session in list(self._running):
                 session.release()
 
     async def _take_runs(self) -> None:
-        room = self._room = asyncio.Queue()
+        freed_slots = self._freed_slots = asyncio.Queue()
         free = self._concurrency - len(self._running)
 
         async def requests() -> AsyncIterator[pb.ServeRequest]:
             yield pb.ServeRequest(agents=self._agents, version=self._version, owner=this_process(), room=max(free, 0))
-            while more := await room.get():
+            while more := await freed_slots.get():
                 yield pb.ServeRequest(room=more)
 
         stream = self._connection.runs.Serve(requests())
         try:
             async for lease in stream:
                 main, sites = self._agents[lease.agent]
-                session = self._connection.link.open(lease.token, sites)
-                session.activity.is_in_worker = True
-                self._running[session] = asyncio.create_task(self._attend(session, main), context=Context())
+                session = self._connection.sessions.open(lease.token, sites, is_in_worker=True)
+                self._running[session] = asyncio.create_task(self._run(session, main), context=Context())
         finally:
             stream.cancel()
-            room.put_nowait(0)
+            freed_slots.put_nowait(0)
 
-    async def _attend(self, session: Session, main: Main) -> None:
+    async def _run(self, session: Session, main: Main) -> None:
         try:
             with suppress(errors.RunStopped):  # The daemon knows what became of the run.
                 await driver.drive(session, main)
-            await self._connection.link.leave(session)
+            await self._connection.sessions.leave(session)
         finally:
             del self._running[session]
-            self._room.put_nowait(1)
+            self._freed_slots.put_nowait(1)

@@ -1,4 +1,4 @@
-"""gRPC channels to a daemon, with its token on every call."""
+"""Opens gRPC channels to a daemon. A channel sends its token with every request, and uses TLS off this machine."""
 
 import os
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import grpc
 
-from chidori_client._concurrency.scope import process, refuse_fork
+from chidori_client._process import note_grpc_use, refuse_unsafe_fork
 from chidori_client.errors import DaemonUnavailable
 from chidori_proto.discovery import is_loopback
 
@@ -26,14 +26,14 @@ def blocking(address: str, token: str = "") -> grpc.Channel:
 
 
 def asynchronous(address: str, token: Callable[[], str]) -> grpc.aio.Channel:
-    """`token` is asked at each call, since it may become known only after the channel has been opened."""
+    """Open an asyncio channel. `token` is called for each request, since the token may become known only later."""
     return cast(grpc.aio.Channel, _open(grpc.aio, address, token))
 
 
 def _open(module: Any, address: str, token: Callable[[], str]) -> Any:
-    refuse_fork()
-    process.has_used_grpc = True
-    # Read as gRPC starts. Its handlers abort a forked child now and then, even one that never uses it.
+    refuse_unsafe_fork()
+    note_grpc_use()
+    # gRPC reads this as it starts. Its fork handlers sometimes abort a child, even one that never uses gRPC.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     if address.startswith("unix:") or is_loopback(address.rpartition(":")[0]):
         channel = module.insecure_channel(address, _OPTIONS)
@@ -41,7 +41,7 @@ def _open(module: Any, address: str, token: Callable[[], str]) -> Any:
         channel = module.secure_channel(
             address.removeprefix("tls://"), grpc.ssl_channel_credentials(_roots()), _OPTIONS
         )
-    # gRPC sends call credentials only over TLS, and its interceptors cost more than this.
+    # gRPC sends call credentials only over TLS, and an interceptor would be slower than wrapping the methods.
     for kind in ("unary_unary", "unary_stream", "stream_unary", "stream_stream"):
         setattr(channel, kind, partial(_with_token, getattr(channel, kind), token))
     return channel

@@ -1,4 +1,4 @@
-"""Finding the daemon, and starting a per-user one if there is none."""
+"""Finds the daemon, and starts the per-user daemon if it is needed and not running."""
 
 import fcntl
 import os
@@ -20,20 +20,12 @@ _START_TIMEOUT_S = 60
 _POLL_S = 0.01
 
 
-def provider_variables() -> list[str]:
-    """Names only. They let the daemon say so when it was started without a key that the caller has."""
-    endings = ("_API_KEY", "_BASE_URL", "OLLAMA_HOST")
-    return sorted(name for name, value in os.environ.items() if value and name.endswith(endings))
-
-
-def lax_by_default() -> bool:
-    return os.environ.get("CHIDORI_REPLAY_LAX", "") not in ("", "0")
-
-
 class Daemon:
+    """The daemon that a client talks to: the one that is named, or else the per-user daemon in `CHIDORI_HOME`."""
+
     def __init__(self, address: str | None = None, token: str | None = None) -> None:
         self.home = default_home()
-        # A daemon that is named is somebody else's to start.
+        # A daemon that is named by its address is never started from here.
         self.named_address = address or os.environ.get("CHIDORI_ADDR") or ""
         self.named_token = (token or os.environ.get("CHIDORI_TOKEN", "")).strip()
 
@@ -42,7 +34,7 @@ class Daemon:
         return self.home / "daemon.log"
 
     def find(self) -> Announcement | None:
-        """The per-user daemon, if it is serving."""
+        """Return where the per-user daemon listens, or None if it is not serving."""
         announcement = Announcement.read(self.home)
         if announcement is None:
             return None
@@ -50,11 +42,11 @@ class Daemon:
             return None if probe.connect_ex(announcement.address.removeprefix("unix://")) else announcement
 
     def address(self) -> str:
-        """Starts the per-user daemon if need be."""
+        """Return the daemon's address, after starting the per-user daemon if need be."""
         return self.named_address or (self.find() or self._start()).address
 
     def token(self) -> str:
-        """The operator's own is never sent to any daemon but the one that it is for."""
+        """Return the token to send, or "". The per-user daemon's operator token is never sent to another daemon."""
         if not (self.named_token.isascii() and self.named_token.isprintable()):
             raise DaemonUnavailable("CHIDORI_TOKEN is no token; copy the one that `chidorictl token create` printed")
         own = Announcement.read(self.home)
@@ -88,7 +80,7 @@ class Daemon:
         deadline = time.monotonic() + _START_TIMEOUT_S
         child = self._spawn()
         while (announcement := self.find()) is None:
-            if child.returncode == EXIT_HOME_LOCKED:  # Another is on its way up or down.
+            if child.returncode == EXIT_HOME_LOCKED:  # Another daemon is starting or stopping.
                 time.sleep(0.2)
                 child = self._spawn()
             elif child.returncode is not None:

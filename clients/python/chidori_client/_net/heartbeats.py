@@ -1,4 +1,4 @@
-"""Keeping leases alive from a thread of their own, so that a blocked event loop does not lose them."""
+"""Renews leases from a thread of their own, so that a blocked event loop does not lose them."""
 
 import math
 import threading
@@ -13,6 +13,8 @@ from chidori_proto.v1.host_call_pb2_grpc import HostCallStub
 
 
 class Heartbeats:
+    """Renews all of a client's leases with one request, three times within their time to live."""
+
     def __init__(self, address: str) -> None:
         self._address = address
         self._ttl_s = math.inf
@@ -23,6 +25,7 @@ class Heartbeats:
         self._thread: threading.Thread | None = None
 
     def keep(self, token: str, ttl_ms: int, renewed_at: float) -> None:
+        """Start renewing a lease. `renewed_at` is a `time.monotonic()` from before the daemon last renewed it."""
         earlier_ttl_s, self._ttl_s = self._ttl_s, ttl_ms / 1000
         if self._thread and self._ttl_s < earlier_ttl_s:  # The thread may be asleep for longer than this lease lasts.
             self._wake.set()
@@ -37,6 +40,7 @@ class Heartbeats:
             self._fresh_until.pop(token, None)
 
     def is_fresh(self, token: str) -> bool:
+        """Return False if the lease has gone unrenewed for so long that it may have expired."""
         return time.monotonic() < self._fresh_until.get(token, math.inf)
 
     def stop(self) -> None:

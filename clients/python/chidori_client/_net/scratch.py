@@ -1,4 +1,4 @@
-"""A private daemon for tests. It has a temporary folder, and does not outlive the process that starts it."""
+"""A private daemon for tests and for `chidorictl verify`."""
 
 import os
 import shutil
@@ -7,16 +7,19 @@ import tempfile
 from pathlib import Path
 from typing import Self
 
-from chidori_client._net.daemon import Daemon, provider_variables
+from chidori_client._net.daemon import Daemon
+from chidori_client._settings import provider_variables
 
 
 class ScratchDaemon(Daemon):
+    """A daemon in a temporary folder, which does not outlive the process that starts it."""
+
     def __init__(self, *, with_keys: bool) -> None:
-        """It is on its way up when this returns."""
+        """Start the daemon without waiting for it. Unless `with_keys` is set, it gets no provider's key."""
         super().__init__()
         hidden = () if with_keys else provider_variables()
         env = {name: value for name, value in os.environ.items() if name not in hidden}
-        if (self.home / "config.toml").is_file():  # for the user's runners and limits
+        if (self.home / "config.toml").is_file():  # The user's runners and limits apply here too.
             env.setdefault("CHIDORI_CONFIG", str(self.home / "config.toml"))
         self.home, self.named_address, self.named_token = Path(tempfile.mkdtemp(prefix="chidori-")), "", ""
         self._child = self._popen(env, ["--home", str(self.home), "--scratch"], subprocess.PIPE)
@@ -25,7 +28,7 @@ class ScratchDaemon(Daemon):
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._child.kill()  # Nothing in it is worth a graceful stop.
+        self._child.kill()  # Its store is about to be deleted, so it needs no graceful stop.
         self._child.wait()
         if self._child.stdin:
             self._child.stdin.close()

@@ -1,4 +1,4 @@
-"""A call before it is sent. Most of a replay's never are, and a protobuf message costs as much as the rest."""
+"""A call that has been encoded but not sent."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,10 @@ from chidori_proto.v1.common_pb2 import Source
 
 @dataclass(slots=True)
 class Draft:
-    """The fields are those of `Call` in the protocol."""
+    """The fields of the protocol's `Call` message.
+
+    Most calls of a replay are never sent, and building a protobuf message would double their cost.
+    """
 
     function: str = ""
     args: bytes = b""

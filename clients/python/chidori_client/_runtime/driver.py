@@ -1,4 +1,4 @@
-"""Running an agent's `main` in a session, from the open to the daemon's last word."""
+"""Runs an agent's `main` in a session, from the daemon's first message to its last."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,34 +15,35 @@ from chidori_proto.v1 import host_call_pb2 as pb
 
 Main = Callable[..., Any]
 
-_UNWIND_S = 5
+_CANCEL_TIMEOUT_S = 5
 
 
 async def drive(session: Session, main: Main, *, on_close: Callable[[], None] = lambda: None) -> pb.Closed:
-    """Returns once the run's end is on disk, or raises `RunStopped`.
+    """Run `main`, and return once the run's end is on disk. Raises `RunStopped` if the session closes otherwise.
 
     `on_close` is called when the session has closed, before the agent's tasks are cancelled.
     """
     try:
-        first_words: list[asyncio.Future[Any]] = [session.opened, session.closed]
-        await asyncio.wait(first_words, return_when=asyncio.FIRST_COMPLETED)
+        first_messages: list[asyncio.Future[Any]] = [session.opened, session.closed]
+        await asyncio.wait(first_messages, return_when=asyncio.FIRST_COMPLETED)
         if not session.closed.done():
             context = copy_context()
             context.run(current_scope.set, session.root)
             context.run(current_activity.set, session.activity)
             session.loop.create_task(_run_main(session, main, session.opened.result().input), context=context)
-        ending = await asyncio.shield(session.closed)
+        closed = await asyncio.shield(session.closed)
         on_close()
     finally:
         session.release()
-        if tasks := session.unwind():
-            await asyncio.wait(tasks, timeout=_UNWIND_S)
-    if isinstance(ending, pb.Closed) and ending.reason == common_pb2.REASON_FINISHED:
-        return ending
+        if tasks := session.cancel_agent():
+            await asyncio.wait(tasks, timeout=_CANCEL_TIMEOUT_S)
+    if isinstance(closed, pb.Closed) and closed.reason == common_pb2.REASON_FINISHED:
+        return closed
     raise session.why_stopped()
 
 
 def output_of(main: Main, output: bytes, failure: common_pb2.Failure | None) -> Any:
+    """Return a finished run's output as the type that `main` is annotated with, or raise the run's error."""
     if failure:
         raise failures.to_exception(failure)
     return annotations.rebuild(values.decode(output), annotations.annotation_of(main), "the output")

@@ -1,60 +1,85 @@
-"""What a session sends. It is held until the run blocks, so that the calls of a `gather` share a frame."""
+"""The messages that a session has yet to send.
+
+They are held until the agent blocks, so that the calls of a `gather` travel in one frame.
+"""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Protocol
 
 from chidori_client._runtime.draft import Draft
-from chidori_client._runtime.prefetch import Stretch
+from chidori_client._runtime.prefetch import PrefetchBatch
 from chidori_proto.v1 import host_call_pb2 as pb
 
 _UNCONFIRMED_NOTES = 1000
 
 
-class Line(Protocol):
-    """A session's way to the daemon."""
+class SessionTransport(Protocol):
+    """What a session needs from the network."""
 
     def send(self, messages: list[pb.AgentMessage]) -> None:
-        """They are dropped if the line is down; `Session.greeting` has all that matters."""
+        """Send the messages, or drop them if the stream is down: `Session.opening_messages` repeats what matters."""
 
     def lease_is_fresh(self) -> bool:
-        """False if the lease may have lapsed unnoticed, as after the process was frozen."""
+        """Return False if the lease may have expired unnoticed, as after the process was frozen."""
 
 
 class Outbox:
-    def __init__(self, line: Line, stretch: Stretch) -> None:
+    """Numbers a run's calls, and sends its messages in the order in which they were added."""
+
+    def __init__(self, transport: SessionTransport, prefetched: PrefetchBatch, on_send: Callable[[], None]) -> None:
+        """`on_send` must see to it that `flush` is called once the agent has blocked."""
         self.last_number = 0
         self.is_urgent = False
-        # A note gets no answer, so it is kept until a later call has had one.
+        self.is_closed = False
+        # The daemon does not answer a note (`log` or `mark`), so each is kept until a later call has been answered.
         self.notes: deque[pb.AgentMessage] = deque(maxlen=_UNCONFIRMED_NOTES)
-        self._line = line
-        self._stretch = stretch
+        self._transport = transport
+        self._prefetched = prefetched
+        self._on_send = on_send
         self._messages: list[pb.AgentMessage] = []
 
-    def numbered(self, parent: int, call: Draft, *, started: bool = False) -> pb.AgentMessage:
+    def number_call(self, parent: int, call: Draft, *, started: bool = False) -> pb.AgentMessage:
+        """Return the message for a call, under the next number."""
         self.last_number += 1
         message = pb.AgentMessage()
-        sent = message.call  # Filled in place, since args may be large.
+        sent = message.call  # Filled in place, to avoid copying large arguments.
         sent.number, sent.parent, sent.started = self.last_number, parent, started
         sent.function, sent.args, sent.key, sent.site = call.function, call.args, call.key, call.site
         sent.idempotent = bool(call.idempotent)
         if call.defaults:
             sent.defaults = call.defaults
-        for path, source in call.sources.items() if call.sources else ():
-            sent.sources[path].CopyFrom(source)
+        if call.sources:
+            for path, source in call.sources.items():
+                sent.sources[path].CopyFrom(source)
         return message
 
+    def send(self, message: pb.AgentMessage, *, urgent: bool = True) -> None:
+        """Have a message sent once the agent blocks. One that is not urgent may wait a few milliseconds longer."""
+        self.put(message, urgent=urgent)
+        self._on_send()
+
+    def send_note(self, parent: int, note: Draft) -> None:
+        self.notes.append(self.number_call(parent, note))
+        self.send(self.notes[-1], urgent=False)
+
     def put(self, message: pb.AgentMessage, *, urgent: bool = True) -> None:
-        self._messages += [*self._stretch.news(), message]
+        """Add a message, for a caller that will `flush` by itself."""
+        self._messages += [*self._prefetched.report_taken(), message]
         self.is_urgent |= urgent
 
-    def answered(self, number: int) -> None:
+    def confirm_notes_before(self, number: int) -> None:
         while self.notes and self.notes[0].call.number < number:
             self.notes.popleft()
 
     def flush(self) -> None:
-        if self._messages:
-            self._line.send(self._messages)
+        if self._messages and not self.is_closed:
+            self._transport.send(self._messages)
         self.clear()
 
     def clear(self) -> None:
         self._messages, self.is_urgent = [], False
+
+    def close(self) -> None:
+        """Send nothing from now on."""
+        self.is_closed = True

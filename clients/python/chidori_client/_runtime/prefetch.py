@@ -1,4 +1,4 @@
-"""Recorded outcomes that the daemon has sent ahead of their calls. It is a queue: the daemon does the matching."""
+"""Recorded outcomes that the daemon sends ahead of their calls, so that a replay needs no round trip for each."""
 
 import hashlib
 import threading
@@ -6,24 +6,47 @@ from array import array
 
 from chidori_client._runtime.draft import Draft
 from chidori_proto.v1 import host_call_pb2 as pb
+from chidori_proto.v1.common_pb2 import SeqRange
 
 
-class Stretch:
-    """Any thread may take from it."""
+class ReceivedSeqs:
+    """The seqs whose outcomes this process has. After a reconnect, the daemon does not replay them."""
 
-    def __init__(self, received_seqs: "array[int]") -> None:
-        self._received_seqs = received_seqs
-        self._entries: list[pb.Recorded] = []  # the next one last
-        self._last_asked = 0
-        self._untold = 0
+    def __init__(self) -> None:
+        self._seqs = array("Q")
+        self.add = self._seqs.append
+
+    def ranges(self) -> list[SeqRange]:
+        ranges: list[SeqRange] = []
+        for seq in sorted(self._seqs):
+            if ranges and seq <= ranges[-1].stop:
+                ranges[-1].stop = seq + 1
+            else:
+                ranges.append(SeqRange(start=seq, stop=seq + 1))
+        return ranges
+
+
+class PrefetchBatch:
+    """A queue of recorded outcomes (`Stretch` in the protocol). Any thread may take from it.
+
+    A call can take only the first outcome. Any other call empties the queue, and is left for the daemon to match.
+    """
+
+    def __init__(self, received: ReceivedSeqs) -> None:
+        self._received = received
+        self._entries: list[pb.Recorded] = []  # in reverse, so that the next one is last
+        self._last_sent_number = 0
+        self._unreported = 0
         self._lock = threading.Lock()
 
-    def fill(self, stretch: pb.Stretch) -> None:
-        if stretch.after_number >= self._last_asked:
+    def fill(self, batch: pb.Stretch) -> None:
+        """Replace the queue, unless the daemon made this batch before it had seen the latest call."""
+        if batch.after_number >= self._last_sent_number:
             with self._lock:
-                self._entries = stretch.entries[::-1]
+                self._entries = batch.entries[::-1]
 
     def take(self, call: Draft) -> pb.Recorded | None:
+        """Remove and return the first outcome if it is this call's."""
         if not self._entries:
             return None
         digest = hashlib.sha256(call.args).hexdigest()[:40]
@@ -32,18 +55,19 @@ class Stretch:
             if entry is None or entry.digest != digest or entry.function != call.function or entry.key != call.key:
                 self._entries = []
                 return None
-            self._untold += 1
-            self._received_seqs.append(entry.seq)
+            self._unreported += 1
+            self._received.add(entry.seq)
         return entry
 
-    def asked(self, number: int) -> None:
+    def invalidate(self, sent_number: int) -> None:
+        """Empty the queue, since the call with this number is being sent to the daemon."""
         with self._lock:
-            self._last_asked, self._entries = number, []
+            self._last_sent_number, self._entries = sent_number, []
 
-    def news(self) -> list[pb.AgentMessage]:
-        """What the daemon must hear before anything else."""
-        if not self._untold:
+    def report_taken(self) -> list[pb.AgentMessage]:
+        """Return the message, if one is due, that says how many outcomes were taken. It must precede any other."""
+        if not self._unreported:
             return []
         with self._lock:
-            count, self._untold = self._untold, 0
+            count, self._unreported = self._unreported, 0
         return [pb.AgentMessage(taken=pb.Taken(count=count))]

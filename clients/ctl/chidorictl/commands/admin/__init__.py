@@ -1,0 +1,1 @@
+"""Commands that look after the daemon: its process, store, leases, tokens and policies."""

@@ -1,4 +1,4 @@
-"""`chidorictl doctor`."""
+"""`chidorictl doctor`, which reports what works on the daemon's host."""
 
 from chidori_proto.v1 import admin_pb2 as pb
 from chidorictl.arguments.options import Json

@@ -1,4 +1,4 @@
-"""`chidorictl leases`."""
+"""`chidorictl leases`, which lists and revokes the leases that processes hold on runs."""
 
 from typing import Annotated
 
@@ -20,7 +20,10 @@ def leases(
     """List who holds which run, or revoke a lease."""
     if revoke:
         run = remote().admin.RevokeLease(pb.RevokeLeaseRequest(run_id=revoke)).run
-        show_json(shapes.summary(run)) if json else show(f"revoked the lease of {run.id}")
+        if json:
+            show_json(shapes.summary(run))
+        else:
+            show(f"revoked the lease of {run.id}")
         return
     runs = remote().admin.ListLeases(pb.ListLeasesRequest()).runs
     if json:

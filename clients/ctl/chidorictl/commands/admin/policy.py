@@ -1,4 +1,4 @@
-"""`chidorictl policy`."""
+"""`chidorictl policy`, which checks policy files."""
 
 from collections import Counter
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from chidori_client._settings import terms_of
+from chidori_client.tooling import settings
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl.arguments.options import Json, stored_run
 from chidorictl.remote import remote
@@ -24,9 +24,12 @@ def check(
     json: Json = False,
 ) -> None:
     """Check a policy file, and show what it would have decided for a run's calls."""
-    found = list(remote().runs.CheckPolicy(pb.CheckPolicyRequest(terms=terms_of(file), run_id=run)))
+    found = list(remote().runs.CheckPolicy(pb.CheckPolicyRequest(terms=settings.run_policy(file), run_id=run)))
     if not run:
-        show_json({"valid": True}) if json else show(f"{file} is valid")
+        if json:
+            show_json({"valid": True})
+        else:
+            show(f"{file} is valid")
     elif json:
         for each in found:
             show_json({field.name: getattr(each, field.name) for field in each.DESCRIPTOR.fields})

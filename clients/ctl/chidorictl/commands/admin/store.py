@@ -1,4 +1,4 @@
-"""Commands that look after the store."""
+"""Commands that back up, restore, check and shrink the store."""
 
 import fcntl
 import os
@@ -15,12 +15,12 @@ from typing import Annotated, Any
 import orjson
 from typer import Argument, Option
 
-from chidori_client._net.daemon import Daemon
 from chidori_client.errors import ChidoriError
+from chidori_client.tooling import Daemon
 from chidori_common.store_checks import CRASH_SIGNALS, CRASHED_CHECK, REPLACED_STORES, UNCLEARED_MARK
 from chidori_proto.v1 import admin_pb2 as pb
 from chidorictl.arguments.options import Json, RunId, text
-from chidorictl.commands.admin import daemon
+from chidorictl.daemon_control import restart_in_place, stop_daemon
 from chidorictl.exits import Exit, UsageError
 from chidorictl.remote import remote
 from chidorictl.views import wording
@@ -34,7 +34,7 @@ _DRAFT_PREFIX = ".chidori-backup-"
 
 
 class _Progress:
-    """Silent for a command that is over at once."""
+    """Prints progress at most once a second, so a quick command prints none."""
 
     def __init__(self) -> None:
         self._said_at = time.monotonic()
@@ -50,7 +50,7 @@ def backup(
     json: Json = False,
 ) -> None:
     """Copy the store to a file, while the daemon serves."""
-    # The copy is renamed into place, which would take the place of a device or a pipe, or of the store itself.
+    # The finished copy is renamed to FILE, which must not replace a device, a pipe or the store itself.
     if os.path.exists(file) and not file.is_file():
         raise UsageError(f"{file} is not a regular file; name the file to write")
     if file.resolve().parent == (Daemon().home / "store").resolve():
@@ -74,7 +74,10 @@ def backup(
         os.fsync(os.open(file.parent, os.O_RDONLY))
     except OSError as error:
         raise ChidoriError(f"cannot write {file}: {error.strerror}") from None
-    show_json({"path": str(file), "bytes": size}) if json else show(f"wrote {file} ({size:,} bytes)")
+    if json:
+        show_json({"path": str(file), "bytes": size})
+    else:
+        show(f"wrote {file} ({size:,} bytes)")
 
 
 def restore(
@@ -95,21 +98,27 @@ def restore(
     if problems := _problems(_offline(*action)):
         names = ", ".join(dict.fromkeys(run_id or what for run_id, what in problems))
         raise ChidoriError(f"the copy is damaged ({names[:300]}), so nothing was replaced; restore another")
-    daemon.restart_in_place(own) if own.find() else daemon.stop_daemon(own)
+    if own.find():
+        restart_in_place(own)
+    else:
+        stop_daemon(own)
     note = "its unfinished runs wait in `chidorictl inbox` until you resume them"
-    show_json({"restored": True, "home": str(own.home)}) if json else show(f"restored; {note}")
+    if json:
+        show_json({"restored": True, "home": str(own.home)})
+    else:
+        show(f"restored; {note}")
 
 
 def fsck(json: Json = False) -> Exit:
     """Check every checksum, range and reference in the store, and name the damaged runs."""
     own = Daemon()
     if (own.named_address and not _is_ours_and_down(own)) or own.find() or not (own.home / "store").exists():
-        said = (
+        reports = (
             {field.name: value for field, value in each.ListFields()}
             for each in remote().admin.Check(pb.CheckRequest())
         )
-        problems = _problems(said)
-    else:  # The damage may be why it is not running.
+        problems = _problems(reports)
+    else:  # The store is checked without the daemon, since damage may be why that is not running.
         problems = _problems(_offline("check", str(own.home)))
     if json:
         damaged = sorted({run_id for run_id, _ in problems if run_id})
@@ -128,7 +137,7 @@ def prune(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    """Delete the runs that finished longer ago, unless a fork needs them."""
+    """Delete the runs that finished longer ago than AGE, unless a fork needs them."""
     age = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])|0", older_than.strip())
     if age is None:
         raise UsageError(f"{older_than!r} is no age; give a number and one of s, m, h, d and w, as in 30d")
@@ -143,17 +152,17 @@ def delete(run_id: RunId, dry_run: DryRun = False, json: Json = False) -> None:
 
 
 def compact(json: Json = False) -> None:
-    """Give the room of deleted runs back to the disk. It restarts the daemon."""
+    """Give the disk space of deleted runs back. This restarts the daemon."""
     before = remote().admin.Status(pb.StatusRequest()).store_bytes
     own, after = Daemon(), None
     if own.named_address:
         remote().admin.Compact(pb.CompactRequest())
     else:
-        # The old file is held open, so that no newer one can have its inode's number.
+        # The old file is held open, so that the new one cannot reuse its inode number.
         with (own.home / "store/data.mdb").open("rb") as old:
             say(f"copying what is in use of {before:,} bytes")
             remote().admin.Compact(pb.CompactRequest())
-            daemon.restart_in_place(own)
+            restart_in_place(own)
             remote.cache_clear()
             after = remote().admin.Status(pb.StatusRequest(), wait_for_ready=True).store_bytes
             if os.path.samestat(os.fstat(old.fileno()), (own.home / "store/data.mdb").stat()):
@@ -172,7 +181,7 @@ def compact(json: Json = False) -> None:
 
 
 def _remove_abandoned_drafts(folder: Path) -> None:
-    """A backup that was killed leaves part of a copy. One that is under way locks its draft before it writes."""
+    """Delete the partial copies that killed backups left. A running backup holds a lock on its own."""
     for draft in folder.glob(f"{_DRAFT_PREFIX}*"):
         with suppress(OSError):
             if draft.is_file() and draft.stat().st_size:
@@ -182,14 +191,14 @@ def _remove_abandoned_drafts(folder: Path) -> None:
 
 
 def _is_ours_and_down(own: Daemon) -> bool:
-    """As when a unit is stopped, and the shell names both its folder and its socket."""
+    """Return whether `CHIDORI_ADDR` names a socket in `CHIDORI_HOME` whose daemon is stopped."""
     return own.named_address.startswith(f"unix://{own.home}/") and not own.find()
 
 
 def _prune(request: pb.PruneRequest, *, json: bool) -> None:
     deleted, kept = list[str](), dict[str, str]()
-    for news in remote().admin.Prune(request):
-        deleted, kept = [*deleted, *news.deleted], kept | dict(news.kept)
+    for update in remote().admin.Prune(request):
+        deleted, kept = [*deleted, *update.deleted], kept | dict(update.kept)
         if not request.dry_run and len(deleted) > 100:
             say(f"deleting {len(deleted):,} runs, and then the values that only they had")
     if json:
@@ -202,27 +211,29 @@ def _prune(request: pb.PruneRequest, *, json: bool) -> None:
 
 
 def _offline(*arguments: str) -> Iterator[dict[str, Any]]:
+    """Run the daemon's offline tool in a process of its own, which a damaged store may crash. Yield its reports."""
     argv = [sys.executable, "-P", "-m", "chidorid.maintenance.offline", *arguments]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        for said in map(orjson.loads, process.stdout or ()):
-            if said.get("finished"):
+        for report in map(orjson.loads, process.stdout or ()):
+            if report.get("finished"):
                 return
-            if "error" in said:
-                raise ChidoriError(said["error"])
-            yield said
+            if "error" in report:
+                raise ChidoriError(report["error"])
+            yield report
     if -process.returncode not in CRASH_SIGNALS:
         raise ChidoriError(f"the check's process ended early, with the status {process.returncode}; run this again")
     yield {"problem": CRASHED_CHECK}
 
 
-def _problems(news: Iterable[dict[str, Any]]) -> list[tuple[str, str]]:
+def _problems(reports: Iterable[dict[str, Any]]) -> list[tuple[str, str]]:
+    """Show a check's progress, and return the problems that it reports, each as a run id and a description."""
     progress, problems = _Progress(), []
     try:
-        for said in news:
-            if "problem" in said:
-                problems.append((said.get("run_id", ""), said["problem"]))
+        for report in reports:
+            if "problem" in report:
+                problems.append((report.get("run_id", ""), report["problem"]))
             else:
-                progress(said["step"], said.get("done", 0), said.get("total", 0))
+                progress(report["step"], report.get("done", 0), report.get("total", 0))
     except ChidoriError:
         if not problems:
             raise

@@ -1,4 +1,4 @@
-"""`chidorictl token`."""
+"""`chidorictl token`, which manages the named tokens that clients authenticate with."""
 
 from typing import Annotated
 
@@ -13,7 +13,7 @@ from chidorictl.views.output import say, show, show_json, show_table
 
 app = typer.Typer(help="Create, list and revoke named tokens.", no_args_is_help=True, rich_markup_mode=None)
 
-Name = Annotated[str, Argument(metavar="NAME", callback=text, help="Whose it is. Approvals are recorded under it.")]
+Name = Annotated[str, Argument(metavar="NAME", callback=text, help="Its owner, whom approvals are recorded under.")]
 
 
 @app.command()
@@ -24,23 +24,31 @@ def create(
 ) -> None:
     """Print a new token, for CHIDORI_TOKEN. It cannot be shown again."""
     secret = remote().admin.CreateToken(pb.CreateTokenRequest(token=pb.Token(name=name, role=role))).secret
-    show_json({"name": name, "role": role, "token": secret}) if json else show(secret)
+    if json:
+        show_json({"name": name, "role": role, "token": secret})
+    else:
+        show(secret)
 
 
 @app.command("list")
 def list_(json: Json = False) -> None:
-    """List their names and roles."""
+    """List the tokens' names and roles."""
     tokens = remote().admin.ListTokens(pb.ListTokensRequest()).tokens
     rows = [(each.name, each.role, wording.timestamp(each.created_at_ms)) for each in tokens]
     if json:
         for row in rows:
             show_json(dict(zip(("name", "role", "created_at"), row, strict=True)))
+    elif rows:
+        show_table(("NAME", "ROLE", "CREATED"), rows)
     else:
-        show_table(("NAME", "ROLE", "CREATED"), rows) if rows else say("there are no named tokens")
+        say("there are no named tokens")
 
 
 @app.command()
 def revoke(name: Name, json: Json = False) -> None:
     """Have the daemon refuse a token from now on."""
     remote().admin.RevokeToken(pb.RevokeTokenRequest(name=name))
-    show_json({"name": name, "revoked": True}) if json else show(f"revoked {name}")
+    if json:
+        show_json({"name": name, "revoked": True})
+    else:
+        show(f"revoked {name}")

@@ -1,0 +1,1 @@
+"""Commands that show stored runs, or move them to and from files. None of them runs an agent."""

@@ -1,4 +1,4 @@
-"""`chidorictl files`: a run's workspace."""
+"""`chidorictl files`, which lists, prints and extracts the files of a run's workspace."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`chidorictl history`: the versions of a run's source."""
+"""`chidorictl history`, which shows the versions of a run's source."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated
@@ -66,10 +66,10 @@ def _drawn(chain: pb.Chain) -> Iterator[str]:
     else:
         yield f"trunk ({chain.id})"
     for number, commit in enumerate(chain.commits, 1):
-        seqs = str(commit.first_seq) + f"-{commit.last_seq}" * (commit.records > 1)
+        seqs = f"{commit.first_seq}-{commit.last_seq}" if commit.records > 1 else str(commit.first_seq)
         ran = f"{wording.count(commit.records, 'record')}, seq {seqs}" if commit.records else "no records"
         yield f"* {commit.id[:_SHORT]}  {commit.event:<20}  {ran}"
-        # A branch runs other code than its parent; that the parent's files are not in it is no news.
+        # A branch runs other code than its parent, so the parent's files are not listed as removed.
         changes = [each for each in commit.changes if each.kind != "removed" or commit.event != "branch_fork"]
         rail = " " if number == len(chain.commits) else "|"
         yield from (f"{rail}   {_MARKS[change.kind]} {change.path}" for change in changes[:_CHANGES_SHOWN])

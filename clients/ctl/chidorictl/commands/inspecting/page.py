@@ -1,4 +1,4 @@
-"""`chidorictl report`: a run as one HTML page."""
+"""`chidorictl report`, which writes a run as one HTML page."""
 
 import os
 from pathlib import Path
@@ -21,6 +21,7 @@ def report(
     json: Json = False,
 ) -> None:
     """Write a run as one HTML page that works offline. It holds prompts, results and source, without secrets."""
+    # These are imported here so that the other commands start faster.
     from chidori_common.redaction.finder import Finder
     from chidorictl.page import contents, document
 

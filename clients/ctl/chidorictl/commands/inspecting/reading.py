@@ -1,4 +1,4 @@
-"""Commands that only look."""
+"""Commands that list runs, and show their state, calls, logs and totals."""
 
 import codecs
 import os
@@ -10,7 +10,7 @@ from typing import Annotated
 import orjson
 from typer import Argument, Option
 
-from chidori_client._console.terminal import printable
+from chidori_client.tooling import terminal
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidori_proto.v1.admin_pb2 import SendTraceRequest
 from chidorictl.arguments.options import Json, RunId, stored_run
@@ -49,7 +49,10 @@ def ls(
 def show(run_id: RunId, json: Json = False) -> None:
     """Show why a run stopped, where in the code, what it cost, and what to do next."""
     found = remote().get(run_id)
-    show_json(shapes.report(found)) if json else report.show_run(found)
+    if json:
+        show_json(shapes.report(found))
+    else:
+        report.show_run(found)
 
 
 def trace(
@@ -63,7 +66,10 @@ def trace(
         variables = {name: value for name, value in os.environ.items() if name.startswith("OTEL_")}
         sent = remote().admin.SendTrace(SendTraceRequest(run_id=run_id, variables=variables))
         facts = {"spans": sent.spans, "trace_id": sent.trace_id}
-        show_json(facts) if json else output.show(f"sent {wording.count(sent.spans, 'span')} of trace {sent.trace_id}")
+        if json:
+            show_json(facts)
+        else:
+            output.show(f"sent {wording.count(sent.spans, 'span')} of trace {sent.trace_id}")
         return
     records = _followed(run_id, brief=not json) if follow else remote().records(run_id, brief=not json)
     if json:
@@ -89,15 +95,14 @@ def logs(run_id: RunId, json: Json = False) -> None:
                 }
             )
         else:
-            parts = (
-                at,
-                "mark:" * (record.function == "mark"),
-                message,
-                orjson.dumps(data).decode() * (data is not None),
-            )
-            output.show(" ".join(filter(None, parts)))
+            prefix = "mark:" if record.function == "mark" else ""
+            suffix = "" if data is None else orjson.dumps(data).decode()
+            output.show(" ".join(filter(None, (at, prefix, message, suffix))))
     for chunk in codecs.iterdecode(remote().output(run_id), "utf-8", "replace"):
-        show_json({"source": "output", "message": chunk}) if json else print(printable(chunk), end="")
+        if json:
+            show_json({"source": "output", "message": chunk})
+        else:
+            print(terminal.printable(chunk), end="")
 
 
 def stats(
@@ -116,7 +121,8 @@ def stats(
         show_json(counts | shapes.spend(totals.spend) | {"models": shapes.models(totals.spend)})
         return
     breakdown = ", ".join(f"{number:,} {name}" for name, number in by_status.items())
-    output.show(f"runs   {sum(by_status.values()):,}" + f" ({breakdown})" * bool(breakdown))
+    total = f"runs   {sum(by_status.values()):,}"
+    output.show(f"{total} ({breakdown})" if breakdown else total)
     output.show(f"calls  {totals.calls:,}\ncost   {wording.cost(totals.spend)}")
     if totals.spend:
         output.show("")
@@ -142,14 +148,14 @@ def _ls_row(run: runs_pb2.Run) -> tuple[str, ...]:
 
 
 def _followed(run_id: str, *, brief: bool) -> Iterator[history_pb2.Record]:
-    for news in watch(history_pb2.WatchRequest(run_id=run_id, from_position=1, brief=brief)):
-        yield from (record for record in news.records if record.state not in ("open", "in_doubt", "held"))
-        if news.run.status in STOPPED:
+    for update in watch(history_pb2.WatchRequest(run_id=run_id, from_position=1, brief=brief)):
+        yield from (record for record in update.records if record.state not in ("open", "in_doubt", "held"))
+        if update.run.status in STOPPED:
             return
 
 
 def _trace_rows(records: Iterable[history_pb2.Record]) -> Iterator[tuple[str, ...]]:
-    depths: dict[int, int] = {}  # of nested calls only
+    depths: dict[int, int] = {}  # By seq. Top-level calls are left out.
     for record in records:
         if record.parent_seq:
             depths[record.seq] = depths.get(record.parent_seq, 0) + 1
@@ -159,10 +165,10 @@ def _trace_rows(records: Iterable[history_pb2.Record]) -> Iterator[tuple[str, ..
             str(record.seq),
             "  " * min(depths.get(record.seq, 0), 10) + wording.call(record, 40),
             wording.duration(record.duration_ms) if record.duration_ms else "",
-            f"{read}→{usage.output_tokens}" * charged,
-            (wording.dollars(record.cost_usd) if record.HasField("cost_usd") else "unknown") * charged,
+            f"{read}→{usage.output_tokens}" if charged else "",
+            wording.call_cost(record) if charged else "",
             record.site,
-            wording.ending(record, 60),
+            wording.outcome(record, 60),
         )
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from chidori_client._files import recordings
+from chidori_client.tooling import recordings
 from chidorictl.arguments.options import Json, RunId, text
 from chidorictl.remote import remote
 from chidorictl.views import replacements, shapes
@@ -36,11 +36,14 @@ def import_(
     json: Json = False,
 ) -> None:
     """Read a fixture, or a run of the original Chidori, into the store. Prints its id."""
-    from chidorictl import archives
+    from chidorictl import archives  # It is imported here so that the other commands start faster.
 
     pieces = recordings.read(path) if path.is_dir() else archives.read(path)
     run = recordings.store(remote().runs, pieces, run_id).run
-    show_json(shapes.summary(run)) if json else show(run.id)
+    if json:
+        show_json(shapes.summary(run))
+    else:
+        show(run.id)
 
 
 COMMANDS = (export, import_)

@@ -1,4 +1,4 @@
-"""Commands for a run's branches."""
+"""Commands that compare, edit, resume and rerun a run's branches."""
 
 import os
 import shlex
@@ -10,14 +10,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from chidori_client._net.daemon import provider_variables
 from chidori_client.errors import ChidoriError
+from chidori_client.tooling import settings
 from chidori_proto.v1 import branch_pb2 as pb
 from chidori_proto.v1 import runs_pb2
 from chidori_proto.v1.common_pb2 import Source, Terms
 from chidorictl import agents
 from chidorictl.arguments.options import Json, Occurrence, RunId, Seq, text
-from chidorictl.arguments.policy_flags import takes_terms, tightened
+from chidorictl.arguments.policy_flags import takes_policy_flags, tightened
 from chidorictl.exits import Exit
 from chidorictl.follow import Follower, announce
 from chidorictl.remote import remote
@@ -67,7 +67,7 @@ def branch_edit(run_id: RunId, branch: Name, json: Json = False) -> None:
         show("nothing changed")
 
 
-@takes_terms
+@takes_policy_flags
 def branch_resume(
     run_id: RunId,
     branch: Name,
@@ -92,7 +92,7 @@ def branch_resume(
     return follower.follow(json=json)
 
 
-@takes_terms
+@takes_policy_flags
 def branch_rerun(
     run_id: RunId,
     branch: Name,
@@ -116,18 +116,18 @@ def branch_rerun(
 
 def _conditions(run: runs_pb2.Run, model: str, terms: Terms) -> pb.Conditions:
     return pb.Conditions(
-        model=model, env=agents.passed_env(run.launch), caller_variables=provider_variables(), terms=terms
+        model=model, env=agents.passed_env(run.launch), caller_variables=settings.provider_variables(), terms=terms
     )
 
 
 def _edit(folder: Path, source: Source, launch: runs_pb2.Launch) -> Source:
     python = launch.python or agents.callers_python()
     editor = os.environ.get("EDITOR") or os.environ.get("VISUAL") or "vi"
-    # Through the shell, as git does, since the variable may hold arguments. The path is passed as one of its own.
+    # The editor is run through the shell, as git does it, since the variable may hold arguments.
     if code := subprocess.run(["sh", "-c", f'{editor} "$@"', "sh", folder / source.entry], check=False).returncode:
         raise ChidoriError(f"the editor ({editor}) exited with code {code}")
     edited = agents.read_source(folder / source.entry, folder, python)
-    for name in source.files:  # What the project's globs had added is imported by nothing.
+    for name in source.files:  # Keep the files that `chidori.toml` included, which no import leads to.
         if name not in edited.files and (folder / name).is_file():
             edited.files[name] = (folder / name).read_bytes()
     if root := launch.source_root:  # The edit may import one of the project's files for the first time.

@@ -1,4 +1,8 @@
-"""`chidorictl dev`: run an agent again on every save, paying only for what changed."""
+"""`chidorictl dev`, which runs an agent again on every save, and pays only for the calls that changed.
+
+After a save, the new code is replayed against the last run to find the first call that differs. The run is then forked
+at that call.
+"""
 
 import os
 from contextlib import suppress
@@ -13,10 +17,11 @@ from chidori_proto.v1 import branch_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import Source, Terms
 from chidorictl.arguments.options import AgentFile, Arguments, Env, Include, Input, Json, Model, Workspace, text
-from chidorictl.arguments.policy_flags import takes_terms, with_defaults
+from chidorictl.arguments.policy_flags import takes_policy_flags, with_defaults
 from chidorictl.commands.running.replaying import replay_request
-from chidorictl.commands.running.starting import attend, start_request
+from chidorictl.commands.running.starting import start_request
 from chidorictl.exits import Exit
+from chidorictl.follow import announce_and_follow
 from chidorictl.remote import remote
 from chidorictl.views import wording
 from chidorictl.views.output import say
@@ -27,7 +32,7 @@ _RECHECK_MS = 500
 _END = 2**63
 
 
-@takes_terms
+@takes_policy_flags
 def dev(
     file: AgentFile,
     arguments: Arguments = None,
@@ -50,29 +55,32 @@ def dev(
     run_id, own = remote().runs.Start(request).run.id, _files(request.source, request.launch)
     of_branches: dict[int, Files] = {}  # by the seq of their call
     with suppress(KeyboardInterrupt):
-        while attend(run_id, is_new=False, detach=False, json=json) is not Exit.INTERRUPTED:
-            _account_for(run_id)
+        while announce_and_follow(run_id, is_new=False, detach=False, json=json) is not Exit.INTERRUPTED:
+            _print_summary(run_id)
             of_branches |= _branch_files(run_id)
             seen = {path: content for files in (*of_branches.values(), own) for path, content in files.items()}
             while True:
-                seen = _after_a_save(seen)
+                seen = _wait_for_save(seen)
                 try:
-                    trial = replay_request(file, env, no_isolate=not remote().get(run_id).run.terms.isolate)
+                    replay = replay_request(file, env, no_isolate=not remote().get(run_id).run.terms.isolate)
                     edited = [seq for seq, files in of_branches.items() if _on_disk(files) != files]
-                    run_id, seq = _go_again(run_id, trial, from_mark, edited)
+                    run_id, seq = _fork_at_first_change(run_id, replay, from_mark, edited)
                     break
                 except errors.ChidoriError as error:
                     say(f"error: {error}")
-                    seen |= _on_disk({file.resolve().parent: None})  # The cure may be a new file.
-            own = _files(trial.source, trial.launch)
+                    # The fix may be a new file, so the folder is watched too.
+                    seen |= _on_disk({file.resolve().parent: None})
+            own = _files(replay.source, replay.launch)
             of_branches = {call: files for call, files in of_branches.items() if call < seq}
     return Exit.INTERRUPTED
 
 
-def _go_again(run_id: str, trial: pb.ReplayRequest, mark: str, edited_branches: list[int]) -> tuple[str, int]:
-    """The fork, and its first live seq."""
-    trial.run_id, before = run_id, remote().get(run_id).run
-    verdict = remote().runs.Replay(trial)
+def _fork_at_first_change(
+    run_id: str, replay: pb.ReplayRequest, mark: str, edited_branches: list[int]
+) -> tuple[str, int]:
+    """Fork the run where the new code first differs. Return the fork's id and its first live seq."""
+    replay.run_id, before = run_id, remote().get(run_id).run
+    verdict = remote().runs.Replay(replay)
     if verdict.error:
         raise errors.ChidoriError(f"{verdict.error}\n{verdict.printed}".rstrip())
     if verdict.divergence.kind == "missing_call" and verdict.divergence.summary.startswith("the agent failed"):
@@ -91,15 +99,15 @@ def _go_again(run_id: str, trial: pb.ReplayRequest, mark: str, edited_branches: 
         say(f"no recorded call comes after a mark {mark!r}; add chidori.mark({mark!r}) where it should go live")
     seq = min(reasons, default=_END)
     say(f"live from seq {seq}: {reasons[seq]}" if reasons else "no recorded call has changed")
-    request = pb.ForkRequest(run_id=run_id, source=trial.source, launch=trial.launch, env=trial.env, or_earlier=True)
-    request.at_seq, request.at_end = seq * bool(reasons), not reasons
+    request = pb.ForkRequest(run_id=run_id, source=replay.source, launch=replay.launch, env=replay.env, or_earlier=True)
+    request.at_seq, request.at_end = (seq, False) if reasons else (0, True)
     fork = remote().runs.Fork(request).run
-    with suppress(grpc.RpcError):  # If it has not finished, it must not stay in the inbox.
+    with suppress(grpc.RpcError):  # The old run is cancelled, so that an unfinished one does not stay in the inbox.
         remote().runs.Cancel(pb.CancelRequest(run_id=run_id))
     return fork.id, fork.origin.seq
 
 
-def _account_for(run_id: str) -> None:
+def _print_summary(run_id: str) -> None:
     run = remote().get(run_id).run
     shared = run.origin.shared_calls
     say(f"replayed {shared:,}, live {run.calls - shared:,}, cost {wording.cost(run.spend)}; waiting for a save")
@@ -120,15 +128,16 @@ def _branch_files(run_id: str) -> dict[int, Files]:
 def _on_disk(files: Files) -> Files:
     found: Files = dict.fromkeys(files)
     for path in files:
-        with suppress(OSError):  # An editor may be about to put it back.
+        with suppress(OSError):  # An editor may have removed the file in order to replace it.
             found[path] = str(sorted(path.glob("*.*"))).encode() if path.is_dir() else path.read_bytes()
     return found
 
 
-def _after_a_save(seen: Files) -> Files:
-    import watchfiles
+def _wait_for_save(seen: Files) -> Files:
+    import watchfiles  # It is slow to import, and only this command needs it.
 
-    # Folders, since editors save by replacing a file. The timeout catches a save made before the watch began.
+    # Folders are watched, since editors save by replacing a file. The timeout catches a save that was made before the
+    # watch began.
     folders = {path.parent for path in seen if os.path.isdir(path.parent) and not path.is_dir()}
     for _ in watchfiles.watch(*folders, recursive=False, rust_timeout=_RECHECK_MS, yield_on_timeout=True):
         if (now := _on_disk(seen)) != seen:

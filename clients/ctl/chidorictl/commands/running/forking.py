@@ -5,21 +5,21 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from chidori_client._net.daemon import provider_variables
+from chidori_client.tooling import settings
 from chidori_proto.v1 import history_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import Terms
 from chidorictl import agents
 from chidorictl.arguments.options import Detach, Json, RunId, json_value, stored_run, text
-from chidorictl.arguments.policy_flags import takes_terms, tightened
-from chidorictl.commands.running.starting import attend
+from chidorictl.arguments.policy_flags import takes_policy_flags, tightened
 from chidorictl.exits import Exit, UsageError
+from chidorictl.follow import announce_and_follow
 from chidorictl.remote import remote
 from chidorictl.views import advice, shapes, wording
 from chidorictl.views.output import show, show_json, show_table
 
 
-@takes_terms
+@takes_policy_flags
 def fork(
     run_id: RunId,
     at: Annotated[
@@ -50,40 +50,40 @@ def fork(
         reuse=reuse,
         terms=tightened(terms, origin),
         env=agents.passed_env(origin.launch),
-        caller_variables=provider_variables(),
+        caller_variables=settings.provider_variables(),
     )
     if source:
         files, root = agents.replacement(source, origin.launch)
         request.source.CopyFrom(files)
         request.launch.CopyFrom(origin.launch if origin.HasField("launch") else agents.load(source)[1])
         request.launch.source_root = root
-    return attend(remote().runs.Fork(request).run.id, is_new=False, detach=detach, json=json)
+    return announce_and_follow(remote().runs.Fork(request).run.id, is_new=False, detach=detach, json=json)
 
 
 def diff(
     one: Annotated[str, Argument(metavar="A", callback=stored_run, help="A run.")],
-    other: Annotated[str, Argument(metavar="B", callback=stored_run, help="Another.")],
+    other: Annotated[str, Argument(metavar="B", callback=stored_run, help="The run to compare it with.")],
     json: Json = False,
 ) -> None:
-    """Show where two runs part, with the output, cost and time of each."""
+    """Show where two runs first differ, with the output, cost and time of each."""
     a, b = remote().get(one), remote().get(other)
     found = remote().history.Compare(history_pb2.CompareRequest(run_id=a.run.id, other_run_id=b.run.id))
     calls = [record if record.seq else None for record in (found.record, found.other_record)]
     if json:
-        parting = {
+        difference = {
             "seq": next((call.seq for call in calls if call), None),
             "path": found.path or None,
             "diff": found.diff or None,
         }
         sides = {name: _side(run, call) for name, run, call in zip("ab", (a, b), calls, strict=True)}
-        show_json({"same_calls": found.same_calls, **parting, **sides})
+        show_json({"same_calls": found.same_calls, **difference, **sides})
         return
     same = wording.count(found.same_calls, "call")
     show(f"they part after {same}" if any(calls) else f"they make the same {same}, with the same results")
-    for run, call in zip((a.run, b.run), calls, strict=True) if any(calls) else ():
-        show(
-            f"  {run.id}: " + (f"seq {call.seq}, {wording.call(call, 60)}  {call.site}" if call else "no further call")
-        )
+    if any(calls):
+        for run, call in zip((a.run, b.run), calls, strict=True):
+            what = f"seq {call.seq}, {wording.call(call, 60)}  {call.site}" if call else "no further call"
+            show(f"  {run.id}: {what}")
     show("".join(f"  {line}\n" for line in (found.path, *found.diff.split("\n")) if line))
     show_table(("RUN", "STATUS", "CALLS", "COST", "TIME", "OUTPUT"), map(_row, (a, b)))
 

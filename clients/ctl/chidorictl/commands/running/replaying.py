@@ -1,4 +1,4 @@
-"""Commands that try code against recorded runs."""
+"""Commands that replay code against recorded runs, without performing any call."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -9,10 +9,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from chidori_client._files import recordings
-from chidori_client._net.daemon import lax_by_default
-from chidori_client._net.scratch import ScratchDaemon
 from chidori_client.errors import ChidoriError
+from chidori_client.tooling import ScratchDaemon, recordings, settings
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl import agents
 from chidorictl.arguments import run_ids
@@ -43,7 +41,7 @@ def verify(
 
     Exits with 0 on a pass, 3 on a divergence and 1 for anything else.
     """
-    with _privately(run_id, runs_dir) as (private, pieces):
+    with _private_daemon(run_id, runs_dir) as (private, pieces):
         request = replay_request(file, env, no_isolate=no_isolate)
         stored = recordings.store(private.runs, pieces)
         if stored.run.status != pb.STATUS_COMPLETED:
@@ -70,13 +68,13 @@ def replay(
     if unfinished == bool(run_id) or (unfinished and runs_dir):
         raise UsageError("give either a RUN, or --unfinished with no --runs-dir")
     request = replay_request(file, env, no_isolate=no_isolate)
-    request.lax = lax or lax_by_default()
+    request.lax = lax or settings.lax_by_default()
     if unfinished:
         return _replay_unfinished(request, json=json)
     if runs_dir is None:
         run = remote().get(run_ids.complete(run_id)).run
-        return _report(run, _try(request, run), "replays", json=json)
-    with _privately(run_id, runs_dir) as (private, pieces):
+        return _report(run, _replay_stored(request, run), "replays", json=json)
+    with _private_daemon(run_id, runs_dir) as (private, pieces):
         run = recordings.store(private.runs, pieces).run
         request.run_id = run.id
         return _report(run, private.runs.Replay(request), "replays", json=json)
@@ -88,7 +86,7 @@ def replay_request(file: Path, env: list[str] | None, *, no_isolate: bool) -> pb
     return pb.ReplayRequest(source=source, launch=launch, env=agents.passed_env(launch), no_isolate=no_isolate)
 
 
-def _try(template: pb.ReplayRequest, run: pb.Run) -> pb.ReplayResponse:
+def _replay_stored(template: pb.ReplayRequest, run: pb.Run) -> pb.ReplayResponse:
     request = pb.ReplayRequest(run_id=run.id, env=agents.passed_env(run.launch))
     request.MergeFrom(template)
     return remote().runs.Replay(request)
@@ -101,18 +99,21 @@ def _replay_unfinished(request: pb.ReplayRequest, *, json: bool) -> Exit:
         for run in remote().list_runs(pb.ListRequest(statuses=_UNFINISHED))
         if entry in (run.agent, run.launch.entry)
     ]
-    # A new checkout has no runs of its own. One that has is a project, and the others only share its file's name.
+    # If this folder has runs of its own, runs from other folders only share the file's name. A new checkout has none,
+    # so then all are tried.
     runs = [run for run in named if run.launch.source_root == root] or named
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        responses = zip(runs, pool.map(lambda run: _try(request, run), runs), strict=True)
+        responses = zip(runs, pool.map(lambda run: _replay_stored(request, run), runs), strict=True)
         codes = [_report(run, response, "replays", json=json) for run, response in responses]
-    others = f" ({len(named) - len(runs):,} more were started from other folders)" * (len(named) > len(runs))
+    skipped = len(named) - len(runs)
+    others = f" ({skipped:,} more were started from other folders)" if skipped else ""
     say(f"{entry} would break {sum(map(bool, codes)):,} of {wording.count(len(runs), 'unfinished run')}{others}")
     return max(codes, default=Exit.SUCCESS)
 
 
 @contextmanager
-def _privately(run_id: str, runs_dir: Path | None) -> Iterator[tuple[Remote, list[pb.FilePiece]]]:
+def _private_daemon(run_id: str, runs_dir: Path | None) -> Iterator[tuple[Remote, list[pb.FilePiece]]]:
+    """Yield a daemon that has no provider's key, and the recording to import into it."""
     with ScratchDaemon(with_keys=False) as daemon:
         if runs_dir:
             pieces = recordings.read(_fixture(run_id, runs_dir))
@@ -152,15 +153,22 @@ def _require_same_source(stored: pb.ImportResponse, request: pb.ReplayRequest) -
 
 
 def _digests(contents: Mapping[str, bytes]) -> dict[str, str]:
+    """Hash files as a fixture's manifest does, ignoring a byte order mark and CRLF line ends."""
     plain = {path: data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n") for path, data in contents.items()}
     return {path: hashlib.sha256(data).hexdigest()[:40] for path, data in plain.items()}
 
 
 def _report(run: pb.Run, response: pb.ReplayResponse, passed: str, *, json: bool) -> Exit:
+    """Print a replay's verdict, and return the exit code for it. `passed` is the word for a success."""
     found = response.divergence if response.HasField("divergence") else None
     why = advice.describe_divergence(found) if found else response.error
+    if found:
+        status, code = "diverged", Exit.DIVERGED
+    elif why:
+        status, code = "error", Exit.FAILURE
+    else:
+        status, code = "passed", Exit.SUCCESS
     if json:
-        status = "diverged" if found else "error" if why else "passed"
         facts = {"run_id": run.id, "status": status, "calls": run.calls, "error": why or None}
         show_json(facts | {"divergence": found and shapes.divergence(found)})
     elif why:
@@ -172,7 +180,7 @@ def _report(run: pb.Run, response: pb.ReplayResponse, passed: str, *, json: bool
         )
     else:
         show(f"{run.id} {passed}: {wording.count(run.calls, 'call')}, none live")
-    return Exit.DIVERGED if found else Exit.FAILURE if why else Exit.SUCCESS
+    return code
 
 
 COMMANDS = (verify, replay)

@@ -1,4 +1,4 @@
-"""Commands that wait for a run."""
+"""Commands that start or resume a run, and wait for it."""
 
 import os
 from pathlib import Path
@@ -6,11 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from chidori_client._codec import values
-from chidori_client._console.inputs import parse_input
-from chidori_client._files.uploads import Upload
-from chidori_client._net.daemon import lax_by_default, provider_variables
 from chidori_client.errors import ChidoriError
+from chidori_client.tooling import Upload, encode_value, inputs, settings
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import File, Terms
 from chidorictl import agents
@@ -27,15 +24,15 @@ from chidorictl.arguments.options import (
     Workspace,
     text,
 )
-from chidorictl.arguments.policy_flags import takes_terms, with_defaults
+from chidorictl.arguments.policy_flags import takes_policy_flags, with_defaults
 from chidorictl.exits import Exit, UsageError
-from chidorictl.follow import Follower, announce
+from chidorictl.follow import Follower, announce_and_follow
 from chidorictl.remote import remote
 from chidorictl.views import shapes
 from chidorictl.views.output import say, show_json
 
 
-@takes_terms
+@takes_policy_flags
 def run(
     file: Annotated[Path | None, Argument(metavar="FILE", help="The agent.")] = None,
     arguments: Arguments = None,
@@ -70,7 +67,7 @@ def run(
         say(f"run {started.run.id} exists already, and was not started again")
     elif started.run.launched and started.run.terms.isolate and not started.run.isolation:
         say("this run is not isolated: there is no sandbox here; `chidorictl doctor` says why")
-    return attend(started.run.id, is_new=started.created, detach=detach, json=json)
+    return announce_and_follow(started.run.id, is_new=started.created, detach=detach, json=json)
 
 
 def start_request(
@@ -81,10 +78,11 @@ def start_request(
     workspace: Path | None,
     include: list[Path],
 ) -> pb.StartRequest:
+    """Build the request that starts a run from `file`, or else a queued run. This uploads the workspace."""
     if include and not workspace:
         raise UsageError("--include names a path in the folder of --workspace; give that too")
     try:
-        input_value = values.encode(parse_input(input or []), "input")
+        input_value = encode_value(inputs.parse_input(input or []), "input")
     except ChidoriError as error:
         raise UsageError(str(error)) from None
     source, launch = agents.load(file, env) if file else (None, None)
@@ -98,21 +96,11 @@ def start_request(
         traceparent=os.environ.get("TRACEPARENT"),
         env=passed,
         workspace=_upload(workspace, include, passed) if workspace else (),
-        caller_variables=provider_variables(),
+        caller_variables=settings.provider_variables(),
     )
 
 
-def attend(run_id: str, *, is_new: bool, detach: bool, json: bool) -> Exit:
-    if json and detach:
-        show_json(shapes.report(remote().get(run_id)))
-    else:
-        announce(run_id, json=json)
-    if detach:
-        return Exit.SUCCESS
-    return (Follower(run_id) if is_new else Follower.from_now(remote().get(run_id))).follow(json=json)
-
-
-@takes_terms
+@takes_policy_flags
 def resume(
     run_id: RunId,
     allow_source_change: Annotated[
@@ -135,11 +123,12 @@ def resume(
         allow_source_change=allow_source_change,
         retry_failed=retry_failed,
         terms=terms,
-        lax=lax or lax_by_default(),
+        lax=lax or settings.lax_by_default(),
         env=agents.passed_env(launch),
-        caller_variables=provider_variables(),
+        caller_variables=settings.provider_variables(),
     )
-    has_own_copy = found.run.HasField("parent") and not allow_source_change  # as after `branch-edit`
+    # A child runs its own copy of the source, which `branch-edit` may have changed.
+    has_own_copy = found.run.HasField("parent") and not allow_source_change
     if launch.source_root and not has_own_copy and found.run.status not in (pb.STATUS_COMPLETED, pb.STATUS_CANCELLED):
         if (entry := Path(launch.source_root, launch.entry)).exists():
             python = launch.python or agents.callers_python()
@@ -147,7 +136,8 @@ def resume(
         else:
             say(f"{entry} is gone, so the run goes on with its recorded source")
     run = remote().runs.Resume(request).run
-    if run.status == pb.STATUS_INTERRUPTED and not run.launched and not run.served:  # Nobody will start it.
+    # The daemon cannot start an attached run.
+    if run.status == pb.STATUS_INTERRUPTED and not run.launched and not run.served:
         say(f"run {run.id} may go on: run its program again, with the same id")
         if json:
             show_json(shapes.summary(run))

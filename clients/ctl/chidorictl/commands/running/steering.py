@@ -1,4 +1,4 @@
-"""Commands that end a wait, or a run, and return at once."""
+"""Commands that resolve what a run waits for, or cancel the run. They return without waiting for it."""
 
 from collections.abc import Callable
 from typing import Annotated, TypeVar
@@ -6,9 +6,8 @@ from typing import Annotated, TypeVar
 import grpc
 from typer import Argument, Option
 
-from chidori_client._console import terminal
-from chidori_client._console.terminal import user
 from chidori_client.errors import ChidoriError
+from chidori_client.tooling import terminal, waits
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl.arguments.options import Json, Occurrence, RunId, Seq, json_value, text
 from chidorictl.exits import UsageError
@@ -25,11 +24,11 @@ _DETAILS_WIDTH = 100
 def inbox(json: Json = False) -> None:
     """List what waits for a person."""
     runs = list(remote().list_runs(pb.ListRequest(waiting_for_person=True)))
-    waits = [(run, wait) for run in reversed(runs) for wait in advice.waits_for_person(run) or _resume_wait(run)]
+    pending = [(run, wait) for run in reversed(runs) for wait in advice.waits_for_person(run) or _resume_wait(run)]
     if json:
-        for run, wait in waits:
+        for run, wait in pending:
             show_json(shapes.wait(run, wait))
-    elif not waits:
+    elif not pending:
         say("nothing waits for you")
     else:
         show_table(
@@ -43,7 +42,7 @@ def inbox(json: Json = False) -> None:
                     _brief_details(run, wait),
                     advice.command_for(run, wait) if wait.seq else advice.resume_command(run),
                 )
-                for run, wait in waits
+                for run, wait in pending
             ),
         )
 
@@ -57,8 +56,8 @@ def answer(
 ) -> None:
     """Answer a run's question."""
     request = pb.AnswerRequest(run_id=run_id, seq=seq, occurrence=occurrence, answer=value)
-    answered = _settle(remote().runs.Answer, request, "input", f"Answer this with {value!r}?")
-    _confirm(answered.run, answered.seq, "answered", json=json)
+    answered = _resolve_wait(remote().runs.Answer, request, "input", f"Answer this with {value!r}?")
+    _report_done(answered.run, answered.seq, "answered", json=json)
 
 
 def resolve(
@@ -66,13 +65,13 @@ def resolve(
     result: Annotated[
         str | None, Option(metavar="JSON|@file", help="The tool did its work, and this is its result.")
     ] = None,
-    retry: Annotated[bool, Option("--retry", help="It did not: run it again.")] = False,
+    retry: Annotated[bool, Option("--retry", help="The tool did not do its work: run it again.")] = False,
     fail: Annotated[bool, Option("--fail", help="Raise an error in the agent instead.")] = False,
     seq: Seq = 0,
     occurrence: Occurrence = 0,
     json: Json = False,
 ) -> None:
-    """Say what became of a tool that a crash interrupted."""
+    """Say what became of a call that a crash left in doubt."""
     if (result is not None) + retry + fail != 1:
         raise UsageError("give exactly one of --result JSON, --retry and --fail")
     request = pb.ResolveRequest(run_id=run_id, seq=seq, occurrence=occurrence)
@@ -82,34 +81,36 @@ def resolve(
         request.retry = True
     else:
         request.fail = ""
-    resolved = _settle(remote().runs.Resolve, request, "doubt", "Resolve this call?")
-    _confirm(resolved.run, resolved.seq, "resolved", json=json)
+    resolved = _resolve_wait(remote().runs.Resolve, request, "doubt", "Resolve this call?")
+    _report_done(resolved.run, resolved.seq, "resolved", json=json)
 
 
 def approve(
     run_id: RunId,
-    always: Annotated[bool, Option("--always", help="And this run's other calls of the same target.")] = False,
+    always: Annotated[bool, Option("--always", help="Also allow this run's other calls of the same target.")] = False,
     seq: Seq = 0,
     occurrence: Occurrence = 0,
     json: Json = False,
 ) -> None:
     """Let a held call go on, with exactly the arguments that `show` prints."""
-    request = pb.ApproveRequest(run_id=run_id, seq=seq, occurrence=occurrence, always=always, by=user())
-    settled = _settle(remote().runs.Approve, request, "approval", "Approve this call?")
-    _confirm(settled.run, settled.seq, "approved", json=json)
+    request = pb.ApproveRequest(run_id=run_id, seq=seq, occurrence=occurrence, always=always, by=terminal.user())
+    response = _resolve_wait(remote().runs.Approve, request, "approval", "Approve this call?")
+    _report_done(response.run, response.seq, "approved", json=json)
 
 
 def deny(
     run_id: RunId,
-    reason: Annotated[str, Option(metavar="TEXT", callback=text, help="Told to the agent.")] = "",
+    reason: Annotated[str, Option(metavar="TEXT", callback=text, help="The reason, which the agent is told.")] = "",
     seq: Seq = 0,
     occurrence: Occurrence = 0,
     json: Json = False,
 ) -> None:
     """Refuse a held call. The agent gets the error Denied."""
-    request = pb.ApproveRequest(run_id=run_id, seq=seq, occurrence=occurrence, deny=True, reason=reason, by=user())
-    settled = _settle(remote().runs.Approve, request, "approval", "Deny this call?")
-    _confirm(settled.run, settled.seq, "denied", json=json)
+    request = pb.ApproveRequest(
+        run_id=run_id, seq=seq, occurrence=occurrence, deny=True, reason=reason, by=terminal.user()
+    )
+    response = _resolve_wait(remote().runs.Approve, request, "approval", "Deny this call?")
+    _report_done(response.run, response.seq, "denied", json=json)
 
 
 def signal(
@@ -130,7 +131,7 @@ def signal(
 ) -> None:
     """Put a signal into a run's mailbox."""
     request = pb.SignalRequest(
-        run_id=run_id, name=name, payload=json_value(payload, "the payload"), key=key, sender=user()
+        run_id=run_id, name=name, payload=json_value(payload, "the payload"), key=key, sender=terminal.user()
     )
     sent = remote().runs.Signal(request)
     if json:
@@ -142,37 +143,43 @@ def signal(
 def cancel(run_id: RunId, json: Json = False) -> None:
     """Stop a run for good."""
     run = remote().runs.Cancel(pb.CancelRequest(run_id=run_id)).run
-    show_json(shapes.summary(run)) if json else show(f"cancelled {run.id}")
+    if json:
+        show_json(shapes.summary(run))
+    else:
+        show(f"cancelled {run.id}")
 
 
-def _settle(send: Callable[[Request], Response], request: Request, kind: str, question: str) -> Response:
-    """Send a request that ends a wait. If the daemon wants its seq, a person at a terminal may confirm it instead."""
+def _resolve_wait(send: Callable[[Request], Response], request: Request, kind: str, question: str) -> Response:
+    """Send a request that ends a wait of this `kind`.
+
+    If the daemon insists on a seq and there is only one such wait, a person at a terminal may confirm it instead.
+    """
     try:
         return send(request)
     except grpc.RpcError as error:
         if request.seq or error.code() is not grpc.StatusCode.FAILED_PRECONDITION or not terminal.can_ask():
             raise
-        waits = [wait for wait in remote().get(request.run_id).run.waits if wait.kind == kind]
-        if len(waits) != 1:
+        pending = [wait for wait in remote().get(request.run_id).run.waits if wait.kind == kind]
+        if len(pending) != 1:
             raise
-    if not terminal.confirm(remote().runs, request.run_id, waits[0], question):
+    if not waits.confirm(remote().runs, request.run_id, pending[0], question):
         raise ChidoriError(f"nothing was changed; see `chidorictl show {request.run_id}`")
-    request.seq, request.occurrence = waits[0].seq, waits[0].occurrence
+    request.seq, request.occurrence = pending[0].seq, pending[0].occurrence
     return send(request)
 
 
 def _brief_details(run: pb.Run, wait: pb.Wait) -> str:
     """Return a wait's details whole or not at all, since a part of them could be taken for the whole."""
-    details = terminal.details_of(wait)
+    details = waits.details_of(wait)
     return details if len(details) <= _DETAILS_WIDTH else f"(long; see chidorictl show {run.id})"
 
 
 def _resume_wait(run: pb.Run) -> list[pb.Wait]:
-    """With no reason of its own, it waits for a child, which is listed itself."""
+    """Return a wait for a run that needs `resume`. A run with no reason waits for a child, which is listed too."""
     return [pb.Wait(kind="resume", prompt=run.reason, since_at_ms=run.updated_at_ms)] if run.reason else []
 
 
-def _confirm(run: pb.Run, seq: int, done: str, *, json: bool) -> None:
+def _report_done(run: pb.Run, seq: int, done: str, *, json: bool) -> None:
     if json:
         show_json(shapes.summary(run) | {"seq": seq})
     else:

@@ -1,4 +1,4 @@
-"""Taking credentials out of the requests and responses that errors carry."""
+"""Removes credentials from the HTTP requests and responses that errors carry, before they are recorded."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _SHORTEST_SECRET = 8
 
 
 def is_credential(name: str) -> bool:
-    """Whether a header or a query parameter of this name may hold a credential."""
+    """Return whether a header or a query parameter of this name may hold a credential."""
     return bool(_CREDENTIAL.search(name))
 
 
@@ -36,7 +36,7 @@ def clean_headers(headers: Iterable[tuple[object, object]]) -> list[list[str]]:
 
 
 def clean_body(body: bytes, request_headers: Iterable[tuple[object, object]]) -> bytes:
-    """A server that refuses a key may quote it."""
+    """Remove the request's credentials from a response's body. A server that refuses a key may quote it."""
     for name, value in request_headers:
         for word in re.split(r"[\s;]+", _text(value)) if is_credential(_text(name)) else ():
             if len(word) >= _SHORTEST_SECRET:

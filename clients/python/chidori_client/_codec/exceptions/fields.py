@@ -1,4 +1,4 @@
-"""Reading and setting an object's fields directly, without running its class's code."""
+"""Reads and sets an object's fields directly, without running any code of its class."""
 
 import types
 from contextlib import suppress
@@ -8,7 +8,7 @@ from chidori_client._codec import values
 
 
 def is_plain_data(kind: type) -> bool:
-    """Whether instances are only their fields, so that one may be made without its constructor."""
+    """Return whether an instance consists only of its fields, so that it may be made without its constructor."""
     is_declared = values.has_fields(kind) or hasattr(kind, "__attrs_attrs__")
     return (is_declared or kind is types.SimpleNamespace) and not hasattr(kind, "__del__")
 
@@ -18,13 +18,13 @@ def is_named_tuple(kind: type) -> bool:
 
 
 def allocate(kind: Any, *arguments: Any) -> Any:
-    """An instance made by the nearest `__new__` that is not written in Python."""
+    """Create an instance with the nearest `__new__` that is not written in Python."""
     makers = (vars(base).get("__new__") for base in kind.__mro__)
     return next(maker for maker in makers if isinstance(maker, types.BuiltinFunctionType))(kind, *arguments)
 
 
 def read(instance: Any) -> dict[str, Any]:
-    """The instance's dictionary and slots. Built-in errors keep fields such as `errno` in slots."""
+    """Return the contents of the instance's dictionary and slots. Built-in errors keep `errno` and such in slots."""
     found = {}
     for name, slot in _slots_of(type(instance)).items():
         with suppress(AttributeError):

@@ -1,6 +1,6 @@
-"""The requests, responses, headers and URLs of httpx, httpx2, requests, aiohttp and urllib, without credentials.
+"""Records and rebuilds the requests, responses, headers and URLs of httpx, httpx2, requests, aiohttp and urllib.
 
-A request's body is never kept, since a form or a JSON body may hold a password under any name.
+Credentials are left out. So is a request's body, since a form or JSON may hold a password under any name.
 """
 
 import sys
@@ -17,7 +17,7 @@ _LONGEST_BODY = 2**18
 
 
 def describe(value: Any) -> tuple[str, Fields] | None:
-    """The name of the value's format and the fields to record, if it is one of these libraries' objects."""
+    """Return the name of the value's format and the fields to record, or None if no format here fits it."""
     for name, (fields_of, _) in _FORMATS.items():
         module, _, class_name = name.rpartition(".")
         kind = getattr(sys.modules.get(module), "__dict__", {}).get(class_name)
@@ -27,7 +27,7 @@ def describe(value: Any) -> tuple[str, Fields] | None:
 
 
 def library_of(name: str) -> str | None:
-    """The module that `rebuild` needs to be loaded, or None if no format has this name."""
+    """Return the module that must be loaded to rebuild this format, or None if there is no such format."""
     return name.rpartition(".")[0] if name in _FORMATS else None
 
 
@@ -50,7 +50,7 @@ def _request(request: Any) -> Fields:
 
 
 def _body(response: Any, request: Any) -> str | bytes | None:
-    """Only a body that has been read. It is text where possible, so that the daemon can search it for secrets."""
+    """Return the response's body if it has been read: as text if possible, so that it can be searched for secrets."""
     body = vars(response).get("_content")
     if not isinstance(body, bytes) or len(body) > _LONGEST_BODY:
         return None
@@ -84,7 +84,7 @@ def _requests_response(response: Any) -> Fields:
     return _response(response, response.request) | own | {"url": response.url and _url(response.url)["url"]}
 
 
-def _lacking(instance: Any, missing: dict[str, str]) -> Any:
+def _with_missing(instance: Any, missing: dict[str, str]) -> Any:
     state = {name: value for name, value in vars(instance).items() if name not in missing}
     stand_in = object.__new__(stand_ins.subclass(type(instance), missing))
     vars(stand_in).update(state)
@@ -98,7 +98,7 @@ def _content_of(fields: Fields) -> bytes:
 
 def _without_body(response: Any, fields: Fields) -> Any:
     why = f"the body had not been read, or is over {_LONGEST_BODY:,} bytes"
-    return response if fields["body"] is not None else _lacking(response, dict.fromkeys(("content", "text"), why))
+    return response if fields["body"] is not None else _with_missing(response, dict.fromkeys(("content", "text"), why))
 
 
 def _pairs(pairs: list[list[str]]) -> list[tuple[str, str]]:
@@ -112,7 +112,7 @@ def _httpx_headers(kind: Any, pairs: list[list[str]]) -> Any:
 def _new_httpx_request(kind: Any, fields: Fields) -> Any:
     request = kind(fields["method"], fields["url"])
     request.headers = _httpx_headers(type(request.headers), fields["headers"])
-    return _lacking(request, {"content": _NO_BODY, "read": _NO_BODY})
+    return _with_missing(request, {"content": _NO_BODY, "read": _NO_BODY})
 
 
 def _new_httpx_response(kind: Any, fields: Fields) -> Any:
@@ -132,7 +132,7 @@ def _new_requests_request(kind: Any, fields: Fields) -> Any:
     request = kind()
     request.method, request.url = fields["method"], fields["url"]
     request.prepare_headers(dict(fields["headers"]))
-    return _lacking(request, {"body": _NO_BODY})
+    return _with_missing(request, {"body": _NO_BODY})
 
 
 def _new_requests_response(kind: Any, fields: Fields) -> Any:
@@ -155,7 +155,7 @@ def _new_multidict_proxy(kind: Any, fields: Fields) -> Any:
     return kind(sys.modules["multidict"].CIMultiDict(_pairs(fields["pairs"])))
 
 
-# By the class's public name: how to get an instance's fields, and how to make an instance from them.
+# For each class, by its public name: how to read an instance's fields, and how to make an instance from them.
 _FORMATS: dict[str, tuple[Callable[[Any], Fields], Callable[[Any, Fields], Any]]] = {
     "requests.Response": (_requests_response, _new_requests_response),
     "requests.PreparedRequest": (_request, _new_requests_request),

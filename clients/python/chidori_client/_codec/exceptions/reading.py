@@ -1,4 +1,4 @@
-"""Rebuilding an exception from the entries that `writing` describes."""
+"""Rebuilds an exception from the entries that `writing` produced."""
 
 import builtins
 import collections
@@ -40,18 +40,18 @@ _FROM_ITEMS: dict[str, Callable[[list[Any]], Any]] = {
 
 
 class Reader:
-    """Reads one failure's entries in order."""
+    """Rebuilds the exceptions of one failure. Its entries must be read in order, since they refer to earlier ones."""
 
     def __init__(self) -> None:
         self.errors: list[BaseException] = []
-        self.unloaded: set[str] = set()  # the modules that the entries name, and that have not been imported
+        self.unloaded: set[str] = set()  # Modules that the entries name, and that have not been imported.
 
     def read(self, entry: dict[str, Any], base: type[BaseException]) -> BaseException:
-        """The entry's exception, as a subclass of `base`."""
+        """Rebuild an entry's exception, as an instance of a subclass of `base`."""
         attributes, missing = {}, dict(entry.get("missing", {}))
         for name, recorded in entry.get("attributes", {}).items():
             try:
-                attributes[name] = self._attempt(recorded)
+                attributes[name] = self._try_value(recorded)
             except Unrecordable as why:
                 missing[name] = str(why)
         arguments = [self._value_or_text(each) for each in entry.get("args", ())]
@@ -69,12 +69,13 @@ class Reader:
     def build(
         self, entry: dict[str, Any], attributes: dict[str, Any], missing: dict[str, str], base: type[BaseException]
     ) -> BaseException:
-        """As `read`, for an entry whose `args` and attributes are Python's values already."""
+        """Do as `read` does, for an entry whose arguments and attributes are Python values already."""
         name = entry["type"]
         bases = _most_specific([kind for each in entry.get("bases", ()) if (kind := classes.find(each, base))])
         kinds = [self._find(name, base)]
         with suppress(TypeError):  # The bases that are loaded cannot be combined.
-            # Only a step's own import may be missing, so on replay the error must match what it matched live.
+            # The module may be one that the step imports, which a replay skips. The rebuilt error must then still match
+            # the `except` clauses that it matched live.
             if "bases" in entry and classes.module_of(name) in self.unloaded:
                 kinds.append(stand_ins.with_bases(name, bases or (Exception,)))
             elif bases:
@@ -91,7 +92,7 @@ class Reader:
     def _instance(
         self, kind: Any, entry: dict[str, Any], attributes: dict[str, Any], missing: dict[str, str]
     ) -> BaseException | None:
-        """The class itself is used if that gives the whole error. Otherwise a subclass makes up for what it lacks."""
+        """Return an instance of `kind` if that gives the whole error, or else of a stand-in subclass, or else None."""
         if not missing and not hasattr(kind, "__del__"):
             with suppress(Exception):
                 error = self._allocate(kind, entry)
@@ -108,7 +109,7 @@ class Reader:
         error: BaseException
         if issubclass(kind, BaseExceptionGroup):
             error = fields.allocate(kind, entry["group"]["message"], self._value(entry["group"]["members"]))
-        elif validation_errors.is_one(kind):
+        elif validation_errors.is_validation_error(kind):
             recorded = entry["validation"]
             lines = [self._validation_line(line) for line in recorded["lines"]]
             error = validation_errors.allocate(kind, recorded["title"], lines, recorded["hide_input"])
@@ -132,16 +133,16 @@ class Reader:
 
     def _value_or_text(self, recorded: Any) -> Any:
         try:
-            return self._attempt(recorded)
+            return self._try_value(recorded)
         except Unrecordable as why:
             return stand_ins.Unrecorded(str(why))
 
-    def _attempt(self, recorded: Any) -> Any:
+    def _try_value(self, recorded: Any) -> Any:
         try:
             return self._value(recorded)
         except Unrecordable:
             raise
-        except Exception as problem:  # Its class has changed, or the record is not one of ours.
+        except Exception as problem:  # The value's class has changed, or the record is malformed.
             raise Unrecordable(f"rebuilding it raised {type(problem).__name__}") from None
 
     def _value(self, recorded: Any) -> Any:
@@ -191,7 +192,7 @@ class Reader:
 
 
 def _fill_builtin_fields(error: BaseException) -> None:
-    """Set what Python's own errors take from their arguments, such as `errno` and `filename`."""
+    """Set the fields that Python's own errors take from their arguments, such as `errno` and `filename`."""
     builtin = next(base for base in type(error).__mro__ if vars(builtins).get(base.__name__) is base)
     with suppress(TypeError):  # A subclass has arguments of its own.
         sample = builtin(*error.args)
@@ -200,6 +201,6 @@ def _fill_builtin_fields(error: BaseException) -> None:
 
 
 def _most_specific(kinds: list[type]) -> tuple[type, ...]:
-    """Without those that another of them inherits from."""
+    """Return the classes without those that another of them inherits from."""
     unique = list(dict.fromkeys(kinds))
     return tuple(kind for kind in unique if not any(other is not kind and issubclass(other, kind) for other in unique))

@@ -1,4 +1,4 @@
-"""What takes the place of the parts of an exception that could not be recorded."""
+"""Stand-ins for the parts of an exception that could not be recorded. Using one raises an error that says why."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -12,7 +12,7 @@ class Unrecordable(Exception):
 
 
 class Unrecorded:
-    """Takes the place of an exception's argument, and prints as the argument did."""
+    """Takes the place of an exception's argument that was not recorded, and prints as the argument did."""
 
     def __init__(self, why: str, text: str = "") -> None:
         self._why, self._text = why, text
@@ -38,7 +38,7 @@ class _MissingAttribute:
 
 
 class _NoHooks:
-    """Comes first among a stand-in's bases, so that the real class neither registers it nor cleans up after it."""
+    """The first base of a stand-in class. It keeps the real class's `__init_subclass__` and `__del__` from running."""
 
     __slots__ = ()
 
@@ -50,9 +50,9 @@ class _NoHooks:
 
 
 def subclass(kind: type, missing: Mapping[str, str]) -> Any:
-    """A subclass with the same name, whose `missing` attributes raise an error that gives the reason.
+    """Return a subclass with the same name, in which reading a `missing` attribute raises an error with the reason.
 
-    An instance prints as its `MESSAGE` attribute, if it has one.
+    An instance that has a `MESSAGE` attribute prints as that.
     """
     return _subclass(original_of(kind), tuple(missing.items()))
 
@@ -68,7 +68,7 @@ def original_of(kind: type) -> type:
 
 @lru_cache(maxsize=256)
 def with_bases(name: str, bases: tuple[type, ...]) -> Any:
-    """A class for one that is not loaded, which `except` still matches by those of its bases that are."""
+    """Return a stand-in for a class that is not loaded. `except` still matches it by the given bases."""
     module, _, qualified = name.rpartition(":")
     namespace = {"__module__": module or "builtins", "__qualname__": qualified, "_chidori_original": None}
     return type(qualified.rpartition(".")[2], (_NoHooks, *bases), namespace)
@@ -84,7 +84,7 @@ def _subclass(kind: Any, missing: tuple[tuple[str, str], ...]) -> Any:
     def __repr__(self: Any) -> str:
         try:
             return str(kind.__repr__(self))
-        except AttributeError:  # It reads a missing attribute, and logging an error must not raise another.
+        except AttributeError:  # The real `__repr__` read a missing attribute. Logging an error must not fail.
             return f"{kind.__name__}({vars(self).get(MESSAGE, '')!r})"
 
     def __getattr__(self: Any, name: str) -> Any:

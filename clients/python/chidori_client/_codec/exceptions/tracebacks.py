@@ -1,4 +1,4 @@
-"""Giving a rebuilt exception the frames that its recorded traceback lists, for logs and debuggers to show."""
+"""Gives a rebuilt exception the frames that its recorded traceback lists, for logs and debuggers to show."""
 
 import re
 import sys
@@ -15,12 +15,15 @@ _MOST_FRAMES = 200
 
 
 def attach(error: BaseException, recorded_traceback: str) -> None:
-    """A traceback has a section for each error of the chain, and the raised one's comes last."""
+    """Set the `__traceback__` of `error` and of its causes.
+
+    The text has a section for each error of the chain, and the section of the raised error comes last.
+    """
     link: BaseException | None = error
     for section in reversed(_BETWEEN_ERRORS.split(recorded_traceback)):
         if link is None or not section:
             return
-        if isinstance(link, BaseExceptionGroup):  # Its section holds those of its members.
+        if isinstance(link, BaseExceptionGroup):  # A group's section includes those of its members.
             link.add_note(_NOTE + section.strip("\n"))
         for filename, line, function in reversed(_FRAME.findall(section)[-_MOST_FRAMES:]):
             link.__traceback__ = TracebackType(link.__traceback__, _frame(filename, int(line), function), -1, int(line))
@@ -36,7 +39,7 @@ def _own_frame() -> FrameType:
 
 
 def _frame(filename: str, line: int, function: str) -> FrameType:
-    """Python has no constructor for frames, so this runs `_own_frame` under another name."""
+    """Make a frame for this place. Python has no constructor for frames, so this runs a renamed `_own_frame`."""
     code = _own_frame.__code__.replace(co_filename=filename, co_firstlineno=line, co_name=function)
     frame: FrameType = FunctionType(code, {"sys": sys})()
     return frame

@@ -1,4 +1,4 @@
-"""pydantic's `ValidationError`, which keeps its contents outside Python's attributes."""
+"""Rebuilds pydantic's `ValidationError`, which keeps its contents outside Python's attributes."""
 
 import sys
 from collections.abc import Iterator
@@ -6,18 +6,21 @@ from contextlib import suppress
 from typing import Any
 
 
-def is_one(kind: type) -> bool:
+def is_validation_error(kind: type) -> bool:
     core = sys.modules.get("pydantic_core")
     return core is not None and issubclass(kind, core.ValidationError)
 
 
 def hides_input(error: Any) -> bool:
-    """Whether the model has `hide_input_in_errors`, in which case its inputs must not be recorded."""
+    """Return whether the model has `hide_input_in_errors`, in which case its inputs must not be recorded."""
     return "input_value=" not in str(error)
 
 
 def allocate(kind: Any, title: str, lines: list[dict[str, Any]], hide_input: bool) -> BaseException:
-    """`lines` are as `errors()` gave them. The wording of some depends on whether the input was JSON."""
+    """Create the error from `lines`, which are what its `errors()` method returned.
+
+    pydantic words some messages differently for JSON input, so both kinds of input are tried.
+    """
     attempts: list[BaseException] = []
     for input_type in ("python", "json"):
         details = [_detail(line, input_type) for line in lines]
@@ -30,7 +33,7 @@ def _documented_lines(error: Any) -> int:
 
 
 def _detail(line: dict[str, Any], input_type: str) -> Any:
-    """The first form of this line that has its recorded message."""
+    """Return the first form of this line for which pydantic produces the recorded message."""
     base = sys.modules["pydantic_core"].ValidationError
     for detail in _forms_of(line):
         with suppress(KeyError, TypeError, ValueError):  # pydantic does not know the type, or lacks its context.

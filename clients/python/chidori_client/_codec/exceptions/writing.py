@@ -1,7 +1,8 @@
-"""Describing an exception as JSON.
+"""Describes an exception as JSON, for `reading` to rebuild.
 
-The result is a list with an entry for each exception that can be reached from the raised one, which comes last.
-An entry refers to earlier ones by their index. A value that JSON lacks is an object whose key `$` names its form.
+The description is a list with an entry for each exception that can be reached from the raised one, which comes last. An
+entry refers to earlier entries by their index. A value that JSON cannot hold becomes an object whose key `$` names its
+form.
 """
 
 import collections
@@ -18,13 +19,13 @@ from typing import Any
 from chidori_client._codec import classes, zones
 from chidori_client._codec.exceptions import credentials, fields, http_objects, stand_ins, tracebacks, validation_errors
 from chidori_client._codec.exceptions.stand_ins import Unrecordable
-from chidori_client.errors import RecordedError
+from chidori_client.errors import Origin, RecordedError
 
 _DEEPEST_VALUE = 25
 _LONGEST_CHAIN = 40
 _SHORT_TEXT = 200
 _MOST_MEMBERS = 500
-_ITEM_SIZE = 8  # what a number or a bracket counts for
+_ITEM_SIZE = 8  # How much room a number or a bracket is taken to need.
 
 _WRITTEN_AS_TEXT: tuple[type, ...] = (
     decimal.Decimal,
@@ -40,20 +41,14 @@ _COLLECTIONS: tuple[type, ...] = (tuple, set, frozenset, collections.deque)
 _MAPPINGS: tuple[type, ...] = (dict, collections.OrderedDict, collections.Counter)
 
 
-class Origin(Exception):
-    """The cause of an error that the daemon or another SDK recorded: its call, and the traceback that it had."""
-
-    def __init__(self, seq: int, recorded_traceback: str) -> None:
-        where = f"recorded at seq {seq}" if seq else "recorded"
-        super().__init__(f"{where}\n{recorded_traceback}".rstrip())
-        self.seq = seq
-
-
 def describe(error: BaseException, room: int) -> list[dict[str, Any]]:
-    """Attributes are kept until they take up about `room` characters. After that, only classes and messages are."""
+    """Return the entries for `error`.
+
+    Attributes are kept until they take up about `room` characters. After that, only classes and messages are kept.
+    """
     writer = _Writer(room)
     writer.reference(error)
-    del writer.entries[-1]["message"]  # The failure has it.
+    del writer.entries[-1]["message"]  # The `Failure` has this message already.
     return writer.entries
 
 
@@ -73,7 +68,7 @@ class _Writer:
         self.entries: list[dict[str, Any]] = []
         self._room = room
         self._indexes: dict[int, int] = {}
-        self._written: list[BaseException] = []  # held, so that no other object gets one's id
+        self._written: list[BaseException] = []  # Kept alive, so that no other object can get one's id.
         self._open: set[int] = set()
 
     def reference(self, error: BaseException) -> dict[str, Any]:
@@ -100,7 +95,7 @@ class _Writer:
             members = [self.reference(member) for member in self._members_to_keep(error.exceptions)]
             entry["group"] = {"message": error.message, "members": members}
             entry["members_left_out"] = len(error.exceptions) - len(members)
-        elif validation_errors.is_one(kind):
+        elif validation_errors.is_validation_error(kind):
             entry["validation"] = self._validation(error)
         else:
             entry["args"] = [self._value_or_text(argument, "") for argument in error.args]
@@ -115,7 +110,10 @@ class _Writer:
         return {name: value for name, value in entry.items() if value or name == "message"}
 
     def _members_to_keep(self, members: Sequence[BaseException]) -> Sequence[BaseException]:
-        """Of a group that is too large to record, the first members, and one of each class for `except*` to match."""
+        """Return all of a group's members or, if there is no room, the first ones and one of each other class.
+
+        Keeping one of each class lets `except*` match the same way as it did for the whole group.
+        """
         if self._room > 0:
             return members
         first = members[:_MOST_MEMBERS]
@@ -125,13 +123,13 @@ class _Writer:
     def _attributes(self, error: BaseException) -> dict[str, Any]:
         found = {name: value for name, value in fields.read(error).items() if not name.startswith("_chidori")}
         if isinstance(error, AttributeError):
-            found.pop("obj", None)  # It can be any object of the program's, such as its settings.
+            found.pop("obj", None)  # It may be any object of the program, such as settings with secrets.
         if notes := found.pop("__notes__", None):
             found["__notes__"] = [note for note in notes if not tracebacks.is_own_note(note)]
         kept, missing = {}, stand_ins.missing_from(type(error))
         for name, value in found.items():
             try:
-                kept[name] = self._attempt(value, name)
+                kept[name] = self._try_value(value, name)
                 missing.pop(name, None)
             except Unrecordable as why:
                 missing[name] = str(why)
@@ -152,12 +150,12 @@ class _Writer:
 
     def _value_or_text(self, value: Any, text: str) -> Any:
         try:
-            return self._attempt(value, "")
+            return self._try_value(value, "")
         except Unrecordable as why:
             return {"$": "unrecorded", "why": str(why), "text": text[:_SHORT_TEXT]}
 
-    def _attempt(self, value: Any, name: str) -> Any:
-        """What cannot be kept gives back the room that it took."""
+    def _try_value(self, value: Any, name: str) -> Any:
+        """Describe a value, or raise `Unrecordable` and give back the room that the attempt took."""
         room = self._room
         try:
             return self._value(value, name, _DEEPEST_VALUE)
@@ -167,7 +165,7 @@ class _Writer:
             raise Unrecordable(why) from None
 
     def _value(self, value: Any, name: str, levels: int) -> Any:
-        """`name` is that of the attribute or key which holds the value."""
+        """Describe a value. `name` is the name of the attribute or key that holds it."""
         kind = type(value)
         if value is None or kind is bool:
             return value
@@ -240,7 +238,7 @@ def _scalar(value: Any) -> dict[str, Any] | None:
 
 
 def _without_credentials(items: Any, name: str) -> Any:
-    """The items of a collection. If its name says that they are headers, those that are no credentials."""
+    """Return a collection's items, without the credentials if its name says that it holds headers."""
     if not name.lower().endswith("headers"):
         return items
     return [

@@ -1,0 +1,21 @@
+"""Turns the failure of a gRPC request into one of the SDK's errors."""
+
+from typing import Any
+
+import grpc
+
+from chidori_client._codec.reasons import ERROR_BY_REASON
+from chidori_client.errors import ChidoriError, DaemonUnavailable, InvalidCall
+from chidori_proto.discovery import REASON_KEY
+from chidori_proto.v1.common_pb2 import Reason
+
+
+def error_from_rpc(error: grpc.RpcError, address: str) -> ChidoriError:
+    """Return the error for the reason that the daemon gave. A failure with no reason never reached the daemon."""
+    metadata: Any = error.trailing_metadata() or ()
+    reason = next((value for key, value in metadata if key == REASON_KEY), "")
+    if reason in Reason.keys():  # noqa: SIM118 (an enum of protobuf is not a mapping)
+        return ERROR_BY_REASON.get(Reason.Value(reason), ChidoriError)(error.details())
+    if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
+        return InvalidCall(f"the request is over the daemon's limit (limits.value_bytes): {error.details()}")
+    return DaemonUnavailable(f"no answer from the daemon at {address}; see `chidorictl daemon status`")
