@@ -15,9 +15,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from chidori_journal.errors import ChidoriError, Invalid
-from chidori_journal.storage.lmdb.shipping import Changes
 from chidori_journal.storage.reserve import Reserve
-from chidori_journal.storage.store import Write
 from chidori_journal.storage.writer import Writer
 from chidori_proto.discovery import Announcement, is_loopback
 from chidori_proto.v1 import admin_pb2_grpc, branch_pb2_grpc, history_pb2_grpc, host_call_pb2_grpc, runs_pb2_grpc
@@ -85,25 +83,28 @@ class Daemon:
         self._first_config = config
         self._providers = Providers(config, environ)
         self._reserve = Reserve(home.path / "reserve")
-        self._store = store = open_store(home, self._reserve)
+        self._store = store = open_store(home, self._reserve, is_mirrored=config.mirror is not None and not scratch)
         self._address = self._reserve.with_room(home.open_socket_folder)
-        changes = Changes(store, is_on=config.mirror is not None and not scratch)
         self._writer = writer = Writer(
             store, committed=lambda count: loop.call_soon_threadsafe(committer.committed, count), crashed=_crash
         )
-        committer: Committer = Committer(writer.submit, writer.commit_in_place)
+        committer: Committer = Committer(writer.submit, writer.commit_in_place, on_refused=lambda root_id: None)
         servers = servers_of(config, environ)
         effects, secrets = all_effects(self._providers, servers), {"CHIDORI_TOKEN": home.operator_token()}
         for name, server in servers.items():
             secrets |= daemon_secrets.of_mcp_server(name, server.settings)
         self._engine = engine = Engine(store, committer, effects, config, environ, self._providers.keys(), secrets)
         self._supervisor = Supervisor(engine, Launcher(engine, home, self._address))
-        self._pruner = Pruner(self._supervisor, writer, home)
+        self._pruner = Pruner(
+            store, writer, committer, engine.uploads, engine, home, self._supervisor.launcher.is_in_use
+        )
         self._replays = Replays()
         self._gateway = Listener(home, Sessions(self._supervisor, self._replays), lambda: engine.limits.value_bytes)
         engine.gateway_port = self._gateway.port
         self._mirror = (
-            Mirror(config.mirror, home, store, changes, committer, environ) if config.mirror and not scratch else None
+            Mirror(config.mirror, home, store.id, store.change_log, committer, environ)
+            if config.mirror and not scratch
+            else None
         )
         self._observers = [] if scratch else _observers(engine, writer, environ)
         if self._observers:
@@ -128,10 +129,10 @@ class Daemon:
         # first commit, which could take the space that the reserve has given up for this.
         self._reserve.with_room(lambda: Announcement(os.getpid(), self._address).publish(home.path))
         self._reserve.refill()
-        is_restored = self._store.shelved("notes", offline.RESTORED) is not None
+        is_restored = self._store.get_key("notes", offline.RESTORED) is not None
         self._supervisor.recover(is_restored=is_restored)
         if is_restored:
-            self._engine.shelves.put("notes", offline.RESTORED, None)
+            self._engine.key_values.put("notes", offline.RESTORED, None)
             self._engine.committer.flush()
         self._pruner.resume()
         server.add_insecure_port(self._address)
@@ -288,7 +289,7 @@ class Daemon:
         self._engine.committer.flush()
         if self._mirror:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._engine.committer.commit(Write(0, 0, 0)), _PARTING_S)
+                await asyncio.wait_for(self._engine.committer.synced(), _PARTING_S)
             await asyncio.to_thread(self._mirror.stop, _PARTING_S)
         await asyncio.to_thread(self._writer.close)
 

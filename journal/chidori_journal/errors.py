@@ -47,3 +47,7 @@ class Damaged(ChidoriError):
 
 class StoreUnavailable(ChidoriError):
     """A commit, a copy or an export failed for a reason that may pass, such as a full disk."""
+
+
+class BrokenStructure(Damaged):
+    """The database's own pages are damaged, so nothing more can be read from it."""

@@ -6,7 +6,7 @@ import sys
 
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
-from chidori_journal.storage.lmdb.garbage import Collection
+from chidori_journal.storage.lmdb.garbage import LmdbCollection
 from chidorid.main import main
 from chidorid.maintenance.pruner import Pruner
 from chidorid.persistence.committer import Committer
@@ -32,8 +32,8 @@ def commit():
     """Answers go out at once, and writes follow a moment later."""
     create = Committer.__init__
 
-    def create_lazy(committer, submit, commit_in_place):
-        create(committer, lambda writes: asyncio.get_running_loop().call_later(0.2, submit, writes))
+    def create_lazy(committer, submit, commit_in_place, **options):
+        create(committer, lambda writes: asyncio.get_running_loop().call_later(0.2, submit, writes), **options)
 
     Committer.__init__ = create_lazy
     RunJournal.after_commit = lambda journal, callback: asyncio.get_running_loop().call_soon(callback)
@@ -41,25 +41,25 @@ def commit():
 
 def prune():
     """A cancelled prune gives up its turn while its collection goes on, so the next one resets their shared notes."""
-    delete, begin, sweep = Pruner.prune, Collection.begin, Collection.sweep
+    delete, begin, sweep = Pruner.prune, LmdbCollection.begin, LmdbCollection.sweep
 
     async def keep_turn_only_while_asked(pruner, **options):
         if not hasattr(pruner, "requests"):
-            pruner.requests, pruner._turn = asyncio.Lock(), asyncio.Semaphore(1000)
+            pruner.requests, pruner._lock = asyncio.Lock(), asyncio.Semaphore(1000)
         async with pruner.requests:
             async for response in delete(pruner, **options):
                 yield response
 
-    def begin_over_another(collection, txn):
-        collection.end(txn)
-        begin(collection, txn)
+    def begin_over_another(collection):
+        collection.end()
+        begin(collection)
 
-    def sweep_by_latest_notes(collection, txn, keys):
-        collection._wanted = set(collection._store.blobs.wanted or ())
-        sweep(collection, txn, keys)
+    def sweep_by_latest_notes(collection, keys):
+        collection._protected = set(collection._blobs._protected or ())
+        sweep(collection, keys)
 
     Pruner.prune = keep_turn_only_while_asked
-    Collection.begin, Collection.sweep = begin_over_another, sweep_by_latest_notes
+    LmdbCollection.begin, LmdbCollection.sweep = begin_over_another, sweep_by_latest_notes
 
 
 {"fencing": fencing, "commit": commit, "prune": prune}[sys.argv.pop()]()

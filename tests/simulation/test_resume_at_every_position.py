@@ -8,7 +8,8 @@ import orjson
 import pytest
 
 from chidori_journal.replay.cursor import Cursor
-from chidori_journal.storage.store import Store
+from chidori_journal.storage.lmdb.store import LmdbStore
+from chidori_journal.storage.memory import MemoryStore
 from chidorid.runs.journal import RunJournal
 from simulation import programs
 from simulation.clock import VirtualLoop, WallClock
@@ -18,10 +19,10 @@ SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", "4")))
 FAULTS = ["agent", "daemon", "daemon after the sync", "both", "connection"]
 
 
-@pytest.fixture
-def store(tmp_path, monkeypatch):
+@pytest.fixture(params=["lmdb", "memory"])
+def store(request, tmp_path, monkeypatch):
     monkeypatch.setattr("chidorid.clock.time", WallClock)
-    store = Store(tmp_path / "store")
+    store = LmdbStore(tmp_path / "store") if request.param == "lmdb" else MemoryStore()
     yield store
     store.close()
 

@@ -18,6 +18,7 @@ from chidori_journal.errors import LeaseHeld
 from chidori_journal.model.entries import Begin, End, Usage
 from chidori_journal.model.leases import Owner
 from chidori_journal.model.lifecycle import Status
+from chidori_journal.storage.groups import commit_groups
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.api.grpc.stream import Stream
 from chidorid.config import Config
@@ -121,7 +122,10 @@ class _Providers(Providers):
 class Daemon:
     def __init__(self, world):
         self.disk = Pipe(world.rng, world.commit)
-        self.committer = Committer(lambda writes: [self.disk.put((self, write)) for write in writes])
+        self.committer = Committer(
+            lambda groups: [self.disk.put((self, group)) for group in groups],
+            on_refused=lambda run_id: world.outside.broken.append("the store refused a write"),
+        )
         effects = all_effects(_Providers(world.outside), {})
         self.engine = Engine(world.store, self.committer, effects, CONFIG, {}, provider_keys={}, other_secrets={})
         self.supervisor = Supervisor(self.engine, launcher=None)
@@ -213,12 +217,13 @@ class World:
         return self.daemon.engine.get(self.run_id)
 
     def commit(self, item):
-        daemon, write = item
+        daemon, group = item
+        (write,) = group.operations
         last = write.first_position + len(write.entries) - 1
         due = [position for position in self.faults if position <= last and self.agent]
         fault = self.faults.pop(min(due)) if due else ""
         if fault not in ("daemon", "both"):
-            self.store.commit([write])
+            commit_groups(self.store, [group])
             self.position = last
             self.note(write.entries)
         if fault in ("daemon", "both", "daemon after the sync"):

@@ -103,6 +103,7 @@ class Send(_OnActor[SendArgs], Instant[SendArgs]):
     def perform(self, args: SendArgs, run: "Run", record: Record) -> Ending:
         other = run.actors.find(args.actor, to_change=True)
         other.signals.deliver(args.name, orjson.dumps(args.payload), run.id)
+        run.journal.link(other.journal)
         if other.state.actor and other.state.actor.detached:
             run.actors.observe(other)
         return Ending.of(None)

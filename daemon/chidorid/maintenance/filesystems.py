@@ -1,4 +1,4 @@
-"""Refusing a place on which LMDB is not safe."""
+"""Refusing file systems on which LMDB is not safe."""
 
 import os
 from pathlib import Path
@@ -12,7 +12,7 @@ _NETWORK |= {f"fuse.{name}" for name in ("sshfs", "glusterfs", "ceph-fuse", "s3f
 
 
 def require_local(folder: Path) -> None:
-    """LMDB needs locks and memory maps that agree with the file, which a network file system does not promise."""
+    """Raise `Invalid` for a network file system, whose locks and memory maps need not agree with the file."""
     place = Path(os.path.realpath(folder))
     mounts = [mount for mount in psutil.disk_partitions(all=True) if place.is_relative_to(mount.mountpoint)]
     # Of several mounts on one folder, the last hides the others.

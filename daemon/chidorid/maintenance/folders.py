@@ -1,4 +1,4 @@
-"""The folders and files that upkeep keeps in the daemon's folder, and the locks that guard them."""
+"""The folders and files that maintenance keeps in the daemon's folder, and the locks that guard them."""
 
 import fcntl
 import os
@@ -6,23 +6,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from chidori_journal.storage.store import Store, sync
+from chidori_journal.storage.disk import sync
+from chidori_journal.storage.store import Store
 from chidorid.home import Home
 
 
 def draft(home: Home) -> Path:
-    """Where a restore builds and checks its store."""
+    """Return the folder in which a restore builds and checks its store."""
     return home.path / "store.draft"
 
 
 def purge_request(home: Home) -> Path:
-    """While this file exists, the mirror may hold deleted runs, and is to be replaced by a full copy."""
+    """Return the file whose existence says that the mirror may hold deleted runs, and needs a new full copy."""
     return home.path / "mirror.purge"
 
 
 @contextmanager
 def store_files_lock(home: Home) -> Iterator[None]:
-    """Held to replace the store's files, and by any other process while it opens them, so that it gets a pair."""
+    """Hold this to replace the store's two files, or to open them from another process as a matching pair."""
     descriptor = os.open(home.path, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -51,7 +52,7 @@ def rewrite_compactly(store: Store, folder: Path) -> None:
 
 @contextmanager
 def restore_lock(home: Home) -> Iterator[bool]:
-    """Guard the draft. Gives False, without waiting, if a restore is under way."""
+    """Try to lock the draft folder, without waiting, and give whether that worked. A restore holds this lock."""
     descriptor = os.open(home.path / "restore.lock", os.O_RDONLY | os.O_CREAT, 0o644)
     try:
         try:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 
-class Writers:
+class WriterIds:
     """Each start of the daemon writes under a new id. The ids are kept outside the store, so no backup has them."""
 
     def __init__(self, file: Path, last_commit: int) -> None:
@@ -17,7 +17,7 @@ class Writers:
         self._is_recorded = False
 
     def record(self) -> None:
-        """Call this before the first put, so that the next start knows a segment whose upload it never heard of."""
+        """Save this start's id. Do so before any upload, so that the next start knows even an unconfirmed one."""
         if not self._is_recorded:
             with self._file.open("a") as file:
                 file.write(f"\n{self.id.hex()} {self._first_commit}")
@@ -26,10 +26,10 @@ class Writers:
             self._is_recorded = True
 
     def last_commit_of(self, writer_id: bytes) -> int | None:
-        """The last commit that this store has from that earlier start, or None if it was another daemon's.
+        """Return the last commit that this store has from an earlier start, or None if the id is another daemon's.
 
         A copy of a running daemon's whole folder knows that daemon's id, but lacks its later commits. The empty id
-        stands for a release that wrote none.
+        stands for 0.1.0, which wrote no ids.
         """
         lines = (line.split() for line in self._file.read_text(errors="replace").splitlines())
         starts = [(words[0], int(words[1])) for words in lines if len(words) == 2 and words[1].isdecimal()]

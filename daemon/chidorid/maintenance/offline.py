@@ -1,6 +1,7 @@
-"""Work on a store in a process of its own: `python -m chidorid.maintenance.offline`.
+"""Checking or restoring a store in a process of its own: `python -m chidorid.maintenance.offline`.
 
-Damage to LMDB's own pages can crash whoever reads them, and that must not be the daemon. It prints JSON lines.
+Damage to LMDB's own pages can crash whoever reads them, and that must not be the daemon. The process reports its
+progress and its result as JSON lines.
 """
 
 import os
@@ -8,40 +9,44 @@ import shutil
 import signal
 import sys
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import orjson
 
 from chidori_journal.errors import ChidoriError, Damaged, NotFound, WrongState
-from chidori_journal.storage.lmdb import checking, pruning, shipping
-from chidori_journal.storage.store import Store, Write, sync
+from chidori_journal.storage import checking
+from chidori_journal.storage.disk import sync
+from chidori_journal.storage.lmdb.store import LmdbStore
+from chidori_journal.storage.operations import AdvanceMirror, PutKeys
+from chidori_journal.storage.store import Store
 from chidorid.home import Home
 from chidorid.maintenance import filesystems, folders
 from chidorid.maintenance.bucket import Bucket
 
+# A key of the table `notes`: the store has been restored, and no daemon has recovered its runs since.
 RESTORED = b"restored"
 
 
-def _say(**fields: object) -> None:
+def _report(**fields: object) -> None:
     print(orjson.dumps(fields).decode(), flush=True)
 
 
 def _progress(what: str, done: int, total: int) -> None:
     if done in (0, total) or not done % max(1, total // 100):
-        _say(step=what, done=done, total=total)
+        _report(step=what, done=done, total=total)
 
 
 def check(store: Store) -> bool:
+    """Report each problem, and return whether the store is sound."""
     problems = 0
     for problem in checking.check(store, lambda done, total: _progress("runs checked", done, total)):
         problems += 1
-        _say(run_id=problem.run_id, problem=problem.what)
+        _report(run_id=problem.run_id, problem=problem.what)
     return not problems
 
 
 def stage(home: Home, source: str, *, is_mirror: bool) -> None:
-    """Put a checked store where the daemon takes it up at its next start."""
+    """Build a store from a backup or a mirror, check it, and leave it for the daemon to adopt at its next start."""
     filesystems.require_local(home.path)
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     with folders.restore_lock(home) as is_held:
@@ -55,13 +60,13 @@ def _stage(home: Home, source: str, *, is_mirror: bool) -> None:
     shutil.rmtree(draft, ignore_errors=True)
     try:
         _from_mirror(source, draft) if is_mirror else _from_backup(Path(source), draft)
-        store = Store(draft)
+        store = LmdbStore(draft)
         if not check(store):
             raise Damaged("it is damaged, so nothing was replaced; restore another copy")
-        shipping.Changes(store, is_on=False)
+        store.discard_change_log()
         # The mirror's earlier generation is kept until a run is deleted from this store.
-        forget_deletions = partial(store.tables["meta"].delete, key=pruning.DELETED)
-        store.commit([Write(0, 0, 0, job=forget_deletions, shelved=[("notes", RESTORED, b"")])])
+        store.forget_deletions()
+        store.commit([PutKeys([("notes", RESTORED, b"")])])
         store.close()
         if os.geteuid() == 0:  # under sudo, for a daemon that has a user of its own
             owner = home.path.stat()
@@ -83,7 +88,7 @@ def _from_backup(file: Path, draft: Path) -> None:
     (draft / "data.mdb").chmod(0o600)
     sync(draft / "data.mdb")
     try:
-        store = Store(draft)
+        store = LmdbStore(draft)
     except Damaged as error:
         cause = str(error).replace(str(draft / "data.mdb"), "it").replace(f"{draft}: ", "").partition("; `")[0]
         raise Damaged(f"{file} is no whole backup, so nothing was replaced: {cause}") from None
@@ -107,10 +112,9 @@ def _from_mirror(url: str, draft: Path) -> None:
             if end is None or int(generation) > end.generation:
                 continue
             names = newest if int(generation) == end.generation else bucket.names(f"{store_id}/{generation}")
-            store = Store(draft)
-            if is_whole := shipping.rebuild(store, segments(names)):
-                job = partial(shipping.Changes(store, is_on=False).forget, up_to=0, place=end)
-                store.commit([Write(0, 0, 0, job=job)])
+            store = LmdbStore(draft)
+            if is_whole := store.rebuild(segments(names)):
+                store.commit([AdvanceMirror(end)])
             store.close()
             if is_whole:
                 return
@@ -124,16 +128,16 @@ def main(action: str, folder: str, source: str = "") -> None:
             # If the daemon that asked has died, there is nobody to tell and nothing to clean up.
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
             with folders.store_files_lock(home):
-                store = Store(home.store)
+                store = LmdbStore(home.store)
             check(store)
         else:
             stage(home, source, is_mirror=action == "mirror")
     except (ChidoriError, OSError, ValueError) as error:
-        _say(error=str(error), is_damage=isinstance(error, Damaged))
+        _report(error=str(error), is_damage=isinstance(error, Damaged))
     except MemoryError:
-        _say(error="there is not enough memory; raise the limit, or free some", is_damage=False)
+        _report(error="there is not enough memory; raise the limit, or free some", is_damage=False)
     else:
-        _say(finished=True)
+        _report(finished=True)
 
 
 if __name__ == "__main__":

@@ -4,14 +4,13 @@ import os
 import shutil
 import time
 from contextlib import closing
-from functools import partial
 
 import structlog
 
 from chidori_journal.errors import Damaged, StoreUnavailable
-from chidori_journal.storage.lmdb import garbage, pruning
+from chidori_journal.storage.disk import sync
+from chidori_journal.storage.lmdb.store import LmdbStore
 from chidori_journal.storage.reserve import Reserve
-from chidori_journal.storage.store import Store, sync
 from chidorid import systemd
 from chidorid.home import Home
 from chidorid.maintenance import filesystems, folders, leftovers, replaced
@@ -19,24 +18,28 @@ from chidorid.maintenance import filesystems, folders, leftovers, replaced
 log = structlog.get_logger(__name__)
 
 
-def open_store(home: Home, reserve: Reserve) -> Store:
+def open_store(home: Home, reserve: Reserve, *, is_mirrored: bool) -> LmdbStore:
     filesystems.require_local(home.store)
-    (home.store / "compact.mdb").unlink(missing_ok=True)  # of a compaction that was killed
+    (home.store / "compact.mdb").unlink(missing_ok=True)  # left by a compaction that was killed
     if folders.draft(home).exists():
         with folders.restore_lock(home) as is_abandoned:
             if is_abandoned:
                 shutil.rmtree(folders.draft(home), ignore_errors=True)
     if home.restored.exists():
-        _take_up_restored(home)
+        _adopt_restored(home)
     if home.compaction_request.exists():
         home.compaction_request.unlink()  # first, so that a compaction which kills the daemon does not stop every start
         with systemd.busy("compacting"):
             _compact(home, reserve)
     reserve.release_for_start()
-    return Store(home.store, reserve)
+    store = LmdbStore(home.store, reserve, logs_changes=is_mirrored)
+    if not is_mirrored:
+        store.discard_change_log()
+    return store
 
 
-def _take_up_restored(home: Home) -> None:
+def _adopt_restored(home: Home) -> None:
+    """Put the restored store in place, and set the old one aside under a dated name."""
     suffix = f"replaced-{time.strftime('%Y%m%dT%H%M%S')}-{os.getpid()}"
     with folders.store_files_lock(home):
         for folder in (folder for folder in (home.store, home.output) if folder.exists()):
@@ -48,34 +51,35 @@ def _take_up_restored(home: Home) -> None:
 
 def _compact(home: Home, reserve: Reserve) -> None:
     try:
-        with closing(Store(home.store, reserve)) as store:
+        with closing(LmdbStore(home.store, reserve)) as store:
             _remove_deleted(home, store)
             while reserve.release_step():  # The copy may need this space, and frees more than it takes.
                 pass
             folders.rewrite_compactly(store, home.store)
-        with closing(Store(home.store, reserve)) as store:
+        with closing(LmdbStore(home.store, reserve)) as store:
             replaced.clear_all(home, store)
     except (OSError, StoreUnavailable) as error:  # The store has all its runs, and can be served.
         log.error("cannot compact the store", error=str(error))
 
 
-def _remove_deleted(home: Home, store: Store) -> None:
+def _remove_deleted(home: Home, store: LmdbStore) -> None:
     """If runs have been deleted, remove every other copy of their values, and uploads that no run has used."""
-    meta = store.tables["meta"]
-    with store.env.begin() as txn:
-        if not meta.has(txn, pruning.DELETED):
-            return
-    collection = garbage.Collection(store)
+    if not store.has_deletions():
+        return
+    collection = store.garbage_collection()
+    collection.begin()
     try:
         batches = collection.mark()  # First, so that a damaged store never replaces the mirror's sound copy.
         # The mirror is not told of these changes one by one.
         folders.purge_request(home).touch()
         sync(home.path)
         for keys in batches:
-            store.commit_maintenance(partial(collection.sweep, keys=keys))
+            collection.sweep(keys)
         leftovers.remove_all(home, store)
     except Damaged as error:
         log.error("the values of deleted runs are kept while another run is damaged", error=str(error))
-        return
-    store.commit_maintenance(collection.finish)
-    store.commit_maintenance(lambda txn: meta.delete(txn, pruning.DELETED))
+    else:
+        collection.finish()
+        store.forget_deletions()
+    finally:
+        collection.end()

@@ -1,15 +1,13 @@
 """The stores that `restore` has set aside. One may be the only copy of some runs, so the daemon never removes it.
 
-Instead a compaction takes out of each the runs that have been deleted since. Such a store may be damaged enough to
-crash its reader, so that happens in a process of its own: `python -m chidorid.maintenance.replaced FOLDER`.
+Instead, a compaction removes from each such store the runs that have been deleted since. The store may be damaged
+enough to crash its reader, so that happens in a process of its own: `python -m chidorid.maintenance.replaced FOLDER`.
 """
 
 import subprocess
 import sys
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import orjson
@@ -17,44 +15,31 @@ import structlog
 
 from chidori_common.store_checks import REPLACED_STORES, UNCLEARED_MARK
 from chidori_journal.errors import ChidoriError, WrongState
-from chidori_journal.storage import codec
-from chidori_journal.storage.lmdb import garbage, pruning, shipping
-from chidori_journal.storage.lmdb.pruning import Member
-from chidori_journal.storage.lmdb.tables import Transaction
-from chidori_journal.storage.store import Store, number_key
+from chidori_journal.storage import pruning
+from chidori_journal.storage.lmdb.store import LmdbStore
+from chidori_journal.storage.pruning import Member
 from chidorid.home import Home
 from chidorid.maintenance import folders, leftovers
 
 log = structlog.get_logger(__name__)
-
-# In the table `meta`, followed by a deleted run's number and the time of its creation. After a restore, a new run may
-# have the id and the number of one that only the replaced store has.
-_TOMBSTONE = b"tombstone/"
 
 
 def stores(home: Home) -> list[Path]:
     return sorted(home.path.glob(REPLACED_STORES))
 
 
-def note_deletion(store: Store, txn: Transaction, members: Collection[Member]) -> None:
-    """Call this before the runs are deleted. A damaged run is left out, since its other copy may be the sound one."""
-    for member in members:
-        if not member.is_damaged and (data := store.tables["runs"].get(txn, number_key(member.number))):
-            key = _TOMBSTONE + number_key(member.number) + number_key(codec.decode_state(data).created_at_ms)
-            store.tables["meta"].put(txn, key, b"")
+def clear_all(home: Home, store: LmdbStore) -> None:
+    """Delete from each replaced store the runs that have left tombstones in `store`.
 
-
-def clear_all(home: Home, store: Store) -> None:
-    """Mark each store from which the deleted runs cannot be taken. The next compaction tries it again."""
-    meta = store.tables["meta"]
-    with store.env.begin() as txn:
-        keys = list(meta.keys(txn, _TOMBSTONE))
-    deleted = orjson.dumps([(int.from_bytes(key[-16:-8]), int.from_bytes(key[-8:])) for key in keys])
+    A replaced store for which that fails gets a marker file, and the next compaction tries again.
+    """
+    tombstones = store.tombstones()
+    deleted = orjson.dumps(tombstones)
     are_all_clear = True
     for folder in stores(home):
         argv = (sys.executable, "-P", "-m", __name__, folder)
         ended = subprocess.run(argv, input=deleted, capture_output=True, check=False)
-        if ended.returncode and keys:
+        if ended.returncode and tombstones:
             are_all_clear = False
             error = ended.stdout.decode(errors="replace").strip() or f"its reader ended with {ended.returncode}"
             log.error("a replaced store may still hold deleted runs", folder=str(folder), error=error)
@@ -63,35 +48,30 @@ def clear_all(home: Home, store: Store) -> None:
         else:
             with suppress(OSError):
                 (folder / UNCLEARED_MARK).unlink()
-
-    def forget(txn: Transaction) -> None:
-        for key in keys:
-            meta.delete(txn, key)
-
-    if keys and are_all_clear:
-        store.commit_maintenance(forget)
+    if tombstones and are_all_clear:
+        store.forget_tombstones()
 
 
 def _clear(folder: Path, deleted: set[tuple[int, int]]) -> None:
-    store = Store(folder)
+    store = LmdbStore(folder)
     states = [store.run_by_number(number) for number in reversed(store.run_numbers(before=2**62, limit=None))]
     wanted = {state.number for state in states if (state.number, state.created_at_ms) in deleted}
-    # A run may have finished only after the restore.
+    # A deleted run may be unfinished in this older copy, and must go all the same.
     members = (replace(Member.of(state), is_finished=True) for state in states)
-    going, kept = pruning.choose(members, lambda family: family[0].number in wanted)
-    with store.env.begin() as txn:
-        has_deletions = store.tables["meta"].has(txn, pruning.DELETED)
-    if going or has_deletions:
-        shipping.Changes(store, is_on=False)  # No mirror is told of what follows.
-        store.commit_maintenance(partial(pruning.delete, store, members=[each for family in going for each in family]))
+    deletable, kept = pruning.choose(members, lambda family: family[0].number in wanted)
+    if deletable or store.has_deletions():
+        store.discard_change_log()  # No mirror is told of what follows.
+        store.delete_runs([member for family in deletable for member in family])
         leftovers.remove_output(folder.with_name(folder.name.replace("store", "output", 1)), store)
-        collection = garbage.Collection(store)
+        collection = store.garbage_collection()
+        collection.begin()
         for keys in collection.mark():
-            store.commit_maintenance(partial(collection.sweep, keys=keys))
+            collection.sweep(keys)
+        collection.end()
         folders.rewrite_compactly(store, folder)
         store.close()
-        store = Store(folder)
-        store.commit_maintenance(lambda txn: store.tables["meta"].delete(txn, pruning.DELETED))
+        store = LmdbStore(folder)
+        store.forget_deletions()
     store.close()
     if kept:
         raise WrongState("; ".join(f"run {run_id} is kept: {why}" for run_id, why in kept.items()))

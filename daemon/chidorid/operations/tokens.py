@@ -8,7 +8,8 @@ import orjson
 
 from chidori_journal.errors import Conflict, Forbidden, Invalid, NotFound, Unauthenticated
 from chidori_journal.model.values import digest
-from chidori_journal.storage.store import Store, Write
+from chidori_journal.storage.operations import PutKeys
+from chidori_journal.storage.store import Store
 from chidorid.clock import now_ms
 from chidorid.operations.access import (
     HOW_TO_GET_A_TOKEN,
@@ -31,7 +32,7 @@ class Tokens:
     def __init__(self, store: Store, committer: Committer, operator_token: str) -> None:
         self._committer = committer
         self._operator_digest = digest(operator_token.encode())
-        self._by_digest = {key.decode(): Principal(**orjson.loads(each)) for key, each in store.shelf("tokens")}
+        self._by_digest = {key.decode(): Principal(**orjson.loads(each)) for key, each in store.scan_keys("tokens")}
 
     def authenticate(self, token: str) -> Principal:
         key = digest(token.encode(errors="replace"))
@@ -60,7 +61,7 @@ class Tokens:
         await self._save(key, None)
 
     async def _save(self, key: str, value: bytes | None) -> None:
-        await self._committer.commit(Write(0, 0, 0, shelved=[("tokens", key.encode(), value)]))
+        await self._committer.commit(PutKeys([("tokens", key.encode(), value)]))
 
 
 class TokenOperations(Operations):

@@ -1,27 +1,34 @@
-"""The store's tables that belong to no one run, as they will be once all that is queued has committed."""
+"""The store's key-value tables, as the event loop sees them."""
 
-from chidori_journal.storage.store import Shelf, Store
+from chidori_journal.storage.groups import FamilyHandle
+from chidori_journal.storage.operations import KeyValueTable
+from chidori_journal.storage.store import StoreReader
 from chidorid.persistence.committer import Committer
 
 
-class Shelves:
-    def __init__(self, store: Store, committer: Committer) -> None:
+class KeyValueTables:
+    """Reads and changes the tables that belong to no one run. A read sees every change, on disk yet or not."""
+
+    def __init__(self, store: StoreReader, committer: Committer) -> None:
         self._store = store
-        self._unsynced = committer.unsynced
+        self._committer = committer
 
-    def get(self, shelf: Shelf, key: bytes) -> bytes | None:
-        for changes in reversed(self._unsynced):
-            if (shelf, key) in changes:
-                return changes[shelf, key]
-        return self._store.shelved(shelf, key)
+    def get(self, table: KeyValueTable, key: bytes) -> bytes | None:
+        for rows in reversed(self._committer.pending_rows()):
+            if (table, key) in rows:
+                return rows[table, key]
+        return self._store.get_key(table, key)
 
-    def under(self, shelf: Shelf, prefix: bytes) -> dict[bytes, bytes]:
-        """By the rest of each key."""
-        found: dict[bytes, bytes | None] = dict(self._store.shelf(shelf, prefix))
-        for changes in self._unsynced:
-            found |= {key: value for (name, key), value in changes.items() if name == shelf and key.startswith(prefix)}
+    def under(self, table: KeyValueTable, prefix: bytes) -> dict[bytes, bytes]:
+        """Return the values whose keys begin with `prefix`, each under the rest of its key."""
+        found: dict[bytes, bytes | None] = dict(self._store.scan_keys(table, prefix))
+        for rows in self._committer.pending_rows():
+            found |= {key: value for (name, key), value in rows.items() if name == table and key.startswith(prefix)}
         return {key[len(prefix) :]: value for key, value in found.items() if value is not None}
 
-    def put(self, shelf: Shelf, key: bytes, value: bytes | None) -> None:
-        """It commits with whatever the caller appends to a journal in this turn of the loop."""
-        self._unsynced[-1][shelf, key] = value
+    def put(self, table: KeyValueTable, key: bytes, value: bytes | None, family: FamilyHandle | None = None) -> None:
+        """Set a key, or delete it if the value is None. The change commits with this turn's journal entries.
+
+        Pass the `family` of the run that makes the change, so that the change is dropped if that family is refused.
+        """
+        self._committer.put_row(table, key, value, family)

@@ -54,7 +54,7 @@ class Actors:
         run.family.endow(child, program)
         child.state.terms = replace(run.gate.terms, isolate=run.state.terms.isolate)
         if name:
-            engine.shelves.put("names", name.encode(), run_id.encode())
+            engine.key_values.put("names", name.encode(), run_id.encode(), child.journal.family)
         self.observe(child)
         return child
 
@@ -90,6 +90,7 @@ class Actors:
         if other.family.above is not run and run.id not in other.state.observers:
             alive = (each for each in other.state.observers if (found := engine.get(each)) and not found.is_finished)
             other.state.observers, run.state.contacts = (*alive, run.id), (*run.state.contacts, other.id)
+            run.journal.link(other.journal)
             other.journal.save_state()
             run.journal.save_state()
 
@@ -153,6 +154,7 @@ class Actors:
             return
         if actor.restart == "never" or actor.restarts >= actor.max_restarts:
             if (parent := run.engine.get(actor.spawner)) and not parent.is_finished:
+                run.journal.link(parent.journal)
                 parent.signals.deliver(ACTOR_DOWN, orjson.dumps(describe(run)), run.id, must_fit=False)
             return
         run.state.not_before_ms = now_ms() + round(min(actor.backoff_s * 2**actor.restarts, _MAX_BACKOFF_S) * 1000)

@@ -16,7 +16,7 @@ from chidorid.clock import now_ms
 from chidorid.config import Config
 from chidorid.effects.registry import Effects
 from chidorid.persistence.committer import Committer
-from chidorid.persistence.key_values import Shelves
+from chidorid.persistence.key_values import KeyValueTables
 from chidorid.persistence.uploads import Uploads
 from chidorid.redaction import daemon_secrets
 from chidorid.redaction.vault import parts_of
@@ -44,7 +44,7 @@ class Engine:
     ) -> None:
         self.store = store
         self.committer = committer
-        self.shelves = Shelves(store, committer)
+        self.key_values = KeyValueTables(store, committer)
         self.workers = Workers(self)
         self.gateway_port = 0
         self.effects = effects
@@ -55,7 +55,7 @@ class Engine:
         # Called before each of a run's writes is sealed.
         self.review: Callable[[Run], None] = lambda run: None
         self.observe: Callable[[Run], None] = lambda run: None
-        self.uploads = Uploads(store, committer)
+        self.uploads = Uploads(committer)
         self._forgotten: set[str] = set()
         # A run is in memory while anything uses it, so one that only waits costs nothing.
         self._loaded: WeakValueDictionary[str, Run] = WeakValueDictionary()
@@ -110,7 +110,7 @@ class Engine:
 
     def named(self, name: str) -> Run | None:
         """The latest detached actor of that name."""
-        run_id = self.shelves.get("names", name.encode()) if 0 < len(name.encode()) <= _MAX_ID_BYTES else None
+        run_id = self.key_values.get("names", name.encode()) if 0 < len(name.encode()) <= _MAX_ID_BYTES else None
         return self.get(run_id.decode()) if run_id else None
 
     def find(self, run_id: str) -> Run:

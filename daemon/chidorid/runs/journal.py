@@ -10,12 +10,14 @@ from typing import TypeVar
 
 import structlog
 
-from chidori_journal.errors import Damaged
+from chidori_journal.errors import Damaged, StoreUnavailable
 from chidori_journal.model.entries import Entry
 from chidori_journal.model.state import RunState
 from chidori_journal.model.values import digest
 from chidori_journal.replay.ledger import Ledger
-from chidori_journal.storage.store import Snapshot, Store, Write
+from chidori_journal.storage.groups import FamilyHandle
+from chidori_journal.storage.operations import Snapshot, Write
+from chidori_journal.storage.store import Store
 from chidorid.persistence.committer import Committer
 
 log = structlog.get_logger(__name__)
@@ -34,9 +36,12 @@ class _Batch:
 class RunJournal:
     """One run's entries and state: those on disk, and those on their way there."""
 
-    def __init__(self, state: RunState, store: Store, committer: Committer, settle: Callable[[], None]) -> None:
+    def __init__(
+        self, state: RunState, store: Store, committer: Committer, family: FamilyHandle, settle: Callable[[], None]
+    ) -> None:
         """`settle` is called before each write is sealed, and may add to it."""
         self.watchers: set[asyncio.Event] = set()
+        self.family = family
         self._state = state
         self._store = store
         self._committer = committer
@@ -44,6 +49,7 @@ class RunJournal:
         self._base: RunJournal | None = None  # until the store knows of it
         self._open: _Batch | None = None
         self._sealed: deque[_Batch] = deque()
+        self._waiters: set[asyncio.Future[None]] = set()  # the callers of `synced`
 
     @cached_property
     def ledger(self) -> Ledger:
@@ -74,6 +80,10 @@ class RunJournal:
         write = self._batch().write
         write.epoch = min(write.epoch, epoch)
 
+    def link(self, other: "RunJournal") -> None:
+        """Store this turn's changes to both runs together or not at all, even if they are of different families."""
+        self._committer.link(self.family, other.family)
+
     def put_blob(self, data: bytes) -> str:
         batch, blob_id = self._batch(), digest(data)
         if blob_id not in batch.blobs:
@@ -96,9 +106,16 @@ class RunJournal:
         self._batch().callbacks.append(callback)
 
     async def synced(self) -> None:
-        done = asyncio.Event()
-        self.after_commit(done.set)
-        await done.wait()
+        """Wait until everything appended so far is on disk. Raises `StoreUnavailable` if the store refuses it."""
+        if self._committer.is_refused(self.family):
+            raise self._refusal()
+        waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiters.add(waiter)
+        self.after_commit(lambda: None if waiter.done() else waiter.set_result(None))
+        try:
+            await waiter
+        finally:
+            self._waiters.remove(waiter)
 
     def entry(self, position: int) -> Entry:
         unsynced = self._unsynced(position)
@@ -151,6 +168,16 @@ class RunJournal:
         self._base = None
         self._call_back(self._sealed.popleft())
         self.notify_watchers()
+
+    def refused(self) -> None:
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_exception(self._refusal())
+
+    def _refusal(self) -> StoreUnavailable:
+        return StoreUnavailable(
+            f"a change to run {self._state.id} was based on outdated data and not stored; try again"
+        )
 
     @property
     def _stored_as(self) -> int:

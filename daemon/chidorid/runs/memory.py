@@ -23,16 +23,16 @@ def _key(scope: int, namespace: str, key: str) -> bytes:
 class Memory:
     def __init__(self, run: "Run") -> None:
         self._run = run
-        self._shelves = run.engine.shelves
+        self._key_values = run.engine.key_values
 
     def get(self, namespace: str, key: str) -> bytes | None:
-        found = (self._shelves.get("memory", _key(scope, namespace, key)) for scope in reversed(self._scopes))
+        found = (self._key_values.get("memory", _key(scope, namespace, key)) for scope in reversed(self._scopes))
         return next((value for value in found if value is not None), None) or None
 
     def keys(self, namespace: str, prefix: str = "") -> list[str]:
         found: dict[bytes, bytes] = {}
         for scope in self._scopes:
-            found |= self._shelves.under("memory", _key(scope, namespace, prefix))
+            found |= self._key_values.under("memory", _key(scope, namespace, prefix))
         return sorted(prefix + rest.decode() for rest, value in found.items() if value != _GONE)
 
     def put(self, namespace: str, key: str, value: bytes | None) -> None:
@@ -40,9 +40,9 @@ class Memory:
         owner, before = self._run.family.owner, self.get(namespace, key) or _GONE
         owner.journal.append(MemoryChanged(namespace, key), before)
         for overlay in owner.state.overlays:
-            if self._shelves.get("memory", _key(overlay, namespace, key)) is None:
-                self._shelves.put("memory", _key(overlay, namespace, key), before)
-        self._shelves.put("memory", _key(scope, namespace, key), _GONE if value is None and scope else value)
+            if self._key_values.get("memory", _key(overlay, namespace, key)) is None:
+                self._put_row(_key(overlay, namespace, key), before)
+        self._put_row(_key(scope, namespace, key), _GONE if value is None and scope else value)
 
     def start_overlay(self, source: "Run", position: int | None = None) -> None:
         """On memory as that run sees it; with a position of its journal, without what it has changed since."""
@@ -52,13 +52,17 @@ class Memory:
         if not origin.state.memory_scope and origin.state.status is not Status.COMPLETED:
             origin.state.overlays += (scope,)
             origin.journal.save_state()
+            origin.journal.link(self._run.journal)
         if source.state.memory_scope:
-            for rest, value in self._shelves.under("memory", scope_prefix(source.state.memory_scope)).items():
-                self._shelves.put("memory", scope_prefix(scope) + rest, value)
+            for rest, value in self._key_values.under("memory", scope_prefix(source.state.memory_scope)).items():
+                self._put_row(scope_prefix(scope) + rest, value)
         journal = source.family.owner.journal
         for at, change in reversed(journal.ledger.memory_changes):
             if position is not None and at > position:
-                self._shelves.put("memory", _key(scope, change.namespace, change.key), journal.value(at))
+                self._put_row(_key(scope, change.namespace, change.key), journal.value(at))
+
+    def _put_row(self, key: bytes, value: bytes | None) -> None:
+        self._key_values.put("memory", key, value, self._run.journal.family)
 
     @property
     def _scopes(self) -> list[int]:

@@ -57,7 +57,9 @@ class Run:
     def __init__(self, state: RunState, engine: "Engine") -> None:
         self.state = state
         self.engine = engine
-        self.journal = RunJournal(state, engine.store, engine.committer, self._settle)
+        parent = engine.get(state.parent.run_id) if state.parent else None
+        family = parent.journal.family if parent else engine.committer.family(state.id)
+        self.journal: RunJournal = RunJournal(state, engine.store, engine.committer, family, self._settle)
         self.calls = Calls(self)
         self.versions = Versions(state, self.journal)
         self.family = Family(self)
@@ -240,6 +242,7 @@ class Run:
             self._status_told = state.status
             for other in (self.family.above, *map(self.engine.get, state.observers)):
                 if other and not other.is_finished:
+                    self.journal.link(other.journal)
                     other.calls.stir()
 
     def _refresh_waits(self) -> None:

@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Iterator
-from functools import partial
 from typing import TYPE_CHECKING
 
 from chidori_journal.model import values
-from chidori_journal.storage import cutting
-from chidori_journal.storage.store import Write
+from chidori_journal.storage import chunking
+from chidori_journal.storage.operations import PutChunkedBlob, PutChunks
 
 if TYPE_CHECKING:
     from chidorid.runs.engine import Engine
@@ -18,19 +17,19 @@ _WRITE_BYTES = 2**20
 
 async def store_ahead(engine: "Engine", data: bytes, *, is_file: bool = False) -> None:
     """The entry's commit finds it there. If there is never one, it is garbage."""
-    blobs, commit = engine.store.blobs, engine.committer.commit
+    commit = engine.committer.commit
     blob_id = await asyncio.to_thread(values.digest, data)
     if engine.store.has_blob(blob_id):  # as in a replay
         return
-    tree = await asyncio.to_thread(cutting.cut, data, is_file=is_file)
+    tree = await asyncio.to_thread(chunking.split, data, is_file=is_file)
     for keys in _chunks_by_write(tree):
-        await commit(Write(0, 0, 0, job=partial(blobs.put_pieces, tree=tree, keys=keys)))
-    await commit(Write(0, 0, 0, job=lambda txn: blobs.put_tree(txn, blob_id, lambda: tree)))
+        await commit(PutChunks(tree, keys))
+    await commit(PutChunkedBlob(blob_id, tree))
 
 
-def _chunks_by_write(tree: cutting.Tree) -> Iterator[list[bytes]]:
+def _chunks_by_write(tree: chunking.ChunkTree) -> Iterator[list[bytes]]:
     keys, size = [], 0
-    for key in (key for key in tree.pieces if key.startswith(cutting.CHUNK)):
+    for key in (key for key in tree.pieces if key.startswith(chunking.CHUNK)):
         keys.append(key)
         size += len(tree.pieces[key])
         if size >= _WRITE_BYTES:

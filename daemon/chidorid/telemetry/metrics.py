@@ -37,7 +37,7 @@ class Metrics:
         commits = meter.create_histogram(
             "chidori.commit.duration", "s", explicit_bucket_boundaries_advisory=_COMMIT_BOUNDS_S
         )
-        writer.timed = commits.record
+        writer.report_durations(commits.record)
 
     def observe(self, run: Run) -> None:
         """A write of the run is being sealed."""

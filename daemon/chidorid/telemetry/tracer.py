@@ -17,7 +17,7 @@ import structlog
 from opentelemetry.sdk.trace import ReadableSpan
 
 from chidori_journal.errors import Damaged, StoreUnavailable
-from chidori_journal.storage.store import number_key
+from chidori_journal.storage.codec import number_key
 from chidorid.runs.engine import Engine
 from chidorid.runs.run import Run
 from chidorid.telemetry import settings
@@ -77,7 +77,7 @@ class Tracer:
     def __init__(self, engine: Engine, environ: Mapping[str, str]) -> None:
         self._engine = engine
         self._sender = SpanSender(environ)
-        stored = ((int.from_bytes(key), int.from_bytes(value)) for key, value in engine.store.shelf("spans"))
+        stored = ((int.from_bytes(key), int.from_bytes(value)) for key, value in engine.store.scan_keys("spans"))
         self._sent: dict[int, int] = dict(stored)  # by run: the last position, while there may be more to send
         self._due: dict[int, Run | None] = dict.fromkeys(self._sent)
         self._has_news = asyncio.Event()
@@ -105,7 +105,7 @@ class Tracer:
             self._has_news.set()
 
     def _note(self, number: int, position: int | None) -> None:
-        self._engine.shelves.put("spans", number_key(number), None if position is None else number_key(position))
+        self._engine.key_values.put("spans", number_key(number), None if position is None else number_key(position))
         self._sent.pop(number, None) if position is None else self._sent.update({number: position})
 
     async def _keep_sending(self) -> None:

@@ -53,6 +53,11 @@ class Form(IntEnum):
 _FORMS = tuple(Form)
 
 
+def number_key(value: int) -> bytes:
+    """Encode a number as a key. It is big-endian, so that keys sort as their numbers do."""
+    return value.to_bytes(8)
+
+
 @cache
 def _adapter(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)

@@ -8,16 +8,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from chidori_journal.storage.disk import allocate
+
 T = TypeVar("T")
 
 _LARGEST_BYTES = 16 * 2**20
-_LARGEST_SHARE = 8  # It takes no more than an eighth of a small disk.
+_LARGEST_SHARE = 8  # The reserve takes no more than an eighth of a small disk.
 _STEP_BYTES = 256 * 1024
 _BLOCK_BYTES = 4096
 
 
 class Reserve:
-    """A file that holds nothing. It is given up in small steps, since any process may take what it frees."""
+    """An empty file that occupies space. It is shrunk in small steps, since any process may take the freed space."""
 
     def __init__(self, file: Path) -> None:
         self._file = file
@@ -39,7 +41,7 @@ class Reserve:
             self.release_step()
 
     def with_room(self, write: Callable[[], T]) -> T:
-        """Repeat a small write until there is room for it. A waiting agent may take what was released before."""
+        """Repeat a small write, releasing space, until it fits. Another process may have taken earlier releases."""
         while True:
             try:
                 return write()
@@ -61,11 +63,3 @@ class Reserve:
                         self._is_full = True
             finally:
                 os.close(descriptor)
-
-
-def allocate(descriptor: int, offset: int, length: int) -> None:
-    """Make sure that this range of a file has blocks on the disk. What the file holds does not change."""
-    if hasattr(os, "posix_fallocate"):
-        os.posix_fallocate(descriptor, offset, length)
-    elif offset >= os.fstat(descriptor).st_size:  # macOS
-        os.pwrite(descriptor, bytes(length), offset)

@@ -1,10 +1,10 @@
-"""The one writer. Whatever is queued goes into its next transaction, with no timer.
+"""The one writer of a store. Whatever is queued goes into its next transaction, with no timer.
 
-It commits on a thread of its own, with one exception. Waking a thread and being woken by it costs about as
-much as a sync on a fast disk, so a caller with one small write and nothing in flight may commit it in place.
+The writer commits on a thread of its own, with one exception. Waking a thread and being woken by it costs about as
+much as a sync on a fast disk, so a caller with one small write and nothing in flight may commit on its own thread.
 
 A maintenance job has a transaction of its own. It keeps its place in the queue, except that it overtakes writes
-which are failing: deleting runs is what makes room for those.
+which are failing, because deleting runs is what makes room for those writes.
 """
 
 import math
@@ -16,8 +16,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from chidori_journal.errors import StoreUnavailable
-from chidori_journal.storage.lmdb.tables import Transaction
-from chidori_journal.storage.store import Store, Write
+from chidori_journal.storage.groups import Group, commit_groups
+from chidori_journal.storage.operations import Operation, PutKeys, Write
+from chidori_journal.storage.store import Store
 
 _RETRY_AFTER_S = 0.25
 _SMALL_BYTES = 16 * 1024
@@ -26,13 +27,16 @@ _QUICK_S = 0.002
 
 @dataclass(frozen=True, slots=True)
 class _Maintenance:
-    job: Callable[[Transaction], None]
-    then: Callable[[], None]
+    job: Callable[[], None]
     done: Future[None]
 
 
 class Writer:
-    """Its callbacks run on its own thread."""
+    """Commits groups in the order of their submission, and keeps trying for as long as the store is unavailable.
+
+    Both callbacks run on the writer's thread. `committed` gets the number of further groups that are now stored or
+    refused. `crashed` gets an unexpected error, after which nothing more is committed.
+    """
 
     def __init__(
         self,
@@ -41,49 +45,55 @@ class Writer:
         committed: Callable[[int], object],
         crashed: Callable[[Exception], None],
     ) -> None:
-        """`committed` is told how many more writes are on disk; they get there in the order given."""
         self.error = ""  # why commits are failing, while they are
-        self.timed: Callable[[float], None] = lambda seconds: None  # is told how long each commit took
+        self._duration_listeners: list[Callable[[float], None]] = []
         self._busy_since = math.inf
         self._store = store
         self._committed = committed
         self._crashed = crashed
-        self._queue: queue.SimpleQueue[list[Write] | _Maintenance | None] = queue.SimpleQueue()
-        self._turn = threading.Lock()  # A maintenance job and a commit in place exclude each other.
+        self._queue: queue.SimpleQueue[list[Group] | _Maintenance | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()  # A maintenance job and a commit in place exclude each other.
         self._is_disk_quick = False
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
         self._thread.start()
 
-    def commit_in_place(self, write: Write) -> bool:
-        """Commit on this thread, if that will be over quickly. Every submitted write must be committed."""
-        size = sum(len(value) for _, value in write.entries)
-        if not self._is_disk_quick or write.blobs or write.job or size > _SMALL_BYTES:
+    def report_durations(self, listener: Callable[[float], None]) -> None:
+        """Tell `listener` how many seconds each later commit takes."""
+        self._duration_listeners.append(listener)
+
+    def commit_in_place(self, group: Group) -> bool:
+        """Commit on the caller's thread if that will be quick. If this returns False, submit the group instead.
+
+        Call it only when every submitted group has been committed.
+        """
+        if not self._is_disk_quick or len(group.operations) != 1 or not _is_small(group.operations[0]):
             return False
-        if not self._turn.acquire(blocking=False):
+        if not self._lock.acquire(blocking=False):
             return False
         try:
-            self._timed_commit([write])
-        except Exception:  # The thread will meet the same trouble, and knows what to do about it.
+            self._timed_commit([group])
+        except Exception:  # The writer's thread will meet the same error, and handles it.
             return False
         finally:
-            self._turn.release()
+            self._lock.release()
         return True
 
     def is_healthy(self, *, within_s: float) -> bool:
-        """A full disk leaves it healthy: a restart would cure nothing, and lose the results that wait for room."""
+        """Return False if the thread has died, or has spent `within_s` on one commit.
+
+        A full disk counts as healthy: a restart would cure nothing, and would lose the results that wait for room.
+        """
         return self._thread.is_alive() and time.perf_counter() - self._busy_since < within_s
 
-    def submit(self, writes: list[Write]) -> None:
-        self._queue.put(writes)
+    def submit(self, groups: list[Group]) -> None:
+        """Queue groups. Those of one call go into the same transaction."""
+        self._queue.put(groups)
 
-    def maintain(self, job: Callable[[Transaction], None], then: Callable[[], None] = lambda: None) -> Future[None]:
-        """Queue a job that may use the disk's reserve. It may be run more than once, and fails rather than waits.
-
-        `then` is called once the job has committed, before any other write.
-        """
+    def maintain(self, job: Callable[[], None]) -> Future[None]:
+        """Queue a call of one of the store's maintenance methods. If it fails it is not retried."""
         done: Future[None] = Future()
-        done.set_running_or_notify_cancel()  # Nobody can take it back.
-        self._queue.put(_Maintenance(job, then, done))
+        done.set_running_or_notify_cancel()  # A queued job cannot be cancelled.
+        self._queue.put(_Maintenance(job, done))
         return done
 
     def close(self) -> None:
@@ -92,7 +102,7 @@ class Writer:
         self._thread.join()
 
     def _run(self) -> None:
-        batch: list[Write] = []
+        batch: list[Group] = []
         try:
             while True:
                 try:
@@ -118,29 +128,29 @@ class Writer:
 
     def _maintain(self, maintenance: _Maintenance) -> None:
         try:
-            with self._turn:
+            with self._lock:
                 self._busy_since = time.perf_counter()
-                self._store.commit_maintenance(maintenance.job)
-                maintenance.then()
-        except Exception as error:  # Memory is not ahead of the disk, so only its caller needs to know.
+                maintenance.job()
+        except Exception as error:  # No run in memory depends on the job, so only its caller needs to know.
             maintenance.done.set_exception(error)
         else:
             maintenance.done.set_result(None)
         finally:
             self._busy_since = math.inf
 
-    def _timed_commit(self, batch: list[Write]) -> None:
+    def _timed_commit(self, batch: list[Group]) -> None:
         self._is_disk_quick = False
         started = self._busy_since = time.perf_counter()
         try:
-            self._store.commit(batch)
+            commit_groups(self._store, batch)
         finally:
             self._busy_since = math.inf
         seconds = time.perf_counter() - started
         self._is_disk_quick = seconds < _QUICK_S
-        self.timed(seconds)
+        for listener in self._duration_listeners:
+            listener(seconds)
 
-    def _try_commit(self, batch: list[Write]) -> bool:
+    def _try_commit(self, batch: list[Group]) -> bool:
         try:
             self._timed_commit(batch)
         except StoreUnavailable as error:
@@ -149,3 +159,9 @@ class Writer:
         self.error = ""
         self._committed(len(batch))
         return True
+
+
+def _is_small(operation: Operation) -> bool:
+    if isinstance(operation, Write):
+        return not operation.blobs and sum(len(value) for _, value in operation.entries) <= _SMALL_BYTES
+    return isinstance(operation, PutKeys)

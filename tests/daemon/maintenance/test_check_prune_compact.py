@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from chidori_journal.errors import Damaged
-from chidori_journal.storage.lmdb.checking import check
-from chidori_journal.storage.store import Store
+from chidori_journal.storage.checking import check
+from chidori_journal.storage.lmdb.database import Database
+from chidori_journal.storage.lmdb.store import LmdbStore
 from chidori_proto.v1.runs_pb2 import ListRequest
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from support.attached import Attached
@@ -65,10 +66,10 @@ def test_pruning_spares_unfinished_runs_and_what_forks_need_and_compaction_gives
     assert box.json("prune", "--older-than", "0s")["deleted"] == ["parent", "fork", "paused"]
     assert not list((box.home / "sources").iterdir())
     box.ctl("daemon", "stop")
-    store = Store(box.home / "store")
+    store = Database(box.home / "store")
     with store.env.begin() as txn:
-        assert [name for name, table in store.tables.items() if list(table.keys(txn, b""))] == ["meta"]
-    store.close()
+        assert [name for name, table in store.tables.by_name.items() if list(table.keys(txn, b""))] == ["meta"]
+    store.env.close()
 
 
 def test_a_flipped_bit_is_an_error_for_its_run_alone_which_fsck_names_and_delete_removes(box):
@@ -91,16 +92,16 @@ def test_fsck_finds_a_flipped_bit_in_any_value(box):
     box.ctl("run", "agent.py", "-i", "branch=true")
     box.ctl("backup", "data.mdb")  # It has no stale pages, in which a flip would mean nothing.
     file, rng = box.project / "data.mdb", random.Random(0)
-    intact, store = file.read_bytes(), Store(box.project)
+    intact, store = file.read_bytes(), Database(box.project)
     with store.env.begin() as txn:
-        values = [value for table in store.tables.values() for _, value in table.scan(txn, b"", b"")]
-    store.close()
+        values = [value for table in store.tables.by_name.values() for _, value in table.scan(txn, b"", b"")]
+    store.env.close()
     for value in (unique := [value for value in values if len(value) > 8 and intact.count(value) == 1]):
         damaged = bytearray(intact)
         damaged[intact.index(value) + rng.randrange(len(value))] ^= 1 << rng.randrange(8)
         file.write_bytes(damaged)
         try:
-            store = Store(box.project)
+            store = LmdbStore(box.project)
         except Damaged:
             continue
         assert list(check(store, lambda done, total: None))

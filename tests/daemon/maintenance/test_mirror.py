@@ -6,8 +6,10 @@ import tarfile
 
 import pytest
 
-from chidori_journal.storage.lmdb import shipping
-from chidori_journal.storage.store import Store, Write
+from chidori_journal.storage.lmdb import change_log
+from chidori_journal.storage.lmdb.store import LmdbStore
+from chidori_journal.storage.operations import PutKeys
+from chidori_journal.storage.segments import _STAMP
 from chidori_proto.v1.admin_pb2 import StatusRequest
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidorid.maintenance.bucket import Bucket
@@ -126,7 +128,7 @@ def test_a_backup_can_be_restored_in_place_straight_after_an_upgrade(box, folder
     box.ctl("daemon", "stop")
     (box.home / "mirror.writers").unlink()  # The first release had no such file, and stamped no segment.
     for segment in folder.glob("*/*/*"):
-        segment.write_bytes(segment.read_bytes()[: -shipping._STAMP.size])
+        segment.write_bytes(segment.read_bytes()[: -_STAMP.size])
     box.ctl("daemon", "start")
     box.ctl("restore", "copy")
     run_and_ship(box, "a3")
@@ -155,29 +157,29 @@ def test_restoring_an_old_backup_keeps_the_mirrors_newest_generation(box, other,
 
 
 def test_a_batch_that_is_sent_again_keeps_what_was_committed_during_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(shipping, "_SEGMENT_BYTES", 2000)
-    store, copy = Store(tmp_path / "store"), Store(tmp_path / "copy")
-    changes = shipping.Changes(store, is_on=True)
+    monkeypatch.setattr(change_log, "_SEGMENT_BYTES", 2000)
+    store, copy = LmdbStore(tmp_path / "store", logs_changes=True), LmdbStore(tmp_path / "copy")
+    changes = store.change_log
     segments = list(changes.batch(None))
-    store.commit([Write(0, 0, 0, shelved=[("memory", b"%d" % key, os.urandom(1000)) for key in range(5)])])
+    store.commit([PutKeys([("memory", b"%d" % key, os.urandom(1000)) for key in range(5)])])
     segments += changes.batch(0)  # The answer to its last put is lost.
     again = changes.batch(0)
     segments.append(next(again))
-    store.commit([Write(0, 0, 0, shelved=[("memory", b"late", b"value")])])
-    assert shipping.rebuild(copy, (segment.data for segment in (*segments, *again)))
-    assert copy.shelved("memory", b"late") == b"value"
+    store.commit([PutKeys([("memory", b"late", b"value")])])
+    assert copy.rebuild(segment.data for segment in (*segments, *again))
+    assert copy.get_key("memory", b"late") == b"value"
     store.close()
     copy.close()
 
 
 @pytest.mark.parametrize("is_full_copy", [True, False])
 def test_a_slow_batch_holds_no_transaction_and_adds_up_to_the_store_at_its_end(tmp_path, monkeypatch, is_full_copy):
-    monkeypatch.setattr(shipping, "_SEGMENT_BYTES", 20_000)
-    store, copy = Store(tmp_path / "store"), Store(tmp_path / "copy")
-    changes = shipping.Changes(store, is_on=True)
+    monkeypatch.setattr(change_log, "_SEGMENT_BYTES", 20_000)
+    store, copy = LmdbStore(tmp_path / "store", logs_changes=True), LmdbStore(tmp_path / "copy")
+    changes = store.change_log
 
     def put(*rows):
-        store.commit([Write(0, 0, 0, shelved=[("memory", b"%03d" % key, value) for key, value in rows])])
+        store.commit([PutKeys([("memory", b"%03d" % key, value) for key, value in rows])])
 
     segments = [] if is_full_copy else [segment.data for segment in changes.batch(None)]
     put(*((key, os.urandom(1000)) for key in range(100)))
@@ -187,8 +189,8 @@ def test_a_slow_batch_holds_no_transaction_and_adds_up_to_the_store_at_its_end(t
         for _ in range(100 if turn < 3 else 0):
             put((turn, os.urandom(1000)), (10 + turn, None), (99 - turn, os.urandom(1000)))
         assert store.size_bytes() - size < 500_000
-    assert shipping.rebuild(copy, segments) and len(segments) > 4
-    assert copy.shelf("memory") == store.shelf("memory")
+    assert copy.rebuild(segments) and len(segments) > 4
+    assert copy.scan_keys("memory") == store.scan_keys("memory")
     store.close()
     copy.close()
 

@@ -5,7 +5,6 @@ import secrets
 import socket
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import grpc
 import psutil
@@ -17,9 +16,10 @@ from chidori_journal.model.entries import Cleared
 from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.state import RunState
 from chidori_journal.model.values import digest
-from chidori_journal.storage.lmdb import garbage, pruning
-from chidori_journal.storage.lmdb.checking import check
-from chidori_journal.storage.store import Snapshot, Store, Write
+from chidori_journal.storage import pruning
+from chidori_journal.storage.checking import check
+from chidori_journal.storage.lmdb.store import LmdbStore
+from chidori_journal.storage.operations import PutBlobs, PutKeys, Snapshot, Write
 from chidori_proto.v1 import runs_pb2
 from chidori_proto.v1.admin_pb2 import BackupRequest, PruneRequest
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
@@ -46,14 +46,14 @@ def files_with(folder, text):
 
 def delete_offline(box, run_id):
     """As a daemon does that is killed before it collects the garbage."""
-    store = Store(box.home / "store")
-    store.commit_maintenance(partial(pruning.delete, store, members=[pruning.Member.of(store.run(run_id))]))
+    store = LmdbStore(box.home / "store")
+    store.delete_runs([pruning.Member.of(store.run(run_id))])
     store.close()
 
 
 def test_a_cancelled_delete_and_a_second_prune_take_no_value_from_a_new_run(box):
     # A long journal makes a collection last long enough for a whole run to overlap it.
-    store, state = Store(box.home / "store"), RunState("ballast", 1, "agent", "seed", digest(b""), 0, 2**42)
+    store, state = LmdbStore(box.home / "store"), RunState("ballast", 1, "agent", "seed", digest(b""), 0, 2**42)
     state.status = Status.CANCELLED
     store.commit([Write(1, 1, 0, [(Cleared(seq=1, at_ms=0), b"")] * 150_000, [b""], Snapshot.of(state))])
     store.close()
@@ -74,16 +74,16 @@ def test_a_cancelled_delete_and_a_second_prune_take_no_value_from_a_new_run(box)
 def test_a_value_that_is_stored_again_between_any_two_batches_of_a_sweep_is_whole(tmp_path):
     value = os.urandom(1_000_000)
     for stop in range(5):
-        store = Store(tmp_path / str(stop))
-        store.commit([Write(0, 0, 0, blobs=[value[:200_000], value[200_000:400_000], value[400_000:600_000]])])
-        collection = garbage.Collection(store)
-        store.commit_maintenance(collection.begin)
+        store = LmdbStore(tmp_path / str(stop))
+        store.commit([PutBlobs([value[:200_000], value[200_000:400_000], value[400_000:600_000]])])
+        collection = store.garbage_collection()
+        collection.begin()
         batches = collection.mark()
         assert len(batches) > 2
         for index, keys in enumerate(batches):
             if index == stop:
-                store.commit([Write(0, 0, 0, blobs=[value[:250_000]])])
-            store.commit_maintenance(partial(collection.sweep, keys=keys))
+                store.commit([PutBlobs([value[:250_000]])])
+            collection.sweep(keys)
         assert stop >= len(batches) or store.blob(digest(value[:250_000])) == value[:250_000]
         assert not store.has_blob(digest(value[400_000:600_000]))
         store.close()
@@ -132,11 +132,9 @@ def test_a_run_that_is_deleted_during_a_check_is_no_damage(box):
     for run_id in ("first", "second"):
         box.ctl("run", "agent.py", "--id", run_id)
     box.ctl("daemon", "stop")
-    store = Store(box.home / "store")
+    store = LmdbStore(box.home / "store")
     second = pruning.Member.of(store.run("second"))
-    assert not list(
-        check(store, lambda *_: store.commit([Write(0, 0, 0, job=lambda txn: pruning.delete(store, txn, [second]))]))
-    )
+    assert not list(check(store, lambda *_: store.delete_runs([second])))
     store.close()
 
 
@@ -224,9 +222,10 @@ def test_a_compaction_loses_nothing_while_another_process_has_the_store_open(box
     box.agent("async def main(): return 1")
     box.ctl("run", "agent.py", "--id", "r")
     box.ctl("daemon", "stop")
-    store = Store(box.home / "store")  # as a check has it
-    while store.env.info()["last_txnid"] % 2:  # LMDB picks one of its two roots by this, and a copy has only the odd.
-        store.commit([Write(0, 0, 0, shelved=[("notes", b"filler", b"")])])
+    store = LmdbStore(box.home / "store")  # as a check has it
+    # LMDB picks one of its two roots by the last transaction's id, and a copy has only the odd root.
+    while store._database.env.info()["last_txnid"] % 2:
+        store.commit([PutKeys([("notes", b"filler", b"")])])
     (box.home / "compact").touch()
     assert box.json("show", "r")["output"] == 1
     store.close()

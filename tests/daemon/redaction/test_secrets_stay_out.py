@@ -10,7 +10,7 @@ import httpx2
 import pytest
 
 from chidori_client import Diverged, chidori
-from chidori_journal.storage.store import Store
+from chidori_journal.storage.lmdb.store import LmdbStore
 from support.box import kill, until
 from support.provider import chunk, streams
 
@@ -26,7 +26,7 @@ def policy(site, tmp_path):
 def everything_kept(box):
     """Stop the daemon, and return all that its store and its other files hold."""
     box.ctl("daemon", "stop")
-    store, kept = Store(box.home / "store"), []
+    store, kept = LmdbStore(box.home / "store"), []
     try:
         for number in store.run_numbers(before=2**32, limit=None):
             state = store.run_by_number(number)

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 import grpc
 
 from chidori_journal.errors import Unauthenticated
-from chidori_journal.storage.store import Write
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.host_call_pb2_grpc import HostCallServicer
 from chidorid.admission import AdmissionControl, Grant
@@ -85,8 +84,7 @@ class HostCallService(HostCallServicer):
 
     async def _release_when_stored(self, stream: Stream, grant: Grant) -> None:
         await stream.wait_until_dispatched()
-        self._committer.flush()
-        self._committer.submit(Write(0, 0, 0), grant.release)
+        self._committer.after_pending(grant.release)
 
     @rpc(HostCallOperations.open)
     async def Open(self, request: pb.OpenRequest, context: Context) -> pb.OpenResponse:

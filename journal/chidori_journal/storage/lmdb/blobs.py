@@ -1,41 +1,54 @@
-"""Large values, stored once by content, as the trees that `cutting` makes of them."""
+"""Blobs in LMDB. Each is stored as the tree that `chunking` makes of it, and each piece is stored only once."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import zstandard
 
 from chidori_journal.errors import Damaged
 from chidori_journal.model.values import digest
-from chidori_journal.storage.cutting import CHUNK, ROOT, Tree, cut, keys_in
+from chidori_journal.storage.chunking import CHUNK, ROOT, ChunkTree, keys_in, split
 from chidori_journal.storage.lmdb.tables import Table, Transaction
 
 
 class Blobs:
+    """The table of pieces. If a root or a node is in the table, so is every piece under it."""
+
     def __init__(self, table: Table) -> None:
-        self.wanted: set[str] | None = None  # While this is a set, it gets each blob that is put, even if it is there.
         self._table = table
+        self._protected: set[str] | None = None  # None unless a garbage collection is under way
         self._compressor = zstandard.ZstdCompressor(level=3)  # Only the writer uses it.
 
+    def start_protecting(self, blob_ids: set[str]) -> None:
+        """From now on, add to this set each blob that is put, even if it was stored already."""
+        assert self._protected is None, "another garbage collection is under way"
+        self._protected = blob_ids
+
+    def stop_protecting(self) -> None:
+        self._protected = None
+
+    def protect(self, blob_id: str) -> None:
+        """Keep this blob from the garbage collection that is under way, if there is one."""
+        if self._protected is not None:
+            self._protected.add(blob_id)
+
     def put(self, txn: Transaction, data: bytes, *, is_file: bool = False) -> str:
+        """Store a blob, and return its id."""
         blob_id = digest(data)
-        self.put_tree(txn, blob_id, lambda: cut(data, is_file=is_file))
+        if self.has(txn, blob_id):
+            self.protect(blob_id)
+        else:
+            self.put_tree(txn, blob_id, split(data, is_file=is_file))
         return blob_id
 
-    def want(self, blob_id: str) -> None:
-        """Keep this blob from a garbage collection that is under way."""
-        if self.wanted is not None:
-            self.wanted.add(blob_id)
-
-    def put_tree(self, txn: Transaction, blob_id: str, tree_of: Callable[[], Tree]) -> None:
-        self.want(blob_id)
+    def put_tree(self, txn: Transaction, blob_id: str, tree: ChunkTree) -> None:
+        self.protect(blob_id)
         if not self.has(txn, blob_id):
-            tree = tree_of()
             self._table.put(txn, _root(blob_id), tree.top)
             self.put_pieces(txn, tree, keys_in(tree.top))
 
-    def put_pieces(self, txn: Transaction, tree: Tree, keys: Iterable[bytes]) -> None:
-        """Each with all that is under it. So a piece that is there stands for all of those."""
+    def put_pieces(self, txn: Transaction, tree: ChunkTree, keys: Iterable[bytes]) -> None:
+        """Store these pieces of a tree, and everything under them."""
         for key in keys:
             if self._table.has(txn, key):
                 continue
@@ -63,21 +76,22 @@ class Blobs:
         return b"".join(chunks)
 
     def mark(self, txn: Transaction, blob_id: str, marked: set[bytes]) -> None:
-        """Add the keys of all its pieces."""
+        """Add the keys of all the pieces of a blob to `marked`."""
         stack = [_root(blob_id)]
         while stack:
             if (key := stack.pop()) not in marked:
                 marked.add(key)
-                stack += [] if key.startswith(CHUNK) else keys_in(self._table.require(txn, key))
+                if not key.startswith(CHUNK):
+                    stack += keys_in(self._table.require(txn, key))
 
     def height(self, txn: Transaction, key: bytes) -> int:
-        """How far a piece is above the chunks. Every piece is higher than those under it."""
+        """Return how far a piece is above the chunks. Every piece is higher than the pieces under it."""
         height = 0
         while key and not key.startswith(CHUNK):
             height += 1
             try:
                 key = next(iter(keys_in(self._table.require(txn, key))), b"")
-            except Damaged:  # It must be possible to remove a damaged blob, and that goes before all else.
+            except Damaged:  # A damaged blob must still be removable. Its height is unknown, so it is deleted first.
                 return sys.maxsize
         return height
 

@@ -9,22 +9,24 @@ from pathlib import Path
 import lmdb
 
 from chidori_journal.errors import Damaged, StoreUnavailable
-from chidori_journal.storage.reserve import allocate
+from chidori_journal.storage.disk import allocate
 
 _RECOVER = "`chidorictl restore` a backup or a mirror, or move its folder away to start afresh"
 _RAISE_LIMIT = "raise the limit on address space (`ulimit -v`, or LimitAS= under systemd), and start the daemon again"
 _DAMAGE = (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.VersionMismatchError, lmdb.PanicError)
 
-# Growing a map invalidates its readers, and an unused one costs nothing but address space.
+# The map is huge from the start: growing it would invalidate open readers, and it costs only address space.
 _MAP_BYTES = 2**40
 _NEARLY_FULL_BYTES = 128 * 1024
 
 
 def open_environment(folder: Path) -> lmdb.Environment:
+    """Open or create the files, and raise `Damaged` or `StoreUnavailable` with the way out if that fails."""
     folder.mkdir(mode=0o700, exist_ok=True)
     file, lock = folder / "data.mdb", folder / "lock.mdb"
-    if not file.stat().st_size if file.exists() else lock.exists():
-        # LMDB would take it for a new store, and every run would silently be gone.
+    was_emptied = file.stat().st_size == 0 if file.exists() else lock.exists()
+    if was_emptied:
+        # LMDB would take the folder for a new store, and every run would silently be gone.
         raise Damaged(f"{file} is empty or missing; {_RECOVER}")
     try:
         # lib_version: lmdb also bundles LMDB 1.0, whose files are incompatible.
@@ -52,12 +54,12 @@ def why_commit_failed(error: lmdb.Error, file: Path) -> str:
 
 def _allocate_lock_file(lock: Path) -> None:
     """LMDB maps this file, so a page of it that has no block would be a SIGBUS once the disk is full."""
-    # The descriptor stays open, since closing any one for this file would drop the locks that LMDB holds on it.
+    # The descriptor stays open, since closing any descriptor of this file would drop the locks that LMDB holds on it.
     with suppress(OSError):
         allocate(os.open(lock, os.O_WRONLY), 0, lock.stat().st_size)
 
 
 def _map_bytes() -> int:
-    """Under a limit on address space, most of it is left for threads and the heap."""
+    """Return the size of the map. Under a limit on address space it takes a quarter, to leave room for the heap."""
     limit, _ = resource.getrlimit(resource.RLIMIT_AS)
     return _MAP_BYTES if limit == resource.RLIM_INFINITY else min(_MAP_BYTES, limit // 4 >> 20 << 20)

@@ -1,66 +1,57 @@
-"""Removing the blobs that no run refers to, by mark and sweep, while other writes go on.
-
-The steps of a collection are `begin`, `mark`, each `sweep`, `finish` and `end`. All but `mark` are jobs for the
-writer. Only one collection may be under way, and it may stop after any step.
-"""
+"""Garbage collection in LMDB, where blobs share their chunks. See `GarbageCollection` for the steps."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from chidori_journal.storage import codec
-from chidori_journal.storage.lmdb.references import blobs_of
-from chidori_journal.storage.lmdb.tables import Transaction
-from chidori_journal.storage.store import Store
+from chidori_journal.storage.lmdb.database import Database
+from chidori_journal.storage.lmdb.reader import LmdbReader
 
-# In the table `meta`: runs have been deleted, and no collection has finished since.
+# A key of the table `meta`: runs have been deleted, and no collection has finished since.
 DUE = b"collection_due"
 
-_KEYS_A_COMMIT = 256  # The pages that this rewrites must fit into the disk's reserve.
+_KEYS_PER_COMMIT = 256  # The pages that one sweep rewrites must fit into the disk's reserve.
 
 
-def is_due(store: Store) -> bool:
-    with store.env.begin() as txn:
-        return store.tables["meta"].has(txn, DUE)
+class LmdbCollection:
+    """Implements `GarbageCollection`. Its keys are those of single pieces: roots, inner nodes and chunks."""
 
-
-class Collection:
-    def __init__(self, store: Store, spared: Iterable[str] = ()) -> None:
-        """`spared` are blobs that a run may yet refer to without storing them again."""
-        self._store = store
-        self._wanted = set(spared)
+    def __init__(self, database: Database, keep: Iterable[str]) -> None:
+        self._database = database
+        self._blobs = database.blobs
+        self._tables = database.tables
+        self._protected = set(keep)  # ids of blobs whose pieces have yet to be marked
         self._marked: set[bytes] = set()
 
-    def begin(self, txn: Transaction) -> None:
-        """From here on, a blob that is stored or wanted is kept, even if `mark` takes it for garbage."""
-        assert self._store.blobs.wanted is None or self._store.blobs.wanted is self._wanted
-        self._store.blobs.wanted = self._wanted
+    def begin(self) -> None:
+        self._blobs.start_protecting(self._protected)
 
     def mark(self) -> list[list[bytes]]:
-        """Return the keys of the garbage, in batches for `sweep`.
+        with self._database.env.begin() as txn:
+            view = LmdbReader(self._database, txn)
+            for _, data in self._tables.runs.scan(txn, b"", b""):
+                for blob_id in view.blobs_of(codec.decode_state(data)):
+                    self._blobs.mark(txn, blob_id, self._marked)
+            keys = [key for key in self._tables.blobs.keys(txn, b"") if key not in self._marked]
+            # A writer that finds a node assumes that everything under it is stored. Deleting from the top down keeps
+            # that true between any two batches.
+            keys.sort(key=lambda key: -self._blobs.height(txn, key))
+        return [keys[start : start + _KEYS_PER_COMMIT] for start in range(0, len(keys), _KEYS_PER_COMMIT)]
 
-        A piece that is there stands for all the pieces under it. So higher pieces go first, which keeps that true
-        between any two batches.
-        """
-        store = self._store
-        with store.env.begin() as txn:
-            for _, data in store.tables["runs"].scan(txn, b"", b""):
-                for blob_id in blobs_of(store, txn, codec.decode_state(data)):
-                    store.blobs.mark(txn, blob_id, self._marked)
-            keys = [key for key in store.tables["blobs"].keys(txn, b"") if key not in self._marked]
-            keys.sort(key=lambda key: -store.blobs.height(txn, key))
-        return [keys[start : start + _KEYS_A_COMMIT] for start in range(0, len(keys), _KEYS_A_COMMIT)]
+    def sweep(self, keys: list[bytes]) -> None:
+        self._database.with_reserve(partial(self._sweep, keys))
 
-    def sweep(self, txn: Transaction, keys: list[bytes]) -> None:
-        blobs = self._store.blobs
-        while self._wanted:
-            if blobs.has(txn, blob_id := self._wanted.pop()):
-                blobs.mark(txn, blob_id, self._marked)
-        for key in keys:
-            if key not in self._marked:
-                self._store.tables["blobs"].delete(txn, key)
+    def finish(self) -> None:
+        self._database.clear_flags(DUE)
 
-    def finish(self, txn: Transaction) -> None:
-        if self._store.tables["meta"].has(txn, DUE):
-            self._store.tables["meta"].delete(txn, DUE)
+    def end(self) -> None:
+        self._blobs.stop_protecting()
 
-    def end(self, txn: Transaction) -> None:
-        self._store.blobs.wanted = None
+    def _sweep(self, keys: list[bytes]) -> None:
+        with self._database.write() as txn:
+            while self._protected:
+                if self._blobs.has(txn, blob_id := self._protected.pop()):
+                    self._blobs.mark(txn, blob_id, self._marked)
+            for key in keys:
+                if key not in self._marked:
+                    self._tables.blobs.delete(txn, key)

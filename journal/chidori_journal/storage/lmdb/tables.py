@@ -1,15 +1,19 @@
-"""LMDB tables whose values carry a checksum, since LMDB has none."""
+"""The tables of the LMDB store. Each value carries a checksum, since LMDB has none of its own."""
 
+import struct
 import zlib
 from collections.abc import Iterator
 from itertools import takewhile
-from typing import TypeAlias
+from typing import TypeAlias, get_args
 
 import lmdb
 
 from chidori_journal.errors import Damaged
+from chidori_journal.storage.operations import KeyValueTable
 
 Transaction: TypeAlias = "lmdb.Transaction[bytes]"
+
+entry_key = struct.Struct(">QQ").pack  # of a run's number and a position
 
 
 def _checksum(key: bytes, value: bytes) -> bytes:
@@ -18,8 +22,11 @@ def _checksum(key: bytes, value: bytes) -> bytes:
 
 
 class Table:
-    def __init__(self, env: lmdb.Environment, name: str) -> None:
-        self.changed: set[bytes] | None = None  # While this is a set, it gets each key that is written.
+    """One named LMDB database. Reading a value that fails its checksum raises `Damaged`."""
+
+    def __init__(self, env: lmdb.Environment, name: str, changed: set[tuple[str, bytes]] | None = None) -> None:
+        """If `changed` is given, the table adds its name and the key to that set on each change."""
+        self._changed = changed
         self._name = name
         self._db = env.open_db(name.encode())
 
@@ -27,10 +34,17 @@ class Table:
         txn.put(key, _checksum(key, value) + value, db=self._db)
         self._note(key)
 
-    def add(self, txn: Transaction, key: bytes, value: bytes) -> None:
-        added = txn.put(key, _checksum(key, value) + value, overwrite=False, db=self._db)
-        assert added, f"{self._name} {key.hex()} would be rewritten"
+    def add(self, txn: Transaction, key: bytes, value: bytes) -> bool:
+        """Store a value unless its key exists, and return whether it was stored."""
         self._note(key)
+        return txn.put(key, _checksum(key, value) + value, overwrite=False, db=self._db)
+
+    def put_or_delete(self, txn: Transaction, key: bytes, value: bytes | None) -> None:
+        """Store a value, or delete the key if the value is None."""
+        if value is None:
+            self.delete(txn, key)
+        else:
+            self.put(txn, key, value)
 
     def delete(self, txn: Transaction, key: bytes) -> None:
         txn.delete(key, db=self._db)
@@ -50,6 +64,7 @@ class Table:
         return value
 
     def scan(self, txn: Transaction, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """Yield keys and values in ascending order, from `start` for as long as the keys begin with `prefix`."""
         cursor = txn.cursor(self._db)
         if cursor.set_range(start):
             for key, stored in takewhile(lambda item: item[0].startswith(prefix), cursor):
@@ -61,6 +76,7 @@ class Table:
             yield from takewhile(lambda key: key.startswith(prefix), cursor.iternext(values=False))
 
     def keys_before(self, txn: Transaction, before: bytes) -> Iterator[bytes]:
+        """Yield the keys below `before`, in descending order."""
         cursor = txn.cursor(self._db)
         if cursor.prev() if cursor.set_range(before) else cursor.last():
             yield from cursor.iterprev(values=False)
@@ -69,8 +85,8 @@ class Table:
         return (key for key, stored in txn.cursor(self._db) if stored[:4] != _checksum(key, stored[4:]))
 
     def _note(self, key: bytes) -> None:
-        if self.changed is not None:
-            self.changed.add(key)
+        if self._changed is not None:
+            self._changed.add((self._name, key))
 
     def _verified(self, key: bytes, stored: bytes) -> bytes:
         value = stored[4:]
@@ -80,3 +96,38 @@ class Table:
 
     def _damage(self, key: bytes, what: str) -> Damaged:
         return Damaged(f"the store is damaged: {self._name} {key.hex()} {what}; see `chidorictl fsck`")
+
+
+class Tables:
+    """All the tables that a backup or a mirror copies. Their names are part of the stored format."""
+
+    def __init__(self, env: lmdb.Environment, *, tracks_changes: bool) -> None:
+        self._changed: set[tuple[str, bytes]] = set()
+        self.by_name: dict[str, Table] = {}
+
+        def open_table(name: str) -> Table:
+            self.by_name[name] = Table(env, name, self._changed if tracks_changes else None)
+            return self.by_name[name]
+
+        self.meta = open_table("meta")  # the format, the store's id, the last run number, and flags
+        self.runs = open_table("runs")  # number -> state
+        self.numbers = open_table("numbers")  # id -> number
+        self.unfinished = open_table("unfinished")  # number -> nothing
+        self.epochs = open_table("epochs")  # number -> epoch
+        self.entries = open_table("entries")  # number, position -> entry
+        self.children = open_table("children")  # the parent's number, the child's number -> the child's id
+        self.bases = open_table("bases")  # a fork's number -> its origin's number, its own first position
+        self.blobs = open_table("blobs")  # see `Blobs`
+        for name in get_args(KeyValueTable):
+            open_table(name)
+        # The tables whose keys begin with a run's number.
+        self.keyed_by_run = [
+            self.by_name[name]
+            for name in ("runs", "unfinished", "epochs", "bases", "entries", "children", "memory", "spans")
+        ]
+
+    def take_changed(self) -> list[tuple[str, bytes]]:
+        """Return the tables and keys that have changed since the last call. It is empty unless changes are tracked."""
+        changed = list(self._changed)
+        self._changed.clear()
+        return changed

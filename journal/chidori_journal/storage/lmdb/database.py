@@ -1,0 +1,104 @@
+"""The open LMDB environment with its tables, and how a commit copes with a full disk."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import lmdb
+
+from chidori_journal.errors import Damaged, StoreUnavailable
+from chidori_journal.storage.codec import number_key
+from chidori_journal.storage.disk import sync
+from chidori_journal.storage.lmdb.blobs import Blobs
+from chidori_journal.storage.lmdb.change_log import LmdbChangeLog
+from chidori_journal.storage.lmdb.environment import open_environment, why_commit_failed
+from chidori_journal.storage.lmdb.tables import Tables, Transaction
+from chidori_journal.storage.reserve import Reserve
+
+FORMAT_VERSION = 1
+
+_HEADROOM_BYTES = 128 * 1024
+
+
+class Database:
+    """Owns the LMDB files in one folder. A transaction that is begun by `write` feeds the change log."""
+
+    def __init__(self, folder: Path, reserve: Reserve | None = None, *, logs_changes: bool = False) -> None:
+        self.file = folder / "data.mdb"
+        self.env = open_environment(folder)
+        self.tables = Tables(self.env, tracks_changes=logs_changes)
+        self.blobs = Blobs(self.tables.blobs)
+        self.store_id = self._check_format()
+        self.change_log = LmdbChangeLog(self.env, self.tables)
+        self._reserve = reserve
+        self._page_bytes = self.env.stat()["psize"]
+        self._file_bytes = 0
+        sync(folder)
+        sync(folder.parent)
+
+    @contextmanager
+    def write(self) -> Iterator[Transaction]:
+        """Begin a transaction, which commits and syncs at the end of the block unless that raises."""
+        try:
+            with self.env.begin(write=True) as txn:
+                yield txn
+                self.change_log.record(txn)
+        except lmdb.Error as error:
+            raise StoreUnavailable(f"cannot commit: {why_commit_failed(error, self.file)}") from error
+
+    def prepare_to_grow(self) -> None:
+        """Before an ordinary commit: fill the reserve, so that the commit cannot take its space, and extend the file.
+
+        The file is extended ahead of need because a sync that must also record a new size takes about a third longer.
+        """
+        if self._reserve:
+            self._reserve.refill()
+        used = (self.env.info()["last_pgno"] + 1) * self._page_bytes
+        if used > self._file_bytes - _HEADROOM_BYTES // 4:
+            with suppress(OSError), self.file.open("ab") as file:  # On a full disk, the commit reports the error.
+                self._file_bytes = file.tell() + file.write(bytes(max(0, used + _HEADROOM_BYTES - file.tell())))
+
+    def with_reserve(self, commit: Callable[[], None]) -> None:
+        """Run a commit that frees space. While the disk is too full for it, release some of the reserve and retry."""
+        try:
+            while True:
+                try:
+                    return commit()
+                except StoreUnavailable:
+                    if not (self._reserve and self._reserve.release_step()):
+                        raise
+        finally:
+            if self._reserve:
+                self._reserve.refill()
+
+    def has_flag(self, key: bytes) -> bool:
+        """Return whether the table `meta` has this key."""
+        with self.env.begin() as txn:
+            return self.tables.meta.has(txn, key)
+
+    def clear_flags(self, *keys: bytes) -> None:
+        """Delete keys from the table `meta`, even if the disk is full."""
+
+        def commit() -> None:
+            with self.write() as txn:
+                for key in keys:
+                    if self.tables.meta.has(txn, key):
+                        self.tables.meta.delete(txn, key)
+
+        self.with_reserve(commit)
+
+    def _check_format(self) -> str:
+        """Initialise a new store, refuse one of a newer format, and return the store's id."""
+        meta = self.tables.meta
+        with self.env.begin(write=True) as txn:
+            stored = meta.get(txn, b"format")
+            if stored is None:
+                meta.put(txn, b"format", number_key(FORMAT_VERSION))
+                meta.put(txn, b"id", secrets.token_hex(8).encode())
+                self.tables.take_changed()  # A mirror begins with a full copy, which has these rows.
+            elif (version := int.from_bytes(stored)) > FORMAT_VERSION:
+                raise Damaged(
+                    f"the store has format {version}, and this chidorid reads up to {FORMAT_VERSION}; upgrade it"
+                )
+            return meta.require(txn, b"id").decode()

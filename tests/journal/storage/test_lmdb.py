@@ -1,0 +1,64 @@
+"""What the LMDB store does beyond the contract: sharing chunks, checksums, and refusing bad files."""
+
+import base64
+import json
+import random
+
+import lmdb
+import pytest
+
+from chidori_journal.errors import Damaged
+from chidori_journal.model.entries import Begin
+from chidori_journal.model.values import digest
+from chidori_journal.storage.lmdb.store import LmdbStore
+from chidori_journal.storage.lmdb.tables import Table
+from chidori_journal.storage.operations import Write
+from support.stores import ENTRY, create
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = LmdbStore(tmp_path / "store")
+    yield store
+    store.close()
+
+
+@pytest.mark.parametrize("window", [None, 100])
+def test_a_conversation_that_is_resent_every_turn_grows_the_store_by_its_new_content(store, window):
+    store.commit([create(1, "a")])
+    rng, messages = random.Random(0), []
+    for turn in range(1, 201):
+        messages += [{"role": role, "content": base64.b64encode(rng.randbytes(750)).decode()} for role in "ua"]
+        args = json.dumps(messages[-window:] if window else messages).encode()
+        store.commit([Write(1, turn, 0, [(Begin(turn, "prompt", digest(args), 0, 1, turn), args)])])
+    assert store.size_bytes() < 5 * 200 * 2000  # Kept whole, the turns would take 45 to 100 times their content.
+
+
+def test_no_flipped_bit_in_a_value_goes_unnoticed(tmp_path):
+    rng = random.Random(0)
+    value = rng.randbytes(1000)
+    store = LmdbStore(tmp_path / "store")
+    store.commit([Write(1, 1, 0, [(ENTRY, value)])])
+    store.close()
+    file = tmp_path / "store/data.mdb"
+    intact = file.read_bytes()
+    for _ in range(50):
+        damaged = bytearray(intact)
+        damaged[intact.index(value) + rng.randrange(len(value))] ^= 1 << rng.randrange(8)
+        file.write_bytes(damaged)
+        store = LmdbStore(tmp_path / "store")
+        with pytest.raises(Damaged, match="checksum"):
+            store.value(1, 1)
+        store.close()
+
+
+def test_an_emptied_store_and_a_newer_format_are_refused(tmp_path):
+    with lmdb.open(str(tmp_path), max_dbs=16, lib_version=0) as env:
+        meta = Table(env, "meta")
+        with env.begin(write=True) as txn:
+            meta.put(txn, b"format", (99).to_bytes(8))
+    with pytest.raises(Damaged, match="format 99"):
+        LmdbStore(tmp_path)
+    (tmp_path / "data.mdb").write_bytes(b"")
+    with pytest.raises(Damaged, match="is empty"):
+        LmdbStore(tmp_path)
