@@ -28,8 +28,9 @@ from chidorid.api.grpc.history import HistoryService
 from chidorid.api.grpc.host_call import HostCallService
 from chidorid.api.grpc.runs import RunsService
 from chidorid.config import Config, TcpConfig, load_config
-from chidorid.effects.registry import all_effects
+from chidorid.effects.catalog import all_effects
 from chidorid.home import Home
+from chidorid.launching.launcher import Launcher
 from chidorid.maintenance import offline
 from chidorid.maintenance.backups import Backups
 from chidorid.maintenance.mirror import Mirror
@@ -56,12 +57,11 @@ from chidorid.operations.workers import WorkerOperations
 from chidorid.persistence.committer import Committer
 from chidorid.providers.registry import Providers
 from chidorid.redaction import daemon_secrets
-from chidorid.runs.engine import Engine
-from chidorid.runs.launcher import Launcher
-from chidorid.runs.replays import Replays
+from chidorid.runs.registry import Engine
 from chidorid.runs.run import Run
-from chidorid.runs.sessions import Sessions
-from chidorid.runs.supervisor import Supervisor
+from chidorid.scheduling.supervisor import Supervisor
+from chidorid.sessions.sessions import Sessions
+from chidorid.sessions.verifying import Replays
 from chidorid.telemetry import settings
 
 log = structlog.get_logger(__name__)

@@ -10,8 +10,8 @@ from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from chidorictl import agents
 from chidorid.home import Home
-from chidorid.runs import programs
-from chidorid.runs.runners import Runners
+from chidorid.launching import programs
+from chidorid.launching.runners import Runners
 from conformance.play import Play
 from conformance.scenario import Scenario
 from support import toolchains

@@ -14,7 +14,7 @@ from chidori_proto.v1 import admin_pb2, branch_pb2, history_pb2, host_call_pb2, 
 from chidorictl.exits import Exit
 from chidorictl.main import app
 from chidorid.config import Config
-from chidorid.effects.registry import all_effects
+from chidorid.effects.catalog import all_effects
 
 ROOT = Path(__file__).parents[2]
 REQUIRES = " requires "  # Such a line may go, and may come only with a new function.

@@ -89,7 +89,7 @@ def release_in_seq_order(monkeypatch):
 
 
 def take_every_tool_for_safe(monkeypatch):
-    monkeypatch.setattr("chidorid.effects.bodies.Tool.is_unsafe", lambda self, args, idempotent: False)
+    monkeypatch.setattr("chidorid.effects.agent_functions.Tool.is_unsafe", lambda self, args, idempotent: False)
 
 
 @pytest.mark.parametrize(

@@ -22,15 +22,16 @@ from chidori_journal.storage.groups import commit_groups
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.api.grpc.stream import Stream
 from chidorid.config import Config
-from chidorid.effects.registry import all_effects
+from chidorid.effects.catalog import all_effects
+from chidorid.operations.rules import commands
+from chidorid.operations.rules import resolving as settling
 from chidorid.persistence.committer import Committer
 from chidorid.providers.messages import ProviderError
 from chidorid.providers.registry import Model, Providers
-from chidorid.runs import commands, settling
-from chidorid.runs.engine import Engine
-from chidorid.runs.replays import Replay, Replays
-from chidorid.runs.sessions import Sessions
-from chidorid.runs.supervisor import Supervisor
+from chidorid.runs.registry import Engine
+from chidorid.scheduling.supervisor import Supervisor
+from chidorid.sessions.sessions import Sessions
+from chidorid.sessions.verifying import Replay, Replays
 from simulation.clock import Pipe
 from simulation.programs import Interpreter
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 import orjson
 
 from chidori_journal.errors import Invalid
-from chidorid.effects.registry import Effects
+from chidorid.effects.catalog import Effects
 
 
 def label(effects: Effects, function: str, args: bytes) -> str:

@@ -11,13 +11,13 @@ from chidori_journal.storage.store import Store
 from chidori_proto.v1 import admin_pb2 as pb
 from chidori_proto.v1 import runs_pb2
 from chidorid.clock import now_ms
+from chidorid.launching.launcher import Launcher
 from chidorid.maintenance.mirror import Mirror
 from chidorid.operations.access import OPERATORS, READERS, Guard, Operations, Principal, operation
 from chidorid.operations.lookup import RunLookup
 from chidorid.operations.views.runs import RunViews
 from chidorid.providers.registry import Providers
-from chidorid.runs.launcher import Launcher
-from chidorid.runs.supervisor import Supervisor
+from chidorid.scheduling.supervisor import Supervisor
 from chidorid.systemd import environment
 from chidorid.telemetry import settings
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from chidori_journal.model.leases import Owner
 from chidori_journal.model.state import Workplace
 from chidori_proto.v1 import common_pb2
+from chidorid.launching import processes
 from chidorid.operations.access import Principal
-from chidorid.runs import processes
 
 MAX_NAME_CHARACTERS = 256
 

@@ -6,14 +6,16 @@ from chidori_journal.errors import LeaseHeld, WrongState
 from chidori_journal.model.sources import Source
 from chidori_proto.v1 import branch_pb2 as pb
 from chidori_proto.v1 import common_pb2, runs_pb2
+from chidorid import wire
+from chidorid.launching.programs import Program
 from chidorid.operations.access import OPERATORS, READERS, Guard, Operations, Principal, operation
 from chidorid.operations.arguments import RunSettings, WaitRef
 from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
+from chidorid.operations.rules import resolving as settling
 from chidorid.operations.views.runs import RunViews
-from chidorid.runs import settling, terms, wire
-from chidorid.runs.environments import Environments
-from chidorid.runs.programs import Program
+from chidorid.runs import policies as terms
+from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
 
 

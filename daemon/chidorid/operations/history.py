@@ -20,7 +20,7 @@ from chidorid.operations.views.runs import RunViews
 from chidorid.operations.views.source_history import SourceHistory
 from chidorid.operations.views.watching import Watcher
 from chidorid.policy.rules import Policy, strictest
-from chidorid.runs import terms
+from chidorid.runs import policies as terms
 from chidorid.runs.run import Run
 
 # A watcher pauses this long between reads, so that a busy run's changes reach it in batches and cost the run little.

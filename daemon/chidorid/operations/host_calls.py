@@ -11,10 +11,10 @@ from chidori_proto.v1 import branch_pb2, common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.operations.access import Guard, Operations, lease_holder_operation
 from chidorid.operations.unary import UnarySession
-from chidorid.runs.outbox import Deliver
-from chidorid.runs.session import Session
-from chidorid.runs.sessions import Sessions
-from chidorid.runs.supervisor import Supervisor
+from chidorid.scheduling.supervisor import Supervisor
+from chidorid.sessions.core import Session
+from chidorid.sessions.messages.outbox import Deliver
+from chidorid.sessions.sessions import Sessions
 
 
 @dataclass(frozen=True, slots=True)

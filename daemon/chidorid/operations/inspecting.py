@@ -13,6 +13,7 @@ from chidori_journal.model.spend import Spend, total_spend
 from chidori_journal.model.state import RunState
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
+from chidorid.launching.launcher import Launcher
 from chidorid.operations.access import READERS, WORKERS, Guard, Operations, Principal, operation
 from chidorid.operations.lookup import RunLookup
 from chidorid.operations.views.records import RecordViews
@@ -20,7 +21,6 @@ from chidorid.operations.views.runs import RunViews, spend_views
 from chidorid.operations.views.unread_signals import unread_signal_views
 from chidorid.operations.views.warnings import warnings_of
 from chidorid.runs import ids
-from chidorid.runs.launcher import Launcher
 
 log = structlog.get_logger(__name__)
 

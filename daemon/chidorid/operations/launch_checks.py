@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection
 from chidori_journal.errors import Forbidden
 from chidori_journal.model.sources import Source
 from chidori_journal.model.state import Launch, Terms
+from chidorid.launching.launcher import Launcher
+from chidorid.launching.runners import Runners
 from chidorid.providers.registry import Providers
-from chidorid.runs.launcher import Launcher
-from chidorid.runs.runners import Runners
 
 
 class LaunchChecks:

@@ -1,7 +1,7 @@
 """The one place where operations turn a run's id into the run."""
 
 from chidorid.operations.access import Principal
-from chidorid.runs.engine import Engine
+from chidorid.runs.registry import Engine
 from chidorid.runs.run import Run
 
 

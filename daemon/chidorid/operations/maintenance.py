@@ -13,10 +13,10 @@ from chidori_journal.storage.store import Store
 from chidori_proto.v1 import admin_pb2 as pb
 from chidorid.clock import now_ms
 from chidorid.home import Home
+from chidorid.launching import processes
 from chidorid.maintenance.backups import Backups
 from chidorid.maintenance.pruner import Pruner
 from chidorid.operations.access import OPERATORS, Guard, Operations, Principal, operation
-from chidorid.runs import processes
 
 _MAX_CONCURRENT_CHECKS = 2
 

@@ -14,17 +14,17 @@ from chidori_journal.model.state import RunState, Terms
 from chidori_journal.model.values import Limits
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
+from chidorid.launching.launcher import Job, Launcher
+from chidorid.launching.programs import Program
 from chidorid.operations.access import OPERATORS, READERS, Guard, Operations, Principal, operation
 from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
 from chidorid.operations.views.runs import RunViews
-from chidorid.runs.engine import Engine
-from chidorid.runs.launcher import Job, Launcher
-from chidorid.runs.programs import Program
-from chidorid.runs.replays import Replay, Replays
+from chidorid.runs.registry import Engine
+from chidorid.runs.resources.secrets import dummies_of
 from chidorid.runs.run import Run
-from chidorid.runs.secrets import dummies_of
-from chidorid.runs.trials import trial
+from chidorid.scheduling.verifier import trial
+from chidorid.sessions.verifying import Replay, Replays
 
 _PIECE_BYTES = 2**20
 _MAX_IMPORT_BYTES = 2**30
@@ -114,7 +114,7 @@ class RecordingOperations(Operations):
     async def import_run(self, caller: Principal, pieces: AsyncIterator[ImportPiece]) -> pb.ImportResponse:
         """Store a fixture, or a run of the original Chidori, as a new run."""
         from chidori_journal.fixtures import reading
-        from chidorid.runs import imports
+        from chidorid.operations.rules import importing as imports
 
         limits = self._limits()
         run_id, files = await _receive_files(pieces)

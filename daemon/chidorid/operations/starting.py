@@ -15,19 +15,21 @@ from chidori_journal.model.sources import Source
 from chidori_journal.model.state import Launch
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
+from chidorid.children import forks
+from chidorid.launching.programs import Program
 from chidorid.operations.access import OPERATORS, WORKERS, Guard, Operations, Principal, operation
 from chidorid.operations.arguments import MAX_NAME_CHARACTERS, CallerProcess, RunSettings
 from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
+from chidorid.operations.rules import commands
 from chidorid.operations.views.runs import RunViews
 from chidorid.persistence.uploads import Uploads
-from chidorid.runs import commands, forks, terms
-from chidorid.runs.engine import Engine
-from chidorid.runs.environments import Environments
-from chidorid.runs.programs import Program
-from chidorid.runs.replays import Replay, Replays
+from chidorid.runs import policies as terms
+from chidorid.runs.registry import Engine
+from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
-from chidorid.runs.supervisor import Supervisor
+from chidorid.scheduling.supervisor import Supervisor
+from chidorid.sessions.verifying import Replay, Replays
 
 log = structlog.get_logger(__name__)
 

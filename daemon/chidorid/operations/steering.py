@@ -10,10 +10,12 @@ from chidorid.operations.access import APPROVERS, OPERATORS, Guard, Operations, 
 from chidorid.operations.arguments import MAX_NAME_CHARACTERS, RunSettings, WaitRef
 from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
+from chidorid.operations.rules import commands
+from chidorid.operations.rules import resolving as settling
 from chidorid.operations.views.runs import RunViews
-from chidorid.runs import commands, settling, terms
-from chidorid.runs.environments import Environments
-from chidorid.runs.supervisor import Supervisor
+from chidorid.runs import policies as terms
+from chidorid.runs.resources.environments import Environments
+from chidorid.scheduling.supervisor import Supervisor
 
 _MAX_REASON_CHARACTERS = 4096
 

@@ -9,9 +9,9 @@ from chidori_journal.model.entries import NOTES
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.runs import large_values
-from chidorid.runs.large_outcomes import LargeOutcome
-from chidorid.runs.session import Session
-from chidorid.runs.sessions import Sessions
+from chidorid.sessions.core import Session
+from chidorid.sessions.messages.large_outcomes import LargeOutcome
+from chidorid.sessions.sessions import Sessions
 
 # Messages are awaited by call number. No call has these numbers, so they stand for `opened` and `closed`.
 _OPENED, _CLOSED = -1, -2

@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Collection
 
 from chidori_journal.errors import Invalid
 from chidori_proto.v1 import runs_pb2 as pb
+from chidorid import wire
 from chidorid.operations.access import WORKERS, Guard, Operations, Principal, operation
 from chidorid.operations.arguments import MAX_NAME_CHARACTERS, CallerProcess
-from chidorid.runs import wire
 from chidorid.runs.run import Run
-from chidorid.runs.workers import Worker, Workers
+from chidorid.scheduling.workers import Worker, Workers
 
 
 class WorkerOperations(Operations):

@@ -20,8 +20,8 @@ from chidori_journal.model.spend import Spend, total_spend
 from chidori_journal.model.state import Awaited, Parentage, Terms
 from chidori_journal.model.values import digest
 from chidori_proto.v1.common_pb2 import Source
-from chidorid.runs import programs
-from chidorid.runs.programs import Program
+from chidorid.launching import programs
+from chidorid.launching.programs import Program
 
 if TYPE_CHECKING:
     from chidorid.runs.run import Run

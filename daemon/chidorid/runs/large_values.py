@@ -13,10 +13,10 @@ from chidori_journal.model import values
 from chidori_journal.replay.matching import Call
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.effects.base import Ending
+from chidorid.persistence.staging import LARGE_ABOVE_BYTES, store_ahead
 from chidorid.redaction.vault import Vault
-from chidorid.runs import intake
 from chidorid.runs.run import Run
-from chidorid.runs.staging import LARGE_ABOVE_BYTES, store_ahead
+from chidorid.sessions.messages import intake
 from chidorid.subprocesses import value_check
 
 

@@ -15,28 +15,28 @@ from chidori_journal.model.state import Awaited, RunState, Wait
 from chidori_journal.model.values import digest
 from chidori_journal.replay.ledger import Phase, Record
 from chidori_proto.v1 import common_pb2, host_call_pb2
+from chidorid import wire
+from chidorid.children.actors import Actors
+from chidorid.children.branches import Branches
+from chidorid.children.forks import Fork
 from chidorid.clock import now_ms
 from chidorid.effects.base import Waiting
 from chidorid.redaction.vault import Vault
-from chidorid.runs import wire
-from chidorid.runs.actors import Actors
-from chidorid.runs.branches import Branches
-from chidorid.runs.budget import Budget
-from chidorid.runs.calls import Calls
-from chidorid.runs.deadlocks import break_deadlock
+from chidorid.runs.calls.calls import Calls
+from chidorid.runs.calls.deadlocks import break_deadlock
 from chidorid.runs.family import Family
-from chidorid.runs.forks import Fork
-from chidorid.runs.gate import Gate
-from chidorid.runs.guest import Guest
+from chidorid.runs.gating.budget import Budget
+from chidorid.runs.gating.gate import Gate
 from chidorid.runs.journal import RunJournal
-from chidorid.runs.memory import Memory
-from chidorid.runs.secrets import Secrets
+from chidorid.runs.resources.memory import Memory
+from chidorid.runs.resources.secrets import Secrets
+from chidorid.runs.resources.versions import Versions
+from chidorid.runs.resources.workspace import Workspace
 from chidorid.runs.signals import Signals
-from chidorid.runs.versions import Versions
-from chidorid.runs.workspace import Workspace
+from chidorid.sessions.messages.gateway_client import Guest
 
 if TYPE_CHECKING:
-    from chidorid.runs.engine import Engine
+    from chidorid.runs.registry import Engine
 
 RESTORED_REASON = "it was restored, and may have had effects since that are not on record; check, and resume it"
 

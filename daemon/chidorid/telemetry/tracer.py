@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from chidori_journal.errors import Damaged, StoreUnavailable
 from chidori_journal.storage.codec import number_key
-from chidorid.runs.engine import Engine
+from chidorid.runs.registry import Engine
 from chidorid.runs.run import Run
 from chidorid.telemetry import settings
 from chidorid.telemetry.otlp import Answer, GrpcExporter, HttpExporter, Verdict

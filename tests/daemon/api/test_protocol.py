@@ -14,7 +14,7 @@ from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.common_pb2 import REASON_INVALID, REASON_LEASE_LOST, Source
 from chidori_proto.v1.host_call_pb2_grpc import HostCallStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
-from chidorid.runs.staging import LARGE_ABOVE_BYTES
+from chidorid.persistence.staging import LARGE_ABOVE_BYTES
 from support.box import kill, until
 
 

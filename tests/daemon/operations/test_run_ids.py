@@ -7,7 +7,7 @@ import pytest
 
 from chidori_client import ChidoriError
 from chidori_proto.v1 import runs_pb2 as pb
-from chidorid.runs.same_agent import AgentIdentity, is_same_agent
+from chidorid.operations.rules.same_agent import AgentIdentity, is_same_agent
 
 
 @pytest.fixture

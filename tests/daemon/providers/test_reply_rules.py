@@ -6,7 +6,7 @@ from typing import Any
 import pydantic
 import pytest
 
-from chidorid.effects.tool_loop import Turn
+from chidorid.effects.models.tool_loop import Turn
 from chidorid.providers import schemas, stop_reasons
 from chidorid.providers.messages import ProviderError, Reply
 

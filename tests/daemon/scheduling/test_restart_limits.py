@@ -8,7 +8,7 @@ import pytest
 
 from chidori_journal.model.state import RunState
 from chidori_journal.replay.ledger import Ledger
-from chidorid.runs import crash_loops
+from chidorid.scheduling import crash_loops
 from support.box import PRELUDE, until
 
 ASK = """

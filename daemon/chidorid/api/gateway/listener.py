@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from chidorid.home import Home
-from chidorid.runs.sessions import Sessions
+from chidorid.sessions.sessions import Sessions
 
 
 class Listener:

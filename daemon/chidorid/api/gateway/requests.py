@@ -11,8 +11,8 @@ from chidori_journal.errors import ChidoriError
 from chidori_journal.model.values import mend
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.api.gateway import replies, routes
-from chidorid.runs.guest import Visit
-from chidorid.runs.sessions import Sessions
+from chidorid.sessions.messages.gateway_client import Visit
+from chidorid.sessions.sessions import Sessions
 
 _REFUSED = 422  # The providers' libraries retry on 409 and 503, but not on this.
 _STALE_S = 60  # A process that is about to be replaced has its request held this long, so that it starts no call.

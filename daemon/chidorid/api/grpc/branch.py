@@ -2,13 +2,13 @@
 
 from chidori_proto.v1 import branch_pb2 as pb
 from chidori_proto.v1.branch_pb2_grpc import BranchServicer
+from chidorid import wire
 from chidorid.api.grpc import decoding
 from chidorid.api.grpc.errors import Context
 from chidorid.api.grpc.handlers import Service, rpc
 from chidorid.operations.branches import BranchOperations
 from chidorid.operations.host_calls import HostCallOperations, Variant
 from chidorid.operations.tokens import Tokens
-from chidorid.runs import wire
 
 
 class BranchService(Service, BranchServicer):

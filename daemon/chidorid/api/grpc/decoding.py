@@ -8,10 +8,10 @@ from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.sources import Source
 from chidori_proto.v1 import branch_pb2
 from chidori_proto.v1 import runs_pb2 as pb
+from chidorid import wire
+from chidorid.launching.programs import Program
 from chidorid.operations.arguments import CallerProcess, RunSettings, WaitRef
 from chidorid.operations.starting import NewRun
-from chidorid.runs import wire
-from chidorid.runs.programs import Program
 
 
 def new_run(request: pb.StartRequest) -> NewRun:

@@ -13,12 +13,13 @@ from typing import Any
 from chidori_journal.errors import ChidoriError, Invalid
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.common_pb2 import SeqRange
+from chidorid import wire
 from chidorid.admission import AdmissionControl, Grant
 from chidorid.api.grpc.errors import Refusal
-from chidorid.runs import large_values, wire
-from chidorid.runs.large_outcomes import LargeOutcome
-from chidorid.runs.outbox import Deliver
-from chidorid.runs.session import Session
+from chidorid.runs import large_values
+from chidorid.sessions.core import Session
+from chidorid.sessions.messages.large_outcomes import LargeOutcome
+from chidorid.sessions.messages.outbox import Deliver
 
 OpenSession = Callable[[str, Deliver, Container[int], bool], Session]
 Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]

@@ -9,9 +9,9 @@ from chidori_journal.model.entries import AttemptFailed, Begin, Charge, End, Hel
 from chidori_journal.model.spend import Spend
 from chidori_journal.replay.ledger import Record
 from chidori_proto.v1 import history_pb2
+from chidorid import wire
 from chidorid.effects import summaries
-from chidorid.effects.registry import Effects
-from chidorid.runs import wire
+from chidorid.effects.catalog import Effects
 from chidorid.runs.run import Run
 
 RunRecord = tuple[Run, Record]  # A record, with the run whose journal holds it.

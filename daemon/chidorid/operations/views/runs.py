@@ -6,12 +6,13 @@ from dataclasses import asdict
 from chidori_journal.model.spend import Spend, total_spend
 from chidori_journal.model.state import Origin, Parentage, RunState
 from chidori_proto.v1 import common_pb2, runs_pb2
+from chidorid import wire
 from chidorid.operations.views.waits import WaitViews
-from chidorid.runs import terms, wire
-from chidorid.runs.engine import Engine
+from chidorid.runs import policies as terms
+from chidorid.runs.registry import Engine
 from chidorid.runs.run import Run
-from chidorid.runs.workers import Workers
 from chidorid.sandbox.advice import explain
+from chidorid.scheduling.workers import Workers
 
 
 class RunViews:

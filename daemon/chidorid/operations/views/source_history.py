@@ -11,9 +11,9 @@ from chidori_journal.errors import Invalid, NotFound
 from chidori_journal.model.entries import SourcePinned
 from chidori_journal.model.sources import Source, Tree
 from chidori_proto.v1 import history_pb2 as pb
+from chidorid import wire
 from chidorid.operations.views.records import RecordViews
 from chidorid.operations.views.runs import parent_view
-from chidorid.runs import wire
 from chidorid.runs.run import Run
 
 _SHORTEST_PREFIX = 4

@@ -10,11 +10,11 @@ from chidori_journal.model.entries import Begin, Held
 from chidori_journal.model.state import RunState, Wait
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2
-from chidorid.effects.bodies import BodyArgs
+from chidorid.children.effects.signals import WaitArgs
+from chidorid.effects.agent_functions import BodyArgs
+from chidorid.effects.catalog import Effects
 from chidorid.effects.question import Question
-from chidorid.effects.registry import Effects
-from chidorid.effects.signals import WaitArgs
-from chidorid.runs.engine import Engine
+from chidorid.runs.registry import Engine
 
 _LABEL_CHARACTERS = 200
 _DETAILS_CHARACTERS = 64 * 1024

@@ -5,9 +5,9 @@ from itertools import islice
 
 from chidori_journal.replay.ledger import Phase
 from chidori_proto.v1 import runs_pb2
+from chidorid.launching.launcher import UNWRAPPED, has_unwrapped_code
 from chidorid.operations.views.records import RecordViews, one_line
 from chidorid.operations.views.unread_signals import unread_signals_warning
-from chidorid.runs.launcher import UNWRAPPED, has_unwrapped_code
 from chidorid.runs.run import Run
 from chidorid.sandbox.advice import explain
 

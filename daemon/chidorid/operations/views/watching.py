@@ -9,8 +9,8 @@ from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import history_pb2 as pb
 from chidorid.operations.views.records import RecordViews, RunRecord
 from chidorid.operations.views.runs import RunViews
+from chidorid.runs.in_flight import Underway
 from chidorid.runs.run import Run
-from chidorid.runs.underway import Underway
 
 
 @dataclass(slots=True)

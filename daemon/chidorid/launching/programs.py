@@ -1,0 +1,71 @@
+"""Finding the code of a child that an agent asks for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from chidori_common import capture
+from chidori_journal.errors import Invalid
+from chidori_journal.model.sources import Source
+from chidori_journal.model.state import Launch, RunState
+from chidori_proto.v1 import common_pb2, runs_pb2
+from chidorid import wire
+from chidorid.launching.runners import Runners
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """A child's code, and how to start it."""
+
+    source: Source
+    launch: Launch
+
+
+def find(path: str, sent: Mapping[str, common_pb2.Source], state: RunState, runners: Runners) -> Program:
+    """`path` is from the run's working folder, unless the agent has `sent` the files behind it."""
+    place = place_of(state)
+    if path in sent:
+        source, root = wire.source_in(sent[path]), ""
+    elif place is None:
+        raise Invalid(f"no files were sent for {path}, and the daemon cannot read this agent's folder; check the path")
+    else:
+        source, root = _read(path, place)
+    launch = Launch(source.tree.entry, root, "")
+    if place:
+        launch = Launch(source.tree.entry, root, place.working_folder, place.python, place.env_names)
+    runners.check(source, launch)
+    return Program(source, launch)
+
+
+def given(files: common_pb2.Source, launch: runs_pb2.Launch, runners: Runners) -> Program:
+    """From an operator, who may name any folder."""
+    source = wire.source_in(files)
+    program = Program(source, wire.launch_in(launch, source))
+    runners.check(source, program.launch)
+    return program
+
+
+def place_of(state: RunState) -> Launch | None:
+    """Where the agent runs, if the daemon can read the files there."""
+    if state.launch and state.launch.working_folder and (state.launched or state.workplace):
+        return state.launch
+    if state.workplace:
+        return Launch("", state.workplace.folder, state.workplace.folder, state.workplace.python)
+    return None
+
+
+def _read(path: str, place: Launch) -> tuple[Source, str]:
+    try:
+        entry = Path(place.working_folder, path).resolve()
+        folders = [Path(folder).resolve() for folder in (place.source_root, place.working_folder) if folder]
+        # Otherwise an agent could have the daemon read it any file.
+        inside = [folder for folder in folders if entry.is_relative_to(folder)]
+        if not inside:
+            raise Invalid(f"{path} is outside the run's working folder, {place.working_folder}")
+        # A child in a package needs the folder above that package.
+        needed = capture.import_root(entry, place.python) if entry.suffix == ".py" else entry.parent
+        root = next((folder for folder in inside if needed.is_relative_to(folder)), inside[0])
+        found = capture.capture(entry, root, place.python)
+    except (capture.BadSource, OSError, ValueError, RuntimeError) as error:
+        raise Invalid(str(error)) from None
+    return wire.source_in(found), str(root)

@@ -1,0 +1,72 @@
+"""One run's secrets: their values, which are in memory, and their names, which are in its state."""
+
+from collections.abc import Mapping
+
+from chidori_common.redaction import placeholders
+from chidori_common.redaction.credentials import credentials_among, dummy_for, variable_of
+from chidori_journal.model.state import RunState
+from chidorid.redaction.vault import Vault, parts_of
+from chidorid.runs.journal import RunJournal
+from chidorid.runs.resources.environments import Environments
+
+
+def dummies_of(state: RunState) -> dict[str, str]:
+    """Return a stand-in for each secret that the run's records may refer to, by its variable."""
+    return {name: dummy_for(name) for name in state.daemon_secrets} | state.secret_variables
+
+
+class Secrets:
+    def __init__(self, state: RunState, journal: RunJournal, environments: Environments) -> None:
+        self._state = state
+        self._journal = journal
+        self._environments = environments
+        self._vault = Vault(self._record_disclosed)
+        self._variables: Mapping[str, str] = {}
+        self._withheld: Mapping[str, str] = {}
+
+    @property
+    def vault(self) -> Vault:
+        """Return the vault, up to date with the run's variables and the daemon's config."""
+        if (variables := self._environments.passed(self._state)) != self._variables:
+            self._variables = variables
+            self._learn(variables)
+        if (withheld := self._environments.withheld) is not self._withheld:
+            self._withheld = withheld
+            self._vault.withhold(withheld, self._state.daemon_secrets)
+        return self._vault
+
+    def why_unavailable(self, *, for_launch: bool) -> str:
+        """Say which of the values that the run needs the daemon lacks, if any.
+
+        A process that the daemon does not launch has variables of its own, so only the secret ones are needed then.
+        """
+        state = self._state
+        if missing := [
+            name for name in self._environments.missing(state) if for_launch or name in state.secret_variables
+        ]:
+            return f"the daemon no longer has the value of {', '.join(missing)}, which is never stored"
+        if missing := [name for name in state.daemon_secrets if name not in self._environments.withheld]:
+            return (
+                f"its records need the daemon's secret {', '.join(missing)}, which the daemon no longer has; "
+                "put that back, reload the daemon and resume the run"
+            )
+        return ""
+
+    def foreign_in(self, stored: bytes) -> list[str]:
+        """Return the secrets in a value that this run does not have. Another run must have stored that value."""
+        if not placeholders.may_hold_one(stored):
+            return []
+        own = {*map(placeholders.name_for, self._state.secret_variables), *self._state.daemon_secrets}
+        return sorted({variable_of(name) for name in self.vault.lacks(stored) if not {name, variable_of(name)} & own})
+
+    def _learn(self, variables: Mapping[str, str]) -> None:
+        state = self._state
+        found = credentials_among(variables, certain=state.secret_variables)
+        self._vault.learn(parts_of({name: variables[name] for name in found}))
+        if not state.is_finished and found.keys() - state.secret_variables.keys():
+            state.secret_variables = {name: each.dummy for name, each in found.items()} | state.secret_variables
+            self._journal.save_state()
+
+    def _record_disclosed(self, names: set[str]) -> None:
+        self._state.daemon_secrets = tuple(sorted({*self._state.daemon_secrets, *names}))
+        self._journal.save_state()

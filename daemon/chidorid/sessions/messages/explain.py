@@ -1,0 +1,86 @@
+"""Putting a divergence into words."""
+
+import orjson
+
+from chidori_common.redaction.placeholders import may_hold_one
+from chidori_journal.model.divergence import Difference, Divergence
+from chidori_journal.model.entries import Failure
+from chidori_journal.replay.actions import Diverge
+from chidori_journal.replay.divergence import first_difference, first_respelling, replaced
+from chidori_journal.replay.ledger import Phase
+from chidori_journal.replay.matching import Call
+from chidorid.effects.base import Ending
+from chidorid.runs.run import Run
+from chidorid.sessions.verifying import Replay
+
+
+def explain(run: Run, diverge: Diverge, failure: Failure | None = None) -> Divergence:
+    """`failure` is the error that the agent ended with, if it did."""
+    call, record = diverge.call, diverge.record
+    issued = run.calls.describe(call.function, call.args) if call else ""
+    if record is None:
+        assert call
+        summary = f"the agent called {issued} after the last recorded call"
+        return Divergence("extra_call", run.journal.ledger.last_seq + 1, summary, site=call.site)
+
+    args = run.journal.value(record.begin_position)
+    recorded = run.calls.describe(record.begin.function, args)
+    if call is None:
+        if failure:
+            summary = f"the agent failed before it called {recorded}: {failure.type}: {failure.message[:300]}"
+            return Divergence("missing_call", record.seq, summary, site=failure.site)
+        act = "make and cancel" if record.phase is Phase.CANCELLED else "make"
+        summary = f"the journal has {recorded}, a call that the agent did not {act}"
+        return Divergence("missing_call", record.seq, summary, site=record.begin.site)
+
+    if call.function != record.begin.function:
+        difference = replaced("function", record.begin.function, call.function)
+    elif call.key != record.begin.key:
+        difference = replaced("key", repr(record.begin.key), repr(call.key))
+    else:
+        difference = _args_difference(run, args, call) or Difference()
+    summary = f"the journal has {recorded}, the agent called {issued}"
+    if issued == recorded or (call.function == "prompt" == record.begin.function):
+        summary = f"{recorded} was called with other arguments"
+    return Divergence("changed_call", record.seq, summary, difference, call.site)
+
+
+def explain_tolerance(run: Run, call: Call) -> str:
+    assert call.record
+    difference = _args_difference(run, run.journal.value(call.record.begin_position), call)
+    change = f"{difference.path} was {difference.recorded} and is now {difference.issued}" if difference else ""
+    return f"lax replay reused this result, though {change}"
+
+
+def changed_output(run: Run, ending: Ending, replay: Replay) -> Divergence | None:
+    """Whether a replay of a finished run ended otherwise than the run did."""
+    state, has_failed = run.state, ending.failure or run.state.failure
+    if has_failed:
+        recorded, issued = (orjson.dumps(_ending(failure)) for failure in (state.failure, ending.failure))
+    else:
+        recorded, issued = run.journal.blob(state.output), ending.value
+    if (
+        recorded != issued
+        and (may_hold_one(recorded) or may_hold_one(issued))
+        and replay.vault.matches(recorded, issued)
+    ):
+        return None
+    difference = first_difference(recorded, issued, "error" if has_failed else "output")
+    if replay.exact and not has_failed:
+        difference = difference or first_respelling(recorded, issued, "output")
+    if difference is None:
+        return None
+    summary, site = "every call matched, but the agent ended differently", ending.failure.site if ending.failure else ""
+    return Divergence("changed_output", run.journal.ledger.last_seq + 1, summary, difference, site)
+
+
+def _args_difference(run: Run, recorded: bytes, call: Call) -> Difference | None:
+    """Compare like with like, so that the difference is the agent's change and not one of the record's format."""
+    effect = run.engine.effects[call.function]
+    is_format_1 = run.state.record_format == 1 and not effect.format_1_forms(recorded)
+    forms = effect.format_1_forms(call.args) if is_format_1 else []
+    return first_difference(recorded, forms[0] if forms else call.args, "args")
+
+
+def _ending(failure: Failure | None) -> str:
+    return f"{failure.type}: {failure.message}" if failure else "(none)"
