@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class AdminStub:
-    """Missing associated documentation comment in .proto file."""
+    """A reader or an approver may call `Status` and `ListLeases`. Every other method needs an operator's token.
+    """
 
     def __init__(self, channel):
         """Constructor.
@@ -102,90 +103,96 @@ class AdminStub:
 
 
 class AdminServicer:
-    """Missing associated documentation comment in .proto file."""
+    """A reader or an approver may call `Status` and `ListLeases`. Every other method needs an operator's token.
+    """
 
     def Status(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Describes the daemon and its store.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Sandbox(self, request, context):
-        """Which layers of the sandbox work on the daemon's host.
+        """Reports which layers of the sandbox work on the daemon's host.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Reload(self, request, context):
-        """Reads the config, the ceiling and the secrets again, as SIGHUP does. If any is invalid, nothing changes.
+        """Reads the config, the policy ceiling and the secrets again, as SIGHUP does. If any of them is invalid, nothing
+        changes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListLeases(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Lists the runs that are leased now.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RevokeLease(self, request, context):
-        """Ends a run's lease, as if its holder had died. A launched agent is killed, and started again.
+        """Ends a run's lease, as if its holder had died. A launched agent is killed, and then started again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Backup(self, request, context):
-        """A consistent copy of the store, in pieces.
+        """Returns a consistent copy of the store, in pieces. It fails if the client stops reading for 60 seconds.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Check(self, request, context):
-        """Checks every checksum, range and reference.
+        """Verifies every checksum, seq range and reference in the store.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Prune(self, request, context):
-        """Deletes finished runs, and what nothing refers to any more. The stream ends when that is done.
+        """Deletes finished runs, and the stored data that nothing refers to any more. The stream ends when that is done.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Compact(self, request, context):
-        """Has the store's file shrink to its content at the daemon's next start.
+        """Has the store's file shrink to the size of its content, the next time that the daemon starts.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SendTrace(self, request, context):
-        """Sends the spans of a run's past to a collector.
+        """Sends the spans of all that a run has done so far to an OpenTelemetry collector.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CreateToken(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Creates a named API token. It fails with REASON_CONFLICT if the name is taken.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListTokens(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Lists the named tokens by name, without their secrets.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RevokeToken(self, request, context):
-        """It fails from the next request on. A lease that it has taken lasts until it ends.
+        """Revokes a named token, from its next request on. A lease that was taken with the token lasts until it ends.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -268,7 +275,8 @@ def add_AdminServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Admin:
-    """Missing associated documentation comment in .proto file."""
+    """A reader or an approver may call `Status` and `ListLeases`. Every other method needs an operator's token.
+    """
 
     @staticmethod
     def Status(request,

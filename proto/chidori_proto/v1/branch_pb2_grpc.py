@@ -26,8 +26,8 @@ if _version_not_supported:
 
 
 class BranchStub:
-    """A request names a branch by its run and by `branch`: its id, its label, or its number in the fan-out. Each
-    attempt of a branch is a run, so `Runs` and `History` work on it too.
+    """A request names a branch by its parent's `run_id` and by `branch`. A branch has one attempt at first, and one more
+    for each rerun. Each attempt is a run, so `Runs` and `History` work on it too.
     """
 
     def __init__(self, channel):
@@ -69,48 +69,49 @@ class BranchStub:
 
 
 class BranchServicer:
-    """A request names a branch by its run and by `branch`: its id, its label, or its number in the fan-out. Each
-    attempt of a branch is a run, so `Runs` and `History` work on it too.
+    """A request names a branch by its parent's `run_id` and by `branch`. A branch has one attempt at first, and one more
+    for each rerun. Each attempt is a run, so `Runs` and `History` work on it too.
     """
 
     def FanOut(self, request, context):
-        """The host call `branch`, typed, for an agent that uses the unary methods of `HostCall`.
+        """Makes the call `branch` with typed arguments, for an agent that uses the unary methods of `HostCall`. Returns when
+        every branch has completed, failed or paused.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListBranches(self, request, context):
-        """In the order of their calls, then of their variants.
+        """Lists a run's branches, in the order of the calls that started them, and then of their variants.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetSource(self, request, context):
-        """The branch's own copy of its source.
+        """Returns a branch's own copy of its source.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def PutSource(self, request, context):
-        """Replaces that copy. Nothing runs it until the branch is resumed or rerun.
+        """Replaces a branch's own copy of its source. Nothing runs the new copy until the branch is resumed or rerun.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ResumeBranch(self, request, context):
-        """Goes on with the unfinished attempt of that exact id, or else the latest, on its copy.
-        Its recorded calls are still checked.
+        """Continues an unfinished attempt, on the branch's copy of its source. If `branch` is the exact id of an unfinished
+        attempt, it takes that one, and otherwise the latest. The code must still make the attempt's recorded calls.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Rerun(self, request, context):
-        """Starts a new attempt from the same anchor. The parent's journal does not change.
+        """Starts a new attempt from the point at which the branch began. The parent's journal does not change.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -158,8 +159,8 @@ def add_BranchServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Branch:
-    """A request names a branch by its run and by `branch`: its id, its label, or its number in the fan-out. Each
-    attempt of a branch is a run, so `Runs` and `History` work on it too.
+    """A request names a branch by its parent's `run_id` and by `branch`. A branch has one attempt at first, and one more
+    for each rerun. Each attempt is a run, so `Runs` and `History` work on it too.
     """
 
     @staticmethod

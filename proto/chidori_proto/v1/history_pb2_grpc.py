@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class HistoryStub:
-    """Missing associated documentation comment in .proto file."""
+    """Reads a run's calls, the versions of its source, and its files. No method changes a run.
+    """
 
     def __init__(self, channel):
         """Constructor.
@@ -82,66 +83,67 @@ class HistoryStub:
 
 
 class HistoryServicer:
-    """Missing associated documentation comment in .proto file."""
+    """Reads a run's calls, the versions of its source, and its files. No method changes a run.
+    """
 
     def Records(self, request, context):
-        """Call records in seq order, nested ones and those of children included.
+        """Returns a page of a run's records in seq order, including nested calls and the calls of its children.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Watch(self, request, context):
-        """Follows a run until it is finished. A watcher that is slow or drops never affects the run.
+        """Follows a run until it has finished. A watcher that is slow, or that disconnects, never affects the run.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Compare(self, request, context):
-        """Where two runs part.
+        """Finds the first call at which two runs differ.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Commits(self, request, context):
-        """The versions of the source: the run's own chain, then each of its children's.
+        """Lists the versions of a run's source, as a chain of commits for the run and then one for each of its children.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Show(self, request, context):
-        """One of those commits, with its files.
+        """Returns one of those commits, with its files.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Diff(self, request, context):
-        """How two of those commits differ.
+        """Shows how two of those commits differ.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Blame(self, request, context):
-        """The commit, file and line that made a call.
+        """Returns the commit, the file and the line that made a call.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Files(self, request, context):
-        """The run's workspace as it is now, in the order of the paths.
+        """Lists the files that are in the run's workspace now, in the order of their paths.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ReadFile(self, request, context):
-        """The content of one of its files, in pieces of 1 MiB.
+        """Returns the content of one file of the run's workspace, in pieces.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -204,7 +206,8 @@ def add_HistoryServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class History:
-    """Missing associated documentation comment in .proto file."""
+    """Reads a run's calls, the versions of its source, and its files. No method changes a run.
+    """
 
     @staticmethod
     def Records(request,

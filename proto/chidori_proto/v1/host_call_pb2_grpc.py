@@ -26,11 +26,12 @@ if _version_not_supported:
 
 
 class HostCallStub:
-    """An agent asks for every side effect here. Its only credential is the token of its run's lease: a launched
-    agent finds it in `CHIDORI_RUN_TOKEN`, an attached one gets it from `Runs.Start` or `Runs.Acquire`.
+    """An agent asks for every side effect here, and the daemon records it or answers it from the journal. The agent's only
+    credential is the token of its run's lease. A launched agent finds the token in `CHIDORI_RUN_TOKEN`; any other gets
+    it from `Runs.Start`, `Runs.Acquire` or `Runs.Serve`.
 
-    SDKs use `Session`. The unary methods run the same code and are enough for a sequential agent: `Open`, then
-    `Call` (and `Complete`, if told to proceed) for each effect, then `Finish`.
+    SDKs use `Session`. The unary methods follow the same rules, and are enough for an agent that makes one call at a
+    time: `Open`, then `Call` for each effect (followed by `Complete`, if the answer is `Proceed`), then `Finish`.
     """
 
     def __init__(self, channel):
@@ -72,51 +73,53 @@ class HostCallStub:
 
 
 class HostCallServicer:
-    """An agent asks for every side effect here. Its only credential is the token of its run's lease: a launched
-    agent finds it in `CHIDORI_RUN_TOKEN`, an attached one gets it from `Runs.Start` or `Runs.Acquire`.
+    """An agent asks for every side effect here, and the daemon records it or answers it from the journal. The agent's only
+    credential is the token of its run's lease. A launched agent finds the token in `CHIDORI_RUN_TOKEN`; any other gets
+    it from `Runs.Start`, `Runs.Acquire` or `Runs.Serve`.
 
-    SDKs use `Session`. The unary methods run the same code and are enough for a sequential agent: `Open`, then
-    `Call` (and `Complete`, if told to proceed) for each effect, then `Finish`.
+    SDKs use `Session`. The unary methods follow the same rules, and are enough for an agent that makes one call at a
+    time: `Open`, then `Call` for each effect (followed by `Complete`, if the answer is `Proceed`), then `Finish`.
     """
 
     def Session(self, request_iterator, context):
-        """Carries any number of runs. If the stream breaks, open each run again and resend what is unanswered.
+        """Carries the messages of any number of runs. The first frame must open a run. If the stream breaks, open each run
+        again on a new one, and resend the calls that have no outcome yet.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Open(self, request, context):
-        """Starts the agent's pass over the journal, from the top.
+        """Starts a pass over the run. The agent then makes its calls from the first, whether or not they are recorded.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Call(self, request, context):
-        """Waits until the call has an outcome, or until the agent must run its body.
+        """Makes a call. Returns when the call has an outcome, or when the agent must run the function of a step or tool.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Complete(self, request, context):
-        """Reports the end of a body, and returns once that is on disk.
+        """Reports how the function of a step or tool ended. Returns once that is on disk.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Heartbeat(self, request, context):
-        """Keeps leases alive. Send one every third of `lease_ttl_ms`, from a thread that the agent cannot block.
-        A launched agent that never sends one keeps its lease for as long as its process lives.
+        """Keeps leases alive. Send one every third of `lease_ttl_ms`, from a thread that the agent's code cannot block. A
+        launched agent that never sends one keeps its lease for as long as its process lives.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Finish(self, request, context):
-        """Ends the run, and returns once that is on disk.
+        """Ends the run. Returns once that is on disk.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -164,11 +167,12 @@ def add_HostCallServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class HostCall:
-    """An agent asks for every side effect here. Its only credential is the token of its run's lease: a launched
-    agent finds it in `CHIDORI_RUN_TOKEN`, an attached one gets it from `Runs.Start` or `Runs.Acquire`.
+    """An agent asks for every side effect here, and the daemon records it or answers it from the journal. The agent's only
+    credential is the token of its run's lease. A launched agent finds the token in `CHIDORI_RUN_TOKEN`; any other gets
+    it from `Runs.Start`, `Runs.Acquire` or `Runs.Serve`.
 
-    SDKs use `Session`. The unary methods run the same code and are enough for a sequential agent: `Open`, then
-    `Call` (and `Complete`, if told to proceed) for each effect, then `Finish`.
+    SDKs use `Session`. The unary methods follow the same rules, and are enough for an agent that makes one call at a
+    time: `Open`, then `Call` for each effect (followed by `Complete`, if the answer is `Proceed`), then `Finish`.
     """
 
     @staticmethod

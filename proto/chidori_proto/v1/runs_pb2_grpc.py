@@ -26,8 +26,10 @@ if _version_not_supported:
 
 
 class RunsStub:
-    """Run ids are exact, in every service.
-    A method that changes a run returns once the change is on disk.
+    """A method that changes a run returns only once the change is on disk.
+
+    In every service, a run is named by its exact id, or by the name of a detached actor. `CompleteId` expands a
+    shortened id.
     """
 
     def __init__(self, channel):
@@ -139,144 +141,151 @@ class RunsStub:
 
 
 class RunsServicer:
-    """Run ids are exact, in every service.
-    A method that changes a run returns once the change is on disk.
+    """A method that changes a run returns only once the change is on disk.
+
+    In every service, a run is named by its exact id, or by the name of a detached actor. `CompleteId` expands a
+    shortened id.
     """
 
     def Start(self, request, context):
-        """Creates a run. With an id that exists, it returns that run; or a conflict, if its agent or input is another.
+        """Creates a run. If the id exists, it returns that run instead, so a start is safe to retry. It fails with
+        REASON_CONFLICT if that run has another agent or input.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Acquire(self, request, context):
-        """Takes a run's lease, for an attached agent.
+        """Takes a run's lease, so that the caller can run the agent in its own process.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Get(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Returns one run, with its input, its output and its warnings.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CompleteId(self, request, context):
-        """For a person who types ids: completes the start of an id that the daemon generated.
+        """Expands the first characters of an id that the daemon generated. This is for ids that a person types.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def List(self, request, context):
-        """Newest first.
+        """Lists runs in pages, newest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Resume(self, request, context):
-        """Has the daemon start a run's agent again.
+        """Has the daemon start a run's agent again, or continue the run under a new policy.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Answer(self, request, context):
-        """Ends an `input` call.
+        """Answers a question that the agent asked with an `input` call.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Resolve(self, request, context):
-        """Settles a call that is in doubt.
+        """Decides a call that is in doubt: one that was interrupted, and may or may not have had its effect.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Approve(self, request, context):
-        """Settles a call that is held for approval.
+        """Approves or denies a call that policy is holding for approval.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Signal(self, request, context):
-        """Puts a signal into a run's mailbox. The name of a detached actor will do for its id.
+        """Puts a signal into a run's mailbox.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Serve(self, request_iterator, context):
-        """Makes the caller a worker for as long as the stream is open. To drain, it closes its side and reads to the end.
+        """Makes the caller a worker for as long as the stream is open. To stop gracefully, the worker closes its side of the
+        stream and reads to the end.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Cancel(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Cancels an unfinished run. Cancelling it again does nothing.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ReadOutput(self, request, context):
-        """What a launched run's processes wrote to stdout and stderr.
+        """Reads what a launched run's processes wrote to stdout and stderr.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Stats(self, request, context):
-        """Totals over all runs.
+        """Returns totals over all runs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Upload(self, request, context):
-        """Stores the contents of files for `StartRequest.workspace`.
+        """Stores the contents of files, for use in `StartRequest.workspace`. Start the run within an hour.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Fork(self, request, context):
-        """Starts a run that shares another's records before a seq, and goes on live from there.
+        """Starts a new run that shares another run's records before a given seq, and continues live from there.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Replay(self, request, context):
-        """Launches an agent against a run's journal, and says whether it makes the same calls. Nothing goes live
-        and nothing is written.
+        """Launches an agent against a run's journal, and reports whether it makes the same calls. No call goes live, and the
+        run does not change.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Export(self, request, context):
-        """The files of a fixture, in pieces. A run that is leased is refused.
+        """Returns the files of a fixture of the run, in pieces. It fails with REASON_LEASE_HELD while the run or one of its
+        children is leased.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Import(self, request_iterator, context):
-        """Stores a fixture, or a run of the original Chidori, from its files in pieces. 1 GiB in all.
+        """Stores a fixture, or a run of the original Chidori, as a new run. The limits are 1 GiB and 100,000 files.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CheckPolicy(self, request, context):
-        """Checks a policy file, and says what it would have decided for each gated call of a run.
+        """Validates a policy file, and reports what it would have decided for each call of a run that policy applies to.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -394,8 +403,10 @@ def add_RunsServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Runs:
-    """Run ids are exact, in every service.
-    A method that changes a run returns once the change is on disk.
+    """A method that changes a run returns only once the change is on disk.
+
+    In every service, a run is named by its exact id, or by the name of a detached actor. `CompleteId` expands a
+    shortened id.
     """
 
     @staticmethod
