@@ -1,4 +1,8 @@
-"""The slowest step of one run while another has a huge value, or a watcher that never reads."""
+"""Measures whether one heavy run stalls the others on the same daemon.
+
+One run makes small steps, and the longest gap between them is reported. Meanwhile a second process, which is this
+script with a scenario's name as its argument, handles a huge value or has a watcher that never reads.
+"""
 
 import asyncio
 import base64
@@ -23,6 +27,7 @@ ROUNDS = 3
 
 
 def noise(size: int) -> str:
+    """Return `size` characters of random text."""
     return base64.b64encode(os.urandom(size * 3 // 4)).decode()
 
 
@@ -48,10 +53,13 @@ async def huge_file() -> None:
 
 async def stuck_watcher() -> None:
     with Daemon().channel() as channel:
-        news = HistoryStub(channel).Watch(WatchRequest(run_id=chidori.run_id))
+        updates = HistoryStub(channel).Watch(WatchRequest(run_id=chidori.run_id))
         for _ in range(1000):
             await chidori.step("page", noise, 20_000)
-        news.cancel()
+        updates.cancel()
+
+
+SCENARIOS = {each.__name__: each for each in (nothing, huge_text, huge_table, huge_argument, huge_file, stuck_watcher)}
 
 
 async def run(main: Callable[[], Awaitable[None]]) -> None:
@@ -71,11 +79,16 @@ def slowest_step_ms(main: Callable[[], Awaitable[None]]) -> float:
     return 1000 * max(later - earlier for earlier, later in pairwise(starts))
 
 
-if __name__ == "__main__" and sys.argv[1:]:
-    asyncio.run(run(globals()[sys.argv[1]]))
-elif __name__ == "__main__":
+def measure_all() -> None:
     targets = Targets()
-    for main in (nothing, huge_text, huge_table, huge_argument, huge_file, stuck_watcher):
-        slowest = statistics.median(slowest_step_ms(main) for _ in range(ROUNDS))
-        targets.at_most(STALL_MS, f"ms, the slowest step beside: {main.__name__.replace('_', ' ')}", slowest)
+    for name, scenario in SCENARIOS.items():
+        slowest = statistics.median(slowest_step_ms(scenario) for _ in range(ROUNDS))
+        targets.at_most(STALL_MS, f"ms, the slowest step beside: {name.replace('_', ' ')}", slowest)
     targets.exit()
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        asyncio.run(run(SCENARIOS[sys.argv[1]]))
+    else:
+        measure_all()

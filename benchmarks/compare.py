@@ -1,4 +1,8 @@
-"""chidorid, the floor and every installed peer, in turn, on the same workloads."""
+"""Runs the same workloads on chidorid and on other systems, and checks the ratios against their targets.
+
+The other systems are the peers (other durable execution products, if installed) and the floor (a bare gRPC server that
+only syncs each message to disk). docs/benchmarks.md describes the workloads w1 to w5.
+"""
 
 import argparse
 import statistics
@@ -10,9 +14,11 @@ from systems import SYSTEMS, System
 from targets import Targets
 from workloads import TURN_BYTES, WORKLOADS, Figures
 
-Medians = dict[str, dict[str, float]]  # by figure, then by system
+Medians = dict[str, dict[str, float]]  # By the figure's name, and then by the system's.
 
-_TEMPORAL_ROUNDS = 2  # It takes minutes, and is too far behind for noise to matter.
+_TEMPORAL_ROUNDS = (
+    2  # A round of Temporal takes minutes, and its figures are too far from the rest for noise to matter.
+)
 
 
 def sample(system: System, workload: str) -> Figures:
@@ -29,7 +35,7 @@ def sample(system: System, workload: str) -> Figures:
 def measure(systems: list[System], workloads: list[str], rounds: int) -> Medians:
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for workload in workloads:
-        for done in range(rounds):  # The systems take turns, so that a slow minute falls on all of them.
+        for done in range(rounds):  # The systems take turns, so that a slow period of the machine affects them all.
             for system in systems:
                 if workload in system.skips or (system.name == "temporal" and done >= _TEMPORAL_ROUNDS):
                     continue
@@ -48,21 +54,22 @@ def show(systems: list[System], medians: Medians) -> None:
 
 
 def judge(medians: Medians) -> Targets:
-    def against(figure: str, others: list[str], best: Callable[[list[float]], float] = max) -> float | None:
+    def ratio_to(figure: str, others: list[str], best: Callable[[list[float]], float] = max) -> float | None:
+        """Return chidorid's figure divided by the best of the others', or None if none of them has one."""
         row = medians.get(figure, {})
         theirs = [row[name] for name in others if name in row]
         return row["chidorid"] / best(theirs) if theirs else None
 
     targets, peers = Targets(), [system.name for system in SYSTEMS if system.is_peer]
     for limit, what, ratio in (
-        (0.75, "w1, times the floor", against("w1 steps/s", ["floor"])),
-        (1.3, "w1, times the best peer", against("w1 steps/s", peers)),
-        (3, "w2, times the best peer", against("w2 steps/s", peers)),
-        (10, "replay, times Restate", against("replay steps/s", ["restate"])),
+        (0.75, "w1, times the floor", ratio_to("w1 steps/s", ["floor"])),
+        (1.3, "w1, times the best peer", ratio_to("w1 steps/s", peers)),
+        (3, "w2, times the best peer", ratio_to("w2 steps/s", peers)),
+        (10, "replay, times Restate", ratio_to("replay steps/s", ["restate"])),
     ):
         if ratio:
             targets.at_least(limit, what, ratio)
-    if ratio := against("w3 s", peers, min):
+    if ratio := ratio_to("w3 s", peers, min):
         targets.at_most(0.5, "w3, times the best peer", ratio)
     if "w4 MB" in medians:
         targets.at_most(4, "w4, times the distinct content", medians["w4 MB"]["chidorid"] * 1e6 / (200 * TURN_BYTES))

@@ -1,4 +1,4 @@
-"""What the gateway adds to the time until a stream's first token."""
+"""Measures how much the gateway delays the first token of a streamed reply, against a local stand-in provider."""
 
 import asyncio
 import os
@@ -41,13 +41,13 @@ async def added_ms() -> float:
     runner = web.AppRunner(app)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
-    os.environ.pop("OPENAI_API_KEY", None)  # The daemon would refuse a caller who has a key that it lacks.
+    os.environ.pop("OPENAI_API_KEY", None)  # The daemon refuses a caller who has an API key that the daemon lacks.
     direct = os.environ["OPENAI_BASE_URL"] = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
 
     async def main() -> list[list[float]]:
         async with aiohttp.ClientSession() as http:
-            ways = (direct, ""), (chidori.gateway.openai_base_url, chidori.gateway.api_key)
-            return [[await first_token_ms(http, *way) for way in ways] for _ in range(REQUESTS)]
+            routes = (direct, ""), (chidori.gateway.openai_base_url, chidori.gateway.api_key)
+            return [[await first_token_ms(http, *route) for route in routes] for _ in range(REQUESTS)]
 
     with own_daemon():
         async with Client() as client:

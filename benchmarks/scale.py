@@ -1,4 +1,4 @@
-"""Whether cost stays flat as a run, a conversation and the store grow."""
+"""Measures whether time, memory and disk use stay in proportion as a run, a conversation and the store grow."""
 
 import asyncio
 import statistics
@@ -15,9 +15,9 @@ from workloads import TURN_BYTES, chat_on_disk
 
 from chidori_client import Client, chidori
 
-FEW, MANY = 1000, 100_000
+FEW, MANY = 1000, 100_000  # The two sizes to compare, in steps of one run or in stored runs.
 TURNS = 1000
-WINDOW = 1000  # steps
+WINDOW = 1000  # The time of a step is the median over this many steps.
 ROUNDS = 9
 
 
@@ -72,7 +72,7 @@ def many_runs(targets: Targets) -> None:
         asyncio.run(store_runs(FEW))
         few = costs(stack)
         asyncio.run(store_runs(MANY - FEW))
-        print(f"the daemon that has served them has {stack.private_mb():.0f} MB of its own")
+        print(f"after serving {MANY:,} runs, the daemon has {stack.private_mb():.0f} MB of private memory")
         many = costs(stack)
     targets.at_most(3, "ls, times `import grpc`", few["ls, s"] / few.pop("import grpc, s"))
     for name in few:

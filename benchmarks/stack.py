@@ -1,4 +1,4 @@
-"""One system's processes, on a fresh folder."""
+"""Starting, driving and stopping the processes of one system under test."""
 
 import json
 import os
@@ -14,9 +14,10 @@ from typing import Any, Self
 
 import psutil
 
-_PATIENCE_S = 600
-# With the last, a checkout would be compiled at every start, as no installed package is.
-_KEPT_OUT = ("CHIDORI_", "OTEL_", "LANG", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "PYTHONDONTWRITEBYTECODE")
+_TIMEOUT_S = 600
+# Prefixes of the variables that the processes do not inherit. With PYTHONDONTWRITEBYTECODE, this checkout would be
+# compiled again at every start, which would be unfair beside the peers' installed packages.
+_DROPPED_VARIABLES = ("CHIDORI_", "OTEL_", "LANG", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "PYTHONDONTWRITEBYTECODE")
 
 
 def free_port() -> str:
@@ -24,9 +25,9 @@ def free_port() -> str:
         return str(server.getsockname()[1])
 
 
-def until(is_so: Callable[[], object]) -> None:
-    deadline = time.monotonic() + _PATIENCE_S
-    while not is_so():
+def until(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + _TIMEOUT_S
+    while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError
         time.sleep(0.005)
@@ -38,11 +39,13 @@ def is_listening(address: str | tuple[str, int]) -> bool:
 
 
 class Stack:
+    """One system's server and worker, in a fresh folder. Leaving the `with` block stops them and deletes the folder."""
+
     def __init__(self, worker_command: list[object]) -> None:
-        # Not the system's temporary folder, which may be in memory.
+        # The usual temporary folder may be in memory, where a sync costs nothing.
         self._temporary = tempfile.TemporaryDirectory(prefix=".bench-", dir=".")
         self.folder = Path(self._temporary.name).resolve()
-        self.environ = {name: value for name, value in os.environ.items() if not name.startswith(_KEPT_OUT)}
+        self.environ = {name: value for name, value in os.environ.items() if not name.startswith(_DROPPED_VARIABLES)}
         self.environ["DO_NOT_TRACK"] = "1"
         self.started_at = time.monotonic()
         self.processes: list[psutil.Popen] = []
@@ -70,30 +73,33 @@ class Stack:
         self._unread = b""
 
     def submit(self, name: str, steps: int, *, runs: int = 1, chat: bool = False) -> None:
+        """Have the worker start `runs` runs of `steps` steps each, without waiting for them."""
         self.worker.stdin.write(json.dumps({"name": name, "steps": steps, "runs": runs, "chat": chat}).encode() + b"\n")
         self.worker.stdin.flush()
 
     def job(self, name: str, steps: int, *, runs: int = 1, chat: bool = False) -> dict[str, Any]:
+        """Submit a job, wait until it is done, and return its timings."""
         self.submit(name, steps, runs=runs, chat=chat)
         return self.next("done")
 
     def next(self, *events: str) -> dict[str, Any]:
+        """Wait until the worker reports one of these events, and return its report."""
         while True:
             while b"\n" not in self._unread:
-                is_readable = select.select([self.worker.stdout], [], [], _PATIENCE_S)[0]
+                is_readable = select.select([self.worker.stdout], [], [], _TIMEOUT_S)[0]
                 if not is_readable or not (more := os.read(self.worker.stdout.fileno(), 2**20)):
-                    raise RuntimeError(f"the worker never said {events[-1]!r}")
+                    raise RuntimeError(f"the worker never reported {events[-1]!r}")
                 self._unread += more
             line, _, self._unread = self._unread.partition(b"\n")
-            if line.startswith(b'{"event"') and (told := json.loads(line))["event"] in events:
-                return told
+            if line.startswith(b'{"event"') and (report := json.loads(line))["event"] in events:
+                return report
 
     @property
     def server(self) -> psutil.Popen:
         return self.processes[0]
 
     def private_mb(self) -> float:
-        """The server's memory without the store's mapped pages, which are the kernel's cache."""
+        """Return the server's memory in MB, without the store's mapped pages, which belong to the kernel's cache."""
         memory = self.server.memory_info()
         return (memory.rss - memory.shared) / 1e6
 

@@ -1,4 +1,4 @@
-"""Where a step's time goes, for us and for the floor: CPU microseconds a step, by thread."""
+"""Shows where the time of a step goes, in microseconds by thread, for chidorid and for the floor (see compare.py)."""
 
 import hashlib
 import timeit
@@ -13,7 +13,7 @@ STEPS = 12_800
 
 
 def cpu_seconds(stack: Stack) -> list[float]:
-    """Of the agent's event loop, the server's, and all other threads."""
+    """Return the CPU time so far of the agent's main thread, of the server's, and of all other threads together."""
     threads = {t.id: t.user_time + t.system_time for process in stack.processes for t in process.threads()}
     return [threads.pop(stack.worker.pid), threads.pop(stack.server.pid), sum(threads.values())]
 
@@ -34,13 +34,13 @@ def profile_replay() -> None:
         server = 1e6 * (sum(stack.server.cpu_times()[:2]) - before) / RECORDED_STEPS
     result = orjson.dumps(agent.step(0, None))
 
-    def least() -> None:
+    def unavoidable_work() -> None:
         hashlib.sha256(orjson.dumps({"name": "step", "args": [1, agent.text(1, 200)]})).hexdigest()
         orjson.loads(result)
 
-    bare = 1e6 * timeit.timeit(least, number=RECORDED_STEPS) / RECORDED_STEPS
-    print(f"a replayed step takes {elapsed:.0f}, and {server:.0f} of the server's CPU")
-    print(f"making, encoding and hashing its args and decoding its result, with no SDK, take {bare:.1f}")
+    bare = 1e6 * timeit.timeit(unavoidable_work, number=RECORDED_STEPS) / RECORDED_STEPS
+    print(f"a replayed step takes {elapsed:.0f} µs, and {server:.0f} µs of the server's CPU")
+    print(f"making, encoding and hashing its args and decoding its result, with no SDK, take {bare:.1f} µs")
 
 
 if __name__ == "__main__":

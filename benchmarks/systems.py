@@ -1,4 +1,4 @@
-"""How each system is started: on loopback, with its telemetry off, and syncing every step."""
+"""The systems to compare. Each is started on loopback, with its telemetry off, and syncs every step to disk."""
 
 import os
 import sys
@@ -18,11 +18,13 @@ _PEERS = Path(__file__).resolve().parent.parent / ".tools" / "peers"
 
 @dataclass(frozen=True)
 class System:
+    """How to start one system: its server, if it has one, and the command of its worker."""
+
     name: str
     worker: list[object]
     start_server: Callable[[Stack], None] = lambda stack: None
-    is_peer: bool = False
-    skips: tuple[str, ...] = ()
+    is_peer: bool = False  # Another product, as opposed to chidorid or the floor.
+    skips: tuple[str, ...] = ()  # The workloads that it does not run.
 
     @property
     def is_installed(self) -> bool:
@@ -43,7 +45,7 @@ def start_chidorid(stack: Stack) -> None:
 
 
 def restart_chidorid(stack: Stack) -> float:
-    """Returns the seconds until it is ready."""
+    """Restart the daemon, and return the seconds that it took to accept connections."""
     stack.stop()
     started = time.monotonic()
     start_chidorid(stack)
@@ -52,7 +54,7 @@ def restart_chidorid(stack: Stack) -> float:
 
 @contextmanager
 def own_daemon() -> Iterator[Stack]:
-    """For a benchmark that is itself a client."""
+    """Start a fresh daemon, and point this process's own clients at it."""
     with CHIDORID.started() as stack:
         os.environ["CHIDORI_HOME"] = stack.environ["CHIDORI_HOME"]
         yield stack
@@ -103,5 +105,6 @@ SYSTEMS = (
     _peer("dbos"),
     _peer("restate", _start_restate),
     _peer("langgraph"),
-    _peer("temporal", _start_temporal, skips=("w3",)),  # Its history holds 51,200 events, and a step takes six.
+    # A Temporal history holds at most 51,200 events and a step takes six, so w3's 10,000 steps do not fit.
+    _peer("temporal", _start_temporal, skips=("w3",)),
 )

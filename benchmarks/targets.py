@@ -1,9 +1,11 @@
-"""Figures against their targets."""
+"""Checking measured figures against their targets."""
 
 import sys
 
 
 class Targets:
+    """Prints each figure beside its target, and makes the process exit with an error if any target was missed."""
+
     def __init__(self) -> None:
         self._missed = 0
 
@@ -17,5 +19,6 @@ class Targets:
         sys.exit(f"{self._missed} missed" if self._missed else 0)
 
     def _judge(self, what: str, figure: float, target: str, is_met: bool) -> None:
-        self._missed += not is_met
+        if not is_met:
+            self._missed += 1
         print(f"{figure:8.2f}  {what} ({target}){'' if is_met else '  MISSED'}", flush=True)

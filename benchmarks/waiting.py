@@ -1,4 +1,4 @@
-"""What 10,000 waiting runs cost a daemon: memory, idle CPU and the time to start."""
+"""Measures what 10,000 waiting runs cost the daemon in memory, in idle CPU and in start-up time."""
 
 import asyncio
 import time
@@ -19,18 +19,18 @@ async def waiter(number: int) -> None:
     await (chidori.sleep(7 * 86_400) if number % 2 else chidori.input("Go on?"))
 
 
-def waiting() -> int:
+def count_waiting() -> int:
     with Daemon().channel() as channel:
         by_status = RunsStub(channel).Stats(runs_pb2.StatsRequest()).runs
         return by_status["sleeping"] + by_status["paused"]
 
 
-async def fill() -> None:
+async def start_waiting_runs() -> None:
     async with Client() as client:
         serving = asyncio.create_task(client.serve({"waiter": waiter}, concurrency=64))
         for start in range(0, RUNS, 50):
             await asyncio.gather(*(client.start("waiter", number) for number in range(start, start + 50)))
-        while await asyncio.to_thread(waiting) < RUNS:
+        while await asyncio.to_thread(count_waiting) < RUNS:
             await asyncio.sleep(1)
         serving.cancel()
         await asyncio.wait([serving])
@@ -39,7 +39,7 @@ async def fill() -> None:
 def main() -> None:
     with own_daemon() as stack:
         empty_mb = stack.private_mb()
-        asyncio.run(fill())
+        asyncio.run(start_waiting_runs())
         filled_mb, cpu_s = stack.private_mb(), sum(stack.server.cpu_times()[:2])
         time.sleep(IDLE_S)
         idle_share = (sum(stack.server.cpu_times()[:2]) - cpu_s) / IDLE_S

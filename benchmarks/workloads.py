@@ -1,4 +1,4 @@
-"""What each system is put through. A workload gets a fresh stack, and returns its figures by name."""
+"""The workloads that compare.py runs. Each gets a freshly started system, and returns its figures by name."""
 
 import sqlite3
 import time
@@ -7,7 +7,7 @@ from contextlib import closing
 from stack import Stack
 
 RECORDED_STEPS = 10_000
-TURN_BYTES = 2000
+TURN_BYTES = 2000  # The new text in each turn of a chat: a message and its reply.
 
 Figures = dict[str, float]
 
@@ -36,6 +36,7 @@ def restart(stack: Stack) -> Figures:
 
 
 def record_and_kill(stack: Stack) -> None:
+    """Record a long run, and kill its worker during the last step."""
     stack.start_worker(HANG_AT=str(RECORDED_STEPS))
     stack.submit("long", RECORDED_STEPS + 1)
     stack.next("step")
@@ -44,29 +45,32 @@ def record_and_kill(stack: Stack) -> None:
 
 
 def resume(stack: Stack) -> Figures:
+    """Start a new worker for the killed run, and measure the time until its first live step."""
     restarted_at = time.monotonic()
     stack.start_worker(RESUME="long-0", STEPS=str(RECORDED_STEPS + 1))
-    told, replayed_from = stack.next("replaying", "step"), None
-    while told["event"] == "replaying":  # A system that restores a checkpoint replays nothing.
-        told, replayed_from = stack.next("replaying", "step"), told["at"]
-    if told["index"] != RECORDED_STEPS:
-        raise RuntimeError(f"step {told['index']} had finished, and ran again")
-    figures = {"w3 s": told["at"] - restarted_at}
-    return figures | ({"replay steps/s": RECORDED_STEPS / (told["at"] - replayed_from)} if replayed_from else {})
+    report, replayed_from = stack.next("replaying", "step"), None
+    while report["event"] == "replaying":  # A system that restores a checkpoint replays nothing.
+        report, replayed_from = stack.next("replaying", "step"), report["at"]
+    if report["index"] != RECORDED_STEPS:
+        raise RuntimeError(f"step {report['index']} had finished, and ran again")
+    figures = {"w3 s": report["at"] - restarted_at}
+    return figures | ({"replay steps/s": RECORDED_STEPS / (report["at"] - replayed_from)} if replayed_from else {})
 
 
 def chat_on_disk(stack: Stack, turns: int = 200) -> Figures:
+    """Measure the disk space of a chat in which every step is sent the whole conversation so far."""
     stack.start_worker()
     stack.job("chat", turns, chat=True)
     stack.stop()
-    for log in list(stack.folder.glob("*-wal")):  # SQLite's log has a size of its own, whatever is stored.
+    # The size of SQLite's write-ahead log says nothing about how much is stored, so it is emptied first.
+    for log in list(stack.folder.glob("*-wal")):
         with closing(sqlite3.connect(str(log).removesuffix("-wal"))) as database:
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     return {"w4 MB": stack.disk_bytes() / 1e6}
 
 
 def idle(stack: Stack) -> Figures:
-    """Of the server. A library has none, so there it is the worker."""
+    """Measure the server's start-up time and idle memory. For a library, which has no server, measure the worker's."""
     ready_at = time.monotonic()
     stack.start_worker()
     if len(stack.processes) == 1:

@@ -20,6 +20,7 @@ def say(text: str) -> None:
 
 
 def show(*args: str, expect: int = 0, folder: Path = ROOT) -> None:
+    """Print and run a chidorictl command. The demo stops unless the command exits with the code `expect`."""
     print(f"$ chidorictl {shlex.join(args)}", flush=True)
     code = subprocess.run([CHIDORICTL, *args], cwd=folder, stdin=subprocess.DEVNULL, check=False).returncode
     if code != expect:
@@ -27,6 +28,7 @@ def show(*args: str, expect: int = 0, folder: Path = ROOT) -> None:
 
 
 def query(*args: str) -> list[dict]:
+    """Run a chidorictl command without showing it, and return its JSON lines."""
     lines = subprocess.run([CHIDORICTL, *args, "--json"], capture_output=True, text=True, check=True).stdout
     return [json.loads(line) for line in lines.split("\n") if line]
 
@@ -51,7 +53,7 @@ def crash_demo(model: str) -> None:
     while answered() < KILL_AFTER_SECTIONS and query("show", "demo")[0]["status"] != "failed":
         time.sleep(0.05)
     (run,) = query("show", "demo")
-    if not run["pid"]:
+    if not run["pid"]:  # The run has failed, so there is nothing to kill. This shows why, and stops the demo.
         show("wait", "demo")
 
     say(f"2. Partway through, kill -9 the daemon (pid {daemon['pid']}) and the agent (pid {run['pid']}).")
@@ -59,7 +61,7 @@ def crash_demo(model: str) -> None:
     os.kill(run["pid"], signal.SIGKILL)
 
     say("3. The next command starts the daemon again. The run replays what it recorded and goes on live.")
-    show("wait", "demo", expect=4)
+    show("wait", "demo", expect=4)  # Exit code 4 means that the run is paused.
     (resumed,) = query("show", "demo")
 
     say("4. It has a question for a person, and holds no process while it waits. Answer it.")
@@ -77,7 +79,7 @@ def crash_demo(model: str) -> None:
 
 
 def branch_demo(model: str) -> None:
-    say("6. Another agent does its research once, and forks into two strategies from there.")
+    say("6. Another agent does its research once, and branches into two strategies from there.")
     folder = ROOT / "examples/branching"
     show("run", "agent.py", "--id", "notes", "--model", model, folder=folder)
     show("branch-resume", "notes", "tailored", "--value", "users", folder=folder)
@@ -86,7 +88,7 @@ def branch_demo(model: str) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory(prefix="chidori-demo-") as folder:
-        # A daemon of its own, so that the demo neither touches nor kills yours.
+        # The demo has a daemon of its own, so that it neither touches nor kills yours.
         os.environ["CHIDORI_HOME"] = f"{folder}/home"
         for name in ("CHIDORI_ADDR", "CHIDORI_TOKEN", "VIRTUAL_ENV"):
             os.environ.pop(name, None)

@@ -1,4 +1,4 @@
-"""The public SDK, as it comes: async, or with the argument `blocking`."""
+"""The worker for chidorid, on the Python SDK with its defaults. The argument `blocking` selects the blocking API."""
 
 import asyncio
 import sys

@@ -1,4 +1,4 @@
-"""DBOS on SQLite, switched to WAL, which is its fastest set-up for one run."""
+"""The worker for DBOS. It uses SQLite in WAL mode, which is the fastest set-up of DBOS for a single run."""
 
 import asyncio
 import sqlite3

@@ -1,7 +1,7 @@
-"""The floor: a bare gRPC stream that commits each message to LMDB, synced, before it answers.
+"""The floor, a baseline for chidorid: a bare gRPC stream that syncs each message to LMDB before it answers.
 
-It has no journal, lease, checksum or SDK, and commits on the loop's own thread with LMDB's default settings. With
-the argument `server`, this is its server.
+It has no journal, lease, checksum or SDK, and commits on the loop's own thread with LMDB's default settings. This
+script is the server if it has the argument `server`, and otherwise the worker.
 """
 
 import asyncio
@@ -49,4 +49,7 @@ async def serve() -> None:
 
 
 if __name__ == "__main__":
-    uvloop.run(run_server()) if "server" in sys.argv else asyncio.run(serve())
+    if "server" in sys.argv:
+        uvloop.run(run_server())
+    else:
+        asyncio.run(serve())

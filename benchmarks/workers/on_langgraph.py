@@ -1,4 +1,4 @@
-"""LangGraph: one node that loops, checkpointed to SQLite before each next step, with messages stored as deltas."""
+"""The worker for LangGraph: one node in a loop, checkpointed to SQLite after each step, with messages as deltas."""
 
 import asyncio
 import sqlite3

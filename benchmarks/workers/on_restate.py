@@ -1,4 +1,4 @@
-"""A Restate workflow, served by granian, and started through the server's ingress."""
+"""The worker for Restate: a workflow that granian serves, started through the Restate server's ingress."""
 
 import asyncio
 import json
@@ -38,7 +38,7 @@ async def serve() -> None:
             await asyncio.to_thread(post, "ADMIN_PORT", "/deployments", {"uri": f"http://127.0.0.1:{port}"})
             (await asyncio.open_connection("127.0.0.1", os.environ["INGRESS_PORT"]))[1].close()
             break
-        except OSError:  # One of the two is still starting.
+        except OSError:  # The Restate server or the worker's own server is still starting.
             await asyncio.sleep(0.01)
     await agent.serve(agent.in_threads(run), resumes_by_itself=True)
     serving.cancel()

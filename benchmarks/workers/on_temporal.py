@@ -1,4 +1,4 @@
-"""A Temporal workflow with an activity for each step."""
+"""The worker for Temporal: a workflow with one activity for each step."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ with workflow.unsafe.imports_passed_through():
     from temporalio.client import Client
     from temporalio.worker import Worker
 
-# An activity that a crash interrupts is tried again only after this.
+# An activity that a crash interrupts is tried again only after this timeout.
 TIMEOUT = timedelta(seconds=5)
 
 

@@ -5,18 +5,19 @@ if ! command -v grpcurl >/dev/null; then
   exit 1
 fi
 
-# rpc METHOD [FIELDS]
+# rpc METHOD [FIELDS]: calls a method of HostCall with the run's token, and prints the response.
 rpc() {
-  said=$(printf '{"token": "%s"%s}' "$CHIDORI_RUN_TOKEN" "${2:+, $2}" |
+  response=$(printf '{"token": "%s"%s}' "$CHIDORI_RUN_TOKEN" "${2:+, $2}" |
     grpcurl -plaintext -max-msg-sz 134217728 -d @ "$CHIDORI_ADDR" "chidori.v1.HostCall/$1" 2>&1) || {
-    # 73 is FAILED_PRECONDITION: the daemon has stopped this process, as when the run only waits.
-    [ $? = 73 ] || printf '%s\n' "$said" >&2
+    # Exit code 73 is FAILED_PRECONDITION, which is no error here: the daemon wants this process to stop, for
+    # instance because the run is only waiting.
+    [ $? = 73 ] || printf '%s\n' "$response" >&2
     return 1
   }
-  printf '%s\n' "$said"
+  printf '%s\n' "$response"
 }
 
-# field NAME MESSAGE: grpcurl prints a field on each line.
+# field NAME MESSAGE: prints a string field of the message. This relies on grpcurl printing one field per line.
 field() { printf '%s\n' "$2" | sed -n "s/^ *\"$1\": \"\(.*\)\",\{0,1\}\$/\1/p"; }
 
 # In protobuf's JSON, a `bytes` field is base64.
@@ -29,13 +30,13 @@ open_run() {
   decode "$(field input "$opened")"
 }
 
-# call FUNCTION ARGS [COMMAND...]: prints the result. The command is the body of a step or tool: it prints a
-# value, and runs only if the journal has none. A call that fails ends the run.
+# call FUNCTION ARGS [COMMAND...]: makes a call and prints its result. For a step or tool, the command does the
+# work and prints a JSON value; it runs only if the journal has no result yet. A call that fails ends the run.
 call() {
   answer=$(rpc Call "\"idle\": true, \"call\": {\"function\": \"$1\", \"args\": \"$(encode "$2")\"}") || return
   shift 2
   if [ -n "$(field seq "$answer")" ]; then
-    : # It has an outcome already.
+    : # The call already has an outcome, so there is nothing to run.
   elif result=$("$@"); then
     answer=$(complete_call "$answer" "\"result\": \"$(encode "$result")\"") || return
   else

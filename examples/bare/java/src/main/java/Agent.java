@@ -15,7 +15,7 @@ import java.util.TreeMap;
 import java.util.UUID;
 import java.util.concurrent.Callable;
 
-/** A durable agent on nothing but generated stubs. docs/clients.md explains each call. */
+/** A durable agent that uses only the generated gRPC stubs. docs/clients.md explains each call. */
 public class Agent {
   static final String TOKEN = System.getenv("CHIDORI_RUN_TOKEN");
   static final Metadata.Key<String> REASON = Metadata.Key.of("chidori-reason", Metadata.ASCII_STRING_MARSHALLER);
@@ -41,7 +41,7 @@ public class Agent {
     try {
       serve();
     } catch (StatusRuntimeException error) {
-      // A parked run only waits. The daemon starts this program again when the wait ends.
+      // A parked run is only waiting, so exit quietly. The daemon starts this program again when the wait ends.
       if (error.getTrailers() == null || !"REASON_PARKED".equals(error.getTrailers().get(REASON))) {
         throw error;
       }
@@ -59,21 +59,21 @@ public class Agent {
     HOST.finish(FinishRequest.newBuilder().setToken(TOKEN).setFinish(finish).build());
   }
 
-  /** The body is for a step or a tool, and runs only if the journal has no result for the call. */
-  static JsonElement call(String function, Object args, Callable<Object> body) throws CallFailed {
+  /** Makes a call. For a step or tool, `work` does the job, and runs only if the journal has no result yet. */
+  static JsonElement call(String function, Object args, Callable<Object> work) throws CallFailed {
     var call = Call.newBuilder().setFunction(function).setArgs(encode(args));
     CallResponse answer = HOST.call(CallRequest.newBuilder().setToken(TOKEN).setCall(call).setIdle(true).build());
-    Outcome outcome = answer.hasProceed() ? complete(answer.getProceed().getNumber(), body) : answer.getOutcome();
+    Outcome outcome = answer.hasProceed() ? complete(answer.getProceed().getNumber(), work) : answer.getOutcome();
     if (outcome.hasFailure()) {
       throw new CallFailed(outcome);
     }
     return decode(outcome.getResult());
   }
 
-  static Outcome complete(long number, Callable<Object> body) {
+  static Outcome complete(long number, Callable<Object> work) {
     var completion = Completion.newBuilder().setNumber(number);
     try {
-      completion.setResult(encode(body.call()));
+      completion.setResult(encode(work.call()));
     } catch (Exception error) {
       completion.setFailure(Failure.newBuilder().setType(error.getClass().getName()).setMessage(error.toString()));
     }
@@ -81,7 +81,7 @@ public class Agent {
   }
 
   static ByteString encode(Object value) {
-    // The order of a Map.of differs between processes, and `chidorictl verify` compares the output's.
+    // Sort the keys: Map.of orders them differently in each process, and `chidorictl verify` compares key order.
     Object ordered = value instanceof Map<?, ?> map ? new TreeMap<>(map) : value;
     return ByteString.copyFromUtf8(new GsonBuilder().serializeNulls().create().toJson(ordered));
   }
