@@ -19,7 +19,7 @@ _NAME_CHARACTERS = 1024
 
 def failure_in(failure: common_pb2.Failure, vault: Vault) -> Failure:
     """Return a failure's stored form. It is recorded whatever its size, since refusing it would lose the call's end."""
-    data = values.mend(failure.data) if failure.data else b""
+    data = values.repair(failure.data) if failure.data else b""
     try:
         values.parse(data or b"null", "data", _FAILURE_LIMITS)
     except Invalid:

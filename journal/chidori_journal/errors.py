@@ -2,7 +2,7 @@
 
 
 class ChidoriError(Exception):
-    pass
+    """The base of every error that the daemon reports to a client."""
 
 
 class Invalid(ChidoriError):
@@ -18,7 +18,7 @@ class Forbidden(ChidoriError):
 
 
 class NotFound(ChidoriError):
-    pass
+    """A request names a run, or something else, that does not exist."""
 
 
 class Conflict(ChidoriError):
@@ -26,19 +26,19 @@ class Conflict(ChidoriError):
 
 
 class WrongState(ChidoriError):
-    """The run is in no state for this request."""
+    """The run's present state does not allow this request."""
 
 
 class SourceChanged(ChidoriError):
-    pass
+    """The agent's source differs from the one that the run was recorded with."""
 
 
 class LeaseHeld(ChidoriError):
-    pass
+    """Another process holds the run's lease."""
 
 
 class LeaseLost(ChidoriError):
-    pass
+    """The caller no longer holds the run's lease, and may change nothing."""
 
 
 class Damaged(ChidoriError):

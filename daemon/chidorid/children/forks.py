@@ -132,7 +132,7 @@ def _given(origin: "Run", record: Record | None, result: bytes) -> bytes:
     effect = origin.engine.effects.get(record.begin.function) if record else None
     if not record or record.is_note or effect is None:
         raise Invalid("a result needs a call that has one; pick it with --at")
-    return effect.given(values.parse(values.mend(result), "the result", origin.engine.limits)).value
+    return effect.given(values.parse(values.repair(result), "the result", origin.engine.limits)).value
 
 
 def _unsafe_targets(origin: "Run", position: int) -> tuple[str, ...]:
@@ -232,7 +232,7 @@ class Fork:
         """By what a call must match, with the first last."""
         journal, later = self._origin.journal, defaultdict(list)
         for record in reversed(list(journal.ledger.after(0))):
-            if record.rank > self._facts.position and not record.is_note and not record.spare:
+            if record.rank > self._facts.position and not record.is_note and not record.set_aside:
                 args = values.fingerprint(journal.value(record.begin_position))
                 later[record.begin.function, record.begin.key, args].append(record)
         return later

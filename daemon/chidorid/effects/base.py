@@ -28,7 +28,7 @@ class Ending:
     failure: Failure | None = None
     charge: Charge | None = None
     warning: str = ""
-    disappoints: bool = False
+    soft_failure: bool = False
 
     @staticmethod
     def of(result: Any, *, charge: Charge | None = None, warning: str = "") -> "Ending":

@@ -92,7 +92,7 @@ class Exchange:
             shown = self._blanker.text(str(addresses.parse(args.url).with_user(None).with_fragment(None)))
             head = {"status": response.status, "url": shown, "headers": kept}
             ending = Ending.of(head | {"body": _as_value(await self._read(response, head))})
-        return replace(ending, disappoints=response.status >= 400)
+        return replace(ending, soft_failure=response.status >= 400)
 
     def _filled(self, subject: Subject, *, is_named: bool) -> tuple[URL, dict[str, str]]:
         url, place, secrets = addresses.parse(self._args.url), subject.url, self._run.engine.secrets

@@ -77,7 +77,7 @@ class HostCallOperations(Operations):
             {
                 "label": variant.label or f"branch-{index}",
                 "source": variant.path,
-                "input": values.parse(values.mend(variant.input or b"{}"), "input", self._limits()),
+                "input": values.parse(values.repair(variant.input or b"{}"), "input", self._limits()),
             }
             for index, variant in enumerate(variants)
         ]

@@ -186,7 +186,7 @@ class StartingOperations(Operations):
         return commands.Start(
             id=new.id,
             agent=agent[:MAX_NAME_CHARACTERS],
-            input=values.mend(new.input),
+            input=values.repair(new.input),
             model=new.model,
             source=new.source,
             launch=launch,

@@ -127,7 +127,7 @@ class SteeringOperations(Operations):
         run = await self._runs.find(caller, run_id)
         if not 0 < len(name) <= MAX_NAME_CHARACTERS or len(key) > MAX_NAME_CHARACTERS:
             raise Invalid(f"a signal's name has 1 to {MAX_NAME_CHARACTERS} characters, and its key no more")
-        payload = values.mend(payload)
+        payload = values.repair(payload)
         values.parse(payload, "the payload", self._limits())
         is_new = run.signals.deliver(name, run.vault.conceal(payload), _name_on_record(caller, sender), key)
         return pb.SignalResponse(run=await self._views.once_committed(run), duplicate=not is_new)

@@ -62,7 +62,7 @@ class UnarySession:
             self._session.call(call, prepared)
             if call.function in NOTES:
                 self._session.acknowledge(call.number)
-            self._say_blocked(idle=idle and not self._session.cursor.has_body(call.number), waiter=call.number)
+            self._say_blocked(idle=idle and not self._session.cursor.has_scope(call.number), waiter=call.number)
         message = await self._answer(answer)
         if message.HasField("proceed"):
             return pb.CallResponse(proceed=message.proceed)
@@ -99,7 +99,7 @@ class UnarySession:
             session.blocked(session.sent, idle=False)
         # Each report of idleness lets one more level of nested calls stop waiting for its records, or go live.
         for _ in range(3):
-            if idle and waiter in cursor.calls and not cursor.has_body(waiter) and not session.closed:
+            if idle and waiter in cursor.calls and not cursor.has_scope(waiter) and not session.closed:
                 session.blocked(session.sent, idle=True)
 
     def _expect(self, number: int) -> "asyncio.Future[pb.DaemonMessage]":

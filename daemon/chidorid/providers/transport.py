@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import httpx2
 import orjson
 
-from chidori_journal.model.values import mend
+from chidori_journal.model.values import repair
 from chidorid.providers import errors
 from chidorid.providers.endpoints import Endpoint
 from chidorid.providers.formats import fallbacks
@@ -192,7 +192,7 @@ def _timeout(silence_s: float) -> httpx2.Timeout:
 
 async def _read(wire: WireFormat, response: httpx2.Response, reply: Reply, on_delta: OnDelta) -> None:
     if not response.headers.get("content-type", "").startswith("text/event-stream"):  # The server cannot stream.
-        wire.read(orjson.loads(mend(await response.aread())), reply)
+        wire.read(orjson.loads(repair(await response.aread())), reply)
         for block in reply.content:
             if block["type"] in ("text", "reasoning"):
                 on_delta(block["type"], block["text"])
@@ -200,7 +200,7 @@ async def _read(wire: WireFormat, response: httpx2.Response, reply: Reply, on_de
     reader = wire.stream_reader(reply, on_delta)
     async for event in httpx2.EventSource(response, _MAX_EVENT_BYTES):
         if event.data:
-            data = mend(event.data.encode()).decode()
+            data = repair(event.data.encode()).decode()
             if event.event == "error":
                 raise errors.in_error_event(data)
             reader.read(data)

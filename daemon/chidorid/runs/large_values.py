@@ -40,7 +40,7 @@ async def call_of(run: Run, vault: Vault, message: pb.Call, *, will_be_stored: b
 async def ending_of(
     run: Run, vault: Vault, message: pb.Completion | pb.Finish, *, will_be_stored: bool
 ) -> Ending | None:
-    exact = await asyncio.to_thread(lambda: values.mend(_value_of(message)))
+    exact = await asyncio.to_thread(lambda: values.repair(_value_of(message)))
     if message.HasField("failure") or not await _is_valid(run, exact):
         return None
     value = await asyncio.to_thread(vault.concealer().json, exact)

@@ -40,6 +40,6 @@ def backoff_s(fruitless_tries: int) -> float:
 
 def _will_be_kept(ledger: Ledger, record: Record, epoch: int) -> bool:
     begin = record.begin
-    if begin.loose or not ledger.is_wanted(record):
+    if begin.optional or not ledger.is_wanted(record):
         return False
     return not begin.parent_seq or begin.epoch < epoch

@@ -4,7 +4,7 @@ import signal
 
 import orjson
 
-from chidori_journal.model.entries import BODIES, Failure
+from chidori_journal.model.entries import RUN_BY_AGENT, Failure
 from chidori_journal.replay.ledger import Phase
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1.host_call_pb2 import Finish
@@ -29,7 +29,7 @@ def of_script(run: Run, job: Job, code: int) -> Finish | None:
     own = (
         r for r in opened if r.begin.epoch == run.state.epoch and r.phase is Phase.BEGUN and run.is_leased_by(job.token)
     )
-    if code < 0 or code in _KILLED or any(record.begin.function in BODIES for record in own):
+    if code < 0 or code in _KILLED or any(record.begin.function in RUN_BY_AGENT for record in own):
         return None
     if not code:
         return Finish(output=orjson.dumps(job.output.stdout(run.engine.limits.value_bytes + 1)))

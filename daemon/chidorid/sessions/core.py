@@ -109,7 +109,7 @@ class Session:
         with suppress(Invalid):  # It is refused below.
             intake.checked_args(self._run, self._vault, call)
         if guest.loose is None:
-            loose = (record for record in self._ledger.top_level if record.begin.loose and not record.copied)
+            loose = (record for record in self._ledger.top_level if record.begin.optional and not record.copied)
             guest.loose = Pool(self._read_args, (r for r in loose if r.end_position and r.begin.epoch != self._epoch))
         if call.number not in self.cursor.calls:
             if guest.lost and (record := guest.lost.take(call)):
@@ -121,7 +121,7 @@ class Session:
                 self._answer_from(record, call)
                 return
         # Clients cache the answers to queries, so a replay must not insist on them.
-        call.loose = self.cursor.is_running_a_body or call.function == "provider_query"
+        call.optional = self.cursor.has_nested_scope or call.function == "provider_query"
         state = self._run.state
         # A launched agent is started again after the daemon's crash, and gets its replies by replay.
         if not self._read_only and not state.launched and call.number not in state.undelivered:
@@ -182,7 +182,7 @@ class Session:
         call = self.cursor.calls.get(message.number)
         if call is None or (call.record and not call.record.is_open):
             return  # It was refused, cancelled or resolved while it ran, or this is a resend.
-        if not call.record or not self.cursor.has_body(call.number):
+        if not call.record or not self.cursor.has_scope(call.number):
             raise Invalid(f"call {call.number} was completed before it was told to proceed")
         self._journal.fence(self._epoch)
         ending = prepared or intake.ending_of(self._run, self._vault, message.result, message, "the result")
@@ -297,7 +297,7 @@ class Session:
 
     def cleared(self, record: Record) -> None:
         call = self.cursor.claimant(record)
-        if call and self.cursor.has_body(call.number):
+        if call and self.cursor.has_scope(call.number):
             self.cursor.set_aside(call)
         elif call and call.args and self.cursor.has_started(call):
             self._starter.start(call)
@@ -306,7 +306,7 @@ class Session:
         self._run.idle = 0 < self._idle_at == self.sent
 
     def _take(self, call: Call, sent: Mapping[str, common_pb2.Source]) -> None:
-        if not self.cursor.has_body(call.parent):
+        if not self.cursor.has_scope(call.parent):
             raise Invalid(f"its parent, call {call.parent}, is not a step or tool that is running")
         args = intake.checked_args(self._run, self._vault, call)
         if call.function in NOTES:
@@ -331,7 +331,7 @@ class Session:
         self._out.catch_up(known)
         if not record or not record.is_open or record.begin.epoch != self._epoch:
             return
-        if self.cursor.has_body(known.number):
+        if self.cursor.has_scope(known.number):
             self._out.proceed(known)  # The first may have been lost. The same process will not run it twice.
         elif not known.args:
             # If the daemon died with its request in flight, this starts it again.

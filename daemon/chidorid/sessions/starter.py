@@ -1,6 +1,6 @@
 """A call that the cursor has let start: it is cancelled, doubted, held, copied or attempted."""
 
-from chidori_journal.model.entries import BODIES, End, Held
+from chidori_journal.model.entries import RUN_BY_AGENT, End, Held
 from chidori_journal.replay.cursor import Cursor
 from chidori_journal.replay.ledger import Phase, Record
 from chidori_journal.replay.matching import Call
@@ -26,7 +26,7 @@ class Starter:
         if record and not record.is_open:
             return  # It ended while this action waited its turn.
         if call.cancelled:
-            if record is None or record.spare or record.phase is Phase.REOPENED:
+            if record is None or record.set_aside or record.phase is Phase.REOPENED:
                 doubtful = record is not None and record.may_have_happened
                 calls.cancel(self.begin(call), by="agent", never_started=not doubtful)
             else:
@@ -56,10 +56,10 @@ class Starter:
             run.calls.end(record, other.ending, reused=True)
         else:
             run.state.live_calls += 1
-            if call.function in BODIES:
+            if call.function in RUN_BY_AGENT:
                 if not call.started:
                     self._out.proceed(call)
-                self._cursor.enter_body(call)
+                self._cursor.enter_scope(call)
                 self._cursor.sent(call.number, self._out.sent)
             else:
                 self._out.catch_up(call)
@@ -67,9 +67,9 @@ class Starter:
 
     def _goes_on(self, record: Record) -> bool:
         """Whether an open call needs no new attempt: it did not depend on the process that made it."""
-        if record.hold and not record.spare:
+        if record.hold and not record.set_aside:
             return record.hold.kind != "turn"  # What that waited for may have died with the daemon.
-        if record.spare or record.phase is not Phase.BEGUN:
+        if record.set_aside or record.phase is not Phase.BEGUN:
             return False
         return bool(record.begin.wait) or record.seq in self._run.calls.underway
 

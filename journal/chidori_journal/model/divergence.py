@@ -6,6 +6,8 @@ from typing import Literal
 
 @dataclass(frozen=True, slots=True)
 class Difference:
+    """The first place at which two JSON values differ: an excerpt of each, a word diff, and a likely cause."""
+
     path: str = ""
     recorded: str = ""
     issued: str = ""
@@ -15,6 +17,8 @@ class Difference:
 
 @dataclass(frozen=True, slots=True)
 class Divergence:
+    """Why a replay stopped: the agent did something other than what the journal has at `seq`."""
+
     kind: Literal["changed_call", "extra_call", "missing_call", "changed_output"]
     seq: int
     summary: str

@@ -3,7 +3,7 @@
 A journal is an append-only list of entries, numbered by `position` from 1. Some entries come with a value
 (args, a result), which is kept beside the entry so that a journal can be read without loading its values.
 
-Field names are the stored format. A field may be added if it has a default; none may be renamed.
+Field names are the stored format. A field may be added if it has a default. To rename one, map it in the codec.
 """
 
 from dataclasses import dataclass
@@ -12,19 +12,21 @@ from typing import Literal
 from chidori_journal.model.files import File
 from chidori_journal.model.lifecycle import Status
 
-# Recorded, but never matched on replay.
+# Calls of these functions are recorded, but never matched on replay.
 NOTES = frozenset({"log", "mark"})
 
-# Run by the agent, and so able to make calls of their own.
-BODIES = frozenset({"step", "tool"})
+# For these calls the agent runs a function of its own, which may make further calls.
+RUN_BY_AGENT = frozenset({"step", "tool"})
 
-# A `turn` is the wait, under a budget, for the cost of other calls to be known.
+# Why a call is held. With `turn`, a call under a budget waits until the cost of the calls in flight is known.
 HoldKind = Literal["approval", "budget", "turn"]
 WaitKind = Literal["input", "timer", "doubt", "children", "signal", HoldKind]
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """An error that ended a call or a run. `data` is JSON, and `site` is the place in the agent's source."""
+
     message: str
     type: str
     data: str = ""
@@ -34,7 +36,7 @@ class Failure:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """The counts do not overlap: `input_tokens` leaves out cache reads and writes."""
+    """The tokens that a model has used. The counts do not overlap: `input_tokens` leaves out cache reads and writes."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -68,7 +70,7 @@ class Charge:
     reserve: Reserve | None = None  # If its final usage never arrived, a budget counts this instead.
 
 
-# These two are never changed either, but every call makes them, and a frozen class is slower to make.
+# `Begin` and `End` are never changed either. They are not frozen because every call makes them, and that is slower.
 @dataclass(slots=True)
 class Begin:
     """An attempt of a call starts. Its value is the args."""
@@ -77,18 +79,19 @@ class Begin:
     function: str
     digest: str
     at_ms: int
-    # The lease and the client's number for the call, by which a client that reconnects finds it again.
+    # The lease's epoch and the client's own number for the call. A client that reconnects finds the call by these.
     epoch: int
     number: int
     parent_seq: int = 0
     key: str = ""
     site: str = ""
-    unsafe: bool = False
+    unsafe: bool = False  # Repeating the call could repeat an effect, so an interrupted attempt needs a person.
     wait: WaitKind | None = None
     deadline_ms: int = 0
-    copy_of: int = 0
-    # It came through the gateway while a body ran, and may be that body's. So replay does not wait for it.
-    loose: bool = False
+    copy_of: int = 0  # the seq of a set-aside record whose outcome this call reuses
+    # Replay does not wait for this call. A gateway request that arrives while a step or tool runs is optional, since
+    # it may come from that step or tool, which a replay does not run again.
+    optional: bool = False
     origin_seq: int = 0  # In a fork: the origin's record that this call stands for.
     idempotency_key: str = ""  # A request's own header, which its args leave out because it may vary.
 
@@ -107,9 +110,9 @@ class End:
     charge: Charge | None = None
     warning: str = ""
     partial_text: str = ""
-    # The result is an answer of "not now", such as HTTP 500. A retry may take it for the failure that it is.
-    disappoints: bool = False
-    reused: bool = False  # A fork took this from its origin, or was given it.
+    # The call succeeded, but its result reports a failure, such as HTTP 500. Retrying the run may repeat the call.
+    soft_failure: bool = False
+    reused: bool = False  # In a fork: the outcome was taken from the origin, or supplied by the user.
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +129,7 @@ class AttemptFailed:
 
 @dataclass(frozen=True, slots=True)
 class Streamed:
-    """Its value is every delta of the call, as `[kind, text]` pairs, so that replay can repeat them."""
+    """A call has streamed its result. The value is every delta, as `[kind, text]` pairs, for replay to repeat."""
 
     seq: int
 
@@ -135,8 +138,8 @@ class Streamed:
 class InDoubt:
     """Only a person can say how this call goes on.
 
-    Either it is unsafe and was interrupted, or its body ran again and would leave `unclaimed` children
-    behind, one of them unsafe.
+    Either the call is unsafe and was interrupted, or it is a step or tool that ran again and did not repeat the
+    `unclaimed` calls of its earlier attempt, at least one of which is unsafe.
     """
 
     seq: int
@@ -167,7 +170,7 @@ class Held:
 
 @dataclass(frozen=True, slots=True)
 class Released:
-    """A hold ends. With `by`, that person approved the call with the args that it has now."""
+    """A hold ends. If `by` is set, that person has approved the call with its present args."""
 
     seq: int
     at_ms: int
@@ -194,14 +197,14 @@ class Consumed:
 
 @dataclass(frozen=True, slots=True)
 class PutBack:
-    """The agent had given up on the call, and so never saw the signal that it took."""
+    """A signal returns to the mailbox, because the agent cancelled the call that took it and so never saw it."""
 
     seq: int
 
 
 @dataclass(frozen=True, slots=True)
 class MemoryChanged:
-    """Its value is what the key held before, if anything. With that, a fork can see memory as it was."""
+    """A key of memory changes. The value is what the key held before, from which a fork sees memory as it was."""
 
     namespace: str
     key: str
@@ -216,7 +219,7 @@ class Restarted:
 
 @dataclass(frozen=True, slots=True)
 class Forked:
-    """The entries before this one are another run's."""
+    """A fork's own journal begins. The entries before this one are its origin's."""
 
     at_ms: int
 
@@ -231,7 +234,7 @@ class Tolerated:
 
 @dataclass(frozen=True, slots=True)
 class SetAside:
-    """A body ran again and did not claim these children."""
+    """A step or tool ran again and did not repeat these calls, so replay no longer waits for them."""
 
     seqs: tuple[int, ...]
 
@@ -246,6 +249,8 @@ class Retry:
 
 @dataclass(frozen=True, slots=True)
 class LeaseGranted:
+    """A process takes over the run."""
+
     epoch: int
     owner: str
     at_ms: int
@@ -254,19 +259,23 @@ class LeaseGranted:
 
 @dataclass(frozen=True, slots=True)
 class StatusChanged:
+    """The run has a new status."""
+
     status: Status
     at_ms: int
 
 
 @dataclass(frozen=True, slots=True)
 class SourcePinned:
+    """The calls after this entry are made by the source of this commit."""
+
     commit: str
     at_ms: int
 
 
 @dataclass(frozen=True, slots=True)
 class FileChanged:
-    """With no file, the path is deleted from the workspace."""
+    """A file of the workspace is written, or deleted if `file` is None."""
 
     path: str
     file: File | None = None

@@ -21,9 +21,11 @@ _NAME_BYTES = 255
 
 @dataclass(frozen=True, slots=True)
 class File:
+    """One file of a workspace."""
+
     blob: str
     size: int
-    binary: bool = False  # It was written as bytes, and so is read as bytes.
+    binary: bool = False  # The file was written as bytes, and so is read as bytes.
 
 
 class FileValue(bytes):
@@ -34,7 +36,7 @@ class FileValue(bytes):
 
     @classmethod
     def of(cls, blob: str, content: bytes, *, binary: bool) -> Self:
-        """A string, unless the file is binary or not UTF-8."""
+        """Build the value: a JSON string, or `{"$bytes": base64}` if the file is binary or not UTF-8."""
         value: object = None
         if not binary:
             with suppress(UnicodeDecodeError):
@@ -45,7 +47,7 @@ class FileValue(bytes):
 
 
 def normal_path(path: str) -> str:
-    """The one spelling of a path inside the tree; empty for its root."""
+    """Return the canonical form of a workspace path, which is empty for the root. Raises `Invalid` if it has none."""
     parts = [part for part in path.split("/") if part not in ("", ".")]
     if path.startswith("/") or ".." in parts or "\0" in path:
         raise Invalid(f"the path {path[:200]!r} would leave the workspace; give a relative one with no '..'")
@@ -55,6 +57,8 @@ def normal_path(path: str) -> str:
 
 
 class Manifest:
+    """The files of a workspace at one moment. A folder exists for as long as a file lies under it."""
+
     def __init__(self) -> None:
         self.files: dict[str, File] = {}
         self._folders: Counter[str] = Counter()  # how many files lie under each
@@ -70,8 +74,9 @@ class Manifest:
         return orjson.dumps({path: astuple(self.files[path]) for path in sorted(self.files)})
 
     def put(self, path: str, file: File | None) -> None:
-        """None removes it."""
-        change = (file is not None) - (self.files.pop(path, None) is not None)
+        """Add or replace a file, or remove it if `file` is None."""
+        existed = self.files.pop(path, None) is not None
+        change = int(file is not None) - int(existed)
         self._folders.update(dict.fromkeys(_folders_of(path), change))
         if file:
             self.files[path] = file
@@ -80,7 +85,7 @@ class Manifest:
         return not path or self._folders[path] > 0
 
     def obstacle(self, path: str) -> str:
-        """Why there can be no file at this path, if there cannot."""
+        """Return why no file can be written at this path, or an empty string if one can."""
         if self.is_folder(path):
             return f"{path or '.'} is a folder"
         return next((f"{folder} is a file" for folder in _folders_of(path) if folder in self.files), "")

@@ -11,6 +11,8 @@ from chidori_journal.errors import LeaseHeld
 
 @dataclass(frozen=True, slots=True)
 class Owner:
+    """The process that holds a lease."""
+
     host: str
     pid: int = 0
     # Set if the process is on the daemon's host. With the pid, it names the process even after pids wrap.
@@ -22,17 +24,20 @@ class Owner:
 
 @dataclass(frozen=True, slots=True)
 class Lease:
+    """The right to write to a run. Each lease of a run has a higher epoch than the one before."""
+
     epoch: int
     owner: Owner
     token_digest: str
 
 
 def grant(held: Lease | None, last_epoch: int, owner: Owner, token_digest: str) -> Lease:
+    """Return the next lease of a run. Raises `LeaseHeld` if the present one has not ended."""
     if held:
         raise LeaseHeld(f"the run is held by {held.owner}; let it finish, or stop it and try again")
     return Lease(last_epoch + 1, owner, token_digest)
 
 
 def has_lapsed(*, expires_at_ms: int | None, now_ms: int, owner_gone: bool) -> bool:
-    """A lease with no expiry lasts as long as its owner."""
+    """Return whether a lease has ended by itself. One with no expiry lasts as long as its owner."""
     return owner_gone or (expires_at_ms is not None and now_ms >= expires_at_ms)

@@ -10,6 +10,8 @@ from enum import StrEnum
 
 
 class Status(StrEnum):
+    """What a run is doing. The values are stored, and users see them."""
+
     PENDING = "pending"
     RUNNING = "running"
     SLEEPING = "sleeping"
@@ -35,7 +37,7 @@ NEXT_STATUSES: Mapping[Status, Set[Status]] = {
 def unfinished_status(
     *, diverged: bool, leased: bool, ever_leased: bool, only_waits: bool, needs_person: bool, child_at_work: bool
 ) -> Status:
-    """`only_waits`: nothing but the end of a wait can move the run on."""
+    """Derive the status of an unfinished run. `only_waits` means that only the end of a wait can move the run on."""
     if diverged:
         return Status.DIVERGED
     if only_waits and not child_at_work:

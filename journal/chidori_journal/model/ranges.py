@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class SeqRange:
-    """Half-open."""
+    """The seqs from `start` up to, but not including, `stop`."""
 
     start: int
     stop: int
@@ -18,9 +18,10 @@ class SeqRange:
 
 
 def reserve(counter: int, *, count: int, width: int) -> list[SeqRange]:
-    """Ranges past `counter`, the last seq given out, which the caller then moves to the end of the last.
+    """Return `count` ranges of `width` seqs above `counter`, which is the last seq that has been given out.
 
-    They start on round numbers, so that a seq shows at a glance which branch it belongs to.
+    The caller must then move its counter to the end of the last range. The ranges start on round numbers,
+    so that a seq shows at a glance which branch it belongs to.
     """
     block = width * count
     base = (counter // block + 1) * block

@@ -16,6 +16,8 @@ Event = Literal["run_start", "resume_source_change", "branch_fork", "branch_resu
 
 @dataclass(frozen=True, slots=True)
 class Tree:
+    """The files of one version of an agent, and which of them is run."""
+
     entry: str
     files: dict[str, str]  # path to blob id
 
@@ -59,12 +61,12 @@ class Source:
 
 @dataclass(frozen=True, slots=True)
 class Commit:
-    """It holds no time, so the same history gives the same id."""
+    """One step in the history of a run's source. It holds no time, so the same history gives the same id."""
 
     tree: str
     parents: list[str]
     event: Event
-    records: int  # how many existed when it took over
+    records: int  # how many records the run had when this commit took effect
 
     @classmethod
     def decode(cls, data: bytes) -> Self:

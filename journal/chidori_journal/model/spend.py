@@ -8,6 +8,8 @@ from chidori_journal.model.entries import Charge, Usage
 
 @dataclass(frozen=True, slots=True)
 class Spend:
+    """The total of some requests to one model."""
+
     requests: int = 0
     usage: Usage = field(default_factory=Usage)
     cost_usd: float = 0.0
@@ -41,7 +43,7 @@ class Spend:
 
 
 def total_spend(*parts: Mapping[str, Spend]) -> dict[str, Spend]:
-    """Each part, and the total, is by model."""
+    """Add up spending. Each part, like the total, is keyed by model."""
     total: dict[str, Spend] = {}
     for part in parts:
         for model, spend in part.items():

@@ -14,7 +14,7 @@ from chidori_journal.errors import Invalid
 
 INTEGERS = range(-(2**63), 2**64)
 
-# orjson reads a wider integer as a float without a word, so text with that many digits gets a closer look.
+# orjson reads a wider integer as a float silently, so text with that many digits in a row is checked again.
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _MANY_DIGITS = b"0" * 19
 
@@ -23,25 +23,27 @@ _ESCAPE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>\\ud[89a-f]\w\
 
 @dataclass(frozen=True, slots=True)
 class Limits:
+    """The bounds on one value, and on how many calls a run may have open."""
+
     value_bytes: int = 64 * 2**20
     nesting: int = 200
     open_calls: int = 1000
 
 
 def digest(data: bytes) -> str:
-    """The name of these exact bytes."""
+    """Return the id of these exact bytes, as 40 hex digits. Blobs are stored under it."""
     return hashlib.sha256(data).hexdigest()[:40]
 
 
-def mend(data: bytes) -> bytes:
-    """Read nothing as null, and half a surrogate pair as U+FFFD."""
+def repair(data: bytes) -> bytes:
+    """Make JSON text parsable: empty text becomes null, and half a surrogate pair becomes U+FFFD."""
     if b"\\" in data and (b"\\ud" in data or b"\\uD" in data):
         return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape["half"] else escape[0], data)
     return data or b"null"
 
 
 def parse(data: bytes, name: str, limits: Limits) -> Any:
-    """The value of mended `data`, or `Invalid` if the journal could not give it back exactly."""
+    """Parse repaired JSON. Raises `Invalid`, naming it `name`, if the journal could not give it back exactly."""
     if len(data) > limits.value_bytes:
         raise Invalid(
             f"{name} is {len(data):,} bytes, over the limit of {limits.value_bytes:,} (limits.value_bytes); "
@@ -60,15 +62,17 @@ def parse(data: bytes, name: str, limits: Limits) -> Any:
 
 
 def fingerprint(data: bytes) -> str:
-    """Equal for equal JSON values. It depends on how floats are spelt, so it must never be stored."""
+    """Return a digest that equal JSON values share. Never store it: it depends on how orjson writes floats."""
     return digest(orjson.dumps(_whole_floats_as_integers(orjson.loads(data)), option=orjson.OPT_SORT_KEYS))
 
 
 def equal(one: bytes, other: bytes) -> bool:
+    """Compare JSON texts by value, so that neither the order of keys nor 1 against 1.0 matters."""
     return one == other or fingerprint(one) == fingerprint(other)
 
 
 def child_path(path: str, key: str | int) -> str:
+    """Extend a path such as `args.messages` by one key or index, for use in a message."""
     if isinstance(key, str) and key.isidentifier():
         return f"{path}.{key}"
     return f"{path}[{json.dumps(key)}]"

@@ -8,14 +8,14 @@ from chidori_journal.replay.matching import Call
 
 @dataclass(slots=True)
 class Release:
-    """Send the call its record's outcome."""
+    """Send the agent the recorded outcome of this call."""
 
     call: Call
 
 
 @dataclass(slots=True)
 class Start:
-    """The call may take effect. If it has a record, that is open."""
+    """Let the call take effect. If it has a record already, that record is open."""
 
     call: Call
 
@@ -30,19 +30,21 @@ class Copy:
 
 @dataclass(slots=True)
 class WentLive:
+    """Replay has ended under this parent, which is 0 for the top level. Later calls there take effect."""
+
     parent: int
 
 
 @dataclass(slots=True)
 class Eager:
-    """No record under this parent is left to match, so its steps may start unasked."""
+    """No record under this parent is left to match, so the agent may start steps there without asking."""
 
     parent: int
 
 
 @dataclass(slots=True)
 class Abandon:
-    """Record these as set aside, then call `set_aside`."""
+    """A step or tool has not repeated these calls. Record them as set aside, then call `Cursor.set_aside`."""
 
     parent: Call
     records: list[Record]
@@ -50,7 +52,7 @@ class Abandon:
 
 @dataclass(slots=True)
 class Doubt:
-    """As `Abandon`, but only if a person agrees."""
+    """Like `Abandon`, but one of the calls is unsafe, so a person must agree first."""
 
     parent: Call
     records: list[Record]
@@ -73,7 +75,7 @@ class Diverge:
 
 @dataclass(slots=True)
 class Recheck:
-    """Call `recheck`, now that the actions before this one are done."""
+    """Call `Cursor.recheck`, now that the actions before this one are done."""
 
 
 Action = Release | Start | Copy | WentLive | Eager | Abandon | Doubt | Tolerate | Diverge | Recheck

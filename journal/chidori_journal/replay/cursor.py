@@ -1,15 +1,16 @@
 """Replay: what to do with each call of one lease.
 
-The cursor is told what the agent and the journal did, and queues actions for its caller to carry out. Each
-parent (the run itself, or a body that is running) has a scope, and within a scope:
+The cursor is told what the agent and the journal did, and queues actions for its caller to carry out. The
+run itself has a scope, and so has each step or tool while its function runs. Within a scope:
 
-- A call claims the first unclaimed record that matches it. A finished record stands for all under it.
+- A call claims the first unclaimed record that matches it. A finished record answers for all the
+  calls under it, which are not made again.
 - Outcomes are released in the order in which they ended, each once its record is claimed. Live outcomes
-  take the same queue, so a replay cannot tell itself from the first time.
+  take the same queue, so the agent sees the same order in a replay as it did the first time.
 - Nothing starts until every record is claimed, every outcome is handed over, and the agent has blocked.
   An outcome still to be handed over may be the one that makes the agent cancel the call.
-- A scope that cannot advance is stuck. At the top level that is a divergence. In a body it is not, since
-  bodies need not be deterministic: the unclaimed records are set aside, unless one is unsafe to repeat.
+- A scope that cannot advance is stuck. At the top level that is a divergence. A step or tool need not be
+  deterministic, so there the unclaimed records are set aside, unless one is unsafe to repeat.
 
 A reconnect builds a new cursor with a head start: the calls that the journal knows by number are claimed,
 and the outcomes that the client has are not released again.
@@ -20,7 +21,7 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from chidori_journal.model.entries import BODIES
+from chidori_journal.model.entries import RUN_BY_AGENT
 from chidori_journal.replay.actions import (
     Abandon,
     Action,
@@ -42,17 +43,19 @@ _NO_NOTES: Counter[tuple[str, str]] = Counter()
 
 @dataclass(slots=True, eq=False)
 class _Scope:
+    """The progress of replay among the direct children of one parent."""
+
     parent: Call | None
     unclaimed: Pool
-    spare: Pool
+    reusable: Pool  # records that replay does not wait for, but that a live call may take over
     outcomes: deque[Record]  # ended and not yet released, in the order of their ends
-    notes: Counter[tuple[str, str]]
-    held: dict[int, Call] = field(default_factory=dict)
+    notes: Counter[tuple[str, str]]  # the recorded notes that have not been seen again, by function and digest
+    held: dict[int, Call] = field(default_factory=dict)  # the calls that wait for the scope to go live
     unreleased: int = 0  # claimed records among the outcomes
-    # The agent's count of messages received must reach this before "blocked" says anything of this scope.
+    # A report that the agent is blocked counts for this scope only once the agent has received this many messages.
     sent: int = 0
     live: bool = False
-    doubted: bool = False
+    doubted: bool = False  # A person has to agree before the unclaimed records are set aside.
 
     @property
     def number(self) -> int:
@@ -67,6 +70,14 @@ class _Scope:
 
 
 class Cursor:
+    """Decides, for one connection of an agent, whether each call is replayed, started or a divergence.
+
+    After each call of a method, the caller carries out and removes what is in `actions`.
+
+    `received` has the seqs whose outcomes a reconnecting agent already has. With `lax`, a call may take the next record
+    of its function though their args differ. A `read_only` cursor starts nothing. `eager` allows the action `Eager`.
+    """
+
     def __init__(
         self,
         ledger: Ledger,
@@ -104,30 +115,32 @@ class Cursor:
 
     @property
     def is_at_rest(self) -> bool:
-        """Steps may start unasked, and no call is open. So the cursor has nothing to decide of one that has run."""
+        """True if steps may start without asking and no call is open, so a finished step can bypass the cursor."""
         scope = self._scopes[0]
-        return self._eager and scope.live and not (self.calls or scope.outcomes or scope.spare)
+        return self._eager and scope.live and not (self.calls or scope.outcomes or scope.reusable)
 
     @property
     def next_unclaimed(self) -> Record | None:
         return next(iter(self._scopes[0].unclaimed), None)
 
     @property
-    def is_running_a_body(self) -> bool:
+    def has_nested_scope(self) -> bool:
+        """True while the function of any step or tool is running."""
         return len(self._scopes) > 1
 
     def claimant(self, record: Record) -> Call | None:
         return self._claims.get(record.seq)
 
-    def has_body(self, number: int) -> bool:
+    def has_scope(self, number: int) -> bool:
+        """Return whether calls may be made under this parent: 0, or a step or tool whose function is running."""
         return number in self._scopes
 
     def has_started(self, call: Call) -> bool:
-        """Whether the call has had its `Start`."""
+        """Return whether the call has had its `Start`."""
         return call.number not in self._scopes[call.parent].held
 
     def claim(self, call: Call) -> bool:
-        """Give the call its record, if the journal has one."""
+        """Give the call its record, and return whether the journal has one. If not, pass the call to `admit`."""
         scope = self._scopes[call.parent]
         record = None if scope.live or call.started else scope.unclaimed.take(call)
         if record is None:
@@ -136,8 +149,8 @@ class Cursor:
         self._claim(scope, call, record)
         return True
 
-    def in_a_row(self) -> Iterator[Record]:
-        """The records that calls made one after another would claim, and be answered from at once."""
+    def prefetchable(self) -> Iterator[Record]:
+        """Yield the next records whose calls did not overlap, so that their outcomes can be sent in advance."""
         scope = self._scopes[0]
         for ended, unclaimed in zip(() if self.calls else scope.outcomes, scope.unclaimed, strict=False):
             if ended is not unclaimed:
@@ -145,7 +158,7 @@ class Cursor:
             yield ended
 
     def skip(self, records: Iterable[Record]) -> None:
-        """The agent has had these, the first of `in_a_row`, without asking."""
+        """Take note that the agent has used these records, the first of `prefetchable`, without issuing their calls."""
         scope = self._scopes[0]
         for record in records:
             scope.unclaimed.remove(record)
@@ -153,7 +166,7 @@ class Cursor:
         self._release(scope)  # A request to the gateway may have claimed the next.
 
     def admit(self, call: Call) -> None:
-        """Take a valid call that claimed nothing."""
+        """Accept a valid call that claimed nothing. It starts at once if its scope is live, and else is held."""
         scope = self._scopes[call.parent]
         self.calls[call.number] = call
         if call.started and not scope.live and not self._read_only:
@@ -167,7 +180,7 @@ class Cursor:
             scope.held[call.number] = call
 
     def should_record(self, note: Call) -> bool:
-        """Notes are dropped during replay. Past the last outcome they are new, unless they are on record."""
+        """Return whether to record a note. During replay, that needs an unrecorded note after the last outcome."""
         scope = self._scopes[note.parent]
         if scope.live:
             return True
@@ -177,17 +190,19 @@ class Cursor:
         return scope.exhausted and not self._read_only
 
     def cancel(self, call: Call) -> bool:
-        """Whether the cancel must be recorded now. A held call's is recorded when it would have started."""
+        """Cancel a call, and return whether to record that now. A held call's cancel waits for its `Start`."""
         call.cancelled = True
         scope = self._scopes[call.parent]
         self._release(scope)
         return call.number not in scope.held and call.record is not None and call.record.is_open
 
     def bind(self, call: Call, record: Record) -> None:
+        """Make this the call's record."""
         call.record = record
         self._claims[record.seq] = call
 
-    def enter_body(self, call: Call) -> None:
+    def enter_scope(self, call: Call) -> None:
+        """Open the scope of a step or tool whose function is about to run."""
         assert call.record
         if call.started and not call.record.children:  # The common case, and there is nothing to replay.
             self._scopes[call.number] = _Scope(call, self._nothing, self._nothing, deque(), _NO_NOTES, live=True)
@@ -195,12 +210,12 @@ class Cursor:
             self._open_scope(call, call.record.children)
 
     def ended(self, record: Record, parent_number: int | None) -> None:
-        """An end was appended. `parent_number` is None if the record's parent has no body running."""
+        """Queue the outcome of a record that has just ended. `parent_number` is None if its parent has no scope."""
         call = self._claims.get(record.seq)
         if call:
             self._close_scope(call.number)
         scope = None if parent_number is None else self._scopes.get(parent_number)
-        if scope is None or record.spare or record.phase is Phase.DROPPED or (record.begin.loose and not call):
+        if scope is None or record.set_aside or record.phase is Phase.DROPPED or (record.begin.optional and not call):
             return
         if call:
             scope.held.pop(call.number, None)
@@ -209,11 +224,12 @@ class Cursor:
         self._release(scope)
 
     def sent(self, parent: int, count: int) -> None:
-        """The agent's code under `parent` will run again on its `count`th message."""
+        """Take note that the agent's code under `parent` will run again on the agent's `count`th message."""
         if scope := self._replaying.get(parent):
             scope.sent = count
 
     def blocked(self, received: int) -> None:
+        """Take note that the agent has handled `received` messages and cannot go on. Exhausted scopes go live."""
         self._blocked_at = received
         for scope in list(self._replaying.values()):
             if not scope.exhausted or received < scope.sent or scope.doubted:
@@ -224,13 +240,15 @@ class Cursor:
                 self.actions.append(Diverge(unmatched[0], None))
 
     def has_unmatched_call(self) -> bool:
+        """Return whether replay is holding a call that has no record."""
         return any(scope.unmatched() for scope in self._stalled())
 
     def has_waiting_call(self) -> bool:
+        """Return whether any call is waiting for replay to advance."""
         return bool(self._replaying) and any(scope.held or scope.unreleased for scope in self._stalled())
 
     def stuck(self, *, idle: bool) -> None:
-        """The agent is idle, or has had its grace period. Either way it will not claim what is left."""
+        """Stop waiting for the unclaimed records, because the agent is idle or the replay timeout has passed."""
         for scope in self._stalled():
             if scope.exhausted or not (idle or scope.held or scope.unreleased):
                 continue
@@ -242,25 +260,25 @@ class Cursor:
                 self.actions.append(self._divergence(scope))
 
     def recheck(self) -> None:
-        """A stuck scope was freed. If that sent the agent nothing, it is still blocked and will not say so again."""
+        """Repeat the last `blocked` after a stuck scope was freed, since an agent that got no message will not."""
         self.blocked(self._blocked_at)
 
     def set_aside(self, parent: Call) -> None:
-        """The records of an `Abandon` or a `Doubt` have been set aside."""
+        """Go on without the records of an `Abandon` or a `Doubt`, which the journal has now set aside."""
         scope = self._scopes[parent.number]
         scope.doubted = False
-        scope.spare = Pool(self._read_args, [*scope.spare, *(r for r in scope.unclaimed if r.spare)])
-        scope.unclaimed = Pool(self._read_args, (r for r in scope.unclaimed if not r.spare))
+        scope.reusable = Pool(self._read_args, [*scope.reusable, *(r for r in scope.unclaimed if r.set_aside)])
+        scope.unclaimed = Pool(self._read_args, (r for r in scope.unclaimed if not r.set_aside))
         for record in scope.outcomes:
-            if record.spare and (call := self._claims.get(record.seq)):
+            if record.set_aside and (call := self._claims.get(record.seq)):
                 scope.unreleased -= 1
                 scope.held[call.number] = call
-        scope.outcomes = deque(record for record in scope.outcomes if not record.spare)
+        scope.outcomes = deque(record for record in scope.outcomes if not record.set_aside)
         self._release(scope)
         self.actions.append(Recheck())
 
     def finish(self) -> Diverge | list[Call]:
-        """The agent has returned. If it may, this gives the calls that it issued and never got to start."""
+        """Handle the agent's return. Gives a divergence, or else the calls that were issued and never started."""
         scope = self._scopes[0]
         self._tolerate_all(scope)
         if scope.unclaimed or (self._read_only and scope.unmatched()):
@@ -269,17 +287,18 @@ class Cursor:
 
     def _open_scope(self, parent: Call | None, records: Iterable[Record]) -> None:
         usable = [record for record in records if not record.copied]
-        loose = {r.seq for r in usable if r.begin.loose and r.begin.epoch != self._epoch}
+        optional = {r.seq for r in usable if r.begin.optional and r.begin.epoch != self._epoch}
         notes, calls = [r for r in usable if r.is_note], [r for r in usable if not r.is_note]
-        due = [r for r in calls if not (r.spare or r.seq in loose or r.seq in self._received)]
+        due = [r for r in calls if not (r.set_aside or r.seq in optional or r.seq in self._received)]
         ended = (record for record in due if record.end_position and record.phase is not Phase.DROPPED)
         # An agent that has reconnected is past the notes that it made before the calls that it has had answered.
         passed = max((r.rank for r in calls if r.seq in self._received), default=0) if notes else 0
         scope = _Scope(
             parent,
             unclaimed=Pool(self._read_args, (r for r in due if r.begin.epoch != self._epoch)),
-            spare=Pool(
-                self._read_args, (r for r in usable if (r.spare and not r.is_note) or (r.seq in loose and r.is_open))
+            reusable=Pool(
+                self._read_args,
+                (r for r in usable if (r.set_aside and not r.is_note) or (r.seq in optional and r.is_open)),
             ),
             outcomes=deque(sorted(ended, key=attrgetter("end_position"))),
             notes=Counter((r.begin.function, r.begin.digest) for r in notes if r.rank > passed),
@@ -293,14 +312,15 @@ class Cursor:
             self._go_live(scope)
 
     def _rejoin(self, scope: _Scope, record: Record) -> None:
+        """Claim a record that this lease made before the agent reconnected."""
         begin = record.begin
         call = Call(begin.number, scope.number, begin.function, cancelled=record.phase is Phase.CANCELLED)
         self.calls[call.number] = call
         self.bind(call, record)
         if not record.is_open:
             scope.unreleased += 1
-        elif begin.function in BODIES and record.phase is Phase.BEGUN:
-            self.enter_body(call)
+        elif begin.function in RUN_BY_AGENT and record.phase is Phase.BEGUN:
+            self.enter_scope(call)
 
     def _close_scope(self, number: int) -> None:
         if self._scopes.pop(number, None) is None:
@@ -320,7 +340,7 @@ class Cursor:
 
     def _release(self, scope: _Scope) -> None:
         while scope.outcomes and (call := self._claims.get(scope.outcomes[0].seq)):
-            # A cancel is the agent's own act: it has to happen again before what came after it.
+            # A cancel is the agent's own act, so the agent must repeat it before any later outcome is released.
             if scope.outcomes[0].phase is Phase.CANCELLED and not call.cancelled:
                 break
             scope.outcomes.popleft()
@@ -337,21 +357,21 @@ class Cursor:
         scope.live = True
         del self._replaying[scope.number]
         self.actions.append(WentLive(scope.number))
-        if self._eager and not scope.spare:
+        if self._eager and not scope.reusable:
             self.actions.append(Eager(scope.number))
         held, scope.held = scope.held, {}
         for number in sorted(held):
             self._start(scope, held[number])
 
     def _start(self, scope: _Scope, call: Call) -> None:
-        spare = scope.spare.take(call) if scope.spare and not call.record and not call.cancelled else None
-        if spare and not spare.is_open:
-            self.actions.append(Copy(call, spare))
+        reused = scope.reusable.take(call) if scope.reusable and not call.record and not call.cancelled else None
+        if reused and not reused.is_open:
+            self.actions.append(Copy(call, reused))
         else:
-            if spare:
-                self.bind(call, spare)
+            if reused:
+                self.bind(call, reused)
             self.actions.append(Start(call))
-        if spare and self._eager and not scope.spare:
+        if reused and self._eager and not scope.reusable:
             self.actions.append(Eager(scope.number))
 
     def _stalled(self) -> list[_Scope]:
@@ -359,7 +379,7 @@ class Cursor:
 
     def _give_up_on(self, scope: _Scope, parent: Call) -> None:
         left = list(scope.unclaimed) or [scope.outcomes[0]]
-        if any(each.begin.unsafe and not each.has_been_held_back for record in left for each in record.walk()):
+        if any(each.begin.unsafe and not each.never_started for record in left for each in record.walk()):
             scope.doubted = True
             self.actions.append(Doubt(parent, left))
         else:
@@ -386,6 +406,6 @@ class Cursor:
         record = next(iter(scope.unclaimed), None)
         unmatched = scope.unmatched()
         if record is None and scope.outcomes:
-            return Diverge(None, scope.outcomes[0])  # It was cancelled then, and is not now.
+            return Diverge(None, scope.outcomes[0])  # The recorded call was cancelled, and this time it was not.
         alike = (call for call in unmatched if record and call.function == record.begin.function)
         return Diverge(next(alike, next(iter(unmatched), None)), record)

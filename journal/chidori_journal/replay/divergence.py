@@ -13,9 +13,9 @@ _CONTEXT = 30  # characters shown before the first difference
 _EXCERPT = 120
 _ABSENT = "(absent)"
 
-_HINTED = 500  # characters of a change that are searched for what it looks like
+_HINT_CHARACTERS = 500  # how much of a change is searched for a likely cause
 _MODEL_PATH = re.compile(r"args(\.body)?\.model")
-_LOOKS = (
+_HINTS = (
     (
         re.compile(r"\b[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b", re.IGNORECASE),
         "this looks like a uuid; take it from chidori.uuid(), or make it inside a step",
@@ -32,24 +32,28 @@ _LOOKS = (
 
 
 def first_difference(recorded: bytes, issued: bytes, path: str) -> Difference | None:
+    """Compare two JSON texts by value, and return None if they are equal. `path` names their root, such as `args`."""
     return _compare(orjson.loads(memoryview(recorded)), orjson.loads(memoryview(issued)), path)
 
 
 def first_respelling(recorded: bytes, issued: bytes, path: str) -> Difference | None:
-    """Between equal values: where the order of keys, or the form of a number, differs."""
+    """Find where two equal values are written differently, in the order of their keys or the form of a number."""
     old, new = (orjson.dumps(orjson.loads(each)).decode() for each in (recorded, issued))
     return _compare(old, new, path)
 
 
 def replaced(path: str, recorded: str, issued: str) -> Difference:
+    """Describe a value that has been replaced as a whole."""
     return Difference(path, recorded, issued, f"[-{recorded}-]{{+{issued}+}}", _hint(path, [(recorded, issued)]))
 
 
 def _hint(path: str, changes: list[tuple[str, str]]) -> str:
     if _MODEL_PATH.fullmatch(path):
         return "the agent asks for another model; name the recorded one, or record a new run with this one"
-    for pattern, hint in _LOOKS:
-        if any(pattern.search(old[:_HINTED]) and pattern.search(new[:_HINTED]) for old, new in changes):
+    for pattern, hint in _HINTS:
+        if any(
+            pattern.search(old[:_HINT_CHARACTERS]) and pattern.search(new[:_HINT_CHARACTERS]) for old, new in changes
+        ):
             return hint
     return ""
 

@@ -1,4 +1,8 @@
-"""The state of every call in a run: a fold over its entries, without their values."""
+"""The state of every call in a run, as its journal's entries add up to it.
+
+A ledger is a pure function of the entries, so a run that is loaded again has the same ledger as before. It holds
+positions in place of values, which keeps it small however large the args and results are.
+"""
 
 from bisect import bisect_right, insort
 from collections.abc import Iterable, Iterator
@@ -6,8 +10,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from chidori_journal.model.entries import (
-    BODIES,
     NOTES,
+    RUN_BY_AGENT,
     AttemptFailed,
     Begin,
     Charge,
@@ -39,8 +43,10 @@ from chidori_journal.replay.requests import Requests
 
 
 class Phase(Enum):
+    """How far a call has got."""
+
     BEGUN = auto()
-    # Open again after a retry, a resolve, a hold or a fork. It starts once the agent issues it and the run is live.
+    # Open again after a retry, a resolve, a hold or a fork. The call starts once it is issued and the run is live.
     REOPENED = auto()
     SUCCEEDED = auto()
     FAILED = auto()
@@ -50,11 +56,13 @@ class Phase(Enum):
 
 @dataclass(slots=True, eq=False)
 class Record:
+    """All that the journal says about one call, over all of its attempts."""
+
     seq: int
     begin: Begin  # of the latest attempt
     begin_position: int
-    # Identical calls claim records in this order. It is the position of the first begin, unless the record
-    # was set aside and then taken up again: its seq would be too early then.
+    # Identical calls claim records in this order. It is the position of the first begin, or of the moment
+    # when a set-aside record came back into use, whose seq would then be too early.
     rank: int
     positions: list[int]  # of every entry about this call
     phase: Phase = Phase.BEGUN
@@ -67,13 +75,13 @@ class Record:
     approved_with: str = ""  # the `Held.unrecorded` that the person saw
     # An attempt of this unsafe call was cut short, and nobody has said what became of it.
     may_have_happened: bool = False
-    # Replay does not wait for it, but a live call that matches it takes it over.
-    spare: bool = False
-    copied: bool = False
-    source: "Record | None" = None  # of a copy
+    # Replay does not wait for this record, but a live call that matches it reuses it.
+    set_aside: bool = False
+    copied: bool = False  # The record was set aside and is used up, so nothing matches it any more.
+    source: "Record | None" = None  # the record whose outcome this one is a copy of
     warned: bool = False
-    disappoints: bool = False
-    lost_attempts: int = 0  # in a crash of the daemon
+    soft_failure: bool = False  # see `End.soft_failure`
+    lost_attempts: int = 0  # how many attempts a crash of the daemon has cut short
 
     @property
     def is_open(self) -> bool:
@@ -84,12 +92,12 @@ class Record:
         return self.begin.function in NOTES
 
     @property
-    def has_been_held_back(self) -> bool:
-        """It has never had leave to take effect, or has not used it."""
+    def never_started(self) -> bool:
+        """True while the call is held, or is approved and has not begun."""
         return self.hold is not None or (self.approved and self.phase is Phase.REOPENED)
 
     def walk(self) -> Iterator["Record"]:
-        """This record and all that it stands for."""
+        """Yield this record and its descendants. For a copy, those are the original and its descendants."""
         stack = [self]
         while stack:
             record = stack.pop()
@@ -98,27 +106,30 @@ class Record:
 
 
 class Ledger:
+    """The records of one run, and what else its entries say. It changes only through `apply`."""
+
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
-        self.position = 0
+        self.position = 0  # of the last entry
         self.last_seq = 0
         self.records: dict[int, Record] = {}
         self.top_level: list[Record] = []
         self.open: dict[int, Record] = {}
         self.spend: dict[str, Spend] = {}
-        self.pins: list[tuple[int, str]] = []  # each source commit, after the position at which it took over
+        self.pins: list[tuple[int, str]] = []  # the position and the id of each source commit
         self.file_changes: dict[str, File | None] = {}
-        self.taken_from_origin: set[int] = set()
+        self.taken_from_origin: set[int] = set()  # in a fork: the origin's seqs whose outcomes have been reused
         self.leases: list[LeaseGranted] = []
         self.statuses: list[tuple[int, StatusChanged]] = []
         self.mailbox = Mailbox()
         self.requests = Requests()
         self.memory_changes: list[tuple[int, MemoryChanged]] = []
         self._seqs: list[int] = []  # rising
-        self.top_level_ends = 0  # of calls that every replay keeps, so neither notes nor loose requests
+        self.top_level_ends = 0  # counts ended top-level calls, without notes and optional calls
         for entry in entries:
             self.apply(entry)
 
     def apply(self, entry: Entry) -> None:
+        """Take in the journal's next entry."""
         self.position += 1
         match entry:
             case Begin():
@@ -132,12 +143,12 @@ class Ledger:
                 self.records[entry.seq].deltas_position = self.position
             case InDoubt():
                 record = self.records[entry.seq]
-                self._take_up(record)
+                self._bring_back(record)
                 record.doubt = entry
                 self.requests.asked(entry.seq, "doubt")
             case Cleared():
                 self._clear(self.records[entry.seq])
-                self.requests.settled(entry.seq)
+                self.requests.resolved(entry.seq)
             case Held():
                 record = self._note_position(entry.seq)
                 record.phase, record.hold, record.may_have_happened = Phase.REOPENED, entry, False
@@ -147,8 +158,9 @@ class Ledger:
                 self._release(self._note_position(entry.seq), entry)
             case Tolerated():
                 record = self._note_position(entry.seq)
-                record.warned, record.hold, record.approved = True, None, False  # They were for other args.
-                self.requests.settled(entry.seq)
+                # A hold or an approval was for the old args.
+                record.warned, record.hold, record.approved = True, None, False
+                self.requests.resolved(entry.seq)
             case Signalled() | Consumed() | PutBack():
                 self.mailbox.apply(entry, self.position)
             case MemoryChanged():
@@ -160,7 +172,7 @@ class Ledger:
             case Restarted():
                 self.mailbox.forget(ACTOR_DOWN)
                 for record in self.top_level:
-                    record.spare = record.copied = True
+                    record.set_aside = record.copied = True
             case Forked():
                 self._fork()
             case SetAside():
@@ -173,11 +185,11 @@ class Ledger:
                 self.file_changes[entry.path] = entry.file
 
     def after(self, seq: int) -> Iterator[Record]:
-        """In seq order."""
+        """Yield the records with a higher seq than this, in seq order."""
         return (self.records[self._seqs[i]] for i in range(bisect_right(self._seqs, seq), len(self._seqs)))
 
     def commit_of(self, record: Record) -> str:
-        """The source that made the call's latest attempt; empty if none was pinned."""
+        """Return the source commit that made the call's latest attempt, or an empty string if none was pinned."""
         index = bisect_right(self.pins, record.begin_position, key=lambda pin: pin[0])
         return self.pins[index - 1][1] if index else ""
 
@@ -187,21 +199,21 @@ class Ledger:
             yield record
 
     def is_wanted(self, record: Record) -> bool:
-        """Whether the agent, as far as the journal shows, still has a use for this call."""
-        return not record.spare and not any(ancestor.spare for ancestor in self.ancestors(record))
+        """Return whether the agent, as far as the journal shows, still has a use for this call."""
+        return not record.set_aside and not any(ancestor.set_aside for ancestor in self.ancestors(record))
 
     def retry_position(self, cause_seq: int) -> int:
-        """Where to reopen a failed run: at the failure that ended it if that is known, else at the earliest."""
+        """Return where to reopen a failed run: at the failure that ended it if that is known, else at the earliest."""
         cause = self.records.get(cause_seq)
         ended = (record for record in self.top_level if record.end_position and record.phase is Phase.SUCCEEDED)
         last = max((record for record in ended if not record.is_note), key=lambda r: r.end_position, default=None)
-        cause = cause or (last if last and last.disappoints else None)
-        if cause and (cause.phase is Phase.FAILED or cause.disappoints):
+        cause = cause or (last if last and last.soft_failure else None)
+        if cause and (cause.phase is Phase.FAILED or cause.soft_failure):
             return [cause, *self.ancestors(cause)][-1].end_position
         return self._earliest_end(self.top_level, Phase.FAILED) or self.finish_position()
 
     def finish_position(self) -> int:
-        """Where a finished run began to drop its open calls."""
+        """Return the position at which a finished run began to drop its open calls, or else the next position."""
         dropped = (
             record.end_position for record in self.top_level if record.phase is Phase.DROPPED and not record.copied
         )
@@ -215,9 +227,9 @@ class Ledger:
             siblings.append(record)
             insort(self._seqs, begin.seq)
             self.last_seq = self._seqs[-1]
-        elif record.phase is Phase.BEGUN and begin.function not in BODIES:
+        elif record.phase is Phase.BEGUN and begin.function not in RUN_BY_AGENT:
             record.lost_attempts += 1
-        self._take_up(record)
+        self._bring_back(record)
         record.begin, record.begin_position, record.phase = begin, self.position, Phase.BEGUN
         record.may_have_happened = begin.unsafe
         record.hold = None
@@ -240,16 +252,17 @@ class Ledger:
         record.doubt, record.hold, record.approved = None, None, False
         record.may_have_happened = end.may_have_happened
         record.warned |= bool(end.warning)
-        record.disappoints = end.disappoints
+        record.soft_failure = end.soft_failure
         del self.open[end.seq]
-        self.requests.settled(end.seq)
+        self.requests.resolved(end.seq)
         self._charge(end.charge)
-        self.top_level_ends += not (record.is_note or record.begin.parent_seq or record.begin.loose)
+        if not (record.is_note or record.begin.parent_seq or record.begin.optional):
+            self.top_level_ends += 1
 
     def _release(self, record: Record, released: Released) -> None:
         if released.by:
             record.approved, record.approved_with = True, record.hold.unrecorded if record.hold else ""
-            self.requests.settled(record.seq)
+            self.requests.resolved(record.seq)
         record.hold = None
 
     def _clear(self, record: Record) -> None:
@@ -261,28 +274,29 @@ class Ledger:
         record.doubt = None
 
     def _fork(self) -> None:
-        """What the origin had under way is not this run's, and neither is what it spent."""
+        """Reopen the calls that the origin had open, and forget what the origin spent and asked."""
         for record in self.open.values():
             record.phase, record.doubt, record.hold = Phase.REOPENED, None, None
             record.may_have_happened = record.approved = False
         for record in self.records.values():
-            record.copied |= record.spare  # Its result is for the origin's later calls.
+            record.copied |= record.set_aside  # Only the origin may reuse such a record.
         self.spend, self.taken_from_origin, self.leases, self.statuses = {}, set(), [], []
         self.requests = Requests()
 
     def _set_aside(self, seqs: Iterable[int]) -> None:
         for seq in seqs:
             record = self.records[seq]
-            record.spare = True
-            # A copy has no children, so retrying the copy of a failed body would run them all again.
+            record.set_aside = True
+            # A copy has no children, so retrying the copy of a failed step or tool would run them all again.
             if record.phase in (Phase.CANCELLED, Phase.DROPPED) or (record.phase is Phase.FAILED and record.children):
                 self._reopen(record)
 
     def _retry(self, siblings: list[Record], position: int) -> None:
+        """Reopen the calls that failed from `position` on, and set aside those that began after it."""
         for record in (record for record in siblings if not record.copied):
-            record.spare |= record.rank > position
+            record.set_aside |= record.rank > position
             failed_since = record.end_position >= position and (
-                record.phase is not Phase.SUCCEEDED or record.disappoints
+                record.phase is not Phase.SUCCEEDED or record.soft_failure
             )
             if failed_since or record.phase is Phase.DROPPED:
                 self._reopen(record)
@@ -291,15 +305,15 @@ class Ledger:
         ended_at = record.end_position
         record.phase, record.end_position, record.deltas_position = Phase.REOPENED, 0, 0
         self.open[record.seq] = record
-        # The same rule one level down: what the body did after its first failure was a reaction to it.
+        # The same rule one level down: what a step or tool did after its first failure was a reaction to it.
         first_failure = self._earliest_end(record.children, Phase.FAILED, Phase.DROPPED) or max(
-            (child.end_position for child in record.children if child.disappoints), default=0
+            (child.end_position for child in record.children if child.soft_failure), default=0
         )
         self._retry(record.children, first_failure or ended_at)
 
-    def _take_up(self, record: Record) -> None:
-        if record.spare:
-            record.spare, record.rank = False, self.position
+    def _bring_back(self, record: Record) -> None:
+        if record.set_aside:
+            record.set_aside, record.rank = False, self.position
 
     def _note_position(self, seq: int) -> Record:
         record = self.records[seq]
@@ -312,4 +326,4 @@ class Ledger:
 
     @staticmethod
     def _earliest_end(records: list[Record], *phases: Phase) -> int:
-        return min((r.end_position for r in records if r.phase in phases and not r.spare), default=0)
+        return min((r.end_position for r in records if r.phase in phases and not r.set_aside), default=0)

@@ -18,39 +18,39 @@ _LOOK_AHEAD = 1000  # as many calls as may be open at once by default
 class Call:
     """A call as an agent issued it under the current lease."""
 
-    number: int
-    parent: int  # a number, not a seq
+    number: int  # counts the client's calls under this lease
+    parent: int  # the number of the step or tool that made this call, or 0
     function: str
     key: str = ""
     args: bytes = b""
     digest: str = ""
     site: str = ""
     idempotent: bool = False
-    defaults: bytes = field(default=b"", repr=False)  # a tool's, which an approval shows; never matched
-    started: bool = False
-    loose: bool = False
+    defaults: bytes = field(default=b"", repr=False)  # a tool's default args; shown for approval, never matched
+    started: bool = False  # The client has begun to run the step without asking.
+    optional: bool = False  # see `Begin.optional`
     cancelled: bool = False
-    has_result: bool = False  # The client completed it, and has kept the result.
-    checked: Any = field(default=None, repr=False)  # its args as its effect reads them, until it begins
+    has_result: bool = False  # The client has completed the call, and kept the result.
+    checked: Any = field(default=None, repr=False)  # the validated args, kept until the call begins
     record: Record | None = None
     # The args as they were sent, once `args` is their stored form. They may hold secrets, and are never stored.
     exact_args: bytes = field(default=b"", repr=False)
-    # Whether recorded args that are not equal to `args` stand for the same call, as they may where secrets differ.
+    # Says whether recorded args that differ from `args` still stand for the same call, as when only secrets differ.
     matches: Callable[[bytes], bool] | None = field(default=None, repr=False)
 
 
 class Pool:
-    """Unclaimed records. A call takes the first with its key, its function and args of equal JSON value."""
+    """Unclaimed records in the order of their rank. A call takes the first with its key, function and equal args."""
 
     def __init__(self, read_args: ReadArgs, records: Iterable[Record] = ()) -> None:
         self._read_args = read_args
         # A plain dict would scan past every removed member to find its first.
         self._members: OrderedDict[int, Record] = OrderedDict()
-        self._lanes: defaultdict[tuple[str, str], deque[Record]] = defaultdict(deque)
+        self._queues: defaultdict[tuple[str, str], deque[Record]] = defaultdict(deque)
         self._by_value: dict[tuple[str, str], defaultdict[str, deque[Record]]] = {}
         for record in sorted(records, key=lambda record: record.rank):
             self._members[record.seq] = record
-            self._lanes[record.begin.key, record.begin.function].append(record)
+            self._queues[record.begin.key, record.begin.function].append(record)
 
     def __len__(self) -> int:
         return len(self._members)
@@ -59,11 +59,11 @@ class Pool:
         return iter(self._members.values())
 
     def take(self, call: Call) -> Record | None:
-        lane = call.key, call.function
-        record = self._first(self._lanes.get(lane))
+        name = call.key, call.function
+        record = self._first(self._queues.get(name))
         # A faithful replay sends the same bytes in the same order, and never has to load a value.
         if record and record.begin.digest != call.digest:
-            record = self._first(self._index(lane).get(fingerprint(call.args))) or self._equivalent(call)
+            record = self._first(self._index(name).get(fingerprint(call.args))) or self._equivalent(call)
         if record:
             self.remove(record)
         return record
@@ -74,18 +74,20 @@ class Pool:
     def _equivalent(self, call: Call) -> Record | None:
         if call.matches is None:
             return None
-        lane = islice(self._lanes[call.key, call.function], _LOOK_AHEAD)
-        return next((each for each in lane if each.seq in self._members and call.matches(self._read_args(each))), None)
+        candidates = islice(self._queues[call.key, call.function], _LOOK_AHEAD)
+        return next(
+            (each for each in candidates if each.seq in self._members and call.matches(self._read_args(each))), None
+        )
 
     def _first(self, queue: deque[Record] | None) -> Record | None:
         while queue and queue[0].seq not in self._members:
             queue.popleft()
         return queue[0] if queue else None
 
-    def _index(self, lane: tuple[str, str]) -> dict[str, deque[Record]]:
-        if lane not in self._by_value:
-            index = self._by_value[lane] = defaultdict(deque)
-            for record in self._lanes[lane]:
+    def _index(self, name: tuple[str, str]) -> dict[str, deque[Record]]:
+        if name not in self._by_value:
+            index = self._by_value[name] = defaultdict(deque)
+            for record in self._queues[name]:
                 if record.seq in self._members:
                     index[fingerprint(self._read_args(record))].append(record)
-        return self._by_value[lane]
+        return self._by_value[name]

@@ -1,4 +1,4 @@
-"""Counting what a run has asked of people, so that a repeated command cannot settle a later request."""
+"""Counting what a run has asked of people, so that a repeated command cannot resolve a later request."""
 
 from collections import Counter
 
@@ -6,7 +6,7 @@ from chidori_journal.model.entries import WaitKind
 
 
 class Requests:
-    """The questions, approvals and doubts that one run has had, open or settled."""
+    """The questions, approvals and doubts that one run has had, open or resolved."""
 
     def __init__(self) -> None:
         self.counts: Counter[WaitKind] = Counter()
@@ -27,5 +27,5 @@ class Requests:
         """Return the number of a call's latest request of this kind, counting from 1."""
         return max(1, self._counts_by_call[seq, kind])
 
-    def settled(self, seq: int) -> None:
+    def resolved(self, seq: int) -> None:
         self._open.pop(seq, None)

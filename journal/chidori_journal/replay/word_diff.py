@@ -18,31 +18,38 @@ _RESYNC = 7  # equal words and gaps that end a change
 
 @dataclass(frozen=True, slots=True)
 class Hunk:
+    """One change, with some unchanged text on each side."""
+
     before: str
     removed: str
     added: str
     after: str
 
     def __str__(self) -> str:
-        """As `git diff --word-diff` writes it."""
-        removed = f"[-{_shown(self.removed)}-]" * bool(self.removed)
-        added = f"{{+{_shown(self.added)}+}}" * bool(self.added)
+        """Format the change as `git diff --word-diff` does."""
+        removed = f"[-{_shown(self.removed)}-]" if self.removed else ""
+        added = f"{{+{_shown(self.added)}+}}" if self.added else ""
         return f"{_shown(self.before)}{removed}{added}{_shown(self.after)}"
 
 
 def shared_length(one: str, other: str) -> int:
+    """Return the length of the common prefix. A binary search is faster than comparing characters in Python."""
     return bisect_left(range(1, min(len(one), len(other)) + 1), True, key=lambda n: not other.startswith(one[:n]))
 
 
 def word_diff(old: str, new: str) -> list[Hunk]:
-    """The first few changes."""
+    """Return the first few changes."""
     hunks: list[Hunk] = []
     while old != new and len(hunks) < _MAX_HUNKS:
         start = _word_start(old, shared_length(old, new))
-        before = "…" * (start > _CONTEXT or bool(hunks)) + old[max(0, start - _CONTEXT) : start]
+        before = old[max(0, start - _CONTEXT) : start]
+        if start > _CONTEXT or hunks:
+            before = f"…{before}"
         old, new = old[start:], new[start:]
         removed, added = _changed_lengths(old, new)
-        after = old[removed : removed + _CONTEXT] + "…" * (len(old) > removed + _CONTEXT)
+        after = old[removed : removed + _CONTEXT]
+        if len(old) > removed + _CONTEXT:
+            after += "…"
         hunks.append(Hunk(before, old[:removed], new[:added], after))
         old, new = old[removed:], new[added:]
     return hunks
@@ -54,7 +61,7 @@ def _word_start(text: str, index: int) -> int:
 
 
 def _changed_lengths(old: str, new: str) -> tuple[int, int]:
-    """How much of the start of each differs, up to where they agree again."""
+    """Return how many characters at the start of each text differ, before the two agree again."""
     old_words, new_words = _WORD.findall(old[:_WINDOW]), _WORD.findall(new[:_WINDOW])
     for i, j, size in SequenceMatcher(None, old_words, new_words, autojunk=False).get_matching_blocks():
         if size >= _RESYNC and (i or j):

@@ -39,7 +39,7 @@ VALUES = st.recursive(
 def test_any_value_survives_encoding_and_is_accepted_unchanged(value):
     data = sdk_values.encode(value, "value")
     assert repr(sdk_values.decode(data)) == repr(value)
-    assert journal_values.mend(data) == data
+    assert journal_values.repair(data) == data
     assert journal_values.equal(data, json.dumps(journal_values.parse(data, "value", LIMITS), sort_keys=True).encode())
 
 
@@ -62,7 +62,7 @@ def test_the_daemon_refuses_what_it_could_not_give_back(data, complaint):
 
 
 def test_half_a_surrogate_pair_becomes_the_replacement_character():
-    mended = journal_values.mend(rb'["\ud83d", "\uD83D\uDE00", "\\ud83d", "\ude00\ud83d"]')
+    mended = journal_values.repair(rb'["\ud83d", "\uD83D\uDE00", "\\ud83d", "\ude00\ud83d"]')
     assert json.loads(mended) == ["\ufffd", "😀", "\\ud83d", "\ufffd\ufffd"]
     assert sdk_values.decode(sdk_values.encode(["\ud83d", "😀"], "v")) == ["\ufffd", "😀"]
 

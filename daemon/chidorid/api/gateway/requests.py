@@ -8,7 +8,7 @@ import orjson
 from aiohttp import web
 
 from chidori_journal.errors import ChidoriError
-from chidori_journal.model.values import mend
+from chidori_journal.model.values import repair
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.api.gateway import replies, routes
 from chidorid.sessions.messages.gateway_client import Visit
@@ -63,7 +63,7 @@ class Gateway:
             return _error(path, 404, "this run was started by a release whose gateway did not serve this path")
         limit = self._max_body_bytes()
         try:
-            body = mend(await request.clone(client_max_size=limit).read()) if request.method == "POST" else None
+            body = repair(await request.clone(client_max_size=limit).read()) if request.method == "POST" else None
             fields = {} if body is None else orjson.loads(body)
             _, guest = self._sessions.find(token)
             if guest.is_stale:

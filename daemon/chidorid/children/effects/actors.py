@@ -153,7 +153,7 @@ class Join(_OnActor[JoinArgs], Waiting[JoinArgs]):
 
     def start(self, args: JoinArgs, run: "Run", record: Record) -> None:
         other = run.actors.find(args.actor)
-        if record.disappoints and other.state.failure and other.family.above is run:  # The call is being retried.
+        if record.soft_failure and other.state.failure and other.family.above is run:  # The call is being retried.
             other.reopen(retry_failed_calls=True)
         if run.actors.would_deadlock(other):
             run.calls.end(record, Ending.failed("Stranded", f"{args.actor} cannot end before this run does"))
@@ -164,7 +164,7 @@ class Join(_OnActor[JoinArgs], Waiting[JoinArgs]):
         other = run.actors.find(self.recorded(run, record).actor)
         if not other.is_finished:
             return None
-        return replace(Ending.of(run.actors.hear_of(other, record)), disappoints=other.state.failure is not None)
+        return replace(Ending.of(run.actors.hear_of(other, record)), soft_failure=other.state.failure is not None)
 
     def depends_on(self, run: "Run", record: Record) -> "Run | None":
         return run.actors.find(self.recorded(run, record).actor)

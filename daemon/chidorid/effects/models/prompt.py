@@ -204,12 +204,12 @@ def _failure(model: Model, error: ProviderError, attempts: int, args: Turn | Nat
 
 
 def _ending(model: Model, reply: Reply, charge: Charge, args: Turn | NativeRequest) -> Ending:
-    step, disappoints = None, False
+    step, soft_failure = None, False
     if isinstance(args, Turn):  # A client of the gateway judges a reply itself.
         if failure := stop_reasons.failure_of(reply, str(model), has_schema=args.given_schema is not None):
             return Ending(failure=failure, charge=charge)
         step = tool_loop.next_step(args, reply.content, reply.stop_reason)
-        disappoints = tool_loop.is_unreadable_answer(args, reply.content, step)
+        soft_failure = tool_loop.is_unreadable_answer(args, reply.content, step)
     result = {
         "model": str(model),
         "content": reply.content,
@@ -220,4 +220,4 @@ def _ending(model: Model, reply: Reply, charge: Charge, args: Turn | NativeReque
         **({"media_type": reply.media_type, "body": reply.rest} if reply.rest else {}),
     }
     ending = Ending.of(result, charge=charge, warning=stop_reasons.warning_of(reply.stop_reason))
-    return replace(ending, disappoints=disappoints)
+    return replace(ending, soft_failure=soft_failure)

@@ -67,4 +67,4 @@ class ProviderQuery(Task[Query]):
 
 
 def _ending(status: int, body: str) -> Ending:
-    return Ending(orjson.dumps({"status": status, "body": body}), disappoints=status >= 400)
+    return Ending(orjson.dumps({"status": status, "body": body}), soft_failure=status >= 400)

@@ -22,7 +22,7 @@ from chidorid.runs.run import Run
 
 @dataclass(frozen=True, slots=True)
 class _Member:
-    facts: format.Ending
+    facts: format.RunSummary
     journal: reading.Journal
     input: bytes
     output: bytes
@@ -33,7 +33,7 @@ def prepare(recording: Recording, limits: Limits) -> list[_Member]:
     """The slow part, which needs no engine."""
     journals = reading.journals(recording, limits)
 
-    def member(facts: format.Ending, owner: str, input: Any, output: Any) -> _Member:
+    def member(facts: format.RunSummary, owner: str, input: Any, output: Any) -> _Member:
         dumped = (reading.dumped(*each, limits) for each in ((input, "the input"), (output, "the output")))
         return _Member(facts, journals[owner], next(dumped), next(dumped), recording.manifest)
 

@@ -37,7 +37,7 @@ def answer(run: Run, named: Named, text: str) -> Settled:
 
 
 def resolve_with_result(run: Run, named: Named, result: bytes) -> Settled:
-    value = values.parse(values.mend(result), "the result", run.engine.limits)
+    value = values.parse(values.repair(result), "the result", run.engine.limits)
     run, record = _pick(run, named, "doubt")
     given = run.engine.effects[record.begin.function].given(value).value
     return _end(run, record, Ending(run.vault.conceal(given), warning="its result was given by `chidorictl resolve`"))

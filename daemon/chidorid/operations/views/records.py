@@ -63,7 +63,7 @@ class RecordViews:
             key=begin.key,
             site=begin.site,
             copy_of=begin.copy_of,
-            set_aside=record.spare,
+            set_aside=record.set_aside,
             state=_open_state(record),
             label=one_line(summaries.label(self._effects, begin.function, args)),
             args=b"" if brief else args,

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from chidori_journal.model import values
 from chidori_journal.model.entries import Usage
-from chidori_journal.model.values import mend
+from chidori_journal.model.values import repair
 from chidorid.providers import errors
 from chidorid.providers.formats import anthropic, chat_completions
 from chidorid.providers.messages import Json, OnDelta, ProviderError, Reply
@@ -170,7 +170,7 @@ class Reader:
         report_request_id(headers, self._on_delta)
 
     def whole(self, body: bytes) -> None:
-        fields = orjson.loads(mend(body))
+        fields = orjson.loads(repair(body))
         self._error = error_in(fields)
         self._note(fields)
         self._reply.rest = body.decode()
@@ -183,7 +183,7 @@ class Reader:
             payload = stream_usage.data_of(event)
             self._is_ending |= payload == "[DONE]"
             with suppress(ValueError, LookupError, TypeError, AttributeError):  # A new kind of event must pass too.
-                chunk = orjson.loads(mend(payload.encode()))
+                chunk = orjson.loads(repair(payload.encode()))
                 if self._hides_usage:
                     event = stream_usage.remove_from(event, chunk)
                 self._note_event(chunk)

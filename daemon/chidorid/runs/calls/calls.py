@@ -66,7 +66,7 @@ class Calls:
             wait=wait,
             deadline_ms=0 if seconds is None else at_ms + math.ceil(max(seconds, 0) * 1000),
             copy_of=copy_of,
-            loose=call.loose,
+            optional=call.optional,
             origin_seq=origin_seq,
         )
         if call.function == "http":
@@ -134,7 +134,7 @@ class Calls:
             charge=charge,
             warning=ending.warning,
             partial_text=partial_text,
-            disappoints=ending.disappoints,
+            soft_failure=ending.soft_failure,
             reused=reused,
         )
         self._journal.append(end, ending.value)
@@ -221,7 +221,7 @@ class Calls:
         return record.may_have_happened and record.seq not in self.underway
 
     def doubt(self, record: Record, unclaimed: tuple[int, ...] = ()) -> None:
-        if record.doubt is None or record.spare:
+        if record.doubt is None or record.set_aside:
             self._journal.append(InDoubt(record.seq, now_ms(), unclaimed))
 
     def doubt_interrupted_tools(self) -> None:

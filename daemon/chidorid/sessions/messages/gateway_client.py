@@ -75,7 +75,7 @@ class Guest:
         visits = [record for record in ledger.top_level if record.begin.number >= FIRST_NUMBER]
         self.received |= {record.seq for record in visits if not record.is_open}
         self.last_number = max([self.last_number, *(record.begin.number for record in visits)])
-        return tuple(r.seq for r in visits if r.is_open and r.begin.epoch == epoch and not r.spare)
+        return tuple(r.seq for r in visits if r.is_open and r.begin.epoch == epoch and not r.set_aside)
 
     def route(self, message: pb.DaemonMessage) -> Callable[[], None] | None:
         """How to deliver a message, if it is for the gateway."""

@@ -19,11 +19,11 @@ _SITE_CHARACTERS = 1024
 
 
 def call_of(message: pb.Call) -> Call:
-    function, args, site = message.function, values.mend(message.args), message.site[:_SITE_CHARACTERS]
+    function, args, site = message.function, values.repair(message.args), message.site[:_SITE_CHARACTERS]
     call = Call(message.number, message.parent, function, message.key, args, values.digest(args), site)
     call.idempotent, call.started = message.idempotent, message.started and function == "step"
     if function == "tool" and message.defaults:
-        call.defaults = values.mend(message.defaults)
+        call.defaults = values.repair(message.defaults)
     return call
 
 
@@ -59,7 +59,7 @@ def ending_of(run: Run, vault: Vault, value: bytes, message: pb.Completion | pb.
     """Return the stored form of how a body or the agent has ended."""
     if message.HasField("failure"):
         return Ending(failure=wire.failure_in(message.failure, vault))
-    value = values.mend(value)
+    value = values.repair(value)
     try:
         values.parse(value, name, run.engine.limits)
     except Invalid as error:

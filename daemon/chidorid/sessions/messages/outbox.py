@@ -5,7 +5,7 @@ from functools import partial
 
 import orjson
 
-from chidori_journal.model.entries import BODIES, End
+from chidori_journal.model.entries import RUN_BY_AGENT, End
 from chidori_journal.replay.ledger import Phase, Record
 from chidori_journal.replay.matching import Call
 from chidori_proto.v1 import common_pb2
@@ -74,7 +74,7 @@ class Outbox:
         self.send(pb.DaemonMessage(proceed=pb.Proceed(number=call.number, idempotency_key=key)))
 
     def catch_up(self, call: Call) -> None:
-        if call.function not in BODIES and call.record and call.number not in self._caught_up:
+        if call.function not in RUN_BY_AGENT and call.record and call.number not in self._caught_up:
             self._caught_up.add(call.number)
             visit = self._guest.unanswered.get(call.number)
             for kind, text in self._deltas(call.number, call.record)[visit.deltas_sent if visit else 0 :]:

@@ -88,7 +88,7 @@ class Stretches:
 
     def _plain_records(self) -> Iterator[Record]:
         committed = self._journal.committed_position
-        for record, following in pairwise(self._cursor.in_a_row()):
+        for record, following in pairwise(self._cursor.prefetchable()):
             if record.phase is not Phase.SUCCEEDED or record.end_position > min(following.rank, committed):
                 return
             # A wait that the agent cancels gives its signal back, so the daemon must know that call by number. And
