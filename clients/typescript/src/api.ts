@@ -1,15 +1,15 @@
-/** `chidori`: everything that an agent can ask of the daemon. */
+/** The `chidori` object, through which an agent makes every call to the daemon. */
 
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import type { Recorded } from "./codec/values.js";
-import { Caller, calling, contextHere, resultOf } from "./effects/caller.js";
+import { Caller, contextHere, resultOf, withCaller } from "./effects/caller.js";
 import {
   type ActorRef,
   actors,
   type BranchOutcome,
   type ChildOptions,
-  fanOut,
   idOf,
+  runBranches,
   startChild,
   type Variant,
 } from "./effects/children.js";
@@ -18,14 +18,14 @@ import { type HttpOptions, type HttpResponse, httpMessage, request } from "./eff
 import { withoutMutation } from "./effects/mutations.js";
 import { type Keyed, refuseUnknown, seconds } from "./effects/options.js";
 import {
-  converse,
   type Messages,
   type PromptOptions,
+  promptMessage,
   ReplyStream,
   type RespondOptions,
   respond,
+  runToolLoop,
   type Shaped,
-  turn,
 } from "./effects/prompts.js";
 import type { Reply } from "./effects/replies.js";
 import type { JsonSchema } from "./effects/schemas.js";
@@ -35,33 +35,63 @@ import { listTools, type ToolDescription } from "./effects/tools.js";
 import { ChidoriError, InvalidCall } from "./errors.js";
 import { AgentContext } from "./runtime/context.js";
 
+/** The options of `chidori.input`. */
 export interface InputOptions extends Keyed {
+  /** The answers that the person may choose from. By default any text is accepted. */
   choices?: readonly string[];
+  /** The answer to use if `timeoutMs` passes. */
   default?: string;
+  /** Any JSON value to show with the question, such as the draft to approve. */
   details?: unknown;
-  /** After it the answer is `default`, or a `TimeoutError` if there is none. */
+  /** How long to wait. After that the answer is `default`, or the call throws `TimeoutError` if there is none. */
   timeoutMs?: number;
 }
 
+/** A named message from the run's mailbox, as `chidori.waitSignal` returns it. */
 export interface Signal<T = unknown> {
   name: string;
   payload: T;
+  /** Who sent the signal. */
   sender: string;
 }
 
 type Names = string | readonly string[];
 
-/** The reply's text, or the reply parsed as `schema`. With `tools`, the whole loop. */
+/**
+ * Asks a model, and returns its reply parsed and checked by a Standard Schema validator, such as Zod's. With `tools`,
+ * it runs the whole tool loop first.
+ *
+ * @throws {ReplyError} If the model refuses, is cut off, or gives a reply that does not fit the schema.
+ */
 function prompt<S extends StandardSchemaV1>(
   text: string,
   options: PromptOptions & { schema: S; jsonSchema?: JsonSchema },
 ): Promise<StandardSchemaV1.InferOutput<S>>;
+/**
+ * Asks a model, and returns its reply parsed and checked against a JSON Schema. With `tools`, it runs the whole tool
+ * loop first.
+ *
+ * @throws {ReplyError} If the model refuses, is cut off, or gives a reply that does not fit the schema.
+ */
 function prompt<T = unknown>(text: string, options: PromptOptions & { schema: JsonSchema }): Promise<T>;
+/**
+ * Asks a model, and returns the text of its reply. With `tools`, it runs the whole tool loop, and each turn and each
+ * tool is recorded.
+ *
+ * @throws {ProviderError} If the model cannot be asked.
+ * @throws {ReplyError} If the model refuses, is cut off, or still wants tools after `maxTurns`.
+ */
 function prompt(text: string, options?: PromptOptions): Promise<string>;
 function prompt(text: string, options: PromptOptions & Shaped = {}): Promise<unknown> {
-  return calling((caller) => converse(caller, text, options));
+  return withCaller((caller) => runToolLoop(caller, text, options));
 }
 
+/**
+ * Everything that an agent can ask of the daemon. Each call is recorded, and returns the same result on replay.
+ *
+ * It works only in code that an agent runs: under `run(main)`, under a `Client`, or in a script that `chidorictl run`
+ * started. A call is made when its method is called, whether or not the promise is awaited.
+ */
 export const chidori = {
   workspace,
   memory,
@@ -69,54 +99,69 @@ export const chidori = {
   prompt,
   fetch,
 
+  /** The id of the current run. */
   get runId(): string {
-    return contextHere().session.welcome?.runId ?? process.env.CHIDORI_RUN_ID ?? "";
+    return contextHere().session.openResponse?.runId ?? process.env.CHIDORI_RUN_ID ?? "";
   },
 
-  /** Inside a tool: a key that is the same on every attempt of this call, and for no other call. */
+  /**
+   * A key that is the same on every attempt of the current tool call, and differs for every other call. Send it to the
+   * service that the tool calls, so that a repeat has no second effect. Reading it outside a tool throws.
+   */
   get idempotencyKey(): string {
     const key = contextHere().scope.idempotencyKey;
     if (!key) throw new ChidoriError("there is an idempotency key only inside a tool");
     return key;
   },
 
-  /** Aborted when this step or tool is cancelled, or the run stops. Give it to local work that takes long. */
+  /** A signal that aborts when the current step or tool is cancelled, or the run stops. Pass it to slow local work. */
   get abortSignal(): AbortSignal {
     return contextHere().scope.controller.signal;
   },
 
-  /** As `Math.random`, but it repeats on replay. Each step and tool has a sequence of its own. */
+  /**
+   * Returns a number in [0, 1), as `Math.random` does, but repeats on replay. Each step and tool has its own sequence.
+   */
   random(): number {
     const { session, scope } = contextHere();
-    if (!session.welcome) throw new ChidoriError("the run's seed is not known yet; use run(main)");
+    if (!session.openResponse) throw new ChidoriError("the run's seed is not known yet; use run(main)");
     return scope.random();
   },
 
-  /** A stand-in for a secret that the daemon holds, which it fills into a request's headers or query. */
+  /**
+   * Returns a placeholder for a secret that the daemon holds. Put it in a request's headers or query, and the daemon
+   * fills in the value. The agent never sees the secret.
+   */
   secret(name: string): string {
     return `__secret_${name}__`;
   },
 
-  /** Note a message in the journal. Adding or removing one never breaks replay. */
+  /** Writes a message, and optional data, to the journal. Adding or removing such a call never breaks replay. */
   log(message: string, data?: unknown): void {
     note("log", { message: String(message), data });
   },
 
-  /** Name a point in the run. */
+  /** Writes a label to the journal, to name this point of the run. Adding or removing one never breaks replay. */
   mark(label: string, data?: unknown): void {
     note("mark", { label: String(label), data });
   },
 
   /**
-   * Run `fn(...args)` once and record its result. It must be safe to repeat, since a crash repeats it.
-   * The name and `args` are compared on replay.
+   * Runs `fn(...args)` once and records its result. Replay returns that result without running `fn`.
+   *
+   * `fn` must be safe to repeat, because it runs again if a crash interrupts it. For a side effect, use `defineTool`.
+   *
+   * @param named The step's name, or `{ name, key }`. Replay compares the name and `args` with the recorded ones.
+   * @throws {InvalidValue} If the result cannot be recorded, or `fn` changes an argument.
+   * @example
+   * const text = await chidori.step("load", (path) => readFile(path, "utf8"), "notes.md");
    */
   step<A extends unknown[], R>(
     named: string | ({ name: string } & Keyed),
     fn: (...args: A) => R,
     ...args: A
   ): Promise<Recorded<Awaited<R>>> {
-    return calling((caller) => {
+    return withCaller((caller) => {
       const { name, key } = typeof named === "string" ? { name: named, key: undefined } : named;
       if (typeof fn !== "function") {
         throw new InvalidCall(`"${name}" needs a function, not its result: write step(name, fn, ...args)`);
@@ -126,25 +171,35 @@ export const chidori = {
     });
   },
 
-  /** One turn of a conversation. It runs no tool. */
+  /** Asks a model for one turn of a conversation. Any tool calls are returned in the reply, and are not run. */
   respond(messages: Messages, options: RespondOptions = {}): Promise<Reply> {
-    return calling((caller) => respond(caller, messages, options));
+    return withCaller((caller) => respond(caller, messages, options));
   },
 
-  /** As `respond`, in deltas as they arrive. Replay gives the same deltas. */
+  /**
+   * Asks a model for one turn, as `respond` does, and yields the reply in deltas as they arrive. Replay yields the same
+   * deltas. The request is sent when iteration begins.
+   */
   stream(messages: Messages, options: RespondOptions = {}): ReplyStream {
     const caller = new Caller();
-    return new ReplyStream(caller, turn(caller, messages, options, true));
+    return new ReplyStream(caller, promptMessage(caller, messages, options, true));
   },
 
-  /** If a crash interrupts a request that is not a GET, HEAD or OPTIONS, the run pauses, unless it is `idempotent`. */
+  /**
+   * Has the daemon send an HTTP request, and returns the recorded response, whatever its status.
+   *
+   * If a crash interrupts a request that is not a GET, HEAD or OPTIONS, the run pauses until a person says whether it
+   * happened. Set `idempotent` to have it sent again instead.
+   *
+   * @throws {HttpError} If no whole response arrives.
+   */
   http(method: string, url: string | URL, options: HttpOptions = {}): Promise<HttpResponse> {
-    return calling((caller) => request(caller, httpMessage(caller, method, String(url), options)));
+    return withCaller((caller) => request(caller, httpMessage(caller, method, String(url), options)));
   },
 
-  /** Ask a person. */
+  /** Asks a person, and returns the answer that they give with `chidorictl answer`. The wait survives crashes. */
   input(question: string, options: InputOptions = {}): Promise<string> {
-    return calling((caller) => {
+    return withCaller((caller) => {
       const { choices, default: fallback, details, timeoutMs, key, ...others } = options;
       refuseUnknown(others);
       const args = { prompt: question, choices, default: fallback, details, timeout: seconds(timeoutMs) };
@@ -152,14 +207,19 @@ export const chidori = {
     });
   },
 
-  /** A timer that keeps its time across crashes. A long one holds no process. */
+  /** Waits for `durationMs`. The timer keeps its deadline across crashes, and a long wait holds no process. */
   sleep(durationMs: number, { key }: Keyed = {}): Promise<void> {
-    return calling((caller) => caller.call("sleep", { seconds: seconds(durationMs) }, key));
+    return withCaller((caller) => caller.call("sleep", { seconds: seconds(durationMs) }, key));
   },
 
-  /** A recorded deadline. When it passes, the calls that `work` has open are cancelled, and this throws `TimeoutError`. */
+  /**
+   * Runs `work` under a recorded deadline, which passes at the same point on replay, or not at all.
+   *
+   * @throws {TimeoutError} When the deadline passes. The calls that `work` has open are cancelled, and its `signal`
+   * aborts.
+   */
   timeout<T>(durationMs: number, work: (signal: AbortSignal) => T): Promise<Awaited<T>> {
-    return calling(async (caller): Promise<Awaited<T>> => {
+    return withCaller(async (caller): Promise<Awaited<T>> => {
       const deadline = caller.issue(caller.message("timeout", { seconds: seconds(durationMs) }));
       const controller = new AbortController();
       let isInside = true;
@@ -177,31 +237,33 @@ export const chidori = {
     });
   },
 
-  /** Run `work`. When `signal` aborts, the calls that it has open are cancelled and throw the signal's reason. */
+  /** Runs `work`. When `signal` aborts, the calls that `work` has open are cancelled, and throw the signal's reason. */
   withSignal<T>(signal: AbortSignal, work: () => T): T {
     const { session, scope, signals } = contextHere();
     return new AgentContext(session, scope, [...signals, signal]).run(work);
   },
 
-  /** The time, recorded. */
+  /** Returns the current time. Replay returns the recorded time. */
   now({ key }: Keyed = {}): Promise<Date> {
-    return calling(async (caller) => new Date(await caller.call<string>("now", {}, key)));
+    return withCaller(async (caller) => new Date(await caller.call<string>("now", {}, key)));
   },
 
-  /** A random UUID, recorded. */
+  /** Returns a random UUID. Replay returns the recorded one. */
   uuid({ key }: Keyed = {}): Promise<string> {
-    return calling((caller) => caller.call("uuid", {}, key));
+    return withCaller((caller) => caller.call("uuid", {}, key));
   },
 
   /**
-   * The oldest signal with one of these names, or null after `timeoutMs`.
-   * With an actor as `sender` it takes only that one's, and throws `Stranded` once that has ended.
+   * Takes the oldest signal that has one of these names from the run's mailbox, waiting for one if need be. Returns
+   * null if `timeoutMs` passes first.
+   *
+   * With an actor as `sender`, it takes only that actor's signals, and throws `Stranded` once the actor has ended.
    */
   waitSignal<T = unknown>(
     names: Names,
     options: Keyed & { timeoutMs?: number; sender?: ActorRef } = {},
   ): Promise<Signal<T> | null> {
-    return calling((caller) => {
+    return withCaller((caller) => {
       const { timeoutMs, sender, key, ...others } = options;
       refuseUnknown(others);
       return caller.call(
@@ -212,40 +274,57 @@ export const chidori = {
     });
   },
 
-  /** As `waitSignal`, but null at once if there is none. */
+  /** Takes a signal as `waitSignal` does, but returns null at once if the mailbox has none. */
   pollSignal<T = unknown>(names: Names, { key }: Keyed = {}): Promise<Signal<T> | null> {
-    return calling((caller) => caller.call("poll_signal", { names: [names].flat() }, key));
+    return withCaller((caller) => caller.call("poll_signal", { names: [names].flat() }, key));
   },
 
-  /** Render Jinja, inline or from a file of the run's source. An undefined variable is a `TemplateError`. */
+  /**
+   * Renders a Jinja template, given as text or as the path of a file in the run's source.
+   *
+   * @throws {TemplateError} If the template is malformed, or uses a variable that is not in `vars`.
+   */
   template(sourceOrPath: string | URL, vars?: Record<string, unknown>): Promise<string> {
-    return calling((caller) => caller.call("template", { ...templateArguments(caller, sourceOrPath), vars }));
+    return withCaller((caller) => caller.call("template", { ...templateArguments(caller, sourceOrPath), vars }));
   },
 
-  /** Have the daemon run an MCP tool: `server.tool`, or the tool's own name if no other has it. */
+  /**
+   * Has the daemon run an MCP tool, and returns its result.
+   *
+   * @param name `server.tool`, or the tool's own name if no other server has such a tool.
+   * @throws {ToolError} If the tool or its server fails.
+   */
   callTool<T = unknown>(name: string, args: Record<string, unknown> = {}, { key }: Keyed = {}): Promise<T> {
-    return calling((caller) => caller.call("call_tool", { name, args }, key));
+    return withCaller((caller) => caller.call("call_tool", { name, args }, key));
   },
 
-  /** The tools of these MCP servers, or of all. */
+  /** Lists the tools of the named MCP servers, or of all servers if none is named. */
   listTools(...names: string[]): Promise<ToolDescription[]> {
-    return calling((caller) => listTools(caller, names));
+    return withCaller((caller) => listTools(caller, names));
   },
 
-  /** Run another agent's file under this call. Gives its output, or throws its error. */
+  /**
+   * Runs another agent's file, in any language, as a sub-agent. Returns its output, or throws its error.
+   *
+   * @param source The agent's file. A relative path starts from the working folder.
+   */
   callAgent<T = unknown>(source: string | URL, input?: unknown, options: ChildOptions = {}): Promise<T> {
-    return calling((caller) => startChild(caller, "call_agent", source, input, options));
+    return withCaller((caller) => startChild(caller, "call_agent", source, input, options));
   },
 
-  /** Run each variant's `source` on its `input`, in a process of its own, from the workspace as it is now. */
+  /**
+   * Runs each variant's `source` on its `input`, in a process of its own, with a copy of the workspace as it is now.
+   * Returns the outcomes in the order of the variants. `concurrency` variants run at a time, by default 1.
+   */
   branch<T = unknown>(
     variants: readonly Variant[],
     options: Keyed & { concurrency?: number } = {},
   ): Promise<BranchOutcome<T>[]> {
-    return calling((caller) => fanOut(caller, variants, options));
+    return withCaller((caller) => runBranches(caller, variants, options));
   },
 };
 
+/** Sends a `log` or a `mark`. These calls get no outcome. */
 function note(name: string, args: object): void {
   const caller = new Caller();
   caller.session.note(caller.scope, caller.message(name, args));

@@ -1,4 +1,4 @@
-/** Attached runs and workers: agents that run in the caller's own process. */
+/** The `Client`, which starts runs and executes agents in the user's own process. */
 
 import { randomUUID } from "node:crypto";
 import { Sites } from "./codec/sites.js";
@@ -14,29 +14,39 @@ import { Daemon } from "./net/daemon.js";
 import { outsideRuns } from "./runtime/activity.js";
 import type { Main } from "./runtime/driver.js";
 
+/** The options of `Client.serve`. */
 export interface ServeOptions {
-  /** A run stays with the version that first took it. `"1"` by default. */
+  /** The version of the agents' code, `"1"` by default. A run stays with the version that first took it. */
   version?: string;
-  /** 16 by default. */
+  /** How many runs may execute at once, 16 by default. A run that only waits does not count. */
   concurrency?: number;
-  /** 30,000 by default. */
+  /** How long runs may take to finish once the worker is stopping, 30,000 by default. */
   drainMs?: number;
-  /** Drain when this aborts, in place of on SIGTERM. */
+  /** Stops the worker when it aborts. Without one, SIGTERM does. */
   signal?: AbortSignal;
 }
 
-/** Runs agents in this process, any number at once, over one connection. An unused one keeps no process alive. */
+/**
+ * A connection to the daemon, for starting runs and for executing any number of agents at once in this process.
+ *
+ * It connects on first use, and reconnects after a restart of the daemon. An idle client keeps no process alive.
+ *
+ * @example
+ * const client = new Client();
+ * const output = await client.run(main, { topic: "tides" }, { id: "order-17" });
+ * await client.close();
+ */
 export class Client {
   #daemon: Daemon;
   #connection?: Promise<Connection>;
   #main = mainFile();
   #sites = new Sites(this.#main.root);
-  // Read once: the files may change, but the code that this process has loaded does not.
+  // The source is read once. The files may change later, but the code that this process has loaded does not.
   #source = this.#main.entry ? capture(this.#main.entry, this.#main.root) : undefined;
 
   /**
-   * `address` defaults to `CHIDORI_ADDR`, and else to a per-user daemon that is started on demand.
-   * `token` defaults to `CHIDORI_TOKEN`, and else to that daemon's own.
+   * `address` defaults to `CHIDORI_ADDR`, and else to the per-user daemon, which is started if need be. `token`
+   * defaults to `CHIDORI_TOKEN`, and else to the per-user daemon's own token.
    */
   constructor({ address, token, ...others }: { address?: string; token?: string } = {}) {
     refuseUnknown(others);
@@ -44,29 +54,36 @@ export class Client {
   }
 
   /**
-   * Run `main(input)` to its end and give its output, or throw its error.
+   * Runs `main(input)` to its end in this process. Returns its output, or throws its error.
    *
-   * With the `id` of an unfinished run, this resumes it. With that of a finished one, it gives the recorded end
-   * and runs nothing, unless the run failed and `retryFailed` is set.
+   * Given the `id` of an unfinished run, it resumes that run. Given that of a finished run, it returns the recorded
+   * outcome and runs nothing, unless the run failed and `retryFailed` is set.
+   *
+   * @throws {Conflict} If the id belongs to a run with other input.
+   * @throws {LeaseHeld} If another process is executing the run.
    */
   async run<I, O>(main: Main<I, O>, input?: I, options: RunOptions = {}): Promise<O> {
     requireAgent(main);
     const connection = await this.#connect();
     const request = await startRequest(connection, input, options);
     const attached = { ...request, agent: main.name || "main", source: this.#source, attach: thisProcess() };
-    const { token } = await connection.ask(Runs.method.start, attached);
-    return (await connection.attend(main, request.id, token, this.#sites)) as O;
+    const { token } = await connection.request(Runs.method.start, attached);
+    return (await connection.execute(main, request.id, token, this.#sites)) as O;
   }
 
-  /** Run `main` against a finished run's journal. Throws `Diverged` unless it makes the same calls and ends the same. */
+  /**
+   * Runs `main` against a finished run's journal. No call is live, and nothing is written.
+   *
+   * @throws {Diverged} Unless `main` makes the recorded calls and ends in the same way.
+   */
   async replay<I, O>(main: Main<I, O>, id: string, { lax = laxByDefault() } = {}): Promise<O> {
     requireAgent(main);
     const connection = await this.#connect();
-    const { token } = await connection.ask(Runs.method.acquire, { runId: id, replay: true, lax });
-    return (await connection.attend(main, id, token, this.#sites)) as O;
+    const { token } = await connection.request(Runs.method.acquire, { runId: id, replay: true, lax });
+    return (await connection.execute(main, id, token, this.#sites)) as O;
   }
 
-  /** Queue a run for the workers of `agent`, and give its id. An id that exists starts nothing. */
+  /** Queues a run for the workers that serve `agent`, and returns its id. An id that exists already starts nothing. */
   async start(
     agent: string,
     input?: unknown,
@@ -74,25 +91,27 @@ export class Client {
   ): Promise<string> {
     const connection = await this.#connect();
     const request = await startRequest(connection, input, options);
-    await connection.ask(Runs.method.start, { ...request, agent, queue: true, version });
+    await connection.request(Runs.method.start, { ...request, agent, queue: true, version });
     return request.id;
   }
 
-  /** Wait for a run's end, through any pause. Gives its output, or throws its error. */
+  /** Waits for a run to finish, through any pause. Returns its output, or throws its error. */
   async result<O = unknown>(id: string): Promise<O> {
     return (await (await this.#connect()).result(id)) as O;
   }
 
-  /** Put a signal into a run's mailbox. Of several with one `key`, only the first is delivered. */
+  /** Puts a signal into a run's mailbox. Of several signals with the same `key`, only the first is delivered. */
   async signal(id: string, name: string, payload?: unknown, { key }: { key?: string } = {}): Promise<void> {
-    // It always has a key, since it is sent again if the daemon restarts meanwhile.
+    // A signal always gets a key, because the request is sent again if the daemon restarts meanwhile.
     const request = { runId: id, name, payload: encode(payload, "payload"), key: key || randomUUID() };
-    await (await this.#connect()).ask(Runs.method.signal, request);
+    await (await this.#connect()).request(Runs.method.signal, request);
   }
 
   /**
-   * Run the queued runs of these agents. On SIGTERM it takes no more, gives its runs `drainMs` to end, lets go of
-   * the rest, and returns.
+   * Makes this process a worker, which executes the queued runs of `agents`, given by name.
+   *
+   * On SIGTERM, or when `signal` aborts, it takes no more runs and gives its current ones `drainMs` to finish. It then
+   * releases the rest to other workers, and returns.
    */
   async serve(agents: Record<string, Main>, options: ServeOptions = {}): Promise<void> {
     const { version = "1", concurrency = 16, drainMs = 30_000, signal, ...others } = options;
@@ -117,7 +136,7 @@ export class Client {
     }
   }
 
-  /** Runs that are still going are left interrupted, to be resumed by their ids. */
+  /** Closes the connection. Runs that are still executing are left interrupted, and can be resumed by their ids. */
   async close(): Promise<void> {
     const connecting = this.#connection;
     this.#connection = undefined;

@@ -1,9 +1,9 @@
-/** The SDK's errors, and which one each of the daemon's refusals becomes. */
+/** The SDK's error classes, and the class that each of the daemon's refusals becomes. */
 
 import { Reason } from "./gen/chidori_proto/v1/common_pb.js";
 import type { Closed } from "./gen/chidori_proto/v1/host_call_pb.js";
 
-/** The base of every error that the SDK throws of its own accord. */
+/** The base class of every error that the SDK itself throws. */
 export class ChidoriError extends Error {
   constructor(message: string, options?: ErrorOptions) {
     super(message, options);
@@ -11,63 +11,72 @@ export class ChidoriError extends Error {
   }
 }
 
-/** A call or request is malformed or past a limit. Nothing was recorded. */
+/** A call or request is malformed, or exceeds a limit. Nothing was recorded. */
 export class InvalidCall extends ChidoriError {}
-/** The journal cannot hold a value exactly. */
+/** A value cannot be recorded exactly, or a step or tool changed its arguments. The message names the part. */
 export class InvalidValue extends ChidoriError {}
-/** A model could not be asked. `status` is the HTTP status, or 0 if there was none. */
+/** A model's provider could not be reached, or answered with an error. */
 export class ProviderError extends ChidoriError {
+  /** The HTTP status, or 0 if there was none. */
   status = 0;
 }
-/** A request got no whole response, or `throwForStatus` met an error's `status`. */
+/** An HTTP request got no whole response, or `throwForStatus` found an error status. */
 export class HttpError extends ChidoriError {
+  /** The HTTP status, or 0 if there was none. */
   status = 0;
 }
-/** A model refused, was cut off, or gave a reply that does not fit. `text` is what it said. */
+/** A model refused, was cut off, or gave a reply that does not fit the schema. */
 export class ReplyError extends ChidoriError {
+  /** The text of the model's reply. */
   text = "";
 }
-/** An operator failed a call that was in doubt. */
+/** A crash left the call in doubt, and a person chose to fail it. */
 export class Rejected extends ChidoriError {}
-/** Policy or a person did not allow a call. It had no effect. */
+/** The policy or a person did not allow a call. The call had no effect. */
 export class Denied extends ChidoriError {}
-/** Nothing can end this wait any more. */
+/** A wait can never end, for example because the actor that it waits for has ended. */
 export class Stranded extends ChidoriError {}
 /** A template is malformed, or uses a variable that it was not given. */
 export class TemplateError extends ChidoriError {}
 /** An MCP tool failed, or its server did. */
 export class ToolError extends ChidoriError {}
-/** A branch made more calls than its range of seqs holds. */
+/** A branch made more calls than the range of seqs reserved for it holds. */
 export class RangeExceeded extends ChidoriError {}
-/** A recorded deadline passed. */
+/** A recorded deadline passed, such as that of `chidori.timeout`. */
 export class TimeoutError extends ChidoriError {}
-/** The workspace could not do what was asked. */
+/** A workspace operation failed. */
 export class FileError extends ChidoriError {}
 /** The workspace has no such file. */
 export class FileNotFoundError extends FileError {}
-/** A recorded error of any other class. It has that error's `name` and properties; `type` is as recorded. */
+/**
+ * An error of any other class, rebuilt from the journal. It has the original's `name`, `message` and properties. If
+ * JavaScript threw the original, it also passes `instanceof` for the original's class.
+ */
 export class RecordedError extends ChidoriError {
+  /** The original's type, as the journal has it. */
   type = "";
 }
-/** The run id is taken by a run with other input. */
+/** The run id is taken by a run with other input, or of another agent. */
 export class Conflict extends ChidoriError {}
 /** Another process is running this run. */
 export class LeaseHeld extends ChidoriError {}
 
-/** This process may not go on with the run. Catching it does not help: every later call throws it too. */
+/** This process may not continue the run. Catching the error does not help, because every later call throws it too. */
 export class RunStopped extends ChidoriError {}
-/** The lease lapsed or was taken over. */
+/** This process's lease on the run expired, or another process took the run over. */
 export class LeaseLost extends RunStopped {}
 /** Someone cancelled the run. */
 export class RunCancelled extends RunStopped {}
 /** The daemon cannot be reached or started. */
 export class DaemonUnavailable extends RunStopped {}
-/** The agent's calls differ from the journal. The run is parked, and the right code resumes it. */
+/** On replay, the agent's calls differ from the journal. The run is kept, and the recorded code can resume it. */
 export class Diverged extends RunStopped {
+  /** How the calls differ. */
   kind = "";
+  /** The seq of the call at which they differ. */
   seq = 0;
 }
-/** The run only waits, so its process is not needed. */
+/** The run is only waiting, so the daemon stops this process. It replays the run when the wait ends. */
 export class Parked extends RunStopped {}
 
 const BY_REASON: Partial<Record<Reason, typeof ChidoriError>> = {
@@ -84,6 +93,7 @@ export function fromReason(reason: Reason, message: string): ChidoriError {
   return new (BY_REASON[reason] ?? ChidoriError)(message);
 }
 
+/** Returns the error for the message with which the daemon closed a session. */
 export function fromClosed({ reason, message, divergence }: Closed): RunStopped {
   const error = fromReason(reason, message);
   if (error instanceof Diverged && divergence) {

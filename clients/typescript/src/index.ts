@@ -1,4 +1,12 @@
-/** The TypeScript SDK of chidorid. */
+/**
+ * The TypeScript SDK of chidorid, a daemon that makes AI agents durable.
+ *
+ * An agent asks for every side effect through `chidori`, and the daemon records each result. After a crash the agent
+ * runs again from the top, and its earlier calls return their recorded results. Start an agent with `run`, or with a
+ * `Client` from your own program.
+ *
+ * @packageDocumentation
+ */
 
 export { chidori, type InputOptions, type Signal } from "./api.js";
 export { Client, type ServeOptions } from "./client.js";

@@ -1,4 +1,7 @@
-/** The daemon's runner loads this file before a launched agent, so that its libraries' requests are recorded too. */
+/**
+ * The daemon's runner loads this module before a launched agent. It replaces the global `fetch`, so that the requests
+ * of the agent's libraries are recorded too.
+ */
 
 import { fetch } from "./effects/fetch.js";
 import { isLaunched } from "./runtime/launched.js";

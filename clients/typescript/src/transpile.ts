@@ -1,7 +1,8 @@
-/** The daemon's runner loads this file to run TypeScript. Every line keeps its number. */
+/** The daemon's runner loads this module in order to run TypeScript files. */
 
 import { transform } from "sucrase";
 
+/** Strips the types from `source`. Every line keeps its number, so stack traces and call sites stay right. */
 export function transpile(source: string, filePath: string): string {
   return transform(source, {
     filePath,

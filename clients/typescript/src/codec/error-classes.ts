@@ -1,5 +1,5 @@
 /**
- * Making `instanceof` work for a rebuilt error of one of the agent's own classes.
+ * Makes `instanceof` work for a rebuilt error of one of the agent's own classes.
  *
  * JavaScript cannot find a class by its name, and replay never runs the code that threw. But `instanceof` is given
  * the class, and every error class inherits `Symbol.hasInstance` from `Error`. So a hook there compares the class's
@@ -8,21 +8,23 @@
 
 import { ChidoriError, RecordedError } from "../errors.js";
 
+/** The recorded class names of a rebuilt error, most specific first. */
 interface Lineage {
   names: readonly string[];
-  /** How many of the names the error's present prototype stands for. */
+  /** How many of those classes the error's present prototype chain has. */
   adopted: number;
 }
 
 const lineages = new WeakMap<object, Lineage>();
 let isHooked = false;
 
-/** The names of an error's class and of its bases, most specific first. */
+/** Returns the names of an error's class and of its bases, most specific first. */
 export function classNamesOf(error: object): readonly string[] {
   return lineages.get(error)?.names ?? namesFrom(Object.getPrototypeOf(error));
 }
 
-export function standInFor(error: RecordedError, names: readonly string[]): void {
+/** Makes `error` pass `instanceof` for the classes with these names. The first use installs the hook. */
+export function passInstanceOf(error: RecordedError, names: readonly string[]): void {
   lineages.set(error, { names, adopted: 1 });
   if (isHooked) return;
   isHooked = true;
@@ -35,7 +37,10 @@ export function standInFor(error: RecordedError, names: readonly string[]): void
   });
 }
 
-/** On a match the error takes the class's prototype, and so its methods. No constructor runs. */
+/**
+ * Returns whether `kind` is among the error's recorded classes. If so, the error takes that class's prototype, and with
+ * it the methods. No constructor runs.
+ */
 function adopts(error: object, kind: { prototype: object }): boolean {
   const lineage = lineages.get(error);
   if (!lineage) return false;

@@ -1,29 +1,31 @@
 /**
- * An error's class, properties, cause and members as JSON, and back.
+ * Converts an error's class, properties, cause and members to JSON, and back.
  *
- * A value that JSON lacks is an object whose key `$` names its form. A record is only data: the classes that are
- * constructed for it are the language's and this SDK's.
+ * A value that JSON lacks is written as an object whose key `$` names its form. Reading a record runs none of the
+ * agent's code: it constructs only the language's own classes and this SDK's.
  */
 
 import { isUtf8 } from "node:buffer";
 import { InvalidValue, RecordedError } from "../errors.js";
 import { cleanHeaders, cleanUrl } from "./credentials.js";
-import { classNamesOf, standInFor } from "./error-classes.js";
+import { classNamesOf, passInstanceOf } from "./error-classes.js";
 import { bufferOf, isRecord } from "./values.js";
 
 interface Properties {
+  /** The enumerable properties. */
   shown: Record<string, unknown>;
-  /** Those that are not enumerable, such as `cause`. */
+  /** The properties that are not enumerable, such as `cause`. */
   hidden: Record<string, unknown>;
-  /** The reason for each that could not be recorded. */
+  /** For each property that could not be recorded, the reason. */
   missing: Record<string, string>;
 }
 
+/** An error as it is stored, under the key `$javascript` of a failure's data. */
 export interface ErrorDetails extends Properties {
   $: "error";
-  /** The type, as in a failure. */
+  /** The error's type, as `Failure.type` has it. */
   type: string;
-  /** Absent for one of the known classes. */
+  /** The names of the error's class and its bases. It is absent for a built-in class or one of this SDK's. */
   classes?: readonly string[];
   name: string;
   message: string;
@@ -37,32 +39,34 @@ const NEVER_RECORDED = new Set(["__proto__", "constructor", "toString", "toJSON"
 const KEPT_APART = new Set(["name", "message", "stack"]);
 const KEPT_OF_A_REQUEST = /^(method|url|baseURL|headers)$/;
 
+/** Thrown while writing, to leave out the property that holds the present value. */
 class Unrecordable {
   constructor(readonly why: string) {}
 }
 
-/** Why each getter that stands for a missing property throws. */
+/** For each getter that stands for a missing property, why the property is missing. */
 const reasons = new WeakMap<object, string>();
 
-export class Writer {
-  #room: number;
-  readonly #open = new Set<object>();
+/** Describes one error and everything that it holds, leaving out credentials and what cannot be recorded. */
+export class ErrorWriter {
+  #charactersLeft: number;
+  readonly #ancestors = new Set<object>();
   readonly #typeOf: (error: object) => { type: string; isKnown: boolean };
 
-  /** Properties are kept until they take up about `room` characters. */
-  constructor(room: number, typeOf: (error: object) => { type: string; isKnown: boolean }) {
-    this.#room = room;
+  /** Properties are kept until they take up about `budget` characters. */
+  constructor(budget: number, typeOf: (error: object) => { type: string; isKnown: boolean }) {
+    this.#charactersLeft = budget;
     this.#typeOf = typeOf;
   }
 
   error(error: object): ErrorDetails {
-    this.#open.add(error);
+    this.#ancestors.add(error);
     const { name = "Error", message = "" } = error as Partial<Error>;
     const { type, isKnown } = this.#typeOf(error);
     const names = [...Object.getOwnPropertyNames(error), ...getterNames(error)].filter((each) => !KEPT_APART.has(each));
-    // The outermost error's message is the failure's.
-    const text = this.#open.size > 1 ? String(message).slice(0, Math.max(this.#room, SHORT_TEXT)) : "";
-    this.#room -= text.length;
+    // The outermost error's message is stored in the failure itself, and is not repeated here.
+    const text = this.#ancestors.size > 1 ? String(message).slice(0, Math.max(this.#charactersLeft, SHORT_TEXT)) : "";
+    this.#charactersLeft -= text.length;
     const classes = isKnown ? undefined : classNamesOf(error);
     return { $: "error", type, classes, name: String(name), message: text, ...this.#properties(error, names) };
   }
@@ -71,36 +75,37 @@ export class Writer {
     const found: Properties = { shown: {}, hidden: {}, missing: {} };
     for (const name of names.filter((each) => !NEVER_RECORDED.has(each))) {
       const descriptor = Object.getOwnPropertyDescriptor(owner, name);
-      const room = this.#room;
+      const budget = this.#charactersLeft;
       try {
         const why = (descriptor?.get && reasons.get(descriptor.get)) ?? refuse(name);
         if (why) throw new Unrecordable(why);
         found[descriptor?.enumerable ? "shown" : "hidden"][name] = this.#value(Reflect.get(owner, name), name);
       } catch (problem) {
-        this.#room = room;
+        this.#charactersLeft = budget;
         found.missing[name] = problem instanceof Unrecordable ? problem.why : "reading it threw an error";
       }
     }
     return found;
   }
 
-  /** `name` is that of the property which holds the value. */
+  /** Describes a value. `name` is the property that holds it, which shows whether it may be a URL or headers. */
   #value(value: unknown, name: string): unknown {
     if (value === null || typeof value === "boolean") return value;
     if (value === undefined) return { $: "undefined" };
     if (typeof value === "function" || typeof value === "symbol") throw new Unrecordable(`it is a ${typeof value}`);
-    this.#room -= ITEM_SIZE + (typeof value === "string" || value instanceof Uint8Array ? value.length : 0);
+    this.#charactersLeft -= ITEM_SIZE + (typeof value === "string" || value instanceof Uint8Array ? value.length : 0);
     const holdsErrors = value instanceof Error || (name === "errors" && Array.isArray(value));
-    if (this.#room < 0 && !holdsErrors) throw new Unrecordable("it is too large");
+    if (this.#charactersLeft < 0 && !holdsErrors) throw new Unrecordable("it is too large");
     if (typeof value === "string") return /url$/i.test(name) ? cleanUrl(value) : value;
     if (typeof value === "number" && Math.abs(value) <= Number.MAX_SAFE_INTEGER) return value;
     if (typeof value !== "object") return { $: typeof value, text: String(value) };
-    if (this.#open.has(value) || this.#open.size > DEEPEST) throw new Unrecordable("it nests too deeply, or in itself");
-    this.#open.add(value);
+    if (this.#ancestors.has(value) || this.#ancestors.size > DEEPEST)
+      throw new Unrecordable("it nests too deeply, or in itself");
+    this.#ancestors.add(value);
     try {
       return value instanceof Error ? this.error(value) : (describeLeaf(value) ?? this.#object(value, name));
     } finally {
-      this.#open.delete(value);
+      this.#ancestors.delete(value);
     }
   }
 
@@ -132,7 +137,7 @@ function describeLeaf(value: object): object | undefined {
   if (value instanceof URL) return { $: "URL", text: cleanUrl(value.href) };
   if (value instanceof Headers) return { $: "Headers", items: cleanHeaders(value) };
   if (value instanceof Uint8Array) {
-    // As text, a process's output can be read in a trace and searched for secrets.
+    // Bytes that are text, such as a process's output, can then be read in a trace and searched for secrets.
     const encoding = isUtf8(value) ? "utf8" : "latin1";
     return { $: "Buffer", encoding, text: bufferOf(value).toString(encoding) };
   }
@@ -141,7 +146,7 @@ function describeLeaf(value: object): object | undefined {
   return { $: "Response", status, statusText, items: cleanHeaders(headers), text: cleanUrl(url) };
 }
 
-/** The getters of an object's classes, whose values may come from private fields. */
+/** Returns the getters of an object's classes. Their values are recorded, since they may come from private fields. */
 function getterNames(value: object): string[] {
   const names: string[] = [];
   for (
@@ -155,8 +160,9 @@ function getterNames(value: object): string[] {
   return names;
 }
 
-export class Reader {
-  /** Every error that has been rebuilt. */
+/** Rebuilds errors from what `ErrorWriter` wrote. */
+export class ErrorReader {
+  /** Every error that this reader has rebuilt, nested ones included. */
   readonly errors: Error[] = [];
   readonly #create: (type: string, message: string, isKnown: boolean) => Error;
 
@@ -166,7 +172,7 @@ export class Reader {
 
   error(details: ErrorDetails): Error {
     const error = this.#create(details.type, details.message, !details.classes);
-    if (error instanceof RecordedError && details.classes) standInFor(error, details.classes);
+    if (error instanceof RecordedError && details.classes) passInstanceOf(error, details.classes);
     // A class that sets no name inherits "Error". Its rebuilt error is named after the class, which programs test for.
     const isUnnamed = details.name === "Error" && error instanceof RecordedError;
     if (!isUnnamed && error.name !== details.name) define(error, "name", details.name, false);
@@ -231,6 +237,7 @@ function define(target: object, name: string, value: unknown, enumerable: boolea
   Object.defineProperty(target, name, { value, enumerable, writable: true, configurable: true });
 }
 
+/** Defines a property that explains, when it is read, why it was not recorded. */
 function defineMissing(target: object, name: string, label: string, why: string): void {
   const get = () => {
     throw missingError(`the property ${name} of ${label}`, why);

@@ -1,13 +1,13 @@
 /**
- * Errors as the journal keeps them, and back.
+ * Converts errors to the failures that the journal stores, and back.
  *
- * Live code gets the rebuilt error too, never the original, so that live and replay cannot differ.
+ * Live code also gets the rebuilt error, never the original, so that a live run and its replay cannot differ.
  */
 
 import { create } from "@bufbuild/protobuf";
 import * as errors from "../errors.js";
 import { type Failure, FailureSchema } from "../gen/chidori_proto/v1/common_pb.js";
-import { type ErrorDetails, Reader, Writer } from "./error-details.js";
+import { type ErrorDetails, ErrorReader, ErrorWriter } from "./error-details.js";
 import type { Sites } from "./sites.js";
 import { decode, encode, isRecord } from "./values.js";
 
@@ -16,10 +16,12 @@ type ErrorClass = new (message: string) => Error;
 const DETAILS = "$javascript";
 const PLAIN_LIMITS = { valueBytes: 2 ** 18, nesting: 50 };
 const DATA_LIMITS = { valueBytes: 1_000_000, nesting: 150 }; // The daemon drops data that is over 1 MiB.
-const ROOMS = [600_000, 100_000, 0]; // for properties; JSON's escapes can make them several times as large
+// How many characters of properties to keep. Each is tried in turn, since JSON's escapes can multiply the size.
+const PROPERTY_BUDGETS = [600_000, 100_000, 0];
 const TEXT_CHARACTERS = 2 ** 18;
 const OWN_FIELDS = new Set(["name", "message", "stack", "__proto__"]);
 
+/** The classes that are rebuilt as themselves, by their types in the journal. */
 const CLASSES = new Map<string, ErrorClass>([
   ["chidori.InvalidCall", errors.InvalidCall],
   ["chidori.InvalidValue", errors.InvalidValue],
@@ -45,12 +47,13 @@ const TYPES = new Map<unknown, string>([...CLASSES].map(([type, kind]) => [kind,
 /** The seq of the failed call that each error came from. */
 const origins = new WeakMap<object, bigint>();
 
+/** Notes that `error` came from the call at `seq`, so that `--retry-failed` can make that call again. */
 export function withOrigin<T extends Error>(error: T, seq: bigint): T {
   if (seq) origins.set(error, seq);
   return error;
 }
 
-/** The first of the failed calls that led to this error, or 0. */
+/** Returns the lowest seq among the failed calls that led to this error, or 0 if there is none. */
 export function causeSeq(error: unknown): bigint {
   const chain = new Set([error]);
   let first = 0n;
@@ -58,18 +61,19 @@ export function causeSeq(error: unknown): bigint {
     if (!(each instanceof Error)) continue;
     const seq = origins.get(each);
     if (seq && (!first || seq < first)) first = seq;
-    for (const other of linksOf(each)) chain.add(other);
+    for (const other of causesOf(each)) chain.add(other);
   }
   return first;
 }
 
+/** Describes anything that was thrown, for the journal. */
 export function toFailure(thrown: unknown, sites: Sites): Failure {
   if (!(thrown instanceof Error)) {
-    const message = typeof thrown === "object" ? (plainly(thrown)?.toString() ?? "an object") : String(thrown);
+    const message = typeof thrown === "object" ? (encodeIfPlain(thrown)?.toString() ?? "an object") : String(thrown);
     const data = isRecord(thrown) ? dataOf(thrown) : undefined;
     return create(FailureSchema, { type: "Error", message: text(message), data });
   }
-  const [cause] = linksOf(thrown);
+  const [cause] = causesOf(thrown);
   const causes = cause instanceof Error ? `\ncaused by ${cause.stack}` : "";
   return create(FailureSchema, {
     type: text(typeOf(thrown)),
@@ -80,15 +84,16 @@ export function toFailure(thrown: unknown, sites: Sites): Failure {
   });
 }
 
+/** Rebuilds the error of the call at `seq`. */
 export function toError(failure: Failure, seq = 0n): Error {
   const decoded = decode(failure.data);
   const data = isRecord(decoded) ? decoded : {};
-  const reader = new Reader(createError);
+  const reader = new ErrorReader(createError);
   let error: Error;
   if (isRecord(data[DETAILS])) {
     error = reader.error({ ...(data[DETAILS] as unknown as ErrorDetails), message: failure.message });
   } else {
-    // The daemon, another SDK or release 0.1.0 recorded it.
+    // The daemon, another SDK or release 0.1.0 recorded this failure, so it has only plain properties.
     const properties = Object.entries(data).filter(([name]) => !OWN_FIELDS.has(name) && !name.startsWith("$"));
     error = Object.assign(createError(failure.type, failure.message, true), Object.fromEntries(properties));
   }
@@ -107,16 +112,19 @@ function createError(type: string, message: string, isKnown: boolean): Error {
   return error;
 }
 
-/** The error's enumerable properties as plain values, for any reader, and all else under one more key. */
+/**
+ * Encodes an error's data: its enumerable properties as plain values, which any SDK can read, and its full details
+ * under one more key.
+ */
 function dataOf(error: object): Buffer | undefined {
-  for (const room of ROOMS) {
+  for (const budget of PROPERTY_BUDGETS) {
     try {
-      const details = new Writer(room, classify).error(error);
+      const details = new ErrorWriter(budget, classify).error(error);
       // The plain values come from a rebuilt copy, which has had its credentials taken out.
-      const copy = new Reader(createError).error(details);
-      const names = Object.keys(details.shown).filter((name) => plainly(Reflect.get(copy, name)));
+      const copy = new ErrorReader(createError).error(details);
+      const names = Object.keys(details.shown).filter((name) => encodeIfPlain(Reflect.get(copy, name)));
       const plain = Object.fromEntries(names.map((name) => [name, Reflect.get(copy, name)]));
-      return encode({ ...(plainly(plain) && plain), [DETAILS]: details }, "", DATA_LIMITS);
+      return encode({ ...(encodeIfPlain(plain) && plain), [DETAILS]: details }, "", DATA_LIMITS);
     } catch {
       // Details that cannot be kept are no reason to lose the error.
     }
@@ -130,8 +138,8 @@ function classify(error: object): { type: string; isKnown: boolean } {
   return { type: known ?? typeOf(error), isKnown: known !== undefined };
 }
 
-/** An error's cause and members. Either may be a property that was not recorded, which throws when it is read. */
-function linksOf(error: Error): unknown[] {
+/** Returns an error's cause, and the members of an `AggregateError`. Reading either throws if it was not recorded. */
+function causesOf(error: Error): unknown[] {
   try {
     return [error.cause, ...(error instanceof AggregateError ? error.errors : [])];
   } catch {
@@ -139,7 +147,7 @@ function linksOf(error: Error): unknown[] {
   }
 }
 
-// Kept apart from `RecordedError.type`, which gives way to a property of that name on the original.
+// The recorded type of each `RecordedError`. Its own `type` is overwritten if the original had such a property.
 const recordedTypes = new WeakMap<Error, string>();
 
 function typeOf(error: Error): string {
@@ -151,7 +159,7 @@ function text(value: unknown): string {
   return String(value).slice(0, TEXT_CHARACTERS).toWellFormed();
 }
 
-function plainly(value: unknown): Buffer | undefined {
+function encodeIfPlain(value: unknown): Buffer | undefined {
   try {
     return encode(value, "", PLAIN_LIMITS, true);
   } catch {

@@ -1,28 +1,32 @@
-/** Places in the agent's code, as `path:line` from the source root. */
+/** Finds call sites: places in the agent's code, written as `path:line` relative to the source's root. */
 
 import { isAbsolute, relative, sep } from "node:path";
 import { fileURLToPath } from "node:url";
 
+// After bundling, this is dist/, which holds all of the SDK's code.
 const SDK_FOLDER = fileURLToPath(new URL(".", import.meta.url));
 const FRAME = /^\s+at (?:.*?\(|async )?((?:file:\/\/)?\/.*):(\d+):\d+\)?$/gm;
 
+/** Returns `path` relative to `root`, or undefined if it lies outside. */
 export function inside(root: string, path: string): string | undefined {
   const name = relative(root, path);
   return name.split(sep)[0] === ".." || isAbsolute(name) ? undefined : name;
 }
 
+/** Picks the agent's own frames out of stack traces, skipping those of the SDK and of installed packages. */
 export class Sites {
-  /** `pinned` is the daemon's copy of the files under `root`, in a launched agent. */
+  /** In a launched agent, `pinned` is the daemon's copy of the files under `root`. */
   constructor(
     readonly root: string,
     readonly pinned = root,
   ) {}
 
+  /** Returns the place in the agent's code that led to this call, or "" if the stack has none. */
   here(): string {
     return this.in(new Error().stack ?? "");
   }
 
-  /** The innermost frame of a stack trace that is the agent's own. */
+  /** Returns the innermost frame of a stack trace that is the agent's own, or "" if there is none. */
   in(stack: string): string {
     for (const [, location = "", line] of stack.matchAll(FRAME)) {
       const path = location.startsWith("file:") ? fileURLToPath(location) : location;

@@ -1,14 +1,20 @@
-/** JavaScript values as JSON, and back. What could not come back the same is refused, with its path. */
+/**
+ * Converts JavaScript values to the journal's JSON, and back. A value that could not come back the same is refused,
+ * with the path of the offending part.
+ *
+ * Bytes are written as `{"$bytes": BASE64}`. An object of the agent's own that has that shape gets one more `$`.
+ */
 
 import { randomUUID } from "node:crypto";
 import { InvalidValue } from "../errors.js";
 
+/** The largest size, in bytes of JSON, and the deepest nesting that a value may have. */
 export interface Limits {
   valueBytes: number;
   nesting: number;
 }
 
-/** A value as it comes back from the journal, live too: a `Date` is its ISO string. */
+/** The type of a value once it has been recorded, live and on replay alike: each `Date` becomes its ISO string. */
 export type Recorded<T> = T extends Date
   ? string
   : T extends Uint8Array
@@ -17,24 +23,30 @@ export type Recorded<T> = T extends Date
       ? { [K in keyof T]: Recorded<T[K]> }
       : T;
 
-/** Before the daemon has told its own. */
+/** The limits that apply until the daemon has sent its own. */
 export const DEFAULT_LIMITS = { valueBytes: 2 ** 28, nesting: 250, openCalls: Number.POSITIVE_INFINITY };
 
 const BYTES_KEY = /^\$+bytes$/;
 const WIDE_KEY = randomUUID(); // stands for a wide integer while JSON.parse runs
 
-class Refusal {
+/** Thrown inside `write`. Each enclosing level adds its key to `path`. */
+class EncodingProblem {
   path = "";
   constructor(readonly problem: string) {}
 }
 
-/** With `exact`, an object is not replaced by its `toJSON()`: the agent would get back another type. */
+/**
+ * Encodes a value, or throws `InvalidValue` with a path that starts with `name`.
+ *
+ * Set `exact` for a value that the agent gets back. An object with `toJSON()` is then refused, since it would come back
+ * as another type.
+ */
 export function encode(value: unknown, name: string, limits: Limits = DEFAULT_LIMITS, exact = false): Buffer {
   let data: Buffer;
   try {
     data = Buffer.from(write(value, limits.nesting, exact));
   } catch (refusal) {
-    if (!(refusal instanceof Refusal)) throw refusal;
+    if (!(refusal instanceof EncodingProblem)) throw refusal;
     const path = name + refusal.path;
     throw new InvalidValue(`${path.length < 200 ? path : `${path.slice(0, 200)}…`} ${refusal.problem}`);
   }
@@ -53,7 +65,7 @@ export function decode<T = unknown>(data: Uint8Array): T {
   return (text.includes('$bytes"') ? revive(value, withBytes) : value) as T;
 }
 
-/** As `JSON.parse`, but an integer that a number cannot hold is a bigint. */
+/** Works as `JSON.parse`, but an integer that a number cannot hold exactly becomes a bigint. */
 export function parseJson(text: string): unknown {
   const rounded = JSON.parse(text);
   const marked = /\d{16}/.test(text) ? markWideIntegers(text) : text;
@@ -65,6 +77,7 @@ export function bufferOf(data: Uint8Array): Buffer {
   return Buffer.from(data.buffer, data.byteOffset, data.byteLength);
 }
 
+/** Returns whether a value is a plain object, and not an instance of some class. */
 export function isRecord(value: unknown): value is Record<string, unknown> {
   if (typeof value !== "object" || value === null) return false;
   const prototype = Object.getPrototypeOf(value);
@@ -77,19 +90,21 @@ function write(value: unknown, levels: number, exact: boolean): string {
   if (typeof value === "boolean") return String(value);
   if (typeof value === "number") return writeNumber(value);
   if (typeof value === "bigint") {
-    if (value < -(2n ** 63n) || value >= 2n ** 64n) throw new Refusal("is wider than 64 bits; use a string");
+    if (value < -(2n ** 63n) || value >= 2n ** 64n) throw new EncodingProblem("is wider than 64 bits; use a string");
     return String(value);
   }
   if (value instanceof Uint8Array) return `{"$bytes":"${bufferOf(value).toString("base64")}"}`;
   if (value instanceof Date) {
-    if (Number.isNaN(value.getTime())) throw new Refusal("is an invalid Date");
+    if (Number.isNaN(value.getTime())) throw new EncodingProblem("is an invalid Date");
     return `"${value.toISOString()}"`;
   }
-  if (!levels) throw new Refusal("nests too deeply (limits.nesting), or contains itself");
+  if (!levels) throw new EncodingProblem("nests too deeply (limits.nesting), or contains itself");
   if (Array.isArray(value)) {
     const last = exact ? Object.keys(value).at(-1) : undefined; // Indexes come first.
     if (last !== undefined && !/^\d+$/.test(last)) {
-      throw new Refusal(`is an array with the property ${last}, which would be lost; use [...array], or an object`);
+      throw new EncodingProblem(
+        `is an array with the property ${last}, which would be lost; use [...array], or an object`,
+      );
     }
     return `[${Array.from(value, (item, index) => writeMember(index, item, levels, exact)).join()}]`;
   }
@@ -103,14 +118,16 @@ function write(value: unknown, levels: number, exact: boolean): string {
   }
   const { toJSON, constructor: kind } = value as { toJSON?: unknown; constructor?: { name: string } };
   if (!exact && typeof toJSON === "function") return write(toJSON.call(value), levels - 1, exact);
-  throw new Refusal(`is a ${kind?.name || typeof value}, which cannot be recorded; use JSON's types, bigint or bytes`);
+  throw new EncodingProblem(
+    `is a ${kind?.name || typeof value}, which cannot be recorded; use JSON's types, bigint or bytes`,
+  );
 }
 
 function writeMember(key: string | number, item: unknown, levels: number, exact: boolean): string {
   try {
     return write(item, levels - 1, exact);
   } catch (refusal) {
-    if (refusal instanceof Refusal) {
+    if (refusal instanceof EncodingProblem) {
       refusal.path = (/^[A-Za-z_]\w*$/.test(String(key)) ? `.${key}` : `[${JSON.stringify(key)}]`) + refusal.path;
     }
     throw refusal;
@@ -118,12 +135,13 @@ function writeMember(key: string | number, item: unknown, levels: number, exact:
 }
 
 function writeNumber(value: number): string {
-  if (!Number.isFinite(value)) throw new Refusal(`is ${value}, which JSON cannot hold; use null or a string`);
+  if (!Number.isFinite(value)) throw new EncodingProblem(`is ${value}, which JSON cannot hold; use null or a string`);
   if (Math.abs(value) <= Number.MAX_SAFE_INTEGER) return Object.is(value, -0) ? "-0.0" : String(value);
   if (Math.abs(value) > 2 ** 64) return value.toExponential(); // No integer is this wide, so it is a float.
-  throw new Refusal(`is ${value}, which is past 2^53 and may have been rounded; use a bigint or a string`);
+  throw new EncodingProblem(`is ${value}, which is past 2^53 and may have been rounded; use a bigint or a string`);
 }
 
+/** Wraps each integer past 2^53 in an object under `WIDE_KEY`, as text, so that `JSON.parse` cannot round it. */
 function markWideIntegers(json: string): string {
   const token = /"|-?\d[\d.eE+-]*/g;
   let marked = "";
@@ -139,7 +157,7 @@ function markWideIntegers(json: string): string {
   return marked + json.slice(copied);
 }
 
-// By hand, since a regular expression overflows the stack on a long string.
+// This scans by hand, because a regular expression overflows the stack on a long string.
 function endOfString(json: string, from: number): number {
   for (let quote = json.indexOf('"', from); ; quote = json.indexOf('"', quote + 1)) {
     let backslashes = 0;
@@ -156,6 +174,7 @@ function revive(value: unknown, replace: (item: Record<string, unknown>) => unkn
   return replace(value);
 }
 
+/** Turns `{"$bytes": ...}` into a Buffer, and takes the extra `$` off an object that only looked like that. */
 function withBytes(item: Record<string, unknown>): unknown {
   const [key = "", other] = Object.keys(item);
   if (other !== undefined || !BYTES_KEY.test(key)) return item;

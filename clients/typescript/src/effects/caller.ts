@@ -1,3 +1,5 @@
+/** How every effect makes its call: it finds the calling run, builds a message, and waits for the outcome. */
+
 /** Making a host call. */
 import { AsyncResource } from "node:async_hooks";
 import { setImmediate as nextTurn } from "node:timers/promises";
@@ -12,8 +14,9 @@ import type { OpenCall, Scope } from "../runtime/scope.js";
 import type { Session } from "../runtime/session.js";
 
 /** The function of a step or tool. It resolves with the encoded result. */
-type Body = () => Promise<Uint8Array>;
+type EncodedWork = () => Promise<Uint8Array>;
 
+/** Returns the context of the calling code. In a launched script, code outside any context belongs to its one run. */
 export function contextHere(): AgentContext {
   const context = AgentContext.current();
   if (context) return context;
@@ -24,7 +27,12 @@ export function contextHere(): AgentContext {
   throw new ChidoriError("no run is active here: call chidori from an agent started by run(main) or Client.run");
 }
 
-/** Taken when the agent calls, since its frame is gone after the first `await`. */
+/**
+ * Makes calls on behalf of one place in the agent's code.
+ *
+ * Create it synchronously when the agent calls, because the agent's frame is gone from the stack after the first
+ * `await`.
+ */
 export class Caller {
   readonly scope: Scope;
   readonly session: Session;
@@ -39,48 +47,51 @@ export class Caller {
     this.#signals = signal ? [...signals, signal] : signals;
   }
 
-  /** Arguments that are null or undefined are left out, so that a new optional one changes no recorded call. */
+  /** Builds a call. Null and undefined arguments are left out, so that a new optional one changes no recorded call. */
   message(name: string, args: object, key?: string): Call {
     if (key !== undefined && typeof key !== "string") throw new InvalidCall(`the key of ${name} must be a string`);
     const given = Object.fromEntries(Object.entries(args).filter(([, value]) => value !== null));
     return { function: name, args: encode(given, name, this.session.limits), key, site: this.site };
   }
 
-  issue(message: Call, body?: Body): OpenCall {
+  /** Makes a call without waiting for its outcome. It is cancelled if any of the caller's signals aborts. */
+  issue(message: Call, work?: EncodedWork): OpenCall {
     for (const signal of this.#signals) signal.throwIfAborted();
     const { session } = this;
     // Binding lets the function see the caller's other async contexts, such as a trace's.
-    const bound = body && AsyncResource.bind((inner: Scope) => new AgentContext(session, inner).run(body));
+    const bound = work && AsyncResource.bind((inner: Scope) => new AgentContext(session, inner).run(work));
     const call = session.issue(this.scope, message, bound);
     for (const signal of this.#signals) cancelOnAbort(session, call, signal);
     return call;
   }
 
-  async outcome(message: Call, body?: Body): Promise<Outcome> {
-    // An agent that swallows errors in a loop must not starve the process.
-    if (this.session.whyStopped || this.scope.ended || this.#signals.some((each) => each.aborted)) await nextTurn();
-    return this.issue(message, body).outcome.promise;
+  async outcome(message: Call, work?: EncodedWork): Promise<Outcome> {
+    // The call is about to throw. Yield first, so that an agent which swallows errors in a loop cannot starve the
+    // process.
+    if (this.session.stopReason || this.scope.ended || this.#signals.some((each) => each.aborted)) await nextTurn();
+    return this.issue(message, work).outcome.promise;
   }
 
-  async send<T>(message: Call, body?: Body): Promise<T> {
-    return resultOf(await this.outcome(message, body));
+  /** Makes a call and returns its decoded result, or throws its recorded error. */
+  async send<T>(message: Call, work?: EncodedWork): Promise<T> {
+    return resultOf(await this.outcome(message, work));
   }
 
   call<T>(name: string, args: object, key?: string): Promise<T> {
     return this.send(this.message(name, args, key));
   }
 
-  /** A step or a tool. */
+  /** Makes the call of a step or a tool. `work` runs only if the journal has no outcome for the call. */
   run<T>(message: Call, name: string, work: () => unknown): Promise<T> {
     return this.send(message, async () => encode(await work(), `${name}: result`, this.session.limits, true));
   }
 }
 
 /**
- * Every error is a rejection. It counts as handled, so that a call which fails while the agent is awaiting
- * another does not end the process.
+ * Runs `work` with a new `Caller`, and turns any error that it throws into a rejection. The rejection counts as
+ * handled, so a call that fails while the agent is awaiting another does not end the process.
  */
-export function calling<T>(work: (caller: Caller) => Promise<T>, signal?: AbortSignal): Promise<T> {
+export function withCaller<T>(work: (caller: Caller) => Promise<T>, signal?: AbortSignal): Promise<T> {
   const promise = (async () => work(new Caller(signal)))();
   promise.catch(() => {});
   return promise;
@@ -91,7 +102,7 @@ export function resultOf<T>(outcome: Outcome): T {
   return decode(outcome.result);
 }
 
-// One listener for each signal, since Node warns of more than ten.
+// The open calls that each signal cancels. They share one listener, since Node warns when a signal has more than ten.
 const cancellable = new WeakMap<AbortSignal, Map<OpenCall, Session>>();
 
 function cancelOnAbort(session: Session, call: OpenCall, signal: AbortSignal): void {

@@ -1,56 +1,80 @@
-/** Sub-agents, actors and branches. */
+/** The calls that start other agents: sub-agents, actors and branches. */
 
 import { InvalidCall } from "../errors.js";
 import { isFile } from "../files/references.js";
 import { captureChild, portable } from "../files/sources.js";
 import type { Call } from "../runtime/messages.js";
-import { type Caller, calling } from "./caller.js";
+import { type Caller, withCaller } from "./caller.js";
 import { type Keyed, refuseUnknown, seconds } from "./options.js";
 
-/** What the child is narrowed to. */
+/** Restrictions on a sub-agent or an actor, and on its own children. Anything outside them is denied. */
 export interface ChildOptions extends Keyed {
+  /** The only model that the child may use. It is also the child's default. */
   model?: string;
+  /** The only tools that the child may use, as in `["search", "files.*"]`. */
   tools?: readonly string[];
+  /** The only folder of the workspace that the child may use. */
   workspace?: string;
 }
 
+/** The options of `chidori.actors.spawn`. */
 export interface SpawnOptions extends ChildOptions {
+  /** A name by which `chidori.actors.lookup` finds the actor. */
   name?: string;
+  /**
+   * What to do when the actor fails: nothing (`"never"`, the default), start it from the top (`"clean"`), or replay its
+   * finished calls and make the failed one again (`"resume"`).
+   */
   restart?: "never" | "clean" | "resume";
+  /** How often the actor may be restarted, 3 by default. */
   maxRestarts?: number;
+  /** The delay before the first restart, 100 by default. It doubles each time. */
   backoffMs?: number;
+  /** Makes the actor an independent run, which outlives this one and has a workspace of its own. */
   detached?: boolean;
 }
 
+/** What is known of an actor, as `join`, `stop` and `status` return it. */
 export interface ActorState<T = unknown> {
   id: string;
   name: string | null;
-  /** `completed`, `failed` or `stopped` once it has ended, and until then a run's status. */
+  /** `completed`, `failed` or `stopped` once the actor has ended. Until then, the status of its run. */
   status: string;
+  /** The actor's output, once it has completed. */
   output: T;
   error: string | null;
+  /** How often the actor has been restarted. */
   restarts: number;
 }
 
+/** One strategy for `chidori.branch` to try. */
 export interface Variant {
+  /** A name for the variant. By default `branch-0`, `branch-1` and so on. */
   label?: string;
+  /** An agent's file, in any language. A relative path starts from the working folder. */
   source: string | URL;
+  /** The agent's input, `{}` by default. */
   input?: unknown;
 }
 
+/** How one variant of `chidori.branch` ended. */
 export interface BranchOutcome<T = unknown> {
   label: string;
+  /** The id of the branch's own run. */
   branchId: string;
   status: "completed" | "paused" | "failed";
+  /** The variant's output, if it completed. */
   output: T | null;
+  /** The question that a paused variant is asking a person. */
   pendingPrompt: string | null;
   error: string | null;
 }
 
-/** A handle, an id or a name. */
+/** An actor, given by its handle, its id or its name. */
 export type ActorRef = { id: string } | string;
 type Handle = { id: string; name: string | null };
 
+/** A handle on an actor: a child that runs alongside its parent, and exchanges signals with it. */
 export class Actor {
   readonly id: string;
   readonly name: string | null;
@@ -60,18 +84,22 @@ export class Actor {
     this.name = name ?? null;
   }
 
+  /** Puts a signal into the actor's mailbox. */
   send(name: string, payload?: unknown): Promise<void> {
     return actors.send(this, name, payload);
   }
 
+  /** Waits until the actor has ended and will not be restarted. A failure is in the result, and is not thrown. */
   join<T = unknown>(options?: { timeoutMs?: number }): Promise<ActorState<T>> {
     return actors.join(this, options);
   }
 
+  /** Stops the actor and all of its descendants. */
   stop(): Promise<ActorState> {
     return actors.stop(this);
   }
 
+  /** Returns the actor's present state, without waiting for it to end. */
   status(): Promise<ActorState> {
     return actors.status(this);
   }
@@ -81,41 +109,43 @@ export class Actor {
   }
 }
 
+/** Starts and controls actors: children that run alongside this run, and exchange signals with it. */
 export const actors = {
-  /** Start a child that runs beside this run, and is stopped when this run ends unless it is `detached`. */
+  /** Starts an agent's file as an actor. The actor is stopped when this run ends, unless it is `detached`. */
   spawn(source: string | URL, input?: unknown, options: SpawnOptions = {}): Promise<Actor> {
-    return calling(async (caller) => {
-      const { name, restart, maxRestarts, backoffMs, detached, ...narrowing } = options;
+    return withCaller(async (caller) => {
+      const { name, restart, maxRestarts, backoffMs, detached, ...restrictions } = options;
       const more = { name, restart, max_restarts: maxRestarts, backoff: seconds(backoffMs), detached };
-      return new Actor(await startChild(caller, "actors.spawn", source, input, narrowing, more));
+      return new Actor(await startChild(caller, "actors.spawn", source, input, restrictions, more));
     });
   },
 
-  /** Put a signal into its mailbox. A child can send to `"parent"`. */
+  /** Puts a signal into an actor's mailbox. A child reaches its parent with `"parent"`. */
   send(actor: ActorRef, name: string, payload?: unknown): Promise<void> {
-    return calling((caller) => caller.call("actors.send", { actor: idOf(actor), name, payload }));
+    return withCaller((caller) => caller.call("actors.send", { actor: idOf(actor), name, payload }));
   },
 
-  /** Wait until it has ended for good. Its failure is in the result, and is not thrown. */
+  /** Waits until an actor has ended and will not be restarted. A failure is in the result, and is not thrown. */
   join<T = unknown>(actor: ActorRef, { timeoutMs, ...others }: { timeoutMs?: number } = {}): Promise<ActorState<T>> {
-    return calling((caller) => {
+    return withCaller((caller) => {
       refuseUnknown(others);
       return caller.call("actors.join", { actor: idOf(actor), timeout: seconds(timeoutMs) });
     });
   },
 
-  /** Stop it, and all below it. */
+  /** Stops an actor and all of its descendants. */
   stop(actor: ActorRef): Promise<ActorState> {
-    return calling((caller) => caller.call("actors.stop", { actor: idOf(actor) }));
+    return withCaller((caller) => caller.call("actors.stop", { actor: idOf(actor) }));
   },
 
+  /** Returns an actor's present state, without waiting for it to end. */
   status(actor: ActorRef): Promise<ActorState> {
-    return calling((caller) => caller.call("actors.status", { actor: idOf(actor) }));
+    return withCaller((caller) => caller.call("actors.status", { actor: idOf(actor) }));
   },
 
-  /** The actor of that name that has not ended: in this run's tree, or else a detached one. */
+  /** Finds a running actor by name, in this run's family or else among the detached actors. Returns null if none. */
   lookup(name: string): Promise<Actor | null> {
-    return calling(async (caller) => {
+    return withCaller(async (caller) => {
       const found = await caller.call<Handle | null>("actors.lookup", { actor: name });
       return found && new Actor(found);
     });
@@ -126,6 +156,7 @@ export function idOf(actor: ActorRef | undefined): string | undefined {
   return typeof actor === "string" ? actor : actor?.id;
 }
 
+/** Makes the call `name`, which starts the agent at `path`. `more` has the arguments that only this call takes. */
 export function startChild<T>(
   caller: Caller,
   name: string,
@@ -140,13 +171,13 @@ export function startChild<T>(
   return caller.send(withSources(caller, message, [source]));
 }
 
-export async function fanOut<T>(
+export async function runBranches<T>(
   caller: Caller,
   given: readonly Variant[],
   { concurrency = 1, key, ...others }: Keyed & { concurrency?: number },
 ): Promise<BranchOutcome<T>[]> {
   refuseUnknown(others);
-  // With the defaults spelt out, as every SDK does, so that a run replays under any of them.
+  // Every SDK fills in the same defaults, so that a run recorded with one replays with another.
   const variants = given.map((variant, index) => {
     if (!variant?.source) {
       throw new InvalidCall(`variant ${index} needs a source, as in { label: "quick", source: "quick.ts" }`);
@@ -169,6 +200,6 @@ export async function fanOut<T>(
  * for the daemon to refuse, because a replay does not need it.
  */
 function withSources(caller: Caller, call: Call, paths: string[]): Call {
-  if (!caller.session.welcome?.sendSources) return call;
+  if (!caller.session.openResponse?.sendSources) return call;
   return { ...call, sources: Object.fromEntries(paths.filter(isFile).map((path) => [path, captureChild(path)])) };
 }

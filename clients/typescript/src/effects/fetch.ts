@@ -1,29 +1,36 @@
-/** The standard `fetch`, with each request a recorded call. */
+/** An implementation of the standard `fetch` whose requests the daemon sends and records. */
 
 import { STATUS_CODES } from "node:http";
 import { parseJson } from "../codec/values.js";
 import { HttpError } from "../errors.js";
 import type { RawDelta } from "../runtime/messages.js";
-import { type Caller, calling } from "./caller.js";
+import { type Caller, withCaller } from "./caller.js";
 import { type HttpResult, headersOf, httpMessage } from "./http.js";
 import type { Keyed } from "./options.js";
 import { Streamed } from "./streams.js";
 
+/** The standard options of `fetch`, with `key` and `idempotent` as for `chidori.http`. */
 export type FetchInit = RequestInit & Keyed & { idempotent?: boolean };
 
 const BOUNDARY = "chidori-5c1e0b7d9a3f4e62b8d4";
-const TIMEOUT_MS = 300_000; // as Node's own
+const TIMEOUT_MS = 300_000; // the timeout of Node's own fetch
 const STREAMED_TYPES = /event-stream|nd-?json|jsonl|json-seq/i;
 const WITHOUT_BODY = [204, 205, 304];
 
-const unrecorded = globalThis.fetch;
+const nativeFetch = globalThis.fetch;
 
+/**
+ * Works as the standard `fetch`, but each request is a recorded call, subject to policy. In a launched agent this is
+ * also the global `fetch`.
+ *
+ * Server-sent events and JSON lines can be read as they arrive. Any other response is returned once it has ended.
+ */
 export function fetch(input: string | URL | Request, init?: FetchInit): Promise<Response> {
   const url = input instanceof Request ? input.url : String(input);
-  // The gateway records what it is sent, and `data:` and `blob:` are no effects.
-  if (isForGateway(url) || /^(data|blob):/i.test(url)) return unrecorded(input, init);
+  // The gateway records its own requests, and `data:` and `blob:` URLs have no side effect.
+  if (isForGateway(url) || /^(data|blob):/i.test(url)) return nativeFetch(input, init);
   const signal = init?.signal ?? (input instanceof Request ? input.signal : undefined);
-  return calling((caller) => exchange(caller, new Request(input, init), init ?? {}), signal);
+  return withCaller((caller) => exchange(caller, new Request(input, init), init ?? {}), signal);
 }
 
 function isForGateway(url: string): boolean {
@@ -36,7 +43,7 @@ async function exchange(caller: Caller, request: Request, { key, idempotent, bod
   let body = request.body ? Buffer.from(await request.arrayBuffer()) : undefined;
   const boundary = /^multipart\/.*boundary=(.+)$/.exec(headers["content-type"] ?? "")?.[1];
   if (body && boundary && (given instanceof FormData || boundary.includes("formdata-undici"))) {
-    // It is drawn at random, and the call would never match its record.
+    // FormData picks a random boundary, with which the call would never match its record.
     headers["content-type"] = `multipart/form-data; boundary=${BOUNDARY}`;
     body = Buffer.from(body.toString("latin1").replaceAll(boundary, BOUNDARY), "latin1");
   }
@@ -59,21 +66,27 @@ async function exchange(caller: Caller, request: Request, { key, idempotent, bod
   });
 }
 
-/** The query is left out, since the recorded one may be redacted. */
+/** Compares URLs without their queries, since the recorded query may be redacted. */
 function isSamePlace(...urls: string[]): boolean {
   return new Set(urls.map((url) => new URL(url)).map(({ origin, pathname }) => origin + pathname)).size === 1;
 }
 
+/**
+ * Reads a response's body from the deltas of its call. If the daemon restarts and sends the request again, the part
+ * that was read already is checked and skipped.
+ */
 class Download {
   #read: Buffer[] = [];
-  /** After the daemon has restarted: what has been read, and must come again before anything new. */
-  #owed: Buffer = Buffer.alloc(0);
+  /** After a restart of the daemon, the bytes that were read already. They must arrive again before any new ones. */
+  #toRepeat: Buffer = Buffer.alloc(0);
 
   constructor(private readonly call: Streamed<HttpResult>) {}
 
   /**
-   * Only the order of outcomes is recorded, not that of deltas. So that races repeat, a response is handed over
-   * when it has ended, unless it is of a type that is read as it comes.
+   * Returns the response's head and its body.
+   *
+   * The journal records the order of outcomes, but not that of deltas. So that races between requests repeat on replay,
+   * this waits for the outcome, unless the content type is one that programs read as it arrives.
    */
   async start(): Promise<[HttpResult, Buffer | ReadableStream<Uint8Array>]> {
     for (let delta = await this.#next(); delta; delta = await this.#next()) {
@@ -88,25 +101,26 @@ class Download {
 
   async #pull(to: ReadableStreamDefaultController<Uint8Array>): Promise<void> {
     for (let delta = await this.#next(); delta; delta = await this.#next()) {
-      if (delta.kind === "reset") this.#owed = Buffer.concat(this.#read);
+      if (delta.kind === "reset") this.#toRepeat = Buffer.concat(this.#read);
       if (delta.kind !== "text" && delta.kind !== "bytes") continue;
       const fresh = await this.#withoutRepeats(Buffer.from(delta.text, delta.kind === "bytes" ? "base64" : "utf8"));
       if (fresh.length) return to.enqueue(Buffer.from(fresh));
     }
-    this.#owed = Buffer.concat(this.#read);
+    this.#toRepeat = Buffer.concat(this.#read);
     const rest = await this.#withoutRepeats(Buffer.from(this.call.result?.body ?? ""), true);
     if (rest.length) to.enqueue(rest);
     to.close();
   }
 
   async #withoutRepeats(piece: Buffer, isWhole = false): Promise<Buffer> {
-    const known = isWhole ? this.#owed : this.#owed.subarray(0, piece.length);
+    const known = isWhole ? this.#toRepeat : this.#toRepeat.subarray(0, piece.length);
     if (!piece.subarray(0, known.length).equals(known)) {
-      while (await this.#next()); // To its end: a replay meets no reset, and so would make no cancel.
+      // Read to the end rather than cancel. A replay sees no restart, so it would not repeat the cancel.
+      while (await this.#next());
       throw new TypeError("terminated", { cause: new HttpError("the daemon restarted, and the response differs") });
     }
     const fresh = piece.subarray(known.length);
-    this.#owed = this.#owed.subarray(known.length);
+    this.#toRepeat = this.#toRepeat.subarray(known.length);
     this.#read.push(fresh);
     return fresh;
   }
@@ -115,7 +129,7 @@ class Download {
     try {
       return await this.call.next();
     } catch (error) {
-      // As the standard's own, which libraries catch and retry.
+      // The standard `fetch` throws a TypeError here, which libraries catch and retry.
       throw error instanceof HttpError ? new TypeError("fetch failed", { cause: error }) : error;
     }
   }

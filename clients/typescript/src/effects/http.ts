@@ -1,4 +1,4 @@
-/** HTTP that the daemon performs and records. */
+/** HTTP requests that the daemon sends and records. */
 
 import { isUtf8 } from "node:buffer";
 import { withOrigin } from "../codec/failures.js";
@@ -10,17 +10,23 @@ import { type Keyed, refuseUnknown, seconds } from "./options.js";
 
 type Param = string | number | bigint | boolean;
 
+/** The options of `chidori.http`. */
 export interface HttpOptions extends Keyed {
+  /** Query parameters to add to the URL. An array repeats its parameter. */
   params?: Record<string, Param | readonly Param[]>;
   headers?: Record<string, string>;
+  /** A value to send as JSON, in place of `body`. It also sets the content type. */
   json?: unknown;
   body?: string | Uint8Array;
+  /** How long the request may take, 60,000 by default. */
   timeoutMs?: number;
+  /** True by default. */
   followRedirects?: boolean;
-  /** After a crash it is sent again, and no person is asked. */
+  /** Says that the request is safe to repeat. After a crash it is then sent again, and no person is asked. */
   idempotent?: boolean;
 }
 
+/** A response as the journal has it. */
 export interface HttpResult {
   status: number;
   url: string;
@@ -28,10 +34,13 @@ export interface HttpResult {
   body: string | Uint8Array;
 }
 
+/** A recorded response, with its whole body. */
 export class HttpResponse {
   readonly status: number;
+  /** The final URL, after any redirects. */
   readonly url: string;
   readonly headers: Headers;
+  /** The body. */
   readonly bytes: Uint8Array;
   #seq: bigint;
 
@@ -43,6 +52,7 @@ export class HttpResponse {
     this.#seq = seq;
   }
 
+  /** The body, decoded with the charset of the content type, or else as UTF-8. */
   get text(): string {
     const charset = /charset="?([\w-]+)/i.exec(this.headers.get("content-type") ?? "")?.[1];
     try {
@@ -52,11 +62,12 @@ export class HttpResponse {
     }
   }
 
-  /** An integer past 2^53 is a bigint. */
+  /** Parses the body as JSON. An integer past 2^53 becomes a bigint. */
   json<T = unknown>(): T {
     return parseJson(this.text) as T;
   }
 
+  /** Throws `HttpError` if the status is 400 or more, and else returns this response. */
   throwForStatus(): this {
     if (this.status < 400) return this;
     const error = Object.assign(new HttpError(`HTTP ${this.status} from ${this.url}`), { status: this.status });
@@ -64,7 +75,7 @@ export class HttpResponse {
   }
 }
 
-/** `Headers` holds one character for each byte. */
+/** Converts the recorded headers. `Headers` takes only one character for each byte, so UTF-8 is spelt as Latin-1. */
 export function headersOf({ headers }: HttpResult): Headers {
   return new Headers(headers.map(([name, value]): [string, string] => [name, Buffer.from(value).toString("latin1")]));
 }
@@ -82,7 +93,7 @@ export function httpMessage(caller: Caller, method: string, url: string, options
     method,
     url: query ? `${url.split("#")[0]}${url.includes("?") ? "&" : "?"}${query}` : url,
     headers: hasJson ? { "content-type": "application/json", ...named } : named,
-    // As text it can be read in a trace, and in a diff.
+    // A body that is text is recorded as text, so that it can be read in a trace or a diff.
     body: content instanceof Uint8Array && isUtf8(content) ? bufferOf(content).toString() : content,
     timeout_s: seconds(timeoutMs),
     follow_redirects: followRedirects,
@@ -96,7 +107,7 @@ export async function request(caller: Caller, message: Call): Promise<HttpRespon
   return new HttpResponse(resultOf(outcome), outcome.seq);
 }
 
-/** As the other SDKs spell a query, so that the recorded URL is the same. */
+/** Encodes a query's name or value as the other SDKs do, so that all of them record the same URL. */
 function quote(text: string): string {
   return encodeURIComponent(text.toWellFormed())
     .replace(/[!'()*]/g, (character) => `%${character.charCodeAt(0).toString(16).toUpperCase()}`)

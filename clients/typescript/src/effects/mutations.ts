@@ -1,9 +1,9 @@
-/** Noticing that a step or tool changed its arguments. Replay skips the function, so it would lose the change. */
+/** Detects a step or tool that changes its arguments. Replay skips the function, so it would lose the change. */
 
 import { encode } from "../codec/values.js";
 import { InvalidValue } from "../errors.js";
 
-/** Runs `work`, and throws in place of its outcome if it has changed one of `args`. */
+/** Runs `work`. If that has changed any of `args`, this throws `InvalidValue` in place of its result or error. */
 export async function withoutMutation(name: string, args: readonly unknown[], work: () => unknown): Promise<unknown> {
   const before = args.map(contentsOf);
   let cause: unknown;
@@ -28,7 +28,10 @@ export async function withoutMutation(name: string, args: readonly unknown[], wo
 
 const NOTHING = Buffer.alloc(0);
 
-/** Every argument could be encoded when the call was made, so one that no longer can has changed. */
+/**
+ * Returns a snapshot of a value to compare. Every argument could be encoded when the call was made, so one that no
+ * longer can has changed, and its empty snapshot shows that.
+ */
 function contentsOf(value: unknown): Buffer {
   try {
     return typeof value === "object" ? encode(value, "") : NOTHING;

@@ -1,4 +1,4 @@
-/** Asking a model: one turn, a stream, or a whole tool loop. */
+/** Asks a model: for one turn, for a stream, or for a whole tool loop. */
 
 import { readFileSync } from "node:fs";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
@@ -20,40 +20,58 @@ import {
 } from "./replies.js";
 import { type JsonSchema, Schema } from "./schemas.js";
 import { Streamed } from "./streams.js";
-import { type Tool, type ToolDescription, type Usable, usableOf } from "./tools.js";
+import { runnerOf, type Tool, type ToolDescription, type ToolRunner } from "./tools.js";
 
 interface ModelOptions extends Keyed {
+  /** The model to ask. By default the run's model. */
   model?: string;
+  /** The system prompt. */
   system?: string;
+  /** The most tokens that the reply may have. */
   maxTokens?: number;
   temperature?: number;
+  /** Asks Anthropic to cache the prompt. This is the default for a call with tools. */
   cache?: boolean;
+  /** How long the provider may take. */
   timeoutMs?: number;
-  /** Passed to the provider as they are. */
+  /** Further fields of the provider's request, which are passed on unchanged. */
   options?: Record<string, unknown>;
 }
 
+/** The options of `chidori.respond` and `chidori.stream`. */
 export interface RespondOptions extends ModelOptions {
+  /** The tools that the model may ask for. Running them is up to the agent. */
   tools?: readonly ToolDescription[];
+  /** A JSON Schema that the model is asked to follow in its reply. */
   schema?: JsonSchema;
 }
 
+/** The options of `chidori.prompt`. */
 export interface PromptOptions extends ModelOptions {
-  /** Tools from `defineTool`, and the names of MCP servers or of their tools. */
+  /** The tools that the model may use: tools from `defineTool`, and the names of MCP servers or of their tools. */
   tools?: readonly (Tool | string)[];
-  /** 10 by default. */
+  /** How many turns the tool loop may take, 10 by default. */
   maxTurns?: number;
-  /** Paths and URLs. */
+  /** Images to send with the prompt, as paths or URLs. */
   images?: readonly string[];
 }
 
+/** The options with which `chidori.prompt` returns a checked value in place of text. */
 export type Shaped = { schema?: JsonSchema | StandardSchemaV1; jsonSchema?: JsonSchema };
+/** A conversation, or the text of a single message from the user. */
 export type Messages = string | readonly Message[];
 
-/** The args that only a tool loop sends. */
+/** The arguments that only a tool loop sends. */
 type LoopArgs = { mcp_tools?: unknown[]; answer_schema?: JsonSchema };
 
-export function turn(caller: Caller, messages: Messages, given: RespondOptions, stream = false, loop?: LoopArgs): Call {
+/** Builds the call for one turn of a model. */
+export function promptMessage(
+  caller: Caller,
+  messages: Messages,
+  given: RespondOptions,
+  stream = false,
+  loop?: LoopArgs,
+): Call {
   const {
     model,
     system,
@@ -92,16 +110,20 @@ export function turn(caller: Caller, messages: Messages, given: RespondOptions, 
 }
 
 export async function respond(caller: Caller, messages: Messages, options: RespondOptions): Promise<Reply> {
-  return replyOf(await caller.send(turn(caller, messages, options)));
+  return replyOf(await caller.send(promptMessage(caller, messages, options)));
 }
 
-export async function converse(caller: Caller, text: string, given: PromptOptions & Shaped): Promise<unknown> {
+/**
+ * Asks the model, runs the tools that it wants, and repeats until it answers. The daemon judges each reply, and says in
+ * `next` what to do with it, so that every SDK behaves alike.
+ */
+export async function runToolLoop(caller: Caller, text: string, given: PromptOptions & Shaped): Promise<unknown> {
   const { tools: wanted = [], maxTurns = 10, images = [], schema, jsonSchema, ...options } = given;
   if (typeof text !== "string") throw new InvalidCall("prompt takes a string; for a list of messages, use respond");
   if (!(maxTurns >= 1)) throw new InvalidCall("maxTurns must be at least 1");
-  const tools = new Map<string, Usable & { description: ToolDescription }>();
+  const tools = new Map<string, ToolRunner & { description: ToolDescription }>();
   for (const tool of wanted)
-    if (typeof tool !== "string") tools.set(tool.name, { ...usableOf(tool), description: tool });
+    if (typeof tool !== "string") tools.set(tool.name, { ...runnerOf(tool), description: tool });
   const names = wanted.filter((tool) => typeof tool === "string");
   const mcpTools = names.length ? await caller.call<unknown[]>("list_tools", { names }) : [];
   const shape = schema && new Schema(schema, jsonSchema);
@@ -110,7 +132,7 @@ export async function converse(caller: Caller, text: string, given: PromptOption
   const content: Message["content"] = images.length ? [...images.map(image), { type: "text", text }] : text;
   const messages: Message[] = [{ role: "user", content }];
   for (let turns = 1; ; turns++) {
-    const result: PromptResult = await caller.send(turn(caller, messages, asked, false, loop));
+    const result: PromptResult = await caller.send(promptMessage(caller, messages, asked, false, loop));
     const reply = replyOf(result);
     const step = result.next ?? { action: "answer" };
     if (step.action === "fail") throw replyError(step.message, reply);
@@ -124,7 +146,7 @@ export async function converse(caller: Caller, text: string, given: PromptOption
     if (turns >= maxTurns) throw replyError(`the model still wants tools after maxTurns=${maxTurns}`, reply);
     messages.push(reply.message);
     if (step.action === "use_tools") {
-      // One after another: tools have effects, and the model may have meant their order.
+      // Tools run one after another. They have side effects, and the model may have meant their order.
       const results: Block[] = [];
       for (const [index, call] of reply.toolCalls.entries()) {
         results.push(await runTool(caller, tools, call, step.tools[index] ?? {}));
@@ -134,7 +156,10 @@ export async function converse(caller: Caller, text: string, given: PromptOption
   }
 }
 
-/** Iterate over it for deltas; `reply` is there once they have ended. Leaving the loop early cancels it. */
+/**
+ * A model's reply as it arrives. Read its deltas with `for await`; after that, `reply` has the whole turn. Leaving the
+ * loop early cancels the request.
+ */
 export class ReplyStream implements AsyncIterable<Delta> {
   #call: Streamed<PromptResult>;
 
@@ -142,6 +167,7 @@ export class ReplyStream implements AsyncIterable<Delta> {
     this.#call = new Streamed(caller, message);
   }
 
+  /** The whole turn. Reading it before the stream has ended throws. */
   get reply(): Reply {
     if (!this.#call.result) throw new ChidoriError("the stream has not ended; iterate over it first");
     return replyOf(this.#call.result);
@@ -158,7 +184,7 @@ export class ReplyStream implements AsyncIterable<Delta> {
   }
 }
 
-/** With a `key`, the reply is an object that holds the answer under it. */
+/** Parses a reply as JSON and checks it. With a `key`, the reply is an object that has the answer under that key. */
 async function parse(reply: Reply, schema: Schema, key?: string): Promise<unknown> {
   const misfit = (problem: string) => replyError(`the reply does not fit the schema: ${problem}`, reply);
   let value: unknown;
@@ -176,14 +202,17 @@ async function parse(reply: Reply, schema: Schema, key?: string): Promise<unknow
   return checked.value;
 }
 
-/** Whatever goes wrong is told to the model, which may know what to do about it. */
-async function runTool(caller: Caller, tools: Map<string, Usable>, call: ToolCall, use: ToolUse): Promise<Block> {
+/**
+ * Runs one tool call, and returns the result for the model. A tool's error becomes a result too, since the model may
+ * know what to do about it. Only a stopped run, or a mistake in the agent's own code, throws.
+ */
+async function runTool(caller: Caller, tools: Map<string, ToolRunner>, call: ToolCall, use: ToolUse): Promise<Block> {
   const { id, name, input } = call;
   const failed = (content: string): Block => ({ type: "tool_result", id, is_error: true, content });
   const tool = use.mcp_tool ? mcpTool(use.mcp_tool) : tools.get(use.tool ?? "");
   // A lax replay may name a tool that the agent no longer has.
   if (!tool) return failed(use.error ?? `there is no tool ${name}`);
-  // A copy, since the tool may change its arguments, and these are part of the next turn.
+  // The tool gets a copy. It might change its arguments, and the originals are part of the next turn.
   const checked = await tool.check(structuredClone(input));
   if (checked.problem !== undefined) return failed(`invalid arguments: ${checked.problem}`);
   try {
@@ -196,7 +225,7 @@ async function runTool(caller: Caller, tools: Map<string, Usable>, call: ToolCal
   }
 }
 
-function mcpTool(name: string): Usable {
+function mcpTool(name: string): ToolRunner {
   return { check: (value) => ({ value }), use: (caller, args) => caller.call("call_tool", { name, args }) };
 }
 

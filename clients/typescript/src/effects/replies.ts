@@ -1,5 +1,9 @@
-/** What a model is told, and what it says. Blocks keep the protocol's spelling, since they are recorded as they are. */
+/** The types of what is sent to a model, and of what it replies. */
 
+/**
+ * One part of a message, such as text, an image or a tool call. A `native` block is in a provider's own format, and is
+ * passed through. The keys are in snake_case, because blocks are recorded as they are.
+ */
 export type Block =
   | { type: "text"; text: string; citations?: unknown[] }
   | { type: "image"; url?: string; data?: Uint8Array; media_type?: string }
@@ -8,15 +12,18 @@ export type Block =
   | { type: "tool_result"; id: string; content: string | Block[]; is_error?: boolean }
   | { type: "native"; api: string; block: unknown };
 
+/** One turn of a conversation. */
 export interface Message {
   role: "user" | "assistant" | "system";
   content: string | Block[];
 }
 
+/** A model's request to use a tool. */
 export interface ToolCall {
+  /** The id that the `tool_result` block must repeat. */
   id: string;
   name: string;
-  /** A string if the model wrote something that is not a JSON object. */
+  /** The arguments. They are a string if the model wrote something that is not a JSON object. */
   input: Record<string, unknown> | string;
 }
 
@@ -26,7 +33,7 @@ export interface Delta {
   text: string;
 }
 
-/** The counts do not overlap: `inputTokens` leaves out cache reads and writes. */
+/** The tokens that a turn used. The counts do not overlap: `inputTokens` leaves out cache reads and writes. */
 export interface Usage {
   inputTokens: number;
   outputTokens: number;
@@ -34,17 +41,21 @@ export interface Usage {
   cacheReadTokens: number;
 }
 
-/** One turn of a model. */
+/** One turn of a model, as `chidori.respond` returns it. */
 export interface Reply {
   model: string;
+  /** The text blocks, joined. */
   text: string;
+  /** Every part of the reply, in order. */
   blocks: Block[];
+  /** The tools that the model wants to use, in its order. */
   toolCalls: ToolCall[];
+  /** `end_turn`, `tool_use`, `stop_sequence`, `max_tokens`, or the provider's own word. */
   stopReason: string;
   usage: Usage;
-  /** Null if the price is unknown. */
+  /** The turn's cost in US dollars, or null if the model's price is unknown. */
   costUsd: number | null;
-  /** This turn, to append to the conversation. */
+  /** This turn as a message, to append to the conversation. */
   message: Message;
 }
 
@@ -62,6 +73,7 @@ export type NextStep =
   | { action: "continue" }
   | { action: "fail"; message: string };
 
+/** The result of a `prompt` call, as the journal has it. */
 export interface PromptResult {
   model: string;
   content: Block[];

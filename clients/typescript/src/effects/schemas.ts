@@ -1,13 +1,16 @@
-/** Checking a value against a JSON Schema or any Standard Schema validator. */
+/** Checks values against a JSON Schema or any Standard Schema validator, such as Zod's. */
 
 import { Validator } from "@cfworker/json-schema";
 import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/spec";
 import { isRecord } from "../codec/values.js";
 import { InvalidCall } from "../errors.js";
 
+/** A JSON Schema (draft 2020-12), as a plain object. */
 export type JsonSchema = { readonly [keyword: string]: unknown; readonly "~standard"?: never };
+/** A value as the validator returned it, or the reason why it does not fit. */
 export type Checked = { value: unknown; problem?: undefined } | { problem: string };
 
+/** Gives both kinds of schema one interface. */
 export class Schema {
   #standard?: StandardSchemaV1.Props & Partial<StandardJSONSchemaV1.Props>;
   #json?: JsonSchema;
@@ -21,7 +24,7 @@ export class Schema {
     this.#json = json ?? (this.#standard ? undefined : (given as JsonSchema));
   }
 
-  /** For a model. */
+  /** The JSON Schema to show to a model. Throws if the validator cannot produce one and none was given. */
   get json(): JsonSchema {
     if (this.#json) return this.#json;
     if (!this.#standard?.jsonSchema) {
@@ -32,7 +35,7 @@ export class Schema {
     return json;
   }
 
-  /** A promise only if the validator is asynchronous. */
+  /** Checks a value. The result is a promise only if the validator is asynchronous. */
   check(value: unknown): Checked | Promise<Checked> {
     if (this.#standard) {
       const result = this.#standard.validate(value);
@@ -41,7 +44,7 @@ export class Schema {
     this.#validator ??= new Validator(structuredClone(this.json), "2020-12");
     const { valid, errors } = this.#validator.validate(comparable(value));
     if (valid) return { value };
-    // The first errors only lead the way to the last.
+    // The validator reports each enclosing schema first, so the last error is the specific one.
     const { instanceLocation = "", error = "" } = errors.findLast((each) => each.keyword !== "false") ?? {};
     return { problem: `${instanceLocation.slice(2).replaceAll("/", ".") || "value"}: ${error}` };
   }
@@ -56,7 +59,7 @@ function checkedOf(result: StandardSchemaV1.Result<unknown>): Checked {
   return { problem: problems.join("; ") };
 }
 
-/** The validator knows neither bigint nor undefined. */
+/** Converts a value to plain JSON types, since the validator knows neither bigint nor undefined. */
 function comparable(value: unknown): unknown {
   return JSON.parse(JSON.stringify(value ?? null, (_, item) => (typeof item === "bigint" ? Number(item) : item)));
 }

@@ -1,47 +1,55 @@
-/** The run's own files, and values that outlive runs. */
+/** The calls that store data: `workspace` for the run's own files, and `memory` for values that outlive runs. */
 
-import { calling } from "./caller.js";
+import { withCaller } from "./caller.js";
 import { refuseUnknown } from "./options.js";
 
 type Namespaced = { namespace?: string };
 
-/** Text; or bytes if it was written as bytes, is not UTF-8, or `binary` is set. Throws `FileNotFoundError`. */
+/** Reads a file as bytes. Throws `FileNotFoundError` if there is none. */
 function read(path: string, options: { binary: true }): Promise<Uint8Array>;
+/**
+ * Reads a file as text, or as bytes if it was written as bytes or is not UTF-8. Throws `FileNotFoundError` if there is
+ * none.
+ */
 function read(path: string, options?: { binary?: boolean }): Promise<string | Uint8Array>;
 function read(path: string, { binary, ...others }: { binary?: boolean } = {}): Promise<string | Uint8Array> {
   return call("workspace.read", { path, binary: binary || null }, others);
 }
 
-/** A file tree that is kept in the daemon's store. Paths are relative, and cannot leave it. */
+/** The run's own file tree, which the daemon stores. Paths are relative, and cannot leave the tree. */
 export const workspace = {
   read,
-  /** Create or replace a file. Folders need no making. */
+  /** Creates or replaces a file. Its folders are created as needed. */
   write: (path: string, content: string | Uint8Array): Promise<void> => call("workspace.write", { path, content }),
-  /** The paths of all files under a folder, sorted. */
+  /** Returns the sorted paths of all files under a folder, by default the whole workspace. */
   list: (path = ""): Promise<string[]> => call("workspace.list", { path: path || null }),
-  /** Whether there was such a file. */
+  /** Deletes a file, and returns whether it existed. */
   delete: (path: string): Promise<boolean> => call("workspace.delete", { path }),
 };
 
-/** A branch or a fork writes to an overlay of its own. */
+/**
+ * A key-value store that outlives runs, and that every run of the daemon sees. A `namespace` keeps a set of keys apart.
+ * What a branch or a fork writes goes to an overlay of its own.
+ */
 export const memory = {
-  /** Null if there is no such key. */
+  /** Returns the value of a key, or null if there is none. */
   get: <T = unknown>(key: string, { namespace, ...others }: Namespaced = {}): Promise<T | null> =>
     call("memory.get", { key, namespace }, others),
+  /** Stores a value under a key. */
   set: (key: string, value: unknown, { namespace, ...others }: Namespaced = {}): Promise<void> =>
     call("memory.set", { key, value, namespace }, others),
-  /** The keys, sorted. */
+  /** Returns the keys that start with `prefix`, sorted. */
   list: (prefix = "", { namespace, ...others }: Namespaced = {}): Promise<string[]> =>
     call("memory.list", { prefix: prefix || null, namespace }, others),
-  /** Whether there was such a key. */
+  /** Deletes a key, and returns whether it existed. */
   delete: (key: string, { namespace, ...others }: Namespaced = {}): Promise<boolean> =>
     call("memory.delete", { key, namespace }, others),
-  /** How many keys there were. */
+  /** Deletes every key of the namespace, and returns how many there were. */
   clear: ({ namespace, ...others }: Namespaced = {}): Promise<number> => call("memory.clear", { namespace }, others),
 };
 
 function call<T>(name: string, args: object, others: object = {}): Promise<T> {
-  return calling((caller) => {
+  return withCaller((caller) => {
     refuseUnknown(others);
     return caller.call(name, args);
   });

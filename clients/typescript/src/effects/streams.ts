@@ -1,26 +1,27 @@
-/** A call whose deltas come before its outcome. */
+/** Reads a call whose result arrives in deltas before its outcome. */
 
 import { Deferred } from "../deferred.js";
 import type { Call, RawDelta } from "../runtime/messages.js";
 import type { OpenCall } from "../runtime/scope.js";
 import { type Caller, resultOf } from "./caller.js";
 
+/** Queues the deltas of one call until they are read. */
 export class Streamed<T> {
   result?: T;
   #call?: OpenCall;
   #deltas: RawDelta[] = [];
   #hasEnded = false;
-  #news = new Deferred<void>();
+  #changed = new Deferred<void>();
 
   constructor(
     private readonly caller: Caller,
     private readonly message: Call,
   ) {}
 
-  /** Undefined once `result` is there. The first of these makes the call. */
+  /** Returns the next delta, or undefined once `result` is set. Calling this for the first time makes the call. */
   async next(): Promise<RawDelta | undefined> {
     this.#call ??= this.#issue();
-    while (!this.#deltas.length && !this.#hasEnded) await this.#news.promise;
+    while (!this.#deltas.length && !this.#hasEnded) await this.#changed.promise;
     if (this.#deltas.length) return this.#deltas.shift();
     this.result = resultOf(await this.#call.outcome.promise);
     return undefined;
@@ -45,7 +46,7 @@ export class Streamed<T> {
   }
 
   #wake(): void {
-    this.#news.resolve();
-    this.#news = new Deferred();
+    this.#changed.resolve();
+    this.#changed = new Deferred();
   }
 }

@@ -1,4 +1,4 @@
-/** Gathering a template's text, and that of the files which it includes. */
+/** Collects the text of a template, and of the files that it includes, for the daemon to render. */
 
 import { isUtf8 } from "node:buffer";
 import { readFileSync } from "node:fs";
@@ -10,8 +10,10 @@ import { TEMPLATE_INCLUDE } from "../gen/capture-rules.js";
 import type { Caller } from "./caller.js";
 
 const LONGEST_PATH = 1024;
+// Jinja syntax, a line break or a URL shows that a string is the template's text and not a path.
 const INLINE = /\{[{%#]|[\n\0]|:\/\//;
-// One word with an ending or a folder; or words that have both, or an ending that templates often have.
+// A string looks like a path if it is one word with an ending or a folder. With spaces in it, it needs both, or an
+// ending that templates often have.
 const PATH_SHAPES = [
   /^\S*\.[a-z][a-z0-9]{0,9}$/i,
   /^[\w.~-]*(\/[\w.-]+)+$/,
@@ -19,8 +21,9 @@ const PATH_SHAPES = [
   /\S\.(j2|jinja2?|md|txt|te?mpl|tpl|html?|xml|prompt|ya?ml|json|toml|sql)$/i,
 ];
 
+/** Returns the arguments of a `template` call. Files are looked for beside the calling file, and then in the root. */
 export function templateArguments(caller: Caller, sourceOrPath: string | URL): object {
-  // A launched run reads its commit's copy, whatever is on disk by now.
+  // A launched run reads the daemon's pinned copy of its source, whatever is on disk by now.
   const { root, pinned } = caller.session.sites;
   const folders = [dirname(caller.site), ""];
   const find = (wanted: string) =>
@@ -55,7 +58,10 @@ export function templateArguments(caller: Caller, sourceOrPath: string | URL): o
   return { source, name, includes: includes.size ? Object.fromEntries(includes) : null };
 }
 
-/** Text with no Jinja in it would render as itself, so a doubtful case is taken for a path. */
+/**
+ * Tells a path from a template's text. A doubtful string counts as a path: as text with no Jinja in it, a mistyped path
+ * would silently render as itself.
+ */
 function isPath(source: string, folders: string[]): boolean {
   if (source.length > LONGEST_PATH || INLINE.test(source)) return false;
   return PATH_SHAPES.some((shape) => shape.test(source)) || folders.some((folder) => isFile(join(folder, source)));

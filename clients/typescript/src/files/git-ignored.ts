@@ -1,4 +1,4 @@
-/** Asking git which paths of a folder it ignores. */
+/** Asks git which paths of a folder it ignores. */
 
 import { execFile } from "node:child_process";
 import { existsSync } from "node:fs";
@@ -7,9 +7,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 
 /**
- * Gives paths relative to the folder, or undefined if git is not installed. Those inside a nested repository are not
- * among them. A tracked file is never ignored. A folder that is in no repository, or that its repository ignores as a
- * whole, is judged by its own `.gitignore` files.
+ * Returns the ignored paths, relative to the folder, or undefined if git is not installed.
+ *
+ * Paths inside a nested repository are not listed, and a tracked file is never ignored. A folder that is in no
+ * repository, or that its repository ignores as a whole, is judged by its own `.gitignore` files.
  */
 export async function ignoredIn(folder: string): Promise<string[] | undefined> {
   const version = await git(folder, "version");
@@ -21,6 +22,7 @@ export async function ignoredIn(folder: string): Promise<string[] | undefined> {
   const isInRepository = existsSync(join(folder, ".git")) || (await git(folder, "check-ignore", "-q", ".")).code === 1;
   let result = isInRepository ? await git(folder, ...listing) : undefined;
   if (!result || result.code) {
+    // An empty repository makes git apply the folder's own `.gitignore` files and no others.
     const empty = await mkdtemp(join(tmpdir(), "chidori-"));
     await git(folder, "init", "-q", "--bare", "--template=", empty);
     result = await git(folder, `--git-dir=${empty}`, "--work-tree=.", ...listing);
@@ -35,7 +37,7 @@ function git(cwd: string, ...args: string[]): Promise<{ code: unknown; stdout: s
   // In a git hook, these variables would point at another repository.
   const env = { ...process.env, GIT_DIR: undefined, GIT_WORK_TREE: undefined, GIT_INDEX_FILE: undefined };
   return new Promise((done) => {
-    // A repository's config may name a program as its monitor, which git would run.
+    // A repository's config may name a program as its file system monitor, which git would run.
     execFile("git", ["-c", "core.fsmonitor=", ...args], { cwd, env, maxBuffer: Infinity }, (error, stdout, stderr) =>
       done({ code: error ? (error.code ?? error.signal) : 0, stdout, stderr }),
     );

@@ -39,7 +39,7 @@ function candidates(path: string): string[] {
   return [path, ...sources, ...completed];
 }
 
-/** Returns each template that `text` names and that exists beside the file at `path`, beside the entry, or in the root. */
+/** Returns each template that `text` names, if it lies beside the file at `path`, beside the entry, or in the root. */
 export function templateFiles(path: string, text: string, entry: string, root: string): string[] {
   const patterns = [rules.TEMPLATE_CALL, rules.TEMPLATE_NAME, rules.TEMPLATE_INCLUDE];
   const names = new Set(patterns.flatMap((pattern) => matchesOf(pattern, text)));

@@ -1,4 +1,4 @@
-/** Choosing the files of a folder that a new run's workspace starts with. */
+/** Chooses the files of a folder that a new run's workspace starts with. */
 
 import { type Dirent, existsSync } from "node:fs";
 import { readdir, realpath, stat } from "node:fs/promises";
@@ -16,8 +16,9 @@ const REASONS = ["with keys", "git-ignored", "linked or special"] as const;
 type Reason = (typeof REASONS)[number];
 
 /**
- * All files but `.git`, links, what git ignores and what holds keys. A path in `include` is taken in all the same. If
- * it is a folder, its key files still need a mention of their own.
+ * The files of a folder, except `.git`, links, key files and what git ignores.
+ *
+ * A path in `include` is taken in regardless. If it is a folder, each key file inside must still be included by name.
  */
 export class WorkspaceFiles {
   readonly files: { path: string; size: number }[] = [];
@@ -38,7 +39,7 @@ export class WorkspaceFiles {
     return chosen;
   }
 
-  /** Says what was left out, counting a folder as one. It is empty if nothing was. */
+  /** Describes what was left out, counting a folder as one path. Returns "" if nothing was. */
   summary(): string {
     const parts = REASONS.flatMap((reason) => {
       const paths = this.#leftOut.filter((each) => each.reason === reason).map((each) => each.path);
@@ -48,7 +49,7 @@ export class WorkspaceFiles {
     return parts.length ? `left out of the workspace: ${parts.join(", ")}` : "";
   }
 
-  /** `inherited` is why this folder is left out, when it is entered only to reach an included path. */
+  /** Visits one folder. `inherited` is set if the folder is left out, and is entered only to reach an included path. */
   async #walk(prefix: string, inherited: Reason | undefined, isIncluded: boolean): Promise<void> {
     const here = join(this.folder, prefix);
     const entries = await readdir(here, { withFileTypes: true });
@@ -95,7 +96,7 @@ export class WorkspaceFiles {
   }
 }
 
-/** The path from the folder. `given` is relative to it, or else to the working folder. */
+/** Returns an included path relative to `folder`. `given` may be relative to that, or else to the working folder. */
 async function inside(folder: string, given: string): Promise<string> {
   const full = existsSync(resolve(folder, given)) ? resolve(folder, given) : resolve(given);
   const path = relative(folder, full);

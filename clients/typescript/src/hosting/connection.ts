@@ -1,4 +1,4 @@
-/** A client's channel to the daemon, and what runs over it. */
+/** A client's connection to the daemon: single requests, watches, and the runs that execute over it. */
 
 import { hostname } from "node:os";
 import { setTimeout as delay } from "node:timers/promises";
@@ -19,10 +19,12 @@ import { Link } from "../runtime/link.js";
 const RETRIES = 20;
 const RETRY_MS = 100;
 
+/** Describes this process, as the owner of a lease. */
 export function thisProcess() {
   return { host: hostname(), pid: process.pid, workingFolder: process.cwd() };
 }
 
+/** Owns one channel and one link. Its requests wait out a short restart of the daemon. */
 export class Connection {
   readonly channel: Channel;
   readonly link: Link;
@@ -40,7 +42,8 @@ export class Connection {
     await this.channel.close();
   }
 
-  async ask<I extends DescMessage, O extends DescMessage>(
+  /** Sends a request and returns the response. The request must be safe to repeat, since it is retried. */
+  async request<I extends DescMessage, O extends DescMessage>(
     method: Method<I, O>,
     request: MessageInitShape<I>,
   ): Promise<MessageShape<O>> {
@@ -56,7 +59,7 @@ export class Connection {
     }
   }
 
-  /** After an RPC has failed. Anything but a lost daemon is thrown. */
+  /** Prepares to retry an RPC that ended with `error`. Throws that error unless a retry could help. */
   async awaitDaemon(error: Error | undefined): Promise<void> {
     if (!this.channel.token && !this.channel.isClosed) {
       // The per-user daemon writes its token at its first start, which may come after this process's.
@@ -65,11 +68,14 @@ export class Connection {
     }
     if (error && (!(error instanceof DaemonUnavailable) || this.channel.isClosed)) throw error;
     await delay(RETRY_MS);
-    await this.daemon.revive();
+    await this.daemon.restartIfCrashed();
   }
 
-  /** Run `main` under a lease. Without one the run has finished. */
-  async attend(main: Main, runId: string, token: string, sites: Sites): Promise<unknown> {
+  /**
+   * Runs `main` under the lease `token`, and returns its output. An empty token means that the run has finished
+   * already, and its recorded output is returned.
+   */
+  async execute(main: Main, runId: string, token: string, sites: Sites): Promise<unknown> {
     if (!token) return this.#recordedOutput(runId);
     const session = this.link.open(token, sites);
     try {
@@ -77,14 +83,17 @@ export class Connection {
       return outputOf(output, failure);
     } catch (error) {
       if (!(error instanceof LeaseLost && session.finishMessage)) throw error;
-      // The finish may have been committed just before the daemon died, and its answer lost.
+      // The daemon may have committed the finish just before it died, so that only its answer was lost.
       return await this.#recordedOutput(runId, error);
     } finally {
-      await this.link.leave(session);
+      await this.link.release(session);
     }
   }
 
-  /** Tells of each change until the run finishes or `isEnough`, across restarts of the daemon. */
+  /**
+   * Calls `isEnough` on each change of the run, until it returns true or the run finishes. The watch outlasts restarts
+   * of the daemon. A `background` watch does not keep the process alive.
+   */
   async watch(runId: string, isEnough: (run: Run) => boolean, options = { background: false }): Promise<void> {
     for (let tries = 1, isDone = false; ; tries++) {
       const rpc = this.channel.open(
@@ -105,13 +114,14 @@ export class Connection {
     }
   }
 
+  /** Waits until the run has finished or diverged. Returns its output, or throws its error. */
   async result(runId: string): Promise<unknown> {
     await this.watch(runId, (run) => run.status === Status.DIVERGED);
     return this.#recordedOutput(runId);
   }
 
   async #recordedOutput(runId: string, ifUnfinished?: Error): Promise<unknown> {
-    const { run, output } = await this.ask(Runs.method.get, { runId });
+    const { run, output } = await this.request(Runs.method.get, { runId });
     if (run?.status === Status.COMPLETED || run?.status === Status.FAILED) return outputOf(output, run.failure);
     if (run?.status === Status.CANCELLED) throw new RunCancelled(`run ${runId} was cancelled`);
     if (run?.status === Status.DIVERGED) throw new Diverged(`run ${runId} has diverged: ${run.divergence?.summary}`);

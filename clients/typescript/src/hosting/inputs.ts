@@ -1,13 +1,15 @@
-/** A run's input as people type it: JSON, `key=value`, or `@file`. */
+/**
+ * Parses a run's input as people type it after `-i`: JSON, `key=value` or `@file`. `chidorictl` takes the same forms.
+ */
 
 import { existsSync, readFileSync } from "node:fs";
 import { isRecord, parseJson } from "../codec/values.js";
 import { InvalidCall, messageOf } from "../errors.js";
 
-// Not JSON, but surely meant as more than text: Python's spellings, and a list or an object with a slip in it.
+// Values that are not JSON, but were surely not meant as text: Python's `True` or `None`, or a mistyped list or object.
 const ALMOST_JSON = [/^\s*(true|false|null)\s*$/i, /^\s*(None|[[{]\s*['"].*[\]}])\s*$/s];
 
-/** Refuse `-i a=1 b=2`, where `b=2` would be taken for one of the program's own arguments. */
+/** Throws for `-i a=1 b=2`, where `b=2` would silently be taken for one of the program's own arguments. */
 export function refuseStrayPair(words: string[]): void {
   for (const [index, word] of words.entries()) {
     if (word === "--") return;
@@ -19,7 +21,7 @@ export function refuseStrayPair(words: string[]): void {
   }
 }
 
-/** Later words add to earlier ones, which needs each to be an object. */
+/** Parses the values of all `-i` flags. Several values must be objects, and are merged from left to right. */
 export function parseInput(words: string[]): unknown {
   const parts = words.map(parseWord);
   if (parts.length === 1) return parts[0];
@@ -38,7 +40,9 @@ function parseWord(word: string): unknown {
   }
 }
 
-/** JSON if it reads as that and a number would be written back the same: `1.10` and `007` stay text. */
+/**
+ * Reads a value as JSON if possible, and else as text. A number whose spelling would be lost, such as `1.10`, is text.
+ */
 function parseValue(key: string, text: string): unknown {
   try {
     const value = parseJson(text);

@@ -1,4 +1,4 @@
-/** The request that starts a run. */
+/** Builds the request that starts a run, and uploads the files of its workspace. */
 
 import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
@@ -11,28 +11,36 @@ import { WorkspaceFiles } from "../files/workspace-files.js";
 import { Runs } from "../gen/chidori_proto/v1/runs_pb.js";
 import type { Connection } from "./connection.js";
 
+/** The options of a run, for `Client.run` and `Client.start`. */
 export interface RunOptions {
+  /** The run's id, random by default. Using the same id again resumes the run, or returns its recorded outcome. */
   id?: string;
+  /** The model for prompts that name none. By default `CHIDORI_MODEL`. */
   model?: string;
-  /** A folder whose files the run's workspace starts with, but for key files and what git ignores. */
+  /** A folder whose files the run's workspace starts with. Key files and files that git ignores are left out. */
   workspace?: string;
-  /** Paths in that folder to take in all the same. */
+  /** Paths in the `workspace` folder to take in, although they would be left out. */
   include?: string[];
+  /** On replay, gives a call its recorded result even if its arguments differ. The run gets a warning. */
   lax?: boolean;
+  /** Reopens a failed run, and makes the call that failed again. */
   retryFailed?: boolean;
-  /** A profile's name, or the path of a policy file. By default `CHIDORI_POLICY`. */
+  /** `"trusted"`, `"supervised"`, `"untrusted"`, or the path of a policy file. By default `CHIDORI_POLICY`. */
   policy?: string;
+  /** How much the run may spend on models, in US dollars, before it pauses. */
   budgetUsd?: number;
+  /** How many calls the run may make before it pauses. */
   maxCalls?: number;
 }
 
 const PROFILES = ["supervised", "trusted", "untrusted"];
-const BATCH_BYTES = 2 * 2 ** 20; // Other runs' commits wait for a batch.
+const BATCH_BYTES = 2 * 2 ** 20; // Uploads are small, because other runs' commits wait while one is stored.
 
 export function laxByDefault(): boolean {
   return !["", "0"].includes(process.env.CHIDORI_REPLAY_LAX ?? "");
 }
 
+/** Returns the fields that every kind of start request shares. */
 export async function startRequest(connection: Connection, input: unknown, options: RunOptions) {
   const { id, model, workspace, include = [], lax, retryFailed, policy, budgetUsd, maxCalls, ...others } = options;
   refuseUnknown(others);
@@ -41,14 +49,14 @@ export async function startRequest(connection: Connection, input: unknown, optio
     throw new InvalidCall("maxCalls must be a whole number");
   }
   return {
-    id: id || randomBytes(6).toString("hex"), // Chosen here, so that sending it again starts no second run.
+    id: id || randomBytes(6).toString("hex"), // Chosen here, so that a retried request starts no second run.
     input: encode(input ?? {}, "input"),
     model: model || process.env.CHIDORI_MODEL,
     callerVariables: Object.keys(process.env).filter((name) => process.env[name] && /_(API_KEY|BASE_URL)$/.test(name)),
     lax: lax || laxByDefault(),
     retryFailed,
     terms: {
-      ...policyTerms(policy || process.env.CHIDORI_POLICY),
+      ...policySettings(policy || process.env.CHIDORI_POLICY),
       budgetUsd,
       maxCalls: maxCalls === undefined ? maxCalls : BigInt(maxCalls),
     },
@@ -56,7 +64,7 @@ export async function startRequest(connection: Connection, input: unknown, optio
   };
 }
 
-function policyTerms(policy: string | undefined) {
+function policySettings(policy: string | undefined) {
   if (!policy || PROFILES.includes(policy)) return { profile: policy };
   try {
     return { policy: { name: basename(policy), content: readFileSync(policy) } };
@@ -76,7 +84,7 @@ async function upload(connection: Connection, folder: string, include: string[])
   for (const paths of batchesOf(chosen)) {
     const contents: Buffer[] = [];
     for (const path of paths) contents.push(await readFile(join(folder, path)).catch(unreadable));
-    const { ids } = await connection.ask(Runs.method.upload, { contents });
+    const { ids } = await connection.request(Runs.method.upload, { contents });
     for (const [index, path] of paths.entries()) {
       files.push({ path, id: ids[index], size: BigInt(contents[index]?.length ?? 0) });
     }
@@ -86,14 +94,14 @@ async function upload(connection: Connection, folder: string, include: string[])
 
 function batchesOf({ files }: WorkspaceFiles): string[][] {
   const batches: string[][] = [];
-  let room = -1;
+  let bytesLeft = -1;
   for (const { path, size } of files) {
-    if (size > room) {
+    if (size > bytesLeft) {
       batches.push([]);
-      room = BATCH_BYTES;
+      bytesLeft = BATCH_BYTES;
     }
     batches.at(-1)?.push(path);
-    room -= size;
+    bytesLeft -= size;
   }
   return batches;
 }

@@ -1,4 +1,4 @@
-/** Serving queued runs inside a long-lived process. */
+/** A worker, which executes queued runs inside a long-lived process. */
 
 import { setTimeout as delay } from "node:timers/promises";
 import type { Sites } from "../codec/sites.js";
@@ -10,6 +10,7 @@ import { type Connection, thisProcess } from "./connection.js";
 
 const POLL_MS = 20;
 
+/** Tells the daemon how many runs it has room for, and executes each run whose lease the daemon then sends. */
 export class Worker {
   #running = new Set<Session>();
   #stream?: Rpc<typeof ServeRequestSchema>;
@@ -21,7 +22,7 @@ export class Worker {
     private readonly sites: Sites,
   ) {}
 
-  /** Take no more runs. */
+  /** Stops taking runs. `serve` returns once the current ones have finished or been released. */
   readonly drain = (): void => {
     this.#isDraining = true;
     this.#stream?.end();
@@ -31,7 +32,7 @@ export class Worker {
   async serve(version: string, concurrency: number, drainMs: number): Promise<void> {
     try {
       while (!this.#isDraining) {
-        const stream = this.connection.channel.open(Runs.method.serve, (lease) => void this.#attend(lease));
+        const stream = this.connection.channel.open(Runs.method.serve, (lease) => void this.#execute(lease));
         const room = Math.max(concurrency - this.#running.size, 0);
         stream.write({ agents: Object.keys(this.agents), version, owner: thisProcess(), room });
         this.#stream = stream;
@@ -42,7 +43,7 @@ export class Worker {
       }
       for (const deadline = performance.now() + drainMs; this.#running.size; await delay(POLL_MS)) {
         if (performance.now() < deadline) continue;
-        // To let go of a run in mid tool would put that tool in doubt.
+        // Releasing a run during a tool would put that tool in doubt.
         for (const session of this.#running) if (!session.hasOpenTool) session.release();
       }
     } finally {
@@ -50,12 +51,12 @@ export class Worker {
     }
   }
 
-  async #attend({ agent, token }: ServeResponse): Promise<void> {
+  async #execute({ agent, token }: ServeResponse): Promise<void> {
     const { link } = this.connection;
     const session = link.open(token, this.sites);
     this.#running.add(session);
-    await drive(session, this.agents[agent] as Main).catch(() => {}); // The daemon knows what became of the run.
-    await link.leave(session);
+    await drive(session, this.agents[agent] as Main).catch(() => {}); // The daemon has the outcome.
+    await link.release(session);
     this.#running.delete(session);
     this.#stream?.write({ room: 1 });
   }

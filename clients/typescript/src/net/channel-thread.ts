@@ -1,6 +1,6 @@
 /**
- * The thread that owns the gRPC channel. It also sends the heartbeats, so a blocked event loop loses no lease.
- * It handles only bytes: loading the messages' types a second time would slow every start.
+ * The worker thread that owns the gRPC client. It also sends the heartbeats, so a blocked event loop loses no lease. It
+ * handles only bytes, because loading the message types a second time would slow every start.
  */
 
 import { isIP } from "node:net";
@@ -9,7 +9,7 @@ import { parentPort, workerData } from "node:worker_threads";
 import grpc from "@grpc/grpc-js";
 import type { FromThread, ThreadSetup, ToThread } from "./channel.js";
 
-const { address, tls, roots } = workerData as ThreadSetup;
+const { address, tls, caCertificates } = workerData as ThreadSetup;
 const host = address.replace(/:\d+$/, "").replace(/^\[|\]$/g, "");
 // gRPC sends the host as TLS's server name, and Node 26 refuses an IP address there. So it is given a name that means
 // nothing, while the certificate is still checked against the address.
@@ -20,7 +20,12 @@ const verifying: grpc.VerifyOptions = serverName
 const client = new grpc.Client(
   address,
   tls
-    ? grpc.credentials.createSsl(roots === undefined ? null : Buffer.from(roots), null, null, verifying)
+    ? grpc.credentials.createSsl(
+        caCertificates === undefined ? null : Buffer.from(caCertificates),
+        null,
+        null,
+        verifying,
+      )
     : grpc.credentials.createInsecure(),
   {
     ...serverName,
@@ -36,20 +41,20 @@ const client = new grpc.Client(
 );
 const streams = new Map<number, grpc.ClientDuplexStream<Uint8Array, Uint8Array>>();
 const leases = new Map<string, Uint8Array>(); // for each token, the request that renews it
-let beating: NodeJS.Timeout | undefined;
+let heartbeatTimer: NodeJS.Timeout | undefined;
 let leaseTtlMs = 0;
 
 const asBuffer = (data: Uint8Array) => Buffer.from(data.buffer, data.byteOffset, data.byteLength);
 const post = (message: FromThread) => parentPort?.postMessage(message);
 
-// On the wire every kind of RPC is a stream in both directions.
+// On the wire every kind of RPC is a stream in both directions, so this serves them all.
 function open(id: number, path: string, token: string): void {
   const metadata = new grpc.Metadata();
   if (token) metadata.set("authorization", `Bearer ${token}`);
   const stream = client.makeBidiStreamRequest<Uint8Array, Uint8Array>(path, asBuffer, asBuffer, metadata);
   streams.set(id, stream);
   stream.on("data", (data) => post({ kind: "data", id, data: new Uint8Array(data) }));
-  stream.on("error", () => {}); // The status says the same.
+  stream.on("error", () => {}); // The status event reports the same error.
   stream.on("status", ({ code, details, metadata: trailers }) => {
     streams.delete(id);
     const reason = String(trailers.get("chidori-reason")[0] ?? "");
@@ -57,7 +62,7 @@ function open(id: number, path: string, token: string): void {
   });
 }
 
-function beat(): void {
+function sendHeartbeat(): void {
   const tokens = [...leases.keys()];
   if (!tokens.length) return;
   const sentAt = Number(process.hrtime.bigint()) / 1e6;
@@ -84,7 +89,7 @@ parentPort?.on("message", (message: ToThread) => {
     leases.set(message.token, message.request);
     if (message.ttlMs === leaseTtlMs) return;
     leaseTtlMs = message.ttlMs;
-    clearInterval(beating);
-    beating = setInterval(beat, leaseTtlMs / 3);
+    clearInterval(heartbeatTimer);
+    heartbeatTimer = setInterval(sendHeartbeat, leaseTtlMs / 3);
   }
 });

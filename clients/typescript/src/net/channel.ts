@@ -1,4 +1,4 @@
-/** RPCs to a daemon, and the leases to keep alive there. The work is done in `channel-thread.ts`. */
+/** RPCs to a daemon, and the heartbeats that keep leases alive. A worker thread, `channel-thread.ts`, does the I/O. */
 
 import { readFileSync } from "node:fs";
 import { Worker } from "node:worker_threads";
@@ -15,34 +15,40 @@ import { type ChidoriError, DaemonUnavailable, fromReason, InvalidCall, messageO
 import { ReasonSchema } from "../gen/chidori_proto/v1/common_pb.js";
 import { HeartbeatRequestSchema, HeartbeatResponseSchema } from "../gen/chidori_proto/v1/host_call_pb.js";
 
-export type ThreadSetup = { address: string; tls: boolean; roots?: string };
+/** What the thread is started with. */
+export type ThreadSetup = { address: string; tls: boolean; caCertificates?: string };
 type Status = { code: number; details: string; reason: string };
+/** A request to the thread: to act on an RPC, or to start or stop renewing a lease. */
 export type ToThread =
   | { kind: "open"; id: number; path: string; token: string }
   | { kind: "write"; id: number; data: Uint8Array }
   | { kind: "end" | "cancel"; id: number }
   | { kind: "keep"; token: string; ttlMs: number; request: Uint8Array }
   | { kind: "drop"; token: string };
+/** A report from the thread: an RPC's message or final status, or the response to a heartbeat. */
 export type FromThread =
   | { kind: "data"; id: number; data: Uint8Array }
   | ({ kind: "status"; id: number } & Status)
   | { kind: "beat"; tokens: string[]; sentAt: number; response: Uint8Array };
 
+/** A gRPC method with its request and response types. */
 export type Method<I extends DescMessage, O extends DescMessage> = DescMethod & { input: I; output: O };
 
+/** An RPC in progress. */
 export interface Rpc<I extends DescMessage> {
   write(message: MessageInitShape<I>): void;
   end(): void;
   cancel(): void;
-  /** Resolves with the error, if there was one. */
+  /** Resolves when the RPC has ended, with its error if it failed. It never rejects. */
   ended: Promise<ChidoriError | undefined>;
 }
 
 const [OK, CANCELLED, RESOURCE_EXHAUSTED] = [0, 1, 8];
 
-/** The same clock in every thread. */
+/** Reads a monotonic clock that all threads share. */
 export const monotonicMs = (): number => Number(process.hrtime.bigint()) / 1e6;
 
+/** A gRPC channel to one daemon. It uses TLS, except to a Unix socket or a loopback address. */
 export class Channel {
   isClosed = false;
   #thread: Worker;
@@ -56,14 +62,18 @@ export class Channel {
     public token: string,
   ) {
     const tls = !/^(unix:|(localhost|127(\.\d+){3}|\[::1\]):\d+$)/.test(address);
-    const workerData: ThreadSetup = { address: address.replace(/^tls:\/\//, ""), tls, roots: roots(tls) };
+    const workerData: ThreadSetup = {
+      address: address.replace(/^tls:\/\//, ""),
+      tls,
+      caCertificates: caCertificates(tls),
+    };
     const file = new URL("./channel-thread.js", import.meta.url);
     this.#thread = new Worker(file, { workerData, execArgv: [] });
     this.#thread.on("message", (message: FromThread) => this.#receive(message));
     this.#thread.unref();
   }
 
-  /** The process stays alive while anything holds the channel. */
+  /** Adds or removes a reason to keep the process alive. Without any, the channel lets the process exit. */
   hold(holder: unknown, isHeld: boolean): void {
     if (isHeld) this.#holders.add(holder);
     else this.#holders.delete(holder);
@@ -71,6 +81,7 @@ export class Channel {
     else this.#thread.unref();
   }
 
+  /** Starts an RPC. A `background` RPC does not keep the process alive. */
   open<I extends DescMessage, O extends DescMessage>(
     method: Method<I, O>,
     onMessage: (message: MessageShape<O>) => void,
@@ -96,6 +107,7 @@ export class Channel {
     };
   }
 
+  /** Starts sending heartbeats for a lease. */
   keepLease(token: string, ttlMs: number, renewedAt: number): void {
     this.#leases.set(token, { renewedAt, ttlMs });
     const request = toBinary(HeartbeatRequestSchema, create(HeartbeatRequestSchema, { tokens: [token] }));
@@ -106,6 +118,7 @@ export class Channel {
     if (this.#leases.delete(token)) this.#post({ kind: "drop", token });
   }
 
+  /** Returns false if no heartbeat has confirmed the lease within its time to live. */
   leaseIsFresh(token: string): boolean {
     const lease = this.#leases.get(token);
     return !lease || monotonicMs() < lease.renewedAt + lease.ttlMs;
@@ -145,7 +158,7 @@ export class Channel {
   }
 }
 
-function roots(tls: boolean): string | undefined {
+function caCertificates(tls: boolean): string | undefined {
   const path = process.env.CHIDORI_CA;
   try {
     return tls && path ? readFileSync(path, "utf8") : undefined;

@@ -1,4 +1,4 @@
-/** Finding the daemon, and having a per-user one started if there is none. */
+/** Finds the daemon, and has `chidorictl` start the per-user one if it is not running. */
 
 import { execFile } from "node:child_process";
 import { readFileSync } from "node:fs";
@@ -7,8 +7,9 @@ import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { DaemonUnavailable } from "../errors.js";
 
+/** The address and token of a daemon: one that the user named, or else the per-user one. */
 export class Daemon {
-  /** A daemon that is named is somebody else's to start. */
+  /** The address that the user gave, or empty. The SDK never starts a daemon that is named. */
   readonly namedAddress: string;
   #namedToken: string;
   #home = defaultHome();
@@ -18,7 +19,7 @@ export class Daemon {
     this.#namedToken = (token || process.env.CHIDORI_TOKEN || "").trim();
   }
 
-  /** Starts the per-user daemon if need be. */
+  /** Returns the daemon's address, after starting the per-user daemon if need be. */
   async address(): Promise<string> {
     if (this.namedAddress) return this.namedAddress;
     const announced = this.#announced();
@@ -29,7 +30,7 @@ export class Daemon {
     return started;
   }
 
-  /** The operator's own is never sent to any daemon but the one that it is for. */
+  /** Returns the token that the user gave, or else the per-user daemon's own, which is never sent to another daemon. */
   token(): string {
     if (/[^ -~]/.test(this.#namedToken)) {
       throw new DaemonUnavailable("CHIDORI_TOKEN is no token; copy the one that `chidorictl token create` printed");
@@ -38,11 +39,14 @@ export class Daemon {
     return this.#read("operator.token").trim();
   }
 
-  /** Start the per-user daemon again if it crashed, but not if someone stopped it. */
-  async revive(): Promise<void> {
+  /** Starts the per-user daemon again if it crashed, but not if someone stopped it. */
+  async restartIfCrashed(): Promise<void> {
     if (!this.namedAddress && this.#announced()) await this.address().catch(() => {});
   }
 
+  /**
+   * Returns the address in the per-user daemon's `daemon.json`. A clean stop removes that file, and a crash does not.
+   */
   #announced(): string | undefined {
     try {
       return JSON.parse(this.#read("daemon.json")).address;

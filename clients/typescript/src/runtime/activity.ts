@@ -1,8 +1,13 @@
-/** Whether a run has work of its own pending: a timer, a socket, a child process, a read. */
+/**
+ * Tracks whether a run has local work pending, such as a timer, a socket, a child process or a file read.
+ *
+ * The daemon may park a run, or report that it has diverged, only once the run is idle. So the SDK must know whether
+ * anything but the daemon could still wake the agent.
+ */
 
 import { AsyncLocalStorage, createHook, executionAsyncResource } from "node:async_hooks";
 
-/** What Node's timers, handles and thread-pool jobs show of their state. */
+/** The fields through which Node's timers, handles and thread-pool jobs show their state. */
 interface Resource {
   hasRef?: () => boolean;
   _destroyed?: boolean;
@@ -10,6 +15,7 @@ interface Resource {
   buffer?: unknown;
 }
 
+// These kinds of resource finish within the present turn of the event loop, so they are never pending work.
 const WITHIN_A_TURN = new Set(["PROMISE", "TickObject", "Microtask"]);
 const SWEEP_AT = 1024;
 
@@ -21,6 +27,7 @@ export function outsideRuns<T>(work: () => T): T {
   return workOwner.run(null, work);
 }
 
+// The crypto jobs whose callbacks have run.
 const calledBack = new WeakSet<object>();
 
 // There is no `destroy` hook, since one slows every promise in the process.
@@ -28,7 +35,7 @@ const hook = createHook({
   init(_id, type, _trigger, resource) {
     if (WITHIN_A_TURN.has(type)) return;
     const owner = workOwner.getStore();
-    const activity = owner === undefined ? Activity.loose : owner?.activity;
+    const activity = owner === undefined ? Activity.unowned : owner?.activity;
     activity?.add(resource);
   },
   before() {
@@ -37,15 +44,16 @@ const hook = createHook({
   },
 });
 
+/** The asynchronous resources that one run has created. It holds them weakly, so it keeps none alive. */
 export class Activity {
-  /** The work that is begun outside any run. In a plain script that is the script's. */
-  static loose: Activity | undefined;
+  /** Collects the work that begins outside any run. In a launched script with no `main`, that is the run's own work. */
+  static unowned: Activity | undefined;
 
   #resources = new Set<WeakRef<Resource>>();
   #sweepAt = SWEEP_AT;
 
   constructor() {
-    // These are made on first use, and would then pass for sockets of the run's.
+    // Node creates these streams on first use. Do that now, or they would be taken for sockets of the run.
     void [process.stdout, process.stderr];
     hook.enable();
   }
@@ -59,7 +67,7 @@ export class Activity {
   }
 
   isIdle(): boolean {
-    // A file or DNS request does not show that it has ended, so it counts while the process has any.
+    // A file or DNS request does not show when it has ended, so it counts as pending while the process has any.
     const hasRequests = process.getActiveResourcesInfo().some((kind) => /Req|(Connect|Write)Wrap/.test(kind));
     for (const each of this.#resources) {
       const resource = each.deref();
@@ -71,6 +79,6 @@ export class Activity {
 
 function isPending(resource: Resource, hasRequests: boolean): boolean {
   if (resource.hasRef) return !resource._destroyed && resource.hasRef();
-  if (resource.ondone) return !calledBack.has(resource); // crypto
+  if (resource.ondone) return !calledBack.has(resource); // a crypto job
   return Boolean(resource.buffer) || hasRequests; // zlib holds its input while it works
 }

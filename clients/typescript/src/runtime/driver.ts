@@ -1,4 +1,4 @@
-/** Running an agent's `main` in a session, from the open to the daemon's last word. */
+/** Runs an agent's `main` in a session, from the opening of the session until the daemon closes it. */
 
 import { causeSeq, toFailure } from "../codec/failures.js";
 import { decode, encode } from "../codec/values.js";
@@ -10,15 +10,15 @@ import type { Finish } from "./messages.js";
 import type { Session } from "./session.js";
 import { unlessStuck } from "./stuck.js";
 
-/** An agent. Its input is whatever the run was started with: nothing checks it against `I`. */
+/** An agent's function. Its input is whatever the run was started with: nothing checks it against `I`. */
 export type Main<I = never, O = unknown> = (input: I) => O | Promise<O>;
 
-/** Resolves once the run's end is on disk, or throws `RunStopped`. */
+/** Runs `main`, and resolves once the run's outcome is on disk. Throws `RunStopped` if the run stops before that. */
 export async function drive(session: Session, main: Main): Promise<Closed> {
   void session.opened.promise.then(() => new AgentContext(session, session.root).run(() => runMain(session, main)));
-  const ending = await session.closed.promise;
-  if (!(ending instanceof RunStopped) && ending.reason === Reason.FINISHED) return ending;
-  throw session.whyStopped;
+  const closed = await session.closed.promise;
+  if (!(closed instanceof RunStopped) && closed.reason === Reason.FINISHED) return closed;
+  throw session.stopReason;
 }
 
 async function runMain(session: Session, main: Main): Promise<void> {
@@ -29,9 +29,9 @@ async function runMain(session: Session, main: Main): Promise<void> {
   } catch (error) {
     finish = { failure: toFailure(error, session.sites), causeSeq: causeSeq(error) };
   }
-  if (!session.whyStopped) await session.finish(finish);
+  if (!session.stopReason) await session.finish(finish);
 }
 
 async function callMain(session: Session, main: Main): Promise<unknown> {
-  return await main(decode<never>(session.welcome?.input ?? new Uint8Array()));
+  return await main(decode<never>(session.openResponse?.input ?? new Uint8Array()));
 }

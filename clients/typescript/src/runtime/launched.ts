@@ -1,4 +1,4 @@
-/** The one run of a process that the daemon started. */
+/** The single run of a process that the daemon launched. The run's token comes in the environment. */
 
 import { isMainThread } from "node:worker_threads";
 import { Sites } from "../codec/sites.js";
@@ -19,21 +19,22 @@ let hasMain = false;
 
 if (isLaunched) {
   delete process.env.CHIDORI_RUN_TOKEN; // so that a program which the agent starts does not take itself for the agent
-  Activity.loose = new Activity();
+  Activity.unowned = new Activity();
 }
 
-/** Opened on first use, as a plain script's unless `run(main)` came first. */
+/** Returns the run's session, which opens on first use. Unless `run(main)` came first, it opens as a plain script's. */
 export function launchedSession(): Session {
   session ??= outsideRuns(open);
   return session;
 }
 
+/** Runs `main` as the launched run's agent, and then ends the process. */
 export async function serveLaunched(main: Main): Promise<never> {
   if (hasMain) throw new ChidoriError("run(main) was called twice; a launched process has one run");
   hasMain = true;
   const own = launchedSession();
   own.isScript = false;
-  await drive(own, main).catch(() => {}); // The daemon knows, and `chidorictl show` tells.
+  await drive(own, main).catch(() => {}); // The daemon has the reason, and `chidorictl show` prints it.
   process.exit(0); // What the agent left behind, such as a timer, is of no use to a finished run.
 }
 
@@ -43,12 +44,12 @@ function open(): Session {
   const { CHIDORI_SOURCE_ROOT = process.cwd(), CHIDORI_PINNED_ROOT } = process.env;
   const opened = link.open(token ?? "", new Sites(CHIDORI_SOURCE_ROOT, CHIDORI_PINNED_ROOT), !hasMain);
   opened.onStop = (why) => {
-    // As if killed. The run goes on in another process, so its `finally` blocks are not due yet.
+    // Exit as if killed. The run continues in another process, so the agent's `finally` blocks must not run yet.
     if (!opened.finishMessage) process.exit(why instanceof Parked ? 0 : 1);
   };
-  if (!hasMain && Activity.loose) {
-    opened.activity = Activity.loose;
-    process.once("beforeExit", () => opened.hasUnconfirmedNotes && void link.hangUp());
+  if (!hasMain && Activity.unowned) {
+    opened.activity = Activity.unowned;
+    process.once("beforeExit", () => opened.hasUnconfirmedNotes && void link.endStream());
   }
   return opened;
 }

@@ -1,4 +1,4 @@
-/** One stream to the daemon for all of a client's runs, opened again whenever it breaks. */
+/** The one stream to the daemon that carries all of a client's runs. */
 
 import { setTimeout as delay } from "node:timers/promises";
 import type { Sites } from "../codec/sites.js";
@@ -14,16 +14,23 @@ import { Session } from "./session.js";
 const FRAME_BYTES = 2 ** 20; // A frame is closed once it is this full, and a larger message has a frame of its own.
 const RETRY_MS = 50;
 const GIVE_UP_S = 60;
-const GOODBYE_MS = 2000;
+const CLOSE_WAIT_MS = 2000;
 
+/** One run on the stream. */
 interface Entry {
+  /** The number that names the run in this stream's messages. */
   handle: bigint;
   session: Session;
-  greetedAt: number;
-  /** The daemon has closed the handle. */
+  /** When the run was last opened on a stream. Its lease counts from then. */
+  openedAt: number;
+  /** Resolves when the run is no longer on the stream. */
   ended: Deferred<void>;
 }
 
+/**
+ * Routes messages between sessions and the stream. When the stream breaks, it opens another, and each session sends
+ * again what the daemon may have missed. It gives up after a minute without a daemon.
+ */
 export class Link {
   #entries = new Map<bigint, Entry>();
   #lastHandle = 0n;
@@ -36,6 +43,7 @@ export class Link {
     private readonly channel: Channel,
   ) {}
 
+  /** Creates the session of the run that `token` is a lease on. */
   open(token: string, sites: Sites, isScript = false): Session {
     const handle = ++this.#lastHandle;
     const session: Session = new Session(token, sites, {
@@ -44,37 +52,37 @@ export class Link {
       keepProcessAlive: (keep) => this.channel.hold(session, keep),
     });
     session.isScript = isScript;
-    const entry = { handle, session, greetedAt: 0, ended: new Deferred<void>() };
+    const entry = { handle, session, openedAt: 0, ended: new Deferred<void>() };
     this.#entries.set(handle, entry);
     this.channel.hold(session, true);
-    if (this.#stream) this.#greet(entry);
+    if (this.#stream) this.#sendOpening(entry);
     if (!this.#isConnecting) void outsideRuns(() => this.#stayConnected());
     return session;
   }
 
-  /** Give up the session's lease, if it still has one, and wait briefly for the daemon to agree. */
-  async leave(session: Session): Promise<void> {
+  /** Gives up the session's lease, if it still has one, and waits briefly for the daemon to confirm that. */
+  async release(session: Session): Promise<void> {
     session.release();
     for (const entry of this.#entries.values()) {
       if (entry.session !== session) continue;
-      if (this.#stream) await briefly(entry.ended.promise);
+      if (this.#stream) await waitBriefly(entry.ended.promise);
       this.#drop(entry);
     }
   }
 
-  /** Ends the stream, and waits briefly until the daemon has read all of it. */
-  async hangUp(): Promise<void> {
+  /** Ends the stream, and waits waitBriefly until the daemon has read all of it. */
+  async endStream(): Promise<void> {
     const stream = this.#stream;
     this.#stream = undefined;
     stream?.end();
     this.channel.hold(this, true);
-    await briefly(stream?.ended);
+    await waitBriefly(stream?.ended);
     this.channel.hold(this, false);
   }
 
   async close(): Promise<void> {
-    await Promise.all([...this.#entries.values()].map((entry) => this.leave(entry.session)));
-    await this.hangUp();
+    await Promise.all([...this.#entries.values()].map((entry) => this.release(entry.session)));
+    await this.endStream();
   }
 
   #send(handle: bigint, bodies: Outgoing[]): void {
@@ -83,7 +91,7 @@ export class Link {
     for (const [index, body] of bodies.entries()) {
       const bytes = sizeOf(body);
       if (bytes > FRAME_BYTES) {
-        // The daemon reads a frame that is announced only once it has the memory for it.
+        // Announce a large frame first. The daemon then reads it only once it has the memory for it.
         this.#stream?.write({ messages, nextFrameBytes: BigInt(bytes) });
         messages = [];
       }
@@ -95,10 +103,10 @@ export class Link {
     }
   }
 
-  #greet(entry: Entry): void {
-    if (entry.session.whyStopped) return;
-    entry.greetedAt = monotonicMs();
-    this.#send(entry.handle, entry.session.greeting());
+  #sendOpening(entry: Entry): void {
+    if (entry.session.stopReason) return;
+    entry.openedAt = monotonicMs();
+    this.#send(entry.handle, entry.session.openingMessages());
   }
 
   async #stayConnected(): Promise<void> {
@@ -109,13 +117,13 @@ export class Link {
         background: true,
       });
       this.#stream = stream;
-      for (const entry of this.#entries.values()) this.#greet(entry);
+      for (const entry of this.#entries.values()) this.#sendOpening(entry);
       await stream.ended;
       this.#stream = undefined;
       this.#lostAt ??= monotonicMs();
       if (monotonicMs() - this.#lostAt > GIVE_UP_S * 1000) this.#giveUp();
       await delay(RETRY_MS, undefined, { ref: false });
-      if (this.#entries.size) await this.daemon.revive();
+      if (this.#entries.size) await this.daemon.restartIfCrashed();
     }
     this.#isConnecting = false;
   }
@@ -126,10 +134,10 @@ export class Link {
       const entry = this.#entries.get(handle);
       if (!entry) continue;
       if (body.case === "opened" && body.value.leaseTtlMs) {
-        this.channel.keepLease(entry.session.token, body.value.leaseTtlMs, entry.greetedAt);
+        this.channel.keepLease(entry.session.token, body.value.leaseTtlMs, entry.openedAt);
       }
       if (body.case === "closed") this.#drop(entry);
-      if (!entry.session.whyStopped) entry.session.receive(body);
+      if (!entry.session.stopReason) entry.session.receive(body);
     }
   }
 
@@ -142,8 +150,8 @@ export class Link {
 
   #giveUp(): void {
     for (const entry of this.#entries.values()) {
-      // Only this process knows what became of a tool, so it waits for as long as it takes.
-      if (entry.session.hasToolAtStake) continue;
+      // Only this process knows whether a started tool took effect, so it waits for the daemon however long it takes.
+      if (entry.session.hasStartedTool) continue;
       this.#drop(entry);
       const message = `no daemon at ${this.channel.address} for ${GIVE_UP_S} s; the run goes on once it is resumed`;
       entry.session.stop(new DaemonUnavailable(message));
@@ -151,11 +159,13 @@ export class Link {
   }
 }
 
-function briefly(waiting: Promise<unknown> | undefined): Promise<unknown> {
-  return Promise.race([waiting, delay(GOODBYE_MS, undefined, { ref: false })]);
+function waitBriefly(waiting: Promise<unknown> | undefined): Promise<unknown> {
+  return Promise.race([waiting, delay(CLOSE_WAIT_MS, undefined, { ref: false })]);
 }
 
-/** Roughly. */
+/**
+ * Estimates a message's size in bytes. A failure or a child's source is hard to measure, and counts as a full frame.
+ */
 function sizeOf(body: Outgoing): number {
   if (body.case === "call") return Math.max(body.value.sources ? FRAME_BYTES : 0, 100 + (body.value.args?.length ?? 0));
   if (body.case === "completion") return body.value.failure ? FRAME_BYTES : 20 + (body.value.result?.length ?? 0);

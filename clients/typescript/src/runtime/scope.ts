@@ -2,7 +2,7 @@
  * The tree of a run's open calls.
  *
  * The run is the root scope. A scope holds the calls that were made in it and have no outcome yet. A call of a step or
- * a tool has an inner scope, for the calls that its function makes. These classes only hold state: `Session` changes it.
+ * a tool has an inner scope, for the calls that its function makes. `Session` makes every change to the tree.
  */
 
 import { createHash } from "node:crypto";
@@ -20,7 +20,7 @@ export class Scope {
   idempotencyKey = "";
   ended = false;
   /** How many inner scopes this one has opened. Each gets a seed of its own from this count. */
-  bodies = 0;
+  innerScopeCount = 0;
   #draws = 0;
   #controller: AbortController | undefined;
 
@@ -49,9 +49,9 @@ export class Scope {
 export class OpenCall {
   readonly outcome = new Deferred<Outcome>();
   /** The call's completion and cancel messages. They are sent again after a reconnect, until the outcome arrives. */
-  readonly sequels: Outgoing[] = [];
+  readonly followUps: Outgoing[] = [];
   /** For a step or tool: its function, and the scope in which that runs. */
-  body?: CallFunction;
+  fn?: CallFunction;
   inner?: Scope;
   /** Set once the daemon has said that the function may run. It resolves when the function has ended. */
   running?: Promise<void>;

@@ -1,4 +1,9 @@
-/** One run as its agent sees it: a table of open calls, and outcomes handed over one at a time. */
+/**
+ * The session of one run, which is the core of the SDK.
+ *
+ * Replay must repeat a concurrent agent's races. So the session hands the agent one outcome for each turn of the event
+ * loop, in the daemon's order, and tells the daemon whenever the agent has nothing left to run.
+ */
 
 import { setTimeout as delay } from "node:timers/promises";
 import { toFailure } from "../codec/failures.js";
@@ -12,59 +17,72 @@ import type { Call, Finish, Outgoing } from "./messages.js";
 import { type CallFunction, OpenCall, Scope } from "./scope.js";
 import { unlessStuck } from "./stuck.js";
 
+/** A message from the daemon, or the session's own notice that a call's deltas will start again. */
 type Incoming = pb.DaemonMessage["body"] | { case: "reset"; value: OpenCall };
 
-/** How long the run must be still before it is checked for idleness. */
+/** How long a run must be without messages before it is checked for idleness. */
 const QUIET_MS = 15;
 const RECHECK_MS = 250;
+/** How many `log` and `mark` calls are kept, to be sent again after a reconnect. */
 const UNCONFIRMED_NOTES = 1000;
 
-/** A session's way to the daemon. */
-export interface Line {
-  /** They are dropped if the line is down; `Session.greeting` has all that matters. */
+/** What a session needs from the link that carries it. */
+export interface Transport {
+  /** Sends messages, or drops them if the stream is down. `Session.openingMessages` repeats all that matter. */
   send(messages: Outgoing[]): void;
-  /** False if the lease may have lapsed unnoticed, as after the process was frozen. */
+  /** Returns false if the lease may have expired unnoticed, as after the process was frozen. */
   leaseIsFresh(): boolean;
   keepProcessAlive(keep: boolean): void;
 }
 
+/**
+ * Keeps one run's open calls, runs the functions of its steps and tools, and hands it each outcome exactly once, across
+ * any number of reconnects.
+ */
 export class Session {
   readonly root: Scope = new Scope(0n, "");
   readonly opened = new Deferred<void>();
-  /** The daemon's last word, or the error that cut the run off from it. */
+  /** Resolves with the daemon's closing message, or with the error that cut the run off from the daemon. */
   readonly closed = new Deferred<pb.Closed | RunStopped>();
   activity = new Activity();
   limits = DEFAULT_LIMITS;
-  welcome?: pb.OpenResponse;
-  whyStopped?: RunStopped;
+  /** The run's id, input and seed, once the daemon has opened the session. */
+  openResponse?: pb.OpenResponse;
+  stopReason?: RunStopped;
+  /** The agent's output or failure, once that has been sent. */
   finishMessage?: Outgoing;
-  /** A plain script, which has no `main` and ends with its process. */
+  /** Whether the agent is a plain script, which has no `main` and ends with its process. */
   isScript = false;
   /** Called before the agent learns that the run has stopped. */
   onStop?: (why: RunStopped) => void;
 
   #calls = new Map<bigint, OpenCall>();
   #lastNumber = 0n;
+  /** The `log` and `mark` calls that the daemon may not have yet. An outcome of a later call confirms them. */
   #notes: OpenCall["message"][] = [];
   #outbox: Outgoing[] = [];
   #inbox: Incoming[] = [];
+  /** How many messages have arrived on the present stream. */
   #received = 0n;
   #receivedSeqs: number[] = [];
-  #replaying = new Set([this.root]); // scopes that the daemon has not called live
+  /** The scopes that may still be replaying. While there are any, the daemon must be told when the agent blocks. */
+  #replaying = new Set([this.root]);
+  /** What the last `blocked` message said. */
   #reported?: { received: bigint; number: bigint; idle: boolean };
-  #hasTurn = false;
-  #quiet?: NodeJS.Timeout;
+  #isTurnScheduled = false;
+  #idleTimer?: NodeJS.Timeout;
 
   constructor(
     readonly token: string,
     readonly sites: Sites,
-    private readonly line: Line,
+    private readonly transport: Transport,
   ) {}
 
-  // The agent's side.
+  // Called on behalf of the agent.
 
-  issue(scope: Scope, message: Call, body?: CallFunction): OpenCall {
-    if (this.whyStopped) throw this.whyStopped;
+  /** Makes a call. For a step or tool, `fn` runs when the daemon says to proceed, which it does not on replay. */
+  issue(scope: Scope, message: Call, fn?: CallFunction): OpenCall {
+    if (this.stopReason) throw this.stopReason;
     if (scope.ended) {
       const what = scope.number ? "the step or tool that it belongs to" : "the agent";
       throw new InvalidCall(`a call was made after ${what} had ended; await it before returning`);
@@ -76,16 +94,17 @@ export class Session {
     const call = new OpenCall(scope, this.#numbered(scope, message));
     this.#calls.set(call.message.number, call);
     scope.calls.add(call);
-    if (body) {
-      call.inner = new Scope(call.message.number, `${scope.seed}/${++scope.bodies}`);
-      call.body = body;
+    if (fn) {
+      call.inner = new Scope(call.message.number, `${scope.seed}/${++scope.innerScopeCount}`);
+      call.fn = fn;
     }
     this.#send({ case: "call", value: call.message });
     return call;
   }
 
+  /** Makes a call that gets no outcome: a `log` or a `mark`. */
   note(scope: Scope, message: Call): void {
-    if (scope.ended || this.whyStopped) return;
+    if (scope.ended || this.stopReason) return;
     const value = this.#numbered(scope, message);
     if (this.#notes.push(value) > UNCONFIRMED_NOTES) this.#notes.shift();
     this.#send({ case: "call", value });
@@ -94,14 +113,14 @@ export class Session {
   cancel(call: OpenCall): void {
     if (!call.scope.calls.has(call) || call.cancelled || call.scope.ended) return;
     call.cancelled = true;
-    this.#sendSequel(call, { case: "cancel", value: { number: call.message.number } });
-    this.#stopBody(call);
+    this.#sendFollowUp(call, { case: "cancel", value: { number: call.message.number } });
+    this.#stopFunction(call);
   }
 
-  /** The agent has returned. What it left open is the daemon's to cancel. */
+  /** Sends the agent's outcome, once its running tools have ended. The daemon cancels whatever else is open. */
   async finish(finish: Finish): Promise<void> {
     this.root.ended = true;
-    // Stopping a tool halfway would leave its effect unknown, for the sake of ending a moment sooner.
+    // Stopping a tool halfway would leave it unknown whether its side effect happened.
     for (let tools = this.#runningTools(); tools.length; tools = this.#runningTools()) {
       await Promise.all(tools.map((call) => call.running));
     }
@@ -109,26 +128,28 @@ export class Session {
     this.#send(this.finishMessage);
   }
 
-  /** Leave the run unfinished. */
+  /** Gives up the lease, and leaves the run unfinished. */
   release(): void {
-    if (this.whyStopped) return;
-    this.line.send([...this.#outbox, { case: "release", value: {} }]);
-    this.stop(new LeaseLost(`this process has let go of run ${this.welcome?.runId ?? ""}`));
+    if (this.stopReason) return;
+    this.transport.send([...this.#outbox, { case: "release", value: {} }]);
+    this.stop(new LeaseLost(`this process has let go of run ${this.openResponse?.runId ?? ""}`));
   }
 
+  /** Whether neither the daemon nor any local work of the run could wake the agent. */
   get seemsStuck(): boolean {
     return !this.#awaitsDaemon() && this.activity.isIdle();
   }
 
   #awaitsDaemon(): boolean {
-    if (this.finishMessage || !(this.welcome || this.isScript)) return true;
+    if (this.finishMessage || !(this.openResponse || this.isScript)) return true;
     for (const call of this.#calls.values()) if (!call.running || call.inner?.ended) return true;
     return false;
   }
 
-  // The line's side.
+  // Called by the link, and by a worker.
 
-  get hasToolAtStake(): boolean {
+  /** Whether a tool has started and its outcome has not been handed over. Leaving now could put it in doubt. */
+  get hasStartedTool(): boolean {
     return [...this.#calls.values()].some((call) => call.isTool && call.running && !call.cancelled);
   }
 
@@ -140,8 +161,8 @@ export class Session {
     return this.#notes.length > 0;
   }
 
-  /** What opens the run on a new stream: everything that the daemon may not have. */
-  greeting(): Outgoing[] {
+  /** Returns the messages that open the run on a new stream, which repeat everything that the daemon may not have. */
+  openingMessages(): Outgoing[] {
     this.#received = 0n;
     this.#reported = undefined;
     this.#outbox = [];
@@ -157,7 +178,7 @@ export class Session {
     return [
       { case: "open", value: { token: this.token, received: ranges(this.#receivedSeqs), script: this.isScript } },
       ...calls.sort((a, b) => Number(a.number - b.number)).map((value): Outgoing => ({ case: "call", value })),
-      ...unanswered.reverse().flatMap((call) => call.sequels), // children before parents
+      ...unanswered.reverse().flatMap((call) => call.followUps), // children before parents
       ...(this.finishMessage ? [this.finishMessage] : []),
     ];
   }
@@ -168,46 +189,50 @@ export class Session {
       this.stop(message.value);
       return;
     }
-    if (message.case === "outcome") this.#acknowledged(message.value);
+    if (message.case === "outcome") this.#onOutcomeReceived(message.value);
     if (message.case === "delta") {
       const call = this.#calls.get(message.value.number);
       if (call) call.hasDeltas = true;
     }
     this.#inbox.push(message);
-    this.#takeTurn();
+    this.#scheduleTurn();
   }
 
-  stop(ending: pb.Closed | RunStopped): void {
-    if (this.whyStopped) return;
-    const why = ending instanceof RunStopped ? ending : fromClosed(ending);
-    this.whyStopped = why;
-    clearTimeout(this.#quiet);
+  /** Ends the session. Open calls throw, and so does every later one. */
+  stop(cause: pb.Closed | RunStopped): void {
+    if (this.stopReason) return;
+    const why = cause instanceof RunStopped ? cause : fromClosed(cause);
+    this.stopReason = why;
+    clearTimeout(this.#idleTimer);
     this.onStop?.(why);
-    this.closed.resolve(ending);
+    this.closed.resolve(cause);
     for (const call of this.#calls.values()) {
-      // What a finished agent left behind, such as the loser of a race, has nobody to catch an error.
+      // Once the agent has finished, no code would catch the error of a call that it left open, such as a race's loser.
       if (!this.finishMessage) call.outcome.reject(why);
       call.inner?.controller.abort(why);
     }
     this.root.controller.abort(why);
   }
 
-  // Handing over.
+  // Handing messages to the agent.
 
-  /** One message for each turn of the event loop: all the promise callbacks that it sets off run before the next. */
-  #takeTurn(): void {
-    if (this.#hasTurn) return;
-    this.#hasTurn = true;
+  /**
+   * Hands over one message in the next turn of the event loop. Every promise callback that a message sets off therefore
+   * runs before the next message is handed over, live and on replay alike.
+   */
+  #scheduleTurn(): void {
+    if (this.#isTurnScheduled) return;
+    this.#isTurnScheduled = true;
     outsideRuns(() =>
       setImmediate(() => {
-        this.#hasTurn = false;
-        if (this.whyStopped) return;
+        this.#isTurnScheduled = false;
+        if (this.stopReason) return;
         const message = this.#inbox.shift();
         if (message) {
           this.#handOver(message);
-          this.#takeTurn();
+          this.#scheduleTurn();
         } else {
-          this.#settled();
+          this.#onBlocked();
         }
       }),
     );
@@ -215,7 +240,7 @@ export class Session {
 
   #handOver(message: Incoming): void {
     if (message.case === "opened") {
-      this.welcome ??= message.value;
+      this.openResponse ??= message.value;
       this.limits = message.value.limits ?? this.limits;
       this.root.seed = message.value.seed;
       this.opened.resolve();
@@ -233,42 +258,44 @@ export class Session {
       } else if (message.case === "delta") {
         if (message.value.delta) call.onDelta?.(message.value.delta);
       } else if (!call.running && !call.cancelled && !call.scope.ended) {
-        call.running = this.#runBody(call, call.isTool ? message.value.idempotencyKey : call.scope.idempotencyKey);
+        call.running = this.#runFunction(call, call.isTool ? message.value.idempotencyKey : call.scope.idempotencyKey);
       }
     }
   }
 
-  #acknowledged({ number, seq }: pb.Outcome): void {
+  #onOutcomeReceived({ number, seq }: pb.Outcome): void {
     if (seq) this.#receivedSeqs.push(Number(seq));
     const call = this.#calls.get(number);
     if (call) call.answered = true;
     while (this.#notes[0] && this.#notes[0].number < number) this.#notes.shift();
   }
 
-  #settled(): void {
+  /** Runs when the agent has been handed every message, and has nothing left to run for now. */
+  #onBlocked(): void {
     const wasIdle = this.#reported?.idle && this.#reported.received === this.#received;
     if (this.#replaying.size || wasIdle) this.#report(false);
     this.#flush();
-    this.line.keepProcessAlive(this.#awaitsDaemon());
-    this.#checkWhenQuiet(QUIET_MS);
+    this.transport.keepProcessAlive(this.#awaitsDaemon());
+    this.#scheduleIdleCheck(QUIET_MS);
   }
 
-  #checkWhenQuiet(delayMs: number): void {
-    clearTimeout(this.#quiet);
+  #scheduleIdleCheck(delayMs: number): void {
+    clearTimeout(this.#idleTimer);
     if (!this.#calls.size) return;
-    this.#quiet = setTimeout(() => {
-      if (this.#hasTurn) return;
-      // A body that waits for no call waits for something else, seen or not.
+    this.#idleTimer = setTimeout(() => {
+      if (this.#isTurnScheduled) return;
+      // A running function that has no open call is waiting for something local, even if `activity` cannot see it.
       const isWorking = (call: OpenCall) => call.running && !call.inner?.ended && !call.inner?.calls.size;
       if (![...this.#calls.values()].some(isWorking) && this.activity.isIdle()) {
         this.#report(true);
         this.#flush();
       } else {
-        this.#checkWhenQuiet(RECHECK_MS);
+        this.#scheduleIdleCheck(RECHECK_MS);
       }
     }, delayMs).unref();
   }
 
+  /** Tells the daemon that the agent is blocked, unless the last report said the same. */
   #report(idle: boolean): void {
     const [last, received, number] = [this.#reported, this.#received, this.#lastNumber];
     if (this.root.ended && !this.#runningTools().length) return;
@@ -277,36 +304,37 @@ export class Session {
     this.#outbox.push({ case: "blocked", value: { received, idle } });
   }
 
-  // Bodies.
+  // Running the functions of steps and tools.
 
-  async #runBody(call: OpenCall, idempotencyKey: string): Promise<void> {
-    const { inner, body, message } = call;
-    if (!inner || !body) return;
+  async #runFunction(call: OpenCall, idempotencyKey: string): Promise<void> {
+    const { inner, fn, message } = call;
+    if (!inner || !fn) return;
     inner.idempotencyKey = idempotencyKey;
     this.#replaying.add(inner);
-    while (!this.line.leaseIsFresh() && !this.whyStopped) await delay(50);
-    if (inner.ended || this.whyStopped) return;
-    const ending = await unlessStuck(this, call.isTool ? "the tool" : "the step", body(inner)).then(
+    // If this process was frozen, another may have taken the run over. Start nothing until the lease is confirmed.
+    while (!this.transport.leaseIsFresh() && !this.stopReason) await delay(50);
+    if (inner.ended || this.stopReason) return;
+    const outcome = await unlessStuck(this, call.isTool ? "the tool" : "the step", fn(inner)).then(
       (result) => ({ result }),
       (error) => ({ failure: toFailure(error, this.sites) }),
     );
     if (inner.ended) return;
-    this.#sendSequel(call, { case: "completion", value: { number: message.number, ...ending } });
+    this.#sendFollowUp(call, { case: "completion", value: { number: message.number, ...outcome } });
     this.#endScope(inner);
   }
 
   #runningTools(): OpenCall[] {
-    const calls = this.whyStopped ? [] : [...this.#calls.values()];
+    const calls = this.stopReason ? [] : [...this.#calls.values()];
     return calls.filter((call) => call.isTool && call.running && !call.inner?.ended);
   }
 
-  #stopBody({ inner, running }: OpenCall): void {
+  #stopFunction({ inner, running }: OpenCall): void {
     if (!inner || inner.ended) return;
     this.#endScope(inner);
     if (running) inner.controller.abort();
   }
 
-  /** The daemon cancels what a body leaves open, and sends no outcome for it. */
+  /** Ends a scope and forgets its open calls. The daemon cancels those itself, and sends no outcomes for them. */
   #endScope(scope: Scope): void {
     scope.ended = true;
     this.#replaying.delete(scope);
@@ -316,7 +344,7 @@ export class Session {
   #forget(call: OpenCall): void {
     this.#calls.delete(call.message.number);
     call.scope.calls.delete(call);
-    this.#stopBody(call);
+    this.#stopFunction(call);
   }
 
   // Sending.
@@ -325,23 +353,24 @@ export class Session {
     return { ...message, number: ++this.#lastNumber, parent: scope.number };
   }
 
-  #sendSequel(call: OpenCall, message: Outgoing): void {
-    call.sequels.push(message);
+  #sendFollowUp(call: OpenCall, message: Outgoing): void {
+    call.followUps.push(message);
     this.#send(message);
   }
 
-  /** Held until the run blocks, so that a whole `Promise.all` shares a frame. */
+  /** Queues a message until the agent blocks, so that all the calls of a `Promise.all` share one frame. */
   #send(message: Outgoing): void {
     this.#outbox.push(message);
-    this.#takeTurn();
+    this.#scheduleTurn();
   }
 
   #flush(): void {
-    if (this.#outbox.length) this.line.send(this.#outbox);
+    if (this.#outbox.length) this.transport.send(this.#outbox);
     this.#outbox = [];
   }
 }
 
+/** Compresses a list of seqs into half-open ranges. */
 function ranges(seqs: number[]): { start: bigint; stop: bigint }[] {
   const found: { start: bigint; stop: bigint }[] = [];
   for (const seq of seqs.toSorted((a, b) => a - b).map(BigInt)) {

@@ -1,5 +1,5 @@
 /**
- * Noticing that an agent's `main`, or a step's or tool's function, can never settle. There are two proofs.
+ * Detects that an agent's `main`, or the function of a step or tool, can never finish. Either of two things proves it.
  *
  * - Node's event loop has run out of work. A session keeps the loop alive only while it awaits the daemon.
  * - The promise has been garbage-collected, so nothing was left that could resolve it. This one also works in a
@@ -11,14 +11,14 @@ import { ChidoriError } from "../errors.js";
 import { outsideRuns } from "./activity.js";
 
 const CHECK_MS = 1000;
-/** Forced collections take at most one part in this many of the process's time. */
+/** Forced garbage collections may take at most 1/100 of the process's time. */
 const COLLECTION_SHARE = 100;
 
-/** What the checks need to know of a run. */
+/** What the checks need to know about a run. */
 export interface Watched {
-  /** Whether neither the daemon nor any work of the run's own could move it on. */
+  /** Whether neither the daemon nor any local work of the run could wake the agent. */
   readonly seemsStuck: boolean;
-  readonly whyStopped?: unknown;
+  readonly stopReason?: unknown;
 }
 
 interface Watch {
@@ -32,10 +32,10 @@ interface Watch {
 const watches = new Set<Watch>();
 let checking: NodeJS.Timeout | undefined;
 // Whether a forced collection is wanted, and the earliest time for it.
-let isWanted = false;
+let wantsCollection = false;
 let collectAfter = 0;
 
-/** Settles as `promise` does, or rejects once it is certain that it never will. */
+/** Returns a promise that follows `promise`, but rejects once it is certain that `promise` will stay pending. */
 export function unlessStuck<T>(run: Watched, what: string, promise: Promise<T>): Promise<T> {
   const outcome = new Deferred<T>();
   const watch = addWatch(run, what, new WeakRef(promise), outcome);
@@ -59,26 +59,26 @@ function addWatch<T>(run: Watched, what: string, promise: WeakRef<Promise<T>>, o
   return watch;
 }
 
-/** The newest is the innermost, and the code around it may be able to handle its error. */
+/** Fails only the newest promise. That is the innermost one, and the code around it may handle the error. */
 function failNewest(): void {
-  const newest = [...watches].findLast((watch) => !watch.run.whyStopped);
+  const newest = [...watches].findLast((watch) => !watch.run.stopReason);
   if (!newest) return;
   newest.fail();
-  outsideRuns(() => setImmediate(() => {})); // Node asks again only if the loop has had something to do.
+  outsideRuns(() => setImmediate(() => {})); // Node emits `beforeExit` again only if the loop had work.
 }
 
 function check(): void {
   for (const watch of watches) {
-    if (watch.run.whyStopped) watches.delete(watch);
+    if (watch.run.stopReason) watches.delete(watch);
     else if (!watch.promise.deref()) watch.fail();
     else {
       watch.stuckChecks = watch.run.seemsStuck ? watch.stuckChecks + 1 : 0;
-      // A run may also be waiting for something that it shares with others, so the tries get rarer.
-      isWanted ||= watch.stuckChecks > 1 && Number.isInteger(Math.log2(watch.stuckChecks));
+      // The run may be waiting for work that it shares with others, so collections are spaced ever further apart.
+      wantsCollection ||= watch.stuckChecks > 1 && Number.isInteger(Math.log2(watch.stuckChecks));
     }
   }
   // `deref` keeps its target alive until this turn of the loop has ended.
-  if (isWanted && performance.now() >= collectAfter) setImmediate(collectGarbage);
+  if (wantsCollection && performance.now() >= collectAfter) setImmediate(collectGarbage);
   if (!watches.size) {
     clearInterval(checking);
     checking = undefined;
@@ -87,8 +87,8 @@ function check(): void {
 }
 
 async function collectGarbage(): Promise<void> {
-  isWanted = false;
-  // Node can be built without it. Then the next collection of Node's own has to do.
+  wantsCollection = false;
+  // Node can be built without the inspector. The check then waits for one of Node's own collections.
   const inspector = await import("node:inspector/promises").catch(() => undefined);
   if (!inspector) return;
   const [session, startedAt] = [new inspector.Session(), performance.now()];
