@@ -1,3 +1,5 @@
+// This file has the way in which every call is made, and the simple calls: steps, timers, the clock and notes.
+
 package chidori
 
 import (
@@ -12,10 +14,12 @@ import (
 	"chidori.invalid/chidori/internal/values"
 )
 
-var defaultLimits = &pb.Limits{ValueBytes: 1 << 30, Nesting: 250} // where the daemon has not told its own
+// defaultLimits apply outside a session, where the daemon has not sent its own.
+var defaultLimits = &pb.Limits{ValueBytes: 1 << 30, Nesting: 250}
 
 type object = map[string]any
 
+// encode converts a value to the journal's JSON. name starts the path in its error.
 func encode(value any, name string, limits *pb.Limits) ([]byte, error) {
 	return encodeBy(values.Encode, value, name, limits)
 }
@@ -31,6 +35,8 @@ func encodeBy(encoder func(any, string, int) ([]byte, error), value any, name st
 	return data, nil
 }
 
+// decoded returns err if there is one, and else data decoded as T. It takes the results of another function as they
+// are.
 func decoded[T any](data []byte, err error, name string) (T, error) {
 	var value, zero T
 	if err != nil {
@@ -49,7 +55,7 @@ func scopeOf(ctx context.Context) (*scope, error) {
 	return nil, newError(ErrInvalidCall, "no run is active here: use the context that Main or Run gave the agent")
 }
 
-// issue makes a call, once each of the changes has been applied to it. A note gives no call to wait for.
+// issue makes a call without waiting for it, after applying each of changes. A note has ended when it is returned.
 func issue(ctx context.Context, function string, args any, changes ...func(*call)) (*call, error) {
 	sc, err := scopeOf(ctx)
 	if err != nil {
@@ -73,6 +79,7 @@ func issue(ctx context.Context, function string, args any, changes ...func(*call
 	return c, s.issue(c)
 }
 
+// perform makes a call, waits for its outcome, and decodes the result.
 func perform[T any](ctx context.Context, name, function string, args any, changes ...func(*call)) (T, error) {
 	var result []byte
 	c, err := issue(ctx, function, args, changes...)
@@ -82,11 +89,11 @@ func perform[T any](ctx context.Context, name, function string, args any, change
 	return decoded[T](result, err, name+": result")
 }
 
-// Call makes any of the daemon's calls, such as "memory.get" or "actors.spawn". docs/protocol.md lists the args
-// and the result of each.
+// Call makes any of the daemon's calls by name, such as "memory.get" or "actors.spawn", and decodes its result as T.
+// docs/protocol.md lists the args and the result of each. For steps and tools, use [Step] and [Tool].
 func Call[T any](ctx context.Context, function string, args any) (T, error) {
 	if function == "step" || function == "tool" {
-		return decoded[T](nil, newError(ErrInvalidCall, "a %s has a body; use Step or Tool", function), "")
+		return decoded[T](nil, newError(ErrInvalidCall, "a %s needs a function to run; use Step or Tool", function), "")
 	}
 	if args == nil {
 		args = object{}
@@ -94,30 +101,34 @@ func Call[T any](ctx context.Context, function string, args any) (T, error) {
 	return perform[T](ctx, function, function, args)
 }
 
-// WithKey gives a key to the calls made with the returned context. Goroutines that make identical calls need one
-// each, or they may swap results on replay.
+// WithKey returns a context whose calls carry key, which tells otherwise identical calls apart on replay. Give one to
+// each of several goroutines that make identical calls, or they may get each other's results.
 func WithKey(ctx context.Context, key string) context.Context {
 	return context.WithValue(ctx, callKey{}, key)
 }
 
-// Step runs fn once and records its result. It must be safe to repeat, since a crash repeats it. The name and
-// args are compared on replay, so list in args whatever fn's result depends on.
+// Step runs fn once and records its result or error. Replay returns that without running fn.
+//
+// fn must be safe to repeat, because it runs again if a crash interrupts it. For a side effect, use a [Tool]. Replay
+// compares name and args with the recorded ones, so list in args whatever the result depends on. They are not passed to
+// fn, which must not change them.
 func Step[T any](ctx context.Context, name string, fn func(context.Context) (T, error), args ...any) (T, error) {
 	return perform[T](ctx, name, "step", struct {
 		Name string `json:"name"`
 		Args []any  `json:"args"`
-	}{name, args}, withBody(name, fn, args...))
+	}{name, args}, withFunction(name, fn, args...))
 }
 
-// withBody has fn give the call's result. It must leave args as they are, since replay would lose a change.
-func withBody[T any](name string, fn func(context.Context) (T, error), args ...any) func(*call) {
+// withFunction makes fn the function of a step or tool. The call fails if fn changes args, since replay skips fn and
+// would lose the change.
+func withFunction[T any](name string, fn func(context.Context) (T, error), args ...any) func(*call) {
 	return func(c *call) {
 		limits, isTool := c.scope.session.info.Limits, c.message.Function == "tool"
-		var allowed []byte // Policy, and perhaps a person, allow a tool's arguments as they are now.
+		var allowed []byte // The policy, and perhaps a person, allow a tool's arguments as they are at the call.
 		if isTool {
 			allowed, _ = encode(args, name, limits)
 		}
-		c.body = func(ctx context.Context) ([]byte, error) {
+		c.fn = func(ctx context.Context) ([]byte, error) {
 			before, _ := encode(args, name, limits)
 			if isTool && !bytes.Equal(allowed, before) {
 				return nil, newError(ErrInvalidValue, "%s did not run, since its arguments changed after it was called; pass a copy", name)
@@ -134,14 +145,15 @@ func withBody[T any](name string, fn func(context.Context) (T, error), args ...a
 	}
 }
 
-// Sleep is a timer that keeps its time across crashes. A long one holds no process.
+// Sleep waits for duration. The timer keeps its deadline across crashes, and a long wait holds no process.
 func Sleep(ctx context.Context, duration time.Duration) error {
 	_, err := Call[any](ctx, "sleep", object{"seconds": duration.Seconds()})
 	return err
 }
 
-// WithTimeout is as [context.WithTimeout], but recorded: on replay it passes at the same point, or not at all.
-// Calls then fail with [ErrTimeout], which is also the context's [context.Cause].
+// WithTimeout is like [context.WithTimeout], but its deadline is recorded: on replay it passes at the same point, or
+// not at all. Once it has passed, calls fail with [ErrTimeout], which the context's [context.Cause] also matches. Call
+// the returned function as soon as the work is done.
 func WithTimeout(ctx context.Context, duration time.Duration) (context.Context, context.CancelFunc) {
 	inner, cancel := context.WithCancelCause(ctx)
 	timer, err := issue(ctx, "timeout", object{"seconds": duration.Seconds()}, func(c *call) { c.onEnd = cancel })
@@ -152,10 +164,10 @@ func WithTimeout(ctx context.Context, duration time.Duration) (context.Context, 
 	return inner, func() { timer.abandon(context.Canceled) }
 }
 
-// Now is the time in UTC, recorded.
+// Now returns the current time in UTC. Replay returns the recorded time.
 func Now(ctx context.Context) (time.Time, error) { return Call[time.Time](ctx, "now", nil) }
 
-// Log notes a message in the journal, with data if that is not nil. Adding or removing one never breaks replay.
+// Log writes a message to the journal, with data unless that is nil. Adding or removing a Log never breaks replay.
 func Log(ctx context.Context, message string, data any) error {
 	args := object{"message": message}
 	if data != nil {
@@ -165,7 +177,7 @@ func Log(ctx context.Context, message string, data any) error {
 	return err
 }
 
-// RunID is the id of the context's run, or "" if it has none.
+// RunID returns the id of the run that ctx belongs to, or "" if there is none.
 func RunID(ctx context.Context) string {
 	if sc, err := scopeOf(ctx); err == nil {
 		return sc.session.info.RunId
@@ -173,7 +185,9 @@ func RunID(ctx context.Context) string {
 	return ""
 }
 
-// IdempotencyKey is the same on every attempt of a tool's call, and for no other call. Outside a tool it is "".
+// IdempotencyKey returns a key that is the same on every attempt of the current tool call, and differs for every other
+// call. Send it to the service that the tool calls, so that a repeat has no second effect. Outside a tool it returns
+// "".
 func IdempotencyKey(ctx context.Context) string {
 	if sc, err := scopeOf(ctx); err == nil {
 		return sc.idempotencyKey
@@ -181,8 +195,8 @@ func IdempotencyKey(ctx context.Context) string {
 	return ""
 }
 
-// Random is a generator that repeats on replay. Each step and tool has one of its own. It is not for use by
-// several goroutines, and it panics if ctx belongs to no run.
+// Random returns a generator whose numbers repeat on replay. Each step and tool has its own. The generator is not safe
+// for use by several goroutines. Random panics if ctx belongs to no run.
 func Random(ctx context.Context) *rand.Rand {
 	sc, err := scopeOf(ctx)
 	if err != nil {
@@ -196,9 +210,10 @@ func Random(ctx context.Context) *rand.Rand {
 	return sc.random
 }
 
-// seedFor does not depend on the order in which goroutines make different calls.
+// seedFor returns the random seed of a step or tool. It comes from the call's key and args, so that it does not depend
+// on the order in which goroutines make different calls.
 func (sc *scope) seedFor(message *pb.Call) string {
 	name := fmt.Sprintf("%s/%x", message.Key, sha256.Sum256(message.Args))
-	sc.bodies[name]++
-	return fmt.Sprintf("%s/%s/%d", sc.seed, name, sc.bodies[name])
+	sc.innerCounts[name]++
+	return fmt.Sprintf("%s/%s/%d", sc.seed, name, sc.innerCounts[name])
 }

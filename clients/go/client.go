@@ -1,3 +1,5 @@
+// This file has the Client, which starts runs and executes agents in the user's own process.
+
 package chidori
 
 import (
@@ -23,11 +25,12 @@ import (
 )
 
 const (
-	requestTries = 40
-	unwindTime   = 5 * time.Second
+	requestTries  = 40              // for a daemon that is restarting
+	returnTimeout = 5 * time.Second // for main to return, once its run has stopped
 )
 
-// A Client runs agents in this process, any number at once, over one connection.
+// A Client is a connection to the daemon, over which [Run] and [Replay] execute agents in this process. It is safe for
+// concurrent use, carries any number of runs, and reconnects after a restart of the daemon.
 type Client struct {
 	daemon   *daemon
 	conn     *grpc.ClientConn
@@ -35,13 +38,14 @@ type Client struct {
 	hostCall pb.HostCallClient
 }
 
-// ClientOptions name a daemon.
+// ClientOptions say which daemon to connect to. The zero value is usually right.
 type ClientOptions struct {
 	Address string // by default CHIDORI_ADDR, and else the per-user daemon, which is started if need be
 	Token   string // by default CHIDORI_TOKEN, and else the per-user daemon's own
 }
 
-// Connect finds the daemon.
+// Connect returns a client of the daemon, after starting the per-user daemon if need be. Its errors match
+// [ErrUnavailable].
 func Connect(ctx context.Context, options ClientOptions) (*Client, error) {
 	d, err := findDaemon(ctx, options.Address, options.Token)
 	if err != nil {
@@ -54,54 +58,57 @@ func Connect(ctx context.Context, options ClientOptions) (*Client, error) {
 	return &Client{d, conn, pb.NewRunsClient(conn), pb.NewHostCallClient(conn)}, nil
 }
 
-// Close ends the connection. End the client's runs first, by their contexts.
+// Close closes the connection. End the client's runs first, by cancelling their contexts.
 func (c *Client) Close() error { return c.conn.Close() }
 
-// RunOptions are all optional.
+// RunOptions configure a run that [Run] starts. Every field is optional.
 type RunOptions struct {
-	ID          string
-	Model       string  // the default model; by default CHIDORI_MODEL
+	ID          string  // random by default; using an id again resumes that run
+	Model       string  // for prompts that name none; by default CHIDORI_MODEL
 	Policy      string  // "trusted", "supervised", "untrusted" or a policy file's path; by default CHIDORI_POLICY, or else "trusted"
-	BudgetUSD   float64 // the run pauses when it has spent this
-	MaxCalls    uint64  // the run pauses when it has made this many
-	Lax         bool    // a call whose args differ from its record gets that record, with a warning
-	RetryFailed bool    // reopen a failed run at the call that made it fail
+	BudgetUSD   float64 // the run pauses when it has spent this many US dollars; 0 sets no budget
+	MaxCalls    uint64  // the run pauses when it has made this many calls; 0 sets no limit of its own
+	Lax         bool    // on replay, a call whose args differ gets its recorded result, with a warning
+	RetryFailed bool    // reopen a failed run, and make the call that failed again
 }
 
-// Run runs main to its end in this process, and returns its recorded output or error.
+// Run executes main to its end in this process, and returns its recorded output or error.
 //
-// With the ID of an unfinished run, it resumes that. With that of a finished one, it gives the recorded end and
-// runs nothing. If ctx ends first, the run is left interrupted, to be resumed by its ID.
+// Given the ID of an unfinished run, it resumes that run. Given that of a finished run, it returns the recorded outcome
+// and runs nothing. If ctx ends first, the run is left interrupted, and can be resumed by its ID. The error matches
+// [ErrConflict] if the ID belongs to a run with other input, and [ErrLeaseHeld] if another process is executing the
+// run.
 func Run[I, O any](ctx context.Context, client *Client, main func(context.Context, I) (O, error), input I, options RunOptions) (O, error) {
 	started, err := client.start(ctx, nameOf(main), input, options)
 	if err != nil {
 		return decoded[O](nil, err, "")
 	}
-	output, err := client.attend(ctx, agentOf(main), started.Run.Id, started.Token)
+	output, err := client.execute(ctx, agentOf(main), started.Run.Id, started.Token)
 	return decoded[O](output, err, "the output")
 }
 
-// Replay runs main against a finished run's journal. Nothing goes live and nothing is written. Unless main makes
-// the same calls and ends the same way, the error is [ErrDiverged].
+// Replay runs main against the journal of the finished run id. No call is live, and nothing is written. Unless main
+// makes the recorded calls and ends in the same way, the error matches [ErrDiverged].
 func Replay[I, O any](ctx context.Context, client *Client, main func(context.Context, I) (O, error), id string) (O, error) {
-	lease, err := ask(ctx, client, client.runs.Acquire, &pb.AcquireRequest{RunId: id, Replay: true, Lax: laxByDefault()})
+	lease, err := send(ctx, client, client.runs.Acquire, &pb.AcquireRequest{RunId: id, Replay: true, Lax: laxByDefault()})
 	if err != nil {
 		return decoded[O](nil, err, "")
 	}
-	output, err := client.attend(ctx, agentOf(main), id, lease.Token)
+	output, err := client.execute(ctx, agentOf(main), id, lease.Token)
 	return decoded[O](output, err, "the output")
 }
 
-// Signal puts a signal into a run's mailbox.
+// Signal puts a signal into the mailbox of the run id, where [WaitSignal] or [PollSignal] takes it.
 func (c *Client) Signal(ctx context.Context, id, name string, payload any) error {
 	data, err := encode(payload, "payload", defaultLimits)
 	if err == nil {
-		// With a key, since it is sent again if the daemon restarts meanwhile.
-		_, err = ask(ctx, c, c.runs.Signal, &pb.SignalRequest{RunId: id, Name: name, Payload: data, Key: rand.Text()})
+		// The key makes the signal count once, even if a restart of the daemon has it sent again.
+		_, err = send(ctx, c, c.runs.Signal, &pb.SignalRequest{RunId: id, Name: name, Payload: data, Key: rand.Text()})
 	}
 	return err
 }
 
+// An agent is a user's main function, with its input decoded and its output encoded.
 type agent func(ctx context.Context, s *session) ([]byte, error)
 
 func agentOf[I, O any](main func(context.Context, I) (O, error)) agent {
@@ -133,14 +140,14 @@ func (c *Client) start(ctx context.Context, name string, input any, options RunO
 	if err != nil {
 		return nil, err
 	}
-	terms, err := options.terms()
+	terms, err := options.policy()
 	if err != nil {
 		return nil, err
 	}
 	host, _ := os.Hostname()
 	folder, _ := os.Getwd()
 	request := &pb.StartRequest{
-		Id:    cmp.Or(options.ID, strings.ToLower(rand.Text()[:12])), // so that sending it again starts no second run
+		Id:    cmp.Or(options.ID, strings.ToLower(rand.Text()[:12])), // chosen here, so that a retry starts no second run
 		Agent: name, Input: data, Terms: terms, Model: cmp.Or(options.Model, os.Getenv("CHIDORI_MODEL")),
 		Attach: &pb.Owner{Host: host, Pid: uint32(os.Getpid()), WorkingFolder: folder},
 		Lax:    options.Lax || laxByDefault(), RetryFailed: options.RetryFailed,
@@ -151,10 +158,10 @@ func (c *Client) start(ctx context.Context, name string, input any, options RunO
 			request.CallerVariables = append(request.CallerVariables, name)
 		}
 	}
-	return ask(ctx, c, c.runs.Start, request)
+	return send(ctx, c, c.runs.Start, request)
 }
 
-func (o RunOptions) terms() (*pb.Terms, error) {
+func (o RunOptions) policy() (*pb.Terms, error) {
 	terms := &pb.Terms{}
 	if o.BudgetUSD != 0 {
 		terms.BudgetUsd = &o.BudgetUSD
@@ -176,41 +183,42 @@ func (o RunOptions) terms() (*pb.Terms, error) {
 	return terms, nil
 }
 
-// attend runs an attached agent under a lease.
-func (c *Client) attend(ctx context.Context, main agent, id, token string) ([]byte, error) {
+// execute runs an attached agent under the lease token. An empty token means that the run has finished already.
+func (c *Client) execute(ctx context.Context, main agent, id, token string) ([]byte, error) {
 	if token == "" {
-		return c.recordedEnd(ctx, id)
+		return c.recordedOutcome(ctx, id)
 	}
 	folder, _ := os.Getwd()
 	s := newSession(token, sites(folder))
 	select {
 	case <-c.drive(ctx, s, main):
-	case <-time.After(unwindTime):
+	case <-time.After(returnTimeout):
 	}
 	s.mu.Lock()
-	lastWord, stopped, hasFinished := s.lastWord, s.stopped, s.finish != nil
+	closeMessage, stopped, hasFinished := s.closeMessage, s.stopped, s.finish != nil
 	s.mu.Unlock()
 	switch {
-	case lastWord.GetReason() == pb.Reason_REASON_FINISHED:
-		return ending(lastWord.Output, lastWord.Failure)
+	case closeMessage.GetReason() == pb.Reason_REASON_FINISHED:
+		return outputOrError(closeMessage.Output, closeMessage.Failure)
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
 	case hasFinished && errors.Is(stopped, ErrLeaseLost):
-		// The finish may have been committed just before the daemon died, and its answer lost.
-		if output, err := c.recordedEnd(ctx, id); !errors.Is(err, ErrLeaseHeld) {
+		// The daemon may have committed the finish just before it died, so that only its answer was lost.
+		if output, err := c.recordedOutcome(ctx, id); !errors.Is(err, ErrLeaseHeld) {
 			return output, err
 		}
 	}
 	return nil, stopped
 }
 
-// drive returns when the session has closed. The channel is closed once main has returned too.
+// drive connects a session and runs main in it. It returns when the session has closed or ctx has ended. The channel
+// that it returns is closed once main has returned too.
 func (c *Client) drive(ctx context.Context, s *session, main agent) <-chan struct{} {
-	linkCtx, hangUp := context.WithCancel(context.WithoutCancel(ctx))
-	defer hangUp()
-	unlinked, returned, runCtx := make(chan struct{}), make(chan struct{}), s.root.enter(ctx)
+	linkCtx, disconnect := context.WithCancel(context.WithoutCancel(ctx))
+	defer disconnect()
+	disconnected, returned, runCtx := make(chan struct{}), make(chan struct{}), s.root.enter(ctx)
 	go func() {
-		defer close(unlinked)
+		defer close(disconnected)
 		c.stayConnected(linkCtx, s)
 	}()
 	go func() {
@@ -220,7 +228,7 @@ func (c *Client) drive(ctx context.Context, s *session, main agent) <-chan struc
 		case <-s.opened:
 			go s.deliver()
 			pprof.SetGoroutineLabels(runCtx)
-			s.guarded(runCtx, func(ctx context.Context) ([]byte, error) { return main(ctx, s) }, s.finishWith)
+			s.runRecovering(runCtx, func(ctx context.Context) ([]byte, error) { return main(ctx, s) }, s.finishWith)
 		}
 	}()
 	select {
@@ -228,36 +236,37 @@ func (c *Client) drive(ctx context.Context, s *session, main agent) <-chan struc
 	case <-ctx.Done():
 		s.release()
 		select {
-		case <-unlinked:
-		case <-time.After(goodbyeTime):
+		case <-disconnected:
+		case <-time.After(releaseTimeout):
 		}
 	}
 	return returned
 }
 
-func (c *Client) recordedEnd(ctx context.Context, id string) ([]byte, error) {
-	found, err := ask(ctx, c, c.runs.Get, &pb.GetRequest{RunId: id})
+func (c *Client) recordedOutcome(ctx context.Context, id string) ([]byte, error) {
+	found, err := send(ctx, c, c.runs.Get, &pb.GetRequest{RunId: id})
 	if err != nil {
 		return nil, err
 	}
 	switch found.Run.Status {
 	case pb.Status_STATUS_COMPLETED, pb.Status_STATUS_FAILED:
-		return ending(found.Output, found.Run.Failure)
+		return outputOrError(found.Output, found.Run.Failure)
 	case pb.Status_STATUS_CANCELLED:
 		return nil, newError(ErrRunCancelled, "run %s was cancelled", id)
 	}
 	return nil, newError(ErrLeaseHeld, "run %s has been taken over", id)
 }
 
-func ending(output []byte, failure *pb.Failure) ([]byte, error) {
+func outputOrError(output []byte, failure *pb.Failure) ([]byte, error) {
 	if failure != nil {
 		return nil, fromFailure(failure, 0)
 	}
 	return output, nil
 }
 
-// ask makes a request that is safe to repeat, and waits a little for a daemon that is restarting.
-func ask[Q, A any](ctx context.Context, c *Client, method func(context.Context, Q, ...grpc.CallOption) (*A, error), request Q) (*A, error) {
+// send makes a request, and retries for a short time while the daemon is restarting. The request must be safe to
+// repeat.
+func send[Q, A any](ctx context.Context, c *Client, method func(context.Context, Q, ...grpc.CallOption) (*A, error), request Q) (*A, error) {
 	for try := 1; ; try++ {
 		authorized, token := ctx, c.daemon.currentToken()
 		if token != "" {
@@ -265,7 +274,7 @@ func ask[Q, A any](ctx context.Context, c *Client, method func(context.Context, 
 		}
 		var trailer metadata.MD
 		answer, err := method(authorized, request, grpc.Trailer(&trailer))
-		reasons, refusal := trailer.Get("chidori-reason"), status.Convert(err)
+		reasons, failure := trailer.Get("chidori-reason"), status.Convert(err)
 		switch {
 		case err == nil:
 			return answer, nil
@@ -274,13 +283,13 @@ func ask[Q, A any](ctx context.Context, c *Client, method func(context.Context, 
 		case token == "" && c.daemon.currentToken() != "": // The daemon has started since the token was looked for.
 		case len(reasons) > 0:
 			of := cmp.Or(kindsByReason[pb.Reason(pb.Reason_value[reasons[0]])], error(kind("chidori.Refused")))
-			return nil, newError(of, "%s", refusal.Message())
-		case refusal.Code() == codes.ResourceExhausted:
-			return nil, newError(ErrInvalidCall, "the request is over the daemon's limit (limits.value_bytes): %s", refusal.Message())
-		case refusal.Code() != codes.Unavailable || try == requestTries:
-			return nil, newError(ErrUnavailable, "no answer from the daemon at %s (%s); see `chidorictl daemon status`", c.daemon.address, refusal.Message())
+			return nil, newError(of, "%s", failure.Message())
+		case failure.Code() == codes.ResourceExhausted:
+			return nil, newError(ErrInvalidCall, "the request is over the daemon's limit (limits.value_bytes): %s", failure.Message())
+		case failure.Code() != codes.Unavailable || try == requestTries:
+			return nil, newError(ErrUnavailable, "no answer from the daemon at %s (%s); see `chidorictl daemon status`", c.daemon.address, failure.Message())
 		}
-		c.daemon.revive(ctx)
+		c.daemon.restartIfCrashed(ctx)
 		time.Sleep(retryDelay)
 	}
 }

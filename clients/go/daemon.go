@@ -1,3 +1,5 @@
+// This file finds the daemon, starts the per-user one if need be, and dials it.
+
 package chidori
 
 import (
@@ -22,7 +24,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 )
 
-// A daemon is one that was named, or else the per-user one, which is started on demand.
+// A daemon is the address and token of a daemon that the user named, or else of the per-user one. Only the per-user
+// daemon is ever started.
 type daemon struct {
 	home, address, token string
 	isNamed              bool
@@ -47,9 +50,10 @@ func findDaemon(ctx context.Context, address, token string) (*daemon, error) {
 	return d, nil
 }
 
-// currentToken is the token that was named, or else the per-user daemon's own, which exists only once that has started.
+// currentToken returns the token that the user gave, or else the per-user daemon's own. That one is read each time,
+// because it exists only once the daemon has started.
 func (d *daemon) currentToken() string {
-	// The operator's token is never sent to any daemon but the one that it is for.
+	// The per-user daemon's token is never sent to another daemon.
 	if d.token != "" || d.address != d.announced() {
 		return d.token
 	}
@@ -66,7 +70,8 @@ func defaultHome() string {
 	return cmp.Or(home, filepath.Join(cmp.Or(os.Getenv("XDG_STATE_HOME"), filepath.Join(user, ".local/state")), "chidori"))
 }
 
-// announced is the address of the per-user daemon. A crash leaves it behind, and a clean stop does not.
+// announced returns the address in the per-user daemon's daemon.json, or "". A clean stop removes that file, and a
+// crash does not.
 func (d *daemon) announced() string {
 	var announcement struct{ Address string }
 	data, err := os.ReadFile(filepath.Join(d.home, "daemon.json"))
@@ -76,6 +81,7 @@ func (d *daemon) announced() string {
 	return announcement.Address
 }
 
+// start has chidorictl start the per-user daemon, unless it is listening already.
 func (d *daemon) start(ctx context.Context) error {
 	d.starting.Lock()
 	defer d.starting.Unlock()
@@ -93,10 +99,10 @@ func (d *daemon) start(ctx context.Context) error {
 	return nil
 }
 
-// revive starts the per-user daemon again if it crashed, but not if someone stopped it.
-func (d *daemon) revive(ctx context.Context) {
+// restartIfCrashed starts the per-user daemon again if it crashed, but not if someone stopped it.
+func (d *daemon) restartIfCrashed(ctx context.Context) {
 	if !d.isNamed && d.announced() != "" {
-		_ = d.start(ctx) // The caller tries again, and gives up in the end.
+		_ = d.start(ctx) // If this fails, the caller's retries run out and it reports that.
 	}
 }
 
@@ -120,6 +126,7 @@ func (d *daemon) dial() (*grpc.ClientConn, error) {
 	return conn, nil
 }
 
+// security chooses TLS, except for a Unix socket or a loopback address.
 func (d *daemon) security() (credentials.TransportCredentials, error) {
 	host, _, _ := net.SplitHostPort(d.address)
 	if strings.HasPrefix(d.address, "unix:") || host == "localhost" || net.ParseIP(host).IsLoopback() {

@@ -1,3 +1,8 @@
+// This file hands the daemon's messages to the agent, and tells the daemon when the agent is blocked or idle.
+//
+// Replay should repeat the agent's races. So outcomes are handed over one at a time, and after each the agent's
+// goroutines get a turn, in which they run until they block.
+
 package chidori
 
 import (
@@ -8,28 +13,30 @@ import (
 )
 
 const (
-	// How long the agent may run on after one outcome before it gets the next.
+	// The longest turn that the agent gets after an outcome: when it has one open call, and when it has several.
 	turnAlone       = time.Millisecond
 	turnAmongOthers = 50 * time.Millisecond
 
-	// How long the run must be still before it is called blocked, and before it is checked for idleness.
-	blockedTime = time.Millisecond
-	quietTime   = 15 * time.Millisecond
-	slowestLook = 2 * time.Second
+	// How long the session must be unchanged before the agent is checked for being blocked, and for being idle.
+	blockedTime   = time.Millisecond
+	quietTime     = 15 * time.Millisecond
+	maxCheckDelay = 2 * time.Second
 )
 
-type report struct {
+// A blockedReport is what a Blocked message told the daemon. It is kept so that the same is not sent twice.
+type blockedReport struct {
 	received, lastNumber uint64
 	idle                 bool
 }
 
+// receive queues a message from the daemon, for deliver to hand over.
 func (s *session) receive(message *pb.DaemonMessage) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.received++
 	switch body := message.Body.(type) {
 	case *pb.DaemonMessage_Closed:
-		s.lastWord = body.Closed
+		s.closeMessage = body.Closed
 		s.stop(closedError(body.Closed))
 		return
 	case *pb.DaemonMessage_Opened:
@@ -45,9 +52,10 @@ func (s *session) receive(message *pb.DaemonMessage) {
 		}
 	}
 	s.inbox = append(s.inbox, message)
-	s.stir()
+	s.notify()
 }
 
+// acknowledge notes that an outcome has arrived, so that a reconnect repeats neither its call nor any earlier note.
 func (s *session) acknowledge(outcome *pb.Outcome) {
 	if outcome.Seq != 0 {
 		s.seqs = append(s.seqs, outcome.Seq)
@@ -64,20 +72,20 @@ func (s *session) acknowledge(outcome *pb.Outcome) {
 func (s *session) deliver() {
 	for delay := blockedTime; ; {
 		s.handOverAll()
-		var look <-chan time.Time
+		var check <-chan time.Time
 		if delay > 0 {
-			look = time.After(delay)
+			check = time.After(delay)
 		}
 		select {
 		case <-s.closed:
 			return
-		case <-s.stirs:
+		case <-s.changes:
 			delay = blockedTime
-		case <-look:
-			if s.lookAtAgent(delay > blockedTime) {
+		case <-check:
+			if s.reportIfBlocked(delay > blockedTime) {
 				delay = 0
-			} else { // A timer or I/O may end without a stir.
-				delay = min(max(2*delay, quietTime), slowestLook)
+			} else { // A timer or I/O may end without notifying the session, so check again later.
+				delay = min(max(2*delay, quietTime), maxCheckDelay)
 			}
 		}
 	}
@@ -92,7 +100,7 @@ func (s *session) handOverAll() {
 		}
 		if head := s.inbox[0]; head.GetOutcome() != nil {
 			s.mu.Unlock()
-			settle(max(turn, s.owedTurn))
+			waitUntilBlocked(max(turn, s.owedTurn))
 			s.mu.Lock()
 			if len(s.inbox) == 0 || s.inbox[0] != head { // A reconnect has changed it.
 				continue
@@ -111,7 +119,7 @@ func (s *session) handOverAll() {
 func (s *session) handOver(message *pb.DaemonMessage) {
 	switch body := message.Body.(type) {
 	case *pb.DaemonMessage_Outcome:
-		if c := s.current(body.Outcome.Number); c != nil {
+		if c := s.openCall(body.Outcome.Number); c != nil {
 			c.forget()
 			if failure := body.Outcome.Failure; failure != nil {
 				c.end(nil, fromFailure(failure, body.Outcome.Seq))
@@ -120,11 +128,11 @@ func (s *session) handOver(message *pb.DaemonMessage) {
 			}
 		}
 	case *pb.DaemonMessage_Proceed:
-		if c := s.current(body.Proceed.Number); c != nil && c.body != nil && c.inner == nil && !c.ended && !c.scope.ended {
-			s.startBody(c, body.Proceed.IdempotencyKey)
+		if c := s.openCall(body.Proceed.Number); c != nil && c.fn != nil && c.inner == nil && !c.ended && !c.scope.ended {
+			s.startFunction(c, body.Proceed.IdempotencyKey)
 		}
 	case *pb.DaemonMessage_Delta:
-		if c := s.current(body.Delta.Number); c != nil && !c.ended {
+		if c := s.openCall(body.Delta.Number); c != nil && !c.ended {
 			c.deltas = append(c.deltas, body.Delta.Delta)
 			if c.wake != nil {
 				c.wake()
@@ -139,8 +147,9 @@ func (s *session) handOver(message *pb.DaemonMessage) {
 	}
 }
 
-// current is an open call. If its context has ended, the cancel comes first, however slow its goroutine is.
-func (s *session) current(number uint64) *call {
+// openCall returns the open call with this number, or nil. If the call's context has ended, it cancels the call first,
+// so that the result does not depend on how soon the waiting goroutine notices.
+func (s *session) openCall(number uint64) *call {
 	c := s.calls[number]
 	if c != nil && c.ctx.Err() != nil {
 		c.cancel(context.Cause(c.ctx))
@@ -148,33 +157,34 @@ func (s *session) current(number uint64) *call {
 	return c
 }
 
-// lookAtAgent reports what the daemon needs to know. It returns true if only a stir can change that.
-func (s *session) lookAtAgent(isQuiet bool) bool {
+// reportIfBlocked tells the daemon that the agent is blocked, if it is replaying, or that it is idle. It returns true
+// if there is no need to check again until the session changes.
+func (s *session) reportIfBlocked(isQuiet bool) bool {
 	s.mu.Lock()
-	since, waiters, isDue := s.stirredAt, s.waiters, s.reported.idle
+	since, waiters, mustReport := s.changedAt, s.waiters, s.reported.idle
 	var labels []string
 	for _, sc := range s.runningScopes() {
-		labels, isDue = append(labels, sc.label), isDue || !sc.live
+		labels, mustReport = append(labels, sc.label), mustReport || !sc.live
 	}
 	s.mu.Unlock()
 
 	mayBeIdle := isQuiet && waiters > 0
-	if !isDue && !mayBeIdle {
+	if !mustReport && !mayBeIdle {
 		return waiters == 0
 	}
-	settle(turnAmongOthers)
+	waitUntilBlocked(turnAmongOthers)
 	idle := mayBeIdle && countGoroutines(labels, quietTime/2) == waiters
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.stirredAt.Equal(since) || len(s.inbox) > 0 {
+	if !s.changedAt.Equal(since) || len(s.inbox) > 0 {
 		return false
 	}
-	now := report{s.received, s.lastNumber, idle}
-	if now != s.reported && (idle || isDue) && s.stopped == nil && s.finish == nil {
+	now := blockedReport{s.received, s.lastNumber, idle}
+	if now != s.reported && (idle || mustReport) && s.stopped == nil && s.finish == nil {
 		s.reported = now
 		s.outbox = append(s.outbox, &pb.AgentMessage{Body: &pb.AgentMessage_Blocked{Blocked: &pb.Blocked{Received: s.received, Idle: idle}}})
-		nudge(s.mail)
+		wakeUp(s.outboxReady)
 	}
 	return idle || waiters == 0
 }

@@ -1,7 +1,5 @@
-// Package chidori makes a Go program a durable agent. It asks the chidorid daemon for every side effect, and the
-// daemon answers from its journal when the agent runs again.
-//
-// Every call takes the context that the agent, step or tool was given, or one derived from it.
+// This file has Main, and the command line of an agent that is started directly.
+
 package chidori
 
 import (
@@ -29,15 +27,16 @@ const (
 )
 
 var (
-	// Not JSON, but surely meant as more than text: Python's spellings, and a list or an object with a slip in it.
+	// Values that are not JSON, but were surely not meant as text: Python's True or None, or a mistyped list or object.
 	almostJSON = regexp.MustCompile(`(?s)^\s*((?i:true|false|null)|None|[\[{]\s*['"].*[\]}])\s*$`)
 	inputPair  = regexp.MustCompile(`^\w[\w.-]*=`)
 )
 
-// Main runs main as a durable agent, and exits the process.
+// Main runs main as a durable agent, and then exits the process. Call it from the program's own func main. The run's
+// input is decoded as I, and its output is the O that main returns.
 //
-// Under `chidorictl run` it serves the run that the daemon started. Otherwise it starts an attached run, takes
-// -i, --id and --model from the command line, and prints the output.
+// Under "chidorictl run", Main executes the run that the daemon started. Otherwise it starts an attached run, takes -i,
+// --id and --model from the command line, and prints the output.
 func Main[I, O any](main func(context.Context, I) (O, error)) {
 	if token, isLaunched := os.LookupEnv("CHIDORI_RUN_TOKEN"); isLaunched {
 		os.Unsetenv("CHIDORI_RUN_TOKEN") // so that a program which the agent starts does not take itself for the agent
@@ -50,16 +49,16 @@ func serveLaunched(main agent, token string) int {
 	ctx := context.Background()
 	client, err := Connect(ctx, ClientOptions{})
 	if err != nil {
-		return complain(err, exitFailed)
+		return printError(err, exitFailed)
 	}
 	root, _ := filepath.EvalSymlinks(os.Getenv("CHIDORI_PINNED_ROOT"))
 	s := newSession(token, sites(cmp.Or(root, ".")))
-	// The run goes on in another process, so this one ends as if killed: its deferred calls are not due yet.
+	// Exit as if killed. The run continues in another process, so the agent's deferred calls must not run yet.
 	s.onStop = func(why error) {
-		if s.lastWord.GetReason() == pb.Reason_REASON_FINISHED || errors.Is(why, errParked) {
+		if s.closeMessage.GetReason() == pb.Reason_REASON_FINISHED || errors.Is(why, errParked) {
 			os.Exit(0)
 		}
-		os.Exit(complain(why, exitFailed))
+		os.Exit(printError(why, exitFailed))
 	}
 	client.drive(ctx, s, main)
 	return exitFailed
@@ -68,22 +67,22 @@ func serveLaunched(main agent, token string) int {
 func serveAttached(main agent) int {
 	input, options, err := parseArguments(os.Args[1:])
 	if err != nil {
-		return complain(err, exitUsage)
+		return printError(err, exitUsage)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 	client, err := Connect(ctx, ClientOptions{})
 	if err != nil {
-		return complain(err, exitFailed)
+		return printError(err, exitFailed)
 	}
 	defer client.Close()
 	started, err := client.start(ctx, filepath.Base(os.Args[0]), input, options)
 	if err != nil {
-		return complain(err, exitFailed)
+		return printError(err, exitFailed)
 	}
 	id := started.Run.Id
 	fmt.Fprintln(os.Stderr, "run", id)
-	output, err := client.attend(ctx, main, id, started.Token)
+	output, err := client.execute(ctx, main, id, started.Token)
 	switch {
 	case err == nil:
 		var indented bytes.Buffer
@@ -94,20 +93,20 @@ func serveAttached(main agent) int {
 		fmt.Fprintf(os.Stderr, "run %s is interrupted; to go on, start it again with --id %s\n", id, id)
 		return exitInterrupted
 	case errors.Is(err, ErrDiverged):
-		return complain(err, exitDiverged)
+		return printError(err, exitDiverged)
 	case errors.Is(err, ErrStopped):
-		return complain(err, exitFailed)
+		return printError(err, exitFailed)
 	}
 	fmt.Fprintf(os.Stderr, "run %s failed: %v\nfor more: chidorictl show %s\n", id, err, id)
 	return exitFailed
 }
 
-func complain(err error, code int) int {
+func printError(err error, code int) int {
 	fmt.Fprintln(os.Stderr, "error:", err)
 	return code
 }
 
-// parseArguments skips the words that it does not know, which are the agent's own.
+// parseArguments reads -i, --id and --model, and skips all other words, which are the agent's own.
 func parseArguments(words []string) (input any, options RunOptions, err error) {
 	var parts []json.RawMessage
 	for i := 0; i < len(words); i++ {
@@ -151,6 +150,7 @@ func parseArguments(words []string) (input any, options RunOptions, err error) {
 	return merged, options, nil
 }
 
+// parseInput reads the value of one -i flag: JSON, key=value or @file.
 func parseInput(word string) (data []byte, err error) {
 	data = []byte(word)
 	key, text, isPair := strings.Cut(word, "=")
@@ -170,7 +170,7 @@ func parseInput(word string) (data []byte, err error) {
 	return data, nil
 }
 
-// requirePlainText refuses a value that would be taken as text, but was hardly meant as text.
+// requirePlainText refuses a value that would be taken as text, but was probably meant as JSON or as a file.
 func requirePlainText(key, text string) error {
 	asText := fmt.Sprintf(`or for text: -i '%s="..."'`, key)
 	if !json.Valid([]byte(text)) && almostJSON.MatchString(text) {
@@ -184,7 +184,7 @@ func requirePlainText(key, text string) error {
 	return nil
 }
 
-// parseValue takes text as JSON, unless it is a number that would be written back otherwise, as 1.10 would.
+// parseValue reads text as JSON if possible. A number whose spelling would be lost, such as 1.10, stays text.
 func parseValue(text string) any {
 	if !json.Valid([]byte(text)) {
 		return text

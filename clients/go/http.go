@@ -1,3 +1,5 @@
+// This file has Transport, which makes HTTP requests recorded calls.
+
 package chidori
 
 import (
@@ -14,15 +16,18 @@ import (
 	"unicode/utf8"
 )
 
-// Transport is an [http.RoundTripper] whose requests the daemon performs and records. Each is a call of the run
-// that its context belongs to. The zero value is ready for use.
+// Transport is an [http.RoundTripper] whose requests the daemon sends and records. Each request is a call of the run
+// that its context belongs to, so make it with [http.NewRequestWithContext]. The zero value is ready for use:
 //
-// If a crash interrupts a request that is not a GET, HEAD or OPTIONS, the run pauses as for a tool.
+//	client := &http.Client{Transport: chidori.Transport{}}
+//
+// If a crash interrupts a request that is not a GET, HEAD or OPTIONS, the run pauses until a person says whether it
+// happened, unless Idempotent is set.
 type Transport struct {
 	Idempotent      bool          // an interrupted request is sent again, whatever its method
-	Stream          bool          // the body is given as it arrives; closing it early cancels the request
-	FollowRedirects bool          // the daemon follows them within the one call, rather than the http.Client
-	Timeout         time.Duration // by default a minute
+	Stream          bool          // the body can be read as it arrives; closing it early cancels the request
+	FollowRedirects bool          // the daemon follows redirects within one call; otherwise http.Client does
+	Timeout         time.Duration // how long a request may take; by default a minute
 }
 
 type httpResult struct {
@@ -31,7 +36,7 @@ type httpResult struct {
 	Body    []byte
 }
 
-// mime/multipart draws its boundary at random, so that the call would never match its record.
+// mime/multipart picks a random boundary, with which the call would never match its record. fixedBoundary replaces it.
 var randomBoundary = regexp.MustCompile(`^multipart/.*boundary=([0-9a-f]{60})$`)
 
 const fixedBoundary = "chidori-5c1e0b7d9a3f4e62b8d4"
@@ -89,7 +94,7 @@ func (t Transport) arguments(request *http.Request) (args object, err error) {
 		"method": cmp.Or(request.Method, http.MethodGet), "url": request.URL.String(), "headers": headers,
 		"body": body, "follow_redirects": t.FollowRedirects, "stream": t.Stream,
 	}
-	if utf8.Valid(body) { // As text it can be read in a trace, and in a diff.
+	if utf8.Valid(body) { // Recorded as text, it can be read in a trace or a diff.
 		args["body"] = string(body)
 	}
 	if t.Timeout != 0 {
@@ -98,10 +103,12 @@ func (t Transport) arguments(request *http.Request) (args object, err error) {
 	return args, nil
 }
 
+// A streamedBody reads a response's body from the deltas of its call. If the daemon restarts and sends the request
+// again, the part that arrived already is checked and skipped.
 type streamedBody struct {
 	call     *call
 	known    []byte // the body so far
-	read     int    // how much of it the caller has
+	read     int    // how much of it the caller has read
 	repeated int    // how much of it this attempt has sent
 	err      error
 }
@@ -159,6 +166,7 @@ func (b *streamedBody) add(piece []byte) error {
 }
 
 func (b *streamedBody) differs() error {
-	_, _ = b.call.wait() // To its end: a replay meets no reset, and so would make no cancel.
+	// Wait for the end rather than cancel. A replay sees no restart, so it would not repeat the cancel.
+	_, _ = b.call.wait()
 	return newError(ErrHTTP, "the daemon restarted, and the response differs")
 }

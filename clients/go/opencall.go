@@ -1,3 +1,5 @@
+// This file has the state of one call, from when it is made until its outcome is handed over.
+
 package chidori
 
 import (
@@ -11,16 +13,19 @@ type call struct {
 	ctx     context.Context
 	scope   *scope
 	message *pb.Call
-	body    func(context.Context) ([]byte, error)
-	seed    string
-	inner   *scope      // once the body has started
-	onEnd   func(error) // for a call that no goroutine waits for; it runs under the session's lock
+	fn      func(context.Context) ([]byte, error) // the function of a step or tool
+	seed    string                                // for the random numbers of fn
+	inner   *scope                                // the scope of fn, once that has started
+	onEnd   func(error)                           // for a call that no goroutine waits for; it runs under the session's lock
 
-	sequels []*pb.AgentMessage // the completion and the cancel, until the outcome shows that they arrived
-	deltas  []*pb.Delta
-	wake    func() // set while a goroutine waits
+	followUps []*pb.AgentMessage // its completion and cancel, which a reconnect repeats until the outcome arrives
+	deltas    []*pb.Delta
+	wake      func() // set while a goroutine waits
 
-	hasDeltas, answered, cancelled, ended bool
+	hasDeltas bool // a delta has arrived on the present stream
+	answered  bool // the outcome has arrived, though it may not have been handed over yet
+	cancelled bool // the agent has cancelled the call
+	ended     bool // result and err are set
 
 	result []byte
 	err    error
@@ -33,7 +38,7 @@ func (c *call) next() *pb.Delta {
 	defer s.mu.Unlock()
 	for len(c.deltas) == 0 && !c.ended {
 		woken := make(chan struct{})
-		counted := 1
+		counted := 1 // A goroutine with a deadline can wake by itself, so it does not count as a waiter.
 		if _, isTimed := c.ctx.Deadline(); isTimed {
 			counted = 0
 		}
@@ -43,7 +48,7 @@ func (c *call) next() *pb.Delta {
 			c.wake = nil
 			close(woken)
 		}
-		s.stir()
+		s.notify()
 		s.mu.Unlock()
 		select {
 		case <-woken:
@@ -78,7 +83,7 @@ func (c *call) abandon(why error) {
 func (c *call) cancel(why error) {
 	if !c.ended && !c.scope.ended {
 		c.cancelled = true
-		c.sendSequel(&pb.AgentMessage{Body: &pb.AgentMessage_Cancel{Cancel: &pb.Cancel{Number: c.message.Number}}})
+		c.sendFollowUp(&pb.AgentMessage{Body: &pb.AgentMessage_Cancel{Cancel: &pb.Cancel{Number: c.message.Number}}})
 	}
 	c.end(nil, why)
 }
@@ -88,7 +93,8 @@ func (c *call) end(result []byte, err error) {
 		return
 	}
 	c.ended, c.result, c.err = true, result, err
-	// A tool that outlasts the agent can no longer be cancelled, so it runs to its end.
+	// Stop the call's function too. The exception is a top-level tool that the agent has left running, which may
+	// finish.
 	if c.inner != nil && (c.cancelled || c.answered || c.scope != c.scope.session.root) {
 		c.inner.end()
 	}
@@ -108,7 +114,7 @@ func (c *call) forget() {
 	}
 }
 
-func (c *call) sendSequel(message *pb.AgentMessage) {
-	c.sequels = append(c.sequels, message)
+func (c *call) sendFollowUp(message *pb.AgentMessage) {
+	c.followUps = append(c.followUps, message)
 	c.scope.session.send(message)
 }

@@ -1,3 +1,5 @@
+// This file asks models: for one turn with Respond, or for a whole tool loop with Prompt.
+
 package chidori
 
 import (
@@ -10,20 +12,21 @@ import (
 
 const defaultMaxTurns = 10
 
-// PromptOptions are all optional.
+// PromptOptions configure [Prompt] and [Respond]. Every field is optional.
 type PromptOptions struct {
-	Model       string         `json:"model,omitzero"`
-	System      string         `json:"system,omitzero"`
-	MaxTokens   int            `json:"max_tokens,omitzero"`
-	Temperature *float64       `json:"temperature,omitzero"`
-	Cache       bool           `json:"cache,omitzero"`
-	Options     map[string]any `json:"options,omitzero"` // passed to the provider as they are
-	Timeout     time.Duration  `json:"-"`
-	Tools       []Toolset      `json:"-"`
-	MaxTurns    int            `json:"-"` // of Prompt's tool loop; by default 10
-	Schema      any            `json:"-"` // the reply's JSON Schema; by default Prompt makes it from its type
+	Model       string         `json:"model,omitzero"`       // by default the run's model
+	System      string         `json:"system,omitzero"`      // the system prompt
+	MaxTokens   int            `json:"max_tokens,omitzero"`  // the most tokens that the reply may have
+	Temperature *float64       `json:"temperature,omitzero"` // nil leaves it to the provider
+	Cache       bool           `json:"cache,omitzero"`       // asks Anthropic to cache the prompt
+	Options     map[string]any `json:"options,omitzero"`     // further fields of the provider's request, passed on unchanged
+	Timeout     time.Duration  `json:"-"`                    // how long the provider may take
+	Tools       []Toolset      `json:"-"`                    // the tools that the model may use
+	MaxTurns    int            `json:"-"`                    // how many turns Prompt's tool loop may take; by default 10
+	Schema      any            `json:"-"`                    // the reply's JSON Schema; by default Prompt makes it from its type
 
-	// OnDelta streams the reply. It is called on the caller's goroutine, and replay gives the same deltas.
+	// OnDelta, if set, gets the reply in pieces as they arrive. It is called on the caller's goroutine, and replay
+	// gives it the same pieces.
 	OnDelta func(Delta) `json:"-"`
 }
 
@@ -42,18 +45,18 @@ type Message struct {
 // A Block is part of a message, such as a text or an image. docs/protocol.md lists the types and their keys.
 type Block = map[string]any
 
-// A ToolCall is a model's wish to use a tool.
+// A ToolCall is a model's request to use a tool.
 type ToolCall struct {
 	ID    string
 	Name  string
 	Input json.RawMessage // an object; a string if the model wrote something else
 }
 
-// A Response is one turn of a model.
+// A Response is one turn of a model, as [Respond] returns it.
 type Response struct {
 	Model      string   `json:"model"`
 	Blocks     []Block  `json:"content"`
-	StopReason string   `json:"stop_reason"`
+	StopReason string   `json:"stop_reason"` // "end_turn", "tool_use", "stop_sequence", "max_tokens", or the provider's own word
 	Usage      Usage    `json:"usage"`
 	CostUSD    *float64 `json:"cost_usd"` // nil if the price is unknown
 }
@@ -69,7 +72,7 @@ type turnResult struct {
 	} `json:"next"`
 }
 
-// Usage has counts that do not overlap: InputTokens leaves out cache reads and writes.
+// Usage counts the tokens of a turn. The counts do not overlap: InputTokens leaves out cache reads and writes.
 type Usage struct {
 	InputTokens         int `json:"input_tokens"`
 	OutputTokens        int `json:"output_tokens"`
@@ -77,7 +80,7 @@ type Usage struct {
 	CacheReadTokens     int `json:"cache_read_tokens"`
 }
 
-// Text joins the text blocks.
+// Text returns the text blocks, joined.
 func (r *Response) Text() string {
 	var joined strings.Builder
 	for _, block := range r.Blocks {
@@ -88,23 +91,23 @@ func (r *Response) Text() string {
 	return joined.String()
 }
 
-// ToolCalls are the tools that the model wants used, in its order.
+// ToolCalls returns the tools that the model wants to use, in its order.
 func (r *Response) ToolCalls() (calls []ToolCall) {
 	for _, block := range r.Blocks {
 		if block["type"] == "tool_call" {
 			id, _ := block["id"].(string)
 			name, _ := block["name"].(string)
-			input, _ := encode(block["input"], "input", defaultLimits) // It came from the journal.
+			input, _ := encode(block["input"], "input", defaultLimits) // It came from the journal, so it can be encoded.
 			calls = append(calls, ToolCall{id, name, input})
 		}
 	}
 	return calls
 }
 
-// Message is this turn, to append to the conversation.
+// Message returns this turn as a message, to append to the conversation.
 func (r *Response) Message() Message { return Message{"assistant", r.Blocks} }
 
-// Respond asks a model for one turn of a conversation. It runs no tool.
+// Respond asks a model for one turn of a conversation. Any tool calls are returned in the response, and are not run.
 func Respond(ctx context.Context, messages []Message, options PromptOptions) (*Response, error) {
 	tools, err := options.offerTools(ctx)
 	if err != nil {
@@ -117,8 +120,12 @@ func Respond(ctx context.Context, messages []Message, options PromptOptions) (*R
 	return &result.Response, nil
 }
 
-// Prompt gives the text of a model's reply if T is string, and else the reply parsed as T. With tools, it runs the
-// whole loop, with each turn and tool recorded.
+// Prompt asks a model. If T is string, it returns the text of the reply. Otherwise the model is asked for JSON that
+// fits T, and the reply is parsed as T.
+//
+// With Tools, Prompt runs the whole tool loop, and each turn and each tool is recorded. The error matches [ErrProvider]
+// if the model cannot be asked, and [ErrReply] if it refuses, is cut off, gives a reply that does not fit, or still
+// wants tools after MaxTurns.
 func Prompt[T any](ctx context.Context, text string, options PromptOptions) (reply T, err error) {
 	var answer shape
 	if _, isText := any(reply).(string); !isText || options.Schema != nil {
@@ -127,7 +134,7 @@ func Prompt[T any](ctx context.Context, text string, options PromptOptions) (rep
 		}
 	}
 	options.Schema = nil
-	result, err := options.converse(ctx, []Message{{"user", text}}, answer.schema)
+	result, err := options.runToolLoop(ctx, []Message{{"user", text}}, answer.schema)
 	if err != nil {
 		return reply, err
 	}
@@ -140,7 +147,9 @@ func Prompt[T any](ctx context.Context, text string, options PromptOptions) (rep
 	return reply, nil
 }
 
-func (o PromptOptions) converse(ctx context.Context, messages []Message, answerSchema object) (*turnResult, error) {
+// runToolLoop asks the model, runs the tools that it wants, and repeats until it answers. The daemon judges each reply,
+// and says in Next what to do with it, so that every SDK behaves alike.
+func (o PromptOptions) runToolLoop(ctx context.Context, messages []Message, answerSchema object) (*turnResult, error) {
 	maxTurns := cmp.Or(o.MaxTurns, defaultMaxTurns)
 	if maxTurns < 1 {
 		return nil, newError(ErrInvalidCall, "MaxTurns must be at least 1")
@@ -168,7 +177,7 @@ func (o PromptOptions) converse(ctx context.Context, messages []Message, answerS
 			return nil, replyError(&result.Response, "the model still wants tools after max_turns=%d", maxTurns)
 		}
 		messages = append(messages, result.Message())
-		// One after another: tools have effects, and the model may have meant their order.
+		// Tools run one after another. They have side effects, and the model may have meant their order.
 		results := make([]Block, len(result.Next.Tools))
 		for i, use := range result.Next.Tools {
 			if results[i], err = useTool(ctx, tools.local, calls[i], use); err != nil {
@@ -181,7 +190,7 @@ func (o PromptOptions) converse(ctx context.Context, messages []Message, answerS
 	}
 }
 
-// offerTools lists all MCP tools with one call, as every SDK does.
+// offerTools collects the tools that the model may use. It lists all MCP tools with one call, as every SDK does.
 func (o PromptOptions) offerTools(ctx context.Context) (tools toolOffer, err error) {
 	for _, set := range o.Tools {
 		if err := set.addTo(&tools); err != nil {

@@ -1,3 +1,5 @@
+// This file makes errors.As and errors.Unwrap work on a recorded Error as they did on the original.
+
 package chidori
 
 import (
@@ -14,27 +16,28 @@ import (
 	"chidori.invalid/chidori/internal/values"
 )
 
-// What the data of a failure holds, unless the step or tool chose its Data.
-type ownData struct {
+// goErrorData is the data of a failure that Go recorded, unless the step or tool chose its own Data.
+type goErrorData struct {
 	Sentinels []string     `json:"go_errors"`
 	Tree      *causes.Node `json:"$go,omitempty"`
 }
 
-// The type in the node of an *Error that has no original, such as the daemon's or one made with a Type and Data.
+// ownNodeType marks the node of an *Error that has no original, such as one from the daemon.
 const ownNodeType = "chidori.Error"
 
-// Fields that hold one of these get the very value, since programs compare them with ==.
+// A field that held one of these errors gets that very value back, since programs compare them with ==.
 var comparedSentinels = []error{
 	io.EOF, io.ErrUnexpectedEOF, context.Canceled, context.DeadlineExceeded, fs.ErrNotExist, fs.ErrExist, fs.ErrPermission,
 	fs.ErrClosed, strconv.ErrSyntax, strconv.ErrRange,
 }
 
-// As serves [errors.As]. If the original had the target's type, the target gets its recorded fields.
+// As reports whether the original error had the target's type. If so, it fills the target from the recorded fields.
+// [errors.As] calls it.
 func (e *Error) As(target any) bool {
 	return e.node != nil && e.node.As(target, e.fieldError)
 }
 
-// Unwrap gives the errors that the original wrapped or joined, each as an *Error.
+// Unwrap returns the errors that the original wrapped or joined, each as an *Error.
 func (e *Error) Unwrap() (wrapped []error) {
 	if e.node != nil {
 		for _, node := range e.node.Wrapped {
@@ -46,7 +49,7 @@ func (e *Error) Unwrap() (wrapped []error) {
 	return wrapped
 }
 
-// Unrecorded lists the original's fields that could not be recorded, and that [errors.As] leaves zero.
+// Unrecorded returns the paths of the original's fields that could not be recorded. [errors.As] leaves them zero.
 func (e *Error) Unrecorded() (fields []string) {
 	walk(e, func(each error) {
 		if node := each.(*Error).node; node != nil {
@@ -58,6 +61,7 @@ func (e *Error) Unrecorded() (fields []string) {
 	return fields
 }
 
+// inner rebuilds an error that the original wrapped or held.
 func (e *Error) inner(node *causes.Node) *Error {
 	inner := &Error{Type: shortTypeName(node.Name), Message: node.Message, Seq: e.Seq, node: node}
 	if node.Type == ownNodeType {
@@ -72,6 +76,7 @@ func (e *Error) inner(node *causes.Node) *Error {
 	return inner
 }
 
+// fieldError returns the error to put into a field of a rebuilt error.
 func (e *Error) fieldError(node *causes.Node) error {
 	var errno syscall.Errno
 	if node.As(&errno, e.fieldError) {
@@ -89,7 +94,7 @@ func nodeIdentity(node *causes.Node) string {
 	return fmt.Sprintf("%s: %.200s", node.Name, node.Message)
 }
 
-// knownNode is the node of an error that is an *Error already, or else nil.
+// knownNode returns the node of an error that is an *Error already, and nil for any other.
 func knownNode(err error) *causes.Node {
 	recorded, ok := err.(*Error)
 	if !ok {
@@ -102,13 +107,13 @@ func knownNode(err error) *causes.Node {
 	return &causes.Node{Type: ownNodeType, Name: validText(recorded.Type), Message: validText(recorded.Message), Fields: data}
 }
 
-// encodeOwnData records as much of err as the daemon's limits allow.
-func encodeOwnData(err error, sentinels []string) (data []byte) {
-	data, _ = json.Marshal(ownData{Sentinels: sentinels})
+// encodeGoErrorData records as much of err as the daemon's limits allow.
+func encodeGoErrorData(err error, sentinels []string) (data []byte) {
+	data, _ = json.Marshal(goErrorData{Sentinels: sentinels})
 	defer func() { _ = recover() }() // A method of an error in a field may panic, which is no reason to lose this one.
-	for _, room := range []int{maxTextBytes, 0} {
-		recorder := causes.Recorder{Known: knownNode, Room: room}
-		if whole, _ := values.Encode(ownData{sentinels, recorder.Describe(err)}, "", 150); whole != nil && len(whole) <= maxDataBytes {
+	for _, size := range []int{maxTextBytes, 0} {
+		recorder := causes.Recorder{Known: knownNode, BytesLeft: size}
+		if whole, _ := values.Encode(goErrorData{sentinels, recorder.Describe(err)}, "", 150); whole != nil && len(whole) <= maxDataBytes {
 			return whole
 		}
 	}

@@ -1,26 +1,30 @@
+// This file has scopes, and runs the functions of steps and tools in them.
+
 package chidori
 
 import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"runtime/pprof"
 	"time"
 
 	pb "chidori.invalid/chidori/chidoriv1"
 )
 
-// A scope is the run itself, or the step or tool whose body is running.
+// A scope is a place from which calls are made: the run itself, or the function of one step or tool. It travels in the
+// context, and holds the calls that are open in it.
 type scope struct {
 	session        *session
-	number         uint64
-	label          string // marks its goroutines
+	number         uint64 // of the step's or tool's call; 0 for the run
+	label          string // the profiler label of its goroutines
 	seed           string
 	idempotencyKey string
 	random         *rand.Rand
-	bodies         map[string]int // how many of each there have been
+	innerCounts    map[string]int // how often each step or tool has been called here, for seedFor
 	calls          map[uint64]*call
-	live, ended    bool
+	live, ended    bool // live is set once the daemon says that the scope has finished replaying
 	cancel         context.CancelCauseFunc
 }
 
@@ -32,18 +36,19 @@ type (
 func (s *session) newScope(number uint64) *scope {
 	return &scope{
 		session: s, number: number, label: fmt.Sprintf("%d.%d", s.id, number),
-		bodies: map[string]int{}, calls: map[uint64]*call{}, cancel: func(error) {},
+		innerCounts: map[string]int{}, calls: map[uint64]*call{}, cancel: func(error) {},
 	}
 }
 
-// enter gives the context that the scope's code runs with. Only the scope's end cancels it.
+// enter returns the context in which the scope's code runs. Only the scope's end cancels it.
 func (sc *scope) enter(ctx context.Context) context.Context {
 	ctx = context.WithValue(WithKey(context.WithoutCancel(ctx), ""), scopeKey{}, sc)
 	ctx, sc.cancel = context.WithCancelCause(pprof.WithLabels(ctx, pprof.Labels(scopeLabel, sc.label)))
 	return ctx
 }
 
-// end needs the session's lock. The daemon cancels what a body leaves open, and sends no outcome for it.
+// end ends the scope and its open calls. The daemon cancels those itself, and sends no outcomes for them. The caller
+// holds the session's lock.
 func (sc *scope) end() {
 	sc.ended = true
 	for _, c := range sc.calls {
@@ -53,26 +58,26 @@ func (sc *scope) end() {
 	sc.cancel(context.Canceled)
 }
 
-// startBody needs the session's lock.
-func (s *session) startBody(c *call, idempotencyKey string) {
+// startFunction runs a step's or tool's function in a new goroutine. The caller holds the session's lock.
+func (s *session) startFunction(c *call, idempotencyKey string) {
 	c.inner = s.newScope(c.message.Number)
 	c.inner.seed, c.inner.idempotencyKey = c.seed, c.scope.idempotencyKey
 	if c.message.Function == "tool" {
 		c.inner.idempotencyKey = idempotencyKey
 	}
-	go s.runBody(c.inner.enter(c.ctx), c)
+	go s.runFunction(c.inner.enter(c.ctx), c)
 }
 
-func (s *session) runBody(ctx context.Context, c *call) {
+func (s *session) runFunction(ctx context.Context, c *call) {
 	pprof.SetGoroutineLabels(ctx)
-	// After the process was frozen, another may have taken the run over.
+	// If this process was frozen, another may have taken the run over. Start nothing until the lease is confirmed.
 	for !s.leaseIsFresh() && ctx.Err() == nil {
 		time.Sleep(retryDelay)
 	}
 	if ctx.Err() != nil {
 		return
 	}
-	s.guarded(ctx, c.body, func(result []byte, err error) {
+	s.runRecovering(ctx, c.fn, func(result []byte, err error) {
 		completion := &pb.Completion{Number: c.message.Number, Result: result}
 		if err != nil {
 			completion.Failure = toFailure(err)
@@ -80,8 +85,25 @@ func (s *session) runBody(ctx context.Context, c *call) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if !c.inner.ended {
-			c.sendSequel(&pb.AgentMessage{Body: &pb.AgentMessage_Completion{Completion: completion}})
+			c.sendFollowUp(&pb.AgentMessage{Body: &pb.AgentMessage_Completion{Completion: completion}})
 			c.inner.end()
 		}
 	})
+}
+
+// runRecovering runs the agent's code and always calls done, even after a panic or runtime.Goexit.
+func (s *session) runRecovering(ctx context.Context, code func(context.Context) ([]byte, error), done func([]byte, error)) {
+	var result []byte
+	var err error = &Error{Type: "panic", Message: "runtime.Goexit was called"}
+	defer func() {
+		if value := recover(); value != nil {
+			failure := &Error{Type: "panic", Message: fmt.Sprint(value), traceback: string(debug.Stack()), site: s.sites.here()}
+			if cause, ok := value.(error); ok {
+				failure.Seq = causeSeq(cause)
+			}
+			err = failure
+		}
+		done(result, err)
+	}()
+	result, err = code(ctx)
 }

@@ -1,3 +1,5 @@
+// This file has the session of one run. link.go connects it to the daemon, and delivery.go hands it the outcomes.
+
 package chidori
 
 import (
@@ -9,52 +11,54 @@ import (
 	pb "chidori.invalid/chidori/chidoriv1"
 )
 
+// unconfirmedNotes is how many Log calls are kept, to be sent again after a reconnect.
 const unconfirmedNotes = 1000
 
 var sessionCount atomic.Uint64
 
-// A session is one run as its agent sees it: a table of open calls.
+// A session is one run as its agent sees it. It keeps the open calls, and all that a reconnect must send again.
 type session struct {
-	id     uint64
-	token  string
-	sites  sites
-	opened chan struct{}
-	closed chan struct{}
-	stirs  chan struct{} // wakes the goroutine that hands outcomes over
-	mail   chan struct{} // wakes the goroutine that writes to the stream
+	id          uint64
+	token       string
+	sites       sites
+	opened      chan struct{}
+	closed      chan struct{}
+	changes     chan struct{} // wakes the goroutine that hands outcomes over
+	outboxReady chan struct{} // wakes the goroutine that writes to the stream
 
 	info     *pb.OpenResponse // set once, before opened is closed
-	owedTurn time.Duration    // to the goroutine that got the last outcome; only deliver uses it
-	onStop   func(error)      // runs before the agent can notice; optional
+	owedTurn time.Duration    // how long the receiver of the last outcome may run; only deliver uses it
+	onStop   func(error)      // if set, called before the agent can notice that the run has stopped
 
-	mu         sync.Mutex
-	root       *scope
-	calls      map[uint64]*call
-	lastNumber uint64
-	waiters    int // goroutines that only a message from the daemon can wake
-	stirredAt  time.Time
-	notes      []*pb.AgentMessage
-	finish     *pb.AgentMessage
-	outbox     []*pb.AgentMessage
-	inbox      []*pb.DaemonMessage
-	received   uint64 // messages on this stream
-	seqs       []uint64
-	reported   report
-	freshUntil time.Time // of the lease; zero if it does not expire
-	lastWord   *pb.Closed
-	stopped    error
+	mu           sync.Mutex // guards the fields below, and those of the scopes and calls
+	root         *scope
+	calls        map[uint64]*call
+	lastNumber   uint64
+	waiters      int // goroutines that only a message from the daemon can wake
+	changedAt    time.Time
+	notes        []*pb.AgentMessage // Log calls that the daemon may not have yet
+	finish       *pb.AgentMessage   // the agent's outcome, once it is sent
+	outbox       []*pb.AgentMessage
+	inbox        []*pb.DaemonMessage
+	received     uint64   // how many messages have arrived on the present stream
+	seqs         []uint64 // of every outcome that has arrived
+	reported     blockedReport
+	freshUntil   time.Time // when the lease may expire; zero if it never does
+	closeMessage *pb.Closed
+	stopped      error // why the run cannot continue here
 }
 
 func newSession(token string, sites sites) *session {
 	s := &session{
 		id: sessionCount.Add(1), token: token, sites: sites, calls: map[uint64]*call{},
 		opened: make(chan struct{}), closed: make(chan struct{}),
-		stirs: make(chan struct{}, 1), mail: make(chan struct{}, 1),
+		changes: make(chan struct{}, 1), outboxReady: make(chan struct{}, 1),
 	}
 	s.root = s.newScope(0)
 	return s
 }
 
+// issue numbers a call and sends it.
 func (s *session) issue(c *call) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -70,12 +74,13 @@ func (s *session) issue(c *call) error {
 	}
 	s.send(s.numbered(c.scope, c.message))
 	s.calls[c.message.Number], c.scope.calls[c.message.Number] = c, c
-	if c.body != nil {
+	if c.fn != nil {
 		c.seed = c.scope.seedFor(c.message)
 	}
 	return nil
 }
 
+// note sends a call that gets no outcome.
 func (s *session) note(sc *scope, message *pb.Call) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -92,21 +97,23 @@ func (s *session) numbered(sc *scope, message *pb.Call) *pb.AgentMessage {
 	return &pb.AgentMessage{Body: &pb.AgentMessage_Call{Call: message}}
 }
 
-// The methods from here to hasToolAtStake need the session's lock.
+// The methods from here to hasStartedTool need the session's lock.
 
 func (s *session) send(message *pb.AgentMessage) {
 	if s.stopped == nil {
 		s.outbox = append(s.outbox, message)
-		nudge(s.mail)
-		s.stir()
+		wakeUp(s.outboxReady)
+		s.notify()
 	}
 }
 
-func (s *session) stir() {
-	s.stirredAt = time.Now()
-	nudge(s.stirs)
+// notify tells deliver that the session has changed.
+func (s *session) notify() {
+	s.changedAt = time.Now()
+	wakeUp(s.changes)
 }
 
+// stop ends the session. Open calls fail with why, and so does every later one.
 func (s *session) stop(why error) {
 	if s.stopped != nil {
 		return
@@ -127,7 +134,8 @@ func (s *session) stop(why error) {
 	close(s.closed)
 }
 
-func (s *session) hasToolAtStake() bool {
+// hasStartedTool reports whether a tool has started and has no outcome yet. Leaving now could put it in doubt.
+func (s *session) hasStartedTool() bool {
 	for _, c := range s.calls {
 		if c.inner != nil && c.message.Function == "tool" && !c.cancelled {
 			return true
@@ -136,13 +144,14 @@ func (s *session) hasToolAtStake() bool {
 	return false
 }
 
+// leaseIsFresh returns false if the lease may have expired unnoticed.
 func (s *session) leaseIsFresh() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.freshUntil.IsZero() || time.Now().Before(s.freshUntil)
 }
 
-// finishWith tells the daemon that the agent has returned. What it left open is the daemon's to cancel.
+// finishWith sends the agent's outcome, once its running tools have ended. The daemon cancels whatever else is open.
 func (s *session) finishWith(output []byte, err error) {
 	finish := &pb.Finish{Output: output}
 	if err != nil {
@@ -151,8 +160,8 @@ func (s *session) finishWith(output []byte, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.root.ended = true
-	// Stopping a tool halfway would leave its effect unknown, for the sake of ending a moment sooner.
-	for s.hasToolAtStake() && s.stopped == nil {
+	// Stopping a tool halfway would leave it unknown whether its side effect happened.
+	for s.hasStartedTool() && s.stopped == nil {
 		s.mu.Unlock()
 		time.Sleep(quietTime)
 		s.mu.Lock()
@@ -163,7 +172,7 @@ func (s *session) finishWith(output []byte, err error) {
 	}
 }
 
-// release leaves the run unfinished. What the agent does as it unwinds is not recorded.
+// release gives up the lease, and leaves the run unfinished. Nothing that the agent does afterwards is recorded.
 func (s *session) release() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -171,7 +180,8 @@ func (s *session) release() {
 	s.stop(newError(ErrLeaseLost, "this process has let go of the run"))
 }
 
-func nudge(signal chan struct{}) {
+// wakeUp signals a channel without blocking. A signal that is pending already is enough.
+func wakeUp(signal chan struct{}) {
 	select {
 	case signal <- struct{}{}:
 	default:

@@ -1,3 +1,5 @@
+// This file has tools, and runs those that a model asks for.
+
 package chidori
 
 import (
@@ -13,36 +15,40 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 )
 
-// A Tool is a function that has an effect, and is gated by policy. A is a struct or a map: its arguments.
+// A Tool is a function that has a side effect. The policy decides whether it may run, and its result is recorded. A is
+// the type of its arguments, a struct or a map, and R is that of its result. Call it with [Tool.Call], or offer it to a
+// model in [PromptOptions].
 //
-// If a crash interrupts it, the run pauses until a person says whether it happened. An Idempotent one runs again
+// If a crash interrupts a tool, the run pauses until a person says whether it happened. An Idempotent tool runs again
 // instead, with the same [IdempotencyKey].
 type Tool[A, R any] struct {
-	Name        string
-	Description string // for a model
-	Schema      any    // the JSON Schema of A; by default made from its fields and their `jsonschema` tags
-	Idempotent  bool
-	Func        func(context.Context, A) (R, error)
+	Name        string                              // how models, policy rules and the journal know the tool
+	Description string                              // tells a model what the tool does
+	Schema      any                                 // the JSON Schema of A; by default made from its fields and their `jsonschema` tags
+	Idempotent  bool                                // whether it is safe to repeat
+	Func        func(context.Context, A) (R, error) // does the work, and must not change its arguments
 }
 
-// Call runs the tool once and records its result.
+// Call runs the tool once and records its result or error. Replay returns that without running the tool. The error
+// matches [ErrDenied] if the policy or a person does not allow the call.
 func (t Tool[A, R]) Call(ctx context.Context, args A) (R, error) {
 	result, err := t.record(ctx, args, args)
 	return decoded[R](result, err, t.Name+": result")
 }
 
+// record makes the call. The journal gets recorded, which in a tool loop is the model's own JSON, and Func gets args.
 func (t Tool[A, R]) record(ctx context.Context, recorded any, args A) (json.RawMessage, error) {
 	if t.Func == nil {
 		return nil, newError(ErrInvalidCall, "the tool %q has no Func", t.Name)
 	}
-	body := withBody(t.Name, func(ctx context.Context) (R, error) { return t.Func(ctx, args) }, recorded)
+	function := withFunction(t.Name, func(ctx context.Context) (R, error) { return t.Func(ctx, args) }, recorded)
 	return perform[json.RawMessage](ctx, t.Name, "tool", struct {
 		Name string `json:"name"`
 		Args any    `json:"args"`
-	}{t.Name, recorded}, body, func(c *call) { c.message.Idempotent = t.Idempotent })
+	}{t.Name, recorded}, function, func(c *call) { c.message.Idempotent = t.Idempotent })
 }
 
-// A Toolset is what a model may use: a [Tool], or [MCP] tools.
+// A Toolset is one entry of the Tools in [PromptOptions]: a [Tool], or a list of [MCP] tools.
 type Toolset interface {
 	addTo(*toolOffer) error
 }
@@ -70,6 +76,7 @@ type offeredTool struct {
 	use func(context.Context, json.RawMessage) (json.RawMessage, error)
 }
 
+// badArguments marks arguments from a model that do not fit the tool's schema.
 type badArguments struct{ error }
 
 func (t Tool[A, R]) addTo(offer *toolOffer) error {
@@ -88,7 +95,8 @@ func (t Tool[A, R]) addTo(offer *toolOffer) error {
 	return nil
 }
 
-// MCP names MCP servers of the daemon, or single tools of theirs as server.tool.
+// MCP is a [Toolset] of tools that the daemon runs. Each name is that of an MCP server, for all of its tools, or has
+// the form "server.tool".
 type MCP []string
 
 func (names MCP) addTo(offer *toolOffer) error {
@@ -103,7 +111,8 @@ var namesForModels = map[string]string{
 	"chidori.FileError":    "OSError",
 }
 
-// useTool tells the model of whatever goes wrong, since it may know what to do about it.
+// useTool runs one tool call, and returns the result for the model. A tool's error becomes a result too, since the
+// model may know what to do about it.
 func useTool(ctx context.Context, tools []offeredTool, call ToolCall, use toolUse) (Block, error) {
 	failed := func(format string, args ...any) (Block, error) {
 		return Block{"type": "tool_result", "id": call.ID, "is_error": true, "content": fmt.Sprintf(format, args...)}, nil
@@ -131,7 +140,7 @@ func useTool(ctx context.Context, tools []offeredTool, call ToolCall, use toolUs
 	return Block{"type": "tool_result", "id": call.ID, "content": content}, err
 }
 
-// A shape is a JSON Schema, and the means to hold a model to it.
+// A shape is a JSON Schema, both as it is shown to a model and as it is compiled for checking.
 type shape struct {
 	schema   object
 	resolved *jsonschema.Resolved
@@ -157,7 +166,8 @@ func shapeOf[T any](given any) (s shape, err error) {
 	return s, err
 }
 
-// check names the first fault in a fixed order, since its text goes into the next prompt, which replay compares.
+// check validates data. It names the first fault in a fixed order, because the text goes into the next prompt, which
+// replay compares.
 func (s shape) check(data []byte) error {
 	var value any
 	if err := json.Unmarshal(data, &value); err != nil {

@@ -1,3 +1,5 @@
+// This file has the calls that wait for something outside the run: a person's answer, or a signal.
+
 package chidori
 
 import (
@@ -5,16 +7,17 @@ import (
 	"time"
 )
 
-// A Question is for a person. Only Prompt is required.
+// A Question is what [Input] asks a person. Only Prompt is required.
 type Question struct {
-	Prompt  string        `json:"prompt"`
-	Choices []string      `json:"choices,omitzero"`
-	Default *string       `json:"default,omitzero"`
-	Details any           `json:"details,omitzero"`
-	Timeout time.Duration `json:"-"` // after it the answer is Default, or ErrTimeout if there is none
+	Prompt  string        `json:"prompt"`           // the text of the question
+	Choices []string      `json:"choices,omitzero"` // the allowed answers; by default any text
+	Default *string       `json:"default,omitzero"` // the answer to use if Timeout passes
+	Details any           `json:"details,omitzero"` // any value to show with the question
+	Timeout time.Duration `json:"-"`                // how long to wait; 0 waits for ever
 }
 
-// Input asks a person, and waits for the answer.
+// Input asks a person, and returns the answer that they give with "chidorictl answer". The wait survives crashes. If
+// the question's Timeout passes and it has no Default, the error matches [ErrTimeout].
 func Input(ctx context.Context, question Question) (string, error) {
 	return Call[string](ctx, "input", struct {
 		Question
@@ -22,14 +25,15 @@ func Input(ctx context.Context, question Question) (string, error) {
 	}{question, question.Timeout.Seconds()})
 }
 
-// A Signal is a message from the run's mailbox.
+// A Signal is a named message from the run's mailbox, with a payload of type T.
 type Signal[T any] struct {
 	Name    string `json:"name"`
 	Payload T      `json:"payload"`
 	Sender  string `json:"sender"`
 }
 
-// WaitSignal takes the oldest signal that has one of these names. If timeout is not 0 and passes, it returns nil.
+// WaitSignal takes the oldest signal that has one of names from the run's mailbox, waiting for one if need be. It
+// returns nil if timeout passes first. A timeout of 0 waits for ever.
 func WaitSignal[T any](ctx context.Context, timeout time.Duration, names ...string) (*Signal[T], error) {
 	args := object{"names": names}
 	if timeout != 0 {
@@ -38,7 +42,7 @@ func WaitSignal[T any](ctx context.Context, timeout time.Duration, names ...stri
 	return Call[*Signal[T]](ctx, "wait_signal", args)
 }
 
-// PollSignal is as [WaitSignal], but returns nil at once if there is none.
+// PollSignal is like [WaitSignal], but returns nil at once if the mailbox has no such signal.
 func PollSignal[T any](ctx context.Context, names ...string) (*Signal[T], error) {
 	return Call[*Signal[T]](ctx, "poll_signal", object{"names": names})
 }

@@ -1,6 +1,6 @@
 // Package causes records an error, its fields and all that it wraps as plain data, and fills errors in from that.
 //
-// A record never chooses a type. The caller of errors.As does, and the record only says whether it matches.
+// Go cannot find a type by its name. So the caller of errors.As supplies the type, and the record says whether it matches.
 package causes
 
 import (
@@ -16,7 +16,7 @@ const (
 	maxMessageBytes = 1 << 14
 )
 
-// A Node is one error of a tree.
+// A Node is the record of one error, with the errors that it wraps or holds.
 type Node struct {
 	Type    string `json:"type"`              // with its package's path, so that it tells types apart
 	Name    string `json:"name"`              // as %T prints it
@@ -24,7 +24,7 @@ type Node struct {
 
 	Fields     json.RawMessage `json:"fields,omitempty"`
 	Unrecorded []string        `json:"unrecorded,omitempty"` // the paths of the fields that are left out
-	Timeout    *bool           `json:"timeout,omitempty"`    // what its method of that name gave
+	Timeout    *bool           `json:"timeout,omitempty"`    // what its Timeout method returned, if it has one
 	Temporary  bool            `json:"temporary,omitempty"`
 
 	Wrapped []*Node `json:"wrapped,omitempty"`
@@ -33,10 +33,10 @@ type Node struct {
 
 // A Recorder describes the errors of one tree.
 type Recorder struct {
-	// Known gives the node of an error that has been recorded before, or else nil.
+	// Known returns the node of an error that has been recorded before, and nil for any other.
 	Known func(error) *Node
-	// Room is about how many bytes the fields may take in all.
-	Room int
+	// BytesLeft is about how many more bytes of fields may be recorded.
+	BytesLeft int
 
 	count int
 }
@@ -64,7 +64,7 @@ func (r *Recorder) Describe(err error) *Node {
 		}
 		node.Wrapped = append(node.Wrapped, r.Describe(each))
 	}
-	// No program can name the types of these two packages.
+	// These packages' error types are unexported, so no errors.As can ask for their fields.
 	if !strings.HasPrefix(node.Name, "*errors.") && !strings.HasPrefix(node.Name, "*fmt.") {
 		w := writer{r, node, wrapped}
 		node.Fields, _ = json.Marshal(w.value(addressable(reflect.ValueOf(err)), "", true, maxDepth))
@@ -72,7 +72,7 @@ func (r *Recorder) Describe(err error) *Node {
 	return node
 }
 
-// Unwrap gives the errors that err wraps directly.
+// Unwrap returns the errors that err wraps directly.
 func Unwrap(err error) (wrapped []error) {
 	switch wrapper := err.(type) {
 	case interface{ Unwrap() error }:
@@ -114,7 +114,7 @@ func (n *Node) As(target any, errorOf func(*Node) error) bool {
 	return true
 }
 
-// A networkError serves net.Error and interfaces like it, for which the caller names no type to fill in.
+// A networkError is the result of errors.As for net.Error and similar interfaces, which name no type to fill in.
 type networkError struct{ node *Node }
 
 func (e networkError) Error() string   { return e.node.Message }

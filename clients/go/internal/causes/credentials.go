@@ -1,3 +1,5 @@
+// This file keeps credentials out of the recorded fields of an error.
+
 package causes
 
 import (

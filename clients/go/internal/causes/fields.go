@@ -1,3 +1,5 @@
+// This file writes the fields of an error as JSON by reflection, and reads them back.
+
 package causes
 
 import (
@@ -35,8 +37,8 @@ type writer struct {
 	wrapped []error
 }
 
-// value gives nil for a zero value, and for one that cannot be kept. An unexported pointer is not followed, since
-// it often leads to a client and its keys.
+// value returns v in JSON's types, or nil if v is zero or cannot be recorded. An unexported pointer is not followed,
+// since it often leads to a client and its keys.
 func (w writer) value(v reflect.Value, path string, isExported bool, levels int) any {
 	if v.IsZero() {
 		return nil
@@ -44,7 +46,7 @@ func (w writer) value(v reflect.Value, path string, isExported bool, levels int)
 	if v.Type() == errorType {
 		return w.reference(v.Interface().(error), path)
 	}
-	if w.Room -= itemSize; w.Room < 0 || levels == 0 {
+	if w.BytesLeft -= itemSize; w.BytesLeft < 0 || levels == 0 {
 		return w.leaveOut(path)
 	}
 	switch kind := v.Kind(); {
@@ -92,7 +94,7 @@ func (w writer) value(v reflect.Value, path string, isExported bool, levels int)
 	return w.leaveOut(path)
 }
 
-// member is as value, but in a list or a map of any, where nil would not come back as the zero that it was.
+// member is like value, but keeps a zero that is inside an any. Written as nil, it would come back as a nil interface.
 func (w writer) member(v reflect.Value, path string, isExported bool, levels int) any {
 	if v.Kind() == reflect.Interface && v.NumMethod() == 0 && !v.IsNil() && v.Elem().IsZero() && isJSON(v.Elem().Type()) {
 		return w.leaf(v.Interface(), path)
@@ -113,7 +115,7 @@ func (w writer) structure(v reflect.Value, path string, levels int) any {
 	return members
 }
 
-// reference is an index into the node's Wrapped, or counts down from -1 through its Held.
+// reference returns how a field refers to err: by its index in the node's Wrapped, or by -1, -2 and so on for Held.
 func (w writer) reference(err error, path string) any {
 	if reflect.ValueOf(err).Comparable() {
 		if at := slices.Index(w.wrapped, err); at >= 0 {
@@ -129,13 +131,14 @@ func (w writer) reference(err error, path string) any {
 
 func (w writer) leaf(value any, path string) any {
 	data, err := values.EncodeResult(value, "", 1)
-	if err != nil || len(data) > w.Room {
+	if err != nil || len(data) > w.BytesLeft {
 		return w.leaveOut(path)
 	}
-	w.Room -= len(data)
+	w.BytesLeft -= len(data)
 	return json.RawMessage(data)
 }
 
+// leaveOut notes that the field at path is not recorded.
 func (w writer) leaveOut(path string) any {
 	if len(w.node.Unrecorded) < 100 {
 		w.node.Unrecorded = append(w.node.Unrecorded, strings.TrimPrefix(path, "."))
@@ -151,7 +154,7 @@ func isJSON(t reflect.Type) bool {
 	}, t)
 }
 
-// A reader sets the fields of one error. What does not fit, since the type has changed, stays zero.
+// A reader sets the fields of one error. A field stays zero if its record no longer fits, because its type has changed.
 type reader struct {
 	node    *Node
 	errorOf func(*Node) error
@@ -214,7 +217,7 @@ func (r reader) fillError(v reflect.Value, data json.RawMessage) {
 	}
 }
 
-// fillScalar goes by the kind, so that no method of the field's own type is run.
+// fillScalar sets a number, string or bool by its kind alone, so that no method of the field's own type runs.
 func fillScalar(v reflect.Value, data json.RawMessage) {
 	var plain any
 	if values.Decode(data, &plain, "") != nil {
@@ -230,7 +233,7 @@ type missingBody struct{}
 
 func (missingBody) Read([]byte) (int, error) { return 0, errNoBody }
 
-// field gives a field of an addressable struct in a form that can be read and set, even if it is unexported.
+// field returns a field of an addressable struct in a form that can be read and set, even if it is unexported.
 func field(v reflect.Value, i int) reflect.Value {
 	return reflect.NewAt(v.Field(i).Type(), v.Field(i).Addr().UnsafePointer()).Elem()
 }

@@ -1,3 +1,5 @@
+// This file decodes the journal's JSON into Go values.
+
 package values
 
 import (
@@ -14,8 +16,8 @@ import (
 	"time"
 )
 
-// Decode fills what target points to. In an interface, a number becomes an int64, a uint64 (past that) or a
-// float64, as it was written.
+// Decode fills what target points to. In an interface, a float becomes a float64, and an integer becomes an int64, or a
+// uint64 if it is too large for that. An error has the path of the offending part, starting with name.
 func Decode(data []byte, target any, name string) error {
 	if data = bytes.TrimSpace(data); len(data) == 0 {
 		data = []byte("null")
@@ -32,7 +34,7 @@ func decode(data []byte, v reflect.Value) *refusal {
 	case *any:
 		tree, problem := parse(data)
 		if problem == nil {
-			*own, problem = natural(tree)
+			*own, problem = toGoTypes(tree)
 		}
 		return problem
 	}
@@ -72,7 +74,7 @@ func misfit(data []byte, v reflect.Value) *refusal {
 	return refuse("is %.60s, which does not fit %s", data, v.Type())
 }
 
-// Text is taken too, since the daemon gives a body or a file as text where it can.
+// decodeBytes accepts text too, since the daemon sends a body or a file as text where it can.
 func decodeBytes(data []byte, v reflect.Value) *refusal {
 	var content any
 	if problem := decode(data, reflect.ValueOf(&content).Elem()); problem != nil {
@@ -181,6 +183,7 @@ func decodeField(data []byte, v reflect.Value, f field) *refusal {
 	return decode(data, v)
 }
 
+// specialKey returns an object's only key if that is "$bytes" or an escaped form of it, and else "".
 func specialKey[T any](members map[string]T) string {
 	if len(members) == 1 {
 		for key := range members {
@@ -199,14 +202,14 @@ func parse(data []byte) (tree any, problem *refusal) {
 	return tree, nil
 }
 
-// natural replaces a parsed tree's numbers and wrapped bytes, in place.
-func natural(tree any) (_ any, problem *refusal) {
+// toGoTypes replaces the numbers and the "$bytes" objects of a parsed tree with Go's own types, in place.
+func toGoTypes(tree any) (_ any, problem *refusal) {
 	switch node := tree.(type) {
 	case json.Number:
 		return number(node)
 	case []any:
 		for i := range node {
-			if node[i], problem = natural(node[i]); problem != nil {
+			if node[i], problem = toGoTypes(node[i]); problem != nil {
 				return nil, problem.under(fmt.Sprintf("[%d]", i))
 			}
 		}
@@ -223,7 +226,7 @@ func natural(tree any) (_ any, problem *refusal) {
 			node = map[string]any{key[1:]: node[key]}
 		}
 		for name := range node {
-			if node[name], problem = natural(node[name]); problem != nil {
+			if node[name], problem = toGoTypes(node[name]); problem != nil {
 				return nil, problem.under("." + name)
 			}
 		}

@@ -1,3 +1,5 @@
+// This file encodes Go values as the journal's JSON.
+
 package values
 
 import (
@@ -14,7 +16,8 @@ import (
 	"time"
 )
 
-// Encode refuses what could not come back the same. Its error has the path, starting from name.
+// Encode returns value as JSON, and refuses a value that could not come back the same. An error has the path of the
+// offending part, starting with name.
 func Encode(value any, name string, nesting int) ([]byte, error) {
 	return encodeWith(&encoder{}, value, name, nesting)
 }
@@ -33,7 +36,7 @@ type encoder struct {
 	leaves *json.Encoder
 
 	isResult bool // See EncodeResult.
-	inAny    bool // What an interface holds comes back as JSON's types, so a time there is only text.
+	inAny    bool // A value inside an interface comes back in JSON's types, so a time there gets no zone name.
 }
 
 type member struct {

@@ -1,3 +1,5 @@
+// This file has the stricter rules for the result of a step or tool, which must come back exactly.
+
 package values
 
 import (
@@ -8,13 +10,13 @@ import (
 	"time"
 )
 
-// EncodeResult is as Encode, for a value that the program will get back. A time keeps the name of its location, as
-// in RFC 9557, and a struct that has something in an unexported field is refused.
+// EncodeResult is like Encode, for a value that the program will get back. A time keeps the name of its location, as in
+// RFC 9557, and a struct that has something in an unexported field is refused.
 func EncodeResult(value any, name string, nesting int) ([]byte, error) {
 	return encodeWith(&encoder{isResult: true}, value, name, nesting)
 }
 
-// lostField names an unexported field that is set, or is "" if the struct has none.
+// lostField returns the name of an unexported field that is set, or "" if the struct has none.
 func lostField(v reflect.Value) string {
 	if _, isMessage := reflect.PointerTo(v.Type()).MethodByName("ProtoReflect"); isMessage {
 		return "" // The unexported fields of a protocol buffer are caches.
@@ -47,7 +49,7 @@ func loadLocation(name string) (*time.Location, error) {
 	return location, err
 }
 
-// zonedText is a time with the name of its location, or "" if its offset says all that there is to say.
+// zonedText formats a time with the name of its location. It returns "" if the offset alone describes the zone.
 func zonedText(at time.Time) string {
 	name := at.Location().String()
 	if name == "" || name == "UTC" || name == "Local" {

@@ -14,9 +14,11 @@ import (
 	"sync"
 )
 
+// Bytes are written as {"$bytes": BASE64}. A user's own object of that shape gets one more "$".
 var bytesKey = regexp.MustCompile(`^\$+bytes$`)
 
-// A refusal gains its path on the way out, innermost part first.
+// A refusal says why a value cannot be encoded or decoded. Each enclosing level appends its part to path, which is
+// therefore innermost first.
 type refusal struct {
 	problem string
 	path    []string
@@ -39,6 +41,7 @@ func (r *refusal) named(name string) error {
 	return fmt.Errorf("%.200s %s", name+strings.Join(r.path, ""), r.problem)
 }
 
+// A field is a struct's field as encoding/json sees it.
 type field struct {
 	name                        string
 	index                       []int
