@@ -1,9 +1,9 @@
-"""Keeping requests to loopback, and the tokens that they carry, away from a proxy."""
+"""Keeps requests to loopback, and the tokens that they carry, away from an HTTP proxy."""
 
 from collections.abc import Mapping
 
 LOOPBACK_PATTERNS = ("all://localhost", "all://127.0.0.1", "all://[::1]")  # for the `mounts` of an httpx2 client
-_GATEWAY_HOST = "127.0.0.1"  # With no port, since requests and aiohttp would not match one.
+_GATEWAY_HOST = "127.0.0.1"  # It has no port, since requests and aiohttp would not match one.
 
 
 def exempting_gateway(environ: Mapping[str, str]) -> dict[str, str]:

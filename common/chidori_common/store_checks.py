@@ -1,8 +1,8 @@
-"""How the daemon and the command line read the end of the process that checks a store."""
+"""The names that both the daemon and `chidorictl` need in order to check a store and report on it."""
 
 import signal
 
-# Damage to LMDB's own pages ends a reader with one of these. Any other end says nothing about the store.
+# A process that reads damaged LMDB pages dies of one of these signals. Any other death says nothing about the store.
 CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE)
 CRASHED_CHECK = "the check could not be finished: the store's own pages are damaged"
 

@@ -1,4 +1,4 @@
-"""Where a per-user daemon lives, and how it tells clients that it is there."""
+"""How a client finds the per-user daemon: its folder, the files in it, and the conventions that both sides follow."""
 
 import json
 import os
@@ -17,10 +17,12 @@ OPERATOR_TOKEN_FILE = "operator.token"
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether a host is this machine's loopback, the only TCP address that may be used without TLS."""
     return bool(re.fullmatch(r"localhost|127(\.\d+){3}|\[::1\]", host))
 
 
 def default_home() -> Path:
+    """Return the per-user daemon's folder."""
     if home := os.environ.get("CHIDORI_HOME"):
         return Path(home).expanduser().absolute()
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "chidori"
@@ -28,7 +30,11 @@ def default_home() -> Path:
 
 @dataclass(frozen=True, slots=True)
 class Announcement:
-    """Written once the daemon serves and removed when it stops cleanly, so a crash leaves it behind."""
+    """A daemon's process id and address, as `daemon.json` in its folder.
+
+    The daemon writes the file once it serves, and removes it when it stops cleanly. So a file that names a dead process
+    shows that the daemon crashed.
+    """
 
     pid: int
     address: str

@@ -1,7 +1,8 @@
-"""Making a `Source` of an agent's file: the entry, the local files that it imports, and the project's globs.
+"""Collects an agent's source: its entry file, the local files that it imports, and those that its project lists.
 
-Clients do this for the agents that they start, and the daemon for the children that those start. Imports
-are found by reading the code, never by running it.
+Clients capture the agents that they start, and the daemon captures those agents' children. Imports are found by reading
+the code, never by running it. Key files are left out. There is one module for each language, and `rules` has the
+patterns that the TypeScript SDK shares.
 """
 
 from collections.abc import Mapping
@@ -20,7 +21,10 @@ _MAX_BYTES = 64 * 2**20
 
 
 def root_of(entry: Path) -> Path:
-    """The folder that a source's paths are relative to."""
+    """Return the folder that the paths of an entry's source are relative to.
+
+    That is the project's folder, or else the entry's own, unless the entry's Python package or Go module lies higher.
+    """
     project = Project.around(entry.parent)
     folder = project.folder if project else entry.parent
     module = go_imports.module_folder(entry) if entry.suffix == ".go" else None
@@ -30,22 +34,23 @@ def root_of(entry: Path) -> Path:
 
 
 def capture(entry: Path, root: Path, python: str = "", edited: Mapping[str, bytes] | None = None) -> Source:
-    """`python` is the interpreter that will run it, if that is not this one.
+    """Read `entry` and every file under `root` that it needs. Raise `BadSource` if that is not possible.
 
-    `edited` files, by their paths from the root, are taken whatever is on disk.
+    `python` is the interpreter that will run the agent, if it is not this one. `edited` gives the contents of some
+    files, by their paths from the root, in place of what is on disk.
     """
     edited = edited or {}
     if not entry.is_file() and not edited:
         raise BadSource(f"{entry} is {'a folder' if entry.is_dir() else 'missing'}; give the agent's file")
-    source, room = Source(entry=entry.relative_to(root).as_posix()), _MAX_BYTES
+    source, bytes_left = Source(entry=entry.relative_to(root).as_posix()), _MAX_BYTES
     project = Project.around(entry.parent)
     pending = [*(project.included() if project else ()), *(root / name for name in edited), entry]
     while pending:
         path = pending.pop()
         name = path.relative_to(root).as_posix() if path.is_relative_to(root) else ""
         if name and name not in source.files and (path == entry or not _holds_keys(name, path)):
-            source.files[name] = content = edited[name] if name in edited else _read(path, room)
-            room -= len(content)
+            source.files[name] = content = edited[name] if name in edited else _read(path, bytes_left)
+            bytes_left -= len(content)
             pending += _imported_by(path, content, entry, root, python)
             pending += templates.local_files(path, content, entry, root)
     return source
@@ -70,10 +75,10 @@ def _imported_by(path: Path, content: bytes, entry: Path, root: Path, python: st
         raise BadSource(f"{error}; fix it and run again") from None
 
 
-def _read(path: Path, room: int) -> bytes:
+def _read(path: Path, bytes_left: int) -> bytes:
     try:
         str(path).encode()
-        if path.stat().st_size > room:
+        if path.stat().st_size > bytes_left:
             raise BadSource(f"{path} takes the agent's source over the limit of {_MAX_BYTES:,} bytes")
         return path.read_bytes()
     except UnicodeEncodeError:

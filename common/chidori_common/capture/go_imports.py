@@ -1,4 +1,7 @@
-"""The local files that a Go file needs: its module's files, the packages that it imports, and what it embeds."""
+"""Finds the local files that a Go file needs: its module's files, the packages that it imports, and what it embeds.
+
+It reads tokens rather than run the go command, which the capturing machine may not have.
+"""
 
 import glob
 import os
@@ -16,6 +19,7 @@ _WORD = re.compile(rf"//.*|{_LITERAL}|\S+")
 
 
 def module_folder(path: Path) -> Path | None:
+    """Return the nearest folder above `path` that has a `go.mod`."""
     return next((folder for folder in path.parents if (folder / "go.mod").is_file()), None)
 
 
@@ -37,11 +41,13 @@ def local_files(path: Path, content: bytes, entry: Path, root: Path) -> list[Pat
 
 
 def package(content: bytes) -> str:
+    """Return the name in a file's package clause, or "" if it has none."""
     words = _code(content)
     return next(words, "") if next(words, "") == "package" else ""
 
 
 def is_shared_by_mains(content: bytes) -> bool:
+    """Return whether a file is in package main but has no `func main`, so that every agent beside it may use it."""
     words = list(_code(content))
     return package(content) == "main" and ("func", "main", "(") not in zip(words, words[1:], words[2:], strict=False)
 
@@ -59,6 +65,7 @@ def _tokens(content: bytes) -> Iterator[str]:
 
 
 def _code(content: bytes) -> Iterator[str]:
+    """Yield the tokens that are not comments."""
     return (token for token in _tokens(content) if not token.startswith(("//", "/*")))
 
 
@@ -67,7 +74,7 @@ def _words(line: str) -> list[str]:
 
 
 def _modules(folder: Path) -> Iterator[tuple[str, Path]]:
-    """The module in this folder, and those that it replaces with a relative path."""
+    """Yield the name and folder of the module in `folder`, and of each that it replaces with a relative path."""
     for line in _read(folder / "go.mod").decode(errors="replace").splitlines():
         match _words(line):
             case ["module", name]:
@@ -82,6 +89,7 @@ def _go_files(folder: Path) -> list[Path]:
 
 
 def _embedded(folder: Path, content: bytes) -> Iterator[Path]:
+    """Yield the files that `//go:embed` directives name, by the compiler's rules for hidden files and links."""
     directives = (token for token in _tokens(content) if token.startswith(("//go:embed ", "//go:embed\t")))
     for word in (word for directive in directives for word in _words(directive.removeprefix("//go:embed"))):
         pattern = word.removeprefix("all:")
@@ -91,7 +99,7 @@ def _embedded(folder: Path, content: bytes) -> Iterator[Path]:
             for file in match.rglob("*") if match.is_dir() else [match]:
                 is_hidden = any(part.startswith(("_", ".")) for part in file.relative_to(match).parts)
                 if file.is_file() and not file.is_symlink() and (word != pattern or not is_hidden):
-                    if is_key_file(file) and not is_secret_name(file.name):  # The build would miss it.
+                    if is_key_file(file) and not is_secret_name(file.name):  # Left out, it would break the build.
                         raise BadSource(f"{file} holds keys, so it cannot be embedded; read it at run time")
                     yield file
 

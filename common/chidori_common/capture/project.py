@@ -1,4 +1,4 @@
-"""The files that a project adds to its agents' source, in `chidori.toml` or `pyproject.toml`."""
+"""Reads a project's settings from `chidori.toml` or `pyproject.toml`: the extra files that belong to its source."""
 
 import glob
 import tomllib
@@ -10,17 +10,21 @@ from chidori_common.capture.errors import BadSource
 
 
 def is_secret_name(path: str) -> bool:
+    """Return whether a path is named like a `.env` file, which a source never holds and a sandbox never shows."""
     name = path.rpartition("/")[2]
     return name.endswith(".env") or name.startswith((".env.", ".envrc"))
 
 
 @dataclass(frozen=True, slots=True)
 class Project:
+    """A folder with chidori's settings, and the globs that those list under `include`."""
+
     folder: Path
     globs: list[str]
 
     @staticmethod
     def around(start: Path) -> "Project | None":
+        """Return the nearest project at or above the folder `start`."""
         for folder in (start, *start.parents):
             for path in (folder / "chidori.toml", folder / "pyproject.toml"):
                 if (settings := _settings_in(path)) is not None:
@@ -28,11 +32,13 @@ class Project:
         return None
 
     def included(self) -> list[Path]:
+        """Return the files that the project's globs match."""
         names = (name for pattern in self.globs for name in glob.iglob(pattern, root_dir=self.folder, recursive=True))
         return [path for name in names if (path := self.folder / name).is_file() and "__pycache__" not in path.parts]
 
 
 def _settings_in(path: Path) -> Any:
+    """Return chidori's settings in a TOML file, or None if the file is missing or has none."""
     try:
         text = path.read_text(encoding="utf-8-sig")
         if path.name == "chidori.toml":

@@ -1,6 +1,7 @@
-"""The local modules that a Python file imports.
+"""Finds the local modules that a Python file imports.
 
-It needs only the standard library, so that another interpreter can run it as a script.
+This module needs only the standard library, because the agent's own interpreter runs it as a script when the code has
+syntax that is too new for this one.
 """
 
 import dis
@@ -18,12 +19,15 @@ Import = tuple[int, list[str]]  # how many leading dots, and the parts of the na
 
 
 def local_files(path: Path, content: bytes, entry: Path, root: Path, python: str) -> list[Path]:
-    """Python looks beside the entry first, then beside the package that holds the entry, and then in the root."""
+    """Return the files that `content` may import. Raise `SyntaxError` if it is the entry and does not compile.
+
+    An absolute import is looked for beside the entry, beside the package that holds the entry, and in the root.
+    """
     found = _imports_of(content, python)
     if isinstance(found, str):
         if path == entry:
             raise SyntaxError(f"{path}{found}")
-        return []  # It may never be imported. If it is, the run fails with Python's own error.
+        return []  # The broken file may never be imported. If it is, the run fails with Python's own error.
     package = _outermost_package(entry)
     folders = (entry.parent, package.parent, root) if package else (entry.parent, root)
     files = [
@@ -38,13 +42,13 @@ def local_files(path: Path, content: bytes, entry: Path, root: Path, python: str
 
 
 def import_root(entry: Path, python: str = "") -> Path:
-    """The folder from which the entry's imports resolve: above its package, if it imports from that."""
+    """Return the folder that the entry imports from: its own, or the one above its package if it imports from that."""
     package = _outermost_package(entry)
     if package is None:
         return entry.parent
     try:
         found = _imports_of(entry.read_bytes(), python)
-    except OSError:  # Capturing the file reports that.
+    except OSError:  # `capture` reports this when it reads the file.
         return entry.parent
     # A module beside the entry may have the package's name, and a script's import would find that one.
     is_shadowed = any(_files_of([package.name], entry.parent))
@@ -55,7 +59,10 @@ def import_root(entry: Path, python: str = "") -> Path:
 
 
 def _outermost_package(entry: Path) -> Path | None:
-    """A folder with no `__init__.py` may lie between a package and the entry, as `shop/agents/` often does."""
+    """Return the outermost package that holds the entry.
+
+    Folders without an `__init__.py` may lie between the two, as `shop/agents/` often does.
+    """
     outermost = None
     for folder in entry.parents:
         if not folder.name.isidentifier():
@@ -68,16 +75,17 @@ def _outermost_package(entry: Path) -> Path | None:
 
 
 def _imports_of(content: bytes, python: str) -> list[Import] | str:
+    """Scan with this interpreter, and if that fails, with `python`."""
     found = _scan(content)
     if isinstance(found, str) and python and python != sys.executable:
-        with suppress(OSError, subprocess.SubprocessError):  # It may know newer syntax.
+        with suppress(OSError, subprocess.SubprocessError):  # The agent's interpreter may know newer syntax.
             argv = [python, "-I", "-S", __file__]
             found = json.loads(subprocess.run(argv, input=content, capture_output=True, timeout=10, check=True).stdout)
     return found
 
 
 def _scan(content: bytes) -> list[Import] | str:
-    """The imports, or what is wrong with the code."""
+    """Return the code's imports, or a description of its syntax error."""
     try:
         return list(_imports(compile(content, "", "exec", dont_inherit=True)))
     except (SyntaxError, ValueError, RecursionError) as error:
@@ -86,7 +94,7 @@ def _scan(content: bytes) -> list[Import] | str:
 
 
 def _imports(code: CodeType) -> Iterator[Import]:
-    # From bytecode, as `modulefinder` does: on Python 3.11.7, `ast.parse` can fail in a threaded program.
+    # This reads bytecode, as `modulefinder` does, because `ast.parse` can fail in a threaded program on Python 3.11.7.
     recent: deque[Any] = deque(maxlen=2)
     for instruction in dis.get_instructions(code):
         if instruction.opname == "IMPORT_NAME":
@@ -102,6 +110,7 @@ def _imports(code: CodeType) -> Iterator[Import]:
 
 
 def _files_of(parts: list[str], folder: Path) -> Iterator[Path]:
+    """Yield the files under `folder` that importing a dotted name runs, enclosing packages first."""
     for length in range(1, len(parts) + 1):
         stem = folder.joinpath(*parts[:length])
         for file in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")):

@@ -1,4 +1,4 @@
-"""The files that a shell script reads with `.` or `source`."""
+"""Finds the files that a shell script reads with `.` or `source`."""
 
 import codecs
 import os
@@ -13,7 +13,7 @@ _SUBSTITUTION = r"\$\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*\))*\))*\)|`[^`\n]*`"
 _WORD = rf"""(?:{_SUBSTITUTION}|\\.|'[^'\n]*'|"(?:{_SUBSTITUTION}|\\.|[^"\n])*+"|[^\s;&|<>()"'])++"""
 _SOURCED = re.compile(rf"(?:^|[;&|(){{]|\b(?:if|then|else|do)\s)[ \t]*(?:\.|source)[ \t]+({_WORD})", re.M)
 _COMMENT = re.compile(r"^[ \t]*#.*", re.M)
-# What only the shell can work out, such as `$(dirname "$0")/` or `$HERE/`.
+# A folder that only the shell can compute, such as `$(dirname "$0")/` or `$HERE/`.
 _COMPUTED_FOLDER = re.compile(r".*(?:[)}`]|\$\w+)/")
 
 
@@ -22,16 +22,19 @@ def is_script(path: Path, content: bytes) -> bool:
 
 
 def check(path: Path, content: bytes) -> None:
-    """The shell's own complaints about a file from Windows do not name the cause."""
+    """Raise `BadSource` for a script saved in Windows's format, since the shell's own error does not name the cause."""
     has_crlf = content.partition(b"\n")[0].endswith(b"\r")
     if has_crlf or content.startswith(codecs.BOM_UTF8):
         flaw = "CRLF line endings" if has_crlf else "a byte order mark"
-        cure = rf"perl -pi -e 's/\r$//; s/^\xEF\xBB\xBF//' {shlex.quote(str(path))}"
-        raise BadSource(f"{path.name} has {flaw}, which a shell cannot read; run: {cure}")
+        fix = rf"perl -pi -e 's/\r$//; s/^\xEF\xBB\xBF//' {shlex.quote(str(path))}"
+        raise BadSource(f"{path.name} has {flaw}, which a shell cannot read; run: {fix}")
 
 
 def local_files(path: Path, content: bytes, entry: Path, root: Path) -> list[Path]:
-    """A computed folder is taken for the script's own, the entry's or the root: whichever have the file."""
+    """Return the sourced files that exist beside the script, beside the entry, or in the root.
+
+    A folder that the shell would compute, such as `$HERE/`, is assumed to be one of those three.
+    """
     text = content.partition(b"\0")[0].decode(errors="replace")  # A script may have an archive after it.
     found = []
     for word in _SOURCED.findall(_COMMENT.sub("", text)):

@@ -1,4 +1,8 @@
-"""Telling a credential from an ordinary value. A name never decides alone: the value must look the part too."""
+"""Decides whether a variable, a header or a field holds a credential.
+
+A name never decides alone: the value must look like a credential too. Redacting an ordinary value would let two
+different requests match on replay, or hide part of what a person approves.
+"""
 
 import json
 import re
@@ -10,7 +14,7 @@ from urllib.parse import unquote
 
 _SHORTEST = 8
 _ORDINARY = re.compile(r"(?!\d{20})[\d.,:+-]+|[A-Z]?[a-z]{1,15}|[A-Z]{1,15}")  # a number, a date or one word
-_ACCOUNT_ADDRESS = re.compile(r"0x[\da-fA-F]{40}")  # of a payee or a coin; a private key is longer
+_ACCOUNT_ADDRESS = re.compile(r"0x[\da-fA-F]{40}")  # a blockchain address, which is public
 _LONG_WORD = re.compile(r"[A-Za-z\d]{16,}")
 _RUN_OF_ONE_KIND = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 _UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE)
@@ -22,18 +26,19 @@ _CREDENTIAL_NAME = re.compile(
     r"|(api|access|secret|private|auth|app|subscription|client|master|signing|license|account) ?key"
     r"|(api|access|auth|refresh|\bid|bearer|session|security|private|bot|csrf|xsrf) ?token)$"
 )
-# Words that often name a credential, and as often a coin, a file or a record.
+# Words that often name a credential, but as often something harmless: a crypto token, or the key of a record.
 _SUSPECT_NAME = re.compile(
     r"secret|passw|token\b|key\b|\bseed phrase"
     r"|\b(auth|cookie|creds|dsn|mnemonic|pass|pat|pw|sessionid|session|sid|sig|webhook)\b"
 )
-# In a query, these as often say which secret or which payment the request is about.
+# In a query, these names as often say which secret or which payment the request is about.
 _SUBJECT_NAME = re.compile(r"secret|credentials?|authorization|authentication")
+# Tokens and keys that locate something, and grant no access.
 _POSITION_NAME = re.compile(
     r"\b(page|next|continuation|pagination|sync|idempotency|cache|partition|public) ?(token|key)$"
     r"|\b(sort|primary|foreign|row|object|s3|file|issue|project|space) ?key$"
 )
-# A variable with such a last word describes a credential, or identifies something, and is none itself.
+# A name that ends in one of these words describes a credential or identifies something, and does not hold one.
 _DESCRIPTIVE_NAME = re.compile(
     r"\b(account|address|algorithm|audience|backend|bucket|column|commit|digest|dir|domain|email|endpoint|field|file"
     r"|format|hash|header|host|(?<!secret )id|issuer|limit|method|mode|model|name|path|prefix|project|provider|region"
@@ -45,7 +50,7 @@ _PATH = re.compile(r"[.~]?/[\w./ :@~-]*")
 _SETTING = re.compile(
     r"""(?<![\w.-])(?P<name>[\w.-]+)(?:"\s*:\s*|\s*=\s*)(?P<value>"(?:[^"\\]|\\.)*"|'[^']*'|[^\s;,&"']+)"""
 )
-# What its surroundings give away: a header's value, a private key, and a password that no URL parser would find.
+# Secrets that the text around them gives away: after `Bearer`, in a PEM block, or in a DSN that is not a valid URL.
 _MARKED = re.compile(
     r"(?:^|[=:] ?)(?:Bearer|Basic) (?=\S*[\d=]|\S{20})([\w+/=.~-]+)(?=$|[,;])"
     r"|-----BEGIN [A-Z\d ]*PRIVATE KEY-----(?:\s|\\n)*([^-]+?)(?:\s|\\n)*-----"
@@ -57,19 +62,23 @@ _URL = re.compile(r"(?P<scheme>[a-z][a-z\d+.:-]*)://(?:(?P<login>[^/?#\s]*)@)?(?
 
 
 class Credential(NamedTuple):
-    """A variable's secret parts, by their names, and a harmless value of the same shape as the variable's."""
+    """The secrets in one environment variable.
+
+    `parts` has each secret by the name of its placeholder. `dummy` is a harmless value with the same shape as the
+    variable's, for replaying a run where the variable is not set.
+    """
 
     parts: dict[str, str]
     dummy: str
 
 
 def is_distinctive(value: str) -> bool:
-    """Whether finding this value in a text means anything. `postgres` and `100000` occur by chance."""
+    """Return whether a value is unusual enough to search for. `postgres` and `100000` occur in text by chance."""
     return len(value) >= _SHORTEST and not _ORDINARY.fullmatch(value)
 
 
 def looks_random(value: str) -> bool:
-    """Whether it has a known key's prefix, or a long word that keeps changing between digits and kinds of letter."""
+    """Return whether a value has a known key's prefix, or a long word that keeps mixing digits and letter cases."""
     words = _LONG_WORD.findall(value)
     return bool(_KNOWN_PREFIX.match(value)) or any(
         len(_RUN_OF_ONE_KIND.findall(each)) * 3.5 > len(each) for each in words
@@ -77,12 +86,13 @@ def looks_random(value: str) -> bool:
 
 
 def may_name_a_credential(name: str) -> bool:
+    """Return whether a name is one under which a credential may be found. Its value must still be checked."""
     words = _words(name)
     return bool(_CREDENTIAL_NAME.search(words) or (_SUSPECT_NAME.search(words) and not _POSITION_NAME.search(words)))
 
 
 def is_credential_field(name: str, value: str) -> bool:
-    """Whether a query parameter or a field of an object certainly holds a credential."""
+    """Return whether a query parameter or an object's field certainly holds a credential."""
     words = _words(name)
     if _KNOWN_PREFIX.fullmatch(value):
         return not _POSITION_NAME.search(words) and may_name_a_credential(name)
@@ -93,12 +103,12 @@ def is_credential_field(name: str, value: str) -> bool:
 
 
 def is_credential_parameter(name: str, value: str) -> bool:
-    """Whether a query parameter says who is asking, and not what is asked, as `secret=prod-db-2` does."""
+    """Return whether a query parameter identifies the caller, unlike `secret=prod-db-2`, which names what is wanted."""
     return is_credential_field(name, value) and (looks_random(value) or not _SUBJECT_NAME.fullmatch(_words(name)))
 
 
 def is_credential_header(name: str, value: str) -> bool:
-    """Whether a header or a cookie says who is asking, and not what is asked."""
+    """Return whether a header or a cookie identifies the caller, rather than saying what is wanted."""
     words = _words(name)
     if is_credential_field(name, value):
         return True
@@ -108,18 +118,18 @@ def is_credential_header(name: str, value: str) -> bool:
         return False
     if looks_random(value) or words.endswith(("sid", "session", "sessionid")):
         return True
-    if words.endswith("token"):  # `wrapped-ether` is a token too.
+    if words.endswith("token"):  # Plain words, such as `wrapped-ether`, name a token of another kind.
         return not re.fullmatch(r"[A-Z]?[a-z]+([._-][A-Z]?[a-z]+)?|[A-Z]+([._-][A-Za-z]+)?", value)
     return bool(_UUID.fullmatch(value)) and not words.endswith("key")
 
 
 def credentials_among(variables: Mapping[str, str], certain: Collection[str] = ()) -> dict[str, Credential]:
-    """Pick the credentials from some environment variables. Those named in `certain` are picked whatever they hold."""
+    """Return the credentials among environment variables. A variable named in `certain` is one, whatever it holds."""
     found: dict[str, Credential] = {}
     dummies: dict[str, str] = {}
 
     def dummy_of(name: str, secret: str) -> str:
-        """Equal secrets get equal dummies, since a placeholder can name only one of their variables."""
+        """Give equal secrets equal dummies, since a placeholder can name only one of the variables that hold them."""
         return dummies.setdefault(secret, dummy_for(name))
 
     for name, value in variables.items():
@@ -133,7 +143,7 @@ def dummy_for(name: str) -> str:
 
 
 def variable_of(part: str) -> str:
-    """Return the name of the variable that a secret part is from."""
+    """Return the name of the variable that a secret part belongs to: `DATABASE_URL` for `DATABASE_URL.password`."""
     return _PART_SUFFIX.sub("", part)
 
 
@@ -153,7 +163,7 @@ def _credential(name: str, value: str, is_certain: bool, dummy_of: Callable[[str
 def _credential_in_url(
     name: str, url: re.Match[str], is_certain: bool, dummy_of: Callable[[str], str]
 ) -> Credential | None:
-    """The scheme and host of a web address stay in view, so that a person can see where a request goes."""
+    """Return the secrets in a URL. Those of HTTP never include the host, so a person can see where a request goes."""
     scheme, login, host, rest = url["scheme"], url["login"] or "", url["host"], url["rest"]
     user, _, password = login.partition(":")
     inner = list(_secrets_inside(url[0]))
@@ -166,7 +176,7 @@ def _credential_in_url(
     if password or looks_random(user):
         dummy_login = f"{user}:{dummy_of(password)}" if password else dummy_of(user)
         parts = _parts(name, password or user, inner)
-        for part, secret in list(parts.items())[1:]:  # The dummy is stored.
+        for part, secret in list(parts.items())[1:]:  # The dummy is stored, so it must hold no secret.
             rest = rest.replace(secret, dummy_for(part))
         return Credential(parts, f"{scheme}://{dummy_login}@{host}{rest}")
     is_named = is_certain or _words(name).removesuffix(" url").endswith(("webhook", "hook", "secret"))
@@ -195,4 +205,5 @@ def _parts(name: str, whole: str, inner: list[str]) -> dict[str, str]:
 
 
 def _words(name: str) -> str:
+    """Split a name in any style into lower-case words: `X-ApiKey` becomes `x api key`."""
     return re.sub(r"[^a-z0-9]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()).strip()

@@ -1,7 +1,7 @@
-"""Finding the secrets in a recording that the daemon did not know for secrets, such as a token in a response.
+"""Finds the secrets in a recording that the daemon did not know about, such as a token in a response.
 
-Kingfisher recognises the formats of some hundreds of services' keys. It only searches here, and sends nothing
-anywhere. Any other value counts if its name says that it is a credential and it looks like one.
+Kingfisher recognises the key formats of hundreds of services. It is used only to search, and sends nothing anywhere.
+Any other value counts as a secret if it is named like a credential and looks like one.
 """
 
 import re
@@ -31,18 +31,22 @@ _ALREADY_HIDDEN = re.compile(r"__redacted_|__secret_|\[redacted\]")
 
 
 class Finding(NamedTuple):
-    name: str  # of the variable that stands for it in a replay
-    dummy: str
-    kind: str
-    where: str  # the first place that it was seen in
+    """One secret that a `Finder` has found. It describes the secret, and does not hold it."""
+
+    name: str  # the placeholder's name, which is also the variable that fills it in on replay
+    dummy: str  # the value that replay uses if that variable is not set
+    kind: str  # the field or the rule that gave it away
+    where: str  # where the secret was first seen
 
 
 class Finder:
+    """Collects the secrets in any number of values, and gives each one placeholder, so that a fixture still replays."""
+
     def __init__(self, variables: Mapping[str, str], taken: Mapping[str, str] | None = None) -> None:
-        """The credentials among `variables` are looked for too. `taken` are the names of earlier placeholders."""
+        """Also look for the credentials among `variables`. The names in `taken` belong to earlier placeholders."""
         self.findings: list[Finding] = []
         self._taken = set(taken or ())
-        self._names: dict[str, str] = {}  # by the secret
+        self._names: dict[str, str] = {}  # each secret's placeholder name
         self._seen: set[int] = set()
         self._wanted = {
             name: (credential, Rewriter.concealing(credential.parts.items(), escape=False))
@@ -50,7 +54,7 @@ class Finder:
         }
 
     def search(self, value: Any, where: str) -> None:
-        """Search a parsed JSON value."""
+        """Search a parsed JSON value, and add its new secrets to `findings`. `where` says where the value is from."""
         for name, text in _named_strings(value, ""):
             if hash((name, text)) not in self._seen:  # A conversation repeats itself in each request.
                 self._seen.add(hash((name, text)))
@@ -59,7 +63,7 @@ class Finder:
                     self._add(kind, secret, where)
 
     def rewriter(self) -> Rewriter:
-        """Return what puts a placeholder in the place of each secret that has been found."""
+        """Return a rewriter that replaces each secret found so far with its placeholder."""
         return Rewriter.concealing(((name, secret) for secret, name in self._names.items()), escape=False)
 
     def _search_for_variables(self, text: str, where: str) -> None:
@@ -69,6 +73,7 @@ class Finder:
             self.findings.append(Finding(name, credential.dummy, "a variable of your environment", where))
 
     def _secrets_in(self, name: str, text: str) -> Iterator[tuple[str, str]]:
+        """Yield the kind and the value of each secret in a string that was found under `name`."""
         if len(text) < 8:
             return
         if name.lower() == "set-cookie":
@@ -90,7 +95,7 @@ class Finder:
                 yield finding.rule_id.rpartition(".")[2], finding.secret
 
     def _add(self, kind: str, secret: str, where: str) -> None:
-        if token := _JWT.fullmatch(secret):  # Code may read a token's claims, and they are useless without this.
+        if token := _JWT.fullmatch(secret):  # Keep the claims, which code may read. Alone they grant nothing.
             secret = token["signature"]
         is_variable = any(secret in each.parts.values() for each, _ in self._wanted.values())
         if secret in self._names or is_variable or _ALREADY_HIDDEN.search(secret):
@@ -119,7 +124,7 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 def _named_strings(value: Any, name: str) -> Iterator[tuple[str, str]]:
-    """Yield each string with its name: its key, or the header or the flag that comes before it in a list."""
+    """Yield each string in a value with its name: its key, or the header name or flag before it in a list."""
     if isinstance(value, str):
         yield name, value
     elif isinstance(value, list | tuple):

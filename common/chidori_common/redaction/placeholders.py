@@ -1,8 +1,8 @@
-"""The placeholders that stand for secrets in what is stored.
+"""Replaces secrets with placeholders in what is stored, and fills the placeholders in again.
 
-A secret named NAME is stored as `__redacted_NAME__`, or as `__redacted_NAME~url__` where it was URL-encoded. Any
-other text that starts like a placeholder gets a `~` after that start, so that nothing from outside can pass for one.
-A placeholder needs no quoting in JSON, in a URL or in a header.
+A secret named NAME is stored as `__redacted_NAME__`, or as `__redacted_NAME~url__` where it was URL-encoded. Any other
+text that starts like a placeholder is escaped with a `~`, so nothing from outside can pass for one. A placeholder needs
+no quoting in JSON, in a URL or in a header.
 """
 
 import base64
@@ -19,7 +19,7 @@ import orjson
 from chidori_common.redaction.credentials import is_distinctive
 from chidori_common.redaction.replacer import Replacer
 
-# What takes the place of a secret that is never filled in again.
+# This replaces a secret that will never be filled in again.
 BLANK = "[redacted]"
 
 _START = b"__redacted_"
@@ -47,7 +47,7 @@ Lookup = Callable[[str], str | None]
 
 
 def name_for(variable: str) -> str:
-    """Return the name that a placeholder gives a variable. It holds no `__`, since that ends a placeholder."""
+    """Return the name of a variable's placeholder. The name has no `__`, since that ends a placeholder."""
     return re.sub(r"[^A-Za-z0-9_.]|^_|_(?=_|$)", "-", variable)
 
 
@@ -59,7 +59,11 @@ class Rewriter:
 
     @classmethod
     def concealing(cls, secrets: Iterable[tuple[str, str]], *, escape: bool = True) -> "Rewriter":
-        """`secrets` are names with their values. Without `escape` the result can be shown, but not filled in."""
+        """Return a rewriter that replaces each secret, given as a name and a value, with its placeholder.
+
+        Without `escape`, text that resembles a placeholder stays as it is, so the result is safe to show but not to
+        fill in.
+        """
         replacements = {_START: _ESCAPED_START} if escape else {}
         for name, value in secrets:
             for encoding, form in _forms(value):
@@ -68,7 +72,10 @@ class Rewriter:
 
     @classmethod
     def blanking(cls, values: Iterable[str], keeping: Iterable[str] = ()) -> "Rewriter":
-        """The values in `keeping` stay as they are, and a stream never splits one."""
+        """Return a rewriter that replaces `values` with `BLANK`, for good.
+
+        The values in `keeping` stay as they are, and are never split between two pieces of a stream.
+        """
         blanked = {form: BLANK.encode() for value in values for _, form in _forms(value)}
         return cls(blanked | {form: form for value in keeping for _, form in _forms(value)})
 
@@ -76,10 +83,11 @@ class Rewriter:
         return self.replacer.replace(text.encode()).decode()
 
     def json(self, data: bytes) -> bytes:
-        """`data` must be valid JSON. It is returned as it is unless something in it is replaced."""
+        """Rewrite valid JSON. If nothing in it is replaced, the very same bytes are returned."""
         return _rewrite_json(data, self.replacer.replace) if self._may_occur_in(data) else data
 
     def _may_occur_in(self, data: bytes) -> bool:
+        """Return False if the JSON certainly needs no rewriting, which saves parsing it."""
         for spelling in self._in_json:
             if spelling in data:
                 return True
@@ -117,7 +125,7 @@ def fill_json(data: bytes, lookup: Lookup) -> bytes:
 
 
 def unescape(text: bytes) -> bytes:
-    """Return stored text as it was given, but with its secrets still left out."""
+    """Undo the escaping of stored text, and leave the placeholders of its secrets in place."""
     return fill(text, lambda name: None)
 
 
@@ -133,6 +141,7 @@ def names_in(data: bytes) -> set[str]:
 
 
 def may_hold_one(data: bytes) -> bool:
+    """Return False if the JSON certainly has no placeholder, escaped or not."""
     return _START in data or (b'"$bytes"' in data and any(spelling in data for spelling in _START_IN_BASE64))
 
 
@@ -159,19 +168,19 @@ def binary_content(value: dict[str, Any]) -> bytes | None:
 
 
 def _rewrite_json(data: bytes, rewrite: Callable[[bytes], bytes]) -> bytes:
-    value = orjson.loads(memoryview(data))  # It refuses a subclass of bytes.
+    value = orjson.loads(memoryview(data))  # orjson refuses a subclass of bytes.
     rewritten = rewrite_value(value, rewrite)
     return data if rewritten == value else orjson.dumps(rewritten)
 
 
 def _forms(value: str) -> Iterator[tuple[str, bytes]]:
-    """Yield each encoding of a secret, the plainest last, so that it wins where two are spelt the same."""
+    """Yield each encoding of a secret. The plainest comes last, so that it wins where two are spelt the same."""
     if is_distinctive(value):
         yield from ((encoding, encode(value).encode()) for encoding, encode in reversed(_ENCODINGS.items()))
 
 
 def _base64_spellings(text: bytes) -> list[bytes]:
-    """One of these occurs in the base64 of anything that holds `text`, whatever its offset there."""
+    """Return three strings, one of which occurs in the base64 of any data that contains `text`."""
     return [base64.b64encode(text[skip : skip + (len(text) - skip) // 3 * 3]) for skip in range(3)]
 
 

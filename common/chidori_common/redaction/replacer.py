@@ -1,9 +1,9 @@
-"""Replacing any of several byte strings, in a whole text or in one that arrives in pieces.
+"""Replaces any of several byte strings, in a whole text or in one that arrives in pieces.
 
-Run as a script, this is the filter between an agent's process and its output files:
-`python -I -S replacer.py PIPE FILE [PIPE FILE]...`, all descriptors, with the replacements on standard input.
-It is a process of its own so that it outlives a crash of the daemon, and uses only the standard library so that it
-starts quickly.
+Run as a script, this is the filter between an agent's process and its output files: `python -I -S replacer.py PIPE FILE
+[PIPE FILE]...`. The arguments are file descriptors, and the replacements come on standard input. The filter is a
+process of its own so that it outlives a crash of the daemon, and it uses only the standard library so that it starts
+quickly.
 """
 
 import marshal
@@ -15,6 +15,8 @@ from collections.abc import Iterator, Mapping
 
 
 class Replacer:
+    """Replaces byte strings in one pass, so a replacement is never replaced again. The longest match wins."""
+
     def __init__(self, replacements: Mapping[bytes, bytes]) -> None:
         self.replacements = dict(replacements)
         self._pattern: re.Pattern[bytes] | None = None
@@ -31,7 +33,7 @@ class Replacer:
         return self._compiled().sub(lambda found: self.replacements[found[0]], text)
 
     def complete_length(self, text: bytes) -> int:
-        """Return how much of a stream's text can be replaced now. What follows may be the start of a match."""
+        """Return how many bytes of an unfinished text can be replaced now. The rest may be the start of a match."""
         length = min((_start_of_partial(text, each) for each in self.replacements), default=len(text))
         if length == len(text):
             return length
@@ -45,7 +47,7 @@ class Replacer:
 
 
 class StreamReplacer:
-    """No match is ever split between two of the pieces that it returns."""
+    """Replaces in a text that arrives in pieces. It holds back what may begin a match, so that no match is missed."""
 
     def __init__(self, replacer: Replacer) -> None:
         self._replacer = replacer
@@ -63,6 +65,7 @@ class StreamReplacer:
 
 
 def _start_of_partial(text: bytes, wanted: bytes) -> int:
+    """Return where `text` ends in the beginning of `wanted`, or the length of `text` if it does not."""
     start = max(0, len(text) - len(wanted) + 1)
     while (start := text.find(wanted[:1], start)) >= 0:
         if wanted.startswith(text[start:]):
@@ -81,7 +84,7 @@ def _filter(descriptors: list[int]) -> None:
             file, stream = streams[pipe] if piece else streams.pop(pipe)
             try:  # noqa: SIM105 (contextlib is slow to import)
                 os.write(file, stream.feed(piece) if piece else stream.finish())
-            except OSError:  # A full disk costs the agent its output, and not its life.
+            except OSError:  # On a full disk, drop the output. If this filter exited, the agent's writes would fail.
                 pass
 
 

@@ -1,1 +1,5 @@
-"""How each language's agents are started. One module each, listed in `runs/runners.py`."""
+"""How the daemon starts an agent, for each language that it knows.
+
+Each language is a module that follows the `Language` protocol in `base`. The daemon's runners choose one by the ending
+of the agent's file.
+"""

@@ -1,4 +1,4 @@
-"""What a language tells the launcher."""
+"""The interface between the launcher and a language, and the helpers that the languages share."""
 
 import json
 import shlex
@@ -17,34 +17,44 @@ from chidori_journal.model.state import Launch
 
 @dataclass(frozen=True, slots=True)
 class Command:
+    """How to start one agent's process."""
+
     argv: list[str]
-    # What the sandbox must show besides the project, the pinned source and the installation of `argv[0]`.
+    # The paths that the sandbox must show, besides the project, the pinned source and the installation of `argv[0]`.
     read: tuple[Path, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
-    # Run first, outside the sandbox, so it must run none of the agent's code. If it fails, so does the run.
+    # A command to run first. It runs outside the sandbox, so it must run no agent code. If it fails, so does the run.
     build: list[str] = field(default_factory=list)
 
 
 class Language(Protocol):
-    """A module with these names."""
+    """The names that a language's module must define."""
 
     ENDINGS: tuple[str, ...]
 
     def check(self, source: Source, launch: Launch) -> None:
-        """Raise `Invalid`, with the command that cures it, if this could never be started."""
+        """Raise `Invalid` if the agent could never be started, with the command that fixes that in the message."""
 
     def command(self, source: Source, launch: Launch, pinned: Path, cache: Path) -> Command:
-        """`pinned` holds the source's files. `cache` is the daemon's own, for what can be made again."""
+        """Return the command that runs the agent.
+
+        `pinned` is the folder with the daemon's copy of the source. `cache` is a folder for files that can be built
+        again.
+        """
 
 
 def require(program: str, advice: str) -> str:
+    """Return the path of a program, or raise `Invalid` with `advice` if the daemon cannot find it."""
     if "\0" in program or not (found := shutil.which(program)):
         raise Invalid(f"the daemon finds no program {program!r}; {advice}")
     return found
 
 
 def sdk_advice(language: str, command: str) -> str:
-    """`command`, with the SDK's folder for `{}`. The SDKs are not published, so they come from a checkout."""
+    """Return advice to run `command`, with the folder of the language's SDK in place of `{}`.
+
+    The SDKs are not published, so they are installed from a checkout.
+    """
     for checkout in (Path(__file__).parents[3], *_installed_from()):
         if (folder := checkout / "clients" / language / "scripts").is_dir():
             return f"run: {command.format(shlex.quote(str(folder.parent)))}"
@@ -52,7 +62,7 @@ def sdk_advice(language: str, command: str) -> str:
 
 
 def _installed_from() -> list[Path]:
-    """The folder that `pip install` was given."""
+    """Return the local folder that pip installed chidorid from, if there is one."""
     notes = (each.read_text("direct_url.json") for each in metadata.distributions(name="chidorid"))
     urls = (urlsplit(json.loads(note)["url"]) for note in notes if note)
     return [Path(unquote(url.path)) for url in urls if url.scheme == "file"]

@@ -1,4 +1,4 @@
-"""Go agents: compiled from the pinned source outside the sandbox, and run inside it."""
+"""Starts Go agents. They are compiled from the pinned source outside the sandbox, and run inside it."""
 
 import json
 import os
@@ -18,7 +18,7 @@ ENDINGS: tuple[str, ...] = (".go",)
 _SDK = "chidori.invalid/chidori"
 _INSTALL = "install Go 1.26 or later (`brew install go`, `sudo snap install go --classic`), then restart the daemon"
 
-# The build takes these from the daemon, and nothing from the run: `--env GOFLAGS` could name a program to run.
+# The build gets these variables from the daemon, and none from the run: `--env GOFLAGS` could name a program to run.
 _INHERITED = ("PATH", "HOME", "TMPDIR", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "GOENV", "GOPATH", "GOCACHE", "GOMODCACHE")
 _FORCED = {
     "CGO_ENABLED": "0",
@@ -41,13 +41,15 @@ def check(source: Source, launch: Launch) -> None:
     files = (content for name, content in source.contents.items() if name.endswith(".go"))
     uses_sdk = any(_SDK in go_imports.imports(content) for content in files)
     if uses_sdk and (module is None or _SDK.encode() not in source.contents[str(module / "go.mod")]):
-        cure = "go mod init agent && " * (module is None) + f"go mod edit -replace {_SDK}={{}} && go mod tidy"
-        raise Invalid(f"no go.mod of {entry} has the Go SDK; in its folder, {sdk_advice('go', cure)}")
+        fix = f"go mod edit -replace {_SDK}={{}} && go mod tidy"
+        if module is None:
+            fix = f"go mod init agent && {fix}"
+        raise Invalid(f"no go.mod of {entry} has the Go SDK; in its folder, {sdk_advice('go', fix)}")
 
 
 def command(source: Source, launch: Launch, pinned: Path, cache: Path) -> Command:
     entry, module = PurePosixPath(source.tree.entry), _module_of(source)
-    # The project's place decides what a relative `replace` means.
+    # The project's path is part of the key, because a relative `replace` in go.mod depends on it.
     work = cache / "go" / digest(f"{source.id} {launch.source_root}".encode())
     program = work / "out" / "agent"
     program.parent.mkdir(parents=True, exist_ok=True)
@@ -68,5 +70,6 @@ def command(source: Source, launch: Launch, pinned: Path, cache: Path) -> Comman
 
 
 def _module_of(source: Source) -> PurePosixPath | None:
+    """Return the folder of the `go.mod` nearest to the entry, relative to the source's root."""
     folders = PurePosixPath(source.tree.entry).parents
     return next((folder for folder in folders if str(folder / "go.mod") in source.contents), None)

@@ -1,7 +1,7 @@
-"""A script that compiles a Go agent. The pinned source stays as it is: what must differ goes in an overlay.
+"""A script that compiles a Go agent. It never changes the pinned source: what must differ goes in a Go overlay.
 
-It runs on every start, so that an upgraded SDK or toolchain takes effect. The go command leaves a program
-that is up to date alone.
+It runs before every start, so that an upgraded SDK or toolchain takes effect. The go command does not rebuild a program
+that is up to date.
 """
 
 import fcntl
@@ -17,24 +17,26 @@ _MISSING_MODULES = re.compile(r"GOPROXY=off|missing go\.sum|updates to go\.mod|n
 
 
 class Plan(TypedDict):
-    pinned: str
-    project: str  # empty if the daemon cannot read it
-    module: str  # this and `entry` are from either of those
-    entry: str
+    """What to build, and where. The daemon passes it as JSON, in the script's only argument."""
+
+    pinned: str  # the folder with the daemon's copy of the source
+    project: str  # the source's original folder; empty if the daemon cannot read it
+    module: str  # the folder of go.mod, relative to either of those
+    entry: str  # the agent's file, relative likewise
     shared: list[str]  # the files beside the entry that may belong to its program
-    work: str
-    program: str
+    work: str  # a folder for the overlay and the lock
+    program: str  # the executable to write
 
 
 def build(plan: Plan) -> None:
     pinned, overlay = Path(plan["pinned"]), Path(plan["work"], "overlay.json")
     entry, go_mod = pinned / plan["entry"], Path(plan["work"], "go.mod")
     go_mod.write_text(_go_mod(plan))
-    # The assembler's `#include` could read any file of the daemon's.
+    # Hide assembly and object files: the assembler's `#include` could read any file that the daemon can.
     replaced = {str(path): "" for path in pinned.rglob("*") if path.suffix in (".s", ".S", ".sx", ".syso")}
     overlay.write_text(json.dumps({"Replace": replaced | {str(pinned / plan["module"] / "go.mod"): str(go_mod)}}))
     files = {entry.name}
-    if plan["shared"]:  # Files that are named are compiled whatever their build constraints.
+    if plan["shared"]:  # `go build` ignores the build constraints of files that it is given by name, so filter first.
         listed = _go(entry.parent, "list", f"-overlay={overlay}", "-e", "-find", "-json=GoFiles", ".")
         files |= set(json.loads(listed).get("GoFiles", ())) & set(plan["shared"])
     # Without a debugger's tables it links much faster. Stack traces do not need them.
@@ -43,7 +45,7 @@ def build(plan: Plan) -> None:
 
 
 def _go_mod(plan: Plan) -> str:
-    """A relative `replace` that is not pinned leads out of the project, so it is made absolute."""
+    """Return the `go.mod` to build with. A relative `replace` that leads out of the pinned source is made absolute."""
     folder = Path(plan["pinned"], plan["module"])
     if not (folder / "go.mod").is_file():
         version = re.search(r"\d+\.\d+", _go(Path("/"), "env", "GOVERSION"))
@@ -63,6 +65,7 @@ def _go(folder: Path, *args: str) -> str:
 
 
 def main(plan: Plan) -> None:
+    """Build under a lock, since runs of the same source share one program. If the build fails, say how to fix it."""
     with Path(plan["work"], "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
@@ -76,8 +79,9 @@ def main(plan: Plan) -> None:
         print(f"[chidorid] the agent's earlier build runs, since a new one failed: {problem}", file=sys.stderr)
     elif _MISSING_MODULES.search(problem):
         folder = Path(plan["project"], plan["module"])
-        first = "go mod init agent && " * (not Path(plan["pinned"], plan["module"], "go.mod").exists())
-        sys.exit(f"{problem}\nthe daemon downloads nothing; in {folder}, run: {first}go mod tidy")
+        has_module = Path(plan["pinned"], plan["module"], "go.mod").exists()
+        fix = "go mod tidy" if has_module else "go mod init agent && go mod tidy"
+        sys.exit(f"{problem}\nthe daemon downloads nothing; in {folder}, run: {fix}")
     else:
         sys.exit(problem)
 

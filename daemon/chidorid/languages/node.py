@@ -1,4 +1,7 @@
-"""JavaScript and TypeScript, run by Node with the packages of the user's own project."""
+"""Starts JavaScript and TypeScript agents with Node, using the packages of the user's own project.
+
+The modules in `node_loader/` are loaded into the agent's process first, and make Node run the pinned source.
+"""
 
 import os
 import re
@@ -15,7 +18,7 @@ ENDINGS: tuple[str, ...] = (".ts", ".mts", ".js", ".mjs", ".cjs")
 
 _SDK = "chidori-client"
 _LOADER = Path(__file__).resolve().with_name("node_loader")
-# A script's last line is given as the reason why it failed, and would be Node's version.
+# The daemon reports a script's last line of output as the reason why it failed. By default that is Node's version.
 _FLAGS = ("--no-extra-info-on-fatal-exception", "--import", (_LOADER / "register.mjs").as_uri())
 _IMPORTS_SDK = re.compile(rb"""\b(?:from|import|require)\s*\(?\s*["']chidori-client["']""")
 _GET_NODE = "install Node 20.6 or later, as with `conda install -c conda-forge nodejs`, then restart the daemon"
@@ -45,24 +48,26 @@ def command(source: Source, launch: Launch, pinned: Path, cache: Path) -> Comman
 
 
 def _module_folders(source: Source, launch: Launch) -> list[Path]:
-    """Where packages are looked for: above the entry as Node does, and then above the working folder."""
+    """Return the `node_modules` folders to search: those above the entry, and then those above the working folder."""
     entry_folder = launch.source_root and (Path(launch.source_root) / source.tree.entry).parent
     starts = (Path(start).resolve() for start in (entry_folder, launch.working_folder) if start)
     return list(dict.fromkeys(folder for start in starts for folder in _above(start)))
 
 
 def _above(start: Path) -> list[Path]:
+    """Return the `node_modules` folders at and above `start`."""
     # The sandbox will show these, so a link by that name must not lead to just any folder.
     folders = (each / "node_modules" for each in (start, *start.parents))
     return [folder for folder in folders if os.path.isdir(folder) and folder.resolve().name == "node_modules"]
 
 
 def _linked_packages(folder: Path) -> Iterator[Path]:
-    """Those of a workspace, or of `npm link`, which lie outside the folder."""
+    """Yield the packages that are links to somewhere outside `folder`, as npm's workspaces and `npm link` make."""
     for path in (*folder.glob("*"), *folder.glob("@*/*")):
         if path.is_symlink() and os.path.isfile(path / "package.json") and not path.resolve().is_relative_to(folder):
             yield path.resolve()
 
 
 def _sdk_in(folders: list[Path]) -> Path | None:
+    """Return the folder of the first built TypeScript SDK in these `node_modules` folders."""
     return next((sdk.resolve() for each in folders if os.path.isfile((sdk := each / _SDK) / "dist/preload.js")), None)

@@ -1,3 +1,5 @@
+"""Starts Python agents, in the interpreter of the user's own environment, through `standalone/python_runner.py`."""
+
 import sys
 from pathlib import Path
 

@@ -1,5 +1,5 @@
 // Module hooks that run the daemon's copy of an agent's source as if it lay where it was recorded. So packages and
-// the files beside `import.meta.url` are the project's, while the code is the run's own whatever is there now.
+// the files beside `import.meta.url` are the project's, while the code is the recorded code.
 // CommonJS does not go through these hooks, so it runs at the copy's own path.
 
 import { readFileSync, statSync, writeSync } from "node:fs";
@@ -10,6 +10,7 @@ import { COMPILED_FROM, IMPLIED_ENDINGS } from "./capture-rules.mjs";
 
 const TYPESCRIPT = /\.(m?ts|[jt]sx)$/;
 
+// The source's original folder, the daemon's copy of it, the SDK's folder, and the SDK's TypeScript transpiler.
 let root, pinned, sdk, transpile;
 
 export function initialize(data) {
@@ -20,7 +21,7 @@ export async function loadTranspiler() {
   if (sdk) ({ transpile } = await import(pathToFileURL(`${sdk}/dist/transpile.js`)));
 }
 
-// For `module.registerHooks`, which unlike `module.register` also sends `require` through the hooks.
+// The hooks for `module.registerHooks`. Unlike `module.register`, it also sends `require` through them.
 export const inThisThread = {
   resolve: (specifier, context, next) => (isRequire(context) ? next : resolve)(specifier, context, next),
   load(url, context, next) {
@@ -34,24 +35,24 @@ export const inThisThread = {
 // In both hooks, `next` gives a promise under `module.register` and a value under `module.registerHooks`.
 export function resolve(specifier, context, next) {
   const parent = pathOf(context.parentURL);
-  const original = parent && moved(parent, pinned, root);
+  const original = parent && rebased(parent, pinned, root);
   const parentURL = original ? pathToFileURL(original).href : context.parentURL;
   const isPath = /^(\.\.?(\/|$)|\/|file:)/.test(specifier);
   if (isPath && !parent?.includes("/node_modules/")) {
     const url = new URL(specifier, parentURL);
     const paths = candidates(fileURLToPath(url));
-    const recorded = paths.find(copyOf);
+    const recorded = paths.find(pinnedCopyOf);
     if (recorded) {
-      const path = isCommonJs(copyOf(recorded)) ? copyOf(recorded) : recorded;
+      const path = isCommonJs(pinnedCopyOf(recorded)) ? pinnedCopyOf(recorded) : recorded;
       return { url: pathToFileURL(path).href + url.search, shortCircuit: true };
     }
     const onDisk = paths.find(isFile);
     if (onDisk) {
-      if (parent && copyOf(original ?? parent) && !onDisk.includes("/node_modules/")) warnUnrecorded(onDisk);
+      if (parent && pinnedCopyOf(original ?? parent) && !onDisk.includes("/node_modules/")) warnUnrecorded(onDisk);
       return next(pathToFileURL(onDisk).href + url.search, context);
     }
   }
-  // The copy that has the run's token, whatever else is installed.
+  // Always use the copy of the SDK that was preloaded, since only that has the run's token.
   if (specifier === "chidori-client" && sdk) return next(pathToFileURL(`${sdk}/dist/index.js`).href, context);
   const fromWorkingFolder = (error) => {
     if (isPath || error.code !== "ERR_MODULE_NOT_FOUND") throw error;
@@ -70,8 +71,8 @@ export function resolve(specifier, context, next) {
 export function load(url, context, next) {
   const path = pathOf(url);
   if (!path) return next(url, context);
-  if (moved(path, pinned, root) && isCommonJs(path)) return { format: "commonjs", shortCircuit: true };
-  const copy = copyOf(path);
+  if (rebased(path, pinned, root) && isCommonJs(path)) return { format: "commonjs", shortCircuit: true };
+  const copy = pinnedCopyOf(path);
   if (TYPESCRIPT.test(path) && sdk) {
     if (!transpile) return loadTranspiler().then(() => load(url, context, next));
     return { format: "module", source: transpile(readFileSync(copy ?? path, "utf8"), path), shortCircuit: true };
@@ -80,6 +81,7 @@ export function load(url, context, next) {
   return { format: path.endsWith(".json") ? "json" : "module", source: readFileSync(copy), shortCircuit: true };
 }
 
+// Calls `work`, and passes its error to `onError`, whether `work` throws or returns a promise that rejects.
 function attempt(work, onError) {
   try {
     const result = work();
@@ -94,19 +96,19 @@ function isRequire(context) {
 }
 
 function warnUnrecorded(path) {
-  const cure = moved(path, root, pinned) ? "list it under `include` in" : "above both files, put a";
+  const fix = rebased(path, root, pinned) ? "list it under `include` in" : "above both files, put a";
   const problem = `${relative(root, path)} is not in the recorded source, so an edit to it reaches this run`;
-  writeSync(2, `[chidorid] ${problem}; ${cure} chidori.toml\n`);
+  writeSync(2, `[chidorid] ${problem}; ${fix} chidori.toml\n`);
 }
 
-// As TypeScript and bundlers read an import: `./a.js` may be `a.ts`, and the ending may be left out.
+// Returns the files that an import of `path` may mean, in the order in which TypeScript and bundlers try them.
 function candidates(path) {
   const sources = COMPILED_FROM.flatMap(([from, to]) => (path.endsWith(from) ? path.slice(0, -from.length) + to : []));
   const completed = [path, join(path, "index")].flatMap((stem) => IMPLIED_ENDINGS.map((ending) => stem + ending));
   return [path, ...sources, ...completed];
 }
 
-// By its syntax, since the project's package.json is not part of the recorded source.
+// Judges by the file's syntax, since the project's package.json is not part of the recorded source.
 function isCommonJs(path) {
   if (!path.endsWith(".js")) return path.endsWith(".cjs");
   try {
@@ -117,12 +119,13 @@ function isCommonJs(path) {
   }
 }
 
-function copyOf(path) {
-  const copy = moved(path, root, pinned);
+function pinnedCopyOf(path) {
+  const copy = rebased(path, root, pinned);
   return copy && isFile(copy) ? copy : undefined;
 }
 
-function moved(path, from, to) {
+// Returns the path under `to` that corresponds to `path` under `from`, or undefined if `path` is outside `from`.
+function rebased(path, from, to) {
   const name = relative(from, path);
   return name.split("/")[0] === ".." ? undefined : join(to, name);
 }

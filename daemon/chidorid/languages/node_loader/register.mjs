@@ -1,4 +1,4 @@
-// Loaded before a launched agent, with `node --import`.
+// Node loads this module before a launched agent, with `--import`. It loads the SDK and installs the module hooks.
 
 import { realpathSync } from "node:fs";
 import module from "node:module";
@@ -16,15 +16,15 @@ function real(path) {
   try {
     return realpathSync(path);
   } catch {
-    return path; // A deploy has removed it.
+    return path; // A deploy may have removed the folder.
   }
 }
 
-// Node names modules by their real paths, and the SDK finds call sites by these two.
+// Node names modules by their real paths, and the SDK compares those with these two folders to find call sites.
 const root = (process.env.CHIDORI_SOURCE_ROOT = real(CHIDORI_SOURCE_ROOT));
 const pinned = (process.env.CHIDORI_PINNED_ROOT = real(CHIDORI_PINNED_ROOT));
 
-// The SDK first: it loads faster without the hooks.
+// Load the SDK first, because it loads faster without the hooks.
 if (sdk) await import(pathToFileURL(`${sdk}/dist/preload.js`));
 
 // Node 26 deprecates `register`. Earlier releases lack `registerHooks`, or have faults in it.

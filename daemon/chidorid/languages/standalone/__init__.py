@@ -1,1 +1,4 @@
-"""Programs that run in an agent's own interpreter. Their folder is on its path at first, so it holds nothing else."""
+"""Scripts that run in an agent's own interpreter.
+
+Python puts a script's folder on the import path, so any other module here could hide one of the agent's.
+"""

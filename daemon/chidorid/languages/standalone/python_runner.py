@@ -1,7 +1,7 @@
 """The Python runner: `python python_runner.py ENTRY ARGUMENTS...`, in the agent's own interpreter.
 
-It runs the daemon's copy of an agent's source as if it lay where it was recorded. So `__file__` finds the
-data files beside it and tracebacks name real paths, while the code is the run's own whatever is there now.
+It runs the daemon's pinned copy of an agent's source as if the files lay where they were recorded. So `__file__` finds
+the data files beside them and tracebacks name real paths, while the code is the recorded code, whatever is on disk now.
 It needs only the standard library, since a plain script's environment may have no SDK.
 """
 
@@ -29,6 +29,8 @@ _RELATIVE_IMPORT = re.compile(rb"^[ \t]*from[ \t]+\.[\w.]*[ \t]+import\b", re.MU
 
 
 class _Loader(SourceFileLoader):
+    """Loads a module from its pinned copy, under the path of the original."""
+
     @property
     def original(self) -> Path:
         return _ORIGINAL / Path(self.path).relative_to(_PINNED)
@@ -42,19 +44,20 @@ class _Loader(SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         module.__file__ = str(self.original)
-        if hasattr(module, "__path__"):  # What was not captured, such as a module imported by a computed name.
+        if hasattr(module, "__path__"):  # A submodule that was not captured is imported from the disk.
             module.__path__.append(str(self.original.parent))
         exec(self.get_code(module.__name__), vars(module))
 
 
 def _finder(path: str) -> FileFinder:
+    """Find modules with `_Loader` in the pinned folders. As a `sys.path_hooks` entry, it declines by raising."""
     if not Path(path).is_relative_to(_PINNED):
         raise ImportError
     return FileFinder(path, (_Loader, [".py"]))
 
 
 def _pin_data_files() -> None:
-    """Have `open` read the run's own copy of each file that the project's globs captured."""
+    """Make `open` read the pinned copy of each data file in the source."""
     files = (path for path in _PINNED.rglob("*") if path.suffix != ".py" and path.is_file())
     copies = {str(_ORIGINAL / path.relative_to(_PINNED)): path for path in files}
     plain_open = io.open
@@ -68,8 +71,12 @@ def _pin_data_files() -> None:
         builtins.open = io.open = pinned_open
 
 
-class _PatientFile(io.FileIO):
-    """The agent's output is on the daemon's disk. If a `print` failed there, a tool that had taken effect would."""
+class _FullDiskWaitingFile(io.FileIO):
+    """An output file whose writes wait while the disk is full.
+
+    The agent's output is on the daemon's disk. A `print` that failed there could fail a tool that had already taken
+    effect.
+    """
 
     def write(self, data: Any) -> int:
         left = whole = memoryview(data).cast("B")
@@ -83,15 +90,16 @@ class _PatientFile(io.FileIO):
         return len(whole)
 
 
-def _patient(stream: Any) -> io.TextIOWrapper:
-    file = _PatientFile(stream.fileno(), "w", closefd=False)
+def _waiting_on_full_disk(stream: Any) -> io.TextIOWrapper:
+    file = _FullDiskWaitingFile(stream.fileno(), "w", closefd=False)
     return io.TextIOWrapper(file, stream.encoding, stream.errors, write_through=True)
 
 
 class _SetInGivenOrder(set[Any]):
-    """For `asyncio.wait` and `as_completed`, whose own sets go by memory addresses and so differ on every resume.
+    """A set that iterates in the order of insertion, for `asyncio.wait` and `as_completed`.
 
-    This serves a script that has no SDK. The SDK replaces it with its own.
+    Their own sets are ordered by memory address, which differs on every resume. This serves a script that has no SDK;
+    the SDK installs its own.
     """
 
     def __init__(self, members: Iterable[Any] = ()) -> None:
@@ -107,7 +115,7 @@ class _SetInGivenOrder(set[Any]):
 
 
 def _report(failure: Exception) -> None:
-    """Through the SDK, the run keeps the error's type and its place in the code."""
+    """Fail the run with an error. If the SDK is there, it reports the error, which keeps its type and its site."""
 
     def fail() -> NoReturn:
         raise failure
@@ -118,7 +126,7 @@ def _report(failure: Exception) -> None:
 
 
 def _import_root(entry: Path) -> Path:
-    """The folder above the outermost package that holds the entry, or else the source's root."""
+    """Return the folder above the outermost package that holds the entry, or else the source's root."""
     folders = (folder for folder in entry.parents if folder.parent.is_relative_to(_PINNED))
     packages = [folder for folder in folders if (folder / "__init__.py").is_file()]
     return packages[-1].parent if packages else _PINNED
@@ -130,7 +138,7 @@ def _enter_package(module: ModuleType, loader: _Loader) -> None:
     root = _import_root(entry)
     package = ".".join(entry.parent.relative_to(root).parts)
     is_member = bool(package and _RELATIVE_IMPORT.search(entry.read_bytes()))
-    # Beside a script comes first. In a package that folder comes last, so that `shop/json.py` hides nothing.
+    # A script's own folder comes first. For a package member it comes last, so that `shop/json.py` cannot hide `json`.
     folders = [root, _PINNED] if is_member else [entry.parent, root, _PINNED]
     on_disk = [_ORIGINAL / folder.relative_to(_PINNED) for folder in folders]
     sys.path[:1] = map(str, dict.fromkeys(folders + on_disk))  # The pinned copy of anything goes before the disk's.
@@ -143,7 +151,7 @@ def _run(path: str) -> None:
     loader, module = _Loader("__main__", path), ModuleType("__main__")
     _pin_data_files()
     vars(asyncio.tasks)["set"] = _SetInGivenOrder
-    sys.stdout, sys.stderr = _patient(sys.stdout), _patient(sys.stderr)
+    sys.stdout, sys.stderr = _waiting_on_full_disk(sys.stdout), _waiting_on_full_disk(sys.stderr)
     sys.path_hooks.insert(0, _finder)
     _enter_package(module, loader)
     sys.argv[:2] = [str(loader.original)]
