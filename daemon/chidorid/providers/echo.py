@@ -1,4 +1,4 @@
-"""The built-in model: it answers with the last message. It needs no key, and its tokens are words."""
+"""The built-in model `echo`, for trying the daemon with no API key."""
 
 import re
 from typing import Any
@@ -13,6 +13,8 @@ _MAX_SCHEMA_DEPTH = 16
 
 
 class Echo:
+    """A provider that answers with the last message, and counts each word as a token."""
+
     max_attempts = 1
     base_url = ""
 
@@ -26,18 +28,18 @@ class Echo:
         if request.output_schema is not None:
             text = orjson.dumps(_instance(request.output_schema, request.output_schema, text, 0)).decode()
         words = _WORD.findall(text)
-        said = words[: request.max_tokens]
-        for word in said if request.stream else ():
+        output = words[: request.max_tokens]
+        for word in output if request.stream else ():
             on_delta("text", word)
-        heard = sum(len(text.split()) for text in (request.system, *(m.text for m in request.messages)))
+        input_tokens = sum(len(text.split()) for text in (request.system, *(m.text for m in request.messages)))
         reply.model = model
-        reply.content = [{"type": "text", "text": "".join(said)}]
-        reply.stop_reason = "max_tokens" if len(said) < len(words) else "end_turn"
-        reply.usage = Usage(heard, len(said))
+        reply.content = [{"type": "text", "text": "".join(output)}]
+        reply.stop_reason = "max_tokens" if len(output) < len(words) else "end_turn"
+        reply.usage = Usage(input_tokens, len(output))
 
 
 def _instance(schema: Any, root: Json, text: str, depth: int) -> Any:
-    """A plain value of the schema's shape, with `text` for its strings."""
+    """Return a simple value that fits `schema`, with `text` for each of its strings."""
     match schema:
         case _ if depth > _MAX_SCHEMA_DEPTH:
             return None

@@ -1,4 +1,4 @@
-"""Where each provider is, which API it speaks and with what key, from the config and the environment."""
+"""Each provider's URL, API and key, read from the config and the environment."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -43,22 +43,24 @@ _BUILT_IN = {
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
+    """The settings of one provider, with the defaults of a built-in provider filled in."""
+
     name: str
     base_url: str
     url_setting: str  # the variable, or the key of the config, that sets the URL
     key: str = field(repr=False)
     key_variable: str
     config: ProviderConfig
-    is_set_up: bool  # The config or the environment says something of it.
+    is_set_up: bool  # True if the config or the environment mentions this provider.
 
     @property
     def api(self) -> str:
-        """`openai` or `anthropic`: whose paths the gateway may pass on to it."""
+        """The family of its API, `openai` or `anthropic`. The gateway forwards only requests of the same family."""
         return "anthropic" if (self.config.api or self.name) == "anthropic" else "openai"
 
     @property
     def is_usable(self) -> bool:
-        """A server of one's own may need no key, unless the config names one."""
+        """Whether it has a key, or needs none. A self-hosted server needs one only if the config names a variable."""
         is_hosted = any(self.base_url == each.base_url and each.needs_key for each in _BUILT_IN.values())
         has_key = bool(self.key) or "authorization" in map(str.lower, self.config.headers)
         return has_key or not (is_hosted or self.config.api_key_env)
@@ -76,20 +78,21 @@ class Endpoint:
             raise Invalid(f"{self.url_setting} must be a URL that starts with http:// or https://")
 
     def wire(self, model: str = "", request: Request | None = None) -> WireFormat:
-        """Return the format in which to send this request, or the usual one if none is given."""
+        """Return the wire format for this request, or the endpoint's default format if no request is given."""
         if self.api == "anthropic":
             return AnthropicFormat(is_pinned="anthropic-version" not in map(str.lower, self.config.headers))
         host = urlsplit(self.base_url).hostname or ""
-        is_openai = f".{host}".endswith(".api.openai.com")  # Its regional hosts are below that name.
+        is_openai = f".{host}".endswith(".api.openai.com")  # OpenAI's regional hosts are subdomains.
         prefers_responses = is_openai and not self.config.api
         if self.config.api == "openai-responses" or (
             prefers_responses and not (request and needs_chat_completions(model, request))
         ):
             return ResponsesFormat()
-        return ChatCompletionsFormat(official=is_openai or host.endswith(_AZURE_DOMAINS))
+        return ChatCompletionsFormat(uses_max_completion_tokens=is_openai or host.endswith(_AZURE_DOMAINS))
 
 
 def endpoints_of(configs: Mapping[str, ProviderConfig], environ: Mapping[str, str]) -> dict[str, Endpoint]:
+    """Return the built-in and the configured providers by name. Raise `Invalid` for a malformed URL."""
     endpoints = {name: _endpoint(name, configs.get(name), environ) for name in (*_BUILT_IN, *configs)}
     # The other providers' variables may be meant for another program, so they are checked only when used.
     for name in ("openai", "anthropic", *configs):
@@ -122,13 +125,13 @@ def _first_set(variables: tuple[str, ...], environ: Mapping[str, str]) -> str:
 
 
 def _ollama_url(address: str) -> str:
-    """Ollama's own variable may lack the scheme, the host or the port, and it never has the API's path."""
+    """Turn the value of OLLAMA_HOST into a base URL. It may lack the scheme, the host or the port."""
     url = address.strip().rstrip("/")
     if "://" not in url:
         host, slash, path = url.partition("/")
         port = "" if ":" in host.rpartition("]")[2] else f":{_OLLAMA_PORT}"
         url = f"http://{'127.0.0.1' if host.startswith(':') else ''}{host}{port}{slash}{path}"
-    # That is where the server listens, and no address to connect to.
+    # The same variable tells the server where to listen, and 0.0.0.0 is not an address to connect to.
     url = url.replace("://0.0.0.0", "://127.0.0.1")
     return url.removesuffix("/v1") + "/v1"
 

@@ -1,4 +1,4 @@
-"""Turning what a provider says of a failure into a `ProviderError`, and deciding whether to try again."""
+"""Turning a provider's report of a failure into a `ProviderError`, which says whether a retry may help."""
 
 import email.utils
 import time
@@ -62,7 +62,7 @@ def in_reply(described: Any) -> ProviderError:
     code, names = described.get("code"), _names(described)
     if names & _OUT_OF_MONEY:
         retryable = False
-    elif str(code).isdecimal():  # A proxy gives the status that it got.
+    elif str(code).isdecimal():  # A proxy reports the HTTP status of its upstream as the code.
         retryable = _is_transient_status(int(str(code)))
     else:
         retryable = not names or bool(names & _TRANSIENT)
@@ -84,11 +84,12 @@ def is_error_object(body: Mapping[str, Any]) -> bool:
 
 
 def cut_off() -> ProviderError:
+    """Return the error for a stream that ended too early."""
     return ProviderError("the stream ended before the reply did", retryable=True)
 
 
 def _names(described: Mapping[str, Any]) -> set[str]:
-    """Providers name the kind of an error in its `type`, its `code`, or both."""
+    """Return the names of the kind of an error. Providers put them in `type`, in `code`, or in both."""
     return {name for name in (described.get("type"), described.get("code")) if isinstance(name, str)} - {"error"}
 
 

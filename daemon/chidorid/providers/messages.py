@@ -1,4 +1,8 @@
-"""The request and the reply that every provider is translated to and from."""
+"""The request and the reply in a form that is the same for every provider.
+
+The models here are also the arguments of the `prompt` call, so their field names are part of the protocol and of stored
+journals.
+"""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Protocol
@@ -13,17 +17,21 @@ Api = Literal["openai", "openai-responses", "anthropic"]
 
 
 class _FromModel(Shape):
-    # What a provider gave with the block and wants back with it, such as encrypted reasoning. Other APIs do not get it.
+    # By API: fields that came with the block and must go back with it, such as encrypted reasoning.
     extra: dict[Api, Json] = Field(default_factory=dict)
 
 
 class Text(_FromModel):
+    """A block of text in a message."""
+
     type: Literal["text"]
     text: str
     citations: list[Json] | None = None
 
 
 class Image(Shape):
+    """An image in a message, given either by URL or as data."""
+
     type: Literal["image"]
     url: str = ""
     data: Bytes | None = None
@@ -41,12 +49,16 @@ class Image(Shape):
 
 
 class Reasoning(_FromModel):
+    """A model's reasoning, which some providers require to be sent back with the rest of its turn."""
+
     type: Literal["reasoning"]
     text: str
     signature: str = ""
 
 
 class ToolCall(_FromModel):
+    """A model's request to run a tool."""
+
     type: Literal["tool_call"]
     id: str
     name: str
@@ -55,6 +67,8 @@ class ToolCall(_FromModel):
 
 
 class ToolResult(Shape):
+    """What a tool returned, for the `ToolCall` with the same `id`."""
+
     type: Literal["tool_result"]
     id: str
     content: str | list[Annotated[Text | Image, Field(discriminator="type")]]
@@ -74,7 +88,7 @@ class ToolResult(Shape):
 
 
 class NativeBlock(Shape):
-    """A block in one provider's own format, passed through to providers with that API."""
+    """A block in one API's own format. It is sent unchanged to providers with that API, and left out for others."""
 
     type: Literal["native"]
     api: Api
@@ -85,6 +99,8 @@ Block = Annotated[Text | Image | Reasoning | ToolCall | ToolResult | NativeBlock
 
 
 class Message(Shape):
+    """One turn of a conversation."""
+
     role: Literal["user", "assistant", "system"]
     content: Annotated[
         Annotated[str, Tag("text")] | Annotated[list[Block], Tag("blocks")],
@@ -101,12 +117,16 @@ class Message(Shape):
 
 
 class Tool(Shape):
+    """A tool that the model may ask for, with the JSON Schema of its arguments."""
+
     name: str
     description: str = ""
     input_schema: Json
 
 
 class Request(Shape):
+    """A request for one turn of a model. docs/protocol.md describes each field."""
+
     messages: list[Message] = Field(min_length=1)
     model: str = ""
     system: str = ""
@@ -121,21 +141,21 @@ class Request(Shape):
 
     @model_validator(mode="after")
     def _names_one_model(self) -> "Request":
-        if self.options.keys() & {"model", "models"}:  # Policy and prices go by `model`.
+        if self.options.keys() & {"model", "models"}:  # That would bypass policy and pricing, which read `model`.
             raise ValueError("options cannot choose the model; pass it as model")
         return self
 
 
 @dataclass(slots=True)
 class Surcharges:
-    """What decides a request's cost besides its model and its four counts of tokens."""
+    """What decides a request's cost besides its model and its four token counts."""
 
     hour_cache_tokens: int = 0  # the part of the cache writes that is kept for an hour, and costs more
     web_searches: int = 0
     tier: dict[str, str] = field(default_factory=dict)  # OpenAI's `service_tier`, and Anthropic's `speed`
 
     def read(self, body: Json) -> None:
-        """Take what a reply, or one event of a stream, says of these. The counts are running totals."""
+        """Update the fields from a reply, or from one event of a stream. Counts in a stream are running totals."""
         usage = body.get("usage") or {}
         self.tier |= tier_of(body) | tier_of(usage)
         hour_cache_tokens = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")
@@ -151,32 +171,43 @@ class Surcharges:
 
 
 def tier_of(fields: Json) -> dict[str, str]:
-    """A request asks for a tier, and a reply names the one that served it, with the same fields."""
+    """Return the service tier that a request asks for, or that a reply was served at. Both use the same fields."""
     return {name: fields[name] for name in ("service_tier", "speed") if isinstance(fields.get(name), str)}
 
 
 @dataclass(slots=True)
 class Reply:
-    """Filled in as it arrives, so that an attempt which breaks off still shows what it used."""
+    """A model's reply to one attempt.
+
+    It is filled in as it arrives, so that an attempt which breaks off can still be charged for what it used.
+    """
 
     content: list[Json] = field(default_factory=list)
     stop_reason: str = ""
-    model: str = ""  # as the provider names it
+    model: str = ""  # the name that the provider reports, which may differ from the one requested
     usage: Usage | None = None
-    may_be_billed: bool = False  # The request may have reached the provider, which has not refused it.
-    is_complete: bool = False  # Until then, the usage may be only a part.
+    may_be_billed: bool = False  # True if the request may have reached the provider, and was not refused.
+    is_complete: bool = False  # While this is false, `usage` may be too low.
     surcharges: Surcharges = field(default_factory=Surcharges)
-    # Of a request in the provider's own format: the type of the body, and what of it did not go out as deltas.
+    # These three are set only for a request to the gateway.
     media_type: str = ""
-    rest: str = ""
-    has_streamed: bool = False
+    rest: str = ""  # the part of the body that has not been passed on as deltas
+    has_streamed: bool = False  # True once the client has had some of the body, which rules out a retry.
 
 
 class OnDelta(Protocol):
+    """Receives each piece of a streamed reply, with its kind, such as `text` or `reasoning`."""
+
     def __call__(self, kind: str, text: str, /) -> None: ...
 
 
 class ProviderError(Exception):
+    """An attempt has failed.
+
+    `status` and `body` are those of the provider's error response; `status` is 0 if there was none. `retryable` says
+    whether another attempt may succeed.
+    """
+
     def __init__(
         self, message: str, *, status: int = 0, retryable: bool = False, retry_after_s: float | None = None
     ) -> None:
@@ -188,6 +219,8 @@ class ProviderError(Exception):
 
 
 class Provider(Protocol):
+    """Something that can answer a `Request`: a server over HTTP, or the built-in `echo` model."""
+
     max_attempts: int
     base_url: str
 

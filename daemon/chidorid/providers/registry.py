@@ -1,4 +1,4 @@
-"""Which provider serves a model, and with what key."""
+"""Finding the provider for a model's name, and pricing its requests."""
 
 import asyncio
 from collections.abc import Collection, Mapping
@@ -21,6 +21,8 @@ _ECHO = "echo"
 
 @dataclass(frozen=True, slots=True)
 class Model:
+    """A model, with the provider that serves it. Its string form is `provider:name`."""
+
     provider_name: str
     name: str
     provider: Provider
@@ -30,6 +32,11 @@ class Model:
 
 
 class Providers:
+    """All the providers that the daemon knows.
+
+    A provider is connected on first use, and keeps its connections until `close`.
+    """
+
     def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
         self._retired: list[HttpProvider] = []
         self._endpoints = endpoints_of(config.providers, environ)
@@ -37,20 +44,19 @@ class Providers:
         self._prices = config.prices
         self._connected: dict[str, HttpProvider] = {}
         self._price_list: asyncio.Future[None] | None = None
-        # The name that each model's last reply gave. The price list may know that, and not an alias.
+        # The name that each model's last reply reported. The price list may know that name, but not an alias of it.
         self._served_as: dict[str, str] = {}
 
     def reconfigure(self, other: "Providers") -> None:
-        """Requests in flight keep their connections."""
+        """Take over the settings of `other`, after a reload. Requests in flight keep their connections."""
         self._retired += self._connected.values()
-        self._endpoints, self._variables, self._prices, self._connected = (
-            other._endpoints,
-            other._variables,
-            other._prices,
-            {},
-        )
+        self._connected = {}
+        self._endpoints = other._endpoints
+        self._variables = other._variables
+        self._prices = other._prices
 
     def configured(self) -> list[str]:
+        """Return the names of the providers that the user has set up, and that can be used."""
         return [name for name, endpoint in self._endpoints.items() if endpoint.is_set_up and endpoint.is_usable]
 
     def keys(self) -> dict[str, str]:
@@ -58,6 +64,11 @@ class Providers:
         return {each.key_variable or f"providers.{name}": each.key for name, each in self._endpoints.items()}
 
     def resolve(self, model: str, caller_variables: Collection[str]) -> Model:
+        """Return the model with this name, or raise `Invalid` with advice if it cannot be used.
+
+        `caller_variables` names the variables that were set where the run was started. They show when the daemon only
+        needs a restart to see a key.
+        """
         if model == _ECHO:
             return Model(_ECHO, _ECHO, Echo())
         if not model:
@@ -74,21 +85,24 @@ class Providers:
         return Model(provider, name, self._connect(provider))
 
     def native_model(self, api: str, named: str) -> str:
-        """A request's model, with its provider: the one of its API, unless the name starts with another's."""
+        """Return `provider:name` for the model of a gateway request. The API's own provider is the default."""
         provider, colon, _ = named.partition(":")
         return named if named == _ECHO or (colon and provider in self._endpoints) else f"{api}:{named}"
 
     def forwarder(self, model: Model, api: str) -> "HttpProvider":
+        """Return the connection for a gateway request to `model`, which must have come from `resolve`."""
         if self._endpoints[model.provider_name].api != api:
             raise Invalid(f"{model} does not speak the {api} API, and the gateway does not translate")
         return self._connected[model.provider_name]
 
     def load_prices(self) -> "asyncio.Future[None]":
+        """Start loading the price list in a thread. Until that is done, pricing would block the event loop."""
         if self._price_list is None:
             self._price_list = asyncio.get_running_loop().run_in_executor(None, prices.load_price_list)
         return self._price_list
 
     def charge(self, model: Model, reply: Reply) -> Charge | None:
+        """Return what a reply cost, or None if the provider has reported no usage."""
         if reply.model:
             self._served_as[str(model)] = reply.model
         if reply.usage is None:
@@ -96,11 +110,11 @@ class Providers:
         return Charge(str(model), reply.usage, self.cost(str(model), reply.usage, reply.surcharges))
 
     def reserve(self, model: Model, body: Json, reply: Reply, *, is_embedding: bool) -> Reserve:
-        """Return the most that a request can use, given what of its reply has arrived."""
+        """Return the most that a request can use and cost, given the part of its reply that has arrived."""
         name = str(model)
         window = None if name == _ECHO else prices.listed_context_window(*self._listing(name))
         bounds = token_bounds.of_request(body, context_window=window, is_embedding=is_embedding)
-        if reply.usage and reply.usage != Usage():  # A stream's input is counted at its start.
+        if reply.usage and reply.usage != Usage():  # Some streams report the input tokens at their start.
             usage = replace(reply.usage, output_tokens=max(bounds.output_tokens, reply.usage.output_tokens))
             return Reserve(usage, self.cost(name, usage, reply.surcharges))
         # Input that is written to the provider's cache may cost more.
@@ -114,6 +128,7 @@ class Providers:
         return max(reserves, key=lambda reserve: reserve.cost_usd or 0.0)
 
     def cost(self, model: str, usage: Usage, surcharges: Surcharges | None = None) -> float | None:
+        """Return the cost in US dollars, or None if the model has no price. A configured price comes first."""
         configured = prices.configured_cost(self._prices, [model, split_model(model)[1]], usage)
         if configured is not None or model == _ECHO:
             return configured or 0.0
@@ -153,8 +168,10 @@ class Providers:
 
 
 def split_model(model: str) -> tuple[str, str]:
-    """Its provider, which `echo` has none of, and its name there."""
+    """Split a model into its provider and its name there. `echo` has no provider; a bare name implies one."""
     provider, colon, name = model.partition(":")
     if colon:
         return provider, name
-    return "" if model in (_ECHO, "") else "anthropic" if model.startswith("claude-") else "openai", model
+    if model in (_ECHO, ""):
+        return "", model
+    return "anthropic" if model.startswith("claude-") else "openai", model

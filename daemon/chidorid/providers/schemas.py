@@ -1,4 +1,4 @@
-"""Fitting the schema of an answer to what providers take."""
+"""Adapting the JSON Schema of a structured answer to what providers accept."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +15,7 @@ _TYPING_KEYWORDS = frozenset({"type", "$ref", "enum", "const", "anyOf", "oneOf",
 
 
 def needs_wrapping(schema: Json) -> bool:
-    """Providers want an object at the top of a schema."""
+    """Whether the schema describes something other than an object, which providers require at the top."""
     return bool(schema.get("type", "object" if "properties" in schema else "") != "object")
 
 
@@ -29,7 +29,11 @@ def with_object_at_top(schema: Json) -> Json:
 
 
 def closed(schema: Any) -> Any:
-    """Return a schema as Anthropic takes it, with closed objects. The keywords that it lacks become a description."""
+    """Return the schema in the subset that Anthropic accepts.
+
+    Each object forbids additional properties. Unsupported keywords move into the description, where the model can still
+    read them.
+    """
     if not isinstance(schema, dict):
         return schema
     result: Json = {}
@@ -70,7 +74,7 @@ def require_closed(schema: Json) -> None:
 
 
 def _is_object(schema: Json) -> bool:
-    """Go's pointers have a list of types, with null in it."""
+    """Whether the schema allows an object. Its `type` may be a list, as for a pointer in Go."""
     types = schema.get("type", "object" if "properties" in schema else "")
     return "object" in (types if isinstance(types, list) else [types])
 

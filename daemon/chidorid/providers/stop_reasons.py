@@ -1,4 +1,7 @@
-"""What each reason for which a model stops says about its reply."""
+"""Judging a reply by the reason for which the model stopped.
+
+Tools run only for the reasons that are known to allow it, so a reason that is new to us never runs one.
+"""
 
 import orjson
 
@@ -10,7 +13,6 @@ UNKNOWN = "unknown"
 
 # The model ended its turn by itself, so its tool calls are whole. Some compatible servers say `eos`.
 _FINISHED = frozenset({"end_turn", "tool_use", "eos", "eos_token", "stop", "tool_calls"})
-# The provider goes on with the turn when it is sent back.
 _PAUSED = frozenset({"pause_turn", "compaction"})
 _REFUSED = frozenset({"refusal", "safety", "recitation", "blocklist", "prohibited_content", "spii"})
 _UNUSABLE = {
@@ -23,16 +25,17 @@ _UNUSABLE = {
     "schema_enforcement_failed": "the model's output did not match its schema",
     "malformed_function_call": "the model wrote a tool call that the provider could not read",
 }
-# The provider broke off, through no fault of the model or the request. So does any reason with "error" in it.
+# These are failures of the provider, not of the model or the request. So is any reason with "error" in it.
 _BROKEN_OFF = frozenset({"server_timeout", "timeout", "abort", "cancelled", "failed", "insufficient_system_resource"})
 
 
 def is_paused(stop_reason: str) -> bool:
+    """Whether the turn is unfinished, and continues when the reply is sent back to the provider."""
     return stop_reason in _PAUSED
 
 
 def failure_of(reply: Reply, model: str, *, has_schema: bool) -> Failure | None:
-    """Return why a reply that arrived whole is neither an answer nor a reason to run tools. None if it is usable."""
+    """Return why a reply that arrived in full cannot be used, or None if it can."""
     reason, text = reply.stop_reason.lower(), "".join(b["text"] for b in reply.content if b["type"] == "text")
     if reason in _BROKEN_OFF or "error" in reason:
         message = f"{model}: the provider broke off the reply (it stopped for {reply.stop_reason})"
@@ -45,7 +48,7 @@ def failure_of(reply: Reply, model: str, *, has_schema: bool) -> Failure | None:
 
 
 def warning_of(stop_reason: str) -> str:
-    """Return what a person should know about a reply that is usable."""
+    """Return the warning for a reply that is usable but may be incomplete, or "" if it needs none."""
     if stop_reason.lower() in _FINISHED | _PAUSED | {"stop_sequence"}:
         return ""
     if stop_reason == UNKNOWN:
@@ -59,7 +62,7 @@ def _problem(reason: str, *, has_calls: bool, has_schema: bool) -> str:
     if reason in _REFUSED or reason.startswith("content_filter"):
         return "the model refused, or a filter withheld its answer"
     for name, problem in _UNUSABLE.items():
-        if reason.endswith(name):  # Gemini puts the name of a filter before some.
+        if reason.endswith(name):  # Gemini prefixes some reasons with the name of a filter.
             return problem
     if reason == "max_tokens" and (has_calls or has_schema):
         return "it is incomplete; raise max_tokens"

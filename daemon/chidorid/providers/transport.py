@@ -1,4 +1,4 @@
-"""One attempt at a provider over HTTP."""
+"""Sending requests to a provider over HTTP."""
 
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
@@ -6,6 +6,7 @@ from functools import cached_property, partial
 import httpx2
 import orjson
 
+from chidori_common.no_proxy import LOOPBACK_PATTERNS
 from chidori_journal.model.values import repair
 from chidorid.providers import errors
 from chidorid.providers.endpoints import Endpoint
@@ -13,13 +14,13 @@ from chidorid.providers.formats import fallbacks
 from chidorid.providers.formats.base import WireFormat
 from chidorid.providers.messages import Json, OnDelta, ProviderError, Reply, Request
 from chidorid.providers.passthrough import stream_usage
-from chidorid.providers.passthrough.requests import NativeRequest, Query, Reader, headers_to_send, report_request_id
+from chidorid.providers.passthrough.replies import ReplyReader, report_request_id
+from chidorid.providers.passthrough.requests import NativeRequest, Query, headers_to_send
 
 _CONNECT_TIMEOUT_S = 10
 _ERROR_CHARACTERS = 1000
 _ERROR_BODY_CHARACTERS = 64 * 1024
 _MAX_EVENT_BYTES = 64 * 2**20
-_NEVER_PROXIED = ("all://localhost", "all://127.0.0.1", "all://[::1]")  # A proxy has a loopback of its own.
 
 
 class _UnusableProxy(Exception):
@@ -27,6 +28,12 @@ class _UnusableProxy(Exception):
 
 
 class HttpProvider:
+    """The connections to one provider.
+
+    Each request method makes one attempt, and fills in the `Reply` that it is given. Every failure is raised as a
+    `ProviderError`, with the provider's key and configured headers removed from its text.
+    """
+
     def __init__(self, endpoint: Endpoint) -> None:
         wire, base_url, key, config = endpoint.wire(), endpoint.base_url, endpoint.key, endpoint.config
         self.max_attempts = config.max_attempts
@@ -48,7 +55,7 @@ class HttpProvider:
             return httpx2.AsyncClient(
                 timeout=_timeout(self._timeout_s),
                 limits=httpx2.Limits(max_connections=None),
-                mounts=dict.fromkeys(_NEVER_PROXIED),
+                mounts=dict.fromkeys(LOOPBACK_PATTERNS),  # A proxy would connect to its own loopback, not ours.
             )
         except (ValueError, httpx2.InvalidURL):  # Its message may quote the proxy's password.
             raise _UnusableProxy from None
@@ -61,16 +68,18 @@ class HttpProvider:
         return self._wire_for(model, request).body(model, request)
 
     async def attempt(self, model: str, request: Request, reply: Reply, on_delta: OnDelta) -> None:
+        """Translate a request into the provider's format, and send it."""
         wire = self._wire_for(model, request)
         wire.check(request)
         on_delta = on_delta if request.stream else _ignore_delta
         await self._guarded(partial(self._ask, wire, model, request, reply, on_delta), reply, request.timeout_s)
 
     async def pass_on(self, request: NativeRequest, body: bytes, reply: Reply, on_delta: OnDelta) -> None:
+        """Forward a gateway request. `body` holds the exact bytes to send."""
         model = str(request.body.get("model"))
         needs_usage = stream_usage.must_be_asked_for(request.path, request.body, self._url.host)
         if needs_usage and model not in self._models_without_stream_options:
-            reader = Reader(request, reply, on_delta, hides_usage=True)
+            reader = ReplyReader(request, reply, on_delta, hides_usage=True)
             try:
                 await self._guarded(partial(self._relay, request, stream_usage.ask_for(body), reply, reader), reply)
             except ProviderError as error:
@@ -78,14 +87,16 @@ class HttpProvider:
                     raise
             else:
                 return
-        await self._guarded(partial(self._relay, request, body, reply, Reader(request, reply, on_delta)), reply)
+        await self._guarded(partial(self._relay, request, body, reply, ReplyReader(request, reply, on_delta)), reply)
         if needs_usage:
             self._models_without_stream_options.add(model)
 
     async def query(self, query: Query, reply: Reply, on_delta: OnDelta) -> None:
+        """Forward a gateway request that runs no model. The response's body goes into `reply.rest`."""
+
         async def exchange() -> None:
             url = self._native_url(query.api, query.full_path)
-            if query.parameters:  # Those of the base URL come last, so that they stay as configured.
+            if query.parameters:  # The base URL's own parameters come last, so that an agent cannot override them.
                 url = url.copy_with(params={**query.parameters, **url.params})
             body = None if query.body is None else orjson.dumps(query.body)
             headers = headers_to_send(self._headers, query.headers)
@@ -101,7 +112,7 @@ class HttpProvider:
         path = path if api == "anthropic" else path.removeprefix("/v1")
         return self._url_of(path)
 
-    async def _relay(self, request: NativeRequest, body: bytes, reply: Reply, reader: Reader) -> None:
+    async def _relay(self, request: NativeRequest, body: bytes, reply: Reply, reader: ReplyReader) -> None:
         url, headers = self._native_url(request.api, request.path), headers_to_send(self._headers, request.headers)
         try:
             await self._read_native(url, body, headers, reply, reader)
@@ -115,25 +126,26 @@ class HttpProvider:
             ) from None
 
     async def _read_native(
-        self, url: httpx2.URL, body: bytes, headers: dict[str, str], reply: Reply, reader: Reader
+        self, url: httpx2.URL, body: bytes, headers: dict[str, str], reply: Reply, reader: ReplyReader
     ) -> None:
         async with self._client.stream("POST", url, content=body, headers=headers) as response:
-            reader.head(response.headers)
+            reader.read_headers(response.headers)
             if not response.is_success:
                 raise errors.of_status(response.status_code, response.headers, await response.aread())
             reply.media_type = response.headers.get("content-type", "")
             if not reply.media_type.startswith("text/event-stream"):
-                reader.whole(await response.aread())
+                reader.read_whole(await response.aread())
                 return
             async for piece in response.aiter_bytes():
                 if response.num_bytes_downloaded > _MAX_EVENT_BYTES:
                     raise ProviderError(f"the stream is over the limit of {_MAX_EVENT_BYTES:,} bytes")
-                reader.piece(piece)
-            reader.end()
+                reader.read_piece(piece)
+            reader.end_stream()
 
     async def _guarded(
         self, exchange: Callable[[], Awaitable[None]], reply: Reply, timeout_s: float | None = None
     ) -> None:
+        """Run `exchange`, turn its errors into `ProviderError`, and note whether the provider may bill for it."""
         timeout_s = timeout_s or self._timeout_s
         reply.may_be_billed = True
         try:
@@ -186,7 +198,7 @@ class HttpProvider:
 
 
 def _timeout(silence_s: float) -> httpx2.Timeout:
-    """A reply may take as long as it likes, so long as bytes keep coming, even if they are only keep-alives."""
+    """Return a timeout that limits only silence: a reply may take any time while bytes or keep-alives arrive."""
     return httpx2.Timeout(silence_s, connect=min(silence_s, _CONNECT_TIMEOUT_S))
 
 

@@ -24,7 +24,7 @@ from chidorid.providers.messages import (
 
 _API_VERSION = "2026-10-21"
 _DEFAULT_MAX_TOKENS = 8192  # The API has no default of its own.
-_SAMPLING_OPTIONS = ("temperature", "top_p", "top_k")  # That version has none of them.
+_SAMPLING_OPTIONS = ("temperature", "top_p", "top_k")  # `_API_VERSION` has none of these.
 
 # A delta's type, the field that carries its text, and our name for its kind.
 _TEXT_DELTAS = {
@@ -42,10 +42,12 @@ def usage_of(usage: Json) -> Usage:
 
 
 class AnthropicFormat:
+    """Translates to and from Anthropic's Messages API."""
+
     path = "/v1/messages"
 
     def __init__(self, *, is_pinned: bool) -> None:
-        """`is_pinned` is false if the config names another version of the API."""
+        """`is_pinned` is false if the config overrides the API version, which may then accept other options."""
         self._is_pinned = is_pinned
 
     def headers(self, key: str) -> dict[str, str]:
@@ -82,8 +84,8 @@ class AnthropicFormat:
         if request.output_schema is not None:
             body["output_config"] = {"format": {"type": "json_schema", "schema": schemas.closed(request.output_schema)}}
         if _is_cached(request):
-            # One mark moves with the conversation; the other lets different questions share a system prompt.
-            # The API refuses a short-lived mark before a long-lived one, so both have the lifetime of the options.
+            # The top-level breakpoint caches the conversation so far. The one on the system prompt lets different
+            # conversations share that. Both get the same `ttl`, since the API refuses a short one before a long one.
             asked = request.options.get("cache_control")
             body["cache_control"] = {"type": "ephemeral"} | (asked if isinstance(asked, dict) else {})
             if any(system):
@@ -163,11 +165,13 @@ class _StreamReader:
 
 
 def _is_cached(request: Request) -> bool:
+    """Whether to add `cache_control` to the request."""
     if request.options.get("cache_control", True) is None:
         return False
     if request.cache is not None:
         return request.cache
-    # A tool loop sends its whole conversation again each turn. The API allows few marks, so the user's own come first.
+    # A tool loop resends its whole conversation each turn, so caching pays. But the API allows only a few cache
+    # breakpoints, so none is added if the user has placed any.
     natives = [
         block.block for message in request.messages for block in message.blocks if isinstance(block, NativeBlock)
     ]

@@ -1,4 +1,4 @@
-"""What the HTTP transport needs to know about a provider's API."""
+"""The interface of a wire format, and the helpers that all formats share."""
 
 from typing import Protocol
 
@@ -8,6 +8,8 @@ from chidorid.providers.messages import Json, OnDelta, Reply, Request, ToolCall
 
 
 class StreamReader(Protocol):
+    """Builds one `Reply` from the events of a stream."""
+
     def read(self, data: str) -> None:
         """Take the data of one server-sent event."""
 
@@ -16,6 +18,8 @@ class StreamReader(Protocol):
 
 
 class WireFormat(Protocol):
+    """One provider API. It does no I/O: it builds the body of a request, and reads what came back."""
+
     path: str
 
     def headers(self, key: str) -> dict[str, str]: ...
@@ -29,13 +33,14 @@ class WireFormat(Protocol):
         It asks for a stream even if the agent did not, since only a stream shows that a long reply is still coming.
         """
 
-    def read(self, body: Json, reply: Reply) -> None: ...
+    def read(self, body: Json, reply: Reply) -> None:
+        """Fill in `reply` from a response that was not streamed."""
 
     def stream_reader(self, reply: Reply, on_delta: OnDelta) -> StreamReader: ...
 
 
 def tool_input(text: str) -> Json | str:
-    """A model's arguments for a tool. If they are no JSON object, they stay text and no tool runs."""
+    """Parse a model's arguments for a tool. If they are not a JSON object they stay text, and the tool is not run."""
     try:
         value = orjson.loads(text or "{}")
     except orjson.JSONDecodeError:
@@ -44,12 +49,12 @@ def tool_input(text: str) -> Json | str:
 
 
 def tool_arguments(call: ToolCall) -> str:
-    """Servers parse past calls, so broken arguments must not go back to them."""
+    """Return a past call's arguments as JSON. Malformed ones become `{}`, since servers would reject them."""
     return orjson.dumps(call.input if isinstance(call.input, dict) else {}).decode()
 
 
 def merged(body: Json, options: Json) -> Json:
-    """`options` laid over `body`, object by object. A null removes a key."""
+    """Return `body` with `options` merged in, recursively. An option that is None removes its key."""
     result = dict(body)
     for key, value in options.items():
         if value is None:

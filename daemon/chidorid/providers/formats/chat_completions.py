@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions API, and the servers that copy it."""
+"""OpenAI's Chat Completions API, which most other servers also implement."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from chidori_journal.model.entries import Usage
 from chidorid.providers import errors, stop_reasons
 from chidorid.providers.formats.base import merged, tool_arguments, tool_input
 from chidorid.providers.messages import (
+    Api,
     Block,
     Image,
     Json,
@@ -26,7 +27,7 @@ from chidorid.providers.messages import (
     ToolResult,
 )
 
-_API = "openai"
+_API: Api = "openai"
 _STOP_REASONS = {
     "stop": "end_turn",
     "length": "max_tokens",
@@ -62,11 +63,13 @@ def usage_of(usage: Json) -> Usage:
 
 
 class ChatCompletionsFormat:
+    """Translates to and from Chat Completions, and tolerates the ways in which compatible servers differ."""
+
     path = "/chat/completions"
 
-    def __init__(self, *, official: bool) -> None:
-        # OpenAI's reasoning models refuse the old name, and some compatible servers ignore the new one.
-        self._max_tokens_field = "max_completion_tokens" if official else "max_tokens"
+    def __init__(self, *, uses_max_completion_tokens: bool) -> None:
+        # OpenAI's reasoning models refuse `max_tokens`, and some compatible servers ignore its replacement.
+        self._max_tokens_field = "max_completion_tokens" if uses_max_completion_tokens else "max_tokens"
 
     def headers(self, key: str) -> dict[str, str]:
         return bearer(key)
@@ -141,6 +144,8 @@ class _StreamReader:
 
 @dataclass(slots=True)
 class _Call:
+    """One tool call, put together from the fragments of a stream."""
+
     index: int | None = None
     id: str = ""
     name: str = ""
@@ -148,7 +153,10 @@ class _Call:
     extra_content: Any = None
 
     def is_continued_by(self, fragment: Json) -> bool:
-        """Some servers give no index, or the same one to every call. Then a new id or name starts a new call."""
+        """Whether `fragment` belongs to this call.
+
+        Some servers give no index, or the same index to every call. With those, a new id or name starts a new call.
+        """
         if fragment.get("index") not in (None, self.index):
             return False
         name = (fragment.get("function") or {}).get("name")
@@ -157,7 +165,7 @@ class _Call:
         return fragment.get("index") is not None or not (name and self.name)
 
     def extend(self, fragment: Json) -> str:
-        """Return the text that the fragment adds to the arguments."""
+        """Add a fragment, and return the text that it adds to the arguments."""
         function = fragment.get("function") or {}
         self.id = self.id or fragment.get("id") or ""
         self.name = function.get("name") or self.name
@@ -186,7 +194,7 @@ class _Message:
         self._extra_content: Any = None
 
     def extend(self, delta: Json) -> list[tuple[str, str]]:
-        """Return the kind and the text of each piece that the delta adds."""
+        """Add a delta, and return the kind and the text of each piece that it adds."""
         added = []
         for name, text in _texts_of(delta):
             self._texts[name].append(text)
@@ -223,7 +231,7 @@ class _Message:
         return self.calls[-1]
 
     def _add_reasoning_detail(self, detail: Json) -> None:
-        """A signature covers a whole text, so the pieces must go back joined."""
+        """Join the streamed pieces of a detail, since its signature is valid only for the whole text."""
         last = self._reasoning_details[-1] if self._reasoning_details else {}
         growing = _GROWING_DETAILS.get(detail.get("type", ""))
         if growing and not last.get("signature") and all(last.get(key) == detail.get(key) for key in ("type", "index")):
@@ -245,7 +253,7 @@ class _Message:
 
 
 def _texts_of(delta: Json) -> Iterator[tuple[str, str]]:
-    """Yield each text of a message or a delta, after its key in `_DELTA_KINDS`."""
+    """Yield each text of a message or a delta, paired with its key in `_DELTA_KINDS`."""
     if isinstance(delta.get("reasoning_content"), str):
         yield "reasoning_content", delta["reasoning_content"]
     # A server that sends both fields puts the same text in each.
@@ -303,7 +311,7 @@ def _text_out(result: ToolResult) -> str:
 
 
 def _images_out(result: ToolResult) -> list[Json]:
-    """A `tool` message holds only text, so its images follow in a message of the user's."""
+    """Return the parts that show a tool's images in a user message, since a `tool` message holds only text."""
     caption = {"type": "text", "text": f"From the tool call {result.id}:"}
     return [caption, *map(_image_out, result.images)] if result.images else []
 

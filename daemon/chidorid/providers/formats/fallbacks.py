@@ -1,7 +1,7 @@
 """Sending a request again without a field that the daemon added and the server refuses.
 
-Servers that share an API differ in the fields that they take, and a proxy's address does not say which server is
-behind it. A refusal is free, and names the field.
+Servers that share an API differ in the fields that they accept, and a URL does not say which server is behind it.
+Finding out by trying costs nothing: a refused request is not billed, and the error names the field.
 """
 
 import re
@@ -9,7 +9,7 @@ import re
 from chidorid.providers.messages import Json, ProviderError
 
 _OPTIONAL_FIELDS = ("stream_options", "stream", "include", "cache_control")
-# One server needs these sent back, and another, to which the conversation has moved, does not know them.
+# The server that produced these needs them back. Another server, if the conversation has moved to it, may refuse them.
 _REASONING_FIELDS = ("reasoning_content", "reasoning_details", "reasoning", "extra_content")
 
 

@@ -1,4 +1,4 @@
-"""OpenAI's Responses API. Nothing is stored there, so each request carries the conversation's reasoning."""
+"""OpenAI's Responses API."""
 
 import re
 
@@ -8,6 +8,7 @@ from chidorid.providers import errors
 from chidorid.providers.formats.base import merged, tool_arguments, tool_input
 from chidorid.providers.formats.chat_completions import bearer, usage_of
 from chidorid.providers.messages import (
+    Api,
     Block,
     Image,
     Json,
@@ -23,7 +24,7 @@ from chidorid.providers.messages import (
     ToolResult,
 )
 
-_API = "openai-responses"
+_API: Api = "openai-responses"
 _STOP_REASONS = {"max_output_tokens": "max_tokens", "content_filter": "refusal"}
 _DELTA_KINDS = {
     "response.output_text.delta": "text",
@@ -71,6 +72,11 @@ def needs_chat_completions(model: str, request: Request) -> bool:
 
 
 class ResponsesFormat:
+    """Translates to and from the Responses API.
+
+    Requests have `store: false`, so OpenAI keeps no state, and each request carries the earlier turns' reasoning.
+    """
+
     path = "/responses"
 
     def headers(self, key: str) -> dict[str, str]:
@@ -135,7 +141,7 @@ class _StreamReader:
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed" as kind:
                 response = {"status": kind.removeprefix("response.")} | event["response"]
-                # Each item's own event has its final form, and some servers do not repeat the items in the last.
+                # Some servers leave the items out of the last event, and some send no event for each item.
                 items = max(self._items, response.get("output") or [], key=len)
                 _read_response(response | {"output": items}, self._reply)
                 self._has_ended = True
@@ -232,7 +238,7 @@ def _assistant_items(blocks: list[Block]) -> list[Json]:
         match block:
             case Reasoning():
                 extra = block.extra.get(_API, {})
-                if extra.get("encrypted_content") or extra.get("content"):  # An id alone points to nothing.
+                if extra.get("encrypted_content") or extra.get("content"):  # With `store: false`, an id is not enough.
                     items.append({"type": "reasoning", **extra})
                     follows_reasoning = True
             case Text() if block.text:

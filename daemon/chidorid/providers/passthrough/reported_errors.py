@@ -5,7 +5,7 @@ from chidorid.providers.messages import Json, ProviderError
 
 
 class ReportedError(ProviderError):
-    """The reply has arrived in full, so a client of the gateway can be given it as it is."""
+    """An error inside a reply that arrived in full. The gateway gives its client that reply unchanged."""
 
 
 def error_in(body: Json) -> ReportedError | None:

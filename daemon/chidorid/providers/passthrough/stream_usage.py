@@ -21,6 +21,7 @@ _COMMA = re.compile(r"\s*,\s*")
 
 
 def must_be_asked_for(path: str, fields: Json, host: str) -> bool:
+    """Whether this request would get a stream that reports no usage."""
     if path != "/v1/chat/completions" or fields.get("stream") is not True or host in _HOSTS_THAT_ALWAYS_REPORT:
         return False
     options = fields.get("stream_options") or {}
@@ -36,7 +37,7 @@ def ask_for(body: bytes) -> bytes:
 
 
 def is_refusal_of_option(error: ProviderError) -> bool:
-    """Some servers refuse a request with any field that they do not know."""
+    """Whether the server refused the option. Some refuse any field that they do not know."""
     return error.status in (400, 422) and ("stream_options" in error.body or "include_usage" in error.body)
 
 
@@ -54,6 +55,7 @@ def remove_from(event: str, chunk: Json) -> str:
 
 
 def data_of(event: str) -> str:
+    """Return the data of a server-sent event."""
     # Not `splitlines`, which also splits at characters that JSON allows inside a string.
     return "\n".join(line[5:].strip() for line in re.split(r"\r\n|\r|\n", event) if line.startswith("data:"))
 

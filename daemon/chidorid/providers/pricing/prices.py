@@ -1,4 +1,4 @@
-"""What a request cost."""
+"""Computing a request's cost in US dollars, from the config's prices or from the genai-prices list."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,11 +13,12 @@ if TYPE_CHECKING:
 
 
 def load_price_list() -> None:
-    """It takes about half a second, so it is done in a thread while the first request is in flight."""
+    """Import the price list and build its indexes. This blocks for about half a second."""
     listed_cost("openai", "", ["gpt-4o"], Usage(1, 1), Surcharges())
 
 
 def configured_cost(prices: Mapping[str, Price], names: list[str], usage: Usage) -> float | None:
+    """Return the cost at the config's price for the first of `names` that has one, or None."""
     price = next((prices[name] for name in names if name in prices), None)
     if price is None:
         return None
@@ -30,6 +31,7 @@ def configured_cost(prices: Mapping[str, Price], names: list[str], usage: Usage)
 
 
 def listed_cost(provider: str, base_url: str, models: list[str], usage: Usage, surcharges: Surcharges) -> float | None:
+    """Return the cost at the listed price for the first of `models` that has one, or None."""
     listed = _look_up(provider, base_url, models, usage, surcharges)
     return float(listed.total_price) if listed else None
 
@@ -45,7 +47,7 @@ def _look_up(
     import genai_prices
 
     counts = genai_prices.Usage(
-        # Its input count includes the cached tokens; ours does not.
+        # The library's input count includes the cached tokens; ours does not.
         input_tokens=usage.input_tokens + usage.cache_read_tokens + usage.cache_creation_tokens,
         output_tokens=usage.output_tokens,
         cache_read_tokens=usage.cache_read_tokens,
@@ -54,7 +56,7 @@ def _look_up(
         web_searches=surcharges.web_searches or None,
     )
     for model in models:
-        # The URL first: the provider called `openai` may well be OpenRouter.
+        # Try the URL first, since the provider named `openai` may point to another service.
         with suppress(LookupError, ValueError):
             return genai_prices.calc_price(
                 counts, model, provider_api_url=base_url or "-", price_context=surcharges.tier

@@ -28,6 +28,8 @@ _CLIENT_TOOL_TYPES = (None, "function", "custom")
 
 @dataclass(frozen=True, slots=True)
 class TokenBounds:
+    """Upper limits on the tokens of one request. A budget reserves their cost before the request is sent."""
+
     input_tokens: int
     output_tokens: int
     asks_for_hour_cache: bool = False
