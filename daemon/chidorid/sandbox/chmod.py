@@ -1,10 +1,10 @@
 """Changing the modes of files on behalf of an agent under Landlock.
 
 Landlock does not govern `chmod`, and ordinary programs need it: git, tar and `shutil.copy`, for example. So seccomp
-hands each such call to the warden, which makes it if the file lies where the agent may write. The warden opens the file
-once, and both checks and changes that descriptor, so the agent cannot swap the path in between.
+hands each such call to the sandbox monitor, which performs it if the file lies where the agent may write. The monitor
+opens the file once, and both checks and changes that descriptor, so the agent cannot swap the path in between.
 
-Like the warden, this needs only the standard library.
+Like the monitor, this module imports only the standard library.
 """
 
 import ctypes
@@ -51,7 +51,7 @@ def _change(descriptor: int, mode: int, writable: Sequence[str]) -> None:
     try:
         path = os.readlink(link)
         is_writable = any(f"{path}/".startswith(f"{top}/") for top in writable)
-        # The warden of a daemon that runs as root could change any user's file, and the agent may not.
+        # The monitor of a daemon that runs as root could change any user's file, and the agent may not.
         if not is_writable or os.fstat(descriptor).st_uid != os.geteuid():
             raise PermissionError(errno.EPERM, path)
         os.chmod(link, mode & 0o7777)

@@ -1,6 +1,7 @@
-"""The last step before an agent's code: `python -I -S confine.py SPEC ARGV...` restricts itself, and execs.
+"""The last step before an agent's code: `python -I -S confine.py SPEC ARGV...` restricts itself, then executes ARGV.
 
-It runs inside the namespaces, if there are any, and so needs only the standard library.
+SPEC is the descriptor of a file with the settings. This script runs inside the sandbox, where the daemon's packages may
+not be visible, so it imports only the standard library.
 """
 
 import _socket  # `socket` takes ten times as long to import.
@@ -13,7 +14,7 @@ import stat
 import struct
 import sys
 
-# The same on every architecture.
+# These numbers are the same on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, _PR_SET_NO_NEW_PRIVS, _PR_CAPBSET_DROP = 22, 2, 38, 24
 
@@ -40,21 +41,21 @@ def _call(function: str, *args: int | bytes | None) -> int:
 
 
 def landlock_abi() -> int:
-    """0 if this kernel has none."""
+    """Return the version of the kernel's Landlock interface, or 0 if it has none."""
     return max(0, _call("syscall", _CREATE_RULESET, None, 0, 1)) if sys.platform == "linux" else 0
 
 
 def memory_file() -> int:
-    """Portable builds of Python, such as conda's, lack `os.memfd_create`."""
+    """Return the descriptor of a new file in memory. Portable builds of Python lack `os.memfd_create`."""
     return _checked(_call("memfd_create", b"spec", _MFD_CLOEXEC))
 
 
 def _landlock(read: list[str], listed: list[str], write: list[str], port: int) -> None:
     abi = landlock_abi()
-    handled = (1 << {1: 13, 2: 14}.get(abi, 15)) - 1
-    attributes = struct.pack(
-        "QQQ", handled, (_BIND_TCP | _CONNECT_TCP) * (abi >= 4), _ABSTRACT_SOCKETS_AND_SIGNALS * (abi >= 6)
-    )
+    handled = (1 << {1: 13, 2: 14}.get(abi, 15)) - 1  # a bit for each file access right that this version restricts
+    network = _BIND_TCP | _CONNECT_TCP if abi >= 4 else 0
+    scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if abi >= 6 else 0
+    attributes = struct.pack("QQQ", handled, network, scopes)
     ruleset = _checked(_call("syscall", _CREATE_RULESET, attributes, len(attributes), 0))
     for paths, access in (
         (read, _EXECUTE | _READ_FILE | _READ_DIR),
@@ -76,39 +77,39 @@ def _landlock(read: list[str], listed: list[str], write: list[str], port: int) -
 
 
 def _drop_capabilities() -> None:
-    """Or an agent of a daemon that runs as root would have root's."""
+    """Drop all capabilities, which an agent would otherwise inherit from a daemon that runs as root."""
     for capability in range(64):
         _call("prctl", _PR_CAPBSET_DROP, capability, 0, 0, 0)
     _checked(_call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24)))
 
 
 def _seccomp(program: bytes, seccomp_call: int | None) -> None:
-    """Load the filter. Given the number of the call `seccomp`, also give the warden a listener for it."""
+    """Load the filter. If `seccomp_call`, that system call's number, is given, send the monitor a listener too."""
     instructions = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
     if seccomp_call is not None:
         listener = _call("syscall", seccomp_call, _SET_MODE_FILTER, _NEW_LISTENER, header)
         if listener >= 0:
-            _send_to_warden(listener)
+            _send_to_monitor(listener)
             os.close(listener)
             return
-        # Some containers hold the one listener that a process can have. The calls meant for it then fail.
+        # A process can have only one listener, and some containers have taken it. The agent's `chmod` then fails.
         os.close(int(os.environ.pop("CHIDORI_MONITOR_FD")))
     _checked(_call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header, 0, 0))
 
 
-def _send_to_warden(descriptor: int) -> None:
-    warden = _socket.socket(fileno=int(os.environ.pop("CHIDORI_MONITOR_FD")))
-    warden.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))])
-    warden.close()
+def _send_to_monitor(descriptor: int) -> None:
+    monitor = _socket.socket(fileno=int(os.environ.pop("CHIDORI_MONITOR_FD")))
+    monitor.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))])
+    monitor.close()
 
 
-def _lend_port(port: int) -> None:
-    """Listen on the gateway's port in this network, and give the socket to the warden, which is outside it."""
+def _open_gateway_port(port: int) -> None:
+    """Listen on the gateway's port in the sandbox's network, and send the socket to the monitor outside."""
     listener = _socket.socket()
     listener.bind(("127.0.0.1", port))
     listener.listen(1024)
-    _send_to_warden(listener.fileno())
+    _send_to_monitor(listener.fileno())
     listener.close()
 
 
@@ -120,7 +121,7 @@ def main() -> None:
         hard = resource.getrlimit(limit)[1]
         resource.setrlimit(limit, (value if hard < 0 else min(value, hard),) * 2)
     if spec["gateway"]:
-        _lend_port(spec["gateway"][0])
+        _open_gateway_port(spec["gateway"][0])
     if spec["landlock"]:
         _landlock(*spec["landlock"])
         _drop_capabilities()

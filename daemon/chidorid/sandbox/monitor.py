@@ -1,9 +1,10 @@
-"""The parent of an isolated agent: `python -I -S warden.py SPEC ARGV...`.
+"""The sandbox monitor, which is the parent process of an isolated agent: `python -I -S monitor.py SPEC ARGV...`.
 
-It holds the whole process tree to its limits, ends that tree when the agent ends, and carries connections from the
-agent's loopback to the gateway. Under Landlock it answers the agent's `chmod` calls instead of carrying connections.
-It is a process of its own so that the limits hold while the daemon is down, and needs only the standard library
-so that it starts quickly.
+It enforces the limits on the agent's whole process tree, and kills that tree when the agent ends. Under bubblewrap it
+forwards connections from the agent's loopback to the gateway. Under Landlock it answers the agent's `chmod` calls.
+
+It is a separate process so that the limits hold while the daemon is down. It imports only the standard library, and
+little of that, so that it starts quickly.
 """
 
 import _socket
@@ -16,14 +17,14 @@ import signal
 import sys
 import time
 
-# By the setting whose limit was passed.
+# The monitor exits with one of these when the agent passes the limit of that name.
 EXIT_CODES = {"memory_mb": 201, "cpu_s": 202, "processes": 203, "output_mb": 204, "deadline_s": 205}
-# The descriptors of the files that standard output and error end up in, since those two may be pipes.
+# This variable lists the descriptors of the files to measure for `output_mb`, since stdout and stderr may be pipes.
 OUTPUT_FILES = "CHIDORI_OUTPUT_FILES"
 
 _POLL_S = 0.1
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_PIDFD_OPEN = 434  # on every architecture. Portable builds of Python lack `os.pidfd_open`.
+_PIDFD_OPEN = 434  # It is the same on every architecture. Portable builds of Python lack `os.pidfd_open`.
 _MB = 2**20
 
 
@@ -31,7 +32,7 @@ def _read(path: str) -> str:
     try:
         with open(path) as file:
             return file.read()
-    except (OSError, ValueError):  # It has just ended.
+    except (OSError, ValueError):  # The process has just ended.
         return ""
 
 
@@ -102,7 +103,7 @@ def _copy(source: _socket.socket, sink: _socket.socket) -> None:
 
 
 def _watch(agent: int, ended: int, limits: dict[str, float], output: list[int]) -> int:
-    """An exit code, or minus a signal."""
+    """Wait until the agent ends or passes a limit. Return an exit code, or the negated number of a signal."""
     started, written = time.monotonic(), os.fstat(output[1]).st_size
     while True:
         select.select([ended], [], [], _POLL_S)

@@ -1,11 +1,10 @@
-"""Choosing a backend, and wrapping an agent's command in it."""
+"""Wrapping an agent's command in the sandbox."""
 
 import marshal
 import os
 import resource
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,62 +14,38 @@ from pathlib import Path
 from typing import IO
 
 from chidorid.config import SandboxConfig
-from chidorid.sandbox import confine, monitor, syscalls
+from chidorid.sandbox import confine, host, monitor, syscalls
 from chidorid.sandbox.view import View, links_to, own_python, view_of
 
 _MB = 2**20
-_NAMESPACES = ("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL", "--die-with-parent")
 _DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom")]
 _OWN_OUTPUT = ["/proc/self/fd/1", "/proc/self/fd/2"]  # Scripts open these as /dev/stdout and /dev/stderr.
-_LANDLOCK_WITH_TCP = 4
-_OWN_PROCESSES = 2  # bubblewrap's
-
-
-@dataclass(frozen=True, slots=True)
-class HostSupport:
-    """What works on this host."""
-
-    backend: str
-    layers: tuple[str, ...]
-    problems: tuple[str, ...]
+_BWRAP_PROCESSES = 2
 
 
 @dataclass(frozen=True, slots=True)
 class SandboxedCommand:
-    """A command that runs another in the sandbox. `spec` must be open in it."""
+    """The command line, environment and files that start a program inside the sandbox."""
 
     argv: list[str]
     env: dict[str, str]  # the whole environment
-    spec: IO[bytes]
-    scratch: Path | None  # to delete afterwards
+    spec: IO[bytes]  # the sandbox's settings; the process must inherit this file, and the caller closes it
+    scratch: Path | None  # a folder for the caller to delete once the process has ended
 
 
 class Sandbox:
+    """Builds sandboxed commands with the best backend that the host has. It starts no agent itself.
+
+    The paths in `hidden`, such as the daemon's own folder, are kept from every agent.
+    """
+
     def __init__(self, config: SandboxConfig, hidden: Sequence[Path]) -> None:
         self.config = config
         self._hidden = hidden
 
     @cached_property
-    def support(self) -> HostSupport:
-        wanted = self.config.backend
-        if wanted == "none" or sys.platform != "linux":
-            return HostSupport(
-                "", (), ('sandbox.backend is "none"' if wanted == "none" else "the sandbox needs Linux",)
-            )
-        no_bubblewrap = _try_bubblewrap() if wanted != "landlock" else 'sandbox.backend is "landlock"'
-        no_seccomp, abi = _try_seccomp(), confine.landlock_abi()
-        no_limits = "this kernel does not list a process's children, so the limits on memory, CPU and processes are off"
-        no_limits *= not os.path.exists("/proc/thread-self/children")
-        problems = [no_bubblewrap, no_seccomp, no_limits]
-        others = ("seccomp",) * (not no_seccomp) + ("limits",) * (not no_limits)
-        if not no_bubblewrap:
-            return HostSupport("bubblewrap", ("bubblewrap", *others), tuple(filter(None, problems)))
-        if wanted != "bubblewrap" and abi and not no_seccomp:
-            problems += ["before Linux 6.7, an agent under Landlock cannot reach the gateway"] * (
-                abi < _LANDLOCK_WITH_TCP
-            )
-            return HostSupport("landlock", ("landlock", *others), tuple(filter(None, problems)))
-        return HostSupport("", (), tuple(filter(None, (*problems, "this kernel has no Landlock" * (not abi)))))
+    def support(self) -> host.HostSupport:
+        return host.probe(self.config.backend)
 
     def wrap(
         self,
@@ -83,6 +58,11 @@ class Sandbox:
         scratch_in: Path,
         gateway: tuple[int, str],
     ) -> SandboxedCommand:
+        """Return a command that runs `argv` in the sandbox, in `folder`. The host must have a backend.
+
+        The program can read `projects` and `read`, and reach the `gateway`, given as its port and its Unix socket.
+        Under Landlock, its scratch folder is created in `scratch_in`.
+        """
         config, has_namespaces = self.config, self.support.backend == "bubblewrap"
         scratch = None if has_namespaces else Path(tempfile.mkdtemp(dir=scratch_in))
         view = view_of(
@@ -93,13 +73,15 @@ class Sandbox:
             self._hidden,
         )
         limits = config.model_dump(include=set(monitor.EXIT_CODES))
-        limits["processes"] += _OWN_PROCESSES * has_namespaces
-        # Backstops for what can happen between two looks of the warden. Threads' stacks count as data.
+        # The monitor only polls, so the kernel enforces looser limits in between. RLIMIT_DATA counts threads' stacks.
         rlimits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_DATA: (2 * config.memory_mb + 2048) * _MB}
-        if has_namespaces:  # There it counts only the sandbox's own tasks.
+        if has_namespaces:
+            limits["processes"] += _BWRAP_PROCESSES
+            # Without a user namespace, this limit would count all of the user's processes.
             rlimits[resource.RLIMIT_NPROC] = config.processes + 2048
         spec = open(confine.memory_file(), "w+b", buffering=0)  # noqa: SIM115 (the caller closes it)
-        port = gateway[0] * (not has_namespaces and confine.landlock_abi() >= _LANDLOCK_WITH_TCP)
+        landlock_limits_tcp = not has_namespaces and confine.landlock_abi() >= host.LANDLOCK_ABI_WITH_TCP
+        port = gateway[0] if landlock_limits_tcp else 0
         program = (
             syscalls.program(has_namespaces=has_namespaces, allows_tcp=bool(port))
             if "seccomp" in self.support.layers
@@ -133,6 +115,7 @@ class Sandbox:
         return SandboxedCommand([*stage(monitor.__file__), *outer, *stage(confine.__file__), *argv], env, spec, scratch)
 
     def limit_passed(self, exit_code: int) -> str:
+        """Return which limit the monitor stopped an agent for, given its exit code, or "" if it did not."""
         setting = next((name for name, code in monitor.EXIT_CODES.items() if code == exit_code), "")
         if not setting:
             return ""
@@ -140,16 +123,16 @@ class Sandbox:
         return f"the agent was stopped at the limit {limit}; raise it in the daemon's config"
 
     def _bubblewrap(self, view: View, folder: str, named: Sequence[str]) -> list[str]:
-        argv = [shutil.which("bwrap") or "bwrap", *_NAMESPACES, "--proc", "/proc", "--dev", "/dev"]
+        argv = [shutil.which("bwrap") or "bwrap", *host.BWRAP_ISOLATION, "--proc", "/proc", "--dev", "/dev"]
         for scratch in ("/tmp", "/dev/shm"):
             argv += ["--size", str(self.config.scratch_mb * _MB), "--tmpfs", scratch]
-        layers, sealed = view.layers(), ["/dev", "/"]
+        layers, read_only = view.layers(), ["/dev", "/"]
         for path, mode in layers:
             if mode != "hidden":
                 argv += ["--bind" if mode == "write" else "--ro-bind", str(path), str(path)]
             elif path.is_dir():
                 argv += ["--tmpfs", str(path)]
-                sealed.append(str(path))
+                read_only.append(str(path))
             else:
                 argv += ["--dev-bind", os.devnull, str(path)]
         for link, target in sorted(links_to(named).items()):
@@ -158,7 +141,7 @@ class Sandbox:
         # As root, the kernel's settings under /proc would be writable without any capability.
         return [
             *argv,
-            *(word for path in (*sealed, "/proc") for word in ("--remount-ro", path)),
+            *(word for path in (*read_only, "/proc") for word in ("--remount-ro", path)),
             "--chdir",
             os.path.realpath(folder),
             "--",
@@ -176,50 +159,24 @@ def _scratch_variables(scratch: Path | None, env: Mapping[str, str]) -> dict[str
 
 
 def _landlock_rules(view: View) -> tuple[list[str], list[str], list[str]]:
-    """What may be read, listed and written. Landlock only grants, so a folder that hides something is taken apart."""
+    """Return the paths that may be read, listed and written.
+
+    Landlock can only grant access. So a folder with a hidden path inside is granted entry by entry.
+    """
     layers = view.layers()
     rules: dict[str, list[str]] = {"read": ["/proc"], "list": [], "write": []}
 
     def grant(path: Path, mode: str) -> Iterator[tuple[str, Path]]:
-        holes = [hole for hole, kind in layers if kind == "hidden" and hole.is_relative_to(path)]
-        if not holes:
+        hidden = [each for each, kind in layers if kind == "hidden" and each.is_relative_to(path)]
+        if not hidden:
             yield mode, path
-        elif path not in holes:
+        elif path not in hidden:
             yield "list", path
             for inner in (inner for inner in path.iterdir() if not inner.is_symlink()):
                 yield from grant(inner, mode)
 
     for top, mode in layers:
-        for access, path in grant(top, mode) if mode != "hidden" else ():
-            rules[access].append(str(path))
+        if mode != "hidden":
+            for access, path in grant(top, mode):
+                rules[access].append(str(path))
     return rules["read"], rules["list"], rules["write"]
-
-
-def _try_bubblewrap() -> str:
-    if not shutil.which("bwrap"):
-        return "bubblewrap is not installed; install the package bubblewrap (0.8 or later)"
-    argv = [
-        "bwrap",
-        *_NAMESPACES,
-        "--ro-bind",
-        "/",
-        "/",
-        "--proc",
-        "/proc",
-        "--dev",
-        "/dev",
-        own_python(),
-        "-S",
-        "-c",
-        "",
-    ]
-    tried = subprocess.run(argv, capture_output=True, text=True, check=False)
-    return f"bubblewrap does not work here: {tried.stderr.strip()}" * bool(tried.returncode)
-
-
-def _try_seccomp() -> str:
-    try:
-        syscalls.program(has_namespaces=True)
-    except (ImportError, OSError, RuntimeError):
-        return "libseccomp is missing; install the package libseccomp2"
-    return ""

@@ -1,4 +1,4 @@
-"""The seccomp filter."""
+"""The seccomp filter, which refuses the system calls that could reach outside the sandbox."""
 
 import errno
 import socket
@@ -15,9 +15,10 @@ _DENIED = """
     init_module finit_module delete_module kexec_load kexec_file_load reboot swapon swapoff acct quotactl syslog
     settimeofday clock_settime clock_adjtime adjtimex ioperm iopl
 """
-# Programs fall back if these seem to be missing. A filter cannot see into their arguments.
+# A filter cannot inspect the arguments of these. They fail as if missing, so that programs fall back to older calls.
 _HIDDEN = "io_uring_setup io_uring_enter io_uring_register clone3"
-# Landlock does not cover these, and a process that left its group could outlive a kill.
+# These are denied only without namespaces. Landlock does not restrict them, and a process that left its process group
+# could survive when the agent is killed.
 _WITHOUT_NAMESPACES = """
     chown lchown fchownat truncate setxattr lsetxattr removexattr lremovexattr
     setsid setpgid shmget shmat msgget semget mq_open
@@ -37,17 +38,17 @@ def number_of(name: str) -> int:
 
 
 def chmod_calls() -> dict[int, str]:
-    """Return the calls that the warden answers when there are no namespaces, by their numbers."""
+    """Return the calls that the monitor answers when there are no namespaces, by their numbers."""
     return {number: name for name in chmod.CALLS if (number := number_of(name)) >= 0}
 
 
 @cache
 def program(*, has_namespaces: bool, allows_tcp: bool = False) -> bytes:
-    """BPF. Raises `RuntimeError` or `OSError` if libseccomp is missing."""
+    """Return the filter as BPF code. Raise `RuntimeError` or `OSError` if libseccomp is missing."""
     import pyseccomp as seccomp
 
     rules, refuse = seccomp.SyscallFilter(seccomp.ALLOW), seccomp.ERRNO(errno.EPERM)
-    denied = _DENIED + _WITHOUT_NAMESPACES * (not has_namespaces)
+    denied = _DENIED if has_namespaces else _DENIED + _WITHOUT_NAMESPACES
     for names, action in ((denied, refuse), (_HIDDEN, seccomp.ERRNO(errno.ENOSYS))):
         for name in names.split():
             if number_of(name) >= 0:
@@ -58,16 +59,19 @@ def program(*, has_namespaces: bool, allows_tcp: bool = False) -> bytes:
             rules.add_rule(seccomp.NOTIFY, number)
         # With a listener of its own, an agent could answer those calls itself.
         rules.add_rule(refuse, "seccomp", seccomp.Arg(1, seccomp.MASKED_EQ, _NEW_LISTENER, _NEW_LISTENER))
-    internet = (socket.AF_INET, socket.AF_INET6)
-    # A virtual machine's socket to its host, for one, is in no network namespace.
-    allowed = {socket.AF_UNIX, *((*internet, socket.AF_NETLINK) if has_namespaces else internet[:allows_tcp])}
+    # Only known socket families are allowed, since some, such as AF_VSOCK, reach past a network namespace.
+    allowed = {socket.AF_UNIX}
+    if has_namespaces:
+        allowed |= {socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK}
+    elif allows_tcp:
+        allowed.add(socket.AF_INET)
     highest = max(*allowed, socket.AF_INET6)
     for family in set(range(highest + 1)) - allowed:
         # Programs that try IPv6 first go on to IPv4 only if it seems to be missing.
         action = seccomp.ERRNO(errno.EAFNOSUPPORT) if family == socket.AF_INET6 else refuse
         rules.add_rule(action, "socket", seccomp.Arg(0, seccomp.EQ, family))
     rules.add_rule(refuse, "socket", seccomp.Arg(0, seccomp.GT, highest))
-    if allows_tcp:  # Landlock governs plain TCP connections, and nothing else that such a socket can do.
+    if allows_tcp:  # Landlock restricts only plain TCP connections, so refuse every other use of an IP socket.
         inet = seccomp.Arg(0, seccomp.EQ, socket.AF_INET)
         for kind in set(range(_SOCKET_TYPE_MASK + 1)) - {socket.SOCK_STREAM}:
             rules.add_rule(refuse, "socket", inet, seccomp.Arg(1, seccomp.MASKED_EQ, _SOCKET_TYPE_MASK, kind))

@@ -25,14 +25,14 @@ _WHERE = "import json, sys; print(json.dumps([sys.prefix, sys.base_prefix, *sys.
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """Where one path lies inside another, the inner one decides."""
+    """The paths that an agent may read, may write, or must not see. Where paths nest, the innermost decides."""
 
     read: frozenset[Path]
     write: frozenset[Path]
     hidden: frozenset[Path]
 
     def layers(self) -> list[tuple[Path, str]]:
-        """Outermost first, without those that change nothing."""
+        """Return each path with its mode, outermost first. Paths that would change nothing are left out."""
         modes = (
             dict.fromkeys(self.read, "read") | dict.fromkeys(self.write, "write") | dict.fromkeys(self.hidden, "hidden")
         )
@@ -51,6 +51,7 @@ def view_of(
     write: Iterable[Path],
     hidden: Iterable[Path],
 ) -> View:
+    """Return the view for an agent: the system, its projects without their key files, and its programs."""
     folders = [
         folder for each in projects if each and (folder := Path(each).resolve()) != Path("/") and folder.is_dir()
     ]
@@ -61,7 +62,7 @@ def view_of(
 
 
 def links_to(paths: Iterable[str]) -> dict[Path, str]:
-    """The symbolic links on the way to each of these, with their targets."""
+    """Return the symbolic links that lead to `paths` and to the system folders, with their targets."""
     links: dict[Path, str] = {}
     pending = [Path(path) for path in (*_SYSTEM, "/etc/localtime", *paths) if path]
     while pending:
@@ -79,7 +80,7 @@ def _real(paths: Iterable[Path]) -> frozenset[Path]:
 
 
 def _private_in(folder: Path) -> Iterator[Path]:
-    """A project's `.env` holds keys. If the project is someone's home, so may any dot file."""
+    """Yield the key files at the top of a project, such as `.env`. In a home folder, yield every dot file."""
     is_home = folder == Path.home().resolve() or folder.parent == Path("/home") or folder == Path("/root")
     with suppress(OSError):
         for name in os.listdir(folder):
@@ -88,6 +89,7 @@ def _private_in(folder: Path) -> Iterator[Path]:
 
 
 def _installation(program: str) -> Iterable[Path]:
+    """Return the folders that `program` needs in order to run."""
     found = shutil.which(program)
     if found is None:
         return ()
@@ -100,7 +102,7 @@ def _installation(program: str) -> Iterable[Path]:
 
 def _python(python: str) -> list[Path]:
     prefix = Path(python).parent.parent
-    # An install changes these folders, and may add to the path.
+    # Installing a package may extend `sys.path`, so the times of these folders are part of the cache's key.
     changed = tuple(folder.stat().st_mtime_ns for folder in prefix.glob("lib/*/site-packages"))
     return _python_folders(python, changed)
 
@@ -121,5 +123,5 @@ def _python_folders(python: str, changed: object) -> list[Path]:
 
 
 def own_python() -> str:
-    """Without its environment, which the warden and `confine` do not need."""
+    """Return the daemon's interpreter outside its virtual environment, which the sandbox's scripts do not need."""
     return os.path.realpath(sys.executable)
