@@ -1,12 +1,11 @@
-"""Bounding the bytes of large values that the daemon holds at once.
+"""Admission control: a limit on the bytes of large values that the daemon holds in memory at once.
 
-gRPC takes in a whole message as soon as it is asked for one, whatever its size. So a sender announces a large frame,
-and the daemon puts off reading it until it fits. HTTP/2's flow control makes the sender wait meanwhile. A large
-HTTP response waits in a temporary file, and a large result that is to be sent waits in the store.
+gRPC reads a whole message as soon as it is asked for one, whatever its size. So a sender announces a large frame first,
+and the daemon delays reading it until it fits. HTTP/2's flow control makes the sender wait meanwhile. A large HTTP
+response waits in a temporary file, and a large result waits in the store until it can be sent.
 """
 
 import asyncio
-import ctypes
 from collections import deque
 from contextlib import suppress
 
@@ -14,17 +13,17 @@ _MEDIUM_IN_FLIGHT_BYTES = 16 * 2**20
 _HUGE_IN_FLIGHT_BYTES = 48 * 2**20
 _HUGE_ABOVE_BYTES = 4 * 2**20
 
-_M_MMAP_THRESHOLD, _M_TRIM_THRESHOLD = -3, -1
-_MAPPED_ABOVE_BYTES = 4 * 2**20
-
 
 class Grant:
-    def __init__(self, admission: "AdmissionQueue", size: int) -> None:
+    """A request for memory. The holder waits until it is given, and must release it afterwards."""
+
+    def __init__(self, queue: "AdmissionQueue", size: int) -> None:
         self.size = size
         self.is_given = asyncio.Event()
-        self._admission = admission
+        self._queue = queue
 
     async def wait(self) -> None:
+        """Wait until the memory is given. If the wait is cancelled, the grant is released."""
         try:
             await self.is_given.wait()
         except BaseException:
@@ -33,11 +32,14 @@ class Grant:
 
     def release(self) -> None:
         """Give the bytes back, or stop waiting for them. A second call does nothing."""
-        self._admission.release(self)
+        self._queue.release(self)
 
 
 class AdmissionQueue:
-    """First come, first served. A value that is larger than the limit goes alone."""
+    """Gives out a fixed number of bytes, in the order of the requests.
+
+    A value that is larger than the limit is admitted once nothing else is.
+    """
 
     def __init__(self, limit_bytes: int) -> None:
         self._limit_bytes = limit_bytes
@@ -66,18 +68,10 @@ class AdmissionQueue:
 
 
 class AdmissionControl:
-    """Two queues, so that a long conversation does not wait behind huge results."""
+    """Admits medium and huge values through separate queues, so that a prompt does not wait behind huge results."""
 
     def __init__(self) -> None:
         self._medium, self._huge = AdmissionQueue(_MEDIUM_IN_FLIGHT_BYTES), AdmissionQueue(_HUGE_IN_FLIGHT_BYTES)
 
     def request(self, size: int) -> Grant:
         return (self._huge if size > _HUGE_ABOVE_BYTES else self._medium).request(size)
-
-
-def return_large_buffers_to_the_system() -> None:
-    """By default glibc keeps freed buffers of up to 32 MB, separately for each thread, and so for good."""
-    with suppress(AttributeError):  # Other C libraries have no such setting.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, _MAPPED_ABOVE_BYTES)
-        mallopt(_M_TRIM_THRESHOLD, 2 * _MAPPED_ABOVE_BYTES)

@@ -1,3 +1,5 @@
+"""Wall-clock time, which the daemon keeps in milliseconds since the Unix epoch."""
+
 import time
 from datetime import UTC, datetime, timedelta
 

@@ -27,11 +27,13 @@ AbsolutePath = Annotated[str, Field(pattern="^/")]
 
 
 class LimitsConfig(Shape):
+    """`[limits]`: the largest values, and the most calls and children, that a run may have."""
+
     value_bytes: int = Field(default=_DEFAULTS.value_bytes, ge=1024, le=2**30)
-    nesting: int = Field(default=_DEFAULTS.nesting, ge=10, le=250)  # orjson writes 254 levels
+    nesting: int = Field(default=_DEFAULTS.nesting, ge=10, le=250)  # orjson can write 254 levels at most.
     open_calls: int = Field(default=_DEFAULTS.open_calls, ge=1, le=10**6)
     branch_variants: int = Field(default=16, ge=1, le=1000)
-    depth: int = Field(default=8, ge=1, le=12)  # A child's id grows with its depth, and is a key.
+    depth: int = Field(default=8, ge=1, le=12)  # A child's id grows with its depth, and must fit in a store key.
     actors: PositiveInt = 128
     mailbox: PositiveInt = 10_000
     branch_width: int = Field(default=10_000, ge=1, le=10**9)
@@ -41,6 +43,8 @@ class LimitsConfig(Shape):
 
 
 class RunsConfig(Shape):
+    """`[runs]`: the timeouts of leases, replay, parking and shutdown."""
+
     lease_ttl_s: float = Field(default=30.0, ge=0.5, le=86_400)
     replay_grace_s: PositiveFloat = 10.0
     park_after_s: NonNegativeFloat = 10.0
@@ -48,6 +52,8 @@ class RunsConfig(Shape):
 
 
 class ProviderConfig(Shape):
+    """`[providers.NAME]`: a model provider, or changes to a built-in one."""
+
     api: Literal["openai", "openai-responses", "anthropic"] | None = None
     base_url: str = ""
     api_key: Secret | None = None
@@ -58,7 +64,7 @@ class ProviderConfig(Shape):
 
 
 class Price(Shape):
-    """US dollars for a million tokens. Cache prices default to the input price."""
+    """`[prices.MODEL]`: US dollars for a million tokens. Cache prices default to the input price."""
 
     input: NonNegativeFloat
     output: NonNegativeFloat
@@ -67,12 +73,16 @@ class Price(Shape):
 
 
 class PolicyConfig(Shape):
+    """`[policy]`: the operator's limits, which no run can exceed."""
+
     ceiling: str = "trusted"  # a profile, or the path of a policy file
     budget_usd: NonNegativeFloat | None = None
     max_calls: NonNegativeInt | None = None
 
 
 class SandboxConfig(Shape):
+    """`[sandbox]`: how launched agents are isolated, and the resources that each may use."""
+
     backend: Literal["auto", "bubblewrap", "landlock", "none"] = "auto"
     required: bool = False
     read: list[AbsolutePath] = Field(default_factory=list)
@@ -86,6 +96,8 @@ class SandboxConfig(Shape):
 
 
 class SecretConfig(Shape):
+    """`[secrets.NAME]`: a secret that the daemon adds to HTTP requests for the listed hosts."""
+
     hosts: list[str] = Field(min_length=1)
     value: Secret | None = None
     env: str = ""
@@ -99,6 +111,8 @@ class SecretConfig(Shape):
 
 
 class McpConfig(Shape):
+    """`[mcp.NAME]`: an MCP server, which is either a command to start or a URL."""
+
     command: list[str] = Field(default_factory=list)
     env: dict[str, Secret] = Field(default_factory=dict)
     env_names: list[str] = Field(default_factory=list)
@@ -115,18 +129,24 @@ class McpConfig(Shape):
 
 
 class MirrorConfig(Shape):
+    """`[mirror]`: where a continuous copy of the store is kept."""
+
     url: str = Field(pattern=r"^(/|[a-z0-9]+://)")
     endpoint: str = ""
     interval_s: PositiveFloat = 1
 
 
 class TcpConfig(Shape):
+    """`[tcp]`: an address at which to serve clients, besides the Unix socket."""
+
     listen: str = Field(pattern=r"^(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d{1,5}$")
     cert: str = ""
     key: str = ""
 
 
 class Config(Shape):
+    """The whole config file. Every key has a default, and an unknown key is an error."""
+
     policy: PolicyConfig = Field(default_factory=PolicyConfig)
     sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
     secrets: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9]+([-_][A-Za-z0-9]+)*$")], SecretConfig] = Field(
@@ -147,10 +167,11 @@ class Config(Shape):
         return self._path
 
     def beside(self, name: str) -> Path:
-        """A path in the config is from the config's own folder."""
+        """Resolve a path from the config, relative to the config file's folder and with variables expanded."""
         return (self._path.parent if self._path else Path()) / os.path.expandvars(name)
 
     def read(self, name: str, setting: str) -> bytes:
+        """Return the contents of the file that `setting` names, or raise `Invalid`."""
         try:
             return self.beside(name).read_bytes()
         except OSError as error:

@@ -1,4 +1,4 @@
-"""The daemon's folder."""
+"""The daemon's home folder, which holds its store, its sockets and its caches."""
 
 import fcntl
 import hashlib
@@ -15,10 +15,12 @@ _MAX_SOCKET_PATH_BYTES = 100  # Linux allows 107 and macOS 103.
 
 
 class HomeLocked(ChidoriError):
-    pass
+    """Another daemon is already using the home folder."""
 
 
 class Home:
+    """The paths in a home folder. Only the daemon that holds its lock may change what is there."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.store = path / "store"
@@ -31,7 +33,10 @@ class Home:
         self._socket = _socket_path(path)
 
     def lock(self) -> None:
-        """Held until the process ends. Neither LMDB nor gRPC would stop a second daemon by itself."""
+        """Create the folder and lock it until this process ends, or raise `HomeLocked`.
+
+        Neither LMDB nor gRPC would stop a second daemon by itself.
+        """
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor = os.open(self.path / "daemon.lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
@@ -53,11 +58,11 @@ class Home:
 
     @property
     def gateway_socket(self) -> Path:
-        """For isolated agents, which have a loopback of their own."""
+        """The gateway's Unix socket. A sandboxed agent has its own loopback, so it cannot reach the TCP port."""
         return self._socket.with_name("gateway")
 
     def operator_token(self) -> str:
-        """Whoever can read the daemon's folder is its operator."""
+        """Return the operator's token, creating it if need be. Whoever can read its file is the operator."""
         path = self.path / OPERATOR_TOKEN_FILE
         with open(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             if not file.tell():
@@ -66,7 +71,10 @@ class Home:
             return file.read().strip()
 
     def open_socket_folder(self) -> str:
-        """Returns the socket's address. It is the same after a restart, for agents that outlive the daemon."""
+        """Create the socket's private folder, and return the socket's address.
+
+        The address is the same after a restart, so agents that outlive the daemon can reconnect.
+        """
         self._socket.parent.mkdir(mode=0o700, exist_ok=True)
         found = self._socket.parent.lstat()
         if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:

@@ -10,14 +10,14 @@ def configure_logs() -> None:
     shared: list[structlog.typing.Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
-        structlog.processors.format_exc_info,  # Plain tracebacks: richer ones print locals, and so keys.
+        structlog.processors.format_exc_info,  # Richer tracebacks would print locals, which may hold keys.
     ]
     renderer: structlog.typing.Processor = (
         structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
         if sys.stderr.isatty()
         else structlog.processors.JSONRenderer()
     )
-    # Through logging, which also carries asyncio's and gRPC's complaints, and survives a full disk.
+    # Write through `logging`, since asyncio and gRPC log there too, and it does not raise when the disk is full.
     handler = logging.StreamHandler()
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=shared))
     logging.basicConfig(handlers=[handler], level=logging.WARNING)

@@ -40,13 +40,13 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
     if scratch and home.path.exists() and {path.name for path in home.path.iterdir()} - {"daemon.log"}:
         raise ChidoriError(f"--scratch would delete {home.path}, which is not empty; name a new folder with --home")
     home.lock()
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
-    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # It is starting already.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # The server handles these two signals once it has started.
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     # gRPC reads this on import. Its fork handlers crash children that are spawned under load.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     import uvloop
 
-    from chidorid.admission import return_large_buffers_to_the_system
+    from chidorid.allocator import return_large_buffers_to_the_system
     from chidorid.config import Config, load_config
     from chidorid.logs import configure_logs
     from chidorid.server import serve
@@ -59,6 +59,6 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
     restarts = uvloop.run(serve(home, config, scratch=scratch))
     if scratch:
         shutil.rmtree(home.path)
-    elif restarts:  # In place, so that it keeps its keys, its flags and whoever supervises it.
-        os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # LMDB's would keep a replaced store on the disk.
+    elif restarts:  # An exec keeps the process's variables, flags and supervisor.
+        os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # An open file would keep a replaced store's disk space.
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

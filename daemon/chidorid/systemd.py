@@ -1,4 +1,4 @@
-"""What the daemon and systemd tell each other. Without systemd, none of it does anything."""
+"""Integration with systemd: credentials, status notifications and the watchdog. It does nothing without systemd."""
 
 import asyncio
 import os
@@ -19,13 +19,14 @@ def credentials_folder() -> Path | None:
 
 
 def environment() -> dict[str, str]:
-    """The daemon's variables, and each credential as a variable of its name."""
+    """Return the daemon's variables, with each systemd credential added as a variable of the same name."""
     folder = credentials_folder()
     files = (path for path in folder.iterdir() if path.name.isidentifier()) if folder else ()
     return {**os.environ, **{path.name: path.read_text("utf-8-sig", "replace").strip() for path in files}}
 
 
 def notify(*lines: str) -> None:
+    """Send lines to systemd, as `sd_notify` does."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as sender:
             sender.sendto("\n".join(lines).encode(), "\0" + address[1:] if address.startswith("@") else address)
@@ -33,7 +34,7 @@ def notify(*lines: str) -> None:
 
 @contextmanager
 def busy(status: str) -> Iterator[None]:
-    """Keep the watchdog and the start's time limit from ending long work that comes before the daemon serves."""
+    """Keep systemd from timing out during long startup work, such as a restore. `status` is shown meanwhile."""
     done, limit_s = threading.Event(), _watchdog_s() or _EXTENSION_S
 
     def feed() -> None:
@@ -56,7 +57,10 @@ def _watchdog_s() -> float:
 
 
 def watch(writer: Writer) -> None:
-    """The watchdog is fed from the event loop, and only while the writer is getting through its commits."""
+    """Ping the watchdog from the event loop for as long as the writer is healthy.
+
+    systemd therefore restarts a daemon whose loop or whose disk is stuck.
+    """
     if limit_s := _watchdog_s():
         if writer.is_healthy(within_s=limit_s):
             notify("WATCHDOG=1", f"STATUS={writer.error or 'serving'}")

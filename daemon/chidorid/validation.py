@@ -1,4 +1,4 @@
-"""Checking the shape of what users and agents send."""
+"""The base class for checking the JSON and TOML that users and agents send."""
 
 import base64
 import binascii
@@ -12,16 +12,17 @@ from chidori_journal.model.values import child_path
 
 
 class Shape(BaseModel):
-    """A model that refuses unknown keys, so that a typo is an error and not a default."""
+    """A strict, immutable pydantic model. It refuses unknown keys, so that a typo is an error and not a default."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
     @classmethod
     def check(cls, value: Any, name: str) -> Self:
+        """Return `value` as this model, or raise `Invalid` with the path of the problem, starting at `name`."""
         try:
             return cls.model_validate(value)
         except ValidationError as error:
-            # Of a union's complaints, the deepest is about the member that was meant.
+            # A union gives an error for each of its members. The deepest is likely to be for the intended one.
             problem = max(error.errors(), key=lambda problem: len(problem["loc"]))
             path = reduce(child_path, problem["loc"], name).lstrip(".")
             message = "unknown key" if problem["type"] == "extra_forbidden" else problem["msg"]
@@ -29,7 +30,7 @@ class Shape(BaseModel):
 
 
 class Bytes(Shape):
-    """Binary data, as values carry it."""
+    """Binary data in a JSON value, which is written as `{"$bytes": BASE64}`."""
 
     base64: str = Field(alias="$bytes")
 

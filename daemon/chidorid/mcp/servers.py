@@ -1,9 +1,10 @@
-"""Connections to the MCP servers that the config names. One is made on first use, and again after any trouble."""
+"""Connections to the MCP servers that the config names."""
 
 import asyncio
 import importlib
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import structlog
@@ -20,14 +21,25 @@ log = structlog.get_logger(__name__)
 T = TypeVar("T")
 
 _START_S = 60
-_CONNECTION_CLOSED = -32000
+_CONNECTION_CLOSED = -32000  # the JSON-RPC error code that the MCP client uses for this
 
 
 class ToolError(Exception):
-    pass
+    """A tool has failed, or its server could not be reached. The message is for the agent."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Connection:
+    client: "asyncio.Future[Client]"
+    should_close: asyncio.Event
 
 
 class McpServer:
+    """One MCP server.
+
+    It is started or connected on first use, and again after it has died or timed out. A tool call is never sent twice.
+    """
+
     def __init__(self, name: str, config: McpConfig, folder: str, environ: Mapping[str, str]) -> None:
         self.name = name
         self.config = config
@@ -36,16 +48,18 @@ class McpServer:
         self._env |= {key: environ[key] for key in config.env_names if key in environ}
         self._headers = {key: value.get_secret_value() for key, value in config.headers.items()}
         self._stderr = StderrTail(config.command or (), self._env)
-        self._connection: tuple[asyncio.Future[Client], asyncio.Event] | None = None
+        self._connection: _Connection | None = None
         self._calls: set[asyncio.Future[Any]] = set()
-        self._holders: set[asyncio.Task[None]] = set()
+        self._connection_tasks: set[asyncio.Task[None]] = set()
 
     @property
     def settings(self) -> dict[str, str]:
-        """What it was given, some of which is secret."""
+        """The variables and headers that the server is given. Some of them are secrets."""
         return self._env | self._headers
 
     async def tools(self) -> list[dict[str, Any]]:
+        """Return the server's tools, each named `server.tool`."""
+
         async def listed(client: "Client") -> list[dict[str, Any]]:
             found, cursor = [], None
             while True:
@@ -64,26 +78,27 @@ class McpServer:
         return await self._ask(listed)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> Any:
+        """Run a tool. Return its structured content, or else its text, or else a list of its content blocks."""
         result = await self._ask(lambda client: client.call_tool(tool, arguments))
         blocks = [block.model_dump(mode="json", exclude_none=True) for block in result.content]
         text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
         if result.is_error:
             raise ToolError(text or f"{self.name}.{tool} failed")
         if isinstance(value := result.structured_content, dict) and value.keys() == {"result"}:
-            return value["result"]  # The protocol wants an object, so servers wrap anything else so.
+            return value["result"]  # Structured content must be an object, so servers wrap other values like this.
         if value is not None:
             return value
         return text if all(block["type"] == "text" for block in blocks) else blocks
 
     async def close(self) -> None:
         self._drop(self._connection)
-        if self._holders:
-            await asyncio.wait(self._holders, timeout=5)
+        if self._connection_tasks:
+            await asyncio.wait(self._connection_tasks, timeout=5)
 
     async def _ask(self, request: Callable[["Client"], Awaitable[T]]) -> T:
         connection = self._connection = self._connection or self._connect()
         try:
-            client = await asyncio.wait_for(asyncio.shield(connection[0]), _START_S)
+            client = await asyncio.wait_for(asyncio.shield(connection.client), _START_S)
         except Exception as error:
             self._drop(connection)
             printed = f"; its stderr ends with:\n{tail}" if (tail := self._stderr.text()) else ""
@@ -102,32 +117,35 @@ class McpServer:
         self._drop(connection)
         raise ToolError(f"the MCP server {self.name} {problem}; the call may have had its effect all the same")
 
-    def _drop(self, connection: "tuple[asyncio.Future[Client], asyncio.Event] | None") -> None:
+    def _drop(self, connection: _Connection | None) -> None:
+        """Have `connection` closed once its calls have ended, and use a new one for later calls."""
         if connection:
-            connection[1].set()
+            connection.should_close.set()
         if self._connection is connection:
             self._connection = None
 
-    def _connect(self) -> "tuple[asyncio.Future[Client], asyncio.Event]":
-        connection = asyncio.get_running_loop().create_future(), asyncio.Event()
+    def _connect(self) -> _Connection:
+        connection = _Connection(asyncio.get_running_loop().create_future(), asyncio.Event())
 
         async def hold() -> None:
-            # The client's contexts must be left by the task that entered them.
+            # One task owns the connection, since the client's contexts must be left by the task that entered them.
             try:
-                await asyncio.to_thread(importlib.import_module, "mcp")  # It takes about a second.
+                await asyncio.to_thread(importlib.import_module, "mcp")  # The import takes about a second.
                 async with AsyncExitStack() as stack:
                     async with asyncio.timeout(_START_S):
-                        connection[0].set_result(await self._open(stack))
-                    await connection[1].wait()
+                        connection.client.set_result(await self._open(stack))
+                    await connection.should_close.wait()
                     if self._calls:  # One call that hangs is no reason to cut the others short.
                         await asyncio.wait(self._calls)
             except Exception as error:
                 log.warning("MCP server lost", server=self.name, error=type(error).__name__)
-                if not connection[0].done():
-                    connection[0].set_exception(error)
+                if not connection.client.done():
+                    connection.client.set_exception(error)
             self._drop(connection)
 
-        self._holders = {task for task in self._holders if not task.done()} | {asyncio.create_task(hold())}
+        task = asyncio.create_task(hold())
+        self._connection_tasks.add(task)
+        task.add_done_callback(self._connection_tasks.discard)
         return connection
 
     async def _open(self, stack: AsyncExitStack) -> "Client":
@@ -151,6 +169,7 @@ def servers_of(config: Config, environ: Mapping[str, str]) -> dict[str, McpServe
 
 
 def _cause(error: BaseException) -> str:
+    """Return the message of the first error inside any exception groups."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return str(error) or type(error).__name__

@@ -17,7 +17,7 @@ _SHOWN_LINES = 20
 
 
 class StderrTail:
-    """It stays in memory. What a server prints may hold its keys, and is not for the daemon's log."""
+    """The last output of one server. It is kept only in memory, since it may hold the server's keys."""
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
         self._settings = [env, *_options(command)]
@@ -25,7 +25,7 @@ class StderrTail:
 
     @contextmanager
     def pipe(self) -> Iterator[TextIO]:
-        """Give the file for a new process's stderr. It is read all along, so the server never blocks on it."""
+        """Yield the file to use as a new process's stderr. It is read continuously, so the server never blocks."""
         self._kept = b""
         loop, (read_end, write_end) = asyncio.get_running_loop(), os.pipe()
         os.set_blocking(read_end, False)

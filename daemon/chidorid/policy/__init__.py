@@ -1,1 +1,1 @@
-"""What a run may do. docs/policy.md describes the rules."""
+"""Deciding whether a call is allowed, denied or held for approval. docs/policy.md describes the rules."""

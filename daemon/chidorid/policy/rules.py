@@ -1,4 +1,8 @@
-"""Deciding on a call. Plain functions of a policy and of the call."""
+"""The rules of a policy, and how they decide on a call. There is no I/O here.
+
+A test of an argument gives None when it cannot tell. Such a test fails an `allow` rule and matches an `ask` or `deny`
+rule, so doubt always leads to the stricter decision.
+"""
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -18,7 +22,10 @@ _MISSING = object()
 
 @dataclass(frozen=True, slots=True)
 class Url:
-    """Parsed by the library that makes the request, so that the two cannot read it differently."""
+    """The parts of a URL that rules can match.
+
+    They come from the library that makes the request, so that policy and the request cannot read a URL differently.
+    """
 
     scheme: str
     host: str
@@ -28,16 +35,18 @@ class Url:
 
 @dataclass(frozen=True, slots=True)
 class Subject:
-    """A call, as policy sees it."""
+    """A call as policy sees it: a target such as `tool:refund`, its arguments, and for HTTP its URL."""
 
     target: str
     args: Any = None
     url: Url | None = None
-    alias: str = ""  # such as a model's name without its provider
+    alias: str = ""  # a second target that rules may use, such as a model's name without its provider
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """A decision, with the reason to show to a person and the rule or profile that made it."""
+
     decision: Decision
     reason: str
     rule: str
@@ -56,12 +65,12 @@ def _equals(value: Any, operand: Any) -> bool | None:
 
 
 def _any(results: Iterable[bool | None]) -> bool | None:
-    """True if any result is; else None if any could not be told."""
+    """Combine results with a three-valued "or": True if any is, else None if any is, else False."""
     found = set(results)
     return True if True in found else None if None in found else False
 
 
-# Each takes the argument and the rule's operand, which are of one kind. It gives None if it cannot tell.
+# Each test takes the argument and the rule's operand, which have the same type.
 TESTS: Mapping[str, Callable[[Any, Any], bool | None]] = {
     "one_of": _equals,
     "min": operator.ge,
@@ -75,12 +84,14 @@ TESTS: Mapping[str, Callable[[Any, Any], bool | None]] = {
 
 @dataclass(frozen=True, slots=True)
 class Condition:
+    """A test of one argument, found at `path`. `test` is a key of `TESTS`."""
+
     path: tuple[str, ...]
     test: str
-    operands: tuple[Any, ...]  # Any one will do.
+    operands: tuple[Any, ...]  # The condition holds if the test passes for any of these.
 
     def holds(self, args: Any) -> bool | None:
-        """None if that cannot be told: the argument is missing, of another kind, or an ambiguous path."""
+        """Whether the test passes. None if the argument is missing, of another type, or an ambiguous path."""
         for key in self.path:
             args = args.get(key, _MISSING) if isinstance(args, dict) else _MISSING
         comparable = [operand for operand in self.operands if _kind(operand) is _kind(args)]
@@ -89,13 +100,15 @@ class Condition:
 
 @dataclass(frozen=True, slots=True)
 class UrlPattern:
+    """The `url` table of a rule. A part that is empty matches anything."""
+
     schemes: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()
     paths: tuple[str, ...] = ()
 
     def matches(self, url: Url) -> bool | None:
-        """None if servers could differ on whether the path is one of these."""
+        """Whether `url` fits. None if servers could differ on whether its path is under one of `paths`."""
         return (
             (not self.schemes or url.scheme in self.schemes)
             and (not self.hosts or any(host_matches(url.host, host) for host in self.hosts))
@@ -106,6 +119,8 @@ class UrlPattern:
 
 @dataclass(frozen=True, slots=True)
 class Rule:
+    """One `[[rule]]` of a policy file. It matches a call if a target, all conditions and the URL do."""
+
     targets: tuple[str, ...]
     verdict: Verdict
     conditions: tuple[Condition, ...] = ()
@@ -119,29 +134,31 @@ class Rule:
         if self.url:
             results.append(self.url.matches(subject.url) if subject.url else False)
         # An amount sent as a string must not slip past a rule that would stop the number.
-        unless_told = self.verdict.decision != "allow"
-        return all(unless_told if result is None else result for result in results)
+        when_unsure = self.verdict.decision != "allow"
+        return all(when_unsure if result is None else result for result in results)
 
 
 @dataclass(frozen=True, slots=True)
 class Policy:
+    """A list of rules, of which the first that matches decides. If none does, the profile decides."""
+
     profile: Profile
     rules: tuple[Rule, ...] = field(default=())
-    owner: str = "the"
+    owner: str = "the"  # the words before the profile's name in a reason, which say whose policy this is
 
     def decide(self, subject: Subject) -> Verdict:
         if rule := self._rule_for(subject):
             return rule.verdict
-        is_outward = subject.target.partition(":")[0] in ("http", "tool")
+        is_external = subject.target.partition(":")[0] in ("http", "tool")
         name = f"{self.owner} {self.profile} profile"
-        if self.profile == "untrusted" and (is_outward or subject.target in _WRITES):
+        if self.profile == "untrusted" and (is_external or subject.target in _WRITES):
             return Verdict("deny", f"{name} does not allow it", self.profile)
-        if self.profile == "supervised" and is_outward:
+        if self.profile == "supervised" and is_external:
             return Verdict("ask", f"{name} asks first", self.profile)
         return Verdict("allow", "", self.profile)
 
     def names_host(self, subject: Subject) -> bool:
-        """Whether the rule that decides spells this very host out, which is what opens a private address."""
+        """Whether the deciding rule names the request's host exactly. Only such a rule allows a private address."""
         rule = self._rule_for(subject)
         return bool(rule and rule.url and subject.url and subject.url.host in rule.url.hosts)
 
@@ -150,4 +167,5 @@ class Policy:
 
 
 def strictest(policies: Iterable[Policy], subject: Subject) -> Verdict:
+    """Return the strictest verdict that any of `policies` gives."""
     return max((each.decide(subject) for each in policies), key=lambda verdict: _STRICTNESS.index(verdict.decision))

@@ -1,4 +1,4 @@
-"""The stored form of a streamed reply, in which a model may spell out a secret a few characters at a time."""
+"""Redacting a streamed reply, in which a secret may be split across several deltas."""
 
 import base64
 import re
@@ -20,6 +20,7 @@ _EVENT_DATA = re.compile(r"(?m)^(data: ?)(\{.*\})(?=\r?$)")
 
 
 def rewrite(delta: Delta, change: Callable[[bytes], bytes]) -> Delta:
+    """Apply `change` to the content of a delta. The text of a `bytes` delta is base64."""
     kind, text = delta
     if kind == "bytes":
         return kind, base64.b64encode(change(base64.b64decode(text))).decode()
@@ -27,13 +28,15 @@ def rewrite(delta: Delta, change: Callable[[bytes], bytes]) -> Delta:
 
 
 def regroup(deltas: Sequence[Delta], secrets: Replacer, *, is_final: bool) -> list[Delta]:
-    """Move each secret that spans several deltas into the first of them. The number of deltas does not change.
+    """Move each secret that spans several deltas into the first of them, so that it can be replaced whole.
 
-    Unless the stream `is_final`, the last deltas are left out if they may be the start of a secret.
+    No delta is added or merged away. But unless the stream `is_final`, the last deltas are left out if they may hold
+    the start of a secret.
     """
     if not secrets.replacements:
         return list(deltas)
     parsed = [_Parsed(*delta) for delta in deltas]
+    # Strings at the same path in successive deltas are pieces of one text.
     channels: defaultdict[tuple[str, ...], list[_Fragment]] = defaultdict(list)
     for index, each in enumerate(parsed):
         for path, holder, key in each.strings():
@@ -52,6 +55,7 @@ def regroup(deltas: Sequence[Delta], secrets: Replacer, *, is_final: bool) -> li
             if joined[start:end] != text:
                 fragment.holder[fragment.key] = joined[start:end].decode()
                 parsed[fragment.index].has_changed = True
+    # The deltas that are returned must not end between the parts of a secret.
     for first, last in sorted(spans, reverse=True):
         count = first if first < count <= last else count
     return [each.delta() for each in parsed[:count]]
@@ -59,13 +63,15 @@ def regroup(deltas: Sequence[Delta], secrets: Replacer, *, is_final: bool) -> li
 
 @dataclass(frozen=True, slots=True)
 class _Fragment:
-    index: int  # of its delta
+    """One string inside a delta, which can be read and replaced as `holder[key]`."""
+
+    index: int  # the index of the delta in the stream
     holder: Any
     key: str | int
 
 
 class _Parsed:
-    """A delta's text. For a provider's own events, which the gateway passes on, that is each string in their JSON."""
+    """The strings of one delta. A `wire` delta holds a provider's events, so it has each string of their JSON."""
 
     def __init__(self, kind: str, text: str) -> None:
         self.has_changed = False

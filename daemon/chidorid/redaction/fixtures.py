@@ -1,4 +1,4 @@
-"""Taking out of a fixture the secrets that the store had to keep, because the daemon did not know them for secrets."""
+"""Redacting a fixture on export. It may hold secrets that were stored because the daemon did not know them."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,8 +9,14 @@ from chidorid.redaction import deltas
 
 
 class Redactor:
+    """Searches a fixture for secrets, and replaces each with the same placeholder wherever it appears."""
+
     def __init__(self, contents: Iterable[tuple[str, Any]], env: Mapping[str, str], known: Mapping[str, str]) -> None:
-        """`contents` are the fixture's values, each with where it is. `known` secrets have placeholders already."""
+        """Search `contents`, which pairs a description of each value's place with the value.
+
+        `env` holds the variables of the user who exports. `known` has a dummy for each secret that already has a
+        placeholder.
+        """
         finder = Finder(env, taken=known)
         for where, value in contents:
             finder.search(value, where)

@@ -15,9 +15,10 @@ from chidori_common.redaction.placeholders import PLACEHOLDER
 
 
 def guess(recorded: bytes, issued: bytes, unknown: Collection[str], allowed: set[str]) -> dict[str, str]:
-    """Return, for each `unknown` name, the text that `issued` has in its place. The caller checks the rest.
+    """Return, for each `unknown` placeholder in `recorded`, the text that `issued` has in its place.
 
-    Text that is itself a secret is no guess, unless it is `allowed`: the agent has then sent the wrong one.
+    The caller must check that the rest matches. Text that holds another known secret is not accepted, unless that
+    secret is `allowed`, since the agent has then sent the wrong secret.
     """
     guesses: dict[str, str] = {}
     for old, new in _differing_strings(orjson.loads(recorded), orjson.loads(issued)):
@@ -28,6 +29,8 @@ def guess(recorded: bytes, issued: bytes, unknown: Collection[str], allowed: set
 
 
 def substitute(recorded: bytes, guesses: Mapping[str, str]) -> bytes:
+    """Return `recorded` with the guessed text in place of each placeholder that has a guess."""
+
     def guessed(found: re.Match[bytes]) -> bytes:
         name = (found["name"] or b"").decode()
         return orjson.dumps(guesses[name])[1:-1] if name in guesses else found[0]
@@ -36,7 +39,7 @@ def substitute(recorded: bytes, guesses: Mapping[str, str]) -> bytes:
 
 
 def without_encodings(stored: bytes) -> bytes:
-    """Whether a secret needs encoding depends on its value, which a rotation changes."""
+    """Drop the encoding from each placeholder. It depends on the secret's value, so a rotation can change it."""
     return PLACEHOLDER.sub(lambda found: b"__redacted_%b__" % found["name"] if found["name"] else found[0], stored)
 
 
@@ -52,6 +55,7 @@ def _differing_strings(old: Any, new: Any) -> Iterator[tuple[str, str]]:
 
 
 def _align(old: bytes, new: bytes, unknown: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Yield each unknown placeholder of `old` with its text in `new`, found by the text around it."""
     gaps = [found for found in PLACEHOLDER.finditer(old) if (found["name"] or b"").decode() in unknown]
     start = gaps[0].start() if gaps else 0
     for gap, following in zip(gaps, [*gaps[1:], None], strict=False):

@@ -1,7 +1,8 @@
-"""The secrets of one run, or of one replay. They live in memory only.
+"""Replacing secrets with placeholders, and filling them in again.
 
-A value has two forms. The agent and the outside world deal in the exact form. The journal, and all that reads it,
-deals in the stored form, where each known secret is a placeholder. `conceal` goes one way, and `reveal` the other.
+A value has two forms. The agent and the outside world see the exact form. The journal, and everything that reads it,
+sees the stored form, in which each known secret is a placeholder. `conceal` makes the stored form, and `reveal` the
+exact one.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -18,7 +19,7 @@ from chidori_journal.model.entries import Failure
 from chidorid.redaction import guessing
 
 RUN_TOKEN = "CHIDORI_RUN_TOKEN"
-# A credential that only one request is known to carry. It is filled in from that same request on replay.
+# This prefix names a credential that is known only from one request. Replay fills it in from that same request.
 _OF_REQUEST = "request."
 _REQUESTS_KEPT = 1000
 
@@ -32,19 +33,24 @@ def parts_of(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 class Vault:
+    """The secrets of one run or of one replay, kept only in memory.
+
+    It conceals both the agent's secrets and the daemon's, but reveals only those that the agent is known to have.
+    """
+
     def __init__(self, disclosed: Callable[[set[str]], None] = lambda names: None) -> None:
-        """`disclosed` is told the names of the daemon's secrets that the agent turns out to have too."""
+        """`disclosed` is called with the names of daemon secrets that the agent turns out to have too."""
         self._disclosed = disclosed
-        self._values: dict[str, str] = {}  # what the agent has, and so may be given back, by name
-        self._names: dict[str, str] = {}  # by value, with the values that have been rotated since
-        self._withheld: Mapping[str, str] = {}  # what the daemon has and the agent does not, by name
+        self._values: dict[str, str] = {}  # the secrets that the agent has, by name; only these are revealed
+        self._names: dict[str, str] = {}  # their names by value, including values from before a rotation
+        self._withheld: Mapping[str, str] = {}  # the daemon's own secrets, by name
         self._dummies: set[str] = set()
         self._by_call: dict[int, dict[str, str]] = {}
         self._concealer: Rewriter | None = None
 
     @classmethod
     def for_replay(cls, dummies: Mapping[str, str], env: Mapping[str, str]) -> "Vault":
-        """`dummies` has a stand-in for each variable that the run held, for use where `env` lacks it."""
+        """Return the vault for a replay. It uses the value in `dummies` for each variable that `env` lacks."""
         vault, stand_ins = cls(), {name: dummy for name, dummy in dummies.items() if name not in env}
         vault.learn(parts_of(stand_ins))
         vault._dummies = set(vault._values)
@@ -52,14 +58,14 @@ class Vault:
         return vault
 
     def learn(self, secrets: Mapping[str, str]) -> None:
-        """Take secrets that the agent has, by their names."""
+        """Add secrets that the agent has, by their names."""
         if not secrets.items() <= self._values.items():
             self._values |= secrets
             self._names |= {value: name for name, value in secrets.items()}
             self._concealer = None
 
     def withhold(self, secrets: Mapping[str, str], disclosed: Collection[str] = ()) -> None:
-        """Take the daemon's own secrets. The agent is known to have those named in `disclosed`."""
+        """Set the daemon's own secrets. The agent is known to have only those named in `disclosed`."""
         self._withheld, self._concealer = secrets, None
         self.learn({name: secrets[name] for name in disclosed if name in secrets})
 
@@ -67,7 +73,7 @@ class Vault:
         self.learn({RUN_TOKEN: token})
 
     def learn_from_request(self, call_number: int, credentials: Mapping[str, str]) -> None:
-        """Take the credentials that one call carries. They are concealed in its own outcome, and in no other."""
+        """Add the credentials that one call carries. They are concealed only in that call's outcome."""
         self._by_call.pop(call_number, None)
         if not credentials:
             return
@@ -79,7 +85,7 @@ class Vault:
             del self._by_call[next(iter(self._by_call))]
 
     def concealer(self, call_number: int = 0) -> Rewriter:
-        """Return what turns the exact form into the stored one. Unlike `conceal`, any thread may use it."""
+        """Return a rewriter from the exact form to the stored one. Unlike `conceal`, any thread may use it."""
         of_request = self._by_call.get(call_number, {})
         if self._concealer and not of_request:
             return self._concealer
@@ -90,18 +96,18 @@ class Vault:
         return concealer
 
     def blanker(self, call_number: int) -> Rewriter:
-        """Return what blanks, in a response to that call, the daemon's secrets that the agent does not have."""
+        """Return a rewriter for this call's response, which blanks the daemon secrets that the agent lacks."""
         own = [value for value, name in self._names.items() if name != RUN_TOKEN]
         own += self._by_call.get(call_number, {}).values()
         return Rewriter.blanking(self._withheld.values(), keeping=own)
 
     def for_output(self) -> dict[bytes, bytes]:
-        """Return what to replace in the agent's output: nothing, if its token is its only secret."""
+        """Return the replacements for the agent's output. There are none if its only secret is the run token."""
         own = ((name, value) for value, name in self._names.items())
         return Rewriter.concealing(own, escape=False).replacer.replacements if self.has_lasting_secrets else {}
 
     def lasting_secrets(self) -> Rewriter:
-        """Return what finds the agent's secrets other than its token, which is worthless once its lease ends."""
+        """Return a rewriter for the agent's secrets except the run token, which expires with its lease."""
         own = ((name, value) for value, name in self._names.items() if name != RUN_TOKEN)
         return Rewriter.concealing(own, escape=False)
 
@@ -116,12 +122,15 @@ class Vault:
         return str(orjson.loads(self.conceal(orjson.dumps(text)))) if text else text
 
     def conceal_failure(self, failure: Failure) -> Failure:
-        """An error may quote a request. Replay could not fill in that request's credentials, so they are blanked."""
+        """Return the stored form of a failure.
+
+        An error may quote a request's credentials. Replay could not fill those in, so they are blanked for good.
+        """
         of_requests = Rewriter.blanking({value for each in self._by_call.values() for value in each.values()})
         return rewrite_failure(failure, lambda data: self.conceal(of_requests.json(data)))
 
     def note(self, stored: bytes) -> None:
-        """Note which of the daemon's secrets the agent has, from a value of its own that `concealer` has rewritten."""
+        """Note that the agent has each daemon secret whose placeholder is in `stored`, a value that it sent."""
         if names := (placeholders.names_in(stored) & self._withheld.keys()) - self._values.keys():
             self.learn({name: self._withheld[name] for name in names})
             self._disclosed(names)
@@ -163,7 +172,7 @@ class Vault:
         return True
 
     def restate(self, recorded: bytes) -> bytes:
-        """Return a stored value as it would be stored now. It may be older than a secret, or than its rotation."""
+        """Return a stored value as it would be stored now, after secrets have been added or rotated."""
         return self.concealer().json(self.reveal(recorded))
 
     def _lookup(self, call_number: int, name: str) -> str | None:
@@ -175,7 +184,7 @@ class Vault:
 
 
 def rewrite_failure(failure: Failure, rewrite: Callable[[bytes], bytes]) -> Failure:
-    """Apply a function of JSON values to all that a failure says."""
+    """Apply `rewrite`, which takes and returns JSON, to the message, traceback and data of a failure."""
     message, traceback = orjson.loads(rewrite(orjson.dumps([failure.message, failure.traceback])))
     data = rewrite(failure.data.encode()).decode() if failure.data else ""
     return replace(failure, message=message, traceback=traceback, data=data)

@@ -1,4 +1,4 @@
-"""Rendering templates. A template is an agent's code, and may take any memory, so it runs in another process."""
+"""Rendering Jinja templates in a child process. A template is an agent's code, and could use any time or memory."""
 
 import asyncio
 import resource
@@ -13,16 +13,18 @@ _TIMEOUT_S = 10
 
 
 class TemplateError(Exception):
-    pass
+    """A template is invalid, or has gone over the limit on time or memory."""
 
 
 class Renderer:
+    """Renders one template at a time. Its process starts on first use, and again after it has been killed."""
+
     def __init__(self) -> None:
         self._process: asyncio.subprocess.Process | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def render(self, name: str, templates: dict[str, str], variables: dict[str, Any]) -> str:
-        async with self._turn:
+        async with self._lock:
             if self._process is None or self._process.returncode is not None:
                 pipe = asyncio.subprocess.PIPE
                 self._process = await asyncio.create_subprocess_exec(
@@ -59,6 +61,7 @@ class Renderer:
 
 
 def _serve() -> None:
+    """Run the child process: answer each line of JSON on stdin with one on stdout."""
     import minijinja
 
     with suppress(ValueError):  # macOS has no such limit.
@@ -66,14 +69,14 @@ def _serve() -> None:
     for line in sys.stdin.buffer:
         name, templates, variables = orjson.loads(line)
         try:
-            # No escaping, whatever the file's ending: the text is for a model.
+            # The text is for a model, so nothing is HTML-escaped, whatever the file's extension.
             environment = minijinja.Environment(
                 templates=templates, undefined_behavior="strict", auto_escape_callback=lambda _: False
             )
             answer = {"text": environment.render_template(name, **variables)}
         except minijinja.TemplateError as error:
             code = (error.template_source or "").encode()[slice(*error.range or (0, 0))].decode(errors="replace")
-            answer = {"error": error.message + f": {code[:200]}" * bool(code)}
+            answer = {"error": f"{error.message}: {code[:200]}" if code else error.message}
         sys.stdout.buffer.write(orjson.dumps(answer) + b"\n")
         sys.stdout.flush()
 

@@ -1,4 +1,4 @@
-"""Checking a large value in a process of its own, since a parser holds the interpreter until it is done."""
+"""Validating a large JSON value in a child process. In a thread, the parser would hold the GIL until it was done."""
 
 import subprocess
 import sys
@@ -9,7 +9,7 @@ from chidori_journal.model import values
 
 
 def passes(data: bytes, limits: values.Limits) -> bool:
-    """It blocks. False also if the check could not be made."""
+    """Whether `data` is a valid value within `limits`. This blocks, and is also false if the check cannot run."""
     argv = [sys.executable, "-P", "-m", __name__, str(limits.value_bytes), str(limits.nesting)]
     with suppress(OSError), subprocess.Popen(argv, stdin=subprocess.PIPE) as process:
         assert process.stdin

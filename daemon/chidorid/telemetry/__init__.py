@@ -1,1 +1,1 @@
-"""OTLP spans and metrics. Spans are made from the journal, after the fact, so that nothing waits for them."""
+"""OpenTelemetry spans and metrics. Spans are built from committed journal entries, so no call waits for them."""

@@ -1,4 +1,4 @@
-"""The daemon's metrics."""
+"""The daemon's OpenTelemetry metrics. docs/operations.md lists them."""
 
 import asyncio
 from collections import Counter
@@ -23,6 +23,8 @@ _COMMIT_BOUNDS_S = (0.00025, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.1, 0.5,
 
 
 class Metrics:
+    """Counts runs, calls, tokens and cost as they are journaled, so a replay adds nothing."""
+
     def __init__(self, store: Store, writer: Writer, environ: Mapping[str, str]) -> None:
         self._store = store
         reader = PeriodicExportingMetricReader(settings.metric_exporter(environ))
@@ -40,7 +42,7 @@ class Metrics:
         writer.report_durations(commits.record)
 
     def observe(self, run: Run) -> None:
-        """A write of the run is being sealed."""
+        """Count the entries of a write of `run` that is about to be committed."""
         for entry in run.journal.unsealed() if run.journal.committed_position or not run.is_finished else ():
             if isinstance(entry, StatusChanged) and entry.status in FINISHED:
                 self._finished.add(1, {"status": entry.status.value})

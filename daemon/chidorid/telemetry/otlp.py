@@ -1,7 +1,7 @@
-"""One OTLP request with spans, and what the specification makes of its answer.
+"""Exporting one batch of spans, and reading the collector's answer as the OTLP specification says.
 
-The OpenTelemetry SDK's exporters say only whether an export failed. That cannot tell a collector that is down, for
-which spans must wait, from one that will never take them.
+The OpenTelemetry SDK's exporters report only whether an export failed. That cannot tell a collector that is down, for
+which spans must wait, from one that will never accept them.
 """
 
 import email.utils
@@ -31,14 +31,18 @@ from chidorid.telemetry.settings import Collector
 
 
 class Verdict(Enum):
-    ACCEPTED = auto()  # perhaps only in part; the rest must not be sent again
+    """What to do with a batch after an attempt to export it."""
+
+    ACCEPTED = auto()  # Some spans may have been rejected, and those must not be sent again.
     RETRY = auto()
     BAD_BATCH = auto()  # The request is too large or has a bad span. A part of it may be accepted.
-    REFUSED = auto()
+    REFUSED = auto()  # Sending any of it again would not help.
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """The result of one attempt to export a batch."""
+
     verdict: Verdict
     status: str  # never the collector's own message, which may quote a run's values
     rejected_spans: int = 0
@@ -54,6 +58,8 @@ _GRPC_VERDICTS = dict.fromkeys(_GRPC_RETRIED, Verdict.RETRY) | {
 
 
 class HttpExporter:
+    """Exports spans over OTLP/HTTP. `export` blocks, and makes one attempt."""
+
     def __init__(self, collector: Collector) -> None:
         self._collector = collector
 
@@ -90,6 +96,8 @@ class HttpExporter:
 
 
 class GrpcExporter:
+    """Exports spans over OTLP/gRPC. `export` blocks, and makes one attempt."""
+
     def __init__(self, collector: Collector) -> None:
         self._collector = collector
 

@@ -1,4 +1,4 @@
-"""The standard `OTEL_*` variables."""
+"""Reading the standard `OTEL_*` variables."""
 
 import os
 from collections.abc import Mapping
@@ -15,6 +15,8 @@ _DEFAULT_TIMEOUT_S = 10.0
 
 @dataclass(frozen=True, slots=True)
 class Collector:
+    """Where and how to send one signal, traces or metrics."""
+
     url: str  # empty for the protocol's default
     is_grpc: bool
     headers: dict[str, str] = field(repr=False)
@@ -34,6 +36,7 @@ def is_on(environ: Mapping[str, str], signal: Signal) -> bool:
 
 
 def has_content(environ: Mapping[str, str]) -> bool:
+    """Whether spans may include prompts and results. By default they do not."""
     return environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").lower() not in (
         "",
         "false",
@@ -68,12 +71,13 @@ def metric_exporter(environ: Mapping[str, str]) -> Any:
     module = import_module(f"opentelemetry.exporter.otlp.proto.{'grpc' if target.is_grpc else 'http'}.metric_exporter")
     headers = target.headers
     if _setting(environ, "metrics", "ENDPOINT") != _setting(os.environ, "metrics", "ENDPOINT"):
-        # The exporter adds the daemon's own headers, which are the keys to another collector.
+        # The exporter would add the headers in `os.environ`, which may hold the keys to another collector.
         headers = dict.fromkeys(_headers(os.environ, "metrics"), "") | headers
     return module.OTLPMetricExporter(endpoint=target.url or None, headers=headers, timeout=target.timeout_s)
 
 
 def resource(environ: Mapping[str, str]) -> Any:
+    """Return the OpenTelemetry resource. Its service is named `chidorid` unless a variable names it."""
     from opentelemetry.sdk.resources import Resource
 
     is_named = "service.name=" in environ.get("OTEL_RESOURCE_ATTRIBUTES", "")

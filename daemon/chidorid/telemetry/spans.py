@@ -1,4 +1,7 @@
-"""A journal's entries as spans. Their ids come from the journal too, so a run is one trace whatever befalls it."""
+"""Building spans from a run's journal.
+
+Trace and span ids are derived from the journal too, so a run stays one trace across crashes and restarts.
+"""
 
 import hashlib
 import re
@@ -33,35 +36,38 @@ _NAMED = {
 
 @dataclass(frozen=True, slots=True)
 class Spans:
+    """Builds the spans of runs and of their calls. With `has_content`, they include prompts and results."""
+
     resource: Resource
     has_content: bool
 
     def at(self, run: Run, position: int) -> ReadableSpan | None:
-        """The span that ends with this entry, if one does."""
-        entry, given = run.journal.entry(position), _TRACEPARENT.match(run.family.root.state.traceparent)
-        if given and not int(given[3], 16) & 1:
-            return None  # The caller chose not to sample it.
+        """Return the span that ends with the entry at `position`, or None if no span does."""
+        entry, traceparent = run.journal.entry(position), _TRACEPARENT.match(run.family.root.state.traceparent)
+        if traceparent and not int(traceparent[3], 16) & 1:
+            return None  # The caller's `traceparent` turns sampling off.
         if isinstance(entry, End):
             return self._of_call(run, run.journal.ledger.records[entry.seq], entry, position)
-        if isinstance(entry, StatusChanged) and position in _endings(run):
+        if isinstance(entry, StatusChanged) and position in _run_end_positions(run):
             return self._of_run(run, entry, position)
         return None
 
     def of_past(self, run: Run) -> Iterator[ReadableSpan]:
+        """Yield every span of a run and its children, from their committed entries."""
         for member in run.family.members():
             first = member.state.origin.position + 1 if member.state.origin else 1
             yield from filter(None, (self.at(member, at) for at in range(first, member.journal.committed_position + 1)))
-            if not _endings(member):  # It is unfinished, or was imported.
+            if not _run_end_positions(member):  # It is unfinished, or was imported.
                 yield self._of_run(member, StatusChanged(member.state.status, member.state.updated_at_ms), 0)
 
     def _of_run(self, run: Run, change: StatusChanged, position: int) -> ReadableSpan:
         state, parent = run.state, run.state.parent
-        earlier = [at for at in _endings(run) if at < position]
+        earlier = [at for at in _run_end_positions(run) if at < position]
         start_ms = run.journal.entry_of(StatusChanged, earlier[-1]).at_ms if earlier else state.created_at_ms
-        given = _TRACEPARENT.match(state.traceparent)
-        parent_id = int(given[2], 16) if given else 0
+        traceparent = _TRACEPARENT.match(state.traceparent)
+        parent_id = int(traceparent[2], 16) if traceparent else 0
         if parent and (above := run.family.parent):
-            parent_id = _call_id(above, above.journal.ledger.records[parent.seq], 0)
+            parent_id = _call_span_id(above, above.journal.ledger.records[parent.seq], 0)
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": state.agent,
@@ -80,12 +86,12 @@ class Spans:
         )
         name = f"{parent.kind} {parent.label}" if parent else f"invoke_agent {state.agent}"
         return self._span(
-            run, name, _run_id(run, position), parent_id, (start_ms, change.at_ms), attributes, failure, events
+            run, name, _run_span_id(run, position), parent_id, (start_ms, change.at_ms), attributes, failure, events
         )
 
     def _of_call(self, run: Run, record: Record, end: End, position: int) -> ReadableSpan:
-        # A retry makes a call again, and each time is a span of its own.
-        start = max((at for at in _ends(run, record) if at < position), default=0)
+        # A call that was retried has one span for each attempt, which starts after the previous attempt's end.
+        start = max((at for at in _call_end_positions(run, record) if at < position), default=0)
         entries = [run.journal.entry(at) for at in record.positions if start < at <= position]
         begin = next((entry for entry in entries if isinstance(entry, Begin)), record.begin)
         function, args = begin.function, run.journal.value(record.begin_position)
@@ -105,16 +111,23 @@ class Spans:
             attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": label}
             attributes |= content.of_tool(args, None if end.failure else result) if self.has_content else {}
         above = run.journal.ledger.records.get(begin.parent_seq)
-        parent_id = _call_id(run, above, position) if above else _run_id(run, position)
+        parent_id = _call_span_id(run, above, position) if above else _run_span_id(run, position)
         events = [
             Event("retry", {"error": each.error} if self.has_content else {}, each.at_ms * 10**6)
             for each in entries
             if isinstance(each, AttemptFailed)
         ]
-        events += _resumes(run, begin.at_ms + 1, end.at_ms)  # They explain why it took so long.
+        events += _resumes(run, begin.at_ms + 1, end.at_ms)  # A resume explains why a call took so long.
         failure = None if end.cancelled_by else end.failure
         return self._span(
-            run, name, _call_id(run, record, position), parent_id, (begin.at_ms, end.at_ms), attributes, failure, events
+            run,
+            name,
+            _call_span_id(run, record, position),
+            parent_id,
+            (begin.at_ms, end.at_ms),
+            attributes,
+            failure,
+            events,
         )
 
     def _of_prompt(self, run: Run, args: Any, result: Any, charges: list[Charge]) -> dict[str, Any]:
@@ -158,8 +171,8 @@ class Spans:
         events: list[Event],
     ) -> ReadableSpan:
         root = run.family.root.state
-        given = _TRACEPARENT.match(root.traceparent)
-        trace_id = int(given[1], 16) if given else _hash(16, root.id, root.seed, root.created_at_ms)
+        traceparent = _TRACEPARENT.match(root.traceparent)
+        trace_id = int(traceparent[1], 16) if traceparent else _hash(16, root.id, root.seed, root.created_at_ms)
         context, parent = (
             SpanContext(trace_id, each, False, TraceFlags(TraceFlags.SAMPLED)) for each in (span_id, parent_id)
         )
@@ -192,22 +205,27 @@ def _resumes(run: Run, start_ms: int, end_ms: int) -> list[Event]:
     ]
 
 
-def _endings(run: Run) -> list[int]:
-    """Where a span of the run itself ends. To its parent, a branch that pauses has ended."""
+def _run_end_positions(run: Run) -> list[int]:
+    """Return the positions at which a span of the run itself ends.
+
+    A retried run has several. A branch also has one where it pauses, since its parent then continues.
+    """
     statuses = {*lifecycle.FINISHED, *([lifecycle.Status.PAUSED] if run.state.seqs else [])}
     return [position for position, change in run.journal.ledger.statuses if change.status in statuses]
 
 
-def _ends(run: Run, record: Record) -> list[int]:
+def _call_end_positions(run: Run, record: Record) -> list[int]:
     return [at for at in record.positions[1:] if isinstance(run.journal.entry(at), End)]
 
 
-def _run_id(run: Run, position: int) -> int:
-    return _hash(8, run.id, run.state.created_at_ms, sum(at < position for at in _endings(run)))
+def _run_span_id(run: Run, position: int) -> int:
+    return _hash(8, run.id, run.state.created_at_ms, sum(at < position for at in _run_end_positions(run)))
 
 
-def _call_id(run: Run, record: Record, position: int) -> int:
-    return _hash(8, run.id, run.state.created_at_ms, record.seq, sum(at < position for at in _ends(run, record)))
+def _call_span_id(run: Run, record: Record, position: int) -> int:
+    return _hash(
+        8, run.id, run.state.created_at_ms, record.seq, sum(at < position for at in _call_end_positions(run, record))
+    )
 
 
 def _hash(size: int, *parts: object) -> int:

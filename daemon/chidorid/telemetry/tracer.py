@@ -1,7 +1,7 @@
-"""Sending each span once it is on disk.
+"""Exporting each span once its journal entry is on disk.
 
-How far each run has been sent is stored too. So spans wait out a collector that is down, and a crash of the daemon,
-in the journal and not in a queue.
+The store records how far each run's journal has been exported. So there is no queue of spans to lose: they outlast a
+collector that is down, and a crash of the daemon.
 """
 
 import asyncio
@@ -28,12 +28,14 @@ log = structlog.get_logger(__name__)
 
 _BATCH = 256
 _CONTENT_BATCH = 32
-_REST_S = 0.1
-_LONGEST_REST_S = 10
+_FIRST_DELAY_S = 0.1
+_LONGEST_BACKOFF_S = 10
 _LONGEST_RETRY_AFTER_S = 3600
 
 
 class SpanSender:
+    """Sends batches of spans to the collector that the `OTEL_*` variables name, without blocking the event loop."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.spans = Spans(settings.resource(environ), settings.has_content(environ))
         self.batch_size = _CONTENT_BATCH if self.spans.has_content else _BATCH
@@ -48,9 +50,9 @@ class SpanSender:
         return answer or Answer(Verdict.RETRY, "the exporter failed")
 
     async def _send_with_retries(self, spans: Sequence[ReadableSpan]) -> Answer:
-        rest_s, left_s = _REST_S, self._timeout_s
+        backoff_s, left_s = _FIRST_DELAY_S, self._timeout_s
         while (answer := await self.send(spans)).verdict is Verdict.RETRY:
-            delay_s = _delay_s(answer, rest_s := 2 * rest_s)
+            delay_s = _delay_s(answer, backoff_s := 2 * backoff_s)
             if delay_s > left_s:
                 break
             left_s -= delay_s
@@ -58,7 +60,7 @@ class SpanSender:
         return answer
 
     async def send_past(self, run: Run) -> tuple[int, int]:
-        """The count of spans, and the trace's id."""
+        """Send all the spans of a run and its children. Return their number, and the trace's id."""
         spans, count, trace_id = self.spans.of_past(run), 0, 0
         while batch := list(islice(spans, self.batch_size)):
             answer = await self._send_with_retries(batch)
@@ -74,26 +76,34 @@ class SpanSender:
 
 
 class Tracer:
+    """Follows the journals of all runs, and exports their new spans in the background.
+
+    A span may be sent twice after a crash. It is dropped only if the collector rejects it, or its run cannot be read.
+    """
+
     def __init__(self, engine: Engine, environ: Mapping[str, str]) -> None:
         self._engine = engine
         self._sender = SpanSender(environ)
         stored = ((int.from_bytes(key), int.from_bytes(value)) for key, value in engine.store.scan_keys("spans"))
-        self._sent: dict[int, int] = dict(stored)  # by run: the last position, while there may be more to send
+        self._sent: dict[int, int] = dict(
+            stored
+        )  # the last position sent, by the number of each run that may have more
         self._due: dict[int, Run | None] = dict.fromkeys(self._sent)
-        self._has_news = asyncio.Event()
+        self._has_work = asyncio.Event()
         self._task = asyncio.create_task(self._keep_sending())
 
     def observe(self, run: Run) -> None:
-        """A write of the run is being sealed."""
+        """Note that a write of `run` is about to be committed, and export its spans once it has been."""
         number, position = run.state.number, run.journal.committed_position
         if number not in self._sent:
-            if position == run.journal.ledger.position or (not position and run.is_finished):  # The latter is imported.
+            # A run that is already finished at its first write has been imported, and is not traced.
+            if position == run.journal.ledger.position or (not position and run.is_finished):
                 return
-            self._note(number, position)
+            self._save_position(number, position)
         run.journal.after_commit(partial(self._wake, run))
 
     async def stop(self, timeout_s: float) -> None:
-        """What is left is sent after the next start."""
+        """Keep sending for up to `timeout_s`. Any spans that remain are sent after the next start."""
         deadline = asyncio.get_running_loop().time() + timeout_s
         while self._due and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(0.02)
@@ -102,24 +112,24 @@ class Tracer:
     def _wake(self, run: Run) -> None:
         if run.state.number in self._sent:
             self._due[run.state.number] = run
-            self._has_news.set()
+            self._has_work.set()
 
-    def _note(self, number: int, position: int | None) -> None:
+    def _save_position(self, number: int, position: int | None) -> None:
         self._engine.key_values.put("spans", number_key(number), None if position is None else number_key(position))
         self._sent.pop(number, None) if position is None else self._sent.update({number: position})
 
     async def _keep_sending(self) -> None:
-        rest_s, size = _REST_S, self._sender.batch_size
+        backoff_s, size = _FIRST_DELAY_S, self._sender.batch_size
         while True:
             if not self._due:
-                self._has_news.clear()
-                await self._has_news.wait()
-            spans, reached = await self._gather(size)
+                self._has_work.clear()
+                await self._has_work.wait()
+            spans, reached = await self._collect_batch(size)
             answer = await self._sender.send(spans)
             if answer.verdict is Verdict.RETRY:
                 log.warning("the collector is unavailable; spans wait in the journal", status=answer.status)
                 size = max(1, len(spans) // 2)  # A collector may hang up on a batch that is over its limit.
-                await asyncio.sleep(_delay_s(answer, rest_s := min(2 * rest_s, _LONGEST_REST_S)))
+                await asyncio.sleep(_delay_s(answer, backoff_s := min(2 * backoff_s, _LONGEST_BACKOFF_S)))
                 continue
             if answer.verdict is Verdict.BAD_BATCH and len(spans) > 1:
                 size = len(spans) // 2  # Halving finds the span at fault, so that only that one is dropped.
@@ -128,20 +138,20 @@ class Tracer:
                 log.warning("the collector rejected spans, which are dropped", count=dropped, status=answer.status)
             for run, position in reached.items():
                 is_done = position == run.journal.ledger.position and not run.state.lease
-                self._note(run.state.number, None if is_done else position)
+                self._save_position(run.state.number, None if is_done else position)
                 if position == run.journal.committed_position:
                     del self._due[run.state.number]
             self._engine.committer.flush()
-            is_full, rest_s, size = len(spans) >= size, _REST_S, min(2 * size, self._sender.batch_size)
+            is_full, backoff_s, size = len(spans) >= size, _FIRST_DELAY_S, min(2 * size, self._sender.batch_size)
             if not is_full:
-                await asyncio.sleep(rest_s)
+                await asyncio.sleep(backoff_s)
 
-    async def _gather(self, size: int) -> tuple[list[ReadableSpan], dict[Run, int]]:
+    async def _collect_batch(self, size: int) -> tuple[list[ReadableSpan], dict[Run, int]]:
         spans: list[ReadableSpan] = []
         reached: dict[Run, int] = {}
-        for number, held in list(islice(self._due.items(), self._sender.batch_size)):
+        for number, loaded in list(islice(self._due.items(), self._sender.batch_size)):
             try:
-                run = held or self._engine.get(self._engine.store.run_by_number(number).id)
+                run = loaded or self._engine.get(self._engine.store.run_by_number(number).id)
                 position = self._sent[number]
                 while run and position < run.journal.committed_position and len(spans) < size:
                     spans += filter(None, [self._sender.spans.at(run, position := position + 1)])
@@ -155,7 +165,7 @@ class Tracer:
                     error=repr(error),
                     exc_info=not isinstance(error, Damaged),
                 )
-                self._note(number, None)
+                self._save_position(number, None)
                 del self._due[number]
         return spans, reached
 
@@ -165,7 +175,7 @@ def _delay_s(answer: Answer, backoff_s: float) -> float:
 
 
 async def detached(work: Callable[[], Any]) -> Any:
-    """On a thread that the daemon does not wait for when it stops: an exporter may hang on a collector."""
+    """Run `work` on a thread that does not delay shutdown, since an exporter may hang. Return None if it raises."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
 

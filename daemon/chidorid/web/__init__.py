@@ -1,1 +1,1 @@
-"""HTTP on behalf of agents: where it may go, and what of it must not be kept."""
+"""HTTP requests that the daemon makes for agents: where they may go, and which parts must not be stored."""

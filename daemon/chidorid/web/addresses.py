@@ -1,4 +1,4 @@
-"""URLs, and the addresses behind them."""
+"""Parsing the URLs of requests, and telling public IP addresses from private ones."""
 
 import re
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
@@ -15,6 +15,7 @@ _LOCAL = [ip_network(each) for each in ("64:ff9b:1::/48", "fec0::/10", "192.0.0.
 
 
 def is_public(text: str) -> bool:
+    """Whether an IP address is on the public internet. An IPv4 address embedded in IPv6 is judged as IPv4."""
     address = ip_address(text.partition("%")[0])
     if isinstance(address, IPv6Address):
         is_translated = any(address in network for network in _TRANSLATED)
@@ -23,7 +24,7 @@ def is_public(text: str) -> bool:
 
 
 def parse(text: str) -> "URL":
-    """Raises `ValueError`, whose message does not quote the URL: it may hold a credential."""
+    """Parse an HTTP or HTTPS URL. The `ValueError` for a bad one does not quote it, since it may hold a secret."""
     from yarl import URL
 
     try:
@@ -40,5 +41,6 @@ def parse(text: str) -> "URL":
 
 
 def for_policy(url: "URL") -> Url:
+    """Return the URL in the normalized form that rules match: without case, a final dot or path parameters."""
     assert url.raw_host and url.port
     return Url(url.scheme, url.raw_host.lower().removesuffix("."), url.port, re.sub(";[^/]*", "", url.path))

@@ -1,4 +1,4 @@
-"""Requests that cannot reach a private address unless that was allowed."""
+"""The HTTP client for agents' requests, which guards against server-side request forgery."""
 
 import errno
 import socket
@@ -16,7 +16,7 @@ _CONNECT_TIMEOUT_S = 10
 
 
 class PrivateAddress(OSError):
-    pass
+    """A connection was refused because its address is not public."""
 
 
 def _require_public(address: str) -> None:
@@ -25,20 +25,23 @@ def _require_public(address: str) -> None:
 
 
 def _public_socket(address_info: Any) -> socket.socket:
-    """Called for each address just before it is connected to, so no answer from DNS can get round it."""
+    """Make the socket for one address. Checking here, just before connecting, defeats DNS rebinding."""
     family, kind, protocol, _, address = address_info
     _require_public(address[0])
     return socket.socket(family, kind, protocol)
 
 
 def was_private(error: BaseException | None) -> bool:
+    """Whether `error`, or one of its causes, is the refusal of a private address."""
     return error is not None and ("a private address" in str(error) or was_private(error.__cause__))
 
 
 class Client:
+    """Sends requests over pooled connections. It keeps no cookies and follows no redirects."""
+
     def __init__(self) -> None:
-        # By proxy, and by whether private addresses are allowed: a connection that one run's policy allowed must not
-        # serve another's request.
+        # There is a pool for each proxy, and for requests with and without access to private addresses. Otherwise a
+        # run could reuse a private connection that only another run's policy allows.
         self._sessions: dict[tuple[URL | None, bool], aiohttp.ClientSession] = {}
 
     async def close(self) -> None:
@@ -57,9 +60,10 @@ class Client:
         private: bool,
         proxy: str | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Send a request, and yield its response. Unless `private` is true, only public addresses are reached."""
         timeout = aiohttp.ClientTimeout(sock_connect=min(timeout_s, _CONNECT_TIMEOUT_S), sock_read=timeout_s)
         through = _parse_proxy(proxy) if proxy else None
-        # With no address to check, an HTTP proxy is used in the ordinary way. Many tunnel only to port 443.
+        # A tunnel is needed only to check the address. Avoid it otherwise, since many proxies tunnel only to port 443.
         is_ordinary = private and through is not None and through.scheme in ("http", "https")
         tunnel, ordinary = (None, through) if is_ordinary else (through, None)
         try:

@@ -1,7 +1,7 @@
 """The credentials that a request carries in its URL, its headers and its cookies.
 
-They say who is asking, and not what is asked. So they are blanked before the request is stored, whether or not the
-daemon knows them, and a request matches its record with other ones or with none.
+Credentials say who is asking, not what is asked. So they are blanked before a request is stored, even if the daemon
+does not know them as secrets. On replay, a request matches its record with other credentials, or with none.
 """
 
 import base64
@@ -43,6 +43,7 @@ def stored_url(url: "URL") -> str:
 
 
 def stored_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """Return the headers to record: in lower case, with credentials blanked, and without the volatile ones."""
     kept = {}
     for name, value in ((name.lower(), value) for name, value in headers.items()):
         scheme, token = _scheme_and_token(name, value)
@@ -99,7 +100,7 @@ def _header_values(headers: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 
 def _scheme_and_token(name: str, value: str) -> tuple[str, str]:
-    """All that follows the scheme of an `Authorization` header is its credential, which may have several parts."""
+    """Split a header's value into its scheme and its credential, which in `Authorization` may have spaces."""
     scheme, _, token = value.strip().partition(" ")
     if not (name.endswith("authorization") and scheme.isalpha() and token):
         scheme, _, token = value.strip().rpartition(" ")
@@ -120,5 +121,5 @@ def _is_blanked_header(name: str, value: str) -> bool:
 
 
 def _names_a_secret(value: str) -> bool:
-    """A placeholder or a reference gives nothing away, and tells a person which secret is sent."""
+    """Whether `value` only stands for a secret. That is safe to store, and shows which secret was sent."""
     return bool(REFERENCE.fullmatch(value) or PLACEHOLDER.fullmatch(value.encode()))

@@ -1,4 +1,4 @@
-"""The secrets that the daemon holds for agents, each bound to its hosts."""
+"""The `[secrets]` of the config, which agents can use in requests without ever seeing them."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -12,6 +12,8 @@ REFERENCE = re.compile(r"__secret_([A-Za-z0-9]+(?:[-_][A-Za-z0-9]+)*)__")
 
 
 class NamedSecrets:
+    """Holds the values of the secrets, and gives each only to requests for the hosts that it lists."""
+
     def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
         self.variables = {secret.env for secret in config.secrets.values()}
         self._hosts = {name: [host.lower() for host in secret.hosts] for name, secret in config.secrets.items()}
@@ -21,7 +23,10 @@ class NamedSecrets:
         }
 
     def fill(self, text: str, url: Url, *, is_named: bool, encode: Callable[[str], str] = str) -> str:
-        """`is_named`: the policy names this host, and so vouches for plain HTTP to it."""
+        """Replace each reference in `text` with its secret, or raise `Forbidden` if it may not go to `url`.
+
+        `is_named` says that a policy rule names this host, which allows sending a secret over plain HTTP.
+        """
 
         def value(found: re.Match[str]) -> str:
             name = found[1]

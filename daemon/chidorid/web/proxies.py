@@ -1,4 +1,4 @@
-"""Which of the operator's proxies a request goes through, by the usual variables."""
+"""Choosing the proxy for an agent's request."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -6,6 +6,8 @@ from ipaddress import ip_address, ip_network
 
 
 class Proxies:
+    """The daemon's HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY. Their lower-case forms take precedence."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         def setting(kind: str) -> str:
             return environ.get(f"{kind}_proxy", environ.get(f"{kind.upper()}_PROXY", "")).strip()
@@ -14,7 +16,7 @@ class Proxies:
         self._exempt = ["localhost", "127.0.0.0/8", "::1", *setting("no").lower().replace(",", " ").split()]
 
     def choose(self, scheme: str, host: str, port: int) -> str | None:
-        """Return the proxy's URL, or None to connect directly. Loopback is never proxied: a proxy has its own."""
+        """Return the proxy's URL, or None to connect directly. Loopback is never proxied."""
         proxy, host = self._by_scheme.get(scheme), host.lower().removesuffix(".")
         if not proxy or any(_covers(entry, host, port) for entry in self._exempt):
             return None
@@ -22,7 +24,7 @@ class Proxies:
 
 
 def _covers(entry: str, host: str, port: int) -> bool:
-    """An entry of NO_PROXY is `*`, a domain with its subdomains, an address or a network. It may have a port."""
+    """Whether a NO_PROXY entry applies. It is `*`, a domain, an address or a network, and may have a port."""
     with suppress(ValueError):
         return ip_address(host) in ip_network(entry.strip("[]"), strict=False)
     name = entry.removesuffix(f":{port}").lstrip("*.").strip("[]")

@@ -1,4 +1,4 @@
-"""Holding a response's body on disk until there is memory for it. A server that was made to wait might hang up."""
+"""Buffering a large response on disk until there is memory for it, since a server that had to wait might hang up."""
 
 import tempfile
 from contextlib import suppress
@@ -8,7 +8,7 @@ _IN_MEMORY_BYTES = 2**20
 
 
 class Spool:
-    """Its file has no name, and goes when it is closed. What the disk has no room for stays in memory."""
+    """A buffer that overflows into an anonymous temporary file. If the disk is full, the rest stays in memory."""
 
     def __init__(self) -> None:
         self.size = 0

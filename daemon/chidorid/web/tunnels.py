@@ -18,9 +18,10 @@ NAME_THE_HOST = "to let the proxy resolve its name, name the host in a rule of -
 
 
 class TunnelConnector(aiohttp.TCPConnector):
-    """With a `check`, names are resolved here and the proxy is given only an address that has passed it.
+    """An aiohttp connector that opens each connection as a tunnel through a proxy.
 
-    A proxy that was given the name could get another answer from DNS, and connect to a private address.
+    With a `check`, names are resolved here, and the proxy is given only an address that has passed it. A proxy that was
+    given the name could get another answer from DNS, and connect to a private address.
     """
 
     def __init__(self, proxy: URL, check: Callable[[str], None] | None) -> None:
@@ -62,6 +63,8 @@ class TunnelConnector(aiohttp.TCPConnector):
 
 
 class _Unresolved(AbstractResolver):
+    """A resolver that returns the name itself, so that the proxy resolves it."""
+
     async def resolve(self, host: str, port: int = 0, family: int = socket.AF_INET) -> list[ResolveResult]:
         return [ResolveResult(hostname=host, host=host, port=port, family=socket.AF_INET, proto=0, flags=0)]
 

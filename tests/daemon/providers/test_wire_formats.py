@@ -146,7 +146,9 @@ def test_the_daemons_requests_have_only_what_the_sdks_define():
 
     bodies = [
         assert_fits(MessageCreateParamsStreaming, AnthropicFormat(is_pinned=True).body("m", request)),
-        assert_fits(CompletionCreateParamsStreaming, ChatCompletionsFormat(official=True).body("m", request)),
+        assert_fits(
+            CompletionCreateParamsStreaming, ChatCompletionsFormat(uses_max_completion_tokens=True).body("m", request)
+        ),
         assert_fits(ResponseCreateParamsStreaming, ResponsesFormat().body("m", request)),
     ]
     assert [json.dumps(body).count(image["url"]) for body in bodies] == [2, 2, 2]
