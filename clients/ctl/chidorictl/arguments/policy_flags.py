@@ -33,20 +33,20 @@ def _from_flags(
     profiles = [name for name, is_given in given.items() if is_given]
     if len(profiles) > 1:
         raise UsageError("give only one of --trusted, --supervised and --untrusted")
-    terms = settings.run_policy(policy, budget=budget, max_calls=max_calls)
-    terms.profile = profiles[0] if profiles else ""
+    run_policy = settings.run_policy(policy, budget=budget, max_calls=max_calls)
+    run_policy.profile = profiles[0] if profiles else ""
     if no_isolate:
-        terms.isolate = False
-    return terms
+        run_policy.isolate = False
+    return run_policy
 
 
 def with_defaults(given: Terms) -> Terms:
     """Return the policy of a new run. Environment variables stand in for the flags that were not given."""
-    terms = Terms() if given.HasField("policy") else settings.run_policy(settings.default_policy())
+    run_policy = Terms() if given.HasField("policy") else settings.run_policy(settings.default_policy())
     if not isolates_by_default() and given.profile != "untrusted":
-        terms.isolate = False
-    terms.MergeFrom(given)
-    return terms
+        run_policy.isolate = False
+    run_policy.MergeFrom(given)
+    return run_policy
 
 
 def tightened(given: Terms, origin: Run) -> Terms:
@@ -77,13 +77,14 @@ def isolates_by_default() -> bool:
 
 
 def takes_policy_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a command these flags in place of its parameter `terms`, which then receives their values."""
+    """Give a command these flags in place of its parameter `run_policy`, which then receives their values."""
     flags = [each.replace(kind=each.KEYWORD_ONLY) for each in inspect.signature(_from_flags).parameters.values()]
-    own = [each for each in inspect.signature(command).parameters.values() if each.name != "terms"]
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != "run_policy"]
 
     @wraps(command)
     def with_flags(**arguments: Any) -> Any:
-        return command(terms=_from_flags(**{each.name: arguments.pop(each.name) for each in flags}), **arguments)
+        run_policy = _from_flags(**{each.name: arguments.pop(each.name) for each in flags})
+        return command(run_policy=run_policy, **arguments)
 
     vars(with_flags)["__signature__"] = inspect.Signature([*own, *flags])
     with_flags.__annotations__ = {each.name: each.annotation for each in (*own, *flags)}

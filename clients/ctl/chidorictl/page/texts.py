@@ -12,9 +12,9 @@ _SHORTEST_CUT, LONGEST_CUT = 500, 200_000
 class Texts:
     """A table of texts. Each is held once, shortened if need be, and referred to by its number."""
 
-    def __init__(self, calls: int, before_cutting: Callable[[str], None]) -> None:
-        """`before_cutting` is called with the whole of each text that is too long for the page."""
-        self._before_cutting = before_cutting
+    def __init__(self, calls: int, on_too_long: Callable[[str], None]) -> None:
+        """`on_too_long` is called with the whole of each text that is too long for the page."""
+        self._on_too_long = on_too_long
         # The more calls, the less of each, so that the page stays small enough to attach.
         self._limit = min(max(_PAGE_CHARACTERS // (2 * calls + 1), _SHORTEST_CUT), LONGEST_CUT)
         self._numbers = {"": 0}
@@ -22,7 +22,7 @@ class Texts:
     def add(self, text: str, limit: int = 0) -> int:
         limit = limit or self._limit
         if len(text) > limit:
-            self._before_cutting(text)
+            self._on_too_long(text)
             text = f"{text[:limit]}\n… {len(text) - limit:,} more characters are left out of this page"
         return self._numbers.setdefault(text, len(self._numbers))
 

@@ -87,11 +87,11 @@ def _details(pending: Sequence[pb.Wait]) -> str:
 
 
 def _policy(run: pb.Run) -> str:
-    terms = run.terms
-    budget = f"${terms.budget_usd:g}" if terms.HasField("budget_usd") else ""
-    cap = f"{terms.max_calls:,} calls" if terms.HasField("max_calls") else ""
+    given = run.terms
+    budget = f"${given.budget_usd:g}" if given.HasField("budget_usd") else ""
+    cap = f"{given.max_calls:,} calls" if given.HasField("max_calls") else ""
     inherited = "its parent's" if run.HasField("parent") else ""
-    return ", ".join(filter(None, (terms.policy.name, terms.profile or inherited, budget, cap)))
+    return ", ".join(filter(None, (given.policy.name, given.profile or inherited, budget, cap)))
 
 
 def _restarts(run: pb.Run) -> str:

@@ -109,8 +109,7 @@ class Multiplexer:
         await asyncio.gather(*(self.leave(handle.session) for handle in list(self._handles.values())))
         self._heartbeats.stop()
         if self._task:
-            # Close the stream rather than cancel it. gRPC would report a cancelled read to a loop that has closed by
-            # then.
+            # The stream is closed, not cancelled: gRPC would report a cancelled read after the loop has closed.
             self._is_closing = True
             self._has_messages.set()
             if (await asyncio.wait([self._task], timeout=_CLOSE_TIMEOUT_S))[1]:

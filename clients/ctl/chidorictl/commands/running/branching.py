@@ -77,12 +77,12 @@ def branch_resume(
     model: Model = "",
     json: Json = False,
     *,
-    terms: Terms,
+    run_policy: Terms,
 ) -> Exit:
     """Go on with a paused branch, on its own copy of its source, and wait for it."""
     run = remote().branches.GetSource(pb.GetSourceRequest(run_id=run_id, branch=branch, to_resume=True)).run
     follower = Follower.from_now(remote().get(run.id))
-    conditions = _conditions(run, model, terms)
+    conditions = _conditions(run, model, run_policy)
     remote().branches.ResumeBranch(
         pb.ResumeBranchRequest(
             run_id=run_id, branch=branch, value=value, seq=seq, occurrence=occurrence, conditions=conditions
@@ -100,12 +100,12 @@ def branch_rerun(
     model: Model = "",
     json: Json = False,
     *,
-    terms: Terms,
+    run_policy: Terms,
 ) -> Exit:
     """Run a branch afresh from the same anchor, and wait for it. Earlier attempts are kept."""
     run = remote().branches.GetSource(pb.GetSourceRequest(run_id=run_id, branch=branch)).run
-    terms = tightened(terms, run)
-    request = pb.RerunRequest(run_id=run_id, branch=branch, conditions=_conditions(run, model, terms))
+    run_policy = tightened(run_policy, run)
+    request = pb.RerunRequest(run_id=run_id, branch=branch, conditions=_conditions(run, model, run_policy))
     if source:
         files, request.source_root = agents.replacement(source, run.launch)
         request.source.CopyFrom(files)
@@ -114,9 +114,9 @@ def branch_rerun(
     return Follower(rerun.id).follow(json=json)
 
 
-def _conditions(run: runs_pb2.Run, model: str, terms: Terms) -> pb.Conditions:
+def _conditions(run: runs_pb2.Run, model: str, run_policy: Terms) -> pb.Conditions:
     return pb.Conditions(
-        model=model, env=agents.passed_env(run.launch), caller_variables=settings.provider_variables(), terms=terms
+        model=model, env=agents.passed_env(run.launch), caller_variables=settings.provider_variables(), terms=run_policy
     )
 
 

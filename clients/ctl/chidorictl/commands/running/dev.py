@@ -46,12 +46,12 @@ def dev(
     include: Include = None,
     json: Json = False,
     *,
-    terms: Terms,
+    run_policy: Terms,
 ) -> Exit:
     """Run an agent, and on every save replay it for free up to the first changed call. Ctrl-C ends it."""
     request = start_request(file, input, model, env, workspace, include or [])
     request.arguments.extend(arguments or ())
-    request.terms.CopyFrom(with_defaults(terms))
+    request.terms.CopyFrom(with_defaults(run_policy))
     run_id, own = remote().runs.Start(request).run.id, _files(request.source, request.launch)
     of_branches: dict[int, Files] = {}  # by the seq of their call
     with suppress(KeyboardInterrupt):

@@ -35,7 +35,7 @@ def fork(
     detach: Detach = False,
     json: Json = False,
     *,
-    terms: Terms,
+    run_policy: Terms,
 ) -> Exit:
     """Start a new run that shares a run's calls before SEQ, and goes on live from there."""
     if result is not None and at is None:
@@ -48,7 +48,7 @@ def fork(
         model=model,
         result=None if result is None else json_value(result, "--result"),
         reuse=reuse,
-        terms=tightened(terms, origin),
+        terms=tightened(run_policy, origin),
         env=agents.passed_env(origin.launch),
         caller_variables=settings.provider_variables(),
     )

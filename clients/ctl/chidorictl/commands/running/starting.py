@@ -51,7 +51,7 @@ def run(
     detach: Detach = False,
     json: Json = False,
     *,
-    terms: Terms,
+    run_policy: Terms,
 ) -> Exit:
     """Run an agent. Prints the run's id, then its output."""
     if bool(file) == bool(agent) or (agent and env) or (version and not agent):
@@ -61,7 +61,7 @@ def run(
     request = start_request(file, input, model, env, workspace, include or [])
     request.id, request.agent, request.version = run_id, agent, version
     request.arguments.extend(arguments or ())
-    request.terms.CopyFrom(with_defaults(terms))
+    request.terms.CopyFrom(with_defaults(run_policy))
     started = remote().runs.Start(request)
     if not started.created:
         say(f"run {started.run.id} exists already, and was not started again")
@@ -113,7 +113,7 @@ def resume(
     lax: Lax = False,
     json: Json = False,
     *,
-    terms: Terms,
+    run_policy: Terms,
 ) -> Exit:
     """Start a run's agent again, on its files as they are now, and wait for it."""
     found = remote().get(run_id)
@@ -122,7 +122,7 @@ def resume(
         run_id=found.run.id,
         allow_source_change=allow_source_change,
         retry_failed=retry_failed,
-        terms=terms,
+        terms=run_policy,
         lax=lax or settings.lax_by_default(),
         env=agents.passed_env(launch),
         caller_variables=settings.provider_variables(),
