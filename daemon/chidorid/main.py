@@ -49,7 +49,7 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
     from chidorid.allocator import return_large_buffers_to_the_system
     from chidorid.config import Config, load_config
     from chidorid.logs import configure_logs
-    from chidorid.server import serve
+    from chidorid.server.daemon import serve
 
     if config_path is None and (home.path / "config.toml").exists():
         config_path = home.path / "config.toml"

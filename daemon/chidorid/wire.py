@@ -1,4 +1,4 @@
-"""Journal types as protocol messages, and back."""
+"""Turning the journal's types into protocol messages (`_out`), and back (`_in`)."""
 
 from dataclasses import replace
 
@@ -7,8 +7,9 @@ from chidori_journal.errors import Invalid
 from chidori_journal.model import values
 from chidori_journal.model.divergence import Divergence
 from chidori_journal.model.entries import Failure, Usage
+from chidori_journal.model.facts import Launch
 from chidori_journal.model.sources import Source
-from chidori_journal.model.state import Launch, RunState
+from chidori_journal.model.state import RunState
 from chidori_proto.v1 import common_pb2, host_call_pb2, runs_pb2
 from chidorid.redaction.vault import Vault
 
@@ -85,7 +86,7 @@ def lease_lost(run_id: str, why: str) -> host_call_pb2.Closed:
 
 
 def parked(state: RunState) -> host_call_pb2.Closed:
-    why = next((f": {wait.reason}" for wait in state.waits if wait.reason), "")
+    why = next((f": {wait.reason}" for wait in state.waiting.waits if wait.reason), "")
     return closed(common_pb2.REASON_PARKED, f"run {state.id} waits, and goes on in another process{why}")
 
 

@@ -11,20 +11,21 @@ from chidorid.main import main
 from chidorid.maintenance.pruner import Pruner
 from chidorid.persistence.committer import Committer
 from chidorid.runs.journal import RunJournal
+from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.run import Run
 
 
 def fencing():
     """A lease that has lapsed goes to another, and its old holder is served as before."""
-    end_lease, is_leased_by = Run.end_lease, Run.is_leased_by
+    end_lease, is_leased_by = Lifecycle.end_lease, Run.is_leased_by
 
-    def end_quietly(run, closed):
-        if "heartbeats" in closed.message:
-            run.agent = run.guest.session = None
-        end_lease(run, closed)
+    def end_quietly(lifecycle, run, closed):
+        if "heartbeats" in closed.message and run.listener:
+            run.listener.process.session = run.listener = None
+        end_lease(lifecycle, run, closed)
 
-    Run.end_lease = end_quietly
-    Run.is_leased_by = lambda run, token: run.state.lease is not None if run.state.served else is_leased_by(run, token)
+    Lifecycle.end_lease = end_quietly
+    Run.is_leased_by = lambda run, token: bool(run.lease) if run.state.placement.served else is_leased_by(run, token)
     RunJournal.fence = lambda journal, epoch: None
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from chidorictl import agents
+from chidorid import wire
 from chidorid.home import Home
-from chidorid.launching import programs
+from chidorid.launching.programs import Program
 from chidorid.launching.runners import Runners
 from conformance.play import Play
 from conformance.scenario import Scenario
@@ -87,7 +88,9 @@ class Stage:
     def spawn(self, sdk, token):
         """The process that the daemon would launch, but one that it does not know of and cannot kill."""
         runners, home = Runners({}), Home(self.box.home)
-        program = programs.given(*self.agent(sdk), runners)
+        files, launch = self.agent(sdk)
+        source = wire.source_in(files)
+        program = Program(source, wire.launch_in(launch, source))
         pinned = home.sources / program.source.id
         command = runners.command(program.source, program.launch, pinned, home.cache)
         env = {

@@ -13,8 +13,9 @@ import typer.main
 from chidori_proto.v1 import admin_pb2, branch_pb2, history_pb2, host_call_pb2, runs_pb2
 from chidorictl.exits import Exit
 from chidorictl.main import app
+from chidorid.children.effects.catalog import child_effects
 from chidorid.config import Config
-from chidorid.effects.catalog import all_effects
+from chidorid.effects.catalog import own_effects
 
 ROOT = Path(__file__).parents[2]
 REQUIRES = " requires "  # Such a line may go, and may come only with a new function.
@@ -82,7 +83,8 @@ def _protocol():
     for module in (admin_pb2, branch_pb2, history_pb2, host_call_pb2, runs_pb2):
         services = module.DESCRIPTOR.services_by_name.values()
         yield from (f"rpc {method.full_name}" for service in services for method in service.methods)
-    for function, effect in all_effects(None, {}).items():
+    for effect in (*own_effects(None, {}, None), *child_effects(None, None, None, None, None)):
+        function = effect.function
         yield f"function {function}"
         yield from (f"function {function} {key}" for key in _keys(effect.shape))
 

@@ -22,16 +22,15 @@ from chidori_journal.storage.groups import commit_groups
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.api.grpc.stream import Stream
 from chidorid.config import Config
-from chidorid.effects.catalog import all_effects
-from chidorid.operations.rules import commands
-from chidorid.operations.rules import resolving as settling
+from chidorid.effects.catalog import own_effects
+from chidorid.operations.rules.starts import Start
 from chidorid.persistence.committer import Committer
 from chidorid.providers.messages import ProviderError
 from chidorid.providers.registry import Model, Providers
-from chidorid.runs.registry import Engine
-from chidorid.scheduling.supervisor import Supervisor
-from chidorid.sessions.sessions import Sessions
-from chidorid.sessions.verifying import Replay, Replays
+from chidorid.runs.resources.environments import Environments
+from chidorid.server.core import build_core
+from chidorid.sessions.verifying import Verification
+from chidorid.settings import Settings
 from simulation.clock import Pipe
 from simulation.programs import Interpreter
 
@@ -127,19 +126,28 @@ class Daemon:
             lambda groups: [self.disk.put((self, group)) for group in groups],
             on_refused=lambda run_id: world.outside.broken.append("the store refused a write"),
         )
-        effects = all_effects(_Providers(world.outside), {})
-        self.engine = Engine(world.store, self.committer, effects, CONFIG, {}, provider_keys={}, other_secrets={})
-        self.supervisor = Supervisor(self.engine, launcher=None)
-        self.replays = Replays()
-        self.sessions = Sessions(self.supervisor, self.replays)
-        self.supervisor.recover()
+        settings = Settings(CONFIG, {})
+        self.core = build_core(
+            store=world.store,
+            committer=self.committer,
+            settings=settings,
+            environments=Environments(),
+            own_effects=own_effects(_Providers(world.outside), {}, settings),
+            runners=None,
+            launcher=None,
+            outputs=None,
+            gateway_url="",
+            observe=lambda run: None,
+        )
+        self.sessions = self.core.sessions
+        self.core.background.spawn(self.core.recovery.recover_all())
 
     def kill(self):
         self.disk.is_cut = True
         self.committer.touch = self.committer.flush = lambda *_: None
-        self.supervisor.holdings.clear()
-        self.engine.spawn = lambda work: work.close()
-        for task in self.engine.tasks:
+        self.core.leases._active.clear()
+        self.core.background.spawn = lambda work: work.close()
+        for task in self.core.background._tasks:
             task.cancel()
 
 
@@ -211,11 +219,11 @@ class World:
         self.agent = None
         self.views = []  # what each process of the agent had seen when it stopped, since the last retry
         self.daemon = Daemon(self)
-        self.run_id = commands.create(self.daemon.engine, commands.Start(input=b"null")).id
+        self.run_id = self.daemon.core.starts.create(Start(input=b"null")).id
 
     @property
     def run(self):
-        return self.daemon.engine.get(self.run_id)
+        return self.daemon.core.registry.related(self.run_id)
 
     def commit(self, item):
         daemon, group = item
@@ -257,16 +265,18 @@ class World:
         for _ in range(3000):
             await asyncio.sleep(0.05)
             state = self.store.run(self.run_id)
-            self.outside.require(state.status is not Status.RUNNING or state.lease, "running without a lease")
+            self.outside.require(
+                state.progress.status is not Status.RUNNING or state.ownership.lease, "running without a lease"
+            )
             assert not self.outside.broken, self.outside.broken
-            assert state.status is not Status.DIVERGED, state.divergence
+            assert state.progress.status is not Status.DIVERGED, state.progress.divergence
             if self.agent and not self.agent.task.done():
-                self.daemon.supervisor.heartbeat(self.agent.session.token)
+                self.daemon.core.leases.heartbeat(self.agent.session.token)
                 self.attend_to_waits()
-            elif state.status is Status.COMPLETED:
+            elif state.progress.status is Status.COMPLETED:
                 self.retire_agent()
-                return orjson.loads(self.store.blob(state.output))
-            elif state.status is self.run.state.status:
+                return orjson.loads(self.store.blob(state.progress.output))
+            elif state.progress.status is self.run.status:
                 await self.start_agent(state)
         raise AssertionError(f"stuck: {self.run.state}")
 
@@ -278,34 +288,34 @@ class World:
 
     async def start_agent(self, state):
         self.retire_agent()
-        if state.status is Status.FAILED:
-            assert state.failure.type == "ConnectionError", state.failure
+        if state.progress.status is Status.FAILED:
+            assert state.progress.failure.type == "ConnectionError", state.progress.failure
             self.outside.healed, self.views = True, []
         try:
-            token = commands.attach(self.daemon.supervisor, self.run, Owner("sim"), None, lax=False, retry_failed=True)
+            token = self.daemon.core.commands.attach(self.run, Owner("sim"), None, lax=False, retry_failed=True)
         except LeaseHeld:
             return
         await self.run.journal.synced()
         self.agent = Agent(self, token)
 
     def attend_to_waits(self):
-        run = self.run
-        wait = self.rng.choice(run.state.waits) if run.state.waits else None
+        run, resolutions = self.run, self.daemon.core.resolutions
+        wait = self.rng.choice(run.waits) if run.waits else None
         if wait is None or wait.seq not in run.journal.ledger.open or wait.seq not in self.labels:
             return
         if wait.kind == "input":
-            settling.answer(run, wait, str(self.rng.getrandbits(32)))
+            resolutions.answer(run, wait, str(self.rng.getrandbits(32)))
         elif wait.kind == "doubt" and self.outside.charges[self.labels[wait.seq]]:
-            settling.resolve_with_result(run, wait, b'"it had happened"')
+            resolutions.resolve_with_result(run, wait, b'"it had happened"')
         elif wait.kind == "doubt" and self.rng.random() < 0.2 and not wait.unclaimed:
-            settling.resolve_with_failure(run, wait, "")
+            resolutions.resolve_with_failure(run, wait, "")
         elif wait.kind == "doubt":
-            settling.resolve_with_retry(run, wait)
+            resolutions.resolve_with_retry(run, wait)
 
     async def replay(self):
         """The finished run once more, read-only. Returns the daemon's last word."""
         self.faults.clear()
-        agent = Agent(self, self.daemon.replays.issue(Replay.of(self.run, env={})))
+        agent = Agent(self, self.daemon.core.verifications.issue(Verification.of(self.run, env={})))
         closed = await agent.task
         agent.disconnect()
         return closed

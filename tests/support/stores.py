@@ -4,8 +4,8 @@ import orjson
 
 from chidori_journal.model.entries import SetAside
 from chidori_journal.model.values import digest
-from chidori_journal.storage import codec
 from chidori_journal.storage.operations import Snapshot, Write
+from chidori_journal.storage.state_codec import decode_state
 
 INPUT = b"null"
 ENTRY = SetAside(seqs=())  # an entry that is valid anywhere in a journal
@@ -17,7 +17,7 @@ def state(number, run_id, *, epoch=0, finished=False, parent=0):
     stored |= {"created_at_ms": 0, "updated_at_ms": 0, "epoch": epoch, "status": "completed" if finished else "pending"}
     if parent:
         stored["parent"] = {"kind": "agent", "run_id": "parent", "run_number": parent, "seq": 1}
-    return codec.decode_state(orjson.dumps(stored))
+    return decode_state(orjson.dumps(stored))
 
 
 def snapshot(number, run_id, **options):

@@ -1,183 +1,175 @@
-"""A run's actors: starting, finding and supervising them."""
+"""Actors: children that run beside their parent, and talk through mailboxes."""
 
 import secrets
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 
 from chidori_journal.errors import Invalid
-from chidori_journal.model.entries import Restarted
-from chidori_journal.model.lifecycle import Status
-from chidori_journal.model.state import Actor, Parentage
+from chidori_journal.model import transitions
+from chidori_journal.model.facts import Actor, Parentage
 from chidori_journal.replay.ledger import Phase, Record
 from chidori_journal.replay.mailbox import ACTOR_DOWN
-from chidorid.clock import now_ms
+from chidorid.children.factory import ChildFactory
 from chidorid.launching.programs import Program
-
-if TYPE_CHECKING:
-    from chidorid.runs.run import Run
-
-_MAX_BACKOFF_S = 3600
+from chidorid.runs import family, signals
+from chidorid.runs.actor_facts import describe, is_detached
+from chidorid.runs.lifecycle import Lifecycle
+from chidorid.runs.lookup import RelatedRuns
+from chidorid.runs.policies import nearest_policy
+from chidorid.runs.run import Run
+from chidorid.settings import Settings
 
 
 class Actors:
-    def __init__(self, run: "Run") -> None:
-        self._run = run
+    """Spawns, finds and stops actors. A run can reach only its parent, its own tree, and detached actors."""
 
-    def own(self) -> list["Run"]:
-        return [child for child in self._run.family.children() if child.state.actor]
+    def __init__(self, runs: RelatedRuns, factory: ChildFactory, lifecycle: Lifecycle, settings: Settings) -> None:
+        self._runs = runs
+        self._factory = factory
+        self._lifecycle = lifecycle
+        self._settings = settings
 
-    def spawn(self, record: Record, program: Program, input: bytes, actor: Actor) -> "Run":
-        run = self._run
-        if (namesake := self.lookup(actor.name, detached=actor.detached)) and not namesake.is_finished:
+    def require_room(self, run: Run) -> None:
+        """Raise `Invalid` if the run's family has as many unfinished actors as it may have."""
+        limit = self._settings.limits.actors
+        known = {*run.root.members(), *self._contacts(run)} - {run.root}
+        if sum(each.state.relations.actor is not None and not each.is_finished for each in known) >= limit:
+            raise Invalid(f"the run has {limit} actors at work, the limit (limits.actors); join or stop some")
+
+    def spawn(self, run: Run, record: Record, program: Program, input: bytes, actor: Actor) -> Run:
+        if (namesake := self.lookup(run, actor.name, detached=actor.detached)) and not namesake.is_finished:
             raise Invalid(f"an actor named {actor.name} is running already; find it with actors.lookup")
         if actor.detached:
-            child = self._detach(program, input, actor.name)
+            child = self._spawn_detached(run, program, input, actor.name)
         else:
-            parentage = Parentage(
-                "actor", run.id, run.state.number, record.seq, label=actor.name or program.launch.entry
-            )
-            child = run.family.add_child(f"{run.id}-op{record.seq}-actor", parentage, program, input, b"")
-        child.state.actor = actor
+            parentage = Parentage("actor", run.id, run.number, record.seq, label=actor.name or program.launch.entry)
+            child = self._factory.add_child(run, f"{run.id}-op{record.seq}-actor", parentage, program, input)
+        child.apply(transitions.became_actor, actor)
         child.versions.pin(child.versions.keep(program.source), "run_start", after="")
         return child
 
-    def _detach(self, program: Program, input: bytes, name: str) -> "Run":
-        run, engine = self._run, self._run.engine
-        terms = run.family.root.state.terms
-        if terms.budget_usd is not None or terms.max_calls is not None:
-            raise Invalid("a detached actor would be outside this run's budget; spawn it from a run that has none")
-        run_id = name if name and not engine.get(name) else f"{name or 'actor'}-{secrets.token_hex(4)}"
-        child = engine.create(run_id, program.launch.entry, input)
-        run.family.endow(child, program)
-        child.state.terms = replace(run.gate.terms, isolate=run.state.terms.isolate)
-        if name:
-            engine.key_values.put("names", name.encode(), run_id.encode(), child.journal.family)
-        self.observe(child)
-        return child
-
-    def lookup(self, name: str, *, detached: bool | None = None) -> "Run | None":
-        """The newest of that name in this tree, or else the detached one."""
+    def lookup(self, run: Run, name: str, *, detached: bool | None = None) -> Run | None:
+        """Return the newest actor with this name in the run's tree, or else the detached one."""
         if not name:
             return None
-        named = [each for each in self._tree() if each.state.actor and each.state.actor.name == name and not detached]
+        named = [] if detached else [each for each in _tree(run) if _name(each) == name]
         if named or detached is False:
-            return max(named, key=lambda each: each.state.number, default=None)
-        return self._run.engine.named(name)
+            return max(named, key=lambda each: each.number, default=None)
+        return self._runs.named(name)
 
-    def find(self, name: str, *, to_change: bool = False) -> "Run":
-        """By id, by name, or as `parent`. No other run can be reached."""
-        state, engine = self._run.state, self._run.engine
+    def find(self, run: Run, name: str, *, to_change: bool = False) -> Run:
+        """Return the run that `name` stands for: an id, an actor's name, or `parent`.
+
+        Unless `to_change`, a fork also finds the actors of the calls that it shares with its origin.
+        """
+        relations = run.state.relations
         if name == "parent":
-            found = engine.get(state.actor.spawner) if state.actor else self._run.family.parent
-        elif (found := engine.get(name)) is None or not (is_detached(found) or found in self._tree()):
-            shared = () if to_change else (each for each in self._run.family.owner.family.traced() if each.id == name)
-            found = next(iter(shared), None) or self.lookup(name)
-        if found is None or (name == "parent" and state.seqs):
+            found = self._runs.related(relations.actor.spawner) if relations.actor else run.parent
+        elif (found := self._runs.related(name)) is None or not (is_detached(found) or found in _tree(run)):
+            shared = () if to_change else (each for each in family.traced(run.owner) if each.id == name)
+            found = next(iter(shared), None) or self.lookup(run, name)
+        if found is None or (name == "parent" and relations.seqs):
             raise Invalid(f"there is no actor {name[:200]!r} that this run can reach")
         return found
 
-    def _tree(self) -> list["Run"]:
-        """A branch is a tree of its own."""
-        owner = self._run.family.owner
-        return [member for member in owner.family.members() if member.family.owner is owner]
+    def send(self, run: Run, name: str, signal: str, payload: bytes) -> None:
+        other = self.find(run, name, to_change=True)
+        signals.deliver(other, signal, payload, run.id, limit=self._settings.limits.mailbox)
+        run.journal.link(other.journal)
+        if is_detached(other):
+            self.observe(run, other)
 
-    def observe(self, other: "Run") -> None:
-        """Have this run's waits looked at again whenever that one's status changes."""
-        run, engine = self._run, self._run.engine
-        if other.family.above is not run and run.id not in other.state.observers:
-            alive = (each for each in other.state.observers if (found := engine.get(each)) and not found.is_finished)
-            other.state.observers, run.state.contacts = (*alive, run.id), (*run.state.contacts, other.id)
+    def stop(self, run: Run, name: str) -> Run:
+        other = self.find(run, name)
+        if not other.is_finished:
+            is_own = run in other.ancestors() or is_detached(other)
+            if not is_own or not other.state.relations.actor or other is run.root:
+                raise Invalid(f"{name} is neither below this run nor detached, so it cannot be stopped from here")
+            self._lifecycle.cancel(other)
             run.journal.link(other.journal)
-            other.journal.save_state()
-            run.journal.save_state()
+        return other
 
-    def senders(self) -> list["Run"]:
-        """Those whose work may yet bring a signal. Only down the tree, so that no two keep each other running."""
-        run = self._run
-        contacts = () if is_detached(run.family.root) else filter(None, map(run.engine.get, run.state.contacts))
-        children = (child for child in run.family.children() if not child.state.seqs)
+    def retry(self, run: Run, other: Run) -> None:
+        """Reopen `other` if it is a failed child of the run."""
+        if other.state.progress.failure and other.enclosing is run:
+            self._lifecycle.reopen(other, retry_failed_calls=True)
+
+    def observe(self, run: Run, other: Run) -> None:
+        """Have the waits of `run` polled whenever the status of `other` changes."""
+        observers = other.state.relations.observers
+        if other.enclosing is not run and run.id not in observers:
+            unfinished = [each.id for each in map(self._runs.related, observers) if each and not each.is_finished]
+            other.apply(transitions.observers_changed, (*unfinished, run.id))
+            run.apply(transitions.contact_added, other.id)
+            run.journal.link(other.journal)
+
+    def senders(self, run: Run) -> list[Run]:
+        """Return the unfinished runs that may yet send this one a signal.
+
+        Only runs further down count, so that no two runs keep each other in the status `running`.
+        """
+        contacts = [] if is_detached(run.root) else self._contacts(run)
+        children = (child for child in run.children() if not child.state.relations.seqs)
         return [each for each in (*children, *filter(is_detached, contacts)) if not each.is_finished]
 
-    def take_unheard_failure(self, record: Record) -> str:
-        """If no actor is left: why the one gave up that this run has neither joined nor had word of."""
-        mailbox = self._run.journal.ledger.mailbox
+    def take_unreported_failure(self, run: Run, record: Record) -> str:
+        """If the run has no actor left, and one has failed without the run being told, say why it failed."""
+        mailbox = run.ledger.mailbox
         position = mailbox.first([ACTOR_DOWN])
-        failed = self._run.engine.get(mailbox.waiting[position].sender) if position else None
-        if failed is None or self.senders():
+        failed = self._runs.related(mailbox.waiting[position].sender) if position else None
+        if failed is None or self.senders(run):
             return ""
-        self.hear_of(failed, record)
-        return f"{describe(failed)['name'] or failed.id} gave up ({failed.why_it_failed()})"
+        report(run, failed, record)
+        return f"{_name(failed) or failed.id} gave up ({failed.why_it_failed()})"
 
-    def hear_of(self, actor: "Run", record: Record) -> dict[str, Any]:
-        self._run.signals.take(record, [ACTOR_DOWN], actor.id)
-        return describe(actor)
-
-    def would_deadlock(self, other: "Run") -> bool:
-        """Whether that run cannot end before this one does."""
-        mine, seen, pending = {self._run, *self._run.family.ancestors()}, set(), [other]
+    def would_deadlock(self, run: Run, other: Run) -> bool:
+        """Whether `other` cannot end before `run` does."""
+        own, seen, pending = {run, *run.ancestors()}, set(), [other]
         while pending:
-            run = pending.pop()
-            if run in mine:
+            each = pending.pop()
+            if each in own:
                 return True
-            if run not in seen:
-                seen.add(run)
-                pending += run.actors._joined()
+            if each not in seen:
+                seen.add(each)
+                pending += self._joined_without_timeout(each)
         return False
 
-    def _joined(self) -> Iterator["Run"]:
-        run = self._run
-        for record in () if run.is_finished else run.journal.ledger.open.values():
+    def _spawn_detached(self, run: Run, program: Program, input: bytes, name: str) -> Run:
+        limits = run.root.state.permissions.policy
+        if limits.budget_usd is not None or limits.max_calls is not None:
+            raise Invalid("a detached actor would be outside this run's budget; spawn it from a run that has none")
+        run_id = name if name and not self._runs.related(name) else f"{name or 'actor'}-{secrets.token_hex(4)}"
+        child = self._factory.add_detached(run, run_id, program, input)
+        isolate = run.state.permissions.policy.isolate
+        child.apply(transitions.policy_set, replace(nearest_policy(run), isolate=isolate))
+        if name:
+            self._runs.give_name(child, name)
+        self.observe(run, child)
+        return child
+
+    def _contacts(self, run: Run) -> list[Run]:
+        return [each for each in map(self._runs.related, run.state.relations.contacts) if each]
+
+    def _joined_without_timeout(self, run: Run) -> Iterator[Run]:
+        for record in () if run.is_finished else run.ledger.open.values():
             if record.begin.function == "actors.join" and record.phase is Phase.BEGUN and not record.begin.deadline_ms:
-                yield run.actors.find(run.calls.args_of("actors.join", record.begin_position)[1].actor)
-
-    # Supervision.
-
-    def stop_all(self) -> None:
-        for child in self.own():
-            if child.state.actor and not child.is_finished:
-                child.cancel()
-                child.state.actor.ended_with_parent = True
-
-    def revive(self) -> None:
-        for child in self.own():
-            if child.state.actor and child.state.actor.ended_with_parent:
-                child.state.actor.ended_with_parent = False
-                child.reopen(retry_failed_calls=False)
-
-    def supervise(self) -> None:
-        """This run has just failed. If it is an actor it starts again, or its parent is told."""
-        run, actor = self._run, self._run.state.actor
-        if actor is None:
-            return
-        if actor.restart == "never" or actor.restarts >= actor.max_restarts:
-            if (parent := run.engine.get(actor.spawner)) and not parent.is_finished:
-                run.journal.link(parent.journal)
-                parent.signals.deliver(ACTOR_DOWN, orjson.dumps(describe(run)), run.id, must_fit=False)
-            return
-        run.state.not_before_ms = now_ms() + round(min(actor.backoff_s * 2**actor.restarts, _MAX_BACKOFF_S) * 1000)
-        actor.restarts += 1
-        if actor.restart == "clean":
-            for child in self.own():
-                if child.state.actor:
-                    child.state.actor.ended_with_parent = False
-            run.journal.append(Restarted(now_ms()))
-        run.reopen(retry_failed_calls=actor.restart == "resume")
+                yield self.find(run, orjson.loads(run.journal.value(record.begin_position))["actor"])
 
 
-def is_detached(run: "Run") -> bool:
-    return run.state.actor is not None and run.state.actor.detached
+def report(run: Run, actor: Run, record: Record) -> dict[str, Any]:
+    """Describe an actor to `run`. The run then knows of any failure, so the signal that announces it is consumed."""
+    signals.take(run, record, [ACTOR_DOWN], actor.id)
+    return describe(actor)
 
 
-def describe(run: "Run") -> dict[str, Any]:
-    state = run.state
-    return {
-        "id": state.id,
-        "name": (state.actor and state.actor.name) or None,
-        "status": "stopped" if state.status is Status.CANCELLED else state.status.value,
-        "output": orjson.Fragment(run.journal.blob(state.output)) if state.output else None,
-        "error": run.why_it_failed() if state.failure else None,
-        "restarts": state.actor.restarts if state.actor else 0,
-    }
+def _tree(run: Run) -> list[Run]:
+    """Return the runs that have the same owner as this one. So a branch is a tree of its own."""
+    return [member for member in run.owner.members() if member.owner is run.owner]
+
+
+def _name(run: Run) -> str:
+    actor = run.state.relations.actor
+    return actor.name if actor else ""

@@ -1,1 +1,1 @@
-"""What agents can ask for. Each effect is one module, listed in `registry`."""
+"""The functions that an agent can call. Each module is one effect, or a few that belong together."""

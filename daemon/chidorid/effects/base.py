@@ -1,78 +1,91 @@
-"""The four kinds of effect, which differ in who runs them and in what a crash does to them."""
+"""The kinds of effect, which differ in who runs them and in what a crash does to them.
 
+An effect sees its run only through an `EffectContext`. It neither writes to the journal nor talks to the agent: it
+returns an `Outcome`, and the daemon records that before anyone sees it.
+"""
+
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import orjson
 
-from chidori_common.redaction.placeholders import Rewriter
 from chidori_journal.model import values
-from chidori_journal.model.entries import Charge, Failure, WaitKind
-from chidori_journal.model.state import Awaited
+from chidori_journal.model.entries import Charge, Failure, Usage, WaitKind
+from chidori_journal.model.facts import Awaited
 from chidori_journal.replay.ledger import Record
 from chidori_proto.v1.common_pb2 import Source
+from chidorid.effects.context import EffectContext, Progress
 from chidorid.policy.rules import Subject
 from chidorid.validation import Shape
-
-if TYPE_CHECKING:
-    from chidorid.runs.run import Run
 
 Args = TypeVar("Args", bound=Shape)
 
 
 @dataclass(slots=True)
-class Ending:
+class Outcome:
+    """How a call has ended: with a JSON value or with a failure, and at what cost."""
+
     value: bytes = b""
     failure: Failure | None = None
     charge: Charge | None = None
     warning: str = ""
+    # The call succeeded, but its value reports a failure (such as an HTTP 500), so retrying the run repeats the call.
     soft_failure: bool = False
 
     @staticmethod
-    def of(result: Any, *, charge: Charge | None = None, warning: str = "") -> "Ending":
-        return Ending(orjson.dumps(result), charge=charge, warning=warning)
+    def of(result: Any, *, charge: Charge | None = None, warning: str = "") -> "Outcome":
+        return Outcome(orjson.dumps(result), charge=charge, warning=warning)
 
     @staticmethod
-    def failed(kind: str, message: str) -> "Ending":
-        return Ending(failure=Failure(message, f"chidori.{kind}"))
+    def failed(kind: str, message: str) -> "Outcome":
+        """Return a failure that SDKs raise as their error class named `kind`."""
+        return Outcome(failure=Failure(message, f"chidori.{kind}"))
 
 
 class Effect(ABC, Generic[Args]):
+    """One function that agents can call. Subclass `AgentFunction`, `Instant`, `Waiting` or `Task`, not this class.
+
+    An effect needs a `function` name and the `shape` of its args. Every method here has a default that suits most.
+    """
+
     function: ClassVar[str]
     shape: type[Args]
-    # Whether a recorded result may stand in for a call with the same args: after a retry, and in a fork.
+    # After a retry, a recorded result may stand in for a new call with the same args.
     copyable: ClassVar[bool] = True
+    # In a fork, the origin's result may stand in for a new call with the same args.
     reusable: ClassVar[bool] = True
 
-    def read(self, args: bytes) -> Args:
-        """Args that have been checked before."""
-        return self.check(orjson.loads(args) or {})
-
     def check(self, args: Any) -> Args:
+        """Turn the JSON value that an agent sent into `shape`, or raise `Invalid`."""
         return self.shape.check(args, "args")
 
-    def recorded(self, run: "Run", record: Record) -> Args:
-        return self.read(run.journal.value(record.begin_position))
+    def read(self, args: bytes) -> Args:
+        """Parse args that were checked before they were stored."""
+        return self.check(orjson.loads(args) or {})
+
+    def recorded(self, context: EffectContext, record: Record) -> Args:
+        return self.read(context.recorded_args(record))
 
     def is_unsafe(self, args: Args, *, idempotent: bool) -> bool:
-        """Whether only a person can say that it may run again after it was interrupted."""
+        """Whether only a person can say that the call may run again after it was interrupted."""
         return False
 
-    def prepare(self, args: Args, run: "Run", sent: Mapping[str, Source]) -> None:
-        """Check a call that is not a replay against the world, and raise `Invalid` before it is recorded."""
+    def prepare(self, args: Args, context: EffectContext, sent: Mapping[str, Source]) -> None:
+        """Check a new call against the world, and raise `Invalid` before it is recorded. `sent` has child code."""
 
-    def can_reuse(self, args: Args, run: "Run", origin: "Run", record: Record) -> bool:
-        """Whether a fork's call may take the result of the origin's record with the same args."""
+    def can_reuse(self, args: Args, context: EffectContext, origin_id: str, record: Record) -> bool:
+        """Whether a fork's call may take the result of `record`, which its origin made with the same args."""
         return self.reusable
 
-    def given(self, result: Any) -> Ending:
-        """A result that a person gives for a call that does not run. Raises `Invalid` if it does not fit."""
-        return Ending.of(result)
+    def given(self, result: Any) -> Outcome:
+        """Return the outcome for a result that a person gives in place of running the call, or raise `Invalid`."""
+        return Outcome.of(result)
 
-    def subject(self, args: Args, run: "Run") -> Subject | None:
-        """What the call is to policy, if it is gated."""
+    def subject(self, args: Args, context: EffectContext) -> Subject | None:
+        """Return what policy rules are matched against, or None if policy does not cover this call."""
         return None
 
     def stored_args(self, args: Args) -> bytes | None:
@@ -96,94 +109,88 @@ class Effect(ABC, Generic[Args]):
         return result
 
     def file_in(self, args: Args) -> bytes:
-        """What the call will store as a file, if anything."""
+        """Return what the call will store as a file, if anything, so that a large one can be stored ahead."""
         return b""
 
-    async def close(self) -> None:
-        """The daemon is stopping."""
-
     def label(self, args: Args) -> str:
-        """A few words that tell this call from others in a list."""
+        """Return a few words that tell this call from others in a list."""
         return ""
 
     def excerpt(self, result: Any) -> str:
-        """The result, as people want to see it in a list."""
+        """Return the result as people want to see it in a list."""
         return "" if result is None else orjson.dumps(result).decode()
 
+    async def close(self) -> None:
+        """Release what the effect holds, since the daemon is stopping."""
 
-class Body(Effect[Args]):
-    """The agent runs it. After a crash it runs again, unless it is unsafe."""
+
+# Every effect of the daemon, by its function's name.
+Effects = Mapping[str, Effect[Any]]
+
+
+class AgentFunction(Effect[Args]):
+    """An effect that the agent runs in its own process. After a crash it runs again, unless it is unsafe."""
 
 
 class Instant(Effect[Args]):
-    """It begins and ends in one commit, so it happens exactly once."""
+    """An effect that begins and ends in one commit, so it happens exactly once. It must not block."""
 
     @abstractmethod
-    def perform(self, args: Args, run: "Run", record: Record) -> Ending: ...
+    def perform(self, args: Args, context: EffectContext, record: Record) -> Outcome: ...
 
 
 class Waiting(Effect[Args]):
-    """Nothing runs: it is a begin in the journal until a person, another run or its deadline ends it."""
+    """An effect in which nothing runs. Its call stays open until a person, another run or its deadline ends it."""
 
     kind: ClassVar[WaitKind]
 
-    def start(self, args: Args, run: "Run", record: Record) -> None:
-        """Called in the commit of each begin."""
-
-    def poll(self, run: "Run", record: Record) -> Ending | None:
-        """Called after the start, and whenever the run is stirred."""
+    def start(self, args: Args, context: EffectContext, record: Record) -> Outcome | None:
+        """Set up the wait, in the commit that begins the call. Return an outcome to end the call at once."""
         return None
 
-    def stop(self, run: "Run", record: Record) -> None:
-        """Called if the call is cancelled or fails."""
+    def poll(self, context: EffectContext, record: Record) -> Outcome | None:
+        """Return the outcome if the wait is over. This is called after `start`, and whenever the run is notified."""
+        return None
 
-    def awaited(self, run: "Run", record: Record) -> Awaited:
+    def stop(self, context: EffectContext, record: Record) -> None:
+        """Undo what `start` set up, since the call was cancelled or has failed."""
+
+    def awaited(self, context: EffectContext, record: Record) -> Awaited:
         return "timer" if self.kind == "timer" else "person"
 
-    def depends_on(self, run: "Run", record: Record) -> "Run | None":
-        """Return the one run that can end this wait, if nobody else can and it has not done so yet."""
-        return None
+    def depends_on(self, context: EffectContext, record: Record) -> str:
+        """Return the id of the one run that can end this wait, or nothing if anyone else can too."""
+        return ""
 
     def seconds(self, args: Args) -> float | None:
+        """Return how long the call may wait before `expire` ends it, or None if it has no deadline."""
         return None
 
-    def expire(self, args: Args) -> Ending:
+    def expire(self, args: Args) -> Outcome:
         raise AssertionError(f"{self.function} has no deadline")
 
 
-class Progress(Protocol):
-    """How a task reports before it ends."""
-
-    @property
-    def run(self) -> "Run": ...
-
-    @property
-    def raw_args(self) -> bytes: ...
-
-    def blanker(self, also: Iterable[str] = ()) -> Rewriter:
-        """Return what blanks the daemon's own secrets, and `also` these, in a response."""
-
-    def delta(self, kind: str, text: str, /) -> None: ...
-
-    def charge_on_cancel(self, charge: "Meter") -> None:
-        """Say how to learn what the attempt in flight has used, should it be cut short."""
-
-    async def attempt_failed(self, error: str, charge: Charge | None) -> None:
-        """Record an attempt that will be tried again. Returns once that is on disk.
-
-        If the budget does not cover another attempt, the task is cancelled instead, and its call is held.
-        """
-
-
-class Meter(Protocol):
-    def __call__(self) -> Charge | None: ...
-
-
 class Task(Effect[Args]):
-    """The daemon runs it once its begin is on disk. It outlives the agent's process.
+    """An effect that the daemon runs once the call's begin is on disk. It outlives the agent's process.
 
-    It is given the exact args, secrets included, and its caller takes the secrets out of all that it reports.
+    It is given the exact args, secrets included. Its caller takes the secrets out of all that it reports.
     """
 
     @abstractmethod
-    async def perform(self, args: Args, progress: Progress) -> Ending: ...
+    async def perform(self, args: Args, progress: Progress) -> Outcome: ...
+
+
+class PaidTask(Task[Args]):
+    """A task that costs money, and so counts against a budget."""
+
+    @abstractmethod
+    def load_prices(self) -> "asyncio.Future[None]":
+        """Start loading the price list. Until that is done, `reserve` and `cost` would block the event loop."""
+
+    @abstractmethod
+    def reserve(self, args: Args, context: EffectContext) -> Charge | None:
+        """Return the charge for this request if its usage never arrives, or None if it cannot be sent."""
+
+    @abstractmethod
+    def cost(self, model: str, usage: Usage) -> float | None:
+        """Return what this usage costs at today's prices, or None if the model has no price."""

@@ -1,12 +1,7 @@
-"""Every function that an agent may call."""
+"""The list of the effects that involve only the calling run. To add an effect, write its module and list it here."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from chidorid.children.effects import actors
-from chidorid.children.effects.branch import Branch
-from chidorid.children.effects.call_agent import CallAgent
-from chidorid.children.effects.signals import PollSignal, WaitSignal
 from chidorid.effects import mcp, memory, workspace
 from chidorid.effects.agent_functions import Step, Tool
 from chidorid.effects.base import Effect
@@ -20,18 +15,17 @@ from chidorid.effects.template import Template
 from chidorid.effects.timers import Sleep, Timeout
 from chidorid.mcp.servers import McpServer
 from chidorid.providers.registry import Providers
+from chidorid.settings import Settings
 
-Effects = Mapping[str, Effect[Any]]
 
-
-def all_effects(providers: Providers, mcp_servers: dict[str, McpServer]) -> Effects:
+def own_effects(providers: Providers, mcp_servers: dict[str, McpServer], settings: Settings) -> list[Effect[Any]]:
     servers = mcp.Servers(mcp_servers)
-    effects: list[Effect[Any]] = [
+    return [
         Step(),
         Tool(),
         Prompt(providers),
         ProviderQuery(providers),
-        Http(),
+        Http(settings),
         Input(),
         Sleep(),
         Timeout(),
@@ -51,15 +45,4 @@ def all_effects(providers: Providers, mcp_servers: dict[str, McpServer]) -> Effe
         Template(),
         mcp.ListTools(servers),
         mcp.CallTool(servers),
-        WaitSignal(),
-        PollSignal(),
-        Branch(),
-        CallAgent(),
-        actors.Spawn(),
-        actors.Send(),
-        actors.Join(),
-        actors.Stop(),
-        actors.Status(),
-        actors.Lookup(),
     ]
-    return {effect.function: effect for effect in effects}

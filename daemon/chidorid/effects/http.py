@@ -1,49 +1,34 @@
 """`http`: a request that the daemon makes and records."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
-from pydantic import AfterValidator, Field, PositiveFloat
+from pydantic import Field
 
 from chidori_journal.errors import Invalid
 from chidorid.admission import AdmissionControl
-from chidorid.effects.base import Ending, Progress, Task
+from chidorid.effects.base import Outcome, Task
+from chidorid.effects.context import EffectContext, Progress
+from chidorid.effects.http_args import HttpArgs
 from chidorid.policy.rules import Subject
+from chidorid.settings import Settings
 from chidorid.validation import Bytes, Shape
 from chidorid.web import addresses, credentials
 
 if TYPE_CHECKING:
-    from chidorid.runs.run import Run
     from chidorid.web.client import Client
 
-_TOKEN = r"^[-!#$%&'*+.^_`|~0-9A-Za-z]+$"
 _SAFE = ("GET", "HEAD", "OPTIONS")
-
-
-def _valid_url(text: str) -> str:
-    addresses.parse(text)
-    return text
-
-
-class HttpArgs(Shape):
-    method: Annotated[str, Field(pattern=_TOKEN, max_length=32), AfterValidator(str.upper)]
-    url: Annotated[str, Field(max_length=64 * 1024), AfterValidator(_valid_url)]
-    headers: dict[Annotated[str, Field(pattern=_TOKEN)], Annotated[str, Field(pattern=r"^[^\r\n\x00]*$")]] = Field(
-        default_factory=dict
-    )
-    body: str | Bytes = ""
-    timeout_s: PositiveFloat = 60
-    follow_redirects: bool = True
-    stream: bool = False
 
 
 class Http(Task[HttpArgs]):
     function = "http"
     shape = HttpArgs
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._client: Client | None = None
-        self.responses = AdmissionControl()
+        self._responses = AdmissionControl()
 
     def label(self, args: HttpArgs) -> str:
         return f"{args.method} {args.url}"
@@ -54,10 +39,8 @@ class Http(Task[HttpArgs]):
     def is_unsafe(self, args: HttpArgs, *, idempotent: bool) -> bool:
         return args.method not in _SAFE and not idempotent
 
-    def subject(self, args: HttpArgs, run: "Run") -> Subject:
-        headers = {name.lower(): value for name, value in args.headers.items()}
-        facts = {"method": args.method, "headers": headers, "body": args.body}
-        return Subject("http", facts, addresses.for_policy(addresses.parse(args.url)))
+    def subject(self, args: HttpArgs, context: EffectContext) -> Subject:
+        return args.subject
 
     def stored_args(self, args: HttpArgs) -> bytes:
         kept = args.model_dump(by_alias=True, exclude_defaults=True, exclude={"headers", "timeout_s"})
@@ -80,16 +63,16 @@ class Http(Task[HttpArgs]):
             and old.model_dump(exclude={"url", "headers"}) == new.model_dump(exclude={"url", "headers"})
         )
 
-    def given(self, result: Any) -> Ending:
+    def given(self, result: Any) -> Outcome:
         response = _Given.check(result, "result").model_dump(by_alias=True)
-        return Ending.of(response | {"headers": list(response["headers"].items())})
+        return Outcome.of(response | {"headers": list(response["headers"].items())})
 
-    async def perform(self, args: HttpArgs, progress: Progress) -> Ending:
+    async def perform(self, args: HttpArgs, progress: Progress) -> Outcome:
         from chidorid.effects.http_exchange import Exchange  # aiohttp is slow to import.
         from chidorid.web.client import Client
 
         self._client = self._client or Client()
-        return await Exchange(self, self._client, args, progress).perform()
+        return await Exchange(self._client, self._settings, self._responses, args, progress).perform()
 
     async def close(self) -> None:
         if self._client:

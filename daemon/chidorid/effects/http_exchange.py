@@ -16,9 +16,12 @@ from yarl import URL
 from chidori_common.redaction.credentials import may_name_a_credential
 from chidori_common.redaction.replacer import StreamReplacer
 from chidori_journal.errors import Forbidden
-from chidorid.effects.base import Ending, Progress
-from chidorid.effects.http import Http, HttpArgs
+from chidorid.admission import AdmissionControl
+from chidorid.effects.base import Outcome
+from chidorid.effects.context import Progress
+from chidorid.effects.http_args import HttpArgs
 from chidorid.policy.rules import Subject
+from chidorid.settings import Settings
 from chidorid.web import addresses, credentials
 from chidorid.web.client import Client, was_private
 from chidorid.web.named_secrets import REFERENCE
@@ -37,25 +40,28 @@ class _TooLarge(Exception):
 
 
 class Exchange:
-    def __init__(self, effect: Http, client: Client, args: HttpArgs, progress: Progress) -> None:
-        self._effect = effect
+    def __init__(
+        self, client: Client, settings: Settings, responses: AdmissionControl, args: HttpArgs, progress: Progress
+    ) -> None:
+        self._settings = settings
+        self._responses = responses
         self._client = client
         self._args = args  # of the next hop
         self._progress = progress
-        self._run = progress.run
-        self._proxies = self._run.engine.proxies
+        self._policy = progress.context.policy
+        self._proxies = settings.proxies
         self._blanker = progress.blanker()
 
-    async def perform(self) -> Ending:
+    async def perform(self) -> Outcome:
         try:
             for _ in range(_MAX_REDIRECTS + 1):
-                if ending := await self._hop():
-                    return ending
+                if outcome := await self._hop():
+                    return outcome
             return self._failed("HttpError", f"more than {_MAX_REDIRECTS} redirects")
         except Forbidden as error:
             return self._failed("Denied", str(error))
         except _TooLarge:
-            limit = self._run.engine.limits.value_bytes
+            limit = self._settings.limits.value_bytes
             return self._failed(
                 "InvalidValue", f"the response is over the limit of {limit:,} bytes (limits.value_bytes)"
             )
@@ -66,14 +72,14 @@ class Exchange:
                 return self._failed("Denied", _PRIVATE)
             return self._failed("HttpError", str(error) or type(error).__name__)
 
-    def _failed(self, kind: str, problem: str) -> Ending:
+    def _failed(self, kind: str, problem: str) -> Outcome:
         origin = addresses.parse(self._args.url).origin()
-        return Ending.failed(kind, self._blanker.text(f"{self._args.method} {origin}: {problem}"))
+        return Outcome.failed(kind, self._blanker.text(f"{self._args.method} {origin}: {problem}"))
 
-    async def _hop(self) -> Ending | None:
+    async def _hop(self) -> Outcome | None:
         """None if it was redirected."""
-        args, subject = self._args, self._effect.subject(self._args, self._run)
-        is_named = self._run.gate.names_host(subject)
+        args, subject = self._args, self._args.subject
+        is_named = self._policy.names_host(subject)
         url, headers = self._filled(subject, is_named=is_named)
         # A password that the daemon has filled in may be echoed in base64, with its user's name.
         logins = (
@@ -91,16 +97,16 @@ class Exchange:
                 return None
             shown = self._blanker.text(str(addresses.parse(args.url).with_user(None).with_fragment(None)))
             head = {"status": response.status, "url": shown, "headers": kept}
-            ending = Ending.of(head | {"body": _as_value(await self._read(response, head))})
-        return replace(ending, soft_failure=response.status >= 400)
+            outcome = Outcome.of(head | {"body": _as_value(await self._read(response, head))})
+        return replace(outcome, soft_failure=response.status >= 400)
 
     def _filled(self, subject: Subject, *, is_named: bool) -> tuple[URL, dict[str, str]]:
-        url, place, secrets = addresses.parse(self._args.url), subject.url, self._run.engine.secrets
+        url, place, secrets = addresses.parse(self._args.url), subject.url, self._settings.named_secrets
         assert place
         fill = partial(secrets.fill, url=place, is_named=is_named)
         given = ((name, value) for name, value in subject.args["headers"].items() if name not in _OURS)
         headers = {name: _in_basic(fill, fill(value)) for name, value in given}
-        query = fill("?" * bool(url.raw_query_string) + url.raw_query_string, encode=_quoted)
+        query = fill(f"?{url.raw_query_string}", encode=_quoted) if url.raw_query_string else ""
         return URL(f"{url.with_query(None).with_fragment(None)}{query}", encoded=True), headers
 
     def _redirect(self, status: int, location: str, before: Subject) -> None:
@@ -116,17 +122,17 @@ class Exchange:
         if (status == 303 and args.method != "HEAD") or (status in (301, 302) and args.method == "POST"):
             changes |= {"method": "GET", "body": ""}
         self._args = args.model_copy(update=changes)
-        verdict = self._run.gate.decide(self._effect.subject(self._args, self._run))
+        verdict = self._policy.decide(self._args.subject)
         # An approval covers the site that it was given for, but no other, and no page that another rule guards.
-        is_covered = (
-            not is_elsewhere and verdict == self._run.gate.decide(before)
-        ) or self._run.gate.is_always_approved("http")
+        is_covered = (not is_elsewhere and verdict == self._policy.decide(before)) or self._policy.is_always_approved(
+            "http"
+        )
         if verdict.decision == "deny" or (verdict.decision == "ask" and not is_covered):
-            advice = f"; request {credentials.stored_url(new)} itself" * (verdict.decision == "ask")
+            advice = f"; request {credentials.stored_url(new)} itself" if verdict.decision == "ask" else ""
             raise Forbidden(f"a redirect led here, and {verdict.reason}{advice}")
 
     def _is_secret(self, header: str, value: str) -> bool:
-        is_known = self._run.vault.concealer().text(value) != value
+        is_known = self._progress.has_agents_secret(value)
         return is_known or may_name_a_credential(header) or bool(REFERENCE.search(value))
 
     async def _read(self, response: aiohttp.ClientResponse, head: dict[str, Any]) -> bytes:
@@ -138,7 +144,7 @@ class Exchange:
         with closing(Spool()) as body:
             async for piece in response.content.iter_any():
                 body.add(piece)
-                if body.size > self._run.engine.limits.value_bytes:
+                if body.size > self._settings.limits.value_bytes:
                     raise _TooLarge
                 if is_streamed:
                     self._send(stream.feed(piece))
@@ -149,7 +155,7 @@ class Exchange:
 
     async def _wait_for_memory(self, size: int) -> None:
         """The memory is held until this call's task ends, by when a large result has been stored."""
-        grant, task = self._effect.responses.request(size), asyncio.current_task()
+        grant, task = self._responses.request(size), asyncio.current_task()
         assert task
         task.add_done_callback(lambda _: grant.release())
         await grant.wait()

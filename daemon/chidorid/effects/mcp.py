@@ -1,17 +1,15 @@
 """`list_tools` and `call_tool`: the tools of MCP servers, run by the daemon."""
 
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import Field
 
-from chidorid.effects.base import Ending, Progress, Task
+from chidorid.effects.base import Outcome, Task
+from chidorid.effects.context import EffectContext, Progress
 from chidorid.mcp.servers import McpServer, ToolError
 from chidorid.policy.rules import Subject
 from chidorid.validation import Shape
-
-if TYPE_CHECKING:
-    from chidorid.runs.run import Run
 
 
 class Servers:
@@ -59,12 +57,12 @@ class ListTools(Task[ListArgs]):
     def excerpt(self, result: Any) -> str:
         return ", ".join(tool["name"] for tool in result)
 
-    async def perform(self, args: ListArgs, progress: Progress) -> Ending:
+    async def perform(self, args: ListArgs, progress: Progress) -> Outcome:
         try:
             listed = [tool for name in args.names or self._servers.by_name for tool in await self._servers.tools(name)]
         except ToolError as error:
-            return Ending.failed("ToolError", str(error))
-        return Ending.of(list({tool["name"]: tool for tool in listed}.values()))
+            return Outcome.failed("ToolError", str(error))
+        return Outcome.of(list({tool["name"]: tool for tool in listed}.values()))
 
 
 class CallArgs(Shape):
@@ -82,7 +80,7 @@ class CallTool(Task[CallArgs]):
     def label(self, args: CallArgs) -> str:
         return args.name
 
-    def subject(self, args: CallArgs, run: "Run") -> Subject:
+    def subject(self, args: CallArgs, context: EffectContext) -> Subject:
         server, tool = self._servers.split(args.name)
         return Subject(f"tool:{server.name}.{tool}" if server else f"tool:{tool}", args.args, alias=f"tool:{tool}")
 
@@ -91,20 +89,20 @@ class CallTool(Task[CallArgs]):
         server, tool = self._servers.split(args.name)
         return not (server and any(fnmatchcase(tool, pattern) for pattern in server.config.idempotent))
 
-    async def perform(self, args: CallArgs, progress: Progress) -> Ending:
-        run, (server, tool) = progress.run, self._servers.split(args.name)
+    async def perform(self, args: CallArgs, progress: Progress) -> Outcome:
+        context, (server, tool) = progress.context, self._servers.split(args.name)
         try:
             if server is None:
                 if args.name in self._servers.by_name:
                     raise ToolError(f"{args.name} is a server; name one of its tools, as {args.name}.TOOL")
                 full = args.model_copy(update={"name": (await self._servers.tools(args.name))[0]["name"]})
-                verdict = run.gate.decide(self.subject(full, run))
-                if verdict.decision != "allow" and verdict != run.gate.decide(self.subject(args, run)):
-                    return Ending.failed("Denied", f"policy has a rule for {full.name}; call it by that name")
+                verdict = context.policy.decide(self.subject(full, context))
+                if verdict.decision != "allow" and verdict != context.policy.decide(self.subject(args, context)):
+                    return Outcome.failed("Denied", f"policy has a rule for {full.name}; call it by that name")
                 return await self.perform(full, progress)
-            return Ending.of(await server.call(tool, args.args))
+            return Outcome.of(await server.call(tool, args.args))
         except ToolError as error:
-            return Ending.failed("ToolError", str(error))
+            return Outcome.failed("ToolError", str(error))
 
     async def close(self) -> None:
         for server in self._servers.by_name.values():

@@ -1,17 +1,15 @@
 """`memory.*`: values that outlive runs. A change and its record share a commit."""
 
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import orjson
 from pydantic import AfterValidator, Field
 
 from chidori_journal.replay.ledger import Record
-from chidorid.effects.base import Ending, Instant
+from chidorid.effects.base import Instant, Outcome
+from chidorid.effects.context import EffectContext
 from chidorid.policy.rules import Subject
 from chidorid.validation import Shape
-
-if TYPE_CHECKING:
-    from chidorid.runs.run import Run
 
 _NAME_BYTES = 250  # Both go into one key of the store.
 
@@ -50,7 +48,7 @@ class _OnMemory(Instant[Args]):
     def label(self, args: Args) -> str:
         return "/".join(filter(None, (args.namespace, getattr(args, "key", ""))))
 
-    def subject(self, args: Args, run: "Run") -> Subject:
+    def subject(self, args: Args, context: EffectContext) -> Subject:
         return Subject(self.function.replace(".", ":"), dict(args))
 
 
@@ -58,43 +56,43 @@ class Get(_OnMemory[KeyArgs]):
     function = "memory.get"
     shape = KeyArgs
 
-    def perform(self, args: KeyArgs, run: "Run", record: Record) -> Ending:
-        return Ending(run.memory.get(args.namespace, args.key) or b"null")
+    def perform(self, args: KeyArgs, context: EffectContext, record: Record) -> Outcome:
+        return Outcome(context.memory.get(args.namespace, args.key) or b"null")
 
 
 class Set(_OnMemory[SetArgs]):
     function = "memory.set"
     shape = SetArgs
 
-    def perform(self, args: SetArgs, run: "Run", record: Record) -> Ending:
-        run.memory.put(args.namespace, args.key, orjson.dumps(args.value))
-        return Ending.of(None)
+    def perform(self, args: SetArgs, context: EffectContext, record: Record) -> Outcome:
+        context.memory.put(args.namespace, args.key, orjson.dumps(args.value))
+        return Outcome.of(None)
 
 
 class List(_OnMemory[ListArgs]):
     function = "memory.list"
     shape = ListArgs
 
-    def perform(self, args: ListArgs, run: "Run", record: Record) -> Ending:
-        return Ending.of(run.memory.keys(args.namespace, args.prefix))
+    def perform(self, args: ListArgs, context: EffectContext, record: Record) -> Outcome:
+        return Outcome.of(context.memory.keys(args.namespace, args.prefix))
 
 
 class Delete(_OnMemory[KeyArgs]):
     function = "memory.delete"
     shape = KeyArgs
 
-    def perform(self, args: KeyArgs, run: "Run", record: Record) -> Ending:
-        existed = run.memory.get(args.namespace, args.key) is not None
-        run.memory.put(args.namespace, args.key, None)
-        return Ending.of(existed)
+    def perform(self, args: KeyArgs, context: EffectContext, record: Record) -> Outcome:
+        existed = context.memory.get(args.namespace, args.key) is not None
+        context.memory.put(args.namespace, args.key, None)
+        return Outcome.of(existed)
 
 
 class Clear(_OnMemory[NamespaceArgs]):
     function = "memory.clear"
     shape = NamespaceArgs
 
-    def perform(self, args: NamespaceArgs, run: "Run", record: Record) -> Ending:
-        keys = run.memory.keys(args.namespace)
+    def perform(self, args: NamespaceArgs, context: EffectContext, record: Record) -> Outcome:
+        keys = context.memory.keys(args.namespace)
         for key in keys:
-            run.memory.put(args.namespace, key, None)
-        return Ending.of(len(keys))
+            context.memory.put(args.namespace, key, None)
+        return Outcome.of(len(keys))

@@ -1,13 +1,11 @@
 """`log` and `mark`: notes in the journal."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from chidori_journal.replay.ledger import Record
-from chidorid.effects.base import Ending, Instant
+from chidorid.effects.base import Instant, Outcome
+from chidorid.effects.context import EffectContext
 from chidorid.validation import Shape
-
-if TYPE_CHECKING:
-    from chidorid.runs.run import Run
 
 
 class LogArgs(Shape):
@@ -27,8 +25,8 @@ class Log(Instant[LogArgs]):
     def label(self, args: LogArgs) -> str:
         return args.message
 
-    def perform(self, args: LogArgs, run: "Run", record: Record) -> Ending:
-        return Ending.of(None)
+    def perform(self, args: LogArgs, context: EffectContext, record: Record) -> Outcome:
+        return Outcome.of(None)
 
 
 class Mark(Instant[MarkArgs]):
@@ -38,5 +36,5 @@ class Mark(Instant[MarkArgs]):
     def label(self, args: MarkArgs) -> str:
         return args.label
 
-    def perform(self, args: MarkArgs, run: "Run", record: Record) -> Ending:
-        return Ending.of(None)
+    def perform(self, args: MarkArgs, context: EffectContext, record: Record) -> Outcome:
+        return Outcome.of(None)

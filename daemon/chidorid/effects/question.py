@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field, model_validator
 
 from chidori_journal.errors import Invalid
-from chidorid.effects.base import Ending, Waiting
+from chidorid.effects.base import Outcome, Waiting
 from chidorid.effects.timers import Seconds
 from chidorid.validation import Shape
 
@@ -23,12 +23,12 @@ class Question(Shape):
             raise ValueError("the default must be one of the choices")
         return self
 
-    def accept(self, answer: str) -> Ending:
+    def accept(self, answer: str) -> Outcome:
         if not answer and self.default is not None:
-            return Ending.of(self.default)
+            return Outcome.of(self.default)
         if self.choices and answer not in self.choices:
             raise Invalid(f"{answer!r} is not a choice; answer with one of: {', '.join(self.choices)}")
-        return Ending.of(answer)
+        return Outcome.of(answer)
 
 
 class Input(Waiting[Question]):
@@ -42,8 +42,8 @@ class Input(Waiting[Question]):
     def seconds(self, args: Question) -> float | None:
         return args.timeout
 
-    def expire(self, args: Question) -> Ending:
+    def expire(self, args: Question) -> Outcome:
         message = f"nobody answered in {args.timeout:g} s"
         if args.default is None:
-            return Ending.failed("Timeout", message)
-        return Ending.of(args.default, warning=f"{message}, so the default was taken")
+            return Outcome.failed("Timeout", message)
+        return Outcome.of(args.default, warning=f"{message}, so the default was taken")

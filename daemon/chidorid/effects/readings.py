@@ -1,15 +1,12 @@
 """`now` and `uuid`: values that would differ on every replay if the agent made them itself."""
 
 import uuid
-from typing import TYPE_CHECKING
 
 from chidori_journal.replay.ledger import Record
 from chidorid.clock import iso_time
-from chidorid.effects.base import Ending, Instant
+from chidorid.effects.base import Instant, Outcome
+from chidorid.effects.context import EffectContext
 from chidorid.validation import Shape
-
-if TYPE_CHECKING:
-    from chidorid.runs.run import Run
 
 
 class NoArgs(Shape):
@@ -20,13 +17,13 @@ class Now(Instant[NoArgs]):
     function = "now"
     shape = NoArgs
 
-    def perform(self, args: NoArgs, run: "Run", record: Record) -> Ending:
-        return Ending.of(iso_time(record.begin.at_ms))
+    def perform(self, args: NoArgs, context: EffectContext, record: Record) -> Outcome:
+        return Outcome.of(iso_time(record.begin.at_ms))
 
 
 class Uuid(Instant[NoArgs]):
     function = "uuid"
     shape = NoArgs
 
-    def perform(self, args: NoArgs, run: "Run", record: Record) -> Ending:
-        return Ending.of(str(uuid.uuid4()))
+    def perform(self, args: NoArgs, context: EffectContext, record: Record) -> Outcome:
+        return Outcome.of(str(uuid.uuid4()))

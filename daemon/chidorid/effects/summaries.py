@@ -5,7 +5,17 @@ from contextlib import suppress
 import orjson
 
 from chidori_journal.errors import Invalid
-from chidorid.effects.catalog import Effects
+from chidorid.effects.base import Effects
+
+_DESCRIPTION_CHARACTERS = 80
+
+
+def describe(effects: Effects, function: str, args: bytes) -> str:
+    """Return a call's function and its shortened label, for a message."""
+    text = " ".join(label(effects, function, args)[: 4 * _DESCRIPTION_CHARACTERS].split())
+    if len(text) > _DESCRIPTION_CHARACTERS:
+        text = text[:_DESCRIPTION_CHARACTERS] + "…"
+    return f'{function} "{text}"' if text else function
 
 
 def label(effects: Effects, function: str, args: bytes) -> str:

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from chidorid.effects.base import Ending, Progress, Task
+from chidorid.effects.base import Outcome, Task
+from chidorid.effects.context import Progress
 from chidorid.subprocesses.templates import Renderer, TemplateError
 from chidorid.validation import Shape
 
@@ -26,12 +27,12 @@ class Template(Task[TemplateArgs]):
     def label(self, args: TemplateArgs) -> str:
         return args.name or args.source
 
-    async def perform(self, args: TemplateArgs, progress: Progress) -> Ending:
+    async def perform(self, args: TemplateArgs, progress: Progress) -> Outcome:
         name = args.name or "the template"
         try:
-            return Ending.of(await self._renderer.render(name, args.includes | {name: args.source}, args.vars))
+            return Outcome.of(await self._renderer.render(name, args.includes | {name: args.source}, args.vars))
         except TemplateError as error:
-            return Ending.failed("TemplateError", str(error))
+            return Outcome.failed("TemplateError", str(error))
 
     async def close(self) -> None:
         self._renderer.stop()

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from chidorid.effects.base import Ending, Waiting
+from chidorid.effects.base import Outcome, Waiting
 from chidorid.validation import Shape
 
 _CENTURY_S = 100 * 365 * 86_400
@@ -28,8 +28,8 @@ class Sleep(Waiting[TimerArgs]):
     def seconds(self, args: TimerArgs) -> float:
         return args.seconds
 
-    def expire(self, args: TimerArgs) -> Ending:
-        return Ending.of(None)
+    def expire(self, args: TimerArgs) -> Outcome:
+        return Outcome.of(None)
 
 
 class Timeout(Sleep):
@@ -37,5 +37,5 @@ class Timeout(Sleep):
 
     function = "timeout"
 
-    def expire(self, args: TimerArgs) -> Ending:
-        return Ending.failed("Timeout", f"timed out after {args.seconds:g} s")
+    def expire(self, args: TimerArgs) -> Outcome:
+        return Outcome.failed("Timeout", f"timed out after {args.seconds:g} s")

@@ -11,8 +11,8 @@ from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
 from chidori_journal.errors import Invalid
+from chidori_journal.model.facts import Launch
 from chidori_journal.model.sources import Source
-from chidori_journal.model.state import Launch
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 
 from chidori_common.capture import go_imports
 from chidori_journal.errors import Invalid
+from chidori_journal.model.facts import Launch
 from chidori_journal.model.sources import Source
-from chidori_journal.model.state import Launch
 from chidori_journal.model.values import digest
 from chidorid.languages import go_build
 from chidorid.languages.base import Command, require, sdk_advice

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from chidori_journal.errors import Invalid
+from chidori_journal.model.facts import Launch
 from chidori_journal.model.sources import Source
-from chidori_journal.model.state import Launch
 from chidorid.languages.base import Command, require, sdk_advice
 
 ENDINGS: tuple[str, ...] = (".ts", ".mts", ".js", ".mjs", ".cjs")

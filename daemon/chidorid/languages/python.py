@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
+from chidori_journal.model.facts import Launch
 from chidori_journal.model.sources import Source
-from chidori_journal.model.state import Launch
 from chidorid.languages.base import Command, require
 
 ENDINGS: tuple[str, ...] = (".py",)

@@ -1,4 +1,4 @@
-"""What a run's processes write. Files rather than pipes, so that an agent outlives a crash of the daemon."""
+"""What a run's processes print. It goes to files, not pipes, so that an agent outlives a crash of the daemon."""
 
 import re
 import shutil
@@ -9,12 +9,16 @@ _TAIL_BYTES = 2000
 
 
 class Output:
-    """Standard output is kept apart, since it is a plain script's result. For any other agent it joins the log."""
+    """One run's output files.
+
+    Standard output is kept apart from the log, since it is a plain script's result. For any other agent, `merge` adds
+    it to the log.
+    """
 
     def __init__(self, log: Path) -> None:
         self.log = log
         self.out = log.with_suffix(".out")
-        self._merged = log.with_suffix(".merged")  # how much of it has joined the log
+        self._merged = log.with_suffix(".merged")  # This holds the number of bytes that have been merged.
 
     def start(self, note: str) -> None:
         self.out.unlink(missing_ok=True)  # A process that is on its way out keeps the old file.
@@ -58,3 +62,20 @@ class Output:
     def delete(self) -> None:
         for path in (self.log, self.out, self._merged):
             path.unlink(missing_ok=True)
+
+
+class Outputs:
+    """The folder that holds the output of all runs."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def of(self, name: int | str) -> Output:
+        """Return the output of the run with this number, or of a verification with this name."""
+        return Output(self._folder / f"{name}.log")
+
+
+def last_words(output: str) -> str:
+    """Return the last line that a process printed, as the end of a message about it."""
+    line = output.strip().rpartition("\n")[2]
+    return f": {line}" if line and not line.startswith("[chidorid]") else ""

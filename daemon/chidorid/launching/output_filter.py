@@ -36,7 +36,7 @@ def opened(output: Output, replacements: Mapping[bytes, bytes]) -> Iterator[Stre
             return
         (from_out, to_out), (from_log, to_log) = _pipe(stack), _pipe(stack)
         passed = (from_out, out, from_log, log)
-        # In a session of its own, so that it ends only when the pipes do, with all of their content written.
+        # The filter gets a session of its own, so that it ends only when the pipes do, with all of them written.
         process = subprocess.Popen(
             [own_python(), "-I", "-S", os.path.realpath(replacer.__file__), *map(str, passed)],
             env={},

@@ -22,7 +22,7 @@ def owner_of(pid: int, host: str = _HOST) -> Owner:
 
 
 def is_gone(owner: Owner) -> bool:
-    """False if it cannot be known, as for a process on another host."""
+    """Whether the process is known to have ended. That cannot be known of a process on another host."""
     if not owner.started_at:
         return False
     try:
@@ -43,7 +43,7 @@ def environment_of(owner: Owner) -> dict[str, str]:
 
 
 def kill_group(pid: int) -> None:
-    """A launched agent leads its own process group, so this reaches what its tools started too."""
+    """Kill a launched agent. It leads its own process group, so this reaches what its tools started too."""
     assert pid, "0 would be the daemon's own group"
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)

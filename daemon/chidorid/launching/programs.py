@@ -6,24 +6,25 @@ from pathlib import Path
 
 from chidori_common import capture
 from chidori_journal.errors import Invalid
+from chidori_journal.model.facts import Launch
 from chidori_journal.model.sources import Source
-from chidori_journal.model.state import Launch, RunState
-from chidori_proto.v1 import common_pb2, runs_pb2
+from chidori_journal.model.state import Placement
+from chidori_proto.v1 import common_pb2
 from chidorid import wire
 from chidorid.launching.runners import Runners
 
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    """A child's code, and how to start it."""
+    """An agent's code, and how to start it."""
 
     source: Source
     launch: Launch
 
 
-def find(path: str, sent: Mapping[str, common_pb2.Source], state: RunState, runners: Runners) -> Program:
-    """`path` is from the run's working folder, unless the agent has `sent` the files behind it."""
-    place = place_of(state)
+def find(path: str, sent: Mapping[str, common_pb2.Source], placement: Placement, runners: Runners) -> Program:
+    """Return the code at `path`. It is read from the run's working folder, unless the agent has `sent` it."""
+    place = readable_launch(placement)
     if path in sent:
         source, root = wire.source_in(sent[path]), ""
     elif place is None:
@@ -37,20 +38,12 @@ def find(path: str, sent: Mapping[str, common_pb2.Source], state: RunState, runn
     return Program(source, launch)
 
 
-def given(files: common_pb2.Source, launch: runs_pb2.Launch, runners: Runners) -> Program:
-    """From an operator, who may name any folder."""
-    source = wire.source_in(files)
-    program = Program(source, wire.launch_in(launch, source))
-    runners.check(source, program.launch)
-    return program
-
-
-def place_of(state: RunState) -> Launch | None:
-    """Where the agent runs, if the daemon can read the files there."""
-    if state.launch and state.launch.working_folder and (state.launched or state.workplace):
-        return state.launch
-    if state.workplace:
-        return Launch("", state.workplace.folder, state.workplace.folder, state.workplace.python)
+def readable_launch(placement: Placement) -> Launch | None:
+    """Return where the agent runs, or None if the daemon cannot read the files there."""
+    if placement.launch and placement.launch.working_folder and (placement.launched or placement.workplace):
+        return placement.launch
+    if placement.workplace:
+        return Launch("", placement.workplace.folder, placement.workplace.folder, placement.workplace.python)
     return None
 
 

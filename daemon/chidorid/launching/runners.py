@@ -6,26 +6,27 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from chidori_journal.errors import Invalid
+from chidori_journal.model.facts import Launch
 from chidori_journal.model.sources import Source
-from chidori_journal.model.state import Launch
 from chidorid.languages import go, node, python
 from chidorid.languages.base import Command, Language, require
 
-_LANGUAGES: list[Language] = [
-    go,
-    python,
-    node,
-]
+_LANGUAGES: list[Language] = [go, python, node]
 _EXECUTABLE = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
 class Runners:
+    """Knows how to run each kind of file. A runner in the config takes the place of a built-in one."""
+
     def __init__(self, configured: Mapping[str, list[str]]) -> None:
+        self.configure(configured)
+
+    def configure(self, configured: Mapping[str, list[str]]) -> None:
         self._configured = configured
         self._languages = {ending: each for each in _LANGUAGES for ending in each.ENDINGS if ending not in configured}
 
     def check(self, source: Source, launch: Launch) -> None:
-        """Refuse at the start what could never be launched."""
+        """Raise `Invalid` for a program that could never be launched, so that no run is created for it."""
         for folder in (launch.source_root, launch.working_folder):
             if folder and ("\0" in folder or not Path(folder).is_absolute()):
                 raise Invalid(f"the folder {folder!r} must be an absolute path")

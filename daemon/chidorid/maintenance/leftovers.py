@@ -33,6 +33,6 @@ def remove_all(home: Home, store: Store) -> None:
         file.unlink()
     unfinished = store.run_numbers(before=2**62, limit=None, unfinished=True)
     # An agent that has outlived the daemon still uses its build and its scratch folder.
-    if not any(state.lease and state.launched for state in map(store.run_by_number, unfinished)):
+    if not any(state.ownership.lease and state.placement.launched for state in map(store.run_by_number, unfinished)):
         for folder in (*home.cache.iterdir(), *home.scratch.iterdir()):
             shutil.rmtree(folder, ignore_errors=True)

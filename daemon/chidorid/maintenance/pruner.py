@@ -41,7 +41,7 @@ class LoadedRuns(Protocol):
 
     def loaded(self) -> Sequence[LoadedRun]: ...
 
-    def find(self, run_id: str) -> LoadedRun:
+    async def find(self, run_id: str) -> LoadedRun:
         """Return the run with this id or actor name. Raises `NotFound` or `Damaged`."""
 
     def forget(self, run_ids: set[str]) -> None:
@@ -75,7 +75,7 @@ class Pruner:
         """Yield what will be deleted, and end when that is done. Until it yields, cancelling it deletes nothing."""
         await self._lock.acquire()
         try:
-            families, kept = await self._choose(run_id and self._resolve(run_id), before_ms)
+            families, kept = await self._choose(run_id and await self._resolve(run_id), before_ms)
             deleting = None if dry_run else self._start_deleting(families)
         except BaseException:
             self._lock.release()
@@ -103,9 +103,9 @@ class Pruner:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _resolve(self, run_id: str) -> str:
+    async def _resolve(self, run_id: str) -> str:
         try:
-            return self._runs.find(run_id).state.id
+            return (await self._runs.find(run_id)).state.id
         except Damaged:
             if run_id in self._store.run_ids(run_id):
                 return run_id

@@ -55,7 +55,7 @@ def clear_all(home: Home, store: LmdbStore) -> None:
 def _clear(folder: Path, deleted: set[tuple[int, int]]) -> None:
     store = LmdbStore(folder)
     states = [store.run_by_number(number) for number in reversed(store.run_numbers(before=2**62, limit=None))]
-    wanted = {state.number for state in states if (state.number, state.created_at_ms) in deleted}
+    wanted = {state.number for state in states if (state.number, state.identity.created_at_ms) in deleted}
     # A deleted run may be unfinished in this older copy, and must go all the same.
     members = (replace(Member.of(state), is_finished=True) for state in states)
     deletable, kept = pruning.choose(members, lambda family: family[0].number in wanted)

@@ -46,7 +46,7 @@ class Principal:
 
     def require_reach(self, state: RunState) -> None:
         """Keep a worker to attached and queued runs, the kinds that it could have started. Other roles reach all."""
-        if self.role == "worker" and (state.launch or state.parent or state.is_imported):
+        if self.role == "worker" and (state.placement.launch or state.relations.parent or state.identity.is_imported):
             raise Forbidden(
                 f"the token {self.name} has the role worker, which reaches only attached and queued runs, "
                 f"and {state.id} is neither; use a reader's or an operator's token"

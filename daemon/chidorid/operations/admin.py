@@ -11,13 +11,14 @@ from chidori_journal.storage.store import Store
 from chidori_proto.v1 import admin_pb2 as pb
 from chidori_proto.v1 import runs_pb2
 from chidorid.clock import now_ms
+from chidorid.effects.base import Effects
 from chidorid.launching.launcher import Launcher
 from chidorid.maintenance.mirror import Mirror
 from chidorid.operations.access import OPERATORS, READERS, Guard, Operations, Principal, operation
 from chidorid.operations.lookup import RunLookup
 from chidorid.operations.views.runs import RunViews
 from chidorid.providers.registry import Providers
-from chidorid.scheduling.supervisor import Supervisor
+from chidorid.scheduling.leases import LeaseTracker
 from chidorid.systemd import environment
 from chidorid.telemetry import settings
 
@@ -43,11 +44,12 @@ class AdminOperations(Operations):
         location: Location,
         store: Store,
         store_error: Callable[[], str],
-        supervisor: Supervisor,
         launcher: Launcher,
         providers: Providers,
         mirror: Mirror | None,
         reload: Callable[[], list[str]],
+        leases: LeaseTracker,
+        effects: Effects,
     ) -> None:
         super().__init__(guard)
         self._runs = runs
@@ -55,12 +57,13 @@ class AdminOperations(Operations):
         self._location = location
         self._store = store
         self._store_error = store_error
-        self._supervisor = supervisor
         self._launcher = launcher
         self._providers = providers
         self._mirror = mirror
         self._reload = reload
         self._started_at_ms = now_ms()
+        self._leases = leases
+        self._effects = effects
 
     @operation(READERS)
     async def status(self, caller: Principal) -> pb.StatusResponse:
@@ -72,7 +75,7 @@ class AdminOperations(Operations):
             version=version("chidorid"),
             started_at_ms=self._started_at_ms,
             providers=self._providers.configured(),
-            leases=len(self._supervisor.holdings),
+            leases=len(self._leases.leased_runs()),
             store_bytes=self._store.size_bytes(),
             store_error=self._store_error(),
             mirror=_mirror_status(self._mirror) if self._mirror else None,
@@ -90,27 +93,25 @@ class AdminOperations(Operations):
 
     @operation(READERS)
     async def list_leases(self, caller: Principal) -> list[runs_pb2.Run]:
-        states = (holding.run.state for holding in self._supervisor.holdings.values())
-        return [self._views.of(state, with_waits=False) for state in states if state.lease]
+        return [self._views.of(run.state, with_waits=False) for run in self._leases.leased_runs()]
 
     @operation(OPERATORS)
     async def revoke_lease(self, caller: Principal, run_id: str) -> runs_pb2.Run:
         run = await self._runs.find(caller, run_id)
-        self._supervisor.revoke(run)
+        self._leases.revoke(run)
         return await self._views.once_committed(run)
 
     @operation(OPERATORS)
     async def send_trace(self, caller: Principal, run_id: str, variables: Mapping[str, str]) -> pb.SendTraceResponse:
         """Send the run's spans to the collector that the `OTEL_*` `variables` name, or else to the daemon's own."""
-        from chidorid.telemetry.tracer import (
-            SpanSender,
-        )  # OpenTelemetry is slow to import, and most daemons never need it.
+        # OpenTelemetry is slow to import, and most daemons never need it.
+        from chidorid.telemetry.tracer import SpanSender
 
         run = await self._runs.find(caller, run_id)
         environ = next((each for each in (variables, environment()) if settings.is_on(each, "traces")), None)
         if environ is None:
             raise Invalid("no collector is named; set OTEL_EXPORTER_OTLP_ENDPOINT")
-        spans, trace_id = await SpanSender(environ).send_past(run)
+        spans, trace_id = await SpanSender(self._effects, environ).send_past(run)
         return pb.SendTraceResponse(spans=spans, trace_id=f"{trace_id:032x}")
 
 

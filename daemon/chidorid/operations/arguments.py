@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from chidori_journal.model.facts import Workplace
 from chidori_journal.model.leases import Owner
-from chidori_journal.model.state import Workplace
 from chidori_proto.v1 import common_pb2
 from chidorid.launching import processes
 from chidorid.operations.access import Principal
@@ -14,7 +14,7 @@ MAX_NAME_CHARACTERS = 256
 
 
 @dataclass(frozen=True, slots=True)
-class RunSettings:
+class RunOptions:
     """The settings that a caller gives when it starts a run, or makes one continue."""
 
     # Changes to the run policy. A field that is unset stays as it is, or takes its default in a new run.

@@ -1,7 +1,7 @@
 """Operations that read what a run did: its calls, the versions of its source, and the files that it left."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
 from dataclasses import asdict
 from itertools import islice
@@ -12,16 +12,22 @@ from chidori_journal.model.files import File, normal_path
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import common_pb2, runs_pb2
 from chidori_proto.v1 import history_pb2 as pb
+from chidorid.children.branches import Branches
+from chidorid.effects.base import Effects
 from chidorid.operations.access import READERS, WORKERS, Guard, Operations, Principal, operation
 from chidorid.operations.lookup import RunLookup
+from chidorid.operations.rules import policy_changes
 from chidorid.operations.views.comparing import compare_runs
 from chidorid.operations.views.records import RecordViews, family_records
 from chidorid.operations.views.runs import RunViews
 from chidorid.operations.views.source_history import SourceHistory
 from chidorid.operations.views.watching import Watcher
-from chidorid.policy.rules import Policy, strictest
-from chidorid.runs import policies as terms
+from chidorid.policy.rules import strictest
+from chidorid.runs.calls.records import effect_and_args
+from chidorid.runs.context import RunContext
+from chidorid.runs.policies import rules_of
 from chidorid.runs.run import Run
+from chidorid.settings import Settings
 
 # A watcher pauses this long between reads, so that a busy run's changes reach it in batches and cost the run little.
 _WATCH_PAUSE_S = 0.03
@@ -39,14 +45,18 @@ class HistoryOperations(Operations):
         views: RunViews,
         records: RecordViews,
         store: Store,
-        ceiling: Callable[[], Policy],
+        branches: Branches,
+        effects: Effects,
+        settings: Settings,
     ) -> None:
         super().__init__(guard)
         self._runs = runs
         self._views = views
         self._records = records
         self._store = store
-        self._ceiling = ceiling
+        self._branches = branches
+        self._effects = effects
+        self._settings = settings
 
     @operation(READERS)
     async def records(
@@ -90,13 +100,14 @@ class HistoryOperations(Operations):
         self, caller: Principal, policy: common_pb2.Terms, run_id: str
     ) -> AsyncIterator[runs_pb2.CheckPolicyResponse]:
         """Validate a policy and, if a run is named, yield what the policy would have decided for each of its calls."""
-        policies = (terms.policy_of(terms.amended(terms.LAUNCHED, policy)), self._ceiling())
+        run_policy = policy_changes.amended(policy_changes.DEFAULT_FOR_LAUNCHED, policy)
+        policies = (rules_of(run_policy), self._settings.ceiling)
         if not run_id:
             return
         for run, record in family_records(await self._runs.find(caller, run_id)):
             with suppress(KeyError, Invalid):  # An imported record may have any shape.
-                effect, args = run.calls.args_of(record.begin.function, record.begin_position)
-                if subject := effect.subject(args, run):
+                effect, args = effect_and_args(self._effects, run, record)
+                if subject := effect.subject(args, RunContext(run, self._settings)):
                     yield runs_pb2.CheckPolicyResponse(
                         seq=record.seq,
                         target=subject.target,
@@ -140,7 +151,7 @@ class HistoryOperations(Operations):
         return await asyncio.to_thread(lambda: unescape(self._store.blob(file.blob)))
 
     async def _source_history(self, caller: Principal, run_id: str) -> SourceHistory:
-        return SourceHistory(await self._synced(caller, run_id), self._records)
+        return SourceHistory(await self._synced(caller, run_id), self._branches, self._records)
 
     async def _synced(self, caller: Principal, run_id: str) -> Run:
         """Find a run, and wait until all that it has done so far is on disk."""

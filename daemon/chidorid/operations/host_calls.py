@@ -1,6 +1,6 @@
 """What a running agent asks of the daemon. Its only credential is the token of its run's lease."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import orjson
@@ -11,10 +11,11 @@ from chidori_proto.v1 import branch_pb2, common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.operations.access import Guard, Operations, lease_holder_operation
 from chidorid.operations.unary import UnarySession
-from chidorid.scheduling.supervisor import Supervisor
+from chidorid.scheduling.leases import LeaseTracker
 from chidorid.sessions.core import Session
 from chidorid.sessions.messages.outbox import Deliver
 from chidorid.sessions.sessions import Sessions
+from chidorid.settings import Settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,14 +31,12 @@ class Variant:
 class HostCallOperations(Operations):
     """Serves agents. SDKs use `open_session`; the other methods are for clients that send one request at a time."""
 
-    def __init__(
-        self, guard: Guard, *, sessions: Sessions, supervisor: Supervisor, limits: Callable[[], values.Limits]
-    ) -> None:
+    def __init__(self, guard: Guard, *, sessions: Sessions, settings: Settings, leases: LeaseTracker) -> None:
         super().__init__(guard)
         self._sessions = sessions
-        self._supervisor = supervisor
-        self._limits = limits
+        self._settings = settings
         self._unary_by_token: dict[str, UnarySession] = {}
+        self._leases = leases
 
     @lease_holder_operation
     def open_session(self, token: str, deliver: Deliver, received: Container[int], script: bool) -> Session:
@@ -49,7 +48,7 @@ class HostCallOperations(Operations):
         """Keep these leases alive, and return the tokens that are no longer a lease."""
         if not any(tokens):
             raise Unauthenticated("the request has no token")
-        return [token for token in tokens if not self._supervisor.heartbeat(token)]
+        return [token for token in tokens if not self._leases.heartbeat(token)]
 
     @lease_holder_operation
     async def open(self, token: str) -> pb.OpenResponse:
@@ -77,7 +76,7 @@ class HostCallOperations(Operations):
             {
                 "label": variant.label or f"branch-{index}",
                 "source": variant.path,
-                "input": values.parse(values.repair(variant.input or b"{}"), "input", self._limits()),
+                "input": values.parse(values.repair(variant.input or b"{}"), "input", self._settings.value_limits),
             }
             for index, variant in enumerate(variants)
         ]
@@ -100,9 +99,9 @@ class HostCallOperations(Operations):
         unary = self._unary_by_token.get(token)
         if unary and not unary.is_closed:
             return unary
-        run = self._supervisor.leased_run(token)
-        records = run.journal.ledger.records.values()
-        if not any(record.begin.epoch == run.state.epoch and not record.is_note for record in records):
+        run = self._sessions.leased_run(token)
+        records = run.ledger.records.values()
+        if not any(record.begin.epoch == run.epoch and not record.is_note for record in records):
             raise WrongState("the run is not open; call Open, and make the run's calls from the first")
         # The client has made live calls under this lease, so it had opened the run before the daemon restarted.
         # It was past replay, and therefore has the outcome of every call that has ended.

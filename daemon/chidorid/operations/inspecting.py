@@ -13,7 +13,7 @@ from chidori_journal.model.spend import Spend, total_spend
 from chidori_journal.model.state import RunState
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
-from chidorid.launching.launcher import Launcher
+from chidorid.launching.output import Outputs
 from chidorid.operations.access import READERS, WORKERS, Guard, Operations, Principal, operation
 from chidorid.operations.lookup import RunLookup
 from chidorid.operations.views.records import RecordViews
@@ -34,14 +34,14 @@ class InspectingOperations(Operations):
     """Shows and lists runs. None of these operations changes a run."""
 
     def __init__(
-        self, guard: Guard, *, runs: RunLookup, views: RunViews, records: RecordViews, store: Store, launcher: Launcher
+        self, guard: Guard, *, runs: RunLookup, views: RunViews, records: RecordViews, store: Store, outputs: Outputs
     ) -> None:
         super().__init__(guard)
         self._runs = runs
         self._views = views
         self._records = records
         self._store = store
-        self._launcher = launcher
+        self._outputs = outputs
 
     @operation(READERS | WORKERS)
     async def get(self, caller: Principal, run_id: str) -> pb.GetResponse:
@@ -49,8 +49,8 @@ class InspectingOperations(Operations):
         state, journal = await self._views.committed_state(run), run.journal
         return pb.GetResponse(
             run=self._views.of(state, whole_details=True),
-            input=unescape_json(self._store.blob(state.input)),
-            output=unescape_json(self._store.blob(state.output)) if state.output else b"",
+            input=unescape_json(self._store.blob(state.inputs.input)),
+            output=unescape_json(self._store.blob(state.progress.output)) if state.progress.output else b"",
             warnings=warnings_of(run, self._records),
             unread_signals=unread_signal_views(run),
             leases=[
@@ -78,8 +78,8 @@ class InspectingOperations(Operations):
         )
         page = pb.ListResponse(next_page_token=numbers[-1] if len(numbers) == size else 0)
         for state in self._states(numbers):
-            is_listed = _is_in_inbox(state) if waiting_for_person else not state.parent
-            if is_listed and (not statuses or state.status in statuses):
+            is_listed = _is_in_inbox(state) if waiting_for_person else not state.relations.parent
+            if is_listed and (not statuses or state.progress.status in statuses):
                 page.runs.append(self._views.of(state, with_waits=waiting_for_person, with_children=False))
         return page
 
@@ -87,8 +87,8 @@ class InspectingOperations(Operations):
     async def read_output(self, caller: Principal, run_id: str, offset: int) -> tuple[bytes, int]:
         """Return a page of what the run's processes printed, from `offset` on, and the size of all of it."""
         state = (await self._runs.find(caller, run_id)).state
-        output = self._launcher.output(state.number)
-        if state.has_main:
+        output = self._outputs.of(state.number)
+        if state.placement.has_main:
             output.merge()
         return output.read(offset, _OUTPUT_PAGE_BYTES, state.id)
 
@@ -99,12 +99,12 @@ class InspectingOperations(Operations):
         spend: dict[str, Spend] = {}
         while numbers := self._store.run_numbers(before=before, limit=_DEFAULT_PAGE_RUNS):
             for state in self._states(numbers):
-                if not state.parent:
-                    runs_by_status[state.status.value] += 1
+                if not state.relations.parent:
+                    runs_by_status[state.progress.status.value] += 1
                 # The calls of a child's first attempt are already counted in its parent's.
-                if not state.parent or state.parent.attempt != 1:
+                if not state.relations.parent or state.relations.parent.attempt != 1:
                     calls += state.own_calls
-                spend = total_spend(spend, state.spend)
+                spend = total_spend(spend, state.spending.spend)
             before = numbers[-1]
             await asyncio.sleep(0)  # Let runs go on during a long scan.
         return pb.StatsResponse(runs=runs_by_status, calls=calls, spend=spend_views(spend))
@@ -121,7 +121,7 @@ class InspectingOperations(Operations):
 
 def _is_in_inbox(state: RunState) -> bool:
     """Whether the run needs something from a person."""
-    kinds = {wait.kind for wait in state.waits if wait.awaited == "person"}
-    if state.actor:
+    kinds = {wait.kind for wait in state.waiting.waits if wait.awaited == "person"}
+    if state.relations.actor:
         kinds.discard("signal")  # An actor that waits for its next message is only idle.
-    return state.needs_resume or bool(kinds)
+    return state.waiting.needs_resume or bool(kinds)

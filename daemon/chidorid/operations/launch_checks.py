@@ -1,10 +1,10 @@
 """Checks that refuse a request at once, where the run that it asks for could only fail later."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from chidori_journal.errors import Forbidden
+from chidori_journal.model.facts import Launch, RunPolicy
 from chidori_journal.model.sources import Source
-from chidori_journal.model.state import Launch, Terms
 from chidorid.launching.launcher import Launcher
 from chidorid.launching.runners import Runners
 from chidorid.providers.registry import Providers
@@ -13,12 +13,12 @@ from chidorid.providers.registry import Providers
 class LaunchChecks:
     """Each method raises if the daemon, as it is configured now, could not do what is asked. None changes anything."""
 
-    def __init__(self, launcher: Launcher, providers: Providers, runners: Callable[[], Runners]) -> None:
+    def __init__(self, launcher: Launcher, providers: Providers, runners: Runners) -> None:
         self._launcher = launcher
         self._providers = providers
         self._runners = runners
 
-    def require_policy_allowed(self, policy: Terms) -> None:
+    def require_policy_allowed(self, policy: RunPolicy) -> None:
         if refusal := self._launcher.refusal(policy):
             raise Forbidden(refusal)
 
@@ -28,4 +28,4 @@ class LaunchChecks:
             self._providers.resolve(model, caller_variables)
 
     def require_runnable(self, source: Source, launch: Launch) -> None:
-        self._runners().check(source, launch)
+        self._runners.check(source, launch)

@@ -6,25 +6,29 @@ The modules that read and write fixtures are imported on first use, to keep them
 import asyncio
 import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import dataclass
 
 from chidori_journal.errors import Invalid, LeaseHeld, NotFound
-from chidori_journal.model.state import RunState, Terms
-from chidori_journal.model.values import Limits
+from chidori_journal.model.facts import RunPolicy
+from chidori_journal.model.state import RunState
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
-from chidorid.launching.launcher import Job, Launcher
+from chidorid.effects.base import Effects
+from chidorid.launching.launcher import Job
+from chidorid.launching.output import Outputs
 from chidorid.launching.programs import Program
 from chidorid.operations.access import OPERATORS, READERS, Guard, Operations, Principal, operation
 from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
 from chidorid.operations.views.runs import RunViews
-from chidorid.runs.registry import Engine
+from chidorid.runs.family import traced
+from chidorid.runs.registry import RunRegistry
 from chidorid.runs.resources.secrets import dummies_of
 from chidorid.runs.run import Run
-from chidorid.scheduling.verifier import trial
-from chidorid.sessions.verifying import Replay, Replays
+from chidorid.scheduling.verifier import Verifier
+from chidorid.sessions.verifying import Verification
+from chidorid.settings import Settings
 
 _PIECE_BYTES = 2**20
 _MAX_IMPORT_BYTES = 2**30
@@ -50,21 +54,23 @@ class RecordingOperations(Operations):
         runs: RunLookup,
         views: RunViews,
         checks: LaunchChecks,
-        engine: Engine,
+        registry: RunRegistry,
         store: Store,
-        launcher: Launcher,
-        replays: Replays,
-        limits: Callable[[], Limits],
+        settings: Settings,
+        outputs: Outputs,
+        verifier: Verifier,
+        effects: Effects,
     ) -> None:
         super().__init__(guard)
         self._runs = runs
         self._views = views
         self._checks = checks
-        self._engine = engine
+        self._registry = registry
         self._store = store
-        self._launcher = launcher
-        self._replays = replays
-        self._limits = limits
+        self._settings = settings
+        self._outputs = outputs
+        self._verifier = verifier
+        self._effects = effects
 
     @operation(OPERATORS)
     async def verify(
@@ -81,13 +87,19 @@ class RecordingOperations(Operations):
         """Launch `program` against the run's journal, and report whether it makes the recorded calls."""
         run = await self._runs.find(caller, run_id)
         self._checks.require_runnable(program.source, program.launch)
-        self._checks.require_policy_allowed(Terms(isolate=isolate))
+        self._checks.require_policy_allowed(RunPolicy(isolate=isolate))
         await run.journal.synced()
         state, process_env = run.state, {**env, "PYTHONDONTWRITEBYTECODE": "1"}
-        output = self._launcher.output(f"trial-{secrets.token_hex(8)}")
-        job = Job(state.recorded_as or run.id, program, process_env, output, isolate, arguments=state.arguments)
-        replay = replace(Replay.of(run, env), lax=lax, exact=exact)
-        return await trial(self._launcher, self._replays, run, replay, job)
+        output = self._outputs.of(f"trial-{secrets.token_hex(8)}")
+        job = Job(
+            state.identity.recorded_as or run.id,
+            program,
+            process_env,
+            output,
+            isolate,
+            arguments=state.inputs.arguments,
+        )
+        return await self._verifier.verify(Verification.of(run, env, lax=lax, exact=exact), job)
 
     @operation(READERS)
     async def export(
@@ -98,8 +110,8 @@ class RecordingOperations(Operations):
         The values in `env` are replaced by placeholders. Unless `verbatim` is set, so is whatever looks like a secret.
         """
         run = await self._runs.find(caller, run_id)
-        states = [await self._views.committed_state(member) for member in run.family.traced()]
-        if leased := next((state for state in states if state.lease), None):
+        states = [await self._views.committed_state(member) for member in traced(run)]
+        if leased := next((state for state in states if state.ownership.lease), None):
             raise LeaseHeld(f"run {leased.id} is still leased; export it after `chidorictl wait {run.id}`")
         pieces = _fixture_pieces(self._store, states, env, verbatim=verbatim)
         try:
@@ -114,12 +126,13 @@ class RecordingOperations(Operations):
     async def import_run(self, caller: Principal, pieces: AsyncIterator[ImportPiece]) -> pb.ImportResponse:
         """Store a fixture, or a run of the original Chidori, as a new run."""
         from chidori_journal.fixtures import reading
-        from chidorid.operations.rules import importing as imports
+        from chidorid.operations.rules import importing
 
-        limits = self._limits()
+        limits = self._settings.value_limits
         run_id, files = await _receive_files(pieces)
         recording = await asyncio.to_thread(reading.read, files, limits)
-        run = imports.store(self._engine, await asyncio.to_thread(imports.prepare, recording, limits), run_id)
+        members = await asyncio.to_thread(importing.prepare, recording, limits)
+        run = importing.store(self._registry, self._effects, self._settings, members, run_id)
         manifest = recording.manifest
         return pb.ImportResponse(
             run=await self._views.once_committed(run),
@@ -130,7 +143,7 @@ class RecordingOperations(Operations):
 
     def _require_still_stored(self, run: Run) -> None:
         try:
-            self._store.require_not_deleted(run.state.number)
+            self._store.require_not_deleted(run.number)
         except NotFound:
             raise NotFound(f"run {run.id} was deleted during its export") from None
 

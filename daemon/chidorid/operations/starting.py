@@ -8,28 +8,30 @@ from dataclasses import dataclass, field, replace
 import structlog
 
 from chidori_journal.errors import Conflict, Forbidden, Invalid, NotFound, WrongState
-from chidori_journal.model import values
+from chidori_journal.model import transitions, values
+from chidori_journal.model.facts import Launch
 from chidori_journal.model.files import File, Manifest, normal_path
 from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.sources import Source
-from chidori_journal.model.state import Launch
+from chidori_journal.model.state import Permissions, Placement
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
-from chidorid.children import forks
+from chidorid.children.forks import ForkPlan, Forks
 from chidorid.launching.programs import Program
 from chidorid.operations.access import OPERATORS, WORKERS, Guard, Operations, Principal, operation
-from chidorid.operations.arguments import MAX_NAME_CHARACTERS, CallerProcess, RunSettings
+from chidorid.operations.arguments import MAX_NAME_CHARACTERS, CallerProcess, RunOptions
 from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
-from chidorid.operations.rules import commands
+from chidorid.operations.rules import policy_changes
+from chidorid.operations.rules.commands import RunCommands
+from chidorid.operations.rules.starts import Start, Starts
 from chidorid.operations.views.runs import RunViews
 from chidorid.persistence.uploads import Uploads
-from chidorid.runs import policies as terms
-from chidorid.runs.registry import Engine
+from chidorid.runs import ids
+from chidorid.runs.gating.gate import Gate
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
-from chidorid.scheduling.supervisor import Supervisor
-from chidorid.sessions.verifying import Replay, Replays
+from chidorid.sessions.verifying import Verification, VerificationTokens
 
 log = structlog.get_logger(__name__)
 
@@ -48,7 +50,7 @@ class NewRun:
     launch: Launch | None = None
     arguments: tuple[str, ...] = ()
     workspace: Sequence[tuple[str, File]] = ()  # The path of each file, and its uploaded content.
-    settings: RunSettings = field(default_factory=RunSettings)
+    options: RunOptions = field(default_factory=RunOptions)
     traceparent: str = ""
     attach: CallerProcess | None = None  # This process runs the agent itself.
     lax: bool = False
@@ -67,50 +69,56 @@ class StartingOperations(Operations):
         runs: RunLookup,
         views: RunViews,
         checks: LaunchChecks,
-        engine: Engine,
         store: Store,
-        supervisor: Supervisor,
-        replays: Replays,
         uploads: Uploads,
         environments: Environments,
+        starts: Starts,
+        commands: RunCommands,
+        gate: Gate,
+        forks: Forks,
+        verifications: VerificationTokens,
     ) -> None:
         super().__init__(guard)
         self._runs = runs
         self._views = views
         self._checks = checks
-        self._engine = engine
         self._store = store
-        self._supervisor = supervisor
-        self._replays = replays
         self._uploads = uploads
         self._environments = environments
+        self._starts = starts
+        self._commands = commands
+        self._gate = gate
+        self._forks = forks
+        self._verifications = verifications
 
     @operation(WORKERS, needs_writable_store=True)
     async def upload(self, caller: Principal, contents: Sequence[bytes], env: Mapping[str, str]) -> list[str]:
         """Store files for the workspace of a new run, with secrets replaced by placeholders, and return their ids."""
         conceal = self._environments.vault_for(env).concealer().replacer.replace
         concealed = await asyncio.to_thread(list, map(conceal, contents))
-        ids = await asyncio.to_thread(list, map(values.digest, concealed))
-        await self._uploads.store(ids, concealed)
-        return ids
+        blob_ids = await asyncio.to_thread(list, map(values.digest, concealed))
+        await self._uploads.store(blob_ids, concealed)
+        return blob_ids
 
     @operation(WORKERS, needs_writable_store=True)
     async def start(self, caller: Principal, new: NewRun) -> pb.StartResponse:
         """Create the run, or return the one that an earlier start with the same id, agent and input created."""
         async with self._uploads.using([file.blob for _, file in new.workspace]):
             # Reach is checked first. Otherwise a conflict would tell a worker whether it had guessed a run's input.
-            await self._runs.get(caller, new.id)
+            existing = await self._runs.get(caller, new.id)
             start = self._validated(caller, new)
-            existing = commands.existing(self._engine, start)
+            self._starts.check(start, existing)
             run = existing or self._create(start)
             token = ""
-            is_retry = new.retry_failed and run.state.status is Status.FAILED
+            is_retry = new.retry_failed and run.status is Status.FAILED
             if new.attach and (is_retry or not run.is_finished):
                 token = self._attach(caller, run, new.attach, new.source, lax=new.lax, retry_failed=is_retry)
-                run.state.caller_variables = start.caller_variables
+                run.apply(transitions.caller_variables_given, start.caller_variables)
                 if caller.is_operator:  # A worker must not be able to loosen the policy that its run started with.
-                    terms.adopt(run, terms.amended(run.state.terms, new.settings.policy))
-            self._environments.remember(run.state, new.settings.env)
+                    self._gate.change_policy(
+                        run, policy_changes.amended(run.state.permissions.policy, new.options.policy)
+                    )
+            self._environments.remember(run.state, new.options.env)
             return pb.StartResponse(run=await self._views.once_committed(run), created=existing is None, token=token)
 
     @operation(WORKERS, needs_writable_store=True)
@@ -126,10 +134,11 @@ class StartingOperations(Operations):
         """Return a token with which the caller can replay a completed or failed run once. It grants no lease."""
         run = await self._runs.find(caller, run_id)
         await run.journal.synced()
-        if run.state.status not in (Status.COMPLETED, Status.FAILED):
-            raise WrongState(f"run {run.id} is {run.state.status}; only a completed or failed run can be replayed")
-        replay = replace(Replay.of(run, {}), lax=lax, exact=exact)
-        token: str = self._replays.issue(replace(replay, ended=lambda _: self._replays.revoke(token)))
+        if run.status not in (Status.COMPLETED, Status.FAILED):
+            raise WrongState(f"run {run.id} is {run.status}; only a completed or failed run can be replayed")
+        verification = Verification.of(run, {}, lax=lax, exact=exact)
+        tokens = self._verifications
+        token: str = tokens.issue(replace(verification, ended=lambda _: tokens.revoke(token)))
         return token
 
     @operation(OPERATORS, needs_writable_store=True)
@@ -145,28 +154,28 @@ class StartingOperations(Operations):
         model: str,
         result: bytes | None,
         reuse: bool,
-        settings: RunSettings,
+        options: RunOptions,
     ) -> pb.Run:
         """Start a run that shares the origin's calls before `at_seq`, or all of them if `at_seq` is None."""
         origin = await self._runs.find(caller, origin_id)
         await origin.journal.synced()
-        if await self._runs.get(caller, origin.id) is not origin:
-            raise NotFound(f"run {origin.id} has just been deleted")
         if fork_id:
-            commands.check_id(fork_id)
+            ids.check(fork_id)
         if await self._runs.get(caller, fork_id):
             raise Conflict(f"run {fork_id} exists already; choose another id")
-        self._checks.require_model_available(model, settings.caller_variables)
+        if not self._runs.is_current(origin):
+            raise NotFound(f"run {origin.id} has just been deleted")
+        self._checks.require_model_available(model, options.caller_variables)
         if program:
             self._checks.require_runnable(program.source, program.launch)
-        self._checks.require_policy_allowed(terms.amended(origin.state.terms, settings.policy))
-        seq = origin.journal.ledger.last_seq + 1 if at_seq is None else at_seq
-        run = forks.create(origin, forks.Plan(fork_id, seq, program, model, result, reuse, or_earlier, settings.env))
-        run.state.terms = terms.amended(run.state.terms, settings.policy)
-        run.state.caller_variables = settings.caller_variables
+        self._checks.require_policy_allowed(policy_changes.amended(origin.state.permissions.policy, options.policy))
+        seq = origin.ledger.last_seq + 1 if at_seq is None else at_seq
+        run = self._forks.create(origin, ForkPlan(fork_id, seq, program, model, result, reuse, or_earlier, options.env))
+        run.apply(transitions.policy_set, policy_changes.amended(run.state.permissions.policy, options.policy))
+        run.apply(transitions.caller_variables_given, options.caller_variables)
         return await self._views.once_committed(run)
 
-    def _validated(self, caller: Principal, new: NewRun) -> commands.Start:
+    def _validated(self, caller: Principal, new: NewRun) -> Start:
         is_launched = not new.attach and not new.queue
         if new.queue and (not new.agent or new.attach or new.source):
             raise Invalid("a run is queued by its agent's name, with no source and no attach")
@@ -181,26 +190,23 @@ class StartingOperations(Operations):
         # A stored launch lets the daemon start the code later, so a worker's is dropped.
         launch = new.launch if new.source and caller.is_operator else None
         agent = new.agent or (new.source.tree.entry if new.source else "")
-        default_policy = terms.LAUNCHED if is_launched else terms.ATTACHED
-        env, env_names = new.settings.env, launch.env_names if launch else ()
-        return commands.Start(
+        default_policy = policy_changes.DEFAULT_FOR_LAUNCHED if is_launched else policy_changes.DEFAULT_FOR_ATTACHED
+        policy = policy_changes.amended(default_policy, new.options.policy, by_operator=caller.is_operator)
+        env, env_names = new.options.env, launch.env_names if launch else ()
+        return Start(
             id=new.id,
             agent=agent[:MAX_NAME_CHARACTERS],
             input=values.repair(new.input),
             model=new.model,
             source=new.source,
-            launch=launch,
-            launched=is_launched,
+            placement=Placement(launch, is_launched, served=new.queue, version=new.version[:MAX_NAME_CHARACTERS]),
+            permissions=Permissions(policy, must_isolate=not caller.is_operator),
             attached=new.attach is not None,
             retry_failed=new.retry_failed,
             arguments=new.arguments,
             traceparent=new.traceparent[:MAX_NAME_CHARACTERS],
-            served=new.queue,
-            version=new.version[:MAX_NAME_CHARACTERS],
-            caller_variables=new.settings.caller_variables,
+            caller_variables=new.options.caller_variables,
             workspace=self._manifest_of(new.workspace) if new.workspace else None,
-            terms=terms.amended(default_policy, new.settings.policy, by_operator=caller.is_operator),
-            must_isolate=not caller.is_operator,
             env={name: env[name] for name in env_names if name in env},
         )
 
@@ -217,13 +223,13 @@ class StartingOperations(Operations):
             manifest.put(path, file)
         return manifest
 
-    def _create(self, start: commands.Start) -> Run:
+    def _create(self, start: Start) -> Run:
         self._checks.require_model_available(start.model, start.caller_variables)
-        if start.launch and start.source:
-            self._checks.require_runnable(start.source, start.launch)
-        if start.launched:
-            self._checks.require_policy_allowed(start.terms)
-        run = commands.create(self._engine, start)
+        if start.placement.launch and start.source:
+            self._checks.require_runnable(start.source, start.placement.launch)
+        if start.placement.launched:
+            self._checks.require_policy_allowed(start.permissions.policy)
+        run = self._starts.create(start)
         log.info("run started", run=run.id, agent=start.agent)
         return run
 
@@ -237,8 +243,7 @@ class StartingOperations(Operations):
         lax: bool,
         retry_failed: bool,
     ) -> str:
-        token = commands.attach(self._supervisor, run, process.as_owner(), source, lax=lax, retry_failed=retry_failed)
+        token = self._commands.attach(run, process.as_owner(), source, lax=lax, retry_failed=retry_failed)
         # Only an operator's process may have its children launched from its folder, or outside the sandbox.
-        run.state.workplace = process.workplace(caller)
-        run.state.must_isolate |= not caller.is_operator
+        run.apply(transitions.holder_identified, process.workplace(caller), is_operator=caller.is_operator)
         return token

@@ -1,21 +1,20 @@
 """Operations that move an existing run on: resuming it, cancelling it, and ending its waits."""
 
-from collections.abc import Callable
-
 from chidori_journal.errors import Invalid
-from chidori_journal.model import values
+from chidori_journal.model import transitions, values
 from chidori_journal.model.sources import Source
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid.operations.access import APPROVERS, OPERATORS, Guard, Operations, Principal, operation
-from chidorid.operations.arguments import MAX_NAME_CHARACTERS, RunSettings, WaitRef
+from chidorid.operations.arguments import MAX_NAME_CHARACTERS, RunOptions, WaitRef
 from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
-from chidorid.operations.rules import commands
-from chidorid.operations.rules import resolving as settling
+from chidorid.operations.rules import policy_changes
+from chidorid.operations.rules.commands import RunCommands
+from chidorid.operations.rules.resolving import Resolutions
 from chidorid.operations.views.runs import RunViews
-from chidorid.runs import policies as terms
+from chidorid.runs import signals
 from chidorid.runs.resources.environments import Environments
-from chidorid.scheduling.supervisor import Supervisor
+from chidorid.settings import Settings
 
 _MAX_REASON_CHARACTERS = 4096
 
@@ -34,17 +33,19 @@ class SteeringOperations(Operations):
         runs: RunLookup,
         views: RunViews,
         checks: LaunchChecks,
-        supervisor: Supervisor,
         environments: Environments,
-        limits: Callable[[], values.Limits],
+        settings: Settings,
+        commands: RunCommands,
+        resolutions: Resolutions,
     ) -> None:
         super().__init__(guard)
         self._runs = runs
         self._views = views
         self._checks = checks
-        self._supervisor = supervisor
         self._environments = environments
-        self._limits = limits
+        self._settings = settings
+        self._commands = commands
+        self._resolutions = resolutions
 
     @operation(OPERATORS, needs_writable_store=True)
     async def resume(
@@ -52,7 +53,7 @@ class SteeringOperations(Operations):
         caller: Principal,
         run_id: str,
         source: Source | None,
-        settings: RunSettings,
+        options: RunOptions,
         *,
         allow_source_change: bool,
         retry_failed: bool,
@@ -60,11 +61,10 @@ class SteeringOperations(Operations):
     ) -> pb.Run:
         """Have a stopped run continue, on `source` or else on the source that it has pinned."""
         run = await self._runs.find(caller, run_id)
-        policy = terms.amended(run.state.terms, settings.policy)
-        if policy != run.state.terms and run.state.launch:
+        policy = policy_changes.amended(run.state.permissions.policy, options.policy)
+        if policy != run.state.permissions.policy and run.state.placement.launch:
             self._checks.require_policy_allowed(policy)
-        commands.resume(
-            self._supervisor,
+        self._commands.resume(
             run,
             source,
             policy,
@@ -72,19 +72,19 @@ class SteeringOperations(Operations):
             retry_failed=retry_failed,
             lax=lax,
         )
-        run.state.caller_variables = settings.caller_variables
-        self._environments.remember(run.state, settings.env)
+        run.apply(transitions.caller_variables_given, options.caller_variables)
+        self._environments.remember(run.state, options.env)
         return await self._views.once_committed(run)
 
     @operation(OPERATORS, needs_writable_store=True)
     async def cancel(self, caller: Principal, run_id: str) -> pb.Run:
         run = await self._runs.find(caller, run_id)
-        commands.cancel(run)
+        self._commands.cancel(run)
         return await self._views.once_committed(run)
 
     @operation(APPROVERS, needs_writable_store=True)
     async def answer(self, caller: Principal, run_id: str, wait: WaitRef, answer: str) -> tuple[pb.Run, int]:
-        run, seq = settling.answer(await self._runs.find(caller, run_id), wait, answer)
+        run, seq = self._resolutions.answer(await self._runs.find(caller, run_id), wait, answer)
         return await self._views.once_committed(run), seq
 
     @operation(APPROVERS, needs_writable_store=True)
@@ -94,11 +94,11 @@ class SteeringOperations(Operations):
         """Decide a call in doubt: record `result` for it, fail it with the message `failure`, or run it again."""
         run = await self._runs.find(caller, run_id)
         if result is not None:
-            run, seq = settling.resolve_with_result(run, wait, result)
+            run, seq = self._resolutions.resolve_with_result(run, wait, result)
         elif failure is not None:
-            run, seq = settling.resolve_with_failure(run, wait, failure)
+            run, seq = self._resolutions.resolve_with_failure(run, wait, failure)
         elif retry:
-            run, seq = settling.resolve_with_retry(run, wait)
+            run, seq = self._resolutions.resolve_with_retry(run, wait)
         else:
             raise Invalid("give one of result, retry and fail")
         return await self._views.once_committed(run), seq
@@ -109,14 +109,14 @@ class SteeringOperations(Operations):
     ) -> tuple[pb.Run, int]:
         """Let a held call run. With `always`, the run's other calls of the same target are approved too."""
         run = await self._runs.find(caller, run_id)
-        run, seq = settling.approve(run, wait, _name_on_record(caller, by), always=always)
+        run, seq = self._resolutions.approve(run, wait, _name_on_record(caller, by), always=always)
         return await self._views.once_committed(run), seq
 
     @operation(APPROVERS, needs_writable_store=True)
     async def deny(self, caller: Principal, run_id: str, wait: WaitRef, *, by: str, reason: str) -> tuple[pb.Run, int]:
         """Fail a held call. The agent is told `reason`."""
         run = await self._runs.find(caller, run_id)
-        run, seq = settling.deny(run, wait, _name_on_record(caller, by), reason[:_MAX_REASON_CHARACTERS])
+        run, seq = self._resolutions.deny(run, wait, _name_on_record(caller, by), reason[:_MAX_REASON_CHARACTERS])
         return await self._views.once_committed(run), seq
 
     @operation(APPROVERS, needs_writable_store=True)
@@ -128,8 +128,9 @@ class SteeringOperations(Operations):
         if not 0 < len(name) <= MAX_NAME_CHARACTERS or len(key) > MAX_NAME_CHARACTERS:
             raise Invalid(f"a signal's name has 1 to {MAX_NAME_CHARACTERS} characters, and its key no more")
         payload = values.repair(payload)
-        values.parse(payload, "the payload", self._limits())
-        is_new = run.signals.deliver(name, run.vault.conceal(payload), _name_on_record(caller, sender), key)
+        values.parse(payload, "the payload", self._settings.value_limits)
+        sender, limit = _name_on_record(caller, sender), self._settings.limits.mailbox
+        is_new = signals.deliver(run, name, run.vault.conceal(payload), sender, key, limit=limit)
         return pb.SignalResponse(run=await self._views.once_committed(run), duplicate=not is_new)
 
 

@@ -8,8 +8,8 @@ from chidori_journal.errors import Invalid
 from chidori_journal.model.entries import NOTES
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
-from chidorid.runs import large_values
 from chidorid.sessions.core import Session
+from chidorid.sessions.messages.intake import is_large
 from chidorid.sessions.messages.large_outcomes import LargeOutcome
 from chidorid.sessions.sessions import Sessions
 
@@ -87,7 +87,7 @@ class UnarySession:
 
     async def _prepare(self, message: pb.Call | pb.Completion | pb.Finish) -> Any:
         """Do the slow work on a large value off the event loop. Raises if the session is closed by then."""
-        prepared = await self._session.prepare(message) if large_values.is_large(message) else None
+        prepared = await self._session.prepare(message) if is_large(message) else None
         if self._session.closed:
             await self._answer(asyncio.shield(self._closed))
         return prepared

@@ -8,16 +8,20 @@ from chidori_proto.v1 import runs_pb2 as pb
 from chidorid import wire
 from chidorid.operations.access import WORKERS, Guard, Operations, Principal, operation
 from chidorid.operations.arguments import MAX_NAME_CHARACTERS, CallerProcess
+from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.run import Run
 from chidorid.scheduling.workers import Worker, Workers
+from chidorid.sessions.processes import LeaseHolders
 
 
 class WorkerOperations(Operations):
     """Connects workers to the queue of runs. A lease that a departing worker has not opened is ended at once."""
 
-    def __init__(self, guard: Guard, workers: Workers) -> None:
+    def __init__(self, guard: Guard, workers: Workers, holders: LeaseHolders, lifecycle: Lifecycle) -> None:
         super().__init__(guard)
         self._workers = workers
+        self._holders = holders
+        self._lifecycle = lifecycle
 
     @operation(WORKERS)
     async def serve(
@@ -44,13 +48,13 @@ class WorkerOperations(Operations):
             if worker in workers.present:
                 leases.put_nowait((run, token))
             else:
-                _take_back(run, token)
+                self._take_back(run, token)
 
         async def listen() -> None:
             try:
                 async for count in more_room:
                     worker.room += count
-                    workers.wake()
+                    workers.dispatch_soon()
             finally:
                 workers.present.discard(worker)
                 leases.put_nowait(None)
@@ -58,24 +62,23 @@ class WorkerOperations(Operations):
         owner, workplace = process.as_owner(), process.workplace(caller)
         worker = Worker(frozenset(agents), version, owner, workplace, caller.is_operator, hand_over, room)
         workers.present.add(worker)
-        workers.wake()
+        workers.dispatch_soon()
         listening = asyncio.create_task(listen())
         lease = None
         try:
             while lease := await leases.get():
                 caller.require_not_revoked()
                 run, token = lease
-                yield pb.ServeResponse(run_id=run.id, agent=run.state.agent, token=token)
+                yield pb.ServeResponse(run_id=run.id, agent=run.state.identity.agent, token=token)
         finally:
             listening.cancel()
             workers.present.discard(worker)
             maybe_unsent = [lease, *(leases.get_nowait() for _ in range(leases.qsize()))]
             for run, token in filter(None, maybe_unsent):
                 # If the worker did open the run, its lease is left to expire, so that the loss counts as a crash.
-                if not run.guest.has_main:
-                    _take_back(run, token)
+                if run.is_leased_by(token) and not self._holders.of(run).has_main:
+                    self._take_back(run, token)
 
-
-def _take_back(run: Run, token: str) -> None:
-    if run.is_leased_by(token):
-        run.end_lease(wire.lease_lost(run.id, "its worker left"))
+    def _take_back(self, run: Run, token: str) -> None:
+        if run.is_leased_by(token):
+            self._lifecycle.end_lease(run, wire.lease_lost(run.id, "its worker left"))

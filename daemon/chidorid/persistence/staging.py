@@ -1,33 +1,38 @@
-"""Storing a large value ahead of its entry, in small writes with other runs' between them."""
+"""Storing a large value ahead of the entry that refers to it."""
 
 import asyncio
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from chidori_journal.model import values
 from chidori_journal.storage import chunking
 from chidori_journal.storage.operations import PutChunkedBlob, PutChunks
-
-if TYPE_CHECKING:
-    from chidorid.runs.registry import Engine
+from chidori_journal.storage.store import StoreReader
+from chidorid.persistence.committer import Committer
 
 LARGE_ABOVE_BYTES = 4 * 2**20
 _WRITE_BYTES = 2**20
 
 
-async def store_ahead(engine: "Engine", data: bytes, *, is_file: bool = False) -> None:
-    """The entry's commit finds it there. If there is never one, it is garbage."""
-    commit = engine.committer.commit
-    blob_id = await asyncio.to_thread(values.digest, data)
-    if engine.store.has_blob(blob_id):  # as in a replay
-        return
-    tree = await asyncio.to_thread(chunking.split, data, is_file=is_file)
-    for keys in _chunks_by_write(tree):
-        await commit(PutChunks(tree, keys))
-    await commit(PutChunkedBlob(blob_id, tree))
+class Staging:
+    """Stores a large value in many small writes, so that other runs can commit between them."""
+
+    def __init__(self, store: StoreReader, committer: Committer) -> None:
+        self._store = store
+        self._committer = committer
+
+    async def store_ahead(self, data: bytes, *, is_file: bool = False) -> None:
+        """Store a value, so that its entry's commit finds it there. If no entry follows, it is collected as garbage."""
+        blob_id = await asyncio.to_thread(values.digest, data)
+        if self._store.has_blob(blob_id):
+            return
+        tree = await asyncio.to_thread(chunking.split, data, is_file=is_file)
+        for keys in _chunks_by_write(tree):
+            await self._committer.commit(PutChunks(tree, keys))
+        await self._committer.commit(PutChunkedBlob(blob_id, tree))
 
 
 def _chunks_by_write(tree: chunking.ChunkTree) -> Iterator[list[bytes]]:
+    """Yield the keys of the chunks in groups that fill one write. The chunks left over are stored with the tree."""
     keys, size = [], 0
     for key in (key for key in tree.pieces if key.startswith(chunking.CHUNK)):
         keys.append(key)

@@ -1,4 +1,9 @@
-"""One run's journal, as the event loop sees it."""
+"""One run's entries and state, as the event loop sees them.
+
+A change takes effect in memory at once. All changes of one turn of the loop form one write, which reaches the disk a
+little later. So whatever leaves the daemon (an answer, a request to a provider, a new process) must go through
+`after_commit` or wait for `synced`.
+"""
 
 import asyncio
 from collections import deque
@@ -6,15 +11,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 import structlog
 
 from chidori_journal.errors import Damaged, StoreUnavailable
+from chidori_journal.model import transitions
 from chidori_journal.model.entries import Entry
-from chidori_journal.model.state import RunState
+from chidori_journal.model.state import Counts, RunState
 from chidori_journal.model.values import digest
-from chidori_journal.replay.ledger import Ledger
+from chidori_journal.replay.ledger import Ledger, Record
 from chidori_journal.storage.groups import FamilyHandle
 from chidori_journal.storage.operations import Snapshot, Write
 from chidori_journal.storage.store import Store
@@ -23,99 +29,64 @@ from chidorid.persistence.committer import Committer
 log = structlog.get_logger(__name__)
 
 E = TypeVar("E", bound=Entry)
+P = ParamSpec("P")
 
 
 @dataclass(slots=True)
 class _Batch:
+    """One write, and what to call once it is on disk. `blobs` has the write's blobs by id."""
+
     write: Write
     saves_state: bool = False
     callbacks: list[Callable[[], object]] = field(default_factory=list)
-    blobs: dict[str, bytes] = field(default_factory=dict)  # those of the write, by id
+    blobs: dict[str, bytes] = field(default_factory=dict)
 
 
 class RunJournal:
-    """One run's entries and state: those on disk, and those on their way there."""
+    """The only owner of a run's state and entries. A read sees every change, whether it is on disk yet or not."""
 
     def __init__(
-        self, state: RunState, store: Store, committer: Committer, family: FamilyHandle, settle: Callable[[], None]
+        self,
+        state: RunState,
+        store: Store,
+        committer: Committer,
+        family: FamilyHandle,
+        before_write: Callable[[], None],
     ) -> None:
-        """`settle` is called before each write is sealed, and may add to it."""
-        self.watchers: set[asyncio.Event] = set()
+        """`before_write` is called before each write is handed to the store, and may add to it."""
+        self.watchers: set[asyncio.Event] = set()  # Each is set whenever the run has something new to show.
         self.family = family
         self._state = state
         self._store = store
         self._committer = committer
-        self._settle = settle
-        self._base: RunJournal | None = None  # until the store knows of it
+        self._before_write = before_write
+        self._origin: RunJournal | None = None  # A fork reads through its origin until its first write is stored.
         self._open: _Batch | None = None
         self._sealed: deque[_Batch] = deque()
-        self._waiters: set[asyncio.Future[None]] = set()  # the callers of `synced`
+        self._waiters: set[asyncio.Future[None]] = set()
+
+    # Reading.
+
+    @property
+    def state(self) -> RunState:
+        return self._state
 
     @cached_property
     def ledger(self) -> Ledger:
-        ledger = Ledger(self._store.entries(self._state.number))
-        if ledger.position < self._state.position:
+        ledger = self.committed_ledger()
+        if ledger.position < self._state.counts.position:
             self._store.require_not_deleted(self._state.number)
             raise Damaged(f"the store is damaged: run {self._state.id} lacks its last entries; see `chidorictl fsck`")
         return ledger
+
+    def committed_ledger(self) -> Ledger:
+        """Return a new ledger of the entries that are on disk now. It does not follow the run."""
+        return Ledger(self._store.entries(self._state.number))
 
     @property
     def committed_position(self) -> int:
         oldest = self._sealed[0] if self._sealed else self._open
         return oldest.write.first_position - 1 if oldest else self.ledger.position
-
-    def append(self, entry: Entry, value: bytes = b"") -> None:
-        self._batch().write.entries.append((entry, value))
-        self.ledger.apply(entry)
-
-    def go_on_from(self, origin: "RunJournal", position: int) -> None:
-        """Share that journal's entries up to a position on disk. This one has none yet."""
-        self.ledger = Ledger(islice(self._store.entries(origin._state.number), position))
-        write = self._batch().write
-        write.base_number, write.first_position = origin._state.number, position + 1
-        self._base = origin
-
-    def fence(self, epoch: int) -> None:
-        """What is appended now comes from the holder of this epoch. The store checks that as it commits."""
-        write = self._batch().write
-        write.epoch = min(write.epoch, epoch)
-
-    def link(self, other: "RunJournal") -> None:
-        """Store this turn's changes to both runs together or not at all, even if they are of different families."""
-        self._committer.link(self.family, other.family)
-
-    def put_blob(self, data: bytes) -> str:
-        batch, blob_id = self._batch(), digest(data)
-        if blob_id not in batch.blobs:
-            batch.blobs[blob_id] = data
-            batch.write.blobs.append(data)
-        return blob_id
-
-    def save_state(self) -> None:
-        self._batch().saves_state = True
-
-    @property
-    def will_save_state(self) -> bool:
-        return self._batch().saves_state
-
-    def touch(self) -> None:
-        self._batch()
-
-    def after_commit(self, callback: Callable[[], object]) -> None:
-        """Call back, in order, once everything appended so far is on disk."""
-        self._batch().callbacks.append(callback)
-
-    async def synced(self) -> None:
-        """Wait until everything appended so far is on disk. Raises `StoreUnavailable` if the store refuses it."""
-        if self._committer.is_refused(self.family):
-            raise self._refusal()
-        waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._waiters.add(waiter)
-        self.after_commit(lambda: None if waiter.done() else waiter.set_result(None))
-        try:
-            await waiter
-        finally:
-            self._waiters.remove(waiter)
 
     def entry(self, position: int) -> Entry:
         unsynced = self._unsynced(position)
@@ -130,7 +101,11 @@ class RunJournal:
         unsynced = self._unsynced(position)
         return unsynced[1] if unsynced else self._store.value(self._stored_as, position)
 
+    def args_of(self, record: Record) -> bytes:
+        return self.value(record.begin_position)
+
     def committed_values(self, positions: Iterable[int], *, until_bytes: int) -> list[bytes]:
+        """Read the values at `positions`, in order, until their total passes `until_bytes`."""
         return self._store.values(self._stored_as, positions, until_bytes=until_bytes)
 
     def blob(self, blob_id: str) -> bytes:
@@ -139,18 +114,100 @@ class RunJournal:
                 return batch.blobs[blob_id]
         return self._store.blob(blob_id)
 
-    def unsealed(self) -> list[Entry]:
+    def entries_of_next_write(self) -> list[Entry]:
         return [entry for entry, _ in self._open.write.entries] if self._open else []
+
+    # Changing.
+
+    def apply(
+        self, transition: Callable[Concatenate[RunState, P], RunState], *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        """Change the run's state by a transition, and save it with the next write."""
+        self._batch().saves_state = True  # The write is opened first, so that it has the epoch from before the change.
+        self._state = transition(self._state, *args, **kwargs)
+
+    def update_counts(self, counts: Counts) -> None:
+        """Change the counts in the state. Saving them after every call would cost too much, so this saves nothing."""
+        self._state = transitions.counted(self._state, counts)
+
+    def append(self, entry: Entry, value: bytes = b"") -> None:
+        self._batch().write.entries.append((entry, value))
+        self.ledger.apply(entry)
+
+    def put_blob(self, data: bytes) -> str:
+        batch, blob_id = self._batch(), digest(data)
+        if blob_id not in batch.blobs:
+            batch.blobs[blob_id] = data
+            batch.write.blobs.append(data)
+        return blob_id
+
+    def start(self, input: bytes) -> None:
+        """Store a new run's first state, and the input that it refers to."""
+        self.put_blob(input)
+        self._batch().saves_state = True
+
+    def go_on_from(self, origin: "RunJournal", position: int) -> None:
+        """Share the origin's entries up to a position that is on disk. This journal must have no entries yet."""
+        number = origin.state.number
+        self.ledger = Ledger(islice(self._store.entries(number), position))
+        write = self._batch().write
+        write.base_number, write.first_position = number, position + 1
+        self._origin = origin
+
+    def fence(self, epoch: int) -> None:
+        """Mark the next write as coming from the holder of this epoch. The store refuses it if the run has moved on."""
+        write = self._batch().write
+        write.epoch = min(write.epoch, epoch)
+
+    def link(self, other: "RunJournal") -> None:
+        """Store this turn's changes to both runs together or not at all, even if they are of different families."""
+        self._committer.link(self.family, other.family)
+
+    def touch(self) -> None:
+        """Have `before_write` called at the end of this turn, even if nothing is changed."""
+        self._batch()
+
+    @property
+    def will_save_state(self) -> bool:
+        return self._batch().saves_state
+
+    # Waiting for the disk.
+
+    def after_commit(self, callback: Callable[[], object]) -> None:
+        """Call back, in order, once every change so far is on disk. If the store refuses one, this never happens."""
+        self._batch().callbacks.append(callback)
+
+    async def synced(self) -> None:
+        """Wait until every change so far is on disk. Raises `StoreUnavailable` if the store refuses one."""
+        self.require_not_refused()
+        waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiters.add(waiter)
+        self.after_commit(lambda: None if waiter.done() else waiter.set_result(None))
+        try:
+            await waiter
+        finally:
+            self._waiters.remove(waiter)
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether the store has refused a write of this run's family. Nothing more of this copy is then stored."""
+        return self._committer.is_refused(self.family)
+
+    def require_not_refused(self) -> None:
+        if self.is_refused:
+            raise self._refusal()
 
     def notify_watchers(self) -> None:
         for watcher in self.watchers:
             watcher.set()
 
+    # What the committer calls.
+
     def seal(self) -> Write | None:
         batch = self._open
         if batch is None:
             return None
-        self._isolated(self._settle)
+        self._isolated(self._before_write)
         self._open = None
         write = batch.write
         if batch.saves_state:
@@ -165,7 +222,7 @@ class RunJournal:
         return None
 
     def committed(self) -> None:
-        self._base = None
+        self._origin = None
         self._call_back(self._sealed.popleft())
         self.notify_watchers()
 
@@ -181,11 +238,11 @@ class RunJournal:
 
     @property
     def _stored_as(self) -> int:
-        return (self._base or self)._state.number
+        return (self._origin or self)._state.number
 
     def _batch(self) -> _Batch:
         if self._open is None:
-            self._open = _Batch(Write(self._state.number, self.ledger.position + 1, self._state.epoch))
+            self._open = _Batch(Write(self._state.number, self.ledger.position + 1, self._state.ownership.epoch))
             self._committer.touch(self)
         return self._open
 
@@ -205,5 +262,5 @@ class RunJournal:
     def _isolated(self, callback: Callable[[], object]) -> None:
         try:
             callback()
-        except Exception:  # One run's trouble must not lose the writes of those in the same batch.
+        except Exception:  # One run's trouble must not lose the writes of the other runs in this turn.
             log.exception("internal error", run=self._state.id)

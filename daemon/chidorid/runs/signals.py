@@ -1,7 +1,7 @@
-"""A run's mailbox."""
+"""Putting signals into a run's mailbox, and taking them out. The mailbox is part of the journal."""
 
 from collections.abc import Container
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 
@@ -9,44 +9,40 @@ from chidori_journal.errors import WrongState
 from chidori_journal.model.entries import Consumed, PutBack, Signalled
 from chidori_journal.replay.ledger import Record
 from chidorid.clock import now_ms
-
-if TYPE_CHECKING:
-    from chidorid.runs.run import Run
+from chidorid.runs.run import Run
 
 
-class Signals:
-    def __init__(self, run: "Run") -> None:
-        self._run = run
-        self._journal = run.journal
+def deliver(run: Run, name: str, payload: bytes, sender: str, key: str = "", *, limit: int | None) -> bool:
+    """Add a signal, unless `limit` are waiting already. Returns False if a signal with this key came before."""
+    mailbox = run.ledger.mailbox
+    if key in mailbox.keys:
+        return False
+    if run.is_finished:
+        raise WrongState(f"run {run.id} is {run.status}, and takes no more signals")
+    if limit is not None and len(mailbox.waiting) >= limit:
+        raise WrongState(f"run {run.id} has {limit:,} signals waiting, the limit (limits.mailbox); try again later")
+    run.journal.append(Signalled(name, sender, now_ms(), key), payload)
+    run.notify()
+    return True
 
-    def deliver(self, name: str, payload: bytes, sender: str, key: str = "", *, must_fit: bool = True) -> bool:
-        """False if one with this key came before."""
-        run, mailbox = self._run, self._journal.ledger.mailbox
-        if key in mailbox.keys:
-            return False
-        if run.is_finished:
-            raise WrongState(f"run {run.id} is {run.state.status}, and takes no more signals")
-        if must_fit and len(mailbox.waiting) >= (limit := run.engine.config.limits.mailbox):
-            raise WrongState(f"run {run.id} has {limit:,} signals waiting, the limit (limits.mailbox); try again later")
-        self._journal.append(Signalled(name, sender, now_ms(), key), payload)
-        run.calls.stir()
-        return True
 
-    def has(self, names: Container[str], sender: str) -> bool:
-        mailbox = self._journal.ledger.mailbox
-        return mailbox.first(names, sender) is not None
+def is_waiting(run: Run, names: Container[str], sender: str) -> bool:
+    return run.ledger.mailbox.first(names, sender) is not None
 
-    def take(self, record: Record, names: Container[str], sender: str = "") -> dict[str, Any] | None:
-        mailbox = self._journal.ledger.mailbox
-        position = mailbox.first(names, sender)
-        if position is None:
-            return None
-        signal = mailbox.waiting[position]
-        self._journal.append(Consumed(record.seq, position))
-        return {"name": signal.name, "payload": orjson.Fragment(self._journal.value(position)), "sender": signal.sender}
 
-    def put_back(self, record: Record) -> None:
-        """The call's cancel crossed its outcome."""
-        if record.seq in self._journal.ledger.mailbox.taken:
-            self._journal.append(PutBack(record.seq))
-            self._run.calls.stir()
+def take(run: Run, record: Record, names: Container[str], sender: str = "") -> dict[str, Any] | None:
+    """Give the oldest signal with one of these names to a call, and return it as the agent gets it."""
+    mailbox = run.ledger.mailbox
+    position = mailbox.first(names, sender)
+    if position is None:
+        return None
+    signal = mailbox.waiting[position]
+    run.journal.append(Consumed(record.seq, position))
+    return {"name": signal.name, "payload": orjson.Fragment(run.journal.value(position)), "sender": signal.sender}
+
+
+def put_back(run: Run, record: Record) -> None:
+    """Return the signal that a call took, if any. The agent cancelled the call while its outcome was on the way."""
+    if record.seq in run.ledger.mailbox.taken:
+        run.journal.append(PutBack(record.seq))
+        run.notify()

@@ -2,17 +2,23 @@
 
 import asyncio
 import heapq
-from collections.abc import Callable
 
+from chidorid.background import BackgroundTasks
 from chidorid.clock import now_ms
+from chidorid.runs.calls.waits import Waits
+from chidorid.runs.lookup import RunLoader
 
 # Deadlines are wall-clock times, and the loop's clock stands still while the machine is suspended.
 _RECHECK_MS = 30_000
 
 
-class Alarms:
-    def __init__(self, ring: Callable[[str], None]) -> None:
-        self._ring = ring
+class Timers:
+    """Loads a run when its next deadline has come, and ends the waits that are due. Until then it holds only its id."""
+
+    def __init__(self, runs: RunLoader, waits: Waits, background: BackgroundTasks) -> None:
+        self._runs = runs
+        self._waits = waits
+        self._background = background
         self._deadlines: dict[str, int] = {}
         self._heap: list[tuple[int, str]] = []  # An entry that disagrees with `_deadlines` is stale.
         self._timer: asyncio.TimerHandle | None = None
@@ -39,10 +45,13 @@ class Alarms:
             self._timer = asyncio.get_running_loop().call_later(delay_ms / 1000, self._fire)
 
     def _fire(self) -> None:
-        loop = asyncio.get_running_loop()
         while self._heap and self._heap[0][0] <= now_ms():
             deadline_ms, run_id = heapq.heappop(self._heap)
             if self._deadlines.get(run_id) == deadline_ms:
                 del self._deadlines[run_id]
-                loop.call_soon(self._ring, run_id)
+                self._background.spawn(self._expire(run_id))
         self._arm()
+
+    async def _expire(self, run_id: str) -> None:
+        if run := await self._runs.load(run_id):
+            self._waits.expire_due(run)

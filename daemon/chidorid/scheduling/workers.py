@@ -1,28 +1,30 @@
-"""Handing runs to the long-lived processes that serve their agents."""
+"""Handing runs to workers, which are long-lived processes that serve agents by name."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
+from chidori_journal.model import transitions
+from chidori_journal.model.facts import Workplace
 from chidori_journal.model.leases import Owner
-from chidori_journal.model.state import RunState, Workplace
-
-if TYPE_CHECKING:
-    from chidorid.runs.registry import Engine
-    from chidorid.runs.run import Run
+from chidori_journal.model.state import RunState
+from chidorid.background import BackgroundTasks
+from chidorid.runs.lifecycle import Lifecycle
+from chidorid.runs.lookup import RunLoader
+from chidorid.runs.run import Run
 
 
 @dataclass(eq=False, slots=True)
 class Worker:
+    """A connected worker. `hand_over` is given a run and its lease's token, once the lease is on disk."""
+
     agents: frozenset[str]
     version: str
     owner: Owner
     workplace: Workplace | None
     is_operator: bool
-    hand_over: Callable[["Run", str], None]
-    # How many more runs it has asked for. One that is frozen asks for none, and so soon gets none.
+    hand_over: Callable[[Run, str], None]
+    # The worker has asked for this many more runs. A frozen worker asks for none, and so soon gets none.
     room: int = 0
 
     def serves(self, agent: str, version: str) -> bool:
@@ -30,47 +32,66 @@ class Worker:
 
 
 class Workers:
-    def __init__(self, engine: "Engine") -> None:
+    """The queues of runs that wait for a worker. Each run goes to the worker with the most room, oldest run first."""
+
+    def __init__(self, runs: RunLoader, lifecycle: Lifecycle, background: BackgroundTasks) -> None:
         self.present: set[Worker] = set()
-        self._engine = engine
-        self._ready: dict[tuple[str, str], dict[str, None]] = {}  # by agent and version, oldest first
+        self._runs = runs
+        self._lifecycle = lifecycle
+        self._background = background
+        self._queues: dict[tuple[str, str], dict[str, None]] = {}  # Each agent and version has an ordered set of ids.
         self._is_due = False
 
-    def absence(self, state: RunState) -> str:
-        """Why a run that is ready is not being run, if that is for want of a worker."""
-        is_ready = state.id in self._ready.get((state.agent, state.version), ())
-        if not is_ready or any(worker.serves(state.agent, state.version) for worker in self.present):
+    def why_not_served(self, state: RunState) -> str:
+        """Say that a run is ready and has no worker that could take it, or return nothing if that is not so."""
+        agent, version = _queue_of(state)
+        is_ready = state.id in self._queues.get((agent, version), ())
+        if not is_ready or any(worker.serves(agent, version) for worker in self.present):
             return ""
-        return f"no worker serves {state.agent}" + f" at version {state.version}" * bool(state.version)
+        return f"no worker serves {agent} at version {version}" if version else f"no worker serves {agent}"
 
-    def note(self, state: RunState, *, is_ready: bool) -> None:
-        queue = self._ready.setdefault((state.agent, state.version), {})
+    def update(self, state: RunState, *, is_ready: bool) -> None:
+        """Put a run into its queue, or take it out."""
+        queue = self._queues.setdefault(_queue_of(state), {})
         if not is_ready:
             queue.pop(state.id, None)
         elif state.id not in queue:
             queue[state.id] = None
-            self.wake()
+            self.dispatch_soon()
 
-    def wake(self) -> None:
+    def dispatch_soon(self) -> None:
         if not self._is_due:
             self._is_due = True
-            asyncio.get_running_loop().call_soon(self._hand_out)
+            self._background.spawn(self._dispatch())
 
-    def _hand_out(self) -> None:
+    async def _dispatch(self) -> None:
         self._is_due = False
-        # Runs that have started come first, or a stream of new ones would starve them.
-        for (agent, version), queue in sorted(self._ready.items(), key=lambda item: not item[0][1]):
-            while queue and (able := [each for each in self.present if each.room and each.serves(agent, version)]):
+        # Runs that have started have a version. They come first, or a stream of new runs would starve them.
+        for key, queue in sorted(self._queues.items(), key=lambda item: not item[0][1]):
+            while queue and self._freest_worker(*key):
                 run_id = next(iter(queue))
                 del queue[run_id]
-                if (run := self._engine.get(run_id)) and not run.state.lease and not run.is_finished:
-                    self._lease(run, max(able, key=lambda worker: worker.room))
-            if not queue:
-                del self._ready[agent, version]
+                run = await self._runs.load(run_id)
+                if run and not run.lease and not run.is_finished:
+                    self._lease(run)
+            if not queue and self._queues.get(key) is queue:
+                del self._queues[key]
 
-    @staticmethod
-    def _lease(run: "Run", worker: Worker) -> None:
+    def _freest_worker(self, agent: str, version: str) -> Worker | None:
+        able = (worker for worker in self.present if worker.room and worker.serves(agent, version))
+        return max(able, key=lambda worker: worker.room, default=None)
+
+    def _lease(self, run: Run) -> None:
+        worker = self._freest_worker(*_queue_of(run.state))
+        if worker is None:  # The worker has left while the run was being loaded.
+            self.update(run.state, is_ready=True)
+            return
         worker.room -= 1
-        run.state.version, run.state.workplace = worker.version, worker.workplace
-        run.state.must_isolate |= not worker.is_operator
-        run.journal.after_commit(partial(worker.hand_over, run, run.grant_lease(worker.owner)))
+        run.apply(transitions.worker_version_fixed, worker.version)
+        run.apply(transitions.holder_identified, worker.workplace, is_operator=worker.is_operator)
+        token = self._lifecycle.grant_lease(run, worker.owner)
+        run.journal.after_commit(partial(worker.hand_over, run, token))
+
+
+def _queue_of(state: RunState) -> tuple[str, str]:
+    return state.identity.agent, state.placement.version

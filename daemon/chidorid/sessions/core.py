@@ -1,249 +1,174 @@
-"""One agent's pass over one run: its messages go to the cursor, and the cursor's actions are carried out."""
+"""What live and verifying sessions share: an agent's messages go to the cursor, and the cursor's actions are done."""
 
-from collections.abc import Container, Mapping
-from contextlib import suppress
-from functools import partial
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from chidori_journal.errors import Invalid
 from chidori_journal.model.divergence import Divergence
-from chidori_journal.model.entries import NOTES, SetAside, Tolerated
+from chidori_journal.model.entries import NOTES
 from chidori_journal.replay import actions
 from chidori_journal.replay.cursor import Cursor
-from chidori_journal.replay.ledger import Record
-from chidori_journal.replay.matching import Call, Pool
+from chidori_journal.replay.ledger import Ledger, Record
+from chidori_journal.replay.matching import Call
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
-from chidorid import wire
-from chidorid.effects.base import Ending
-from chidorid.runs import large_values
+from chidorid.effects.base import Effects, Outcome
+from chidorid.redaction.vault import Vault
+from chidorid.runs.context import RunContext
 from chidorid.runs.family import OutOfSeqs
 from chidorid.runs.run import Run
-from chidorid.sessions.messages import explain, intake
-from chidorid.sessions.messages.gateway_client import FIRST_NUMBER, Visit, lost_replies
-from chidorid.sessions.messages.outbox import Deliver, Outbox
-from chidorid.sessions.messages.prefetch import Stretches
-from chidorid.sessions.starter import Starter
-from chidorid.sessions.timer import Patience
-from chidorid.sessions.verifying import Replay
+from chidorid.sessions.messages import explain
+from chidorid.sessions.messages.gateway_client import FIRST_GATEWAY_NUMBER, GatewayClient
+from chidorid.sessions.messages.intake import Intake, call_of
+from chidorid.sessions.messages.outbox import Outbox
+from chidorid.sessions.messages.prefetch import Prefetcher
+from chidorid.sessions.timer import Timer
+from chidorid.settings import Settings
+
+# An agent that is not idle, and whose calls all match, is probably in a timer of its own. So it gets far longer.
+_TIMEOUTS_FOR_A_LOCAL_TIMER = 30
 
 
-class Session:
+@dataclass(slots=True)
+class AgentProcess:
+    """What the daemon remembers of one agent process across its sessions. It lasts for one lease or verification."""
+
+    session: "Session | None" = None
+    gateway: GatewayClient = field(default_factory=GatewayClient)
+    has_main: bool = False  # An SDK has opened the run, and will say when the agent ends. A plain script does not.
+    is_stale: bool = False  # The process has outlived a daemon, and is about to be started again.
+    sdk_received_seqs: set[int] = field(default_factory=set)  # A session that goes on without the SDK needs these.
+
+
+class Session(ABC):
+    """One connection of an agent to a run. Recorded and live outcomes reach the agent by the same path, in order."""
+
     def __init__(
         self,
         run: Run,
-        deliver: Deliver | None,
-        *,
-        received: Container[int] = (),
-        replay: Replay | None = None,
+        process: AgentProcess,
+        cursor: Cursor,
+        ledger: Ledger,
+        epoch: int,
+        vault: Vault,
+        intake: Intake,
+        outbox: Outbox,
+        effects: Effects,
+        settings: Settings,
     ) -> None:
-        """With a `replay`, the session reads the run beside any others, and holds no lease."""
-        self._run = run
-        self._journal = run.journal
-        self._replay = replay
-        self._read_only = replay is not None
-        self._epoch = -1 if replay else run.state.epoch
-        self._ledger = ledger = replay.ledger if replay else run.journal.ledger
-        self._guest = guest = replay.guest if replay else run.guest
-        self._vault = vault = replay.vault if replay else run.vault
-        self._out = Outbox(run, deliver, guest, vault)
-        self._stretches: Stretches | None = None
-        self._acting = False
-        self._idle_at = 0  # the count of messages at which the agent said so
-        own = [record for record in ledger.records.values() if record.begin.epoch == self._epoch]
-        # By number, so that a call which is sent again gets its answer again.
+        """The records of `ledger` that have this `epoch` were made by this very process, in an earlier session."""
+        self.run = run
+        self.process = process
+        self.cursor = cursor
+        self.ledger = ledger
+        self.epoch = epoch
+        self.intake = intake
+        self.outbox = outbox
+        self._vault = vault
+        self._effects = effects
+        self._settings = settings
+        self._prefetcher: Prefetcher | None = None
+        self._replay_timeout = Timer(self._replay_timed_out)
+        self._is_acting = False
+        # These are kept by call number, so that a call which is sent again gets its answer again.
+        own = (record for record in ledger.records.values() if record.begin.epoch == epoch)
         self._answered = {record.begin.number: record for record in own if not record.is_open}
-        if deliver is None:
-            received = guest.handed_over
-        if guest.session:
-            guest.session._out.send(pb.DaemonMessage(closed=wire.lease_lost(run.id, "its token opened the run again")))
-            guest.session.detach()
-        elif own and not guest.has_visited:
-            guest.lost = Pool(self._read_args, lost_replies(ledger, self._epoch, run.state.undelivered))
-            if interrupted := guest.recover(ledger, self._epoch):
-                self._journal.append(SetAside(interrupted))
-        self.cursor = Cursor(
-            ledger,
-            self._read_args,
-            epoch=self._epoch,
-            received=_Either(received, guest.received),
-            lax=run.state.lax or bool(replay and replay.lax),
-            read_only=self._read_only,
-            eager=run.fork is None and run.gate.max_calls is None,  # Either may keep a step from running.
-        )
-        self._starter = Starter(run, self.cursor, self._out)
-        self._patience = Patience(run, self.cursor, guest, self._grace_over, read_only=self._read_only)
-        guest.session = self
-        if not replay:
-            run.agent = self
-        self._out.opened(read_only=self._read_only)
-        self._act()
-        for visit in list(guest.unanswered.values()):
-            self.visit(visit)
 
     @property
     def closed(self) -> bool:
-        return self._out.is_closed
+        return self.outbox.is_closed
 
     @property
     def sent(self) -> int:
-        return self._out.sent
+        return self.outbox.sent
 
-    def _read_args(self, record: Record) -> bytes:
-        return self._journal.value(record.begin_position)
-
-    def read_ahead(self) -> None:
-        self._stretches = Stretches(self.cursor, self._journal, self._vault.reveal, self._run.state.record_format)
-
-    def taken(self, count: int) -> None:
-        if self._stretches is None:
-            raise Invalid("the run was opened without read_ahead")
-        self._guest.handed_over.update(record.seq for record in self._stretches.take(count))
-        if not self._read_only:
-            self._run.state.replayed_calls += count
+    def start(self, opened: pb.OpenResponse) -> None:
+        """Become the process's session, and greet the agent."""
+        self.process.session = self
+        self.outbox.send(pb.DaemonMessage(opened=opened))
         self._act()
 
-    def visit(self, visit: Visit) -> None:
-        """A request to the gateway. Like any unary call that waits, it counts as blocked."""
-        guest, call = self._guest, intake.call_of(visit.call)
-        with suppress(Invalid):  # It is refused below.
-            intake.checked_args(self._run, self._vault, call)
-        if guest.loose is None:
-            loose = (record for record in self._ledger.top_level if record.begin.optional and not record.copied)
-            guest.loose = Pool(self._read_args, (r for r in loose if r.end_position and r.begin.epoch != self._epoch))
-        if call.number not in self.cursor.calls:
-            if guest.lost and (record := guest.lost.take(call)):
-                visit.repeats = record.begin.number
-                self._answer_from(record, call)
-                return
-            if record := guest.loose.take(call):
-                guest.reused_loose_calls += 1
-                self._answer_from(record, call)
-                return
-        # Clients cache the answers to queries, so a replay must not insist on them.
-        call.optional = self.cursor.has_nested_scope or call.function == "provider_query"
-        state = self._run.state
-        # A launched agent is started again after the daemon's crash, and gets its replies by replay.
-        if not self._read_only and not state.launched and call.number not in state.undelivered:
-            state.undelivered += (call.number,)
-            self._journal.save_state()
-        self._receive(call, {})
-        if not self.closed:
-            self.blocked(self.sent, idle=False)
+    # Messages from the agent.
 
-    def _answer_from(self, record: Record, call: Call) -> None:
-        call.record = record
-        self._out.catch_up(call)
-        self._out.outcome(call.number, record)
+    def read_ahead(self) -> None:
+        self._prefetcher = Prefetcher(self.cursor, self.run.journal, self._vault.reveal)
+
+    def taken(self, count: int) -> None:
+        """Take note that the SDK has used this many prefetched outcomes."""
+        if self._prefetcher is None:
+            raise Invalid("the run was opened without read_ahead")
+        self.process.sdk_received_seqs.update(record.seq for record in self._prefetcher.take(count))
+        self._act()
 
     async def prepare(self, message: pb.Call | pb.Completion | pb.Finish) -> Any:
-        """For a large value: the second argument of `call`, `complete` or `finish`. The session may close meanwhile."""
-        if isinstance(message, pb.Call):
-            return await large_values.call_of(self._run, self._vault, message, will_be_stored=not self._read_only)
-        return await large_values.ending_of(self._run, self._vault, message, will_be_stored=not self._read_only)
+        """Return the `prepared` argument of `call`, `complete` or `finish` for a large value.
+
+        The session may close meanwhile.
+        """
+        return await self.intake.prepare(message)
 
     def call(self, message: pb.Call, prepared: Call | None = None) -> None:
-        call = prepared or intake.call_of(message)
-        if call.number >= FIRST_NUMBER:
-            raise Invalid(f"a call's number is below {FIRST_NUMBER}")
-        if self._stretches and call.function not in NOTES:
-            self._stretches.asked(call.number)
-        self._receive(call, message.sources)
+        call = prepared or call_of(message)
+        if call.number >= FIRST_GATEWAY_NUMBER:
+            raise Invalid(f"a call's number is below {FIRST_GATEWAY_NUMBER}")
+        if self._prefetcher and call.function not in NOTES:
+            self._prefetcher.call_received(call.number)
+        self.receive(call, message.sources)
 
-    def call_and_complete(self, message: pb.Call, completion: pb.Completion) -> None:
-        """As `call` and then `complete`. A lone step that has run is most of all calls, and goes past the cursor."""
-        run, call = self._run, intake.call_of(message)
-        is_new = call.number < FIRST_NUMBER and call.number not in self._answered
-        if call.started and is_new and not call.parent and self.cursor.is_at_rest and run.gate.max_calls is None:
-            with suppress(Invalid, OutOfSeqs):  # `call` will refuse it, or the run has ended.
-                args = intake.checked_args(run, self._vault, call)
-                ending = intake.ending_of(run, self._vault, completion.result, completion, "the result")
-                self._journal.fence(self._epoch)
-                record = self._answered[call.number] = run.calls.record_step(call, args, ending)
-                self._out.outcome(call.number, record, has_result=completion.keeps_result)
-                self._act()
-                return
+    def call_and_complete(self, message: pb.Call, completion: pb.Completion, prepared: Call | None = None) -> None:
+        """Take a step that the SDK has run without waiting to be told, together with its result."""
         if not self.closed:
-            self.call(message, call)
+            self.call(message, prepared)
         if not self.closed:
             self.complete(completion)
 
-    def _receive(self, call: Call, sent: Mapping[str, common_pb2.Source]) -> None:
+    def receive(self, call: Call, sent: Mapping[str, common_pb2.Source]) -> None:
+        """Take a call from the SDK or the gateway. `sent` has the files of any children that it starts."""
         try:
             if known := self.cursor.calls.get(call.number):
                 self._rejoin(known, call)
             elif call.number not in self._answered:
                 self._take(call, sent)
         except Invalid as error:
-            self._out.refusal(call.number, str(error))
+            self.outbox.refusal(call.number, str(error))
         self._act()
 
-    def complete(self, message: pb.Completion, prepared: Ending | None = None) -> None:
+    def complete(self, message: pb.Completion, prepared: Outcome | None = None) -> None:
         call = self.cursor.calls.get(message.number)
         if call is None or (call.record and not call.record.is_open):
-            return  # It was refused, cancelled or resolved while it ran, or this is a resend.
+            return  # The call was refused, cancelled or resolved while it ran, or this message is a resend.
         if not call.record or not self.cursor.has_scope(call.number):
             raise Invalid(f"call {call.number} was completed before it was told to proceed")
-        self._journal.fence(self._epoch)
-        ending = prepared or intake.ending_of(self._run, self._vault, message.result, message, "the result")
         call.has_result = message.keeps_result
-        self._run.calls.end(call.record, ending)
-
-    def cancel(self, number: int) -> None:
-        call = self.cursor.calls.get(number)
-        if (record := call.record if call else self._answered.get(number)) and not self._read_only:
-            self._run.signals.put_back(record)
-        if call and self.cursor.cancel(call) and not self._read_only:
-            assert call.record
-            self._journal.fence(self._epoch)
-            self._run.calls.cancel(call.record, by="agent")
-        self._act()
+        self._function_ended(call.record, prepared or self.intake.outcome_of(message.result, message, "the result"))
 
     def blocked(self, received: int, *, idle: bool) -> None:
-        if self._replay and self._replay.is_open_ended and self.cursor.has_claimed_all:
-            self.close(wire.closed(common_pb2.REASON_PARKED, "every recorded call has replayed"))
-            return
+        """Take note that the agent can do no more with the `received` messages. If `idle`, it has no other work."""
         self.cursor.blocked(received)
         self._act(progress=False)
-        idle = idle and self._guest.has_main
-        if idle and received == self.sent:
+        if idle and self.process.has_main and received == self.sent:
             self.cursor.stuck(idle=True)
             self._act(progress=False)
-        if not self._read_only and not self.closed:
-            idle = idle and received == self.sent and not self.cursor.is_replaying
-            self._idle_at = received * idle
-            if idle != self._run.idle and self._guest.has_main:
-                self._run.idle = idle
-                self._journal.touch()
 
-    def finish(self, message: pb.Finish, prepared: Ending | None = None) -> None:
-        ending = prepared or intake.ending_of(self._run, self._vault, message.output, message, "the output")
-        if self._replay and self._replay.is_open_ended and self.cursor.has_claimed_all:
-            self.close(wire.finished(ending.value, ending.failure))
-            return
-        if self._guest.is_stale and ending.failure:  # It may well have failed for want of the gateway.
-            self._run.end_lease(wire.lease_lost(self._run.id, "the daemon has restarted"))
-            return
-        verdict = self.cursor.finish()
-        self._act()
-        if isinstance(verdict, actions.Diverge):
-            self._diverge(explain.explain(self._run, verdict, ending.failure))
-        elif not self._read_only:
-            self._journal.fence(self._epoch)
-            self._run.versions.pin_candidate()
-            for call in verdict:  # On record, so that a replay finds a record for each call.
-                self._run.calls.cancel(self._starter.begin(call), by="daemon", never_started=True)
-            self._run.finish(output=ending.value, failure=ending.failure, cause_seq=message.cause_seq)
-        elif self._replay and (divergence := explain.changed_output(self._run, ending, self._replay)):
-            self._diverge(divergence)
-        else:
-            self.close(wire.finished(ending.value, ending.failure))
+    def finish(self, message: pb.Finish, prepared: Outcome | None = None) -> None:
+        self._agent_ended(prepared or self.intake.outcome_of(message.output, message, "the output"), message.cause_seq)
+
+    @abstractmethod
+    def cancel(self, number: int) -> None: ...
+
+    @abstractmethod
+    def release(self) -> None:
+        """End the session at the agent's own request, without ending the run."""
+
+    # Unary clients do not say what they have received, so they need these.
 
     def answer_again(self, number: int) -> bool:
-        """For unary clients, which do not say what they have received."""
+        """Send the outcome of a call that has been answered before. Returns False if it has not been."""
         record = self._answered.get(number)
         if record and number not in self.cursor.calls:
-            self._out.outcome(number, record)
+            self.outbox.outcome(number, record)
             return True
         return False
 
@@ -252,97 +177,97 @@ class Session:
         return known.function if known else None
 
     def acknowledge(self, number: int) -> None:
-        """For unary clients, which need an answer to a note too."""
-        self._out.send(pb.DaemonMessage(outcome=pb.Outcome(number=number, result=b"null")))
+        """Answer a note, which a streaming client needs no answer to."""
+        self.outbox.send(pb.DaemonMessage(outcome=pb.Outcome(number=number, result=b"null")))
 
     def last_number(self) -> int:
-        return max(number for number in (0, *self.cursor.calls, *self._answered) if number < FIRST_NUMBER)
+        return max(number for number in (0, *self.cursor.calls, *self._answered) if number < FIRST_GATEWAY_NUMBER)
 
-    def release(self) -> None:
-        closed = wire.lease_lost(self._run.id, "its holder gave it up")
-        if self._read_only:
-            self.close(closed)
-        else:
-            self._run.end_lease(closed)
+    # The end of the session.
 
     def close(self, closed: pb.Closed) -> None:
-        self._out.closed(closed)
-        if self._replay:
-            self._journal.after_commit(partial(self._guest.close, closed))
-            self._replay.ended(closed)
+        self.outbox.closed(closed)
         self.detach()
 
     def detach(self) -> None:
-        """The connection is gone. The lease stays, so the agent may come back."""
-        self._out.is_closed = True
-        self._patience.stop()
-        if self._guest.session is self:
-            self._guest.handed_over |= {record.seq for record in self._answered.values() if not record.is_open}
-            self._guest.session = None
-        if self._run.agent is self:
-            self._run.agent = None
+        """Stop without a word, since the connection is gone. The agent may open the run again."""
+        self.outbox.is_closed = True
+        self._replay_timeout.stop()
+        if self.process.session is self:
+            self.process.sdk_received_seqs |= {record.seq for record in self._answered.values() if not record.is_open}
+            self.process.session = None
 
-    def ended(self, record: Record) -> None:
-        parent_number: int | None = 0
-        if record.begin.parent_seq:
-            parent = self.cursor.claimant(self._journal.ledger.records[record.begin.parent_seq])
-            parent_number = parent.number if parent else None
-        if not record.is_note:
-            self.cursor.ended(record, parent_number)
-            self._act()
+    # What each kind of session does in its own way.
 
-    def delta(self, record: Record, kind: str, text: str) -> None:
-        if call := self.cursor.claimant(record):
-            self._out.delta(call, kind, text)
+    @abstractmethod
+    def _note(self, call: Call, args: Any) -> None:
+        """Take a `log` or a `mark`."""
 
-    def cleared(self, record: Record) -> None:
-        call = self.cursor.claimant(record)
-        if call and self.cursor.has_scope(call.number):
-            self.cursor.set_aside(call)
-        elif call and call.args and self.cursor.has_started(call):
-            self._starter.start(call)
-        self._act()
-        # If the call is held again the agent hears nothing, and so will not say a second time that it is idle.
-        self._run.idle = 0 < self._idle_at == self.sent
+    @abstractmethod
+    def _function_ended(self, record: Record, outcome: Outcome) -> None: ...
+
+    @abstractmethod
+    def _agent_ended(self, outcome: Outcome, cause_seq: int) -> None: ...
+
+    @abstractmethod
+    def _diverge(self, divergence: Divergence) -> None: ...
+
+    def _rejoin(self, known: Call, resent: Call) -> None:
+        """Take a call that the agent has sent before, on a connection that was lost."""
+        self.outbox.catch_up(known)
+
+    def _replay_timeout_s(self) -> float:
+        return self._settings.runs.replay_grace_s
+
+    def _made_progress(self) -> None:
+        self._replay_timeout.stop()
+        if self.cursor.has_waiting_call():
+            timeouts = 1 if self.cursor.has_unmatched_call() else _TIMEOUTS_FOR_A_LOCAL_TIMER
+            self._replay_timeout.start(timeouts * self._replay_timeout_s())
+
+    def _carry_out(self, action: actions.Action) -> None:
+        match action:
+            case actions.Release(call):
+                self._send_outcome(call)
+            case actions.Recheck() if self.process.gateway.unanswered:
+                self.cursor.blocked(self.sent)  # A gateway request that waits counts as a blocked agent.
+            case actions.Recheck():
+                self.cursor.recheck()
+            case actions.Diverge():
+                self._diverge(explain.divergence(self._effects, self.run, action))
+
+    def _send_outcome(self, call: Call) -> None:
+        record, cursor = call.record, self.cursor
+        assert record
+        self.outbox.catch_up(call)
+        self._answered[call.number] = record
+        is_last = not cursor.actions and not call.parent and call.number < FIRST_GATEWAY_NUMBER
+        if self._prefetcher and is_last and not cursor.has_claimed_all and (batch := self._prefetcher.next_batch()):
+            self.outbox.send(batch)  # The batch goes first, so that it is there when the agent goes on.
+        self.outbox.outcome(call.number, record, has_result=call.has_result, issued=call.exact_args)
+        cursor.sent(call.parent, self.sent)
+        if call.number >= FIRST_GATEWAY_NUMBER and self.process.gateway.unanswered:
+            cursor.actions.append(actions.Recheck())  # Another request may be held behind this one.
 
     def _take(self, call: Call, sent: Mapping[str, common_pb2.Source]) -> None:
         if not self.cursor.has_scope(call.parent):
             raise Invalid(f"its parent, call {call.parent}, is not a step or tool that is running")
-        args = intake.checked_args(self._run, self._vault, call)
+        args = self.intake.checked_args(call)
         if call.function in NOTES:
-            if self._replay and call.function == "mark" and (upcoming := self.cursor.next_unclaimed):
-                self._replay.marks.setdefault(args.label, upcoming.seq)
-            if self.cursor.should_record(call):
-                self._run.versions.pin_candidate()  # Every recorded call has replayed.
-                self._run.calls.perform(self._starter.begin(call), args)
-            return
-        if self.cursor.claim(call):
-            self._out.catch_up(call)
-        elif len(self.cursor.calls) >= self._run.engine.limits.open_calls:
-            raise Invalid(
-                f"the run has {self._run.engine.limits.open_calls:,} open calls, the limit (limits.open_calls)"
-            )
+            self._note(call, args)
+        elif self.cursor.claim(call):
+            self.outbox.catch_up(call)
+        elif len(self.cursor.calls) >= (limit := self._settings.limits.open_calls):
+            raise Invalid(f"the run has {limit:,} open calls, the limit (limits.open_calls)")
         else:
-            self._run.engine.effects[call.function].prepare(args, self._run, sent)
+            self._effects[call.function].prepare(args, RunContext(self.run, self._settings), sent)
             self.cursor.admit(call)
 
-    def _rejoin(self, known: Call, resent: Call) -> None:
-        record = known.record
-        self._out.catch_up(known)
-        if not record or not record.is_open or record.begin.epoch != self._epoch:
-            return
-        if self.cursor.has_scope(known.number):
-            self._out.proceed(known)  # The first may have been lost. The same process will not run it twice.
-        elif not known.args:
-            # If the daemon died with its request in flight, this starts it again.
-            known.args, known.digest, known.key = resent.args, resent.digest, resent.key
-            known.site, known.idempotent, known.exact_args = resent.site, resent.idempotent, resent.exact_args
-            self._starter.start(known)
-
     def _act(self, *, progress: bool = True) -> None:
-        if self._acting:
+        """Carry out all that the cursor has asked for. An action may add more, and may call this again."""
+        if self._is_acting:
             return
-        self._acting = True
+        self._is_acting = True
         try:
             while self.cursor.actions and not self.closed:
                 progress = True
@@ -350,70 +275,13 @@ class Session:
         except OutOfSeqs:
             assert self.closed
         finally:
-            self._acting = False
+            self._is_acting = False
         if progress and not self.closed:
-            self._patience.renew()
-            if self._run.idle and not self._read_only:
-                self._run.idle = False
-                self._journal.touch()
+            self._made_progress()
 
-    def _carry_out(self, action: actions.Action) -> None:
-        match action:
-            case actions.Release(call):
-                self._release(call)
-            case actions.Start(call):
-                self._starter.start(call)
-            case actions.Copy(call, source):
-                self._starter.copy(call, source)
-            case actions.WentLive(0):
-                self._run.versions.pin_candidate()
-            case actions.Eager(parent):
-                self._out.send(pb.DaemonMessage(live=pb.Live(parent=parent)))
-            case actions.Abandon(parent, records):
-                self._journal.append(SetAside(tuple(record.seq for record in records)))
-                self.cursor.set_aside(parent)
-            case actions.Doubt(Call(record=Record() as parent_record), records):
-                self._run.calls.doubt(parent_record, tuple(record.seq for record in records))
-            case actions.Tolerate(Call(record=Record() as record) as call):
-                if not self._read_only and (record.is_open or not record.warned):
-                    self._journal.append(Tolerated(record.seq, explain.explain_tolerance(self._run, call)))
-            case actions.Recheck():
-                self.cursor.blocked(self.sent) if self._guest.unanswered else self.cursor.recheck()
-            case actions.Diverge():
-                self._diverge(explain.explain(self._run, action))
-
-    def _release(self, call: Call) -> None:
-        record = call.record
-        assert record
-        self._out.catch_up(call)
-        self._answered[call.number] = record
-        if not self._read_only and (record.begin.epoch != self._epoch or record.begin.copy_of):
-            self._run.state.replayed_calls += 1
-        is_last = not self.cursor.actions and not call.parent and call.number < FIRST_NUMBER
-        if self._stretches and is_last and not self.cursor.has_claimed_all and (stretch := self._stretches.next()):
-            self._out.send(stretch)  # First, so that it is there when the agent goes on.
-        self._out.outcome(call.number, record, has_result=call.has_result, issued=call.exact_args)
-        self.cursor.sent(call.parent, self.sent)
-        if call.number >= FIRST_NUMBER and self._guest.unanswered:  # Another request may be held behind this one.
-            self.cursor.actions.append(actions.Recheck())
-
-    def _diverge(self, divergence: Divergence) -> None:
-        if self._read_only:
-            self.close(wire.diverged(self._run.id, divergence))
-        else:
-            self._run.diverge(divergence)
-
-    def _grace_over(self) -> None:
-        if self._out.has_kept_agent_waiting():  # It may be silent only for want of that result.
-            self._patience.renew()
+    def _replay_timed_out(self) -> None:
+        if self.outbox.has_kept_agent_waiting():  # The agent may be silent only for want of that result.
+            self._made_progress()
             return
         self.cursor.stuck(idle=False)
         self._act(progress=False)
-
-
-class _Either:
-    def __init__(self, one: Container[int], other: Container[int]) -> None:
-        self._one, self._other = one, other
-
-    def __contains__(self, seq: object) -> bool:
-        return seq in self._one or seq in self._other

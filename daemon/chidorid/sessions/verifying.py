@@ -1,56 +1,144 @@
-"""Tokens that open a run for a replay. They are not stored, since a replay changes nothing."""
+"""Verification: replaying a run against code, to see whether the code still does what was recorded."""
 
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
+from chidori_journal.model.divergence import Divergence
 from chidori_journal.model.lifecycle import Status
-from chidori_journal.replay.ledger import Ledger
+from chidori_journal.replay import actions
+from chidori_journal.replay.cursor import Cursor
+from chidori_journal.replay.ledger import Ledger, Record
+from chidori_journal.replay.matching import Call
+from chidori_proto.v1 import common_pb2
 from chidori_proto.v1.host_call_pb2 import Closed
+from chidorid import wire
+from chidorid.effects.base import Effects, Outcome
 from chidorid.redaction.vault import Vault
 from chidorid.runs.resources.secrets import dummies_of
 from chidorid.runs.run import Run
-from chidorid.sessions.messages.gateway_client import Guest
+from chidorid.sessions.core import AgentProcess, Session
+from chidorid.sessions.messages import explain
+from chidorid.sessions.messages.intake import Intake
+from chidorid.sessions.messages.outbox import Outbox
+from chidorid.settings import Settings
 
-_KEPT = 1000
+NO_EPOCH = -1  # No record has this epoch, so a verification takes none for its own.
+_KEPT_TOKENS = 1000
 
 
 @dataclass(frozen=True, slots=True)
-class Replay:
-    run_id: str
-    ledger: Ledger  # as it was when the replay was asked for: the run may go on meanwhile
+class Verification:
+    """One replay of a run. It holds no lease, so any number can go on at once, even while the run does."""
+
+    run: Run
+    ledger: Ledger  # This is the run's ledger as it was when the verification was asked for.
     # The agent had not got to its end, so there is nothing to compare after the last record.
     is_open_ended: bool
     vault: Vault
     lax: bool = False
-    exact: bool = False
-    guest: Guest = field(default_factory=Guest)
-    marks: dict[str, int] = field(default_factory=dict)
+    exact: bool = False  # The output must be spelt as it was, and not just be equal.
+    process: AgentProcess = field(default_factory=AgentProcess)
+    marks: dict[str, int] = field(default_factory=dict)  # Each `mark` label gets the seq of the call after it.
     ended: Callable[[Closed], object] = lambda closed: None
 
     @staticmethod
-    def of(run: Run, env: Mapping[str, str]) -> "Replay":
+    def of(run: Run, env: Mapping[str, str], *, lax: bool = False, exact: bool = False) -> "Verification":
         """`env` has the variables that the replaying agent is given. A dummy stands in for any other secret."""
-        state = run.state
-        has_ending = state.status is Status.COMPLETED or (state.failure and not state.was_cut_short)
-        vault = Vault.for_replay(dummies_of(state), env)
-        return Replay(run.id, Ledger(run.engine.store.entries(state.number)), not has_ending, vault)
+        progress = run.state.progress
+        has_ended = progress.status is Status.COMPLETED or (progress.failure and not progress.was_cut_short)
+        vault = Vault.for_replay(dummies_of(run.state), env)
+        return Verification(run, run.journal.committed_ledger(), not has_ended, vault, lax, exact)
 
 
-class Replays:
+class VerificationTokens:
+    """The tokens that open a run for a verification. They are not stored, since a verification changes nothing."""
+
     def __init__(self) -> None:
-        self._by_token: dict[str, Replay] = {}
+        self._by_token: dict[str, Verification] = {}
 
-    def issue(self, replay: Replay) -> str:
-        if len(self._by_token) >= _KEPT:
-            self.revoke(next(iter(self._by_token)))  # Its holder never came to an end.
-        token = f"{replay.run_id}:{secrets.token_hex(24)}"
-        self._by_token[token] = replay
-        replay.vault.learn_token(token)
+    def issue(self, verification: Verification) -> str:
+        if len(self._by_token) >= _KEPT_TOKENS:
+            self.revoke(next(iter(self._by_token)))  # The holder of the oldest token never came to an end.
+        token = f"{verification.run.id}:{secrets.token_hex(24)}"
+        self._by_token[token] = verification
+        verification.vault.learn_token(token)
         return token
 
     def revoke(self, token: str) -> None:
         self._by_token.pop(token, None)
 
-    def get(self, token: str) -> Replay | None:
+    def get(self, token: str) -> Verification | None:
         return self._by_token.get(token)
+
+    def of_run(self, run: Run) -> list[Verification]:
+        return [each for each in self._by_token.values() if each.run is run]
+
+
+class VerifyingSession(Session):
+    """Answers an agent's calls from the journal alone. It has nothing with which to record a call or to perform one."""
+
+    def __init__(
+        self,
+        verification: Verification,
+        cursor: Cursor,
+        intake: Intake,
+        outbox: Outbox,
+        effects: Effects,
+        settings: Settings,
+    ) -> None:
+        run, process, ledger = verification.run, verification.process, verification.ledger
+        super().__init__(run, process, cursor, ledger, NO_EPOCH, verification.vault, intake, outbox, effects, settings)
+        self._verification = verification
+
+    def cancel(self, number: int) -> None:
+        if call := self.cursor.calls.get(number):
+            self.cursor.cancel(call)
+        self._act()
+
+    def blocked(self, received: int, *, idle: bool) -> None:
+        if self._has_replayed_all:
+            self.close(wire.closed(common_pb2.REASON_PARKED, "every recorded call has replayed"))
+        else:
+            super().blocked(received, idle=idle)
+
+    def release(self) -> None:
+        self.close(wire.lease_lost(self.run.id, "its holder gave it up"))
+
+    def close(self, closed: Closed) -> None:
+        super().close(closed)
+        self.run.journal.after_commit(partial(self.process.gateway.close, closed))
+        self._verification.ended(closed)
+
+    @property
+    def _has_replayed_all(self) -> bool:
+        return self._verification.is_open_ended and self.cursor.has_claimed_all
+
+    def _note(self, call: Call, args: Any) -> None:
+        if call.function == "mark" and (upcoming := self.cursor.next_unclaimed):
+            self._verification.marks.setdefault(args.label, upcoming.seq)
+
+    def _function_ended(self, record: Record, outcome: Outcome) -> None:
+        raise AssertionError("a verification tells no step or tool to proceed")
+
+    def _agent_ended(self, outcome: Outcome, cause_seq: int) -> None:
+        if self._has_replayed_all:
+            self.close(wire.finished(outcome.value, outcome.failure))
+            return
+        verdict = self.cursor.finish()
+        self._act()
+        if isinstance(verdict, actions.Diverge):
+            self._diverge(explain.divergence(self._effects, self.run, verdict, outcome.failure))
+        elif divergence := explain.changed_output(self.run, outcome, self._vault, exact=self._verification.exact):
+            self._diverge(divergence)
+        else:
+            self.close(wire.finished(outcome.value, outcome.failure))
+
+    def _diverge(self, divergence: Divergence) -> None:
+        self.close(wire.diverged(self.run.id, divergence))
+
+    def _replay_timeout_s(self) -> float:
+        # A gateway request never says that it is idle, and a test should not wait as long as a resume does.
+        return super()._replay_timeout_s() / (3 if self.process.gateway.unanswered else 1)

@@ -43,14 +43,14 @@ class Metrics:
 
     def observe(self, run: Run) -> None:
         """Count the entries of a write of `run` that is about to be committed."""
-        for entry in run.journal.unsealed() if run.journal.committed_position or not run.is_finished else ():
+        for entry in (
+            run.journal.entries_of_next_write() if run.journal.committed_position or not run.is_finished else ()
+        ):
             if isinstance(entry, StatusChanged) and entry.status in FINISHED:
                 self._finished.add(1, {"status": entry.status.value})
             if isinstance(entry, End):
                 outcome = "cancelled" if entry.cancelled_by else "failed" if entry.failure else "completed"
-                self._calls.add(
-                    1, {"function": run.journal.ledger.records[entry.seq].begin.function, "outcome": outcome}
-                )
+                self._calls.add(1, {"function": run.ledger.records[entry.seq].begin.function, "outcome": outcome})
             if isinstance(entry, End | AttemptFailed) and (charge := entry.charge):
                 self._cost.add(charge.cost_usd or 0, {"model": charge.model})
                 for kind, count in asdict(charge.usage).items():
@@ -64,5 +64,5 @@ class Metrics:
         counts = Counter(dict.fromkeys(UNFINISHED, 0))
         for number in self._store.run_numbers(before=2**62, limit=None, unfinished=True):
             with suppress(Damaged):
-                counts[self._store.run_by_number(number).status] += 1
+                counts[self._store.run_by_number(number).progress.status] += 1
         return (Observation(counts[status], {"status": status.value}) for status in UNFINISHED)

@@ -20,6 +20,7 @@ from chidori_journal.model.entries import AttemptFailed, Begin, Charge, End, Fai
 from chidori_journal.model.spend import Spend
 from chidori_journal.replay.ledger import Record
 from chidorid.effects import summaries
+from chidorid.effects.base import Effects
 from chidorid.runs.run import Run
 from chidorid.telemetry import content
 
@@ -38,53 +39,55 @@ _NAMED = {
 class Spans:
     """Builds the spans of runs and of their calls. With `has_content`, they include prompts and results."""
 
+    effects: Effects
     resource: Resource
     has_content: bool
 
     def at(self, run: Run, position: int) -> ReadableSpan | None:
         """Return the span that ends with the entry at `position`, or None if no span does."""
-        entry, traceparent = run.journal.entry(position), _TRACEPARENT.match(run.family.root.state.traceparent)
+        entry, traceparent = run.journal.entry(position), _TRACEPARENT.match(run.root.state.identity.traceparent)
         if traceparent and not int(traceparent[3], 16) & 1:
             return None  # The caller's `traceparent` turns sampling off.
         if isinstance(entry, End):
-            return self._of_call(run, run.journal.ledger.records[entry.seq], entry, position)
+            return self._of_call(run, run.ledger.records[entry.seq], entry, position)
         if isinstance(entry, StatusChanged) and position in _run_end_positions(run):
             return self._of_run(run, entry, position)
         return None
 
     def of_past(self, run: Run) -> Iterator[ReadableSpan]:
         """Yield every span of a run and its children, from their committed entries."""
-        for member in run.family.members():
-            first = member.state.origin.position + 1 if member.state.origin else 1
+        for member in run.members():
+            first = member.state.relations.origin.position + 1 if member.state.relations.origin else 1
             yield from filter(None, (self.at(member, at) for at in range(first, member.journal.committed_position + 1)))
             if not _run_end_positions(member):  # It is unfinished, or was imported.
-                yield self._of_run(member, StatusChanged(member.state.status, member.state.updated_at_ms), 0)
+                yield self._of_run(member, StatusChanged(member.status, member.state.progress.updated_at_ms), 0)
 
     def _of_run(self, run: Run, change: StatusChanged, position: int) -> ReadableSpan:
-        state, parent = run.state, run.state.parent
+        state, parent = run.state, run.state.relations.parent
         earlier = [at for at in _run_end_positions(run) if at < position]
-        start_ms = run.journal.entry_of(StatusChanged, earlier[-1]).at_ms if earlier else state.created_at_ms
-        traceparent = _TRACEPARENT.match(state.traceparent)
+        start_ms = run.journal.entry_of(StatusChanged, earlier[-1]).at_ms if earlier else state.identity.created_at_ms
+        traceparent = _TRACEPARENT.match(state.identity.traceparent)
         parent_id = int(traceparent[2], 16) if traceparent else 0
-        if parent and (above := run.family.parent):
-            parent_id = _call_span_id(above, above.journal.ledger.records[parent.seq], 0)
+        if parent and (above := run.parent):
+            parent_id = _call_span_id(above, above.ledger.records[parent.seq], 0)
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
-            "gen_ai.agent.name": state.agent,
+            "gen_ai.agent.name": state.identity.agent,
             "chidori.status": change.status.value,
         }
         if self.has_content:
-            blob, has_output = run.engine.store.blob, state.output and change.status is lifecycle.Status.COMPLETED
+            blob, has_output = run.journal.blob, state.progress.output and change.status is lifecycle.Status.COMPLETED
             attributes |= content.of_run(
-                blob(state.input) if state.input else b"null", blob(state.output) if has_output else None
+                blob(state.inputs.input) if state.inputs.input else b"null",
+                blob(state.progress.output) if has_output else None,
             )
         events = _resumes(run, start_ms, change.at_ms)
         failure = (
-            state.failure or Failure("it failed, and was retried", "")
+            state.progress.failure or Failure("it failed, and was retried", "")
             if change.status is lifecycle.Status.FAILED
             else None
         )
-        name = f"{parent.kind} {parent.label}" if parent else f"invoke_agent {state.agent}"
+        name = f"{parent.kind} {parent.label}" if parent else f"invoke_agent {state.identity.agent}"
         return self._span(
             run, name, _run_span_id(run, position), parent_id, (start_ms, change.at_ms), attributes, failure, events
         )
@@ -95,7 +98,7 @@ class Spans:
         entries = [run.journal.entry(at) for at in record.positions if start < at <= position]
         begin = next((entry for entry in entries if isinstance(entry, Begin)), record.begin)
         function, args = begin.function, run.journal.value(record.begin_position)
-        label = summaries.label(run.engine.effects, function, args)[:200] if function in _NAMED else ""
+        label = summaries.label(self.effects, function, args)[:200] if function in _NAMED else ""
         name = f"{_NAMED.get(function, function)} {label}".strip()
         attributes: dict[str, Any] = {"chidori.seq": record.seq, "chidori.function": function}
         path, _, line = begin.site.rpartition(":")
@@ -110,7 +113,7 @@ class Spans:
         elif name.startswith("execute_tool"):
             attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": label}
             attributes |= content.of_tool(args, None if end.failure else result) if self.has_content else {}
-        above = run.journal.ledger.records.get(begin.parent_seq)
+        above = run.ledger.records.get(begin.parent_seq)
         parent_id = _call_span_id(run, above, position) if above else _run_span_id(run, position)
         events = [
             Event("retry", {"error": each.error} if self.has_content else {}, each.at_ms * 10**6)
@@ -133,7 +136,7 @@ class Spans:
     def _of_prompt(self, run: Run, args: Any, result: Any, charges: list[Charge]) -> dict[str, Any]:
         args, result = (each if isinstance(each, dict) else {} for each in (args, result))
         request = args.get("body", args)
-        named = charges[-1].model if charges else result.get("model") or request.get("model") or run.state.model
+        named = charges[-1].model if charges else result.get("model") or request.get("model") or run.state.inputs.model
         provider, _, model = str(named).partition(":")
         attributes: dict[str, Any] = {
             "gen_ai.operation.name": "embeddings" if args.get("path") == "/v1/embeddings" else "chat",
@@ -170,9 +173,13 @@ class Spans:
         failure: Failure | None,
         events: list[Event],
     ) -> ReadableSpan:
-        root = run.family.root.state
-        traceparent = _TRACEPARENT.match(root.traceparent)
-        trace_id = int(traceparent[1], 16) if traceparent else _hash(16, root.id, root.seed, root.created_at_ms)
+        root = run.root.state
+        traceparent = _TRACEPARENT.match(root.identity.traceparent)
+        trace_id = (
+            int(traceparent[1], 16)
+            if traceparent
+            else _hash(16, root.id, root.identity.seed, root.identity.created_at_ms)
+        )
         context, parent = (
             SpanContext(trace_id, each, False, TraceFlags(TraceFlags.SAMPLED)) for each in (span_id, parent_id)
         )
@@ -200,7 +207,7 @@ class Spans:
 def _resumes(run: Run, start_ms: int, end_ms: int) -> list[Event]:
     return [
         Event("resumed after a crash" if each.after_crash else "resumed", timestamp=each.at_ms * 10**6)
-        for each in run.journal.ledger.leases
+        for each in run.ledger.leases
         if each.epoch > 1 and start_ms <= each.at_ms <= end_ms
     ]
 
@@ -210,8 +217,8 @@ def _run_end_positions(run: Run) -> list[int]:
 
     A retried run has several. A branch also has one where it pauses, since its parent then continues.
     """
-    statuses = {*lifecycle.FINISHED, *([lifecycle.Status.PAUSED] if run.state.seqs else [])}
-    return [position for position, change in run.journal.ledger.statuses if change.status in statuses]
+    statuses = {*lifecycle.FINISHED, *([lifecycle.Status.PAUSED] if run.state.relations.seqs else [])}
+    return [position for position, change in run.ledger.statuses if change.status in statuses]
 
 
 def _call_end_positions(run: Run, record: Record) -> list[int]:
@@ -219,12 +226,16 @@ def _call_end_positions(run: Run, record: Record) -> list[int]:
 
 
 def _run_span_id(run: Run, position: int) -> int:
-    return _hash(8, run.id, run.state.created_at_ms, sum(at < position for at in _run_end_positions(run)))
+    return _hash(8, run.id, run.state.identity.created_at_ms, sum(at < position for at in _run_end_positions(run)))
 
 
 def _call_span_id(run: Run, record: Record, position: int) -> int:
     return _hash(
-        8, run.id, run.state.created_at_ms, record.seq, sum(at < position for at in _call_end_positions(run, record))
+        8,
+        run.id,
+        run.state.identity.created_at_ms,
+        record.seq,
+        sum(at < position for at in _call_end_positions(run, record)),
     )
 
 

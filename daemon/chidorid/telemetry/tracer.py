@@ -18,7 +18,11 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from chidori_journal.errors import Damaged, StoreUnavailable
 from chidori_journal.storage.codec import number_key
-from chidorid.runs.registry import Engine
+from chidori_journal.storage.store import Store
+from chidorid.effects.base import Effects
+from chidorid.persistence.committer import Committer
+from chidorid.persistence.key_values import KeyValueTables
+from chidorid.runs.lookup import RunLoader
 from chidorid.runs.run import Run
 from chidorid.telemetry import settings
 from chidorid.telemetry.otlp import Answer, GrpcExporter, HttpExporter, Verdict
@@ -36,8 +40,8 @@ _LONGEST_RETRY_AFTER_S = 3600
 class SpanSender:
     """Sends batches of spans to the collector that the `OTEL_*` variables name, without blocking the event loop."""
 
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        self.spans = Spans(settings.resource(environ), settings.has_content(environ))
+    def __init__(self, effects: Effects, environ: Mapping[str, str]) -> None:
+        self.spans = Spans(effects, settings.resource(environ), settings.has_content(environ))
         self.batch_size = _CONTENT_BATCH if self.spans.has_content else _BATCH
         collector = settings.collector(environ, "traces")
         self._exporter = GrpcExporter(collector) if collector.is_grpc else HttpExporter(collector)
@@ -81,10 +85,21 @@ class Tracer:
     A span may be sent twice after a crash. It is dropped only if the collector rejects it, or its run cannot be read.
     """
 
-    def __init__(self, engine: Engine, environ: Mapping[str, str]) -> None:
-        self._engine = engine
-        self._sender = SpanSender(environ)
-        stored = ((int.from_bytes(key), int.from_bytes(value)) for key, value in engine.store.scan_keys("spans"))
+    def __init__(
+        self,
+        runs: RunLoader,
+        store: Store,
+        tables: KeyValueTables,
+        committer: Committer,
+        effects: Effects,
+        environ: Mapping[str, str],
+    ) -> None:
+        self._runs = runs
+        self._store = store
+        self._tables = tables
+        self._committer = committer
+        self._sender = SpanSender(effects, environ)
+        stored = ((int.from_bytes(key), int.from_bytes(value)) for key, value in store.scan_keys("spans"))
         self._sent: dict[int, int] = dict(
             stored
         )  # the last position sent, by the number of each run that may have more
@@ -94,10 +109,10 @@ class Tracer:
 
     def observe(self, run: Run) -> None:
         """Note that a write of `run` is about to be committed, and export its spans once it has been."""
-        number, position = run.state.number, run.journal.committed_position
+        number, position = run.number, run.journal.committed_position
         if number not in self._sent:
             # A run that is already finished at its first write has been imported, and is not traced.
-            if position == run.journal.ledger.position or (not position and run.is_finished):
+            if position == run.ledger.position or (not position and run.is_finished):
                 return
             self._save_position(number, position)
         run.journal.after_commit(partial(self._wake, run))
@@ -110,12 +125,12 @@ class Tracer:
         self._task.cancel()
 
     def _wake(self, run: Run) -> None:
-        if run.state.number in self._sent:
-            self._due[run.state.number] = run
+        if run.number in self._sent:
+            self._due[run.number] = run
             self._has_work.set()
 
     def _save_position(self, number: int, position: int | None) -> None:
-        self._engine.key_values.put("spans", number_key(number), None if position is None else number_key(position))
+        self._tables.put("spans", number_key(number), None if position is None else number_key(position))
         self._sent.pop(number, None) if position is None else self._sent.update({number: position})
 
     async def _keep_sending(self) -> None:
@@ -137,11 +152,11 @@ class Tracer:
             if dropped := answer.rejected_spans if answer.verdict is Verdict.ACCEPTED else len(spans):
                 log.warning("the collector rejected spans, which are dropped", count=dropped, status=answer.status)
             for run, position in reached.items():
-                is_done = position == run.journal.ledger.position and not run.state.lease
-                self._save_position(run.state.number, None if is_done else position)
+                is_done = position == run.ledger.position and not run.lease
+                self._save_position(run.number, None if is_done else position)
                 if position == run.journal.committed_position:
-                    del self._due[run.state.number]
-            self._engine.committer.flush()
+                    del self._due[run.number]
+            self._committer.flush()
             is_full, backoff_s, size = len(spans) >= size, _FIRST_DELAY_S, min(2 * size, self._sender.batch_size)
             if not is_full:
                 await asyncio.sleep(backoff_s)
@@ -151,7 +166,7 @@ class Tracer:
         reached: dict[Run, int] = {}
         for number, loaded in list(islice(self._due.items(), self._sender.batch_size)):
             try:
-                run = loaded or self._engine.get(self._engine.store.run_by_number(number).id)
+                run = loaded or await self._runs.load(self._store.run_by_number(number).id)
                 position = self._sent[number]
                 while run and position < run.journal.committed_position and len(spans) < size:
                     spans += filter(None, [self._sender.spans.at(run, position := position + 1)])

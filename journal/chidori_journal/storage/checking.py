@@ -58,14 +58,23 @@ def _check(store: Store, progress: Callable[[int, int], None]) -> Iterator[Probl
 
 def _check_run(store: StoreReader, state: RunState, sound_blobs: set[str]) -> None:
     ledger = Ledger(store.entries(state.number))
-    _require(ledger.position >= state.position, "the end of its journal is missing")
+    _require(ledger.position >= state.counts.position, "the end of its journal is missing")
     _require(store.run(state.id) is not None, "it cannot be found by its id")
-    _require(not state.seqs or all(seq in state.seqs for seq in ledger.records), "it has a seq outside its range")
-    for needed in (link.run_id for link in (state.parent, state.origin) if link):
+    _require(
+        not state.relations.seqs or all(seq in state.relations.seqs for seq in ledger.records),
+        "it has a seq outside its range",
+    )
+    for needed in (link.run_id for link in (state.relations.parent, state.relations.origin) if link):
         _require(store.run(needed) is not None, f"run {needed}, which it needs, is missing")
     children = [store.run(child_id) for child_id in store.child_ids(state.number)]
     _require(all(children), "one of its children is missing")
-    ranges = sorted({(child.seqs.start, child.seqs.stop) for child in children if child and child.seqs})
+    ranges = sorted(
+        {
+            (child.relations.seqs.start, child.relations.seqs.stop)
+            for child in children
+            if child and child.relations.seqs
+        }
+    )
     _require(all(one[1] <= other[0] for one, other in pairwise(ranges)), "the seq ranges of its branches overlap")
     store.check_indexes(state)
     for blob_id in store.blobs_of(state):

@@ -1,4 +1,4 @@
-"""How entries and run states are encoded for a store. What one release has written, every later one must read."""
+"""How journal entries are encoded for a store. What one release has written, every later one must read."""
 
 import struct
 from enum import IntEnum
@@ -9,7 +9,6 @@ from pydantic import ConfigDict, TypeAdapter
 
 from chidori_journal.model import entries
 from chidori_journal.model.entries import Entry
-from chidori_journal.model.state import RunState
 
 # An entry's tag is its index here, so new kinds go at the end.
 _KINDS: tuple[type[Entry], ...] = (
@@ -65,11 +64,6 @@ def number_key(value: int) -> bytes:
 
 @cache
 def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
-
-
-@cache
-def _entry_adapter(kind: type) -> TypeAdapter[Any]:
     # pydantic takes no config for a bare dataclass, but passes one down to a dataclass inside a union.
     in_a_union: Any = kind | None
     return TypeAdapter(in_a_union, config=_ENTRY_CONFIG)
@@ -77,26 +71,17 @@ def _entry_adapter(kind: type) -> TypeAdapter[Any]:
 
 def encode_entry(entry: Entry, value: bytes, form: Form) -> bytes:
     kind: type = type(entry)
-    fields = _entry_adapter(kind).serializer.to_json(entry, exclude_defaults=True)
+    fields = _adapter(kind).serializer.to_json(entry, exclude_defaults=True)
     return b"".join((_HEAD.pack(_TAGS[kind], form, len(fields)), fields, value))
 
 
 def decode_entry(data: bytes) -> Entry:
     tag, _, length = _HEAD.unpack_from(data)
     kind: type = _KINDS[tag]
-    entry: Entry = _entry_adapter(kind).validator.validate_json(data[_HEAD.size : _HEAD.size + length])
+    entry: Entry = _adapter(kind).validator.validate_json(data[_HEAD.size : _HEAD.size + length])
     return entry
 
 
 def decode_value(data: bytes) -> tuple[bytes, Form]:
     _, form, length = _HEAD.unpack_from(data)
     return data[_HEAD.size + length :], _FORMS[form]
-
-
-def encode_state(state: RunState) -> bytes:
-    return _adapter(RunState).dump_json(state, exclude_defaults=True)
-
-
-def decode_state(data: bytes) -> RunState:
-    state: RunState = _adapter(RunState).validate_json(data)
-    return state

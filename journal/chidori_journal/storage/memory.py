@@ -28,6 +28,7 @@ from chidori_journal.storage.operations import (
     WriteRefused,
 )
 from chidori_journal.storage.pruning import Member
+from chidori_journal.storage.state_codec import decode_state
 from chidori_journal.storage.store import GarbageCollection, Inventory, Store, StoreReader, run_deleted
 
 
@@ -139,10 +140,10 @@ class _Reader(StoreReader):
     def run(self, run_id: str) -> RunState | None:
         contents = self._cell.contents
         number = contents.numbers.get(run_id)
-        return None if number is None else codec.decode_state(contents.runs[number].snapshot.data)
+        return None if number is None else decode_state(contents.runs[number].snapshot.data)
 
     def run_by_number(self, number: int) -> RunState:
-        return codec.decode_state(self._run(number).snapshot.data)
+        return decode_state(self._run(number).snapshot.data)
 
     def run_number(self, run_id: str) -> int | None:
         return self._cell.contents.numbers.get(run_id)
@@ -240,7 +241,7 @@ class MemoryStore(_Reader, Store):
                 run = contents.runs.pop(member.number, None)
                 contents.numbers.pop(member.id, None)
                 if run and leave_tombstones and not member.is_damaged:
-                    contents.tombstones += ((member.number, codec.decode_state(run.snapshot.data).created_at_ms),)
+                    contents.tombstones += ((member.number, decode_state(run.snapshot.data).identity.created_at_ms),)
             for (table, key), value in list(contents.rows.items()):
                 if (table in ("memory", "spans") and key[:8] in prefixes) or (table == "names" and value in ids):
                     del contents.rows[table, key]

@@ -6,9 +6,9 @@ from typing import Literal
 
 from chidori_journal.model.entries import Entry
 from chidori_journal.model.state import RunState
-from chidori_journal.storage import codec
 from chidori_journal.storage.chunking import ChunkTree
 from chidori_journal.storage.segments import MirrorPosition
+from chidori_journal.storage.state_codec import encode_state
 
 # The daemon's small tables. Deleting a run also deletes the rows of `memory` and `spans` whose keys begin with its
 # number, and the rows of `names` whose value is its id.
@@ -27,8 +27,8 @@ class Snapshot:
 
     @staticmethod
     def of(state: RunState) -> "Snapshot":
-        parent_number = state.parent.run_number if state.parent else 0
-        return Snapshot(state.id, state.epoch, state.is_finished, codec.encode_state(state), parent_number)
+        parent_number = state.relations.parent.run_number if state.relations.parent else 0
+        return Snapshot(state.id, state.ownership.epoch, state.is_finished, encode_state(state), parent_number)
 
 
 @dataclass(slots=True)

@@ -24,8 +24,10 @@ class Member:
 
     @staticmethod
     def of(state: RunState) -> "Member":
-        parent_id, origin_id = (other.run_id if other else "" for other in (state.parent, state.origin))
-        return Member(state.id, state.number, parent_id, origin_id, state.is_finished, state.updated_at_ms)
+        parent_id, origin_id = (
+            other.run_id if other else "" for other in (state.relations.parent, state.relations.origin)
+        )
+        return Member(state.id, state.number, parent_id, origin_id, state.is_finished, state.progress.updated_at_ms)
 
 
 def choose(

@@ -12,10 +12,18 @@ from chidori_journal.storage.codec import Form
 
 def blobs_of(state: RunState, encoded_entries: Iterable[bytes], read_blob: Callable[[str], bytes]) -> Iterator[str]:
     """Yield the id of each blob that the state or an entry refers to, directly or through a manifest or a source."""
-    yield from filter(None, (state.input, state.output, state.workspace, state.origin.result if state.origin else ""))
-    if state.workspace:
-        yield from (file.blob for file in Manifest.decode(read_blob(state.workspace)).files.values())
-    commits, trees = [state.head], [state.candidate, state.draft]
+    yield from filter(
+        None,
+        (
+            state.inputs.input,
+            state.progress.output,
+            state.inputs.workspace,
+            state.relations.origin.result if state.relations.origin else "",
+        ),
+    )
+    if state.inputs.workspace:
+        yield from (file.blob for file in Manifest.decode(read_blob(state.inputs.workspace)).files.values())
+    commits, trees = [state.source.head], [state.source.candidate, state.source.draft]
     for data in encoded_entries:
         value, form = codec.decode_value(data)
         if form is not Form.INLINE:

@@ -12,9 +12,9 @@ import pytest
 
 from chidori_client import chidori
 from chidori_journal.errors import Invalid
+from chidori_journal.model import transitions
 from chidori_journal.model.entries import Cleared
 from chidori_journal.model.lifecycle import Status
-from chidori_journal.model.state import RunState
 from chidori_journal.model.values import digest
 from chidori_journal.storage import pruning
 from chidori_journal.storage.checking import check
@@ -53,8 +53,8 @@ def delete_offline(box, run_id):
 
 def test_a_cancelled_delete_and_a_second_prune_take_no_value_from_a_new_run(box):
     # A long journal makes a collection last long enough for a whole run to overlap it.
-    store, state = LmdbStore(box.home / "store"), RunState("ballast", 1, "agent", "seed", digest(b""), 0, 2**42)
-    state.status = Status.CANCELLED
+    state = transitions.created("ballast", 1, agent="agent", seed="seed", input_id=digest(b""), parent=None, at_ms=0)
+    store, state = LmdbStore(box.home / "store"), transitions.status_changed(state, Status.CANCELLED, 2**42)
     store.commit([Write(1, 1, 0, [(Cleared(seq=1, at_ms=0), b"")] * 150_000, [b""], Snapshot.of(state))])
     store.close()
     box.ctl("daemon", "start")

@@ -24,7 +24,7 @@ class Journal:
         self.number, self.told = NUMBERS[run_id], []
         self.family = disk.committer.family(run_id.removesuffix("-child"))
         self._committer, self._open = disk.committer, None
-        self._position, self._epoch = len(disk.values(run_id)), disk.store.run(run_id).epoch
+        self._position, self._epoch = len(disk.values(run_id)), disk.store.run(run_id).ownership.epoch
 
     def append(self, value):
         self._position += 1

@@ -30,7 +30,7 @@ def everything_kept(box):
     try:
         for number in store.run_numbers(before=2**32, limit=None):
             state = store.run_by_number(number)
-            kept += [repr(state), *(store.blob(blob) for blob in (state.input, state.output) if blob)]
+            kept += [repr(state), *(store.blob(blob) for blob in (state.inputs.input, state.progress.output) if blob)]
             kept += [(entry, store.value(number, at)) for at, entry in enumerate(store.entries(number), 1)]
     finally:
         store.close()

@@ -3,12 +3,14 @@
 import json
 import textwrap
 import threading
+from dataclasses import replace
 
 import pytest
 
-from chidori_journal.model.state import RunState
+from chidori_journal.model.state import Placement
 from chidori_journal.replay.ledger import Ledger
 from chidorid.scheduling import crash_loops
+from support import stores
 from support.box import PRELUDE, until
 
 ASK = """
@@ -115,8 +117,8 @@ def test_a_run_that_kills_each_of_its_workers_backs_off(project, provider):
 
 
 def test_a_workers_run_is_given_up_on_after_ten_tries():
-    state, ledger, verdicts = RunState("r", 1, "agent", "seed", "input", 0, 0, served=True), Ledger(), []
+    state, ledger, verdicts = replace(stores.state(1, "r"), placement=Placement(served=True)), Ledger(), []
     for _ in range(10):
-        crash_loops.count_crash(state, ledger, reused_loose_calls=0)
+        state = crash_loops.crash_counted(state, ledger, reused_optional_replies=0)
         verdicts.append(crash_loops.should_give_up(state, ledger, []))
     assert verdicts == [False] * 9 + [True]

@@ -128,7 +128,7 @@ def test_a_write_from_an_old_epoch_is_refused_inside_the_transaction(store):
     with pytest.raises(WriteRefused, match="epoch 1 met a run at epoch 2") as refused:
         store.commit([PutKeys([("notes", b"k", b"v")]), PutBlobs([b"blob"]), takeover, late])
     assert refused.value.write is late
-    assert (list(store.entries(1)), store.run("run").epoch) == ([], 1)
+    assert (list(store.entries(1)), store.run("run").ownership.epoch) == ([], 1)
     assert not store.scan_keys("notes") and not store.has_blob(digest(b"blob"))
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 
 import orjson
 from aiohttp import web
@@ -11,12 +11,12 @@ from chidori_journal.errors import ChidoriError
 from chidori_journal.model.values import repair
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.api.gateway import replies, routes
-from chidorid.sessions.messages.gateway_client import Visit
+from chidorid.sessions.messages.gateway_client import GatewayRequest
 from chidorid.sessions.sessions import Sessions
+from chidorid.settings import Settings
 
 _REFUSED = 422  # The providers' libraries retry on 409 and 503, but not on this.
 _STALE_S = 60  # A process that is about to be replaced has its request held this long, so that it starts no call.
-_MAX_ABANDONED = 100
 _EVENTS = "text/event-stream"
 _JSON = "application/json"
 _PROBES = ("/", "/api/hello")  # Claude Code opens its connection ahead of time with a HEAD request.
@@ -26,9 +26,9 @@ _NEED_A_REAL_MODEL = ("/v1/embeddings", "/v1/responses/compact")
 class Gateway:
     """The gateway's HTTP server. A client that hangs up and sends the same request again gets the same call."""
 
-    def __init__(self, sessions: Sessions, max_body_bytes: Callable[[], int]) -> None:
+    def __init__(self, sessions: Sessions, settings: Settings) -> None:
         self._sessions = sessions
-        self._max_body_bytes = max_body_bytes
+        self._settings = settings
 
     async def serve(self, sockets: Sequence[socket.socket]) -> web.AppRunner:
         app = web.Application()
@@ -58,15 +58,15 @@ class Gateway:
         function = routes.function_for(request.method, path)
         if function is None:
             return _error(path, 404, f"the gateway serves {routes.SERVED}")
-        if function == "provider_query" and run.state.record_format == 1:
+        if function == "provider_query" and run.state.identity.record_format == 1:
             # The agent got a 404 when this run was recorded, and a replay must give it the same.
             return _error(path, 404, "this run was started by a release whose gateway did not serve this path")
-        limit = self._max_body_bytes()
+        limit = self._settings.limits.value_bytes
         try:
             body = repair(await request.clone(client_max_size=limit).read()) if request.method == "POST" else None
             fields = {} if body is None else orjson.loads(body)
-            _, guest = self._sessions.find(token)
-            if guest.is_stale:
+            _, process = self._sessions.find(token)
+            if process.is_stale:
                 await asyncio.sleep(_STALE_S)
             session = self._sessions.for_gateway(token)
         except web.HTTPRequestEntityTooLarge:
@@ -75,36 +75,35 @@ class Gateway:
             return _error(path, 400, f"the body is not JSON: {error}")
         except ChidoriError as error:
             return _error(path, _REFUSED, str(error))
-        visit, is_new = guest.visit(function, routes.args_for(path, request.headers, request.query, body))
-        if is_new:
-            session.visit(visit)
+        submitted = session.submit(function, routes.args_for(path, request.headers, request.query, body))
         try:
-            response = await _answer(request, path, fields, visit)
+            response = await _answer(request, path, fields, submitted)
         except (asyncio.CancelledError, ConnectionError):
-            # The client has hung up. The call goes on, and the client's retry will collect its outcome.
-            guest.abandoned = [*guest.abandoned, visit][-_MAX_ABANDONED:]
+            session.abandon(submitted)
             raise
-        self._sessions.delivered(token, visit)
+        self._sessions.delivered(token, submitted)
         return response
 
 
-async def _messages(visit: Visit) -> AsyncIterator[pb.DaemonMessage]:
+async def _messages(submitted: GatewayRequest) -> AsyncIterator[pb.DaemonMessage]:
     """Yield the messages of a request from its first, and wait for more."""
     read = 0
     while True:
-        while read < len(visit.messages):
+        while read < len(submitted.messages):
             read += 1
-            yield visit.messages[read - 1]
-        visit.has_news.clear()
-        await visit.has_news.wait()
+            yield submitted.messages[read - 1]
+        submitted.has_more.clear()
+        await submitted.has_more.wait()
 
 
-async def _answer(request: web.Request, path: str, fields: replies.Json, visit: Visit) -> web.StreamResponse:
+async def _answer(
+    request: web.Request, path: str, fields: replies.Json, submitted: GatewayRequest
+) -> web.StreamResponse:
     """Send the whole response. On return the kernel has all of it, so a crash of the daemon cannot lose it."""
     if request.transport:
         request.transport.set_write_buffer_limits(0)
     stream, request_ids = None, {}
-    async for message in _messages(visit):
+    async for message in _messages(submitted):
         if not message.HasField("delta"):
             break
         delta = message.delta.delta
@@ -119,7 +118,7 @@ async def _answer(request: web.Request, path: str, fields: replies.Json, visit: 
                 await stream.prepare(request)
             await stream.write(delta.text.encode())
     try:
-        status, media_type, rest = _end_of_response(path, fields, visit.call.function, message)
+        status, media_type, rest = _end_of_response(path, fields, submitted.call.function, message)
     except _Refused as refusal:
         response = _error(path, _REFUSED, str(refusal))
         rest = replies.event(replies.error(path, _REFUSED, str(refusal)), "error")

@@ -56,7 +56,7 @@ class BranchService(Service, BranchServicer):
             answer=request.value if request.HasField("value") else None,
             wait=decoding.wait(request),
             model=request.conditions.model,
-            settings=decoding.settings(request.conditions),
+            options=decoding.options(request.conditions),
         )
         return pb.ResumeBranchResponse(run=run)
 
@@ -69,6 +69,6 @@ class BranchService(Service, BranchServicer):
             source=decoding.optional_source(request),
             source_root=request.source_root,
             model=request.conditions.model,
-            settings=decoding.settings(request.conditions),
+            options=decoding.options(request.conditions),
         )
         return pb.RerunResponse(run=run)

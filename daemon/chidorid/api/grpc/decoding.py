@@ -10,7 +10,7 @@ from chidori_proto.v1 import branch_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid import wire
 from chidorid.launching.programs import Program
-from chidorid.operations.arguments import CallerProcess, RunSettings, WaitRef
+from chidorid.operations.arguments import CallerProcess, RunOptions, WaitRef
 from chidorid.operations.starting import NewRun
 
 
@@ -25,7 +25,7 @@ def new_run(request: pb.StartRequest) -> NewRun:
         launch=wire.launch_in(request.launch, source) if source and request.HasField("launch") else None,
         arguments=tuple(request.arguments),
         workspace=[(file.path, File(file.id, file.size)) for file in request.workspace],
-        settings=settings(request),
+        options=options(request),
         traceparent=request.traceparent,
         attach=process(request.attach) if request.HasField("attach") else None,
         lax=request.lax,
@@ -44,8 +44,8 @@ def program(request: pb.ForkRequest | pb.ReplayRequest) -> Program:
     return Program(source, wire.launch_in(request.launch, source))
 
 
-def settings(message: pb.StartRequest | pb.ResumeRequest | pb.ForkRequest | branch_pb2.Conditions) -> RunSettings:
-    return RunSettings(message.terms, message.env, tuple(message.caller_variables))
+def options(message: pb.StartRequest | pb.ResumeRequest | pb.ForkRequest | branch_pb2.Conditions) -> RunOptions:
+    return RunOptions(message.terms, message.env, tuple(message.caller_variables))
 
 
 def process(owner: pb.Owner) -> CallerProcess:

@@ -66,7 +66,7 @@ class RunsService(Service, RunsServicer):
             model=request.model,
             result=request.result if request.HasField("result") else None,
             reuse=request.reuse,
-            settings=decoding.settings(request),
+            options=decoding.options(request),
         )
         return pb.ForkResponse(run=run)
 
@@ -76,7 +76,7 @@ class RunsService(Service, RunsServicer):
             self._caller(context),
             request.run_id,
             decoding.optional_source(request),
-            decoding.settings(request),
+            decoding.options(request),
             allow_source_change=request.allow_source_change,
             retry_failed=request.retry_failed,
             lax=request.lax,

@@ -16,8 +16,8 @@ from chidori_proto.v1.common_pb2 import SeqRange
 from chidorid import wire
 from chidorid.admission import AdmissionControl, Grant
 from chidorid.api.grpc.errors import Refusal
-from chidorid.runs import large_values
 from chidorid.sessions.core import Session
+from chidorid.sessions.messages.intake import is_large
 from chidorid.sessions.messages.large_outcomes import LargeOutcome
 from chidorid.sessions.messages.outbox import Deliver
 
@@ -74,11 +74,11 @@ class Stream:
             message = messages.popleft()
             handle, kind = message.handle, message.WhichOneof("body")
             body: Any = kind and getattr(message, kind)
-            is_large = kind in _KINDS_WITH_VALUES and large_values.is_large(body)
+            has_large_value = kind in _KINDS_WITH_VALUES and is_large(body)
             if handle in self._backlogs:
-                self._backlogs[handle].append((kind, body, is_large))
-            elif is_large:
-                self._backlogs[handle] = deque([(kind, body, is_large)])
+                self._backlogs[handle].append((kind, body, has_large_value))
+            elif has_large_value:
+                self._backlogs[handle] = deque([(kind, body, has_large_value)])
                 task = self._spawn(self._dispatch_backlog(handle))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
@@ -138,9 +138,9 @@ class Stream:
     async def _dispatch_backlog(self, handle: int) -> None:
         backlog = self._backlogs[handle]
         while backlog:
-            (kind, body, is_large), session = backlog.popleft(), self._sessions.get(handle)
+            (kind, body, has_large_value), session = backlog.popleft(), self._sessions.get(handle)
             try:
-                prepared = await session.prepare(body) if session and is_large and not session.closed else None
+                prepared = await session.prepare(body) if session and has_large_value and not session.closed else None
             except Exception as error:
                 self._refuse(handle, error)
             else:
@@ -188,7 +188,7 @@ class Stream:
 def _completes(message: pb.AgentMessage, handle: int, number: int) -> bool:
     """Whether `message` is a small completion of the call `number`, so that the two can be handled as one."""
     completion = message.completion
-    return 0 < number == completion.number and message.handle == handle and not large_values.is_large(completion)
+    return 0 < number == completion.number and message.handle == handle and not is_large(completion)
 
 
 def _call_session(session: Session, kind: str | None, body: Any, prepared: Any) -> None:

@@ -1,45 +1,62 @@
-"""`wait_signal` and `poll_signal`: taking from the run's mailbox."""
+"""`wait_signal` and `poll_signal`: take a signal from the run's mailbox."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from pydantic import Field
 
-from chidori_journal.model.state import Awaited
+from chidori_journal.model.facts import Awaited
 from chidori_journal.replay.ledger import Record
-from chidorid.effects.base import Ending, Instant, Waiting
+from chidorid.children.actors import Actors
+from chidorid.children.factory import ChildFactory
+from chidorid.effects.base import Instant, Outcome, Waiting
+from chidorid.effects.context import EffectContext
 from chidorid.effects.timers import Seconds
+from chidorid.runs import signals
+from chidorid.runs.family import awaited_by_waiting_for
 from chidorid.validation import Shape
-
-if TYPE_CHECKING:
-    from chidorid.runs.run import Run
 
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 
 
 class PollArgs(Shape):
+    """The names of the signals that are wanted."""
+
     names: list[Name] = Field(min_length=1, max_length=100)
 
 
 class WaitArgs(PollArgs):
+    """The signals to wait for. With a `sender`, only that run's count."""
+
     timeout: Seconds | None = None
     sender: str = ""
 
 
 class PollSignal(Instant[PollArgs]):
+    """Gives the oldest matching signal, or null if none is waiting."""
+
     function = "poll_signal"
     shape = PollArgs
+
+    def __init__(self, factory: ChildFactory) -> None:
+        self._factory = factory
 
     def label(self, args: PollArgs) -> str:
         return ", ".join(args.names)
 
-    def perform(self, args: PollArgs, run: "Run", record: Record) -> Ending:
-        return Ending.of(run.signals.take(record, args.names))
+    def perform(self, args: PollArgs, context: EffectContext, record: Record) -> Outcome:
+        return Outcome.of(signals.take(self._factory.caller(context), record, args.names))
 
 
 class WaitSignal(Waiting[WaitArgs]):
+    """Ends with a matching signal, with null at its timeout, or with `Stranded` once its sender has ended."""
+
     function = "wait_signal"
     shape = WaitArgs
     kind = "signal"
+
+    def __init__(self, factory: ChildFactory, actors: Actors) -> None:
+        self._factory = factory
+        self._actors = actors
 
     def label(self, args: WaitArgs) -> str:
         return ", ".join(args.names)
@@ -47,30 +64,31 @@ class WaitSignal(Waiting[WaitArgs]):
     def seconds(self, args: WaitArgs) -> float | None:
         return args.timeout
 
-    def expire(self, args: WaitArgs) -> Ending:
-        return Ending.of(None)
+    def expire(self, args: WaitArgs) -> Outcome:
+        return Outcome.of(None)
 
-    def start(self, args: WaitArgs, run: "Run", record: Record) -> None:
+    def start(self, args: WaitArgs, context: EffectContext, record: Record) -> None:
         if args.sender:
-            run.actors.observe(run.actors.find(args.sender))
+            run = self._factory.caller(context)
+            self._actors.observe(run, self._actors.find(run, args.sender))
 
-    def poll(self, run: "Run", record: Record) -> Ending | None:
-        args = self.recorded(run, record)
-        sender = run.actors.find(args.sender) if args.sender else None
-        if signal := run.signals.take(record, args.names, sender.id if sender else ""):
-            return Ending.of(signal)
+    def poll(self, context: EffectContext, record: Record) -> Outcome | None:
+        run, args = self._factory.caller(context), self.recorded(context, record)
+        sender = self._actors.find(run, args.sender) if args.sender else None
+        if signal := signals.take(run, record, args.names, sender.id if sender else ""):
+            return Outcome.of(signal)
         if sender and sender.is_finished:
-            return Ending.failed("Stranded", f"{args.sender} is {sender.state.status}, and will send nothing more")
-        # Someone outside could still signal. But an actor's failure that nobody has heard of must not be waited out.
-        if args.timeout is None and not sender and (why := run.actors.take_unheard_failure(record)):
-            return Ending.failed("Stranded", f"no actor is left to send {self.label(args)}: {why}")
+            return Outcome.failed("Stranded", f"{args.sender} is {sender.status}, and will send nothing more")
+        # Someone outside could still signal. But an actor's failure that nobody knows of must not be waited out.
+        if args.timeout is None and not sender and (why := self._actors.take_unreported_failure(run, record)):
+            return Outcome.failed("Stranded", f"no actor is left to send {self.label(args)}: {why}")
         return None
 
-    def depends_on(self, run: "Run", record: Record) -> "Run | None":
-        args = self.recorded(run, record)
-        sender = run.actors.find(args.sender) if args.sender else None
-        return None if sender is None or run.signals.has(args.names, sender.id) else sender
+    def depends_on(self, context: EffectContext, record: Record) -> str:
+        run, args = self._factory.caller(context), self.recorded(context, record)
+        sender = self._actors.find(run, args.sender) if args.sender else None
+        return "" if sender is None or signals.is_waiting(run, args.names, sender.id) else sender.id
 
-    def awaited(self, run: "Run", record: Record) -> Awaited:
-        senders = run.actors.senders()
-        return run.family.awaited_of(senders) if senders else "person"
+    def awaited(self, context: EffectContext, record: Record) -> Awaited:
+        senders = self._actors.senders(self._factory.caller(context))
+        return awaited_by_waiting_for(senders) if senders else "person"

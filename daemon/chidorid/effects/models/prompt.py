@@ -7,17 +7,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 from pydantic import ConfigDict
 
 from chidori_journal.errors import Invalid
 from chidori_journal.model.entries import Charge, Failure, Reserve, Usage
-from chidorid.effects.base import Ending, Progress
+from chidorid.effects.base import Outcome, PaidTask
+from chidorid.effects.context import EffectContext, Progress
 from chidorid.effects.models import format_1_prompts, tool_loop
 from chidorid.effects.models.tool_loop import Turn
-from chidorid.effects.paid import PaidTask
 from chidorid.policy.rules import Subject
 from chidorid.providers import stop_reasons
 from chidorid.providers.messages import Block, Json, ProviderError, Reply, ToolResult
@@ -25,9 +25,6 @@ from chidorid.providers.passthrough.reported_errors import ReportedError
 from chidorid.providers.passthrough.requests import NativeRequest, is_same_request
 from chidorid.providers.registry import Model, Providers, split_model
 from chidorid.validation import Shape
-
-if TYPE_CHECKING:
-    from chidorid.runs.run import Run
 
 _FIRST_BACKOFF_S = 0.5
 _MAX_BACKOFF_S = 30
@@ -85,14 +82,14 @@ class Prompt(PaidTask[Turn | NativeRequest]):
             return tool_loop.next_step(turn, reply["content"], reply["stop_reason"])
         return format_1_prompts.next_step(turn, reply, read_recorded)
 
-    def subject(self, args: Turn | NativeRequest, run: "Run") -> Subject:
+    def subject(self, args: Turn | NativeRequest, context: EffectContext) -> Subject:
         sent = args.body if isinstance(args, NativeRequest) else dict(args.for_provider())
-        return model_subject(self._model(args, run), sent)
+        return model_subject(self._model(args, context), sent)
 
-    def _model(self, args: Turn | NativeRequest, run: "Run") -> str:
+    def _model(self, args: Turn | NativeRequest, context: EffectContext) -> str:
         if isinstance(args, NativeRequest) and args.model is None and args.body.get("model"):
             return self._providers.native_model(args.api, str(args.body["model"]))
-        return args.model or run.state.model
+        return args.model or context.model
 
     def _attempt(
         self, args: Turn | NativeRequest, model: Model, progress: Progress
@@ -108,13 +105,15 @@ class Prompt(PaidTask[Turn | NativeRequest]):
             body = sent if orjson.loads(sent) == args.body | {"model": model.name} else body
         return partial(forwarder.pass_on, args, body, on_delta=progress.delta)
 
-    def given(self, result: Any) -> Ending:
+    def given(self, result: Any) -> Outcome:
         reply = _GivenReply.check(
             {"content": [{"type": "text", "text": result}]} if isinstance(result, str) else result, "result"
         )
         content = [block.model_dump(exclude_unset=True, by_alias=True) for block in reply.content]
         stop_reason = "tool_use" if any(block["type"] == "tool_call" for block in content) else "end_turn"
-        return Ending.of({"model": "", "content": content, "stop_reason": stop_reason, "usage": Usage(), "cost_usd": 0})
+        return Outcome.of(
+            {"model": "", "content": content, "stop_reason": stop_reason, "usage": Usage(), "cost_usd": 0}
+        )
 
     def load_prices(self) -> "asyncio.Future[None]":
         return self._providers.load_prices()
@@ -122,9 +121,9 @@ class Prompt(PaidTask[Turn | NativeRequest]):
     def cost(self, model: str, usage: Usage) -> float | None:
         return self._providers.cost(model, usage)
 
-    def reserve(self, args: Turn | NativeRequest, run: "Run") -> Charge | None:
+    def reserve(self, args: Turn | NativeRequest, context: EffectContext) -> Charge | None:
         try:
-            model = self._providers.resolve(self._model(args, run), run.state.caller_variables)
+            model = self._providers.resolve(self._model(args, context), context.caller_variables)
         except Invalid:
             return None  # `perform` will record this.
         return Charge(str(model), Usage(), None, self._reserve(args, model, Reply()))
@@ -144,13 +143,13 @@ class Prompt(PaidTask[Turn | NativeRequest]):
             return Charge(str(model), Usage(), None, self._reserve(args, model, reply))
         return charge if reply.is_complete else replace(charge, reserve=self._reserve(args, model, reply))
 
-    async def perform(self, args: Turn | NativeRequest, progress: Progress) -> Ending:
+    async def perform(self, args: Turn | NativeRequest, progress: Progress) -> Outcome:
         try:
-            model = self._providers.resolve(self._model(args, progress.run), progress.run.state.caller_variables)
+            model = self._providers.resolve(self._model(args, progress.context), progress.context.caller_variables)
             ask = self._attempt(args, model, progress)
         except Invalid as problem:
             # Recorded, not refused: the key may be there next time, and replay must not depend on that.
-            return Ending.failed("ProviderError", str(problem))
+            return Outcome.failed("ProviderError", str(problem))
         prices = None if str(model) == "echo" else self.load_prices()
         for attempt in count(1):
             reply, error = Reply(), None
@@ -167,11 +166,11 @@ class Prompt(PaidTask[Turn | NativeRequest]):
                 break
             delay_s = _delay_s(error, attempt) if attempt < model.provider.max_attempts else None
             if delay_s is None or reply.has_streamed:  # A provider's own format has no way to take bytes back.
-                return Ending(failure=_failure(model, error, attempt, args, reply), charge=charge)
+                return Outcome(failure=_failure(model, error, attempt, args, reply), charge=charge)
             await progress.attempt_failed(str(error), charge)
             await asyncio.sleep(delay_s)
         assert charge
-        return _ending(model, reply, charge, args)
+        return _outcome(model, reply, charge, args)
 
 
 def model_subject(model: str, args: dict[str, Any]) -> Subject:
@@ -203,11 +202,11 @@ def _failure(model: Model, error: ProviderError, attempts: int, args: Turn | Nat
     return failure
 
 
-def _ending(model: Model, reply: Reply, charge: Charge, args: Turn | NativeRequest) -> Ending:
+def _outcome(model: Model, reply: Reply, charge: Charge, args: Turn | NativeRequest) -> Outcome:
     step, soft_failure = None, False
     if isinstance(args, Turn):  # A client of the gateway judges a reply itself.
         if failure := stop_reasons.failure_of(reply, str(model), has_schema=args.given_schema is not None):
-            return Ending(failure=failure, charge=charge)
+            return Outcome(failure=failure, charge=charge)
         step = tool_loop.next_step(args, reply.content, reply.stop_reason)
         soft_failure = tool_loop.is_unreadable_answer(args, reply.content, step)
     result = {
@@ -219,5 +218,5 @@ def _ending(model: Model, reply: Reply, charge: Charge, args: Turn | NativeReque
         **({"next": step} if step else {}),
         **({"media_type": reply.media_type, "body": reply.rest} if reply.rest else {}),
     }
-    ending = Ending.of(result, charge=charge, warning=stop_reasons.warning_of(reply.stop_reason))
-    return replace(ending, soft_failure=soft_failure)
+    outcome = Outcome.of(result, charge=charge, warning=stop_reasons.warning_of(reply.stop_reason))
+    return replace(outcome, soft_failure=soft_failure)

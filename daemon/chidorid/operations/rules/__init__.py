@@ -1,0 +1,1 @@
+"""The rules behind the operations that change runs. Each checks everything before it changes anything."""

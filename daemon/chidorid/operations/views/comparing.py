@@ -36,7 +36,7 @@ async def compare_runs(run: Run, other: Run, records: RecordViews) -> pb.Compare
 
 
 def _calls(run: Run) -> Iterator[RunRecord]:
-    ledger = run.journal.ledger
+    ledger = run.ledger
     return ((run, record) for record in ledger.after(0) if not record.is_note and ledger.is_wanted(record))
 
 

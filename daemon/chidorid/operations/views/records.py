@@ -11,7 +11,8 @@ from chidori_journal.replay.ledger import Record
 from chidori_proto.v1 import history_pb2
 from chidorid import wire
 from chidorid.effects import summaries
-from chidorid.effects.catalog import Effects
+from chidorid.effects.base import Effects
+from chidorid.runs.family import traced
 from chidorid.runs.run import Run
 
 RunRecord = tuple[Run, Record]  # A record, with the run whose journal holds it.
@@ -24,8 +25,8 @@ _LINE_CHARACTERS = 200
 def family_records(run: Run, after_seq: int = 0) -> Iterator[RunRecord]:
     """Yield the records of the run and of its children whose seq is above `after_seq`, in seq order."""
     # Skipping a finished child without loading its ledger keeps paging cheap in a large family.
-    members = (each for each in run.family.traced() if not each.is_finished or each.state.last_seq > after_seq)
-    records_by_member = (zip(repeat(each), each.journal.ledger.after(after_seq)) for each in members)
+    members = (each for each in traced(run) if not each.is_finished or each.state.counts.last_seq > after_seq)
+    records_by_member = (zip(repeat(each), each.ledger.after(after_seq)) for each in members)
     return heapq.merge(*records_by_member, key=lambda found: found[1].seq)
 
 
@@ -68,7 +69,7 @@ class RecordViews:
             label=one_line(summaries.label(self._effects, begin.function, args)),
             args=b"" if brief else args,
         )
-        if parent := run.state.parent:
+        if parent := run.state.relations.parent:
             view.parent_seq, view.child_id, view.child_label = begin.parent_seq or parent.seq, run.id, parent.label
         _add_attempts(view, run, [position for position in record.positions if position <= committed], record)
         if view.state == "completed":

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import asdict
 
+from chidori_journal.model.facts import Origin, Parentage, RunPolicy
 from chidori_journal.model.spend import Spend, total_spend
-from chidori_journal.model.state import Origin, Parentage, RunState
+from chidori_journal.model.state import RunState
 from chidori_proto.v1 import common_pb2, runs_pb2
 from chidorid import wire
 from chidorid.operations.views.waits import WaitViews
-from chidorid.runs import policies as terms
-from chidorid.runs.registry import Engine
+from chidorid.runs.registry import RunRegistry
 from chidorid.runs.run import Run
 from chidorid.sandbox.advice import explain
 from chidorid.scheduling.workers import Workers
@@ -18,8 +18,8 @@ from chidorid.scheduling.workers import Workers
 class RunViews:
     """Builds views of runs. They show the state on disk, so a crash never takes back a status that a reader saw."""
 
-    def __init__(self, engine: Engine, workers: Workers, waits: WaitViews) -> None:
-        self._engine = engine
+    def __init__(self, registry: RunRegistry, workers: Workers, waits: WaitViews) -> None:
+        self._registry = registry
         self._workers = workers
         self._waits = waits
 
@@ -30,45 +30,45 @@ class RunViews:
 
     async def committed_state(self, run: Run) -> RunState:
         """Return the run's state on disk, with live counters. This waits only if the run has never been saved."""
-        return await self._engine.visible_state(run)
+        return await self._registry.visible_state(run)
 
     def with_live_counters(self, stored: RunState) -> RunState:
         """Bring the call counters of a stored state up to date. A leased run does not save them after every call."""
-        return self._engine.visible(stored)
+        return self._registry.visible(stored)
 
     def of(
         self, state: RunState, *, with_waits: bool = True, with_children: bool = True, whole_details: bool = False
     ) -> runs_pb2.Run:
         """Return the view of a state. `with_children` and `whole_details` apply to its waits: see `WaitViews.of`."""
-        launch, lease, origin = state.launch, state.lease, state.origin
+        launch, lease, origin = state.placement.launch, state.ownership.lease, state.relations.origin
         return runs_pb2.Run(
             id=state.id,
-            agent=state.agent,
-            status=f"STATUS_{state.status.name}",
-            reason=(state.served and self._workers.absence(state)) or state.reason,
-            served=state.served,
-            version=state.version,
-            restarts=state.restarts,
-            restart_reason=state.restart_reason,
-            created_at_ms=state.created_at_ms,
-            updated_at_ms=state.updated_at_ms,
-            model=state.model,
-            launched=state.launched,
+            agent=state.identity.agent,
+            status=f"STATUS_{state.progress.status.name}",
+            reason=(state.placement.served and self._workers.why_not_served(state)) or state.waiting.reason,
+            served=state.placement.served,
+            version=state.placement.version,
+            restarts=state.crashes.restarts,
+            restart_reason=state.crashes.restart_reason,
+            created_at_ms=state.identity.created_at_ms,
+            updated_at_ms=state.progress.updated_at_ms,
+            model=state.inputs.model,
+            launched=state.placement.launched,
             launch=runs_pb2.Launch(**asdict(launch)) if launch else None,
-            source_commit=state.head,
-            calls=state.calls + state.calls_below,
-            replayed_calls=state.replayed_calls,
-            live_calls=state.live_calls,
-            epoch=state.epoch,
+            source_commit=state.source.head,
+            calls=state.counts.calls + state.spending.calls_below,
+            replayed_calls=state.counts.replayed_calls,
+            live_calls=state.counts.live_calls,
+            epoch=state.ownership.epoch,
             owner=runs_pb2.Owner(host=lease.owner.host, pid=lease.owner.pid) if lease else None,
-            spend=spend_views(total_spend(state.spend, state.spend_below)),
+            spend=spend_views(total_spend(state.spending.spend, state.spending.spend_below)),
             waits=self._waits.of(state, with_children=with_children, whole_details=whole_details) if with_waits else [],
-            terms=terms.view(state.terms),
-            isolation=state.isolation if state.launched else (),
+            terms=_policy_view(state.permissions.policy),
+            isolation=state.placement.isolation if state.placement.launched else (),
             failure=_failure_with_advice(state),
-            divergence=wire.divergence_out(state.divergence) if state.divergence else None,
-            parent=parent_view(state.parent),
-            running_ms=state.running_ms,
+            divergence=wire.divergence_out(state.progress.divergence) if state.progress.divergence else None,
+            parent=parent_view(state.relations.parent),
+            running_ms=state.progress.running_ms,
             origin=_origin_view(origin),
         )
 
@@ -92,6 +92,16 @@ def spend_views(spend: Mapping[str, Spend]) -> list[runs_pb2.Spend]:
     ]
 
 
+def _policy_view(policy: RunPolicy) -> common_pb2.Terms:
+    return common_pb2.Terms(
+        profile=policy.profile,
+        policy=common_pb2.PolicyFile(name=policy.policy_name) if policy.policy_name else None,
+        isolate=policy.isolate,
+        budget_usd=policy.budget_usd,
+        max_calls=policy.max_calls,
+    )
+
+
 def _origin_view(origin: Origin | None) -> runs_pb2.Origin | None:
     if origin is None:
         return None
@@ -103,7 +113,7 @@ def _failure_with_advice(state: RunState) -> common_pb2.Failure | None:
 
     The advice is added only here. An agent may put a recorded error into a prompt, so that must not depend on the host.
     """
-    failure = wire.failure_out(state.failure)
-    if failure and (advice := explain(f"{failure.message}\n{failure.traceback}", state.isolation)):
+    failure = wire.failure_out(state.progress.failure)
+    if failure and (advice := explain(f"{failure.message}\n{failure.traceback}", state.placement.isolation)):
         failure.message += f"\n{advice}"
     return failure

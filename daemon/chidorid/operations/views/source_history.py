@@ -12,8 +12,10 @@ from chidori_journal.model.entries import SourcePinned
 from chidori_journal.model.sources import Source, Tree
 from chidori_proto.v1 import history_pb2 as pb
 from chidorid import wire
+from chidorid.children.branches import Branches
 from chidorid.operations.views.records import RecordViews
 from chidorid.operations.views.runs import parent_view
+from chidorid.runs.family import traced
 from chidorid.runs.run import Run
 
 _SHORTEST_PREFIX = 4
@@ -27,7 +29,8 @@ class SourceHistory:
     A commit is named by its id or by a unique prefix of it. An empty `path` means every file.
     """
 
-    def __init__(self, run: Run, records: RecordViews) -> None:
+    def __init__(self, run: Run, branches: Branches, records: RecordViews) -> None:
+        self._branches = branches
         self._run = run
         self._records = records
 
@@ -69,16 +72,16 @@ class SourceHistory:
 
     def blame(self, seq: int) -> pb.BlameResponse:
         """Return the commit, file and line of code that made the call `seq`."""
-        reruns = (rerun for attempts in self._run.branches.all() for rerun in reversed(attempts[1:]))
-        run = next((each for each in (*self._run.family.traced(), *reruns) if seq in each.journal.ledger.records), None)
+        reruns = (rerun for attempts in self._branches.all(self._run) for rerun in reversed(attempts[1:]))
+        run = next((each for each in (*traced(self._run), *reruns) if seq in each.ledger.records), None)
         if run is None:
             raise NotFound(f"run {self._run.id} has no seq {seq}; `chidorictl trace {self._run.id}` lists its calls")
-        record = run.journal.ledger.records[seq]
+        record = run.ledger.records[seq]
         blame = pb.BlameResponse(record=self._records.of(run, record, brief=True))
         path, _, line = record.begin.site.rpartition(":")
         if line.isascii() and line.isdigit() and int(line) < 2**32:
             blame.path, blame.line = path, int(line)
-        if commit_id := run.journal.ledger.commit_of(record):
+        if commit_id := run.ledger.commit_of(record):
             blame.commit.CopyFrom(next(commit for commit in self._commits(run) if commit.id == commit_id))
             lines = (self._content(self._tree_of(commit_id), path) or b"").splitlines()
             blame.code = b"".join(lines[blame.line - 1 : blame.line]).decode("utf-8-sig", "replace")
@@ -86,19 +89,19 @@ class SourceHistory:
 
     @cached_property
     def _chains(self) -> list[pb.Chain]:
-        reruns = {attempts[0].id: attempts[1:] for attempts in self._run.branches.all()}
+        reruns = {attempts[0].id: attempts[1:] for attempts in self._branches.all(self._run)}
         chains = []
-        for run in self._run.family.members():
+        for run in self._run.members():
             commits: dict[str, pb.Commit] = {}
             for attempt in (run, *reruns.get(run.id, ())):
                 for commit in self._commits(attempt):
                     commits.setdefault(commit.id, commit)  # A rerun of the same source has no commit of its own.
-            parent = None if run is self._run else parent_view(run.state.parent)
+            parent = None if run is self._run else parent_view(run.state.relations.parent)
             chains.append(pb.Chain(id=run.id, parent=parent, commits=commits.values()))
         return chains
 
     def _commits(self, run: Run) -> Iterator[pb.Commit]:
-        ledger = run.journal.ledger
+        ledger = run.ledger
         seqs = defaultdict(list)
         for record in ledger.after(0):
             seqs[ledger.commit_of(record)].append(record.seq)

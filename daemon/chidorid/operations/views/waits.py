@@ -7,14 +7,16 @@ from typing import Any
 import orjson
 
 from chidori_journal.model.entries import Begin, Held
-from chidori_journal.model.state import RunState, Wait
+from chidori_journal.model.facts import Wait
+from chidori_journal.model.state import RunState
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2
 from chidorid.children.effects.signals import WaitArgs
-from chidorid.effects.agent_functions import BodyArgs
-from chidorid.effects.catalog import Effects
+from chidorid.effects.agent_functions import FunctionArgs
+from chidorid.effects.base import Effects
 from chidorid.effects.question import Question
-from chidorid.runs.registry import Engine
+from chidorid.runs.calls.records import idempotency_key
+from chidorid.runs.registry import RunRegistry
 
 _LABEL_CHARACTERS = 200
 _DETAILS_CHARACTERS = 64 * 1024
@@ -29,8 +31,8 @@ _BLANK = re.compile(
 class WaitViews:
     """Describes the waits of runs. A call's arguments are shown with nothing invisible in them."""
 
-    def __init__(self, engine: Engine, store: Store, effects: Effects) -> None:
-        self._engine = engine
+    def __init__(self, registry: RunRegistry, store: Store, effects: Effects) -> None:
+        self._registry = registry
         self._store = store
         self._effects = effects
 
@@ -39,20 +41,22 @@ class WaitViews:
 
         Long details are cut off, unless `whole_details` is set.
         """
-        for wait in state.waits:
+        for wait in state.waiting.waits:
             view = self._view(state, wait)
             if not whole_details and len(details := view.details) > _DETAILS_CHARACTERS:
                 rest = f"`chidorictl show {state.id}` has all {len(details):,} characters"
                 view.details = f"{details[:_DETAILS_CHARACTERS]}\n(cut off here: {rest})"
             yield view
         if with_children and any(
-            wait.kind in ("children", "signal") and wait.awaited == "person" for wait in state.waits
+            wait.kind in ("children", "signal") and wait.awaited == "person" for wait in state.waiting.waits
         ):
             for child in filter(None, map(self._store.run, self._store.child_ids(state.number))):
-                if child.parent and child.parent.attempt == 1 and child.waits_for_person:
+                if child.relations.parent and child.relations.parent.attempt == 1 and child.waiting.on_person:
                     # A paused branch counts as ended for its parent, unless it is paused by the budget.
                     waits = self.of(child, with_children=True, whole_details=whole_details)
-                    yield from (wait for wait in waits if wait.kind == "budget" or child.parent.kind != "branch")
+                    yield from (
+                        wait for wait in waits if wait.kind == "budget" or child.relations.parent.kind != "branch"
+                    )
 
     def _view(self, state: RunState, wait: Wait) -> runs_pb2.Wait:
         begin = self._store.entry(state.number, wait.begin_position)
@@ -90,7 +94,7 @@ class WaitViews:
             view.prompt = f"{call} ran again and took another path, after a tool had run (among seq {seqs})"
         elif wait.kind == "doubt":
             view.prompt = f"{call} was interrupted, and may or may not have happened"
-            view.details = visible(_text(args.args)) if isinstance(args, BodyArgs) else _visible_json(given)
+            view.details = visible(_text(args.args)) if isinstance(args, FunctionArgs) else _visible_json(given)
             view.idempotency_key = visible(self._idempotency_key(state, begin))
         else:
             view.prompt = call
@@ -105,8 +109,8 @@ class WaitViews:
         return args.rstrip()[:-1] + b"," + held.unrecorded.encode()[1:]
 
     def _idempotency_key(self, state: RunState, begin: Begin) -> str:
-        run = self._engine.get(state.id) if begin.function == "tool" else None
-        return run.calls.idempotency_key(run.journal.ledger.records[begin.seq]) if run else begin.idempotency_key
+        run = self._registry.related(state.id) if begin.function == "tool" else None
+        return idempotency_key(run, run.ledger.records[begin.seq]) if run else begin.idempotency_key
 
 
 def visible(text: str) -> str:
@@ -133,9 +137,9 @@ def _label(text: str) -> str:
 
 
 def _parent_id(state: RunState) -> str:
-    if state.actor:
-        return state.actor.spawner
-    return state.parent.run_id if state.parent else ""
+    if state.relations.actor:
+        return state.relations.actor.spawner
+    return state.relations.parent.run_id if state.relations.parent else ""
 
 
 def _text(value: Any) -> str:

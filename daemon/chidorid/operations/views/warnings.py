@@ -5,11 +5,11 @@ from itertools import islice
 
 from chidori_journal.replay.ledger import Phase
 from chidori_proto.v1 import runs_pb2
-from chidorid.launching.launcher import UNWRAPPED, has_unwrapped_code
 from chidorid.operations.views.records import RecordViews, one_line
 from chidorid.operations.views.unread_signals import unread_signals_warning
 from chidorid.runs.run import Run
 from chidorid.sandbox.advice import explain
+from chidorid.scheduling.launches import UNWRAPPED, has_unwrapped_code
 
 _MAX_WARNINGS = 100
 
@@ -19,15 +19,15 @@ def warnings_of(run: Run, records: RecordViews) -> list[runs_pb2.RunWarning]:
 
 
 def _warnings(run: Run, records: RecordViews) -> Iterator[runs_pb2.RunWarning]:
-    ledger = run.journal.ledger
+    ledger = run.ledger
     if unread := unread_signals_warning(run):
         yield unread
-    if run.state.launched and has_unwrapped_code(run):
+    if run.state.placement.launched and has_unwrapped_code(run):
         yield runs_pb2.RunWarning(message=f"the run was resumed: {UNWRAPPED}")
     for record in ledger.records.values():
         doubtful = record.may_have_happened and not record.is_open
         # The failure that ended the run is shown as the run's own, so it needs no warning.
-        failed = record.phase is Phase.FAILED and record.seq != run.state.cause_seq
+        failed = record.phase is Phase.FAILED and record.seq != run.state.progress.cause_seq
         if not (record.warned or record.lost_attempts or doubtful or failed) or not ledger.is_wanted(record):
             continue
         view = records.of(run, record, brief=True)
@@ -41,6 +41,6 @@ def _warnings(run: Run, records: RecordViews) -> Iterator[runs_pb2.RunWarning]:
             yield runs_pb2.RunWarning(seq=view.seq, message=f"{call}: {view.warning}", site=view.site)
         if view.HasField("failure") and (failed or doubtful):
             message = f"{call}{' failed' if failed else ''}: {one_line(view.failure.message)}"
-            if advice := explain(f"{view.failure.message}\n{view.failure.traceback}", run.state.isolation):
+            if advice := explain(f"{view.failure.message}\n{view.failure.traceback}", run.state.placement.isolation):
                 message += f"; {advice}"
             yield runs_pb2.RunWarning(seq=view.seq, message=message, site=view.site)

@@ -9,7 +9,7 @@ from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import history_pb2 as pb
 from chidorid.operations.views.records import RecordViews, RunRecord
 from chidorid.operations.views.runs import RunViews
-from chidorid.runs.in_flight import Underway
+from chidorid.runs.in_flight import InFlightCall
 from chidorid.runs.run import Run
 
 
@@ -22,7 +22,7 @@ class _Reader:
     children: dict[int, list["_Reader"]] = field(default_factory=dict)  # By the seq of the call that started them.
     children_seen: int = 0
     # The calls in flight by seq, each with the number of its deltas that have been sent.
-    streams: dict[int, tuple[Underway, int]] = field(default_factory=dict)
+    streams: dict[int, tuple[InFlightCall, int]] = field(default_factory=dict)
 
     def family(self) -> Iterator["_Reader"]:
         yield self
@@ -35,11 +35,11 @@ class _Reader:
 
         Without `from_start`, a child that was started before this reader's position is followed only from now on.
         """
-        ids = self.run.family.child_ids
-        for child in map(self.run.family.member, ids[self.children_seen :]):
-            parentage = child.state.parent
-            if parentage and child.family.above:
-                is_new = from_start or self.run.journal.ledger.records[parentage.seq].positions[0] >= self.position
+        ids = self.run.child_ids
+        for child in map(self.run.relative, ids[self.children_seen :]):
+            parentage = child.state.relations.parent
+            if parentage and child.enclosing:
+                is_new = from_start or self.run.ledger.records[parentage.seq].positions[0] >= self.position
                 if is_new or not child.is_finished:
                     reader = _Reader(child, 1 if is_new else child.journal.committed_position + 1)
                     self.children.setdefault(parentage.seq, []).append(reader)
@@ -47,7 +47,7 @@ class _Reader:
         for seq, children in list(self.children.items()):
             for reader in children:
                 reader.update_children(from_start=from_start)
-            if all(each.run.is_finished and each.position > each.run.journal.ledger.position for each in children):
+            if all(each.run.is_finished and each.position > each.run.ledger.position for each in children):
                 del self.children[seq]
 
     def changed(self) -> Iterator[RunRecord]:
@@ -69,14 +69,14 @@ class _Reader:
 
     def deltas(self) -> Iterator[pb.StreamDelta]:
         """Yield the pieces of streamed replies that have not been sent yet."""
-        underway = self.run.calls.underway
-        for seq in underway.keys() - self.streams.keys():
-            self.streams[seq] = underway[seq], 0
+        in_flight = self.run.in_flight
+        for seq in in_flight.keys() - self.streams.keys():
+            self.streams[seq] = in_flight[seq], 0
         for seq, (stream, sent) in list(self.streams.items()):
-            deltas = stream.stored_deltas(sent, is_final=underway.get(seq) is not stream)
+            deltas = stream.stored_deltas(sent, is_final=in_flight.get(seq) is not stream)
             for kind, text in deltas:
                 yield pb.StreamDelta(seq=seq, delta=common_pb2.Delta(kind=kind, text=text))
-            if underway.get(seq) is stream:
+            if in_flight.get(seq) is stream:
                 self.streams[seq] = stream, sent + len(deltas)
             else:
                 del self.streams[seq]
@@ -117,5 +117,5 @@ class Watcher:
         if view != self._last_view and not self.is_behind:
             self._last_view = view
             response.run.CopyFrom(view)
-        self.is_done = state.status in FINISHED and not self.is_behind
+        self.is_done = state.progress.status in FINISHED and not self.is_behind
         return response if response.HasField("run") or response.records or response.deltas else None

@@ -7,93 +7,95 @@ when one of them becomes blocked, so that is when it is looked for.
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from chidori_journal.errors import Invalid
 from chidori_journal.replay.ledger import Phase, Record
-from chidorid.effects.base import Ending, Waiting
-
-if TYPE_CHECKING:
-    from chidorid.runs.run import Run
+from chidorid.effects.base import Effects, Outcome, Waiting
+from chidorid.runs.calls.calls import Calls
+from chidorid.runs.context import RunContext
+from chidorid.runs.lookup import RelatedRuns
+from chidorid.runs.run import Run
+from chidorid.settings import Settings
 
 
 @dataclass(frozen=True, slots=True)
 class _Dependency:
-    waiter: "Run"
+    waiter: Run
     record: Record
-    target: "Run"
+    target: Run
 
 
-_Graph = dict["Run", list[_Dependency]]
+_Graph = dict[Run, list[_Dependency]]
 
 
-def break_deadlock(run: "Run") -> bool:
-    """If the run is in a deadlock, fail one wait on the circle. Return whether it did."""
-    graph = _blocked_runs(run)
-    # A join gives the end of its actor, so it is better left to report how that one dealt with the error.
-    candidates = sorted(
-        (
-            each
-            for dependencies in graph.values()
-            for each in dependencies
-            if each.record.begin.function != "call_agent"
-        ),
-        key=lambda each: (each.record.begin.wait == "signal", each.record.begin.at_ms),
-        reverse=True,
-    )
-    chosen = next((each for each in candidates if _leads_to(graph, each.target, each.waiter)), None)
-    if chosen is None:
-        return False
-    message = f"{chosen.target.id} is itself waiting for this run; send what it waits for first, or give a timeout"
-    calls = chosen.waiter.calls
-    calls.end(chosen.record, Ending.failed("Stranded", message))
-    return True
+class Deadlocks:
+    """Breaks deadlocks. It never fails a wait that anything could still end."""
 
+    def __init__(self, effects: Effects, settings: Settings, calls: Calls, runs: RelatedRuns) -> None:
+        self._effects = effects
+        self._settings = settings
+        self._calls = calls
+        self._runs = runs
 
-def _blocked_runs(start: "Run") -> _Graph:
-    """Return the runs that `start` leads to, with their waits. The result is empty if any of them can go on."""
-    graph: _Graph = {}
-    pending = [start]
-    while pending:
-        run = pending.pop()
-        if run not in graph:
-            graph[run] = _dependencies(run)
-            if not graph[run]:
-                return {}
-            pending += (each.target for each in graph[run])
-    return graph
+    def break_one(self, run: Run) -> bool:
+        """If the run is in a deadlock, fail one wait on the circle. Returns whether it did."""
+        graph = self._blocked_runs(run)
+        # A join returns the end of its actor, so it is better left to report how the actor dealt with the error.
+        candidates = sorted(
+            (each for waits in graph.values() for each in waits if each.record.begin.function != "call_agent"),
+            key=lambda each: (each.record.begin.wait == "signal", each.record.begin.at_ms),
+            reverse=True,
+        )
+        chosen = next((each for each in candidates if _leads_to(graph, each.target, each.waiter)), None)
+        if chosen is None:
+            return False
+        message = f"{chosen.target.id} is itself waiting for this run; send what it waits for first, or give a timeout"
+        self._calls.end(chosen.waiter, chosen.record, Outcome.failed("Stranded", message))
+        return True
 
+    def _blocked_runs(self, start: Run) -> _Graph:
+        """Return the runs that `start` leads to, with their waits. The result is empty if any of them can go on."""
+        graph: _Graph = {}
+        pending = [start]
+        while pending:
+            run = pending.pop()
+            if run not in graph:
+                graph[run] = self._dependencies(run)
+                if not graph[run]:
+                    return {}
+                pending += (each.target for each in graph[run])
+        return graph
 
-def _dependencies(run: "Run") -> list[_Dependency]:
-    """Return what each of the run's waits depends on, or nothing if the run is not blocked."""
-    state = run.state
-    # While a script has a process, its idleness is only a guess from its silence.
-    is_surely_idle = run.only_waits and (state.has_main or not state.lease)
-    if not is_surely_idle or state.needs_resume or state.divergence:
-        return []
-    found = []
-    for wait in state.waits:
-        if wait.deadline_ms or wait.kind not in ("signal", "children"):
+    def _dependencies(self, run: Run) -> list[_Dependency]:
+        """Return what each of the run's waits depends on, or nothing if the run is not blocked."""
+        state = run.state
+        # While a plain script has a process, its idleness is only a guess from its silence.
+        is_surely_idle = run.only_waits and (state.placement.has_main or not run.lease)
+        if not is_surely_idle or state.waiting.needs_resume or state.progress.divergence:
             return []
-        record = run.journal.ledger.open.get(wait.seq)
-        if record is None or record.phase is not Phase.BEGUN:  # It has ended since the waits were derived.
-            return []
-        target = _target_of(run, record)
-        if target is None or target.is_finished:
-            return []
-        found.append(_Dependency(run, record, target))
-    return found
+        found = []
+        for wait in run.waits:
+            if wait.deadline_ms or wait.kind not in ("signal", "children"):
+                return []
+            record = run.ledger.open.get(wait.seq)
+            if record is None or record.phase is not Phase.BEGUN:  # The call has ended since the waits were derived.
+                return []
+            target = self._target_of(run, record)
+            if target is None or target.is_finished:
+                return []
+            found.append(_Dependency(run, record, target))
+        return found
+
+    def _target_of(self, run: Run, record: Record) -> Run | None:
+        effect = self._effects[record.begin.function]
+        try:
+            run_id = effect.depends_on(RunContext(run, self._settings), record) if isinstance(effect, Waiting) else ""
+        except Invalid:  # The other run has been deleted.
+            return None
+        return self._runs.related(run_id)
 
 
-def _target_of(run: "Run", record: Record) -> "Run | None":
-    effect = run.engine.effects[record.begin.function]
-    try:
-        return effect.depends_on(run, record) if isinstance(effect, Waiting) else None
-    except Invalid:  # The other run has been deleted.
-        return None
-
-
-def _leads_to(graph: _Graph, start: "Run", goal: "Run") -> bool:
+def _leads_to(graph: _Graph, start: Run, goal: Run) -> bool:
     seen, pending = set(), [start]
     while pending:
         run = pending.pop()

@@ -9,43 +9,42 @@ does not arrive or the daemon dies, the reserve counts as spent.
 
 import asyncio
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from chidori_journal.model.entries import AttemptFailed, Usage
+from chidori_journal.model import transitions
+from chidori_journal.model.entries import AttemptFailed, HoldKind, Released, Usage
 from chidori_journal.model.spend import total_spend
+from chidori_journal.replay.ledger import Record
 from chidorid.clock import now_ms
-from chidorid.effects.paid import PaidTask
+from chidorid.effects.base import Effects, PaidTask
+from chidorid.runs import family
+from chidorid.runs.context import RunContext
 from chidorid.runs.gating.holds import Hold, limit_reached, lower_limit
-
-if TYPE_CHECKING:
-    from chidorid.runs.run import Run
+from chidorid.runs.run import Run
+from chidorid.settings import Settings
 
 _LOST = "lost when the daemon stopped; the budget counts the most that it can have cost"
 
 
-class Budget:
-    def __init__(self, run: "Run") -> None:
-        self._run = run
-        self._payer = payer = run.family.payer
-        # The reserves of the whole family's requests in flight, by run and seq. Its members share this dict.
-        self._reserved_usd: dict[tuple[str, int], float] = {} if payer is run else payer.budget._reserved_usd
+class Budgets:
+    """Holds back paid requests. It guarantees that a run ends at most one request over its budget."""
 
-    @property
-    def _limit_usd(self) -> float | None:
-        return lower_limit(self._payer.state.terms.budget_usd, self._run.engine.config.policy.budget_usd)
+    def __init__(self, effects: Effects, settings: Settings) -> None:
+        self._effects = effects
+        self._settings = settings
 
-    def hold(self, effect: PaidTask[Any], *, retried_seq: int = 0) -> Hold | None:
+    def hold(self, run: Run, effect: PaidTask[Any], *, retried_seq: int = 0) -> Hold | None:
         """Return why a request may not be sent now. A call that is being retried does not wait for itself."""
-        limit_usd, payer = self._limit_usd, self._payer
+        limit_usd, payer = self._limit_usd(run), run.payer
         if limit_usd is None:
             return None
         if not (prices := effect.load_prices()).done():
-            prices.add_done_callback(lambda _: payer.gate.release("turn"))
+            prices.add_done_callback(lambda _: self.release_held_calls(payer, "turn"))
             return Hold("turn", "the price list is being loaded")
 
         spent_usd = unknown_usd = 0.0
-        for model, spend in total_spend(payer.journal.ledger.spend, payer.state.spend_below).items():
-            # The config may have been given a price since these were recorded.
+        for model, spend in total_spend(payer.ledger.spend, payer.state.spending.spend_below).items():
+            # The config may have been given a price since this usage was recorded.
             late_usd = 0.0 if spend.unpriced_usage == Usage() else effect.cost(model, spend.unpriced_usage)
             if late_usd is None:
                 reason = f"{model} has no known price to count; give it one under [prices] in the config"
@@ -55,40 +54,59 @@ class Budget:
         if spent_usd >= limit_usd:
             unknown = f" (with ${unknown_usd:.4f} reserved for requests whose usage never came)" if unknown_usd else ""
             reason = f"the run has spent ${spent_usd:.4f}{unknown} of its ${limit_usd:g}"
-            return limit_reached(reason, "budget", is_ceiling=payer.state.terms.budget_usd != limit_usd)
+            return limit_reached(reason, "budget", is_ceiling=payer.state.permissions.policy.budget_usd != limit_usd)
 
-        own = self._run.id, retried_seq
-        if spent_usd + sum(usd for request, usd in self._reserved_usd.items() if request != own) >= limit_usd:
+        own = run.id, retried_seq
+        if spent_usd + sum(usd for request, usd in run.reserved_usd.items() if request != own) >= limit_usd:
             return Hold("turn", "the rest of the budget is reserved for requests in flight")
         return None
 
-    def reserve(self, seq: int, effect: PaidTask[Any], args: Any) -> None:
-        """Call this in the turn of the loop in which `hold` has let the request go."""
-        run = self._run
-        # Others wait for a request of unknown price, and for one that began before the run had a budget.
+    def reserve(self, run: Run, seq: int, effect: PaidTask[Any], args: Any) -> None:
+        """Reserve a request's largest possible cost, in the same turn of the loop in which `hold` let it go."""
+        # Other requests wait for one of unknown price, and for one that began before the run had a budget.
         most_usd = math.inf
-        if self._limit_usd is not None and (charge := effect.reserve(args, run)):
-            run.state.reserves[seq] = charge
-            run.journal.save_state()
+        if self._limit_usd(run) is not None and (charge := effect.reserve(args, RunContext(run, self._settings))):
+            run.apply(transitions.cost_reserved, seq, charge)
             if charge.reserve and charge.reserve.cost_usd is not None:
                 most_usd = charge.reserve.cost_usd
-        self._reserved_usd[run.id, seq] = most_usd
+        run.reserved_usd[run.id, seq] = most_usd
 
-    def end_reserve(self, seq: int) -> None:
-        """The caller records the request's charge, in this turn of the loop."""
-        run, payer = self._run, self._payer
-        self._reserved_usd.pop((run.id, seq), None)
-        if run.state.reserves.pop(seq, None):
-            run.journal.save_state()
-        if self._limit_usd is not None:
-            # Later, so that the outcome which is being recorded keeps its place before those of the calls let go.
-            asyncio.get_running_loop().call_soon(payer.gate.release, "turn")
+    def end_reserve(self, run: Run, seq: int) -> None:
+        """Free a request's reserve. The caller records the real charge in the same turn of the loop."""
+        run.reserved_usd.pop((run.id, seq), None)
+        if seq in run.state.spending.reserves:
+            run.apply(transitions.reserve_ended, seq)
+        if self._limit_usd(run) is not None:
+            # This is put off so that the outcome being recorded keeps its place before those of the released calls.
+            asyncio.get_running_loop().call_soon(self.release_held_calls, run.payer, "turn")
 
-    def count_lost_requests(self) -> None:
+    def count_lost_requests(self, run: Run) -> None:
         """Charge the requests that were in flight when the daemon last stopped."""
-        run = self._run
-        for seq, charge in run.state.reserves.items():
+        for seq, charge in run.state.spending.reserves.items():
             run.journal.append(AttemptFailed(seq, now_ms(), _LOST, charge, lost=True))
-            run.family.charge(charge)
-        run.state.reserves = {}
-        run.journal.save_state()
+            family.charge_ancestors(run, charge)
+            run.apply(transitions.reserve_ended, seq)
+
+    def release_held_calls(self, run: Run, *kinds: HoldKind) -> None:
+        """Have the calls of a run and its descendants that are held for these reasons decided again."""
+        is_all_reserved = False  # Once one call must still wait for its turn, so must the rest.
+        for member in run.members():
+            for record in [] if member.is_finished else list(member.ledger.open.values()):
+                if not record.hold or record.hold.kind not in kinds:
+                    continue
+                if record.hold.kind == "turn" and (is_all_reserved := is_all_reserved or self._must_wait(run, record)):
+                    continue
+                member.journal.append(Released(record.seq, now_ms()))
+                member.wake()
+                if member.listener:
+                    member.listener.call_released(record)
+
+    def _must_wait(self, run: Run, record: Record) -> bool:
+        effect = self._effects[record.begin.function]
+        assert isinstance(effect, PaidTask)
+        hold = self.hold(run, effect)
+        return hold is not None and hold.kind == "turn"
+
+    def _limit_usd(self, run: Run) -> float | None:
+        own = run.payer.state.permissions.policy
+        return lower_limit(own.budget_usd, self._settings.policy.budget_usd)

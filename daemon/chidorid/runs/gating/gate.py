@@ -1,118 +1,94 @@
-"""Whether a call may take effect: the last check before it does."""
+"""The last check before a call takes effect."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
-from chidori_journal.model.entries import HoldKind, Released
-from chidori_journal.model.state import Terms
-from chidori_journal.replay.ledger import Phase, Record
+from chidori_journal.model import transitions
+from chidori_journal.model.facts import RunPolicy
+from chidori_journal.replay.ledger import Phase
 from chidori_journal.replay.matching import Call
-from chidorid.clock import now_ms
-from chidorid.effects.base import Ending
-from chidorid.effects.paid import PaidTask
-from chidorid.policy.rules import Policy, Subject, Verdict, strictest
+from chidorid.effects.base import Effects, Outcome, PaidTask
+from chidorid.policy.rules import Subject, Verdict
+from chidorid.runs.context import RunContext
 from chidorid.runs.gating import unrecorded
+from chidorid.runs.gating.budget import Budgets
 from chidorid.runs.gating.holds import Hold, limit_reached, lower_limit
-from chidorid.runs.policies import narrowed, policy_of
-
-if TYPE_CHECKING:
-    from chidorid.runs.run import Run
+from chidorid.runs.run import Run
+from chidorid.settings import Settings
 
 
 class Gate:
-    def __init__(self, run: "Run") -> None:
-        self._run = run
-        self._payer = run.family.payer
+    """Decides whether a live call goes on, waits or is denied. A replayed call takes no effect, and is not checked."""
 
-    def check(self, call: Call, args: Any) -> Hold | Ending | None:
-        """None lets it go on, and an ending denies it."""
-        effect = self._run.engine.effects[call.function]
-        subject, cap = effect.subject(args, self._run), self.max_calls
-        if subject is None and cap is None and not isinstance(effect, PaidTask):
+    def __init__(
+        self, effects: Effects, settings: Settings, budgets: Budgets, origin_has_done: Callable[[Run, str], bool]
+    ) -> None:
+        """`origin_has_done` says whether a run is a fork whose origin has used an unsafe target since it forked."""
+        self._effects = effects
+        self._settings = settings
+        self._budgets = budgets
+        self._origin_has_done = origin_has_done
+
+    def check(self, run: Run, call: Call, args: Any) -> Hold | Outcome | None:
+        """Return None if the call may go on, a hold if it must wait, and a failed outcome if it is denied."""
+        effect, context = self._effects[call.function], RunContext(run, self._settings)
+        subject, limit = effect.subject(args, context), self.max_calls(run)
+        if subject is None and limit is None and not isinstance(effect, PaidTask):
             return None
-        verdict = subject and self.decide(subject)
+        verdict = subject and context.policy.decide(subject)
         if subject and verdict and verdict.decision == "deny":
-            return Ending.failed("Denied", f"{subject.target} is denied: {verdict.reason}")
+            return Outcome.failed("Denied", f"{subject.target} is denied: {verdict.reason}")
         is_new = call.record is None or call.record.phase is Phase.REOPENED
-        if hold := (self._over_cap() if is_new else None) or (
-            self._run.budget.hold(effect) if isinstance(effect, PaidTask) else None
-        ):
+        if is_new and (hold := self._over_call_limit(run)):
             return hold
-        if subject and verdict and not (self.is_always_approved(subject.target) or self._is_approved(call, args)):
-            root = self._run.family.root
-            if (
-                root.fork
-                and effect.is_unsafe(args, idempotent=call.idempotent)
-                and root.fork.would_repeat(subject.target)
-            ):
-                return self._ask(call, args, "the run that this is a fork of has done it already", subject)
-            if verdict.decision == "ask":
-                return self._ask(call, args, verdict.reason, subject)
-        if is_new and cap is not None:
-            self._payer.state.counted_calls += 1
-            self._payer.journal.save_state()
+        if isinstance(effect, PaidTask) and (hold := self._budgets.hold(run, effect)):
+            return hold
+        is_asked = subject and not context.policy.is_always_approved(subject.target)
+        if is_asked and subject and verdict and (hold := self._approval_needed(run, call, args, subject, verdict)):
+            return hold
+        if is_new and limit is not None:
+            run.payer.apply(transitions.call_counted_against_limit)
         return None
 
-    def decide(self, subject: Subject) -> Verdict:
-        return strictest(self._policies(), subject)
+    def max_calls(self, run: Run) -> int | None:
+        own = run.payer.state.permissions.policy
+        return lower_limit(own.max_calls, self._settings.policy.max_calls)
 
-    def names_host(self, subject: Subject) -> bool:
-        return any(policy.names_host(subject) for policy in self._policies())
+    def change_policy(self, run: Run, policy: RunPolicy) -> None:
+        """Put a run under this policy, and have its held calls decided again."""
+        old = run.state.permissions.policy
+        if policy == old:
+            self._budgets.release_held_calls(run, "budget")  # The config's limits may have changed.
+            return
+        if self.max_calls(run) is None:
+            run.apply(transitions.call_limit_introduced)
+        if (policy.profile, policy.policy) != (old.profile, old.policy):
+            run.root.apply(transitions.standing_approvals_withdrawn)
+        run.apply(transitions.policy_set, policy)
+        self._budgets.release_held_calls(run, "approval", "budget", "turn")
 
-    def is_always_approved(self, target: str) -> bool:
-        return target in self._run.family.root.state.always_approved
-
-    @property
-    def terms(self) -> Terms:
-        """Those that give it its policy."""
-        run = self._run
-        while run.family.parent and not run.state.terms.profile:
-            run = run.family.parent
-        return run.state.terms
-
-    def _ask(self, call: Call, args: Any, reason: str, subject: Subject) -> Hold:
-        return Hold("approval", reason, subject.target, unrecorded.for_approval(call, args, self._run.vault))
-
-    def _is_approved(self, call: Call, args: Any) -> bool:
-        """Replay does not compare a tool's defaults, so they may have changed since a person saw them."""
-        if call.record is None or not call.record.approved:
-            return False
-        if call.function != "tool":
-            return True
-        return call.record.approved_with == unrecorded.for_approval(call, args, self._run.vault)
-
-    def _policies(self) -> Iterator[Policy]:
-        yield policy_of(self.terms)
-        yield from map(narrowed, self._run.state.narrowings)
-        yield self._run.engine.ceiling
-
-    @property
-    def max_calls(self) -> int | None:
-        return lower_limit(self._payer.state.terms.max_calls, self._run.engine.config.policy.max_calls)
-
-    def _over_cap(self) -> Hold | None:
-        cap, state = self.max_calls, self._payer.state
-        if cap is None or state.counted_calls < cap:
+    def _approval_needed(self, run: Run, call: Call, args: Any, subject: Subject, verdict: Verdict) -> Hold | None:
+        if _is_approved(run, call, args):
             return None
-        reason = f"the run has made its {cap:,} calls"
-        return limit_reached(reason, "max-calls", is_ceiling=state.terms.max_calls != cap)
+        is_unsafe = self._effects[call.function].is_unsafe(args, idempotent=call.idempotent)
+        if is_unsafe and self._origin_has_done(run.root, subject.target):
+            reason = "the run that this is a fork of has done it already"
+        elif verdict.decision == "ask":
+            reason = verdict.reason
+        else:
+            return None
+        return Hold("approval", reason, subject.target, unrecorded.for_approval(call, args, run.vault))
 
-    def release(self, *kinds: HoldKind) -> None:
-        """Have the family's held calls decided again."""
-        is_all_reserved = False  # Once one call must still wait its turn, so must the rest.
-        for member in self._run.family.members():
-            for record in [] if member.is_finished else list(member.journal.ledger.open.values()):
-                if not record.hold or record.hold.kind not in kinds:
-                    continue
-                if record.hold.kind == "turn" and (is_all_reserved := is_all_reserved or self._must_wait(record)):
-                    continue
-                member.journal.append(Released(record.seq, now_ms()))
-                member.wake()
-                if member.agent:
-                    member.agent.cleared(record)
+    def _over_call_limit(self, run: Run) -> Hold | None:
+        limit, payer = self.max_calls(run), run.payer.state
+        if limit is None or payer.spending.counted_calls < limit:
+            return None
+        reason = f"the run has made its {limit:,} calls"
+        return limit_reached(reason, "max-calls", is_ceiling=payer.permissions.policy.max_calls != limit)
 
-    def _must_wait(self, record: Record) -> bool:
-        effect = self._run.engine.effects[record.begin.function]
-        assert isinstance(effect, PaidTask)
-        hold = self._run.budget.hold(effect)
-        return hold is not None and hold.kind == "turn"
+
+def _is_approved(run: Run, call: Call, args: Any) -> bool:
+    if call.record is None or not call.record.approved:
+        return False
+    # Replay does not compare a tool's defaults, so they may have changed since a person saw them.
+    return call.function != "tool" or call.record.approved_with == unrecorded.for_approval(call, args, run.vault)

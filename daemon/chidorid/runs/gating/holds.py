@@ -10,14 +10,18 @@ Limit = TypeVar("Limit", int, float)
 
 @dataclass(frozen=True, slots=True)
 class Hold:
+    """Why a call may not start yet. A hold of the kind `turn` ends by itself; the others need a person."""
+
     kind: HoldKind
     reason: str
     target: str = ""
-    unrecorded: str = ""
+    unrecorded: str = ""  # A person must see this JSON too, although it is not among the call's args.
 
 
 def lower_limit(own: Limit | None, ceiling: Limit | None) -> Limit | None:
-    return min((limit for limit in (own, ceiling) if limit is not None), default=None)
+    if own is None or ceiling is None:
+        return ceiling if own is None else own
+    return min(own, ceiling)
 
 
 def limit_reached(reason: str, target: str, *, is_ceiling: bool) -> Hold:

@@ -5,7 +5,7 @@ from typing import Any
 import orjson
 
 from chidori_journal.replay.matching import Call
-from chidorid.effects.http import HttpArgs
+from chidorid.effects.http_args import HttpArgs
 from chidorid.redaction.vault import Vault
 
 _KEY_HEADERS = ("idempotency-key", "x-idempotency-key")

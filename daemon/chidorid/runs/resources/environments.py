@@ -6,35 +6,38 @@ from chidori_common.redaction.credentials import credentials_among
 from chidori_journal.model.state import RunState
 from chidorid.redaction.vault import Vault, parts_of
 
-# An agent gets these from the daemon, and what `--env` names. It never gets the providers' keys unasked.
+# An agent gets these variables from the daemon, and those that `--env` names. It never gets a provider's key unasked.
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR", "SSL_CERT_FILE")
 
 
 class Environments:
+    """The environment variables of every unfinished run. No value in here ever reaches the disk."""
+
     def __init__(self) -> None:
         self.configure({}, {})
-        self._passed: dict[str, dict[str, str]] = {}  # by run
+        self._passed_by_run: dict[str, dict[str, str]] = {}
 
     def configure(self, environ: Mapping[str, str], withheld: Mapping[str, str]) -> None:
-        """Take those of the daemon's variables that agents may have, and its secrets, which they may not."""
+        """Set the daemon's variables that agents may have, and its secrets, which are `withheld` from them."""
         self.withheld = withheld
         self.inherited = {name: environ[name] for name in _INHERITED if name in environ}
         self._environ = environ
 
     def remember(self, state: RunState, env: Mapping[str, str]) -> None:
+        """Keep those values of `env` that the run's launch names."""
         if not state.is_finished and (given := {name: env[name] for name in _names(state) if name in env}):
-            self._passed[state.id] = self._passed.get(state.id, {}) | given
+            self._passed_by_run[state.id] = self._remembered(state) | given
 
     def inherit(self, parent: RunState, child: RunState) -> None:
-        self.remember(child, self._passed.get(parent.id, {}))
+        self.remember(child, self._remembered(parent))
 
     def restore(self, state: RunState, ancestors: Iterable[RunState]) -> None:
         """Give a child the values that it lost when it failed or the daemon restarted, from its nearest ancestor."""
         for ancestor in ancestors:
-            self.remember(state, self._passed.get(ancestor.id, {}) | self._passed.get(state.id, {}))
+            self.remember(state, self._remembered(ancestor) | self._remembered(state))
 
     def forget(self, run_id: str) -> None:
-        self._passed.pop(run_id, None)
+        self._passed_by_run.pop(run_id, None)
 
     def vault_for(self, variables: Mapping[str, str]) -> Vault:
         """Return a vault for what is sent ahead of a run that will have these variables: its input and its files."""
@@ -44,13 +47,19 @@ class Environments:
         return vault
 
     def passed(self, state: RunState) -> dict[str, str]:
+        """Return the variables that the run was given with `--env`."""
         # After a restart the values are gone from memory, and the daemon's own are the next best.
         own = {name: self._environ[name] for name in _names(state) if name in self._environ}
-        return own | self._passed.get(state.id, {})
+        return own | self._remembered(state)
 
     def missing(self, state: RunState) -> list[str]:
-        return [name for name in _names(state) if name not in self.passed(state)]
+        passed = self.passed(state)
+        return [name for name in _names(state) if name not in passed]
+
+    def _remembered(self, state: RunState) -> dict[str, str]:
+        return self._passed_by_run.get(state.id, {})
 
 
 def _names(state: RunState) -> tuple[str, ...]:
-    return state.launch.env_names if state.launch else ()
+    launch = state.placement.launch
+    return launch.env_names if launch else ()

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from chidori_common.redaction import placeholders
 from chidori_common.redaction.credentials import credentials_among, dummy_for, variable_of
+from chidori_journal.model import transitions
 from chidori_journal.model.state import RunState
 from chidorid.redaction.vault import Vault, parts_of
 from chidorid.runs.journal import RunJournal
@@ -12,12 +13,13 @@ from chidorid.runs.resources.environments import Environments
 
 def dummies_of(state: RunState) -> dict[str, str]:
     """Return a stand-in for each secret that the run's records may refer to, by its variable."""
-    return {name: dummy_for(name) for name in state.daemon_secrets} | state.secret_variables
+    return {name: dummy_for(name) for name in state.secrets.of_daemon} | state.secrets.variables
 
 
 class Secrets:
-    def __init__(self, state: RunState, journal: RunJournal, environments: Environments) -> None:
-        self._state = state
+    """Keeps a run's vault up to date, and records the name of each secret before a placeholder for it is stored."""
+
+    def __init__(self, journal: RunJournal, environments: Environments) -> None:
         self._journal = journal
         self._environments = environments
         self._vault = Vault(self._record_disclosed)
@@ -26,13 +28,13 @@ class Secrets:
 
     @property
     def vault(self) -> Vault:
-        """Return the vault, up to date with the run's variables and the daemon's config."""
-        if (variables := self._environments.passed(self._state)) != self._variables:
+        """The vault, up to date with the run's variables and the daemon's config."""
+        if (variables := self._environments.passed(self._journal.state)) != self._variables:
             self._variables = variables
             self._learn(variables)
         if (withheld := self._environments.withheld) is not self._withheld:
             self._withheld = withheld
-            self._vault.withhold(withheld, self._state.daemon_secrets)
+            self._vault.withhold(withheld, self._journal.state.secrets.of_daemon)
         return self._vault
 
     def why_unavailable(self, *, for_launch: bool) -> str:
@@ -40,12 +42,12 @@ class Secrets:
 
         A process that the daemon does not launch has variables of its own, so only the secret ones are needed then.
         """
-        state = self._state
+        state = self._journal.state
         if missing := [
-            name for name in self._environments.missing(state) if for_launch or name in state.secret_variables
+            name for name in self._environments.missing(state) if for_launch or name in state.secrets.variables
         ]:
             return f"the daemon no longer has the value of {', '.join(missing)}, which is never stored"
-        if missing := [name for name in state.daemon_secrets if name not in self._environments.withheld]:
+        if missing := [name for name in state.secrets.of_daemon if name not in self._environments.withheld]:
             return (
                 f"its records need the daemon's secret {', '.join(missing)}, which the daemon no longer has; "
                 "put that back, reload the daemon and resume the run"
@@ -56,17 +58,16 @@ class Secrets:
         """Return the secrets in a value that this run does not have. Another run must have stored that value."""
         if not placeholders.may_hold_one(stored):
             return []
-        own = {*map(placeholders.name_for, self._state.secret_variables), *self._state.daemon_secrets}
+        names = self._journal.state.secrets
+        own = {*map(placeholders.name_for, names.variables), *names.of_daemon}
         return sorted({variable_of(name) for name in self.vault.lacks(stored) if not {name, variable_of(name)} & own})
 
     def _learn(self, variables: Mapping[str, str]) -> None:
-        state = self._state
-        found = credentials_among(variables, certain=state.secret_variables)
+        state = self._journal.state
+        found = credentials_among(variables, certain=state.secrets.variables)
         self._vault.learn(parts_of({name: variables[name] for name in found}))
-        if not state.is_finished and found.keys() - state.secret_variables.keys():
-            state.secret_variables = {name: each.dummy for name, each in found.items()} | state.secret_variables
-            self._journal.save_state()
+        if not state.is_finished and found.keys() - state.secrets.variables.keys():
+            self._journal.apply(transitions.secret_variables_found, {name: each.dummy for name, each in found.items()})
 
     def _record_disclosed(self, names: set[str]) -> None:
-        self._state.daemon_secrets = tuple(sorted({*self._state.daemon_secrets, *names}))
-        self._journal.save_state()
+        self._journal.apply(transitions.daemon_secrets_disclosed, names)

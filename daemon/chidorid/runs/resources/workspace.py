@@ -4,18 +4,18 @@ from functools import cached_property
 
 from chidori_journal.model.entries import FileChanged
 from chidori_journal.model.files import File, Manifest
-from chidori_journal.model.state import RunState
 from chidorid.runs.journal import RunJournal
 
 
 class Workspace:
-    def __init__(self, state: RunState, journal: RunJournal) -> None:
-        self._state = state
+    """The files of a run or a branch. Each change is an entry, so it commits with the call that made it."""
+
+    def __init__(self, journal: RunJournal) -> None:
         self._journal = journal
 
     @cached_property
     def manifest(self) -> Manifest:
-        start = self._state.workspace
+        start = self._journal.state.inputs.workspace
         manifest = Manifest.decode(self._journal.blob(start)) if start else Manifest()
         for path, file in self._journal.ledger.file_changes.items():
             manifest.put(path, file)
@@ -31,7 +31,7 @@ class Workspace:
         self._change(path, None)
 
     def snapshot(self) -> bytes:
-        """The manifest as it is now, for a child to start from; empty if there are no files."""
+        """Return the manifest as it is now, for a child to start from. It is empty if there are no files."""
         return self.manifest.encode() if self.manifest.files else b""
 
     def _change(self, path: str, file: File | None) -> None:

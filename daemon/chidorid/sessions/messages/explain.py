@@ -9,22 +9,23 @@ from chidori_journal.replay.actions import Diverge
 from chidori_journal.replay.divergence import first_difference, first_respelling, replaced
 from chidori_journal.replay.ledger import Phase
 from chidori_journal.replay.matching import Call
-from chidorid.effects.base import Ending
+from chidorid.effects import summaries
+from chidorid.effects.base import Effects, Outcome
+from chidorid.redaction.vault import Vault
 from chidorid.runs.run import Run
-from chidorid.sessions.verifying import Replay
 
 
-def explain(run: Run, diverge: Diverge, failure: Failure | None = None) -> Divergence:
-    """`failure` is the error that the agent ended with, if it did."""
+def divergence(effects: Effects, run: Run, diverge: Diverge, failure: Failure | None = None) -> Divergence:
+    """Say how a call differs from the journal. `failure` is the error that the agent ended with, if it did."""
     call, record = diverge.call, diverge.record
-    issued = run.calls.describe(call.function, call.args) if call else ""
+    issued = summaries.describe(effects, call.function, call.args) if call else ""
     if record is None:
         assert call
         summary = f"the agent called {issued} after the last recorded call"
-        return Divergence("extra_call", run.journal.ledger.last_seq + 1, summary, site=call.site)
+        return Divergence("extra_call", run.ledger.last_seq + 1, summary, site=call.site)
 
     args = run.journal.value(record.begin_position)
-    recorded = run.calls.describe(record.begin.function, args)
+    recorded = summaries.describe(effects, record.begin.function, args)
     if call is None:
         if failure:
             summary = f"the agent failed before it called {recorded}: {failure.type}: {failure.message[:300]}"
@@ -38,49 +39,48 @@ def explain(run: Run, diverge: Diverge, failure: Failure | None = None) -> Diver
     elif call.key != record.begin.key:
         difference = replaced("key", repr(record.begin.key), repr(call.key))
     else:
-        difference = _args_difference(run, args, call) or Difference()
+        difference = _args_difference(effects, run, args, call) or Difference()
     summary = f"the journal has {recorded}, the agent called {issued}"
     if issued == recorded or (call.function == "prompt" == record.begin.function):
         summary = f"{recorded} was called with other arguments"
     return Divergence("changed_call", record.seq, summary, difference, call.site)
 
 
-def explain_tolerance(run: Run, call: Call) -> str:
+def tolerance(effects: Effects, run: Run, call: Call) -> str:
+    """Return the warning for a call that lax replay has answered although its args have changed."""
     assert call.record
-    difference = _args_difference(run, run.journal.value(call.record.begin_position), call)
+    difference = _args_difference(effects, run, run.journal.value(call.record.begin_position), call)
     change = f"{difference.path} was {difference.recorded} and is now {difference.issued}" if difference else ""
     return f"lax replay reused this result, though {change}"
 
 
-def changed_output(run: Run, ending: Ending, replay: Replay) -> Divergence | None:
-    """Whether a replay of a finished run ended otherwise than the run did."""
-    state, has_failed = run.state, ending.failure or run.state.failure
+def changed_output(run: Run, outcome: Outcome, vault: Vault, *, exact: bool) -> Divergence | None:
+    """Say how a verification has ended otherwise than the run did, or return None if it has not."""
+    progress = run.state.progress
+    has_failed = outcome.failure or progress.failure
     if has_failed:
-        recorded, issued = (orjson.dumps(_ending(failure)) for failure in (state.failure, ending.failure))
+        recorded, issued = (orjson.dumps(_error_text(failure)) for failure in (progress.failure, outcome.failure))
     else:
-        recorded, issued = run.journal.blob(state.output), ending.value
-    if (
-        recorded != issued
-        and (may_hold_one(recorded) or may_hold_one(issued))
-        and replay.vault.matches(recorded, issued)
-    ):
+        recorded, issued = run.journal.blob(progress.output), outcome.value
+    if recorded != issued and (may_hold_one(recorded) or may_hold_one(issued)) and vault.matches(recorded, issued):
         return None
     difference = first_difference(recorded, issued, "error" if has_failed else "output")
-    if replay.exact and not has_failed:
+    if exact and not has_failed:
         difference = difference or first_respelling(recorded, issued, "output")
     if difference is None:
         return None
-    summary, site = "every call matched, but the agent ended differently", ending.failure.site if ending.failure else ""
-    return Divergence("changed_output", run.journal.ledger.last_seq + 1, summary, difference, site)
+    summary = "every call matched, but the agent ended differently"
+    site = outcome.failure.site if outcome.failure else ""
+    return Divergence("changed_output", run.ledger.last_seq + 1, summary, difference, site)
 
 
-def _args_difference(run: Run, recorded: bytes, call: Call) -> Difference | None:
+def _args_difference(effects: Effects, run: Run, recorded: bytes, call: Call) -> Difference | None:
     """Compare like with like, so that the difference is the agent's change and not one of the record's format."""
-    effect = run.engine.effects[call.function]
-    is_format_1 = run.state.record_format == 1 and not effect.format_1_forms(recorded)
+    effect = effects[call.function]
+    is_format_1 = run.state.identity.record_format == 1 and not effect.format_1_forms(recorded)
     forms = effect.format_1_forms(call.args) if is_format_1 else []
     return first_difference(recorded, forms[0] if forms else call.args, "args")
 
 
-def _ending(failure: Failure | None) -> str:
+def _error_text(failure: Failure | None) -> str:
     return f"{failure.type}: {failure.message}" if failure else "(none)"

@@ -1,95 +1,93 @@
-"""An agent's requests to the gateway, as a second client of its session.
+"""The requests that one agent process has made to the gateway.
 
 They go through the same cursor as the SDK's calls, under numbers of their own. The SDK may open the run after the
-first of them, or open it again, so what the gateway has asked and received is kept here for each new session.
+first of them, or open it again, so what the gateway has asked and received is kept here, outside any one session.
 """
 
 import asyncio
-from collections.abc import Callable, Container
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-from chidori_journal.replay.ledger import Ledger, Phase, Record
+from chidori_journal.replay.ledger import Ledger, Record
 from chidori_journal.replay.matching import Pool
 from chidori_proto.v1 import host_call_pb2 as pb
 
-if TYPE_CHECKING:
-    from chidorid.sessions.core import Session
-
-FIRST_NUMBER = 2**48
+FIRST_GATEWAY_NUMBER = 2**48  # An SDK's calls have lower numbers.
+_KEPT_ABANDONED = 100
 
 
-class Visit:
-    """One request. If its client hangs up and asks again, it gets the same answer from the start."""
+def gateway_records(ledger: Ledger) -> list[Record]:
+    return [record for record in ledger.top_level if record.begin.number >= FIRST_GATEWAY_NUMBER]
+
+
+class GatewayRequest:
+    """One HTTP request, and all of its answer so far. A client that hangs up and asks again gets all of it."""
 
     def __init__(self, call: pb.Call) -> None:
         self.call = call
         self.messages: list[pb.DaemonMessage] = []
-        self.has_news = asyncio.Event()
+        self.has_more = asyncio.Event()
         self.deltas_sent = 0
-        self.repeats = 0  # the number of the request whose lost reply this one is given
+        self.repeats = 0  # This request is given the lost reply of the request with this number.
 
-    def tell(self, message: pb.DaemonMessage) -> None:
+    def add(self, message: pb.DaemonMessage) -> None:
         self.messages.append(message)
-        self.has_news.set()
+        self.has_more.set()
 
 
-def lost_replies(ledger: Ledger, epoch: int, undelivered: Container[int]) -> list[Record]:
-    ended = (record for record in ledger.top_level if record.phase in (Phase.SUCCEEDED, Phase.FAILED))
-    return [record for record in ended if record.begin.epoch == epoch and record.begin.number in undelivered]
-
-
-class Guest:
-    """It lasts for one lease, or for one replay."""
+class GatewayClient:
+    """An agent process as the gateway knows it: its open requests, and the recorded replies that it may ask for."""
 
     def __init__(self) -> None:
-        self.session: Session | None = None
-        self.has_main = False
-        self.is_stale = False  # Its process has outlived a daemon, and is about to be started again.
-        self.received: set[int] = set()
-        self.handed_over: set[int] = set()  # to the SDK too, for a session that goes on without it
-        self.unanswered: dict[int, Visit] = {}
-        self.abandoned: list[Visit] = []
-        self.loose: Pool | None = None
-        self.lost: Pool | None = None  # replies that a daemon recorded, and did not live to send
-        self.reused_loose_calls = 0
-        self.last_number = FIRST_NUMBER - 1
+        self.unanswered: dict[int, GatewayRequest] = {}  # These are by call number.
+        self.received_seqs: set[int] = set()
+        # An earlier process got these replies, and replay does not insist that this one asks for them.
+        self.optional_replies: Pool | None = None
+        self.reused_optional_replies = 0
+        self.lost_replies: Pool | None = None  # A daemon recorded these, and did not live to send them.
+        self._abandoned: list[GatewayRequest] = []
+        self._last_number = FIRST_GATEWAY_NUMBER - 1
 
     @property
-    def has_visited(self) -> bool:
-        return self.last_number >= FIRST_NUMBER
+    def has_made_requests(self) -> bool:
+        return self._last_number >= FIRST_GATEWAY_NUMBER
 
-    def visit(self, function: str, args: bytes) -> tuple[Visit, bool]:
-        """Return the abandoned request with these arguments, or a new one, and whether it is new."""
-        for visit in self.abandoned:
-            if visit.call.args == args:
-                self.abandoned.remove(visit)
-                return visit, False
-        self.last_number += 1
-        visit = self.unanswered[self.last_number] = Visit(
-            pb.Call(number=self.last_number, function=function, args=args)
-        )
-        return visit, True
+    def join_or_start(self, function: str, args: bytes) -> tuple[GatewayRequest, bool]:
+        """Return the abandoned request with these args, or a new one, and whether it is new."""
+        for request in self._abandoned:
+            if request.call.args == args:
+                self._abandoned.remove(request)
+                return request, False
+        self._last_number = number = self._last_number + 1
+        request = self.unanswered[number] = GatewayRequest(pb.Call(number=number, function=function, args=args))
+        return request, True
+
+    def abandon(self, request: GatewayRequest) -> None:
+        """Note that a request's HTTP client has hung up. The call goes on, and a retry collects its answer."""
+        self._abandoned = [*self._abandoned, request][-_KEPT_ABANDONED:]
 
     def recover(self, ledger: Ledger, epoch: int) -> tuple[int, ...]:
-        """The daemon has restarted under a live agent. Returns the open requests, which its client will make again."""
-        visits = [record for record in ledger.top_level if record.begin.number >= FIRST_NUMBER]
-        self.received |= {record.seq for record in visits if not record.is_open}
-        self.last_number = max([self.last_number, *(record.begin.number for record in visits)])
-        return tuple(r.seq for r in visits if r.is_open and r.begin.epoch == epoch and not r.set_aside)
+        """Catch up after the daemon has restarted under a live agent.
+
+        Returns the seqs of the requests that were open, which the agent's HTTP client will make again.
+        """
+        made = gateway_records(ledger)
+        self.received_seqs |= {record.seq for record in made if not record.is_open}
+        self._last_number = max([self._last_number, *(record.begin.number for record in made)])
+        return tuple(each.seq for each in made if each.is_open and each.begin.epoch == epoch and not each.set_aside)
 
     def route(self, message: pb.DaemonMessage) -> Callable[[], None] | None:
-        """How to deliver a message, if it is for the gateway."""
+        """Return a function that delivers the message if it is for the gateway, and None if it is for the SDK."""
         number = message.outcome.number or message.delta.number
-        visit = self.unanswered.get(number)
-        if visit is None:
-            return None if number < FIRST_NUMBER else lambda: None
+        request = self.unanswered.get(number)
+        if request is None:
+            return None if number < FIRST_GATEWAY_NUMBER else lambda: None
         if message.HasField("outcome"):
-            self.received.add(message.outcome.seq)
+            self.received_seqs.add(message.outcome.seq)
             del self.unanswered[number]
         else:
-            visit.deltas_sent += 1
-        return lambda: visit.tell(message)
+            request.deltas_sent += 1
+        return lambda: request.add(message)
 
     def close(self, closed: pb.Closed) -> None:
         while self.unanswered:
-            self.unanswered.popitem()[1].tell(pb.DaemonMessage(closed=closed))
+            self.unanswered.popitem()[1].add(pb.DaemonMessage(closed=closed))

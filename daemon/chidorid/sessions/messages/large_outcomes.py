@@ -10,6 +10,8 @@ DEFERRED_ABOVE_BYTES = 2**20
 
 @dataclass(slots=True)
 class LargeOutcome:
+    """Stands in a stream's queue for an outcome message, so that many large results are not all in memory at once."""
+
     number: int
     seq: int
     size: int
@@ -20,6 +22,6 @@ class LargeOutcome:
     def load(self) -> pb.DaemonMessage:
         self.is_loaded = True
         message = pb.DaemonMessage(handle=self.handle)
-        outcome = message.outcome  # Filled in place, to save a copy.
+        outcome = message.outcome  # Filling it in place saves a copy.
         outcome.number, outcome.seq, outcome.result = self.number, self.seq, self.read_result()
         return message

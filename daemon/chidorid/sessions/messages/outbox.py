@@ -1,4 +1,4 @@
-"""What a session tells its agent, with secrets filled in. Nothing leaves before all that it depends on is on disk."""
+"""What a session tells its agent."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,37 +11,44 @@ from chidori_journal.replay.matching import Call
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid import wire
-from chidorid.launching import programs
+from chidorid.effects.base import Effects
 from chidorid.redaction import deltas
 from chidorid.redaction.deltas import Delta
 from chidorid.redaction.vault import Vault
+from chidorid.runs.calls import records
 from chidorid.runs.run import Run
-from chidorid.sessions.messages.gateway_client import FIRST_NUMBER, Guest
+from chidorid.sessions.messages.gateway_client import FIRST_GATEWAY_NUMBER, GatewayClient
 from chidorid.sessions.messages.large_outcomes import DEFERRED_ABOVE_BYTES, LargeOutcome
 
 Deliver = Callable[[pb.DaemonMessage | LargeOutcome], None]
 
 
 class Outbox:
-    def __init__(self, run: Run, deliver: Deliver | None, guest: Guest, vault: Vault) -> None:
-        """With no `deliver`, only the gateway is listening."""
+    """Sends messages with their secrets filled in. No message leaves before all that came before it is on disk."""
+
+    def __init__(
+        self, run: Run, effects: Effects, vault: Vault, deliver: Deliver | None, gateway: GatewayClient
+    ) -> None:
+        """`deliver` takes the messages for the SDK. It is None if the agent has made only gateway requests."""
         self.is_closed = False
-        self.sent = 0  # to the SDK
+        self.sent = 0  # This counts the messages for the SDK, which reports how many it has received.
         self._run = run
-        self._deliver = deliver
-        self._guest = guest
+        self._journal = run.journal
+        self._effects = effects
         self._vault = vault
-        self._caught_up: set[int] = set()  # calls that have had every delta so far
+        self._deliver = deliver
+        self._gateway = gateway
+        self._caught_up: set[int] = set()  # The calls with these numbers have had every delta so far.
         self._last_deferred: LargeOutcome | None = None
 
     def send(self, message: pb.DaemonMessage) -> None:
         if self.is_closed:
             return
-        if to_gateway := self._guest.has_visited and self._guest.route(message):
-            self._run.journal.after_commit(to_gateway)
+        if to_gateway := self._gateway.has_made_requests and self._gateway.route(message):
+            self._journal.after_commit(to_gateway)
         elif self._deliver:
             self.sent += 1
-            self._run.journal.after_commit(partial(self._deliver, message))
+            self._journal.after_commit(partial(self._deliver, message))
 
     def has_kept_agent_waiting(self) -> bool:
         """Whether a large result has waited for its turn at any time since this was last asked."""
@@ -50,34 +57,22 @@ class Outbox:
             self._last_deferred = None
         return deferred is not None
 
-    def opened(self, *, read_only: bool) -> None:
-        state, engine = self._run.state, self._run.engine
-        limits = engine.limits
-        opened = pb.OpenResponse(
-            run_id=(read_only and state.recorded_as) or state.id,
-            input=self._vault.reveal(self._run.journal.blob(state.input)),
-            seed=state.seed,
-            lease_ttl_ms=0 if read_only else round(engine.config.runs.lease_ttl_s * 1000),
-            limits=pb.Limits(value_bytes=limits.value_bytes, nesting=limits.nesting, open_calls=limits.open_calls),
-            send_sources=programs.place_of(state) is None,
-            gateway_url=engine.gateway_url,
-        )
-        self.send(pb.DaemonMessage(opened=opened))
-
     def refusal(self, number: int, why: str) -> None:
         failure = common_pb2.Failure(message=why, type="chidori.InvalidCall")
         self.send(pb.DaemonMessage(outcome=pb.Outcome(number=number, failure=failure)))
 
     def proceed(self, call: Call) -> None:
+        """Tell the agent to run the function of a step or tool."""
         assert call.record
-        key = self._run.calls.idempotency_key(call.record)
+        key = records.idempotency_key(self._run, call.record)
         self.send(pb.DaemonMessage(proceed=pb.Proceed(number=call.number, idempotency_key=key)))
 
     def catch_up(self, call: Call) -> None:
+        """Send the deltas that a call has streamed so far, and pass on its later ones as they come."""
         if call.function not in RUN_BY_AGENT and call.record and call.number not in self._caught_up:
             self._caught_up.add(call.number)
-            visit = self._guest.unanswered.get(call.number)
-            for kind, text in self._deltas(call.number, call.record)[visit.deltas_sent if visit else 0 :]:
+            request = self._gateway.unanswered.get(call.number)
+            for kind, text in self._deltas(call.number, call.record)[request.deltas_sent if request else 0 :]:
                 self.delta(call, kind, text)
 
     def delta(self, call: Call, kind: str, text: str) -> None:
@@ -86,9 +81,13 @@ class Outbox:
             self.send(pb.DaemonMessage(delta=delta))
 
     def outcome(self, number: int, record: Record, *, has_result: bool = False, issued: bytes = b"") -> None:
-        """`issued` is the exact args of the call, which may be in a newer form than those of its record."""
-        journal, message = self._run.journal, pb.DaemonMessage()
-        outcome = message.outcome  # Filled in place, since a result may be large.
+        """Send how a call has ended.
+
+        With `has_result`, the agent made the result itself, so it is not sent back. `issued` is the exact args of the
+        call, which may be in a newer form than those of its record.
+        """
+        message = pb.DaemonMessage()
+        outcome = message.outcome  # It is filled in place, since a result may be large.
         outcome.number, outcome.seq = number, record.seq
         self._caught_up.discard(number)
         if record.phase is Phase.SUCCEEDED and has_result:
@@ -98,22 +97,10 @@ class Outbox:
             if self._defer(number, record, result):
                 return
             outcome.result = result
-        elif failure := wire.failure_out(journal.entry_of(End, record.end_position).failure):
+        elif failure := wire.failure_out(self._journal.entry_of(End, record.end_position).failure):
             outcome.failure.CopyFrom(failure)
             self._reveal_failure(outcome.failure, number)
         self.send(message)
-
-    def _defer(self, number: int, record: Record, result: bytes) -> bool:
-        """Send a large result without keeping it in memory meanwhile. Returns False if it must go as it is."""
-        if len(result) <= DEFERRED_ABOVE_BYTES or number >= FIRST_NUMBER or self.is_closed or not self._deliver:
-            return False
-        read_result = partial(self._run.journal.value, record.end_position)
-        if read_result() != result:  # It has secrets filled in, which may be forgotten by its turn.
-            return False
-        self._last_deferred = LargeOutcome(number, record.seq, len(result), read_result)
-        self.sent += 1
-        self._run.journal.after_commit(partial(self._deliver, self._last_deferred))
-        return True
 
     def closed(self, stored: pb.Closed) -> None:
         message = pb.DaemonMessage(closed=stored)
@@ -122,17 +109,34 @@ class Outbox:
             self._reveal_failure(message.closed.failure)
         self.send(message)
 
+    def closed_at_once(self, closed: pb.Closed) -> None:
+        """Send the last message without waiting for a commit. It must say nothing that depends on one."""
+        if self._deliver and not self.is_closed:
+            self._deliver(pb.DaemonMessage(closed=closed))
+
+    def _defer(self, number: int, record: Record, result: bytes) -> bool:
+        """Send a large result without keeping it in memory meanwhile. Returns False if it must go as it is."""
+        if len(result) <= DEFERRED_ABOVE_BYTES or number >= FIRST_GATEWAY_NUMBER or self.is_closed or not self._deliver:
+            return False
+        read_result = partial(self._journal.value, record.end_position)
+        if read_result() != result:  # The result has secrets filled in, which may be forgotten by its turn.
+            return False
+        self._last_deferred = LargeOutcome(number, record.seq, len(result), read_result)
+        self.sent += 1
+        self._journal.after_commit(partial(self._deliver, self._last_deferred))
+        return True
+
     def _result(self, number: int, record: Record, issued: bytes) -> bytes:
         def read(position: int) -> bytes:
-            return self._vault.reveal(self._run.journal.value(position), number)
+            return self._vault.reveal(self._journal.value(position), number)
 
-        result, effect = read(record.end_position), self._run.engine.effects.get(record.begin.function)
+        result, effect = read(record.end_position), self._effects.get(record.begin.function)
         return effect.for_agent(result, issued, partial(read, record.begin_position)) if effect else result
 
     def _deltas(self, number: int, record: Record) -> list[Delta]:
-        if underway := self._run.calls.underway.get(record.seq):
-            return underway.deltas
-        stored = orjson.loads(self._run.journal.value(record.deltas_position)) if record.deltas_position else []
+        if in_flight := self._run.in_flight.get(record.seq):
+            return in_flight.deltas
+        stored = orjson.loads(self._journal.value(record.deltas_position)) if record.deltas_position else []
         return [deltas.rewrite(each, partial(self._vault.reveal_bytes, call_number=number)) for each in stored]
 
     def _reveal_failure(self, failure: common_pb2.Failure, number: int = 0) -> None:

@@ -18,70 +18,75 @@ from chidorid.sessions.messages.large_outcomes import DEFERRED_ABOVE_BYTES
 _MOST_RECORDS = 1000
 _MOST_BYTES = 2**19
 _GROWTH = 4
-_SENT_AFTER_S = 0.002
+_READ_NEXT_AFTER_S = 0.002  # By then the batch has been sent.
 
 
-class _Stretch(NamedTuple):
+class _Batch(NamedTuple):
     records: list[Record]
     message: pb.DaemonMessage
 
 
-class Stretches:
-    def __init__(
-        self, cursor: Cursor, journal: RunJournal, reveal: Callable[[bytes], bytes], record_format: int
-    ) -> None:
-        self._record_format = record_format
-        self._reveal = reveal
+class Prefetcher:
+    """Offers the SDK batches of records that were made one after another. The protocol calls a batch a `Stretch`.
+
+    The SDK takes the next outcome of a batch only if its call has the same digest. Any other call comes to the daemon,
+    so the rules of matching stay in one place.
+    """
+
+    def __init__(self, cursor: Cursor, journal: RunJournal, reveal: Callable[[bytes], bytes]) -> None:
         self._cursor = cursor
         self._journal = journal
+        self._reveal = reveal
+        self._record_format = journal.state.identity.record_format
         self._offered: deque[Record] = deque()
-        self._taken = 0  # of the last stretch
+        self._taken_of_last = 0
         self._last_number = 0
-        self._expected: _Stretch | None = None
+        self._read_ahead: _Batch | None = None
 
-    def asked(self, number: int) -> None:
-        """The client has sent a call, and so has dropped its stretch."""
+    def call_received(self, number: int) -> None:
+        """Note that the SDK has sent a call, which means that it has dropped the rest of its batch."""
         self._last_number = max(self._last_number, number)
         self._offered.clear()
 
-    def next(self) -> pb.DaemonMessage | None:
-        """Its length follows what the client used of the last, so little is wasted on one that differs."""
-        records = self._candidates(0, _GROWTH * self._taken)
-        expected, self._expected, self._taken = self._expected, None, 0
-        if expected is None or expected.records != records[: len(expected.records)]:
-            expected = self._read(records)
-        records, message = expected
+    def next_batch(self) -> pb.DaemonMessage | None:
+        """Return the next batch. Its length follows how much of the last was taken, so that little is wasted."""
+        records = self._candidates(0, _GROWTH * self._taken_of_last)
+        batch, self._read_ahead, self._taken_of_last = self._read_ahead, None, 0
+        if batch is None or batch.records != records[: len(batch.records)]:
+            batch = self._read(records)
+        records, message = batch
         self._offered = deque(records)
         message.stretch.after_number = self._last_number
         if len(records) > _GROWTH:
-            asyncio.get_running_loop().call_later(_SENT_AFTER_S, self._read_next)
+            asyncio.get_running_loop().call_later(_READ_NEXT_AFTER_S, self._read_next)
         return message if records else None
 
     def take(self, count: int) -> list[Record]:
+        """Move the cursor past the records that the SDK says it has used, and return them."""
         if count > len(self._offered):
             raise Invalid(f"{count} entries of a stretch were taken, and it has {len(self._offered)} left")
         taken = [self._offered.popleft() for _ in range(count)]
         self._cursor.skip(taken)
-        self._taken += count
+        self._taken_of_last += count
         return taken
 
     def _read_next(self) -> None:
-        """While the client works through a stretch. It will ask for the record that follows, which is left out."""
+        """Read the next batch while the SDK works through this one. The SDK will ask for the record between them."""
         if self._offered:
-            with suppress(Damaged):  # It is reported when the client gets that far.
-                expected = self._read(self._candidates(len(self._offered) + 1, _GROWTH * len(self._offered)))
-                self._expected = expected if expected.records else None
+            with suppress(Damaged):  # The damage is reported when the agent gets that far.
+                batch = self._read(self._candidates(len(self._offered) + 1, _GROWTH * len(self._offered)))
+                self._read_ahead = batch if batch.records else None
 
-    def _read(self, records: list[Record]) -> _Stretch:
+    def _read(self, records: list[Record]) -> _Batch:
         results = self._journal.committed_values((record.end_position for record in records), until_bytes=_MOST_BYTES)
-        if results and len(results[-1]) > DEFERRED_ABOVE_BYTES:  # It is sent when it is asked for, and has memory.
+        if results and len(results[-1]) > DEFERRED_ABOVE_BYTES:  # A large result is sent only when it is asked for.
             results.pop()
         message = pb.DaemonMessage()
         add = message.stretch.entries.add
         for record, result in zip(records, results, strict=False):
             begin = record.begin
             add(seq=begin.seq, function=begin.function, key=begin.key, digest=begin.digest, result=self._reveal(result))
-        return _Stretch(records[: len(results)], message)
+        return _Batch(records[: len(results)], message)
 
     def _candidates(self, skipped: int, wanted: int) -> list[Record]:
         return list(islice(self._plain_records(), skipped, skipped + min(max(1, wanted), _MOST_RECORDS)))
@@ -91,9 +96,9 @@ class Stretches:
         for record, following in pairwise(self._cursor.prefetchable()):
             if record.phase is not Phase.SUCCEEDED or record.end_position > min(following.rank, committed):
                 return
-            # A wait that the agent cancels gives its signal back, so the daemon must know that call by number. And
-            # it must know how far the agent is before that asks the gateway.
-            if record.begin.wait or _may_be_gateways(record.begin) or _may_be_gateways(following.begin):
+            # A wait that the agent cancels gives its signal back, so the daemon must know that call by number. The
+            # daemon must also know how far the agent is before the agent asks the gateway.
+            if record.begin.wait or _may_be_from_gateway(record.begin) or _may_be_from_gateway(following.begin):
                 return
             if self._may_lack_next_step(record.begin):
                 return
@@ -104,5 +109,5 @@ class Stretches:
         return begin.function == "prompt" and bool(self._record_format == 1 or begin.origin_seq or begin.copy_of)
 
 
-def _may_be_gateways(begin: Begin) -> bool:
+def _may_be_from_gateway(begin: Begin) -> bool:
     return begin.function == "prompt" and not begin.site

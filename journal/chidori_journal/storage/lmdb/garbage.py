@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from functools import partial
 
-from chidori_journal.storage import codec
 from chidori_journal.storage.lmdb.database import Database
 from chidori_journal.storage.lmdb.reader import LmdbReader
+from chidori_journal.storage.state_codec import decode_state
 
 # A key of the table `meta`: runs have been deleted, and no collection has finished since.
 DUE = b"collection_due"
@@ -30,7 +30,7 @@ class LmdbCollection:
         with self._database.env.begin() as txn:
             view = LmdbReader(self._database, txn)
             for _, data in self._tables.runs.scan(txn, b"", b""):
-                for blob_id in view.blobs_of(codec.decode_state(data)):
+                for blob_id in view.blobs_of(decode_state(data)):
                     self._blobs.mark(txn, blob_id, self._marked)
             keys = [key for key in self._tables.blobs.keys(txn, b"") if key not in self._marked]
             # A writer that finds a node assumes that everything under it is stored. Deleting from the top down keeps

@@ -13,6 +13,7 @@ from chidori_journal.storage.codec import Form, number_key
 from chidori_journal.storage.lmdb.database import Database
 from chidori_journal.storage.lmdb.tables import Transaction, entry_key
 from chidori_journal.storage.operations import KeyValueTable
+from chidori_journal.storage.state_codec import decode_state
 from chidori_journal.storage.store import StoreReader, run_deleted
 
 _NO_END = 2**62
@@ -35,13 +36,13 @@ class LmdbReader(StoreReader):
     def run(self, run_id: str) -> RunState | None:
         with self._read() as txn:
             number = self._tables.numbers.get(txn, run_id.encode())
-            return None if number is None else codec.decode_state(self._tables.runs.require(txn, number))
+            return None if number is None else decode_state(self._tables.runs.require(txn, number))
 
     def run_by_number(self, number: int) -> RunState:
         with self._read() as txn:
             if not self._has_run(txn, number):
                 raise run_deleted()
-            return codec.decode_state(self._tables.runs.require(txn, number_key(number)))
+            return decode_state(self._tables.runs.require(txn, number_key(number)))
 
     def run_number(self, run_id: str) -> int | None:
         with self._read() as txn:

@@ -31,6 +31,7 @@ from chidori_journal.storage.operations import (
 from chidori_journal.storage.pruning import Member
 from chidori_journal.storage.reserve import Reserve
 from chidori_journal.storage.segments import ChangeLog
+from chidori_journal.storage.state_codec import decode_state
 from chidori_journal.storage.store import GarbageCollection, Inventory, Store, StoreReader
 
 # A longer value is stored as a blob. Inline, it would take LMDB pages of its own and share no content.
@@ -212,7 +213,9 @@ class LmdbStore(LmdbReader, Store):
                 number = number_key(member.number)
                 # A damaged run leaves no tombstone, since the copy in an older store may be the only sound one.
                 if leave_tombstones and not member.is_damaged and (data := tables.runs.get(txn, number)):
-                    tables.meta.put(txn, _TOMBSTONE + number + number_key(codec.decode_state(data).created_at_ms), b"")
+                    tables.meta.put(
+                        txn, _TOMBSTONE + number + number_key(decode_state(data).identity.created_at_ms), b""
+                    )
                 tables.numbers.delete(txn, member.id.encode())
                 for table in tables.keyed_by_run:
                     for key in list(table.keys(txn, number)):

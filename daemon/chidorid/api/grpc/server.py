@@ -1,0 +1,81 @@
+"""The gRPC server: its limits, its TCP port, and the services that it offers."""
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from chidori_journal.errors import Invalid
+from chidori_proto.discovery import is_loopback
+from chidori_proto.v1 import admin_pb2_grpc, branch_pb2_grpc, history_pb2_grpc, host_call_pb2_grpc, runs_pb2_grpc
+from chidorid.api.grpc.admin import AdminService
+from chidorid.api.grpc.authorization import Authorization
+from chidorid.api.grpc.branch import BranchService
+from chidorid.api.grpc.history import HistoryService
+from chidorid.api.grpc.host_call import HostCallService
+from chidorid.api.grpc.runs import RunsService
+from chidorid.config import Config, TcpConfig
+
+_SERVICES = tuple(f"chidori.v1.{name}" for name in ("HostCall", "Branch", "Runs", "History", "Admin"))
+_LARGEST_UPLOAD_BYTES = 64 * 2**20
+_SOURCE_AND_SLACK_BYTES = 80 * 2**20
+
+
+class GrpcServer:
+    """Serves the protocol on the daemon's Unix socket, and on TCP if that is configured. TCP off loopback needs TLS."""
+
+    def __init__(self, config: Config, authorization: Authorization, *, with_tcp: bool) -> None:
+        options = [("grpc.max_receive_message_length", largest_message_bytes(config)), ("grpc.so_reuseport", 0)]
+        # A flow-control window that grew by itself would let in the large frames that are meant to wait.
+        options += [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 2**20)]
+        self._server = grpc.aio.server(interceptors=[authorization], options=options)
+        self._health = health.aio.HealthServicer()
+        self.tcp_address = self._listen(config, config.tcp) if config.tcp and with_tcp else ""
+
+    def add_services(
+        self,
+        host_call: HostCallService,
+        runs: RunsService,
+        branch: BranchService,
+        history: HistoryService,
+        admin: AdminService,
+    ) -> None:
+        host_call_pb2_grpc.add_HostCallServicer_to_server(host_call, self._server)
+        runs_pb2_grpc.add_RunsServicer_to_server(runs, self._server)
+        branch_pb2_grpc.add_BranchServicer_to_server(branch, self._server)
+        history_pb2_grpc.add_HistoryServicer_to_server(history, self._server)
+        admin_pb2_grpc.add_AdminServicer_to_server(admin, self._server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        reflection.enable_server_reflection([*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
+
+    async def start(self, address: str) -> None:
+        for name in _SERVICES:
+            await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
+        self._server.add_insecure_port(address)
+        await self._server.start()
+
+    async def report_stopping(self) -> None:
+        """Have health checks fail from now on, while requests are still served."""
+        await self._health.enter_graceful_shutdown()
+
+    async def stop(self) -> None:
+        await self._server.stop(grace=None)
+
+    def _listen(self, config: Config, tcp: TcpConfig) -> str:
+        host = tcp.listen.rpartition(":")[0]
+        if not (tcp.cert and tcp.key) and (tcp.cert or tcp.key or not is_loopback(host)):
+            raise Invalid(
+                f"tcp.listen = {tcp.listen!r} needs TLS, or tokens would travel in the clear; set tcp.cert and tcp.key"
+            )
+        try:
+            if not tcp.cert:
+                return f"{host}:{self._server.add_insecure_port(tcp.listen)}"
+            pair = config.read(tcp.key, "tcp.key"), config.read(tcp.cert, "tcp.cert")
+            return f"tls://{host}:{self._server.add_secure_port(tcp.listen, grpc.ssl_server_credentials([pair]))}"
+        except RuntimeError:
+            raise Invalid(
+                f"cannot listen on {tcp.listen}: the port is taken, or tcp.cert and tcp.key are no valid pair"
+            ) from None
+
+
+def largest_message_bytes(config: Config) -> int:
+    return max(config.limits.value_bytes, _LARGEST_UPLOAD_BYTES) + _SOURCE_AND_SLACK_BYTES

@@ -1,0 +1,144 @@
+"""What a fork's live calls take from the run that it was forked from."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from chidori_journal.model import values
+from chidori_journal.model.entries import End
+from chidori_journal.model.facts import Origin
+from chidori_journal.replay.ledger import Phase, Record
+from chidori_journal.replay.matching import Call
+from chidorid.effects.base import Effects, Outcome, Waiting
+from chidorid.runs import family
+from chidorid.runs.calls import records
+from chidorid.runs.context import RunContext
+from chidorid.runs.run import Run
+from chidorid.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Counterpart:
+    """The origin's record that a fork's call stands for. If it has an outcome, the call takes that and does not run."""
+
+    seq: int = 0
+    outcome: Outcome | None = None
+    deltas: bytes = b""
+    other_model: bool = False
+
+
+_NO_COUNTERPART = Counterpart()
+
+
+class _Index:
+    """What has been worked out about one fork's origin. It does not refer to the fork, which can so leave memory."""
+
+    def __init__(self, origin: Run, facts: Origin) -> None:
+        self.origin = origin
+        self.facts = facts
+        self.unsafe_targets = facts.unsafe_targets
+        self.unsafe_targets_as_of = (0, 0)
+
+    @cached_property
+    def later(self) -> dict[tuple[str, str, str], list[Record]]:
+        """The origin's records after the fork point, by function, key and args. Each list has its earliest last."""
+        later = defaultdict(list)
+        for record in reversed(list(self.origin.ledger.after(0))):
+            if record.rank > self.facts.position and not record.is_note and not record.set_aside:
+                args = values.fingerprint(self.origin.journal.value(record.begin_position))
+                later[record.begin.function, record.begin.key, args].append(record)
+        return later
+
+
+class ForkOrigins:
+    """Matches a fork's calls with its origin's, to reuse a result or to keep an unsafe effect from being repeated."""
+
+    def __init__(self, effects: Effects, settings: Settings) -> None:
+        self._effects = effects
+        self._settings = settings
+        self._indexes: WeakKeyDictionary[Run, _Index] = WeakKeyDictionary()
+
+    def counterpart(self, run: Run, call: Call, args: Any) -> Counterpart:
+        """Return what a live call takes from the run's origin. A run that is no fork takes nothing."""
+        index = self._index(run)
+        record = self._match(run, index, call) if index else None
+        if index is None or record is None:
+            return _NO_COUNTERPART
+        facts = index.facts
+        if record.seq == facts.seq:
+            warning = "its result was given by `chidorictl fork`"
+            given = Outcome(run.journal.blob(facts.result), warning=warning) if facts.result else None
+            return Counterpart(record.seq, given, other_model=facts.other_model and call.function == "prompt")
+        if not self._may_reuse(run, facts, record, args):
+            return Counterpart(record.seq)
+        journal = index.origin.journal
+        warning = journal.entry_of(End, record.end_position).warning
+        deltas = journal.value(record.deltas_position) if record.deltas_position else b""
+        return Counterpart(record.seq, Outcome(journal.value(record.end_position), warning=warning), deltas)
+
+    def has_done(self, run: Run, target: str) -> bool:
+        """Whether the run's origin has had this unsafe effect since the fork point. It may have gone on since."""
+        index = self._index(run)
+        if index is None:
+            return False
+        origin = index.origin
+        progress = origin.ledger.position, origin.state.spending.calls_below
+        if progress != index.unsafe_targets_as_of:
+            index.unsafe_targets_as_of = progress
+            index.unsafe_targets = self.unsafe_targets_since(origin, index.facts.position)
+        return target in index.unsafe_targets
+
+    def unsafe_targets_since(self, origin: Run, position: int) -> tuple[str, ...]:
+        """Return the policy targets of the unsafe calls that a run and its children had not ended by `position`."""
+        earlier = origin.state.relations.origin
+        targets = set(earlier.unsafe_targets if earlier else ())
+        later = [(origin, each) for each in origin.ledger.records.values() if not 0 < each.end_position <= position]
+        seqs = {record.seq for _, record in later}
+        for child in family.traced(origin):
+            if child is not origin and (family.parent_seq(child) in seqs or child.parent is not origin):
+                later += ((child, record) for record in child.ledger.records.values())
+        for run, record in later:
+            if record.begin.unsafe and not record.hold:
+                effect, args = records.effect_and_args(self._effects, run, record)
+                if subject := effect.subject(args, RunContext(run, self._settings)):
+                    targets.add(subject.target)
+        return tuple(sorted(targets))
+
+    def _index(self, run: Run) -> _Index | None:
+        facts = run.state.relations.origin
+        if facts and run not in self._indexes:
+            self._indexes[run] = _Index(run.relative(facts.run_id), facts)
+        return self._indexes[run] if facts else None
+
+    def _match(self, run: Run, index: _Index, call: Call) -> Record | None:
+        origin, facts, taken = index.origin, index.facts, run.ledger.taken_from_origin
+        if call.record and call.record.positions[0] <= facts.position:  # The call was open at the fork point.
+            return origin.ledger.records.get(call.record.seq)
+        if call.record:
+            return origin.ledger.records.get(call.record.begin.origin_seq)
+        is_format_1 = origin.state.identity.record_format == 1
+        for args in (call.args, *(self._effects[call.function].format_1_forms(call.args) if is_format_1 else ())):
+            alike = index.later.get((call.function, call.key, values.fingerprint(args)), [])
+            while alike and alike[-1].seq in taken:
+                alike.pop()
+            if alike:
+                return alike[-1]
+        chosen = origin.ledger.records.get(facts.seq)
+        is_edited = chosen and facts.other_source and chosen.begin.function == call.function
+        return chosen if is_edited and facts.seq not in taken else None
+
+    def _may_reuse(self, run: Run, facts: Origin, record: Record, args: Any) -> bool:
+        effects = self._effects
+        effect = effects[record.begin.function]
+        # A call from before the fork point is shared, even if it ended after it. An answer that came later is not.
+        is_wanted = facts.reuse or (record.seq < facts.seq and not isinstance(effect, Waiting))
+        inner = list(record.walk())[1:]
+        return (
+            is_wanted
+            and record.phase is Phase.SUCCEEDED
+            and effect.can_reuse(args, RunContext(run, self._settings), facts.run_id, record)
+            and all(each.begin.function in effects and effects[each.begin.function].reusable for each in inner)
+            and all(each.seq != facts.seq for each in inner)
+        )

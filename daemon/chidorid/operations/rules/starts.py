@@ -1,0 +1,102 @@
+"""Creating a run, and recognising a start that has been made before."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import orjson
+
+from chidori_journal.errors import Conflict
+from chidori_journal.model import transitions, values
+from chidori_journal.model.facts import Launch
+from chidori_journal.model.files import Manifest
+from chidori_journal.model.lifecycle import Status
+from chidori_journal.model.sources import Source, Tree
+from chidori_journal.model.state import Permissions, Placement
+from chidorid.operations.rules.policy_changes import DEFAULT_FOR_ATTACHED
+from chidorid.operations.rules.same_agent import AgentIdentity, is_same_agent
+from chidorid.runs import ids
+from chidorid.runs.lookup import RelatedRuns
+from chidorid.runs.resources.environments import Environments
+from chidorid.runs.run import Run
+from chidorid.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """A request to start a run, which the caller is allowed to make. `attached` means that the caller will run it."""
+
+    id: str = ""
+    agent: str = ""
+    input: bytes = b""
+    model: str = ""
+    source: Source | None = None
+    placement: Placement = field(default_factory=Placement)
+    permissions: Permissions = field(default_factory=lambda: Permissions(DEFAULT_FOR_ATTACHED))
+    attached: bool = False
+    retry_failed: bool = False
+    caller_variables: tuple[str, ...] = ()
+    workspace: Manifest | None = None
+    arguments: tuple[str, ...] = ()
+    traceparent: str = ""
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+class Starts:
+    """Creates runs. Repeating a start gives the same run, and another start with that id is a `Conflict`."""
+
+    def __init__(self, runs: RelatedRuns, environments: Environments, settings: Settings) -> None:
+        self._runs = runs
+        self._environments = environments
+        self._settings = settings
+
+    def check(self, start: Start, existing: Run | None) -> None:
+        """Raise unless the start is valid, and is the very one that created `existing`, if that is given."""
+        if start.id:
+            ids.check(start.id)
+        values.parse(start.input, "input", self._settings.value_limits)
+        if existing:
+            _require_same_agent(existing, start)
+            if not self._has_input_of(existing, start):
+                raise Conflict(f"run {existing.id} exists with other input; choose another id")
+
+    def create(self, start: Start) -> Run:
+        input = self._environments.vault_for(start.env).conceal(start.input)
+        run = self._runs.create(start.id or ids.generate(), start.agent, input)
+        run.apply(
+            transitions.started,
+            start.placement,
+            start.permissions,
+            has_generated_id=not start.id,
+            traceparent=start.traceparent,
+        )
+        run.apply(transitions.model_chosen, start.model)
+        run.apply(transitions.caller_variables_given, start.caller_variables)
+        self._environments.remember(run.state, start.env)
+        run.vault.note(input)
+        run.apply(transitions.arguments_given, tuple(map(run.vault.conceal_text, start.arguments)))
+        if start.workspace:
+            run.apply(transitions.workspace_given, run.journal.put_blob(start.workspace.encode()))
+        run.versions.propose(start.source)
+        run.versions.pin_candidate()
+        return run
+
+    def _has_input_of(self, run: Run, start: Start) -> bool:
+        vault, inputs = self._environments.vault_for(start.env), run.state.inputs
+        recorded = (run.journal.blob(inputs.input), orjson.dumps(inputs.arguments))
+        given = (vault.conceal(start.input), vault.conceal(orjson.dumps(start.arguments)))
+        return all(values.equal(old, new) or vault.matches(old, new) for old, new in zip(recorded, given, strict=True))
+
+
+def _require_same_agent(run: Run, start: Start) -> None:
+    state, head = run.state, run.versions.head_tree()
+    recorded = _identity(state.identity.agent, run.versions.tree(head) if head else None, state.placement.launch)
+    given = _identity(start.agent, start.source.tree if start.source else None, start.placement.launch)
+    goes_on = start.attached and (not run.is_finished or (start.retry_failed and run.status is Status.FAILED))
+    if not is_same_agent(recorded, given, is_replayed=goes_on and bool(run.ledger.records)):
+        raise Conflict(f"run {run.id} exists with another agent ({recorded}); choose another id")
+
+
+def _identity(name: str, tree: Tree | None, launch: Launch | None) -> AgentIdentity:
+    if tree is None:
+        return AgentIdentity(name)
+    return AgentIdentity(name, tree.entry, tree.files.get(tree.entry, ""), launch.source_root if launch else "")

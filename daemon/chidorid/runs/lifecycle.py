@@ -1,0 +1,139 @@
+"""The events in a run's life: it gets and loses leases, diverges, ends, and may be reopened."""
+
+import secrets
+
+import orjson
+
+from chidori_journal.errors import WrongState
+from chidori_journal.model import leases, transitions
+from chidori_journal.model.divergence import Divergence
+from chidori_journal.model.entries import Failure, LeaseGranted, Restarted, Retry, StatusChanged
+from chidori_journal.model.facts import Actor
+from chidori_journal.model.leases import Owner
+from chidori_journal.model.lifecycle import Status
+from chidori_journal.model.transitions import RESTORED_REASON
+from chidori_journal.model.values import digest
+from chidori_journal.replay.mailbox import ACTOR_DOWN
+from chidori_proto.v1 import common_pb2
+from chidori_proto.v1.host_call_pb2 import Closed
+from chidorid import wire
+from chidorid.clock import now_ms
+from chidorid.runs import actor_facts, signals
+from chidorid.runs.calls import records
+from chidorid.runs.calls.calls import Calls
+from chidorid.runs.calls.waits import Waits
+from chidorid.runs.lookup import RelatedRuns
+from chidorid.runs.run import Run
+
+_MAX_ACTOR_BACKOFF_S = 3600
+
+
+class Lifecycle:
+    """Takes runs through their lives. Each event, with all that it does to the run's children, is one commit."""
+
+    def __init__(self, calls: Calls, waits: Waits, runs: RelatedRuns) -> None:
+        self._calls = calls
+        self._waits = waits
+        self._runs = runs
+
+    def grant_lease(self, run: Run, owner: Owner) -> str:
+        """Make `owner` the run's only writer, under a new epoch. Returns the lease's token, which is not stored."""
+        if run.state.waiting.is_restored:
+            raise WrongState(f"run {run.id} is held back: {RESTORED_REASON} with `chidorictl resume {run.id}`")
+        token = f"{run.id}:{secrets.token_hex(24)}"
+        lease = leases.grant(run.lease, run.epoch, owner, digest(token.encode()))
+        run.journal.append(LeaseGranted(lease.epoch, str(owner), now_ms(), run.state.crashes.has_crashed))
+        run.vault.learn_token(token)
+        run.apply(transitions.lease_granted, lease)
+        run.replayed_calls = run.live_calls = 0
+        unblock(run)
+        return token
+
+    def end_lease(self, run: Run, closed: Closed) -> None:
+        """Take the lease from its holder, who is told `closed`. Tools that it was running are then in doubt."""
+        was_waiting = run.only_waits
+        run.apply(transitions.lease_ended)
+        if run.listener:
+            run.listener.close(closed)
+        while run.at_lease_end:
+            run.at_lease_end.pop()(closed)
+        records.put_interrupted_tools_in_doubt(run)
+        self._waits.refresh(run)
+        # A managed run is started again at once, since it may have other work. Nobody starts an attached one.
+        is_parked = was_waiting or (run.state.waiting.on_person and not run.state.placement.is_managed)
+        run.apply(transitions.parked if is_parked else transitions.woken)
+
+    def diverge(self, run: Run, divergence: Divergence) -> None:
+        self.end_lease(run, wire.diverged(run.id, divergence))
+        run.apply(transitions.diverged, divergence)
+
+    def finish(self, run: Run, *, output: bytes = b"", failure: Failure | None = None, cause_seq: int = 0) -> None:
+        output_id = "" if failure else run.journal.put_blob(output)
+        run.apply(transitions.result_recorded, output_id=output_id, failure=failure, cause_seq=cause_seq)
+        self._end(run, Status.FAILED if failure else Status.COMPLETED, wire.finished(output, failure))
+        if failure and (actor := run.state.relations.actor):
+            self._restart_or_report(run, actor)
+
+    def cancel(self, run: Run) -> None:
+        self._end(run, Status.CANCELLED, wire.closed(common_pb2.REASON_CANCELLED, f"run {run.id} was cancelled"))
+        for child in run.children():
+            if not child.is_finished:
+                self.cancel(child)
+
+    def reopen(self, run: Run, *, retry_failed_calls: bool) -> None:
+        """Make a failed or cancelled run unfinished again, along with the actors that ended only because it did."""
+        progress = run.state.progress
+        # If the process kept dying, no call is to blame, and a failure that the agent handled stays handled.
+        if retry_failed_calls and not progress.was_cut_short:
+            position = run.ledger.retry_position(progress.cause_seq)
+        else:
+            position = run.ledger.finish_position()
+        run.journal.append(Retry(position, now_ms()))
+        run.apply(transitions.reopened)
+        set_status(run, Status.INTERRUPTED)
+        for child in _ended_with(run):
+            child.apply(transitions.actor_revival_set, comes_back_with_parent=False)
+            self.reopen(child, retry_failed_calls=False)
+
+    def _end(self, run: Run, status: Status, closed: Closed) -> None:
+        self._calls.cancel_open(run)
+        self.end_lease(run, closed)
+        run.apply(transitions.ended)
+        run.wake()
+        set_status(run, status)
+        for child in actor_facts.actors_of(run):
+            if not child.is_finished:
+                self.cancel(child)
+                child.apply(transitions.actor_revival_set, comes_back_with_parent=True)
+
+    def _restart_or_report(self, run: Run, actor: Actor) -> None:
+        """Start a failed actor again if its restart policy allows that. Otherwise tell the run that spawned it."""
+        if actor.restart == "never" or actor.restarts >= actor.max_restarts:
+            if (spawner := self._runs.related(actor.spawner)) and not spawner.is_finished:
+                signals.deliver(spawner, ACTOR_DOWN, orjson.dumps(actor_facts.describe(run)), run.id, limit=None)
+                run.journal.link(spawner.journal)
+            return
+        backoff_s = min(actor.backoff_s * 2**actor.restarts, _MAX_ACTOR_BACKOFF_S)
+        run.apply(transitions.actor_restarted, now_ms() + round(backoff_s * 1000))
+        if actor.restart == "clean":
+            for child in _ended_with(run):
+                child.apply(transitions.actor_revival_set, comes_back_with_parent=False)
+            run.journal.append(Restarted(now_ms()))
+        self.reopen(run, retry_failed_calls=actor.restart == "resume")
+
+
+def unblock(run: Run) -> None:
+    """Forget why the run stopped, so that it is tried again."""
+    run.apply(transitions.unblocked)
+    run.wake()
+
+
+def set_status(run: Run, status: Status) -> None:
+    if status is not run.status:
+        at_ms = now_ms()
+        run.apply(transitions.status_changed, status, at_ms)
+        run.journal.append(StatusChanged(status, at_ms))
+
+
+def _ended_with(run: Run) -> list[Run]:
+    return [child for child in run.children() if (actor := child.state.relations.actor) and actor.ended_with_parent]

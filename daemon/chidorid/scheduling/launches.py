@@ -1,0 +1,137 @@
+"""Giving a launched run a process, and acting on that process's exit."""
+
+import errno
+from functools import partial
+
+import structlog
+
+from chidori_journal.errors import ChidoriError
+from chidori_journal.model import transitions
+from chidorid import wire
+from chidorid.launching import processes
+from chidorid.launching.launcher import Job, Launcher
+from chidorid.launching.output import Outputs
+from chidorid.launching.programs import Program
+from chidorid.runs.lifecycle import Lifecycle
+from chidorid.runs.resources.environments import Environments
+from chidorid.runs.run import Run
+from chidorid.scheduling import exits
+from chidorid.scheduling.leases import LeaseTracker
+from chidorid.scheduling.restarts import Restarts
+from chidorid.sessions.messages.gateway_client import gateway_records
+from chidorid.sessions.sessions import Sessions
+from chidorid.settings import Settings
+
+log = structlog.get_logger(__name__)
+
+UNWRAPPED = "model calls and wrapped tools are replayed, but whatever is not wrapped in a tool or step runs again"
+
+_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+_RETRY_AFTER_SHORTAGE_S = 2.0
+
+
+class Launches:
+    """Launches agents. A process starts only once its lease is on disk, and no run keeps a lease that none holds."""
+
+    def __init__(
+        self,
+        launcher: Launcher,
+        outputs: Outputs,
+        environments: Environments,
+        lifecycle: Lifecycle,
+        sessions: Sessions,
+        leases: LeaseTracker,
+        restarts: Restarts,
+        settings: Settings,
+    ) -> None:
+        self._launcher = launcher
+        self._outputs = outputs
+        self._environments = environments
+        self._lifecycle = lifecycle
+        self._sessions = sessions
+        self._leases = leases
+        self._restarts = restarts
+        self._settings = settings
+
+    def launch(self, run: Run) -> None:
+        permissions = run.state.permissions
+        if refusal := self._launcher.refusal_for_run(permissions):
+            suspend(run, refusal)
+            return
+        run.apply(transitions.isolation_chosen, self._launcher.layers(isolate=self._launcher.isolates(permissions)))
+        token = self._lifecycle.grant_lease(run, processes.owner_of(0))
+        run.journal.after_commit(partial(self._spawn, run, token))
+
+    def _spawn(self, run: Run, token: str) -> None:
+        if not run.is_leased_by(token):
+            return
+        try:
+            job = self._job(run, token)
+            pid = self._launcher.spawn(job, partial(self._exited, run, job))
+        except Exception as error:
+            self._spawn_failed(run, error)
+            return
+        process = processes.owner_of(pid)
+        run.apply(transitions.process_started, process)
+        if has_unwrapped_code(run):  # A script may have opened the run last time only to report an exception.
+            run.apply(transitions.agent_kind_learned, has_main=False)
+        self._leases.process_started(run, process)
+        log.info("agent started", run=run.id, pid=pid, epoch=run.epoch)
+
+    def _job(self, run: Run, token: str) -> Job:
+        state, output = run.state, self._outputs.of(run.number)
+        assert state.placement.launch
+        source = run.versions.source(state.source.candidate or run.versions.head_tree())
+        note = "the agent starts again" if run.epoch > 1 else ""
+        if has_unwrapped_code(run):
+            note += f"; {UNWRAPPED}"
+        if state.placement.has_main:
+            output.merge()
+        return Job(
+            run.id,
+            Program(source, state.placement.launch),
+            self._environments.passed(state),
+            output,
+            self._launcher.isolates(state.permissions),
+            token,
+            state.inputs.arguments,
+            note,
+            run.vault,
+        )
+
+    def _spawn_failed(self, run: Run, error: Exception) -> None:
+        if not isinstance(error, OSError | ValueError | ChidoriError):
+            log.exception("internal error", run=run.id)
+        self._lifecycle.end_lease(run, wire.lease_lost(run.id, "its process could not be started"))
+        if isinstance(error, OSError) and error.errno in _SHORTAGES:
+            run.apply(transitions.delayed, f"cannot start the agent yet: {error}")
+            self._restarts.back_off(run, _RETRY_AFTER_SHORTAGE_S)
+        else:
+            suspend(run, f"cannot start the agent: {error}")
+
+    def _exited(self, run: Run, job: Job, code: int) -> None:
+        lease = run.lease
+        if run.state.placement.has_main and (lease is None or run.is_leased_by(job.token)):
+            job.output.merge()
+        if lease is None or not run.is_leased_by(job.token) or run.journal.is_refused:
+            return
+        processes.kill_group(lease.owner.pid)
+        _, process = self._sessions.find(job.token)
+        limit = self._settings.limits.value_bytes
+        if failure := self._launcher.permanent_failure(job, code):
+            self._restarts.fail(run, failure)
+        elif not process.has_main and (finish := exits.of_script(run, job, code, value_limit_bytes=limit)):
+            self._sessions.current(job.token).finish(finish)
+        else:
+            self._restarts.lease_lost(run, f"its process {processes.how_it_ended(code)}")
+
+
+def suspend(run: Run, reason: str) -> None:
+    """Have a run that cannot get a process wait until a person resumes it."""
+    log.warning("cannot launch", run=run.id, reason=reason)
+    run.apply(transitions.suspended, reason)
+
+
+def has_unwrapped_code(run: Run) -> bool:
+    """Whether the run has been resumed, and may have effects that do not go through the daemon."""
+    return run.epoch > 1 and (not run.state.placement.has_main or bool(gateway_records(run.ledger)))

@@ -1,0 +1,162 @@
+"""Building the part of the daemon that runs agents. It opens no socket and no file, so a simulation can use it too."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from chidori_journal.storage.store import Store
+from chidorid.background import BackgroundTasks
+from chidorid.children.actors import Actors
+from chidorid.children.branches import Branches
+from chidorid.children.effects.catalog import child_effects
+from chidorid.children.factory import ChildFactory
+from chidorid.children.fork_origins import ForkOrigins
+from chidorid.children.forks import Forks
+from chidorid.children.sub_agents import SubAgents
+from chidorid.effects.base import Effect, Effects
+from chidorid.launching.launcher import Launcher
+from chidorid.launching.output import Outputs
+from chidorid.launching.runners import Runners
+from chidorid.operations.rules.commands import RunCommands
+from chidorid.operations.rules.resolving import Resolutions
+from chidorid.operations.rules.starts import Starts
+from chidorid.persistence.committer import Committer
+from chidorid.persistence.key_values import KeyValueTables
+from chidorid.persistence.staging import Staging
+from chidorid.runs.calls.calls import Calls
+from chidorid.runs.calls.deadlocks import Deadlocks
+from chidorid.runs.calls.waits import Waits
+from chidorid.runs.gating.budget import Budgets
+from chidorid.runs.gating.gate import Gate
+from chidorid.runs.lifecycle import Lifecycle
+from chidorid.runs.registry import RunRegistry
+from chidorid.runs.resources.environments import Environments
+from chidorid.runs.run import Run
+from chidorid.runs.status import StatusDeriver
+from chidorid.scheduling.launches import Launches
+from chidorid.scheduling.leases import LeaseTracker
+from chidorid.scheduling.recovery import Recovery
+from chidorid.scheduling.restarts import Restarts
+from chidorid.scheduling.supervisor import Supervisor
+from chidorid.scheduling.timers import Timers
+from chidorid.scheduling.workers import Workers
+from chidorid.sessions.processes import LeaseHolders
+from chidorid.sessions.sessions import Sessions
+from chidorid.sessions.verifying import VerificationTokens
+from chidorid.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Core:
+    """What `build_core` has made that the rest of the wiring needs. No object below the server is given this."""
+
+    registry: RunRegistry
+    tables: KeyValueTables
+    background: BackgroundTasks
+    effects: Effects
+    gate: Gate
+    lifecycle: Lifecycle
+    branches: Branches
+    forks: Forks
+    holders: LeaseHolders
+    verifications: VerificationTokens
+    sessions: Sessions
+    leases: LeaseTracker
+    workers: Workers
+    supervisor: Supervisor
+    recovery: Recovery
+    starts: Starts
+    commands: RunCommands
+    resolutions: Resolutions
+
+
+def build_core(
+    *,
+    store: Store,
+    committer: Committer,
+    settings: Settings,
+    environments: Environments,
+    own_effects: Sequence[Effect[Any]],
+    runners: Runners,
+    launcher: Launcher,
+    outputs: Outputs,
+    gateway_url: str,
+    observe: Callable[[Run], None],
+) -> Core:
+    """Build the layers from `runs` up to `scheduling`, in that order. `observe` is shown each run before its writes."""
+    background, tables, staging = BackgroundTasks(), KeyValueTables(store, committer), Staging(store, committer)
+
+    # Two things point up. A run's write calls the status deriver, which is built last. And a call's effect may be one
+    # that starts children, which is added to `effects` once the children's layer has been built.
+    registry = RunRegistry(store, committer, tables, environments, before_write=lambda run: status.before_write(run))
+    effects = {effect.function: effect for effect in own_effects}
+
+    budgets, origins = Budgets(effects, settings), ForkOrigins(effects, settings)
+    gate = Gate(effects, settings, budgets, origin_has_done=origins.has_done)
+    calls = Calls(effects, settings, budgets, staging, background)
+    waits = Waits(effects, settings, calls)
+    lifecycle = Lifecycle(calls, waits, registry)
+
+    factory = ChildFactory(registry, environments, runners, settings)
+    branches = Branches(registry, factory, lifecycle, effects, settings)
+    sub_agents = SubAgents(registry, factory, lifecycle, effects)
+    actors = Actors(registry, factory, lifecycle, settings)
+    forks = Forks(registry, factory, origins, environments, effects, settings)
+    effects.update((each.function, each) for each in child_effects(factory, branches, sub_agents, actors, settings))
+
+    holders, verifications = LeaseHolders(), VerificationTokens()
+    restarts = Restarts(lifecycle, holders, outputs)
+    leases = LeaseTracker(settings, lifecycle, holders, restarts)
+    sessions = Sessions(
+        runs=registry,
+        holders=holders,
+        verifications=verifications,
+        effects=effects,
+        settings=settings,
+        staging=staging,
+        calls=calls,
+        gate=gate,
+        origins=origins,
+        lifecycle=lifecycle,
+        gateway_url=gateway_url,
+        renew_lease=leases.connected,
+    )
+    launches = Launches(launcher, outputs, environments, lifecycle, sessions, leases, restarts, settings)
+    workers, timers = Workers(registry, lifecycle, background), Timers(registry, waits, background)
+    supervisor = Supervisor(settings, environments, lifecycle, leases, launches, restarts, workers, timers, background)
+    deadlocks = Deadlocks(effects, settings, calls, registry)
+    status: StatusDeriver = StatusDeriver(waits, deadlocks, registry, schedule=supervisor.review, observe=observe)
+    recovery = Recovery(
+        store=store,
+        runs=registry,
+        evict=registry.evict,
+        environments=environments,
+        budgets=budgets,
+        lifecycle=lifecycle,
+        holders=holders,
+        sessions=sessions,
+        leases=leases,
+        workers=workers,
+        timers=timers,
+        background=background,
+    )
+    return Core(
+        registry=registry,
+        tables=tables,
+        background=background,
+        effects=effects,
+        gate=gate,
+        lifecycle=lifecycle,
+        branches=branches,
+        forks=forks,
+        holders=holders,
+        verifications=verifications,
+        sessions=sessions,
+        leases=leases,
+        workers=workers,
+        supervisor=supervisor,
+        recovery=recovery,
+        starts=Starts(registry, environments, settings),
+        commands=RunCommands(lifecycle, leases, gate),
+        resolutions=Resolutions(calls, effects, settings),
+    )

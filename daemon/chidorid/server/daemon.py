@@ -1,0 +1,103 @@
+"""Starting the daemon, and stopping it in an order that loses nothing."""
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+
+from chidori_journal.errors import ChidoriError
+from chidori_proto.discovery import Announcement
+from chidorid import systemd
+from chidorid.config import Config
+from chidorid.home import Home
+from chidorid.maintenance import offline
+from chidorid.server.wiring import Parts, build
+
+log = structlog.get_logger(__name__)
+
+_LAST_UPLOADS_S = 3  # The mirror and the collector may be down, so a stop waits no longer than this for them.
+
+
+async def serve(home: Home, config: Config, *, scratch: bool) -> bool:
+    """Serve until a signal says to stop, and return whether that signal asks for a restart.
+
+    A `scratch` daemon also stops when its standard input closes, so that it never outlives the test that started it.
+    """
+    loop, stopping, signals = asyncio.get_running_loop(), asyncio.Event(), set[int]()
+    parts = build(home, config, scratch=scratch)
+
+    def stop(signal_number: int) -> None:
+        signals.add(signal_number)
+        stopping.set()
+
+    for signal_number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
+        loop.add_signal_handler(signal_number, stop, signal_number)
+    loop.add_signal_handler(signal.SIGHUP, _reload_or_log, parts.reload)
+    if scratch:
+        loop.add_reader(sys.stdin.fileno(), stopping.set)
+    await _start(home, parts)
+
+    await stopping.wait()
+    if scratch:
+        loop.remove_reader(sys.stdin.fileno())
+    log.info("stopping")
+    systemd.notify("STATUS=restarting" if signals == {signal.SIGUSR1} else "STOPPING=1")
+    await _stop(home, parts)
+    log.info("stopped")
+    return signals == {signal.SIGUSR1}
+
+
+async def _start(home: Home, parts: Parts) -> None:
+    core = parts.core
+    # This comes before the first connection can succeed, so that no client reads a dead daemon's pid. It also comes
+    # before the first commit, which could take the space that the reserve has given up for it.
+    parts.reserve.with_room(lambda: Announcement(os.getpid(), parts.address).publish(home.path))
+    parts.reserve.refill()
+    is_restored = parts.store.get_key("notes", offline.RESTORED) is not None
+    await core.recovery.recover_all(is_restored=is_restored)
+    if is_restored:
+        core.tables.put("notes", offline.RESTORED, None)
+        parts.committer.flush()
+    parts.pruner.resume()
+    await parts.grpc.start(parts.address)
+    log.info("serving", address=parts.address, home=str(home.path), providers=parts.providers.configured())
+    systemd.notify("READY=1", "STATUS=serving")
+    systemd.watch(parts.writer)
+    # What is loaded by now stays for good, and records hold few cycles, so the collector would mostly find nothing.
+    gc.freeze()
+    gc.set_threshold(10_000)
+
+
+async def _stop(home: Home, parts: Parts) -> None:
+    core = parts.core
+    await parts.grpc.report_stopping()
+    await core.supervisor.drain()
+    Announcement.withdraw(home.path)
+    await parts.grpc.stop()
+    await parts.gateway.close()
+    # A sandbox has the sockets' folder mounted, so an agent that outlives the daemon needs that very folder to stay.
+    home.remove_sockets(keep_folder=bool(core.leases.leased_runs()))
+    await parts.pruner.stop()
+    await core.background.cancel_all()  # Their calls stay open, and are tried again when their runs next go live.
+    for effect in core.effects.values():
+        await effect.close()
+    await parts.providers.close()
+    await asyncio.gather(*(observer.stop(_LAST_UPLOADS_S) for observer in parts.observers))
+    parts.committer.flush()
+    if parts.mirror:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(parts.committer.synced(), _LAST_UPLOADS_S)
+        await asyncio.to_thread(parts.mirror.stop, _LAST_UPLOADS_S)
+    await asyncio.to_thread(parts.writer.close)
+
+
+def _reload_or_log(reload: Callable[[], object]) -> None:
+    try:
+        reload()
+    except (ChidoriError, OSError) as error:
+        log.error("cannot reload; the config stays as it was", error=str(error))

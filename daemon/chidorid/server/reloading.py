@@ -1,0 +1,83 @@
+"""Reading the config again while the daemon serves."""
+
+from collections.abc import Mapping
+
+import structlog
+
+from chidorid import systemd
+from chidorid.api.grpc.server import largest_message_bytes
+from chidorid.config import Config, load_config
+from chidorid.home import Home
+from chidorid.launching.launcher import Launcher
+from chidorid.launching.runners import Runners
+from chidorid.providers.registry import Providers
+from chidorid.redaction import daemon_secrets
+from chidorid.redaction.vault import parts_of
+from chidorid.runs.resources.environments import Environments
+from chidorid.scheduling.leases import LeaseTracker
+from chidorid.settings import Settings
+
+log = structlog.get_logger(__name__)
+
+_SECTIONS_THAT_NEED_A_RESTART = ("tcp", "mirror", "mcp")
+
+
+class Reloader:
+    """Hands a new config to every object that depends on it. A config with an error changes nothing."""
+
+    def __init__(
+        self,
+        home: Home,
+        first_config: Config,
+        other_secrets: Mapping[str, str],
+        *,
+        settings: Settings,
+        providers: Providers,
+        environments: Environments,
+        runners: Runners,
+        launcher: Launcher,
+        leases: LeaseTracker,
+    ) -> None:
+        self._home = home
+        self._first_config = first_config
+        self._other_secrets = other_secrets
+        self._settings = settings
+        self._providers = providers
+        self._environments = environments
+        self._runners = runners
+        self._launcher = launcher
+        self._leases = leases
+
+    def reload(self) -> list[str]:
+        """Apply the config file and the environment, and return the changed settings that need a restart."""
+        first = self._first_config
+        path, environ = first.path or self._home.path / "config.toml", systemd.environment()
+        config = load_config(path) if first.path or path.exists() else Config()
+        providers = Providers(config, environ)
+        self._settings.configure(config, environ)  # This is the last step that can fail.
+        withhold_secrets(self._environments, environ, self._settings, providers, self._other_secrets)
+        self._providers.reconfigure(providers)
+        self._runners.configure(config.runners)
+        self._launcher.configure(config)
+        self._leases.extend_to_new_ttl()
+        changed = [name for name in _SECTIONS_THAT_NEED_A_RESTART if getattr(config, name) != getattr(first, name)]
+        if largest_message_bytes(config) > largest_message_bytes(first):
+            changed.append("limits.value_bytes")  # gRPC fixes its limit when the server is made.
+        log.info("reloaded", needs_restart=changed)
+        return changed
+
+
+def withhold_secrets(
+    environments: Environments,
+    environ: Mapping[str, str],
+    settings: Settings,
+    providers: Providers,
+    other_secrets: Mapping[str, str],
+) -> None:
+    """Split the daemon's environment into what agents may have, and the keys and secrets that they may not."""
+    keys, named = providers.keys(), settings.named_secrets
+    hidden = {*keys, *named.variables}
+    environments.configure(
+        {name: value for name, value in environ.items() if name not in hidden},
+        daemon_secrets.of_providers(keys) | parts_of(named.by_variable) | dict(other_secrets),
+    )

@@ -1,0 +1,284 @@
+"""Building the daemon. This is the only place that knows every object, and it hands each just what it needs."""
+
+import asyncio
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import structlog
+
+from chidori_journal.storage.reserve import Reserve
+from chidori_journal.storage.store import Store
+from chidori_journal.storage.writer import Writer
+from chidorid import systemd
+from chidorid.api.gateway.listener import GatewayListener
+from chidorid.api.grpc.admin import AdminService
+from chidorid.api.grpc.authorization import Authorization
+from chidorid.api.grpc.branch import BranchService
+from chidorid.api.grpc.history import HistoryService
+from chidorid.api.grpc.host_call import HostCallService
+from chidorid.api.grpc.runs import RunsService
+from chidorid.api.grpc.server import GrpcServer
+from chidorid.config import Config
+from chidorid.effects.catalog import own_effects
+from chidorid.home import Home
+from chidorid.launching.launcher import Launcher, gateway_url
+from chidorid.launching.output import Outputs
+from chidorid.launching.runners import Runners
+from chidorid.maintenance.backups import Backups
+from chidorid.maintenance.mirror import Mirror
+from chidorid.maintenance.opening import open_store
+from chidorid.maintenance.pruner import Pruner
+from chidorid.mcp.servers import servers_of
+from chidorid.operations.access import Guard
+from chidorid.operations.admin import AdminOperations, Location
+from chidorid.operations.branches import BranchOperations
+from chidorid.operations.history import HistoryOperations
+from chidorid.operations.host_calls import HostCallOperations
+from chidorid.operations.inspecting import InspectingOperations
+from chidorid.operations.launch_checks import LaunchChecks
+from chidorid.operations.lookup import RunLookup
+from chidorid.operations.maintenance import MaintenanceOperations
+from chidorid.operations.recordings import RecordingOperations
+from chidorid.operations.starting import StartingOperations
+from chidorid.operations.steering import SteeringOperations
+from chidorid.operations.tokens import TokenOperations, Tokens
+from chidorid.operations.views.records import RecordViews
+from chidorid.operations.views.runs import RunViews
+from chidorid.operations.views.waits import WaitViews
+from chidorid.operations.workers import WorkerOperations
+from chidorid.persistence.committer import Committer
+from chidorid.persistence.uploads import Uploads
+from chidorid.providers.registry import Providers
+from chidorid.redaction import daemon_secrets
+from chidorid.runs.resources.environments import Environments
+from chidorid.runs.run import Run
+from chidorid.scheduling.verifier import Verifier
+from chidorid.server.core import Core, build_core
+from chidorid.server.reloading import Reloader, withhold_secrets
+from chidorid.settings import Settings
+from chidorid.telemetry.settings import is_on
+
+log = structlog.get_logger(__name__)
+
+
+class Observer(Protocol):
+    """Telemetry that is shown each run before the run's writes."""
+
+    def observe(self, run: Run) -> None: ...
+
+    async def stop(self, timeout_s: float) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    """The objects that must be started or stopped along with the daemon."""
+
+    address: str
+    reserve: Reserve
+    store: Store
+    writer: Writer
+    committer: Committer
+    providers: Providers
+    core: Core
+    pruner: Pruner
+    mirror: Mirror | None
+    observers: list[Observer]
+    gateway: GatewayListener
+    grpc: GrpcServer
+    reload: Callable[[], list[str]]
+
+
+def build(home: Home, config: Config, *, scratch: bool) -> Parts:
+    """Open the store, and build every layer on it, from the lowest up. A `scratch` daemon serves one test run."""
+    loop, environ = asyncio.get_running_loop(), systemd.environment()
+    settings, providers, mcp_servers = (
+        Settings(config, environ),
+        Providers(config, environ),
+        servers_of(config, environ),
+    )
+
+    # The way to the disk. The writer reports to the committer, and the committer to recovery, both built later.
+    reserve, mirror_config = Reserve(home.path / "reserve"), None if scratch else config.mirror
+    store = open_store(home, reserve, is_mirrored=mirror_config is not None)
+    address = reserve.with_room(home.open_socket_folder)
+    writer = Writer(store, committed=lambda count: loop.call_soon_threadsafe(committer.committed, count), crashed=_exit)
+    committer: Committer = Committer(
+        writer.submit, writer.commit_in_place, on_refused=lambda root_id: core.recovery.write_refused(root_id)
+    )
+    uploads = Uploads(committer)
+
+    # What an agent's process is made of.
+    environments, other_secrets = Environments(), {"CHIDORI_TOKEN": home.operator_token()}
+    for name, server in mcp_servers.items():
+        other_secrets |= daemon_secrets.of_mcp_server(name, server.settings)
+    withhold_secrets(environments, environ, settings, providers, other_secrets)
+    gateway, runners, outputs = GatewayListener(home), Runners(config.runners), Outputs(home.output)
+    launcher = Launcher(home, config, environments, runners, address=address, gateway_port=gateway.port)
+
+    # Runs, children, sessions and scheduling.
+    def observe(run: Run) -> None:
+        for observer in observers:
+            observer.observe(run)
+
+    core: Core = build_core(
+        store=store,
+        committer=committer,
+        settings=settings,
+        environments=environments,
+        own_effects=own_effects(providers, mcp_servers, settings),
+        runners=runners,
+        launcher=launcher,
+        outputs=outputs,
+        gateway_url=gateway_url(gateway.port),
+        observe=observe,
+    )
+    registry, effects = core.registry, core.effects
+    observers = [] if scratch else _observers(core, store, committer, writer, environ)
+    pruner = Pruner(store, writer, committer, uploads, registry, home, launcher.is_in_use)
+    mirror = Mirror(mirror_config, home, store.id, store.change_log, committer, environ) if mirror_config else None
+    reloader = Reloader(
+        home,
+        config,
+        other_secrets,
+        settings=settings,
+        providers=providers,
+        environments=environments,
+        runners=runners,
+        launcher=launcher,
+        leases=core.leases,
+    )
+
+    # Operations.
+    def store_error() -> str:
+        return writer.error
+
+    guard, tokens = Guard(store_error), Tokens(store, committer, home.operator_token())
+    grpc = GrpcServer(config, Authorization(tokens, guard), with_tcp=not scratch)
+    runs, records, checks = RunLookup(registry), RecordViews(effects), LaunchChecks(launcher, providers, runners)
+    views = RunViews(registry, core.workers, WaitViews(registry, store, effects))
+    host_calls = HostCallOperations(guard, sessions=core.sessions, leases=core.leases, settings=settings)
+    starting = StartingOperations(
+        guard,
+        runs=runs,
+        views=views,
+        checks=checks,
+        store=store,
+        starts=core.starts,
+        commands=core.commands,
+        gate=core.gate,
+        forks=core.forks,
+        verifications=core.verifications,
+        uploads=uploads,
+        environments=environments,
+    )
+    steering = SteeringOperations(
+        guard,
+        runs=runs,
+        views=views,
+        checks=checks,
+        commands=core.commands,
+        resolutions=core.resolutions,
+        environments=environments,
+        settings=settings,
+    )
+    inspecting = InspectingOperations(guard, runs=runs, views=views, records=records, store=store, outputs=outputs)
+    history = HistoryOperations(
+        guard,
+        runs=runs,
+        views=views,
+        records=records,
+        store=store,
+        branches=core.branches,
+        effects=effects,
+        settings=settings,
+    )
+    branches = BranchOperations(
+        guard,
+        runs=runs,
+        views=views,
+        checks=checks,
+        branches=core.branches,
+        resolutions=core.resolutions,
+        lifecycle=core.lifecycle,
+        gate=core.gate,
+        environments=environments,
+    )
+    recordings = RecordingOperations(
+        guard,
+        runs=runs,
+        views=views,
+        checks=checks,
+        registry=registry,
+        store=store,
+        outputs=outputs,
+        verifier=Verifier(launcher, core.verifications, core.sessions, settings),
+        effects=effects,
+        settings=settings,
+    )
+    workers = WorkerOperations(guard, core.workers, core.holders, core.lifecycle)
+    admin = AdminOperations(
+        guard,
+        runs=runs,
+        views=views,
+        location=Location(home.path, address, grpc.tcp_address),
+        store=store,
+        store_error=store_error,
+        leases=core.leases,
+        launcher=launcher,
+        providers=providers,
+        effects=effects,
+        mirror=mirror,
+        reload=reloader.reload,
+    )
+    maintenance = MaintenanceOperations(
+        guard, home=home, store=store, store_error=store_error, backups=Backups(store), pruner=pruner
+    )
+
+    # The APIs.
+    grpc.add_services(
+        HostCallService(host_calls, committer, core.background.spawn),
+        RunsService(tokens, starting, steering, inspecting, history, recordings, workers),
+        BranchService(tokens, branches, host_calls),
+        HistoryService(tokens, history),
+        AdminService(tokens, admin, maintenance, TokenOperations(guard, tokens)),
+    )
+    gateway.serve(core.sessions, settings)
+    return Parts(
+        address=address,
+        reserve=reserve,
+        store=store,
+        writer=writer,
+        committer=committer,
+        providers=providers,
+        core=core,
+        pruner=pruner,
+        mirror=mirror,
+        observers=observers,
+        gateway=gateway,
+        grpc=grpc,
+        reload=reloader.reload,
+    )
+
+
+def _observers(
+    core: Core, store: Store, committer: Committer, writer: Writer, environ: Mapping[str, str]
+) -> list[Observer]:
+    """Build the telemetry that is turned on. OpenTelemetry is slow to import, so it is imported only then."""
+    observers: list[Observer] = []
+    if is_on(environ, "traces"):
+        from chidorid.telemetry.tracer import Tracer
+
+        observers.append(Tracer(core.registry, store, core.tables, committer, core.effects, environ))
+    if is_on(environ, "metrics"):
+        from chidorid.telemetry.metrics import Metrics
+
+        observers.append(Metrics(store, writer, environ))
+    return observers
+
+
+def _exit(error: Exception) -> None:
+    # Memory is now ahead of the disk for good. Nothing unsynced was acknowledged, so a restart is safe.
+    log.critical("the writer failed", exc_info=error)
+    os._exit(os.EX_SOFTWARE)

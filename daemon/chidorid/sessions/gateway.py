@@ -1,0 +1,75 @@
+"""The session of an agent that calls a model through the gateway, with no SDK in between."""
+
+from contextlib import suppress
+
+from chidori_journal.errors import Invalid
+from chidori_journal.model import transitions
+from chidori_journal.replay.ledger import Record
+from chidori_journal.replay.matching import Call, Pool
+from chidorid.sessions.core import Session
+from chidorid.sessions.live import LiveSession
+from chidorid.sessions.messages.gateway_client import GatewayRequest
+from chidorid.sessions.messages.intake import call_of
+
+
+class GatewaySession:
+    """Turns HTTP requests into calls of a live or verifying session, which the SDK may be using at the same time.
+
+    A request does not say which step made it. So one that comes while a step is running is recorded as optional: a
+    replay skips the step, and may never make the request again.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._client = session.process.gateway
+
+    def submit(self, function: str, args: bytes) -> GatewayRequest:
+        """Start a request, or rejoin the same request if its HTTP client had hung up."""
+        request, is_new = self._client.join_or_start(function, args)
+        if is_new:
+            self._send(request)
+        return request
+
+    def abandon(self, request: GatewayRequest) -> None:
+        self._client.abandon(request)
+
+    def resubmit_unanswered(self) -> None:
+        """Carry the open requests over to a session that has replaced the one that they were made in."""
+        for request in list(self._client.unanswered.values()):
+            self._send(request)
+
+    def _send(self, request: GatewayRequest) -> None:
+        session, call = self._session, call_of(request.call)
+        with suppress(Invalid):  # The session refuses the call below.
+            session.intake.checked_args(call)
+        if record := self._recorded_reply(request, call):
+            call.record = record
+            session.outbox.catch_up(call)
+            session.outbox.outcome(call.number, record)
+            return
+        # Clients cache the answers to queries, so a replay must not insist on those either.
+        call.optional = session.cursor.has_nested_scope or call.function == "provider_query"
+        state = session.run.state
+        # A launched agent is started again after the daemon's crash, and gets its replies by replay.
+        outlives_daemon = isinstance(session, LiveSession) and not state.placement.launched
+        if outlives_daemon and call.number not in state.ownership.undelivered:
+            session.run.apply(transitions.gateway_request_received, call.number)
+        session.receive(call, {})
+        if not session.closed:
+            session.blocked(session.sent, idle=False)  # Like any unary call that waits, a request counts as blocked.
+
+    def _recorded_reply(self, request: GatewayRequest, call: Call) -> Record | None:
+        """Return a recorded reply to this request that the cursor does not give out, if there is one."""
+        session, client = self._session, self._client
+        if client.optional_replies is None:
+            ended = (each for each in session.ledger.top_level if each.end_position and not each.copied)
+            earlier = (each for each in ended if each.begin.optional and each.begin.epoch != session.epoch)
+            client.optional_replies = Pool(session.run.journal.args_of, earlier)
+        if call.number in session.cursor.calls:
+            return None
+        if client.lost_replies and (record := client.lost_replies.take(call)):
+            request.repeats = record.begin.number
+            return record
+        if record := client.optional_replies.take(call):
+            client.reused_optional_replies += 1
+        return record

@@ -1,0 +1,234 @@
+"""The session of the process that holds a run's lease."""
+
+from contextlib import suppress
+from typing import Any
+
+from chidori_journal.errors import Invalid
+from chidori_journal.model.divergence import Divergence
+from chidori_journal.model.entries import SetAside, Tolerated
+from chidori_journal.replay import actions
+from chidori_journal.replay.cursor import Cursor
+from chidori_journal.replay.ledger import Record
+from chidori_journal.replay.matching import Call
+from chidori_proto.v1 import host_call_pb2 as pb
+from chidorid import wire
+from chidorid.effects.base import Effects, Outcome
+from chidorid.runs import signals
+from chidorid.runs.calls import records
+from chidorid.runs.calls.calls import Calls
+from chidorid.runs.gating.gate import Gate
+from chidorid.runs.lifecycle import Lifecycle
+from chidorid.runs.run import Run
+from chidorid.sessions.core import AgentProcess, Session
+from chidorid.sessions.messages import explain
+from chidorid.sessions.messages.gateway_client import FIRST_GATEWAY_NUMBER
+from chidorid.sessions.messages.intake import Intake, call_of
+from chidorid.sessions.messages.outbox import Outbox
+from chidorid.sessions.starter import CallStarter
+from chidorid.sessions.timer import Timer
+from chidorid.settings import Settings
+
+_IDLE_AFTER_SILENCE_S = 0.5
+
+
+class LiveSession(Session):
+    """Replays what the run has recorded, and then records each new call before the agent sees its outcome.
+
+    Every write is fenced with the epoch of the session's lease, so it is refused once the lease has moved on.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        process: AgentProcess,
+        cursor: Cursor,
+        intake: Intake,
+        outbox: Outbox,
+        starter: CallStarter,
+        effects: Effects,
+        settings: Settings,
+        calls: Calls,
+        gate: Gate,
+        lifecycle: Lifecycle,
+    ) -> None:
+        super().__init__(run, process, cursor, run.ledger, run.epoch, run.vault, intake, outbox, effects, settings)
+        self._journal = run.journal
+        self._starter = starter
+        self._calls = calls
+        self._gate = gate
+        self._lifecycle = lifecycle
+        self._silence = Timer(self._infer_idleness)
+        self._idle_at = 0  # The agent had received this many messages when it last said that it was idle.
+
+    def start(self, opened: pb.OpenResponse) -> None:
+        self.run.listener = self
+        super().start(opened)
+
+    def detach(self) -> None:
+        super().detach()
+        self._silence.stop()
+        if self.run.listener is self:
+            self.run.listener = None
+
+    # Messages from the agent.
+
+    def taken(self, count: int) -> None:
+        super().taken(count)
+        self.run.replayed_calls += count
+
+    def call_and_complete(self, message: pb.Call, completion: pb.Completion, prepared: Call | None = None) -> None:
+        call = prepared or call_of(message)
+        if not self._record_lone_step(call, completion):
+            super().call_and_complete(message, completion, call)
+
+    def cancel(self, number: int) -> None:
+        call = self.cursor.calls.get(number)
+        if record := call.record if call else self._answered.get(number):
+            signals.put_back(self.run, record)
+        if call and self.cursor.cancel(call):
+            assert call.record
+            self._journal.fence(self.epoch)
+            self._calls.cancel(self.run, call.record, by="agent")
+        self._act()
+
+    def blocked(self, received: int, *, idle: bool) -> None:
+        super().blocked(received, idle=idle)
+        if self.closed:
+            return
+        has_main = self.process.has_main
+        idle = idle and has_main and received == self.sent and not self.cursor.is_replaying
+        self._idle_at = received if idle else 0
+        if idle != self.run.idle and has_main:
+            self.run.idle = idle
+            self._journal.touch()
+
+    def release(self) -> None:
+        self._lifecycle.end_lease(self.run, wire.lease_lost(self.run.id, "its holder gave it up"))
+
+    # What the run reports, as its `CallListener`.
+
+    def call_ended(self, record: Record) -> None:
+        parent_number: int | None = 0
+        if record.begin.parent_seq:
+            parent = self.cursor.claimant(self.ledger.records[record.begin.parent_seq])
+            parent_number = parent.number if parent else None
+        if not record.is_note:
+            self.cursor.ended(record, parent_number)
+            self._act()
+
+    def call_streamed(self, record: Record, kind: str, text: str) -> None:
+        if call := self.cursor.claimant(record):
+            self.outbox.delta(call, kind, text)
+
+    def call_released(self, record: Record) -> None:
+        call = self.cursor.claimant(record)
+        if call and self.cursor.has_scope(call.number):
+            self.cursor.set_aside(call)
+        elif call and call.args and self.cursor.has_started(call):
+            self._starter.start(call)
+        self._act()
+        # If the call is held again the agent hears nothing, and so will not say a second time that it is idle.
+        self.run.idle = 0 < self._idle_at == self.sent
+
+    def _record_lone_step(self, call: Call, completion: pb.Completion) -> bool:
+        """Record a step that has run while no other call was open. Returns False if the cursor must take it.
+
+        Most calls are such steps, and the cursor would have nothing to decide about them.
+        """
+        run = self.run
+        is_new = call.number < FIRST_GATEWAY_NUMBER and call.number not in self._answered
+        if call.started and is_new and not call.parent and self.cursor.is_at_rest and self._gate.max_calls(run) is None:
+            with suppress(Invalid):  # The ordinary path reports the problem.
+                args = self.intake.checked_args(call)
+                outcome = self.intake.outcome_of(completion.result, completion, "the result")
+                self._journal.fence(self.epoch)
+                record = self._answered[call.number] = self._calls.record_step(run, call, args, outcome)
+                self.outbox.outcome(call.number, record, has_result=completion.keeps_result)
+                self._act()
+                return True
+        return False
+
+    def _note(self, call: Call, args: Any) -> None:
+        if self.cursor.should_record(call):
+            self.run.versions.pin_candidate()  # Every recorded call has replayed.
+            self._calls.perform(self.run, self._starter.begin(call), args)
+
+    def _function_ended(self, record: Record, outcome: Outcome) -> None:
+        self._journal.fence(self.epoch)
+        self._calls.end(self.run, record, outcome)
+
+    def _agent_ended(self, outcome: Outcome, cause_seq: int) -> None:
+        run = self.run
+        if self.process.is_stale and outcome.failure:  # The agent may well have failed for want of the gateway.
+            self._lifecycle.end_lease(run, wire.lease_lost(run.id, "the daemon has restarted"))
+            return
+        verdict = self.cursor.finish()
+        self._act()
+        if isinstance(verdict, actions.Diverge):
+            self._diverge(explain.divergence(self._effects, run, verdict, outcome.failure))
+            return
+        self._journal.fence(self.epoch)
+        run.versions.pin_candidate()
+        for call in verdict:  # These never started. They are recorded so that a replay finds a record for each call.
+            self._calls.cancel(run, self._starter.begin(call), by="daemon", never_started=True)
+        self._lifecycle.finish(run, output=outcome.value, failure=outcome.failure, cause_seq=cause_seq)
+
+    def _diverge(self, divergence: Divergence) -> None:
+        self._lifecycle.diverge(self.run, divergence)
+
+    def _rejoin(self, known: Call, resent: Call) -> None:
+        super()._rejoin(known, resent)
+        record = known.record
+        if not record or not record.is_open or record.begin.epoch != self.epoch:
+            return
+        if self.cursor.has_scope(known.number):
+            self.outbox.proceed(known)  # The first such message may have been lost. The SDK ignores a second.
+        elif not known.args:
+            # If the daemon died with this call's request in flight, this starts the request again.
+            known.args, known.digest, known.key = resent.args, resent.digest, resent.key
+            known.site, known.idempotent, known.exact_args = resent.site, resent.idempotent, resent.exact_args
+            self._starter.start(known)
+
+    def _carry_out(self, action: actions.Action) -> None:
+        match action:
+            case actions.Release(Call(record=Record() as record) as call):
+                if record.begin.epoch != self.epoch or record.begin.copy_of:
+                    self.run.replayed_calls += 1
+                self._send_outcome(call)
+            case actions.Start(call):
+                self._starter.start(call)
+            case actions.Copy(call, source):
+                self._starter.copy(call, source)
+            case actions.WentLive(0):
+                self.run.versions.pin_candidate()
+            case actions.Eager(parent):
+                self.outbox.send(pb.DaemonMessage(live=pb.Live(parent=parent)))
+            case actions.Abandon(parent, unclaimed):
+                self._journal.append(SetAside(tuple(record.seq for record in unclaimed)))
+                self.cursor.set_aside(parent)
+            case actions.Doubt(Call(record=Record() as record), unclaimed):
+                records.put_in_doubt(self.run, record, tuple(each.seq for each in unclaimed))
+            case actions.Tolerate(Call(record=Record() as record) as call):
+                if record.is_open or not record.warned:
+                    self._journal.append(Tolerated(record.seq, explain.tolerance(self._effects, self.run, call)))
+            case _:
+                super()._carry_out(action)
+
+    def _made_progress(self) -> None:
+        super()._made_progress()
+        if self.process.gateway.unanswered or not self.process.has_main:
+            self._silence.start(_IDLE_AFTER_SILENCE_S)
+        if self.run.idle:
+            self.run.idle = False
+            self._journal.touch()
+
+    def _infer_idleness(self) -> None:
+        """Take silence for idleness, since neither a plain script nor a gateway request can say that it is idle."""
+        run, ledger = self.run, self.ledger
+        wanted = [record for record in ledger.open.values() if ledger.is_wanted(record)]
+        if self.cursor.is_replaying or not wanted or not all(record.hold or record.begin.wait for record in wanted):
+            return
+        run.idle = True
+        self._journal.touch()
+        if not run.state.placement.is_managed and any(wait.kind == "budget" for wait in run.waits):
+            self._lifecycle.end_lease(run, wire.parked(run.state))

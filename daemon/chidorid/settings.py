@@ -1,0 +1,36 @@
+"""The daemon's settings that a reload can change."""
+
+from collections.abc import Mapping
+from typing import get_args
+
+from chidorid.config import Config
+from chidorid.policy import parsing
+from chidorid.policy.rules import Policy, Profile
+from chidorid.web.named_secrets import NamedSecrets
+from chidorid.web.proxies import Proxies
+
+
+class Settings:
+    """The settings in force. A reload changes this object in place, so read a setting each time that it is needed."""
+
+    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+        self.configure(config, environ)
+
+    def configure(self, config: Config, environ: Mapping[str, str]) -> None:
+        """Take on a new config. If this raises, nothing has changed."""
+        self.ceiling, self.named_secrets = _ceiling_of(config), NamedSecrets(config, environ)
+        self.proxies = Proxies(environ)
+        self.limits = config.limits
+        self.value_limits = config.limits.as_limits()
+        self.policy = config.policy
+        self.runs = config.runs
+
+
+def _ceiling_of(config: Config) -> Policy:
+    """Return the operator's policy, which no run's own policy can loosen."""
+    name, owner = config.policy.ceiling, "the operator's"
+    for profile in get_args(Profile):
+        if name == profile:
+            return Policy(profile, owner=owner)
+    file = parsing.parse(name, parsing.text_of(name, config.read(name, "policy.ceiling")))
+    return Policy(file.profile or "trusted", file.rules, owner)

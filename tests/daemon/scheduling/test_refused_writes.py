@@ -1,0 +1,49 @@
+"""A write that the store refuses costs one family its process, and nobody a result."""
+
+import subprocess
+
+from support.box import until
+
+# The first time that the run `victim` has finished a second step, its write claims an epoch that is over.
+STALE_ONCE = """
+    import runpy
+    from chidorid.runs.journal import RunJournal
+
+    fence, struck = RunJournal.fence, []
+
+    def stale_once(journal, epoch):
+        if journal.state.id == "victim" and journal.ledger.top_level_ends == 2 and not struck:
+            struck.append(True)
+            epoch = 0
+        fence(journal, epoch)
+
+    RunJournal.fence = stale_once
+    runpy.run_module("chidorid", run_name="__main__")
+"""
+
+AGENT = """
+    async def main(input):
+        first = await chidori.uuid()
+        await chidori.prompt("one", model="echo")
+        answer = await chidori.input("Go on?") if input.get("ask") else ""
+        return [str(first), await chidori.prompt("two", model="echo"), answer]
+"""
+
+
+def test_the_family_is_loaded_again_and_finishes_while_the_daemon_and_other_runs_go_on(box):
+    box.write("stale_daemon.py", STALE_ONCE)
+    daemon = box.spawn("python", "stale_daemon.py", stderr=subprocess.DEVNULL)
+    until(lambda: box.daemon)
+    box.agent(AGENT)
+    box.ctl("run", "agent.py", "--id", "bystander", "-i", "ask=true", code=4)
+
+    box.ctl("run", "agent.py", "--id", "victim", "--detach")
+    until(lambda: box.json("show", "victim")["status"] == "completed")
+    shown, calls = box.json("show", "victim"), box.lines("trace", "victim")
+    assert shown["output"][1:] == ["two", ""] and shown["epoch"] == 2
+    assert [call["function"] for call in calls] == ["uuid", "prompt", "prompt"]
+
+    box.ctl("answer", "bystander", "yes")
+    assert box.json("wait", "bystander")["output"][1:] == ["two", "yes"]
+    assert daemon.poll() is None
+    box.ctl("fsck")
