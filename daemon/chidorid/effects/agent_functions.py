@@ -11,11 +11,15 @@ from chidorid.validation import Shape
 
 
 class FunctionArgs(Shape):
+    """The name of a step or tool, and its arguments. Replay compares both."""
+
     name: str = Field(min_length=1)
     args: Any = None
 
 
 class Step(AgentFunction[FunctionArgs]):
+    """Code whose result is recorded. It is safe to run again, so a crash inside it only repeats it."""
+
     function = "step"
     shape = FunctionArgs
 
@@ -24,6 +28,8 @@ class Step(AgentFunction[FunctionArgs]):
 
 
 class Tool(Step):
+    """Code with an effect on the world. Policy covers it, and unless it is idempotent a crash leaves it in doubt."""
+
     function = "tool"
 
     def subject(self, args: FunctionArgs, context: EffectContext) -> Subject:

@@ -22,6 +22,8 @@ _SAFE = ("GET", "HEAD", "OPTIONS")
 
 
 class Http(Task[HttpArgs]):
+    """Makes a request under the run's policy. Credentials are sent, but never stored."""
+
     function = "http"
     shape = HttpArgs
 

@@ -40,13 +40,15 @@ class _TooLarge(Exception):
 
 
 class Exchange:
+    """Follows one request through its redirects. Policy and the guard on private addresses apply to every hop."""
+
     def __init__(
         self, client: Client, settings: Settings, responses: AdmissionControl, args: HttpArgs, progress: Progress
     ) -> None:
         self._settings = settings
         self._responses = responses
         self._client = client
-        self._args = args  # of the next hop
+        self._args = args  # Each redirect replaces these.
         self._progress = progress
         self._policy = progress.context.policy
         self._proxies = settings.proxies
@@ -77,7 +79,7 @@ class Exchange:
         return Outcome.failed(kind, self._blanker.text(f"{self._args.method} {origin}: {problem}"))
 
     async def _hop(self) -> Outcome | None:
-        """None if it was redirected."""
+        """Make one request, and return its outcome, or None if it was redirected."""
         args, subject = self._args, self._args.subject
         is_named = self._policy.names_host(subject)
         url, headers = self._filled(subject, is_named=is_named)
@@ -136,7 +138,7 @@ class Exchange:
         return is_known or may_name_a_credential(header) or bool(REFERENCE.search(value))
 
     async def _read(self, response: aiohttp.ClientResponse, head: dict[str, Any]) -> bytes:
-        # A body of known length is not being made as it goes, so it waits for its commit like any result.
+        # A body of known length is complete already, so it waits for its commit like any other result.
         is_streamed = self._args.stream and response.content_length is None
         if is_streamed:
             self._progress.delta("head", orjson.dumps(head).decode())
@@ -166,7 +168,7 @@ class Exchange:
 
 
 def _in_basic(fill: Callable[[str], str], header: str) -> str:
-    """A client library encodes a password before the daemon sees it."""
+    """Fill in a secret inside a Basic header, which the client library has encoded as base64."""
     with suppress(ValueError):
         if header.startswith("Basic ") and REFERENCE.search(pair := base64.b64decode(header[6:]).decode()):
             return f"Basic {base64.b64encode(fill(pair).encode()).decode()}"

@@ -13,18 +13,20 @@ from chidorid.validation import Shape
 
 
 class Servers:
+    """The configured MCP servers. A tool's full name is `server.tool`."""
+
     def __init__(self, by_name: dict[str, McpServer]) -> None:
         self.by_name = by_name
 
     def split(self, name: str) -> tuple[McpServer | None, str]:
-        """The server, if the name says which or there is only one, and the tool's own name."""
+        """Return a tool's server and its own name. The server is None if there are several and `name` has none."""
         server, dot, tool = name.partition(".")
         if dot and server in self.by_name:
             return self.by_name[server], tool
         return next(iter(self.by_name.values())) if len(self.by_name) == 1 else None, name
 
     async def tools(self, name: str) -> list[dict[str, Any]]:
-        """Those of a server, or the one of that name."""
+        """Return the tools of the server with this name, or else the one tool with this name."""
         if name in self.by_name:
             return await self.by_name[name].tools()
         server, tool = self.split(name)
@@ -41,10 +43,14 @@ class Servers:
 
 
 class ListArgs(Shape):
+    """The servers or tools to list. An empty list means all servers."""
+
     names: list[str] = Field(default_factory=list)
 
 
 class ListTools(Task[ListArgs]):
+    """Gives the names, descriptions and schemas of MCP tools."""
+
     function = "list_tools"
     shape = ListArgs
 
@@ -66,11 +72,15 @@ class ListTools(Task[ListArgs]):
 
 
 class CallArgs(Shape):
+    """The name of an MCP tool, with or without its server's, and its arguments."""
+
     name: str = Field(min_length=1, max_length=256)
     args: dict[str, Any] = Field(default_factory=dict)
 
 
 class CallTool(Task[CallArgs]):
+    """Calls an MCP tool. A crash of the daemon leaves the call in doubt, unless the tool is set as idempotent."""
+
     function = "call_tool"
     shape = CallArgs
 

@@ -11,7 +11,7 @@ from chidorid.effects.context import EffectContext
 from chidorid.policy.rules import Subject
 from chidorid.validation import Shape
 
-_NAME_BYTES = 250  # Both go into one key of the store.
+_NAME_BYTES = 250  # A namespace and a key together must fit in one key of the store.
 
 
 def _fits(name: str) -> str:
@@ -24,18 +24,26 @@ Name = Annotated[str, AfterValidator(_fits)]
 
 
 class NamespaceArgs(Shape):
+    """A namespace of `memory`."""
+
     namespace: Name = "default"
 
 
 class ListArgs(NamespaceArgs):
+    """A namespace, and the prefix of the keys to list."""
+
     prefix: Name = ""
 
 
 class KeyArgs(NamespaceArgs):
+    """One key of a namespace."""
+
     key: Name = Field(min_length=1)
 
 
 class SetArgs(KeyArgs):
+    """One key, and its new value."""
+
     value: Any = None
 
 
@@ -53,6 +61,8 @@ class _OnMemory(Instant[Args]):
 
 
 class Get(_OnMemory[KeyArgs]):
+    """Gives a key's value, or null if it has none."""
+
     function = "memory.get"
     shape = KeyArgs
 
@@ -61,6 +71,8 @@ class Get(_OnMemory[KeyArgs]):
 
 
 class Set(_OnMemory[SetArgs]):
+    """Sets a key, exactly once."""
+
     function = "memory.set"
     shape = SetArgs
 
@@ -70,6 +82,8 @@ class Set(_OnMemory[SetArgs]):
 
 
 class List(_OnMemory[ListArgs]):
+    """Gives the keys that have a prefix, sorted."""
+
     function = "memory.list"
     shape = ListArgs
 
@@ -78,6 +92,8 @@ class List(_OnMemory[ListArgs]):
 
 
 class Delete(_OnMemory[KeyArgs]):
+    """Deletes a key, and gives whether it existed."""
+
     function = "memory.delete"
     shape = KeyArgs
 
@@ -88,6 +104,8 @@ class Delete(_OnMemory[KeyArgs]):
 
 
 class Clear(_OnMemory[NamespaceArgs]):
+    """Deletes every key of a namespace, and gives their number."""
+
     function = "memory.clear"
     shape = NamespaceArgs
 

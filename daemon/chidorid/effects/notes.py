@@ -9,16 +9,22 @@ from chidorid.validation import Shape
 
 
 class LogArgs(Shape):
+    """A message, and any JSON to go with it."""
+
     message: str
     data: Any = None
 
 
 class MarkArgs(Shape):
+    """The name of a point in the run, and any JSON to go with it."""
+
     label: str
     data: Any = None
 
 
 class Log(Instant[LogArgs]):
+    """Records a message. Replay does not compare logs, so code may add or drop them freely."""
+
     function = "log"
     shape = LogArgs
 
@@ -30,6 +36,8 @@ class Log(Instant[LogArgs]):
 
 
 class Mark(Instant[MarkArgs]):
+    """Names a point in the run, at which a person can later fork it."""
+
     function = "mark"
     shape = MarkArgs
 

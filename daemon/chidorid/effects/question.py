@@ -11,6 +11,8 @@ from chidorid.validation import Shape
 
 
 class Question(Shape):
+    """A question, with the answers that are allowed, and the one that is taken at the timeout."""
+
     prompt: str
     choices: list[str] = Field(default_factory=list)
     default: str | None = None
@@ -32,6 +34,8 @@ class Question(Shape):
 
 
 class Input(Waiting[Question]):
+    """Waits for a person's answer, or for the question's timeout."""
+
     function = "input"
     shape = Question
     kind = "input"

@@ -10,10 +10,12 @@ from chidorid.validation import Shape
 
 
 class NoArgs(Shape):
-    pass
+    """The args of an effect that takes none."""
 
 
 class Now(Instant[NoArgs]):
+    """Gives the time at which the call began."""
+
     function = "now"
     shape = NoArgs
 
@@ -22,6 +24,8 @@ class Now(Instant[NoArgs]):
 
 
 class Uuid(Instant[NoArgs]):
+    """Gives a new random UUID."""
+
     function = "uuid"
     shape = NoArgs
 

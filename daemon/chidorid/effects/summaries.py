@@ -1,4 +1,4 @@
-"""A call and its result in a few words. An imported record may be of any function, with any args."""
+"""Putting a call and its result into a few words. An imported record may have any function and any args."""
 
 from contextlib import suppress
 

@@ -11,6 +11,8 @@ from chidorid.validation import Shape
 
 
 class TemplateArgs(Shape):
+    """A template's text and variables, and the text of each file that it includes."""
+
     source: str
     vars: dict[str, Any] = Field(default_factory=dict)
     name: Annotated[str, Field(max_length=1024)] = ""
@@ -18,6 +20,8 @@ class TemplateArgs(Shape):
 
 
 class Template(Task[TemplateArgs]):
+    """Renders a template in another process, so that a slow or huge one cannot harm the daemon."""
+
     function = "template"
     shape = TemplateArgs
 

@@ -14,10 +14,14 @@ Seconds = Annotated[float, Field(le=_CENTURY_S)]
 
 
 class TimerArgs(Shape):
+    """A duration, which counts from the call's begin."""
+
     seconds: Seconds
 
 
 class Sleep(Waiting[TimerArgs]):
+    """Ends at its deadline, even if the agent or the daemon has been restarted meanwhile."""
+
     function = "sleep"
     shape = TimerArgs
     kind = "timer"
@@ -33,7 +37,7 @@ class Sleep(Waiting[TimerArgs]):
 
 
 class Timeout(Sleep):
-    """Reaching it is a failure, so a retry reopens it together with the calls that it cancelled."""
+    """A deadline that fails when it is reached, so a retry reopens it with the calls that it cancelled."""
 
     function = "timeout"
 

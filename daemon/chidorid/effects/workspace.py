@@ -14,14 +14,20 @@ from chidorid.validation import Bytes, Shape
 
 
 class PathArgs(Shape):
+    """A path in the workspace. An empty one is its root."""
+
     path: Annotated[str, AfterValidator(normal_path)] = ""
 
 
 class ReadArgs(PathArgs):
+    """A file, and whether to give it as bytes."""
+
     binary: bool = False
 
 
 class WriteArgs(PathArgs):
+    """A file, and its new content."""
+
     content: str | Bytes
 
     @cached_property
@@ -43,6 +49,8 @@ class _OnFiles(Instant[Args]):
 
 
 class Read(_OnFiles[ReadArgs]):
+    """Gives a file's content. The record refers to the stored file, and does not copy it."""
+
     function = "workspace.read"
     shape = ReadArgs
 
@@ -60,6 +68,8 @@ class Read(_OnFiles[ReadArgs]):
 
 
 class Write(_OnFiles[WriteArgs]):
+    """Creates or replaces a file."""
+
     function = "workspace.write"
     shape = WriteArgs
 
@@ -74,6 +84,8 @@ class Write(_OnFiles[WriteArgs]):
 
 
 class List(_OnFiles[PathArgs]):
+    """Gives the paths of the files under a folder."""
+
     function = "workspace.list"
     shape = PathArgs
 
@@ -85,6 +97,8 @@ class List(_OnFiles[PathArgs]):
 
 
 class Delete(_OnFiles[PathArgs]):
+    """Deletes a file, and gives whether it existed."""
+
     function = "workspace.delete"
     shape = PathArgs
 

@@ -29,7 +29,7 @@ def remove_all(home: Home, store: Store) -> None:
     """Remove all leftovers, even those that cannot be traced to one run. The daemon must not be serving."""
     remove_output(home.output, store)
     remove_sources(home, store, lambda source_id: False)
-    for file in home.output.glob("trial-*"):
+    for file in home.output.glob("verification-*"):
         file.unlink()
     unfinished = store.run_numbers(before=2**62, limit=None, unfinished=True)
     # An agent that has outlived the daemon still uses its build and its scratch folder.

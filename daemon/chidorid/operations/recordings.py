@@ -90,7 +90,7 @@ class RecordingOperations(Operations):
         self._checks.require_policy_allowed(RunPolicy(isolate=isolate))
         await run.journal.synced()
         state, process_env = run.state, {**env, "PYTHONDONTWRITEBYTECODE": "1"}
-        output = self._outputs.of(f"trial-{secrets.token_hex(8)}")
+        output = self._outputs.of(f"verification-{secrets.token_hex(8)}")
         job = Job(
             state.identity.recorded_as or run.id,
             program,

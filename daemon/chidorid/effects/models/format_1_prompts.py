@@ -19,7 +19,7 @@ _NO_CACHE = b'"cache":false'  # It was the default, so the SDKs left it out.
 
 
 def _may_have_newer_args(args: bytes) -> bool:
-    """A quick test, which spares most prompts from being parsed."""
+    """Check the bytes only, so that most prompts need not be parsed."""
     return any(f'"{name}"'.encode() in args for name in _NEWER_ARGS)
 
 

@@ -18,7 +18,7 @@ _CONTENT_TYPES = ("text", "image", "audio", "resource", "resource_link")
 def shown(messages: list[Message], mcp_names: Container[str]) -> list[Message]:
     """Return the conversation with the binary data taken out of the results of the tools with these names."""
     result: list[Message] = []
-    mcp_calls: set[str] = set()  # by id, which some servers use again in each turn
+    mcp_calls: set[str] = set()  # These are ids, which some servers use again in each turn.
     for message in messages:
         if message.role == "assistant":
             mcp_calls = {b.id for b in message.blocks if isinstance(b, ToolCall) and b.name in mcp_names}

@@ -38,6 +38,8 @@ class _GivenReply(Shape):
 
 
 class Prompt(PaidTask[Turn | NativeRequest]):
+    """Asks a model, for an SDK (`Turn`) or for the gateway (`NativeRequest`). Every attempt's cost is recorded."""
+
     function = "prompt"
     shape = Turn
 
@@ -99,7 +101,7 @@ class Prompt(PaidTask[Turn | NativeRequest]):
         if isinstance(args, Turn):
             return partial(model.provider.attempt, model.name, args.for_provider(), on_delta=progress.delta)
         forwarder, body = self._providers.forwarder(model, args.api), orjson.dumps(args.body | {"model": model.name})
-        # The gateway puts the body last, so its very bytes can go on.
+        # The gateway puts the body last, so the client's own bytes can be sent on.
         with suppress(ValueError):
             sent = progress.raw_args.partition(b',"body":')[2][:-1]
             body = sent if orjson.loads(sent) == args.body | {"model": model.name} else body
@@ -148,7 +150,7 @@ class Prompt(PaidTask[Turn | NativeRequest]):
             model = self._providers.resolve(self._model(args, progress.context), progress.context.caller_variables)
             ask = self._attempt(args, model, progress)
         except Invalid as problem:
-            # Recorded, not refused: the key may be there next time, and replay must not depend on that.
+            # This is recorded, since the key may be there next time, and replay must not depend on that.
             return Outcome.failed("ProviderError", str(problem))
         prices = None if str(model) == "echo" else self.load_prices()
         for attempt in count(1):

@@ -15,6 +15,8 @@ from chidorid.providers.registry import Providers
 
 
 class ProviderQuery(Task[Query]):
+    """Passes a free request on to the provider, and gives the status and the body of its answer."""
+
     function = "provider_query"
     shape = Query
 

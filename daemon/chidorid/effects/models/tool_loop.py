@@ -18,7 +18,9 @@ _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 
 @dataclass(frozen=True, slots=True)
 class NamedTool:
-    name: str  # as the model knows it
+    """A tool, and the name that the model knows it by."""
+
+    name: str
     tool: Tool
     is_mcp: bool = False
 
