@@ -1,4 +1,4 @@
-"""`make chaos`: see docs/faults.md."""
+"""The command behind `make chaos`. It plays one long round, and prints what was done and which promises broke."""
 
 import argparse
 import os
@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # before gRPC is imported, as in conftest.py
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # gRPC reads this on import; conftest.py says why it is set.
 
 from chaos.round import Round
 
@@ -37,7 +37,7 @@ def main():
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the round ends its processes
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The round then ends its processes on the way out.
     root, started = Path(tempfile.mkdtemp(prefix="chaos-")), time.monotonic()
     round = Round(root, count=arguments.faults, seed=arguments.seed)
 
@@ -58,7 +58,7 @@ def main():
     for promise, detail in violations:
         print(f"{promise}: {detail}")
     if violations:
-        sys.exit(f"the ledger and the logs are in {round.machine.project}")
+        sys.exit(f"the event log and the logs are in {round.machine.project}")
     shutil.rmtree(root)
 
 

@@ -1,4 +1,4 @@
-"""The runs that have ended, and what each held then. The store and every copy of it are compared with this."""
+"""What each run held when it ended. The store, its backups and its mirror are all compared with this archive."""
 
 import threading
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Ended:
 
 @dataclass(frozen=True)
 class Expected:
-    """What a store must hold, by run, and the runs that it must not hold."""
+    """The runs that a store must hold, with their contents, and the runs that it must not hold."""
 
     present: dict
     absent: frozenset
@@ -31,7 +31,7 @@ class Expected:
         return Expected({run_id: run for run_id, run in self.present.items() if run_id in later.present}, self.absent)
 
     def differences(self, channel):
-        """Yield each run that the daemon on this channel has wrong, with what is wrong."""
+        """Yield the id of each run that differs in the daemon on this channel, with a description of the difference."""
         for run_id in (*self.present, *self.absent):
             try:
                 contents = contents_of(*read(channel, run_id))
@@ -46,7 +46,7 @@ class Expected:
 
 
 class Archive:
-    """Any thread may use it. A run whose deletion was asked for and not confirmed may be there or not."""
+    """Tracks ended and deleted runs, for any thread. If a deletion was never confirmed, either outcome is allowed."""
 
     def __init__(self):
         self._lock = threading.Lock()
@@ -61,7 +61,7 @@ class Archive:
             return sorted({*self._present, *self._unconfirmed})
 
     def deleting(self, *, run_id="", before_ms=0):
-        """Note that this run, or those that ended before this time, may go from now on."""
+        """Note that this run, or every run that ended before this time, may be deleted from now on."""
         with self._lock:
             for each, run in list(self._present.items()):
                 if each == run_id or run.ended_at_ms < before_ms:

@@ -1,4 +1,4 @@
-"""The promises of docs/replay.md, held against the ledger line by line."""
+"""Checks the promises of docs/replay.md against the event log, line by line."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -32,22 +32,24 @@ class _Call:
 
 
 class Checker:
+    """Collects broken promises in `violations`. Each kind of event has a method of the same name, such as `_saw`."""
+
     def __init__(self):
         self.violations = []
         self.counts = Counter()
         self._at = self._reading_at = 0
         self._calls = defaultdict(lambda: defaultdict(_Call))  # by run, then by name
         self._began_at = {}
-        self._holder = {}  # by run: the latest pass that the daemon is known to have served
+        self._holder = {}  # For each run, the latest pass known to have been served.
         self._replaced_at = {}  # by pass
-        self._order = defaultdict(list)  # by run: its calls, as their results first came
-        self._place = Counter()  # by pass: how far along that order it is
+        self._order = defaultdict(list)  # For each run, its calls in the order in which their results first came.
+        self._place = Counter()  # For each pass, how far along that order it is.
         self._resolved = set()
         self._cancelled_at = {}
         self._outputs = {}
 
     def broke(self, promise, run, detail):
-        self.violations.append((promise, f"{run}: {detail} (ledger line {self._at})"))
+        self.violations.append((promise, f"{run}: {detail} (event {self._at})"))
 
     def take(self, lines):
         for line in lines:
@@ -66,7 +68,7 @@ class Checker:
         self._calls[run][call].asked_at[by] = self._at
 
     def _served(self, run, by):
-        """A pass that gets an answer had the lease when it began, so all earlier ones had lost it by then."""
+        """Note that a pass got an answer. It began with the lease, so every earlier pass had lost it by then."""
         holder = self._holder.setdefault(run, by)
         if self._began_at[by] > self._began_at[holder]:
             self._holder[run] = by
@@ -75,7 +77,7 @@ class Checker:
 
     def _did(self, run, call, value, by=None, key=None):
         known = self._calls[run][call]
-        # A body that was under way may go on after its lease is lost. What counts is when it was asked for.
+        # A step or tool that had started may go on after its lease is lost. What counts is when it was asked for.
         asked_at = known.asked_at[by] if by else self._at
         if 0 < known.seen_at < asked_at:
             self.broke(PRODUCED_AGAIN, run, f"{call} ran after its result was seen")
@@ -99,7 +101,7 @@ class Checker:
             self._check_first_sight(run, call, known)
         elif value != known.value:
             self.broke(LOST, run, f"{call} gave {known.value!r}, and later {value!r}")
-        if "." not in call:  # Replay does not enter a body that has ended.
+        if "." not in call:  # A name with a dot is a nested call, which replay skips once its step has ended.
             order, place = self._order[run], self._place[by]
             self._place[by] += 1
             if place == len(order):
@@ -115,7 +117,7 @@ class Checker:
             if known.value is not None:
                 self.broke(REPEATED, run, f"{call} got {known.value!r}, which was delivered before")
         elif known.kind == "signal":
-            if known.value != f"{run} {call.removeprefix('news-')}":
+            if known.value != f"{run} {call.removeprefix('update-')}":
                 self.broke(LOST, run, f"{call} got {known.value!r}")
         elif effect := next((e for e in known.effects if known.value in (e["value"], f"found {e['value']}")), None):
             if known.value == effect["value"] and effect["at"] > self._replaced_at.get(effect["by"], effect["at"]):

@@ -1,6 +1,7 @@
-"""The faults. Each is a generator: it strikes, yields for as long as it lasts, and then puts things right.
+"""The faults that a round can apply.
 
-So several can be in force at once. `victim` is the pid of an agent that has a call open.
+Each is a generator that breaks something, yields for as long as the fault lasts, and then repairs it. That lets several
+faults be in force at once. `victim` is the pid of an agent that has a call open.
 """
 
 import os
@@ -14,7 +15,7 @@ from chaos.checker import FULL
 from chaos.machine import LEASE_TTL_S
 from chidori_proto.v1 import admin_pb2, runs_pb2
 
-_PATIENCE_S = 30
+_TIMEOUT_S = 30
 
 
 def _send(pid, number):
@@ -23,17 +24,18 @@ def _send(pid, number):
 
 
 def _lasting(seconds, or_until=lambda: False):
+    """Yield until this much time has passed or the condition holds."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline and not or_until():
         yield
 
 
 def _until_replaced(round, victim):
-    """Until another process has one of the victim's runs; or, one time in four, for less than a lease's term."""
+    """Yield until another process takes over one of the victim's runs. One time in four, stop before a lease ends."""
     if round.random.random() < 0.25:
         yield from _lasting(round.random.uniform(0, LEASE_TTL_S))
         return
-    passes = round.machine.ledger.passes
+    passes = round.machine.events.passes
     runs, earlier = {each.run for each in passes.values() if each.pid == victim}, set(passes)
     yield from _lasting(4 * LEASE_TTL_S, lambda: any(passes[by].run in runs for by in passes.keys() - earlier))
     yield from _lasting(round.random.uniform(0, 0.3))
@@ -58,7 +60,7 @@ def drop_connection(round, victim):
 
 
 def cut_off_agent(round, victim):
-    """Unlike a frozen one, it goes on running, and what it has sent arrives late."""
+    """Hold up an agent's traffic. Unlike a frozen agent it keeps running, and what it sends arrives late."""
     round.machine.relay.stall(victim)
     yield from _until_replaced(round, victim)
     round.machine.relay.release(victim)
@@ -91,7 +93,7 @@ def kill_everything(round, victim):
 def fill_disk(round, victim):
     machine, person = round.machine, round.person
     machine.disk.fill()
-    with suppress(grpc.RpcError):  # The store has room of its own to use up before a commit fails.
+    with suppress(grpc.RpcError):  # A commit fails only once the store's own free pages are used up.
         person.runs.Upload(runs_pb2.UploadRequest(contents=[os.urandom(2**18)]), timeout=0.1)
 
     def is_failing():
@@ -102,16 +104,16 @@ def fill_disk(round, victim):
     yield from _lasting(5, is_failing)
     round.checker.counts["failed commits"] += bool(is_failing())
     yield from _lasting(round.random.uniform(0, 0.5))
-    if round.random.random() < 0.4:  # The results that wait for room die with the daemon; or their agent does.
+    if round.random.random() < 0.4:  # Kill the daemon or an agent while results still wait for disk space.
         pid = round.random.choice([machine.daemon_pid, *round.agents()])
         _send(pid, signal.SIGKILL)
         yield from _lasting(round.random.uniform(0.1, 1))
-    yield from _lasting(_PATIENCE_S, lambda: machine.is_serving)
+    yield from _lasting(_TIMEOUT_S, lambda: machine.is_serving)
     if not machine.is_serving:
         round.checker.broke(FULL, "daemon", "it does not start")
     elif round.random.random() < 0.6:
         job = round.maintenance.start(round.random.choice(["delete", "prune"]), round.random.random(), cancels=0)
-        yield from _lasting(_PATIENCE_S, job.done)
+        yield from _lasting(_TIMEOUT_S, job.done)
         if not job.done():
             round.checker.broke(FULL, "daemon", "a prune or a delete hangs")
     machine.disk.free()
@@ -130,10 +132,10 @@ def compact(round, victim):
     with suppress(grpc.RpcError):
         round.person.admin.Compact(admin_pb2.CompactRequest(), timeout=5)
     _send(pid, signal.SIGTERM)
-    yield from _lasting(2 * _PATIENCE_S, lambda: machine.daemon_pid != pid)
+    yield from _lasting(2 * _TIMEOUT_S, lambda: machine.daemon_pid != pid)
     outcomes = round.maintenance.counts["compact"]
     is_cancelled = round.random.random() < 0.5
-    for _ in _lasting(_PATIENCE_S, lambda: machine.is_serving):
+    for _ in _lasting(_TIMEOUT_S, lambda: machine.is_serving):
         if not is_cancelled:
             yield
         elif set(os.listdir(store)) - files:
@@ -145,7 +147,7 @@ def compact(round, victim):
     outcomes["finished" if (store / "data.mdb").stat().st_ino != file else "failed"] += 1
 
 
-# By how often each is drawn. Those that restart the daemon take longest.
+# How often each fault is drawn. Faults that restart the daemon take longest, so they are rarer.
 WEIGHTS = {
     kill_agent: 20,
     freeze_agent: 14,

@@ -1,4 +1,4 @@
-"""All that the faults act on: a daemon on a small disk, its mirror, two workers, the relay and a web site."""
+"""Everything that the faults act on."""
 
 import ctypes
 import json
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from chaos.ledger import Ledger
+from chaos.event_log import EventLog
 from chaos.relay import Relay
 from support.box import Box
 from support.disk import SmallDisk
@@ -29,12 +29,14 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 class Machine(Box):
+    """A box with a daemon on a small disk, a mirror, two workers behind a relay, and a web site."""
+
     def __init__(self, root, *, megabytes, daemon_argv):
         super().__init__(root)
         self.disk = SmallDisk(self.home, megabytes)
         self.home = self.disk.path
         self.socket = self.home / "socket" / "chidorid.sock"
-        self.ledger = Ledger(self.project / "ledger.jsonl")
+        self.events = EventLog(self.project / "events.jsonl")
         self.relay = Relay(self.project / "relay.sock", self.socket)
         self.site = Site()
         self.site.pages = {"/order": self._order, "/v1/chat/completions": self._complete}
@@ -78,7 +80,7 @@ class Machine(Box):
             raise OSError(os.strerror(ctypes.get_errno()))
 
     def owns(self, pid):
-        """Whether that is a live agent of this machine, and not another process that has its pid now."""
+        """Return whether the pid is a live agent of this machine, and not another process that has reused the pid."""
         with suppress(psutil.Error):
             return psutil.Process(pid).cwd() == str(self.project.resolve())
         return False
@@ -101,7 +103,7 @@ class Machine(Box):
     def _effect(self, text):
         run, call = text.split()
         value = secrets.token_hex(6)
-        self.ledger.write("did", run, call=call, value=value)
+        self.events.write("did", run, call=call, value=value)
         time.sleep(random.uniform(0, 0.06))
         return value
 

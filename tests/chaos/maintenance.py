@@ -1,5 +1,6 @@
-"""The operator's work on the store. Each job has a thread of its own, so jobs overlap with each other and with faults.
+"""An operator's deletes, prunes, backups and checks of the store.
 
+Each job has a thread of its own, so jobs overlap with each other and with faults.
 About half of the requests are cancelled partway, as by Ctrl-C.
 """
 
@@ -22,17 +23,19 @@ from chidori_proto.v1 import admin_pb2, runs_pb2
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 
-# By how often each is drawn.
+# How often each job is drawn.
 JOBS = {"delete": 4, "prune": 2, "delete_and_reuse": 4, "back_up": 3, "check": 1}
 
 _BROKEN_BY = {grpc.StatusCode.DATA_LOSS: DAMAGED, grpc.StatusCode.DEADLINE_EXCEEDED: STUCK}
 _TIMEOUT_S = 60
-# A prune names an age and not a time, so one that reaches a frozen daemon late takes younger runs.
+# A prune names an age and not a time. If a frozen daemon reads the request late, it deletes younger runs too.
 _LATENESS_MS = 5000
 _A_YEAR_MS = 365 * 86_400_000
 
 
 class Maintenance:
+    """Runs maintenance jobs in the background, and tells the archive what they may have deleted."""
+
     def __init__(self, machine, person, checker):
         self.counts = defaultdict(Counter)  # by request, then by how it ended
         self.backups = []  # each whole backup's file, and what it must hold
@@ -41,7 +44,7 @@ class Maintenance:
         self._admin, self._runs = AdminStub(self._channel), RunsStub(self._channel)
         self._pool, self._jobs = ThreadPoolExecutor(64), []
         self._numbers = count()
-        self._filing_since_ms = {}  # by the run that `_file` is busy with
+        self._storing_since_ms = {}  # by the id of each run that `_store_run` is still creating
         self._stopping = threading.Event()
 
     def start(self, job, seed, **options):
@@ -49,7 +52,7 @@ class Maintenance:
         return future
 
     def is_idle(self):
-        """Also raises any error that a job has ended with."""
+        """Return whether all jobs have ended. If one ended with an error, raise it."""
         for job in [job for job in self._jobs if job.done()]:
             self._jobs.remove(job)
             job.result()
@@ -66,9 +69,9 @@ class Maintenance:
             self._remove("delete", admin_pb2.PruneRequest(run_id=run_id), random, cancels)
 
     def prune(self, random, cancels=0.5):
-        """Prune by an age that spares every run whose end is not in the archive yet."""
+        """Prune by an age that keeps every run whose end is not in the archive yet."""
         now_ms = time.time() * 1000
-        busy_since_ms = min([now_ms, *self._person.planned_at_ms.values(), *self._filing_since_ms.values()])
+        busy_since_ms = min([now_ms, *self._person.planned_at_ms.values(), *self._storing_since_ms.values()])
         before_ms = busy_since_ms - random.uniform(0, 30_000)
         self._archive.deleting(before_ms=before_ms)
         request = admin_pb2.PruneRequest(older_than_ms=round(now_ms - before_ms + _LATENESS_MS))
@@ -77,15 +80,15 @@ class Maintenance:
     def delete_and_reuse(self, random):
         """Delete the only run that has a document, and at once store it again and prune, in either order."""
         text = document(f"own {random.random()}")
-        self.delete(random, self._file(text), cancels=0.9)
+        self.delete(random, self._store_run(text), cancels=0.9)
         request = admin_pb2.PruneRequest(older_than_ms=_A_YEAR_MS)
         if random.random() < 0.5:
-            run_id = self._file(text)
+            run_id = self._store_run(text)
             self._remove("prune", request, random, cancels=0.2)
         else:
             pruning = self._pool.submit(self._remove, "prune", request, Random(random.random()), cancels=0.2)
             time.sleep(random.uniform(0, 0.05))
-            run_id = self._file(text)
+            run_id = self._store_run(text)
             pruning.result()
         with suppress(grpc.RpcError):
             self._checked("read", archive.read, self._channel, run_id)
@@ -103,27 +106,27 @@ class Maintenance:
             self.backups.append((file, before.until(self._archive.expected())))
 
     def check(self, random, cancels=0.5):
-        for news in self._stream("fsck", self._admin.Check, admin_pb2.CheckRequest(), random, cancels) or ():
-            if news.problem:
-                self._checker.broke(UNSOUND, news.run_id or "daemon", f"fsck: {news.problem}")
+        for progress in self._stream("fsck", self._admin.Check, admin_pb2.CheckRequest(), random, cancels) or ():
+            if progress.problem:
+                self._checker.broke(UNSOUND, progress.run_id or "daemon", f"fsck: {progress.problem}")
 
-    def _file(self, text):
+    def _store_run(self, text):
         """Make a finished run that has this text as its input, and return its id. No worker serves its agent."""
-        run_id = f"filed{next(self._numbers)}"
-        self._filing_since_ms[run_id] = time.time() * 1000
+        run_id = f"stored{next(self._numbers)}"
+        self._storing_since_ms[run_id] = time.time() * 1000
         start = runs_pb2.StartRequest(id=run_id, agent="nobody", queue=True, input=json.dumps(text).encode())
-        self._insist("start", self._runs.Start, start, _TIMEOUT_S)
-        self._insist("cancel", self._runs.Cancel, runs_pb2.CancelRequest(run_id=run_id), _TIMEOUT_S)
-        found, records = self._insist("read", archive.read, self._channel, run_id)
+        self._retry("start", self._runs.Start, start, _TIMEOUT_S)
+        self._retry("cancel", self._runs.Cancel, runs_pb2.CancelRequest(run_id=run_id), _TIMEOUT_S)
+        found, records = self._retry("read", archive.read, self._channel, run_id)
         if found.input != start.input:
             self._checker.broke(LOST, run_id, "its input is not the one that it was given")
         self._archive.add(found, records)
-        del self._filing_since_ms[run_id]
+        del self._storing_since_ms[run_id]
         return run_id
 
     def _remove(self, name, request, random, cancels):
         said = self._stream(name, self._admin.Prune, request, random, cancels) or ()
-        deleted = [run_id for news in said for run_id in news.deleted]
+        deleted = [run_id for progress in said for run_id in progress.deleted]
         self._checker.counts["deleted"] += len(deleted)
         for run_id in self._archive.deleted(deleted):
             self._checker.broke(LOST, run_id, f"a {name} took it, and was not asked to")
@@ -135,7 +138,7 @@ class Maintenance:
             responses = self._checked(name, list, _cancelled(call, random) if random.random() < cancels else call)
         except grpc.RpcError as error:
             self.counts[name]["cancelled" if error.code() is grpc.StatusCode.CANCELLED else "failed"] += 1
-            if not cancels and name in ("backup", "fsck"):  # These are made in a lull, when no fault is in force.
+            if not cancels and name in ("backup", "fsck"):  # These requests are made while no fault is in force.
                 self._checker.broke(UNSOUND, "daemon", f"{name}: {error.details()}")
             if name in ("delete", "prune") and "disk is full" in error.details():
                 self._checker.broke(FULL, "daemon", f"a {name} was refused: {error.details()}")
@@ -143,7 +146,7 @@ class Maintenance:
         self.counts[name]["finished"] += 1
         return responses
 
-    def _insist(self, name, action, *args):
+    def _retry(self, name, action, *args):
         while True:
             with suppress(grpc.RpcError):
                 return self._checked(name, action, *args)
@@ -151,7 +154,7 @@ class Maintenance:
                 raise InterruptedError
 
     def _checked(self, name, action, *args):
-        """Call the action, and report the errors that no fault explains before they are raised."""
+        """Call the action. If it raises an error that no fault explains, report a broken promise too."""
         try:
             return action(*args)
         except grpc.RpcError as error:

@@ -1,6 +1,7 @@
-"""The person at the controls: starts runs, signals, answers, approves, resolves and cancels, and notes what it is told.
+"""A scripted user, who starts runs, sends signals, answers, approves, resolves and cancels.
 
-It repeats a request until the daemon answers, and never after. So what is lost once acknowledged stays lost.
+A request is repeated until the daemon acknowledges it, and never after. So if the daemon loses an acknowledged request,
+no repeat hides the loss.
 """
 
 import json
@@ -16,7 +17,7 @@ import grpc
 from chaos import archive
 from chaos.agents.documents import fingerprint
 from chaos.checker import GAVE_UP
-from chaos.ledger import Ledger
+from chaos.event_log import EventLog
 from chaos.machine import AGENTS
 from chidori_client._net import channels
 from chidori_proto.v1 import admin_pb2, common_pb2
@@ -32,17 +33,19 @@ _RULE = '[[rule]]\ntarget = "tool:refund"\ndecision = "ask"\n'
 
 
 class Person(threading.Thread):
+    """Keeps several runs going from a thread of its own, and logs what the daemon says about them."""
+
     def __init__(self, machine, random):
         super().__init__(daemon=True)
         self.is_starting_runs = True
-        self.is_done = False  # no more runs are wanted, and the daemon has nothing left to do
+        self.is_done = False  # True once no more runs are wanted and the daemon has nothing left to do.
         self.error = None
         self.active = {}  # by run: the requests that are yet to be acknowledged
         self.ends = {}
         self.planned_at_ms = {}  # by active run
         self.archive = archive.Archive()
         self._machine, self._random = machine, random
-        self._ledger = Ledger(machine.ledger.path)
+        self._events = EventLog(machine.events.path)
         self._channel = channels.blocking(f"unix://{machine.socket}", machine.token)
         self.runs, self.admin = RunsStub(self._channel), AdminStub(self._channel)
         self._accepted = set()
@@ -60,30 +63,30 @@ class Person(threading.Thread):
         self._stopping.set()
         self._channel.close()
         self.join()
-        self._ledger.close()
+        self._events.close()
 
     def _round(self):
         is_starting = self.is_starting_runs
         while is_starting and len(self.active) < _AT_ONCE:
             self._plan(len(self.active) + len(self.ends))
         for run_id in list(self.active):
-            self._try(self._tend, run_id)
+            self._try(self._send_next_request, run_id)
         waiting = self._try(self._waiting)
         for run in waiting or ():
             self._note(run)
             for wait in (wait for wait in run.waits if wait.run_id == run.id):
-                self._try(self._settle, wait)
+                self._try(self._respond_to, wait)
         self.is_done = not is_starting and not self.active and waiting == [] and self._try(self._leases) == []
 
     def _try(self, action, *args):
         try:
             return action(*args)
         except grpc.RpcError as error:
-            # A fault, or a wait that something else has ended. The daemon's log shows an error of its own.
+            # Most errors come from a fault, or from a wait that has ended meanwhile. The daemon logs its own bugs.
             if error.code() is grpc.StatusCode.INVALID_ARGUMENT:
                 raise
             if error.code() is grpc.StatusCode.DATA_LOSS:
-                self._ledger.write("damaged", "daemon", error=error.details())
+                self._events.write("damaged", "daemon", error=error.details())
             return None
 
     def _waiting(self):
@@ -115,8 +118,10 @@ class Person(threading.Thread):
             start.agent, start.queue = "job", True
         requests = [partial(self._ask, "start", self.runs.Start, start, run_id)]
         for index in range(2):
-            news = pb.SignalRequest(run_id=run_id, name="news", payload=f'"{run_id} {index}"'.encode(), key=str(index))
-            requests += [None] * self._random.randrange(8) + [partial(self._ask, "signal", self.runs.Signal, news)]
+            signal = pb.SignalRequest(
+                run_id=run_id, name="update", payload=f'"{run_id} {index}"'.encode(), key=str(index)
+            )
+            requests += [None] * self._random.randrange(8) + [partial(self._ask, "signal", self.runs.Signal, signal)]
         if number % 10 == 5:
             cancel = pb.CancelRequest(run_id=run_id)
             requests += [None] * self._random.randrange(8) + [partial(self._ask, "cancel", self.runs.Cancel, cancel)]
@@ -125,10 +130,10 @@ class Person(threading.Thread):
 
     def _ask(self, what, method, request, run_id="", seq=0, occurrence=0):
         method(request, timeout=_TIMEOUT_S)
-        self._ledger.write("acked", run_id or request.run_id, request=what, seq=seq, occurrence=occurrence)
+        self._events.write("acked", run_id or request.run_id, request=what, seq=seq, occurrence=occurrence)
         self._accepted.add(run_id)
 
-    def _tend(self, run_id):
+    def _send_next_request(self, run_id):
         if run_id in self._accepted and self._has_ended(run_id):
             del self.active[run_id], self.planned_at_ms[run_id]
         elif requests := self.active[run_id]:
@@ -142,7 +147,7 @@ class Person(threading.Thread):
         except grpc.RpcError as error:
             if error.code() is not grpc.StatusCode.NOT_FOUND:
                 raise
-            self._ledger.write("found", run_id, status="missing", has_owner=False, waits=[])
+            self._events.write("found", run_id, status="missing", has_owner=False, waits=[])
             self.ends[run_id] = None
             return True
         run = found.run
@@ -152,9 +157,9 @@ class Person(threading.Thread):
         if run.status not in (pb.STATUS_COMPLETED, pb.STATUS_FAILED, pb.STATUS_CANCELLED):
             self._note(run)
             return False
-        self._ledger.write("reading", run_id)
+        self._events.write("reading", run_id)
         found, records = archive.read(self._channel, run_id)
-        self._ledger.write(
+        self._events.write(
             "finished",
             run_id,
             status=status_of(run),
@@ -171,40 +176,40 @@ class Person(threading.Thread):
         found = {"status": status_of(run), "has_owner": run.HasField("owner"), "waits": waits}
         if self._found.get(run.id) != found or any(kind in ("input", "approval") for *_, kind in waits):
             self._found[run.id] = found
-            self._ledger.write("found", run.id, **found)
+            self._events.write("found", run.id, **found)
 
-    def _settle(self, wait):
+    def _respond_to(self, wait):
         place = {"run_id": wait.run_id, "seq": wait.seq, "occurrence": wait.occurrence}
         if wait.kind == "input":
             answer = secrets.token_hex(6)
-            self._ledger.write("did", wait.run_id, call=wait.prompt, value=answer)
+            self._events.write("did", wait.run_id, call=wait.prompt, value=answer)
             self._ask("input", self.runs.Answer, pb.AnswerRequest(**place, answer=answer), **place)
         elif wait.kind == "approval":
-            self._ledger.write("approving", wait.run_id, call=json.loads(wait.details)["args"]["call"])
+            self._events.write("approving", wait.run_id, call=json.loads(wait.details)["args"]["call"])
             self._ask("approval", self.runs.Approve, pb.ApproveRequest(**place), **place)
         elif wait.kind == "doubt":
             self._resolve(place, json.loads(wait.details), wait.since_at_ms)
 
     def _resolve(self, place, args, since_ms):
-        """As a careful person would: make sure that the tool has stopped, then look whether it took effect."""
+        """Resolve a call in doubt as a careful person would: wait for the tool to stop, then see if it took effect."""
         is_http = "body" in args
-        ledger, call = self._ledger, (place["run_id"], args["body"].split()[1] if is_http else args["call"])
-        ledger.read()
-        passes = (ledger.passes[by] for by in ledger.askers[call] if by in ledger.passes)
+        events, call = self._events, (place["run_id"], args["body"].split()[1] if is_http else args["call"])
+        events.read()
+        passes = (events.passes[by] for by in events.askers[call] if by in events.passes)
         if not is_http and any(each.began_at_ms < since_ms and self._machine.owns(each.pid) for each in passes):
             return
-        ledger.read()
-        if not ledger.effects[call]:
+        events.read()
+        if not events.effects[call]:
             self._ask("retry", self.runs.Resolve, pb.ResolveRequest(**place, retry=True), **place)
             return
-        result = f"found {ledger.effects[call][0]}"
+        result = f"found {events.effects[call][0]}"
         if is_http:
             result = {"status": 200, "url": args["url"], "body": result}
         self._ask("doubt", self.runs.Resolve, pb.ResolveRequest(**place, result=json.dumps(result).encode()), **place)
 
 
 def _short(result):
-    """Return a result as the ledger has it, where a document stands as its fingerprint."""
+    """Return a result in the form that the event log has, where a large document is replaced by its fingerprint."""
     return fingerprint(json.loads(result)) if len(result) > 50_000 else result
 
 

@@ -1,4 +1,4 @@
-"""The network between the agents and the daemon: it can drop a process's connections, or hold up their bytes."""
+"""The network between the agents and the daemon."""
 
 import socket
 import struct
@@ -8,6 +8,8 @@ from contextlib import suppress
 
 
 class Relay:
+    """Forwards a Unix socket to the daemon's. It can hold up or drop the connections of one process."""
+
     def __init__(self, path, upstream):
         self._upstream = str(upstream)
         self._sockets = defaultdict(set)  # by the client's pid
@@ -26,7 +28,7 @@ class Relay:
             self._changed.notify_all()
 
     def drop(self, pid):
-        """What was held up is lost."""
+        """Close this process's connections. Any bytes that `stall` was holding are lost."""
         _hang_up(*self._sockets.pop(pid, ()))
         self.release(pid)
 

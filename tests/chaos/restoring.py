@@ -1,4 +1,4 @@
-"""Restoring a backup or the mirror on another machine, as after the loss of the first."""
+"""Restores a backup or the mirror under a new daemon, as an operator would after losing the machine."""
 
 import tempfile
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""A round: faults one after another, each on runs in flight, and now and then a lull in which every run must end."""
+"""A round applies faults one after another to runs in flight. At intervals it stops, and every run must then end."""
 
 import json
 import time
@@ -16,20 +16,22 @@ from chaos.person import Person
 from chaos.restoring import problems_of_copy
 from chidori_proto.v1 import admin_pb2
 
-# A restart may well free a run that is stuck, so that must be looked for between faults too.
-_LULL_EVERY = 50
-_PATIENCE_S = 60
+# A later fault could restart a stuck run and so hide it. After this many faults, all runs must end without one.
+_CHECK_EVERY = 50
+_STUCK_AFTER_S = 60
 _TICK_S = 0.02
-_BACKUPS_RESTORED = 2  # in each lull
+_BACKUPS_RESTORED = 2  # at each check
 
 
 class _Over(Exception):
-    pass
+    """Ends a round early."""
 
 
 class Round:
+    """One plan of faults and maintenance jobs, drawn from a seed. The timing is not seeded."""
+
     def __init__(self, root, *, count, seed, kinds=faults.WEIGHTS, jobs=JOBS, daemon_argv=("chidorid",), stop_at=None):
-        """`stop_at` is a promise: the round ends as soon as that is broken."""
+        """`stop_at` names one of the checker's promises. The round ends as soon as that promise is broken."""
         self.random, self.checker = Random(seed), Checker()
         self.struck = defaultdict(Counter)  # by kind of fault
         self._plan, self._jobs = self._draw(kinds, count), self._draw(jobs, count)
@@ -40,7 +42,7 @@ class Round:
         self._in_force = {}  # each fault, with its kind and its victim
 
     def play(self, progress=lambda done: None):
-        """Returns the violations."""
+        """Apply all the faults, and return each broken promise with its details."""
         try:
             self._wait(lambda: self.machine.is_serving)
             if self._jobs:
@@ -48,8 +50,8 @@ class Round:
             self.person.start()
             for done, kind in enumerate(self._plan, 1):
                 self._strike(kind)
-                if done % _LULL_EVERY == 0 or done == len(self._plan):
-                    self._lull()
+                if done % _CHECK_EVERY == 0 or done == len(self._plan):
+                    self._let_runs_end()
                     self._compare_stores()
                     progress(done)
             self._audit()
@@ -59,12 +61,12 @@ class Round:
             self.maintenance.stop()
             self.person.stop()
             self.machine.close()
-            self.machine.ledger.close()
+            self.machine.events.close()
         return self.checker.violations
 
     def agents(self):
-        """The pids of those that are in a run."""
-        passes = self.machine.ledger.passes
+        """Return the pids of the live agents that are working on a run."""
+        passes = self.machine.events.passes
         for by in [by for by, each in passes.items() if not self.machine.owns(each.pid)]:
             del passes[by]
         return sorted({each.pid for each in passes.values()})
@@ -81,28 +83,28 @@ class Round:
         if self._jobs:  # A job starts just before each fault, so that the fault may land in the middle of it.
             self._wait(self._victims)
             self.maintenance.start(self._jobs.pop(0), self.random.random())
-        ledger, due = self.machine.ledger, self.checker.counts["did"] + self.random.randint(1, 4)
+        events, due = self.machine.events, self.checker.counts["did"] + self.random.randint(1, 4)
         victim = self.random.choice(self._wait(lambda: self.checker.counts["did"] >= due and self._victims()))
-        hit = [each for each in ledger.passes.values() if kind not in faults.OF_ONE_AGENT or each.pid == victim]
+        hit = [each for each in events.passes.values() if kind not in faults.OF_ONE_AGENT or each.pid == victim]
         self.struck[kind.__name__].update(faults=1, runs=len(hit), calls=sum(len(each.open_calls) for each in hit))
         fault = kind(self, victim)
         self._in_force[fault] = kind, victim
         self._advance(fault)
 
     def _victims(self):
-        """Agents with a call open, and no fault upon them."""
+        """Return the pids of the agents that have a call open and are not under a fault already."""
         if not self.machine.is_serving or any(each not in faults.OF_ONE_AGENT for each, _ in self._in_force.values()):
             return []
         free = set(self.agents()) - {victim for _, victim in self._in_force.values()}
-        passes = self.machine.ledger.passes.values()
+        passes = self.machine.events.passes.values()
         return sorted({each.pid for each in passes if each.open_calls and each.pid in free})
 
-    def _lull(self):
+    def _let_runs_end(self):
         self.person.is_starting_runs = self.person.is_done = False
         self._wait(lambda: self.person.is_done and not self._in_force and self.maintenance.is_idle())
 
     def _compare_stores(self):
-        """Hold the store, the mirror and some of the latest backups to the runs that have ended."""
+        """Check that the store, the mirror and some of the latest backups hold every run that has ended."""
         self.maintenance.start("check", self.random.random(), cancels=0)
         self._wait(self.maintenance.is_idle)
         if not self.maintenance.backups:
@@ -130,13 +132,14 @@ class Round:
         return False
 
     def _wait(self, condition):
+        """Keep the round going until the condition holds. If nothing makes progress, report the stuck runs and end."""
         progress, deadline = None, 0
         while True:
             self._tick()
             if result := condition():
                 return result
             if progress != (progress := (self.checker.counts["did"], len(self.person.ends))):
-                deadline = time.monotonic() + _PATIENCE_S
+                deadline = time.monotonic() + _STUCK_AFTER_S
             if time.monotonic() > deadline:
                 self._report_stuck()
                 raise _Over
@@ -146,7 +149,7 @@ class Round:
         for fault in list(self._in_force):
             self._advance(fault)
         self.machine.keep_up()
-        self.checker.take(self.machine.ledger.read())
+        self.checker.take(self.machine.events.read())
         if self.person.error:
             raise self.person.error
         if any(promise == self._stop_at for promise, _ in self.checker.violations):
@@ -158,9 +161,9 @@ class Round:
 
     def _report_stuck(self):
         for run_id in list(self.person.active) or ["a child, a job or the mirror"]:
-            shown, _ = self.machine.spawn("chidorictl", "show", run_id, "--json").communicate(timeout=_PATIENCE_S)
+            shown, _ = self.machine.spawn("chidorictl", "show", run_id, "--json").communicate(timeout=_STUCK_AFTER_S)
             facts = {name: json.loads(shown or "{}").get(name) for name in ("status", "reason", "pid", "waits")}
-            self.checker.broke(STUCK, run_id, f"no progress in {_PATIENCE_S} s: {facts}")
+            self.checker.broke(STUCK, run_id, f"no progress in {_STUCK_AFTER_S} s: {facts}")
 
     def _audit(self):
         tracebacks = [line for line in self.machine.log().splitlines() if "Traceback" in line]

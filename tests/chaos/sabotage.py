@@ -16,7 +16,7 @@ from chidorid.runs.run import Run
 
 
 def fencing():
-    """A lease that has lapsed goes to another, and its old holder is served as before."""
+    """Keep serving the old holder of a lease that has expired and gone to another process."""
     end_lease, is_leased_by = Lifecycle.end_lease, Run.is_leased_by
 
     def end_quietly(lifecycle, run, closed):
@@ -30,7 +30,7 @@ def fencing():
 
 
 def commit():
-    """Answers go out at once, and writes follow a moment later."""
+    """Send answers at once, and commit their writes a moment later."""
     create = Committer.__init__
 
     def create_lazy(committer, submit, commit_in_place, **options):
@@ -41,7 +41,7 @@ def commit():
 
 
 def prune():
-    """A cancelled prune gives up its turn while its collection goes on, so the next one resets their shared notes."""
+    """Let a second prune start while a cancelled one still collects garbage, and reset the first one's live set."""
     delete, begin, sweep = Pruner.prune, LmdbCollection.begin, LmdbCollection.sweep
 
     async def keep_turn_only_while_asked(pruner, **options):

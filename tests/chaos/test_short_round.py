@@ -21,11 +21,12 @@ SABOTAGE = Path(__file__).with_name("sabotage.py")
 
 @pytest.fixture
 def root():
-    """Shorter than `tmp_path`, since a socket's path has a limit."""
+    """A folder with a shorter path than `tmp_path`, because a socket's path has a limit."""
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.needs("unshare")
 def test_every_kind_of_fault_breaks_no_promise(root):
     round = Round(root, count=12, seed=1)
@@ -36,6 +37,7 @@ def test_every_kind_of_fault_breaks_no_promise(root):
     assert {"delete", "prune", "backup", "fsck", "compact"} <= set(round.maintenance.counts)
 
 
+@pytest.mark.slow
 @pytest.mark.needs("unshare")
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize(
@@ -54,7 +56,7 @@ def test_the_checker_catches_a_daemon_without_a_safeguard(root, safeguard, fault
         (root / str(seed)).mkdir()
         plan = {"count": 40, "seed": seed, "kinds": {fault: 1}, "jobs": jobs}
         round = Round(root / str(seed), **plan, daemon_argv=argv, stop_at=promise)
-        # An unfenced holder is never told to stop, so it may keep its place in its worker for good.
+        # Without fencing, a replaced agent is never told to stop, so it may hold one of its worker's slots for good.
         round.machine.edit("worker.py", "concurrency=4", "concurrency=500")
         return promise in dict(round.play())
 

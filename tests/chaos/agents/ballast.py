@@ -1,4 +1,4 @@
-"""A long run that never ends, so that a prune takes a moment to look through the store, as it does in an old one."""
+"""Leaves a long, unfinished run in the store, so that a prune takes long enough for a fault to interrupt it."""
 
 import asyncio
 import os

@@ -1,3 +1,5 @@
+"""The entry of a launched run."""
+
 from work import main
 
 from chidori_client import run

@@ -1,4 +1,4 @@
-"""The workload. It tells the ledger of every call that it asks for, every effect, and every result that it sees."""
+"""The agent of every run. It logs each call that it asks for, each effect, and each result that it sees."""
 
 import asyncio
 import json
@@ -12,10 +12,10 @@ from documents import document, fingerprint
 
 from chidori_client import RunStopped, Stranded, chidori
 
-# Through the relay, which can drop and stall connections.
+# Reach the daemon through the relay, which can drop and stall connections.
 os.environ["CHIDORI_ADDR"] = "unix:relay.sock"
 
-_LEDGER = os.open("ledger.jsonl", os.O_WRONLY | os.O_APPEND)
+_EVENTS = os.open("events.jsonl", os.O_WRONLY | os.O_APPEND)
 
 
 class Declined(Exception):
@@ -23,13 +23,13 @@ class Declined(Exception):
 
 
 class Pass:
-    """One time through `main`, and so one lease."""
+    """One execution of `main`, under one lease. `input["parts"]` names the methods to call, in order."""
 
     def __init__(self, input):
         self.input, self.id, self.run, self.seen = input, secrets.token_hex(6), chidori.run_id, {}
 
     def note(self, event, **fields):
-        os.write(_LEDGER, json.dumps({"event": event, "run": self.run, "by": self.id, **fields}).encode() + b"\n")
+        os.write(_EVENTS, json.dumps({"event": event, "run": self.run, "by": self.id, **fields}).encode() + b"\n")
 
     async def call(self, call, kind, make):
         self.note("asked", call=call, kind=kind)
@@ -41,9 +41,9 @@ class Pass:
         self.seen[call] = value
         return value
 
-    def body(self, key=lambda: None):
+    def function(self, key=lambda: None):
         async def act(call):
-            # New every time, so that a second execution cannot pass for the first.
+            # The value is new every time, so that a second execution cannot pass for the first.
             value = secrets.token_hex(6)
             await asyncio.sleep(random.uniform(0, 0.02))
             self.note("did", call=call, value=value, key=key())
@@ -56,7 +56,7 @@ class Pass:
         return act
 
     async def step(self, call):
-        await self.call(call, "step", lambda: chidori.step("step", self.body(), call))
+        await self.call(call, "step", lambda: chidori.step("step", self.function(), call))
 
     async def read(self, call):
         async def fetch():
@@ -70,13 +70,13 @@ class Pass:
         await self.call(call, "step", make)
 
     async def charge(self, call):
-        await self.call(call, "unsafe", lambda: chidori.tool(name="charge")(self.body())(call))
+        await self.call(call, "unsafe", lambda: chidori.tool(name="charge")(self.function())(call))
 
     async def refund(self, call):
-        await self.call(call, "gated", lambda: chidori.tool(name="refund")(self.body())(call))
+        await self.call(call, "gated", lambda: chidori.tool(name="refund")(self.function())(call))
 
     async def upsert(self, call):
-        tool = chidori.tool(name="upsert", idempotent=True)(self.body(lambda: chidori.idempotency_key))
+        tool = chidori.tool(name="upsert", idempotent=True)(self.function(lambda: chidori.idempotency_key))
         await self.call(call, "idempotent", lambda: tool(call))
 
     async def prompt(self, call):
@@ -96,10 +96,10 @@ class Pass:
 
     async def signals(self, call):
         async def payload(receive):
-            return (signal := await receive("news")) and signal.payload
+            return (signal := await receive("update")) and signal.payload
 
         for number in range(2):
-            await self.call(f"news-{number}", "signal", lambda: payload(chidori.wait_signal))
+            await self.call(f"update-{number}", "signal", lambda: payload(chidori.wait_signal))
         await self.call(call, "nothing", lambda: payload(chidori.poll_signal))
 
     async def nested(self, call):
@@ -108,7 +108,7 @@ class Pass:
             await self.charge(f"{call}.b")
 
         await chidori.step("outer", outer, call)
-        # Replay skips the body, so what it saw cannot be part of the output.
+        # Replay skips the outer step, so what its inner calls saw cannot be part of the output.
         self.seen = {name: value for name, value in self.seen.items() if "." not in name}
 
     async def concurrent(self, call):
@@ -133,7 +133,7 @@ class Pass:
     async def actor(self, call):
         actor = await chidori.actors.spawn("job.py", self.child("signals"))
         for number in range(2):
-            await actor.send("news", f"{actor.id} {number}")
+            await actor.send("update", f"{actor.id} {number}")
 
         async def join():
             end = await actor.join()
@@ -150,7 +150,7 @@ async def main(input):
             await getattr(this, part)(f"{part}-{number}")
     except RunStopped:
         with suppress(RunStopped):  # As a framework that swallows errors would.
-            await this.call("too-late", "forbidden", lambda: chidori.tool(name="charge")(this.body())("too-late"))
+            await this.call("too-late", "forbidden", lambda: chidori.tool(name="charge")(this.function())("too-late"))
         raise
     finally:
         this.note("ended")

@@ -1,3 +1,5 @@
+"""A worker that serves the queued runs."""
+
 import asyncio
 
 from work import main

@@ -1,10 +1,10 @@
-"""What happened, kept outside the store: one file that every process appends to, so its lines have one order.
+"""A log of what happened, kept outside the store. Every process appends to the one file, so its lines have one order.
 
 | Event | Writer | |
 |---|---|---|
-| `began`, `ended` | an agent | A pass through `main`. |
+| `began`, `ended` | an agent | A pass, which is one execution of `main` under one lease. |
 | `asked`, `saw` | an agent | Just before a call, and as its result reaches the agent's code. |
-| `did` | a body, the site, the person | An effect, with the value that it gave. |
+| `did` | a step or tool, the site, the person | An effect, with the value that it gave. |
 | `approving`, `acked` | the person | Before an approval; after the daemon has answered any request. |
 | `found` | the person | A run's status and waits. |
 | `damaged` | the person | The daemon has said that stored data is lost. |
@@ -19,18 +19,20 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Pass:
+    """One execution of an agent's `main`, under one lease."""
+
     run: str
     pid: int
     began_at_ms: float
     open_calls: set = field(default_factory=set)
 
 
-class Ledger:
-    """Any thread may write. Each reader needs one of its own."""
+class EventLog:
+    """An open event log. Any thread may write through it, but each reader needs an instance of its own."""
 
     def __init__(self, path):
         self.path = path
-        self.passes = {}  # those that have not said that they ended
+        self.passes = {}  # The passes that have not logged their end.
         self.effects = defaultdict(list)  # values, by run and call
         self.askers = defaultdict(set)
         self._descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT)
@@ -40,7 +42,7 @@ class Ledger:
         os.write(self._descriptor, json.dumps({"event": event, "run": run, **fields}).encode() + b"\n")
 
     def read(self):
-        """The lines that are new."""
+        """Return the events that were added since the last call."""
         data = os.pread(self._descriptor, os.fstat(self._descriptor).st_size - self._offset, self._offset)
         whole = data[: data.rfind(b"\n") + 1]
         self._offset += len(whole)
