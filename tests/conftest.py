@@ -1,10 +1,15 @@
+"""The fixtures that tests in every folder share. docs/development.md says how to write a test with them."""
+
 import os
 import signal
+from functools import partial
 
 import pytest
 
-# Before gRPC is imported: its fork handlers disturb the many processes that these tests spawn.
+# gRPC reads this when it is imported. Its fork handlers can crash the many processes that these tests start.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
+# No test may use the developer's own daemon or provider account.
 for name in [name for name in os.environ if name.startswith("CHIDORI_") or name.endswith(("_API_KEY", "_BASE_URL"))]:
     del os.environ[name]
 
@@ -13,7 +18,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest.register_assert_rewrite("support", "simulation")
 
-from support import toolchains  # noqa: E402
+from support import quick, toolchains  # noqa: E402
 from support.attached import Attached  # noqa: E402
 from support.box import Box  # noqa: E402
 from support.provider import Provider  # noqa: E402
@@ -21,8 +26,9 @@ from support.site import Site  # noqa: E402
 from support.warm import WarmCommands  # noqa: E402
 
 
-def pytest_configure(config):
-    config.pluginmanager.register(toolchains)
+def pytest_addoption(pluginmanager):
+    pluginmanager.register(quick)
+    pluginmanager.register(toolchains)
 
 
 @pytest.fixture(scope="session")
@@ -34,21 +40,17 @@ def _provider():
 
 @pytest.fixture
 def provider(_provider):
+    """A fake model provider, with no requests or scripted replies left over from another test."""
     _provider.reset()
     return _provider
 
 
 @pytest.fixture(scope="session")
-def _warm():
-    warm = WarmCommands()
-    yield warm
-    warm.close()
-
-
-@pytest.fixture(autouse=True)
-def warm_commands(_warm, monkeypatch):
-    """Makes `box.ctl` far cheaper. `box.spawn` still starts the command cold."""
-    monkeypatch.setattr(Box, "warm", _warm)
+def new_box():
+    """A function that makes a box in an empty folder. The caller must close the box."""
+    commands = WarmCommands()
+    yield partial(Box, commands=commands)
+    commands.close()
 
 
 @pytest.fixture
@@ -59,18 +61,20 @@ def site():
 
 
 @pytest.fixture
-def box(tmp_path, request):
-    """A machine of the test's own. Its daemon starts with the first command."""
-    box = Box(tmp_path)
+def box(new_box, tmp_path, request):
+    """A box of the test's own. Its daemon starts with the first command."""
+    box = new_box(tmp_path)
     box.env |= toolchains.environment(*toolchains.needed_by(request.node))
     yield box
     box.close()
 
 
 @pytest.fixture(scope="session")
-def shared_box(tmp_path_factory, _provider):
-    box = Box(tmp_path_factory.mktemp("shared"))
+def shared_box(new_box, tmp_path_factory, _provider):
+    """A box whose daemon many tests share, which saves starting one. A test must not stop or reconfigure it."""
+    box = new_box(tmp_path_factory.mktemp("shared"))
     box.env |= _provider.env
+    box.allow_gateway()
     box.configure("""
         runs.replay_grace_s = 1.0
         prices."openai:house-model" = { input = 2.0, output = 10.0, cache_read = 0.5 }
@@ -82,5 +86,6 @@ def shared_box(tmp_path_factory, _provider):
 
 @pytest.fixture
 def attached(shared_box):
+    """A run whose agent is a function in the test's own process."""
     with shared_box.channel() as channel:
         yield Attached(shared_box, channel)

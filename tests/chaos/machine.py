@@ -33,6 +33,9 @@ class Machine(Box):
 
     def __init__(self, root, *, megabytes, daemon_argv):
         super().__init__(root)
+        # The faults aim at an agent by the pid that it writes to the event log, and the workers take only this profile.
+        self.without_sandbox()
+        self.env["CHIDORI_POLICY"] = "trusted"
         self.disk = SmallDisk(self.home, megabytes)
         self.home = self.disk.path
         self.socket = self.home / "socket" / "chidorid.sock"
@@ -97,7 +100,7 @@ class Machine(Box):
                 with suppress(psutil.Error):
                     psutil.Process(pid).kill()
         shutil.copytree(self.home / "output", self.project / "output")
-        for part in (self.relay, self.site, self.disk):
+        for part in (self.relay, self.site, self.disk, *self._listeners):
             part.close()
 
     def _effect(self, text):

@@ -6,7 +6,7 @@ from conformance.stage import Stage  # noqa: E402
 
 
 @pytest.fixture(scope="session")
-def stage(tmp_path_factory):
-    stage = Stage(tmp_path_factory.mktemp("stage"), "runs.replay_grace_s = 1.0")
+def stage(new_box, tmp_path_factory):
+    stage = Stage(new_box(tmp_path_factory.mktemp("stage")), "runs.replay_grace_s = 1.0")
     yield stage
     stage.close()

@@ -8,7 +8,7 @@ import time
 from chidori_proto.v1 import common_pb2, history_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from conformance.scenario import settle
-from support.box import until
+from support.box import allowing, pid_outside_sandbox, until
 
 _ENDED = (pb.STATUS_COMPLETED, pb.STATUS_FAILED, pb.STATUS_DIVERGED)
 
@@ -40,7 +40,7 @@ class Play:
 
     def replay(self, sdk, run_id=None, **options):
         source, launch = self.stage.agent(sdk)
-        request = pb.ReplayRequest(run_id=run_id or self.id, source=source, launch=launch, no_isolate=True, **options)
+        request = pb.ReplayRequest(run_id=run_id or self.id, source=source, launch=launch, **options)
         return self.stage.runs.Replay(request, timeout=60)
 
     @property
@@ -64,7 +64,7 @@ class Play:
             (self.folder / f"open-{gate}").touch()
 
     def held(self):
-        """The pid at each closed gate that the agent has reached."""
+        """Return each closed gate that the agent has reached, with the pid that the agent has for itself."""
         reached = {path.name.removeprefix("at-"): path.read_text() for path in self.folder.glob("at-*")}
         return {gate: int(pid) for gate, pid in reached.items() if pid and not (self.folder / f"open-{gate}").exists()}
 
@@ -79,9 +79,15 @@ class Play:
         return held
 
     def reach(self, gate):
+        """Attend to the run until it reaches this gate, and return the pid of the process that waits there."""
         held = self.advance()
         assert gate in held, self._account()
-        return held[gate]
+        return self.process_at(gate)
+
+    def process_at(self, gate):
+        """Return the pid of the process at a closed gate, as the test sees it."""
+        pid, run = self.held()[gate], self.run
+        return pid_outside_sandbox(run.owner.pid, pid) if run.isolation else pid
 
     def until_in_doubt(self):
         until(lambda: [wait.kind for wait in self.run.waits] == ["doubt"])
@@ -110,8 +116,9 @@ class Play:
             runs.Resolve(pb.ResolveRequest(run_id=self.id, seq=wait.seq, occurrence=wait.occurrence, retry=True))
 
     def _start(self, **how):
-        policy = common_pb2.PolicyFile(name="site.toml", content=self.stage.site.rule.encode())
-        terms = common_pb2.Terms(profile="trusted", policy=policy, isolate=False)
+        rules = self.stage.site.rule + allowing("tool:*")
+        policy = common_pb2.PolicyFile(name="scenario.toml", content=rules.encode())
+        terms = common_pb2.Terms(policy=policy)
         input = json.dumps({"folder": str(self.folder)}).encode()
         return self.stage.runs.Start(pb.StartRequest(id=self.id, input=input, terms=terms, **how))
 

@@ -16,7 +16,7 @@ from chidorid.launching.runners import Runners
 from conformance.play import Play
 from conformance.scenario import Scenario
 from support import toolchains
-from support.box import Box, kill
+from support.box import kill
 from support.provider import calls_tool, fails, says
 from support.site import Site
 
@@ -42,13 +42,14 @@ def _model(page):
 
 
 class Stage:
-    def __init__(self, root, config):
-        self.box, self.site = Box(root), Site()
+    def __init__(self, box, config):
+        self.box, self.site = box, Site()
         self.site.pages["/v1/chat/completions"] = _model
         self.box.env |= toolchains.environment("node", "go")
         self.box.env |= {"OPENAI_BASE_URL": f"{self.site.url}/v1", "OPENAI_API_KEY": "sk-test-conformance"}
         self.box.env |= {"ANTHROPIC_BASE_URL": self.site.url, "ANTHROPIC_API_KEY": "sk-test-conformance"}
         server = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
+        self.box.allow_writes()  # Agents in every language report through files.
         self.box.configure(f"mcp.desk.command = {json.dumps(server)}\n{config}")
         self._numbers, self._entries, self._agents, self._recordings = count(1), {}, {}, {}
         self.start_daemon()

@@ -31,7 +31,7 @@ def test_it_is_killed_and_resumed_at_every_call(stage, sdk, scenario):
         # The daemon gives up on an agent that keeps dying in one place.
         if (position := [(record.seq, record.state) for record in play.records()]) not in killed_at:
             killed_at.append(position)
-            kill(next(iter(held.values())))
+            kill(play.process_at(next(iter(held))))
         play.open(*play.held())
     play.finish()
     assert killed_at[-1] == [(record.seq, record.state) for record in play.records()]
@@ -77,8 +77,8 @@ def test_an_agent_that_lost_its_lease_starts_nothing_and_commits_nothing(stage, 
 
 
 @pytest.fixture
-def hasty_stage(tmp_path):
-    stage = Stage(tmp_path, f"runs.lease_ttl_s = {SHORT_LEASE_S}")
+def hasty_stage(new_box, tmp_path):
+    stage = Stage(new_box(tmp_path), f"runs.lease_ttl_s = {SHORT_LEASE_S}")
     yield stage
     stage.close()
 

@@ -23,7 +23,6 @@ PARENT = """
 @pytest.mark.needs("node", "go")
 @pytest.mark.timeout(300)
 def test_a_python_agent_branches_into_every_language(box):
-    box.with_real_defaults()
     entries = {sdk: str(install(sdk, box.project).relative_to(box.project)) for sdk in SDKS}
     outputs = {sdk: ["shared", "shared", sdk] for sdk in SDKS}
     box.agent(PARENT)

@@ -17,7 +17,7 @@ INSTALLING = "make "  # The demo has its own test below, and installing has thos
 
 @pytest.fixture
 def box(box):
-    return box.with_real_defaults()
+    return box
 
 
 def test_the_demo_kills_and_resumes_the_review_agent(box):
@@ -93,7 +93,7 @@ def test_the_research_team_survives_the_death_of_an_actor_and_of_the_daemon(box,
     box.env |= provider.env
     box.start("--model", "m", "-i", "pace=5")
     until(lambda: sum(record["function"] == "sleep" for record in box.lines("trace", "r")) == 3)
-    kill(box.agent_pid("r-op1-actor"))
+    box.kill_agent("r-op1-actor")
     kill(box.daemon.pid)
     (wait,) = box.json("wait", "r", code=4)["waits"]
     assert wait["prompt"] == "Accept the brief?"

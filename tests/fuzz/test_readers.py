@@ -23,6 +23,8 @@ from chidorid.policy.rules import Policy, Subject, Url
 from fuzz.mutations import SCALE, SEED, mutated_bytes, mutated_value
 from support.original import original_run, pack
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 POLICY = {
     "profile": "supervised",

@@ -17,6 +17,8 @@ from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from fuzz.mutations import SCALE, SEED, fill, mutated_bytes, mutated_value
 from support.box import kill
 
+pytestmark = pytest.mark.slow
+
 METHODS = [
     method
     for module in (pb, runs_pb2, history_pb2, branch_pb2, admin_pb2)

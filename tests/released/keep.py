@@ -44,8 +44,8 @@ def main():
     folder = HERE / version("chidorid")
     folder.mkdir()  # What a release has kept is never replaced.
     with tempfile.TemporaryDirectory(prefix="release-") as root:
-        box = Box(Path(root)).with_real_defaults()
-        box.env["CHIDORI_ISOLATE"] = "0"
+        box = Box(Path(root))
+        box.without_sandbox()  # The stored runs must go on in later tests, on machines with any sandbox or none.
         Path(root, "venv").symlink_to(sys.prefix)  # A run keeps its interpreter's path, and this one says nothing.
         try:
             record(box, Path(root, "venv/bin/python"))

@@ -54,6 +54,7 @@ def simulate(store, seed, faults):
             raise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_promises_hold_with_a_crash_at_every_position(store, seed, fault, capsys):

@@ -14,7 +14,7 @@ from support.box import until
 
 
 class Attached:
-    """One run, by whichever `main` a test gives it."""
+    """Drives one run, with whichever `main` a test gives it, and acts as the person who answers its requests."""
 
     def __init__(self, box, channel, run_id=None):
         self.box, self.id = box, run_id or secrets.token_hex(6)
@@ -22,6 +22,8 @@ class Attached:
         self.runs, self.history = RunsStub(channel), HistoryStub(channel)
 
     def with_client(self, work):
+        """Await `work(client)` on a new event loop and a new client, and return its result."""
+
         async def go():
             async with Client(self.address, self.box.token) as client:
                 return await work(client)
@@ -35,7 +37,7 @@ class Attached:
         return self.with_client(lambda client: client.replay(main, self.id, **options))
 
     def run_until(self, main, condition, **options):
-        """Run until the condition holds, then let go of the run as Ctrl-C would."""
+        """Run the agent until the condition holds, and then detach from the run as Ctrl-C would."""
 
         async def work(client):
             task = asyncio.create_task(client.run(main, id=self.id, **options))
@@ -61,6 +63,7 @@ class Attached:
         return shapes.summary(self.get().run)["status"]
 
     def _name_of(self, kind):
+        """Return the fields that name the run's one open request of this kind."""
         (wait,) = [wait for wait in self.get().run.waits if wait.kind == kind] or [runs_pb2.Wait()]
         return {"seq": wait.seq, "occurrence": wait.occurrence}
 
@@ -74,6 +77,7 @@ class Attached:
         self.runs.Resolve(runs_pb2.ResolveRequest(run_id=self.id, **self._name_of("doubt"), **resolution))
 
     def records(self):
+        """Return the run's records as `chidorictl trace --json` prints them."""
         records = self.history.Records(history_pb2.RecordsRequest(run_id=self.id)).records
         return [orjson.loads(orjson.dumps(shapes.record(record))) for record in records]
 

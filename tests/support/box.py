@@ -1,8 +1,14 @@
-"""A user's machine in miniature: a project folder, a daemon's folder, and the real commands."""
+"""A user's machine in miniature: a project folder, a daemon's folder, and the real commands.
+
+A box has the defaults that a user has: a launched agent runs in the sandbox, and asks before it uses a tool or HTTP.
+A test that needs more says so with `allow`, `allow_writes` or, as a last resort, `without_sandbox`.
+"""
 
 import copy
 import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,33 +21,27 @@ import psutil
 
 from chidori_client._net import channels
 from chidori_proto.discovery import Announcement
-from support import toolchains
+from support import kit, toolchains
+from support.reports import ReportListener
 
 BIN = Path(sys.executable).parent
 
-# Copied beside every test agent, so that a test can see its effects and hold it at a chosen point.
-KIT = """
-import pathlib, time
-
-def effect(text):
-    with open("effects", "a") as file:
-        file.write(f"{text}\\n")
-
-def gate(name):
-    pathlib.Path(f"at-{name}").touch()
-    while not pathlib.Path(f"open-{name}").exists():
-        time.sleep(0.01)
-"""
-
-PRELUDE = "import asyncio, os\nfrom chidori_client import *\nfrom kit import effect, gate\n"
+# The first lines of every agent that `Box.agent` writes.
+PRELUDE = "import asyncio, os\nfrom chidori_client import *\nfrom kit import effect, first_time, gate, host_pid\n"
 
 
 def until(condition, timeout=40):
+    """Wait until `condition()` is true, and return its value."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting at line {condition.__code__.co_firstlineno}"
         time.sleep(0.02)
     return result
+
+
+def allowing(*targets):
+    """Return the text of policy rules that allow these targets."""
+    return "".join(f'[[rule]]\ntarget = "{target}"\ndecision = "allow"\n' for target in targets)
 
 
 def is_alive(pid):
@@ -51,31 +51,79 @@ def is_alive(pid):
 
 
 def kill(pid):
+    """Kill one process, and wait until it is dead."""
     os.kill(pid, signal.SIGKILL)
     until(lambda: not is_alive(pid))
 
 
-class Box:
-    warm = None  # See the fixture `warm_commands`.
+def kill_tree(pid):
+    """Kill a process and wait for all of its descendants too. Use it for an agent, whose pid is that of its sandbox."""
+    tree = [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
+    for each in tree:
+        with suppress(ProcessLookupError):
+            os.kill(each, signal.SIGKILL)
+    until(lambda: not any(map(is_alive, tree)))
 
-    def __init__(self, root):
+
+def pid_outside_sandbox(sandbox_pid, own_pid):
+    """Return the pid, as the test sees it, of the process in this sandbox whose `getpid()` gives `own_pid`."""
+    for process in psutil.Process(sandbox_pid).children(recursive=True):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            if re.search(rf"^NSpid:.*\t{own_pid}$", status, re.MULTILINE):
+                return process.pid
+    raise LookupError(f"the sandbox {sandbox_pid} has no process {own_pid}")
+
+
+class Box:
+    """The folders and environment of one user. The first command starts the daemon, and `close` ends every process."""
+
+    def __init__(self, root, commands=None):
+        """With `commands`, a `WarmCommands`, `ctl` is far cheaper. `spawn` always starts a program afresh."""
+        self._commands = commands
         self.home, self.project = root / "home", root / "project"
         self.home.mkdir(mode=0o700)
         self.project.mkdir()
         self.env = toolchains.environment() | {"HOME": str(root), "CHIDORI_HOME": str(self.home)}
-        # Most tests are about something else, and watch their agents through files and pids.
-        self.env |= {"CHIDORI_POLICY": "trusted", "CHIDORI_ISOLATE": "0"}
         # The secret detector takes seconds to compile its rules, and each box has a new home.
         self.env["KF_RULE_CACHE_DIR"] = str(BIN.parent / "kingfisher-rules")
-        self._processes = []
-        self.write("kit.py", KIT)
+        self._processes, self._listeners = [], []
+        self._config, self._writable = "", []
+        self._install_kit()
+
+    def _install_kit(self):
+        self.write("kit.py", Path(kit.__file__).read_text())
+        self._listeners.append(ReportListener(self.project))
 
     def with_project(self, folder):
-        """Another project on the same daemon, which this box is still the one to close."""
+        """Return a box for another project on the same daemon. Closing this box closes that one too."""
         other = copy.copy(self)
         other.project, other.env = folder, dict(self.env)
-        other.write("kit.py", KIT)
+        other._install_kit()
         return other
+
+    def allow(self, *targets):
+        """Let launched runs use these policy targets, such as `tool:charge`, without asking."""
+        self.env["CHIDORI_POLICY"] = str(self.policy(*targets))
+
+    def policy(self, *targets):
+        """Write a policy file that allows these targets, for `--policy` on a box that other tests share."""
+        return self.write(".allowed.toml", allowing(*targets))
+
+    def allow_writes(self):
+        """Let sandboxed agents write to the project. Call it before the daemon starts."""
+        self._writable = [str(self.project)]
+        self.configure(self._config)
+
+    def allow_gateway(self):
+        """Let launched agents reach the gateway. The sandbox stays on, unless it is a Landlock too old for that."""
+        has_bubblewrap = shutil.which("bwrap", path=self.env["PATH"]) and not toolchains.missing("bwrap")
+        if toolchains.FOR_GATEWAY and not has_bubblewrap:
+            self.without_sandbox()
+
+    def without_sandbox(self):
+        """Launch agents outside the sandbox. Say why in a comment."""
+        self.env["CHIDORI_ISOLATE"] = "0"
 
     def write(self, name, text):
         path = self.project / name
@@ -84,6 +132,7 @@ class Box:
         return path
 
     def agent(self, body, name="agent.py"):
+        """Write a Python agent. `body` defines `main`, and may use the SDK's names and those of `kit.py`."""
         return self.write(name, PRELUDE + textwrap.dedent(body) + "\nrun(main)\n")
 
     def edit(self, name, old, new):
@@ -92,9 +141,13 @@ class Box:
         (self.project / name).write_text(text.replace(old, new))
 
     def configure(self, text):
-        (self.home / "config.toml").write_text(textwrap.dedent(text))
+        """Replace the daemon's config file."""
+        self._config = textwrap.dedent(text)
+        writable = f"sandbox.write = {json.dumps(self._writable)}\n" if self._writable else ""
+        (self.home / "config.toml").write_text(writable + self._config)
 
     def spawn(self, *argv, env=None, **options):
+        """Start a program of the virtual environment, or one at an absolute path, in the project folder."""
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
         argv = [BIN / argv[0], *map(str, argv[1:])]
         process = subprocess.Popen(argv, cwd=self.project, env=self.env | (env or {}), text=True, **options)
@@ -102,45 +155,53 @@ class Box:
         return process
 
     def finish(self, process, code=0):
+        """Wait for a spawned process, which must exit with `code`, and return what it printed."""
         stdout, stderr = process.communicate(timeout=90)
         assert process.returncode == code, f"exit {process.returncode}\n{stdout}\n{stderr}"
         return subprocess.CompletedProcess(process.args, code, stdout, stderr)
 
     def ctl(self, *args, code=0, env=None):
-        if self.warm is None:
+        """Run `chidorictl`, which must exit with `code`, and return what it printed."""
+        if self._commands is None:
             return self.finish(self.spawn("chidorictl", *args, env=env), code)
-        result = self.warm.run(list(map(str, args)), self.project, self.env | (env or {}), timeout=90)
+        result = self._commands.run(list(map(str, args)), self.project, self.env | (env or {}), timeout=90)
         assert result.returncode == code, f"exit {result.returncode}\n{result.stdout}\n{result.stderr}"
         return result
 
     def json(self, *args, code=0, env=None):
+        """Run a command with `--json`, and return the one object that it prints."""
         (only,) = self.lines(*args, code=code, env=env)
         return only
 
     def lines(self, *args, code=0, env=None):
+        """Run a command with `--json`, and return all the objects that it prints."""
         at = args.index("--") if "--" in args else len(args)
         printed = self.ctl(*args[:at], "--json", *args[at:], code=code, env=env).stdout
         return [json.loads(line) for line in printed.split("\n") if line]
 
     def error(self, *args, code=1, env=None):
-        """The message of a command that must fail, as errors must: briefly, and with no traceback."""
+        """Run a command that must fail with a short message and no traceback, and return the message."""
         result = self.ctl(*args, code=code, env=env)
         assert result.stderr.startswith("error: ") and len(result.stderr.splitlines()) <= 2, result.stderr
         return result.stderr
 
     def start(self, *args):
+        """Launch `agent.py` as the run `r`, without waiting for it."""
         self.ctl("run", "agent.py", "--id", "r", "--detach", *args)
 
     def effects(self):
+        """Return the lines that agents have reported with `effect`."""
         path = self.project / "effects"
         return path.read_text().splitlines() if path.exists() else []
 
     def reach(self, gate):
+        """Wait until an agent arrives at this gate. A second call waits for a second arrival."""
         marker = self.project / f"at-{gate}"
         until(marker.exists)
         marker.unlink()
 
     def open(self, gate):
+        """Let agents pass this gate from now on."""
         (self.project / f"open-{gate}").touch()
 
     @property
@@ -154,19 +215,19 @@ class Box:
     def channel(self, token=None):
         return channels.blocking(self.daemon.address, self.token if token is None else token)
 
-    def with_real_defaults(self):
-        del self.env["CHIDORI_POLICY"], self.env["CHIDORI_ISOLATE"]
-        return self
-
     def agent_pid(self, run_id="r"):
+        """Wait until the run has a process, and return the pid that `show` gives."""
         return until(lambda: self.json("show", run_id)["pid"])
+
+    def kill_agent(self, run_id="r"):
+        kill_tree(self.agent_pid(run_id))
 
     def log(self):
         path = self.home / "daemon.log"
         return path.read_text() if path.exists() else ""
 
     def close(self):
-        """End every process that this box started, which the daemon's log names."""
+        """End every process that this box started, and fail the test if the daemon logged an internal error."""
         for process in self._processes:
             process.kill()
             process.communicate()
@@ -176,7 +237,9 @@ class Box:
             with suppress(psutil.Error):
                 process = psutil.Process(pid)
                 told = [*process.cmdline(), *process.environ().values()]
-                if any(str(self.home) in each for each in told):  # and not another that has its pid now
+                if any(str(self.home) in each for each in told):  # Another process may have the pid by now.
                     process.kill()
+        while self._listeners:
+            self._listeners.pop().close()
         errors = [json.loads(line)["exception"] for line in self.log().splitlines() if '"internal error"' in line]
         assert not errors, errors[0]

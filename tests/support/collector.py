@@ -17,6 +17,7 @@ def free_port():
 
 
 def attributes(holder):
+    """Return the attributes of a span or a data point as a plain dict."""
     values = {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in holder.attributes}
     return {
         key: [v.string_value for v in each.values] if hasattr(each, "values") else each for key, each in values.items()
@@ -51,12 +52,15 @@ class Post(BaseHTTPRequestHandler):
 
 
 class Collector(trace_service_pb2_grpc.TraceServiceServicer):
+    """Keeps the spans and metrics that it receives. A test sets its attributes to make it slow, down or strict."""
+
     def __init__(self):
         self.spans, self.metrics, self.received, self.is_up = [], {}, b"", True
         self.asked, self.is_answering = threading.Event(), threading.Event()
         self.is_answering.set()
         self.max_bytes = 2**22
-        self.refusal = lambda request: None  # It may give an HTTP status, which gRPC sends as INVALID_ARGUMENT.
+        # A test's function may return an HTTP status to refuse a request. Over gRPC that becomes INVALID_ARGUMENT.
+        self.refusal = lambda request: None
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), Post)
         self._http.collector = self
         threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True).start()
@@ -93,7 +97,7 @@ class Collector(trace_service_pb2_grpc.TraceServiceServicer):
         return [span for span in self.spans if span.name == name]
 
     def tree(self, parent=""):
-        """Each span as its name, or as {name: children}, in the order in which they ended."""
+        """Return the spans under a parent in the order in which they ended, each as a name or as {name: children}."""
         spans = ((span.name, self.tree(span.id)) for span in self.spans if span.parent == parent)
         return [{name: children} if children else name for name, children in spans]
 

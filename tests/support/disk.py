@@ -1,4 +1,4 @@
-"""A small disk that can be filled: a tmpfs in a mount namespace, which others reach through /proc."""
+"""A small disk that a test can fill."""
 
 import os
 import subprocess
@@ -7,6 +7,8 @@ from pathlib import Path
 
 
 class SmallDisk:
+    """A tmpfs in a mount namespace of its own, so it needs no root. Other processes reach it at `path`, in /proc."""
+
     def __init__(self, mount_point, megabytes):
         script = f'mount -t tmpfs -o size={megabytes}m,mode=700 tmpfs "$0" && echo $$ && read end'
         argv = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, mount_point]
@@ -14,6 +16,7 @@ class SmallDisk:
         self.path = Path(f"/proc/{int(self._holder.stdout.readline())}/root{mount_point}")
 
     def fill(self, leaving=0):
+        """Use up all of the space but `leaving` bytes."""
         with suppress(OSError), open(self.path / "filler", "ab", buffering=0) as filler:
             while filler.write(bytes(2**20)):
                 pass

@@ -1,4 +1,4 @@
-"""A scripted model behind each provider API: it asks for the tool `send`, and then says that it has."""
+"""A scripted model that speaks all three provider APIs, whole or streamed."""
 
 import json
 
@@ -19,6 +19,7 @@ COMMENTARY = {
 
 
 def sends_then_says(exchange):
+    """Ask for the tool `send`. Once the conversation holds its receipt, say that it was sent."""
     body = exchange.body
     has_sent = "receipt-" in json.dumps(body)
     call = None if has_sent or not body.get("tools") else {"name": "send", "arguments": '{"text": "hi"}'}
@@ -59,7 +60,7 @@ def _message(call, words, head):
 
 
 def reasons_then_sends(exchange):
-    """The first turn of a reasoning model, in the Responses API."""
+    """Reply in the Responses API as a reasoning model would: with reasoning, a comment and a call of `send`."""
     call, head = {"name": "send", "arguments": '{"text": "hi"}'}, {"id": "id_1", "model": exchange.body["model"]}
     whole, events = _response(call, [], head, before=[REASONING, COMMENTARY])
     exchange.events(events) if exchange.body.get("stream") else exchange.json(whole)

@@ -1,4 +1,4 @@
-"""A run of the original Chidori, and its archive."""
+"""A run in the format of Chidori, the project that this one descends from, for the tests of `import`."""
 
 import io
 import json
@@ -6,7 +6,7 @@ import tarfile
 
 
 def original_run():
-    """As the original Chidori writes one. The parent's last seq lies inside its branch's range."""
+    """Return the run's files by name. As Chidori allows, the parent's last seq lies inside its branch's range."""
     at = {"timestamp": "2026-07-08T03:57:42.291916Z", "duration_ms": 5, "result": None}
     usage = {"input_tokens": 7, "output_tokens": 3}
     inner = {"seq": 10_001, "parent_seq": 1, "function": "prompt", "args": {"text": "Hi", "model": "m"}, **at}
@@ -26,6 +26,7 @@ def original_run():
 
 
 def pack(path, files):
+    """Write these files into a .tar.gz archive."""
     with tarfile.open(path, "w:gz") as archive:
         for name, text in files.items():
             member = tarfile.TarInfo(name)

@@ -1,4 +1,8 @@
-"""The far side of a model's API, on loopback."""
+"""A fake model provider on loopback.
+
+A test scripts it with `provider.will(says("hi"), fails(500))`, and reads what it was sent in `provider.requests`.
+A reply is any function that takes an `Exchange`.
+"""
 
 import json
 import select
@@ -18,6 +22,8 @@ class Request:
 
 
 class Exchange(BaseHTTPRequestHandler):
+    """One request to the provider, with the means to answer it."""
+
     disable_nagle_algorithm = True  # It would add 40 ms to each reply.
     protocol_version = "HTTP/1.1"
 
@@ -37,7 +43,7 @@ class Exchange(BaseHTTPRequestHandler):
         self.wfile.write(data)
 
     def events(self, events):
-        """An event may be a function, which is called in its turn."""
+        """Send server-sent events. An item that is a function is called instead, so a test can pause the stream."""
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")
         self.send_header("connection", "close")
@@ -50,6 +56,7 @@ class Exchange(BaseHTTPRequestHandler):
                 self.wfile.write(f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode())
 
     def wait_for_hangup(self):
+        """Send nothing until the client closes the connection."""
         select.select([self.connection], [], [], 60)
         self.server.provider.hung_up.set()
 
@@ -82,7 +89,7 @@ def calls_tool(name, arguments, **options):
 
 
 def completes(whole):
-    """Send a chat completion, as a stream if the request asks for one."""
+    """Return a reply that sends this chat completion, as a stream if the request asks for one."""
     (choice,) = whole["choices"]
     delta = dict(choice["message"])
     if "tool_calls" in delta:
@@ -112,17 +119,20 @@ def fails(status, message="no", **headers):
 
 
 def once_set(event, reply):
+    """Return a reply that waits for a `threading.Event` first."""
     return lambda exchange: event.wait(60) and reply(exchange)
 
 
 class Server(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def handle_error(self, *_):  # A killed daemon hangs up in mid reply.
+    def handle_error(self, *_):  # A killed daemon hangs up in the middle of a reply.
         pass
 
 
 class Provider:
+    """Gives its scripted replies in order, and then answers "ok" to every request."""
+
     KEY = "sk-test-3f9a1c7e5b"
 
     def __init__(self):

@@ -50,6 +50,8 @@ class _Server(socketserver.ThreadingTCPServer):
 
 
 class Proxy:
+    """Notes each `host:port` that it is asked for in `targets`. While `refuses` is true it answers with 403."""
+
     def __init__(self):
         self.targets, self.refuses = [], False
         self._server = _Server(("127.0.0.1", 0), _Connection)

@@ -13,7 +13,7 @@ _PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") f
 
 
 class S3:
-    """It has one bucket, `runs`."""
+    """A server with one bucket, `runs`. Call `wait_until_ready` before using it."""
 
     def __init__(self, folder):
         ports = {name: free_port() for name in _PORTS}

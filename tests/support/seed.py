@@ -28,12 +28,14 @@ _KEYS = {
     "tls/server.pem": f"-----BEGIN CERTIFICATE-----\n{_KEY}\n",
 }
 
+# The files that a workspace must take, the summary of those left out, and two that a test adds with `--include`.
 TAKEN = sorted(_ORDINARY)
 SUMMARY = "13 with keys (.aws/, .env, .netrc, …), 3 git-ignored (build/, src/debug.log, vendor/cache)"
 INCLUDE = ["build/out.txt", "tls/server.pem"]
 
 
 def make(folder):
+    """Fill the folder, make it a git repository, and return it."""
     for name, text in (_ORDINARY | dict.fromkeys(_IGNORED, "") | _KEYS).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)

@@ -36,6 +36,11 @@ class _Page(Exchange):
 
 
 class Site:
+    """Notes each request in `visits`, and echoes its body unless `pages` has a function for its path.
+
+    `rule` is the text of a policy rule that lets an agent reach the site.
+    """
+
     def __init__(self, tls=None):
         self.visits, self.pages = [], {}
         self._server = Server(("127.0.0.1", 0), _Page)

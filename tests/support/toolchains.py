@@ -21,13 +21,13 @@ ROOT = Path(__file__).parents[2]
 _FETCHED = [str(folder) for folder in sorted(ROOT.glob(".tools/*/bin"))]
 os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), *_FETCHED])
 
-# What an isolated agent needs in order to reach the gateway. Landlock lets it through from ABI 4, which is Linux 6.7.
+# The tools that a sandboxed agent needs to reach the gateway. Landlock is enough from ABI 4, which is Linux 6.7.
 FOR_GATEWAY = ("bwrap",) if 0 < landlock_abi() < 4 else ()
 
 _PROGRAMS = {"node": ("node", "npm"), "java": ("java", "javac", "mvn")}
 _GO_SETTINGS = ("GOCACHE", "GOMODCACHE", "GOPROXY", "GOSUMDB", "GOFLAGS", "GOTOOLCHAIN")
-# Containers and Ubuntu 24.04 may have these installed, and deny them namespaces.
-_TRIALS = {
+# Containers and Ubuntu 24.04 may have these installed and yet deny them namespaces, so each is tried once.
+_PROBES = {
     "bwrap": "--unshare-all --unshare-user --ro-bind / / --proc /proc true",
     "unshare": "--map-root-user --mount mount -t tmpfs tmpfs /tmp",
 }
@@ -49,7 +49,7 @@ _SOURCES = {
 
 
 def environment(*tools):
-    """What a box, which has a home and a PATH of its own, needs in order to use these tools."""
+    """Return the variables that let a box, which has a home and a PATH of its own, use these tools."""
     programs = [path_of(program) for tool in tools for program in _programs_of(tool)]
     # The system's folders are looked up too, so that what `scripts/without` hides from the tests is hidden from a box.
     folders = [str(program.parent) for program in (*programs, path_of("env"), path_of("sh")) if program]
@@ -68,6 +68,7 @@ def missing(*tools):
 
 
 def require(*tools):
+    """Skip the current test unless all of these tools work here."""
     if problems := missing(*tools):
         skip(", ".join(problems))
 
@@ -91,8 +92,8 @@ def _programs_of(tool):
 def _problem_with(program):
     if not path_of(program):
         return f"{program} ({_SOURCES.get(program, 'install the package of that name')})"
-    if program in _TRIALS:
-        tried = subprocess.run([program, *_TRIALS[program].split()], capture_output=True, text=True, check=False)
+    if program in _PROBES:
+        tried = subprocess.run([program, *_PROBES[program].split()], capture_output=True, text=True, check=False)
         if tried.returncode:
             return f"a working {program} ({tried.stderr.strip()})"
     return ""

@@ -1,6 +1,6 @@
-"""`chidorictl` forked from a process that has imported it already, since imports are most of a command's cost.
+"""Runs `chidorictl` cheaply, by forking a process that has imported it already. Imports are most of a command's cost.
 
-Each command is still the real code in a process of its own. Only what it reads while it is imported is shared.
+Each command is still the real code in a process of its own. The commands share only what was read during the imports.
 """
 
 import json
@@ -14,6 +14,8 @@ from contextlib import suppress
 
 
 class WarmCommands:
+    """Owns the process that has imported `chidorictl`, and asks it to fork once for each command."""
+
     def __init__(self):
         self._requests, theirs = socket.socketpair()
         with theirs:
@@ -48,7 +50,7 @@ def _serve():
 
     from chidorictl.main import main
 
-    TypeAdapter(int)  # typer loads it for the first option.
+    TypeAdapter(int)  # Load now what typer would load for the first option of every command.
     requests = socket.socket(fileno=0)
     while fds := socket.recv_fds(requests, 1, 3)[1]:
         if not os.fork():
@@ -72,8 +74,8 @@ def _be_command(main, control, out, err):
     code = 1
     try:
         main()
-    except SystemExit as ending:
-        code = ending.code or 0
+    except SystemExit as stop:
+        code = stop.code or 0
     except BaseException:
         sys.excepthook(*sys.exc_info())
     finally:

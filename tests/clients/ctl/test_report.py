@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from chidori_client import chidori
-from support.box import kill, until
+from support.box import until
 from support.provider import answers, calls_tool, chunk, fails, says, streams
 
 CHROMIUM_FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
@@ -125,10 +125,9 @@ def test_a_run_that_crashed_was_edited_branched_and_approved(box, provider, view
             await publish("first draft")
     """)
     provider.will(says("short"), says("long", usage={"prompt_tokens": 10, "completion_tokens": 50}))
-    box.env["CHIDORI_POLICY"] = "supervised"
-    box.start("--model", "openai:m", "--no-isolate")
+    box.start("--model", "openai:m")
     box.reach("loaded")
-    kill(box.agent_pid())
+    box.kill_agent()
     box.open("loaded")
     box.ctl("wait", "r", code=4)
     assert "held" in view(box, "r").texts(".row .badge")

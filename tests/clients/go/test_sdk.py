@@ -9,7 +9,7 @@ import pytest
 
 from chidori_common.capture import capture, root_of
 from support import toolchains
-from support.box import Box, kill, until
+from support.box import kill, until
 from support.provider import calls_tool, says
 
 SDK = toolchains.ROOT / "clients" / "go"
@@ -31,9 +31,9 @@ def bare(box):
 
 
 @pytest.fixture(scope="module")
-def module(tmp_path_factory, _provider):
+def module(new_box, tmp_path_factory, _provider):
     """A user's module, set up with the command that the daemon advises."""
-    box = Box(tmp_path_factory.mktemp("go"))
+    box = new_box(tmp_path_factory.mktemp("go"))
     box.env |= toolchains.environment("go") | _provider.env | {"CGO_ENABLED": "0"}
     shutil.copy(SDK / "testdata" / "agent.go", box.project)
     advice = box.error("run", "agent.go").partition("run: ")[2]
@@ -96,7 +96,6 @@ def test_the_public_names_are_those_of_the_committed_list(bare):
 
 @needs_go
 def test_a_program_is_built_from_its_packages_and_runs_isolated(bare):
-    bare.with_real_defaults()
     bare.write("app/go.mod", "module app\ngo 1.22\nrequire far v0.0.0\nreplace far => ../far\n")
     bare.write("far/go.mod", "module far\n")
     bare.write("far/far.go", 'package far\nconst Word = "far"\n')
@@ -163,7 +162,7 @@ def test_a_wait_group_pauses_and_wakes_on_the_pinned_source(module):
 @needs_go
 def test_types_give_the_schemas_of_tools_and_replies(module, provider):
     provider.will(calls_tool("add", '{"a": "x"}'), calls_tool("add", '{"a": 1, "b": 2}'), says('{"value": [3]}'))
-    assert run(module, "model")["output"] == [3]
+    assert run(module, "model", "--policy", module.policy("tool:add"))["output"] == [3]
     last = provider.requests[-1].body
     assert last["tools"][0]["function"]["parameters"]["properties"]["a"]["description"] == "the first"
     refused, added = (message["content"] for message in last["messages"] if message["role"] == "tool")

@@ -14,7 +14,7 @@ import trustme
 
 from chidori_common.capture import capture
 from support import seed, toolchains
-from support.box import Box, is_alive, until
+from support.box import is_alive, until
 from support.provider import calls_tool, says
 
 SDK = Path(__file__).parents[3] / "clients" / "typescript"
@@ -25,9 +25,9 @@ needs_node = pytest.mark.needs("node")
 
 
 @pytest.fixture(scope="module")
-def user(tmp_path_factory, _provider):
+def user(new_box, tmp_path_factory, _provider):
     """One project and one daemon for all of these tests, set up with the command that the daemon advises."""
-    box = Box(tmp_path_factory.mktemp("typescript"))
+    box = new_box(tmp_path_factory.mktemp("typescript"))
     box.env |= toolchains.environment("node") | _provider.env
     authority = trustme.CA()
     authority.cert_pem.write_to_path(box.project / "ca.pem")
@@ -93,7 +93,7 @@ def test_a_missing_node_says_how_to_install_it(box):
 def test_a_script_needs_no_sdk(bare):
     bare.write("word.js", "exports.word = 'plain'")
     bare.write("a.js", "if (require.main === module) console.log(require('./word').word)")
-    assert output(bare.with_real_defaults(), "run", "a.js").strip() == "plain"
+    assert output(bare, "run", "a.js").strip() == "plain"
 
 
 @needs_node
@@ -132,8 +132,8 @@ def test_an_isolated_run_finishes_on_its_recorded_source(user):
           const wrote = await chidori.step("write", () => fs.promises.writeFile("x", "").catch(() => "refused"));
           return { answer, wrote, text: await chidori.template("greeting.j2", { word: Word.Hello, name }) };
         });"""
-    name, env = agent(user, "pinned.ts", body), {"CHIDORI_ISOLATE": "1"}
-    user.ctl("run", name, "--id", "pinned", "-i", "name=Ada", "--detach", env=env)
+    name = agent(user, "pinned.ts", body)
+    user.ctl("run", name, "--id", "pinned", "-i", "name=Ada", "--detach")
     started = until(lambda: [line for line in user.log().splitlines() if '"pinned"' in line and '"pid"' in line])
     until(lambda: not is_alive(json.loads(started[0])["pid"]))  # It is idle, so it is parked.
     for gone in (name, "lib/words.ts", "greeting.j2"):
@@ -198,7 +198,9 @@ def test_tools_and_replies_take_either_kind_of_schema(user, provider):
           await strict({ must: 1n }),
         ]);"""
     provider.will(calls_tool("double", '{"n": "x"}'), calls_tool("double", '{"n": 21}'), says('{"value": [42]}'))
-    parsed, refusal, ran = output(user, "run", agent(user, "tools.ts", body))
+    parsed, refusal, ran = output(
+        user, "run", agent(user, "tools.ts", body), "--policy", user.policy("tool:double", "tool:strict")
+    )
     assert (parsed, ran) == ([42], "ran") and '"must"' in refusal
     asked = provider.requests[-1].body
     assert asked["tools"][0]["function"]["parameters"]["required"] == ["n"]
@@ -223,7 +225,7 @@ def test_sub_agents_mcp_tools_and_images_work_and_replay(user, provider):
         ]);"""
     provider.will(calls_tool("add", '{"a": "d", "b": "ot"}'), says("a dot"))
     name, listed = agent(user, "others.mjs", body), [["sums.add", ["a", "b"]]]
-    result = output(user, "run", name, "--id", "others")
+    result = output(user, "run", name, "--id", "others", "--policy", user.policy("tool:sums.add"))
     assert result == [4, "ZeroDivisionError", listed, "xy", "ToolError", "a dot", "InvalidCall"]
     asked, _, told = provider.requests[-1].body["messages"]
     assert (asked["content"][0]["image_url"]["url"], told["content"]) == ("data:image/png;base64,iVBORw==", "dot")
@@ -265,7 +267,8 @@ def test_a_script_opens_its_run_on_first_use_and_then_exits(user):
         const add = defineTool({ name: "add", run: ({ a, b }) => a + b });
         console.log(await add({ a: 1, b: 2 }));
         chidori.log("last words");"""
-    assert str(output(user, "run", agent(user, "script.mjs", body), "--id", "script")).strip() == "3"
+    name, policy = agent(user, "script.mjs", body), user.policy("tool:add")
+    assert str(output(user, "run", name, "--id", "script", "--policy", policy)).strip() == "3"
     assert [record["function"] for record in user.lines("trace", "script")] == ["tool", "log"]
 
 

@@ -42,7 +42,7 @@ def test_every_rpc_refuses_a_missing_token(shared_box, token):
 
 
 def test_an_agents_token_opens_no_other_rpc(box):
-    box.with_real_defaults().write(
+    box.write(
         "agent.py",
         f"""
         import os, grpc

@@ -29,6 +29,7 @@ def ask(text):
 
 
 def script(box, provider, text):
+    box.allow_gateway()
     box.env |= provider.env
     box.write("agent.py", CLIENT + text)
 
@@ -60,7 +61,7 @@ def test_a_script_that_raised_is_retried_as_a_script(project, provider):
 
 @pytest.mark.parametrize("backend", [pytest.param("bubblewrap", marks=pytest.mark.needs("bwrap")), "landlock"])
 def test_an_isolated_script_outlasts_the_daemons_death(box, provider, backend):
-    box.with_real_defaults().configure(f'sandbox = {{ backend = "{backend}", write = ["{box.project}"] }}')
+    box.configure(f'sandbox.backend = "{backend}"')
     script(box, provider, "print(ask('a'))\ngate('middle')\nprint(ask('b'))")
     if backend == "landlock" and any("cannot reach the gateway" in each for each in box.json("doctor")["problems"]):
         toolchains.skip("Linux 6.7, before which Landlock cannot let TCP through")

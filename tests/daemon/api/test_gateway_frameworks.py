@@ -7,7 +7,7 @@ import pytest
 
 from support import toolchains
 from support.attached import Attached
-from support.box import Box, kill
+from support.box import kill
 from support.model import sends_then_says
 
 SCRIPTS = Path(__file__).parents[2] / "frameworks"
@@ -16,10 +16,11 @@ pytestmark = pytest.mark.needs(*toolchains.FOR_GATEWAY)
 
 
 @pytest.fixture(scope="module")
-def _box(tmp_path_factory, _provider):
-    box = Box(tmp_path_factory.mktemp("frameworks")).with_real_defaults()
+def _box(new_box, tmp_path_factory, _provider):
+    box = new_box(tmp_path_factory.mktemp("frameworks"))
     box.env |= _provider.env | toolchains.environment("node", *toolchains.FOR_GATEWAY)
-    box.configure(f'sandbox.write = ["{box.project}"]\nruns.replay_grace_s = 3.0')
+    box.allow_writes()  # The scripts report through files.
+    box.configure("runs.replay_grace_s = 3.0")
     yield box
     box.close()
 

@@ -11,7 +11,7 @@ from chidori_proto import v1
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
-from support.box import Box, until
+from support.box import until
 
 OPERATORS = {"operator"}
 APPROVERS = OPERATORS | {"approver"}
@@ -101,9 +101,9 @@ REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 
 
 @pytest.fixture(scope="module")
-def machine(tmp_path_factory):
+def machine(new_box, tmp_path_factory):
     """A daemon with a finished run of each kind, and a token for each role."""
-    box = Box(tmp_path_factory.mktemp("roles"))
+    box = new_box(tmp_path_factory.mktemp("roles"))
     try:
         box.agent("def main():\n    return 1", "child.py")
         box.agent("""

@@ -3,10 +3,11 @@
 import json
 from datetime import datetime
 
-from support.box import is_alive, kill, until
+from support.box import is_alive, kill, kill_tree, until
 
 
 def test_a_sub_agent_inside_a_tool_is_counted_once_across_a_crash(box, provider):
+    box.allow("tool:delegate")
     box.env |= provider.env
     box.agent(
         """
@@ -27,8 +28,10 @@ def test_a_sub_agent_inside_a_tool_is_counted_once_across_a_crash(box, provider)
     """)
     box.start("--model", "m")
     box.reach("child")
-    for pid in (box.agent_pid("r-op2-agent"), box.agent_pid(), box.daemon.pid)[::-1]:
-        kill(pid)
+    agents = [box.agent_pid(), box.agent_pid("r-op2-agent")]
+    kill(box.daemon.pid)
+    for pid in agents:
+        kill_tree(pid)
     box.open("child")
     assert "Sure?" in box.json("wait", "r", code=4)["reason"]
     box.ctl("answer", "r", "yes")
@@ -48,6 +51,7 @@ def test_a_sub_agent_inside_a_tool_is_counted_once_across_a_crash(box, provider)
 
 
 def test_depth_is_limited_errors_come_up_and_a_child_cannot_widen_what_it_was_narrowed_to(box):
+    box.allow("tool:abs", "tool:len")
     box.configure("limits.depth = 2")
     box.agent("""
         async def main(depth):
@@ -110,7 +114,7 @@ def test_each_way_of_restarting_with_a_backoff_that_doubles(box):
 
 ECHO = """
     async def main():
-        effect(os.getpid())
+        effect(host_pid())
         while True:
             ping = await chidori.wait_signal("ping")
             await chidori.actors.send(ping.payload.get("to", "parent"), "pong", ping.payload["n"] + 1)
@@ -208,7 +212,7 @@ def test_a_retry_brings_back_the_actors_that_ended_with_the_failure(box):
     box.agent("""
         async def main():
             echo = await chidori.actors.spawn("echo.py")
-            await chidori.step("flaky", os.remove, "needed")
+            await chidori.step("flaky", os.path.getsize, "needed")
             await echo.send("ping", {"n": 1})
             return (await chidori.wait_signal("pong")).payload
     """)
@@ -218,7 +222,7 @@ def test_a_retry_brings_back_the_actors_that_ended_with_the_failure(box):
 
 
 def test_a_retry_retries_the_actor_whose_failure_ended_the_run(box):
-    box.agent("async def main():\n    await chidori.step('flaky', os.remove, 'needed')", "child.py")
+    box.agent("async def main():\n    await chidori.step('flaky', os.path.getsize, 'needed')", "child.py")
     box.agent("async def main():\n    assert (await (await chidori.actors.spawn('child.py')).join()).error is None")
     box.ctl("run", "agent.py", "--id", "r", code=1)
     box.write("needed", "")

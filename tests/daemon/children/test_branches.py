@@ -11,7 +11,7 @@ from chidori_journal.model.ranges import reserve
 from chidori_proto.v1 import branch_pb2, common_pb2, host_call_pb2, runs_pb2
 from chidori_proto.v1.branch_pb2_grpc import BranchStub
 from chidori_proto.v1.host_call_pb2_grpc import HostCallStub
-from support.box import kill, until
+from support.box import kill, kill_tree, until
 
 PARENT = """
     async def main(input):
@@ -88,8 +88,10 @@ def test_branches_start_from_the_anchor_and_come_back_in_variant_order(box):
 def test_a_kill_in_mid_fan_out_keeps_finished_branches_and_resumes_the_others(box):
     start(box, a={}, b={"hold": True}, c={})
     box.reach("b")
-    for pid in (box.agent_pid("r-op2-branch-1"), box.agent_pid(), box.daemon.pid)[::-1]:
-        kill(pid)
+    agents = [box.agent_pid(), box.agent_pid("r-op2-branch-1")]
+    kill(box.daemon.pid)
+    for pid in agents:
+        kill_tree(pid)
     box.open("b")
     assert outcomes(box, "output") == ["shared a", "shared b", "shared c"]
     assert box.effects() == [f"{moment} {name}" for name in "abc" for moment in ("start", "end")]

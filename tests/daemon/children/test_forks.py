@@ -24,6 +24,7 @@ AGENT = """
 
 
 def recorded(box, provider):
+    box.allow("tool:send")
     box.env |= provider.env
     provider.will(says("T"), says("O"), says("H"))
     box.agent(AGENT)
@@ -77,6 +78,7 @@ def test_with_reuse_only_what_depends_on_the_change_is_paid_for(box, provider):
 
 
 def test_a_fork_inside_a_step_and_beside_open_calls_keeps_what_came_before(box):
+    box.allow("tool:key")
     box.agent("""
         async def inner():
             return [await chidori.uuid(), await chidori.uuid()]
@@ -147,6 +149,7 @@ def test_dev_pays_only_from_the_first_changed_call_or_the_mark(box, provider, tm
 
 
 def test_a_fork_asks_about_an_effect_that_its_origin_had_only_after_the_fork(box):
+    box.allow("tool:effect")
     box.agent("""
         async def main():
             await chidori.input("Go?")
@@ -165,7 +168,7 @@ def test_a_retried_run_forks_along_the_path_that_it_took_and_so_does_its_import(
         async def main():
             await chidori.workspace.write("early", "")
             try:
-                await chidori.step("flaky", os.remove, "needed")
+                await chidori.step("flaky", os.path.getsize, "needed")
             finally:
                 tidied = await chidori.prompt("tidy", model="echo")
             return [tidied, await chidori.workspace.list()]

@@ -128,7 +128,10 @@ def test_a_crash_repeats_only_a_safe_request(box, site, policy, method, victim, 
     box.agent(f"async def main():\n    return (await chidori.http({method!r}, {site.url!r})).text")
     box.start("--policy", policy)
     until(lambda: site.visits)
-    kill(box.agent_pid() if victim == "agent" else box.daemon.pid)
+    if victim == "agent":
+        box.kill_agent()
+    else:
+        kill(box.daemon.pid)
     until(lambda: victim == "daemon" or box.json("show", "r")["epoch"] == 2)
     go.set()
     if (method, victim) == ("POST", "daemon"):

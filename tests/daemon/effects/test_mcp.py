@@ -36,6 +36,7 @@ def configure(box, more=""):
 
 
 def test_a_server_that_hangs_or_dies_gives_a_recorded_error_and_is_started_again(box):
+    box.allow("tool:local.*")
     configure(box)
     box.agent("""
         async def main():
@@ -77,6 +78,7 @@ def test_tools_over_http_work_in_a_prompt_and_under_policy(box, provider):
 
 
 def test_a_tool_that_the_daemons_death_interrupts_is_in_doubt(box):
+    box.allow("tool:local.misbehave")
     configure(box)
     box.agent("async def main():\n    return await chidori.call_tool('misbehave', {'how': 'hold'})")
     box.start()

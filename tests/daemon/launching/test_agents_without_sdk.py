@@ -25,7 +25,6 @@ BARE = toolchains.ROOT / "examples" / "bare"
 )
 def entry(request, box, provider):
     """The agent, in a project of its own, under the sandbox."""
-    box.with_real_defaults()
     box.env |= provider.env
     if request.param == "shell":
         program, name = "grpcurl", "agent.sh"

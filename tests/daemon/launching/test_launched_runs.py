@@ -10,7 +10,7 @@ ASKS = """
     import helpers.text
 
     async def main(input):
-        effect(f"pid {os.getpid()}")
+        effect(f"pid {host_pid()}")
         draft = await chidori.step("draft", helpers.text.draft, "topic")
         try:
             answer = await chidori.input("Publish?", choices=["yes", "no"], details=draft)
@@ -118,7 +118,7 @@ def test_a_long_sleep_holds_no_process_and_keeps_its_time_across_a_crash(box):
     box.configure("runs.park_after_s = 0.5")
     box.agent("""
         async def main(input):
-            effect(os.getpid())
+            effect(host_pid())
             before = await chidori.now()
             await chidori.sleep(4)
             return [before, await chidori.now()]
@@ -149,13 +149,13 @@ def test_a_question_does_not_stop_a_process_that_has_other_work(box):
 
 
 def test_cancel_stops_the_process_and_what_it_started(box):
+    box.allow("tool:deploy")
     box.agent("""
-        import subprocess
+        import subprocess, sys
 
         @chidori.tool
         def deploy():
-            effect(subprocess.Popen(["sleep", "600"]).pid)
-            gate("deploying")
+            subprocess.run([sys.executable, "-c", "import kit; kit.effect(kit.host_pid()); kit.gate('deploying')"])
 
         async def main(input):
             await deploy()
@@ -206,7 +206,7 @@ def test_pinned_code_finds_its_data_files_and_dynamic_imports(box):
     box.write("app/plugin.py", "NAME = 'plugin'")
     box.write("app/space/inner.py", "from . import sibling")
     box.write("app/space/sibling.py", "NAME = 'pinned'")
-    box.write("app/kit.py", "effect = gate = None")
+    box.write("app/kit.py", "effect = first_time = gate = host_pid = None")
     box.agent(
         """
         import importlib, pathlib
@@ -226,6 +226,7 @@ def test_pinned_code_finds_its_data_files_and_dynamic_imports(box):
 
 
 def test_an_error_in_a_prompt_is_the_same_when_replayed_from_another_folder(box):
+    box.allow("tool:read")
     box.agent("""
         @chidori.tool
         def read(name: str) -> str:
@@ -241,6 +242,7 @@ def test_an_error_in_a_prompt_is_the_same_when_replayed_from_another_folder(box)
     """)
     box.ctl("run", "agent.py", "--id", "r", code=4)
     recorded_in, box.project = box.project, box.project.rename(box.project.with_name("moved"))
+    box.allow("tool:read")
     process = box.spawn("python", "agent.py", "--id", "r")
     until(lambda: not box.json("show", "r")["launched"])
     box.ctl("answer", "r", "yes")

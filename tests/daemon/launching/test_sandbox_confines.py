@@ -12,7 +12,7 @@ import pytest
 from chidorid.config import SandboxConfig
 from chidorid.sandbox.sandbox import Sandbox
 from support import toolchains
-from support.box import BIN, Box, is_alive, kill, until
+from support.box import BIN, is_alive, kill, until
 
 NOBODY = 65534
 ROOT = Path(__file__).parents[3]
@@ -35,13 +35,13 @@ if os.geteuid() == 0:  # Otherwise the cases above run as an ordinary user alrea
 
 
 @pytest.fixture(scope="module", params=JAILS)
-def jail(request):
+def jail(new_box, request):
     backend, _, user = request.param.partition("-")
     support = Sandbox(SandboxConfig(backend=backend), []).support
     if support.backend != backend:
         toolchains.skip(f"{backend} ({'; '.join(support.problems)})")
     with tempfile.TemporaryDirectory(prefix="jail-") as folder:
-        box = Box(Path(folder)).with_real_defaults()
+        box = new_box(Path(folder))
         box.env |= toolchains.environment("bwrap")
         # Inside the project, which is the hard case: the project is readable, and the store must not be.
         box.home = box.home.rename(box.project / "home")
@@ -146,7 +146,7 @@ def test_a_direct_connection_or_write_says_why_and_names_the_two_ways_out(jail, 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
 def test_an_isolated_agent_outlives_the_daemon_dies_with_its_pid_and_keeps_its_deadline(box):
-    box.with_real_defaults().configure(f'sandbox = {{ write = ["{box.project}"], deadline_s = 8 }}')
+    box.configure(f'sandbox = {{ write = ["{box.project}"], deadline_s = 8 }}')
     box.agent("""
         async def main():
             effect("start")
@@ -167,7 +167,7 @@ def test_an_isolated_agent_outlives_the_daemon_dies_with_its_pid_and_keeps_its_d
 
 
 def test_with_no_sandbox_untrusted_is_refused_and_other_runs_say_so(box):
-    box.with_real_defaults().configure('sandbox.backend = "none"')
+    box.configure('sandbox.backend = "none"')
     box.agent("def main(): pass")
     assert "needs a sandbox" in box.error("run", "agent.py", "--untrusted")
     assert box.ctl("run", "agent.py").stderr.count("not isolated") == 1
@@ -177,7 +177,7 @@ def test_with_no_sandbox_untrusted_is_refused_and_other_runs_say_so(box):
 
 
 def test_an_isolated_agent_that_outlives_a_stop_finds_the_next_daemon(box):
-    box.with_real_defaults().configure(f'runs.drain_s = 0.1\nsandbox.write = ["{box.project}"]')
+    box.configure(f'runs.drain_s = 0.1\nsandbox.write = ["{box.project}"]')
     box.agent('async def main(): return await chidori.tool(gate)("hold") or "done"')
     box.start("--trusted")
     box.reach("hold")

@@ -22,7 +22,7 @@ def fallback(box):
         toolchains.skip("Landlock or libseccomp")
     box.home = box.home.rename(box.home.with_name("the daemon's home"))
     box.env["CHIDORI_HOME"] = str(box.home)
-    box.with_real_defaults().configure('sandbox.backend = "landlock"')
+    box.configure('sandbox.backend = "landlock"')
     return box
 
 

@@ -110,6 +110,7 @@ def test_a_bad_backup_replaces_nothing(box):
 def test_a_lost_host_is_rebuilt_from_a_folder_and_its_mirror_is_neither_buried_nor_left_broken(box):
     folder = box.write("mirror/0ther/file", "which is not the mirror's").parents[1]
     config = f'mirror = {{ url = "{folder}", interval_s = 0.02 }}'
+    box.allow("tool:effect")
     box.agent(AGENT)
     box.ctl("run", "agent.py", "--id", "before")
     box.configure(config)
@@ -155,6 +156,7 @@ def test_an_s3_mirror_that_is_down_blocks_nothing_and_catches_up(box, s3):
     s3.wait_until_ready()
     box.env |= s3.keys
     box.configure(f'mirror = {{ url = "s3://runs/host-1", endpoint = "{s3.endpoint}", interval_s = 0.05 }}')
+    box.allow("tool:effect")
     box.agent(AGENT)
     box.ctl("run", "agent.py", "--id", "first")
     caught_up(box)

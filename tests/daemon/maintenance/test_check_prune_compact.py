@@ -14,7 +14,7 @@ from chidori_journal.storage.lmdb.store import LmdbStore
 from chidori_proto.v1.runs_pb2 import ListRequest
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from support.attached import Attached
-from support.box import is_alive, kill, until
+from support.box import is_alive, kill_tree, until
 from support.disk import SmallDisk
 
 AGENT = """
@@ -127,6 +127,7 @@ def test_a_truncated_or_emptied_store_is_refused_with_the_way_back(box):
 
 @pytest.fixture
 def disk(box):
+    box.without_sandbox()  # The disk is in another mount namespace, from which a sandbox cannot mount the source.
     disk = SmallDisk(box.home, megabytes=16)
     box.home = disk.path
     box.env["CHIDORI_HOME"] = str(disk.path)
@@ -137,6 +138,7 @@ def disk(box):
 
 @pytest.mark.needs("unshare")
 def test_on_a_full_disk_nothing_starts_reads_go_on_and_runs_carry_on_once_there_is_room(box, disk):
+    box.allow("tool:fetch", "tool:effect")
     box.agent("""
         @chidori.tool
         def fetch() -> str:
@@ -167,6 +169,7 @@ def test_on_a_full_disk_nothing_starts_reads_go_on_and_runs_carry_on_once_there_
 
 @pytest.mark.needs("unshare")
 def test_a_tool_that_prints_on_a_full_disk_waits_rather_than_fails(box, disk):
+    box.allow("tool:charge")
     box.agent("""
         @chidori.tool
         def charge() -> None:
@@ -195,7 +198,7 @@ def test_an_agent_that_cannot_start_on_a_full_disk_starts_once_there_is_room(box
     box.reach("hold")
     pid = box.agent_pid()
     disk.fill()
-    kill(pid)
+    kill_tree(pid)
     until(lambda: "No space left" in (box.json("show", "r")["reason"] or ""))
     disk.free()
     box.open("hold")

@@ -13,16 +13,16 @@ from chidori_journal.storage.segments import _STAMP
 from chidori_proto.v1.admin_pb2 import StatusRequest
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidorid.maintenance.bucket import Bucket
-from support.box import Box, kill, until
+from support.box import kill, until
 from support.s3 import S3
 
 AGENT = "async def main(input): return input"
 
 
 @pytest.fixture
-def other(tmp_path):
+def other(new_box, tmp_path):
     (tmp_path / "other").mkdir()
-    box = Box(tmp_path / "other")
+    box = new_box(tmp_path / "other")
     box.agent(AGENT)
     yield box
     box.close()

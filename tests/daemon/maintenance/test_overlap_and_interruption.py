@@ -270,6 +270,7 @@ def test_a_network_file_system_is_refused(tmp_path, monkeypatch):
 
 @pytest.mark.needs("unshare")
 def test_start_delete_and_prune_work_on_a_full_disk_and_make_room_for_a_waiting_result(box):
+    box.without_sandbox()  # The disk is in another mount namespace, from which a sandbox cannot mount the source.
     disk = SmallDisk(box.home, megabytes=16)
     box.home = disk.path
     box.env["CHIDORI_HOME"] = str(disk.path)

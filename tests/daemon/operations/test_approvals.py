@@ -75,6 +75,7 @@ def test_a_terminal_shows_the_request_that_a_bare_command_would_settle(attached)
 
 
 def test_a_call_in_doubt_shows_its_idempotency_key_and_is_resolved_once(project, attached):
+    project.allow("tool:pay")
     project.agent("""
         @chidori.tool
         def pay(cents):
@@ -93,6 +94,7 @@ def test_a_call_in_doubt_shows_its_idempotency_key_and_is_resolved_once(project,
 
 
 def test_a_repeated_retry_does_not_run_a_tool_that_was_interrupted_again(project, attached):
+    project.allow("tool:pay")
     project.agent("""
         @chidori.tool
         def pay():

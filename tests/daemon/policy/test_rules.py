@@ -135,7 +135,6 @@ REFUNDS = """
 
 
 def test_many_approvals_wait_at_once_record_who_gave_them_and_are_never_asked_again(box):
-    del box.env["CHIDORI_POLICY"]
     box.agent(REFUNDS)
     box.ctl("run", "agent.py", "--id", "r", "-i", "[20, 30, 40]", code=4)
     assert [wait["details"] for wait in box.lines("inbox")] == [

@@ -9,7 +9,6 @@ from chidori_client import ProviderError, ReplyError, ToolCall, Usage, chidori
 from chidorid.providers.formats.responses import ResponsesFormat
 from chidorid.providers.messages import Reply
 from support.attached import Attached
-from support.box import Box
 from support.model import COMMENTARY, REASONING, reasons_then_sends, sends_then_says
 from support.provider import Exchange, answers, chunk, completes, completion, fails, says, streams
 
@@ -18,8 +17,8 @@ SIGNATURE = {"google": {"thought_signature": "c2ln"}}
 
 
 @pytest.fixture(scope="module")
-def _box(tmp_path_factory, _provider):
-    box, url = Box(tmp_path_factory.mktemp("providers")), _provider.url
+def _box(new_box, tmp_path_factory, _provider):
+    box, url = new_box(tmp_path_factory.mktemp("providers")), _provider.url
     box.env |= _provider.env | {"OLLAMA_HOST": url.removeprefix("http://")}
     box.env |= {f"{name}_BASE_URL": f"{url}/v1" for name in ("GEMINI", "DEEPSEEK", "OPENROUTER")}
     box.configure(f"""

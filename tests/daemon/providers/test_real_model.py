@@ -105,7 +105,7 @@ SCRIPTS = {
 
 @pytest.mark.parametrize("api", SCRIPTS)
 def test_a_plain_script_goes_through_the_gateway_and_verifies(box, api):
-    box.with_real_defaults().write("script.py", SCRIPTS[api])
+    box.write("script.py", SCRIPTS[api])
     run = box.json("run", "script.py", "--id", "r")
     assert run["output"].count("Paris") == 2 and run["token_usage"]["output_tokens"] > 0
     box.ctl("verify", "script.py", "r")

@@ -101,7 +101,6 @@ def test_a_variables_value_is_exact_everywhere_and_kept_nowhere_and_a_fixture_ve
 
 
 def test_an_agent_that_outlives_the_daemon_keeps_its_secret_out_of_the_store_and_a_parked_one_waits_for_it(box):
-    box.with_real_defaults().configure(f'sandbox.write = ["{box.project}"]')
     box.agent("""
         async def main():
             first = await chidori.step("env", os.environ.get, "API_TOKEN")

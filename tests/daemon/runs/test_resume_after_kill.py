@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from support.box import is_alive, kill, until
+from support.box import is_alive, kill, kill_tree, until
 from support.provider import once_set, says
 
 CHARGE = """
@@ -39,7 +39,7 @@ def test_a_killed_agent_is_restarted_and_repeats_only_the_interrupted_step(box):
     box.agent(PIPELINE)
     box.start()
     box.reach("midway")
-    kill(box.agent_pid())
+    box.kill_agent()
     box.open("midway")
     result = box.json("wait", "r")
     assert (result["output"], result["replayed_calls"], result["live_calls"]) == ([0, 1, 4, 9], 2, 2)
@@ -52,7 +52,7 @@ def test_a_run_resumes_at_boot_after_everything_was_killed(box):
     box.reach("midway")
     agent = box.agent_pid()
     kill(box.daemon.pid)
-    kill(agent)
+    kill_tree(agent)
     box.open("midway")
     box.ctl("daemon", "start")
     until(lambda: "step 3" in box.effects())
@@ -61,6 +61,7 @@ def test_a_run_resumes_at_boot_after_everything_was_killed(box):
 
 
 def test_a_tool_that_outlives_the_daemon_is_not_in_doubt(box):
+    box.allow("tool:charge")
     box.agent(CHARGE.format(declaration=""))
     waiting = box.spawn("chidorictl", "run", "agent.py", "--id", "r")
     box.reach("charged")
@@ -81,7 +82,7 @@ def test_a_prompt_in_flight_when_the_agent_dies_reaches_the_provider_once(box, p
     box.start("--model", "gpt-test")
     until(lambda: provider.requests)
     first = box.agent_pid()
-    kill(first)
+    kill_tree(first)
     until(lambda: box.json("show", "r")["pid"] not in (first, None))
     release.set()
     assert box.json("wait", "r")["output"] == "paid once"
@@ -104,10 +105,11 @@ def test_a_prompt_lost_with_the_daemon_is_sent_again_and_both_attempts_are_on_re
     [(["--result", '"found it"'], "found it", 1), (["--retry"], "receipt", 2), (["--fail"], "rejected", 1)],
 )
 def test_an_interrupted_tool_pauses_the_run_until_a_person_resolves_it(box, resolution, output, charges):
+    box.allow("tool:charge")
     box.agent(CHARGE.format(declaration=""))
     box.start()
     box.reach("charged")
-    kill(box.agent_pid())
+    box.kill_agent()
     box.open("charged")
     paused = box.json("wait", "r", code=4)
     assert [(wait["kind"], wait["details"]) for wait in paused["waits"]] == [("doubt", '{"cents":20}')]
@@ -120,10 +122,11 @@ def test_an_interrupted_tool_pauses_the_run_until_a_person_resolves_it(box, reso
 
 
 def test_an_interrupted_idempotent_tool_runs_again_with_the_same_key(box):
+    box.allow("tool:charge")
     box.agent(CHARGE.format(declaration="(idempotent=True)"))
     box.start()
     box.reach("charged")
-    kill(box.agent_pid())
+    box.kill_agent()
     box.open("charged")
     assert box.json("wait", "r")["output"] == "receipt"
     box.ctl("run", "agent.py")
@@ -152,7 +155,7 @@ def test_an_agent_that_makes_progress_may_crash_any_number_of_times(box):
     box.agent("""
         async def main(input):
             for n in range(5):
-                if await chidori.step("pid", lambda n: os.getpid(), n) == os.getpid():
+                if await chidori.step("pid", lambda n: host_pid(), n) == host_pid():
                     os.kill(os.getpid(), 9)
             return "done"
     """)
@@ -166,7 +169,7 @@ def test_a_frozen_agent_is_replaced(box):
     box.start()
     box.reach("midway")
     frozen = box.agent_pid()
-    os.kill(frozen, signal.SIGSTOP)
+    os.killpg(frozen, signal.SIGSTOP)
     box.open("midway")
     assert box.json("wait", "r")["output"] == [0, 1, 4, 9]
     assert not is_alive(frozen)
@@ -265,6 +268,7 @@ def test_an_attached_agent_restarts_a_crashed_daemon_and_carries_on(box):
 
 
 def test_a_graceful_stop_lets_a_tool_and_a_prompt_commit(box, provider):
+    box.allow("tool:gate")
     release = threading.Event()
     provider.will(once_set(release, says("reply")))
     box.env |= provider.env
@@ -286,15 +290,10 @@ def test_a_graceful_stop_lets_a_tool_and_a_prompt_commit(box, provider):
 
 def test_a_reconnect_in_mid_replay_loses_no_later_note(box):
     box.agent("""
-        def once(name):
-            is_first = not os.path.exists(name)
-            open(name, "a").close()
-            return is_first
-
         async def main():
             for number in range(20):
                 await chidori.step("s", int, number)
-                if number == 14 and once("died"):
+                if number == 14 and first_time("died"):
                     os._exit(9)
                 if number == 7 and os.path.exists("died"):
                     gate("replaying")

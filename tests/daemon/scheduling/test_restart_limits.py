@@ -51,7 +51,7 @@ def run_until_given_up(box, provider, work):
 def test_a_step_that_asks_something_new_and_dies_is_given_up_on(project, provider, ask):
     work = f"""
         async def work():
-            await {ask}(str(os.getpid()))
+            await {ask}(str(host_pid()))
             os._exit(7)
     """
     run_id = run_until_given_up(project, provider, work)
@@ -72,8 +72,8 @@ def test_a_request_in_flight_that_the_next_try_discards_does_not_keep_the_loop_g
         import threading
 
         async def work():
-            threading.Thread(target=lambda: (gate(os.getpid()), os._exit(7))).start()
-            await through_sdk(str(os.getpid()))
+            threading.Thread(target=lambda: (gate(host_pid()), os._exit(7))).start()
+            await through_sdk(str(host_pid()))
     """
     run_until_given_up(project, provider, work)
     test_is_over.set()
@@ -85,8 +85,7 @@ def test_a_step_that_reuses_its_calls_may_crash_after_each(project, provider, as
         async def work():
             for n in range(4):
                 await {ask}(str(n))
-                if not os.path.exists(f"crashed-{{n}}"):
-                    open(f"crashed-{{n}}", "w").close()
+                if first_time(f"crashed-{{n}}"):
                     os._exit(7)
     """
     project.agent(ASK + textwrap.dedent(work))
@@ -97,7 +96,7 @@ def test_a_step_that_reuses_its_calls_may_crash_after_each(project, provider, as
 def test_a_run_that_kills_each_of_its_workers_backs_off(project, provider):
     worker = """
         async def work():
-            await through_sdk(str(os.getpid()))
+            await through_sdk(str(host_pid()))
             os._exit(7)
 
         async def serve():

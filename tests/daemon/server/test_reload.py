@@ -108,6 +108,7 @@ def test_a_retried_sub_agent_gets_its_parents_variables(box):
 
 
 def test_a_bug_in_the_daemon_is_not_blamed_on_a_provider(box, site):
+    box.allow("http")
     buggy = """
         import runpy
         from chidorid.effects.http import Http

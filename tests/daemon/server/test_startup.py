@@ -9,7 +9,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from support.box import Box, is_alive
+from support.box import is_alive
 
 
 def test_ten_commands_that_race_start_one_daemon(box):
@@ -44,9 +44,9 @@ def test_it_serves_health_and_reflection_on_a_private_socket(box):
 
 
 @pytest.mark.parametrize("folder", ["long-" * 30, "what? 100% #1"])
-def test_any_folder_works_as_home(tmp_path, folder):
+def test_any_folder_works_as_home(new_box, tmp_path, folder):
     (tmp_path / folder).mkdir()
-    box = Box(tmp_path / folder)
+    box = new_box(tmp_path / folder)
     try:
         box.agent('async def main(input): return "ran"')
         assert box.json("run", "agent.py")["output"] == "ran"
@@ -98,6 +98,7 @@ def test_a_key_that_the_daemon_lacks_is_explained(box, provider):
 
 
 def test_a_runner_from_the_config_starts_other_files(box):
+    box.allow_writes()
     box.configure('runners.".sh" = ["sh", "{entry}"]')
     box.write("agent.sh", 'echo "$CHIDORI_RUN_ID" >> effects')
     box.ctl("run", "agent.sh", "--id", "r")

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from chidori_client import chidori
-from support.box import kill, until
+from support.box import kill, kill_tree, until
 from support.collector import Collector, attributes
 from support.provider import calls_tool, fails, says
 
@@ -22,6 +22,7 @@ def collector():
 
 
 def test_a_run_that_branches_and_crashes_twice_is_one_trace_with_no_span_twice(box, provider, collector):
+    box.allow("tool:research")
     box.env |= provider.env | collector.env() | {"OTEL_METRICS_EXPORTER": "none"}
     box.configure("prices.m = { input = 1e5, output = 0 }")
     box.agent('async def main(input): return await chidori.prompt("try")', "strategy.py")
@@ -41,12 +42,12 @@ def test_a_run_that_branches_and_crashes_twice_is_one_trace_with_no_span_twice(b
     box.reach("first")
     until(lambda: collector.named("execute_tool research"))  # It is sent when it ends, and not with its run.
     collector.is_up = False
-    kill(box.agent_pid())
+    box.kill_agent()
     box.open("first")
     box.reach("second")
     pid = box.agent_pid()
     kill(box.daemon.pid)
-    kill(pid)
+    kill_tree(pid)
     box.open("second")
     run = box.json("wait", "r")
     assert len(collector.spans) == 2
@@ -96,6 +97,7 @@ def test_a_short_run_joins_its_callers_trace_over_grpc_and_keeps_its_text(box, c
 
 
 def test_content_has_the_conventions_shapes_and_goes_in_batches_that_the_collector_takes(box, provider, collector):
+    box.allow("tool:weather")
     box.env |= provider.env | collector.env() | {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true"}
     box.agent("""
         @chidori.tool
