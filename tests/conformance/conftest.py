@@ -1,12 +1,12 @@
 import pytest
 
-pytest.register_assert_rewrite("conformance.play", "conformance.stage")
+pytest.register_assert_rewrite("conformance.scenario_run", "conformance.harness")
 
-from conformance.stage import Stage  # noqa: E402
+from conformance.harness import Harness  # noqa: E402
 
 
 @pytest.fixture(scope="session")
-def stage(new_box, tmp_path_factory):
-    stage = Stage(new_box(tmp_path_factory.mktemp("stage")), "runs.replay_grace_s = 1.0")
-    yield stage
-    stage.close()
+def harness(new_box, tmp_path_factory):
+    harness = Harness(new_box(tmp_path_factory.mktemp("harness")), "runs.replay_grace_s = 1.0")
+    yield harness
+    harness.close()

@@ -1,4 +1,4 @@
-"""An MCP server with a tool that returns an image, and tools whose names differ only where providers allow no sign."""
+"""An MCP server with a tool that returns an image, and tools whose names differ only in their punctuation."""
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Image

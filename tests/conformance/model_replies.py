@@ -45,7 +45,7 @@ def no_quota(page):
 
 
 class ScriptedModel:
-    """The text that opens a conversation names its replies. The last of them is given again and again."""
+    """Chooses a list of replies by a conversation's first message, gives them in order, and then repeats the last."""
 
     PATHS = ("/v1/chat/completions", "/v1/messages")
 

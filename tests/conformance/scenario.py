@@ -1,4 +1,4 @@
-"""The scenarios' files: what an agent is given, and what it must give back."""
+"""Loads the scenarios. Each says what an agent is given and what it must give back; README.md has the format."""
 
 import json
 import re
@@ -17,7 +17,7 @@ SDKS = {
     "go": pytest.param("go", marks=pytest.mark.needs("go"), id="golang"),
 }
 
-_BODIES = ("step", "tool")
+# The operations that make no call.
 _LOCAL = ("value", "describe", "effect", "gate", "fail")
 
 
@@ -31,7 +31,7 @@ class Scenario:
     sdks: tuple = tuple(SDKS)
 
     def with_gates(self):
-        """With a gate `between-N` before each call, `step-N` or `tool-N` inside each body, and `end`."""
+        """Return a copy with gates: `between-N` before each call, `step-N` or `tool-N` inside each, and `end`."""
         gated = _gated(self.program, count())
         return replace(self, program=[*gated, {"op": "gate", "name": "end"}])
 
@@ -69,17 +69,17 @@ def each_scenario(*names):
     return pytest.mark.parametrize(("sdk", "scenario"), cases)
 
 
-def settle(expected, actual):
-    """`expected`, with each pattern in it replaced by the actual value if that fits."""
+def with_matches(expected, actual):
+    """Return `expected`, with each pattern in it replaced by the actual value if that value matches."""
     match expected, actual:
         case {"$like": pattern}, str() if re.fullmatch(pattern, actual):
             return actual
         case {"$instant": time}, str() if datetime.fromisoformat(time) == datetime.fromisoformat(actual):
             return actual
         case dict(), dict():
-            return {key: settle(item, actual.get(key)) for key, item in expected.items()}
+            return {key: with_matches(item, actual.get(key)) for key, item in expected.items()}
         case list(), list() if len(expected) == len(actual):
-            return list(map(settle, expected, actual))
+            return list(map(with_matches, expected, actual))
     return expected
 
 
@@ -94,12 +94,12 @@ def _gated(block, numbers):
     gated = []
     for index, op in enumerate(block):
         op = dict(op)
-        # A gate would take the place of the last result.
+        # No gate may go before an operation that uses the last result, or it would get the gate's result instead.
         uses_last = '{"is": "last"}' in json.dumps([op.get(key) for key in ("args", "value", "text")])
         if index and op["op"] not in _LOCAL and not uses_last:
             gated.append({"op": "gate", "name": f"between-{next(numbers)}"})
         if "do" in op:
-            inside = [{"op": "gate", "name": f"{op['op']}-{next(numbers)}"}] * (op["op"] in _BODIES)
+            inside = [{"op": "gate", "name": f"{op['op']}-{next(numbers)}"}] if op["op"] in ("step", "tool") else []
             op["do"] = [*inside, *_gated(op["do"], numbers)]
         if "each" in op:
             op["each"] = [_gated(each, numbers) for each in op["each"]]

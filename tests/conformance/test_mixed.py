@@ -1,9 +1,9 @@
-"""One run whose branches are in three languages, with the sandbox on."""
+"""One run can have branches in three languages."""
 
 import pytest
 
+from conformance.harness import install
 from conformance.scenario import SDKS
-from conformance.stage import install
 
 PARENT = """
     async def main(entries):
@@ -27,7 +27,7 @@ def test_a_python_agent_branches_into_every_language(box):
     outputs = {sdk: ["shared", "shared", sdk] for sdk in SDKS}
     box.agent(PARENT)
     inputs = [word for sdk, entry in entries.items() for word in ("-i", f"{sdk}={entry}")]
-    assert box.json("run", "agent.py", "--id", "r", "--trusted", *inputs)["output"] == outputs
+    assert box.json("run", "agent.py", "--id", "r", *inputs)["output"] == outputs
 
     branches = box.lines("branches", "r")
     assert [(each["label"], each["output"], each["calls"]) for each in branches] == [

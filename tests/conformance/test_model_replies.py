@@ -1,4 +1,4 @@
-"""What each SDK makes of each kind of reply. One run asks for them all."""
+"""Every SDK treats each kind of model reply alike. To save time, one run asks for all of the replies."""
 
 import json
 from dataclasses import dataclass, field
@@ -139,69 +139,69 @@ CASES = {
 
 
 @pytest.fixture
-def script(stage, monkeypatch):
+def script(harness, monkeypatch):
     def install(replies):
         model = ScriptedModel(replies)
         for path in model.PATHS:
-            monkeypatch.setitem(stage.site.pages, path, model)
+            monkeypatch.setitem(harness.site.pages, path, model)
         return model.requests
 
     return install
 
 
-def finished(stage, sdk, program):
-    play = stage.play(sdk, Scenario(program)).launch()
-    play.advance()
-    return play
+def finished(harness, sdk, program):
+    run = harness.new_run(sdk, Scenario(program)).launch()
+    run.advance()
+    return run
 
 
-def assert_replays(play, sdk, run_id=None):
-    response = play.replay(sdk, run_id)
+def assert_replays(run, sdk, run_id=None):
+    response = run.replay(sdk, run_id)
     assert not response.error and not response.HasField("divergence"), response
 
 
 @each_sdk()
-def test_each_reply_has_its_right_result(stage, script, sdk):
+def test_each_reply_has_its_right_result(harness, script, sdk):
     requests = script({text: case.replies for text, case in CASES.items()})
-    play = finished(stage, sdk, [case.operation(text) for text, case in CASES.items()])
-    assert dict(zip(CASES, play.output(), strict=True)) == {text: case.result for text, case in CASES.items()}
-    assert play.effects() == [f"paid {cents}" for case in CASES.values() for cents in case.paid]
+    run = finished(harness, sdk, [case.operation(text) for text, case in CASES.items()])
+    assert dict(zip(CASES, run.output(), strict=True)) == {text: case.result for text, case in CASES.items()}
+    assert run.effects() == [f"paid {cents}" for case in CASES.values() for cents in case.paid]
     assert {text: len(sent) for text, sent in requests.items()} == {t: len(case.replies) for t, case in CASES.items()}
     assert requests["mapping"][0]["response_format"]["json_schema"]["schema"] == COUNTS
     assert requests["list"][0]["output_config"]["format"]["schema"]["properties"] == {"value": LIST}
     assert requests["signature"][1]["messages"][1]["tool_calls"][0]["extra_content"] == SIGNATURE
     assert requests["reasoning"][1]["messages"][1].items() >= THOUGHTS.items()
-    assert_replays(play, sdk)
+    assert_replays(run, sdk)
 
 
 @each_sdk()
-def test_a_retry_asks_again_after_a_refusal_that_was_paid_for(stage, script, sdk):
+def test_a_retry_asks_again_after_a_refusal_that_was_paid_for(harness, script, sdk):
     script({"hi": [message("refusal", text_block("No.")), message("end_turn", text_block("Hello."))]})
-    play = finished(stage, sdk, [{"op": "prompt", "text": "hi", "model": CLAUDE}])
-    assert play.run.status == pb.STATUS_FAILED and "refused" in play.run.failure.message
-    assert json.loads(play.run.failure.data)["text"] == "No."
-    assert stage.box.lines("trace", play.id)[0]["cost_usd"] > 0
-    stage.runs.Resume(pb.ResumeRequest(run_id=play.id, retry_failed=True))
-    play.advance()
-    assert play.output() == ["Hello."]
+    run = finished(harness, sdk, [{"op": "prompt", "text": "hi", "model": CLAUDE}])
+    assert run.state.status == pb.STATUS_FAILED and "refused" in run.state.failure.message
+    assert json.loads(run.state.failure.data)["text"] == "No."
+    assert harness.box.lines("trace", run.id)[0]["cost_usd"] > 0
+    harness.runs.Resume(pb.ResumeRequest(run_id=run.id, retry_failed=True))
+    run.advance()
+    assert run.output() == ["Hello."]
 
 
-def test_a_retry_asks_again_after_an_answer_that_is_not_json(stage, script):
+def test_a_retry_asks_again_after_an_answer_that_is_not_json(harness, script):
     script({"hi": [completion("stop", "Sure!"), completion("stop", '{"value": [1]}')]})
-    play = finished(stage, "python", [{"op": "prompt", "text": "hi", "model": GPT, "schema": LIST}])
-    assert "does not fit the schema" in play.run.failure.message
-    stage.runs.Resume(pb.ResumeRequest(run_id=play.id, retry_failed=True))
-    play.advance()
-    assert play.output() == [[1]]
+    run = finished(harness, "python", [{"op": "prompt", "text": "hi", "model": GPT, "schema": LIST}])
+    assert "does not fit the schema" in run.state.failure.message
+    harness.runs.Resume(pb.ResumeRequest(run_id=run.id, retry_failed=True))
+    run.advance()
+    assert run.output() == [[1]]
 
 
 @each_sdk()
-def test_mcp_tools_keep_names_of_their_own_and_show_their_images(stage, script, sdk):
+def test_mcp_tools_keep_names_of_their_own_and_show_their_images(harness, script, sdk):
     names = ["pay", "photo", "get_it", "desk_get_it", "desk_get_it_2", "desk_pay"]
     calls = [call(name, id=name) for name in names[1:]]
     requests = script({"look": [completion("tool_calls", tool_calls=calls), DONE]})
-    play = finished(stage, sdk, [PROMPT | {"text": "look", "model": GPT, "mcp": ["desk"]}])
-    assert play.output() == ["done"]
+    run = finished(harness, sdk, [PROMPT | {"text": "look", "model": GPT, "mcp": ["desk"]}])
+    assert run.output() == ["done"]
     sent = requests["look"][1]
     assert [tool["function"]["name"] for tool in sent["tools"]] == names
     *results, shown = (each["content"] for each in sent["messages"][2:])
@@ -210,12 +210,12 @@ def test_mcp_tools_keep_names_of_their_own_and_show_their_images(stage, script, 
 
 
 @pytest.fixture(scope="module")
-def old_run(stage):
-    """Its SDK wrapped a schema, gave two MCP tools one name, and took replies that are failures today."""
-    stage.box.ctl("import", Path(__file__).with_name("recorded-by-0.1.0") / "prompts", "--id", "old-prompts")
+def old_run(harness):
+    """The SDK of 0.1.0 wrapped a schema, gave two MCP tools one name, and accepted replies that are failures today."""
+    harness.box.ctl("import", Path(__file__).with_name("recorded-by-0.1.0") / "prompts", "--id", "old-prompts")
     return "old-prompts"
 
 
 @each_sdk()
-def test_the_prompts_that_the_first_release_recorded_replay(stage, old_run, sdk):
-    assert_replays(stage.play(sdk, Scenario([])), sdk, old_run)
+def test_the_prompts_that_the_first_release_recorded_replay(harness, old_run, sdk):
+    assert_replays(harness.new_run(sdk, Scenario([])), sdk, old_run)

@@ -18,8 +18,8 @@ NODE_AGENT = """
 
 
 @pytest.fixture
-def start(stage, sdk):
-    entry, box = stage.entry(sdk), stage.box
+def start(harness, sdk):
+    entry, box = harness.entry(sdk), harness.box
     if sdk == "go":
         argv = [entry.parent / "agent"]
         if not argv[0].exists():

@@ -1,4 +1,4 @@
-"""A daemon, the far side of its network, and a project with each SDK's agent."""
+"""What the scenarios run on: a daemon, a fake web site and model, and a project with each SDK's agent."""
 
 import json
 import subprocess
@@ -13,8 +13,8 @@ from chidorid import wire
 from chidorid.home import Home
 from chidorid.launching.programs import Program
 from chidorid.launching.runners import Runners
-from conformance.play import Play
 from conformance.scenario import Scenario
+from conformance.scenario_run import ScenarioRun
 from support import toolchains
 from support.box import kill
 from support.provider import calls_tool, fails, says
@@ -22,7 +22,7 @@ from support.site import Site
 
 
 def install(sdk, project):
-    """Returns the agent's entry."""
+    """Install an SDK's agent in a subfolder of the project, and return the path of its entry file."""
     folder = project / sdk
     folder.mkdir()
     setup = Path(__file__).parent / "agents" / sdk / "setup"
@@ -41,7 +41,9 @@ def _model(page):
         calls_tool("shout", json.dumps({"text": last["content"]}))(page)
 
 
-class Stage:
+class Harness:
+    """Takes over a box and closes it. Each SDK's agent is installed and built when a test first needs it."""
+
     def __init__(self, box, config):
         self.box, self.site = box, Site()
         self.site.pages["/v1/chat/completions"] = _model
@@ -70,24 +72,24 @@ class Stage:
         return self._entries[sdk]
 
     def agent(self, sdk):
-        """Its source and launch, as `chidorictl run` sends them from the project's folder."""
+        """Return the source and the launch settings of an SDK's agent, as `chidorictl run` would send them."""
         if sdk not in self._agents:
             _, launch = self._agents[sdk] = agents.load(self.entry(sdk))
             launch.working_folder, launch.python = str(self.box.project), sys.executable
-            self.play(sdk, Scenario([])).launch().finish(timeout=110)  # Whatever must be built is built here.
+            self.new_run(sdk, Scenario([])).launch().finish(timeout=110)  # Whatever must be built is built here.
         return self._agents[sdk]
 
-    def play(self, sdk, scenario):
-        return Play(self, sdk, scenario, f"RUN-{next(self._numbers):04}")
+    def new_run(self, sdk, scenario):
+        return ScenarioRun(self, sdk, scenario, f"RUN-{next(self._numbers):04}")
 
     def recording(self, sdk, scenario):
-        """A finished run, which tests share."""
+        """Return a finished run of the scenario. Tests share it, so they must leave it as it is."""
         if (sdk, scenario.name) not in self._recordings:
-            self._recordings[sdk, scenario.name] = self.play(sdk, scenario).launch().finish()
+            self._recordings[sdk, scenario.name] = self.new_run(sdk, scenario).launch().finish()
         return self._recordings[sdk, scenario.name]
 
     def spawn(self, sdk, token):
-        """The process that the daemon would launch, but one that it does not know of and cannot kill."""
+        """Start the agent with the command that the daemon would use, but as a process that the daemon cannot kill."""
         runners, home = Runners({}), Home(self.box.home)
         files, launch = self.agent(sdk)
         source = wire.source_in(files)
