@@ -1,26 +1,38 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo setup test test-fallback test-packaging test-real-model lint bench chaos fuzz release-data stubs
+.PHONY: demo setup test-quick test test-slow test-fallback test-packaging test-real-model lint bench chaos fuzz release-data stubs
 
 demo: .venv/.runtime
 	@$(BIN)/python examples/demo.py
 
-# Before the tests, which run in parallel and would all build at once.
+# Everything is built before the tests start, since they run in parallel and would all build at once.
+# A sandboxed agent cannot save the SDK's bytecode, so it would compile the SDK at every start.
 setup: .venv/.dev
+	@$(BIN)/python -m compileall -q common proto clients/python/chidori_client
 	@scripts/fetch-tools
 	@scripts/each-sdk setup
 	@if command -v npm >/dev/null; then $(MAKE) -s tests/frameworks/node_modules/.installed; fi
 	@if command -v javac >/dev/null && command -v mvn >/dev/null; then examples/bare/java/build; fi
 
-test: setup
-	$(BIN)/pytest -q -n 4
+# The tests spend part of their time waiting for processes, so the default of four workers suits two cores.
+PYTEST := $(BIN)/pytest -q -n $(or $(JOBS),4)
+USUAL := -m 'not (slow or packaging or real_model)'
 
-# Most tests turn the sandbox off. These are the files that turn it on.
-SANDBOXED = $(shell grep -rlE --include='test_*.py' 'with_real_defaults|CHIDORI_ISOLATE|--isolate|--untrusted' tests)
+test-quick: setup
+	$(PYTEST) $(USUAL) --quick
+
+test: setup
+	$(PYTEST) $(USUAL)
+
+test-slow: setup
+	$(PYTEST) -m slow
+
+# Without bubblewrap the daemon falls back to Landlock. These tests cover launching and killing under it.
+LAUNCHING := tests/daemon/launching tests/daemon/runs tests/daemon/api/test_gateway.py tests/conformance/test_mixed.py
 
 test-fallback: setup
-	scripts/without bwrap -- $(BIN)/pytest -q -n 4 -k 'not needs_bwrap' $(SANDBOXED)
+	scripts/without bwrap -- $(PYTEST) -k 'not needs_bwrap' $(LAUNCHING)
 
 test-packaging: .venv/.dev
 	$(BIN)/pytest -q -m packaging
