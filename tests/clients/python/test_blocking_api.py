@@ -2,6 +2,7 @@
 
 import contextvars
 import inspect
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -129,3 +130,22 @@ def test_a_forked_process_fails_at_once_and_its_parent_goes_on(box):
         """,
     )
     assert box.finish(box.spawn("python", "forks.py")).stdout == "0\n[7, 0] 7 7\n"
+
+
+def test_what_a_blocking_agent_does_while_ctrl_c_unwinds_it_is_not_recorded(box):
+    box.agent("""
+        from chidori_client.sync import chidori
+        def main():
+            try:
+                chidori.step("hold", gate, "hold")
+                return chidori.step("next", str, "done")
+            finally:
+                chidori.step("tidy", effect, "tidy")
+    """)
+    agent = box.spawn("python", "agent.py", "--id", "r")
+    box.reach("hold")
+    agent.send_signal(signal.SIGINT)
+    box.finish(agent, 130)
+    box.open("hold")
+    assert box.json("resume", "r")["output"] == "done"
+    assert box.effects() == ["tidy"]

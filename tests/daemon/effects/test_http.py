@@ -152,3 +152,20 @@ def test_a_streamed_body_goes_on_where_it_was_when_the_daemon_died(box, site, po
     until(box.effects)
     kill(box.daemon.pid)
     assert box.json("wait", "r")["output"] == ["data: a", "data: b"] and len(site.visits) == 2
+
+
+def test_a_bug_in_the_daemon_is_not_blamed_on_a_provider(box, site):
+    box.allow("http")
+    buggy = """
+        import runpy
+        from chidorid.effects.http import Http
+
+        Http.perform = None
+        runpy.run_module("chidorid", run_name="__main__")
+    """
+    box.write("buggy_daemon.py", buggy)
+    box.spawn("python", "buggy_daemon.py")
+    until(lambda: box.daemon)
+    box.agent(f"async def main(): await chidori.http('GET', '{site.url}')")
+    box.ctl("run", "agent.py", "--id", "r", code=1)
+    assert box.json("trace", "r")["error_type"] == "chidori.InternalError"

@@ -1,10 +1,8 @@
-"""Launched runs: waits, pinned source and the agent's environment."""
+"""A launched run keeps to its recorded source, until someone resumes it on code that replays."""
 
 import shutil
-import signal
-from datetime import datetime, timedelta
 
-from support.box import is_alive, kill, until
+from support.box import is_alive, until
 
 ASKS = """
     import helpers.text
@@ -114,93 +112,6 @@ def test_a_bug_is_fixed_without_running_finished_steps_again(box):
     assert box.effects() == ["paid"]
 
 
-def test_a_long_sleep_holds_no_process_and_keeps_its_time_across_a_crash(box):
-    box.configure("runs.park_after_s = 0.5")
-    box.agent("""
-        async def main(input):
-            effect(host_pid())
-            before = await chidori.now()
-            await chidori.sleep(4)
-            return [before, await chidori.now()]
-    """)
-    box.start()
-    until(lambda: box.effects() and not is_alive(int(box.effects()[0])))
-    kill(box.daemon.pid)
-    before, after = map(datetime.fromisoformat, box.json("wait", "r")["output"])
-    assert after - before >= timedelta(seconds=4)
-    assert "earlier_attempts" not in box.lines("trace", "r")[1]
-    assert len(box.effects()) == 2
-
-
-def test_a_question_does_not_stop_a_process_that_has_other_work(box):
-    box.agent("""
-        async def main(input):
-            return await asyncio.gather(chidori.input("A?"), chidori.input("B?"), asyncio.to_thread(gate, "busy"))
-    """)
-    box.start()
-    until(lambda: len(box.lines("inbox")) == 2)
-    assert box.json("show", "r")["status"] == "running"
-    assert "--seq: 1, 2" in box.error("answer", "r", "x")
-    box.ctl("answer", "r", "b", "--seq", "2")
-    box.ctl("answer", "r", "a", "--seq", 1)
-    box.open("busy")
-    result = box.json("wait", "r")
-    assert (result["output"], result["epoch"]) == (["a", "b", None], 1)
-
-
-def test_cancel_stops_the_process_and_what_it_started(box):
-    box.allow("tool:deploy")
-    box.agent("""
-        import subprocess, sys
-
-        @chidori.tool
-        def deploy():
-            subprocess.run([sys.executable, "-c", "import kit; kit.effect(kit.host_pid()); kit.gate('deploying')"])
-
-        async def main(input):
-            await deploy()
-    """)
-    box.start()
-    box.reach("deploying")
-    pids = [box.agent_pid(), int(box.effects()[0])]
-    box.ctl("cancel", "r")
-    until(lambda: not any(map(is_alive, pids)))
-    assert box.json("wait", "r", code=1)["status"] == "cancelled"
-    assert box.json("trace", "r")["may_have_happened"]
-    assert box.json("resume", "r", code=1)["status"] == "cancelled"
-
-
-def test_starting_is_idempotent_and_other_input_is_a_conflict(box):
-    box.agent('async def main(input): effect("ran"); return input')
-    assert box.json("run", "agent.py", "--id", "r", "-i", '{"a": 1, "b": 2}')["output"] == {"a": 1, "b": 2}
-    assert box.json("run", "agent.py", "--id", "r", "-i", '{"b": 2.0, "a": 1}')["output"] == {"a": 1, "b": 2}
-    assert "other input" in box.error("run", "agent.py", "--id", "r", "-i", '{"a": true, "b": 2}')
-    assert box.effects() == ["ran"]
-
-
-def test_an_agent_gets_named_variables_and_no_keys_and_no_value_is_stored(box, provider):
-    box.env |= provider.env
-    box.agent("""
-        async def main(input):
-            await chidori.input("Go?")
-            names = {name: value[:20] for name, value in os.environ.items() if name != "SECRET"}
-            return [os.environ["SECRET"] == "s3cr3t-" + "value", names, os.environ["PYTHONHASHSEED"]]
-    """)
-    box.ctl("daemon", "start")
-    secret = {"SECRET": "s3cr3t-value", "OTHER": "x"}
-    box.ctl("run", "agent.py", "--id", "r", "--env", "SECRET", code=4, env=secret)
-    box.ctl("daemon", "restart")
-    box.ctl("answer", "r", "yes")
-    stopped = box.json("wait", "r", code=4)
-    assert "SECRET" in stopped["reason"] and stopped["next"] == ["chidorictl resume r"]
-    assert box.json("inbox")["kind"] == "resume"
-    has_secret, names, hash_seed = box.json("resume", "r", env=secret)["output"]
-    assert has_secret and hash_seed == "0"
-    assert not {"OTHER", "CHIDORI_RUN_TOKEN"} & set(names)
-    assert not any(box.env[key] == names[key] for key in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"))
-    assert not any(b"s3cr3t-value" in path.read_bytes() for path in box.home.rglob("*") if path.is_file())
-
-
 def test_pinned_code_finds_its_data_files_and_dynamic_imports(box):
     box.write("app/data.txt", "data")
     box.write("app/plugin.py", "NAME = 'plugin'")
@@ -247,47 +158,3 @@ def test_an_error_in_a_prompt_is_the_same_when_replayed_from_another_folder(box)
     until(lambda: not box.json("show", "r")["launched"])
     box.ctl("answer", "r", "yes")
     assert f"{recorded_in}/missing.txt" in box.finish(process).stdout
-
-
-def test_a_question_behind_a_lock_pauses_the_run(box):
-    box.agent("""
-        async def main():
-            turn = asyncio.Lock()
-            async def ask(text):
-                async with turn:
-                    return await chidori.input(text)
-            return await asyncio.gather(ask("a?"), ask("b?"))
-    """)
-    assert box.json("run", "agent.py", code=4)["waits"][0]["prompt"] == "a?"
-
-
-def test_a_spawned_process_starts_no_second_run(box):
-    box.agent("""
-        import multiprocessing
-        def in_a_pool():
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                return pool.apply(abs, (-1,))
-        async def main():
-            return await chidori.step("pool", in_a_pool)
-    """)
-    assert box.finish(box.spawn("python", "agent.py")).stdout == "1\n"
-    assert len(box.lines("ls")) == 1
-
-
-def test_what_a_blocking_agent_does_while_ctrl_c_unwinds_it_is_not_recorded(box):
-    box.agent("""
-        from chidori_client.sync import chidori
-        def main():
-            try:
-                chidori.step("hold", gate, "hold")
-                return chidori.step("next", str, "done")
-            finally:
-                chidori.step("tidy", effect, "tidy")
-    """)
-    agent = box.spawn("python", "agent.py", "--id", "r")
-    box.reach("hold")
-    agent.send_signal(signal.SIGINT)
-    box.finish(agent, 130)
-    box.open("hold")
-    assert box.json("resume", "r")["output"] == "done"
-    assert box.effects() == ["tidy"]

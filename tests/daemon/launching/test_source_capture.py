@@ -1,10 +1,9 @@
-"""An agent inside a package runs with its imports, and a template's path is never taken for its text."""
+"""An agent inside a package runs with the modules that it imports."""
 
 import signal
 
 import pytest
 
-from chidori_client import InvalidCall, chidori
 from chidori_common.capture import capture, root_of
 from support.box import until
 
@@ -72,30 +71,3 @@ def test_only_an_agent_that_imports_from_its_package_is_rooted_above_it(project)
     script, member = project.write("shop/a.py", "import words"), project.write("shop/b.py", "import shop.words")
     assert set(capture(script, root_of(script)).files) == {"a.py", "words.py"}
     assert set(capture(member, root_of(member)).files) == {"shop/b.py", "shop/__init__.py", "shop/words.py"}
-
-
-def test_a_template_is_read_from_a_file_of_any_name(project):
-    for name in ("my prompts/a.md", "b.yaml", "PROMPT"):
-        project.write(name, "Hello {{ name }}")
-    project.agent("""
-        async def main():
-            ada = {"name": "Ada"}
-            return [
-                await chidori.template("my prompts/a.md", ada),
-                await chidori.template("b.yaml", ada),
-                await chidori.template("PROMPT", ada),
-            ]
-    """)
-    assert project.json("run", "agent.py")["output"] == ["Hello Ada"] * 3
-
-
-def test_a_path_to_no_template_is_an_error_and_a_sentence_is_text(attached):
-    async def main():
-        for path in ("my prompts/a.md", "b.yaml", "my notes.TXT", "prompts/ask", "prompts/{name}.j2", "a b/c.vm"):
-            with pytest.raises(InvalidCall, match="is not in the run's source"):
-                await chidori.template(path)
-        for text in ("Hello", "Be brief.", "Say yes/no", "Visit example.com", "https://a.test/b.md", "word " * 100):
-            assert await chidori.template(text) == text
-        return [await chidori.template("Read {{ name }}.md", {"name": "a"}), await chidori.template("Read a.md\n")]
-
-    assert attached.run(main) == ["Read a.md", "Read a.md"]

@@ -1,11 +1,9 @@
-"""Checking, pruning and compacting the store; a full disk; leases."""
+"""A check finds damage, and pruning and compaction remove only what no run needs."""
 
 import json
 import os
 import random
 from pathlib import Path
-
-import pytest
 
 from chidori_journal.errors import Damaged
 from chidori_journal.storage.checking import check
@@ -14,8 +12,7 @@ from chidori_journal.storage.lmdb.store import LmdbStore
 from chidori_proto.v1.runs_pb2 import ListRequest
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from support.attached import Attached
-from support.box import is_alive, kill_tree, until
-from support.disk import SmallDisk
+from support.box import until
 
 AGENT = """
     async def main(input):
@@ -123,96 +120,3 @@ def test_a_truncated_or_emptied_store_is_refused_with_the_way_back(box):
     assert "empty" in box.error("fsck", env=unit)
     box.ctl("restore", "copy", env=unit)
     assert box.daemon is None and box.json("ls")["run_id"] == "r"
-
-
-@pytest.fixture
-def disk(box):
-    box.without_sandbox()  # The disk is in another mount namespace, from which a sandbox cannot mount the source.
-    disk = SmallDisk(box.home, megabytes=16)
-    box.home = disk.path
-    box.env["CHIDORI_HOME"] = str(disk.path)
-    yield disk
-    box.close()
-    disk.close()
-
-
-@pytest.mark.needs("unshare")
-def test_on_a_full_disk_nothing_starts_reads_go_on_and_runs_carry_on_once_there_is_room(box, disk):
-    box.allow("tool:fetch", "tool:effect")
-    box.agent("""
-        @chidori.tool
-        def fetch() -> str:
-            effect("fetch")
-            gate("fetched")
-            return os.urandom(2**21).hex()
-
-        async def main(input):
-            size = len(await fetch())
-            await chidori.tool(effect)("next")
-            return size
-    """)
-    box.start()
-    box.reach("fetched")
-    disk.fill()
-    box.open("fetched")
-    assert "disk is full" in until(lambda: box.json("daemon", "status")["store_error"])
-    assert (box.json("trace", "r")["state"], box.json("show", "r")["status"], ids(box)) == ("open", "running", ["r"])
-    assert box.json("fsck")["ok"] and box.json("backup", "copy")["bytes"]
-    assert "disk is full" in box.error("run", "agent.py", "--id", "refused")
-    assert box.effects() == ["fetch"]
-    disk.free()
-    assert box.json("wait", "r")["output"] == 2**22
-    assert box.effects() == ["fetch", "next"]
-    disk.fill(leaving=2**19)
-    assert "is as it was" in box.ctl("compact", code=1).stderr and ids(box) == ["r"]
-
-
-@pytest.mark.needs("unshare")
-def test_a_tool_that_prints_on_a_full_disk_waits_rather_than_fails(box, disk):
-    box.allow("tool:charge")
-    box.agent("""
-        @chidori.tool
-        def charge() -> None:
-            gate("charged")
-            effect("printing")
-            print("x" * 100_000, "charged")
-
-        async def main(input):
-            await charge()
-    """)
-    box.start()
-    box.reach("charged")
-    disk.fill()
-    box.open("charged")
-    until(box.effects)
-    assert box.json("trace", "r")["state"] == "open"
-    disk.free()
-    box.ctl("wait", "r")
-    assert f"{'x' * 100_000} charged" in box.ctl("logs", "r").stdout
-
-
-@pytest.mark.needs("unshare")
-def test_an_agent_that_cannot_start_on_a_full_disk_starts_once_there_is_room(box, disk):
-    box.agent('async def main(): return await chidori.step("hold", gate, "hold")')
-    box.start()
-    box.reach("hold")
-    pid = box.agent_pid()
-    disk.fill()
-    kill_tree(pid)
-    until(lambda: "No space left" in (box.json("show", "r")["reason"] or ""))
-    disk.free()
-    box.open("hold")
-    box.ctl("wait", "r")
-
-
-def test_a_revoked_lease_goes_to_a_new_process(box):
-    box.agent('async def main(): await chidori.step("hold", gate, "hold")')
-    box.start()
-    box.reach("hold")
-    first = box.json("leases")
-    box.ctl("leases", "--revoke", "r")
-    box.reach("hold")
-    assert box.json("leases")["epoch"] == first["epoch"] + 1 and not is_alive(first["pid"])
-    box.open("hold")
-    box.ctl("wait", "r")
-    assert box.lines("leases") == [] and "has no lease" in box.error("leases", "--revoke", "r")

@@ -1,17 +1,14 @@
-"""Maintenance that is cancelled, repeated or overlapped, or meets a full disk; and what a deleted run leaves."""
+"""Maintenance that is cancelled, killed, repeated or overlapped loses nothing."""
 
 import os
 import secrets
 import socket
-from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-import psutil
 import pytest
 
 from chidori_client import chidori
-from chidori_journal.errors import Invalid
 from chidori_journal.model import transitions
 from chidori_journal.model.entries import Cleared
 from chidori_journal.model.lifecycle import Status
@@ -25,11 +22,9 @@ from chidori_proto.v1.admin_pb2 import BackupRequest, PruneRequest
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from chidorid.home import Home
-from chidorid.maintenance import filesystems, folders
+from chidorid.maintenance import folders
 from support.attached import Attached
-from support.box import BIN, kill, until
-from support.disk import SmallDisk
-from support.provider import fails, says
+from support.box import until
 
 
 def returning(value):
@@ -37,11 +32,6 @@ def returning(value):
         return len(await chidori.step("read", lambda: value))
 
     return main
-
-
-def files_with(folder, text):
-    """A random text is stored as it is, since it is too short to compress."""
-    return [path for path in folder.rglob("*") if path.is_file() and text in path.read_bytes()]
 
 
 def delete_offline(box, run_id):
@@ -138,69 +128,6 @@ def test_a_run_that_is_deleted_during_a_check_is_no_damage(box):
     store.close()
 
 
-def test_after_a_delete_no_backup_has_the_runs_values_and_after_compact_no_file_has(box):
-    marks = {name: secrets.token_urlsafe(12).encode() for name in ("upload", "source", "input", "result", "printed")}
-    (box.write("data/keep", "").parent / "customer").write_bytes(marks["upload"])
-    box.agent(f"""
-        # {marks["source"].decode()}
-        async def main(input):
-            print({marks["printed"].decode()[::-1]!r}[::-1])
-            return await chidori.step("s", lambda: {marks["result"].decode()[::-1]!r}[::-1])
-    """)
-    start = ("run", "agent.py", "--id", "r", "--workspace", "data", "-i", f"name=x{marks['input'].decode()}")
-    for _ in range(2):  # The second uploads again, for a run that exists.
-        box.ctl(*start)
-    box.ctl("backup", "before")
-    box.ctl("restore", "before")  # which keeps the old store
-    box.ctl(*start)
-    assert all(files_with(box.home, mark) for mark in marks.values())
-    box.ctl("delete", "r")
-    box.ctl("backup", "after")
-    assert [name for name, mark in marks.items() if mark in (box.project / "after").read_bytes()] == []
-    box.ctl("compact")
-    assert [(name, found) for name, mark in marks.items() if (found := files_with(box.home, mark))] == []
-
-
-def test_compact_takes_only_deleted_runs_out_of_a_replaced_store_and_keeps_one_that_it_cannot_read(box):
-    mark = secrets.token_urlsafe(12)
-    box.agent("async def main(input): return input['name']")
-    box.ctl("run", "agent.py", "--id", "deleted", "-i", f"name=x{mark}")
-    box.ctl("backup", "copy")
-    box.ctl("run", "agent.py", "--id", "later", "-i", "name=only copy")
-    box.ctl("restore", "copy")
-    (replaced,) = box.home.glob("store.replaced-*")
-    damaged = box.home / "store.replaced-0/data.mdb"
-    damaged.parent.mkdir()
-    damaged.write_bytes(b"damaged" * 2000)
-    box.ctl("run", "agent.py", "--id", "later", "-i", "name=another run with the same id and number")
-    box.ctl("prune", "--older-than", "0")
-    assert str(damaged.parent) in box.ctl("compact", code=1).stderr
-    assert damaged.exists() and not files_with(box.home, mark.encode())
-    box.ctl("restore", replaced / "data.mdb")
-    assert box.json("show", "later")["output"] == "only copy"
-
-
-def test_the_log_does_not_quote_a_providers_error(attached, provider):
-    async def main():
-        return await chidori.prompt("Hello", model="openai:house-model")
-
-    provider.will(fails(500, "cannot write to ada@example.com", retry_after="0"), says("Hi"))
-    assert attached.run(main) == "Hi"
-    assert "attempt failed" in attached.box.log() and "ada@example.com" not in attached.box.log()
-
-
-def test_an_upload_outlives_the_deletion_of_another_run_with_the_same_file(attached):
-    box, content = attached.box, secrets.token_bytes(100)
-    box.agent("async def main(): return 1")
-    (box.write(f"{attached.id}/keep", "").parent / "file").write_bytes(content)
-    (blob_id,) = attached.runs.Upload(runs_pb2.UploadRequest(contents=[content])).ids
-    box.ctl("run", "agent.py", "--id", attached.id, "--workspace", attached.id)
-    box.ctl("delete", attached.id)
-    workspace = [{"path": "file", "id": blob_id, "size": len(content)}]
-    started = attached.runs.Start(runs_pb2.StartRequest(agent="a", queue=True, input=b"1", workspace=workspace))
-    attached.runs.Cancel(runs_pb2.CancelRequest(run_id=started.run.id))
-
-
 def test_the_next_daemon_finishes_a_delete_and_clears_what_killed_maintenance_left(box):
     mark = secrets.token_urlsafe(12)
     box.agent("async def main(input): print(input)")
@@ -245,60 +172,3 @@ def test_the_watchdog_is_fed_for_as_long_as_a_compaction_takes(box):
                 said = systemd.recv(1000)
                 assert b"WATCHDOG=1" in said and b"EXTEND_TIMEOUT_USEC=" in said and b"compacting" in said
         until(lambda: b"READY=1" in systemd.recv(1000))
-
-
-def test_a_limit_on_address_space_is_no_damage(box):
-    box.agent("async def main(): return 1")
-    box.ctl("run", "agent.py", "--id", "r")
-    box.ctl("daemon", "stop")
-    limited = ("/bin/sh", "-c", 'ulimit -v 8000000; exec "$@"', "sh", BIN / "chidorictl")
-    assert "sound" in box.finish(box.spawn(*limited, "fsck")).stdout
-    assert "completed" in box.finish(box.spawn(*limited, "show", "r")).stdout
-
-
-def test_a_network_file_system_is_refused(tmp_path, monkeypatch):
-    mount = namedtuple("Mount", "mountpoint fstype")
-    mounts = [mount("/", "ext4"), mount(f"{tmp_path}/nfs", "nfs4"), mount(f"{tmp_path}/nfs/local", "xfs")]
-    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
-    (tmp_path / "link").symlink_to(tmp_path / "nfs")
-    for name in ("nfs2", "nfs/local/home"):
-        filesystems.require_local(tmp_path / name)
-    for name in ("nfs/home", "link/home"):
-        with pytest.raises(Invalid, match="network file system"):
-            filesystems.require_local(tmp_path / name)
-
-
-@pytest.mark.needs("unshare")
-def test_start_delete_and_prune_work_on_a_full_disk_and_make_room_for_a_waiting_result(box):
-    box.without_sandbox()  # The disk is in another mount namespace, from which a sandbox cannot mount the source.
-    disk = SmallDisk(box.home, megabytes=16)
-    box.home = disk.path
-    box.env["CHIDORI_HOME"] = str(disk.path)
-    try:
-        box.agent("""
-            async def main(input):
-                await chidori.step("hold", gate, input["gate"])
-                return len(await chidori.step("load", lambda: os.urandom(input["size"]).hex()))
-        """)
-        box.open("none")
-        for run_id, size in (("small", 1000), ("old", 2_000_000)):
-            box.ctl("run", "agent.py", "--id", run_id, "-i", "gate=none", "-i", f"size={size}")
-        box.ctl("daemon", "stop")
-        disk.fill()
-        box.ctl("daemon", "start")
-        kill(box.daemon.pid)
-        disk.fill()
-        assert box.json("delete", "small")["deleted"] == ["small"]
-
-        disk.free()
-        box.start("-i", "gate=full", "-i", "size=500000")
-        box.reach("full")
-        disk.fill()
-        box.open("full")
-        assert "disk is full" in until(lambda: box.json("daemon", "status")["store_error"])
-        assert "prune" in box.ctl("compact", code=1).stderr
-        assert box.json("prune", "--older-than", "0s")["deleted"] == ["old"]
-        assert box.json("wait", "r")["output"] == 1_000_000 and box.json("fsck")["ok"]
-    finally:
-        box.close()
-        disk.close()

@@ -86,3 +86,11 @@ def test_the_policy_variable_tightens_a_fork_and_is_refused_by_a_worker(project,
     assert project.json("show", queued)["profile"] == "untrusted"
     with pytest.raises(ChidoriError, match="cannot apply CHIDORI_POLICY"):
         attached.with_client(lambda client: client.serve({"any": print}))
+
+
+def test_starting_is_idempotent_and_other_input_is_a_conflict(box):
+    box.agent('async def main(input): effect("ran"); return input')
+    assert box.json("run", "agent.py", "--id", "r", "-i", '{"a": 1, "b": 2}')["output"] == {"a": 1, "b": 2}
+    assert box.json("run", "agent.py", "--id", "r", "-i", '{"b": 2.0, "a": 1}')["output"] == {"a": 1, "b": 2}
+    assert "other input" in box.error("run", "agent.py", "--id", "r", "-i", '{"a": true, "b": 2}')
+    assert box.effects() == ["ran"]

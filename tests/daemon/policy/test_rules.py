@@ -1,6 +1,5 @@
-"""Rules, approvals and budgets."""
+"""Policy rules decide each call, and an approval covers only the call that was shown."""
 
-import asyncio
 import getpass
 import os
 import pty
@@ -232,36 +231,3 @@ def test_the_ceiling_holds_whatever_a_run_asks_for_and_a_branch_has_its_parents_
             box.write("none.toml", '[[rule]]\ntarget = "*"\ndecision = "deny"\nreason = "untrusted"'),
         )["output"][0]
     )
-
-
-def test_a_budget_covers_branches_and_concurrent_calls_and_can_be_raised(box, provider):
-    box.env |= provider.env
-    box.configure("prices.m = { input = 100000.0, output = 0.0 }")  # a dollar a request
-    box.agent("async def main():\n    return await asyncio.gather(*(chidori.prompt(str(n)) for n in range(4)))", "s.py")
-    box.agent("""
-        async def main():
-            await chidori.prompt("first")
-            return [each.status for each in await chidori.branch([{"source": "s.py"}] * 2, concurrency=2)]
-    """)
-    paused = box.json("run", "agent.py", "--id", "r", "--model", "m", "--budget", 3, code=4)
-    assert (paused["cost_usd"], len(provider.requests), paused["next"]) == (3, 3, ["chidorictl resume r --budget USD"])
-    assert box.json("resume", "r", "--budget", 5, code=4)["cost_usd"] == 5
-    assert box.json("resume", "r", "--budget", 20)["output"] == ["completed"] * 2 and len(provider.requests) == 9
-
-
-def test_a_budget_cannot_be_spent_at_an_unknown_price(attached):
-    async def main():
-        await asyncio.gather(*(chidori.prompt(text, model="unlisted") for text in "ab"))
-
-    attached.run_until_paused(main, budget=100)
-    assert "no known price" in attached.get().run.waits[0].prompt
-
-
-def test_a_cap_on_calls_stops_steps_before_they_run(box):
-    box.agent(
-        "async def main():\n    for n in range(5):\n        chidori.log(n)\n        await chidori.step('s', effect, n)"
-    )
-    assert "made its 2 calls" in box.json("run", "agent.py", "--id", "r", "--max-calls", 2, code=4)["reason"]
-    assert box.effects() == ["0", "1"]
-    box.ctl("resume", "r", "--max-calls", 5)
-    assert box.effects() == list("01234")

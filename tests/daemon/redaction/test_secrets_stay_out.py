@@ -265,3 +265,15 @@ def test_a_fixture_cannot_set_a_variable_to_anything_but_a_dummy(attached, tmp_p
     manifest = json.loads((folder / "manifest.json").read_text())
     (folder / "manifest.json").write_text(json.dumps(manifest | {"secrets": {"BASH_ENV": "$(id)"}}))
     assert "secrets.BASH_ENV" in attached.box.error("import", folder, "--id", f"{attached.id}-2")
+
+
+def test_a_secret_may_name_a_providers_key(box, site):
+    box.env["OPENAI_API_KEY"] = "sk-made-up-for-a-test"
+    box.configure('secrets.openai = { env = "OPENAI_API_KEY", hosts = ["127.0.0.1"] }')
+    box.write("policy.toml", site.rule)
+    box.agent("""
+        async def main(input):
+            await chidori.http("GET", input["url"], headers={"authorization": "Bearer " + chidori.secret("openai")})
+    """)
+    box.ctl("run", "agent.py", "-i", f"url={site.url}/", "--policy", "policy.toml")
+    assert site.visits[0].headers["authorization"] == "Bearer sk-made-up-for-a-test"

@@ -1,4 +1,4 @@
-"""Real processes, killed for real."""
+"""A run goes on after its agent or its daemon is killed, and repeats nothing that was recorded."""
 
 import os
 import signal
@@ -134,35 +134,6 @@ def test_an_interrupted_idempotent_tool_runs_again_with_the_same_key(box):
     assert first == second != other_run
 
 
-def test_three_tries_without_progress_fail_the_run_and_a_retry_revives_it(box):
-    box.agent("""
-        async def main(input):
-            effect("start")
-            if not os.path.exists("fixed"):
-                print("last words")
-                os._exit(7)
-            return "alive"
-    """)
-    failed = box.json("run", "agent.py", "--id", "r", code=1)
-    assert "no progress in 3 tries" in failed["error"] and "code 7" in failed["error"]
-    assert box.effects() == ["start"] * 3
-    assert "last words" in box.ctl("show", "r").stdout
-    box.write("fixed", "")
-    assert box.json("resume", "r", "--retry-failed")["output"] == "alive"
-
-
-def test_an_agent_that_makes_progress_may_crash_any_number_of_times(box):
-    box.agent("""
-        async def main(input):
-            for n in range(5):
-                if await chidori.step("pid", lambda n: host_pid(), n) == host_pid():
-                    os.kill(os.getpid(), 9)
-            return "done"
-    """)
-    result = box.json("run", "agent.py")
-    assert (result["output"], result["epoch"]) == ("done", 6)
-
-
 def test_a_frozen_agent_is_replaced(box):
     box.configure("runs.lease_ttl_s = 1.5")
     box.agent(PIPELINE.replace("effect(f", '__import__("time").sleep(0.4); effect(f'))  # past its first heartbeat
@@ -173,51 +144,6 @@ def test_a_frozen_agent_is_replaced(box):
     box.open("midway")
     assert box.json("wait", "r")["output"] == [0, 1, 4, 9]
     assert not is_alive(frozen)
-
-
-def test_a_blocked_event_loop_keeps_its_lease(box):
-    box.configure("runs.lease_ttl_s = 1.5")
-    box.agent("""
-        async def main(input):
-            await chidori.now()
-            __import__("time").sleep(4)
-            return await chidori.step("after", lambda: "kept")
-    """)
-    assert box.finish(box.spawn("python", "agent.py")).stdout == "kept\n"
-
-
-@pytest.mark.parametrize("frozen_in", ["step", "local code"])
-def test_a_zombie_starts_nothing_and_commits_nothing(box, frozen_in):
-    box.configure("runs.lease_ttl_s = 1.5")
-    box.agent("""
-        who = os.environ["WHO"]
-
-        def work(name):
-            if (who, name, os.environ["FROZEN_IN"]) == ("A", "first", "step"):
-                gate("freeze")
-            effect(f"{who} {name}")
-            return who
-
-        async def main(input):
-            first = await chidori.step("work", work, "first")
-            if who == "A":
-                gate("freeze")
-            return [first, await chidori.step("work", work, "second"), await chidori.tool(work)("third")]
-    """)
-    box.env["FROZEN_IN"] = frozen_in
-    zombie = box.spawn("python", "agent.py", "--id", "r", env={"WHO": "A"})
-    box.reach("freeze")
-    assert "is held by" in box.finish(box.spawn("python", "agent.py", "--id", "r", env={"WHO": "B"}), 1).stderr
-    zombie.send_signal(signal.SIGSTOP)
-    until(lambda: box.json("show", "r")["status"] == "interrupted")
-    box.finish(box.spawn("python", "agent.py", "--id", "r", env={"WHO": "B"}))
-    records = box.lines("trace", "r")
-    box.open("freeze")
-    zombie.send_signal(signal.SIGCONT)
-    assert "lease of run r is lost" in box.finish(zombie, 1).stderr
-    assert [effect for effect in box.effects() if effect != "A first" and effect.startswith("A")] == []
-    assert box.lines("trace", "r") == records
-    assert [record["result"] for record in records] == ["B" if frozen_in == "step" else "A", "B", "B"]
 
 
 def test_a_killed_attached_run_is_interrupted_and_chidorictl_takes_it_over(box):

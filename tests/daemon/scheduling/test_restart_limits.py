@@ -121,3 +121,32 @@ def test_a_workers_run_is_given_up_on_after_ten_tries():
         state = crash_loops.crash_counted(state, ledger, reused_optional_replies=0)
         verdicts.append(crash_loops.should_give_up(state, ledger, []))
     assert verdicts == [False] * 9 + [True]
+
+
+def test_three_tries_without_progress_fail_the_run_and_a_retry_revives_it(box):
+    box.agent("""
+        async def main(input):
+            effect("start")
+            if not os.path.exists("fixed"):
+                print("last words")
+                os._exit(7)
+            return "alive"
+    """)
+    failed = box.json("run", "agent.py", "--id", "r", code=1)
+    assert "no progress in 3 tries" in failed["error"] and "code 7" in failed["error"]
+    assert box.effects() == ["start"] * 3
+    assert "last words" in box.ctl("show", "r").stdout
+    box.write("fixed", "")
+    assert box.json("resume", "r", "--retry-failed")["output"] == "alive"
+
+
+def test_an_agent_that_makes_progress_may_crash_any_number_of_times(box):
+    box.agent("""
+        async def main(input):
+            for n in range(5):
+                if await chidori.step("pid", lambda n: host_pid(), n) == host_pid():
+                    os.kill(os.getpid(), 9)
+            return "done"
+    """)
+    result = box.json("run", "agent.py")
+    assert (result["output"], result["epoch"]) == ("done", 6)

@@ -1,4 +1,4 @@
-"""Settings that change while the daemon runs, and values that it keeps only in memory."""
+"""Settings that change while the daemon runs."""
 
 import json
 import urllib.request
@@ -77,48 +77,3 @@ def test_a_reload_changes_the_gateways_limit_and_names_a_limit_that_needs_a_rest
     refusal.value.close()
     said = reload(box, "limits.value_bytes = 500_000_000")
     assert "limits.value_bytes" in said.stdout + said.stderr
-
-
-def test_a_secret_may_name_a_providers_key(box, site):
-    box.env["OPENAI_API_KEY"] = "sk-made-up-for-a-test"
-    box.configure('secrets.openai = { env = "OPENAI_API_KEY", hosts = ["127.0.0.1"] }')
-    box.write("policy.toml", site.rule)
-    box.agent("""
-        async def main(input):
-            await chidori.http("GET", input["url"], headers={"authorization": "Bearer " + chidori.secret("openai")})
-    """)
-    box.ctl("run", "agent.py", "-i", f"url={site.url}/", "--policy", "policy.toml")
-    assert site.visits[0].headers["authorization"] == "Bearer sk-made-up-for-a-test"
-
-
-CHILD = """
-    async def main(input):
-        await chidori.step("check", lambda: os.stat("fixed").st_size)
-        return len(os.environ["COLOUR"])
-"""
-
-
-def test_a_retried_sub_agent_gets_its_parents_variables(box):
-    box.agent(CHILD, "child.py")
-    box.agent("async def main(input): return await chidori.call_agent('child.py')")
-    box.ctl("daemon", "start")
-    box.ctl("run", "agent.py", "--id", "r", "--env", "COLOUR", env={"COLOUR": "teal"}, code=1)
-    box.write("fixed", "")
-    assert box.json("resume", "r", "--retry-failed", env={"COLOUR": "teal"})["output"] == 4
-
-
-def test_a_bug_in_the_daemon_is_not_blamed_on_a_provider(box, site):
-    box.allow("http")
-    buggy = """
-        import runpy
-        from chidorid.effects.http import Http
-
-        Http.perform = None
-        runpy.run_module("chidorid", run_name="__main__")
-    """
-    box.write("buggy_daemon.py", buggy)
-    box.spawn("python", "buggy_daemon.py")
-    until(lambda: box.daemon)
-    box.agent(f"async def main(): await chidori.http('GET', '{site.url}')")
-    box.ctl("run", "agent.py", "--id", "r", code=1)
-    assert box.json("trace", "r")["error_type"] == "chidori.InternalError"

@@ -4,12 +4,16 @@ import json
 import os
 import pty
 import stat
+from collections import namedtuple
 
+import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from support.box import is_alive
+from chidori_journal.errors import Invalid
+from chidorid.maintenance import filesystems
+from support.box import BIN, is_alive
 
 
 def test_ten_commands_that_race_start_one_daemon(box):
@@ -108,3 +112,24 @@ def test_a_runner_from_the_config_starts_other_files(box):
 def test_a_missing_interpreter_is_named_before_anything_starts(shared_box):
     shared_box.write("agent.rb", "#!/no/such/ruby\n")
     assert "no program '/no/such/ruby'" in shared_box.error("run", "agent.rb")
+
+
+def test_a_limit_on_address_space_is_no_damage(box):
+    box.agent("async def main(): return 1")
+    box.ctl("run", "agent.py", "--id", "r")
+    box.ctl("daemon", "stop")
+    limited = ("/bin/sh", "-c", 'ulimit -v 8000000; exec "$@"', "sh", BIN / "chidorictl")
+    assert "sound" in box.finish(box.spawn(*limited, "fsck")).stdout
+    assert "completed" in box.finish(box.spawn(*limited, "show", "r")).stdout
+
+
+def test_a_network_file_system_is_refused(tmp_path, monkeypatch):
+    mount = namedtuple("Mount", "mountpoint fstype")
+    mounts = [mount("/", "ext4"), mount(f"{tmp_path}/nfs", "nfs4"), mount(f"{tmp_path}/nfs/local", "xfs")]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
+    (tmp_path / "link").symlink_to(tmp_path / "nfs")
+    for name in ("nfs2", "nfs/local/home"):
+        filesystems.require_local(tmp_path / name)
+    for name in ("nfs/home", "link/home"):
+        with pytest.raises(Invalid, match="network file system"):
+            filesystems.require_local(tmp_path / name)

@@ -1,0 +1,65 @@
+"""One process at a time holds a run. A live one keeps its lease, and one that has lost it can change nothing."""
+
+import signal
+
+import pytest
+
+from support.box import is_alive, until
+
+
+def test_a_blocked_event_loop_keeps_its_lease(box):
+    box.configure("runs.lease_ttl_s = 1.5")
+    box.agent("""
+        async def main(input):
+            await chidori.now()
+            __import__("time").sleep(4)
+            return await chidori.step("after", lambda: "kept")
+    """)
+    assert box.finish(box.spawn("python", "agent.py")).stdout == "kept\n"
+
+
+@pytest.mark.parametrize("frozen_in", ["step", "local code"])
+def test_a_zombie_starts_nothing_and_commits_nothing(box, frozen_in):
+    box.configure("runs.lease_ttl_s = 1.5")
+    box.agent("""
+        who = os.environ["WHO"]
+
+        def work(name):
+            if (who, name, os.environ["FROZEN_IN"]) == ("A", "first", "step"):
+                gate("freeze")
+            effect(f"{who} {name}")
+            return who
+
+        async def main(input):
+            first = await chidori.step("work", work, "first")
+            if who == "A":
+                gate("freeze")
+            return [first, await chidori.step("work", work, "second"), await chidori.tool(work)("third")]
+    """)
+    box.env["FROZEN_IN"] = frozen_in
+    zombie = box.spawn("python", "agent.py", "--id", "r", env={"WHO": "A"})
+    box.reach("freeze")
+    assert "is held by" in box.finish(box.spawn("python", "agent.py", "--id", "r", env={"WHO": "B"}), 1).stderr
+    zombie.send_signal(signal.SIGSTOP)
+    until(lambda: box.json("show", "r")["status"] == "interrupted")
+    box.finish(box.spawn("python", "agent.py", "--id", "r", env={"WHO": "B"}))
+    records = box.lines("trace", "r")
+    box.open("freeze")
+    zombie.send_signal(signal.SIGCONT)
+    assert "lease of run r is lost" in box.finish(zombie, 1).stderr
+    assert [effect for effect in box.effects() if effect != "A first" and effect.startswith("A")] == []
+    assert box.lines("trace", "r") == records
+    assert [record["result"] for record in records] == ["B" if frozen_in == "step" else "A", "B", "B"]
+
+
+def test_a_revoked_lease_goes_to_a_new_process(box):
+    box.agent('async def main(): await chidori.step("hold", gate, "hold")')
+    box.start()
+    box.reach("hold")
+    first = box.json("leases")
+    box.ctl("leases", "--revoke", "r")
+    box.reach("hold")
+    assert box.json("leases")["epoch"] == first["epoch"] + 1 and not is_alive(first["pid"])
+    box.open("hold")
+    box.ctl("wait", "r")
+    assert box.lines("leases") == [] and "has no lease" in box.error("leases", "--revoke", "r")
