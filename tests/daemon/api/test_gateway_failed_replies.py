@@ -3,6 +3,7 @@
 import json
 
 import httpx2
+import openai
 import pytest
 
 from chidori_client import chidori
@@ -72,6 +73,27 @@ def test_a_stream_that_reports_an_error_is_a_failed_call_which_a_retry_sends_aga
     assert [each["state"] for each in box.lines("trace", run_id)] == ["failed"]
     assert box.json("resume", run_id, "--retry-failed")["output"] == whole
     assert len(provider.requests) == 2
+
+
+@pytest.mark.parametrize("reason", ["content_filter", "server_timeout"])
+def test_a_retry_asks_again_for_a_reply_that_stopped_badly(shared_box, tmp_path, provider, reason):
+    box, whole = shared_box.with_project(tmp_path), stream_of(chunk("stop"), "[DONE]")
+    box.write("agent.py", SCRIPT.replace('"error" in reply', f"{reason!r} in reply"))
+    provider.will(sends(stream_of(chunk(content="Half"), chunk(reason), "[DONE]")), sends(whole))
+    run_id = box.json("run", "agent.py", "--", "/v1/chat/completions", code=1)["run_id"]
+    assert box.json("resume", run_id, "--retry-failed")["output"] == whole
+
+
+def test_the_official_client_does_not_retry_when_the_quota_is_spent(attached, provider):
+    provider.will(lambda exchange: exchange.json({"error": {"message": "no", "code": "insufficient_quota"}}, 429))
+
+    async def main():
+        client = openai.AsyncOpenAI(base_url=chidori.gateway.openai_base_url, api_key=chidori.gateway.api_key)
+        with pytest.raises(openai.RateLimitError):
+            await client.chat.completions.create(model="m", messages=[])
+
+    attached.run(main)
+    assert len(provider.requests) == 1
 
 
 def test_the_client_gets_a_failed_stream_as_it_was_sent_and_so_does_a_replay(attached, provider):

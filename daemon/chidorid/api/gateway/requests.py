@@ -124,6 +124,8 @@ async def _answer(
         rest = replies.event(replies.error(path, _REFUSED, str(refusal)), "error")
     else:
         response = web.Response(status=status, body=rest.encode(), headers={"content-type": media_type})
+        if message.outcome.HasField("failure"):  # The daemon has already made every retry that could help.
+            response.headers["x-should-retry"] = "false"
     if stream is not None:
         await stream.write_eof(rest.encode())
         return stream

@@ -205,9 +205,12 @@ def _failure(model: Model, error: ProviderError, attempts: int, args: Turn | Nat
 
 
 def _outcome(model: Model, reply: Reply, charge: Charge, args: Turn | NativeRequest) -> Outcome:
-    step, soft_failure = None, False
-    if isinstance(args, Turn):  # A client of the gateway judges a reply itself.
-        if failure := stop_reasons.failure_of(reply, str(model), has_schema=args.given_schema is not None):
+    has_schema = isinstance(args, Turn) and args.given_schema is not None
+    failure = stop_reasons.failure_of(reply, str(model), has_schema=has_schema)
+    # A client of the gateway gets an unusable reply as it came, and judges it itself. A retry must still ask again.
+    step, soft_failure = None, failure is not None
+    if isinstance(args, Turn):
+        if failure:
             return Outcome(failure=failure, charge=charge)
         step = tool_loop.next_step(args, reply.content, reply.stop_reason)
         soft_failure = tool_loop.is_unreadable_answer(args, reply.content, step)
