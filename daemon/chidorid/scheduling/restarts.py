@@ -24,14 +24,14 @@ class Restarts:
         self._lifecycle = lifecycle
         self._holders = holders
         self._outputs = outputs
-        self._backing_off: set[str] = set()
+        self._backing_off: set[Run] = set()  # A run that is loaded again after a refused write starts afresh.
 
     def is_backing_off(self, run: Run) -> bool:
-        return run.id in self._backing_off
+        return run in self._backing_off
 
     def back_off(self, run: Run, delay_s: float) -> None:
         """Keep the run from getting a process for this long."""
-        self._backing_off.add(run.id)
+        self._backing_off.add(run)
         asyncio.get_running_loop().call_later(delay_s, self._backoff_ended, run)
 
     def lease_lost(self, run: Run, why: str) -> None:
@@ -69,5 +69,5 @@ class Restarts:
             self.back_off(run, delay_s)
 
     def _backoff_ended(self, run: Run) -> None:
-        self._backing_off.discard(run.id)
+        self._backing_off.discard(run)
         run.journal.touch()

@@ -1,6 +1,7 @@
 """A write that the store refuses costs one family its process, and nobody a result."""
 
 import subprocess
+import textwrap
 
 from support.box import until
 
@@ -19,6 +20,24 @@ STALE_ONCE = """
 
     RunJournal.fence = stale_once
     runpy.run_module("chidorid", run_name="__main__")
+"""
+
+REFUSES_ONCE = """
+import pathlib, runpy
+from chidorid.runs.journal import RunJournal
+
+seal, refused = RunJournal.seal, pathlib.Path("refused").absolute()
+
+def seal_with_wrong_epoch(journal):
+    write, state = seal(journal), journal.state
+    if write and ({condition}) and not refused.exists():
+        refused.touch()
+        write.epoch += 100
+    return write
+
+RunJournal.seal = seal_with_wrong_epoch
+{setup}
+runpy.run_module("chidorid", run_name="__main__")
 """
 
 AGENT = """
@@ -47,3 +66,30 @@ def test_the_family_is_loaded_again_and_finishes_while_the_daemon_and_other_runs
     assert box.json("wait", "bystander")["output"][1:] == ["two", "yes"]
     assert daemon.poll() is None
     box.ctl("fsck")
+
+
+def start_daemon_that_refuses_once(box, condition, setup=""):
+    """Start a daemon whose store refuses the first write after which a run's `state` meets `condition`."""
+    box.write("refusing_daemon.py", REFUSES_ONCE.format(condition=condition, setup=textwrap.dedent(setup)))
+    box.spawn("python", "refusing_daemon.py", stderr=subprocess.DEVNULL)
+    until(lambda: box.daemon)
+
+
+def test_a_run_that_was_backing_off_when_its_write_was_refused_is_launched_again(box):
+    no_process_at_first = """
+        import errno
+        from chidorid.launching.launcher import Launcher
+
+        spawn = Launcher.spawn
+
+        def fail_once(*_):
+            Launcher.spawn = spawn
+            raise OSError(errno.EAGAIN, "too many processes")
+
+        Launcher.spawn = fail_once
+    """
+    start_daemon_that_refuses_once(box, "'cannot start' in state.waiting.reason", no_process_at_first)
+    box.agent("async def main(input):\n    return 'done'")
+    box.start()
+    until(lambda: (box.project / "refused").exists())
+    until(lambda: box.json("show", "r")["status"] == "completed")
