@@ -82,6 +82,7 @@ class Recovery:
             run.in_flight.clear()
             self._sessions.abort(run, wire.lease_lost(run.id, "the store refused its write"))
             self._leases.drop_and_kill(run)
+            self._workers.write_refused(run)
             run.journal.refused()
             run.journal.notify_watchers()
         self._background.spawn(self._recover_later([run.number for run in evicted]))

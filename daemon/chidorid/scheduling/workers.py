@@ -40,6 +40,7 @@ class Workers:
         self._lifecycle = lifecycle
         self._background = background
         self._queues: dict[tuple[str, str], dict[str, None]] = {}  # Each agent and version has an ordered set of ids.
+        self._unsent: dict[str, tuple[Run, Worker]] = {}  # By token, these leases are on their way to the disk.
         self._is_due = False
 
     def why_not_served(self, state: RunState) -> str:
@@ -58,6 +59,14 @@ class Workers:
         elif state.id not in queue:
             queue[state.id] = None
             self.dispatch_soon()
+
+    def write_refused(self, run: Run) -> None:
+        """Give a worker its room back if it was about to get this run. It will never hear of that lease."""
+        for token, (leased, worker) in list(self._unsent.items()):
+            if leased is run:
+                del self._unsent[token]
+                worker.room += 1
+                self.dispatch_soon()
 
     def dispatch_soon(self) -> None:
         if not self._is_due:
@@ -90,7 +99,12 @@ class Workers:
         run.apply(transitions.worker_version_fixed, worker.version)
         run.apply(transitions.holder_identified, worker.workplace, is_operator=worker.is_operator)
         token = self._lifecycle.grant_lease(run, worker.owner)
-        run.journal.after_commit(partial(worker.hand_over, run, token))
+        self._unsent[token] = run, worker
+        run.journal.after_commit(partial(self._hand_over, token))
+
+    def _hand_over(self, token: str) -> None:
+        run, worker = self._unsent.pop(token)
+        worker.hand_over(run, token)
 
 
 def _queue_of(state: RunState) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 import subprocess
 import textwrap
 
-from support.box import until
+from support.box import PRELUDE, until
 
 # The first time that the run `victim` has finished a second step, its write claims an epoch that is over.
 STALE_ONCE = """
@@ -38,6 +38,17 @@ def seal_with_wrong_epoch(journal):
 RunJournal.seal = seal_with_wrong_epoch
 {setup}
 runpy.run_module("chidorid", run_name="__main__")
+"""
+
+WORKER_FOR_ONE_RUN = """
+async def greet(input):
+    return "hello"
+
+async def serve():
+    async with Client() as client:
+        await client.serve({"greet": greet}, version="1", concurrency=1)
+
+asyncio.run(serve())
 """
 
 AGENT = """
@@ -91,5 +102,14 @@ def test_a_run_that_was_backing_off_when_its_write_was_refused_is_launched_again
     start_daemon_that_refuses_once(box, "'cannot start' in state.waiting.reason", no_process_at_first)
     box.agent("async def main(input):\n    return 'done'")
     box.start()
+    until(lambda: (box.project / "refused").exists())
+    until(lambda: box.json("show", "r")["status"] == "completed")
+
+
+def test_a_worker_whose_lease_was_refused_still_has_room_for_the_run(box):
+    start_daemon_that_refuses_once(box, "state.ownership.lease")
+    box.write("worker.py", PRELUDE + WORKER_FOR_ONE_RUN)
+    box.ctl("run", "--agent", "greet", "--id", "r", "--detach")
+    box.spawn("python", "worker.py")
     until(lambda: (box.project / "refused").exists())
     until(lambda: box.json("show", "r")["status"] == "completed")
