@@ -56,6 +56,7 @@ class StatusDeriver:
             for other in (run.enclosing, *map(self._runs.related, run.state.relations.observers)):
                 if other and not other.is_finished:
                     other.notify()
+                    run.journal.link(other.journal)  # What the other run makes of this status depends on this write.
 
 
 def _unfinished_status(run: Run) -> Status:

@@ -113,3 +113,25 @@ def test_a_worker_whose_lease_was_refused_still_has_room_for_the_run(box):
     box.spawn("python", "worker.py")
     until(lambda: (box.project / "refused").exists())
     until(lambda: box.json("show", "r")["status"] == "completed")
+
+
+def test_nobody_is_told_the_output_of_a_detached_actor_whose_end_was_refused(box):
+    start_daemon_that_refuses_once(box, "state.id == 'keeper' and state.is_finished")
+    differs_each_time = """
+        async def main(input):
+            await asyncio.to_thread(gate, "end")
+            return os.urandom(8).hex()
+    """
+    box.allow("child:detached")
+    box.agent(differs_each_time, "keeper.py")
+    box.agent("""
+        async def main(input):
+            keeper = await chidori.actors.spawn("keeper.py", name="keeper", detached=True)
+            return (await keeper.join()).output
+    """)
+    box.start()
+    until(lambda: "actors.join" in [call["function"] for call in box.lines("trace", "r")])
+    box.open("end")
+    until(lambda: (box.project / "refused").exists())
+    until(lambda: {box.json("show", run_id)["status"] for run_id in ("r", "keeper")} == {"completed"})
+    assert box.json("show", "r")["output"] == box.json("show", "keeper")["output"]
