@@ -108,9 +108,12 @@ class ForkOrigins:
 
     def _index(self, run: Run) -> _Index | None:
         facts = run.state.relations.origin
-        if facts and run not in self._indexes:
-            self._indexes[run] = _Index(run.relative(facts.run_id), facts)
-        return self._indexes[run] if facts else None
+        if facts is None:
+            return None
+        index = self._indexes.get(run)
+        if index is None or index.origin.journal.is_refused:  # An evicted copy no longer follows the origin.
+            index = self._indexes[run] = _Index(run.relative(facts.run_id), facts)
+        return index
 
     def _match(self, run: Run, index: _Index, call: Call) -> Record | None:
         origin, facts, taken = index.origin, index.facts, run.ledger.taken_from_origin

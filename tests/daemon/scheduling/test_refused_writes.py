@@ -135,3 +135,25 @@ def test_nobody_is_told_the_output_of_a_detached_actor_whose_end_was_refused(box
     until(lambda: (box.project / "refused").exists())
     until(lambda: {box.json("show", run_id)["status"] for run_id in ("r", "keeper")} == {"completed"})
     assert box.json("show", "r")["output"] == box.json("show", "keeper")["output"]
+
+
+def test_a_fork_sees_the_tool_that_its_origin_ran_after_being_loaded_again(box):
+    start_daemon_that_refuses_once(box, "journal.ledger.mailbox.waiting")
+    box.allow("tool:effect")
+    box.agent("""
+        async def main(input):
+            await chidori.prompt("one", model="echo")
+            await asyncio.to_thread(gate, chidori.run_id)
+            await chidori.tool(effect)("charged")
+    """)
+    box.start()
+    box.reach("r")
+    box.ctl("fork", "r", "--at", 1, "--id", "fork", "--detach")
+    box.reach("fork")
+    box.spawn("chidorictl", "signal", "r", "anything")
+    until(lambda: (box.project / "refused").exists())
+    box.open("r")
+    until(lambda: box.json("show", "r")["status"] == "completed")
+    box.open("fork")
+    until(lambda: box.json("show", "fork")["status"] != "running")
+    assert (box.json("show", "fork")["status"], box.effects()) == ("paused", ["charged"])
