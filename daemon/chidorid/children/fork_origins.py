@@ -33,7 +33,7 @@ _NO_COUNTERPART = Counterpart()
 
 
 class _Index:
-    """What has been worked out about one fork's origin. It does not refer to the fork, which can so leave memory."""
+    """What has been worked out about one fork's origin. It must not refer to the fork, or that stays in memory."""
 
     def __init__(self, origin: Run, facts: Origin) -> None:
         self.origin = origin

@@ -13,7 +13,7 @@ class RunLoader(Protocol):
         """Return the run with this id, or None if there is none."""
 
     def in_memory(self, run_id: str) -> Run | None:
-        """Return the run if it is loaded. A run that has a lease always is."""
+        """Return the run if it is loaded. A leased run always is, except just after the store has refused a write."""
 
 
 class RelatedRuns(Protocol):

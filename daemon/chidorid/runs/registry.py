@@ -70,6 +70,7 @@ class RunRegistry:
         return list(self._loaded.values())
 
     def related(self, run_id: str) -> Run | None:
+        """Return a run without waiting, for code that changes several runs in one turn of the event loop."""
         if (run := self._loaded.get(run_id)) or run_id in self._being_deleted:
             return run
         state = self._store.run(run_id) if _can_be_key(run_id) else None

@@ -59,7 +59,7 @@ class Run:
         state = journal.state
         self.id, self.number = state.id, state.number
         self.journal = journal
-        self.apply = journal.apply
+        self.apply = journal.apply  # `run.apply(transition, ...)` is the only way to change the run's state.
         self.versions = Versions(journal)
         self.secrets = Secrets(journal, environments)
         self._relatives = relatives

@@ -57,7 +57,7 @@ class Supervisor:
             self._lifecycle.end_lease(run, wire.parked(run.state))
         self._leases.drop_if_ended(run)
         is_ready = wants_process(run.state) and not self._is_draining and not self._restarts.is_backing_off(run)
-        is_ready = is_ready and self._suspend_unless_secrets_are_known(run)
+        is_ready = is_ready and self._has_secrets_or_suspend(run)
         if placement.served:
             self._workers.update(run.state, is_ready=is_ready)
         elif is_ready:
@@ -94,7 +94,7 @@ class Supervisor:
         deadline_ms = waiting.next_deadline_ms
         return deadline_ms is None or deadline_ms - now_ms() > self._settings.runs.park_after_s * 1000
 
-    def _suspend_unless_secrets_are_known(self, run: Run) -> bool:
+    def _has_secrets_or_suspend(self, run: Run) -> bool:
         """Return whether the daemon has the run's secrets. If not, the run waits for a person to supply them."""
         self._environments.restore(run.state, (each.state for each in run.lineage()))
         if why := run.secrets.why_unavailable(for_launch=run.state.placement.launched):

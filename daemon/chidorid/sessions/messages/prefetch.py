@@ -105,7 +105,11 @@ class Prefetcher:
             yield record
 
     def _may_lack_next_step(self, begin: Begin) -> bool:
-        """A reply of format 1, or one that a person gave to a fork, gets its `next` only when a call asks for it."""
+        """Whether a prompt's stored reply may lack `next`, the field that tells an SDK's tool loop how to go on.
+
+        Replies of record format 1 lack it, and so do those that a person gave to a fork. The daemon works the field
+        out from the call's args, so it cannot send such a reply before the call.
+        """
         return begin.function == "prompt" and bool(self._record_format == 1 or begin.origin_seq or begin.copy_of)
 
 
