@@ -23,6 +23,7 @@ def held_at_one_gate(harness, sdk, scenario, *kinds):
     return run, closed
 
 
+@pytest.mark.slow
 @each_scenario()
 def test_it_is_killed_and_resumed_at_every_call(harness, sdk, scenario):
     run = harness.new_run(sdk, scenario.with_gates()).launch()

@@ -34,7 +34,7 @@ class WallClock:
 
 
 class Pipe:
-    """Delivers in order, each item after a seeded delay, until it is cut."""
+    """Delivers items in order, each after a seeded delay. Once `is_cut` is set, it delivers nothing more."""
 
     def __init__(self, rng, deliver):
         self._rng, self._deliver = rng, deliver

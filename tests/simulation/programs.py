@@ -10,21 +10,25 @@ from contextlib import suppress
 from chidori_client import ProviderError, Rejected, chidori
 
 LEAVES = ["step", "step", "twin", "tool", "tool", "idempotent", "prompt", "stream", "uuid", "input", "sleep", "caught"]
-BRANCHES = ["series", "gather", "gather", "race", "timeout", "nest", "wander"]
+COMPOUNDS = ["series", "gather", "gather", "race", "timeout", "nest", "wander"]
 
 
 def generate(rng, *, flaky):
-    """A tree of (kind, name, children). With `flaky`, some calls fail the run until the world is healed."""
+    """Return a program, as a tree of (kind, name, children). With `flaky`, some calls fail until the run is retried."""
+
+    leaves = [*LEAVES, "flaky", "flaky", "flaky"] if flaky else LEAVES
 
     def node(name, depth):
         if depth < 3 and rng.random() < (1, 0.7, 0.3)[depth]:
-            return rng.choice(BRANCHES), name, [node(f"{name}.{k}", depth + 1) for k in range(rng.randint(2, 3))]
-        return rng.choice(LEAVES + ["flaky"] * 3 * flaky), name, []
+            return rng.choice(COMPOUNDS), name, [node(f"{name}.{k}", depth + 1) for k in range(rng.randint(2, 3))]
+        return rng.choice(leaves), name, []
 
     return "series", "", [node("a", 0), node("b", 0), ("flaky" if flaky else "step", "c", [])]
 
 
 class Interpreter:
+    """Runs a program. Each kind of node has a method, such as `do_step`, and `seen` lists the outcomes in order."""
+
     def __init__(self, outside, seen, prefix=""):
         self.outside, self.seen, self.prefix = outside, seen, prefix
 
@@ -59,11 +63,11 @@ class Interpreter:
         return "too late"
 
     async def do_wander(self, label, children):
-        """A body that makes another first call each time it runs."""
+        """Run a step whose function makes a different first call each time it runs."""
         return await self.do_nest(label, children, wanders=True)
 
     async def do_nest(self, label, children, wanders=False):
-        async def body(label):
+        async def function(label):
             self.outside.starts(label)
             if wanders:
                 await self.do_step(f"{label}?{self.outside.rng.random()}", [])
@@ -71,7 +75,7 @@ class Interpreter:
             await inner.do_gather(label, children)
             return [inner.seen, chidori.random.random()]
 
-        return await chidori.step("nest", body, label)
+        return await chidori.step("nest", function, label)
 
     async def do_step(self, label, _):
         return await chidori.step("step", self.outside.work, label)

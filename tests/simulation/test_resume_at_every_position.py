@@ -28,7 +28,7 @@ def store(request, tmp_path, monkeypatch):
 
 
 def simulate(store, seed, faults):
-    """One run to its end, checked against the promises. Returns the length of its journal."""
+    """Play one run to its end, check the promises, and return the length of its journal."""
 
     async def play():
         program = programs.generate(random.Random(seed), flaky=seed % 2)
@@ -63,7 +63,7 @@ def test_the_promises_hold_with_a_crash_at_every_position(store, seed, fault, ca
     assert "internal error" not in capsys.readouterr().out
 
 
-# The last seed retries a run whose body dropped children that it had set aside, which few others reach.
+# The last seed retries a run whose step dropped children that it had set aside, which few others reach.
 @pytest.mark.parametrize("seed", [*range(1000, 1000 + 15 * len(SEEDS)), 51335])
 def test_the_promises_hold_when_crashes_pile_up(store, seed, capsys):
     rng = random.Random(seed)
@@ -93,6 +93,7 @@ def take_every_tool_for_safe(monkeypatch):
     monkeypatch.setattr("chidorid.effects.agent_functions.Tool.is_unsafe", lambda self, args, idempotent: False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sabotage", "complaint"),
     [

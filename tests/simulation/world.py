@@ -1,6 +1,6 @@
 """The real SDK, daemon core and store, joined by pipes and a writer that a seed controls.
 
-Left out: gRPC, processes and the writer's thread. The tests that kill real processes cover those.
+gRPC, processes and the writer's thread are left out. The tests that kill real processes cover those.
 """
 
 import asyncio
@@ -38,18 +38,22 @@ CONFIG = Config.check({"runs": {"lease_ttl_s": 0.6}}, "")
 
 
 def spawn(work):
+    """Start a task that inherits none of the caller's context, as if it were in another process."""
     return asyncio.create_task(work, context=contextvars.Context())
 
 
 class Outside:
-    """What the effects touch. It survives every crash, and notes each broken promise."""
+    """The outside world: the functions of steps and tools, and the model provider.
+
+    It survives every crash, so it can tell when an effect is repeated. It notes each broken promise in `broken`.
+    """
 
     max_attempts, base_url = 50, ""
 
     def __init__(self, rng):
         self.rng = rng
         self.broken = []
-        self.begun, self.recorded = set(), set()  # labels whose begin, and whose result, is on disk
+        self.begun, self.recorded = set(), set()  # The labels of the calls whose begin, or result, is on disk.
         self.charges, self.requests = Counter(), Counter()
         self.keys = defaultdict(set)
         self.healed = False
@@ -59,6 +63,7 @@ class Outside:
             self.broken.append(promise)
 
     def starts(self, label, *, synced=False):
+        """Check that an effect may start now. With `synced`, its begin must be on disk first."""
         self.require(label not in self.recorded, f"{label} was produced again after it was recorded")
         self.require(not synced or label in self.begun, f"{label} started before its begin was on disk")
 
@@ -120,6 +125,8 @@ class _Providers(Providers):
 
 
 class Daemon:
+    """One life of the daemon's core. Its writes reach the store through a pipe, so a kill can lose those in transit."""
+
     def __init__(self, world):
         self.disk = Pipe(world.rng, world.commit)
         self.committer = Committer(
@@ -152,7 +159,7 @@ class Daemon:
 
 
 class Agent:
-    """One process of the agent. It implements the SDK's `Line`."""
+    """One process of the agent. It stands in for the SDK's connection to the daemon, with a pipe in each direction."""
 
     def __init__(self, world, token):
         self.world, self.seen = world, []
@@ -209,15 +216,17 @@ class Agent:
 
 
 class World:
+    """One run from start to end, with the daemons and agent processes that come and go along the way."""
+
     def __init__(self, store, seed, program, faults):
-        """`faults` maps a journal position to what breaks as the write that holds it reaches the disk."""
+        """`faults` maps a journal position to what crashes when the write with that position reaches the disk."""
         self.store, self.program, self.faults = store, program, dict(faults)
         self.rng = random.Random(seed)
         self.outside = Outside(self.rng)
         self.position = 0
         self.labels, self.ended = {}, set()
         self.agent = None
-        self.views = []  # what each process of the agent had seen when it stopped, since the last retry
+        self.views = []  # What each process of the agent had seen when it stopped, since the last retry.
         self.daemon = Daemon(self)
         self.run_id = self.daemon.core.starts.create(Start(input=b"null")).id
 
@@ -226,6 +235,7 @@ class World:
         return self.daemon.core.registry.related(self.run_id)
 
     def commit(self, item):
+        """Apply one write to the store, with the fault that is due at its position, if there is one."""
         daemon, group = item
         (write,) = group.operations
         last = write.first_position + len(write.entries) - 1
@@ -234,7 +244,7 @@ class World:
         if fault not in ("daemon", "both"):
             commit_groups(self.store, [group])
             self.position = last
-            self.note(write.entries)
+            self.note_committed(write.entries)
         if fault in ("daemon", "both", "daemon after the sync"):
             daemon.kill()
             self.agent.disconnect()
@@ -247,7 +257,7 @@ class World:
             self.agent.disconnect()
             self.agent.connect()
 
-    def note(self, entries):
+    def note_committed(self, entries):
         for entry, value in entries:
             if isinstance(entry, Begin):
                 args = orjson.loads(value)
@@ -260,7 +270,7 @@ class World:
                     self.outside.recorded.add(self.labels[entry.seq])
 
     async def play(self):
-        """Restart, answer, resolve and retry until the run completes. Returns its output."""
+        """Restart, answer, resolve and retry until the run completes, and return its output."""
         await self.run.journal.synced()
         for _ in range(3000):
             await asyncio.sleep(0.05)
@@ -272,7 +282,7 @@ class World:
             assert state.progress.status is not Status.DIVERGED, state.progress.divergence
             if self.agent and not self.agent.task.done():
                 self.daemon.core.leases.heartbeat(self.agent.session.token)
-                self.attend_to_waits()
+                self.resolve_a_wait()
             elif state.progress.status is Status.COMPLETED:
                 self.retire_agent()
                 return orjson.loads(self.store.blob(state.progress.output))
@@ -298,7 +308,7 @@ class World:
         await self.run.journal.synced()
         self.agent = Agent(self, token)
 
-    def attend_to_waits(self):
+    def resolve_a_wait(self):
         run, resolutions = self.run, self.daemon.core.resolutions
         wait = self.rng.choice(run.waits) if run.waits else None
         if wait is None or wait.seq not in run.journal.ledger.open or wait.seq not in self.labels:
@@ -313,7 +323,7 @@ class World:
             resolutions.resolve_with_retry(run, wait)
 
     async def replay(self):
-        """The finished run once more, read-only. Returns the daemon's last word."""
+        """Replay the finished run without writing to it, and return the message with which the daemon closes it."""
         self.faults.clear()
         agent = Agent(self, self.daemon.core.verifications.issue(Verification.of(self.run, env={})))
         closed = await agent.task
