@@ -76,7 +76,7 @@ def _places(holder):
 
 
 def mutated_bytes(random, data, pieces=()):
-    """With a stretch cut, repeated, or replaced by noise or by one of the pieces."""
+    """Return the data with a span cut, repeated, or replaced by noise or by one of the pieces."""
     start = random.randint(0, len(data))
     stop = start + random.choice([0, 1, 1, 4, 12, 100, len(data)])
     noise = random.randbytes(len(data[start:stop]))

@@ -131,7 +131,7 @@ def test_sessions(channel):
 def converse(channel, random, token, calls, takes):
     messages = [pb.AgentMessage(open=pb.OpenRequest(token=token, read_ahead=takes))]
     for number, call in enumerate(calls, 1):
-        if takes and number == 2:  # The first stretch has one entry.
+        if takes and number == 2:  # The first prefetch batch has one entry.
             messages.append(pb.AgentMessage(taken=pb.Taken(count=1)))
             continue
         messages.append(pb.AgentMessage(call=pb.Call(number=number, started=random.random() < 0.3, **call)))

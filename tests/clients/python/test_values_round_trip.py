@@ -62,8 +62,8 @@ def test_the_daemon_refuses_what_it_could_not_give_back(data, complaint):
 
 
 def test_half_a_surrogate_pair_becomes_the_replacement_character():
-    mended = journal_values.repair(rb'["\ud83d", "\uD83D\uDE00", "\\ud83d", "\ude00\ud83d"]')
-    assert json.loads(mended) == ["\ufffd", "😀", "\\ud83d", "\ufffd\ufffd"]
+    repaired = journal_values.repair(rb'["\ud83d", "\uD83D\uDE00", "\\ud83d", "\ude00\ud83d"]')
+    assert json.loads(repaired) == ["\ufffd", "😀", "\\ud83d", "\ufffd\ufffd"]
     assert sdk_values.decode(sdk_values.encode(["\ud83d", "😀"], "v")) == ["\ufffd", "😀"]
 
 

@@ -176,7 +176,7 @@ def test_a_source_path_cannot_leave_its_folder(bare, path):
     ("tail", "kept", "complaint"),
     [(b'\\ud83d"]', b'\\ufffd"]', ""), (b'", NaN]', b"", "the result[1] is not a finite number")],
 )
-def test_a_large_result_is_mended_and_checked_as_a_small_one_is(bare, tail, kept, complaint):
+def test_a_large_result_is_repaired_and_checked_as_a_small_one_is(bare, tail, kept, complaint):
     head = b'["' + random.Random(0).randbytes(LARGE_ABOVE_BYTES // 2).hex().encode()
     replies = bare.session(
         pb.AgentMessage(open=pb.OpenRequest(token=bare.token)),

@@ -38,7 +38,7 @@ def answered(box, run_id, answer):
         return json.loads(run.get().output)
 
 
-def test_pruning_spares_unfinished_runs_and_what_forks_need_and_compaction_gives_back_the_rest(box):
+def test_pruning_keeps_unfinished_runs_and_what_forks_need_and_compaction_gives_back_the_rest(box):
     box.agent(AGENT)
     box.ctl("run", "agent.py", "--id", "parent", "-i", "ask=true", code=4, env={"OPENAI_API_KEY": "only-this-shell"})
     answered(box, "parent", "yes")

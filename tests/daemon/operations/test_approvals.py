@@ -1,4 +1,4 @@
-"""A person settles the request that they mean, and sees all of it first."""
+"""A person resolves the request that they mean, and sees all of it first."""
 
 import json
 import os
@@ -34,7 +34,7 @@ async def two_questions():
 @pytest.mark.parametrize(
     ("main", "command"), [(two_refunds, ["approve"]), (two_questions, ["answer", "yes"])], ids=["approve", "answer"]
 )
-def test_a_repeated_command_does_not_settle_the_next_request(attached, main, command):
+def test_a_repeated_command_does_not_resolve_the_next_request(attached, main, command):
     box, bare = attached.box, [command[0], attached.id, *command[1:]]
     attached.run_until_paused(main, policy="supervised")
     assert f"{attached.id} --seq 1" in box.json("show", attached.id)["next"][0]
@@ -61,7 +61,7 @@ def test_the_daemon_holds_every_client_to_it_and_counts_the_requests_of_children
             attached.runs.Approve(pb.ApproveRequest(run_id=attached.id, deny=deny))
 
 
-def test_a_terminal_shows_the_request_that_a_bare_command_would_settle(attached):
+def test_a_terminal_shows_the_request_that_a_bare_command_would_resolve(attached):
     attached.run_until_paused(two_refunds, policy="supervised")
     attached.approve()
     attached.run_until_paused(two_refunds)
@@ -115,7 +115,7 @@ def test_a_repeated_retry_does_not_run_a_tool_that_was_interrupted_again(project
 
 
 @pytest.mark.parametrize(("currency", "cents"), [("BTC", 5), ("EUR", 90_000)], ids=["default", "argument"])
-def test_an_approval_that_is_sent_late_does_not_settle_a_changed_call(project, attached, currency, cents):
+def test_an_approval_that_is_sent_late_does_not_resolve_a_changed_call(project, attached, currency, cents):
     source = """
         @chidori.tool
         def pay(cents, currency={!r}):

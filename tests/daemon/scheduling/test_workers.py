@@ -50,7 +50,7 @@ def test_three_workers_share_300_runs_while_one_is_killed_and_one_is_frozen(box)
             statuses = [status for status in pb.Status.values() if status and status != pb.STATUS_COMPLETED]
             return runs.List(pb.ListRequest(statuses=statuses, page_size=1000)).runs
 
-        def settle_doubts():
+        def resolve_doubts():
             for run in runs.List(pb.ListRequest(waiting_for_person=True)).runs:
                 happened = run.id.removeprefix("o") in box.effects()
                 resolution = {"result": b"null"} if happened else {"retry": True}
@@ -64,7 +64,7 @@ def test_three_workers_share_300_runs_while_one_is_killed_and_one_is_frozen(box)
         kill(killed.pid)
         until(lambda: frozen.pid not in {run.owner.pid for run in unfinished()})
         frozen.send_signal(signal.SIGCONT)
-        until(settle_doubts, timeout=90)
+        until(resolve_doubts, timeout=90)
         assert {client.result(run_id) for run_id in ids} >= {frozen.pid, steady.pid}
     assert Counter(box.effects()) == Counter(map(str, range(300)))
 

@@ -223,7 +223,7 @@ def test_notes_are_recorded_once_and_adding_one_breaks_nothing(attached):
     assert notes == ["start", "after one", "after two"]
 
 
-def test_a_finished_body_stands_for_its_children(attached):
+def test_a_finished_step_stands_for_its_children(attached):
     bodies = []
 
     async def outer():
@@ -253,7 +253,7 @@ def wandering_body(effects, first_call):
     return main
 
 
-def test_a_body_that_runs_again_reuses_its_matching_children_and_goes_live_for_the_rest(attached):
+def test_a_step_that_runs_again_reuses_its_matching_children_and_goes_live_for_the_rest(attached):
     effects = []
     main = wandering_body(effects, lambda text: chidori.step("varies", lambda entry: effects.append(entry), text))
     attached.run_until_paused(main)
@@ -263,7 +263,7 @@ def test_a_body_that_runs_again_reuses_its_matching_children_and_goes_live_for_t
     assert effects == ["attempt 0", "stable", "attempt 1", "attempt 2"]
 
 
-def test_a_body_that_would_leave_a_tool_behind_pauses_the_run(attached):
+def test_a_step_that_would_leave_a_tool_behind_pauses_the_run(attached):
     effects = []
 
     @chidori.tool
@@ -284,7 +284,7 @@ def test_a_body_that_would_leave_a_tool_behind_pauses_the_run(attached):
     assert effects == ["attempt 0", "stable", "resolved", "attempt 1"]
 
 
-def test_a_failed_body_that_was_set_aside_keeps_its_children_for_a_retry(attached):
+def test_a_failed_step_that_was_set_aside_keeps_its_children_for_a_retry(attached):
     effects, attempts = [], itertools.count()
 
     async def inner():
@@ -503,7 +503,7 @@ def test_a_long_replay_is_sent_ahead_and_asks_for_few_of_its_calls(attached, mon
     assert attached.get().run.replayed_calls == 201
 
 
-def test_a_call_that_differs_in_mid_stretch_diverges_at_its_own_seq(attached):
+def test_a_call_that_differs_inside_a_prefetch_batch_diverges_at_its_own_seq(attached):
     attached.run_until_paused(counting(100))
     with pytest.raises(Diverged, match="seq 122"):
         attached.run(counting(100, changed_at=60))
