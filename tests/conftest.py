@@ -69,6 +69,13 @@ def box(new_box, tmp_path, request):
     box.close()
 
 
+@pytest.fixture(params=["sandboxed", "unsandboxed"])
+def with_and_without_sandbox(box, request):
+    """Runs a test both ways. Use it for a promise that the daemon must keep by itself when there is no sandbox."""
+    if request.param == "unsandboxed":
+        box.without_sandbox()
+
+
 @pytest.fixture(scope="session")
 def shared_box(new_box, tmp_path_factory, _provider):
     """A box whose daemon many tests share, which saves starting one. A test must not stop or reconfigure it."""

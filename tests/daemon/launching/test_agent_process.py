@@ -1,8 +1,11 @@
 """What a launched agent's process is given, and what ends with it."""
 
+import pytest
+
 from support.box import is_alive, until
 
 
+@pytest.mark.usefixtures("with_and_without_sandbox")
 def test_cancel_stops_the_process_and_what_it_started(box):
     box.allow("tool:deploy")
     box.agent("""
@@ -25,6 +28,7 @@ def test_cancel_stops_the_process_and_what_it_started(box):
     assert box.json("resume", "r", code=1)["status"] == "cancelled"
 
 
+@pytest.mark.usefixtures("with_and_without_sandbox")
 def test_an_agent_gets_named_variables_and_no_keys_and_no_value_is_stored(box, provider):
     box.env |= provider.env
     box.agent("""

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from support.box import is_alive, until
 
 ASKS = """
@@ -25,6 +27,7 @@ def paused_run(box):
     return box.json("run", "agent.py", "--id", "r", code=4)
 
 
+@pytest.mark.usefixtures("with_and_without_sandbox")
 def test_a_paused_run_holds_no_process_and_starts_again_on_the_answer(box):
     assert paused_run(box)["site"] == "agent.py:11"
     (started,) = box.effects()

@@ -76,7 +76,7 @@ def test_which_agents_are_the_same(recorded, given, when_finished, when_replayed
 
 def test_the_policy_variable_tightens_a_fork_and_is_refused_by_a_worker(project, attached, monkeypatch):
     strict = {"CHIDORI_POLICY": "supervised"}
-    project.ctl("run", "agent.py", "--id", attached.id)
+    project.ctl("run", "agent.py", "--id", attached.id, "--trusted")
     fork = project.json("fork", attached.id, env=strict)
     assert fork["profile"] == project.json("fork", fork["run_id"])["profile"] == "supervised"
     assert "CHIDORI_POLICY" in project.error("run", "agent.py", env={"CHIDORI_POLICY": "untrustd"})

@@ -52,6 +52,7 @@ def test_a_zombie_starts_nothing_and_commits_nothing(box, frozen_in):
     assert [record["result"] for record in records] == ["B" if frozen_in == "step" else "A", "B", "B"]
 
 
+@pytest.mark.usefixtures("with_and_without_sandbox")
 def test_a_revoked_lease_goes_to_a_new_process(box):
     box.agent('async def main(): await chidori.step("hold", gate, "hold")')
     box.start()

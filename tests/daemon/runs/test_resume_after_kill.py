@@ -35,6 +35,7 @@ PIPELINE = """
 """
 
 
+@pytest.mark.usefixtures("with_and_without_sandbox")
 def test_a_killed_agent_is_restarted_and_repeats_only_the_interrupted_step(box):
     box.agent(PIPELINE)
     box.start()
@@ -60,6 +61,7 @@ def test_a_run_resumes_at_boot_after_everything_was_killed(box):
     assert box.effects().count("step 1") == 1
 
 
+@pytest.mark.usefixtures("with_and_without_sandbox")
 def test_a_tool_that_outlives_the_daemon_is_not_in_doubt(box):
     box.allow("tool:charge")
     box.agent(CHARGE.format(declaration=""))
@@ -134,6 +136,7 @@ def test_an_interrupted_idempotent_tool_runs_again_with_the_same_key(box):
     assert first == second != other_run
 
 
+@pytest.mark.usefixtures("with_and_without_sandbox")
 def test_a_frozen_agent_is_replaced(box):
     box.configure("runs.lease_ttl_s = 1.5")
     box.agent(PIPELINE.replace("effect(f", '__import__("time").sleep(0.4); effect(f'))  # past its first heartbeat
