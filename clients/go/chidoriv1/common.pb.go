@@ -141,6 +141,57 @@ func (Reason) EnumDescriptor() ([]byte, []int) {
 	return file_chidori_proto_v1_common_proto_rawDescGZIP(), []int{0}
 }
 
+type FileKind int32
+
+const (
+	// A regular file.
+	FileKind_FILE_KIND_UNSPECIFIED FileKind = 0
+	// A symbolic link. It is never followed outside a sandbox.
+	FileKind_FILE_KIND_LINK   FileKind = 1
+	FileKind_FILE_KIND_FOLDER FileKind = 2
+)
+
+// Enum value maps for FileKind.
+var (
+	FileKind_name = map[int32]string{
+		0: "FILE_KIND_UNSPECIFIED",
+		1: "FILE_KIND_LINK",
+		2: "FILE_KIND_FOLDER",
+	}
+	FileKind_value = map[string]int32{
+		"FILE_KIND_UNSPECIFIED": 0,
+		"FILE_KIND_LINK":        1,
+		"FILE_KIND_FOLDER":      2,
+	}
+)
+
+func (x FileKind) Enum() *FileKind {
+	p := new(FileKind)
+	*p = x
+	return p
+}
+
+func (x FileKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (FileKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_chidori_proto_v1_common_proto_enumTypes[1].Descriptor()
+}
+
+func (FileKind) Type() protoreflect.EnumType {
+	return &file_chidori_proto_v1_common_proto_enumTypes[1]
+}
+
+func (x FileKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use FileKind.Descriptor instead.
+func (FileKind) EnumDescriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_common_proto_rawDescGZIP(), []int{1}
+}
+
 // The error of a call or of a run, as the journal keeps it. Text past a limit is cut, never refused.
 type Failure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -413,12 +464,20 @@ func (x *SeqRange) GetStop() uint64 {
 // A file in a run's workspace.
 type File struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A relative path of up to 1,024 bytes, with `/` between folders and no `..`.
+	// A relative path of up to 1,024 bytes, with `/` between folders and no `..`. A byte that is not UTF-8 is
+	// written as a NUL and two hex digits.
 	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	// The id of the file's content in the store, as 40 hex digits. `Runs.Upload` returns it.
 	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	// The size of the content, in bytes.
-	Size          uint64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	Size uint64 `protobuf:"varint,3,opt,name=size,proto3" json:"size,omitempty"`
+	// What the entry is. A link's content is its target, and a folder has no `id`. A folder needs an entry only if it is
+	// empty.
+	Kind FileKind `protobuf:"varint,4,opt,name=kind,proto3,enum=chidori.v1.FileKind" json:"kind,omitempty"`
+	// The permission bits, up to 0777. If unset, they are 0644 for a file and 0755 for a folder.
+	Mode *uint32 `protobuf:"varint,5,opt,name=mode,proto3,oneof" json:"mode,omitempty"`
+	// When the file was last changed, in nanoseconds since 1970. With 0, it gets the time at which it is put on a disk.
+	ModifiedAtNs  int64 `protobuf:"varint,6,opt,name=modified_at_ns,json=modifiedAtNs,proto3" json:"modified_at_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -474,6 +533,93 @@ func (x *File) GetSize() uint64 {
 	return 0
 }
 
+func (x *File) GetKind() FileKind {
+	if x != nil {
+		return x.Kind
+	}
+	return FileKind_FILE_KIND_UNSPECIFIED
+}
+
+func (x *File) GetMode() uint32 {
+	if x != nil && x.Mode != nil {
+		return *x.Mode
+	}
+	return 0
+}
+
+func (x *File) GetModifiedAtNs() int64 {
+	if x != nil {
+		return x.ModifiedAtNs
+	}
+	return 0
+}
+
+// The folder on the daemon's host that a workspace was copied from.
+type HostFolder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its absolute path. Where the sandbox has mounts, commands see the workspace at this path.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// The git-ignored folders that were not uploaded, such as `.venv`, relative to `path`; up to 64. Commands can read
+	// them, and what they write there goes into the workspace.
+	IgnoredFolders []string `protobuf:"bytes,2,rep,name=ignored_folders,json=ignoredFolders,proto3" json:"ignored_folders,omitempty"`
+	// The absolute path of the git repository's `objects` folder, which commands can read as `.git/host-objects`.
+	// Optional.
+	GitObjects    string `protobuf:"bytes,3,opt,name=git_objects,json=gitObjects,proto3" json:"git_objects,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HostFolder) Reset() {
+	*x = HostFolder{}
+	mi := &file_chidori_proto_v1_common_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HostFolder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HostFolder) ProtoMessage() {}
+
+func (x *HostFolder) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_common_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HostFolder.ProtoReflect.Descriptor instead.
+func (*HostFolder) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_common_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *HostFolder) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *HostFolder) GetIgnoredFolders() []string {
+	if x != nil {
+		return x.IgnoredFolders
+	}
+	return nil
+}
+
+func (x *HostFolder) GetGitObjects() string {
+	if x != nil {
+		return x.GitObjects
+	}
+	return ""
+}
+
 // A run's policy: what the run may do, and how much it may spend. A field that is unset takes its default in a new run,
 // and stays as it is in an existing one.
 type Terms struct {
@@ -497,7 +643,7 @@ type Terms struct {
 
 func (x *Terms) Reset() {
 	*x = Terms{}
-	mi := &file_chidori_proto_v1_common_proto_msgTypes[5]
+	mi := &file_chidori_proto_v1_common_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -509,7 +655,7 @@ func (x *Terms) String() string {
 func (*Terms) ProtoMessage() {}
 
 func (x *Terms) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_common_proto_msgTypes[5]
+	mi := &file_chidori_proto_v1_common_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -522,7 +668,7 @@ func (x *Terms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terms.ProtoReflect.Descriptor instead.
 func (*Terms) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_common_proto_rawDescGZIP(), []int{5}
+	return file_chidori_proto_v1_common_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Terms) GetProfile() string {
@@ -573,7 +719,7 @@ type PolicyFile struct {
 
 func (x *PolicyFile) Reset() {
 	*x = PolicyFile{}
-	mi := &file_chidori_proto_v1_common_proto_msgTypes[6]
+	mi := &file_chidori_proto_v1_common_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -585,7 +731,7 @@ func (x *PolicyFile) String() string {
 func (*PolicyFile) ProtoMessage() {}
 
 func (x *PolicyFile) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_common_proto_msgTypes[6]
+	mi := &file_chidori_proto_v1_common_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -598,7 +744,7 @@ func (x *PolicyFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PolicyFile.ProtoReflect.Descriptor instead.
 func (*PolicyFile) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_common_proto_rawDescGZIP(), []int{6}
+	return file_chidori_proto_v1_common_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *PolicyFile) GetName() string {
@@ -643,7 +789,7 @@ type Divergence struct {
 
 func (x *Divergence) Reset() {
 	*x = Divergence{}
-	mi := &file_chidori_proto_v1_common_proto_msgTypes[7]
+	mi := &file_chidori_proto_v1_common_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -655,7 +801,7 @@ func (x *Divergence) String() string {
 func (*Divergence) ProtoMessage() {}
 
 func (x *Divergence) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_common_proto_msgTypes[7]
+	mi := &file_chidori_proto_v1_common_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -668,7 +814,7 @@ func (x *Divergence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Divergence.ProtoReflect.Descriptor instead.
 func (*Divergence) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_common_proto_rawDescGZIP(), []int{7}
+	return file_chidori_proto_v1_common_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Divergence) GetKind() string {
@@ -753,7 +899,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_chidori_proto_v1_common_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_common_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -765,7 +911,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_common_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_common_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -778,7 +924,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_common_proto_rawDescGZIP(), []int{8}
+	return file_chidori_proto_v1_common_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Delta) GetKind() string {
@@ -822,11 +968,21 @@ const file_chidori_proto_v1_common_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"4\n" +
 	"\bSeqRange\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x04R\x05start\x12\x12\n" +
-	"\x04stop\x18\x02 \x01(\x04R\x04stop\">\n" +
+	"\x04stop\x18\x02 \x01(\x04R\x04stop\"\xb0\x01\n" +
 	"\x04File\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x12\n" +
-	"\x04size\x18\x03 \x01(\x04R\x04size\"\xdf\x01\n" +
+	"\x04size\x18\x03 \x01(\x04R\x04size\x12(\n" +
+	"\x04kind\x18\x04 \x01(\x0e2\x14.chidori.v1.FileKindR\x04kind\x12\x17\n" +
+	"\x04mode\x18\x05 \x01(\rH\x00R\x04mode\x88\x01\x01\x12$\n" +
+	"\x0emodified_at_ns\x18\x06 \x01(\x03R\fmodifiedAtNsB\a\n" +
+	"\x05_mode\"j\n" +
+	"\n" +
+	"HostFolder\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12'\n" +
+	"\x0fignored_folders\x18\x02 \x03(\tR\x0eignoredFolders\x12\x1f\n" +
+	"\vgit_objects\x18\x03 \x01(\tR\n" +
+	"gitObjects\"\xdf\x01\n" +
 	"\x05Terms\x12\x18\n" +
 	"\aprofile\x18\x01 \x01(\tR\aprofile\x12.\n" +
 	"\x06policy\x18\x02 \x01(\v2\x16.chidori.v1.PolicyFileR\x06policy\x12\x1d\n" +
@@ -873,7 +1029,11 @@ const file_chidori_proto_v1_common_proto_rawDesc = "" +
 	"\rREASON_PARKED\x10\v\x12\x13\n" +
 	"\x0fREASON_FINISHED\x10\f\x12\x1a\n" +
 	"\x16REASON_UNAUTHENTICATED\x10\r\x12\x14\n" +
-	"\x10REASON_FORBIDDEN\x10\x0eb\x06proto3"
+	"\x10REASON_FORBIDDEN\x10\x0e*O\n" +
+	"\bFileKind\x12\x19\n" +
+	"\x15FILE_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eFILE_KIND_LINK\x10\x01\x12\x14\n" +
+	"\x10FILE_KIND_FOLDER\x10\x02b\x06proto3"
 
 var (
 	file_chidori_proto_v1_common_proto_rawDescOnce sync.Once
@@ -887,29 +1047,32 @@ func file_chidori_proto_v1_common_proto_rawDescGZIP() []byte {
 	return file_chidori_proto_v1_common_proto_rawDescData
 }
 
-var file_chidori_proto_v1_common_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_chidori_proto_v1_common_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_chidori_proto_v1_common_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_chidori_proto_v1_common_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_chidori_proto_v1_common_proto_goTypes = []any{
 	(Reason)(0),        // 0: chidori.v1.Reason
-	(*Failure)(nil),    // 1: chidori.v1.Failure
-	(*TokenUsage)(nil), // 2: chidori.v1.TokenUsage
-	(*Source)(nil),     // 3: chidori.v1.Source
-	(*SeqRange)(nil),   // 4: chidori.v1.SeqRange
-	(*File)(nil),       // 5: chidori.v1.File
-	(*Terms)(nil),      // 6: chidori.v1.Terms
-	(*PolicyFile)(nil), // 7: chidori.v1.PolicyFile
-	(*Divergence)(nil), // 8: chidori.v1.Divergence
-	(*Delta)(nil),      // 9: chidori.v1.Delta
-	nil,                // 10: chidori.v1.Source.FilesEntry
+	(FileKind)(0),      // 1: chidori.v1.FileKind
+	(*Failure)(nil),    // 2: chidori.v1.Failure
+	(*TokenUsage)(nil), // 3: chidori.v1.TokenUsage
+	(*Source)(nil),     // 4: chidori.v1.Source
+	(*SeqRange)(nil),   // 5: chidori.v1.SeqRange
+	(*File)(nil),       // 6: chidori.v1.File
+	(*HostFolder)(nil), // 7: chidori.v1.HostFolder
+	(*Terms)(nil),      // 8: chidori.v1.Terms
+	(*PolicyFile)(nil), // 9: chidori.v1.PolicyFile
+	(*Divergence)(nil), // 10: chidori.v1.Divergence
+	(*Delta)(nil),      // 11: chidori.v1.Delta
+	nil,                // 12: chidori.v1.Source.FilesEntry
 }
 var file_chidori_proto_v1_common_proto_depIdxs = []int32{
-	10, // 0: chidori.v1.Source.files:type_name -> chidori.v1.Source.FilesEntry
-	7,  // 1: chidori.v1.Terms.policy:type_name -> chidori.v1.PolicyFile
-	2,  // [2:2] is the sub-list for method output_type
-	2,  // [2:2] is the sub-list for method input_type
-	2,  // [2:2] is the sub-list for extension type_name
-	2,  // [2:2] is the sub-list for extension extendee
-	0,  // [0:2] is the sub-list for field type_name
+	12, // 0: chidori.v1.Source.files:type_name -> chidori.v1.Source.FilesEntry
+	1,  // 1: chidori.v1.File.kind:type_name -> chidori.v1.FileKind
+	9,  // 2: chidori.v1.Terms.policy:type_name -> chidori.v1.PolicyFile
+	3,  // [3:3] is the sub-list for method output_type
+	3,  // [3:3] is the sub-list for method input_type
+	3,  // [3:3] is the sub-list for extension type_name
+	3,  // [3:3] is the sub-list for extension extendee
+	0,  // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_common_proto_init() }
@@ -917,14 +1080,15 @@ func file_chidori_proto_v1_common_proto_init() {
 	if File_chidori_proto_v1_common_proto != nil {
 		return
 	}
-	file_chidori_proto_v1_common_proto_msgTypes[5].OneofWrappers = []any{}
+	file_chidori_proto_v1_common_proto_msgTypes[4].OneofWrappers = []any{}
+	file_chidori_proto_v1_common_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_common_proto_rawDesc), len(file_chidori_proto_v1_common_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   10,
+			NumEnums:      2,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

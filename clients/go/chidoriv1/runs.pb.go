@@ -985,7 +985,9 @@ type StartRequest struct {
 	// With `launch`, the command-line arguments of the process. None may contain a NUL.
 	Arguments []string `protobuf:"bytes,16,rep,name=arguments,proto3" json:"arguments,omitempty"`
 	// A W3C Trace Context `traceparent`, under which the run's spans are placed. Optional. A malformed one is ignored.
-	Traceparent   string `protobuf:"bytes,17,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	Traceparent string `protobuf:"bytes,17,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	// Where `workspace` was copied from. Optional. It is used only if the caller is an operator.
+	HostFolder    *HostFolder `protobuf:"bytes,18,opt,name=host_folder,json=hostFolder,proto3" json:"host_folder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1137,6 +1139,13 @@ func (x *StartRequest) GetTraceparent() string {
 		return x.Traceparent
 	}
 	return ""
+}
+
+func (x *StartRequest) GetHostFolder() *HostFolder {
+	if x != nil {
+		return x.HostFolder
+	}
+	return nil
 }
 
 type StartResponse struct {
@@ -4145,7 +4154,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12%\n" +
 	"\x0eworking_folder\x18\x03 \x01(\tR\rworkingFolder\x12\x16\n" +
-	"\x06python\x18\x04 \x01(\tR\x06python\"\xf9\x04\n" +
+	"\x06python\x18\x04 \x01(\tR\x06python\"\xb2\x05\n" +
 	"\fStartRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x14\n" +
@@ -4164,7 +4173,9 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x05queue\x18\x0e \x01(\bR\x05queue\x12\x18\n" +
 	"\aversion\x18\x0f \x01(\tR\aversion\x12\x1c\n" +
 	"\targuments\x18\x10 \x03(\tR\targuments\x12 \n" +
-	"\vtraceparent\x18\x11 \x01(\tR\vtraceparent\x1a6\n" +
+	"\vtraceparent\x18\x11 \x01(\tR\vtraceparent\x127\n" +
+	"\vhost_folder\x18\x12 \x01(\v2\x16.chidori.v1.HostFolderR\n" +
+	"hostFolder\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"b\n" +
@@ -4521,6 +4532,7 @@ var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(*TokenUsage)(nil),          // 66: chidori.v1.TokenUsage
 	(*Source)(nil),              // 67: chidori.v1.Source
 	(*File)(nil),                // 68: chidori.v1.File
+	(*HostFolder)(nil),          // 69: chidori.v1.HostFolder
 }
 var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	0,  // 0: chidori.v1.Run.status:type_name -> chidori.v1.Status
@@ -4540,90 +4552,91 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	7,  // 14: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
 	68, // 15: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
 	65, // 16: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 17: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
-	7,  // 18: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
-	1,  // 19: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
-	18, // 20: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
-	17, // 21: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
-	14, // 22: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
-	0,  // 23: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
-	1,  // 24: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
-	67, // 25: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
-	54, // 26: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
-	65, // 27: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 28: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
-	1,  // 29: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
-	1,  // 30: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
-	1,  // 31: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
-	1,  // 32: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
-	55, // 33: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
-	56, // 34: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
-	4,  // 35: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
-	67, // 36: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
-	6,  // 37: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
-	57, // 38: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
-	65, // 39: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 40: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
-	67, // 41: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
-	6,  // 42: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
-	58, // 43: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
-	64, // 44: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
-	59, // 45: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
-	60, // 46: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
-	41, // 47: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
-	44, // 48: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
-	41, // 49: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
-	1,  // 50: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
-	61, // 51: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
-	62, // 52: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
-	65, // 53: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 54: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
-	7,  // 55: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
-	8,  // 56: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
-	10, // 57: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
-	12, // 58: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
-	15, // 59: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
-	19, // 60: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
-	21, // 61: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
-	23, // 62: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
-	25, // 63: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
-	27, // 64: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
-	49, // 65: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
-	51, // 66: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
-	29, // 67: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
-	31, // 68: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
-	35, // 69: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
-	33, // 70: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
-	37, // 71: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
-	39, // 72: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
-	42, // 73: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
-	45, // 74: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
-	47, // 75: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
-	9,  // 76: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
-	11, // 77: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
-	13, // 78: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
-	16, // 79: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
-	20, // 80: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
-	22, // 81: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
-	24, // 82: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
-	26, // 83: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
-	28, // 84: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
-	50, // 85: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
-	52, // 86: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
-	30, // 87: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
-	32, // 88: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
-	36, // 89: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
-	34, // 90: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
-	38, // 91: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
-	40, // 92: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
-	43, // 93: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
-	46, // 94: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
-	48, // 95: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
-	76, // [76:96] is the sub-list for method output_type
-	56, // [56:76] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	69, // 17: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
+	1,  // 18: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
+	7,  // 19: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
+	1,  // 20: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
+	18, // 21: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
+	17, // 22: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
+	14, // 23: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
+	0,  // 24: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
+	1,  // 25: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
+	67, // 26: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
+	54, // 27: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
+	65, // 28: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 29: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
+	1,  // 30: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
+	1,  // 31: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
+	1,  // 32: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
+	1,  // 33: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
+	55, // 34: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
+	56, // 35: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
+	4,  // 36: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
+	67, // 37: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
+	6,  // 38: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
+	57, // 39: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
+	65, // 40: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 41: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
+	67, // 42: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
+	6,  // 43: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
+	58, // 44: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
+	64, // 45: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
+	59, // 46: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
+	60, // 47: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
+	41, // 48: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
+	44, // 49: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
+	41, // 50: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
+	1,  // 51: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
+	61, // 52: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
+	62, // 53: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
+	65, // 54: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 55: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
+	7,  // 56: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
+	8,  // 57: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
+	10, // 58: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
+	12, // 59: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
+	15, // 60: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
+	19, // 61: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
+	21, // 62: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
+	23, // 63: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
+	25, // 64: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
+	27, // 65: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
+	49, // 66: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
+	51, // 67: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
+	29, // 68: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
+	31, // 69: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
+	35, // 70: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
+	33, // 71: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
+	37, // 72: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
+	39, // 73: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
+	42, // 74: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
+	45, // 75: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
+	47, // 76: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
+	9,  // 77: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
+	11, // 78: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
+	13, // 79: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
+	16, // 80: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
+	20, // 81: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
+	22, // 82: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
+	24, // 83: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
+	26, // 84: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
+	28, // 85: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
+	50, // 86: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
+	52, // 87: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
+	30, // 88: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
+	32, // 89: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
+	36, // 90: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
+	34, // 91: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
+	38, // 92: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
+	40, // 93: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
+	43, // 94: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
+	46, // 95: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
+	48, // 96: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
+	77, // [77:97] is the sub-list for method output_type
+	57, // [57:77] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_runs_proto_init() }

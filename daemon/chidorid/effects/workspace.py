@@ -55,7 +55,7 @@ class Read(_OnFiles[ReadArgs]):
     shape = ReadArgs
 
     def perform(self, args: ReadArgs, context: EffectContext, record: Record) -> Outcome:
-        file, limit = context.files.manifest.files.get(args.path), context.value_limit_bytes
+        file, limit = context.files.manifest.file(args.path), context.value_limit_bytes
         if file is None:
             return Outcome.failed("FileNotFound", f"the workspace has no file {args.path!r}")
         if file.size <= limit:
@@ -76,7 +76,7 @@ class Write(_OnFiles[WriteArgs]):
     def perform(self, args: WriteArgs, context: EffectContext, record: Record) -> Outcome:
         if obstacle := context.files.manifest.obstacle(args.path):
             return Outcome.failed("FileError", f"cannot write {args.path!r}: {obstacle}")
-        context.files.write(args.path, args.data, binary=isinstance(args.content, Bytes))
+        context.files.write(record.seq, args.path, args.data, binary=isinstance(args.content, Bytes))
         return Outcome.of(None)
 
     def file_in(self, args: WriteArgs) -> bytes:
@@ -104,8 +104,8 @@ class Delete(_OnFiles[PathArgs]):
 
     def perform(self, args: PathArgs, context: EffectContext, record: Record) -> Outcome:
         manifest = context.files.manifest
-        if args.path in manifest.files:
-            context.files.delete(args.path)
+        if args.path in manifest.entries and not manifest.is_folder(args.path):
+            context.files.delete(record.seq, args.path)
             return Outcome.of(True)
         if manifest.is_folder(args.path):
             return Outcome.failed("FileError", f"{args.path or '.'} is a folder; delete each of its files")

@@ -136,7 +136,7 @@ class HistoryOperations(Operations):
         """List the files of the run's workspace at or under `path`, with their paths."""
         run = await self._runs.find(caller, run_id)
         manifest = run.workspace.manifest
-        files = [(name, manifest.files[name]) for name in manifest.under(normal_path(path))]
+        files = [(name, manifest.entries[name]) for name in manifest.under(normal_path(path))]
         await run.journal.synced()
         return files
 
@@ -144,7 +144,7 @@ class HistoryOperations(Operations):
     async def read_file(self, caller: Principal, run_id: str, path: str) -> bytes:
         run = await self._runs.find(caller, run_id)
         manifest = run.workspace.manifest
-        file = manifest.files.get(normal_path(path))
+        file = manifest.file(normal_path(path))
         if file is None:
             raise NotFound(f"run {run.id} has no file {path!r}; `chidorictl files {run.id}` lists them")
         await run.journal.synced()

@@ -275,10 +275,13 @@ class SourcePinned:
 
 @dataclass(frozen=True, slots=True)
 class FileChanged:
-    """A file of the workspace is written, or deleted if `file` is None."""
+    """An entry of the workspace is written, or deleted if `file` is None."""
 
     path: str
     file: File | None = None
+    seq: int = (
+        0  # This call made the change. It is 0 in a journal of release 0.1.0, where the next `End` is its call's.
+    )
 
 
 CallEntry = Begin | End | AttemptFailed | Streamed | InDoubt | Cleared | Held | Released | Tolerated

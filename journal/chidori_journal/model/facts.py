@@ -29,6 +29,18 @@ class Workplace:
 
 
 @dataclass(frozen=True, slots=True)
+class HostFolder:
+    """The folder on the daemon's host that a workspace was copied from, and the parts of it that were not copied.
+
+    Commands can read those parts for as long as they are there.
+    """
+
+    path: str
+    ignored_folders: tuple[str, ...] = ()  # These are git-ignored, such as `.venv`, and are relative to `path`.
+    git_objects: str = ""  # This is the absolute path of the repository's object database.
+
+
+@dataclass(frozen=True, slots=True)
 class Parentage:
     """The call that made a child. A child is a run like any other, with a journal and a lease of its own."""
 

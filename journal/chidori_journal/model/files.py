@@ -8,8 +8,8 @@ import base64
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import astuple, dataclass
-from typing import Self
+from dataclasses import dataclass
+from typing import Literal, Self
 
 import orjson
 
@@ -19,13 +19,34 @@ _PATH_BYTES = 1024
 _NAME_BYTES = 255
 
 
+# What commands leave in /tmp is kept in the tree under this path, which no workspace path can be or lie under.
+SCRATCH = "/tmp"
+
+# The last two kinds occur only in a git-ignored folder that is not stored. They record that a command has deleted one
+# of its entries (a whiteout), or has replaced one of its folders (which makes that opaque). The words are overlayfs's.
+Kind = Literal["file", "link", "folder", "whiteout", "opaque"]
+
+
 @dataclass(frozen=True, slots=True)
 class File:
-    """One file of a workspace."""
+    """One entry of a workspace. The blob holds a file's content or a link's target, and other kinds have none."""
 
     blob: str
     size: int
     binary: bool = False  # The file was written as bytes, and so is read as bytes.
+    mode: int | None = None  # These are the permission bits. None means 644 for a file, and 755 for a folder.
+    modified_ns: int = 0  # With 0, the file gets the time at which it is put on a disk.
+    kind: Kind = "file"
+
+    @property
+    def is_folder(self) -> bool:
+        return self.kind in ("folder", "opaque")
+
+    @property
+    def permissions(self) -> int:
+        if self.mode is None:
+            return 0o755 if self.is_folder else 0o644
+        return self.mode
 
 
 class FileValue(bytes):
@@ -56,12 +77,20 @@ def normal_path(path: str) -> str:
     return "/".join(parts)
 
 
+def is_internal(path: str) -> bool:
+    """Whether an entry is git's own or in the scratch folder, and so is left out of lists of a run's files."""
+    return path.startswith("/") or "/.git/" in f"/{path}/"
+
+
 class Manifest:
-    """The files of a workspace at one moment. A folder exists for as long as a file lies under it."""
+    """The entries of a workspace at one moment, by path.
+
+    A folder exists if it has an entry of its own, or for as long as any entry lies under it.
+    """
 
     def __init__(self) -> None:
-        self.files: dict[str, File] = {}
-        self._folders: Counter[str] = Counter()  # how many files lie under each
+        self.entries: dict[str, File] = {}
+        self._folders: Counter[str] = Counter()  # This counts the entries that lie under each folder.
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
@@ -71,29 +100,52 @@ class Manifest:
         return manifest
 
     def encode(self) -> bytes:
-        return orjson.dumps({path: astuple(self.files[path]) for path in sorted(self.files)})
+        return orjson.dumps({path: _fields_of(self.entries[path]) for path in sorted(self.entries)})
 
     def put(self, path: str, file: File | None) -> None:
-        """Add or replace a file, or remove it if `file` is None."""
-        existed = self.files.pop(path, None) is not None
-        change = int(file is not None) - int(existed)
-        self._folders.update(dict.fromkeys(_folders_of(path), change))
+        """Add or replace an entry, or remove it if `file` is None."""
+        existed = self.entries.pop(path, None) is not None
+        if change := int(file is not None) - int(existed):
+            for folder in folders_of(path):
+                self._folders[folder] += change
         if file:
-            self.files[path] = file
+            self.entries[path] = file
+
+    def file(self, path: str) -> File | None:
+        """Return the regular file at this path, if there is one."""
+        entry = self.entries.get(path)
+        return entry if entry and entry.kind == "file" else None
 
     def is_folder(self, path: str) -> bool:
-        return not path or self._folders[path] > 0
+        entry = self.entries.get(path)
+        return not path or self.has_entries_under(path) or (entry is not None and entry.is_folder)
+
+    def has_entries_under(self, folder: str) -> bool:
+        return self._folders[folder] > 0
 
     def obstacle(self, path: str) -> str:
         """Return why no file can be written at this path, or an empty string if one can."""
         if self.is_folder(path):
             return f"{path or '.'} is a folder"
-        return next((f"{folder} is a file" for folder in _folders_of(path) if folder in self.files), "")
+        for folder in folders_of(path):
+            if (entry := self.entries.get(folder)) and not entry.is_folder:
+                return f"{folder} is a {'link' if entry.kind == 'link' else 'file'}"
+        return ""
 
     def under(self, folder: str) -> list[str]:
-        return sorted(path for path in self.files if not folder or f"{path}/".startswith(f"{folder}/"))
+        """Return the sorted paths of the regular files at or under `folder`, without the internal ones."""
+        inside = (path for path in self.entries if not folder or f"{path}/".startswith(f"{folder}/"))
+        return sorted(path for path in inside if self.file(path) and not is_internal(path))
 
 
-def _folders_of(path: str) -> Iterator[str]:
+def folders_of(path: str) -> Iterator[str]:
+    """Yield the folders that a path lies in, innermost first, without the root."""
     while path := path.rpartition("/")[0]:
         yield path
+
+
+def _fields_of(file: File) -> tuple[object, ...]:
+    # A plain file keeps its three stored fields, so that a manifest of such files has the id that it always had.
+    plain = file.blob, file.size, file.binary
+    extra = file.mode, file.modified_ns, file.kind
+    return plain if extra == (None, 0, "file") else plain + extra

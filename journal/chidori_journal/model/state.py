@@ -8,7 +8,17 @@ from dataclasses import dataclass, field
 
 from chidori_journal.model.divergence import Divergence
 from chidori_journal.model.entries import Charge, Failure
-from chidori_journal.model.facts import Actor, ChildRestriction, Launch, Origin, Parentage, RunPolicy, Wait, Workplace
+from chidori_journal.model.facts import (
+    Actor,
+    ChildRestriction,
+    HostFolder,
+    Launch,
+    Origin,
+    Parentage,
+    RunPolicy,
+    Wait,
+    Workplace,
+)
 from chidori_journal.model.leases import Lease
 from chidori_journal.model.lifecycle import FINISHED, Status
 from chidori_journal.model.ranges import SeqRange
@@ -38,6 +48,7 @@ class Inputs:
     input: str
     arguments: tuple[str, ...] = ()
     workspace: str = ""
+    host_folder: HostFolder | None = None
     lacks_files: bool = False  # The run was imported without the workspace that it started from.
     model: str = ""
     caller_variables: tuple[str, ...] = ()  # The caller had these provider variables set; errors mention them.

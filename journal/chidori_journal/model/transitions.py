@@ -9,7 +9,17 @@ from dataclasses import replace
 
 from chidori_journal.model.divergence import Divergence
 from chidori_journal.model.entries import Charge, Failure
-from chidori_journal.model.facts import Actor, ChildRestriction, Launch, Origin, Parentage, RunPolicy, Wait, Workplace
+from chidori_journal.model.facts import (
+    Actor,
+    ChildRestriction,
+    HostFolder,
+    Launch,
+    Origin,
+    Parentage,
+    RunPolicy,
+    Wait,
+    Workplace,
+)
 from chidori_journal.model.leases import Lease, Owner
 from chidori_journal.model.lifecycle import NEXT_STATUSES, Status
 from chidori_journal.model.ranges import SeqRange
@@ -50,10 +60,12 @@ def started(
 
 def spawned(state: RunState, parent: RunState, launch: Launch) -> RunState:
     """A child takes over its parent's model, restrictions, secrets and view of memory."""
-    given = parent.permissions
+    given, inputs = parent.permissions, parent.inputs
     return replace(
         state,
-        inputs=replace(state.inputs, model=parent.inputs.model, caller_variables=parent.inputs.caller_variables),
+        inputs=replace(
+            state.inputs, model=inputs.model, caller_variables=inputs.caller_variables, host_folder=inputs.host_folder
+        ),
         placement=Placement(launch, launched=True),
         permissions=Permissions(
             RunPolicy(isolate=given.policy.isolate), given.must_isolate, restrictions=given.restrictions
@@ -75,7 +87,13 @@ def forked(
         identity=replace(
             state.identity, seed=old.seed, record_format=old.record_format, has_generated_id=has_generated_id
         ),
-        inputs=replace(state.inputs, workspace=given.workspace, arguments=given.arguments, model=model or given.model),
+        inputs=replace(
+            state.inputs,
+            workspace=given.workspace,
+            host_folder=given.host_folder,
+            arguments=given.arguments,
+            model=model or given.model,
+        ),
         placement=Placement(replace(launch, env_names=env_names), launched=True),
         permissions=replace(origin.permissions, policy=policy, always_approved=()),
         secrets=origin.secrets,
@@ -114,6 +132,10 @@ def arguments_given(state: RunState, arguments: tuple[str, ...]) -> RunState:
 
 def workspace_given(state: RunState, manifest_id: str) -> RunState:
     return replace(state, inputs=replace(state.inputs, workspace=manifest_id))
+
+
+def host_folder_given(state: RunState, folder: HostFolder) -> RunState:
+    return replace(state, inputs=replace(state.inputs, host_folder=folder))
 
 
 def model_chosen(state: RunState, model: str) -> RunState:

@@ -36,7 +36,6 @@ from chidori_journal.model.entries import (
     Streamed,
     Tolerated,
 )
-from chidori_journal.model.files import File
 from chidori_journal.model.spend import Spend
 from chidori_journal.replay.mailbox import ACTOR_DOWN, Mailbox
 from chidori_journal.replay.requests import Requests
@@ -116,7 +115,7 @@ class Ledger:
         self.open: dict[int, Record] = {}
         self.spend: dict[str, Spend] = {}
         self.pins: list[tuple[int, str]] = []  # the position and the id of each source commit
-        self.file_changes: dict[str, File | None] = {}
+        self.file_changes: list[tuple[int, FileChanged]] = []  # Each comes with its position.
         self.taken_from_origin: set[int] = set()  # in a fork: the origin's seqs whose outcomes have been reused
         self.leases: list[LeaseGranted] = []
         self.statuses: list[tuple[int, StatusChanged]] = []
@@ -182,7 +181,7 @@ class Ledger:
             case SourcePinned():
                 self.pins.append((self.position, entry.commit))
             case FileChanged():
-                self.file_changes[entry.path] = entry.file
+                self.file_changes.append((self.position, entry))
 
     def after(self, seq: int) -> Iterator[Record]:
         """Yield the records with a higher seq than this, in seq order."""

@@ -22,7 +22,8 @@ def blobs_of(state: RunState, encoded_entries: Iterable[bytes], read_blob: Calla
         ),
     )
     if state.inputs.workspace:
-        yield from (file.blob for file in Manifest.decode(read_blob(state.inputs.workspace)).files.values())
+        entries = Manifest.decode(read_blob(state.inputs.workspace)).entries.values()
+        yield from (file.blob for file in entries if file.blob)
     commits, trees = [state.source.head], [state.source.candidate, state.source.draft]
     for data in encoded_entries:
         value, form = codec.decode_value(data)
@@ -32,7 +33,7 @@ def blobs_of(state: RunState, encoded_entries: Iterable[bytes], read_blob: Calla
             entry = codec.decode_entry(data)
             if isinstance(entry, SourcePinned):
                 commits.append(entry.commit)
-            elif isinstance(entry, FileChanged) and entry.file:
+            elif isinstance(entry, FileChanged) and entry.file and entry.file.blob:
                 yield entry.file.blob
     seen = {""}
     while commits:

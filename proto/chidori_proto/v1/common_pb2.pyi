@@ -2,7 +2,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from collections.abc import Mapping as _Mapping
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
@@ -24,6 +24,12 @@ class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REASON_FINISHED: _ClassVar[Reason]
     REASON_UNAUTHENTICATED: _ClassVar[Reason]
     REASON_FORBIDDEN: _ClassVar[Reason]
+
+class FileKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    FILE_KIND_UNSPECIFIED: _ClassVar[FileKind]
+    FILE_KIND_LINK: _ClassVar[FileKind]
+    FILE_KIND_FOLDER: _ClassVar[FileKind]
 REASON_UNSPECIFIED: Reason
 REASON_INVALID: Reason
 REASON_NOT_FOUND: Reason
@@ -39,6 +45,9 @@ REASON_PARKED: Reason
 REASON_FINISHED: Reason
 REASON_UNAUTHENTICATED: Reason
 REASON_FORBIDDEN: Reason
+FILE_KIND_UNSPECIFIED: FileKind
+FILE_KIND_LINK: FileKind
+FILE_KIND_FOLDER: FileKind
 
 class Failure(_message.Message):
     __slots__ = ("message", "type", "data", "traceback", "site")
@@ -90,14 +99,30 @@ class SeqRange(_message.Message):
     def __init__(self, start: _Optional[int] = ..., stop: _Optional[int] = ...) -> None: ...
 
 class File(_message.Message):
-    __slots__ = ("path", "id", "size")
+    __slots__ = ("path", "id", "size", "kind", "mode", "modified_at_ns")
     PATH_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    MODIFIED_AT_NS_FIELD_NUMBER: _ClassVar[int]
     path: str
     id: str
     size: int
-    def __init__(self, path: _Optional[str] = ..., id: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
+    kind: FileKind
+    mode: int
+    modified_at_ns: int
+    def __init__(self, path: _Optional[str] = ..., id: _Optional[str] = ..., size: _Optional[int] = ..., kind: _Optional[_Union[FileKind, str]] = ..., mode: _Optional[int] = ..., modified_at_ns: _Optional[int] = ...) -> None: ...
+
+class HostFolder(_message.Message):
+    __slots__ = ("path", "ignored_folders", "git_objects")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    IGNORED_FOLDERS_FIELD_NUMBER: _ClassVar[int]
+    GIT_OBJECTS_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    ignored_folders: _containers.RepeatedScalarFieldContainer[str]
+    git_objects: str
+    def __init__(self, path: _Optional[str] = ..., ignored_folders: _Optional[_Iterable[str]] = ..., git_objects: _Optional[str] = ...) -> None: ...
 
 class Terms(_message.Message):
     __slots__ = ("profile", "policy", "isolate", "budget_usd", "max_calls")

@@ -35,6 +35,7 @@ STORED = {
     "daemon_secrets": ["TOKEN"],
     "workplace": {"folder": "/c"},
     "workspace": "manifest",
+    "host_folder": {"path": "/d", "ignored_folders": [".venv"]},
     "terms": {"profile": "supervised", "policy_name": "p.toml", "policy": "text", "budget_usd": 0.1, "max_calls": 3},
     "must_isolate": True,
     "isolation": ["bubblewrap"],

@@ -1,9 +1,10 @@
 """A run's files: the manifest that it started from, with the changes in its journal."""
 
+from collections.abc import Mapping
 from functools import cached_property
 
 from chidori_journal.model.entries import FileChanged
-from chidori_journal.model.files import File, Manifest
+from chidori_journal.model.files import File, Manifest, folders_of
 from chidorid.runs.journal import RunJournal
 
 
@@ -15,25 +16,53 @@ class Workspace:
 
     @cached_property
     def manifest(self) -> Manifest:
+        return self.manifest_after(len(self.changes))
+
+    @property
+    def changes(self) -> list[tuple[int, FileChanged]]:
+        """Every change so far, oldest first, with its position in the journal."""
+        return self._journal.ledger.file_changes
+
+    def manifest_after(self, count: int) -> Manifest:
+        """Return a new manifest of the files as they were after the first `count` changes."""
         start = self._journal.state.inputs.workspace
         manifest = Manifest.decode(self._journal.blob(start)) if start else Manifest()
-        for path, file in self._journal.ledger.file_changes.items():
-            manifest.put(path, file)
+        for _, change in self.changes[:count]:
+            manifest.put(change.path, change.file)
         return manifest
 
     def read(self, file: File) -> bytes:
         return self._journal.blob(file.blob)
 
-    def write(self, path: str, content: bytes, *, binary: bool) -> None:
-        self._change(path, File(self._journal.put_blob(content), len(content), binary))
+    def write(self, seq: int, path: str, content: bytes, *, binary: bool) -> None:
+        """Create or replace a file for the call `seq`. A file that is replaced keeps its mode."""
+        old = self.manifest.file(path)
+        self._change(seq, path, File(self._journal.put_blob(content), len(content), binary, old.mode if old else None))
 
-    def delete(self, path: str) -> None:
-        self._change(path, None)
+    def delete(self, seq: int, path: str) -> None:
+        self._change(seq, path, None)
+
+    def apply(self, seq: int, changes: Mapping[str, File | None]) -> None:
+        """Make changes whose blobs are stored already. An entry that has come into the way of one is removed."""
+        manifest = self.manifest
+        for path in sorted((path for path, file in changes.items() if file is None), reverse=True):
+            if path in manifest.entries:
+                self._change(seq, path, None)
+        for path, file in sorted((path, file) for path, file in changes.items() if file):
+            in_the_way = [
+                each for each in folders_of(path) if each in manifest.entries and not manifest.entries[each].is_folder
+            ]
+            if not file.is_folder and manifest.has_entries_under(path):
+                in_the_way += (each for each in manifest.entries if each.startswith(f"{path}/"))
+            for each in in_the_way:
+                self._change(seq, each, None)
+            if manifest.entries.get(path) != file:
+                self._change(seq, path, file)
 
     def snapshot(self) -> bytes:
         """Return the manifest as it is now, for a child to start from. It is empty if there are no files."""
-        return self.manifest.encode() if self.manifest.files else b""
+        return self.manifest.encode() if self.manifest.entries else b""
 
-    def _change(self, path: str, file: File | None) -> None:
+    def _change(self, seq: int, path: str, file: File | None) -> None:
         self.manifest.put(path, file)
-        self._journal.append(FileChanged(path, file))
+        self._journal.append(FileChanged(path, file, seq))

@@ -28,7 +28,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/common.proto.
  */
 export const file_chidori_proto_v1_common: GenFile = /*@__PURE__*/
-  fileDesc("Ch1jaGlkb3JpX3Byb3RvL3YxL2NvbW1vbi5wcm90bxIKY2hpZG9yaS52MSJXCgdGYWlsdXJlEg8KB21lc3NhZ2UYASABKAkSDAoEdHlwZRgCIAEoCRIMCgRkYXRhGAMgASgMEhEKCXRyYWNlYmFjaxgEIAEoCRIMCgRzaXRlGAUgASgJInMKClRva2VuVXNhZ2USFAoMaW5wdXRfdG9rZW5zGAEgASgEEhUKDW91dHB1dF90b2tlbnMYAiABKAQSHQoVY2FjaGVfY3JlYXRpb25fdG9rZW5zGAMgASgEEhkKEWNhY2hlX3JlYWRfdG9rZW5zGAQgASgEInMKBlNvdXJjZRINCgVlbnRyeRgBIAEoCRIsCgVmaWxlcxgCIAMoCzIdLmNoaWRvcmkudjEuU291cmNlLkZpbGVzRW50cnkaLAoKRmlsZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAw6AjgBIicKCFNlcVJhbmdlEg0KBXN0YXJ0GAEgASgEEgwKBHN0b3AYAiABKAQiLgoERmlsZRIMCgRwYXRoGAEgASgJEgoKAmlkGAIgASgJEgwKBHNpemUYAyABKAQisAEKBVRlcm1zEg8KB3Byb2ZpbGUYASABKAkSJgoGcG9saWN5GAIgASgLMhYuY2hpZG9yaS52MS5Qb2xpY3lGaWxlEhQKB2lzb2xhdGUYAyABKAhIAIgBARIXCgpidWRnZXRfdXNkGAQgASgBSAGIAQESFgoJbWF4X2NhbGxzGAUgASgESAKIAQFCCgoIX2lzb2xhdGVCDQoLX2J1ZGdldF91c2RCDAoKX21heF9jYWxscyIrCgpQb2xpY3lGaWxlEgwKBG5hbWUYASABKAkSDwoHY29udGVudBgCIAEoDCKSAQoKRGl2ZXJnZW5jZRIMCgRraW5kGAEgASgJEgsKA3NlcRgCIAEoBBIPCgdzdW1tYXJ5GAMgASgJEgwKBHBhdGgYBCABKAkSEAoIcmVjb3JkZWQYBSABKAkSDgoGaXNzdWVkGAYgASgJEgwKBHNpdGUYByABKAkSDAoEZGlmZhgIIAEoCRIMCgRoaW50GAkgASgJIiMKBURlbHRhEgwKBGtpbmQYASABKAkSDAoEdGV4dBgCIAEoCSrZAgoGUmVhc29uEhYKElJFQVNPTl9VTlNQRUNJRklFRBAAEhIKDlJFQVNPTl9JTlZBTElEEAESFAoQUkVBU09OX05PVF9GT1VORBACEhMKD1JFQVNPTl9DT05GTElDVBADEhYKElJFQVNPTl9XUk9OR19TVEFURRAEEhUKEVJFQVNPTl9MRUFTRV9IRUxEEAUSFQoRUkVBU09OX0xFQVNFX0xPU1QQBhITCg9SRUFTT05fRElWRVJHRUQQBxIUChBSRUFTT05fQ0FOQ0VMTEVEEAgSGQoVUkVBU09OX1NPVVJDRV9DSEFOR0VEEAkSEgoOUkVBU09OX0RBTUFHRUQQChIRCg1SRUFTT05fUEFSS0VEEAsSEwoPUkVBU09OX0ZJTklTSEVEEAwSGgoWUkVBU09OX1VOQVVUSEVOVElDQVRFRBANEhQKEFJFQVNPTl9GT1JCSURERU4QDmIGcHJvdG8z");
+  fileDesc("Ch1jaGlkb3JpX3Byb3RvL3YxL2NvbW1vbi5wcm90bxIKY2hpZG9yaS52MSJXCgdGYWlsdXJlEg8KB21lc3NhZ2UYASABKAkSDAoEdHlwZRgCIAEoCRIMCgRkYXRhGAMgASgMEhEKCXRyYWNlYmFjaxgEIAEoCRIMCgRzaXRlGAUgASgJInMKClRva2VuVXNhZ2USFAoMaW5wdXRfdG9rZW5zGAEgASgEEhUKDW91dHB1dF90b2tlbnMYAiABKAQSHQoVY2FjaGVfY3JlYXRpb25fdG9rZW5zGAMgASgEEhkKEWNhY2hlX3JlYWRfdG9rZW5zGAQgASgEInMKBlNvdXJjZRINCgVlbnRyeRgBIAEoCRIsCgVmaWxlcxgCIAMoCzIdLmNoaWRvcmkudjEuU291cmNlLkZpbGVzRW50cnkaLAoKRmlsZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAw6AjgBIicKCFNlcVJhbmdlEg0KBXN0YXJ0GAEgASgEEgwKBHN0b3AYAiABKAQihgEKBEZpbGUSDAoEcGF0aBgBIAEoCRIKCgJpZBgCIAEoCRIMCgRzaXplGAMgASgEEiIKBGtpbmQYBCABKA4yFC5jaGlkb3JpLnYxLkZpbGVLaW5kEhEKBG1vZGUYBSABKA1IAIgBARIWCg5tb2RpZmllZF9hdF9ucxgGIAEoA0IHCgVfbW9kZSJICgpIb3N0Rm9sZGVyEgwKBHBhdGgYASABKAkSFwoPaWdub3JlZF9mb2xkZXJzGAIgAygJEhMKC2dpdF9vYmplY3RzGAMgASgJIrABCgVUZXJtcxIPCgdwcm9maWxlGAEgASgJEiYKBnBvbGljeRgCIAEoCzIWLmNoaWRvcmkudjEuUG9saWN5RmlsZRIUCgdpc29sYXRlGAMgASgISACIAQESFwoKYnVkZ2V0X3VzZBgEIAEoAUgBiAEBEhYKCW1heF9jYWxscxgFIAEoBEgCiAEBQgoKCF9pc29sYXRlQg0KC19idWRnZXRfdXNkQgwKCl9tYXhfY2FsbHMiKwoKUG9saWN5RmlsZRIMCgRuYW1lGAEgASgJEg8KB2NvbnRlbnQYAiABKAwikgEKCkRpdmVyZ2VuY2USDAoEa2luZBgBIAEoCRILCgNzZXEYAiABKAQSDwoHc3VtbWFyeRgDIAEoCRIMCgRwYXRoGAQgASgJEhAKCHJlY29yZGVkGAUgASgJEg4KBmlzc3VlZBgGIAEoCRIMCgRzaXRlGAcgASgJEgwKBGRpZmYYCCABKAkSDAoEaGludBgJIAEoCSIjCgVEZWx0YRIMCgRraW5kGAEgASgJEgwKBHRleHQYAiABKAkq2QIKBlJlYXNvbhIWChJSRUFTT05fVU5TUEVDSUZJRUQQABISCg5SRUFTT05fSU5WQUxJRBABEhQKEFJFQVNPTl9OT1RfRk9VTkQQAhITCg9SRUFTT05fQ09ORkxJQ1QQAxIWChJSRUFTT05fV1JPTkdfU1RBVEUQBBIVChFSRUFTT05fTEVBU0VfSEVMRBAFEhUKEVJFQVNPTl9MRUFTRV9MT1NUEAYSEwoPUkVBU09OX0RJVkVSR0VEEAcSFAoQUkVBU09OX0NBTkNFTExFRBAIEhkKFVJFQVNPTl9TT1VSQ0VfQ0hBTkdFRBAJEhIKDlJFQVNPTl9EQU1BR0VEEAoSEQoNUkVBU09OX1BBUktFRBALEhMKD1JFQVNPTl9GSU5JU0hFRBAMEhoKFlJFQVNPTl9VTkFVVEhFTlRJQ0FURUQQDRIUChBSRUFTT05fRk9SQklEREVOEA4qTwoIRmlsZUtpbmQSGQoVRklMRV9LSU5EX1VOU1BFQ0lGSUVEEAASEgoORklMRV9LSU5EX0xJTksQARIUChBGSUxFX0tJTkRfRk9MREVSEAJiBnByb3RvMw");
 
 /**
  * The error of a call or of a run, as the journal keeps it. Text past a limit is cut, never refused.
@@ -188,7 +188,8 @@ export const SeqRangeSchema: GenMessage<SeqRange> = /*@__PURE__*/
  */
 export type File = Message<"chidori.v1.File"> & {
   /**
-   * A relative path of up to 1,024 bytes, with `/` between folders and no `..`.
+   * A relative path of up to 1,024 bytes, with `/` between folders and no `..`. A byte that is not UTF-8 is
+   * written as a NUL and two hex digits.
    *
    * @generated from field: string path = 1;
    */
@@ -207,6 +208,28 @@ export type File = Message<"chidori.v1.File"> & {
    * @generated from field: uint64 size = 3;
    */
   size: bigint;
+
+  /**
+   * What the entry is. A link's content is its target, and a folder has no `id`. A folder needs an entry only if it is
+   * empty.
+   *
+   * @generated from field: chidori.v1.FileKind kind = 4;
+   */
+  kind: FileKind;
+
+  /**
+   * The permission bits, up to 0777. If unset, they are 0644 for a file and 0755 for a folder.
+   *
+   * @generated from field: optional uint32 mode = 5;
+   */
+  mode?: number | undefined;
+
+  /**
+   * When the file was last changed, in nanoseconds since 1970. With 0, it gets the time at which it is put on a disk.
+   *
+   * @generated from field: int64 modified_at_ns = 6;
+   */
+  modifiedAtNs: bigint;
 };
 
 /**
@@ -215,6 +238,43 @@ export type File = Message<"chidori.v1.File"> & {
  */
 export const FileSchema: GenMessage<File> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_common, 4);
+
+/**
+ * The folder on the daemon's host that a workspace was copied from.
+ *
+ * @generated from message chidori.v1.HostFolder
+ */
+export type HostFolder = Message<"chidori.v1.HostFolder"> & {
+  /**
+   * Its absolute path. Where the sandbox has mounts, commands see the workspace at this path.
+   *
+   * @generated from field: string path = 1;
+   */
+  path: string;
+
+  /**
+   * The git-ignored folders that were not uploaded, such as `.venv`, relative to `path`; up to 64. Commands can read
+   * them, and what they write there goes into the workspace.
+   *
+   * @generated from field: repeated string ignored_folders = 2;
+   */
+  ignoredFolders: string[];
+
+  /**
+   * The absolute path of the git repository's `objects` folder, which commands can read as `.git/host-objects`.
+   * Optional.
+   *
+   * @generated from field: string git_objects = 3;
+   */
+  gitObjects: string;
+};
+
+/**
+ * Describes the message chidori.v1.HostFolder.
+ * Use `create(HostFolderSchema)` to create a new message.
+ */
+export const HostFolderSchema: GenMessage<HostFolder> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_common, 5);
 
 /**
  * A run's policy: what the run may do, and how much it may spend. A field that is unset takes its default in a new run,
@@ -267,7 +327,7 @@ export type Terms = Message<"chidori.v1.Terms"> & {
  * Use `create(TermsSchema)` to create a new message.
  */
 export const TermsSchema: GenMessage<Terms> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_common, 5);
+  messageDesc(file_chidori_proto_v1_common, 6);
 
 /**
  * A file of policy rules, in the format that docs/policy.md describes.
@@ -295,7 +355,7 @@ export type PolicyFile = Message<"chidori.v1.PolicyFile"> & {
  * Use `create(PolicyFileSchema)` to create a new message.
  */
 export const PolicyFileSchema: GenMessage<PolicyFile> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_common, 6);
+  messageDesc(file_chidori_proto_v1_common, 7);
 
 /**
  * The point at which a replayed agent stopped matching its journal.
@@ -373,7 +433,7 @@ export type Divergence = Message<"chidori.v1.Divergence"> & {
  * Use `create(DivergenceSchema)` to create a new message.
  */
 export const DivergenceSchema: GenMessage<Divergence> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_common, 7);
+  messageDesc(file_chidori_proto_v1_common, 8);
 
 /**
  * A piece of a streamed reply. Deltas are provisional: only the call's outcome is durable.
@@ -407,7 +467,7 @@ export type Delta = Message<"chidori.v1.Delta"> & {
  * Use `create(DeltaSchema)` to create a new message.
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_common, 8);
+  messageDesc(file_chidori_proto_v1_common, 9);
 
 /**
  * Why an RPC failed or a session closed. Each comment ends with the gRPC status that goes with the reason.
@@ -527,4 +587,34 @@ export enum Reason {
  */
 export const ReasonSchema: GenEnum<Reason> = /*@__PURE__*/
   enumDesc(file_chidori_proto_v1_common, 0);
+
+/**
+ * @generated from enum chidori.v1.FileKind
+ */
+export enum FileKind {
+  /**
+   * A regular file.
+   *
+   * @generated from enum value: FILE_KIND_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * A symbolic link. It is never followed outside a sandbox.
+   *
+   * @generated from enum value: FILE_KIND_LINK = 1;
+   */
+  LINK = 1,
+
+  /**
+   * @generated from enum value: FILE_KIND_FOLDER = 2;
+   */
+  FOLDER = 2,
+}
+
+/**
+ * Describes the enum chidori.v1.FileKind.
+ */
+export const FileKindSchema: GenEnum<FileKind> = /*@__PURE__*/
+  enumDesc(file_chidori_proto_v1_common, 1);
 
