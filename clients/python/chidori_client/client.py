@@ -138,9 +138,7 @@ class Client:
         request = start_request(input, options)
         request.agent = getattr(main, "__name__", type(main).__name__)
         if folder := options.get("workspace"):
-            request.workspace.extend(
-                await attached.upload_workspace(connection, Path(folder), options.get("include", ()))
-            )
+            await attached.upload_workspace(connection, request, Path(folder), options.get("include", ()))
         if source:
             request.source.CopyFrom(source)
         plain_input = request.input
@@ -183,9 +181,7 @@ class Client:
         request.ClearField("attach")
         request.agent, request.queue, request.version = agent, True, version
         if folder := options.get("workspace"):
-            request.workspace.extend(
-                await attached.upload_workspace(connection, Path(folder), options.get("include", ()))
-            )
+            await attached.upload_workspace(connection, request, Path(folder), options.get("include", ()))
         return (await connection.request(connection.runs.Start, request)).run.id
 
     async def result(self, id: str) -> Any:

@@ -1,7 +1,6 @@
 """Operations that bring a run into being, or hand its lease to the caller."""
 
 import asyncio
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -9,8 +8,8 @@ import structlog
 
 from chidori_journal.errors import Conflict, Forbidden, Invalid, NotFound, WrongState
 from chidori_journal.model import transitions, values
-from chidori_journal.model.facts import Launch
-from chidori_journal.model.files import File, Manifest, normal_path
+from chidori_journal.model.facts import HostFolder, Launch
+from chidori_journal.model.files import File
 from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.sources import Source
 from chidori_journal.model.state import Permissions, Placement
@@ -22,7 +21,7 @@ from chidorid.operations.access import OPERATORS, WORKERS, Guard, Operations, Pr
 from chidorid.operations.arguments import MAX_NAME_CHARACTERS, CallerProcess, RunOptions
 from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
-from chidorid.operations.rules import policy_changes
+from chidorid.operations.rules import policy_changes, workspaces
 from chidorid.operations.rules.commands import RunCommands
 from chidorid.operations.rules.starts import Start, Starts
 from chidorid.operations.views.runs import RunViews
@@ -34,8 +33,6 @@ from chidorid.runs.run import Run
 from chidorid.sessions.verifying import Verification, VerificationTokens
 
 log = structlog.get_logger(__name__)
-
-_MAX_WORKSPACE_FILES = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +47,7 @@ class NewRun:
     launch: Launch | None = None
     arguments: tuple[str, ...] = ()
     workspace: Sequence[tuple[str, File]] = ()  # The path of each file, and its uploaded content.
+    host_folder: HostFolder | None = None
     options: RunOptions = field(default_factory=RunOptions)
     traceparent: str = ""
     attach: CallerProcess | None = None  # This process runs the agent itself.
@@ -193,6 +191,11 @@ class StartingOperations(Operations):
         default_policy = policy_changes.DEFAULT_FOR_LAUNCHED if is_launched else policy_changes.DEFAULT_FOR_ATTACHED
         policy = policy_changes.amended(default_policy, new.options.policy, by_operator=caller.is_operator)
         env, env_names = new.options.env, launch.env_names if launch else ()
+        manifest = workspaces.manifest_of(new.workspace, self._store)
+        # Commands can read parts of the host's folder, so a worker's is dropped.
+        host_folder = new.host_folder if caller.is_operator else None
+        if host_folder:
+            workspaces.check_host_folder(host_folder, manifest)
         return Start(
             id=new.id,
             agent=agent[:MAX_NAME_CHARACTERS],
@@ -206,22 +209,10 @@ class StartingOperations(Operations):
             arguments=new.arguments,
             traceparent=new.traceparent[:MAX_NAME_CHARACTERS],
             caller_variables=new.options.caller_variables,
-            workspace=self._manifest_of(new.workspace) if new.workspace else None,
+            workspace=manifest if new.workspace else None,
+            host_folder=host_folder,
             env={name: env[name] for name in env_names if name in env},
         )
-
-    def _manifest_of(self, files: Sequence[tuple[str, File]]) -> Manifest:
-        if len(files) > _MAX_WORKSPACE_FILES:
-            raise Invalid(f"a workspace starts with {_MAX_WORKSPACE_FILES:,} files at most; leave some out")
-        manifest = Manifest()
-        for given_path, file in files:
-            path = normal_path(given_path)
-            if obstacle := manifest.obstacle(path):
-                raise Invalid(f"the workspace cannot hold {given_path!r}: {obstacle}")
-            if not re.fullmatch("[0-9a-f]{40}", file.blob) or not self._store.has_blob(file.blob):
-                raise Invalid(f"the content of {given_path} is not in the store; send it with Upload first")
-            manifest.put(path, file)
-        return manifest
 
     def _create(self, start: Start) -> Run:
         self._checks.require_model_available(start.model, start.caller_variables)

@@ -3,11 +3,11 @@
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 from functools import cache
 from pathlib import Path
 
+from chidori_client._files.git import git
 from chidori_client.errors import InvalidCall
 
 
@@ -22,12 +22,12 @@ def ignored_in(folder: Path) -> set[str]:
     # Before 2.32, git overlooks the ignored files in an untracked folder if it is asked to list folders.
     folders = ["--directory"] if _version() >= (2, 32) else []
     listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", *folders]
-    is_in_repository = (folder / ".git").exists() or _git(folder, "check-ignore", "-q", ".").returncode == 1
-    result = _git(folder, *listing) if is_in_repository else None
+    is_in_repository = (folder / ".git").exists() or git(folder, "check-ignore", "-q", ".").returncode == 1
+    result = git(folder, *listing) if is_in_repository else None
     if result is None or result.returncode:
         with tempfile.TemporaryDirectory() as empty:
-            _git(folder, "init", "-q", "--bare", "--template=", empty)
-            result = _git(folder, f"--git-dir={empty}", "--work-tree=.", *listing)
+            git(folder, "init", "-q", "--bare", "--template=", empty)
+            result = git(folder, f"--git-dir={empty}", "--work-tree=.", *listing)
     if result.returncode:
         raise InvalidCall(f"git cannot tell what is ignored in {folder}: {os.fsdecode(result.stderr).strip()}")
     return {os.fsdecode(path).removesuffix("/") for path in result.stdout.split(b"\0") if path}
@@ -40,14 +40,4 @@ def require_git(rules: Path) -> None:
 
 @cache
 def _version() -> tuple[int, ...]:
-    return tuple(map(int, re.findall(rb"\d+", _git(Path("/"), "version").stdout)[:2]))
-
-
-def _git(folder: Path, *arguments: str) -> "subprocess.CompletedProcess[bytes]":
-    # In a git hook, these variables would point at another repository.
-    env = {
-        name: value for name, value in os.environ.items() if not re.fullmatch("GIT_(DIR|WORK_TREE|INDEX_FILE)", name)
-    }
-    # A repository's config may name a program as its file system monitor, which git would run.
-    command = ["git", "-c", "core.fsmonitor=", *arguments]
-    return subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    return tuple(map(int, re.findall(rb"\d+", git(Path("/"), "version").stdout)[:2]))

@@ -14,6 +14,7 @@ _MAX_FILES = 100_000
 _MAX_FILE_BYTES = 128 * 2**20
 _MAX_TOTAL_BYTES = 2 * 2**30
 _EXAMPLES = 3
+_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 
 
 class Reason(Enum):
@@ -21,17 +22,18 @@ class Reason(Enum):
 
     KEY = "with keys"
     IGNORED = "git-ignored"
-    NOT_A_FILE = "linked or special"
+    NOT_A_FILE = "special"
 
 
 class WorkspaceFiles:
-    """The files of a folder, without `.git`, links, what git ignores, and files that hold keys.
+    """The entries of a folder, without `.git`, what git ignores, and files that hold keys. No link is followed.
 
     A path in `include` is taken in anyway. A key file inside an included folder must be included by its own path.
     """
 
     def __init__(self, folder: Path, include: Iterable[str | Path] = ()) -> None:
-        self.paths: list[str] = []
+        self.files: dict[str, os.stat_result] = {}  # These are the regular files and the links.
+        self.folders: dict[str, int] = {}  # This has the mode of each folder that is empty or has an unusual mode.
         self.left_out: dict[Reason, list[str]] = defaultdict(list)
         self._folder = folder
         self._ignored: set[str] = set()
@@ -51,6 +53,12 @@ class WorkspaceFiles:
         ]
         return f"left out of the workspace: {', '.join(parts)}" if parts else ""
 
+    def readable_ignored_folders(self) -> list[str]:
+        """Return the git-ignored folders that commands may read in place, shallowest first."""
+        folders = [path[:-1] for path in self.left_out.get(Reason.IGNORED, ()) if path.endswith("/")]
+        readable = [path for path in folders if _is_for_commands(self._folder / path)]
+        return sorted(readable, key=lambda path: (path.count("/"), path))
+
     def _walk(self, prefix: str, *, inherited: Reason | None, is_included: bool) -> None:
         """Add the files under `prefix`.
 
@@ -68,31 +76,49 @@ class WorkspaceFiles:
             is_named = path in self._included
             reason = None if is_named else inherited or self._reason(entry, path, is_included=is_included)
             if is_folder and (not reason or any(each.startswith(f"{path}/") for each in self._included)):
+                count = len(self.files) + len(self.folders)
                 self._walk(f"{path}/", inherited=reason, is_included=is_named or (is_included and not reason))
+                mode = entry.stat(follow_symlinks=False).st_mode & 0o777
+                if mode != 0o755 or count == len(self.files) + len(self.folders):
+                    self.folders[path] = mode
             elif reason:
                 self.left_out[reason].append(f"{path}/" if is_folder else path)
             else:
-                self._add(path, entry.stat().st_size)
+                self._add(path, entry.stat(follow_symlinks=False))
 
     def _reason(self, entry: "os.DirEntry[str]", path: str, *, is_included: bool) -> Reason | None:
-        if entry.is_symlink() or not (entry.is_dir() or entry.is_file()):  # A link could lead out of the folder.
+        if not (entry.is_symlink() or entry.is_dir() or entry.is_file()):
             return Reason.NOT_A_FILE
-        if is_key_folder(entry.name) if entry.is_dir() else is_key_file(Path(entry.path)):
+        if _holds_keys(entry):
             return Reason.KEY
         return Reason.IGNORED if path in self._ignored and not is_included else None
 
-    def _add(self, path: str, size: int) -> None:
+    def _add(self, path: str, status: os.stat_result) -> None:
+        size = status.st_size
         self._bytes += size
-        if size > _MAX_FILE_BYTES or self._bytes > _MAX_TOTAL_BYTES or len(self.paths) == _MAX_FILES:
+        if size > _MAX_FILE_BYTES or self._bytes > _MAX_TOTAL_BYTES or len(self.files) == _MAX_FILES:
             raise InvalidCall(
                 f"{path} takes the workspace past a limit (128 MiB a file, 2 GiB and {_MAX_FILES:,} files in all); "
                 "give a smaller folder"
             )
-        try:
-            path.encode()
-        except UnicodeEncodeError:
-            raise InvalidCall(f"the name {path!r} is not UTF-8; rename it") from None
-        self.paths.append(path)
+        self.files[path] = status
+
+
+def _holds_keys(entry: "os.DirEntry[str]") -> bool:
+    if entry.is_dir(follow_symlinks=False):
+        return is_key_folder(entry.name)
+    return entry.is_file(follow_symlinks=False) and is_key_file(entry.path)
+
+
+def _is_for_commands(ignored_folder: Path) -> bool:
+    """Leave out caches, and folders with keys at their top. Git calls a folder ignored if it holds only a `.env`."""
+    if ignored_folder.name in _CACHES or is_key_folder(ignored_folder.name):
+        return False
+    try:
+        with os.scandir(ignored_folder) as entries:
+            return not any(map(_holds_keys, entries))
+    except OSError:
+        return False
 
 
 def _inside(folder: Path, given: Path) -> str:
@@ -102,7 +128,7 @@ def _inside(folder: Path, given: Path) -> str:
     if root is None or not os.path.lexists(path):
         raise InvalidCall(f"cannot include {given}: there is no such path in {folder}")
     relative = path.relative_to(root)
-    is_plain = path.resolve() == root.resolve() / relative and (path.is_file() or path.is_dir())
-    if not is_plain or ".git" in relative.parts:
-        raise InvalidCall(f"cannot include {given}: links, special files and .git never go into a workspace")
+    is_direct = not relative.parts or path.parent.resolve() == root.resolve() / relative.parent
+    if not is_direct or not (path.is_symlink() or path.is_file() or path.is_dir()) or ".git" in relative.parts:
+        raise InvalidCall(f"cannot include {given}: it is a special file, lies behind a link, or is part of .git")
     return relative.as_posix()

@@ -19,7 +19,6 @@ from chidori_client._net.connection import Connection
 from chidori_client._runtime import driver
 from chidori_client._runtime.driver import Main
 from chidori_proto.v1 import runs_pb2 as pb
-from chidori_proto.v1.common_pb2 import File
 from chidori_proto.v1.history_pb2 import WatchRequest
 
 
@@ -27,15 +26,17 @@ def this_process() -> pb.Owner:
     return pb.Owner(host=socket.gethostname(), pid=os.getpid(), working_folder=os.getcwd(), python=sys.executable)
 
 
-async def upload_workspace(connection: Connection, folder: Path, include: Sequence[str | Path]) -> list[File]:
-    """Store a folder's files in the daemon, and return them as the workspace of a new run."""
-    upload = await asyncio.to_thread(Upload, folder, include)
+async def upload_workspace(
+    connection: Connection, start: pb.StartRequest, folder: Path, include: Sequence[str | Path]
+) -> None:
+    """Store a folder's files in the daemon, and make them the workspace of the run that `start` asks for."""
+    upload = await asyncio.to_thread(Upload, folder, include, is_local=connection.is_local)
     if upload.left_out:
         logging.getLogger("chidori_client").warning("%s; include=[PATH] takes one in", printable(upload.left_out))
     requests = upload.requests()
     while request := await asyncio.to_thread(next, requests, None):
         upload.stored(await connection.request(connection.runs.Upload, request))
-    return upload.files
+    upload.fill(start)
 
 
 async def run_to_end(

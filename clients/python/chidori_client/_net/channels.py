@@ -21,6 +21,10 @@ _OPTIONS = [
 ]
 
 
+def is_local(address: str) -> bool:
+    return address.startswith("unix:") or is_loopback(address.rpartition(":")[0])
+
+
 def blocking(address: str, token: str = "") -> grpc.Channel:
     return cast(grpc.Channel, _open(grpc, address, lambda: token))
 
@@ -35,7 +39,7 @@ def _open(module: Any, address: str, token: Callable[[], str]) -> Any:
     note_grpc_use()
     # gRPC reads this as it starts. Its fork handlers sometimes abort a child, even one that never uses gRPC.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    if address.startswith("unix:") or is_loopback(address.rpartition(":")[0]):
+    if is_local(address):
         channel = module.insecure_channel(address, _OPTIONS)
     else:
         channel = module.secure_channel(

@@ -27,6 +27,7 @@ class Connection:
     def __init__(self, daemon: Daemon, address: str) -> None:
         self._daemon = daemon
         self._address = address
+        self.is_local = channels.is_local(address)
         self._token = daemon.token()
         self._channel = channels.asynchronous(address, lambda: self._token)
         self.runs = RunsStub(self._channel)

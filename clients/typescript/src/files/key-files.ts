@@ -3,6 +3,7 @@
 import { closeSync, openSync, readSync } from "node:fs";
 import { basename } from "node:path";
 import * as rules from "../gen/capture-rules.js";
+import { toBytes } from "./file-names.js";
 
 export function isKeyFolder(name: string): boolean {
   return rules.KEY_FOLDERS.some((folder) => folder === name);
@@ -18,7 +19,7 @@ export function isKeyFile(path: string): boolean {
 function headOf(path: string): string {
   let file: number | undefined;
   try {
-    file = openSync(path, "r");
+    file = openSync(toBytes(path), "r");
     const head = Buffer.allocUnsafe(rules.KEY_SEARCH_BYTES);
     return head.toString("latin1", 0, readSync(file, head));
   } catch {

@@ -1,8 +1,9 @@
 /** Chooses the files of a folder that a new run's workspace starts with. */
 
-import { type Dirent, existsSync } from "node:fs";
-import { readdir, realpath, stat } from "node:fs/promises";
-import { join, relative, resolve } from "node:path";
+import { type BigIntStats, type Dirent, lstatSync, readdirSync } from "node:fs";
+import { readdir, realpath } from "node:fs/promises";
+import { basename, dirname, join, relative, resolve } from "node:path";
+import { toBytes, toText } from "./file-names.js";
 import { ignoredIn } from "./git-ignored.js";
 import { isKeyFile, isKeyFolder } from "./key-files.js";
 
@@ -10,18 +11,23 @@ const MAX_FILES = 100_000;
 const MAX_FILE_BYTES = 128 * 2 ** 20;
 const MAX_TOTAL_BYTES = 2 * 2 ** 30;
 const EXAMPLES = 3;
+const CACHES = ["__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"];
+const LISTING = { withFileTypes: true, encoding: "buffer" } as const;
 
-const REASONS = ["with keys", "git-ignored", "linked or special"] as const;
+const REASONS = ["with keys", "git-ignored", "special"] as const;
 /** Why a path is left out. */
 type Reason = (typeof REASONS)[number];
 
 /**
- * The files of a folder, except `.git`, links, key files and what git ignores.
+ * The entries of a folder, except `.git`, key files and what git ignores. No link is followed.
  *
  * A path in `include` is taken in regardless. If it is a folder, each key file inside must still be included by name.
  */
 export class WorkspaceFiles {
-  readonly files: { path: string; size: number }[] = [];
+  /** The regular files and the links. */
+  readonly files: { path: string; status: BigIntStats }[] = [];
+  /** The folders that are empty or have an unusual mode. */
+  readonly folders: { path: string; mode: number }[] = [];
   #leftOut: { path: string; reason: Reason }[] = [];
   #ignored = new Set<string>();
   #hasGit = true;
@@ -49,11 +55,26 @@ export class WorkspaceFiles {
     return parts.length ? `left out of the workspace: ${parts.join(", ")}` : "";
   }
 
+  /** The paths that were left out, with a slash after each folder. */
+  get leftOutPaths(): string[] {
+    return this.#leftOut.map((each) => each.path);
+  }
+
+  /** Returns the git-ignored folders that commands may read in place, shallowest first. */
+  readableIgnoredFolders(): string[] {
+    return this.#leftOut
+      .filter(({ path, reason }) => reason === "git-ignored" && path.endsWith("/"))
+      .map(({ path }) => path.slice(0, -1))
+      .filter((path) => isForCommands(join(this.folder, path)))
+      .sort((first, second) => first.split("/").length - second.split("/").length);
+  }
+
   /** Visits one folder. `inherited` is set if the folder is left out, and is entered only to reach an included path. */
   async #walk(prefix: string, inherited: Reason | undefined, isIncluded: boolean): Promise<void> {
     const here = join(this.folder, prefix);
-    const entries = await readdir(here, { withFileTypes: true });
-    const has = (name: string) => entries.some((entry) => entry.name === name);
+    const entries = await readdir(toBytes(here), LISTING);
+    entries.sort((first, second) => Buffer.compare(first.name, second.name));
+    const has = (name: string) => entries.some((entry) => toText(entry.name) === name);
     if (!prefix || has(".git")) {
       const ignored = await ignoredIn(here);
       this.#hasGit = ignored !== undefined;
@@ -64,51 +85,69 @@ export class WorkspaceFiles {
       throw new Error(`git is needed to leave out what ${rules} names; install git, or give a folder without it`);
     }
     for (const entry of entries) {
-      if (entry.name === ".git") continue;
-      const path = prefix + entry.name;
+      const name = toText(entry.name);
+      if (name === ".git") continue;
+      const path = prefix + name;
       const isNamed = this.included.includes(path);
       const reason = isNamed ? undefined : (inherited ?? this.#reason(entry, path, isIncluded));
       if (entry.isDirectory() && (!reason || this.included.some((each) => each.startsWith(`${path}/`)))) {
+        const count = this.files.length + this.folders.length;
         await this.#walk(`${path}/`, reason, isNamed || (isIncluded && !reason));
+        const mode = lstatSync(toBytes(join(this.folder, path))).mode & 0o777;
+        if (mode !== 0o755 || count === this.files.length + this.folders.length) this.folders.push({ path, mode });
       } else if (reason) {
         this.#leftOut.push({ path: entry.isDirectory() ? `${path}/` : path, reason });
       } else {
-        await this.#add(path);
+        this.#add(path);
       }
     }
   }
 
-  #reason(entry: Dirent, path: string, isIncluded: boolean): Reason | undefined {
-    if (!entry.isDirectory() && !entry.isFile()) return "linked or special"; // A link could lead out of the folder.
-    if (entry.isDirectory() ? isKeyFolder(entry.name) : isKeyFile(join(this.folder, path))) return "with keys";
+  #reason(entry: Dirent<Buffer>, path: string, isIncluded: boolean): Reason | undefined {
+    if (!entry.isDirectory() && !entry.isFile() && !entry.isSymbolicLink()) return "special";
+    if (holdsKeys(entry, join(this.folder, path))) return "with keys";
     return this.#ignored.has(path) && !isIncluded ? "git-ignored" : undefined;
   }
 
-  async #add(path: string): Promise<void> {
-    const { size } = await stat(join(this.folder, path));
+  #add(path: string): void {
+    const status = lstatSync(toBytes(join(this.folder, path)), { bigint: true });
+    const size = Number(status.size);
     this.#bytes += size;
     if (size > MAX_FILE_BYTES || this.#bytes > MAX_TOTAL_BYTES || this.files.length === MAX_FILES) {
       throw new Error(
         `${path} is past a limit (128 MiB a file, 2 GiB and 100,000 files in all); give a smaller folder`,
       );
     }
-    this.files.push({ path, size });
+    this.files.push({ path, status });
+  }
+}
+
+function holdsKeys(entry: Dirent<Buffer>, path: string): boolean {
+  return entry.isDirectory() ? isKeyFolder(basename(path)) : entry.isFile() && isKeyFile(path);
+}
+
+/** Leaves out caches, and folders with keys at their top. Git calls a folder ignored if it holds only a `.env`. */
+function isForCommands(ignoredFolder: string): boolean {
+  if (CACHES.includes(basename(ignoredFolder)) || isKeyFolder(basename(ignoredFolder))) return false;
+  try {
+    const entries = readdirSync(toBytes(ignoredFolder), LISTING);
+    return !entries.some((entry) => holdsKeys(entry, join(ignoredFolder, toText(entry.name))));
+  } catch {
+    return false;
   }
 }
 
 /** Returns an included path relative to `folder`. `given` may be relative to that, or else to the working folder. */
 async function inside(folder: string, given: string): Promise<string> {
-  const full = existsSync(resolve(folder, given)) ? resolve(folder, given) : resolve(given);
+  const statusOf = (path: string) => lstatSync(path, { throwIfNoEntry: false });
+  const full = statusOf(resolve(folder, given)) ? resolve(folder, given) : resolve(given);
   const path = relative(folder, full);
   const parts = path.split("/");
-  if (parts[0] === ".." || !existsSync(full)) {
-    throw new Error(`cannot include ${given}: there is no such path in ${folder}`);
-  }
-  const kind = await stat(full);
-  const isPlain =
-    (await realpath(full)) === join(await realpath(folder), path) && (kind.isFile() || kind.isDirectory());
-  if (!isPlain || parts.includes(".git")) {
-    throw new Error(`cannot include ${given}: links, special files and .git never go into a workspace`);
+  const kind = statusOf(full);
+  if (parts[0] === ".." || !kind) throw new Error(`cannot include ${given}: there is no such path in ${folder}`);
+  const isDirect = !path || (await realpath(dirname(full))) === join(await realpath(folder), dirname(path));
+  if (!isDirect || !(kind.isFile() || kind.isDirectory() || kind.isSymbolicLink()) || parts.includes(".git")) {
+    throw new Error(`cannot include ${given}: it is a special file, lies behind a link, or is part of .git`);
   }
   return path;
 }

@@ -2,14 +2,12 @@
 
 import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { readFile } from "node:fs/promises";
-import { basename, join } from "node:path";
+import { basename } from "node:path";
 import { encode } from "../codec/values.js";
 import { refuseUnknown } from "../effects/options.js";
 import { InvalidCall, messageOf } from "../errors.js";
-import { WorkspaceFiles } from "../files/workspace-files.js";
-import { Runs } from "../gen/chidori_proto/v1/runs_pb.js";
 import type { Connection } from "./connection.js";
+import { upload } from "./upload.js";
 
 /** The options of a run, for `Client.run` and `Client.start`. */
 export interface RunOptions {
@@ -34,7 +32,6 @@ export interface RunOptions {
 }
 
 const PROFILES = ["supervised", "trusted", "untrusted"];
-const BATCH_BYTES = 2 * 2 ** 20; // Uploads are small, because other runs' commits wait while one is stored.
 
 export function laxByDefault(): boolean {
   return !["", "0"].includes(process.env.CHIDORI_REPLAY_LAX ?? "");
@@ -60,7 +57,7 @@ export async function startRequest(connection: Connection, input: unknown, optio
       budgetUsd,
       maxCalls: maxCalls === undefined ? maxCalls : BigInt(maxCalls),
     },
-    workspace: workspace ? await upload(connection, workspace, include) : [],
+    ...(workspace ? await upload(connection, workspace, include) : {}),
   };
 }
 
@@ -71,37 +68,4 @@ function policySettings(policy: string | undefined) {
   } catch (error) {
     throw new InvalidCall(`cannot read the policy: ${messageOf(error)}`);
   }
-}
-
-async function upload(connection: Connection, folder: string, include: string[]) {
-  const unreadable = (error: unknown): never => {
-    throw new InvalidCall(`cannot fill the workspace: ${messageOf(error)}`);
-  };
-  const chosen = await WorkspaceFiles.of(folder, include).catch(unreadable);
-  const leftOut = chosen.summary();
-  if (leftOut) console.warn("%s; the option `include` takes one in", leftOut.replace(/\p{Cc}/gu, "?"));
-  const files: { path: string; id?: string; size: bigint }[] = [];
-  for (const paths of batchesOf(chosen)) {
-    const contents: Buffer[] = [];
-    for (const path of paths) contents.push(await readFile(join(folder, path)).catch(unreadable));
-    const { ids } = await connection.request(Runs.method.upload, { contents });
-    for (const [index, path] of paths.entries()) {
-      files.push({ path, id: ids[index], size: BigInt(contents[index]?.length ?? 0) });
-    }
-  }
-  return files;
-}
-
-function batchesOf({ files }: WorkspaceFiles): string[][] {
-  const batches: string[][] = [];
-  let bytesLeft = -1;
-  for (const { path, size } of files) {
-    if (size > bytesLeft) {
-      batches.push([]);
-      bytesLeft = BATCH_BYTES;
-    }
-    batches.at(-1)?.push(path);
-    bytesLeft -= size;
-  }
-  return batches;
 }

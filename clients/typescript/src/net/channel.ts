@@ -51,6 +51,8 @@ export const monotonicMs = (): number => Number(process.hrtime.bigint()) / 1e6;
 /** A gRPC channel to one daemon. It uses TLS, except to a Unix socket or a loopback address. */
 export class Channel {
   isClosed = false;
+  /** Whether the daemon is on this host. */
+  readonly isLocal: boolean;
   #thread: Worker;
   #rpcs = new Map<number, { data(data: Uint8Array): void; end(status: Status): void }>();
   #leases = new Map<string, { renewedAt: number; ttlMs: number }>();
@@ -61,7 +63,8 @@ export class Channel {
     readonly address: string,
     public token: string,
   ) {
-    const tls = !/^(unix:|(localhost|127(\.\d+){3}|\[::1\]):\d+$)/.test(address);
+    this.isLocal = /^(unix:|(localhost|127(\.\d+){3}|\[::1\]):\d+$)/.test(address);
+    const tls = !this.isLocal;
     const workerData: ThreadSetup = {
       address: address.replace(/^tls:\/\//, ""),
       tls,

@@ -3,15 +3,22 @@
 from collections.abc import Iterable
 
 from chidori_journal.errors import Invalid
-from chidori_journal.model.files import File
+from chidori_journal.model.facts import HostFolder
+from chidori_journal.model.files import File, Kind
 from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.sources import Source
-from chidori_proto.v1 import branch_pb2
+from chidori_proto.v1 import branch_pb2, common_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid import wire
 from chidorid.launching.programs import Program
 from chidorid.operations.arguments import CallerProcess, RunOptions, WaitRef
 from chidorid.operations.starting import NewRun
+
+_KINDS: dict[int, Kind] = {
+    common_pb2.FILE_KIND_UNSPECIFIED: "file",
+    common_pb2.FILE_KIND_LINK: "link",
+    common_pb2.FILE_KIND_FOLDER: "folder",
+}
 
 
 def new_run(request: pb.StartRequest) -> NewRun:
@@ -24,7 +31,8 @@ def new_run(request: pb.StartRequest) -> NewRun:
         source=source,
         launch=wire.launch_in(request.launch, source) if source and request.HasField("launch") else None,
         arguments=tuple(request.arguments),
-        workspace=[(file.path, File(file.id, file.size)) for file in request.workspace],
+        workspace=[(file.path, _entry(file)) for file in request.workspace],
+        host_folder=_host_folder(request.host_folder) if request.HasField("host_folder") else None,
         options=options(request),
         traceparent=request.traceparent,
         attach=process(request.attach) if request.HasField("attach") else None,
@@ -63,3 +71,14 @@ def statuses(numbers: Iterable[int]) -> set[Status]:
             raise Invalid("statuses has a value that is no status")
         found.add(Status[pb.Status.Name(number).removeprefix("STATUS_")])
     return found
+
+
+def _entry(file: common_pb2.File) -> File:
+    if file.kind not in _KINDS:
+        raise Invalid(f"the kind of {file.path[:200]!r} is not a file, a link or a folder")
+    mode = file.mode if file.HasField("mode") else None
+    return File(file.id, file.size, mode=mode, modified_ns=file.modified_at_ns, kind=_KINDS[file.kind])
+
+
+def _host_folder(folder: common_pb2.HostFolder) -> HostFolder:
+    return HostFolder(folder.path, tuple(folder.ignored_folders), folder.git_objects)

@@ -7,7 +7,7 @@ import orjson
 
 from chidori_journal.errors import Conflict
 from chidori_journal.model import transitions, values
-from chidori_journal.model.facts import Launch
+from chidori_journal.model.facts import HostFolder, Launch
 from chidori_journal.model.files import Manifest
 from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.sources import Source, Tree
@@ -36,6 +36,7 @@ class Start:
     retry_failed: bool = False
     caller_variables: tuple[str, ...] = ()
     workspace: Manifest | None = None
+    host_folder: HostFolder | None = None
     arguments: tuple[str, ...] = ()
     traceparent: str = ""
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -76,6 +77,8 @@ class Starts:
         run.apply(transitions.arguments_given, tuple(map(run.vault.conceal_text, start.arguments)))
         if start.workspace:
             run.apply(transitions.workspace_given, run.journal.put_blob(start.workspace.encode()))
+        if start.host_folder:
+            run.apply(transitions.host_folder_given, start.host_folder)
         run.versions.propose(start.source)
         run.versions.pin_candidate()
         return run

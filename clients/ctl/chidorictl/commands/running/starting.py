@@ -7,9 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from chidori_client.errors import ChidoriError
-from chidori_client.tooling import Upload, encode_value, inputs, settings
+from chidori_client.tooling import Upload, channels, encode_value, inputs, settings
 from chidori_proto.v1 import runs_pb2 as pb
-from chidori_proto.v1.common_pb2 import File, Terms
+from chidori_proto.v1.common_pb2 import Terms
 from chidorictl import agents
 from chidorictl.arguments.options import (
     Arguments,
@@ -87,7 +87,7 @@ def start_request(
         raise UsageError(str(error)) from None
     source, launch = agents.load(file, env) if file else (None, None)
     passed = agents.passed_env(launch) if launch else {}
-    return pb.StartRequest(
+    request = pb.StartRequest(
         input=input_value,
         model=model,
         source=source,
@@ -95,9 +95,11 @@ def start_request(
         queue=file is None,
         traceparent=os.environ.get("TRACEPARENT"),
         env=passed,
-        workspace=_upload(workspace, include, passed) if workspace else (),
         caller_variables=settings.provider_variables(),
     )
+    if workspace:
+        _upload(workspace, include, passed).fill(request)
+    return request
 
 
 @takes_policy_flags
@@ -150,13 +152,13 @@ def wait(run_id: RunId, json: Json = False) -> Exit:
     return Follower.from_now(remote().get(run_id)).follow(json=json)
 
 
-def _upload(folder: Path, include: list[Path], env: dict[str, str]) -> list[File]:
-    upload = Upload(folder, include)
+def _upload(folder: Path, include: list[Path], env: dict[str, str]) -> Upload:
+    upload = Upload(folder, include, is_local=channels.is_local(remote().address))
     if upload.left_out:
         say(f"{upload.left_out}; --include PATH takes one in")
     for request in upload.requests(env):
         upload.stored(remote().runs.Upload(request))
-    return upload.files
+    return upload
 
 
 COMMANDS = (run, resume, wait)
