@@ -89,6 +89,7 @@ class SandboxConfig(Shape):
     write: list[AbsolutePath] = Field(default_factory=list)
     memory_mb: PositiveInt = 4096
     scratch_mb: PositiveInt = 1024
+    workspace_mb: PositiveInt = 4096
     output_mb: PositiveInt = 256
     processes: PositiveInt = 256
     cpu_s: PositiveFloat = 3600

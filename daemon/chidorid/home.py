@@ -30,6 +30,7 @@ class Home:
         self.compaction_request = path / "compact"
         self.cache = path / "cache"
         self.scratch = path / "scratch"
+        self.copies = path / "copies"
         self._socket = _socket_path(path)
 
     def lock(self) -> None:

@@ -14,6 +14,7 @@ from chidori_proto.v1 import admin_pb2, branch_pb2, history_pb2, host_call_pb2, 
 from chidorictl.exits import Exit
 from chidorictl.main import app
 from chidorid.children.effects.catalog import child_effects
+from chidorid.commands.effect import Exec
 from chidorid.config import Config
 from chidorid.effects.catalog import own_effects
 
@@ -83,7 +84,7 @@ def _protocol():
     for module in (admin_pb2, branch_pb2, history_pb2, host_call_pb2, runs_pb2):
         services = module.DESCRIPTOR.services_by_name.values()
         yield from (f"rpc {method.full_name}" for service in services for method in service.methods)
-    for effect in (*own_effects(None, {}, None), *child_effects(None, None, None, None, None)):
+    for effect in (*own_effects(None, {}, None), *child_effects(None, None, None, None, None), Exec):
         function = effect.function
         yield f"function {function}"
         yield from (f"function {function} {key}" for key in _keys(effect.shape))

@@ -143,6 +143,7 @@ class Daemon:
             runners=None,
             launcher=None,
             outputs=None,
+            copies_folder=None,
             gateway_url="",
             observe=lambda run: None,
         )

@@ -105,6 +105,15 @@ class Branches:
             raise Invalid(f"{name!r} could be {', '.join(attempts[0].id for attempts in found[:3])}; give the id")
         return found[0]
 
+    def own(self, run: Run, branch_id: str) -> Run | None:
+        """Return the branch with this id, if `run` has started it, or a run that `run` is a fork of."""
+        branch, starter = self._runs.related(branch_id), run
+        if branch is None or not branch.state.relations.seqs:
+            return None
+        while branch.parent is not starter and (origin := starter.state.relations.origin):
+            starter = run.relative(origin.run_id)
+        return branch if branch.parent is starter else None
+
     def to_resume(self, run: Run, name: str) -> Run:
         """Return the unfinished attempt whose id is `name`, or else the branch's latest attempt."""
         attempts = self.find(run, name)

@@ -6,7 +6,7 @@ returns an `Outcome`, and the daemon records that before anyone sees it.
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -15,6 +15,7 @@ import orjson
 from chidori_journal.model import values
 from chidori_journal.model.entries import Charge, Failure, Usage, WaitKind
 from chidori_journal.model.facts import Awaited
+from chidori_journal.model.files import File
 from chidori_journal.replay.ledger import Record
 from chidori_proto.v1.common_pb2 import Source
 from chidorid.effects.context import EffectContext, Progress
@@ -22,6 +23,14 @@ from chidorid.policy.rules import Subject
 from chidorid.validation import Shape
 
 Args = TypeVar("Args", bound=Shape)
+
+
+@dataclass(frozen=True, slots=True)
+class FileChanges:
+    """Entries to put into the workspace, or to delete. `contents` has those of their blobs that are not stored yet."""
+
+    entries: Mapping[str, File | None]
+    contents: Sequence[bytes]
 
 
 @dataclass(slots=True)
@@ -34,6 +43,7 @@ class Outcome:
     warning: str = ""
     # The call succeeded, but its value reports a failure (such as an HTTP 500), so retrying the run repeats the call.
     soft_failure: bool = False
+    files: FileChanges | None = None  # These commit together with the end of the call.
 
     @staticmethod
     def of(result: Any, *, charge: Charge | None = None, warning: str = "") -> "Outcome":

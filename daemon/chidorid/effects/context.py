@@ -41,6 +41,9 @@ class PolicyCheck(Protocol):
     def names_host(self, subject: Subject) -> bool:
         """Whether a rule names this very host, rather than matching it with a wildcard."""
 
+    def may_stop(self, target: str) -> bool:
+        """Whether any call to this target could be denied or held."""
+
     def is_always_approved(self, target: str) -> bool: ...
 
 

@@ -27,6 +27,7 @@ from chidorid.launching.runners import Runners
 from chidorid.redaction.vault import Vault
 from chidorid.runs.resources.environments import Environments
 from chidorid.sandbox import monitor
+from chidorid.sandbox.commands import CommandSandbox
 from chidorid.sandbox.sandbox import Sandbox
 from chidorid.systemd import credentials_folder
 
@@ -78,7 +79,9 @@ class Launcher:
             config.path,
             *map(config.beside, filter(None, files)),
         ]
-        self.sandbox = Sandbox(config.sandbox, [path for path in private if path])
+        hidden = [path for path in private if path]
+        self.sandbox = Sandbox(config.sandbox, hidden)
+        self.commands = CommandSandbox(self.sandbox, hidden, probe_in=self._home.scratch)
         self._requires_sandbox = config.sandbox.required
 
     def is_in_use(self, source_id: str) -> bool:

@@ -1,13 +1,14 @@
 """Storing a large value ahead of the entry that refers to it."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from chidori_journal.model import values
 from chidori_journal.storage import chunking
-from chidori_journal.storage.operations import PutChunkedBlob, PutChunks
+from chidori_journal.storage.operations import KeepBlobs, PutBlobs, PutChunkedBlob, PutChunks
 from chidori_journal.storage.store import StoreReader
 from chidorid.persistence.committer import Committer
+from chidorid.persistence.uploads import Uploads
 
 LARGE_ABOVE_BYTES = 4 * 2**20
 _WRITE_BYTES = 2**20
@@ -16,9 +17,21 @@ _WRITE_BYTES = 2**20
 class Staging:
     """Stores a large value in many small writes, so that other runs can commit between them."""
 
-    def __init__(self, store: StoreReader, committer: Committer) -> None:
+    def __init__(self, store: StoreReader, committer: Committer, uploads: Uploads) -> None:
         self._store = store
         self._committer = committer
+        self._uploads = uploads
+
+    async def store_files(self, contents: Mapping[str, bytes]) -> None:
+        """Store files, given by their blob ids, for entries that the calling task will append before it ends."""
+        if not contents:
+            return
+        self._uploads.keep_until_task_ends(list(contents))
+        large = [blob_id for blob_id, content in contents.items() if len(content) > LARGE_ABOVE_BYTES]
+        await self._committer.commit(PutBlobs([each for each in contents.values() if len(each) <= LARGE_ABOVE_BYTES]))
+        for blob_id in large:
+            await self._committer.commit(KeepBlobs([blob_id]))  # A collection that has begun must not take it either.
+            await self.store_ahead(contents[blob_id], is_file=True)
 
     async def store_ahead(self, data: bytes, *, is_file: bool = False) -> None:
         """Store a value, so that its entry's commit finds it there. If no entry follows, it is collected as garbage."""

@@ -1,5 +1,6 @@
 """Files that have been uploaded for a run that has not started yet."""
 
+import asyncio
 import re
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
@@ -41,6 +42,13 @@ class Uploads:
             yield
         finally:
             self._committer.after_pending(partial(self._release, ids))
+
+    def keep_until_task_ends(self, ids: Collection[str]) -> None:
+        """Keep these blobs from any collection that begins before the calling task's last changes are on disk."""
+        task = asyncio.current_task()
+        assert task
+        self._starts.append(ids)
+        task.add_done_callback(lambda _: self._committer.after_pending(partial(self._starts.remove, ids)))
 
     def pending(self) -> set[str]:
         """Return the ids of the blobs that a garbage collection which begins now must keep."""

@@ -21,7 +21,8 @@ MAX_BYTES = 2**20
 
 _TARGETS = (
     "http",
-    *(f"workspace:{action}" for action in ("read", "write", "list", "delete")),
+    "exec",
+    *(f"workspace:{action}" for action in ("read", "write", "list", "delete", "adopt")),
     *(f"memory:{action}" for action in ("get", "set", "list", "delete", "clear")),
     *(f"child:{kind}" for kind in ("branch", "agent", "actor", "detached")),
 )

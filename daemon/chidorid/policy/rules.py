@@ -16,7 +16,15 @@ Decision = Literal["allow", "ask", "deny"]
 Profile = Literal["supervised", "trusted", "untrusted"]
 
 _STRICTNESS = ("allow", "ask", "deny")
-_WRITES = ("workspace:write", "workspace:delete", "memory:set", "memory:delete", "memory:clear")
+_WRITES = (
+    "exec",
+    "workspace:write",
+    "workspace:delete",
+    "workspace:adopt",
+    "memory:set",
+    "memory:delete",
+    "memory:clear",
+)
 _MISSING = object()
 
 
@@ -41,6 +49,7 @@ class Subject:
     args: Any = None
     url: Url | None = None
     alias: str = ""  # a second target that rules may use, such as a model's name without its provider
+    is_unconfined: bool = False  # The call is a command, and the host has no sandbox to put it in.
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,13 +158,23 @@ class Policy:
     def decide(self, subject: Subject) -> Verdict:
         if rule := self._rule_for(subject):
             return rule.verdict
-        is_external = subject.target.partition(":")[0] in ("http", "tool")
+        is_external = subject.target.partition(":")[0] in ("http", "tool") or subject.is_unconfined
         name = f"{self.owner} {self.profile} profile"
         if self.profile == "untrusted" and (is_external or subject.target in _WRITES):
             return Verdict("deny", f"{name} does not allow it", self.profile)
         if self.profile == "supervised" and is_external:
             return Verdict("ask", f"{name} asks first", self.profile)
         return Verdict("allow", "", self.profile)
+
+    def may_stop(self, target: str) -> bool:
+        """Whether some call to this target could get another decision than `allow`."""
+        for rule in self.rules:
+            if any(fnmatchcase(target, pattern) for pattern in rule.targets):
+                if rule.verdict.decision != "allow":
+                    return True
+                if not rule.conditions and not rule.url:
+                    return False
+        return Policy(self.profile).decide(Subject(target)).decision != "allow"
 
     def names_host(self, subject: Subject) -> bool:
         """Whether the deciding rule names the request's host exactly. Only such a rule allows a private address."""

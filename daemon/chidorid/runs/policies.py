@@ -23,6 +23,9 @@ class PoliciesInForce:
     def names_host(self, subject: Subject) -> bool:
         return any(policy.names_host(subject) for policy in self._all())
 
+    def may_stop(self, target: str) -> bool:
+        return any(policy.may_stop(target) for policy in self._all())
+
     def is_always_approved(self, target: str) -> bool:
         root = self._run.root
         return target in root.state.permissions.always_approved

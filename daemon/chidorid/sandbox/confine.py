@@ -4,6 +4,7 @@ SPEC is the descriptor of a file with the settings. This script runs inside the 
 not be visible, so it imports only the standard library.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _socket  # `socket` takes ten times as long to import.
 import ctypes
 import errno
@@ -113,6 +114,19 @@ def _open_gateway_port(port: int) -> None:
     listener.close()
 
 
+def _run_command(argv: list[str], env: dict[str, str], cwd: str) -> None:
+    """Become the command. Its variables and its folder are an agent's choice, so they apply only from here on."""
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these, and the command would inherit that.
+        _signal.signal(number, _signal.SIG_DFL)
+    os.umask(0o022)
+    try:
+        os.chdir(cwd)
+        os.execvpe(argv[0], argv, env)
+    except OSError as error:
+        print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
+        sys.exit(127 if error.errno == errno.ENOENT else 126)  # A shell exits with these codes too.
+
+
 def main() -> None:
     with open(int(sys.argv[1]), "rb") as file:
         spec = marshal.load(file)
@@ -127,6 +141,8 @@ def main() -> None:
         _drop_capabilities()
     if spec["seccomp"]:
         _seccomp(spec["seccomp"], spec["chmod"]["seccomp_call"] if spec["chmod"] else None)
+    if spec["command"]:
+        _run_command(spec["command"]["argv"], spec["command"]["env"], spec["command"]["cwd"])
     try:
         os.execvp(sys.argv[2], sys.argv[2:])
     except OSError as error:

@@ -21,6 +21,8 @@ import time
 EXIT_CODES = {"memory_mb": 201, "cpu_s": 202, "processes": 203, "output_mb": 204, "deadline_s": 205}
 # This variable lists the descriptors of the files to measure for `output_mb`, since stdout and stderr may be pipes.
 OUTPUT_FILES = "CHIDORI_OUTPUT_FILES"
+# The monitor ends a command's error output with this when it stops the command, whose exit code could be anything.
+STOPPED = "\n[chidorid] stopped at a limit\n"
 
 _POLL_S = 0.1
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -102,21 +104,26 @@ def _copy(source: _socket.socket, sink: _socket.socket) -> None:
         pass
 
 
-def _watch(agent: int, ended: int, limits: dict[str, float], output: list[int]) -> int:
-    """Wait until the agent ends or passes a limit. Return an exit code, or the negated number of a signal."""
+def _watch(agent: int, ended: int, limits: dict[str, float], output: list[int], daemon: int) -> tuple[int, bool]:
+    """Wait until the agent ends or passes a limit, or until the process `daemon`, if that is given, has ended.
+
+    Return an exit code or the negated number of a signal, and whether a limit was passed.
+    """
     started, written = time.monotonic(), os.fstat(output[1]).st_size
     while True:
         select.select([ended], [], [], _POLL_S)
         while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
             if reaped[0] == agent:
-                return os.waitstatus_to_exitcode(reaped[1])
+                return os.waitstatus_to_exitcode(reaped[1]), False
+        if daemon and os.getppid() != daemon:
+            return -signal.SIGKILL, False
         usage = _usage() | {
             "output_mb": (sum(os.fstat(file).st_size for file in output) - written) / _MB,
             "deadline_s": time.monotonic() - started,
         }
         for setting, code in EXIT_CODES.items():
             if usage[setting] > limits[setting]:
-                return code
+                return code, True
 
 
 def _end_tree() -> None:
@@ -147,8 +154,11 @@ def main() -> None:
         _thread.start_new_thread(_serve_gateway, (ours, spec["gateway"][1]))
     if spec["chmod"]:
         _thread.start_new_thread(_serve_chmod, (ours, spec["chmod"]["names"], spec["chmod"]["writable"]))
-    code = _watch(agent, libc.syscall(_PIDFD_OPEN, agent, 0), spec["limits"], output)
+    daemon = spec["command"]["daemon"] if spec["command"] else 0
+    code, is_over_limit = _watch(agent, libc.syscall(_PIDFD_OPEN, agent, 0), spec["limits"], output, daemon)
     _end_tree()
+    if is_over_limit and daemon:
+        os.write(2, STOPPED.encode())
     if code < 0:
         if code != -signal.SIGKILL:
             signal.signal(-code, signal.SIG_DFL)

@@ -72,6 +72,22 @@ class Sandbox:
             [*map(Path, config.write), *([scratch] if scratch else [])],
             self._hidden,
         )
+        spec, outer = self.spec(view, gateway=gateway), []
+        if has_namespaces:
+            tmp = ["--size", str(config.scratch_mb * _MB), "--tmpfs", "/tmp"]
+            links = links_to([argv[0], *projects, *map(str, read)])
+            outer = self.bubblewrap(view, links, os.path.realpath(folder), first=tmp)
+        argv = [*stage(monitor.__file__, spec), *outer, *stage(confine.__file__, spec), *argv]
+        return SandboxedCommand(argv, {**env, **_scratch_variables(scratch, env)}, spec, scratch)
+
+    def spec(
+        self, view: View, *, gateway: tuple[int, str] | None, command: Mapping[str, object] | None = None
+    ) -> IO[bytes]:
+        """Return a file of settings for the monitor and the confining script. The caller closes it.
+
+        `command` has the `argv`, `env` and `cwd` of a command, and the pid of the `daemon` that it must not outlive.
+        """
+        config, has_namespaces = self.config, self.support.backend == "bubblewrap"
         limits = config.model_dump(include=set(monitor.EXIT_CODES))
         # The monitor only polls, so the kernel enforces looser limits in between. RLIMIT_DATA counts threads' stacks.
         rlimits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_DATA: (2 * config.memory_mb + 2048) * _MB}
@@ -79,9 +95,11 @@ class Sandbox:
             limits["processes"] += _BWRAP_PROCESSES
             # Without a user namespace, this limit would count all of the user's processes.
             rlimits[resource.RLIMIT_NPROC] = config.processes + 2048
+        if command:
+            rlimits[resource.RLIMIT_FSIZE] = (config.workspace_mb + 1) * _MB
         spec = open(confine.memory_file(), "w+b", buffering=0)  # noqa: SIM115 (the caller closes it)
         landlock_limits_tcp = not has_namespaces and confine.landlock_abi() >= host.LANDLOCK_ABI_WITH_TCP
-        port = gateway[0] if landlock_limits_tcp else 0
+        port = gateway[0] if gateway and landlock_limits_tcp else 0
         program = (
             syscalls.program(has_namespaces=has_namespaces, allows_tcp=bool(port))
             if "seccomp" in self.support.layers
@@ -102,30 +120,27 @@ class Sandbox:
                     "landlock": landlock,
                     "chmod": chmod,
                     "gateway": gateway if has_namespaces else None,
+                    "command": command,
                 }
             )
         )
         spec.seek(0)
+        return spec
 
-        def stage(script: str) -> list[str]:
-            return [own_python(), "-I", "-S", os.path.realpath(script), str(spec.fileno())]
-
-        outer = self._bubblewrap(view, folder, [argv[0], *projects, *map(str, read)]) if has_namespaces else []
-        env = {**env, **_scratch_variables(scratch, env)}
-        return SandboxedCommand([*stage(monitor.__file__), *outer, *stage(confine.__file__), *argv], env, spec, scratch)
-
-    def limit_passed(self, exit_code: int) -> str:
+    def limit_passed(self, exit_code: int, what: str = "the agent") -> str:
         """Return which limit the monitor stopped an agent for, given its exit code, or "" if it did not."""
         setting = next((name for name, code in monitor.EXIT_CODES.items() if code == exit_code), "")
         if not setting:
             return ""
         limit = f"sandbox.{setting} = {getattr(self.config, setting):g}"
-        return f"the agent was stopped at the limit {limit}; raise it in the daemon's config"
+        return f"{what} was stopped at the limit {limit}; raise it in the daemon's config"
 
-    def _bubblewrap(self, view: View, folder: str, named: Sequence[str]) -> list[str]:
+    def bubblewrap(
+        self, view: View, links: Mapping[Path, str], folder: str, *, first: Sequence[str], last: Sequence[str] = ()
+    ) -> list[str]:
+        """Return bubblewrap's command line for a view. The mounts in `first` go under the view, and `last` over it."""
         argv = [shutil.which("bwrap") or "bwrap", *host.BWRAP_ISOLATION, "--proc", "/proc", "--dev", "/dev"]
-        for scratch in ("/tmp", "/dev/shm"):
-            argv += ["--size", str(self.config.scratch_mb * _MB), "--tmpfs", scratch]
+        argv += [*first, "--size", str(self.config.scratch_mb * _MB), "--tmpfs", "/dev/shm"]
         layers, read_only = view.layers(), ["/dev", "/"]
         for path, mode in layers:
             if mode != "hidden":
@@ -135,17 +150,23 @@ class Sandbox:
                 read_only.append(str(path))
             else:
                 argv += ["--dev-bind", os.devnull, str(path)]
-        for link, target in sorted(links_to(named).items()):
+        for link, target in sorted(links.items()):
             if next((mode for path, mode in reversed(layers) if link.is_relative_to(path)), "hidden") == "hidden":
                 argv += ["--symlink", target, str(link)]
         # As root, the kernel's settings under /proc would be writable without any capability.
         return [
             *argv,
+            *last,
             *(word for path in (*read_only, "/proc") for word in ("--remount-ro", path)),
             "--chdir",
-            os.path.realpath(folder),
+            folder,
             "--",
         ]
+
+
+def stage(script: str, spec: IO[bytes]) -> list[str]:
+    """Return the command line of one of the sandbox's own scripts."""
+    return [own_python(), "-I", "-S", os.path.realpath(script), str(spec.fileno())]
 
 
 def _scratch_variables(scratch: Path | None, env: Mapping[str, str]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from chidori_journal.storage.store import Store
@@ -13,6 +14,8 @@ from chidorid.children.factory import ChildFactory
 from chidorid.children.fork_origins import ForkOrigins
 from chidorid.children.forks import Forks
 from chidorid.children.sub_agents import SubAgents
+from chidorid.commands.copies import PrivateCopies
+from chidorid.commands.effect import Exec
 from chidorid.effects.base import Effect, Effects
 from chidorid.launching.launcher import Launcher
 from chidorid.launching.output import Outputs
@@ -23,6 +26,7 @@ from chidorid.operations.rules.starts import Starts
 from chidorid.persistence.committer import Committer
 from chidorid.persistence.key_values import KeyValueTables
 from chidorid.persistence.staging import Staging
+from chidorid.persistence.uploads import Uploads
 from chidorid.runs.calls.calls import Calls
 from chidorid.runs.calls.deadlocks import Deadlocks
 from chidorid.runs.calls.waits import Waits
@@ -52,6 +56,8 @@ class Core:
 
     registry: RunRegistry
     tables: KeyValueTables
+    uploads: Uploads
+    copies: PrivateCopies
     background: BackgroundTasks
     effects: Effects
     gate: Gate
@@ -80,14 +86,16 @@ def build_core(
     runners: Runners,
     launcher: Launcher,
     outputs: Outputs,
+    copies_folder: Path,
     gateway_url: str,
     observe: Callable[[Run], None],
 ) -> Core:
     """Build the layers from `runs` up to `scheduling`, in that order. `observe` is shown each run before its writes."""
-    background, tables, staging = BackgroundTasks(), KeyValueTables(store, committer), Staging(store, committer)
+    background, tables, uploads = BackgroundTasks(), KeyValueTables(store, committer), Uploads(committer)
+    staging = Staging(store, committer, uploads)
 
     # Two things point up. A run's write calls the status deriver, which is built last. And a call's effect may be one
-    # that starts children, which is added to `effects` once the children's layer has been built.
+    # that starts children or commands, which is added to `effects` once its layer has been built.
     registry = RunRegistry(store, committer, tables, environments, before_write=lambda run: status.before_write(run))
     effects = {effect.function: effect for effect in own_effects}
 
@@ -103,6 +111,9 @@ def build_core(
     actors = Actors(registry, factory, lifecycle, settings)
     forks = Forks(registry, factory, origins, environments, effects, settings)
     effects.update((each.function, each) for each in child_effects(factory, branches, sub_agents, actors, settings))
+
+    copies = PrivateCopies(copies_folder, store, background)
+    effects[Exec.function] = Exec(registry, copies, launcher, environments, staging)
 
     holders, verifications = LeaseHolders(), VerificationTokens()
     restarts = Restarts(lifecycle, holders, outputs)
@@ -143,6 +154,8 @@ def build_core(
     return Core(
         registry=registry,
         tables=tables,
+        uploads=uploads,
+        copies=copies,
         background=background,
         effects=effects,
         gate=gate,

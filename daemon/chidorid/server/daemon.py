@@ -64,6 +64,7 @@ async def _start(home: Home, parts: Parts) -> None:
         core.tables.put("notes", offline.RESTORED, None)
         parts.committer.flush()
     parts.pruner.resume()
+    core.copies.remove_leftovers()
     await parts.grpc.start(parts.address)
     log.info("serving", address=parts.address, home=str(home.path), providers=parts.providers.configured())
     systemd.notify("READY=1", "STATUS=serving")

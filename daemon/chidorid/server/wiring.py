@@ -49,7 +49,6 @@ from chidorid.operations.views.runs import RunViews
 from chidorid.operations.views.waits import WaitViews
 from chidorid.operations.workers import WorkerOperations
 from chidorid.persistence.committer import Committer
-from chidorid.persistence.uploads import Uploads
 from chidorid.providers.registry import Providers
 from chidorid.redaction import daemon_secrets
 from chidorid.runs.resources.environments import Environments
@@ -107,7 +106,6 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
     committer: Committer = Committer(
         writer.submit, writer.commit_in_place, on_refused=lambda root_id: core.recovery.write_refused(root_id)
     )
-    uploads = Uploads(committer)
 
     # What an agent's process is made of.
     environments, other_secrets = Environments(), {"CHIDORI_TOKEN": home.operator_token()}
@@ -131,10 +129,11 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         runners=runners,
         launcher=launcher,
         outputs=outputs,
+        copies_folder=home.copies,
         gateway_url=gateway_url(gateway.port),
         observe=observe,
     )
-    registry, effects = core.registry, core.effects
+    registry, effects, uploads = core.registry, core.effects, core.uploads
     observers = [] if scratch else _observers(core, store, committer, writer, environ)
     pruner = Pruner(store, writer, committer, uploads, registry, home, launcher.is_in_use)
     mirror = Mirror(mirror_config, home, store.id, store.change_log, committer, environ) if mirror_config else None

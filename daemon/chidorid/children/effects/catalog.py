@@ -5,6 +5,7 @@ from typing import Any
 from chidorid.children.actors import Actors
 from chidorid.children.branches import Branches
 from chidorid.children.effects import actors as on_actors
+from chidorid.children.effects.adopt import Adopt
 from chidorid.children.effects.branch import Branch
 from chidorid.children.effects.call_agent import CallAgent
 from chidorid.children.effects.signals import PollSignal, WaitSignal
@@ -21,6 +22,7 @@ def child_effects(
         WaitSignal(factory, actors),
         PollSignal(factory),
         Branch(factory, branches, settings),
+        Adopt(factory, branches),
         CallAgent(factory, sub_agents),
         on_actors.Spawn(factory, actors),
         on_actors.Send(factory, actors),

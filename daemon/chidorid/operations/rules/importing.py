@@ -116,7 +116,10 @@ def _set_state(run: Run, member: RecordedRun) -> None:
         failure=Failure(facts.error or "", facts.error_type) if facts.status is Status.FAILED else None,
     )
     seqs, secrets = facts.seqs if isinstance(facts, Child) else None, SecretNames(member.manifest.secrets)
-    run.apply(transitions.imported, identity, progress, secrets, lacks_files=facts.started_with_files, seqs=seqs)
+    # A fixture holds what a command printed, but not what it wrote.
+    functions = {record.begin.function for record in run.ledger.records.values()}
+    lacks_files = facts.started_with_files or not functions.isdisjoint(("exec", "workspace.adopt"))
+    run.apply(transitions.imported, identity, progress, secrets, lacks_files=lacks_files, seqs=seqs)
     run.apply(transitions.arguments_given, tuple(facts.arguments))
     run.apply(transitions.model_chosen, facts.model)
     if facts.status is Status.PAUSED:

@@ -123,6 +123,8 @@ class Calls:
                     call.task.cancel()  # This closes the request upstream.
             if isinstance(effect, PaidTask):
                 self._budgets.end_reserve(run, record.seq)
+        if outcome.files:
+            run.workspace.apply(record.seq, outcome.files.entries, outcome.files.contents)
         end = End(
             record.seq,
             now_ms(),

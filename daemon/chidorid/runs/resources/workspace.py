@@ -1,6 +1,6 @@
 """A run's files: the manifest that it started from, with the changes in its journal."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from chidori_journal.model.entries import FileChanged
@@ -42,8 +42,10 @@ class Workspace:
     def delete(self, seq: int, path: str) -> None:
         self._change(seq, path, None)
 
-    def apply(self, seq: int, changes: Mapping[str, File | None]) -> None:
-        """Make changes whose blobs are stored already. An entry that has come into the way of one is removed."""
+    def apply(self, seq: int, changes: Mapping[str, File | None], contents: Iterable[bytes] = ()) -> None:
+        """Make changes, whose blobs are stored already or are among `contents`. What is in their way is removed."""
+        for content in contents:
+            self._journal.put_blob(content)
         manifest = self.manifest
         for path in sorted((path for path, file in changes.items() if file is None), reverse=True):
             if path in manifest.entries:

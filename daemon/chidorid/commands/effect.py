@@ -1,0 +1,215 @@
+"""`exec`: run a command on the run's files."""
+
+import asyncio
+import shlex
+import signal
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from chidori_journal.model.files import File, Kind, is_internal, normal_path
+from chidorid.commands import process, surroundings
+from chidorid.commands.copies import PrivateCopies, Turn
+from chidorid.commands.private_copy import Differences, PrivateCopy
+from chidorid.effects.base import FileChanges, Outcome, Task
+from chidorid.effects.context import EffectContext, Progress
+from chidorid.launching.launcher import Launcher
+from chidorid.persistence.staging import Staging
+from chidorid.policy.rules import Subject
+from chidorid.runs.lookup import RunLoader
+from chidorid.runs.policies import nearest_policy
+from chidorid.runs.resources.environments import Environments
+from chidorid.runs.run import Run
+from chidorid.sandbox.commands import CommandSandbox
+from chidorid.validation import Bytes, Shape
+
+_MB = 2**20
+_FILE_BYTES = 128 * _MB
+_BATCH_BYTES = 2 * _MB
+_BATCH_FILES = 500
+_KILLED = {128 + each for each in (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)}
+_UNDONE = "its changes to the files are undone"
+
+Word = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=100_000)]
+
+
+class ExecArgs(Shape):
+    """A shell line or an argv, and what to run it with. `cwd` is relative to the workspace."""
+
+    command: Annotated[Word, Field(min_length=1)] | Annotated[list[Word], Field(min_length=1)]
+    cwd: Annotated[str, AfterValidator(normal_path)] = ""
+    env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Word] = Field(default_factory=dict)
+    stdin: str | Bytes = ""
+    timeout: float = Field(default=600, gt=0, le=86_400)
+
+    @property
+    def argv(self) -> list[str]:
+        return ["/bin/sh", "-c", self.command] if isinstance(self.command, str) else self.command
+
+    @property
+    def line(self) -> str:
+        return self.command if isinstance(self.command, str) else shlex.join(self.command)
+
+
+class _Refused(Exception):
+    def __init__(self, kind: str, message: str) -> None:
+        self.outcome = Outcome.failed(kind, message)
+
+
+class Exec(Task[ExecArgs]):
+    """Gives a command's exit code and output. Its changes to the files commit with that outcome, or not at all.
+
+    In the sandbox a command can change nothing else, so after a crash it is simply run again.
+    """
+
+    function = "exec"
+    shape = ExecArgs
+    copyable = reusable = False  # The files may have changed since.
+
+    def __init__(
+        self, runs: RunLoader, copies: PrivateCopies, launcher: Launcher, environments: Environments, staging: Staging
+    ) -> None:
+        self._runs = runs
+        self._copies = copies
+        self._launcher = launcher
+        self._environments = environments
+        self._staging = staging
+
+    def label(self, args: ExecArgs) -> str:
+        return args.line
+
+    def excerpt(self, result: Any) -> str:
+        return f"exit {result['code']} {result['stdout'] or result['stderr']}"
+
+    def is_unsafe(self, args: ExecArgs, *, idempotent: bool) -> bool:
+        return not self._launcher.commands.backend
+
+    def subject(self, args: ExecArgs, context: EffectContext) -> Subject:
+        facts = {"command": args.line, "cwd": args.cwd, "env": args.env}
+        return Subject("exec", facts, is_unconfined=not self._launcher.commands.backend)
+
+    async def perform(self, args: ExecArgs, progress: Progress) -> Outcome:
+        run, sandbox = self._runs.in_memory(progress.context.run_id), self._launcher.commands
+        assert run
+        try:
+            self._require_allowed(run, progress.context)
+            turn = await self._copies.take_turn(run)
+            copy = await self._copies.update(run, turn)
+            ended = await self._run(args, progress, run, sandbox, turn, copy)
+            if ended.code in _KILLED:
+                warning = f"the command was killed, so {_UNDONE}"
+                ended = replace(ended, stderr=f"{ended.stderr}[chidorid] {warning}\n")
+                return Outcome.of(asdict(ended), warning=warning)
+            found = await turn.on_disk(copy.scan)
+            changes = await self._collect(run, turn, copy, found, sandbox)
+            turn.stale, turn.is_sound = set(changes.entries), True
+            _require_writable(changes, progress.context)
+        except _Refused as refusal:
+            return refusal.outcome
+        except OSError as error:
+            return Outcome.failed("FileError", f"cannot run the command on the run's files: {error.strerror or error}")
+        return replace(Outcome.of(asdict(ended), warning=_warning(found)), files=changes)
+
+    async def close(self) -> None:
+        await self._copies.close()
+
+    def _require_allowed(self, run: Run, context: EffectContext) -> None:
+        policy = replace(nearest_policy(run), isolate=True)
+        if refusal := self._launcher.refusal(policy, must_isolate=run.state.permissions.must_isolate):
+            raise _Refused("Denied", refusal)
+        if any(context.policy.may_stop(f"workspace:{action}") for action in ("read", "list")):
+            raise _Refused("Denied", "policy keeps this run from some of its files, and a command could read them all")
+
+    async def _run(
+        self, args: ExecArgs, progress: Progress, run: Run, sandbox: CommandSandbox, turn: Turn, copy: PrivateCopy
+    ) -> process.Exit:
+        if not copy.is_folder(args.cwd):
+            turn.is_sound = True
+            raise _Refused("FileError", f"the workspace has no folder {args.cwd!r} to run the command in")
+        state = run.state
+        home = state.placement.launch or state.placement.workplace
+        python = home.python if home else ""
+        place = await turn.on_disk(partial(surroundings.arrange, sandbox, copy, state.inputs.host_folder, python))
+        env = surroundings.variables(place, self._environments.inherited, python, args.env)
+        stdin = args.stdin.encode() if isinstance(args.stdin, str) else args.stdin.data
+        secrets = progress.blanker().replacer
+        stdout, stderr = (process.Output(secrets, partial(progress.delta, kind)) for kind in ("stdout", "stderr"))
+        try:
+            with sandbox.invocation(args.argv, env, args.cwd, place) as invocation:
+                async with asyncio.timeout(args.timeout):
+                    ended = await process.run(
+                        invocation, stdin, stdout, stderr, folder=copy.root, limit_bytes=sandbox.workspace_bytes
+                    )
+        except TimeoutError:
+            printed = (stdout.text + stderr.text)[-2000:].strip()
+            message = f"the command had not ended after {args.timeout:g} s, so {_UNDONE}"
+            raise _Refused("Timeout", f"{message}; it printed: {printed}" if printed else message) from None
+        except process.OverDiskLimit:
+            raise _over_disk_limit(sandbox) from None
+        if limit := sandbox.limit_passed(ended.code, ended.stderr):
+            raise _Refused("LimitExceeded", f"{limit}; {_UNDONE}")
+        return ended
+
+    async def _collect(
+        self, run: Run, turn: Turn, copy: PrivateCopy, found: Differences, sandbox: CommandSandbox
+    ) -> FileChanges:
+        """Read what the command has written. All but the last few files are stored ahead of the outcome."""
+        if sum(size for _, _, size in found.unread) > sandbox.workspace_bytes:
+            raise _over_disk_limit(sandbox)
+        if large := next((path for path, _, size in found.unread if size > _FILE_BYTES), None):
+            raise _Refused("LimitExceeded", f"{large!r} is over the limit of 128 MiB for one file; {_UNDONE}")
+        entries: dict[str, File | None] = dict(found.entries)
+        contents: dict[str, bytes] = {}
+        conceal = run.vault.concealer().replacer.replace
+        for batch in _batches(found.unread):
+            await self._staging.store_files(contents)
+            changed = await turn.on_disk(partial(copy.read, batch, conceal))
+            entries |= {path: entry for path, entry, _ in changed}
+            contents = {entry.blob: content for _, entry, content in changed}
+        if copy.size_bytes > sandbox.workspace_bytes:
+            raise _over_disk_limit(sandbox)
+        if sum(map(len, contents.values())) > _BATCH_BYTES:
+            await self._staging.store_files(contents)
+            contents = {}
+        return FileChanges(entries, list(contents.values()))
+
+
+def _batches(unread: list[tuple[str, Kind, int]]) -> Iterator[list[tuple[str, Kind, int]]]:
+    batch, size = [], 0
+    for each in unread:
+        batch.append(each)
+        size += each[2]
+        if size >= _BATCH_BYTES or len(batch) == _BATCH_FILES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _require_writable(changes: FileChanges, context: EffectContext) -> None:
+    """Hold a command to the same rules as `workspace.write` and `workspace.delete`."""
+    policy = context.policy
+    for action in ("write", "delete"):
+        target = f"workspace:{action}"
+        if not policy.may_stop(target):
+            continue
+        for path, entry in changes.entries.items():
+            is_deleted = entry is None or entry.kind == "whiteout"
+            if is_deleted != (action == "delete") or is_internal(path) or (entry and entry.kind == "folder"):
+                continue
+            verdict = policy.decide(Subject(target, {"path": path}))
+            if verdict.decision == "deny" or (verdict.decision == "ask" and not policy.is_always_approved(target)):
+                raise _Refused("Denied", f"the command may not {action} {path!r} ({verdict.reason}), so {_UNDONE}")
+
+
+def _over_disk_limit(sandbox: CommandSandbox) -> _Refused:
+    limit = f"sandbox.workspace_mb = {sandbox.workspace_bytes // _MB}"
+    return _Refused("LimitExceeded", f"the command took the run's files past the limit {limit}; {_UNDONE}")
+
+
+def _warning(found: Differences) -> str:
+    skipped = [path for path in found.skipped if not is_internal(path)]
+    return f"sockets, devices and pipes are not kept: {', '.join(map(repr, skipped[:3]))}" if skipped else ""
