@@ -29,10 +29,10 @@ test-slow: setup
 	$(PYTEST) -m slow
 
 # Without bubblewrap the daemon falls back to Landlock. These tests cover launching and killing under it.
-LAUNCHING := tests/daemon/launching tests/daemon/runs tests/daemon/api/test_gateway.py tests/conformance/test_mixed.py
+LAUNCHING := tests/daemon/launching tests/daemon/commands tests/daemon/runs tests/daemon/api/test_gateway.py tests/conformance/test_mixed.py
 
 test-fallback: setup
-	scripts/without bwrap -- $(PYTEST) -k 'not needs_bwrap' $(LAUNCHING)
+	scripts/without bwrap -- $(PYTEST) -k 'not (needs_bwrap or bubblewrap)' $(LAUNCHING)
 
 test-packaging: .venv/.dev
 	$(BIN)/pytest -q -m packaging
@@ -50,7 +50,7 @@ lint: .venv/.dev
 	scripts/each-sdk lint
 
 bench: .venv/.runtime
-	missed=0; for each in compare step_profile scale bystander waiting gateway; do $(BIN)/python benchmarks/$$each.py || missed=1; done; exit $$missed
+	missed=0; for each in compare step_profile scale bystander waiting gateway files; do $(BIN)/python benchmarks/$$each.py || missed=1; done; exit $$missed
 
 chaos: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m chaos --faults $(or $(FAULTS),1000) --seed $(or $(SEED),1)

@@ -116,6 +116,12 @@ class Checker:
         elif known.kind in ("sleep", "nothing"):
             if known.value is not None:
                 self.broke(REPEATED, run, f"{call} got {known.value!r}, which was delivered before")
+        elif known.kind == "command":
+            self.counts["commands"] += 1
+            if known.value is not None:
+                self.broke(
+                    REPEATED, run, f"after {call}, the file did not have each command's line once: {known.value}"
+                )
         elif known.kind == "signal":
             if known.value != f"{run} {call.removeprefix('update-')}":
                 self.broke(LOST, run, f"{call} got {known.value!r}")

@@ -38,6 +38,9 @@ class Machine(Box):
         self.env["CHIDORI_POLICY"] = "trusted"
         self.disk = SmallDisk(self.home, megabytes)
         self.home = self.disk.path
+        # The small disk is in another mount namespace, from which the sandbox of a command cannot mount a folder.
+        (root / "copies").mkdir()
+        (self.home / "copies").symlink_to(root / "copies")
         self.socket = self.home / "socket" / "chidorid.sock"
         self.events = EventLog(self.project / "events.jsonl")
         self.relay = Relay(self.project / "relay.sock", self.socket)

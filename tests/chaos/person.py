@@ -99,7 +99,14 @@ class Person(threading.Thread):
     def _plan(self, number):
         # A process costs far more than a call, so most runs are a worker's, and have no children.
         run_id, machine = f"r{number}", self._machine
-        parts = [*_PARTS, "concurrent", "concurrent", *{1: ["branches"], 2: ["actor"]}.get(number % 10, [])]
+        parts = [
+            *_PARTS,
+            "concurrent",
+            "concurrent",
+            "command",
+            "command",
+            *{1: ["branches"], 2: ["actor"]}.get(number % 10, []),
+        ]
         self._random.shuffle(parts)
         policy = common_pb2.PolicyFile(name="policy.toml", content=(machine.site.rule + _RULE).encode())
         # Runs that overlap share a document, which falls out of use and comes back later.

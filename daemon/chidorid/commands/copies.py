@@ -59,14 +59,14 @@ class PrivateCopies:
 
     async def update(self, run: Run, turn: Turn) -> PrivateCopy:
         """Make the copy equal to the workspace, touching only what differs. The caller then marks it sound again."""
-        if turn.copy and not turn.is_sound:
+        if turn.copy and not (turn.is_sound and turn.copy.is_untouched()):
             self._discard(turn)
         turn.is_sound = False
         if turn.copy:
             try:
                 changed = (change.path for _, change in run.workspace.changes[turn.applied_changes :])
                 return await self._set(run, turn, turn.copy, {*changed, *turn.stale})
-            except OSError:  # Someone may have deleted the copy, which is only a cache.
+            except OSError:  # The copy is only a cache, so whatever is wrong with it, a new one may do.
                 self._discard(turn)
         turn.copy = PrivateCopy(self._folder / secrets.token_hex(8))
         return await self._set(run, turn, turn.copy, run.workspace.manifest.entries)
@@ -80,7 +80,7 @@ class PrivateCopies:
         await asyncio.to_thread(disk.remove_tree, self._folder)
 
     async def _set(self, run: Run, turn: Turn, copy: PrivateCopy, paths: Iterable[str]) -> PrivateCopy:
-        wanted, reveal = _wanted(run.workspace.manifest, paths), run.vault.reveal_bytes
+        wanted, reveal = wanted_at(run.workspace.manifest, paths), run.vault.reveal_bytes
         turn.applied_changes, turn.stale = len(run.workspace.changes), set()
         await run.owner.journal.synced()  # Another thread reads the contents, and sees only what is in the store.
         await turn.on_disk(partial(copy.set, wanted, lambda file: reveal(self._store.blob(file.blob))))
@@ -115,7 +115,7 @@ class PrivateCopies:
         turn.copy = None
 
 
-def _wanted(manifest: Manifest, paths: Iterable[str]) -> dict[str, File | None]:
+def wanted_at(manifest: Manifest, paths: Iterable[str]) -> dict[str, File | None]:
     """Return what the manifest has at these paths, and at each folder above them."""
     wanted: dict[str, File | None] = {}
     for path in paths:

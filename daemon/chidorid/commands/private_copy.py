@@ -63,6 +63,10 @@ class PrivateCopy:
         self._touched.close()
         disk.remove_tree(self.root)
 
+    def is_untouched(self) -> bool:
+        """Whether the copy still seems to be as it was left. Someone may have cleaned it up, since it is a cache."""
+        return self.work.is_dir() and not self._touched.has_reports()
+
     def is_folder(self, path: str) -> bool:
         return path in _TOPS or (path in self._seen and self._seen[path].entry.is_folder)
 

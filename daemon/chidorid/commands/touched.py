@@ -29,6 +29,9 @@ class TouchedFiles:
             except OSError:  # A user may have only so many watches.
                 self.close()
 
+    def has_reports(self) -> bool:
+        return bool(self._inotify and self._inotify.read(timeout=0))
+
     def take(self) -> set[str] | None:
         """Return the paths that have been touched since the last call, or None if there may be others."""
         if not self._inotify:

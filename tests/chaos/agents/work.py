@@ -27,6 +27,7 @@ class Pass:
 
     def __init__(self, input):
         self.input, self.id, self.run, self.seen = input, secrets.token_hex(6), chidori.run_id, {}
+        self.lines = []  # Each command so far has added one of these to a file.
 
     def note(self, event, **fields):
         os.write(_EVENTS, json.dumps({"event": event, "run": self.run, "by": self.id, **fields}).encode() + b"\n")
@@ -88,6 +89,14 @@ class Pass:
 
         await self.call(call, "post", make)
 
+    async def command(self, call):
+        async def damage():
+            self.lines.append(line := f"{self.run}:{call}")
+            found = (await chidori.exec(f"echo {line} >> log; sleep 0.05; cat log")).stdout.split()
+            return None if [each for each in found if each.startswith(f"{self.run}:")] == self.lines else found
+
+        await self.call(call, "command", damage)
+
     async def question(self, call):
         await self.call(call, "question", lambda: chidori.input(call))
 
@@ -121,7 +130,7 @@ class Pass:
         )
 
     def child(self, *parts):
-        return self.input | {"parts": [*parts, "concurrent", "read", "step"]}
+        return self.input | {"parts": [*parts, "concurrent", "read", "command", "step"]}
 
     async def branches(self, call):
         async def make():
