@@ -73,7 +73,9 @@ Model = Annotated[
 ]
 Env = Annotated[
     list[str] | None,
-    Option(metavar="NAME", callback=_set_names, help="Pass a variable to the agent. Its value is never stored."),
+    Option(
+        metavar="NAME", callback=_set_names, help="Pass a variable to the agent. A credential in it is never stored."
+    ),
 ]
 Workspace = Annotated[
     Path | None,
