@@ -44,6 +44,12 @@ func Branch[T any](ctx context.Context, concurrency int, variants ...Variant) ([
 	return Call[[]BranchOutcome[T]](ctx, "branch", object{"variants": variants, "concurrency": cmp.Or(concurrency, 1)})
 }
 
+// Adopt replaces the run's files with those of one of its branches.
+func Adopt[T any](ctx context.Context, outcome BranchOutcome[T]) error {
+	_, err := Call[any](ctx, "workspace.adopt", object{"branch": outcome.BranchID})
+	return err
+}
+
 // portable makes a path relative to the working folder, so that the recorded call is the same in another checkout.
 func portable(path string) string {
 	folder, _ := os.Getwd()

@@ -15,7 +15,8 @@
 //
 // Every call takes the context that the agent, step or tool was given, or one derived from it. Wrap your own code in
 // [Step] if it is safe to repeat, and in a [Tool] if it has a side effect. [Prompt] asks a model, [Transport] records
-// HTTP requests, and [Input] asks a person. [Call] makes any call that has no function of its own.
+// HTTP requests, [Exec] runs a command, and [Input] asks a person. [Call] makes any call that has no function of its
+// own.
 //
 // Outside steps and tools, an agent must make the same calls each time it runs. So use [Now], [Random], [Sleep] and
 // [WithTimeout] in place of the standard library's clock, random numbers and timers.

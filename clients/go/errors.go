@@ -30,6 +30,8 @@ var (
 	ErrTemplate      error = kind("chidori.TemplateError") // a template is malformed, or lacks a variable
 	ErrTool          error = kind("chidori.ToolError")     // an MCP tool or its server failed
 	ErrRangeExceeded error = kind("chidori.RangeExceeded") // a branch made more calls than its range of seqs holds
+	ErrLimitExceeded error = kind("chidori.LimitExceeded") // a command went past one of the run's limits
+	ErrFile          error = kind("chidori.FileError")     // the workspace could not be used as asked
 )
 
 // These are the reasons why a run cannot start or continue in this process. Test for them with [errors.Is].

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from chidori_client.api import chidori
     from chidori_client.branches import BranchOutcome
     from chidori_client.client import Client
+    from chidori_client.commands import CommandResult
     from chidori_client.entry import run
     from chidori_client.errors import (
         ChidoriError,
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
         InvalidValue,
         LeaseHeld,
         LeaseLost,
+        LimitExceeded,
         ProviderError,
         RangeExceeded,
         RecordedError,
@@ -54,6 +56,7 @@ __all__ = [
     "BranchOutcome",
     "ChidoriError",
     "Client",
+    "CommandResult",
     "Conflict",
     "DaemonUnavailable",
     "Delta",
@@ -65,6 +68,7 @@ __all__ = [
     "InvalidValue",
     "LeaseHeld",
     "LeaseLost",
+    "LimitExceeded",
     "ProviderError",
     "RangeExceeded",
     "RecordedError",
@@ -85,7 +89,7 @@ __all__ = [
 
 # The public names are imported on first use. pytest imports this package for every test suite, to load the plugin, and
 # chidorictl needs little of it.
-_MODULES = ("errors", "replies", "branches", "actors", "http", "client", "api", "entry")
+_MODULES = ("errors", "replies", "branches", "commands", "actors", "http", "client", "api", "entry")
 
 
 def __getattr__(name: str) -> object:

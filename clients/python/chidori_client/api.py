@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
 
-from chidori_client._effects import children, deadline, http_calls, prompts, templates
+from chidori_client._effects import children, commands, deadline, http_calls, prompts, templates
 from chidori_client._effects.caller import Caller, Pending
 from chidori_client._effects.current import scope_here, session_of
 from chidori_client._effects.prompts import Messages, Options, Stream
@@ -19,6 +19,7 @@ from chidori_client._effects.tools import Tool
 from chidori_client._effects.transport import Transport
 from chidori_client.actors import Actors, ChildOptions, Signal, id_of, take_signal
 from chidori_client.branches import BranchOutcome
+from chidori_client.commands import CommandResult
 from chidori_client.errors import ChidoriError
 from chidori_client.http import HttpOptions, HttpResponse
 from chidori_client.memory import Memory
@@ -303,6 +304,38 @@ class Chidori(BaseChidori):
         """
         caller = Caller.here()
         return caller.on_session_loop(http_calls.request(caller, http_calls.http_call(caller, method, url, options)))
+
+    def exec(
+        self,
+        command: str | Sequence[str | PurePath],
+        *,
+        cwd: str | PurePath | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: str | bytes | None = None,
+        timeout: float | None = None,
+        key: str | None = None,
+    ) -> Pending[CommandResult]:
+        """Run a command in a sandbox, on the run's workspace, and return its exit code and output.
+
+        The files that the command changes are committed together with its result. An exit code other than 0 is part of
+        the result, and raises nothing.
+
+        Args:
+            command: A line for `/bin/sh`, or a list of a program and its arguments.
+            cwd: The folder to run in, relative to the workspace.
+            env: Environment variables to set. The command inherits none from the agent.
+            stdin: What the command reads from its standard input.
+            timeout: How many seconds the command may take; 600 by default.
+            key: Tells identical commands apart where their order may vary.
+
+        Raises:
+            TimeoutError: `timeout` passed, and the command was killed with all its processes.
+            LimitExceeded: The command went past one of the run's limits.
+            OSError: The workspace could not be used as asked.
+        """
+        # Every SDK leaves out an empty option, so that a run recorded with one replays with another.
+        args = {"command": command, "cwd": cwd or None, "env": env or None, "stdin": stdin or None, "timeout": timeout}
+        return commands.run_command(Caller.here(), args, key)
 
     def input(
         self,

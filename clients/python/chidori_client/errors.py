@@ -70,6 +70,10 @@ class RangeExceeded(ChidoriError):
     """A branch made more calls than there are seqs in the range that is reserved for it."""
 
 
+class LimitExceeded(ChidoriError):
+    """A command went past one of the run's limits, such as the one on disk space."""
+
+
 class RecordedError(ChidoriError):
     """Stands in for a recorded error whose class cannot be found or rebuilt in this process.
 

@@ -81,6 +81,7 @@ class _Workspace:
     write = staticmethod(_blocking(api.chidori.workspace.write))
     list = staticmethod(_blocking(api.chidori.workspace.list))
     delete = staticmethod(_blocking(api.chidori.workspace.delete))
+    adopt = staticmethod(_blocking(api.chidori.workspace.adopt))
 
 
 class _Memory:
@@ -142,6 +143,7 @@ class _Chidori(api.BaseChidori):
     call_agent = staticmethod(_blocking(api.chidori.call_agent))
     branch = staticmethod(_blocking(api.chidori.branch))
     http = staticmethod(_blocking(api.chidori.http))
+    exec = staticmethod(_blocking(api.chidori.exec))
     respond = staticmethod(_blocking(api.chidori.respond))
     stream = staticmethod(_streaming(api.chidori.stream))
     input = staticmethod(_blocking(api.chidori.input))

@@ -5,6 +5,7 @@ from pathlib import PurePath
 from typing import Any
 
 from chidori_client._effects.caller import Caller, Pending
+from chidori_client.branches import BranchOutcome
 
 
 class Workspace:
@@ -31,3 +32,7 @@ class Workspace:
     def delete(self, path: str | PurePath) -> Pending[bool]:
         """Delete a file, and return whether it existed."""
         return Caller.here().call("workspace.delete", {"path": path})
+
+    def adopt(self, outcome: BranchOutcome) -> Pending[None]:
+        """Replace this run's files with those of one of its branches, given as `chidori.branch` returned it."""
+        return Caller.here().call("workspace.adopt", {"branch": outcome.branch_id})

@@ -13,6 +13,7 @@ import {
   startChild,
   type Variant,
 } from "./effects/children.js";
+import { type CommandResult, type ExecOptions, runCommand } from "./effects/commands.js";
 import { fetch } from "./effects/fetch.js";
 import { type HttpOptions, type HttpResponse, httpMessage, request } from "./effects/http.js";
 import { withoutMutation } from "./effects/mutations.js";
@@ -195,6 +196,20 @@ export const chidori = {
    */
   http(method: string, url: string | URL, options: HttpOptions = {}): Promise<HttpResponse> {
     return withCaller((caller) => request(caller, httpMessage(caller, method, String(url), options)));
+  },
+
+  /**
+   * Runs a command in a sandbox, on the run's workspace: a line for `/bin/sh`, or a program and its arguments.
+   *
+   * The files that the command changes are committed together with its result. An exit code other than 0 is part of the
+   * result, and throws nothing.
+   *
+   * @throws {TimeoutError} If `timeoutMs` passes. The command is killed with all its processes.
+   * @throws {LimitExceeded} If the command goes past one of the run's limits.
+   * @throws {FileError} If the workspace cannot be used as asked.
+   */
+  exec(command: string | readonly string[], options: ExecOptions = {}): Promise<CommandResult> {
+    return withCaller((caller) => runCommand(caller, command, options));
   },
 
   /** Asks a person, and returns the answer that they give with `chidorictl answer`. The wait survives crashes. */

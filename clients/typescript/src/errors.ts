@@ -42,6 +42,8 @@ export class TemplateError extends ChidoriError {}
 export class ToolError extends ChidoriError {}
 /** A branch made more calls than the range of seqs reserved for it holds. */
 export class RangeExceeded extends ChidoriError {}
+/** A command went past one of the run's limits, such as the one on disk space. */
+export class LimitExceeded extends ChidoriError {}
 /** A recorded deadline passed, such as that of `chidori.timeout`. */
 export class TimeoutError extends ChidoriError {}
 /** A workspace operation failed. */

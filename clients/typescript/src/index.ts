@@ -11,6 +11,7 @@
 export { chidori, type InputOptions, type Signal } from "./api.js";
 export { Client, type ServeOptions } from "./client.js";
 export type { Actor, ActorState, BranchOutcome, ChildOptions, SpawnOptions, Variant } from "./effects/children.js";
+export type { CommandResult, ExecOptions } from "./effects/commands.js";
 export type { HttpOptions, HttpResponse } from "./effects/http.js";
 export type { PromptOptions, ReplyStream, RespondOptions } from "./effects/prompts.js";
 export type { Block, Delta, Message, Reply, ToolCall, Usage } from "./effects/replies.js";
@@ -30,6 +31,7 @@ export {
   InvalidValue,
   LeaseHeld,
   LeaseLost,
+  LimitExceeded,
   ProviderError,
   RangeExceeded,
   RecordedError,

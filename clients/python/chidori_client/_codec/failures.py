@@ -40,6 +40,7 @@ _DAEMON_ERRORS: dict[str, type[Exception]] = {
     "chidori.ToolError": errors.ToolError,
     "chidori.Rejected": errors.Rejected,
     "chidori.RangeExceeded": errors.RangeExceeded,
+    "chidori.LimitExceeded": errors.LimitExceeded,
     "chidori.Timeout": TimeoutError,
     "chidori.FileNotFound": FileNotFoundError,
     "chidori.FileError": OSError,

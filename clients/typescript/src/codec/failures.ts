@@ -34,6 +34,7 @@ const CLASSES = new Map<string, ErrorClass>([
   ["chidori.ToolError", errors.ToolError],
   ["chidori.Rejected", errors.Rejected],
   ["chidori.RangeExceeded", errors.RangeExceeded],
+  ["chidori.LimitExceeded", errors.LimitExceeded],
   ["chidori.Timeout", errors.TimeoutError],
   ["chidori.FileNotFound", errors.FileNotFoundError],
   ["chidori.FileError", errors.FileError],

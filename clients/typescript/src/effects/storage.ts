@@ -1,6 +1,7 @@
 /** The calls that store data: `workspace` for the run's own files, and `memory` for values that outlive runs. */
 
 import { withCaller } from "./caller.js";
+import type { BranchOutcome } from "./children.js";
 import { refuseUnknown } from "./options.js";
 
 type Namespaced = { namespace?: string };
@@ -25,6 +26,8 @@ export const workspace = {
   list: (path = ""): Promise<string[]> => call("workspace.list", { path: path || null }),
   /** Deletes a file, and returns whether it existed. */
   delete: (path: string): Promise<boolean> => call("workspace.delete", { path }),
+  /** Replaces this run's files with those of one of its branches, given as `chidori.branch` returned it. */
+  adopt: (outcome: BranchOutcome): Promise<void> => call("workspace.adopt", { branch: outcome.branchId }),
 };
 
 /**

@@ -23,16 +23,18 @@ import (
 type object = map[string]any
 
 type operation struct {
-	Op, Name, Key, Message, Model, Method, URL, Body, Prompt, Function string
+	Op, Name, Key, Message, Model, Method, URL, Body, Prompt, Function, Cwd string
 
-	Value, Text, Args, Schema               any
-	Keyed, Idempotent, Shout, Pay, Streamed bool
-	Default, Mentions                       *string
-	Seconds, Timeout                        float64
-	Names, MCP                              []string
-	Variants                                []chidori.Variant
-	Do                                      []operation
-	Each                                    [][]operation
+	Value, Text, Args, Schema, Command, Stdin any
+	Env                                       map[string]string
+	Adopt                                     *int
+	Keyed, Idempotent, Shout, Pay, Streamed   bool
+	Default, Mentions                         *string
+	Seconds, Timeout                          float64
+	Names, MCP                                []string
+	Variants                                  []chidori.Variant
+	Do                                        []operation
+	Each                                      [][]operation
 }
 
 type input struct {
@@ -135,6 +137,8 @@ func (in interpreter) perform(ctx context.Context, op operation, last any) (any,
 		return texts, err
 	case "http":
 		return fetch(ctx, op)
+	case "exec":
+		return execute(ctx, op, last)
 	case "input":
 		return chidori.Input(ctx, chidori.Question{Prompt: op.Prompt, Default: op.Default, Timeout: duration(op.Timeout)})
 	case "sleep":
@@ -145,6 +149,9 @@ func (in interpreter) perform(ctx context.Context, op operation, last any) (any,
 		return describeSignal(chidori.PollSignal[any](ctx, op.Names...))
 	case "branch":
 		outcomes, err := chidori.Branch[any](ctx, 1, op.Variants...)
+		if err == nil && op.Adopt != nil {
+			err = chidori.Adopt(ctx, outcomes[*op.Adopt])
+		}
 		var brief []any
 		for _, each := range outcomes {
 			brief = append(brief, object{"label": each.Label, "status": each.Status, "output": each.Output})
@@ -238,6 +245,24 @@ func fetch(ctx context.Context, op operation) (any, error) {
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	return object{"status": response.StatusCode, "body": string(body)}, err
+}
+
+func execute(ctx context.Context, op operation, last any) (any, error) {
+	options := chidori.ExecOptions{Dir: op.Cwd, Env: op.Env, Timeout: duration(op.Timeout)}
+	switch stdin := build(op.Stdin, last).(type) {
+	case string:
+		options.Stdin = []byte(stdin)
+	case []byte:
+		options.Stdin = stdin
+	}
+	if line, ok := op.Command.(string); ok {
+		return chidori.Shell(ctx, line, options)
+	}
+	argv := []string{}
+	for _, word := range op.Command.([]any) {
+		argv = append(argv, word.(string))
+	}
+	return chidori.Exec(ctx, argv, options)
 }
 
 func duration(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }

@@ -1,6 +1,7 @@
 """Carries out a conformance scenario with the Python SDK. ../../README.md specifies the language."""
 
 import asyncio
+import dataclasses
 import datetime
 import json
 import math
@@ -180,6 +181,9 @@ class Interpreter:
             case "http":
                 response = await chidori.http(op["method"], op["url"], body=op.get("body"))
                 return {"status": response.status, "body": response.text}
+            case "exec":
+                options = {name: build(op.get(name), last) for name in ("cwd", "env", "stdin", "timeout")}
+                return dataclasses.asdict(await chidori.exec(op["command"], **options))
             case "input":
                 return await chidori.input(op["prompt"], default=op.get("default"), timeout=op.get("timeout"))
             case "sleep":
@@ -189,6 +193,8 @@ class Interpreter:
                 return signal and {"name": signal.name, "payload": signal.payload}
             case "branch":
                 outcomes = await chidori.branch(op["variants"])
+                if "adopt" in op:
+                    await chidori.workspace.adopt(outcomes[op["adopt"]])
                 return [{"label": each.label, "status": each.status, "output": each.output} for each in outcomes]
             case "call":
                 return await call(op["function"], build(op["args"], last))

@@ -122,8 +122,13 @@ const OPERATIONS: Record<string, (op: Op, last: unknown) => unknown> = {
   sleep: (op) => chidori.sleep(op.seconds * 1000),
   wait_signal: (op) => chidori.waitSignal(op.names).then(withoutSender),
   poll_signal: (op) => chidori.pollSignal(op.names).then(withoutSender),
-  branch: async (op) =>
-    (await chidori.branch(op.variants)).map(({ label, status, output }) => ({ label, status, output })),
+  async branch(op) {
+    const outcomes = await chidori.branch(op.variants);
+    if ("adopt" in op) await chidori.workspace.adopt(outcomes[op.adopt]);
+    return outcomes.map(({ label, status, output }) => ({ label, status, output }));
+  },
+  exec: ({ command, cwd, env, stdin, timeout }, last) =>
+    chidori.exec(command, { cwd, env, stdin: stdin && build(stdin, last), timeoutMs: timeout && timeout * 1000 }),
   call: (op, last) => CALLS[op.function](build(op.args ?? {}, last)),
 };
 
