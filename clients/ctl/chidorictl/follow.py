@@ -12,6 +12,7 @@ import grpc
 
 from chidori_client.tooling import terminal, waits
 from chidori_proto.v1 import history_pb2, runs_pb2
+from chidorictl.command_output import CommandOutput
 from chidorictl.exits import Exit
 from chidorictl.remote import remote
 from chidorictl.views import advice, shapes
@@ -99,9 +100,8 @@ class Follower:
             from chidorictl.views.progress import Progress  # rich is slow to import.
 
             self._progress = Progress()
-        self._request = history_pb2.WatchRequest(
-            run_id=run_id, from_position=position if self._progress else 0, brief=True
-        )
+        self._request = history_pb2.WatchRequest(run_id=run_id, from_position=position, brief=True)
+        self._command_output = CommandOutput(run_id, self._progress.say if self._progress else say)
         self._output_offset = output_offset
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unfinished_line = ""
@@ -140,6 +140,7 @@ class Follower:
             with closing(watch(self._request)) as stream:
                 for update in stream:
                     self._relay_output()
+                    self._command_output.update(update)
                     if self._progress:
                         self._progress.update(update)
                     run = update.run if update.HasField("run") else run
