@@ -28,7 +28,7 @@ class Gates:
         return until(lambda: self.processes_at(name))[0]
 
     def open(self, name):
-        (self.folder / name).touch()
+        (self.folder / str(name)).touch()
 
 
 @pytest.fixture
