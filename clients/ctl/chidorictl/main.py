@@ -15,7 +15,7 @@ import typer
 from chidori_client import errors
 from chidori_client.tooling import Daemon, error_from_rpc
 from chidorictl.commands.admin import daemon, doctor, leases, policy, store, tokens
-from chidorictl.commands.inspecting import files, history, page, reading, recordings
+from chidorictl.commands.inspecting import changes, files, history, page, reading, recordings
 from chidorictl.commands.running import branching, dev, forking, replaying, starting, steering
 from chidorictl.exits import Exit, UsageError
 from chidorictl.views.output import say
@@ -34,6 +34,7 @@ for module in (
     steering,
     reading,
     files,
+    changes,
     branching,
     history,
     page,

@@ -79,7 +79,10 @@ type Record struct {
 	// Who approved the call. Empty if it was not held for approval.
 	ApprovedBy string `protobuf:"bytes,25,opt,name=approved_by,json=approvedBy,proto3" json:"approved_by,omitempty"`
 	// In a fork, the seq of the origin's call whose result this one took without running; otherwise 0.
-	ReusedSeq     uint64 `protobuf:"varint,26,opt,name=reused_seq,json=reusedSeq,proto3" json:"reused_seq,omitempty"`
+	ReusedSeq uint64 `protobuf:"varint,26,opt,name=reused_seq,json=reusedSeq,proto3" json:"reused_seq,omitempty"`
+	// The files that the call itself changed, without those of the calls inside it. Unset if there are none. Only
+	// `Records` and `Watch` fill this in.
+	ChangedFiles  *ChangedFiles `protobuf:"bytes,27,opt,name=changed_files,json=changedFiles,proto3" json:"changed_files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -294,6 +297,13 @@ func (x *Record) GetReusedSeq() uint64 {
 		return x.ReusedSeq
 	}
 	return 0
+}
+
+func (x *Record) GetChangedFiles() *ChangedFiles {
+	if x != nil {
+		return x.ChangedFiles
+	}
+	return nil
 }
 
 // An attempt at a call that gave no result.
@@ -1576,7 +1586,14 @@ type FilesRequest struct {
 	// The run's id. Required.
 	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	// List only this file, or the files under this folder. If empty, all files are listed.
-	Path          string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// List the files as they were when this call ended, or with 0 as the run started. If unset, they are listed as they
+	// are now.
+	AtSeq *uint64 `protobuf:"varint,3,opt,name=at_seq,json=atSeq,proto3,oneof" json:"at_seq,omitempty"`
+	// Also list links and empty folders.
+	AllKinds bool `protobuf:"varint,4,opt,name=all_kinds,json=allKinds,proto3" json:"all_kinds,omitempty"`
+	// Also list what is in `.git`.
+	WithGit       bool `protobuf:"varint,5,opt,name=with_git,json=withGit,proto3" json:"with_git,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1623,6 +1640,27 @@ func (x *FilesRequest) GetPath() string {
 		return x.Path
 	}
 	return ""
+}
+
+func (x *FilesRequest) GetAtSeq() uint64 {
+	if x != nil && x.AtSeq != nil {
+		return *x.AtSeq
+	}
+	return 0
+}
+
+func (x *FilesRequest) GetAllKinds() bool {
+	if x != nil {
+		return x.AllKinds
+	}
+	return false
+}
+
+func (x *FilesRequest) GetWithGit() bool {
+	if x != nil {
+		return x.WithGit
+	}
+	return false
 }
 
 type FilesResponse struct {
@@ -1769,12 +1807,348 @@ func (x *ReadFileResponse) GetData() []byte {
 	return nil
 }
 
+type ChangesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The run's id. Required.
+	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// List the changes of this call and of the calls inside it. With 0, those of the whole run are listed.
+	Seq           uint64 `protobuf:"varint,2,opt,name=seq,proto3" json:"seq,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChangesRequest) Reset() {
+	*x = ChangesRequest{}
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChangesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChangesRequest) ProtoMessage() {}
+
+func (x *ChangesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChangesRequest.ProtoReflect.Descriptor instead.
+func (*ChangesRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ChangesRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *ChangesRequest) GetSeq() uint64 {
+	if x != nil {
+		return x.Seq
+	}
+	return 0
+}
+
+// The lists of all the messages belong together. There is at least one message.
+type ChangesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next changes, up to 1,000, in the order of their paths.
+	Changes []*FileChange `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	// The next new folders that are empty, up to 1,000.
+	AddedFolders []*File `protobuf:"bytes,2,rep,name=added_folders,json=addedFolders,proto3" json:"added_folders,omitempty"`
+	// The paths of the next folders that are gone, up to 1,000.
+	RemovedFolders []string `protobuf:"bytes,3,rep,name=removed_folders,json=removedFolders,proto3" json:"removed_folders,omitempty"`
+	// The folder that the workspace was copied from, as in `HostFolder.path`. Empty if it is not known.
+	HostPath      string `protobuf:"bytes,4,opt,name=host_path,json=hostPath,proto3" json:"host_path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChangesResponse) Reset() {
+	*x = ChangesResponse{}
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChangesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChangesResponse) ProtoMessage() {}
+
+func (x *ChangesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChangesResponse.ProtoReflect.Descriptor instead.
+func (*ChangesResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ChangesResponse) GetChanges() []*FileChange {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *ChangesResponse) GetAddedFolders() []*File {
+	if x != nil {
+		return x.AddedFolders
+	}
+	return nil
+}
+
+func (x *ChangesResponse) GetRemovedFolders() []string {
+	if x != nil {
+		return x.RemovedFolders
+	}
+	return nil
+}
+
+func (x *ChangesResponse) GetHostPath() string {
+	if x != nil {
+		return x.HostPath
+	}
+	return ""
+}
+
+// How a file or a link differs between two moments.
+type FileChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset if it was added.
+	Before *File `protobuf:"bytes,1,opt,name=before,proto3" json:"before,omitempty"`
+	// Unset if it was deleted.
+	After         *File `protobuf:"bytes,2,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileChange) Reset() {
+	*x = FileChange{}
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileChange) ProtoMessage() {}
+
+func (x *FileChange) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileChange.ProtoReflect.Descriptor instead.
+func (*FileChange) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *FileChange) GetBefore() *File {
+	if x != nil {
+		return x.Before
+	}
+	return nil
+}
+
+func (x *FileChange) GetAfter() *File {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+type ReadContentsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The run's id. Required.
+	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// Each is the `File.id` of a file or link that the workspace of the run, or of one of its children, has had.
+	Ids           []string `protobuf:"bytes,2,rep,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadContentsRequest) Reset() {
+	*x = ReadContentsRequest{}
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadContentsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadContentsRequest) ProtoMessage() {}
+
+func (x *ReadContentsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadContentsRequest.ProtoReflect.Descriptor instead.
+func (*ReadContentsRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *ReadContentsRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *ReadContentsRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+type ReadContentsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next pieces, of about 1 MiB in all. Each content has at least one piece, and its pieces follow each other.
+	Pieces        []*ContentPiece `protobuf:"bytes,1,rep,name=pieces,proto3" json:"pieces,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadContentsResponse) Reset() {
+	*x = ReadContentsResponse{}
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadContentsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadContentsResponse) ProtoMessage() {}
+
+func (x *ReadContentsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadContentsResponse.ProtoReflect.Descriptor instead.
+func (*ReadContentsResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *ReadContentsResponse) GetPieces() []*ContentPiece {
+	if x != nil {
+		return x.Pieces
+	}
+	return nil
+}
+
+// A piece of a file's content as it is stored. A secret named NAME is `__redacted_NAME__` there, and any other
+// `__redacted_` is followed by a `~` that is not part of the file.
+type ContentPiece struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id of the content.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ContentPiece) Reset() {
+	*x = ContentPiece{}
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ContentPiece) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ContentPiece) ProtoMessage() {}
+
+func (x *ContentPiece) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ContentPiece.ProtoReflect.Descriptor instead.
+func (*ContentPiece) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ContentPiece) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ContentPiece) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 var File_chidori_proto_v1_history_proto protoreflect.FileDescriptor
 
 const file_chidori_proto_v1_history_proto_rawDesc = "" +
 	"\n" +
 	"\x1echidori_proto/v1/history.proto\x12\n" +
-	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\x1a\x1bchidori_proto/v1/runs.proto\"\xb6\x06\n" +
+	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\x1a\x1bchidori_proto/v1/runs.proto\"\xf5\x06\n" +
 	"\x06Record\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x1d\n" +
 	"\n" +
@@ -1807,7 +2181,8 @@ const file_chidori_proto_v1_history_proto_rawDesc = "" +
 	"\vapproved_by\x18\x19 \x01(\tR\n" +
 	"approvedBy\x12\x1d\n" +
 	"\n" +
-	"reused_seq\x18\x1a \x01(\x04R\treusedSeqB\v\n" +
+	"reused_seq\x18\x1a \x01(\x04R\treusedSeq\x12=\n" +
+	"\rchanged_files\x18\x1b \x01(\v2\x18.chidori.v1.ChangedFilesR\fchangedFilesB\v\n" +
 	"\t_cost_usd\"b\n" +
 	"\aAttempt\x12\x1e\n" +
 	"\vbegan_at_ms\x18\x01 \x01(\x04R\tbeganAtMs\x12\x14\n" +
@@ -1896,17 +2271,41 @@ const file_chidori_proto_v1_history_proto_rawDesc = "" +
 	"\x06commit\x18\x02 \x01(\v2\x12.chidori.v1.CommitR\x06commit\x12\x12\n" +
 	"\x04path\x18\x03 \x01(\tR\x04path\x12\x12\n" +
 	"\x04line\x18\x04 \x01(\rR\x04line\x12\x12\n" +
-	"\x04code\x18\x05 \x01(\tR\x04code\"9\n" +
+	"\x04code\x18\x05 \x01(\tR\x04code\"\x98\x01\n" +
 	"\fFilesRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x12\n" +
-	"\x04path\x18\x02 \x01(\tR\x04path\"7\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x1a\n" +
+	"\x06at_seq\x18\x03 \x01(\x04H\x00R\x05atSeq\x88\x01\x01\x12\x1b\n" +
+	"\tall_kinds\x18\x04 \x01(\bR\ballKinds\x12\x19\n" +
+	"\bwith_git\x18\x05 \x01(\bR\awithGitB\t\n" +
+	"\a_at_seq\"7\n" +
 	"\rFilesResponse\x12&\n" +
 	"\x05files\x18\x01 \x03(\v2\x10.chidori.v1.FileR\x05files\"<\n" +
 	"\x0fReadFileRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\"&\n" +
 	"\x10ReadFileResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\xd2\x04\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"9\n" +
+	"\x0eChangesRequest\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x10\n" +
+	"\x03seq\x18\x02 \x01(\x04R\x03seq\"\xc0\x01\n" +
+	"\x0fChangesResponse\x120\n" +
+	"\achanges\x18\x01 \x03(\v2\x16.chidori.v1.FileChangeR\achanges\x125\n" +
+	"\radded_folders\x18\x02 \x03(\v2\x10.chidori.v1.FileR\faddedFolders\x12'\n" +
+	"\x0fremoved_folders\x18\x03 \x03(\tR\x0eremovedFolders\x12\x1b\n" +
+	"\thost_path\x18\x04 \x01(\tR\bhostPath\"^\n" +
+	"\n" +
+	"FileChange\x12(\n" +
+	"\x06before\x18\x01 \x01(\v2\x10.chidori.v1.FileR\x06before\x12&\n" +
+	"\x05after\x18\x02 \x01(\v2\x10.chidori.v1.FileR\x05after\">\n" +
+	"\x13ReadContentsRequest\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x10\n" +
+	"\x03ids\x18\x02 \x03(\tR\x03ids\"H\n" +
+	"\x14ReadContentsResponse\x120\n" +
+	"\x06pieces\x18\x01 \x03(\v2\x18.chidori.v1.ContentPieceR\x06pieces\"2\n" +
+	"\fContentPiece\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data2\xed\x05\n" +
 	"\aHistory\x12B\n" +
 	"\aRecords\x12\x1a.chidori.v1.RecordsRequest\x1a\x1b.chidori.v1.RecordsResponse\x12>\n" +
 	"\x05Watch\x12\x18.chidori.v1.WatchRequest\x1a\x19.chidori.v1.WatchResponse0\x01\x12B\n" +
@@ -1916,7 +2315,9 @@ const file_chidori_proto_v1_history_proto_rawDesc = "" +
 	"\x04Diff\x12\x17.chidori.v1.DiffRequest\x1a\x18.chidori.v1.DiffResponse\x12<\n" +
 	"\x05Blame\x12\x18.chidori.v1.BlameRequest\x1a\x19.chidori.v1.BlameResponse\x12>\n" +
 	"\x05Files\x12\x18.chidori.v1.FilesRequest\x1a\x19.chidori.v1.FilesResponse0\x01\x12G\n" +
-	"\bReadFile\x12\x1b.chidori.v1.ReadFileRequest\x1a\x1c.chidori.v1.ReadFileResponse0\x01b\x06proto3"
+	"\bReadFile\x12\x1b.chidori.v1.ReadFileRequest\x1a\x1c.chidori.v1.ReadFileResponse0\x01\x12D\n" +
+	"\aChanges\x12\x1a.chidori.v1.ChangesRequest\x1a\x1b.chidori.v1.ChangesResponse0\x01\x12S\n" +
+	"\fReadContents\x12\x1f.chidori.v1.ReadContentsRequest\x1a .chidori.v1.ReadContentsResponse0\x01b\x06proto3"
 
 var (
 	file_chidori_proto_v1_history_proto_rawDescOnce sync.Once
@@ -1930,84 +2331,101 @@ func file_chidori_proto_v1_history_proto_rawDescGZIP() []byte {
 	return file_chidori_proto_v1_history_proto_rawDescData
 }
 
-var file_chidori_proto_v1_history_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_chidori_proto_v1_history_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_chidori_proto_v1_history_proto_goTypes = []any{
-	(*Record)(nil),           // 0: chidori.v1.Record
-	(*Attempt)(nil),          // 1: chidori.v1.Attempt
-	(*RecordsRequest)(nil),   // 2: chidori.v1.RecordsRequest
-	(*RecordsResponse)(nil),  // 3: chidori.v1.RecordsResponse
-	(*WatchRequest)(nil),     // 4: chidori.v1.WatchRequest
-	(*WatchResponse)(nil),    // 5: chidori.v1.WatchResponse
-	(*StreamDelta)(nil),      // 6: chidori.v1.StreamDelta
-	(*CompareRequest)(nil),   // 7: chidori.v1.CompareRequest
-	(*CompareResponse)(nil),  // 8: chidori.v1.CompareResponse
-	(*Commit)(nil),           // 9: chidori.v1.Commit
-	(*Change)(nil),           // 10: chidori.v1.Change
-	(*Chain)(nil),            // 11: chidori.v1.Chain
-	(*CommitsRequest)(nil),   // 12: chidori.v1.CommitsRequest
-	(*CommitsResponse)(nil),  // 13: chidori.v1.CommitsResponse
-	(*ShowRequest)(nil),      // 14: chidori.v1.ShowRequest
-	(*ShowResponse)(nil),     // 15: chidori.v1.ShowResponse
-	(*DiffRequest)(nil),      // 16: chidori.v1.DiffRequest
-	(*DiffResponse)(nil),     // 17: chidori.v1.DiffResponse
-	(*BlameRequest)(nil),     // 18: chidori.v1.BlameRequest
-	(*BlameResponse)(nil),    // 19: chidori.v1.BlameResponse
-	(*FilesRequest)(nil),     // 20: chidori.v1.FilesRequest
-	(*FilesResponse)(nil),    // 21: chidori.v1.FilesResponse
-	(*ReadFileRequest)(nil),  // 22: chidori.v1.ReadFileRequest
-	(*ReadFileResponse)(nil), // 23: chidori.v1.ReadFileResponse
-	(*Failure)(nil),          // 24: chidori.v1.Failure
-	(*TokenUsage)(nil),       // 25: chidori.v1.TokenUsage
-	(*Run)(nil),              // 26: chidori.v1.Run
-	(*Delta)(nil),            // 27: chidori.v1.Delta
-	(*Parent)(nil),           // 28: chidori.v1.Parent
-	(*Source)(nil),           // 29: chidori.v1.Source
-	(*File)(nil),             // 30: chidori.v1.File
+	(*Record)(nil),               // 0: chidori.v1.Record
+	(*Attempt)(nil),              // 1: chidori.v1.Attempt
+	(*RecordsRequest)(nil),       // 2: chidori.v1.RecordsRequest
+	(*RecordsResponse)(nil),      // 3: chidori.v1.RecordsResponse
+	(*WatchRequest)(nil),         // 4: chidori.v1.WatchRequest
+	(*WatchResponse)(nil),        // 5: chidori.v1.WatchResponse
+	(*StreamDelta)(nil),          // 6: chidori.v1.StreamDelta
+	(*CompareRequest)(nil),       // 7: chidori.v1.CompareRequest
+	(*CompareResponse)(nil),      // 8: chidori.v1.CompareResponse
+	(*Commit)(nil),               // 9: chidori.v1.Commit
+	(*Change)(nil),               // 10: chidori.v1.Change
+	(*Chain)(nil),                // 11: chidori.v1.Chain
+	(*CommitsRequest)(nil),       // 12: chidori.v1.CommitsRequest
+	(*CommitsResponse)(nil),      // 13: chidori.v1.CommitsResponse
+	(*ShowRequest)(nil),          // 14: chidori.v1.ShowRequest
+	(*ShowResponse)(nil),         // 15: chidori.v1.ShowResponse
+	(*DiffRequest)(nil),          // 16: chidori.v1.DiffRequest
+	(*DiffResponse)(nil),         // 17: chidori.v1.DiffResponse
+	(*BlameRequest)(nil),         // 18: chidori.v1.BlameRequest
+	(*BlameResponse)(nil),        // 19: chidori.v1.BlameResponse
+	(*FilesRequest)(nil),         // 20: chidori.v1.FilesRequest
+	(*FilesResponse)(nil),        // 21: chidori.v1.FilesResponse
+	(*ReadFileRequest)(nil),      // 22: chidori.v1.ReadFileRequest
+	(*ReadFileResponse)(nil),     // 23: chidori.v1.ReadFileResponse
+	(*ChangesRequest)(nil),       // 24: chidori.v1.ChangesRequest
+	(*ChangesResponse)(nil),      // 25: chidori.v1.ChangesResponse
+	(*FileChange)(nil),           // 26: chidori.v1.FileChange
+	(*ReadContentsRequest)(nil),  // 27: chidori.v1.ReadContentsRequest
+	(*ReadContentsResponse)(nil), // 28: chidori.v1.ReadContentsResponse
+	(*ContentPiece)(nil),         // 29: chidori.v1.ContentPiece
+	(*Failure)(nil),              // 30: chidori.v1.Failure
+	(*TokenUsage)(nil),           // 31: chidori.v1.TokenUsage
+	(*ChangedFiles)(nil),         // 32: chidori.v1.ChangedFiles
+	(*Run)(nil),                  // 33: chidori.v1.Run
+	(*Delta)(nil),                // 34: chidori.v1.Delta
+	(*Parent)(nil),               // 35: chidori.v1.Parent
+	(*Source)(nil),               // 36: chidori.v1.Source
+	(*File)(nil),                 // 37: chidori.v1.File
 }
 var file_chidori_proto_v1_history_proto_depIdxs = []int32{
-	24, // 0: chidori.v1.Record.failure:type_name -> chidori.v1.Failure
-	25, // 1: chidori.v1.Record.usage:type_name -> chidori.v1.TokenUsage
+	30, // 0: chidori.v1.Record.failure:type_name -> chidori.v1.Failure
+	31, // 1: chidori.v1.Record.usage:type_name -> chidori.v1.TokenUsage
 	1,  // 2: chidori.v1.Record.earlier_attempts:type_name -> chidori.v1.Attempt
-	0,  // 3: chidori.v1.RecordsResponse.records:type_name -> chidori.v1.Record
-	26, // 4: chidori.v1.WatchResponse.run:type_name -> chidori.v1.Run
-	0,  // 5: chidori.v1.WatchResponse.records:type_name -> chidori.v1.Record
-	6,  // 6: chidori.v1.WatchResponse.deltas:type_name -> chidori.v1.StreamDelta
-	27, // 7: chidori.v1.StreamDelta.delta:type_name -> chidori.v1.Delta
-	0,  // 8: chidori.v1.CompareResponse.record:type_name -> chidori.v1.Record
-	0,  // 9: chidori.v1.CompareResponse.other_record:type_name -> chidori.v1.Record
-	10, // 10: chidori.v1.Commit.changes:type_name -> chidori.v1.Change
-	28, // 11: chidori.v1.Chain.parent:type_name -> chidori.v1.Parent
-	9,  // 12: chidori.v1.Chain.commits:type_name -> chidori.v1.Commit
-	11, // 13: chidori.v1.CommitsResponse.chains:type_name -> chidori.v1.Chain
-	9,  // 14: chidori.v1.ShowResponse.commit:type_name -> chidori.v1.Commit
-	29, // 15: chidori.v1.ShowResponse.source:type_name -> chidori.v1.Source
-	10, // 16: chidori.v1.DiffResponse.changes:type_name -> chidori.v1.Change
-	0,  // 17: chidori.v1.BlameResponse.record:type_name -> chidori.v1.Record
-	9,  // 18: chidori.v1.BlameResponse.commit:type_name -> chidori.v1.Commit
-	30, // 19: chidori.v1.FilesResponse.files:type_name -> chidori.v1.File
-	2,  // 20: chidori.v1.History.Records:input_type -> chidori.v1.RecordsRequest
-	4,  // 21: chidori.v1.History.Watch:input_type -> chidori.v1.WatchRequest
-	7,  // 22: chidori.v1.History.Compare:input_type -> chidori.v1.CompareRequest
-	12, // 23: chidori.v1.History.Commits:input_type -> chidori.v1.CommitsRequest
-	14, // 24: chidori.v1.History.Show:input_type -> chidori.v1.ShowRequest
-	16, // 25: chidori.v1.History.Diff:input_type -> chidori.v1.DiffRequest
-	18, // 26: chidori.v1.History.Blame:input_type -> chidori.v1.BlameRequest
-	20, // 27: chidori.v1.History.Files:input_type -> chidori.v1.FilesRequest
-	22, // 28: chidori.v1.History.ReadFile:input_type -> chidori.v1.ReadFileRequest
-	3,  // 29: chidori.v1.History.Records:output_type -> chidori.v1.RecordsResponse
-	5,  // 30: chidori.v1.History.Watch:output_type -> chidori.v1.WatchResponse
-	8,  // 31: chidori.v1.History.Compare:output_type -> chidori.v1.CompareResponse
-	13, // 32: chidori.v1.History.Commits:output_type -> chidori.v1.CommitsResponse
-	15, // 33: chidori.v1.History.Show:output_type -> chidori.v1.ShowResponse
-	17, // 34: chidori.v1.History.Diff:output_type -> chidori.v1.DiffResponse
-	19, // 35: chidori.v1.History.Blame:output_type -> chidori.v1.BlameResponse
-	21, // 36: chidori.v1.History.Files:output_type -> chidori.v1.FilesResponse
-	23, // 37: chidori.v1.History.ReadFile:output_type -> chidori.v1.ReadFileResponse
-	29, // [29:38] is the sub-list for method output_type
-	20, // [20:29] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	32, // 3: chidori.v1.Record.changed_files:type_name -> chidori.v1.ChangedFiles
+	0,  // 4: chidori.v1.RecordsResponse.records:type_name -> chidori.v1.Record
+	33, // 5: chidori.v1.WatchResponse.run:type_name -> chidori.v1.Run
+	0,  // 6: chidori.v1.WatchResponse.records:type_name -> chidori.v1.Record
+	6,  // 7: chidori.v1.WatchResponse.deltas:type_name -> chidori.v1.StreamDelta
+	34, // 8: chidori.v1.StreamDelta.delta:type_name -> chidori.v1.Delta
+	0,  // 9: chidori.v1.CompareResponse.record:type_name -> chidori.v1.Record
+	0,  // 10: chidori.v1.CompareResponse.other_record:type_name -> chidori.v1.Record
+	10, // 11: chidori.v1.Commit.changes:type_name -> chidori.v1.Change
+	35, // 12: chidori.v1.Chain.parent:type_name -> chidori.v1.Parent
+	9,  // 13: chidori.v1.Chain.commits:type_name -> chidori.v1.Commit
+	11, // 14: chidori.v1.CommitsResponse.chains:type_name -> chidori.v1.Chain
+	9,  // 15: chidori.v1.ShowResponse.commit:type_name -> chidori.v1.Commit
+	36, // 16: chidori.v1.ShowResponse.source:type_name -> chidori.v1.Source
+	10, // 17: chidori.v1.DiffResponse.changes:type_name -> chidori.v1.Change
+	0,  // 18: chidori.v1.BlameResponse.record:type_name -> chidori.v1.Record
+	9,  // 19: chidori.v1.BlameResponse.commit:type_name -> chidori.v1.Commit
+	37, // 20: chidori.v1.FilesResponse.files:type_name -> chidori.v1.File
+	26, // 21: chidori.v1.ChangesResponse.changes:type_name -> chidori.v1.FileChange
+	37, // 22: chidori.v1.ChangesResponse.added_folders:type_name -> chidori.v1.File
+	37, // 23: chidori.v1.FileChange.before:type_name -> chidori.v1.File
+	37, // 24: chidori.v1.FileChange.after:type_name -> chidori.v1.File
+	29, // 25: chidori.v1.ReadContentsResponse.pieces:type_name -> chidori.v1.ContentPiece
+	2,  // 26: chidori.v1.History.Records:input_type -> chidori.v1.RecordsRequest
+	4,  // 27: chidori.v1.History.Watch:input_type -> chidori.v1.WatchRequest
+	7,  // 28: chidori.v1.History.Compare:input_type -> chidori.v1.CompareRequest
+	12, // 29: chidori.v1.History.Commits:input_type -> chidori.v1.CommitsRequest
+	14, // 30: chidori.v1.History.Show:input_type -> chidori.v1.ShowRequest
+	16, // 31: chidori.v1.History.Diff:input_type -> chidori.v1.DiffRequest
+	18, // 32: chidori.v1.History.Blame:input_type -> chidori.v1.BlameRequest
+	20, // 33: chidori.v1.History.Files:input_type -> chidori.v1.FilesRequest
+	22, // 34: chidori.v1.History.ReadFile:input_type -> chidori.v1.ReadFileRequest
+	24, // 35: chidori.v1.History.Changes:input_type -> chidori.v1.ChangesRequest
+	27, // 36: chidori.v1.History.ReadContents:input_type -> chidori.v1.ReadContentsRequest
+	3,  // 37: chidori.v1.History.Records:output_type -> chidori.v1.RecordsResponse
+	5,  // 38: chidori.v1.History.Watch:output_type -> chidori.v1.WatchResponse
+	8,  // 39: chidori.v1.History.Compare:output_type -> chidori.v1.CompareResponse
+	13, // 40: chidori.v1.History.Commits:output_type -> chidori.v1.CommitsResponse
+	15, // 41: chidori.v1.History.Show:output_type -> chidori.v1.ShowResponse
+	17, // 42: chidori.v1.History.Diff:output_type -> chidori.v1.DiffResponse
+	19, // 43: chidori.v1.History.Blame:output_type -> chidori.v1.BlameResponse
+	21, // 44: chidori.v1.History.Files:output_type -> chidori.v1.FilesResponse
+	23, // 45: chidori.v1.History.ReadFile:output_type -> chidori.v1.ReadFileResponse
+	25, // 46: chidori.v1.History.Changes:output_type -> chidori.v1.ChangesResponse
+	28, // 47: chidori.v1.History.ReadContents:output_type -> chidori.v1.ReadContentsResponse
+	37, // [37:48] is the sub-list for method output_type
+	26, // [26:37] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_history_proto_init() }
@@ -2018,13 +2436,14 @@ func file_chidori_proto_v1_history_proto_init() {
 	file_chidori_proto_v1_common_proto_init()
 	file_chidori_proto_v1_runs_proto_init()
 	file_chidori_proto_v1_history_proto_msgTypes[0].OneofWrappers = []any{}
+	file_chidori_proto_v1_history_proto_msgTypes[20].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_history_proto_rawDesc), len(file_chidori_proto_v1_history_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

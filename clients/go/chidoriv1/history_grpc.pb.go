@@ -21,15 +21,17 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	History_Records_FullMethodName  = "/chidori.v1.History/Records"
-	History_Watch_FullMethodName    = "/chidori.v1.History/Watch"
-	History_Compare_FullMethodName  = "/chidori.v1.History/Compare"
-	History_Commits_FullMethodName  = "/chidori.v1.History/Commits"
-	History_Show_FullMethodName     = "/chidori.v1.History/Show"
-	History_Diff_FullMethodName     = "/chidori.v1.History/Diff"
-	History_Blame_FullMethodName    = "/chidori.v1.History/Blame"
-	History_Files_FullMethodName    = "/chidori.v1.History/Files"
-	History_ReadFile_FullMethodName = "/chidori.v1.History/ReadFile"
+	History_Records_FullMethodName      = "/chidori.v1.History/Records"
+	History_Watch_FullMethodName        = "/chidori.v1.History/Watch"
+	History_Compare_FullMethodName      = "/chidori.v1.History/Compare"
+	History_Commits_FullMethodName      = "/chidori.v1.History/Commits"
+	History_Show_FullMethodName         = "/chidori.v1.History/Show"
+	History_Diff_FullMethodName         = "/chidori.v1.History/Diff"
+	History_Blame_FullMethodName        = "/chidori.v1.History/Blame"
+	History_Files_FullMethodName        = "/chidori.v1.History/Files"
+	History_ReadFile_FullMethodName     = "/chidori.v1.History/ReadFile"
+	History_Changes_FullMethodName      = "/chidori.v1.History/Changes"
+	History_ReadContents_FullMethodName = "/chidori.v1.History/ReadContents"
 )
 
 // HistoryClient is the client API for History service.
@@ -52,10 +54,16 @@ type HistoryClient interface {
 	Diff(ctx context.Context, in *DiffRequest, opts ...grpc.CallOption) (*DiffResponse, error)
 	// Returns the commit, the file and the line that made a call.
 	Blame(ctx context.Context, in *BlameRequest, opts ...grpc.CallOption) (*BlameResponse, error)
-	// Lists the files that are in the run's workspace now, in the order of their paths.
+	// Lists the files of the run's workspace, in the order of their paths.
 	Files(ctx context.Context, in *FilesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[FilesResponse], error)
 	// Returns the content of one file of the run's workspace, in pieces.
 	ReadFile(ctx context.Context, in *ReadFileRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadFileResponse], error)
+	// Lists what the run, or one of its calls, changed in the workspace. These are left out: `.git`, the temporary
+	// folder, the host folder's ignored folders, new files that the workspace's `.gitignore` files ignore, and changes of
+	// modification time alone.
+	Changes(ctx context.Context, in *ChangesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ChangesResponse], error)
+	// Returns the contents of many files by their ids, whichever moment of the run they are from.
+	ReadContents(ctx context.Context, in *ReadContentsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadContentsResponse], error)
 }
 
 type historyClient struct {
@@ -183,6 +191,44 @@ func (c *historyClient) ReadFile(ctx context.Context, in *ReadFileRequest, opts 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type History_ReadFileClient = grpc.ServerStreamingClient[ReadFileResponse]
 
+func (c *historyClient) Changes(ctx context.Context, in *ChangesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ChangesResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &History_ServiceDesc.Streams[3], History_Changes_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ChangesRequest, ChangesResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type History_ChangesClient = grpc.ServerStreamingClient[ChangesResponse]
+
+func (c *historyClient) ReadContents(ctx context.Context, in *ReadContentsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadContentsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &History_ServiceDesc.Streams[4], History_ReadContents_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ReadContentsRequest, ReadContentsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type History_ReadContentsClient = grpc.ServerStreamingClient[ReadContentsResponse]
+
 // HistoryServer is the server API for History service.
 // All implementations must embed UnimplementedHistoryServer
 // for forward compatibility.
@@ -203,10 +249,16 @@ type HistoryServer interface {
 	Diff(context.Context, *DiffRequest) (*DiffResponse, error)
 	// Returns the commit, the file and the line that made a call.
 	Blame(context.Context, *BlameRequest) (*BlameResponse, error)
-	// Lists the files that are in the run's workspace now, in the order of their paths.
+	// Lists the files of the run's workspace, in the order of their paths.
 	Files(*FilesRequest, grpc.ServerStreamingServer[FilesResponse]) error
 	// Returns the content of one file of the run's workspace, in pieces.
 	ReadFile(*ReadFileRequest, grpc.ServerStreamingServer[ReadFileResponse]) error
+	// Lists what the run, or one of its calls, changed in the workspace. These are left out: `.git`, the temporary
+	// folder, the host folder's ignored folders, new files that the workspace's `.gitignore` files ignore, and changes of
+	// modification time alone.
+	Changes(*ChangesRequest, grpc.ServerStreamingServer[ChangesResponse]) error
+	// Returns the contents of many files by their ids, whichever moment of the run they are from.
+	ReadContents(*ReadContentsRequest, grpc.ServerStreamingServer[ReadContentsResponse]) error
 	mustEmbedUnimplementedHistoryServer()
 }
 
@@ -243,6 +295,12 @@ func (UnimplementedHistoryServer) Files(*FilesRequest, grpc.ServerStreamingServe
 }
 func (UnimplementedHistoryServer) ReadFile(*ReadFileRequest, grpc.ServerStreamingServer[ReadFileResponse]) error {
 	return status.Error(codes.Unimplemented, "method ReadFile not implemented")
+}
+func (UnimplementedHistoryServer) Changes(*ChangesRequest, grpc.ServerStreamingServer[ChangesResponse]) error {
+	return status.Error(codes.Unimplemented, "method Changes not implemented")
+}
+func (UnimplementedHistoryServer) ReadContents(*ReadContentsRequest, grpc.ServerStreamingServer[ReadContentsResponse]) error {
+	return status.Error(codes.Unimplemented, "method ReadContents not implemented")
 }
 func (UnimplementedHistoryServer) mustEmbedUnimplementedHistoryServer() {}
 func (UnimplementedHistoryServer) testEmbeddedByValue()                 {}
@@ -406,6 +464,28 @@ func _History_ReadFile_Handler(srv interface{}, stream grpc.ServerStream) error 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type History_ReadFileServer = grpc.ServerStreamingServer[ReadFileResponse]
 
+func _History_Changes_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ChangesRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(HistoryServer).Changes(m, &grpc.GenericServerStream[ChangesRequest, ChangesResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type History_ChangesServer = grpc.ServerStreamingServer[ChangesResponse]
+
+func _History_ReadContents_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ReadContentsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(HistoryServer).ReadContents(m, &grpc.GenericServerStream[ReadContentsRequest, ReadContentsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type History_ReadContentsServer = grpc.ServerStreamingServer[ReadContentsResponse]
+
 // History_ServiceDesc is the grpc.ServiceDesc for History service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -452,6 +532,16 @@ var History_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "ReadFile",
 			Handler:       _History_ReadFile_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Changes",
+			Handler:       _History_Changes_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ReadContents",
+			Handler:       _History_ReadContents_Handler,
 			ServerStreams: true,
 		},
 	},

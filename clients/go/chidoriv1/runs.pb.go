@@ -1398,6 +1398,8 @@ type GetResponse struct {
 	Leases []*LeaseGrant `protobuf:"bytes,6,rep,name=leases,proto3" json:"leases,omitempty"`
 	// For a finished run, the signals that were delivered to it but that it never read, oldest first.
 	UnreadSignals []*UnreadSignal `protobuf:"bytes,7,rep,name=unread_signals,json=unreadSignals,proto3" json:"unread_signals,omitempty"`
+	// The files of the workspace that differ from those that the run started with. Unset if there are none.
+	ChangedFiles  *ChangedFiles `protobuf:"bytes,8,opt,name=changed_files,json=changedFiles,proto3" json:"changed_files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1481,6 +1483,68 @@ func (x *GetResponse) GetUnreadSignals() []*UnreadSignal {
 	return nil
 }
 
+func (x *GetResponse) GetChangedFiles() *ChangedFiles {
+	if x != nil {
+		return x.ChangedFiles
+	}
+	return nil
+}
+
+// A summary of the changes that `History.Changes` lists.
+type ChangedFiles struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many files and links were added, modified or deleted.
+	Count uint64 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	// The first 10 of their paths, in order.
+	Paths         []string `protobuf:"bytes,2,rep,name=paths,proto3" json:"paths,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChangedFiles) Reset() {
+	*x = ChangedFiles{}
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChangedFiles) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChangedFiles) ProtoMessage() {}
+
+func (x *ChangedFiles) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChangedFiles.ProtoReflect.Descriptor instead.
+func (*ChangedFiles) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ChangedFiles) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *ChangedFiles) GetPaths() []string {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
 // A signal that was still in a run's mailbox when the run finished.
 type UnreadSignal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1498,7 +1562,7 @@ type UnreadSignal struct {
 
 func (x *UnreadSignal) Reset() {
 	*x = UnreadSignal{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1510,7 +1574,7 @@ func (x *UnreadSignal) String() string {
 func (*UnreadSignal) ProtoMessage() {}
 
 func (x *UnreadSignal) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1523,7 +1587,7 @@ func (x *UnreadSignal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnreadSignal.ProtoReflect.Descriptor instead.
 func (*UnreadSignal) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{13}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *UnreadSignal) GetName() string {
@@ -1565,7 +1629,7 @@ type CompleteIdRequest struct {
 
 func (x *CompleteIdRequest) Reset() {
 	*x = CompleteIdRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1577,7 +1641,7 @@ func (x *CompleteIdRequest) String() string {
 func (*CompleteIdRequest) ProtoMessage() {}
 
 func (x *CompleteIdRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1590,7 +1654,7 @@ func (x *CompleteIdRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteIdRequest.ProtoReflect.Descriptor instead.
 func (*CompleteIdRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{14}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CompleteIdRequest) GetPrefix() string {
@@ -1610,7 +1674,7 @@ type CompleteIdResponse struct {
 
 func (x *CompleteIdResponse) Reset() {
 	*x = CompleteIdResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1622,7 +1686,7 @@ func (x *CompleteIdResponse) String() string {
 func (*CompleteIdResponse) ProtoMessage() {}
 
 func (x *CompleteIdResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1635,7 +1699,7 @@ func (x *CompleteIdResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteIdResponse.ProtoReflect.Descriptor instead.
 func (*CompleteIdResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{15}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CompleteIdResponse) GetRunId() string {
@@ -1660,7 +1724,7 @@ type LeaseGrant struct {
 
 func (x *LeaseGrant) Reset() {
 	*x = LeaseGrant{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1672,7 +1736,7 @@ func (x *LeaseGrant) String() string {
 func (*LeaseGrant) ProtoMessage() {}
 
 func (x *LeaseGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1685,7 +1749,7 @@ func (x *LeaseGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseGrant.ProtoReflect.Descriptor instead.
 func (*LeaseGrant) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{16}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LeaseGrant) GetEpoch() uint64 {
@@ -1724,7 +1788,7 @@ type RunWarning struct {
 
 func (x *RunWarning) Reset() {
 	*x = RunWarning{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1736,7 +1800,7 @@ func (x *RunWarning) String() string {
 func (*RunWarning) ProtoMessage() {}
 
 func (x *RunWarning) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1749,7 +1813,7 @@ func (x *RunWarning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunWarning.ProtoReflect.Descriptor instead.
 func (*RunWarning) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{17}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RunWarning) GetSeq() uint64 {
@@ -1789,7 +1853,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1801,7 +1865,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1814,7 +1878,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{18}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListRequest) GetStatuses() []Status {
@@ -1857,7 +1921,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1869,7 +1933,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1882,7 +1946,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{19}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListResponse) GetRuns() []*Run {
@@ -1924,7 +1988,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1936,7 +2000,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1949,7 +2013,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{20}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ResumeRequest) GetRunId() string {
@@ -2017,7 +2081,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2029,7 +2093,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2042,7 +2106,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{21}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ResumeResponse) GetRun() *Run {
@@ -2069,7 +2133,7 @@ type AnswerRequest struct {
 
 func (x *AnswerRequest) Reset() {
 	*x = AnswerRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2081,7 +2145,7 @@ func (x *AnswerRequest) String() string {
 func (*AnswerRequest) ProtoMessage() {}
 
 func (x *AnswerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2094,7 +2158,7 @@ func (x *AnswerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerRequest.ProtoReflect.Descriptor instead.
 func (*AnswerRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{22}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *AnswerRequest) GetRunId() string {
@@ -2137,7 +2201,7 @@ type AnswerResponse struct {
 
 func (x *AnswerResponse) Reset() {
 	*x = AnswerResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2149,7 +2213,7 @@ func (x *AnswerResponse) String() string {
 func (*AnswerResponse) ProtoMessage() {}
 
 func (x *AnswerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2162,7 +2226,7 @@ func (x *AnswerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerResponse.ProtoReflect.Descriptor instead.
 func (*AnswerResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{23}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *AnswerResponse) GetRun() *Run {
@@ -2202,7 +2266,7 @@ type ResolveRequest struct {
 
 func (x *ResolveRequest) Reset() {
 	*x = ResolveRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2214,7 +2278,7 @@ func (x *ResolveRequest) String() string {
 func (*ResolveRequest) ProtoMessage() {}
 
 func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2227,7 +2291,7 @@ func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveRequest.ProtoReflect.Descriptor instead.
 func (*ResolveRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{24}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ResolveRequest) GetRunId() string {
@@ -2322,7 +2386,7 @@ type ResolveResponse struct {
 
 func (x *ResolveResponse) Reset() {
 	*x = ResolveResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2334,7 +2398,7 @@ func (x *ResolveResponse) String() string {
 func (*ResolveResponse) ProtoMessage() {}
 
 func (x *ResolveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2347,7 +2411,7 @@ func (x *ResolveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveResponse.ProtoReflect.Descriptor instead.
 func (*ResolveResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{25}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ResolveResponse) GetRun() *Run {
@@ -2388,7 +2452,7 @@ type ApproveRequest struct {
 
 func (x *ApproveRequest) Reset() {
 	*x = ApproveRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2400,7 +2464,7 @@ func (x *ApproveRequest) String() string {
 func (*ApproveRequest) ProtoMessage() {}
 
 func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2413,7 +2477,7 @@ func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveRequest.ProtoReflect.Descriptor instead.
 func (*ApproveRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{26}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ApproveRequest) GetRunId() string {
@@ -2477,7 +2541,7 @@ type ApproveResponse struct {
 
 func (x *ApproveResponse) Reset() {
 	*x = ApproveResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2489,7 +2553,7 @@ func (x *ApproveResponse) String() string {
 func (*ApproveResponse) ProtoMessage() {}
 
 func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2502,7 +2566,7 @@ func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveResponse.ProtoReflect.Descriptor instead.
 func (*ApproveResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{27}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ApproveResponse) GetRun() *Run {
@@ -2529,7 +2593,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2541,7 +2605,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2554,7 +2618,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{28}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CancelRequest) GetRunId() string {
@@ -2573,7 +2637,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2585,7 +2649,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2598,7 +2662,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{29}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CancelResponse) GetRun() *Run {
@@ -2620,7 +2684,7 @@ type ReadOutputRequest struct {
 
 func (x *ReadOutputRequest) Reset() {
 	*x = ReadOutputRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2632,7 +2696,7 @@ func (x *ReadOutputRequest) String() string {
 func (*ReadOutputRequest) ProtoMessage() {}
 
 func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2645,7 +2709,7 @@ func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputRequest.ProtoReflect.Descriptor instead.
 func (*ReadOutputRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{30}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ReadOutputRequest) GetRunId() string {
@@ -2674,7 +2738,7 @@ type ReadOutputResponse struct {
 
 func (x *ReadOutputResponse) Reset() {
 	*x = ReadOutputResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2686,7 +2750,7 @@ func (x *ReadOutputResponse) String() string {
 func (*ReadOutputResponse) ProtoMessage() {}
 
 func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2699,7 +2763,7 @@ func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{31}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ReadOutputResponse) GetData() []byte {
@@ -2728,7 +2792,7 @@ type UploadRequest struct {
 
 func (x *UploadRequest) Reset() {
 	*x = UploadRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2740,7 +2804,7 @@ func (x *UploadRequest) String() string {
 func (*UploadRequest) ProtoMessage() {}
 
 func (x *UploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2753,7 +2817,7 @@ func (x *UploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
 func (*UploadRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{32}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *UploadRequest) GetContents() [][]byte {
@@ -2780,7 +2844,7 @@ type UploadResponse struct {
 
 func (x *UploadResponse) Reset() {
 	*x = UploadResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2792,7 +2856,7 @@ func (x *UploadResponse) String() string {
 func (*UploadResponse) ProtoMessage() {}
 
 func (x *UploadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2805,7 +2869,7 @@ func (x *UploadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
 func (*UploadResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{33}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *UploadResponse) GetIds() []string {
@@ -2823,7 +2887,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2835,7 +2899,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2848,7 +2912,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{34}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{35}
 }
 
 type StatsResponse struct {
@@ -2865,7 +2929,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2877,7 +2941,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2890,7 +2954,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{35}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *StatsResponse) GetRuns() map[string]uint64 {
@@ -2951,7 +3015,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2963,7 +3027,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2976,7 +3040,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ForkRequest) GetRunId() string {
@@ -3080,7 +3144,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3092,7 +3156,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3105,7 +3169,7 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ForkResponse) GetRun() *Run {
@@ -3138,7 +3202,7 @@ type ReplayRequest struct {
 
 func (x *ReplayRequest) Reset() {
 	*x = ReplayRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3150,7 +3214,7 @@ func (x *ReplayRequest) String() string {
 func (*ReplayRequest) ProtoMessage() {}
 
 func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3163,7 +3227,7 @@ func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayRequest.ProtoReflect.Descriptor instead.
 func (*ReplayRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ReplayRequest) GetRunId() string {
@@ -3233,7 +3297,7 @@ type ReplayResponse struct {
 
 func (x *ReplayResponse) Reset() {
 	*x = ReplayResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3245,7 +3309,7 @@ func (x *ReplayResponse) String() string {
 func (*ReplayResponse) ProtoMessage() {}
 
 func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3258,7 +3322,7 @@ func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayResponse.ProtoReflect.Descriptor instead.
 func (*ReplayResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ReplayResponse) GetDivergence() *Divergence {
@@ -3302,7 +3366,7 @@ type FilePiece struct {
 
 func (x *FilePiece) Reset() {
 	*x = FilePiece{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3314,7 +3378,7 @@ func (x *FilePiece) String() string {
 func (*FilePiece) ProtoMessage() {}
 
 func (x *FilePiece) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3327,7 +3391,7 @@ func (x *FilePiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilePiece.ProtoReflect.Descriptor instead.
 func (*FilePiece) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *FilePiece) GetName() string {
@@ -3359,7 +3423,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3371,7 +3435,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3384,7 +3448,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ExportRequest) GetRunId() string {
@@ -3419,7 +3483,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3431,7 +3495,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3444,7 +3508,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ExportResponse) GetPiece() *FilePiece {
@@ -3476,7 +3540,7 @@ type ReplacedSecret struct {
 
 func (x *ReplacedSecret) Reset() {
 	*x = ReplacedSecret{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3488,7 +3552,7 @@ func (x *ReplacedSecret) String() string {
 func (*ReplacedSecret) ProtoMessage() {}
 
 func (x *ReplacedSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3501,7 +3565,7 @@ func (x *ReplacedSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplacedSecret.ProtoReflect.Descriptor instead.
 func (*ReplacedSecret) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ReplacedSecret) GetName() string {
@@ -3536,7 +3600,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3548,7 +3612,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3561,7 +3625,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ImportRequest) GetPiece() *FilePiece {
@@ -3595,7 +3659,7 @@ type ImportResponse struct {
 
 func (x *ImportResponse) Reset() {
 	*x = ImportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3607,7 +3671,7 @@ func (x *ImportResponse) String() string {
 func (*ImportResponse) ProtoMessage() {}
 
 func (x *ImportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3620,7 +3684,7 @@ func (x *ImportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportResponse.ProtoReflect.Descriptor instead.
 func (*ImportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ImportResponse) GetRun() *Run {
@@ -3663,7 +3727,7 @@ type CheckPolicyRequest struct {
 
 func (x *CheckPolicyRequest) Reset() {
 	*x = CheckPolicyRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3675,7 +3739,7 @@ func (x *CheckPolicyRequest) String() string {
 func (*CheckPolicyRequest) ProtoMessage() {}
 
 func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3688,7 +3752,7 @@ func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyRequest.ProtoReflect.Descriptor instead.
 func (*CheckPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CheckPolicyRequest) GetTerms() *Terms {
@@ -3726,7 +3790,7 @@ type CheckPolicyResponse struct {
 
 func (x *CheckPolicyResponse) Reset() {
 	*x = CheckPolicyResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3738,7 +3802,7 @@ func (x *CheckPolicyResponse) String() string {
 func (*CheckPolicyResponse) ProtoMessage() {}
 
 func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3751,7 +3815,7 @@ func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyResponse.ProtoReflect.Descriptor instead.
 func (*CheckPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *CheckPolicyResponse) GetSeq() uint64 {
@@ -3815,7 +3879,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3827,7 +3891,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3840,7 +3904,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *SignalRequest) GetRunId() string {
@@ -3889,7 +3953,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3901,7 +3965,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3914,7 +3978,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{49}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *SignalResponse) GetRun() *Run {
@@ -3949,7 +4013,7 @@ type ServeRequest struct {
 
 func (x *ServeRequest) Reset() {
 	*x = ServeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3961,7 +4025,7 @@ func (x *ServeRequest) String() string {
 func (*ServeRequest) ProtoMessage() {}
 
 func (x *ServeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3974,7 +4038,7 @@ func (x *ServeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeRequest.ProtoReflect.Descriptor instead.
 func (*ServeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{50}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ServeRequest) GetAgents() []string {
@@ -4020,7 +4084,7 @@ type ServeResponse struct {
 
 func (x *ServeResponse) Reset() {
 	*x = ServeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4032,7 +4096,7 @@ func (x *ServeResponse) String() string {
 func (*ServeResponse) ProtoMessage() {}
 
 func (x *ServeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4045,7 +4109,7 @@ func (x *ServeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeResponse.ProtoReflect.Descriptor instead.
 func (*ServeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{51}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ServeResponse) GetRunId() string {
@@ -4193,7 +4257,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x05token\x18\x01 \x01(\tR\x05token\"#\n" +
 	"\n" +
 	"GetRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\"\xa8\x02\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\"\xe7\x02\n" +
 	"\vGetResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\fR\x05input\x12\x16\n" +
@@ -4201,7 +4265,11 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\bwarnings\x18\x04 \x03(\v2\x16.chidori.v1.RunWarningR\bwarnings\x12#\n" +
 	"\rnext_position\x18\x05 \x01(\x04R\fnextPosition\x12.\n" +
 	"\x06leases\x18\x06 \x03(\v2\x16.chidori.v1.LeaseGrantR\x06leases\x12?\n" +
-	"\x0eunread_signals\x18\a \x03(\v2\x18.chidori.v1.UnreadSignalR\runreadSignals\"i\n" +
+	"\x0eunread_signals\x18\a \x03(\v2\x18.chidori.v1.UnreadSignalR\runreadSignals\x12=\n" +
+	"\rchanged_files\x18\b \x01(\v2\x18.chidori.v1.ChangedFilesR\fchangedFiles\":\n" +
+	"\fChangedFiles\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x14\n" +
+	"\x05paths\x18\x02 \x03(\tR\x05paths\"i\n" +
 	"\fUnreadSignal\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\apayload\x18\x02 \x01(\fR\apayload\x12\x16\n" +
@@ -4461,7 +4529,7 @@ func file_chidori_proto_v1_runs_proto_rawDescGZIP() []byte {
 }
 
 var file_chidori_proto_v1_runs_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 62)
+var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 63)
 var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(Status)(0),                 // 0: chidori.v1.Status
 	(*Run)(nil),                 // 1: chidori.v1.Run
@@ -4477,62 +4545,63 @@ var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(*AcquireResponse)(nil),     // 11: chidori.v1.AcquireResponse
 	(*GetRequest)(nil),          // 12: chidori.v1.GetRequest
 	(*GetResponse)(nil),         // 13: chidori.v1.GetResponse
-	(*UnreadSignal)(nil),        // 14: chidori.v1.UnreadSignal
-	(*CompleteIdRequest)(nil),   // 15: chidori.v1.CompleteIdRequest
-	(*CompleteIdResponse)(nil),  // 16: chidori.v1.CompleteIdResponse
-	(*LeaseGrant)(nil),          // 17: chidori.v1.LeaseGrant
-	(*RunWarning)(nil),          // 18: chidori.v1.RunWarning
-	(*ListRequest)(nil),         // 19: chidori.v1.ListRequest
-	(*ListResponse)(nil),        // 20: chidori.v1.ListResponse
-	(*ResumeRequest)(nil),       // 21: chidori.v1.ResumeRequest
-	(*ResumeResponse)(nil),      // 22: chidori.v1.ResumeResponse
-	(*AnswerRequest)(nil),       // 23: chidori.v1.AnswerRequest
-	(*AnswerResponse)(nil),      // 24: chidori.v1.AnswerResponse
-	(*ResolveRequest)(nil),      // 25: chidori.v1.ResolveRequest
-	(*ResolveResponse)(nil),     // 26: chidori.v1.ResolveResponse
-	(*ApproveRequest)(nil),      // 27: chidori.v1.ApproveRequest
-	(*ApproveResponse)(nil),     // 28: chidori.v1.ApproveResponse
-	(*CancelRequest)(nil),       // 29: chidori.v1.CancelRequest
-	(*CancelResponse)(nil),      // 30: chidori.v1.CancelResponse
-	(*ReadOutputRequest)(nil),   // 31: chidori.v1.ReadOutputRequest
-	(*ReadOutputResponse)(nil),  // 32: chidori.v1.ReadOutputResponse
-	(*UploadRequest)(nil),       // 33: chidori.v1.UploadRequest
-	(*UploadResponse)(nil),      // 34: chidori.v1.UploadResponse
-	(*StatsRequest)(nil),        // 35: chidori.v1.StatsRequest
-	(*StatsResponse)(nil),       // 36: chidori.v1.StatsResponse
-	(*ForkRequest)(nil),         // 37: chidori.v1.ForkRequest
-	(*ForkResponse)(nil),        // 38: chidori.v1.ForkResponse
-	(*ReplayRequest)(nil),       // 39: chidori.v1.ReplayRequest
-	(*ReplayResponse)(nil),      // 40: chidori.v1.ReplayResponse
-	(*FilePiece)(nil),           // 41: chidori.v1.FilePiece
-	(*ExportRequest)(nil),       // 42: chidori.v1.ExportRequest
-	(*ExportResponse)(nil),      // 43: chidori.v1.ExportResponse
-	(*ReplacedSecret)(nil),      // 44: chidori.v1.ReplacedSecret
-	(*ImportRequest)(nil),       // 45: chidori.v1.ImportRequest
-	(*ImportResponse)(nil),      // 46: chidori.v1.ImportResponse
-	(*CheckPolicyRequest)(nil),  // 47: chidori.v1.CheckPolicyRequest
-	(*CheckPolicyResponse)(nil), // 48: chidori.v1.CheckPolicyResponse
-	(*SignalRequest)(nil),       // 49: chidori.v1.SignalRequest
-	(*SignalResponse)(nil),      // 50: chidori.v1.SignalResponse
-	(*ServeRequest)(nil),        // 51: chidori.v1.ServeRequest
-	(*ServeResponse)(nil),       // 52: chidori.v1.ServeResponse
-	nil,                         // 53: chidori.v1.StartRequest.EnvEntry
-	nil,                         // 54: chidori.v1.ResumeRequest.EnvEntry
-	nil,                         // 55: chidori.v1.UploadRequest.EnvEntry
-	nil,                         // 56: chidori.v1.StatsResponse.RunsEntry
-	nil,                         // 57: chidori.v1.ForkRequest.EnvEntry
-	nil,                         // 58: chidori.v1.ReplayRequest.EnvEntry
-	nil,                         // 59: chidori.v1.ReplayResponse.MarksEntry
-	nil,                         // 60: chidori.v1.ExportRequest.EnvEntry
-	nil,                         // 61: chidori.v1.ImportResponse.SourceEntry
-	nil,                         // 62: chidori.v1.ImportResponse.ChildSourceEntry
-	(*Failure)(nil),             // 63: chidori.v1.Failure
-	(*Divergence)(nil),          // 64: chidori.v1.Divergence
-	(*Terms)(nil),               // 65: chidori.v1.Terms
-	(*TokenUsage)(nil),          // 66: chidori.v1.TokenUsage
-	(*Source)(nil),              // 67: chidori.v1.Source
-	(*File)(nil),                // 68: chidori.v1.File
-	(*HostFolder)(nil),          // 69: chidori.v1.HostFolder
+	(*ChangedFiles)(nil),        // 14: chidori.v1.ChangedFiles
+	(*UnreadSignal)(nil),        // 15: chidori.v1.UnreadSignal
+	(*CompleteIdRequest)(nil),   // 16: chidori.v1.CompleteIdRequest
+	(*CompleteIdResponse)(nil),  // 17: chidori.v1.CompleteIdResponse
+	(*LeaseGrant)(nil),          // 18: chidori.v1.LeaseGrant
+	(*RunWarning)(nil),          // 19: chidori.v1.RunWarning
+	(*ListRequest)(nil),         // 20: chidori.v1.ListRequest
+	(*ListResponse)(nil),        // 21: chidori.v1.ListResponse
+	(*ResumeRequest)(nil),       // 22: chidori.v1.ResumeRequest
+	(*ResumeResponse)(nil),      // 23: chidori.v1.ResumeResponse
+	(*AnswerRequest)(nil),       // 24: chidori.v1.AnswerRequest
+	(*AnswerResponse)(nil),      // 25: chidori.v1.AnswerResponse
+	(*ResolveRequest)(nil),      // 26: chidori.v1.ResolveRequest
+	(*ResolveResponse)(nil),     // 27: chidori.v1.ResolveResponse
+	(*ApproveRequest)(nil),      // 28: chidori.v1.ApproveRequest
+	(*ApproveResponse)(nil),     // 29: chidori.v1.ApproveResponse
+	(*CancelRequest)(nil),       // 30: chidori.v1.CancelRequest
+	(*CancelResponse)(nil),      // 31: chidori.v1.CancelResponse
+	(*ReadOutputRequest)(nil),   // 32: chidori.v1.ReadOutputRequest
+	(*ReadOutputResponse)(nil),  // 33: chidori.v1.ReadOutputResponse
+	(*UploadRequest)(nil),       // 34: chidori.v1.UploadRequest
+	(*UploadResponse)(nil),      // 35: chidori.v1.UploadResponse
+	(*StatsRequest)(nil),        // 36: chidori.v1.StatsRequest
+	(*StatsResponse)(nil),       // 37: chidori.v1.StatsResponse
+	(*ForkRequest)(nil),         // 38: chidori.v1.ForkRequest
+	(*ForkResponse)(nil),        // 39: chidori.v1.ForkResponse
+	(*ReplayRequest)(nil),       // 40: chidori.v1.ReplayRequest
+	(*ReplayResponse)(nil),      // 41: chidori.v1.ReplayResponse
+	(*FilePiece)(nil),           // 42: chidori.v1.FilePiece
+	(*ExportRequest)(nil),       // 43: chidori.v1.ExportRequest
+	(*ExportResponse)(nil),      // 44: chidori.v1.ExportResponse
+	(*ReplacedSecret)(nil),      // 45: chidori.v1.ReplacedSecret
+	(*ImportRequest)(nil),       // 46: chidori.v1.ImportRequest
+	(*ImportResponse)(nil),      // 47: chidori.v1.ImportResponse
+	(*CheckPolicyRequest)(nil),  // 48: chidori.v1.CheckPolicyRequest
+	(*CheckPolicyResponse)(nil), // 49: chidori.v1.CheckPolicyResponse
+	(*SignalRequest)(nil),       // 50: chidori.v1.SignalRequest
+	(*SignalResponse)(nil),      // 51: chidori.v1.SignalResponse
+	(*ServeRequest)(nil),        // 52: chidori.v1.ServeRequest
+	(*ServeResponse)(nil),       // 53: chidori.v1.ServeResponse
+	nil,                         // 54: chidori.v1.StartRequest.EnvEntry
+	nil,                         // 55: chidori.v1.ResumeRequest.EnvEntry
+	nil,                         // 56: chidori.v1.UploadRequest.EnvEntry
+	nil,                         // 57: chidori.v1.StatsResponse.RunsEntry
+	nil,                         // 58: chidori.v1.ForkRequest.EnvEntry
+	nil,                         // 59: chidori.v1.ReplayRequest.EnvEntry
+	nil,                         // 60: chidori.v1.ReplayResponse.MarksEntry
+	nil,                         // 61: chidori.v1.ExportRequest.EnvEntry
+	nil,                         // 62: chidori.v1.ImportResponse.SourceEntry
+	nil,                         // 63: chidori.v1.ImportResponse.ChildSourceEntry
+	(*Failure)(nil),             // 64: chidori.v1.Failure
+	(*Divergence)(nil),          // 65: chidori.v1.Divergence
+	(*Terms)(nil),               // 66: chidori.v1.Terms
+	(*TokenUsage)(nil),          // 67: chidori.v1.TokenUsage
+	(*Source)(nil),              // 68: chidori.v1.Source
+	(*File)(nil),                // 69: chidori.v1.File
+	(*HostFolder)(nil),          // 70: chidori.v1.HostFolder
 }
 var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	0,  // 0: chidori.v1.Run.status:type_name -> chidori.v1.Status
@@ -4540,103 +4609,104 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	7,  // 2: chidori.v1.Run.owner:type_name -> chidori.v1.Owner
 	4,  // 3: chidori.v1.Run.spend:type_name -> chidori.v1.Spend
 	5,  // 4: chidori.v1.Run.waits:type_name -> chidori.v1.Wait
-	63, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
-	64, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
+	64, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
+	65, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
 	3,  // 7: chidori.v1.Run.parent:type_name -> chidori.v1.Parent
 	2,  // 8: chidori.v1.Run.origin:type_name -> chidori.v1.Origin
-	65, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
-	66, // 10: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
-	67, // 11: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
+	66, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
+	67, // 10: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
+	68, // 11: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
 	6,  // 12: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
-	53, // 13: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
+	54, // 13: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
 	7,  // 14: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
-	68, // 15: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
-	65, // 16: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
-	69, // 17: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
+	69, // 15: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
+	66, // 16: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
+	70, // 17: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
 	1,  // 18: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
 	7,  // 19: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
 	1,  // 20: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
-	18, // 21: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
-	17, // 22: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
-	14, // 23: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
-	0,  // 24: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
-	1,  // 25: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
-	67, // 26: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
-	54, // 27: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
-	65, // 28: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 29: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
-	1,  // 30: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
-	1,  // 31: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
-	1,  // 32: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
-	1,  // 33: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
-	55, // 34: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
-	56, // 35: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
-	4,  // 36: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
-	67, // 37: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
-	6,  // 38: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
-	57, // 39: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
-	65, // 40: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 41: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
-	67, // 42: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
-	6,  // 43: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
-	58, // 44: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
-	64, // 45: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
-	59, // 46: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
-	60, // 47: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
-	41, // 48: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
-	44, // 49: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
-	41, // 50: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
-	1,  // 51: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
-	61, // 52: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
-	62, // 53: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
-	65, // 54: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 55: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
-	7,  // 56: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
-	8,  // 57: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
-	10, // 58: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
-	12, // 59: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
-	15, // 60: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
-	19, // 61: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
-	21, // 62: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
-	23, // 63: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
-	25, // 64: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
-	27, // 65: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
-	49, // 66: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
-	51, // 67: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
-	29, // 68: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
-	31, // 69: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
-	35, // 70: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
-	33, // 71: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
-	37, // 72: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
-	39, // 73: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
-	42, // 74: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
-	45, // 75: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
-	47, // 76: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
-	9,  // 77: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
-	11, // 78: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
-	13, // 79: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
-	16, // 80: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
-	20, // 81: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
-	22, // 82: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
-	24, // 83: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
-	26, // 84: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
-	28, // 85: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
-	50, // 86: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
-	52, // 87: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
-	30, // 88: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
-	32, // 89: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
-	36, // 90: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
-	34, // 91: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
-	38, // 92: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
-	40, // 93: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
-	43, // 94: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
-	46, // 95: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
-	48, // 96: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
-	77, // [77:97] is the sub-list for method output_type
-	57, // [57:77] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	19, // 21: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
+	18, // 22: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
+	15, // 23: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
+	14, // 24: chidori.v1.GetResponse.changed_files:type_name -> chidori.v1.ChangedFiles
+	0,  // 25: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
+	1,  // 26: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
+	68, // 27: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
+	55, // 28: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
+	66, // 29: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 30: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
+	1,  // 31: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
+	1,  // 32: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
+	1,  // 33: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
+	1,  // 34: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
+	56, // 35: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
+	57, // 36: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
+	4,  // 37: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
+	68, // 38: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
+	6,  // 39: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
+	58, // 40: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
+	66, // 41: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 42: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
+	68, // 43: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
+	6,  // 44: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
+	59, // 45: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
+	65, // 46: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
+	60, // 47: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
+	61, // 48: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
+	42, // 49: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
+	45, // 50: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
+	42, // 51: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
+	1,  // 52: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
+	62, // 53: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
+	63, // 54: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
+	66, // 55: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 56: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
+	7,  // 57: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
+	8,  // 58: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
+	10, // 59: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
+	12, // 60: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
+	16, // 61: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
+	20, // 62: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
+	22, // 63: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
+	24, // 64: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
+	26, // 65: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
+	28, // 66: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
+	50, // 67: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
+	52, // 68: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
+	30, // 69: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
+	32, // 70: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
+	36, // 71: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
+	34, // 72: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
+	38, // 73: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
+	40, // 74: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
+	43, // 75: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
+	46, // 76: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
+	48, // 77: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
+	9,  // 78: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
+	11, // 79: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
+	13, // 80: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
+	17, // 81: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
+	21, // 82: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
+	23, // 83: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
+	25, // 84: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
+	27, // 85: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
+	29, // 86: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
+	51, // 87: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
+	53, // 88: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
+	31, // 89: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
+	33, // 90: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
+	37, // 91: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
+	35, // 92: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
+	39, // 93: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
+	41, // 94: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
+	44, // 95: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
+	47, // 96: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
+	49, // 97: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
+	78, // [78:98] is the sub-list for method output_type
+	58, // [58:78] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_runs_proto_init() }
@@ -4646,19 +4716,19 @@ func file_chidori_proto_v1_runs_proto_init() {
 	}
 	file_chidori_proto_v1_common_proto_init()
 	file_chidori_proto_v1_runs_proto_msgTypes[4].OneofWrappers = []any{}
-	file_chidori_proto_v1_runs_proto_msgTypes[24].OneofWrappers = []any{
+	file_chidori_proto_v1_runs_proto_msgTypes[25].OneofWrappers = []any{
 		(*ResolveRequest_Result)(nil),
 		(*ResolveRequest_Retry)(nil),
 		(*ResolveRequest_Fail)(nil),
 	}
-	file_chidori_proto_v1_runs_proto_msgTypes[36].OneofWrappers = []any{}
+	file_chidori_proto_v1_runs_proto_msgTypes[37].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_runs_proto_rawDesc), len(file_chidori_proto_v1_runs_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   62,
+			NumMessages:   63,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,4 +1,4 @@
-"""Operations that read what a run did: its calls, the versions of its source, and the files that it left."""
+"""Operations that read what a run did: its calls, and the versions of its source."""
 
 import asyncio
 from collections.abc import AsyncIterator, Collection
@@ -6,10 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from itertools import islice
 
-from chidori_common.redaction.placeholders import unescape
-from chidori_journal.errors import Invalid, NotFound
-from chidori_journal.model.files import File, normal_path
-from chidori_journal.storage.store import Store
+from chidori_journal.errors import Invalid
 from chidori_proto.v1 import common_pb2, runs_pb2
 from chidori_proto.v1 import history_pb2 as pb
 from chidorid.children.branches import Branches
@@ -44,7 +41,6 @@ class HistoryOperations(Operations):
         runs: RunLookup,
         views: RunViews,
         records: RecordViews,
-        store: Store,
         branches: Branches,
         effects: Effects,
         settings: Settings,
@@ -53,7 +49,6 @@ class HistoryOperations(Operations):
         self._runs = runs
         self._views = views
         self._records = records
-        self._store = store
         self._branches = branches
         self._effects = effects
         self._settings = settings
@@ -130,25 +125,6 @@ class HistoryOperations(Operations):
     @operation(READERS)
     async def blame(self, caller: Principal, run_id: str, seq: int) -> pb.BlameResponse:
         return (await self._source_history(caller, run_id)).blame(seq)
-
-    @operation(READERS)
-    async def files(self, caller: Principal, run_id: str, path: str) -> list[tuple[str, File]]:
-        """List the files of the run's workspace at or under `path`, with their paths."""
-        run = await self._runs.find(caller, run_id)
-        manifest = run.workspace.manifest
-        files = [(name, manifest.entries[name]) for name in manifest.under(normal_path(path))]
-        await run.journal.synced()
-        return files
-
-    @operation(READERS)
-    async def read_file(self, caller: Principal, run_id: str, path: str) -> bytes:
-        run = await self._runs.find(caller, run_id)
-        manifest = run.workspace.manifest
-        file = manifest.file(normal_path(path))
-        if file is None:
-            raise NotFound(f"run {run.id} has no file {path!r}; `chidorictl files {run.id}` lists them")
-        await run.journal.synced()
-        return await asyncio.to_thread(lambda: unescape(self._store.blob(file.blob)))
 
     async def _source_history(self, caller: Principal, run_id: str) -> SourceHistory:
         return SourceHistory(await self._synced(caller, run_id), self._branches, self._records)

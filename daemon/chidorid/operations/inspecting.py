@@ -16,6 +16,7 @@ from chidori_proto.v1 import runs_pb2 as pb
 from chidorid.launching.output import Outputs
 from chidorid.operations.access import READERS, WORKERS, Guard, Operations, Principal, operation
 from chidorid.operations.lookup import RunLookup
+from chidorid.operations.views.file_history import FileHistories
 from chidorid.operations.views.records import RecordViews
 from chidorid.operations.views.runs import RunViews, spend_views
 from chidorid.operations.views.unread_signals import unread_signal_views
@@ -34,12 +35,21 @@ class InspectingOperations(Operations):
     """Shows and lists runs. None of these operations changes a run."""
 
     def __init__(
-        self, guard: Guard, *, runs: RunLookup, views: RunViews, records: RecordViews, store: Store, outputs: Outputs
+        self,
+        guard: Guard,
+        *,
+        runs: RunLookup,
+        views: RunViews,
+        records: RecordViews,
+        files: FileHistories,
+        store: Store,
+        outputs: Outputs,
     ) -> None:
         super().__init__(guard)
         self._runs = runs
         self._views = views
         self._records = records
+        self._files = files
         self._store = store
         self._outputs = outputs
 
@@ -47,7 +57,7 @@ class InspectingOperations(Operations):
     async def get(self, caller: Principal, run_id: str) -> pb.GetResponse:
         run = await self._runs.find(caller, run_id)
         state, journal = await self._views.committed_state(run), run.journal
-        return pb.GetResponse(
+        found = pb.GetResponse(
             run=self._views.of(state, whole_details=True),
             input=unescape_json(self._store.blob(state.inputs.input)),
             output=unescape_json(self._store.blob(state.progress.output)) if state.progress.output else b"",
@@ -59,6 +69,9 @@ class InspectingOperations(Operations):
             ],
             next_position=journal.committed_position + 1,
         )
+        if changed := await self._files.summary_of_run(run):
+            found.changed_files.CopyFrom(changed)
+        return found
 
     @operation(READERS)
     async def complete_id(self, caller: Principal, prefix: str) -> str:

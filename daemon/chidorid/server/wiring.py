@@ -34,6 +34,7 @@ from chidorid.mcp.servers import servers_of
 from chidorid.operations.access import Guard
 from chidorid.operations.admin import AdminOperations, Location
 from chidorid.operations.branches import BranchOperations
+from chidorid.operations.files import FileOperations
 from chidorid.operations.history import HistoryOperations
 from chidorid.operations.host_calls import HostCallOperations
 from chidorid.operations.inspecting import InspectingOperations
@@ -44,6 +45,7 @@ from chidorid.operations.recordings import RecordingOperations
 from chidorid.operations.starting import StartingOperations
 from chidorid.operations.steering import SteeringOperations
 from chidorid.operations.tokens import TokenOperations, Tokens
+from chidorid.operations.views.file_history import FileHistories
 from chidorid.operations.views.records import RecordViews
 from chidorid.operations.views.runs import RunViews
 from chidorid.operations.views.waits import WaitViews
@@ -155,7 +157,9 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
 
     guard, tokens = Guard(store_error), Tokens(store, committer, home.operator_token())
     grpc = GrpcServer(config, Authorization(tokens, guard), with_tcp=not scratch)
-    runs, records, checks = RunLookup(registry), RecordViews(effects), LaunchChecks(launcher, providers, runners)
+    runs, checks = RunLookup(registry), LaunchChecks(launcher, providers, runners)
+    file_histories = FileHistories(store)
+    records = RecordViews(effects, file_histories)
     views = RunViews(registry, core.workers, WaitViews(registry, store, effects))
     host_calls = HostCallOperations(guard, sessions=core.sessions, leases=core.leases, settings=settings)
     starting = StartingOperations(
@@ -182,17 +186,19 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         environments=environments,
         settings=settings,
     )
-    inspecting = InspectingOperations(guard, runs=runs, views=views, records=records, store=store, outputs=outputs)
+    inspecting = InspectingOperations(
+        guard, runs=runs, views=views, records=records, files=file_histories, store=store, outputs=outputs
+    )
     history = HistoryOperations(
         guard,
         runs=runs,
         views=views,
         records=records,
-        store=store,
         branches=core.branches,
         effects=effects,
         settings=settings,
     )
+    files = FileOperations(guard, runs=runs, histories=file_histories, store=store)
     branches = BranchOperations(
         guard,
         runs=runs,
@@ -240,7 +246,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         HostCallService(host_calls, committer, core.background.spawn),
         RunsService(tokens, starting, steering, inspecting, history, recordings, workers),
         BranchService(tokens, branches, host_calls),
-        HistoryService(tokens, history),
+        HistoryService(tokens, history, files),
         AdminService(tokens, admin, maintenance, TokenOperations(guard, tokens)),
     )
     gateway.serve(core.sessions, settings)

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Record(_message.Message):
-    __slots__ = ("seq", "parent_seq", "function", "key", "args", "result", "failure", "state", "began_at_ms", "duration_ms", "usage", "cost_usd", "model", "site", "earlier_attempts", "may_have_happened", "partial_text", "warning", "copy_of", "set_aside", "label", "result_excerpt", "child_id", "child_label", "approved_by", "reused_seq")
+    __slots__ = ("seq", "parent_seq", "function", "key", "args", "result", "failure", "state", "began_at_ms", "duration_ms", "usage", "cost_usd", "model", "site", "earlier_attempts", "may_have_happened", "partial_text", "warning", "copy_of", "set_aside", "label", "result_excerpt", "child_id", "child_label", "approved_by", "reused_seq", "changed_files")
     SEQ_FIELD_NUMBER: _ClassVar[int]
     PARENT_SEQ_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
@@ -36,6 +36,7 @@ class Record(_message.Message):
     CHILD_LABEL_FIELD_NUMBER: _ClassVar[int]
     APPROVED_BY_FIELD_NUMBER: _ClassVar[int]
     REUSED_SEQ_FIELD_NUMBER: _ClassVar[int]
+    CHANGED_FILES_FIELD_NUMBER: _ClassVar[int]
     seq: int
     parent_seq: int
     function: str
@@ -62,7 +63,8 @@ class Record(_message.Message):
     child_label: str
     approved_by: str
     reused_seq: int
-    def __init__(self, seq: _Optional[int] = ..., parent_seq: _Optional[int] = ..., function: _Optional[str] = ..., key: _Optional[str] = ..., args: _Optional[bytes] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., state: _Optional[str] = ..., began_at_ms: _Optional[int] = ..., duration_ms: _Optional[int] = ..., usage: _Optional[_Union[_common_pb2.TokenUsage, _Mapping]] = ..., cost_usd: _Optional[float] = ..., model: _Optional[str] = ..., site: _Optional[str] = ..., earlier_attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., may_have_happened: _Optional[bool] = ..., partial_text: _Optional[str] = ..., warning: _Optional[str] = ..., copy_of: _Optional[int] = ..., set_aside: _Optional[bool] = ..., label: _Optional[str] = ..., result_excerpt: _Optional[str] = ..., child_id: _Optional[str] = ..., child_label: _Optional[str] = ..., approved_by: _Optional[str] = ..., reused_seq: _Optional[int] = ...) -> None: ...
+    changed_files: _runs_pb2.ChangedFiles
+    def __init__(self, seq: _Optional[int] = ..., parent_seq: _Optional[int] = ..., function: _Optional[str] = ..., key: _Optional[str] = ..., args: _Optional[bytes] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., state: _Optional[str] = ..., began_at_ms: _Optional[int] = ..., duration_ms: _Optional[int] = ..., usage: _Optional[_Union[_common_pb2.TokenUsage, _Mapping]] = ..., cost_usd: _Optional[float] = ..., model: _Optional[str] = ..., site: _Optional[str] = ..., earlier_attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., may_have_happened: _Optional[bool] = ..., partial_text: _Optional[str] = ..., warning: _Optional[str] = ..., copy_of: _Optional[int] = ..., set_aside: _Optional[bool] = ..., label: _Optional[str] = ..., result_excerpt: _Optional[str] = ..., child_id: _Optional[str] = ..., child_label: _Optional[str] = ..., approved_by: _Optional[str] = ..., reused_seq: _Optional[int] = ..., changed_files: _Optional[_Union[_runs_pb2.ChangedFiles, _Mapping]] = ...) -> None: ...
 
 class Attempt(_message.Message):
     __slots__ = ("began_at_ms", "error", "partial_text")
@@ -271,12 +273,18 @@ class BlameResponse(_message.Message):
     def __init__(self, record: _Optional[_Union[Record, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., path: _Optional[str] = ..., line: _Optional[int] = ..., code: _Optional[str] = ...) -> None: ...
 
 class FilesRequest(_message.Message):
-    __slots__ = ("run_id", "path")
+    __slots__ = ("run_id", "path", "at_seq", "all_kinds", "with_git")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
+    AT_SEQ_FIELD_NUMBER: _ClassVar[int]
+    ALL_KINDS_FIELD_NUMBER: _ClassVar[int]
+    WITH_GIT_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     path: str
-    def __init__(self, run_id: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+    at_seq: int
+    all_kinds: bool
+    with_git: bool
+    def __init__(self, run_id: _Optional[str] = ..., path: _Optional[str] = ..., at_seq: _Optional[int] = ..., all_kinds: _Optional[bool] = ..., with_git: _Optional[bool] = ...) -> None: ...
 
 class FilesResponse(_message.Message):
     __slots__ = ("files",)
@@ -297,3 +305,53 @@ class ReadFileResponse(_message.Message):
     DATA_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class ChangesRequest(_message.Message):
+    __slots__ = ("run_id", "seq")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    seq: int
+    def __init__(self, run_id: _Optional[str] = ..., seq: _Optional[int] = ...) -> None: ...
+
+class ChangesResponse(_message.Message):
+    __slots__ = ("changes", "added_folders", "removed_folders", "host_path")
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    ADDED_FOLDERS_FIELD_NUMBER: _ClassVar[int]
+    REMOVED_FOLDERS_FIELD_NUMBER: _ClassVar[int]
+    HOST_PATH_FIELD_NUMBER: _ClassVar[int]
+    changes: _containers.RepeatedCompositeFieldContainer[FileChange]
+    added_folders: _containers.RepeatedCompositeFieldContainer[_common_pb2.File]
+    removed_folders: _containers.RepeatedScalarFieldContainer[str]
+    host_path: str
+    def __init__(self, changes: _Optional[_Iterable[_Union[FileChange, _Mapping]]] = ..., added_folders: _Optional[_Iterable[_Union[_common_pb2.File, _Mapping]]] = ..., removed_folders: _Optional[_Iterable[str]] = ..., host_path: _Optional[str] = ...) -> None: ...
+
+class FileChange(_message.Message):
+    __slots__ = ("before", "after")
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    before: _common_pb2.File
+    after: _common_pb2.File
+    def __init__(self, before: _Optional[_Union[_common_pb2.File, _Mapping]] = ..., after: _Optional[_Union[_common_pb2.File, _Mapping]] = ...) -> None: ...
+
+class ReadContentsRequest(_message.Message):
+    __slots__ = ("run_id", "ids")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, run_id: _Optional[str] = ..., ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ReadContentsResponse(_message.Message):
+    __slots__ = ("pieces",)
+    PIECES_FIELD_NUMBER: _ClassVar[int]
+    pieces: _containers.RepeatedCompositeFieldContainer[ContentPiece]
+    def __init__(self, pieces: _Optional[_Iterable[_Union[ContentPiece, _Mapping]]] = ...) -> None: ...
+
+class ContentPiece(_message.Message):
+    __slots__ = ("id", "data")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    data: bytes
+    def __init__(self, id: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...

@@ -80,6 +80,16 @@ class HistoryStub:
                 request_serializer=chidori__proto_dot_v1_dot_history__pb2.ReadFileRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_history__pb2.ReadFileResponse.FromString,
                 _registered_method=True)
+        self.Changes = channel.unary_stream(
+                '/chidori.v1.History/Changes',
+                request_serializer=chidori__proto_dot_v1_dot_history__pb2.ChangesRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_history__pb2.ChangesResponse.FromString,
+                _registered_method=True)
+        self.ReadContents = channel.unary_stream(
+                '/chidori.v1.History/ReadContents',
+                request_serializer=chidori__proto_dot_v1_dot_history__pb2.ReadContentsRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_history__pb2.ReadContentsResponse.FromString,
+                _registered_method=True)
 
 
 class HistoryServicer:
@@ -136,7 +146,7 @@ class HistoryServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Files(self, request, context):
-        """Lists the files that are in the run's workspace now, in the order of their paths.
+        """Lists the files of the run's workspace, in the order of their paths.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -144,6 +154,22 @@ class HistoryServicer:
 
     def ReadFile(self, request, context):
         """Returns the content of one file of the run's workspace, in pieces.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Changes(self, request, context):
+        """Lists what the run, or one of its calls, changed in the workspace. These are left out: `.git`, the temporary
+        folder, the host folder's ignored folders, new files that the workspace's `.gitignore` files ignore, and changes of
+        modification time alone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadContents(self, request, context):
+        """Returns the contents of many files by their ids, whichever moment of the run they are from.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -196,6 +222,16 @@ def add_HistoryServicer_to_server(servicer, server):
                     servicer.ReadFile,
                     request_deserializer=chidori__proto_dot_v1_dot_history__pb2.ReadFileRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_history__pb2.ReadFileResponse.SerializeToString,
+            ),
+            'Changes': grpc.unary_stream_rpc_method_handler(
+                    servicer.Changes,
+                    request_deserializer=chidori__proto_dot_v1_dot_history__pb2.ChangesRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_history__pb2.ChangesResponse.SerializeToString,
+            ),
+            'ReadContents': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadContents,
+                    request_deserializer=chidori__proto_dot_v1_dot_history__pb2.ReadContentsRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_history__pb2.ReadContentsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -442,6 +478,60 @@ class History:
             '/chidori.v1.History/ReadFile',
             chidori__proto_dot_v1_dot_history__pb2.ReadFileRequest.SerializeToString,
             chidori__proto_dot_v1_dot_history__pb2.ReadFileResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Changes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/chidori.v1.History/Changes',
+            chidori__proto_dot_v1_dot_history__pb2.ChangesRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_history__pb2.ChangesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadContents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/chidori.v1.History/ReadContents',
+            chidori__proto_dot_v1_dot_history__pb2.ReadContentsRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_history__pb2.ReadContentsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -48,9 +48,16 @@ class HistoryStub:
     Blame: _grpc.UnaryUnaryMultiCallable[_history_pb2.BlameRequest, _history_pb2.BlameResponse]
     """Returns the commit, the file and the line that made a call."""
     Files: _grpc.UnaryStreamMultiCallable[_history_pb2.FilesRequest, _history_pb2.FilesResponse]
-    """Lists the files that are in the run's workspace now, in the order of their paths."""
+    """Lists the files of the run's workspace, in the order of their paths."""
     ReadFile: _grpc.UnaryStreamMultiCallable[_history_pb2.ReadFileRequest, _history_pb2.ReadFileResponse]
     """Returns the content of one file of the run's workspace, in pieces."""
+    Changes: _grpc.UnaryStreamMultiCallable[_history_pb2.ChangesRequest, _history_pb2.ChangesResponse]
+    """Lists what the run, or one of its calls, changed in the workspace. These are left out: `.git`, the temporary
+    folder, the host folder's ignored folders, new files that the workspace's `.gitignore` files ignore, and changes of
+    modification time alone.
+    """
+    ReadContents: _grpc.UnaryStreamMultiCallable[_history_pb2.ReadContentsRequest, _history_pb2.ReadContentsResponse]
+    """Returns the contents of many files by their ids, whichever moment of the run they are from."""
 
 @_typing.type_check_only
 class HistoryAsyncStub(HistoryStub):
@@ -72,9 +79,16 @@ class HistoryAsyncStub(HistoryStub):
     Blame: _aio.UnaryUnaryMultiCallable[_history_pb2.BlameRequest, _history_pb2.BlameResponse]  # type: ignore[assignment]
     """Returns the commit, the file and the line that made a call."""
     Files: _aio.UnaryStreamMultiCallable[_history_pb2.FilesRequest, _history_pb2.FilesResponse]  # type: ignore[assignment]
-    """Lists the files that are in the run's workspace now, in the order of their paths."""
+    """Lists the files of the run's workspace, in the order of their paths."""
     ReadFile: _aio.UnaryStreamMultiCallable[_history_pb2.ReadFileRequest, _history_pb2.ReadFileResponse]  # type: ignore[assignment]
     """Returns the content of one file of the run's workspace, in pieces."""
+    Changes: _aio.UnaryStreamMultiCallable[_history_pb2.ChangesRequest, _history_pb2.ChangesResponse]  # type: ignore[assignment]
+    """Lists what the run, or one of its calls, changed in the workspace. These are left out: `.git`, the temporary
+    folder, the host folder's ignored folders, new files that the workspace's `.gitignore` files ignore, and changes of
+    modification time alone.
+    """
+    ReadContents: _aio.UnaryStreamMultiCallable[_history_pb2.ReadContentsRequest, _history_pb2.ReadContentsResponse]  # type: ignore[assignment]
+    """Returns the contents of many files by their ids, whichever moment of the run they are from."""
 
 class HistoryServicer(metaclass=_abc_1.ABCMeta):
     """Reads a run's calls, the versions of its source, and its files. No method changes a run."""
@@ -141,7 +155,7 @@ class HistoryServicer(metaclass=_abc_1.ABCMeta):
         request: _history_pb2.FilesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_history_pb2.FilesResponse], _abc.AsyncIterator[_history_pb2.FilesResponse]]:
-        """Lists the files that are in the run's workspace now, in the order of their paths."""
+        """Lists the files of the run's workspace, in the order of their paths."""
 
     @_abc_1.abstractmethod
     def ReadFile(
@@ -150,5 +164,24 @@ class HistoryServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_history_pb2.ReadFileResponse], _abc.AsyncIterator[_history_pb2.ReadFileResponse]]:
         """Returns the content of one file of the run's workspace, in pieces."""
+
+    @_abc_1.abstractmethod
+    def Changes(
+        self,
+        request: _history_pb2.ChangesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_history_pb2.ChangesResponse], _abc.AsyncIterator[_history_pb2.ChangesResponse]]:
+        """Lists what the run, or one of its calls, changed in the workspace. These are left out: `.git`, the temporary
+        folder, the host folder's ignored folders, new files that the workspace's `.gitignore` files ignore, and changes of
+        modification time alone.
+        """
+
+    @_abc_1.abstractmethod
+    def ReadContents(
+        self,
+        request: _history_pb2.ReadContentsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_history_pb2.ReadContentsResponse], _abc.AsyncIterator[_history_pb2.ReadContentsResponse]]:
+        """Returns the contents of many files by their ids, whichever moment of the run they are from."""
 
 def add_HistoryServicer_to_server(servicer: HistoryServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

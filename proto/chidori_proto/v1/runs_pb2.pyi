@@ -269,7 +269,7 @@ class GetRequest(_message.Message):
     def __init__(self, run_id: _Optional[str] = ...) -> None: ...
 
 class GetResponse(_message.Message):
-    __slots__ = ("run", "input", "output", "warnings", "next_position", "leases", "unread_signals")
+    __slots__ = ("run", "input", "output", "warnings", "next_position", "leases", "unread_signals", "changed_files")
     RUN_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
@@ -277,6 +277,7 @@ class GetResponse(_message.Message):
     NEXT_POSITION_FIELD_NUMBER: _ClassVar[int]
     LEASES_FIELD_NUMBER: _ClassVar[int]
     UNREAD_SIGNALS_FIELD_NUMBER: _ClassVar[int]
+    CHANGED_FILES_FIELD_NUMBER: _ClassVar[int]
     run: Run
     input: bytes
     output: bytes
@@ -284,7 +285,16 @@ class GetResponse(_message.Message):
     next_position: int
     leases: _containers.RepeatedCompositeFieldContainer[LeaseGrant]
     unread_signals: _containers.RepeatedCompositeFieldContainer[UnreadSignal]
-    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., input: _Optional[bytes] = ..., output: _Optional[bytes] = ..., warnings: _Optional[_Iterable[_Union[RunWarning, _Mapping]]] = ..., next_position: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[LeaseGrant, _Mapping]]] = ..., unread_signals: _Optional[_Iterable[_Union[UnreadSignal, _Mapping]]] = ...) -> None: ...
+    changed_files: ChangedFiles
+    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., input: _Optional[bytes] = ..., output: _Optional[bytes] = ..., warnings: _Optional[_Iterable[_Union[RunWarning, _Mapping]]] = ..., next_position: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[LeaseGrant, _Mapping]]] = ..., unread_signals: _Optional[_Iterable[_Union[UnreadSignal, _Mapping]]] = ..., changed_files: _Optional[_Union[ChangedFiles, _Mapping]] = ...) -> None: ...
+
+class ChangedFiles(_message.Message):
+    __slots__ = ("count", "paths")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    PATHS_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    paths: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, count: _Optional[int] = ..., paths: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class UnreadSignal(_message.Message):
     __slots__ = ("name", "payload", "sender", "at_ms")

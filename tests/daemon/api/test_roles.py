@@ -50,6 +50,8 @@ WHO_MAY = {
     "History/Blame": READERS,
     "History/Files": READERS,
     "History/ReadFile": READERS,
+    "History/Changes": READERS,
+    "History/ReadContents": READERS,
     "Branch/ListBranches": READERS,
     "Branch/GetSource": READERS,
     "Branch/PutSource": OPERATORS,

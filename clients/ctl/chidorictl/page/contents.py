@@ -61,6 +61,7 @@ def _gather(remote: Remote, found: GetResponse, finder: Finder) -> Json:
         "started": wording.timestamp(run.created_at_ms)[:19].replace("T", " ") + " UTC",
         "origin": f"forked from {run.origin.run_id} at seq {run.origin.seq}" if run.origin.run_id else "",
         "input": texts.value(found.input, LONGEST_CUT),
+        "changed": wording.changed_files(found.changed_files, 10),
         "crashes": len(crashes),
         "approvals": sum(words.startswith("approved by") for call in calls for _, words in call.get("marks", ())),
         "warnings": [{"seq": each.seq, "message": each.message} for each in found.warnings],

@@ -38,6 +38,7 @@ def call(record: Record, texts: Texts, conversations: Conversations) -> Json:
         "args": conversations.add(record) if is_prompt else texts.value(record.args),
         "result": record.state == "completed" and not is_prompt and texts.value(record.result),
         "error": texts.add(f"{wording.error(record.failure)}\n{record.failure.traceback}".strip()),
+        "changed": wording.changed_files(record.changed_files, 10),
         "partial": texts.add(record.partial_text),
         "attempts": [texts.add(f"{each.error}\n{each.partial_text}".strip()) for each in record.earlier_attempts],
     }

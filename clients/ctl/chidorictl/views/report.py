@@ -13,6 +13,8 @@ _VALUE_CHARACTERS = 2000
 _LABEL_WIDTH = 10
 _BRIEF_WARNINGS = 5
 _LISTED_SIGNALS = 20
+_LISTED_PATHS = 10
+_BRIEF_PATHS = 3
 
 
 def show_run(found: pb.GetResponse) -> None:
@@ -36,6 +38,7 @@ def show_run(found: pb.GetResponse) -> None:
         "cost": "\n".join([wording.cost(run.spend), *map(_model_line, run.spend)]),
         "input": _clipped(found.input[: 4 * _VALUE_CHARACTERS].decode(errors="ignore")),
         "output": _clipped(terminal.format_output(found.output)) if found.output else "",
+        "changed": _changed(found, _LISTED_PATHS),
         "warnings": "\n".join(map(_warning, found.warnings)),
         "unread": _unread_signals(found),
         "traceback": run.failure.traceback.rstrip(),
@@ -55,6 +58,7 @@ def report_outcome(found: pb.GetResponse, *, json: bool) -> Exit:
         sys.stdout.flush()
     rows = {wording.status(run): f"calls: {_calls(run)}; cost: {wording.cost(run.spend)}"}
     rows["restarts"] = _restarts(run)
+    rows["changed"] = _changed(found, _BRIEF_PATHS)
     warnings = list(map(_warning, found.warnings[:_BRIEF_WARNINGS]))
     if len(found.warnings) > _BRIEF_WARNINGS:
         warnings.append(f"and more: chidorictl show {run.id}")
@@ -68,6 +72,12 @@ def report_outcome(found: pb.GetResponse, *, json: bool) -> Exit:
         }
     say(aligned(rows))
     return exit_for(run)
+
+
+def _changed(found: pb.GetResponse, limit: int) -> str:
+    if not found.changed_files.count:
+        return ""
+    return f"{wording.changed_files(found.changed_files, limit)} (see `chidorictl changes {found.run.id}`)"
 
 
 def _kind(run: pb.Run) -> str:

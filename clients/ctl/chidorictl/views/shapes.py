@@ -65,6 +65,10 @@ def divergence(found: Divergence) -> Json:
     return {field.name: getattr(found, field.name) for field in found.DESCRIPTOR.fields}
 
 
+def changed_files(changed: runs_pb2.ChangedFiles) -> Json | None:
+    return {"count": changed.count, "paths": list(changed.paths)} if changed.count else None
+
+
 def report(found: runs_pb2.GetResponse) -> Json:
     run, failed = found.run, found.run.HasField("failure")
     is_branch, origin = run.parent.kind == "branch", run.origin
@@ -79,6 +83,7 @@ def report(found: runs_pb2.GetResponse) -> Json:
         "waits": [wait(run, each) for each in run.waits],
         "warnings": [{"seq": each.seq, "message": each.message, "site": each.site} for each in found.warnings],
         "unread_signals": [unread_signal(each) for each in found.unread_signals],
+        "changed_files": changed_files(found.changed_files),
         "next": advice.next_commands(run),
         "input": value(found.input),
         "replayed_calls": run.replayed_calls,
@@ -162,6 +167,7 @@ def record(record: history_pb2.Record) -> Json:
         "child_id": record.child_id,
         "approved_by": record.approved_by,
         "reused_seq": record.reused_seq,
+        "changed_files": changed_files(record.changed_files),
     }
     return {
         "seq": record.seq,

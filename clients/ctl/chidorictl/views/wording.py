@@ -24,6 +24,21 @@ def cut(text: str, width: int) -> str:
     return line if len(line) <= width and len(text) <= 4 * width else line[: width - 1] + "…"
 
 
+def path(text: str) -> str:
+    """Spell a workspace path on one line, with each byte that is not UTF-8 as `\\x` and two hex digits."""
+    return text.replace("\0", "\\x").replace("\n", "\\n")
+
+
+def some_paths(paths: Sequence[str], total: int, limit: int) -> str:
+    """Name up to `limit` of the paths, and say how many of `total` are not named."""
+    named = [cut(path(each), 200) for each in paths[:limit]]
+    return ", ".join(named) + (f" and {total - len(named):,} more" if total > len(named) else "")
+
+
+def changed_files(changed: runs_pb2.ChangedFiles, limit: int) -> str:
+    return some_paths(changed.paths, changed.count, limit)
+
+
 def timestamp(at_ms: int) -> str:
     return (_EPOCH + timedelta(milliseconds=at_ms)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
@@ -100,6 +115,7 @@ def outcome(record: history_pb2.Record, width: int) -> str:
         f"copied from seq {record.copy_of}" if record.copy_of else "",
         f"reused from seq {record.reused_seq}" if record.reused_seq else "",
         f"approved by {record.approved_by}" if record.approved_by else "",
+        f"changed {changed_files(record.changed_files, 2)}" if record.changed_files.count else "",
         "set aside" if record.set_aside else "",
         cut(record.warning, width),
     ]

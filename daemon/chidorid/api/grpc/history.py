@@ -2,24 +2,34 @@
 
 from collections.abc import AsyncIterator
 
+from chidori_journal.model.files import File
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import history_pb2 as pb
 from chidori_proto.v1.history_pb2_grpc import HistoryServicer
 from chidorid.api.grpc.errors import Context
 from chidorid.api.grpc.handlers import Service, rpc
+from chidorid.operations.files import FileOperations
 from chidorid.operations.history import HistoryOperations
 from chidorid.operations.tokens import Tokens
+from chidorid.operations.views.file_history import Change
 
 _FILES_PER_MESSAGE = 1000
 _BYTES_PER_MESSAGE = 2**20
+_KINDS = {
+    "file": common_pb2.FILE_KIND_UNSPECIFIED,
+    "link": common_pb2.FILE_KIND_LINK,
+    "folder": common_pb2.FILE_KIND_FOLDER,
+    "opaque": common_pb2.FILE_KIND_FOLDER,
+}
 
 
 class HistoryService(Service, HistoryServicer):
     """Implements `History`, which history.proto specifies."""
 
-    def __init__(self, tokens: Tokens, history: HistoryOperations) -> None:
+    def __init__(self, tokens: Tokens, history: HistoryOperations, files: FileOperations) -> None:
         super().__init__(tokens)
         self._history = history
+        self._files = files
 
     @rpc(HistoryOperations.records)
     async def Records(self, request: pb.RecordsRequest, context: Context) -> pb.RecordsResponse:
@@ -63,15 +73,67 @@ class HistoryService(Service, HistoryServicer):
     async def Blame(self, request: pb.BlameRequest, context: Context) -> pb.BlameResponse:
         return await self._history.blame(self._caller(context), request.run_id, request.seq)
 
-    @rpc(HistoryOperations.files)
+    @rpc(FileOperations.files)
     async def Files(self, request: pb.FilesRequest, context: Context) -> AsyncIterator[pb.FilesResponse]:
-        files = await self._history.files(self._caller(context), request.run_id, request.path)
+        files = await self._files.files(
+            self._caller(context),
+            request.run_id,
+            request.path,
+            at_seq=request.at_seq if request.HasField("at_seq") else None,
+            all_kinds=request.all_kinds,
+            with_git=request.with_git,
+        )
         for start in range(0, len(files), _FILES_PER_MESSAGE):
             page = files[start : start + _FILES_PER_MESSAGE]
-            yield pb.FilesResponse(files=(common_pb2.File(path=path, id=f.blob, size=f.size) for path, f in page))
+            yield pb.FilesResponse(files=(_file_out(path, file) for path, file in page))
 
-    @rpc(HistoryOperations.read_file)
+    @rpc(FileOperations.read_file)
     async def ReadFile(self, request: pb.ReadFileRequest, context: Context) -> AsyncIterator[pb.ReadFileResponse]:
-        content = await self._history.read_file(self._caller(context), request.run_id, request.path)
+        content = await self._files.read_file(self._caller(context), request.run_id, request.path)
         for start in range(0, len(content), _BYTES_PER_MESSAGE):
             yield pb.ReadFileResponse(data=content[start : start + _BYTES_PER_MESSAGE])
+
+    @rpc(FileOperations.changes)
+    async def Changes(self, request: pb.ChangesRequest, context: Context) -> AsyncIterator[pb.ChangesResponse]:
+        found, host_path = await self._files.changes(self._caller(context), request.run_id, request.seq)
+        yield pb.ChangesResponse(host_path=host_path)
+        for start in range(0, len(found.files), _FILES_PER_MESSAGE):
+            page = found.files[start : start + _FILES_PER_MESSAGE]
+            yield pb.ChangesResponse(changes=map(_change_out, page), host_path=host_path)
+        for start in range(0, max(len(found.added_folders), len(found.removed_folders)), _FILES_PER_MESSAGE):
+            part = slice(start, start + _FILES_PER_MESSAGE)
+            added = (_file_out(path, folder) for path, folder in found.added_folders[part])
+            removed = found.removed_folders[part]
+            yield pb.ChangesResponse(added_folders=added, removed_folders=removed, host_path=host_path)
+
+    @rpc(FileOperations.read_contents)
+    async def ReadContents(
+        self, request: pb.ReadContentsRequest, context: Context
+    ) -> AsyncIterator[pb.ReadContentsResponse]:
+        response, size = pb.ReadContentsResponse(), 0
+        async for blob_id, content in self._files.read_contents(self._caller(context), request.run_id, request.ids):
+            for start in range(0, max(1, len(content)), _BYTES_PER_MESSAGE):
+                piece = response.pieces.add(id=blob_id, data=content[start : start + _BYTES_PER_MESSAGE])
+                size += piece.ByteSize()
+                if size >= _BYTES_PER_MESSAGE:
+                    yield response
+                    response, size = pb.ReadContentsResponse(), 0
+        yield response
+
+
+def _file_out(path: str, file: File) -> common_pb2.File:
+    return common_pb2.File(
+        path=path,
+        id=file.blob,
+        size=file.size,
+        kind=_KINDS[file.kind],
+        mode=file.permissions,
+        modified_at_ns=file.modified_ns,
+    )
+
+
+def _change_out(change: Change) -> pb.FileChange:
+    path, before, after = change
+    return pb.FileChange(
+        before=_file_out(path, before) if before else None, after=_file_out(path, after) if after else None
+    )

@@ -12,6 +12,7 @@ from chidori_proto.v1 import history_pb2
 from chidorid import wire
 from chidorid.effects import summaries
 from chidorid.effects.base import Effects
+from chidorid.operations.views.file_history import FileHistories
 from chidorid.runs.family import traced
 from chidorid.runs.run import Run
 
@@ -33,8 +34,9 @@ def family_records(run: Run, after_seq: int = 0) -> Iterator[RunRecord]:
 class RecordViews:
     """Builds views of records, from only those entries that are on disk."""
 
-    def __init__(self, effects: Effects) -> None:
+    def __init__(self, effects: Effects, files: FileHistories) -> None:
         self._effects = effects
+        self._files = files
 
     async def page(self, records: Iterable[RunRecord], *, brief: bool) -> tuple[list[history_pb2.Record], bool]:
         """Return the views of as many of `records` as fit one page, and whether the page is full."""
@@ -43,6 +45,8 @@ class RecordViews:
             view = self.of(run, record, brief=brief)
             if view is None:
                 break
+            if changed := await self._files.summary_of_call(run, record.seq):
+                view.changed_files.CopyFrom(changed)
             views.append(view)
             size += view.ByteSize()
             if size >= _PAGE_BYTES or len(views) == _MAX_PAGE_RECORDS:

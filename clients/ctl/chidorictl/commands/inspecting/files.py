@@ -1,70 +1,63 @@
 """`chidorictl files`, which lists, prints and extracts the files of a run's workspace."""
 
-from collections.abc import Iterator
+import os
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from chidori_client.errors import ChidoriError
-from chidori_proto.v1 import history_pb2 as pb
-from chidori_proto.v1.common_pb2 import File
-from chidorictl.arguments.options import Json, RunId, text
-from chidorictl.remote import remote
+from chidori_common import file_names
+from chidori_common.redaction.placeholders import unescape
+from chidori_proto.v1.common_pb2 import FILE_KIND_FOLDER, File
+from chidorictl.arguments.options import Json, RunId
 from chidorictl.views import shapes, wording
 from chidorictl.views.output import say, show, show_content, show_json, show_table
+from chidorictl.workspace import extracting
+from chidorictl.workspace.download import contents_of, files_of
 
 
 def files(
     run_id: RunId,
-    path: Annotated[str, Argument(metavar="[PATH]", callback=text, help="A file to print, or a folder to list.")] = "",
+    path: Annotated[str, Argument(metavar="[PATH]", help="A file to print, or a folder to list.")] = "",
+    at: Annotated[
+        int | None, Option("--at", min=0, max=2**63, metavar="SEQ", help="As that call left them; 0 for the start.")
+    ] = None,
     extract: Annotated[Path | None, Option("-o", "--extract", metavar="DIR", help="Copy the files there.")] = None,
-    force: Annotated[bool, Option("--force", help="With --extract: replace files that exist.")] = False,
+    force: Annotated[
+        bool,
+        Option("--force", help="With --extract: replace the files that the run changed, and remove those it deleted."),
+    ] = False,
     json: Json = False,
 ) -> None:
     """List, print or extract the files of a run's workspace."""
-    found = [file for page in remote().history.Files(pb.FilesRequest(run_id=run_id, path=path)) for file in page.files]
+    path = file_names.to_text(os.fsencode(path))
+    found = files_of(run_id, path, at, all_kinds=extract is not None)
     if path and not found:
-        raise ChidoriError(f"the workspace has no {path}; `chidorictl files {run_id}` lists it")
+        raise ChidoriError(f"the workspace has no {wording.path(path)}; `chidorictl files {run_id}` lists it")
     if extract:
-        _extract(run_id, found, extract, force=force)
+        extracting.extract(run_id, found, files_of(run_id, path, 0, all_kinds=True), extract, force=force)
+        found = [file for file in found if file.kind != FILE_KIND_FOLDER]
     if not extract and path and Path(found[0].path) == Path(path):
-        _print(found[0], b"".join(_read(run_id, found[0])), json=json)
+        _print(run_id, found[0], json=json)
     elif json:
         for file in found:
             show_json({"path": file.path, "size": file.size, "id": file.id})
     elif extract:
         show(f"extracted {wording.count(len(found), 'file')} to {extract}")
     elif found:
-        show_table(("BYTES", "PATH"), ((f"{file.size:,}", file.path) for file in found))
+        show_table(("BYTES", "PATH"), ((f"{file.size:,}", wording.path(file.path)) for file in found))
     else:
         say("the workspace is empty")
 
 
-def _read(run_id: str, file: File) -> Iterator[bytes]:
-    return (piece.data for piece in remote().history.ReadFile(pb.ReadFileRequest(run_id=run_id, path=file.path)))
-
-
-def _print(file: File, content: bytes, *, json: bool) -> None:
+def _print(run_id: str, file: File, *, json: bool) -> None:
+    with contents_of(run_id, [file]) as contents:
+        content = unescape(contents.of(file))
     if json:
         show_json({"path": file.path, "size": file.size, "id": file.id, "content": shapes.content(content)})
     else:
         show_content(content)
-
-
-def _extract(run_id: str, found: list[File], folder: Path, *, force: bool) -> None:
-    try:
-        for target in (folder / file.path for file in found):  # All are checked before any is written.
-            if not target.resolve().is_relative_to(folder.resolve()):
-                raise ChidoriError(f"a link would take {target} outside {folder}; choose another folder")
-            if target.exists() and not force:
-                raise ChidoriError(f"{target} exists; pass --force to replace it, or choose another folder")
-        for file in found:
-            (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / file.path).open("wb") as output:
-                output.writelines(_read(run_id, file))
-    except OSError as error:
-        raise ChidoriError(f"cannot write {error.filename}: {error.strerror}") from None
 
 
 COMMANDS = (files,)

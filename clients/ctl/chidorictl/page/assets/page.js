@@ -30,6 +30,7 @@ function summary() {
       Approvals: run.approvals,
     }),
     h("div.pair", value("Input", run.input), run.outcome && value(run.status === "completed" ? "Output" : "Why it stopped", run.outcome)),
+    run.changed && h("p.note", `Changed files: ${run.changed}`),
     run.models.length && h("details.models", h("summary", `Cost by model: ${run.models.map(([name]) => name).join(", ")}`), h("table", models)),
     run.warnings.length && batched(h("ul.warnings"), run.warnings, warning, 5),
   );

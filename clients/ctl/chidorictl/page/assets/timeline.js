@@ -44,6 +44,7 @@ function drawDetail(row) {
   return [
     h("h3", `${row.function} `, h("small", `seq ${row.seq}`)),
     h("p.note", joined(time, row.took, row.site, row.child, row.key && `key ${row.key}`)),
+    row.changed && h("p.note", `Changed files: ${row.changed}`),
     spoken
       ? [drawTurn(spoken.turn), button("link", "Show the conversation", showAll), field("Settings", row.args)]
       : [
@@ -60,7 +61,7 @@ function matches(row, words) {
   const turn = turnsBySeq.get(row.seq)?.turn;
   const said = turn ? [...turn.said, turn.reply ?? []].flat().flatMap(({ parts }) => parts.map(({ text }) => text)) : [];
   const texts = [row.args, row.result, row.error, ...said].map((number) => contents.texts[number]);
-  const head = [row.seq, row.function, row.label, row.child, row.site, row.marks?.map(([, mark]) => mark), row.crash && "crash"];
+  const head = [row.seq, row.function, row.label, row.child, row.site, row.changed, row.marks?.map(([, mark]) => mark), row.crash && "crash"];
   return [head.flat().filter(Boolean).join(" "), ...texts].some((text) => text?.toLowerCase().includes(words));
 }
 

@@ -8,7 +8,7 @@ import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegen
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Delta, Failure, File, Source, TokenUsage } from "./common_pb.js";
 import { file_chidori_proto_v1_common } from "./common_pb.js";
-import type { Parent, Run } from "./runs_pb.js";
+import type { ChangedFiles, Parent, Run } from "./runs_pb.js";
 import { file_chidori_proto_v1_runs } from "./runs_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/history.proto.
  */
 export const file_chidori_proto_v1_history: GenFile = /*@__PURE__*/
-  fileDesc("Ch5jaGlkb3JpX3Byb3RvL3YxL2hpc3RvcnkucHJvdG8SCmNoaWRvcmkudjEiuQQKBlJlY29yZBILCgNzZXEYASABKAQSEgoKcGFyZW50X3NlcRgCIAEoBBIQCghmdW5jdGlvbhgDIAEoCRILCgNrZXkYBCABKAkSDAoEYXJncxgFIAEoDBIOCgZyZXN1bHQYBiABKAwSJAoHZmFpbHVyZRgHIAEoCzITLmNoaWRvcmkudjEuRmFpbHVyZRINCgVzdGF0ZRgIIAEoCRITCgtiZWdhbl9hdF9tcxgJIAEoBBITCgtkdXJhdGlvbl9tcxgKIAEoBBIlCgV1c2FnZRgLIAEoCzIWLmNoaWRvcmkudjEuVG9rZW5Vc2FnZRIVCghjb3N0X3VzZBgMIAEoAUgAiAEBEg0KBW1vZGVsGA0gASgJEgwKBHNpdGUYDiABKAkSLQoQZWFybGllcl9hdHRlbXB0cxgPIAMoCzITLmNoaWRvcmkudjEuQXR0ZW1wdBIZChFtYXlfaGF2ZV9oYXBwZW5lZBgQIAEoCBIUCgxwYXJ0aWFsX3RleHQYESABKAkSDwoHd2FybmluZxgSIAEoCRIPCgdjb3B5X29mGBMgASgEEhEKCXNldF9hc2lkZRgUIAEoCBINCgVsYWJlbBgVIAEoCRIWCg5yZXN1bHRfZXhjZXJwdBgWIAEoCRIQCghjaGlsZF9pZBgXIAEoCRITCgtjaGlsZF9sYWJlbBgYIAEoCRITCgthcHByb3ZlZF9ieRgZIAEoCRISCgpyZXVzZWRfc2VxGBogASgEQgsKCV9jb3N0X3VzZCJDCgdBdHRlbXB0EhMKC2JlZ2FuX2F0X21zGAEgASgEEg0KBWVycm9yGAIgASgJEhQKDHBhcnRpYWxfdGV4dBgDIAEoCSJoCg5SZWNvcmRzUmVxdWVzdBIOCgZydW5faWQYASABKAkSEQoJYWZ0ZXJfc2VxGAIgASgEEhEKCXBhZ2Vfc2l6ZRgDIAEoDRINCgVicmllZhgEIAEoCBIRCglmdW5jdGlvbnMYBSADKAkiNgoPUmVjb3Jkc1Jlc3BvbnNlEiMKB3JlY29yZHMYASADKAsyEi5jaGlkb3JpLnYxLlJlY29yZCJECgxXYXRjaFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEhUKDWZyb21fcG9zaXRpb24YAiABKAQSDQoFYnJpZWYYAyABKAgikgEKDVdhdGNoUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SIwoHcmVjb3JkcxgCIAMoCzISLmNoaWRvcmkudjEuUmVjb3JkEicKBmRlbHRhcxgDIAMoCzIXLmNoaWRvcmkudjEuU3RyZWFtRGVsdGESFQoNbmV4dF9wb3NpdGlvbhgEIAEoBCI8CgtTdHJlYW1EZWx0YRILCgNzZXEYASABKAQSIAoFZGVsdGEYAiABKAsyES5jaGlkb3JpLnYxLkRlbHRhIjYKDkNvbXBhcmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIUCgxvdGhlcl9ydW5faWQYAiABKAkijwEKD0NvbXBhcmVSZXNwb25zZRISCgpzYW1lX2NhbGxzGAEgASgEEiIKBnJlY29yZBgCIAEoCzISLmNoaWRvcmkudjEuUmVjb3JkEigKDG90aGVyX3JlY29yZBgDIAEoCzISLmNoaWRvcmkudjEuUmVjb3JkEgwKBHBhdGgYBCABKAkSDAoEZGlmZhgFIAEoCSLqAQoGQ29tbWl0EgoKAmlkGAEgASgJEgwKBHRyZWUYAiABKAkSDwoHcGFyZW50cxgDIAMoCRINCgVldmVudBgEIAEoCRIWCg5yZWNvcmRzX2JlZm9yZRgFIAEoBBINCgVlbnRyeRgGIAEoCRIjCgdjaGFuZ2VzGAcgAygLMhIuY2hpZG9yaS52MS5DaGFuZ2USDwoHcmVjb3JkcxgIIAEoBBIRCglmaXJzdF9zZXEYCSABKAQSEAoIbGFzdF9zZXEYCiABKAQSFAoMcGlubmVkX2F0X21zGAsgASgEEg4KBnJ1bl9pZBgMIAEoCSIyCgZDaGFuZ2USDAoEcGF0aBgBIAEoCRIMCgRraW5kGAIgASgJEgwKBGRpZmYYAyABKAkiXAoFQ2hhaW4SCgoCaWQYASABKAkSIgoGcGFyZW50GAIgASgLMhIuY2hpZG9yaS52MS5QYXJlbnQSIwoHY29tbWl0cxgDIAMoCzISLmNoaWRvcmkudjEuQ29tbWl0Ii4KDkNvbW1pdHNSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIMCgRwYXRoGAIgASgJIjQKD0NvbW1pdHNSZXNwb25zZRIhCgZjaGFpbnMYASADKAsyES5jaGlkb3JpLnYxLkNoYWluIjsKC1Nob3dSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIOCgZjb21taXQYAiABKAkSDAoEcGF0aBgDIAEoCSJWCgxTaG93UmVzcG9uc2USIgoGY29tbWl0GAEgASgLMhIuY2hpZG9yaS52MS5Db21taXQSIgoGc291cmNlGAIgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2UiSgoLRGlmZlJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEg4KBmJlZm9yZRgCIAEoCRINCgVhZnRlchgDIAEoCRIMCgRwYXRoGAQgASgJIlIKDERpZmZSZXNwb25zZRIOCgZiZWZvcmUYASABKAkSDQoFYWZ0ZXIYAiABKAkSIwoHY2hhbmdlcxgDIAMoCzISLmNoaWRvcmkudjEuQ2hhbmdlIisKDEJsYW1lUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEIoEBCg1CbGFtZVJlc3BvbnNlEiIKBnJlY29yZBgBIAEoCzISLmNoaWRvcmkudjEuUmVjb3JkEiIKBmNvbW1pdBgCIAEoCzISLmNoaWRvcmkudjEuQ29tbWl0EgwKBHBhdGgYAyABKAkSDAoEbGluZRgEIAEoDRIMCgRjb2RlGAUgASgJIiwKDEZpbGVzUmVxdWVzdBIOCgZydW5faWQYASABKAkSDAoEcGF0aBgCIAEoCSIwCg1GaWxlc1Jlc3BvbnNlEh8KBWZpbGVzGAEgAygLMhAuY2hpZG9yaS52MS5GaWxlIi8KD1JlYWRGaWxlUmVxdWVzdBIOCgZydW5faWQYASABKAkSDAoEcGF0aBgCIAEoCSIgChBSZWFkRmlsZVJlc3BvbnNlEgwKBGRhdGEYASABKAwy0gQKB0hpc3RvcnkSQgoHUmVjb3JkcxIaLmNoaWRvcmkudjEuUmVjb3Jkc1JlcXVlc3QaGy5jaGlkb3JpLnYxLlJlY29yZHNSZXNwb25zZRI+CgVXYXRjaBIYLmNoaWRvcmkudjEuV2F0Y2hSZXF1ZXN0GhkuY2hpZG9yaS52MS5XYXRjaFJlc3BvbnNlMAESQgoHQ29tcGFyZRIaLmNoaWRvcmkudjEuQ29tcGFyZVJlcXVlc3QaGy5jaGlkb3JpLnYxLkNvbXBhcmVSZXNwb25zZRJCCgdDb21taXRzEhouY2hpZG9yaS52MS5Db21taXRzUmVxdWVzdBobLmNoaWRvcmkudjEuQ29tbWl0c1Jlc3BvbnNlEjkKBFNob3cSFy5jaGlkb3JpLnYxLlNob3dSZXF1ZXN0GhguY2hpZG9yaS52MS5TaG93UmVzcG9uc2USOQoERGlmZhIXLmNoaWRvcmkudjEuRGlmZlJlcXVlc3QaGC5jaGlkb3JpLnYxLkRpZmZSZXNwb25zZRI8CgVCbGFtZRIYLmNoaWRvcmkudjEuQmxhbWVSZXF1ZXN0GhkuY2hpZG9yaS52MS5CbGFtZVJlc3BvbnNlEj4KBUZpbGVzEhguY2hpZG9yaS52MS5GaWxlc1JlcXVlc3QaGS5jaGlkb3JpLnYxLkZpbGVzUmVzcG9uc2UwARJHCghSZWFkRmlsZRIbLmNoaWRvcmkudjEuUmVhZEZpbGVSZXF1ZXN0GhwuY2hpZG9yaS52MS5SZWFkRmlsZVJlc3BvbnNlMAFiBnByb3RvMw", [file_chidori_proto_v1_common, file_chidori_proto_v1_runs]);
+  fileDesc("Ch5jaGlkb3JpX3Byb3RvL3YxL2hpc3RvcnkucHJvdG8SCmNoaWRvcmkudjEi6gQKBlJlY29yZBILCgNzZXEYASABKAQSEgoKcGFyZW50X3NlcRgCIAEoBBIQCghmdW5jdGlvbhgDIAEoCRILCgNrZXkYBCABKAkSDAoEYXJncxgFIAEoDBIOCgZyZXN1bHQYBiABKAwSJAoHZmFpbHVyZRgHIAEoCzITLmNoaWRvcmkudjEuRmFpbHVyZRINCgVzdGF0ZRgIIAEoCRITCgtiZWdhbl9hdF9tcxgJIAEoBBITCgtkdXJhdGlvbl9tcxgKIAEoBBIlCgV1c2FnZRgLIAEoCzIWLmNoaWRvcmkudjEuVG9rZW5Vc2FnZRIVCghjb3N0X3VzZBgMIAEoAUgAiAEBEg0KBW1vZGVsGA0gASgJEgwKBHNpdGUYDiABKAkSLQoQZWFybGllcl9hdHRlbXB0cxgPIAMoCzITLmNoaWRvcmkudjEuQXR0ZW1wdBIZChFtYXlfaGF2ZV9oYXBwZW5lZBgQIAEoCBIUCgxwYXJ0aWFsX3RleHQYESABKAkSDwoHd2FybmluZxgSIAEoCRIPCgdjb3B5X29mGBMgASgEEhEKCXNldF9hc2lkZRgUIAEoCBINCgVsYWJlbBgVIAEoCRIWCg5yZXN1bHRfZXhjZXJwdBgWIAEoCRIQCghjaGlsZF9pZBgXIAEoCRITCgtjaGlsZF9sYWJlbBgYIAEoCRITCgthcHByb3ZlZF9ieRgZIAEoCRISCgpyZXVzZWRfc2VxGBogASgEEi8KDWNoYW5nZWRfZmlsZXMYGyABKAsyGC5jaGlkb3JpLnYxLkNoYW5nZWRGaWxlc0ILCglfY29zdF91c2QiQwoHQXR0ZW1wdBITCgtiZWdhbl9hdF9tcxgBIAEoBBINCgVlcnJvchgCIAEoCRIUCgxwYXJ0aWFsX3RleHQYAyABKAkiaAoOUmVjb3Jkc1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEhEKCWFmdGVyX3NlcRgCIAEoBBIRCglwYWdlX3NpemUYAyABKA0SDQoFYnJpZWYYBCABKAgSEQoJZnVuY3Rpb25zGAUgAygJIjYKD1JlY29yZHNSZXNwb25zZRIjCgdyZWNvcmRzGAEgAygLMhIuY2hpZG9yaS52MS5SZWNvcmQiRAoMV2F0Y2hSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIVCg1mcm9tX3Bvc2l0aW9uGAIgASgEEg0KBWJyaWVmGAMgASgIIpIBCg1XYXRjaFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEiMKB3JlY29yZHMYAiADKAsyEi5jaGlkb3JpLnYxLlJlY29yZBInCgZkZWx0YXMYAyADKAsyFy5jaGlkb3JpLnYxLlN0cmVhbURlbHRhEhUKDW5leHRfcG9zaXRpb24YBCABKAQiPAoLU3RyZWFtRGVsdGESCwoDc2VxGAEgASgEEiAKBWRlbHRhGAIgASgLMhEuY2hpZG9yaS52MS5EZWx0YSI2Cg5Db21wYXJlUmVxdWVzdBIOCgZydW5faWQYASABKAkSFAoMb3RoZXJfcnVuX2lkGAIgASgJIo8BCg9Db21wYXJlUmVzcG9uc2USEgoKc2FtZV9jYWxscxgBIAEoBBIiCgZyZWNvcmQYAiABKAsyEi5jaGlkb3JpLnYxLlJlY29yZBIoCgxvdGhlcl9yZWNvcmQYAyABKAsyEi5jaGlkb3JpLnYxLlJlY29yZBIMCgRwYXRoGAQgASgJEgwKBGRpZmYYBSABKAki6gEKBkNvbW1pdBIKCgJpZBgBIAEoCRIMCgR0cmVlGAIgASgJEg8KB3BhcmVudHMYAyADKAkSDQoFZXZlbnQYBCABKAkSFgoOcmVjb3Jkc19iZWZvcmUYBSABKAQSDQoFZW50cnkYBiABKAkSIwoHY2hhbmdlcxgHIAMoCzISLmNoaWRvcmkudjEuQ2hhbmdlEg8KB3JlY29yZHMYCCABKAQSEQoJZmlyc3Rfc2VxGAkgASgEEhAKCGxhc3Rfc2VxGAogASgEEhQKDHBpbm5lZF9hdF9tcxgLIAEoBBIOCgZydW5faWQYDCABKAkiMgoGQ2hhbmdlEgwKBHBhdGgYASABKAkSDAoEa2luZBgCIAEoCRIMCgRkaWZmGAMgASgJIlwKBUNoYWluEgoKAmlkGAEgASgJEiIKBnBhcmVudBgCIAEoCzISLmNoaWRvcmkudjEuUGFyZW50EiMKB2NvbW1pdHMYAyADKAsyEi5jaGlkb3JpLnYxLkNvbW1pdCIuCg5Db21taXRzUmVxdWVzdBIOCgZydW5faWQYASABKAkSDAoEcGF0aBgCIAEoCSI0Cg9Db21taXRzUmVzcG9uc2USIQoGY2hhaW5zGAEgAygLMhEuY2hpZG9yaS52MS5DaGFpbiI7CgtTaG93UmVxdWVzdBIOCgZydW5faWQYASABKAkSDgoGY29tbWl0GAIgASgJEgwKBHBhdGgYAyABKAkiVgoMU2hvd1Jlc3BvbnNlEiIKBmNvbW1pdBgBIAEoCzISLmNoaWRvcmkudjEuQ29tbWl0EiIKBnNvdXJjZRgCIAEoCzISLmNoaWRvcmkudjEuU291cmNlIkoKC0RpZmZSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIOCgZiZWZvcmUYAiABKAkSDQoFYWZ0ZXIYAyABKAkSDAoEcGF0aBgEIAEoCSJSCgxEaWZmUmVzcG9uc2USDgoGYmVmb3JlGAEgASgJEg0KBWFmdGVyGAIgASgJEiMKB2NoYW5nZXMYAyADKAsyEi5jaGlkb3JpLnYxLkNoYW5nZSIrCgxCbGFtZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgsKA3NlcRgCIAEoBCKBAQoNQmxhbWVSZXNwb25zZRIiCgZyZWNvcmQYASABKAsyEi5jaGlkb3JpLnYxLlJlY29yZBIiCgZjb21taXQYAiABKAsyEi5jaGlkb3JpLnYxLkNvbW1pdBIMCgRwYXRoGAMgASgJEgwKBGxpbmUYBCABKA0SDAoEY29kZRgFIAEoCSJxCgxGaWxlc1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgwKBHBhdGgYAiABKAkSEwoGYXRfc2VxGAMgASgESACIAQESEQoJYWxsX2tpbmRzGAQgASgIEhAKCHdpdGhfZ2l0GAUgASgIQgkKB19hdF9zZXEiMAoNRmlsZXNSZXNwb25zZRIfCgVmaWxlcxgBIAMoCzIQLmNoaWRvcmkudjEuRmlsZSIvCg9SZWFkRmlsZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgwKBHBhdGgYAiABKAkiIAoQUmVhZEZpbGVSZXNwb25zZRIMCgRkYXRhGAEgASgMIi0KDkNoYW5nZXNSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQijwEKD0NoYW5nZXNSZXNwb25zZRInCgdjaGFuZ2VzGAEgAygLMhYuY2hpZG9yaS52MS5GaWxlQ2hhbmdlEicKDWFkZGVkX2ZvbGRlcnMYAiADKAsyEC5jaGlkb3JpLnYxLkZpbGUSFwoPcmVtb3ZlZF9mb2xkZXJzGAMgAygJEhEKCWhvc3RfcGF0aBgEIAEoCSJPCgpGaWxlQ2hhbmdlEiAKBmJlZm9yZRgBIAEoCzIQLmNoaWRvcmkudjEuRmlsZRIfCgVhZnRlchgCIAEoCzIQLmNoaWRvcmkudjEuRmlsZSIyChNSZWFkQ29udGVudHNSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNpZHMYAiADKAkiQAoUUmVhZENvbnRlbnRzUmVzcG9uc2USKAoGcGllY2VzGAEgAygLMhguY2hpZG9yaS52MS5Db250ZW50UGllY2UiKAoMQ29udGVudFBpZWNlEgoKAmlkGAEgASgJEgwKBGRhdGEYAiABKAwy7QUKB0hpc3RvcnkSQgoHUmVjb3JkcxIaLmNoaWRvcmkudjEuUmVjb3Jkc1JlcXVlc3QaGy5jaGlkb3JpLnYxLlJlY29yZHNSZXNwb25zZRI+CgVXYXRjaBIYLmNoaWRvcmkudjEuV2F0Y2hSZXF1ZXN0GhkuY2hpZG9yaS52MS5XYXRjaFJlc3BvbnNlMAESQgoHQ29tcGFyZRIaLmNoaWRvcmkudjEuQ29tcGFyZVJlcXVlc3QaGy5jaGlkb3JpLnYxLkNvbXBhcmVSZXNwb25zZRJCCgdDb21taXRzEhouY2hpZG9yaS52MS5Db21taXRzUmVxdWVzdBobLmNoaWRvcmkudjEuQ29tbWl0c1Jlc3BvbnNlEjkKBFNob3cSFy5jaGlkb3JpLnYxLlNob3dSZXF1ZXN0GhguY2hpZG9yaS52MS5TaG93UmVzcG9uc2USOQoERGlmZhIXLmNoaWRvcmkudjEuRGlmZlJlcXVlc3QaGC5jaGlkb3JpLnYxLkRpZmZSZXNwb25zZRI8CgVCbGFtZRIYLmNoaWRvcmkudjEuQmxhbWVSZXF1ZXN0GhkuY2hpZG9yaS52MS5CbGFtZVJlc3BvbnNlEj4KBUZpbGVzEhguY2hpZG9yaS52MS5GaWxlc1JlcXVlc3QaGS5jaGlkb3JpLnYxLkZpbGVzUmVzcG9uc2UwARJHCghSZWFkRmlsZRIbLmNoaWRvcmkudjEuUmVhZEZpbGVSZXF1ZXN0GhwuY2hpZG9yaS52MS5SZWFkRmlsZVJlc3BvbnNlMAESRAoHQ2hhbmdlcxIaLmNoaWRvcmkudjEuQ2hhbmdlc1JlcXVlc3QaGy5jaGlkb3JpLnYxLkNoYW5nZXNSZXNwb25zZTABElMKDFJlYWRDb250ZW50cxIfLmNoaWRvcmkudjEuUmVhZENvbnRlbnRzUmVxdWVzdBogLmNoaWRvcmkudjEuUmVhZENvbnRlbnRzUmVzcG9uc2UwAWIGcHJvdG8z", [file_chidori_proto_v1_common, file_chidori_proto_v1_runs]);
 
 /**
  * All that the journal holds about one call.
@@ -207,6 +207,14 @@ export type Record = Message<"chidori.v1.Record"> & {
    * @generated from field: uint64 reused_seq = 26;
    */
   reusedSeq: bigint;
+
+  /**
+   * The files that the call itself changed, without those of the calls inside it. Unset if there are none. Only
+   * `Records` and `Watch` fill this in.
+   *
+   * @generated from field: chidori.v1.ChangedFiles changed_files = 27;
+   */
+  changedFiles?: ChangedFiles | undefined;
 };
 
 /**
@@ -923,6 +931,28 @@ export type FilesRequest = Message<"chidori.v1.FilesRequest"> & {
    * @generated from field: string path = 2;
    */
   path: string;
+
+  /**
+   * List the files as they were when this call ended, or with 0 as the run started. If unset, they are listed as they
+   * are now.
+   *
+   * @generated from field: optional uint64 at_seq = 3;
+   */
+  atSeq?: bigint | undefined;
+
+  /**
+   * Also list links and empty folders.
+   *
+   * @generated from field: bool all_kinds = 4;
+   */
+  allKinds: boolean;
+
+  /**
+   * Also list what is in `.git`.
+   *
+   * @generated from field: bool with_git = 5;
+   */
+  withGit: boolean;
 };
 
 /**
@@ -995,6 +1025,174 @@ export type ReadFileResponse = Message<"chidori.v1.ReadFileResponse"> & {
  */
 export const ReadFileResponseSchema: GenMessage<ReadFileResponse> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_history, 23);
+
+/**
+ * @generated from message chidori.v1.ChangesRequest
+ */
+export type ChangesRequest = Message<"chidori.v1.ChangesRequest"> & {
+  /**
+   * The run's id. Required.
+   *
+   * @generated from field: string run_id = 1;
+   */
+  runId: string;
+
+  /**
+   * List the changes of this call and of the calls inside it. With 0, those of the whole run are listed.
+   *
+   * @generated from field: uint64 seq = 2;
+   */
+  seq: bigint;
+};
+
+/**
+ * Describes the message chidori.v1.ChangesRequest.
+ * Use `create(ChangesRequestSchema)` to create a new message.
+ */
+export const ChangesRequestSchema: GenMessage<ChangesRequest> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_history, 24);
+
+/**
+ * The lists of all the messages belong together. There is at least one message.
+ *
+ * @generated from message chidori.v1.ChangesResponse
+ */
+export type ChangesResponse = Message<"chidori.v1.ChangesResponse"> & {
+  /**
+   * The next changes, up to 1,000, in the order of their paths.
+   *
+   * @generated from field: repeated chidori.v1.FileChange changes = 1;
+   */
+  changes: FileChange[];
+
+  /**
+   * The next new folders that are empty, up to 1,000.
+   *
+   * @generated from field: repeated chidori.v1.File added_folders = 2;
+   */
+  addedFolders: File[];
+
+  /**
+   * The paths of the next folders that are gone, up to 1,000.
+   *
+   * @generated from field: repeated string removed_folders = 3;
+   */
+  removedFolders: string[];
+
+  /**
+   * The folder that the workspace was copied from, as in `HostFolder.path`. Empty if it is not known.
+   *
+   * @generated from field: string host_path = 4;
+   */
+  hostPath: string;
+};
+
+/**
+ * Describes the message chidori.v1.ChangesResponse.
+ * Use `create(ChangesResponseSchema)` to create a new message.
+ */
+export const ChangesResponseSchema: GenMessage<ChangesResponse> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_history, 25);
+
+/**
+ * How a file or a link differs between two moments.
+ *
+ * @generated from message chidori.v1.FileChange
+ */
+export type FileChange = Message<"chidori.v1.FileChange"> & {
+  /**
+   * Unset if it was added.
+   *
+   * @generated from field: chidori.v1.File before = 1;
+   */
+  before?: File | undefined;
+
+  /**
+   * Unset if it was deleted.
+   *
+   * @generated from field: chidori.v1.File after = 2;
+   */
+  after?: File | undefined;
+};
+
+/**
+ * Describes the message chidori.v1.FileChange.
+ * Use `create(FileChangeSchema)` to create a new message.
+ */
+export const FileChangeSchema: GenMessage<FileChange> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_history, 26);
+
+/**
+ * @generated from message chidori.v1.ReadContentsRequest
+ */
+export type ReadContentsRequest = Message<"chidori.v1.ReadContentsRequest"> & {
+  /**
+   * The run's id. Required.
+   *
+   * @generated from field: string run_id = 1;
+   */
+  runId: string;
+
+  /**
+   * Each is the `File.id` of a file or link that the workspace of the run, or of one of its children, has had.
+   *
+   * @generated from field: repeated string ids = 2;
+   */
+  ids: string[];
+};
+
+/**
+ * Describes the message chidori.v1.ReadContentsRequest.
+ * Use `create(ReadContentsRequestSchema)` to create a new message.
+ */
+export const ReadContentsRequestSchema: GenMessage<ReadContentsRequest> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_history, 27);
+
+/**
+ * @generated from message chidori.v1.ReadContentsResponse
+ */
+export type ReadContentsResponse = Message<"chidori.v1.ReadContentsResponse"> & {
+  /**
+   * The next pieces, of about 1 MiB in all. Each content has at least one piece, and its pieces follow each other.
+   *
+   * @generated from field: repeated chidori.v1.ContentPiece pieces = 1;
+   */
+  pieces: ContentPiece[];
+};
+
+/**
+ * Describes the message chidori.v1.ReadContentsResponse.
+ * Use `create(ReadContentsResponseSchema)` to create a new message.
+ */
+export const ReadContentsResponseSchema: GenMessage<ReadContentsResponse> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_history, 28);
+
+/**
+ * A piece of a file's content as it is stored. A secret named NAME is `__redacted_NAME__` there, and any other
+ * `__redacted_` is followed by a `~` that is not part of the file.
+ *
+ * @generated from message chidori.v1.ContentPiece
+ */
+export type ContentPiece = Message<"chidori.v1.ContentPiece"> & {
+  /**
+   * The id of the content.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * @generated from field: bytes data = 2;
+   */
+  data: Uint8Array;
+};
+
+/**
+ * Describes the message chidori.v1.ContentPiece.
+ * Use `create(ContentPieceSchema)` to create a new message.
+ */
+export const ContentPieceSchema: GenMessage<ContentPiece> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_history, 29);
 
 /**
  * Reads a run's calls, the versions of its source, and its files. No method changes a run.
@@ -1073,7 +1271,7 @@ export const History: GenService<{
     output: typeof BlameResponseSchema;
   },
   /**
-   * Lists the files that are in the run's workspace now, in the order of their paths.
+   * Lists the files of the run's workspace, in the order of their paths.
    *
    * @generated from rpc chidori.v1.History.Files
    */
@@ -1091,6 +1289,28 @@ export const History: GenService<{
     methodKind: "server_streaming";
     input: typeof ReadFileRequestSchema;
     output: typeof ReadFileResponseSchema;
+  },
+  /**
+   * Lists what the run, or one of its calls, changed in the workspace. These are left out: `.git`, the temporary
+   * folder, the host folder's ignored folders, new files that the workspace's `.gitignore` files ignore, and changes of
+   * modification time alone.
+   *
+   * @generated from rpc chidori.v1.History.Changes
+   */
+  changes: {
+    methodKind: "server_streaming";
+    input: typeof ChangesRequestSchema;
+    output: typeof ChangesResponseSchema;
+  },
+  /**
+   * Returns the contents of many files by their ids, whichever moment of the run they are from.
+   *
+   * @generated from rpc chidori.v1.History.ReadContents
+   */
+  readContents: {
+    methodKind: "server_streaming";
+    input: typeof ReadContentsRequestSchema;
+    output: typeof ReadContentsResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_chidori_proto_v1_history, 0);

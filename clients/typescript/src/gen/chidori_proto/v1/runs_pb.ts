@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/runs.proto.
  */
 export const file_chidori_proto_v1_runs: GenFile = /*@__PURE__*/
-  fileDesc("ChtjaGlkb3JpX3Byb3RvL3YxL3J1bnMucHJvdG8SCmNoaWRvcmkudjEiuwUKA1J1bhIKCgJpZBgBIAEoCRINCgVhZ2VudBgCIAEoCRIiCgZzdGF0dXMYAyABKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIOCgZyZWFzb24YBCABKAkSFQoNY3JlYXRlZF9hdF9tcxgFIAEoBBIVCg11cGRhdGVkX2F0X21zGAYgASgEEg0KBW1vZGVsGAcgASgJEhAKCGxhdW5jaGVkGAggASgIEiIKBmxhdW5jaBgJIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEhUKDXNvdXJjZV9jb21taXQYCiABKAkSDQoFY2FsbHMYCyABKAQSFgoOcmVwbGF5ZWRfY2FsbHMYDCABKAQSEgoKbGl2ZV9jYWxscxgNIAEoBBINCgVlcG9jaBgOIAEoBBIgCgVvd25lchgPIAEoCzIRLmNoaWRvcmkudjEuT3duZXISIAoFc3BlbmQYECADKAsyES5jaGlkb3JpLnYxLlNwZW5kEh8KBXdhaXRzGBEgAygLMhAuY2hpZG9yaS52MS5XYWl0EiQKB2ZhaWx1cmUYEiABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSKgoKZGl2ZXJnZW5jZRgTIAEoCzIWLmNoaWRvcmkudjEuRGl2ZXJnZW5jZRIiCgZwYXJlbnQYFCABKAsyEi5jaGlkb3JpLnYxLlBhcmVudBISCgpydW5uaW5nX21zGBUgASgEEiIKBm9yaWdpbhgWIAEoCzISLmNoaWRvcmkudjEuT3JpZ2luEiAKBXRlcm1zGBcgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIRCglpc29sYXRpb24YGCADKAkSDgoGc2VydmVkGBkgASgIEg8KB3ZlcnNpb24YGiABKAkSEAoIcmVzdGFydHMYGyABKAQSFgoOcmVzdGFydF9yZWFzb24YHCABKAkiOwoGT3JpZ2luEg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSFAoMc2hhcmVkX2NhbGxzGAMgASgEIkIKBlBhcmVudBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEgwKBGtpbmQYAyABKAkSDQoFbGFiZWwYBCABKAkifAoFU3BlbmQSDQoFbW9kZWwYASABKAkSEAoIcmVxdWVzdHMYAiABKAQSJQoFdXNhZ2UYAyABKAsyFi5jaGlkb3JpLnYxLlRva2VuVXNhZ2USEAoIY29zdF91c2QYBCABKAESGQoRdW5wcmljZWRfcmVxdWVzdHMYBSABKAQimwIKBFdhaXQSCwoDc2VxGAEgASgEEgwKBGtpbmQYAiABKAkSDgoGcHJvbXB0GAMgASgJEg8KB2Nob2ljZXMYBCADKAkSGwoOZGVmYXVsdF9hbnN3ZXIYBSABKAlIAIgBARIPCgdkZXRhaWxzGAYgASgJEhYKDmRlYWRsaW5lX2F0X21zGAcgASgEEhMKC3NpbmNlX2F0X21zGAggASgEEgwKBHNpdGUYCSABKAkSDgoGdGFyZ2V0GAogASgJEg4KBnJ1bl9pZBgLIAEoCRIOCgZzZW5kZXIYDCABKAkSFwoPaWRlbXBvdGVuY3lfa2V5GA0gASgJEhIKCm9jY3VycmVuY2UYDiABKA1CEQoPX2RlZmF1bHRfYW5zd2VyImcKBkxhdW5jaBITCgtzb3VyY2Vfcm9vdBgBIAEoCRIWCg53b3JraW5nX2ZvbGRlchgCIAEoCRIOCgZweXRob24YAyABKAkSEQoJZW52X25hbWVzGAQgAygJEg0KBWVudHJ5GAUgASgJIkoKBU93bmVyEgwKBGhvc3QYASABKAkSCwoDcGlkGAIgASgNEhYKDndvcmtpbmdfZm9sZGVyGAMgASgJEg4KBnB5dGhvbhgEIAEoCSKHBAoMU3RhcnRSZXF1ZXN0EgoKAmlkGAEgASgJEg0KBWFnZW50GAIgASgJEg0KBWlucHV0GAMgASgMEg0KBW1vZGVsGAQgASgJEiIKBnNvdXJjZRgFIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgGIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEi4KA2VudhgHIAMoCzIhLmNoaWRvcmkudjEuU3RhcnRSZXF1ZXN0LkVudkVudHJ5EiEKBmF0dGFjaBgIIAEoCzIRLmNoaWRvcmkudjEuT3duZXISGAoQY2FsbGVyX3ZhcmlhYmxlcxgJIAMoCRILCgNsYXgYCiABKAgSFAoMcmV0cnlfZmFpbGVkGAsgASgIEiMKCXdvcmtzcGFjZRgMIAMoCzIQLmNoaWRvcmkudjEuRmlsZRIgCgV0ZXJtcxgNIAEoCzIRLmNoaWRvcmkudjEuVGVybXMSDQoFcXVldWUYDiABKAgSDwoHdmVyc2lvbhgPIAEoCRIRCglhcmd1bWVudHMYECADKAkSEwoLdHJhY2VwYXJlbnQYESABKAkSKwoLaG9zdF9mb2xkZXIYEiABKAsyFi5jaGlkb3JpLnYxLkhvc3RGb2xkZXIaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJNCg1TdGFydFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEg8KB2NyZWF0ZWQYAiABKAgSDQoFdG9rZW4YAyABKAkibgoOQWNxdWlyZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiAKBW93bmVyGAIgASgLMhEuY2hpZG9yaS52MS5Pd25lchIOCgZyZXBsYXkYAyABKAgSCwoDbGF4GAQgASgIEg0KBWV4YWN0GAUgASgIIiAKD0FjcXVpcmVSZXNwb25zZRINCgV0b2tlbhgBIAEoCSIcCgpHZXRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSLlAQoLR2V0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDQoFaW5wdXQYAiABKAwSDgoGb3V0cHV0GAMgASgMEigKCHdhcm5pbmdzGAQgAygLMhYuY2hpZG9yaS52MS5SdW5XYXJuaW5nEhUKDW5leHRfcG9zaXRpb24YBSABKAQSJgoGbGVhc2VzGAYgAygLMhYuY2hpZG9yaS52MS5MZWFzZUdyYW50EjAKDnVucmVhZF9zaWduYWxzGAcgAygLMhguY2hpZG9yaS52MS5VbnJlYWRTaWduYWwiTAoMVW5yZWFkU2lnbmFsEgwKBG5hbWUYASABKAkSDwoHcGF5bG9hZBgCIAEoDBIOCgZzZW5kZXIYAyABKAkSDQoFYXRfbXMYBCABKAQiIwoRQ29tcGxldGVJZFJlcXVlc3QSDgoGcHJlZml4GAEgASgJIiQKEkNvbXBsZXRlSWRSZXNwb25zZRIOCgZydW5faWQYASABKAkiPwoKTGVhc2VHcmFudBINCgVlcG9jaBgBIAEoBBINCgVhdF9tcxgCIAEoBBITCgthZnRlcl9jcmFzaBgDIAEoCCI4CgpSdW5XYXJuaW5nEgsKA3NlcRgBIAEoBBIPCgdtZXNzYWdlGAIgASgJEgwKBHNpdGUYAyABKAkidgoLTGlzdFJlcXVlc3QSJAoIc3RhdHVzZXMYASADKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoBBIaChJ3YWl0aW5nX2Zvcl9wZXJzb24YBCABKAgiRgoMTGlzdFJlc3BvbnNlEh0KBHJ1bnMYASADKAsyDy5jaGlkb3JpLnYxLlJ1bhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAQinAIKDVJlc3VtZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiIKBnNvdXJjZRgCIAEoCzISLmNoaWRvcmkudjEuU291cmNlEhsKE2FsbG93X3NvdXJjZV9jaGFuZ2UYAyABKAgSFAoMcmV0cnlfZmFpbGVkGAQgASgIEgsKA2xheBgFIAEoCBIvCgNlbnYYBiADKAsyIi5jaGlkb3JpLnYxLlJlc3VtZVJlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgHIAMoCRIgCgV0ZXJtcxgIIAEoCzIRLmNoaWRvcmkudjEuVGVybXMaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIuCg5SZXN1bWVSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biJQCg1BbnN3ZXJSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDgoGYW5zd2VyGAMgASgJEhIKCm9jY3VycmVuY2UYBCABKA0iOwoOQW5zd2VyUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEIoIBCg5SZXNvbHZlUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEhAKBnJlc3VsdBgDIAEoDEgAEg8KBXJldHJ5GAQgASgISAASDgoEZmFpbBgFIAEoCUgAEhIKCm9jY3VycmVuY2UYBiABKA1CDAoKcmVzb2x1dGlvbiI8Cg9SZXNvbHZlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEInsKDkFwcHJvdmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDAoEZGVueRgDIAEoCBIOCgZyZWFzb24YBCABKAkSDgoGYWx3YXlzGAUgASgIEgoKAmJ5GAYgASgJEhIKCm9jY3VycmVuY2UYByABKA0iPAoPQXBwcm92ZVJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEgsKA3NlcRgCIAEoBCIfCg1DYW5jZWxSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSIuCg5DYW5jZWxSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biIzChFSZWFkT3V0cHV0UmVxdWVzdBIOCgZydW5faWQYASABKAkSDgoGb2Zmc2V0GAIgASgEIjAKElJlYWRPdXRwdXRSZXNwb25zZRIMCgRkYXRhGAEgASgMEgwKBHNpemUYAiABKAQifgoNVXBsb2FkUmVxdWVzdBIQCghjb250ZW50cxgBIAMoDBIvCgNlbnYYAiADKAsyIi5jaGlkb3JpLnYxLlVwbG9hZFJlcXVlc3QuRW52RW50cnkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIdCg5VcGxvYWRSZXNwb25zZRILCgNpZHMYASADKAkiDgoMU3RhdHNSZXF1ZXN0IqABCg1TdGF0c1Jlc3BvbnNlEjEKBHJ1bnMYASADKAsyIy5jaGlkb3JpLnYxLlN0YXRzUmVzcG9uc2UuUnVuc0VudHJ5Eg0KBWNhbGxzGAIgASgEEiAKBXNwZW5kGAMgAygLMhEuY2hpZG9yaS52MS5TcGVuZBorCglSdW5zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgEOgI4ASL6AgoLRm9ya1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEg4KBmF0X3NlcRgCIAEoBBIKCgJpZBgDIAEoCRIiCgZzb3VyY2UYBCABKAsyEi5jaGlkb3JpLnYxLlNvdXJjZRIiCgZsYXVuY2gYBSABKAsyEi5jaGlkb3JpLnYxLkxhdW5jaBINCgVtb2RlbBgGIAEoCRITCgZyZXN1bHQYByABKAxIAIgBARINCgVyZXVzZRgIIAEoCBItCgNlbnYYCSADKAsyIC5jaGlkb3JpLnYxLkZvcmtSZXF1ZXN0LkVudkVudHJ5EhgKEGNhbGxlcl92YXJpYWJsZXMYCiADKAkSDgoGYXRfZW5kGAsgASgIEiAKBXRlcm1zGAwgASgLMhEuY2hpZG9yaS52MS5UZXJtcxISCgpvcl9lYXJsaWVyGA0gASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCCQoHX3Jlc3VsdCIsCgxGb3JrUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4i9AEKDVJlcGxheVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiIKBnNvdXJjZRgCIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgDIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEi8KA2VudhgEIAMoCzIiLmNoaWRvcmkudjEuUmVwbGF5UmVxdWVzdC5FbnZFbnRyeRILCgNsYXgYBSABKAgSDQoFZXhhY3QYBiABKAgSEgoKbm9faXNvbGF0ZRgHIAEoCBoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIsABCg5SZXBsYXlSZXNwb25zZRIqCgpkaXZlcmdlbmNlGAEgASgLMhYuY2hpZG9yaS52MS5EaXZlcmdlbmNlEg0KBWVycm9yGAIgASgJEg8KB3ByaW50ZWQYAyABKAkSNAoFbWFya3MYBCADKAsyJS5jaGlkb3JpLnYxLlJlcGxheVJlc3BvbnNlLk1hcmtzRW50cnkaLAoKTWFya3NFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAQ6AjgBIicKCUZpbGVQaWVjZRIMCgRuYW1lGAEgASgJEgwKBGRhdGEYAiABKAwijgEKDUV4cG9ydFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEi8KA2VudhgCIAMoCzIiLmNoaWRvcmkudjEuRXhwb3J0UmVxdWVzdC5FbnZFbnRyeRIQCgh2ZXJiYXRpbRgDIAEoCBoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBImQKDkV4cG9ydFJlc3BvbnNlEiQKBXBpZWNlGAEgASgLMhUuY2hpZG9yaS52MS5GaWxlUGllY2USLAoIcmVwbGFjZWQYAiADKAsyGi5jaGlkb3JpLnYxLlJlcGxhY2VkU2VjcmV0IjsKDlJlcGxhY2VkU2VjcmV0EgwKBG5hbWUYASABKAkSDAoEa2luZBgCIAEoCRINCgV3aGVyZRgDIAEoCSJBCg1JbXBvcnRSZXF1ZXN0EiQKBXBpZWNlGAEgASgLMhUuY2hpZG9yaS52MS5GaWxlUGllY2USCgoCaWQYAiABKAkimwIKDkltcG9ydFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEg0KBWVudHJ5GAIgASgJEjYKBnNvdXJjZRgDIAMoCzImLmNoaWRvcmkudjEuSW1wb3J0UmVzcG9uc2UuU291cmNlRW50cnkSQQoMY2hpbGRfc291cmNlGAQgAygLMisuY2hpZG9yaS52MS5JbXBvcnRSZXNwb25zZS5DaGlsZFNvdXJjZUVudHJ5Gi0KC1NvdXJjZUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaMgoQQ2hpbGRTb3VyY2VFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIkYKEkNoZWNrUG9saWN5UmVxdWVzdBIgCgV0ZXJtcxgBIAEoCzIRLmNoaWRvcmkudjEuVGVybXMSDgoGcnVuX2lkGAIgASgJInEKE0NoZWNrUG9saWN5UmVzcG9uc2USCwoDc2VxGAEgASgEEg4KBnRhcmdldBgCIAEoCRINCgVsYWJlbBgDIAEoCRIQCghkZWNpc2lvbhgEIAEoCRIOCgZyZWFzb24YBSABKAkSDAoEcnVsZRgGIAEoCSJbCg1TaWduYWxSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIMCgRuYW1lGAIgASgJEg8KB3BheWxvYWQYAyABKAwSCwoDa2V5GAQgASgJEg4KBnNlbmRlchgFIAEoCSJBCg5TaWduYWxSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1bhIRCglkdXBsaWNhdGUYAiABKAgiXwoMU2VydmVSZXF1ZXN0Eg4KBmFnZW50cxgBIAMoCRIPCgd2ZXJzaW9uGAIgASgJEiAKBW93bmVyGAMgASgLMhEuY2hpZG9yaS52MS5Pd25lchIMCgRyb29tGAQgASgNIj0KDVNlcnZlUmVzcG9uc2USDgoGcnVuX2lkGAEgASgJEg0KBWFnZW50GAIgASgJEg0KBXRva2VuGAMgASgJKtwBCgZTdGF0dXMSFgoSU1RBVFVTX1VOU1BFQ0lGSUVEEAASEgoOU1RBVFVTX1BFTkRJTkcQARISCg5TVEFUVVNfUlVOTklORxACEhMKD1NUQVRVU19TTEVFUElORxADEhEKDVNUQVRVU19QQVVTRUQQBBIWChJTVEFUVVNfSU5URVJSVVBURUQQBRITCg9TVEFUVVNfRElWRVJHRUQQBhIUChBTVEFUVVNfQ09NUExFVEVEEAcSEQoNU1RBVFVTX0ZBSUxFRBAIEhQKEFNUQVRVU19DQU5DRUxMRUQQCTK2CgoEUnVucxI8CgVTdGFydBIYLmNoaWRvcmkudjEuU3RhcnRSZXF1ZXN0GhkuY2hpZG9yaS52MS5TdGFydFJlc3BvbnNlEkIKB0FjcXVpcmUSGi5jaGlkb3JpLnYxLkFjcXVpcmVSZXF1ZXN0GhsuY2hpZG9yaS52MS5BY3F1aXJlUmVzcG9uc2USNgoDR2V0EhYuY2hpZG9yaS52MS5HZXRSZXF1ZXN0GhcuY2hpZG9yaS52MS5HZXRSZXNwb25zZRJLCgpDb21wbGV0ZUlkEh0uY2hpZG9yaS52MS5Db21wbGV0ZUlkUmVxdWVzdBoeLmNoaWRvcmkudjEuQ29tcGxldGVJZFJlc3BvbnNlEjkKBExpc3QSFy5jaGlkb3JpLnYxLkxpc3RSZXF1ZXN0GhguY2hpZG9yaS52MS5MaXN0UmVzcG9uc2USPwoGUmVzdW1lEhkuY2hpZG9yaS52MS5SZXN1bWVSZXF1ZXN0GhouY2hpZG9yaS52MS5SZXN1bWVSZXNwb25zZRI/CgZBbnN3ZXISGS5jaGlkb3JpLnYxLkFuc3dlclJlcXVlc3QaGi5jaGlkb3JpLnYxLkFuc3dlclJlc3BvbnNlEkIKB1Jlc29sdmUSGi5jaGlkb3JpLnYxLlJlc29sdmVSZXF1ZXN0GhsuY2hpZG9yaS52MS5SZXNvbHZlUmVzcG9uc2USQgoHQXBwcm92ZRIaLmNoaWRvcmkudjEuQXBwcm92ZVJlcXVlc3QaGy5jaGlkb3JpLnYxLkFwcHJvdmVSZXNwb25zZRI/CgZTaWduYWwSGS5jaGlkb3JpLnYxLlNpZ25hbFJlcXVlc3QaGi5jaGlkb3JpLnYxLlNpZ25hbFJlc3BvbnNlEkAKBVNlcnZlEhguY2hpZG9yaS52MS5TZXJ2ZVJlcXVlc3QaGS5jaGlkb3JpLnYxLlNlcnZlUmVzcG9uc2UoATABEj8KBkNhbmNlbBIZLmNoaWRvcmkudjEuQ2FuY2VsUmVxdWVzdBoaLmNoaWRvcmkudjEuQ2FuY2VsUmVzcG9uc2USSwoKUmVhZE91dHB1dBIdLmNoaWRvcmkudjEuUmVhZE91dHB1dFJlcXVlc3QaHi5jaGlkb3JpLnYxLlJlYWRPdXRwdXRSZXNwb25zZRI8CgVTdGF0cxIYLmNoaWRvcmkudjEuU3RhdHNSZXF1ZXN0GhkuY2hpZG9yaS52MS5TdGF0c1Jlc3BvbnNlEj8KBlVwbG9hZBIZLmNoaWRvcmkudjEuVXBsb2FkUmVxdWVzdBoaLmNoaWRvcmkudjEuVXBsb2FkUmVzcG9uc2USOQoERm9yaxIXLmNoaWRvcmkudjEuRm9ya1JlcXVlc3QaGC5jaGlkb3JpLnYxLkZvcmtSZXNwb25zZRI/CgZSZXBsYXkSGS5jaGlkb3JpLnYxLlJlcGxheVJlcXVlc3QaGi5jaGlkb3JpLnYxLlJlcGxheVJlc3BvbnNlEkEKBkV4cG9ydBIZLmNoaWRvcmkudjEuRXhwb3J0UmVxdWVzdBoaLmNoaWRvcmkudjEuRXhwb3J0UmVzcG9uc2UwARJBCgZJbXBvcnQSGS5jaGlkb3JpLnYxLkltcG9ydFJlcXVlc3QaGi5jaGlkb3JpLnYxLkltcG9ydFJlc3BvbnNlKAESUAoLQ2hlY2tQb2xpY3kSHi5jaGlkb3JpLnYxLkNoZWNrUG9saWN5UmVxdWVzdBofLmNoaWRvcmkudjEuQ2hlY2tQb2xpY3lSZXNwb25zZTABYgZwcm90bzM", [file_chidori_proto_v1_common]);
+  fileDesc("ChtjaGlkb3JpX3Byb3RvL3YxL3J1bnMucHJvdG8SCmNoaWRvcmkudjEiuwUKA1J1bhIKCgJpZBgBIAEoCRINCgVhZ2VudBgCIAEoCRIiCgZzdGF0dXMYAyABKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIOCgZyZWFzb24YBCABKAkSFQoNY3JlYXRlZF9hdF9tcxgFIAEoBBIVCg11cGRhdGVkX2F0X21zGAYgASgEEg0KBW1vZGVsGAcgASgJEhAKCGxhdW5jaGVkGAggASgIEiIKBmxhdW5jaBgJIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEhUKDXNvdXJjZV9jb21taXQYCiABKAkSDQoFY2FsbHMYCyABKAQSFgoOcmVwbGF5ZWRfY2FsbHMYDCABKAQSEgoKbGl2ZV9jYWxscxgNIAEoBBINCgVlcG9jaBgOIAEoBBIgCgVvd25lchgPIAEoCzIRLmNoaWRvcmkudjEuT3duZXISIAoFc3BlbmQYECADKAsyES5jaGlkb3JpLnYxLlNwZW5kEh8KBXdhaXRzGBEgAygLMhAuY2hpZG9yaS52MS5XYWl0EiQKB2ZhaWx1cmUYEiABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSKgoKZGl2ZXJnZW5jZRgTIAEoCzIWLmNoaWRvcmkudjEuRGl2ZXJnZW5jZRIiCgZwYXJlbnQYFCABKAsyEi5jaGlkb3JpLnYxLlBhcmVudBISCgpydW5uaW5nX21zGBUgASgEEiIKBm9yaWdpbhgWIAEoCzISLmNoaWRvcmkudjEuT3JpZ2luEiAKBXRlcm1zGBcgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIRCglpc29sYXRpb24YGCADKAkSDgoGc2VydmVkGBkgASgIEg8KB3ZlcnNpb24YGiABKAkSEAoIcmVzdGFydHMYGyABKAQSFgoOcmVzdGFydF9yZWFzb24YHCABKAkiOwoGT3JpZ2luEg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSFAoMc2hhcmVkX2NhbGxzGAMgASgEIkIKBlBhcmVudBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEgwKBGtpbmQYAyABKAkSDQoFbGFiZWwYBCABKAkifAoFU3BlbmQSDQoFbW9kZWwYASABKAkSEAoIcmVxdWVzdHMYAiABKAQSJQoFdXNhZ2UYAyABKAsyFi5jaGlkb3JpLnYxLlRva2VuVXNhZ2USEAoIY29zdF91c2QYBCABKAESGQoRdW5wcmljZWRfcmVxdWVzdHMYBSABKAQimwIKBFdhaXQSCwoDc2VxGAEgASgEEgwKBGtpbmQYAiABKAkSDgoGcHJvbXB0GAMgASgJEg8KB2Nob2ljZXMYBCADKAkSGwoOZGVmYXVsdF9hbnN3ZXIYBSABKAlIAIgBARIPCgdkZXRhaWxzGAYgASgJEhYKDmRlYWRsaW5lX2F0X21zGAcgASgEEhMKC3NpbmNlX2F0X21zGAggASgEEgwKBHNpdGUYCSABKAkSDgoGdGFyZ2V0GAogASgJEg4KBnJ1bl9pZBgLIAEoCRIOCgZzZW5kZXIYDCABKAkSFwoPaWRlbXBvdGVuY3lfa2V5GA0gASgJEhIKCm9jY3VycmVuY2UYDiABKA1CEQoPX2RlZmF1bHRfYW5zd2VyImcKBkxhdW5jaBITCgtzb3VyY2Vfcm9vdBgBIAEoCRIWCg53b3JraW5nX2ZvbGRlchgCIAEoCRIOCgZweXRob24YAyABKAkSEQoJZW52X25hbWVzGAQgAygJEg0KBWVudHJ5GAUgASgJIkoKBU93bmVyEgwKBGhvc3QYASABKAkSCwoDcGlkGAIgASgNEhYKDndvcmtpbmdfZm9sZGVyGAMgASgJEg4KBnB5dGhvbhgEIAEoCSKHBAoMU3RhcnRSZXF1ZXN0EgoKAmlkGAEgASgJEg0KBWFnZW50GAIgASgJEg0KBWlucHV0GAMgASgMEg0KBW1vZGVsGAQgASgJEiIKBnNvdXJjZRgFIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgGIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEi4KA2VudhgHIAMoCzIhLmNoaWRvcmkudjEuU3RhcnRSZXF1ZXN0LkVudkVudHJ5EiEKBmF0dGFjaBgIIAEoCzIRLmNoaWRvcmkudjEuT3duZXISGAoQY2FsbGVyX3ZhcmlhYmxlcxgJIAMoCRILCgNsYXgYCiABKAgSFAoMcmV0cnlfZmFpbGVkGAsgASgIEiMKCXdvcmtzcGFjZRgMIAMoCzIQLmNoaWRvcmkudjEuRmlsZRIgCgV0ZXJtcxgNIAEoCzIRLmNoaWRvcmkudjEuVGVybXMSDQoFcXVldWUYDiABKAgSDwoHdmVyc2lvbhgPIAEoCRIRCglhcmd1bWVudHMYECADKAkSEwoLdHJhY2VwYXJlbnQYESABKAkSKwoLaG9zdF9mb2xkZXIYEiABKAsyFi5jaGlkb3JpLnYxLkhvc3RGb2xkZXIaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJNCg1TdGFydFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEg8KB2NyZWF0ZWQYAiABKAgSDQoFdG9rZW4YAyABKAkibgoOQWNxdWlyZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiAKBW93bmVyGAIgASgLMhEuY2hpZG9yaS52MS5Pd25lchIOCgZyZXBsYXkYAyABKAgSCwoDbGF4GAQgASgIEg0KBWV4YWN0GAUgASgIIiAKD0FjcXVpcmVSZXNwb25zZRINCgV0b2tlbhgBIAEoCSIcCgpHZXRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSKWAgoLR2V0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDQoFaW5wdXQYAiABKAwSDgoGb3V0cHV0GAMgASgMEigKCHdhcm5pbmdzGAQgAygLMhYuY2hpZG9yaS52MS5SdW5XYXJuaW5nEhUKDW5leHRfcG9zaXRpb24YBSABKAQSJgoGbGVhc2VzGAYgAygLMhYuY2hpZG9yaS52MS5MZWFzZUdyYW50EjAKDnVucmVhZF9zaWduYWxzGAcgAygLMhguY2hpZG9yaS52MS5VbnJlYWRTaWduYWwSLwoNY2hhbmdlZF9maWxlcxgIIAEoCzIYLmNoaWRvcmkudjEuQ2hhbmdlZEZpbGVzIiwKDENoYW5nZWRGaWxlcxINCgVjb3VudBgBIAEoBBINCgVwYXRocxgCIAMoCSJMCgxVbnJlYWRTaWduYWwSDAoEbmFtZRgBIAEoCRIPCgdwYXlsb2FkGAIgASgMEg4KBnNlbmRlchgDIAEoCRINCgVhdF9tcxgEIAEoBCIjChFDb21wbGV0ZUlkUmVxdWVzdBIOCgZwcmVmaXgYASABKAkiJAoSQ29tcGxldGVJZFJlc3BvbnNlEg4KBnJ1bl9pZBgBIAEoCSI/CgpMZWFzZUdyYW50Eg0KBWVwb2NoGAEgASgEEg0KBWF0X21zGAIgASgEEhMKC2FmdGVyX2NyYXNoGAMgASgIIjgKClJ1bldhcm5pbmcSCwoDc2VxGAEgASgEEg8KB21lc3NhZ2UYAiABKAkSDAoEc2l0ZRgDIAEoCSJ2CgtMaXN0UmVxdWVzdBIkCghzdGF0dXNlcxgBIAMoDjISLmNoaWRvcmkudjEuU3RhdHVzEhEKCXBhZ2Vfc2l6ZRgCIAEoDRISCgpwYWdlX3Rva2VuGAMgASgEEhoKEndhaXRpbmdfZm9yX3BlcnNvbhgEIAEoCCJGCgxMaXN0UmVzcG9uc2USHQoEcnVucxgBIAMoCzIPLmNoaWRvcmkudjEuUnVuEhcKD25leHRfcGFnZV90b2tlbhgCIAEoBCKcAgoNUmVzdW1lUmVxdWVzdBIOCgZydW5faWQYASABKAkSIgoGc291cmNlGAIgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2USGwoTYWxsb3dfc291cmNlX2NoYW5nZRgDIAEoCBIUCgxyZXRyeV9mYWlsZWQYBCABKAgSCwoDbGF4GAUgASgIEi8KA2VudhgGIAMoCzIiLmNoaWRvcmkudjEuUmVzdW1lUmVxdWVzdC5FbnZFbnRyeRIYChBjYWxsZXJfdmFyaWFibGVzGAcgAygJEiAKBXRlcm1zGAggASgLMhEuY2hpZG9yaS52MS5UZXJtcxoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIi4KDlJlc3VtZVJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuIlAKDUFuc3dlclJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgsKA3NlcRgCIAEoBBIOCgZhbnN3ZXIYAyABKAkSEgoKb2NjdXJyZW5jZRgEIAEoDSI7Cg5BbnN3ZXJSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1bhILCgNzZXEYAiABKAQiggEKDlJlc29sdmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSEAoGcmVzdWx0GAMgASgMSAASDwoFcmV0cnkYBCABKAhIABIOCgRmYWlsGAUgASgJSAASEgoKb2NjdXJyZW5jZRgGIAEoDUIMCgpyZXNvbHV0aW9uIjwKD1Jlc29sdmVSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1bhILCgNzZXEYAiABKAQiewoOQXBwcm92ZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgsKA3NlcRgCIAEoBBIMCgRkZW55GAMgASgIEg4KBnJlYXNvbhgEIAEoCRIOCgZhbHdheXMYBSABKAgSCgoCYnkYBiABKAkSEgoKb2NjdXJyZW5jZRgHIAEoDSI8Cg9BcHByb3ZlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEIh8KDUNhbmNlbFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIi4KDkNhbmNlbFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuIjMKEVJlYWRPdXRwdXRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIOCgZvZmZzZXQYAiABKAQiMAoSUmVhZE91dHB1dFJlc3BvbnNlEgwKBGRhdGEYASABKAwSDAoEc2l6ZRgCIAEoBCJ+Cg1VcGxvYWRSZXF1ZXN0EhAKCGNvbnRlbnRzGAEgAygMEi8KA2VudhgCIAMoCzIiLmNoaWRvcmkudjEuVXBsb2FkUmVxdWVzdC5FbnZFbnRyeRoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIh0KDlVwbG9hZFJlc3BvbnNlEgsKA2lkcxgBIAMoCSIOCgxTdGF0c1JlcXVlc3QioAEKDVN0YXRzUmVzcG9uc2USMQoEcnVucxgBIAMoCzIjLmNoaWRvcmkudjEuU3RhdHNSZXNwb25zZS5SdW5zRW50cnkSDQoFY2FsbHMYAiABKAQSIAoFc3BlbmQYAyADKAsyES5jaGlkb3JpLnYxLlNwZW5kGisKCVJ1bnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAQ6AjgBIvoCCgtGb3JrUmVxdWVzdBIOCgZydW5faWQYASABKAkSDgoGYXRfc2VxGAIgASgEEgoKAmlkGAMgASgJEiIKBnNvdXJjZRgEIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgFIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEg0KBW1vZGVsGAYgASgJEhMKBnJlc3VsdBgHIAEoDEgAiAEBEg0KBXJldXNlGAggASgIEi0KA2VudhgJIAMoCzIgLmNoaWRvcmkudjEuRm9ya1JlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgKIAMoCRIOCgZhdF9lbmQYCyABKAgSIAoFdGVybXMYDCABKAsyES5jaGlkb3JpLnYxLlRlcm1zEhIKCm9yX2VhcmxpZXIYDSABKAgaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIJCgdfcmVzdWx0IiwKDEZvcmtSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biL0AQoNUmVwbGF5UmVxdWVzdBIOCgZydW5faWQYASABKAkSIgoGc291cmNlGAIgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2USIgoGbGF1bmNoGAMgASgLMhIuY2hpZG9yaS52MS5MYXVuY2gSLwoDZW52GAQgAygLMiIuY2hpZG9yaS52MS5SZXBsYXlSZXF1ZXN0LkVudkVudHJ5EgsKA2xheBgFIAEoCBINCgVleGFjdBgGIAEoCBISCgpub19pc29sYXRlGAcgASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiwAEKDlJlcGxheVJlc3BvbnNlEioKCmRpdmVyZ2VuY2UYASABKAsyFi5jaGlkb3JpLnYxLkRpdmVyZ2VuY2USDQoFZXJyb3IYAiABKAkSDwoHcHJpbnRlZBgDIAEoCRI0CgVtYXJrcxgEIAMoCzIlLmNoaWRvcmkudjEuUmVwbGF5UmVzcG9uc2UuTWFya3NFbnRyeRosCgpNYXJrc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoBDoCOAEiJwoJRmlsZVBpZWNlEgwKBG5hbWUYASABKAkSDAoEZGF0YRgCIAEoDCKOAQoNRXhwb3J0UmVxdWVzdBIOCgZydW5faWQYASABKAkSLwoDZW52GAIgAygLMiIuY2hpZG9yaS52MS5FeHBvcnRSZXF1ZXN0LkVudkVudHJ5EhAKCHZlcmJhdGltGAMgASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiZAoORXhwb3J0UmVzcG9uc2USJAoFcGllY2UYASABKAsyFS5jaGlkb3JpLnYxLkZpbGVQaWVjZRIsCghyZXBsYWNlZBgCIAMoCzIaLmNoaWRvcmkudjEuUmVwbGFjZWRTZWNyZXQiOwoOUmVwbGFjZWRTZWNyZXQSDAoEbmFtZRgBIAEoCRIMCgRraW5kGAIgASgJEg0KBXdoZXJlGAMgASgJIkEKDUltcG9ydFJlcXVlc3QSJAoFcGllY2UYASABKAsyFS5jaGlkb3JpLnYxLkZpbGVQaWVjZRIKCgJpZBgCIAEoCSKbAgoOSW1wb3J0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDQoFZW50cnkYAiABKAkSNgoGc291cmNlGAMgAygLMiYuY2hpZG9yaS52MS5JbXBvcnRSZXNwb25zZS5Tb3VyY2VFbnRyeRJBCgxjaGlsZF9zb3VyY2UYBCADKAsyKy5jaGlkb3JpLnYxLkltcG9ydFJlc3BvbnNlLkNoaWxkU291cmNlRW50cnkaLQoLU291cmNlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARoyChBDaGlsZFNvdXJjZUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiRgoSQ2hlY2tQb2xpY3lSZXF1ZXN0EiAKBXRlcm1zGAEgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIOCgZydW5faWQYAiABKAkicQoTQ2hlY2tQb2xpY3lSZXNwb25zZRILCgNzZXEYASABKAQSDgoGdGFyZ2V0GAIgASgJEg0KBWxhYmVsGAMgASgJEhAKCGRlY2lzaW9uGAQgASgJEg4KBnJlYXNvbhgFIAEoCRIMCgRydWxlGAYgASgJIlsKDVNpZ25hbFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgwKBG5hbWUYAiABKAkSDwoHcGF5bG9hZBgDIAEoDBILCgNrZXkYBCABKAkSDgoGc2VuZGVyGAUgASgJIkEKDlNpZ25hbFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEhEKCWR1cGxpY2F0ZRgCIAEoCCJfCgxTZXJ2ZVJlcXVlc3QSDgoGYWdlbnRzGAEgAygJEg8KB3ZlcnNpb24YAiABKAkSIAoFb3duZXIYAyABKAsyES5jaGlkb3JpLnYxLk93bmVyEgwKBHJvb20YBCABKA0iPQoNU2VydmVSZXNwb25zZRIOCgZydW5faWQYASABKAkSDQoFYWdlbnQYAiABKAkSDQoFdG9rZW4YAyABKAkq3AEKBlN0YXR1cxIWChJTVEFUVVNfVU5TUEVDSUZJRUQQABISCg5TVEFUVVNfUEVORElORxABEhIKDlNUQVRVU19SVU5OSU5HEAISEwoPU1RBVFVTX1NMRUVQSU5HEAMSEQoNU1RBVFVTX1BBVVNFRBAEEhYKElNUQVRVU19JTlRFUlJVUFRFRBAFEhMKD1NUQVRVU19ESVZFUkdFRBAGEhQKEFNUQVRVU19DT01QTEVURUQQBxIRCg1TVEFUVVNfRkFJTEVEEAgSFAoQU1RBVFVTX0NBTkNFTExFRBAJMrYKCgRSdW5zEjwKBVN0YXJ0EhguY2hpZG9yaS52MS5TdGFydFJlcXVlc3QaGS5jaGlkb3JpLnYxLlN0YXJ0UmVzcG9uc2USQgoHQWNxdWlyZRIaLmNoaWRvcmkudjEuQWNxdWlyZVJlcXVlc3QaGy5jaGlkb3JpLnYxLkFjcXVpcmVSZXNwb25zZRI2CgNHZXQSFi5jaGlkb3JpLnYxLkdldFJlcXVlc3QaFy5jaGlkb3JpLnYxLkdldFJlc3BvbnNlEksKCkNvbXBsZXRlSWQSHS5jaGlkb3JpLnYxLkNvbXBsZXRlSWRSZXF1ZXN0Gh4uY2hpZG9yaS52MS5Db21wbGV0ZUlkUmVzcG9uc2USOQoETGlzdBIXLmNoaWRvcmkudjEuTGlzdFJlcXVlc3QaGC5jaGlkb3JpLnYxLkxpc3RSZXNwb25zZRI/CgZSZXN1bWUSGS5jaGlkb3JpLnYxLlJlc3VtZVJlcXVlc3QaGi5jaGlkb3JpLnYxLlJlc3VtZVJlc3BvbnNlEj8KBkFuc3dlchIZLmNoaWRvcmkudjEuQW5zd2VyUmVxdWVzdBoaLmNoaWRvcmkudjEuQW5zd2VyUmVzcG9uc2USQgoHUmVzb2x2ZRIaLmNoaWRvcmkudjEuUmVzb2x2ZVJlcXVlc3QaGy5jaGlkb3JpLnYxLlJlc29sdmVSZXNwb25zZRJCCgdBcHByb3ZlEhouY2hpZG9yaS52MS5BcHByb3ZlUmVxdWVzdBobLmNoaWRvcmkudjEuQXBwcm92ZVJlc3BvbnNlEj8KBlNpZ25hbBIZLmNoaWRvcmkudjEuU2lnbmFsUmVxdWVzdBoaLmNoaWRvcmkudjEuU2lnbmFsUmVzcG9uc2USQAoFU2VydmUSGC5jaGlkb3JpLnYxLlNlcnZlUmVxdWVzdBoZLmNoaWRvcmkudjEuU2VydmVSZXNwb25zZSgBMAESPwoGQ2FuY2VsEhkuY2hpZG9yaS52MS5DYW5jZWxSZXF1ZXN0GhouY2hpZG9yaS52MS5DYW5jZWxSZXNwb25zZRJLCgpSZWFkT3V0cHV0Eh0uY2hpZG9yaS52MS5SZWFkT3V0cHV0UmVxdWVzdBoeLmNoaWRvcmkudjEuUmVhZE91dHB1dFJlc3BvbnNlEjwKBVN0YXRzEhguY2hpZG9yaS52MS5TdGF0c1JlcXVlc3QaGS5jaGlkb3JpLnYxLlN0YXRzUmVzcG9uc2USPwoGVXBsb2FkEhkuY2hpZG9yaS52MS5VcGxvYWRSZXF1ZXN0GhouY2hpZG9yaS52MS5VcGxvYWRSZXNwb25zZRI5CgRGb3JrEhcuY2hpZG9yaS52MS5Gb3JrUmVxdWVzdBoYLmNoaWRvcmkudjEuRm9ya1Jlc3BvbnNlEj8KBlJlcGxheRIZLmNoaWRvcmkudjEuUmVwbGF5UmVxdWVzdBoaLmNoaWRvcmkudjEuUmVwbGF5UmVzcG9uc2USQQoGRXhwb3J0EhkuY2hpZG9yaS52MS5FeHBvcnRSZXF1ZXN0GhouY2hpZG9yaS52MS5FeHBvcnRSZXNwb25zZTABEkEKBkltcG9ydBIZLmNoaWRvcmkudjEuSW1wb3J0UmVxdWVzdBoaLmNoaWRvcmkudjEuSW1wb3J0UmVzcG9uc2UoARJQCgtDaGVja1BvbGljeRIeLmNoaWRvcmkudjEuQ2hlY2tQb2xpY3lSZXF1ZXN0Gh8uY2hpZG9yaS52MS5DaGVja1BvbGljeVJlc3BvbnNlMAFiBnByb3RvMw", [file_chidori_proto_v1_common]);
 
 /**
  * A summary of one run.
@@ -881,6 +881,13 @@ export type GetResponse = Message<"chidori.v1.GetResponse"> & {
    * @generated from field: repeated chidori.v1.UnreadSignal unread_signals = 7;
    */
   unreadSignals: UnreadSignal[];
+
+  /**
+   * The files of the workspace that differ from those that the run started with. Unset if there are none.
+   *
+   * @generated from field: chidori.v1.ChangedFiles changed_files = 8;
+   */
+  changedFiles?: ChangedFiles | undefined;
 };
 
 /**
@@ -889,6 +896,34 @@ export type GetResponse = Message<"chidori.v1.GetResponse"> & {
  */
 export const GetResponseSchema: GenMessage<GetResponse> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_runs, 12);
+
+/**
+ * A summary of the changes that `History.Changes` lists.
+ *
+ * @generated from message chidori.v1.ChangedFiles
+ */
+export type ChangedFiles = Message<"chidori.v1.ChangedFiles"> & {
+  /**
+   * How many files and links were added, modified or deleted.
+   *
+   * @generated from field: uint64 count = 1;
+   */
+  count: bigint;
+
+  /**
+   * The first 10 of their paths, in order.
+   *
+   * @generated from field: repeated string paths = 2;
+   */
+  paths: string[];
+};
+
+/**
+ * Describes the message chidori.v1.ChangedFiles.
+ * Use `create(ChangedFilesSchema)` to create a new message.
+ */
+export const ChangedFilesSchema: GenMessage<ChangedFiles> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_runs, 13);
 
 /**
  * A signal that was still in a run's mailbox when the run finished.
@@ -930,7 +965,7 @@ export type UnreadSignal = Message<"chidori.v1.UnreadSignal"> & {
  * Use `create(UnreadSignalSchema)` to create a new message.
  */
 export const UnreadSignalSchema: GenMessage<UnreadSignal> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 13);
+  messageDesc(file_chidori_proto_v1_runs, 14);
 
 /**
  * @generated from message chidori.v1.CompleteIdRequest
@@ -950,7 +985,7 @@ export type CompleteIdRequest = Message<"chidori.v1.CompleteIdRequest"> & {
  * Use `create(CompleteIdRequestSchema)` to create a new message.
  */
 export const CompleteIdRequestSchema: GenMessage<CompleteIdRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 14);
+  messageDesc(file_chidori_proto_v1_runs, 15);
 
 /**
  * @generated from message chidori.v1.CompleteIdResponse
@@ -969,7 +1004,7 @@ export type CompleteIdResponse = Message<"chidori.v1.CompleteIdResponse"> & {
  * Use `create(CompleteIdResponseSchema)` to create a new message.
  */
 export const CompleteIdResponseSchema: GenMessage<CompleteIdResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 15);
+  messageDesc(file_chidori_proto_v1_runs, 16);
 
 /**
  * One of the leases that a run has had.
@@ -1004,7 +1039,7 @@ export type LeaseGrant = Message<"chidori.v1.LeaseGrant"> & {
  * Use `create(LeaseGrantSchema)` to create a new message.
  */
 export const LeaseGrantSchema: GenMessage<LeaseGrant> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 16);
+  messageDesc(file_chidori_proto_v1_runs, 17);
 
 /**
  * A problem that a run had, which did not end it.
@@ -1039,7 +1074,7 @@ export type RunWarning = Message<"chidori.v1.RunWarning"> & {
  * Use `create(RunWarningSchema)` to create a new message.
  */
 export const RunWarningSchema: GenMessage<RunWarning> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 17);
+  messageDesc(file_chidori_proto_v1_runs, 18);
 
 /**
  * @generated from message chidori.v1.ListRequest
@@ -1079,7 +1114,7 @@ export type ListRequest = Message<"chidori.v1.ListRequest"> & {
  * Use `create(ListRequestSchema)` to create a new message.
  */
 export const ListRequestSchema: GenMessage<ListRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 18);
+  messageDesc(file_chidori_proto_v1_runs, 19);
 
 /**
  * @generated from message chidori.v1.ListResponse
@@ -1105,7 +1140,7 @@ export type ListResponse = Message<"chidori.v1.ListResponse"> & {
  * Use `create(ListResponseSchema)` to create a new message.
  */
 export const ListResponseSchema: GenMessage<ListResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 19);
+  messageDesc(file_chidori_proto_v1_runs, 20);
 
 /**
  * @generated from message chidori.v1.ResumeRequest
@@ -1174,7 +1209,7 @@ export type ResumeRequest = Message<"chidori.v1.ResumeRequest"> & {
  * Use `create(ResumeRequestSchema)` to create a new message.
  */
 export const ResumeRequestSchema: GenMessage<ResumeRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 20);
+  messageDesc(file_chidori_proto_v1_runs, 21);
 
 /**
  * @generated from message chidori.v1.ResumeResponse
@@ -1191,7 +1226,7 @@ export type ResumeResponse = Message<"chidori.v1.ResumeResponse"> & {
  * Use `create(ResumeResponseSchema)` to create a new message.
  */
 export const ResumeResponseSchema: GenMessage<ResumeResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 21);
+  messageDesc(file_chidori_proto_v1_runs, 22);
 
 /**
  * @generated from message chidori.v1.AnswerRequest
@@ -1232,7 +1267,7 @@ export type AnswerRequest = Message<"chidori.v1.AnswerRequest"> & {
  * Use `create(AnswerRequestSchema)` to create a new message.
  */
 export const AnswerRequestSchema: GenMessage<AnswerRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 22);
+  messageDesc(file_chidori_proto_v1_runs, 23);
 
 /**
  * @generated from message chidori.v1.AnswerResponse
@@ -1258,7 +1293,7 @@ export type AnswerResponse = Message<"chidori.v1.AnswerResponse"> & {
  * Use `create(AnswerResponseSchema)` to create a new message.
  */
 export const AnswerResponseSchema: GenMessage<AnswerResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 23);
+  messageDesc(file_chidori_proto_v1_runs, 24);
 
 /**
  * @generated from message chidori.v1.ResolveRequest
@@ -1323,7 +1358,7 @@ export type ResolveRequest = Message<"chidori.v1.ResolveRequest"> & {
  * Use `create(ResolveRequestSchema)` to create a new message.
  */
 export const ResolveRequestSchema: GenMessage<ResolveRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 24);
+  messageDesc(file_chidori_proto_v1_runs, 25);
 
 /**
  * @generated from message chidori.v1.ResolveResponse
@@ -1349,7 +1384,7 @@ export type ResolveResponse = Message<"chidori.v1.ResolveResponse"> & {
  * Use `create(ResolveResponseSchema)` to create a new message.
  */
 export const ResolveResponseSchema: GenMessage<ResolveResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 25);
+  messageDesc(file_chidori_proto_v1_runs, 26);
 
 /**
  * @generated from message chidori.v1.ApproveRequest
@@ -1412,7 +1447,7 @@ export type ApproveRequest = Message<"chidori.v1.ApproveRequest"> & {
  * Use `create(ApproveRequestSchema)` to create a new message.
  */
 export const ApproveRequestSchema: GenMessage<ApproveRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 26);
+  messageDesc(file_chidori_proto_v1_runs, 27);
 
 /**
  * @generated from message chidori.v1.ApproveResponse
@@ -1438,7 +1473,7 @@ export type ApproveResponse = Message<"chidori.v1.ApproveResponse"> & {
  * Use `create(ApproveResponseSchema)` to create a new message.
  */
 export const ApproveResponseSchema: GenMessage<ApproveResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 27);
+  messageDesc(file_chidori_proto_v1_runs, 28);
 
 /**
  * @generated from message chidori.v1.CancelRequest
@@ -1457,7 +1492,7 @@ export type CancelRequest = Message<"chidori.v1.CancelRequest"> & {
  * Use `create(CancelRequestSchema)` to create a new message.
  */
 export const CancelRequestSchema: GenMessage<CancelRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 28);
+  messageDesc(file_chidori_proto_v1_runs, 29);
 
 /**
  * @generated from message chidori.v1.CancelResponse
@@ -1474,7 +1509,7 @@ export type CancelResponse = Message<"chidori.v1.CancelResponse"> & {
  * Use `create(CancelResponseSchema)` to create a new message.
  */
 export const CancelResponseSchema: GenMessage<CancelResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 29);
+  messageDesc(file_chidori_proto_v1_runs, 30);
 
 /**
  * @generated from message chidori.v1.ReadOutputRequest
@@ -1500,7 +1535,7 @@ export type ReadOutputRequest = Message<"chidori.v1.ReadOutputRequest"> & {
  * Use `create(ReadOutputRequestSchema)` to create a new message.
  */
 export const ReadOutputRequestSchema: GenMessage<ReadOutputRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 30);
+  messageDesc(file_chidori_proto_v1_runs, 31);
 
 /**
  * @generated from message chidori.v1.ReadOutputResponse
@@ -1526,7 +1561,7 @@ export type ReadOutputResponse = Message<"chidori.v1.ReadOutputResponse"> & {
  * Use `create(ReadOutputResponseSchema)` to create a new message.
  */
 export const ReadOutputResponseSchema: GenMessage<ReadOutputResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 31);
+  messageDesc(file_chidori_proto_v1_runs, 32);
 
 /**
  * @generated from message chidori.v1.UploadRequest
@@ -1552,7 +1587,7 @@ export type UploadRequest = Message<"chidori.v1.UploadRequest"> & {
  * Use `create(UploadRequestSchema)` to create a new message.
  */
 export const UploadRequestSchema: GenMessage<UploadRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 32);
+  messageDesc(file_chidori_proto_v1_runs, 33);
 
 /**
  * @generated from message chidori.v1.UploadResponse
@@ -1571,7 +1606,7 @@ export type UploadResponse = Message<"chidori.v1.UploadResponse"> & {
  * Use `create(UploadResponseSchema)` to create a new message.
  */
 export const UploadResponseSchema: GenMessage<UploadResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 33);
+  messageDesc(file_chidori_proto_v1_runs, 34);
 
 /**
  * @generated from message chidori.v1.StatsRequest
@@ -1584,7 +1619,7 @@ export type StatsRequest = Message<"chidori.v1.StatsRequest"> & {
  * Use `create(StatsRequestSchema)` to create a new message.
  */
 export const StatsRequestSchema: GenMessage<StatsRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 34);
+  messageDesc(file_chidori_proto_v1_runs, 35);
 
 /**
  * @generated from message chidori.v1.StatsResponse
@@ -1617,7 +1652,7 @@ export type StatsResponse = Message<"chidori.v1.StatsResponse"> & {
  * Use `create(StatsResponseSchema)` to create a new message.
  */
 export const StatsResponseSchema: GenMessage<StatsResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 35);
+  messageDesc(file_chidori_proto_v1_runs, 36);
 
 /**
  * @generated from message chidori.v1.ForkRequest
@@ -1723,7 +1758,7 @@ export type ForkRequest = Message<"chidori.v1.ForkRequest"> & {
  * Use `create(ForkRequestSchema)` to create a new message.
  */
 export const ForkRequestSchema: GenMessage<ForkRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 36);
+  messageDesc(file_chidori_proto_v1_runs, 37);
 
 /**
  * @generated from message chidori.v1.ForkResponse
@@ -1742,7 +1777,7 @@ export type ForkResponse = Message<"chidori.v1.ForkResponse"> & {
  * Use `create(ForkResponseSchema)` to create a new message.
  */
 export const ForkResponseSchema: GenMessage<ForkResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 37);
+  messageDesc(file_chidori_proto_v1_runs, 38);
 
 /**
  * @generated from message chidori.v1.ReplayRequest
@@ -1804,7 +1839,7 @@ export type ReplayRequest = Message<"chidori.v1.ReplayRequest"> & {
  * Use `create(ReplayRequestSchema)` to create a new message.
  */
 export const ReplayRequestSchema: GenMessage<ReplayRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 38);
+  messageDesc(file_chidori_proto_v1_runs, 39);
 
 /**
  * The replay passed if it has neither a `divergence` nor an `error`. For a completed or failed run, that means that the
@@ -1847,7 +1882,7 @@ export type ReplayResponse = Message<"chidori.v1.ReplayResponse"> & {
  * Use `create(ReplayResponseSchema)` to create a new message.
  */
 export const ReplayResponseSchema: GenMessage<ReplayResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 39);
+  messageDesc(file_chidori_proto_v1_runs, 40);
 
 /**
  * A piece of one file of a fixture. The pieces of a file are joined in the order in which they arrive.
@@ -1875,7 +1910,7 @@ export type FilePiece = Message<"chidori.v1.FilePiece"> & {
  * Use `create(FilePieceSchema)` to create a new message.
  */
 export const FilePieceSchema: GenMessage<FilePiece> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 40);
+  messageDesc(file_chidori_proto_v1_runs, 41);
 
 /**
  * @generated from message chidori.v1.ExportRequest
@@ -1909,7 +1944,7 @@ export type ExportRequest = Message<"chidori.v1.ExportRequest"> & {
  * Use `create(ExportRequestSchema)` to create a new message.
  */
 export const ExportRequestSchema: GenMessage<ExportRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 41);
+  messageDesc(file_chidori_proto_v1_runs, 42);
 
 /**
  * @generated from message chidori.v1.ExportResponse
@@ -1933,7 +1968,7 @@ export type ExportResponse = Message<"chidori.v1.ExportResponse"> & {
  * Use `create(ExportResponseSchema)` to create a new message.
  */
 export const ExportResponseSchema: GenMessage<ExportResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 42);
+  messageDesc(file_chidori_proto_v1_runs, 43);
 
 /**
  * A secret that an export replaced by a placeholder.
@@ -1968,7 +2003,7 @@ export type ReplacedSecret = Message<"chidori.v1.ReplacedSecret"> & {
  * Use `create(ReplacedSecretSchema)` to create a new message.
  */
 export const ReplacedSecretSchema: GenMessage<ReplacedSecret> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 43);
+  messageDesc(file_chidori_proto_v1_runs, 44);
 
 /**
  * @generated from message chidori.v1.ImportRequest
@@ -1992,7 +2027,7 @@ export type ImportRequest = Message<"chidori.v1.ImportRequest"> & {
  * Use `create(ImportRequestSchema)` to create a new message.
  */
 export const ImportRequestSchema: GenMessage<ImportRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 44);
+  messageDesc(file_chidori_proto_v1_runs, 45);
 
 /**
  * @generated from message chidori.v1.ImportResponse
@@ -2033,7 +2068,7 @@ export type ImportResponse = Message<"chidori.v1.ImportResponse"> & {
  * Use `create(ImportResponseSchema)` to create a new message.
  */
 export const ImportResponseSchema: GenMessage<ImportResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 45);
+  messageDesc(file_chidori_proto_v1_runs, 46);
 
 /**
  * @generated from message chidori.v1.CheckPolicyRequest
@@ -2059,7 +2094,7 @@ export type CheckPolicyRequest = Message<"chidori.v1.CheckPolicyRequest"> & {
  * Use `create(CheckPolicyRequestSchema)` to create a new message.
  */
 export const CheckPolicyRequestSchema: GenMessage<CheckPolicyRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 46);
+  messageDesc(file_chidori_proto_v1_runs, 47);
 
 /**
  * What the policy would have decided for one call.
@@ -2115,7 +2150,7 @@ export type CheckPolicyResponse = Message<"chidori.v1.CheckPolicyResponse"> & {
  * Use `create(CheckPolicyResponseSchema)` to create a new message.
  */
 export const CheckPolicyResponseSchema: GenMessage<CheckPolicyResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 47);
+  messageDesc(file_chidori_proto_v1_runs, 48);
 
 /**
  * @generated from message chidori.v1.SignalRequest
@@ -2163,7 +2198,7 @@ export type SignalRequest = Message<"chidori.v1.SignalRequest"> & {
  * Use `create(SignalRequestSchema)` to create a new message.
  */
 export const SignalRequestSchema: GenMessage<SignalRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 48);
+  messageDesc(file_chidori_proto_v1_runs, 49);
 
 /**
  * @generated from message chidori.v1.SignalResponse
@@ -2187,7 +2222,7 @@ export type SignalResponse = Message<"chidori.v1.SignalResponse"> & {
  * Use `create(SignalResponseSchema)` to create a new message.
  */
 export const SignalResponseSchema: GenMessage<SignalResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 49);
+  messageDesc(file_chidori_proto_v1_runs, 50);
 
 /**
  * The first message describes the worker. Of later messages, only `room` is read.
@@ -2230,7 +2265,7 @@ export type ServeRequest = Message<"chidori.v1.ServeRequest"> & {
  * Use `create(ServeRequestSchema)` to create a new message.
  */
 export const ServeRequestSchema: GenMessage<ServeRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 50);
+  messageDesc(file_chidori_proto_v1_runs, 51);
 
 /**
  * Hands the worker the lease of a run that is ready.
@@ -2265,7 +2300,7 @@ export type ServeResponse = Message<"chidori.v1.ServeResponse"> & {
  * Use `create(ServeResponseSchema)` to create a new message.
  */
 export const ServeResponseSchema: GenMessage<ServeResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 51);
+  messageDesc(file_chidori_proto_v1_runs, 52);
 
 /**
  * The status of a run. The last three mean that it has finished.
