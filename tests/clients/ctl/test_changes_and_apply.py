@@ -26,7 +26,8 @@ AGENT = """
 EVERY_KIND = r"""
     echo more >> text.txt; printf 'no newline' > new.txt; printf '\0\1\377' > data.bin; : > empty; chmod +x script
     rm gone.txt; rm -r old; rm link; ln -s /nowhere/at/all link; rm swap; mkdir swap; echo inside > swap/file
-    rm -r was-folder; echo file > was-folder; rm was-link; echo plain > was-link; mkdir -p deep/er; ln -s ../.. deep/er/up
+    rm -r was-folder; echo file > was-folder; rm was-link; echo plain > was-link
+    mkdir -p deep/er; ln -s ../.. deep/er/up
     echo a > "$(printf 'not\377utf8')"; echo b > "$(printf 'new\nline')"; echo c > ./-rf; echo d > 'sp ace "é\'
     echo __redacted_NOT_A_SECRET__ > lookalike
 """

@@ -41,10 +41,9 @@ def extract(run_id: str, wanted: Sequence[File], first: Sequence[File], path: Pa
         written = [file for name, file in files.items() if name not in untouched]
         deleted = [file for name, file in old_files.items() if force and name not in files and folder.status(name)]
         replaced = [old_files[name] for name in existing if name in old_files and name not in untouched]
+        overwriting = [files[name] for name in existing if name not in untouched]
         with contents_of(run_id, [*written, *deleted, *replaced]) as contents:
-            _refuse_to_lose_secrets(
-                run_id, [*replaced, *(files[name] for name in existing if name not in untouched)], contents
-            )
+            _refuse_to_lose_secrets(run_id, [*deleted, *replaced, *overwriting], contents)
             edits = [*_deletions(deleted, contents, folder), *(_writing(file, contents, folder) for file in written)]
             empty_folders = {file.path: file.mode for file in wanted if file.kind == FILE_KIND_FOLDER}
             removed_folders = _folders_in(first) - _folders_in(wanted) if force else set()
