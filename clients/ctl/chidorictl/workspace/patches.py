@@ -18,7 +18,7 @@ def patch_of(changes: Changes, contents: Contents) -> bytes:
         _write_commit(commits, b"after", [change.after for change in changes.files if change.after], contents)
         commits.seek(0)
         repository.run("fast-import", "--quiet", stdin=commits)
-        return repository.run("diff-tree", "-r", "--patch", "--binary", "--no-renames", "before", "after", "--")
+        return repository.run("diff-tree", "-r", "--patch", "--binary", "--abbrev=12", "before", "after", "--")
 
 
 def _write_commit(stream: IO[bytes], name: bytes, files: list[File], contents: Contents) -> None:

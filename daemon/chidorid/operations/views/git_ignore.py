@@ -72,7 +72,7 @@ class IgnoreRules:
     def _patterns_in(self, folder: str) -> list[_Pattern]:
         if folder not in self._patterns:
             text = self._read(f"{folder}/{FILE_NAME}".removeprefix("/")).decode("utf-8-sig", "replace")
-            lines = [line for line in re.split("\r?\n", text) if line and not line.startswith("#")]
+            lines = [line.removesuffix("\r") for line in text.split("\n") if line.strip() and not line.startswith("#")]
             usable = [line for line in lines[:_MAX_PATTERNS] if len(line) <= _MAX_PATTERN_CHARACTERS]
             self._patterns[folder] = [_parse(line) for line in reversed(usable)]
         return self._patterns[folder]
