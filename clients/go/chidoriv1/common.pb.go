@@ -889,6 +889,7 @@ type Delta struct {
 	//     each `text` or `bytes` (in base64).
 	//   - For a request in a provider's own format: `wire` (whole events of the provider's stream), or `headers` (the
 	//     provider's request id, as a JSON object by header name).
+	//   - For a command: `stdout` or `stderr`.
 	//   - `reset` means that the attempt broke off. Discard every earlier delta of this call.
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The piece itself.

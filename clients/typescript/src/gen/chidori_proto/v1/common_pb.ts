@@ -448,6 +448,7 @@ export type Delta = Message<"chidori.v1.Delta"> & {
    *   each `text` or `bytes` (in base64).
    * - For a request in a provider's own format: `wire` (whole events of the provider's stream), or `headers` (the
    *   provider's request id, as a JSON object by header name).
+   * - For a command: `stdout` or `stderr`.
    * - `reset` means that the attempt broke off. Discard every earlier delta of this call.
    *
    * @generated from field: string kind = 1;
