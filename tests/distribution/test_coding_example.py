@@ -43,3 +43,6 @@ def test_it_fixes_a_failing_test_in_a_git_repository(box, provider):
     assert (read, status) == (BROKEN, "exit code 0\nAdd mean\n M stats.py\n")
     assert source.read_text() == BROKEN
     assert box.ctl("files", "fix", "stats.py").stdout == BROKEN.replace("//", "/")
+    assert "+    return sum(numbers) / len(numbers)" in box.ctl("changes", "fix").stdout
+    box.ctl("apply", "fix")
+    assert source.read_text() == BROKEN.replace("//", "/")
