@@ -93,7 +93,8 @@ class AdminOperations(Operations):
 
     @operation(READERS)
     async def list_leases(self, caller: Principal) -> list[runs_pb2.Run]:
-        return [self._views.of(run.state, with_waits=False) for run in self._leases.leased_runs()]
+        states = (self._views.with_live_counters(run.state) for run in self._leases.leased_runs())
+        return [self._views.of(state, with_waits=False) for state in states]
 
     @operation(OPERATORS)
     async def revoke_lease(self, caller: Principal, run_id: str) -> runs_pb2.Run:

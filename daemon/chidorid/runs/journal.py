@@ -16,9 +16,8 @@ from typing import Concatenate, ParamSpec, TypeVar
 import structlog
 
 from chidori_journal.errors import Damaged, StoreUnavailable
-from chidori_journal.model import transitions
 from chidori_journal.model.entries import Entry
-from chidori_journal.model.state import Counts, RunState
+from chidori_journal.model.state import RunState
 from chidori_journal.model.values import digest
 from chidori_journal.replay.ledger import Ledger, Record
 from chidori_journal.storage.groups import FamilyHandle
@@ -125,10 +124,6 @@ class RunJournal:
         """Change the run's state by a transition, and save it with the next write."""
         self._batch().saves_state = True  # The write is opened first, so that it has the epoch from before the change.
         self._state = transition(self._state, *args, **kwargs)
-
-    def update_counts(self, counts: Counts) -> None:
-        """Change the counts in the state. Saving them after every call would cost too much, so this saves nothing."""
-        self._state = transitions.counted(self._state, counts)
 
     def append(self, entry: Entry, value: bytes = b"") -> None:
         self._batch().write.entries.append((entry, value))

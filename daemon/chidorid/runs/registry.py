@@ -3,7 +3,6 @@
 import secrets
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from chidori_journal.errors import Conflict, Invalid, NotFound
@@ -122,11 +121,7 @@ class RunRegistry:
     def visible(self, stored: RunState) -> RunState:
         """Return what readers see: the state on disk, with the counts of a live lease brought up to date."""
         run = self._loaded.get(stored.id) if stored.ownership.lease else None
-        if run is None:
-            return stored
-        calls = run.state.counts.calls
-        counts = replace(stored.counts, calls=calls, replayed_calls=run.replayed_calls, live_calls=run.live_calls)
-        return transitions.counted(stored, counts)
+        return transitions.counted(stored, run.counts()) if run else stored
 
     async def visible_state(self, run: Run) -> RunState:
         run.journal.require_not_refused()

@@ -39,7 +39,8 @@ class StatusDeriver:
         if run.state.spending.spend != ledger.spend:
             run.apply(transitions.spend_changed, ledger.spend)
         self._observe(run)
-        run.journal.update_counts(run.counts())
+        if run.journal.will_save_state:  # Saving the state after every call, just for its counts, would cost too much.
+            run.apply(transitions.counted, run.counts())
 
     def _derive(self, run: Run) -> None:
         self._waits.refresh(run)

@@ -190,7 +190,7 @@ class Progress:
 
 @dataclass(frozen=True, slots=True)
 class Counts:
-    """Figures that change with every call. They are saved only along with other changes, so the stored ones may lag."""
+    """Figures that change with every call. They are brought up to date only with other changes, so they may lag."""
 
     calls: int = 0
     last_seq: int = 0
@@ -221,17 +221,17 @@ class RunState:
     identity: Identity
     inputs: Inputs
     progress: Progress
-    placement: Placement = field(default_factory=Placement)
-    permissions: Permissions = field(default_factory=Permissions)
-    secrets: SecretNames = field(default_factory=SecretNames)
-    relations: Relations = field(default_factory=Relations)
-    memory: MemoryView = field(default_factory=MemoryView)
-    source: SourceVersions = field(default_factory=SourceVersions)
-    ownership: Ownership = field(default_factory=Ownership)
-    waiting: Waiting = field(default_factory=Waiting)
-    crashes: Crashes = field(default_factory=Crashes)
-    counts: Counts = field(default_factory=Counts)
-    spending: Spending = field(default_factory=Spending)
+    placement: Placement = Placement()
+    permissions: Permissions = Permissions()
+    secrets: SecretNames = SecretNames()
+    relations: Relations = Relations()
+    memory: MemoryView = MemoryView()
+    source: SourceVersions = SourceVersions()
+    ownership: Ownership = Ownership()
+    waiting: Waiting = Waiting()
+    crashes: Crashes = Crashes()
+    counts: Counts = Counts()
+    spending: Spending = Spending()
 
     @property
     def is_finished(self) -> bool:

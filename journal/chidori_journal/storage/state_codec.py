@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from chidori_journal.model.state import RunState
 
-_PARTS = tuple(field.name for field in fields(RunState) if is_dataclass(field.type))
+_PARTS: dict[str, Any] = {field.name: field.type for field in fields(RunState) if is_dataclass(field.type)}
 
 # These fields are stored under other names than they have in the code.
 _STORED_NAMES = {
@@ -22,16 +22,21 @@ _STORED_NAMES = {
     "origin_id": "memory_origin",
     "attempts_without_progress": "fruitless_tries",
 }
-_NAMES_IN_CODE = {stored: name for name, stored in _STORED_NAMES.items()}
+# This has the part and the field that each stored name stands for.
+_PLACES = {
+    _STORED_NAMES.get(field.name, field.name): (part, field.name)
+    for part, kind in _PARTS.items()
+    for field in fields(kind)
+}
 
 
 @cache
-def _adapter() -> TypeAdapter[RunState]:
-    return TypeAdapter(RunState)
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
 def encode_state(state: RunState) -> bytes:
-    flat: dict[str, Any] = _adapter().dump_python(state, mode="json", exclude_defaults=True)
+    flat: dict[str, Any] = _adapter(RunState).serializer.to_python(state, mode="json", exclude_defaults=True)
     for part in _PARTS:
         for name, value in flat.pop(part, {}).items():
             flat[_STORED_NAMES.get(name, name)] = value
@@ -39,6 +44,11 @@ def encode_state(state: RunState) -> bytes:
 
 
 def decode_state(data: bytes) -> RunState:
-    flat = {_NAMES_IN_CODE.get(name, name): value for name, value in orjson.loads(data).items()}
-    # Each part takes its own fields from the same object, and ignores the rest.
-    return _adapter().validate_python({"id": flat["id"], "number": flat["number"], **dict.fromkeys(_PARTS, flat)})
+    stored = orjson.loads(data)
+    given: dict[str, dict[str, Any]] = {}
+    for stored_name, value in stored.items():
+        if place := _PLACES.get(stored_name):
+            given.setdefault(place[0], {})[place[1]] = value
+    # Only the parts that have a stored field are built. All states share the defaults of the others.
+    parts = {part: _adapter(_PARTS[part]).validator.validate_python(values) for part, values in given.items()}
+    return RunState(stored["id"], stored["number"], **parts)

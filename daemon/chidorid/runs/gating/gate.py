@@ -61,6 +61,7 @@ class Gate:
             self._budgets.release_held_calls(run, "budget")  # The config's limits may have changed.
             return
         if self.max_calls(run) is None:
+            run.apply(transitions.counted, run.counts())
             run.apply(transitions.call_limit_introduced)
         if (policy.profile, policy.policy) != (old.profile, old.policy):
             run.root.apply(transitions.standing_approvals_withdrawn)
