@@ -100,7 +100,9 @@ class Follower:
             from chidorictl.views.progress import Progress  # rich is slow to import.
 
             self._progress = Progress()
-        self._request = history_pb2.WatchRequest(run_id=run_id, from_position=position, brief=True)
+        # Without a terminal only commands are shown, and reporting every call would slow a busy run.
+        functions = [] if self._progress else ["exec"]
+        self._request = history_pb2.WatchRequest(run_id=run_id, from_position=position, functions=functions, brief=True)
         self._command_output = CommandOutput(run_id, self._progress.say if self._progress else say)
         self._output_offset = output_offset
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")

@@ -504,7 +504,9 @@ type WatchRequest struct {
 	// summary is reported.
 	FromPosition uint64 `protobuf:"varint,2,opt,name=from_position,json=fromPosition,proto3" json:"from_position,omitempty"`
 	// Leave out args and results.
-	Brief         bool `protobuf:"varint,3,opt,name=brief,proto3" json:"brief,omitempty"`
+	Brief bool `protobuf:"varint,3,opt,name=brief,proto3" json:"brief,omitempty"`
+	// Report only the calls of these functions. If empty, all calls are reported.
+	Functions     []string `protobuf:"bytes,4,rep,name=functions,proto3" json:"functions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -558,6 +560,13 @@ func (x *WatchRequest) GetBrief() bool {
 		return x.Brief
 	}
 	return false
+}
+
+func (x *WatchRequest) GetFunctions() []string {
+	if x != nil {
+		return x.Functions
+	}
+	return nil
 }
 
 type WatchResponse struct {
@@ -2195,11 +2204,12 @@ const file_chidori_proto_v1_history_proto_rawDesc = "" +
 	"\x05brief\x18\x04 \x01(\bR\x05brief\x12\x1c\n" +
 	"\tfunctions\x18\x05 \x03(\tR\tfunctions\"?\n" +
 	"\x0fRecordsResponse\x12,\n" +
-	"\arecords\x18\x01 \x03(\v2\x12.chidori.v1.RecordR\arecords\"`\n" +
+	"\arecords\x18\x01 \x03(\v2\x12.chidori.v1.RecordR\arecords\"~\n" +
 	"\fWatchRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12#\n" +
 	"\rfrom_position\x18\x02 \x01(\x04R\ffromPosition\x12\x14\n" +
-	"\x05brief\x18\x03 \x01(\bR\x05brief\"\xb6\x01\n" +
+	"\x05brief\x18\x03 \x01(\bR\x05brief\x12\x1c\n" +
+	"\tfunctions\x18\x04 \x03(\tR\tfunctions\"\xb6\x01\n" +
 	"\rWatchResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12,\n" +
 	"\arecords\x18\x02 \x03(\v2\x12.chidori.v1.RecordR\arecords\x12/\n" +

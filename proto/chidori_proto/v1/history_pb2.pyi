@@ -97,14 +97,16 @@ class RecordsResponse(_message.Message):
     def __init__(self, records: _Optional[_Iterable[_Union[Record, _Mapping]]] = ...) -> None: ...
 
 class WatchRequest(_message.Message):
-    __slots__ = ("run_id", "from_position", "brief")
+    __slots__ = ("run_id", "from_position", "brief", "functions")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     FROM_POSITION_FIELD_NUMBER: _ClassVar[int]
     BRIEF_FIELD_NUMBER: _ClassVar[int]
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     from_position: int
     brief: bool
-    def __init__(self, run_id: _Optional[str] = ..., from_position: _Optional[int] = ..., brief: _Optional[bool] = ...) -> None: ...
+    functions: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, run_id: _Optional[str] = ..., from_position: _Optional[int] = ..., brief: _Optional[bool] = ..., functions: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class WatchResponse(_message.Message):
     __slots__ = ("run", "records", "deltas", "next_position")

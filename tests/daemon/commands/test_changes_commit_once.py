@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from chidori_client import chidori
+from chidori_proto.v1.history_pb2 import WatchRequest
 from support.box import kill, until
 
 
@@ -165,3 +166,13 @@ def test_branches_try_fixes_apart_and_the_parent_adopts_one(box):
     assert output == [["old", "value"], ["tried-2", "value", "0", "2"]]
     adopt = next(call["seq"] for call in box.lines("trace", "r") if call["function"] == "workspace.adopt")
     assert box.json("fork", "r", "--at", adopt)["output"] == output
+
+
+def test_a_watcher_can_ask_for_commands_only(attached):
+    async def main():
+        await chidori.now()
+        await chidori.exec("true")
+
+    attached.run(main)
+    updates = attached.history.Watch(WatchRequest(run_id=attached.id, from_position=1, functions=["exec"]))
+    assert [record.function for update in updates for record in update.records] == ["exec"]

@@ -46,7 +46,11 @@ class HistoryService(Service, HistoryServicer):
     @rpc(HistoryOperations.watch)
     async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchResponse]:
         updates = self._history.watch(
-            self._caller(context), request.run_id, from_position=request.from_position, brief=request.brief
+            self._caller(context),
+            request.run_id,
+            from_position=request.from_position,
+            functions=request.functions,
+            brief=request.brief,
         )
         async for update in updates:
             yield update

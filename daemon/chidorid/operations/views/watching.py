@@ -1,10 +1,11 @@
 """Following a run and its children as they go. A watcher reads at its own pace, so it never holds a run up."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 from chidori_journal.model.entries import Begin, End, Held, InDoubt
 from chidori_journal.model.lifecycle import FINISHED
+from chidori_journal.replay.ledger import Record
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import history_pb2 as pb
 from chidorid.operations.views.records import RecordViews, RunRecord
@@ -67,11 +68,12 @@ class _Reader:
                     yield self.run, record
         yield from self._changed_below(*self.children)
 
-    def deltas(self) -> Iterator[pb.StreamDelta]:
+    def deltas(self, is_wanted: Callable[[Record], bool]) -> Iterator[pb.StreamDelta]:
         """Yield the pieces of streamed replies that have not been sent yet."""
         in_flight = self.run.in_flight
         for seq in in_flight.keys() - self.streams.keys():
-            self.streams[seq] = in_flight[seq], 0
+            if is_wanted(self.run.ledger.records[seq]):
+                self.streams[seq] = in_flight[seq], 0
         for seq, (stream, sent) in list(self.streams.items()):
             deltas = stream.stored_deltas(sent, is_final=in_flight.get(seq) is not stream)
             for kind, text in deltas:
@@ -90,13 +92,23 @@ class _Reader:
 class Watcher:
     """One reader's progress through a run. A status is reported only after every call that led to it."""
 
-    def __init__(self, run: Run, views: RunViews, records: RecordViews, *, from_position: int, brief: bool) -> None:
+    def __init__(
+        self,
+        run: Run,
+        views: RunViews,
+        records: RecordViews,
+        *,
+        from_position: int,
+        functions: Collection[str],
+        brief: bool,
+    ) -> None:
         self.is_done = False  # The run has finished, and all of it has been reported.
         self.is_behind = False  # The last update was full, so another may be ready at once.
         self._views = views
         self._records = records
         self._run = run
         self._reader = _Reader(run, from_position) if from_position else None
+        self._functions = frozenset(functions)  # If this is empty, all calls are reported.
         self._brief = brief
         self._last_view: object = None
         if self._reader:
@@ -109,8 +121,9 @@ class Watcher:
         state = await self._views.committed_state(run)
         if reader:
             reader.update_children(from_start=True)
-            response.deltas.extend(delta for each in reader.family() for delta in each.deltas())
-            records, self.is_behind = await self._records.page(reader.changed(), brief=self._brief)
+            response.deltas.extend(delta for each in reader.family() for delta in each.deltas(self._is_wanted))
+            changed = (found for found in reader.changed() if self._is_wanted(found[1]))
+            records, self.is_behind = await self._records.page(changed, brief=self._brief)
             response.records.extend(records)
             response.next_position = reader.position
         view = self._views.of(state)
@@ -119,3 +132,6 @@ class Watcher:
             response.run.CopyFrom(view)
         self.is_done = state.progress.status in FINISHED and not self.is_behind
         return response if response.HasField("run") or response.records or response.deltas else None
+
+    def _is_wanted(self, record: Record) -> bool:
+        return not self._functions or record.begin.function in self._functions
