@@ -343,6 +343,17 @@ def test_commits_come_out_as_a_branch_and_nothing_of_the_runs_git_is_run(project
     assert project.sh("git fsck --strict --no-dangling; git reset -q fix; git status --short") == ""
 
 
+def test_git_can_merge_the_patch_with_later_commits_and_a_shallow_clone_takes_the_branch(project):
+    project.sh("seq 1 9 > text.txt")
+    project.commit_all()
+    project.sh('git commit -qm second --allow-empty; cd ..; mv src full; git clone -q --depth 1 "file://$PWD/full" src')
+    project.run(f"sed -i s/9/nine/ text.txt; {COMMIT} -am nine")
+    project.box.ctl("apply", project.id, "--to", clone := project.copy("clone"), "--branch", "fix")
+    assert project.sh("git log --format=%s fix", clone).split() == ["nine", "second"]
+    project.sh(f"sed -i s/7/seven/ text.txt; {COMMIT} -am seven; git apply --3way", stdin=project.patch())
+    assert (project.folder / "text.txt").read_text().endswith("seven\n8\nnine\n")
+
+
 def test_a_branch_needs_commits_that_git_finds_sound(project):
     project.commit_all()
     project.run("echo more >> text.txt")

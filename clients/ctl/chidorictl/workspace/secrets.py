@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from chidori_client.errors import ChidoriError
 from chidori_common.redaction.credentials import credentials_among, variable_of
-from chidori_common.redaction.placeholders import BLANK, PLACEHOLDER, fill, name_for, unescape
+from chidori_common.redaction.placeholders import PLACEHOLDER, fill, name_for, unescape
 from chidori_proto.v1.common_pb2 import File
 from chidorictl.views import wording
 from chidorictl.workspace.download import Changes, Contents
@@ -45,8 +45,6 @@ class ExactContents:
             if change.before and (names := secrets_in(stored := contents.of(change.before))):
                 self._hidden |= names
                 self._kept_lines |= {unescape(line): line for line in stored.splitlines() if secrets_in(line)}
-                if change.after and contents.of(change.after).count(BLANK.encode()) > stored.count(BLANK.encode()):
-                    raise _would_lose(change.path, min(names))
 
     def before(self, file: File) -> bytes:
         return self._filled(file, self._contents.of(file))
