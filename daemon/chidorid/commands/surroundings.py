@@ -58,6 +58,8 @@ def variables(place: Place, inherited: Mapping[str, str], python: str, given: Ma
         "TMPDIR": str(place.tmp),
         "CHIDORI_WORKSPACE": str(place.workspace),
         "GIT_CONFIG_NOSYSTEM": "1",  # git stops at a config file that exists and that it may not read.
+        # A secret that is committed must be in plain sight in git's objects, so that it is replaced like any other.
+        "GIT_CONFIG_PARAMETERS": "'core.compression=0' 'core.looseCompression=0' 'pack.compression=0' 'pack.window=0'",
         "PYTHONUNBUFFERED": "1",
         # Python takes a cached module for current if its source has the same size and second, as a quick fix may have.
         "PYTHONDONTWRITEBYTECODE": "1",

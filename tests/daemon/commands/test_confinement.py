@@ -4,10 +4,13 @@ import json
 import os
 import subprocess
 import sys
+import zlib
+from contextlib import suppress
 
 import pytest
 
 from chidori_client import Denied, InvalidCall, chidori
+from chidori_journal.storage.lmdb.store import LmdbStore
 
 RUN_EACH = """
     async def main(input):
@@ -138,6 +141,30 @@ def test_a_secret_that_a_command_writes_or_prints_is_not_stored(box):
     box.ctl("files", "r", "-o", "out")
     assert (box.project / "out/settings").read_text() == "__redacted_SERVICE_KEY__\n"
     assert secret not in box.ctl("trace", "r", "--json").stdout
+
+
+def test_a_secret_that_a_command_commits_is_not_stored_and_comes_out_in_no_branch(box, repository):
+    secret = "sk-" + os.urandom(16).hex()
+    box.agent("""
+        async def main():
+            await chidori.exec("echo $KEY > code; git commit -qam key", env={"KEY": os.environ["SERVICE_KEY"]})
+            await chidori.input("Go on?")
+            return (await chidori.exec("git show HEAD:code")).stdout == os.environ["SERVICE_KEY"] + "\\n"
+    """)
+    box.env["SERVICE_KEY"] = secret
+    box.ctl("run", "agent.py", "--id", "r", "--env", "SERVICE_KEY", "--workspace", repository, code=4)
+    box.ctl("answer", "r", "yes")
+    assert box.json("wait", "r")["output"] is True
+    assert "SERVICE_KEY into git" in box.error("apply", "r", "--branch", "fix")
+    box.ctl("daemon", "stop")
+    store = LmdbStore(box.home / "store")
+    stored = [store.blob(blob) for blob in set(store.blobs_of(store.run("r")))]
+    store.close()
+    for blob in list(stored):
+        with suppress(zlib.error):
+            stored.append(zlib.decompress(blob))
+    assert any(blob.startswith(b"commit ") for blob in stored)
+    assert not any(secret.encode() in blob for blob in stored)
 
 
 @pytest.mark.parametrize("line", ["head -c 30000000 /dev/zero > large", "while :; do seq 99999 > f$((n += 1)); done"])

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from chidori_client.errors import ChidoriError
-from chidori_common.redaction.placeholders import unescape
+from chidori_common.redaction.placeholders import fill
 from chidori_proto.v1.common_pb2 import FILE_KIND_UNSPECIFIED, File
 from chidorictl.exits import UsageError
 from chidorictl.views.output import say
@@ -78,9 +78,12 @@ class NewBranch:
             for file in files:
                 path = source.folder / file.path.removeprefix(".git/")
                 path.parent.mkdir(exist_ok=True)
-                path.write_bytes(unescape(contents.of(file)))
+                path.write_bytes(fill(contents.of(file), self._refuse_secret))
                 if path.suffix == ".pack":
                     source.run("index-pack", str(path))
+
+    def _refuse_secret(self, name: str) -> str:
+        raise ChidoriError(f"a command of run {self._run_id} has put the secret {name} into git; leave out --branch")
 
     def _path_in_git(self, name: str) -> Path:
         return (self._repository.folder / self._repository.line("rev-parse", "--git-path", name)).resolve()
