@@ -173,7 +173,10 @@ class PrivateCopy:
         if path not in _TOPS and not (old and (old.entry.kind, old.entry.permissions) == (kind, mode)):
             found.entries[path] = entry = File("", 0, mode=mode, kind=kind)
             self._note(path, entry, status)
-        self._unlock(path, status.st_mode, stat.S_IRWXU)
+        if path not in _TOPS:
+            self._unlock(path, status.st_mode, stat.S_IRWXU)
+        elif mode != PLAIN_FOLDER.permissions:  # This mode is not stored, and could keep every later command out.
+            os.chmod(on_disk, PLAIN_FOLDER.permissions)
         self._touched.watch(on_disk, path)
         prefix = f"{path}/" if path else ""
         return frozenset((*(prefix + file_names.to_text(name) for name in os.listdir(on_disk)), *self._children[path]))

@@ -222,3 +222,7 @@ def test_input_folder_exit_code_and_long_output(attached):
 
     attached.run(main)
     assert any("pipes are not kept" in warning for warning in attached.warnings())
+
+
+def test_a_command_cannot_lock_later_commands_out_of_the_workspace(box, backend):
+    assert run_each(box, "touch kept; chmod 000 $TMPDIR .", "touch $TMPDIR/new && ls") == [[0, ""], [0, "kept\n"]]
