@@ -1,11 +1,11 @@
 """Reading and making single entries of a workspace on disk. Nothing here follows a link at the entry itself."""
 
 import os
-import shutil
+import secrets
 import stat
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from chidori_journal.model.files import File, Kind
@@ -57,14 +57,21 @@ def make(path: bytes, entry: File, content: Callable[[File], bytes]) -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    """Remove a folder, even if a command has taken away its owner's permissions on parts of it."""
-    pending = [bytes(folder)]
-    while pending:
-        with suppress(OSError):
-            os.chmod(path := pending.pop(), 0o700)
-            pending += (entry.path for entry in os.scandir(path) if entry.is_dir(follow_symlinks=False))
-    with suppress(RecursionError):
-        shutil.rmtree(folder, ignore_errors=True)
+    """Remove a folder, however deep it is, and even if a command has taken away permissions on parts of it.
+
+    Each inner folder is first moved to the top, so no path grows long. No link is followed, even if a process that is
+    being killed puts one in the place of a folder meanwhile.
+    """
+    with suppress(OSError):
+        _give_owner_access(str(folder), None)
+        with _opened(str(folder), None) as top:
+            pending = _empty_into(top, top)
+            while pending:
+                name = pending.pop()
+                with suppress(OSError), _opened(name, top) as inner:
+                    pending += _empty_into(inner, top)
+                    os.rmdir(name, dir_fd=top)
+        os.rmdir(folder)
 
 
 def size_of(folder: Path) -> int:
@@ -78,3 +85,35 @@ def size_of(folder: Path) -> int:
                     if entry.is_dir(follow_symlinks=False):
                         pending.append(entry.path)
     return total
+
+
+def _empty_into(folder: int, top: int) -> list[str]:
+    """Delete the files in a folder, move its folders into `top`, and return their new names."""
+    moved = []
+    for entry in list(os.scandir(folder)):
+        with suppress(OSError):
+            if entry.is_dir(follow_symlinks=False):
+                _give_owner_access(entry.name, folder)
+                name = secrets.token_hex(16)
+                os.rename(entry.name, name, src_dir_fd=folder, dst_dir_fd=top)
+                moved.append(name)
+            else:
+                os.unlink(entry.name, dir_fd=folder)
+    return moved
+
+
+def _give_owner_access(name: str, parent: int | None) -> None:
+    if sys.platform == "linux":  # Here `chmod` itself follows links.
+        with _opened(name, parent, os.O_PATH) as folder:
+            os.chmod(f"/proc/self/fd/{folder}", 0o700)
+    else:
+        os.chmod(name, 0o700, dir_fd=parent, follow_symlinks=False)
+
+
+@contextmanager
+def _opened(name: str, parent: int | None, access: int = os.O_RDONLY) -> Iterator[int]:
+    folder = os.open(name, access | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        yield folder
+    finally:
+        os.close(folder)

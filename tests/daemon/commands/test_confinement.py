@@ -11,6 +11,7 @@ import pytest
 
 from chidori_client import Denied, InvalidCall, chidori
 from chidori_journal.storage.lmdb.store import LmdbStore
+from support.box import until
 
 RUN_EACH = """
     async def main(input):
@@ -226,3 +227,11 @@ def test_input_folder_exit_code_and_long_output(attached):
 
 def test_a_command_cannot_lock_later_commands_out_of_the_workspace(box, backend):
     assert run_each(box, "touch kept; chmod 000 $TMPDIR .", "touch $TMPDIR/new && ls") == [[0, ""], [0, "kept\n"]]
+
+
+@pytest.mark.parametrize("name, depth", [("d", 3000), ("d" * 200, 30)], ids=["many folders", "long names"])
+def test_folders_that_are_too_deep_to_keep_leave_nothing_on_the_disk(box, name, depth):
+    nest = f"import os; [(os.mkdir('{name}'), os.chdir('{name}')) for _ in range({depth})]; os.chmod('.', 0)"
+    (error, message), after = run_each(box, f'{sys.executable} -c "{nest}"', "ls")
+    assert error == "OSError" and "too long" in message and after == [0, ""]
+    until(lambda: not any((box.home / "copies").iterdir()), timeout=10)
