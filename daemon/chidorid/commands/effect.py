@@ -144,7 +144,8 @@ class Exec(Task[ExecArgs]):
                         invocation, stdin, stdout, stderr, folder=copy.root, limit_bytes=sandbox.workspace_bytes
                     )
         except TimeoutError:
-            printed = (stdout.text + stderr.text)[-2000:].strip()
+            # Secrets are replaced before the cut, since a part of one would not be recognized later.
+            printed = run.vault.lasting_secrets().text(stdout.text + stderr.text)[-2000:].strip()
             message = f"the command had not ended after {args.timeout:g} s, so {_UNDONE}"
             raise _Refused("Timeout", f"{message}; it printed: {printed}" if printed else message) from None
         except process.OverDiskLimit:

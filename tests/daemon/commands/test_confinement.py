@@ -235,3 +235,23 @@ def test_folders_that_are_too_deep_to_keep_leave_nothing_on_the_disk(box, name, 
     (error, message), after = run_each(box, f'{sys.executable} -c "{nest}"', "ls")
     assert error == "OSError" and "too long" in message and after == [0, ""]
     until(lambda: not any((box.home / "copies").iterdir()), timeout=10)
+
+
+def run_with_secret(box, call):
+    """Run an agent that makes a call, which must fail. Return the error's text, and the secret in `env`."""
+    secret = "sk-" + os.urandom(16).hex()
+    box.agent(f"""
+        async def main():
+            env = {{"KEY": os.environ["SERVICE_KEY"]}}
+            try:
+                await {call}
+            except Exception as error:
+                return str(error)
+    """)
+    done = box.json("run", "agent.py", "--id", "r", "--env", "SERVICE_KEY", env={"SERVICE_KEY": secret})
+    return done["output"], secret
+
+
+def test_the_output_that_a_timeout_quotes_is_not_cut_inside_a_secret(box):
+    message, secret = run_with_secret(box, "chidori.exec('printf $KEY%01980d 0; sleep 60', env=env, timeout=3)")
+    assert "it printed" in message and secret[-16:] not in box.ctl("trace", "r", "--json").stdout + message
