@@ -104,6 +104,7 @@ class Exec(Task[ExecArgs]):
                 ended = replace(ended, stderr=f"{ended.stderr}[chidorid] {warning}\n")
                 return Outcome.of(asdict(ended), warning=warning)
             found = await turn.on_disk(copy.scan)
+            _require_no_secret_in_names(found, run)
             changes = await self._collect(run, turn, copy, found, sandbox)
             turn.stale, turn.is_sound = set(changes.entries), True
             _require_writable(changes, progress.context)
@@ -188,6 +189,17 @@ def _batches(unread: list[tuple[str, Kind, int]]) -> Iterator[list[tuple[str, Ki
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def _require_no_secret_in_names(found: Differences, run: Run) -> None:
+    """Paths are stored as they are, so refuse a new name that holds one of the run's secrets."""
+    if not run.vault.has_lasting_secrets:
+        return
+    secrets, manifest = run.vault.lasting_secrets(), run.workspace.manifest
+    for path in (*found.entries, *(path for path, _, _ in found.unread), *found.skipped):
+        name = path.rpartition("/")[2]
+        if secrets.text(name) != name and path not in manifest.entries and not manifest.is_folder(path):
+            raise _Refused("Denied", f"the command put a secret in the name {secrets.text(path)!r}, so {_UNDONE}")
 
 
 def _require_writable(changes: FileChanges, context: EffectContext) -> None:

@@ -255,3 +255,10 @@ def run_with_secret(box, call):
 def test_the_output_that_a_timeout_quotes_is_not_cut_inside_a_secret(box):
     message, secret = run_with_secret(box, "chidori.exec('printf $KEY%01980d 0; sleep 60', env=env, timeout=3)")
     assert "it printed" in message and secret[-16:] not in box.ctl("trace", "r", "--json").stdout + message
+
+
+@pytest.mark.parametrize("program", ["touch", "mkdir", "mkfifo"])
+def test_a_command_that_names_a_file_after_a_secret_is_undone(box, program):
+    message, secret = run_with_secret(box, f"chidori.exec('{program} cache-$KEY', env=env)")
+    assert "cache-__redacted_SERVICE_KEY__" in message and "undone" in message
+    assert secret.encode() not in (box.home / "store/data.mdb").read_bytes()
