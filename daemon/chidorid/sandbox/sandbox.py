@@ -101,7 +101,9 @@ class Sandbox:
         landlock_limits_tcp = not has_namespaces and confine.landlock_abi() >= host.LANDLOCK_ABI_WITH_TCP
         port = gateway[0] if gateway and landlock_limits_tcp else 0
         program = (
-            syscalls.program(has_namespaces=has_namespaces, allows_tcp=bool(port))
+            syscalls.program(
+                has_namespaces=has_namespaces, allows_tcp=bool(port), allows_connections=has_namespaces or not command
+            )
             if "seccomp" in self.support.layers
             else b""
         )

@@ -43,7 +43,7 @@ def chmod_calls() -> dict[int, str]:
 
 
 @cache
-def program(*, has_namespaces: bool, allows_tcp: bool = False) -> bytes:
+def program(*, has_namespaces: bool, allows_tcp: bool = False, allows_connections: bool = True) -> bytes:
     """Return the filter as BPF code. Raise `RuntimeError` or `OSError` if libseccomp is missing."""
     import pyseccomp as seccomp
 
@@ -79,6 +79,11 @@ def program(*, has_namespaces: bool, allows_tcp: bool = False) -> bytes:
         rules.add_rule(refuse, "listen")
         for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
             rules.add_rule(refuse, name, seccomp.Arg(flags, seccomp.MASKED_EQ, _MSG_FASTOPEN, _MSG_FASTOPEN))
+    if not allows_connections:  # Landlock does not keep a program from the host's Unix sockets, such as Docker's.
+        rules.add_rule(refuse, "connect")
+        for name in ("socket", "socketpair"):
+            for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):  # These can send without connecting.
+                rules.add_rule(refuse, name, seccomp.Arg(1, seccomp.MASKED_EQ, _SOCKET_TYPE_MASK, kind))
     with tempfile.TemporaryFile() as file:
         rules.export_bpf(file)
         file.seek(0)

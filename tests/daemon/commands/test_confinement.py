@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import zlib
@@ -262,3 +263,19 @@ def test_a_command_that_names_a_file_after_a_secret_is_undone(box, program):
     message, secret = run_with_secret(box, f"chidori.exec('{program} cache-$KEY', env=env)")
     assert "cache-__redacted_SERVICE_KEY__" in message and "undone" in message
     assert secret.encode() not in (box.home / "store/data.mdb").read_bytes()
+
+
+@pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM], ids=["stream", "datagram"])
+def test_a_command_reaches_no_unix_socket_of_the_host(box, backend, tmp_path_factory, kind):
+    path = str(tmp_path_factory.mktemp("unix") / "s")
+    if kind == socket.SOCK_STREAM:
+        attempts = [f"socket(AF_UNIX).connect('{path}')"]
+    else:
+        senders = ("socket(AF_UNIX, SOCK_DGRAM)", "socket(AF_UNIX, SOCK_RAW)", "socketpair(AF_UNIX, SOCK_DGRAM)[0]")
+        attempts = [f"{sender}.sendto(b'x', '{path}')" for sender in senders]
+    with socket.socket(socket.AF_UNIX, kind) as server:
+        server.bind(path)
+        if kind == socket.SOCK_STREAM:
+            server.listen()
+        lines = [f'{sys.executable} -c "from socket import *; {each}"' for each in ("socketpair()", *attempts)]
+        assert [code for code, _ in run_each(box, *lines)] == [0] + [1] * len(attempts)
