@@ -20,21 +20,25 @@ _HIDDEN = "io_uring_setup io_uring_enter io_uring_register clone3"
 # These are denied only without namespaces. Landlock does not restrict them, and a process that left its process group
 # could survive when the agent is killed.
 _WITHOUT_NAMESPACES = """
-    chown lchown fchownat truncate setxattr lsetxattr removexattr lremovexattr
+    chown lchown fchownat truncate
     setsid setpgid shmget shmat msgget semget mq_open
 """
+# Landlock does not restrict these either, and an access control list is such an attribute. They fail as on a file
+# system without extended attributes, so that programs such as `cp -a` fall back to `chmod`.
+_ATTRIBUTES = "setxattr lsetxattr fsetxattr setxattrat removexattr lremovexattr fremovexattr removexattrat"
 _CLONE_NEWUSER = 0x10000000
 _SOCKET_TYPE_MASK = 0xF
 _MSG_FASTOPEN = 0x20000000
 _NEW_LISTENER = 8
-_FCHMODAT2 = 452  # It is the same on every architecture, and older releases of libseccomp do not know its name.
+# These numbers are the same on every architecture, and older releases of libseccomp do not know the names.
+_RECENT_CALLS = {"fchmodat2": 452, "setxattrat": 463, "removexattrat": 466}
 
 
 def number_of(name: str) -> int:
     """Return the number of a system call, which is negative if this architecture lacks it."""
     import pyseccomp as seccomp
 
-    return _FCHMODAT2 if name == "fchmodat2" else int(seccomp.resolve_syscall(seccomp.Arch.NATIVE, name))
+    return _RECENT_CALLS.get(name) or int(seccomp.resolve_syscall(seccomp.Arch.NATIVE, name))
 
 
 def chmod_calls() -> dict[int, str]:
@@ -49,10 +53,13 @@ def program(*, has_namespaces: bool, allows_tcp: bool = False, allows_connection
 
     rules, refuse = seccomp.SyscallFilter(seccomp.ALLOW), seccomp.ERRNO(errno.EPERM)
     denied = _DENIED if has_namespaces else _DENIED + _WITHOUT_NAMESPACES
-    for names, action in ((denied, refuse), (_HIDDEN, seccomp.ERRNO(errno.ENOSYS))):
+    groups = [(denied, refuse), (_HIDDEN, seccomp.ERRNO(errno.ENOSYS))]
+    if not has_namespaces:
+        groups.append((_ATTRIBUTES, seccomp.ERRNO(errno.EOPNOTSUPP)))
+    for names, action in groups:
         for name in names.split():
-            if number_of(name) >= 0:
-                rules.add_rule(action, name)
+            if (number := number_of(name)) >= 0:
+                rules.add_rule(action, number)
     rules.add_rule(refuse, "clone", seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_NEWUSER, _CLONE_NEWUSER))
     if not has_namespaces:
         for number in chmod_calls():

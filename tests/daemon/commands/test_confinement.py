@@ -279,3 +279,11 @@ def test_a_command_reaches_no_unix_socket_of_the_host(box, backend, tmp_path_fac
             server.listen()
         lines = [f'{sys.executable} -c "from socket import *; {each}"' for each in ("socketpair()", *attempts)]
         assert [code for code, _ in run_each(box, *lines)] == [0] + [1] * len(attempts)
+
+
+def test_a_command_sets_no_attribute_of_a_real_file_and_can_still_copy_with_modes(box, backend, repository):
+    real = repository / "vendor/package/lib"
+    mark = "import os; os.setxattr(os.open('vendor/package/lib', os.O_RDONLY), 'user.mark', b'1')"
+    lines = f'{sys.executable} -c "{mark}"', "mkdir -m 750 a; cp -r --preserve=mode a b && stat -c %a b"
+    assert run_each(box, *lines, flags=("--workspace", repository))[1] == [0, "750\n"]
+    assert "user.mark" not in os.listxattr(real)
