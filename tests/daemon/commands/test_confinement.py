@@ -287,3 +287,8 @@ def test_a_command_sets_no_attribute_of_a_real_file_and_can_still_copy_with_mode
     lines = f'{sys.executable} -c "{mark}"', "mkdir -m 750 a; cp -r --preserve=mode a b && stat -c %a b"
     assert run_each(box, *lines, flags=("--workspace", repository))[1] == [0, "750\n"]
     assert "user.mark" not in os.listxattr(real)
+
+
+def test_a_command_can_read_the_files_that_name_the_system_as_pip_does(box, backend):
+    line = "for file in /etc/debian_version /etc/lsb-release; do [ ! -e $file ] || cat $file || exit; done > /dev/null"
+    assert run_each(box, line) == [[0, ""]]
