@@ -112,7 +112,9 @@ class Exec(Task[ExecArgs]):
             return refusal.outcome
         except OSError as error:
             return Outcome.failed("FileError", f"cannot run the command on the run's files: {error.strerror or error}")
-        return replace(Outcome.of(asdict(ended), warning=_warning(found)), files=changes)
+        meanwhile = {change.path for _, change in run.workspace.changes[turn.applied_changes :]}
+        warning = _warning(found, overwritten=sorted(meanwhile & changes.entries.keys()))
+        return replace(Outcome.of(asdict(ended), warning=warning), files=changes)
 
     async def close(self) -> None:
         await self._copies.close()
@@ -223,6 +225,9 @@ def _over_disk_limit(sandbox: CommandSandbox) -> _Refused:
     return _Refused("LimitExceeded", f"the command took the run's files past the limit {limit}; {_UNDONE}")
 
 
-def _warning(found: Differences) -> str:
-    skipped = [path for path in found.skipped if not is_internal(path)]
-    return f"sockets, devices and pipes are not kept: {', '.join(map(repr, skipped[:3]))}" if skipped else ""
+def _warning(found: Differences, overwritten: list[str]) -> str:
+    problems = {
+        "sockets, devices and pipes are not kept": [path for path in found.skipped if not is_internal(path)],
+        "the command has replaced what other calls changed while it ran": overwritten,
+    }
+    return "; ".join(f"{text}: {', '.join(map(repr, paths[:3]))}" for text, paths in problems.items() if paths)

@@ -176,3 +176,25 @@ def test_a_watcher_can_ask_for_commands_only(attached):
     attached.run(main)
     updates = attached.history.Watch(WatchRequest(run_id=attached.id, from_position=1, functions=["exec"]))
     assert [record.function for update in updates for record in update.records] == ["exec"]
+
+
+def test_a_command_that_replaces_a_write_made_while_it_ran_gives_a_warning(box, gates):
+    box.agent(f"""
+        async def main():
+            command = asyncio.ensure_future(chidori.exec("echo command > both; {gates.wait("a")}"))
+            await chidori.step("wait", gate, "started")
+            await chidori.workspace.write("both", "call")
+            await chidori.workspace.write("other", "call")
+            await chidori.step("wait", gate, "written")
+            await command
+            return (await chidori.exec("cat both other")).stdout.split()
+    """)
+    box.start()
+    gates.reach("a")
+    box.open("started")
+    box.reach("written")
+    gates.open("a")
+    box.open("written")
+    assert box.json("wait", "r")["output"] == ["command", "call"]
+    shown = box.ctl("show", "r").stdout
+    assert "'both'" in shown and "'other'" not in shown
