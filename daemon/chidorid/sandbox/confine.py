@@ -121,6 +121,8 @@ def _run_command(argv: list[str], env: dict[str, str], cwd: str) -> None:
     os.umask(0o022)
     try:
         os.chdir(cwd)
+        if not argv[0]:  # Python would raise `ValueError`.
+            raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
         os.execvpe(argv[0], argv, env)
     except OSError as error:
         print(f"{argv[0]}: {error.strerror}", file=sys.stderr)

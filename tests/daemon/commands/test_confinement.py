@@ -213,6 +213,7 @@ def test_input_folder_exit_code_and_long_output(attached):
         given = await chidori.exec(["sh", "-c", "cat; ls; echo no >&2; exit 3"], cwd="inner", stdin="in\n")
         assert (given.code, given.stdout, given.stderr) == (3, "in\nfile\n", "no\n")
         assert (await chidori.exec(["no-such-program"])).code == 127
+        assert (await chidori.exec([""])).code == 127
         long = await chidori.exec("seq 1000000")
         assert long.truncated and long.stdout.startswith("1\n2\n") and long.stdout.endswith("\n1000000\n")
         assert len(long.stdout) < 2**21
