@@ -3,6 +3,7 @@
 Landlock does not govern `chmod`, and ordinary programs need it: git, tar and `shutil.copy`, for example. So seccomp
 hands each such call to the sandbox monitor, which performs it if the file lies where the agent may write. The monitor
 opens the file once, and both checks and changes that descriptor, so the agent cannot swap the path in between.
+A command's calls that set a file's times are answered in the same way.
 
 Like the monitor, this module imports only the standard library.
 """
@@ -17,6 +18,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 CALLS = ("chmod", "fchmod", "fchmodat", "fchmodat2")
+SET_TIMES = "utimensat"
 
 # From linux/seccomp.h.
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
@@ -25,6 +27,7 @@ _RESPONSE = struct.Struct("=QqiI")  # id, result, minus errno, flags
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
 _PATH_MAX = 4096
+_TIMES = struct.Struct("4l")  # seconds and nanoseconds, of the last access and of the last modification
 
 
 def serve(listener: int, names: Mapping[int, str], writable: Sequence[str]) -> None:
@@ -38,7 +41,7 @@ def serve(listener: int, names: Mapping[int, str], writable: Sequence[str]) -> N
             request_id, thread, number, *arguments = _REQUEST.unpack(request)
             code = 0
             try:
-                _change(*_open_target(thread, names[number], arguments), writable)
+                _perform(thread, names[number], arguments, writable)
             except OSError as error:
                 code = error.errno or errno.EPERM
             except OverflowError:  # The path's address is not a valid one.
@@ -46,7 +49,8 @@ def serve(listener: int, names: Mapping[int, str], writable: Sequence[str]) -> N
             fcntl.ioctl(listener, _SEND, _RESPONSE.pack(request_id, 0, -code, 0))
 
 
-def _change(descriptor: int, mode: int, writable: Sequence[str]) -> None:
+def _perform(thread: int, name: str, arguments: Sequence[int], writable: Sequence[str]) -> None:
+    descriptor, wanted = _open_target(thread, name, arguments)
     link = f"/proc/self/fd/{descriptor}"
     try:
         path = os.readlink(link)
@@ -54,27 +58,48 @@ def _change(descriptor: int, mode: int, writable: Sequence[str]) -> None:
         # The monitor of a daemon that runs as root could change any user's file, and the agent may not.
         if not is_writable or os.fstat(descriptor).st_uid != os.geteuid():
             raise PermissionError(errno.EPERM, path)
-        os.chmod(link, mode & 0o7777)
+        if name == SET_TIMES:
+            _set_times(link, thread, wanted)
+        else:
+            os.chmod(link, wanted & 0o7777)
     finally:
         os.close(descriptor)
 
 
+def _set_times(path: str, thread: int, address: int) -> None:
+    """Set the times that a thread has at `address`, which is 0 for now. `os.utime` could not leave one as it is."""
+    times = _read_memory(thread, address, _TIMES.size) if address else None
+    if times is not None and len(times) < _TIMES.size:
+        raise OSError(errno.EFAULT, path)
+    if ctypes.CDLL(None, use_errno=True).utimensat(_AT_FDCWD, os.fsencode(path), times, 0):
+        raise OSError(ctypes.get_errno(), path)
+
+
+def _read_memory(thread: int, address: int, size: int) -> bytes:
+    with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
+        return os.pread(memory.fileno(), size, address)
+
+
 def _open_target(thread: int, name: str, arguments: Sequence[int]) -> tuple[int, int]:
-    """Open the file that a call names, as its thread would find it. Return the descriptor and the wanted mode."""
+    """Open the file that a call names, as its thread would find it.
+
+    Return the descriptor, and the wanted mode or the address of the wanted times.
+    """
     process = f"/proc/{thread}"
     if name == "fchmod":
         return os.open(f"{process}/fd/{_as_int(arguments[0])}", os.O_PATH), arguments[1]
-    folder, address, mode = (_AT_FDCWD, *arguments[:2]) if name == "chmod" else arguments[:3]
-    flags = arguments[3] if name == "fchmodat2" else 0
+    folder, address, wanted = (_AT_FDCWD, *arguments[:2]) if name == "chmod" else arguments[:3]
+    flags = arguments[3] if name in ("fchmodat2", SET_TIMES) else 0
     start = f"{process}/cwd" if _as_int(folder) == _AT_FDCWD else f"{process}/fd/{_as_int(folder)}"
-    with open(f"{process}/mem", "rb", buffering=0) as memory:
-        path = os.fsdecode(os.pread(memory.fileno(), _PATH_MAX, address).partition(b"\0")[0])
+    if name == SET_TIMES and not address:  # This is `futimens`, whose first argument is the file itself.
+        return os.open(start, os.O_PATH), wanted
+    path = os.fsdecode(_read_memory(thread, address, _PATH_MAX).partition(b"\0")[0])
     if not path:
-        return os.open(start if flags & _AT_EMPTY_PATH else "", os.O_PATH), mode
+        return os.open(start if flags & _AT_EMPTY_PATH else "", os.O_PATH), wanted
     if path.startswith("/proc/self/"):  # The C library's `lchmod` goes through such a path.
         path = process + path.removeprefix("/proc/self")
     no_follow = os.O_NOFOLLOW if flags & _AT_SYMLINK_NOFOLLOW else 0
-    return os.open(os.path.join(start, path), os.O_PATH | no_follow), mode
+    return os.open(os.path.join(start, path), os.O_PATH | no_follow), wanted
 
 
 def _as_int(register: int) -> int:

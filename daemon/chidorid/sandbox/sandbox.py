@@ -101,9 +101,7 @@ class Sandbox:
         landlock_limits_tcp = not has_namespaces and confine.landlock_abi() >= host.LANDLOCK_ABI_WITH_TCP
         port = gateway[0] if gateway and landlock_limits_tcp else 0
         program = (
-            syscalls.program(
-                has_namespaces=has_namespaces, allows_tcp=bool(port), allows_connections=has_namespaces or not command
-            )
+            syscalls.program(has_namespaces=has_namespaces, allows_tcp=bool(port), is_command=bool(command))
             if "seccomp" in self.support.layers
             else b""
         )
@@ -111,7 +109,7 @@ class Sandbox:
         if not has_namespaces:
             readable, listed, writable = _landlock_rules(view)
             landlock = (readable, listed, [*writable, *_DEVICES, *_OWN_OUTPUT], port)
-            names = syscalls.chmod_calls()
+            names = syscalls.answered_calls()
             chmod = {"seccomp_call": syscalls.number_of("seccomp"), "names": names, "writable": writable}
         spec.write(
             marshal.dumps(

@@ -41,13 +41,13 @@ def number_of(name: str) -> int:
     return _RECENT_CALLS.get(name) or int(seccomp.resolve_syscall(seccomp.Arch.NATIVE, name))
 
 
-def chmod_calls() -> dict[int, str]:
-    """Return the calls that the monitor answers when there are no namespaces, by their numbers."""
-    return {number: name for name in chmod.CALLS if (number := number_of(name)) >= 0}
+def answered_calls() -> dict[int, str]:
+    """Return the calls that the monitor can answer when there are no namespaces, by their numbers."""
+    return {number: name for name in (*chmod.CALLS, chmod.SET_TIMES) if (number := number_of(name)) >= 0}
 
 
 @cache
-def program(*, has_namespaces: bool, allows_tcp: bool = False, allows_connections: bool = True) -> bytes:
+def program(*, has_namespaces: bool, allows_tcp: bool = False, is_command: bool = False) -> bytes:
     """Return the filter as BPF code. Raise `RuntimeError` or `OSError` if libseccomp is missing."""
     import pyseccomp as seccomp
 
@@ -62,8 +62,9 @@ def program(*, has_namespaces: bool, allows_tcp: bool = False, allows_connection
                 rules.add_rule(action, number)
     rules.add_rule(refuse, "clone", seccomp.Arg(0, seccomp.MASKED_EQ, _CLONE_NEWUSER, _CLONE_NEWUSER))
     if not has_namespaces:
-        for number in chmod_calls():
-            rules.add_rule(seccomp.NOTIFY, number)
+        for number, name in answered_calls().items():
+            if is_command or name != chmod.SET_TIMES:
+                rules.add_rule(seccomp.NOTIFY, number)
         # With a listener of its own, an agent could answer those calls itself.
         rules.add_rule(refuse, "seccomp", seccomp.Arg(1, seccomp.MASKED_EQ, _NEW_LISTENER, _NEW_LISTENER))
     # Only known socket families are allowed, since some, such as AF_VSOCK, reach past a network namespace.
@@ -86,7 +87,12 @@ def program(*, has_namespaces: bool, allows_tcp: bool = False, allows_connection
         rules.add_rule(refuse, "listen")
         for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
             rules.add_rule(refuse, name, seccomp.Arg(flags, seccomp.MASKED_EQ, _MSG_FASTOPEN, _MSG_FASTOPEN))
-    if not allows_connections:  # Landlock does not keep a program from the host's Unix sockets, such as Docker's.
+    if is_command and not has_namespaces:
+        # These would set a file's times without the monitor's check. The C library no longer uses them.
+        for name in ("utime", "utimes", "futimesat"):
+            if (number := number_of(name)) >= 0:
+                rules.add_rule(refuse, number)
+        # Landlock does not keep a program from the host's Unix sockets, such as Docker's.
         rules.add_rule(refuse, "connect")
         for name in ("socket", "socketpair"):
             for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):  # These can send without connecting.

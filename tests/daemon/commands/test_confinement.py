@@ -293,3 +293,12 @@ def test_a_command_sets_no_attribute_of_a_real_file_and_can_still_copy_with_mode
 def test_a_command_can_read_the_files_that_name_the_system_as_pip_does(box, backend):
     line = "for file in /etc/debian_version /etc/lsb-release; do [ ! -e $file ] || cat $file || exit; done > /dev/null"
     assert run_each(box, line) == [[0, ""]]
+
+
+def test_a_command_sets_the_times_of_its_own_files_only(box, backend, repository):
+    real = [repository / "code", repository / "vendor/package/lib"]
+    before = [path.stat().st_mtime_ns for path in real]
+    own = "touch now; touch -d @5 new; ln -s new link; touch -h -d @7 link; cp -p new copy; stat -c %Y new link copy"
+    lines = own, f"touch -c -d @9 {real[0]} vendor/package/lib", "touch -d @9 - 1< vendor/package/lib"
+    assert run_each(box, *lines, flags=("--workspace", repository))[0] == [0, "5\n7\n5\n"]
+    assert [path.stat().st_mtime_ns for path in real] == before
