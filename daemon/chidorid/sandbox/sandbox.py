@@ -108,6 +108,8 @@ class Sandbox:
         landlock, chmod = None, None
         if not has_namespaces:
             readable, listed, writable = _landlock_rules(view)
+            if command:
+                readable.append("/proc/self/fd/0")  # Programs open this as /dev/stdin.
             landlock = (readable, listed, [*writable, *_DEVICES, *_OWN_OUTPUT], port)
             names = syscalls.answered_calls()
             chmod = {"seccomp_call": syscalls.number_of("seccomp"), "names": names, "writable": writable}

@@ -302,3 +302,8 @@ def test_a_command_sets_the_times_of_its_own_files_only(box, backend, repository
     lines = own, f"touch -c -d @9 {real[0]} vendor/package/lib", "touch -d @9 - 1< vendor/package/lib"
     assert run_each(box, *lines, flags=("--workspace", repository))[0] == [0, "5\n7\n5\n"]
     assert [path.stat().st_mtime_ns for path in real] == before
+
+
+def test_a_command_can_open_its_input_by_name(box, backend):
+    box.agent('async def main(): return (await chidori.exec("cat /dev/stdin", stdin="given")).stdout')
+    assert box.json("run", "agent.py")["output"] == "given"
