@@ -25,13 +25,16 @@ _WITHOUT_NAMESPACES = """
 """
 # Landlock does not restrict these either, and an access control list is such an attribute. They fail as on a file
 # system without extended attributes, so that programs such as `cp -a` fall back to `chmod`.
-_ATTRIBUTES = "setxattr lsetxattr fsetxattr setxattrat removexattr lremovexattr fremovexattr removexattrat"
+_ATTRIBUTES = "setxattr lsetxattr fsetxattr setxattrat removexattr lremovexattr fremovexattr removexattrat file_setattr"
+# These requests of `ioctl` change a file that is open only for reading: FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR,
+# FS_IOC_SETVERSION and FS_IOC_ENABLE_VERITY.
+_FLAG_REQUESTS = (0x40086602, 0x401C5820, 0x40087602, 0x40806685)
 _CLONE_NEWUSER = 0x10000000
 _SOCKET_TYPE_MASK = 0xF
 _MSG_FASTOPEN = 0x20000000
 _NEW_LISTENER = 8
 # These numbers are the same on every architecture, and older releases of libseccomp do not know the names.
-_RECENT_CALLS = {"fchmodat2": 452, "setxattrat": 463, "removexattrat": 466}
+_RECENT_CALLS = {"fchmodat2": 452, "setxattrat": 463, "removexattrat": 466, "file_setattr": 469}
 
 
 def number_of(name: str) -> int:
@@ -65,6 +68,8 @@ def program(*, has_namespaces: bool, allows_tcp: bool = False, is_command: bool 
         for number, name in answered_calls().items():
             if is_command or name != chmod.SET_TIMES:
                 rules.add_rule(seccomp.NOTIFY, number)
+        for request in _FLAG_REQUESTS:
+            rules.add_rule(refuse, "ioctl", seccomp.Arg(1, seccomp.MASKED_EQ, 0xFFFFFFFF, request))
         # With a listener of its own, an agent could answer those calls itself.
         rules.add_rule(refuse, "seccomp", seccomp.Arg(1, seccomp.MASKED_EQ, _NEW_LISTENER, _NEW_LISTENER))
     # Only known socket families are allowed, since some, such as AF_VSOCK, reach past a network namespace.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -307,3 +308,13 @@ def test_a_command_sets_the_times_of_its_own_files_only(box, backend, repository
 def test_a_command_can_open_its_input_by_name(box, backend):
     box.agent('async def main(): return (await chidori.exec("cat /dev/stdin", stdin="given")).stdout')
     assert box.json("run", "agent.py")["output"] == "given"
+
+
+@pytest.mark.skipif(not shutil.which("chattr"), reason="chattr is not installed")
+def test_a_command_sets_no_flag_of_a_real_file(box, backend, repository):
+    def flags():
+        return subprocess.run(["lsattr", repository / "vendor/package/lib"], capture_output=True).stdout
+
+    before = flags()
+    run_each(box, "chattr +d vendor/package/lib", flags=("--workspace", repository))
+    assert flags() == before
