@@ -279,12 +279,33 @@ class FileChanged:
 
     path: str
     file: File | None = None
-    seq: int = (
-        0  # This call made the change. It is 0 in a journal of release 0.1.0, where the next `End` is its call's.
-    )
+    # This call made the change. It is 0 if the agent's own code did, outside any step or tool. It is also 0 in a
+    # journal of release 0.1.0, which has no `written_by`, and where the next `End` is its call's.
+    seq: int = 0
+    # If the change was found in an agent's working folder, this is the id of that sub-agent or actor, or is empty for
+    # the run that owns the workspace. It is None if the daemon made the change, as for `exec` or `workspace.write`.
+    written_by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class WorkspaceVersion:
+    """The outcome of this call goes with the workspace as it was after this many changes. Seq 0 is the run's start.
+
+    This is recorded where positions cannot tell, as for a sub-agent, whose changes are in another run's journal.
+    """
+
+    seq: int
+    changes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Warned:
+    """Something went wrong that belongs to no one call, and that the run's status and output would hide."""
+
+    message: str
 
 
 CallEntry = Begin | End | AttemptFailed | Streamed | InDoubt | Cleared | Held | Released | Tolerated
 MailEntry = Signalled | Consumed | PutBack
-RunEntry = SetAside | Retry | Restarted | Forked | LeaseGranted | StatusChanged | SourcePinned
-Entry = CallEntry | MailEntry | RunEntry | FileChanged | MemoryChanged
+RunEntry = SetAside | Retry | Restarted | Forked | LeaseGranted | StatusChanged | SourcePinned | Warned
+Entry = CallEntry | MailEntry | RunEntry | FileChanged | WorkspaceVersion | MemoryChanged

@@ -8,6 +8,7 @@ from bisect import bisect_right, insort
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from operator import itemgetter
 
 from chidori_journal.model.entries import (
     NOTES,
@@ -35,6 +36,8 @@ from chidori_journal.model.entries import (
     StatusChanged,
     Streamed,
     Tolerated,
+    Warned,
+    WorkspaceVersion,
 )
 from chidori_journal.model.spend import Spend
 from chidori_journal.replay.mailbox import ACTOR_DOWN, Mailbox
@@ -116,6 +119,8 @@ class Ledger:
         self.spend: dict[str, Spend] = {}
         self.pins: list[tuple[int, str]] = []  # the position and the id of each source commit
         self.file_changes: list[tuple[int, FileChanged]] = []  # Each comes with its position.
+        self.workspace_versions: dict[int, int] = {}  # By seq, this has the `changes` of each `WorkspaceVersion`.
+        self.warnings: list[str] = []
         self.taken_from_origin: set[int] = set()  # in a fork: the origin's seqs whose outcomes have been reused
         self.leases: list[LeaseGranted] = []
         self.statuses: list[tuple[int, StatusChanged]] = []
@@ -170,6 +175,7 @@ class Ledger:
                 self.statuses.append((self.position, entry))
             case Restarted():
                 self.mailbox.forget(ACTOR_DOWN)
+                self.workspace_versions.pop(0, None)
                 for record in self.top_level:
                     record.set_aside = record.copied = True
             case Forked():
@@ -182,6 +188,16 @@ class Ledger:
                 self.pins.append((self.position, entry.commit))
             case FileChanged():
                 self.file_changes.append((self.position, entry))
+            case WorkspaceVersion():
+                self.workspace_versions[entry.seq] = entry.changes
+            case Warned():
+                self.warnings.append(entry.message)
+
+    def workspace_version(self, record: Record) -> int:
+        """Return how many of the workspace's changes had been made when a call ended."""
+        if record.seq in self.workspace_versions:
+            return self.workspace_versions[record.seq]
+        return bisect_right(self.file_changes, record.end_position, key=itemgetter(0))
 
     def after(self, seq: int) -> Iterator[Record]:
         """Yield the records with a higher seq than this, in seq order."""

@@ -33,6 +33,8 @@ _KINDS: tuple[type[Entry], ...] = (
     entries.PutBack,
     entries.MemoryChanged,
     entries.Restarted,
+    entries.WorkspaceVersion,
+    entries.Warned,
 )
 _TAGS = {kind: tag for tag, kind in enumerate(_KINDS)}
 

@@ -206,14 +206,14 @@ def count_up_to(workspace: Workspace, position: int) -> int:
 
 def _with_seqs(changes: Sequence[tuple[int, FileChanged]], ledger: Ledger) -> list[FileChanged]:
     """Give each change that release 0.1.0 recorded the seq of the call that ended next."""
-    if all(entry.seq for _, entry in changes):
+    if all(entry.seq or entry.written_by is not None for _, entry in changes):
         return [entry for _, entry in changes]
     ends = sorted((record.end_position, record.seq) for record in ledger.records.values())
     entries = []
     for position, entry in changes:
         index = bisect_left(ends, (position, 0))
-        seq = entry.seq or (ends[index][1] if index < len(ends) else 0)
-        entries.append(FileChanged(entry.path, entry.file, seq))
+        is_old = not entry.seq and entry.written_by is None and index < len(ends)
+        entries.append(FileChanged(entry.path, entry.file, ends[index][1]) if is_old else entry)
     return entries
 
 

@@ -24,6 +24,7 @@ def _warnings(run: Run, records: RecordViews) -> Iterator[runs_pb2.RunWarning]:
         yield unread
     if run.state.placement.launched and has_unwrapped_code(run):
         yield runs_pb2.RunWarning(message=f"the run was resumed: {UNWRAPPED}")
+    yield from (runs_pb2.RunWarning(message=message) for message in ledger.warnings)
     for record in ledger.records.values():
         doubtful = record.may_have_happened and not record.is_open
         # The failure that ended the run is shown as the run's own, so it needs no warning.

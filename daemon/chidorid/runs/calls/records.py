@@ -3,11 +3,13 @@
 from typing import Any
 
 from chidori_journal.model import values
-from chidori_journal.model.entries import InDoubt, Streamed
+from chidori_journal.model.entries import InDoubt, Streamed, Warned
 from chidori_journal.replay.ledger import Phase, Record
 from chidorid.clock import now_ms
 from chidorid.effects.base import Effect, Effects, Outcome
 from chidorid.runs.run import Run
+
+_MAX_WARNINGS = 50
 
 
 def effect_and_args(effects: Effects, run: Run, record: Record) -> tuple[Effect[Any], Any]:
@@ -34,6 +36,13 @@ def idempotency_key(run: Run, record: Record) -> str:
 
 def keep_deltas(run: Run, record: Record, deltas: bytes) -> None:
     run.journal.append(Streamed(record.seq), deltas)
+
+
+def warn(run: Run, message: str) -> None:
+    """Give the run a warning, unless it has this one already or a great many."""
+    message, known = run.vault.conceal_text(message), run.ledger.warnings
+    if message not in known and len(known) < _MAX_WARNINGS:
+        run.journal.append(Warned(message))
 
 
 def is_in_doubt(run: Run, record: Record) -> bool:
