@@ -3416,7 +3416,12 @@ type ExportRequest struct {
 	// name. Optional.
 	Env map[string]string `protobuf:"bytes,2,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Do not search the records for other secrets. Secrets that the daemon knew of are placeholders either way.
-	Verbatim      bool `protobuf:"varint,3,opt,name=verbatim,proto3" json:"verbatim,omitempty"`
+	Verbatim bool `protobuf:"varint,3,opt,name=verbatim,proto3" json:"verbatim,omitempty"`
+	// The full id of a git commit that whoever imports the fixture will have. Optional.
+	GitCommit string `protobuf:"bytes,4,opt,name=git_commit,json=gitCommit,proto3" json:"git_commit,omitempty"`
+	// By the id of a starting file's content, a path at which `git_commit` has the same bytes. The fixture gives that
+	// path in place of the content. A client that imports the fixture must put the content back.
+	GitPaths      map[string]string `protobuf:"bytes,5,rep,name=git_paths,json=gitPaths,proto3" json:"git_paths,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3470,6 +3475,20 @@ func (x *ExportRequest) GetVerbatim() bool {
 		return x.Verbatim
 	}
 	return false
+}
+
+func (x *ExportRequest) GetGitCommit() string {
+	if x != nil {
+		return x.GitCommit
+	}
+	return ""
+}
+
+func (x *ExportRequest) GetGitPaths() map[string]string {
+	if x != nil {
+		return x.GitPaths
+	}
+	return nil
 }
 
 type ExportResponse struct {
@@ -3652,7 +3671,14 @@ type ImportResponse struct {
 	// file, taken with LF line ends and no byte order mark.
 	Source map[string]string `protobuf:"bytes,3,rep,name=source,proto3" json:"source,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The same for the files of the run's children, with paths from the same root.
-	ChildSource   map[string]string `protobuf:"bytes,4,rep,name=child_source,json=childSource,proto3" json:"child_source,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	ChildSource map[string]string `protobuf:"bytes,4,rep,name=child_source,json=childSource,proto3" json:"child_source,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Where the workspace was on the host that recorded the run, or empty if it was not a folder of that host. This path
+	// and the next two are absolute. They are only the fixture's word, so read and write nothing there.
+	WorkspacePath string `protobuf:"bytes,5,opt,name=workspace_path,json=workspacePath,proto3" json:"workspace_path,omitempty"`
+	// The working folder of the recorded agent. It is empty if `workspace_path` is, or if it is not known.
+	WorkingFolder string `protobuf:"bytes,6,opt,name=working_folder,json=workingFolder,proto3" json:"working_folder,omitempty"`
+	// The folder that the paths of the recorded source start from. It is empty in the same cases.
+	SourceRoot    string `protobuf:"bytes,7,opt,name=source_root,json=sourceRoot,proto3" json:"source_root,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3713,6 +3739,27 @@ func (x *ImportResponse) GetChildSource() map[string]string {
 		return x.ChildSource
 	}
 	return nil
+}
+
+func (x *ImportResponse) GetWorkspacePath() string {
+	if x != nil {
+		return x.WorkspacePath
+	}
+	return ""
+}
+
+func (x *ImportResponse) GetWorkingFolder() string {
+	if x != nil {
+		return x.WorkingFolder
+	}
+	return ""
+}
+
+func (x *ImportResponse) GetSourceRoot() string {
+	if x != nil {
+		return x.SourceRoot
+	}
+	return ""
 }
 
 type CheckPolicyRequest struct {
@@ -4423,12 +4470,18 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"3\n" +
 	"\tFilePiece\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"\xb0\x01\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\xd2\x02\n" +
 	"\rExportRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x124\n" +
 	"\x03env\x18\x02 \x03(\v2\".chidori.v1.ExportRequest.EnvEntryR\x03env\x12\x1a\n" +
-	"\bverbatim\x18\x03 \x01(\bR\bverbatim\x1a6\n" +
+	"\bverbatim\x18\x03 \x01(\bR\bverbatim\x12\x1d\n" +
+	"\n" +
+	"git_commit\x18\x04 \x01(\tR\tgitCommit\x12D\n" +
+	"\tgit_paths\x18\x05 \x03(\v2'.chidori.v1.ExportRequest.GitPathsEntryR\bgitPaths\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
+	"\rGitPathsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"u\n" +
 	"\x0eExportResponse\x12+\n" +
@@ -4440,12 +4493,16 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x05where\x18\x03 \x01(\tR\x05where\"L\n" +
 	"\rImportRequest\x12+\n" +
 	"\x05piece\x18\x01 \x01(\v2\x15.chidori.v1.FilePieceR\x05piece\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"\xd4\x02\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"\xc3\x03\n" +
 	"\x0eImportResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x14\n" +
 	"\x05entry\x18\x02 \x01(\tR\x05entry\x12>\n" +
 	"\x06source\x18\x03 \x03(\v2&.chidori.v1.ImportResponse.SourceEntryR\x06source\x12N\n" +
-	"\fchild_source\x18\x04 \x03(\v2+.chidori.v1.ImportResponse.ChildSourceEntryR\vchildSource\x1a9\n" +
+	"\fchild_source\x18\x04 \x03(\v2+.chidori.v1.ImportResponse.ChildSourceEntryR\vchildSource\x12%\n" +
+	"\x0eworkspace_path\x18\x05 \x01(\tR\rworkspacePath\x12%\n" +
+	"\x0eworking_folder\x18\x06 \x01(\tR\rworkingFolder\x12\x1f\n" +
+	"\vsource_root\x18\a \x01(\tR\n" +
+	"sourceRoot\x1a9\n" +
 	"\vSourceEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
@@ -4529,7 +4586,7 @@ func file_chidori_proto_v1_runs_proto_rawDescGZIP() []byte {
 }
 
 var file_chidori_proto_v1_runs_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 63)
+var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 64)
 var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(Status)(0),                 // 0: chidori.v1.Status
 	(*Run)(nil),                 // 1: chidori.v1.Run
@@ -4593,15 +4650,16 @@ var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	nil,                         // 59: chidori.v1.ReplayRequest.EnvEntry
 	nil,                         // 60: chidori.v1.ReplayResponse.MarksEntry
 	nil,                         // 61: chidori.v1.ExportRequest.EnvEntry
-	nil,                         // 62: chidori.v1.ImportResponse.SourceEntry
-	nil,                         // 63: chidori.v1.ImportResponse.ChildSourceEntry
-	(*Failure)(nil),             // 64: chidori.v1.Failure
-	(*Divergence)(nil),          // 65: chidori.v1.Divergence
-	(*Terms)(nil),               // 66: chidori.v1.Terms
-	(*TokenUsage)(nil),          // 67: chidori.v1.TokenUsage
-	(*Source)(nil),              // 68: chidori.v1.Source
-	(*File)(nil),                // 69: chidori.v1.File
-	(*HostFolder)(nil),          // 70: chidori.v1.HostFolder
+	nil,                         // 62: chidori.v1.ExportRequest.GitPathsEntry
+	nil,                         // 63: chidori.v1.ImportResponse.SourceEntry
+	nil,                         // 64: chidori.v1.ImportResponse.ChildSourceEntry
+	(*Failure)(nil),             // 65: chidori.v1.Failure
+	(*Divergence)(nil),          // 66: chidori.v1.Divergence
+	(*Terms)(nil),               // 67: chidori.v1.Terms
+	(*TokenUsage)(nil),          // 68: chidori.v1.TokenUsage
+	(*Source)(nil),              // 69: chidori.v1.Source
+	(*File)(nil),                // 70: chidori.v1.File
+	(*HostFolder)(nil),          // 71: chidori.v1.HostFolder
 }
 var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	0,  // 0: chidori.v1.Run.status:type_name -> chidori.v1.Status
@@ -4609,19 +4667,19 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	7,  // 2: chidori.v1.Run.owner:type_name -> chidori.v1.Owner
 	4,  // 3: chidori.v1.Run.spend:type_name -> chidori.v1.Spend
 	5,  // 4: chidori.v1.Run.waits:type_name -> chidori.v1.Wait
-	64, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
-	65, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
+	65, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
+	66, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
 	3,  // 7: chidori.v1.Run.parent:type_name -> chidori.v1.Parent
 	2,  // 8: chidori.v1.Run.origin:type_name -> chidori.v1.Origin
-	66, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
-	67, // 10: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
-	68, // 11: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
+	67, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
+	68, // 10: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
+	69, // 11: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
 	6,  // 12: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
 	54, // 13: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
 	7,  // 14: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
-	69, // 15: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
-	66, // 16: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
-	70, // 17: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
+	70, // 15: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
+	67, // 16: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
+	71, // 17: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
 	1,  // 18: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
 	7,  // 19: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
 	1,  // 20: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
@@ -4631,9 +4689,9 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	14, // 24: chidori.v1.GetResponse.changed_files:type_name -> chidori.v1.ChangedFiles
 	0,  // 25: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
 	1,  // 26: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
-	68, // 27: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
+	69, // 27: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
 	55, // 28: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
-	66, // 29: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
+	67, // 29: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
 	1,  // 30: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
 	1,  // 31: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
 	1,  // 32: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
@@ -4642,71 +4700,72 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	56, // 35: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
 	57, // 36: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
 	4,  // 37: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
-	68, // 38: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
+	69, // 38: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
 	6,  // 39: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
 	58, // 40: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
-	66, // 41: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
+	67, // 41: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
 	1,  // 42: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
-	68, // 43: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
+	69, // 43: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
 	6,  // 44: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
 	59, // 45: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
-	65, // 46: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
+	66, // 46: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
 	60, // 47: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
 	61, // 48: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
-	42, // 49: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
-	45, // 50: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
-	42, // 51: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
-	1,  // 52: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
-	62, // 53: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
-	63, // 54: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
-	66, // 55: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 56: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
-	7,  // 57: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
-	8,  // 58: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
-	10, // 59: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
-	12, // 60: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
-	16, // 61: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
-	20, // 62: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
-	22, // 63: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
-	24, // 64: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
-	26, // 65: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
-	28, // 66: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
-	50, // 67: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
-	52, // 68: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
-	30, // 69: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
-	32, // 70: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
-	36, // 71: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
-	34, // 72: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
-	38, // 73: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
-	40, // 74: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
-	43, // 75: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
-	46, // 76: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
-	48, // 77: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
-	9,  // 78: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
-	11, // 79: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
-	13, // 80: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
-	17, // 81: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
-	21, // 82: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
-	23, // 83: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
-	25, // 84: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
-	27, // 85: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
-	29, // 86: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
-	51, // 87: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
-	53, // 88: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
-	31, // 89: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
-	33, // 90: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
-	37, // 91: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
-	35, // 92: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
-	39, // 93: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
-	41, // 94: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
-	44, // 95: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
-	47, // 96: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
-	49, // 97: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
-	78, // [78:98] is the sub-list for method output_type
-	58, // [58:78] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	62, // 49: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
+	42, // 50: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
+	45, // 51: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
+	42, // 52: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
+	1,  // 53: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
+	63, // 54: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
+	64, // 55: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
+	67, // 56: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 57: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
+	7,  // 58: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
+	8,  // 59: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
+	10, // 60: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
+	12, // 61: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
+	16, // 62: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
+	20, // 63: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
+	22, // 64: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
+	24, // 65: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
+	26, // 66: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
+	28, // 67: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
+	50, // 68: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
+	52, // 69: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
+	30, // 70: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
+	32, // 71: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
+	36, // 72: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
+	34, // 73: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
+	38, // 74: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
+	40, // 75: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
+	43, // 76: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
+	46, // 77: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
+	48, // 78: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
+	9,  // 79: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
+	11, // 80: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
+	13, // 81: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
+	17, // 82: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
+	21, // 83: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
+	23, // 84: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
+	25, // 85: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
+	27, // 86: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
+	29, // 87: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
+	51, // 88: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
+	53, // 89: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
+	31, // 90: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
+	33, // 91: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
+	37, // 92: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
+	35, // 93: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
+	39, // 94: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
+	41, // 95: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
+	44, // 96: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
+	47, // 97: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
+	49, // 98: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
+	79, // [79:99] is the sub-list for method output_type
+	59, // [59:79] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_runs_proto_init() }
@@ -4728,7 +4787,7 @@ func file_chidori_proto_v1_runs_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_runs_proto_rawDesc), len(file_chidori_proto_v1_runs_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   63,
+			NumMessages:   64,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

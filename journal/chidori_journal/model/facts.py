@@ -29,6 +29,15 @@ class Workplace:
 
 
 @dataclass(frozen=True, slots=True)
+class RecordedFolders:
+    """What a fixture says about the folders of the host that recorded it. Nothing may be read or written there."""
+
+    ignored_folders: tuple[str, ...] = ()
+    working_folder: str = ""
+    source_root: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class HostFolder:
     """The folder on the daemon's host that a workspace was copied from, and the parts of it that were not copied.
 
@@ -38,6 +47,14 @@ class HostFolder:
     path: str
     ignored_folders: tuple[str, ...] = ()  # These are git-ignored, such as `.venv`, and are relative to `path`.
     git_objects: str = ""  # This is the absolute path of the repository's object database.
+    # This is set if the folder is known only from a fixture. `path` is then just a place to mount the private copy at,
+    # and the two fields above are empty.
+    recorded: RecordedFolders | None = None
+
+    @property
+    def ignored_at_start(self) -> tuple[str, ...]:
+        """The folders whose changes readers are not shown, whichever host they were on."""
+        return self.recorded.ignored_folders if self.recorded else self.ignored_folders
 
 
 @dataclass(frozen=True, slots=True)

@@ -629,8 +629,15 @@ class FilePiece(_message.Message):
     def __init__(self, name: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class ExportRequest(_message.Message):
-    __slots__ = ("run_id", "env", "verbatim")
+    __slots__ = ("run_id", "env", "verbatim", "git_commit", "git_paths")
     class EnvEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class GitPathsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -640,10 +647,14 @@ class ExportRequest(_message.Message):
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     ENV_FIELD_NUMBER: _ClassVar[int]
     VERBATIM_FIELD_NUMBER: _ClassVar[int]
+    GIT_COMMIT_FIELD_NUMBER: _ClassVar[int]
+    GIT_PATHS_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     env: _containers.ScalarMap[str, str]
     verbatim: bool
-    def __init__(self, run_id: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., verbatim: _Optional[bool] = ...) -> None: ...
+    git_commit: str
+    git_paths: _containers.ScalarMap[str, str]
+    def __init__(self, run_id: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., verbatim: _Optional[bool] = ..., git_commit: _Optional[str] = ..., git_paths: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class ExportResponse(_message.Message):
     __slots__ = ("piece", "replaced")
@@ -672,7 +683,7 @@ class ImportRequest(_message.Message):
     def __init__(self, piece: _Optional[_Union[FilePiece, _Mapping]] = ..., id: _Optional[str] = ...) -> None: ...
 
 class ImportResponse(_message.Message):
-    __slots__ = ("run", "entry", "source", "child_source")
+    __slots__ = ("run", "entry", "source", "child_source", "workspace_path", "working_folder", "source_root")
     class SourceEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -691,11 +702,17 @@ class ImportResponse(_message.Message):
     ENTRY_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     CHILD_SOURCE_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_PATH_FIELD_NUMBER: _ClassVar[int]
+    WORKING_FOLDER_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_ROOT_FIELD_NUMBER: _ClassVar[int]
     run: Run
     entry: str
     source: _containers.ScalarMap[str, str]
     child_source: _containers.ScalarMap[str, str]
-    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., entry: _Optional[str] = ..., source: _Optional[_Mapping[str, str]] = ..., child_source: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    workspace_path: str
+    working_folder: str
+    source_root: str
+    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., entry: _Optional[str] = ..., source: _Optional[_Mapping[str, str]] = ..., child_source: _Optional[_Mapping[str, str]] = ..., workspace_path: _Optional[str] = ..., working_folder: _Optional[str] = ..., source_root: _Optional[str] = ...) -> None: ...
 
 class CheckPolicyRequest(_message.Message):
     __slots__ = ("terms", "run_id")
