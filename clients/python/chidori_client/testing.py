@@ -98,7 +98,11 @@ class Replayer:
         __tracebackhide__ = True
         if not folder.is_dir():
             _fail(f"there is no recording at {folder}; {_RECORD_HINT}")
-        run_id = recordings.store(self._environment.runs, recordings.read(folder), secrets.token_hex(6)).run.id
+        try:
+            pieces = recordings.read(folder)
+        except errors.ChidoriError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        run_id = recordings.store(self._environment.runs, pieces, secrets.token_hex(6)).run.id
         recorded = self._environment.runs.Get(pb.GetRequest(run_id=run_id)).input
         if input is not None and _canonical(values.encode(input, "input")) != _canonical(recorded):
             _fail(f"{folder} was recorded with other input; {_RECORD_HINT}")

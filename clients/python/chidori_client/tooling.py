@@ -7,6 +7,7 @@ from chidori_client import _settings as settings
 from chidori_client._codec.values import encode as encode_value
 from chidori_client._console import inputs, terminal, waits
 from chidori_client._files import recordings
+from chidori_client._files.git_commits import GitCommit
 from chidori_client._files.uploads import Upload
 from chidori_client._net import channels
 from chidori_client._net.daemon import Daemon
@@ -15,6 +16,7 @@ from chidori_client._net.scratch import ScratchDaemon
 
 __all__ = [
     "Daemon",
+    "GitCommit",
     "ScratchDaemon",
     "Upload",
     "channels",

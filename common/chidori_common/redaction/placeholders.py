@@ -86,6 +86,10 @@ class Rewriter:
         """Rewrite valid JSON. If nothing in it is replaced, the very same bytes are returned."""
         return _rewrite_json(data, self.replacer.replace) if self._may_occur_in(data) else data
 
+    def occurs_in_json(self, data: bytes) -> bool:
+        """Whether a piece of JSON that we wrote spells out something to replace, as text or within base64."""
+        return any(spelling in data for spelling in (*self._in_json, *self._in_base64))
+
     def _may_occur_in(self, data: bytes) -> bool:
         """Return False if the JSON certainly needs no rewriting, which saves parsing it."""
         for spelling in self._in_json:

@@ -59,7 +59,7 @@ class Forks:
         position = record.rank - 1 if record else origin.ledger.finish_position() - 1
         position = min(position, origin.journal.committed_position)
         if old.inputs.lacks_files:
-            raise WrongState(f"run {origin.id} has files that a fixture does not hold; fork the original run")
+            raise WrongState(f"run {origin.id} has files that its fixture does not hold; fork the original run")
         launch = plan.program.launch if plan.program else old.placement.launch
         if launch is None:
             raise WrongState(

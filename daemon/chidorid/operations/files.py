@@ -57,7 +57,9 @@ class FileOperations(Operations):
             maker, _ = _find_call(run, seq)
             run, seqs = maker, _seqs_inside(run, seq)
         history, host_folder = await self._history(run), run.state.inputs.host_folder
-        return await asyncio.to_thread(history.difference, seqs), host_folder.path if host_folder else ""
+        # `apply` writes into this folder by default, so a fixture must not be able to choose it.
+        path = host_folder.path if host_folder and not host_folder.recorded else ""
+        return await asyncio.to_thread(history.difference, seqs), path
 
     @operation(READERS)
     async def read_contents(

@@ -22,6 +22,7 @@ from chidorid.operations.access import OPERATORS, READERS, Guard, Operations, Pr
 from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
 from chidorid.operations.views.runs import RunViews
+from chidorid.persistence.staging import Staging
 from chidorid.runs.family import traced
 from chidorid.runs.registry import RunRegistry
 from chidorid.runs.resources.secrets import dummies_of
@@ -31,6 +32,8 @@ from chidorid.sessions.verifying import Verification
 from chidorid.settings import Settings
 
 _PIECE_BYTES = 2**20
+_BATCH_BYTES = 2 * 2**20
+_BATCH_FILES = 500
 _MAX_IMPORT_BYTES = 2**30
 _MAX_IMPORT_FILES = 100_000
 
@@ -56,6 +59,7 @@ class RecordingOperations(Operations):
         checks: LaunchChecks,
         registry: RunRegistry,
         store: Store,
+        staging: Staging,
         settings: Settings,
         outputs: Outputs,
         verifier: Verifier,
@@ -67,6 +71,7 @@ class RecordingOperations(Operations):
         self._checks = checks
         self._registry = registry
         self._store = store
+        self._staging = staging
         self._settings = settings
         self._outputs = outputs
         self._verifier = verifier
@@ -103,17 +108,25 @@ class RecordingOperations(Operations):
 
     @operation(READERS)
     async def export(
-        self, caller: Principal, run_id: str, *, env: Mapping[str, str], verbatim: bool
+        self,
+        caller: Principal,
+        run_id: str,
+        *,
+        env: Mapping[str, str],
+        verbatim: bool,
+        git_commit: str,
+        git_paths: Mapping[str, str],
     ) -> AsyncIterator[pb.ExportResponse]:
         """Yield the files of a fixture of the run and its children, in pieces.
 
         The values in `env` are replaced by placeholders. Unless `verbatim` is set, so is whatever looks like a secret.
+        A content whose id is in `git_paths` is left out, since `git_commit` has it at that path.
         """
         run = await self._runs.find(caller, run_id)
         states = [await self._views.committed_state(member) for member in traced(run)]
         if leased := next((state for state in states if state.ownership.lease), None):
             raise LeaseHeld(f"run {leased.id} is still leased; export it after `chidorictl wait {run.id}`")
-        pieces = _fixture_pieces(self._store, states, env, verbatim=verbatim)
+        pieces = _fixture_pieces(self._store, states, env, git_commit, git_paths, verbatim=verbatim)
         try:
             while piece := await asyncio.to_thread(next, pieces, None):
                 yield piece
@@ -132,13 +145,18 @@ class RecordingOperations(Operations):
         run_id, files = await _receive_files(pieces)
         recording = await asyncio.to_thread(reading.read, files, limits)
         members = await asyncio.to_thread(importing.prepare, recording, limits)
+        for batch in _batches(recording.contents):
+            await self._staging.store_files(batch)
         run = importing.store(self._registry, self._effects, self._settings, members, run_id)
-        manifest = recording.manifest
+        manifest, workspace = recording.manifest, recording.manifest.workspace
         return pb.ImportResponse(
             run=await self._views.once_committed(run),
             entry=manifest.entry,
             source=manifest.source,
             child_source=manifest.child_source,
+            workspace_path=workspace and workspace.path,
+            working_folder=workspace and workspace.working_folder,
+            source_root=workspace and workspace.source_root,
         )
 
     def _require_still_stored(self, run: Run) -> None:
@@ -162,16 +180,36 @@ async def _receive_files(pieces: AsyncIterator[ImportPiece]) -> tuple[str, dict[
     return run_id, {name: b"".join(parts.pop(name)) for name in list(parts)}
 
 
+def _batches(contents: Mapping[str, bytes]) -> Iterator[dict[str, bytes]]:
+    """Split contents into small writes, since the commits of other runs wait while one is stored."""
+    batch, size = {}, 0
+    for blob_id, content in contents.items():
+        batch[blob_id] = content
+        size += len(content)
+        if size >= _BATCH_BYTES or len(batch) == _BATCH_FILES:
+            yield batch
+            batch, size = {}, 0
+    yield batch
+
+
 def _fixture_pieces(
-    store: Store, states: list[RunState], env: Mapping[str, str], *, verbatim: bool
+    store: Store,
+    states: list[RunState],
+    env: Mapping[str, str],
+    git_commit: str,
+    git_paths: Mapping[str, str],
+    *,
+    verbatim: bool,
 ) -> Iterator[pb.ExportResponse]:
     from chidori_journal.fixtures import writing
+    from chidori_journal.fixtures.workspace_writing import GitCommit
     from chidorid.redaction.fixtures import Redactor
 
+    commit = GitCommit(git_commit, dict(git_paths))
     known = {name: dummy for state in states for name, dummy in dummies_of(state).items()}
-    redactor = Redactor(() if verbatim else writing.contents(store, states), env, known)
+    redactor = Redactor(() if verbatim else writing.contents(store, states, commit), env, known)
     replaced = [pb.ReplacedSecret(name=each.name, kind=each.kind, where=each.where) for each in redactor.findings]
-    for piece in _joined(writing.write(store, states, redactor.dummies, redactor.redact)):
+    for piece in _joined(writing.write(store, states, redactor.dummies, redactor.redact, commit)):
         yield pb.ExportResponse(piece=piece, replaced=replaced)
         replaced = []  # Only the first message lists them.
 

@@ -27,6 +27,8 @@ class Redactor:
     def redact(self, field: str, value: Any) -> Any:
         if not self.findings:
             return value
+        if isinstance(value, bytes):
+            return self._replacer.replace(value)
         if field == "deltas":
             whole = deltas.regroup(value, self._replacer, is_final=True)
             return [deltas.rewrite(each, self._replacer.replace) for each in whole]

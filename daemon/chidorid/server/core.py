@@ -57,6 +57,7 @@ class Core:
     registry: RunRegistry
     tables: KeyValueTables
     uploads: Uploads
+    staging: Staging
     copies: PrivateCopies
     background: BackgroundTasks
     effects: Effects
@@ -155,6 +156,7 @@ def build_core(
         registry=registry,
         tables=tables,
         uploads=uploads,
+        staging=staging,
         copies=copies,
         background=background,
         effects=effects,

@@ -217,6 +217,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         checks=checks,
         registry=registry,
         store=store,
+        staging=core.staging,
         outputs=outputs,
         verifier=Verifier(launcher, core.verifications, core.sessions, settings),
         effects=effects,

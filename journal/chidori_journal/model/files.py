@@ -102,6 +102,11 @@ class Manifest:
     def encode(self) -> bytes:
         return orjson.dumps({path: _fields_of(self.entries[path]) for path in sorted(self.entries)})
 
+    def copy(self) -> Self:
+        copied = type(self)()
+        copied.entries, copied._folders = self.entries.copy(), self._folders.copy()
+        return copied
+
     def put(self, path: str, file: File | None) -> None:
         """Add or replace an entry, or remove it if `file` is None."""
         existed = self.entries.pop(path, None) is not None

@@ -169,7 +169,15 @@ class RunsService(Service, RunsServicer):
     @rpc(RecordingOperations.export)
     async def Export(self, request: pb.ExportRequest, context: Context) -> AsyncIterator[pb.ExportResponse]:
         caller = self._caller(context)
-        async for piece in self._recordings.export(caller, request.run_id, env=request.env, verbatim=request.verbatim):
+        pieces = self._recordings.export(
+            caller,
+            request.run_id,
+            env=request.env,
+            verbatim=request.verbatim,
+            git_commit=request.git_commit,
+            git_paths=request.git_paths,
+        )
+        async for piece in pieces:
             yield piece
 
     @rpc(RecordingOperations.import_run)

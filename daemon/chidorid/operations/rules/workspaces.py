@@ -2,17 +2,18 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from chidori_common import file_names
 from chidori_journal.errors import Invalid
 from chidori_journal.model.facts import HostFolder
-from chidori_journal.model.files import File, Manifest, folders_of, is_internal, normal_path
+from chidori_journal.model.files import SCRATCH, File, Manifest, folders_of, is_internal, normal_path
 from chidori_journal.storage.store import StoreReader
 
 _MAX_ENTRIES = 200_000  # Clients send up to 100,000 files, and with them folders and a small `.git`.
 _MAX_IGNORED_FOLDERS = 64
 _MAX_SYSTEM_PATH_BYTES = 4095
+_MAX_NAME_BYTES = 255
 _BLOB_ID = re.compile("[0-9a-f]{40}")
 _HOST_OBJECTS = ".git/host-objects"
 
@@ -28,10 +29,30 @@ def manifest_of(entries: Sequence[tuple[str, File]], store: StoreReader) -> Mani
             raise Invalid(f"the workspace cannot hold {given_path!r}: {obstacle}")
         if not file.is_folder and not (_BLOB_ID.fullmatch(file.blob) and store.has_blob(file.blob)):
             raise Invalid(f"the content of {given_path!r} is not in the store; send it with Upload first")
-        if file.kind == "link" and not _is_system_path(store.blob(file.blob)):
-            raise Invalid(f"the target of the link {given_path!r} must be 1 to 4,095 bytes long, with no NUL")
+        if file.kind == "link":
+            _require_link_target(given_path, store.blob(file.blob))
         manifest.put(path, file)
     return manifest
+
+
+def put_recorded(manifest: Manifest, entries: Iterable[tuple[str, File | None]], contents: Mapping[str, bytes]) -> None:
+    """Put a fixture's entries into a manifest. Raises `Invalid` unless the tree is safe after each one of them.
+
+    Unlike an upload, these may be anything that a command can leave, such as a file in its /tmp or a very long path.
+    """
+    for path, file in entries:
+        _require_plain_path(path)
+        if file and (obstacle := _flaw(file) or _obstacle_to_replacing(manifest, path, file)):
+            raise Invalid(f"the workspace cannot hold {path[:200]!r}: {obstacle}")
+        if file and file.kind == "link":
+            _require_link_target(path, contents[file.blob])
+        manifest.put(path, file)
+
+
+def check_recorded_folder(name: str, path: str) -> None:
+    """Raise `Invalid` unless a folder that a fixture names is empty, or is absolute and has only one meaning."""
+    if path not in ("", "/"):
+        _require_absolute(name, path)
 
 
 def check_host_folder(folder: HostFolder, manifest: Manifest) -> None:
@@ -59,6 +80,27 @@ def _normal_entry_path(path: str) -> str:
         raise Invalid(f"in the path {path[:200]!r}, a NUL and two hex digits must stand for a byte that is not UTF-8")
     normal_path(re.sub("\0..", "?", path))  # The limits apply to the name that is put on a disk.
     return "/".join(part for part in path.split("/") if part not in ("", "."))
+
+
+def _require_plain_path(path: str) -> None:
+    relative = path.removeprefix(f"{SCRATCH}/")
+    name = file_names.to_bytes(relative)
+    has_plain_parts = all(part not in (b"", b".", b"..") and len(part) <= _MAX_NAME_BYTES for part in name.split(b"/"))
+    if not (has_plain_parts and _is_system_path(name) and file_names.to_text(name) == relative):
+        raise Invalid(f"the path {path[:200]!r} would leave the workspace, or is not one that a file can have")
+
+
+def _require_link_target(path: str, target: bytes) -> None:
+    if not _is_system_path(target):
+        raise Invalid(f"the target of the link {path!r} must be 1 to 4,095 bytes long, with no NUL")
+
+
+def _obstacle_to_replacing(manifest: Manifest, path: str, file: File) -> str:
+    """Return why an entry cannot take the place of whichever one is at its path, or an empty string if it can."""
+    if not file.is_folder and manifest.has_entries_under(path):
+        return "it is a folder that is not empty"
+    folder = path.rpartition("/")[0]
+    return _obstacle_to_folder(manifest, folder) if folder else ""
 
 
 def _flaw(file: File) -> str:

@@ -175,7 +175,7 @@ class FileHistories:
         history = self._histories.get(run.workspace)
         if history is None:
             inputs = owner.state.inputs
-            ignored = inputs.host_folder.ignored_folders if inputs.host_folder else ()
+            ignored = inputs.host_folder.ignored_at_start if inputs.host_folder else ()
             history = FileHistory(partial(self._manifest, inputs.workspace), self._store, ignored)
             self._histories[run.workspace] = history
         first, end = history.length, count_up_to(run.workspace, owner.journal.committed_position)
