@@ -94,7 +94,9 @@ class RunCommands:
 
 
 def _changed_paths(run: Run, source: Source | None, *, is_allowed: bool) -> list[str]:
-    changed = source.tree.changed_paths(run.versions.tree(run.versions.head_tree())) if source else []
+    # A fork of an imported run has no head until its first process has replayed the shared calls.
+    recorded = run.versions.head_tree() or run.state.source.candidate
+    changed = source.tree.changed_paths(run.versions.tree(recorded)) if source and recorded else []
     if changed and not is_allowed:
         raise SourceChanged(
             f"the source has changed since run {run.id} recorded it: {', '.join(changed)}; "
