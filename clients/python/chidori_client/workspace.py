@@ -17,7 +17,7 @@ class Workspace:
     def read(self, path: str | PurePath, *, binary: bool = False) -> Pending[Any]:
         """Return a file's content, or raise `FileNotFoundError`.
 
-        The content is text, unless the file was written as bytes, is not UTF-8, or `binary` is set.
+        The content is text, unless the file is not UTF-8 or `binary` is set.
         """
         return Caller.here().call("workspace.read", {"path": path, "binary": binary or None})
 

@@ -49,7 +49,7 @@ class _OnFiles(Instant[Args]):
 
 
 class Read(_OnFiles[ReadArgs]):
-    """Gives a file's content. The record refers to the stored file, and does not copy it."""
+    """Gives a file's content, as text if it is UTF-8. The record refers to the stored file, and does not copy it."""
 
     function = "workspace.read"
     shape = ReadArgs
@@ -59,7 +59,7 @@ class Read(_OnFiles[ReadArgs]):
         if file is None:
             return Outcome.failed("FileNotFound", f"the workspace has no file {args.path!r}")
         if file.size <= limit:
-            value = FileValue.of(file.blob, context.files.read(file), binary=args.binary or file.binary)
+            value = FileValue.of(file.blob, context.files.read(file), binary=args.binary)
             if len(value) <= limit:
                 return Outcome(value)
         return Outcome.failed(
@@ -76,7 +76,7 @@ class Write(_OnFiles[WriteArgs]):
     def perform(self, args: WriteArgs, context: EffectContext, record: Record) -> Outcome:
         if obstacle := context.files.manifest.obstacle(args.path):
             return Outcome.failed("FileError", f"cannot write {args.path!r}: {obstacle}")
-        context.files.write(record.seq, args.path, args.data, binary=isinstance(args.content, Bytes))
+        context.files.write(record.seq, args.path, args.data)
         return Outcome.of(None)
 
     def file_in(self, args: WriteArgs) -> bytes:

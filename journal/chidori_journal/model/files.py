@@ -33,7 +33,7 @@ class File:
 
     blob: str
     size: int
-    binary: bool = False  # The file was written as bytes, and so is read as bytes.
+    binary: bool = False  # Release 0.1.0 stored whether the file was written as bytes. Nothing uses that now.
     mode: int | None = None  # These are the permission bits. None means 644 for a file, and 755 for a folder.
     modified_ns: int = 0  # With 0, the file gets the time at which it is put on a disk.
     kind: Kind = "file"
@@ -57,7 +57,7 @@ class FileValue(bytes):
 
     @classmethod
     def of(cls, blob: str, content: bytes, *, binary: bool) -> Self:
-        """Build the value: a JSON string, or `{"$bytes": base64}` if the file is binary or not UTF-8."""
+        """Build the value: a JSON string, or `{"$bytes": base64}` if `binary` is set or the file is not UTF-8."""
         value: object = None
         if not binary:
             with suppress(UnicodeDecodeError):

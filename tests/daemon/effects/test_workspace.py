@@ -29,6 +29,14 @@ def test_files_come_back_as_written_live_and_on_replay(attached):
     assert attached.run(main) == attached.replay(main) == expected
 
 
+def test_a_file_is_read_as_text_however_it_was_written(attached):
+    async def main():
+        await chidori.workspace.write("a", "é".encode())
+        return [await chidori.workspace.read("a"), await chidori.workspace.read("a", binary=True)]
+
+    assert attached.run(main) == attached.replay(main) == ["é", "é".encode()]
+
+
 @pytest.mark.parametrize("path", ["../up", "/etc/passwd", "a/../../up", "a\0b", "x" * 300])
 def test_a_path_cannot_leave_it(attached, path):
     async def main():

@@ -8,10 +8,7 @@ type Namespaced = { namespace?: string };
 
 /** Reads a file as bytes. Throws `FileNotFoundError` if there is none. */
 function read(path: string, options: { binary: true }): Promise<Uint8Array>;
-/**
- * Reads a file as text, or as bytes if it was written as bytes or is not UTF-8. Throws `FileNotFoundError` if there is
- * none.
- */
+/** Reads a file as text, or as bytes if it is not UTF-8. Throws `FileNotFoundError` if there is none. */
 function read(path: string, options?: { binary?: boolean }): Promise<string | Uint8Array>;
 function read(path: string, { binary, ...others }: { binary?: boolean } = {}): Promise<string | Uint8Array> {
   return call("workspace.read", { path, binary: binary || null }, others);

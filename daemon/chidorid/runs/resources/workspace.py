@@ -34,10 +34,10 @@ class Workspace:
     def read(self, file: File) -> bytes:
         return self._journal.blob(file.blob)
 
-    def write(self, seq: int, path: str, content: bytes, *, binary: bool) -> None:
+    def write(self, seq: int, path: str, content: bytes) -> None:
         """Create or replace a file for the call `seq`. A file that is replaced keeps its mode."""
         old = self.manifest.file(path)
-        self._change(seq, path, File(self._journal.put_blob(content), len(content), binary, old.mode if old else None))
+        self._change(seq, path, File(self._journal.put_blob(content), len(content), mode=old.mode if old else None))
 
     def delete(self, seq: int, path: str) -> None:
         self._change(seq, path, None)
