@@ -26,6 +26,8 @@ _ASSIGNMENT = re.compile(
 )
 _START_OF_NAME = re.compile(r"[\w-]*$")
 _NAME_CHARACTERS = 40
+_DOTTED_NAME = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*")
+_VARIABLE_NAME = re.compile(r"(?:[A-Z]+_)+(?:KEY|TOKEN|SECRET)")
 _JWT = re.compile(r"eyJ[\w-]{8,4096}\.eyJ[\w-]{8,16384}\.(?P<signature>[\w-]{16,})")
 _ALREADY_HIDDEN = re.compile(r"__redacted_|__secret_|\[redacted\]")
 
@@ -87,7 +89,8 @@ class Finder:
             field = f"{start[0] if start else ''}{found['end']}"
             value = found["value"] if found["quote"] else unquote(found["value"].rstrip("."))
             # With no quotes it may be code, such as `password = self.get_password`.
-            if _is_secret(field, value) and (found["quote"] or any(map(str.isdigit, value))):
+            may_be_literal = found["quote"] or any(map(str.isdigit, value))
+            if may_be_literal and _is_secret(field, value) and not _is_name_in_code(field, found):
                 yield field, value
         yield from (("JSON web token", found[0]) for found in _JWT.finditer(text))
         for finding in self._scanner.scan(text):
@@ -121,6 +124,19 @@ def _is_secret(name: str, value: str) -> bool:
     return credentials.is_credential_field(name, value) or (
         is_token and not is_key_of_a_table and credentials.is_credential_header(name, value)
     )
+
+
+def _is_name_in_code(field: str, assignment: re.Match[str]) -> bool:
+    """Whether the assigned value is a name that a program uses. Replacing it everywhere would break that program."""
+    value, text = assignment["value"], assignment.string
+    if not _DOTTED_NAME.fullmatch(value):
+        return False
+    if assignment["quote"]:  # These are like `ENV_API_KEY = "ACME_API_KEY"` and `GRANT_AUTH_TOKEN = "auth_token"`.
+        return bool(_VARIABLE_NAME.fullmatch(value)) or ("_" in value and field.lower().endswith(value.lower()))
+    is_spaced, is_dotted = text[assignment.start("value") - 1].isspace(), "." in value
+    if text.startswith(("(", "["), assignment.end()):  # This is like `token = base64.b64encode(`.
+        return is_spaced or is_dotted
+    return is_spaced and is_dotted and value.lower().endswith(("key", "token", "secret", "password"))
 
 
 def _named_strings(value: Any, name: str) -> Iterator[tuple[str, str]]:

@@ -136,6 +136,25 @@ def test_an_unknown_password_is_replaced_with_its_punctuation():
     assert finder.rewriter().text(text) == "Server=db;Password=__redacted_FOUND_SECRET_1__;Encrypt=true"
 
 
+@pytest.mark.parametrize(
+    ("text", "is_secret"),
+    [
+        ("authorization = base64.decodebytes(header)", False),
+        ("login(password=self._decode_base64(line))", False),
+        ("access_token = settings.oauth2_token", False),
+        ('ENV_API_KEY = "ACME_API_KEY"', False),
+        ('GRANT_TYPE_REFRESH_TOKEN = "refresh_token"', False),
+        ("password = made.up2024", True),
+        ("Password=madeUp2024(x", True),
+        ('password = "made_up_password"', True),
+    ],
+)
+def test_a_name_in_source_code_is_not_taken_for_a_secret(text, is_secret):
+    finder = Finder({})
+    finder.search(text, "a file")
+    assert bool(finder.findings) == is_secret
+
+
 PIECES = st.sampled_from([SECRET, "__redacted_", "__redacted_~", "KEY__", "__redacted_KEY__", "_", "~", "\\", "n", "a"])
 TEXTS = st.lists(PIECES | st.sampled_from([quote(SECRET), quote_plus(SECRET), json.dumps(SECRET)])).map("".join)
 BINARY = TEXTS.map(lambda text: {"$bytes": base64.b64encode(b"\xff" + text.encode()).decode()})
