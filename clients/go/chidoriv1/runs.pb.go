@@ -1981,7 +1981,9 @@ type ResumeRequest struct {
 	// As in `StartRequest`.
 	CallerVariables []string `protobuf:"bytes,7,rep,name=caller_variables,json=callerVariables,proto3" json:"caller_variables,omitempty"`
 	// Changes to the run's policy. Calls that are being held are decided again under the new policy.
-	Terms         *Terms `protobuf:"bytes,8,opt,name=terms,proto3" json:"terms,omitempty"`
+	Terms *Terms `protobuf:"bytes,8,opt,name=terms,proto3" json:"terms,omitempty"`
+	// The interpreter to use from now on if the run's own is gone, as it may be after a restore. Optional.
+	Python        string `protobuf:"bytes,9,opt,name=python,proto3" json:"python,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2070,6 +2072,13 @@ func (x *ResumeRequest) GetTerms() *Terms {
 		return x.Terms
 	}
 	return nil
+}
+
+func (x *ResumeRequest) GetPython() string {
+	if x != nil {
+		return x.Python
+	}
+	return ""
 }
 
 type ResumeResponse struct {
@@ -4345,7 +4354,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x12waiting_for_person\x18\x04 \x01(\bR\x10waitingForPerson\"[\n" +
 	"\fListResponse\x12#\n" +
 	"\x04runs\x18\x01 \x03(\v2\x0f.chidori.v1.RunR\x04runs\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\x04R\rnextPageToken\"\xf9\x02\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\x04R\rnextPageToken\"\x91\x03\n" +
 	"\rResumeRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12*\n" +
 	"\x06source\x18\x02 \x01(\v2\x12.chidori.v1.SourceR\x06source\x12.\n" +
@@ -4354,7 +4363,8 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x03lax\x18\x05 \x01(\bR\x03lax\x124\n" +
 	"\x03env\x18\x06 \x03(\v2\".chidori.v1.ResumeRequest.EnvEntryR\x03env\x12)\n" +
 	"\x10caller_variables\x18\a \x03(\tR\x0fcallerVariables\x12'\n" +
-	"\x05terms\x18\b \x01(\v2\x11.chidori.v1.TermsR\x05terms\x1a6\n" +
+	"\x05terms\x18\b \x01(\v2\x11.chidori.v1.TermsR\x05terms\x12\x16\n" +
+	"\x06python\x18\t \x01(\tR\x06python\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"3\n" +

@@ -1,5 +1,7 @@
 """Operations that move an existing run on: resuming it, cancelling it, and ending its waits."""
 
+import shutil
+
 from chidori_journal.errors import Invalid
 from chidori_journal.model import transitions, values
 from chidori_journal.model.sources import Source
@@ -58,8 +60,12 @@ class SteeringOperations(Operations):
         allow_source_change: bool,
         retry_failed: bool,
         lax: bool,
+        python: str,
     ) -> pb.Run:
-        """Have a stopped run continue, on `source` or else on the source that it has pinned."""
+        """Have a stopped run continue, on `source` or else on the source that it has pinned.
+
+        `python` takes the place of an interpreter that is gone.
+        """
         run = await self._runs.find(caller, run_id)
         policy = policy_changes.amended(run.state.permissions.policy, options.policy)
         if policy != run.state.permissions.policy and run.state.placement.launch:
@@ -72,6 +78,11 @@ class SteeringOperations(Operations):
             retry_failed=retry_failed,
             lax=lax,
         )
+        if python and shutil.which(python):
+            for member in run.members():
+                launch = member.state.placement.launch
+                if launch and launch.python and not shutil.which(launch.python):
+                    member.apply(transitions.interpreter_replaced, python)
         run.apply(transitions.caller_variables_given, options.caller_variables)
         self._environments.remember(run.state, options.env)
         return await self._views.once_committed(run)

@@ -223,6 +223,12 @@ def holder_identified(state: RunState, workplace: Workplace | None, *, is_operat
     return replace(state, placement=replace(state.placement, workplace=workplace), permissions=permissions)
 
 
+def interpreter_replaced(state: RunState, python: str) -> RunState:
+    launch = state.placement.launch
+    assert launch
+    return replace(state, placement=replace(state.placement, launch=replace(launch, python=python)))
+
+
 def worker_version_fixed(state: RunState, version: str) -> RunState:
     return replace(state, placement=replace(state.placement, version=version))
 

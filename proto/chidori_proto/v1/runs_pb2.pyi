@@ -361,7 +361,7 @@ class ListResponse(_message.Message):
     def __init__(self, runs: _Optional[_Iterable[_Union[Run, _Mapping]]] = ..., next_page_token: _Optional[int] = ...) -> None: ...
 
 class ResumeRequest(_message.Message):
-    __slots__ = ("run_id", "source", "allow_source_change", "retry_failed", "lax", "env", "caller_variables", "terms")
+    __slots__ = ("run_id", "source", "allow_source_change", "retry_failed", "lax", "env", "caller_variables", "terms", "python")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -377,6 +377,7 @@ class ResumeRequest(_message.Message):
     ENV_FIELD_NUMBER: _ClassVar[int]
     CALLER_VARIABLES_FIELD_NUMBER: _ClassVar[int]
     TERMS_FIELD_NUMBER: _ClassVar[int]
+    PYTHON_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     source: _common_pb2.Source
     allow_source_change: bool
@@ -385,7 +386,8 @@ class ResumeRequest(_message.Message):
     env: _containers.ScalarMap[str, str]
     caller_variables: _containers.RepeatedScalarFieldContainer[str]
     terms: _common_pb2.Terms
-    def __init__(self, run_id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., allow_source_change: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., lax: _Optional[bool] = ..., env: _Optional[_Mapping[str, str]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ...) -> None: ...
+    python: str
+    def __init__(self, run_id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., allow_source_change: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., lax: _Optional[bool] = ..., env: _Optional[_Mapping[str, str]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., python: _Optional[str] = ...) -> None: ...
 
 class ResumeResponse(_message.Message):
     __slots__ = ("run",)

@@ -4,6 +4,8 @@ import os
 import re
 import shutil
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -174,3 +176,33 @@ def test_an_s3_mirror_that_is_down_blocks_nothing_and_catches_up(box, s3):
     box.ctl(*restore, env=env)
     assert [box.json("show", name)["output"] for name in ("first", "second")] == [OUTPUT] * 2
     box.ctl("verify", "agent.py", "second")
+
+
+def test_a_run_with_files_and_commands_resumes_where_its_project_is_gone(box, tmp_path):
+    box.agent(r"""
+        async def main():
+            await chidori.exec("echo one >> log; chmod +x script; ln -s log link; echo kept > $TMPDIR/note")
+            await chidori.input("Go on?")
+            done = await chidori.exec("echo two >> log; ./script; cat link $TMPDIR/note")
+            return done.stdout + done.stderr
+    """)
+    files = {"log": "zero\n", "script": "echo ran\n", ".gitignore": ".venv/\n", ".venv/old": "", ".venv/other": ""}
+    for name, text in files.items():
+        box.write(name, text)
+    subprocess.run(["git", "init", "-q"], cwd=box.project, check=True)
+    environment = tmp_path / "environment"
+    environment.symlink_to(sys.prefix)
+    box.ctl("run", "agent.py", "--id", "r", "--workspace", ".", code=4, env={"VIRTUAL_ENV": str(environment)})
+    box.ctl("backup", tmp_path / "copy")
+
+    lose_the_host(box)
+    shutil.rmtree(box.project)
+    environment.unlink()
+    (tmp_path / "elsewhere").mkdir()
+    box = box.with_project(tmp_path / "elsewhere")
+    box.ctl("restore", tmp_path / "copy")
+    box.ctl("resume", "r", code=4)
+    box.ctl("answer", "r", "yes")
+    run = box.json("wait", "r")
+    assert run["output"] == "ran\nzero\none\ntwo\nkept\n"
+    assert box.ctl("files", "r", "log").stdout == "zero\none\ntwo\n"

@@ -80,6 +80,7 @@ class RunsService(Service, RunsServicer):
             allow_source_change=request.allow_source_change,
             retry_failed=request.retry_failed,
             lax=request.lax,
+            python=request.python,
         )
         return pb.ResumeResponse(run=run)
 

@@ -128,12 +128,13 @@ def resume(
         lax=lax or settings.lax_by_default(),
         env=agents.passed_env(launch),
         caller_variables=settings.provider_variables(),
+        python=agents.callers_python(),
     )
     # A child runs its own copy of the source, which `branch-edit` may have changed.
     has_own_copy = found.run.HasField("parent") and not allow_source_change
     if launch.source_root and not has_own_copy and found.run.status not in (pb.STATUS_COMPLETED, pb.STATUS_CANCELLED):
         if (entry := Path(launch.source_root, launch.entry)).exists():
-            python = launch.python or agents.callers_python()
+            python = launch.python if Path(launch.python).is_file() else request.python
             request.source.CopyFrom(agents.read_source(entry, Path(launch.source_root), python))
         else:
             say(f"{entry} is gone, so the run goes on with its recorded source")
