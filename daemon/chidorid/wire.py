@@ -11,6 +11,7 @@ from chidori_journal.model.facts import Launch
 from chidori_journal.model.sources import Source
 from chidori_journal.model.state import RunState
 from chidori_proto.v1 import common_pb2, host_call_pb2, runs_pb2
+from chidorid.matching.ignore import parse_rules
 from chidorid.redaction.vault import Vault
 
 _FAILURE_LIMITS = values.Limits(value_bytes=2**20)
@@ -47,7 +48,15 @@ def source_in(source: common_pb2.Source) -> Source:
 
 
 def launch_in(launch: runs_pb2.Launch, source: Source) -> Launch:
-    return Launch(source.tree.entry, launch.source_root, launch.working_folder, launch.python, (*launch.env_names,))
+    parse_rules(launch.ignore_rules)  # A bad rule is refused now, and not when the run resumes.
+    return Launch(
+        source.tree.entry,
+        launch.source_root,
+        launch.working_folder,
+        launch.python,
+        (*launch.env_names,),
+        ignore_rules=launch.ignore_rules,
+    )
 
 
 def source_out(source: Source) -> common_pb2.Source:
@@ -102,7 +111,7 @@ def finished(output: bytes, failure: Failure | None) -> host_call_pb2.Closed:
 def diverged(run_id: str, divergence: Divergence) -> host_call_pb2.Closed:
     message = f"run {run_id} diverged at seq {divergence.seq} ({divergence.kind}): {divergence.summary}"
     difference = divergence.difference
-    details = (divergence.site, difference.path, *difference.diff.split("\n"), difference.hint)
+    details = (divergence.site, difference.path, *difference.diff.split("\n"), *difference.hint.split("\n"))
     message += "".join(f"\n  {line}" for line in details if line)
     return host_call_pb2.Closed(
         reason=common_pb2.REASON_DIVERGED, message=message, divergence=divergence_out(divergence)

@@ -29,7 +29,16 @@ def load(file: Path, env_names: list[str] | None = None) -> tuple[Source, Launch
     except capture.BadSource as error:
         raise ChidoriError(str(error)) from None
     launch = Launch(source_root=str(root), working_folder=os.getcwd(), python=python, env_names=env_names)
+    launch.ignore_rules = ignore_rules(entry.parent)
     return read_source(entry, root, python), launch
+
+
+def ignore_rules(folder: Path) -> str:
+    """Return the `[[replay.ignore]]` rules of the project that a folder is in."""
+    try:
+        return capture.ignore_rules_around(folder)
+    except capture.BadSource as error:
+        raise ChidoriError(str(error)) from None
 
 
 def replacement(file: Path, launch: Launch) -> tuple[Source, str]:

@@ -82,7 +82,14 @@ type Record struct {
 	ReusedSeq uint64 `protobuf:"varint,26,opt,name=reused_seq,json=reusedSeq,proto3" json:"reused_seq,omitempty"`
 	// The files that the call itself changed, without those of the calls inside it. Unset if there are none. Only
 	// `Records` and `Watch` fill this in.
-	ChangedFiles  *ChangedFiles `protobuf:"bytes,27,opt,name=changed_files,json=changedFiles,proto3" json:"changed_files,omitempty"`
+	ChangedFiles *ChangedFiles `protobuf:"bytes,27,opt,name=changed_files,json=changedFiles,proto3" json:"changed_files,omitempty"`
+	// If a resume answered this turn although a command before it had another result, the path of the first field that
+	// differed, as in `Divergence`; otherwise empty.
+	DifferedPath string `protobuf:"bytes,28,opt,name=differed_path,json=differedPath,proto3" json:"differed_path,omitempty"`
+	// The words that changed there, as in `Divergence`.
+	DifferedDiff string `protobuf:"bytes,29,opt,name=differed_diff,json=differedDiff,proto3" json:"differed_diff,omitempty"`
+	// The tool calls in the reply to a gateway request.
+	ToolCalls     []*ToolCall `protobuf:"bytes,30,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -306,6 +313,82 @@ func (x *Record) GetChangedFiles() *ChangedFiles {
 	return nil
 }
 
+func (x *Record) GetDifferedPath() string {
+	if x != nil {
+		return x.DifferedPath
+	}
+	return ""
+}
+
+func (x *Record) GetDifferedDiff() string {
+	if x != nil {
+		return x.DifferedDiff
+	}
+	return ""
+}
+
+func (x *Record) GetToolCalls() []*ToolCall {
+	if x != nil {
+		return x.ToolCalls
+	}
+	return nil
+}
+
+// A tool call that a model asked for.
+type ToolCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The tool's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The arguments as the model wrote them, which is usually JSON. Cut to 200 characters if the request was `brief`.
+	Arguments     string `protobuf:"bytes,2,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolCall) Reset() {
+	*x = ToolCall{}
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolCall) ProtoMessage() {}
+
+func (x *ToolCall) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
+func (*ToolCall) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ToolCall) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ToolCall) GetArguments() string {
+	if x != nil {
+		return x.Arguments
+	}
+	return ""
+}
+
 // An attempt at a call that gave no result.
 type Attempt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -321,7 +404,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[1]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -333,7 +416,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[1]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -346,7 +429,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{1}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Attempt) GetBeganAtMs() uint64 {
@@ -388,7 +471,7 @@ type RecordsRequest struct {
 
 func (x *RecordsRequest) Reset() {
 	*x = RecordsRequest{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[2]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -400,7 +483,7 @@ func (x *RecordsRequest) String() string {
 func (*RecordsRequest) ProtoMessage() {}
 
 func (x *RecordsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[2]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -413,7 +496,7 @@ func (x *RecordsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordsRequest.ProtoReflect.Descriptor instead.
 func (*RecordsRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{2}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *RecordsRequest) GetRunId() string {
@@ -461,7 +544,7 @@ type RecordsResponse struct {
 
 func (x *RecordsResponse) Reset() {
 	*x = RecordsResponse{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[3]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -473,7 +556,7 @@ func (x *RecordsResponse) String() string {
 func (*RecordsResponse) ProtoMessage() {}
 
 func (x *RecordsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[3]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -486,7 +569,7 @@ func (x *RecordsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordsResponse.ProtoReflect.Descriptor instead.
 func (*RecordsResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{3}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RecordsResponse) GetRecords() []*Record {
@@ -513,7 +596,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[4]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -525,7 +608,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[4]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -538,7 +621,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{4}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *WatchRequest) GetRunId() string {
@@ -586,7 +669,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[5]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -598,7 +681,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[5]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -611,7 +694,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{5}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *WatchResponse) GetRun() *Run {
@@ -654,7 +737,7 @@ type StreamDelta struct {
 
 func (x *StreamDelta) Reset() {
 	*x = StreamDelta{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[6]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -666,7 +749,7 @@ func (x *StreamDelta) String() string {
 func (*StreamDelta) ProtoMessage() {}
 
 func (x *StreamDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[6]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -679,7 +762,7 @@ func (x *StreamDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamDelta.ProtoReflect.Descriptor instead.
 func (*StreamDelta) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{6}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StreamDelta) GetSeq() uint64 {
@@ -708,7 +791,7 @@ type CompareRequest struct {
 
 func (x *CompareRequest) Reset() {
 	*x = CompareRequest{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[7]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -720,7 +803,7 @@ func (x *CompareRequest) String() string {
 func (*CompareRequest) ProtoMessage() {}
 
 func (x *CompareRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[7]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -733,7 +816,7 @@ func (x *CompareRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompareRequest.ProtoReflect.Descriptor instead.
 func (*CompareRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{7}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CompareRequest) GetRunId() string {
@@ -771,7 +854,7 @@ type CompareResponse struct {
 
 func (x *CompareResponse) Reset() {
 	*x = CompareResponse{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -783,7 +866,7 @@ func (x *CompareResponse) String() string {
 func (*CompareResponse) ProtoMessage() {}
 
 func (x *CompareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -796,7 +879,7 @@ func (x *CompareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompareResponse.ProtoReflect.Descriptor instead.
 func (*CompareResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{8}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CompareResponse) GetSameCalls() uint64 {
@@ -868,7 +951,7 @@ type Commit struct {
 
 func (x *Commit) Reset() {
 	*x = Commit{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -880,7 +963,7 @@ func (x *Commit) String() string {
 func (*Commit) ProtoMessage() {}
 
 func (x *Commit) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -893,7 +976,7 @@ func (x *Commit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commit.ProtoReflect.Descriptor instead.
 func (*Commit) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{9}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Commit) GetId() string {
@@ -995,7 +1078,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1007,7 +1090,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1020,7 +1103,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{10}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Change) GetPath() string {
@@ -1059,7 +1142,7 @@ type Chain struct {
 
 func (x *Chain) Reset() {
 	*x = Chain{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[11]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1071,7 +1154,7 @@ func (x *Chain) String() string {
 func (*Chain) ProtoMessage() {}
 
 func (x *Chain) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[11]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1084,7 +1167,7 @@ func (x *Chain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chain.ProtoReflect.Descriptor instead.
 func (*Chain) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{11}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Chain) GetId() string {
@@ -1120,7 +1203,7 @@ type CommitsRequest struct {
 
 func (x *CommitsRequest) Reset() {
 	*x = CommitsRequest{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[12]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1132,7 +1215,7 @@ func (x *CommitsRequest) String() string {
 func (*CommitsRequest) ProtoMessage() {}
 
 func (x *CommitsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[12]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1145,7 +1228,7 @@ func (x *CommitsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitsRequest.ProtoReflect.Descriptor instead.
 func (*CommitsRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{12}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CommitsRequest) GetRunId() string {
@@ -1171,7 +1254,7 @@ type CommitsResponse struct {
 
 func (x *CommitsResponse) Reset() {
 	*x = CommitsResponse{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1183,7 +1266,7 @@ func (x *CommitsResponse) String() string {
 func (*CommitsResponse) ProtoMessage() {}
 
 func (x *CommitsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1196,7 +1279,7 @@ func (x *CommitsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitsResponse.ProtoReflect.Descriptor instead.
 func (*CommitsResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{13}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CommitsResponse) GetChains() []*Chain {
@@ -1220,7 +1303,7 @@ type ShowRequest struct {
 
 func (x *ShowRequest) Reset() {
 	*x = ShowRequest{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1232,7 +1315,7 @@ func (x *ShowRequest) String() string {
 func (*ShowRequest) ProtoMessage() {}
 
 func (x *ShowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1245,7 +1328,7 @@ func (x *ShowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowRequest.ProtoReflect.Descriptor instead.
 func (*ShowRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{14}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ShowRequest) GetRunId() string {
@@ -1279,7 +1362,7 @@ type ShowResponse struct {
 
 func (x *ShowResponse) Reset() {
 	*x = ShowResponse{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1291,7 +1374,7 @@ func (x *ShowResponse) String() string {
 func (*ShowResponse) ProtoMessage() {}
 
 func (x *ShowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1304,7 +1387,7 @@ func (x *ShowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowResponse.ProtoReflect.Descriptor instead.
 func (*ShowResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{15}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ShowResponse) GetCommit() *Commit {
@@ -1337,7 +1420,7 @@ type DiffRequest struct {
 
 func (x *DiffRequest) Reset() {
 	*x = DiffRequest{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1349,7 +1432,7 @@ func (x *DiffRequest) String() string {
 func (*DiffRequest) ProtoMessage() {}
 
 func (x *DiffRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1362,7 +1445,7 @@ func (x *DiffRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffRequest.ProtoReflect.Descriptor instead.
 func (*DiffRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{16}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DiffRequest) GetRunId() string {
@@ -1406,7 +1489,7 @@ type DiffResponse struct {
 
 func (x *DiffResponse) Reset() {
 	*x = DiffResponse{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1418,7 +1501,7 @@ func (x *DiffResponse) String() string {
 func (*DiffResponse) ProtoMessage() {}
 
 func (x *DiffResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1431,7 +1514,7 @@ func (x *DiffResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffResponse.ProtoReflect.Descriptor instead.
 func (*DiffResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{17}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DiffResponse) GetBefore() string {
@@ -1467,7 +1550,7 @@ type BlameRequest struct {
 
 func (x *BlameRequest) Reset() {
 	*x = BlameRequest{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1479,7 +1562,7 @@ func (x *BlameRequest) String() string {
 func (*BlameRequest) ProtoMessage() {}
 
 func (x *BlameRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1492,7 +1575,7 @@ func (x *BlameRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlameRequest.ProtoReflect.Descriptor instead.
 func (*BlameRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{18}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *BlameRequest) GetRunId() string {
@@ -1527,7 +1610,7 @@ type BlameResponse struct {
 
 func (x *BlameResponse) Reset() {
 	*x = BlameResponse{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1539,7 +1622,7 @@ func (x *BlameResponse) String() string {
 func (*BlameResponse) ProtoMessage() {}
 
 func (x *BlameResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1552,7 +1635,7 @@ func (x *BlameResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlameResponse.ProtoReflect.Descriptor instead.
 func (*BlameResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{19}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *BlameResponse) GetRecord() *Record {
@@ -1609,7 +1692,7 @@ type FilesRequest struct {
 
 func (x *FilesRequest) Reset() {
 	*x = FilesRequest{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1621,7 +1704,7 @@ func (x *FilesRequest) String() string {
 func (*FilesRequest) ProtoMessage() {}
 
 func (x *FilesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1634,7 +1717,7 @@ func (x *FilesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesRequest.ProtoReflect.Descriptor instead.
 func (*FilesRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{20}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *FilesRequest) GetRunId() string {
@@ -1682,7 +1765,7 @@ type FilesResponse struct {
 
 func (x *FilesResponse) Reset() {
 	*x = FilesResponse{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1694,7 +1777,7 @@ func (x *FilesResponse) String() string {
 func (*FilesResponse) ProtoMessage() {}
 
 func (x *FilesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1707,7 +1790,7 @@ func (x *FilesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesResponse.ProtoReflect.Descriptor instead.
 func (*FilesResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{21}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *FilesResponse) GetFiles() []*File {
@@ -1729,7 +1812,7 @@ type ReadFileRequest struct {
 
 func (x *ReadFileRequest) Reset() {
 	*x = ReadFileRequest{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1741,7 +1824,7 @@ func (x *ReadFileRequest) String() string {
 func (*ReadFileRequest) ProtoMessage() {}
 
 func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1754,7 +1837,7 @@ func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{22}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReadFileRequest) GetRunId() string {
@@ -1781,7 +1864,7 @@ type ReadFileResponse struct {
 
 func (x *ReadFileResponse) Reset() {
 	*x = ReadFileResponse{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1793,7 +1876,7 @@ func (x *ReadFileResponse) String() string {
 func (*ReadFileResponse) ProtoMessage() {}
 
 func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1806,7 +1889,7 @@ func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileResponse.ProtoReflect.Descriptor instead.
 func (*ReadFileResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{23}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReadFileResponse) GetData() []byte {
@@ -1828,7 +1911,7 @@ type ChangesRequest struct {
 
 func (x *ChangesRequest) Reset() {
 	*x = ChangesRequest{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1840,7 +1923,7 @@ func (x *ChangesRequest) String() string {
 func (*ChangesRequest) ProtoMessage() {}
 
 func (x *ChangesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1853,7 +1936,7 @@ func (x *ChangesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangesRequest.ProtoReflect.Descriptor instead.
 func (*ChangesRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{24}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ChangesRequest) GetRunId() string {
@@ -1887,7 +1970,7 @@ type ChangesResponse struct {
 
 func (x *ChangesResponse) Reset() {
 	*x = ChangesResponse{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1899,7 +1982,7 @@ func (x *ChangesResponse) String() string {
 func (*ChangesResponse) ProtoMessage() {}
 
 func (x *ChangesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1912,7 +1995,7 @@ func (x *ChangesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangesResponse.ProtoReflect.Descriptor instead.
 func (*ChangesResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{25}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ChangesResponse) GetChanges() []*FileChange {
@@ -1956,7 +2039,7 @@ type FileChange struct {
 
 func (x *FileChange) Reset() {
 	*x = FileChange{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1968,7 +2051,7 @@ func (x *FileChange) String() string {
 func (*FileChange) ProtoMessage() {}
 
 func (x *FileChange) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1981,7 +2064,7 @@ func (x *FileChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileChange.ProtoReflect.Descriptor instead.
 func (*FileChange) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{26}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *FileChange) GetBefore() *File {
@@ -2010,7 +2093,7 @@ type ReadContentsRequest struct {
 
 func (x *ReadContentsRequest) Reset() {
 	*x = ReadContentsRequest{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2022,7 +2105,7 @@ func (x *ReadContentsRequest) String() string {
 func (*ReadContentsRequest) ProtoMessage() {}
 
 func (x *ReadContentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2035,7 +2118,7 @@ func (x *ReadContentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadContentsRequest.ProtoReflect.Descriptor instead.
 func (*ReadContentsRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{27}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReadContentsRequest) GetRunId() string {
@@ -2062,7 +2145,7 @@ type ReadContentsResponse struct {
 
 func (x *ReadContentsResponse) Reset() {
 	*x = ReadContentsResponse{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2074,7 +2157,7 @@ func (x *ReadContentsResponse) String() string {
 func (*ReadContentsResponse) ProtoMessage() {}
 
 func (x *ReadContentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2087,7 +2170,7 @@ func (x *ReadContentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadContentsResponse.ProtoReflect.Descriptor instead.
 func (*ReadContentsResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{28}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReadContentsResponse) GetPieces() []*ContentPiece {
@@ -2110,7 +2193,7 @@ type ContentPiece struct {
 
 func (x *ContentPiece) Reset() {
 	*x = ContentPiece{}
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2122,7 +2205,7 @@ func (x *ContentPiece) String() string {
 func (*ContentPiece) ProtoMessage() {}
 
 func (x *ContentPiece) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_history_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_history_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2135,7 +2218,7 @@ func (x *ContentPiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContentPiece.ProtoReflect.Descriptor instead.
 func (*ContentPiece) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{29}
+	return file_chidori_proto_v1_history_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ContentPiece) GetId() string {
@@ -2157,7 +2240,7 @@ var File_chidori_proto_v1_history_proto protoreflect.FileDescriptor
 const file_chidori_proto_v1_history_proto_rawDesc = "" +
 	"\n" +
 	"\x1echidori_proto/v1/history.proto\x12\n" +
-	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\x1a\x1bchidori_proto/v1/runs.proto\"\xf5\x06\n" +
+	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\x1a\x1bchidori_proto/v1/runs.proto\"\xf4\a\n" +
 	"\x06Record\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x1d\n" +
 	"\n" +
@@ -2191,8 +2274,15 @@ const file_chidori_proto_v1_history_proto_rawDesc = "" +
 	"approvedBy\x12\x1d\n" +
 	"\n" +
 	"reused_seq\x18\x1a \x01(\x04R\treusedSeq\x12=\n" +
-	"\rchanged_files\x18\x1b \x01(\v2\x18.chidori.v1.ChangedFilesR\fchangedFilesB\v\n" +
-	"\t_cost_usd\"b\n" +
+	"\rchanged_files\x18\x1b \x01(\v2\x18.chidori.v1.ChangedFilesR\fchangedFiles\x12#\n" +
+	"\rdiffered_path\x18\x1c \x01(\tR\fdifferedPath\x12#\n" +
+	"\rdiffered_diff\x18\x1d \x01(\tR\fdifferedDiff\x123\n" +
+	"\n" +
+	"tool_calls\x18\x1e \x03(\v2\x14.chidori.v1.ToolCallR\ttoolCallsB\v\n" +
+	"\t_cost_usd\"<\n" +
+	"\bToolCall\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
+	"\targuments\x18\x02 \x01(\tR\targuments\"b\n" +
 	"\aAttempt\x12\x1e\n" +
 	"\vbegan_at_ms\x18\x01 \x01(\x04R\tbeganAtMs\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12!\n" +
@@ -2341,101 +2431,103 @@ func file_chidori_proto_v1_history_proto_rawDescGZIP() []byte {
 	return file_chidori_proto_v1_history_proto_rawDescData
 }
 
-var file_chidori_proto_v1_history_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_chidori_proto_v1_history_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_chidori_proto_v1_history_proto_goTypes = []any{
 	(*Record)(nil),               // 0: chidori.v1.Record
-	(*Attempt)(nil),              // 1: chidori.v1.Attempt
-	(*RecordsRequest)(nil),       // 2: chidori.v1.RecordsRequest
-	(*RecordsResponse)(nil),      // 3: chidori.v1.RecordsResponse
-	(*WatchRequest)(nil),         // 4: chidori.v1.WatchRequest
-	(*WatchResponse)(nil),        // 5: chidori.v1.WatchResponse
-	(*StreamDelta)(nil),          // 6: chidori.v1.StreamDelta
-	(*CompareRequest)(nil),       // 7: chidori.v1.CompareRequest
-	(*CompareResponse)(nil),      // 8: chidori.v1.CompareResponse
-	(*Commit)(nil),               // 9: chidori.v1.Commit
-	(*Change)(nil),               // 10: chidori.v1.Change
-	(*Chain)(nil),                // 11: chidori.v1.Chain
-	(*CommitsRequest)(nil),       // 12: chidori.v1.CommitsRequest
-	(*CommitsResponse)(nil),      // 13: chidori.v1.CommitsResponse
-	(*ShowRequest)(nil),          // 14: chidori.v1.ShowRequest
-	(*ShowResponse)(nil),         // 15: chidori.v1.ShowResponse
-	(*DiffRequest)(nil),          // 16: chidori.v1.DiffRequest
-	(*DiffResponse)(nil),         // 17: chidori.v1.DiffResponse
-	(*BlameRequest)(nil),         // 18: chidori.v1.BlameRequest
-	(*BlameResponse)(nil),        // 19: chidori.v1.BlameResponse
-	(*FilesRequest)(nil),         // 20: chidori.v1.FilesRequest
-	(*FilesResponse)(nil),        // 21: chidori.v1.FilesResponse
-	(*ReadFileRequest)(nil),      // 22: chidori.v1.ReadFileRequest
-	(*ReadFileResponse)(nil),     // 23: chidori.v1.ReadFileResponse
-	(*ChangesRequest)(nil),       // 24: chidori.v1.ChangesRequest
-	(*ChangesResponse)(nil),      // 25: chidori.v1.ChangesResponse
-	(*FileChange)(nil),           // 26: chidori.v1.FileChange
-	(*ReadContentsRequest)(nil),  // 27: chidori.v1.ReadContentsRequest
-	(*ReadContentsResponse)(nil), // 28: chidori.v1.ReadContentsResponse
-	(*ContentPiece)(nil),         // 29: chidori.v1.ContentPiece
-	(*Failure)(nil),              // 30: chidori.v1.Failure
-	(*TokenUsage)(nil),           // 31: chidori.v1.TokenUsage
-	(*ChangedFiles)(nil),         // 32: chidori.v1.ChangedFiles
-	(*Run)(nil),                  // 33: chidori.v1.Run
-	(*Delta)(nil),                // 34: chidori.v1.Delta
-	(*Parent)(nil),               // 35: chidori.v1.Parent
-	(*Source)(nil),               // 36: chidori.v1.Source
-	(*File)(nil),                 // 37: chidori.v1.File
+	(*ToolCall)(nil),             // 1: chidori.v1.ToolCall
+	(*Attempt)(nil),              // 2: chidori.v1.Attempt
+	(*RecordsRequest)(nil),       // 3: chidori.v1.RecordsRequest
+	(*RecordsResponse)(nil),      // 4: chidori.v1.RecordsResponse
+	(*WatchRequest)(nil),         // 5: chidori.v1.WatchRequest
+	(*WatchResponse)(nil),        // 6: chidori.v1.WatchResponse
+	(*StreamDelta)(nil),          // 7: chidori.v1.StreamDelta
+	(*CompareRequest)(nil),       // 8: chidori.v1.CompareRequest
+	(*CompareResponse)(nil),      // 9: chidori.v1.CompareResponse
+	(*Commit)(nil),               // 10: chidori.v1.Commit
+	(*Change)(nil),               // 11: chidori.v1.Change
+	(*Chain)(nil),                // 12: chidori.v1.Chain
+	(*CommitsRequest)(nil),       // 13: chidori.v1.CommitsRequest
+	(*CommitsResponse)(nil),      // 14: chidori.v1.CommitsResponse
+	(*ShowRequest)(nil),          // 15: chidori.v1.ShowRequest
+	(*ShowResponse)(nil),         // 16: chidori.v1.ShowResponse
+	(*DiffRequest)(nil),          // 17: chidori.v1.DiffRequest
+	(*DiffResponse)(nil),         // 18: chidori.v1.DiffResponse
+	(*BlameRequest)(nil),         // 19: chidori.v1.BlameRequest
+	(*BlameResponse)(nil),        // 20: chidori.v1.BlameResponse
+	(*FilesRequest)(nil),         // 21: chidori.v1.FilesRequest
+	(*FilesResponse)(nil),        // 22: chidori.v1.FilesResponse
+	(*ReadFileRequest)(nil),      // 23: chidori.v1.ReadFileRequest
+	(*ReadFileResponse)(nil),     // 24: chidori.v1.ReadFileResponse
+	(*ChangesRequest)(nil),       // 25: chidori.v1.ChangesRequest
+	(*ChangesResponse)(nil),      // 26: chidori.v1.ChangesResponse
+	(*FileChange)(nil),           // 27: chidori.v1.FileChange
+	(*ReadContentsRequest)(nil),  // 28: chidori.v1.ReadContentsRequest
+	(*ReadContentsResponse)(nil), // 29: chidori.v1.ReadContentsResponse
+	(*ContentPiece)(nil),         // 30: chidori.v1.ContentPiece
+	(*Failure)(nil),              // 31: chidori.v1.Failure
+	(*TokenUsage)(nil),           // 32: chidori.v1.TokenUsage
+	(*ChangedFiles)(nil),         // 33: chidori.v1.ChangedFiles
+	(*Run)(nil),                  // 34: chidori.v1.Run
+	(*Delta)(nil),                // 35: chidori.v1.Delta
+	(*Parent)(nil),               // 36: chidori.v1.Parent
+	(*Source)(nil),               // 37: chidori.v1.Source
+	(*File)(nil),                 // 38: chidori.v1.File
 }
 var file_chidori_proto_v1_history_proto_depIdxs = []int32{
-	30, // 0: chidori.v1.Record.failure:type_name -> chidori.v1.Failure
-	31, // 1: chidori.v1.Record.usage:type_name -> chidori.v1.TokenUsage
-	1,  // 2: chidori.v1.Record.earlier_attempts:type_name -> chidori.v1.Attempt
-	32, // 3: chidori.v1.Record.changed_files:type_name -> chidori.v1.ChangedFiles
-	0,  // 4: chidori.v1.RecordsResponse.records:type_name -> chidori.v1.Record
-	33, // 5: chidori.v1.WatchResponse.run:type_name -> chidori.v1.Run
-	0,  // 6: chidori.v1.WatchResponse.records:type_name -> chidori.v1.Record
-	6,  // 7: chidori.v1.WatchResponse.deltas:type_name -> chidori.v1.StreamDelta
-	34, // 8: chidori.v1.StreamDelta.delta:type_name -> chidori.v1.Delta
-	0,  // 9: chidori.v1.CompareResponse.record:type_name -> chidori.v1.Record
-	0,  // 10: chidori.v1.CompareResponse.other_record:type_name -> chidori.v1.Record
-	10, // 11: chidori.v1.Commit.changes:type_name -> chidori.v1.Change
-	35, // 12: chidori.v1.Chain.parent:type_name -> chidori.v1.Parent
-	9,  // 13: chidori.v1.Chain.commits:type_name -> chidori.v1.Commit
-	11, // 14: chidori.v1.CommitsResponse.chains:type_name -> chidori.v1.Chain
-	9,  // 15: chidori.v1.ShowResponse.commit:type_name -> chidori.v1.Commit
-	36, // 16: chidori.v1.ShowResponse.source:type_name -> chidori.v1.Source
-	10, // 17: chidori.v1.DiffResponse.changes:type_name -> chidori.v1.Change
-	0,  // 18: chidori.v1.BlameResponse.record:type_name -> chidori.v1.Record
-	9,  // 19: chidori.v1.BlameResponse.commit:type_name -> chidori.v1.Commit
-	37, // 20: chidori.v1.FilesResponse.files:type_name -> chidori.v1.File
-	26, // 21: chidori.v1.ChangesResponse.changes:type_name -> chidori.v1.FileChange
-	37, // 22: chidori.v1.ChangesResponse.added_folders:type_name -> chidori.v1.File
-	37, // 23: chidori.v1.FileChange.before:type_name -> chidori.v1.File
-	37, // 24: chidori.v1.FileChange.after:type_name -> chidori.v1.File
-	29, // 25: chidori.v1.ReadContentsResponse.pieces:type_name -> chidori.v1.ContentPiece
-	2,  // 26: chidori.v1.History.Records:input_type -> chidori.v1.RecordsRequest
-	4,  // 27: chidori.v1.History.Watch:input_type -> chidori.v1.WatchRequest
-	7,  // 28: chidori.v1.History.Compare:input_type -> chidori.v1.CompareRequest
-	12, // 29: chidori.v1.History.Commits:input_type -> chidori.v1.CommitsRequest
-	14, // 30: chidori.v1.History.Show:input_type -> chidori.v1.ShowRequest
-	16, // 31: chidori.v1.History.Diff:input_type -> chidori.v1.DiffRequest
-	18, // 32: chidori.v1.History.Blame:input_type -> chidori.v1.BlameRequest
-	20, // 33: chidori.v1.History.Files:input_type -> chidori.v1.FilesRequest
-	22, // 34: chidori.v1.History.ReadFile:input_type -> chidori.v1.ReadFileRequest
-	24, // 35: chidori.v1.History.Changes:input_type -> chidori.v1.ChangesRequest
-	27, // 36: chidori.v1.History.ReadContents:input_type -> chidori.v1.ReadContentsRequest
-	3,  // 37: chidori.v1.History.Records:output_type -> chidori.v1.RecordsResponse
-	5,  // 38: chidori.v1.History.Watch:output_type -> chidori.v1.WatchResponse
-	8,  // 39: chidori.v1.History.Compare:output_type -> chidori.v1.CompareResponse
-	13, // 40: chidori.v1.History.Commits:output_type -> chidori.v1.CommitsResponse
-	15, // 41: chidori.v1.History.Show:output_type -> chidori.v1.ShowResponse
-	17, // 42: chidori.v1.History.Diff:output_type -> chidori.v1.DiffResponse
-	19, // 43: chidori.v1.History.Blame:output_type -> chidori.v1.BlameResponse
-	21, // 44: chidori.v1.History.Files:output_type -> chidori.v1.FilesResponse
-	23, // 45: chidori.v1.History.ReadFile:output_type -> chidori.v1.ReadFileResponse
-	25, // 46: chidori.v1.History.Changes:output_type -> chidori.v1.ChangesResponse
-	28, // 47: chidori.v1.History.ReadContents:output_type -> chidori.v1.ReadContentsResponse
-	37, // [37:48] is the sub-list for method output_type
-	26, // [26:37] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	31, // 0: chidori.v1.Record.failure:type_name -> chidori.v1.Failure
+	32, // 1: chidori.v1.Record.usage:type_name -> chidori.v1.TokenUsage
+	2,  // 2: chidori.v1.Record.earlier_attempts:type_name -> chidori.v1.Attempt
+	33, // 3: chidori.v1.Record.changed_files:type_name -> chidori.v1.ChangedFiles
+	1,  // 4: chidori.v1.Record.tool_calls:type_name -> chidori.v1.ToolCall
+	0,  // 5: chidori.v1.RecordsResponse.records:type_name -> chidori.v1.Record
+	34, // 6: chidori.v1.WatchResponse.run:type_name -> chidori.v1.Run
+	0,  // 7: chidori.v1.WatchResponse.records:type_name -> chidori.v1.Record
+	7,  // 8: chidori.v1.WatchResponse.deltas:type_name -> chidori.v1.StreamDelta
+	35, // 9: chidori.v1.StreamDelta.delta:type_name -> chidori.v1.Delta
+	0,  // 10: chidori.v1.CompareResponse.record:type_name -> chidori.v1.Record
+	0,  // 11: chidori.v1.CompareResponse.other_record:type_name -> chidori.v1.Record
+	11, // 12: chidori.v1.Commit.changes:type_name -> chidori.v1.Change
+	36, // 13: chidori.v1.Chain.parent:type_name -> chidori.v1.Parent
+	10, // 14: chidori.v1.Chain.commits:type_name -> chidori.v1.Commit
+	12, // 15: chidori.v1.CommitsResponse.chains:type_name -> chidori.v1.Chain
+	10, // 16: chidori.v1.ShowResponse.commit:type_name -> chidori.v1.Commit
+	37, // 17: chidori.v1.ShowResponse.source:type_name -> chidori.v1.Source
+	11, // 18: chidori.v1.DiffResponse.changes:type_name -> chidori.v1.Change
+	0,  // 19: chidori.v1.BlameResponse.record:type_name -> chidori.v1.Record
+	10, // 20: chidori.v1.BlameResponse.commit:type_name -> chidori.v1.Commit
+	38, // 21: chidori.v1.FilesResponse.files:type_name -> chidori.v1.File
+	27, // 22: chidori.v1.ChangesResponse.changes:type_name -> chidori.v1.FileChange
+	38, // 23: chidori.v1.ChangesResponse.added_folders:type_name -> chidori.v1.File
+	38, // 24: chidori.v1.FileChange.before:type_name -> chidori.v1.File
+	38, // 25: chidori.v1.FileChange.after:type_name -> chidori.v1.File
+	30, // 26: chidori.v1.ReadContentsResponse.pieces:type_name -> chidori.v1.ContentPiece
+	3,  // 27: chidori.v1.History.Records:input_type -> chidori.v1.RecordsRequest
+	5,  // 28: chidori.v1.History.Watch:input_type -> chidori.v1.WatchRequest
+	8,  // 29: chidori.v1.History.Compare:input_type -> chidori.v1.CompareRequest
+	13, // 30: chidori.v1.History.Commits:input_type -> chidori.v1.CommitsRequest
+	15, // 31: chidori.v1.History.Show:input_type -> chidori.v1.ShowRequest
+	17, // 32: chidori.v1.History.Diff:input_type -> chidori.v1.DiffRequest
+	19, // 33: chidori.v1.History.Blame:input_type -> chidori.v1.BlameRequest
+	21, // 34: chidori.v1.History.Files:input_type -> chidori.v1.FilesRequest
+	23, // 35: chidori.v1.History.ReadFile:input_type -> chidori.v1.ReadFileRequest
+	25, // 36: chidori.v1.History.Changes:input_type -> chidori.v1.ChangesRequest
+	28, // 37: chidori.v1.History.ReadContents:input_type -> chidori.v1.ReadContentsRequest
+	4,  // 38: chidori.v1.History.Records:output_type -> chidori.v1.RecordsResponse
+	6,  // 39: chidori.v1.History.Watch:output_type -> chidori.v1.WatchResponse
+	9,  // 40: chidori.v1.History.Compare:output_type -> chidori.v1.CompareResponse
+	14, // 41: chidori.v1.History.Commits:output_type -> chidori.v1.CommitsResponse
+	16, // 42: chidori.v1.History.Show:output_type -> chidori.v1.ShowResponse
+	18, // 43: chidori.v1.History.Diff:output_type -> chidori.v1.DiffResponse
+	20, // 44: chidori.v1.History.Blame:output_type -> chidori.v1.BlameResponse
+	22, // 45: chidori.v1.History.Files:output_type -> chidori.v1.FilesResponse
+	24, // 46: chidori.v1.History.ReadFile:output_type -> chidori.v1.ReadFileResponse
+	26, // 47: chidori.v1.History.Changes:output_type -> chidori.v1.ChangesResponse
+	29, // 48: chidori.v1.History.ReadContents:output_type -> chidori.v1.ReadContentsResponse
+	38, // [38:49] is the sub-list for method output_type
+	27, // [27:38] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_history_proto_init() }
@@ -2446,14 +2538,14 @@ func file_chidori_proto_v1_history_proto_init() {
 	file_chidori_proto_v1_common_proto_init()
 	file_chidori_proto_v1_runs_proto_init()
 	file_chidori_proto_v1_history_proto_msgTypes[0].OneofWrappers = []any{}
-	file_chidori_proto_v1_history_proto_msgTypes[20].OneofWrappers = []any{}
+	file_chidori_proto_v1_history_proto_msgTypes[21].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_history_proto_rawDesc), len(file_chidori_proto_v1_history_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   30,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -160,6 +160,8 @@ type Run struct {
 	Restarts uint64 `protobuf:"varint,27,opt,name=restarts,proto3" json:"restarts,omitempty"`
 	// The reason for the latest such restart. Empty if there has been none.
 	RestartReason string `protobuf:"bytes,28,opt,name=restart_reason,json=restartReason,proto3" json:"restart_reason,omitempty"`
+	// Set while a resumed program runs its commands again, on its way through the recorded model requests.
+	Rerun         *Rerun `protobuf:"bytes,32,opt,name=rerun,proto3" json:"rerun,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -390,6 +392,68 @@ func (x *Run) GetRestartReason() string {
 	return ""
 }
 
+func (x *Run) GetRerun() *Rerun {
+	if x != nil {
+		return x.Rerun
+	}
+	return nil
+}
+
+// How far a resumed program has got through its recorded turns. A turn is one model request to the gateway.
+type Rerun struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many of the turns it has asked for again.
+	Turn uint64 `protobuf:"varint,1,opt,name=turn,proto3" json:"turn,omitempty"`
+	// How many turns are on record.
+	Turns         uint64 `protobuf:"varint,2,opt,name=turns,proto3" json:"turns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rerun) Reset() {
+	*x = Rerun{}
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rerun) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rerun) ProtoMessage() {}
+
+func (x *Rerun) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rerun.ProtoReflect.Descriptor instead.
+func (*Rerun) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Rerun) GetTurn() uint64 {
+	if x != nil {
+		return x.Turn
+	}
+	return 0
+}
+
+func (x *Rerun) GetTurns() uint64 {
+	if x != nil {
+		return x.Turns
+	}
+	return 0
+}
+
 // The run that a fork was made from.
 type Origin struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -405,7 +469,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[1]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -417,7 +481,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[1]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -430,7 +494,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{1}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Origin) GetRunId() string {
@@ -472,7 +536,7 @@ type Parent struct {
 
 func (x *Parent) Reset() {
 	*x = Parent{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[2]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -484,7 +548,7 @@ func (x *Parent) String() string {
 func (*Parent) ProtoMessage() {}
 
 func (x *Parent) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[2]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -497,7 +561,7 @@ func (x *Parent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parent.ProtoReflect.Descriptor instead.
 func (*Parent) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{2}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Parent) GetRunId() string {
@@ -547,7 +611,7 @@ type Spend struct {
 
 func (x *Spend) Reset() {
 	*x = Spend{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[3]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -559,7 +623,7 @@ func (x *Spend) String() string {
 func (*Spend) ProtoMessage() {}
 
 func (x *Spend) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[3]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -572,7 +636,7 @@ func (x *Spend) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Spend.ProtoReflect.Descriptor instead.
 func (*Spend) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{3}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Spend) GetModel() string {
@@ -662,7 +726,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[4]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -674,7 +738,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[4]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -687,7 +751,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{4}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Wait) GetSeq() uint64 {
@@ -800,14 +864,16 @@ type Launch struct {
 	// The names of the environment variables to pass to the agent. Their values are never stored.
 	EnvNames []string `protobuf:"bytes,4,rep,name=env_names,json=envNames,proto3" json:"env_names,omitempty"`
 	// The source's entry file. The daemon fills this in, and ignores it in a request.
-	Entry         string `protobuf:"bytes,5,opt,name=entry,proto3" json:"entry,omitempty"`
+	Entry string `protobuf:"bytes,5,opt,name=entry,proto3" json:"entry,omitempty"`
+	// The project's `[[replay.ignore]]` tables as a JSON list, in the form that docs/testing.md describes. Optional.
+	IgnoreRules   string `protobuf:"bytes,9,opt,name=ignore_rules,json=ignoreRules,proto3" json:"ignore_rules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Launch) Reset() {
 	*x = Launch{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[5]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -819,7 +885,7 @@ func (x *Launch) String() string {
 func (*Launch) ProtoMessage() {}
 
 func (x *Launch) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[5]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -832,7 +898,7 @@ func (x *Launch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Launch.ProtoReflect.Descriptor instead.
 func (*Launch) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{5}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Launch) GetSourceRoot() string {
@@ -870,6 +936,13 @@ func (x *Launch) GetEntry() string {
 	return ""
 }
 
+func (x *Launch) GetIgnoreRules() string {
+	if x != nil {
+		return x.IgnoreRules
+	}
+	return ""
+}
+
 // The process that holds a lease.
 type Owner struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -889,7 +962,7 @@ type Owner struct {
 
 func (x *Owner) Reset() {
 	*x = Owner{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[6]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -901,7 +974,7 @@ func (x *Owner) String() string {
 func (*Owner) ProtoMessage() {}
 
 func (x *Owner) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[6]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -914,7 +987,7 @@ func (x *Owner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Owner.ProtoReflect.Descriptor instead.
 func (*Owner) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{6}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Owner) GetHost() string {
@@ -994,7 +1067,7 @@ type StartRequest struct {
 
 func (x *StartRequest) Reset() {
 	*x = StartRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[7]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1006,7 +1079,7 @@ func (x *StartRequest) String() string {
 func (*StartRequest) ProtoMessage() {}
 
 func (x *StartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[7]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1019,7 +1092,7 @@ func (x *StartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRequest.ProtoReflect.Descriptor instead.
 func (*StartRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{7}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StartRequest) GetId() string {
@@ -1161,7 +1234,7 @@ type StartResponse struct {
 
 func (x *StartResponse) Reset() {
 	*x = StartResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1173,7 +1246,7 @@ func (x *StartResponse) String() string {
 func (*StartResponse) ProtoMessage() {}
 
 func (x *StartResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1186,7 +1259,7 @@ func (x *StartResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartResponse.ProtoReflect.Descriptor instead.
 func (*StartResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{8}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StartResponse) GetRun() *Run {
@@ -1229,7 +1302,7 @@ type AcquireRequest struct {
 
 func (x *AcquireRequest) Reset() {
 	*x = AcquireRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1241,7 +1314,7 @@ func (x *AcquireRequest) String() string {
 func (*AcquireRequest) ProtoMessage() {}
 
 func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1254,7 +1327,7 @@ func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcquireRequest.ProtoReflect.Descriptor instead.
 func (*AcquireRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{9}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AcquireRequest) GetRunId() string {
@@ -1302,7 +1375,7 @@ type AcquireResponse struct {
 
 func (x *AcquireResponse) Reset() {
 	*x = AcquireResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1387,7 @@ func (x *AcquireResponse) String() string {
 func (*AcquireResponse) ProtoMessage() {}
 
 func (x *AcquireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1400,7 @@ func (x *AcquireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcquireResponse.ProtoReflect.Descriptor instead.
 func (*AcquireResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{10}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AcquireResponse) GetToken() string {
@@ -1347,7 +1420,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[11]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1359,7 +1432,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[11]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1372,7 +1445,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{11}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetRequest) GetRunId() string {
@@ -1399,14 +1472,16 @@ type GetResponse struct {
 	// For a finished run, the signals that were delivered to it but that it never read, oldest first.
 	UnreadSignals []*UnreadSignal `protobuf:"bytes,7,rep,name=unread_signals,json=unreadSignals,proto3" json:"unread_signals,omitempty"`
 	// The files of the workspace that differ from those that the run started with. Unset if there are none.
-	ChangedFiles  *ChangedFiles `protobuf:"bytes,8,opt,name=changed_files,json=changedFiles,proto3" json:"changed_files,omitempty"`
+	ChangedFiles *ChangedFiles `protobuf:"bytes,8,opt,name=changed_files,json=changedFiles,proto3" json:"changed_files,omitempty"`
+	// The number of turns that a resume answered from the record although a command before them had another result.
+	DifferedTurns uint64 `protobuf:"varint,12,opt,name=differed_turns,json=differedTurns,proto3" json:"differed_turns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[12]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1418,7 +1493,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[12]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1431,7 +1506,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{12}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetResponse) GetRun() *Run {
@@ -1490,6 +1565,13 @@ func (x *GetResponse) GetChangedFiles() *ChangedFiles {
 	return nil
 }
 
+func (x *GetResponse) GetDifferedTurns() uint64 {
+	if x != nil {
+		return x.DifferedTurns
+	}
+	return 0
+}
+
 // A summary of the changes that `History.Changes` lists.
 type ChangedFiles struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1503,7 +1585,7 @@ type ChangedFiles struct {
 
 func (x *ChangedFiles) Reset() {
 	*x = ChangedFiles{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1515,7 +1597,7 @@ func (x *ChangedFiles) String() string {
 func (*ChangedFiles) ProtoMessage() {}
 
 func (x *ChangedFiles) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1528,7 +1610,7 @@ func (x *ChangedFiles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangedFiles.ProtoReflect.Descriptor instead.
 func (*ChangedFiles) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{13}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ChangedFiles) GetCount() uint64 {
@@ -1562,7 +1644,7 @@ type UnreadSignal struct {
 
 func (x *UnreadSignal) Reset() {
 	*x = UnreadSignal{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1656,7 @@ func (x *UnreadSignal) String() string {
 func (*UnreadSignal) ProtoMessage() {}
 
 func (x *UnreadSignal) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1587,7 +1669,7 @@ func (x *UnreadSignal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnreadSignal.ProtoReflect.Descriptor instead.
 func (*UnreadSignal) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{14}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *UnreadSignal) GetName() string {
@@ -1629,7 +1711,7 @@ type CompleteIdRequest struct {
 
 func (x *CompleteIdRequest) Reset() {
 	*x = CompleteIdRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1641,7 +1723,7 @@ func (x *CompleteIdRequest) String() string {
 func (*CompleteIdRequest) ProtoMessage() {}
 
 func (x *CompleteIdRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1654,7 +1736,7 @@ func (x *CompleteIdRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteIdRequest.ProtoReflect.Descriptor instead.
 func (*CompleteIdRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{15}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CompleteIdRequest) GetPrefix() string {
@@ -1674,7 +1756,7 @@ type CompleteIdResponse struct {
 
 func (x *CompleteIdResponse) Reset() {
 	*x = CompleteIdResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1686,7 +1768,7 @@ func (x *CompleteIdResponse) String() string {
 func (*CompleteIdResponse) ProtoMessage() {}
 
 func (x *CompleteIdResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1699,7 +1781,7 @@ func (x *CompleteIdResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteIdResponse.ProtoReflect.Descriptor instead.
 func (*CompleteIdResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{16}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CompleteIdResponse) GetRunId() string {
@@ -1724,7 +1806,7 @@ type LeaseGrant struct {
 
 func (x *LeaseGrant) Reset() {
 	*x = LeaseGrant{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1736,7 +1818,7 @@ func (x *LeaseGrant) String() string {
 func (*LeaseGrant) ProtoMessage() {}
 
 func (x *LeaseGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1749,7 +1831,7 @@ func (x *LeaseGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseGrant.ProtoReflect.Descriptor instead.
 func (*LeaseGrant) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{17}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *LeaseGrant) GetEpoch() uint64 {
@@ -1788,7 +1870,7 @@ type RunWarning struct {
 
 func (x *RunWarning) Reset() {
 	*x = RunWarning{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1800,7 +1882,7 @@ func (x *RunWarning) String() string {
 func (*RunWarning) ProtoMessage() {}
 
 func (x *RunWarning) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1813,7 +1895,7 @@ func (x *RunWarning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunWarning.ProtoReflect.Descriptor instead.
 func (*RunWarning) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{18}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RunWarning) GetSeq() uint64 {
@@ -1853,7 +1935,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1865,7 +1947,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1878,7 +1960,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{19}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListRequest) GetStatuses() []Status {
@@ -1921,7 +2003,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1933,7 +2015,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1946,7 +2028,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{20}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListResponse) GetRuns() []*Run {
@@ -1983,14 +2065,16 @@ type ResumeRequest struct {
 	// Changes to the run's policy. Calls that are being held are decided again under the new policy.
 	Terms *Terms `protobuf:"bytes,8,opt,name=terms,proto3" json:"terms,omitempty"`
 	// The interpreter to use from now on if the run's own is gone, as it may be after a restore. Optional.
-	Python        string `protobuf:"bytes,9,opt,name=python,proto3" json:"python,omitempty"`
+	Python string `protobuf:"bytes,9,opt,name=python,proto3" json:"python,omitempty"`
+	// As in `Launch`. If set, these replace the run's rules.
+	IgnoreRules   *string `protobuf:"bytes,10,opt,name=ignore_rules,json=ignoreRules,proto3,oneof" json:"ignore_rules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2002,7 +2086,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2015,7 +2099,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{21}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ResumeRequest) GetRunId() string {
@@ -2081,6 +2165,13 @@ func (x *ResumeRequest) GetPython() string {
 	return ""
 }
 
+func (x *ResumeRequest) GetIgnoreRules() string {
+	if x != nil && x.IgnoreRules != nil {
+		return *x.IgnoreRules
+	}
+	return ""
+}
+
 type ResumeResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Run           *Run                   `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
@@ -2090,7 +2181,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2102,7 +2193,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2115,7 +2206,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{22}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ResumeResponse) GetRun() *Run {
@@ -2142,7 +2233,7 @@ type AnswerRequest struct {
 
 func (x *AnswerRequest) Reset() {
 	*x = AnswerRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2154,7 +2245,7 @@ func (x *AnswerRequest) String() string {
 func (*AnswerRequest) ProtoMessage() {}
 
 func (x *AnswerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2167,7 +2258,7 @@ func (x *AnswerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerRequest.ProtoReflect.Descriptor instead.
 func (*AnswerRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{23}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *AnswerRequest) GetRunId() string {
@@ -2210,7 +2301,7 @@ type AnswerResponse struct {
 
 func (x *AnswerResponse) Reset() {
 	*x = AnswerResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2222,7 +2313,7 @@ func (x *AnswerResponse) String() string {
 func (*AnswerResponse) ProtoMessage() {}
 
 func (x *AnswerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2235,7 +2326,7 @@ func (x *AnswerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerResponse.ProtoReflect.Descriptor instead.
 func (*AnswerResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{24}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AnswerResponse) GetRun() *Run {
@@ -2275,7 +2366,7 @@ type ResolveRequest struct {
 
 func (x *ResolveRequest) Reset() {
 	*x = ResolveRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2287,7 +2378,7 @@ func (x *ResolveRequest) String() string {
 func (*ResolveRequest) ProtoMessage() {}
 
 func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2300,7 +2391,7 @@ func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveRequest.ProtoReflect.Descriptor instead.
 func (*ResolveRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{25}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ResolveRequest) GetRunId() string {
@@ -2395,7 +2486,7 @@ type ResolveResponse struct {
 
 func (x *ResolveResponse) Reset() {
 	*x = ResolveResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2407,7 +2498,7 @@ func (x *ResolveResponse) String() string {
 func (*ResolveResponse) ProtoMessage() {}
 
 func (x *ResolveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2420,7 +2511,7 @@ func (x *ResolveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveResponse.ProtoReflect.Descriptor instead.
 func (*ResolveResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{26}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ResolveResponse) GetRun() *Run {
@@ -2461,7 +2552,7 @@ type ApproveRequest struct {
 
 func (x *ApproveRequest) Reset() {
 	*x = ApproveRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2473,7 +2564,7 @@ func (x *ApproveRequest) String() string {
 func (*ApproveRequest) ProtoMessage() {}
 
 func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2486,7 +2577,7 @@ func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveRequest.ProtoReflect.Descriptor instead.
 func (*ApproveRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{27}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ApproveRequest) GetRunId() string {
@@ -2550,7 +2641,7 @@ type ApproveResponse struct {
 
 func (x *ApproveResponse) Reset() {
 	*x = ApproveResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2562,7 +2653,7 @@ func (x *ApproveResponse) String() string {
 func (*ApproveResponse) ProtoMessage() {}
 
 func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2575,7 +2666,7 @@ func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveResponse.ProtoReflect.Descriptor instead.
 func (*ApproveResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{28}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ApproveResponse) GetRun() *Run {
@@ -2602,7 +2693,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2614,7 +2705,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2627,7 +2718,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{29}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CancelRequest) GetRunId() string {
@@ -2646,7 +2737,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2658,7 +2749,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2671,7 +2762,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{30}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CancelResponse) GetRun() *Run {
@@ -2693,7 +2784,7 @@ type ReadOutputRequest struct {
 
 func (x *ReadOutputRequest) Reset() {
 	*x = ReadOutputRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2705,7 +2796,7 @@ func (x *ReadOutputRequest) String() string {
 func (*ReadOutputRequest) ProtoMessage() {}
 
 func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2718,7 +2809,7 @@ func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputRequest.ProtoReflect.Descriptor instead.
 func (*ReadOutputRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{31}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ReadOutputRequest) GetRunId() string {
@@ -2747,7 +2838,7 @@ type ReadOutputResponse struct {
 
 func (x *ReadOutputResponse) Reset() {
 	*x = ReadOutputResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2759,7 +2850,7 @@ func (x *ReadOutputResponse) String() string {
 func (*ReadOutputResponse) ProtoMessage() {}
 
 func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2772,7 +2863,7 @@ func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{32}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ReadOutputResponse) GetData() []byte {
@@ -2801,7 +2892,7 @@ type UploadRequest struct {
 
 func (x *UploadRequest) Reset() {
 	*x = UploadRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2813,7 +2904,7 @@ func (x *UploadRequest) String() string {
 func (*UploadRequest) ProtoMessage() {}
 
 func (x *UploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2826,7 +2917,7 @@ func (x *UploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
 func (*UploadRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{33}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *UploadRequest) GetContents() [][]byte {
@@ -2853,7 +2944,7 @@ type UploadResponse struct {
 
 func (x *UploadResponse) Reset() {
 	*x = UploadResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2865,7 +2956,7 @@ func (x *UploadResponse) String() string {
 func (*UploadResponse) ProtoMessage() {}
 
 func (x *UploadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2878,7 +2969,7 @@ func (x *UploadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
 func (*UploadResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{34}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *UploadResponse) GetIds() []string {
@@ -2896,7 +2987,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2908,7 +2999,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2921,7 +3012,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{35}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
 }
 
 type StatsResponse struct {
@@ -2938,7 +3029,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2950,7 +3041,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2963,7 +3054,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *StatsResponse) GetRuns() map[string]uint64 {
@@ -3024,7 +3115,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3036,7 +3127,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3049,7 +3140,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ForkRequest) GetRunId() string {
@@ -3153,7 +3244,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3165,7 +3256,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3178,7 +3269,7 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ForkResponse) GetRun() *Run {
@@ -3204,14 +3295,16 @@ type ReplayRequest struct {
 	// Also require the output's keys to be in the recorded order, and its numbers to be written in the recorded form.
 	Exact bool `protobuf:"varint,6,opt,name=exact,proto3" json:"exact,omitempty"`
 	// Run the agent without the sandbox. By default it is sandboxed, if the host supports that.
-	NoIsolate     bool `protobuf:"varint,7,opt,name=no_isolate,json=noIsolate,proto3" json:"no_isolate,omitempty"`
+	NoIsolate bool `protobuf:"varint,7,opt,name=no_isolate,json=noIsolate,proto3" json:"no_isolate,omitempty"`
+	// Compare only the calls, and whether the run failed. The output and the files may differ.
+	CallsOnly     bool `protobuf:"varint,12,opt,name=calls_only,json=callsOnly,proto3" json:"calls_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReplayRequest) Reset() {
 	*x = ReplayRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3223,7 +3316,7 @@ func (x *ReplayRequest) String() string {
 func (*ReplayRequest) ProtoMessage() {}
 
 func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3236,7 +3329,7 @@ func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayRequest.ProtoReflect.Descriptor instead.
 func (*ReplayRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ReplayRequest) GetRunId() string {
@@ -3288,6 +3381,13 @@ func (x *ReplayRequest) GetNoIsolate() bool {
 	return false
 }
 
+func (x *ReplayRequest) GetCallsOnly() bool {
+	if x != nil {
+		return x.CallsOnly
+	}
+	return false
+}
+
 // The replay passed if it has neither a `divergence` nor an `error`. For a completed or failed run, that means that the
 // agent ended in the same way. For any other run, it means that the agent made all the recorded calls.
 type ReplayResponse struct {
@@ -3306,7 +3406,7 @@ type ReplayResponse struct {
 
 func (x *ReplayResponse) Reset() {
 	*x = ReplayResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3318,7 +3418,7 @@ func (x *ReplayResponse) String() string {
 func (*ReplayResponse) ProtoMessage() {}
 
 func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3331,7 +3431,7 @@ func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayResponse.ProtoReflect.Descriptor instead.
 func (*ReplayResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ReplayResponse) GetDivergence() *Divergence {
@@ -3375,7 +3475,7 @@ type FilePiece struct {
 
 func (x *FilePiece) Reset() {
 	*x = FilePiece{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3387,7 +3487,7 @@ func (x *FilePiece) String() string {
 func (*FilePiece) ProtoMessage() {}
 
 func (x *FilePiece) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3400,7 +3500,7 @@ func (x *FilePiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilePiece.ProtoReflect.Descriptor instead.
 func (*FilePiece) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *FilePiece) GetName() string {
@@ -3437,7 +3537,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3449,7 +3549,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3462,7 +3562,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ExportRequest) GetRunId() string {
@@ -3511,7 +3611,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3523,7 +3623,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3536,7 +3636,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ExportResponse) GetPiece() *FilePiece {
@@ -3568,7 +3668,7 @@ type ReplacedSecret struct {
 
 func (x *ReplacedSecret) Reset() {
 	*x = ReplacedSecret{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3580,7 +3680,7 @@ func (x *ReplacedSecret) String() string {
 func (*ReplacedSecret) ProtoMessage() {}
 
 func (x *ReplacedSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3593,7 +3693,7 @@ func (x *ReplacedSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplacedSecret.ProtoReflect.Descriptor instead.
 func (*ReplacedSecret) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ReplacedSecret) GetName() string {
@@ -3628,7 +3728,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3640,7 +3740,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3653,7 +3753,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ImportRequest) GetPiece() *FilePiece {
@@ -3694,7 +3794,7 @@ type ImportResponse struct {
 
 func (x *ImportResponse) Reset() {
 	*x = ImportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3706,7 +3806,7 @@ func (x *ImportResponse) String() string {
 func (*ImportResponse) ProtoMessage() {}
 
 func (x *ImportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3719,7 +3819,7 @@ func (x *ImportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportResponse.ProtoReflect.Descriptor instead.
 func (*ImportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ImportResponse) GetRun() *Run {
@@ -3783,7 +3883,7 @@ type CheckPolicyRequest struct {
 
 func (x *CheckPolicyRequest) Reset() {
 	*x = CheckPolicyRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3795,7 +3895,7 @@ func (x *CheckPolicyRequest) String() string {
 func (*CheckPolicyRequest) ProtoMessage() {}
 
 func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3808,7 +3908,7 @@ func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyRequest.ProtoReflect.Descriptor instead.
 func (*CheckPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *CheckPolicyRequest) GetTerms() *Terms {
@@ -3846,7 +3946,7 @@ type CheckPolicyResponse struct {
 
 func (x *CheckPolicyResponse) Reset() {
 	*x = CheckPolicyResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3858,7 +3958,7 @@ func (x *CheckPolicyResponse) String() string {
 func (*CheckPolicyResponse) ProtoMessage() {}
 
 func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3871,7 +3971,7 @@ func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyResponse.ProtoReflect.Descriptor instead.
 func (*CheckPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *CheckPolicyResponse) GetSeq() uint64 {
@@ -3935,7 +4035,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3947,7 +4047,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3960,7 +4060,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{49}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *SignalRequest) GetRunId() string {
@@ -4009,7 +4109,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4021,7 +4121,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4034,7 +4134,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{50}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *SignalResponse) GetRun() *Run {
@@ -4069,7 +4169,7 @@ type ServeRequest struct {
 
 func (x *ServeRequest) Reset() {
 	*x = ServeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4081,7 +4181,7 @@ func (x *ServeRequest) String() string {
 func (*ServeRequest) ProtoMessage() {}
 
 func (x *ServeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4094,7 +4194,7 @@ func (x *ServeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeRequest.ProtoReflect.Descriptor instead.
 func (*ServeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{51}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ServeRequest) GetAgents() []string {
@@ -4140,7 +4240,7 @@ type ServeResponse struct {
 
 func (x *ServeResponse) Reset() {
 	*x = ServeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4152,7 +4252,7 @@ func (x *ServeResponse) String() string {
 func (*ServeResponse) ProtoMessage() {}
 
 func (x *ServeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4165,7 +4265,7 @@ func (x *ServeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeResponse.ProtoReflect.Descriptor instead.
 func (*ServeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{52}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ServeResponse) GetRunId() string {
@@ -4194,7 +4294,7 @@ var File_chidori_proto_v1_runs_proto protoreflect.FileDescriptor
 const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\n" +
 	"\x1bchidori_proto/v1/runs.proto\x12\n" +
-	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\"\xc0\a\n" +
+	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\"\xe9\a\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12*\n" +
@@ -4228,7 +4328,11 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x06served\x18\x19 \x01(\bR\x06served\x12\x18\n" +
 	"\aversion\x18\x1a \x01(\tR\aversion\x12\x1a\n" +
 	"\brestarts\x18\x1b \x01(\x04R\brestarts\x12%\n" +
-	"\x0erestart_reason\x18\x1c \x01(\tR\rrestartReason\"T\n" +
+	"\x0erestart_reason\x18\x1c \x01(\tR\rrestartReason\x12'\n" +
+	"\x05rerun\x18  \x01(\v2\x11.chidori.v1.RerunR\x05rerun\"1\n" +
+	"\x05Rerun\x12\x12\n" +
+	"\x04turn\x18\x01 \x01(\x04R\x04turn\x12\x14\n" +
+	"\x05turns\x18\x02 \x01(\x04R\x05turns\"T\n" +
 	"\x06Origin\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12!\n" +
@@ -4262,14 +4366,15 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\n" +
 	"occurrence\x18\x0e \x01(\rR\n" +
 	"occurrenceB\x11\n" +
-	"\x0f_default_answer\"\x9b\x01\n" +
+	"\x0f_default_answer\"\xbe\x01\n" +
 	"\x06Launch\x12\x1f\n" +
 	"\vsource_root\x18\x01 \x01(\tR\n" +
 	"sourceRoot\x12%\n" +
 	"\x0eworking_folder\x18\x02 \x01(\tR\rworkingFolder\x12\x16\n" +
 	"\x06python\x18\x03 \x01(\tR\x06python\x12\x1b\n" +
 	"\tenv_names\x18\x04 \x03(\tR\benvNames\x12\x14\n" +
-	"\x05entry\x18\x05 \x01(\tR\x05entry\"l\n" +
+	"\x05entry\x18\x05 \x01(\tR\x05entry\x12!\n" +
+	"\fignore_rules\x18\t \x01(\tR\vignoreRules\"l\n" +
 	"\x05Owner\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12%\n" +
@@ -4313,7 +4418,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x05token\x18\x01 \x01(\tR\x05token\"#\n" +
 	"\n" +
 	"GetRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\"\xe7\x02\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\"\x8e\x03\n" +
 	"\vGetResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\fR\x05input\x12\x16\n" +
@@ -4322,7 +4427,8 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\rnext_position\x18\x05 \x01(\x04R\fnextPosition\x12.\n" +
 	"\x06leases\x18\x06 \x03(\v2\x16.chidori.v1.LeaseGrantR\x06leases\x12?\n" +
 	"\x0eunread_signals\x18\a \x03(\v2\x18.chidori.v1.UnreadSignalR\runreadSignals\x12=\n" +
-	"\rchanged_files\x18\b \x01(\v2\x18.chidori.v1.ChangedFilesR\fchangedFiles\":\n" +
+	"\rchanged_files\x18\b \x01(\v2\x18.chidori.v1.ChangedFilesR\fchangedFiles\x12%\n" +
+	"\x0ediffered_turns\x18\f \x01(\x04R\rdifferedTurns\":\n" +
 	"\fChangedFiles\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x14\n" +
 	"\x05paths\x18\x02 \x03(\tR\x05paths\"i\n" +
@@ -4354,7 +4460,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x12waiting_for_person\x18\x04 \x01(\bR\x10waitingForPerson\"[\n" +
 	"\fListResponse\x12#\n" +
 	"\x04runs\x18\x01 \x03(\v2\x0f.chidori.v1.RunR\x04runs\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\x04R\rnextPageToken\"\x91\x03\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\x04R\rnextPageToken\"\xca\x03\n" +
 	"\rResumeRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12*\n" +
 	"\x06source\x18\x02 \x01(\v2\x12.chidori.v1.SourceR\x06source\x12.\n" +
@@ -4364,10 +4470,13 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x03env\x18\x06 \x03(\v2\".chidori.v1.ResumeRequest.EnvEntryR\x03env\x12)\n" +
 	"\x10caller_variables\x18\a \x03(\tR\x0fcallerVariables\x12'\n" +
 	"\x05terms\x18\b \x01(\v2\x11.chidori.v1.TermsR\x05terms\x12\x16\n" +
-	"\x06python\x18\t \x01(\tR\x06python\x1a6\n" +
+	"\x06python\x18\t \x01(\tR\x06python\x12&\n" +
+	"\fignore_rules\x18\n" +
+	" \x01(\tH\x00R\vignoreRules\x88\x01\x01\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"3\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x0f\n" +
+	"\r_ignore_rules\"3\n" +
 	"\x0eResumeResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"p\n" +
 	"\rAnswerRequest\x12\x15\n" +
@@ -4454,7 +4563,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\t\n" +
 	"\a_result\"1\n" +
 	"\fForkResponse\x12!\n" +
-	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"\xb3\x02\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"\xd2\x02\n" +
 	"\rReplayRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12*\n" +
 	"\x06source\x18\x02 \x01(\v2\x12.chidori.v1.SourceR\x06source\x12*\n" +
@@ -4463,7 +4572,9 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x03lax\x18\x05 \x01(\bR\x03lax\x12\x14\n" +
 	"\x05exact\x18\x06 \x01(\bR\x05exact\x12\x1d\n" +
 	"\n" +
-	"no_isolate\x18\a \x01(\bR\tnoIsolate\x1a6\n" +
+	"no_isolate\x18\a \x01(\bR\tnoIsolate\x12\x1d\n" +
+	"\n" +
+	"calls_only\x18\f \x01(\bR\tcallsOnly\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xef\x01\n" +
@@ -4596,186 +4707,188 @@ func file_chidori_proto_v1_runs_proto_rawDescGZIP() []byte {
 }
 
 var file_chidori_proto_v1_runs_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 64)
+var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 65)
 var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(Status)(0),                 // 0: chidori.v1.Status
 	(*Run)(nil),                 // 1: chidori.v1.Run
-	(*Origin)(nil),              // 2: chidori.v1.Origin
-	(*Parent)(nil),              // 3: chidori.v1.Parent
-	(*Spend)(nil),               // 4: chidori.v1.Spend
-	(*Wait)(nil),                // 5: chidori.v1.Wait
-	(*Launch)(nil),              // 6: chidori.v1.Launch
-	(*Owner)(nil),               // 7: chidori.v1.Owner
-	(*StartRequest)(nil),        // 8: chidori.v1.StartRequest
-	(*StartResponse)(nil),       // 9: chidori.v1.StartResponse
-	(*AcquireRequest)(nil),      // 10: chidori.v1.AcquireRequest
-	(*AcquireResponse)(nil),     // 11: chidori.v1.AcquireResponse
-	(*GetRequest)(nil),          // 12: chidori.v1.GetRequest
-	(*GetResponse)(nil),         // 13: chidori.v1.GetResponse
-	(*ChangedFiles)(nil),        // 14: chidori.v1.ChangedFiles
-	(*UnreadSignal)(nil),        // 15: chidori.v1.UnreadSignal
-	(*CompleteIdRequest)(nil),   // 16: chidori.v1.CompleteIdRequest
-	(*CompleteIdResponse)(nil),  // 17: chidori.v1.CompleteIdResponse
-	(*LeaseGrant)(nil),          // 18: chidori.v1.LeaseGrant
-	(*RunWarning)(nil),          // 19: chidori.v1.RunWarning
-	(*ListRequest)(nil),         // 20: chidori.v1.ListRequest
-	(*ListResponse)(nil),        // 21: chidori.v1.ListResponse
-	(*ResumeRequest)(nil),       // 22: chidori.v1.ResumeRequest
-	(*ResumeResponse)(nil),      // 23: chidori.v1.ResumeResponse
-	(*AnswerRequest)(nil),       // 24: chidori.v1.AnswerRequest
-	(*AnswerResponse)(nil),      // 25: chidori.v1.AnswerResponse
-	(*ResolveRequest)(nil),      // 26: chidori.v1.ResolveRequest
-	(*ResolveResponse)(nil),     // 27: chidori.v1.ResolveResponse
-	(*ApproveRequest)(nil),      // 28: chidori.v1.ApproveRequest
-	(*ApproveResponse)(nil),     // 29: chidori.v1.ApproveResponse
-	(*CancelRequest)(nil),       // 30: chidori.v1.CancelRequest
-	(*CancelResponse)(nil),      // 31: chidori.v1.CancelResponse
-	(*ReadOutputRequest)(nil),   // 32: chidori.v1.ReadOutputRequest
-	(*ReadOutputResponse)(nil),  // 33: chidori.v1.ReadOutputResponse
-	(*UploadRequest)(nil),       // 34: chidori.v1.UploadRequest
-	(*UploadResponse)(nil),      // 35: chidori.v1.UploadResponse
-	(*StatsRequest)(nil),        // 36: chidori.v1.StatsRequest
-	(*StatsResponse)(nil),       // 37: chidori.v1.StatsResponse
-	(*ForkRequest)(nil),         // 38: chidori.v1.ForkRequest
-	(*ForkResponse)(nil),        // 39: chidori.v1.ForkResponse
-	(*ReplayRequest)(nil),       // 40: chidori.v1.ReplayRequest
-	(*ReplayResponse)(nil),      // 41: chidori.v1.ReplayResponse
-	(*FilePiece)(nil),           // 42: chidori.v1.FilePiece
-	(*ExportRequest)(nil),       // 43: chidori.v1.ExportRequest
-	(*ExportResponse)(nil),      // 44: chidori.v1.ExportResponse
-	(*ReplacedSecret)(nil),      // 45: chidori.v1.ReplacedSecret
-	(*ImportRequest)(nil),       // 46: chidori.v1.ImportRequest
-	(*ImportResponse)(nil),      // 47: chidori.v1.ImportResponse
-	(*CheckPolicyRequest)(nil),  // 48: chidori.v1.CheckPolicyRequest
-	(*CheckPolicyResponse)(nil), // 49: chidori.v1.CheckPolicyResponse
-	(*SignalRequest)(nil),       // 50: chidori.v1.SignalRequest
-	(*SignalResponse)(nil),      // 51: chidori.v1.SignalResponse
-	(*ServeRequest)(nil),        // 52: chidori.v1.ServeRequest
-	(*ServeResponse)(nil),       // 53: chidori.v1.ServeResponse
-	nil,                         // 54: chidori.v1.StartRequest.EnvEntry
-	nil,                         // 55: chidori.v1.ResumeRequest.EnvEntry
-	nil,                         // 56: chidori.v1.UploadRequest.EnvEntry
-	nil,                         // 57: chidori.v1.StatsResponse.RunsEntry
-	nil,                         // 58: chidori.v1.ForkRequest.EnvEntry
-	nil,                         // 59: chidori.v1.ReplayRequest.EnvEntry
-	nil,                         // 60: chidori.v1.ReplayResponse.MarksEntry
-	nil,                         // 61: chidori.v1.ExportRequest.EnvEntry
-	nil,                         // 62: chidori.v1.ExportRequest.GitPathsEntry
-	nil,                         // 63: chidori.v1.ImportResponse.SourceEntry
-	nil,                         // 64: chidori.v1.ImportResponse.ChildSourceEntry
-	(*Failure)(nil),             // 65: chidori.v1.Failure
-	(*Divergence)(nil),          // 66: chidori.v1.Divergence
-	(*Terms)(nil),               // 67: chidori.v1.Terms
-	(*TokenUsage)(nil),          // 68: chidori.v1.TokenUsage
-	(*Source)(nil),              // 69: chidori.v1.Source
-	(*File)(nil),                // 70: chidori.v1.File
-	(*HostFolder)(nil),          // 71: chidori.v1.HostFolder
+	(*Rerun)(nil),               // 2: chidori.v1.Rerun
+	(*Origin)(nil),              // 3: chidori.v1.Origin
+	(*Parent)(nil),              // 4: chidori.v1.Parent
+	(*Spend)(nil),               // 5: chidori.v1.Spend
+	(*Wait)(nil),                // 6: chidori.v1.Wait
+	(*Launch)(nil),              // 7: chidori.v1.Launch
+	(*Owner)(nil),               // 8: chidori.v1.Owner
+	(*StartRequest)(nil),        // 9: chidori.v1.StartRequest
+	(*StartResponse)(nil),       // 10: chidori.v1.StartResponse
+	(*AcquireRequest)(nil),      // 11: chidori.v1.AcquireRequest
+	(*AcquireResponse)(nil),     // 12: chidori.v1.AcquireResponse
+	(*GetRequest)(nil),          // 13: chidori.v1.GetRequest
+	(*GetResponse)(nil),         // 14: chidori.v1.GetResponse
+	(*ChangedFiles)(nil),        // 15: chidori.v1.ChangedFiles
+	(*UnreadSignal)(nil),        // 16: chidori.v1.UnreadSignal
+	(*CompleteIdRequest)(nil),   // 17: chidori.v1.CompleteIdRequest
+	(*CompleteIdResponse)(nil),  // 18: chidori.v1.CompleteIdResponse
+	(*LeaseGrant)(nil),          // 19: chidori.v1.LeaseGrant
+	(*RunWarning)(nil),          // 20: chidori.v1.RunWarning
+	(*ListRequest)(nil),         // 21: chidori.v1.ListRequest
+	(*ListResponse)(nil),        // 22: chidori.v1.ListResponse
+	(*ResumeRequest)(nil),       // 23: chidori.v1.ResumeRequest
+	(*ResumeResponse)(nil),      // 24: chidori.v1.ResumeResponse
+	(*AnswerRequest)(nil),       // 25: chidori.v1.AnswerRequest
+	(*AnswerResponse)(nil),      // 26: chidori.v1.AnswerResponse
+	(*ResolveRequest)(nil),      // 27: chidori.v1.ResolveRequest
+	(*ResolveResponse)(nil),     // 28: chidori.v1.ResolveResponse
+	(*ApproveRequest)(nil),      // 29: chidori.v1.ApproveRequest
+	(*ApproveResponse)(nil),     // 30: chidori.v1.ApproveResponse
+	(*CancelRequest)(nil),       // 31: chidori.v1.CancelRequest
+	(*CancelResponse)(nil),      // 32: chidori.v1.CancelResponse
+	(*ReadOutputRequest)(nil),   // 33: chidori.v1.ReadOutputRequest
+	(*ReadOutputResponse)(nil),  // 34: chidori.v1.ReadOutputResponse
+	(*UploadRequest)(nil),       // 35: chidori.v1.UploadRequest
+	(*UploadResponse)(nil),      // 36: chidori.v1.UploadResponse
+	(*StatsRequest)(nil),        // 37: chidori.v1.StatsRequest
+	(*StatsResponse)(nil),       // 38: chidori.v1.StatsResponse
+	(*ForkRequest)(nil),         // 39: chidori.v1.ForkRequest
+	(*ForkResponse)(nil),        // 40: chidori.v1.ForkResponse
+	(*ReplayRequest)(nil),       // 41: chidori.v1.ReplayRequest
+	(*ReplayResponse)(nil),      // 42: chidori.v1.ReplayResponse
+	(*FilePiece)(nil),           // 43: chidori.v1.FilePiece
+	(*ExportRequest)(nil),       // 44: chidori.v1.ExportRequest
+	(*ExportResponse)(nil),      // 45: chidori.v1.ExportResponse
+	(*ReplacedSecret)(nil),      // 46: chidori.v1.ReplacedSecret
+	(*ImportRequest)(nil),       // 47: chidori.v1.ImportRequest
+	(*ImportResponse)(nil),      // 48: chidori.v1.ImportResponse
+	(*CheckPolicyRequest)(nil),  // 49: chidori.v1.CheckPolicyRequest
+	(*CheckPolicyResponse)(nil), // 50: chidori.v1.CheckPolicyResponse
+	(*SignalRequest)(nil),       // 51: chidori.v1.SignalRequest
+	(*SignalResponse)(nil),      // 52: chidori.v1.SignalResponse
+	(*ServeRequest)(nil),        // 53: chidori.v1.ServeRequest
+	(*ServeResponse)(nil),       // 54: chidori.v1.ServeResponse
+	nil,                         // 55: chidori.v1.StartRequest.EnvEntry
+	nil,                         // 56: chidori.v1.ResumeRequest.EnvEntry
+	nil,                         // 57: chidori.v1.UploadRequest.EnvEntry
+	nil,                         // 58: chidori.v1.StatsResponse.RunsEntry
+	nil,                         // 59: chidori.v1.ForkRequest.EnvEntry
+	nil,                         // 60: chidori.v1.ReplayRequest.EnvEntry
+	nil,                         // 61: chidori.v1.ReplayResponse.MarksEntry
+	nil,                         // 62: chidori.v1.ExportRequest.EnvEntry
+	nil,                         // 63: chidori.v1.ExportRequest.GitPathsEntry
+	nil,                         // 64: chidori.v1.ImportResponse.SourceEntry
+	nil,                         // 65: chidori.v1.ImportResponse.ChildSourceEntry
+	(*Failure)(nil),             // 66: chidori.v1.Failure
+	(*Divergence)(nil),          // 67: chidori.v1.Divergence
+	(*Terms)(nil),               // 68: chidori.v1.Terms
+	(*TokenUsage)(nil),          // 69: chidori.v1.TokenUsage
+	(*Source)(nil),              // 70: chidori.v1.Source
+	(*File)(nil),                // 71: chidori.v1.File
+	(*HostFolder)(nil),          // 72: chidori.v1.HostFolder
 }
 var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	0,  // 0: chidori.v1.Run.status:type_name -> chidori.v1.Status
-	6,  // 1: chidori.v1.Run.launch:type_name -> chidori.v1.Launch
-	7,  // 2: chidori.v1.Run.owner:type_name -> chidori.v1.Owner
-	4,  // 3: chidori.v1.Run.spend:type_name -> chidori.v1.Spend
-	5,  // 4: chidori.v1.Run.waits:type_name -> chidori.v1.Wait
-	65, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
-	66, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
-	3,  // 7: chidori.v1.Run.parent:type_name -> chidori.v1.Parent
-	2,  // 8: chidori.v1.Run.origin:type_name -> chidori.v1.Origin
-	67, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
-	68, // 10: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
-	69, // 11: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
-	6,  // 12: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
-	54, // 13: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
-	7,  // 14: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
-	70, // 15: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
-	67, // 16: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
-	71, // 17: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
-	1,  // 18: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
-	7,  // 19: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
-	1,  // 20: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
-	19, // 21: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
-	18, // 22: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
-	15, // 23: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
-	14, // 24: chidori.v1.GetResponse.changed_files:type_name -> chidori.v1.ChangedFiles
-	0,  // 25: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
-	1,  // 26: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
-	69, // 27: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
-	55, // 28: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
-	67, // 29: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 30: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
-	1,  // 31: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
-	1,  // 32: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
-	1,  // 33: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
-	1,  // 34: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
-	56, // 35: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
-	57, // 36: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
-	4,  // 37: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
-	69, // 38: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
-	6,  // 39: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
-	58, // 40: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
-	67, // 41: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 42: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
-	69, // 43: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
-	6,  // 44: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
-	59, // 45: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
-	66, // 46: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
-	60, // 47: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
-	61, // 48: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
-	62, // 49: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
-	42, // 50: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
-	45, // 51: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
-	42, // 52: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
-	1,  // 53: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
-	63, // 54: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
-	64, // 55: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
-	67, // 56: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 57: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
-	7,  // 58: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
-	8,  // 59: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
-	10, // 60: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
-	12, // 61: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
-	16, // 62: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
-	20, // 63: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
-	22, // 64: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
-	24, // 65: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
-	26, // 66: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
-	28, // 67: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
-	50, // 68: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
-	52, // 69: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
-	30, // 70: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
-	32, // 71: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
-	36, // 72: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
-	34, // 73: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
-	38, // 74: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
-	40, // 75: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
-	43, // 76: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
-	46, // 77: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
-	48, // 78: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
-	9,  // 79: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
-	11, // 80: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
-	13, // 81: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
-	17, // 82: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
-	21, // 83: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
-	23, // 84: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
-	25, // 85: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
-	27, // 86: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
-	29, // 87: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
-	51, // 88: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
-	53, // 89: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
-	31, // 90: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
-	33, // 91: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
-	37, // 92: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
-	35, // 93: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
-	39, // 94: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
-	41, // 95: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
-	44, // 96: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
-	47, // 97: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
-	49, // 98: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
-	79, // [79:99] is the sub-list for method output_type
-	59, // [59:79] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	7,  // 1: chidori.v1.Run.launch:type_name -> chidori.v1.Launch
+	8,  // 2: chidori.v1.Run.owner:type_name -> chidori.v1.Owner
+	5,  // 3: chidori.v1.Run.spend:type_name -> chidori.v1.Spend
+	6,  // 4: chidori.v1.Run.waits:type_name -> chidori.v1.Wait
+	66, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
+	67, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
+	4,  // 7: chidori.v1.Run.parent:type_name -> chidori.v1.Parent
+	3,  // 8: chidori.v1.Run.origin:type_name -> chidori.v1.Origin
+	68, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
+	2,  // 10: chidori.v1.Run.rerun:type_name -> chidori.v1.Rerun
+	69, // 11: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
+	70, // 12: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
+	7,  // 13: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
+	55, // 14: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
+	8,  // 15: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
+	71, // 16: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
+	68, // 17: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
+	72, // 18: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
+	1,  // 19: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
+	8,  // 20: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
+	1,  // 21: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
+	20, // 22: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
+	19, // 23: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
+	16, // 24: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
+	15, // 25: chidori.v1.GetResponse.changed_files:type_name -> chidori.v1.ChangedFiles
+	0,  // 26: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
+	1,  // 27: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
+	70, // 28: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
+	56, // 29: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
+	68, // 30: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 31: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
+	1,  // 32: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
+	1,  // 33: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
+	1,  // 34: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
+	1,  // 35: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
+	57, // 36: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
+	58, // 37: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
+	5,  // 38: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
+	70, // 39: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
+	7,  // 40: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
+	59, // 41: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
+	68, // 42: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 43: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
+	70, // 44: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
+	7,  // 45: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
+	60, // 46: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
+	67, // 47: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
+	61, // 48: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
+	62, // 49: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
+	63, // 50: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
+	43, // 51: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
+	46, // 52: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
+	43, // 53: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
+	1,  // 54: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
+	64, // 55: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
+	65, // 56: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
+	68, // 57: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 58: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
+	8,  // 59: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
+	9,  // 60: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
+	11, // 61: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
+	13, // 62: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
+	17, // 63: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
+	21, // 64: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
+	23, // 65: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
+	25, // 66: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
+	27, // 67: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
+	29, // 68: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
+	51, // 69: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
+	53, // 70: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
+	31, // 71: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
+	33, // 72: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
+	37, // 73: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
+	35, // 74: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
+	39, // 75: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
+	41, // 76: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
+	44, // 77: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
+	47, // 78: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
+	49, // 79: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
+	10, // 80: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
+	12, // 81: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
+	14, // 82: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
+	18, // 83: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
+	22, // 84: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
+	24, // 85: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
+	26, // 86: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
+	28, // 87: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
+	30, // 88: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
+	52, // 89: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
+	54, // 90: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
+	32, // 91: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
+	34, // 92: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
+	38, // 93: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
+	36, // 94: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
+	40, // 95: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
+	42, // 96: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
+	45, // 97: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
+	48, // 98: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
+	50, // 99: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
+	80, // [80:100] is the sub-list for method output_type
+	60, // [60:80] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_runs_proto_init() }
@@ -4784,20 +4897,21 @@ func file_chidori_proto_v1_runs_proto_init() {
 		return
 	}
 	file_chidori_proto_v1_common_proto_init()
-	file_chidori_proto_v1_runs_proto_msgTypes[4].OneofWrappers = []any{}
-	file_chidori_proto_v1_runs_proto_msgTypes[25].OneofWrappers = []any{
+	file_chidori_proto_v1_runs_proto_msgTypes[5].OneofWrappers = []any{}
+	file_chidori_proto_v1_runs_proto_msgTypes[22].OneofWrappers = []any{}
+	file_chidori_proto_v1_runs_proto_msgTypes[26].OneofWrappers = []any{
 		(*ResolveRequest_Result)(nil),
 		(*ResolveRequest_Retry)(nil),
 		(*ResolveRequest_Fail)(nil),
 	}
-	file_chidori_proto_v1_runs_proto_msgTypes[37].OneofWrappers = []any{}
+	file_chidori_proto_v1_runs_proto_msgTypes[38].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_runs_proto_rawDesc), len(file_chidori_proto_v1_runs_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   64,
+			NumMessages:   65,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

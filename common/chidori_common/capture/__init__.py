@@ -11,11 +11,11 @@ from pathlib import Path
 from chidori_common.capture import go_imports, node_imports, python_imports, rules, shell_imports, templates
 from chidori_common.capture.errors import BadSource
 from chidori_common.capture.key_files import is_key_file, is_key_folder
-from chidori_common.capture.project import Project, is_secret_name
+from chidori_common.capture.project import Project, ignore_rules_around, is_secret_name
 from chidori_common.capture.python_imports import import_root
 from chidori_proto.v1.common_pb2 import Source
 
-__all__ = ["BadSource", "capture", "import_root", "is_secret_name", "root_of"]
+__all__ = ["BadSource", "capture", "ignore_rules_around", "import_root", "is_secret_name", "root_of"]
 
 _MAX_BYTES = 64 * 2**20
 

@@ -1,6 +1,7 @@
-"""Reads a project's settings from `chidori.toml` or `pyproject.toml`: the extra files that belong to its source."""
+"""Reads a project's settings from `chidori.toml` or `pyproject.toml`: its extra source files and ignore rules."""
 
 import glob
+import json
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +18,11 @@ def is_secret_name(path: str) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Project:
-    """A folder with chidori's settings, and the globs that those list under `include`."""
+    """A folder with chidori's settings, and what those list under `include` and `replay.ignore`."""
 
     folder: Path
     globs: list[str]
+    ignore_rules: str  # This is a JSON list, or is empty. The daemon checks each rule.
 
     @staticmethod
     def around(start: Path) -> "Project | None":
@@ -28,13 +30,20 @@ class Project:
         for folder in (start, *start.parents):
             for path in (folder / "chidori.toml", folder / "pyproject.toml"):
                 if (settings := _settings_in(path)) is not None:
-                    return Project(folder, _globs_of(settings, path))
+                    _require_known(settings, path)
+                    return Project(folder, _globs_of(settings, path), _rules_of(settings, path))
         return None
 
     def included(self) -> list[Path]:
         """Return the files that the project's globs match."""
         names = (name for pattern in self.globs for name in glob.iglob(pattern, root_dir=self.folder, recursive=True))
         return [path for name in names if (path := self.folder / name).is_file() and "__pycache__" not in path.parts]
+
+
+def ignore_rules_around(folder: Path) -> str:
+    """Return the ignore rules of the nearest project at or above a folder, as `Launch.ignore_rules` takes them."""
+    project = Project.around(folder)
+    return project.ignore_rules if project else ""
 
 
 def _settings_in(path: Path) -> Any:
@@ -51,12 +60,25 @@ def _settings_in(path: Path) -> Any:
         raise BadSource(f"{path} is not TOML in UTF-8: {error}") from None
 
 
-def _globs_of(settings: Any, path: Path) -> list[str]:
-    match settings:
-        case {"include": list(globs), **others} if not others and all(isinstance(each, str) for each in globs):
-            if outside := [each for each in globs if each.startswith("/") or ".." in each.split("/")]:
-                raise BadSource(f"{path}: {outside[0]!r} leaves the project's folder; give a glob inside it")
-            return globs
-        case dict() if not settings:
-            return []
-    raise BadSource(f'{path}: the only setting is a list of globs, as in include = ["prompts/*.md"]')
+def _require_known(settings: Any, path: Path) -> None:
+    if not isinstance(settings, dict) or settings.keys() - {"include", "replay"}:
+        raise BadSource(f'{path}: the only settings are include = ["prompts/*.md"] and [[replay.ignore]] tables')
+
+
+def _globs_of(settings: dict[str, Any], path: Path) -> list[str]:
+    globs = settings.get("include", [])
+    if not isinstance(globs, list) or not all(isinstance(each, str) for each in globs):
+        raise BadSource(f'{path}: include takes a list of globs, as in include = ["prompts/*.md"]')
+    if outside := [each for each in globs if each.startswith("/") or ".." in each.split("/")]:
+        raise BadSource(f"{path}: {outside[0]!r} leaves the project's folder; give a glob inside it")
+    return globs
+
+
+def _rules_of(settings: dict[str, Any], path: Path) -> str:
+    match settings.get("replay", {}):
+        case {"ignore": list(rules), **others} if not others:
+            if all(isinstance(rule, dict) and all(isinstance(each, str) for each in rule.values()) for rule in rules):
+                return json.dumps(rules)
+        case dict(empty) if not empty:
+            return ""
+    raise BadSource(f"{path}: [replay] takes only tables headed [[replay.ignore]], whose values are strings")

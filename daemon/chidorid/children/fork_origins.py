@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -30,6 +31,7 @@ class Counterpart:
 
 
 _NO_COUNTERPART = Counterpart()
+_LOOK_AHEAD = 16
 
 
 class _Index:
@@ -128,9 +130,25 @@ class ForkOrigins:
                 alike.pop()
             if alike:
                 return alike[-1]
+        if turn := self._same_turn(run, index, call):
+            return turn
         chosen = origin.ledger.records.get(facts.seq)
         is_edited = chosen and facts.other_source and chosen.begin.function == call.function
         return chosen if is_edited and facts.seq not in taken else None
+
+    def _same_turn(self, run: Run, index: _Index, call: Call) -> Record | None:
+        """Return the origin's record of a gateway request, which the fork's rerun does not repeat byte for byte."""
+        origin, facts, taken = index.origin, index.facts, run.ledger.taken_from_origin
+        if call.resembles is None or call.matches is None:
+            return None
+        chosen = origin.ledger.records.get(facts.seq)
+        if chosen and facts.seq not in taken and call.resembles(origin.journal.args_of(chosen)):
+            return chosen
+        if not facts.reuse:
+            return None
+        later = (each for each in origin.ledger.after(facts.seq) if each.seq not in taken and not each.set_aside)
+        turns = islice((each for each in later if each.begin.function == call.function), _LOOK_AHEAD)
+        return next((each for each in turns if call.matches(origin.journal.args_of(each))), None)
 
     def _may_reuse(self, run: Run, facts: Origin, record: Record, args: Any) -> bool:
         effects = self._effects

@@ -9,15 +9,8 @@ from pathlib import Path
 
 from pydantic import Field
 
+from chidorid.matching.ignore import Ignore
 from chidorid.validation import Shape
-
-
-class Ignore(Shape):
-    """Something that differs from one run of the agent to the next. It has the keys of `[[replay.ignore]]`."""
-
-    where: str = Field("requests", alias="in")
-    path: str = ""
-    pattern: str = ""
 
 
 class KnownAgent(Shape):

@@ -1,7 +1,7 @@
 """Finding the code of a child that an agent asks for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from chidori_common import capture
@@ -34,6 +34,7 @@ def find(path: str, sent: Mapping[str, common_pb2.Source], placement: Placement,
     launch = Launch(source.tree.entry, root, "")
     if place:
         launch = Launch(source.tree.entry, root, place.working_folder, place.python, place.env_names)
+        launch = replace(launch, ignore_rules=place.ignore_rules)
     runners.check(source, launch)
     return Program(source, launch)
 

@@ -88,6 +88,7 @@ class RecordingOperations(Operations):
         isolate: bool,
         lax: bool,
         exact: bool,
+        calls_only: bool,
     ) -> pb.ReplayResponse:
         """Launch `program` against the run's journal, and report whether it makes the recorded calls."""
         run = await self._runs.find(caller, run_id)
@@ -104,7 +105,8 @@ class RecordingOperations(Operations):
             isolate,
             arguments=state.inputs.arguments,
         )
-        return await self._verifier.verify(Verification.of(run, env, lax=lax, exact=exact), job)
+        verification = Verification.of(run, env, launch=program.launch, lax=lax, exact=exact, calls_only=calls_only)
+        return await self._verifier.verify(verification, job)
 
     @operation(READERS)
     async def export(

@@ -6,6 +6,7 @@ from chidori_journal.errors import Invalid
 from chidori_journal.model import transitions, values
 from chidori_journal.model.sources import Source
 from chidori_proto.v1 import runs_pb2 as pb
+from chidorid.matching.ignore import parse_rules
 from chidorid.operations.access import APPROVERS, OPERATORS, Guard, Operations, Principal, operation
 from chidorid.operations.arguments import MAX_NAME_CHARACTERS, RunOptions, WaitRef
 from chidorid.operations.launch_checks import LaunchChecks
@@ -61,12 +62,14 @@ class SteeringOperations(Operations):
         retry_failed: bool,
         lax: bool,
         python: str,
+        ignore_rules: str | None,
     ) -> pb.Run:
         """Have a stopped run continue, on `source` or else on the source that it has pinned.
 
         `python` takes the place of an interpreter that is gone.
         """
         run = await self._runs.find(caller, run_id)
+        parse_rules(ignore_rules or "")
         policy = policy_changes.amended(run.state.permissions.policy, options.policy)
         if policy != run.state.permissions.policy and run.state.placement.launch:
             self._checks.require_policy_allowed(policy)
@@ -83,6 +86,8 @@ class SteeringOperations(Operations):
                 launch = member.state.placement.launch
                 if launch and launch.python and not shutil.which(launch.python):
                     member.apply(transitions.interpreter_replaced, python)
+        if ignore_rules is not None:
+            run.apply(transitions.ignore_rules_given, ignore_rules)
         run.apply(transitions.caller_variables_given, options.caller_variables)
         self._environments.remember(run.state, options.env)
         return await self._views.once_committed(run)

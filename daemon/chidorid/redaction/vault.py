@@ -152,6 +152,10 @@ class Vault:
         return sorted(name for name in placeholders.names_in(stored) - {RUN_TOKEN} if self._lookup(0, name) is None)
 
     @property
+    def has_dummies(self) -> bool:
+        return bool(self._dummies)
+
+    @property
     def has_lasting_secrets(self) -> bool:
         return any(name != RUN_TOKEN for name in self._values)
 

@@ -16,6 +16,8 @@ from chidorid.sessions.verifying import Verification, VerificationTokens
 from chidorid.settings import Settings
 
 _DEADLINE_S = 600
+_SLOWER_BY = 2  # A program runs its commands again, so it also gets this many times as long as the recorded run took.
+_LONGEST_RECORDED_S = 6 * 3600
 
 
 class Verifier:
@@ -33,10 +35,10 @@ class Verifier:
         run, verification = verification.run, replace(verification, ended=ends.put_nowait)
         env = dummies_of(run.state) | dict(job.env)
         job = replace(job, token=self._tokens.issue(verification), vault=verification.vault, env=env)
-        pid = 0
+        pid, deadline_s = 0, _DEADLINE_S + _SLOWER_BY * _recorded_s(verification)
         try:
-            pid = self._launcher.spawn(job, ends.put_nowait)
-            end = await asyncio.wait_for(ends.get(), _DEADLINE_S)
+            pid = verification.process.verifying_pid = self._launcher.spawn(job, ends.put_nowait)
+            end = await asyncio.wait_for(ends.get(), deadline_s)
             if isinstance(end, int) and (failure := self._launcher.permanent_failure(job, end)):
                 return ReplayResponse(error=failure.message)
             if isinstance(end, int) and not verification.process.has_main:
@@ -50,7 +52,7 @@ class Verifier:
             response.printed = job.output.tail()
             return response
         except TimeoutError:
-            return ReplayResponse(error=f"the agent had not got through the recorded calls after {_DEADLINE_S} s")
+            return ReplayResponse(error=f"the agent had not got through the recorded calls after {deadline_s} s")
         except (OSError, ValueError) as error:
             raise Invalid(f"cannot start the agent: {error}") from None
         finally:
@@ -58,6 +60,13 @@ class Verifier:
             if pid:
                 processes.kill_group(pid)
             job.output.delete()
+
+
+def _recorded_s(verification: Verification) -> int:
+    """Return the time from the run's first call to its last, or 0 if an SDK says which parts need not run again."""
+    began = [record.begin.at_ms for record in verification.ledger.top_level]
+    is_rerun = began and not verification.run.state.placement.has_main
+    return min((max(began) - min(began)) // 1000, _LONGEST_RECORDED_S) if is_rerun else 0
 
 
 def _verdict(end: Closed | int) -> ReplayResponse:

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from chidori_journal.errors import Invalid
 from chidori_journal.model.divergence import Divergence
-from chidori_journal.model.entries import NOTES
+from chidori_journal.model.entries import NOTES, Failure
 from chidori_journal.replay import actions
 from chidori_journal.replay.cursor import Cursor
 from chidori_journal.replay.ledger import Ledger, Record
@@ -15,6 +16,7 @@ from chidori_journal.replay.matching import Call
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.effects.base import Effects, Outcome
+from chidorid.matching.turns import Tolerances
 from chidorid.redaction.vault import Vault
 from chidorid.runs.context import RunContext
 from chidorid.runs.family import OutOfSeqs
@@ -25,6 +27,9 @@ from chidorid.sessions.messages.intake import Intake, call_of
 from chidorid.sessions.messages.outbox import Outbox
 from chidorid.sessions.messages.prefetch import Prefetcher
 from chidorid.sessions.timer import Timer
+from chidorid.sessions.turns import explain as explain_turn
+from chidorid.sessions.turns.replay import TurnReplay
+from chidorid.sessions.turns.timeouts import WorkAllowance
 from chidorid.settings import Settings
 
 # An agent that is not idle, and whose calls all match, is probably in a timer of its own. So it gets far longer.
@@ -37,8 +42,10 @@ class AgentProcess:
 
     session: "Session | None" = None
     gateway: GatewayClient = field(default_factory=GatewayClient)
+    tolerances: Tolerances = field(default_factory=Tolerances)
     has_main: bool = False  # An SDK has opened the run, and will say when the agent ends. A plain script does not.
     is_stale: bool = False  # The process has outlived a daemon, and is about to be started again.
+    verifying_pid: int = 0  # This is set if the daemon has launched the process for a verification.
     sdk_received_seqs: set[int] = field(default_factory=set)  # A session that goes on without the SDK needs these.
 
 
@@ -83,6 +90,11 @@ class Session(ABC):
     @property
     def sent(self) -> int:
         return self.outbox.sent
+
+    @cached_property
+    def turns(self) -> TurnReplay:
+        """The matching of gateway requests. A session that gets none never builds it."""
+        return self._new_turns()
 
     def start(self, opened: pb.OpenResponse) -> None:
         """Become the process's session, and greet the agent."""
@@ -133,6 +145,10 @@ class Session(ABC):
                 self._take(call, sent)
         except Invalid as error:
             self.outbox.refusal(call.number, str(error))
+        self._act()
+
+    def diverge_at(self, call: Call, record: Record) -> None:
+        self.cursor.actions.append(actions.Diverge(call, record))
         self._act()
 
     def complete(self, message: pb.Completion, prepared: Outcome | None = None) -> None:
@@ -212,6 +228,22 @@ class Session(ABC):
     @abstractmethod
     def _diverge(self, divergence: Divergence) -> None: ...
 
+    @abstractmethod
+    def _new_turns(self) -> TurnReplay: ...
+
+    @abstractmethod
+    def _more_time_s(self) -> float:
+        """Return how much longer a gateway client may take, now that the replay timeout has passed."""
+
+    @cached_property
+    def _allowance(self) -> WorkAllowance:
+        return WorkAllowance(self.turns, self.cursor, self.ledger, self.run.journal)
+
+    def _explained(self, diverge: actions.Diverge, failure: Failure | None = None) -> Divergence:
+        if diverge.call and diverge.record and diverge.call.number >= FIRST_GATEWAY_NUMBER:
+            return explain_turn.divergence(self.turns, self._effects, self.run, self.ledger, diverge)
+        return explain.divergence(self._effects, self.run, diverge, failure)
+
     def _rejoin(self, known: Call, resent: Call) -> None:
         """Take a call that the agent has sent before, on a connection that was lost."""
         self.outbox.catch_up(known)
@@ -234,7 +266,7 @@ class Session(ABC):
             case actions.Recheck():
                 self.cursor.recheck()
             case actions.Diverge():
-                self._diverge(explain.divergence(self._effects, self.run, action))
+                self._diverge(self._explained(action))
 
     def _send_outcome(self, call: Call) -> None:
         record, cursor = call.record, self.cursor
@@ -282,6 +314,9 @@ class Session(ABC):
     def _replay_timed_out(self) -> None:
         if self.outbox.has_kept_agent_waiting():  # The agent may be silent only for want of that result.
             self._made_progress()
+            return
+        if self.process.gateway.unanswered and (more_s := self._more_time_s()):
+            self._replay_timeout.start(more_s)
             return
         self.cursor.stuck(idle=False)
         self._act(progress=False)

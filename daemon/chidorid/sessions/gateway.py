@@ -1,6 +1,7 @@
 """The session of an agent that calls a model through the gateway, with no SDK in between."""
 
 from contextlib import suppress
+from functools import partial
 
 from chidori_journal.errors import Invalid
 from chidori_journal.model import transitions
@@ -42,6 +43,8 @@ class GatewaySession:
         session, call = self._session, call_of(request.call)
         with suppress(Invalid):  # The session refuses the call below.
             session.intake.checked_args(call)
+        if call.checked is not None and not self._may_go_on(request, call):
+            return
         if record := self._recorded_reply(request, call):
             call.record = record
             session.outbox.catch_up(call)
@@ -56,7 +59,17 @@ class GatewaySession:
             session.run.apply(transitions.gateway_request_received, call.number)
         session.receive(call, {})
         if not session.closed:
+            session.turns.try_unmatched_again()
             session.blocked(session.sent, idle=False)  # Like any unary call that waits, a request counts as blocked.
+
+    def _may_go_on(self, request: GatewayRequest, call: Call) -> bool:
+        """Prepare a valid call for matching by turn. Returns False if it is sent again later, or has diverged."""
+        session = self._session
+        if session.closed or session.turns.defers(call, partial(self._send, request)):
+            return False
+        if wrongly_given := session.turns.prepare(call):
+            session.diverge_at(call, wrongly_given)
+        return wrongly_given is None
 
     def _recorded_reply(self, request: GatewayRequest, call: Call) -> Record | None:
         """Return a recorded reply to this request that the cursor does not give out, if there is one."""

@@ -26,6 +26,8 @@ from chidorid.sessions.messages.intake import Intake, call_of
 from chidorid.sessions.messages.outbox import Outbox
 from chidorid.sessions.starter import CallStarter
 from chidorid.sessions.timer import Timer
+from chidorid.sessions.turns.replay import TurnReplay
+from chidorid.sessions.turns.rules import rules_for
 from chidorid.settings import Settings
 
 _IDLE_AFTER_SILENCE_S = 0.5
@@ -165,7 +167,7 @@ class LiveSession(Session):
         verdict = self.cursor.finish()
         self._act()
         if isinstance(verdict, actions.Diverge):
-            self._diverge(explain.divergence(self._effects, run, verdict, outcome.failure))
+            self._diverge(self._explained(verdict, outcome.failure))
             return
         self._journal.fence(self.epoch)
         run.versions.pin_candidate()
@@ -175,6 +177,17 @@ class LiveSession(Session):
 
     def _diverge(self, divergence: Divergence) -> None:
         self._lifecycle.diverge(self.run, divergence)
+
+    def _new_turns(self) -> TurnReplay:
+        run, tolerances = self.run, self.process.tolerances
+        rules = rules_for(run.state.placement.launch)
+        return TurnReplay(
+            run, self.ledger, self.cursor, self.intake, self._effects, self._vault, rules, tolerances, is_strict=False
+        )
+
+    def _more_time_s(self) -> float:
+        lease, is_launched = self.run.lease, self.run.state.placement.launched
+        return self._allowance.more_time_s(self._replay_timeout_s(), lease.owner.pid if lease and is_launched else 0)
 
     def _rejoin(self, known: Call, resent: Call) -> None:
         super()._rejoin(known, resent)

@@ -24,7 +24,7 @@ from chidorid.runs.run import Run
 from chidorid.sessions.core import AgentProcess, Session
 from chidorid.sessions.gateway import GatewaySession
 from chidorid.sessions.live import LiveSession
-from chidorid.sessions.messages.gateway_client import GatewayClient, GatewayRequest
+from chidorid.sessions.messages.gateway_client import GatewayRequest
 from chidorid.sessions.messages.intake import Intake
 from chidorid.sessions.messages.outbox import Deliver, Outbox
 from chidorid.sessions.processes import LeaseHolders
@@ -132,7 +132,7 @@ class Sessions:
     def _open_live(self, run: Run, process: AgentProcess, deliver: Deliver | None, received: Container[int]) -> Session:
         vault, state = run.vault, run.state
         if not _close_earlier_session(run, process) and not process.gateway.has_made_requests:
-            _recover_gateway_requests(run, process.gateway)
+            _recover_gateway_requests(run, process)
         cursor = Cursor(
             run.ledger,
             run.journal.args_of,
@@ -192,15 +192,16 @@ def _close_earlier_session(run: Run, process: AgentProcess) -> bool:
     return earlier is not None
 
 
-def _recover_gateway_requests(run: Run, client: GatewayClient) -> None:
+def _recover_gateway_requests(run: Run, process: AgentProcess) -> None:
     """If the daemon has restarted under this process, learn from the journal what it had asked of the gateway."""
     ledger, epoch, undelivered = run.ledger, run.epoch, run.state.ownership.undelivered
     if not any(record.begin.epoch == epoch for record in ledger.records.values()):
         return
     ended = (record for record in ledger.top_level if record.phase in (Phase.SUCCEEDED, Phase.FAILED))
     lost = [record for record in ended if record.begin.epoch == epoch and record.begin.number in undelivered]
-    client.lost_replies = Pool(run.journal.args_of, lost)
-    if interrupted := client.recover(ledger, epoch):
+    process.gateway.lost_replies = Pool(run.journal.args_of, lost)
+    interrupted = process.gateway.recover(ledger, epoch)
+    if interrupted and not process.is_stale:  # The process that replaces a stale one must ask these again, in turn.
         run.journal.append(SetAside(interrupted))
 
 

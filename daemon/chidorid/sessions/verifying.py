@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from chidori_journal.model.divergence import Divergence
+from chidori_journal.model.facts import Launch
 from chidori_journal.model.lifecycle import Status
 from chidori_journal.replay import actions
 from chidori_journal.replay.cursor import Cursor
@@ -16,6 +17,7 @@ from chidori_proto.v1 import common_pb2
 from chidori_proto.v1.host_call_pb2 import Closed
 from chidorid import wire
 from chidorid.effects.base import Effects, Outcome
+from chidorid.matching.ignore import IgnoreRules
 from chidorid.redaction.vault import Vault
 from chidorid.runs.resources.secrets import dummies_of
 from chidorid.runs.run import Run
@@ -23,6 +25,8 @@ from chidorid.sessions.core import AgentProcess, Session
 from chidorid.sessions.messages import explain
 from chidorid.sessions.messages.intake import Intake
 from chidorid.sessions.messages.outbox import Outbox
+from chidorid.sessions.turns.replay import TurnReplay
+from chidorid.sessions.turns.rules import rules_for
 from chidorid.settings import Settings
 
 NO_EPOCH = -1  # No record has this epoch, so a verification takes none for its own.
@@ -38,19 +42,33 @@ class Verification:
     # The agent had not got to its end, so there is nothing to compare after the last record.
     is_open_ended: bool
     vault: Vault
+    rules: IgnoreRules
     lax: bool = False
     exact: bool = False  # The output must be spelt as it was, and not just be equal.
+    calls_only: bool = False  # Neither the output nor the files are compared.
     process: AgentProcess = field(default_factory=AgentProcess)
     marks: dict[str, int] = field(default_factory=dict)  # Each `mark` label gets the seq of the call after it.
     ended: Callable[[Closed], object] = lambda closed: None
 
     @staticmethod
-    def of(run: Run, env: Mapping[str, str], *, lax: bool = False, exact: bool = False) -> "Verification":
-        """`env` has the variables that the replaying agent is given. A dummy stands in for any other secret."""
+    def of(
+        run: Run,
+        env: Mapping[str, str],
+        *,
+        launch: Launch | None = None,
+        lax: bool = False,
+        exact: bool = False,
+        calls_only: bool = False,
+    ) -> "Verification":
+        """`env` has the variables that the replaying agent is given. A dummy stands in for any other secret.
+
+        The ignore rules are those of `launch`, or else the run's own.
+        """
         progress = run.state.progress
         has_ended = progress.status is Status.COMPLETED or (progress.failure and not progress.was_cut_short)
         vault = Vault.for_replay(dummies_of(run.state), env)
-        return Verification(run, run.journal.committed_ledger(), not has_ended, vault, lax, exact)
+        rules = rules_for(launch or run.state.placement.launch)
+        return Verification(run, run.journal.committed_ledger(), not has_ended, vault, rules, lax, exact, calls_only)
 
 
 class VerificationTokens:
@@ -130,14 +148,31 @@ class VerifyingSession(Session):
         verdict = self.cursor.finish()
         self._act()
         if isinstance(verdict, actions.Diverge):
-            self._diverge(explain.divergence(self._effects, self.run, verdict, outcome.failure))
-        elif divergence := explain.changed_output(self.run, outcome, self._vault, exact=self._verification.exact):
+            self._diverge(self._explained(verdict, outcome.failure))
+        elif divergence := self._changed_output(outcome):
             self._diverge(divergence)
         else:
             self.close(wire.finished(outcome.value, outcome.failure))
 
     def _diverge(self, divergence: Divergence) -> None:
         self.close(wire.diverged(self.run.id, divergence))
+
+    def _changed_output(self, outcome: Outcome) -> Divergence | None:
+        verification, recorded = self._verification, self.run.state.progress.failure
+        if verification.calls_only and (outcome.failure is None) == (recorded is None):
+            return None
+        return explain.changed_output(self.run, outcome, self._vault, verification.rules, exact=verification.exact)
+
+    def _new_turns(self) -> TurnReplay:
+        run, rules, tolerances = self.run, self._verification.rules, self.process.tolerances
+        return TurnReplay(
+            run, self.ledger, self.cursor, self.intake, self._effects, self._vault, rules, tolerances, is_strict=True
+        )
+
+    def _more_time_s(self) -> float:
+        if self.cursor.unmatched and not self._verification.is_open_ended:
+            return 0  # A finished run has a record for every call, however long the program goes on.
+        return self._allowance.more_time_s(self._replay_timeout_s(), self.process.verifying_pid)
 
     def _replay_timeout_s(self) -> float:
         # A gateway request never says that it is idle, and a test should not wait as long as a resume does.

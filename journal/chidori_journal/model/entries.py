@@ -9,6 +9,7 @@ Field names are the stored format. A field may be added if it has a default. To 
 from dataclasses import dataclass
 from typing import Literal
 
+from chidori_journal.model.divergence import Difference
 from chidori_journal.model.files import File
 from chidori_journal.model.lifecycle import Status
 
@@ -233,6 +234,14 @@ class Tolerated:
 
 
 @dataclass(frozen=True, slots=True)
+class Differed:
+    """A resume gave this record to a model request with the same skeleton, in which a command had another result."""
+
+    seq: int
+    difference: Difference
+
+
+@dataclass(frozen=True, slots=True)
 class SetAside:
     """A step or tool ran again and did not repeat these calls, so replay no longer waits for them."""
 
@@ -305,7 +314,7 @@ class Warned:
     message: str
 
 
-CallEntry = Begin | End | AttemptFailed | Streamed | InDoubt | Cleared | Held | Released | Tolerated
+CallEntry = Begin | End | AttemptFailed | Streamed | InDoubt | Cleared | Held | Released | Tolerated | Differed
 MailEntry = Signalled | Consumed | PutBack
 RunEntry = SetAside | Retry | Restarted | Forked | LeaseGranted | StatusChanged | SourcePinned | Warned
 Entry = CallEntry | MailEntry | RunEntry | FileChanged | WorkspaceVersion | MemoryChanged

@@ -18,6 +18,7 @@ class Launch:
     working_folder: str
     python: str = ""
     env_names: tuple[str, ...] = ()
+    ignore_rules: str = ""  # This is the project's `[[replay.ignore]]` tables, as a JSON list.
 
 
 @dataclass(frozen=True, slots=True)

@@ -143,6 +143,11 @@ def model_chosen(state: RunState, model: str) -> RunState:
     return replace(state, inputs=replace(state.inputs, model=model or state.inputs.model))
 
 
+def ignore_rules_given(state: RunState, rules: str) -> RunState:
+    launch = state.placement.launch and replace(state.placement.launch, ignore_rules=rules)
+    return replace(state, placement=replace(state.placement, launch=launch))
+
+
 def caller_variables_given(state: RunState, names: Iterable[str]) -> RunState:
     return replace(state, inputs=replace(state.inputs, caller_variables=tuple(names)))
 

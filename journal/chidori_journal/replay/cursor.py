@@ -124,6 +124,16 @@ class Cursor:
         return next(iter(self._scopes[0].unclaimed), None)
 
     @property
+    def unclaimed(self) -> Pool:
+        """The top-level records that replay still waits for. Only the cursor may take from these."""
+        return self._scopes[0].unclaimed
+
+    @property
+    def unmatched(self) -> list[Call]:
+        """The top-level calls that are held and have no record."""
+        return self._scopes[0].unmatched()
+
+    @property
     def has_nested_scope(self) -> bool:
         """True while the function of any step or tool is running."""
         return len(self._scopes) > 1
@@ -142,10 +152,14 @@ class Cursor:
     def claim(self, call: Call) -> bool:
         """Give the call its record, and return whether the journal has one. If not, pass the call to `admit`."""
         scope = self._scopes[call.parent]
-        record = None if scope.live or call.started else scope.unclaimed.take(call)
+        if call.find_record is None:
+            record = None if scope.live or call.started else scope.unclaimed.take(call)
+        elif record := call.find_record():
+            scope.unclaimed.remove(record)
         if record is None:
             return False
         self.calls[call.number] = call
+        scope.held.pop(call.number, None)  # A call that found no record may try again.
         self._claim(scope, call, record)
         return True
 

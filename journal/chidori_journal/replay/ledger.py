@@ -18,6 +18,7 @@ from chidori_journal.model.entries import (
     Charge,
     Cleared,
     Consumed,
+    Differed,
     End,
     Entry,
     FileChanged,
@@ -121,6 +122,7 @@ class Ledger:
         self.file_changes: list[tuple[int, FileChanged]] = []  # Each comes with its position.
         self.workspace_versions: dict[int, int] = {}  # By seq, this has the `changes` of each `WorkspaceVersion`.
         self.warnings: list[str] = []
+        self.differed: dict[int, int] = {}  # By seq, this has the position of the latest `Differed`.
         self.taken_from_origin: set[int] = set()  # in a fork: the origin's seqs whose outcomes have been reused
         self.leases: list[LeaseGranted] = []
         self.statuses: list[tuple[int, StatusChanged]] = []
@@ -165,6 +167,8 @@ class Ledger:
                 # A hold or an approval was for the old args.
                 record.warned, record.hold, record.approved = True, None, False
                 self.requests.resolved(entry.seq)
+            case Differed():
+                self.differed[entry.seq] = self.position
             case Signalled() | Consumed() | PutBack():
                 self.mailbox.apply(entry, self.position)
             case MemoryChanged():
@@ -296,7 +300,7 @@ class Ledger:
         for record in self.records.values():
             record.copied |= record.set_aside  # Only the origin may reuse such a record.
         self.spend, self.taken_from_origin, self.leases, self.statuses = {}, set(), [], []
-        self.requests = Requests()
+        self.requests, self.differed = Requests(), {}
 
     def _set_aside(self, seqs: Iterable[int]) -> None:
         for seq in seqs:

@@ -37,6 +37,10 @@ class Call:
     exact_args: bytes = field(default=b"", repr=False)
     # Says whether recorded args that differ from `args` still stand for the same call, as when only secrets differ.
     matches: Callable[[bytes], bool] | None = field(default=None, repr=False)
+    # Says whether recorded args are those of the same turn, though the commands before it have had other results.
+    resembles: Callable[[bytes], bool] | None = field(default=None, repr=False)
+    # If this is set, it chooses the call's record among the unclaimed ones, in place of a comparison of args.
+    find_record: Callable[[], Record | None] | None = field(default=None, repr=False)
 
 
 class Pool:
@@ -57,6 +61,13 @@ class Pool:
 
     def __iter__(self) -> Iterator[Record]:
         return iter(self._members.values())
+
+    def __contains__(self, record: Record) -> bool:
+        return record.seq in self._members
+
+    def expected(self, call: Call) -> Record | None:
+        """Return the first record with the call's key and function."""
+        return self._first(self._queues.get((call.key, call.function)))
 
     def take(self, call: Call) -> Record | None:
         name = call.key, call.function

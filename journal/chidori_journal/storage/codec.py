@@ -35,6 +35,7 @@ _KINDS: tuple[type[Entry], ...] = (
     entries.Restarted,
     entries.WorkspaceVersion,
     entries.Warned,
+    entries.Differed,
 )
 _TAGS = {kind: tag for tag, kind in enumerate(_KINDS)}
 

@@ -32,7 +32,7 @@ STATUS_FAILED: Status
 STATUS_CANCELLED: Status
 
 class Run(_message.Message):
-    __slots__ = ("id", "agent", "status", "reason", "created_at_ms", "updated_at_ms", "model", "launched", "launch", "source_commit", "calls", "replayed_calls", "live_calls", "epoch", "owner", "spend", "waits", "failure", "divergence", "parent", "running_ms", "origin", "terms", "isolation", "served", "version", "restarts", "restart_reason")
+    __slots__ = ("id", "agent", "status", "reason", "created_at_ms", "updated_at_ms", "model", "launched", "launch", "source_commit", "calls", "replayed_calls", "live_calls", "epoch", "owner", "spend", "waits", "failure", "divergence", "parent", "running_ms", "origin", "terms", "isolation", "served", "version", "restarts", "restart_reason", "rerun")
     ID_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
@@ -61,6 +61,7 @@ class Run(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     RESTARTS_FIELD_NUMBER: _ClassVar[int]
     RESTART_REASON_FIELD_NUMBER: _ClassVar[int]
+    RERUN_FIELD_NUMBER: _ClassVar[int]
     id: str
     agent: str
     status: Status
@@ -89,7 +90,16 @@ class Run(_message.Message):
     version: str
     restarts: int
     restart_reason: str
-    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., reason: _Optional[str] = ..., created_at_ms: _Optional[int] = ..., updated_at_ms: _Optional[int] = ..., model: _Optional[str] = ..., launched: _Optional[bool] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., source_commit: _Optional[str] = ..., calls: _Optional[int] = ..., replayed_calls: _Optional[int] = ..., live_calls: _Optional[int] = ..., epoch: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., spend: _Optional[_Iterable[_Union[Spend, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[Wait, _Mapping]]] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., running_ms: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., isolation: _Optional[_Iterable[str]] = ..., served: _Optional[bool] = ..., version: _Optional[str] = ..., restarts: _Optional[int] = ..., restart_reason: _Optional[str] = ...) -> None: ...
+    rerun: Rerun
+    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., reason: _Optional[str] = ..., created_at_ms: _Optional[int] = ..., updated_at_ms: _Optional[int] = ..., model: _Optional[str] = ..., launched: _Optional[bool] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., source_commit: _Optional[str] = ..., calls: _Optional[int] = ..., replayed_calls: _Optional[int] = ..., live_calls: _Optional[int] = ..., epoch: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., spend: _Optional[_Iterable[_Union[Spend, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[Wait, _Mapping]]] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., running_ms: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., isolation: _Optional[_Iterable[str]] = ..., served: _Optional[bool] = ..., version: _Optional[str] = ..., restarts: _Optional[int] = ..., restart_reason: _Optional[str] = ..., rerun: _Optional[_Union[Rerun, _Mapping]] = ...) -> None: ...
+
+class Rerun(_message.Message):
+    __slots__ = ("turn", "turns")
+    TURN_FIELD_NUMBER: _ClassVar[int]
+    TURNS_FIELD_NUMBER: _ClassVar[int]
+    turn: int
+    turns: int
+    def __init__(self, turn: _Optional[int] = ..., turns: _Optional[int] = ...) -> None: ...
 
 class Origin(_message.Message):
     __slots__ = ("run_id", "seq", "shared_calls")
@@ -160,18 +170,20 @@ class Wait(_message.Message):
     def __init__(self, seq: _Optional[int] = ..., kind: _Optional[str] = ..., prompt: _Optional[str] = ..., choices: _Optional[_Iterable[str]] = ..., default_answer: _Optional[str] = ..., details: _Optional[str] = ..., deadline_at_ms: _Optional[int] = ..., since_at_ms: _Optional[int] = ..., site: _Optional[str] = ..., target: _Optional[str] = ..., run_id: _Optional[str] = ..., sender: _Optional[str] = ..., idempotency_key: _Optional[str] = ..., occurrence: _Optional[int] = ...) -> None: ...
 
 class Launch(_message.Message):
-    __slots__ = ("source_root", "working_folder", "python", "env_names", "entry")
+    __slots__ = ("source_root", "working_folder", "python", "env_names", "entry", "ignore_rules")
     SOURCE_ROOT_FIELD_NUMBER: _ClassVar[int]
     WORKING_FOLDER_FIELD_NUMBER: _ClassVar[int]
     PYTHON_FIELD_NUMBER: _ClassVar[int]
     ENV_NAMES_FIELD_NUMBER: _ClassVar[int]
     ENTRY_FIELD_NUMBER: _ClassVar[int]
+    IGNORE_RULES_FIELD_NUMBER: _ClassVar[int]
     source_root: str
     working_folder: str
     python: str
     env_names: _containers.RepeatedScalarFieldContainer[str]
     entry: str
-    def __init__(self, source_root: _Optional[str] = ..., working_folder: _Optional[str] = ..., python: _Optional[str] = ..., env_names: _Optional[_Iterable[str]] = ..., entry: _Optional[str] = ...) -> None: ...
+    ignore_rules: str
+    def __init__(self, source_root: _Optional[str] = ..., working_folder: _Optional[str] = ..., python: _Optional[str] = ..., env_names: _Optional[_Iterable[str]] = ..., entry: _Optional[str] = ..., ignore_rules: _Optional[str] = ...) -> None: ...
 
 class Owner(_message.Message):
     __slots__ = ("host", "pid", "working_folder", "python")
@@ -269,7 +281,7 @@ class GetRequest(_message.Message):
     def __init__(self, run_id: _Optional[str] = ...) -> None: ...
 
 class GetResponse(_message.Message):
-    __slots__ = ("run", "input", "output", "warnings", "next_position", "leases", "unread_signals", "changed_files")
+    __slots__ = ("run", "input", "output", "warnings", "next_position", "leases", "unread_signals", "changed_files", "differed_turns")
     RUN_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
@@ -278,6 +290,7 @@ class GetResponse(_message.Message):
     LEASES_FIELD_NUMBER: _ClassVar[int]
     UNREAD_SIGNALS_FIELD_NUMBER: _ClassVar[int]
     CHANGED_FILES_FIELD_NUMBER: _ClassVar[int]
+    DIFFERED_TURNS_FIELD_NUMBER: _ClassVar[int]
     run: Run
     input: bytes
     output: bytes
@@ -286,7 +299,8 @@ class GetResponse(_message.Message):
     leases: _containers.RepeatedCompositeFieldContainer[LeaseGrant]
     unread_signals: _containers.RepeatedCompositeFieldContainer[UnreadSignal]
     changed_files: ChangedFiles
-    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., input: _Optional[bytes] = ..., output: _Optional[bytes] = ..., warnings: _Optional[_Iterable[_Union[RunWarning, _Mapping]]] = ..., next_position: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[LeaseGrant, _Mapping]]] = ..., unread_signals: _Optional[_Iterable[_Union[UnreadSignal, _Mapping]]] = ..., changed_files: _Optional[_Union[ChangedFiles, _Mapping]] = ...) -> None: ...
+    differed_turns: int
+    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., input: _Optional[bytes] = ..., output: _Optional[bytes] = ..., warnings: _Optional[_Iterable[_Union[RunWarning, _Mapping]]] = ..., next_position: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[LeaseGrant, _Mapping]]] = ..., unread_signals: _Optional[_Iterable[_Union[UnreadSignal, _Mapping]]] = ..., changed_files: _Optional[_Union[ChangedFiles, _Mapping]] = ..., differed_turns: _Optional[int] = ...) -> None: ...
 
 class ChangedFiles(_message.Message):
     __slots__ = ("count", "paths")
@@ -361,7 +375,7 @@ class ListResponse(_message.Message):
     def __init__(self, runs: _Optional[_Iterable[_Union[Run, _Mapping]]] = ..., next_page_token: _Optional[int] = ...) -> None: ...
 
 class ResumeRequest(_message.Message):
-    __slots__ = ("run_id", "source", "allow_source_change", "retry_failed", "lax", "env", "caller_variables", "terms", "python")
+    __slots__ = ("run_id", "source", "allow_source_change", "retry_failed", "lax", "env", "caller_variables", "terms", "python", "ignore_rules")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -378,6 +392,7 @@ class ResumeRequest(_message.Message):
     CALLER_VARIABLES_FIELD_NUMBER: _ClassVar[int]
     TERMS_FIELD_NUMBER: _ClassVar[int]
     PYTHON_FIELD_NUMBER: _ClassVar[int]
+    IGNORE_RULES_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     source: _common_pb2.Source
     allow_source_change: bool
@@ -387,7 +402,8 @@ class ResumeRequest(_message.Message):
     caller_variables: _containers.RepeatedScalarFieldContainer[str]
     terms: _common_pb2.Terms
     python: str
-    def __init__(self, run_id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., allow_source_change: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., lax: _Optional[bool] = ..., env: _Optional[_Mapping[str, str]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., python: _Optional[str] = ...) -> None: ...
+    ignore_rules: str
+    def __init__(self, run_id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., allow_source_change: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., lax: _Optional[bool] = ..., env: _Optional[_Mapping[str, str]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., python: _Optional[str] = ..., ignore_rules: _Optional[str] = ...) -> None: ...
 
 class ResumeResponse(_message.Message):
     __slots__ = ("run",)
@@ -579,7 +595,7 @@ class ForkResponse(_message.Message):
     def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
 
 class ReplayRequest(_message.Message):
-    __slots__ = ("run_id", "source", "launch", "env", "lax", "exact", "no_isolate")
+    __slots__ = ("run_id", "source", "launch", "env", "lax", "exact", "no_isolate", "calls_only")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -594,6 +610,7 @@ class ReplayRequest(_message.Message):
     LAX_FIELD_NUMBER: _ClassVar[int]
     EXACT_FIELD_NUMBER: _ClassVar[int]
     NO_ISOLATE_FIELD_NUMBER: _ClassVar[int]
+    CALLS_ONLY_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     source: _common_pb2.Source
     launch: Launch
@@ -601,7 +618,8 @@ class ReplayRequest(_message.Message):
     lax: bool
     exact: bool
     no_isolate: bool
-    def __init__(self, run_id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., lax: _Optional[bool] = ..., exact: _Optional[bool] = ..., no_isolate: _Optional[bool] = ...) -> None: ...
+    calls_only: bool
+    def __init__(self, run_id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., lax: _Optional[bool] = ..., exact: _Optional[bool] = ..., no_isolate: _Optional[bool] = ..., calls_only: _Optional[bool] = ...) -> None: ...
 
 class ReplayResponse(_message.Message):
     __slots__ = ("divergence", "error", "printed", "marks")

@@ -81,6 +81,7 @@ class RunsService(Service, RunsServicer):
             retry_failed=request.retry_failed,
             lax=request.lax,
             python=request.python,
+            ignore_rules=request.ignore_rules if request.HasField("ignore_rules") else None,
         )
         return pb.ResumeResponse(run=run)
 
@@ -165,6 +166,7 @@ class RunsService(Service, RunsServicer):
             isolate=not request.no_isolate,
             lax=request.lax,
             exact=request.exact,
+            calls_only=request.calls_only,
         )
 
     @rpc(RecordingOperations.export)

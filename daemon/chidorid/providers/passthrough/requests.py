@@ -20,7 +20,7 @@ Header = Literal[
     "anthropic-beta", "anthropic-version", "openai-beta", "openai-organization", "openai-project", "x-client-request-id"
 ]
 # These do not change what a model says, so a replay need not repeat them.
-_UNMATCHED_HEADERS = ("openai-organization", "openai-project", "x-client-request-id")
+UNMATCHED_HEADERS = ("openai-organization", "openai-project", "x-client-request-id")
 
 
 class NativeRequest(Shape):
@@ -89,7 +89,7 @@ class Query(Shape):
 
 def headers_to_send(configured: Mapping[str, str], requested: Mapping[Header, str]) -> dict[str, str]:
     """Merge the client's headers into the configured ones. It cannot override an organization or a project."""
-    fixed = {name: configured[name] for name in _UNMATCHED_HEADERS if name in configured}
+    fixed = {name: configured[name] for name in UNMATCHED_HEADERS if name in configured}
     return {**configured, **{str(name): value for name, value in requested.items()}, **fixed}
 
 
@@ -99,11 +99,11 @@ def is_same_request(recorded: bytes, issued: bytes) -> bool:
 
 
 def _matched_part(args: bytes) -> bytes:
-    if not any(name.encode() in args for name in _UNMATCHED_HEADERS):
+    if not any(name.encode() in args for name in UNMATCHED_HEADERS):
         return args
     with suppress(ValueError, LookupError, TypeError, AttributeError):  # An imported record may be of any shape.
         fields = orjson.loads(args)
-        headers = {name: value for name, value in fields.pop("headers").items() if name not in _UNMATCHED_HEADERS}
+        headers = {name: value for name, value in fields.pop("headers").items() if name not in UNMATCHED_HEADERS}
         return orjson.dumps(fields | ({"headers": headers} if headers else {}))
     return args
 

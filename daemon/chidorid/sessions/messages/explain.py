@@ -1,16 +1,21 @@
 """Putting a divergence into words."""
 
+from dataclasses import replace
+
 import orjson
 
 from chidori_common.redaction.placeholders import may_hold_one
 from chidori_journal.model.divergence import Difference, Divergence
 from chidori_journal.model.entries import Failure
+from chidori_journal.model.values import equal
 from chidori_journal.replay.actions import Diverge
 from chidori_journal.replay.divergence import first_difference, first_respelling, replaced
 from chidori_journal.replay.ledger import Phase
 from chidori_journal.replay.matching import Call
 from chidorid.effects import summaries
 from chidorid.effects.base import Effects, Outcome
+from chidorid.matching import suggestions
+from chidorid.matching.ignore import IgnoreRules, Place
 from chidorid.redaction.vault import Vault
 from chidorid.runs.run import Run
 
@@ -54,7 +59,7 @@ def tolerance(effects: Effects, run: Run, call: Call) -> str:
     return f"lax replay reused this result, though {change}"
 
 
-def changed_output(run: Run, outcome: Outcome, vault: Vault, *, exact: bool) -> Divergence | None:
+def changed_output(run: Run, outcome: Outcome, vault: Vault, rules: IgnoreRules, *, exact: bool) -> Divergence | None:
     """Say how a verification has ended otherwise than the run did, or return None if it has not."""
     progress = run.state.progress
     has_failed = outcome.failure or progress.failure
@@ -62,9 +67,15 @@ def changed_output(run: Run, outcome: Outcome, vault: Vault, *, exact: bool) -> 
         recorded, issued = (orjson.dumps(_error_text(failure)) for failure in (progress.failure, outcome.failure))
     else:
         recorded, issued = run.journal.blob(progress.output), outcome.value
-    if recorded != issued and (may_hold_one(recorded) or may_hold_one(issued)) and vault.matches(recorded, issued):
+    has_secrets = recorded != issued and (may_hold_one(recorded) or may_hold_one(issued))
+    if has_secrets and vault.matches(recorded, issued, lambda *both: equal(*rules.output.reconciled_json(*both))):
         return None
-    difference = first_difference(recorded, issued, "error" if has_failed else "output")
+    if (outcome.failure is None) == (progress.failure is None):
+        recorded, issued = rules.output.reconciled_json(recorded, issued)
+    if has_failed:
+        difference = first_difference(recorded, issued, "error")
+    else:
+        difference = difference_with_rule(rules, "output", recorded, issued, keeps_hint=run.state.placement.has_main)
     if exact and not has_failed:
         difference = difference or first_respelling(recorded, issued, "output")
     if difference is None:
@@ -72,6 +83,24 @@ def changed_output(run: Run, outcome: Outcome, vault: Vault, *, exact: bool) -> 
     summary = "every call matched, but the agent ended differently"
     site = outcome.failure.site if outcome.failure else ""
     return Divergence("changed_output", run.ledger.last_seq + 1, summary, difference, site)
+
+
+def difference_with_rule(
+    rules: IgnoreRules, place: Place, recorded: bytes, issued: bytes, *, keeps_hint: bool = False
+) -> Difference | None:
+    """Find the first difference of two reconciled values, and give the ignore rule that would cover it as the hint.
+
+    The usual hints name functions of the SDK, so `keeps_hint` is for an agent that has one.
+    """
+    difference = first_difference(recorded, issued, "args" if place == "requests" else "output")
+    if difference is None or difference.path == "args.body.model":
+        return difference
+    hints = [
+        difference.hint if keeps_hint else "",
+        *(f"the ignore pattern {source!r} was too slow, and was left out" for source in rules.too_slow),
+        suggestions.for_value(place, difference.path, orjson.loads(recorded), orjson.loads(issued)),
+    ]
+    return replace(difference, hint="\n".join(filter(None, hints)))
 
 
 def _args_difference(effects: Effects, run: Run, recorded: bytes, call: Call) -> Difference | None:

@@ -24,6 +24,7 @@ from chidorictl.views.report import aligned
 
 Recorded = Annotated[str, Argument(metavar="RUN", callback=text, help=RUN_HELP)]
 RunsDir = Annotated[Path | None, Option(metavar="DIR", help="Take the run from these fixtures, not from the store.")]
+CallsOnly = Annotated[bool, Option("--calls-only", help="Compare only the calls. The output and files may differ.")]
 
 _AT_ONCE = 4
 _UNFINISHED = (pb.STATUS_RUNNING, pb.STATUS_SLEEPING, pb.STATUS_PAUSED, pb.STATUS_INTERRUPTED, pb.STATUS_DIVERGED)
@@ -33,6 +34,7 @@ def verify(
     file: AgentFile,
     run_id: Recorded,
     runs_dir: RunsDir = None,
+    calls_only: CallsOnly = False,
     env: Env = None,
     no_isolate: NoIsolate = False,
     json: Json = False,
@@ -50,7 +52,7 @@ def verify(
                 "completed one; finish it and export it again, or use `chidorictl replay`"
             )
         _require_same_source(stored, request)
-        request.run_id, request.exact = stored.run.id, True
+        request.run_id, request.exact, request.calls_only = stored.run.id, True, calls_only
         return _report(stored.run, private.runs.Replay(request), "verified", json=json)
 
 
@@ -60,6 +62,7 @@ def replay(
     runs_dir: RunsDir = None,
     unfinished: Annotated[bool, Option("--unfinished", help="Try every unfinished run of this agent.")] = False,
     lax: Lax = False,
+    calls_only: CallsOnly = False,
     env: Env = None,
     no_isolate: NoIsolate = False,
     json: Json = False,
@@ -68,7 +71,7 @@ def replay(
     if unfinished == bool(run_id) or (unfinished and runs_dir):
         raise UsageError("give either a RUN, or --unfinished with no --runs-dir")
     request = replay_request(file, env, no_isolate=no_isolate)
-    request.lax = lax or settings.lax_by_default()
+    request.lax, request.calls_only = lax or settings.lax_by_default(), calls_only
     if unfinished:
         return _replay_unfinished(request, json=json)
     if runs_dir is None:

@@ -130,6 +130,9 @@ def resume(
         caller_variables=settings.provider_variables(),
         python=agents.callers_python(),
     )
+    # A rule may have been added to get past a divergence.
+    if launch.source_root and (folder := Path(launch.source_root, launch.entry).parent).is_dir():
+        request.ignore_rules = agents.ignore_rules(folder)
     # A child runs its own copy of the source, which `branch-edit` may have changed.
     has_own_copy = found.run.HasField("parent") and not allow_source_change
     if launch.source_root and not has_own_copy and found.run.status not in (pb.STATUS_COMPLETED, pb.STATUS_CANCELLED):

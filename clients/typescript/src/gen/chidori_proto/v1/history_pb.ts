@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/history.proto.
  */
 export const file_chidori_proto_v1_history: GenFile = /*@__PURE__*/
-  fileDesc("Ch5jaGlkb3JpX3Byb3RvL3YxL2hpc3RvcnkucHJvdG8SCmNoaWRvcmkudjEi6gQKBlJlY29yZBILCgNzZXEYASABKAQSEgoKcGFyZW50X3NlcRgCIAEoBBIQCghmdW5jdGlvbhgDIAEoCRILCgNrZXkYBCABKAkSDAoEYXJncxgFIAEoDBIOCgZyZXN1bHQYBiABKAwSJAoHZmFpbHVyZRgHIAEoCzITLmNoaWRvcmkudjEuRmFpbHVyZRINCgVzdGF0ZRgIIAEoCRITCgtiZWdhbl9hdF9tcxgJIAEoBBITCgtkdXJhdGlvbl9tcxgKIAEoBBIlCgV1c2FnZRgLIAEoCzIWLmNoaWRvcmkudjEuVG9rZW5Vc2FnZRIVCghjb3N0X3VzZBgMIAEoAUgAiAEBEg0KBW1vZGVsGA0gASgJEgwKBHNpdGUYDiABKAkSLQoQZWFybGllcl9hdHRlbXB0cxgPIAMoCzITLmNoaWRvcmkudjEuQXR0ZW1wdBIZChFtYXlfaGF2ZV9oYXBwZW5lZBgQIAEoCBIUCgxwYXJ0aWFsX3RleHQYESABKAkSDwoHd2FybmluZxgSIAEoCRIPCgdjb3B5X29mGBMgASgEEhEKCXNldF9hc2lkZRgUIAEoCBINCgVsYWJlbBgVIAEoCRIWCg5yZXN1bHRfZXhjZXJwdBgWIAEoCRIQCghjaGlsZF9pZBgXIAEoCRITCgtjaGlsZF9sYWJlbBgYIAEoCRITCgthcHByb3ZlZF9ieRgZIAEoCRISCgpyZXVzZWRfc2VxGBogASgEEi8KDWNoYW5nZWRfZmlsZXMYGyABKAsyGC5jaGlkb3JpLnYxLkNoYW5nZWRGaWxlc0ILCglfY29zdF91c2QiQwoHQXR0ZW1wdBITCgtiZWdhbl9hdF9tcxgBIAEoBBINCgVlcnJvchgCIAEoCRIUCgxwYXJ0aWFsX3RleHQYAyABKAkiaAoOUmVjb3Jkc1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEhEKCWFmdGVyX3NlcRgCIAEoBBIRCglwYWdlX3NpemUYAyABKA0SDQoFYnJpZWYYBCABKAgSEQoJZnVuY3Rpb25zGAUgAygJIjYKD1JlY29yZHNSZXNwb25zZRIjCgdyZWNvcmRzGAEgAygLMhIuY2hpZG9yaS52MS5SZWNvcmQiVwoMV2F0Y2hSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIVCg1mcm9tX3Bvc2l0aW9uGAIgASgEEg0KBWJyaWVmGAMgASgIEhEKCWZ1bmN0aW9ucxgEIAMoCSKSAQoNV2F0Y2hSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1bhIjCgdyZWNvcmRzGAIgAygLMhIuY2hpZG9yaS52MS5SZWNvcmQSJwoGZGVsdGFzGAMgAygLMhcuY2hpZG9yaS52MS5TdHJlYW1EZWx0YRIVCg1uZXh0X3Bvc2l0aW9uGAQgASgEIjwKC1N0cmVhbURlbHRhEgsKA3NlcRgBIAEoBBIgCgVkZWx0YRgCIAEoCzIRLmNoaWRvcmkudjEuRGVsdGEiNgoOQ29tcGFyZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEhQKDG90aGVyX3J1bl9pZBgCIAEoCSKPAQoPQ29tcGFyZVJlc3BvbnNlEhIKCnNhbWVfY2FsbHMYASABKAQSIgoGcmVjb3JkGAIgASgLMhIuY2hpZG9yaS52MS5SZWNvcmQSKAoMb3RoZXJfcmVjb3JkGAMgASgLMhIuY2hpZG9yaS52MS5SZWNvcmQSDAoEcGF0aBgEIAEoCRIMCgRkaWZmGAUgASgJIuoBCgZDb21taXQSCgoCaWQYASABKAkSDAoEdHJlZRgCIAEoCRIPCgdwYXJlbnRzGAMgAygJEg0KBWV2ZW50GAQgASgJEhYKDnJlY29yZHNfYmVmb3JlGAUgASgEEg0KBWVudHJ5GAYgASgJEiMKB2NoYW5nZXMYByADKAsyEi5jaGlkb3JpLnYxLkNoYW5nZRIPCgdyZWNvcmRzGAggASgEEhEKCWZpcnN0X3NlcRgJIAEoBBIQCghsYXN0X3NlcRgKIAEoBBIUCgxwaW5uZWRfYXRfbXMYCyABKAQSDgoGcnVuX2lkGAwgASgJIjIKBkNoYW5nZRIMCgRwYXRoGAEgASgJEgwKBGtpbmQYAiABKAkSDAoEZGlmZhgDIAEoCSJcCgVDaGFpbhIKCgJpZBgBIAEoCRIiCgZwYXJlbnQYAiABKAsyEi5jaGlkb3JpLnYxLlBhcmVudBIjCgdjb21taXRzGAMgAygLMhIuY2hpZG9yaS52MS5Db21taXQiLgoOQ29tbWl0c1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgwKBHBhdGgYAiABKAkiNAoPQ29tbWl0c1Jlc3BvbnNlEiEKBmNoYWlucxgBIAMoCzIRLmNoaWRvcmkudjEuQ2hhaW4iOwoLU2hvd1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEg4KBmNvbW1pdBgCIAEoCRIMCgRwYXRoGAMgASgJIlYKDFNob3dSZXNwb25zZRIiCgZjb21taXQYASABKAsyEi5jaGlkb3JpLnYxLkNvbW1pdBIiCgZzb3VyY2UYAiABKAsyEi5jaGlkb3JpLnYxLlNvdXJjZSJKCgtEaWZmUmVxdWVzdBIOCgZydW5faWQYASABKAkSDgoGYmVmb3JlGAIgASgJEg0KBWFmdGVyGAMgASgJEgwKBHBhdGgYBCABKAkiUgoMRGlmZlJlc3BvbnNlEg4KBmJlZm9yZRgBIAEoCRINCgVhZnRlchgCIAEoCRIjCgdjaGFuZ2VzGAMgAygLMhIuY2hpZG9yaS52MS5DaGFuZ2UiKwoMQmxhbWVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQigQEKDUJsYW1lUmVzcG9uc2USIgoGcmVjb3JkGAEgASgLMhIuY2hpZG9yaS52MS5SZWNvcmQSIgoGY29tbWl0GAIgASgLMhIuY2hpZG9yaS52MS5Db21taXQSDAoEcGF0aBgDIAEoCRIMCgRsaW5lGAQgASgNEgwKBGNvZGUYBSABKAkicQoMRmlsZXNSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIMCgRwYXRoGAIgASgJEhMKBmF0X3NlcRgDIAEoBEgAiAEBEhEKCWFsbF9raW5kcxgEIAEoCBIQCgh3aXRoX2dpdBgFIAEoCEIJCgdfYXRfc2VxIjAKDUZpbGVzUmVzcG9uc2USHwoFZmlsZXMYASADKAsyEC5jaGlkb3JpLnYxLkZpbGUiLwoPUmVhZEZpbGVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIMCgRwYXRoGAIgASgJIiAKEFJlYWRGaWxlUmVzcG9uc2USDAoEZGF0YRgBIAEoDCItCg5DaGFuZ2VzUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEIo8BCg9DaGFuZ2VzUmVzcG9uc2USJwoHY2hhbmdlcxgBIAMoCzIWLmNoaWRvcmkudjEuRmlsZUNoYW5nZRInCg1hZGRlZF9mb2xkZXJzGAIgAygLMhAuY2hpZG9yaS52MS5GaWxlEhcKD3JlbW92ZWRfZm9sZGVycxgDIAMoCRIRCglob3N0X3BhdGgYBCABKAkiTwoKRmlsZUNoYW5nZRIgCgZiZWZvcmUYASABKAsyEC5jaGlkb3JpLnYxLkZpbGUSHwoFYWZ0ZXIYAiABKAsyEC5jaGlkb3JpLnYxLkZpbGUiMgoTUmVhZENvbnRlbnRzUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDaWRzGAIgAygJIkAKFFJlYWRDb250ZW50c1Jlc3BvbnNlEigKBnBpZWNlcxgBIAMoCzIYLmNoaWRvcmkudjEuQ29udGVudFBpZWNlIigKDENvbnRlbnRQaWVjZRIKCgJpZBgBIAEoCRIMCgRkYXRhGAIgASgMMu0FCgdIaXN0b3J5EkIKB1JlY29yZHMSGi5jaGlkb3JpLnYxLlJlY29yZHNSZXF1ZXN0GhsuY2hpZG9yaS52MS5SZWNvcmRzUmVzcG9uc2USPgoFV2F0Y2gSGC5jaGlkb3JpLnYxLldhdGNoUmVxdWVzdBoZLmNoaWRvcmkudjEuV2F0Y2hSZXNwb25zZTABEkIKB0NvbXBhcmUSGi5jaGlkb3JpLnYxLkNvbXBhcmVSZXF1ZXN0GhsuY2hpZG9yaS52MS5Db21wYXJlUmVzcG9uc2USQgoHQ29tbWl0cxIaLmNoaWRvcmkudjEuQ29tbWl0c1JlcXVlc3QaGy5jaGlkb3JpLnYxLkNvbW1pdHNSZXNwb25zZRI5CgRTaG93EhcuY2hpZG9yaS52MS5TaG93UmVxdWVzdBoYLmNoaWRvcmkudjEuU2hvd1Jlc3BvbnNlEjkKBERpZmYSFy5jaGlkb3JpLnYxLkRpZmZSZXF1ZXN0GhguY2hpZG9yaS52MS5EaWZmUmVzcG9uc2USPAoFQmxhbWUSGC5jaGlkb3JpLnYxLkJsYW1lUmVxdWVzdBoZLmNoaWRvcmkudjEuQmxhbWVSZXNwb25zZRI+CgVGaWxlcxIYLmNoaWRvcmkudjEuRmlsZXNSZXF1ZXN0GhkuY2hpZG9yaS52MS5GaWxlc1Jlc3BvbnNlMAESRwoIUmVhZEZpbGUSGy5jaGlkb3JpLnYxLlJlYWRGaWxlUmVxdWVzdBocLmNoaWRvcmkudjEuUmVhZEZpbGVSZXNwb25zZTABEkQKB0NoYW5nZXMSGi5jaGlkb3JpLnYxLkNoYW5nZXNSZXF1ZXN0GhsuY2hpZG9yaS52MS5DaGFuZ2VzUmVzcG9uc2UwARJTCgxSZWFkQ29udGVudHMSHy5jaGlkb3JpLnYxLlJlYWRDb250ZW50c1JlcXVlc3QaIC5jaGlkb3JpLnYxLlJlYWRDb250ZW50c1Jlc3BvbnNlMAFiBnByb3RvMw", [file_chidori_proto_v1_common, file_chidori_proto_v1_runs]);
+  fileDesc("Ch5jaGlkb3JpX3Byb3RvL3YxL2hpc3RvcnkucHJvdG8SCmNoaWRvcmkudjEiwgUKBlJlY29yZBILCgNzZXEYASABKAQSEgoKcGFyZW50X3NlcRgCIAEoBBIQCghmdW5jdGlvbhgDIAEoCRILCgNrZXkYBCABKAkSDAoEYXJncxgFIAEoDBIOCgZyZXN1bHQYBiABKAwSJAoHZmFpbHVyZRgHIAEoCzITLmNoaWRvcmkudjEuRmFpbHVyZRINCgVzdGF0ZRgIIAEoCRITCgtiZWdhbl9hdF9tcxgJIAEoBBITCgtkdXJhdGlvbl9tcxgKIAEoBBIlCgV1c2FnZRgLIAEoCzIWLmNoaWRvcmkudjEuVG9rZW5Vc2FnZRIVCghjb3N0X3VzZBgMIAEoAUgAiAEBEg0KBW1vZGVsGA0gASgJEgwKBHNpdGUYDiABKAkSLQoQZWFybGllcl9hdHRlbXB0cxgPIAMoCzITLmNoaWRvcmkudjEuQXR0ZW1wdBIZChFtYXlfaGF2ZV9oYXBwZW5lZBgQIAEoCBIUCgxwYXJ0aWFsX3RleHQYESABKAkSDwoHd2FybmluZxgSIAEoCRIPCgdjb3B5X29mGBMgASgEEhEKCXNldF9hc2lkZRgUIAEoCBINCgVsYWJlbBgVIAEoCRIWCg5yZXN1bHRfZXhjZXJwdBgWIAEoCRIQCghjaGlsZF9pZBgXIAEoCRITCgtjaGlsZF9sYWJlbBgYIAEoCRITCgthcHByb3ZlZF9ieRgZIAEoCRISCgpyZXVzZWRfc2VxGBogASgEEi8KDWNoYW5nZWRfZmlsZXMYGyABKAsyGC5jaGlkb3JpLnYxLkNoYW5nZWRGaWxlcxIVCg1kaWZmZXJlZF9wYXRoGBwgASgJEhUKDWRpZmZlcmVkX2RpZmYYHSABKAkSKAoKdG9vbF9jYWxscxgeIAMoCzIULmNoaWRvcmkudjEuVG9vbENhbGxCCwoJX2Nvc3RfdXNkIisKCFRvb2xDYWxsEgwKBG5hbWUYASABKAkSEQoJYXJndW1lbnRzGAIgASgJIkMKB0F0dGVtcHQSEwoLYmVnYW5fYXRfbXMYASABKAQSDQoFZXJyb3IYAiABKAkSFAoMcGFydGlhbF90ZXh0GAMgASgJImgKDlJlY29yZHNSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIRCglhZnRlcl9zZXEYAiABKAQSEQoJcGFnZV9zaXplGAMgASgNEg0KBWJyaWVmGAQgASgIEhEKCWZ1bmN0aW9ucxgFIAMoCSI2Cg9SZWNvcmRzUmVzcG9uc2USIwoHcmVjb3JkcxgBIAMoCzISLmNoaWRvcmkudjEuUmVjb3JkIlcKDFdhdGNoUmVxdWVzdBIOCgZydW5faWQYASABKAkSFQoNZnJvbV9wb3NpdGlvbhgCIAEoBBINCgVicmllZhgDIAEoCBIRCglmdW5jdGlvbnMYBCADKAkikgEKDVdhdGNoUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SIwoHcmVjb3JkcxgCIAMoCzISLmNoaWRvcmkudjEuUmVjb3JkEicKBmRlbHRhcxgDIAMoCzIXLmNoaWRvcmkudjEuU3RyZWFtRGVsdGESFQoNbmV4dF9wb3NpdGlvbhgEIAEoBCI8CgtTdHJlYW1EZWx0YRILCgNzZXEYASABKAQSIAoFZGVsdGEYAiABKAsyES5jaGlkb3JpLnYxLkRlbHRhIjYKDkNvbXBhcmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIUCgxvdGhlcl9ydW5faWQYAiABKAkijwEKD0NvbXBhcmVSZXNwb25zZRISCgpzYW1lX2NhbGxzGAEgASgEEiIKBnJlY29yZBgCIAEoCzISLmNoaWRvcmkudjEuUmVjb3JkEigKDG90aGVyX3JlY29yZBgDIAEoCzISLmNoaWRvcmkudjEuUmVjb3JkEgwKBHBhdGgYBCABKAkSDAoEZGlmZhgFIAEoCSLqAQoGQ29tbWl0EgoKAmlkGAEgASgJEgwKBHRyZWUYAiABKAkSDwoHcGFyZW50cxgDIAMoCRINCgVldmVudBgEIAEoCRIWCg5yZWNvcmRzX2JlZm9yZRgFIAEoBBINCgVlbnRyeRgGIAEoCRIjCgdjaGFuZ2VzGAcgAygLMhIuY2hpZG9yaS52MS5DaGFuZ2USDwoHcmVjb3JkcxgIIAEoBBIRCglmaXJzdF9zZXEYCSABKAQSEAoIbGFzdF9zZXEYCiABKAQSFAoMcGlubmVkX2F0X21zGAsgASgEEg4KBnJ1bl9pZBgMIAEoCSIyCgZDaGFuZ2USDAoEcGF0aBgBIAEoCRIMCgRraW5kGAIgASgJEgwKBGRpZmYYAyABKAkiXAoFQ2hhaW4SCgoCaWQYASABKAkSIgoGcGFyZW50GAIgASgLMhIuY2hpZG9yaS52MS5QYXJlbnQSIwoHY29tbWl0cxgDIAMoCzISLmNoaWRvcmkudjEuQ29tbWl0Ii4KDkNvbW1pdHNSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIMCgRwYXRoGAIgASgJIjQKD0NvbW1pdHNSZXNwb25zZRIhCgZjaGFpbnMYASADKAsyES5jaGlkb3JpLnYxLkNoYWluIjsKC1Nob3dSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIOCgZjb21taXQYAiABKAkSDAoEcGF0aBgDIAEoCSJWCgxTaG93UmVzcG9uc2USIgoGY29tbWl0GAEgASgLMhIuY2hpZG9yaS52MS5Db21taXQSIgoGc291cmNlGAIgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2UiSgoLRGlmZlJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEg4KBmJlZm9yZRgCIAEoCRINCgVhZnRlchgDIAEoCRIMCgRwYXRoGAQgASgJIlIKDERpZmZSZXNwb25zZRIOCgZiZWZvcmUYASABKAkSDQoFYWZ0ZXIYAiABKAkSIwoHY2hhbmdlcxgDIAMoCzISLmNoaWRvcmkudjEuQ2hhbmdlIisKDEJsYW1lUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEIoEBCg1CbGFtZVJlc3BvbnNlEiIKBnJlY29yZBgBIAEoCzISLmNoaWRvcmkudjEuUmVjb3JkEiIKBmNvbW1pdBgCIAEoCzISLmNoaWRvcmkudjEuQ29tbWl0EgwKBHBhdGgYAyABKAkSDAoEbGluZRgEIAEoDRIMCgRjb2RlGAUgASgJInEKDEZpbGVzUmVxdWVzdBIOCgZydW5faWQYASABKAkSDAoEcGF0aBgCIAEoCRITCgZhdF9zZXEYAyABKARIAIgBARIRCglhbGxfa2luZHMYBCABKAgSEAoId2l0aF9naXQYBSABKAhCCQoHX2F0X3NlcSIwCg1GaWxlc1Jlc3BvbnNlEh8KBWZpbGVzGAEgAygLMhAuY2hpZG9yaS52MS5GaWxlIi8KD1JlYWRGaWxlUmVxdWVzdBIOCgZydW5faWQYASABKAkSDAoEcGF0aBgCIAEoCSIgChBSZWFkRmlsZVJlc3BvbnNlEgwKBGRhdGEYASABKAwiLQoOQ2hhbmdlc1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgsKA3NlcRgCIAEoBCKPAQoPQ2hhbmdlc1Jlc3BvbnNlEicKB2NoYW5nZXMYASADKAsyFi5jaGlkb3JpLnYxLkZpbGVDaGFuZ2USJwoNYWRkZWRfZm9sZGVycxgCIAMoCzIQLmNoaWRvcmkudjEuRmlsZRIXCg9yZW1vdmVkX2ZvbGRlcnMYAyADKAkSEQoJaG9zdF9wYXRoGAQgASgJIk8KCkZpbGVDaGFuZ2USIAoGYmVmb3JlGAEgASgLMhAuY2hpZG9yaS52MS5GaWxlEh8KBWFmdGVyGAIgASgLMhAuY2hpZG9yaS52MS5GaWxlIjIKE1JlYWRDb250ZW50c1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgsKA2lkcxgCIAMoCSJAChRSZWFkQ29udGVudHNSZXNwb25zZRIoCgZwaWVjZXMYASADKAsyGC5jaGlkb3JpLnYxLkNvbnRlbnRQaWVjZSIoCgxDb250ZW50UGllY2USCgoCaWQYASABKAkSDAoEZGF0YRgCIAEoDDLtBQoHSGlzdG9yeRJCCgdSZWNvcmRzEhouY2hpZG9yaS52MS5SZWNvcmRzUmVxdWVzdBobLmNoaWRvcmkudjEuUmVjb3Jkc1Jlc3BvbnNlEj4KBVdhdGNoEhguY2hpZG9yaS52MS5XYXRjaFJlcXVlc3QaGS5jaGlkb3JpLnYxLldhdGNoUmVzcG9uc2UwARJCCgdDb21wYXJlEhouY2hpZG9yaS52MS5Db21wYXJlUmVxdWVzdBobLmNoaWRvcmkudjEuQ29tcGFyZVJlc3BvbnNlEkIKB0NvbW1pdHMSGi5jaGlkb3JpLnYxLkNvbW1pdHNSZXF1ZXN0GhsuY2hpZG9yaS52MS5Db21taXRzUmVzcG9uc2USOQoEU2hvdxIXLmNoaWRvcmkudjEuU2hvd1JlcXVlc3QaGC5jaGlkb3JpLnYxLlNob3dSZXNwb25zZRI5CgREaWZmEhcuY2hpZG9yaS52MS5EaWZmUmVxdWVzdBoYLmNoaWRvcmkudjEuRGlmZlJlc3BvbnNlEjwKBUJsYW1lEhguY2hpZG9yaS52MS5CbGFtZVJlcXVlc3QaGS5jaGlkb3JpLnYxLkJsYW1lUmVzcG9uc2USPgoFRmlsZXMSGC5jaGlkb3JpLnYxLkZpbGVzUmVxdWVzdBoZLmNoaWRvcmkudjEuRmlsZXNSZXNwb25zZTABEkcKCFJlYWRGaWxlEhsuY2hpZG9yaS52MS5SZWFkRmlsZVJlcXVlc3QaHC5jaGlkb3JpLnYxLlJlYWRGaWxlUmVzcG9uc2UwARJECgdDaGFuZ2VzEhouY2hpZG9yaS52MS5DaGFuZ2VzUmVxdWVzdBobLmNoaWRvcmkudjEuQ2hhbmdlc1Jlc3BvbnNlMAESUwoMUmVhZENvbnRlbnRzEh8uY2hpZG9yaS52MS5SZWFkQ29udGVudHNSZXF1ZXN0GiAuY2hpZG9yaS52MS5SZWFkQ29udGVudHNSZXNwb25zZTABYgZwcm90bzM", [file_chidori_proto_v1_common, file_chidori_proto_v1_runs]);
 
 /**
  * All that the journal holds about one call.
@@ -215,6 +215,28 @@ export type Record = Message<"chidori.v1.Record"> & {
    * @generated from field: chidori.v1.ChangedFiles changed_files = 27;
    */
   changedFiles?: ChangedFiles | undefined;
+
+  /**
+   * If a resume answered this turn although a command before it had another result, the path of the first field that
+   * differed, as in `Divergence`; otherwise empty.
+   *
+   * @generated from field: string differed_path = 28;
+   */
+  differedPath: string;
+
+  /**
+   * The words that changed there, as in `Divergence`.
+   *
+   * @generated from field: string differed_diff = 29;
+   */
+  differedDiff: string;
+
+  /**
+   * The tool calls in the reply to a gateway request.
+   *
+   * @generated from field: repeated chidori.v1.ToolCall tool_calls = 30;
+   */
+  toolCalls: ToolCall[];
 };
 
 /**
@@ -223,6 +245,34 @@ export type Record = Message<"chidori.v1.Record"> & {
  */
 export const RecordSchema: GenMessage<Record> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_history, 0);
+
+/**
+ * A tool call that a model asked for.
+ *
+ * @generated from message chidori.v1.ToolCall
+ */
+export type ToolCall = Message<"chidori.v1.ToolCall"> & {
+  /**
+   * The tool's name.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * The arguments as the model wrote them, which is usually JSON. Cut to 200 characters if the request was `brief`.
+   *
+   * @generated from field: string arguments = 2;
+   */
+  arguments: string;
+};
+
+/**
+ * Describes the message chidori.v1.ToolCall.
+ * Use `create(ToolCallSchema)` to create a new message.
+ */
+export const ToolCallSchema: GenMessage<ToolCall> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_history, 1);
 
 /**
  * An attempt at a call that gave no result.
@@ -257,7 +307,7 @@ export type Attempt = Message<"chidori.v1.Attempt"> & {
  * Use `create(AttemptSchema)` to create a new message.
  */
 export const AttemptSchema: GenMessage<Attempt> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 1);
+  messageDesc(file_chidori_proto_v1_history, 2);
 
 /**
  * @generated from message chidori.v1.RecordsRequest
@@ -304,7 +354,7 @@ export type RecordsRequest = Message<"chidori.v1.RecordsRequest"> & {
  * Use `create(RecordsRequestSchema)` to create a new message.
  */
 export const RecordsRequestSchema: GenMessage<RecordsRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 2);
+  messageDesc(file_chidori_proto_v1_history, 3);
 
 /**
  * @generated from message chidori.v1.RecordsResponse
@@ -323,7 +373,7 @@ export type RecordsResponse = Message<"chidori.v1.RecordsResponse"> & {
  * Use `create(RecordsResponseSchema)` to create a new message.
  */
 export const RecordsResponseSchema: GenMessage<RecordsResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 3);
+  messageDesc(file_chidori_proto_v1_history, 4);
 
 /**
  * @generated from message chidori.v1.WatchRequest
@@ -364,7 +414,7 @@ export type WatchRequest = Message<"chidori.v1.WatchRequest"> & {
  * Use `create(WatchRequestSchema)` to create a new message.
  */
 export const WatchRequestSchema: GenMessage<WatchRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 4);
+  messageDesc(file_chidori_proto_v1_history, 5);
 
 /**
  * @generated from message chidori.v1.WatchResponse
@@ -405,7 +455,7 @@ export type WatchResponse = Message<"chidori.v1.WatchResponse"> & {
  * Use `create(WatchResponseSchema)` to create a new message.
  */
 export const WatchResponseSchema: GenMessage<WatchResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 5);
+  messageDesc(file_chidori_proto_v1_history, 6);
 
 /**
  * A piece of a streamed reply.
@@ -431,7 +481,7 @@ export type StreamDelta = Message<"chidori.v1.StreamDelta"> & {
  * Use `create(StreamDeltaSchema)` to create a new message.
  */
 export const StreamDeltaSchema: GenMessage<StreamDelta> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 6);
+  messageDesc(file_chidori_proto_v1_history, 7);
 
 /**
  * @generated from message chidori.v1.CompareRequest
@@ -457,7 +507,7 @@ export type CompareRequest = Message<"chidori.v1.CompareRequest"> & {
  * Use `create(CompareRequestSchema)` to create a new message.
  */
 export const CompareRequestSchema: GenMessage<CompareRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 7);
+  messageDesc(file_chidori_proto_v1_history, 8);
 
 /**
  * The two runs' calls are paired in seq order. Calls of `log` and `mark`, the calls of children, and records that were
@@ -508,7 +558,7 @@ export type CompareResponse = Message<"chidori.v1.CompareResponse"> & {
  * Use `create(CompareResponseSchema)` to create a new message.
  */
 export const CompareResponseSchema: GenMessage<CompareResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 8);
+  messageDesc(file_chidori_proto_v1_history, 9);
 
 /**
  * A version of an agent's source. Its id depends only on `tree`, `parents`, `event` and `records_before`, so the same
@@ -607,7 +657,7 @@ export type Commit = Message<"chidori.v1.Commit"> & {
  * Use `create(CommitSchema)` to create a new message.
  */
 export const CommitSchema: GenMessage<Commit> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 9);
+  messageDesc(file_chidori_proto_v1_history, 10);
 
 /**
  * How one file differs between two commits.
@@ -642,7 +692,7 @@ export type Change = Message<"chidori.v1.Change"> & {
  * Use `create(ChangeSchema)` to create a new message.
  */
 export const ChangeSchema: GenMessage<Change> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 10);
+  messageDesc(file_chidori_proto_v1_history, 11);
 
 /**
  * The commits of one run. A branch's chain includes those of its reruns.
@@ -677,7 +727,7 @@ export type Chain = Message<"chidori.v1.Chain"> & {
  * Use `create(ChainSchema)` to create a new message.
  */
 export const ChainSchema: GenMessage<Chain> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 11);
+  messageDesc(file_chidori_proto_v1_history, 12);
 
 /**
  * @generated from message chidori.v1.CommitsRequest
@@ -703,7 +753,7 @@ export type CommitsRequest = Message<"chidori.v1.CommitsRequest"> & {
  * Use `create(CommitsRequestSchema)` to create a new message.
  */
 export const CommitsRequestSchema: GenMessage<CommitsRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 12);
+  messageDesc(file_chidori_proto_v1_history, 13);
 
 /**
  * @generated from message chidori.v1.CommitsResponse
@@ -720,7 +770,7 @@ export type CommitsResponse = Message<"chidori.v1.CommitsResponse"> & {
  * Use `create(CommitsResponseSchema)` to create a new message.
  */
 export const CommitsResponseSchema: GenMessage<CommitsResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 13);
+  messageDesc(file_chidori_proto_v1_history, 14);
 
 /**
  * @generated from message chidori.v1.ShowRequest
@@ -753,7 +803,7 @@ export type ShowRequest = Message<"chidori.v1.ShowRequest"> & {
  * Use `create(ShowRequestSchema)` to create a new message.
  */
 export const ShowRequestSchema: GenMessage<ShowRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 14);
+  messageDesc(file_chidori_proto_v1_history, 15);
 
 /**
  * @generated from message chidori.v1.ShowResponse
@@ -775,7 +825,7 @@ export type ShowResponse = Message<"chidori.v1.ShowResponse"> & {
  * Use `create(ShowResponseSchema)` to create a new message.
  */
 export const ShowResponseSchema: GenMessage<ShowResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 15);
+  messageDesc(file_chidori_proto_v1_history, 16);
 
 /**
  * @generated from message chidori.v1.DiffRequest
@@ -815,7 +865,7 @@ export type DiffRequest = Message<"chidori.v1.DiffRequest"> & {
  * Use `create(DiffRequestSchema)` to create a new message.
  */
 export const DiffRequestSchema: GenMessage<DiffRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 16);
+  messageDesc(file_chidori_proto_v1_history, 17);
 
 /**
  * @generated from message chidori.v1.DiffResponse
@@ -846,7 +896,7 @@ export type DiffResponse = Message<"chidori.v1.DiffResponse"> & {
  * Use `create(DiffResponseSchema)` to create a new message.
  */
 export const DiffResponseSchema: GenMessage<DiffResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 17);
+  messageDesc(file_chidori_proto_v1_history, 18);
 
 /**
  * @generated from message chidori.v1.BlameRequest
@@ -872,7 +922,7 @@ export type BlameRequest = Message<"chidori.v1.BlameRequest"> & {
  * Use `create(BlameRequestSchema)` to create a new message.
  */
 export const BlameRequestSchema: GenMessage<BlameRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 18);
+  messageDesc(file_chidori_proto_v1_history, 19);
 
 /**
  * @generated from message chidori.v1.BlameResponse
@@ -919,7 +969,7 @@ export type BlameResponse = Message<"chidori.v1.BlameResponse"> & {
  * Use `create(BlameResponseSchema)` to create a new message.
  */
 export const BlameResponseSchema: GenMessage<BlameResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 19);
+  messageDesc(file_chidori_proto_v1_history, 20);
 
 /**
  * @generated from message chidori.v1.FilesRequest
@@ -967,7 +1017,7 @@ export type FilesRequest = Message<"chidori.v1.FilesRequest"> & {
  * Use `create(FilesRequestSchema)` to create a new message.
  */
 export const FilesRequestSchema: GenMessage<FilesRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 20);
+  messageDesc(file_chidori_proto_v1_history, 21);
 
 /**
  * @generated from message chidori.v1.FilesResponse
@@ -986,7 +1036,7 @@ export type FilesResponse = Message<"chidori.v1.FilesResponse"> & {
  * Use `create(FilesResponseSchema)` to create a new message.
  */
 export const FilesResponseSchema: GenMessage<FilesResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 21);
+  messageDesc(file_chidori_proto_v1_history, 22);
 
 /**
  * @generated from message chidori.v1.ReadFileRequest
@@ -1012,7 +1062,7 @@ export type ReadFileRequest = Message<"chidori.v1.ReadFileRequest"> & {
  * Use `create(ReadFileRequestSchema)` to create a new message.
  */
 export const ReadFileRequestSchema: GenMessage<ReadFileRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 22);
+  messageDesc(file_chidori_proto_v1_history, 23);
 
 /**
  * @generated from message chidori.v1.ReadFileResponse
@@ -1031,7 +1081,7 @@ export type ReadFileResponse = Message<"chidori.v1.ReadFileResponse"> & {
  * Use `create(ReadFileResponseSchema)` to create a new message.
  */
 export const ReadFileResponseSchema: GenMessage<ReadFileResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 23);
+  messageDesc(file_chidori_proto_v1_history, 24);
 
 /**
  * @generated from message chidori.v1.ChangesRequest
@@ -1057,7 +1107,7 @@ export type ChangesRequest = Message<"chidori.v1.ChangesRequest"> & {
  * Use `create(ChangesRequestSchema)` to create a new message.
  */
 export const ChangesRequestSchema: GenMessage<ChangesRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 24);
+  messageDesc(file_chidori_proto_v1_history, 25);
 
 /**
  * The lists of all the messages belong together. There is at least one message.
@@ -1099,7 +1149,7 @@ export type ChangesResponse = Message<"chidori.v1.ChangesResponse"> & {
  * Use `create(ChangesResponseSchema)` to create a new message.
  */
 export const ChangesResponseSchema: GenMessage<ChangesResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 25);
+  messageDesc(file_chidori_proto_v1_history, 26);
 
 /**
  * How a file or a link differs between two moments.
@@ -1127,7 +1177,7 @@ export type FileChange = Message<"chidori.v1.FileChange"> & {
  * Use `create(FileChangeSchema)` to create a new message.
  */
 export const FileChangeSchema: GenMessage<FileChange> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 26);
+  messageDesc(file_chidori_proto_v1_history, 27);
 
 /**
  * @generated from message chidori.v1.ReadContentsRequest
@@ -1153,7 +1203,7 @@ export type ReadContentsRequest = Message<"chidori.v1.ReadContentsRequest"> & {
  * Use `create(ReadContentsRequestSchema)` to create a new message.
  */
 export const ReadContentsRequestSchema: GenMessage<ReadContentsRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 27);
+  messageDesc(file_chidori_proto_v1_history, 28);
 
 /**
  * @generated from message chidori.v1.ReadContentsResponse
@@ -1172,7 +1222,7 @@ export type ReadContentsResponse = Message<"chidori.v1.ReadContentsResponse"> & 
  * Use `create(ReadContentsResponseSchema)` to create a new message.
  */
 export const ReadContentsResponseSchema: GenMessage<ReadContentsResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 28);
+  messageDesc(file_chidori_proto_v1_history, 29);
 
 /**
  * A piece of a file's content as it is stored. A secret named NAME is `__redacted_NAME__` there, and any other
@@ -1199,7 +1249,7 @@ export type ContentPiece = Message<"chidori.v1.ContentPiece"> & {
  * Use `create(ContentPieceSchema)` to create a new message.
  */
 export const ContentPieceSchema: GenMessage<ContentPiece> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_history, 29);
+  messageDesc(file_chidori_proto_v1_history, 30);
 
 /**
  * Reads a run's calls, the versions of its source, and its files. No method changes a run.

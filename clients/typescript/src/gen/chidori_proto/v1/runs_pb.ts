@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/runs.proto.
  */
 export const file_chidori_proto_v1_runs: GenFile = /*@__PURE__*/
-  fileDesc("ChtjaGlkb3JpX3Byb3RvL3YxL3J1bnMucHJvdG8SCmNoaWRvcmkudjEiuwUKA1J1bhIKCgJpZBgBIAEoCRINCgVhZ2VudBgCIAEoCRIiCgZzdGF0dXMYAyABKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIOCgZyZWFzb24YBCABKAkSFQoNY3JlYXRlZF9hdF9tcxgFIAEoBBIVCg11cGRhdGVkX2F0X21zGAYgASgEEg0KBW1vZGVsGAcgASgJEhAKCGxhdW5jaGVkGAggASgIEiIKBmxhdW5jaBgJIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEhUKDXNvdXJjZV9jb21taXQYCiABKAkSDQoFY2FsbHMYCyABKAQSFgoOcmVwbGF5ZWRfY2FsbHMYDCABKAQSEgoKbGl2ZV9jYWxscxgNIAEoBBINCgVlcG9jaBgOIAEoBBIgCgVvd25lchgPIAEoCzIRLmNoaWRvcmkudjEuT3duZXISIAoFc3BlbmQYECADKAsyES5jaGlkb3JpLnYxLlNwZW5kEh8KBXdhaXRzGBEgAygLMhAuY2hpZG9yaS52MS5XYWl0EiQKB2ZhaWx1cmUYEiABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSKgoKZGl2ZXJnZW5jZRgTIAEoCzIWLmNoaWRvcmkudjEuRGl2ZXJnZW5jZRIiCgZwYXJlbnQYFCABKAsyEi5jaGlkb3JpLnYxLlBhcmVudBISCgpydW5uaW5nX21zGBUgASgEEiIKBm9yaWdpbhgWIAEoCzISLmNoaWRvcmkudjEuT3JpZ2luEiAKBXRlcm1zGBcgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIRCglpc29sYXRpb24YGCADKAkSDgoGc2VydmVkGBkgASgIEg8KB3ZlcnNpb24YGiABKAkSEAoIcmVzdGFydHMYGyABKAQSFgoOcmVzdGFydF9yZWFzb24YHCABKAkiOwoGT3JpZ2luEg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSFAoMc2hhcmVkX2NhbGxzGAMgASgEIkIKBlBhcmVudBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEgwKBGtpbmQYAyABKAkSDQoFbGFiZWwYBCABKAkifAoFU3BlbmQSDQoFbW9kZWwYASABKAkSEAoIcmVxdWVzdHMYAiABKAQSJQoFdXNhZ2UYAyABKAsyFi5jaGlkb3JpLnYxLlRva2VuVXNhZ2USEAoIY29zdF91c2QYBCABKAESGQoRdW5wcmljZWRfcmVxdWVzdHMYBSABKAQimwIKBFdhaXQSCwoDc2VxGAEgASgEEgwKBGtpbmQYAiABKAkSDgoGcHJvbXB0GAMgASgJEg8KB2Nob2ljZXMYBCADKAkSGwoOZGVmYXVsdF9hbnN3ZXIYBSABKAlIAIgBARIPCgdkZXRhaWxzGAYgASgJEhYKDmRlYWRsaW5lX2F0X21zGAcgASgEEhMKC3NpbmNlX2F0X21zGAggASgEEgwKBHNpdGUYCSABKAkSDgoGdGFyZ2V0GAogASgJEg4KBnJ1bl9pZBgLIAEoCRIOCgZzZW5kZXIYDCABKAkSFwoPaWRlbXBvdGVuY3lfa2V5GA0gASgJEhIKCm9jY3VycmVuY2UYDiABKA1CEQoPX2RlZmF1bHRfYW5zd2VyImcKBkxhdW5jaBITCgtzb3VyY2Vfcm9vdBgBIAEoCRIWCg53b3JraW5nX2ZvbGRlchgCIAEoCRIOCgZweXRob24YAyABKAkSEQoJZW52X25hbWVzGAQgAygJEg0KBWVudHJ5GAUgASgJIkoKBU93bmVyEgwKBGhvc3QYASABKAkSCwoDcGlkGAIgASgNEhYKDndvcmtpbmdfZm9sZGVyGAMgASgJEg4KBnB5dGhvbhgEIAEoCSKHBAoMU3RhcnRSZXF1ZXN0EgoKAmlkGAEgASgJEg0KBWFnZW50GAIgASgJEg0KBWlucHV0GAMgASgMEg0KBW1vZGVsGAQgASgJEiIKBnNvdXJjZRgFIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgGIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEi4KA2VudhgHIAMoCzIhLmNoaWRvcmkudjEuU3RhcnRSZXF1ZXN0LkVudkVudHJ5EiEKBmF0dGFjaBgIIAEoCzIRLmNoaWRvcmkudjEuT3duZXISGAoQY2FsbGVyX3ZhcmlhYmxlcxgJIAMoCRILCgNsYXgYCiABKAgSFAoMcmV0cnlfZmFpbGVkGAsgASgIEiMKCXdvcmtzcGFjZRgMIAMoCzIQLmNoaWRvcmkudjEuRmlsZRIgCgV0ZXJtcxgNIAEoCzIRLmNoaWRvcmkudjEuVGVybXMSDQoFcXVldWUYDiABKAgSDwoHdmVyc2lvbhgPIAEoCRIRCglhcmd1bWVudHMYECADKAkSEwoLdHJhY2VwYXJlbnQYESABKAkSKwoLaG9zdF9mb2xkZXIYEiABKAsyFi5jaGlkb3JpLnYxLkhvc3RGb2xkZXIaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJNCg1TdGFydFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEg8KB2NyZWF0ZWQYAiABKAgSDQoFdG9rZW4YAyABKAkibgoOQWNxdWlyZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiAKBW93bmVyGAIgASgLMhEuY2hpZG9yaS52MS5Pd25lchIOCgZyZXBsYXkYAyABKAgSCwoDbGF4GAQgASgIEg0KBWV4YWN0GAUgASgIIiAKD0FjcXVpcmVSZXNwb25zZRINCgV0b2tlbhgBIAEoCSIcCgpHZXRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSKWAgoLR2V0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDQoFaW5wdXQYAiABKAwSDgoGb3V0cHV0GAMgASgMEigKCHdhcm5pbmdzGAQgAygLMhYuY2hpZG9yaS52MS5SdW5XYXJuaW5nEhUKDW5leHRfcG9zaXRpb24YBSABKAQSJgoGbGVhc2VzGAYgAygLMhYuY2hpZG9yaS52MS5MZWFzZUdyYW50EjAKDnVucmVhZF9zaWduYWxzGAcgAygLMhguY2hpZG9yaS52MS5VbnJlYWRTaWduYWwSLwoNY2hhbmdlZF9maWxlcxgIIAEoCzIYLmNoaWRvcmkudjEuQ2hhbmdlZEZpbGVzIiwKDENoYW5nZWRGaWxlcxINCgVjb3VudBgBIAEoBBINCgVwYXRocxgCIAMoCSJMCgxVbnJlYWRTaWduYWwSDAoEbmFtZRgBIAEoCRIPCgdwYXlsb2FkGAIgASgMEg4KBnNlbmRlchgDIAEoCRINCgVhdF9tcxgEIAEoBCIjChFDb21wbGV0ZUlkUmVxdWVzdBIOCgZwcmVmaXgYASABKAkiJAoSQ29tcGxldGVJZFJlc3BvbnNlEg4KBnJ1bl9pZBgBIAEoCSI/CgpMZWFzZUdyYW50Eg0KBWVwb2NoGAEgASgEEg0KBWF0X21zGAIgASgEEhMKC2FmdGVyX2NyYXNoGAMgASgIIjgKClJ1bldhcm5pbmcSCwoDc2VxGAEgASgEEg8KB21lc3NhZ2UYAiABKAkSDAoEc2l0ZRgDIAEoCSJ2CgtMaXN0UmVxdWVzdBIkCghzdGF0dXNlcxgBIAMoDjISLmNoaWRvcmkudjEuU3RhdHVzEhEKCXBhZ2Vfc2l6ZRgCIAEoDRISCgpwYWdlX3Rva2VuGAMgASgEEhoKEndhaXRpbmdfZm9yX3BlcnNvbhgEIAEoCCJGCgxMaXN0UmVzcG9uc2USHQoEcnVucxgBIAMoCzIPLmNoaWRvcmkudjEuUnVuEhcKD25leHRfcGFnZV90b2tlbhgCIAEoBCKsAgoNUmVzdW1lUmVxdWVzdBIOCgZydW5faWQYASABKAkSIgoGc291cmNlGAIgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2USGwoTYWxsb3dfc291cmNlX2NoYW5nZRgDIAEoCBIUCgxyZXRyeV9mYWlsZWQYBCABKAgSCwoDbGF4GAUgASgIEi8KA2VudhgGIAMoCzIiLmNoaWRvcmkudjEuUmVzdW1lUmVxdWVzdC5FbnZFbnRyeRIYChBjYWxsZXJfdmFyaWFibGVzGAcgAygJEiAKBXRlcm1zGAggASgLMhEuY2hpZG9yaS52MS5UZXJtcxIOCgZweXRob24YCSABKAkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIuCg5SZXN1bWVSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biJQCg1BbnN3ZXJSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDgoGYW5zd2VyGAMgASgJEhIKCm9jY3VycmVuY2UYBCABKA0iOwoOQW5zd2VyUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEIoIBCg5SZXNvbHZlUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEhAKBnJlc3VsdBgDIAEoDEgAEg8KBXJldHJ5GAQgASgISAASDgoEZmFpbBgFIAEoCUgAEhIKCm9jY3VycmVuY2UYBiABKA1CDAoKcmVzb2x1dGlvbiI8Cg9SZXNvbHZlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEInsKDkFwcHJvdmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDAoEZGVueRgDIAEoCBIOCgZyZWFzb24YBCABKAkSDgoGYWx3YXlzGAUgASgIEgoKAmJ5GAYgASgJEhIKCm9jY3VycmVuY2UYByABKA0iPAoPQXBwcm92ZVJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEgsKA3NlcRgCIAEoBCIfCg1DYW5jZWxSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSIuCg5DYW5jZWxSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biIzChFSZWFkT3V0cHV0UmVxdWVzdBIOCgZydW5faWQYASABKAkSDgoGb2Zmc2V0GAIgASgEIjAKElJlYWRPdXRwdXRSZXNwb25zZRIMCgRkYXRhGAEgASgMEgwKBHNpemUYAiABKAQifgoNVXBsb2FkUmVxdWVzdBIQCghjb250ZW50cxgBIAMoDBIvCgNlbnYYAiADKAsyIi5jaGlkb3JpLnYxLlVwbG9hZFJlcXVlc3QuRW52RW50cnkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIdCg5VcGxvYWRSZXNwb25zZRILCgNpZHMYASADKAkiDgoMU3RhdHNSZXF1ZXN0IqABCg1TdGF0c1Jlc3BvbnNlEjEKBHJ1bnMYASADKAsyIy5jaGlkb3JpLnYxLlN0YXRzUmVzcG9uc2UuUnVuc0VudHJ5Eg0KBWNhbGxzGAIgASgEEiAKBXNwZW5kGAMgAygLMhEuY2hpZG9yaS52MS5TcGVuZBorCglSdW5zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgEOgI4ASL6AgoLRm9ya1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEg4KBmF0X3NlcRgCIAEoBBIKCgJpZBgDIAEoCRIiCgZzb3VyY2UYBCABKAsyEi5jaGlkb3JpLnYxLlNvdXJjZRIiCgZsYXVuY2gYBSABKAsyEi5jaGlkb3JpLnYxLkxhdW5jaBINCgVtb2RlbBgGIAEoCRITCgZyZXN1bHQYByABKAxIAIgBARINCgVyZXVzZRgIIAEoCBItCgNlbnYYCSADKAsyIC5jaGlkb3JpLnYxLkZvcmtSZXF1ZXN0LkVudkVudHJ5EhgKEGNhbGxlcl92YXJpYWJsZXMYCiADKAkSDgoGYXRfZW5kGAsgASgIEiAKBXRlcm1zGAwgASgLMhEuY2hpZG9yaS52MS5UZXJtcxISCgpvcl9lYXJsaWVyGA0gASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCCQoHX3Jlc3VsdCIsCgxGb3JrUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4i9AEKDVJlcGxheVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiIKBnNvdXJjZRgCIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgDIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEi8KA2VudhgEIAMoCzIiLmNoaWRvcmkudjEuUmVwbGF5UmVxdWVzdC5FbnZFbnRyeRILCgNsYXgYBSABKAgSDQoFZXhhY3QYBiABKAgSEgoKbm9faXNvbGF0ZRgHIAEoCBoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIsABCg5SZXBsYXlSZXNwb25zZRIqCgpkaXZlcmdlbmNlGAEgASgLMhYuY2hpZG9yaS52MS5EaXZlcmdlbmNlEg0KBWVycm9yGAIgASgJEg8KB3ByaW50ZWQYAyABKAkSNAoFbWFya3MYBCADKAsyJS5jaGlkb3JpLnYxLlJlcGxheVJlc3BvbnNlLk1hcmtzRW50cnkaLAoKTWFya3NFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAQ6AjgBIicKCUZpbGVQaWVjZRIMCgRuYW1lGAEgASgJEgwKBGRhdGEYAiABKAwijwIKDUV4cG9ydFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEi8KA2VudhgCIAMoCzIiLmNoaWRvcmkudjEuRXhwb3J0UmVxdWVzdC5FbnZFbnRyeRIQCgh2ZXJiYXRpbRgDIAEoCBISCgpnaXRfY29tbWl0GAQgASgJEjoKCWdpdF9wYXRocxgFIAMoCzInLmNoaWRvcmkudjEuRXhwb3J0UmVxdWVzdC5HaXRQYXRoc0VudHJ5GioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLwoNR2l0UGF0aHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBImQKDkV4cG9ydFJlc3BvbnNlEiQKBXBpZWNlGAEgASgLMhUuY2hpZG9yaS52MS5GaWxlUGllY2USLAoIcmVwbGFjZWQYAiADKAsyGi5jaGlkb3JpLnYxLlJlcGxhY2VkU2VjcmV0IjsKDlJlcGxhY2VkU2VjcmV0EgwKBG5hbWUYASABKAkSDAoEa2luZBgCIAEoCRINCgV3aGVyZRgDIAEoCSJBCg1JbXBvcnRSZXF1ZXN0EiQKBXBpZWNlGAEgASgLMhUuY2hpZG9yaS52MS5GaWxlUGllY2USCgoCaWQYAiABKAki4AIKDkltcG9ydFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEg0KBWVudHJ5GAIgASgJEjYKBnNvdXJjZRgDIAMoCzImLmNoaWRvcmkudjEuSW1wb3J0UmVzcG9uc2UuU291cmNlRW50cnkSQQoMY2hpbGRfc291cmNlGAQgAygLMisuY2hpZG9yaS52MS5JbXBvcnRSZXNwb25zZS5DaGlsZFNvdXJjZUVudHJ5EhYKDndvcmtzcGFjZV9wYXRoGAUgASgJEhYKDndvcmtpbmdfZm9sZGVyGAYgASgJEhMKC3NvdXJjZV9yb290GAcgASgJGi0KC1NvdXJjZUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaMgoQQ2hpbGRTb3VyY2VFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIkYKEkNoZWNrUG9saWN5UmVxdWVzdBIgCgV0ZXJtcxgBIAEoCzIRLmNoaWRvcmkudjEuVGVybXMSDgoGcnVuX2lkGAIgASgJInEKE0NoZWNrUG9saWN5UmVzcG9uc2USCwoDc2VxGAEgASgEEg4KBnRhcmdldBgCIAEoCRINCgVsYWJlbBgDIAEoCRIQCghkZWNpc2lvbhgEIAEoCRIOCgZyZWFzb24YBSABKAkSDAoEcnVsZRgGIAEoCSJbCg1TaWduYWxSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIMCgRuYW1lGAIgASgJEg8KB3BheWxvYWQYAyABKAwSCwoDa2V5GAQgASgJEg4KBnNlbmRlchgFIAEoCSJBCg5TaWduYWxSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1bhIRCglkdXBsaWNhdGUYAiABKAgiXwoMU2VydmVSZXF1ZXN0Eg4KBmFnZW50cxgBIAMoCRIPCgd2ZXJzaW9uGAIgASgJEiAKBW93bmVyGAMgASgLMhEuY2hpZG9yaS52MS5Pd25lchIMCgRyb29tGAQgASgNIj0KDVNlcnZlUmVzcG9uc2USDgoGcnVuX2lkGAEgASgJEg0KBWFnZW50GAIgASgJEg0KBXRva2VuGAMgASgJKtwBCgZTdGF0dXMSFgoSU1RBVFVTX1VOU1BFQ0lGSUVEEAASEgoOU1RBVFVTX1BFTkRJTkcQARISCg5TVEFUVVNfUlVOTklORxACEhMKD1NUQVRVU19TTEVFUElORxADEhEKDVNUQVRVU19QQVVTRUQQBBIWChJTVEFUVVNfSU5URVJSVVBURUQQBRITCg9TVEFUVVNfRElWRVJHRUQQBhIUChBTVEFUVVNfQ09NUExFVEVEEAcSEQoNU1RBVFVTX0ZBSUxFRBAIEhQKEFNUQVRVU19DQU5DRUxMRUQQCTK2CgoEUnVucxI8CgVTdGFydBIYLmNoaWRvcmkudjEuU3RhcnRSZXF1ZXN0GhkuY2hpZG9yaS52MS5TdGFydFJlc3BvbnNlEkIKB0FjcXVpcmUSGi5jaGlkb3JpLnYxLkFjcXVpcmVSZXF1ZXN0GhsuY2hpZG9yaS52MS5BY3F1aXJlUmVzcG9uc2USNgoDR2V0EhYuY2hpZG9yaS52MS5HZXRSZXF1ZXN0GhcuY2hpZG9yaS52MS5HZXRSZXNwb25zZRJLCgpDb21wbGV0ZUlkEh0uY2hpZG9yaS52MS5Db21wbGV0ZUlkUmVxdWVzdBoeLmNoaWRvcmkudjEuQ29tcGxldGVJZFJlc3BvbnNlEjkKBExpc3QSFy5jaGlkb3JpLnYxLkxpc3RSZXF1ZXN0GhguY2hpZG9yaS52MS5MaXN0UmVzcG9uc2USPwoGUmVzdW1lEhkuY2hpZG9yaS52MS5SZXN1bWVSZXF1ZXN0GhouY2hpZG9yaS52MS5SZXN1bWVSZXNwb25zZRI/CgZBbnN3ZXISGS5jaGlkb3JpLnYxLkFuc3dlclJlcXVlc3QaGi5jaGlkb3JpLnYxLkFuc3dlclJlc3BvbnNlEkIKB1Jlc29sdmUSGi5jaGlkb3JpLnYxLlJlc29sdmVSZXF1ZXN0GhsuY2hpZG9yaS52MS5SZXNvbHZlUmVzcG9uc2USQgoHQXBwcm92ZRIaLmNoaWRvcmkudjEuQXBwcm92ZVJlcXVlc3QaGy5jaGlkb3JpLnYxLkFwcHJvdmVSZXNwb25zZRI/CgZTaWduYWwSGS5jaGlkb3JpLnYxLlNpZ25hbFJlcXVlc3QaGi5jaGlkb3JpLnYxLlNpZ25hbFJlc3BvbnNlEkAKBVNlcnZlEhguY2hpZG9yaS52MS5TZXJ2ZVJlcXVlc3QaGS5jaGlkb3JpLnYxLlNlcnZlUmVzcG9uc2UoATABEj8KBkNhbmNlbBIZLmNoaWRvcmkudjEuQ2FuY2VsUmVxdWVzdBoaLmNoaWRvcmkudjEuQ2FuY2VsUmVzcG9uc2USSwoKUmVhZE91dHB1dBIdLmNoaWRvcmkudjEuUmVhZE91dHB1dFJlcXVlc3QaHi5jaGlkb3JpLnYxLlJlYWRPdXRwdXRSZXNwb25zZRI8CgVTdGF0cxIYLmNoaWRvcmkudjEuU3RhdHNSZXF1ZXN0GhkuY2hpZG9yaS52MS5TdGF0c1Jlc3BvbnNlEj8KBlVwbG9hZBIZLmNoaWRvcmkudjEuVXBsb2FkUmVxdWVzdBoaLmNoaWRvcmkudjEuVXBsb2FkUmVzcG9uc2USOQoERm9yaxIXLmNoaWRvcmkudjEuRm9ya1JlcXVlc3QaGC5jaGlkb3JpLnYxLkZvcmtSZXNwb25zZRI/CgZSZXBsYXkSGS5jaGlkb3JpLnYxLlJlcGxheVJlcXVlc3QaGi5jaGlkb3JpLnYxLlJlcGxheVJlc3BvbnNlEkEKBkV4cG9ydBIZLmNoaWRvcmkudjEuRXhwb3J0UmVxdWVzdBoaLmNoaWRvcmkudjEuRXhwb3J0UmVzcG9uc2UwARJBCgZJbXBvcnQSGS5jaGlkb3JpLnYxLkltcG9ydFJlcXVlc3QaGi5jaGlkb3JpLnYxLkltcG9ydFJlc3BvbnNlKAESUAoLQ2hlY2tQb2xpY3kSHi5jaGlkb3JpLnYxLkNoZWNrUG9saWN5UmVxdWVzdBofLmNoaWRvcmkudjEuQ2hlY2tQb2xpY3lSZXNwb25zZTABYgZwcm90bzM", [file_chidori_proto_v1_common]);
+  fileDesc("ChtjaGlkb3JpX3Byb3RvL3YxL3J1bnMucHJvdG8SCmNoaWRvcmkudjEi3QUKA1J1bhIKCgJpZBgBIAEoCRINCgVhZ2VudBgCIAEoCRIiCgZzdGF0dXMYAyABKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIOCgZyZWFzb24YBCABKAkSFQoNY3JlYXRlZF9hdF9tcxgFIAEoBBIVCg11cGRhdGVkX2F0X21zGAYgASgEEg0KBW1vZGVsGAcgASgJEhAKCGxhdW5jaGVkGAggASgIEiIKBmxhdW5jaBgJIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEhUKDXNvdXJjZV9jb21taXQYCiABKAkSDQoFY2FsbHMYCyABKAQSFgoOcmVwbGF5ZWRfY2FsbHMYDCABKAQSEgoKbGl2ZV9jYWxscxgNIAEoBBINCgVlcG9jaBgOIAEoBBIgCgVvd25lchgPIAEoCzIRLmNoaWRvcmkudjEuT3duZXISIAoFc3BlbmQYECADKAsyES5jaGlkb3JpLnYxLlNwZW5kEh8KBXdhaXRzGBEgAygLMhAuY2hpZG9yaS52MS5XYWl0EiQKB2ZhaWx1cmUYEiABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSKgoKZGl2ZXJnZW5jZRgTIAEoCzIWLmNoaWRvcmkudjEuRGl2ZXJnZW5jZRIiCgZwYXJlbnQYFCABKAsyEi5jaGlkb3JpLnYxLlBhcmVudBISCgpydW5uaW5nX21zGBUgASgEEiIKBm9yaWdpbhgWIAEoCzISLmNoaWRvcmkudjEuT3JpZ2luEiAKBXRlcm1zGBcgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIRCglpc29sYXRpb24YGCADKAkSDgoGc2VydmVkGBkgASgIEg8KB3ZlcnNpb24YGiABKAkSEAoIcmVzdGFydHMYGyABKAQSFgoOcmVzdGFydF9yZWFzb24YHCABKAkSIAoFcmVydW4YICABKAsyES5jaGlkb3JpLnYxLlJlcnVuIiQKBVJlcnVuEgwKBHR1cm4YASABKAQSDQoFdHVybnMYAiABKAQiOwoGT3JpZ2luEg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSFAoMc2hhcmVkX2NhbGxzGAMgASgEIkIKBlBhcmVudBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEgwKBGtpbmQYAyABKAkSDQoFbGFiZWwYBCABKAkifAoFU3BlbmQSDQoFbW9kZWwYASABKAkSEAoIcmVxdWVzdHMYAiABKAQSJQoFdXNhZ2UYAyABKAsyFi5jaGlkb3JpLnYxLlRva2VuVXNhZ2USEAoIY29zdF91c2QYBCABKAESGQoRdW5wcmljZWRfcmVxdWVzdHMYBSABKAQimwIKBFdhaXQSCwoDc2VxGAEgASgEEgwKBGtpbmQYAiABKAkSDgoGcHJvbXB0GAMgASgJEg8KB2Nob2ljZXMYBCADKAkSGwoOZGVmYXVsdF9hbnN3ZXIYBSABKAlIAIgBARIPCgdkZXRhaWxzGAYgASgJEhYKDmRlYWRsaW5lX2F0X21zGAcgASgEEhMKC3NpbmNlX2F0X21zGAggASgEEgwKBHNpdGUYCSABKAkSDgoGdGFyZ2V0GAogASgJEg4KBnJ1bl9pZBgLIAEoCRIOCgZzZW5kZXIYDCABKAkSFwoPaWRlbXBvdGVuY3lfa2V5GA0gASgJEhIKCm9jY3VycmVuY2UYDiABKA1CEQoPX2RlZmF1bHRfYW5zd2VyIn0KBkxhdW5jaBITCgtzb3VyY2Vfcm9vdBgBIAEoCRIWCg53b3JraW5nX2ZvbGRlchgCIAEoCRIOCgZweXRob24YAyABKAkSEQoJZW52X25hbWVzGAQgAygJEg0KBWVudHJ5GAUgASgJEhQKDGlnbm9yZV9ydWxlcxgJIAEoCSJKCgVPd25lchIMCgRob3N0GAEgASgJEgsKA3BpZBgCIAEoDRIWCg53b3JraW5nX2ZvbGRlchgDIAEoCRIOCgZweXRob24YBCABKAkihwQKDFN0YXJ0UmVxdWVzdBIKCgJpZBgBIAEoCRINCgVhZ2VudBgCIAEoCRINCgVpbnB1dBgDIAEoDBINCgVtb2RlbBgEIAEoCRIiCgZzb3VyY2UYBSABKAsyEi5jaGlkb3JpLnYxLlNvdXJjZRIiCgZsYXVuY2gYBiABKAsyEi5jaGlkb3JpLnYxLkxhdW5jaBIuCgNlbnYYByADKAsyIS5jaGlkb3JpLnYxLlN0YXJ0UmVxdWVzdC5FbnZFbnRyeRIhCgZhdHRhY2gYCCABKAsyES5jaGlkb3JpLnYxLk93bmVyEhgKEGNhbGxlcl92YXJpYWJsZXMYCSADKAkSCwoDbGF4GAogASgIEhQKDHJldHJ5X2ZhaWxlZBgLIAEoCBIjCgl3b3Jrc3BhY2UYDCADKAsyEC5jaGlkb3JpLnYxLkZpbGUSIAoFdGVybXMYDSABKAsyES5jaGlkb3JpLnYxLlRlcm1zEg0KBXF1ZXVlGA4gASgIEg8KB3ZlcnNpb24YDyABKAkSEQoJYXJndW1lbnRzGBAgAygJEhMKC3RyYWNlcGFyZW50GBEgASgJEisKC2hvc3RfZm9sZGVyGBIgASgLMhYuY2hpZG9yaS52MS5Ib3N0Rm9sZGVyGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiTQoNU3RhcnRSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1bhIPCgdjcmVhdGVkGAIgASgIEg0KBXRva2VuGAMgASgJIm4KDkFjcXVpcmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIgCgVvd25lchgCIAEoCzIRLmNoaWRvcmkudjEuT3duZXISDgoGcmVwbGF5GAMgASgIEgsKA2xheBgEIAEoCBINCgVleGFjdBgFIAEoCCIgCg9BY3F1aXJlUmVzcG9uc2USDQoFdG9rZW4YASABKAkiHAoKR2V0UmVxdWVzdBIOCgZydW5faWQYASABKAkirgIKC0dldFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEg0KBWlucHV0GAIgASgMEg4KBm91dHB1dBgDIAEoDBIoCgh3YXJuaW5ncxgEIAMoCzIWLmNoaWRvcmkudjEuUnVuV2FybmluZxIVCg1uZXh0X3Bvc2l0aW9uGAUgASgEEiYKBmxlYXNlcxgGIAMoCzIWLmNoaWRvcmkudjEuTGVhc2VHcmFudBIwCg51bnJlYWRfc2lnbmFscxgHIAMoCzIYLmNoaWRvcmkudjEuVW5yZWFkU2lnbmFsEi8KDWNoYW5nZWRfZmlsZXMYCCABKAsyGC5jaGlkb3JpLnYxLkNoYW5nZWRGaWxlcxIWCg5kaWZmZXJlZF90dXJucxgMIAEoBCIsCgxDaGFuZ2VkRmlsZXMSDQoFY291bnQYASABKAQSDQoFcGF0aHMYAiADKAkiTAoMVW5yZWFkU2lnbmFsEgwKBG5hbWUYASABKAkSDwoHcGF5bG9hZBgCIAEoDBIOCgZzZW5kZXIYAyABKAkSDQoFYXRfbXMYBCABKAQiIwoRQ29tcGxldGVJZFJlcXVlc3QSDgoGcHJlZml4GAEgASgJIiQKEkNvbXBsZXRlSWRSZXNwb25zZRIOCgZydW5faWQYASABKAkiPwoKTGVhc2VHcmFudBINCgVlcG9jaBgBIAEoBBINCgVhdF9tcxgCIAEoBBITCgthZnRlcl9jcmFzaBgDIAEoCCI4CgpSdW5XYXJuaW5nEgsKA3NlcRgBIAEoBBIPCgdtZXNzYWdlGAIgASgJEgwKBHNpdGUYAyABKAkidgoLTGlzdFJlcXVlc3QSJAoIc3RhdHVzZXMYASADKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoBBIaChJ3YWl0aW5nX2Zvcl9wZXJzb24YBCABKAgiRgoMTGlzdFJlc3BvbnNlEh0KBHJ1bnMYASADKAsyDy5jaGlkb3JpLnYxLlJ1bhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAQi2AIKDVJlc3VtZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiIKBnNvdXJjZRgCIAEoCzISLmNoaWRvcmkudjEuU291cmNlEhsKE2FsbG93X3NvdXJjZV9jaGFuZ2UYAyABKAgSFAoMcmV0cnlfZmFpbGVkGAQgASgIEgsKA2xheBgFIAEoCBIvCgNlbnYYBiADKAsyIi5jaGlkb3JpLnYxLlJlc3VtZVJlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgHIAMoCRIgCgV0ZXJtcxgIIAEoCzIRLmNoaWRvcmkudjEuVGVybXMSDgoGcHl0aG9uGAkgASgJEhkKDGlnbm9yZV9ydWxlcxgKIAEoCUgAiAEBGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCDwoNX2lnbm9yZV9ydWxlcyIuCg5SZXN1bWVSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biJQCg1BbnN3ZXJSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDgoGYW5zd2VyGAMgASgJEhIKCm9jY3VycmVuY2UYBCABKA0iOwoOQW5zd2VyUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEIoIBCg5SZXNvbHZlUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEhAKBnJlc3VsdBgDIAEoDEgAEg8KBXJldHJ5GAQgASgISAASDgoEZmFpbBgFIAEoCUgAEhIKCm9jY3VycmVuY2UYBiABKA1CDAoKcmVzb2x1dGlvbiI8Cg9SZXNvbHZlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEInsKDkFwcHJvdmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDAoEZGVueRgDIAEoCBIOCgZyZWFzb24YBCABKAkSDgoGYWx3YXlzGAUgASgIEgoKAmJ5GAYgASgJEhIKCm9jY3VycmVuY2UYByABKA0iPAoPQXBwcm92ZVJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEgsKA3NlcRgCIAEoBCIfCg1DYW5jZWxSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSIuCg5DYW5jZWxSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biIzChFSZWFkT3V0cHV0UmVxdWVzdBIOCgZydW5faWQYASABKAkSDgoGb2Zmc2V0GAIgASgEIjAKElJlYWRPdXRwdXRSZXNwb25zZRIMCgRkYXRhGAEgASgMEgwKBHNpemUYAiABKAQifgoNVXBsb2FkUmVxdWVzdBIQCghjb250ZW50cxgBIAMoDBIvCgNlbnYYAiADKAsyIi5jaGlkb3JpLnYxLlVwbG9hZFJlcXVlc3QuRW52RW50cnkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIdCg5VcGxvYWRSZXNwb25zZRILCgNpZHMYASADKAkiDgoMU3RhdHNSZXF1ZXN0IqABCg1TdGF0c1Jlc3BvbnNlEjEKBHJ1bnMYASADKAsyIy5jaGlkb3JpLnYxLlN0YXRzUmVzcG9uc2UuUnVuc0VudHJ5Eg0KBWNhbGxzGAIgASgEEiAKBXNwZW5kGAMgAygLMhEuY2hpZG9yaS52MS5TcGVuZBorCglSdW5zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgEOgI4ASL6AgoLRm9ya1JlcXVlc3QSDgoGcnVuX2lkGAEgASgJEg4KBmF0X3NlcRgCIAEoBBIKCgJpZBgDIAEoCRIiCgZzb3VyY2UYBCABKAsyEi5jaGlkb3JpLnYxLlNvdXJjZRIiCgZsYXVuY2gYBSABKAsyEi5jaGlkb3JpLnYxLkxhdW5jaBINCgVtb2RlbBgGIAEoCRITCgZyZXN1bHQYByABKAxIAIgBARINCgVyZXVzZRgIIAEoCBItCgNlbnYYCSADKAsyIC5jaGlkb3JpLnYxLkZvcmtSZXF1ZXN0LkVudkVudHJ5EhgKEGNhbGxlcl92YXJpYWJsZXMYCiADKAkSDgoGYXRfZW5kGAsgASgIEiAKBXRlcm1zGAwgASgLMhEuY2hpZG9yaS52MS5UZXJtcxISCgpvcl9lYXJsaWVyGA0gASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCCQoHX3Jlc3VsdCIsCgxGb3JrUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4iiAIKDVJlcGxheVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiIKBnNvdXJjZRgCIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgDIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEi8KA2VudhgEIAMoCzIiLmNoaWRvcmkudjEuUmVwbGF5UmVxdWVzdC5FbnZFbnRyeRILCgNsYXgYBSABKAgSDQoFZXhhY3QYBiABKAgSEgoKbm9faXNvbGF0ZRgHIAEoCBISCgpjYWxsc19vbmx5GAwgASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiwAEKDlJlcGxheVJlc3BvbnNlEioKCmRpdmVyZ2VuY2UYASABKAsyFi5jaGlkb3JpLnYxLkRpdmVyZ2VuY2USDQoFZXJyb3IYAiABKAkSDwoHcHJpbnRlZBgDIAEoCRI0CgVtYXJrcxgEIAMoCzIlLmNoaWRvcmkudjEuUmVwbGF5UmVzcG9uc2UuTWFya3NFbnRyeRosCgpNYXJrc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoBDoCOAEiJwoJRmlsZVBpZWNlEgwKBG5hbWUYASABKAkSDAoEZGF0YRgCIAEoDCKPAgoNRXhwb3J0UmVxdWVzdBIOCgZydW5faWQYASABKAkSLwoDZW52GAIgAygLMiIuY2hpZG9yaS52MS5FeHBvcnRSZXF1ZXN0LkVudkVudHJ5EhAKCHZlcmJhdGltGAMgASgIEhIKCmdpdF9jb21taXQYBCABKAkSOgoJZ2l0X3BhdGhzGAUgAygLMicuY2hpZG9yaS52MS5FeHBvcnRSZXF1ZXN0LkdpdFBhdGhzRW50cnkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARovCg1HaXRQYXRoc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiZAoORXhwb3J0UmVzcG9uc2USJAoFcGllY2UYASABKAsyFS5jaGlkb3JpLnYxLkZpbGVQaWVjZRIsCghyZXBsYWNlZBgCIAMoCzIaLmNoaWRvcmkudjEuUmVwbGFjZWRTZWNyZXQiOwoOUmVwbGFjZWRTZWNyZXQSDAoEbmFtZRgBIAEoCRIMCgRraW5kGAIgASgJEg0KBXdoZXJlGAMgASgJIkEKDUltcG9ydFJlcXVlc3QSJAoFcGllY2UYASABKAsyFS5jaGlkb3JpLnYxLkZpbGVQaWVjZRIKCgJpZBgCIAEoCSLgAgoOSW1wb3J0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDQoFZW50cnkYAiABKAkSNgoGc291cmNlGAMgAygLMiYuY2hpZG9yaS52MS5JbXBvcnRSZXNwb25zZS5Tb3VyY2VFbnRyeRJBCgxjaGlsZF9zb3VyY2UYBCADKAsyKy5jaGlkb3JpLnYxLkltcG9ydFJlc3BvbnNlLkNoaWxkU291cmNlRW50cnkSFgoOd29ya3NwYWNlX3BhdGgYBSABKAkSFgoOd29ya2luZ19mb2xkZXIYBiABKAkSEwoLc291cmNlX3Jvb3QYByABKAkaLQoLU291cmNlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARoyChBDaGlsZFNvdXJjZUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiRgoSQ2hlY2tQb2xpY3lSZXF1ZXN0EiAKBXRlcm1zGAEgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIOCgZydW5faWQYAiABKAkicQoTQ2hlY2tQb2xpY3lSZXNwb25zZRILCgNzZXEYASABKAQSDgoGdGFyZ2V0GAIgASgJEg0KBWxhYmVsGAMgASgJEhAKCGRlY2lzaW9uGAQgASgJEg4KBnJlYXNvbhgFIAEoCRIMCgRydWxlGAYgASgJIlsKDVNpZ25hbFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgwKBG5hbWUYAiABKAkSDwoHcGF5bG9hZBgDIAEoDBILCgNrZXkYBCABKAkSDgoGc2VuZGVyGAUgASgJIkEKDlNpZ25hbFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEhEKCWR1cGxpY2F0ZRgCIAEoCCJfCgxTZXJ2ZVJlcXVlc3QSDgoGYWdlbnRzGAEgAygJEg8KB3ZlcnNpb24YAiABKAkSIAoFb3duZXIYAyABKAsyES5jaGlkb3JpLnYxLk93bmVyEgwKBHJvb20YBCABKA0iPQoNU2VydmVSZXNwb25zZRIOCgZydW5faWQYASABKAkSDQoFYWdlbnQYAiABKAkSDQoFdG9rZW4YAyABKAkq3AEKBlN0YXR1cxIWChJTVEFUVVNfVU5TUEVDSUZJRUQQABISCg5TVEFUVVNfUEVORElORxABEhIKDlNUQVRVU19SVU5OSU5HEAISEwoPU1RBVFVTX1NMRUVQSU5HEAMSEQoNU1RBVFVTX1BBVVNFRBAEEhYKElNUQVRVU19JTlRFUlJVUFRFRBAFEhMKD1NUQVRVU19ESVZFUkdFRBAGEhQKEFNUQVRVU19DT01QTEVURUQQBxIRCg1TVEFUVVNfRkFJTEVEEAgSFAoQU1RBVFVTX0NBTkNFTExFRBAJMrYKCgRSdW5zEjwKBVN0YXJ0EhguY2hpZG9yaS52MS5TdGFydFJlcXVlc3QaGS5jaGlkb3JpLnYxLlN0YXJ0UmVzcG9uc2USQgoHQWNxdWlyZRIaLmNoaWRvcmkudjEuQWNxdWlyZVJlcXVlc3QaGy5jaGlkb3JpLnYxLkFjcXVpcmVSZXNwb25zZRI2CgNHZXQSFi5jaGlkb3JpLnYxLkdldFJlcXVlc3QaFy5jaGlkb3JpLnYxLkdldFJlc3BvbnNlEksKCkNvbXBsZXRlSWQSHS5jaGlkb3JpLnYxLkNvbXBsZXRlSWRSZXF1ZXN0Gh4uY2hpZG9yaS52MS5Db21wbGV0ZUlkUmVzcG9uc2USOQoETGlzdBIXLmNoaWRvcmkudjEuTGlzdFJlcXVlc3QaGC5jaGlkb3JpLnYxLkxpc3RSZXNwb25zZRI/CgZSZXN1bWUSGS5jaGlkb3JpLnYxLlJlc3VtZVJlcXVlc3QaGi5jaGlkb3JpLnYxLlJlc3VtZVJlc3BvbnNlEj8KBkFuc3dlchIZLmNoaWRvcmkudjEuQW5zd2VyUmVxdWVzdBoaLmNoaWRvcmkudjEuQW5zd2VyUmVzcG9uc2USQgoHUmVzb2x2ZRIaLmNoaWRvcmkudjEuUmVzb2x2ZVJlcXVlc3QaGy5jaGlkb3JpLnYxLlJlc29sdmVSZXNwb25zZRJCCgdBcHByb3ZlEhouY2hpZG9yaS52MS5BcHByb3ZlUmVxdWVzdBobLmNoaWRvcmkudjEuQXBwcm92ZVJlc3BvbnNlEj8KBlNpZ25hbBIZLmNoaWRvcmkudjEuU2lnbmFsUmVxdWVzdBoaLmNoaWRvcmkudjEuU2lnbmFsUmVzcG9uc2USQAoFU2VydmUSGC5jaGlkb3JpLnYxLlNlcnZlUmVxdWVzdBoZLmNoaWRvcmkudjEuU2VydmVSZXNwb25zZSgBMAESPwoGQ2FuY2VsEhkuY2hpZG9yaS52MS5DYW5jZWxSZXF1ZXN0GhouY2hpZG9yaS52MS5DYW5jZWxSZXNwb25zZRJLCgpSZWFkT3V0cHV0Eh0uY2hpZG9yaS52MS5SZWFkT3V0cHV0UmVxdWVzdBoeLmNoaWRvcmkudjEuUmVhZE91dHB1dFJlc3BvbnNlEjwKBVN0YXRzEhguY2hpZG9yaS52MS5TdGF0c1JlcXVlc3QaGS5jaGlkb3JpLnYxLlN0YXRzUmVzcG9uc2USPwoGVXBsb2FkEhkuY2hpZG9yaS52MS5VcGxvYWRSZXF1ZXN0GhouY2hpZG9yaS52MS5VcGxvYWRSZXNwb25zZRI5CgRGb3JrEhcuY2hpZG9yaS52MS5Gb3JrUmVxdWVzdBoYLmNoaWRvcmkudjEuRm9ya1Jlc3BvbnNlEj8KBlJlcGxheRIZLmNoaWRvcmkudjEuUmVwbGF5UmVxdWVzdBoaLmNoaWRvcmkudjEuUmVwbGF5UmVzcG9uc2USQQoGRXhwb3J0EhkuY2hpZG9yaS52MS5FeHBvcnRSZXF1ZXN0GhouY2hpZG9yaS52MS5FeHBvcnRSZXNwb25zZTABEkEKBkltcG9ydBIZLmNoaWRvcmkudjEuSW1wb3J0UmVxdWVzdBoaLmNoaWRvcmkudjEuSW1wb3J0UmVzcG9uc2UoARJQCgtDaGVja1BvbGljeRIeLmNoaWRvcmkudjEuQ2hlY2tQb2xpY3lSZXF1ZXN0Gh8uY2hpZG9yaS52MS5DaGVja1BvbGljeVJlc3BvbnNlMAFiBnByb3RvMw", [file_chidori_proto_v1_common]);
 
 /**
  * A summary of one run.
@@ -213,6 +213,13 @@ export type Run = Message<"chidori.v1.Run"> & {
    * @generated from field: string restart_reason = 28;
    */
   restartReason: string;
+
+  /**
+   * Set while a resumed program runs its commands again, on its way through the recorded model requests.
+   *
+   * @generated from field: chidori.v1.Rerun rerun = 32;
+   */
+  rerun?: Rerun | undefined;
 };
 
 /**
@@ -221,6 +228,34 @@ export type Run = Message<"chidori.v1.Run"> & {
  */
 export const RunSchema: GenMessage<Run> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_runs, 0);
+
+/**
+ * How far a resumed program has got through its recorded turns. A turn is one model request to the gateway.
+ *
+ * @generated from message chidori.v1.Rerun
+ */
+export type Rerun = Message<"chidori.v1.Rerun"> & {
+  /**
+   * How many of the turns it has asked for again.
+   *
+   * @generated from field: uint64 turn = 1;
+   */
+  turn: bigint;
+
+  /**
+   * How many turns are on record.
+   *
+   * @generated from field: uint64 turns = 2;
+   */
+  turns: bigint;
+};
+
+/**
+ * Describes the message chidori.v1.Rerun.
+ * Use `create(RerunSchema)` to create a new message.
+ */
+export const RerunSchema: GenMessage<Rerun> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_runs, 1);
 
 /**
  * The run that a fork was made from.
@@ -255,7 +290,7 @@ export type Origin = Message<"chidori.v1.Origin"> & {
  * Use `create(OriginSchema)` to create a new message.
  */
 export const OriginSchema: GenMessage<Origin> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 1);
+  messageDesc(file_chidori_proto_v1_runs, 2);
 
 /**
  * The call that started a child run. A child is a run like any other, except that `List` shows it only with
@@ -298,7 +333,7 @@ export type Parent = Message<"chidori.v1.Parent"> & {
  * Use `create(ParentSchema)` to create a new message.
  */
 export const ParentSchema: GenMessage<Parent> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 2);
+  messageDesc(file_chidori_proto_v1_runs, 3);
 
 /**
  * What was spent on one model.
@@ -347,7 +382,7 @@ export type Spend = Message<"chidori.v1.Spend"> & {
  * Use `create(SpendSchema)` to create a new message.
  */
 export const SpendSchema: GenMessage<Spend> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 3);
+  messageDesc(file_chidori_proto_v1_runs, 4);
 
 /**
  * An unfinished call that only a person, the clock or another run can end. A run's waits include what its children ask
@@ -474,7 +509,7 @@ export type Wait = Message<"chidori.v1.Wait"> & {
  * Use `create(WaitSchema)` to create a new message.
  */
 export const WaitSchema: GenMessage<Wait> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 4);
+  messageDesc(file_chidori_proto_v1_runs, 5);
 
 /**
  * How the daemon starts an agent. All paths are absolute, and on the daemon's host.
@@ -516,6 +551,13 @@ export type Launch = Message<"chidori.v1.Launch"> & {
    * @generated from field: string entry = 5;
    */
   entry: string;
+
+  /**
+   * The project's `[[replay.ignore]]` tables as a JSON list, in the form that docs/testing.md describes. Optional.
+   *
+   * @generated from field: string ignore_rules = 9;
+   */
+  ignoreRules: string;
 };
 
 /**
@@ -523,7 +565,7 @@ export type Launch = Message<"chidori.v1.Launch"> & {
  * Use `create(LaunchSchema)` to create a new message.
  */
 export const LaunchSchema: GenMessage<Launch> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 5);
+  messageDesc(file_chidori_proto_v1_runs, 6);
 
 /**
  * The process that holds a lease.
@@ -567,7 +609,7 @@ export type Owner = Message<"chidori.v1.Owner"> & {
  * Use `create(OwnerSchema)` to create a new message.
  */
 export const OwnerSchema: GenMessage<Owner> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 6);
+  messageDesc(file_chidori_proto_v1_runs, 7);
 
 /**
  * A run is launched by the daemon (the default), attached to the caller's process (`attach`), or queued for workers
@@ -711,7 +753,7 @@ export type StartRequest = Message<"chidori.v1.StartRequest"> & {
  * Use `create(StartRequestSchema)` to create a new message.
  */
 export const StartRequestSchema: GenMessage<StartRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 7);
+  messageDesc(file_chidori_proto_v1_runs, 8);
 
 /**
  * @generated from message chidori.v1.StartResponse
@@ -742,7 +784,7 @@ export type StartResponse = Message<"chidori.v1.StartResponse"> & {
  * Use `create(StartResponseSchema)` to create a new message.
  */
 export const StartResponseSchema: GenMessage<StartResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 8);
+  messageDesc(file_chidori_proto_v1_runs, 9);
 
 /**
  * @generated from message chidori.v1.AcquireRequest
@@ -790,7 +832,7 @@ export type AcquireRequest = Message<"chidori.v1.AcquireRequest"> & {
  * Use `create(AcquireRequestSchema)` to create a new message.
  */
 export const AcquireRequestSchema: GenMessage<AcquireRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 9);
+  messageDesc(file_chidori_proto_v1_runs, 10);
 
 /**
  * @generated from message chidori.v1.AcquireResponse
@@ -809,7 +851,7 @@ export type AcquireResponse = Message<"chidori.v1.AcquireResponse"> & {
  * Use `create(AcquireResponseSchema)` to create a new message.
  */
 export const AcquireResponseSchema: GenMessage<AcquireResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 10);
+  messageDesc(file_chidori_proto_v1_runs, 11);
 
 /**
  * @generated from message chidori.v1.GetRequest
@@ -828,7 +870,7 @@ export type GetRequest = Message<"chidori.v1.GetRequest"> & {
  * Use `create(GetRequestSchema)` to create a new message.
  */
 export const GetRequestSchema: GenMessage<GetRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 11);
+  messageDesc(file_chidori_proto_v1_runs, 12);
 
 /**
  * @generated from message chidori.v1.GetResponse
@@ -888,6 +930,13 @@ export type GetResponse = Message<"chidori.v1.GetResponse"> & {
    * @generated from field: chidori.v1.ChangedFiles changed_files = 8;
    */
   changedFiles?: ChangedFiles | undefined;
+
+  /**
+   * The number of turns that a resume answered from the record although a command before them had another result.
+   *
+   * @generated from field: uint64 differed_turns = 12;
+   */
+  differedTurns: bigint;
 };
 
 /**
@@ -895,7 +944,7 @@ export type GetResponse = Message<"chidori.v1.GetResponse"> & {
  * Use `create(GetResponseSchema)` to create a new message.
  */
 export const GetResponseSchema: GenMessage<GetResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 12);
+  messageDesc(file_chidori_proto_v1_runs, 13);
 
 /**
  * A summary of the changes that `History.Changes` lists.
@@ -923,7 +972,7 @@ export type ChangedFiles = Message<"chidori.v1.ChangedFiles"> & {
  * Use `create(ChangedFilesSchema)` to create a new message.
  */
 export const ChangedFilesSchema: GenMessage<ChangedFiles> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 13);
+  messageDesc(file_chidori_proto_v1_runs, 14);
 
 /**
  * A signal that was still in a run's mailbox when the run finished.
@@ -965,7 +1014,7 @@ export type UnreadSignal = Message<"chidori.v1.UnreadSignal"> & {
  * Use `create(UnreadSignalSchema)` to create a new message.
  */
 export const UnreadSignalSchema: GenMessage<UnreadSignal> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 14);
+  messageDesc(file_chidori_proto_v1_runs, 15);
 
 /**
  * @generated from message chidori.v1.CompleteIdRequest
@@ -985,7 +1034,7 @@ export type CompleteIdRequest = Message<"chidori.v1.CompleteIdRequest"> & {
  * Use `create(CompleteIdRequestSchema)` to create a new message.
  */
 export const CompleteIdRequestSchema: GenMessage<CompleteIdRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 15);
+  messageDesc(file_chidori_proto_v1_runs, 16);
 
 /**
  * @generated from message chidori.v1.CompleteIdResponse
@@ -1004,7 +1053,7 @@ export type CompleteIdResponse = Message<"chidori.v1.CompleteIdResponse"> & {
  * Use `create(CompleteIdResponseSchema)` to create a new message.
  */
 export const CompleteIdResponseSchema: GenMessage<CompleteIdResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 16);
+  messageDesc(file_chidori_proto_v1_runs, 17);
 
 /**
  * One of the leases that a run has had.
@@ -1039,7 +1088,7 @@ export type LeaseGrant = Message<"chidori.v1.LeaseGrant"> & {
  * Use `create(LeaseGrantSchema)` to create a new message.
  */
 export const LeaseGrantSchema: GenMessage<LeaseGrant> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 17);
+  messageDesc(file_chidori_proto_v1_runs, 18);
 
 /**
  * A problem that a run had, which did not end it.
@@ -1074,7 +1123,7 @@ export type RunWarning = Message<"chidori.v1.RunWarning"> & {
  * Use `create(RunWarningSchema)` to create a new message.
  */
 export const RunWarningSchema: GenMessage<RunWarning> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 18);
+  messageDesc(file_chidori_proto_v1_runs, 19);
 
 /**
  * @generated from message chidori.v1.ListRequest
@@ -1114,7 +1163,7 @@ export type ListRequest = Message<"chidori.v1.ListRequest"> & {
  * Use `create(ListRequestSchema)` to create a new message.
  */
 export const ListRequestSchema: GenMessage<ListRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 19);
+  messageDesc(file_chidori_proto_v1_runs, 20);
 
 /**
  * @generated from message chidori.v1.ListResponse
@@ -1140,7 +1189,7 @@ export type ListResponse = Message<"chidori.v1.ListResponse"> & {
  * Use `create(ListResponseSchema)` to create a new message.
  */
 export const ListResponseSchema: GenMessage<ListResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 20);
+  messageDesc(file_chidori_proto_v1_runs, 21);
 
 /**
  * @generated from message chidori.v1.ResumeRequest
@@ -1209,6 +1258,13 @@ export type ResumeRequest = Message<"chidori.v1.ResumeRequest"> & {
    * @generated from field: string python = 9;
    */
   python: string;
+
+  /**
+   * As in `Launch`. If set, these replace the run's rules.
+   *
+   * @generated from field: optional string ignore_rules = 10;
+   */
+  ignoreRules?: string | undefined;
 };
 
 /**
@@ -1216,7 +1272,7 @@ export type ResumeRequest = Message<"chidori.v1.ResumeRequest"> & {
  * Use `create(ResumeRequestSchema)` to create a new message.
  */
 export const ResumeRequestSchema: GenMessage<ResumeRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 21);
+  messageDesc(file_chidori_proto_v1_runs, 22);
 
 /**
  * @generated from message chidori.v1.ResumeResponse
@@ -1233,7 +1289,7 @@ export type ResumeResponse = Message<"chidori.v1.ResumeResponse"> & {
  * Use `create(ResumeResponseSchema)` to create a new message.
  */
 export const ResumeResponseSchema: GenMessage<ResumeResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 22);
+  messageDesc(file_chidori_proto_v1_runs, 23);
 
 /**
  * @generated from message chidori.v1.AnswerRequest
@@ -1274,7 +1330,7 @@ export type AnswerRequest = Message<"chidori.v1.AnswerRequest"> & {
  * Use `create(AnswerRequestSchema)` to create a new message.
  */
 export const AnswerRequestSchema: GenMessage<AnswerRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 23);
+  messageDesc(file_chidori_proto_v1_runs, 24);
 
 /**
  * @generated from message chidori.v1.AnswerResponse
@@ -1300,7 +1356,7 @@ export type AnswerResponse = Message<"chidori.v1.AnswerResponse"> & {
  * Use `create(AnswerResponseSchema)` to create a new message.
  */
 export const AnswerResponseSchema: GenMessage<AnswerResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 24);
+  messageDesc(file_chidori_proto_v1_runs, 25);
 
 /**
  * @generated from message chidori.v1.ResolveRequest
@@ -1365,7 +1421,7 @@ export type ResolveRequest = Message<"chidori.v1.ResolveRequest"> & {
  * Use `create(ResolveRequestSchema)` to create a new message.
  */
 export const ResolveRequestSchema: GenMessage<ResolveRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 25);
+  messageDesc(file_chidori_proto_v1_runs, 26);
 
 /**
  * @generated from message chidori.v1.ResolveResponse
@@ -1391,7 +1447,7 @@ export type ResolveResponse = Message<"chidori.v1.ResolveResponse"> & {
  * Use `create(ResolveResponseSchema)` to create a new message.
  */
 export const ResolveResponseSchema: GenMessage<ResolveResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 26);
+  messageDesc(file_chidori_proto_v1_runs, 27);
 
 /**
  * @generated from message chidori.v1.ApproveRequest
@@ -1454,7 +1510,7 @@ export type ApproveRequest = Message<"chidori.v1.ApproveRequest"> & {
  * Use `create(ApproveRequestSchema)` to create a new message.
  */
 export const ApproveRequestSchema: GenMessage<ApproveRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 27);
+  messageDesc(file_chidori_proto_v1_runs, 28);
 
 /**
  * @generated from message chidori.v1.ApproveResponse
@@ -1480,7 +1536,7 @@ export type ApproveResponse = Message<"chidori.v1.ApproveResponse"> & {
  * Use `create(ApproveResponseSchema)` to create a new message.
  */
 export const ApproveResponseSchema: GenMessage<ApproveResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 28);
+  messageDesc(file_chidori_proto_v1_runs, 29);
 
 /**
  * @generated from message chidori.v1.CancelRequest
@@ -1499,7 +1555,7 @@ export type CancelRequest = Message<"chidori.v1.CancelRequest"> & {
  * Use `create(CancelRequestSchema)` to create a new message.
  */
 export const CancelRequestSchema: GenMessage<CancelRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 29);
+  messageDesc(file_chidori_proto_v1_runs, 30);
 
 /**
  * @generated from message chidori.v1.CancelResponse
@@ -1516,7 +1572,7 @@ export type CancelResponse = Message<"chidori.v1.CancelResponse"> & {
  * Use `create(CancelResponseSchema)` to create a new message.
  */
 export const CancelResponseSchema: GenMessage<CancelResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 30);
+  messageDesc(file_chidori_proto_v1_runs, 31);
 
 /**
  * @generated from message chidori.v1.ReadOutputRequest
@@ -1542,7 +1598,7 @@ export type ReadOutputRequest = Message<"chidori.v1.ReadOutputRequest"> & {
  * Use `create(ReadOutputRequestSchema)` to create a new message.
  */
 export const ReadOutputRequestSchema: GenMessage<ReadOutputRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 31);
+  messageDesc(file_chidori_proto_v1_runs, 32);
 
 /**
  * @generated from message chidori.v1.ReadOutputResponse
@@ -1568,7 +1624,7 @@ export type ReadOutputResponse = Message<"chidori.v1.ReadOutputResponse"> & {
  * Use `create(ReadOutputResponseSchema)` to create a new message.
  */
 export const ReadOutputResponseSchema: GenMessage<ReadOutputResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 32);
+  messageDesc(file_chidori_proto_v1_runs, 33);
 
 /**
  * @generated from message chidori.v1.UploadRequest
@@ -1594,7 +1650,7 @@ export type UploadRequest = Message<"chidori.v1.UploadRequest"> & {
  * Use `create(UploadRequestSchema)` to create a new message.
  */
 export const UploadRequestSchema: GenMessage<UploadRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 33);
+  messageDesc(file_chidori_proto_v1_runs, 34);
 
 /**
  * @generated from message chidori.v1.UploadResponse
@@ -1613,7 +1669,7 @@ export type UploadResponse = Message<"chidori.v1.UploadResponse"> & {
  * Use `create(UploadResponseSchema)` to create a new message.
  */
 export const UploadResponseSchema: GenMessage<UploadResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 34);
+  messageDesc(file_chidori_proto_v1_runs, 35);
 
 /**
  * @generated from message chidori.v1.StatsRequest
@@ -1626,7 +1682,7 @@ export type StatsRequest = Message<"chidori.v1.StatsRequest"> & {
  * Use `create(StatsRequestSchema)` to create a new message.
  */
 export const StatsRequestSchema: GenMessage<StatsRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 35);
+  messageDesc(file_chidori_proto_v1_runs, 36);
 
 /**
  * @generated from message chidori.v1.StatsResponse
@@ -1659,7 +1715,7 @@ export type StatsResponse = Message<"chidori.v1.StatsResponse"> & {
  * Use `create(StatsResponseSchema)` to create a new message.
  */
 export const StatsResponseSchema: GenMessage<StatsResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 36);
+  messageDesc(file_chidori_proto_v1_runs, 37);
 
 /**
  * @generated from message chidori.v1.ForkRequest
@@ -1765,7 +1821,7 @@ export type ForkRequest = Message<"chidori.v1.ForkRequest"> & {
  * Use `create(ForkRequestSchema)` to create a new message.
  */
 export const ForkRequestSchema: GenMessage<ForkRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 37);
+  messageDesc(file_chidori_proto_v1_runs, 38);
 
 /**
  * @generated from message chidori.v1.ForkResponse
@@ -1784,7 +1840,7 @@ export type ForkResponse = Message<"chidori.v1.ForkResponse"> & {
  * Use `create(ForkResponseSchema)` to create a new message.
  */
 export const ForkResponseSchema: GenMessage<ForkResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 38);
+  messageDesc(file_chidori_proto_v1_runs, 39);
 
 /**
  * @generated from message chidori.v1.ReplayRequest
@@ -1839,6 +1895,13 @@ export type ReplayRequest = Message<"chidori.v1.ReplayRequest"> & {
    * @generated from field: bool no_isolate = 7;
    */
   noIsolate: boolean;
+
+  /**
+   * Compare only the calls, and whether the run failed. The output and the files may differ.
+   *
+   * @generated from field: bool calls_only = 12;
+   */
+  callsOnly: boolean;
 };
 
 /**
@@ -1846,7 +1909,7 @@ export type ReplayRequest = Message<"chidori.v1.ReplayRequest"> & {
  * Use `create(ReplayRequestSchema)` to create a new message.
  */
 export const ReplayRequestSchema: GenMessage<ReplayRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 39);
+  messageDesc(file_chidori_proto_v1_runs, 40);
 
 /**
  * The replay passed if it has neither a `divergence` nor an `error`. For a completed or failed run, that means that the
@@ -1889,7 +1952,7 @@ export type ReplayResponse = Message<"chidori.v1.ReplayResponse"> & {
  * Use `create(ReplayResponseSchema)` to create a new message.
  */
 export const ReplayResponseSchema: GenMessage<ReplayResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 40);
+  messageDesc(file_chidori_proto_v1_runs, 41);
 
 /**
  * A piece of one file of a fixture. The pieces of a file are joined in the order in which they arrive.
@@ -1917,7 +1980,7 @@ export type FilePiece = Message<"chidori.v1.FilePiece"> & {
  * Use `create(FilePieceSchema)` to create a new message.
  */
 export const FilePieceSchema: GenMessage<FilePiece> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 41);
+  messageDesc(file_chidori_proto_v1_runs, 42);
 
 /**
  * @generated from message chidori.v1.ExportRequest
@@ -1966,7 +2029,7 @@ export type ExportRequest = Message<"chidori.v1.ExportRequest"> & {
  * Use `create(ExportRequestSchema)` to create a new message.
  */
 export const ExportRequestSchema: GenMessage<ExportRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 42);
+  messageDesc(file_chidori_proto_v1_runs, 43);
 
 /**
  * @generated from message chidori.v1.ExportResponse
@@ -1990,7 +2053,7 @@ export type ExportResponse = Message<"chidori.v1.ExportResponse"> & {
  * Use `create(ExportResponseSchema)` to create a new message.
  */
 export const ExportResponseSchema: GenMessage<ExportResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 43);
+  messageDesc(file_chidori_proto_v1_runs, 44);
 
 /**
  * A secret that an export replaced by a placeholder.
@@ -2025,7 +2088,7 @@ export type ReplacedSecret = Message<"chidori.v1.ReplacedSecret"> & {
  * Use `create(ReplacedSecretSchema)` to create a new message.
  */
 export const ReplacedSecretSchema: GenMessage<ReplacedSecret> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 44);
+  messageDesc(file_chidori_proto_v1_runs, 45);
 
 /**
  * @generated from message chidori.v1.ImportRequest
@@ -2049,7 +2112,7 @@ export type ImportRequest = Message<"chidori.v1.ImportRequest"> & {
  * Use `create(ImportRequestSchema)` to create a new message.
  */
 export const ImportRequestSchema: GenMessage<ImportRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 45);
+  messageDesc(file_chidori_proto_v1_runs, 46);
 
 /**
  * @generated from message chidori.v1.ImportResponse
@@ -2112,7 +2175,7 @@ export type ImportResponse = Message<"chidori.v1.ImportResponse"> & {
  * Use `create(ImportResponseSchema)` to create a new message.
  */
 export const ImportResponseSchema: GenMessage<ImportResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 46);
+  messageDesc(file_chidori_proto_v1_runs, 47);
 
 /**
  * @generated from message chidori.v1.CheckPolicyRequest
@@ -2138,7 +2201,7 @@ export type CheckPolicyRequest = Message<"chidori.v1.CheckPolicyRequest"> & {
  * Use `create(CheckPolicyRequestSchema)` to create a new message.
  */
 export const CheckPolicyRequestSchema: GenMessage<CheckPolicyRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 47);
+  messageDesc(file_chidori_proto_v1_runs, 48);
 
 /**
  * What the policy would have decided for one call.
@@ -2194,7 +2257,7 @@ export type CheckPolicyResponse = Message<"chidori.v1.CheckPolicyResponse"> & {
  * Use `create(CheckPolicyResponseSchema)` to create a new message.
  */
 export const CheckPolicyResponseSchema: GenMessage<CheckPolicyResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 48);
+  messageDesc(file_chidori_proto_v1_runs, 49);
 
 /**
  * @generated from message chidori.v1.SignalRequest
@@ -2242,7 +2305,7 @@ export type SignalRequest = Message<"chidori.v1.SignalRequest"> & {
  * Use `create(SignalRequestSchema)` to create a new message.
  */
 export const SignalRequestSchema: GenMessage<SignalRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 49);
+  messageDesc(file_chidori_proto_v1_runs, 50);
 
 /**
  * @generated from message chidori.v1.SignalResponse
@@ -2266,7 +2329,7 @@ export type SignalResponse = Message<"chidori.v1.SignalResponse"> & {
  * Use `create(SignalResponseSchema)` to create a new message.
  */
 export const SignalResponseSchema: GenMessage<SignalResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 50);
+  messageDesc(file_chidori_proto_v1_runs, 51);
 
 /**
  * The first message describes the worker. Of later messages, only `room` is read.
@@ -2309,7 +2372,7 @@ export type ServeRequest = Message<"chidori.v1.ServeRequest"> & {
  * Use `create(ServeRequestSchema)` to create a new message.
  */
 export const ServeRequestSchema: GenMessage<ServeRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 51);
+  messageDesc(file_chidori_proto_v1_runs, 52);
 
 /**
  * Hands the worker the lease of a run that is ready.
@@ -2344,7 +2407,7 @@ export type ServeResponse = Message<"chidori.v1.ServeResponse"> & {
  * Use `create(ServeResponseSchema)` to create a new message.
  */
 export const ServeResponseSchema: GenMessage<ServeResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 52);
+  messageDesc(file_chidori_proto_v1_runs, 53);
 
 /**
  * The status of a run. The last three mean that it has finished.

@@ -1,0 +1,240 @@
+"""Programs with no SDK whose commands give other results when a resume runs them again."""
+
+import itertools
+import json
+
+import pytest
+
+from support.box import kill, until
+from support.provider import completes, completion, says
+
+PROGRAM = """
+import json, os, sys, threading, time, urllib.request
+from kit import effect, first_time, gate
+
+def ask(history):
+    body = {"model": "m", "messages": history, "metadata": {"user_id": os.urandom(8).hex()}}
+    key = {"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    request = urllib.request.Request(url, json.dumps(body).encode(), key)
+    return json.load(urllib.request.urlopen(request))["choices"][0]["message"]
+
+def stamp(turn=0):
+    return f"written at {int.from_bytes(os.urandom(6))}"
+
+def converse(task, command=stamp, history=None):
+    history = history or [{"role": "user", "content": task}]
+    for turn in range(1, 99):
+        history.append(reply := ask(history))
+        if not reply.get("tool_calls"):
+            return reply["content"]
+        history.append({"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": command(turn)})
+
+def in_parallel(*functions):
+    threads = [threading.Thread(target=each) for each in functions]
+    [each.start() for each in threads]
+    [each.join() for each in threads]
+"""
+
+_ids = itertools.count()
+
+
+def works(turns, call_id=None):
+    """Return a model that calls a tool until a conversation has this many replies, and then names its task."""
+
+    def reply(exchange):
+        history = exchange.body["messages"]
+        if sum(each["role"] == "assistant" for each in history) >= turns - 1:
+            return says(f"done: {history[0]['content']}")(exchange)
+        function = {"name": "sh", "arguments": '{"command": "date"}'}
+        call = {"id": call_id or f"call_{next(_ids)}", "type": "function", "function": function}
+        return completes(completion({"content": None, "tool_calls": [call]}, "tool_calls"))(exchange)
+
+    return [reply] * 50
+
+
+@pytest.fixture
+def box(shared_box, tmp_path):
+    return shared_box.with_project(tmp_path)
+
+
+def start(box, text):
+    box.write("agent.py", PROGRAM + text)
+    return box.ctl("run", "agent.py", "--detach").stdout.strip()
+
+
+def kill_at(box, run_id, gate):
+    box.reach(gate)
+    box.kill_agent(run_id)
+
+
+def assert_one_history(provider):
+    """Each request goes on from the one before it in its conversation."""
+    latest = {}
+    for history in (request.body["messages"] for request in provider.requests):
+        earlier = latest.get(history[0]["content"], [])
+        assert history[: len(earlier)] == earlier and len(history) > len(earlier)
+        latest[history[0]["content"]] = history
+
+
+def test_the_model_sees_one_history_through_two_crashes_and_a_fork(box, provider):
+    provider.will(*works(5))
+    r = start(
+        box,
+        """
+def command(turn):
+    if turn in (2, 3) and first_time(f"turn-{turn}"):
+        gate("command")
+    return stamp()
+print(converse("task", command))
+""",
+    )
+    kill_at(box, r, "command")
+    kill_at(box, r, "command")
+    assert box.json("wait", r)["output"] == "done: task\n" and len(provider.requests) == 5
+    assert_one_history(provider)
+
+    assert box.json("fork", r, "--at", 4, "--result", '"given"')["output"] == "given\n"
+    assert box.json("fork", r, "--at", 4)["output"] == "done: task\n" and len(provider.requests) == 7
+    assert provider.requests[5].body["messages"][:6] == provider.requests[3].body["messages"][:6]
+
+    found = box.json("replay", "agent.py", r, code=3)["divergence"]
+    assert (found["seq"], found["path"]) == (2, "args.body.messages[2].content") and "written at [-" in found["diff"]
+    box.write("chidori.toml", found["hint"].partition("\n")[2])
+    box.ctl("verify", "agent.py", r)
+    box.edit("agent.py", '"task"', '"other task"')
+    assert box.json("replay", "agent.py", r, code=3)["divergence"]["diff"] == "[-task-]{+other task+}"
+
+
+def test_a_request_that_was_open_is_sent_again_as_it_was(new_box, tmp_path, provider):
+    box = new_box(tmp_path)
+    try:
+        box.env |= provider.env
+        box.allow_gateway()
+        first, *rest = works(3)
+        provider.will(first, lambda exchange: exchange.wait_for_hangup(), *rest)
+        r = start(box, "print(converse('task'))")
+        until(lambda: len(provider.requests) == 2)
+        kill(box.daemon.pid)
+        assert box.json("wait", r)["output"] == "done: task\n"
+        _, lost, again, last = (request.body["messages"] for request in provider.requests)
+        assert lost == again == last[:3]
+    finally:
+        box.close()
+
+
+def test_a_sub_agent_may_work_for_longer_than_the_replay_timeout_while_another_waits(box, provider):
+    provider.will(*works(3))
+    r = start(
+        box,
+        """
+is_first = first_time("started")
+def slow(turn):
+    if turn == 1:
+        time.sleep(2.2)
+    elif is_first:
+        gate("command")
+    return stamp()
+def quick(turn):
+    while is_first:
+        time.sleep(1)
+    return stamp()
+in_parallel(lambda: effect(converse("slow", slow)), lambda: effect(converse("quick", quick)))
+""",
+    )
+    kill_at(box, r, "command")
+    box.ctl("wait", r)
+    assert sorted(box.effects()) == ["done: quick", "done: slow"] and len(provider.requests) == 6
+    assert_one_history(provider)
+
+
+def test_a_command_that_flips_and_leads_elsewhere_stops_with_a_diff_until_a_rule_covers_it(box, provider):
+    provider.will(*works(2))
+    r = start(
+        box,
+        """
+converse("test it")
+failed = first_time("started")
+print(converse(f"{2 if failed else 0} tests failed; go on", lambda turn: (failed and gate("command")) or "ok"))
+""",
+    )
+    kill_at(box, r, "command")
+    found = box.json("wait", r, code=3)["divergence"]
+    assert (found["seq"], found["diff"]) == (3, "[-2-]{+0+} tests failed; go on") and len(provider.requests) == 3
+    box.write("chidori.toml", "[[replay.ignore]]\npattern = '(?=2)'")
+    assert "replay.ignore[0]" in box.error("resume", r)
+    box.write("chidori.toml", "[[replay.ignore]]\npattern = '\\d tests'")
+    assert box.json("resume", r)["output"] == "done: 2 tests failed; go on\n"
+
+
+def test_a_record_that_went_to_the_wrong_twin_stops_the_run(box, provider):
+    provider.will(*works(2, "call_same"))
+    r = start(
+        box,
+        """
+sides = ["left"] if first_time("started") else ["right", "left"]
+opening = [{"role": "user", "content": "task"}]
+opening.append(ask(opening))
+for side in sides:
+    ask([*opening, {"role": "tool", "tool_call_id": "call_same", "content": side}])
+gate("end")
+""",
+    )
+    kill_at(box, r, "end")
+    found = box.json("wait", r, code=3)["divergence"]
+    assert found["seq"] == 2 and "already given to another" in found["summary"] and len(provider.requests) == 2
+    assert found["diff"] == "[-left-]{+right+}"
+
+
+def test_a_compaction_that_only_the_rerun_makes_stops_with_a_diff(box, provider):
+    provider.will(*works(2))
+    r = start(
+        box,
+        """
+history = [{"role": "user", "content": "task"}]
+history.append(reply := ask(history))
+history.append({"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": stamp()})
+ask(history if first_time("started") else [*history, {"role": "user", "content": "Summarize."}])
+gate("end")
+""",
+    )
+    kill_at(box, r, "end")
+    found = box.json("wait", r, code=3)["divergence"]
+    assert (found["seq"], found["path"]) == (2, "args.body.messages[3]") and "Summarize." in found["diff"]
+
+
+def test_output_that_varies_passes_with_calls_only_or_the_suggested_rule(box):
+    box.write("agent.py", "import os\nprint(f'took {int.from_bytes(os.urandom(6))} ms\\nanswer', os.environ.get('N'))")
+    r = box.json("run", "agent.py")["run_id"]
+    hint = box.json("replay", "agent.py", r, code=3)["divergence"]["hint"]
+    box.ctl("replay", "agent.py", r, "--calls-only")
+    box.write("chidori.toml", hint.partition("\n")[2])
+    box.ctl("replay", "agent.py", r)
+    changed = box.json("replay", "agent.py", r, "--env", "N", env={"N": "46"}, code=3)["divergence"]
+    assert changed["diff"].endswith("answer [-None-]{+46+}\\n") and "--calls-only" in changed["hint"]
+    box.write("agent.py", "raise SystemExit(1)")
+    box.ctl("replay", "agent.py", r, "--calls-only", code=3)
+
+
+def test_a_secret_in_the_history_stays_out_of_the_store_and_reaches_the_model(box, provider):
+    provider.will(*works(3))
+    secret = {"DEPLOY_TOKEN": "tok-8f3b1c9d2e7a4f60"}
+    box.write(
+        "agent.py",
+        PROGRAM
+        + """
+def command(turn):
+    if turn == 2 and first_time("started"):
+        gate("command")
+    return f"{stamp()} with {os.environ['DEPLOY_TOKEN']}"
+print(converse("task", command))
+""",
+    )
+    r = box.ctl("run", "agent.py", "--detach", "--env", "DEPLOY_TOKEN", env=secret).stdout.strip()
+    kill_at(box, r, "command")
+    box.ctl("wait", r)
+    assert_one_history(provider)
+    assert json.dumps(provider.requests[2].body).count(secret["DEPLOY_TOKEN"]) == 2
+    assert secret["DEPLOY_TOKEN"] not in box.ctl("trace", r, "--json").stdout + box.ctl("trace", r).stdout
+    box.write("chidori.toml", "[[replay.ignore]]\npattern = 'at \\d+'")
+    box.ctl("replay", "agent.py", r)
