@@ -32,7 +32,7 @@ class Exchange(BaseHTTPRequestHandler):
         self.body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
         provider.requests.append(Request(self.path, headers, self.body, monotonic()))
-        (provider.replies.popleft() if provider.replies else says("ok"))(self)
+        (provider.replies.popleft() if provider.replies else provider.otherwise)(self)
 
     def json(self, body, status=200, headers=()):
         data = json.dumps(body).encode()
@@ -137,6 +137,7 @@ class Provider:
 
     def __init__(self):
         self.requests, self.replies = [], deque()
+        self.otherwise = says("ok")
         self.hung_up = threading.Event()
         self._server = Server(("127.0.0.1", 0), Exchange)
         self._server.provider = self

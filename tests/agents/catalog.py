@@ -1,0 +1,151 @@
+"""The agents under test: how a user starts each, and how a model asks each to take a turn."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from agents.task import ANSWER, BUG, FIX, NOTE, Turn
+from agents.wire import Reply
+
+INSTALLED = Path(__file__).parents[2] / ".tools/agents"
+PROGRAMS = Path(__file__).with_name("programs")
+
+
+def shell_line(turn: Turn, number: int) -> str:
+    return f"{turn.command} && checkpoint {number}"
+
+
+class Agent:
+    name: str
+    tool: str  # The name of the tool that runs its commands, if it has one.
+
+    @property
+    def bin(self) -> Path:
+        return INSTALLED / self.name / "bin"
+
+    def command(self, prompt: str) -> list[str]:
+        raise NotImplementedError
+
+    def stdin(self, prompt: str, turns: Sequence[Turn]) -> str:
+        return ""
+
+    def act(self, turn: Turn, number: int, project: Path) -> Reply:
+        raise NotImplementedError
+
+    def finish(self) -> Reply:
+        return Reply(ANSWER)
+
+    def aside(self, body: dict) -> Reply | None:
+        """Return the reply to a request that is not a turn of the task."""
+        return None
+
+
+class ClaudeCode(Agent):
+    name, tool = "claude-code", "Bash"
+
+    def command(self, prompt):
+        return ["claude", "-p", prompt, "--allowedTools", "Bash,Edit"]
+
+    def act(self, turn, number, project):
+        file, calls = {"file_path": str(project / "calc.py")}, []
+        if turn.reads:
+            calls.append(("Read", file))
+        if turn.edits:
+            calls.append(("Edit", file | {"old_string": BUG, "new_string": FIX}))
+        return Reply(turn.says, [*calls, ("Bash", {"command": shell_line(turn, number)})])
+
+
+class Codex(Agent):
+    name, tool = "codex", "exec"
+
+    def command(self, prompt):
+        return ["codex", "exec", prompt]
+
+    def act(self, turn, number, project):
+        code = f"text(await tools.exec_command({json.dumps({'cmd': shell_line(turn, number)})}));"
+        if turn.edits:
+            patch = f"*** Begin Patch\n*** Update File: calc.py\n@@\n-    {BUG}\n+    {FIX}\n*** End Patch\n"
+            code = f"text(await tools.apply_patch({json.dumps(patch)}));\n{code}"
+        return Reply(turn.says, [("exec", code)])
+
+
+class MiniSweAgent(Agent):
+    name, tool = "mini-swe-agent", "bash"
+
+    def command(self, prompt):
+        return ["mini", "--model", "openai/gpt-4.1", "--yolo", "--exit-immediately", "--task", prompt]
+
+    def act(self, turn, number, project):
+        edit = f"sed -i 's/{BUG}/{FIX}/' calc.py && " if turn.edits else ""
+        return Reply(turn.says, [("bash", {"command": edit + shell_line(turn, number)})])
+
+    def finish(self):
+        return Reply(ANSWER, [("bash", {"command": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"})])
+
+
+class Aider(Agent):
+    """Aider is a chat, and runs only the commands that its user gives. So the conversation is piped in."""
+
+    name, tool = "aider", ""
+
+    def command(self, prompt):
+        return ["aider", "--model", "gpt-4.1", "--yes-always", "calc.py", "NOTES.md"]
+
+    def stdin(self, prompt, turns):
+        lines = [prompt]
+        for number, turn in enumerate(turns, 1):
+            # Aider appends the note itself.
+            lines += [f"/run checkpoint {number}" if NOTE in turn.command else f"/run {shell_line(turn, number)}"]
+            lines += ["Go on."]
+        return "\n".join([*lines, ""])
+
+    def act(self, turn, number, project):
+        if turn.edits:
+            return Reply(f"{turn.says}\n\n{self._edit('calc.py', f'    {BUG}', f'    {FIX}')}")
+        if NOTE in turn.command:
+            return Reply(f"{turn.says}\n\n{self._edit('NOTES.md', '', NOTE)}")
+        return Reply(turn.says)
+
+    def aside(self, body):
+        if "commit message" in body["messages"][0]["content"]:
+            return Reply("fix: correct add()" if FIX in json.dumps(body) else "docs: add a note")
+        return None
+
+    @staticmethod
+    def _edit(file, old, new):
+        return "\n".join(filter(None, [file, "```", "<<<<<<< SEARCH", old, "=======", new, ">>>>>>> REPLACE", "```"]))
+
+
+class Smolagents(Agent):
+    name, tool = "smolagents", ""
+
+    def command(self, prompt):
+        return ["python", str(PROGRAMS / "with_smolagents.py"), prompt]
+
+    def act(self, turn, number, project):
+        code = ["import pathlib, subprocess"]
+        if turn.edits:
+            code += ["file = pathlib.Path('calc.py')", f"file.write_text(file.read_text().replace({BUG!r}, {FIX!r}))"]
+        code += [f"print(subprocess.getoutput({shell_line(turn, number)!r}))"]
+        return Reply("\n".join([f"Thought: {turn.says}", "<code>", *code, "</code>"]))
+
+    def finish(self):
+        return Reply(f"Thought: I am done.\n<code>\nfinal_answer({ANSWER!r})\n</code>")
+
+
+class Deepagents(Agent):
+    name, tool = "deepagents", "execute"
+
+    def command(self, prompt):
+        return ["python", str(PROGRAMS / "with_deepagents.py"), prompt]
+
+    def act(self, turn, number, project):
+        file, calls = {"file_path": "/calc.py"}, []
+        if turn.reads:
+            calls.append(("read_file", file))
+        if turn.edits:
+            calls.append(("edit_file", file | {"old_string": BUG, "new_string": FIX}))
+        return Reply(turn.says, [*calls, ("execute", {"command": shell_line(turn, number)})])
+
+
+AGENTS = {each.name: each for each in (ClaudeCode(), Codex(), MiniSweAgent(), Aider(), Smolagents(), Deepagents())}

@@ -1,0 +1,44 @@
+"""A scripted model on loopback, which leads an agent through the task."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from agents import wire
+from agents.catalog import Agent
+from agents.task import TURNS, Turn
+from support.provider import Provider
+
+_MARK = re.compile(r"\(turn (\d+)\)")
+
+
+@dataclass(frozen=True)
+class Asked:
+    turn: int  # This is 0 for a request that is not a turn of the task.
+    body: dict
+
+
+class ScriptedModel(Provider):
+    """Reads the turn from the request's own history, as a model would, so a request that is sent twice shows."""
+
+    def __init__(self, agent: Agent, project: Path, turns: Sequence[Turn] = TURNS) -> None:
+        super().__init__()
+        self.asked: list[Asked] = []
+        self.before_reply: Callable[[int], object] = lambda turn: None
+        self.otherwise = self._reply
+        self._agent, self._project, self._turns = agent, project, turns
+
+    def _reply(self, exchange) -> None:
+        reply, turn = self._agent.aside(exchange.body), 0
+        if reply is None:
+            turn = max(map(int, _MARK.findall(json.dumps(exchange.body))), default=0) + 1
+            if turn <= len(self._turns):
+                scripted = self._turns[turn - 1]
+                reply = self._agent.act(replace(scripted, says=f"{scripted.says} (turn {turn})"), turn, self._project)
+            else:
+                reply = self._agent.finish()
+        self.asked.append(Asked(turn, exchange.body))
+        self.before_reply(turn)
+        wire.send(exchange, reply, f"{turn:04}")
