@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from chidori_journal.model.files import File, Manifest, folders_of
 from chidori_journal.storage.store import StoreReader
 from chidorid.background import BackgroundTasks
-from chidorid.commands import disk
-from chidorid.commands.private_copy import PLAIN_FOLDER, PrivateCopy
+from chidorid.folders import disk
+from chidorid.folders.private_copy import PLAIN_FOLDER, PrivateCopy
 from chidorid.runs.run import Run
 
 T = TypeVar("T")

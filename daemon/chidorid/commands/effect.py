@@ -11,11 +11,12 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from chidori_journal.model.files import File, Kind, is_internal, normal_path
-from chidorid.commands import process, surroundings
+from chidorid.commands import process
 from chidorid.commands.copies import PrivateCopies, Turn
-from chidorid.commands.private_copy import Differences, PrivateCopy
 from chidorid.effects.base import FileChanges, Outcome, Task
 from chidorid.effects.context import EffectContext, Progress
+from chidorid.folders import surroundings
+from chidorid.folders.private_copy import Differences, PrivateCopy
 from chidorid.launching.launcher import Launcher
 from chidorid.persistence.staging import Staging
 from chidorid.policy.rules import Subject

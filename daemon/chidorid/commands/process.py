@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from chidori_common.redaction.replacer import Replacer, StreamReplacer
-from chidorid.commands import disk
+from chidorid.folders import disk
 from chidorid.launching.processes import kill_group
 from chidorid.sandbox.commands import Invocation
 

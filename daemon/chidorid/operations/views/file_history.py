@@ -21,8 +21,8 @@ from chidori_journal.model.files import File, Manifest, folders_of, is_internal
 from chidori_journal.replay.ledger import Ledger
 from chidori_journal.storage.store import Store
 from chidori_proto.v1.runs_pb2 import ChangedFiles
-from chidorid.operations.views import git_ignore
-from chidorid.operations.views.git_ignore import IgnoreRules
+from chidorid.folders import git_ignore
+from chidorid.folders.git_ignore import IgnoreRules
 from chidorid.runs.resources.workspace import Workspace
 from chidorid.runs.run import Run
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from chidori_common import file_names
 from chidori_journal.model.facts import HostFolder
 from chidori_journal.model.files import SCRATCH
-from chidorid.commands.private_copy import PrivateCopy
+from chidorid.folders.private_copy import PrivateCopy
 from chidorid.sandbox.commands import CommandSandbox, Mount, Place
 
 _GIT_OBJECTS = ".git/host-objects"

@@ -15,8 +15,8 @@ from pathlib import Path
 from chidori_common import file_names
 from chidori_journal.model.files import SCRATCH, File, Kind, folders_of
 from chidori_journal.model.values import digest
-from chidorid.commands import disk
-from chidorid.commands.touched import TouchedFiles
+from chidorid.folders import disk
+from chidorid.folders.touched import TouchedFiles
 
 PLAIN_FOLDER = File("", 0, kind="folder")
 

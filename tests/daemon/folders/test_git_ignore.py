@@ -4,7 +4,7 @@ import random
 import subprocess
 import time
 
-from chidorid.operations.views.git_ignore import IgnoreRules
+from chidorid.folders.git_ignore import IgnoreRules
 
 NAMES = ["a", "b", "ab", "a.py", "#a", "!b", "a ", "*", "[a]"]
 PARTS = [*NAMES, "**", "**", "*", "*.py", "a*", "?", "[ab]", "[!a]", "[^a]", "[a-b]*", r"\#a", r"\!b", r"a\ ", r"\*"]

@@ -10,7 +10,7 @@ import pytest
 from chidori_journal.model.files import Manifest
 from chidori_journal.model.values import digest
 from chidorid.commands.copies import wanted_at
-from chidorid.commands.private_copy import PrivateCopy
+from chidorid.folders.private_copy import PrivateCopy
 from support.box import kill
 
 NAMES = ["a", "b", "-dash", "'new\nline'", "$(printf 'caf\\351')"]
