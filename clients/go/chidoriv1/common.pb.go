@@ -557,7 +557,7 @@ func (x *File) GetModifiedAtNs() int64 {
 // The folder on the daemon's host that a workspace was copied from.
 type HostFolder struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its absolute path. Where the sandbox has mounts, commands see the workspace at this path.
+	// Its absolute path. Where the sandbox has mounts, agents and commands see the workspace at this path.
 	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	// The git-ignored folders that were not uploaded, such as `.venv`, relative to `path`; up to 64. Commands can read
 	// them, and what they write there goes into the workspace.
@@ -764,7 +764,7 @@ func (x *PolicyFile) GetContent() []byte {
 // The point at which a replayed agent stopped matching its journal.
 type Divergence struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// `changed_call`, `extra_call`, `missing_call` or `changed_output`.
+	// `changed_call`, `extra_call`, `missing_call`, `changed_output` or `changed_file`.
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The seq of the record that the agent should have matched. For `extra_call` and `changed_output` there is no such
 	// record, and this is the next unused seq.

@@ -3297,7 +3297,10 @@ type ReplayRequest struct {
 	// Run the agent without the sandbox. By default it is sandboxed, if the host supports that.
 	NoIsolate bool `protobuf:"varint,7,opt,name=no_isolate,json=noIsolate,proto3" json:"no_isolate,omitempty"`
 	// Compare only the calls, and whether the run failed. The output and the files may differ.
-	CallsOnly     bool `protobuf:"varint,12,opt,name=calls_only,json=callsOnly,proto3" json:"calls_only,omitempty"`
+	CallsOnly bool `protobuf:"varint,12,opt,name=calls_only,json=callsOnly,proto3" json:"calls_only,omitempty"`
+	// A checkout of the project that the run's workspace was copied from. Optional. The agent's private copy takes its
+	// ignored folders and git's history from there. Nothing in it is changed.
+	HostFolder    *HostFolder `protobuf:"bytes,13,opt,name=host_folder,json=hostFolder,proto3" json:"host_folder,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3386,6 +3389,13 @@ func (x *ReplayRequest) GetCallsOnly() bool {
 		return x.CallsOnly
 	}
 	return false
+}
+
+func (x *ReplayRequest) GetHostFolder() *HostFolder {
+	if x != nil {
+		return x.HostFolder
+	}
+	return nil
 }
 
 // The replay passed if it has neither a `divergence` nor an `error`. For a completed or failed run, that means that the
@@ -4563,7 +4573,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\t\n" +
 	"\a_result\"1\n" +
 	"\fForkResponse\x12!\n" +
-	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"\xd2\x02\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"\x8b\x03\n" +
 	"\rReplayRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12*\n" +
 	"\x06source\x18\x02 \x01(\v2\x12.chidori.v1.SourceR\x06source\x12*\n" +
@@ -4574,7 +4584,9 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\n" +
 	"no_isolate\x18\a \x01(\bR\tnoIsolate\x12\x1d\n" +
 	"\n" +
-	"calls_only\x18\f \x01(\bR\tcallsOnly\x1a6\n" +
+	"calls_only\x18\f \x01(\bR\tcallsOnly\x127\n" +
+	"\vhost_folder\x18\r \x01(\v2\x16.chidori.v1.HostFolderR\n" +
+	"hostFolder\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xef\x01\n" +
@@ -4831,64 +4843,65 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	70, // 44: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
 	7,  // 45: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
 	60, // 46: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
-	67, // 47: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
-	61, // 48: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
-	62, // 49: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
-	63, // 50: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
-	43, // 51: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
-	46, // 52: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
-	43, // 53: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
-	1,  // 54: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
-	64, // 55: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
-	65, // 56: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
-	68, // 57: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 58: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
-	8,  // 59: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
-	9,  // 60: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
-	11, // 61: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
-	13, // 62: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
-	17, // 63: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
-	21, // 64: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
-	23, // 65: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
-	25, // 66: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
-	27, // 67: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
-	29, // 68: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
-	51, // 69: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
-	53, // 70: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
-	31, // 71: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
-	33, // 72: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
-	37, // 73: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
-	35, // 74: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
-	39, // 75: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
-	41, // 76: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
-	44, // 77: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
-	47, // 78: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
-	49, // 79: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
-	10, // 80: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
-	12, // 81: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
-	14, // 82: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
-	18, // 83: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
-	22, // 84: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
-	24, // 85: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
-	26, // 86: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
-	28, // 87: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
-	30, // 88: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
-	52, // 89: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
-	54, // 90: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
-	32, // 91: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
-	34, // 92: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
-	38, // 93: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
-	36, // 94: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
-	40, // 95: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
-	42, // 96: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
-	45, // 97: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
-	48, // 98: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
-	50, // 99: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
-	80, // [80:100] is the sub-list for method output_type
-	60, // [60:80] is the sub-list for method input_type
-	60, // [60:60] is the sub-list for extension type_name
-	60, // [60:60] is the sub-list for extension extendee
-	0,  // [0:60] is the sub-list for field type_name
+	72, // 47: chidori.v1.ReplayRequest.host_folder:type_name -> chidori.v1.HostFolder
+	67, // 48: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
+	61, // 49: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
+	62, // 50: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
+	63, // 51: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
+	43, // 52: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
+	46, // 53: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
+	43, // 54: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
+	1,  // 55: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
+	64, // 56: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
+	65, // 57: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
+	68, // 58: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 59: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
+	8,  // 60: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
+	9,  // 61: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
+	11, // 62: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
+	13, // 63: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
+	17, // 64: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
+	21, // 65: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
+	23, // 66: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
+	25, // 67: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
+	27, // 68: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
+	29, // 69: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
+	51, // 70: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
+	53, // 71: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
+	31, // 72: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
+	33, // 73: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
+	37, // 74: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
+	35, // 75: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
+	39, // 76: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
+	41, // 77: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
+	44, // 78: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
+	47, // 79: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
+	49, // 80: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
+	10, // 81: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
+	12, // 82: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
+	14, // 83: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
+	18, // 84: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
+	22, // 85: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
+	24, // 86: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
+	26, // 87: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
+	28, // 88: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
+	30, // 89: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
+	52, // 90: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
+	54, // 91: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
+	32, // 92: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
+	34, // 93: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
+	38, // 94: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
+	36, // 95: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
+	40, // 96: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
+	42, // 97: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
+	45, // 98: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
+	48, // 99: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
+	50, // 100: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
+	81, // [81:101] is the sub-list for method output_type
+	61, // [61:81] is the sub-list for method input_type
+	61, // [61:61] is the sub-list for extension type_name
+	61, // [61:61] is the sub-list for extension extendee
+	0,  // [0:61] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_runs_proto_init() }

@@ -10,9 +10,10 @@ from weakref import WeakKeyDictionary
 from chidori_journal.model import values
 from chidori_journal.model.entries import End
 from chidori_journal.model.facts import Origin
+from chidori_journal.model.files import is_scratch
 from chidori_journal.replay.ledger import Phase, Record
 from chidori_journal.replay.matching import Call
-from chidorid.effects.base import Effects, Outcome, Waiting
+from chidorid.effects.base import Effects, FileChanges, Outcome, Waiting
 from chidorid.runs import family
 from chidorid.runs.calls import records
 from chidorid.runs.context import RunContext
@@ -75,10 +76,16 @@ class ForkOrigins:
             return Counterpart(record.seq, given, other_model=facts.other_model and call.function == "prompt")
         if not self._may_reuse(run, facts, record, args):
             return Counterpart(record.seq)
+        written = index.origin.workspace.changed_by({each.seq for each in record.walk()})
+        if not all(is_scratch(change.path) for change in written):
+            return Counterpart(record.seq)  # The fork's files may differ from those that the call started with.
+        files = FileChanges({change.path: change.file for change in written}, []) if written else None
         journal = index.origin.journal
         warning = journal.entry_of(End, record.end_position).warning
         deltas = journal.value(record.deltas_position) if record.deltas_position else b""
-        return Counterpart(record.seq, Outcome(journal.value(record.end_position), warning=warning), deltas)
+        return Counterpart(
+            record.seq, Outcome(journal.value(record.end_position), warning=warning, files=files), deltas
+        )
 
     def has_done(self, run: Run, target: str) -> bool:
         """Whether the run's origin has had this unsafe effect since the fork point. It may have gone on since."""

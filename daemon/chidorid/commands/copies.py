@@ -8,11 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from chidori_journal.model.files import File, Manifest, folders_of
 from chidori_journal.storage.store import StoreReader
 from chidorid.background import BackgroundTasks
-from chidorid.folders import disk
-from chidorid.folders.private_copy import PLAIN_FOLDER, PrivateCopy
+from chidorid.folders.private_copy import PrivateCopy, wanted_at
 from chidorid.runs.run import Run
 
 T = TypeVar("T")
@@ -71,14 +69,6 @@ class PrivateCopies:
         turn.copy = PrivateCopy(self._folder / secrets.token_hex(8))
         return await self._set(run, turn, turn.copy, run.workspace.manifest.entries)
 
-    def remove_leftovers(self) -> None:
-        """Remove the copies that an earlier daemon has left."""
-        for leftover in self._folder.glob("*"):
-            self._background.spawn(asyncio.to_thread(disk.remove_tree, leftover))
-
-    async def close(self) -> None:
-        await asyncio.to_thread(disk.remove_tree, self._folder)
-
     async def _set(self, run: Run, turn: Turn, copy: PrivateCopy, paths: Iterable[str]) -> PrivateCopy:
         wanted, reveal = wanted_at(run.workspace.manifest, paths), run.vault.reveal_bytes
         turn.applied_changes, turn.stale = len(run.workspace.changes), set()
@@ -113,14 +103,3 @@ class PrivateCopies:
         if turn.copy:
             self._background.spawn(remove(turn.copy, turn.last_work))
         turn.copy = None
-
-
-def wanted_at(manifest: Manifest, paths: Iterable[str]) -> dict[str, File | None]:
-    """Return what the manifest has at these paths, and at each folder above them."""
-    wanted: dict[str, File | None] = {}
-    for path in paths:
-        for each in (path, *folders_of(path)):
-            if each in wanted:
-                break
-            wanted[each] = manifest.entries.get(each) or (PLAIN_FOLDER if manifest.has_entries_under(each) else None)
-    return wanted

@@ -3,19 +3,18 @@
 import asyncio
 import shlex
 import signal
-from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from chidori_journal.model.files import File, Kind, is_internal, normal_path
+from chidori_journal.model.files import File, is_internal, normal_path
 from chidorid.commands import process
 from chidorid.commands.copies import PrivateCopies, Turn
 from chidorid.effects.base import FileChanges, Outcome, Task
 from chidorid.effects.context import EffectContext, Progress
-from chidorid.folders import surroundings
+from chidorid.folders import collecting, surroundings
 from chidorid.folders.private_copy import Differences, PrivateCopy
 from chidorid.launching.launcher import Launcher
 from chidorid.persistence.staging import Staging
@@ -28,9 +27,6 @@ from chidorid.sandbox.commands import CommandSandbox
 from chidorid.validation import Bytes, Shape
 
 _MB = 2**20
-_FILE_BYTES = 128 * _MB
-_BATCH_BYTES = 2 * _MB
-_BATCH_FILES = 500
 _KILLED = {128 + each for each in (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)}
 _UNDONE = "its changes to the files are undone"
 
@@ -105,10 +101,12 @@ class Exec(Task[ExecArgs]):
                 ended = replace(ended, stderr=f"{ended.stderr}[chidorid] {warning}\n")
                 return Outcome.of(asdict(ended), warning=warning)
             found = await turn.on_disk(copy.scan)
-            _require_no_secret_in_names(found, run)
+            if name := collecting.name_with_secret(found, run):
+                raise _Refused("Denied", f"the command put a secret in the name {name!r}, so {_UNDONE}")
             changes = await self._collect(run, turn, copy, found, sandbox)
             turn.stale, turn.is_sound = set(changes.entries), True
-            _require_writable(changes, progress.context)
+            if change := collecting.forbidden_change(changes.entries, progress.context.policy):
+                raise _Refused("Denied", f"the command may not {change}, so {_UNDONE}")
         except _Refused as refusal:
             return refusal.outcome
         except OSError as error:
@@ -117,14 +115,11 @@ class Exec(Task[ExecArgs]):
         warning = _warning(found, overwritten=sorted(meanwhile & changes.entries.keys()))
         return replace(Outcome.of(asdict(ended), warning=warning), files=changes)
 
-    async def close(self) -> None:
-        await self._copies.close()
-
     def _require_allowed(self, run: Run, context: EffectContext) -> None:
         policy = replace(nearest_policy(run), isolate=True)
         if refusal := self._launcher.refusal(policy, must_isolate=run.state.permissions.must_isolate):
             raise _Refused("Denied", refusal)
-        if any(context.policy.may_stop(f"workspace:{action}") for action in ("read", "list")):
+        if collecting.hides_files(context.policy):
             raise _Refused("Denied", "policy keeps this run from some of its files, and a command could read them all")
 
     async def _run(
@@ -136,7 +131,9 @@ class Exec(Task[ExecArgs]):
         state = run.state
         home = state.placement.launch or state.placement.workplace
         python = home.python if home else ""
-        place = await turn.on_disk(partial(surroundings.arrange, sandbox, copy, state.inputs.host_folder, python))
+        needs = surroundings.Needs(sandbox.backend, [python] if python else [])
+        arrange = partial(surroundings.arrange, self._launcher.sandbox, copy, state.inputs.host_folder, needs)
+        place = await turn.on_disk(arrange)
         env = surroundings.variables(place, self._environments.inherited, python, args.env)
         stdin = args.stdin.encode() if isinstance(args.stdin, str) else args.stdin.data
         secrets = progress.blanker().replacer
@@ -164,61 +161,22 @@ class Exec(Task[ExecArgs]):
         """Read what the command has written. All but the last few files are stored ahead of the outcome."""
         if sum(size for _, _, size in found.unread) > sandbox.workspace_bytes:
             raise _over_disk_limit(sandbox)
-        if large := next((path for path, _, size in found.unread if size > _FILE_BYTES), None):
+        if large := next((path for path, _, size in found.unread if size > collecting.MAX_FILE_BYTES), None):
             raise _Refused("LimitExceeded", f"{large!r} is over the limit of 128 MiB for one file; {_UNDONE}")
         entries: dict[str, File | None] = dict(found.entries)
         contents: dict[str, bytes] = {}
         conceal = run.vault.concealer().replacer.replace
-        for batch in _batches(found.unread):
+        for batch in collecting.batches(found.unread):
             await self._staging.store_files(contents)
             changed = await turn.on_disk(partial(copy.read, batch, conceal))
             entries |= {path: entry for path, entry, _ in changed}
             contents = {entry.blob: content for _, entry, content in changed}
         if copy.size_bytes > sandbox.workspace_bytes:
             raise _over_disk_limit(sandbox)
-        if sum(map(len, contents.values())) > _BATCH_BYTES:
+        if sum(map(len, contents.values())) > collecting.BATCH_BYTES:
             await self._staging.store_files(contents)
             contents = {}
         return FileChanges(entries, list(contents.values()))
-
-
-def _batches(unread: list[tuple[str, Kind, int]]) -> Iterator[list[tuple[str, Kind, int]]]:
-    batch, size = [], 0
-    for each in unread:
-        batch.append(each)
-        size += each[2]
-        if size >= _BATCH_BYTES or len(batch) == _BATCH_FILES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
-def _require_no_secret_in_names(found: Differences, run: Run) -> None:
-    """Paths are stored as they are, so refuse a new name that holds one of the run's secrets."""
-    if not run.vault.has_lasting_secrets:
-        return
-    secrets, manifest = run.vault.lasting_secrets(), run.workspace.manifest
-    for path in (*found.entries, *(path for path, _, _ in found.unread), *found.skipped):
-        name = path.rpartition("/")[2]
-        if secrets.text(name) != name and path not in manifest.entries and not manifest.is_folder(path):
-            raise _Refused("Denied", f"the command put a secret in the name {secrets.text(path)!r}, so {_UNDONE}")
-
-
-def _require_writable(changes: FileChanges, context: EffectContext) -> None:
-    """Hold a command to the same rules as `workspace.write` and `workspace.delete`."""
-    policy = context.policy
-    for action in ("write", "delete"):
-        target = f"workspace:{action}"
-        if not policy.may_stop(target):
-            continue
-        for path, entry in changes.entries.items():
-            is_deleted = entry is None or entry.kind == "whiteout"
-            if is_deleted != (action == "delete") or is_internal(path) or (entry and entry.kind == "folder"):
-                continue
-            verdict = policy.decide(Subject(target, {"path": path}))
-            if verdict.decision == "deny" or (verdict.decision == "ask" and not policy.is_always_approved(target)):
-                raise _Refused("Denied", f"the command may not {action} {path!r} ({verdict.reason}), so {_UNDONE}")
 
 
 def _over_disk_limit(sandbox: CommandSandbox) -> _Refused:

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import IO
 
 from chidori_common.redaction.replacer import Replacer, StreamReplacer
-from chidorid.folders import disk
 from chidorid.launching.processes import kill_group
 from chidorid.sandbox.commands import Invocation
+from chidorid.sandbox.sizes import size_of
 
 _KEPT_CHARACTERS = 512 * 1024  # Of a longer output, this much of the start and this much of the end are kept.
 _SIZE_POLL_S = 0.25
@@ -122,7 +122,7 @@ async def _watch_size(exited: "asyncio.Future[None]", folder: Path, limit_bytes:
     pause_s = _SIZE_POLL_S
     while not (await asyncio.wait([exited], timeout=pause_s))[0]:
         started = time.monotonic()
-        if await asyncio.to_thread(disk.size_of, folder) > limit_bytes:
+        if await asyncio.to_thread(size_of, bytes(folder)) > limit_bytes:
             raise OverDiskLimit
         pause_s = max(_SIZE_POLL_S, 5 * (time.monotonic() - started))  # A large folder is measured less often.
 

@@ -1,5 +1,6 @@
 """Reading and making single entries of a workspace on disk. Nothing here follows a link at the entry itself."""
 
+import errno
 import os
 import secrets
 import stat
@@ -9,8 +10,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from chidori_journal.model.files import File, Kind
-
-ENTRY_BYTES = 4096  # An entry counts as at least this large, so that the limit on size also limits their number.
 
 _OPAQUE = "user.overlay.opaque"
 
@@ -29,12 +28,39 @@ def kind_of(path: bytes, status: os.stat_result, *, is_overlaid: bool) -> Kind |
     return "whiteout" if is_overlaid and stat.S_ISCHR(status.st_mode) and not status.st_rdev else None
 
 
-def read(path: bytes, kind: Kind) -> bytes:
-    """Return a file's content, or a link's target."""
+def read(path: bytes, kind: Kind, limit: int) -> bytes:
+    """Return a link's target, or a file's content up to `limit` bytes."""
     if kind == "link":
         return os.readlink(path)
-    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
-        return file.read()
+    with open(_open_file(path, os.O_RDONLY), "rb") as file:
+        return file.read(limit)
+
+
+def names_in(folder: bytes) -> list[bytes]:
+    with _opened(folder, None) as opened:
+        return [os.fsencode(name) for name in os.listdir(opened)]
+
+
+def change_mode(path: bytes | str, mode: int, parent: int | None = None) -> None:
+    if sys.platform != "linux":
+        os.chmod(path, mode, dir_fd=parent, follow_symlinks=False)
+        return
+    entry = os.open(path, os.O_PATH | os.O_NOFOLLOW, dir_fd=parent)  # On Linux, `chmod` itself follows links.
+    try:
+        os.chmod(f"/proc/self/fd/{entry}", mode)
+    finally:
+        os.close(entry)
+
+
+def rewrite(path: bytes, entry: File, content: bytes | None) -> None:
+    """Change a file in place, so that a process which has it open goes on using it. With None, its content stays."""
+    with open(_open_file(path, os.O_WRONLY), "wb") as file:
+        if os.fstat(file.fileno()).st_nlink > 1:
+            raise OSError(errno.EMLINK, "the file has another name, which must not change")
+        if content is not None:
+            file.write(content)
+            file.truncate()
+        _set_facts(file.fileno(), entry)
 
 
 def make(path: bytes, entry: File, content: Callable[[File], bytes]) -> None:
@@ -42,18 +68,28 @@ def make(path: bytes, entry: File, content: Callable[[File], bytes]) -> None:
     if entry.is_folder:
         os.mkdir(path, 0o700)
         if entry.kind == "opaque" and sys.platform == "linux":
-            os.setxattr(path, _OPAQUE, b"y")
+            os.setxattr(path, _OPAQUE, b"y", follow_symlinks=False)
     elif entry.kind == "whiteout":
         os.mknod(path, stat.S_IFCHR, 0)
     elif entry.kind == "link":
         os.symlink(content(entry), path)
     else:
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(content(entry))
-            file.flush()
-            os.fchmod(file.fileno(), entry.permissions)
-            if entry.modified_ns:
-                os.utime(file.fileno(), ns=(entry.modified_ns, entry.modified_ns))
+        data, file = memoryview(content(entry)), os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            while data:
+                data = data[os.write(file, data) :]
+            _set_facts(file, entry)
+        finally:
+            os.close(file)
+
+
+def remove(path: bytes) -> None:
+    """Remove whatever is at this path, if anything is."""
+    with suppress(FileNotFoundError):
+        if stat.S_ISDIR(os.lstat(path).st_mode):
+            remove_tree(Path(os.fsdecode(path)))
+        else:
+            os.unlink(path)
 
 
 def remove_tree(folder: Path) -> None:
@@ -63,7 +99,7 @@ def remove_tree(folder: Path) -> None:
     being killed puts one in the place of a folder meanwhile.
     """
     with suppress(OSError):
-        _give_owner_access(str(folder), None)
+        change_mode(str(folder), 0o700)
         with _opened(str(folder), None) as top:
             pending = _empty_into(top, top)
             while pending:
@@ -74,26 +110,13 @@ def remove_tree(folder: Path) -> None:
         os.rmdir(folder)
 
 
-def size_of(folder: Path) -> int:
-    """Return the size of all that can be seen in a folder, which a command may be changing meanwhile."""
-    total, pending = 0, [bytes(folder)]
-    while pending:
-        with suppress(OSError):
-            for entry in os.scandir(pending.pop()):
-                with suppress(OSError):
-                    total += max(entry.stat(follow_symlinks=False).st_size, ENTRY_BYTES)
-                    if entry.is_dir(follow_symlinks=False):
-                        pending.append(entry.path)
-    return total
-
-
 def _empty_into(folder: int, top: int) -> list[str]:
     """Delete the files in a folder, move its folders into `top`, and return their new names."""
     moved = []
     for entry in list(os.scandir(folder)):
         with suppress(OSError):
             if entry.is_dir(follow_symlinks=False):
-                _give_owner_access(entry.name, folder)
+                change_mode(entry.name, 0o700, folder)
                 name = secrets.token_hex(16)
                 os.rename(entry.name, name, src_dir_fd=folder, dst_dir_fd=top)
                 moved.append(name)
@@ -102,17 +125,24 @@ def _empty_into(folder: int, top: int) -> list[str]:
     return moved
 
 
-def _give_owner_access(name: str, parent: int | None) -> None:
-    if sys.platform == "linux":  # Here `chmod` itself follows links.
-        with _opened(name, parent, os.O_PATH) as folder:
-            os.chmod(f"/proc/self/fd/{folder}", 0o700)
-    else:
-        os.chmod(name, 0o700, dir_fd=parent, follow_symlinks=False)
+def _open_file(path: bytes, access: int) -> int:
+    """Open a regular file. A process may just have put a link or a pipe in its place."""
+    file = os.open(path, access | os.O_NOFOLLOW | os.O_NONBLOCK)
+    if not stat.S_ISREG(os.fstat(file).st_mode):
+        os.close(file)
+        raise OSError(errno.EINVAL, "it is no longer a regular file")
+    return file
+
+
+def _set_facts(file: int, entry: File) -> None:
+    os.fchmod(file, entry.permissions)
+    if entry.modified_ns:
+        os.utime(file, ns=(entry.modified_ns, entry.modified_ns))
 
 
 @contextmanager
-def _opened(name: str, parent: int | None, access: int = os.O_RDONLY) -> Iterator[int]:
-    folder = os.open(name, access | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+def _opened(name: bytes | str, parent: int | None) -> Iterator[int]:
+    folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
     try:
         yield folder
     finally:

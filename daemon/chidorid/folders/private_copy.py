@@ -1,26 +1,32 @@
 """A copy of a workspace on disk, and what is known to be in it.
 
-Every method blocks, and may be called only while no command is running in the copy. Then nothing can replace a folder
-with a link between a check and a use. A path is used only after each folder above it has been seen to be a real one.
+Every method blocks, and only one may run at a time. A sandboxed process may be changing the copy meanwhile, so no
+method follows a link, and an entry that changes under a scan is left for the next one.
 """
 
+import errno
 import os
 import stat
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from chidori_common import file_names
-from chidori_journal.model.files import SCRATCH, File, Kind, folders_of
+from chidori_journal.model.files import SCRATCH, File, Kind, Manifest, folders_of
 from chidori_journal.model.values import digest
 from chidorid.folders import disk
-from chidorid.folders.touched import TouchedFiles
+from chidorid.folders.safe_paths import SafePaths
+from chidorid.folders.touched import TOPS, TouchedFiles, top_of
+from chidorid.sandbox.sizes import ENTRY_BYTES
 
 PLAIN_FOLDER = File("", 0, kind="folder")
 
-_TOPS = ("", SCRATCH)
+_REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
+_CLOCK_STEP_NS = 50_000_000  # A file that changes twice within one step of the kernel's clock keeps its change time.
 
 
 @dataclass(slots=True)
@@ -29,8 +35,16 @@ class _Seen:
 
     entry: File
     signature: tuple[int, ...] = ()
-    size: int = disk.ENTRY_BYTES
+    size: int = ENTRY_BYTES
     modified_ns: int = 0
+
+
+class Unread(NamedTuple):
+    """A file or a link that may have changed."""
+
+    path: str
+    kind: Kind
+    size: int
 
 
 @dataclass(slots=True)
@@ -38,8 +52,8 @@ class Differences:
     """What a scan has found. The files and links in `unread` may have changed, which only reading them can tell."""
 
     entries: dict[str, File | None] = field(default_factory=dict)
-    unread: list[tuple[str, Kind, int]] = field(default_factory=list)  # Each has its path, its kind and its size.
-    skipped: list[str] = field(default_factory=list)  # These sockets, devices and pipes have been removed.
+    unread: list[Unread] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)  # These are sockets, devices and pipes.
 
 
 class PrivateCopy:
@@ -49,81 +63,126 @@ class PrivateCopy:
         self.root, self.work, self.scratch = root, root / "work", root / "tmp"
         self.size_bytes = 0
         self.overlaid: tuple[str, ...] = ()  # An overlay writes to these folders, which the kernel may not report.
+        self.has_one_mount = False  # A hard link can then join a file in the workspace to one in /tmp.
+        self.is_in_use = False  # A process is running in the copy.
+        self.unstored: dict[str, File] = {}
         self._seen: dict[str, _Seen] = {}
         self._children: defaultdict[str, set[str]] = defaultdict(set)
         self._locked: dict[str, int] = {}  # These paths get these modes back when the present method ends.
+        self._put_off: set[str] = set()  # These paths may have changed, and no scan has looked at them.
         self._has_hard_links = False
         self._touched = TouchedFiles()
-        self._work_bytes, self._scratch_bytes = bytes(self.work), bytes(self.scratch)
-        for top in _TOPS:
-            os.makedirs(self._on_disk(top), 0o755)
+        self._in_work, self._in_scratch = SafePaths(bytes(self.work)), SafePaths(bytes(self.scratch))
+        for top in TOPS:
+            os.makedirs(self._on_disk(top), 0o755, exist_ok=True)
             self._touched.watch(self._on_disk(top), top)
 
-    def remove(self) -> None:
+    def assume(self, entries: Mapping[str, File | None]) -> None:
+        """Take over a copy that had these entries when it was last looked at. The next scan reads all of it."""
+        for path, entry in entries.items():
+            if entry and path not in TOPS:
+                self._seen[path] = _Seen(entry, size=0, modified_ns=entry.modified_ns)
+                self._children[_parent_of(path)].add(path)
+        self._put_off.update(TOPS)
+
+    def close(self) -> None:
         self._touched.close()
+
+    def remove(self) -> None:
+        self.close()
         disk.remove_tree(self.root)
 
     def is_untouched(self) -> bool:
         """Whether the copy still seems to be as it was left. Someone may have cleaned it up, since it is a cache."""
         return self.work.is_dir() and not self._touched.has_reports()
 
+    def may_have_changed(self, is_wanted: Callable[[str], bool]) -> bool:
+        """Whether a `scan` could find anything. This does not block."""
+        if self._put_off and any(map(is_wanted, self._put_off)):
+            return True
+        if not self._touched.is_watching:
+            return True
+        return self._touched.has_reports() or any(map(self._children.get, self.overlaid))
+
     def is_folder(self, path: str) -> bool:
-        return path in _TOPS or (path in self._seen and self._seen[path].entry.is_folder)
+        return path in TOPS or (path in self._seen and self._seen[path].entry.is_folder)
 
     def set(self, wanted: Mapping[str, File | None], content: Callable[[File], bytes]) -> None:
         """Make these paths be as `wanted` says. It must also name each folder above them."""
         with self._own_changes():
-            paths = sorted(path for path in wanted if path not in _TOPS)
-            for path in paths:
+            for path in sorted(path for path in wanted if not self.has(path, wanted[path])):
                 seen, entry = self._seen.get(path), wanted[path]
-                if seen and seen.entry != entry:
-                    if entry and entry.is_folder and entry.kind == seen.entry.kind:
-                        seen.entry, self._locked[path] = entry, entry.permissions
-                    elif entry and entry.is_folder and seen.entry.is_folder:
+                if seen and entry and entry.is_folder and seen.entry.is_folder:
+                    if entry.kind != seen.entry.kind:
                         raise OSError(f"the folder {path!r} has changed its kind")
-                    else:
+                    seen.entry, self._locked[path] = entry, entry.permissions
+                elif not (seen and entry and self._rewrite(path, seen.entry, entry, content)):
+                    if seen:
                         self._remove(path)
-                if entry and path not in self._seen:
-                    self._make(path, entry, content)
+                    if entry:
+                        self._make(path, entry, content)
+
+    def has(self, path: str, entry: File | None) -> bool:
+        """Whether the copy had this entry, or with None had none, when the path was last looked at."""
+        seen = self._seen.get(path)
+        return path in TOPS or (seen.entry if seen else None) == entry
+
+    def is_overlaid(self, path: str) -> bool:
+        return any(path.startswith(f"{folder}/") for folder in self.overlaid)
+
+    def content_of(self, path: str, kind: Kind, limit: int) -> bytes:
+        with self._own_changes():
+            return disk.read(self._on_disk(path), kind, limit)
 
     def add_unstored(self, path: str, link_to: bytes = b"") -> bool:
         """Make a folder to mount on, or a link, that is no part of the workspace. Returns whether it is there."""
         entry = File(digest(link_to), len(link_to), kind="link") if link_to else PLAIN_FOLDER
-        if path not in self._seen and self.is_folder(_parent_of(path)):
+        parent = _parent_of(path)
+        if path not in self._seen and (self.is_folder(parent) or self.add_unstored(parent)):
             with self._own_changes():
                 self._make(path, entry, lambda _: link_to)
+            self.unstored[path] = entry
         return path in self._seen and self._seen[path].entry.kind == entry.kind
 
-    def scan(self) -> Differences:
-        """Find what a command has changed. Follow this with `read` for each of the `unread` paths."""
-        found, touched = Differences(), self._touched.take()
+    def scan(self, is_wanted: Callable[[str], bool] = lambda path: True) -> Differences:
+        """Find what a process has changed. Follow this with `read` for each of the `unread` paths.
+
+        Paths that are not wanted, and all under them, are left for a later scan.
+        """
+        found, touched = Differences(), self._touched.take() | self._put_off
+        if self.has_one_mount and not touched.isdisjoint(TOPS):
+            touched.update(TOPS)
+        self._put_off = set()
         with self._own_changes():
-            if touched is not None and not self._has_hard_links:
-                self._examine([*touched, *self.overlaid], found)
+            if not self._has_hard_links:
+                self._examine([*touched, *self.overlaid], found, is_wanted)
             # A file with several names may have changed under a name that nobody touched.
-            if touched is None or self._has_hard_links:
+            if self._has_hard_links:
                 self._has_hard_links, found.unread = False, []
-                self._examine(_TOPS, found)
+                self._examine(TOPS, found, is_wanted)
         for path in [path for path, entry in found.entries.items() if entry is None]:
             # A folder that existed only through what lay in it needs an entry of its own now.
-            if (parent := _parent_of(path)) not in _TOPS and self.is_folder(parent):
+            if (parent := _parent_of(path)) not in TOPS and self.is_folder(parent):
                 found.entries[parent] = self._seen[parent].entry
         return found
 
-    def read(
-        self, unread: Iterable[tuple[str, Kind, int]], conceal: Callable[[bytes], bytes]
-    ) -> list[tuple[str, File, bytes]]:
+    def read(self, unread: Iterable[Unread], conceal: Callable[[bytes], bytes]) -> list[tuple[str, File, bytes]]:
         """Return the path, the entry and the stored content of each of these that has really changed."""
         changed = []
         with self._own_changes():
-            for path, kind, _ in unread:
-                self._unlock_folders_above(path)
-                on_disk, old = self._on_disk(path), self._seen.get(path)
-                status = os.lstat(on_disk)
-                if kind == "file":
-                    self._unlock(path, status.st_mode, stat.S_IRUSR)
-                content = conceal(disk.read(on_disk, kind))
-                entry = File(digest(content), len(content), kind=kind)
+            for path, kind, size in unread:
+                try:
+                    self._unlock_folders_above(path)
+                    status = os.lstat(self._on_disk(path))
+                    if kind == "file":
+                        self._unlock(path, status.st_mode, stat.S_IRUSR)
+                    content = conceal(disk.read(self._on_disk(path), kind, size))
+                except OSError as error:
+                    self._leave_for_next_scan(path, error)
+                    continue
+                if status.st_size != size:
+                    self._put_off.add(path)
+                old, entry = self._seen.get(path), File(digest(content), len(content), kind=kind)
                 if kind == "file":
                     entry = replace(entry, mode=status.st_mode & 0o777, modified_ns=status.st_mtime_ns)
                 if old and _is_same(old, entry):
@@ -131,78 +190,116 @@ class PrivateCopy:
                 else:
                     changed.append((path, entry, content))
                 self._note(path, entry, status)
+                if self.is_in_use and (path in self._put_off or time.time_ns() - status.st_ctime_ns < _CLOCK_STEP_NS):
+                    self._seen[path].signature = ()
         return changed
 
-    def _examine(self, paths: Iterable[str], found: Differences) -> None:
+    def _examine(self, paths: Iterable[str], found: Differences, is_wanted: Callable[[str], bool]) -> None:
         """Compare these paths, and all under them, with what was seen before."""
         pending, examined = sorted(paths, reverse=True), set()
-        for path in pending:
-            self._unlock_folders_above(path)
+        given = set(pending)
         while pending:
             path = pending.pop()
-            if path in examined or (path not in _TOPS and not self.is_folder(_parent_of(path))):
-                continue
-            examined.add(path)
-            on_disk, old = self._on_disk(path), self._seen.get(path)
-            try:
-                status = os.lstat(on_disk)
-            except FileNotFoundError:
-                found.entries |= dict.fromkeys(self._forget(path))
-                continue
-            self._has_hard_links |= status.st_nlink > 1 and stat.S_ISREG(status.st_mode)
-            if old and old.signature == _signature(status):
-                continue
-            is_overlaid = any(path.startswith(f"{folder}/") for folder in self.overlaid)
-            kind = disk.kind_of(on_disk, status, is_overlaid=is_overlaid)
-            if old and old.entry.kind != kind and not (old.entry.is_folder and stat.S_ISDIR(status.st_mode)):
-                found.entries |= dict.fromkeys(self._forget(path))
-            if kind is None:
+            if not is_wanted(path):
+                self._put_off.add(path)
+            elif path not in examined and (path in TOPS or self.is_folder(_parent_of(path))):
+                examined.add(path)
+                try:
+                    if path in given:
+                        self._unlock_folders_above(path)
+                    pending += self._examine_entry(path, found)
+                except OSError as error:
+                    self._leave_for_next_scan(path, error)
+
+    def _examine_entry(self, path: str, found: Differences) -> Iterable[str]:
+        """Compare one entry with what was seen before, and return the paths to look at next."""
+        old = self._seen.get(path)
+        try:
+            status = os.lstat(on_disk := self._on_disk(path))
+        except FileNotFoundError:
+            if path in TOPS:
+                raise OSError("the private copy has been removed") from None
+            found.entries |= dict.fromkeys(self._forget(path))
+            return ()
+        self._has_hard_links |= status.st_nlink > 1 and stat.S_ISREG(status.st_mode)
+        if old and old.signature == _signature(status):
+            return ()
+        kind = disk.kind_of(on_disk, status, is_overlaid=self.is_overlaid(path))
+        if old and old.entry.kind != kind and not (old.entry.is_folder and stat.S_ISDIR(status.st_mode)):
+            found.entries |= dict.fromkeys(self._forget(path))
+        if kind is None:
+            found.skipped.append(path)
+            if not self.is_in_use:
                 os.unlink(on_disk)
-                found.skipped.append(path)
-            elif kind in ("file", "link"):
-                found.unread.append((path, kind, status.st_size))
-            elif kind == "whiteout":
-                found.entries[path] = entry = File("", 0, kind=kind)
-                self._note(path, entry, status)
-            else:
-                pending += self._examine_folder(path, kind, status, found)
+        elif kind in ("file", "link"):
+            found.unread.append(Unread(path, kind, status.st_size))
+        elif kind != "whiteout":
+            return self._examine_folder(path, kind, status, found)
+        elif not (old and old.entry.kind == kind):
+            found.entries[path] = entry = File("", 0, kind=kind)
+            self._note(path, entry, status)
+        return ()
+
+    def _leave_for_next_scan(self, path: str, error: OSError) -> None:
+        """Pass over an entry that the process has just replaced, or raise if the error has another cause."""
+        if not self.is_in_use or error.errno not in _REPLACED:
+            raise error
+        self._put_off.add(top_of(path))
 
     def _examine_folder(self, path: str, kind: Kind, status: os.stat_result, found: Differences) -> "frozenset[str]":
         """Take note of a folder, and return the paths that are or were in it."""
         on_disk, old, mode = self._on_disk(path), self._seen.get(path), self._locked.get(path, status.st_mode & 0o777)
-        if path not in _TOPS and not (old and (old.entry.kind, old.entry.permissions) == (kind, mode)):
+        if path not in TOPS and not (old and (old.entry.kind, old.entry.permissions) == (kind, mode)):
             found.entries[path] = entry = File("", 0, mode=mode, kind=kind)
             self._note(path, entry, status)
-        if path not in _TOPS:
+        if path not in TOPS:
             self._unlock(path, status.st_mode, stat.S_IRWXU)
-        elif mode != PLAIN_FOLDER.permissions:  # This mode is not stored, and could keep every later command out.
-            os.chmod(on_disk, PLAIN_FOLDER.permissions)
+        elif mode != PLAIN_FOLDER.permissions:  # This mode is not stored, and could keep every later process out.
+            disk.change_mode(on_disk, PLAIN_FOLDER.permissions)
         self._touched.watch(on_disk, path)
         prefix = f"{path}/" if path else ""
-        return frozenset((*(prefix + file_names.to_text(name) for name in os.listdir(on_disk)), *self._children[path]))
+        return frozenset(
+            (*(prefix + file_names.to_text(name) for name in disk.names_in(on_disk)), *self._children[path])
+        )
 
     def _make(self, path: str, entry: File, content: Callable[[File], bytes]) -> None:
         assert self.is_folder(_parent_of(path)), "a manifest has nothing under a file or a link"
         self._unlock_folders_above(path)
         on_disk = self._on_disk(path)
-        disk.make(on_disk, entry, content)
+        try:
+            disk.make(on_disk, entry, content)
+        except FileExistsError:  # The process has made something here that no scan has taken in.
+            disk.remove(on_disk)
+            disk.make(on_disk, entry, content)
         self._note(path, entry, os.lstat(on_disk))
+        if self.is_in_use:  # The process may change the file within the same step of the clock.
+            self._seen[path].signature = ()
         if entry.is_folder:
             self._locked[path] = entry.permissions
             self._touched.watch(on_disk, path)
 
+    def _rewrite(self, path: str, old: File, new: File, content: Callable[[File], bytes]) -> bool:
+        """Change a file in place if a process may have it open, and return whether that was done."""
+        if self.is_in_use and old.kind == new.kind == "file":
+            with suppress(OSError):  # The file is read-only, is being run, or has another name.
+                is_same = old.blob == new.blob
+                disk.rewrite(self._on_disk(path), new, None if is_same else content(new))
+                self._note(path, new, os.lstat(self._on_disk(path)))
+                self._seen[path].signature = ()
+                return True
+        return False
+
     def _remove(self, path: str) -> None:
         self._unlock_folders_above(path)
+        disk.remove(self._on_disk(path))
         if self.is_folder(path):
-            disk.remove_tree(Path(os.fsdecode(self._on_disk(path))))
-        else:
-            os.unlink(self._on_disk(path))
+            self._close_folders()
         self._forget(path)
 
     def _note(self, path: str, entry: File, status: os.stat_result) -> None:
         seen = _Seen(entry)
         if not entry.is_folder:  # A folder has no signature, since it must always be looked into.
-            seen = _Seen(entry, _signature(status), max(status.st_size, disk.ENTRY_BYTES), status.st_mtime_ns)
+            seen = _Seen(entry, _signature(status), max(status.st_size, ENTRY_BYTES), status.st_mtime_ns)
         self.size_bytes += seen.size - (self._seen[path].size if path in self._seen else 0)
         self._seen[path] = seen
         self._children[_parent_of(path)].add(path)
@@ -219,11 +316,22 @@ class PrivateCopy:
 
     @contextmanager
     def _own_changes(self) -> Iterator[None]:
-        """At the end, put back the modes that were changed to get in, and drop the kernel's reports of all this."""
-        yield
-        for path in sorted(self._locked, reverse=True):
-            os.chmod(self._on_disk(path), self._locked.pop(path))
-        self._touched.take()
+        """At the end, put back the modes that were changed to get in."""
+        try:
+            yield
+            for path in sorted(self._locked, reverse=True):
+                try:
+                    disk.change_mode(self._on_disk(path), self._locked.pop(path))
+                except OSError as error:
+                    self._leave_for_next_scan(path, error)
+        finally:
+            self._close_folders()
+        if not self.is_in_use:  # The kernel's reports can then only be of these changes.
+            self._touched.take()
+
+    def _close_folders(self) -> None:
+        self._in_work.close()
+        self._in_scratch.close()
 
     def _unlock_folders_above(self, path: str) -> None:
         for folder in reversed(list(folders_of(path))):
@@ -231,15 +339,26 @@ class PrivateCopy:
                 self._unlock(folder, self._seen[folder].entry.permissions, stat.S_IRWXU)
 
     def _unlock(self, path: str, mode: int, needed: int) -> None:
-        """Give the daemon's own user permissions that a command has taken away."""
+        """Give the daemon's own user permissions that a process has taken away."""
         if mode & needed != needed:
             self._locked.setdefault(path, mode & 0o777)
-            os.chmod(self._on_disk(path), mode & 0o777 | needed)
+            disk.change_mode(self._on_disk(path), mode & 0o777 | needed)
 
     def _on_disk(self, path: str) -> bytes:
         if path.startswith(SCRATCH):
-            return self._scratch_bytes + file_names.to_bytes(path.removeprefix(SCRATCH))
-        return self._work_bytes + b"/" + file_names.to_bytes(path)
+            return self._in_scratch.of(file_names.to_bytes(path[len(SCRATCH) + 1 :]))
+        return self._in_work.of(file_names.to_bytes(path))
+
+
+def wanted_at(manifest: Manifest, paths: Iterable[str]) -> dict[str, File | None]:
+    """Return what the manifest has at these paths, and at each folder above them."""
+    wanted: dict[str, File | None] = {}
+    for path in paths:
+        for each in (path, *folders_of(path)):
+            if each in wanted:
+                break
+            wanted[each] = manifest.entries.get(each) or (PLAIN_FOLDER if manifest.has_entries_under(each) else None)
+    return wanted
 
 
 def _parent_of(path: str) -> str:
@@ -247,11 +366,11 @@ def _parent_of(path: str) -> str:
 
 
 def _signature(status: os.stat_result) -> tuple[int, ...]:
-    # A command can put back a file's size and modification time, but not its change time.
+    # A process can put back a file's size and modification time, but not its change time.
     return status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _is_same(old: _Seen, new: File) -> bool:
     same_content = (old.entry.blob, old.entry.kind) == (new.blob, new.kind)
-    same_facts = (old.entry.permissions, old.modified_ns) == (new.permissions, new.modified_ns)
+    same_facts = old.entry.permissions == new.permissions and old.modified_ns in (0, new.modified_ns)
     return same_content and (same_facts or new.kind == "link")

@@ -1,9 +1,11 @@
-"""Learning from the kernel which files a command has touched, so that a large folder need not be scanned."""
+"""Learning from the kernel which files a process has touched, so that a large folder need not be scanned."""
 
+import select
 import sys
 from contextlib import suppress
 
 from chidori_common import file_names
+from chidori_journal.model.files import SCRATCH, is_scratch
 
 if sys.platform == "linux":
     from inotify_simple import INotify, flags
@@ -11,48 +13,62 @@ if sys.platform == "linux":
     _APPEARED = flags.CREATE | flags.MOVED_TO
     _WATCHED = _APPEARED | flags.DELETE | flags.MOVED_FROM | flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE
 
+TOPS = ("", SCRATCH)
+
+
+def top_of(path: str) -> str:
+    return SCRATCH if is_scratch(path) else ""
+
 
 class TouchedFiles:
-    """Reports touched files only when its list is certainly complete. Otherwise the caller must scan everything."""
+    """Reports touched paths. Where its list may be incomplete, it names the whole workspace or all of /tmp."""
 
     def __init__(self) -> None:
         self._folders: dict[int, str] = {}  # This has the path of each watched folder, by its watch descriptor.
         self._inotify = None
+        self._poll = select.poll()
         if sys.platform == "linux":
             with suppress(OSError):  # A user may have only so many instances.
                 self._inotify = INotify()
+                self._poll.register(self._inotify, select.POLLIN)
 
     def watch(self, on_disk: bytes, path: str) -> None:
         if self._inotify:
             try:
                 self._folders[self._inotify.add_watch(on_disk, _WATCHED | flags.ONLYDIR | flags.DONT_FOLLOW)] = path
+            except (FileNotFoundError, NotADirectoryError):  # The folder has just gone, which its parent reports.
+                return
             except OSError:  # A user may have only so many watches.
                 self.close()
 
-    def has_reports(self) -> bool:
-        return bool(self._inotify and self._inotify.read(timeout=0))
+    @property
+    def is_watching(self) -> bool:
+        return self._inotify is not None
 
-    def take(self) -> set[str] | None:
-        """Return the paths that have been touched since the last call, or None if there may be others."""
+    def has_reports(self) -> bool:
+        """Whether anything has been reported since the last `take`. This is quick enough to ask before every call."""
+        return self._inotify is not None and bool(self._poll.poll(0))
+
+    def take(self) -> set[str]:
+        """Return the paths at or under which anything may have been touched since the last call."""
         if not self._inotify:
-            return None
-        touched, appeared, is_complete = set(), set(), True
+            return set(TOPS)
+        touched, appeared = set[str](), set[str]()
         for event in self._inotify.read(timeout=0):
-            if event.mask & flags.IGNORED:
-                self._folders.pop(event.wd, None)
-            folder = self._folders.get(event.wd)
-            if folder is None or event.mask & (flags.ISDIR | flags.Q_OVERFLOW):
-                is_complete = False  # Nothing was watching inside a new folder.
+            folder = self._folders.pop(event.wd, None) if event.mask & flags.IGNORED else self._folders.get(event.wd)
+            if folder is None:  # The kernel's queue has overflowed.
+                touched.update(TOPS)
                 continue
             name = file_names.to_text(event.name.encode(sys.getfilesystemencoding(), "surrogateescape"))
-            path = f"{folder}/{name}" if folder else name
-            # A name that came and went may have been a hard link, through which another file was changed unseen.
-            if path in appeared and event.mask & (flags.DELETE | flags.MOVED_TO):
-                is_complete = False
+            path = f"{folder}/{name}" if folder and name else folder or name
+            # Nothing was watching inside a new folder. And a name that came and went may have been a hard link,
+            # through which another file was changed unseen.
+            if event.mask & flags.ISDIR or (path in appeared and event.mask & (flags.DELETE | flags.MOVED_TO)):
+                touched.add(top_of(path))
             if event.mask & _APPEARED:
                 appeared.add(path)
             touched.add(path)
-        return touched if is_complete else None
+        return touched
 
     def close(self) -> None:
         if self._inotify:

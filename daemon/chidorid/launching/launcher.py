@@ -1,9 +1,7 @@
 """Starting an agent's process on a copy of its source."""
 
 import asyncio
-import os
 import shlex
-import shutil
 import subprocess
 import threading
 from collections import Counter
@@ -12,13 +10,16 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from chidori_common.capture import is_secret_name
 from chidori_common.no_proxy import exempting_gateway
 from chidori_journal.model.entries import Failure
-from chidori_journal.model.facts import RunPolicy
-from chidori_journal.model.state import Permissions
+from chidori_journal.model.facts import HostFolder, RunPolicy
+from chidori_journal.model.state import Permissions, RunState
 from chidori_journal.model.values import digest
 from chidori_proto.discovery import default_home
 from chidorid.config import Config
+from chidorid.folders import surroundings
+from chidorid.folders.agent_folder import AgentFolder
 from chidorid.home import Home
 from chidorid.launching import output_filter
 from chidorid.launching.output import Output
@@ -28,10 +29,30 @@ from chidorid.redaction.vault import Vault
 from chidorid.runs.resources.environments import Environments
 from chidorid.sandbox import monitor
 from chidorid.sandbox.commands import CommandSandbox
+from chidorid.sandbox.places import Place
 from chidorid.sandbox.sandbox import Sandbox
 from chidorid.systemd import credentials_folder
 
 _BUILD_FAILED = 206  # The process exits with this code if its build step fails.
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    """The folder on this host that a process's private copy stands for, and where the run was when it was recorded."""
+
+    host: HostFolder | None = None
+    recorded_at: str = ""
+    recorded_working_folder: str = ""
+
+    @staticmethod
+    def of(state: RunState, checkout: HostFolder | None = None) -> "Project":
+        """`checkout` is another folder with the run's project, as for a verification on another machine."""
+        host, launch = state.inputs.host_folder, state.placement.launch
+        if host is None:
+            return Project()
+        if host.recorded:  # Only a fixture vouches for this path, so nothing is read there.
+            return Project(checkout, host.path, host.recorded.working_folder)
+        return Project(checkout or host, host.path, launch.working_folder if launch else "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +68,8 @@ class Job:
     arguments: tuple[str, ...] = ()
     note: str = ""
     vault: Vault = field(default_factory=Vault)
+    project: Project = Project()
+    warn: Callable[[str], None] = lambda message: None
 
 
 class Launcher:
@@ -80,8 +103,8 @@ class Launcher:
             *map(config.beside, filter(None, files)),
         ]
         hidden = [path for path in private if path]
-        self.sandbox = Sandbox(config.sandbox, hidden)
-        self.commands = CommandSandbox(self.sandbox, hidden, probe_in=self._home.scratch)
+        self.sandbox = Sandbox(config.sandbox, hidden, probe_in=self._home.scratch)
+        self.commands = CommandSandbox(self.sandbox)
         self._requires_sandbox = config.sandbox.required
 
     def is_in_use(self, source_id: str) -> bool:
@@ -116,29 +139,34 @@ class Launcher:
         limit = self.sandbox.limit_passed(code) if self.layers(isolate=job.isolate) else ""
         return Failure(limit, "chidori.LimitExceeded") if limit else None
 
-    def spawn(self, job: Job, exited: Callable[[int], None]) -> int:
+    def spawn(self, job: Job, folder: AgentFolder, exited: Callable[[int], None]) -> int:
         """Start a process, and return its pid. `exited` gets its exit code, or minus the signal that killed it."""
         launch, root = job.program.launch, self._check_out(job.program)
-        # A deploy may have removed the folder; the run must be able to finish all the same.
-        folder = launch.working_folder if os.path.isdir(launch.working_folder) else root
         command = self._runners.command(job.program.source, launch, root, self._home.cache)
         argv = [*command.argv, *map(job.vault.reveal_text, job.arguments)]
-        env, sandboxed = self._environment(job, root) | dict(command.env), None
-        if self.layers(isolate=job.isolate):
-            projects, read = (
-                (launch.source_root, launch.working_folder),
-                (root, self._home.socket_folder, *command.read),
-            )
-            sandboxed = self.sandbox.wrap(
-                argv,
-                env=env,
-                folder=str(folder),
-                projects=projects,
-                read=read,
-                scratch_in=self._home.scratch,
-                gateway=(self._gateway_port, str(self._home.gateway_socket)),
-            )
-            argv, env = sandboxed.argv, sandboxed.env
+        backend = self.sandbox.support.backend if job.isolate else ""
+        needs = surroundings.Needs(
+            backend,
+            programs=[argv[0]],
+            is_agent=True,
+            projects=(launch.source_root, launch.working_folder),
+            read=(root, self._home.socket_folder, *command.read),
+            access=folder.access,
+            recorded_at=job.project.recorded_at,
+        )
+        place = surroundings.arrange(self.sandbox, folder.copy.on_disk, job.project.host, needs)
+        cwd, env, sandboxed = _working_folder(job, place, root), self._environment(job, root) | dict(command.env), None
+        env = surroundings.agent_variables(place, env, backend)
+        if backend != "bubblewrap":  # The agent's code must find its files in the copy, and not in the real project.
+            entry = Path(launch.source_root, launch.entry)
+            argv = [str(place.in_copy(entry)) if word == str(entry) else word for word in argv]
+            env["CHIDORI_SOURCE_ROOT"] = str(place.in_copy(Path(env["CHIDORI_SOURCE_ROOT"])))
+        if backend:
+            gateway = (self._gateway_port, str(self._home.gateway_socket))
+            sandboxed = self.sandbox.wrap(argv, place=place, folder=str(cwd), gateway=gateway)
+            argv = sandboxed.argv
+            if names := _hidden_key_files(place):
+                job.warn(f"the sandbox keeps the agent from opening {names}; pass each variable with --env NAME")
         if command.build:
             argv = ["/bin/sh", "-c", f'{shlex.join(command.build)} >&2 || exit {_BUILD_FAILED}; exec "$@"', "sh", *argv]
         job.output.start(job.note)
@@ -149,7 +177,8 @@ class Launcher:
             # In a session of its own, the process outlives a crash of the daemon.
             process = subprocess.Popen(
                 argv,
-                cwd=folder,
+                cwd="/" if backend == "bubblewrap" else cwd,
+                umask=0o022 if job.project.recorded_at else -1,
                 env=env | ({monitor.OUTPUT_FILES: " ".join(map(str, streams.files))} if sandboxed else {}),
                 pass_fds=[sandboxed.spec.fileno(), *streams.files] if sandboxed else [],
                 stdin=subprocess.DEVNULL,
@@ -157,6 +186,7 @@ class Launcher:
                 stderr=streams.stderr,
                 start_new_session=True,
             )
+        folder.copy.process_started(process.pid, place.workspace)
         loop = asyncio.get_running_loop()
         self._in_use[root.name] += 1
 
@@ -167,8 +197,6 @@ class Launcher:
         def reap() -> None:
             code = process.wait()
             streams.drain()
-            if sandboxed and sandboxed.scratch:
-                shutil.rmtree(sandboxed.scratch, ignore_errors=True)
             with suppress(RuntimeError):  # The daemon is stopping.
                 loop.call_soon_threadsafe(ended, code)
 
@@ -214,6 +242,23 @@ class Launcher:
                 path.write_bytes(source.contents[name])
                 path.chmod(0o700)
         return root
+
+
+def _working_folder(job: Job, place: Place, pinned: Path) -> Path:
+    """Return where the process starts, as it sees the path. If the run was started in its project, that is the copy."""
+    project, given = job.project, Path(job.program.launch.working_folder)
+    recorded = Path(project.recorded_working_folder)
+    if project.recorded_at and place.access != "none" and recorded.is_relative_to(project.recorded_at):
+        inside = recorded.relative_to(project.recorded_at)
+        is_mounted = any(inside.is_relative_to(mount.path) for mount in place.mounts)
+        return place.workspace / inside if is_mounted or (place.work / inside).is_dir() else place.workspace
+    # A deploy may have removed the folder; the run must be able to finish all the same.
+    return place.in_copy((given if given.is_absolute() and given.is_dir() else pinned).resolve())
+
+
+def _hidden_key_files(place: Place) -> str:
+    hidden = (path for path, mode in place.view.layers() if mode == "hidden")
+    return ", ".join(sorted({path.name for path in hidden if is_secret_name(path.name)}))
 
 
 def gateway_url(port: int) -> str:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 
 from chidori_common.redaction.placeholders import unescape
 from chidori_journal.errors import NotFound
-from chidori_journal.model.files import File, Manifest, is_internal, normal_path
+from chidori_journal.model.files import SCRATCH, File, Manifest, is_internal, is_scratch, normal_path
 from chidori_journal.storage.store import Store
 from chidorid.operations.access import READERS, Guard, Operations, Principal, operation
 from chidorid.operations.lookup import RunLookup
@@ -31,7 +31,7 @@ class FileOperations(Operations):
         self, caller: Principal, run_id: str, path: str, *, at_seq: int | None, all_kinds: bool, with_git: bool
     ) -> list[tuple[str, File]]:
         """List the entries at or under `path` as they were when the call `at_seq` ended, or with None as they are."""
-        run, folder = await self._runs.find(caller, run_id), normal_path(path)
+        run, folder = await self._runs.find(caller, run_id), _normal_or_scratch(path)
         if at_seq:
             history, count = await self._moment_after(run, at_seq)
         else:
@@ -103,6 +103,12 @@ class FileOperations(Operations):
         return history, await asyncio.to_thread(history.count_through, lambda each: each <= last_seq)
 
 
+def _normal_or_scratch(path: str) -> str:
+    if f"{path}/".startswith(f"{SCRATCH}/"):
+        return f"{SCRATCH}/{normal_path(path.removeprefix(SCRATCH).lstrip('/'))}".rstrip("/")
+    return normal_path(path)
+
+
 def _find_call(run: Run, seq: int) -> RunRecord:
     found = next(family_records(run, seq - 1), None)
     if found is None or found[1].seq != seq:
@@ -124,7 +130,7 @@ def _listed(tree: Manifest, folder: str, *, all_kinds: bool, with_git: bool) -> 
     listed = []
     for path, file in tree.entries.items():
         is_inside = not folder or f"{path}/".startswith(f"{folder}/")
-        is_hidden = path.startswith("/") if with_git else is_internal(path)
+        is_hidden = not is_scratch(folder) and (is_scratch(path) if with_git else is_internal(path))
         is_other_kind = file.kind == "link" or (file.is_folder and not tree.has_entries_under(path))
         if is_inside and not is_hidden and (file.kind == "file" or (all_kinds and is_other_kind)):
             listed.append((path, file))

@@ -10,17 +10,19 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import dataclass
 
 from chidori_journal.errors import Invalid, LeaseHeld, NotFound
-from chidori_journal.model.facts import RunPolicy
+from chidori_journal.model.facts import HostFolder, RunPolicy
+from chidori_journal.model.files import Manifest
 from chidori_journal.model.state import RunState
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid.effects.base import Effects
-from chidorid.launching.launcher import Job
+from chidorid.launching.launcher import Job, Project
 from chidorid.launching.output import Outputs
 from chidorid.launching.programs import Program
 from chidorid.operations.access import OPERATORS, READERS, Guard, Operations, Principal, operation
 from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
+from chidorid.operations.rules import workspaces
 from chidorid.operations.views.runs import RunViews
 from chidorid.persistence.staging import Staging
 from chidorid.runs.family import traced
@@ -89,11 +91,17 @@ class RecordingOperations(Operations):
         lax: bool,
         exact: bool,
         calls_only: bool,
+        checkout: HostFolder | None,
     ) -> pb.ReplayResponse:
-        """Launch `program` against the run's journal, and report whether it makes the recorded calls."""
+        """Launch `program` against the run's journal, and report whether it makes the recorded calls.
+
+        `checkout` is the folder that has the run's project here, if that is not where the run was recorded.
+        """
         run = await self._runs.find(caller, run_id)
         self._checks.require_runnable(program.source, program.launch)
         self._checks.require_policy_allowed(RunPolicy(isolate=isolate))
+        if checkout:
+            workspaces.check_host_folder(checkout, Manifest())
         await run.journal.synced()
         state, process_env = run.state, {**env, "PYTHONDONTWRITEBYTECODE": "1"}
         output = self._outputs.of(f"verification-{secrets.token_hex(8)}")
@@ -104,6 +112,7 @@ class RecordingOperations(Operations):
             output,
             isolate,
             arguments=state.inputs.arguments,
+            project=Project.of(run.owner.state, checkout),
         )
         verification = Verification.of(run, env, launch=program.launch, lax=lax, exact=exact, calls_only=calls_only)
         return await self._verifier.verify(verification, job)

@@ -9,7 +9,6 @@ from chidori_journal.model.entries import NOTES
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.sessions.core import Session
-from chidorid.sessions.messages.intake import is_large
 from chidorid.sessions.messages.large_outcomes import LargeOutcome
 from chidorid.sessions.sessions import Sessions
 
@@ -86,8 +85,8 @@ class UnarySession:
             raise SessionClosed(closed)
 
     async def _prepare(self, message: pb.Call | pb.Completion | pb.Finish) -> Any:
-        """Do the slow work on a large value off the event loop. Raises if the session is closed by then."""
-        prepared = await self._session.prepare(message) if is_large(message) else None
+        """Do the slow work for a message off the event loop. Raises if the session is closed by then."""
+        prepared = await self._session.prepare(message) if self._session.must_prepare(message) else None
         if self._session.closed:
             await self._answer(asyncio.shield(self._closed))
         return prepared

@@ -22,16 +22,26 @@ class Staging:
         self._committer = committer
         self._uploads = uploads
 
-    async def store_files(self, contents: Mapping[str, bytes]) -> None:
-        """Store files, given by their blob ids, for entries that the calling task will append before it ends."""
+    async def store_files(self, contents: Mapping[str, bytes], *, kept_in: set[str] | None = None) -> None:
+        """Store files, given by their blob ids, for entries that the calling task will append before it ends.
+
+        With `kept_in`, their ids are added to that set, and the entries may come at any time before its `release`.
+        """
         if not contents:
             return
-        self._uploads.keep_until_task_ends(list(contents))
+        if kept_in is None:
+            self._uploads.keep_until_task_ends(list(contents))
+        else:
+            kept_in.update(contents)
+            self._uploads.keep(kept_in)
         large = [blob_id for blob_id, content in contents.items() if len(content) > LARGE_ABOVE_BYTES]
         await self._committer.commit(PutBlobs([each for each in contents.values() if len(each) <= LARGE_ABOVE_BYTES]))
         for blob_id in large:
             await self._committer.commit(KeepBlobs([blob_id]))  # A collection that has begun must not take it either.
             await self.store_ahead(contents[blob_id], is_file=True)
+
+    def release(self, kept: set[str]) -> None:
+        self._uploads.stop_keeping(kept)
 
     async def store_ahead(self, data: bytes, *, is_file: bool = False) -> None:
         """Store a value, so that its entry's commit finds it there. If no entry follows, it is collected as garbage."""

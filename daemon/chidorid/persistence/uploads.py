@@ -23,6 +23,7 @@ class Uploads:
         self._committer = committer
         self._times_ms: dict[str, list[int]] = {}  # by blob id: when each of its unused uploads came
         self._starts: list[Collection[str]] = []  # the blob ids of each start that is not on disk yet
+        self._kept: dict[int, Collection[str]] = {}  # by the identity of each collection
 
     async def store(self, ids: Iterable[str], contents: list[bytes]) -> None:
         for blob_id in ids:
@@ -50,12 +51,20 @@ class Uploads:
         self._starts.append(ids)
         task.add_done_callback(lambda _: self._committer.after_pending(partial(self._starts.remove, ids)))
 
+    def keep(self, ids: Collection[str]) -> None:
+        """Keep the blobs in this collection, which may grow, until `stop_keeping` is given the same one."""
+        self._kept[id(ids)] = ids
+
+    def stop_keeping(self, ids: Collection[str]) -> None:
+        if id(ids) in self._kept:
+            self._committer.after_pending(partial(self._kept.__delitem__, id(ids)))
+
     def pending(self) -> set[str]:
         """Return the ids of the blobs that a garbage collection which begins now must keep."""
         oldest_ms = now_ms() - _KEPT_MS
         recent = {key: [at_ms for at_ms in times if at_ms > oldest_ms] for key, times in self._times_ms.items()}
         self._times_ms = {blob_id: times for blob_id, times in recent.items() if times}
-        return set(self._times_ms).union(*self._starts)
+        return set(self._times_ms).union(*self._starts, *self._kept.values())
 
     def _release(self, ids: Collection[str]) -> None:
         self._starts.remove(ids)

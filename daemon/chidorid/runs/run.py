@@ -80,7 +80,7 @@ class Run:
             journal.watchers = self.enclosing.journal.watchers
 
         self.listener: CallListener | None = None
-        self.at_lease_end: list[Callable[[Closed], None]] = []
+        self.at_lease_end: list[Callable[[Closed], object]] = []
         self.in_flight: dict[int, InFlightCall] = {}
         # By run id and seq, these are the reserves of all requests in flight that the payer's budget covers.
         self.reserved_usd: dict[tuple[str, int], float] = {} if self.payer is self else self.payer.reserved_usd

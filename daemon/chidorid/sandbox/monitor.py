@@ -16,15 +16,18 @@ import select
 import signal
 import sys
 import time
+from types import ModuleType
 
 # The monitor exits with one of these when the agent passes the limit of that name.
 EXIT_CODES = {"memory_mb": 201, "cpu_s": 202, "processes": 203, "output_mb": 204, "deadline_s": 205}
+EXIT_CODES |= {"scratch_mb": 207, "workspace_mb": 208}
 # This variable lists the descriptors of the files to measure for `output_mb`, since stdout and stderr may be pipes.
 OUTPUT_FILES = "CHIDORI_OUTPUT_FILES"
 # The monitor ends a command's error output with this when it stops the command, whose exit code could be anything.
 STOPPED = "\n[chidorid] stopped at a limit\n"
 
 _POLL_S = 0.1
+_MEASURE_EVERY_S = 2
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _PIDFD_OPEN = 434  # It is the same on every architecture. Portable builds of Python lack `os.pidfd_open`.
 _MB = 2**20
@@ -65,6 +68,37 @@ def _usage() -> dict[str, float]:
     return {"memory_mb": memory_kb / 1024, "cpu_s": cpu_s, "processes": len(pids)}
 
 
+class _DiskUse:
+    """Measures the agent's workspace and /tmp. That is slow, so it is done seldom, unless the disk is filling up."""
+
+    def __init__(self, work: bytes, scratch: bytes, limits: dict[str, float]) -> None:
+        self._work, self._scratch, self._limits = work, scratch, limits
+        self._sizes_mb: dict[str, float] = {}
+        self._free_mb, self._due = self._free_on_disk_mb(), time.monotonic() + _MEASURE_EVERY_S
+
+    def sizes_mb(self) -> dict[str, float]:
+        started, free_mb = time.monotonic(), self._free_on_disk_mb()
+        room_mb = min(self._limits[name] - self._sizes_mb.get(name, 0) for name in ("scratch_mb", "workspace_mb"))
+        if started >= self._due or self._free_mb - free_mb > room_mb / 2:
+            sizes = _sibling("sizes")
+            unnamed = sizes.size_of_unnamed_files(_descendants(), os.stat(self._scratch).st_dev)
+            scratch_mb = (sizes.size_of(self._scratch) + unnamed) / _MB
+            self._sizes_mb = {"scratch_mb": scratch_mb, "workspace_mb": scratch_mb + sizes.size_of(self._work) / _MB}
+            self._free_mb, self._due = free_mb, started + max(_MEASURE_EVERY_S, 100 * (time.monotonic() - started))
+        return self._sizes_mb
+
+    def _free_on_disk_mb(self) -> float:
+        disk = os.statvfs(self._scratch)
+        return disk.f_bfree * disk.f_frsize / _MB
+
+
+def _sibling(name: str) -> ModuleType:
+    """Import a module from this file's folder. This file runs as a script, outside its package."""
+    if os.path.dirname(__file__) not in sys.path:
+        sys.path.append(os.path.dirname(__file__))
+    return __import__(name)
+
+
 def _receive_descriptor(from_agent: _socket.socket) -> int | None:
     _, passed, _, _ = from_agent.recvmsg(1, 64)
     return int.from_bytes(passed[0][2], sys.byteorder) if passed else None
@@ -72,8 +106,7 @@ def _receive_descriptor(from_agent: _socket.socket) -> int | None:
 
 def _serve_chmod(from_agent: _socket.socket, names: dict[int, str], writable: list[str]) -> None:
     if (listener := _receive_descriptor(from_agent)) is not None:
-        sys.path.append(os.path.dirname(__file__))  # This file runs as a script, outside its package.
-        __import__("chmod").serve(listener, names, writable)
+        _sibling("chmod").serve(listener, names, writable)
 
 
 def _serve_gateway(from_agent: _socket.socket, path: str) -> None:
@@ -104,7 +137,9 @@ def _copy(source: _socket.socket, sink: _socket.socket) -> None:
         pass
 
 
-def _watch(agent: int, ended: int, limits: dict[str, float], output: list[int], daemon: int) -> tuple[int, bool]:
+def _watch(
+    agent: int, ended: int, limits: dict[str, float], output: list[int], daemon: int, disk: _DiskUse | None
+) -> tuple[int, bool]:
     """Wait until the agent ends or passes a limit, or until the process `daemon`, if that is given, has ended.
 
     Return an exit code or the negated number of a signal, and whether a limit was passed.
@@ -121,8 +156,12 @@ def _watch(agent: int, ended: int, limits: dict[str, float], output: list[int], 
             "output_mb": (sum(os.fstat(file).st_size for file in output) - written) / _MB,
             "deadline_s": time.monotonic() - started,
         }
+        try:
+            usage |= disk.sizes_mb() if disk else {}
+        except OSError:  # The agent's folder has been removed, so the agent must start again in a new one.
+            return -signal.SIGKILL, False
         for setting, code in EXIT_CODES.items():
-            if usage[setting] > limits[setting]:
+            if usage.get(setting, 0) > limits[setting]:
                 return code, True
 
 
@@ -143,6 +182,7 @@ def main() -> None:
     output = [int(file) for file in os.environ.pop(OUTPUT_FILES, "1 2").split()]
     for file in set(output) - {1, 2}:
         os.set_inheritable(file, False)
+    disk = _DiskUse(spec["folders"][0], spec["folders"][1], spec["limits"]) if spec["folders"] else None
     agent = os.fork()
     if not agent:
         if spec["gateway"] or spec["chmod"]:
@@ -155,7 +195,7 @@ def main() -> None:
     if spec["chmod"]:
         _thread.start_new_thread(_serve_chmod, (ours, spec["chmod"]["names"], spec["chmod"]["writable"]))
     daemon = spec["command"]["daemon"] if spec["command"] else 0
-    code, is_over_limit = _watch(agent, libc.syscall(_PIDFD_OPEN, agent, 0), spec["limits"], output, daemon)
+    code, is_over_limit = _watch(agent, libc.syscall(_PIDFD_OPEN, agent, 0), spec["limits"], output, daemon, disk)
     _end_tree()
     if is_over_limit and daemon:
         os.write(2, STOPPED.encode())

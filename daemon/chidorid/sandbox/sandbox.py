@@ -3,8 +3,8 @@
 import marshal
 import os
 import resource
-import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,23 +14,23 @@ from pathlib import Path
 from typing import IO
 
 from chidorid.config import SandboxConfig
-from chidorid.sandbox import confine, host, monitor, syscalls
-from chidorid.sandbox.view import View, links_to, own_python, view_of
+from chidorid.sandbox import confine, host, monitor, places, syscalls
+from chidorid.sandbox.places import Place
+from chidorid.sandbox.view import View, own_python, view_of
 
 _MB = 2**20
 _DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom")]
 _OWN_OUTPUT = ["/proc/self/fd/1", "/proc/self/fd/2"]  # Scripts open these as /dev/stdout and /dev/stderr.
 _BWRAP_PROCESSES = 2
+_CONFINE = "/chidori/confine.py"  # Its own path may lie in the project, where a process could replace the file.
 
 
 @dataclass(frozen=True, slots=True)
 class SandboxedCommand:
-    """The command line, environment and files that start a program inside the sandbox."""
+    """The command line and the file that start a program inside the sandbox."""
 
     argv: list[str]
-    env: dict[str, str]  # the whole environment
     spec: IO[bytes]  # the sandbox's settings; the process must inherit this file, and the caller closes it
-    scratch: Path | None  # a folder for the caller to delete once the process has ended
 
 
 class Sandbox:
@@ -39,49 +39,54 @@ class Sandbox:
     The paths in `hidden`, such as the daemon's own folder, are kept from every agent.
     """
 
-    def __init__(self, config: SandboxConfig, hidden: Sequence[Path]) -> None:
+    def __init__(self, config: SandboxConfig, hidden: Sequence[Path], probe_in: Path) -> None:
+        """`probe_in` is a folder on the file system that holds the private copies."""
         self.config = config
         self._hidden = hidden
+        self._probe_in = probe_in
+        # The sandbox's own scripts need these.
+        self.own_folders = [Path(each).resolve() for each in (sys.base_prefix, own_python(), "/usr")]
 
     @cached_property
     def support(self) -> host.HostSupport:
         return host.probe(self.config.backend)
 
-    def wrap(
-        self,
-        argv: list[str],
-        *,
-        env: Mapping[str, str],
-        folder: str,
-        projects: Sequence[str],
-        read: Sequence[Path],
-        scratch_in: Path,
-        gateway: tuple[int, str],
-    ) -> SandboxedCommand:
-        """Return a command that runs `argv` in the sandbox, in `folder`. The host must have a backend.
+    @cached_property
+    def has_overlays(self) -> bool:
+        """Whether bubblewrap, the kernel and the file system all allow an overlay. This tries one, once."""
+        with tempfile.TemporaryDirectory(dir=self._probe_in) as folder:
+            lower, upper, state = (tempfile.mkdtemp(dir=folder) for _ in range(3))
+            mounts = ["--ro-bind", "/", "/", "--overlay-src", lower, "--overlay", upper, state, lower]
+            tried = subprocess.run(["bwrap", *host.BWRAP_ISOLATION, *mounts, "true"], capture_output=True, check=False)
+        return not tried.returncode
 
-        The program can read `projects` and `read`, and reach the `gateway`, given as its port and its Unix socket.
-        Under Landlock, its scratch folder is created in `scratch_in`.
+    def may_show(self, folder: Path) -> bool:
+        """Whether this is a real folder that neither holds nor lies in anything that is kept from agents."""
+        real, hidden = folder.resolve(), [path.resolve() for path in self._hidden]
+        overlaps = any(real.is_relative_to(path) or path.is_relative_to(real) for path in hidden)
+        return real.is_dir() and not folder.is_symlink() and not overlaps
+
+    def view(self, projects: Sequence[str], programs: Sequence[str], read: Sequence[Path], *, may_write: bool) -> View:
+        """Return what a process sees of the host. Only with `may_write` does the setting `sandbox.write` apply."""
+        read = [*read, *self.own_folders, *map(Path, self.config.read)]
+        return view_of(projects, programs, read, map(Path, self.config.write if may_write else ()), self._hidden)
+
+    def wrap(self, argv: list[str], *, place: Place, folder: str, gateway: tuple[int, str]) -> SandboxedCommand:
+        """Return a command that runs an agent's `argv` in the sandbox, in `folder`. The host must have a backend.
+
+        The agent can reach the `gateway`, given as its port and its Unix socket.
         """
-        config, has_namespaces = self.config, self.support.backend == "bubblewrap"
-        scratch = None if has_namespaces else Path(tempfile.mkdtemp(dir=scratch_in))
-        view = view_of(
-            projects,
-            [argv[0]],
-            [*read, Path(sys.base_prefix), Path(confine.__file__), *map(Path, config.read)],
-            [*map(Path, config.write), *([scratch] if scratch else [])],
-            self._hidden,
-        )
-        spec, outer = self.spec(view, gateway=gateway), []
-        if has_namespaces:
-            tmp = ["--size", str(config.scratch_mb * _MB), "--tmpfs", "/tmp"]
-            links = links_to([argv[0], *projects, *map(str, read)])
-            outer = self.bubblewrap(view, links, os.path.realpath(folder), first=tmp)
-        argv = [*stage(monitor.__file__, spec), *outer, *stage(confine.__file__, spec), *argv]
-        return SandboxedCommand(argv, {**env, **_scratch_variables(scratch, env)}, spec, scratch)
+        spec = self.spec(place, gateway=gateway)
+        return SandboxedCommand([*stage(monitor.__file__, spec), *self.confined(place, folder, spec), *argv], spec)
+
+    def confined(self, place: Place, folder: str, spec: IO[bytes]) -> list[str]:
+        """Return the part of a command line that takes it from the monitor into the sandbox."""
+        if self.support.backend != "bubblewrap":
+            return stage(confine.__file__, spec)
+        return [*self._bubblewrap(place, folder), *stage(_CONFINE, spec)]
 
     def spec(
-        self, view: View, *, gateway: tuple[int, str] | None, command: Mapping[str, object] | None = None
+        self, place: Place, *, gateway: tuple[int, str] | None, command: Mapping[str, object] | None = None
     ) -> IO[bytes]:
         """Return a file of settings for the monitor and the confining script. The caller closes it.
 
@@ -107,7 +112,7 @@ class Sandbox:
         )
         landlock, chmod = None, None
         if not has_namespaces:
-            readable, listed, writable = _landlock_rules(view)
+            readable, listed, writable = _landlock_rules(place.view)
             if command:
                 readable.append("/proc/self/fd/0")  # Programs open this as /dev/stdin.
             landlock = (readable, listed, [*writable, *_DEVICES, *_OWN_OUTPUT], port)
@@ -117,6 +122,8 @@ class Sandbox:
             marshal.dumps(
                 {
                     "limits": limits,
+                    # The daemon measures a command's copy itself, since it must do that without a sandbox too.
+                    "folders": None if command else (bytes(place.work), bytes(place.scratch)),
                     "rlimits": rlimits,
                     "seccomp": program,
                     "landlock": landlock,
@@ -137,28 +144,26 @@ class Sandbox:
         limit = f"sandbox.{setting} = {getattr(self.config, setting):g}"
         return f"{what} was stopped at the limit {limit}; raise it in the daemon's config"
 
-    def bubblewrap(
-        self, view: View, links: Mapping[Path, str], folder: str, *, first: Sequence[str], last: Sequence[str] = ()
-    ) -> list[str]:
-        """Return bubblewrap's command line for a view. The mounts in `first` go under the view, and `last` over it."""
+    def _bubblewrap(self, place: Place, folder: str) -> list[str]:
         argv = [shutil.which("bwrap") or "bwrap", *host.BWRAP_ISOLATION, "--proc", "/proc", "--dev", "/dev"]
-        argv += [*first, "--size", str(self.config.scratch_mb * _MB), "--tmpfs", "/dev/shm"]
-        layers, read_only = view.layers(), ["/dev", "/"]
+        argv += [*places.mounts_under_view(place), "--size", str(self.config.scratch_mb * _MB), "--tmpfs", "/dev/shm"]
+        layers, read_only = place.view.layers(), ["/dev", "/"]
         for path, mode in layers:
             if mode != "hidden":
                 argv += ["--bind" if mode == "write" else "--ro-bind", str(path), str(path)]
             elif path.is_dir():
                 argv += ["--tmpfs", str(path)]
                 read_only.append(str(path))
-            else:
-                argv += ["--dev-bind", os.devnull, str(path)]
-        for link, target in sorted(links.items()):
+            else:  # A device that is mounted in this way cannot be opened.
+                argv += ["--ro-bind", os.devnull, str(path)]
+        for link, target in sorted(place.links.items()):
             if next((mode for path, mode in reversed(layers) if link.is_relative_to(path)), "hidden") == "hidden":
                 argv += ["--symlink", target, str(link)]
         # As root, the kernel's settings under /proc would be writable without any capability.
         return [
             *argv,
-            *last,
+            *("--ro-bind", os.path.realpath(confine.__file__), _CONFINE),
+            *places.mounts_over_view(place),
             *(word for path in (*read_only, "/proc") for word in ("--remount-ro", path)),
             "--chdir",
             folder,
@@ -169,16 +174,6 @@ class Sandbox:
 def stage(script: str, spec: IO[bytes]) -> list[str]:
     """Return the command line of one of the sandbox's own scripts."""
     return [own_python(), "-I", "-S", os.path.realpath(script), str(spec.fileno())]
-
-
-def _scratch_variables(scratch: Path | None, env: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables that lead programs to the scratch space, which under bubblewrap is /tmp."""
-    variables = dict.fromkeys(("HOME", "TMPDIR"), str(scratch or "/tmp"))
-    if scratch:
-        # Java ignores both variables. It reads quotes as a shell does, and the user's options come last so as to win.
-        options = [shlex.quote(f"-D{name}={scratch}") for name in ("java.io.tmpdir", "user.home")]
-        variables["JAVA_TOOL_OPTIONS"] = " ".join([*options, env.get("JAVA_TOOL_OPTIONS", "")]).strip()
-    return variables
 
 
 def _landlock_rules(view: View) -> tuple[list[str], list[str], list[str]]:

@@ -1,17 +1,23 @@
 """Giving a launched run a process, and acting on that process's exit."""
 
+import asyncio
 import errno
 from functools import partial
+from typing import Literal
 
 import structlog
 
 from chidori_journal.errors import ChidoriError
 from chidori_journal.model import transitions
 from chidorid import wire
+from chidorid.background import BackgroundTasks
+from chidorid.folders.agent_folder import AgentFolder
+from chidorid.folders.agent_folders import AgentFolders, Stops
 from chidorid.launching import processes
-from chidorid.launching.launcher import Job, Launcher
+from chidorid.launching.launcher import Job, Launcher, Project
 from chidorid.launching.output import Outputs
 from chidorid.launching.programs import Program
+from chidorid.runs.calls import records
 from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
@@ -19,6 +25,7 @@ from chidorid.scheduling import exits
 from chidorid.scheduling.leases import LeaseTracker
 from chidorid.scheduling.restarts import Restarts
 from chidorid.sessions.messages.gateway_client import gateway_records
+from chidorid.sessions.processes import LeaseHolders
 from chidorid.sessions.sessions import Sessions
 from chidorid.settings import Settings
 
@@ -28,6 +35,7 @@ UNWRAPPED = "model calls and wrapped tools are replayed, but whatever is not wra
 
 _SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _RETRY_AFTER_SHORTAGE_S = 2.0
+_EXIT_S = 6.0  # By then a process whose lease has ended has been killed.
 
 
 class Launches:
@@ -37,15 +45,21 @@ class Launches:
         self,
         launcher: Launcher,
         outputs: Outputs,
+        folders: AgentFolders,
+        holders: LeaseHolders,
         environments: Environments,
         lifecycle: Lifecycle,
         sessions: Sessions,
         leases: LeaseTracker,
         restarts: Restarts,
         settings: Settings,
+        background: BackgroundTasks,
     ) -> None:
         self._launcher = launcher
         self._outputs = outputs
+        self._folders = folders
+        self._holders = holders
+        self._background = background
         self._environments = environments
         self._lifecycle = lifecycle
         self._sessions = sessions
@@ -60,17 +74,36 @@ class Launches:
             return
         run.apply(transitions.isolation_chosen, self._launcher.layers(isolate=self._launcher.isolates(permissions)))
         token = self._lifecycle.grant_lease(run, processes.owner_of(0))
-        run.journal.after_commit(partial(self._spawn, run, token))
+        run.journal.after_commit(lambda: self._background.spawn(self._spawn(run, token)))
 
-    def _spawn(self, run: Run, token: str) -> None:
+    def take_over_folder(self, run: Run) -> Literal["whole", "half set", "gone"]:
+        """Go on with the folder of an agent that has outlived a daemon, if it is whole, and say how it was found."""
+        notes = self._folders.left_for(run)
+        if notes is None or notes.is_half_set:
+            return "half set" if notes else "gone"
+        folder = self._holders.of(run).folder = self._folders.take_over(run, notes, self._stops(run))
+        # Nobody reports the exit of a process that another daemon started.
+        run.at_lease_end.append(lambda _: asyncio.get_running_loop().call_later(_EXIT_S, self._folders.remove, folder))
+        return "whole"
+
+    async def _spawn(self, run: Run, token: str) -> None:
         if not run.is_leased_by(token):
             return
+        folder, pid = None, 0
         try:
+            folder = await self._folders.for_lease(run, self._stops(run))
+            if not run.is_leased_by(token) or run.journal.is_refused:
+                return
             job = self._job(run, token)
-            pid = self._launcher.spawn(job, partial(self._exited, run, job))
+            pid = self._launcher.spawn(job, folder, partial(self._exited, run, job, folder))
         except Exception as error:
-            self._spawn_failed(run, error)
+            if run.is_leased_by(token):
+                self._spawn_failed(run, error)
             return
+        finally:
+            if folder and not pid:
+                self._folders.remove(folder)
+        self._holders.of(run).folder = folder
         process = processes.owner_of(pid)
         run.apply(transitions.process_started, process)
         if has_unwrapped_code(run):  # A script may have opened the run last time only to report an exception.
@@ -97,7 +130,12 @@ class Launches:
             state.inputs.arguments,
             note,
             run.vault,
+            Project.of(run.owner.state),
+            partial(records.warn, run),
         )
+
+    def _stops(self, run: Run) -> Stops:
+        return Stops(partial(self._restarts.fail, run), partial(self._restarts.lease_lost, run))
 
     def _spawn_failed(self, run: Run, error: Exception) -> None:
         if not isinstance(error, OSError | ValueError | ChidoriError):
@@ -109,7 +147,18 @@ class Launches:
         else:
             suspend(run, f"cannot start the agent: {error}")
 
-    def _exited(self, run: Run, job: Job, code: int) -> None:
+    def _exited(self, run: Run, job: Job, folder: AgentFolder, code: int) -> None:
+        async def end() -> None:
+            try:
+                if run.is_leased_by(job.token) and not run.state.placement.has_main and code >= 0:
+                    await folder.scan(is_last=True)
+                self._end_lease(run, job, code)
+            finally:
+                self._folders.remove(folder)
+
+        self._background.spawn(end())
+
+    def _end_lease(self, run: Run, job: Job, code: int) -> None:
         lease = run.lease
         if run.state.placement.has_main and (lease is None or run.is_leased_by(job.token)):
             job.output.merge()

@@ -18,6 +18,7 @@ from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.lookup import RunLoader
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
+from chidorid.scheduling.launches import Launches
 from chidorid.scheduling.leases import LeaseTracker
 from chidorid.scheduling.supervisor import wants_process
 from chidorid.scheduling.timers import Timers
@@ -46,6 +47,7 @@ class Recovery:
         holders: LeaseHolders,
         sessions: Sessions,
         leases: LeaseTracker,
+        launches: Launches,
         workers: Workers,
         timers: Timers,
         background: BackgroundTasks,
@@ -60,6 +62,7 @@ class Recovery:
         self._holders = holders
         self._sessions = sessions
         self._leases = leases
+        self._launches = launches
         self._workers = workers
         self._timers = timers
         self._background = background
@@ -130,11 +133,14 @@ class Recovery:
         elif placement.launched and not self._recover_secrets(run, owner):
             processes.kill(owner)
             self._lifecycle.end_lease(run, wire.lease_lost(run.id, "the daemon has restarted without its secrets"))
+        elif (folder := self._launches.take_over_folder(run) if placement.launched else "") == "half set":
+            processes.kill(owner)
+            self._lifecycle.end_lease(run, wire.lease_lost(run.id, "the daemon stopped while it set the agent's files"))
         else:
             self._leases.track(run)
             # Nobody can collect a script's exit code now, or say what the gateway had told it.
             must_restart = not placement.has_main or bool(gateway_records(run.ledger))
-            self._holders.of(run).is_stale = placement.launched and must_restart
+            self._holders.of(run).is_stale = placement.launched and (must_restart or folder == "gone")
 
     def _recover_secrets(self, run: Run, process: Owner) -> bool:
         """Read the secrets of an agent that has outlived the daemon. Without them, they could reach the store."""

@@ -4,9 +4,12 @@ import asyncio
 from dataclasses import replace
 
 from chidori_journal.errors import Invalid
+from chidori_journal.model.divergence import Divergence
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1.host_call_pb2 import Closed
 from chidori_proto.v1.runs_pb2 import ReplayResponse
+from chidorid import wire
+from chidorid.folders.agent_folders import AgentFolders
 from chidorid.launching import processes
 from chidorid.launching.launcher import Job, Launcher
 from chidorid.runs.resources.secrets import dummies_of
@@ -23,8 +26,16 @@ _LONGEST_RECORDED_S = 6 * 3600
 class Verifier:
     """Launches an agent for a verification. Its process, its token and its output are gone when that is over."""
 
-    def __init__(self, launcher: Launcher, tokens: VerificationTokens, sessions: Sessions, settings: Settings) -> None:
+    def __init__(
+        self,
+        launcher: Launcher,
+        folders: AgentFolders,
+        tokens: VerificationTokens,
+        sessions: Sessions,
+        settings: Settings,
+    ) -> None:
         self._launcher = launcher
+        self._folders = folders
         self._tokens = tokens
         self._sessions = sessions
         self._settings = settings
@@ -35,17 +46,35 @@ class Verifier:
         run, verification = verification.run, replace(verification, ended=ends.put_nowait)
         env = dummies_of(run.state) | dict(job.env)
         job = replace(job, token=self._tokens.issue(verification), vault=verification.vault, env=env)
-        pid, deadline_s = 0, _DEADLINE_S + _SLOWER_BY * _recorded_s(verification)
+        deadline_s = _DEADLINE_S + _SLOWER_BY * _recorded_s(verification)
+        pid, folder, ledger = 0, None, verification.ledger
+        differences: list[Closed] = []
+
+        def diverged(divergence: Divergence) -> None:
+            differences.append(wire.diverged(run.id, divergence))
+            ends.put_nowait(differences[-1])
+
+        def lost(why: str) -> None:
+            ends.put_nowait(wire.lease_lost(run.id, why))
+
         try:
-            pid = verification.process.verifying_pid = self._launcher.spawn(job, ends.put_nowait)
+            folder, comparer = await self._folders.for_verification(
+                run, ledger, verification.vault, None if verification.calls_only else verification.rules, diverged, lost
+            )
+            verification.process.folder = folder
+            pid = verification.process.verifying_pid = self._launcher.spawn(job, folder, ends.put_nowait)
             end = await asyncio.wait_for(ends.get(), deadline_s)
             if isinstance(end, int) and (failure := self._launcher.permanent_failure(job, end)):
                 return ReplayResponse(error=failure.message)
             if isinstance(end, int) and not verification.process.has_main:
                 limit = self._settings.limits.value_bytes
+                await folder.scan(is_last=True)
                 if finish := exits.of_script(run, job, end, value_limit_bytes=limit):
                     self._sessions.current(job.token).finish(finish)
                     end = ends.get_nowait()
+            if isinstance(end, Closed) and end.reason == common_pb2.REASON_FINISHED and not verification.is_open_ended:
+                await comparer.at_end(folder.timeline, len(run.workspace.changes), ledger.last_seq + 1)
+                end = next(iter(differences), end)
             job.output.merge()
             response = _verdict(end)
             response.marks.update(verification.marks)
@@ -59,6 +88,8 @@ class Verifier:
             self._tokens.revoke(job.token)
             if pid:
                 processes.kill_group(pid)
+            if folder:
+                self._folders.remove(folder)
             job.output.delete()
 
 

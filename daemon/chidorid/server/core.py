@@ -17,6 +17,7 @@ from chidorid.children.sub_agents import SubAgents
 from chidorid.commands.copies import PrivateCopies
 from chidorid.commands.effect import Exec
 from chidorid.effects.base import Effect, Effects
+from chidorid.folders.agent_folders import AgentFolders
 from chidorid.launching.launcher import Launcher
 from chidorid.launching.output import Outputs
 from chidorid.launching.runners import Runners
@@ -58,7 +59,7 @@ class Core:
     tables: KeyValueTables
     uploads: Uploads
     staging: Staging
-    copies: PrivateCopies
+    folders: AgentFolders
     background: BackgroundTasks
     effects: Effects
     gate: Gate
@@ -113,6 +114,7 @@ def build_core(
     forks = Forks(registry, factory, origins, environments, effects, settings)
     effects.update((each.function, each) for each in child_effects(factory, branches, sub_agents, actors, settings))
 
+    folders = AgentFolders(copies_folder, store, staging, settings, background)
     copies = PrivateCopies(copies_folder, store, background)
     effects[Exec.function] = Exec(registry, copies, launcher, environments, staging)
 
@@ -133,7 +135,9 @@ def build_core(
         gateway_url=gateway_url,
         renew_lease=leases.connected,
     )
-    launches = Launches(launcher, outputs, environments, lifecycle, sessions, leases, restarts, settings)
+    launches = Launches(
+        launcher, outputs, folders, holders, environments, lifecycle, sessions, leases, restarts, settings, background
+    )
     workers, timers = Workers(registry, lifecycle, background), Timers(registry, waits, background)
     supervisor = Supervisor(settings, environments, lifecycle, leases, launches, restarts, workers, timers, background)
     deadlocks = Deadlocks(effects, settings, calls, registry)
@@ -148,6 +152,7 @@ def build_core(
         holders=holders,
         sessions=sessions,
         leases=leases,
+        launches=launches,
         workers=workers,
         timers=timers,
         background=background,
@@ -157,7 +162,7 @@ def build_core(
         tables=tables,
         uploads=uploads,
         staging=staging,
-        copies=copies,
+        folders=folders,
         background=background,
         effects=effects,
         gate=gate,

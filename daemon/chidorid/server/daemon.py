@@ -64,7 +64,7 @@ async def _start(home: Home, parts: Parts) -> None:
         core.tables.put("notes", offline.RESTORED, None)
         parts.committer.flush()
     parts.pruner.resume()
-    core.copies.remove_leftovers()
+    core.folders.remove_leftovers()
     await parts.grpc.start(parts.address)
     log.info("serving", address=parts.address, home=str(home.path), providers=parts.providers.configured())
     systemd.notify("READY=1", "STATUS=serving")
@@ -87,6 +87,7 @@ async def _stop(home: Home, parts: Parts) -> None:
     await core.background.cancel_all()  # Their calls stay open, and are tried again when their runs next go live.
     for effect in core.effects.values():
         await effect.close()
+    await core.folders.close()
     await parts.providers.close()
     await asyncio.gather(*(observer.stop(_LAST_UPLOADS_S) for observer in parts.observers))
     parts.committer.flush()

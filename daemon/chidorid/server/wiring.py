@@ -219,7 +219,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         store=store,
         staging=core.staging,
         outputs=outputs,
-        verifier=Verifier(launcher, core.verifications, core.sessions, settings),
+        verifier=Verifier(launcher, core.folders, core.verifications, core.sessions, settings),
         effects=effects,
         settings=settings,
     )

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from chidori_journal.errors import Invalid
@@ -16,14 +16,15 @@ from chidori_journal.replay.matching import Call
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.effects.base import Effects, Outcome
+from chidorid.folders.agent_folder import AgentFolder
 from chidorid.matching.turns import Tolerances
 from chidorid.redaction.vault import Vault
 from chidorid.runs.context import RunContext
 from chidorid.runs.family import OutOfSeqs
 from chidorid.runs.run import Run
 from chidorid.sessions.messages import explain
-from chidorid.sessions.messages.gateway_client import FIRST_GATEWAY_NUMBER, GatewayClient
-from chidorid.sessions.messages.intake import Intake, call_of
+from chidorid.sessions.messages.gateway_client import FIRST_GATEWAY_NUMBER, GatewayClient, commits_files
+from chidorid.sessions.messages.intake import Intake, call_of, is_large
 from chidorid.sessions.messages.outbox import Outbox
 from chidorid.sessions.messages.prefetch import Prefetcher
 from chidorid.sessions.timer import Timer
@@ -43,6 +44,7 @@ class AgentProcess:
     session: "Session | None" = None
     gateway: GatewayClient = field(default_factory=GatewayClient)
     tolerances: Tolerances = field(default_factory=Tolerances)
+    folder: AgentFolder | None = None  # Only a process that the daemon has launched has one.
     has_main: bool = False  # An SDK has opened the run, and will say when the agent ends. A plain script does not.
     is_stale: bool = False  # The process has outlived a daemon, and is about to be started again.
     verifying_pid: int = 0  # This is set if the daemon has launched the process for a verification.
@@ -73,6 +75,9 @@ class Session(ABC):
         self.epoch = epoch
         self.intake = intake
         self.outbox = outbox
+        self.folder = process.folder
+        self.reports_blocking = False  # The client says when it has blocked, as one that streams does.
+        self._blocked_at = 0
         self._vault = vault
         self._effects = effects
         self._settings = settings
@@ -105,7 +110,8 @@ class Session(ABC):
     # Messages from the agent.
 
     def read_ahead(self) -> None:
-        self._prefetcher = Prefetcher(self.cursor, self.run.journal, self._vault.reveal)
+        needs_no_files = self.folder.is_current if self.folder else lambda record: True
+        self._prefetcher = Prefetcher(self.cursor, self.run.journal, self._vault.reveal, needs_no_files)
 
     def taken(self, count: int) -> None:
         """Take note that the SDK has used this many prefetched outcomes."""
@@ -114,12 +120,21 @@ class Session(ABC):
         self.process.sdk_received_seqs.update(record.seq for record in self._prefetcher.take(count))
         self._act()
 
+    def must_prepare(self, message: pb.Call | pb.Completion | pb.Finish) -> bool:
+        """Whether a message has a large value, or comes after the agent has written files."""
+        folder = self.folder
+        if folder and (folder.needs_scan() or (folder.is_busy and isinstance(message, pb.Finish))):
+            return not (isinstance(message, pb.Call) and message.function in NOTES) or is_large(message)
+        return is_large(message)
+
     async def prepare(self, message: pb.Call | pb.Completion | pb.Finish) -> Any:
-        """Return the `prepared` argument of `call`, `complete` or `finish` for a large value.
+        """Do the slow work for a message, and return the `prepared` argument of `call`, `complete` or `finish`.
 
         The session may close meanwhile.
         """
-        return await self.intake.prepare(message)
+        if self.folder:
+            await self.folder.scan(is_last=isinstance(message, pb.Finish))
+        return await self.intake.prepare(message) if is_large(message) else None
 
     def call(self, message: pb.Call, prepared: Call | None = None) -> None:
         call = prepared or call_of(message)
@@ -162,6 +177,9 @@ class Session(ABC):
 
     def blocked(self, received: int, *, idle: bool) -> None:
         """Take note that the agent can do no more with the `received` messages. If `idle`, it has no other work."""
+        self._blocked_at = received
+        if self.folder:
+            self.folder.agent_moved()
         self.cursor.blocked(received)
         self._act(progress=False)
         if idle and self.process.has_main and received == self.sent:
@@ -271,6 +289,8 @@ class Session(ABC):
     def _send_outcome(self, call: Call) -> None:
         record, cursor = call.record, self.cursor
         assert record
+        if self.folder and commits_files(call.number, call.function):
+            self.folder.hand_over(record, partial(self._has_caught_up, record, self.sent), is_turn=self._is_turn(call))
         self.outbox.catch_up(call)
         self._answered[call.number] = record
         is_last = not cursor.actions and not call.parent and call.number < FIRST_GATEWAY_NUMBER
@@ -281,6 +301,16 @@ class Session(ABC):
         if call.number >= FIRST_GATEWAY_NUMBER and self.process.gateway.unanswered:
             cursor.actions.append(actions.Recheck())  # Another request may be held behind this one.
 
+    def _is_turn(self, call: Call) -> bool:
+        """Whether a call that commits files is the model request of a program that runs its tools by itself."""
+        return call.number >= FIRST_GATEWAY_NUMBER and not self.process.has_main
+
+    def _has_caught_up(self, record: Record, sent: int) -> bool:
+        """Whether the agent has handled `sent` messages, and has made each call that began before this one ended."""
+        upcoming = self.cursor.next_unclaimed
+        is_blocked = self._blocked_at >= sent or not self.reports_blocking
+        return self.closed or (is_blocked and (upcoming is None or upcoming.rank > record.end_position))
+
     def _take(self, call: Call, sent: Mapping[str, common_pb2.Source]) -> None:
         if not self.cursor.has_scope(call.parent):
             raise Invalid(f"its parent, call {call.parent}, is not a step or tool that is running")
@@ -288,7 +318,9 @@ class Session(ABC):
         if call.function in NOTES:
             self._note(call, args)
         elif self.cursor.claim(call):
-            self.outbox.catch_up(call)
+            # A program acts on a model's reply while it streams, so a recorded one must wait for its files.
+            if call.number < FIRST_GATEWAY_NUMBER:
+                self.outbox.catch_up(call)
         elif len(self.cursor.calls) >= (limit := self._settings.limits.open_calls):
             raise Invalid(f"the run has {limit:,} open calls, the limit (limits.open_calls)")
         else:

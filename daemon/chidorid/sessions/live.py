@@ -5,7 +5,7 @@ from typing import Any
 
 from chidori_journal.errors import Invalid
 from chidori_journal.model.divergence import Divergence
-from chidori_journal.model.entries import SetAside, Tolerated
+from chidori_journal.model.entries import RUN_BY_AGENT, SetAside, Tolerated
 from chidori_journal.replay import actions
 from chidori_journal.replay.cursor import Cursor
 from chidori_journal.replay.ledger import Record
@@ -13,6 +13,7 @@ from chidori_journal.replay.matching import Call
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid import wire
 from chidorid.effects.base import Effects, Outcome
+from chidorid.folders.agent_folder import AgentFolder
 from chidorid.runs import signals
 from chidorid.runs.calls import records
 from chidorid.runs.calls.calls import Calls
@@ -21,7 +22,7 @@ from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.run import Run
 from chidorid.sessions.core import AgentProcess, Session
 from chidorid.sessions.messages import explain
-from chidorid.sessions.messages.gateway_client import FIRST_GATEWAY_NUMBER
+from chidorid.sessions.messages.gateway_client import FIRST_GATEWAY_NUMBER, commits_files
 from chidorid.sessions.messages.intake import Intake, call_of
 from chidorid.sessions.messages.outbox import Outbox
 from chidorid.sessions.starter import CallStarter
@@ -139,6 +140,8 @@ class LiveSession(Session):
         """
         run = self.run
         is_new = call.number < FIRST_GATEWAY_NUMBER and call.number not in self._answered
+        if self.folder and self.folder.timeline.has_something_to_commit:
+            return False
         if call.started and is_new and not call.parent and self.cursor.is_at_rest and self._gate.max_calls(run) is None:
             with suppress(Invalid):  # The ordinary path reports the problem.
                 args = self.intake.checked_args(call)
@@ -157,6 +160,9 @@ class LiveSession(Session):
 
     def _function_ended(self, record: Record, outcome: Outcome) -> None:
         self._journal.fence(self.epoch)
+        if self.folder:
+            self.folder.commit(record.seq)
+            self.folder.mark_overlaps()
         self._calls.end(self.run, record, outcome)
 
     def _agent_ended(self, outcome: Outcome, cause_seq: int) -> None:
@@ -171,9 +177,25 @@ class LiveSession(Session):
             return
         self._journal.fence(self.epoch)
         run.versions.pin_candidate()
+        if self.folder:
+            self._keep_last_files(self.folder)
         for call in verdict:  # These never started. They are recorded so that a replay finds a record for each call.
             self._calls.cancel(run, self._starter.begin(call), by="daemon", never_started=True)
         self._lifecycle.finish(run, output=outcome.value, failure=outcome.failure, cause_seq=cause_seq)
+
+    def _resume_files(self, call: Call, record: Record) -> None:
+        """An open call goes on with its recorded args, so the agent must have the files that went with those."""
+        if self.folder and record.is_open and commits_files(call.number, call.function):
+            self.folder.resume(record, is_turn=self._is_turn(call))
+        if record.is_open:
+            self.outbox.catch_up(call)
+
+    def _keep_last_files(self, folder: AgentFolder) -> None:
+        folder.commit(None)
+        if left := folder.files_in_home():
+            names = ", ".join(map(repr, left[:3])) + (" and more" if len(left) > 3 else "")
+            advice = f"`chidorictl files {self.run.id} PATH` prints one"
+            records.warn(self.run, f"the agent's home folder is the sandbox's, not yours; it left {names}; {advice}")
 
     def _diverge(self, divergence: Divergence) -> None:
         self._lifecycle.diverge(self.run, divergence)
@@ -209,6 +231,8 @@ class LiveSession(Session):
                     self.run.replayed_calls += 1
                 self._send_outcome(call)
             case actions.Start(call):
+                if call.record and call.function not in RUN_BY_AGENT:
+                    self._resume_files(call, call.record)
                 self._starter.start(call)
             case actions.Copy(call, source):
                 self._starter.copy(call, source)

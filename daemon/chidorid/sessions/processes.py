@@ -26,4 +26,6 @@ class LeaseHolders:
 
     def _lease_ended(self, run: Run, closed: Closed) -> None:
         if process := self.forget(run):
+            if process.folder:
+                process.folder.close()
             run.journal.after_commit(partial(process.gateway.close, closed))

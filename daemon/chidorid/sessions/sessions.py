@@ -73,6 +73,8 @@ class Sessions:
         """
         run, process = self.find(token)
         process.has_main |= not script
+        if process.folder:
+            process.folder.keeps_scratch = True
         if verification := self._verifications.get(token):
             return self._open_verifying(verification, deliver, received)
         if process.has_main != run.state.placement.has_main:
@@ -125,6 +127,8 @@ class Sessions:
             verification.ended(closed)
         for process in filter(None, processes):
             process.gateway.close(closed)
+            if process.folder:
+                process.folder.close()
             if session := process.session:
                 session.outbox.closed_at_once(closed)
                 session.detach()
@@ -133,19 +137,23 @@ class Sessions:
         vault, state = run.vault, run.state
         if not _close_earlier_session(run, process) and not process.gateway.has_made_requests:
             _recover_gateway_requests(run, process)
+        has_project = process.folder is not None and bool(run.owner.state.inputs.workspace)
         cursor = Cursor(
             run.ledger,
             run.journal.args_of,
             epoch=run.epoch,
             received=_Union(received, process.gateway.received_seqs),
             lax=state.source.lax,
-            # Both a fork's origin and a limit on calls may keep a step from running, so the SDK must ask first.
-            eager=state.relations.origin is None and self._gate.max_calls(run) is None,
+            # Both a fork's origin and a limit on calls may keep a step from running, so the SDK must ask first. And
+            # only if it asks can a step's changes to a project be told from those that came before the step.
+            eager=state.relations.origin is None and self._gate.max_calls(run) is None and not has_project,
         )
         effects, calls, gate, lifecycle = self._effects, self._calls, self._gate, self._lifecycle
         intake = Intake(effects, self._settings, vault, state.identity.record_format, self._staging)
-        outbox = Outbox(run, effects, vault, deliver, process.gateway)
-        starter = CallStarter(run, cursor, intake, outbox, effects, calls, gate, self._origins, lifecycle)
+        outbox = Outbox(run, effects, vault, deliver, process.gateway, process.folder)
+        starter = CallStarter(
+            run, cursor, process.folder, intake, outbox, effects, calls, gate, self._origins, lifecycle
+        )
         session = LiveSession(
             run, process, cursor, intake, outbox, starter, effects, self._settings, calls, gate, lifecycle
         )
@@ -163,7 +171,7 @@ class Sessions:
             read_only=True,
         )
         intake = Intake(self._effects, self._settings, vault, state.identity.record_format, staging=None)
-        outbox = Outbox(run, self._effects, vault, deliver, process.gateway)
+        outbox = Outbox(run, self._effects, vault, deliver, process.gateway, process.folder)
         session = VerifyingSession(verification, cursor, intake, outbox, self._effects, self._settings)
         return self._start(session, vault, state.identity.recorded_as or run.id, lease_ttl_ms=0)
 

@@ -7,13 +7,15 @@ from chidori_journal.replay.cursor import Cursor
 from chidori_journal.replay.ledger import Phase, Record
 from chidori_journal.replay.matching import Call
 from chidorid.children.fork_origins import ForkOrigins
-from chidorid.effects.base import Effects, Outcome
+from chidorid.effects.base import Effects, FileChanges, Outcome
+from chidorid.folders.agent_folder import AgentFolder
 from chidorid.runs.calls import records
 from chidorid.runs.calls.calls import Calls
 from chidorid.runs.family import OutOfSeqs
 from chidorid.runs.gating.gate import Gate
 from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.run import Run
+from chidorid.sessions.messages.gateway_client import commits_files
 from chidorid.sessions.messages.intake import Intake
 from chidorid.sessions.messages.outbox import Outbox
 
@@ -25,6 +27,7 @@ class CallStarter:
         self,
         run: Run,
         cursor: Cursor,
+        folder: AgentFolder | None,
         intake: Intake,
         outbox: Outbox,
         effects: Effects,
@@ -36,6 +39,7 @@ class CallStarter:
         self._run = run
         self._epoch = run.epoch
         self._cursor = cursor
+        self._folder = folder
         self._intake = intake
         self._outbox = outbox
         self._effects = effects
@@ -69,7 +73,11 @@ class CallStarter:
         if source.deltas_position:
             records.keep_deltas(run, record, journal.value(source.deltas_position))
         end = journal.entry_of(End, source.end_position)
-        self._calls.end(run, record, Outcome(journal.value(source.end_position), end.failure, None, end.warning))
+        # The retry has rolled back what the step or tool wrote, so its result brings that back.
+        written = run.workspace.changed_by({each.seq for each in source.walk()})
+        entries = {change.path: change.file for change in written if change.written_by is not None}
+        value, files = journal.value(source.end_position), FileChanges(entries, []) if entries else None
+        self._calls.end(run, record, Outcome(value, end.failure, None, end.warning, files=files))
 
     def begin(self, call: Call, *, copy_of: int = 0, origin_seq: int = 0) -> Record:
         """Record that a call has begun, and do nothing else about it."""
@@ -77,6 +85,9 @@ class CallStarter:
         self._run.journal.fence(self._epoch)
         args, parent_seq = self._intake.checked_args(call), parent.seq if parent else 0
         call.checked = None  # The args may be large, and the call may stay open for long.
+        folder = self._folder if self._folder and commits_files(call.number, call.function) else None
+        if folder and not call.started:  # A step that has started by itself may have made some of the changes.
+            folder.commit(parent_seq or None)
         try:
             record = self._calls.begin(
                 self._run, call, args, parent_seq=parent_seq, copy_of=copy_of, origin_seq=origin_seq
@@ -86,6 +97,8 @@ class CallStarter:
             raise
         if not record.is_note:
             self._cursor.bind(call, record)
+        if folder:
+            folder.mark_overlaps()
         return record
 
     def _attempt(self, call: Call) -> None:

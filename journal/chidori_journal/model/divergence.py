@@ -19,7 +19,7 @@ class Difference:
 class Divergence:
     """Why a replay stopped: the agent did something other than what the journal has at `seq`."""
 
-    kind: Literal["changed_call", "extra_call", "missing_call", "changed_output"]
+    kind: Literal["changed_call", "extra_call", "missing_call", "changed_output", "changed_file"]
     seq: int
     summary: str
     difference: Difference = Difference()

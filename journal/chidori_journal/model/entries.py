@@ -149,6 +149,16 @@ class InDoubt:
 
 
 @dataclass(frozen=True, slots=True)
+class Overlapped:
+    """Changes to the files that this step or tool may have made are committed while another call is open.
+
+    A replay of that other call brings them back, so running the step or tool again could make them twice.
+    """
+
+    seq: int
+
+
+@dataclass(frozen=True, slots=True)
 class Cleared:
     """A person lets a call in doubt go on."""
 
@@ -314,7 +324,9 @@ class Warned:
     message: str
 
 
-CallEntry = Begin | End | AttemptFailed | Streamed | InDoubt | Cleared | Held | Released | Tolerated | Differed
+CallEntry = (
+    Begin | End | AttemptFailed | Streamed | InDoubt | Overlapped | Cleared | Held | Released | Tolerated | Differed
+)
 MailEntry = Signalled | Consumed | PutBack
 RunEntry = SetAside | Retry | Restarted | Forked | LeaseGranted | StatusChanged | SourcePinned | Warned
 Entry = CallEntry | MailEntry | RunEntry | FileChanged | WorkspaceVersion | MemoryChanged

@@ -19,7 +19,7 @@ _PATH_BYTES = 1024
 _NAME_BYTES = 255
 
 
-# What commands leave in /tmp is kept in the tree under this path, which no workspace path can be or lie under.
+# What a run leaves in /tmp is kept in the tree under this path, which no workspace path can be or lie under.
 SCRATCH = "/tmp"
 
 # The last two kinds occur only in a git-ignored folder that is not stored. They record that a command has deleted one
@@ -75,6 +75,10 @@ def normal_path(path: str) -> str:
     if len(path.encode()) > _PATH_BYTES or any(len(part.encode()) > _NAME_BYTES for part in parts):
         raise Invalid(f"a path is over the limit of {_PATH_BYTES:,} bytes, or {_NAME_BYTES} for one name")
     return "/".join(parts)
+
+
+def is_scratch(path: str) -> bool:
+    return path.startswith(SCRATCH)
 
 
 def is_internal(path: str) -> bool:

@@ -27,6 +27,7 @@ from chidori_journal.model.entries import (
     InDoubt,
     LeaseGranted,
     MemoryChanged,
+    Overlapped,
     PutBack,
     Released,
     Restarted,
@@ -152,6 +153,8 @@ class Ledger:
                 self._bring_back(record)
                 record.doubt = entry
                 self.requests.asked(entry.seq, "doubt")
+            case Overlapped():
+                self.records[entry.seq].may_have_happened = True
             case Cleared():
                 self._clear(self.records[entry.seq])
                 self.requests.resolved(entry.seq)

@@ -36,6 +36,7 @@ _KINDS: tuple[type[Entry], ...] = (
     entries.WorkspaceVersion,
     entries.Warned,
     entries.Differed,
+    entries.Overlapped,
 )
 _TAGS = {kind: tag for tag, kind in enumerate(_KINDS)}
 

@@ -595,7 +595,7 @@ class ForkResponse(_message.Message):
     def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
 
 class ReplayRequest(_message.Message):
-    __slots__ = ("run_id", "source", "launch", "env", "lax", "exact", "no_isolate", "calls_only")
+    __slots__ = ("run_id", "source", "launch", "env", "lax", "exact", "no_isolate", "calls_only", "host_folder")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -611,6 +611,7 @@ class ReplayRequest(_message.Message):
     EXACT_FIELD_NUMBER: _ClassVar[int]
     NO_ISOLATE_FIELD_NUMBER: _ClassVar[int]
     CALLS_ONLY_FIELD_NUMBER: _ClassVar[int]
+    HOST_FOLDER_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     source: _common_pb2.Source
     launch: Launch
@@ -619,7 +620,8 @@ class ReplayRequest(_message.Message):
     exact: bool
     no_isolate: bool
     calls_only: bool
-    def __init__(self, run_id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., lax: _Optional[bool] = ..., exact: _Optional[bool] = ..., no_isolate: _Optional[bool] = ..., calls_only: _Optional[bool] = ...) -> None: ...
+    host_folder: _common_pb2.HostFolder
+    def __init__(self, run_id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., lax: _Optional[bool] = ..., exact: _Optional[bool] = ..., no_isolate: _Optional[bool] = ..., calls_only: _Optional[bool] = ..., host_folder: _Optional[_Union[_common_pb2.HostFolder, _Mapping]] = ...) -> None: ...
 
 class ReplayResponse(_message.Message):
     __slots__ = ("divergence", "error", "printed", "marks")

@@ -18,7 +18,7 @@ def appending_agent(box, gates, options=""):
                 code = (await chidori.exec("echo half >> log; {gates.wait("a")}; echo whole >> log"{options})).code
             except TimeoutError:
                 code = "timeout"
-            return [code, (await chidori.exec("cat log ~/note")).stdout.split()]
+            return [code, (await chidori.exec("cat log $TMPDIR/note")).stdout.split()]
     """)
     box.start()
 

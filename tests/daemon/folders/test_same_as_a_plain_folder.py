@@ -9,8 +9,7 @@ import pytest
 
 from chidori_journal.model.files import Manifest
 from chidori_journal.model.values import digest
-from chidorid.commands.copies import wanted_at
-from chidorid.folders.private_copy import PrivateCopy
+from chidorid.folders.private_copy import PrivateCopy, wanted_at
 from support.box import kill
 
 NAMES = ["a", "b", "-dash", "'new\nline'", "$(printf 'caf\\351')"]

@@ -9,8 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from chidorid.config import SandboxConfig
-from chidorid.sandbox.sandbox import Sandbox
+from chidorid.sandbox import host
 from support import toolchains
 from support.box import BIN, is_alive, kill, until
 
@@ -37,7 +36,7 @@ if os.geteuid() == 0:  # Otherwise the cases above run as an ordinary user alrea
 @pytest.fixture(scope="module", params=JAILS)
 def jail(new_box, request):
     backend, _, user = request.param.partition("-")
-    support = Sandbox(SandboxConfig(backend=backend), []).support
+    support = host.probe(backend)
     if support.backend != backend:
         toolchains.skip(f"{backend} ({'; '.join(support.problems)})")
     with tempfile.TemporaryDirectory(prefix="jail-") as folder:

@@ -2,8 +2,7 @@
 
 import pytest
 
-from chidorid.config import SandboxConfig
-from chidorid.sandbox.sandbox import Sandbox
+from chidorid.sandbox import host
 from support import toolchains
 
 TEMPORARY_FILE = """
@@ -18,7 +17,7 @@ TEMPORARY_FILE = """
 
 @pytest.fixture
 def fallback(box):
-    if Sandbox(SandboxConfig(backend="landlock"), []).support.backend != "landlock":
+    if host.probe("landlock").backend != "landlock":
         toolchains.skip("Landlock or libseccomp")
     box.home = box.home.rename(box.home.with_name("the daemon's home"))
     box.env["CHIDORI_HOME"] = str(box.home)

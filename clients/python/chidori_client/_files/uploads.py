@@ -30,7 +30,7 @@ class Upload:
         self._folder = folder.resolve()
         self._files: list[File] = []  # These have content, and are in the order in which it is sent.
         self._stored = 0
-        self._host_folder: HostFolder | None = None
+        self.host_folder: HostFolder | None = None
         self._git: git_folder.GitFolder | None = None
         if is_local and _is_utf8(str(self._folder)):
             self._share_host_folder()
@@ -58,20 +58,20 @@ class Upload:
             request.workspace.add(path=_as_text(path), kind=FILE_KIND_FOLDER, mode=mode)
         if self._git:
             request.workspace.extend(File(path=path, kind=FILE_KIND_FOLDER) for path in git_folder.EMPTY_FOLDERS)
-        if self._host_folder:
-            request.host_folder.CopyFrom(self._host_folder)
+        if self.host_folder:
+            request.host_folder.CopyFrom(self.host_folder)
 
     def _share_host_folder(self) -> None:
         ignored = list(filter(_is_utf8, self._chosen.readable_ignored_folders()))
         if len(ignored) > _MAX_IGNORED_FOLDERS:
             self.left_out += f"; commands see only {_MAX_IGNORED_FOLDERS} of the {len(ignored):,} git-ignored folders"
             del ignored[_MAX_IGNORED_FOLDERS:]
-        self._host_folder = HostFolder(path=str(self._folder), ignored_folders=ignored)
+        self.host_folder = HostFolder(path=str(self._folder), ignored_folders=ignored)
         left_out = [path for paths in self._chosen.left_out.values() for path in paths]
         git = git_folder.build(self._folder, left_out, ignored)
         if git and _is_utf8(git.objects):
             self._git = git
-            self._host_folder.git_objects = git.objects
+            self.host_folder.git_objects = git.objects
 
     def _contents(self) -> Iterator[tuple[File, bytes]]:
         for path, status in self._chosen.files.items():

@@ -68,6 +68,8 @@ class Gateway:
             _, process = self._sessions.find(token)
             if process.is_stale:
                 await asyncio.sleep(_STALE_S)
+            if process.folder and function == "prompt":
+                await process.folder.scan()
             session = self._sessions.for_gateway(token)
         except web.HTTPRequestEntityTooLarge:
             return _error(path, 413, f"the body is over the limit of {limit:,} bytes (limits.value_bytes)")

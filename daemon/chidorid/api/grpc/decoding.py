@@ -32,7 +32,7 @@ def new_run(request: pb.StartRequest) -> NewRun:
         launch=wire.launch_in(request.launch, source) if source and request.HasField("launch") else None,
         arguments=tuple(request.arguments),
         workspace=[(file.path, _entry(file)) for file in request.workspace],
-        host_folder=_host_folder(request.host_folder) if request.HasField("host_folder") else None,
+        host_folder=host_folder(request),
         options=options(request),
         traceparent=request.traceparent,
         attach=process(request.attach) if request.HasField("attach") else None,
@@ -80,5 +80,8 @@ def _entry(file: common_pb2.File) -> File:
     return File(file.id, file.size, mode=mode, modified_ns=file.modified_at_ns, kind=_KINDS[file.kind])
 
 
-def _host_folder(folder: common_pb2.HostFolder) -> HostFolder:
+def host_folder(request: pb.StartRequest | pb.ReplayRequest) -> HostFolder | None:
+    if not request.HasField("host_folder"):
+        return None
+    folder = request.host_folder
     return HostFolder(folder.path, tuple(folder.ignored_folders), folder.git_objects)

@@ -164,6 +164,7 @@ class RunsService(Service, RunsServicer):
             decoding.program(request),
             env=request.env,
             isolate=not request.no_isolate,
+            checkout=decoding.host_folder(request),
             lax=request.lax,
             exact=request.exact,
             calls_only=request.calls_only,

@@ -59,9 +59,9 @@ class Stream:
         self._outbox: deque[pb.DaemonMessage | LargeOutcome] = deque()
         self._has_output = asyncio.Event()
         self._is_closed = False
-        # While a large value is prepared off the event loop, its handle's later messages wait here behind it.
-        # Each item is a message's kind, its body, and whether it is large.
-        self._backlogs: dict[int, deque[tuple[str | None, Any, bool]]] = {}
+        # While a message is prepared off the event loop, its handle's later messages wait here behind it.
+        # Each item is a message's kind and its body.
+        self._backlogs: dict[int, deque[tuple[str | None, Any]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     @property
@@ -74,11 +74,11 @@ class Stream:
             message = messages.popleft()
             handle, kind = message.handle, message.WhichOneof("body")
             body: Any = kind and getattr(message, kind)
-            has_large_value = kind in _KINDS_WITH_VALUES and is_large(body)
+            session = self._sessions.get(handle)
             if handle in self._backlogs:
-                self._backlogs[handle].append((kind, body, has_large_value))
-            elif has_large_value:
-                self._backlogs[handle] = deque([(kind, body, has_large_value)])
+                self._backlogs[handle].append((kind, body))
+            elif session and kind in _KINDS_WITH_VALUES and session.must_prepare(body):
+                self._backlogs[handle] = deque([(kind, body)])
                 task = self._spawn(self._dispatch_backlog(handle))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
@@ -138,9 +138,11 @@ class Stream:
     async def _dispatch_backlog(self, handle: int) -> None:
         backlog = self._backlogs[handle]
         while backlog:
-            (kind, body, has_large_value), session = backlog.popleft(), self._sessions.get(handle)
+            (kind, body), session = backlog.popleft(), self._sessions.get(handle)
             try:
-                prepared = await session.prepare(body) if session and has_large_value and not session.closed else None
+                prepared = None
+                if session and not session.closed and kind in _KINDS_WITH_VALUES and session.must_prepare(body):
+                    prepared = await session.prepare(body)
             except Exception as error:
                 self._refuse(handle, error)
             else:
@@ -174,6 +176,7 @@ class Stream:
         deliver, received = partial(self._deliver, handle), _Ranges(request.received) if request.received else ()
         session = self._open_session(request.token, deliver, received, request.script)
         self._sessions[handle] = session
+        session.reports_blocking = True
         if request.read_ahead:
             session.read_ahead()
 

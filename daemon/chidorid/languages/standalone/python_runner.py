@@ -60,6 +60,9 @@ def _pin_data_files() -> None:
     """Make `open` read the pinned copy of each data file in the source."""
     files = (path for path in _PINNED.rglob("*") if path.suffix != ".py" and path.is_file())
     copies = {str(_ORIGINAL / path.relative_to(_PINNED)): path for path in files}
+    # The files in the workspace are part of the run already, and the agent must see its own changes to them.
+    workspace = os.environ.get("CHIDORI_WORKSPACE")
+    copies = {name: path for name, path in copies.items() if not (workspace and Path(name).is_relative_to(workspace))}
     plain_open = io.open
 
     def pinned_open(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:

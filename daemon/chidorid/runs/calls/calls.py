@@ -9,7 +9,7 @@ import orjson
 import structlog
 
 from chidori_journal.errors import Invalid, WrongState
-from chidori_journal.model.entries import Begin, End, Held
+from chidori_journal.model.entries import Begin, End, Held, WorkspaceVersion
 from chidori_journal.replay.ledger import Record
 from chidori_journal.replay.matching import Call
 from chidorid.background import BackgroundTasks
@@ -138,6 +138,8 @@ class Calls:
             reused=reused,
         )
         run.journal.append(end, outcome.value)
+        if run.owner is not run and not record.is_note and run.workspace.changes:
+            run.journal.append(WorkspaceVersion(record.seq, len(run.workspace.changes)))
         if charge:
             family.charge_ancestors(run, charge)
         if outcome.failure and isinstance(effect, Waiting):

@@ -1,6 +1,6 @@
 """A run's files: the manifest that it started from, with the changes in its journal."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 
 from chidori_journal.model.entries import FileChanged
@@ -42,14 +42,21 @@ class Workspace:
     def delete(self, seq: int, path: str) -> None:
         self._change(seq, path, None)
 
-    def apply(self, seq: int, changes: Mapping[str, File | None], contents: Iterable[bytes] = ()) -> None:
+    def apply(
+        self,
+        seq: int,
+        changes: Mapping[str, File | None],
+        contents: Iterable[bytes] = (),
+        *,
+        written_by: str | None = None,
+    ) -> None:
         """Make changes, whose blobs are stored already or are among `contents`. What is in their way is removed."""
         for content in contents:
             self._journal.put_blob(content)
         manifest = self.manifest
         for path in sorted((path for path, file in changes.items() if file is None), reverse=True):
             if path in manifest.entries:
-                self._change(seq, path, None)
+                self._change(seq, path, None, written_by)
         for path, file in sorted((path, file) for path, file in changes.items() if file):
             in_the_way = [
                 each for each in folders_of(path) if each in manifest.entries and not manifest.entries[each].is_folder
@@ -57,14 +64,17 @@ class Workspace:
             if not file.is_folder and manifest.has_entries_under(path):
                 in_the_way += (each for each in manifest.entries if each.startswith(f"{path}/"))
             for each in in_the_way:
-                self._change(seq, each, None)
+                self._change(seq, each, None, written_by)
             if manifest.entries.get(path) != file:
-                self._change(seq, path, file)
+                self._change(seq, path, file, written_by)
+
+    def changed_by(self, seqs: Container[int]) -> list[FileChanged]:
+        return [change for _, change in self.changes if change.seq in seqs]
 
     def snapshot(self) -> bytes:
         """Return the manifest as it is now, for a child to start from. It is empty if there are no files."""
         return self.manifest.encode() if self.manifest.entries else b""
 
-    def _change(self, seq: int, path: str, file: File | None) -> None:
+    def _change(self, seq: int, path: str, file: File | None, written_by: str | None = None) -> None:
         self.manifest.put(path, file)
-        self._journal.append(FileChanged(path, file, seq))
+        self._journal.append(FileChanged(path, file, seq, written_by))

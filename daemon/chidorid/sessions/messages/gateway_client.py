@@ -7,12 +7,21 @@ first of them, or open it again, so what the gateway has asked and received is k
 import asyncio
 from collections.abc import Callable
 
+from chidori_journal.model.entries import NOTES
 from chidori_journal.replay.ledger import Ledger, Record
 from chidori_journal.replay.matching import Pool
 from chidori_proto.v1 import host_call_pb2 as pb
 
 FIRST_GATEWAY_NUMBER = 2**48  # An SDK's calls have lower numbers.
 _KEPT_ABANDONED = 100
+
+
+def commits_files(number: int, function: str) -> bool:
+    """Whether the agent's files are committed before this call, and set before its outcome.
+
+    A note has no outcome. And any request but a model's may come from the middle of one of the agent's commands.
+    """
+    return function == "prompt" if number >= FIRST_GATEWAY_NUMBER else function not in NOTES
 
 
 def gateway_records(ledger: Ledger) -> list[Record]:

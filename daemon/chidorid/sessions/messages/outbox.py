@@ -12,6 +12,7 @@ from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid import wire
 from chidorid.effects.base import Effects
+from chidorid.folders.agent_folder import AgentFolder
 from chidorid.redaction import deltas
 from chidorid.redaction.deltas import Delta
 from chidorid.redaction.vault import Vault
@@ -24,10 +25,19 @@ Deliver = Callable[[pb.DaemonMessage | LargeOutcome], None]
 
 
 class Outbox:
-    """Sends messages with their secrets filled in. No message leaves before all that came before it is on disk."""
+    """Sends messages with their secrets filled in.
+
+    No message leaves before all that came before it is on disk, and before the agent's folder has been set for it.
+    """
 
     def __init__(
-        self, run: Run, effects: Effects, vault: Vault, deliver: Deliver | None, gateway: GatewayClient
+        self,
+        run: Run,
+        effects: Effects,
+        vault: Vault,
+        deliver: Deliver | None,
+        gateway: GatewayClient,
+        folder: AgentFolder | None,
     ) -> None:
         """`deliver` takes the messages for the SDK. It is None if the agent has made only gateway requests."""
         self.is_closed = False
@@ -38,6 +48,7 @@ class Outbox:
         self._vault = vault
         self._deliver = deliver
         self._gateway = gateway
+        self._folder = folder
         self._caught_up: set[int] = set()  # The calls with these numbers have had every delta so far.
         self._last_deferred: LargeOutcome | None = None
 
@@ -45,17 +56,17 @@ class Outbox:
         if self.is_closed:
             return
         if to_gateway := self._gateway.has_made_requests and self._gateway.route(message):
-            self._journal.after_commit(to_gateway)
+            self._when_due(to_gateway)
         elif self._deliver:
             self.sent += 1
-            self._journal.after_commit(partial(self._deliver, message))
+            self._when_due(partial(self._deliver, message))
 
     def has_kept_agent_waiting(self) -> bool:
-        """Whether a large result has waited for its turn at any time since this was last asked."""
+        """Whether a message waits for the agent's folder, or a large result has waited since this was last asked."""
         deferred = self._last_deferred
         if deferred and deferred.is_loaded:
             self._last_deferred = None
-        return deferred is not None
+        return deferred is not None or bool(self._folder and self._folder.is_busy)
 
     def refusal(self, number: int, why: str) -> None:
         failure = common_pb2.Failure(message=why, type="chidori.InvalidCall")
@@ -103,6 +114,7 @@ class Outbox:
         self.send(message)
 
     def closed(self, stored: pb.Closed) -> None:
+        self._folder = None  # The last message does not wait for the agent's files.
         message = pb.DaemonMessage(closed=stored)
         message.closed.output = self._vault.reveal(stored.output)
         if stored.HasField("failure"):
@@ -114,6 +126,12 @@ class Outbox:
         if self._deliver and not self.is_closed:
             self._deliver(pb.DaemonMessage(closed=closed))
 
+    def _when_due(self, deliver: Callable[[], None]) -> None:
+        if self._folder and self._folder.is_busy:
+            self._folder.then(partial(self._journal.after_commit, deliver))
+        else:
+            self._journal.after_commit(deliver)
+
     def _defer(self, number: int, record: Record, result: bytes) -> bool:
         """Send a large result without keeping it in memory meanwhile. Returns False if it must go as it is."""
         if len(result) <= DEFERRED_ABOVE_BYTES or number >= FIRST_GATEWAY_NUMBER or self.is_closed or not self._deliver:
@@ -123,7 +141,7 @@ class Outbox:
             return False
         self._last_deferred = LargeOutcome(number, record.seq, len(result), read_result)
         self.sent += 1
-        self._journal.after_commit(partial(self._deliver, self._last_deferred))
+        self._when_due(partial(self._deliver, self._last_deferred))
         return True
 
     def _result(self, number: int, record: Record, issued: bytes) -> bytes:

@@ -33,10 +33,17 @@ class Prefetcher:
     so the rules of matching stay in one place.
     """
 
-    def __init__(self, cursor: Cursor, journal: RunJournal, reveal: Callable[[bytes], bytes]) -> None:
+    def __init__(
+        self,
+        cursor: Cursor,
+        journal: RunJournal,
+        reveal: Callable[[bytes], bytes],
+        needs_no_files: Callable[[Record], bool],
+    ) -> None:
         self._cursor = cursor
         self._journal = journal
         self._reveal = reveal
+        self._needs_no_files = needs_no_files
         self._record_format = journal.state.identity.record_format
         self._offered: deque[Record] = deque()
         self._taken_of_last = 0
@@ -100,7 +107,7 @@ class Prefetcher:
             # daemon must also know how far the agent is before the agent asks the gateway.
             if record.begin.wait or _may_be_from_gateway(record.begin) or _may_be_from_gateway(following.begin):
                 return
-            if self._may_lack_next_step(record.begin):
+            if self._may_lack_next_step(record.begin) or not self._needs_no_files(record):
                 return
             yield record
 

@@ -11,6 +11,7 @@ from chidori_common import file_names
 from chidori_common.redaction.placeholders import unescape
 from chidori_proto.v1.common_pb2 import FILE_KIND_FOLDER, File
 from chidorictl.arguments.options import Json, RunId
+from chidorictl.exits import UsageError
 from chidorictl.views import shapes, wording
 from chidorictl.views.output import say, show, show_content, show_json, show_table
 from chidorictl.workspace import extracting
@@ -32,6 +33,8 @@ def files(
 ) -> None:
     """List, print or extract the files of a run's workspace."""
     path = file_names.to_text(os.fsencode(path))
+    if extract and path.startswith("/"):
+        raise UsageError("--extract takes a path in the workspace; print a file of /tmp without it")
     found = files_of(run_id, path, at, all_kinds=extract is not None)
     if path and not found:
         raise ChidoriError(f"the workspace has no {wording.path(path)}; `chidorictl files {run_id}` lists it")

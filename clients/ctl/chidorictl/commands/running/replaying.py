@@ -1,6 +1,7 @@
 """Commands that replay code against recorded runs, without performing any call."""
 
 import hashlib
+import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -10,7 +11,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from chidori_client.errors import ChidoriError
-from chidori_client.tooling import ScratchDaemon, recordings, settings
+from chidori_client.tooling import ScratchDaemon, Upload, recordings, settings
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl import agents
 from chidorictl.arguments import run_ids
@@ -53,6 +54,7 @@ def verify(
             )
         _require_same_source(stored, request)
         request.run_id, request.exact, request.calls_only = stored.run.id, True, calls_only
+        _use_checkout(stored, request)
         return _report(stored.run, private.runs.Replay(request), "verified", json=json)
 
 
@@ -78,9 +80,10 @@ def replay(
         run = remote().get(run_ids.complete(run_id)).run
         return _report(run, _replay_stored(request, run), "replays", json=json)
     with _private_daemon(run_id, runs_dir) as (private, pieces):
-        run = recordings.store(private.runs, pieces).run
-        request.run_id = run.id
-        return _report(run, private.runs.Replay(request), "replays", json=json)
+        stored = recordings.store(private.runs, pieces)
+        _use_checkout(stored, request)
+        request.run_id = stored.run.id
+        return _report(stored.run, private.runs.Replay(request), "replays", json=json)
 
 
 def replay_request(file: Path, env: list[str] | None, *, no_isolate: bool) -> pb.ReplayRequest:
@@ -136,6 +139,22 @@ def _fixture(run_id: str, runs_dir: Path) -> Path:
         problem = "more than one fixture" if found else "no fixture"
         raise ChidoriError(f"{runs_dir} has {problem} {run_id!r}; it has {', '.join((found or names)[:10]) or 'none'}")
     return runs_dir / found[0]
+
+
+def _use_checkout(stored: pb.ImportResponse, request: pb.ReplayRequest) -> None:
+    """Name the folder that is to the agent's code here as the workspace was to it when the run was recorded."""
+    if not (stored.workspace_path and stored.source_root):
+        return
+    root = Path(request.launch.source_root)
+    folder = (root / os.path.relpath(stored.workspace_path, stored.source_root)).resolve()
+    # The fixture chooses this path, and the sandbox will show its ignored folders. So it must be the user's project.
+    is_project = (
+        folder.is_relative_to(root)
+        or folder.is_relative_to(Path.cwd())
+        or (folder in root.parents and (folder / ".git").exists())
+    )
+    if is_project and folder.is_dir() and (host_folder := Upload(folder, is_local=True).host_folder):
+        request.host_folder.CopyFrom(host_folder)
 
 
 def _require_same_source(stored: pb.ImportResponse, request: pb.ReplayRequest) -> None:

@@ -246,7 +246,7 @@ export const FileSchema: GenMessage<File> = /*@__PURE__*/
  */
 export type HostFolder = Message<"chidori.v1.HostFolder"> & {
   /**
-   * Its absolute path. Where the sandbox has mounts, commands see the workspace at this path.
+   * Its absolute path. Where the sandbox has mounts, agents and commands see the workspace at this path.
    *
    * @generated from field: string path = 1;
    */
@@ -364,7 +364,7 @@ export const PolicyFileSchema: GenMessage<PolicyFile> = /*@__PURE__*/
  */
 export type Divergence = Message<"chidori.v1.Divergence"> & {
   /**
-   * `changed_call`, `extra_call`, `missing_call` or `changed_output`.
+   * `changed_call`, `extra_call`, `missing_call`, `changed_output` or `changed_file`.
    *
    * @generated from field: string kind = 1;
    */

@@ -1,8 +1,7 @@
 import psutil
 import pytest
 
-from chidorid.config import SandboxConfig
-from chidorid.sandbox.sandbox import Sandbox
+from chidorid.sandbox import host
 from support import toolchains
 from support.box import until
 
@@ -43,7 +42,7 @@ def backend(request, box, gates):
     """Runs a test under each kind of sandbox."""
     if request.param == "bubblewrap":
         toolchains.require("bwrap")
-    elif Sandbox(SandboxConfig(backend="landlock"), []).support.backend != "landlock":
+    elif host.probe("landlock").backend != "landlock":
         toolchains.skip("Landlock or libseccomp")
     box.configure(f'sandbox = {{ backend = "{request.param}", read = ["{gates.folder}"] }}')
     return request.param
