@@ -165,9 +165,9 @@ class RecordingOperations(Operations):
             entry=manifest.entry,
             source=manifest.source,
             child_source=manifest.child_source,
-            workspace_path=workspace and workspace.path,
-            working_folder=workspace and workspace.working_folder,
-            source_root=workspace and workspace.source_root,
+            workspace_path=workspace.path if workspace else "",
+            working_folder=workspace.working_folder if workspace else "",
+            source_root=workspace.source_root if workspace else "",
         )
 
     def _require_still_stored(self, run: Run) -> None:
@@ -226,12 +226,13 @@ def _fixture_pieces(
 
 
 def _joined(pieces: Iterator[tuple[str, bytes]]) -> Iterator[pb.FilePiece]:
-    """Join small pieces of one file into pieces of about 1 MiB, because each message has a fixed cost."""
+    """Regroup each file into pieces of 1 to 2 MiB, because a message has a fixed cost and a largest size."""
     current, data = "", bytearray()
     for name, piece in pieces:
-        if current and (name != current or len(data) >= _PIECE_BYTES):
-            yield pb.FilePiece(name=current, data=bytes(data))
-            data.clear()
-        current = name
-        data += piece
+        for start in range(0, max(1, len(piece)), _PIECE_BYTES):  # An empty piece still starts its file.
+            if current and (name != current or len(data) >= _PIECE_BYTES):
+                yield pb.FilePiece(name=current, data=bytes(data))
+                data.clear()
+            current = name
+            data += piece[start : start + _PIECE_BYTES]
     yield pb.FilePiece(name=current, data=bytes(data))
