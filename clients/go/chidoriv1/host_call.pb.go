@@ -1209,7 +1209,12 @@ type Outcome struct {
 	Failure *Failure `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
 	// True if the result is the one that the client sent in its `Completion`. This happens only with `keeps_result`, and
 	// even then the daemon may send the result in full.
-	AsCompleted   bool `protobuf:"varint,5,opt,name=as_completed,json=asCompleted,proto3" json:"as_completed,omitempty"`
+	AsCompleted bool `protobuf:"varint,5,opt,name=as_completed,json=asCompleted,proto3" json:"as_completed,omitempty"`
+	// In a launched run with a recorded clock, the time at which that clock stands once the agent's code has this
+	// outcome, in milliseconds since the Unix epoch. 0 if the outcome does not move it.
+	AtMs uint64 `protobuf:"varint,6,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
+	// If set, the standard library's randomness in a launched run takes this seed with the outcome.
+	Seed          string `protobuf:"bytes,7,opt,name=seed,proto3" json:"seed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1277,6 +1282,20 @@ func (x *Outcome) GetAsCompleted() bool {
 		return x.AsCompleted
 	}
 	return false
+}
+
+func (x *Outcome) GetAtMs() uint64 {
+	if x != nil {
+		return x.AtMs
+	}
+	return 0
+}
+
+func (x *Outcome) GetSeed() string {
+	if x != nil {
+		return x.Seed
+	}
+	return ""
 }
 
 // A piece of the streamed reply to a call that has no outcome yet.
@@ -1452,7 +1471,9 @@ type Recorded struct {
 	// The first 40 hex digits of the SHA-256 of `Call.args`.
 	Digest string `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
 	// The recorded result, as a JSON value.
-	Result        []byte `protobuf:"bytes,5,opt,name=result,proto3" json:"result,omitempty"`
+	Result []byte `protobuf:"bytes,5,opt,name=result,proto3" json:"result,omitempty"`
+	// As in `Outcome`.
+	AtMs          uint64 `protobuf:"varint,6,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1520,6 +1541,13 @@ func (x *Recorded) GetResult() []byte {
 		return x.Result
 	}
 	return nil
+}
+
+func (x *Recorded) GetAtMs() uint64 {
+	if x != nil {
+		return x.AtMs
+	}
+	return 0
 }
 
 // Reports that calls have taken entries from the prefetch batch. Send it before any message that comes after those
@@ -2166,13 +2194,15 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\aRelease\"J\n" +
 	"\aProceed\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12'\n" +
-	"\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\"\x9d\x01\n" +
+	"\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\"\xc6\x01\n" +
 	"\aOutcome\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12\x16\n" +
 	"\x06result\x18\x03 \x01(\fR\x06result\x12-\n" +
 	"\afailure\x18\x04 \x01(\v2\x13.chidori.v1.FailureR\afailure\x12!\n" +
-	"\fas_completed\x18\x05 \x01(\bR\vasCompleted\"L\n" +
+	"\fas_completed\x18\x05 \x01(\bR\vasCompleted\x12\x13\n" +
+	"\x05at_ms\x18\x06 \x01(\x04R\x04atMs\x12\x12\n" +
+	"\x04seed\x18\a \x01(\tR\x04seed\"L\n" +
 	"\tCallDelta\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12'\n" +
 	"\x05delta\x18\x02 \x01(\v2\x11.chidori.v1.DeltaR\x05delta\"\x1e\n" +
@@ -2180,13 +2210,14 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\x06parent\x18\x01 \x01(\x04R\x06parent\"\\\n" +
 	"\aStretch\x12!\n" +
 	"\fafter_number\x18\x01 \x01(\x04R\vafterNumber\x12.\n" +
-	"\aentries\x18\x02 \x03(\v2\x14.chidori.v1.RecordedR\aentries\"z\n" +
+	"\aentries\x18\x02 \x03(\v2\x14.chidori.v1.RecordedR\aentries\"\x8f\x01\n" +
 	"\bRecorded\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\tR\x03key\x12\x16\n" +
 	"\x06digest\x18\x04 \x01(\tR\x06digest\x12\x16\n" +
-	"\x06result\x18\x05 \x01(\fR\x06result\"\x1d\n" +
+	"\x06result\x18\x05 \x01(\fR\x06result\x12\x13\n" +
+	"\x05at_ms\x18\x06 \x01(\x04R\x04atMs\"\x1d\n" +
 	"\x05Taken\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\rR\x05count\"\xcd\x01\n" +
 	"\x06Closed\x12*\n" +

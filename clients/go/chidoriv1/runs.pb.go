@@ -1060,7 +1060,9 @@ type StartRequest struct {
 	// A W3C Trace Context `traceparent`, under which the run's spans are placed. Optional. A malformed one is ignored.
 	Traceparent string `protobuf:"bytes,17,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
 	// Where `workspace` was copied from. Optional. It is used only if the caller is an operator.
-	HostFolder    *HostFolder `protobuf:"bytes,18,opt,name=host_folder,json=hostFolder,proto3" json:"host_folder,omitempty"`
+	HostFolder *HostFolder `protobuf:"bytes,18,opt,name=host_folder,json=hostFolder,proto3" json:"host_folder,omitempty"`
+	// With `launch`, give the run's Python and Node processes the real clock in place of the recorded one.
+	RealClock     bool `protobuf:"varint,30,opt,name=real_clock,json=realClock,proto3" json:"real_clock,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1219,6 +1221,13 @@ func (x *StartRequest) GetHostFolder() *HostFolder {
 		return x.HostFolder
 	}
 	return nil
+}
+
+func (x *StartRequest) GetRealClock() bool {
+	if x != nil {
+		return x.RealClock
+	}
+	return false
 }
 
 type StartResponse struct {
@@ -4389,7 +4398,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12%\n" +
 	"\x0eworking_folder\x18\x03 \x01(\tR\rworkingFolder\x12\x16\n" +
-	"\x06python\x18\x04 \x01(\tR\x06python\"\xb2\x05\n" +
+	"\x06python\x18\x04 \x01(\tR\x06python\"\xd1\x05\n" +
 	"\fStartRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x14\n" +
@@ -4410,7 +4419,9 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\targuments\x18\x10 \x03(\tR\targuments\x12 \n" +
 	"\vtraceparent\x18\x11 \x01(\tR\vtraceparent\x127\n" +
 	"\vhost_folder\x18\x12 \x01(\v2\x16.chidori.v1.HostFolderR\n" +
-	"hostFolder\x1a6\n" +
+	"hostFolder\x12\x1d\n" +
+	"\n" +
+	"real_clock\x18\x1e \x01(\bR\trealClock\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"b\n" +

@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from chidori_common import file_names
@@ -36,6 +36,7 @@ class Needs:
     is_agent: bool = False
     projects: Sequence[str] = ()  # An agent can read these folders, unless its copy takes their place.
     read: Sequence[Path] = ()
+    write: Sequence[Path] = ()
     access: Access = "write"
     recorded_at: str = ""
 
@@ -56,6 +57,7 @@ def arrange(sandbox: Sandbox, copy: PrivateCopy, host: HostFolder | None, needs:
     view = needed = View(frozenset(), frozenset(), frozenset())
     if needs.backend:
         view = sandbox.view(needs.projects, programs, needs.read, may_write=needs.is_agent)
+        view = replace(view, write=view.write | {path.resolve() for path in needs.write if path.exists()})
     if needs.backend and needs.is_agent and project:
         needed = sandbox.view((), needs.programs, needs.read, may_write=True)
         if has_mounts and needs.access != "none":

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from chidori_common.capture import is_secret_name
 from chidori_common.no_proxy import exempting_gateway
-from chidori_journal.model.entries import Failure
+from chidori_journal.model.entries import ClockSet, Failure
 from chidori_journal.model.facts import HostFolder, RunPolicy
 from chidori_journal.model.state import Permissions, RunState
 from chidori_journal.model.values import digest
@@ -21,6 +21,7 @@ from chidorid.config import Config
 from chidorid.folders import surroundings
 from chidorid.folders.agent_folder import AgentFolder
 from chidorid.home import Home
+from chidorid.languages.clock_files import ClockFile, time_zone
 from chidorid.launching import output_filter
 from chidorid.launching.output import Output
 from chidorid.launching.programs import Program
@@ -70,6 +71,7 @@ class Job:
     vault: Vault = field(default_factory=Vault)
     project: Project = Project()
     warn: Callable[[str], None] = lambda message: None
+    clock_start: ClockSet | None = None
 
 
 class Launcher:
@@ -132,6 +134,13 @@ class Launcher:
     def layers(self, *, isolate: bool) -> tuple[str, ...]:
         return self.sandbox.support.layers if isolate else ()
 
+    def clock_file(self, token: str) -> ClockFile:
+        return ClockFile.of(self._home.scratch, token)
+
+    def time_zone(self, env: Mapping[str, str]) -> str:
+        """Return the time zone of a process that is given these variables."""
+        return time_zone({**self._environments.inherited, **env})
+
     def permanent_failure(self, job: Job, code: int) -> Failure | None:
         """Return the failure of a process that has exited, if another attempt would end the same way."""
         if code == _BUILD_FAILED:
@@ -145,18 +154,22 @@ class Launcher:
         command = self._runners.command(job.program.source, launch, root, self._home.cache)
         argv = [*command.argv, *map(job.vault.reveal_text, job.arguments)]
         backend = self.sandbox.support.backend if job.isolate else ""
+        clock = self.clock_file(job.token)
+        clock.create(job.clock_start)
         needs = surroundings.Needs(
             backend,
             programs=[argv[0]],
             is_agent=True,
             projects=(launch.source_root, launch.working_folder),
-            read=(root, self._home.socket_folder, *command.read),
+            read=(root, self._home.socket_folder, *command.read, *clock.readable),
+            write=[clock.process_counts] if backend == "landlock" else [],
             access=folder.access,
             recorded_at=job.project.recorded_at,
         )
         place = surroundings.arrange(self.sandbox, folder.copy.on_disk, job.project.host, needs)
         cwd, env, sandboxed = _working_folder(job, place, root), self._environment(job, root) | dict(command.env), None
         env = surroundings.agent_variables(place, env, backend)
+        env |= clock.variables(job.clock_start, env, job.env)
         if backend != "bubblewrap":  # The agent's code must find its files in the copy, and not in the real project.
             entry = Path(launch.source_root, launch.entry)
             argv = [str(place.in_copy(entry)) if word == str(entry) else word for word in argv]
@@ -197,6 +210,7 @@ class Launcher:
         def reap() -> None:
             code = process.wait()
             streams.drain()
+            clock.remove()
             with suppress(RuntimeError):  # The daemon is stopping.
                 loop.call_soon_threadsafe(ended, code)
 

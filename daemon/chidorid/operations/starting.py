@@ -50,6 +50,7 @@ class NewRun:
     host_folder: HostFolder | None = None
     options: RunOptions = field(default_factory=RunOptions)
     traceparent: str = ""
+    real_clock: bool = False
     attach: CallerProcess | None = None  # This process runs the agent itself.
     lax: bool = False
     retry_failed: bool = False
@@ -208,6 +209,7 @@ class StartingOperations(Operations):
             retry_failed=new.retry_failed,
             arguments=new.arguments,
             traceparent=new.traceparent[:MAX_NAME_CHARACTERS],
+            real_clock=new.real_clock,
             caller_variables=new.options.caller_variables,
             workspace=manifest if new.workspace else None,
             host_folder=host_folder,

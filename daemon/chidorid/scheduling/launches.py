@@ -17,6 +17,7 @@ from chidorid.launching import processes
 from chidorid.launching.launcher import Job, Launcher, Project
 from chidorid.launching.output import Outputs
 from chidorid.launching.programs import Program
+from chidorid.runs import instants
 from chidorid.runs.calls import records
 from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.resources.environments import Environments
@@ -74,6 +75,7 @@ class Launches:
             return
         run.apply(transitions.isolation_chosen, self._launcher.layers(isolate=self._launcher.isolates(permissions)))
         token = self._lifecycle.grant_lease(run, processes.owner_of(0))
+        instants.set_start(run, self._launcher.time_zone(self._environments.passed(run.state)))
         run.journal.after_commit(lambda: self._background.spawn(self._spawn(run, token)))
 
     def take_over_folder(self, run: Run) -> Literal["whole", "half set", "gone"]:
@@ -132,6 +134,7 @@ class Launches:
             run.vault,
             Project.of(run.owner.state),
             partial(records.warn, run),
+            clock_start=run.ledger.clock_start,
         )
 
     def _stops(self, run: Run) -> Stops:

@@ -46,6 +46,7 @@ class Verifier:
         run, verification = verification.run, replace(verification, ended=ends.put_nowait)
         env = dummies_of(run.state) | dict(job.env)
         job = replace(job, token=self._tokens.issue(verification), vault=verification.vault, env=env)
+        job = replace(job, clock_start=verification.ledger.clock_start)
         deadline_s = _DEADLINE_S + _SLOWER_BY * _recorded_s(verification)
         pid, folder, ledger = 0, None, verification.ledger
         differences: list[Closed] = []

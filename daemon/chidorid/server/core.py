@@ -134,6 +134,7 @@ def build_core(
         lifecycle=lifecycle,
         gateway_url=gateway_url,
         renew_lease=leases.connected,
+        clock_file=launcher.clock_file,
     )
     launches = Launches(
         launcher, outputs, folders, holders, environments, lifecycle, sessions, leases, restarts, settings, background

@@ -17,6 +17,7 @@ from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.effects.base import Effects, Outcome
 from chidorid.folders.agent_folder import AgentFolder
+from chidorid.languages.clock_files import ClockFile
 from chidorid.matching.turns import Tolerances
 from chidorid.redaction.vault import Vault
 from chidorid.runs.context import RunContext
@@ -49,6 +50,7 @@ class AgentProcess:
     is_stale: bool = False  # The process has outlived a daemon, and is about to be started again.
     verifying_pid: int = 0  # This is set if the daemon has launched the process for a verification.
     sdk_received_seqs: set[int] = field(default_factory=set)  # A session that goes on without the SDK needs these.
+    clock_file: ClockFile | None = None
 
 
 class Session(ABC):

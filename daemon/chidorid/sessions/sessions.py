@@ -13,6 +13,7 @@ from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid import wire
 from chidorid.children.fork_origins import ForkOrigins
 from chidorid.effects.base import Effects
+from chidorid.languages.clock_files import ClockFile
 from chidorid.launching import programs
 from chidorid.persistence.staging import Staging
 from chidorid.redaction.vault import Vault
@@ -27,6 +28,7 @@ from chidorid.sessions.live import LiveSession
 from chidorid.sessions.messages.gateway_client import GatewayRequest
 from chidorid.sessions.messages.intake import Intake
 from chidorid.sessions.messages.outbox import Deliver, Outbox
+from chidorid.sessions.messages.program_clock import ProgramClock
 from chidorid.sessions.processes import LeaseHolders
 from chidorid.sessions.starter import CallStarter
 from chidorid.sessions.verifying import NO_EPOCH, Verification, VerificationTokens, VerifyingSession
@@ -51,6 +53,7 @@ class Sessions:
         lifecycle: Lifecycle,
         gateway_url: str,
         renew_lease: Callable[[str], object],
+        clock_file: Callable[[str], ClockFile],
     ) -> None:
         """`renew_lease` is given the token of each lease whose holder connects."""
         self._runs = runs
@@ -65,6 +68,7 @@ class Sessions:
         self._lifecycle = lifecycle
         self._gateway_url = gateway_url
         self._renew_lease = renew_lease
+        self._clock_file = clock_file
 
     def open(self, token: str, deliver: Deliver, received: Container[int], script: bool = False) -> Session:
         """Open a session for an SDK, which has had the outcomes of the seqs in `received` already.
@@ -75,6 +79,8 @@ class Sessions:
         process.has_main |= not script
         if process.folder:
             process.folder.keeps_scratch = True
+        process.clock_file = self._clock_file(token)
+        process.clock_file.update(has_sdk=True)
         if verification := self._verifications.get(token):
             return self._open_verifying(verification, deliver, received)
         if process.has_main != run.state.placement.has_main:
@@ -87,6 +93,7 @@ class Sessions:
         run, process = self.find(token)
         if process.session:
             return process.session
+        process.clock_file = self._clock_file(token)
         if verification := self._verifications.get(token):
             return self._open_verifying(verification, None, process.sdk_received_seqs)
         return self._open_live(run, process, None, process.sdk_received_seqs)
@@ -150,7 +157,8 @@ class Sessions:
         )
         effects, calls, gate, lifecycle = self._effects, self._calls, self._gate, self._lifecycle
         intake = Intake(effects, self._settings, vault, state.identity.record_format, self._staging)
-        outbox = Outbox(run, effects, vault, deliver, process.gateway, process.folder)
+        clock = ProgramClock(run.ledger, cursor, process.clock_file, run)
+        outbox = Outbox(run, effects, vault, deliver, process.gateway, process.folder, clock)
         starter = CallStarter(
             run, cursor, process.folder, intake, outbox, effects, calls, gate, self._origins, lifecycle
         )
@@ -171,7 +179,8 @@ class Sessions:
             read_only=True,
         )
         intake = Intake(self._effects, self._settings, vault, state.identity.record_format, staging=None)
-        outbox = Outbox(run, self._effects, vault, deliver, process.gateway, process.folder)
+        clock = ProgramClock(verification.ledger, cursor, process.clock_file, None)
+        outbox = Outbox(run, self._effects, vault, deliver, process.gateway, process.folder, clock)
         session = VerifyingSession(verification, cursor, intake, outbox, self._effects, self._settings)
         return self._start(session, vault, state.identity.recorded_as or run.id, lease_ttl_ms=0)
 

@@ -19,6 +19,9 @@ NOTES = frozenset({"log", "mark"})
 # For these calls the agent runs a function of its own, which may make further calls.
 RUN_BY_AGENT = frozenset({"step", "tool"})
 
+# A time zone is a name such as `Europe/Paris`, or a rule such as `CET-1CEST,M3.5.0,M10.5.0/3`. It is never a path.
+ZONE_PATTERN = r"[A-Za-z<][\w<>+:,/-]*(\.\d[\w:,/+-]*)*"
+
 # Why a call is held. With `turn`, a call under a budget waits until the cost of the calls in flight is known.
 HoldKind = Literal["approval", "budget", "turn"]
 WaitKind = Literal["input", "timer", "doubt", "children", "signal", HoldKind]
@@ -324,9 +327,23 @@ class Warned:
     message: str
 
 
+@dataclass(frozen=True, slots=True)
+class ClockSet:
+    """With the outcome of this call, a launched program's clock goes to `at_ms`, and its randomness takes `seed`.
+
+    Seq 0 is the program's start. Only that has a time zone, and there an `at_ms` of 0 means that the clock is real.
+    """
+
+    seq: int
+    at_ms: int
+    seed: str = ""
+    zone: str = ""
+    epoch: int = 0  # The holder of this lease went beyond the record here. It is 0 for a copy of another run's entry.
+
+
 CallEntry = (
     Begin | End | AttemptFailed | Streamed | InDoubt | Overlapped | Cleared | Held | Released | Tolerated | Differed
 )
 MailEntry = Signalled | Consumed | PutBack
 RunEntry = SetAside | Retry | Restarted | Forked | LeaseGranted | StatusChanged | SourcePinned | Warned
-Entry = CallEntry | MailEntry | RunEntry | FileChanged | WorkspaceVersion | MemoryChanged
+Entry = CallEntry | MailEntry | RunEntry | FileChanged | WorkspaceVersion | MemoryChanged | ClockSet

@@ -52,6 +52,7 @@ class Inputs:
     lacks_files: bool = False  # The run was imported without the workspace that it started from.
     model: str = ""
     caller_variables: tuple[str, ...] = ()  # The caller had these provider variables set; errors mention them.
+    real_clock: bool = False  # A launched program reads the real clock, and not the recorded one.
 
 
 @dataclass(frozen=True, slots=True)

@@ -64,7 +64,11 @@ def spawned(state: RunState, parent: RunState, launch: Launch) -> RunState:
     return replace(
         state,
         inputs=replace(
-            state.inputs, model=inputs.model, caller_variables=inputs.caller_variables, host_folder=inputs.host_folder
+            state.inputs,
+            model=inputs.model,
+            caller_variables=inputs.caller_variables,
+            host_folder=inputs.host_folder,
+            real_clock=inputs.real_clock,
         ),
         placement=Placement(launch, launched=True),
         permissions=Permissions(
@@ -92,6 +96,7 @@ def forked(
             workspace=given.workspace,
             host_folder=given.host_folder,
             arguments=given.arguments,
+            real_clock=given.real_clock,
             model=model or given.model,
         ),
         placement=Placement(replace(launch, env_names=env_names), launched=True),
@@ -124,6 +129,10 @@ def imported(
 
 
 # What a run is given.
+
+
+def real_clock_chosen(state: RunState) -> RunState:
+    return replace(state, inputs=replace(state.inputs, real_clock=True))
 
 
 def arguments_given(state: RunState, arguments: tuple[str, ...]) -> RunState:

@@ -17,6 +17,7 @@ from chidori_journal.model.entries import (
     Begin,
     Charge,
     Cleared,
+    ClockSet,
     Consumed,
     Differed,
     End,
@@ -86,6 +87,13 @@ class Record:
     warned: bool = False
     soft_failure: bool = False  # see `End.soft_failure`
     lost_attempts: int = 0  # how many attempts a crash of the daemon has cut short
+    instant_ms: int = 0  # A launched program's clock goes to this time when it gets the outcome.
+    clock: ClockSet | None = None  # This entry has replaced the time of the call's end as that instant.
+
+    @property
+    def seed(self) -> str:
+        """The seed that a launched program's randomness takes with the outcome, or nothing if it keeps its own."""
+        return self.clock.seed if self.clock else ""
 
     @property
     def is_open(self) -> bool:
@@ -124,6 +132,8 @@ class Ledger:
         self.workspace_versions: dict[int, int] = {}  # By seq, this has the `changes` of each `WorkspaceVersion`.
         self.warnings: list[str] = []
         self.differed: dict[int, int] = {}  # By seq, this has the position of the latest `Differed`.
+        self.clock_start: ClockSet | None = None
+        self.clock_epoch = 0  # This is the latest lease whose holder has set the clock.
         self.taken_from_origin: set[int] = set()  # in a fork: the origin's seqs whose outcomes have been reused
         self.leases: list[LeaseGranted] = []
         self.statuses: list[tuple[int, StatusChanged]] = []
@@ -197,6 +207,8 @@ class Ledger:
                 self.file_changes.append((self.position, entry))
             case WorkspaceVersion():
                 self.workspace_versions[entry.seq] = entry.changes
+            case ClockSet():
+                self._set_clock(entry)
             case Warned():
                 self.warnings.append(entry.message)
 
@@ -271,6 +283,7 @@ class Ledger:
         else:
             record.phase = Phase.FAILED if end.failure else Phase.SUCCEEDED
         record.end_position = self.position
+        record.instant_ms, record.clock = max(end.at_ms, record.begin.at_ms), None
         record.doubt, record.hold, record.approved = None, None, False
         record.may_have_happened = end.may_have_happened
         record.warned |= bool(end.warning)
@@ -280,6 +293,14 @@ class Ledger:
         self._charge(end.charge)
         if not (record.is_note or record.begin.parent_seq or record.begin.optional):
             self.top_level_ends += 1
+
+    def _set_clock(self, entry: ClockSet) -> None:
+        self.clock_epoch = max(self.clock_epoch, entry.epoch)
+        if entry.seq:
+            record = self.records[entry.seq]
+            record.instant_ms, record.clock = entry.at_ms, entry
+        else:
+            self.clock_start = entry
 
     def _release(self, record: Record, released: Released) -> None:
         if released.by:
@@ -303,6 +324,7 @@ class Ledger:
         for record in self.records.values():
             record.copied |= record.set_aside  # Only the origin may reuse such a record.
         self.spend, self.taken_from_origin, self.leases, self.statuses = {}, set(), [], []
+        self.clock_epoch = 0
         self.requests, self.differed = Requests(), {}
 
     def _set_aside(self, seqs: Iterable[int]) -> None:

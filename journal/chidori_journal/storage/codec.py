@@ -37,6 +37,7 @@ _KINDS: tuple[type[Entry], ...] = (
     entries.Warned,
     entries.Differed,
     entries.Overlapped,
+    entries.ClockSet,
 )
 _TAGS = {kind: tag for tag, kind in enumerate(_KINDS)}
 

@@ -183,18 +183,22 @@ class Proceed(_message.Message):
     def __init__(self, number: _Optional[int] = ..., idempotency_key: _Optional[str] = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("number", "seq", "result", "failure", "as_completed")
+    __slots__ = ("number", "seq", "result", "failure", "as_completed", "at_ms", "seed")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     SEQ_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     AS_COMPLETED_FIELD_NUMBER: _ClassVar[int]
+    AT_MS_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
     number: int
     seq: int
     result: bytes
     failure: _common_pb2.Failure
     as_completed: bool
-    def __init__(self, number: _Optional[int] = ..., seq: _Optional[int] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., as_completed: _Optional[bool] = ...) -> None: ...
+    at_ms: int
+    seed: str
+    def __init__(self, number: _Optional[int] = ..., seq: _Optional[int] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., as_completed: _Optional[bool] = ..., at_ms: _Optional[int] = ..., seed: _Optional[str] = ...) -> None: ...
 
 class CallDelta(_message.Message):
     __slots__ = ("number", "delta")
@@ -219,18 +223,20 @@ class Stretch(_message.Message):
     def __init__(self, after_number: _Optional[int] = ..., entries: _Optional[_Iterable[_Union[Recorded, _Mapping]]] = ...) -> None: ...
 
 class Recorded(_message.Message):
-    __slots__ = ("seq", "function", "key", "digest", "result")
+    __slots__ = ("seq", "function", "key", "digest", "result", "at_ms")
     SEQ_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
+    AT_MS_FIELD_NUMBER: _ClassVar[int]
     seq: int
     function: str
     key: str
     digest: str
     result: bytes
-    def __init__(self, seq: _Optional[int] = ..., function: _Optional[str] = ..., key: _Optional[str] = ..., digest: _Optional[str] = ..., result: _Optional[bytes] = ...) -> None: ...
+    at_ms: int
+    def __init__(self, seq: _Optional[int] = ..., function: _Optional[str] = ..., key: _Optional[str] = ..., digest: _Optional[str] = ..., result: _Optional[bytes] = ..., at_ms: _Optional[int] = ...) -> None: ...
 
 class Taken(_message.Message):
     __slots__ = ("count",)

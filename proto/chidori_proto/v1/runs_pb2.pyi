@@ -198,7 +198,7 @@ class Owner(_message.Message):
     def __init__(self, host: _Optional[str] = ..., pid: _Optional[int] = ..., working_folder: _Optional[str] = ..., python: _Optional[str] = ...) -> None: ...
 
 class StartRequest(_message.Message):
-    __slots__ = ("id", "agent", "input", "model", "source", "launch", "env", "attach", "caller_variables", "lax", "retry_failed", "workspace", "terms", "queue", "version", "arguments", "traceparent", "host_folder")
+    __slots__ = ("id", "agent", "input", "model", "source", "launch", "env", "attach", "caller_variables", "lax", "retry_failed", "workspace", "terms", "queue", "version", "arguments", "traceparent", "host_folder", "real_clock")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -224,6 +224,7 @@ class StartRequest(_message.Message):
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
     HOST_FOLDER_FIELD_NUMBER: _ClassVar[int]
+    REAL_CLOCK_FIELD_NUMBER: _ClassVar[int]
     id: str
     agent: str
     input: bytes
@@ -242,7 +243,8 @@ class StartRequest(_message.Message):
     arguments: _containers.RepeatedScalarFieldContainer[str]
     traceparent: str
     host_folder: _common_pb2.HostFolder
-    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., input: _Optional[bytes] = ..., model: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., attach: _Optional[_Union[Owner, _Mapping]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., lax: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., workspace: _Optional[_Iterable[_Union[_common_pb2.File, _Mapping]]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., queue: _Optional[bool] = ..., version: _Optional[str] = ..., arguments: _Optional[_Iterable[str]] = ..., traceparent: _Optional[str] = ..., host_folder: _Optional[_Union[_common_pb2.HostFolder, _Mapping]] = ...) -> None: ...
+    real_clock: bool
+    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., input: _Optional[bytes] = ..., model: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., attach: _Optional[_Union[Owner, _Mapping]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., lax: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., workspace: _Optional[_Iterable[_Union[_common_pb2.File, _Mapping]]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., queue: _Optional[bool] = ..., version: _Optional[str] = ..., arguments: _Optional[_Iterable[str]] = ..., traceparent: _Optional[str] = ..., host_folder: _Optional[_Union[_common_pb2.HostFolder, _Mapping]] = ..., real_clock: _Optional[bool] = ...) -> None: ...
 
 class StartResponse(_message.Message):
     __slots__ = ("run", "created", "token")

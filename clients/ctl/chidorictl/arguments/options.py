@@ -83,5 +83,6 @@ Workspace = Annotated[
 ]
 Include = Annotated[list[Path] | None, Option(metavar="PATH", help="Take this path into the workspace all the same.")]
 Detach = Annotated[bool, Option("--detach", help="Print the run's id and return.")]
+RealClock = Annotated[bool, Option("--real-clock", help="Give Python and Node the real clock, not the recorded one.")]
 Lax = Annotated[bool, Option("--lax", help="Reuse a recorded result even if its call's arguments have changed.")]
 Arguments = Annotated[list[str] | None, Argument(metavar="[-- ARGS...]", callback=_passed_on, help="For the agent.")]

@@ -21,7 +21,7 @@ from chidori_client._concurrency.scope import SoleRun
 from chidori_client._net.connection import Connection
 from chidori_client._net.daemon import Daemon
 from chidori_client._process import RUN_TOKEN
-from chidori_client._runtime import driver
+from chidori_client._runtime import driver, recorded_clock
 from chidori_client._runtime.session import Session
 
 T = TypeVar("T")
@@ -58,7 +58,9 @@ def _connect(token: str, *, is_script: bool) -> tuple[Connection, Session]:
     daemon = Daemon()
     connection = Connection(daemon, daemon.address())
     sites = Sites(os.environ.get("CHIDORI_SOURCE_ROOT", os.getcwd()))
-    return connection, connection.sessions.open(token, sites, is_script=is_script)
+    session = connection.sessions.open(token, sites, is_script=is_script)
+    session.clock = recorded_clock.attach(session.root)
+    return connection, session
 
 
 def _exit_as_if_killed(session: Session) -> None:

@@ -30,6 +30,7 @@ from chidori_client._runtime.draft import Draft
 from chidori_client._runtime.functions import FunctionRunner
 from chidori_client._runtime.outbox import Outbox, SessionTransport
 from chidori_client._runtime.prefetch import PrefetchBatch, ReceivedSeqs
+from chidori_client._runtime.recorded_clock import RecordedClock
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.common_pb2 import Delta
 
@@ -69,6 +70,7 @@ class Session:
         # The daemon's last message, or the error that cut the run off from the daemon.
         self.closed: asyncio.Future[pb.Closed | errors.RunStopped] = self.loop.create_future()
         self.finish_message: pb.AgentMessage | None = None
+        self.clock: RecordedClock | None = None  # Only a launched run has one.
 
         self._is_script = is_script
         self._calls = CallTable(self.root)
@@ -98,14 +100,14 @@ class Session:
         if self.activity.wakeups != self._wakeups_at_handover:
             return None
         entry = self._take_prefetched(scope, call)
-        return None if entry is None else entry.result
+        return None if entry is None else self._hand_over_prefetched(entry)
 
     def take_on_thread(self, scope: Scope, call: Draft) -> bytes | None:
         """Return the prefetched result of a blocking call, if it has one and would overtake none of the notes."""
         if self._notes_from_threads or self._outbox.notes:
             return None
         entry = self._take_prefetched(scope, call, on_thread=True)
-        return None if entry is None else entry.result
+        return None if entry is None else self._hand_over_prefetched(entry)
 
     def issue(
         self,
@@ -125,7 +127,7 @@ class Session:
         self._calls.add(open_call)
         if entry:
             open_call.answered = True
-            outcome = pb.Outcome(number=number, seq=entry.seq, result=entry.result)
+            outcome = pb.Outcome(number=number, seq=entry.seq, result=entry.result, at_ms=entry.at_ms)
             self._inbox.append(pb.DaemonMessage(outcome=outcome))
             self.activity.notify()
             return open_call
@@ -281,6 +283,8 @@ class Session:
         match message.WhichOneof("body"):
             case "outcome" if call := calls.get(message.outcome.number):
                 self._calls.remove(call)
+                if self.clock:
+                    self.clock.outcome_received(message.outcome.at_ms, message.outcome.seed)
                 if not call.future.done():
                     call.future.set_result(message.outcome)
             case "proceed" if (call := calls.get(message.proceed.number)) and not call.task:
@@ -291,6 +295,11 @@ class Session:
                 call.on_delta(message.delta.delta)
             case "live":
                 self._calls.mark_live(message.live.parent)
+
+    def _hand_over_prefetched(self, entry: pb.Recorded) -> bytes:
+        if self.clock:
+            self.clock.outcome_received(entry.at_ms)
+        return entry.result
 
     def _take_prefetched(self, scope: Scope, call: Draft, *, on_thread: bool = False) -> pb.Recorded | None:
         if self._calls.open or scope is not self.root or scope.ended or self.closed.done():

@@ -5,7 +5,7 @@
  * Bytes are written as `{"$bytes": BASE64}`. An object of the agent's own that has that shape gets one more `$`.
  */
 
-import { randomUUID } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import { InvalidValue } from "../errors.js";
 
 /** The largest size, in bytes of JSON, and the deepest nesting that a value may have. */
@@ -27,7 +27,7 @@ export type Recorded<T> = T extends Date
 export const DEFAULT_LIMITS = { valueBytes: 2 ** 28, nesting: 250, openCalls: Number.POSITIVE_INFINITY };
 
 const BYTES_KEY = /^\$+bytes$/;
-const WIDE_KEY = randomUUID(); // stands for a wide integer while JSON.parse runs
+const WIDE_KEY = randomBytes(16).toString("hex"); // stands for a wide integer while JSON.parse runs
 
 /** Thrown inside `write`. Each enclosing level adds its key to `path`. */
 class EncodingProblem {

@@ -8,7 +8,7 @@ import { Daemon } from "../net/daemon.js";
 import { Activity, outsideRuns } from "./activity.js";
 import { drive, type Main } from "./driver.js";
 import { Link } from "./link.js";
-
+import { attachClock } from "./recorded-clock.js";
 import type { Session } from "./session.js";
 
 const token = isMainThread ? process.env.CHIDORI_RUN_TOKEN : undefined;
@@ -43,6 +43,7 @@ function open(): Session {
   const link = new Link(daemon, new Channel(daemon.namedAddress, ""));
   const { CHIDORI_SOURCE_ROOT = process.cwd(), CHIDORI_PINNED_ROOT } = process.env;
   const opened = link.open(token ?? "", new Sites(CHIDORI_SOURCE_ROOT, CHIDORI_PINNED_ROOT), !hasMain);
+  attachClock(opened);
   opened.onStop = (why) => {
     // Exit as if killed. The run continues in another process, so the agent's `finally` blocks must not run yet.
     if (!opened.finishMessage) process.exit(why instanceof Parked ? 0 : 1);

@@ -55,6 +55,8 @@ export class Session {
   isScript = false;
   /** Called before the agent learns that the run has stopped. */
   onStop?: (why: RunStopped) => void;
+  /** Called before the agent is handed an outcome. */
+  onOutcome?: (outcome: pb.Outcome) => void;
 
   #calls = new Map<bigint, OpenCall>();
   #lastNumber = 0n;
@@ -254,6 +256,7 @@ export class Session {
       if (!call) return;
       if (message.case === "outcome") {
         this.#forget(call);
+        this.onOutcome?.(message.value);
         call.outcome.resolve(message.value);
       } else if (message.case === "delta") {
         if (message.value.delta) call.onDelta?.(message.value.delta);

@@ -35,6 +35,7 @@ def new_run(request: pb.StartRequest) -> NewRun:
         host_folder=host_folder(request),
         options=options(request),
         traceparent=request.traceparent,
+        real_clock=request.real_clock,
         attach=process(request.attach) if request.HasField("attach") else None,
         lax=request.lax,
         retry_failed=request.retry_failed,

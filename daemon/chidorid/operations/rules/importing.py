@@ -199,6 +199,8 @@ def _set_state(run: Run, member: RecordedRun) -> None:
     run.apply(transitions.imported, identity, progress, secrets, lacks_files=lacks_files, seqs=seqs)
     run.apply(transitions.arguments_given, tuple(facts.arguments))
     run.apply(transitions.model_chosen, facts.model)
+    if facts.clock and not facts.clock.time:
+        run.apply(transitions.real_clock_chosen)
     if facts.status is Status.PAUSED:
         asked = facts.pending_prompt if isinstance(facts, Child) else ""
         run.apply(transitions.suspended, asked or "it was paused when it was exported")

@@ -39,6 +39,7 @@ class Start:
     host_folder: HostFolder | None = None
     arguments: tuple[str, ...] = ()
     traceparent: str = ""
+    real_clock: bool = False
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
@@ -75,6 +76,8 @@ class Starts:
         self._environments.remember(run.state, start.env)
         run.vault.note(input)
         run.apply(transitions.arguments_given, tuple(map(run.vault.conceal_text, start.arguments)))
+        if start.real_clock:
+            run.apply(transitions.real_clock_chosen)
         if start.workspace:
             run.apply(transitions.workspace_given, run.journal.put_blob(start.workspace.encode()))
         if start.host_folder:

@@ -12,8 +12,7 @@ DEFERRED_ABOVE_BYTES = 2**20
 class LargeOutcome:
     """Stands in a stream's queue for an outcome message, so that many large results are not all in memory at once."""
 
-    number: int
-    seq: int
+    outcome: pb.Outcome  # It lacks only the result.
     size: int
     read_result: Callable[[], bytes]
     handle: int = 0
@@ -21,7 +20,6 @@ class LargeOutcome:
 
     def load(self) -> pb.DaemonMessage:
         self.is_loaded = True
-        message = pb.DaemonMessage(handle=self.handle)
-        outcome = message.outcome  # Filling it in place saves a copy.
-        outcome.number, outcome.seq, outcome.result = self.number, self.seq, self.read_result()
+        message = pb.DaemonMessage(handle=self.handle, outcome=self.outcome)
+        message.outcome.result = self.read_result()  # Filling it in place saves a copy.
         return message

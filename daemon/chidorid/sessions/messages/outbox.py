@@ -20,6 +20,7 @@ from chidorid.runs.calls import records
 from chidorid.runs.run import Run
 from chidorid.sessions.messages.gateway_client import FIRST_GATEWAY_NUMBER, GatewayClient
 from chidorid.sessions.messages.large_outcomes import DEFERRED_ABOVE_BYTES, LargeOutcome
+from chidorid.sessions.messages.program_clock import ProgramClock
 
 Deliver = Callable[[pb.DaemonMessage | LargeOutcome], None]
 
@@ -38,6 +39,7 @@ class Outbox:
         deliver: Deliver | None,
         gateway: GatewayClient,
         folder: AgentFolder | None,
+        clock: ProgramClock,
     ) -> None:
         """`deliver` takes the messages for the SDK. It is None if the agent has made only gateway requests."""
         self.is_closed = False
@@ -49,6 +51,7 @@ class Outbox:
         self._deliver = deliver
         self._gateway = gateway
         self._folder = folder
+        self._clock = clock
         self._caught_up: set[int] = set()  # The calls with these numbers have had every delta so far.
         self._last_deferred: LargeOutcome | None = None
 
@@ -100,12 +103,13 @@ class Outbox:
         message = pb.DaemonMessage()
         outcome = message.outcome  # It is filled in place, since a result may be large.
         outcome.number, outcome.seq = number, record.seq
+        self._clock.stamp(outcome, record)
         self._caught_up.discard(number)
         if record.phase is Phase.SUCCEEDED and has_result:
             outcome.as_completed = True
         elif record.phase is Phase.SUCCEEDED:
             result = self._result(number, record, issued)
-            if self._defer(number, record, result):
+            if self._defer(outcome, record, result):
                 return
             outcome.result = result
         elif failure := wire.failure_out(self._journal.entry_of(End, record.end_position).failure):
@@ -132,14 +136,15 @@ class Outbox:
         else:
             self._journal.after_commit(deliver)
 
-    def _defer(self, number: int, record: Record, result: bytes) -> bool:
+    def _defer(self, outcome: pb.Outcome, record: Record, result: bytes) -> bool:
         """Send a large result without keeping it in memory meanwhile. Returns False if it must go as it is."""
+        number = outcome.number
         if len(result) <= DEFERRED_ABOVE_BYTES or number >= FIRST_GATEWAY_NUMBER or self.is_closed or not self._deliver:
             return False
         read_result = partial(self._journal.value, record.end_position)
         if read_result() != result:  # The result has secrets filled in, which may be forgotten by its turn.
             return False
-        self._last_deferred = LargeOutcome(number, record.seq, len(result), read_result)
+        self._last_deferred = LargeOutcome(outcome, len(result), read_result)
         self.sent += 1
         self._when_due(partial(self._deliver, self._last_deferred))
         return True

@@ -45,6 +45,7 @@ class Prefetcher:
         self._reveal = reveal
         self._needs_no_files = needs_no_files
         self._record_format = journal.state.identity.record_format
+        self._has_recorded_clock = bool((start := journal.ledger.clock_start) and start.at_ms)
         self._offered: deque[Record] = deque()
         self._taken_of_last = 0
         self._last_number = 0
@@ -91,8 +92,9 @@ class Prefetcher:
         message = pb.DaemonMessage()
         add = message.stretch.entries.add
         for record, result in zip(records, results, strict=False):
-            begin = record.begin
-            add(seq=begin.seq, function=begin.function, key=begin.key, digest=begin.digest, result=self._reveal(result))
+            begin, result = record.begin, self._reveal(result)
+            at_ms = record.instant_ms if self._has_recorded_clock else 0
+            add(seq=begin.seq, function=begin.function, key=begin.key, digest=begin.digest, result=result, at_ms=at_ms)
         return _Batch(records[: len(results)], message)
 
     def _candidates(self, skipped: int, wanted: int) -> list[Record]:
@@ -106,6 +108,8 @@ class Prefetcher:
             # A wait that the agent cancels gives its signal back, so the daemon must know that call by number. The
             # daemon must also know how far the agent is before the agent asks the gateway.
             if record.begin.wait or _may_be_from_gateway(record.begin) or _may_be_from_gateway(following.begin):
+                return
+            if record.clock:  # A batch carries no seeds.
                 return
             if self._may_lack_next_step(record.begin) or not self._needs_no_files(record):
                 return

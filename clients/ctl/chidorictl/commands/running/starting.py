@@ -20,6 +20,7 @@ from chidorictl.arguments.options import (
     Json,
     Lax,
     Model,
+    RealClock,
     RunId,
     Workspace,
     text,
@@ -48,6 +49,7 @@ def run(
     env: Env = None,
     workspace: Workspace = None,
     include: Include = None,
+    real_clock: RealClock = False,
     detach: Detach = False,
     json: Json = False,
     *,
@@ -60,6 +62,7 @@ def run(
         )
     request = start_request(file, input, model, env, workspace, include or [])
     request.id, request.agent, request.version = run_id, agent, version
+    request.real_clock = real_clock
     request.arguments.extend(arguments or ())
     request.terms.CopyFrom(with_defaults(run_policy))
     started = remote().runs.Start(request)
