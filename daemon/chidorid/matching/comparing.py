@@ -5,7 +5,7 @@ digests. Those of a segment are kept, so the history that every request repeats 
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -13,6 +13,7 @@ import orjson
 from chidori_journal.model.values import fingerprint
 from chidorid.matching import messages
 from chidorid.matching.conversation import Conversation, Segment, digest_of, joined
+from chidorid.matching.ignore import IgnoreRules
 from chidorid.matching.masks import Mask
 from chidorid.matching.patterns import IGNORED
 from chidorid.matching.replies import Replies
@@ -25,7 +26,7 @@ class Comparer:
 
     def __init__(
         self,
-        mask: Mask,
+        rules: IgnoreRules,
         replies: Replies | None = None,
         *,
         restate: Callable[[bytes], bytes] = lambda stored: stored,
@@ -35,7 +36,7 @@ class Comparer:
 
         Without `frees_text`, a tool result may differ, but the text after a command may not.
         """
-        self._mask = mask
+        self._rules = rules
         self._replies = replies or Replies()
         self._restate = restate
         self._frees_text = frees_text
@@ -45,10 +46,10 @@ class Comparer:
         return joined([digest_of([request.envelope, request.settings]), *(each.digest for each in request.segments)])
 
     def equal_key(self, request: Conversation) -> bytes:
-        return joined([self._head(request), *self._segment_keys(request, as_skeleton=False)])
+        return self._key(request, as_skeleton=False)
 
     def skeleton_key(self, request: Conversation) -> bytes:
-        return joined([self._head(request), *self._segment_keys(request, as_skeleton=True)])
+        return self._key(request, as_skeleton=True)
 
     def are_equal(self, recorded: bytes, issued: bytes) -> bool:
         return self.equal_key(Conversation.parse(recorded)) == self.equal_key(Conversation.parse(issued))
@@ -78,19 +79,27 @@ class Comparer:
                 new[index] = old[index]
             elif by_skeleton:
                 new[index] = self._with_results_of(old[index], new[index])
-        return self._mask.reconciled(self._restated(recorded.changed(old).args), issued.changed(new).args)
+        mask = self._mask(as_skeleton=by_skeleton)
+        return mask.reconciled(self._restated(recorded.changed(old).args), self._restated(issued.changed(new).args))
 
     def _with_results_of(self, recorded: list[Any], issued: list[Any]) -> list[Any]:
         free = {messages.call_id(each): each for each in messages.results(recorded) if self._replies.caller_of(each)}
         return messages.with_results(issued, lambda result: free.get(messages.call_id(result), result))
 
-    def _head(self, request: Conversation) -> bytes:
-        body = self._mask.at("body")
-        digests = [self._value_key(request.envelope, self._mask), digest_of(request.field)]
+    def _mask(self, *, as_skeleton: bool) -> Mask:
+        return self._rules.skeletons if as_skeleton else self._rules.model_requests
+
+    def _key(self, request: Conversation, *, as_skeleton: bool) -> bytes:
+        root = self._mask(as_skeleton=as_skeleton)
+        body = root.at("body")
+        digests = [self._value_key(request.envelope, root), digest_of(request.field)]
         for name, value in sorted(request.settings.items()):
             if not (mask := body.at(name)).is_ignored:
                 unmarked = [messages.unmarked(each) for each in value] if isinstance(value, list) else value
                 digests += [digest_of(name), self._value_key(unmarked, mask)]
+        if not (history := body.at(request.field)).is_ignored:
+            indexes = range(len(request.segments))
+            digests += [self._segment_key(request, index, history, as_skeleton=as_skeleton) for index in indexes]
         return joined(digests)
 
     def _value_key(self, value: Any, mask: Mask) -> bytes:
@@ -99,17 +108,11 @@ class Comparer:
             self._digests[key] = _value_digest(mask.apply(self._restated(value)))
         return self._digests[key]
 
-    def _segment_keys(self, request: Conversation, *, as_skeleton: bool) -> Iterator[bytes]:
-        history = self._mask.at("body", request.field)
-        if history.is_ignored:
-            return iter(())
-        return (self._segment_key(request, i, history, as_skeleton=as_skeleton) for i in range(len(request.segments)))
-
     def _segment_key(
         self, request: Conversation, index: int, history: Mask | None = None, *, as_skeleton: bool
     ) -> bytes:
         segment = request.segments[index]
-        history = history or self._mask.at("body", request.field)
+        history = history or self._mask(as_skeleton=as_skeleton).at("body", request.field)
         as_skeleton = as_skeleton and not segment.is_reply
         follows_command = as_skeleton and self._follows_command(request, index)
         key = segment.digest, history, segment.start, as_skeleton, follows_command
@@ -153,7 +156,7 @@ class Comparer:
         old, new = recorded.segments[index], issued.segments[index]
         if old.digest == new.digest or not self._follows_command(issued, index):
             return True
-        mask = self._mask.at("body", issued.field, new.start)
+        mask = self._rules.skeletons.at("body", issued.field, new.start)
         return _are_alike(*(messages.text(mask.apply(each.messages[0])) for each in (old, new)))
 
     def _restated(self, value: Any) -> Any:

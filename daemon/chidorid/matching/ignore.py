@@ -12,11 +12,11 @@ from chidorid.matching.masks import Mask, Steps, file_steps, json_steps
 from chidorid.matching.patterns import Pattern, blanked
 from chidorid.validation import Shape
 
-Place = Literal["requests", "output", "files"]
+Place = Literal["requests", "results", "output", "files"]
 
 _MAX_RULES = 100
 _MAX_CHARACTERS = 1000
-_ROOTS = {"requests": "args", "output": "output"}  # A divergence prints a path with this in front.
+_ROOTS = {"requests": "args", "results": "args", "output": "output"}  # A divergence prints a path with this in front.
 # Without `in`, any other path is more likely meant for a file, where the rule would silently do nothing.
 _STARTS_OF_REQUEST_PATHS = ((), ("body",), ("headers",), ("url",))
 
@@ -29,7 +29,12 @@ class Ignore(Shape):
     pattern: str = Field("", max_length=_MAX_CHARACTERS)
 
     def applies_to(self, place: Place) -> bool:
-        """A rule with no `in` applies everywhere, unless it has a path, which is then one in a request."""
+        """A rule with no `in` applies everywhere, unless it has a path, which is then one in a request.
+
+        A rule for `results` marks a command's result in a model request, so it applies only on a resume.
+        """
+        if place == "results":
+            return self.where == "results" or self.applies_to("requests")
         if self.where:
             return place == self.where
         return place == "requests" or not self.path
@@ -79,6 +84,10 @@ class IgnoreRules:
     @cached_property
     def model_requests(self) -> Mask:
         return self._mask(self._all, "requests")
+
+    @cached_property
+    def skeletons(self) -> Mask:
+        return self._mask(self._all, "results")
 
     @cached_property
     def other_requests(self) -> Mask:

@@ -40,9 +40,20 @@ def blocks(message: Any) -> list[Any]:
 
 
 def text(message: Any) -> str:
-    if isinstance(message, dict) and isinstance(message.get("content"), str):
-        return str(message["content"])
-    return "\n".join(str(block.get("text") or "") for block in blocks(message) if isinstance(block, dict))
+    """Return the text of a message or of a tool result. Responses calls a result's content its output."""
+    content = message.get("content", message.get("output")) if isinstance(message, dict) else None
+    if isinstance(content, list):
+        return "\n".join(str(block.get("text") or "") for block in content if isinstance(block, dict))
+    return content if isinstance(content, str) else ""
+
+
+def with_texts(part: Any, replace: Callable[[str], str]) -> Any:
+    """Return a message or a block with `replace(text)` in place of each of its texts."""
+    if not isinstance(part, dict):
+        return part
+    if blocks(part):
+        return part | {"content": [with_texts(block, replace) for block in blocks(part)]}
+    return part | {name: replace(part[name]) for name in ("content", "text") if isinstance(part.get(name), str)}
 
 
 def results(messages: list[Any]) -> Iterator[Any]:

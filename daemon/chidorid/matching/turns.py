@@ -119,7 +119,7 @@ class Turns:
 
     def same_skeleton(self, request: Request) -> list[int]:
         """Return the first unused record with the request's skeleton, and the next that differs from that one."""
-        seqs = () if self._is_strict else self._unused("skeleton", self._comparer.skeleton_key(request.sent))
+        seqs = () if self._is_strict else self._unused("skeleton", self._comparer.skeleton_key(request.restored))
         if not seqs:
             return []
         others = (seq for seq in seqs if self._is_unused(seq) and self._keys[seq].equal != self._keys[seqs[0]].equal)

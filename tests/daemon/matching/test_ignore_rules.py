@@ -80,7 +80,7 @@ def test_shipped_rules_leave_other_http_requests_alone():
         ({"pattern": r"\pL{900}"}, "too large"),
         ({"path": "out.log"}, 'in = "requests", "output" or "files"'),
         ({"in": "output", "path": "a[x"}, "cannot read the path"),
-        ({"in": "stdout", "pattern": "a"}, "'requests', 'output' or 'files'"),
+        ({"in": "stdout", "pattern": "a"}, "'output' or 'files'"),
         ({"patern": "a"}, "patern: unknown key"),
     ],
 )

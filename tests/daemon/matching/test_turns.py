@@ -73,9 +73,8 @@ class Resume:
         for seq, text in enumerate([*texts, ""], 1):
             body = json.dumps([{"id": id} for id in ids])
             replies.add(seq, json.dumps({"content": [{"type": "text", "text": text}], "body": body}).encode(), b"")
-        mask = IgnoreRules(parse_rules(json.dumps(rules))).model_requests
         self.tolerances = Tolerances()
-        comparer = Comparer(mask, replies, frees_text=frees_text)
+        comparer = Comparer(IgnoreRules(parse_rules(json.dumps(rules))), replies, frees_text=frees_text)
         self.turns = Turns(comparer, self.tolerances, self._read, self._is_unused, is_strict=is_strict)
         for seq in self.records:
             self.turns.add(seq, self._read(seq))
@@ -237,6 +236,39 @@ def test_a_new_result_that_repeats_a_replaced_one_stays_as_it_is():
     assert resume.take(request(Chat, "task", passed)) == -1
     assert resume.live(request(Chat, "task", passed, passed)) == request(Chat, "task", failed, passed)
     assert resume.live(request(Chat, "task", passed, passed, passed)) == request(Chat, "task", failed, passed, passed)
+
+
+RAN = [{"in": "results", "pattern": "(?s)And got this output:.*"}]
+
+
+def chat_with_runs(*outputs, files_at):
+    """Like aider, this reports commands in exchanges of its own, and moves the files' contents along the history."""
+    exchanges = [[user("task"), said("Step 0.")]]
+    for number, output in enumerate(outputs, 1):
+        exchanges += [[user(f"I ran the tests. And got this output: {output}"), said("Ok.")]]
+        exchanges += [[user("Go on."), said(f"Step {number}.")]]
+    exchanges.insert(files_at, [user("The files are these."), said("I see.")])
+    return request(Chat, [message for exchange in exchanges for message in exchange][:-1])
+
+
+def test_a_rule_can_mark_a_result_that_stands_anywhere_in_the_history():
+    recorded, rerun = (chat_with_runs(each, files_at=1) for each in ("failed", "passed"))
+    assert Resume(recorded).take(rerun) is None and Resume(recorded, rules=RAN, is_strict=True).take(rerun) is None
+    resume = Resume(recorded, rules=RAN)
+    assert resume.take(rerun) == -1
+    assert resume.live(chat_with_runs("passed", "passed", files_at=3)) == chat_with_runs("failed", "passed", files_at=3)
+
+
+@every_format
+@pytest.mark.parametrize("quote", [str, json.dumps])
+def test_results_that_a_new_conversation_quotes_are_the_recorded_ones(wire, quote):
+    old, new = (f"3 tests\nran in {each} s" for each in ("0.1", "0.25"))
+    records = request(wire, "task", {"call_1": old}), request(wire, f"Summarize call_1: {quote(old)}")
+    resume = Resume(*records, ids=["call_1"])
+    assert resume.take(request(wire, "task", {"call_1": new})) == -1
+    assert resume.take(request(wire, f"Summarize call_1: {quote(new)}")) == 2
+    assert resume.live(request(wire, f"Name call_1: {quote(new)}")) == request(wire, f"Name call_1: {quote(old)}")
+    assert resume.live(request(wire, f"Just now: {quote(new)}")) == request(wire, f"Just now: {quote(new)}")
 
 
 def test_cache_marks_are_not_compared_and_stay_where_the_client_puts_them():

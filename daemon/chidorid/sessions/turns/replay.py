@@ -76,7 +76,7 @@ class TurnReplay:
     def comparer(self) -> Comparer:
         source = self._run.state.source
         return Comparer(
-            self.rules.model_requests,
+            self.rules,
             self._replies,
             restate=lambda stored: guessing.without_encodings(self._vault.restate(stored)),
             # Edited code may have reworded what it says after a command, which is no longer the command's result.
@@ -107,6 +107,8 @@ class TurnReplay:
     def prepare(self, call: Call) -> Record | None:
         """Get a checked call ready for the cursor. Return a record only if the call shows that it was wrongly given."""
         self.last_call_at = time.monotonic()
+        if self._cursor.unclaimed:
+            self._journal.notify_watchers()  # They show the progress, and a replayed call commits nothing.
         self._ignore_in(call)
         if call.function != "prompt":
             return None
