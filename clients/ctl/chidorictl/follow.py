@@ -15,7 +15,7 @@ from chidori_proto.v1 import history_pb2, runs_pb2
 from chidorictl.command_output import CommandOutput
 from chidorictl.exits import Exit
 from chidorictl.remote import remote
-from chidorictl.views import advice, shapes
+from chidorictl.views import advice, shapes, wording
 from chidorictl.views.output import say, show, show_json
 from chidorictl.views.report import report_outcome
 
@@ -176,7 +176,9 @@ class Follower:
             }
         if run.restarts:
             notes[f"restart {run.restarts}"] = f"restart {run.restarts}: {run.restart_reason}"
-        for key in notes.keys() - self._explained:
+        if run.HasField("rerun"):
+            notes[f"turn {run.rerun.turn} of lease {run.epoch}"] = f"resuming: {wording.rerun(run)}"
+        for key in [key for key in notes if key not in self._explained]:
             self._explained.add(key)
             self._say_lines(notes[key])
 

@@ -67,6 +67,7 @@ class InspectingOperations(Operations):
                 pb.LeaseGrant(epoch=lease.epoch, at_ms=lease.at_ms, after_crash=lease.after_crash)
                 for lease in journal.ledger.leases[-_MAX_LEASES_SHOWN:]
             ],
+            differed_turns=len(journal.ledger.differed),
             next_position=journal.committed_position + 1,
         )
         if changed := await self._files.summary_of_run(run):

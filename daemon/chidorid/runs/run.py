@@ -37,6 +37,9 @@ class CallListener(Protocol):
 
     def close(self, closed: Closed) -> None: ...
 
+    def rerun_progress(self) -> tuple[int, int]:
+        """Return how many recorded turns a resumed program has got through, and how many there are, or two zeros."""
+
 
 class Relatives(Protocol):
     """How a loaded run reaches the runs that its state names."""

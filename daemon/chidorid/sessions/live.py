@@ -133,6 +133,10 @@ class LiveSession(Session):
         # If the call is held again the agent hears nothing, and so will not say a second time that it is idle.
         self.run.idle = 0 < self._idle_at == self.sent
 
+    def rerun_progress(self) -> tuple[int, int]:
+        is_rerunning = self.process.gateway.has_made_requests and self.cursor.next_unclaimed
+        return self.turns.progress if is_rerunning else (0, 0)
+
     def _record_lone_step(self, call: Call, completion: pb.Completion) -> bool:
         """Record a step that has run while no other call was open. Returns False if the cursor must take it.
 

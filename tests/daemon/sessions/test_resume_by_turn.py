@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import time
 
 import pytest
 
@@ -85,14 +86,28 @@ def test_the_model_sees_one_history_through_two_crashes_and_a_fork(box, provider
 def command(turn):
     if turn in (2, 3) and first_time(f"turn-{turn}"):
         gate("command")
+    elif turn == 1 and os.path.exists("turn-3"):
+        gate("rerun")
     return stamp()
 print(converse("task", command))
 """,
     )
     kill_at(box, r, "command")
     kill_at(box, r, "command")
-    assert box.json("wait", r)["output"] == "done: task\n" and len(provider.requests) == 5
+    box.reach("rerun")
+    assert box.json("show", r)["rerun"] == {"turn": 1, "turns": 3}
+    assert "resuming   turn 1 of 3; the program runs its commands again" in box.ctl("show", r).stdout
+    waiting = box.spawn("chidorictl", "wait", r, "--json")
+    assert any(line.startswith("resuming: turn 1 of 3") for line in waiting.stderr)
+    box.open("rerun")
+    report = json.loads(box.finish(waiting).stdout)
+    assert (report["output"], report["differed_turns"], report["rerun"]) == ("done: task\n", 2, None)
     assert_one_history(provider)
+    first, second, *_ = box.lines("trace", r)
+    assert first["tool_calls"] == [{"name": "sh", "arguments": '{"command": "date"}'}] and "differed" not in first
+    assert second["differed"]["path"] == "args.body.messages[2].content" and len(provider.requests) == 5
+    trace = box.ctl("trace", r).stdout
+    assert trace.count('→ sh {"command": "date"}') == 4 and second["differed"]["diff"] in trace
 
     assert box.json("fork", r, "--at", 4, "--result", '"given"')["output"] == "given\n"
     assert box.json("fork", r, "--at", 4)["output"] == "done: task\n" and len(provider.requests) == 7
@@ -123,15 +138,20 @@ def test_a_request_that_was_open_is_sent_again_as_it_was(new_box, tmp_path, prov
         box.close()
 
 
-def test_a_sub_agent_may_work_for_longer_than_the_replay_timeout_while_another_waits(box, provider):
+AS_RECORDED = "time.sleep(2.5)"
+LONGER_THAN_RECORDED = "while not is_first and time.process_time() < 2.5: pass"
+
+
+@pytest.mark.parametrize("work", [AS_RECORDED, pytest.param(LONGER_THAN_RECORDED, marks=pytest.mark.slow)])
+def test_a_sub_agent_may_work_for_longer_than_the_replay_timeout_while_another_waits(box, provider, work):
     provider.will(*works(3))
     r = start(
         box,
-        """
+        f"""
 is_first = first_time("started")
 def slow(turn):
     if turn == 1:
-        time.sleep(2.2)
+        {work}
     elif is_first:
         gate("command")
     return stamp()
@@ -146,6 +166,25 @@ in_parallel(lambda: effect(converse("slow", slow)), lambda: effect(converse("qui
     box.ctl("wait", r)
     assert sorted(box.effects()) == ["done: quick", "done: slow"] and len(provider.requests) == 6
     assert_one_history(provider)
+
+
+@pytest.mark.slow
+def test_a_plain_mismatch_after_a_long_command_is_reported_after_one_replay_timeout(box, provider):
+    provider.will(*works(2))
+    r = start(
+        box,
+        """
+history = [{"role": "user", "content": "task"}]
+history.append(reply := ask(history))
+is_first = first_time("started")
+time.sleep(8 if is_first else 0)
+ask([*history, {"role": "user", "content": f"first: {is_first}"}])
+gate("end")
+""",
+    )
+    kill_at(box, r, "end")
+    killed_at = time.monotonic()
+    assert box.json("wait", r, code=3)["divergence"]["seq"] == 2 and time.monotonic() - killed_at < 8
 
 
 def test_a_command_that_flips_and_leads_elsewhere_stops_with_a_diff_until_a_rule_covers_it(box, provider):

@@ -26,6 +26,7 @@ def show_run(found: pb.GetResponse) -> None:
         "parent": f"{parent.run_id}, seq {parent.seq}: {parent.kind} {parent.label}" if parent.seq else "",
         "fork of": f"{origin.run_id} at seq {origin.seq}" if origin.run_id else "",
         "status": wording.status(run) + (f" (pid {run.owner.pid} on {run.owner.host})" if run.owner.pid else ""),
+        "resuming": wording.rerun(run),
         "why": _clipped(advice.why_stopped(run)),
         "details": _details(run.waits),
         "where": advice.site(run),
@@ -35,6 +36,7 @@ def show_run(found: pb.GetResponse) -> None:
         "policy": _policy(run),
         "sandbox": (", ".join(run.isolation) or "none") if run.launched else "",
         "calls": _calls(run),
+        "differed": _differed(found),
         "cost": "\n".join([wording.cost(run.spend), *map(_model_line, run.spend)]),
         "input": _clipped(found.input[: 4 * _VALUE_CHARACTERS].decode(errors="ignore")),
         "output": _clipped(terminal.format_output(found.output)) if found.output else "",
@@ -58,6 +60,7 @@ def report_outcome(found: pb.GetResponse, *, json: bool) -> Exit:
         sys.stdout.flush()
     rows = {wording.status(run): f"calls: {_calls(run)}; cost: {wording.cost(run.spend)}"}
     rows["restarts"] = _restarts(run)
+    rows["differed"] = _differed(found)
     rows["changed"] = _changed(found, _BRIEF_PATHS)
     warnings = list(map(_warning, found.warnings[:_BRIEF_WARNINGS]))
     if len(found.warnings) > _BRIEF_WARNINGS:
@@ -78,6 +81,13 @@ def _changed(found: pb.GetResponse, limit: int) -> str:
     if not found.changed_files.count:
         return ""
     return f"{wording.changed_files(found.changed_files, limit)} (see `chidorictl changes {found.run.id}`)"
+
+
+def _differed(found: pb.GetResponse) -> str:
+    if not found.differed_turns:
+        return ""
+    turns = wording.count(found.differed_turns, "turn")
+    return f"{turns} had other results on a resume, and kept the recorded ones (see `chidorictl trace {found.run.id}`)"
 
 
 def _kind(run: pb.Run) -> str:

@@ -88,6 +88,8 @@ def report(found: runs_pb2.GetResponse) -> Json:
         "input": value(found.input),
         "replayed_calls": run.replayed_calls,
         "live_calls": run.live_calls,
+        "rerun": {"turn": run.rerun.turn, "turns": run.rerun.turns} if run.HasField("rerun") else None,
+        "differed_turns": found.differed_turns,
         "models": models(run.spend),
         "launched": run.launched,
         "isolation": list(run.isolation),
@@ -168,6 +170,8 @@ def record(record: history_pb2.Record) -> Json:
         "approved_by": record.approved_by,
         "reused_seq": record.reused_seq,
         "changed_files": changed_files(record.changed_files),
+        "differed": record.differed_path and {"path": record.differed_path, "diff": record.differed_diff},
+        "tool_calls": [{"name": each.name, "arguments": each.arguments} for each in record.tool_calls],
     }
     return {
         "seq": record.seq,

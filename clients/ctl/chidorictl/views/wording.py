@@ -56,6 +56,13 @@ def running_ms(run: runs_pb2.Run) -> int:
     return run.running_ms + max(0, so_far)
 
 
+def rerun(run: runs_pb2.Run) -> str:
+    """Say how far a resumed program has got through its record, or nothing if it is not on its way through one."""
+    if not run.HasField("rerun"):
+        return ""
+    return f"turn {run.rerun.turn:,} of {run.rerun.turns:,}; the program runs its commands again"
+
+
 def relative(at_ms: int) -> str:
     ahead_ms = at_ms - time.time() * 1000
     if abs(ahead_ms) < 1000:

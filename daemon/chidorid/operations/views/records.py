@@ -5,7 +5,7 @@ import heapq
 from collections.abc import Iterable, Iterator
 from itertools import repeat
 
-from chidori_journal.model.entries import AttemptFailed, Begin, Charge, End, Held, Released, Tolerated
+from chidori_journal.model.entries import AttemptFailed, Begin, Charge, Differed, End, Held, Released, Tolerated
 from chidori_journal.model.spend import Spend
 from chidori_journal.replay.ledger import Record
 from chidori_proto.v1 import history_pb2
@@ -13,6 +13,7 @@ from chidorid import wire
 from chidorid.effects import summaries
 from chidorid.effects.base import Effects
 from chidorid.operations.views.file_history import FileHistories
+from chidorid.providers.passthrough.tool_calls import tool_calls_in
 from chidorid.runs.family import traced
 from chidorid.runs.run import Run
 
@@ -80,7 +81,18 @@ class RecordViews:
             result = journal.value(record.end_position)
             view.result_excerpt = one_line(summaries.excerpt(self._effects, begin.function, result))
             view.result = b"" if brief else result
+            if begin.function == "prompt" and b'"media_type"' in result:  # Only a gateway request's result has this.
+                _add_tool_calls(view, run, record, result, brief=brief)
+        if 0 < (position := run.ledger.differed.get(record.seq, 0)) <= committed:
+            difference = journal.entry_of(Differed, position).difference
+            view.differed_path, view.differed_diff = difference.path, difference.diff
         return view
+
+
+def _add_tool_calls(view: history_pb2.Record, run: Run, record: Record, result: bytes, *, brief: bool) -> None:
+    deltas = run.journal.value(record.deltas_position) if record.deltas_position else b""
+    for call in tool_calls_in(result, deltas):
+        view.tool_calls.add(name=call.name, arguments=one_line(call.arguments) if brief else call.arguments)
 
 
 def _open_state(record: Record) -> str:

@@ -70,7 +70,13 @@ class RunViews:
             parent=parent_view(state.relations.parent),
             running_ms=state.progress.running_ms,
             origin=_origin_view(origin),
+            rerun=self._rerun_view(state),
         )
+
+    def _rerun_view(self, state: RunState) -> runs_pb2.Rerun | None:
+        run = self._registry.in_memory(state.id) if state.ownership.lease else None
+        turn, turns = run.listener.rerun_progress() if run and run.listener else (0, 0)
+        return runs_pb2.Rerun(turn=turn, turns=turns) if turn < turns else None
 
 
 def parent_view(parent: Parentage | None) -> runs_pb2.Parent | None:

@@ -170,6 +170,15 @@ def _trace_rows(records: Iterable[history_pb2.Record]) -> Iterator[tuple[str, ..
             record.site,
             wording.outcome(record, 60),
         )
+        yield from (("", "", "", "", "", "", line) for line in _turn_details(record))
+
+
+def _turn_details(record: history_pb2.Record) -> Iterator[str]:
+    if record.differed_path:
+        yield f"  differed on a resume, at {record.differed_path}:"
+        yield from (f"    {line}" for line in record.differed_diff.split("\n"))
+    for call in record.tool_calls:
+        yield f"  → {call.name} {wording.cut(call.arguments, 100)}"
 
 
 COMMANDS = (ls, show, trace, logs, stats)
