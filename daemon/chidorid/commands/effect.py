@@ -19,6 +19,7 @@ from chidorid.folders.private_copy import Differences, PrivateCopy
 from chidorid.launching.launcher import Launcher
 from chidorid.persistence.staging import Staging
 from chidorid.policy.rules import Subject
+from chidorid.runs.calls import records
 from chidorid.runs.lookup import RunLoader
 from chidorid.runs.policies import nearest_policy
 from chidorid.runs.resources.environments import Environments
@@ -131,6 +132,8 @@ class Exec(Task[ExecArgs]):
         state = run.state
         home = state.placement.launch or state.placement.workplace
         python = home.python if home else ""
+        if warning := surroundings.missing_parts(state.inputs.host_folder):
+            records.warn(run.owner, warning)
         needs = surroundings.Needs(sandbox.backend, [python] if python else [])
         arrange = partial(surroundings.arrange, self._launcher.sandbox, copy, state.inputs.host_folder, needs)
         place = await turn.on_disk(arrange)

@@ -15,7 +15,7 @@ from chidori_journal.model.files import is_scratch
 from chidori_journal.replay.ledger import Ledger
 from chidori_journal.storage.store import StoreReader
 from chidorid.background import BackgroundTasks
-from chidorid.folders import collecting, disk
+from chidorid.folders import collecting, disk, surroundings
 from chidorid.folders.agent_copy import AgentCopy, Notes
 from chidorid.folders.agent_folder import AgentFolder, Keeper
 from chidorid.folders.comparing import Comparer
@@ -25,6 +25,7 @@ from chidorid.folders.timeline import Timeline
 from chidorid.matching.ignore import IgnoreRules
 from chidorid.persistence.staging import Staging
 from chidorid.redaction.vault import Vault
+from chidorid.runs.calls import records
 from chidorid.runs.policies import PoliciesInForce
 from chidorid.runs.run import Run
 from chidorid.sandbox.places import Access
@@ -59,6 +60,8 @@ class AgentFolders:
         root, epoch = self._root_of(run), run.epoch
         if run.owner is not run or run.state.relations.actor:
             _record_first_version(run)
+        if warning := surroundings.missing_parts(run.state.inputs.host_folder):
+            records.warn(run.owner, warning)
         while earlier := self._by_root.get(root):
             await self._move_away(earlier)
         if root.exists():

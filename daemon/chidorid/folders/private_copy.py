@@ -70,6 +70,8 @@ class PrivateCopy:
         self._children: defaultdict[str, set[str]] = defaultdict(set)
         self._locked: dict[str, int] = {}  # These paths get these modes back when the present method ends.
         self._put_off: set[str] = set()  # These paths may have changed, and no scan has looked at them.
+        # A whiteout shows as a device unless an overlay is over it, so these wait off the disk until one is.
+        self._waiting_whiteouts: dict[str, File] = {}
         self._has_hard_links = False
         self._touched = TouchedFiles()
         self._in_work, self._in_scratch = SafePaths(bytes(self.work)), SafePaths(bytes(self.scratch))
@@ -80,7 +82,7 @@ class PrivateCopy:
     def assume(self, entries: Mapping[str, File | None]) -> None:
         """Take over a copy that had these entries when it was last looked at. The next scan reads all of it."""
         for path, entry in entries.items():
-            if entry and path not in TOPS:
+            if entry and path not in TOPS and (entry.kind != "whiteout" or self.is_overlaid(path)):
                 self._seen[path] = _Seen(entry, size=0, modified_ns=entry.modified_ns)
                 self._children[_parent_of(path)].add(path)
         self._put_off.update(TOPS)
@@ -109,6 +111,8 @@ class PrivateCopy:
 
     def set(self, wanted: Mapping[str, File | None], content: Callable[[File], bytes]) -> None:
         """Make these paths be as `wanted` says. It must also name each folder above them."""
+        for path in self._waiting_whiteouts.keys() & wanted.keys():
+            del self._waiting_whiteouts[path]
         with self._own_changes():
             for path in sorted(path for path in wanted if not self.has(path, wanted[path])):
                 seen, entry = self._seen.get(path), wanted[path]
@@ -126,6 +130,15 @@ class PrivateCopy:
         """Whether the copy had this entry, or with None had none, when the path was last looked at."""
         seen = self._seen.get(path)
         return path in TOPS or (seen.entry if seen else None) == entry
+
+    def use_overlays(self, folders: tuple[str, ...]) -> None:
+        """Note that the next process will have an overlay on each of these folders."""
+        self.overlaid = folders
+        for path in list(filter(self.is_overlaid, self._waiting_whiteouts)):
+            whiteout = self._waiting_whiteouts.pop(path)
+            if path not in self._seen and self.is_folder(_parent_of(path)):
+                with self._own_changes():
+                    self._make(path, whiteout, lambda _: b"")
 
     def is_overlaid(self, path: str) -> bool:
         return any(path.startswith(f"{folder}/") for folder in self.overlaid)
@@ -264,6 +277,9 @@ class PrivateCopy:
 
     def _make(self, path: str, entry: File, content: Callable[[File], bytes]) -> None:
         assert self.is_folder(_parent_of(path)), "a manifest has nothing under a file or a link"
+        if entry.kind == "whiteout" and not self.is_overlaid(path):
+            self._waiting_whiteouts[path] = entry
+            return
         self._unlock_folders_above(path)
         on_disk = self._on_disk(path)
         try:

@@ -76,6 +76,20 @@ def arrange(sandbox: Sandbox, copy: PrivateCopy, host: HostFolder | None, needs:
     return place
 
 
+def missing_parts(host: HostFolder | None) -> str:
+    """Return a warning if this host lacks parts of the project that the store does not hold, or an empty string."""
+    if host is None:
+        return ""
+    missing = [
+        name for name in host.ignored_at_start if host.recorded or not os.path.isdir(Path(host.path, _as_path(name)))
+    ]
+    if host.git_objects and not os.path.isdir(host.git_objects):
+        missing.append("git's history")
+    if not missing:
+        return ""
+    return f"the run has gone on without these parts of {host.path}, which are not stored: {', '.join(missing)}"
+
+
 def agent_variables(place: Place, env: Mapping[str, str], backend: str) -> dict[str, str]:
     """Return an agent's environment, with the variables that lead it to its workspace and its scratch space."""
     own = {} if place.access == "none" else {"CHIDORI_WORKSPACE": str(place.workspace)}
@@ -121,7 +135,7 @@ def _host_mounts(sandbox: Sandbox, copy: PrivateCopy, host: HostFolder, *, has_m
     objects = Path(host.git_objects) if host.git_objects else None
     if objects and sandbox.may_show(objects) and copy.add_unstored(_GIT_OBJECTS, b"" if has_mounts else bytes(objects)):
         mounts.append(Mount(objects, _GIT_OBJECTS))
-    copy.overlaid = tuple(ignored) if has_overlays else ()
+    copy.use_overlays(tuple(ignored) if has_overlays else ())
     return mounts
 
 

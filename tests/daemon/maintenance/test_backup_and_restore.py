@@ -178,12 +178,16 @@ def test_an_s3_mirror_that_is_down_blocks_nothing_and_catches_up(box, s3):
     box.ctl("verify", "agent.py", "second")
 
 
+@pytest.mark.needs("bwrap")
 def test_a_run_with_files_and_commands_resumes_where_its_project_is_gone(box, tmp_path):
     box.agent(r"""
         async def main():
             await chidori.exec("echo one >> log; chmod +x script; ln -s log link; echo kept > $TMPDIR/note")
+            await chidori.exec("rm .venv/old; echo new > .venv/new")
+            with open("log", "a") as log:
+                log.write("own\n")
             await chidori.input("Go on?")
-            done = await chidori.exec("echo two >> log; ./script; cat link $TMPDIR/note")
+            done = await chidori.exec("echo two >> log; ./script; cat link $TMPDIR/note; ls .venv")
             return done.stdout + done.stderr
     """)
     files = {"log": "zero\n", "script": "echo ran\n", ".gitignore": ".venv/\n", ".venv/old": "", ".venv/other": ""}
@@ -204,5 +208,7 @@ def test_a_run_with_files_and_commands_resumes_where_its_project_is_gone(box, tm
     box.ctl("resume", "r", code=4)
     box.ctl("answer", "r", "yes")
     run = box.json("wait", "r")
-    assert run["output"] == "ran\nzero\none\ntwo\nkept\n"
-    assert box.ctl("files", "r", "log").stdout == "zero\none\ntwo\n"
+    assert run["output"] == "ran\nzero\none\nown\ntwo\nkept\nnew\n"
+    (warning,) = run["warnings"]
+    assert ".venv" in warning["message"] and "git's history" in warning["message"]
+    assert box.ctl("files", "r", "log").stdout == "zero\none\nown\ntwo\n"
