@@ -19,6 +19,7 @@ from chidorid.matching.patterns import IGNORED
 from chidorid.matching.replies import Replies
 
 _WORD = re.compile(r"\b[^\W\d]+\b")
+_MADE_UP_REPLIES = 4  # A client may add this many exchanges of its own after the model's last reply.
 
 
 class Comparer:
@@ -63,11 +64,11 @@ class Comparer:
     def last_reply(self, request: Conversation) -> tuple[bytes, int]:
         """Return a key for the recorded reply that a request goes on from, and its seq. Both are empty if none."""
         segments = request.segments
-        if len(segments) < 2 or segments[-1].is_reply:
-            return b"", 0
-        seq = self._replies.giver_of(segments[-2], segments[-1].messages)
-        key = self._segment_key(request, len(segments) - 2, as_skeleton=False)
-        return (b"%d:%b" % (len(segments), key), seq) if seq else (b"", 0)
+        replies = [index for index, segment in enumerate(segments) if segment.is_reply]
+        for index in reversed(replies[-_MADE_UP_REPLIES - 1 :]):
+            if seq := self._replies.giver_of(segments[index]):
+                return b"%d:%b" % (len(segments), self._segment_key(request, index, as_skeleton=False)), seq
+        return b"", 0
 
     def reconciled(self, recorded: Conversation, issued: Conversation, *, by_skeleton: bool) -> tuple[Any, Any]:
         """Return both args such that they differ only in what keeps them from matching, which suits a diff."""

@@ -60,9 +60,10 @@ class Replies:
             self._askers[reply.digest] = self._by_command.get(squeezed) or next(within, 0) or next(quoted, 0)
         return self._askers[reply.digest]
 
-    def giver_of(self, reply: Segment, following: list[object]) -> int:
-        """Return the reply that this segment repeats, whatever it asked for. `following` are the messages after it."""
-        callers = filter(None, map(self.caller_of, messages.results(following)))
+    def giver_of(self, reply: Segment) -> int:
+        """Return the reply that this segment repeats, whatever it asked for."""
+        ids = map(_plain_id, _ID.findall(orjson.dumps(reply.messages).decode()))
+        callers = (self._by_id[each] for each in ids if each in self._by_id)
         said = _squeezed("".join(map(messages.text, reply.messages)))
         return next(callers, 0) or self.asker_of(reply) or (self._by_text.get(said, 0) if said else 0)
 
