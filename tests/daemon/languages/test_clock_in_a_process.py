@@ -15,7 +15,7 @@ from support import toolchains
 
 START = 1_000_000_000  # 2001-09-09 01:46:40 UTC
 # More interpreters to try, separated by spaces.
-PYTHONS = [sys.executable, *os.environ.get("CHIDORI_TEST_PYTHONS", "").split()]
+PYTHONS = [sys.executable, *os.environ.get("MORE_PYTHONS", "").split()]
 
 
 class Launch:
