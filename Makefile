@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo setup test-quick test test-slow test-fallback test-packaging test-real-model lint bench chaos fuzz release-data stubs
+.PHONY: demo setup test-quick test test-slow test-fallback test-packaging test-agents test-real-model lint bench chaos fuzz release-data stubs
 
 demo: .venv/.runtime
 	@$(BIN)/python examples/demo.py
@@ -17,7 +17,7 @@ setup: .venv/.dev
 
 # The tests spend part of their time waiting for processes, so the default of four workers suits two cores.
 PYTEST := $(BIN)/pytest -q -n $(or $(JOBS),4)
-USUAL := -m 'not (slow or packaging or real_model)'
+USUAL := -m 'not (slow or packaging or real_model or real_agents)'
 
 test-quick: setup
 	$(PYTEST) $(USUAL) --quick
@@ -36,6 +36,11 @@ test-fallback: setup
 
 test-packaging: .venv/.dev
 	$(BIN)/pytest -q -m packaging
+
+# These tests spend their time in the agents' own start-up, so there is one worker for each core.
+test-agents: .venv/.dev
+	scripts/install-agents
+	$(BIN)/pytest -q -n $(or $(JOBS),2) --dist loadgroup -m real_agents tests/real_agents
 
 test-real-model: .venv/.dev
 	$(BIN)/pytest -q -m real_model

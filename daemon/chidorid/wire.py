@@ -56,6 +56,7 @@ def launch_in(launch: runs_pb2.Launch, source: Source) -> Launch:
         launch.python,
         (*launch.env_names,),
         ignore_rules=launch.ignore_rules,
+        search_path=tuple(launch.search_path),
     )
 
 

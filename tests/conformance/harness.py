@@ -95,7 +95,7 @@ class Harness:
         source = wire.source_in(files)
         program = Program(source, wire.launch_in(launch, source))
         pinned = home.sources / program.source.id
-        command = runners.command(program.source, program.launch, pinned, home.cache)
+        command = runners.command(program.source, program.launch, pinned, home.cache, ())
         env = {
             **command.env,
             "CHIDORI_ADDR": self.box.daemon.address,

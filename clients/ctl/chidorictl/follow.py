@@ -12,8 +12,10 @@ import grpc
 
 from chidori_client.tooling import terminal, waits
 from chidori_proto.v1 import history_pb2, runs_pb2
+from chidorictl import installed
 from chidorictl.command_output import CommandOutput
 from chidorictl.exits import Exit
+from chidorictl.program_output import ProgramOutput
 from chidorictl.remote import remote
 from chidorictl.views import advice, shapes, wording
 from chidorictl.views.output import say, show, show_json
@@ -40,15 +42,17 @@ def announce(run_id: str, *, json: bool) -> None:
         show(run_id)
 
 
-def announce_and_follow(run_id: str, *, is_new: bool, detach: bool, json: bool) -> Exit:
+def announce_and_follow(run: runs_pb2.Run, *, is_new: bool, detach: bool, json: bool) -> Exit:
     """Print a run's id and, unless `detach` is set, follow it. Only a new run is shown from its start."""
     if json and detach:
-        show_json(shapes.report(remote().get(run_id)))
+        show_json(shapes.report(remote().get(run.id)))
+    elif installed.is_command(run.launch) and not detach:
+        say(f"run {run.id}")  # Standard output is the command's alone.
     else:
-        announce(run_id, json=json)
+        announce(run.id, json=json)
     if detach:
         return Exit.SUCCESS
-    follower = Follower(run_id) if is_new else Follower.from_now(remote().get(run_id))
+    follower = Follower(run.id) if is_new else Follower.from_now(remote().get(run.id))
     return follower.follow(json=json)
 
 
@@ -104,6 +108,7 @@ class Follower:
         functions = [] if self._progress else ["exec"]
         self._request = history_pb2.WatchRequest(run_id=run_id, from_position=position, functions=functions, brief=True)
         self._command_output = CommandOutput(run_id, self._progress.say if self._progress else say)
+        self._program_output: ProgramOutput | None = None
         self._output_offset = output_offset
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unfinished_line = ""
@@ -117,6 +122,8 @@ class Follower:
 
     def follow(self, *, json: bool) -> Exit:
         """Follow the run until it stops, print its outcome, and return the exit code for it."""
+        if not json:
+            self._program_output = ProgramOutput(self._run_id, self._progress.say if self._progress else None)
         try:
             while True:
                 try:
@@ -127,7 +134,8 @@ class Follower:
                         *STOPPED,
                         runs_pb2.STATUS_PAUSED,
                     ):
-                        return report_outcome(found, json=json)
+                        is_shown = bool(self._program_output and self._program_output.finish(found))
+                        return report_outcome(found, json=json, is_output_shown=is_shown)
                 except grpc.RpcError as error:
                     remote().reconnect(error)
         except KeyboardInterrupt:
@@ -146,6 +154,8 @@ class Follower:
                     if self._progress:
                         self._progress.update(update)
                     run = update.run if update.HasField("run") else run
+                    if self._program_output:
+                        self._program_output.update(run)
                     question = next(filter(waits.is_askable, run.waits), None)
                     if question and self._can_ask and run.status not in STOPPED:
                         return question

@@ -46,9 +46,10 @@ class Remote:
             yield from records
             request.after_seq = records[-1].seq
 
-    def output(self, run_id: str, offset: int = 0) -> Iterator[bytes]:
-        while data := self.runs.ReadOutput(runs_pb2.ReadOutputRequest(run_id=run_id, offset=offset)).data:
-            offset += len(data)
+    def output(self, run_id: str, offset: int = 0, *, stdout: bool = False) -> Iterator[bytes]:
+        request = runs_pb2.ReadOutputRequest(run_id=run_id, offset=offset, stdout=stdout)
+        while data := self.runs.ReadOutput(request).data:
+            request.offset += len(data)
             yield data
 
     def output_size(self, run_id: str) -> int:

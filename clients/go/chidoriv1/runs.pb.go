@@ -866,7 +866,10 @@ type Launch struct {
 	// The source's entry file. The daemon fills this in, and ignores it in a request.
 	Entry string `protobuf:"bytes,5,opt,name=entry,proto3" json:"entry,omitempty"`
 	// The project's `[[replay.ignore]]` tables as a JSON list, in the form that docs/testing.md describes. Optional.
-	IgnoreRules   string `protobuf:"bytes,9,opt,name=ignore_rules,json=ignoreRules,proto3" json:"ignore_rules,omitempty"`
+	IgnoreRules string `protobuf:"bytes,9,opt,name=ignore_rules,json=ignoreRules,proto3" json:"ignore_rules,omitempty"`
+	// The folders of the caller's PATH, for a run of a command. Such a run's source is one empty file named `(command)`,
+	// and its arguments are the whole command line. The sandbox shows these folders and the programs in them.
+	SearchPath    []string `protobuf:"bytes,6,rep,name=search_path,json=searchPath,proto3" json:"search_path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -941,6 +944,13 @@ func (x *Launch) GetIgnoreRules() string {
 		return x.IgnoreRules
 	}
 	return ""
+}
+
+func (x *Launch) GetSearchPath() []string {
+	if x != nil {
+		return x.SearchPath
+	}
+	return nil
 }
 
 // The process that holds a lease.
@@ -2786,7 +2796,9 @@ type ReadOutputRequest struct {
 	// The run's id. Required.
 	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	// Where to start reading, in bytes from the beginning.
-	Offset        uint64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	Offset uint64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	// Read the standard output of the run's latest process instead. An agent with a `main` has none apart from its log.
+	Stdout        bool `protobuf:"varint,3,opt,name=stdout,proto3" json:"stdout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2833,6 +2845,13 @@ func (x *ReadOutputRequest) GetOffset() uint64 {
 		return x.Offset
 	}
 	return 0
+}
+
+func (x *ReadOutputRequest) GetStdout() bool {
+	if x != nil {
+		return x.Stdout
+	}
+	return false
 }
 
 type ReadOutputResponse struct {
@@ -3309,7 +3328,14 @@ type ReplayRequest struct {
 	CallsOnly bool `protobuf:"varint,12,opt,name=calls_only,json=callsOnly,proto3" json:"calls_only,omitempty"`
 	// A checkout of the project that the run's workspace was copied from. Optional. The agent's private copy takes its
 	// ignored folders and git's history from there. Nothing in it is changed.
-	HostFolder    *HostFolder `protobuf:"bytes,13,opt,name=host_folder,json=hostFolder,proto3" json:"host_folder,omitempty"`
+	HostFolder *HostFolder `protobuf:"bytes,13,opt,name=host_folder,json=hostFolder,proto3" json:"host_folder,omitempty"`
+	// Start from the files in `workspace`, and not from those that the run started with. With `exact`, a file that the
+	// run started with must be unchanged.
+	HasWorkspace bool `protobuf:"varint,8,opt,name=has_workspace,json=hasWorkspace,proto3" json:"has_workspace,omitempty"`
+	// As in `StartRequest`.
+	Workspace []*File `protobuf:"bytes,9,rep,name=workspace,proto3" json:"workspace,omitempty"`
+	// Arguments to use in place of the recorded ones. Optional.
+	Arguments     []string `protobuf:"bytes,10,rep,name=arguments,proto3" json:"arguments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3403,6 +3429,27 @@ func (x *ReplayRequest) GetCallsOnly() bool {
 func (x *ReplayRequest) GetHostFolder() *HostFolder {
 	if x != nil {
 		return x.HostFolder
+	}
+	return nil
+}
+
+func (x *ReplayRequest) GetHasWorkspace() bool {
+	if x != nil {
+		return x.HasWorkspace
+	}
+	return false
+}
+
+func (x *ReplayRequest) GetWorkspace() []*File {
+	if x != nil {
+		return x.Workspace
+	}
+	return nil
+}
+
+func (x *ReplayRequest) GetArguments() []string {
+	if x != nil {
+		return x.Arguments
 	}
 	return nil
 }
@@ -4385,7 +4432,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\n" +
 	"occurrence\x18\x0e \x01(\rR\n" +
 	"occurrenceB\x11\n" +
-	"\x0f_default_answer\"\xbe\x01\n" +
+	"\x0f_default_answer\"\xdf\x01\n" +
 	"\x06Launch\x12\x1f\n" +
 	"\vsource_root\x18\x01 \x01(\tR\n" +
 	"sourceRoot\x12%\n" +
@@ -4393,7 +4440,9 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x06python\x18\x03 \x01(\tR\x06python\x12\x1b\n" +
 	"\tenv_names\x18\x04 \x03(\tR\benvNames\x12\x14\n" +
 	"\x05entry\x18\x05 \x01(\tR\x05entry\x12!\n" +
-	"\fignore_rules\x18\t \x01(\tR\vignoreRules\"l\n" +
+	"\fignore_rules\x18\t \x01(\tR\vignoreRules\x12\x1f\n" +
+	"\vsearch_path\x18\x06 \x03(\tR\n" +
+	"searchPath\"l\n" +
 	"\x05Owner\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12%\n" +
@@ -4540,10 +4589,11 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\rCancelRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\"3\n" +
 	"\x0eCancelResponse\x12!\n" +
-	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"B\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"Z\n" +
 	"\x11ReadOutputRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x16\n" +
-	"\x06offset\x18\x02 \x01(\x04R\x06offset\"<\n" +
+	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x16\n" +
+	"\x06stdout\x18\x03 \x01(\bR\x06stdout\"<\n" +
 	"\x12ReadOutputResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x04R\x04size\"\x99\x01\n" +
@@ -4584,7 +4634,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\t\n" +
 	"\a_result\"1\n" +
 	"\fForkResponse\x12!\n" +
-	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"\x8b\x03\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"\xfe\x03\n" +
 	"\rReplayRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12*\n" +
 	"\x06source\x18\x02 \x01(\v2\x12.chidori.v1.SourceR\x06source\x12*\n" +
@@ -4597,7 +4647,11 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\n" +
 	"calls_only\x18\f \x01(\bR\tcallsOnly\x127\n" +
 	"\vhost_folder\x18\r \x01(\v2\x16.chidori.v1.HostFolderR\n" +
-	"hostFolder\x1a6\n" +
+	"hostFolder\x12#\n" +
+	"\rhas_workspace\x18\b \x01(\bR\fhasWorkspace\x12.\n" +
+	"\tworkspace\x18\t \x03(\v2\x10.chidori.v1.FileR\tworkspace\x12\x1c\n" +
+	"\targuments\x18\n" +
+	" \x03(\tR\targuments\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xef\x01\n" +
@@ -4855,64 +4909,65 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	7,  // 45: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
 	60, // 46: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
 	72, // 47: chidori.v1.ReplayRequest.host_folder:type_name -> chidori.v1.HostFolder
-	67, // 48: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
-	61, // 49: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
-	62, // 50: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
-	63, // 51: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
-	43, // 52: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
-	46, // 53: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
-	43, // 54: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
-	1,  // 55: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
-	64, // 56: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
-	65, // 57: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
-	68, // 58: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 59: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
-	8,  // 60: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
-	9,  // 61: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
-	11, // 62: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
-	13, // 63: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
-	17, // 64: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
-	21, // 65: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
-	23, // 66: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
-	25, // 67: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
-	27, // 68: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
-	29, // 69: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
-	51, // 70: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
-	53, // 71: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
-	31, // 72: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
-	33, // 73: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
-	37, // 74: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
-	35, // 75: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
-	39, // 76: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
-	41, // 77: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
-	44, // 78: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
-	47, // 79: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
-	49, // 80: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
-	10, // 81: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
-	12, // 82: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
-	14, // 83: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
-	18, // 84: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
-	22, // 85: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
-	24, // 86: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
-	26, // 87: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
-	28, // 88: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
-	30, // 89: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
-	52, // 90: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
-	54, // 91: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
-	32, // 92: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
-	34, // 93: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
-	38, // 94: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
-	36, // 95: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
-	40, // 96: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
-	42, // 97: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
-	45, // 98: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
-	48, // 99: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
-	50, // 100: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
-	81, // [81:101] is the sub-list for method output_type
-	61, // [61:81] is the sub-list for method input_type
-	61, // [61:61] is the sub-list for extension type_name
-	61, // [61:61] is the sub-list for extension extendee
-	0,  // [0:61] is the sub-list for field type_name
+	71, // 48: chidori.v1.ReplayRequest.workspace:type_name -> chidori.v1.File
+	67, // 49: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
+	61, // 50: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
+	62, // 51: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
+	63, // 52: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
+	43, // 53: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
+	46, // 54: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
+	43, // 55: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
+	1,  // 56: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
+	64, // 57: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
+	65, // 58: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
+	68, // 59: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 60: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
+	8,  // 61: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
+	9,  // 62: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
+	11, // 63: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
+	13, // 64: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
+	17, // 65: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
+	21, // 66: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
+	23, // 67: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
+	25, // 68: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
+	27, // 69: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
+	29, // 70: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
+	51, // 71: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
+	53, // 72: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
+	31, // 73: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
+	33, // 74: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
+	37, // 75: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
+	35, // 76: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
+	39, // 77: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
+	41, // 78: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
+	44, // 79: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
+	47, // 80: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
+	49, // 81: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
+	10, // 82: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
+	12, // 83: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
+	14, // 84: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
+	18, // 85: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
+	22, // 86: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
+	24, // 87: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
+	26, // 88: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
+	28, // 89: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
+	30, // 90: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
+	52, // 91: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
+	54, // 92: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
+	32, // 93: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
+	34, // 94: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
+	38, // 95: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
+	36, // 96: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
+	40, // 97: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
+	42, // 98: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
+	45, // 99: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
+	48, // 100: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
+	50, // 101: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
+	82, // [82:102] is the sub-list for method output_type
+	62, // [62:82] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_runs_proto_init() }

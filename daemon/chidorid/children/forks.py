@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from chidori_common import command_runs
 from chidori_journal.errors import Invalid, NotFound, WrongState
 from chidori_journal.model import transitions, values
 from chidori_journal.model.entries import Forked
@@ -67,7 +68,8 @@ class Forks:
             )
         given = self._given_result(record, plan.result) if plan.result is not None else b""
 
-        run = self._runs.create(plan.run_id or ids.generate(), launch.entry, origin.journal.blob(old.inputs.input))
+        name = old.identity.agent if launch.entry == command_runs.ENTRY else launch.entry
+        run = self._runs.create(plan.run_id or ids.generate(), name, origin.journal.blob(old.inputs.input))
         run.journal.go_on_from(origin.journal, position)
         policy = replace(origin.root.state.permissions.policy, isolate=old.permissions.policy.isolate)
         run.apply(transitions.forked, old, launch, policy, has_generated_id=not plan.run_id, model=plan.model)

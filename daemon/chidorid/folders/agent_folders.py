@@ -11,7 +11,7 @@ from pathlib import Path
 
 from chidori_journal.model.divergence import Divergence
 from chidori_journal.model.entries import Failure, WorkspaceVersion
-from chidori_journal.model.files import is_scratch
+from chidori_journal.model.files import Manifest, is_scratch
 from chidori_journal.replay.ledger import Ledger
 from chidori_journal.storage.store import StoreReader
 from chidorid.background import BackgroundTasks
@@ -80,6 +80,7 @@ class AgentFolders:
         rules: IgnoreRules | None,
         diverged: Callable[[Divergence], None],
         lost: Callable[[str], None],
+        first_tree: Manifest | None,
     ) -> tuple[AgentFolder, Comparer]:
         notes = Notes(0, ledger.workspace_versions.get(0, 0), sys.maxsize)
         copy = AgentCopy(PrivateCopy(self._folder / secrets.token_hex(8)), notes)
@@ -88,7 +89,7 @@ class AgentFolders:
         tracked = frozenset(run.workspace.manifest_after(0).entries)
         rules = None if inputs.lacks_files else rules
         comparer = Comparer(copy, vault, self._store.blob, ignored, tracked, rules, diverged, lost)
-        return await self._filled(run, self._build(run, ledger, vault, copy, comparer), vault), comparer
+        return await self._filled(run, self._build(run, ledger, vault, copy, comparer, first_tree), vault), comparer
 
     def left_for(self, run: Run) -> Notes | None:
         """Return the notes of the folder that an earlier daemon has left for the run's present lease."""
@@ -126,10 +127,12 @@ class AgentFolders:
     def _recorder(self, run: Run, stops: Stops) -> Recorder:
         return Recorder(run, PoliciesInForce(run, self._settings), self._staging, stops.failed, stops.lost)
 
-    def _build(self, run: Run, ledger: Ledger, vault: Vault, copy: AgentCopy, keeper: Keeper) -> AgentFolder:
+    def _build(
+        self, run: Run, ledger: Ledger, vault: Vault, copy: AgentCopy, keeper: Keeper, tree: Manifest | None = None
+    ) -> AgentFolder:
         version, workspace = copy.notes.version, run.workspace
         writer = "" if run.owner is run else run.id
-        timeline = Timeline(workspace.changes, workspace.manifest_after(version), version, ledger, writer)
+        timeline = Timeline(workspace.changes, tree or workspace.manifest_after(version), version, ledger, writer)
         access = _access_under(PoliciesInForce(run, self._settings))
         folder = AgentFolder(run, ledger, vault, copy, timeline, access, keeper, self._store.blob, self._background)
         self._by_root[copy.on_disk.root] = folder

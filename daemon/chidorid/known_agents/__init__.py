@@ -1,11 +1,14 @@
 """What is known about particular agents, such as Claude Code. Each has one TOML file in this folder.
 
-Every file applies to every launched run, since a run may start any of these agents as a library or a subprocess.
+A run may start any of these agents as a library or a subprocess, so a file applies whatever the run's own command is.
+docs/programs.md describes the keys.
 """
 
 import tomllib
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from string import Template
 
 from pydantic import Field
 
@@ -13,15 +16,46 @@ from chidorid.matching.ignore import Ignore
 from chidorid.validation import Shape
 
 
-class KnownAgent(Shape):
-    """The content of one file."""
+class InSandbox(Shape):
+    """What an agent is given only in the sandbox, where its home folder is empty and it can harm nothing."""
 
     env: dict[str, str] = Field(default_factory=dict)
+    home: dict[str, str] = Field(default_factory=dict)  # This has the text of each file, by its path.
+
+
+class KnownAgent(Shape):
+    """The content of one file. In `env`, `home` and `arguments`, `$NAME` stands for a variable of the process."""
+
+    env: dict[str, str] = Field(default_factory=dict)
+    sandbox: InSandbox = Field(default_factory=InSandbox)
+    # Outside the sandbox, the home folder is the user's. So the command of this name gets arguments, in place of files.
+    arguments: dict[str, list[str]] = Field(default_factory=dict)
     ignore: list[Ignore] = Field(default_factory=list)
     telemetry: list[str] = Field(default_factory=list)  # Requests to these hosts are refused, and ask nobody.
+    needs_terminal: list[str] = Field(default_factory=list)  # The agent prints one of these when it lacks a terminal.
 
 
 @cache
 def known_agents() -> list[KnownAgent]:
     files = sorted(Path(__file__).parent.glob("*.toml"))
     return [KnownAgent.model_validate(tomllib.loads(file.read_text())) for file in files]
+
+
+def variables(env: Mapping[str, str], *, is_sandboxed: bool) -> dict[str, str]:
+    """Return a process's variables, with those that the agents need. A variable that it has already is kept."""
+    tables = [agent.env for agent in known_agents()] + [agent.sandbox.env for agent in known_agents() if is_sandboxed]
+    added = {name: _filled(text, env) for table in tables for name, text in table.items()}
+    return {name: value for name, value in added.items() if value} | dict(env)
+
+
+def home_files(env: Mapping[str, str]) -> dict[str, str]:
+    return {path: _filled(text, env) for agent in known_agents() for path, text in agent.sandbox.home.items()}
+
+
+def arguments_for(program: str, env: Mapping[str, str]) -> list[str]:
+    return [_filled(word, env) for agent in known_agents() for word in agent.arguments.get(Path(program).name, ())]
+
+
+def _filled(text: str, env: Mapping[str, str]) -> str:
+    template = Template(text)
+    return template.safe_substitute({name: env.get(name, "") for name in template.get_identifiers()})

@@ -22,6 +22,8 @@ class Command:
     argv: list[str]
     # The paths that the sandbox must show, besides the project, the pinned source and the installation of `argv[0]`.
     read: tuple[Path, ...] = ()
+    # The sandbox also shows the installations of these programs, such as the interpreter of a script.
+    programs: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     # A command to run first. It runs outside the sandbox, so it must run no agent code. If it fails, so does the run.
     build: list[str] = field(default_factory=list)

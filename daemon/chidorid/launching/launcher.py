@@ -10,6 +10,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from chidori_common import command_runs
 from chidori_common.capture import is_secret_name
 from chidori_common.no_proxy import exempting_gateway
 from chidori_journal.model.entries import ClockSet, Failure
@@ -17,12 +18,13 @@ from chidori_journal.model.facts import HostFolder, RunPolicy
 from chidori_journal.model.state import Permissions, RunState
 from chidori_journal.model.values import digest
 from chidori_proto.discovery import default_home
+from chidorid import known_agents
 from chidorid.config import Config
 from chidorid.folders import surroundings
 from chidorid.folders.agent_folder import AgentFolder
 from chidorid.home import Home
 from chidorid.languages.clock_files import ClockFile, time_zone
-from chidorid.launching import output_filter
+from chidorid.launching import command_setup, output_filter, standard_input
 from chidorid.launching.output import Output
 from chidorid.launching.programs import Program
 from chidorid.launching.runners import Runners
@@ -72,6 +74,7 @@ class Job:
     project: Project = Project()
     warn: Callable[[str], None] = lambda message: None
     clock_start: ClockSet | None = None
+    input: bytes = field(default=b"", repr=False)  # This is the run's stored input, which may hold standard input.
 
 
 class Launcher:
@@ -151,14 +154,15 @@ class Launcher:
     def spawn(self, job: Job, folder: AgentFolder, exited: Callable[[int], None]) -> int:
         """Start a process, and return its pid. `exited` gets its exit code, or minus the signal that killed it."""
         launch, root = job.program.launch, self._check_out(job.program)
-        command = self._runners.command(job.program.source, launch, root, self._home.cache)
-        argv = [*command.argv, *map(job.vault.reveal_text, job.arguments)]
+        arguments = [*map(job.vault.reveal_text, job.arguments)]
+        command = self._runners.command(job.program.source, launch, root, self._home.cache, arguments)
+        argv, is_command = command.argv, launch.entry == command_runs.ENTRY
         backend = self.sandbox.support.backend if job.isolate else ""
         clock = self.clock_file(job.token)
         clock.create(job.clock_start)
         needs = surroundings.Needs(
             backend,
-            programs=[argv[0]],
+            programs=command.programs if is_command else [argv[0], *command.programs],
             is_agent=True,
             projects=(launch.source_root, launch.working_folder),
             read=(root, self._home.socket_folder, *command.read, *clock.readable),
@@ -168,8 +172,13 @@ class Launcher:
         )
         place = surroundings.arrange(self.sandbox, folder.copy.on_disk, job.project.host, needs)
         cwd, env, sandboxed = _working_folder(job, place, root), self._environment(job, root) | dict(command.env), None
-        env = surroundings.agent_variables(place, env, backend)
+        env = known_agents.variables(surroundings.agent_variables(place, env, backend), is_sandboxed=bool(backend))
         env |= clock.variables(job.clock_start, env, job.env)
+        if is_command:
+            env["PATH"] = command_setup.search_path(launch, place)
+            argv = command_setup.command_line(argv, arguments, place, env, is_sandboxed=bool(backend))
+            if backend:
+                command_setup.fill_home(folder.copy.on_disk, env)
         if backend != "bubblewrap":  # The agent's code must find its files in the copy, and not in the real project.
             entry = Path(launch.source_root, launch.entry)
             argv = [str(place.in_copy(entry)) if word == str(entry) else word for word in argv]
@@ -186,6 +195,7 @@ class Launcher:
         with (
             output_filter.opened(job.output, job.vault.for_output()) as streams,
             sandboxed.spec if sandboxed else nullcontext(),
+            standard_input.opened(job.input, job.vault) as stdin,
         ):
             # In a session of its own, the process outlives a crash of the daemon.
             process = subprocess.Popen(
@@ -194,7 +204,7 @@ class Launcher:
                 umask=0o022 if job.project.recorded_at else -1,
                 env=env | ({monitor.OUTPUT_FILES: " ".join(map(str, streams.files))} if sandboxed else {}),
                 pass_fds=[sandboxed.spec.fileno(), *streams.files] if sandboxed else [],
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=streams.stdout,
                 stderr=streams.stderr,
                 start_new_session=True,

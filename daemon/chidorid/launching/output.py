@@ -40,11 +40,11 @@ class Output:
         with self.out.open("rb") as out:
             return out.read(limit).decode(errors="replace")
 
-    def read(self, offset: int, limit: int, run_id: str) -> tuple[bytes, int]:
-        """Return a part of the log, with the run's tokens masked, and the size of the whole."""
+    def read(self, offset: int, limit: int, run_id: str, *, stdout: bool = False) -> tuple[bytes, int]:
+        """Return a part of the log or of standard output, with the run's tokens masked, and the size of the whole."""
         token = re.compile(rb"(?<=%b:)[0-9a-f]{48}" % re.escape(run_id).encode())
         margin = len(run_id) + 49  # A token may lie across either end of the part.
-        with suppress(FileNotFoundError), self.log.open("rb") as log:
+        with suppress(FileNotFoundError), (self.out if stdout else self.log).open("rb") as log:
             size = log.seek(0, 2)
             start = log.seek(min(max(0, offset - margin), size))
             masked = token.sub(b"*" * 48, log.read(limit + 2 * margin))
@@ -52,12 +52,10 @@ class Output:
         return b"", 0
 
     def tail(self) -> str:
-        try:
-            with self.log.open("rb") as log:
-                log.seek(max(0, log.seek(0, 2) - _TAIL_BYTES))
-                return log.read().decode(errors="replace")
-        except OSError:
-            return ""
+        return _tail_of(self.log)
+
+    def stdout_tail(self) -> str:
+        return _tail_of(self.out)
 
     def delete(self) -> None:
         for path in (self.log, self.out, self._merged):
@@ -73,6 +71,15 @@ class Outputs:
     def of(self, name: int | str) -> Output:
         """Return the output of the run with this number, or of a verification with this name."""
         return Output(self._folder / f"{name}.log")
+
+
+def _tail_of(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
 
 
 def last_words(output: str) -> str:

@@ -98,13 +98,15 @@ class InspectingOperations(Operations):
         return page
 
     @operation(READERS)
-    async def read_output(self, caller: Principal, run_id: str, offset: int) -> tuple[bytes, int]:
+    async def read_output(self, caller: Principal, run_id: str, offset: int, *, stdout: bool) -> tuple[bytes, int]:
         """Return a page of what the run's processes printed, from `offset` on, and the size of all of it."""
         state = (await self._runs.find(caller, run_id)).state
         output = self._outputs.of(state.number)
         if state.placement.has_main:
             output.merge()
-        return output.read(offset, _OUTPUT_PAGE_BYTES, state.id)
+            if stdout:  # It is in the log already.
+                return b"", 0
+        return output.read(offset, _OUTPUT_PAGE_BYTES, state.id, stdout=stdout)
 
     @operation(READERS)
     async def stats(self, caller: Principal) -> pb.StatsResponse:

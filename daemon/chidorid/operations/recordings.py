@@ -6,16 +6,18 @@ The modules that read and write fixtures are imported on first use, to keep them
 import asyncio
 import secrets
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from chidori_journal.errors import Invalid, LeaseHeld, NotFound
 from chidori_journal.model.facts import HostFolder, RunPolicy
-from chidori_journal.model.files import Manifest
+from chidori_journal.model.files import File, Manifest
 from chidori_journal.model.state import RunState
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
+from chidorid import wire
 from chidorid.effects.base import Effects
+from chidorid.folders.checkouts import Checkout
 from chidorid.launching.launcher import Job, Project
 from chidorid.launching.output import Outputs
 from chidorid.launching.programs import Program
@@ -25,6 +27,7 @@ from chidorid.operations.lookup import RunLookup
 from chidorid.operations.rules import workspaces
 from chidorid.operations.views.runs import RunViews
 from chidorid.persistence.staging import Staging
+from chidorid.persistence.uploads import Uploads
 from chidorid.runs.family import traced
 from chidorid.runs.registry import RunRegistry
 from chidorid.runs.resources.secrets import dummies_of
@@ -62,6 +65,7 @@ class RecordingOperations(Operations):
         registry: RunRegistry,
         store: Store,
         staging: Staging,
+        uploads: Uploads,
         settings: Settings,
         outputs: Outputs,
         verifier: Verifier,
@@ -74,6 +78,7 @@ class RecordingOperations(Operations):
         self._registry = registry
         self._store = store
         self._staging = staging
+        self._uploads = uploads
         self._settings = settings
         self._outputs = outputs
         self._verifier = verifier
@@ -92,10 +97,13 @@ class RecordingOperations(Operations):
         exact: bool,
         calls_only: bool,
         checkout: HostFolder | None,
+        files: Sequence[tuple[str, File]] | None,
+        arguments: tuple[str, ...],
     ) -> pb.ReplayResponse:
         """Launch `program` against the run's journal, and report whether it makes the recorded calls.
 
-        `checkout` is the folder that has the run's project here, if that is not where the run was recorded.
+        `checkout` is the folder that has the run's project here, if that is not where the run was recorded. `files`
+        and `arguments`, if given, take the place of those that the run started with.
         """
         run = await self._runs.find(caller, run_id)
         self._checks.require_runnable(program.source, program.launch)
@@ -105,17 +113,25 @@ class RecordingOperations(Operations):
         await run.journal.synced()
         state, process_env = run.state, {**env, "PYTHONDONTWRITEBYTECODE": "1"}
         output = self._outputs.of(f"verification-{secrets.token_hex(8)}")
+        verification = Verification.of(run, env, launch=program.launch, lax=lax, exact=exact, calls_only=calls_only)
         job = Job(
             state.identity.recorded_as or run.id,
             program,
             process_env,
             output,
             isolate,
-            arguments=state.inputs.arguments,
+            arguments=tuple(map(verification.vault.conceal_text, arguments)) or state.inputs.arguments,
+            input=run.journal.blob(state.inputs.input),
             project=Project.of(run.owner.state, checkout),
         )
-        verification = Verification.of(run, env, launch=program.launch, lax=lax, exact=exact, calls_only=calls_only)
-        return await self._verifier.verify(verification, job)
+        if files is None:
+            return await self._verifier.verify(verification, job)
+        async with self._uploads.using([file.blob for _, file in files]):
+            given = workspaces.manifest_of(files, self._store)
+            edits = Checkout(run.workspace.manifest_after(0), given, verification.rules, self._store.blob)
+            if exact and (divergence := edits.first_edit()):
+                return pb.ReplayResponse(divergence=wire.diverged(run.id, divergence).divergence)
+            return await self._verifier.verify(verification, job, edits.first_tree())
 
     @operation(READERS)
     async def export(

@@ -135,6 +135,7 @@ class Launches:
             Project.of(run.owner.state),
             partial(records.warn, run),
             clock_start=run.ledger.clock_start,
+            input=run.journal.blob(state.inputs.input),
         )
 
     def _stops(self, run: Run) -> Stops:

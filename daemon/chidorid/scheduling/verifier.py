@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from chidori_journal.errors import Invalid
 from chidori_journal.model.divergence import Divergence
+from chidori_journal.model.files import Manifest
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1.host_call_pb2 import Closed
 from chidori_proto.v1.runs_pb2 import ReplayResponse
@@ -40,7 +41,8 @@ class Verifier:
         self._sessions = sessions
         self._settings = settings
 
-    async def verify(self, verification: Verification, job: Job) -> ReplayResponse:
+    async def verify(self, verification: Verification, job: Job, first_tree: Manifest | None = None) -> ReplayResponse:
+        """`first_tree` has the files to start from, if they are not those that the run started with."""
         # This gets the session's last message and the process's exit code, in the order in which they come.
         ends: asyncio.Queue[Closed | int] = asyncio.Queue()
         run, verification = verification.run, replace(verification, ended=ends.put_nowait)
@@ -60,7 +62,13 @@ class Verifier:
 
         try:
             folder, comparer = await self._folders.for_verification(
-                run, ledger, verification.vault, None if verification.calls_only else verification.rules, diverged, lost
+                run,
+                ledger,
+                verification.vault,
+                None if verification.calls_only else verification.rules,
+                diverged,
+                lost,
+                first_tree,
             )
             verification.process.folder = folder
             pid = verification.process.verifying_pid = self._launcher.spawn(job, folder, ends.put_nowait)

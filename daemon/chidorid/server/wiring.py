@@ -218,6 +218,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         registry=registry,
         store=store,
         staging=core.staging,
+        uploads=uploads,
         outputs=outputs,
         verifier=Verifier(launcher, core.folders, core.verifications, core.sessions, settings),
         effects=effects,

@@ -19,6 +19,7 @@ class Launch:
     python: str = ""
     env_names: tuple[str, ...] = ()
     ignore_rules: str = ""  # This is the project's `[[replay.ignore]]` tables, as a JSON list.
+    search_path: tuple[str, ...] = ()  # This is the caller's PATH, for a run of a command.
 
 
 @dataclass(frozen=True, slots=True)

@@ -170,20 +170,22 @@ class Wait(_message.Message):
     def __init__(self, seq: _Optional[int] = ..., kind: _Optional[str] = ..., prompt: _Optional[str] = ..., choices: _Optional[_Iterable[str]] = ..., default_answer: _Optional[str] = ..., details: _Optional[str] = ..., deadline_at_ms: _Optional[int] = ..., since_at_ms: _Optional[int] = ..., site: _Optional[str] = ..., target: _Optional[str] = ..., run_id: _Optional[str] = ..., sender: _Optional[str] = ..., idempotency_key: _Optional[str] = ..., occurrence: _Optional[int] = ...) -> None: ...
 
 class Launch(_message.Message):
-    __slots__ = ("source_root", "working_folder", "python", "env_names", "entry", "ignore_rules")
+    __slots__ = ("source_root", "working_folder", "python", "env_names", "entry", "ignore_rules", "search_path")
     SOURCE_ROOT_FIELD_NUMBER: _ClassVar[int]
     WORKING_FOLDER_FIELD_NUMBER: _ClassVar[int]
     PYTHON_FIELD_NUMBER: _ClassVar[int]
     ENV_NAMES_FIELD_NUMBER: _ClassVar[int]
     ENTRY_FIELD_NUMBER: _ClassVar[int]
     IGNORE_RULES_FIELD_NUMBER: _ClassVar[int]
+    SEARCH_PATH_FIELD_NUMBER: _ClassVar[int]
     source_root: str
     working_folder: str
     python: str
     env_names: _containers.RepeatedScalarFieldContainer[str]
     entry: str
     ignore_rules: str
-    def __init__(self, source_root: _Optional[str] = ..., working_folder: _Optional[str] = ..., python: _Optional[str] = ..., env_names: _Optional[_Iterable[str]] = ..., entry: _Optional[str] = ..., ignore_rules: _Optional[str] = ...) -> None: ...
+    search_path: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, source_root: _Optional[str] = ..., working_folder: _Optional[str] = ..., python: _Optional[str] = ..., env_names: _Optional[_Iterable[str]] = ..., entry: _Optional[str] = ..., ignore_rules: _Optional[str] = ..., search_path: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Owner(_message.Message):
     __slots__ = ("host", "pid", "working_folder", "python")
@@ -496,12 +498,14 @@ class CancelResponse(_message.Message):
     def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
 
 class ReadOutputRequest(_message.Message):
-    __slots__ = ("run_id", "offset")
+    __slots__ = ("run_id", "offset", "stdout")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
+    STDOUT_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     offset: int
-    def __init__(self, run_id: _Optional[str] = ..., offset: _Optional[int] = ...) -> None: ...
+    stdout: bool
+    def __init__(self, run_id: _Optional[str] = ..., offset: _Optional[int] = ..., stdout: _Optional[bool] = ...) -> None: ...
 
 class ReadOutputResponse(_message.Message):
     __slots__ = ("data", "size")
@@ -597,7 +601,7 @@ class ForkResponse(_message.Message):
     def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
 
 class ReplayRequest(_message.Message):
-    __slots__ = ("run_id", "source", "launch", "env", "lax", "exact", "no_isolate", "calls_only", "host_folder")
+    __slots__ = ("run_id", "source", "launch", "env", "lax", "exact", "no_isolate", "calls_only", "host_folder", "has_workspace", "workspace", "arguments")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -614,6 +618,9 @@ class ReplayRequest(_message.Message):
     NO_ISOLATE_FIELD_NUMBER: _ClassVar[int]
     CALLS_ONLY_FIELD_NUMBER: _ClassVar[int]
     HOST_FOLDER_FIELD_NUMBER: _ClassVar[int]
+    HAS_WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     source: _common_pb2.Source
     launch: Launch
@@ -623,7 +630,10 @@ class ReplayRequest(_message.Message):
     no_isolate: bool
     calls_only: bool
     host_folder: _common_pb2.HostFolder
-    def __init__(self, run_id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., lax: _Optional[bool] = ..., exact: _Optional[bool] = ..., no_isolate: _Optional[bool] = ..., calls_only: _Optional[bool] = ..., host_folder: _Optional[_Union[_common_pb2.HostFolder, _Mapping]] = ...) -> None: ...
+    has_workspace: bool
+    workspace: _containers.RepeatedCompositeFieldContainer[_common_pb2.File]
+    arguments: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, run_id: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., lax: _Optional[bool] = ..., exact: _Optional[bool] = ..., no_isolate: _Optional[bool] = ..., calls_only: _Optional[bool] = ..., host_folder: _Optional[_Union[_common_pb2.HostFolder, _Mapping]] = ..., has_workspace: _Optional[bool] = ..., workspace: _Optional[_Iterable[_Union[_common_pb2.File, _Mapping]]] = ..., arguments: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ReplayResponse(_message.Message):
     __slots__ = ("divergence", "error", "printed", "marks")

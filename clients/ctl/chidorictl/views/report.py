@@ -49,13 +49,13 @@ def show_run(found: pb.GetResponse) -> None:
     show(aligned(rows))
 
 
-def report_outcome(found: pb.GetResponse, *, json: bool) -> Exit:
+def report_outcome(found: pb.GetResponse, *, json: bool, is_output_shown: bool = False) -> Exit:
     """Print a stopped run's output on stdout and a summary on stderr, and return the exit code for it."""
     run = found.run
     if json:
         show_json(shapes.report(found))
         return exit_for(run)
-    if run.status == pb.STATUS_COMPLETED:
+    if run.status == pb.STATUS_COMPLETED and not is_output_shown:
         print(terminal.format_output(found.output).removesuffix("\n"))
         sys.stdout.flush()
     rows = {wording.status(run): f"calls: {_calls(run)}; cost: {wording.cost(run.spend)}"}

@@ -31,7 +31,7 @@ def new_run(request: pb.StartRequest) -> NewRun:
         source=source,
         launch=wire.launch_in(request.launch, source) if source and request.HasField("launch") else None,
         arguments=tuple(request.arguments),
-        workspace=[(file.path, _entry(file)) for file in request.workspace],
+        workspace=workspace(request),
         host_folder=host_folder(request),
         options=options(request),
         traceparent=request.traceparent,
@@ -42,6 +42,10 @@ def new_run(request: pb.StartRequest) -> NewRun:
         queue=request.queue,
         version=request.version,
     )
+
+
+def workspace(request: pb.StartRequest | pb.ReplayRequest) -> list[tuple[str, File]]:
+    return [(file.path, _entry(file)) for file in request.workspace]
 
 
 def optional_source(request: pb.StartRequest | pb.ResumeRequest | branch_pb2.RerunRequest) -> Source | None:

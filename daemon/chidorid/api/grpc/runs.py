@@ -142,7 +142,9 @@ class RunsService(Service, RunsServicer):
 
     @rpc(InspectingOperations.read_output)
     async def ReadOutput(self, request: pb.ReadOutputRequest, context: Context) -> pb.ReadOutputResponse:
-        data, size = await self._inspecting.read_output(self._caller(context), request.run_id, request.offset)
+        data, size = await self._inspecting.read_output(
+            self._caller(context), request.run_id, request.offset, stdout=request.stdout
+        )
         return pb.ReadOutputResponse(data=data, size=size)
 
     @rpc(InspectingOperations.stats)
@@ -165,6 +167,8 @@ class RunsService(Service, RunsServicer):
             env=request.env,
             isolate=not request.no_isolate,
             checkout=decoding.host_folder(request),
+            files=decoding.workspace(request) if request.has_workspace else None,
+            arguments=tuple(request.arguments),
             lax=request.lax,
             exact=request.exact,
             calls_only=request.calls_only,

@@ -13,6 +13,7 @@ from typer import Argument, Option
 from chidori_client.tooling import terminal
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidori_proto.v1.admin_pb2 import SendTraceRequest
+from chidorictl import installed
 from chidorictl.arguments.options import Json, RunId, stored_run
 from chidorictl.exits import UsageError
 from chidorictl.follow import STOPPED, watch
@@ -98,7 +99,10 @@ def logs(run_id: RunId, json: Json = False) -> None:
             prefix = "mark:" if record.function == "mark" else ""
             suffix = "" if data is None else orjson.dumps(data).decode()
             output.show(" ".join(filter(None, (at, prefix, message, suffix))))
-    for chunk in codecs.iterdecode(remote().output(run_id), "utf-8", "replace"):
+    written = remote().output(run_id)
+    if installed.is_command(remote().get(run_id).run.launch):
+        written = chain(written, remote().output(run_id, stdout=True))
+    for chunk in codecs.iterdecode(written, "utf-8", "replace"):
         if json:
             show_json({"source": "output", "message": chunk})
         else:

@@ -55,7 +55,9 @@ def dev(
     run_id, own = remote().runs.Start(request).run.id, _files(request.source, request.launch)
     of_branches: dict[int, Files] = {}  # by the seq of their call
     with suppress(KeyboardInterrupt):
-        while announce_and_follow(run_id, is_new=False, detach=False, json=json) is not Exit.INTERRUPTED:
+        while (
+            announce_and_follow(remote().get(run_id).run, is_new=False, detach=False, json=json) is not Exit.INTERRUPTED
+        ):
             _print_summary(run_id)
             of_branches |= _branch_files(run_id)
             seen = {path: content for files in (*of_branches.values(), own) for path, content in files.items()}

@@ -9,7 +9,7 @@ from chidori_client.tooling import settings
 from chidori_proto.v1 import history_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import Terms
-from chidorictl import agents
+from chidorictl import agents, installed
 from chidorictl.arguments.options import Detach, Json, RunId, json_value, stored_run, text
 from chidorictl.arguments.policy_flags import takes_policy_flags, tightened
 from chidorictl.exits import Exit, UsageError
@@ -52,12 +52,14 @@ def fork(
         env=agents.passed_env(origin.launch),
         caller_variables=settings.provider_variables(),
     )
+    if source and installed.is_command(origin.launch):
+        raise UsageError(f"run {origin.id} runs a command, so it has no source to replace; leave out --source")
     if source:
         files, root = agents.replacement(source, origin.launch)
         request.source.CopyFrom(files)
         request.launch.CopyFrom(origin.launch if origin.HasField("launch") else agents.load(source)[1])
         request.launch.source_root = root
-    return announce_and_follow(remote().runs.Fork(request).run.id, is_new=False, detach=detach, json=json)
+    return announce_and_follow(remote().runs.Fork(request).run, is_new=False, detach=detach, json=json)
 
 
 def diff(

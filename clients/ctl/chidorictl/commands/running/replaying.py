@@ -11,11 +11,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from chidori_client.errors import ChidoriError
-from chidori_client.tooling import ScratchDaemon, Upload, recordings, settings
+from chidori_client.tooling import ScratchDaemon, Upload, channels, recordings, settings
+from chidori_common import command_runs
 from chidori_proto.v1 import runs_pb2 as pb
-from chidorictl import agents
+from chidorictl import agents, installed
 from chidorictl.arguments import run_ids
-from chidorictl.arguments.options import RUN_HELP, AgentFile, Env, Json, Lax, text
+from chidorictl.arguments.options import RUN_HELP, Arguments, Env, Include, Json, Lax, text
 from chidorictl.arguments.policy_flags import NoIsolate, isolates_by_default
 from chidorictl.exits import Exit, UsageError
 from chidorictl.remote import Remote, remote
@@ -23,6 +24,7 @@ from chidorictl.views import advice, shapes, wording
 from chidorictl.views.output import say, show, show_json
 from chidorictl.views.report import aligned
 
+Code = Annotated[Path, Argument(metavar="FILE|DIR", help="The agent, or for a run of `exec`, the project's folder.")]
 Recorded = Annotated[str, Argument(metavar="RUN", callback=text, help=RUN_HELP)]
 RunsDir = Annotated[Path | None, Option(metavar="DIR", help="Take the run from these fixtures, not from the store.")]
 CallsOnly = Annotated[bool, Option("--calls-only", help="Compare only the calls. The output and files may differ.")]
@@ -32,11 +34,13 @@ _UNFINISHED = (pb.STATUS_RUNNING, pb.STATUS_SLEEPING, pb.STATUS_PAUSED, pb.STATU
 
 
 def verify(
-    file: AgentFile,
+    file: Code,
     run_id: Recorded,
+    arguments: Arguments = None,
     runs_dir: RunsDir = None,
     calls_only: CallsOnly = False,
     env: Env = None,
+    include: Include = None,
     no_isolate: NoIsolate = False,
     json: Json = False,
 ) -> Exit:
@@ -52,20 +56,25 @@ def verify(
                 f"run {stored.run.id} was {wording.status(stored.run)} when it was exported, and verify needs a "
                 "completed one; finish it and export it again, or use `chidorictl replay`"
             )
+        _require_same_kind(stored.run.id, stored.entry, request)
         _require_same_source(stored, request)
+        request.arguments.extend(arguments or ())
         request.run_id, request.exact, request.calls_only = stored.run.id, True, calls_only
         _use_checkout(stored, request)
+        _send_project(private, request, runs_dir, include)
         return _report(stored.run, private.runs.Replay(request), "verified", json=json)
 
 
 def replay(
-    file: AgentFile,
+    file: Code,
     run_id: Annotated[str, Argument(metavar="[RUN]", callback=text, help=RUN_HELP)] = "",
+    arguments: Arguments = None,
     runs_dir: RunsDir = None,
     unfinished: Annotated[bool, Option("--unfinished", help="Try every unfinished run of this agent.")] = False,
     lax: Lax = False,
     calls_only: CallsOnly = False,
     env: Env = None,
+    include: Include = None,
     no_isolate: NoIsolate = False,
     json: Json = False,
 ) -> Exit:
@@ -74,20 +83,30 @@ def replay(
         raise UsageError("give either a RUN, or --unfinished with no --runs-dir")
     request = replay_request(file, env, no_isolate=no_isolate)
     request.lax, request.calls_only = lax or settings.lax_by_default(), calls_only
+    request.arguments.extend(arguments or ())
+    if unfinished and file.is_dir():
+        raise UsageError("--unfinished takes an agent's FILE; replay the runs of `exec` one at a time")
     if unfinished:
         return _replay_unfinished(request, json=json)
     if runs_dir is None:
         run = remote().get(run_ids.complete(run_id)).run
+        _require_same_kind(run.id, run.launch.entry, request)
+        _send_project(remote(), request, runs_dir, include)
         return _report(run, _replay_stored(request, run), "replays", json=json)
     with _private_daemon(run_id, runs_dir) as (private, pieces):
         stored = recordings.store(private.runs, pieces)
+        _require_same_kind(stored.run.id, stored.entry, request)
         _use_checkout(stored, request)
+        _send_project(private, request, runs_dir, include)
         request.run_id = stored.run.id
         return _report(stored.run, private.runs.Replay(request), "replays", json=json)
 
 
 def replay_request(file: Path, env: list[str] | None, *, no_isolate: bool) -> pb.ReplayRequest:
-    source, launch = agents.load(file, env)
+    if file.is_dir():
+        source, launch = installed.load(file.resolve(), file.resolve(), agents.ignore_rules(file.resolve()), env)
+    else:
+        source, launch = agents.load(file, env)
     no_isolate |= not isolates_by_default()
     return pb.ReplayRequest(source=source, launch=launch, env=agents.passed_env(launch), no_isolate=no_isolate)
 
@@ -143,7 +162,7 @@ def _fixture(run_id: str, runs_dir: Path) -> Path:
 
 def _use_checkout(stored: pb.ImportResponse, request: pb.ReplayRequest) -> None:
     """Name the folder that is to the agent's code here as the workspace was to it when the run was recorded."""
-    if not (stored.workspace_path and stored.source_root):
+    if stored.entry == command_runs.ENTRY or not (stored.workspace_path and stored.source_root):
         return
     root = Path(request.launch.source_root)
     folder = (root / os.path.relpath(stored.workspace_path, stored.source_root)).resolve()
@@ -155,6 +174,30 @@ def _use_checkout(stored: pb.ImportResponse, request: pb.ReplayRequest) -> None:
     )
     if is_project and folder.is_dir() and (host_folder := Upload(folder, is_local=True).host_folder):
         request.host_folder.CopyFrom(host_folder)
+
+
+def _send_project(daemon: Remote, request: pb.ReplayRequest, runs_dir: Path | None, include: list[Path] | None) -> None:
+    """Upload the project that a run of a command is to start from, without the fixtures that may lie in it."""
+    if request.source.entry != command_runs.ENTRY:
+        return
+    project, files = Path(request.launch.source_root), pb.StartRequest()
+    upload = Upload(project, include or [], is_local=channels.is_local(daemon.address))
+    for batch in upload.requests(request.env):
+        upload.stored(daemon.runs.Upload(batch))
+    upload.fill(files)
+    fixtures = f"{os.path.relpath(runs_dir.resolve(), project)}/" if runs_dir else "/"
+    request.has_workspace = True
+    request.workspace.extend(file for file in files.workspace if not file.path.startswith(fixtures))
+    if upload.host_folder:
+        request.host_folder.CopyFrom(upload.host_folder)
+
+
+def _require_same_kind(run_id: str, recorded_entry: str, request: pb.ReplayRequest) -> None:
+    is_command = recorded_entry == command_runs.ENTRY
+    if is_command and request.source.entry != command_runs.ENTRY:
+        raise UsageError(f"run {run_id} was started by `exec`; give the project's folder in place of a file")
+    if not is_command and request.source.entry == command_runs.ENTRY:
+        raise ChidoriError(f"{request.launch.source_root} is a folder; give the agent's file")
 
 
 def _require_same_source(stored: pb.ImportResponse, request: pb.ReplayRequest) -> None:

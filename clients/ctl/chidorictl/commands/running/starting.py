@@ -1,16 +1,18 @@
 """Commands that start or resume a run, and wait for it."""
 
 import os
+import re
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from chidori_client.errors import ChidoriError
 from chidori_client.tooling import Upload, channels, encode_value, inputs, settings
 from chidori_proto.v1 import runs_pb2 as pb
-from chidori_proto.v1.common_pb2 import Terms
-from chidorictl import agents
+from chidori_proto.v1.common_pb2 import Source, Terms
+from chidorictl import agents, installed
 from chidorictl.arguments.options import (
     Arguments,
     Detach,
@@ -25,12 +27,20 @@ from chidorictl.arguments.options import (
     Workspace,
     text,
 )
+from chidorictl.arguments.piped import Stdin, with_stdin
 from chidorictl.arguments.policy_flags import takes_policy_flags, with_defaults
 from chidorictl.exits import Exit, UsageError
 from chidorictl.follow import Follower, announce_and_follow
 from chidorictl.remote import remote
 from chidorictl.views import shapes
 from chidorictl.views.output import say, show_json
+
+# A program that talks to the daemon names its SDK, the protocol, or the variables that lead to the daemon.
+_USES_SDK = re.compile(rb"chidori[_-]client|chidori[./]?v1|/clients/go|CHIDORI_ADDR|CHIDORI_RUN_TOKEN")
+
+NewId = Annotated[
+    str, Option("--id", metavar="ID", callback=text, help="Name the run. If it exists, it is not started again.")
+]
 
 
 @takes_policy_flags
@@ -42,13 +52,12 @@ def run(
     ] = "",
     version: Annotated[str, Option(metavar="V", callback=text, help="With --agent: the workers' version.")] = "",
     input: Input = None,
-    run_id: Annotated[
-        str, Option("--id", metavar="ID", callback=text, help="Name the run. If it exists, it is not started again.")
-    ] = "",
+    run_id: NewId = "",
     model: Model = "",
     env: Env = None,
     workspace: Workspace = None,
     include: Include = None,
+    stdin: Stdin = None,
     real_clock: RealClock = False,
     detach: Detach = False,
     json: Json = False,
@@ -60,17 +69,57 @@ def run(
         raise UsageError(
             "give either an agent's FILE, or --agent NAME; --version goes with the latter, --env with the former"
         )
-    request = start_request(file, input, model, env, workspace, include or [])
+    request = start_request(file, input, model, env, workspace, include or [], stdin=stdin)
     request.id, request.agent, request.version = run_id, agent, version
     request.real_clock = real_clock
     request.arguments.extend(arguments or ())
+    return _start(request, run_policy, detach=detach, json=json)
+
+
+@takes_policy_flags
+def exec_(
+    command: Annotated[
+        list[str] | None, Argument(metavar="-- COMMAND...", help="The program and its arguments.", show_default=False)
+    ] = None,
+    input: Input = None,
+    run_id: NewId = "",
+    model: Model = "",
+    env: Env = None,
+    workspace: Annotated[
+        Path, Option(metavar="DIR", show_default=False, help="The project, if that is not the current folder.")
+    ] = Path(),
+    include: Include = None,
+    stdin: Stdin = None,
+    real_clock: RealClock = False,
+    detach: Detach = False,
+    json: Json = False,
+    *,
+    run_policy: Terms,
+) -> Exit:
+    """Run any command durably, on a private copy of this folder."""
+    if not command or sys.argv[-len(command) - 1] != "--":
+        raise UsageError("put the command after --, as in: chidorictl exec -- claude -p 'Fix the tests'")
+    words, project = [text(word) or "" for word in command], workspace.resolve()
+    folder = Path.cwd() if Path.cwd().is_relative_to(project) else project
+    source, launch = installed.load(project, folder, agents.ignore_rules(project), env)
+    installed.require_runnable(words, folder)
+    if script := installed.script_outside(words, folder, project):
+        say(f"{script} is outside the workspace, so the sandbox shows it only if it is installed or in sandbox.read")
+    request = _request(source, launch, with_stdin(_parsed(input), stdin), model)
+    _upload(project, include or [], dict(request.env)).fill(request)
+    request.id, request.agent, request.real_clock = run_id, Path(words[0]).name, real_clock
+    request.arguments.extend(words)
+    return _start(request, run_policy, detach=detach, json=json)
+
+
+def _start(request: pb.StartRequest, run_policy: Terms, *, detach: bool, json: bool) -> Exit:
     request.terms.CopyFrom(with_defaults(run_policy))
     started = remote().runs.Start(request)
     if not started.created:
         say(f"run {started.run.id} exists already, and was not started again")
     elif started.run.launched and started.run.terms.isolate and not started.run.isolation:
         say("this run is not isolated: there is no sandbox here; `chidorictl doctor` says why")
-    return announce_and_follow(started.run.id, is_new=started.created, detach=detach, json=json)
+    return announce_and_follow(started.run, is_new=started.created, detach=detach, json=json)
 
 
 def start_request(
@@ -80,29 +129,42 @@ def start_request(
     env: list[str] | None,
     workspace: Path | None,
     include: list[Path],
+    *,
+    stdin: bool | None = False,
 ) -> pb.StartRequest:
     """Build the request that starts a run from `file`, or else a queued run. This uploads the workspace."""
     if include and not workspace:
         raise UsageError("--include names a path in the folder of --workspace; give that too")
+    value = _parsed(input)
+    source, launch = agents.load(file, env) if file else (None, None)
+    if stdin or (source and not any(map(_USES_SDK.search, source.files.values()))):
+        value = with_stdin(value, stdin)
+    request = _request(source, launch, value, model)
+    if workspace:
+        _upload(workspace, include, dict(request.env)).fill(request)
+    return request
+
+
+def _parsed(input: list[str] | None) -> Any:
     try:
-        input_value = encode_value(inputs.parse_input(input or []), "input")
+        value = inputs.parse_input(input or [])
+        encode_value(value, "input")
     except ChidoriError as error:
         raise UsageError(str(error)) from None
-    source, launch = agents.load(file, env) if file else (None, None)
-    passed = agents.passed_env(launch) if launch else {}
-    request = pb.StartRequest(
-        input=input_value,
+    return value
+
+
+def _request(source: Source | None, launch: pb.Launch | None, input: Any, model: str) -> pb.StartRequest:
+    return pb.StartRequest(
+        input=encode_value(input, "input"),
         model=model,
         source=source,
         launch=launch,
-        queue=file is None,
+        queue=source is None,
         traceparent=os.environ.get("TRACEPARENT"),
-        env=passed,
+        env=agents.passed_env(launch) if launch else {},
         caller_variables=settings.provider_variables(),
     )
-    if workspace:
-        _upload(workspace, include, passed).fill(request)
-    return request
 
 
 @takes_policy_flags
@@ -138,7 +200,8 @@ def resume(
         request.ignore_rules = agents.ignore_rules(folder)
     # A child runs its own copy of the source, which `branch-edit` may have changed.
     has_own_copy = found.run.HasField("parent") and not allow_source_change
-    if launch.source_root and not has_own_copy and found.run.status not in (pb.STATUS_COMPLETED, pb.STATUS_CANCELLED):
+    has_files = bool(launch.source_root) and not installed.is_command(launch)
+    if has_files and not has_own_copy and found.run.status not in (pb.STATUS_COMPLETED, pb.STATUS_CANCELLED):
         if (entry := Path(launch.source_root, launch.entry)).exists():
             python = launch.python if Path(launch.python).is_file() else request.python
             request.source.CopyFrom(agents.read_source(entry, Path(launch.source_root), python))
@@ -168,4 +231,4 @@ def _upload(folder: Path, include: list[Path], env: dict[str, str]) -> Upload:
     return upload
 
 
-COMMANDS = (run, resume, wait)
+COMMANDS = (run, exec_, resume, wait)

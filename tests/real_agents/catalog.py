@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from agents.task import ANSWER, BUG, FIX, NOTE, Turn
-from agents.wire import Reply
+from real_agents.task import ANSWER, BUG, FIX, NOTE, Turn
+from real_agents.wire import Reply
 
 INSTALLED = Path(__file__).parents[2] / ".tools/agents"
 PROGRAMS = Path(__file__).with_name("programs")
@@ -18,10 +18,19 @@ def shell_line(turn: Turn, number: int) -> str:
 class Agent:
     name: str
     tool: str  # The name of the tool that runs its commands, if it has one.
+    program = ""  # A library needs a program, which the project has as agent.py.
 
     @property
     def bin(self) -> Path:
         return INSTALLED / self.name / "bin"
+
+    @property
+    def files(self) -> dict[str, str]:
+        return {"agent.py": (PROGRAMS / self.program).read_text()} if self.program else {}
+
+    def history(self, body: dict) -> list:
+        """Return the part of a request that every later request must start with."""
+        return body.get("messages") or body["input"]
 
     def command(self, prompt: str) -> list[str]:
         raise NotImplementedError
@@ -106,6 +115,10 @@ class Aider(Agent):
             return Reply(f"{turn.says}\n\n{self._edit('NOTES.md', '', NOTE)}")
         return Reply(turn.says)
 
+    def history(self, body):
+        # It puts the files' present contents after the earlier messages, and a reminder after the last one.
+        return [each for each in body["messages"] if each["content"].startswith(("I ran this", "I committed"))]
+
     def aside(self, body):
         if "commit message" in body["messages"][0]["content"]:
             return Reply("fix: correct add()" if FIX in json.dumps(body) else "docs: add a note")
@@ -118,9 +131,10 @@ class Aider(Agent):
 
 class Smolagents(Agent):
     name, tool = "smolagents", ""
+    program = "with_smolagents.py"
 
     def command(self, prompt):
-        return ["python", str(PROGRAMS / "with_smolagents.py"), prompt]
+        return ["python", "agent.py", prompt]
 
     def act(self, turn, number, project):
         code = ["import pathlib, subprocess"]
@@ -135,9 +149,10 @@ class Smolagents(Agent):
 
 class Deepagents(Agent):
     name, tool = "deepagents", "execute"
+    program = "with_deepagents.py"
 
     def command(self, prompt):
-        return ["python", str(PROGRAMS / "with_deepagents.py"), prompt]
+        return ["python", "agent.py", prompt]
 
     def act(self, turn, number, project):
         file, calls = {"file_path": "/calc.py"}, []

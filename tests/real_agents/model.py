@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from agents import wire
-from agents.catalog import Agent
-from agents.task import TURNS, Turn
+from real_agents import wire
+from real_agents.catalog import Agent
+from real_agents.task import TURNS, Turn
 from support.provider import Provider
 
 _MARK = re.compile(r"\(turn (\d+)\)")

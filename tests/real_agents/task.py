@@ -11,6 +11,8 @@ NOTE = "add() was fixed"
 ANSWER = "The tests pass."
 BUG, FIX = "return a - b", "return a + b"
 
+IGNORE_RULE = "[[replay.ignore]]\npattern = 'stamp \\d+'\n"
+
 FILES = {
     "calc.py": f"def add(a, b):\n    {BUG}\n",
     "test_calc.py": (
@@ -18,8 +20,8 @@ FILES = {
         "class Add(unittest.TestCase):\n    def test_add(self):\n        self.assertEqual(add(2, 3), 5)\n"
     ),
     "NOTES.md": "# Notes\n",
+    "chidori.toml": IGNORE_RULE,
     ".gitignore": ".venv/\n__pycache__/\n.aider*\n",
-    "chidori.toml": "[[replay.ignore]]\npattern = 'stamp \\d+'\n",
 }
 
 
@@ -47,10 +49,10 @@ TURNS = (
 CHECKPOINT = '#!/bin/sh\nwhile [ -e "${0%/*}/hold-$1" ]; do sleep 0.05; done\n'
 
 
-def make_project(folder: Path) -> Path:
+def make_project(folder: Path, more_files: dict[str, str]) -> Path:
     """Create the git repository, with a virtual environment of its own."""
-    folder.mkdir(parents=True)
-    for name, content in FILES.items():
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in (FILES | more_files).items():
         (folder / name).write_text(content)
     dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2026-01-01T00:00:00Z")
     for words in (

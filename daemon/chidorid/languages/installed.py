@@ -1,0 +1,39 @@
+"""Starts the command of `chidorictl exec`: any program that is installed on the caller's PATH, or is in the project."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from chidori_common.command_runs import PROJECT_TOOLS
+from chidori_journal.errors import Invalid
+from chidori_journal.model.facts import Launch
+from chidorid.languages import installations
+from chidorid.languages.base import Command
+
+
+def command(words: Sequence[str], launch: Launch) -> Command:
+    """Return the command that runs `words`. Its program is found as the caller's shell would find it."""
+    if not words:
+        raise Invalid("a run of a command needs the command as its arguments")
+    project, name = Path(launch.working_folder), words[0]
+    search_path = os.pathsep.join(str(project / each) for each in (*launch.search_path, *PROJECT_TOOLS))
+    # A program in the project is run from the private copy, so the real file may be gone by now.
+    program = name if "/" in name else shutil.which(name, path=search_path)
+    if program is None:
+        raise Invalid(f"there is no command {name!r} on the PATH that the run was started with; install it again")
+    path = Path(os.path.normpath(project / program))
+    start = installations.start_of(path)
+    interpreter, argv = installations.interpreter_of(start, search_path), [program, *words[1:]]
+    # `env` would search the project's tools first, and could pick another interpreter than the caller's shell does.
+    if interpreter and installations.first_line_of(start) == ("/usr/bin/env", Path(interpreter).name):
+        argv.insert(0, interpreter)
+    installed = [each for each in (path, Path(interpreter)) if each.is_file() and os.access(each, os.X_OK)]
+    read = [needed for each in installed for needed in installations.needed_by(each)]
+    # Only Python itself knows where its editable packages are.
+    pythons = [str(each) for each in installed if _is_python(each)]
+    return Command(argv, read=(*read, *installations.needed_by_path(launch.search_path)), programs=tuple(pythons))
+
+
+def _is_python(program: Path) -> bool:
+    return program.name.startswith(("python", "pypy")) and not installations.start_of(program).startswith(b"#!")

@@ -1,0 +1,24 @@
+"""Gives a process the standard input that was piped to its run. Each process of the run reads it from the start."""
+
+import os
+import sys
+import tempfile
+from typing import IO
+
+import orjson
+
+from chidori_common import command_runs
+from chidorid.redaction.vault import Vault
+from chidorid.sandbox import confine
+
+
+def opened(stored_input: bytes, vault: Vault) -> IO[bytes]:
+    """Return a file to read, which is empty unless the run's input holds standard input. The caller closes it."""
+    data = command_runs.stdin_in(orjson.loads(vault.reveal(stored_input))) if b'"$stdin' in stored_input else b""
+    if not data:
+        return open(os.devnull, "rb")
+    # The data may hold a secret, so it stays in memory where the system allows that.
+    file = open(confine.memory_file(), "w+b") if sys.platform == "linux" else tempfile.TemporaryFile()  # noqa: SIM115
+    file.write(data)
+    file.seek(0)
+    return file
