@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from chidori_journal.errors import Invalid
 from chidorid.matching.masks import Mask, Steps, file_steps, json_steps
-from chidorid.matching.patterns import Pattern, blanked
+from chidorid.matching.patterns import Budget, Pattern, blanked
 from chidorid.validation import Shape
 
 Place = Literal["requests", "results", "output", "files"]
@@ -57,7 +57,7 @@ class Ignore(Shape):
             raise ValueError(f'say where the path {self.path!r} is, with in = "requests", "output" or "files"')
         _ = self.steps
         if self.pattern:
-            Pattern(self.pattern)
+            Pattern(self.pattern, Budget())
         return self
 
 
@@ -79,6 +79,7 @@ class IgnoreRules:
         """`own` are the project's rules. `shipped` rules know only model APIs, so they skip other HTTP requests."""
         self._own = own
         self._all = [*shipped, *own]
+        self._budget = Budget()
         self._patterns: dict[str, Pattern] = {}
 
     @cached_property
@@ -125,5 +126,5 @@ class IgnoreRules:
 
     def _compiled(self, source: str) -> Pattern | None:
         if source and source not in self._patterns:
-            self._patterns[source] = Pattern(source)
+            self._patterns[source] = Pattern(source, self._budget)
         return self._patterns.get(source)

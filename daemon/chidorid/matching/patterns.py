@@ -12,15 +12,30 @@ IGNORED = "<ignored>"  # This stands where a pattern has matched.
 
 _WINDOW_BYTES = 2**15  # A longer match may be missed.
 _MAX_INSTRUCTIONS = 2000
-_BUDGET_S = 1.0
-_BUDGET_S_PER_BYTE = 1e-7
-_BUDGET_S_PER_MATCH = 1e-5
+_BUDGET_S = 2.0
+_REFILL_PER_S = 0.25
+# An ordinary search takes far less than this, and so draws nothing from the budget.
+_FREE_S = 5e-5
+_FREE_S_PER_BYTE = 1e-7
+
+
+class Budget:
+    """The processor time that the patterns of one replay may spend on slow searches. It refills as time passes."""
+
+    def __init__(self) -> None:
+        self._left_s, self._as_of = _BUDGET_S, time.monotonic()
+
+    def left_s(self) -> float:
+        return min(_BUDGET_S, self._left_s + (time.monotonic() - self._as_of) * _REFILL_PER_S)
+
+    def keep(self, left_s: float) -> None:
+        self._left_s, self._as_of = max(0, left_s), time.monotonic()
 
 
 class Pattern:
     """A compiled regular expression. Raises `ValueError` if RE2 refuses it."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, budget: Budget) -> None:
         import re2  # Many runs need no pattern, so this stays out of the daemon's start.
 
         options = re2.Options()
@@ -34,25 +49,21 @@ class Pattern:
             raise ValueError("the pattern is too large; use + or * in place of a long repeat count")
         self.source = source
         self.is_too_slow = False
-        self._credit_s = _BUDGET_S
+        self._budget = budget
 
     def spans(self, text: bytes) -> list[tuple[int, int]]:
-        """Return the start and the end of each match that is not empty.
-
-        The time allowed grows with the text that has been searched, so many short texts cannot add up to a hang.
-        """
+        """Return the start and the end of each match that is not empty."""
         if self.is_too_slow:
             return []
-        deadline = time.thread_time() + self._credit_s + len(text) * _BUDGET_S_PER_BYTE
+        deadline = time.thread_time() + self._budget.left_s() + _FREE_S + len(text) * _FREE_S_PER_BYTE
         spans = []
         for start, end in self._searches(text):
-            if time.thread_time() > deadline:
-                self.is_too_slow = True
-                return []
             if end > start:
                 spans.append((start, end))
-                deadline += _BUDGET_S_PER_MATCH
-        self._credit_s = min(_BUDGET_S, deadline - time.thread_time() + _BUDGET_S_PER_MATCH)
+            if end < len(text) and time.thread_time() > deadline:
+                self.is_too_slow, spans = True, []
+                break
+        self._budget.keep(deadline - time.thread_time())
         return spans
 
     def _searches(self, text: bytes) -> Iterator[tuple[int, int]]:
@@ -67,8 +78,8 @@ class Pattern:
                 yield found.span()
                 position = max(found.end(), found.start() + 1)
             else:
-                yield position, position
                 position = trusted
+                yield position, position
 
 
 def blanked(text: bytes, patterns: Iterable[Pattern]) -> bytes:

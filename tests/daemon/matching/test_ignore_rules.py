@@ -96,7 +96,8 @@ def test_a_pattern_cannot_hang_a_comparison_or_loosen_it_by_being_slow(monkeypat
     assert not rules({"pattern": "(a+)+b"}).same_file("f", text, text + b"a")
     slow = rules({"pattern": "a.*b|a"})  # Each match is one letter, and the search for it reads all the rest.
     assert not slow.same_file("f", text, text + b"a") and slow.too_slow == ["a.*b|a"]
-    assert time.process_time() - started < 2
+    assert not rules(*({"pattern": f"a|{n}"} for n in range(20))).same_file("f", text, text + b"a")
+    assert time.process_time() - started < 3
 
 
 def test_matches_are_found_all_through_a_long_text():

@@ -206,12 +206,19 @@ print(converse(f"{2 if failed else 0} tests failed; go on", lambda turn: (failed
     assert box.json("resume", r)["output"] == "done: 2 tests failed; go on\n"
 
 
-def test_a_record_that_went_to_the_wrong_twin_stops_the_run(box, provider):
+@pytest.mark.parametrize(
+    ("recorded", "rerun", "why"),
+    [
+        (["left"], ["right", "left"], "already given to another request"),
+        (["left", "middle"], ["right"], "has the skeleton of both seq 2 and seq 3"),
+    ],
+)
+def test_twins_that_cannot_be_told_apart_stop_the_run(box, provider, recorded, rerun, why):
     provider.will(*works(2, "call_same"))
     r = start(
         box,
+        f"sides = {recorded} if first_time('started') else {rerun}"
         """
-sides = ["left"] if first_time("started") else ["right", "left"]
 opening = [{"role": "user", "content": "task"}]
 opening.append(ask(opening))
 for side in sides:
@@ -221,7 +228,7 @@ gate("end")
     )
     kill_at(box, r, "end")
     found = box.json("wait", r, code=3)["divergence"]
-    assert found["seq"] == 2 and "already given to another" in found["summary"] and len(provider.requests) == 2
+    assert found["seq"] == 2 and why in found["summary"] and len(provider.requests) == 1 + len(recorded)
     assert found["diff"] == "[-left-]{+right+}"
 
 
