@@ -9,7 +9,7 @@ demo: .venv/.runtime
 # Everything is built before the tests start, since they run in parallel and would all build at once.
 # A sandboxed agent cannot save the SDK's bytecode, so it would compile the SDK at every start.
 setup: .venv/.dev
-	@$(BIN)/python -m compileall -q common proto clients/python/chidori_client
+	@$(BIN)/python -m compileall -q common proto clients/python/chidori_client daemon/chidorid/languages
 	@scripts/fetch-tools
 	@scripts/each-sdk setup
 	@if command -v npm >/dev/null; then $(MAKE) -s tests/frameworks/node_modules/.installed; fi

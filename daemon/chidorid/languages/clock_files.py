@@ -18,6 +18,7 @@ from chidori_journal.model.values import digest
 _PYTHON_SITE = Path(__file__).resolve().with_name("python_site")
 _NODE_SITE = Path(__file__).resolve().with_name("node_site")
 _FILE_BYTES = 128  # The size never changes, since processes map the file into memory.
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "fish")
 _LOCAL_TIME = Path("/etc/localtime")
 
 
@@ -50,8 +51,10 @@ class ClockFile:
             self.process_counts.mkdir(parents=True)
             self._path.write_bytes(_encode(0, start.at_ms, start.seed, has_sdk=False))
 
-    def variables(self, start: ClockSet | None, env: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
-        """Return what to add to a process's `env`. `given` has the variables that the user passed."""
+    def variables(
+        self, start: ClockSet | None, program: str, env: Mapping[str, str], given: Mapping[str, str]
+    ) -> dict[str, str]:
+        """Return what to add to the `env` of a launched program. `given` has the variables that the user passed."""
         if start is None:
             return {}
         preload = re.sub(r'(["\\])', r"\\\1", str(_NODE_SITE / "preload.cjs"))
@@ -60,6 +63,9 @@ class ClockFile:
             "PYTHONPATH": os.pathsep.join(filter(None, (str(_PYTHON_SITE), env.get("PYTHONPATH")))),
             "NODE_OPTIONS": f'--require "{preload}" {env.get("NODE_OPTIONS", "")}'.strip(),
         }
+        if not _is_shell(shutil.which(program, path=env.get("PATH")) or program):
+            # The processes that it starts are an agent's commands. Those of a shell script are the agent itself.
+            added["CHIDORI_CLOCK_NESTED"] = "1"
         if start.zone and "TZ" not in given and start.zone != time_zone(env):
             added["TZ"] = start.zone
         return added
@@ -85,6 +91,17 @@ def time_zone(env: Mapping[str, str]) -> str:
     if zone.startswith("/"):
         zone = _zone_in(Path(zone))
     return zone if re.fullmatch(ZONE_PATTERN, zone) else ""
+
+
+def _is_shell(program: str) -> bool:
+    """Whether a program is a shell, or a script for one."""
+    first_line = b""
+    with suppress(OSError):
+        if os.path.isfile(program):
+            with open(program, "rb") as file:
+                first_line = file.readline(256)
+    words = os.fsdecode(first_line[2:]).split() if first_line.startswith(b"#!") else [program]
+    return any(os.path.basename(word) in _SHELLS for word in words)
 
 
 def _zone_in(file: Path) -> str:

@@ -173,7 +173,7 @@ class Launcher:
         place = surroundings.arrange(self.sandbox, folder.copy.on_disk, job.project.host, needs)
         cwd, env, sandboxed = _working_folder(job, place, root), self._environment(job, root) | dict(command.env), None
         env = known_agents.variables(surroundings.agent_variables(place, env, backend), is_sandboxed=bool(backend))
-        env |= clock.variables(job.clock_start, env, job.env)
+        env |= clock.variables(job.clock_start, argv[0], env, job.env)
         if is_command:
             env["PATH"] = command_setup.search_path(launch, place)
             argv = command_setup.command_line(argv, arguments, place, env, is_sandboxed=bool(backend))

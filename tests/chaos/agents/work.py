@@ -153,7 +153,8 @@ class Pass:
 
 async def main(input):
     this = Pass(input)
-    this.note("began", pid=os.getpid(), at_ms=time.time() * 1000)
+    real_s = time.clock_gettime(time.CLOCK_REALTIME)  # In a launched run, `time.time` gives the recorded time.
+    this.note("began", pid=os.getpid(), at_ms=real_s * 1000)
     try:
         for number, part in enumerate(input["parts"]):
             await getattr(this, part)(f"{part}-{number}")

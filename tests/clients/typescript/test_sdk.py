@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -184,6 +185,33 @@ def test_races_and_deadlines_replay_exactly(user):
         console.log(JSON.stringify([diverged, ...outputs]));"""
     diverged, live, *replays = json.loads(user.finish(node(user, agent(user, "race.js", body))).stdout)
     assert (diverged, live[7], replays) == ("Diverged", "TimeoutError", [live] * 20)
+
+
+@needs_node
+def test_the_clock_and_randomness_replay_outside_steps_and_are_real_inside(user):
+    body = """
+        const read = () => [Date.now(), Math.random(), crypto.randomUUID()];
+        run(async () => {
+          const seen = [read()];
+          const timed = await chidori.step("time", (_) => {
+            const [before] = read();
+            Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20);
+            return read()[0] - before;
+          }, seen[0]);
+          seen.push(read());
+          await chidori.input(`Go on from ${seen[1]}?`);
+          return { timed, seen: [...seen, read()] };
+        });"""
+    name = agent(user, "clock.mjs", body)
+    user.ctl("run", name, "--id", "clock", code=4)
+    until(lambda: not user.json("show", "clock")["pid"])  # It is parked.
+    answered_ms = time.time() * 1000
+    user.ctl("answer", "clock", "yes")
+    result = output(user, "wait", "clock")
+    times, *drawn = zip(*result["seen"], strict=True)
+    assert result["timed"] >= 19 and times[0] + 19 <= times[1] < answered_ms < times[2]
+    assert [len(set(each)) for each in drawn] == [3, 3]
+    user.ctl("verify", name, "clock")
 
 
 @needs_node

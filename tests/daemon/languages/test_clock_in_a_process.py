@@ -21,12 +21,12 @@ PYTHONS = [sys.executable, *os.environ.get("MORE_PYTHONS", "").split()]
 class Launch:
     """The environment of one launch."""
 
-    def __init__(self, folder, seed="aa", at_ms=START * 1000, zone="UTC", **env):
+    def __init__(self, folder, seed="aa", at_ms=START * 1000, zone="UTC", program="sh", **env):
         self.folder, self.file = folder, ClockFile.of(folder, os.urandom(8).hex())
         self.env = {"PATH": toolchains.environment()["PATH"], "TMPDIR": str(folder), "TZ": "UTC", **env}
         start = ClockSet(0, at_ms, seed, zone)
         self.file.create(start)
-        self.env |= self.file.variables(start, self.env, {})
+        self.env |= self.file.variables(start, program, self.env, {})
 
     def run(self, *argv):
         done = subprocess.run(argv, env=self.env, cwd=self.folder, capture_output=True, text=True, timeout=60)
@@ -140,6 +140,14 @@ def test_a_loop_that_waits_on_the_clock_ends_and_not_early(launch, body):
 def test_a_shell_loop_that_waits_on_the_clock_ends(launch):
     is_later = f"{sys.executable} -c 'import sys, time; sys.exit(time.time() < {START + 1})'"
     assert launch.run("sh", "-c", f"until {is_later}; do sleep 0.4; done; echo ended") == "ended\n"
+
+
+@pytest.mark.parametrize(("program", "is_measured"), [("sh", False), (sys.executable, True)])
+def test_a_command_of_an_agent_starts_at_the_instant_and_can_time_its_work(tmp_path, program, is_measured):
+    launch = Launch(tmp_path, program=program)
+    launch.file.update(seq=1, at_ms=(START + 5) * 1000)
+    code = "import select; t = time.time(); select.select([], [], [], 0.05); show(t, time.time() - t >= 0.05)"
+    assert launch.python(code) == [START + 5.000001, is_measured]
 
 
 DRAWS = """
@@ -285,6 +293,12 @@ class TestNode:
         assert [seeded for seeded, _ in first] == [seeded for seeded, _ in again]
         distinct = [value for seeded, real in first + other for value in seeded + real] + again[0][1]
         assert len(set(distinct)) == len(distinct)
+
+    def test_a_command_of_an_agent_starts_at_the_instant_and_can_time_its_work(self, launch):
+        launch.file.update(seq=1)
+        timed = "t = Date.now(); child_process.execSync('sleep 0.05'); console.log(t, Date.now() - t >= 50)"
+        command = f"child_process.execFileSync('node', ['-e', {json.dumps(timed)}], {{ stdio: 'inherit' }})"
+        assert launch.run("node", "-e", f"{timed}; {command}") == f"{START * 1000} false\n{START * 1000} true\n"
 
     def test_the_users_options_hold_and_a_test_suite_has_the_real_clock(self, tmp_path):
         launch = Launch(tmp_path, NODE_OPTIONS="--title=own")

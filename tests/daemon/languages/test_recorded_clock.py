@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from support.box import kill
+from support.box import kill, until
 
 # A program with no SDK. The `echo` model repeats each request, so a reading that differs on replay is a divergence.
 SCRIPT = """
@@ -122,3 +122,49 @@ def test_an_sdk_agent_replays_its_readings_through_kills_and_its_steps_stay_real
     drawn = [word for line in box.effects() for word in line.split()] + [str(x) for each in seen for x in each[1:]]
     assert len(drawn) == len(set(drawn)) == 160
     box.ctl("verify", "agent.py", "r")
+
+
+TIMED = """
+    import select, subprocess, sys, time, uuid
+    before = time.time()
+    select.select([], [], [], 0.05)
+    print(time.time() - before >= 0.05, uuid.uuid4(), flush=True)
+    for _ in range(2):
+        subprocess.run([sys.executable, "-c", "import uuid; print(uuid.uuid4())"])
+"""
+
+
+@pytest.mark.slow
+def test_processes_have_streams_of_their_own_under_each_sandbox(box, backend):
+    box.write("agent.py", TIMED)
+    is_measured, *drawn = box.json("run", "agent.py", "--id", "r")["output"].split()
+    assert is_measured == "False" and len(set(drawn)) == 3
+    box.ctl("verify", "agent.py", "r")
+    until(lambda: not list(box.home.glob("scratch/clock-*")))
+
+
+@pytest.mark.slow
+def test_the_real_clock_holds_for_the_run_and_its_forks_and_randomness_stays_seeded(box):
+    box.write("agent.py", TIMED)
+    assert box.json("run", "agent.py", "--id", "r", "--real-clock")["output"].startswith("True")
+    box.ctl("verify", "agent.py", "r")
+    assert box.json("fork", "r")["output"].startswith("True")
+
+
+@pytest.mark.slow
+def test_a_run_that_was_recorded_without_a_clock_replays_with_the_real_one(box):
+    box.write("agent.py", "import os; print('CHIDORI_CLOCK' in os.environ)")
+    box.ctl("run", "agent.py", "--id", "r")
+    box.ctl("export", "r", "--fixture", "fixtures", "--verbatim")
+    manifest = box.project / "fixtures/r/manifest.json"
+    manifest.write_text(json.dumps({k: v for k, v in json.loads(manifest.read_text()).items() if k != "clock"}))
+    box.edit("fixtures/r/output.json", "True", "False")
+    box.ctl("import", "fixtures/r", "--id", "old")
+    box.ctl("replay", "agent.py", "old")
+
+
+@pytest.mark.slow
+def test_branches_of_one_call_draw_different_ids(box):
+    box.agent("import uuid\nasync def main():\n    return str(uuid.uuid4())", "branch.py")
+    box.agent("async def main():\n    return [b.output for b in await chidori.branch([{'source': 'branch.py'}] * 2)]")
+    assert len(set(box.json("run", "agent.py")["output"])) == 2

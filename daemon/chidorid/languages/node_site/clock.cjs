@@ -13,6 +13,8 @@ const WAITING_LAG_US = 1e6;
 // A reading that follows another within this time is not counted, which keeps a run of readings cheap.
 const SAMPLE_US = 1e4;
 const FRAMES_OF_A_PLACE = 3;
+// A command's clock moves in steps of this size, so that readings which follow each other closely still replay.
+const STEP_US = 1e4;
 
 // Stands at the instant of the latest outcome, and never goes back. Times are microseconds since the Unix epoch.
 // Sleeping moves it. If the program waits on it in some other way, it runs at the real speed until the next outcome.
@@ -24,6 +26,13 @@ class Clock {
   #sampledAt = -Infinity;
   #runningOffset; // While the clock runs, this is its lead over the monotonic clock.
   #places = new Map();
+  #runsInSteps = false;
+  #firstReading;
+
+  // Runs from the first reading until the next outcome, so that the process can time its own work.
+  runInSteps() {
+    this.#runsInSteps = true;
+  }
 
   // Stands at the instant of an outcome, if that is a later one than the last.
   follow(instant) {
@@ -32,6 +41,7 @@ class Clock {
     this.#runningOffset = undefined;
     this.#sampledAt = -Infinity;
     this.#places.clear();
+    this.#runsInSteps = false;
     this.reach(instant);
   }
 
@@ -44,7 +54,10 @@ class Clock {
     let real = monotonicUs();
     while (real - this.#readAt < TICK_US) real = monotonicUs(); // A busy loop must not end early.
     this.#readAt = real;
-    if (this.#runningOffset !== undefined) {
+    if (this.#runsInSteps) {
+      this.#firstReading ??= { real, now: this.now };
+      this.reach(this.#firstReading.now + Math.floor((real - this.#firstReading.real) / STEP_US) * STEP_US);
+    } else if (this.#runningOffset !== undefined) {
       this.reach(real + this.#runningOffset);
     } else if (real - this.#sampledAt >= SAMPLE_US) {
       this.#sampledAt = real;

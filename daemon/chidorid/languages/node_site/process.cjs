@@ -47,6 +47,9 @@ class Process {
     this.#buffer = Buffer.alloc(fstatSync(this.#file).size);
     this.#readFile();
     this.name = this.#claimName(dirname(clockFile));
+    // A command that an agent runs may be a benchmark, whose figures the model must be able to trust.
+    if (this.#seq && process.env.CHIDORI_CLOCK_NESTED) this.clock()?.runInSteps();
+    process.env.CHIDORI_CLOCK_NESTED = "1";
   }
 
   // What the SDK calls.
@@ -84,7 +87,7 @@ class Process {
     if (content === this.#seen) return;
     for (let again = this.#content(); again !== content; again = this.#content()) content = again;
     const [seq, atMs, seed, hasSdk] = content.trim().split(" ");
-    this.#seq = seq;
+    this.#seq = Number(seq);
     this.#hasSdk = hasSdk === "1";
     this.#instantMs = Math.max(this.#instantMs, Number(atMs));
     if (seed !== this.#fileSeed) this.seed = this.#fileSeed = seed;

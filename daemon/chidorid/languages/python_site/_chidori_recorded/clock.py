@@ -16,6 +16,8 @@ _WAITING_LAG_NS = 10**9
 # A reading that follows another within this time is not counted, which keeps a run of readings cheap.
 _SAMPLE_NS = 10**7
 _FRAMES_OF_A_PLACE = 3
+# A command's clock moves in steps of this size, so that readings which follow each other closely still replay.
+_STEP_NS = 10**7
 
 
 class Clock:
@@ -32,11 +34,18 @@ class Clock:
         self._sampled_at = 0
         self._running_offset: int | None = None  # While the clock runs, this is its lead over the monotonic clock.
         self._places: dict[tuple[int, ...], tuple[int, int]] = {}  # Each has its count of reads, and its first lag.
+        self._runs_in_steps = False
+        self._first_reading: tuple[int, int] | None = None  # This has the monotonic time, and this clock's.
+
+    def run_in_steps(self) -> None:
+        """Run from the first reading until the next outcome, so that the process can time its own work."""
+        self._runs_in_steps = True
 
     def follow(self, instant: int) -> None:
         """Stand at the instant of an outcome, if that is a later one than the last."""
         if instant > self._instant:
             self._instant, self._running_offset, self._sampled_at, self._places = instant, None, 0, {}
+            self._runs_in_steps = False
             self.reach(instant)
 
     def reach(self, moment: int) -> None:
@@ -49,7 +58,10 @@ class Clock:
             real = monotonic_ns()
         self._read_at = real
         offset = self._running_offset
-        if offset is not None:
+        if self._runs_in_steps:
+            first_real, first = self._first_reading = self._first_reading or (real, self.now)
+            self.reach(first + (real - first_real) // _STEP_NS * _STEP_NS)
+        elif offset is not None:
             self.reach(real + offset)
         elif real - self._sampled_at >= _SAMPLE_NS:
             self._sampled_at = real

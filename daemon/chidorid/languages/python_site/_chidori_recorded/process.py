@@ -73,6 +73,10 @@ class Process:
         self._forks = 0
         self._read_file(self._file[:])
         self.name = self._claim_name(os.path.dirname(clock_file))  # No other process of the run has this name.
+        # A command that an agent runs may be a benchmark, whose figures the model must be able to trust.
+        if self._seq and "CHIDORI_CLOCK_NESTED" in os.environ and (clock := self.clock()):
+            clock.run_in_steps()
+        os.environ["CHIDORI_CLOCK_NESTED"] = "1"
         os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
 
     # What the SDK calls.
