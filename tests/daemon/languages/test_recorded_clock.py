@@ -6,6 +6,7 @@ from datetime import datetime
 
 import pytest
 
+from support import toolchains
 from support.box import kill, until
 
 # A program with no SDK. The `echo` model repeats each request, so a reading that differs on replay is a divergence.
@@ -168,3 +169,25 @@ def test_branches_of_one_call_draw_different_ids(box):
     box.agent("import uuid\nasync def main():\n    return str(uuid.uuid4())", "branch.py")
     box.agent("async def main():\n    return [b.output for b in await chidori.branch([{'source': 'branch.py'}] * 2)]")
     assert len(set(box.json("run", "agent.py")["output"])) == 2
+
+
+@pytest.mark.needs("node")
+def test_the_python_and_node_children_of_a_command_replay(box):
+    box.allow_gateway()
+    box.env |= toolchains.environment("node")
+    box.write("stamp.py", "import time, uuid; print(time.time(), uuid.uuid4())")
+    ask = """
+        const content = `${process.argv[2]} ${new Date().toISOString()} ${crypto.randomUUID()}`;
+        const reply = await fetch(`${process.env.OPENAI_BASE_URL}/chat/completions`, {
+          method: "POST",
+          headers: { authorization: `Bearer ${process.env.OPENAI_API_KEY}` },
+          body: JSON.stringify({ model: "echo", messages: [{ role: "user", content }] }),
+        });
+        await reply.json();
+        console.log(content, Date.now());
+    """
+    box.write("ask.mjs", ask)
+    box.write("turns.sh", 'for turn in 1 2; do node ask.mjs "$(python -m stamp)"; done')
+    words = box.json("exec", "--id", "r", "--", "sh", "turns.sh")["output"].split()
+    assert len(set(words)) == 10
+    box.ctl("verify", ".", "r")
