@@ -7,18 +7,21 @@ import time
 import pytest
 
 from support.box import kill, until
-from support.provider import completes, completion, says
+from support.provider import answers, completes, completion, says
 
 PROGRAM = """
 import json, os, sys, threading, time, urllib.request
 from kit import effect, first_time, gate
 
-def ask(history):
+def post(path, history):
     body = {"model": "m", "messages": history, "metadata": {"user_id": os.urandom(8).hex()}}
     key = {"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
-    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    url = os.environ["OPENAI_BASE_URL"] + path
     request = urllib.request.Request(url, json.dumps(body).encode(), key)
-    return json.load(urllib.request.urlopen(request))["choices"][0]["message"]
+    return json.load(urllib.request.urlopen(request))
+
+def ask(history):
+    return post("/chat/completions", history)["choices"][0]["message"]
 
 def stamp(turn=0):
     return f"written at {int.from_bytes(os.urandom(6))}"
@@ -247,6 +250,23 @@ gate("end")
     kill_at(box, r, "end")
     found = box.json("wait", r, code=3)["divergence"]
     assert (found["seq"], found["path"]) == (2, "args.body.messages[3]") and "Summarize." in found["diff"]
+
+
+def test_a_count_of_the_historys_tokens_is_the_recorded_one(box, provider):
+    first, *rest = works(2)
+    provider.will(first, answers({"input_tokens": 7}), *rest)
+    r = start(
+        box,
+        """
+history = [{"role": "user", "content": "task"}]
+history.append(reply := ask(history))
+history.append({"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": stamp()})
+print(post("/responses/input_tokens", history), ask(history)["content"])
+first_time("started") and gate("end")
+""",
+    )
+    kill_at(box, r, "end")
+    assert box.json("wait", r)["output"] == "{'input_tokens': 7} done: task\n" and len(provider.requests) == 3
 
 
 def test_output_that_varies_passes_with_calls_only_or_the_suggested_rule(box):

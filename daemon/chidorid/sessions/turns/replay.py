@@ -3,11 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 from itertools import islice
 
 import orjson
 
+from chidori_journal.errors import Invalid
 from chidori_journal.model.divergence import Difference
 from chidori_journal.model.entries import Differed
 from chidori_journal.model.values import digest
@@ -113,7 +115,7 @@ class TurnReplay:
         if call.function != "prompt":
             return None
         if self._run.state.relations.origin:
-            call.resembles = partial(self._resembles, call)
+            call.resembles = partial(self._resembles, issued=call.args)
         if not self._tolerances and not (self._is_indexed and self._cursor.unclaimed.expected(call)):
             return None
         request = self.turns.request(call.args)
@@ -155,7 +157,7 @@ class TurnReplay:
 
     def _index_steps(self) -> Iterator[None]:
         journal = self._journal
-        for record in () if self.is_strict else list(self._ledger.top_level):
+        for record in list(self._ledger.top_level):
             if record.begin.function == "prompt" and record.phase is Phase.SUCCEEDED:
                 deltas = journal.value(record.deltas_position) if record.deltas_position else b""
                 self._replies.add(record.seq, journal.value(record.end_position), deltas)
@@ -205,24 +207,24 @@ class TurnReplay:
         if wanted is not request.sent:
             call.args = self._vault.reveal(orjson.dumps(wanted.args))
             call.digest, call.exact_args, call.checked = digest(call.args), b"", None
-            self._intake.checked_args(call)
+            with suppress(Invalid):  # The recorded results may take it over a limit, and the session then refuses it.
+                self._intake.checked_args(call)
             self._ignore_in(call)
 
     def _ignore_in(self, call: Call) -> None:
         """Have the call match a record under the rules wherever else it is compared, as with optional records."""
         exactly = call.matches
-        same = self._same_model_request if call.function in MODEL_FUNCTIONS else partial(self._same_request, call)
-        by_rules = partial(self._vault.matches, issued=call.args, same=same)
+        by_rules = partial(self._vault.matches, issued=call.args, same=partial(self._is_same, call.function))
         call.matches = lambda recorded: (exactly is not None and exactly(recorded)) or by_rules(recorded)
 
-    def _same_model_request(self, recorded: bytes, issued: bytes) -> bool:
-        return self.comparer.are_equal(recorded, issued)
+    def _is_same(self, function: str, recorded: bytes, issued: bytes) -> bool:
+        if function not in MODEL_FUNCTIONS:
+            pair = self.rules.other_requests.reconciled_json(recorded, issued)
+            return self._effects[function].same_args(*pair, record_format=self._run.state.identity.record_format)
+        # A client that counts its history's tokens must get the count of the recorded history, which the model sees.
+        may_differ = function == "provider_query" and not self.is_strict
+        return self.comparer.are_equal(recorded, issued) or (may_differ and self._resembles(recorded, issued))
 
-    def _same_request(self, call: Call, recorded: bytes, issued: bytes) -> bool:
-        pair = self.rules.other_requests.reconciled_json(recorded, issued)
-        record_format = self._run.state.identity.record_format
-        return self._effects[call.function].same_args(*pair, record_format=record_format)
-
-    def _resembles(self, call: Call, recorded: bytes) -> bool:
+    def _resembles(self, recorded: bytes, issued: bytes) -> bool:
         self.index_now()
-        return self.comparer.may_stand_for(Conversation.parse(recorded), Conversation.parse(call.args))
+        return self.comparer.may_stand_for(Conversation.parse(recorded), self.turns.request(issued).restored)
