@@ -1,9 +1,10 @@
-"""The tool calls that `trace` shows are found in a gateway reply of each format, whole or streamed."""
+"""What `trace` shows of a gateway turn: its label, and the tool calls in a reply of each format."""
 
 import json
 
 import pytest
 
+from chidorid.providers.passthrough.requests import NativeRequest
 from chidorid.providers.passthrough.tool_calls import tool_calls_in
 from support import turns
 
@@ -30,3 +31,9 @@ def test_each_call_is_found_once(reply):
 @pytest.mark.parametrize("result", [{}, {"body": 3}, {"body": '{"choices": [7]}'}, {"body": "data: {\n\n"}, []])
 def test_a_malformed_reply_has_none(result):
     assert tool_calls_in(json.dumps(result).encode(), b"") == []
+
+
+def test_a_turns_label_is_what_the_user_said():
+    blocks = [{"type": "text", "text": text} for text in ("<system-reminder>Be brief.</system-reminder>", "Fix it.")]
+    history = [{"role": "user", "content": blocks}, {"role": "system", "content": "# Environment"}]
+    assert NativeRequest.check({"path": "/v1/messages", "body": {"messages": history}}, "args").label == "Fix it."

@@ -51,7 +51,7 @@ class Prompt(PaidTask[Turn | NativeRequest]):
 
     def label(self, args: Turn | NativeRequest) -> str:
         if isinstance(args, NativeRequest):
-            return args.text
+            return args.label
         last = args.messages[-1]
         return last.text or ("(tool results)" if any(isinstance(b, ToolResult) for b in last.blocks) else "")
 
