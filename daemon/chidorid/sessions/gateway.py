@@ -67,6 +67,8 @@ class GatewaySession:
         session = self._session
         if session.closed or session.turns.defers(call, partial(self._send, request)):
             return False
+        if (forked_at := session.turns.match_fork_point(call)) and session.folder:
+            session.folder.resume(forked_at, is_turn=not session.process.has_main)
         if wrongly_given := session.turns.prepare(call):
             session.diverge_at(call, wrongly_given)
         return wrongly_given is None

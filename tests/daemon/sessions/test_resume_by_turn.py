@@ -114,7 +114,8 @@ print(converse("task", command))
 
     assert box.json("fork", r, "--at", 4, "--result", '"given"')["output"] == "given\n"
     assert box.json("fork", r, "--at", 4)["output"] == "done: task\n" and len(provider.requests) == 7
-    assert provider.requests[5].body["messages"][:6] == provider.requests[3].body["messages"][:6]
+    assert provider.requests[6].body["messages"][:7] == provider.requests[5].body["messages"]
+    assert provider.requests[5].body["messages"] == provider.requests[3].body["messages"]
 
     found = box.json("replay", "agent.py", r, code=3)["divergence"]
     assert (found["seq"], found["path"]) == (2, "args.body.messages[2].content") and "written at [-" in found["diff"]
@@ -122,6 +123,26 @@ print(converse("task", command))
     box.ctl("verify", "agent.py", r)
     box.edit("agent.py", '"task"', '"other task"')
     assert box.json("replay", "agent.py", r, code=3)["divergence"]["diff"] == "[-task-]{+other task+}"
+
+
+def test_a_fork_has_the_files_and_the_history_of_its_turn(box, provider):
+    provider.will(*works(3))
+    text = """
+def command(turn):
+    with open(os.environ["CHIDORI_WORKSPACE"] + "/stamps", "a") as file:
+        file.write(written := stamp() + "\\n")
+    return written
+converse("task", command)
+print(open(os.environ["CHIDORI_WORKSPACE"] + "/stamps").read(), end="")
+"""
+    box.write("agent.py", PROGRAM + text)
+    origin = box.json("run", "agent.py")
+    first, second = origin["output"].splitlines(keepends=True)
+    fork = box.json("fork", origin["run_id"], "--at", 2)
+    stamps = fork["output"].splitlines(keepends=True)
+    assert stamps[0] == first and stamps[1] != second
+    assert [each["content"] for each in provider.requests[-1].body["messages"][2::2]] == stamps
+    assert box.ctl("files", fork["run_id"], "stamps").stdout == fork["output"]
 
 
 def test_a_request_that_was_open_is_sent_again_as_it_was(new_box, tmp_path, provider):

@@ -124,6 +124,24 @@ class TurnReplay:
         seq = self.turns.wrongly_given(request)
         return self._ledger.records[seq] if seq and not self.turns.has_equal(request) else None
 
+    def match_fork_point(self, call: Call) -> Record | None:
+        """If this is the turn that a fork starts at, return the origin's record of it. Call this before `prepare`.
+
+        The command before it has run again, but the fork goes on from the origin's results and files.
+        """
+        origin = self._run.state.relations.origin
+        if origin is None or origin.other_source or self.is_strict or self._ledger.last_seq >= origin.seq:
+            return None
+        if call.function != "prompt" or self._cursor.unclaimed:
+            return None
+        run = self._run.relative(origin.run_id)
+        record = run.ledger.records.get(origin.seq)
+        if record is None or not self._resembles(recorded := run.journal.args_of(record), call.args):
+            return None
+        request = self.turns.request(call.args)
+        self._tolerances.history.learn(request.sent, Conversation.parse(recorded))
+        return record
+
     def try_unmatched_again(self) -> None:
         """Give records to requests that had a choice of two, where another request has since taken one."""
         for call, _ in list(self.unmatched.values()):
