@@ -217,6 +217,22 @@ def test_a_test_suite_and_its_children_have_the_real_clock(launch, python):
         assert min(map(float, launch.run(python, *arguments).split())) > START + 10**8
 
 
+def test_libraries_that_set_the_clock_themselves_find_what_they_expect(launch, python):
+    # time-machine imports its compiled part by this name, and freezegun replaces the functions that modules hold.
+    (launch.folder / "_time_machine.py").touch()
+    code = """
+        import datetime, inspect, sys
+        for module in list(sys.modules.values()):
+            if module is not time and vars(module).get("monotonic_ns") is time.monotonic_ns:
+                module.monotonic_ns = lambda: 0
+        time.monotonic_ns = lambda: 0
+        recorded = time.time(), time.time(), datetime.datetime.now().year
+        import _time_machine
+        show(recorded[2], inspect.isbuiltin(time.time), inspect.isbuiltin(datetime.datetime.now))
+    """
+    assert launch.python(code, python) == [2001, True, True]
+
+
 def test_all_is_real_in_other_processes_once_an_sdk_has_opened_the_run(tmp_path):
     def draw():
         launch = Launch(tmp_path)

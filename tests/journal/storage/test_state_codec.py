@@ -29,6 +29,7 @@ STORED = {
     "served": True,
     "version": "v1",
     "caller_variables": ["OPENAI_API_KEY"],
+    "real_clock": True,
     "lax": True,
     "record_format": 2,
     "secret_variables": {"KEY": "dummy"},

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import clock_functions, random_functions
+from . import clock_functions, patching, random_functions
 from .process import Process, runs_tests
 
 # The SDK looks here for the process, to tell it of outcomes and of steps.
@@ -25,5 +25,6 @@ def install(clock_file: str) -> None:
         current = Process(clock_file)
     except (OSError, ValueError):
         return  # The run has ended, or another sandbox hides its file from this process.
+    patching.watch_imports()
     clock_functions.install(current)
     random_functions.install(current)

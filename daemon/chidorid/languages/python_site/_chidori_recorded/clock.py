@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from time import monotonic_ns
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +26,9 @@ class Clock:
     Sleeping moves it. If the program waits on it in some other way, it runs at the real speed until the next outcome.
     It never jumps to make up for real time, since that would end the program's timeouts early.
     """
+
+    # freezegun stops this function wherever a module holds it, which would hang `read`.
+    _monotonic_ns = staticmethod(time.monotonic_ns)
 
     def __init__(self) -> None:
         self.now = 0
@@ -53,9 +56,9 @@ class Clock:
             self.now = moment
 
     def read(self, caller: FrameType) -> int:
-        real = monotonic_ns()
+        real = self._monotonic_ns()
         while real - self._read_at < _TICK_NS:  # A busy loop must not end early.
-            real = monotonic_ns()
+            real = self._monotonic_ns()
         self._read_at = real
         offset = self._running_offset
         if self._runs_in_steps:

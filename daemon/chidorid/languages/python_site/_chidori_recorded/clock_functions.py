@@ -6,7 +6,7 @@ import gc
 import sys
 import time
 
-from .patching import caller, replace, when_imported
+from .patching import before_import, caller, replace, when_imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,6 +29,12 @@ def install(process: Process) -> None:
     functions.patch_time()
     when_imported("datetime", functions.patch_datetime)
     when_imported("asyncio.tasks", functions.patch_asyncio)
+    # time-machine rewrites the built-in functions in memory, and would crash on anything else in their place.
+    before_import("_time_machine", functions.restore)
+
+
+def _clear_type_cache() -> None:
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
 
 
 def _package_of(frame: FrameType) -> str:
@@ -38,6 +44,16 @@ def _package_of(frame: FrameType) -> str:
 class _Functions:
     def __init__(self, process: Process) -> None:
         self._process = process
+        self._is_restored = False
+        # Each namespace comes with the functions that it held before.
+        self._originals = [(vars(time), {name: each for name, each in vars(time).items() if callable(each)})]
+
+    def restore(self) -> None:
+        """Give the whole process the real clock."""
+        self._is_restored = True
+        for namespace, original in self._originals:
+            namespace.update(original)
+        _clear_type_cache()
 
     def patch_time(self) -> None:
         read, localtime, strftime, asctime = self._read, time.localtime, time.strftime, time.asctime
@@ -65,7 +81,8 @@ class _Functions:
         pandas and pydantic would hold another class than the program does.
         """
         read, real_now, real_utcnow = self._read, vars(module.datetime)["now"], vars(module.datetime)["utcnow"]
-        if not hasattr(real_now, "__objclass__"):  # The classes are written in Python, or have been changed before.
+        is_built_in = hasattr(real_now, "__objclass__")  # If not, the method is in Python and calls `time.time`.
+        if self._is_restored or not is_built_in:
             return
 
         def now(cls: Any, tz: Any = None) -> Any:
@@ -83,8 +100,9 @@ class _Functions:
             members = gc.get_referents(vars(kind))[0]  # A built-in class shows its members only through a proxy.
             method.__doc__, method.__qualname__ = members[method.__name__].__doc__, f"{kind.__name__}.{method.__name__}"
             method.__module__ = "datetime"
+            self._originals.append((members, {method.__name__: members[method.__name__]}))
             members[method.__name__] = classmethod(method)
-        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+        _clear_type_cache()
 
     def patch_asyncio(self, module: Any) -> None:
         real_sleep = module.sleep
@@ -102,7 +120,7 @@ class _Functions:
 
     def _read(self, frame: FrameType) -> int:
         clock = self._process.clock()
-        if clock is None or (package := _package_of(frame)) in _REAL:
+        if clock is None or self._is_restored or (package := _package_of(frame)) in _REAL:
             return _real_time_ns()
         return clock.now if package in _PASSIVE else clock.read(frame)
 

@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+def watch_imports() -> None:
+    sys.meta_path.insert(0, _FINDER)
+
+
 def caller() -> FrameType:
     """Return the frame that called the replacement which calls this. A call from C alone gets the replacement's."""
     frame = sys._getframe(1)
@@ -41,17 +45,22 @@ def when_imported(name: str, patch: Callable[[Any], None]) -> None:
     """Call `patch` with a module once it has been imported, so that a program pays only for what it uses."""
     if name in sys.modules:
         patch(sys.modules[name])
-        return
-    if _FINDER not in sys.meta_path:
-        sys.meta_path.insert(0, _FINDER)
-    _FINDER.patches[name] = patch
+    else:
+        _FINDER.patches[name] = patch
+
+
+def before_import(name: str, prepare: Callable[[], None]) -> None:
+    _FINDER.preparations[name] = prepare
 
 
 class _Finder:
     def __init__(self) -> None:
+        self.preparations: dict[str, Callable[[], None]] = {}
         self.patches: dict[str, Callable[[Any], None]] = {}
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if prepare := self.preparations.get(name):
+            prepare()
         if name not in self.patches:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:

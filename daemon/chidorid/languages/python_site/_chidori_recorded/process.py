@@ -16,7 +16,19 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
 _real_time_ns = time.time_ns
-_TEST_RUNNERS = ("pytest", "py.test", "unittest", "doctest", "nose2", "nosetests", "trial", "tox", "nox", "tests.py")
+_TEST_RUNNERS = (
+    "pytest",
+    "py.test",
+    "unittest",
+    "doctest",
+    "nose2",
+    "nosetests",
+    "trial",
+    "tox",
+    "nox",
+    "coverage",
+    "tests.py",
+)
 # A shell is waiting on the clock if it starts one command this often between two outcomes, over at least this time.
 _WAITING_STARTS = 3
 _WAITING_NS = 10**9
@@ -30,7 +42,8 @@ def runs_tests(argv: Sequence[str], interpreter_argv: Sequence[str]) -> bool:
         name = (interpreter_argv or _command_line())[-len(argv)]
         name = name[2:] if name.startswith("-m") else name
     is_test_file = name.endswith("_test.py") or (name.startswith("test_") and name.endswith(".py"))
-    return name in _TEST_RUNNERS or is_test_file or (name == "manage.py" and "test" in argv)
+    is_test_command = name in ("manage.py", "setup.py", "django", "django-admin") and "test" in argv
+    return name in _TEST_RUNNERS or is_test_file or is_test_command
 
 
 def _command_line() -> list[str]:

@@ -81,10 +81,14 @@ class _RandomModule:
         self._saved_state: object = None
 
     def patch(self) -> None:
+        special: dict[str, Callable[..., Any]] = {
+            "seed": self._seed,
+            "getstate": self._getstate,
+            "setstate": self._setstate,
+        }
         for name in self._module.__all__:
             if getattr(getattr(self._module, name), "__self__", None) is self._pythons:
-                special = {"seed": self._seed, "getstate": self._getstate, "setstate": self._setstate}.get(name)
-                replace(self._module, name, special or self._drawing(name))
+                replace(self._module, name, special.get(name) or self._drawing(name))
         os.register_at_fork(after_in_child=self._forget_seed)  # Python seeds its own generator again in a child.
 
     def _drawing(self, name: str) -> Callable[..., Any]:
