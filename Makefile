@@ -54,8 +54,9 @@ lint: .venv/.dev
 	$(BIN)/buf format --diff --exit-code
 	scripts/each-sdk lint
 
-bench: .venv/.runtime
-	missed=0; for each in compare step_profile scale bystander waiting gateway files; do $(BIN)/python benchmarks/$$each.py || missed=1; done; exit $$missed
+bench: .venv/.dev
+	missed=0; for each in compare step_profile scale bystander waiting gateway files; do $(BIN)/python benchmarks/$$each.py || missed=1; done; \
+	scripts/install-agents claude-code && PYTHONPATH=tests $(BIN)/python benchmarks/real_agent.py || missed=1; exit $$missed
 
 chaos: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m chaos --faults $(or $(FAULTS),1000) --seed $(or $(SEED),1)

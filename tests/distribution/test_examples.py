@@ -13,6 +13,7 @@ from support.box import kill, until
 
 ROOT = Path(__file__).parents[2]
 INSTALLING = "make "  # The demo has its own test below, and installing has those of test_packaging.py.
+REAL_AGENT = "chidorictl exec "  # tests/real_agents runs these.
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def follow(box, page):
     for language, block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
         if language == "python":
             box.write(block.split()[1], block)
-        elif not block.startswith(INSTALLING):
+        elif not block.startswith((INSTALLING, REAL_AGENT)):
             assert language == "sh"
             printed.append("".join(run_line(box, line) for line in block.splitlines()))
     return printed

@@ -35,6 +35,15 @@ class Agent:
     def command(self, prompt: str) -> list[str]:
         raise NotImplementedError
 
+    def with_other_task(self, prompt: str) -> list[str]:
+        return self.command(prompt)
+
+    def change_prompt(self, checkout: Path, instruction: str) -> list[str]:
+        """Give the agent another standing instruction. Return the arguments that this needs, if any."""
+        program = checkout / "agent.py"
+        program.write_text(program.read_text().replace("sys.argv[1]", f"{instruction!r} + sys.argv[1]"))
+        return []
+
     def stdin(self, prompt: str, turns: Sequence[Turn]) -> str:
         return ""
 
@@ -55,6 +64,10 @@ class ClaudeCode(Agent):
     def command(self, prompt):
         return ["claude", "-p", prompt, "--allowedTools", "Bash,Edit"]
 
+    def change_prompt(self, checkout, instruction):
+        (checkout / "CLAUDE.md").write_text(instruction)
+        return []
+
     def act(self, turn, number, project):
         file, calls = {"file_path": str(project / "calc.py")}, []
         if turn.reads:
@@ -70,6 +83,10 @@ class Codex(Agent):
     def command(self, prompt):
         return ["codex", "exec", prompt]
 
+    def change_prompt(self, checkout, instruction):
+        (checkout / "AGENTS.md").write_text(instruction)
+        return []
+
     def act(self, turn, number, project):
         code = f"text(await tools.exec_command({json.dumps({'cmd': shell_line(turn, number)})}));"
         if turn.edits:
@@ -83,6 +100,9 @@ class MiniSweAgent(Agent):
 
     def command(self, prompt):
         return ["mini", "--model", "openai/gpt-4.1", "--yolo", "--exit-immediately", "--task", prompt]
+
+    def change_prompt(self, checkout, instruction):
+        return ["--config", "mini.yaml", "--config", f"agent.system_template={instruction}"]
 
     def act(self, turn, number, project):
         edit = f"sed -i 's/{BUG}/{FIX}/' calc.py && " if turn.edits else ""
@@ -99,6 +119,13 @@ class Aider(Agent):
 
     def command(self, prompt):
         return ["aider", "--model", "gpt-4.1", "--yes-always", "calc.py", "NOTES.md"]
+
+    def with_other_task(self, prompt):
+        return [*self.command(prompt), "--message", prompt]
+
+    def change_prompt(self, checkout, instruction):
+        (checkout / "CONVENTIONS.md").write_text(instruction)
+        return ["--read", "CONVENTIONS.md"]
 
     def stdin(self, prompt, turns):
         lines = [prompt]

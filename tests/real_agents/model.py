@@ -42,3 +42,14 @@ class ScriptedModel(Provider):
         self.asked.append(Asked(turn, exchange.body))
         self.before_reply(turn)
         wire.send(exchange, reply, f"{turn:04}")
+
+
+def without_cache_marks(history):
+    """Agents move the mark that asks for caching to their newest message, and may write that one in another form."""
+    if isinstance(history, dict):
+        return {key: without_cache_marks(value) for key, value in history.items() if key != "cache_control"}
+    if not isinstance(history, list):
+        return history
+    items = [without_cache_marks(item) for item in history]
+    is_one_text = len(items) == 1 and isinstance(items[0], dict) and items[0].keys() == {"type", "text"}
+    return items[0]["text"] if is_one_text else items

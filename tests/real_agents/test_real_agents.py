@@ -6,6 +6,7 @@ An agent takes seconds to start, so each has one run that is killed at every tur
 import json
 import queue
 import re
+import shutil
 import subprocess
 import threading
 import time
@@ -15,6 +16,7 @@ import pytest
 
 from real_agents import task
 from real_agents.catalog import AGENTS
+from real_agents.model import without_cache_marks
 from real_agents.user import User
 from support.box import kill, kill_tree, until
 
@@ -94,17 +96,6 @@ def file_of(user, run, path, *flags):
     return user.box.ctl("files", run, path, *flags).stdout
 
 
-def without_cache_marks(history):
-    """Agents move the mark that asks for caching to their newest message, and may write that one in another form."""
-    if isinstance(history, dict):
-        return {key: without_cache_marks(value) for key, value in history.items() if key != "cache_control"}
-    if not isinstance(history, list):
-        return history
-    items = [without_cache_marks(item) for item in history]
-    is_one_text = len(items) == 1 and isinstance(items[0], dict) and items[0].keys() == {"type", "text"}
-    return items[0]["text"] if is_one_text else items
-
-
 def verify(user, checkout, *more, code=0, env=None):
     """Verify as a CI job would, with no key, no provider and no daemon of the user's."""
     names = [*user.model.env, "CHIDORI_HOME"]
@@ -160,18 +151,22 @@ def test_its_fixture_verifies_elsewhere_on_another_date(user, checkout):
     verify(user, checkout, "--env", "TZ", env={"TZ": zone})
 
 
-def test_a_changed_task_or_source_file_fails_with_a_diff(user, checkout):
-    if not user.agent.stdin(task.PROMPT, task.TURNS):
-        other_task = user.agent.command(task.PROMPT.replace("Fix add()", "Break add()"))
-        assert re.search(r"(?m)^\s*\+.*Break add", verify(user, checkout, "--", *other_task, code=3))
-    source = checkout / "calc.py"
-    source.write_text(task.FILES["calc.py"].replace(task.BUG, "return a * b"))
-    try:
-        assert re.search(r"(?m)^\s*\+.*a \* b", verify(user, checkout, code=3))
-        replayed = user.box.ctl("replay", checkout, "killed", "--runs-dir", checkout / "runs", code=3)
-        assert re.search(r"(?m)^\s*\+.*a \* b", replayed.stderr)
-    finally:
-        source.write_text(task.FILES["calc.py"])
+def test_a_changed_task_fails_with_a_diff(user, checkout):
+    command = user.agent.with_other_task(task.PROMPT.replace("Fix add()", "Break add()"))
+    assert "{+Break+}" in verify(user, checkout, "--", *command, code=3)
+
+
+def test_a_changed_prompt_fails_with_a_diff(user, checkout):
+    edited = shutil.copytree(checkout, user.root / "other-prompt", symlinks=True)
+    command = [*user.agent.command(task.PROMPT), *user.agent.change_prompt(edited, "Answer in Welsh. ")]
+    assert re.search("Welsh|CLAUDE.md|AGENTS.md|CONVENTIONS.md", verify(user, edited, "--", *command, code=3))
+
+
+def test_a_changed_source_file_fails_with_a_diff(user, checkout):
+    edited = shutil.copytree(checkout, user.root / "other-source", symlinks=True)
+    (edited / "calc.py").write_text(task.FILES["calc.py"].replace(task.BUG, "return a * b"))
+    assert "[---]{+*+}" in verify(user, edited, code=3)
+    assert "{+*+}" in user.box.ctl("replay", edited, "killed", "--runs-dir", edited / "runs", code=3).stderr
 
 
 def test_a_fork_has_the_files_of_its_turn(user, killed):
@@ -195,7 +190,6 @@ def test_a_fork_has_the_files_of_its_turn(user, killed):
 
 def test_trace_shows_its_turns_their_tool_calls_and_their_files(user, killed):
     trace = user.box.ctl("trace", "killed", env={"COLUMNS": "300"}).stdout
-    print(trace)
     assert trace.count(" prompt") == len(killed) - 1
     assert trace.index("NOTES.md") < trace.index("stamp.txt") < trace.rindex("calc.py")
     for name in ("NOTES.md", "stamp.txt", "calc.py"):
