@@ -14,7 +14,10 @@ from pathlib import Path
 from chidori_client._files.git import git
 from chidori_client.errors import InvalidCall
 
-EMPTY_FOLDERS = (".git/refs/heads", ".git/refs/tags")
+# git reads a relative path in this file from .git/objects, and GitPython's own reader from the working folder. So
+# there is a line for each, and git finds an empty folder at GitPython's.
+_ALTERNATES = b"../host-objects\n.git/host-objects\n"
+EMPTY_FOLDERS = (".git/refs/heads", ".git/refs/tags", ".git/objects/.git/host-objects")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +44,7 @@ def build(folder: Path, left_out: Sequence[str], ignored_folders: Sequence[str])
         ".git/config": _config(folder),
         ".git/index": _index(folder, left_out),
         ".git/info/exclude": _exclude(folder, ignored_folders),
-        ".git/objects/info/alternates": b"../host-objects\n",
+        ".git/objects/info/alternates": _ALTERNATES,
         ".git/packed-refs": git(folder, "for-each-ref", "--format=%(objectname) %(refname)").stdout,
         ".git/shallow": _read(folder, "shallow"),
     }
