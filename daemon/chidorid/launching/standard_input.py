@@ -1,8 +1,11 @@
 """Gives a process the standard input that was piped to its run. Each process of the run reads it from the start."""
 
 import os
+import shutil
+import subprocess
 import sys
 import tempfile
+import threading
 from typing import IO
 
 import orjson
@@ -18,7 +21,19 @@ def opened(stored_input: bytes, vault: Vault) -> IO[bytes]:
     if not data:
         return open(os.devnull, "rb")
     # The data may hold a secret, so it stays in memory where the system allows that.
-    file = open(confine.memory_file(), "w+b") if sys.platform == "linux" else tempfile.TemporaryFile()  # noqa: SIM115
-    file.write(data)
-    file.seek(0)
-    return file
+    with open(confine.memory_file(), "w+b") if sys.platform == "linux" else tempfile.TemporaryFile() as file:
+        file.write(data)
+        file.seek(0)
+        # Some programs can wait only on a pipe. A process of its own fills that, so that a crash of the daemon
+        # cannot pass for the end of the input. It ends when it has written all, or when the reader has gone.
+        writer = subprocess.Popen(
+            [shutil.which("cat") or "/bin/cat"],
+            stdin=file,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={},
+            start_new_session=True,
+        )
+    threading.Thread(target=writer.wait, name="standard input", daemon=True).start()
+    assert writer.stdout
+    return writer.stdout

@@ -17,6 +17,8 @@ from chidorid.runs.run import Run
 
 # A shell, and bubblewrap, report a child that was killed with these exit codes.
 _KILLED = {128 + each for each in (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)}
+# Many programs warn that they have no terminal, and do well without one.
+_WARNING = re.compile(r"^warning\b.*", re.IGNORECASE | re.MULTILINE)
 _NO_TERMINAL = re.compile(
     r"not (?:to |from )?an? (?:interactive )?(?:terminal|tty)|(?:needs|requires) an? (?:interactive )?(?:terminal|tty)"
     r"|Inappropriate ioctl for device|/dev/tty\b|Error opening terminal|could not find terminal|TERM environment"
@@ -34,12 +36,12 @@ def of_script(run: Run, job: Job, code: int, *, value_limit_bytes: int) -> Finis
     said = job.output.tail().strip()
     if job.program.launch.entry == command_runs.ENTRY:
         # A command's standard output stays apart from its log, since `exec` shows the two as they come.
-        printed = job.output.stdout_tail().strip()
-        message = f"the command exited with code {code}{last_words(said) or last_words(printed)}"
+        errors, printed = _WARNING.sub("", said), job.output.stdout_tail().strip()
+        message = f"the command exited with code {code}{last_words(errors) or last_words(printed)}"
     else:
         printed, message = "", f"the script exited with code {code}{last_words(said)}"
         job.output.merge()
-    if _lacks_terminal(f"{said}\n{printed}"):
+    if _lacks_terminal(_WARNING.sub("", f"{said}\n{printed}")):
         message += (
             "; it seems to need a terminal, and a run has none: "
             "use its non-interactive mode, or pipe its input to chidorictl"

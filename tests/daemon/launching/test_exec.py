@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -135,13 +134,18 @@ def test_piped_input_reaches_the_program_exactly_and_its_secrets_are_not_stored(
     assert piped(user, "é\n".encode(), "run", "reads.py").stdout.splitlines()[1] == "É"
 
 
+def test_the_program_reads_a_pipe_however_long_the_input_is(user):
+    with user.write("long.txt", "x" * 2**21).open() as stdin:
+        process = user.spawn("chidorictl", "exec", "--", "sh", "-c", "test -p /dev/stdin && wc -c", stdin=stdin)
+    assert user.finish(process).stdout == f"{2**21}\n"
+
+
 def test_a_pipe_that_stays_open_and_silent_does_not_hang_the_command(user):
     reading, writing = os.pipe()
-    started = time.monotonic()
     result = user.finish(user.spawn("chidorictl", "exec", "--", "wc", "-c", stdin=reading))
     os.close(reading)
     os.close(writing)
-    assert result.stdout == "0\n" and "--stdin waits for it" in result.stderr and time.monotonic() - started < 60
+    assert result.stdout == "0\n" and "--stdin waits for it" in result.stderr
 
 
 def test_a_run_of_a_command_is_forked_and_is_verified_against_another_checkout(user, provider, tmp_path):

@@ -3,6 +3,7 @@
 import re
 
 from chidori_client.tooling import waits
+from chidori_common import command_runs
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import Divergence
 from chidorictl.views import wording
@@ -60,8 +61,9 @@ def next_commands(run: pb.Run) -> list[str]:
         case pb.STATUS_COMPLETED | pb.STATUS_CANCELLED:
             return [f"chidorictl trace {run.id}"]
         case pb.STATUS_FAILED:
+            has_code = run.HasField("launch") and run.launch.entry != command_runs.ENTRY
             edited = [f"{resume_command(run, '--allow-source-change')}  (after fixing the code)"]
-            return [resume_command(run, "--retry-failed"), *(edited if run.HasField("launch") else ())]
+            return [resume_command(run, "--retry-failed"), *(edited if has_code else ())]
         case pb.STATUS_DIVERGED:
             return [f"{resume_command(run)}  (with the code that it recorded)"]
     if due := [wait for wait in waits_for_person(run) if wait.kind != "signal" or run.status == pb.STATUS_PAUSED]:
