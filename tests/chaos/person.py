@@ -105,6 +105,8 @@ class Person(threading.Thread):
             "concurrent",
             "command",
             "command",
+            "write",
+            "write",
             *{1: ["branches"], 2: ["actor"]}.get(number % 10, []),
         ]
         self._random.shuffle(parts)

@@ -46,7 +46,9 @@ def allowing(*targets):
 
 def is_alive(pid):
     with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        # A process keeps its sockets and locks until its last thread has ended.
+        process = psutil.Process(pid)
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
     return False
 
 

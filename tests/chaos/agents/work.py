@@ -7,6 +7,7 @@ import random
 import secrets
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from documents import document, fingerprint
 
@@ -28,6 +29,7 @@ class Pass:
     def __init__(self, input):
         self.input, self.id, self.run, self.seen = input, secrets.token_hex(6), chidori.run_id, {}
         self.lines = []  # Each command so far has added one of these to a file.
+        self.written = []  # The agent has written these lines to a file of its own.
 
     def note(self, event, **fields):
         os.write(_EVENTS, json.dumps({"event": event, "run": self.run, "by": self.id, **fields}).encode() + b"\n")
@@ -97,6 +99,30 @@ class Pass:
 
         await self.call(call, "command", damage)
 
+    async def write(self, call):
+        """Append to a file with `open`, in the agent's own code and in a step. Only a launched run has the folder."""
+        if "CHIDORI_WORKSPACE" not in os.environ:
+            return
+        path = Path(os.environ["CHIDORI_WORKSPACE"], self.run)
+
+        def append(line):
+            with path.open("a") as file:
+                print(line, file=file)
+
+        async def slowly():
+            append(f"{call}:half")
+            await asyncio.sleep(0.05)
+            append(f"{call}:whole")
+
+        async def damage():
+            self.written += [call, f"{call}:half", f"{call}:whole"]
+            append(call)
+            await chidori.step("write", slowly)
+            found = path.read_text().split()
+            return None if found == self.written else found
+
+        await self.call(call, "command", damage)
+
     async def question(self, call):
         await self.call(call, "question", lambda: chidori.input(call))
 
@@ -130,7 +156,7 @@ class Pass:
         )
 
     def child(self, *parts):
-        return self.input | {"parts": [*parts, "concurrent", "read", "command", "step"]}
+        return self.input | {"parts": [*parts, "concurrent", "read", "command", "write", "step"]}
 
     async def branches(self, call):
         async def make():
