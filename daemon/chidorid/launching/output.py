@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _TAIL_BYTES = 2000
+_LAST_PRINTED_BYTES = 2**20
 
 
 class Output:
@@ -56,6 +57,15 @@ class Output:
 
     def stdout_tail(self) -> str:
         return _tail_of(self.out)
+
+    def last_printed(self) -> bytes:
+        """Return the end of each of the two streams, as far as they can be read."""
+        ends = []
+        for path in (self.out, self.log):
+            with suppress(OSError), path.open("rb") as file:
+                file.seek(max(0, file.seek(0, 2) - _LAST_PRINTED_BYTES))
+                ends.append(file.read(_LAST_PRINTED_BYTES))
+        return b"\n".join(ends)
 
     def delete(self) -> None:
         for path in (self.log, self.out, self._merged):

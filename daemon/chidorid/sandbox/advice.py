@@ -8,7 +8,22 @@ _NETWORK_ERROR = re.compile(
     r"|Name or service not known|connection attempts failed|no such host|network is unreachable|ConnectError"
 )
 _WRITE_ERROR = re.compile(r"[Rr]ead-only file system|EROFS|unable to open database file|readonly database")
+# Python and Node name the path after the error, and shells and most other programs before it.
+_REFUSED_PATH = re.compile(
+    rb"[Rr]ead-only file system(?::|, \w+) \\?['\"]([^'\"\\\n]+)|([^\s'\"\\:]+)\\?'?: [Rr]ead-only file system(?![:,])"
+)
+_AROUND_BYTES = 300
 _PERMISSION_ERROR = re.compile(r"[Pp]ermission denied|[Oo]peration not permitted|EACCES|EPERM")
+
+
+def refused_write(text: bytes) -> str:
+    """Return a warning if `text`, which an agent has printed or sent, has the error of a write that a mount refused."""
+    end = text.rfind(b"ead-only file system")
+    found = _REFUSED_PATH.search(text[max(0, end - _AROUND_BYTES) : end + _AROUND_BYTES]) if end >= 0 else None
+    if not found:
+        return ""
+    path = found[found.lastindex or 0].decode(errors="replace")
+    return f"the sandbox refused a write to {path!r}; --workspace DIR gives the agent a copy of a folder to write in"
 
 
 def explain(text: str, layers: Sequence[str]) -> str:
@@ -22,8 +37,8 @@ def explain(text: str, layers: Sequence[str]) -> str:
         causes.append("has no network")
         remedies.append("make the request with chidori.http")
     if is_ambiguous or _WRITE_ERROR.search(text):
-        causes.append("cannot write outside $TMPDIR")
-        remedies.append("write to chidori.workspace")
+        causes.append("can write only to its workspace and $TMPDIR")
+        remedies.append("give it a copy of a folder with --workspace DIR")
     if not causes:
         return ""
     advice = f"an isolated agent {' and '.join(causes)}: {' or '.join(remedies)}, or run it with --no-isolate"

@@ -22,6 +22,7 @@ from chidorid.runs.calls import records
 from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
+from chidorid.sandbox import advice
 from chidorid.scheduling import exits
 from chidorid.scheduling.leases import LeaseTracker
 from chidorid.scheduling.restarts import Restarts
@@ -170,6 +171,8 @@ class Launches:
             return
         processes.kill_group(lease.owner.pid)
         _, process = self._sessions.find(job.token)
+        if run.state.placement.isolation and (warning := advice.refused_write(job.output.last_printed())):
+            records.warn(run, warning)
         limit = self._settings.limits.value_bytes
         if failure := self._launcher.permanent_failure(job, code):
             self._restarts.fail(run, failure)

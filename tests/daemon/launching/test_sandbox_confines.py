@@ -135,7 +135,7 @@ def test_an_agent_past_a_limit_is_stopped_with_its_whole_tree_and_the_daemon_car
 def test_a_direct_connection_or_write_says_why_and_names_the_two_ways_out(jail, site):
     for code, way in (
         (f"socket.create_connection(('127.0.0.1', {site.port}))", "chidori.http"),
-        ("open('out', 'w')", "chidori.workspace"),
+        ("open('out', 'w')", "--workspace"),
     ):
         jail.agent(f"import socket\ndef main():\n    {code}.close()")
         error = jail.json("run", "agent.py", code=1)["error"]
