@@ -12,7 +12,7 @@ from functools import partial
 from typing import Protocol
 
 from chidori_journal.errors import ChidoriError
-from chidori_journal.model.entries import Failure
+from chidori_journal.model.entries import RUN_BY_AGENT, Failure, WorkspaceVersion
 from chidori_journal.model.files import SCRATCH, File, is_scratch
 from chidori_journal.replay.ledger import Ledger, Record
 from chidorid.background import BackgroundTasks
@@ -91,6 +91,7 @@ class AgentFolder:
         self._read_blob = read_blob
         self._background = background
         self._is_ending = False
+        self._is_touched = False  # The workspace has been written to since the last commit.
         self._queue: deque[Callable[[], Awaitable[None] | None]] = deque()
         self._worker: asyncio.Task[None] | None = None
         self._queued_replays = 0
@@ -116,8 +117,22 @@ class AgentFolder:
             async with self.copy.lock:
                 await self._guarded(self._scan)
 
+    @property
+    def has_something_to_commit(self) -> bool:
+        return self._is_touched or self.timeline.has_something_to_commit
+
+    def commit_with_result(self, record: Record, *, started_unasked: bool) -> None:
+        """Commit as a step or tool ends."""
+        is_touched = self._is_touched
+        self.commit(record.seq)
+        self.mark_overlaps()
+        # Nothing was committed as this step began, so it may have undone changes that the agent will make again.
+        if is_touched and started_unasked:
+            self._run.journal.append(WorkspaceVersion(record.seq, len(self._run.workspace.changes)))
+
     def commit(self, seq: int | None) -> None:
         """Record what the last scan has found, as the work of the step or tool `seq`, or with None of the agent."""
+        self._is_touched = False
         # While recorded changes are still to be put into the folder, it does not show what the agent has written.
         if self.timeline.has_something_to_commit and not self._queued_replays and not self.is_closed:
             self._keeper.commit(self.timeline, self._last_turn if seq is None else seq)
@@ -140,7 +155,8 @@ class AgentFolder:
 
     def is_current(self, record: Record) -> bool:
         """Whether this call's outcome comes with no change that the folder lacks."""
-        return self._ledger.workspace_version(record) <= self.timeline.version
+        ledger = self._ledger
+        return ledger.workspace_version(record) <= self.timeline.version and record.seq not in ledger.workspace_versions
 
     def hand_over(self, record: Record, has_caught_up: Callable[[], bool], *, is_turn: bool) -> None:
         """Have the folder made as it was when this call ended. Pass the outcome itself to `then`.
@@ -194,6 +210,7 @@ class AgentFolder:
         copy = self.copy
         found = await copy.work(partial(copy.on_disk.scan, self._is_wanted))
         self._keeper.scanned(found)
+        self._is_touched |= found.is_workspace_touched
         entries = dict(found.entries)
         conceal = self._vault.concealer().replacer.replace
         for batch in collecting.batches([each for each in found.unread if _fits(each)]):
@@ -207,11 +224,12 @@ class AgentFolder:
 
     def _to_undo(self, record: Record, *, is_turn: bool) -> list[str]:
         """Return the paths that the agent has written in this replay and had not written the first time."""
-        # An SDK's agent may write while its call is open. Only a later commit shows that it did not.
-        if not is_turn and not 0 < record.end_position < self._last_begin:
+        # An SDK's agent may write while the daemon performs its call. Only a later commit shows that it did not.
+        is_exact = is_turn or record.begin.function in RUN_BY_AGENT
+        if not is_exact and not 0 < record.end_position < self._last_begin:
             return []
         timeline = self.timeline
-        paths = timeline.unrecorded(even_if_written_later=is_turn)
+        paths = timeline.unrecorded(even_if_written_later=is_exact)
         ignored = self.copy.on_disk.is_overlaid
         return [path for path in paths if not ignored(path) and timeline.held(path) != timeline.tree.entries.get(path)]
 

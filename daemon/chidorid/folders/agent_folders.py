@@ -88,7 +88,9 @@ class AgentFolders:
         ignored = inputs.host_folder.ignored_at_start if inputs.host_folder else ()
         tracked = frozenset(run.workspace.manifest_after(0).entries)
         rules = None if inputs.lacks_files else rules
-        comparer = Comparer(copy, vault, self._store.blob, ignored, tracked, rules, diverged, lost)
+        marked = (ledger.records.get(seq) for seq in ledger.workspace_versions)
+        unseparated = {each.seq for each in marked if each and each.begin.function == "step" and not inputs.workspace}
+        comparer = Comparer(copy, vault, self._store.blob, ignored, tracked, unseparated, rules, diverged, lost)
         return await self._filled(run, self._build(run, ledger, vault, copy, comparer, first_tree), vault), comparer
 
     def left_for(self, run: Run) -> Notes | None:

@@ -30,17 +30,22 @@ class Comparer:
         read_blob: Callable[[str], bytes],
         ignored_folders: Sequence[str],
         tracked: Container[str],
+        unseparated: Container[int],
         rules: IgnoreRules | None,
         diverged: Callable[[Divergence], None],
         lost: Callable[[str], None],
     ) -> None:
-        """`tracked` has the paths that the run started with. Without `rules`, no file is compared."""
+        """`tracked` has the paths that the run started with. Without `rules`, no file is compared.
+
+        The steps with the seqs in `unseparated` were committed together with the agent's own changes before them.
+        """
         self.lost = lost
         self._copy = copy
         self._vault = vault
         self._read_blob = read_blob
         self._ignored_folders = tuple(f"{folder}/" for folder in ignored_folders)
         self._tracked = tracked
+        self._unseparated = unseparated
         self._rules = rules
         self._diverged = diverged
 
@@ -67,6 +72,8 @@ class Comparer:
 
     async def before_set(self, timeline: Timeline, version: int, seq: int, *, is_alone: bool) -> None:
         """Compare the agent's own changes now, since the recorded ones are about to take their place."""
+        if seq in self._unseparated:
+            return
         recorded = timeline.made_again_up_to(version)
 
         def accepted(path: str) -> list[File | None]:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chidori_common import file_names
-from chidori_journal.model.files import SCRATCH, File, Kind, Manifest, folders_of
+from chidori_journal.model.files import SCRATCH, File, Kind, Manifest, folders_of, is_scratch
 from chidori_journal.model.values import digest
 from chidorid.folders import disk
 from chidorid.folders.safe_paths import SafePaths
@@ -54,6 +54,7 @@ class Differences:
     entries: dict[str, File | None] = field(default_factory=dict)
     unread: list[Unread] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # These are sockets, devices and pipes.
+    is_workspace_touched: bool = False  # Something outside /tmp may have been written, even if it is as it was again.
 
 
 class PrivateCopy:
@@ -165,7 +166,7 @@ class PrivateCopy:
         found, touched = Differences(), self._touched.take() | self._put_off
         if self.has_one_mount and not touched.isdisjoint(TOPS):
             touched.update(TOPS)
-        self._put_off = set()
+        self._put_off, found.is_workspace_touched = set(), not all(map(is_scratch, touched))
         with self._own_changes():
             if not self._has_hard_links:
                 self._examine([*touched, *self.overlaid], found, is_wanted)

@@ -20,6 +20,7 @@ from chidorid.runs.calls.calls import Calls
 from chidorid.runs.gating.gate import Gate
 from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.run import Run
+from chidorid.sandbox import advice
 from chidorid.sessions.core import AgentProcess, Session
 from chidorid.sessions.messages import explain
 from chidorid.sessions.messages.gateway_client import FIRST_GATEWAY_NUMBER, commits_files
@@ -144,7 +145,7 @@ class LiveSession(Session):
         """
         run = self.run
         is_new = call.number < FIRST_GATEWAY_NUMBER and call.number not in self._answered
-        if self.folder and self.folder.timeline.has_something_to_commit:
+        if self.folder and self.folder.has_something_to_commit:
             return False
         if call.started and is_new and not call.parent and self.cursor.is_at_rest and self._gate.max_calls(run) is None:
             with suppress(Invalid):  # The ordinary path reports the problem.
@@ -165,8 +166,8 @@ class LiveSession(Session):
     def _function_ended(self, record: Record, outcome: Outcome) -> None:
         self._journal.fence(self.epoch)
         if self.folder:
-            self.folder.commit(record.seq)
-            self.folder.mark_overlaps()
+            call = self.cursor.claimant(record)
+            self.folder.commit_with_result(record, started_unasked=bool(call and call.started))
         self._calls.end(self.run, record, outcome)
 
     def _agent_ended(self, outcome: Outcome, cause_seq: int) -> None:
@@ -193,6 +194,12 @@ class LiveSession(Session):
             self.folder.resume(record, is_turn=self._is_turn(call))
         if record.is_open:
             self.outbox.catch_up(call)
+
+    def _warn_of_refused_write(self, call: Call) -> None:
+        """An agent hands a tool's error to its model and carries on, so only its requests show a refused write."""
+        is_sandboxed_prompt = call.function == "prompt" and self.run.state.placement.isolation
+        if is_sandboxed_prompt and (warning := advice.refused_write(call.args)):
+            records.warn(self.run, warning)
 
     def _keep_last_files(self, folder: AgentFolder) -> None:
         folder.commit(None)
@@ -237,6 +244,7 @@ class LiveSession(Session):
             case actions.Start(call):
                 if call.record and call.function not in RUN_BY_AGENT:
                     self._resume_files(call, call.record)
+                self._warn_of_refused_write(call)
                 self._starter.start(call)
             case actions.Copy(call, source):
                 self._starter.copy(call, source)

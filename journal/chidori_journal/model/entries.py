@@ -313,7 +313,8 @@ class FileChanged:
 class WorkspaceVersion:
     """The outcome of this call goes with the workspace as it was after this many changes. Seq 0 is the run's start.
 
-    This is recorded where positions cannot tell, as for a sub-agent, whose changes are in another run's journal.
+    This is recorded where positions cannot tell, as for a sub-agent, whose changes are in another run's journal. A
+    replay always sets the agent's folder for a call that has one.
     """
 
     seq: int

@@ -114,7 +114,8 @@ def test_a_copy_that_is_deleted_between_two_commands_is_made_again(box):
     """)
     box.start()
     box.reach("between")
-    shutil.rmtree(box.home / "copies")
+    (of_commands,) = (copy for copy in (box.home / "copies").iterdir() if not copy.name.startswith("run-"))
+    shutil.rmtree(of_commands)
     box.open("between")
     assert box.json("wait", "r")["output"] == "kept\n"
 

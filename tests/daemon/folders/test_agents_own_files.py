@@ -160,6 +160,24 @@ def test_a_replay_sets_the_tree_and_keeps_open_files_and_writes_made_during_a_wa
     assert box.json("wait", "r")["output"] == [[first], [first, "step", "after"], True]
 
 
+def test_a_file_that_a_step_has_removed_again_does_not_come_back(box, write_agent):
+    write_agent("""
+        async def main():
+            path = pathlib.Path(os.environ["CHIDORI_WORKSPACE"], "draft")
+            await chidori.step("first", int)
+            path.touch()
+            await chidori.step("remove", path.unlink)
+            await chidori.step("third", int)
+            await chidori.input("Go on?")
+            return path.exists()
+    """)
+    box.ctl("run", "agent.py", "--id", "r", code=4)
+    until(lambda: not any((box.home / "copies").iterdir()))
+    box.ctl("answer", "r", "yes")
+    assert box.json("wait", "r")["output"] is False
+    box.ctl("verify", "agent.py", "r")
+
+
 def test_concurrent_tasks_append_once_each_on_replay(box, write_agent):
     write_agent("""
         async def task(name):
@@ -254,7 +272,7 @@ def test_a_folder_that_is_deleted_under_the_agent_loses_no_file(box, gates, writ
     """)
     start(box)
     gates.reach("a")
-    shutil.rmtree(box.home / "copies")
+    shutil.rmtree((box.home / "copies").rename(box.home / "deleted"))
     gates.open("a")
     assert box.json("wait", "r")["output"] == ["kept"]
 
@@ -284,6 +302,14 @@ def test_files_left_in_the_home_folder_and_hidden_key_files_are_named(box):
     hidden, left = (warning["message"] for warning in box.json("show", "r")["warnings"])
     assert ".env" in hidden and "report.txt" in left and ".cache" not in left
     assert box.ctl("files", "r", "/tmp/chidori-home/report.txt").stdout == "result\n"
+
+
+def test_a_refused_write_that_the_agent_carries_on_from_is_named(box):
+    toolchains.require("bwrap")
+    box.write("script.sh", "echo fixed > fix.txt; echo done")
+    box.ctl("run", "script.sh", "--id", "r")
+    (warning,) = box.json("show", "r")["warnings"]
+    assert "fix.txt" in warning["message"] and "--workspace" in warning["message"]
 
 
 def test_the_policy_holds_for_open_too(box):

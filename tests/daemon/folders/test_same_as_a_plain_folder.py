@@ -85,7 +85,7 @@ def test_an_edit_that_hides_itself_is_found(tmp_path):
     copy.remove()
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FUZZ_SCALE", 1)) * 2))
 def test_a_run_and_its_fork_have_the_tree_of_a_plain_folder_despite_kills(box, gates, tmp_path, seed):
     lines, plain = commands(100 + seed, 16), tmp_path / "plain"
     plain.mkdir()
@@ -96,10 +96,20 @@ def test_a_run_and_its_fork_have_the_tree_of_a_plain_folder_despite_kills(box, g
     stops = sorted(rng.sample(range(len(lines)), 3))
     for stop in stops:
         lines[stop] += f"; {gates.wait(stop)}"
+    # Each line is run by a command, by a step, or by the agent's own code.
+    plan = [(rng.choice(["command", "step", "main"]), line) for line in lines]
     box.agent(f"""
+        import subprocess
+
+        def shell(line):
+            subprocess.run(line, shell=True, cwd=os.environ["CHIDORI_WORKSPACE"], umask=0o22)
+
         async def main():
-            for line in {json.dumps(lines)}:
-                await chidori.exec(line)
+            for how, line in {json.dumps(plan)}:
+                if how == "main":
+                    shell(line)
+                else:
+                    await (chidori.exec(line) if how == "command" else chidori.step("step", shell, line))
             return (await chidori.exec({DESCRIBE!r})).stdout
     """)
     box.start()
@@ -112,4 +122,4 @@ def test_a_run_and_its_fork_have_the_tree_of_a_plain_folder_despite_kills(box, g
         gates.open(stop)
         box.ctl("daemon", "start")
     assert box.json("wait", "r")["output"] == expected
-    assert box.json("fork", "r", "--at", rng.randrange(2, len(lines)))["output"] == expected
+    assert box.json("fork", "r", "--at", rng.randrange(2, sum(how != "main" for how, _ in plan)))["output"] == expected
