@@ -45,8 +45,9 @@ class NativeRequest(Shape):
     def label(self) -> str:
         """The text of the last message, without the instructions and the tagged notes that a client adds to it."""
         messages = self.body.get("messages") or self.body.get("input")
-        said = (each for each in reversed(messages if isinstance(messages, list) else ()) if isinstance(each, dict))
-        last = next((each for each in said if each.get("role") not in ("system", "developer")), {})
+        history: list[Any] = messages if isinstance(messages, list) else []
+        said = (each for each in reversed(history) if isinstance(each, dict))
+        last: Json = next((each for each in said if each.get("role") not in ("system", "developer")), {})
         blocks = last["content"] if isinstance(last.get("content"), list) else [last]
         texts = [text for text in map(text_of, blocks) if text]
         return " ".join([text for text in texts if not text.startswith("<")] or texts) or self.text
