@@ -70,6 +70,7 @@ class PrivateCopy:
         self._seen: dict[str, _Seen] = {}
         self._children: defaultdict[str, set[str]] = defaultdict(set)
         self._locked: dict[str, int] = {}  # These paths get these modes back when the present method ends.
+        self._unwatched: list[str] = []  # These new folders are watched only once they are full, which is quicker.
         self._put_off: set[str] = set()  # These paths may have changed, and no scan has looked at them.
         # A whiteout shows as a device unless an overlay is over it, so these wait off the disk until one is.
         self._waiting_whiteouts: dict[str, File] = {}
@@ -293,7 +294,10 @@ class PrivateCopy:
             self._seen[path].signature = ()
         if entry.is_folder:
             self._locked[path] = entry.permissions
-            self._touched.watch(on_disk, path)
+            if self.is_in_use:
+                self._touched.watch(on_disk, path)
+            else:
+                self._unwatched.append(path)
 
     def _rewrite(self, path: str, old: File, new: File, content: Callable[[File], bytes]) -> bool:
         """Change a file in place if a process may have it open, and return whether that was done."""
@@ -336,6 +340,8 @@ class PrivateCopy:
         """At the end, put back the modes that were changed to get in."""
         try:
             yield
+            while self._unwatched:
+                self._touched.watch(self._on_disk(path := self._unwatched.pop()), path)
             for path in sorted(self._locked, reverse=True):
                 try:
                     disk.change_mode(self._on_disk(path), self._locked.pop(path))

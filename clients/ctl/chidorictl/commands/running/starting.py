@@ -3,6 +3,8 @@
 import os
 import re
 import sys
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,6 +43,8 @@ _USES_SDK = re.compile(rb"chidori[_-]client|chidori[./]?v1|/clients/go|CHIDORI_A
 NewId = Annotated[
     str, Option("--id", metavar="ID", callback=text, help="Name the run. If it exists, it is not started again.")
 ]
+
+_UPLOADS_AT_ONCE = 2
 
 
 @takes_policy_flags
@@ -226,8 +230,15 @@ def _upload(folder: Path, include: list[Path], env: dict[str, str]) -> Upload:
     upload = Upload(folder, include, is_local=channels.is_local(remote().address))
     if upload.left_out:
         say(f"{upload.left_out}; --include PATH takes one in")
-    for request in upload.requests(env):
-        upload.stored(remote().runs.Upload(request))
+    # The next batch is read while the daemon stores the ones before it.
+    with ThreadPoolExecutor(_UPLOADS_AT_ONCE) as pool:
+        sent: deque[Future[pb.UploadResponse]] = deque()
+        for request in upload.requests(env):
+            sent.append(pool.submit(remote().runs.Upload, request))
+            if len(sent) > _UPLOADS_AT_ONCE:
+                upload.stored(sent.popleft().result())
+        for response in sent:
+            upload.stored(response.result())
     return upload
 
 
