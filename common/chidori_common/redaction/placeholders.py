@@ -41,6 +41,7 @@ PLACEHOLDER = re.compile(
 )
 # JSON may spell any character as an escape, which a search of its bytes would miss.
 _ESCAPED_ASCII = re.compile(rb"\\(?:u00[2-7]|/)")
+_END_BYTES = 32
 _BYTES_KEY = "$bytes"
 
 Lookup = Callable[[str], str | None]
@@ -92,8 +93,8 @@ class Rewriter:
 
     def _may_occur_in(self, data: bytes) -> bool:
         """Return False if the JSON certainly needs no rewriting, which saves parsing it."""
-        for spelling in self._in_json:
-            if spelling in data:
+        for part, spellings in self._in_json_by_part:
+            if part in data and any(spelling in data for spelling in spellings):
                 return True
         if b"\\" in data and (_ESCAPED_ASCII.search(data) or (not self._is_ascii and b"\\u" in data)):
             return bool(self._in_json)
@@ -102,6 +103,14 @@ class Rewriter:
     @cached_property
     def _in_json(self) -> list[bytes]:
         return [orjson.dumps(each.decode())[1:-1] for each in self.replacer.replacements]
+
+    @cached_property
+    def _in_json_by_part(self) -> list[tuple[bytes, list[bytes]]]:
+        """The spellings, grouped by their ends. Most encodings of a secret end alike, so one search covers them."""
+        groups: dict[bytes, list[bytes]] = {}
+        for spelling in self._in_json:
+            groups.setdefault(spelling[-_END_BYTES:], []).append(spelling)
+        return list(groups.items())
 
     @cached_property
     def _in_base64(self) -> list[bytes]:

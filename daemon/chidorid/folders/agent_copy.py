@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +15,8 @@ from chidorid.folders import overlays
 from chidorid.folders.private_copy import PrivateCopy
 
 T = TypeVar("T")
+
+_NOTES_FILE = "notes.json"
 
 
 @dataclass(slots=True)
@@ -32,8 +34,9 @@ class Notes:
     is_half_set: bool = False
 
 
-_NOTES = TypeAdapter(Notes | None)
-_NOTES_FILE = "notes.json"
+@cache
+def _adapter() -> TypeAdapter[Notes]:
+    return TypeAdapter(Notes)  # This is slow to build, and a daemon that launches nothing never needs it.
 
 
 class AgentCopy:
@@ -48,7 +51,7 @@ class AgentCopy:
     @staticmethod
     def notes_in(root: Path) -> Notes | None:
         with suppress(OSError, ValueError):
-            return _NOTES.validate_json((root / _NOTES_FILE).read_bytes())
+            return _adapter().validate_json((root / _NOTES_FILE).read_bytes())
         return None
 
     def process_started(self, pid: int, workspace: Path) -> None:
@@ -90,5 +93,5 @@ class AgentCopy:
     def _save_notes(self) -> None:
         # The process does not outlive its machine, so this needs no sync.
         draft = self.on_disk.root / f"{_NOTES_FILE}.new"
-        draft.write_bytes(_NOTES.dump_json(self.notes))
+        draft.write_bytes(_adapter().dump_json(self.notes))
         draft.replace(self.on_disk.root / _NOTES_FILE)

@@ -157,7 +157,7 @@ class Vault:
 
     @property
     def has_lasting_secrets(self) -> bool:
-        return any(name != RUN_TOKEN for name in self._values)
+        return len(self._values) > 1 if RUN_TOKEN in self._values else bool(self._values)
 
     def matches(self, recorded: bytes, issued: bytes, same: SameArgs = values.equal) -> bool:
         """Whether two stored values stand for the same exact one, though their placeholders may differ.

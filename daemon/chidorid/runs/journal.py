@@ -55,7 +55,7 @@ class RunJournal:
         """`before_write` is called before each write is handed to the store, and may add to it."""
         self.watchers: set[asyncio.Event] = set()  # Each is set whenever the run has something new to show.
         self.family = family
-        self._state = state
+        self.state = state  # Only `apply` assigns to this.
         self._store = store
         self._committer = committer
         self._before_write = before_write
@@ -66,21 +66,17 @@ class RunJournal:
 
     # Reading.
 
-    @property
-    def state(self) -> RunState:
-        return self._state
-
     @cached_property
     def ledger(self) -> Ledger:
         ledger = self.committed_ledger()
-        if ledger.position < self._state.counts.position:
-            self._store.require_not_deleted(self._state.number)
-            raise Damaged(f"the store is damaged: run {self._state.id} lacks its last entries; see `chidorictl fsck`")
+        if ledger.position < self.state.counts.position:
+            self._store.require_not_deleted(self.state.number)
+            raise Damaged(f"the store is damaged: run {self.state.id} lacks its last entries; see `chidorictl fsck`")
         return ledger
 
     def committed_ledger(self) -> Ledger:
         """Return a new ledger of the entries that are on disk now. It does not follow the run."""
-        return Ledger(self._store.entries(self._state.number))
+        return Ledger(self._store.entries(self.state.number))
 
     @property
     def committed_position(self) -> int:
@@ -123,10 +119,10 @@ class RunJournal:
     ) -> None:
         """Change the run's state by a transition, and save it with the next write."""
         self._batch().saves_state = True  # The write is opened first, so that it has the epoch from before the change.
-        self._state = transition(self._state, *args, **kwargs)
+        self.state = transition(self.state, *args, **kwargs)
 
     def append(self, entry: Entry, value: bytes = b"") -> None:
-        self._batch().write.entries.append((entry, value))
+        (self._open or self._batch()).write.entries.append((entry, value))
         self.ledger.apply(entry)
 
     def put_blob(self, data: bytes) -> str:
@@ -170,7 +166,7 @@ class RunJournal:
 
     def after_commit(self, callback: Callable[[], object]) -> None:
         """Call back, in order, once every change so far is on disk. If the store refuses one, this never happens."""
-        self._batch().callbacks.append(callback)
+        (self._open or self._batch()).callbacks.append(callback)
 
     async def synced(self) -> None:
         """Wait until every change so far is on disk. Raises `StoreUnavailable` if the store refuses one."""
@@ -206,7 +202,7 @@ class RunJournal:
         self._open = None
         write = batch.write
         if batch.saves_state:
-            write.snapshot = Snapshot.of(self._state)
+            write.snapshot = Snapshot.of(self.state)
         if write.entries or write.blobs or write.snapshot:
             self._sealed.append(batch)
             return write
@@ -227,17 +223,15 @@ class RunJournal:
                 waiter.set_exception(self._refusal())
 
     def _refusal(self) -> StoreUnavailable:
-        return StoreUnavailable(
-            f"a change to run {self._state.id} was based on outdated data and not stored; try again"
-        )
+        return StoreUnavailable(f"a change to run {self.state.id} was based on outdated data and not stored; try again")
 
     @property
     def _stored_as(self) -> int:
-        return (self._origin or self)._state.number
+        return (self._origin or self).state.number
 
     def _batch(self) -> _Batch:
         if self._open is None:
-            self._open = _Batch(Write(self._state.number, self.ledger.position + 1, self._state.ownership.epoch))
+            self._open = _Batch(Write(self.state.number, self.ledger.position + 1, self.state.ownership.epoch))
             self._committer.touch(self)
         return self._open
 
@@ -258,4 +252,4 @@ class RunJournal:
         try:
             callback()
         except Exception:  # One run's trouble must not lose the writes of the other runs in this turn.
-            log.exception("internal error", run=self._state.id)
+            log.exception("internal error", run=self.state.id)
