@@ -30,6 +30,8 @@ class Home:
         self.compaction_request = path / "compact"
         self.cache = path / "cache"
         self.scratch = path / "scratch"
+        self.authority = path / "authority.key"
+        self.certificates = path / "certificates"
         self.copies = path / "copies"
         self._socket = _socket_path(path)
 

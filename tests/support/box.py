@@ -21,10 +21,12 @@ import psutil
 
 from chidori_client._net import channels
 from chidori_proto.discovery import Announcement
+from chidorid.web import certificates
 from support import kit, toolchains
 from support.reports import ReportListener
 
 BIN = Path(sys.executable).parent
+_AUTHORITY = certificates.new_authority()  # Each daemon would take a tenth of a second to make its own.
 
 # The first lines of every agent that `Box.agent` writes.
 PRELUDE = "import asyncio, os\nfrom chidori_client import *\nfrom kit import effect, first_time, gate, host_pid\n"
@@ -86,6 +88,8 @@ class Box:
         self.home, self.project = root / "home", root / "project"
         self.home.mkdir(mode=0o700)
         self.project.mkdir()
+        (self.home / "authority.key").touch(0o600)
+        (self.home / "authority.key").write_bytes(_AUTHORITY)
         self.env = toolchains.environment() | {"HOME": str(root), "CHIDORI_HOME": str(self.home)}
         # The secret detector takes seconds to compile its rules, and each box has a new home.
         self.env["KF_RULE_CACHE_DIR"] = str(BIN.parent / "kingfisher-rules")

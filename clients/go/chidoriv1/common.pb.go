@@ -636,7 +636,10 @@ type Terms struct {
 	BudgetUsd *float64 `protobuf:"fixed64,4,opt,name=budget_usd,json=budgetUsd,proto3,oneof" json:"budget_usd,omitempty"`
 	// The most calls that the run and its children may make. The run pauses at this limit. By default only the daemon's
 	// config limits it.
-	MaxCalls      *uint64 `protobuf:"varint,5,opt,name=max_calls,json=maxCalls,proto3,oneof" json:"max_calls,omitempty"`
+	MaxCalls *uint64 `protobuf:"varint,5,opt,name=max_calls,json=maxCalls,proto3,oneof" json:"max_calls,omitempty"`
+	// Each HOST:PORT that the sandbox may connect to, with any protocol and unrecorded. Only an operator may give these.
+	// If there are none, an existing run keeps those that it has.
+	Connect       []string `protobuf:"bytes,6,rep,name=connect,proto3" json:"connect,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -704,6 +707,13 @@ func (x *Terms) GetMaxCalls() uint64 {
 		return *x.MaxCalls
 	}
 	return 0
+}
+
+func (x *Terms) GetConnect() []string {
+	if x != nil {
+		return x.Connect
+	}
+	return nil
 }
 
 // A file of policy rules, in the format that docs/policy.md describes.
@@ -983,14 +993,15 @@ const file_chidori_proto_v1_common_proto_rawDesc = "" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12'\n" +
 	"\x0fignored_folders\x18\x02 \x03(\tR\x0eignoredFolders\x12\x1f\n" +
 	"\vgit_objects\x18\x03 \x01(\tR\n" +
-	"gitObjects\"\xdf\x01\n" +
+	"gitObjects\"\xf9\x01\n" +
 	"\x05Terms\x12\x18\n" +
 	"\aprofile\x18\x01 \x01(\tR\aprofile\x12.\n" +
 	"\x06policy\x18\x02 \x01(\v2\x16.chidori.v1.PolicyFileR\x06policy\x12\x1d\n" +
 	"\aisolate\x18\x03 \x01(\bH\x00R\aisolate\x88\x01\x01\x12\"\n" +
 	"\n" +
 	"budget_usd\x18\x04 \x01(\x01H\x01R\tbudgetUsd\x88\x01\x01\x12 \n" +
-	"\tmax_calls\x18\x05 \x01(\x04H\x02R\bmaxCalls\x88\x01\x01B\n" +
+	"\tmax_calls\x18\x05 \x01(\x04H\x02R\bmaxCalls\x88\x01\x01\x12\x18\n" +
+	"\aconnect\x18\x06 \x03(\tR\aconnectB\n" +
 	"\n" +
 	"\b_isolateB\r\n" +
 	"\v_budget_usdB\f\n" +

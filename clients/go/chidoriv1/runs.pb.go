@@ -3322,7 +3322,8 @@ type ReplayRequest struct {
 	Lax bool `protobuf:"varint,5,opt,name=lax,proto3" json:"lax,omitempty"`
 	// Also require the output's keys to be in the recorded order, and its numbers to be written in the recorded form.
 	Exact bool `protobuf:"varint,6,opt,name=exact,proto3" json:"exact,omitempty"`
-	// Run the agent without the sandbox. By default it is sandboxed, if the host supports that.
+	// Run the agent without the sandbox. By default it is sandboxed, if the host supports that. With `exact` it is
+	// sandboxed all the same, but can write to its project's folder. What it writes there is discarded.
 	NoIsolate bool `protobuf:"varint,7,opt,name=no_isolate,json=noIsolate,proto3" json:"no_isolate,omitempty"`
 	// Compare only the calls, and whether the run failed. The output and the files may differ.
 	CallsOnly bool `protobuf:"varint,12,opt,name=calls_only,json=callsOnly,proto3" json:"calls_only,omitempty"`

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field
 from chidori_journal.model.files import File, is_internal, normal_path
 from chidorid.commands import process
 from chidorid.commands.copies import PrivateCopies, Turn
+from chidorid.commands.requests import RunningCommands
 from chidorid.effects.base import FileChanges, Outcome, Task
 from chidorid.effects.context import EffectContext, Progress
 from chidorid.folders import collecting, surroundings
@@ -60,7 +61,8 @@ class _Refused(Exception):
 class Exec(Task[ExecArgs]):
     """Gives a command's exit code and output. Its changes to the files commit with that outcome, or not at all.
 
-    In the sandbox a command can change nothing else, so after a crash it is simply run again.
+    In the sandbox it can change nothing else, except by a request through the proxy. So after a crash it is simply run
+    again, unless it has sent an unsafe one.
     """
 
     function = "exec"
@@ -68,13 +70,20 @@ class Exec(Task[ExecArgs]):
     copyable = reusable = False  # The files may have changed since.
 
     def __init__(
-        self, runs: RunLoader, copies: PrivateCopies, launcher: Launcher, environments: Environments, staging: Staging
+        self,
+        runs: RunLoader,
+        copies: PrivateCopies,
+        launcher: Launcher,
+        environments: Environments,
+        staging: Staging,
+        running: RunningCommands,
     ) -> None:
         self._runs = runs
         self._copies = copies
         self._launcher = launcher
         self._environments = environments
         self._staging = staging
+        self._running = running
 
     def label(self, args: ExecArgs) -> str:
         return args.line
@@ -142,8 +151,11 @@ class Exec(Task[ExecArgs]):
         secrets = progress.blanker().replacer
         stdout, stderr = (process.Output(secrets, partial(progress.delta, kind)) for kind in ("stdout", "stderr"))
         try:
-            with sandbox.invocation(args.argv, env, args.cwd, place) as invocation:
-                async with asyncio.timeout(args.timeout):
+            async with asyncio.timeout(args.timeout) as deadline:
+                with (
+                    self._running.running(run, progress.seq, deadline) as token,
+                    sandbox.invocation(args.argv, env, args.cwd, place, token) as invocation,
+                ):
                     ended = await process.run(
                         invocation, stdin, stdout, stderr, folder=copy.root, limit_bytes=sandbox.workspace_bytes
                     )

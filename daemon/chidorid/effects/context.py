@@ -94,6 +94,9 @@ class Progress(Protocol):
     def context(self) -> EffectContext: ...
 
     @property
+    def seq(self) -> int: ...
+
+    @property
     def raw_args(self) -> bytes:
         """The JSON of the call's args, with its secrets filled in."""
 

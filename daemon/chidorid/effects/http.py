@@ -13,12 +13,10 @@ from chidorid.effects.http_args import HttpArgs
 from chidorid.policy.rules import Subject
 from chidorid.settings import Settings
 from chidorid.validation import Bytes, Shape
-from chidorid.web import addresses, credentials
+from chidorid.web import addresses, credentials, varying
 
 if TYPE_CHECKING:
     from chidorid.web.client import Client
-
-_SAFE = ("GET", "HEAD", "OPTIONS")
 
 
 class Http(Task[HttpArgs]):
@@ -39,13 +37,13 @@ class Http(Task[HttpArgs]):
         return f"{result['status']} {result['body'] if isinstance(result['body'], str) else '(binary)'}"
 
     def is_unsafe(self, args: HttpArgs, *, idempotent: bool) -> bool:
-        return args.method not in _SAFE and not idempotent
+        return not args.is_safe and not idempotent
 
     def subject(self, args: HttpArgs, context: EffectContext) -> Subject:
         return args.subject
 
     def stored_args(self, args: HttpArgs) -> bytes:
-        kept = args.model_dump(by_alias=True, exclude_defaults=True, exclude={"headers", "timeout_s"})
+        kept = args.model_dump(by_alias=True, exclude_defaults=True, exclude={"headers", "timeout_s", "encoded_body"})
         kept["url"] = credentials.stored_url(addresses.parse(args.url))
         return orjson.dumps(
             kept | ({"headers": headers} if (headers := credentials.stored_headers(args.headers)) else {})
@@ -59,6 +57,10 @@ class Http(Task[HttpArgs]):
             old, new = self.read(recorded), self.read(issued)
         except Invalid:  # An imported record may be of any shape.
             return False
+        if old.proxied and new.proxied:
+            (before, old_body), (now, new_body) = (varying.left_out(x.headers, x.plain_body) for x in (old, new))
+            is_same = (old.method, old_body) == (new.method, new_body) and credentials.same_url(old.url, new.url)
+            return is_same and credentials.same_headers(before, now, omits_credentials=False)
         return (
             credentials.same_url(old.url, new.url)
             and credentials.same_headers(old.headers, new.headers, omits_credentials=record_format == 1)

@@ -22,12 +22,11 @@ from chidorid.effects.context import Progress
 from chidorid.effects.http_args import HttpArgs
 from chidorid.policy.rules import Subject
 from chidorid.settings import Settings
-from chidorid.web import addresses, credentials
-from chidorid.web.client import Client, was_private
+from chidorid.web import addresses, credentials, encodings
+from chidorid.web.client import PRIVATE, Client, Mode, was_private
 from chidorid.web.named_secrets import REFERENCE
 from chidorid.web.spool import Spool
 
-_PRIVATE = "that is a loopback, private or link-local address; to reach it, name the host in a rule of --policy"
 _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 # The daemon frames and decodes the message itself. `Host` could steer it to a site that policy never saw.
@@ -64,14 +63,14 @@ class Exchange:
             return self._failed("Denied", str(error))
         except _TooLarge:
             limit = self._settings.limits.value_bytes
-            return self._failed(
-                "InvalidValue", f"the response is over the limit of {limit:,} bytes (limits.value_bytes)"
-            )
+            problem = f"the response is over the limit of {limit:,} bytes (limits.value_bytes)"
+            advice = "; a rule with `record = false` lets it through" if self._args.proxied else ""
+            return self._failed("InvalidValue", problem + advice)
         except TimeoutError:
             return self._failed("HttpError", f"no answer in {self._args.timeout_s:g} s")
         except (aiohttp.ClientError, OSError, ValueError) as error:
             if was_private(error):
-                return self._failed("Denied", _PRIVATE)
+                return self._failed("Denied", PRIVATE)
             return self._failed("HttpError", str(error) or type(error).__name__)
 
     def _failed(self, kind: str, problem: str) -> Outcome:
@@ -88,22 +87,47 @@ class Exchange:
             value for value in headers.values() if value.startswith("Basic ") and value not in args.headers.values()
         )
         self._blanker = self._progress.blanker(also=[value.removeprefix("Basic ") for value in logins])
-        body = args.body.encode() if isinstance(args.body, str) else args.body.data
+        mode = self._mode(subject.args["headers"])
         proxy = self._proxies.choose(url.scheme, url.raw_host or "", url.port or 0)
-        request = self._client.request(args.method, url, headers, body, args.timeout_s, private=is_named, proxy=proxy)
+        request = self._client.request(
+            args.method, url, headers, args.wire_body, args.timeout_s, private=is_named, proxy=proxy, mode=mode
+        )
         async with request as response:
             given = ((_text(name).lower(), _text(value)) for name, value in response.raw_headers)
-            kept = [(name, self._blanker.text(value)) for name, value in given if name not in _UNDONE]
+            # The length of a body that is not sent, and an encoding that has not been undone, are still true.
+            is_encoded = mode == "raw" and "content-encoding" in response.headers
+            still_true = {"content-length": args.proxied and args.method == "HEAD", "content-encoding": is_encoded}
+            kept = [
+                (name, self._blanker.text(value)) for name, value in given if still_true.get(name, name not in _UNDONE)
+            ]
             if args.follow_redirects and response.status in _REDIRECTS and "location" in response.headers:
                 self._redirect(response.status, response.headers["location"], subject)
                 return None
             shown = self._blanker.text(str(addresses.parse(args.url).with_user(None).with_fragment(None)))
             head = {"status": response.status, "url": shown, "headers": kept}
-            outcome = Outcome.of(head | {"body": _as_value(await self._read(response, head))})
+            body = await self._read(response, head, may_stream=not is_encoded)
+            if is_encoded and (plain := self._plain_if_secret(body, response.headers["content-encoding"])):
+                head["headers"], body = [each for each in kept if each[0] != "content-encoding"], plain
+            outcome = Outcome.of(head | {"body": encodings.as_value(body)})
         return replace(outcome, soft_failure=response.status >= 400)
 
+    def _mode(self, headers: dict[str, str]) -> Mode:
+        """A client that has asked for no compression would not undo one, and may want an archive just as it is."""
+        if not self._args.proxied:
+            return "usual"
+        return "decoded" if "gzip" in headers.get("accept-encoding", "") and "range" not in headers else "raw"
+
+    def _plain_if_secret(self, body: bytes, encoding: str) -> bytes:
+        """Return the plain form of a compressed body if a secret is in it, since that could not be replaced there."""
+        plain = encodings.decoded(body, encoding, self._settings.limits.value_bytes) or b""
+        text, own = plain.decode(errors="replace"), self._args.headers
+        sent = credentials.credentials_in(addresses.parse(self._args.url), own).values()
+        has_secret = self._progress.has_agents_secret(text) or any(each in text for each in sent)
+        return self._blanker.replacer.replace(plain) if has_secret else b""
+
     def _filled(self, subject: Subject, *, is_named: bool) -> tuple[URL, dict[str, str]]:
-        url, place, secrets = addresses.parse(self._args.url), subject.url, self._settings.named_secrets
+        url = (addresses.as_written if self._args.proxied else addresses.parse)(self._args.url)
+        place, secrets = subject.url, self._settings.named_secrets
         assert place
         fill = partial(secrets.fill, url=place, is_named=is_named)
         given = ((name, value) for name, value in subject.args["headers"].items() if name not in _OURS)
@@ -137,9 +161,9 @@ class Exchange:
         is_known = self._progress.has_agents_secret(value)
         return is_known or may_name_a_credential(header) or bool(REFERENCE.search(value))
 
-    async def _read(self, response: aiohttp.ClientResponse, head: dict[str, Any]) -> bytes:
+    async def _read(self, response: aiohttp.ClientResponse, head: dict[str, Any], *, may_stream: bool) -> bytes:
         # A body of known length is complete already, so it waits for its commit like any other result.
-        is_streamed = self._args.stream and response.content_length is None
+        is_streamed = may_stream and self._args.stream and response.content_length is None
         if is_streamed:
             self._progress.delta("head", orjson.dumps(head).decode())
         stream = StreamReplacer(self._blanker.replacer)
@@ -163,7 +187,7 @@ class Exchange:
         await grant.wait()
 
     def _send(self, piece: bytes) -> None:
-        value = _as_value(piece)
+        value = encodings.as_value(piece)
         self._progress.delta(*(("text", value) if isinstance(value, str) else ("bytes", value["$bytes"])))
 
 
@@ -173,13 +197,6 @@ def _in_basic(fill: Callable[[str], str], header: str) -> str:
         if header.startswith("Basic ") and REFERENCE.search(pair := base64.b64decode(header[6:]).decode()):
             return f"Basic {base64.b64encode(fill(pair).encode()).decode()}"
     return header
-
-
-def _as_value(data: bytes) -> str | dict[str, str]:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return {"$bytes": base64.b64encode(data).decode()}
 
 
 def _text(header: bytes) -> str:

@@ -32,9 +32,13 @@ from chidorid.redaction.vault import Vault
 from chidorid.runs.resources.environments import Environments
 from chidorid.sandbox import monitor
 from chidorid.sandbox.commands import CommandSandbox
+from chidorid.sandbox.confine import landlock_abi
+from chidorid.sandbox.host import LANDLOCK_ABI_WITH_TCP
 from chidorid.sandbox.places import Place
+from chidorid.sandbox.proxy_access import ProxyAccess
 from chidorid.sandbox.sandbox import Sandbox
 from chidorid.systemd import credentials_folder
+from chidorid.web.authority import Authority
 
 _BUILD_FAILED = 206  # The process exits with this code if its build step fails.
 
@@ -75,6 +79,7 @@ class Job:
     warn: Callable[[str], None] = lambda message: None
     clock_start: ClockSet | None = None
     input: bytes = field(default=b"", repr=False)  # This is the run's stored input, which may hold standard input.
+    discards_writes: bool = False  # The sandbox lets the agent write to its real project, and then drops what it wrote.
 
 
 class Launcher:
@@ -95,6 +100,8 @@ class Launcher:
         self._runners = runners
         self._address = address
         self._gateway_port = gateway_port
+        self.authority = authority = Authority(home.authority, home.certificates)
+        self._proxy = ProxyAccess(gateway_port, home.gateway_socket, home.certificates, lambda: authority.variables)
         self._in_use: Counter[str] = Counter()  # This counts the processes that run on each copy of a source.
         self.configure(config)
 
@@ -108,7 +115,7 @@ class Launcher:
             *map(config.beside, filter(None, files)),
         ]
         hidden = [path for path in private if path]
-        self.sandbox = Sandbox(config.sandbox, hidden, probe_in=self._home.scratch)
+        self.sandbox = Sandbox(config.sandbox, hidden, probe_in=self._home.scratch, proxy=self._proxy)
         self.commands = CommandSandbox(self.sandbox)
         self._requires_sandbox = config.sandbox.required
 
@@ -121,6 +128,8 @@ class Launcher:
             return "the daemon's config requires the sandbox (sandbox.required); leave out --no-isolate"
         if policy.profile == "untrusted" and not policy.isolate:
             return "an untrusted run needs the sandbox; leave out --no-isolate, and unset CHIDORI_ISOLATE"
+        if policy.connect and policy.isolate and self.sandbox.support.backend == "landlock":
+            return "--connect needs bubblewrap, and this sandbox is Landlock; install bubblewrap, or use --no-isolate"
         is_needed = must_isolate or self._requires_sandbox or policy.profile == "untrusted"
         if is_needed and not self.sandbox.support.layers:
             return f"this run needs a sandbox, and there is none: {'; '.join(self.sandbox.support.problems)}"
@@ -136,6 +145,12 @@ class Launcher:
 
     def layers(self, *, isolate: bool) -> tuple[str, ...]:
         return self.sandbox.support.layers if isolate else ()
+
+    @property
+    def can_isolate_any_agent(self) -> bool:
+        """Whether there is a sandbox, and an agent in it can reach the gateway."""
+        backend = self.sandbox.support.backend
+        return backend == "bubblewrap" or (backend == "landlock" and landlock_abi() >= LANDLOCK_ABI_WITH_TCP)
 
     def clock_file(self, token: str) -> ClockFile:
         return ClockFile.of(self._home.scratch, token)
@@ -183,9 +198,10 @@ class Launcher:
             entry = Path(launch.source_root, launch.entry)
             argv = [str(place.in_copy(entry)) if word == str(entry) else word for word in argv]
             env["CHIDORI_SOURCE_ROOT"] = str(place.in_copy(Path(env["CHIDORI_SOURCE_ROOT"])))
+        if job.discards_writes and backend == "bubblewrap" and self.sandbox.has_overlays:
+            place = replace(place, throwaway=[Path(each).resolve() for each in needs.projects if each])
         if backend:
-            gateway = (self._gateway_port, str(self._home.gateway_socket))
-            sandboxed = self.sandbox.wrap(argv, place=place, folder=str(cwd), gateway=gateway)
+            sandboxed = self.sandbox.wrap(argv, place=place, folder=str(cwd), token=job.token)
             argv = sandboxed.argv
             if names := _hidden_key_files(place):
                 job.warn(f"the sandbox keeps the agent from opening {names}; pass each variable with --env NAME")

@@ -112,7 +112,7 @@ class BranchOperations(Operations):
         if run.lease:
             self._lifecycle.end_lease(run, wire.lease_lost(run.id, "the branch was resumed"))
         run.apply(transitions.source_proposed, run.state.source.draft)
-        run.apply(transitions.restore_accepted)
+        run.apply(transitions.repeats_accepted)
         self._apply_options(run, model, options)
         unblock(run)
         return await self._views.once_committed(run)

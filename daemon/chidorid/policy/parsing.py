@@ -118,7 +118,7 @@ def _suggestion(word: str, known: Collection[str]) -> str:
 
 
 def _rule(table: dict[str, Any], location: _Location) -> Rule:
-    location.require_keys(table, ("target", "decision", "reason", "args", "url", "method"))
+    location.require_keys(table, ("target", "decision", "reason", "args", "url", "method", "record"))
     targets = location.listed(table, "target", str)
     if not targets:
         location.refuse("", "the rule needs a target")
@@ -128,7 +128,7 @@ def _rule(table: dict[str, Any], location: _Location) -> Rule:
             location.refuse(
                 "target", f"unknown target {target[:80]!r}{_suggestion(target, (*_TARGETS, 'tool:*', 'prompt:*'))}"
             )
-    for key in ("url", "method"):
+    for key in ("url", "method", "record"):
         if key in table and targets != ("http",):
             location.refuse(key, f"{key} goes only with the target http")
     for key in ("args", "url"):
@@ -141,7 +141,11 @@ def _rule(table: dict[str, Any], location: _Location) -> Rule:
         conditions.append(Condition(("method",), "one_of", tuple(method.upper() for method in methods)))
     where = f"{location.name}:{location.start + 1}"
     reason = " ".join(location.listed(table, "reason", str)) or f"the rule at {where} says so"
-    verdict = Verdict(location.choice(table, "decision", get_args(Decision)), reason, where)
+    verdict = Verdict(location.choice(table, "decision", get_args(Decision)), reason, where, table.get("record", True))
+    if not isinstance(verdict.is_recorded, bool):
+        location.refuse("record", "record is true or false")
+    if not verdict.is_recorded and verdict.decision != "allow":
+        location.refuse("record", "record = false goes only with the decision allow")
     return Rule(targets, verdict, tuple(conditions), _url(table["url"], location) if "url" in table else None)
 
 

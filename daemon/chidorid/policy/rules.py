@@ -59,6 +59,7 @@ class Verdict:
     decision: Decision
     reason: str
     rule: str
+    is_recorded: bool = True  # If not, a safe request through the proxy is neither recorded nor replayed.
 
 
 def host_matches(host: str, pattern: str) -> bool:
@@ -180,6 +181,10 @@ class Policy:
         """Whether the deciding rule names the request's host exactly. Only such a rule allows a private address."""
         rule = self._rule_for(subject)
         return bool(rule and rule.url and subject.url and subject.url.host in rule.url.hosts)
+
+    def named_urls(self) -> Iterable[UrlPattern]:
+        """Return the `url` of each rule that names hosts and may let a request through."""
+        return (rule.url for rule in self.rules if rule.url and rule.url.hosts and rule.verdict.decision != "deny")
 
     def _rule_for(self, subject: Subject) -> Rule | None:
         return next((rule for rule in self.rules if rule.matches(subject)), None)

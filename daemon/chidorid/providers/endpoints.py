@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from chidori_journal.errors import Invalid
 from chidorid.config import ProviderConfig
@@ -72,6 +72,13 @@ class Endpoint:
         key_variables = [self.config.api_key_env] if self.config.api_key_env else defaults.key_variables
         is_url_set = self.config.base_url or self.base_url != defaults.base_url
         return [*([] if self.key else key_variables), *([] if is_url_set else defaults.url_variables)]
+
+    @property
+    def known_urls(self) -> list[SplitResult]:
+        """The URLs at which a program may look for this provider. One on this host counts only if it was set up."""
+        defaults = _BUILT_IN.get(self.name, _Defaults())
+        urls = (self.base_url if self.is_set_up else "", defaults.base_url if defaults.needs_key else "")
+        return [urlsplit(url) for url in urls if _is_http_url(url)]
 
     def check_url(self) -> None:
         if not _is_http_url(self.base_url):

@@ -1,9 +1,10 @@
 """Finding the provider for a model's name, and pricing its requests."""
 
 import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
+from urllib.parse import SplitResult
 
 from chidori_journal.errors import Invalid
 from chidori_journal.model.entries import Charge, Reserve, Usage
@@ -88,6 +89,18 @@ class Providers:
         """Return `provider:name` for the model of a gateway request. The API's own provider is the default."""
         provider, colon, _ = named.partition(":")
         return named if named == _ECHO or (colon and provider in self._endpoints) else f"{api}:{named}"
+
+    def serving(self, host: str, port: int, path: str) -> tuple[str, str, str] | None:
+        """Return the provider at this URL, the family of its API, and the path as the gateway would have it."""
+        for endpoint in self._endpoints.values():
+            for url in endpoint.known_urls:
+                if (url.hostname, _port_of(url)) == (host, port) and path.startswith(f"{url.path}/"):
+                    return endpoint.name, endpoint.api, f"/v1{path.removeprefix(url.path).removeprefix('/v1')}"
+        return None
+
+    def is_on_port(self, is_wanted_host: Callable[[str], bool], port: int) -> bool:
+        urls = (url for endpoint in self._endpoints.values() for url in endpoint.known_urls)
+        return any(is_wanted_host(url.hostname or "") and _port_of(url) == port for url in urls)
 
     def forwarder(self, model: Model, api: str) -> "HttpProvider":
         """Return the connection for a gateway request to `model`, which must have come from `resolve`."""
@@ -175,3 +188,7 @@ def split_model(model: str) -> tuple[str, str]:
     if model in (_ECHO, ""):
         return "", model
     return "anthropic" if model.startswith("claude-") else "openai", model
+
+
+def _port_of(url: SplitResult) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)

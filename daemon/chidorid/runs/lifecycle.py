@@ -23,6 +23,7 @@ from chidorid.runs.calls import records
 from chidorid.runs.calls.calls import Calls
 from chidorid.runs.calls.waits import Waits
 from chidorid.runs.lookup import RelatedRuns
+from chidorid.runs.policies import allowed_connections
 from chidorid.runs.run import Run
 
 _MAX_ACTOR_BACKOFF_S = 3600
@@ -52,6 +53,8 @@ class Lifecycle:
     def end_lease(self, run: Run, closed: Closed) -> None:
         """Take the lease from its holder, who is told `closed`. Tools that it was running are then in doubt."""
         was_waiting = run.only_waits
+        if run.lease and has_unseen_effects(run):
+            run.apply(transitions.unseen_effects_left)
         run.apply(transitions.lease_ended)
         if run.listener:
             run.listener.close(closed)
@@ -120,6 +123,13 @@ class Lifecycle:
                 child.apply(transitions.actor_revival_set, comes_back_with_parent=False)
             run.journal.append(Restarted(now_ms()))
         self.reopen(run, retry_failed_calls=actor.restart == "resume")
+
+
+def has_unseen_effects(run: Run) -> bool:
+    """Whether the run is a script that can act without the daemon, because it has no sandbox or has `--connect`."""
+    placement = run.state.placement
+    is_open = not placement.isolation or bool(allowed_connections(run))
+    return placement.launched and not placement.has_main and is_open
 
 
 def unblock(run: Run) -> None:

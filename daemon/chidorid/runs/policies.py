@@ -1,11 +1,11 @@
 """The policies that apply to a run: its own, its ancestors' restrictions and the operator's. The strictest wins."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from glob import escape
 
 from chidori_journal.model.facts import ChildRestriction, RunPolicy
 from chidorid.policy import parsing
-from chidorid.policy.rules import Condition, Policy, Rule, Subject, Verdict, strictest
+from chidorid.policy.rules import Condition, Policy, Rule, Subject, Verdict, host_matches, strictest
 from chidorid.runs.run import Run
 from chidorid.settings import Settings
 
@@ -22,6 +22,20 @@ class PoliciesInForce:
 
     def names_host(self, subject: Subject) -> bool:
         return any(policy.names_host(subject) for policy in self._all())
+
+    def mentions_host(self, host: str) -> bool:
+        """Whether a rule that may let requests through names this host, exactly or with a wildcard."""
+        patterns = (pattern for policy in self._all() for url in policy.named_urls() for pattern in url.hosts)
+        return any(host_matches(host, pattern) for pattern in patterns)
+
+    def names_port(self, is_wanted_host: Callable[[str], bool], port: int) -> bool:
+        """Whether a rule that may let requests through covers this port of one of the wanted hosts."""
+        urls = (url for policy in self._all() for url in policy.named_urls())
+        return any(any(map(is_wanted_host, url.hosts)) and (port in url.ports or not url.ports) for url in urls)
+
+    def leaves_unrecorded(self, subject: Subject) -> bool:
+        verdicts = [policy.decide(subject) for policy in self._all()]
+        return all(each.decision == "allow" for each in verdicts) and not all(each.is_recorded for each in verdicts)
 
     def may_stop(self, target: str) -> bool:
         return any(policy.may_stop(target) for policy in self._all())
@@ -41,6 +55,11 @@ def nearest_policy(run: Run) -> RunPolicy:
     while run.parent and not run.state.permissions.policy.profile:
         run = run.parent
     return run.state.permissions.policy
+
+
+def allowed_connections(run: Run) -> tuple[str, ...]:
+    """Return each HOST:PORT of `--connect` that applies to the run."""
+    return nearest_policy(run).connect
 
 
 def rules_of(policy: RunPolicy) -> Policy:

@@ -131,8 +131,14 @@ class Run:
         """Whether nothing but the end of a wait can move the run on."""
         waiting = self.state.waiting
         if self.lease:
-            return self.idle and bool(waiting.waits) and not self.in_flight
+            return self.idle and bool(waiting.waits) and self.in_flight.keys() <= self.commands_that_wait
         return waiting.needs_resume or (waiting.parked and bool(waiting.waits))
+
+    @property
+    def commands_that_wait(self) -> set[int]:
+        """The seqs of the running commands that have a request which is held."""
+        records = self.ledger.records
+        return {seq for seq in self.in_flight if any(child.hold for child in records[seq].children)}
 
     def counts(self) -> Counts:
         ledger = self.journal.ledger

@@ -14,7 +14,7 @@ import fcntl
 import os
 import select
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 CALLS = ("chmod", "fchmod", "fchmodat", "fchmodat2")
@@ -30,8 +30,14 @@ _PATH_MAX = 4096
 _TIMES = struct.Struct("4l")  # seconds and nanoseconds, of the last access and of the last modification
 
 
-def serve(listener: int, names: Mapping[int, str], writable: Sequence[str]) -> None:
-    """Answer the calls that arrive on a seccomp listener until the agent ends. `names` is by system call number."""
+def serve(
+    listener: int, names: Mapping[int, str], writable: Sequence[str], other: Callable[[int, int, int, str, int], None]
+) -> None:
+    """Answer the calls that arrive on a seccomp listener until the agent ends. `names` is by system call number.
+
+    `other` answers any call that is not about files. It gets the listener, the call's id, its thread, its name and its
+    second argument.
+    """
     poll = select.poll()
     poll.register(listener, select.POLLIN)
     while poll.poll()[0][1] & select.POLLIN:
@@ -39,6 +45,9 @@ def serve(listener: int, names: Mapping[int, str], writable: Sequence[str]) -> N
             request = bytearray(_REQUEST.size)
             fcntl.ioctl(listener, _RECEIVE, request)
             request_id, thread, number, *arguments = _REQUEST.unpack(request)
+            if names[number] not in (*CALLS, SET_TIMES):
+                other(listener, request_id, thread, names[number], arguments[1])
+                continue
             code = 0
             try:
                 _perform(thread, names[number], arguments, writable)

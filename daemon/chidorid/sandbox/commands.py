@@ -36,14 +36,16 @@ class CommandSandbox:
         return self._sandbox.support.backend
 
     @contextmanager
-    def invocation(self, argv: list[str], env: Mapping[str, str], cwd: str, place: Place) -> Iterator[Invocation]:
+    def invocation(
+        self, argv: list[str], env: Mapping[str, str], cwd: str, place: Place, token: str
+    ) -> Iterator[Invocation]:
         """Give the command line that runs `argv` in the folder `cwd` of the workspace. It ends when the daemon does."""
         if not self.backend:
             # The shell reports a program that is missing in the way that it does in the sandbox.
             yield Invocation(["/bin/sh", "-c", 'exec "$@"', "sh", *argv], env, place.work / cwd)
             return
         command = {"argv": argv, "env": dict(env), "cwd": str(place.workspace / cwd), "daemon": os.getpid()}
-        with self._sandbox.spec(place, gateway=None, command=command) as spec:
+        with self._sandbox.spec(place, token, command=command) as spec:
             inner = self._sandbox.confined(place, "/", spec)
             yield Invocation([*stage(monitor.__file__, spec), *inner], {}, Path("/"), spec)
 

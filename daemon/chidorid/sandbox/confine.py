@@ -25,7 +25,7 @@ _MAKE_DEVICES = 1 << 6 | 1 << 11
 _BIND_TCP, _CONNECT_TCP = 1, 2
 _ABSTRACT_SOCKETS_AND_SIGNALS = 3
 _MFD_CLOEXEC = 1
-_SET_MODE_FILTER, _NEW_LISTENER = 1, 8
+_SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 8, 32
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -84,34 +84,46 @@ def _drop_capabilities() -> None:
     _checked(_call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24)))
 
 
-def _seccomp(program: bytes, seccomp_call: int | None) -> None:
-    """Load the filter. If `seccomp_call`, that system call's number, is given, send the monitor a listener too."""
+def _seccomp(program: bytes, seccomp_call: int = 0) -> int:
+    """Load a filter. If `seccomp_call`, that system call's number, is given, return a listener for it or else -1.
+
+    A process can have only one listener, and some containers have taken it.
+    """
     instructions = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
-    if seccomp_call is not None:
-        listener = _call("syscall", seccomp_call, _SET_MODE_FILTER, _NEW_LISTENER, header)
-        if listener >= 0:
-            _send_to_monitor(listener)
-            os.close(listener)
-            return
-        # A process can have only one listener, and some containers have taken it. The agent's `chmod` then fails.
-        os.close(int(os.environ.pop("CHIDORI_MONITOR_FD")))
-    _checked(_call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header, 0, 0))
+    if not seccomp_call:
+        return _checked(_call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, header, 0, 0))
+    # Since Linux 5.19, a signal need not interrupt a call that the monitor is answering.
+    listener = _call("syscall", seccomp_call, _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE, header)
+    return listener if listener >= 0 else _call("syscall", seccomp_call, _SET_MODE_FILTER, _NEW_LISTENER, header)
 
 
-def _send_to_monitor(descriptor: int) -> None:
-    monitor = _socket.socket(fileno=int(os.environ.pop("CHIDORI_MONITOR_FD")))
+def _attend(monitor: _socket.socket, attended: tuple[bytes, int] | None) -> bool:
+    """Load a filter whose calls the monitor answers, and return whether that has worked."""
+    listener = _seccomp(*attended) if attended else -1
+    if listener < 0:
+        monitor.send(b".")
+        return False
+    _send_descriptor(monitor, listener)
+    os.close(listener)
+    return True
+
+
+def _send_descriptor(monitor: _socket.socket, descriptor: int) -> None:
     monitor.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))])
-    monitor.close()
 
 
-def _open_gateway_port(port: int) -> None:
-    """Listen on the gateway's port in the sandbox's network, and send the socket to the monitor outside."""
+def _open_daemon_port(monitor: _socket.socket, port: int) -> bool:
+    """Listen on the daemon's port in the sandbox's network, and send the socket to the monitor outside.
+
+    Return whether the monitor can take connections to other addresses too.
+    """
     listener = _socket.socket()
     listener.bind(("127.0.0.1", port))
     listener.listen(1024)
-    _send_to_monitor(listener.fileno())
+    _send_descriptor(monitor, listener.fileno())
     listener.close()
+    return monitor.recv(1) == b"y"
 
 
 def _run_command(argv: list[str], env: dict[str, str], cwd: str) -> None:
@@ -136,15 +148,21 @@ def main() -> None:
     for limit, value in spec["rlimits"].items():
         hard = resource.getrlimit(limit)[1]
         resource.setrlimit(limit, (value if hard < 0 else min(value, hard),) * 2)
-    if spec["gateway"]:
-        _open_gateway_port(spec["gateway"][0])
+    monitor, network = _socket.socket(fileno=int(os.environ.pop("CHIDORI_MONITOR_FD"))), spec["network"]
+    is_transparent = is_filtered = False
     if spec["landlock"]:
         _landlock(*spec["landlock"])
         _drop_capabilities()
-    if spec["seccomp"]:
-        _seccomp(spec["seccomp"], spec["chmod"]["seccomp_call"] if spec["chmod"] else None)
+        is_filtered = _attend(monitor, spec["attended_seccomp"])  # Without the monitor, the agent's `chmod` fails.
+    elif _open_daemon_port(monitor, network["port"]):
+        is_transparent = _attend(monitor, spec["attended_seccomp"])
+    monitor.close()
+    if spec["seccomp"] and not is_filtered:
+        _seccomp(spec["seccomp"])
+    variables = network["trust_variables"] | ({} if is_transparent else network["proxy_variables"])
     if spec["command"]:
-        _run_command(spec["command"]["argv"], spec["command"]["env"], spec["command"]["cwd"])
+        _run_command(spec["command"]["argv"], spec["command"]["env"] | variables, spec["command"]["cwd"])
+    os.environ.update(variables)
     try:
         os.execvp(sys.argv[2], sys.argv[2:])
     except OSError as error:

@@ -1,7 +1,7 @@
 """The sandbox monitor, which is the parent process of an isolated agent: `python -I -S monitor.py SPEC ARGV...`.
 
 It enforces the limits on the agent's whole process tree, and kills that tree when the agent ends. Under bubblewrap it
-forwards connections from the agent's loopback to the gateway. Under Landlock it answers the agent's `chmod` calls.
+passes the agent's connections on to the daemon. Under Landlock it answers the agent's `chmod` calls.
 
 It is a separate process so that the limits hold while the daemon is down. It imports only the standard library, and
 little of that, so that it starts quickly.
@@ -104,37 +104,30 @@ def _receive_descriptor(from_agent: _socket.socket) -> int | None:
     return int.from_bytes(passed[0][2], sys.byteorder) if passed else None
 
 
-def _serve_chmod(from_agent: _socket.socket, names: dict[int, str], writable: list[str]) -> None:
+def _serve_without_namespaces(from_agent: _socket.socket, spec: dict) -> None:  # type: ignore[type-arg]
     if (listener := _receive_descriptor(from_agent)) is not None:
-        _sibling("chmod").serve(listener, names, writable)
+        network, settings = _sibling("network"), spec["network"]
+        refusals = network.Refusals(network.Proxy(settings["socket"], settings["authorization"]), settings["port"])
+        _sibling("chmod").serve(listener, spec["chmod"]["names"], spec["chmod"]["writable"], refusals.answer)
 
 
-def _serve_gateway(from_agent: _socket.socket, path: str) -> None:
-    if (descriptor := _receive_descriptor(from_agent)) is not None:
-        listener = _socket.socket(fileno=descriptor)
-        while True:
-            inside = _socket.socket(fileno=listener._accept()[0])  # type: ignore[attr-defined]
-            inside.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
-            _thread.start_new_thread(_connect, (inside, path))
-
-
-def _connect(inside: _socket.socket, path: str) -> None:
-    outside = _socket.socket(_socket.AF_UNIX)
-    if not outside.connect_ex(path):
-        _thread.start_new_thread(_copy, (outside, inside))
-        _copy(inside, outside)
-
-
-def _copy(source: _socket.socket, sink: _socket.socket) -> None:
+def _open_network(from_agent: _socket.socket, settings: dict) -> None:  # type: ignore[type-arg]
+    """Serve the sandbox's network. The agent waits to hear whether it needs proxy settings for that."""
+    network = _sibling("network")
+    if (descriptor := _receive_descriptor(from_agent)) is None:
+        return
+    gateway = _socket.socket(fileno=descriptor)
     try:
-        while data := source.recv(2**16):
-            sink.sendall(data)
+        network.join(gateway)
+        resolver = network.Resolver()
     except OSError:
-        pass
-    try:  # noqa: SIM105 (contextlib is slow to import)
-        sink.shutdown(_socket.SHUT_RDWR)
-    except OSError:
-        pass
+        resolver = None
+    _thread.start_new_thread(network.serve_gateway, (gateway, settings["socket"]))
+    from_agent.send(b"y" if resolver else b"n", _socket.MSG_NOSIGNAL)
+    if resolver and (notifications := _receive_descriptor(from_agent)) is not None:
+        proxy = network.Proxy(settings["socket"], settings["authorization"])
+        _thread.start_new_thread(resolver.serve, ())
+        _thread.start_new_thread(network.Switchboard(proxy, resolver, settings["port"]).serve, (notifications,))
 
 
 def _watch(
@@ -185,15 +178,18 @@ def main() -> None:
     disk = _DiskUse(spec["folders"][0], spec["folders"][1], spec["limits"]) if spec["folders"] else None
     agent = os.fork()
     if not agent:
-        if spec["gateway"] or spec["chmod"]:
-            os.set_inheritable(theirs.fileno(), True)
-            os.environ["CHIDORI_MONITOR_FD"] = str(theirs.fileno())
+        os.set_inheritable(theirs.fileno(), True)
+        os.environ["CHIDORI_MONITOR_FD"] = str(theirs.fileno())
         libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         os.execv(sys.argv[2], sys.argv[2:])
-    if spec["gateway"]:
-        _thread.start_new_thread(_serve_gateway, (ours, spec["gateway"][1]))
-    if spec["chmod"]:
-        _thread.start_new_thread(_serve_chmod, (ours, spec["chmod"]["names"], spec["chmod"]["writable"]))
+    theirs.close()
+    if spec["landlock"]:
+        _thread.start_new_thread(_serve_without_namespaces, (ours, spec))
+    else:
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            _open_network(ours, spec["network"])
+        except ConnectionError:  # The agent has been killed already.
+            pass
     daemon = spec["command"]["daemon"] if spec["command"] else 0
     code, is_over_limit = _watch(agent, libc.syscall(_PIDFD_OPEN, agent, 0), spec["limits"], output, daemon, disk)
     _end_tree()

@@ -58,6 +58,7 @@ class Place:
     mounts: Sequence[Mount] = ()
     links: Mapping[Path, str] = field(default_factory=dict)
     folders_in_scratch: Sequence[str] = ()  # The sandbox mounts on these folders in /tmp, so they must be real folders.
+    throwaway: Sequence[Path] = ()  # The process can write to these folders of its view, but its writes are discarded.
 
     @property
     def home(self) -> Path:

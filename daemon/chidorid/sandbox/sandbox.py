@@ -16,6 +16,7 @@ from typing import IO
 from chidorid.config import SandboxConfig
 from chidorid.sandbox import confine, host, monitor, places, syscalls
 from chidorid.sandbox.places import Place
+from chidorid.sandbox.proxy_access import ProxyAccess
 from chidorid.sandbox.view import View, own_python, view_of
 
 _MB = 2**20
@@ -39,11 +40,12 @@ class Sandbox:
     The paths in `hidden`, such as the daemon's own folder, are kept from every agent.
     """
 
-    def __init__(self, config: SandboxConfig, hidden: Sequence[Path], probe_in: Path) -> None:
+    def __init__(self, config: SandboxConfig, hidden: Sequence[Path], probe_in: Path, proxy: ProxyAccess) -> None:
         """`probe_in` is a folder on the file system that holds the private copies."""
         self.config = config
         self._hidden = hidden
         self._probe_in = probe_in
+        self._proxy = proxy
         # The sandbox's own scripts need these.
         self.own_folders = [Path(each).resolve() for each in (sys.base_prefix, own_python(), "/usr")]
 
@@ -68,15 +70,16 @@ class Sandbox:
 
     def view(self, projects: Sequence[str], programs: Sequence[str], read: Sequence[Path], *, may_write: bool) -> View:
         """Return what a process sees of the host. Only with `may_write` does the setting `sandbox.write` apply."""
-        read = [*read, *self.own_folders, *map(Path, self.config.read)]
+        self._proxy.trust_variables()  # A view has only paths that exist.
+        read = [*read, self._proxy.certificates, *self.own_folders, *map(Path, self.config.read)]
         return view_of(projects, programs, read, map(Path, self.config.write if may_write else ()), self._hidden)
 
-    def wrap(self, argv: list[str], *, place: Place, folder: str, gateway: tuple[int, str]) -> SandboxedCommand:
+    def wrap(self, argv: list[str], *, place: Place, folder: str, token: str) -> SandboxedCommand:
         """Return a command that runs an agent's `argv` in the sandbox, in `folder`. The host must have a backend.
 
-        The agent can reach the `gateway`, given as its port and its Unix socket.
+        The proxy knows the agent by its `token`.
         """
-        spec = self.spec(place, gateway=gateway)
+        spec = self.spec(place, token)
         return SandboxedCommand([*stage(monitor.__file__, spec), *self.confined(place, folder, spec), *argv], spec)
 
     def confined(self, place: Place, folder: str, spec: IO[bytes]) -> list[str]:
@@ -85,9 +88,7 @@ class Sandbox:
             return stage(confine.__file__, spec)
         return [*self._bubblewrap(place, folder), *stage(_CONFINE, spec)]
 
-    def spec(
-        self, place: Place, *, gateway: tuple[int, str] | None, command: Mapping[str, object] | None = None
-    ) -> IO[bytes]:
+    def spec(self, place: Place, token: str, *, command: Mapping[str, object] | None = None) -> IO[bytes]:
         """Return a file of settings for the monitor and the confining script. The caller closes it.
 
         `command` has the `argv`, `env` and `cwd` of a command, and the pid of the `daemon` that it must not outlive.
@@ -104,12 +105,17 @@ class Sandbox:
             rlimits[resource.RLIMIT_FSIZE] = (config.workspace_mb + 1) * _MB
         spec = open(confine.memory_file(), "w+b", buffering=0)  # noqa: SIM115 (the caller closes it)
         landlock_limits_tcp = not has_namespaces and confine.landlock_abi() >= host.LANDLOCK_ABI_WITH_TCP
-        port = gateway[0] if gateway and landlock_limits_tcp else 0
-        program = (
-            syscalls.program(has_namespaces=has_namespaces, allows_tcp=bool(port), is_command=bool(command))
-            if "seccomp" in self.support.layers
-            else b""
-        )
+        port = self._proxy.port if landlock_limits_tcp else 0
+        program = attended = b""
+        if "seccomp" in self.support.layers:
+            program = syscalls.program(has_namespaces=has_namespaces, allows_tcp=bool(port), is_command=bool(command))
+            attended = (
+                syscalls.connect_program()
+                if has_namespaces
+                else syscalls.program(
+                    has_namespaces=False, allows_tcp=bool(port), is_command=bool(command), reports_network=True
+                )
+            )
         landlock, chmod = None, None
         if not has_namespaces:
             readable, listed, writable = _landlock_rules(place.view)
@@ -117,7 +123,7 @@ class Sandbox:
                 readable.append("/proc/self/fd/0")  # Programs open this as /dev/stdin.
             landlock = (readable, listed, [*writable, *_DEVICES, *_OWN_OUTPUT], port)
             names = syscalls.answered_calls()
-            chmod = {"seccomp_call": syscalls.number_of("seccomp"), "names": names, "writable": writable}
+            chmod = {"names": names, "writable": writable}
         spec.write(
             marshal.dumps(
                 {
@@ -128,7 +134,9 @@ class Sandbox:
                     "seccomp": program,
                     "landlock": landlock,
                     "chmod": chmod,
-                    "gateway": gateway if has_namespaces else None,
+                    # The monitor answers the calls that this filter hands it, if it can be given a listener.
+                    "attended_seccomp": (attended, syscalls.number_of("seccomp")) if attended else None,
+                    "network": self._proxy.settings(token, has_own_loopback=has_namespaces),
                     "command": command,
                 }
             )
@@ -149,7 +157,9 @@ class Sandbox:
         argv += [*places.mounts_under_view(place), "--size", str(self.config.scratch_mb * _MB), "--tmpfs", "/dev/shm"]
         layers, read_only = place.view.layers(), ["/dev", "/"]
         for path, mode in layers:
-            if mode != "hidden":
+            if path in place.throwaway and mode == "read":
+                argv += ["--overlay-src", str(path), "--tmp-overlay", str(path)]
+            elif mode != "hidden":
                 argv += ["--bind" if mode == "write" else "--ro-bind", str(path), str(path)]
             elif path.is_dir():
                 argv += ["--tmpfs", str(path)]

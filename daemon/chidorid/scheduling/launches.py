@@ -146,6 +146,7 @@ class Launches:
         if not isinstance(error, OSError | ValueError | ChidoriError):
             log.exception("internal error", run=run.id)
         self._lifecycle.end_lease(run, wire.lease_lost(run.id, "its process could not be started"))
+        run.apply(transitions.repeats_accepted)  # Nothing has run.
         if isinstance(error, OSError) and error.errno in _SHORTAGES:
             run.apply(transitions.delayed, f"cannot start the agent yet: {error}")
             self._restarts.back_off(run, _RETRY_AFTER_SHORTAGE_S)

@@ -6,6 +6,7 @@ from functools import partial
 
 from chidori_journal.errors import WrongState
 from chidori_journal.model import leases
+from chidori_journal.model.entries import RUN_BY_AGENT
 from chidori_journal.model.leases import Owner
 from chidori_journal.model.lifecycle import Status
 from chidorid import wire
@@ -140,7 +141,13 @@ class LeaseTracker:
 
     def _stop_when_safe(self, active: _ActiveLease, why: str) -> None:
         run = active.run
-        is_in_tool = any(record.may_have_happened and not record.doubt for record in run.ledger.open.values())
+        # A request that the last daemon had in flight will never end.
+        running = (
+            each
+            for each in run.ledger.open.values()
+            if each.begin.function in RUN_BY_AGENT or each.seq in run.in_flight
+        )
+        is_in_tool = any(record.may_have_happened and not record.doubt for record in running)
         if run.lease and not is_in_tool:
             self._lifecycle.end_lease(run, wire.lease_lost(run.id, why))
             if active.process:

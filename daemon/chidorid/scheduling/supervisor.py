@@ -7,7 +7,7 @@ from chidori_journal.model.state import RunState
 from chidorid import wire
 from chidorid.background import BackgroundTasks
 from chidorid.clock import now_ms
-from chidorid.runs.lifecycle import Lifecycle
+from chidorid.runs.lifecycle import Lifecycle, has_unseen_effects
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
 from chidorid.scheduling.launches import Launches, suspend
@@ -18,6 +18,10 @@ from chidorid.scheduling.workers import Workers
 from chidorid.settings import Settings
 
 _ACTOR_LINGERS_MS = 2000
+_MAY_REPEAT = (
+    "its process was cut short, and had no sandbox or had --connect; it starts from the top, so check what it would "
+    "do a second time"
+)
 
 
 class Supervisor:
@@ -56,6 +60,8 @@ class Supervisor:
         if run.lease and placement.is_managed and self._can_park(run):
             self._lifecycle.end_lease(run, wire.parked(run.state))
         self._leases.drop_if_ended(run)
+        if run.state.waiting.may_repeat_effects and wants_process(run.state):
+            suspend(run, _MAY_REPEAT)
         is_ready = wants_process(run.state) and not self._is_draining and not self._restarts.is_backing_off(run)
         is_ready = is_ready and self._has_secrets_or_suspend(run)
         if placement.served:
@@ -80,7 +86,7 @@ class Supervisor:
     def _can_park(self, run: Run) -> bool:
         """Whether the run's process may be stopped, because it only waits, and the wait may well be long."""
         ledger, waiting = run.ledger, run.state.waiting
-        if not run.only_waits or waiting.on_working_child:
+        if not run.only_waits or waiting.on_working_child or has_unseen_effects(run):
             return False
         waiting_seqs = {wait.seq for wait in waiting.waits}
         wanted = (record for record in ledger.open.values() if ledger.is_wanted(record))

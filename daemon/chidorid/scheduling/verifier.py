@@ -46,6 +46,8 @@ class Verifier:
         # This gets the session's last message and the process's exit code, in the order in which they come.
         ends: asyncio.Queue[Closed | int] = asyncio.Queue()
         run, verification = verification.run, replace(verification, ended=ends.put_nowait)
+        if verification.exact and not job.isolate and self._launcher.can_isolate_any_agent:
+            job = replace(job, isolate=True, discards_writes=True)  # `verify` promises to have no effect.
         env = dummies_of(run.state) | dict(job.env)
         job = replace(job, token=self._tokens.issue(verification), vault=verification.vault, env=env)
         job = replace(job, clock_start=verification.ledger.clock_start)

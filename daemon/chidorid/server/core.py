@@ -16,6 +16,7 @@ from chidorid.children.forks import Forks
 from chidorid.children.sub_agents import SubAgents
 from chidorid.commands.copies import PrivateCopies
 from chidorid.commands.effect import Exec
+from chidorid.commands.requests import RunningCommands
 from chidorid.effects.base import Effect, Effects
 from chidorid.folders.agent_folders import AgentFolders
 from chidorid.launching.launcher import Launcher
@@ -62,6 +63,7 @@ class Core:
     folders: AgentFolders
     background: BackgroundTasks
     effects: Effects
+    running_commands: RunningCommands
     gate: Gate
     lifecycle: Lifecycle
     branches: Branches
@@ -116,7 +118,8 @@ def build_core(
 
     folders = AgentFolders(copies_folder, store, staging, settings, background)
     copies = PrivateCopies(copies_folder, store, background)
-    effects[Exec.function] = Exec(registry, copies, launcher, environments, staging)
+    running_commands = RunningCommands(effects, calls, gate)
+    effects[Exec.function] = Exec(registry, copies, launcher, environments, staging, running_commands)
 
     holders, verifications = LeaseHolders(), VerificationTokens()
     restarts = Restarts(lifecycle, holders, outputs)
@@ -166,6 +169,7 @@ def build_core(
         folders=folders,
         background=background,
         effects=effects,
+        running_commands=running_commands,
         gate=gate,
         lifecycle=lifecycle,
         branches=branches,

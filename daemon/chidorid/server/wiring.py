@@ -12,7 +12,6 @@ from chidori_journal.storage.reserve import Reserve
 from chidori_journal.storage.store import Store
 from chidori_journal.storage.writer import Writer
 from chidorid import systemd
-from chidorid.api.gateway.listener import GatewayListener
 from chidorid.api.grpc.admin import AdminService
 from chidorid.api.grpc.authorization import Authorization
 from chidorid.api.grpc.branch import BranchService
@@ -20,6 +19,7 @@ from chidorid.api.grpc.history import HistoryService
 from chidorid.api.grpc.host_call import HostCallService
 from chidorid.api.grpc.runs import RunsService
 from chidorid.api.grpc.server import GrpcServer
+from chidorid.api.listener import HttpListener, Servers
 from chidorid.config import Config
 from chidorid.effects.catalog import own_effects
 from chidorid.home import Home
@@ -86,7 +86,7 @@ class Parts:
     pruner: Pruner
     mirror: Mirror | None
     observers: list[Observer]
-    gateway: GatewayListener
+    gateway: HttpListener
     grpc: GrpcServer
     reload: Callable[[], list[str]]
 
@@ -114,7 +114,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
     for name, server in mcp_servers.items():
         other_secrets |= daemon_secrets.of_mcp_server(name, server.settings)
     withhold_secrets(environments, environ, settings, providers, other_secrets)
-    gateway, runners, outputs = GatewayListener(home), Runners(config.runners), Outputs(home.output)
+    gateway, runners, outputs = HttpListener(home), Runners(config.runners), Outputs(home.output)
     launcher = Launcher(home, config, environments, runners, address=address, gateway_port=gateway.port)
 
     # Runs, children, sessions and scheduling.
@@ -251,7 +251,13 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         HistoryService(tokens, history, files),
         AdminService(tokens, admin, maintenance, TokenOperations(guard, tokens)),
     )
-    gateway.serve(core.sessions, settings)
+
+    def http_servers() -> Servers:
+        from chidorid.api.http_servers import HttpServers  # aiohttp is slow to import.
+
+        return HttpServers(core.sessions, core.running_commands, providers, launcher.authority, settings, gateway.port)
+
+    gateway.serve(http_servers)
     return Parts(
         address=address,
         reserve=reserve,

@@ -32,6 +32,7 @@ from chidorid.sessions.timer import Timer
 from chidorid.sessions.turns import explain as explain_turn
 from chidorid.sessions.turns.replay import TurnReplay
 from chidorid.sessions.turns.timeouts import WorkAllowance
+from chidorid.sessions.web_records import WebRecords
 from chidorid.settings import Settings
 
 # An agent that is not idle, and whose calls all match, is probably in a timer of its own. So it gets far longer.
@@ -46,6 +47,7 @@ class AgentProcess:
     gateway: GatewayClient = field(default_factory=GatewayClient)
     tolerances: Tolerances = field(default_factory=Tolerances)
     folder: AgentFolder | None = None  # Only a process that the daemon has launched has one.
+    web_records: WebRecords | None = None  # This is built on first use.
     has_main: bool = False  # An SDK has opened the run, and will say when the agent ends. A plain script does not.
     is_stale: bool = False  # The process has outlived a daemon, and is about to be started again.
     verifying_pid: int = 0  # This is set if the daemon has launched the process for a verification.

@@ -1,16 +1,21 @@
 """The session of an agent that calls a model through the gateway, with no SDK in between."""
 
+import asyncio
 from contextlib import suppress
 from functools import partial
 
 from chidori_journal.errors import Invalid
 from chidori_journal.model import transitions
-from chidori_journal.replay.ledger import Record
+from chidori_journal.replay.ledger import Phase, Record
 from chidori_journal.replay.matching import Call, Pool
+from chidorid.effects.http_args import HttpArgs
 from chidorid.sessions.core import Session
 from chidorid.sessions.live import LiveSession
 from chidorid.sessions.messages.gateway_client import GatewayRequest
 from chidorid.sessions.messages.intake import call_of
+from chidorid.sessions.web_records import WebRecords
+
+_KILL_SHOWS_WITHIN_S = 1.0
 
 
 class GatewaySession:
@@ -26,6 +31,7 @@ class GatewaySession:
 
     def submit(self, function: str, args: bytes) -> GatewayRequest:
         """Start a request, or rejoin the same request if its HTTP client had hung up."""
+        self._cancel_hung_up()
         request, is_new = self._client.join_or_start(function, args)
         if is_new:
             self._send(request)
@@ -33,6 +39,39 @@ class GatewaySession:
 
     def abandon(self, request: GatewayRequest) -> None:
         self._client.abandon(request)
+
+    def hung_up(self, request: GatewayRequest) -> None:
+        """Take note that the client of a proxied request has gone. Only an unsafe request that was sent goes on."""
+        session, call = self._session, self._session.cursor.calls.get(request.call.number)
+        if call is None or (call.record and not call.record.is_open):
+            return
+        if call.record is None and not HttpArgs.read(call.args).is_safe and (due := session.cursor.next_unclaimed):
+            session.diverge_at(call, due)  # The program would go on as if the request had failed.
+        elif call.record and (call.record.may_have_happened or not session.cursor.has_started(call)):
+            self.abandon(request)
+        elif call.record:
+            # If the whole program was killed, the request goes on for its next process. That shows in a moment.
+            self._client.hung_up.append(call)
+            asyncio.get_running_loop().call_later(_KILL_SHOWS_WITHIN_S, self._cancel_hung_up)
+        else:
+            call.optional = True
+            session.cancel(call.number)
+
+    def _cancel_hung_up(self) -> None:
+        while self._client.hung_up and not self._session.closed:
+            call = self._client.hung_up.pop()
+            if call.record and not call.record.may_have_happened:
+                self._session.cancel(call.number)
+
+    @property
+    def web_records(self) -> WebRecords:
+        session, process = self._session, self._session.process
+        if process.web_records is None:
+            is_verifying = not isinstance(session, LiveSession)
+            process.web_records = WebRecords(
+                session.ledger, session.run.journal, session.epoch, is_verifying=is_verifying
+            )
+        return process.web_records
 
     def resubmit_unanswered(self) -> None:
         """Carry the open requests over to a session that has replaced the one that they were made in."""
@@ -52,6 +91,9 @@ class GatewaySession:
             return
         # Clients cache the answers to queries, so a replay must not insist on those either.
         call.optional = session.cursor.has_nested_scope or call.function == "provider_query"
+        if isinstance(call.checked, HttpArgs):
+            # A rerun may find in a cache what it fetched before. And an SDK may run a step without saying so first.
+            call.optional |= call.checked.is_safe or session.outbox.has_sdk
         state = session.run.state
         # A launched agent is started again after the daemon's crash, and gets its replies by replay.
         outlives_daemon = isinstance(session, LiveSession) and not state.placement.launched
@@ -76,6 +118,8 @@ class GatewaySession:
     def _recorded_reply(self, request: GatewayRequest, call: Call) -> Record | None:
         """Return a recorded reply to this request that the cursor does not give out, if there is one."""
         session, client = self._session, self._client
+        if isinstance(call.checked, HttpArgs):
+            return None if call.number in session.cursor.calls else self._recorded_response(request, call)
         if client.optional_replies is None:
             ended = (each for each in session.ledger.top_level if each.end_position and not each.copied)
             earlier = (each for each in ended if each.begin.optional and each.begin.epoch != session.epoch)
@@ -87,4 +131,10 @@ class GatewaySession:
             return record
         if record := client.optional_replies.take(call):
             client.reused_optional_replies += 1
+        return record
+
+    def _recorded_response(self, request: GatewayRequest, call: Call) -> Record | None:
+        if record := self.web_records.take(call, self._session.cursor):
+            self._client.reused_optional_replies += 1
+            request.lasted_s = self.web_records.duration_s(record) if record.phase is Phase.CANCELLED else 0
         return record

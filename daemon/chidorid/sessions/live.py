@@ -1,6 +1,7 @@
 """The session of the process that holds a run's lease."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from chidori_journal.errors import Invalid
@@ -30,6 +31,7 @@ from chidorid.sessions.starter import CallStarter
 from chidorid.sessions.timer import Timer
 from chidorid.sessions.turns.replay import TurnReplay
 from chidorid.sessions.turns.rules import rules_for
+from chidorid.sessions.web_records import silence_before_pause_s
 from chidorid.settings import Settings
 
 _IDLE_AFTER_SILENCE_S = 0.5
@@ -62,6 +64,7 @@ class LiveSession(Session):
         self._gate = gate
         self._lifecycle = lifecycle
         self._silence = Timer(self._infer_idleness)
+        self._longer_silence = Timer(partial(self._infer_idleness, has_waited_for_requests=True))
         self._idle_at = 0  # The agent had received this many messages when it last said that it was idle.
 
     def start(self, opened: pb.OpenResponse) -> None:
@@ -71,6 +74,7 @@ class LiveSession(Session):
     def detach(self) -> None:
         super().detach()
         self._silence.stop()
+        self._longer_silence.stop()
         if self.run.listener is self:
             self.run.listener = None
 
@@ -113,6 +117,9 @@ class LiveSession(Session):
 
     def call_ended(self, record: Record) -> None:
         parent_number: int | None = 0
+        if record.begin.parent_seq in self.run.in_flight:  # The request is a command's, and the agent hears nothing.
+            self.run.idle = 0 < self._idle_at == self.sent
+            return
         if record.begin.parent_seq:
             parent = self.cursor.claimant(self.ledger.records[record.begin.parent_seq])
             parent_number = parent.number if parent else None
@@ -265,19 +272,34 @@ class LiveSession(Session):
 
     def _made_progress(self) -> None:
         super()._made_progress()
+        self._longer_silence.stop()
         if self.process.gateway.unanswered or not self.process.has_main:
             self._silence.start(_IDLE_AFTER_SILENCE_S)
         if self.run.idle:
             self.run.idle = False
             self._journal.touch()
 
-    def _infer_idleness(self) -> None:
+    def _infer_idleness(self, *, has_waited_for_requests: bool = False) -> None:
         """Take silence for idleness, since neither a plain script nor a gateway request can say that it is idle."""
         run, ledger = self.run, self.ledger
-        wanted = [record for record in ledger.open.values() if ledger.is_wanted(record)]
-        if self.cursor.is_replaying or not wanted or not all(record.hold or record.begin.wait for record in wanted):
+        wanted = [record for record in ledger.open.values() if self._is_awaited(record)]
+        if (
+            self.cursor.is_replaying
+            or not wanted
+            or not all(each.hold or each.doubt or each.begin.wait for each in wanted)
+        ):
+            return
+        if not has_waited_for_requests and (silence_s := silence_before_pause_s(ledger, wanted)):
+            self._longer_silence.start(silence_s)
             return
         run.idle = True
         self._journal.touch()
         if not run.state.placement.is_managed and any(wait.kind == "budget" for wait in run.waits):
             self._lifecycle.end_lease(run, wire.parked(run.state))
+
+    def _is_awaited(self, record: Record) -> bool:
+        """A request that an earlier process left open, and this one has not repeated, keeps nobody waiting."""
+        is_left_over = (
+            record.begin.optional and self.cursor.claimant(record) is None and not (record.hold or record.doubt)
+        )
+        return self.ledger.is_wanted(record) and not is_left_over and record.seq not in self.run.commands_that_wait

@@ -32,6 +32,7 @@ from chidorid.sessions.messages.program_clock import ProgramClock
 from chidorid.sessions.processes import LeaseHolders
 from chidorid.sessions.starter import CallStarter
 from chidorid.sessions.verifying import NO_EPOCH, Verification, VerificationTokens, VerifyingSession
+from chidorid.sessions.web_records import has_optional_effects
 from chidorid.settings import Settings
 
 
@@ -98,6 +99,9 @@ class Sessions:
             return self._open_verifying(verification, None, process.sdk_received_seqs)
         return self._open_live(run, process, None, process.sdk_received_seqs)
 
+    def is_verification(self, token: str) -> bool:
+        return self._verifications.get(token) is not None
+
     def for_gateway(self, token: str) -> GatewaySession:
         return GatewaySession(self.current(token))
 
@@ -153,7 +157,10 @@ class Sessions:
             lax=state.source.lax,
             # Both a fork's origin and a limit on calls may keep a step from running, so the SDK must ask first. And
             # only if it asks can a step's changes to a project be told from those that came before the step.
-            eager=state.relations.origin is None and self._gate.max_calls(run) is None and not has_project,
+            eager=state.relations.origin is None
+            and self._gate.max_calls(run) is None
+            and not has_project
+            and not has_optional_effects(run.ledger),
         )
         effects, calls, gate, lifecycle = self._effects, self._calls, self._gate, self._lifecycle
         intake = Intake(effects, self._settings, vault, state.identity.record_format, self._staging)

@@ -8,6 +8,7 @@ from chidori_journal.replay.ledger import Phase, Record
 from chidori_journal.replay.matching import Call
 from chidorid.children.fork_origins import ForkOrigins
 from chidorid.effects.base import Effects, FileChanges, Outcome
+from chidorid.effects.http_args import HttpArgs
 from chidorid.folders.agent_folder import AgentFolder
 from chidorid.runs.calls import records
 from chidorid.runs.calls.calls import Calls
@@ -107,7 +108,11 @@ class CallStarter:
         if counterpart.other_model:
             args = args.model_copy(update={"model": ""})
         hold = None if counterpart.outcome else self._gate.check(run, call, args)
+        # Replay does not wait for a proxied request that has not been sent. Once it is, it gets another begin.
+        was_optional = call.optional
+        call.optional |= hold is not None and isinstance(args, HttpArgs) and args.proxied
         record = self.begin(call, origin_seq=counterpart.seq)
+        call.optional = was_optional
         if isinstance(hold, Outcome):
             self._calls.end(run, record, hold)
         elif hold:

@@ -4,7 +4,7 @@ import errno
 import socket
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Literal
 
 import aiohttp
 from yarl import URL
@@ -12,7 +12,15 @@ from yarl import URL
 from chidorid.web.addresses import is_public
 from chidorid.web.tunnels import NAME_THE_HOST, TunnelConnector
 
+PRIVATE = "that is a loopback, private or link-local address; to reach it, name the host in a rule of --policy"
+
+# With `usual`, common headers are added to the request, and the response is decompressed. With `decoded`, only the
+# response is changed, and with `raw` neither is.
+Mode = Literal["usual", "decoded", "raw"]
+
 _CONNECT_TIMEOUT_S = 10
+_MAX_HEADER_BYTES = 64 * 1024
+_NOT_ADDED = {"usual": (), "decoded": ("accept", "user-agent"), "raw": ("accept", "user-agent", "accept-encoding")}
 
 
 class PrivateAddress(OSError):
@@ -59,6 +67,7 @@ class Client:
         *,
         private: bool,
         proxy: str | None = None,
+        mode: Mode = "usual",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Send a request, and yield its response. Unless `private` is true, only public addresses are reached."""
         timeout = aiohttp.ClientTimeout(sock_connect=min(timeout_s, _CONNECT_TIMEOUT_S), sock_read=timeout_s)
@@ -68,7 +77,16 @@ class Client:
         tunnel, ordinary = (None, through) if is_ordinary else (through, None)
         try:
             async with self._session(tunnel, private=private).request(
-                method, url, headers=headers, data=body or None, allow_redirects=False, timeout=timeout, proxy=ordinary
+                method,
+                url,
+                headers=headers,
+                data=body or None,
+                allow_redirects=False,
+                timeout=timeout,
+                proxy=ordinary,
+                skip_auto_headers=_NOT_ADDED[mode],
+                auto_decompress=mode != "raw",
+                max_field_size=_MAX_HEADER_BYTES,
             ) as response:
                 yield response
         except aiohttp.ClientHttpProxyError as error:  # Its own message has the proxy's URL, with any password.

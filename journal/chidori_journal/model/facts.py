@@ -83,6 +83,7 @@ class RunPolicy:
     isolate: bool = False
     budget_usd: float | None = None
     max_calls: int | None = None
+    connect: tuple[str, ...] = ()  # The sandbox may connect to each HOST:PORT here, unrecorded.
 
 
 @dataclass(frozen=True, slots=True)

@@ -143,6 +143,8 @@ class Waiting:
     not_before_ms: int = 0  # An actor's restart backoff ends then.
     needs_resume: bool = False  # It is not launched until a person resumes it.
     is_restored: bool = False  # Only a resume releases it: no answer, no signal and no attached process does.
+    # The run's last process may have had effects that are not on record, which another process would have again.
+    may_repeat_effects: bool = False
     reason: str = ""
 
     @property

@@ -343,8 +343,14 @@ def restored(state: RunState) -> RunState:
     return unblocked(_with_waiting(state, replace(state.waiting, is_restored=True)))
 
 
-def restore_accepted(state: RunState) -> RunState:
-    return _with_waiting(state, replace(state.waiting, is_restored=False))
+def unseen_effects_left(state: RunState) -> RunState:
+    """A process has stopped that may have had effects which are not on record, so only a person may start another."""
+    return _with_waiting(state, replace(state.waiting, may_repeat_effects=True))
+
+
+def repeats_accepted(state: RunState) -> RunState:
+    """A person lets the run go on, although it may do again what its journal does not show."""
+    return _with_waiting(state, replace(state.waiting, is_restored=False, may_repeat_effects=False))
 
 
 def unblocked(state: RunState) -> RunState:
@@ -385,7 +391,7 @@ def result_recorded(state: RunState, *, output_id: str, failure: Failure | None,
 
 def ended(state: RunState) -> RunState:
     """Nothing holds back a run that has ended."""
-    return backoff_ended(unblocked(restore_accepted(state)))
+    return backoff_ended(unblocked(repeats_accepted(state)))
 
 
 def reopened(state: RunState) -> RunState:

@@ -266,6 +266,8 @@ class Ledger:
         self._bring_back(record)
         record.begin, record.begin_position, record.phase = begin, self.position, Phase.BEGUN
         record.may_have_happened = begin.unsafe
+        if begin.unsafe and begin.parent_seq and (parent := self.records[begin.parent_seq]).begin.function == "exec":
+            parent.may_have_happened = True  # A command that has sent this request may send another if it runs again.
         record.hold = None
         record.positions.append(self.position)
         self.open[begin.seq] = record

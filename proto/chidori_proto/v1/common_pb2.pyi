@@ -125,18 +125,20 @@ class HostFolder(_message.Message):
     def __init__(self, path: _Optional[str] = ..., ignored_folders: _Optional[_Iterable[str]] = ..., git_objects: _Optional[str] = ...) -> None: ...
 
 class Terms(_message.Message):
-    __slots__ = ("profile", "policy", "isolate", "budget_usd", "max_calls")
+    __slots__ = ("profile", "policy", "isolate", "budget_usd", "max_calls", "connect")
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     POLICY_FIELD_NUMBER: _ClassVar[int]
     ISOLATE_FIELD_NUMBER: _ClassVar[int]
     BUDGET_USD_FIELD_NUMBER: _ClassVar[int]
     MAX_CALLS_FIELD_NUMBER: _ClassVar[int]
+    CONNECT_FIELD_NUMBER: _ClassVar[int]
     profile: str
     policy: PolicyFile
     isolate: bool
     budget_usd: float
     max_calls: int
-    def __init__(self, profile: _Optional[str] = ..., policy: _Optional[_Union[PolicyFile, _Mapping]] = ..., isolate: _Optional[bool] = ..., budget_usd: _Optional[float] = ..., max_calls: _Optional[int] = ...) -> None: ...
+    connect: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, profile: _Optional[str] = ..., policy: _Optional[_Union[PolicyFile, _Mapping]] = ..., isolate: _Optional[bool] = ..., budget_usd: _Optional[float] = ..., max_calls: _Optional[int] = ..., connect: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class PolicyFile(_message.Message):
     __slots__ = ("name", "content")

@@ -69,6 +69,7 @@ STORED = {
     "parked": True,
     "needs_resume": True,
     "is_restored": True,
+    "may_repeat_effects": True,
     "has_crashed": True,
     "restarts": 1,
     "restart_reason": "killed",

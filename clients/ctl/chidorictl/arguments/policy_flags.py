@@ -26,6 +26,9 @@ def _from_flags(
     untrusted: Annotated[bool, Option("--untrusted", help="Deny HTTP, tools and writes.")] = False,
     policy: Annotated[Path | None, Option(metavar="FILE", help="Rules that come before the profile.")] = None,
     no_isolate: NoIsolate = False,
+    connect: Annotated[
+        list[str] | None, Option(metavar="HOST:PORT", help="Let the sandbox connect there, unrecorded.")
+    ] = None,
     budget: Annotated[float | None, Option(metavar="USD", min=0, help="Pause once it has spent this.")] = None,
     max_calls: Annotated[int | None, Option(metavar="N", min=0, max=2**62, help="Pause after this many calls.")] = None,
 ) -> Terms:
@@ -35,6 +38,7 @@ def _from_flags(
         raise UsageError("give only one of --trusted, --supervised and --untrusted")
     run_policy = settings.run_policy(policy, budget=budget, max_calls=max_calls)
     run_policy.profile = profiles[0] if profiles else ""
+    run_policy.connect.extend(connect or ())
     if no_isolate:
         run_policy.isolate = False
     return run_policy

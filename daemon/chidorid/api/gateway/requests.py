@@ -1,8 +1,6 @@
 """Serving the gateway's requests. Each becomes a call of the run whose lease token is the request's API key."""
 
 import asyncio
-import socket
-from collections.abc import AsyncIterator, Sequence
 
 import orjson
 from aiohttp import web
@@ -14,6 +12,7 @@ from chidorid.api.gateway import replies, routes
 from chidorid.sessions.messages.gateway_client import GatewayRequest
 from chidorid.sessions.sessions import Sessions
 from chidorid.settings import Settings
+from chidorid.web import encodings
 
 _REFUSED = 422  # The providers' libraries retry on 409 and 503, but not on this.
 _STALE_S = 60  # A process that is about to be replaced has its request held this long, so that it starts no call.
@@ -30,22 +29,17 @@ class Gateway:
         self._sessions = sessions
         self._settings = settings
 
-    async def serve(self, sockets: Sequence[socket.socket]) -> web.AppRunner:
-        app = web.Application()
-        app.router.add_route("*", "/{path:.*}", self._handle)
-        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
-        await runner.setup()
-        for each in sockets:
-            await web.SockSite(runner, each).start()
-        return runner
-
-    async def _handle(self, request: web.Request) -> web.StreamResponse:
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path = f"/v1{request.path.removeprefix('/v1')}"  # Libraries differ on whether the base URL includes /v1.
-        if request.headers.get("upgrade", "").lower() == "websocket":  # On a 426, Codex turns to HTTP at once.
-            return _error(path, 426, "the gateway does not serve WebSockets; send the request over HTTP")
         if request.method == "HEAD" and request.path in _PROBES:
             return web.Response()
         token = request.headers.get("x-api-key") or request.headers.get("authorization", "").removeprefix("Bearer ")
+        return await self.answer(request, token, path)
+
+    async def answer(self, request: web.BaseRequest, token: str, path: str, provider: str = "") -> web.StreamResponse:
+        """Serve a request as one to `path`. `provider` is given if the client has chosen one by its host."""
+        if request.headers.get("upgrade", "").lower() == "websocket":  # On a 426, Codex turns to HTTP at once.
+            return _error(path, 426, "the gateway does not serve WebSockets; send the request over HTTP")
         try:
             run, _ = self._sessions.find(token)
         except (ChidoriError, UnicodeError):
@@ -63,8 +57,10 @@ class Gateway:
             return _error(path, 404, "this run was started by a release whose gateway did not serve this path")
         limit = self._settings.limits.value_bytes
         try:
-            body = repair(await request.clone(client_max_size=limit).read()) if request.method == "POST" else None
+            body = await _body_of(request, limit) if request.method == "POST" else None
             fields = {} if body is None else orjson.loads(body)
+            if provider and isinstance(fields, dict) and fields.get("model"):
+                body = orjson.dumps(fields | {"model": f"{provider}:{fields['model']}"})
             _, process = self._sessions.find(token)
             if process.is_stale:
                 await asyncio.sleep(_STALE_S)
@@ -87,25 +83,19 @@ class Gateway:
         return response
 
 
-async def _messages(submitted: GatewayRequest) -> AsyncIterator[pb.DaemonMessage]:
-    """Yield the messages of a request from its first, and wait for more."""
-    read = 0
-    while True:
-        while read < len(submitted.messages):
-            read += 1
-            yield submitted.messages[read - 1]
-        submitted.has_more.clear()
-        await submitted.has_more.wait()
+async def _body_of(request: web.BaseRequest, limit: int) -> bytes:
+    body = await request.clone(client_max_size=limit).read()
+    return repair(encodings.decoded(body, request.headers.get("content-encoding", ""), limit) or body)
 
 
 async def _answer(
-    request: web.Request, path: str, fields: replies.Json, submitted: GatewayRequest
+    request: web.BaseRequest, path: str, fields: replies.Json, submitted: GatewayRequest
 ) -> web.StreamResponse:
     """Send the whole response. On return the kernel has all of it, so a crash of the daemon cannot lose it."""
     if request.transport:
         request.transport.set_write_buffer_limits(0)
     stream, request_ids = None, {}
-    async for message in _messages(submitted):
+    async for message in submitted.read():
         if not message.HasField("delta"):
             break
         delta = message.delta.delta

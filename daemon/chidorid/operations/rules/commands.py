@@ -64,7 +64,7 @@ class RunCommands:
         if run.status is Status.FAILED and not (retry_failed or changed):
             return
         if lease := run.lease:
-            if not changed and not lax and policy.isolate == old_policy.isolate:
+            if not changed and not lax and (policy.isolate, policy.connect) == (old_policy.isolate, old_policy.connect):
                 self._release(run, policy)  # The process that it has can go on.
                 return
             if not (placement.is_managed and run.only_waits):
@@ -88,8 +88,8 @@ class RunCommands:
         """Put the run under `policy`, and let it and its descendants go on if they are waiting for a resume."""
         self._gate.change_policy(run, policy)
         for member in run.members():
-            if member.state.waiting.needs_resume:
-                member.apply(transitions.restore_accepted)
+            if member.state.waiting.needs_resume or member.state.waiting.may_repeat_effects:
+                member.apply(transitions.repeats_accepted)
                 unblock(member)
 
 

@@ -1,5 +1,6 @@
 """Reading the changes to a run's policy that a request asks for."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import isfinite
 from typing import Any, get_args
@@ -9,6 +10,7 @@ from chidori_journal.model.facts import RunPolicy
 from chidori_proto.v1 import common_pb2
 from chidorid.policy import parsing
 from chidorid.policy.rules import Profile
+from chidorid.web import addresses
 
 DEFAULT_FOR_LAUNCHED = RunPolicy("supervised", isolate=True)
 DEFAULT_FOR_ATTACHED = RunPolicy("trusted")
@@ -35,6 +37,21 @@ def amended(policy: RunPolicy, given: common_pb2.Terms, *, by_operator: bool = T
         file = parsing.parse(name, text)
         profile = given.profile or file.profile or "supervised"
         changes |= {"profile": profile, "policy_name": name, "policy": text}
+    if given.connect:
+        changes |= {"connect": _connections(given.connect, by_operator=by_operator)}
     if changes.get("profile") == "untrusted":
         changes.setdefault("isolate", True)
-    return replace(policy, **changes)
+        changes.setdefault("connect", ())
+    policy = replace(policy, **changes)
+    if policy.profile == "untrusted" and policy.connect:
+        raise Invalid("an untrusted run can open no connection; leave out --connect")
+    return policy
+
+
+def _connections(given: Sequence[str], *, by_operator: bool) -> tuple[str, ...]:
+    if not by_operator:
+        raise Forbidden("only an operator's token may give --connect")
+    try:
+        return tuple(dict.fromkeys(addresses.with_port(*addresses.split_port(each)) for each in given))
+    except ValueError as error:
+        raise Invalid(f"--connect: {error}") from None

@@ -105,6 +105,7 @@ def _policy_view(policy: RunPolicy) -> common_pb2.Terms:
         isolate=policy.isolate,
         budget_usd=policy.budget_usd,
         max_calls=policy.max_calls,
+        connect=policy.connect,
     )
 
 

@@ -23,6 +23,7 @@ from chidorid.runs.context import RunContext
 from chidorid.runs.gating import unrecorded
 from chidorid.runs.gating.budget import Budgets
 from chidorid.runs.in_flight import InFlightCall
+from chidorid.runs.policies import allowed_connections
 from chidorid.runs.run import Run
 from chidorid.settings import Settings
 
@@ -66,6 +67,8 @@ class Calls:
         )
         if call.function == "http":
             begin.idempotency_key = unrecorded.idempotency_key(args, run.vault)
+        elif call.function == "exec" and allowed_connections(run):  # Nothing shows what it did with a connection.
+            begin.unsafe = True
         run.journal.append(begin, call.args)
         return run.ledger.records[begin.seq]
 

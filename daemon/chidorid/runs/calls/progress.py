@@ -23,6 +23,7 @@ class TaskProgress:
         self, run: Run, record: Record, call: InFlightCall, context: EffectContext, recheck_budget: Callable[[], None]
     ) -> None:
         self.context = context
+        self.seq = record.seq
         self._run = run
         self._record = record
         self._call = call

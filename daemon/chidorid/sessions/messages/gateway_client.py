@@ -5,11 +5,11 @@ first of them, or open it again, so what the gateway has asked and received is k
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 from chidori_journal.model.entries import NOTES
 from chidori_journal.replay.ledger import Ledger, Record
-from chidori_journal.replay.matching import Pool
+from chidori_journal.replay.matching import Call, Pool
 from chidori_proto.v1 import host_call_pb2 as pb
 
 FIRST_GATEWAY_NUMBER = 2**48  # An SDK's calls have lower numbers.
@@ -37,10 +37,21 @@ class GatewayRequest:
         self.has_more = asyncio.Event()
         self.deltas_sent = 0
         self.repeats = 0  # This request is given the lost reply of the request with this number.
+        self.lasted_s = 0.0  # If the request replays one that was cut short, that one had lasted this long.
 
     def add(self, message: pb.DaemonMessage) -> None:
         self.messages.append(message)
         self.has_more.set()
+
+    async def read(self) -> AsyncIterator[pb.DaemonMessage]:
+        """Yield the request's messages from its first, and wait for more."""
+        count = 0
+        while True:
+            while count < len(self.messages):
+                count += 1
+                yield self.messages[count - 1]
+            self.has_more.clear()
+            await self.has_more.wait()
 
 
 class GatewayClient:
@@ -53,6 +64,7 @@ class GatewayClient:
         self.optional_replies: Pool | None = None
         self.reused_optional_replies = 0
         self.lost_replies: Pool | None = None  # A daemon recorded these, and did not live to send them.
+        self.hung_up: list[Call] = []  # These proxied requests have lost their clients, and are about to be cancelled.
         self._abandoned: list[GatewayRequest] = []
         self._last_number = FIRST_GATEWAY_NUMBER - 1
 
@@ -63,7 +75,8 @@ class GatewayClient:
     def join_or_start(self, function: str, args: bytes) -> tuple[GatewayRequest, bool]:
         """Return the abandoned request with these args, or a new one, and whether it is new."""
         for request in self._abandoned:
-            if request.call.args == args:
+            # Once a request to the web has been answered, the same one is taken for a new one, and not for a retry.
+            if request.call.args == args and (function != "http" or request.call.number in self.unanswered):
                 self._abandoned.remove(request)
                 return request, False
         self._last_number = number = self._last_number + 1

@@ -55,6 +55,10 @@ class Outbox:
         self._caught_up: set[int] = set()  # The calls with these numbers have had every delta so far.
         self._last_deferred: LargeOutcome | None = None
 
+    @property
+    def has_sdk(self) -> bool:
+        return self._deliver is not None
+
     def send(self, message: pb.DaemonMessage) -> None:
         if self.is_closed:
             return

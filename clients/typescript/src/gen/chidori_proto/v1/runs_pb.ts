@@ -1912,7 +1912,8 @@ export type ReplayRequest = Message<"chidori.v1.ReplayRequest"> & {
   exact: boolean;
 
   /**
-   * Run the agent without the sandbox. By default it is sandboxed, if the host supports that.
+   * Run the agent without the sandbox. By default it is sandboxed, if the host supports that. With `exact` it is
+   * sandboxed all the same, but can write to its project's folder. What it writes there is discarded.
    *
    * @generated from field: bool no_isolate = 7;
    */

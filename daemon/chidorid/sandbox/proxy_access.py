@@ -1,0 +1,35 @@
+"""How a sandboxed process reaches the daemon's gateway and proxy, which are its only network."""
+
+import base64
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+_USER = "chidori"
+_OWN_HOSTS = "localhost,127.0.0.1,::1"
+
+
+@dataclass(frozen=True, slots=True)
+class ProxyAccess:
+    """The daemon's `port` and Unix `socket`, and the folder with the certificates that a process must trust."""
+
+    port: int
+    socket: Path
+    certificates: Path
+    trust_variables: Callable[[], Mapping[str, str]]  # The first call writes the certificates.
+
+    def settings(self, token: str, *, has_own_loopback: bool) -> dict[str, object]:
+        """Return what the sandbox's scripts need for a process that the proxy knows by this token."""
+        url = f"http://{_USER}:{quote(token, safe='')}@127.0.0.1:{self.port}"
+        proxies = {"http_proxy": url, "https_proxy": url, "no_proxy": _OWN_HOSTS if has_own_loopback else ""}
+        return {
+            "port": self.port,
+            "socket": str(self.socket),
+            "authorization": f"Basic {base64.b64encode(f'{_USER}:{token}'.encode()).decode()}",
+            "trust_variables": dict(self.trust_variables()),
+            # These are set only where connections cannot be led to the proxy without them.
+            "proxy_variables": proxies
+            | {name.upper(): value for name, value in proxies.items()}
+            | {"NODE_USE_ENV_PROXY": "1"},
+        }
