@@ -13,7 +13,7 @@ from support.box import kill, until
 
 ROOT = Path(__file__).parents[2]
 INSTALLING = "make "  # The demo has its own test below, and installing has those of test_packaging.py.
-REAL_AGENT = "chidorictl exec "  # tests/real_agents runs these.
+REAL_AGENT = "chidorictl exec "  # tests/real_agents runs commands like these.
 
 
 @pytest.fixture

@@ -81,7 +81,7 @@ class Codex(Agent):
     name, tool = "codex", "exec"
 
     def command(self, prompt):
-        return ["codex", "exec", prompt]
+        return ["codex", "exec", "--sandbox", "workspace-write", prompt]
 
     def change_prompt(self, checkout, instruction):
         (checkout / "AGENTS.md").write_text(instruction)

@@ -9,6 +9,7 @@ import pty
 import select
 import shlex
 import struct
+import subprocess
 import sys
 import termios
 import time
@@ -27,7 +28,6 @@ from real_agents.offline import go_offline
 from real_agents.user import User
 from support.box import BIN, Box
 
-HOME = Path("/home/ada")
 COLUMNS, CHARACTER_PX, LINE_PX, MARGIN_PX = 110, 7.8, 17, 12
 FRAME_S, LAST_FRAME_S = 0.08, 6
 COLORS = {"default": "#d8dee9", "green": "#a3be8c", "red": "#f07178"}
@@ -105,6 +105,7 @@ class Film:
         parts = [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width:g} {height}" xml:space="preserve" '
             f'font-family="Menlo, Consolas, DejaVu Sans Mono, monospace" font-size="13" fill="{COLORS["default"]}">',
+            "<style>text { white-space: pre }</style>",
             f'<rect width="{width:g}" height="{height}" rx="8" fill="#20242c"/>',
             f'<path d="M0 {between:g}H{width:g}" stroke="#5c667a"/>',
         ]
@@ -129,7 +130,7 @@ def record(user: User) -> Film:
     first, second = Terminal(box, rows=21), Terminal(box, rows=5)
     film, hold = Film(first, second), user.hold(4)
     film.until(lambda: first.is_at_prompt() and second.is_at_prompt())
-    film.type(first, f"chidorictl exec --id fix -- {shlex.join(user.agent.command('Fix add(), and note that'))}")
+    film.type(first, f"chidorictl exec --id fix -- {shlex.join(user.agent.command('Fix the failing test'))}")
     film.until(lambda: user.is_in_command(4))
     processes = psutil.Process(box.agent_pid("fix")).children(recursive=True)
     claude = next(each for each in processes if each.name().startswith("claude"))
@@ -140,14 +141,13 @@ def record(user: User) -> Film:
     film.type(second, "chidorictl files fix NOTES.md  # the line is there once")
     film.until(second.is_at_prompt)
     assert [each.turn for each in user.model.asked] == list(range(1, len(task.TURNS) + 2))
+    assert task.FIX in box.ctl("files", "fix", "calc.py").stdout
     return film
 
 
 if __name__ == "__main__":
-    # The home folder is made up, and a checkout under /home must stay where it is.
-    checkout = Path(__file__).resolve().parents[2]
-    kept = [str(path) for path in (checkout, Path(sys.base_prefix)) if path.is_relative_to(HOME.parent)]
-    go_offline("--tmpfs", str(HOME.parent), *(word for path in kept for word in ("--bind", path, path)))
-    HOME.mkdir(exist_ok=True)
-    with closing(User(Box(HOME), AGENTS["claude-code"])) as user:
+    go_offline()
+    # Only this script sees the mount. It keeps the machine's own paths off the screen.
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/srv"], check=True)
+    with closing(User(Box(Path("/srv")), AGENTS["claude-code"])) as user:
         Path(sys.argv[1]).write_text(record(user).svg())

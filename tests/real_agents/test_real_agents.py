@@ -126,7 +126,10 @@ def test_it_does_the_task_and_its_patch_is_taken(user):
 
 
 def test_killed_at_every_turn_it_finishes_with_each_edit_made_once(user, killed):
-    assert user.box.json("show", "killed")["restarts"] >= 2 * LAST_TURN - 1
+    shown = user.box.json("show", "killed")
+    assert shown["restarts"] >= 2 * LAST_TURN - 1
+    (warning,) = shown["warnings"]
+    assert "sent again after a crash of the daemon" in warning["message"]
     assert file_of(user, "killed", "NOTES.md") == f"# Notes\n{task.NOTE}\n"
     assert task.FIX in file_of(user, "killed", "calc.py")
 
@@ -147,7 +150,7 @@ def test_each_later_request_has_the_recorded_history(user, killed):
 
 def test_its_fixture_verifies_elsewhere_on_another_date(user, checkout):
     # The sandbox cannot move the kernel's clock, but in one of these zones it is always another day.
-    zone = "<+14>-14" if time.gmtime().tm_hour >= 11 else "<-12>+12"
+    zone = "Etc/GMT-14" if time.gmtime().tm_hour >= 11 else "Etc/GMT+12"
     verify(user, checkout, "--env", "TZ", env={"TZ": zone})
 
 

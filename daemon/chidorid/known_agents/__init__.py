@@ -5,7 +5,7 @@ docs/programs.md describes the keys.
 """
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from string import Template
@@ -21,6 +21,8 @@ class InSandbox(Shape):
 
     env: dict[str, str] = Field(default_factory=dict)
     home: dict[str, str] = Field(default_factory=dict)  # This has the text of each file, by its path.
+    # For the command of each name, this has the arguments to replace, and what replaces each.
+    replace: dict[str, dict[str, str]] = Field(default_factory=dict)
 
 
 class KnownAgent(Shape):
@@ -52,8 +54,15 @@ def home_files(env: Mapping[str, str]) -> dict[str, str]:
     return {path: _filled(text, env) for agent in known_agents() for path, text in agent.sandbox.home.items()}
 
 
-def arguments_for(program: str, env: Mapping[str, str]) -> list[str]:
-    return [_filled(word, env) for agent in known_agents() for word in agent.arguments.get(Path(program).name, ())]
+def arguments_for(command: Sequence[str], env: Mapping[str, str], *, is_sandboxed: bool) -> list[str]:
+    """Return the arguments to give the program of a command line."""
+    name, arguments = Path(command[0]).name, list(command[1:])
+    for agent in known_agents():
+        if is_sandboxed:
+            arguments = [agent.sandbox.replace.get(name, {}).get(word, word) for word in arguments]
+        else:
+            arguments[:0] = (_filled(word, env) for word in agent.arguments.get(name, ()))
+    return arguments
 
 
 def _filled(text: str, env: Mapping[str, str]) -> str:

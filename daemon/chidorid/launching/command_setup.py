@@ -26,8 +26,8 @@ def command_line(
     `argv` is the command as it was `typed`, with the program's path, and perhaps its interpreter in front.
     """
     program = argv[: len(argv) - len(typed) + 1]
-    added = [] if is_sandboxed else known_agents.arguments_for(typed[0], env)
-    return [*(str(place.in_copy(Path(word))) if os.path.isabs(word) else word for word in program), *added, *typed[1:]]
+    arguments = known_agents.arguments_for(typed, env, is_sandboxed=is_sandboxed)
+    return [*(str(place.in_copy(Path(word))) if os.path.isabs(word) else word for word in program), *arguments]
 
 
 def fill_home(copy: PrivateCopy, env: Mapping[str, str]) -> None:

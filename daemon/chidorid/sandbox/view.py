@@ -19,6 +19,7 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/
 _ETC = """
     alternatives ld.so.cache ld.so.conf ld.so.conf.d localtime timezone passwd group hosts nsswitch.conf os-release
     mime.types fonts ssl/certs ssl/openssl.cnf pki/tls/certs ca-certificates java* python3* debian_version lsb-release
+    bash.bashrc
 """
 _WHERE = "import json, sys; print(json.dumps([sys.prefix, sys.base_prefix, *sys.path]))"
 

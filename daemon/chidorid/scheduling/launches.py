@@ -7,6 +7,7 @@ from typing import Literal
 
 import structlog
 
+from chidori_common import command_runs
 from chidori_journal.errors import ChidoriError
 from chidori_journal.model import transitions
 from chidorid import wire
@@ -119,7 +120,7 @@ class Launches:
         assert state.placement.launch
         source = run.versions.source(state.source.candidate or run.versions.head_tree())
         note = "the agent starts again" if run.epoch > 1 else ""
-        if has_unwrapped_code(run):
+        if may_repeat_effects(run):
             note += f"; {UNWRAPPED}"
         if state.placement.has_main:
             output.merge()
@@ -187,6 +188,13 @@ def suspend(run: Run, reason: str) -> None:
     """Have a run that cannot get a process wait until a person resumes it."""
     log.warning("cannot launch", run=run.id, reason=reason)
     run.apply(transitions.suspended, reason)
+
+
+def may_repeat_effects(run: Run) -> bool:
+    """Whether to warn of unwrapped code. A command in the sandbox has nothing to wrap, and can repeat no effect."""
+    placement = run.state.placement
+    is_confined_command = placement.launch and placement.launch.entry == command_runs.ENTRY and placement.isolation
+    return has_unwrapped_code(run) and not is_confined_command
 
 
 def has_unwrapped_code(run: Run) -> bool:

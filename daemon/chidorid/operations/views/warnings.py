@@ -9,7 +9,7 @@ from chidorid.operations.views.records import RecordViews, one_line
 from chidorid.operations.views.unread_signals import unread_signals_warning
 from chidorid.runs.run import Run
 from chidorid.sandbox.advice import explain
-from chidorid.scheduling.launches import UNWRAPPED, has_unwrapped_code
+from chidorid.scheduling.launches import UNWRAPPED, may_repeat_effects
 
 _MAX_WARNINGS = 100
 
@@ -22,7 +22,7 @@ def _warnings(run: Run, records: RecordViews) -> Iterator[runs_pb2.RunWarning]:
     ledger = run.ledger
     if unread := unread_signals_warning(run):
         yield unread
-    if run.state.placement.launched and has_unwrapped_code(run):
+    if run.state.placement.launched and may_repeat_effects(run):
         yield runs_pb2.RunWarning(message=f"the run was resumed: {UNWRAPPED}")
     yield from (runs_pb2.RunWarning(message=message) for message in ledger.warnings)
     for record in ledger.records.values():
