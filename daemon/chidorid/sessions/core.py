@@ -262,8 +262,13 @@ class Session(ABC):
         return WorkAllowance(self.turns, self.cursor, self.ledger, self.run.journal)
 
     def _explained(self, diverge: actions.Diverge, failure: Failure | None = None) -> Divergence:
-        if diverge.call and diverge.record and diverge.call.number >= FIRST_GATEWAY_NUMBER:
-            return explain_turn.divergence(self.turns, self._effects, self.run, self.ledger, diverge)
+        call, record, web_records = diverge.call, diverge.record, self.process.web_records
+        if call and call.number >= FIRST_GATEWAY_NUMBER:
+            if call.function == "http" and call.optional and web_records:  # The cursor has no optional records.
+                record = web_records.unused_like(call) or record
+            if record:
+                nearest = actions.Diverge(call, record)
+                return explain_turn.divergence(self.turns, self._effects, self.run, self.ledger, nearest)
         return explain.divergence(self._effects, self.run, diverge, failure)
 
     def _rejoin(self, known: Call, resent: Call) -> None:

@@ -145,6 +145,7 @@ print(open(os.environ["CHIDORI_WORKSPACE"] + "/stamps").read(), end="")
     assert box.ctl("files", fork["run_id"], "stamps").stdout == fork["output"]
 
 
+@pytest.mark.slow
 def test_a_request_that_was_open_is_sent_again_as_it_was(new_box, tmp_path, provider):
     box = new_box(tmp_path)
     try:
@@ -273,6 +274,7 @@ gate("end")
     assert (found["seq"], found["path"]) == (2, "args.body.messages[3]") and "Summarize." in found["diff"]
 
 
+@pytest.mark.slow
 def test_a_count_of_the_historys_tokens_is_the_recorded_one(box, provider):
     first, *rest = works(2)
     provider.will(first, answers({"input_tokens": 7}), *rest)
@@ -325,3 +327,25 @@ print(converse("task", command))
     assert secret["DEPLOY_TOKEN"] not in box.ctl("trace", r, "--json").stdout + box.ctl("trace", r).stdout
     box.write("chidori.toml", "[[replay.ignore]]\npattern = 'at \\d+'")
     box.ctl("replay", "agent.py", r)
+
+
+@pytest.mark.needs("bwrap")
+def test_a_rule_covers_http_requests_too(box, site):
+    box.write("web.toml", site.rule)
+    box.write(
+        "agent.py",
+        PROGRAM
+        + f"""
+urllib.request.urlopen("{site.url}/page?since=" + stamp().split()[-1])
+urllib.request.urlopen("{site.url}/log", json.dumps({{"user": stamp()}}).encode())
+""",
+    )
+    r = box.json("run", "agent.py", "--policy", "web.toml")["run_id"]
+    rules = ""
+    for path in ("args.url", "args.body"):
+        found = box.json("replay", "agent.py", r, code=3)["divergence"]
+        assert found["path"] == path
+        rules += found["hint"].partition("\n")[2] + "\n"
+        box.write("chidori.toml", rules)
+    box.ctl("replay", "agent.py", r)
+    assert len(site.visits) == 2
