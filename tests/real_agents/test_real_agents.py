@@ -169,7 +169,8 @@ def test_a_changed_source_file_fails_with_a_diff(user, checkout):
     edited = shutil.copytree(checkout, user.root / "other-source", symlinks=True)
     (edited / "calc.py").write_text(task.FILES["calc.py"].replace(task.BUG, "return a * b"))
     assert "[---]{+*+}" in verify(user, edited, code=3)
-    assert "{+*+}" in user.box.ctl("replay", edited, "killed", "--runs-dir", edited / "runs", code=3).stderr
+    replayed = user.box.ctl("replay", edited, "killed", "--runs-dir", edited / "runs", code=3).stderr
+    assert "{+*+}" in replayed or "M calc.py" in replayed  # Claude Code starts by telling the model git's status.
 
 
 def test_a_fork_has_the_files_of_its_turn(user, killed):
