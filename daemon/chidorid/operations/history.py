@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
-from dataclasses import asdict
 from itertools import islice
 
 from chidori_journal.errors import Invalid
@@ -105,11 +104,14 @@ class HistoryOperations(Operations):
             with suppress(KeyError, Invalid):  # An imported record may have any shape.
                 effect, args = effect_and_args(self._effects, run, record)
                 if subject := effect.subject(args, RunContext(run, self._settings)):
+                    verdict = strictest(policies, subject)
                     yield runs_pb2.CheckPolicyResponse(
                         seq=record.seq,
                         target=subject.target,
                         label=effect.label(args)[:_MAX_LABEL_CHARACTERS],
-                        **asdict(strictest(policies, subject)),
+                        decision=verdict.decision,
+                        reason=verdict.reason,
+                        rule=verdict.rule,
                     )
 
     @operation(READERS)
