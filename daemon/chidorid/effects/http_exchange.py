@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -28,6 +29,7 @@ from chidorid.web.named_secrets import REFERENCE
 from chidorid.web.spool import Spool
 
 _MAX_REDIRECTS = 10
+_SLOW_DOWNLOAD_S = 1.0
 _REDIRECTS = (301, 302, 303, 307, 308)
 # The daemon frames and decodes the message itself. `Host` could steer it to a site that policy never saw.
 _OURS = {"host", "content-length", "transfer-encoding", "connection", "upgrade", "accept-encoding"}
@@ -166,14 +168,18 @@ class Exchange:
         is_streamed = may_stream and self._args.stream and response.content_length is None
         if is_streamed:
             self._progress.delta("head", orjson.dumps(head).decode())
-        stream = StreamReplacer(self._blanker.replacer)
+        stream, started = StreamReplacer(self._blanker.replacer), time.monotonic()
         with closing(Spool()) as body:
             async for piece in response.content.iter_any():
                 body.add(piece)
-                if body.size > self._settings.limits.value_bytes:
+                if max(body.size, response.content_length or 0) > self._settings.limits.value_bytes:
                     raise _TooLarge
                 if is_streamed:
                     self._send(stream.feed(piece))
+                elif may_stream and self._args.proxied and time.monotonic() - started > _SLOW_DOWNLOAD_S:
+                    is_streamed = True  # A client that hears nothing for much longer would give up.
+                    self._progress.delta("head", orjson.dumps(head).decode())
+                    self._send(stream.feed(body.read()))
             self._send(stream.finish())
             if body.is_large:
                 await self._wait_for_memory(body.size)

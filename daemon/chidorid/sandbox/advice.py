@@ -34,8 +34,8 @@ def explain(text: str, layers: Sequence[str]) -> str:
     is_ambiguous = "landlock" in layers and _PERMISSION_ERROR.search(text)
     causes, remedies = [], []
     if is_ambiguous or _NETWORK_ERROR.search(text):
-        causes.append("has no network")
-        remedies.append("make the request with chidori.http")
+        causes.append("reaches the network only by HTTP")
+        remedies.append("use an HTTP client or chidori.http, or open a port with --connect HOST:PORT")
     if is_ambiguous or _WRITE_ERROR.search(text):
         causes.append("can write only to its workspace and $TMPDIR")
         remedies.append("give it a copy of a folder with --workspace DIR")

@@ -173,6 +173,7 @@ class Sandbox:
         return [
             *argv,
             *("--ro-bind", os.path.realpath(confine.__file__), _CONFINE),
+            *self._proxy.mounts(place.view),
             *places.mounts_over_view(place),
             *(word for path in (*read_only, "/proc") for word in ("--remount-ro", path)),
             "--chdir",

@@ -45,7 +45,10 @@ class WebRecords:
     def take(self, call: Call, cursor: Cursor) -> Record | None:
         """Return the ended, optional record that answers a checked call, if there is one."""
         alike = self._by_endpoint.get(_endpoint(call.checked), [])
-        unused = (each for each in alike if each.begin.optional and not each.is_open and each.seq not in self._taken)
+        unused = [each for each in alike if each.begin.optional and not each.is_open and each.seq not in self._taken]
+        unused.sort(
+            key=lambda each: each.begin.digest != call.digest
+        )  # A header that may vary may also tell them apart.
         equal = (each for each in unused if self._is_same(each, call))
         is_replaying = self._is_verifying or not cursor.has_claimed_all
         passed = self._passed_position(cursor) if alike else 0
@@ -65,7 +68,7 @@ class WebRecords:
 
     def unused_like(self, call: Call) -> Record | None:
         """Return the record that an unmatched call was most likely meant to be, for the diff of a divergence."""
-        method, url = _endpoint(call.checked or HttpArgs.read(call.args))
+        method, url = _endpoint(HttpArgs.read(call.args))
         same_site = (
             (other != url, record.rank, record)
             for (other_method, other), records in self._by_endpoint.items()

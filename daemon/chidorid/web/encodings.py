@@ -1,7 +1,6 @@
 """The forms of a body. Compression is undone so that secrets can be found, and two bodies can be compared."""
 
 import base64
-import io
 import zlib
 
 import zstandard
@@ -18,8 +17,9 @@ def decoded(body: bytes, encoding: str, limit_bytes: int) -> bytes | None:
             plain = decoder.decompress(body, limit_bytes + 1)
             is_whole = decoder.eof and not decoder.unused_data
         elif encoding == "zstd":
-            reader = zstandard.ZstdDecompressor().stream_reader(io.BytesIO(body), read_across_frames=True)
-            plain, is_whole = reader.read(limit_bytes + 1), True
+            if zstandard.frame_content_size(body) > limit_bytes:  # The limit below holds only if no size is given.
+                return None
+            plain, is_whole = zstandard.ZstdDecompressor().decompress(body, limit_bytes, allow_extra_data=False), True
         else:
             return None
     except (zlib.error, zstandard.ZstdError):

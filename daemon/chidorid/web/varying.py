@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 # Tracing, dates, signatures over them, and descriptions of the client. These are stored, but not compared.
 _VARYING_HEADER = re.compile(
-    r"(.*-)?(trace|span|parent-?span|request|req|correlation|invocation|session|transaction|operation)-?id"
-    r"|(.*-)?(date|time|timestamp|nonce|signature|user-agent|retry-count|attempt|trace-context|traceparent)"
+    r"(.*-)?(trace|span|parent-?span|request|req|correlation|invocation|session)-?id"
+    r"|x-((amz|ms|goog|request|client|api)-)?(date|time|timestamp)"
+    r"|(.*-)?(nonce|signature|user-agent|retry-count|trace-context|traceparent)"
     r"|b3|x-b3-.*|x-datadog-.*|newrelic|request-context|amz-sdk-.*|x-goog-api-client|npm-session|signature-input"
     r"|x-amz-content-sha256|sec-ch-ua.*|keep-alive|te"
 )

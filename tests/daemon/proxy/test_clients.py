@@ -1,8 +1,11 @@
 """Ordinary HTTP clients work in the sandbox unchanged, and what they fetched is replayed."""
 
 import functools
+import gzip
 import hashlib
 import subprocess
+import threading
+import time
 import zipfile
 
 import pytest
@@ -64,7 +67,7 @@ GO = """
 """
 CURL = """
     echoed=$(curl -sS $0/binary | curl -sS --data-binary @- $0/echo | sha256sum | cut -c1-64)
-    echo $(curl -sSL --compressed $0/moved) $(curl -sS $0/stream) $echoed
+    echo $(curl -sSL --compressed $0/moved) $(env -i curl -sS $0/stream) $echoed
 """
 
 
@@ -146,3 +149,42 @@ def test_pip_installs(box, web, tmp_path):
     web.pages[f"/{wheel.name}"] = lambda page: page.reply(wheel.read_bytes())
     install = "python -m pip install -q --disable-pip-version-check --index-url $0/simple --target lib tiny"
     assert records_and_verifies(box, web, shell(box, f"{install}; python lib/tiny.py"), web.url) == "tiny\n"
+
+
+@pytest.mark.slow
+def test_responses_keep_their_form_and_urls_their_spelling(box, web):
+    def slow(page):
+        page.send_response(200)
+        page.send_header("content-length", "3")
+        page.end_headers()
+        for piece in (b"a", b"b"):
+            page.wfile.write(piece)
+            time.sleep(1.2 if piece == b"a" else 0)
+        page.wfile.write(b"c" if has_started.wait(30) else b"!")
+
+    def head(page):
+        page.send_response(200)
+        page.send_header("content-length", "1234")
+        page.end_headers()
+
+    archive, has_started = gzip.compress(b"archive"), threading.Event()
+    web.pages |= {
+        "/slow": slow,
+        "/started": lambda page: page.reply(status=has_started.set() or 204),
+        "/head": head,
+        "/a.tar.gz": lambda page: page.reply(archive, content_encoding="gzip"),
+    }
+    program = """
+        import ssl, sys, urllib.request
+        import certifi
+        def send(path, method="GET"):
+            request = urllib.request.Request(sys.argv[1] + path, method=method)
+            return urllib.request.urlopen(request, context=ssl.create_default_context(cafile=certifi.where()))
+        slow = send("/slow")
+        print(slow.read(1), send("/started").status, slow.read())
+        print(send("/head", "HEAD").headers["content-length"], send("/a.tar.gz").read().hex())
+        send("/@scope%2fname?signed=a%2Fb%7E")
+    """
+    output = records_and_verifies(box, web, box.write("forms.py", program), web.url)
+    assert output == f"b'a' 204 b'bc'\n1234 {archive.hex()}\n"
+    assert web.visits[-1].path == "/@scope%2fname?signed=a%2Fb%7E" and "accept" not in web.visits[-1].headers

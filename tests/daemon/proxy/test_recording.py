@@ -90,6 +90,17 @@ def test_a_post_that_the_record_lacks_stops_the_resume_with_a_diff(box, web, tim
     assert "args.body" in shown and "999" in shown and sent(web) == ["POST /refund"]
 
 
+@pytest.mark.slow
+def test_a_changed_url_fails_verification_with_a_diff_and_an_ignore_rule_covers_it(box, web):
+    box.configure("runs.replay_grace_s = 1")
+    start(box, web, 'send(f"/page?nocache={os.urandom(4).hex()}")\nask("turn")')
+    box.ctl("wait", "r")
+    assert "args.url" in box.ctl("replay", "agent.py", "r", code=3).stderr
+    box.write("chidori.toml", "[[replay.ignore]]\npattern = 'nocache=\\w+'")
+    box.ctl("replay", "agent.py", "r")
+    assert len(web.visits) == 1
+
+
 def test_a_post_in_flight_when_the_daemon_dies_waits_for_a_person(box, web):
     web.pages["/pay"] = lambda page: page.wait_for_hangup()
     start(box, web, 'print(send("/pay", b"1"))')

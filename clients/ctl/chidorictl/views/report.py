@@ -111,7 +111,8 @@ def _policy(run: pb.Run) -> str:
     budget = f"${given.budget_usd:g}" if given.HasField("budget_usd") else ""
     cap = f"{given.max_calls:,} calls" if given.HasField("max_calls") else ""
     inherited = "its parent's" if run.HasField("parent") else ""
-    return ", ".join(filter(None, (given.policy.name, given.profile or inherited, budget, cap)))
+    connections = (f"--connect {each}" for each in given.connect)
+    return ", ".join(filter(None, (given.policy.name, given.profile or inherited, budget, cap, *connections)))
 
 
 def _restarts(run: pb.Run) -> str:

@@ -102,7 +102,7 @@ class ProxyConnections:
                 context = self._authority.context_for(host)
                 await loop.connect_accepted_socket(lambda: _OnlyHttp(server, refuse), client, ssl=context)
             except (OSError, ValueError) as error:
-                if isinstance(error, ssl.SSLError):
+                if isinstance(error, ssl.SSLError | ConnectionResetError):
                     why = "the program does not accept the proxy's certificate; have it trust $SSL_CERT_FILE"
                     requester.warn(refusal(host, port, why))
                 raise ConnectionError from None
