@@ -1,18 +1,20 @@
 """The private copy that one agent process lives in, as the event loop uses it."""
 
 import asyncio
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from chidori_journal.model.files import File
-from chidorid.folders import overlays
-from chidorid.folders.private_copy import PrivateCopy
+from chidori_journal.model.files import SCRATCH, File
+from chidorid.folders import memory_maps, overlays
+from chidorid.folders.private_copy import Differences, PrivateCopy
+from chidorid.sandbox.places import TMP
 
 T = TypeVar("T")
 
@@ -74,6 +76,22 @@ class AgentCopy:
     async def idle(self) -> None:
         if self._last_work:
             await asyncio.gather(self._last_work, return_exceptions=True)
+
+    async def scan(self, is_wanted: Callable[[str], bool]) -> Differences:
+        return await self.work(partial(self._scan, is_wanted))
+
+    def _scan(self, is_wanted: Callable[[str], bool]) -> Differences:
+        if self.notes.pid:
+            self.on_disk.suspect(memory_maps.mapped_files(self.notes.pid, self._tops))
+        return self.on_disk.scan(is_wanted)
+
+    @cached_property
+    def _tops(self) -> dict[bytes, str]:
+        """The folders in which the process may see its files, each with what their paths start with."""
+        copy, notes = self.on_disk, self.notes
+        if notes.has_one_mount:
+            return {bytes(copy.work.resolve()): "", bytes(copy.scratch.resolve()): f"{SCRATCH}/"}
+        return {os.fsencode(notes.workspace): "", bytes(TMP): f"{SCRATCH}/"}
 
     async def set(self, wanted: Mapping[str, File | None], content: Callable[[File], bytes], version: int) -> None:
         """Change the copy under its running process."""

@@ -208,7 +208,7 @@ class AgentFolder:
 
     async def _scan(self) -> None:
         copy = self.copy
-        found = await copy.work(partial(copy.on_disk.scan, self._is_wanted))
+        found = await copy.scan(self._is_wanted)
         self._keeper.scanned(found)
         self._is_touched |= found.is_workspace_touched
         entries = dict(found.entries)

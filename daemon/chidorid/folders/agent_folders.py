@@ -67,7 +67,7 @@ class AgentFolders:
         if root.exists():
             self._remove_later(root)
         notes = Notes(epoch, run.ledger.workspace_versions.get(0, 0), run.ledger.position)
-        copy = AgentCopy(PrivateCopy(root), notes)
+        copy = AgentCopy(PrivateCopy(root, watches_opens=True), notes)
         return await self._filled(
             run, self._build(run, run.ledger, run.vault, copy, self._recorder(run, stops)), run.vault
         )
@@ -83,7 +83,7 @@ class AgentFolders:
         first_tree: Manifest | None,
     ) -> tuple[AgentFolder, Comparer]:
         notes = Notes(0, ledger.workspace_versions.get(0, 0), sys.maxsize)
-        copy = AgentCopy(PrivateCopy(self._folder / secrets.token_hex(8)), notes)
+        copy = AgentCopy(PrivateCopy(self._folder / secrets.token_hex(8), watches_opens=True), notes)
         inputs = run.owner.state.inputs
         ignored = inputs.host_folder.ignored_at_start if inputs.host_folder else ()
         tracked = frozenset(run.workspace.manifest_after(0).entries)
@@ -100,7 +100,7 @@ class AgentFolders:
 
     def take_over(self, run: Run, notes: Notes, stops: Stops) -> AgentFolder:
         """Go on with the folder of a process that has outlived a daemon."""
-        on_disk = PrivateCopy(self._root_of(run))
+        on_disk = PrivateCopy(self._root_of(run), watches_opens=True)
         on_disk.is_in_use, on_disk.has_one_mount, on_disk.overlaid = True, notes.has_one_mount, notes.overlaid
         folder = self._build(run, run.ledger, run.vault, AgentCopy(on_disk, notes), self._recorder(run, stops))
         on_disk.assume(notes.unstored | wanted_at(folder.timeline.tree, self._shown(folder)))

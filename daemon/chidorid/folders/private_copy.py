@@ -60,7 +60,8 @@ class Differences:
 class PrivateCopy:
     """The folders `work` and `scratch`, which hold a workspace and its /tmp. Paths are those of the manifest."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, watches_opens: bool = False) -> None:
+        """With `watches_opens`, a file that is opened counts as a possible change, since it may then be mapped."""
         self.root, self.work, self.scratch = root, root / "work", root / "tmp"
         self.size_bytes = 0
         self.overlaid: tuple[str, ...] = ()  # An overlay writes to these folders, which the kernel may not report.
@@ -72,10 +73,11 @@ class PrivateCopy:
         self._locked: dict[str, int] = {}  # These paths get these modes back when the present method ends.
         self._unwatched: list[str] = []  # These new folders are watched only once they are full, which is quicker.
         self._put_off: set[str] = set()  # These paths may have changed, and no scan has looked at them.
+        self._mapped: set[str] = set()  # A process could write to these files through memory at the last scan.
         # A whiteout shows as a device unless an overlay is over it, so these wait off the disk until one is.
         self._waiting_whiteouts: dict[str, File] = {}
         self._has_hard_links = False
-        self._touched = TouchedFiles()
+        self._touched = TouchedFiles(watches_opens=watches_opens)
         self._in_work, self._in_scratch = SafePaths(bytes(self.work)), SafePaths(bytes(self.scratch))
         for top in TOPS:
             os.makedirs(self._on_disk(top), 0o755, exist_ok=True)
@@ -104,9 +106,16 @@ class PrivateCopy:
         """Whether a `scan` could find anything. This does not block."""
         if self._put_off and any(map(is_wanted, self._put_off)):
             return True
-        if not self._touched.is_watching:
+        if self._mapped or not self._touched.is_watching:
             return True
         return self._touched.has_reports() or any(map(self._children.get, self.overlaid))
+
+    def suspect(self, mapped: Iterable[str]) -> None:
+        """Have the next scan read these files, which are mapped into memory, and those that were so the last time."""
+        earlier, self._mapped = self._mapped, set(mapped)
+        for path in filter(self._seen.__contains__, earlier | self._mapped):
+            self._seen[path].signature = ()
+            self._put_off.add(path)
 
     def is_folder(self, path: str) -> bool:
         return path in TOPS or (path in self._seen and self._seen[path].entry.is_folder)
@@ -351,6 +360,7 @@ class PrivateCopy:
             self._close_folders()
         if not self.is_in_use:  # The kernel's reports can then only be of these changes.
             self._touched.take()
+        self._touched.collect()
 
     def _close_folders(self) -> None:
         self._in_work.close()

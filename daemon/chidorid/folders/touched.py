@@ -8,12 +8,14 @@ from chidori_common import file_names
 from chidori_journal.model.files import SCRATCH, is_scratch
 
 if sys.platform == "linux":
-    from inotify_simple import INotify, flags
+    from inotify_simple import Event, INotify, flags
 
     _APPEARED = flags.CREATE | flags.MOVED_TO
     _WATCHED = _APPEARED | flags.DELETE | flags.MOVED_FROM | flags.MODIFY | flags.ATTRIB | flags.CLOSE_WRITE
 
 TOPS = ("", SCRATCH)
+
+_FOLDERS_PER_READ = 1000
 
 
 def top_of(path: str) -> str:
@@ -23,7 +25,11 @@ def top_of(path: str) -> str:
 class TouchedFiles:
     """Reports touched paths. Where its list may be incomplete, it names the whole workspace or all of /tmp."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, watches_opens: bool = False) -> None:
+        """With `watches_opens`, `has_reports` is also true after a mere open, for which `take` names no path."""
+        self._watches_opens = watches_opens
+        self._watch_count = 0
+        self._events: list[Event] = []  # These have been read from the kernel, and not taken yet.
         self._folders: dict[int, str] = {}  # This has the path of each watched folder, by its watch descriptor.
         self._inotify = None
         self._poll = select.poll()
@@ -34,8 +40,12 @@ class TouchedFiles:
 
     def watch(self, on_disk: bytes, path: str) -> None:
         if self._inotify:
+            self._watch_count += 1
+            if self._watch_count % _FOLDERS_PER_READ == 0:  # A scan's own opens must not overflow the kernel's queue.
+                self.collect()
+            mask = _WATCHED | flags.ONLYDIR | flags.DONT_FOLLOW | (flags.OPEN if self._watches_opens else 0)
             try:
-                self._folders[self._inotify.add_watch(on_disk, _WATCHED | flags.ONLYDIR | flags.DONT_FOLLOW)] = path
+                self._folders[self._inotify.add_watch(on_disk, mask)] = path
             except (FileNotFoundError, NotADirectoryError):  # The folder has just gone, which its parent reports.
                 return
             except OSError:  # A user may have only so many watches.
@@ -47,14 +57,16 @@ class TouchedFiles:
 
     def has_reports(self) -> bool:
         """Whether anything has been reported since the last `take`. This is quick enough to ask before every call."""
-        return self._inotify is not None and bool(self._poll.poll(0))
+        return self._inotify is not None and bool(self._events or self._poll.poll(0))
 
     def take(self) -> set[str]:
         """Return the paths at or under which anything may have been touched since the last call."""
         if not self._inotify:
             return set(TOPS)
         touched, appeared = set[str](), set[str]()
-        for event in self._inotify.read(timeout=0):
+        self.collect()
+        events, self._events = self._events, []
+        for event in (each for each in events if not each.mask & flags.OPEN):
             folder = self._folders.pop(event.wd, None) if event.mask & flags.IGNORED else self._folders.get(event.wd)
             if folder is None:  # The kernel's queue has overflowed.
                 touched.update(TOPS)
@@ -69,6 +81,12 @@ class TouchedFiles:
                 appeared.add(path)
             touched.add(path)
         return touched
+
+    def collect(self) -> None:
+        """Empty the kernel's queue, and drop its reports of opened folders, which every scan causes."""
+        if self._inotify:
+            opened_folder = flags.OPEN | flags.ISDIR
+            self._events += (each for each in self._inotify.read(timeout=0) if each.mask != opened_folder)
 
     def close(self) -> None:
         if self._inotify:

@@ -196,6 +196,31 @@ def test_concurrent_tasks_append_once_each_on_replay(box, write_agent):
     assert box.json("wait", "r")["output"] == [f"{name}{turn}" for name in "abc" for turn in range(3)]
 
 
+def test_writes_through_memory_maps_outlast_a_restart(box, backend, write_agent):
+    box.write("mapped", "...")
+    write_agent("""
+        import mmap, sqlite3, tempfile
+
+        async def main():
+            await chidori.step("first", int)
+            with open("mapped", "r+b") as file:
+                memory = mmap.mmap(file.fileno(), 0)
+            await chidori.step("one", memory.write_byte, ord("a"))
+            await chidori.step("two", memory.write_byte, ord("b"))
+            database = sqlite3.connect(tempfile.gettempdir() + "/db", isolation_level=None, check_same_thread=False)
+            database.executescript("pragma journal_mode = wal; create table numbers (n)")
+            for n in range(3):
+                await chidori.step("add", lambda n: database.execute("insert into numbers values (?)", [n]).rowcount, n)
+                await chidori.sleep(0.06)  # A file that has only just changed is read again anyway.
+            await chidori.input("Go on?")
+            return [lines("mapped"), [n for (n,) in database.execute("select n from numbers")]]
+    """)
+    box.ctl("run", "agent.py", "--id", "r", "--workspace", ".", code=4)
+    until(lambda: not any((box.home / "copies").iterdir()))
+    box.ctl("answer", "r", "yes")
+    assert box.json("wait", "r")["output"] == [["ab."], [0, 1, 2]]
+
+
 def test_a_step_whose_half_committed_with_another_is_in_doubt(box, gates, write_agent):
     write_agent("""
         def slow():
