@@ -44,6 +44,9 @@ class Keeper(Protocol):
 
     def mark_overlaps(self) -> None: ...
 
+    def replaced(self, paths: list[str]) -> None:
+        """Take note that the changes of a command or another agent are about to replace the agent's at these paths."""
+
     async def before_set(self, timeline: Timeline, version: int, seq: int, *, is_alone: bool) -> None:
         """Look at the folder before a replay moves it on to this version, for the call `seq`."""
 
@@ -258,6 +261,7 @@ class AgentFolder:
     async def _follow(self, version: int) -> None:
         async with self.copy.lock:
             await self._scan()
+            self._keeper.replaced(self.timeline.made_by_both(version))
             await self._set(self.timeline.advance(version, is_replay=False))
 
     async def _set(self, paths: set[str]) -> None:

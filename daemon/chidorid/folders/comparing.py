@@ -64,6 +64,9 @@ class Comparer:
     def mark_overlaps(self) -> None:
         pass
 
+    def replaced(self, paths: list[str]) -> None:
+        pass
+
     def failed(self, failure: Failure) -> None:
         self.lost(failure.message)
 

@@ -61,6 +61,8 @@ class Recorder:
 
     def commit(self, timeline: Timeline, seq: int) -> None:
         run = self._run
+        if paths := timeline.made_by_both(len(run.workspace.changes)):
+            self._warn_of_loss("this agent's version has replaced the other", paths)
         changes = timeline.take_uncommitted(run.workspace.manifest)
         blobs = {entry.blob for entry in changes.values() if entry} & self._contents.keys()
         contents = [self._contents.pop(blob) for blob in blobs]
@@ -71,6 +73,15 @@ class Recorder:
             seq = seq if is_function or not running else running[-1].seq
             run.workspace.apply(seq, changes, contents, written_by=timeline.writer)
             self._writers = running
+
+    def replaced(self, paths: list[str]) -> None:
+        if paths:
+            self._warn_of_loss("the other version has replaced this agent's", paths)
+
+    def _warn_of_loss(self, outcome: str, paths: list[str]) -> None:
+        names = ", ".join(map(repr, paths[:3])) + (" and more" if len(paths) > 3 else "")
+        message = f"{self._run.id} changed {names} at the same time as a command, a call or another agent; {outcome}"
+        records.warn(self._run.owner, message)
 
     def mark_overlaps(self) -> None:
         """Mark each step or tool whose changes so far could be replayed with the outcome of a call beside it."""

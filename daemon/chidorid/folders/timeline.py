@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from chidori_journal.model.entries import RUN_BY_AGENT, FileChanged
-from chidori_journal.model.files import File, Manifest, is_scratch
+from chidori_journal.model.files import File, Manifest, is_internal, is_scratch
 from chidori_journal.replay.ledger import Ledger
 
 
@@ -52,6 +52,18 @@ class Timeline:
             self._may_lack_own_changes = False
             paths.update(path for path in self._index() if self._is_own(path))
         return {path: self.held(path) for path in paths if self.held(path) != latest.entries.get(path)}
+
+    def made_by_both(self, version: int) -> list[str]:
+        """Return the files with an uncommitted change by this agent, and one up to `version` that it has not seen."""
+        if not self.uncommitted:
+            return []
+        latest = {change.path: change for change in self._up_to(version) if change.path in self.uncommitted}
+        others = {path: change.file for path, change in latest.items() if change.written_by != self.writer}
+        return sorted(
+            path
+            for path, file in others.items()
+            if not is_internal(path) and _content(file) != _content(self.held(path)) and not self._is_on_record(path)
+        )
 
     def has_only_own_changes(self, version: int) -> bool:
         return all(change.written_by == self.writer for change in self._up_to(version))
@@ -101,6 +113,11 @@ class Timeline:
     def _up_to(self, version: int) -> Iterable[FileChanged]:
         return (change for _, change in self._changes[self.version : version])
 
+    def _is_on_record(self, path: str) -> bool:
+        """Whether the folder holds at this path what this agent is recorded to write there after the present tree."""
+        held = _content(self.held(path))
+        return any(each.written_by == self.writer and _content(each.file) == held for each in self.later_changes(path))
+
     def _is_own(self, path: str) -> bool:
         """Whether this agent has made the latest change to a path."""
         return self._changes[self._index()[path][-1]][1].written_by == self.writer
@@ -110,3 +127,7 @@ class Timeline:
             self._by_path[self._changes[index][1].path].append(index)
         self._indexed = len(self._changes)
         return self._by_path
+
+
+def _content(file: File | None) -> tuple[str, str] | None:
+    return (file.kind, file.blob) if file else None

@@ -238,6 +238,41 @@ def test_a_step_whose_half_committed_with_another_is_in_doubt(box, gates, write_
     until(lambda: [(wait["kind"], wait["seq"]) for wait in box.json("show", "r")["waits"]] == [("doubt", 1)])
 
 
+def test_a_write_that_a_command_or_another_agent_replaces_is_named(box, gates, write_agent):
+    write_agent(
+        """
+        async def main():
+            stop_at("child")
+            append("child", "shared")
+        """,
+        "child.py",
+    )
+    write_agent(f"""
+        async def main():
+            append("alone")
+            command = asyncio.ensure_future(chidori.exec({gates.wait("command") + "; echo command >> log"!r}))
+            await asyncio.to_thread(stop_at, "append")
+            append("beside")
+            await asyncio.to_thread(stop_at, "appended")
+            await command
+            child = asyncio.ensure_future(chidori.call_agent("child.py"))
+            await asyncio.to_thread(stop_at, "parent")
+            await chidori.step("step", append, "parent", "shared")
+            await asyncio.to_thread(stop_at, "committed")
+            await child
+    """)
+    start(box)
+    for waiting, first, then in (("command", "append", "appended"), ("child", "parent", "committed")):
+        gates.reach(waiting)
+        gates.open(first)
+        gates.reach(then)
+        gates.open(waiting)
+        gates.open(then)
+    by_command, by_child = (warning["message"] for warning in box.json("wait", "r")["warnings"])
+    assert "'log'" in by_command and "has replaced this agent's" in by_command
+    assert "'shared'" in by_child and "has replaced the other" in by_child
+
+
 def test_a_sub_agent_shares_the_files_and_replays_them(box, gates, write_agent):
     write_agent(
         """
