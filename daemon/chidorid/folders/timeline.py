@@ -48,6 +48,8 @@ class Timeline:
     def take_uncommitted(self, latest: Manifest) -> dict[str, File | None]:
         """Return the changes that make the workspace, which is now `latest`, agree with what the agent has written."""
         paths, self.uncommitted = self.uncommitted, set()
+        # A change that a replay has only made again must not replace what another agent has written since.
+        paths = {path for path in paths if not self._is_on_record(path) or self._is_own(path)}
         if self._may_lack_own_changes:
             self._may_lack_own_changes = False
             paths.update(path for path in self._index() if self._is_own(path))

@@ -273,6 +273,35 @@ def test_a_write_that_a_command_or_another_agent_replaces_is_named(box, gates, w
     assert "'shared'" in by_child and "has replaced the other" in by_child
 
 
+def test_a_sub_agent_that_starts_again_does_not_undo_a_later_write(box, gates, write_agent):
+    write_agent(
+        """
+        async def main():
+            append("child")
+            await chidori.step("wait", stop_at, "child")
+        """,
+        "child.py",
+    )
+    write_agent("""
+        async def main():
+            child = asyncio.ensure_future(chidori.call_agent("child.py"))
+            await asyncio.to_thread(stop_at, "parent")
+            await chidori.exec("echo parent >> log")
+            await asyncio.to_thread(stop_at, "written")
+            await child
+            return lines()
+    """)
+    start(box)
+    gates.reach("child")
+    gates.open("parent")
+    gates.reach("written")
+    box.kill_agent("r-op1-agent")
+    gates.open("child")
+    gates.open("written")
+    ended = box.json("wait", "r")
+    assert (ended["output"], ended["warnings"]) == (["child", "parent"], [])
+
+
 def test_a_sub_agent_shares_the_files_and_replays_them(box, gates, write_agent):
     write_agent(
         """
