@@ -61,6 +61,15 @@ def needed_by_path(search_path: Iterable[str]) -> list[Path]:
     return list(dict.fromkeys(needed))
 
 
+def toolchain_homes(search_path: Iterable[str]) -> dict[str, Path]:
+    """Return the folders that tools would look for in the user's home folder, by the variable that names each."""
+    for folder in map(Path, search_path):
+        rustup = folder.parent.with_name(".rustup") if folder.parts[-2:] == (".cargo", "bin") else None
+        if rustup and rustup.is_absolute() and _has(rustup, "toolchains"):
+            return {"RUSTUP_HOME": rustup}
+    return {}
+
+
 def needed_by(program: Path) -> Iterator[Path]:
     """Yield what one program needs. pipx, uv and npm put a link to it on the PATH, and install it elsewhere."""
     yield program

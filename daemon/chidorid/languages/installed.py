@@ -32,7 +32,10 @@ def command(words: Sequence[str], launch: Launch) -> Command:
     read = [needed for each in installed for needed in installations.needed_by(each)]
     # Only Python itself knows where its editable packages are.
     pythons = [str(each) for each in installed if _is_python(each)]
-    return Command(argv, read=(*read, *installations.needed_by_path(launch.search_path)), programs=tuple(pythons))
+    read += installations.needed_by_path(launch.search_path)
+    homes = installations.toolchain_homes(launch.search_path)
+    env = {name: str(folder) for name, folder in homes.items() if name not in launch.env_names}
+    return Command(argv, read=(*read, *homes.values()), programs=tuple(pythons), env=env)
 
 
 def _is_python(program: Path) -> bool:

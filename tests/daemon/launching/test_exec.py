@@ -84,6 +84,13 @@ def test_a_global_npm_package_finds_its_dependencies(user, tmp_path):
     assert user.ctl("exec", "--", "tool").stdout == "found\n"
 
 
+def test_rustup_finds_its_toolchains_although_the_home_folder_is_empty(user, tmp_path):
+    executable(tmp_path / ".rustup/toolchains/stable/cargo", "#!/bin/sh\necho stable\n")
+    executable(tmp_path / ".cargo/bin/cargo", "#!/bin/sh\n${RUSTUP_HOME:-$HOME/.rustup}/toolchains/stable/cargo\n")
+    user.env["PATH"] = f"{tmp_path}/.cargo/bin:{user.env['PATH']}"
+    assert user.ctl("exec", "--", "cargo").stdout == "stable\n"
+
+
 def test_what_lies_beside_a_folder_of_the_path_stays_hidden(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in (".cargo/bin/cargo", ".cargo/credentials.toml", ".local/bin/x", ".local/share/keyring", "bin/y", "z"):
