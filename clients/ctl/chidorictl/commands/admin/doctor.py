@@ -7,7 +7,7 @@ from chidorictl.views.output import show, show_json
 from chidorictl.views.report import aligned
 
 _LAYERS = {
-    "bubblewrap": "no network, a read-only view of the project and the system, private scratch space and processes",
+    "bubblewrap": "no network but the proxy, a read-only view of the host, private scratch space and processes",
     "landlock": "files are limited to the project, the system and scratch space; other processes can be seen",
     "seccomp": "system calls that reach past the sandbox are refused",
     "limits": "memory, CPU time, processes, output and a deadline",
