@@ -9,7 +9,7 @@ import stat
 from pathlib import Path
 
 from chidori_journal.errors import ChidoriError, Invalid
-from chidori_proto.discovery import OPERATOR_TOKEN_FILE, Announcement
+from chidori_proto.discovery import LOCK_FILE, OPERATOR_TOKEN_FILE, Announcement
 
 _MAX_SOCKET_PATH_BYTES = 100  # Linux allows 107 and macOS 103.
 
@@ -41,7 +41,7 @@ class Home:
         Neither LMDB nor gRPC would stop a second daemon by itself.
         """
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor = os.open(self.path / "daemon.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        descriptor = os.open(self.path / LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -14,6 +14,7 @@ REASON_KEY = "chidori-reason"
 
 # In the daemon's folder.
 OPERATOR_TOKEN_FILE = "operator.token"
+LOCK_FILE = "daemon.lock"
 
 
 def is_loopback(host: str) -> bool:
@@ -26,6 +27,11 @@ def default_home() -> Path:
     if home := os.environ.get("CHIDORI_HOME"):
         return Path(home).expanduser().absolute()
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "chidori"
+
+
+def is_home(folder: Path) -> bool:
+    """Return whether this is a daemon's folder, which holds its tokens and the journals of all its runs."""
+    return (os.path.exists(folder / LOCK_FILE) and os.path.isdir(folder / "store")) or folder == default_home()
 
 
 @dataclass(frozen=True, slots=True)

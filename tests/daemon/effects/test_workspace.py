@@ -84,6 +84,15 @@ def test_key_files_and_what_git_ignores_are_left_out_unless_included(shared_box,
     assert "no such path" in box.error("run", "agent.py", "--workspace", "seed", "--include", "../agent.py")
 
 
+def test_a_daemons_folder_in_the_project_is_left_out(box):
+    box.agent("async def main(): return await chidori.workspace.list()")
+    box.write("other/daemon.lock", "")
+    box.write("other/store/data.mdb", "the runs of another daemon")
+    result = box.ctl("run", "agent.py", "--workspace", box.home.parent)
+    assert "project/agent.py" in result.stdout and "data.mdb" not in result.stdout and "home/" not in result.stdout
+    assert "2 with keys (home/, project/other/)" in result.stderr
+
+
 def test_the_sdk_leaves_out_the_same_and_an_included_folder_brings_no_keys(attached, tmp_path, caplog):
     (seed.make(tmp_path) / "build/.env").touch()
     listed = attached.run(listing, workspace=tmp_path, include=["build"])

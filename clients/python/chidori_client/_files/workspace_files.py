@@ -9,6 +9,7 @@ from pathlib import Path
 from chidori_client._files import git_ignored
 from chidori_client.errors import InvalidCall
 from chidori_common.capture.key_files import is_key_file, is_key_folder
+from chidori_proto.discovery import is_home
 
 _MAX_FILES = 100_000
 _MAX_FILE_BYTES = 128 * 2**20
@@ -106,7 +107,7 @@ class WorkspaceFiles:
 
 def _holds_keys(entry: "os.DirEntry[str]") -> bool:
     if entry.is_dir(follow_symlinks=False):
-        return is_key_folder(entry.name)
+        return is_key_folder(entry.name) or is_home(Path(os.path.abspath(entry.path)))
     return entry.is_file(follow_symlinks=False) and is_key_file(entry.path)
 
 

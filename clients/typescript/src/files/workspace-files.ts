@@ -1,6 +1,6 @@
 /** Chooses the files of a folder that a new run's workspace starts with. */
 
-import { type BigIntStats, type Dirent, lstatSync, readdirSync } from "node:fs";
+import { type BigIntStats, type Dirent, existsSync, lstatSync, readdirSync } from "node:fs";
 import { readdir, realpath } from "node:fs/promises";
 import { basename, dirname, join, relative, resolve } from "node:path";
 import { toBytes, toText } from "./file-names.js";
@@ -123,7 +123,12 @@ export class WorkspaceFiles {
 }
 
 function holdsKeys(entry: Dirent<Buffer>, path: string): boolean {
-  return entry.isDirectory() ? isKeyFolder(basename(path)) : entry.isFile() && isKeyFile(path);
+  return entry.isDirectory() ? isKeyFolder(basename(path)) || isHome(path) : entry.isFile() && isKeyFile(path);
+}
+
+/** Whether this is a daemon's folder, which holds its tokens and the journals of all its runs. */
+function isHome(folder: string): boolean {
+  return ["daemon.lock", "store"].every((name) => existsSync(toBytes(join(folder, name))));
 }
 
 /** Leaves out caches, and folders with keys at their top. Git calls a folder ignored if it holds only a `.env`. */
