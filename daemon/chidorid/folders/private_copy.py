@@ -25,7 +25,7 @@ from chidorid.sandbox.sizes import ENTRY_BYTES
 
 PLAIN_FOLDER = File("", 0, kind="folder")
 
-_REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
+_REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO, errno.EEXIST, errno.EISDIR)
 _CLOCK_STEP_NS = 50_000_000  # A file that changes twice within one step of the kernel's clock keeps its change time.
 
 
@@ -126,16 +126,12 @@ class PrivateCopy:
             del self._waiting_whiteouts[path]
         with self._own_changes():
             for path in sorted(path for path in wanted if not self.has(path, wanted[path])):
-                seen, entry = self._seen.get(path), wanted[path]
-                if seen and entry and entry.is_folder and seen.entry.is_folder:
-                    if entry.kind != seen.entry.kind:
-                        raise OSError(f"the folder {path!r} has changed its kind")
-                    seen.entry, self._locked[path] = entry, entry.permissions
-                elif not (seen and entry and self._rewrite(path, seen.entry, entry, content)):
-                    if seen:
-                        self._remove(path)
-                    if entry:
-                        self._make(path, entry, content)
+                try:
+                    self._set_entry(path, wanted[path], content)
+                except OSError as error:
+                    # The process has changed this place just now, which counts as if it had done so a moment later.
+                    self._leave_for_next_scan(path, error)
+                    self._assume_entry(path, wanted[path])
 
     def has(self, path: str, entry: File | None) -> bool:
         """Whether the copy had this entry, or with None had none, when the path was last looked at."""
@@ -285,6 +281,25 @@ class PrivateCopy:
         return frozenset(
             (*(prefix + file_names.to_text(name) for name in disk.names_in(on_disk)), *self._children[path])
         )
+
+    def _set_entry(self, path: str, entry: File | None, content: Callable[[File], bytes]) -> None:
+        seen = self._seen.get(path)
+        if seen and entry and entry.is_folder and seen.entry.is_folder:
+            if entry.kind != seen.entry.kind:
+                raise OSError(f"the folder {path!r} has changed its kind")
+            seen.entry, self._locked[path] = entry, entry.permissions
+        elif not (seen and entry and self._rewrite(path, seen.entry, entry, content)):
+            if seen:
+                self._remove(path)
+            if entry:
+                self._make(path, entry, content)
+
+    def _assume_entry(self, path: str, entry: File | None) -> None:
+        """Have the next scan compare this path with `entry`."""
+        self._forget(path)
+        if entry:
+            self._seen[path] = _Seen(entry, size=0, modified_ns=entry.modified_ns)
+            self._children[_parent_of(path)].add(path)
 
     def _make(self, path: str, entry: File, content: Callable[[File], bytes]) -> None:
         assert self.is_folder(_parent_of(path)), "a manifest has nothing under a file or a link"

@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from chidori_journal.model.files import Manifest
+from chidori_journal.model.files import File, Manifest
 from chidori_journal.model.values import digest
-from chidorid.folders.private_copy import PrivateCopy, wanted_at
+from chidorid.folders.private_copy import PLAIN_FOLDER, PrivateCopy, wanted_at
 from support.box import kill
 
 NAMES = ["a", "b", "-dash", "'new\nline'", "$(printf 'caf\\351')"]
@@ -74,6 +74,16 @@ def test_what_a_scan_records_rebuilds_the_folder(tmp_path, seed):
     assert shell(DESCRIBE, fresh.work) == shell(DESCRIBE, follower.work) == shell(DESCRIBE, copy.work)
     for each in (copy, follower, fresh):
         each.remove()
+
+
+def test_a_folder_that_the_process_removes_during_a_set_is_found_to_be_gone(tmp_path):
+    copy, file = PrivateCopy(tmp_path / "copy"), File("blob", 1)
+    copy.set({"cache": PLAIN_FOLDER}, lambda _: b"")
+    copy.is_in_use = True
+    (copy.work / "cache").rmdir()
+    copy.set({"cache": PLAIN_FOLDER, "cache/file": file, "other": file}, lambda _: b"x")
+    assert copy.scan().entries == {"cache": None, "cache/file": None}
+    assert (copy.work / "other").read_text() == "x"
 
 
 def test_an_edit_that_hides_itself_is_found(tmp_path):
