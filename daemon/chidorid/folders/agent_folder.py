@@ -214,7 +214,9 @@ class AgentFolder:
         found = await copy.scan(self._is_wanted)
         self._keeper.scanned(found)
         self._is_touched |= found.is_workspace_touched
-        entries = dict(found.entries)
+        # A file in /tmp that has grown too large is left out, and must not come back as it was before.
+        too_large = (each.path for each in found.unread if is_scratch(each.path) and not _fits(each))
+        entries = found.entries | dict.fromkeys(too_large)
         conceal = self._vault.concealer().replacer.replace
         for batch in collecting.batches([each for each in found.unread if _fits(each)]):
             changed = await copy.work(partial(copy.on_disk.read, batch, conceal))

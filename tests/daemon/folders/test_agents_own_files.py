@@ -138,6 +138,22 @@ def test_a_tools_edit_in_tmp_outlasts_a_long_wait(box, write_agent):
     assert box.json("wait", "r")["output"] == "fixed"
 
 
+def test_a_file_in_tmp_that_grew_too_large_does_not_come_back_as_it_was(box, write_agent):
+    write_agent("""
+        FILE = os.environ["TMPDIR"] + "/file"
+
+        async def main():
+            await chidori.step("write", append, "small", FILE)
+            await chidori.step("grow", os.truncate, FILE, 129 * 2**20)
+            await chidori.input("Go on?")
+            return os.path.exists(FILE)
+    """)
+    box.ctl("run", "agent.py", "--id", "r", code=4)
+    until(lambda: not any((box.home / "copies").iterdir()))
+    box.ctl("answer", "r", "yes")
+    assert box.json("wait", "r")["output"] is False
+
+
 def test_a_replay_sets_the_tree_and_keeps_open_files_and_writes_made_during_a_wait(box, write_agent):
     write_agent("""
         async def main():
