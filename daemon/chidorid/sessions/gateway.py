@@ -92,6 +92,9 @@ class GatewaySession:
         # Clients cache the answers to queries, so a replay must not insist on those either.
         call.optional = session.cursor.has_nested_scope or call.function == "provider_query"
         if isinstance(call.checked, HttpArgs):
+            if not call.checked.is_safe and (replaced := self.web_records.replaced_by(call, session.cursor)):
+                session.diverge_at(call, replaced)
+                return
             # A rerun may find in a cache what it fetched before. And an SDK may run a step without saying so first.
             call.optional |= call.checked.is_safe or session.outbox.has_sdk
         state = session.run.state

@@ -299,7 +299,5 @@ class LiveSession(Session):
 
     def _is_awaited(self, record: Record) -> bool:
         """A request that an earlier process left open, and this one has not repeated, keeps nobody waiting."""
-        is_left_over = (
-            record.begin.optional and self.cursor.claimant(record) is None and not (record.hold or record.doubt)
-        )
+        is_left_over = record.begin.optional and self.cursor.claimant(record) is None and not record.doubt
         return self.ledger.is_wanted(record) and not is_left_over and record.seq not in self.run.commands_that_wait

@@ -66,6 +66,23 @@ class WebRecords:
             return alike[-1]
         return None
 
+    def replaced_by(self, call: Call, cursor: Cursor) -> Record | None:
+        """Return the optional record of an unsafe request that the program should have made in place of this one.
+
+        Nothing later is on record that would hold the new request back, so both would have their effect.
+        """
+        alike = self._by_endpoint.get(_endpoint(call.checked), [])
+        unused = [each for each in alike if each.begin.optional and each.seq not in self._taken and not each.set_aside]
+        if not unused or not cursor.has_claimed_all or cursor.has_nested_scope:
+            return None
+        if rejoined := next((each for each in unused if each.is_open and self._is_same(each, call)), None):
+            self._use(rejoined)  # The cursor gives it this record.
+            return None
+        passed = self._passed_position(cursor)
+        sent = (each for each in unused if each.may_have_happened or each.phase is Phase.SUCCEEDED)
+        last = (each for each in sent if each.begin.unsafe and (each.is_open or each.end_position > passed))
+        return next((each for each in last if cursor.claimant(each) is None), None)
+
     def unused_like(self, call: Call) -> Record | None:
         """Return the record that an unmatched call was most likely meant to be, for the diff of a divergence."""
         method, url = _endpoint(HttpArgs.read(call.args))

@@ -5,6 +5,7 @@ import ssl
 import subprocess
 import sys
 import tempfile
+import threading
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -27,6 +28,7 @@ class Authority:
     def __init__(self, private_file: Path, folder: Path) -> None:
         self.folder = folder
         self._private_file = private_file
+        self._lock = threading.Lock()
         self._context_for = lru_cache(maxsize=_KEPT_CONTEXTS)(self._new_context)
 
     @cached_property
@@ -47,6 +49,10 @@ class Authority:
 
     @cached_property
     def _pem(self) -> bytes:
+        with self._lock:  # An agent and a command may start at once, on different threads.
+            return self._read_or_create()
+
+    def _read_or_create(self) -> bytes:
         pem = self._private_file.read_bytes() if self._private_file.exists() else b""
         if not pem.endswith(b"-----END CERTIFICATE-----\n"):  # A power cut may have left half of the file.
             # cryptography takes 11 MB, which a daemon that never ends TLS should not keep.

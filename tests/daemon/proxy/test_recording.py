@@ -157,7 +157,8 @@ def test_a_stream_arrives_as_it_comes_and_a_client_may_leave_it(box, web):
     assert box.json("wait", "r")["output"] == "first\n" and sent(web) == ["GET /events"]
 
 
-def test_a_request_waits_for_approval_by_default(box, web):
+@pytest.mark.slow
+def test_a_request_waits_for_approval(box, web):
     box.write("web.toml", web.rule.replace("allow", "ask"))
     start(box, web, 'print(send("/order", b"one"), send("/order", b"two"))')
     box.ctl("wait", "r", code=4)
@@ -244,6 +245,7 @@ def test_record_false_lets_only_safe_requests_through_unrecorded(box, web):
     assert "/package" not in json.dumps(box.lines("trace", "r"))
 
 
+@pytest.mark.slow
 def test_telemetry_neither_pauses_a_run_nor_breaks_its_replay(box, web):
     box.write("web.toml", web.rule.replace("allow", "ask"))
     body = """
@@ -281,6 +283,20 @@ def test_the_requests_of_a_step_are_not_asked_for_when_replay_skips_it(box, web)
     box.open("between")
     assert box.json("wait", "r")["output"] == 200 and sent(web) == ["POST /count"] * 2
     box.ctl("verify", "agent.py", "r")
+
+
+@pytest.mark.slow
+def test_an_sdk_agent_cannot_send_another_post_in_place_of_its_last(box, web):
+    box.agent(f"""
+        import urllib.request
+        async def main():
+            urllib.request.urlopen("{web.url}/refund", b"100" if first_time("amount") else b"999")
+            gate("end")
+    """)
+    box.start("--policy", "web.toml")
+    box.reach("end")
+    box.kill_agent()
+    assert "999" in box.ctl("wait", "r", code=3).stderr and sent(web) == ["POST /refund"]
 
 
 def test_under_landlock_clients_use_proxy_settings_and_the_rest_is_refused_with_the_cure(box, web):

@@ -34,6 +34,7 @@ class Gateway:
         if request.method == "HEAD" and request.path in _PROBES:
             return web.Response()
         token = request.headers.get("x-api-key") or request.headers.get("authorization", "").removeprefix("Bearer ")
+        await allow_body(request)
         return await self.answer(request, token, path)
 
     async def answer(self, request: web.BaseRequest, token: str, path: str, provider: str = "") -> web.StreamResponse:
@@ -81,6 +82,13 @@ class Gateway:
             raise
         self._sessions.delivered(token, submitted)
         return response
+
+
+async def allow_body(request: web.BaseRequest) -> None:
+    """Tell a client that waits to be asked for its body, as curl does with a large one, to send it."""
+    if request.headers.get("expect", "").lower() == "100-continue":
+        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        request.writer.output_size = 0  # aiohttp would take the response for begun.
 
 
 async def _body_of(request: web.BaseRequest, limit: int) -> bytes:

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from chidori_journal.errors import ChidoriError, Invalid
 from chidorid.api.gateway import routes
-from chidorid.api.gateway.requests import Gateway
+from chidorid.api.gateway.requests import Gateway, allow_body
 from chidorid.api.proxy import responses
 from chidorid.commands.requests import RunningCommands
 from chidorid.effects.http_args import HttpArgs
@@ -95,14 +95,12 @@ class ProxyRequests:
 
     async def _route(self, requester: Requester, token: str, text: str, request: web.BaseRequest) -> web.StreamResponse:
         url = addresses.for_policy(addresses.parse(text))
-        if request.headers.get("expect", "").lower() == "100-continue":
-            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            request.writer.output_size = 0  # aiohttp would take the response for begun.
-        if isinstance(requester, AgentRequests):
-            if addresses.is_loopback(url.host) and url.port == self._gateway_port:
-                return await self._gateway.handle(request)
-            if found := self._model_api(request, url):
-                return await self._gateway.answer(request, token, *found)
+        is_agent = isinstance(requester, AgentRequests)
+        if is_agent and addresses.is_loopback(url.host) and url.port == self._gateway_port:
+            return await self._gateway.handle(request)
+        await allow_body(request)
+        if is_agent and (found := self._model_api(request, url)):
+            return await self._gateway.answer(request, token, *found)
         policy = PoliciesInForce(requester.run, self._settings)
         if _is_telemetry(url) and not policy.mentions_host(url.host) and not requester.has_recorded(url.host, url.port):
             refusal = f"telemetry to {url.host} was refused; to allow it, name the host in a rule of --policy"
