@@ -12,9 +12,9 @@ from functools import partial
 from typing import Protocol
 
 from chidori_journal.errors import ChidoriError
-from chidori_journal.model.entries import RUN_BY_AGENT, Failure, WorkspaceVersion
+from chidori_journal.model.entries import RUN_BY_AGENT, Failure, Overlapped, WorkspaceVersion
 from chidori_journal.model.files import SCRATCH, File, is_scratch
-from chidori_journal.replay.ledger import Ledger, Record
+from chidori_journal.replay.ledger import Ledger, Phase, Record
 from chidorid.background import BackgroundTasks
 from chidorid.folders import collecting
 from chidorid.folders.agent_copy import AgentCopy
@@ -174,6 +174,8 @@ class AgentFolder:
         version, timeline = self._ledger.workspace_version(record), self.timeline
         if record.end_position <= self.copy.notes.recorded_through:
             self._replay_if_needed(record, version, has_caught_up, is_alone=is_alone, is_turn=is_turn)
+        elif record.begin.function == "timeout" and record.phase is Phase.FAILED and self._functions_beside(record):
+            self._enqueue(partial(self._commit_interrupted, record, version))
         elif version <= timeline.version:
             return
         elif self._queue or not timeline.has_only_own_changes(version):
@@ -265,6 +267,22 @@ class AgentFolder:
             await self._scan()
             self._keeper.replaced(self.timeline.made_by_both(version))
             await self._set(self.timeline.advance(version, is_replay=False))
+
+    def _functions_beside(self, record: Record) -> list[Record]:
+        """Return the steps and tools that are running, other than those that this call was made in."""
+        outer = {each.seq for each in self._ledger.ancestors(record)}
+        running = (each for each in self._ledger.open.values() if each.phase is Phase.BEGUN and each.seq not in outer)
+        return [each for each in running if each.begin.function in RUN_BY_AGENT]
+
+    async def _commit_interrupted(self, timeout: Record, version: int) -> None:
+        """Commit what a step or tool has written before its timeout, since a replay does not run it again."""
+        await self._follow(version)
+        changes = self._run.workspace.changes
+        if self.timeline.uncommitted and self.timeline.has_only_own_changes(len(changes)) and not self.is_closed:
+            self.commit(None)
+            for record in self._functions_beside(timeout):
+                self._run.journal.append(Overlapped(record.seq))
+            self._run.journal.append(WorkspaceVersion(timeout.seq, len(changes)))
 
     async def _set(self, paths: set[str]) -> None:
         timeline = self.timeline

@@ -154,6 +154,25 @@ def test_a_file_in_tmp_that_grew_too_large_does_not_come_back_as_it_was(box, wri
     assert box.json("wait", "r")["output"] is False
 
 
+def test_what_a_step_wrote_before_its_timeout_is_there_in_a_replay(box, write_agent):
+    write_agent("""
+        async def endless():
+            append("half")
+            await asyncio.Event().wait()
+
+        async def main():
+            try:
+                async with chidori.timeout(1):
+                    await chidori.step("endless", endless)
+            except TimeoutError:
+                append("timeout")
+            return await chidori.step("look", list, lines())
+    """)
+    assert box.json("run", "agent.py", "--id", "r", "--workspace", ".")["output"] == ["half", "timeout"]
+    box.ctl("verify", "agent.py", "r")
+    assert box.json("fork", "r", "--at", 3)["output"] == ["half", "timeout"]
+
+
 def test_a_replay_sets_the_tree_and_keeps_open_files_and_writes_made_during_a_wait(box, write_agent):
     write_agent("""
         async def main():
