@@ -43,6 +43,7 @@ def test_a_command_ends_with_its_daemon_and_runs_again_on_the_files_from_before(
     until(lambda: not gates.processes_at("a"))
     gates.open("a")
     assert box.json("wait", "r")["output"] == WHOLE
+    assert "it ran again after a crash" in box.json("show", "r")["warnings"][0]["message"]
     until(lambda: not any((box.home / "copies").iterdir()))
     box.ctl("fsck")
 

@@ -37,6 +37,8 @@ def _warnings(run: Run, records: RecordViews) -> Iterator[runs_pb2.RunWarning]:
         call = f'{view.function} "{view.label[:60]}"' if view.label else view.function
         if record.lost_attempts:
             message = f"{call}: it was sent again after a crash of the daemon; the cost leaves the lost request out"
+            if view.function == "exec":
+                message = f"{call}: it ran again after a crash of the daemon, on the files from before its first try"
             yield runs_pb2.RunWarning(seq=view.seq, message=message, site=view.site)
         if view.warning:
             yield runs_pb2.RunWarning(seq=view.seq, message=f"{call}: {view.warning}", site=view.site)
