@@ -7,6 +7,7 @@ import asyncio
 import contextvars
 import random
 from collections import Counter, defaultdict
+from types import SimpleNamespace
 
 import orjson
 
@@ -141,7 +142,7 @@ class Daemon:
             environments=Environments(),
             own_effects=own_effects(_Providers(world.outside), {}, settings),
             runners=None,
-            launcher=None,
+            launcher=SimpleNamespace(clock_file=lambda token: SimpleNamespace(update=lambda **_: None)),
             outputs=None,
             copies_folder=None,
             gateway_url="",
