@@ -234,6 +234,7 @@ def test_a_request_to_a_providers_host_is_a_prompt(box, provider):
     assert [each["function"] for each in box.lines("trace", "r")] == ["prompt"]
 
 
+@pytest.mark.slow
 def test_record_false_lets_only_safe_requests_through_unrecorded(box, web):
     box.write("web.toml", f"{web.rule}record = false")
     start(box, web, 'print(send("/package"), send("/publish", b"x"))\nask("turn")\ngate("end")')
