@@ -22,7 +22,7 @@ class _Page(Exchange):
         site.visits.append(Visit(self.command, self.path, {k.lower(): v for k, v in self.headers.items()}, self.body))
         site.pages.get(urlsplit(self.path).path, lambda page: page.reply(page.body or b"ok"))(self)
 
-    do_GET = do_HEAD = do_POST = handle_any
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = handle_any
 
     def wait_for_hangup(self):
         self.connection.recv(1)

@@ -20,6 +20,7 @@ Mode = Literal["usual", "decoded", "raw"]
 
 _CONNECT_TIMEOUT_S = 10
 _MAX_HEADER_BYTES = 64 * 1024
+_REPEATED_BY_AIOHTTP = ("PUT", "DELETE")  # It repeats safe requests too, which does no harm.
 _NOT_ADDED = {"usual": (), "decoded": ("accept", "user-agent"), "raw": ("accept", "user-agent", "accept-encoding")}
 
 
@@ -42,6 +43,16 @@ def _public_socket(address_info: Any) -> socket.socket:
 def was_private(error: BaseException | None) -> bool:
     """Whether `error`, or one of its causes, is the refusal of a private address."""
     return error is not None and ("a private address" in str(error) or was_private(error.__cause__))
+
+
+async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """Keep aiohttp from repeating a request after the connection drops, since the server may have acted on it."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise aiohttp.ClientConnectionError(str(error)) from error
 
 
 class Client:
@@ -87,6 +98,7 @@ class Client:
                 skip_auto_headers=_NOT_ADDED[mode],
                 auto_decompress=mode != "raw",
                 max_field_size=_MAX_HEADER_BYTES,
+                middlewares=(_send_once,) if method.upper() in _REPEATED_BY_AIOHTTP else (),
             ) as response:
                 yield response
         except aiohttp.ClientHttpProxyError as error:  # Its own message has the proxy's URL, with any password.
