@@ -10,6 +10,7 @@ from chidori_common import capture
 from chidori_journal.errors import Invalid
 from chidorid.matching import patterns, suggestions
 from chidorid.matching.ignore import IgnoreRules, parse_rules
+from chidorid.sessions.turns.rules import rules_for
 
 STAMP = {"pattern": r"\d\d:\d\d"}
 
@@ -22,6 +23,20 @@ def is_same(mask, recorded, issued):
     old, new = mask.reconciled(recorded, issued)
     assert (old == new) == (mask.apply(recorded) == mask.apply(issued))
     return old == new
+
+
+@pytest.mark.parametrize(
+    ("recorded", "issued", "may_differ"),
+    [
+        ("3 passed in 0.12s", "3 failed in 0.12s", False),
+        ("3 passed in 0.12s", "4 passed in 0.12s", False),
+        ("3 passed in 0.12s", "3 passed in 61.50s (0:01:01)", True),
+        ("3 passed, 1 skipped in 0.12s", "3 passed, 1 skipped in 0.31s", True),
+        ("Ran 2 tests in 0.001s", "Ran 2 tests in 0.014s", True),
+    ],
+)
+def test_the_built_in_rules_ignore_how_long_tests_took_and_not_how_they_ended(recorded, issued, may_differ):
+    assert is_same(rules_for(None).model_requests, recorded, issued) == may_differ
 
 
 def test_a_pattern_alone_covers_requests_output_and_files():
