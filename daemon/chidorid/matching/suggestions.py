@@ -19,7 +19,7 @@ _TOKEN = re.compile(rf"{_UUID}|\b{_HEX.pattern}\b|{_RANDOM_NAME.pattern}|[0-9]+|
 _DATE_WORDS = {*calendar.day_abbr, *calendar.day_name, *calendar.month_abbr, *calendar.month_name}
 _INSIDE_A_DATE = re.compile(r" +|[-+:./,_TZ]|UTC|GMT")
 _WINDOW = 100  # This many characters on each side of the difference are looked at.
-_SPECIFIC_ENOUGH = 3  # A pattern with fewer varying parts would match any number, so it gets the word before it too.
+_SPECIFIC_ENOUGH = 3  # A pattern with fewer varying parts would match any number, so it gets a word beside it too.
 
 
 def for_value(place: Place, path: str, recorded: Any, issued: Any) -> str:
@@ -64,10 +64,18 @@ def _pattern(old: str, new: str) -> str:
     changed = next((index for index, (one, other) in enumerate(pairs) if one != other), None)
     if changed is None or not general[changed]:
         return ""
+    parts = [pattern or _literal(one) for pattern, (one, _) in zip(general, pairs, strict=True)]
     first, last = _reach(pairs, general, changed, -1), _reach(pairs, general, changed, 1)
     if sum(map(bool, general[first : last + 1])) < _SPECIFIC_ENOUGH and general[changed] != _UUID:
-        first = next((index for index in range(first - 1, -1, -1) if pairs[index][0].isalpha()), first)
-    return "".join(general[index] or _literal(pairs[index][0]) for index in range(first, last + 1))
+        words = [index for index, (one, other) in enumerate(pairs) if one == other and one.isalpha()]
+        if before := [index for index in words if index < first]:
+            first = before[-1]
+        elif after := [index for index in words if index > last]:
+            last = after[0]
+        else:
+            is_whole_line = not old[:start].rpartition("\n")[2] and "".join(one for one, _ in pairs) in old.split("\n")
+            return f"(?m)^{''.join(parts)}$" if is_whole_line else ""
+    return "".join(parts[first : last + 1])
 
 
 def _reach(pairs: list[tuple[str, str]], general: list[str], start: int, step: int) -> int:

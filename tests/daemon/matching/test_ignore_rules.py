@@ -143,6 +143,15 @@ def test_the_suggested_pattern_covers_the_next_run_too_and_no_other_number(recor
     assert not is_same(suggested.output, old, old.replace("3 tests", "4 tests"))
 
 
+@pytest.mark.parametrize("line", ["{}", "{} ms", "[{}] started", "  7\t{}"])
+def test_a_number_with_no_word_before_it_gets_no_pattern_for_every_number(line):
+    old, new = (f"we ran 3 tests\n{line.format(number)}\n" for number in (823, 16))
+    advice = suggestions.for_value("output", "output", old, new)
+    suggested = rules(*tomllib.loads(advice.partition("\n")[2])["replay"]["ignore"])
+    assert is_same(suggested.output, old, new)
+    assert not is_same(suggested.output, old, old.replace("3 tests", "4 tests"))
+
+
 def test_a_path_is_suggested_for_any_other_difference():
     old, new = ({"body": {"a-b": [word]}} for word in ("one", "two"))
     advice = suggestions.for_value("requests", 'args.body["a-b"][0]', old, new)
