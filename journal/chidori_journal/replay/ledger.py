@@ -263,6 +263,8 @@ class Ledger:
             self.last_seq = self._seqs[-1]
         elif record.phase is Phase.BEGUN and begin.function not in RUN_BY_AGENT:
             record.lost_attempts += 1
+        if record.phase is Phase.REOPENED:
+            self.workspace_versions.pop(begin.seq, None)  # That was the version at the end of the failed attempt.
         self._bring_back(record)
         record.begin, record.begin_position, record.phase = begin, self.position, Phase.BEGUN
         record.may_have_happened = begin.unsafe

@@ -173,6 +173,26 @@ def test_what_a_step_wrote_before_its_timeout_is_there_in_a_replay(box, write_ag
     assert box.json("fork", "r", "--at", 3)["output"] == ["half", "timeout"]
 
 
+def test_a_step_that_was_retried_replays_with_the_files_of_its_last_try(box, write_agent):
+    write_agent("""
+        LOG = os.environ["CHIDORI_WORKSPACE"] + "/log"
+
+        async def flaky():
+            append("half", LOG)
+            assert os.path.exists("fixed")
+            append("whole", LOG)
+
+        async def main():
+            await chidori.step("first", int)
+            await chidori.step("flaky", flaky)
+            return await chidori.step("look", list, lines(LOG))
+    """)
+    box.ctl("run", "agent.py", "--id", "r", code=1)
+    box.write("fixed", "")
+    assert box.json("resume", "r", "--retry-failed")["output"] == ["half", "whole"]
+    box.ctl("verify", "agent.py", "r")
+
+
 def test_a_replay_sets_the_tree_and_keeps_open_files_and_writes_made_during_a_wait(box, write_agent):
     write_agent("""
         async def main():
