@@ -18,7 +18,7 @@ def mapped_files(pid: int, tops: Mapping[bytes, str]) -> set[str]:
 
     `tops` gives each folder as the process sees it, and what its paths start with in the workspace.
     """
-    paths = set()
+    paths: set[str] = set()
     for each in _with_descendants(pid):
         for written in set(_SHARED_AND_WRITABLE.findall(_read(f"/proc/{each}/maps"))):
             for name in {written, written.replace(rb"\012", b"\n")}:
