@@ -172,6 +172,19 @@ def test_a_request_waits_for_approval(box, web):
     box.ctl("verify", "agent.py", "r")
 
 
+def test_a_request_that_does_not_wait_for_its_approval_gives_a_warning(box, web):
+    box.write("web.toml", web.rule.replace("allow", "ask"))
+    body = """
+        try:
+            send("/order", b"one", timeout=1)
+        except TimeoutError:
+            pass
+    """
+    start(box, web, body)
+    box.ctl("wait", "r")
+    assert "/order" in warnings(box) and "never sent" in warnings(box) and not web.visits
+
+
 def test_private_addresses_bad_certificates_and_other_protocols_are_refused_with_the_cure(box, web, site):
     box.write("web.toml", web.rule.replace("localhost", "127.0.0.1"))
     body = f"""

@@ -29,6 +29,8 @@ from chidorid.settings import Settings
 
 log = structlog.get_logger(__name__)
 
+_GAVE_UP = "never sent, since the program did not wait for its approval; a rule of --policy can allow it"
+
 
 class Calls:
     """Writes the `Begin` and the `End` of every call. A task starts only once its `Begin` is on disk."""
@@ -154,7 +156,11 @@ class Calls:
     def cancel(self, run: Run, record: Record, *, by: Literal["agent", "daemon"], never_started: bool = False) -> None:
         doubtful = record.may_have_happened and not never_started
         message = "cancelled while running, so it may have happened" if doubtful else "cancelled"
-        self.end(run, record, Outcome.failed("Cancelled", message), cancelled_by=by, may_have_happened=doubtful)
+        outcome = Outcome.failed("Cancelled", message)
+        # A program that sends its own requests cannot tell this from a slow server, and may end as if all were well.
+        if record.begin.function == "http" and record.begin.optional and record.hold and record.hold.kind == "approval":
+            outcome.warning = _GAVE_UP
+        self.end(run, record, outcome, cancelled_by=by, may_have_happened=doubtful)
 
     def cancel_open(self, run: Run) -> None:
         for record in [each for each in run.ledger.open.values() if not each.begin.parent_seq]:
