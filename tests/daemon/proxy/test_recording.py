@@ -185,6 +185,19 @@ def test_a_request_that_does_not_wait_for_its_approval_gives_a_warning(box, web)
     assert "/order" in warnings(box) and "never sent" in warnings(box) and not web.visits
 
 
+@pytest.mark.slow
+def test_an_approved_request_that_varies_is_asked_for_again_with_the_cure(box, web):
+    box.write("web.toml", web.rule.replace("allow", "ask"))
+    start(box, web, 'print(send("/order", b"id " + os.urandom(4).hex().encode())[:3])')
+    box.ctl("wait", "r", code=4)
+    box.ctl("approve", "r", "--seq", 1)
+    assert "seq 1 was approved" in box.ctl("wait", "r", code=4).stderr and not web.visits
+    box.write("chidori.toml", "[[replay.ignore]]\npattern = 'id \\w+'")
+    box.ctl("resume", "r", code=4)
+    box.ctl("approve", "r", "--seq", 2)
+    assert box.json("wait", "r")["output"] == "200\n" and sent(web) == ["POST /order"]
+
+
 def test_private_addresses_bad_certificates_and_other_protocols_are_refused_with_the_cure(box, web, site):
     box.write("web.toml", web.rule.replace("localhost", "127.0.0.1"))
     body = f"""

@@ -78,6 +78,8 @@ class Gate:
             reason = verdict.reason
         else:
             return None
+        if call.function == "http" and call.record is None and (seq := _approved_and_not_repeated(run)):
+            reason += f"; seq {seq} was approved and then not repeated: if it varies, add an ignore rule and resume"
         return Hold("approval", reason, subject.target, unrecorded.for_approval(call, args, run.vault))
 
     def _over_call_limit(self, run: Run) -> Hold | None:
@@ -93,3 +95,12 @@ def _is_approved(run: Run, call: Call, args: Any) -> bool:
         return False
     # Replay does not compare a tool's defaults, so they may have changed since a person saw them.
     return call.function != "tool" or call.record.approved_with == unrecorded.for_approval(call, args, run.vault)
+
+
+def _approved_and_not_repeated(run: Run) -> int:
+    """Return the seq of an earlier process's proxied request that is approved and still unsent, or 0."""
+    for record in reversed(run.ledger.open.values()):
+        begin = record.begin
+        if begin.function == "http" and begin.optional and begin.epoch != run.epoch and record.approved:
+            return record.seq
+    return 0
