@@ -343,3 +343,20 @@ def test_under_landlock_clients_use_proxy_settings_and_the_rest_is_refused_with_
     assert box.json("wait", "r")["output"] == "200 squeezed True\n"
     assert f"127.0.0.1:{web.port} was refused" in warnings(box) and "a name lookup was refused" in warnings(box)
     assert "install bubblewrap" in box.error("run", "agent.py", "--connect", "db.invalid:5432")
+
+
+@pytest.mark.slow
+def test_a_run_from_before_the_proxy_still_has_no_network(box, web):
+    body = """
+        try:
+            print(send("https://prices.invalid/") if os.path.exists("online") else "offline")
+        except urllib.error.URLError:
+            print("offline")
+    """
+    start(box, web, body)
+    box.ctl("wait", "r")
+    box.ctl("export", "r", "--fixture", box.home.parent / "runs")
+    manifest = box.home.parent / "runs/r/manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 1}))
+    box.write("online", "")
+    box.ctl("verify", "agent.py", "r", "--runs-dir", box.home.parent / "runs")

@@ -62,6 +62,10 @@ class ProxyConnections:
         except ChidoriError:
             await loop.sock_sendall(client, _UNAUTHORIZED)
             raise ConnectionError from None
+        if requester.run.state.identity.record_format == 1:
+            # The sandbox had no network when this run was recorded, and a replay must find it the same.
+            await loop.sock_sendall(client, _FORBIDDEN)
+            raise ConnectionError
         if method == b"CONNECT" and not await tunnels.is_allowed(requester, host, port):
             await loop.sock_sendall(client, _OK)
             await self._serve_web(client, Channel(token, "http", host, port), requester)
