@@ -128,8 +128,6 @@ def _open_daemon_port(monitor: _socket.socket, port: int) -> bool:
 
 def _run_command(argv: list[str], env: dict[str, str], cwd: str) -> None:
     """Become the command. Its variables and its folder are an agent's choice, so they apply only from here on."""
-    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these, and the command would inherit that.
-        _signal.signal(number, _signal.SIG_DFL)
     os.umask(0o022)
     try:
         os.chdir(cwd)
@@ -160,6 +158,8 @@ def main() -> None:
     if spec["seccomp"] and not is_filtered:
         _seccomp(spec["seccomp"])
     variables = network["trust_variables"] | ({} if is_transparent else network["proxy_variables"])
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these, and the program would inherit that.
+        _signal.signal(number, _signal.SIG_DFL)
     if spec["command"]:
         _run_command(spec["command"]["argv"], spec["command"]["env"] | variables, spec["command"]["cwd"])
     os.environ.update(variables)

@@ -109,6 +109,11 @@ def test_a_script_in_the_project_writes_to_the_copy_and_its_output_is_shown_when
     assert again.stdout == "out" and "is gone" not in again.stderr
 
 
+def test_a_pipeline_ends_when_its_reader_does(user):
+    pipeline = "while true; do echo line; done 2>/dev/null | head -n 1"
+    assert user.ctl("exec", "--", "timeout", "20", "bash", "-c", pipeline).stdout == "line\n"
+
+
 def test_what_cannot_be_run_is_refused_with_the_cure(user, tmp_path):
     user.write("plain.sh", "true")
     for words, cure in [
