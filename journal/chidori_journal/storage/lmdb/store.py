@@ -9,6 +9,7 @@ from typing import BinaryIO, assert_never
 import lmdb
 
 from chidori_journal.errors import BrokenStructure, Damaged, StoreUnavailable
+from chidori_journal.model.entries import Entry, Streamed
 from chidori_journal.model.files import FileValue
 from chidori_journal.storage import codec
 from chidori_journal.storage.codec import Form, number_key
@@ -36,6 +37,7 @@ from chidori_journal.storage.store import GarbageCollection, Inventory, Store, S
 
 # A longer value is stored as a blob. Inline, it would take LMDB pages of its own and share no content.
 _INLINE_BYTES = 1600
+_INLINE_STREAM_BYTES = 512  # The events of a stream repeat themselves, and only a blob is compressed.
 
 # Keys of the table `meta`.
 _HAS_DELETIONS = b"deleted"
@@ -168,7 +170,7 @@ class LmdbStore(LmdbReader, Store):
             if not tables.bases.add(txn, number, number_key(base) + number_key(write.first_position)):
                 raise WriteRefused.exists(write, "the fork")
         for position, (entry, value) in enumerate(write.entries, write.first_position):
-            data = codec.encode_entry(entry, *self._put_value(txn, value))
+            data = codec.encode_entry(entry, *self._put_value(txn, entry, value))
             if not tables.entries.add(txn, entry_key(write.run_number, position), data):
                 raise WriteRefused.exists(write, f"entry {position}")
         for content in write.blobs:
@@ -178,10 +180,10 @@ class LmdbStore(LmdbReader, Store):
                 self._register(txn, write, write.snapshot)
             self._put_state(txn, number, write.snapshot)
 
-    def _put_value(self, txn: Transaction, value: bytes) -> tuple[bytes, Form]:
+    def _put_value(self, txn: Transaction, entry: Entry, value: bytes) -> tuple[bytes, Form]:
         if isinstance(value, FileValue):
             return bytes.fromhex(value.blob), Form.BINARY_FILE if value.binary else Form.FILE
-        if len(value) > _INLINE_BYTES:
+        if len(value) > (_INLINE_STREAM_BYTES if type(entry) is Streamed else _INLINE_BYTES):
             return bytes.fromhex(self._blobs.put(txn, value)), Form.BLOB
         return value, Form.INLINE
 
