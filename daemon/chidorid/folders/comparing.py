@@ -10,6 +10,7 @@ import orjson
 from chidori_journal.model.divergence import Divergence
 from chidori_journal.model.entries import Failure
 from chidori_journal.model.files import File, is_internal
+from chidori_journal.model.values import digest
 from chidori_journal.replay.divergence import first_difference
 from chidorid.folders import collecting, git_ignore
 from chidorid.folders.agent_copy import AgentCopy
@@ -120,6 +121,9 @@ class Comparer:
                 hint = suggestions.for_file(path, was, now) if was != now else ""
             else:
                 was, now = (_kind(each).encode() or b"(no such file)" for each in (recorded, new))
+                hint = suggestions.for_file(path, b"", b"")
+            if was != now and b"\0" in was + now:
+                was, now = (f"({len(each):,} bytes of binary data, {digest(each)[:8]})".encode() for each in (was, now))
                 hint = suggestions.for_file(path, b"", b"")
             texts = (orjson.dumps(each.decode(errors="backslashreplace")) for each in (was, now))
             if difference := first_difference(next(texts), next(texts), f"the file {path}"):

@@ -20,7 +20,8 @@ def mapped_files(pid: int, tops: Mapping[bytes, str]) -> set[str]:
     """
     paths: set[str] = set()
     for each in _with_descendants(pid):
-        for written in set(_SHARED_AND_WRITABLE.findall(_read(f"/proc/{each}/maps"))):
+        mapped: set[bytes] = set(_SHARED_AND_WRITABLE.findall(_read(f"/proc/{each}/maps")))
+        for written in mapped:
             for name in {written, written.replace(rb"\012", b"\n")}:
                 inside = ((name[len(top) + 1 :], prefix) for top, prefix in tops.items() if name.startswith(top + b"/"))
                 paths.update(prefix + file_names.to_text(relative) for relative, prefix in inside)

@@ -119,8 +119,8 @@ class Launches:
         state, output = run.state, self._outputs.of(run.number)
         assert state.placement.launch
         source = run.versions.source(state.source.candidate or run.versions.head_tree())
-        note = "the agent starts again" if run.epoch > 1 else ""
-        if may_repeat_effects(run):
+        note = "the agent starts again" if len(run.ledger.leases) > 1 else ""
+        if note and may_repeat_effects(run):
             note += f"; {UNWRAPPED}"
         if state.placement.has_main:
             output.merge()
