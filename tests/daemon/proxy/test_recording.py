@@ -352,6 +352,7 @@ def test_a_run_from_before_the_proxy_still_has_no_network(box, web):
             print(send("https://prices.invalid/") if os.path.exists("online") else "offline")
         except urllib.error.URLError:
             print("offline")
+        ask("turn")
     """
     start(box, web, body)
     box.ctl("wait", "r")

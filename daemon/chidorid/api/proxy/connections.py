@@ -64,6 +64,8 @@ class ProxyConnections:
             raise ConnectionError from None
         if requester.run.state.identity.record_format == 1:
             # The sandbox had no network when this run was recorded, and a replay must find it the same.
+            why = "this run was started by a release whose sandbox had no network; a new run has the proxy"
+            requester.warn(f"a connection to {addresses.with_port(host, port)} was refused: {why}")
             await loop.sock_sendall(client, _FORBIDDEN)
             raise ConnectionError
         if method == b"CONNECT" and not await tunnels.is_allowed(requester, host, port):
