@@ -130,7 +130,6 @@ class Comparer:
         def is_free(part: Any) -> bool:
             return without_results and bool(messages.call_id(part) and self._replies.caller_of(part))
 
-        # Tools that run in parallel may report in any order.
         form: list[Any] = sorted(map(messages.call_id, filter(is_free, messages.results(segment.messages))))
         for index, message in enumerate(segment.messages, segment.start):
             if is_free(message):
@@ -143,7 +142,9 @@ class Comparer:
                 if not masked["content"]:
                     continue
             form.append(masked)
-        return form
+        # Tools that run in parallel may report in any order.
+        in_order = iter(sorted(messages.results(form), key=messages.call_id))
+        return messages.with_results(form, lambda _: next(in_order))
 
     def _follows_command(self, request: Conversation, index: int) -> bool:
         """Whether a segment opens with the observation of a command that the reply before it had in its text."""

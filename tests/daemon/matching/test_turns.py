@@ -147,6 +147,13 @@ def test_parallel_tools_may_report_in_another_order(wire):
 
 
 @every_format
+def test_parallel_tools_may_report_in_another_order_in_a_verification_too(wire):
+    resume = Resume(request(wire, "task", {"a": "1", "b": "2"}), is_strict=True)
+    assert resume.take(request(wire, "task", {"b": "1", "a": "2"})) is None
+    assert resume.take(request(wire, "task", {"b": "2", "a": "1"})) == 1
+
+
+@every_format
 def test_conversations_that_open_alike_and_then_part_each_get_their_own(wire):
     resume = Resume(*(request(wire, "task", *rest) for rest in ([], [], [{"a": "1"}], [{"b": "2"}])))
     asked = [[], [], [{"b": "8"}], [{"a": "8"}]]
