@@ -1,5 +1,8 @@
 """On a full disk nothing is lost, and runs go on once there is room."""
 
+from contextlib import ExitStack
+from pathlib import Path
+
 import pytest
 
 from chidori_proto.v1.runs_pb2 import ListRequest
@@ -85,9 +88,13 @@ def test_an_agent_that_cannot_start_on_a_full_disk_starts_once_there_is_room(box
     box.start()
     box.reach("hold")
     pid = box.agent_pid()
-    disk.fill()
-    kill_tree(pid)
-    until(lambda: "No space left" in (box.json("show", "r")["reason"] or ""))
+    with ExitStack() as kept:
+        # The daemon removes the dead agent's files, which would make room for the next one unless they stay open.
+        for path in filter(Path.is_file, box.home.rglob("*")):
+            kept.enter_context(path.open("rb"))
+        disk.fill()
+        kill_tree(pid)
+        until(lambda: "No space left" in (box.json("show", "r")["reason"] or ""))
     disk.free()
     box.open("hold")
     box.ctl("wait", "r")

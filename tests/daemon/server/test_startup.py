@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import stat
 from collections import namedtuple
 
@@ -36,7 +37,7 @@ def test_status_starts_nothing_and_stop_leaves_nothing(box):
 
 
 def test_it_serves_health_and_reflection_on_a_private_socket(box):
-    box.home.rmdir()
+    shutil.rmtree(box.home)
     address = box.json("daemon", "start")["address"]
     with box.channel() as channel:
         check = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(service="chidori.v1.HostCall"))
