@@ -22,6 +22,7 @@ PARENT = """
 
 @pytest.mark.needs("node", "go")
 @pytest.mark.timeout(300)
+@pytest.mark.slow
 def test_a_python_agent_branches_into_every_language(box):
     entries = {sdk: str(install(sdk, box.project).relative_to(box.project)) for sdk in SDKS}
     outputs = {sdk: ["shared", "shared", sdk] for sdk in SDKS}

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from chidori_proto.v1 import runs_pb2 as pb
 from conformance.scenario import Scenario, each_scenario, each_sdk, scenarios_of
 from support.box import until
@@ -46,6 +48,7 @@ def test_it_runs_straight_through_and_a_divergence_is_named(harness, sdk, scenar
 
 
 @each_scenario()
+@pytest.mark.slow
 def test_a_run_that_python_recorded_replays_after_export(harness, sdk, scenario):
     run = harness.recording("python", scenario)
     copy = f"copy-for-{sdk}-of-{run.id}"

@@ -58,6 +58,7 @@ def test_every_scenario_outlives_the_daemon(harness, sdk):
 
 
 @each_scenario()
+@pytest.mark.slow
 def test_an_agent_that_lost_its_lease_starts_nothing_and_commits_nothing(harness, sdk, scenario):
     run, gate = held_at_one_gate(harness, sdk, scenario, "between")
     owner = harness.box.spawn("/bin/sleep", 600)
@@ -84,6 +85,7 @@ def short_lease_harness(new_box, tmp_path):
     harness.close()
 
 
+@pytest.mark.slow
 def test_a_blocked_agent_keeps_its_lease_and_a_frozen_one_is_replaced(short_lease_harness):
     """This tests all SDKs at once, because most of its time is spent waiting."""
     (bodies,) = [each for each in SCENARIOS if each.name == "bodies"]

@@ -248,6 +248,7 @@ def killed_at(project, step, *arguments):
     return process.returncode != 0
 
 
+@pytest.mark.slow
 def test_an_apply_that_is_killed_at_any_step_can_be_finished_or_undone(project):
     line = "echo more >> text.txt; rm swap; mkdir swap; echo > swap/a; rm -r was-folder; ln -s x was-folder"
     project.run(line)
@@ -268,6 +269,7 @@ def test_an_apply_that_is_killed_at_any_step_can_be_finished_or_undone(project):
     assert "nothing to undo" in project.box.error(*apply, "--undo")
 
 
+@pytest.mark.slow
 def test_an_undo_can_be_killed_too_and_never_loses_a_later_edit(project):
     project.run("echo more >> text.txt; rm swap; mkdir swap; echo > swap/a; rm -r was-folder; ln -s x was-folder")
     old, before_commit = tree(project.folder), 11

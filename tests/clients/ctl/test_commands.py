@@ -217,6 +217,7 @@ def test_recorded_text_cannot_drive_the_terminal(shared_box):
         assert "title" in text and not {"\x1b", "\x07", "\x9b"} & set(text)
 
 
+@pytest.mark.slow
 def test_a_100_mb_journal_is_traced_in_bounded_memory(box, tmp_path):
     box.agent("""
         async def main(input):

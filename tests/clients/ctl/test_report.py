@@ -288,6 +288,7 @@ def test_recorded_text_stays_text_in_both_themes(attached, view):
 
 
 @pytest.mark.needs("chromium")
+@pytest.mark.slow
 def test_ten_thousand_calls_draw_only_what_is_in_view(attached, view):
     async def main(input):
         for start in range(0, 10_000, 500):

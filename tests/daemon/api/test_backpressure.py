@@ -5,6 +5,8 @@ import re
 import threading
 from pathlib import Path
 
+import pytest
+
 from chidori_client import Client, chidori
 from chidorid.admission import AdmissionQueue
 from support.site import Site
@@ -30,6 +32,7 @@ def test_frames_are_admitted_in_order_as_they_fit():
     assert small.is_given.is_set()
 
 
+@pytest.mark.slow
 def test_many_large_results_at_once_are_not_all_in_the_daemons_memory(box):
     box.ctl("daemon", "start")
     count, size = 10, 30_000_000
@@ -54,6 +57,7 @@ def test_many_large_results_at_once_are_not_all_in_the_daemons_memory(box):
     assert peak_bytes(box) < count * size
 
 
+@pytest.mark.slow
 def test_large_responses_are_not_all_in_memory_when_they_are_fetched_or_replayed(box):
     count, size, site = 16, 12_000_000, Site()
     together = threading.Barrier(count)

@@ -12,7 +12,7 @@ from support.model import sends_then_says
 
 SCRIPTS = Path(__file__).parents[2] / "frameworks"
 
-pytestmark = pytest.mark.needs(*toolchains.FOR_GATEWAY)
+pytestmark = [pytest.mark.slow, pytest.mark.needs(*toolchains.FOR_GATEWAY)]
 
 
 @pytest.fixture(scope="module")

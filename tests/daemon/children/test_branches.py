@@ -4,6 +4,7 @@ import json
 import random
 from itertools import pairwise
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -184,6 +185,7 @@ def test_a_remote_agent_sends_the_files_through_the_branch_service(attached):
     assert [(each.label, each.status, each.output) for each in answer.outcomes] == [("branch-0", "completed", b"42")]
 
 
+@pytest.mark.slow
 def test_sixteen_branches_over_100_mb_add_under_2_mb(box):
     (box.project / "big").mkdir()
     for number in range(100):

@@ -36,6 +36,7 @@ def test_a_command_outlives_its_agent_and_runs_once(box, gates):
     assert box.json("wait", "r")["output"] == WHOLE
 
 
+@pytest.mark.slow
 def test_a_command_ends_with_its_daemon_and_runs_again_on_the_files_from_before(box, gates, backend):
     appending_agent(box, gates)
     gates.reach("a")

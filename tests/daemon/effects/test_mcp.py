@@ -4,6 +4,8 @@ import json
 import socket
 import sys
 
+import pytest
+
 from support.box import kill, until
 from support.provider import calls_tool, says
 
@@ -35,6 +37,7 @@ def configure(box, more=""):
     box.configure(f'mcp.local = {{ command = {command}, timeout_s = 3, env.API_KEY = "planted-key" }}\n{more}')
 
 
+@pytest.mark.slow
 def test_a_server_that_hangs_or_dies_gives_a_recorded_error_and_is_started_again(box):
     box.allow("tool:local.*")
     configure(box)

@@ -96,6 +96,7 @@ def test_an_edit_that_hides_itself_is_found(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FUZZ_SCALE", 1)) * 2))
+@pytest.mark.slow
 def test_a_run_and_its_fork_have_the_tree_of_a_plain_folder_despite_kills(box, gates, tmp_path, seed):
     lines, plain = commands(100 + seed, 16), tmp_path / "plain"
     plain.mkdir()

@@ -122,6 +122,7 @@ def test_an_agent_reaches_its_project_and_scratch_space_and_nothing_else(jail, s
     ],
     ids=["memory", "cpu", "processes", "output"],
 )
+@pytest.mark.slow
 def test_an_agent_past_a_limit_is_stopped_with_its_whole_tree_and_the_daemon_carries_on(jail, code, limit):
     jail.agent(f"import mmap, subprocess, time\ndef main():\n    {code}")
     run_id = jail.ctl("run", "agent.py", "--detach").stdout.strip()

@@ -109,6 +109,7 @@ def test_a_bad_backup_replaces_nothing(box):
     assert not list(box.home.glob("store.*")) and box.json("show", "r")["output"] == "damagedamage"
 
 
+@pytest.mark.slow
 def test_a_lost_host_is_rebuilt_from_a_folder_and_its_mirror_is_neither_buried_nor_left_broken(box):
     folder = box.write("mirror/0ther/file", "which is not the mirror's").parents[1]
     config = f'mirror = {{ url = "{folder}", interval_s = 0.02 }}'
@@ -154,6 +155,7 @@ def s3(tmp_path):
 
 
 @pytest.mark.needs("weed")
+@pytest.mark.slow
 def test_an_s3_mirror_that_is_down_blocks_nothing_and_catches_up(box, s3):
     s3.wait_until_ready()
     box.env |= s3.keys

@@ -5,6 +5,8 @@ import os
 import random
 from pathlib import Path
 
+import pytest
+
 from chidori_journal.errors import Damaged
 from chidori_journal.storage.checking import check
 from chidori_journal.storage.lmdb.database import Database
@@ -38,6 +40,7 @@ def answered(box, run_id, answer):
         return json.loads(run.get().output)
 
 
+@pytest.mark.slow
 def test_pruning_keeps_unfinished_runs_and_what_forks_need_and_compaction_gives_back_the_rest(box):
     box.agent(AGENT)
     box.ctl("run", "agent.py", "--id", "parent", "-i", "ask=true", code=4, env={"OPENAI_API_KEY": "only-this-shell"})

@@ -16,6 +16,8 @@ from chidorid.maintenance.bucket import Bucket
 from support.box import kill, until
 from support.s3 import S3
 
+pytestmark = pytest.mark.slow
+
 AGENT = "async def main(input): return input"
 
 
