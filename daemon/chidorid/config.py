@@ -9,6 +9,7 @@ from pydantic import (
     Field,
     NonNegativeFloat,
     NonNegativeInt,
+    PlainValidator,
     PositiveFloat,
     PositiveInt,
     PrivateAttr,
@@ -16,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from chidori_common import quantities
 from chidori_journal.errors import Invalid
 from chidori_journal.model.values import Limits
 from chidorid.validation import Shape
@@ -24,6 +26,10 @@ _DEFAULTS = Limits()
 
 Secret = Annotated[SecretStr, Field(strict=False)]
 AbsolutePath = Annotated[str, Field(pattern="^/")]
+# These are written as text, such as "30d", "20/h" and "5 USD/day".
+DurationMs = Annotated[int, PlainValidator(lambda value: quantities.parse_duration_ms(str(value)))]
+CountRate = Annotated[quantities.Rate, PlainValidator(lambda value: quantities.parse_rate(str(value)))]
+DollarRate = Annotated[quantities.Rate, PlainValidator(lambda value: quantities.parse_budget(str(value)))]
 
 
 class LimitsConfig(Shape):

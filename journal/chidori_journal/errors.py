@@ -29,6 +29,10 @@ class WrongState(ChidoriError):
     """The run's present state does not allow this request."""
 
 
+class Busy(ChidoriError):
+    """A queue takes no more runs for now, or no more of this key."""
+
+
 class SourceChanged(ChidoriError):
     """The agent's source differs from the one that the run was recorded with."""
 

@@ -1468,6 +1468,195 @@ func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
 	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
+type ListQueuesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListQueuesRequest) Reset() {
+	*x = ListQueuesRequest{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListQueuesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListQueuesRequest) ProtoMessage() {}
+
+func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListQueuesRequest.ProtoReflect.Descriptor instead.
+func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{28}
+}
+
+type ListQueuesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Every queue, by name.
+	Queues        []*Queue `protobuf:"bytes,1,rep,name=queues,proto3" json:"queues,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListQueuesResponse) Reset() {
+	*x = ListQueuesResponse{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListQueuesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListQueuesResponse) ProtoMessage() {}
+
+func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
+func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ListQueuesResponse) GetQueues() []*Queue {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
+// One queue, as it is at this moment.
+type Queue struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// How many runs have work to do, and wait for a slot, for their key or for a worker.
+	Depth uint64 `protobuf:"varint,2,opt,name=depth,proto3" json:"depth,omitempty"`
+	// How many runs have a process or a worker. A parent that has lent its slot to a child is not counted.
+	Running uint64 `protobuf:"varint,3,opt,name=running,proto3" json:"running,omitempty"`
+	// How many runs may run at once, or 0 if there is no limit.
+	Concurrency uint64 `protobuf:"varint,4,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
+	// How long the run that has waited longest has waited, or 0 if none waits.
+	OldestWaitMs uint64 `protobuf:"varint,5,opt,name=oldest_wait_ms,json=oldestWaitMs,proto3" json:"oldest_wait_ms,omitempty"`
+	// How many runs were started with a delay that has not passed.
+	Delayed uint64 `protobuf:"varint,6,opt,name=delayed,proto3" json:"delayed,omitempty"`
+	// How many keys have waiting runs.
+	WaitingKeys uint64 `protobuf:"varint,7,opt,name=waiting_keys,json=waitingKeys,proto3" json:"waiting_keys,omitempty"`
+	// A start is refused once this many runs have yet to get their first process.
+	MaxDepth      uint64 `protobuf:"varint,8,opt,name=max_depth,json=maxDepth,proto3" json:"max_depth,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Queue) Reset() {
+	*x = Queue{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Queue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Queue) ProtoMessage() {}
+
+func (x *Queue) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Queue.ProtoReflect.Descriptor instead.
+func (*Queue) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *Queue) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Queue) GetDepth() uint64 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
+}
+
+func (x *Queue) GetRunning() uint64 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *Queue) GetConcurrency() uint64 {
+	if x != nil {
+		return x.Concurrency
+	}
+	return 0
+}
+
+func (x *Queue) GetOldestWaitMs() uint64 {
+	if x != nil {
+		return x.OldestWaitMs
+	}
+	return 0
+}
+
+func (x *Queue) GetDelayed() uint64 {
+	if x != nil {
+		return x.Delayed
+	}
+	return 0
+}
+
+func (x *Queue) GetWaitingKeys() uint64 {
+	if x != nil {
+		return x.WaitingKeys
+	}
+	return 0
+}
+
+func (x *Queue) GetMaxDepth() uint64 {
+	if x != nil {
+		return x.MaxDepth
+	}
+	return 0
+}
+
 var File_chidori_proto_v1_admin_proto protoreflect.FileDescriptor
 
 const file_chidori_proto_v1_admin_proto_rawDesc = "" +
@@ -1558,13 +1747,27 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"\x06tokens\x18\x01 \x03(\v2\x11.chidori.v1.TokenR\x06tokens\"(\n" +
 	"\x12RevokeTokenRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
-	"\x13RevokeTokenResponse2\xa8\a\n" +
+	"\x13RevokeTokenResponse\"\x13\n" +
+	"\x11ListQueuesRequest\"?\n" +
+	"\x12ListQueuesResponse\x12)\n" +
+	"\x06queues\x18\x01 \x03(\v2\x11.chidori.v1.QueueR\x06queues\"\xed\x01\n" +
+	"\x05Queue\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05depth\x18\x02 \x01(\x04R\x05depth\x12\x18\n" +
+	"\arunning\x18\x03 \x01(\x04R\arunning\x12 \n" +
+	"\vconcurrency\x18\x04 \x01(\x04R\vconcurrency\x12$\n" +
+	"\x0eoldest_wait_ms\x18\x05 \x01(\x04R\foldestWaitMs\x12\x18\n" +
+	"\adelayed\x18\x06 \x01(\x04R\adelayed\x12!\n" +
+	"\fwaiting_keys\x18\a \x01(\x04R\vwaitingKeys\x12\x1b\n" +
+	"\tmax_depth\x18\b \x01(\x04R\bmaxDepth2\xf5\a\n" +
 	"\x05Admin\x12?\n" +
 	"\x06Status\x12\x19.chidori.v1.StatusRequest\x1a\x1a.chidori.v1.StatusResponse\x12B\n" +
 	"\aSandbox\x12\x1a.chidori.v1.SandboxRequest\x1a\x1b.chidori.v1.SandboxResponse\x12?\n" +
 	"\x06Reload\x12\x19.chidori.v1.ReloadRequest\x1a\x1a.chidori.v1.ReloadResponse\x12K\n" +
 	"\n" +
-	"ListLeases\x12\x1d.chidori.v1.ListLeasesRequest\x1a\x1e.chidori.v1.ListLeasesResponse\x12N\n" +
+	"ListLeases\x12\x1d.chidori.v1.ListLeasesRequest\x1a\x1e.chidori.v1.ListLeasesResponse\x12K\n" +
+	"\n" +
+	"ListQueues\x12\x1d.chidori.v1.ListQueuesRequest\x1a\x1e.chidori.v1.ListQueuesResponse\x12N\n" +
 	"\vRevokeLease\x12\x1e.chidori.v1.RevokeLeaseRequest\x1a\x1f.chidori.v1.RevokeLeaseResponse\x12A\n" +
 	"\x06Backup\x12\x19.chidori.v1.BackupRequest\x1a\x1a.chidori.v1.BackupResponse0\x01\x12>\n" +
 	"\x05Check\x12\x18.chidori.v1.CheckRequest\x1a\x19.chidori.v1.CheckResponse0\x01\x12>\n" +
@@ -1588,7 +1791,7 @@ func file_chidori_proto_v1_admin_proto_rawDescGZIP() []byte {
 	return file_chidori_proto_v1_admin_proto_rawDescData
 }
 
-var file_chidori_proto_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_chidori_proto_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_chidori_proto_v1_admin_proto_goTypes = []any{
 	(*StatusRequest)(nil),       // 0: chidori.v1.StatusRequest
 	(*StatusResponse)(nil),      // 1: chidori.v1.StatusResponse
@@ -1618,49 +1821,55 @@ var file_chidori_proto_v1_admin_proto_goTypes = []any{
 	(*ListTokensResponse)(nil),  // 25: chidori.v1.ListTokensResponse
 	(*RevokeTokenRequest)(nil),  // 26: chidori.v1.RevokeTokenRequest
 	(*RevokeTokenResponse)(nil), // 27: chidori.v1.RevokeTokenResponse
-	nil,                         // 28: chidori.v1.PruneResponse.KeptEntry
-	nil,                         // 29: chidori.v1.SendTraceRequest.VariablesEntry
-	(*Run)(nil),                 // 30: chidori.v1.Run
+	(*ListQueuesRequest)(nil),   // 28: chidori.v1.ListQueuesRequest
+	(*ListQueuesResponse)(nil),  // 29: chidori.v1.ListQueuesResponse
+	(*Queue)(nil),               // 30: chidori.v1.Queue
+	nil,                         // 31: chidori.v1.PruneResponse.KeptEntry
+	nil,                         // 32: chidori.v1.SendTraceRequest.VariablesEntry
+	(*Run)(nil),                 // 33: chidori.v1.Run
 }
 var file_chidori_proto_v1_admin_proto_depIdxs = []int32{
 	2,  // 0: chidori.v1.StatusResponse.mirror:type_name -> chidori.v1.MirrorStatus
-	30, // 1: chidori.v1.ListLeasesResponse.runs:type_name -> chidori.v1.Run
-	30, // 2: chidori.v1.RevokeLeaseResponse.run:type_name -> chidori.v1.Run
-	28, // 3: chidori.v1.PruneResponse.kept:type_name -> chidori.v1.PruneResponse.KeptEntry
-	29, // 4: chidori.v1.SendTraceRequest.variables:type_name -> chidori.v1.SendTraceRequest.VariablesEntry
+	33, // 1: chidori.v1.ListLeasesResponse.runs:type_name -> chidori.v1.Run
+	33, // 2: chidori.v1.RevokeLeaseResponse.run:type_name -> chidori.v1.Run
+	31, // 3: chidori.v1.PruneResponse.kept:type_name -> chidori.v1.PruneResponse.KeptEntry
+	32, // 4: chidori.v1.SendTraceRequest.variables:type_name -> chidori.v1.SendTraceRequest.VariablesEntry
 	21, // 5: chidori.v1.CreateTokenRequest.token:type_name -> chidori.v1.Token
 	21, // 6: chidori.v1.ListTokensResponse.tokens:type_name -> chidori.v1.Token
-	0,  // 7: chidori.v1.Admin.Status:input_type -> chidori.v1.StatusRequest
-	19, // 8: chidori.v1.Admin.Sandbox:input_type -> chidori.v1.SandboxRequest
-	3,  // 9: chidori.v1.Admin.Reload:input_type -> chidori.v1.ReloadRequest
-	5,  // 10: chidori.v1.Admin.ListLeases:input_type -> chidori.v1.ListLeasesRequest
-	7,  // 11: chidori.v1.Admin.RevokeLease:input_type -> chidori.v1.RevokeLeaseRequest
-	9,  // 12: chidori.v1.Admin.Backup:input_type -> chidori.v1.BackupRequest
-	11, // 13: chidori.v1.Admin.Check:input_type -> chidori.v1.CheckRequest
-	13, // 14: chidori.v1.Admin.Prune:input_type -> chidori.v1.PruneRequest
-	15, // 15: chidori.v1.Admin.Compact:input_type -> chidori.v1.CompactRequest
-	17, // 16: chidori.v1.Admin.SendTrace:input_type -> chidori.v1.SendTraceRequest
-	22, // 17: chidori.v1.Admin.CreateToken:input_type -> chidori.v1.CreateTokenRequest
-	24, // 18: chidori.v1.Admin.ListTokens:input_type -> chidori.v1.ListTokensRequest
-	26, // 19: chidori.v1.Admin.RevokeToken:input_type -> chidori.v1.RevokeTokenRequest
-	1,  // 20: chidori.v1.Admin.Status:output_type -> chidori.v1.StatusResponse
-	20, // 21: chidori.v1.Admin.Sandbox:output_type -> chidori.v1.SandboxResponse
-	4,  // 22: chidori.v1.Admin.Reload:output_type -> chidori.v1.ReloadResponse
-	6,  // 23: chidori.v1.Admin.ListLeases:output_type -> chidori.v1.ListLeasesResponse
-	8,  // 24: chidori.v1.Admin.RevokeLease:output_type -> chidori.v1.RevokeLeaseResponse
-	10, // 25: chidori.v1.Admin.Backup:output_type -> chidori.v1.BackupResponse
-	12, // 26: chidori.v1.Admin.Check:output_type -> chidori.v1.CheckResponse
-	14, // 27: chidori.v1.Admin.Prune:output_type -> chidori.v1.PruneResponse
-	16, // 28: chidori.v1.Admin.Compact:output_type -> chidori.v1.CompactResponse
-	18, // 29: chidori.v1.Admin.SendTrace:output_type -> chidori.v1.SendTraceResponse
-	23, // 30: chidori.v1.Admin.CreateToken:output_type -> chidori.v1.CreateTokenResponse
-	25, // 31: chidori.v1.Admin.ListTokens:output_type -> chidori.v1.ListTokensResponse
-	27, // 32: chidori.v1.Admin.RevokeToken:output_type -> chidori.v1.RevokeTokenResponse
-	20, // [20:33] is the sub-list for method output_type
-	7,  // [7:20] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	30, // 7: chidori.v1.ListQueuesResponse.queues:type_name -> chidori.v1.Queue
+	0,  // 8: chidori.v1.Admin.Status:input_type -> chidori.v1.StatusRequest
+	19, // 9: chidori.v1.Admin.Sandbox:input_type -> chidori.v1.SandboxRequest
+	3,  // 10: chidori.v1.Admin.Reload:input_type -> chidori.v1.ReloadRequest
+	5,  // 11: chidori.v1.Admin.ListLeases:input_type -> chidori.v1.ListLeasesRequest
+	28, // 12: chidori.v1.Admin.ListQueues:input_type -> chidori.v1.ListQueuesRequest
+	7,  // 13: chidori.v1.Admin.RevokeLease:input_type -> chidori.v1.RevokeLeaseRequest
+	9,  // 14: chidori.v1.Admin.Backup:input_type -> chidori.v1.BackupRequest
+	11, // 15: chidori.v1.Admin.Check:input_type -> chidori.v1.CheckRequest
+	13, // 16: chidori.v1.Admin.Prune:input_type -> chidori.v1.PruneRequest
+	15, // 17: chidori.v1.Admin.Compact:input_type -> chidori.v1.CompactRequest
+	17, // 18: chidori.v1.Admin.SendTrace:input_type -> chidori.v1.SendTraceRequest
+	22, // 19: chidori.v1.Admin.CreateToken:input_type -> chidori.v1.CreateTokenRequest
+	24, // 20: chidori.v1.Admin.ListTokens:input_type -> chidori.v1.ListTokensRequest
+	26, // 21: chidori.v1.Admin.RevokeToken:input_type -> chidori.v1.RevokeTokenRequest
+	1,  // 22: chidori.v1.Admin.Status:output_type -> chidori.v1.StatusResponse
+	20, // 23: chidori.v1.Admin.Sandbox:output_type -> chidori.v1.SandboxResponse
+	4,  // 24: chidori.v1.Admin.Reload:output_type -> chidori.v1.ReloadResponse
+	6,  // 25: chidori.v1.Admin.ListLeases:output_type -> chidori.v1.ListLeasesResponse
+	29, // 26: chidori.v1.Admin.ListQueues:output_type -> chidori.v1.ListQueuesResponse
+	8,  // 27: chidori.v1.Admin.RevokeLease:output_type -> chidori.v1.RevokeLeaseResponse
+	10, // 28: chidori.v1.Admin.Backup:output_type -> chidori.v1.BackupResponse
+	12, // 29: chidori.v1.Admin.Check:output_type -> chidori.v1.CheckResponse
+	14, // 30: chidori.v1.Admin.Prune:output_type -> chidori.v1.PruneResponse
+	16, // 31: chidori.v1.Admin.Compact:output_type -> chidori.v1.CompactResponse
+	18, // 32: chidori.v1.Admin.SendTrace:output_type -> chidori.v1.SendTraceResponse
+	23, // 33: chidori.v1.Admin.CreateToken:output_type -> chidori.v1.CreateTokenResponse
+	25, // 34: chidori.v1.Admin.ListTokens:output_type -> chidori.v1.ListTokensResponse
+	27, // 35: chidori.v1.Admin.RevokeToken:output_type -> chidori.v1.RevokeTokenResponse
+	22, // [22:36] is the sub-list for method output_type
+	8,  // [8:22] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_admin_proto_init() }
@@ -1679,7 +1888,7 @@ func file_chidori_proto_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_admin_proto_rawDesc), len(file_chidori_proto_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   30,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const (
 	Admin_Sandbox_FullMethodName     = "/chidori.v1.Admin/Sandbox"
 	Admin_Reload_FullMethodName      = "/chidori.v1.Admin/Reload"
 	Admin_ListLeases_FullMethodName  = "/chidori.v1.Admin/ListLeases"
+	Admin_ListQueues_FullMethodName  = "/chidori.v1.Admin/ListQueues"
 	Admin_RevokeLease_FullMethodName = "/chidori.v1.Admin/RevokeLease"
 	Admin_Backup_FullMethodName      = "/chidori.v1.Admin/Backup"
 	Admin_Check_FullMethodName       = "/chidori.v1.Admin/Check"
@@ -51,6 +52,8 @@ type AdminClient interface {
 	Reload(ctx context.Context, in *ReloadRequest, opts ...grpc.CallOption) (*ReloadResponse, error)
 	// Lists the runs that are leased now.
 	ListLeases(ctx context.Context, in *ListLeasesRequest, opts ...grpc.CallOption) (*ListLeasesResponse, error)
+	// Reports how many runs wait and run in each queue.
+	ListQueues(ctx context.Context, in *ListQueuesRequest, opts ...grpc.CallOption) (*ListQueuesResponse, error)
 	// Ends a run's lease, as if its holder had died. A launched agent is killed, and then started again.
 	RevokeLease(ctx context.Context, in *RevokeLeaseRequest, opts ...grpc.CallOption) (*RevokeLeaseResponse, error)
 	// Returns a consistent copy of the store, in pieces. It fails if the client stops reading for 60 seconds.
@@ -113,6 +116,16 @@ func (c *adminClient) ListLeases(ctx context.Context, in *ListLeasesRequest, opt
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListLeasesResponse)
 	err := c.cc.Invoke(ctx, Admin_ListLeases_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) ListQueues(ctx context.Context, in *ListQueuesRequest, opts ...grpc.CallOption) (*ListQueuesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListQueuesResponse)
+	err := c.cc.Invoke(ctx, Admin_ListQueues_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -251,6 +264,8 @@ type AdminServer interface {
 	Reload(context.Context, *ReloadRequest) (*ReloadResponse, error)
 	// Lists the runs that are leased now.
 	ListLeases(context.Context, *ListLeasesRequest) (*ListLeasesResponse, error)
+	// Reports how many runs wait and run in each queue.
+	ListQueues(context.Context, *ListQueuesRequest) (*ListQueuesResponse, error)
 	// Ends a run's lease, as if its holder had died. A launched agent is killed, and then started again.
 	RevokeLease(context.Context, *RevokeLeaseRequest) (*RevokeLeaseResponse, error)
 	// Returns a consistent copy of the store, in pieces. It fails if the client stops reading for 60 seconds.
@@ -290,6 +305,9 @@ func (UnimplementedAdminServer) Reload(context.Context, *ReloadRequest) (*Reload
 }
 func (UnimplementedAdminServer) ListLeases(context.Context, *ListLeasesRequest) (*ListLeasesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListLeases not implemented")
+}
+func (UnimplementedAdminServer) ListQueues(context.Context, *ListQueuesRequest) (*ListQueuesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListQueues not implemented")
 }
 func (UnimplementedAdminServer) RevokeLease(context.Context, *RevokeLeaseRequest) (*RevokeLeaseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeLease not implemented")
@@ -407,6 +425,24 @@ func _Admin_ListLeases_Handler(srv interface{}, ctx context.Context, dec func(in
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServer).ListLeases(ctx, req.(*ListLeasesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_ListQueues_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListQueuesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).ListQueues(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_ListQueues_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).ListQueues(ctx, req.(*ListQueuesRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -574,6 +610,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListLeases",
 			Handler:    _Admin_ListLeases_Handler,
+		},
+		{
+			MethodName: "ListQueues",
+			Handler:    _Admin_ListQueues_Handler,
 		},
 		{
 			MethodName: "RevokeLease",

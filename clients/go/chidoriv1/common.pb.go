@@ -74,6 +74,8 @@ const (
 	Reason_REASON_UNAUTHENTICATED Reason = 13
 	// The token's role, or the daemon's config, does not allow the request. PERMISSION_DENIED.
 	Reason_REASON_FORBIDDEN Reason = 14
+	// The run's queue is full, or rejects runs of a key that is at a limit. No run was created. RESOURCE_EXHAUSTED.
+	Reason_REASON_BUSY Reason = 20
 )
 
 // Enum value maps for Reason.
@@ -94,6 +96,7 @@ var (
 		12: "REASON_FINISHED",
 		13: "REASON_UNAUTHENTICATED",
 		14: "REASON_FORBIDDEN",
+		20: "REASON_BUSY",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":     0,
@@ -111,6 +114,7 @@ var (
 		"REASON_FINISHED":        12,
 		"REASON_UNAUTHENTICATED": 13,
 		"REASON_FORBIDDEN":       14,
+		"REASON_BUSY":            20,
 	}
 )
 
@@ -1024,7 +1028,7 @@ const file_chidori_proto_v1_common_proto_rawDesc = "" +
 	"\x04hint\x18\t \x01(\tR\x04hint\"/\n" +
 	"\x05Delta\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text*\xd9\x02\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text*\xea\x02\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eREASON_INVALID\x10\x01\x12\x14\n" +
@@ -1041,7 +1045,8 @@ const file_chidori_proto_v1_common_proto_rawDesc = "" +
 	"\rREASON_PARKED\x10\v\x12\x13\n" +
 	"\x0fREASON_FINISHED\x10\f\x12\x1a\n" +
 	"\x16REASON_UNAUTHENTICATED\x10\r\x12\x14\n" +
-	"\x10REASON_FORBIDDEN\x10\x0e*O\n" +
+	"\x10REASON_FORBIDDEN\x10\x0e\x12\x0f\n" +
+	"\vREASON_BUSY\x10\x14*O\n" +
 	"\bFileKind\x12\x19\n" +
 	"\x15FILE_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eFILE_KIND_LINK\x10\x01\x12\x14\n" +

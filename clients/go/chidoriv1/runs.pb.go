@@ -154,6 +154,21 @@ type Run struct {
 	Isolation []string `protobuf:"bytes,24,rep,name=isolation,proto3" json:"isolation,omitempty"`
 	// True if the run is queued for workers.
 	Served bool `protobuf:"varint,25,opt,name=served,proto3" json:"served,omitempty"`
+	// The queue that the run is in. Empty for an attached run.
+	QueueName string `protobuf:"bytes,40,opt,name=queue_name,json=queueName,proto3" json:"queue_name,omitempty"`
+	// The run's key in its queue, or empty if it has none.
+	Key string `protobuf:"bytes,41,opt,name=key,proto3" json:"key,omitempty"`
+	// The run's priority in its queue.
+	Priority int32 `protobuf:"zigzag32,42,opt,name=priority,proto3" json:"priority,omitempty"`
+	// True from `Pause` until `Resume`. The status is `STATUS_PAUSED` once the calls in flight have ended.
+	PauseRequested bool `protobuf:"varint,43,opt,name=pause_requested,json=pauseRequested,proto3" json:"pause_requested,omitempty"`
+	// What keeps a run that has work to do from getting a process, or empty. `reason` then says it in words.
+	// - `concurrency`: every slot of its queue is taken.
+	// - `per_key`, `starts_per_key` or `budget_per_key`: its key has reached that limit.
+	// - `worker`: no worker that serves it has room.
+	// - `delay`: the time of its start has not come.
+	// - `pause`: it has been paused.
+	HeldBy string `protobuf:"bytes,44,opt,name=held_by,json=heldBy,proto3" json:"held_by,omitempty"`
 	// The version of the workers that run it. Empty if any version may take it, or if it is not queued.
 	Version string `protobuf:"bytes,26,opt,name=version,proto3" json:"version,omitempty"`
 	// How many times the run's process has died or stopped responding, and the daemon has started it again.
@@ -369,6 +384,41 @@ func (x *Run) GetServed() bool {
 		return x.Served
 	}
 	return false
+}
+
+func (x *Run) GetQueueName() string {
+	if x != nil {
+		return x.QueueName
+	}
+	return ""
+}
+
+func (x *Run) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Run) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Run) GetPauseRequested() bool {
+	if x != nil {
+		return x.PauseRequested
+	}
+	return false
+}
+
+func (x *Run) GetHeldBy() string {
+	if x != nil {
+		return x.HeldBy
+	}
+	return ""
 }
 
 func (x *Run) GetVersion() string {
@@ -685,6 +735,8 @@ type Wait struct {
 	// - `doubt`: a decision, by `Resolve`.
 	// - `approval`: an approval or a denial, by `Approve`.
 	// - `budget`: a higher limit, by `Resume`.
+	// - `pause`: the end of a pause, by `Resume`.
+	// - `key_budget`: the deadline, when the run's key has room in its queue's `budget_per_key` again.
 	// - `signal`: a signal, by `Signal` or from another run.
 	// - `timer`: the deadline.
 	// - `children`: the end of child runs.
@@ -1065,6 +1117,17 @@ type StartRequest struct {
 	// With `queue`, the version of the workers that may take the run, cut to 256 characters. If empty, the run keeps the
 	// version of the first worker to take it.
 	Version string `protobuf:"bytes,15,opt,name=version,proto3" json:"version,omitempty"`
+	// The `[queues.NAME]` of the daemon's config that the run waits in. If empty, it is `default` for a launched run, and
+	// `workers` with `queue`. This and the next three fields are not allowed with `attach`. A queue that is full, or that
+	// rejects a busy key, fails the start with REASON_BUSY.
+	QueueName string `protobuf:"bytes,40,opt,name=queue_name,json=queueName,proto3" json:"queue_name,omitempty"`
+	// Whom or what the run is for, such as a customer, in up to 256 characters. Keys take turns, and a queue may limit
+	// each. Optional.
+	Key string `protobuf:"bytes,41,opt,name=key,proto3" json:"key,omitempty"`
+	// Runs with a higher priority leave the queue first. From -1,000 to 1,000.
+	Priority int32 `protobuf:"zigzag32,42,opt,name=priority,proto3" json:"priority,omitempty"`
+	// The run starts no sooner than this long from now, which may be up to 100 years.
+	DelayMs uint64 `protobuf:"varint,43,opt,name=delay_ms,json=delayMs,proto3" json:"delay_ms,omitempty"`
 	// With `launch`, the command-line arguments of the process. None may contain a NUL.
 	Arguments []string `protobuf:"bytes,16,rep,name=arguments,proto3" json:"arguments,omitempty"`
 	// A W3C Trace Context `traceparent`, under which the run's spans are placed. Optional. A malformed one is ignored.
@@ -1210,6 +1273,34 @@ func (x *StartRequest) GetVersion() string {
 		return x.Version
 	}
 	return ""
+}
+
+func (x *StartRequest) GetQueueName() string {
+	if x != nil {
+		return x.QueueName
+	}
+	return ""
+}
+
+func (x *StartRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *StartRequest) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *StartRequest) GetDelayMs() uint64 {
+	if x != nil {
+		return x.DelayMs
+	}
+	return 0
 }
 
 func (x *StartRequest) GetArguments() []string {
@@ -2791,6 +2882,95 @@ func (x *CancelResponse) GetRun() *Run {
 	return nil
 }
 
+type PauseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The run's id. Required.
+	RunId         string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseRequest) Reset() {
+	*x = PauseRequest{}
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseRequest) ProtoMessage() {}
+
+func (x *PauseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
+func (*PauseRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *PauseRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+type PauseResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Run           *Run                   `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseResponse) Reset() {
+	*x = PauseResponse{}
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseResponse) ProtoMessage() {}
+
+func (x *PauseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
+func (*PauseResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *PauseResponse) GetRun() *Run {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
 type ReadOutputRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The run's id. Required.
@@ -2805,7 +2985,7 @@ type ReadOutputRequest struct {
 
 func (x *ReadOutputRequest) Reset() {
 	*x = ReadOutputRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2817,7 +2997,7 @@ func (x *ReadOutputRequest) String() string {
 func (*ReadOutputRequest) ProtoMessage() {}
 
 func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2830,7 +3010,7 @@ func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputRequest.ProtoReflect.Descriptor instead.
 func (*ReadOutputRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{32}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ReadOutputRequest) GetRunId() string {
@@ -2866,7 +3046,7 @@ type ReadOutputResponse struct {
 
 func (x *ReadOutputResponse) Reset() {
 	*x = ReadOutputResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2878,7 +3058,7 @@ func (x *ReadOutputResponse) String() string {
 func (*ReadOutputResponse) ProtoMessage() {}
 
 func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2891,7 +3071,7 @@ func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{33}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ReadOutputResponse) GetData() []byte {
@@ -2920,7 +3100,7 @@ type UploadRequest struct {
 
 func (x *UploadRequest) Reset() {
 	*x = UploadRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2932,7 +3112,7 @@ func (x *UploadRequest) String() string {
 func (*UploadRequest) ProtoMessage() {}
 
 func (x *UploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2945,7 +3125,7 @@ func (x *UploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
 func (*UploadRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{34}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *UploadRequest) GetContents() [][]byte {
@@ -2972,7 +3152,7 @@ type UploadResponse struct {
 
 func (x *UploadResponse) Reset() {
 	*x = UploadResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2984,7 +3164,7 @@ func (x *UploadResponse) String() string {
 func (*UploadResponse) ProtoMessage() {}
 
 func (x *UploadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2997,7 +3177,7 @@ func (x *UploadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
 func (*UploadResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{35}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *UploadResponse) GetIds() []string {
@@ -3015,7 +3195,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3027,7 +3207,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3040,7 +3220,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
 }
 
 type StatsResponse struct {
@@ -3057,7 +3237,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3069,7 +3249,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3082,7 +3262,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *StatsResponse) GetRuns() map[string]uint64 {
@@ -3143,7 +3323,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3155,7 +3335,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3168,7 +3348,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ForkRequest) GetRunId() string {
@@ -3272,7 +3452,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3284,7 +3464,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3297,7 +3477,7 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ForkResponse) GetRun() *Run {
@@ -3343,7 +3523,7 @@ type ReplayRequest struct {
 
 func (x *ReplayRequest) Reset() {
 	*x = ReplayRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3355,7 +3535,7 @@ func (x *ReplayRequest) String() string {
 func (*ReplayRequest) ProtoMessage() {}
 
 func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3368,7 +3548,7 @@ func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayRequest.ProtoReflect.Descriptor instead.
 func (*ReplayRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ReplayRequest) GetRunId() string {
@@ -3473,7 +3653,7 @@ type ReplayResponse struct {
 
 func (x *ReplayResponse) Reset() {
 	*x = ReplayResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3485,7 +3665,7 @@ func (x *ReplayResponse) String() string {
 func (*ReplayResponse) ProtoMessage() {}
 
 func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3498,7 +3678,7 @@ func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayResponse.ProtoReflect.Descriptor instead.
 func (*ReplayResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ReplayResponse) GetDivergence() *Divergence {
@@ -3542,7 +3722,7 @@ type FilePiece struct {
 
 func (x *FilePiece) Reset() {
 	*x = FilePiece{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3554,7 +3734,7 @@ func (x *FilePiece) String() string {
 func (*FilePiece) ProtoMessage() {}
 
 func (x *FilePiece) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3567,7 +3747,7 @@ func (x *FilePiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilePiece.ProtoReflect.Descriptor instead.
 func (*FilePiece) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *FilePiece) GetName() string {
@@ -3604,7 +3784,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3616,7 +3796,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3629,7 +3809,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ExportRequest) GetRunId() string {
@@ -3678,7 +3858,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3690,7 +3870,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3703,7 +3883,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ExportResponse) GetPiece() *FilePiece {
@@ -3735,7 +3915,7 @@ type ReplacedSecret struct {
 
 func (x *ReplacedSecret) Reset() {
 	*x = ReplacedSecret{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3747,7 +3927,7 @@ func (x *ReplacedSecret) String() string {
 func (*ReplacedSecret) ProtoMessage() {}
 
 func (x *ReplacedSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3760,7 +3940,7 @@ func (x *ReplacedSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplacedSecret.ProtoReflect.Descriptor instead.
 func (*ReplacedSecret) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ReplacedSecret) GetName() string {
@@ -3795,7 +3975,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3807,7 +3987,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3820,7 +4000,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ImportRequest) GetPiece() *FilePiece {
@@ -3861,7 +4041,7 @@ type ImportResponse struct {
 
 func (x *ImportResponse) Reset() {
 	*x = ImportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3873,7 +4053,7 @@ func (x *ImportResponse) String() string {
 func (*ImportResponse) ProtoMessage() {}
 
 func (x *ImportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3886,7 +4066,7 @@ func (x *ImportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportResponse.ProtoReflect.Descriptor instead.
 func (*ImportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ImportResponse) GetRun() *Run {
@@ -3950,7 +4130,7 @@ type CheckPolicyRequest struct {
 
 func (x *CheckPolicyRequest) Reset() {
 	*x = CheckPolicyRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3962,7 +4142,7 @@ func (x *CheckPolicyRequest) String() string {
 func (*CheckPolicyRequest) ProtoMessage() {}
 
 func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3975,7 +4155,7 @@ func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyRequest.ProtoReflect.Descriptor instead.
 func (*CheckPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *CheckPolicyRequest) GetTerms() *Terms {
@@ -4013,7 +4193,7 @@ type CheckPolicyResponse struct {
 
 func (x *CheckPolicyResponse) Reset() {
 	*x = CheckPolicyResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4025,7 +4205,7 @@ func (x *CheckPolicyResponse) String() string {
 func (*CheckPolicyResponse) ProtoMessage() {}
 
 func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4038,7 +4218,7 @@ func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyResponse.ProtoReflect.Descriptor instead.
 func (*CheckPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{49}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *CheckPolicyResponse) GetSeq() uint64 {
@@ -4102,7 +4282,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4114,7 +4294,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4127,7 +4307,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{50}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *SignalRequest) GetRunId() string {
@@ -4176,7 +4356,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4188,7 +4368,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4201,7 +4381,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{51}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *SignalResponse) GetRun() *Run {
@@ -4236,7 +4416,7 @@ type ServeRequest struct {
 
 func (x *ServeRequest) Reset() {
 	*x = ServeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4248,7 +4428,7 @@ func (x *ServeRequest) String() string {
 func (*ServeRequest) ProtoMessage() {}
 
 func (x *ServeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4261,7 +4441,7 @@ func (x *ServeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeRequest.ProtoReflect.Descriptor instead.
 func (*ServeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{52}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ServeRequest) GetAgents() []string {
@@ -4307,7 +4487,7 @@ type ServeResponse struct {
 
 func (x *ServeResponse) Reset() {
 	*x = ServeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4319,7 +4499,7 @@ func (x *ServeResponse) String() string {
 func (*ServeResponse) ProtoMessage() {}
 
 func (x *ServeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4332,7 +4512,7 @@ func (x *ServeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeResponse.ProtoReflect.Descriptor instead.
 func (*ServeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{53}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ServeResponse) GetRunId() string {
@@ -4361,7 +4541,7 @@ var File_chidori_proto_v1_runs_proto protoreflect.FileDescriptor
 const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\n" +
 	"\x1bchidori_proto/v1/runs.proto\x12\n" +
-	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\"\xe9\a\n" +
+	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\"\xf8\b\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12*\n" +
@@ -4392,7 +4572,13 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x06origin\x18\x16 \x01(\v2\x12.chidori.v1.OriginR\x06origin\x12'\n" +
 	"\x05terms\x18\x17 \x01(\v2\x11.chidori.v1.TermsR\x05terms\x12\x1c\n" +
 	"\tisolation\x18\x18 \x03(\tR\tisolation\x12\x16\n" +
-	"\x06served\x18\x19 \x01(\bR\x06served\x12\x18\n" +
+	"\x06served\x18\x19 \x01(\bR\x06served\x12\x1d\n" +
+	"\n" +
+	"queue_name\x18( \x01(\tR\tqueueName\x12\x10\n" +
+	"\x03key\x18) \x01(\tR\x03key\x12\x1a\n" +
+	"\bpriority\x18* \x01(\x11R\bpriority\x12'\n" +
+	"\x0fpause_requested\x18+ \x01(\bR\x0epauseRequested\x12\x17\n" +
+	"\aheld_by\x18, \x01(\tR\x06heldBy\x12\x18\n" +
 	"\aversion\x18\x1a \x01(\tR\aversion\x12\x1a\n" +
 	"\brestarts\x18\x1b \x01(\x04R\brestarts\x12%\n" +
 	"\x0erestart_reason\x18\x1c \x01(\tR\rrestartReason\x12'\n" +
@@ -4448,7 +4634,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12%\n" +
 	"\x0eworking_folder\x18\x03 \x01(\tR\rworkingFolder\x12\x16\n" +
-	"\x06python\x18\x04 \x01(\tR\x06python\"\xd1\x05\n" +
+	"\x06python\x18\x04 \x01(\tR\x06python\"\xb9\x06\n" +
 	"\fStartRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x14\n" +
@@ -4465,7 +4651,12 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\tworkspace\x18\f \x03(\v2\x10.chidori.v1.FileR\tworkspace\x12'\n" +
 	"\x05terms\x18\r \x01(\v2\x11.chidori.v1.TermsR\x05terms\x12\x14\n" +
 	"\x05queue\x18\x0e \x01(\bR\x05queue\x12\x18\n" +
-	"\aversion\x18\x0f \x01(\tR\aversion\x12\x1c\n" +
+	"\aversion\x18\x0f \x01(\tR\aversion\x12\x1d\n" +
+	"\n" +
+	"queue_name\x18( \x01(\tR\tqueueName\x12\x10\n" +
+	"\x03key\x18) \x01(\tR\x03key\x12\x1a\n" +
+	"\bpriority\x18* \x01(\x11R\bpriority\x12\x19\n" +
+	"\bdelay_ms\x18+ \x01(\x04R\adelayMs\x12\x1c\n" +
 	"\targuments\x18\x10 \x03(\tR\targuments\x12 \n" +
 	"\vtraceparent\x18\x11 \x01(\tR\vtraceparent\x127\n" +
 	"\vhost_folder\x18\x12 \x01(\v2\x16.chidori.v1.HostFolderR\n" +
@@ -4590,6 +4781,10 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\rCancelRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\"3\n" +
 	"\x0eCancelResponse\x12!\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"%\n" +
+	"\fPauseRequest\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\"2\n" +
+	"\rPauseResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"Z\n" +
 	"\x11ReadOutputRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x16\n" +
@@ -4746,7 +4941,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x0fSTATUS_DIVERGED\x10\x06\x12\x14\n" +
 	"\x10STATUS_COMPLETED\x10\a\x12\x11\n" +
 	"\rSTATUS_FAILED\x10\b\x12\x14\n" +
-	"\x10STATUS_CANCELLED\x10\t2\xb6\n" +
+	"\x10STATUS_CANCELLED\x10\t2\xf4\n" +
 	"\n" +
 	"\x04Runs\x12<\n" +
 	"\x05Start\x12\x18.chidori.v1.StartRequest\x1a\x19.chidori.v1.StartResponse\x12B\n" +
@@ -4761,7 +4956,8 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\aApprove\x12\x1a.chidori.v1.ApproveRequest\x1a\x1b.chidori.v1.ApproveResponse\x12?\n" +
 	"\x06Signal\x12\x19.chidori.v1.SignalRequest\x1a\x1a.chidori.v1.SignalResponse\x12@\n" +
 	"\x05Serve\x12\x18.chidori.v1.ServeRequest\x1a\x19.chidori.v1.ServeResponse(\x010\x01\x12?\n" +
-	"\x06Cancel\x12\x19.chidori.v1.CancelRequest\x1a\x1a.chidori.v1.CancelResponse\x12K\n" +
+	"\x06Cancel\x12\x19.chidori.v1.CancelRequest\x1a\x1a.chidori.v1.CancelResponse\x12<\n" +
+	"\x05Pause\x12\x18.chidori.v1.PauseRequest\x1a\x19.chidori.v1.PauseResponse\x12K\n" +
 	"\n" +
 	"ReadOutput\x12\x1d.chidori.v1.ReadOutputRequest\x1a\x1e.chidori.v1.ReadOutputResponse\x12<\n" +
 	"\x05Stats\x12\x18.chidori.v1.StatsRequest\x1a\x19.chidori.v1.StatsResponse\x12?\n" +
@@ -4785,7 +4981,7 @@ func file_chidori_proto_v1_runs_proto_rawDescGZIP() []byte {
 }
 
 var file_chidori_proto_v1_runs_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 65)
+var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 67)
 var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(Status)(0),                 // 0: chidori.v1.Status
 	(*Run)(nil),                 // 1: chidori.v1.Run
@@ -4820,46 +5016,48 @@ var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(*ApproveResponse)(nil),     // 30: chidori.v1.ApproveResponse
 	(*CancelRequest)(nil),       // 31: chidori.v1.CancelRequest
 	(*CancelResponse)(nil),      // 32: chidori.v1.CancelResponse
-	(*ReadOutputRequest)(nil),   // 33: chidori.v1.ReadOutputRequest
-	(*ReadOutputResponse)(nil),  // 34: chidori.v1.ReadOutputResponse
-	(*UploadRequest)(nil),       // 35: chidori.v1.UploadRequest
-	(*UploadResponse)(nil),      // 36: chidori.v1.UploadResponse
-	(*StatsRequest)(nil),        // 37: chidori.v1.StatsRequest
-	(*StatsResponse)(nil),       // 38: chidori.v1.StatsResponse
-	(*ForkRequest)(nil),         // 39: chidori.v1.ForkRequest
-	(*ForkResponse)(nil),        // 40: chidori.v1.ForkResponse
-	(*ReplayRequest)(nil),       // 41: chidori.v1.ReplayRequest
-	(*ReplayResponse)(nil),      // 42: chidori.v1.ReplayResponse
-	(*FilePiece)(nil),           // 43: chidori.v1.FilePiece
-	(*ExportRequest)(nil),       // 44: chidori.v1.ExportRequest
-	(*ExportResponse)(nil),      // 45: chidori.v1.ExportResponse
-	(*ReplacedSecret)(nil),      // 46: chidori.v1.ReplacedSecret
-	(*ImportRequest)(nil),       // 47: chidori.v1.ImportRequest
-	(*ImportResponse)(nil),      // 48: chidori.v1.ImportResponse
-	(*CheckPolicyRequest)(nil),  // 49: chidori.v1.CheckPolicyRequest
-	(*CheckPolicyResponse)(nil), // 50: chidori.v1.CheckPolicyResponse
-	(*SignalRequest)(nil),       // 51: chidori.v1.SignalRequest
-	(*SignalResponse)(nil),      // 52: chidori.v1.SignalResponse
-	(*ServeRequest)(nil),        // 53: chidori.v1.ServeRequest
-	(*ServeResponse)(nil),       // 54: chidori.v1.ServeResponse
-	nil,                         // 55: chidori.v1.StartRequest.EnvEntry
-	nil,                         // 56: chidori.v1.ResumeRequest.EnvEntry
-	nil,                         // 57: chidori.v1.UploadRequest.EnvEntry
-	nil,                         // 58: chidori.v1.StatsResponse.RunsEntry
-	nil,                         // 59: chidori.v1.ForkRequest.EnvEntry
-	nil,                         // 60: chidori.v1.ReplayRequest.EnvEntry
-	nil,                         // 61: chidori.v1.ReplayResponse.MarksEntry
-	nil,                         // 62: chidori.v1.ExportRequest.EnvEntry
-	nil,                         // 63: chidori.v1.ExportRequest.GitPathsEntry
-	nil,                         // 64: chidori.v1.ImportResponse.SourceEntry
-	nil,                         // 65: chidori.v1.ImportResponse.ChildSourceEntry
-	(*Failure)(nil),             // 66: chidori.v1.Failure
-	(*Divergence)(nil),          // 67: chidori.v1.Divergence
-	(*Terms)(nil),               // 68: chidori.v1.Terms
-	(*TokenUsage)(nil),          // 69: chidori.v1.TokenUsage
-	(*Source)(nil),              // 70: chidori.v1.Source
-	(*File)(nil),                // 71: chidori.v1.File
-	(*HostFolder)(nil),          // 72: chidori.v1.HostFolder
+	(*PauseRequest)(nil),        // 33: chidori.v1.PauseRequest
+	(*PauseResponse)(nil),       // 34: chidori.v1.PauseResponse
+	(*ReadOutputRequest)(nil),   // 35: chidori.v1.ReadOutputRequest
+	(*ReadOutputResponse)(nil),  // 36: chidori.v1.ReadOutputResponse
+	(*UploadRequest)(nil),       // 37: chidori.v1.UploadRequest
+	(*UploadResponse)(nil),      // 38: chidori.v1.UploadResponse
+	(*StatsRequest)(nil),        // 39: chidori.v1.StatsRequest
+	(*StatsResponse)(nil),       // 40: chidori.v1.StatsResponse
+	(*ForkRequest)(nil),         // 41: chidori.v1.ForkRequest
+	(*ForkResponse)(nil),        // 42: chidori.v1.ForkResponse
+	(*ReplayRequest)(nil),       // 43: chidori.v1.ReplayRequest
+	(*ReplayResponse)(nil),      // 44: chidori.v1.ReplayResponse
+	(*FilePiece)(nil),           // 45: chidori.v1.FilePiece
+	(*ExportRequest)(nil),       // 46: chidori.v1.ExportRequest
+	(*ExportResponse)(nil),      // 47: chidori.v1.ExportResponse
+	(*ReplacedSecret)(nil),      // 48: chidori.v1.ReplacedSecret
+	(*ImportRequest)(nil),       // 49: chidori.v1.ImportRequest
+	(*ImportResponse)(nil),      // 50: chidori.v1.ImportResponse
+	(*CheckPolicyRequest)(nil),  // 51: chidori.v1.CheckPolicyRequest
+	(*CheckPolicyResponse)(nil), // 52: chidori.v1.CheckPolicyResponse
+	(*SignalRequest)(nil),       // 53: chidori.v1.SignalRequest
+	(*SignalResponse)(nil),      // 54: chidori.v1.SignalResponse
+	(*ServeRequest)(nil),        // 55: chidori.v1.ServeRequest
+	(*ServeResponse)(nil),       // 56: chidori.v1.ServeResponse
+	nil,                         // 57: chidori.v1.StartRequest.EnvEntry
+	nil,                         // 58: chidori.v1.ResumeRequest.EnvEntry
+	nil,                         // 59: chidori.v1.UploadRequest.EnvEntry
+	nil,                         // 60: chidori.v1.StatsResponse.RunsEntry
+	nil,                         // 61: chidori.v1.ForkRequest.EnvEntry
+	nil,                         // 62: chidori.v1.ReplayRequest.EnvEntry
+	nil,                         // 63: chidori.v1.ReplayResponse.MarksEntry
+	nil,                         // 64: chidori.v1.ExportRequest.EnvEntry
+	nil,                         // 65: chidori.v1.ExportRequest.GitPathsEntry
+	nil,                         // 66: chidori.v1.ImportResponse.SourceEntry
+	nil,                         // 67: chidori.v1.ImportResponse.ChildSourceEntry
+	(*Failure)(nil),             // 68: chidori.v1.Failure
+	(*Divergence)(nil),          // 69: chidori.v1.Divergence
+	(*Terms)(nil),               // 70: chidori.v1.Terms
+	(*TokenUsage)(nil),          // 71: chidori.v1.TokenUsage
+	(*Source)(nil),              // 72: chidori.v1.Source
+	(*File)(nil),                // 73: chidori.v1.File
+	(*HostFolder)(nil),          // 74: chidori.v1.HostFolder
 }
 var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	0,  // 0: chidori.v1.Run.status:type_name -> chidori.v1.Status
@@ -4867,20 +5065,20 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	8,  // 2: chidori.v1.Run.owner:type_name -> chidori.v1.Owner
 	5,  // 3: chidori.v1.Run.spend:type_name -> chidori.v1.Spend
 	6,  // 4: chidori.v1.Run.waits:type_name -> chidori.v1.Wait
-	66, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
-	67, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
+	68, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
+	69, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
 	4,  // 7: chidori.v1.Run.parent:type_name -> chidori.v1.Parent
 	3,  // 8: chidori.v1.Run.origin:type_name -> chidori.v1.Origin
-	68, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
+	70, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
 	2,  // 10: chidori.v1.Run.rerun:type_name -> chidori.v1.Rerun
-	69, // 11: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
-	70, // 12: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
+	71, // 11: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
+	72, // 12: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
 	7,  // 13: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
-	55, // 14: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
+	57, // 14: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
 	8,  // 15: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
-	71, // 16: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
-	68, // 17: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
-	72, // 18: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
+	73, // 16: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
+	70, // 17: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
+	74, // 18: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
 	1,  // 19: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
 	8,  // 20: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
 	1,  // 21: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
@@ -4890,85 +5088,88 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	15, // 25: chidori.v1.GetResponse.changed_files:type_name -> chidori.v1.ChangedFiles
 	0,  // 26: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
 	1,  // 27: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
-	70, // 28: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
-	56, // 29: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
-	68, // 30: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
+	72, // 28: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
+	58, // 29: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
+	70, // 30: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
 	1,  // 31: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
 	1,  // 32: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
 	1,  // 33: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
 	1,  // 34: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
 	1,  // 35: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
-	57, // 36: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
-	58, // 37: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
-	5,  // 38: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
-	70, // 39: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
-	7,  // 40: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
-	59, // 41: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
-	68, // 42: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 43: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
-	70, // 44: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
-	7,  // 45: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
-	60, // 46: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
-	72, // 47: chidori.v1.ReplayRequest.host_folder:type_name -> chidori.v1.HostFolder
-	71, // 48: chidori.v1.ReplayRequest.workspace:type_name -> chidori.v1.File
-	67, // 49: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
-	61, // 50: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
-	62, // 51: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
-	63, // 52: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
-	43, // 53: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
-	46, // 54: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
-	43, // 55: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
-	1,  // 56: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
-	64, // 57: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
-	65, // 58: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
-	68, // 59: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 60: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
-	8,  // 61: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
-	9,  // 62: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
-	11, // 63: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
-	13, // 64: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
-	17, // 65: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
-	21, // 66: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
-	23, // 67: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
-	25, // 68: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
-	27, // 69: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
-	29, // 70: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
-	51, // 71: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
-	53, // 72: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
-	31, // 73: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
-	33, // 74: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
-	37, // 75: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
-	35, // 76: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
-	39, // 77: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
-	41, // 78: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
-	44, // 79: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
-	47, // 80: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
-	49, // 81: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
-	10, // 82: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
-	12, // 83: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
-	14, // 84: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
-	18, // 85: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
-	22, // 86: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
-	24, // 87: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
-	26, // 88: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
-	28, // 89: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
-	30, // 90: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
-	52, // 91: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
-	54, // 92: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
-	32, // 93: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
-	34, // 94: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
-	38, // 95: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
-	36, // 96: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
-	40, // 97: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
-	42, // 98: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
-	45, // 99: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
-	48, // 100: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
-	50, // 101: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
-	82, // [82:102] is the sub-list for method output_type
-	62, // [62:82] is the sub-list for method input_type
-	62, // [62:62] is the sub-list for extension type_name
-	62, // [62:62] is the sub-list for extension extendee
-	0,  // [0:62] is the sub-list for field type_name
+	1,  // 36: chidori.v1.PauseResponse.run:type_name -> chidori.v1.Run
+	59, // 37: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
+	60, // 38: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
+	5,  // 39: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
+	72, // 40: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
+	7,  // 41: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
+	61, // 42: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
+	70, // 43: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 44: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
+	72, // 45: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
+	7,  // 46: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
+	62, // 47: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
+	74, // 48: chidori.v1.ReplayRequest.host_folder:type_name -> chidori.v1.HostFolder
+	73, // 49: chidori.v1.ReplayRequest.workspace:type_name -> chidori.v1.File
+	69, // 50: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
+	63, // 51: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
+	64, // 52: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
+	65, // 53: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
+	45, // 54: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
+	48, // 55: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
+	45, // 56: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
+	1,  // 57: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
+	66, // 58: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
+	67, // 59: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
+	70, // 60: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 61: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
+	8,  // 62: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
+	9,  // 63: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
+	11, // 64: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
+	13, // 65: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
+	17, // 66: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
+	21, // 67: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
+	23, // 68: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
+	25, // 69: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
+	27, // 70: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
+	29, // 71: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
+	53, // 72: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
+	55, // 73: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
+	31, // 74: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
+	33, // 75: chidori.v1.Runs.Pause:input_type -> chidori.v1.PauseRequest
+	35, // 76: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
+	39, // 77: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
+	37, // 78: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
+	41, // 79: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
+	43, // 80: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
+	46, // 81: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
+	49, // 82: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
+	51, // 83: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
+	10, // 84: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
+	12, // 85: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
+	14, // 86: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
+	18, // 87: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
+	22, // 88: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
+	24, // 89: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
+	26, // 90: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
+	28, // 91: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
+	30, // 92: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
+	54, // 93: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
+	56, // 94: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
+	32, // 95: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
+	34, // 96: chidori.v1.Runs.Pause:output_type -> chidori.v1.PauseResponse
+	36, // 97: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
+	40, // 98: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
+	38, // 99: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
+	42, // 100: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
+	44, // 101: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
+	47, // 102: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
+	50, // 103: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
+	52, // 104: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
+	84, // [84:105] is the sub-list for method output_type
+	63, // [63:84] is the sub-list for method input_type
+	63, // [63:63] is the sub-list for extension type_name
+	63, // [63:63] is the sub-list for extension extendee
+	0,  // [0:63] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_runs_proto_init() }
@@ -4984,14 +5185,14 @@ func file_chidori_proto_v1_runs_proto_init() {
 		(*ResolveRequest_Retry)(nil),
 		(*ResolveRequest_Fail)(nil),
 	}
-	file_chidori_proto_v1_runs_proto_msgTypes[38].OneofWrappers = []any{}
+	file_chidori_proto_v1_runs_proto_msgTypes[40].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_runs_proto_rawDesc), len(file_chidori_proto_v1_runs_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   65,
+			NumMessages:   67,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -33,6 +33,7 @@ const (
 	Runs_Signal_FullMethodName      = "/chidori.v1.Runs/Signal"
 	Runs_Serve_FullMethodName       = "/chidori.v1.Runs/Serve"
 	Runs_Cancel_FullMethodName      = "/chidori.v1.Runs/Cancel"
+	Runs_Pause_FullMethodName       = "/chidori.v1.Runs/Pause"
 	Runs_ReadOutput_FullMethodName  = "/chidori.v1.Runs/ReadOutput"
 	Runs_Stats_FullMethodName       = "/chidori.v1.Runs/Stats"
 	Runs_Upload_FullMethodName      = "/chidori.v1.Runs/Upload"
@@ -78,6 +79,8 @@ type RunsClient interface {
 	Serve(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ServeRequest, ServeResponse], error)
 	// Cancels an unfinished run. Cancelling it again does nothing.
 	Cancel(ctx context.Context, in *CancelRequest, opts ...grpc.CallOption) (*CancelResponse, error)
+	// Holds an unfinished run and its children before their next calls, until `Resume`. Pausing it again does nothing.
+	Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error)
 	// Reads what a launched run's processes wrote to stdout and stderr.
 	ReadOutput(ctx context.Context, in *ReadOutputRequest, opts ...grpc.CallOption) (*ReadOutputResponse, error)
 	// Returns totals over all runs.
@@ -229,6 +232,16 @@ func (c *runsClient) Cancel(ctx context.Context, in *CancelRequest, opts ...grpc
 	return out, nil
 }
 
+func (c *runsClient) Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PauseResponse)
+	err := c.cc.Invoke(ctx, Runs_Pause_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *runsClient) ReadOutput(ctx context.Context, in *ReadOutputRequest, opts ...grpc.CallOption) (*ReadOutputResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ReadOutputResponse)
@@ -365,6 +378,8 @@ type RunsServer interface {
 	Serve(grpc.BidiStreamingServer[ServeRequest, ServeResponse]) error
 	// Cancels an unfinished run. Cancelling it again does nothing.
 	Cancel(context.Context, *CancelRequest) (*CancelResponse, error)
+	// Holds an unfinished run and its children before their next calls, until `Resume`. Pausing it again does nothing.
+	Pause(context.Context, *PauseRequest) (*PauseResponse, error)
 	// Reads what a launched run's processes wrote to stdout and stderr.
 	ReadOutput(context.Context, *ReadOutputRequest) (*ReadOutputResponse, error)
 	// Returns totals over all runs.
@@ -428,6 +443,9 @@ func (UnimplementedRunsServer) Serve(grpc.BidiStreamingServer[ServeRequest, Serv
 }
 func (UnimplementedRunsServer) Cancel(context.Context, *CancelRequest) (*CancelResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Cancel not implemented")
+}
+func (UnimplementedRunsServer) Pause(context.Context, *PauseRequest) (*PauseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Pause not implemented")
 }
 func (UnimplementedRunsServer) ReadOutput(context.Context, *ReadOutputRequest) (*ReadOutputResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReadOutput not implemented")
@@ -679,6 +697,24 @@ func _Runs_Cancel_Handler(srv interface{}, ctx context.Context, dec func(interfa
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Runs_Pause_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PauseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RunsServer).Pause(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Runs_Pause_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RunsServer).Pause(ctx, req.(*PauseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Runs_ReadOutput_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ReadOutputRequest)
 	if err := dec(in); err != nil {
@@ -848,6 +884,10 @@ var Runs_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Cancel",
 			Handler:    _Runs_Cancel_Handler,
+		},
+		{
+			MethodName: "Pause",
+			Handler:    _Runs_Pause_Handler,
 		},
 		{
 			MethodName: "ReadOutput",

@@ -23,7 +23,7 @@ from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
 from chidorid.operations.rules import policy_changes, workspaces
 from chidorid.operations.rules.commands import RunCommands
-from chidorid.operations.rules.starts import Start, Starts
+from chidorid.operations.rules.starts import QueueOptions, Start, Starts
 from chidorid.operations.views.runs import RunViews
 from chidorid.persistence.uploads import Uploads
 from chidorid.runs import ids
@@ -56,6 +56,7 @@ class NewRun:
     retry_failed: bool = False
     queue: bool = False  # The workers that serve `agent` run it.
     version: str = ""
+    queueing: QueueOptions = field(default_factory=QueueOptions)
 
 
 class StartingOperations(Operations):
@@ -205,6 +206,7 @@ class StartingOperations(Operations):
             source=new.source,
             placement=Placement(launch, is_launched, served=new.queue, version=new.version[:MAX_NAME_CHARACTERS]),
             permissions=Permissions(policy, must_isolate=not caller.is_operator),
+            queueing=new.queueing,
             attached=new.attach is not None,
             retry_failed=new.retry_failed,
             arguments=new.arguments,

@@ -74,6 +74,18 @@ class Placement:
 
 
 @dataclass(frozen=True, slots=True)
+class Queueing:
+    """A run's place among the runs that wait for a process or a worker."""
+
+    queue: str = ""  # If this is empty, the run is in the built-in queue for launched runs or the one for workers.
+    key: str = ""
+    priority: int = 0
+    inherits_key: bool = False  # Another run started this one under its own key, so no limit on starts applies.
+    is_admitted: bool = False  # The run has had its first slot. It holds its key from then until it finishes.
+    ready_since_ms: int = 0  # The run has waited in its queue since then. This is 0 while it does not wait there.
+
+
+@dataclass(frozen=True, slots=True)
 class Permissions:
     """What a run is allowed to do."""
 
@@ -140,7 +152,8 @@ class Waiting:
     waits: tuple[Wait, ...] = ()
     parked: bool = False  # Its process was stopped, and is not started again until a wait ends.
     queued: bool = False  # A branch waits for its turn among its siblings.
-    not_before_ms: int = 0  # An actor's restart backoff ends then.
+    not_before_ms: int = 0  # The delay of the run's start, or an actor's restart backoff, ends then.
+    is_paused: bool = False  # A person has paused the run, so it makes no call until they resume it.
     needs_resume: bool = False  # It is not launched until a person resumes it.
     is_restored: bool = False  # Only a resume releases it: no answer, no signal and no attached process does.
     # The run's last process may have had effects that are not on record, which another process would have again.
@@ -225,6 +238,7 @@ class RunState:
     inputs: Inputs
     progress: Progress
     placement: Placement = Placement()
+    queueing: Queueing = Queueing()
     permissions: Permissions = Permissions()
     secrets: SecretNames = SecretNames()
     relations: Relations = Relations()

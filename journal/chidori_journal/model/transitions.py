@@ -33,6 +33,7 @@ from chidori_journal.model.state import (
     Permissions,
     Placement,
     Progress,
+    Queueing,
     Relations,
     RunState,
     SecretNames,
@@ -268,6 +269,14 @@ def gateway_request_received(state: RunState, number: int) -> RunState:
 def gateway_reply_delivered(state: RunState, number: int) -> RunState:
     left = tuple(each for each in state.ownership.undelivered if each != number)
     return replace(state, ownership=replace(state.ownership, undelivered=left))
+
+
+# Queues.
+
+
+def queue_chosen(state: RunState, queue: str, key: str, priority: int, *, not_before_ms: int) -> RunState:
+    waiting = replace(state.waiting, not_before_ms=not_before_ms)
+    return replace(state, queueing=Queueing(queue, key, priority), waiting=waiting)
 
 
 # Crashes.

@@ -222,3 +222,33 @@ class RevokeTokenRequest(_message.Message):
 class RevokeTokenResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class ListQueuesRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListQueuesResponse(_message.Message):
+    __slots__ = ("queues",)
+    QUEUES_FIELD_NUMBER: _ClassVar[int]
+    queues: _containers.RepeatedCompositeFieldContainer[Queue]
+    def __init__(self, queues: _Optional[_Iterable[_Union[Queue, _Mapping]]] = ...) -> None: ...
+
+class Queue(_message.Message):
+    __slots__ = ("name", "depth", "running", "concurrency", "oldest_wait_ms", "delayed", "waiting_keys", "max_depth")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DEPTH_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
+    CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_WAIT_MS_FIELD_NUMBER: _ClassVar[int]
+    DELAYED_FIELD_NUMBER: _ClassVar[int]
+    WAITING_KEYS_FIELD_NUMBER: _ClassVar[int]
+    MAX_DEPTH_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    depth: int
+    running: int
+    concurrency: int
+    oldest_wait_ms: int
+    delayed: int
+    waiting_keys: int
+    max_depth: int
+    def __init__(self, name: _Optional[str] = ..., depth: _Optional[int] = ..., running: _Optional[int] = ..., concurrency: _Optional[int] = ..., oldest_wait_ms: _Optional[int] = ..., delayed: _Optional[int] = ..., waiting_keys: _Optional[int] = ..., max_depth: _Optional[int] = ...) -> None: ...

@@ -55,6 +55,11 @@ class AdminStub:
                 request_serializer=chidori__proto_dot_v1_dot_admin__pb2.ListLeasesRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.ListLeasesResponse.FromString,
                 _registered_method=True)
+        self.ListQueues = channel.unary_unary(
+                '/chidori.v1.Admin/ListQueues',
+                request_serializer=chidori__proto_dot_v1_dot_admin__pb2.ListQueuesRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.ListQueuesResponse.FromString,
+                _registered_method=True)
         self.RevokeLease = channel.unary_unary(
                 '/chidori.v1.Admin/RevokeLease',
                 request_serializer=chidori__proto_dot_v1_dot_admin__pb2.RevokeLeaseRequest.SerializeToString,
@@ -130,6 +135,13 @@ class AdminServicer:
 
     def ListLeases(self, request, context):
         """Lists the runs that are leased now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListQueues(self, request, context):
+        """Reports how many runs wait and run in each queue.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -220,6 +232,11 @@ def add_AdminServicer_to_server(servicer, server):
                     servicer.ListLeases,
                     request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.ListLeasesRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_admin__pb2.ListLeasesResponse.SerializeToString,
+            ),
+            'ListQueues': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListQueues,
+                    request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.ListQueuesRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_admin__pb2.ListQueuesResponse.SerializeToString,
             ),
             'RevokeLease': grpc.unary_unary_rpc_method_handler(
                     servicer.RevokeLease,
@@ -376,6 +393,33 @@ class Admin:
             '/chidori.v1.Admin/ListLeases',
             chidori__proto_dot_v1_dot_admin__pb2.ListLeasesRequest.SerializeToString,
             chidori__proto_dot_v1_dot_admin__pb2.ListLeasesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListQueues(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Admin/ListQueues',
+            chidori__proto_dot_v1_dot_admin__pb2.ListQueuesRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_admin__pb2.ListQueuesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -43,6 +43,8 @@ class AdminStub:
     """
     ListLeases: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListLeasesRequest, _admin_pb2.ListLeasesResponse]
     """Lists the runs that are leased now."""
+    ListQueues: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListQueuesRequest, _admin_pb2.ListQueuesResponse]
+    """Reports how many runs wait and run in each queue."""
     RevokeLease: _grpc.UnaryUnaryMultiCallable[_admin_pb2.RevokeLeaseRequest, _admin_pb2.RevokeLeaseResponse]
     """Ends a run's lease, as if its holder had died. A launched agent is killed, and then started again."""
     Backup: _grpc.UnaryStreamMultiCallable[_admin_pb2.BackupRequest, _admin_pb2.BackupResponse]
@@ -77,6 +79,8 @@ class AdminAsyncStub(AdminStub):
     """
     ListLeases: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListLeasesRequest, _admin_pb2.ListLeasesResponse]  # type: ignore[assignment]
     """Lists the runs that are leased now."""
+    ListQueues: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListQueuesRequest, _admin_pb2.ListQueuesResponse]  # type: ignore[assignment]
+    """Reports how many runs wait and run in each queue."""
     RevokeLease: _aio.UnaryUnaryMultiCallable[_admin_pb2.RevokeLeaseRequest, _admin_pb2.RevokeLeaseResponse]  # type: ignore[assignment]
     """Ends a run's lease, as if its holder had died. A launched agent is killed, and then started again."""
     Backup: _aio.UnaryStreamMultiCallable[_admin_pb2.BackupRequest, _admin_pb2.BackupResponse]  # type: ignore[assignment]
@@ -132,6 +136,14 @@ class AdminServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.ListLeasesResponse, _abc.Awaitable[_admin_pb2.ListLeasesResponse]]:
         """Lists the runs that are leased now."""
+
+    @_abc_1.abstractmethod
+    def ListQueues(
+        self,
+        request: _admin_pb2.ListQueuesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.ListQueuesResponse, _abc.Awaitable[_admin_pb2.ListQueuesResponse]]:
+        """Reports how many runs wait and run in each queue."""
 
     @_abc_1.abstractmethod
     def RevokeLease(

@@ -24,6 +24,7 @@ class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REASON_FINISHED: _ClassVar[Reason]
     REASON_UNAUTHENTICATED: _ClassVar[Reason]
     REASON_FORBIDDEN: _ClassVar[Reason]
+    REASON_BUSY: _ClassVar[Reason]
 
 class FileKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -45,6 +46,7 @@ REASON_PARKED: Reason
 REASON_FINISHED: Reason
 REASON_UNAUTHENTICATED: Reason
 REASON_FORBIDDEN: Reason
+REASON_BUSY: Reason
 FILE_KIND_UNSPECIFIED: FileKind
 FILE_KIND_LINK: FileKind
 FILE_KIND_FOLDER: FileKind

@@ -32,7 +32,7 @@ STATUS_FAILED: Status
 STATUS_CANCELLED: Status
 
 class Run(_message.Message):
-    __slots__ = ("id", "agent", "status", "reason", "created_at_ms", "updated_at_ms", "model", "launched", "launch", "source_commit", "calls", "replayed_calls", "live_calls", "epoch", "owner", "spend", "waits", "failure", "divergence", "parent", "running_ms", "origin", "terms", "isolation", "served", "version", "restarts", "restart_reason", "rerun")
+    __slots__ = ("id", "agent", "status", "reason", "created_at_ms", "updated_at_ms", "model", "launched", "launch", "source_commit", "calls", "replayed_calls", "live_calls", "epoch", "owner", "spend", "waits", "failure", "divergence", "parent", "running_ms", "origin", "terms", "isolation", "served", "queue_name", "key", "priority", "pause_requested", "held_by", "version", "restarts", "restart_reason", "rerun")
     ID_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
@@ -58,6 +58,11 @@ class Run(_message.Message):
     TERMS_FIELD_NUMBER: _ClassVar[int]
     ISOLATION_FIELD_NUMBER: _ClassVar[int]
     SERVED_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_NAME_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    PAUSE_REQUESTED_FIELD_NUMBER: _ClassVar[int]
+    HELD_BY_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     RESTARTS_FIELD_NUMBER: _ClassVar[int]
     RESTART_REASON_FIELD_NUMBER: _ClassVar[int]
@@ -87,11 +92,16 @@ class Run(_message.Message):
     terms: _common_pb2.Terms
     isolation: _containers.RepeatedScalarFieldContainer[str]
     served: bool
+    queue_name: str
+    key: str
+    priority: int
+    pause_requested: bool
+    held_by: str
     version: str
     restarts: int
     restart_reason: str
     rerun: Rerun
-    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., reason: _Optional[str] = ..., created_at_ms: _Optional[int] = ..., updated_at_ms: _Optional[int] = ..., model: _Optional[str] = ..., launched: _Optional[bool] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., source_commit: _Optional[str] = ..., calls: _Optional[int] = ..., replayed_calls: _Optional[int] = ..., live_calls: _Optional[int] = ..., epoch: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., spend: _Optional[_Iterable[_Union[Spend, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[Wait, _Mapping]]] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., running_ms: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., isolation: _Optional[_Iterable[str]] = ..., served: _Optional[bool] = ..., version: _Optional[str] = ..., restarts: _Optional[int] = ..., restart_reason: _Optional[str] = ..., rerun: _Optional[_Union[Rerun, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., reason: _Optional[str] = ..., created_at_ms: _Optional[int] = ..., updated_at_ms: _Optional[int] = ..., model: _Optional[str] = ..., launched: _Optional[bool] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., source_commit: _Optional[str] = ..., calls: _Optional[int] = ..., replayed_calls: _Optional[int] = ..., live_calls: _Optional[int] = ..., epoch: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., spend: _Optional[_Iterable[_Union[Spend, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[Wait, _Mapping]]] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., running_ms: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., isolation: _Optional[_Iterable[str]] = ..., served: _Optional[bool] = ..., queue_name: _Optional[str] = ..., key: _Optional[str] = ..., priority: _Optional[int] = ..., pause_requested: _Optional[bool] = ..., held_by: _Optional[str] = ..., version: _Optional[str] = ..., restarts: _Optional[int] = ..., restart_reason: _Optional[str] = ..., rerun: _Optional[_Union[Rerun, _Mapping]] = ...) -> None: ...
 
 class Rerun(_message.Message):
     __slots__ = ("turn", "turns")
@@ -200,7 +210,7 @@ class Owner(_message.Message):
     def __init__(self, host: _Optional[str] = ..., pid: _Optional[int] = ..., working_folder: _Optional[str] = ..., python: _Optional[str] = ...) -> None: ...
 
 class StartRequest(_message.Message):
-    __slots__ = ("id", "agent", "input", "model", "source", "launch", "env", "attach", "caller_variables", "lax", "retry_failed", "workspace", "terms", "queue", "version", "arguments", "traceparent", "host_folder", "real_clock")
+    __slots__ = ("id", "agent", "input", "model", "source", "launch", "env", "attach", "caller_variables", "lax", "retry_failed", "workspace", "terms", "queue", "version", "queue_name", "key", "priority", "delay_ms", "arguments", "traceparent", "host_folder", "real_clock")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -223,6 +233,10 @@ class StartRequest(_message.Message):
     TERMS_FIELD_NUMBER: _ClassVar[int]
     QUEUE_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_NAME_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    DELAY_MS_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
     HOST_FOLDER_FIELD_NUMBER: _ClassVar[int]
@@ -242,11 +256,15 @@ class StartRequest(_message.Message):
     terms: _common_pb2.Terms
     queue: bool
     version: str
+    queue_name: str
+    key: str
+    priority: int
+    delay_ms: int
     arguments: _containers.RepeatedScalarFieldContainer[str]
     traceparent: str
     host_folder: _common_pb2.HostFolder
     real_clock: bool
-    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., input: _Optional[bytes] = ..., model: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., attach: _Optional[_Union[Owner, _Mapping]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., lax: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., workspace: _Optional[_Iterable[_Union[_common_pb2.File, _Mapping]]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., queue: _Optional[bool] = ..., version: _Optional[str] = ..., arguments: _Optional[_Iterable[str]] = ..., traceparent: _Optional[str] = ..., host_folder: _Optional[_Union[_common_pb2.HostFolder, _Mapping]] = ..., real_clock: _Optional[bool] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., input: _Optional[bytes] = ..., model: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., attach: _Optional[_Union[Owner, _Mapping]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., lax: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., workspace: _Optional[_Iterable[_Union[_common_pb2.File, _Mapping]]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., queue: _Optional[bool] = ..., version: _Optional[str] = ..., queue_name: _Optional[str] = ..., key: _Optional[str] = ..., priority: _Optional[int] = ..., delay_ms: _Optional[int] = ..., arguments: _Optional[_Iterable[str]] = ..., traceparent: _Optional[str] = ..., host_folder: _Optional[_Union[_common_pb2.HostFolder, _Mapping]] = ..., real_clock: _Optional[bool] = ...) -> None: ...
 
 class StartResponse(_message.Message):
     __slots__ = ("run", "created", "token")
@@ -492,6 +510,18 @@ class CancelRequest(_message.Message):
     def __init__(self, run_id: _Optional[str] = ...) -> None: ...
 
 class CancelResponse(_message.Message):
+    __slots__ = ("run",)
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    run: Run
+    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
+
+class PauseRequest(_message.Message):
+    __slots__ = ("run_id",)
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    def __init__(self, run_id: _Optional[str] = ...) -> None: ...
+
+class PauseResponse(_message.Message):
     __slots__ = ("run",)
     RUN_FIELD_NUMBER: _ClassVar[int]
     run: Run

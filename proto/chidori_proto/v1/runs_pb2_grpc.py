@@ -98,6 +98,11 @@ class RunsStub:
                 request_serializer=chidori__proto_dot_v1_dot_runs__pb2.CancelRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.CancelResponse.FromString,
                 _registered_method=True)
+        self.Pause = channel.unary_unary(
+                '/chidori.v1.Runs/Pause',
+                request_serializer=chidori__proto_dot_v1_dot_runs__pb2.PauseRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.PauseResponse.FromString,
+                _registered_method=True)
         self.ReadOutput = channel.unary_unary(
                 '/chidori.v1.Runs/ReadOutput',
                 request_serializer=chidori__proto_dot_v1_dot_runs__pb2.ReadOutputRequest.SerializeToString,
@@ -233,6 +238,13 @@ class RunsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Pause(self, request, context):
+        """Holds an unfinished run and its children before their next calls, until `Resume`. Pausing it again does nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ReadOutput(self, request, context):
         """Reads what a launched run's processes wrote to stdout and stderr.
         """
@@ -353,6 +365,11 @@ def add_RunsServicer_to_server(servicer, server):
                     servicer.Cancel,
                     request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.CancelRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_runs__pb2.CancelResponse.SerializeToString,
+            ),
+            'Pause': grpc.unary_unary_rpc_method_handler(
+                    servicer.Pause,
+                    request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.PauseRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_runs__pb2.PauseResponse.SerializeToString,
             ),
             'ReadOutput': grpc.unary_unary_rpc_method_handler(
                     servicer.ReadOutput,
@@ -723,6 +740,33 @@ class Runs:
             '/chidori.v1.Runs/Cancel',
             chidori__proto_dot_v1_dot_runs__pb2.CancelRequest.SerializeToString,
             chidori__proto_dot_v1_dot_runs__pb2.CancelResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Pause(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Runs/Pause',
+            chidori__proto_dot_v1_dot_runs__pb2.PauseRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_runs__pb2.PauseResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -65,6 +65,8 @@ class RunsStub:
     """
     Cancel: _grpc.UnaryUnaryMultiCallable[_runs_pb2.CancelRequest, _runs_pb2.CancelResponse]
     """Cancels an unfinished run. Cancelling it again does nothing."""
+    Pause: _grpc.UnaryUnaryMultiCallable[_runs_pb2.PauseRequest, _runs_pb2.PauseResponse]
+    """Holds an unfinished run and its children before their next calls, until `Resume`. Pausing it again does nothing."""
     ReadOutput: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ReadOutputRequest, _runs_pb2.ReadOutputResponse]
     """Reads what a launched run's processes wrote to stdout and stderr."""
     Stats: _grpc.UnaryUnaryMultiCallable[_runs_pb2.StatsRequest, _runs_pb2.StatsResponse]
@@ -123,6 +125,8 @@ class RunsAsyncStub(RunsStub):
     """
     Cancel: _aio.UnaryUnaryMultiCallable[_runs_pb2.CancelRequest, _runs_pb2.CancelResponse]  # type: ignore[assignment]
     """Cancels an unfinished run. Cancelling it again does nothing."""
+    Pause: _aio.UnaryUnaryMultiCallable[_runs_pb2.PauseRequest, _runs_pb2.PauseResponse]  # type: ignore[assignment]
+    """Holds an unfinished run and its children before their next calls, until `Resume`. Pausing it again does nothing."""
     ReadOutput: _aio.UnaryUnaryMultiCallable[_runs_pb2.ReadOutputRequest, _runs_pb2.ReadOutputResponse]  # type: ignore[assignment]
     """Reads what a launched run's processes wrote to stdout and stderr."""
     Stats: _aio.UnaryUnaryMultiCallable[_runs_pb2.StatsRequest, _runs_pb2.StatsResponse]  # type: ignore[assignment]
@@ -250,6 +254,14 @@ class RunsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.CancelResponse, _abc.Awaitable[_runs_pb2.CancelResponse]]:
         """Cancels an unfinished run. Cancelling it again does nothing."""
+
+    @_abc_1.abstractmethod
+    def Pause(
+        self,
+        request: _runs_pb2.PauseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.PauseResponse, _abc.Awaitable[_runs_pb2.PauseResponse]]:
+        """Holds an unfinished run and its children before their next calls, until `Resume`. Pausing it again does nothing."""
 
     @_abc_1.abstractmethod
     def ReadOutput(

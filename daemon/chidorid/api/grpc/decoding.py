@@ -12,6 +12,7 @@ from chidori_proto.v1 import runs_pb2 as pb
 from chidorid import wire
 from chidorid.launching.programs import Program
 from chidorid.operations.arguments import CallerProcess, RunOptions, WaitRef
+from chidorid.operations.rules.starts import QueueOptions
 from chidorid.operations.starting import NewRun
 
 _KINDS: dict[int, Kind] = {
@@ -41,6 +42,7 @@ def new_run(request: pb.StartRequest) -> NewRun:
         retry_failed=request.retry_failed,
         queue=request.queue,
         version=request.version,
+        queueing=QueueOptions(request.queue_name, request.key, request.priority, request.delay_ms),
     )
 
 

@@ -12,6 +12,7 @@ from chidori_journal.model.files import Manifest
 from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.sources import Source, Tree
 from chidori_journal.model.state import Permissions, Placement
+from chidorid.clock import now_ms
 from chidorid.operations.rules.policy_changes import DEFAULT_FOR_ATTACHED
 from chidorid.operations.rules.same_agent import AgentIdentity, is_same_agent
 from chidorid.runs import ids
@@ -19,6 +20,16 @@ from chidorid.runs.lookup import RelatedRuns
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
 from chidorid.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class QueueOptions:
+    """Where a new run waits for its process, and for how long at least."""
+
+    queue: str = ""
+    key: str = ""
+    priority: int = 0
+    delay_ms: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +43,7 @@ class Start:
     source: Source | None = None
     placement: Placement = field(default_factory=Placement)
     permissions: Permissions = field(default_factory=lambda: Permissions(DEFAULT_FOR_ATTACHED))
+    queueing: QueueOptions = field(default_factory=QueueOptions)
     attached: bool = False
     retry_failed: bool = False
     caller_variables: tuple[str, ...] = ()
@@ -71,6 +83,9 @@ class Starts:
             has_generated_id=not start.id,
             traceparent=start.traceparent,
         )
+        place = start.queueing
+        not_before_ms = now_ms() + place.delay_ms if place.delay_ms else 0
+        run.apply(transitions.queue_chosen, place.queue, place.key, place.priority, not_before_ms=not_before_ms)
         run.apply(transitions.model_chosen, start.model)
         run.apply(transitions.caller_variables_given, start.caller_variables)
         self._environments.remember(run.state, start.env)

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/admin.proto.
  */
 export const file_chidori_proto_v1_admin: GenFile = /*@__PURE__*/
-  fileDesc("ChxjaGlkb3JpX3Byb3RvL3YxL2FkbWluLnByb3RvEgpjaGlkb3JpLnYxIg8KDVN0YXR1c1JlcXVlc3Qi8AEKDlN0YXR1c1Jlc3BvbnNlEgsKA3BpZBgBIAEoDRIPCgdhZGRyZXNzGAIgASgJEg8KB3ZlcnNpb24YAyABKAkSDAoEaG9tZRgEIAEoCRIVCg1zdGFydGVkX2F0X21zGAUgASgEEg4KBmxlYXNlcxgGIAEoDRITCgtzdG9yZV9ieXRlcxgHIAEoBBIRCglwcm92aWRlcnMYCCADKAkSEwoLc3RvcmVfZXJyb3IYCSABKAkSEwoLdGNwX2FkZHJlc3MYCiABKAkSKAoGbWlycm9yGAsgASgLMhguY2hpZG9yaS52MS5NaXJyb3JTdGF0dXMiYAoMTWlycm9yU3RhdHVzEgsKA3VybBgBIAEoCRITCgtsYWdfY29tbWl0cxgCIAEoBBIOCgZsYWdfbXMYAyABKAQSDQoFZXJyb3IYBCABKAkSDwoHc3RvcHBlZBgFIAEoCCIPCg1SZWxvYWRSZXF1ZXN0IicKDlJlbG9hZFJlc3BvbnNlEhUKDW5lZWRzX3Jlc3RhcnQYASADKAkiEwoRTGlzdExlYXNlc1JlcXVlc3QiMwoSTGlzdExlYXNlc1Jlc3BvbnNlEh0KBHJ1bnMYASADKAsyDy5jaGlkb3JpLnYxLlJ1biIkChJSZXZva2VMZWFzZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIjMKE1Jldm9rZUxlYXNlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4iDwoNQmFja3VwUmVxdWVzdCIsCg5CYWNrdXBSZXNwb25zZRIMCgRkYXRhGAEgASgMEgwKBHNpemUYAiABKAQiDgoMQ2hlY2tSZXF1ZXN0IlsKDUNoZWNrUmVzcG9uc2USDwoHcHJvYmxlbRgBIAEoCRIOCgZydW5faWQYAiABKAkSDAoEc3RlcBgDIAEoCRIMCgRkb25lGAQgASgEEg0KBXRvdGFsGAUgASgEIlMKDFBydW5lUmVxdWVzdBIXCg1vbGRlcl90aGFuX21zGAEgASgESAASEAoGcnVuX2lkGAIgASgJSAASDwoHZHJ5X3J1bhgDIAEoCEIHCgV3aGljaCKAAQoNUHJ1bmVSZXNwb25zZRIPCgdkZWxldGVkGAEgAygJEjEKBGtlcHQYAiADKAsyIy5jaGlkb3JpLnYxLlBydW5lUmVzcG9uc2UuS2VwdEVudHJ5GisKCUtlcHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIhAKDkNvbXBhY3RSZXF1ZXN0IhEKD0NvbXBhY3RSZXNwb25zZSKUAQoQU2VuZFRyYWNlUmVxdWVzdBIOCgZydW5faWQYASABKAkSPgoJdmFyaWFibGVzGAIgAygLMisuY2hpZG9yaS52MS5TZW5kVHJhY2VSZXF1ZXN0LlZhcmlhYmxlc0VudHJ5GjAKDlZhcmlhYmxlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiNAoRU2VuZFRyYWNlUmVzcG9uc2USDQoFc3BhbnMYASABKAQSEAoIdHJhY2VfaWQYAiABKAkiEAoOU2FuZGJveFJlcXVlc3QiMwoPU2FuZGJveFJlc3BvbnNlEg4KBmxheWVycxgBIAMoCRIQCghwcm9ibGVtcxgCIAMoCSI6CgVUb2tlbhIMCgRuYW1lGAEgASgJEgwKBHJvbGUYAiABKAkSFQoNY3JlYXRlZF9hdF9tcxgDIAEoBCI2ChJDcmVhdGVUb2tlblJlcXVlc3QSIAoFdG9rZW4YASABKAsyES5jaGlkb3JpLnYxLlRva2VuIiUKE0NyZWF0ZVRva2VuUmVzcG9uc2USDgoGc2VjcmV0GAEgASgJIhMKEUxpc3RUb2tlbnNSZXF1ZXN0IjcKEkxpc3RUb2tlbnNSZXNwb25zZRIhCgZ0b2tlbnMYASADKAsyES5jaGlkb3JpLnYxLlRva2VuIiIKElJldm9rZVRva2VuUmVxdWVzdBIMCgRuYW1lGAEgASgJIhUKE1Jldm9rZVRva2VuUmVzcG9uc2UyqAcKBUFkbWluEj8KBlN0YXR1cxIZLmNoaWRvcmkudjEuU3RhdHVzUmVxdWVzdBoaLmNoaWRvcmkudjEuU3RhdHVzUmVzcG9uc2USQgoHU2FuZGJveBIaLmNoaWRvcmkudjEuU2FuZGJveFJlcXVlc3QaGy5jaGlkb3JpLnYxLlNhbmRib3hSZXNwb25zZRI/CgZSZWxvYWQSGS5jaGlkb3JpLnYxLlJlbG9hZFJlcXVlc3QaGi5jaGlkb3JpLnYxLlJlbG9hZFJlc3BvbnNlEksKCkxpc3RMZWFzZXMSHS5jaGlkb3JpLnYxLkxpc3RMZWFzZXNSZXF1ZXN0Gh4uY2hpZG9yaS52MS5MaXN0TGVhc2VzUmVzcG9uc2USTgoLUmV2b2tlTGVhc2USHi5jaGlkb3JpLnYxLlJldm9rZUxlYXNlUmVxdWVzdBofLmNoaWRvcmkudjEuUmV2b2tlTGVhc2VSZXNwb25zZRJBCgZCYWNrdXASGS5jaGlkb3JpLnYxLkJhY2t1cFJlcXVlc3QaGi5jaGlkb3JpLnYxLkJhY2t1cFJlc3BvbnNlMAESPgoFQ2hlY2sSGC5jaGlkb3JpLnYxLkNoZWNrUmVxdWVzdBoZLmNoaWRvcmkudjEuQ2hlY2tSZXNwb25zZTABEj4KBVBydW5lEhguY2hpZG9yaS52MS5QcnVuZVJlcXVlc3QaGS5jaGlkb3JpLnYxLlBydW5lUmVzcG9uc2UwARJCCgdDb21wYWN0EhouY2hpZG9yaS52MS5Db21wYWN0UmVxdWVzdBobLmNoaWRvcmkudjEuQ29tcGFjdFJlc3BvbnNlEkgKCVNlbmRUcmFjZRIcLmNoaWRvcmkudjEuU2VuZFRyYWNlUmVxdWVzdBodLmNoaWRvcmkudjEuU2VuZFRyYWNlUmVzcG9uc2USTgoLQ3JlYXRlVG9rZW4SHi5jaGlkb3JpLnYxLkNyZWF0ZVRva2VuUmVxdWVzdBofLmNoaWRvcmkudjEuQ3JlYXRlVG9rZW5SZXNwb25zZRJLCgpMaXN0VG9rZW5zEh0uY2hpZG9yaS52MS5MaXN0VG9rZW5zUmVxdWVzdBoeLmNoaWRvcmkudjEuTGlzdFRva2Vuc1Jlc3BvbnNlEk4KC1Jldm9rZVRva2VuEh4uY2hpZG9yaS52MS5SZXZva2VUb2tlblJlcXVlc3QaHy5jaGlkb3JpLnYxLlJldm9rZVRva2VuUmVzcG9uc2ViBnByb3RvMw", [file_chidori_proto_v1_runs]);
+  fileDesc("ChxjaGlkb3JpX3Byb3RvL3YxL2FkbWluLnByb3RvEgpjaGlkb3JpLnYxIg8KDVN0YXR1c1JlcXVlc3Qi8AEKDlN0YXR1c1Jlc3BvbnNlEgsKA3BpZBgBIAEoDRIPCgdhZGRyZXNzGAIgASgJEg8KB3ZlcnNpb24YAyABKAkSDAoEaG9tZRgEIAEoCRIVCg1zdGFydGVkX2F0X21zGAUgASgEEg4KBmxlYXNlcxgGIAEoDRITCgtzdG9yZV9ieXRlcxgHIAEoBBIRCglwcm92aWRlcnMYCCADKAkSEwoLc3RvcmVfZXJyb3IYCSABKAkSEwoLdGNwX2FkZHJlc3MYCiABKAkSKAoGbWlycm9yGAsgASgLMhguY2hpZG9yaS52MS5NaXJyb3JTdGF0dXMiYAoMTWlycm9yU3RhdHVzEgsKA3VybBgBIAEoCRITCgtsYWdfY29tbWl0cxgCIAEoBBIOCgZsYWdfbXMYAyABKAQSDQoFZXJyb3IYBCABKAkSDwoHc3RvcHBlZBgFIAEoCCIPCg1SZWxvYWRSZXF1ZXN0IicKDlJlbG9hZFJlc3BvbnNlEhUKDW5lZWRzX3Jlc3RhcnQYASADKAkiEwoRTGlzdExlYXNlc1JlcXVlc3QiMwoSTGlzdExlYXNlc1Jlc3BvbnNlEh0KBHJ1bnMYASADKAsyDy5jaGlkb3JpLnYxLlJ1biIkChJSZXZva2VMZWFzZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIjMKE1Jldm9rZUxlYXNlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4iDwoNQmFja3VwUmVxdWVzdCIsCg5CYWNrdXBSZXNwb25zZRIMCgRkYXRhGAEgASgMEgwKBHNpemUYAiABKAQiDgoMQ2hlY2tSZXF1ZXN0IlsKDUNoZWNrUmVzcG9uc2USDwoHcHJvYmxlbRgBIAEoCRIOCgZydW5faWQYAiABKAkSDAoEc3RlcBgDIAEoCRIMCgRkb25lGAQgASgEEg0KBXRvdGFsGAUgASgEIlMKDFBydW5lUmVxdWVzdBIXCg1vbGRlcl90aGFuX21zGAEgASgESAASEAoGcnVuX2lkGAIgASgJSAASDwoHZHJ5X3J1bhgDIAEoCEIHCgV3aGljaCKAAQoNUHJ1bmVSZXNwb25zZRIPCgdkZWxldGVkGAEgAygJEjEKBGtlcHQYAiADKAsyIy5jaGlkb3JpLnYxLlBydW5lUmVzcG9uc2UuS2VwdEVudHJ5GisKCUtlcHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIhAKDkNvbXBhY3RSZXF1ZXN0IhEKD0NvbXBhY3RSZXNwb25zZSKUAQoQU2VuZFRyYWNlUmVxdWVzdBIOCgZydW5faWQYASABKAkSPgoJdmFyaWFibGVzGAIgAygLMisuY2hpZG9yaS52MS5TZW5kVHJhY2VSZXF1ZXN0LlZhcmlhYmxlc0VudHJ5GjAKDlZhcmlhYmxlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiNAoRU2VuZFRyYWNlUmVzcG9uc2USDQoFc3BhbnMYASABKAQSEAoIdHJhY2VfaWQYAiABKAkiEAoOU2FuZGJveFJlcXVlc3QiMwoPU2FuZGJveFJlc3BvbnNlEg4KBmxheWVycxgBIAMoCRIQCghwcm9ibGVtcxgCIAMoCSI6CgVUb2tlbhIMCgRuYW1lGAEgASgJEgwKBHJvbGUYAiABKAkSFQoNY3JlYXRlZF9hdF9tcxgDIAEoBCI2ChJDcmVhdGVUb2tlblJlcXVlc3QSIAoFdG9rZW4YASABKAsyES5jaGlkb3JpLnYxLlRva2VuIiUKE0NyZWF0ZVRva2VuUmVzcG9uc2USDgoGc2VjcmV0GAEgASgJIhMKEUxpc3RUb2tlbnNSZXF1ZXN0IjcKEkxpc3RUb2tlbnNSZXNwb25zZRIhCgZ0b2tlbnMYASADKAsyES5jaGlkb3JpLnYxLlRva2VuIiIKElJldm9rZVRva2VuUmVxdWVzdBIMCgRuYW1lGAEgASgJIhUKE1Jldm9rZVRva2VuUmVzcG9uc2UiEwoRTGlzdFF1ZXVlc1JlcXVlc3QiNwoSTGlzdFF1ZXVlc1Jlc3BvbnNlEiEKBnF1ZXVlcxgBIAMoCzIRLmNoaWRvcmkudjEuUXVldWUinAEKBVF1ZXVlEgwKBG5hbWUYASABKAkSDQoFZGVwdGgYAiABKAQSDwoHcnVubmluZxgDIAEoBBITCgtjb25jdXJyZW5jeRgEIAEoBBIWCg5vbGRlc3Rfd2FpdF9tcxgFIAEoBBIPCgdkZWxheWVkGAYgASgEEhQKDHdhaXRpbmdfa2V5cxgHIAEoBBIRCgltYXhfZGVwdGgYCCABKAQy9QcKBUFkbWluEj8KBlN0YXR1cxIZLmNoaWRvcmkudjEuU3RhdHVzUmVxdWVzdBoaLmNoaWRvcmkudjEuU3RhdHVzUmVzcG9uc2USQgoHU2FuZGJveBIaLmNoaWRvcmkudjEuU2FuZGJveFJlcXVlc3QaGy5jaGlkb3JpLnYxLlNhbmRib3hSZXNwb25zZRI/CgZSZWxvYWQSGS5jaGlkb3JpLnYxLlJlbG9hZFJlcXVlc3QaGi5jaGlkb3JpLnYxLlJlbG9hZFJlc3BvbnNlEksKCkxpc3RMZWFzZXMSHS5jaGlkb3JpLnYxLkxpc3RMZWFzZXNSZXF1ZXN0Gh4uY2hpZG9yaS52MS5MaXN0TGVhc2VzUmVzcG9uc2USSwoKTGlzdFF1ZXVlcxIdLmNoaWRvcmkudjEuTGlzdFF1ZXVlc1JlcXVlc3QaHi5jaGlkb3JpLnYxLkxpc3RRdWV1ZXNSZXNwb25zZRJOCgtSZXZva2VMZWFzZRIeLmNoaWRvcmkudjEuUmV2b2tlTGVhc2VSZXF1ZXN0Gh8uY2hpZG9yaS52MS5SZXZva2VMZWFzZVJlc3BvbnNlEkEKBkJhY2t1cBIZLmNoaWRvcmkudjEuQmFja3VwUmVxdWVzdBoaLmNoaWRvcmkudjEuQmFja3VwUmVzcG9uc2UwARI+CgVDaGVjaxIYLmNoaWRvcmkudjEuQ2hlY2tSZXF1ZXN0GhkuY2hpZG9yaS52MS5DaGVja1Jlc3BvbnNlMAESPgoFUHJ1bmUSGC5jaGlkb3JpLnYxLlBydW5lUmVxdWVzdBoZLmNoaWRvcmkudjEuUHJ1bmVSZXNwb25zZTABEkIKB0NvbXBhY3QSGi5jaGlkb3JpLnYxLkNvbXBhY3RSZXF1ZXN0GhsuY2hpZG9yaS52MS5Db21wYWN0UmVzcG9uc2USSAoJU2VuZFRyYWNlEhwuY2hpZG9yaS52MS5TZW5kVHJhY2VSZXF1ZXN0Gh0uY2hpZG9yaS52MS5TZW5kVHJhY2VSZXNwb25zZRJOCgtDcmVhdGVUb2tlbhIeLmNoaWRvcmkudjEuQ3JlYXRlVG9rZW5SZXF1ZXN0Gh8uY2hpZG9yaS52MS5DcmVhdGVUb2tlblJlc3BvbnNlEksKCkxpc3RUb2tlbnMSHS5jaGlkb3JpLnYxLkxpc3RUb2tlbnNSZXF1ZXN0Gh4uY2hpZG9yaS52MS5MaXN0VG9rZW5zUmVzcG9uc2USTgoLUmV2b2tlVG9rZW4SHi5jaGlkb3JpLnYxLlJldm9rZVRva2VuUmVxdWVzdBofLmNoaWRvcmkudjEuUmV2b2tlVG9rZW5SZXNwb25zZWIGcHJvdG8z", [file_chidori_proto_v1_runs]);
 
 /**
  * @generated from message chidori.v1.StatusRequest
@@ -687,6 +687,106 @@ export const RevokeTokenResponseSchema: GenMessage<RevokeTokenResponse> = /*@__P
   messageDesc(file_chidori_proto_v1_admin, 27);
 
 /**
+ * @generated from message chidori.v1.ListQueuesRequest
+ */
+export type ListQueuesRequest = Message<"chidori.v1.ListQueuesRequest"> & {
+};
+
+/**
+ * Describes the message chidori.v1.ListQueuesRequest.
+ * Use `create(ListQueuesRequestSchema)` to create a new message.
+ */
+export const ListQueuesRequestSchema: GenMessage<ListQueuesRequest> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 28);
+
+/**
+ * @generated from message chidori.v1.ListQueuesResponse
+ */
+export type ListQueuesResponse = Message<"chidori.v1.ListQueuesResponse"> & {
+  /**
+   * Every queue, by name.
+   *
+   * @generated from field: repeated chidori.v1.Queue queues = 1;
+   */
+  queues: Queue[];
+};
+
+/**
+ * Describes the message chidori.v1.ListQueuesResponse.
+ * Use `create(ListQueuesResponseSchema)` to create a new message.
+ */
+export const ListQueuesResponseSchema: GenMessage<ListQueuesResponse> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 29);
+
+/**
+ * One queue, as it is at this moment.
+ *
+ * @generated from message chidori.v1.Queue
+ */
+export type Queue = Message<"chidori.v1.Queue"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * How many runs have work to do, and wait for a slot, for their key or for a worker.
+   *
+   * @generated from field: uint64 depth = 2;
+   */
+  depth: bigint;
+
+  /**
+   * How many runs have a process or a worker. A parent that has lent its slot to a child is not counted.
+   *
+   * @generated from field: uint64 running = 3;
+   */
+  running: bigint;
+
+  /**
+   * How many runs may run at once, or 0 if there is no limit.
+   *
+   * @generated from field: uint64 concurrency = 4;
+   */
+  concurrency: bigint;
+
+  /**
+   * How long the run that has waited longest has waited, or 0 if none waits.
+   *
+   * @generated from field: uint64 oldest_wait_ms = 5;
+   */
+  oldestWaitMs: bigint;
+
+  /**
+   * How many runs were started with a delay that has not passed.
+   *
+   * @generated from field: uint64 delayed = 6;
+   */
+  delayed: bigint;
+
+  /**
+   * How many keys have waiting runs.
+   *
+   * @generated from field: uint64 waiting_keys = 7;
+   */
+  waitingKeys: bigint;
+
+  /**
+   * A start is refused once this many runs have yet to get their first process.
+   *
+   * @generated from field: uint64 max_depth = 8;
+   */
+  maxDepth: bigint;
+};
+
+/**
+ * Describes the message chidori.v1.Queue.
+ * Use `create(QueueSchema)` to create a new message.
+ */
+export const QueueSchema: GenMessage<Queue> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 30);
+
+/**
  * A reader or an approver may call `Status` and `ListLeases`. Every other method needs an operator's token.
  *
  * @generated from service chidori.v1.Admin
@@ -732,6 +832,16 @@ export const Admin: GenService<{
     methodKind: "unary";
     input: typeof ListLeasesRequestSchema;
     output: typeof ListLeasesResponseSchema;
+  },
+  /**
+   * Reports how many runs wait and run in each queue.
+   *
+   * @generated from rpc chidori.v1.Admin.ListQueues
+   */
+  listQueues: {
+    methodKind: "unary";
+    input: typeof ListQueuesRequestSchema;
+    output: typeof ListQueuesResponseSchema;
   },
   /**
    * Ends a run's lease, as if its holder had died. A launched agent is killed, and then started again.

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/runs.proto.
  */
 export const file_chidori_proto_v1_runs: GenFile = /*@__PURE__*/
-  fileDesc("ChtjaGlkb3JpX3Byb3RvL3YxL3J1bnMucHJvdG8SCmNoaWRvcmkudjEi3QUKA1J1bhIKCgJpZBgBIAEoCRINCgVhZ2VudBgCIAEoCRIiCgZzdGF0dXMYAyABKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIOCgZyZWFzb24YBCABKAkSFQoNY3JlYXRlZF9hdF9tcxgFIAEoBBIVCg11cGRhdGVkX2F0X21zGAYgASgEEg0KBW1vZGVsGAcgASgJEhAKCGxhdW5jaGVkGAggASgIEiIKBmxhdW5jaBgJIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEhUKDXNvdXJjZV9jb21taXQYCiABKAkSDQoFY2FsbHMYCyABKAQSFgoOcmVwbGF5ZWRfY2FsbHMYDCABKAQSEgoKbGl2ZV9jYWxscxgNIAEoBBINCgVlcG9jaBgOIAEoBBIgCgVvd25lchgPIAEoCzIRLmNoaWRvcmkudjEuT3duZXISIAoFc3BlbmQYECADKAsyES5jaGlkb3JpLnYxLlNwZW5kEh8KBXdhaXRzGBEgAygLMhAuY2hpZG9yaS52MS5XYWl0EiQKB2ZhaWx1cmUYEiABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSKgoKZGl2ZXJnZW5jZRgTIAEoCzIWLmNoaWRvcmkudjEuRGl2ZXJnZW5jZRIiCgZwYXJlbnQYFCABKAsyEi5jaGlkb3JpLnYxLlBhcmVudBISCgpydW5uaW5nX21zGBUgASgEEiIKBm9yaWdpbhgWIAEoCzISLmNoaWRvcmkudjEuT3JpZ2luEiAKBXRlcm1zGBcgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIRCglpc29sYXRpb24YGCADKAkSDgoGc2VydmVkGBkgASgIEg8KB3ZlcnNpb24YGiABKAkSEAoIcmVzdGFydHMYGyABKAQSFgoOcmVzdGFydF9yZWFzb24YHCABKAkSIAoFcmVydW4YICABKAsyES5jaGlkb3JpLnYxLlJlcnVuIiQKBVJlcnVuEgwKBHR1cm4YASABKAQSDQoFdHVybnMYAiABKAQiOwoGT3JpZ2luEg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSFAoMc2hhcmVkX2NhbGxzGAMgASgEIkIKBlBhcmVudBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEgwKBGtpbmQYAyABKAkSDQoFbGFiZWwYBCABKAkifAoFU3BlbmQSDQoFbW9kZWwYASABKAkSEAoIcmVxdWVzdHMYAiABKAQSJQoFdXNhZ2UYAyABKAsyFi5jaGlkb3JpLnYxLlRva2VuVXNhZ2USEAoIY29zdF91c2QYBCABKAESGQoRdW5wcmljZWRfcmVxdWVzdHMYBSABKAQimwIKBFdhaXQSCwoDc2VxGAEgASgEEgwKBGtpbmQYAiABKAkSDgoGcHJvbXB0GAMgASgJEg8KB2Nob2ljZXMYBCADKAkSGwoOZGVmYXVsdF9hbnN3ZXIYBSABKAlIAIgBARIPCgdkZXRhaWxzGAYgASgJEhYKDmRlYWRsaW5lX2F0X21zGAcgASgEEhMKC3NpbmNlX2F0X21zGAggASgEEgwKBHNpdGUYCSABKAkSDgoGdGFyZ2V0GAogASgJEg4KBnJ1bl9pZBgLIAEoCRIOCgZzZW5kZXIYDCABKAkSFwoPaWRlbXBvdGVuY3lfa2V5GA0gASgJEhIKCm9jY3VycmVuY2UYDiABKA1CEQoPX2RlZmF1bHRfYW5zd2VyIpIBCgZMYXVuY2gSEwoLc291cmNlX3Jvb3QYASABKAkSFgoOd29ya2luZ19mb2xkZXIYAiABKAkSDgoGcHl0aG9uGAMgASgJEhEKCWVudl9uYW1lcxgEIAMoCRINCgVlbnRyeRgFIAEoCRIUCgxpZ25vcmVfcnVsZXMYCSABKAkSEwoLc2VhcmNoX3BhdGgYBiADKAkiSgoFT3duZXISDAoEaG9zdBgBIAEoCRILCgNwaWQYAiABKA0SFgoOd29ya2luZ19mb2xkZXIYAyABKAkSDgoGcHl0aG9uGAQgASgJIpsECgxTdGFydFJlcXVlc3QSCgoCaWQYASABKAkSDQoFYWdlbnQYAiABKAkSDQoFaW5wdXQYAyABKAwSDQoFbW9kZWwYBCABKAkSIgoGc291cmNlGAUgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2USIgoGbGF1bmNoGAYgASgLMhIuY2hpZG9yaS52MS5MYXVuY2gSLgoDZW52GAcgAygLMiEuY2hpZG9yaS52MS5TdGFydFJlcXVlc3QuRW52RW50cnkSIQoGYXR0YWNoGAggASgLMhEuY2hpZG9yaS52MS5Pd25lchIYChBjYWxsZXJfdmFyaWFibGVzGAkgAygJEgsKA2xheBgKIAEoCBIUCgxyZXRyeV9mYWlsZWQYCyABKAgSIwoJd29ya3NwYWNlGAwgAygLMhAuY2hpZG9yaS52MS5GaWxlEiAKBXRlcm1zGA0gASgLMhEuY2hpZG9yaS52MS5UZXJtcxINCgVxdWV1ZRgOIAEoCBIPCgd2ZXJzaW9uGA8gASgJEhEKCWFyZ3VtZW50cxgQIAMoCRITCgt0cmFjZXBhcmVudBgRIAEoCRIrCgtob3N0X2ZvbGRlchgSIAEoCzIWLmNoaWRvcmkudjEuSG9zdEZvbGRlchISCgpyZWFsX2Nsb2NrGB4gASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiTQoNU3RhcnRSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1bhIPCgdjcmVhdGVkGAIgASgIEg0KBXRva2VuGAMgASgJIm4KDkFjcXVpcmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIgCgVvd25lchgCIAEoCzIRLmNoaWRvcmkudjEuT3duZXISDgoGcmVwbGF5GAMgASgIEgsKA2xheBgEIAEoCBINCgVleGFjdBgFIAEoCCIgCg9BY3F1aXJlUmVzcG9uc2USDQoFdG9rZW4YASABKAkiHAoKR2V0UmVxdWVzdBIOCgZydW5faWQYASABKAkirgIKC0dldFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEg0KBWlucHV0GAIgASgMEg4KBm91dHB1dBgDIAEoDBIoCgh3YXJuaW5ncxgEIAMoCzIWLmNoaWRvcmkudjEuUnVuV2FybmluZxIVCg1uZXh0X3Bvc2l0aW9uGAUgASgEEiYKBmxlYXNlcxgGIAMoCzIWLmNoaWRvcmkudjEuTGVhc2VHcmFudBIwCg51bnJlYWRfc2lnbmFscxgHIAMoCzIYLmNoaWRvcmkudjEuVW5yZWFkU2lnbmFsEi8KDWNoYW5nZWRfZmlsZXMYCCABKAsyGC5jaGlkb3JpLnYxLkNoYW5nZWRGaWxlcxIWCg5kaWZmZXJlZF90dXJucxgMIAEoBCIsCgxDaGFuZ2VkRmlsZXMSDQoFY291bnQYASABKAQSDQoFcGF0aHMYAiADKAkiTAoMVW5yZWFkU2lnbmFsEgwKBG5hbWUYASABKAkSDwoHcGF5bG9hZBgCIAEoDBIOCgZzZW5kZXIYAyABKAkSDQoFYXRfbXMYBCABKAQiIwoRQ29tcGxldGVJZFJlcXVlc3QSDgoGcHJlZml4GAEgASgJIiQKEkNvbXBsZXRlSWRSZXNwb25zZRIOCgZydW5faWQYASABKAkiPwoKTGVhc2VHcmFudBINCgVlcG9jaBgBIAEoBBINCgVhdF9tcxgCIAEoBBITCgthZnRlcl9jcmFzaBgDIAEoCCI4CgpSdW5XYXJuaW5nEgsKA3NlcRgBIAEoBBIPCgdtZXNzYWdlGAIgASgJEgwKBHNpdGUYAyABKAkidgoLTGlzdFJlcXVlc3QSJAoIc3RhdHVzZXMYASADKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoBBIaChJ3YWl0aW5nX2Zvcl9wZXJzb24YBCABKAgiRgoMTGlzdFJlc3BvbnNlEh0KBHJ1bnMYASADKAsyDy5jaGlkb3JpLnYxLlJ1bhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAQi2AIKDVJlc3VtZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiIKBnNvdXJjZRgCIAEoCzISLmNoaWRvcmkudjEuU291cmNlEhsKE2FsbG93X3NvdXJjZV9jaGFuZ2UYAyABKAgSFAoMcmV0cnlfZmFpbGVkGAQgASgIEgsKA2xheBgFIAEoCBIvCgNlbnYYBiADKAsyIi5jaGlkb3JpLnYxLlJlc3VtZVJlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgHIAMoCRIgCgV0ZXJtcxgIIAEoCzIRLmNoaWRvcmkudjEuVGVybXMSDgoGcHl0aG9uGAkgASgJEhkKDGlnbm9yZV9ydWxlcxgKIAEoCUgAiAEBGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCDwoNX2lnbm9yZV9ydWxlcyIuCg5SZXN1bWVSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biJQCg1BbnN3ZXJSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDgoGYW5zd2VyGAMgASgJEhIKCm9jY3VycmVuY2UYBCABKA0iOwoOQW5zd2VyUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEIoIBCg5SZXNvbHZlUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEhAKBnJlc3VsdBgDIAEoDEgAEg8KBXJldHJ5GAQgASgISAASDgoEZmFpbBgFIAEoCUgAEhIKCm9jY3VycmVuY2UYBiABKA1CDAoKcmVzb2x1dGlvbiI8Cg9SZXNvbHZlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEInsKDkFwcHJvdmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDAoEZGVueRgDIAEoCBIOCgZyZWFzb24YBCABKAkSDgoGYWx3YXlzGAUgASgIEgoKAmJ5GAYgASgJEhIKCm9jY3VycmVuY2UYByABKA0iPAoPQXBwcm92ZVJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEgsKA3NlcRgCIAEoBCIfCg1DYW5jZWxSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSIuCg5DYW5jZWxSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biJDChFSZWFkT3V0cHV0UmVxdWVzdBIOCgZydW5faWQYASABKAkSDgoGb2Zmc2V0GAIgASgEEg4KBnN0ZG91dBgDIAEoCCIwChJSZWFkT3V0cHV0UmVzcG9uc2USDAoEZGF0YRgBIAEoDBIMCgRzaXplGAIgASgEIn4KDVVwbG9hZFJlcXVlc3QSEAoIY29udGVudHMYASADKAwSLwoDZW52GAIgAygLMiIuY2hpZG9yaS52MS5VcGxvYWRSZXF1ZXN0LkVudkVudHJ5GioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiHQoOVXBsb2FkUmVzcG9uc2USCwoDaWRzGAEgAygJIg4KDFN0YXRzUmVxdWVzdCKgAQoNU3RhdHNSZXNwb25zZRIxCgRydW5zGAEgAygLMiMuY2hpZG9yaS52MS5TdGF0c1Jlc3BvbnNlLlJ1bnNFbnRyeRINCgVjYWxscxgCIAEoBBIgCgVzcGVuZBgDIAMoCzIRLmNoaWRvcmkudjEuU3BlbmQaKwoJUnVuc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoBDoCOAEi+gIKC0ZvcmtSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIOCgZhdF9zZXEYAiABKAQSCgoCaWQYAyABKAkSIgoGc291cmNlGAQgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2USIgoGbGF1bmNoGAUgASgLMhIuY2hpZG9yaS52MS5MYXVuY2gSDQoFbW9kZWwYBiABKAkSEwoGcmVzdWx0GAcgASgMSACIAQESDQoFcmV1c2UYCCABKAgSLQoDZW52GAkgAygLMiAuY2hpZG9yaS52MS5Gb3JrUmVxdWVzdC5FbnZFbnRyeRIYChBjYWxsZXJfdmFyaWFibGVzGAogAygJEg4KBmF0X2VuZBgLIAEoCBIgCgV0ZXJtcxgMIAEoCzIRLmNoaWRvcmkudjEuVGVybXMSEgoKb3JfZWFybGllchgNIAEoCBoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQgkKB19yZXN1bHQiLAoMRm9ya1Jlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuIoQDCg1SZXBsYXlSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIiCgZzb3VyY2UYAiABKAsyEi5jaGlkb3JpLnYxLlNvdXJjZRIiCgZsYXVuY2gYAyABKAsyEi5jaGlkb3JpLnYxLkxhdW5jaBIvCgNlbnYYBCADKAsyIi5jaGlkb3JpLnYxLlJlcGxheVJlcXVlc3QuRW52RW50cnkSCwoDbGF4GAUgASgIEg0KBWV4YWN0GAYgASgIEhIKCm5vX2lzb2xhdGUYByABKAgSEgoKY2FsbHNfb25seRgMIAEoCBIrCgtob3N0X2ZvbGRlchgNIAEoCzIWLmNoaWRvcmkudjEuSG9zdEZvbGRlchIVCg1oYXNfd29ya3NwYWNlGAggASgIEiMKCXdvcmtzcGFjZRgJIAMoCzIQLmNoaWRvcmkudjEuRmlsZRIRCglhcmd1bWVudHMYCiADKAkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASLAAQoOUmVwbGF5UmVzcG9uc2USKgoKZGl2ZXJnZW5jZRgBIAEoCzIWLmNoaWRvcmkudjEuRGl2ZXJnZW5jZRINCgVlcnJvchgCIAEoCRIPCgdwcmludGVkGAMgASgJEjQKBW1hcmtzGAQgAygLMiUuY2hpZG9yaS52MS5SZXBsYXlSZXNwb25zZS5NYXJrc0VudHJ5GiwKCk1hcmtzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgEOgI4ASInCglGaWxlUGllY2USDAoEbmFtZRgBIAEoCRIMCgRkYXRhGAIgASgMIo8CCg1FeHBvcnRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIvCgNlbnYYAiADKAsyIi5jaGlkb3JpLnYxLkV4cG9ydFJlcXVlc3QuRW52RW50cnkSEAoIdmVyYmF0aW0YAyABKAgSEgoKZ2l0X2NvbW1pdBgEIAEoCRI6CglnaXRfcGF0aHMYBSADKAsyJy5jaGlkb3JpLnYxLkV4cG9ydFJlcXVlc3QuR2l0UGF0aHNFbnRyeRoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi8KDUdpdFBhdGhzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJkCg5FeHBvcnRSZXNwb25zZRIkCgVwaWVjZRgBIAEoCzIVLmNoaWRvcmkudjEuRmlsZVBpZWNlEiwKCHJlcGxhY2VkGAIgAygLMhouY2hpZG9yaS52MS5SZXBsYWNlZFNlY3JldCI7Cg5SZXBsYWNlZFNlY3JldBIMCgRuYW1lGAEgASgJEgwKBGtpbmQYAiABKAkSDQoFd2hlcmUYAyABKAkiQQoNSW1wb3J0UmVxdWVzdBIkCgVwaWVjZRgBIAEoCzIVLmNoaWRvcmkudjEuRmlsZVBpZWNlEgoKAmlkGAIgASgJIuACCg5JbXBvcnRSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1bhINCgVlbnRyeRgCIAEoCRI2CgZzb3VyY2UYAyADKAsyJi5jaGlkb3JpLnYxLkltcG9ydFJlc3BvbnNlLlNvdXJjZUVudHJ5EkEKDGNoaWxkX3NvdXJjZRgEIAMoCzIrLmNoaWRvcmkudjEuSW1wb3J0UmVzcG9uc2UuQ2hpbGRTb3VyY2VFbnRyeRIWCg53b3Jrc3BhY2VfcGF0aBgFIAEoCRIWCg53b3JraW5nX2ZvbGRlchgGIAEoCRITCgtzb3VyY2Vfcm9vdBgHIAEoCRotCgtTb3VyY2VFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGjIKEENoaWxkU291cmNlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJGChJDaGVja1BvbGljeVJlcXVlc3QSIAoFdGVybXMYASABKAsyES5jaGlkb3JpLnYxLlRlcm1zEg4KBnJ1bl9pZBgCIAEoCSJxChNDaGVja1BvbGljeVJlc3BvbnNlEgsKA3NlcRgBIAEoBBIOCgZ0YXJnZXQYAiABKAkSDQoFbGFiZWwYAyABKAkSEAoIZGVjaXNpb24YBCABKAkSDgoGcmVhc29uGAUgASgJEgwKBHJ1bGUYBiABKAkiWwoNU2lnbmFsUmVxdWVzdBIOCgZydW5faWQYASABKAkSDAoEbmFtZRgCIAEoCRIPCgdwYXlsb2FkGAMgASgMEgsKA2tleRgEIAEoCRIOCgZzZW5kZXIYBSABKAkiQQoOU2lnbmFsUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SEQoJZHVwbGljYXRlGAIgASgIIl8KDFNlcnZlUmVxdWVzdBIOCgZhZ2VudHMYASADKAkSDwoHdmVyc2lvbhgCIAEoCRIgCgVvd25lchgDIAEoCzIRLmNoaWRvcmkudjEuT3duZXISDAoEcm9vbRgEIAEoDSI9Cg1TZXJ2ZVJlc3BvbnNlEg4KBnJ1bl9pZBgBIAEoCRINCgVhZ2VudBgCIAEoCRINCgV0b2tlbhgDIAEoCSrcAQoGU3RhdHVzEhYKElNUQVRVU19VTlNQRUNJRklFRBAAEhIKDlNUQVRVU19QRU5ESU5HEAESEgoOU1RBVFVTX1JVTk5JTkcQAhITCg9TVEFUVVNfU0xFRVBJTkcQAxIRCg1TVEFUVVNfUEFVU0VEEAQSFgoSU1RBVFVTX0lOVEVSUlVQVEVEEAUSEwoPU1RBVFVTX0RJVkVSR0VEEAYSFAoQU1RBVFVTX0NPTVBMRVRFRBAHEhEKDVNUQVRVU19GQUlMRUQQCBIUChBTVEFUVVNfQ0FOQ0VMTEVEEAkytgoKBFJ1bnMSPAoFU3RhcnQSGC5jaGlkb3JpLnYxLlN0YXJ0UmVxdWVzdBoZLmNoaWRvcmkudjEuU3RhcnRSZXNwb25zZRJCCgdBY3F1aXJlEhouY2hpZG9yaS52MS5BY3F1aXJlUmVxdWVzdBobLmNoaWRvcmkudjEuQWNxdWlyZVJlc3BvbnNlEjYKA0dldBIWLmNoaWRvcmkudjEuR2V0UmVxdWVzdBoXLmNoaWRvcmkudjEuR2V0UmVzcG9uc2USSwoKQ29tcGxldGVJZBIdLmNoaWRvcmkudjEuQ29tcGxldGVJZFJlcXVlc3QaHi5jaGlkb3JpLnYxLkNvbXBsZXRlSWRSZXNwb25zZRI5CgRMaXN0EhcuY2hpZG9yaS52MS5MaXN0UmVxdWVzdBoYLmNoaWRvcmkudjEuTGlzdFJlc3BvbnNlEj8KBlJlc3VtZRIZLmNoaWRvcmkudjEuUmVzdW1lUmVxdWVzdBoaLmNoaWRvcmkudjEuUmVzdW1lUmVzcG9uc2USPwoGQW5zd2VyEhkuY2hpZG9yaS52MS5BbnN3ZXJSZXF1ZXN0GhouY2hpZG9yaS52MS5BbnN3ZXJSZXNwb25zZRJCCgdSZXNvbHZlEhouY2hpZG9yaS52MS5SZXNvbHZlUmVxdWVzdBobLmNoaWRvcmkudjEuUmVzb2x2ZVJlc3BvbnNlEkIKB0FwcHJvdmUSGi5jaGlkb3JpLnYxLkFwcHJvdmVSZXF1ZXN0GhsuY2hpZG9yaS52MS5BcHByb3ZlUmVzcG9uc2USPwoGU2lnbmFsEhkuY2hpZG9yaS52MS5TaWduYWxSZXF1ZXN0GhouY2hpZG9yaS52MS5TaWduYWxSZXNwb25zZRJACgVTZXJ2ZRIYLmNoaWRvcmkudjEuU2VydmVSZXF1ZXN0GhkuY2hpZG9yaS52MS5TZXJ2ZVJlc3BvbnNlKAEwARI/CgZDYW5jZWwSGS5jaGlkb3JpLnYxLkNhbmNlbFJlcXVlc3QaGi5jaGlkb3JpLnYxLkNhbmNlbFJlc3BvbnNlEksKClJlYWRPdXRwdXQSHS5jaGlkb3JpLnYxLlJlYWRPdXRwdXRSZXF1ZXN0Gh4uY2hpZG9yaS52MS5SZWFkT3V0cHV0UmVzcG9uc2USPAoFU3RhdHMSGC5jaGlkb3JpLnYxLlN0YXRzUmVxdWVzdBoZLmNoaWRvcmkudjEuU3RhdHNSZXNwb25zZRI/CgZVcGxvYWQSGS5jaGlkb3JpLnYxLlVwbG9hZFJlcXVlc3QaGi5jaGlkb3JpLnYxLlVwbG9hZFJlc3BvbnNlEjkKBEZvcmsSFy5jaGlkb3JpLnYxLkZvcmtSZXF1ZXN0GhguY2hpZG9yaS52MS5Gb3JrUmVzcG9uc2USPwoGUmVwbGF5EhkuY2hpZG9yaS52MS5SZXBsYXlSZXF1ZXN0GhouY2hpZG9yaS52MS5SZXBsYXlSZXNwb25zZRJBCgZFeHBvcnQSGS5jaGlkb3JpLnYxLkV4cG9ydFJlcXVlc3QaGi5jaGlkb3JpLnYxLkV4cG9ydFJlc3BvbnNlMAESQQoGSW1wb3J0EhkuY2hpZG9yaS52MS5JbXBvcnRSZXF1ZXN0GhouY2hpZG9yaS52MS5JbXBvcnRSZXNwb25zZSgBElAKC0NoZWNrUG9saWN5Eh4uY2hpZG9yaS52MS5DaGVja1BvbGljeVJlcXVlc3QaHy5jaGlkb3JpLnYxLkNoZWNrUG9saWN5UmVzcG9uc2UwAWIGcHJvdG8z", [file_chidori_proto_v1_common]);
+  fileDesc("ChtjaGlkb3JpX3Byb3RvL3YxL3J1bnMucHJvdG8SCmNoaWRvcmkudjEiugYKA1J1bhIKCgJpZBgBIAEoCRINCgVhZ2VudBgCIAEoCRIiCgZzdGF0dXMYAyABKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIOCgZyZWFzb24YBCABKAkSFQoNY3JlYXRlZF9hdF9tcxgFIAEoBBIVCg11cGRhdGVkX2F0X21zGAYgASgEEg0KBW1vZGVsGAcgASgJEhAKCGxhdW5jaGVkGAggASgIEiIKBmxhdW5jaBgJIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEhUKDXNvdXJjZV9jb21taXQYCiABKAkSDQoFY2FsbHMYCyABKAQSFgoOcmVwbGF5ZWRfY2FsbHMYDCABKAQSEgoKbGl2ZV9jYWxscxgNIAEoBBINCgVlcG9jaBgOIAEoBBIgCgVvd25lchgPIAEoCzIRLmNoaWRvcmkudjEuT3duZXISIAoFc3BlbmQYECADKAsyES5jaGlkb3JpLnYxLlNwZW5kEh8KBXdhaXRzGBEgAygLMhAuY2hpZG9yaS52MS5XYWl0EiQKB2ZhaWx1cmUYEiABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSKgoKZGl2ZXJnZW5jZRgTIAEoCzIWLmNoaWRvcmkudjEuRGl2ZXJnZW5jZRIiCgZwYXJlbnQYFCABKAsyEi5jaGlkb3JpLnYxLlBhcmVudBISCgpydW5uaW5nX21zGBUgASgEEiIKBm9yaWdpbhgWIAEoCzISLmNoaWRvcmkudjEuT3JpZ2luEiAKBXRlcm1zGBcgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIRCglpc29sYXRpb24YGCADKAkSDgoGc2VydmVkGBkgASgIEhIKCnF1ZXVlX25hbWUYKCABKAkSCwoDa2V5GCkgASgJEhAKCHByaW9yaXR5GCogASgREhcKD3BhdXNlX3JlcXVlc3RlZBgrIAEoCBIPCgdoZWxkX2J5GCwgASgJEg8KB3ZlcnNpb24YGiABKAkSEAoIcmVzdGFydHMYGyABKAQSFgoOcmVzdGFydF9yZWFzb24YHCABKAkSIAoFcmVydW4YICABKAsyES5jaGlkb3JpLnYxLlJlcnVuIiQKBVJlcnVuEgwKBHR1cm4YASABKAQSDQoFdHVybnMYAiABKAQiOwoGT3JpZ2luEg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSFAoMc2hhcmVkX2NhbGxzGAMgASgEIkIKBlBhcmVudBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEgwKBGtpbmQYAyABKAkSDQoFbGFiZWwYBCABKAkifAoFU3BlbmQSDQoFbW9kZWwYASABKAkSEAoIcmVxdWVzdHMYAiABKAQSJQoFdXNhZ2UYAyABKAsyFi5jaGlkb3JpLnYxLlRva2VuVXNhZ2USEAoIY29zdF91c2QYBCABKAESGQoRdW5wcmljZWRfcmVxdWVzdHMYBSABKAQimwIKBFdhaXQSCwoDc2VxGAEgASgEEgwKBGtpbmQYAiABKAkSDgoGcHJvbXB0GAMgASgJEg8KB2Nob2ljZXMYBCADKAkSGwoOZGVmYXVsdF9hbnN3ZXIYBSABKAlIAIgBARIPCgdkZXRhaWxzGAYgASgJEhYKDmRlYWRsaW5lX2F0X21zGAcgASgEEhMKC3NpbmNlX2F0X21zGAggASgEEgwKBHNpdGUYCSABKAkSDgoGdGFyZ2V0GAogASgJEg4KBnJ1bl9pZBgLIAEoCRIOCgZzZW5kZXIYDCABKAkSFwoPaWRlbXBvdGVuY3lfa2V5GA0gASgJEhIKCm9jY3VycmVuY2UYDiABKA1CEQoPX2RlZmF1bHRfYW5zd2VyIpIBCgZMYXVuY2gSEwoLc291cmNlX3Jvb3QYASABKAkSFgoOd29ya2luZ19mb2xkZXIYAiABKAkSDgoGcHl0aG9uGAMgASgJEhEKCWVudl9uYW1lcxgEIAMoCRINCgVlbnRyeRgFIAEoCRIUCgxpZ25vcmVfcnVsZXMYCSABKAkSEwoLc2VhcmNoX3BhdGgYBiADKAkiSgoFT3duZXISDAoEaG9zdBgBIAEoCRILCgNwaWQYAiABKA0SFgoOd29ya2luZ19mb2xkZXIYAyABKAkSDgoGcHl0aG9uGAQgASgJIuAECgxTdGFydFJlcXVlc3QSCgoCaWQYASABKAkSDQoFYWdlbnQYAiABKAkSDQoFaW5wdXQYAyABKAwSDQoFbW9kZWwYBCABKAkSIgoGc291cmNlGAUgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2USIgoGbGF1bmNoGAYgASgLMhIuY2hpZG9yaS52MS5MYXVuY2gSLgoDZW52GAcgAygLMiEuY2hpZG9yaS52MS5TdGFydFJlcXVlc3QuRW52RW50cnkSIQoGYXR0YWNoGAggASgLMhEuY2hpZG9yaS52MS5Pd25lchIYChBjYWxsZXJfdmFyaWFibGVzGAkgAygJEgsKA2xheBgKIAEoCBIUCgxyZXRyeV9mYWlsZWQYCyABKAgSIwoJd29ya3NwYWNlGAwgAygLMhAuY2hpZG9yaS52MS5GaWxlEiAKBXRlcm1zGA0gASgLMhEuY2hpZG9yaS52MS5UZXJtcxINCgVxdWV1ZRgOIAEoCBIPCgd2ZXJzaW9uGA8gASgJEhIKCnF1ZXVlX25hbWUYKCABKAkSCwoDa2V5GCkgASgJEhAKCHByaW9yaXR5GCogASgREhAKCGRlbGF5X21zGCsgASgEEhEKCWFyZ3VtZW50cxgQIAMoCRITCgt0cmFjZXBhcmVudBgRIAEoCRIrCgtob3N0X2ZvbGRlchgSIAEoCzIWLmNoaWRvcmkudjEuSG9zdEZvbGRlchISCgpyZWFsX2Nsb2NrGB4gASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiTQoNU3RhcnRSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1bhIPCgdjcmVhdGVkGAIgASgIEg0KBXRva2VuGAMgASgJIm4KDkFjcXVpcmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIgCgVvd25lchgCIAEoCzIRLmNoaWRvcmkudjEuT3duZXISDgoGcmVwbGF5GAMgASgIEgsKA2xheBgEIAEoCBINCgVleGFjdBgFIAEoCCIgCg9BY3F1aXJlUmVzcG9uc2USDQoFdG9rZW4YASABKAkiHAoKR2V0UmVxdWVzdBIOCgZydW5faWQYASABKAkirgIKC0dldFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEg0KBWlucHV0GAIgASgMEg4KBm91dHB1dBgDIAEoDBIoCgh3YXJuaW5ncxgEIAMoCzIWLmNoaWRvcmkudjEuUnVuV2FybmluZxIVCg1uZXh0X3Bvc2l0aW9uGAUgASgEEiYKBmxlYXNlcxgGIAMoCzIWLmNoaWRvcmkudjEuTGVhc2VHcmFudBIwCg51bnJlYWRfc2lnbmFscxgHIAMoCzIYLmNoaWRvcmkudjEuVW5yZWFkU2lnbmFsEi8KDWNoYW5nZWRfZmlsZXMYCCABKAsyGC5jaGlkb3JpLnYxLkNoYW5nZWRGaWxlcxIWCg5kaWZmZXJlZF90dXJucxgMIAEoBCIsCgxDaGFuZ2VkRmlsZXMSDQoFY291bnQYASABKAQSDQoFcGF0aHMYAiADKAkiTAoMVW5yZWFkU2lnbmFsEgwKBG5hbWUYASABKAkSDwoHcGF5bG9hZBgCIAEoDBIOCgZzZW5kZXIYAyABKAkSDQoFYXRfbXMYBCABKAQiIwoRQ29tcGxldGVJZFJlcXVlc3QSDgoGcHJlZml4GAEgASgJIiQKEkNvbXBsZXRlSWRSZXNwb25zZRIOCgZydW5faWQYASABKAkiPwoKTGVhc2VHcmFudBINCgVlcG9jaBgBIAEoBBINCgVhdF9tcxgCIAEoBBITCgthZnRlcl9jcmFzaBgDIAEoCCI4CgpSdW5XYXJuaW5nEgsKA3NlcRgBIAEoBBIPCgdtZXNzYWdlGAIgASgJEgwKBHNpdGUYAyABKAkidgoLTGlzdFJlcXVlc3QSJAoIc3RhdHVzZXMYASADKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoBBIaChJ3YWl0aW5nX2Zvcl9wZXJzb24YBCABKAgiRgoMTGlzdFJlc3BvbnNlEh0KBHJ1bnMYASADKAsyDy5jaGlkb3JpLnYxLlJ1bhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAQi2AIKDVJlc3VtZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiIKBnNvdXJjZRgCIAEoCzISLmNoaWRvcmkudjEuU291cmNlEhsKE2FsbG93X3NvdXJjZV9jaGFuZ2UYAyABKAgSFAoMcmV0cnlfZmFpbGVkGAQgASgIEgsKA2xheBgFIAEoCBIvCgNlbnYYBiADKAsyIi5jaGlkb3JpLnYxLlJlc3VtZVJlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgHIAMoCRIgCgV0ZXJtcxgIIAEoCzIRLmNoaWRvcmkudjEuVGVybXMSDgoGcHl0aG9uGAkgASgJEhkKDGlnbm9yZV9ydWxlcxgKIAEoCUgAiAEBGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCDwoNX2lnbm9yZV9ydWxlcyIuCg5SZXN1bWVSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biJQCg1BbnN3ZXJSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDgoGYW5zd2VyGAMgASgJEhIKCm9jY3VycmVuY2UYBCABKA0iOwoOQW5zd2VyUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEIoIBCg5SZXNvbHZlUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEhAKBnJlc3VsdBgDIAEoDEgAEg8KBXJldHJ5GAQgASgISAASDgoEZmFpbBgFIAEoCUgAEhIKCm9jY3VycmVuY2UYBiABKA1CDAoKcmVzb2x1dGlvbiI8Cg9SZXNvbHZlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEInsKDkFwcHJvdmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDAoEZGVueRgDIAEoCBIOCgZyZWFzb24YBCABKAkSDgoGYWx3YXlzGAUgASgIEgoKAmJ5GAYgASgJEhIKCm9jY3VycmVuY2UYByABKA0iPAoPQXBwcm92ZVJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEgsKA3NlcRgCIAEoBCIfCg1DYW5jZWxSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSIuCg5DYW5jZWxSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biIeCgxQYXVzZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIi0KDVBhdXNlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4iQwoRUmVhZE91dHB1dFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEg4KBm9mZnNldBgCIAEoBBIOCgZzdGRvdXQYAyABKAgiMAoSUmVhZE91dHB1dFJlc3BvbnNlEgwKBGRhdGEYASABKAwSDAoEc2l6ZRgCIAEoBCJ+Cg1VcGxvYWRSZXF1ZXN0EhAKCGNvbnRlbnRzGAEgAygMEi8KA2VudhgCIAMoCzIiLmNoaWRvcmkudjEuVXBsb2FkUmVxdWVzdC5FbnZFbnRyeRoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIh0KDlVwbG9hZFJlc3BvbnNlEgsKA2lkcxgBIAMoCSIOCgxTdGF0c1JlcXVlc3QioAEKDVN0YXRzUmVzcG9uc2USMQoEcnVucxgBIAMoCzIjLmNoaWRvcmkudjEuU3RhdHNSZXNwb25zZS5SdW5zRW50cnkSDQoFY2FsbHMYAiABKAQSIAoFc3BlbmQYAyADKAsyES5jaGlkb3JpLnYxLlNwZW5kGisKCVJ1bnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAQ6AjgBIvoCCgtGb3JrUmVxdWVzdBIOCgZydW5faWQYASABKAkSDgoGYXRfc2VxGAIgASgEEgoKAmlkGAMgASgJEiIKBnNvdXJjZRgEIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgFIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEg0KBW1vZGVsGAYgASgJEhMKBnJlc3VsdBgHIAEoDEgAiAEBEg0KBXJldXNlGAggASgIEi0KA2VudhgJIAMoCzIgLmNoaWRvcmkudjEuRm9ya1JlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgKIAMoCRIOCgZhdF9lbmQYCyABKAgSIAoFdGVybXMYDCABKAsyES5jaGlkb3JpLnYxLlRlcm1zEhIKCm9yX2VhcmxpZXIYDSABKAgaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIJCgdfcmVzdWx0IiwKDEZvcmtSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biKEAwoNUmVwbGF5UmVxdWVzdBIOCgZydW5faWQYASABKAkSIgoGc291cmNlGAIgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2USIgoGbGF1bmNoGAMgASgLMhIuY2hpZG9yaS52MS5MYXVuY2gSLwoDZW52GAQgAygLMiIuY2hpZG9yaS52MS5SZXBsYXlSZXF1ZXN0LkVudkVudHJ5EgsKA2xheBgFIAEoCBINCgVleGFjdBgGIAEoCBISCgpub19pc29sYXRlGAcgASgIEhIKCmNhbGxzX29ubHkYDCABKAgSKwoLaG9zdF9mb2xkZXIYDSABKAsyFi5jaGlkb3JpLnYxLkhvc3RGb2xkZXISFQoNaGFzX3dvcmtzcGFjZRgIIAEoCBIjCgl3b3Jrc3BhY2UYCSADKAsyEC5jaGlkb3JpLnYxLkZpbGUSEQoJYXJndW1lbnRzGAogAygJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiwAEKDlJlcGxheVJlc3BvbnNlEioKCmRpdmVyZ2VuY2UYASABKAsyFi5jaGlkb3JpLnYxLkRpdmVyZ2VuY2USDQoFZXJyb3IYAiABKAkSDwoHcHJpbnRlZBgDIAEoCRI0CgVtYXJrcxgEIAMoCzIlLmNoaWRvcmkudjEuUmVwbGF5UmVzcG9uc2UuTWFya3NFbnRyeRosCgpNYXJrc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoBDoCOAEiJwoJRmlsZVBpZWNlEgwKBG5hbWUYASABKAkSDAoEZGF0YRgCIAEoDCKPAgoNRXhwb3J0UmVxdWVzdBIOCgZydW5faWQYASABKAkSLwoDZW52GAIgAygLMiIuY2hpZG9yaS52MS5FeHBvcnRSZXF1ZXN0LkVudkVudHJ5EhAKCHZlcmJhdGltGAMgASgIEhIKCmdpdF9jb21taXQYBCABKAkSOgoJZ2l0X3BhdGhzGAUgAygLMicuY2hpZG9yaS52MS5FeHBvcnRSZXF1ZXN0LkdpdFBhdGhzRW50cnkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARovCg1HaXRQYXRoc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiZAoORXhwb3J0UmVzcG9uc2USJAoFcGllY2UYASABKAsyFS5jaGlkb3JpLnYxLkZpbGVQaWVjZRIsCghyZXBsYWNlZBgCIAMoCzIaLmNoaWRvcmkudjEuUmVwbGFjZWRTZWNyZXQiOwoOUmVwbGFjZWRTZWNyZXQSDAoEbmFtZRgBIAEoCRIMCgRraW5kGAIgASgJEg0KBXdoZXJlGAMgASgJIkEKDUltcG9ydFJlcXVlc3QSJAoFcGllY2UYASABKAsyFS5jaGlkb3JpLnYxLkZpbGVQaWVjZRIKCgJpZBgCIAEoCSLgAgoOSW1wb3J0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDQoFZW50cnkYAiABKAkSNgoGc291cmNlGAMgAygLMiYuY2hpZG9yaS52MS5JbXBvcnRSZXNwb25zZS5Tb3VyY2VFbnRyeRJBCgxjaGlsZF9zb3VyY2UYBCADKAsyKy5jaGlkb3JpLnYxLkltcG9ydFJlc3BvbnNlLkNoaWxkU291cmNlRW50cnkSFgoOd29ya3NwYWNlX3BhdGgYBSABKAkSFgoOd29ya2luZ19mb2xkZXIYBiABKAkSEwoLc291cmNlX3Jvb3QYByABKAkaLQoLU291cmNlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARoyChBDaGlsZFNvdXJjZUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiRgoSQ2hlY2tQb2xpY3lSZXF1ZXN0EiAKBXRlcm1zGAEgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIOCgZydW5faWQYAiABKAkicQoTQ2hlY2tQb2xpY3lSZXNwb25zZRILCgNzZXEYASABKAQSDgoGdGFyZ2V0GAIgASgJEg0KBWxhYmVsGAMgASgJEhAKCGRlY2lzaW9uGAQgASgJEg4KBnJlYXNvbhgFIAEoCRIMCgRydWxlGAYgASgJIlsKDVNpZ25hbFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgwKBG5hbWUYAiABKAkSDwoHcGF5bG9hZBgDIAEoDBILCgNrZXkYBCABKAkSDgoGc2VuZGVyGAUgASgJIkEKDlNpZ25hbFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEhEKCWR1cGxpY2F0ZRgCIAEoCCJfCgxTZXJ2ZVJlcXVlc3QSDgoGYWdlbnRzGAEgAygJEg8KB3ZlcnNpb24YAiABKAkSIAoFb3duZXIYAyABKAsyES5jaGlkb3JpLnYxLk93bmVyEgwKBHJvb20YBCABKA0iPQoNU2VydmVSZXNwb25zZRIOCgZydW5faWQYASABKAkSDQoFYWdlbnQYAiABKAkSDQoFdG9rZW4YAyABKAkq3AEKBlN0YXR1cxIWChJTVEFUVVNfVU5TUEVDSUZJRUQQABISCg5TVEFUVVNfUEVORElORxABEhIKDlNUQVRVU19SVU5OSU5HEAISEwoPU1RBVFVTX1NMRUVQSU5HEAMSEQoNU1RBVFVTX1BBVVNFRBAEEhYKElNUQVRVU19JTlRFUlJVUFRFRBAFEhMKD1NUQVRVU19ESVZFUkdFRBAGEhQKEFNUQVRVU19DT01QTEVURUQQBxIRCg1TVEFUVVNfRkFJTEVEEAgSFAoQU1RBVFVTX0NBTkNFTExFRBAJMvQKCgRSdW5zEjwKBVN0YXJ0EhguY2hpZG9yaS52MS5TdGFydFJlcXVlc3QaGS5jaGlkb3JpLnYxLlN0YXJ0UmVzcG9uc2USQgoHQWNxdWlyZRIaLmNoaWRvcmkudjEuQWNxdWlyZVJlcXVlc3QaGy5jaGlkb3JpLnYxLkFjcXVpcmVSZXNwb25zZRI2CgNHZXQSFi5jaGlkb3JpLnYxLkdldFJlcXVlc3QaFy5jaGlkb3JpLnYxLkdldFJlc3BvbnNlEksKCkNvbXBsZXRlSWQSHS5jaGlkb3JpLnYxLkNvbXBsZXRlSWRSZXF1ZXN0Gh4uY2hpZG9yaS52MS5Db21wbGV0ZUlkUmVzcG9uc2USOQoETGlzdBIXLmNoaWRvcmkudjEuTGlzdFJlcXVlc3QaGC5jaGlkb3JpLnYxLkxpc3RSZXNwb25zZRI/CgZSZXN1bWUSGS5jaGlkb3JpLnYxLlJlc3VtZVJlcXVlc3QaGi5jaGlkb3JpLnYxLlJlc3VtZVJlc3BvbnNlEj8KBkFuc3dlchIZLmNoaWRvcmkudjEuQW5zd2VyUmVxdWVzdBoaLmNoaWRvcmkudjEuQW5zd2VyUmVzcG9uc2USQgoHUmVzb2x2ZRIaLmNoaWRvcmkudjEuUmVzb2x2ZVJlcXVlc3QaGy5jaGlkb3JpLnYxLlJlc29sdmVSZXNwb25zZRJCCgdBcHByb3ZlEhouY2hpZG9yaS52MS5BcHByb3ZlUmVxdWVzdBobLmNoaWRvcmkudjEuQXBwcm92ZVJlc3BvbnNlEj8KBlNpZ25hbBIZLmNoaWRvcmkudjEuU2lnbmFsUmVxdWVzdBoaLmNoaWRvcmkudjEuU2lnbmFsUmVzcG9uc2USQAoFU2VydmUSGC5jaGlkb3JpLnYxLlNlcnZlUmVxdWVzdBoZLmNoaWRvcmkudjEuU2VydmVSZXNwb25zZSgBMAESPwoGQ2FuY2VsEhkuY2hpZG9yaS52MS5DYW5jZWxSZXF1ZXN0GhouY2hpZG9yaS52MS5DYW5jZWxSZXNwb25zZRI8CgVQYXVzZRIYLmNoaWRvcmkudjEuUGF1c2VSZXF1ZXN0GhkuY2hpZG9yaS52MS5QYXVzZVJlc3BvbnNlEksKClJlYWRPdXRwdXQSHS5jaGlkb3JpLnYxLlJlYWRPdXRwdXRSZXF1ZXN0Gh4uY2hpZG9yaS52MS5SZWFkT3V0cHV0UmVzcG9uc2USPAoFU3RhdHMSGC5jaGlkb3JpLnYxLlN0YXRzUmVxdWVzdBoZLmNoaWRvcmkudjEuU3RhdHNSZXNwb25zZRI/CgZVcGxvYWQSGS5jaGlkb3JpLnYxLlVwbG9hZFJlcXVlc3QaGi5jaGlkb3JpLnYxLlVwbG9hZFJlc3BvbnNlEjkKBEZvcmsSFy5jaGlkb3JpLnYxLkZvcmtSZXF1ZXN0GhguY2hpZG9yaS52MS5Gb3JrUmVzcG9uc2USPwoGUmVwbGF5EhkuY2hpZG9yaS52MS5SZXBsYXlSZXF1ZXN0GhouY2hpZG9yaS52MS5SZXBsYXlSZXNwb25zZRJBCgZFeHBvcnQSGS5jaGlkb3JpLnYxLkV4cG9ydFJlcXVlc3QaGi5jaGlkb3JpLnYxLkV4cG9ydFJlc3BvbnNlMAESQQoGSW1wb3J0EhkuY2hpZG9yaS52MS5JbXBvcnRSZXF1ZXN0GhouY2hpZG9yaS52MS5JbXBvcnRSZXNwb25zZSgBElAKC0NoZWNrUG9saWN5Eh4uY2hpZG9yaS52MS5DaGVja1BvbGljeVJlcXVlc3QaHy5jaGlkb3JpLnYxLkNoZWNrUG9saWN5UmVzcG9uc2UwAWIGcHJvdG8z", [file_chidori_proto_v1_common]);
 
 /**
  * A summary of one run.
@@ -192,6 +192,46 @@ export type Run = Message<"chidori.v1.Run"> & {
    * @generated from field: bool served = 25;
    */
   served: boolean;
+
+  /**
+   * The queue that the run is in. Empty for an attached run.
+   *
+   * @generated from field: string queue_name = 40;
+   */
+  queueName: string;
+
+  /**
+   * The run's key in its queue, or empty if it has none.
+   *
+   * @generated from field: string key = 41;
+   */
+  key: string;
+
+  /**
+   * The run's priority in its queue.
+   *
+   * @generated from field: sint32 priority = 42;
+   */
+  priority: number;
+
+  /**
+   * True from `Pause` until `Resume`. The status is `STATUS_PAUSED` once the calls in flight have ended.
+   *
+   * @generated from field: bool pause_requested = 43;
+   */
+  pauseRequested: boolean;
+
+  /**
+   * What keeps a run that has work to do from getting a process, or empty. `reason` then says it in words.
+   * - `concurrency`: every slot of its queue is taken.
+   * - `per_key`, `starts_per_key` or `budget_per_key`: its key has reached that limit.
+   * - `worker`: no worker that serves it has room.
+   * - `delay`: the time of its start has not come.
+   * - `pause`: it has been paused.
+   *
+   * @generated from field: string held_by = 44;
+   */
+  heldBy: string;
 
   /**
    * The version of the workers that run it. Empty if any version may take it, or if it is not queued.
@@ -404,6 +444,8 @@ export type Wait = Message<"chidori.v1.Wait"> & {
    * - `doubt`: a decision, by `Resolve`.
    * - `approval`: an approval or a denial, by `Approve`.
    * - `budget`: a higher limit, by `Resume`.
+   * - `pause`: the end of a pause, by `Resume`.
+   * - `key_budget`: the deadline, when the run's key has room in its queue's `budget_per_key` again.
    * - `signal`: a signal, by `Signal` or from another run.
    * - `timer`: the deadline.
    * - `children`: the end of child runs.
@@ -733,6 +775,37 @@ export type StartRequest = Message<"chidori.v1.StartRequest"> & {
    * @generated from field: string version = 15;
    */
   version: string;
+
+  /**
+   * The `[queues.NAME]` of the daemon's config that the run waits in. If empty, it is `default` for a launched run, and
+   * `workers` with `queue`. This and the next three fields are not allowed with `attach`. A queue that is full, or that
+   * rejects a busy key, fails the start with REASON_BUSY.
+   *
+   * @generated from field: string queue_name = 40;
+   */
+  queueName: string;
+
+  /**
+   * Whom or what the run is for, such as a customer, in up to 256 characters. Keys take turns, and a queue may limit
+   * each. Optional.
+   *
+   * @generated from field: string key = 41;
+   */
+  key: string;
+
+  /**
+   * Runs with a higher priority leave the queue first. From -1,000 to 1,000.
+   *
+   * @generated from field: sint32 priority = 42;
+   */
+  priority: number;
+
+  /**
+   * The run starts no sooner than this long from now, which may be up to 100 years.
+   *
+   * @generated from field: uint64 delay_ms = 43;
+   */
+  delayMs: bigint;
 
   /**
    * With `launch`, the command-line arguments of the process. None may contain a NUL.
@@ -1590,6 +1663,42 @@ export const CancelResponseSchema: GenMessage<CancelResponse> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_runs, 31);
 
 /**
+ * @generated from message chidori.v1.PauseRequest
+ */
+export type PauseRequest = Message<"chidori.v1.PauseRequest"> & {
+  /**
+   * The run's id. Required.
+   *
+   * @generated from field: string run_id = 1;
+   */
+  runId: string;
+};
+
+/**
+ * Describes the message chidori.v1.PauseRequest.
+ * Use `create(PauseRequestSchema)` to create a new message.
+ */
+export const PauseRequestSchema: GenMessage<PauseRequest> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_runs, 32);
+
+/**
+ * @generated from message chidori.v1.PauseResponse
+ */
+export type PauseResponse = Message<"chidori.v1.PauseResponse"> & {
+  /**
+   * @generated from field: chidori.v1.Run run = 1;
+   */
+  run?: Run | undefined;
+};
+
+/**
+ * Describes the message chidori.v1.PauseResponse.
+ * Use `create(PauseResponseSchema)` to create a new message.
+ */
+export const PauseResponseSchema: GenMessage<PauseResponse> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_runs, 33);
+
+/**
  * @generated from message chidori.v1.ReadOutputRequest
  */
 export type ReadOutputRequest = Message<"chidori.v1.ReadOutputRequest"> & {
@@ -1620,7 +1729,7 @@ export type ReadOutputRequest = Message<"chidori.v1.ReadOutputRequest"> & {
  * Use `create(ReadOutputRequestSchema)` to create a new message.
  */
 export const ReadOutputRequestSchema: GenMessage<ReadOutputRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 32);
+  messageDesc(file_chidori_proto_v1_runs, 34);
 
 /**
  * @generated from message chidori.v1.ReadOutputResponse
@@ -1646,7 +1755,7 @@ export type ReadOutputResponse = Message<"chidori.v1.ReadOutputResponse"> & {
  * Use `create(ReadOutputResponseSchema)` to create a new message.
  */
 export const ReadOutputResponseSchema: GenMessage<ReadOutputResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 33);
+  messageDesc(file_chidori_proto_v1_runs, 35);
 
 /**
  * @generated from message chidori.v1.UploadRequest
@@ -1672,7 +1781,7 @@ export type UploadRequest = Message<"chidori.v1.UploadRequest"> & {
  * Use `create(UploadRequestSchema)` to create a new message.
  */
 export const UploadRequestSchema: GenMessage<UploadRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 34);
+  messageDesc(file_chidori_proto_v1_runs, 36);
 
 /**
  * @generated from message chidori.v1.UploadResponse
@@ -1691,7 +1800,7 @@ export type UploadResponse = Message<"chidori.v1.UploadResponse"> & {
  * Use `create(UploadResponseSchema)` to create a new message.
  */
 export const UploadResponseSchema: GenMessage<UploadResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 35);
+  messageDesc(file_chidori_proto_v1_runs, 37);
 
 /**
  * @generated from message chidori.v1.StatsRequest
@@ -1704,7 +1813,7 @@ export type StatsRequest = Message<"chidori.v1.StatsRequest"> & {
  * Use `create(StatsRequestSchema)` to create a new message.
  */
 export const StatsRequestSchema: GenMessage<StatsRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 36);
+  messageDesc(file_chidori_proto_v1_runs, 38);
 
 /**
  * @generated from message chidori.v1.StatsResponse
@@ -1737,7 +1846,7 @@ export type StatsResponse = Message<"chidori.v1.StatsResponse"> & {
  * Use `create(StatsResponseSchema)` to create a new message.
  */
 export const StatsResponseSchema: GenMessage<StatsResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 37);
+  messageDesc(file_chidori_proto_v1_runs, 39);
 
 /**
  * @generated from message chidori.v1.ForkRequest
@@ -1843,7 +1952,7 @@ export type ForkRequest = Message<"chidori.v1.ForkRequest"> & {
  * Use `create(ForkRequestSchema)` to create a new message.
  */
 export const ForkRequestSchema: GenMessage<ForkRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 38);
+  messageDesc(file_chidori_proto_v1_runs, 40);
 
 /**
  * @generated from message chidori.v1.ForkResponse
@@ -1862,7 +1971,7 @@ export type ForkResponse = Message<"chidori.v1.ForkResponse"> & {
  * Use `create(ForkResponseSchema)` to create a new message.
  */
 export const ForkResponseSchema: GenMessage<ForkResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 39);
+  messageDesc(file_chidori_proto_v1_runs, 41);
 
 /**
  * @generated from message chidori.v1.ReplayRequest
@@ -1962,7 +2071,7 @@ export type ReplayRequest = Message<"chidori.v1.ReplayRequest"> & {
  * Use `create(ReplayRequestSchema)` to create a new message.
  */
 export const ReplayRequestSchema: GenMessage<ReplayRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 40);
+  messageDesc(file_chidori_proto_v1_runs, 42);
 
 /**
  * The replay passed if it has neither a `divergence` nor an `error`. For a completed or failed run, that means that the
@@ -2005,7 +2114,7 @@ export type ReplayResponse = Message<"chidori.v1.ReplayResponse"> & {
  * Use `create(ReplayResponseSchema)` to create a new message.
  */
 export const ReplayResponseSchema: GenMessage<ReplayResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 41);
+  messageDesc(file_chidori_proto_v1_runs, 43);
 
 /**
  * A piece of one file of a fixture. The pieces of a file are joined in the order in which they arrive.
@@ -2033,7 +2142,7 @@ export type FilePiece = Message<"chidori.v1.FilePiece"> & {
  * Use `create(FilePieceSchema)` to create a new message.
  */
 export const FilePieceSchema: GenMessage<FilePiece> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 42);
+  messageDesc(file_chidori_proto_v1_runs, 44);
 
 /**
  * @generated from message chidori.v1.ExportRequest
@@ -2082,7 +2191,7 @@ export type ExportRequest = Message<"chidori.v1.ExportRequest"> & {
  * Use `create(ExportRequestSchema)` to create a new message.
  */
 export const ExportRequestSchema: GenMessage<ExportRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 43);
+  messageDesc(file_chidori_proto_v1_runs, 45);
 
 /**
  * @generated from message chidori.v1.ExportResponse
@@ -2106,7 +2215,7 @@ export type ExportResponse = Message<"chidori.v1.ExportResponse"> & {
  * Use `create(ExportResponseSchema)` to create a new message.
  */
 export const ExportResponseSchema: GenMessage<ExportResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 44);
+  messageDesc(file_chidori_proto_v1_runs, 46);
 
 /**
  * A secret that an export replaced by a placeholder.
@@ -2141,7 +2250,7 @@ export type ReplacedSecret = Message<"chidori.v1.ReplacedSecret"> & {
  * Use `create(ReplacedSecretSchema)` to create a new message.
  */
 export const ReplacedSecretSchema: GenMessage<ReplacedSecret> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 45);
+  messageDesc(file_chidori_proto_v1_runs, 47);
 
 /**
  * @generated from message chidori.v1.ImportRequest
@@ -2165,7 +2274,7 @@ export type ImportRequest = Message<"chidori.v1.ImportRequest"> & {
  * Use `create(ImportRequestSchema)` to create a new message.
  */
 export const ImportRequestSchema: GenMessage<ImportRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 46);
+  messageDesc(file_chidori_proto_v1_runs, 48);
 
 /**
  * @generated from message chidori.v1.ImportResponse
@@ -2228,7 +2337,7 @@ export type ImportResponse = Message<"chidori.v1.ImportResponse"> & {
  * Use `create(ImportResponseSchema)` to create a new message.
  */
 export const ImportResponseSchema: GenMessage<ImportResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 47);
+  messageDesc(file_chidori_proto_v1_runs, 49);
 
 /**
  * @generated from message chidori.v1.CheckPolicyRequest
@@ -2254,7 +2363,7 @@ export type CheckPolicyRequest = Message<"chidori.v1.CheckPolicyRequest"> & {
  * Use `create(CheckPolicyRequestSchema)` to create a new message.
  */
 export const CheckPolicyRequestSchema: GenMessage<CheckPolicyRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 48);
+  messageDesc(file_chidori_proto_v1_runs, 50);
 
 /**
  * What the policy would have decided for one call.
@@ -2310,7 +2419,7 @@ export type CheckPolicyResponse = Message<"chidori.v1.CheckPolicyResponse"> & {
  * Use `create(CheckPolicyResponseSchema)` to create a new message.
  */
 export const CheckPolicyResponseSchema: GenMessage<CheckPolicyResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 49);
+  messageDesc(file_chidori_proto_v1_runs, 51);
 
 /**
  * @generated from message chidori.v1.SignalRequest
@@ -2358,7 +2467,7 @@ export type SignalRequest = Message<"chidori.v1.SignalRequest"> & {
  * Use `create(SignalRequestSchema)` to create a new message.
  */
 export const SignalRequestSchema: GenMessage<SignalRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 50);
+  messageDesc(file_chidori_proto_v1_runs, 52);
 
 /**
  * @generated from message chidori.v1.SignalResponse
@@ -2382,7 +2491,7 @@ export type SignalResponse = Message<"chidori.v1.SignalResponse"> & {
  * Use `create(SignalResponseSchema)` to create a new message.
  */
 export const SignalResponseSchema: GenMessage<SignalResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 51);
+  messageDesc(file_chidori_proto_v1_runs, 53);
 
 /**
  * The first message describes the worker. Of later messages, only `room` is read.
@@ -2425,7 +2534,7 @@ export type ServeRequest = Message<"chidori.v1.ServeRequest"> & {
  * Use `create(ServeRequestSchema)` to create a new message.
  */
 export const ServeRequestSchema: GenMessage<ServeRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 52);
+  messageDesc(file_chidori_proto_v1_runs, 54);
 
 /**
  * Hands the worker the lease of a run that is ready.
@@ -2460,7 +2569,7 @@ export type ServeResponse = Message<"chidori.v1.ServeResponse"> & {
  * Use `create(ServeResponseSchema)` to create a new message.
  */
 export const ServeResponseSchema: GenMessage<ServeResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 53);
+  messageDesc(file_chidori_proto_v1_runs, 55);
 
 /**
  * The status of a run. The last three mean that it has finished.
@@ -2673,6 +2782,16 @@ export const Runs: GenService<{
     methodKind: "unary";
     input: typeof CancelRequestSchema;
     output: typeof CancelResponseSchema;
+  },
+  /**
+   * Holds an unfinished run and its children before their next calls, until `Resume`. Pausing it again does nothing.
+   *
+   * @generated from rpc chidori.v1.Runs.Pause
+   */
+  pause: {
+    methodKind: "unary";
+    input: typeof PauseRequestSchema;
+    output: typeof PauseResponseSchema;
   },
   /**
    * Reads what a launched run's processes wrote to stdout and stderr.
