@@ -1,0 +1,1 @@
+"""Schedules, which start a run at each tick of a cron expression."""

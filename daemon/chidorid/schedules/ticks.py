@@ -1,0 +1,64 @@
+"""The times that a cron expression names, in a time zone. Nothing here does I/O or reads the clock."""
+
+from collections import deque
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import takewhile
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+
+from chidori_journal.errors import Invalid
+
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+_MAX_CHARACTERS = 500
+_FORM = "write minute, hour, day of month, month and day of week, as in '0 3 * * *'"
+
+
+class Ticks:
+    """The ticks of one cron expression, in milliseconds since the epoch. Clock changes follow Debian's cron."""
+
+    def __init__(self, cron: str, time_zone: str) -> None:
+        """Raise `Invalid` if the expression or the zone is not valid."""
+        try:
+            self._zone = ZoneInfo(time_zone)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise Invalid(f"there is no time zone {time_zone[:80]!r}; give an IANA name, such as Europe/Paris") from None
+        if len(cron) > _MAX_CHARACTERS:
+            raise Invalid(f"the cron expression is over the limit of {_MAX_CHARACTERS} characters")
+        self._cron = _SHORTHANDS.get(cron.strip(), cron)
+        try:
+            CronSim(self._cron, self.local(0))
+        except CronSimError as error:
+            raise Invalid(f"the cron expression {cron!r} is not valid: {str(error).lower()}; {_FORM}") from None
+
+    def local(self, at_ms: int) -> datetime:
+        return datetime.fromtimestamp(at_ms // 1000, self._zone)
+
+    def after(self, at_ms: int) -> Iterator[int]:
+        """Yield each tick that is later than `at_ms`, in order."""
+        for tick in CronSim(self._cron, self.local(at_ms)):
+            # In an hour that the clocks repeat, cronsim may begin with a tick from the first time round.
+            if (tick_ms := int(tick.timestamp()) * 1000) > at_ms:
+                yield tick_ms
+                at_ms = tick_ms
+
+    def first_after(self, at_ms: int) -> int | None:
+        return next(self.after(at_ms), None)
+
+    def latest(self, after_ms: int, until_ms: int) -> int | None:
+        """Return the last tick after `after_ms` and up to `until_ms`, without going through all those before it."""
+        look_back_ms = 1000
+        while True:
+            from_ms = max(after_ms, until_ms - look_back_ms)
+            if last := deque(takewhile(lambda tick: tick <= until_ms, self.after(from_ms)), maxlen=1):
+                return last[0]
+            if from_ms == after_ms:
+                return None
+            look_back_ms *= 2
