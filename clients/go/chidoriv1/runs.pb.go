@@ -176,7 +176,9 @@ type Run struct {
 	// The reason for the latest such restart. Empty if there has been none.
 	RestartReason string `protobuf:"bytes,28,opt,name=restart_reason,json=restartReason,proto3" json:"restart_reason,omitempty"`
 	// Set while a resumed program runs its commands again, on its way through the recorded model requests.
-	Rerun         *Rerun `protobuf:"bytes,32,opt,name=rerun,proto3" json:"rerun,omitempty"`
+	Rerun *Rerun `protobuf:"bytes,32,opt,name=rerun,proto3" json:"rerun,omitempty"`
+	// The run's labels.
+	Labels        map[string]string `protobuf:"bytes,60,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -449,6 +451,13 @@ func (x *Run) GetRerun() *Rerun {
 	return nil
 }
 
+func (x *Run) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
 // How far a resumed program has got through its recorded turns. A turn is one model request to the gateway.
 type Rerun struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -569,7 +578,7 @@ func (x *Origin) GetSharedCalls() uint64 {
 }
 
 // The call that started a child run. A child is a run like any other, except that `List` shows it only with
-// `waiting_for_person`.
+// `waiting_for_person` or `with_children`.
 type Parent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The id of the parent run.
@@ -1135,7 +1144,11 @@ type StartRequest struct {
 	// Where `workspace` was copied from. Optional. It is used only if the caller is an operator.
 	HostFolder *HostFolder `protobuf:"bytes,18,opt,name=host_folder,json=hostFolder,proto3" json:"host_folder,omitempty"`
 	// With `launch`, give the run's Python and Node processes the real clock in place of the recorded one.
-	RealClock     bool `protobuf:"varint,30,opt,name=real_clock,json=realClock,proto3" json:"real_clock,omitempty"`
+	RealClock bool `protobuf:"varint,30,opt,name=real_clock,json=realClock,proto3" json:"real_clock,omitempty"`
+	// Labels by which a `RunFilter` finds the run. Its children and forks inherit them. A run has up to 32. A key has up
+	// to 63 ASCII letters, digits, `.`, `_`, `-` and `/`, and starts with a letter or digit. A value has 1 to 256
+	// characters, with no control character and no secret. They are ignored if the run exists.
+	Labels        map[string]string `protobuf:"bytes,60,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1329,6 +1342,13 @@ func (x *StartRequest) GetRealClock() bool {
 		return x.RealClock
 	}
 	return false
+}
+
+func (x *StartRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
 }
 
 type StartResponse struct {
@@ -2029,23 +2049,100 @@ func (x *RunWarning) GetSite() string {
 	return ""
 }
 
+// Chooses runs. A run matches if it meets every condition that is set.
+type RunFilter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The run has all of these labels.
+	Labels map[string]string `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The run's agent has exactly this name.
+	Agent string `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
+	// The run was created at this time or later, in milliseconds since the Unix epoch.
+	CreatedSinceMs uint64 `protobuf:"varint,3,opt,name=created_since_ms,json=createdSinceMs,proto3" json:"created_since_ms,omitempty"`
+	// The run has one of these statuses.
+	Statuses      []Status `protobuf:"varint,4,rep,packed,name=statuses,proto3,enum=chidori.v1.Status" json:"statuses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunFilter) Reset() {
+	*x = RunFilter{}
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunFilter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunFilter) ProtoMessage() {}
+
+func (x *RunFilter) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunFilter.ProtoReflect.Descriptor instead.
+func (*RunFilter) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *RunFilter) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *RunFilter) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *RunFilter) GetCreatedSinceMs() uint64 {
+	if x != nil {
+		return x.CreatedSinceMs
+	}
+	return 0
+}
+
+func (x *RunFilter) GetStatuses() []Status {
+	if x != nil {
+		return x.Statuses
+	}
+	return nil
+}
+
 type ListRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// List only runs with one of these statuses. If empty, any status is listed.
+	// Added to `filter.statuses`.
 	Statuses []Status `protobuf:"varint,1,rep,packed,name=statuses,proto3,enum=chidori.v1.Status" json:"statuses,omitempty"`
-	// How many runs to look at for this page. 0 means 100, and more than 1,000 means 1,000.
+	// The most runs to return. 0 means 100, and more than 1,000 means 1,000.
 	PageSize uint32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The previous page's `next_page_token`, or 0 for the first page.
 	PageToken uint64 `protobuf:"varint,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// List only runs that need something from a person, child runs included. Without this, `Run.waits` is left empty.
 	WaitingForPerson bool `protobuf:"varint,4,opt,name=waiting_for_person,json=waitingForPerson,proto3" json:"waiting_for_person,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// List only the runs that match. Optional.
+	Filter *RunFilter `protobuf:"bytes,10,opt,name=filter,proto3" json:"filter,omitempty"`
+	// List branches, sub-agents and actors too.
+	WithChildren  bool `protobuf:"varint,11,opt,name=with_children,json=withChildren,proto3" json:"with_children,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2057,7 +2154,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2070,7 +2167,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{20}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListRequest) GetStatuses() []Status {
@@ -2101,9 +2198,23 @@ func (x *ListRequest) GetWaitingForPerson() bool {
 	return false
 }
 
+func (x *ListRequest) GetFilter() *RunFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *ListRequest) GetWithChildren() bool {
+	if x != nil {
+		return x.WithChildren
+	}
+	return false
+}
+
 type ListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The runs of this page that pass the filters. A page may be short, or empty, and still not be the last.
+	// The runs of this page that match. With `waiting_for_person`, a page may be short or empty and not be the last.
 	Runs []*Run `protobuf:"bytes,1,rep,name=runs,proto3" json:"runs,omitempty"`
 	// The token for the next page, or 0 if this is the last.
 	NextPageToken uint64 `protobuf:"varint,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
@@ -2113,7 +2224,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2125,7 +2236,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2138,7 +2249,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{21}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListResponse) GetRuns() []*Run {
@@ -2184,7 +2295,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2196,7 +2307,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2209,7 +2320,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{22}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ResumeRequest) GetRunId() string {
@@ -2291,7 +2402,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2303,7 +2414,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2316,7 +2427,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{23}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ResumeResponse) GetRun() *Run {
@@ -2343,7 +2454,7 @@ type AnswerRequest struct {
 
 func (x *AnswerRequest) Reset() {
 	*x = AnswerRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2355,7 +2466,7 @@ func (x *AnswerRequest) String() string {
 func (*AnswerRequest) ProtoMessage() {}
 
 func (x *AnswerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2368,7 +2479,7 @@ func (x *AnswerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerRequest.ProtoReflect.Descriptor instead.
 func (*AnswerRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{24}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AnswerRequest) GetRunId() string {
@@ -2411,7 +2522,7 @@ type AnswerResponse struct {
 
 func (x *AnswerResponse) Reset() {
 	*x = AnswerResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2423,7 +2534,7 @@ func (x *AnswerResponse) String() string {
 func (*AnswerResponse) ProtoMessage() {}
 
 func (x *AnswerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2436,7 +2547,7 @@ func (x *AnswerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerResponse.ProtoReflect.Descriptor instead.
 func (*AnswerResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{25}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AnswerResponse) GetRun() *Run {
@@ -2476,7 +2587,7 @@ type ResolveRequest struct {
 
 func (x *ResolveRequest) Reset() {
 	*x = ResolveRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2488,7 +2599,7 @@ func (x *ResolveRequest) String() string {
 func (*ResolveRequest) ProtoMessage() {}
 
 func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2501,7 +2612,7 @@ func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveRequest.ProtoReflect.Descriptor instead.
 func (*ResolveRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{26}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ResolveRequest) GetRunId() string {
@@ -2596,7 +2707,7 @@ type ResolveResponse struct {
 
 func (x *ResolveResponse) Reset() {
 	*x = ResolveResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2608,7 +2719,7 @@ func (x *ResolveResponse) String() string {
 func (*ResolveResponse) ProtoMessage() {}
 
 func (x *ResolveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2621,7 +2732,7 @@ func (x *ResolveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveResponse.ProtoReflect.Descriptor instead.
 func (*ResolveResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{27}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ResolveResponse) GetRun() *Run {
@@ -2662,7 +2773,7 @@ type ApproveRequest struct {
 
 func (x *ApproveRequest) Reset() {
 	*x = ApproveRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2674,7 +2785,7 @@ func (x *ApproveRequest) String() string {
 func (*ApproveRequest) ProtoMessage() {}
 
 func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2687,7 +2798,7 @@ func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveRequest.ProtoReflect.Descriptor instead.
 func (*ApproveRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{28}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ApproveRequest) GetRunId() string {
@@ -2751,7 +2862,7 @@ type ApproveResponse struct {
 
 func (x *ApproveResponse) Reset() {
 	*x = ApproveResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2763,7 +2874,7 @@ func (x *ApproveResponse) String() string {
 func (*ApproveResponse) ProtoMessage() {}
 
 func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2776,7 +2887,7 @@ func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveResponse.ProtoReflect.Descriptor instead.
 func (*ApproveResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{29}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ApproveResponse) GetRun() *Run {
@@ -2803,7 +2914,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2815,7 +2926,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2828,7 +2939,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{30}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CancelRequest) GetRunId() string {
@@ -2847,7 +2958,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2859,7 +2970,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2872,7 +2983,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{31}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *CancelResponse) GetRun() *Run {
@@ -2892,7 +3003,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2904,7 +3015,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2917,7 +3028,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{32}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *PauseRequest) GetRunId() string {
@@ -2936,7 +3047,7 @@ type PauseResponse struct {
 
 func (x *PauseResponse) Reset() {
 	*x = PauseResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2948,7 +3059,7 @@ func (x *PauseResponse) String() string {
 func (*PauseResponse) ProtoMessage() {}
 
 func (x *PauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2961,7 +3072,7 @@ func (x *PauseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
 func (*PauseResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{33}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *PauseResponse) GetRun() *Run {
@@ -2985,7 +3096,7 @@ type ReadOutputRequest struct {
 
 func (x *ReadOutputRequest) Reset() {
 	*x = ReadOutputRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2997,7 +3108,7 @@ func (x *ReadOutputRequest) String() string {
 func (*ReadOutputRequest) ProtoMessage() {}
 
 func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3010,7 +3121,7 @@ func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputRequest.ProtoReflect.Descriptor instead.
 func (*ReadOutputRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{34}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ReadOutputRequest) GetRunId() string {
@@ -3046,7 +3157,7 @@ type ReadOutputResponse struct {
 
 func (x *ReadOutputResponse) Reset() {
 	*x = ReadOutputResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3058,7 +3169,7 @@ func (x *ReadOutputResponse) String() string {
 func (*ReadOutputResponse) ProtoMessage() {}
 
 func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3071,7 +3182,7 @@ func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{35}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ReadOutputResponse) GetData() []byte {
@@ -3100,7 +3211,7 @@ type UploadRequest struct {
 
 func (x *UploadRequest) Reset() {
 	*x = UploadRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3112,7 +3223,7 @@ func (x *UploadRequest) String() string {
 func (*UploadRequest) ProtoMessage() {}
 
 func (x *UploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3125,7 +3236,7 @@ func (x *UploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
 func (*UploadRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *UploadRequest) GetContents() [][]byte {
@@ -3152,7 +3263,7 @@ type UploadResponse struct {
 
 func (x *UploadResponse) Reset() {
 	*x = UploadResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3164,7 +3275,7 @@ func (x *UploadResponse) String() string {
 func (*UploadResponse) ProtoMessage() {}
 
 func (x *UploadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3177,7 +3288,7 @@ func (x *UploadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
 func (*UploadResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *UploadResponse) GetIds() []string {
@@ -3188,14 +3299,16 @@ func (x *UploadResponse) GetIds() []string {
 }
 
 type StatsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Count only the top-level runs that match, with their children. Optional.
+	Filter        *RunFilter `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3207,7 +3320,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3220,7 +3333,14 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *StatsRequest) GetFilter() *RunFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
 }
 
 type StatsResponse struct {
@@ -3237,7 +3357,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3249,7 +3369,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3262,7 +3382,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *StatsResponse) GetRuns() map[string]uint64 {
@@ -3323,7 +3443,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3335,7 +3455,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3348,7 +3468,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ForkRequest) GetRunId() string {
@@ -3452,7 +3572,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3464,7 +3584,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3477,7 +3597,7 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ForkResponse) GetRun() *Run {
@@ -3523,7 +3643,7 @@ type ReplayRequest struct {
 
 func (x *ReplayRequest) Reset() {
 	*x = ReplayRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3535,7 +3655,7 @@ func (x *ReplayRequest) String() string {
 func (*ReplayRequest) ProtoMessage() {}
 
 func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3548,7 +3668,7 @@ func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayRequest.ProtoReflect.Descriptor instead.
 func (*ReplayRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ReplayRequest) GetRunId() string {
@@ -3653,7 +3773,7 @@ type ReplayResponse struct {
 
 func (x *ReplayResponse) Reset() {
 	*x = ReplayResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3665,7 +3785,7 @@ func (x *ReplayResponse) String() string {
 func (*ReplayResponse) ProtoMessage() {}
 
 func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3678,7 +3798,7 @@ func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayResponse.ProtoReflect.Descriptor instead.
 func (*ReplayResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ReplayResponse) GetDivergence() *Divergence {
@@ -3722,7 +3842,7 @@ type FilePiece struct {
 
 func (x *FilePiece) Reset() {
 	*x = FilePiece{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3734,7 +3854,7 @@ func (x *FilePiece) String() string {
 func (*FilePiece) ProtoMessage() {}
 
 func (x *FilePiece) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3747,7 +3867,7 @@ func (x *FilePiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilePiece.ProtoReflect.Descriptor instead.
 func (*FilePiece) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *FilePiece) GetName() string {
@@ -3784,7 +3904,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3796,7 +3916,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3809,7 +3929,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ExportRequest) GetRunId() string {
@@ -3858,7 +3978,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3870,7 +3990,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3883,7 +4003,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ExportResponse) GetPiece() *FilePiece {
@@ -3915,7 +4035,7 @@ type ReplacedSecret struct {
 
 func (x *ReplacedSecret) Reset() {
 	*x = ReplacedSecret{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3927,7 +4047,7 @@ func (x *ReplacedSecret) String() string {
 func (*ReplacedSecret) ProtoMessage() {}
 
 func (x *ReplacedSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3940,7 +4060,7 @@ func (x *ReplacedSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplacedSecret.ProtoReflect.Descriptor instead.
 func (*ReplacedSecret) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ReplacedSecret) GetName() string {
@@ -3975,7 +4095,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3987,7 +4107,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4000,7 +4120,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ImportRequest) GetPiece() *FilePiece {
@@ -4041,7 +4161,7 @@ type ImportResponse struct {
 
 func (x *ImportResponse) Reset() {
 	*x = ImportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4053,7 +4173,7 @@ func (x *ImportResponse) String() string {
 func (*ImportResponse) ProtoMessage() {}
 
 func (x *ImportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4066,7 +4186,7 @@ func (x *ImportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportResponse.ProtoReflect.Descriptor instead.
 func (*ImportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{49}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ImportResponse) GetRun() *Run {
@@ -4130,7 +4250,7 @@ type CheckPolicyRequest struct {
 
 func (x *CheckPolicyRequest) Reset() {
 	*x = CheckPolicyRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4142,7 +4262,7 @@ func (x *CheckPolicyRequest) String() string {
 func (*CheckPolicyRequest) ProtoMessage() {}
 
 func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4155,7 +4275,7 @@ func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyRequest.ProtoReflect.Descriptor instead.
 func (*CheckPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{50}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *CheckPolicyRequest) GetTerms() *Terms {
@@ -4193,7 +4313,7 @@ type CheckPolicyResponse struct {
 
 func (x *CheckPolicyResponse) Reset() {
 	*x = CheckPolicyResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4205,7 +4325,7 @@ func (x *CheckPolicyResponse) String() string {
 func (*CheckPolicyResponse) ProtoMessage() {}
 
 func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4218,7 +4338,7 @@ func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyResponse.ProtoReflect.Descriptor instead.
 func (*CheckPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{51}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *CheckPolicyResponse) GetSeq() uint64 {
@@ -4282,7 +4402,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4294,7 +4414,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4307,7 +4427,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{52}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *SignalRequest) GetRunId() string {
@@ -4356,7 +4476,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4368,7 +4488,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4381,7 +4501,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{53}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *SignalResponse) GetRun() *Run {
@@ -4416,7 +4536,7 @@ type ServeRequest struct {
 
 func (x *ServeRequest) Reset() {
 	*x = ServeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[54]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4428,7 +4548,7 @@ func (x *ServeRequest) String() string {
 func (*ServeRequest) ProtoMessage() {}
 
 func (x *ServeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[54]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4441,7 +4561,7 @@ func (x *ServeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeRequest.ProtoReflect.Descriptor instead.
 func (*ServeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{54}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ServeRequest) GetAgents() []string {
@@ -4487,7 +4607,7 @@ type ServeResponse struct {
 
 func (x *ServeResponse) Reset() {
 	*x = ServeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4499,7 +4619,7 @@ func (x *ServeResponse) String() string {
 func (*ServeResponse) ProtoMessage() {}
 
 func (x *ServeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4512,7 +4632,7 @@ func (x *ServeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeResponse.ProtoReflect.Descriptor instead.
 func (*ServeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{55}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ServeResponse) GetRunId() string {
@@ -4541,7 +4661,7 @@ var File_chidori_proto_v1_runs_proto protoreflect.FileDescriptor
 const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\n" +
 	"\x1bchidori_proto/v1/runs.proto\x12\n" +
-	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\"\xf8\b\n" +
+	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\"\xe8\t\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12*\n" +
@@ -4582,7 +4702,11 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\aversion\x18\x1a \x01(\tR\aversion\x12\x1a\n" +
 	"\brestarts\x18\x1b \x01(\x04R\brestarts\x12%\n" +
 	"\x0erestart_reason\x18\x1c \x01(\tR\rrestartReason\x12'\n" +
-	"\x05rerun\x18  \x01(\v2\x11.chidori.v1.RerunR\x05rerun\"1\n" +
+	"\x05rerun\x18  \x01(\v2\x11.chidori.v1.RerunR\x05rerun\x123\n" +
+	"\x06labels\x18< \x03(\v2\x1b.chidori.v1.Run.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"1\n" +
 	"\x05Rerun\x12\x12\n" +
 	"\x04turn\x18\x01 \x01(\x04R\x04turn\x12\x14\n" +
 	"\x05turns\x18\x02 \x01(\x04R\x05turns\"T\n" +
@@ -4634,7 +4758,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12%\n" +
 	"\x0eworking_folder\x18\x03 \x01(\tR\rworkingFolder\x12\x16\n" +
-	"\x06python\x18\x04 \x01(\tR\x06python\"\xb9\x06\n" +
+	"\x06python\x18\x04 \x01(\tR\x06python\"\xb2\a\n" +
 	"\fStartRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x14\n" +
@@ -4662,8 +4786,12 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\vhost_folder\x18\x12 \x01(\v2\x16.chidori.v1.HostFolderR\n" +
 	"hostFolder\x12\x1d\n" +
 	"\n" +
-	"real_clock\x18\x1e \x01(\bR\trealClock\x1a6\n" +
+	"real_clock\x18\x1e \x01(\bR\trealClock\x12<\n" +
+	"\x06labels\x18< \x03(\v2$.chidori.v1.StartRequest.LabelsEntryR\x06labels\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"b\n" +
 	"\rStartResponse\x12!\n" +
@@ -4713,13 +4841,24 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"RunWarning\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
-	"\x04site\x18\x03 \x01(\tR\x04site\"\xa7\x01\n" +
+	"\x04site\x18\x03 \x01(\tR\x04site\"\xf1\x01\n" +
+	"\tRunFilter\x129\n" +
+	"\x06labels\x18\x01 \x03(\v2!.chidori.v1.RunFilter.LabelsEntryR\x06labels\x12\x14\n" +
+	"\x05agent\x18\x02 \x01(\tR\x05agent\x12(\n" +
+	"\x10created_since_ms\x18\x03 \x01(\x04R\x0ecreatedSinceMs\x12.\n" +
+	"\bstatuses\x18\x04 \x03(\x0e2\x12.chidori.v1.StatusR\bstatuses\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfb\x01\n" +
 	"\vListRequest\x12.\n" +
 	"\bstatuses\x18\x01 \x03(\x0e2\x12.chidori.v1.StatusR\bstatuses\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x03 \x01(\x04R\tpageToken\x12,\n" +
-	"\x12waiting_for_person\x18\x04 \x01(\bR\x10waitingForPerson\"[\n" +
+	"\x12waiting_for_person\x18\x04 \x01(\bR\x10waitingForPerson\x12-\n" +
+	"\x06filter\x18\n" +
+	" \x01(\v2\x15.chidori.v1.RunFilterR\x06filter\x12#\n" +
+	"\rwith_children\x18\v \x01(\bR\fwithChildren\"[\n" +
 	"\fListResponse\x12#\n" +
 	"\x04runs\x18\x01 \x03(\v2\x0f.chidori.v1.RunR\x04runs\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\x04R\rnextPageToken\"\xca\x03\n" +
@@ -4800,8 +4939,9 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\"\n" +
 	"\x0eUploadResponse\x12\x10\n" +
-	"\x03ids\x18\x01 \x03(\tR\x03ids\"\x0e\n" +
-	"\fStatsRequest\"\xc0\x01\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids\"=\n" +
+	"\fStatsRequest\x12-\n" +
+	"\x06filter\x18\x01 \x01(\v2\x15.chidori.v1.RunFilterR\x06filter\"\xc0\x01\n" +
 	"\rStatsResponse\x127\n" +
 	"\x04runs\x18\x01 \x03(\v2#.chidori.v1.StatsResponse.RunsEntryR\x04runs\x12\x14\n" +
 	"\x05calls\x18\x02 \x01(\x04R\x05calls\x12'\n" +
@@ -4981,7 +5121,7 @@ func file_chidori_proto_v1_runs_proto_rawDescGZIP() []byte {
 }
 
 var file_chidori_proto_v1_runs_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 67)
+var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 71)
 var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(Status)(0),                 // 0: chidori.v1.Status
 	(*Run)(nil),                 // 1: chidori.v1.Run
@@ -5004,60 +5144,64 @@ var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(*CompleteIdResponse)(nil),  // 18: chidori.v1.CompleteIdResponse
 	(*LeaseGrant)(nil),          // 19: chidori.v1.LeaseGrant
 	(*RunWarning)(nil),          // 20: chidori.v1.RunWarning
-	(*ListRequest)(nil),         // 21: chidori.v1.ListRequest
-	(*ListResponse)(nil),        // 22: chidori.v1.ListResponse
-	(*ResumeRequest)(nil),       // 23: chidori.v1.ResumeRequest
-	(*ResumeResponse)(nil),      // 24: chidori.v1.ResumeResponse
-	(*AnswerRequest)(nil),       // 25: chidori.v1.AnswerRequest
-	(*AnswerResponse)(nil),      // 26: chidori.v1.AnswerResponse
-	(*ResolveRequest)(nil),      // 27: chidori.v1.ResolveRequest
-	(*ResolveResponse)(nil),     // 28: chidori.v1.ResolveResponse
-	(*ApproveRequest)(nil),      // 29: chidori.v1.ApproveRequest
-	(*ApproveResponse)(nil),     // 30: chidori.v1.ApproveResponse
-	(*CancelRequest)(nil),       // 31: chidori.v1.CancelRequest
-	(*CancelResponse)(nil),      // 32: chidori.v1.CancelResponse
-	(*PauseRequest)(nil),        // 33: chidori.v1.PauseRequest
-	(*PauseResponse)(nil),       // 34: chidori.v1.PauseResponse
-	(*ReadOutputRequest)(nil),   // 35: chidori.v1.ReadOutputRequest
-	(*ReadOutputResponse)(nil),  // 36: chidori.v1.ReadOutputResponse
-	(*UploadRequest)(nil),       // 37: chidori.v1.UploadRequest
-	(*UploadResponse)(nil),      // 38: chidori.v1.UploadResponse
-	(*StatsRequest)(nil),        // 39: chidori.v1.StatsRequest
-	(*StatsResponse)(nil),       // 40: chidori.v1.StatsResponse
-	(*ForkRequest)(nil),         // 41: chidori.v1.ForkRequest
-	(*ForkResponse)(nil),        // 42: chidori.v1.ForkResponse
-	(*ReplayRequest)(nil),       // 43: chidori.v1.ReplayRequest
-	(*ReplayResponse)(nil),      // 44: chidori.v1.ReplayResponse
-	(*FilePiece)(nil),           // 45: chidori.v1.FilePiece
-	(*ExportRequest)(nil),       // 46: chidori.v1.ExportRequest
-	(*ExportResponse)(nil),      // 47: chidori.v1.ExportResponse
-	(*ReplacedSecret)(nil),      // 48: chidori.v1.ReplacedSecret
-	(*ImportRequest)(nil),       // 49: chidori.v1.ImportRequest
-	(*ImportResponse)(nil),      // 50: chidori.v1.ImportResponse
-	(*CheckPolicyRequest)(nil),  // 51: chidori.v1.CheckPolicyRequest
-	(*CheckPolicyResponse)(nil), // 52: chidori.v1.CheckPolicyResponse
-	(*SignalRequest)(nil),       // 53: chidori.v1.SignalRequest
-	(*SignalResponse)(nil),      // 54: chidori.v1.SignalResponse
-	(*ServeRequest)(nil),        // 55: chidori.v1.ServeRequest
-	(*ServeResponse)(nil),       // 56: chidori.v1.ServeResponse
-	nil,                         // 57: chidori.v1.StartRequest.EnvEntry
-	nil,                         // 58: chidori.v1.ResumeRequest.EnvEntry
-	nil,                         // 59: chidori.v1.UploadRequest.EnvEntry
-	nil,                         // 60: chidori.v1.StatsResponse.RunsEntry
-	nil,                         // 61: chidori.v1.ForkRequest.EnvEntry
-	nil,                         // 62: chidori.v1.ReplayRequest.EnvEntry
-	nil,                         // 63: chidori.v1.ReplayResponse.MarksEntry
-	nil,                         // 64: chidori.v1.ExportRequest.EnvEntry
-	nil,                         // 65: chidori.v1.ExportRequest.GitPathsEntry
-	nil,                         // 66: chidori.v1.ImportResponse.SourceEntry
-	nil,                         // 67: chidori.v1.ImportResponse.ChildSourceEntry
-	(*Failure)(nil),             // 68: chidori.v1.Failure
-	(*Divergence)(nil),          // 69: chidori.v1.Divergence
-	(*Terms)(nil),               // 70: chidori.v1.Terms
-	(*TokenUsage)(nil),          // 71: chidori.v1.TokenUsage
-	(*Source)(nil),              // 72: chidori.v1.Source
-	(*File)(nil),                // 73: chidori.v1.File
-	(*HostFolder)(nil),          // 74: chidori.v1.HostFolder
+	(*RunFilter)(nil),           // 21: chidori.v1.RunFilter
+	(*ListRequest)(nil),         // 22: chidori.v1.ListRequest
+	(*ListResponse)(nil),        // 23: chidori.v1.ListResponse
+	(*ResumeRequest)(nil),       // 24: chidori.v1.ResumeRequest
+	(*ResumeResponse)(nil),      // 25: chidori.v1.ResumeResponse
+	(*AnswerRequest)(nil),       // 26: chidori.v1.AnswerRequest
+	(*AnswerResponse)(nil),      // 27: chidori.v1.AnswerResponse
+	(*ResolveRequest)(nil),      // 28: chidori.v1.ResolveRequest
+	(*ResolveResponse)(nil),     // 29: chidori.v1.ResolveResponse
+	(*ApproveRequest)(nil),      // 30: chidori.v1.ApproveRequest
+	(*ApproveResponse)(nil),     // 31: chidori.v1.ApproveResponse
+	(*CancelRequest)(nil),       // 32: chidori.v1.CancelRequest
+	(*CancelResponse)(nil),      // 33: chidori.v1.CancelResponse
+	(*PauseRequest)(nil),        // 34: chidori.v1.PauseRequest
+	(*PauseResponse)(nil),       // 35: chidori.v1.PauseResponse
+	(*ReadOutputRequest)(nil),   // 36: chidori.v1.ReadOutputRequest
+	(*ReadOutputResponse)(nil),  // 37: chidori.v1.ReadOutputResponse
+	(*UploadRequest)(nil),       // 38: chidori.v1.UploadRequest
+	(*UploadResponse)(nil),      // 39: chidori.v1.UploadResponse
+	(*StatsRequest)(nil),        // 40: chidori.v1.StatsRequest
+	(*StatsResponse)(nil),       // 41: chidori.v1.StatsResponse
+	(*ForkRequest)(nil),         // 42: chidori.v1.ForkRequest
+	(*ForkResponse)(nil),        // 43: chidori.v1.ForkResponse
+	(*ReplayRequest)(nil),       // 44: chidori.v1.ReplayRequest
+	(*ReplayResponse)(nil),      // 45: chidori.v1.ReplayResponse
+	(*FilePiece)(nil),           // 46: chidori.v1.FilePiece
+	(*ExportRequest)(nil),       // 47: chidori.v1.ExportRequest
+	(*ExportResponse)(nil),      // 48: chidori.v1.ExportResponse
+	(*ReplacedSecret)(nil),      // 49: chidori.v1.ReplacedSecret
+	(*ImportRequest)(nil),       // 50: chidori.v1.ImportRequest
+	(*ImportResponse)(nil),      // 51: chidori.v1.ImportResponse
+	(*CheckPolicyRequest)(nil),  // 52: chidori.v1.CheckPolicyRequest
+	(*CheckPolicyResponse)(nil), // 53: chidori.v1.CheckPolicyResponse
+	(*SignalRequest)(nil),       // 54: chidori.v1.SignalRequest
+	(*SignalResponse)(nil),      // 55: chidori.v1.SignalResponse
+	(*ServeRequest)(nil),        // 56: chidori.v1.ServeRequest
+	(*ServeResponse)(nil),       // 57: chidori.v1.ServeResponse
+	nil,                         // 58: chidori.v1.Run.LabelsEntry
+	nil,                         // 59: chidori.v1.StartRequest.EnvEntry
+	nil,                         // 60: chidori.v1.StartRequest.LabelsEntry
+	nil,                         // 61: chidori.v1.RunFilter.LabelsEntry
+	nil,                         // 62: chidori.v1.ResumeRequest.EnvEntry
+	nil,                         // 63: chidori.v1.UploadRequest.EnvEntry
+	nil,                         // 64: chidori.v1.StatsResponse.RunsEntry
+	nil,                         // 65: chidori.v1.ForkRequest.EnvEntry
+	nil,                         // 66: chidori.v1.ReplayRequest.EnvEntry
+	nil,                         // 67: chidori.v1.ReplayResponse.MarksEntry
+	nil,                         // 68: chidori.v1.ExportRequest.EnvEntry
+	nil,                         // 69: chidori.v1.ExportRequest.GitPathsEntry
+	nil,                         // 70: chidori.v1.ImportResponse.SourceEntry
+	nil,                         // 71: chidori.v1.ImportResponse.ChildSourceEntry
+	(*Failure)(nil),             // 72: chidori.v1.Failure
+	(*Divergence)(nil),          // 73: chidori.v1.Divergence
+	(*Terms)(nil),               // 74: chidori.v1.Terms
+	(*TokenUsage)(nil),          // 75: chidori.v1.TokenUsage
+	(*Source)(nil),              // 76: chidori.v1.Source
+	(*File)(nil),                // 77: chidori.v1.File
+	(*HostFolder)(nil),          // 78: chidori.v1.HostFolder
 }
 var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	0,  // 0: chidori.v1.Run.status:type_name -> chidori.v1.Status
@@ -5065,111 +5209,117 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	8,  // 2: chidori.v1.Run.owner:type_name -> chidori.v1.Owner
 	5,  // 3: chidori.v1.Run.spend:type_name -> chidori.v1.Spend
 	6,  // 4: chidori.v1.Run.waits:type_name -> chidori.v1.Wait
-	68, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
-	69, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
+	72, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
+	73, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
 	4,  // 7: chidori.v1.Run.parent:type_name -> chidori.v1.Parent
 	3,  // 8: chidori.v1.Run.origin:type_name -> chidori.v1.Origin
-	70, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
+	74, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
 	2,  // 10: chidori.v1.Run.rerun:type_name -> chidori.v1.Rerun
-	71, // 11: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
-	72, // 12: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
-	7,  // 13: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
-	57, // 14: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
-	8,  // 15: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
-	73, // 16: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
-	70, // 17: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
-	74, // 18: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
-	1,  // 19: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
-	8,  // 20: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
-	1,  // 21: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
-	20, // 22: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
-	19, // 23: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
-	16, // 24: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
-	15, // 25: chidori.v1.GetResponse.changed_files:type_name -> chidori.v1.ChangedFiles
-	0,  // 26: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
-	1,  // 27: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
-	72, // 28: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
-	58, // 29: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
-	70, // 30: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 31: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
-	1,  // 32: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
-	1,  // 33: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
-	1,  // 34: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
-	1,  // 35: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
-	1,  // 36: chidori.v1.PauseResponse.run:type_name -> chidori.v1.Run
-	59, // 37: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
-	60, // 38: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
-	5,  // 39: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
-	72, // 40: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
-	7,  // 41: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
-	61, // 42: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
-	70, // 43: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 44: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
-	72, // 45: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
-	7,  // 46: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
-	62, // 47: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
-	74, // 48: chidori.v1.ReplayRequest.host_folder:type_name -> chidori.v1.HostFolder
-	73, // 49: chidori.v1.ReplayRequest.workspace:type_name -> chidori.v1.File
-	69, // 50: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
-	63, // 51: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
-	64, // 52: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
-	65, // 53: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
-	45, // 54: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
-	48, // 55: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
-	45, // 56: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
-	1,  // 57: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
-	66, // 58: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
-	67, // 59: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
-	70, // 60: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 61: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
-	8,  // 62: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
-	9,  // 63: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
-	11, // 64: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
-	13, // 65: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
-	17, // 66: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
-	21, // 67: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
-	23, // 68: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
-	25, // 69: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
-	27, // 70: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
-	29, // 71: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
-	53, // 72: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
-	55, // 73: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
-	31, // 74: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
-	33, // 75: chidori.v1.Runs.Pause:input_type -> chidori.v1.PauseRequest
-	35, // 76: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
-	39, // 77: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
-	37, // 78: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
-	41, // 79: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
-	43, // 80: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
-	46, // 81: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
-	49, // 82: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
-	51, // 83: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
-	10, // 84: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
-	12, // 85: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
-	14, // 86: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
-	18, // 87: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
-	22, // 88: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
-	24, // 89: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
-	26, // 90: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
-	28, // 91: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
-	30, // 92: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
-	54, // 93: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
-	56, // 94: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
-	32, // 95: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
-	34, // 96: chidori.v1.Runs.Pause:output_type -> chidori.v1.PauseResponse
-	36, // 97: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
-	40, // 98: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
-	38, // 99: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
-	42, // 100: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
-	44, // 101: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
-	47, // 102: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
-	50, // 103: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
-	52, // 104: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
-	84, // [84:105] is the sub-list for method output_type
-	63, // [63:84] is the sub-list for method input_type
-	63, // [63:63] is the sub-list for extension type_name
-	63, // [63:63] is the sub-list for extension extendee
-	0,  // [0:63] is the sub-list for field type_name
+	58, // 11: chidori.v1.Run.labels:type_name -> chidori.v1.Run.LabelsEntry
+	75, // 12: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
+	76, // 13: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
+	7,  // 14: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
+	59, // 15: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
+	8,  // 16: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
+	77, // 17: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
+	74, // 18: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
+	78, // 19: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
+	60, // 20: chidori.v1.StartRequest.labels:type_name -> chidori.v1.StartRequest.LabelsEntry
+	1,  // 21: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
+	8,  // 22: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
+	1,  // 23: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
+	20, // 24: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
+	19, // 25: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
+	16, // 26: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
+	15, // 27: chidori.v1.GetResponse.changed_files:type_name -> chidori.v1.ChangedFiles
+	61, // 28: chidori.v1.RunFilter.labels:type_name -> chidori.v1.RunFilter.LabelsEntry
+	0,  // 29: chidori.v1.RunFilter.statuses:type_name -> chidori.v1.Status
+	0,  // 30: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
+	21, // 31: chidori.v1.ListRequest.filter:type_name -> chidori.v1.RunFilter
+	1,  // 32: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
+	76, // 33: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
+	62, // 34: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
+	74, // 35: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 36: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
+	1,  // 37: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
+	1,  // 38: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
+	1,  // 39: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
+	1,  // 40: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
+	1,  // 41: chidori.v1.PauseResponse.run:type_name -> chidori.v1.Run
+	63, // 42: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
+	21, // 43: chidori.v1.StatsRequest.filter:type_name -> chidori.v1.RunFilter
+	64, // 44: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
+	5,  // 45: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
+	76, // 46: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
+	7,  // 47: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
+	65, // 48: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
+	74, // 49: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 50: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
+	76, // 51: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
+	7,  // 52: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
+	66, // 53: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
+	78, // 54: chidori.v1.ReplayRequest.host_folder:type_name -> chidori.v1.HostFolder
+	77, // 55: chidori.v1.ReplayRequest.workspace:type_name -> chidori.v1.File
+	73, // 56: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
+	67, // 57: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
+	68, // 58: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
+	69, // 59: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
+	46, // 60: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
+	49, // 61: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
+	46, // 62: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
+	1,  // 63: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
+	70, // 64: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
+	71, // 65: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
+	74, // 66: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 67: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
+	8,  // 68: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
+	9,  // 69: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
+	11, // 70: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
+	13, // 71: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
+	17, // 72: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
+	22, // 73: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
+	24, // 74: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
+	26, // 75: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
+	28, // 76: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
+	30, // 77: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
+	54, // 78: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
+	56, // 79: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
+	32, // 80: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
+	34, // 81: chidori.v1.Runs.Pause:input_type -> chidori.v1.PauseRequest
+	36, // 82: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
+	40, // 83: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
+	38, // 84: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
+	42, // 85: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
+	44, // 86: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
+	47, // 87: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
+	50, // 88: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
+	52, // 89: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
+	10, // 90: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
+	12, // 91: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
+	14, // 92: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
+	18, // 93: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
+	23, // 94: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
+	25, // 95: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
+	27, // 96: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
+	29, // 97: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
+	31, // 98: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
+	55, // 99: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
+	57, // 100: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
+	33, // 101: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
+	35, // 102: chidori.v1.Runs.Pause:output_type -> chidori.v1.PauseResponse
+	37, // 103: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
+	41, // 104: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
+	39, // 105: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
+	43, // 106: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
+	45, // 107: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
+	48, // 108: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
+	51, // 109: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
+	53, // 110: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
+	90, // [90:111] is the sub-list for method output_type
+	69, // [69:90] is the sub-list for method input_type
+	69, // [69:69] is the sub-list for extension type_name
+	69, // [69:69] is the sub-list for extension extendee
+	0,  // [0:69] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_runs_proto_init() }
@@ -5179,20 +5329,20 @@ func file_chidori_proto_v1_runs_proto_init() {
 	}
 	file_chidori_proto_v1_common_proto_init()
 	file_chidori_proto_v1_runs_proto_msgTypes[5].OneofWrappers = []any{}
-	file_chidori_proto_v1_runs_proto_msgTypes[22].OneofWrappers = []any{}
-	file_chidori_proto_v1_runs_proto_msgTypes[26].OneofWrappers = []any{
+	file_chidori_proto_v1_runs_proto_msgTypes[23].OneofWrappers = []any{}
+	file_chidori_proto_v1_runs_proto_msgTypes[27].OneofWrappers = []any{
 		(*ResolveRequest_Result)(nil),
 		(*ResolveRequest_Retry)(nil),
 		(*ResolveRequest_Fail)(nil),
 	}
-	file_chidori_proto_v1_runs_proto_msgTypes[40].OneofWrappers = []any{}
+	file_chidori_proto_v1_runs_proto_msgTypes[41].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_runs_proto_rawDesc), len(file_chidori_proto_v1_runs_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   67,
+			NumMessages:   71,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

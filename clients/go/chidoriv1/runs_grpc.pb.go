@@ -83,7 +83,7 @@ type RunsClient interface {
 	Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error)
 	// Reads what a launched run's processes wrote to stdout and stderr.
 	ReadOutput(ctx context.Context, in *ReadOutputRequest, opts ...grpc.CallOption) (*ReadOutputResponse, error)
-	// Returns totals over all runs.
+	// Returns totals over all runs, or over those that match a filter.
 	Stats(ctx context.Context, in *StatsRequest, opts ...grpc.CallOption) (*StatsResponse, error)
 	// Stores the contents of files, for use in `StartRequest.workspace`. Start the run within an hour.
 	Upload(ctx context.Context, in *UploadRequest, opts ...grpc.CallOption) (*UploadResponse, error)
@@ -382,7 +382,7 @@ type RunsServer interface {
 	Pause(context.Context, *PauseRequest) (*PauseResponse, error)
 	// Reads what a launched run's processes wrote to stdout and stderr.
 	ReadOutput(context.Context, *ReadOutputRequest) (*ReadOutputResponse, error)
-	// Returns totals over all runs.
+	// Returns totals over all runs, or over those that match a filter.
 	Stats(context.Context, *StatsRequest) (*StatsResponse, error)
 	// Stores the contents of files, for use in `StartRequest.workspace`. Start the run within an hour.
 	Upload(context.Context, *UploadRequest) (*UploadResponse, error)

@@ -1,14 +1,11 @@
 """Operations that report the present state of runs, one at a time or all together."""
 
-import asyncio
 from collections import Counter
-from collections.abc import Iterator, Set
-
-import structlog
+from dataclasses import replace
 
 from chidori_common.redaction.placeholders import unescape_json
-from chidori_journal.errors import Damaged, NotFound
-from chidori_journal.model.lifecycle import FINISHED, Status
+from chidori_journal.model.filters import RunFilter
+from chidori_journal.model.lifecycle import UNFINISHED
 from chidori_journal.model.spend import Spend, total_spend
 from chidori_journal.model.state import RunState
 from chidori_journal.storage.store import Store
@@ -16,14 +13,13 @@ from chidori_proto.v1 import runs_pb2 as pb
 from chidorid.launching.output import Outputs
 from chidorid.operations.access import READERS, WORKERS, Guard, Operations, Principal, operation
 from chidorid.operations.lookup import RunLookup
+from chidorid.operations.selection import RunSelection
 from chidorid.operations.views.file_history import FileHistories
 from chidorid.operations.views.records import RecordViews
 from chidorid.operations.views.runs import RunViews, spend_views
 from chidorid.operations.views.unread_signals import unread_signal_views
 from chidorid.operations.views.warnings import warnings_of
 from chidorid.runs import ids
-
-log = structlog.get_logger(__name__)
 
 _DEFAULT_PAGE_RUNS = 100
 _MAX_PAGE_RUNS = 1000
@@ -39,6 +35,7 @@ class InspectingOperations(Operations):
         guard: Guard,
         *,
         runs: RunLookup,
+        selection: RunSelection,
         views: RunViews,
         records: RecordViews,
         files: FileHistories,
@@ -47,6 +44,7 @@ class InspectingOperations(Operations):
     ) -> None:
         super().__init__(guard)
         self._runs = runs
+        self._selection = selection
         self._views = views
         self._records = records
         self._files = files
@@ -81,19 +79,19 @@ class InspectingOperations(Operations):
 
     @operation(READERS)
     async def list_runs(
-        self, caller: Principal, *, statuses: Set[Status], waiting_for_person: bool, page_size: int, page_token: int
+        self, caller: Principal, run_filter: RunFilter, *, waiting_for_person: bool, page_size: int, page_token: int
     ) -> pb.ListResponse:
-        """List a page of runs, newest first. The filters apply within the page, so a page may be short or empty."""
+        """List a page of the runs that match, newest first. With `waiting_for_person`, a page may be short or empty."""
+        if waiting_for_person:
+            statuses = (run_filter.statuses or UNFINISHED) & UNFINISHED
+            if not statuses:
+                return pb.ListResponse()
+            run_filter = replace(run_filter, statuses=statuses, with_children=True)
         size = min(page_size or _DEFAULT_PAGE_RUNS, _MAX_PAGE_RUNS)
-        numbers = self._store.run_numbers(
-            before=page_token or self._runs.next_number(),
-            limit=size,
-            unfinished=waiting_for_person or bool(statuses and not statuses & FINISHED),
-        )
-        page = pb.ListResponse(next_page_token=numbers[-1] if len(numbers) == size else 0)
-        for state in self._states(numbers):
-            is_listed = _is_in_inbox(state) if waiting_for_person else not state.relations.parent
-            if is_listed and (not statuses or state.progress.status in statuses):
+        states, next_token = self._selection.page(run_filter, size=size, token=page_token)
+        page = pb.ListResponse(next_page_token=next_token)
+        for state in map(self._views.with_live_counters, states):
+            if not waiting_for_person or _is_in_inbox(state):
                 page.runs.append(self._views.of(state, with_waits=waiting_for_person, with_children=False))
         return page
 
@@ -109,30 +107,19 @@ class InspectingOperations(Operations):
         return output.read(offset, _OUTPUT_PAGE_BYTES, state.id, stdout=stdout)
 
     @operation(READERS)
-    async def stats(self, caller: Principal) -> pb.StatsResponse:
+    async def stats(self, caller: Principal, run_filter: RunFilter) -> pb.StatsResponse:
+        """Total the top-level runs that match, together with their children."""
         runs_by_status: Counter[str] = Counter()
-        calls, before = 0, self._runs.next_number()
+        calls = 0
         spend: dict[str, Spend] = {}
-        while numbers := self._store.run_numbers(before=before, limit=_DEFAULT_PAGE_RUNS):
-            for state in self._states(numbers):
-                if not state.relations.parent:
-                    runs_by_status[state.progress.status.value] += 1
+        async for root in self._selection.all(run_filter):
+            runs_by_status[root.progress.status.value] += 1
+            for state in map(self._views.with_live_counters, self._selection.family_of(root)):
                 # The calls of a child's first attempt are already counted in its parent's.
                 if not state.relations.parent or state.relations.parent.attempt != 1:
                     calls += state.own_calls
                 spend = total_spend(spend, state.spending.spend)
-            before = numbers[-1]
-            await asyncio.sleep(0)  # Let runs go on during a long scan.
         return pb.StatsResponse(runs=runs_by_status, calls=calls, spend=spend_views(spend))
-
-    def _states(self, numbers: list[int]) -> Iterator[RunState]:
-        for number in numbers:
-            try:
-                yield self._views.with_live_counters(self._store.run_by_number(number))
-            except NotFound:  # The run has just been deleted.
-                continue
-            except Damaged as error:  # One damaged run must not hide the others.
-                log.error("cannot list a run", number=number, error=str(error))
 
 
 def _is_in_inbox(state: RunState) -> bool:

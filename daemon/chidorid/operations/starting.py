@@ -51,6 +51,7 @@ class NewRun:
     options: RunOptions = field(default_factory=RunOptions)
     traceparent: str = ""
     real_clock: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict)
     attach: CallerProcess | None = None  # This process runs the agent itself.
     lax: bool = False
     retry_failed: bool = False
@@ -212,6 +213,7 @@ class StartingOperations(Operations):
             arguments=new.arguments,
             traceparent=new.traceparent[:MAX_NAME_CHARACTERS],
             real_clock=new.real_clock,
+            labels=new.labels,
             caller_variables=new.options.caller_variables,
             workspace=manifest if new.workspace else None,
             host_folder=host_folder,

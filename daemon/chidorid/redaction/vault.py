@@ -14,6 +14,7 @@ import orjson
 from chidori_common.redaction import placeholders
 from chidori_common.redaction.credentials import credentials_among, dummy_for, variable_of
 from chidori_common.redaction.placeholders import BLANK, Rewriter
+from chidori_journal.errors import Invalid
 from chidori_journal.model import values
 from chidori_journal.model.entries import Failure
 from chidorid.redaction import guessing
@@ -120,6 +121,12 @@ class Vault:
 
     def conceal_text(self, text: str) -> str:
         return str(orjson.loads(self.conceal(orjson.dumps(text)))) if text else text
+
+    def require_no_secret_in_labels(self, labels: Mapping[str, str]) -> None:
+        """Labels are indexed and shown as they are, so one that holds a secret is refused rather than concealed."""
+        blank = self.concealer().replacer.replace
+        if any(blank(text) != text for text in (f"{key}={value}".encode() for key, value in labels.items())):
+            raise Invalid("a label holds a secret, and labels are stored and shown in the clear; use an id instead")
 
     def conceal_failure(self, failure: Failure) -> Failure:
         """Return the stored form of a failure.

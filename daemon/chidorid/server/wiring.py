@@ -42,6 +42,7 @@ from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
 from chidorid.operations.maintenance import MaintenanceOperations
 from chidorid.operations.recordings import RecordingOperations
+from chidorid.operations.selection import RunSelection
 from chidorid.operations.starting import StartingOperations
 from chidorid.operations.steering import SteeringOperations
 from chidorid.operations.tokens import TokenOperations, Tokens
@@ -186,8 +187,16 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         environments=environments,
         settings=settings,
     )
+    selection = RunSelection(store)
     inspecting = InspectingOperations(
-        guard, runs=runs, views=views, records=records, files=file_histories, store=store, outputs=outputs
+        guard,
+        runs=runs,
+        selection=selection,
+        views=views,
+        records=records,
+        files=file_histories,
+        store=store,
+        outputs=outputs,
     )
     history = HistoryOperations(
         guard,

@@ -39,6 +39,7 @@ class Identity:
     record_format: int = 1  # From format 2 on, an HTTP request is stored with all of its headers.
     is_imported: bool = False
     recorded_as: str = ""  # An imported run had this id, and its agent may have put it into calls.
+    labels: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ journal, which is the only holder of the state, and which saves the result toget
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from chidori_journal.model import labels
 from chidori_journal.model.divergence import Divergence
 from chidori_journal.model.entries import Charge, Failure
 from chidori_journal.model.facts import (
@@ -60,10 +61,11 @@ def started(
 
 
 def spawned(state: RunState, parent: RunState, launch: Launch) -> RunState:
-    """A child takes over its parent's model, restrictions, secrets and view of memory."""
+    """A child takes over its parent's labels, model, restrictions, secrets and view of memory."""
     given, inputs = parent.permissions, parent.inputs
     return replace(
         state,
+        identity=replace(state.identity, labels=parent.identity.labels),
         inputs=replace(
             state.inputs,
             model=inputs.model,
@@ -90,7 +92,11 @@ def forked(
     return replace(
         state,
         identity=replace(
-            state.identity, seed=old.seed, record_format=old.record_format, has_generated_id=has_generated_id
+            state.identity,
+            seed=old.seed,
+            record_format=old.record_format,
+            has_generated_id=has_generated_id,
+            labels=old.labels,
         ),
         inputs=replace(
             state.inputs,
@@ -130,6 +136,11 @@ def imported(
 
 
 # What a run is given.
+
+
+def labels_changed(state: RunState, changes: Mapping[str, str | None]) -> RunState:
+    """The value None removes a label."""
+    return replace(state, identity=replace(state.identity, labels=labels.changed(state.identity.labels, changes)))
 
 
 def real_clock_chosen(state: RunState) -> RunState:

@@ -32,7 +32,14 @@ STATUS_FAILED: Status
 STATUS_CANCELLED: Status
 
 class Run(_message.Message):
-    __slots__ = ("id", "agent", "status", "reason", "created_at_ms", "updated_at_ms", "model", "launched", "launch", "source_commit", "calls", "replayed_calls", "live_calls", "epoch", "owner", "spend", "waits", "failure", "divergence", "parent", "running_ms", "origin", "terms", "isolation", "served", "queue_name", "key", "priority", "pause_requested", "held_by", "version", "restarts", "restart_reason", "rerun")
+    __slots__ = ("id", "agent", "status", "reason", "created_at_ms", "updated_at_ms", "model", "launched", "launch", "source_commit", "calls", "replayed_calls", "live_calls", "epoch", "owner", "spend", "waits", "failure", "divergence", "parent", "running_ms", "origin", "terms", "isolation", "served", "queue_name", "key", "priority", "pause_requested", "held_by", "version", "restarts", "restart_reason", "rerun", "labels")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     ID_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
@@ -67,6 +74,7 @@ class Run(_message.Message):
     RESTARTS_FIELD_NUMBER: _ClassVar[int]
     RESTART_REASON_FIELD_NUMBER: _ClassVar[int]
     RERUN_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
     id: str
     agent: str
     status: Status
@@ -101,7 +109,8 @@ class Run(_message.Message):
     restarts: int
     restart_reason: str
     rerun: Rerun
-    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., reason: _Optional[str] = ..., created_at_ms: _Optional[int] = ..., updated_at_ms: _Optional[int] = ..., model: _Optional[str] = ..., launched: _Optional[bool] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., source_commit: _Optional[str] = ..., calls: _Optional[int] = ..., replayed_calls: _Optional[int] = ..., live_calls: _Optional[int] = ..., epoch: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., spend: _Optional[_Iterable[_Union[Spend, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[Wait, _Mapping]]] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., running_ms: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., isolation: _Optional[_Iterable[str]] = ..., served: _Optional[bool] = ..., queue_name: _Optional[str] = ..., key: _Optional[str] = ..., priority: _Optional[int] = ..., pause_requested: _Optional[bool] = ..., held_by: _Optional[str] = ..., version: _Optional[str] = ..., restarts: _Optional[int] = ..., restart_reason: _Optional[str] = ..., rerun: _Optional[_Union[Rerun, _Mapping]] = ...) -> None: ...
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., reason: _Optional[str] = ..., created_at_ms: _Optional[int] = ..., updated_at_ms: _Optional[int] = ..., model: _Optional[str] = ..., launched: _Optional[bool] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., source_commit: _Optional[str] = ..., calls: _Optional[int] = ..., replayed_calls: _Optional[int] = ..., live_calls: _Optional[int] = ..., epoch: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., spend: _Optional[_Iterable[_Union[Spend, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[Wait, _Mapping]]] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., running_ms: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., isolation: _Optional[_Iterable[str]] = ..., served: _Optional[bool] = ..., queue_name: _Optional[str] = ..., key: _Optional[str] = ..., priority: _Optional[int] = ..., pause_requested: _Optional[bool] = ..., held_by: _Optional[str] = ..., version: _Optional[str] = ..., restarts: _Optional[int] = ..., restart_reason: _Optional[str] = ..., rerun: _Optional[_Union[Rerun, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Rerun(_message.Message):
     __slots__ = ("turn", "turns")
@@ -210,8 +219,15 @@ class Owner(_message.Message):
     def __init__(self, host: _Optional[str] = ..., pid: _Optional[int] = ..., working_folder: _Optional[str] = ..., python: _Optional[str] = ...) -> None: ...
 
 class StartRequest(_message.Message):
-    __slots__ = ("id", "agent", "input", "model", "source", "launch", "env", "attach", "caller_variables", "lax", "retry_failed", "workspace", "terms", "queue", "version", "queue_name", "key", "priority", "delay_ms", "arguments", "traceparent", "host_folder", "real_clock")
+    __slots__ = ("id", "agent", "input", "model", "source", "launch", "env", "attach", "caller_variables", "lax", "retry_failed", "workspace", "terms", "queue", "version", "queue_name", "key", "priority", "delay_ms", "arguments", "traceparent", "host_folder", "real_clock", "labels")
     class EnvEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -241,6 +257,7 @@ class StartRequest(_message.Message):
     TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
     HOST_FOLDER_FIELD_NUMBER: _ClassVar[int]
     REAL_CLOCK_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
     id: str
     agent: str
     input: bytes
@@ -264,7 +281,8 @@ class StartRequest(_message.Message):
     traceparent: str
     host_folder: _common_pb2.HostFolder
     real_clock: bool
-    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., input: _Optional[bytes] = ..., model: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., attach: _Optional[_Union[Owner, _Mapping]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., lax: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., workspace: _Optional[_Iterable[_Union[_common_pb2.File, _Mapping]]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., queue: _Optional[bool] = ..., version: _Optional[str] = ..., queue_name: _Optional[str] = ..., key: _Optional[str] = ..., priority: _Optional[int] = ..., delay_ms: _Optional[int] = ..., arguments: _Optional[_Iterable[str]] = ..., traceparent: _Optional[str] = ..., host_folder: _Optional[_Union[_common_pb2.HostFolder, _Mapping]] = ..., real_clock: _Optional[bool] = ...) -> None: ...
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., input: _Optional[bytes] = ..., model: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., attach: _Optional[_Union[Owner, _Mapping]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., lax: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., workspace: _Optional[_Iterable[_Union[_common_pb2.File, _Mapping]]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., queue: _Optional[bool] = ..., version: _Optional[str] = ..., queue_name: _Optional[str] = ..., key: _Optional[str] = ..., priority: _Optional[int] = ..., delay_ms: _Optional[int] = ..., arguments: _Optional[_Iterable[str]] = ..., traceparent: _Optional[str] = ..., host_folder: _Optional[_Union[_common_pb2.HostFolder, _Mapping]] = ..., real_clock: _Optional[bool] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class StartResponse(_message.Message):
     __slots__ = ("run", "created", "token")
@@ -376,17 +394,40 @@ class RunWarning(_message.Message):
     site: str
     def __init__(self, seq: _Optional[int] = ..., message: _Optional[str] = ..., site: _Optional[str] = ...) -> None: ...
 
+class RunFilter(_message.Message):
+    __slots__ = ("labels", "agent", "created_since_ms", "statuses")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FIELD_NUMBER: _ClassVar[int]
+    CREATED_SINCE_MS_FIELD_NUMBER: _ClassVar[int]
+    STATUSES_FIELD_NUMBER: _ClassVar[int]
+    labels: _containers.ScalarMap[str, str]
+    agent: str
+    created_since_ms: int
+    statuses: _containers.RepeatedScalarFieldContainer[Status]
+    def __init__(self, labels: _Optional[_Mapping[str, str]] = ..., agent: _Optional[str] = ..., created_since_ms: _Optional[int] = ..., statuses: _Optional[_Iterable[_Union[Status, str]]] = ...) -> None: ...
+
 class ListRequest(_message.Message):
-    __slots__ = ("statuses", "page_size", "page_token", "waiting_for_person")
+    __slots__ = ("statuses", "page_size", "page_token", "waiting_for_person", "filter", "with_children")
     STATUSES_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
     WAITING_FOR_PERSON_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    WITH_CHILDREN_FIELD_NUMBER: _ClassVar[int]
     statuses: _containers.RepeatedScalarFieldContainer[Status]
     page_size: int
     page_token: int
     waiting_for_person: bool
-    def __init__(self, statuses: _Optional[_Iterable[_Union[Status, str]]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[int] = ..., waiting_for_person: _Optional[bool] = ...) -> None: ...
+    filter: RunFilter
+    with_children: bool
+    def __init__(self, statuses: _Optional[_Iterable[_Union[Status, str]]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[int] = ..., waiting_for_person: _Optional[bool] = ..., filter: _Optional[_Union[RunFilter, _Mapping]] = ..., with_children: _Optional[bool] = ...) -> None: ...
 
 class ListResponse(_message.Message):
     __slots__ = ("runs", "next_page_token")
@@ -567,8 +608,10 @@ class UploadResponse(_message.Message):
     def __init__(self, ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class StatsRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("filter",)
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    filter: RunFilter
+    def __init__(self, filter: _Optional[_Union[RunFilter, _Mapping]] = ...) -> None: ...
 
 class StatsResponse(_message.Message):
     __slots__ = ("runs", "calls", "spend")

@@ -253,7 +253,7 @@ class RunsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Stats(self, request, context):
-        """Returns totals over all runs.
+        """Returns totals over all runs, or over those that match a filter.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -70,7 +70,7 @@ class RunsStub:
     ReadOutput: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ReadOutputRequest, _runs_pb2.ReadOutputResponse]
     """Reads what a launched run's processes wrote to stdout and stderr."""
     Stats: _grpc.UnaryUnaryMultiCallable[_runs_pb2.StatsRequest, _runs_pb2.StatsResponse]
-    """Returns totals over all runs."""
+    """Returns totals over all runs, or over those that match a filter."""
     Upload: _grpc.UnaryUnaryMultiCallable[_runs_pb2.UploadRequest, _runs_pb2.UploadResponse]
     """Stores the contents of files, for use in `StartRequest.workspace`. Start the run within an hour."""
     Fork: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ForkRequest, _runs_pb2.ForkResponse]
@@ -130,7 +130,7 @@ class RunsAsyncStub(RunsStub):
     ReadOutput: _aio.UnaryUnaryMultiCallable[_runs_pb2.ReadOutputRequest, _runs_pb2.ReadOutputResponse]  # type: ignore[assignment]
     """Reads what a launched run's processes wrote to stdout and stderr."""
     Stats: _aio.UnaryUnaryMultiCallable[_runs_pb2.StatsRequest, _runs_pb2.StatsResponse]  # type: ignore[assignment]
-    """Returns totals over all runs."""
+    """Returns totals over all runs, or over those that match a filter."""
     Upload: _aio.UnaryUnaryMultiCallable[_runs_pb2.UploadRequest, _runs_pb2.UploadResponse]  # type: ignore[assignment]
     """Stores the contents of files, for use in `StartRequest.workspace`. Start the run within an hour."""
     Fork: _aio.UnaryUnaryMultiCallable[_runs_pb2.ForkRequest, _runs_pb2.ForkResponse]  # type: ignore[assignment]
@@ -277,7 +277,7 @@ class RunsServicer(metaclass=_abc_1.ABCMeta):
         request: _runs_pb2.StatsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.StatsResponse, _abc.Awaitable[_runs_pb2.StatsResponse]]:
-        """Returns totals over all runs."""
+        """Returns totals over all runs, or over those that match a filter."""
 
     @_abc_1.abstractmethod
     def Upload(

@@ -34,6 +34,18 @@ def stored_run(typed: str) -> str:
     return run_ids.complete(text(typed) or "")
 
 
+def parse_labels(pairs: list[str] | None) -> dict[str, str]:
+    """Parse the values of `--label`. The daemon checks their limits."""
+    labels: dict[str, str] = {}
+    for pair in pairs or ():
+        key, _, value = (text(pair) or "").partition("=")
+        if not key or not value:
+            raise UsageError(f"--label takes key=value, as in customer=7, and not {pair[:100]!r}")
+        if labels.setdefault(key, value) != value:
+            raise UsageError(f"--label gives {key} two values, and a run has only one for each key")
+    return labels
+
+
 def _passed_on(words: list[str] | None) -> list[str]:
     """Return the agent's arguments, which follow `--`. Any other extra word is a mistake, as in `-i a=1 b=2`."""
     after_dashes = len(sys.argv) - sys.argv.index("--") - 1 if "--" in sys.argv else 0
@@ -82,6 +94,9 @@ Workspace = Annotated[
     Option(metavar="DIR", help="Fill the run's workspace from this folder, but for key files and what git ignores."),
 ]
 Include = Annotated[list[Path] | None, Option(metavar="PATH", help="Take this path into the workspace all the same.")]
+Labels = Annotated[
+    list[str] | None, Option("--label", metavar="k=v", help="Label the run, its children and its forks. Repeatable.")
+]
 Detach = Annotated[bool, Option("--detach", help="Print the run's id and return.")]
 RealClock = Annotated[bool, Option("--real-clock", help="Give Python and Node the real clock, not the recorded one.")]
 Lax = Annotated[bool, Option("--lax", help="Reuse a recorded result even if its call's arguments have changed.")]

@@ -23,6 +23,7 @@ def show_run(found: pb.GetResponse) -> None:
     rows = {
         "run": run.id,
         "agent": f"{run.agent} ({_kind(run)})",
+        "labels": wording.labels(run),
         "parent": f"{parent.run_id}, seq {parent.seq}: {parent.kind} {parent.label}" if parent.seq else "",
         "fork of": f"{origin.run_id} at seq {origin.seq}" if origin.run_id else "",
         "status": wording.status(run) + (f" (pid {run.owner.pid} on {run.owner.host})" if run.owner.pid else ""),

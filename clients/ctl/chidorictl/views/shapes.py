@@ -52,6 +52,7 @@ def summary(run: runs_pb2.Run) -> Json:
         "run_id": run.id,
         "status": wording.status(run),
         "agent": run.agent,
+        "labels": dict(sorted(run.labels.items())),
         "model": run.model or None,
         "created_at": wording.timestamp(run.created_at_ms),
         "updated_at": wording.timestamp(run.updated_at_ms),

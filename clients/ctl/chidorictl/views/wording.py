@@ -10,6 +10,10 @@ from chidori_proto.v1.common_pb2 import Failure, TokenUsage
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
+def labels(run: runs_pb2.Run) -> str:
+    return " ".join(f"{key}={value}" for key, value in sorted(run.labels.items()))
+
+
 def status(run: runs_pb2.Run) -> str:
     return runs_pb2.Status.Name(run.status).removeprefix("STATUS_").lower()
 

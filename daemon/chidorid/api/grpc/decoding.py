@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 
 from chidori_journal.errors import Invalid
+from chidori_journal.model import labels
 from chidori_journal.model.facts import HostFolder
 from chidori_journal.model.files import File, Kind
+from chidori_journal.model.filters import RunFilter
 from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.sources import Source
 from chidori_proto.v1 import branch_pb2, common_pb2
@@ -37,6 +39,7 @@ def new_run(request: pb.StartRequest) -> NewRun:
         options=options(request),
         traceparent=request.traceparent,
         real_clock=request.real_clock,
+        labels=dict(request.labels),
         attach=process(request.attach) if request.HasField("attach") else None,
         lax=request.lax,
         retry_failed=request.retry_failed,
@@ -69,6 +72,17 @@ def process(owner: pb.Owner) -> CallerProcess:
 
 def wait(request: pb.AnswerRequest | pb.ResolveRequest | pb.ApproveRequest | branch_pb2.ResumeBranchRequest) -> WaitRef:
     return WaitRef(request.seq, request.occurrence)
+
+
+def run_filter(message: pb.RunFilter, *, with_children: bool = False) -> RunFilter:
+    labels.check(message.labels)
+    return RunFilter(
+        labels=dict(message.labels),
+        agent=message.agent,
+        statuses=frozenset(statuses(message.statuses)),
+        created_since_ms=message.created_since_ms,
+        with_children=with_children,
+    )
 
 
 def statuses(numbers: Iterable[int]) -> set[Status]:

@@ -132,9 +132,10 @@ class RunsService(Service, RunsServicer):
 
     @rpc(InspectingOperations.list_runs)
     async def List(self, request: pb.ListRequest, context: Context) -> pb.ListResponse:
+        request.filter.statuses.extend(request.statuses)
         return await self._inspecting.list_runs(
             self._caller(context),
-            statuses=decoding.statuses(request.statuses),
+            decoding.run_filter(request.filter, with_children=request.with_children),
             waiting_for_person=request.waiting_for_person,
             page_size=request.page_size,
             page_token=request.page_token,
@@ -149,7 +150,7 @@ class RunsService(Service, RunsServicer):
 
     @rpc(InspectingOperations.stats)
     async def Stats(self, request: pb.StatsRequest, context: Context) -> pb.StatsResponse:
-        return await self._inspecting.stats(self._caller(context))
+        return await self._inspecting.stats(self._caller(context), decoding.run_filter(request.filter))
 
     @rpc(HistoryOperations.check_policy)
     async def CheckPolicy(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from chidori_journal.errors import Conflict
-from chidori_journal.model import transitions, values
+from chidori_journal.model import labels, transitions, values
 from chidori_journal.model.facts import HostFolder, Launch
 from chidori_journal.model.files import Manifest
 from chidori_journal.model.lifecycle import Status
@@ -52,6 +52,7 @@ class Start:
     arguments: tuple[str, ...] = ()
     traceparent: str = ""
     real_clock: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
@@ -68,6 +69,9 @@ class Starts:
         if start.id:
             ids.check(start.id)
         values.parse(start.input, "input", self._settings.value_limits)
+        if start.labels:
+            labels.check(start.labels)
+            self._environments.vault_for(start.env).require_no_secret_in_labels(start.labels)
         if existing:
             _require_same_agent(existing, start)
             if not self._has_input_of(existing, start):
@@ -86,6 +90,7 @@ class Starts:
         place = start.queueing
         not_before_ms = now_ms() + place.delay_ms if place.delay_ms else 0
         run.apply(transitions.queue_chosen, place.queue, place.key, place.priority, not_before_ms=not_before_ms)
+        run.apply(transitions.labels_changed, start.labels)
         run.apply(transitions.model_chosen, start.model)
         run.apply(transitions.caller_variables_given, start.caller_variables)
         self._environments.remember(run.state, start.env)

@@ -44,6 +44,7 @@ class RunViews:
         return runs_pb2.Run(
             id=state.id,
             agent=state.identity.agent,
+            labels=state.identity.labels,
             status=f"STATUS_{state.progress.status.name}",
             reason=(state.placement.served and self._workers.why_not_served(state)) or state.waiting.reason,
             served=state.placement.served,

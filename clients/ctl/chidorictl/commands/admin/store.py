@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ from chidori_client.errors import ChidoriError
 from chidori_client.tooling import Daemon
 from chidori_common.store_checks import CRASH_SIGNALS, CRASHED_CHECK, REPLACED_STORES, UNCLEARED_MARK
 from chidori_proto.v1 import admin_pb2 as pb
+from chidorictl.arguments.filters import age_ms
 from chidorictl.arguments.options import Json, RunId, text
 from chidorictl.daemon_control import restart_in_place, stop_daemon
 from chidorictl.exits import Exit, UsageError
@@ -28,7 +28,6 @@ from chidorictl.views.output import say, show, show_json, show_table
 
 DryRun = Annotated[bool, Option("--dry-run", help="Only say what would be deleted.")]
 
-_UNITS_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 _PROGRESS_EVERY_S = 1
 _DRAFT_PREFIX = ".chidori-backup-"
 
@@ -138,12 +137,7 @@ def prune(
     json: Json = False,
 ) -> None:
     """Delete the runs that finished longer ago than AGE, unless a fork needs them."""
-    age = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])|0", older_than.strip())
-    if age is None:
-        raise UsageError(f"{older_than!r} is no age; give a number and one of s, m, h, d and w, as in 30d")
-    _prune(
-        pb.PruneRequest(older_than_ms=round(float(age[1] or 0) * _UNITS_MS[age[2] or "s"]), dry_run=dry_run), json=json
-    )
+    _prune(pb.PruneRequest(older_than_ms=age_ms(older_than), dry_run=dry_run), json=json)
 
 
 def delete(run_id: RunId, dry_run: DryRun = False, json: Json = False) -> None:

@@ -14,6 +14,7 @@ from chidori_client.tooling import terminal
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidori_proto.v1.admin_pb2 import SendTraceRequest
 from chidorictl import installed
+from chidorictl.arguments import filters
 from chidorictl.arguments.options import Json, RunId, stored_run
 from chidorictl.exits import UsageError
 from chidorictl.follow import STOPPED, watch
@@ -21,28 +22,30 @@ from chidorictl.remote import remote
 from chidorictl.views import output, report, shapes, wording
 from chidorictl.views.output import say, show_json, show_table
 
-_STATUSES = {name.removeprefix("STATUS_").lower(): name for name in runs_pb2.Status.keys()[1:]}
 _TRACE_HEADER = ("SEQ", "CALL", "TIME", "TOKENS", "COST", "WHERE", "RESULT")
 
 
+@filters.takes_filter_flags
 def ls(
-    status: Annotated[list[str] | None, Option(metavar="STATUS", help="Only runs with this status.")] = None,
     limit: Annotated[int, Option("-n", "--limit", min=0, help="How many; 0 for all.")] = 100,
+    children: Annotated[bool, Option("--children", help="List branches, sub-agents and actors too.")] = False,
     json: Json = False,
+    *,
+    run_filter: runs_pb2.RunFilter,
 ) -> None:
     """List runs, newest first."""
-    if unknown := [name for name in status or () if name not in _STATUSES]:
-        raise UsageError(f"{unknown[0]!r} is no status; there are: {', '.join(_STATUSES)}")
-    request = runs_pb2.ListRequest(statuses=[_STATUSES[name] for name in status or ()], page_size=200)
+    request = runs_pb2.ListRequest(filter=run_filter, with_children=children, page_size=200)
     runs = remote().list_runs(request)
     listed = islice(runs, limit or None)
     if json:
         for run in listed:
             show_json(shapes.summary(run) | {"reason": run.reason or None})
-    elif first := next(listed, None):
-        show_table(("RUN", "STATUS", "AGENT", "CALLS", "COST", "STARTED"), map(_ls_row, chain([first], listed)))
+    elif found := list(listed):
+        header = ("RUN", "STATUS", "AGENT", "CALLS", "COST", "STARTED", "LABELS")
+        columns = len(header) if any(run.labels for run in found) else -1
+        show_table(header[:columns], (_ls_row(run)[:columns] for run in found))
     else:
-        say("no such runs" if status else "no runs yet; start one with `chidorictl run FILE`")
+        say("no such runs" if filters.is_set(run_filter) else "no runs yet; start one with `chidorictl run FILE`")
     if next(runs, None):
         say("there are older runs; --limit 0 lists them all")
 
@@ -109,16 +112,21 @@ def logs(run_id: RunId, json: Json = False) -> None:
             print(terminal.printable(chunk), end="")
 
 
+@filters.takes_filter_flags
 def stats(
     run_id: Annotated[str, Argument(metavar="[RUN]", callback=stored_run, help="One run, rather than all.")] = "",
     json: Json = False,
+    *,
+    run_filter: runs_pb2.RunFilter,
 ) -> None:
     """Total the runs, calls, tokens and cost."""
+    if run_id and filters.is_set(run_filter):
+        raise UsageError("give either a RUN or a filter")
     if run_id:
         run = remote().get(run_id).run
         totals = runs_pb2.StatsResponse(runs={wording.status(run): 1}, calls=run.calls, spend=run.spend)
     else:
-        totals = remote().runs.Stats(runs_pb2.StatsRequest())
+        totals = remote().runs.Stats(runs_pb2.StatsRequest(filter=run_filter))
     by_status = dict(Counter(dict(totals.runs)).most_common())
     if json:
         counts = {"runs": sum(by_status.values()), "by_status": by_status, "calls": totals.calls}
@@ -148,6 +156,7 @@ def _ls_row(run: runs_pb2.Run) -> tuple[str, ...]:
         f"{run.calls:,}",
         wording.cost(run.spend),
         started,
+        wording.cut(wording.labels(run), 80),
     )
 
 

@@ -5,6 +5,7 @@ import re
 import sys
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +16,8 @@ from chidori_client.tooling import Upload, channels, encode_value, inputs, setti
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import Source, Terms
 from chidorictl import agents, installed
+from chidorictl.arguments import bulk
+from chidorictl.arguments.filters import takes_filter_flags
 from chidorictl.arguments.options import (
     Arguments,
     Detach,
@@ -22,11 +25,13 @@ from chidorictl.arguments.options import (
     Include,
     Input,
     Json,
+    Labels,
     Lax,
     Model,
     RealClock,
     RunId,
     Workspace,
+    parse_labels,
     text,
 )
 from chidorictl.arguments.piped import Stdin, with_stdin
@@ -45,6 +50,7 @@ NewId = Annotated[
 ]
 
 _UPLOADS_AT_ONCE = 2
+_STOPPED = bulk.UNFINISHED - {pb.STATUS_RUNNING}
 
 
 @takes_policy_flags
@@ -57,6 +63,7 @@ def run(
     version: Annotated[str, Option(metavar="V", callback=text, help="With --agent: the workers' version.")] = "",
     input: Input = None,
     run_id: NewId = "",
+    label: Labels = None,
     model: Model = "",
     env: Env = None,
     workspace: Workspace = None,
@@ -77,6 +84,7 @@ def run(
     request.id, request.agent, request.version = run_id, agent, version
     request.real_clock = real_clock
     request.arguments.extend(arguments or ())
+    request.labels.update(parse_labels(label))
     return _start(request, run_policy, detach=detach, json=json)
 
 
@@ -87,6 +95,7 @@ def exec_(
     ] = None,
     input: Input = None,
     run_id: NewId = "",
+    label: Labels = None,
     model: Model = "",
     env: Env = None,
     workspace: Annotated[
@@ -113,6 +122,7 @@ def exec_(
     _upload(project, include or [], dict(request.env)).fill(request)
     request.id, request.agent, request.real_clock = run_id, Path(words[0]).name, real_clock
     request.arguments.extend(words)
+    request.labels.update(parse_labels(label))
     return _start(request, run_policy, detach=detach, json=json)
 
 
@@ -171,9 +181,10 @@ def _request(source: Source | None, launch: pb.Launch | None, input: Any, model:
     )
 
 
+@takes_filter_flags
 @takes_policy_flags
 def resume(
-    run_id: RunId,
+    run_id: bulk.OptionalRunId = "",
     allow_source_change: Annotated[
         bool,
         Option("--allow-source-change", help="Go on with edited files. Every recorded call is still checked."),
@@ -182,15 +193,41 @@ def resume(
         bool, Option("--retry-failed", help="Reopen a failed run at the call that made it fail.")
     ] = False,
     lax: Lax = False,
+    dry_run: bulk.DryRun = False,
     json: Json = False,
     *,
+    run_filter: pb.RunFilter,
     run_policy: Terms,
 ) -> Exit:
-    """Start a run's agent again, on its files as they are now, and wait for it."""
+    """Start a run's agent again, on its files as they are now, and wait for it.
+
+    With a filter, it resumes each matching run that has stopped, and does not wait.
+    """
+    bulk.require_id_or_filter(run_id, run_filter)
+    send = partial(
+        _resume, run_policy=run_policy, allow_source_change=allow_source_change, retry_failed=retry_failed, lax=lax
+    )
+    if dry_run or not run_id:
+        among = _STOPPED | {pb.STATUS_FAILED} if retry_failed else _STOPPED
+        return bulk.act_on_each(
+            bulk.select(run_id, run_filter, among), send, "resume", "resumed", dry_run=dry_run, json=json
+        )
     found = remote().get(run_id)
-    launch, follower = found.run.launch, Follower.from_now(found)
+    follower = Follower.from_now(found)
+    run = send(found.run)
+    # The daemon cannot start an attached run.
+    if run.status == pb.STATUS_INTERRUPTED and not run.launched and not run.served:
+        say(f"run {run.id} may go on: run its program again, with the same id")
+        if json:
+            show_json(shapes.summary(run))
+        return Exit.PAUSED
+    return follower.follow(json=json)
+
+
+def _resume(run: pb.Run, *, run_policy: Terms, allow_source_change: bool, retry_failed: bool, lax: bool) -> pb.Run:
+    launch = run.launch
     request = pb.ResumeRequest(
-        run_id=found.run.id,
+        run_id=run.id,
         allow_source_change=allow_source_change,
         retry_failed=retry_failed,
         terms=run_policy,
@@ -203,22 +240,15 @@ def resume(
     if launch.source_root and (folder := Path(launch.source_root, launch.entry).parent).is_dir():
         request.ignore_rules = agents.ignore_rules(folder)
     # A child runs its own copy of the source, which `branch-edit` may have changed.
-    has_own_copy = found.run.HasField("parent") and not allow_source_change
+    has_own_copy = run.HasField("parent") and not allow_source_change
     has_files = bool(launch.source_root) and not installed.is_command(launch)
-    if has_files and not has_own_copy and found.run.status not in (pb.STATUS_COMPLETED, pb.STATUS_CANCELLED):
+    if has_files and not has_own_copy and run.status not in (pb.STATUS_COMPLETED, pb.STATUS_CANCELLED):
         if (entry := Path(launch.source_root, launch.entry)).exists():
             python = launch.python if Path(launch.python).is_file() else request.python
             request.source.CopyFrom(agents.read_source(entry, Path(launch.source_root), python))
         else:
             say(f"{entry} is gone, so the run goes on with its recorded source")
-    run = remote().runs.Resume(request).run
-    # The daemon cannot start an attached run.
-    if run.status == pb.STATUS_INTERRUPTED and not run.launched and not run.served:
-        say(f"run {run.id} may go on: run its program again, with the same id")
-        if json:
-            show_json(shapes.summary(run))
-        return Exit.PAUSED
-    return follower.follow(json=json)
+    return remote().runs.Resume(request).run
 
 
 def wait(run_id: RunId, json: Json = False) -> Exit:

@@ -9,8 +9,10 @@ from typer import Argument, Option
 from chidori_client.errors import ChidoriError
 from chidori_client.tooling import terminal, waits
 from chidori_proto.v1 import runs_pb2 as pb
+from chidorictl.arguments import bulk
+from chidorictl.arguments.filters import takes_filter_flags
 from chidorictl.arguments.options import Json, Occurrence, RunId, Seq, json_value, text
-from chidorictl.exits import UsageError
+from chidorictl.exits import Exit, UsageError
 from chidorictl.remote import remote
 from chidorictl.views import advice, shapes, wording
 from chidorictl.views.output import say, show, show_json, show_table
@@ -140,13 +142,25 @@ def signal(
         show(f"{sent.run.id} had a signal with that key already" if sent.duplicate else f"sent {name} to {sent.run.id}")
 
 
-def cancel(run_id: RunId, json: Json = False) -> None:
-    """Stop a run for good."""
-    run = remote().runs.Cancel(pb.CancelRequest(run_id=run_id)).run
+@takes_filter_flags
+def cancel(
+    run_id: bulk.OptionalRunId = "", dry_run: bulk.DryRun = False, json: Json = False, *, run_filter: pb.RunFilter
+) -> Exit:
+    """Stop a run for good, or each unfinished run that matches a filter."""
+    bulk.require_id_or_filter(run_id, run_filter)
+
+    def send(run_id: str) -> pb.Run:
+        return remote().runs.Cancel(pb.CancelRequest(run_id=run_id)).run
+
+    if dry_run or not run_id:
+        runs = bulk.select(run_id, run_filter)
+        return bulk.act_on_each(runs, lambda run: send(run.id), "cancel", "cancelled", dry_run=dry_run, json=json)
+    run = send(run_id)
     if json:
         show_json(shapes.summary(run))
     else:
         show(f"cancelled {run.id}")
+    return Exit.SUCCESS
 
 
 def _resolve_wait(send: Callable[[Request], Response], request: Request, kind: str, question: str) -> Response:

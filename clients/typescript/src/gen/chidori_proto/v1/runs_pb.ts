@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/runs.proto.
  */
 export const file_chidori_proto_v1_runs: GenFile = /*@__PURE__*/
-  fileDesc("ChtjaGlkb3JpX3Byb3RvL3YxL3J1bnMucHJvdG8SCmNoaWRvcmkudjEiugYKA1J1bhIKCgJpZBgBIAEoCRINCgVhZ2VudBgCIAEoCRIiCgZzdGF0dXMYAyABKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIOCgZyZWFzb24YBCABKAkSFQoNY3JlYXRlZF9hdF9tcxgFIAEoBBIVCg11cGRhdGVkX2F0X21zGAYgASgEEg0KBW1vZGVsGAcgASgJEhAKCGxhdW5jaGVkGAggASgIEiIKBmxhdW5jaBgJIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEhUKDXNvdXJjZV9jb21taXQYCiABKAkSDQoFY2FsbHMYCyABKAQSFgoOcmVwbGF5ZWRfY2FsbHMYDCABKAQSEgoKbGl2ZV9jYWxscxgNIAEoBBINCgVlcG9jaBgOIAEoBBIgCgVvd25lchgPIAEoCzIRLmNoaWRvcmkudjEuT3duZXISIAoFc3BlbmQYECADKAsyES5jaGlkb3JpLnYxLlNwZW5kEh8KBXdhaXRzGBEgAygLMhAuY2hpZG9yaS52MS5XYWl0EiQKB2ZhaWx1cmUYEiABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSKgoKZGl2ZXJnZW5jZRgTIAEoCzIWLmNoaWRvcmkudjEuRGl2ZXJnZW5jZRIiCgZwYXJlbnQYFCABKAsyEi5jaGlkb3JpLnYxLlBhcmVudBISCgpydW5uaW5nX21zGBUgASgEEiIKBm9yaWdpbhgWIAEoCzISLmNoaWRvcmkudjEuT3JpZ2luEiAKBXRlcm1zGBcgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIRCglpc29sYXRpb24YGCADKAkSDgoGc2VydmVkGBkgASgIEhIKCnF1ZXVlX25hbWUYKCABKAkSCwoDa2V5GCkgASgJEhAKCHByaW9yaXR5GCogASgREhcKD3BhdXNlX3JlcXVlc3RlZBgrIAEoCBIPCgdoZWxkX2J5GCwgASgJEg8KB3ZlcnNpb24YGiABKAkSEAoIcmVzdGFydHMYGyABKAQSFgoOcmVzdGFydF9yZWFzb24YHCABKAkSIAoFcmVydW4YICABKAsyES5jaGlkb3JpLnYxLlJlcnVuIiQKBVJlcnVuEgwKBHR1cm4YASABKAQSDQoFdHVybnMYAiABKAQiOwoGT3JpZ2luEg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSFAoMc2hhcmVkX2NhbGxzGAMgASgEIkIKBlBhcmVudBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEgwKBGtpbmQYAyABKAkSDQoFbGFiZWwYBCABKAkifAoFU3BlbmQSDQoFbW9kZWwYASABKAkSEAoIcmVxdWVzdHMYAiABKAQSJQoFdXNhZ2UYAyABKAsyFi5jaGlkb3JpLnYxLlRva2VuVXNhZ2USEAoIY29zdF91c2QYBCABKAESGQoRdW5wcmljZWRfcmVxdWVzdHMYBSABKAQimwIKBFdhaXQSCwoDc2VxGAEgASgEEgwKBGtpbmQYAiABKAkSDgoGcHJvbXB0GAMgASgJEg8KB2Nob2ljZXMYBCADKAkSGwoOZGVmYXVsdF9hbnN3ZXIYBSABKAlIAIgBARIPCgdkZXRhaWxzGAYgASgJEhYKDmRlYWRsaW5lX2F0X21zGAcgASgEEhMKC3NpbmNlX2F0X21zGAggASgEEgwKBHNpdGUYCSABKAkSDgoGdGFyZ2V0GAogASgJEg4KBnJ1bl9pZBgLIAEoCRIOCgZzZW5kZXIYDCABKAkSFwoPaWRlbXBvdGVuY3lfa2V5GA0gASgJEhIKCm9jY3VycmVuY2UYDiABKA1CEQoPX2RlZmF1bHRfYW5zd2VyIpIBCgZMYXVuY2gSEwoLc291cmNlX3Jvb3QYASABKAkSFgoOd29ya2luZ19mb2xkZXIYAiABKAkSDgoGcHl0aG9uGAMgASgJEhEKCWVudl9uYW1lcxgEIAMoCRINCgVlbnRyeRgFIAEoCRIUCgxpZ25vcmVfcnVsZXMYCSABKAkSEwoLc2VhcmNoX3BhdGgYBiADKAkiSgoFT3duZXISDAoEaG9zdBgBIAEoCRILCgNwaWQYAiABKA0SFgoOd29ya2luZ19mb2xkZXIYAyABKAkSDgoGcHl0aG9uGAQgASgJIuAECgxTdGFydFJlcXVlc3QSCgoCaWQYASABKAkSDQoFYWdlbnQYAiABKAkSDQoFaW5wdXQYAyABKAwSDQoFbW9kZWwYBCABKAkSIgoGc291cmNlGAUgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2USIgoGbGF1bmNoGAYgASgLMhIuY2hpZG9yaS52MS5MYXVuY2gSLgoDZW52GAcgAygLMiEuY2hpZG9yaS52MS5TdGFydFJlcXVlc3QuRW52RW50cnkSIQoGYXR0YWNoGAggASgLMhEuY2hpZG9yaS52MS5Pd25lchIYChBjYWxsZXJfdmFyaWFibGVzGAkgAygJEgsKA2xheBgKIAEoCBIUCgxyZXRyeV9mYWlsZWQYCyABKAgSIwoJd29ya3NwYWNlGAwgAygLMhAuY2hpZG9yaS52MS5GaWxlEiAKBXRlcm1zGA0gASgLMhEuY2hpZG9yaS52MS5UZXJtcxINCgVxdWV1ZRgOIAEoCBIPCgd2ZXJzaW9uGA8gASgJEhIKCnF1ZXVlX25hbWUYKCABKAkSCwoDa2V5GCkgASgJEhAKCHByaW9yaXR5GCogASgREhAKCGRlbGF5X21zGCsgASgEEhEKCWFyZ3VtZW50cxgQIAMoCRITCgt0cmFjZXBhcmVudBgRIAEoCRIrCgtob3N0X2ZvbGRlchgSIAEoCzIWLmNoaWRvcmkudjEuSG9zdEZvbGRlchISCgpyZWFsX2Nsb2NrGB4gASgIGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiTQoNU3RhcnRSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1bhIPCgdjcmVhdGVkGAIgASgIEg0KBXRva2VuGAMgASgJIm4KDkFjcXVpcmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIgCgVvd25lchgCIAEoCzIRLmNoaWRvcmkudjEuT3duZXISDgoGcmVwbGF5GAMgASgIEgsKA2xheBgEIAEoCBINCgVleGFjdBgFIAEoCCIgCg9BY3F1aXJlUmVzcG9uc2USDQoFdG9rZW4YASABKAkiHAoKR2V0UmVxdWVzdBIOCgZydW5faWQYASABKAkirgIKC0dldFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEg0KBWlucHV0GAIgASgMEg4KBm91dHB1dBgDIAEoDBIoCgh3YXJuaW5ncxgEIAMoCzIWLmNoaWRvcmkudjEuUnVuV2FybmluZxIVCg1uZXh0X3Bvc2l0aW9uGAUgASgEEiYKBmxlYXNlcxgGIAMoCzIWLmNoaWRvcmkudjEuTGVhc2VHcmFudBIwCg51bnJlYWRfc2lnbmFscxgHIAMoCzIYLmNoaWRvcmkudjEuVW5yZWFkU2lnbmFsEi8KDWNoYW5nZWRfZmlsZXMYCCABKAsyGC5jaGlkb3JpLnYxLkNoYW5nZWRGaWxlcxIWCg5kaWZmZXJlZF90dXJucxgMIAEoBCIsCgxDaGFuZ2VkRmlsZXMSDQoFY291bnQYASABKAQSDQoFcGF0aHMYAiADKAkiTAoMVW5yZWFkU2lnbmFsEgwKBG5hbWUYASABKAkSDwoHcGF5bG9hZBgCIAEoDBIOCgZzZW5kZXIYAyABKAkSDQoFYXRfbXMYBCABKAQiIwoRQ29tcGxldGVJZFJlcXVlc3QSDgoGcHJlZml4GAEgASgJIiQKEkNvbXBsZXRlSWRSZXNwb25zZRIOCgZydW5faWQYASABKAkiPwoKTGVhc2VHcmFudBINCgVlcG9jaBgBIAEoBBINCgVhdF9tcxgCIAEoBBITCgthZnRlcl9jcmFzaBgDIAEoCCI4CgpSdW5XYXJuaW5nEgsKA3NlcRgBIAEoBBIPCgdtZXNzYWdlGAIgASgJEgwKBHNpdGUYAyABKAkidgoLTGlzdFJlcXVlc3QSJAoIc3RhdHVzZXMYASADKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoBBIaChJ3YWl0aW5nX2Zvcl9wZXJzb24YBCABKAgiRgoMTGlzdFJlc3BvbnNlEh0KBHJ1bnMYASADKAsyDy5jaGlkb3JpLnYxLlJ1bhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAQi2AIKDVJlc3VtZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiIKBnNvdXJjZRgCIAEoCzISLmNoaWRvcmkudjEuU291cmNlEhsKE2FsbG93X3NvdXJjZV9jaGFuZ2UYAyABKAgSFAoMcmV0cnlfZmFpbGVkGAQgASgIEgsKA2xheBgFIAEoCBIvCgNlbnYYBiADKAsyIi5jaGlkb3JpLnYxLlJlc3VtZVJlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgHIAMoCRIgCgV0ZXJtcxgIIAEoCzIRLmNoaWRvcmkudjEuVGVybXMSDgoGcHl0aG9uGAkgASgJEhkKDGlnbm9yZV9ydWxlcxgKIAEoCUgAiAEBGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCDwoNX2lnbm9yZV9ydWxlcyIuCg5SZXN1bWVSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biJQCg1BbnN3ZXJSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDgoGYW5zd2VyGAMgASgJEhIKCm9jY3VycmVuY2UYBCABKA0iOwoOQW5zd2VyUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEIoIBCg5SZXNvbHZlUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEhAKBnJlc3VsdBgDIAEoDEgAEg8KBXJldHJ5GAQgASgISAASDgoEZmFpbBgFIAEoCUgAEhIKCm9jY3VycmVuY2UYBiABKA1CDAoKcmVzb2x1dGlvbiI8Cg9SZXNvbHZlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEInsKDkFwcHJvdmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDAoEZGVueRgDIAEoCBIOCgZyZWFzb24YBCABKAkSDgoGYWx3YXlzGAUgASgIEgoKAmJ5GAYgASgJEhIKCm9jY3VycmVuY2UYByABKA0iPAoPQXBwcm92ZVJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEgsKA3NlcRgCIAEoBCIfCg1DYW5jZWxSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSIuCg5DYW5jZWxSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biIeCgxQYXVzZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIi0KDVBhdXNlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4iQwoRUmVhZE91dHB1dFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEg4KBm9mZnNldBgCIAEoBBIOCgZzdGRvdXQYAyABKAgiMAoSUmVhZE91dHB1dFJlc3BvbnNlEgwKBGRhdGEYASABKAwSDAoEc2l6ZRgCIAEoBCJ+Cg1VcGxvYWRSZXF1ZXN0EhAKCGNvbnRlbnRzGAEgAygMEi8KA2VudhgCIAMoCzIiLmNoaWRvcmkudjEuVXBsb2FkUmVxdWVzdC5FbnZFbnRyeRoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIh0KDlVwbG9hZFJlc3BvbnNlEgsKA2lkcxgBIAMoCSIOCgxTdGF0c1JlcXVlc3QioAEKDVN0YXRzUmVzcG9uc2USMQoEcnVucxgBIAMoCzIjLmNoaWRvcmkudjEuU3RhdHNSZXNwb25zZS5SdW5zRW50cnkSDQoFY2FsbHMYAiABKAQSIAoFc3BlbmQYAyADKAsyES5jaGlkb3JpLnYxLlNwZW5kGisKCVJ1bnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAQ6AjgBIvoCCgtGb3JrUmVxdWVzdBIOCgZydW5faWQYASABKAkSDgoGYXRfc2VxGAIgASgEEgoKAmlkGAMgASgJEiIKBnNvdXJjZRgEIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgFIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEg0KBW1vZGVsGAYgASgJEhMKBnJlc3VsdBgHIAEoDEgAiAEBEg0KBXJldXNlGAggASgIEi0KA2VudhgJIAMoCzIgLmNoaWRvcmkudjEuRm9ya1JlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgKIAMoCRIOCgZhdF9lbmQYCyABKAgSIAoFdGVybXMYDCABKAsyES5jaGlkb3JpLnYxLlRlcm1zEhIKCm9yX2VhcmxpZXIYDSABKAgaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIJCgdfcmVzdWx0IiwKDEZvcmtSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biKEAwoNUmVwbGF5UmVxdWVzdBIOCgZydW5faWQYASABKAkSIgoGc291cmNlGAIgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2USIgoGbGF1bmNoGAMgASgLMhIuY2hpZG9yaS52MS5MYXVuY2gSLwoDZW52GAQgAygLMiIuY2hpZG9yaS52MS5SZXBsYXlSZXF1ZXN0LkVudkVudHJ5EgsKA2xheBgFIAEoCBINCgVleGFjdBgGIAEoCBISCgpub19pc29sYXRlGAcgASgIEhIKCmNhbGxzX29ubHkYDCABKAgSKwoLaG9zdF9mb2xkZXIYDSABKAsyFi5jaGlkb3JpLnYxLkhvc3RGb2xkZXISFQoNaGFzX3dvcmtzcGFjZRgIIAEoCBIjCgl3b3Jrc3BhY2UYCSADKAsyEC5jaGlkb3JpLnYxLkZpbGUSEQoJYXJndW1lbnRzGAogAygJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiwAEKDlJlcGxheVJlc3BvbnNlEioKCmRpdmVyZ2VuY2UYASABKAsyFi5jaGlkb3JpLnYxLkRpdmVyZ2VuY2USDQoFZXJyb3IYAiABKAkSDwoHcHJpbnRlZBgDIAEoCRI0CgVtYXJrcxgEIAMoCzIlLmNoaWRvcmkudjEuUmVwbGF5UmVzcG9uc2UuTWFya3NFbnRyeRosCgpNYXJrc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoBDoCOAEiJwoJRmlsZVBpZWNlEgwKBG5hbWUYASABKAkSDAoEZGF0YRgCIAEoDCKPAgoNRXhwb3J0UmVxdWVzdBIOCgZydW5faWQYASABKAkSLwoDZW52GAIgAygLMiIuY2hpZG9yaS52MS5FeHBvcnRSZXF1ZXN0LkVudkVudHJ5EhAKCHZlcmJhdGltGAMgASgIEhIKCmdpdF9jb21taXQYBCABKAkSOgoJZ2l0X3BhdGhzGAUgAygLMicuY2hpZG9yaS52MS5FeHBvcnRSZXF1ZXN0LkdpdFBhdGhzRW50cnkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARovCg1HaXRQYXRoc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiZAoORXhwb3J0UmVzcG9uc2USJAoFcGllY2UYASABKAsyFS5jaGlkb3JpLnYxLkZpbGVQaWVjZRIsCghyZXBsYWNlZBgCIAMoCzIaLmNoaWRvcmkudjEuUmVwbGFjZWRTZWNyZXQiOwoOUmVwbGFjZWRTZWNyZXQSDAoEbmFtZRgBIAEoCRIMCgRraW5kGAIgASgJEg0KBXdoZXJlGAMgASgJIkEKDUltcG9ydFJlcXVlc3QSJAoFcGllY2UYASABKAsyFS5jaGlkb3JpLnYxLkZpbGVQaWVjZRIKCgJpZBgCIAEoCSLgAgoOSW1wb3J0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDQoFZW50cnkYAiABKAkSNgoGc291cmNlGAMgAygLMiYuY2hpZG9yaS52MS5JbXBvcnRSZXNwb25zZS5Tb3VyY2VFbnRyeRJBCgxjaGlsZF9zb3VyY2UYBCADKAsyKy5jaGlkb3JpLnYxLkltcG9ydFJlc3BvbnNlLkNoaWxkU291cmNlRW50cnkSFgoOd29ya3NwYWNlX3BhdGgYBSABKAkSFgoOd29ya2luZ19mb2xkZXIYBiABKAkSEwoLc291cmNlX3Jvb3QYByABKAkaLQoLU291cmNlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARoyChBDaGlsZFNvdXJjZUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiRgoSQ2hlY2tQb2xpY3lSZXF1ZXN0EiAKBXRlcm1zGAEgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIOCgZydW5faWQYAiABKAkicQoTQ2hlY2tQb2xpY3lSZXNwb25zZRILCgNzZXEYASABKAQSDgoGdGFyZ2V0GAIgASgJEg0KBWxhYmVsGAMgASgJEhAKCGRlY2lzaW9uGAQgASgJEg4KBnJlYXNvbhgFIAEoCRIMCgRydWxlGAYgASgJIlsKDVNpZ25hbFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgwKBG5hbWUYAiABKAkSDwoHcGF5bG9hZBgDIAEoDBILCgNrZXkYBCABKAkSDgoGc2VuZGVyGAUgASgJIkEKDlNpZ25hbFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEhEKCWR1cGxpY2F0ZRgCIAEoCCJfCgxTZXJ2ZVJlcXVlc3QSDgoGYWdlbnRzGAEgAygJEg8KB3ZlcnNpb24YAiABKAkSIAoFb3duZXIYAyABKAsyES5jaGlkb3JpLnYxLk93bmVyEgwKBHJvb20YBCABKA0iPQoNU2VydmVSZXNwb25zZRIOCgZydW5faWQYASABKAkSDQoFYWdlbnQYAiABKAkSDQoFdG9rZW4YAyABKAkq3AEKBlN0YXR1cxIWChJTVEFUVVNfVU5TUEVDSUZJRUQQABISCg5TVEFUVVNfUEVORElORxABEhIKDlNUQVRVU19SVU5OSU5HEAISEwoPU1RBVFVTX1NMRUVQSU5HEAMSEQoNU1RBVFVTX1BBVVNFRBAEEhYKElNUQVRVU19JTlRFUlJVUFRFRBAFEhMKD1NUQVRVU19ESVZFUkdFRBAGEhQKEFNUQVRVU19DT01QTEVURUQQBxIRCg1TVEFUVVNfRkFJTEVEEAgSFAoQU1RBVFVTX0NBTkNFTExFRBAJMvQKCgRSdW5zEjwKBVN0YXJ0EhguY2hpZG9yaS52MS5TdGFydFJlcXVlc3QaGS5jaGlkb3JpLnYxLlN0YXJ0UmVzcG9uc2USQgoHQWNxdWlyZRIaLmNoaWRvcmkudjEuQWNxdWlyZVJlcXVlc3QaGy5jaGlkb3JpLnYxLkFjcXVpcmVSZXNwb25zZRI2CgNHZXQSFi5jaGlkb3JpLnYxLkdldFJlcXVlc3QaFy5jaGlkb3JpLnYxLkdldFJlc3BvbnNlEksKCkNvbXBsZXRlSWQSHS5jaGlkb3JpLnYxLkNvbXBsZXRlSWRSZXF1ZXN0Gh4uY2hpZG9yaS52MS5Db21wbGV0ZUlkUmVzcG9uc2USOQoETGlzdBIXLmNoaWRvcmkudjEuTGlzdFJlcXVlc3QaGC5jaGlkb3JpLnYxLkxpc3RSZXNwb25zZRI/CgZSZXN1bWUSGS5jaGlkb3JpLnYxLlJlc3VtZVJlcXVlc3QaGi5jaGlkb3JpLnYxLlJlc3VtZVJlc3BvbnNlEj8KBkFuc3dlchIZLmNoaWRvcmkudjEuQW5zd2VyUmVxdWVzdBoaLmNoaWRvcmkudjEuQW5zd2VyUmVzcG9uc2USQgoHUmVzb2x2ZRIaLmNoaWRvcmkudjEuUmVzb2x2ZVJlcXVlc3QaGy5jaGlkb3JpLnYxLlJlc29sdmVSZXNwb25zZRJCCgdBcHByb3ZlEhouY2hpZG9yaS52MS5BcHByb3ZlUmVxdWVzdBobLmNoaWRvcmkudjEuQXBwcm92ZVJlc3BvbnNlEj8KBlNpZ25hbBIZLmNoaWRvcmkudjEuU2lnbmFsUmVxdWVzdBoaLmNoaWRvcmkudjEuU2lnbmFsUmVzcG9uc2USQAoFU2VydmUSGC5jaGlkb3JpLnYxLlNlcnZlUmVxdWVzdBoZLmNoaWRvcmkudjEuU2VydmVSZXNwb25zZSgBMAESPwoGQ2FuY2VsEhkuY2hpZG9yaS52MS5DYW5jZWxSZXF1ZXN0GhouY2hpZG9yaS52MS5DYW5jZWxSZXNwb25zZRI8CgVQYXVzZRIYLmNoaWRvcmkudjEuUGF1c2VSZXF1ZXN0GhkuY2hpZG9yaS52MS5QYXVzZVJlc3BvbnNlEksKClJlYWRPdXRwdXQSHS5jaGlkb3JpLnYxLlJlYWRPdXRwdXRSZXF1ZXN0Gh4uY2hpZG9yaS52MS5SZWFkT3V0cHV0UmVzcG9uc2USPAoFU3RhdHMSGC5jaGlkb3JpLnYxLlN0YXRzUmVxdWVzdBoZLmNoaWRvcmkudjEuU3RhdHNSZXNwb25zZRI/CgZVcGxvYWQSGS5jaGlkb3JpLnYxLlVwbG9hZFJlcXVlc3QaGi5jaGlkb3JpLnYxLlVwbG9hZFJlc3BvbnNlEjkKBEZvcmsSFy5jaGlkb3JpLnYxLkZvcmtSZXF1ZXN0GhguY2hpZG9yaS52MS5Gb3JrUmVzcG9uc2USPwoGUmVwbGF5EhkuY2hpZG9yaS52MS5SZXBsYXlSZXF1ZXN0GhouY2hpZG9yaS52MS5SZXBsYXlSZXNwb25zZRJBCgZFeHBvcnQSGS5jaGlkb3JpLnYxLkV4cG9ydFJlcXVlc3QaGi5jaGlkb3JpLnYxLkV4cG9ydFJlc3BvbnNlMAESQQoGSW1wb3J0EhkuY2hpZG9yaS52MS5JbXBvcnRSZXF1ZXN0GhouY2hpZG9yaS52MS5JbXBvcnRSZXNwb25zZSgBElAKC0NoZWNrUG9saWN5Eh4uY2hpZG9yaS52MS5DaGVja1BvbGljeVJlcXVlc3QaHy5jaGlkb3JpLnYxLkNoZWNrUG9saWN5UmVzcG9uc2UwAWIGcHJvdG8z", [file_chidori_proto_v1_common]);
+  fileDesc("ChtjaGlkb3JpX3Byb3RvL3YxL3J1bnMucHJvdG8SCmNoaWRvcmkudjEilgcKA1J1bhIKCgJpZBgBIAEoCRINCgVhZ2VudBgCIAEoCRIiCgZzdGF0dXMYAyABKA4yEi5jaGlkb3JpLnYxLlN0YXR1cxIOCgZyZWFzb24YBCABKAkSFQoNY3JlYXRlZF9hdF9tcxgFIAEoBBIVCg11cGRhdGVkX2F0X21zGAYgASgEEg0KBW1vZGVsGAcgASgJEhAKCGxhdW5jaGVkGAggASgIEiIKBmxhdW5jaBgJIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEhUKDXNvdXJjZV9jb21taXQYCiABKAkSDQoFY2FsbHMYCyABKAQSFgoOcmVwbGF5ZWRfY2FsbHMYDCABKAQSEgoKbGl2ZV9jYWxscxgNIAEoBBINCgVlcG9jaBgOIAEoBBIgCgVvd25lchgPIAEoCzIRLmNoaWRvcmkudjEuT3duZXISIAoFc3BlbmQYECADKAsyES5jaGlkb3JpLnYxLlNwZW5kEh8KBXdhaXRzGBEgAygLMhAuY2hpZG9yaS52MS5XYWl0EiQKB2ZhaWx1cmUYEiABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSKgoKZGl2ZXJnZW5jZRgTIAEoCzIWLmNoaWRvcmkudjEuRGl2ZXJnZW5jZRIiCgZwYXJlbnQYFCABKAsyEi5jaGlkb3JpLnYxLlBhcmVudBISCgpydW5uaW5nX21zGBUgASgEEiIKBm9yaWdpbhgWIAEoCzISLmNoaWRvcmkudjEuT3JpZ2luEiAKBXRlcm1zGBcgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIRCglpc29sYXRpb24YGCADKAkSDgoGc2VydmVkGBkgASgIEhIKCnF1ZXVlX25hbWUYKCABKAkSCwoDa2V5GCkgASgJEhAKCHByaW9yaXR5GCogASgREhcKD3BhdXNlX3JlcXVlc3RlZBgrIAEoCBIPCgdoZWxkX2J5GCwgASgJEg8KB3ZlcnNpb24YGiABKAkSEAoIcmVzdGFydHMYGyABKAQSFgoOcmVzdGFydF9yZWFzb24YHCABKAkSIAoFcmVydW4YICABKAsyES5jaGlkb3JpLnYxLlJlcnVuEisKBmxhYmVscxg8IAMoCzIbLmNoaWRvcmkudjEuUnVuLkxhYmVsc0VudHJ5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiJAoFUmVydW4SDAoEdHVybhgBIAEoBBINCgV0dXJucxgCIAEoBCI7CgZPcmlnaW4SDgoGcnVuX2lkGAEgASgJEgsKA3NlcRgCIAEoBBIUCgxzaGFyZWRfY2FsbHMYAyABKAQiQgoGUGFyZW50Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDAoEa2luZBgDIAEoCRINCgVsYWJlbBgEIAEoCSJ8CgVTcGVuZBINCgVtb2RlbBgBIAEoCRIQCghyZXF1ZXN0cxgCIAEoBBIlCgV1c2FnZRgDIAEoCzIWLmNoaWRvcmkudjEuVG9rZW5Vc2FnZRIQCghjb3N0X3VzZBgEIAEoARIZChF1bnByaWNlZF9yZXF1ZXN0cxgFIAEoBCKbAgoEV2FpdBILCgNzZXEYASABKAQSDAoEa2luZBgCIAEoCRIOCgZwcm9tcHQYAyABKAkSDwoHY2hvaWNlcxgEIAMoCRIbCg5kZWZhdWx0X2Fuc3dlchgFIAEoCUgAiAEBEg8KB2RldGFpbHMYBiABKAkSFgoOZGVhZGxpbmVfYXRfbXMYByABKAQSEwoLc2luY2VfYXRfbXMYCCABKAQSDAoEc2l0ZRgJIAEoCRIOCgZ0YXJnZXQYCiABKAkSDgoGcnVuX2lkGAsgASgJEg4KBnNlbmRlchgMIAEoCRIXCg9pZGVtcG90ZW5jeV9rZXkYDSABKAkSEgoKb2NjdXJyZW5jZRgOIAEoDUIRCg9fZGVmYXVsdF9hbnN3ZXIikgEKBkxhdW5jaBITCgtzb3VyY2Vfcm9vdBgBIAEoCRIWCg53b3JraW5nX2ZvbGRlchgCIAEoCRIOCgZweXRob24YAyABKAkSEQoJZW52X25hbWVzGAQgAygJEg0KBWVudHJ5GAUgASgJEhQKDGlnbm9yZV9ydWxlcxgJIAEoCRITCgtzZWFyY2hfcGF0aBgGIAMoCSJKCgVPd25lchIMCgRob3N0GAEgASgJEgsKA3BpZBgCIAEoDRIWCg53b3JraW5nX2ZvbGRlchgDIAEoCRIOCgZweXRob24YBCABKAkixQUKDFN0YXJ0UmVxdWVzdBIKCgJpZBgBIAEoCRINCgVhZ2VudBgCIAEoCRINCgVpbnB1dBgDIAEoDBINCgVtb2RlbBgEIAEoCRIiCgZzb3VyY2UYBSABKAsyEi5jaGlkb3JpLnYxLlNvdXJjZRIiCgZsYXVuY2gYBiABKAsyEi5jaGlkb3JpLnYxLkxhdW5jaBIuCgNlbnYYByADKAsyIS5jaGlkb3JpLnYxLlN0YXJ0UmVxdWVzdC5FbnZFbnRyeRIhCgZhdHRhY2gYCCABKAsyES5jaGlkb3JpLnYxLk93bmVyEhgKEGNhbGxlcl92YXJpYWJsZXMYCSADKAkSCwoDbGF4GAogASgIEhQKDHJldHJ5X2ZhaWxlZBgLIAEoCBIjCgl3b3Jrc3BhY2UYDCADKAsyEC5jaGlkb3JpLnYxLkZpbGUSIAoFdGVybXMYDSABKAsyES5jaGlkb3JpLnYxLlRlcm1zEg0KBXF1ZXVlGA4gASgIEg8KB3ZlcnNpb24YDyABKAkSEgoKcXVldWVfbmFtZRgoIAEoCRILCgNrZXkYKSABKAkSEAoIcHJpb3JpdHkYKiABKBESEAoIZGVsYXlfbXMYKyABKAQSEQoJYXJndW1lbnRzGBAgAygJEhMKC3RyYWNlcGFyZW50GBEgASgJEisKC2hvc3RfZm9sZGVyGBIgASgLMhYuY2hpZG9yaS52MS5Ib3N0Rm9sZGVyEhIKCnJlYWxfY2xvY2sYHiABKAgSNAoGbGFiZWxzGDwgAygLMiQuY2hpZG9yaS52MS5TdGFydFJlcXVlc3QuTGFiZWxzRW50cnkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIk0KDVN0YXJ0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDwoHY3JlYXRlZBgCIAEoCBINCgV0b2tlbhgDIAEoCSJuCg5BY3F1aXJlUmVxdWVzdBIOCgZydW5faWQYASABKAkSIAoFb3duZXIYAiABKAsyES5jaGlkb3JpLnYxLk93bmVyEg4KBnJlcGxheRgDIAEoCBILCgNsYXgYBCABKAgSDQoFZXhhY3QYBSABKAgiIAoPQWNxdWlyZVJlc3BvbnNlEg0KBXRva2VuGAEgASgJIhwKCkdldFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIq4CCgtHZXRSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1bhINCgVpbnB1dBgCIAEoDBIOCgZvdXRwdXQYAyABKAwSKAoId2FybmluZ3MYBCADKAsyFi5jaGlkb3JpLnYxLlJ1bldhcm5pbmcSFQoNbmV4dF9wb3NpdGlvbhgFIAEoBBImCgZsZWFzZXMYBiADKAsyFi5jaGlkb3JpLnYxLkxlYXNlR3JhbnQSMAoOdW5yZWFkX3NpZ25hbHMYByADKAsyGC5jaGlkb3JpLnYxLlVucmVhZFNpZ25hbBIvCg1jaGFuZ2VkX2ZpbGVzGAggASgLMhguY2hpZG9yaS52MS5DaGFuZ2VkRmlsZXMSFgoOZGlmZmVyZWRfdHVybnMYDCABKAQiLAoMQ2hhbmdlZEZpbGVzEg0KBWNvdW50GAEgASgEEg0KBXBhdGhzGAIgAygJIkwKDFVucmVhZFNpZ25hbBIMCgRuYW1lGAEgASgJEg8KB3BheWxvYWQYAiABKAwSDgoGc2VuZGVyGAMgASgJEg0KBWF0X21zGAQgASgEIiMKEUNvbXBsZXRlSWRSZXF1ZXN0Eg4KBnByZWZpeBgBIAEoCSIkChJDb21wbGV0ZUlkUmVzcG9uc2USDgoGcnVuX2lkGAEgASgJIj8KCkxlYXNlR3JhbnQSDQoFZXBvY2gYASABKAQSDQoFYXRfbXMYAiABKAQSEwoLYWZ0ZXJfY3Jhc2gYAyABKAgiOAoKUnVuV2FybmluZxILCgNzZXEYASABKAQSDwoHbWVzc2FnZRgCIAEoCRIMCgRzaXRlGAMgASgJIrwBCglSdW5GaWx0ZXISMQoGbGFiZWxzGAEgAygLMiEuY2hpZG9yaS52MS5SdW5GaWx0ZXIuTGFiZWxzRW50cnkSDQoFYWdlbnQYAiABKAkSGAoQY3JlYXRlZF9zaW5jZV9tcxgDIAEoBBIkCghzdGF0dXNlcxgEIAMoDjISLmNoaWRvcmkudjEuU3RhdHVzGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEitAEKC0xpc3RSZXF1ZXN0EiQKCHN0YXR1c2VzGAEgAygOMhIuY2hpZG9yaS52MS5TdGF0dXMSEQoJcGFnZV9zaXplGAIgASgNEhIKCnBhZ2VfdG9rZW4YAyABKAQSGgoSd2FpdGluZ19mb3JfcGVyc29uGAQgASgIEiUKBmZpbHRlchgKIAEoCzIVLmNoaWRvcmkudjEuUnVuRmlsdGVyEhUKDXdpdGhfY2hpbGRyZW4YCyABKAgiRgoMTGlzdFJlc3BvbnNlEh0KBHJ1bnMYASADKAsyDy5jaGlkb3JpLnYxLlJ1bhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAQi2AIKDVJlc3VtZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEiIKBnNvdXJjZRgCIAEoCzISLmNoaWRvcmkudjEuU291cmNlEhsKE2FsbG93X3NvdXJjZV9jaGFuZ2UYAyABKAgSFAoMcmV0cnlfZmFpbGVkGAQgASgIEgsKA2xheBgFIAEoCBIvCgNlbnYYBiADKAsyIi5jaGlkb3JpLnYxLlJlc3VtZVJlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgHIAMoCRIgCgV0ZXJtcxgIIAEoCzIRLmNoaWRvcmkudjEuVGVybXMSDgoGcHl0aG9uGAkgASgJEhkKDGlnbm9yZV9ydWxlcxgKIAEoCUgAiAEBGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCDwoNX2lnbm9yZV9ydWxlcyIuCg5SZXN1bWVSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biJQCg1BbnN3ZXJSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDgoGYW5zd2VyGAMgASgJEhIKCm9jY3VycmVuY2UYBCABKA0iOwoOQW5zd2VyUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEIoIBCg5SZXNvbHZlUmVxdWVzdBIOCgZydW5faWQYASABKAkSCwoDc2VxGAIgASgEEhAKBnJlc3VsdBgDIAEoDEgAEg8KBXJldHJ5GAQgASgISAASDgoEZmFpbBgFIAEoCUgAEhIKCm9jY3VycmVuY2UYBiABKA1CDAoKcmVzb2x1dGlvbiI8Cg9SZXNvbHZlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SCwoDc2VxGAIgASgEInsKDkFwcHJvdmVSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRILCgNzZXEYAiABKAQSDAoEZGVueRgDIAEoCBIOCgZyZWFzb24YBCABKAkSDgoGYWx3YXlzGAUgASgIEgoKAmJ5GAYgASgJEhIKCm9jY3VycmVuY2UYByABKA0iPAoPQXBwcm92ZVJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEgsKA3NlcRgCIAEoBCIfCg1DYW5jZWxSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSIuCg5DYW5jZWxSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biIeCgxQYXVzZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIi0KDVBhdXNlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4iQwoRUmVhZE91dHB1dFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEg4KBm9mZnNldBgCIAEoBBIOCgZzdGRvdXQYAyABKAgiMAoSUmVhZE91dHB1dFJlc3BvbnNlEgwKBGRhdGEYASABKAwSDAoEc2l6ZRgCIAEoBCJ+Cg1VcGxvYWRSZXF1ZXN0EhAKCGNvbnRlbnRzGAEgAygMEi8KA2VudhgCIAMoCzIiLmNoaWRvcmkudjEuVXBsb2FkUmVxdWVzdC5FbnZFbnRyeRoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIh0KDlVwbG9hZFJlc3BvbnNlEgsKA2lkcxgBIAMoCSI1CgxTdGF0c1JlcXVlc3QSJQoGZmlsdGVyGAEgASgLMhUuY2hpZG9yaS52MS5SdW5GaWx0ZXIioAEKDVN0YXRzUmVzcG9uc2USMQoEcnVucxgBIAMoCzIjLmNoaWRvcmkudjEuU3RhdHNSZXNwb25zZS5SdW5zRW50cnkSDQoFY2FsbHMYAiABKAQSIAoFc3BlbmQYAyADKAsyES5jaGlkb3JpLnYxLlNwZW5kGisKCVJ1bnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAQ6AjgBIvoCCgtGb3JrUmVxdWVzdBIOCgZydW5faWQYASABKAkSDgoGYXRfc2VxGAIgASgEEgoKAmlkGAMgASgJEiIKBnNvdXJjZRgEIAEoCzISLmNoaWRvcmkudjEuU291cmNlEiIKBmxhdW5jaBgFIAEoCzISLmNoaWRvcmkudjEuTGF1bmNoEg0KBW1vZGVsGAYgASgJEhMKBnJlc3VsdBgHIAEoDEgAiAEBEg0KBXJldXNlGAggASgIEi0KA2VudhgJIAMoCzIgLmNoaWRvcmkudjEuRm9ya1JlcXVlc3QuRW52RW50cnkSGAoQY2FsbGVyX3ZhcmlhYmxlcxgKIAMoCRIOCgZhdF9lbmQYCyABKAgSIAoFdGVybXMYDCABKAsyES5jaGlkb3JpLnYxLlRlcm1zEhIKCm9yX2VhcmxpZXIYDSABKAgaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIJCgdfcmVzdWx0IiwKDEZvcmtSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biKEAwoNUmVwbGF5UmVxdWVzdBIOCgZydW5faWQYASABKAkSIgoGc291cmNlGAIgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2USIgoGbGF1bmNoGAMgASgLMhIuY2hpZG9yaS52MS5MYXVuY2gSLwoDZW52GAQgAygLMiIuY2hpZG9yaS52MS5SZXBsYXlSZXF1ZXN0LkVudkVudHJ5EgsKA2xheBgFIAEoCBINCgVleGFjdBgGIAEoCBISCgpub19pc29sYXRlGAcgASgIEhIKCmNhbGxzX29ubHkYDCABKAgSKwoLaG9zdF9mb2xkZXIYDSABKAsyFi5jaGlkb3JpLnYxLkhvc3RGb2xkZXISFQoNaGFzX3dvcmtzcGFjZRgIIAEoCBIjCgl3b3Jrc3BhY2UYCSADKAsyEC5jaGlkb3JpLnYxLkZpbGUSEQoJYXJndW1lbnRzGAogAygJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiwAEKDlJlcGxheVJlc3BvbnNlEioKCmRpdmVyZ2VuY2UYASABKAsyFi5jaGlkb3JpLnYxLkRpdmVyZ2VuY2USDQoFZXJyb3IYAiABKAkSDwoHcHJpbnRlZBgDIAEoCRI0CgVtYXJrcxgEIAMoCzIlLmNoaWRvcmkudjEuUmVwbGF5UmVzcG9uc2UuTWFya3NFbnRyeRosCgpNYXJrc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoBDoCOAEiJwoJRmlsZVBpZWNlEgwKBG5hbWUYASABKAkSDAoEZGF0YRgCIAEoDCKPAgoNRXhwb3J0UmVxdWVzdBIOCgZydW5faWQYASABKAkSLwoDZW52GAIgAygLMiIuY2hpZG9yaS52MS5FeHBvcnRSZXF1ZXN0LkVudkVudHJ5EhAKCHZlcmJhdGltGAMgASgIEhIKCmdpdF9jb21taXQYBCABKAkSOgoJZ2l0X3BhdGhzGAUgAygLMicuY2hpZG9yaS52MS5FeHBvcnRSZXF1ZXN0LkdpdFBhdGhzRW50cnkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARovCg1HaXRQYXRoc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiZAoORXhwb3J0UmVzcG9uc2USJAoFcGllY2UYASABKAsyFS5jaGlkb3JpLnYxLkZpbGVQaWVjZRIsCghyZXBsYWNlZBgCIAMoCzIaLmNoaWRvcmkudjEuUmVwbGFjZWRTZWNyZXQiOwoOUmVwbGFjZWRTZWNyZXQSDAoEbmFtZRgBIAEoCRIMCgRraW5kGAIgASgJEg0KBXdoZXJlGAMgASgJIkEKDUltcG9ydFJlcXVlc3QSJAoFcGllY2UYASABKAsyFS5jaGlkb3JpLnYxLkZpbGVQaWVjZRIKCgJpZBgCIAEoCSLgAgoOSW1wb3J0UmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4SDQoFZW50cnkYAiABKAkSNgoGc291cmNlGAMgAygLMiYuY2hpZG9yaS52MS5JbXBvcnRSZXNwb25zZS5Tb3VyY2VFbnRyeRJBCgxjaGlsZF9zb3VyY2UYBCADKAsyKy5jaGlkb3JpLnYxLkltcG9ydFJlc3BvbnNlLkNoaWxkU291cmNlRW50cnkSFgoOd29ya3NwYWNlX3BhdGgYBSABKAkSFgoOd29ya2luZ19mb2xkZXIYBiABKAkSEwoLc291cmNlX3Jvb3QYByABKAkaLQoLU291cmNlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARoyChBDaGlsZFNvdXJjZUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiRgoSQ2hlY2tQb2xpY3lSZXF1ZXN0EiAKBXRlcm1zGAEgASgLMhEuY2hpZG9yaS52MS5UZXJtcxIOCgZydW5faWQYAiABKAkicQoTQ2hlY2tQb2xpY3lSZXNwb25zZRILCgNzZXEYASABKAQSDgoGdGFyZ2V0GAIgASgJEg0KBWxhYmVsGAMgASgJEhAKCGRlY2lzaW9uGAQgASgJEg4KBnJlYXNvbhgFIAEoCRIMCgRydWxlGAYgASgJIlsKDVNpZ25hbFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEgwKBG5hbWUYAiABKAkSDwoHcGF5bG9hZBgDIAEoDBILCgNrZXkYBCABKAkSDgoGc2VuZGVyGAUgASgJIkEKDlNpZ25hbFJlc3BvbnNlEhwKA3J1bhgBIAEoCzIPLmNoaWRvcmkudjEuUnVuEhEKCWR1cGxpY2F0ZRgCIAEoCCJfCgxTZXJ2ZVJlcXVlc3QSDgoGYWdlbnRzGAEgAygJEg8KB3ZlcnNpb24YAiABKAkSIAoFb3duZXIYAyABKAsyES5jaGlkb3JpLnYxLk93bmVyEgwKBHJvb20YBCABKA0iPQoNU2VydmVSZXNwb25zZRIOCgZydW5faWQYASABKAkSDQoFYWdlbnQYAiABKAkSDQoFdG9rZW4YAyABKAkq3AEKBlN0YXR1cxIWChJTVEFUVVNfVU5TUEVDSUZJRUQQABISCg5TVEFUVVNfUEVORElORxABEhIKDlNUQVRVU19SVU5OSU5HEAISEwoPU1RBVFVTX1NMRUVQSU5HEAMSEQoNU1RBVFVTX1BBVVNFRBAEEhYKElNUQVRVU19JTlRFUlJVUFRFRBAFEhMKD1NUQVRVU19ESVZFUkdFRBAGEhQKEFNUQVRVU19DT01QTEVURUQQBxIRCg1TVEFUVVNfRkFJTEVEEAgSFAoQU1RBVFVTX0NBTkNFTExFRBAJMvQKCgRSdW5zEjwKBVN0YXJ0EhguY2hpZG9yaS52MS5TdGFydFJlcXVlc3QaGS5jaGlkb3JpLnYxLlN0YXJ0UmVzcG9uc2USQgoHQWNxdWlyZRIaLmNoaWRvcmkudjEuQWNxdWlyZVJlcXVlc3QaGy5jaGlkb3JpLnYxLkFjcXVpcmVSZXNwb25zZRI2CgNHZXQSFi5jaGlkb3JpLnYxLkdldFJlcXVlc3QaFy5jaGlkb3JpLnYxLkdldFJlc3BvbnNlEksKCkNvbXBsZXRlSWQSHS5jaGlkb3JpLnYxLkNvbXBsZXRlSWRSZXF1ZXN0Gh4uY2hpZG9yaS52MS5Db21wbGV0ZUlkUmVzcG9uc2USOQoETGlzdBIXLmNoaWRvcmkudjEuTGlzdFJlcXVlc3QaGC5jaGlkb3JpLnYxLkxpc3RSZXNwb25zZRI/CgZSZXN1bWUSGS5jaGlkb3JpLnYxLlJlc3VtZVJlcXVlc3QaGi5jaGlkb3JpLnYxLlJlc3VtZVJlc3BvbnNlEj8KBkFuc3dlchIZLmNoaWRvcmkudjEuQW5zd2VyUmVxdWVzdBoaLmNoaWRvcmkudjEuQW5zd2VyUmVzcG9uc2USQgoHUmVzb2x2ZRIaLmNoaWRvcmkudjEuUmVzb2x2ZVJlcXVlc3QaGy5jaGlkb3JpLnYxLlJlc29sdmVSZXNwb25zZRJCCgdBcHByb3ZlEhouY2hpZG9yaS52MS5BcHByb3ZlUmVxdWVzdBobLmNoaWRvcmkudjEuQXBwcm92ZVJlc3BvbnNlEj8KBlNpZ25hbBIZLmNoaWRvcmkudjEuU2lnbmFsUmVxdWVzdBoaLmNoaWRvcmkudjEuU2lnbmFsUmVzcG9uc2USQAoFU2VydmUSGC5jaGlkb3JpLnYxLlNlcnZlUmVxdWVzdBoZLmNoaWRvcmkudjEuU2VydmVSZXNwb25zZSgBMAESPwoGQ2FuY2VsEhkuY2hpZG9yaS52MS5DYW5jZWxSZXF1ZXN0GhouY2hpZG9yaS52MS5DYW5jZWxSZXNwb25zZRI8CgVQYXVzZRIYLmNoaWRvcmkudjEuUGF1c2VSZXF1ZXN0GhkuY2hpZG9yaS52MS5QYXVzZVJlc3BvbnNlEksKClJlYWRPdXRwdXQSHS5jaGlkb3JpLnYxLlJlYWRPdXRwdXRSZXF1ZXN0Gh4uY2hpZG9yaS52MS5SZWFkT3V0cHV0UmVzcG9uc2USPAoFU3RhdHMSGC5jaGlkb3JpLnYxLlN0YXRzUmVxdWVzdBoZLmNoaWRvcmkudjEuU3RhdHNSZXNwb25zZRI/CgZVcGxvYWQSGS5jaGlkb3JpLnYxLlVwbG9hZFJlcXVlc3QaGi5jaGlkb3JpLnYxLlVwbG9hZFJlc3BvbnNlEjkKBEZvcmsSFy5jaGlkb3JpLnYxLkZvcmtSZXF1ZXN0GhguY2hpZG9yaS52MS5Gb3JrUmVzcG9uc2USPwoGUmVwbGF5EhkuY2hpZG9yaS52MS5SZXBsYXlSZXF1ZXN0GhouY2hpZG9yaS52MS5SZXBsYXlSZXNwb25zZRJBCgZFeHBvcnQSGS5jaGlkb3JpLnYxLkV4cG9ydFJlcXVlc3QaGi5jaGlkb3JpLnYxLkV4cG9ydFJlc3BvbnNlMAESQQoGSW1wb3J0EhkuY2hpZG9yaS52MS5JbXBvcnRSZXF1ZXN0GhouY2hpZG9yaS52MS5JbXBvcnRSZXNwb25zZSgBElAKC0NoZWNrUG9saWN5Eh4uY2hpZG9yaS52MS5DaGVja1BvbGljeVJlcXVlc3QaHy5jaGlkb3JpLnYxLkNoZWNrUG9saWN5UmVzcG9uc2UwAWIGcHJvdG8z", [file_chidori_proto_v1_common]);
 
 /**
  * A summary of one run.
@@ -260,6 +260,13 @@ export type Run = Message<"chidori.v1.Run"> & {
    * @generated from field: chidori.v1.Rerun rerun = 32;
    */
   rerun?: Rerun | undefined;
+
+  /**
+   * The run's labels.
+   *
+   * @generated from field: map<string, string> labels = 60;
+   */
+  labels: { [key: string]: string };
 };
 
 /**
@@ -334,7 +341,7 @@ export const OriginSchema: GenMessage<Origin> = /*@__PURE__*/
 
 /**
  * The call that started a child run. A child is a run like any other, except that `List` shows it only with
- * `waiting_for_person`.
+ * `waiting_for_person` or `with_children`.
  *
  * @generated from message chidori.v1.Parent
  */
@@ -834,6 +841,15 @@ export type StartRequest = Message<"chidori.v1.StartRequest"> & {
    * @generated from field: bool real_clock = 30;
    */
   realClock: boolean;
+
+  /**
+   * Labels by which a `RunFilter` finds the run. Its children and forks inherit them. A run has up to 32. A key has up
+   * to 63 ASCII letters, digits, `.`, `_`, `-` and `/`, and starts with a letter or digit. A value has 1 to 256
+   * characters, with no control character and no secret. They are ignored if the run exists.
+   *
+   * @generated from field: map<string, string> labels = 60;
+   */
+  labels: { [key: string]: string };
 };
 
 /**
@@ -1214,18 +1230,60 @@ export const RunWarningSchema: GenMessage<RunWarning> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_runs, 19);
 
 /**
+ * Chooses runs. A run matches if it meets every condition that is set.
+ *
+ * @generated from message chidori.v1.RunFilter
+ */
+export type RunFilter = Message<"chidori.v1.RunFilter"> & {
+  /**
+   * The run has all of these labels.
+   *
+   * @generated from field: map<string, string> labels = 1;
+   */
+  labels: { [key: string]: string };
+
+  /**
+   * The run's agent has exactly this name.
+   *
+   * @generated from field: string agent = 2;
+   */
+  agent: string;
+
+  /**
+   * The run was created at this time or later, in milliseconds since the Unix epoch.
+   *
+   * @generated from field: uint64 created_since_ms = 3;
+   */
+  createdSinceMs: bigint;
+
+  /**
+   * The run has one of these statuses.
+   *
+   * @generated from field: repeated chidori.v1.Status statuses = 4;
+   */
+  statuses: Status[];
+};
+
+/**
+ * Describes the message chidori.v1.RunFilter.
+ * Use `create(RunFilterSchema)` to create a new message.
+ */
+export const RunFilterSchema: GenMessage<RunFilter> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_runs, 20);
+
+/**
  * @generated from message chidori.v1.ListRequest
  */
 export type ListRequest = Message<"chidori.v1.ListRequest"> & {
   /**
-   * List only runs with one of these statuses. If empty, any status is listed.
+   * Added to `filter.statuses`.
    *
    * @generated from field: repeated chidori.v1.Status statuses = 1;
    */
   statuses: Status[];
 
   /**
-   * How many runs to look at for this page. 0 means 100, and more than 1,000 means 1,000.
+   * The most runs to return. 0 means 100, and more than 1,000 means 1,000.
    *
    * @generated from field: uint32 page_size = 2;
    */
@@ -1244,6 +1302,20 @@ export type ListRequest = Message<"chidori.v1.ListRequest"> & {
    * @generated from field: bool waiting_for_person = 4;
    */
   waitingForPerson: boolean;
+
+  /**
+   * List only the runs that match. Optional.
+   *
+   * @generated from field: chidori.v1.RunFilter filter = 10;
+   */
+  filter?: RunFilter | undefined;
+
+  /**
+   * List branches, sub-agents and actors too.
+   *
+   * @generated from field: bool with_children = 11;
+   */
+  withChildren: boolean;
 };
 
 /**
@@ -1251,14 +1323,14 @@ export type ListRequest = Message<"chidori.v1.ListRequest"> & {
  * Use `create(ListRequestSchema)` to create a new message.
  */
 export const ListRequestSchema: GenMessage<ListRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 20);
+  messageDesc(file_chidori_proto_v1_runs, 21);
 
 /**
  * @generated from message chidori.v1.ListResponse
  */
 export type ListResponse = Message<"chidori.v1.ListResponse"> & {
   /**
-   * The runs of this page that pass the filters. A page may be short, or empty, and still not be the last.
+   * The runs of this page that match. With `waiting_for_person`, a page may be short or empty and not be the last.
    *
    * @generated from field: repeated chidori.v1.Run runs = 1;
    */
@@ -1277,7 +1349,7 @@ export type ListResponse = Message<"chidori.v1.ListResponse"> & {
  * Use `create(ListResponseSchema)` to create a new message.
  */
 export const ListResponseSchema: GenMessage<ListResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 21);
+  messageDesc(file_chidori_proto_v1_runs, 22);
 
 /**
  * @generated from message chidori.v1.ResumeRequest
@@ -1360,7 +1432,7 @@ export type ResumeRequest = Message<"chidori.v1.ResumeRequest"> & {
  * Use `create(ResumeRequestSchema)` to create a new message.
  */
 export const ResumeRequestSchema: GenMessage<ResumeRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 22);
+  messageDesc(file_chidori_proto_v1_runs, 23);
 
 /**
  * @generated from message chidori.v1.ResumeResponse
@@ -1377,7 +1449,7 @@ export type ResumeResponse = Message<"chidori.v1.ResumeResponse"> & {
  * Use `create(ResumeResponseSchema)` to create a new message.
  */
 export const ResumeResponseSchema: GenMessage<ResumeResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 23);
+  messageDesc(file_chidori_proto_v1_runs, 24);
 
 /**
  * @generated from message chidori.v1.AnswerRequest
@@ -1418,7 +1490,7 @@ export type AnswerRequest = Message<"chidori.v1.AnswerRequest"> & {
  * Use `create(AnswerRequestSchema)` to create a new message.
  */
 export const AnswerRequestSchema: GenMessage<AnswerRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 24);
+  messageDesc(file_chidori_proto_v1_runs, 25);
 
 /**
  * @generated from message chidori.v1.AnswerResponse
@@ -1444,7 +1516,7 @@ export type AnswerResponse = Message<"chidori.v1.AnswerResponse"> & {
  * Use `create(AnswerResponseSchema)` to create a new message.
  */
 export const AnswerResponseSchema: GenMessage<AnswerResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 25);
+  messageDesc(file_chidori_proto_v1_runs, 26);
 
 /**
  * @generated from message chidori.v1.ResolveRequest
@@ -1509,7 +1581,7 @@ export type ResolveRequest = Message<"chidori.v1.ResolveRequest"> & {
  * Use `create(ResolveRequestSchema)` to create a new message.
  */
 export const ResolveRequestSchema: GenMessage<ResolveRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 26);
+  messageDesc(file_chidori_proto_v1_runs, 27);
 
 /**
  * @generated from message chidori.v1.ResolveResponse
@@ -1535,7 +1607,7 @@ export type ResolveResponse = Message<"chidori.v1.ResolveResponse"> & {
  * Use `create(ResolveResponseSchema)` to create a new message.
  */
 export const ResolveResponseSchema: GenMessage<ResolveResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 27);
+  messageDesc(file_chidori_proto_v1_runs, 28);
 
 /**
  * @generated from message chidori.v1.ApproveRequest
@@ -1598,7 +1670,7 @@ export type ApproveRequest = Message<"chidori.v1.ApproveRequest"> & {
  * Use `create(ApproveRequestSchema)` to create a new message.
  */
 export const ApproveRequestSchema: GenMessage<ApproveRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 28);
+  messageDesc(file_chidori_proto_v1_runs, 29);
 
 /**
  * @generated from message chidori.v1.ApproveResponse
@@ -1624,7 +1696,7 @@ export type ApproveResponse = Message<"chidori.v1.ApproveResponse"> & {
  * Use `create(ApproveResponseSchema)` to create a new message.
  */
 export const ApproveResponseSchema: GenMessage<ApproveResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 29);
+  messageDesc(file_chidori_proto_v1_runs, 30);
 
 /**
  * @generated from message chidori.v1.CancelRequest
@@ -1643,7 +1715,7 @@ export type CancelRequest = Message<"chidori.v1.CancelRequest"> & {
  * Use `create(CancelRequestSchema)` to create a new message.
  */
 export const CancelRequestSchema: GenMessage<CancelRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 30);
+  messageDesc(file_chidori_proto_v1_runs, 31);
 
 /**
  * @generated from message chidori.v1.CancelResponse
@@ -1660,7 +1732,7 @@ export type CancelResponse = Message<"chidori.v1.CancelResponse"> & {
  * Use `create(CancelResponseSchema)` to create a new message.
  */
 export const CancelResponseSchema: GenMessage<CancelResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 31);
+  messageDesc(file_chidori_proto_v1_runs, 32);
 
 /**
  * @generated from message chidori.v1.PauseRequest
@@ -1679,7 +1751,7 @@ export type PauseRequest = Message<"chidori.v1.PauseRequest"> & {
  * Use `create(PauseRequestSchema)` to create a new message.
  */
 export const PauseRequestSchema: GenMessage<PauseRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 32);
+  messageDesc(file_chidori_proto_v1_runs, 33);
 
 /**
  * @generated from message chidori.v1.PauseResponse
@@ -1696,7 +1768,7 @@ export type PauseResponse = Message<"chidori.v1.PauseResponse"> & {
  * Use `create(PauseResponseSchema)` to create a new message.
  */
 export const PauseResponseSchema: GenMessage<PauseResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 33);
+  messageDesc(file_chidori_proto_v1_runs, 34);
 
 /**
  * @generated from message chidori.v1.ReadOutputRequest
@@ -1729,7 +1801,7 @@ export type ReadOutputRequest = Message<"chidori.v1.ReadOutputRequest"> & {
  * Use `create(ReadOutputRequestSchema)` to create a new message.
  */
 export const ReadOutputRequestSchema: GenMessage<ReadOutputRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 34);
+  messageDesc(file_chidori_proto_v1_runs, 35);
 
 /**
  * @generated from message chidori.v1.ReadOutputResponse
@@ -1755,7 +1827,7 @@ export type ReadOutputResponse = Message<"chidori.v1.ReadOutputResponse"> & {
  * Use `create(ReadOutputResponseSchema)` to create a new message.
  */
 export const ReadOutputResponseSchema: GenMessage<ReadOutputResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 35);
+  messageDesc(file_chidori_proto_v1_runs, 36);
 
 /**
  * @generated from message chidori.v1.UploadRequest
@@ -1781,7 +1853,7 @@ export type UploadRequest = Message<"chidori.v1.UploadRequest"> & {
  * Use `create(UploadRequestSchema)` to create a new message.
  */
 export const UploadRequestSchema: GenMessage<UploadRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 36);
+  messageDesc(file_chidori_proto_v1_runs, 37);
 
 /**
  * @generated from message chidori.v1.UploadResponse
@@ -1800,12 +1872,18 @@ export type UploadResponse = Message<"chidori.v1.UploadResponse"> & {
  * Use `create(UploadResponseSchema)` to create a new message.
  */
 export const UploadResponseSchema: GenMessage<UploadResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 37);
+  messageDesc(file_chidori_proto_v1_runs, 38);
 
 /**
  * @generated from message chidori.v1.StatsRequest
  */
 export type StatsRequest = Message<"chidori.v1.StatsRequest"> & {
+  /**
+   * Count only the top-level runs that match, with their children. Optional.
+   *
+   * @generated from field: chidori.v1.RunFilter filter = 1;
+   */
+  filter?: RunFilter | undefined;
 };
 
 /**
@@ -1813,7 +1891,7 @@ export type StatsRequest = Message<"chidori.v1.StatsRequest"> & {
  * Use `create(StatsRequestSchema)` to create a new message.
  */
 export const StatsRequestSchema: GenMessage<StatsRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 38);
+  messageDesc(file_chidori_proto_v1_runs, 39);
 
 /**
  * @generated from message chidori.v1.StatsResponse
@@ -1846,7 +1924,7 @@ export type StatsResponse = Message<"chidori.v1.StatsResponse"> & {
  * Use `create(StatsResponseSchema)` to create a new message.
  */
 export const StatsResponseSchema: GenMessage<StatsResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 39);
+  messageDesc(file_chidori_proto_v1_runs, 40);
 
 /**
  * @generated from message chidori.v1.ForkRequest
@@ -1952,7 +2030,7 @@ export type ForkRequest = Message<"chidori.v1.ForkRequest"> & {
  * Use `create(ForkRequestSchema)` to create a new message.
  */
 export const ForkRequestSchema: GenMessage<ForkRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 40);
+  messageDesc(file_chidori_proto_v1_runs, 41);
 
 /**
  * @generated from message chidori.v1.ForkResponse
@@ -1971,7 +2049,7 @@ export type ForkResponse = Message<"chidori.v1.ForkResponse"> & {
  * Use `create(ForkResponseSchema)` to create a new message.
  */
 export const ForkResponseSchema: GenMessage<ForkResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 41);
+  messageDesc(file_chidori_proto_v1_runs, 42);
 
 /**
  * @generated from message chidori.v1.ReplayRequest
@@ -2071,7 +2149,7 @@ export type ReplayRequest = Message<"chidori.v1.ReplayRequest"> & {
  * Use `create(ReplayRequestSchema)` to create a new message.
  */
 export const ReplayRequestSchema: GenMessage<ReplayRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 42);
+  messageDesc(file_chidori_proto_v1_runs, 43);
 
 /**
  * The replay passed if it has neither a `divergence` nor an `error`. For a completed or failed run, that means that the
@@ -2114,7 +2192,7 @@ export type ReplayResponse = Message<"chidori.v1.ReplayResponse"> & {
  * Use `create(ReplayResponseSchema)` to create a new message.
  */
 export const ReplayResponseSchema: GenMessage<ReplayResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 43);
+  messageDesc(file_chidori_proto_v1_runs, 44);
 
 /**
  * A piece of one file of a fixture. The pieces of a file are joined in the order in which they arrive.
@@ -2142,7 +2220,7 @@ export type FilePiece = Message<"chidori.v1.FilePiece"> & {
  * Use `create(FilePieceSchema)` to create a new message.
  */
 export const FilePieceSchema: GenMessage<FilePiece> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 44);
+  messageDesc(file_chidori_proto_v1_runs, 45);
 
 /**
  * @generated from message chidori.v1.ExportRequest
@@ -2191,7 +2269,7 @@ export type ExportRequest = Message<"chidori.v1.ExportRequest"> & {
  * Use `create(ExportRequestSchema)` to create a new message.
  */
 export const ExportRequestSchema: GenMessage<ExportRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 45);
+  messageDesc(file_chidori_proto_v1_runs, 46);
 
 /**
  * @generated from message chidori.v1.ExportResponse
@@ -2215,7 +2293,7 @@ export type ExportResponse = Message<"chidori.v1.ExportResponse"> & {
  * Use `create(ExportResponseSchema)` to create a new message.
  */
 export const ExportResponseSchema: GenMessage<ExportResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 46);
+  messageDesc(file_chidori_proto_v1_runs, 47);
 
 /**
  * A secret that an export replaced by a placeholder.
@@ -2250,7 +2328,7 @@ export type ReplacedSecret = Message<"chidori.v1.ReplacedSecret"> & {
  * Use `create(ReplacedSecretSchema)` to create a new message.
  */
 export const ReplacedSecretSchema: GenMessage<ReplacedSecret> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 47);
+  messageDesc(file_chidori_proto_v1_runs, 48);
 
 /**
  * @generated from message chidori.v1.ImportRequest
@@ -2274,7 +2352,7 @@ export type ImportRequest = Message<"chidori.v1.ImportRequest"> & {
  * Use `create(ImportRequestSchema)` to create a new message.
  */
 export const ImportRequestSchema: GenMessage<ImportRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 48);
+  messageDesc(file_chidori_proto_v1_runs, 49);
 
 /**
  * @generated from message chidori.v1.ImportResponse
@@ -2337,7 +2415,7 @@ export type ImportResponse = Message<"chidori.v1.ImportResponse"> & {
  * Use `create(ImportResponseSchema)` to create a new message.
  */
 export const ImportResponseSchema: GenMessage<ImportResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 49);
+  messageDesc(file_chidori_proto_v1_runs, 50);
 
 /**
  * @generated from message chidori.v1.CheckPolicyRequest
@@ -2363,7 +2441,7 @@ export type CheckPolicyRequest = Message<"chidori.v1.CheckPolicyRequest"> & {
  * Use `create(CheckPolicyRequestSchema)` to create a new message.
  */
 export const CheckPolicyRequestSchema: GenMessage<CheckPolicyRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 50);
+  messageDesc(file_chidori_proto_v1_runs, 51);
 
 /**
  * What the policy would have decided for one call.
@@ -2419,7 +2497,7 @@ export type CheckPolicyResponse = Message<"chidori.v1.CheckPolicyResponse"> & {
  * Use `create(CheckPolicyResponseSchema)` to create a new message.
  */
 export const CheckPolicyResponseSchema: GenMessage<CheckPolicyResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 51);
+  messageDesc(file_chidori_proto_v1_runs, 52);
 
 /**
  * @generated from message chidori.v1.SignalRequest
@@ -2467,7 +2545,7 @@ export type SignalRequest = Message<"chidori.v1.SignalRequest"> & {
  * Use `create(SignalRequestSchema)` to create a new message.
  */
 export const SignalRequestSchema: GenMessage<SignalRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 52);
+  messageDesc(file_chidori_proto_v1_runs, 53);
 
 /**
  * @generated from message chidori.v1.SignalResponse
@@ -2491,7 +2569,7 @@ export type SignalResponse = Message<"chidori.v1.SignalResponse"> & {
  * Use `create(SignalResponseSchema)` to create a new message.
  */
 export const SignalResponseSchema: GenMessage<SignalResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 53);
+  messageDesc(file_chidori_proto_v1_runs, 54);
 
 /**
  * The first message describes the worker. Of later messages, only `room` is read.
@@ -2534,7 +2612,7 @@ export type ServeRequest = Message<"chidori.v1.ServeRequest"> & {
  * Use `create(ServeRequestSchema)` to create a new message.
  */
 export const ServeRequestSchema: GenMessage<ServeRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 54);
+  messageDesc(file_chidori_proto_v1_runs, 55);
 
 /**
  * Hands the worker the lease of a run that is ready.
@@ -2569,7 +2647,7 @@ export type ServeResponse = Message<"chidori.v1.ServeResponse"> & {
  * Use `create(ServeResponseSchema)` to create a new message.
  */
 export const ServeResponseSchema: GenMessage<ServeResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_runs, 55);
+  messageDesc(file_chidori_proto_v1_runs, 56);
 
 /**
  * The status of a run. The last three mean that it has finished.
@@ -2804,7 +2882,7 @@ export const Runs: GenService<{
     output: typeof ReadOutputResponseSchema;
   },
   /**
-   * Returns totals over all runs.
+   * Returns totals over all runs, or over those that match a filter.
    *
    * @generated from rpc chidori.v1.Runs.Stats
    */
