@@ -44,6 +44,7 @@ STORED = {
     "reserves": {"4": {"model": "gpt", "usage": {}, "cost_usd": None}},
     "origin": {"run_id": "o", "position": 5, "seq": 2, "shared_calls": 1},
     "recorded_as": "old",
+    "labels": {"customer": "7"},
     "is_imported": True,
     "lacks_files": True,
     "always_approved": ["tool:pay"],
