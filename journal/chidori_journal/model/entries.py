@@ -23,7 +23,8 @@ RUN_BY_AGENT = frozenset({"step", "tool"})
 ZONE_PATTERN = r"[A-Za-z<][\w<>+:,/-]*(\.\d[\w:,/+-]*)*"
 
 # Why a call is held. With `turn`, a call under a budget waits until the cost of the calls in flight is known.
-HoldKind = Literal["approval", "budget", "turn"]
+# With `limit`, it waits for room under the limits of a provider or host, and with `backoff` for its next attempt.
+HoldKind = Literal["approval", "budget", "turn", "limit", "backoff"]
 WaitKind = Literal["input", "timer", "doubt", "children", "signal", HoldKind]
 
 
@@ -121,7 +122,7 @@ class End:
 
 @dataclass(frozen=True, slots=True)
 class AttemptFailed:
-    """A provider failed in a way that is worth another try, and the call stays open."""
+    """An attempt failed in a way that is worth another try, and the call stays open."""
 
     seq: int
     at_ms: int
@@ -180,6 +181,10 @@ class Held:
     target: str = ""
     # For an approval: a JSON object of what the call has besides its recorded args, such as a tool's defaults.
     unrecorded: str = ""
+    # For a backoff: when the next attempt is due, and the seqs of the inner calls that it makes anew. Any other inner
+    # call that has succeeded gives that attempt its recorded result.
+    retry_at_ms: int = 0
+    superseded: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -223,6 +223,10 @@ class Cursor:
         else:
             self._open_scope(call, call.record.children)
 
+    def leave_scope(self, call: Call) -> None:
+        """Close the scope of a step or tool whose attempt has failed. Its call stays open for another."""
+        self._close_scope(call.number)
+
     def ended(self, record: Record, parent_number: int | None) -> None:
         """Queue the outcome of a record that has just ended. `parent_number` is None if its parent has no scope."""
         call = self._claims.get(record.seq)
@@ -303,7 +307,7 @@ class Cursor:
         usable = [record for record in records if not record.copied]
         optional = {r.seq for r in usable if r.begin.optional and r.begin.epoch != self._epoch}
         notes, calls = [r for r in usable if r.is_note], [r for r in usable if not r.is_note]
-        due = [r for r in calls if not (r.set_aside or r.seq in optional or r.seq in self._received)]
+        due = [r for r in calls if not (r.set_aside or r.seq in optional or self._has_received(r))]
         ended = (record for record in due if record.end_position and record.phase is not Phase.DROPPED)
         # An agent that has reconnected is past the notes that it made before the calls that it has had answered.
         passed = max((r.rank for r in calls if r.seq in self._received), default=0) if notes else 0
@@ -324,6 +328,10 @@ class Cursor:
         self._release(scope)
         if not due and not self._read_only:
             self._go_live(scope)
+
+    def _has_received(self, record: Record) -> bool:
+        """Whether the agent surely has this outcome. Of a repeated call, it may have only the earlier one."""
+        return record.seq in self._received and not (record.is_repeated and record.begin.epoch == self._epoch)
 
     def _rejoin(self, scope: _Scope, record: Record) -> None:
         """Claim a record that this lease made before the agent reconnected."""

@@ -87,6 +87,9 @@ class Record:
     warned: bool = False
     soft_failure: bool = False  # see `End.soft_failure`
     lost_attempts: int = 0  # how many attempts a crash of the daemon has cut short
+    failed_attempts: int = 0  # This many attempts have counted against the call's retry policy since it last ended.
+    # The call failed in one attempt of its parent and was reopened for the next, so an agent may get two outcomes.
+    is_repeated: bool = False
     instant_ms: int = 0  # A launched program's clock goes to this time when it gets the outcome.
     clock: ClockSet | None = None  # This entry has replaced the time of the call's end as that instant.
 
@@ -105,7 +108,9 @@ class Record:
 
     @property
     def never_started(self) -> bool:
-        """True while the call is held, or is approved and has not begun."""
+        """True while the call is held, or is approved and has not begun, unless an attempt of it has failed."""
+        if self.failed_attempts:
+            return False
         return self.hold is not None or (self.approved and self.phase is Phase.REOPENED)
 
     def walk(self) -> Iterator["Record"]:
@@ -173,6 +178,9 @@ class Ledger:
                 record.phase, record.hold, record.may_have_happened = Phase.REOPENED, entry, False
                 if entry.kind == "approval":
                     self.requests.asked(entry.seq, "approval", entry.unrecorded)
+                elif entry.kind == "backoff":
+                    record.failed_attempts += 1
+                    self._set_aside_attempt(record, frozenset(entry.superseded))
             case Released():
                 self._release(self._note_position(entry.seq), entry)
             case Tolerated():
@@ -289,7 +297,7 @@ class Ledger:
         record.end_position = self.position
         record.instant_ms, record.clock = max(end.at_ms, record.begin.at_ms), None
         record.doubt, record.hold, record.approved = None, None, False
-        record.may_have_happened = end.may_have_happened
+        record.may_have_happened, record.failed_attempts = end.may_have_happened, 0
         record.warned |= bool(end.warning)
         record.soft_failure = end.soft_failure
         del self.open[end.seq]
@@ -325,6 +333,7 @@ class Ledger:
         for record in self.open.values():
             record.phase, record.doubt, record.hold = Phase.REOPENED, None, None
             record.may_have_happened = record.approved = False
+            record.failed_attempts = 0
         for record in self.records.values():
             record.copied |= record.set_aside  # Only the origin may reuse such a record.
         self.spend, self.taken_from_origin, self.leases, self.statuses = {}, set(), [], []
@@ -338,6 +347,18 @@ class Ledger:
             # A copy has no children, so retrying the copy of a failed step or tool would run them all again.
             if record.phase in (Phase.CANCELLED, Phase.DROPPED) or (record.phase is Phase.FAILED and record.children):
                 self._reopen(record)
+
+    def _set_aside_attempt(self, parent: Record, superseded: frozenset[int]) -> None:
+        """Set aside the calls of a failed attempt. Those that failed are reopened, and so keep their seqs and keys."""
+        for record in (record for record in parent.children if not record.copied):
+            record.set_aside = True
+            if record.seq in superseded:
+                record.copied = True
+            elif record.phase is not Phase.SUCCEEDED or record.soft_failure:
+                record.phase, record.end_position, record.deltas_position = Phase.REOPENED, 0, 0
+                record.is_repeated = True
+                self.open[record.seq] = record
+                self._set_aside_attempt(record, superseded)
 
     def _retry(self, siblings: list[Record], position: int) -> None:
         """Reopen the calls that failed from `position` on, and set aside those that began after it."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from chidori_journal.model.retries import RetryPolicy
 from chidori_journal.model.values import fingerprint
 from chidori_journal.replay.ledger import Record
 
@@ -27,6 +28,7 @@ class Call:
     site: str = ""
     idempotent: bool = False
     defaults: bytes = field(default=b"", repr=False)  # a tool's default args; shown for approval, never matched
+    retry: RetryPolicy | None = None  # Replay does not compare this either.
     started: bool = False  # The client has begun to run the step without asking.
     optional: bool = False  # see `Begin.optional`
     cancelled: bool = False
