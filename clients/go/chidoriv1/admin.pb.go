@@ -82,7 +82,11 @@ type StatusResponse struct {
 	// The address at which the daemon listens on TCP. Empty if it does not.
 	TcpAddress string `protobuf:"bytes,10,opt,name=tcp_address,json=tcpAddress,proto3" json:"tcp_address,omitempty"`
 	// Unset if no mirror is configured.
-	Mirror        *MirrorStatus `protobuf:"bytes,11,opt,name=mirror,proto3" json:"mirror,omitempty"`
+	Mirror *MirrorStatus `protobuf:"bytes,11,opt,name=mirror,proto3" json:"mirror,omitempty"`
+	// One for each `[[notify]]` of the config.
+	Receivers []*ReceiverStatus `protobuf:"bytes,20,rep,name=receivers,proto3" json:"receivers,omitempty"`
+	// One for each provider, model or host that has limits, or that has asked for a pause.
+	Limits        []*LimitStatus `protobuf:"bytes,21,rep,name=limits,proto3" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -194,6 +198,184 @@ func (x *StatusResponse) GetMirror() *MirrorStatus {
 	return nil
 }
 
+func (x *StatusResponse) GetReceivers() []*ReceiverStatus {
+	if x != nil {
+		return x.Receivers
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetLimits() []*LimitStatus {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+// The state of one receiver of notifications.
+type ReceiverStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The scheme, host and port of its URL. The rest is left out, since it may hold a secret.
+	Origin string `protobuf:"bytes,1,opt,name=origin,proto3" json:"origin,omitempty"`
+	// How many notifications it has not yet accepted.
+	Pending uint64 `protobuf:"varint,2,opt,name=pending,proto3" json:"pending,omitempty"`
+	// When the oldest of those happened.
+	OldestAtMs uint64 `protobuf:"varint,3,opt,name=oldest_at_ms,json=oldestAtMs,proto3" json:"oldest_at_ms,omitempty"`
+	// Why the latest delivery failed. Empty if it succeeded, or if nothing is pending.
+	Error         string `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReceiverStatus) Reset() {
+	*x = ReceiverStatus{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReceiverStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReceiverStatus) ProtoMessage() {}
+
+func (x *ReceiverStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReceiverStatus.ProtoReflect.Descriptor instead.
+func (*ReceiverStatus) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ReceiverStatus) GetOrigin() string {
+	if x != nil {
+		return x.Origin
+	}
+	return ""
+}
+
+func (x *ReceiverStatus) GetPending() uint64 {
+	if x != nil {
+		return x.Pending
+	}
+	return 0
+}
+
+func (x *ReceiverStatus) GetOldestAtMs() uint64 {
+	if x != nil {
+		return x.OldestAtMs
+	}
+	return 0
+}
+
+func (x *ReceiverStatus) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+// How much of the limits of one provider, model or host is in use.
+type LimitStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of its table in the config, such as `providers.openai`.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// How many requests are in flight.
+	InFlight uint32 `protobuf:"varint,2,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
+	// How many requests wait for their turn.
+	Waiting uint32 `protobuf:"varint,3,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	// How many requests were sent in the last minute. They are counted only under a limit by the minute.
+	Requests uint64 `protobuf:"varint,4,opt,name=requests,proto3" json:"requests,omitempty"`
+	// How many tokens were used in the last minute. They are counted only under `tokens_per_minute`.
+	Tokens uint64 `protobuf:"varint,5,opt,name=tokens,proto3" json:"tokens,omitempty"`
+	// When the pause ends that a `Retry-After` has asked for, or 0.
+	PausedUntilAtMs uint64 `protobuf:"varint,6,opt,name=paused_until_at_ms,json=pausedUntilAtMs,proto3" json:"paused_until_at_ms,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *LimitStatus) Reset() {
+	*x = LimitStatus{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LimitStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LimitStatus) ProtoMessage() {}
+
+func (x *LimitStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LimitStatus.ProtoReflect.Descriptor instead.
+func (*LimitStatus) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *LimitStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *LimitStatus) GetInFlight() uint32 {
+	if x != nil {
+		return x.InFlight
+	}
+	return 0
+}
+
+func (x *LimitStatus) GetWaiting() uint32 {
+	if x != nil {
+		return x.Waiting
+	}
+	return 0
+}
+
+func (x *LimitStatus) GetRequests() uint64 {
+	if x != nil {
+		return x.Requests
+	}
+	return 0
+}
+
+func (x *LimitStatus) GetTokens() uint64 {
+	if x != nil {
+		return x.Tokens
+	}
+	return 0
+}
+
+func (x *LimitStatus) GetPausedUntilAtMs() uint64 {
+	if x != nil {
+		return x.PausedUntilAtMs
+	}
+	return 0
+}
+
 // The state of the mirror, which is a continuous copy of the store.
 type MirrorStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -213,7 +395,7 @@ type MirrorStatus struct {
 
 func (x *MirrorStatus) Reset() {
 	*x = MirrorStatus{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[2]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -225,7 +407,7 @@ func (x *MirrorStatus) String() string {
 func (*MirrorStatus) ProtoMessage() {}
 
 func (x *MirrorStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[2]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -238,7 +420,7 @@ func (x *MirrorStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MirrorStatus.ProtoReflect.Descriptor instead.
 func (*MirrorStatus) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{2}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *MirrorStatus) GetUrl() string {
@@ -284,7 +466,7 @@ type ReloadRequest struct {
 
 func (x *ReloadRequest) Reset() {
 	*x = ReloadRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[3]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -296,7 +478,7 @@ func (x *ReloadRequest) String() string {
 func (*ReloadRequest) ProtoMessage() {}
 
 func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[3]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -309,7 +491,7 @@ func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadRequest.ProtoReflect.Descriptor instead.
 func (*ReloadRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{3}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{5}
 }
 
 type ReloadResponse struct {
@@ -322,7 +504,7 @@ type ReloadResponse struct {
 
 func (x *ReloadResponse) Reset() {
 	*x = ReloadResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[4]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -334,7 +516,7 @@ func (x *ReloadResponse) String() string {
 func (*ReloadResponse) ProtoMessage() {}
 
 func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[4]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -347,7 +529,7 @@ func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadResponse.ProtoReflect.Descriptor instead.
 func (*ReloadResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ReloadResponse) GetNeedsRestart() []string {
@@ -365,7 +547,7 @@ type ListLeasesRequest struct {
 
 func (x *ListLeasesRequest) Reset() {
 	*x = ListLeasesRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[5]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -377,7 +559,7 @@ func (x *ListLeasesRequest) String() string {
 func (*ListLeasesRequest) ProtoMessage() {}
 
 func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[5]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -390,7 +572,7 @@ func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
 func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 type ListLeasesResponse struct {
@@ -403,7 +585,7 @@ type ListLeasesResponse struct {
 
 func (x *ListLeasesResponse) Reset() {
 	*x = ListLeasesResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[6]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -415,7 +597,7 @@ func (x *ListLeasesResponse) String() string {
 func (*ListLeasesResponse) ProtoMessage() {}
 
 func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[6]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -428,7 +610,7 @@ func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
 func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListLeasesResponse) GetRuns() []*Run {
@@ -448,7 +630,7 @@ type RevokeLeaseRequest struct {
 
 func (x *RevokeLeaseRequest) Reset() {
 	*x = RevokeLeaseRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[7]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -460,7 +642,7 @@ func (x *RevokeLeaseRequest) String() string {
 func (*RevokeLeaseRequest) ProtoMessage() {}
 
 func (x *RevokeLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[7]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -473,7 +655,7 @@ func (x *RevokeLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeLeaseRequest.ProtoReflect.Descriptor instead.
 func (*RevokeLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RevokeLeaseRequest) GetRunId() string {
@@ -492,7 +674,7 @@ type RevokeLeaseResponse struct {
 
 func (x *RevokeLeaseResponse) Reset() {
 	*x = RevokeLeaseResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -504,7 +686,7 @@ func (x *RevokeLeaseResponse) String() string {
 func (*RevokeLeaseResponse) ProtoMessage() {}
 
 func (x *RevokeLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -517,7 +699,7 @@ func (x *RevokeLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeLeaseResponse.ProtoReflect.Descriptor instead.
 func (*RevokeLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RevokeLeaseResponse) GetRun() *Run {
@@ -535,7 +717,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -547,7 +729,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -560,7 +742,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 type BackupResponse struct {
@@ -575,7 +757,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -587,7 +769,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -600,7 +782,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -625,7 +807,7 @@ type CheckRequest struct {
 
 func (x *CheckRequest) Reset() {
 	*x = CheckRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[11]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -637,7 +819,7 @@ func (x *CheckRequest) String() string {
 func (*CheckRequest) ProtoMessage() {}
 
 func (x *CheckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[11]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -650,7 +832,7 @@ func (x *CheckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
 func (*CheckRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 // Each message reports either a problem or progress. The store is sound if the stream ends with no problem.
@@ -672,7 +854,7 @@ type CheckResponse struct {
 
 func (x *CheckResponse) Reset() {
 	*x = CheckResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[12]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -684,7 +866,7 @@ func (x *CheckResponse) String() string {
 func (*CheckResponse) ProtoMessage() {}
 
 func (x *CheckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[12]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -697,7 +879,7 @@ func (x *CheckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
 func (*CheckResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CheckResponse) GetProblem() string {
@@ -752,7 +934,7 @@ type PruneRequest struct {
 
 func (x *PruneRequest) Reset() {
 	*x = PruneRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -764,7 +946,7 @@ func (x *PruneRequest) String() string {
 func (*PruneRequest) ProtoMessage() {}
 
 func (x *PruneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -777,7 +959,7 @@ func (x *PruneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneRequest.ProtoReflect.Descriptor instead.
 func (*PruneRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PruneRequest) GetWhich() isPruneRequest_Which {
@@ -842,7 +1024,7 @@ type PruneResponse struct {
 
 func (x *PruneResponse) Reset() {
 	*x = PruneResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -854,7 +1036,7 @@ func (x *PruneResponse) String() string {
 func (*PruneResponse) ProtoMessage() {}
 
 func (x *PruneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -867,7 +1049,7 @@ func (x *PruneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneResponse.ProtoReflect.Descriptor instead.
 func (*PruneResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PruneResponse) GetDeleted() []string {
@@ -892,7 +1074,7 @@ type CompactRequest struct {
 
 func (x *CompactRequest) Reset() {
 	*x = CompactRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -904,7 +1086,7 @@ func (x *CompactRequest) String() string {
 func (*CompactRequest) ProtoMessage() {}
 
 func (x *CompactRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -917,7 +1099,7 @@ func (x *CompactRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactRequest.ProtoReflect.Descriptor instead.
 func (*CompactRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 type CompactResponse struct {
@@ -928,7 +1110,7 @@ type CompactResponse struct {
 
 func (x *CompactResponse) Reset() {
 	*x = CompactResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -940,7 +1122,7 @@ func (x *CompactResponse) String() string {
 func (*CompactResponse) ProtoMessage() {}
 
 func (x *CompactResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -953,7 +1135,7 @@ func (x *CompactResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactResponse.ProtoReflect.Descriptor instead.
 func (*CompactResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 type SendTraceRequest struct {
@@ -968,7 +1150,7 @@ type SendTraceRequest struct {
 
 func (x *SendTraceRequest) Reset() {
 	*x = SendTraceRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -980,7 +1162,7 @@ func (x *SendTraceRequest) String() string {
 func (*SendTraceRequest) ProtoMessage() {}
 
 func (x *SendTraceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -993,7 +1175,7 @@ func (x *SendTraceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendTraceRequest.ProtoReflect.Descriptor instead.
 func (*SendTraceRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SendTraceRequest) GetRunId() string {
@@ -1022,7 +1204,7 @@ type SendTraceResponse struct {
 
 func (x *SendTraceResponse) Reset() {
 	*x = SendTraceResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1034,7 +1216,7 @@ func (x *SendTraceResponse) String() string {
 func (*SendTraceResponse) ProtoMessage() {}
 
 func (x *SendTraceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1047,7 +1229,7 @@ func (x *SendTraceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendTraceResponse.ProtoReflect.Descriptor instead.
 func (*SendTraceResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SendTraceResponse) GetSpans() uint64 {
@@ -1072,7 +1254,7 @@ type SandboxRequest struct {
 
 func (x *SandboxRequest) Reset() {
 	*x = SandboxRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1084,7 +1266,7 @@ func (x *SandboxRequest) String() string {
 func (*SandboxRequest) ProtoMessage() {}
 
 func (x *SandboxRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1097,7 +1279,7 @@ func (x *SandboxRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxRequest.ProtoReflect.Descriptor instead.
 func (*SandboxRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 type SandboxResponse struct {
@@ -1112,7 +1294,7 @@ type SandboxResponse struct {
 
 func (x *SandboxResponse) Reset() {
 	*x = SandboxResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1124,7 +1306,7 @@ func (x *SandboxResponse) String() string {
 func (*SandboxResponse) ProtoMessage() {}
 
 func (x *SandboxResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1137,7 +1319,7 @@ func (x *SandboxResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxResponse.ProtoReflect.Descriptor instead.
 func (*SandboxResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SandboxResponse) GetLayers() []string {
@@ -1169,7 +1351,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1363,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1376,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Token) GetName() string {
@@ -1227,7 +1409,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1239,7 +1421,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1252,7 +1434,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CreateTokenRequest) GetToken() *Token {
@@ -1272,7 +1454,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1284,7 +1466,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1297,7 +1479,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CreateTokenResponse) GetSecret() string {
@@ -1315,7 +1497,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1327,7 +1509,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1340,7 +1522,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 type ListTokensResponse struct {
@@ -1352,7 +1534,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1364,7 +1546,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1377,7 +1559,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -1397,7 +1579,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1409,7 +1591,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1422,7 +1604,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RevokeTokenRequest) GetName() string {
@@ -1440,7 +1622,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1452,7 +1634,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1465,7 +1647,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 type ListQueuesRequest struct {
@@ -1476,7 +1658,7 @@ type ListQueuesRequest struct {
 
 func (x *ListQueuesRequest) Reset() {
 	*x = ListQueuesRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1488,7 +1670,7 @@ func (x *ListQueuesRequest) String() string {
 func (*ListQueuesRequest) ProtoMessage() {}
 
 func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1501,7 +1683,7 @@ func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesRequest.ProtoReflect.Descriptor instead.
 func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 type ListQueuesResponse struct {
@@ -1514,7 +1696,7 @@ type ListQueuesResponse struct {
 
 func (x *ListQueuesResponse) Reset() {
 	*x = ListQueuesResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1526,7 +1708,7 @@ func (x *ListQueuesResponse) String() string {
 func (*ListQueuesResponse) ProtoMessage() {}
 
 func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1539,7 +1721,7 @@ func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
 func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListQueuesResponse) GetQueues() []*Queue {
@@ -1573,7 +1755,7 @@ type Queue struct {
 
 func (x *Queue) Reset() {
 	*x = Queue{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1585,7 +1767,7 @@ func (x *Queue) String() string {
 func (*Queue) ProtoMessage() {}
 
 func (x *Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +1780,7 @@ func (x *Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queue.ProtoReflect.Descriptor instead.
 func (*Queue) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Queue) GetName() string {
@@ -1663,7 +1845,7 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x1cchidori_proto/v1/admin.proto\x12\n" +
 	"chidori.v1\x1a\x1bchidori_proto/v1/runs.proto\"\x0f\n" +
-	"\rStatusRequest\"\xd9\x02\n" +
+	"\rStatusRequest\"\xc4\x03\n" +
 	"\x0eStatusResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
@@ -1679,7 +1861,22 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"\vtcp_address\x18\n" +
 	" \x01(\tR\n" +
 	"tcpAddress\x120\n" +
-	"\x06mirror\x18\v \x01(\v2\x18.chidori.v1.MirrorStatusR\x06mirror\"\x88\x01\n" +
+	"\x06mirror\x18\v \x01(\v2\x18.chidori.v1.MirrorStatusR\x06mirror\x128\n" +
+	"\treceivers\x18\x14 \x03(\v2\x1a.chidori.v1.ReceiverStatusR\treceivers\x12/\n" +
+	"\x06limits\x18\x15 \x03(\v2\x17.chidori.v1.LimitStatusR\x06limits\"z\n" +
+	"\x0eReceiverStatus\x12\x16\n" +
+	"\x06origin\x18\x01 \x01(\tR\x06origin\x12\x18\n" +
+	"\apending\x18\x02 \x01(\x04R\apending\x12 \n" +
+	"\foldest_at_ms\x18\x03 \x01(\x04R\n" +
+	"oldestAtMs\x12\x14\n" +
+	"\x05error\x18\x04 \x01(\tR\x05error\"\xb9\x01\n" +
+	"\vLimitStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
+	"\tin_flight\x18\x02 \x01(\rR\binFlight\x12\x18\n" +
+	"\awaiting\x18\x03 \x01(\rR\awaiting\x12\x1a\n" +
+	"\brequests\x18\x04 \x01(\x04R\brequests\x12\x16\n" +
+	"\x06tokens\x18\x05 \x01(\x04R\x06tokens\x12+\n" +
+	"\x12paused_until_at_ms\x18\x06 \x01(\x04R\x0fpausedUntilAtMs\"\x88\x01\n" +
 	"\fMirrorStatus\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x1f\n" +
 	"\vlag_commits\x18\x02 \x01(\x04R\n" +
@@ -1791,85 +1988,89 @@ func file_chidori_proto_v1_admin_proto_rawDescGZIP() []byte {
 	return file_chidori_proto_v1_admin_proto_rawDescData
 }
 
-var file_chidori_proto_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_chidori_proto_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_chidori_proto_v1_admin_proto_goTypes = []any{
 	(*StatusRequest)(nil),       // 0: chidori.v1.StatusRequest
 	(*StatusResponse)(nil),      // 1: chidori.v1.StatusResponse
-	(*MirrorStatus)(nil),        // 2: chidori.v1.MirrorStatus
-	(*ReloadRequest)(nil),       // 3: chidori.v1.ReloadRequest
-	(*ReloadResponse)(nil),      // 4: chidori.v1.ReloadResponse
-	(*ListLeasesRequest)(nil),   // 5: chidori.v1.ListLeasesRequest
-	(*ListLeasesResponse)(nil),  // 6: chidori.v1.ListLeasesResponse
-	(*RevokeLeaseRequest)(nil),  // 7: chidori.v1.RevokeLeaseRequest
-	(*RevokeLeaseResponse)(nil), // 8: chidori.v1.RevokeLeaseResponse
-	(*BackupRequest)(nil),       // 9: chidori.v1.BackupRequest
-	(*BackupResponse)(nil),      // 10: chidori.v1.BackupResponse
-	(*CheckRequest)(nil),        // 11: chidori.v1.CheckRequest
-	(*CheckResponse)(nil),       // 12: chidori.v1.CheckResponse
-	(*PruneRequest)(nil),        // 13: chidori.v1.PruneRequest
-	(*PruneResponse)(nil),       // 14: chidori.v1.PruneResponse
-	(*CompactRequest)(nil),      // 15: chidori.v1.CompactRequest
-	(*CompactResponse)(nil),     // 16: chidori.v1.CompactResponse
-	(*SendTraceRequest)(nil),    // 17: chidori.v1.SendTraceRequest
-	(*SendTraceResponse)(nil),   // 18: chidori.v1.SendTraceResponse
-	(*SandboxRequest)(nil),      // 19: chidori.v1.SandboxRequest
-	(*SandboxResponse)(nil),     // 20: chidori.v1.SandboxResponse
-	(*Token)(nil),               // 21: chidori.v1.Token
-	(*CreateTokenRequest)(nil),  // 22: chidori.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil), // 23: chidori.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),   // 24: chidori.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),  // 25: chidori.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),  // 26: chidori.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil), // 27: chidori.v1.RevokeTokenResponse
-	(*ListQueuesRequest)(nil),   // 28: chidori.v1.ListQueuesRequest
-	(*ListQueuesResponse)(nil),  // 29: chidori.v1.ListQueuesResponse
-	(*Queue)(nil),               // 30: chidori.v1.Queue
-	nil,                         // 31: chidori.v1.PruneResponse.KeptEntry
-	nil,                         // 32: chidori.v1.SendTraceRequest.VariablesEntry
-	(*Run)(nil),                 // 33: chidori.v1.Run
+	(*ReceiverStatus)(nil),      // 2: chidori.v1.ReceiverStatus
+	(*LimitStatus)(nil),         // 3: chidori.v1.LimitStatus
+	(*MirrorStatus)(nil),        // 4: chidori.v1.MirrorStatus
+	(*ReloadRequest)(nil),       // 5: chidori.v1.ReloadRequest
+	(*ReloadResponse)(nil),      // 6: chidori.v1.ReloadResponse
+	(*ListLeasesRequest)(nil),   // 7: chidori.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),  // 8: chidori.v1.ListLeasesResponse
+	(*RevokeLeaseRequest)(nil),  // 9: chidori.v1.RevokeLeaseRequest
+	(*RevokeLeaseResponse)(nil), // 10: chidori.v1.RevokeLeaseResponse
+	(*BackupRequest)(nil),       // 11: chidori.v1.BackupRequest
+	(*BackupResponse)(nil),      // 12: chidori.v1.BackupResponse
+	(*CheckRequest)(nil),        // 13: chidori.v1.CheckRequest
+	(*CheckResponse)(nil),       // 14: chidori.v1.CheckResponse
+	(*PruneRequest)(nil),        // 15: chidori.v1.PruneRequest
+	(*PruneResponse)(nil),       // 16: chidori.v1.PruneResponse
+	(*CompactRequest)(nil),      // 17: chidori.v1.CompactRequest
+	(*CompactResponse)(nil),     // 18: chidori.v1.CompactResponse
+	(*SendTraceRequest)(nil),    // 19: chidori.v1.SendTraceRequest
+	(*SendTraceResponse)(nil),   // 20: chidori.v1.SendTraceResponse
+	(*SandboxRequest)(nil),      // 21: chidori.v1.SandboxRequest
+	(*SandboxResponse)(nil),     // 22: chidori.v1.SandboxResponse
+	(*Token)(nil),               // 23: chidori.v1.Token
+	(*CreateTokenRequest)(nil),  // 24: chidori.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil), // 25: chidori.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),   // 26: chidori.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),  // 27: chidori.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),  // 28: chidori.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil), // 29: chidori.v1.RevokeTokenResponse
+	(*ListQueuesRequest)(nil),   // 30: chidori.v1.ListQueuesRequest
+	(*ListQueuesResponse)(nil),  // 31: chidori.v1.ListQueuesResponse
+	(*Queue)(nil),               // 32: chidori.v1.Queue
+	nil,                         // 33: chidori.v1.PruneResponse.KeptEntry
+	nil,                         // 34: chidori.v1.SendTraceRequest.VariablesEntry
+	(*Run)(nil),                 // 35: chidori.v1.Run
 }
 var file_chidori_proto_v1_admin_proto_depIdxs = []int32{
-	2,  // 0: chidori.v1.StatusResponse.mirror:type_name -> chidori.v1.MirrorStatus
-	33, // 1: chidori.v1.ListLeasesResponse.runs:type_name -> chidori.v1.Run
-	33, // 2: chidori.v1.RevokeLeaseResponse.run:type_name -> chidori.v1.Run
-	31, // 3: chidori.v1.PruneResponse.kept:type_name -> chidori.v1.PruneResponse.KeptEntry
-	32, // 4: chidori.v1.SendTraceRequest.variables:type_name -> chidori.v1.SendTraceRequest.VariablesEntry
-	21, // 5: chidori.v1.CreateTokenRequest.token:type_name -> chidori.v1.Token
-	21, // 6: chidori.v1.ListTokensResponse.tokens:type_name -> chidori.v1.Token
-	30, // 7: chidori.v1.ListQueuesResponse.queues:type_name -> chidori.v1.Queue
-	0,  // 8: chidori.v1.Admin.Status:input_type -> chidori.v1.StatusRequest
-	19, // 9: chidori.v1.Admin.Sandbox:input_type -> chidori.v1.SandboxRequest
-	3,  // 10: chidori.v1.Admin.Reload:input_type -> chidori.v1.ReloadRequest
-	5,  // 11: chidori.v1.Admin.ListLeases:input_type -> chidori.v1.ListLeasesRequest
-	28, // 12: chidori.v1.Admin.ListQueues:input_type -> chidori.v1.ListQueuesRequest
-	7,  // 13: chidori.v1.Admin.RevokeLease:input_type -> chidori.v1.RevokeLeaseRequest
-	9,  // 14: chidori.v1.Admin.Backup:input_type -> chidori.v1.BackupRequest
-	11, // 15: chidori.v1.Admin.Check:input_type -> chidori.v1.CheckRequest
-	13, // 16: chidori.v1.Admin.Prune:input_type -> chidori.v1.PruneRequest
-	15, // 17: chidori.v1.Admin.Compact:input_type -> chidori.v1.CompactRequest
-	17, // 18: chidori.v1.Admin.SendTrace:input_type -> chidori.v1.SendTraceRequest
-	22, // 19: chidori.v1.Admin.CreateToken:input_type -> chidori.v1.CreateTokenRequest
-	24, // 20: chidori.v1.Admin.ListTokens:input_type -> chidori.v1.ListTokensRequest
-	26, // 21: chidori.v1.Admin.RevokeToken:input_type -> chidori.v1.RevokeTokenRequest
-	1,  // 22: chidori.v1.Admin.Status:output_type -> chidori.v1.StatusResponse
-	20, // 23: chidori.v1.Admin.Sandbox:output_type -> chidori.v1.SandboxResponse
-	4,  // 24: chidori.v1.Admin.Reload:output_type -> chidori.v1.ReloadResponse
-	6,  // 25: chidori.v1.Admin.ListLeases:output_type -> chidori.v1.ListLeasesResponse
-	29, // 26: chidori.v1.Admin.ListQueues:output_type -> chidori.v1.ListQueuesResponse
-	8,  // 27: chidori.v1.Admin.RevokeLease:output_type -> chidori.v1.RevokeLeaseResponse
-	10, // 28: chidori.v1.Admin.Backup:output_type -> chidori.v1.BackupResponse
-	12, // 29: chidori.v1.Admin.Check:output_type -> chidori.v1.CheckResponse
-	14, // 30: chidori.v1.Admin.Prune:output_type -> chidori.v1.PruneResponse
-	16, // 31: chidori.v1.Admin.Compact:output_type -> chidori.v1.CompactResponse
-	18, // 32: chidori.v1.Admin.SendTrace:output_type -> chidori.v1.SendTraceResponse
-	23, // 33: chidori.v1.Admin.CreateToken:output_type -> chidori.v1.CreateTokenResponse
-	25, // 34: chidori.v1.Admin.ListTokens:output_type -> chidori.v1.ListTokensResponse
-	27, // 35: chidori.v1.Admin.RevokeToken:output_type -> chidori.v1.RevokeTokenResponse
-	22, // [22:36] is the sub-list for method output_type
-	8,  // [8:22] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	4,  // 0: chidori.v1.StatusResponse.mirror:type_name -> chidori.v1.MirrorStatus
+	2,  // 1: chidori.v1.StatusResponse.receivers:type_name -> chidori.v1.ReceiverStatus
+	3,  // 2: chidori.v1.StatusResponse.limits:type_name -> chidori.v1.LimitStatus
+	35, // 3: chidori.v1.ListLeasesResponse.runs:type_name -> chidori.v1.Run
+	35, // 4: chidori.v1.RevokeLeaseResponse.run:type_name -> chidori.v1.Run
+	33, // 5: chidori.v1.PruneResponse.kept:type_name -> chidori.v1.PruneResponse.KeptEntry
+	34, // 6: chidori.v1.SendTraceRequest.variables:type_name -> chidori.v1.SendTraceRequest.VariablesEntry
+	23, // 7: chidori.v1.CreateTokenRequest.token:type_name -> chidori.v1.Token
+	23, // 8: chidori.v1.ListTokensResponse.tokens:type_name -> chidori.v1.Token
+	32, // 9: chidori.v1.ListQueuesResponse.queues:type_name -> chidori.v1.Queue
+	0,  // 10: chidori.v1.Admin.Status:input_type -> chidori.v1.StatusRequest
+	21, // 11: chidori.v1.Admin.Sandbox:input_type -> chidori.v1.SandboxRequest
+	5,  // 12: chidori.v1.Admin.Reload:input_type -> chidori.v1.ReloadRequest
+	7,  // 13: chidori.v1.Admin.ListLeases:input_type -> chidori.v1.ListLeasesRequest
+	30, // 14: chidori.v1.Admin.ListQueues:input_type -> chidori.v1.ListQueuesRequest
+	9,  // 15: chidori.v1.Admin.RevokeLease:input_type -> chidori.v1.RevokeLeaseRequest
+	11, // 16: chidori.v1.Admin.Backup:input_type -> chidori.v1.BackupRequest
+	13, // 17: chidori.v1.Admin.Check:input_type -> chidori.v1.CheckRequest
+	15, // 18: chidori.v1.Admin.Prune:input_type -> chidori.v1.PruneRequest
+	17, // 19: chidori.v1.Admin.Compact:input_type -> chidori.v1.CompactRequest
+	19, // 20: chidori.v1.Admin.SendTrace:input_type -> chidori.v1.SendTraceRequest
+	24, // 21: chidori.v1.Admin.CreateToken:input_type -> chidori.v1.CreateTokenRequest
+	26, // 22: chidori.v1.Admin.ListTokens:input_type -> chidori.v1.ListTokensRequest
+	28, // 23: chidori.v1.Admin.RevokeToken:input_type -> chidori.v1.RevokeTokenRequest
+	1,  // 24: chidori.v1.Admin.Status:output_type -> chidori.v1.StatusResponse
+	22, // 25: chidori.v1.Admin.Sandbox:output_type -> chidori.v1.SandboxResponse
+	6,  // 26: chidori.v1.Admin.Reload:output_type -> chidori.v1.ReloadResponse
+	8,  // 27: chidori.v1.Admin.ListLeases:output_type -> chidori.v1.ListLeasesResponse
+	31, // 28: chidori.v1.Admin.ListQueues:output_type -> chidori.v1.ListQueuesResponse
+	10, // 29: chidori.v1.Admin.RevokeLease:output_type -> chidori.v1.RevokeLeaseResponse
+	12, // 30: chidori.v1.Admin.Backup:output_type -> chidori.v1.BackupResponse
+	14, // 31: chidori.v1.Admin.Check:output_type -> chidori.v1.CheckResponse
+	16, // 32: chidori.v1.Admin.Prune:output_type -> chidori.v1.PruneResponse
+	18, // 33: chidori.v1.Admin.Compact:output_type -> chidori.v1.CompactResponse
+	20, // 34: chidori.v1.Admin.SendTrace:output_type -> chidori.v1.SendTraceResponse
+	25, // 35: chidori.v1.Admin.CreateToken:output_type -> chidori.v1.CreateTokenResponse
+	27, // 36: chidori.v1.Admin.ListTokens:output_type -> chidori.v1.ListTokensResponse
+	29, // 37: chidori.v1.Admin.RevokeToken:output_type -> chidori.v1.RevokeTokenResponse
+	24, // [24:38] is the sub-list for method output_type
+	10, // [10:24] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_admin_proto_init() }
@@ -1878,7 +2079,7 @@ func file_chidori_proto_v1_admin_proto_init() {
 		return
 	}
 	file_chidori_proto_v1_runs_proto_init()
-	file_chidori_proto_v1_admin_proto_msgTypes[13].OneofWrappers = []any{
+	file_chidori_proto_v1_admin_proto_msgTypes[15].OneofWrappers = []any{
 		(*PruneRequest_OlderThanMs)(nil),
 		(*PruneRequest_RunId)(nil),
 	}
@@ -1888,7 +2089,7 @@ func file_chidori_proto_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_admin_proto_rawDesc), len(file_chidori_proto_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   33,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

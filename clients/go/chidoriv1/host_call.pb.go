@@ -754,7 +754,10 @@ type Call struct {
 	// For a tool: a JSON object of the arguments that its function gets in addition to, or in place of, those in `args`.
 	// They are shown with a request for approval, and the approval holds only for them. Optional. Replay does not compare
 	// them.
-	Defaults      []byte `protobuf:"bytes,10,opt,name=defaults,proto3" json:"defaults,omitempty"`
+	Defaults []byte `protobuf:"bytes,10,opt,name=defaults,proto3" json:"defaults,omitempty"`
+	// For `step`, `tool`, `http` and `exec`: the daemon makes further attempts if one fails. Optional. Replay does not
+	// compare it.
+	Retry         *RetryPolicy `protobuf:"bytes,20,opt,name=retry,proto3" json:"retry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -859,6 +862,104 @@ func (x *Call) GetDefaults() []byte {
 	return nil
 }
 
+func (x *Call) GetRetry() *RetryPolicy {
+	if x != nil {
+		return x.Retry
+	}
+	return nil
+}
+
+// When and how often the daemon tries a failed call again. docs/retries.md has the rules.
+type RetryPolicy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The most attempts to make, counting the first. 5 by default.
+	Attempts *int64 `protobuf:"varint,1,opt,name=attempts,proto3,oneof" json:"attempts,omitempty"`
+	// How many seconds to wait after the first failure. 1 by default.
+	BackoffS *float64 `protobuf:"fixed64,2,opt,name=backoff_s,json=backoffS,proto3,oneof" json:"backoff_s,omitempty"`
+	// Each wait is this many times as long as the one before. 2 by default.
+	Factor *float64 `protobuf:"fixed64,3,opt,name=factor,proto3,oneof" json:"factor,omitempty"`
+	// The longest wait, in seconds. By default it is 100 times `backoff_s`.
+	MaxBackoffS *float64 `protobuf:"fixed64,4,opt,name=max_backoff_s,json=maxBackoffS,proto3,oneof" json:"max_backoff_s,omitempty"`
+	// The HTTP statuses or the exit codes to retry. If this or `errors` has any entry, nothing else is retried.
+	Codes []int32 `protobuf:"varint,5,rep,packed,name=codes,proto3" json:"codes,omitempty"`
+	// The values of `Failure.type` to retry, such as `chidori.Timeout`.
+	Errors        []string `protobuf:"bytes,6,rep,name=errors,proto3" json:"errors,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryPolicy) Reset() {
+	*x = RetryPolicy{}
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryPolicy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryPolicy) ProtoMessage() {}
+
+func (x *RetryPolicy) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryPolicy.ProtoReflect.Descriptor instead.
+func (*RetryPolicy) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *RetryPolicy) GetAttempts() int64 {
+	if x != nil && x.Attempts != nil {
+		return *x.Attempts
+	}
+	return 0
+}
+
+func (x *RetryPolicy) GetBackoffS() float64 {
+	if x != nil && x.BackoffS != nil {
+		return *x.BackoffS
+	}
+	return 0
+}
+
+func (x *RetryPolicy) GetFactor() float64 {
+	if x != nil && x.Factor != nil {
+		return *x.Factor
+	}
+	return 0
+}
+
+func (x *RetryPolicy) GetMaxBackoffS() float64 {
+	if x != nil && x.MaxBackoffS != nil {
+		return *x.MaxBackoffS
+	}
+	return 0
+}
+
+func (x *RetryPolicy) GetCodes() []int32 {
+	if x != nil {
+		return x.Codes
+	}
+	return nil
+}
+
+func (x *RetryPolicy) GetErrors() []string {
+	if x != nil {
+		return x.Errors
+	}
+	return nil
+}
+
 // Reports how the function of a step or tool ended.
 type Completion struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -871,14 +972,19 @@ type Completion struct {
 	Failure *Failure `protobuf:"bytes,3,opt,name=failure,proto3" json:"failure,omitempty"`
 	// Set if the client keeps `result`, so that the outcome need not repeat it. Do not set it for a result that has half
 	// a surrogate pair, because the daemon records U+FFFD in its place.
-	KeepsResult   bool `protobuf:"varint,4,opt,name=keeps_result,json=keepsResult,proto3" json:"keeps_result,omitempty"`
+	KeepsResult bool `protobuf:"varint,4,opt,name=keeps_result,json=keepsResult,proto3" json:"keeps_result,omitempty"`
+	// The `attempt` of the `Proceed` that this answers, so that a resent completion is not taken for that of a later
+	// attempt. Required if the call has `retry`.
+	Attempt uint32 `protobuf:"varint,5,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// Set if `failure` is not to be retried. An SDK uses this to choose errors by its own language's classes.
+	Permanent     bool `protobuf:"varint,6,opt,name=permanent,proto3" json:"permanent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Completion) Reset() {
 	*x = Completion{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -890,7 +996,7 @@ func (x *Completion) String() string {
 func (*Completion) ProtoMessage() {}
 
 func (x *Completion) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -903,7 +1009,7 @@ func (x *Completion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Completion.ProtoReflect.Descriptor instead.
 func (*Completion) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{8}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Completion) GetNumber() uint64 {
@@ -934,6 +1040,20 @@ func (x *Completion) GetKeepsResult() bool {
 	return false
 }
 
+func (x *Completion) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *Completion) GetPermanent() bool {
+	if x != nil {
+		return x.Permanent
+	}
+	return false
+}
+
 // Says that the agent no longer wants a call. The cancellation is recorded, and the call still gets an outcome.
 type Cancel struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -945,7 +1065,7 @@ type Cancel struct {
 
 func (x *Cancel) Reset() {
 	*x = Cancel{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -957,7 +1077,7 @@ func (x *Cancel) String() string {
 func (*Cancel) ProtoMessage() {}
 
 func (x *Cancel) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -970,7 +1090,7 @@ func (x *Cancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancel.ProtoReflect.Descriptor instead.
 func (*Cancel) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{9}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Cancel) GetNumber() uint64 {
@@ -996,7 +1116,7 @@ type Blocked struct {
 
 func (x *Blocked) Reset() {
 	*x = Blocked{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1008,7 +1128,7 @@ func (x *Blocked) String() string {
 func (*Blocked) ProtoMessage() {}
 
 func (x *Blocked) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1021,7 +1141,7 @@ func (x *Blocked) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Blocked.ProtoReflect.Descriptor instead.
 func (*Blocked) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{10}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Blocked) GetReceived() uint64 {
@@ -1053,7 +1173,7 @@ type Finish struct {
 
 func (x *Finish) Reset() {
 	*x = Finish{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[11]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1065,7 +1185,7 @@ func (x *Finish) String() string {
 func (*Finish) ProtoMessage() {}
 
 func (x *Finish) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[11]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1078,7 +1198,7 @@ func (x *Finish) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Finish.ProtoReflect.Descriptor instead.
 func (*Finish) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{11}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Finish) GetOutput() []byte {
@@ -1111,7 +1231,7 @@ type Release struct {
 
 func (x *Release) Reset() {
 	*x = Release{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[12]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1123,7 +1243,7 @@ func (x *Release) String() string {
 func (*Release) ProtoMessage() {}
 
 func (x *Release) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[12]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1136,23 +1256,26 @@ func (x *Release) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Release.ProtoReflect.Descriptor instead.
 func (*Release) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{12}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{13}
 }
 
-// Tells the agent to run the function of a step or tool. Ignore it if the function has already started.
+// Tells the agent to run the function of a step or tool. Ignore it if this attempt has already started.
 type Proceed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The number of the call.
 	Number uint64 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
 	// A key to pass to other services. It is the same on every attempt of this call, and differs for every other call.
 	IdempotencyKey string `protobuf:"bytes,2,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The number of the attempt, counting from 1. If a call has `retry`, a failed `Completion` may be followed by another
+	// `Proceed` in place of an outcome. An attempt that a crash interrupts is made again under the same number.
+	Attempt       uint32 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Proceed) Reset() {
 	*x = Proceed{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1164,7 +1287,7 @@ func (x *Proceed) String() string {
 func (*Proceed) ProtoMessage() {}
 
 func (x *Proceed) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1177,7 +1300,7 @@ func (x *Proceed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proceed.ProtoReflect.Descriptor instead.
 func (*Proceed) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{13}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Proceed) GetNumber() uint64 {
@@ -1192,6 +1315,13 @@ func (x *Proceed) GetIdempotencyKey() string {
 		return x.IdempotencyKey
 	}
 	return ""
+}
+
+func (x *Proceed) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
 }
 
 // How a call ended. Outcomes arrive in the order in which their calls ended, and replay depends on that order: give the
@@ -1221,7 +1351,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1233,7 +1363,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1246,7 +1376,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{14}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Outcome) GetNumber() uint64 {
@@ -1310,7 +1440,7 @@ type CallDelta struct {
 
 func (x *CallDelta) Reset() {
 	*x = CallDelta{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1322,7 +1452,7 @@ func (x *CallDelta) String() string {
 func (*CallDelta) ProtoMessage() {}
 
 func (x *CallDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1335,7 +1465,7 @@ func (x *CallDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallDelta.ProtoReflect.Descriptor instead.
 func (*CallDelta) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{15}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CallDelta) GetNumber() uint64 {
@@ -1364,7 +1494,7 @@ type Live struct {
 
 func (x *Live) Reset() {
 	*x = Live{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1376,7 +1506,7 @@ func (x *Live) String() string {
 func (*Live) ProtoMessage() {}
 
 func (x *Live) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1389,7 +1519,7 @@ func (x *Live) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Live.ProtoReflect.Descriptor instead.
 func (*Live) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{16}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Live) GetParent() uint64 {
@@ -1417,7 +1547,7 @@ type Stretch struct {
 
 func (x *Stretch) Reset() {
 	*x = Stretch{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1429,7 +1559,7 @@ func (x *Stretch) String() string {
 func (*Stretch) ProtoMessage() {}
 
 func (x *Stretch) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1442,7 +1572,7 @@ func (x *Stretch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stretch.ProtoReflect.Descriptor instead.
 func (*Stretch) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{17}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Stretch) GetAfterNumber() uint64 {
@@ -1480,7 +1610,7 @@ type Recorded struct {
 
 func (x *Recorded) Reset() {
 	*x = Recorded{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1492,7 +1622,7 @@ func (x *Recorded) String() string {
 func (*Recorded) ProtoMessage() {}
 
 func (x *Recorded) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1505,7 +1635,7 @@ func (x *Recorded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recorded.ProtoReflect.Descriptor instead.
 func (*Recorded) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{18}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Recorded) GetSeq() uint64 {
@@ -1562,7 +1692,7 @@ type Taken struct {
 
 func (x *Taken) Reset() {
 	*x = Taken{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1704,7 @@ func (x *Taken) String() string {
 func (*Taken) ProtoMessage() {}
 
 func (x *Taken) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1587,7 +1717,7 @@ func (x *Taken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Taken.ProtoReflect.Descriptor instead.
 func (*Taken) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{19}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Taken) GetCount() uint32 {
@@ -1616,7 +1746,7 @@ type Closed struct {
 
 func (x *Closed) Reset() {
 	*x = Closed{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1628,7 +1758,7 @@ func (x *Closed) String() string {
 func (*Closed) ProtoMessage() {}
 
 func (x *Closed) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1641,7 +1771,7 @@ func (x *Closed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Closed.ProtoReflect.Descriptor instead.
 func (*Closed) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{20}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Closed) GetReason() Reason {
@@ -1693,7 +1823,7 @@ type CallRequest struct {
 
 func (x *CallRequest) Reset() {
 	*x = CallRequest{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1705,7 +1835,7 @@ func (x *CallRequest) String() string {
 func (*CallRequest) ProtoMessage() {}
 
 func (x *CallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1718,7 +1848,7 @@ func (x *CallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallRequest.ProtoReflect.Descriptor instead.
 func (*CallRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{21}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CallRequest) GetToken() string {
@@ -1755,7 +1885,7 @@ type CallResponse struct {
 
 func (x *CallResponse) Reset() {
 	*x = CallResponse{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1767,7 +1897,7 @@ func (x *CallResponse) String() string {
 func (*CallResponse) ProtoMessage() {}
 
 func (x *CallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1780,7 +1910,7 @@ func (x *CallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallResponse.ProtoReflect.Descriptor instead.
 func (*CallResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{22}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CallResponse) GetAnswer() isCallResponse_Answer {
@@ -1829,15 +1959,17 @@ func (*CallResponse_Outcome) isCallResponse_Answer() {}
 type CompleteRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The token that the run was opened with. Required.
-	Token         string      `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
-	Completion    *Completion `protobuf:"bytes,2,opt,name=completion,proto3" json:"completion,omitempty"`
+	Token      string      `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	Completion *Completion `protobuf:"bytes,2,opt,name=completion,proto3" json:"completion,omitempty"`
+	// As in `CallRequest`. It lets the daemon stop the process during a long wait for the call's next attempt.
+	Idle          bool `protobuf:"varint,3,opt,name=idle,proto3" json:"idle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CompleteRequest) Reset() {
 	*x = CompleteRequest{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1849,7 +1981,7 @@ func (x *CompleteRequest) String() string {
 func (*CompleteRequest) ProtoMessage() {}
 
 func (x *CompleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1862,7 +1994,7 @@ func (x *CompleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteRequest.ProtoReflect.Descriptor instead.
 func (*CompleteRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{23}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CompleteRequest) GetToken() string {
@@ -1879,17 +2011,26 @@ func (x *CompleteRequest) GetCompletion() *Completion {
 	return nil
 }
 
+func (x *CompleteRequest) GetIdle() bool {
+	if x != nil {
+		return x.Idle
+	}
+	return false
+}
+
 type CompleteResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The outcome as it was recorded. Use this rather than the result that was sent, since a replay will give this.
-	Outcome       *Outcome `protobuf:"bytes,1,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	Outcome *Outcome `protobuf:"bytes,1,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// Set in place of `outcome` if the call is being retried. Run the function again, and then call `Complete` again.
+	Proceed       *Proceed `protobuf:"bytes,2,opt,name=proceed,proto3" json:"proceed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CompleteResponse) Reset() {
 	*x = CompleteResponse{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1901,7 +2042,7 @@ func (x *CompleteResponse) String() string {
 func (*CompleteResponse) ProtoMessage() {}
 
 func (x *CompleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1914,12 +2055,19 @@ func (x *CompleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteResponse.ProtoReflect.Descriptor instead.
 func (*CompleteResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{24}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CompleteResponse) GetOutcome() *Outcome {
 	if x != nil {
 		return x.Outcome
+	}
+	return nil
+}
+
+func (x *CompleteResponse) GetProceed() *Proceed {
+	if x != nil {
+		return x.Proceed
 	}
 	return nil
 }
@@ -1934,7 +2082,7 @@ type HeartbeatRequest struct {
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1946,7 +2094,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1959,7 +2107,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{25}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *HeartbeatRequest) GetTokens() []string {
@@ -1979,7 +2127,7 @@ type HeartbeatResponse struct {
 
 func (x *HeartbeatResponse) Reset() {
 	*x = HeartbeatResponse{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1991,7 +2139,7 @@ func (x *HeartbeatResponse) String() string {
 func (*HeartbeatResponse) ProtoMessage() {}
 
 func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2004,7 +2152,7 @@ func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatResponse.ProtoReflect.Descriptor instead.
 func (*HeartbeatResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{26}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *HeartbeatResponse) GetLost() []string {
@@ -2025,7 +2173,7 @@ type FinishRequest struct {
 
 func (x *FinishRequest) Reset() {
 	*x = FinishRequest{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2037,7 +2185,7 @@ func (x *FinishRequest) String() string {
 func (*FinishRequest) ProtoMessage() {}
 
 func (x *FinishRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2050,7 +2198,7 @@ func (x *FinishRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishRequest.ProtoReflect.Descriptor instead.
 func (*FinishRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{27}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *FinishRequest) GetToken() string {
@@ -2075,7 +2223,7 @@ type FinishResponse struct {
 
 func (x *FinishResponse) Reset() {
 	*x = FinishResponse{}
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2087,7 +2235,7 @@ func (x *FinishResponse) String() string {
 func (*FinishResponse) ProtoMessage() {}
 
 func (x *FinishResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_host_call_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2100,7 +2248,7 @@ func (x *FinishResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishResponse.ProtoReflect.Descriptor instead.
 func (*FinishResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{28}
+	return file_chidori_proto_v1_host_call_proto_rawDescGZIP(), []int{29}
 }
 
 var File_chidori_proto_v1_host_call_proto protoreflect.FileDescriptor
@@ -2158,7 +2306,7 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"valueBytes\x12\x18\n" +
 	"\anesting\x18\x02 \x01(\rR\anesting\x12\x1d\n" +
 	"\n" +
-	"open_calls\x18\x03 \x01(\rR\topenCalls\"\xeb\x02\n" +
+	"open_calls\x18\x03 \x01(\rR\topenCalls\"\x9a\x03\n" +
 	"\x04Call\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
 	"\x06parent\x18\x02 \x01(\x04R\x06parent\x12\x1a\n" +
@@ -2172,16 +2320,31 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\x04site\x18\b \x01(\tR\x04site\x127\n" +
 	"\asources\x18\t \x03(\v2\x1d.chidori.v1.Call.SourcesEntryR\asources\x12\x1a\n" +
 	"\bdefaults\x18\n" +
-	" \x01(\fR\bdefaults\x1aN\n" +
+	" \x01(\fR\bdefaults\x12-\n" +
+	"\x05retry\x18\x14 \x01(\v2\x17.chidori.v1.RetryPolicyR\x05retry\x1aN\n" +
 	"\fSourcesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12(\n" +
-	"\x05value\x18\x02 \x01(\v2\x12.chidori.v1.SourceR\x05value:\x028\x01\"\x8e\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x12.chidori.v1.SourceR\x05value:\x028\x01\"\xfc\x01\n" +
+	"\vRetryPolicy\x12\x1f\n" +
+	"\battempts\x18\x01 \x01(\x03H\x00R\battempts\x88\x01\x01\x12 \n" +
+	"\tbackoff_s\x18\x02 \x01(\x01H\x01R\bbackoffS\x88\x01\x01\x12\x1b\n" +
+	"\x06factor\x18\x03 \x01(\x01H\x02R\x06factor\x88\x01\x01\x12'\n" +
+	"\rmax_backoff_s\x18\x04 \x01(\x01H\x03R\vmaxBackoffS\x88\x01\x01\x12\x14\n" +
+	"\x05codes\x18\x05 \x03(\x05R\x05codes\x12\x16\n" +
+	"\x06errors\x18\x06 \x03(\tR\x06errorsB\v\n" +
+	"\t_attemptsB\f\n" +
+	"\n" +
+	"_backoff_sB\t\n" +
+	"\a_factorB\x10\n" +
+	"\x0e_max_backoff_s\"\xc6\x01\n" +
 	"\n" +
 	"Completion\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x16\n" +
 	"\x06result\x18\x02 \x01(\fR\x06result\x12-\n" +
 	"\afailure\x18\x03 \x01(\v2\x13.chidori.v1.FailureR\afailure\x12!\n" +
-	"\fkeeps_result\x18\x04 \x01(\bR\vkeepsResult\" \n" +
+	"\fkeeps_result\x18\x04 \x01(\bR\vkeepsResult\x12\x18\n" +
+	"\aattempt\x18\x05 \x01(\rR\aattempt\x12\x1c\n" +
+	"\tpermanent\x18\x06 \x01(\bR\tpermanent\" \n" +
 	"\x06Cancel\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\"9\n" +
 	"\aBlocked\x12\x1a\n" +
@@ -2191,10 +2354,11 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\x06output\x18\x01 \x01(\fR\x06output\x12-\n" +
 	"\afailure\x18\x02 \x01(\v2\x13.chidori.v1.FailureR\afailure\x12\x1b\n" +
 	"\tcause_seq\x18\x03 \x01(\x04R\bcauseSeq\"\t\n" +
-	"\aRelease\"J\n" +
+	"\aRelease\"d\n" +
 	"\aProceed\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12'\n" +
-	"\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\"\xc6\x01\n" +
+	"\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\x12\x18\n" +
+	"\aattempt\x18\x03 \x01(\rR\aattempt\"\xc6\x01\n" +
 	"\aOutcome\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12\x16\n" +
@@ -2235,14 +2399,16 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\fCallResponse\x12/\n" +
 	"\aproceed\x18\x01 \x01(\v2\x13.chidori.v1.ProceedH\x00R\aproceed\x12/\n" +
 	"\aoutcome\x18\x02 \x01(\v2\x13.chidori.v1.OutcomeH\x00R\aoutcomeB\b\n" +
-	"\x06answer\"_\n" +
+	"\x06answer\"s\n" +
 	"\x0fCompleteRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x126\n" +
 	"\n" +
 	"completion\x18\x02 \x01(\v2\x16.chidori.v1.CompletionR\n" +
-	"completion\"A\n" +
+	"completion\x12\x12\n" +
+	"\x04idle\x18\x03 \x01(\bR\x04idle\"p\n" +
 	"\x10CompleteResponse\x12-\n" +
-	"\aoutcome\x18\x01 \x01(\v2\x13.chidori.v1.OutcomeR\aoutcome\"*\n" +
+	"\aoutcome\x18\x01 \x01(\v2\x13.chidori.v1.OutcomeR\aoutcome\x12-\n" +
+	"\aproceed\x18\x02 \x01(\v2\x13.chidori.v1.ProceedR\aproceed\"*\n" +
 	"\x10HeartbeatRequest\x12\x16\n" +
 	"\x06tokens\x18\x01 \x03(\tR\x06tokens\"'\n" +
 	"\x11HeartbeatResponse\x12\x12\n" +
@@ -2271,7 +2437,7 @@ func file_chidori_proto_v1_host_call_proto_rawDescGZIP() []byte {
 	return file_chidori_proto_v1_host_call_proto_rawDescData
 }
 
-var file_chidori_proto_v1_host_call_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_chidori_proto_v1_host_call_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_chidori_proto_v1_host_call_proto_goTypes = []any{
 	(*SessionRequest)(nil),    // 0: chidori.v1.SessionRequest
 	(*SessionResponse)(nil),   // 1: chidori.v1.SessionResponse
@@ -2281,88 +2447,91 @@ var file_chidori_proto_v1_host_call_proto_goTypes = []any{
 	(*OpenResponse)(nil),      // 5: chidori.v1.OpenResponse
 	(*Limits)(nil),            // 6: chidori.v1.Limits
 	(*Call)(nil),              // 7: chidori.v1.Call
-	(*Completion)(nil),        // 8: chidori.v1.Completion
-	(*Cancel)(nil),            // 9: chidori.v1.Cancel
-	(*Blocked)(nil),           // 10: chidori.v1.Blocked
-	(*Finish)(nil),            // 11: chidori.v1.Finish
-	(*Release)(nil),           // 12: chidori.v1.Release
-	(*Proceed)(nil),           // 13: chidori.v1.Proceed
-	(*Outcome)(nil),           // 14: chidori.v1.Outcome
-	(*CallDelta)(nil),         // 15: chidori.v1.CallDelta
-	(*Live)(nil),              // 16: chidori.v1.Live
-	(*Stretch)(nil),           // 17: chidori.v1.Stretch
-	(*Recorded)(nil),          // 18: chidori.v1.Recorded
-	(*Taken)(nil),             // 19: chidori.v1.Taken
-	(*Closed)(nil),            // 20: chidori.v1.Closed
-	(*CallRequest)(nil),       // 21: chidori.v1.CallRequest
-	(*CallResponse)(nil),      // 22: chidori.v1.CallResponse
-	(*CompleteRequest)(nil),   // 23: chidori.v1.CompleteRequest
-	(*CompleteResponse)(nil),  // 24: chidori.v1.CompleteResponse
-	(*HeartbeatRequest)(nil),  // 25: chidori.v1.HeartbeatRequest
-	(*HeartbeatResponse)(nil), // 26: chidori.v1.HeartbeatResponse
-	(*FinishRequest)(nil),     // 27: chidori.v1.FinishRequest
-	(*FinishResponse)(nil),    // 28: chidori.v1.FinishResponse
-	nil,                       // 29: chidori.v1.Call.SourcesEntry
-	(*SeqRange)(nil),          // 30: chidori.v1.SeqRange
-	(*Failure)(nil),           // 31: chidori.v1.Failure
-	(*Delta)(nil),             // 32: chidori.v1.Delta
-	(Reason)(0),               // 33: chidori.v1.Reason
-	(*Divergence)(nil),        // 34: chidori.v1.Divergence
-	(*Source)(nil),            // 35: chidori.v1.Source
+	(*RetryPolicy)(nil),       // 8: chidori.v1.RetryPolicy
+	(*Completion)(nil),        // 9: chidori.v1.Completion
+	(*Cancel)(nil),            // 10: chidori.v1.Cancel
+	(*Blocked)(nil),           // 11: chidori.v1.Blocked
+	(*Finish)(nil),            // 12: chidori.v1.Finish
+	(*Release)(nil),           // 13: chidori.v1.Release
+	(*Proceed)(nil),           // 14: chidori.v1.Proceed
+	(*Outcome)(nil),           // 15: chidori.v1.Outcome
+	(*CallDelta)(nil),         // 16: chidori.v1.CallDelta
+	(*Live)(nil),              // 17: chidori.v1.Live
+	(*Stretch)(nil),           // 18: chidori.v1.Stretch
+	(*Recorded)(nil),          // 19: chidori.v1.Recorded
+	(*Taken)(nil),             // 20: chidori.v1.Taken
+	(*Closed)(nil),            // 21: chidori.v1.Closed
+	(*CallRequest)(nil),       // 22: chidori.v1.CallRequest
+	(*CallResponse)(nil),      // 23: chidori.v1.CallResponse
+	(*CompleteRequest)(nil),   // 24: chidori.v1.CompleteRequest
+	(*CompleteResponse)(nil),  // 25: chidori.v1.CompleteResponse
+	(*HeartbeatRequest)(nil),  // 26: chidori.v1.HeartbeatRequest
+	(*HeartbeatResponse)(nil), // 27: chidori.v1.HeartbeatResponse
+	(*FinishRequest)(nil),     // 28: chidori.v1.FinishRequest
+	(*FinishResponse)(nil),    // 29: chidori.v1.FinishResponse
+	nil,                       // 30: chidori.v1.Call.SourcesEntry
+	(*SeqRange)(nil),          // 31: chidori.v1.SeqRange
+	(*Failure)(nil),           // 32: chidori.v1.Failure
+	(*Delta)(nil),             // 33: chidori.v1.Delta
+	(Reason)(0),               // 34: chidori.v1.Reason
+	(*Divergence)(nil),        // 35: chidori.v1.Divergence
+	(*Source)(nil),            // 36: chidori.v1.Source
 }
 var file_chidori_proto_v1_host_call_proto_depIdxs = []int32{
 	2,  // 0: chidori.v1.SessionRequest.messages:type_name -> chidori.v1.AgentMessage
 	3,  // 1: chidori.v1.SessionResponse.messages:type_name -> chidori.v1.DaemonMessage
 	4,  // 2: chidori.v1.AgentMessage.open:type_name -> chidori.v1.OpenRequest
 	7,  // 3: chidori.v1.AgentMessage.call:type_name -> chidori.v1.Call
-	8,  // 4: chidori.v1.AgentMessage.completion:type_name -> chidori.v1.Completion
-	9,  // 5: chidori.v1.AgentMessage.cancel:type_name -> chidori.v1.Cancel
-	10, // 6: chidori.v1.AgentMessage.blocked:type_name -> chidori.v1.Blocked
-	11, // 7: chidori.v1.AgentMessage.finish:type_name -> chidori.v1.Finish
-	12, // 8: chidori.v1.AgentMessage.release:type_name -> chidori.v1.Release
-	19, // 9: chidori.v1.AgentMessage.taken:type_name -> chidori.v1.Taken
+	9,  // 4: chidori.v1.AgentMessage.completion:type_name -> chidori.v1.Completion
+	10, // 5: chidori.v1.AgentMessage.cancel:type_name -> chidori.v1.Cancel
+	11, // 6: chidori.v1.AgentMessage.blocked:type_name -> chidori.v1.Blocked
+	12, // 7: chidori.v1.AgentMessage.finish:type_name -> chidori.v1.Finish
+	13, // 8: chidori.v1.AgentMessage.release:type_name -> chidori.v1.Release
+	20, // 9: chidori.v1.AgentMessage.taken:type_name -> chidori.v1.Taken
 	5,  // 10: chidori.v1.DaemonMessage.opened:type_name -> chidori.v1.OpenResponse
-	13, // 11: chidori.v1.DaemonMessage.proceed:type_name -> chidori.v1.Proceed
-	14, // 12: chidori.v1.DaemonMessage.outcome:type_name -> chidori.v1.Outcome
-	15, // 13: chidori.v1.DaemonMessage.delta:type_name -> chidori.v1.CallDelta
-	16, // 14: chidori.v1.DaemonMessage.live:type_name -> chidori.v1.Live
-	20, // 15: chidori.v1.DaemonMessage.closed:type_name -> chidori.v1.Closed
-	17, // 16: chidori.v1.DaemonMessage.stretch:type_name -> chidori.v1.Stretch
-	30, // 17: chidori.v1.OpenRequest.received:type_name -> chidori.v1.SeqRange
+	14, // 11: chidori.v1.DaemonMessage.proceed:type_name -> chidori.v1.Proceed
+	15, // 12: chidori.v1.DaemonMessage.outcome:type_name -> chidori.v1.Outcome
+	16, // 13: chidori.v1.DaemonMessage.delta:type_name -> chidori.v1.CallDelta
+	17, // 14: chidori.v1.DaemonMessage.live:type_name -> chidori.v1.Live
+	21, // 15: chidori.v1.DaemonMessage.closed:type_name -> chidori.v1.Closed
+	18, // 16: chidori.v1.DaemonMessage.stretch:type_name -> chidori.v1.Stretch
+	31, // 17: chidori.v1.OpenRequest.received:type_name -> chidori.v1.SeqRange
 	6,  // 18: chidori.v1.OpenResponse.limits:type_name -> chidori.v1.Limits
-	29, // 19: chidori.v1.Call.sources:type_name -> chidori.v1.Call.SourcesEntry
-	31, // 20: chidori.v1.Completion.failure:type_name -> chidori.v1.Failure
-	31, // 21: chidori.v1.Finish.failure:type_name -> chidori.v1.Failure
-	31, // 22: chidori.v1.Outcome.failure:type_name -> chidori.v1.Failure
-	32, // 23: chidori.v1.CallDelta.delta:type_name -> chidori.v1.Delta
-	18, // 24: chidori.v1.Stretch.entries:type_name -> chidori.v1.Recorded
-	33, // 25: chidori.v1.Closed.reason:type_name -> chidori.v1.Reason
-	34, // 26: chidori.v1.Closed.divergence:type_name -> chidori.v1.Divergence
-	31, // 27: chidori.v1.Closed.failure:type_name -> chidori.v1.Failure
-	7,  // 28: chidori.v1.CallRequest.call:type_name -> chidori.v1.Call
-	13, // 29: chidori.v1.CallResponse.proceed:type_name -> chidori.v1.Proceed
-	14, // 30: chidori.v1.CallResponse.outcome:type_name -> chidori.v1.Outcome
-	8,  // 31: chidori.v1.CompleteRequest.completion:type_name -> chidori.v1.Completion
-	14, // 32: chidori.v1.CompleteResponse.outcome:type_name -> chidori.v1.Outcome
-	11, // 33: chidori.v1.FinishRequest.finish:type_name -> chidori.v1.Finish
-	35, // 34: chidori.v1.Call.SourcesEntry.value:type_name -> chidori.v1.Source
-	0,  // 35: chidori.v1.HostCall.Session:input_type -> chidori.v1.SessionRequest
-	4,  // 36: chidori.v1.HostCall.Open:input_type -> chidori.v1.OpenRequest
-	21, // 37: chidori.v1.HostCall.Call:input_type -> chidori.v1.CallRequest
-	23, // 38: chidori.v1.HostCall.Complete:input_type -> chidori.v1.CompleteRequest
-	25, // 39: chidori.v1.HostCall.Heartbeat:input_type -> chidori.v1.HeartbeatRequest
-	27, // 40: chidori.v1.HostCall.Finish:input_type -> chidori.v1.FinishRequest
-	1,  // 41: chidori.v1.HostCall.Session:output_type -> chidori.v1.SessionResponse
-	5,  // 42: chidori.v1.HostCall.Open:output_type -> chidori.v1.OpenResponse
-	22, // 43: chidori.v1.HostCall.Call:output_type -> chidori.v1.CallResponse
-	24, // 44: chidori.v1.HostCall.Complete:output_type -> chidori.v1.CompleteResponse
-	26, // 45: chidori.v1.HostCall.Heartbeat:output_type -> chidori.v1.HeartbeatResponse
-	28, // 46: chidori.v1.HostCall.Finish:output_type -> chidori.v1.FinishResponse
-	41, // [41:47] is the sub-list for method output_type
-	35, // [35:41] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	30, // 19: chidori.v1.Call.sources:type_name -> chidori.v1.Call.SourcesEntry
+	8,  // 20: chidori.v1.Call.retry:type_name -> chidori.v1.RetryPolicy
+	32, // 21: chidori.v1.Completion.failure:type_name -> chidori.v1.Failure
+	32, // 22: chidori.v1.Finish.failure:type_name -> chidori.v1.Failure
+	32, // 23: chidori.v1.Outcome.failure:type_name -> chidori.v1.Failure
+	33, // 24: chidori.v1.CallDelta.delta:type_name -> chidori.v1.Delta
+	19, // 25: chidori.v1.Stretch.entries:type_name -> chidori.v1.Recorded
+	34, // 26: chidori.v1.Closed.reason:type_name -> chidori.v1.Reason
+	35, // 27: chidori.v1.Closed.divergence:type_name -> chidori.v1.Divergence
+	32, // 28: chidori.v1.Closed.failure:type_name -> chidori.v1.Failure
+	7,  // 29: chidori.v1.CallRequest.call:type_name -> chidori.v1.Call
+	14, // 30: chidori.v1.CallResponse.proceed:type_name -> chidori.v1.Proceed
+	15, // 31: chidori.v1.CallResponse.outcome:type_name -> chidori.v1.Outcome
+	9,  // 32: chidori.v1.CompleteRequest.completion:type_name -> chidori.v1.Completion
+	15, // 33: chidori.v1.CompleteResponse.outcome:type_name -> chidori.v1.Outcome
+	14, // 34: chidori.v1.CompleteResponse.proceed:type_name -> chidori.v1.Proceed
+	12, // 35: chidori.v1.FinishRequest.finish:type_name -> chidori.v1.Finish
+	36, // 36: chidori.v1.Call.SourcesEntry.value:type_name -> chidori.v1.Source
+	0,  // 37: chidori.v1.HostCall.Session:input_type -> chidori.v1.SessionRequest
+	4,  // 38: chidori.v1.HostCall.Open:input_type -> chidori.v1.OpenRequest
+	22, // 39: chidori.v1.HostCall.Call:input_type -> chidori.v1.CallRequest
+	24, // 40: chidori.v1.HostCall.Complete:input_type -> chidori.v1.CompleteRequest
+	26, // 41: chidori.v1.HostCall.Heartbeat:input_type -> chidori.v1.HeartbeatRequest
+	28, // 42: chidori.v1.HostCall.Finish:input_type -> chidori.v1.FinishRequest
+	1,  // 43: chidori.v1.HostCall.Session:output_type -> chidori.v1.SessionResponse
+	5,  // 44: chidori.v1.HostCall.Open:output_type -> chidori.v1.OpenResponse
+	23, // 45: chidori.v1.HostCall.Call:output_type -> chidori.v1.CallResponse
+	25, // 46: chidori.v1.HostCall.Complete:output_type -> chidori.v1.CompleteResponse
+	27, // 47: chidori.v1.HostCall.Heartbeat:output_type -> chidori.v1.HeartbeatResponse
+	29, // 48: chidori.v1.HostCall.Finish:output_type -> chidori.v1.FinishResponse
+	43, // [43:49] is the sub-list for method output_type
+	37, // [37:43] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_host_call_proto_init() }
@@ -2390,7 +2559,8 @@ func file_chidori_proto_v1_host_call_proto_init() {
 		(*DaemonMessage_Closed)(nil),
 		(*DaemonMessage_Stretch)(nil),
 	}
-	file_chidori_proto_v1_host_call_proto_msgTypes[22].OneofWrappers = []any{
+	file_chidori_proto_v1_host_call_proto_msgTypes[8].OneofWrappers = []any{}
+	file_chidori_proto_v1_host_call_proto_msgTypes[23].OneofWrappers = []any{
 		(*CallResponse_Proceed)(nil),
 		(*CallResponse_Outcome)(nil),
 	}
@@ -2400,7 +2570,7 @@ func file_chidori_proto_v1_host_call_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_host_call_proto_rawDesc), len(file_chidori_proto_v1_host_call_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   30,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -747,7 +747,8 @@ type Wait struct {
 	// - `pause`: the end of a pause, by `Resume`.
 	// - `key_budget`: the deadline, when the run's key has room in its queue's `budget_per_key` again.
 	// - `signal`: a signal, by `Signal` or from another run.
-	// - `timer`: the deadline.
+	// - `timer`: the deadline. A call that will be retried has such a wait too.
+	// - `limit`: room under the limit of a provider, a model or a host. `target` names that setting.
 	// - `children`: the end of child runs.
 	// - `turn`: the end of other calls, whose cost must be known before the budget can admit this one.
 	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`

@@ -12,7 +12,7 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class StatusResponse(_message.Message):
-    __slots__ = ("pid", "address", "version", "home", "started_at_ms", "leases", "store_bytes", "providers", "store_error", "tcp_address", "mirror")
+    __slots__ = ("pid", "address", "version", "home", "started_at_ms", "leases", "store_bytes", "providers", "store_error", "tcp_address", "mirror", "receivers", "limits")
     PID_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +24,8 @@ class StatusResponse(_message.Message):
     STORE_ERROR_FIELD_NUMBER: _ClassVar[int]
     TCP_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     MIRROR_FIELD_NUMBER: _ClassVar[int]
+    RECEIVERS_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
     pid: int
     address: str
     version: str
@@ -35,7 +37,37 @@ class StatusResponse(_message.Message):
     store_error: str
     tcp_address: str
     mirror: MirrorStatus
-    def __init__(self, pid: _Optional[int] = ..., address: _Optional[str] = ..., version: _Optional[str] = ..., home: _Optional[str] = ..., started_at_ms: _Optional[int] = ..., leases: _Optional[int] = ..., store_bytes: _Optional[int] = ..., providers: _Optional[_Iterable[str]] = ..., store_error: _Optional[str] = ..., tcp_address: _Optional[str] = ..., mirror: _Optional[_Union[MirrorStatus, _Mapping]] = ...) -> None: ...
+    receivers: _containers.RepeatedCompositeFieldContainer[ReceiverStatus]
+    limits: _containers.RepeatedCompositeFieldContainer[LimitStatus]
+    def __init__(self, pid: _Optional[int] = ..., address: _Optional[str] = ..., version: _Optional[str] = ..., home: _Optional[str] = ..., started_at_ms: _Optional[int] = ..., leases: _Optional[int] = ..., store_bytes: _Optional[int] = ..., providers: _Optional[_Iterable[str]] = ..., store_error: _Optional[str] = ..., tcp_address: _Optional[str] = ..., mirror: _Optional[_Union[MirrorStatus, _Mapping]] = ..., receivers: _Optional[_Iterable[_Union[ReceiverStatus, _Mapping]]] = ..., limits: _Optional[_Iterable[_Union[LimitStatus, _Mapping]]] = ...) -> None: ...
+
+class ReceiverStatus(_message.Message):
+    __slots__ = ("origin", "pending", "oldest_at_ms", "error")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    PENDING_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    origin: str
+    pending: int
+    oldest_at_ms: int
+    error: str
+    def __init__(self, origin: _Optional[str] = ..., pending: _Optional[int] = ..., oldest_at_ms: _Optional[int] = ..., error: _Optional[str] = ...) -> None: ...
+
+class LimitStatus(_message.Message):
+    __slots__ = ("name", "in_flight", "waiting", "requests", "tokens", "paused_until_at_ms")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_UNTIL_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    in_flight: int
+    waiting: int
+    requests: int
+    tokens: int
+    paused_until_at_ms: int
+    def __init__(self, name: _Optional[str] = ..., in_flight: _Optional[int] = ..., waiting: _Optional[int] = ..., requests: _Optional[int] = ..., tokens: _Optional[int] = ..., paused_until_at_ms: _Optional[int] = ...) -> None: ...
 
 class MirrorStatus(_message.Message):
     __slots__ = ("url", "lag_commits", "lag_ms", "error", "stopped")

@@ -104,7 +104,7 @@ class Limits(_message.Message):
     def __init__(self, value_bytes: _Optional[int] = ..., nesting: _Optional[int] = ..., open_calls: _Optional[int] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("number", "parent", "function", "args", "key", "idempotent", "started", "site", "sources", "defaults")
+    __slots__ = ("number", "parent", "function", "args", "key", "idempotent", "started", "site", "sources", "defaults", "retry")
     class SourcesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -122,6 +122,7 @@ class Call(_message.Message):
     SITE_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
     DEFAULTS_FIELD_NUMBER: _ClassVar[int]
+    RETRY_FIELD_NUMBER: _ClassVar[int]
     number: int
     parent: int
     function: str
@@ -132,19 +133,40 @@ class Call(_message.Message):
     site: str
     sources: _containers.MessageMap[str, _common_pb2.Source]
     defaults: bytes
-    def __init__(self, number: _Optional[int] = ..., parent: _Optional[int] = ..., function: _Optional[str] = ..., args: _Optional[bytes] = ..., key: _Optional[str] = ..., idempotent: _Optional[bool] = ..., started: _Optional[bool] = ..., site: _Optional[str] = ..., sources: _Optional[_Mapping[str, _common_pb2.Source]] = ..., defaults: _Optional[bytes] = ...) -> None: ...
+    retry: RetryPolicy
+    def __init__(self, number: _Optional[int] = ..., parent: _Optional[int] = ..., function: _Optional[str] = ..., args: _Optional[bytes] = ..., key: _Optional[str] = ..., idempotent: _Optional[bool] = ..., started: _Optional[bool] = ..., site: _Optional[str] = ..., sources: _Optional[_Mapping[str, _common_pb2.Source]] = ..., defaults: _Optional[bytes] = ..., retry: _Optional[_Union[RetryPolicy, _Mapping]] = ...) -> None: ...
+
+class RetryPolicy(_message.Message):
+    __slots__ = ("attempts", "backoff_s", "factor", "max_backoff_s", "codes", "errors")
+    ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    BACKOFF_S_FIELD_NUMBER: _ClassVar[int]
+    FACTOR_FIELD_NUMBER: _ClassVar[int]
+    MAX_BACKOFF_S_FIELD_NUMBER: _ClassVar[int]
+    CODES_FIELD_NUMBER: _ClassVar[int]
+    ERRORS_FIELD_NUMBER: _ClassVar[int]
+    attempts: int
+    backoff_s: float
+    factor: float
+    max_backoff_s: float
+    codes: _containers.RepeatedScalarFieldContainer[int]
+    errors: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, attempts: _Optional[int] = ..., backoff_s: _Optional[float] = ..., factor: _Optional[float] = ..., max_backoff_s: _Optional[float] = ..., codes: _Optional[_Iterable[int]] = ..., errors: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Completion(_message.Message):
-    __slots__ = ("number", "result", "failure", "keeps_result")
+    __slots__ = ("number", "result", "failure", "keeps_result", "attempt", "permanent")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     KEEPS_RESULT_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    PERMANENT_FIELD_NUMBER: _ClassVar[int]
     number: int
     result: bytes
     failure: _common_pb2.Failure
     keeps_result: bool
-    def __init__(self, number: _Optional[int] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., keeps_result: _Optional[bool] = ...) -> None: ...
+    attempt: int
+    permanent: bool
+    def __init__(self, number: _Optional[int] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., keeps_result: _Optional[bool] = ..., attempt: _Optional[int] = ..., permanent: _Optional[bool] = ...) -> None: ...
 
 class Cancel(_message.Message):
     __slots__ = ("number",)
@@ -175,12 +197,14 @@ class Release(_message.Message):
     def __init__(self) -> None: ...
 
 class Proceed(_message.Message):
-    __slots__ = ("number", "idempotency_key")
+    __slots__ = ("number", "idempotency_key", "attempt")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     number: int
     idempotency_key: str
-    def __init__(self, number: _Optional[int] = ..., idempotency_key: _Optional[str] = ...) -> None: ...
+    attempt: int
+    def __init__(self, number: _Optional[int] = ..., idempotency_key: _Optional[str] = ..., attempt: _Optional[int] = ...) -> None: ...
 
 class Outcome(_message.Message):
     __slots__ = ("number", "seq", "result", "failure", "as_completed", "at_ms", "seed")
@@ -277,18 +301,22 @@ class CallResponse(_message.Message):
     def __init__(self, proceed: _Optional[_Union[Proceed, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ...) -> None: ...
 
 class CompleteRequest(_message.Message):
-    __slots__ = ("token", "completion")
+    __slots__ = ("token", "completion", "idle")
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     COMPLETION_FIELD_NUMBER: _ClassVar[int]
+    IDLE_FIELD_NUMBER: _ClassVar[int]
     token: str
     completion: Completion
-    def __init__(self, token: _Optional[str] = ..., completion: _Optional[_Union[Completion, _Mapping]] = ...) -> None: ...
+    idle: bool
+    def __init__(self, token: _Optional[str] = ..., completion: _Optional[_Union[Completion, _Mapping]] = ..., idle: _Optional[bool] = ...) -> None: ...
 
 class CompleteResponse(_message.Message):
-    __slots__ = ("outcome",)
+    __slots__ = ("outcome", "proceed")
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    PROCEED_FIELD_NUMBER: _ClassVar[int]
     outcome: Outcome
-    def __init__(self, outcome: _Optional[_Union[Outcome, _Mapping]] = ...) -> None: ...
+    proceed: Proceed
+    def __init__(self, outcome: _Optional[_Union[Outcome, _Mapping]] = ..., proceed: _Optional[_Union[Proceed, _Mapping]] = ...) -> None: ...
 
 class HeartbeatRequest(_message.Message):
     __slots__ = ("tokens",)

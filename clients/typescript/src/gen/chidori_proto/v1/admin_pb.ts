@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/admin.proto.
  */
 export const file_chidori_proto_v1_admin: GenFile = /*@__PURE__*/
-  fileDesc("ChxjaGlkb3JpX3Byb3RvL3YxL2FkbWluLnByb3RvEgpjaGlkb3JpLnYxIg8KDVN0YXR1c1JlcXVlc3Qi8AEKDlN0YXR1c1Jlc3BvbnNlEgsKA3BpZBgBIAEoDRIPCgdhZGRyZXNzGAIgASgJEg8KB3ZlcnNpb24YAyABKAkSDAoEaG9tZRgEIAEoCRIVCg1zdGFydGVkX2F0X21zGAUgASgEEg4KBmxlYXNlcxgGIAEoDRITCgtzdG9yZV9ieXRlcxgHIAEoBBIRCglwcm92aWRlcnMYCCADKAkSEwoLc3RvcmVfZXJyb3IYCSABKAkSEwoLdGNwX2FkZHJlc3MYCiABKAkSKAoGbWlycm9yGAsgASgLMhguY2hpZG9yaS52MS5NaXJyb3JTdGF0dXMiYAoMTWlycm9yU3RhdHVzEgsKA3VybBgBIAEoCRITCgtsYWdfY29tbWl0cxgCIAEoBBIOCgZsYWdfbXMYAyABKAQSDQoFZXJyb3IYBCABKAkSDwoHc3RvcHBlZBgFIAEoCCIPCg1SZWxvYWRSZXF1ZXN0IicKDlJlbG9hZFJlc3BvbnNlEhUKDW5lZWRzX3Jlc3RhcnQYASADKAkiEwoRTGlzdExlYXNlc1JlcXVlc3QiMwoSTGlzdExlYXNlc1Jlc3BvbnNlEh0KBHJ1bnMYASADKAsyDy5jaGlkb3JpLnYxLlJ1biIkChJSZXZva2VMZWFzZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIjMKE1Jldm9rZUxlYXNlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4iDwoNQmFja3VwUmVxdWVzdCIsCg5CYWNrdXBSZXNwb25zZRIMCgRkYXRhGAEgASgMEgwKBHNpemUYAiABKAQiDgoMQ2hlY2tSZXF1ZXN0IlsKDUNoZWNrUmVzcG9uc2USDwoHcHJvYmxlbRgBIAEoCRIOCgZydW5faWQYAiABKAkSDAoEc3RlcBgDIAEoCRIMCgRkb25lGAQgASgEEg0KBXRvdGFsGAUgASgEIlMKDFBydW5lUmVxdWVzdBIXCg1vbGRlcl90aGFuX21zGAEgASgESAASEAoGcnVuX2lkGAIgASgJSAASDwoHZHJ5X3J1bhgDIAEoCEIHCgV3aGljaCKAAQoNUHJ1bmVSZXNwb25zZRIPCgdkZWxldGVkGAEgAygJEjEKBGtlcHQYAiADKAsyIy5jaGlkb3JpLnYxLlBydW5lUmVzcG9uc2UuS2VwdEVudHJ5GisKCUtlcHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIhAKDkNvbXBhY3RSZXF1ZXN0IhEKD0NvbXBhY3RSZXNwb25zZSKUAQoQU2VuZFRyYWNlUmVxdWVzdBIOCgZydW5faWQYASABKAkSPgoJdmFyaWFibGVzGAIgAygLMisuY2hpZG9yaS52MS5TZW5kVHJhY2VSZXF1ZXN0LlZhcmlhYmxlc0VudHJ5GjAKDlZhcmlhYmxlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiNAoRU2VuZFRyYWNlUmVzcG9uc2USDQoFc3BhbnMYASABKAQSEAoIdHJhY2VfaWQYAiABKAkiEAoOU2FuZGJveFJlcXVlc3QiMwoPU2FuZGJveFJlc3BvbnNlEg4KBmxheWVycxgBIAMoCRIQCghwcm9ibGVtcxgCIAMoCSI6CgVUb2tlbhIMCgRuYW1lGAEgASgJEgwKBHJvbGUYAiABKAkSFQoNY3JlYXRlZF9hdF9tcxgDIAEoBCI2ChJDcmVhdGVUb2tlblJlcXVlc3QSIAoFdG9rZW4YASABKAsyES5jaGlkb3JpLnYxLlRva2VuIiUKE0NyZWF0ZVRva2VuUmVzcG9uc2USDgoGc2VjcmV0GAEgASgJIhMKEUxpc3RUb2tlbnNSZXF1ZXN0IjcKEkxpc3RUb2tlbnNSZXNwb25zZRIhCgZ0b2tlbnMYASADKAsyES5jaGlkb3JpLnYxLlRva2VuIiIKElJldm9rZVRva2VuUmVxdWVzdBIMCgRuYW1lGAEgASgJIhUKE1Jldm9rZVRva2VuUmVzcG9uc2UiEwoRTGlzdFF1ZXVlc1JlcXVlc3QiNwoSTGlzdFF1ZXVlc1Jlc3BvbnNlEiEKBnF1ZXVlcxgBIAMoCzIRLmNoaWRvcmkudjEuUXVldWUinAEKBVF1ZXVlEgwKBG5hbWUYASABKAkSDQoFZGVwdGgYAiABKAQSDwoHcnVubmluZxgDIAEoBBITCgtjb25jdXJyZW5jeRgEIAEoBBIWCg5vbGRlc3Rfd2FpdF9tcxgFIAEoBBIPCgdkZWxheWVkGAYgASgEEhQKDHdhaXRpbmdfa2V5cxgHIAEoBBIRCgltYXhfZGVwdGgYCCABKAQy9QcKBUFkbWluEj8KBlN0YXR1cxIZLmNoaWRvcmkudjEuU3RhdHVzUmVxdWVzdBoaLmNoaWRvcmkudjEuU3RhdHVzUmVzcG9uc2USQgoHU2FuZGJveBIaLmNoaWRvcmkudjEuU2FuZGJveFJlcXVlc3QaGy5jaGlkb3JpLnYxLlNhbmRib3hSZXNwb25zZRI/CgZSZWxvYWQSGS5jaGlkb3JpLnYxLlJlbG9hZFJlcXVlc3QaGi5jaGlkb3JpLnYxLlJlbG9hZFJlc3BvbnNlEksKCkxpc3RMZWFzZXMSHS5jaGlkb3JpLnYxLkxpc3RMZWFzZXNSZXF1ZXN0Gh4uY2hpZG9yaS52MS5MaXN0TGVhc2VzUmVzcG9uc2USSwoKTGlzdFF1ZXVlcxIdLmNoaWRvcmkudjEuTGlzdFF1ZXVlc1JlcXVlc3QaHi5jaGlkb3JpLnYxLkxpc3RRdWV1ZXNSZXNwb25zZRJOCgtSZXZva2VMZWFzZRIeLmNoaWRvcmkudjEuUmV2b2tlTGVhc2VSZXF1ZXN0Gh8uY2hpZG9yaS52MS5SZXZva2VMZWFzZVJlc3BvbnNlEkEKBkJhY2t1cBIZLmNoaWRvcmkudjEuQmFja3VwUmVxdWVzdBoaLmNoaWRvcmkudjEuQmFja3VwUmVzcG9uc2UwARI+CgVDaGVjaxIYLmNoaWRvcmkudjEuQ2hlY2tSZXF1ZXN0GhkuY2hpZG9yaS52MS5DaGVja1Jlc3BvbnNlMAESPgoFUHJ1bmUSGC5jaGlkb3JpLnYxLlBydW5lUmVxdWVzdBoZLmNoaWRvcmkudjEuUHJ1bmVSZXNwb25zZTABEkIKB0NvbXBhY3QSGi5jaGlkb3JpLnYxLkNvbXBhY3RSZXF1ZXN0GhsuY2hpZG9yaS52MS5Db21wYWN0UmVzcG9uc2USSAoJU2VuZFRyYWNlEhwuY2hpZG9yaS52MS5TZW5kVHJhY2VSZXF1ZXN0Gh0uY2hpZG9yaS52MS5TZW5kVHJhY2VSZXNwb25zZRJOCgtDcmVhdGVUb2tlbhIeLmNoaWRvcmkudjEuQ3JlYXRlVG9rZW5SZXF1ZXN0Gh8uY2hpZG9yaS52MS5DcmVhdGVUb2tlblJlc3BvbnNlEksKCkxpc3RUb2tlbnMSHS5jaGlkb3JpLnYxLkxpc3RUb2tlbnNSZXF1ZXN0Gh4uY2hpZG9yaS52MS5MaXN0VG9rZW5zUmVzcG9uc2USTgoLUmV2b2tlVG9rZW4SHi5jaGlkb3JpLnYxLlJldm9rZVRva2VuUmVxdWVzdBofLmNoaWRvcmkudjEuUmV2b2tlVG9rZW5SZXNwb25zZWIGcHJvdG8z", [file_chidori_proto_v1_runs]);
+  fileDesc("ChxjaGlkb3JpX3Byb3RvL3YxL2FkbWluLnByb3RvEgpjaGlkb3JpLnYxIg8KDVN0YXR1c1JlcXVlc3QiyAIKDlN0YXR1c1Jlc3BvbnNlEgsKA3BpZBgBIAEoDRIPCgdhZGRyZXNzGAIgASgJEg8KB3ZlcnNpb24YAyABKAkSDAoEaG9tZRgEIAEoCRIVCg1zdGFydGVkX2F0X21zGAUgASgEEg4KBmxlYXNlcxgGIAEoDRITCgtzdG9yZV9ieXRlcxgHIAEoBBIRCglwcm92aWRlcnMYCCADKAkSEwoLc3RvcmVfZXJyb3IYCSABKAkSEwoLdGNwX2FkZHJlc3MYCiABKAkSKAoGbWlycm9yGAsgASgLMhguY2hpZG9yaS52MS5NaXJyb3JTdGF0dXMSLQoJcmVjZWl2ZXJzGBQgAygLMhouY2hpZG9yaS52MS5SZWNlaXZlclN0YXR1cxInCgZsaW1pdHMYFSADKAsyFy5jaGlkb3JpLnYxLkxpbWl0U3RhdHVzIlYKDlJlY2VpdmVyU3RhdHVzEg4KBm9yaWdpbhgBIAEoCRIPCgdwZW5kaW5nGAIgASgEEhQKDG9sZGVzdF9hdF9tcxgDIAEoBBINCgVlcnJvchgEIAEoCSJ9CgtMaW1pdFN0YXR1cxIMCgRuYW1lGAEgASgJEhEKCWluX2ZsaWdodBgCIAEoDRIPCgd3YWl0aW5nGAMgASgNEhAKCHJlcXVlc3RzGAQgASgEEg4KBnRva2VucxgFIAEoBBIaChJwYXVzZWRfdW50aWxfYXRfbXMYBiABKAQiYAoMTWlycm9yU3RhdHVzEgsKA3VybBgBIAEoCRITCgtsYWdfY29tbWl0cxgCIAEoBBIOCgZsYWdfbXMYAyABKAQSDQoFZXJyb3IYBCABKAkSDwoHc3RvcHBlZBgFIAEoCCIPCg1SZWxvYWRSZXF1ZXN0IicKDlJlbG9hZFJlc3BvbnNlEhUKDW5lZWRzX3Jlc3RhcnQYASADKAkiEwoRTGlzdExlYXNlc1JlcXVlc3QiMwoSTGlzdExlYXNlc1Jlc3BvbnNlEh0KBHJ1bnMYASADKAsyDy5jaGlkb3JpLnYxLlJ1biIkChJSZXZva2VMZWFzZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIjMKE1Jldm9rZUxlYXNlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4iDwoNQmFja3VwUmVxdWVzdCIsCg5CYWNrdXBSZXNwb25zZRIMCgRkYXRhGAEgASgMEgwKBHNpemUYAiABKAQiDgoMQ2hlY2tSZXF1ZXN0IlsKDUNoZWNrUmVzcG9uc2USDwoHcHJvYmxlbRgBIAEoCRIOCgZydW5faWQYAiABKAkSDAoEc3RlcBgDIAEoCRIMCgRkb25lGAQgASgEEg0KBXRvdGFsGAUgASgEIlMKDFBydW5lUmVxdWVzdBIXCg1vbGRlcl90aGFuX21zGAEgASgESAASEAoGcnVuX2lkGAIgASgJSAASDwoHZHJ5X3J1bhgDIAEoCEIHCgV3aGljaCKAAQoNUHJ1bmVSZXNwb25zZRIPCgdkZWxldGVkGAEgAygJEjEKBGtlcHQYAiADKAsyIy5jaGlkb3JpLnYxLlBydW5lUmVzcG9uc2UuS2VwdEVudHJ5GisKCUtlcHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIhAKDkNvbXBhY3RSZXF1ZXN0IhEKD0NvbXBhY3RSZXNwb25zZSKUAQoQU2VuZFRyYWNlUmVxdWVzdBIOCgZydW5faWQYASABKAkSPgoJdmFyaWFibGVzGAIgAygLMisuY2hpZG9yaS52MS5TZW5kVHJhY2VSZXF1ZXN0LlZhcmlhYmxlc0VudHJ5GjAKDlZhcmlhYmxlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiNAoRU2VuZFRyYWNlUmVzcG9uc2USDQoFc3BhbnMYASABKAQSEAoIdHJhY2VfaWQYAiABKAkiEAoOU2FuZGJveFJlcXVlc3QiMwoPU2FuZGJveFJlc3BvbnNlEg4KBmxheWVycxgBIAMoCRIQCghwcm9ibGVtcxgCIAMoCSI6CgVUb2tlbhIMCgRuYW1lGAEgASgJEgwKBHJvbGUYAiABKAkSFQoNY3JlYXRlZF9hdF9tcxgDIAEoBCI2ChJDcmVhdGVUb2tlblJlcXVlc3QSIAoFdG9rZW4YASABKAsyES5jaGlkb3JpLnYxLlRva2VuIiUKE0NyZWF0ZVRva2VuUmVzcG9uc2USDgoGc2VjcmV0GAEgASgJIhMKEUxpc3RUb2tlbnNSZXF1ZXN0IjcKEkxpc3RUb2tlbnNSZXNwb25zZRIhCgZ0b2tlbnMYASADKAsyES5jaGlkb3JpLnYxLlRva2VuIiIKElJldm9rZVRva2VuUmVxdWVzdBIMCgRuYW1lGAEgASgJIhUKE1Jldm9rZVRva2VuUmVzcG9uc2UiEwoRTGlzdFF1ZXVlc1JlcXVlc3QiNwoSTGlzdFF1ZXVlc1Jlc3BvbnNlEiEKBnF1ZXVlcxgBIAMoCzIRLmNoaWRvcmkudjEuUXVldWUinAEKBVF1ZXVlEgwKBG5hbWUYASABKAkSDQoFZGVwdGgYAiABKAQSDwoHcnVubmluZxgDIAEoBBITCgtjb25jdXJyZW5jeRgEIAEoBBIWCg5vbGRlc3Rfd2FpdF9tcxgFIAEoBBIPCgdkZWxheWVkGAYgASgEEhQKDHdhaXRpbmdfa2V5cxgHIAEoBBIRCgltYXhfZGVwdGgYCCABKAQy9QcKBUFkbWluEj8KBlN0YXR1cxIZLmNoaWRvcmkudjEuU3RhdHVzUmVxdWVzdBoaLmNoaWRvcmkudjEuU3RhdHVzUmVzcG9uc2USQgoHU2FuZGJveBIaLmNoaWRvcmkudjEuU2FuZGJveFJlcXVlc3QaGy5jaGlkb3JpLnYxLlNhbmRib3hSZXNwb25zZRI/CgZSZWxvYWQSGS5jaGlkb3JpLnYxLlJlbG9hZFJlcXVlc3QaGi5jaGlkb3JpLnYxLlJlbG9hZFJlc3BvbnNlEksKCkxpc3RMZWFzZXMSHS5jaGlkb3JpLnYxLkxpc3RMZWFzZXNSZXF1ZXN0Gh4uY2hpZG9yaS52MS5MaXN0TGVhc2VzUmVzcG9uc2USSwoKTGlzdFF1ZXVlcxIdLmNoaWRvcmkudjEuTGlzdFF1ZXVlc1JlcXVlc3QaHi5jaGlkb3JpLnYxLkxpc3RRdWV1ZXNSZXNwb25zZRJOCgtSZXZva2VMZWFzZRIeLmNoaWRvcmkudjEuUmV2b2tlTGVhc2VSZXF1ZXN0Gh8uY2hpZG9yaS52MS5SZXZva2VMZWFzZVJlc3BvbnNlEkEKBkJhY2t1cBIZLmNoaWRvcmkudjEuQmFja3VwUmVxdWVzdBoaLmNoaWRvcmkudjEuQmFja3VwUmVzcG9uc2UwARI+CgVDaGVjaxIYLmNoaWRvcmkudjEuQ2hlY2tSZXF1ZXN0GhkuY2hpZG9yaS52MS5DaGVja1Jlc3BvbnNlMAESPgoFUHJ1bmUSGC5jaGlkb3JpLnYxLlBydW5lUmVxdWVzdBoZLmNoaWRvcmkudjEuUHJ1bmVSZXNwb25zZTABEkIKB0NvbXBhY3QSGi5jaGlkb3JpLnYxLkNvbXBhY3RSZXF1ZXN0GhsuY2hpZG9yaS52MS5Db21wYWN0UmVzcG9uc2USSAoJU2VuZFRyYWNlEhwuY2hpZG9yaS52MS5TZW5kVHJhY2VSZXF1ZXN0Gh0uY2hpZG9yaS52MS5TZW5kVHJhY2VSZXNwb25zZRJOCgtDcmVhdGVUb2tlbhIeLmNoaWRvcmkudjEuQ3JlYXRlVG9rZW5SZXF1ZXN0Gh8uY2hpZG9yaS52MS5DcmVhdGVUb2tlblJlc3BvbnNlEksKCkxpc3RUb2tlbnMSHS5jaGlkb3JpLnYxLkxpc3RUb2tlbnNSZXF1ZXN0Gh4uY2hpZG9yaS52MS5MaXN0VG9rZW5zUmVzcG9uc2USTgoLUmV2b2tlVG9rZW4SHi5jaGlkb3JpLnYxLlJldm9rZVRva2VuUmVxdWVzdBofLmNoaWRvcmkudjEuUmV2b2tlVG9rZW5SZXNwb25zZWIGcHJvdG8z", [file_chidori_proto_v1_runs]);
 
 /**
  * @generated from message chidori.v1.StatusRequest
@@ -109,6 +109,20 @@ export type StatusResponse = Message<"chidori.v1.StatusResponse"> & {
    * @generated from field: chidori.v1.MirrorStatus mirror = 11;
    */
   mirror?: MirrorStatus | undefined;
+
+  /**
+   * One for each `[[notify]]` of the config.
+   *
+   * @generated from field: repeated chidori.v1.ReceiverStatus receivers = 20;
+   */
+  receivers: ReceiverStatus[];
+
+  /**
+   * One for each provider, model or host that has limits, or that has asked for a pause.
+   *
+   * @generated from field: repeated chidori.v1.LimitStatus limits = 21;
+   */
+  limits: LimitStatus[];
 };
 
 /**
@@ -117,6 +131,104 @@ export type StatusResponse = Message<"chidori.v1.StatusResponse"> & {
  */
 export const StatusResponseSchema: GenMessage<StatusResponse> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_admin, 1);
+
+/**
+ * The state of one receiver of notifications.
+ *
+ * @generated from message chidori.v1.ReceiverStatus
+ */
+export type ReceiverStatus = Message<"chidori.v1.ReceiverStatus"> & {
+  /**
+   * The scheme, host and port of its URL. The rest is left out, since it may hold a secret.
+   *
+   * @generated from field: string origin = 1;
+   */
+  origin: string;
+
+  /**
+   * How many notifications it has not yet accepted.
+   *
+   * @generated from field: uint64 pending = 2;
+   */
+  pending: bigint;
+
+  /**
+   * When the oldest of those happened.
+   *
+   * @generated from field: uint64 oldest_at_ms = 3;
+   */
+  oldestAtMs: bigint;
+
+  /**
+   * Why the latest delivery failed. Empty if it succeeded, or if nothing is pending.
+   *
+   * @generated from field: string error = 4;
+   */
+  error: string;
+};
+
+/**
+ * Describes the message chidori.v1.ReceiverStatus.
+ * Use `create(ReceiverStatusSchema)` to create a new message.
+ */
+export const ReceiverStatusSchema: GenMessage<ReceiverStatus> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 2);
+
+/**
+ * How much of the limits of one provider, model or host is in use.
+ *
+ * @generated from message chidori.v1.LimitStatus
+ */
+export type LimitStatus = Message<"chidori.v1.LimitStatus"> & {
+  /**
+   * The name of its table in the config, such as `providers.openai`.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * How many requests are in flight.
+   *
+   * @generated from field: uint32 in_flight = 2;
+   */
+  inFlight: number;
+
+  /**
+   * How many requests wait for their turn.
+   *
+   * @generated from field: uint32 waiting = 3;
+   */
+  waiting: number;
+
+  /**
+   * How many requests were sent in the last minute. They are counted only under a limit by the minute.
+   *
+   * @generated from field: uint64 requests = 4;
+   */
+  requests: bigint;
+
+  /**
+   * How many tokens were used in the last minute. They are counted only under `tokens_per_minute`.
+   *
+   * @generated from field: uint64 tokens = 5;
+   */
+  tokens: bigint;
+
+  /**
+   * When the pause ends that a `Retry-After` has asked for, or 0.
+   *
+   * @generated from field: uint64 paused_until_at_ms = 6;
+   */
+  pausedUntilAtMs: bigint;
+};
+
+/**
+ * Describes the message chidori.v1.LimitStatus.
+ * Use `create(LimitStatusSchema)` to create a new message.
+ */
+export const LimitStatusSchema: GenMessage<LimitStatus> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 3);
 
 /**
  * The state of the mirror, which is a continuous copy of the store.
@@ -165,7 +277,7 @@ export type MirrorStatus = Message<"chidori.v1.MirrorStatus"> & {
  * Use `create(MirrorStatusSchema)` to create a new message.
  */
 export const MirrorStatusSchema: GenMessage<MirrorStatus> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 2);
+  messageDesc(file_chidori_proto_v1_admin, 4);
 
 /**
  * @generated from message chidori.v1.ReloadRequest
@@ -178,7 +290,7 @@ export type ReloadRequest = Message<"chidori.v1.ReloadRequest"> & {
  * Use `create(ReloadRequestSchema)` to create a new message.
  */
 export const ReloadRequestSchema: GenMessage<ReloadRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 3);
+  messageDesc(file_chidori_proto_v1_admin, 5);
 
 /**
  * @generated from message chidori.v1.ReloadResponse
@@ -197,7 +309,7 @@ export type ReloadResponse = Message<"chidori.v1.ReloadResponse"> & {
  * Use `create(ReloadResponseSchema)` to create a new message.
  */
 export const ReloadResponseSchema: GenMessage<ReloadResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 4);
+  messageDesc(file_chidori_proto_v1_admin, 6);
 
 /**
  * @generated from message chidori.v1.ListLeasesRequest
@@ -210,7 +322,7 @@ export type ListLeasesRequest = Message<"chidori.v1.ListLeasesRequest"> & {
  * Use `create(ListLeasesRequestSchema)` to create a new message.
  */
 export const ListLeasesRequestSchema: GenMessage<ListLeasesRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 5);
+  messageDesc(file_chidori_proto_v1_admin, 7);
 
 /**
  * @generated from message chidori.v1.ListLeasesResponse
@@ -229,7 +341,7 @@ export type ListLeasesResponse = Message<"chidori.v1.ListLeasesResponse"> & {
  * Use `create(ListLeasesResponseSchema)` to create a new message.
  */
 export const ListLeasesResponseSchema: GenMessage<ListLeasesResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 6);
+  messageDesc(file_chidori_proto_v1_admin, 8);
 
 /**
  * @generated from message chidori.v1.RevokeLeaseRequest
@@ -248,7 +360,7 @@ export type RevokeLeaseRequest = Message<"chidori.v1.RevokeLeaseRequest"> & {
  * Use `create(RevokeLeaseRequestSchema)` to create a new message.
  */
 export const RevokeLeaseRequestSchema: GenMessage<RevokeLeaseRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 7);
+  messageDesc(file_chidori_proto_v1_admin, 9);
 
 /**
  * @generated from message chidori.v1.RevokeLeaseResponse
@@ -265,7 +377,7 @@ export type RevokeLeaseResponse = Message<"chidori.v1.RevokeLeaseResponse"> & {
  * Use `create(RevokeLeaseResponseSchema)` to create a new message.
  */
 export const RevokeLeaseResponseSchema: GenMessage<RevokeLeaseResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 8);
+  messageDesc(file_chidori_proto_v1_admin, 10);
 
 /**
  * @generated from message chidori.v1.BackupRequest
@@ -278,7 +390,7 @@ export type BackupRequest = Message<"chidori.v1.BackupRequest"> & {
  * Use `create(BackupRequestSchema)` to create a new message.
  */
 export const BackupRequestSchema: GenMessage<BackupRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 9);
+  messageDesc(file_chidori_proto_v1_admin, 11);
 
 /**
  * @generated from message chidori.v1.BackupResponse
@@ -304,7 +416,7 @@ export type BackupResponse = Message<"chidori.v1.BackupResponse"> & {
  * Use `create(BackupResponseSchema)` to create a new message.
  */
 export const BackupResponseSchema: GenMessage<BackupResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 10);
+  messageDesc(file_chidori_proto_v1_admin, 12);
 
 /**
  * @generated from message chidori.v1.CheckRequest
@@ -317,7 +429,7 @@ export type CheckRequest = Message<"chidori.v1.CheckRequest"> & {
  * Use `create(CheckRequestSchema)` to create a new message.
  */
 export const CheckRequestSchema: GenMessage<CheckRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 11);
+  messageDesc(file_chidori_proto_v1_admin, 13);
 
 /**
  * Each message reports either a problem or progress. The store is sound if the stream ends with no problem.
@@ -366,7 +478,7 @@ export type CheckResponse = Message<"chidori.v1.CheckResponse"> & {
  * Use `create(CheckResponseSchema)` to create a new message.
  */
 export const CheckResponseSchema: GenMessage<CheckResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 12);
+  messageDesc(file_chidori_proto_v1_admin, 14);
 
 /**
  * @generated from message chidori.v1.PruneRequest
@@ -408,7 +520,7 @@ export type PruneRequest = Message<"chidori.v1.PruneRequest"> & {
  * Use `create(PruneRequestSchema)` to create a new message.
  */
 export const PruneRequestSchema: GenMessage<PruneRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 13);
+  messageDesc(file_chidori_proto_v1_admin, 15);
 
 /**
  * @generated from message chidori.v1.PruneResponse
@@ -434,7 +546,7 @@ export type PruneResponse = Message<"chidori.v1.PruneResponse"> & {
  * Use `create(PruneResponseSchema)` to create a new message.
  */
 export const PruneResponseSchema: GenMessage<PruneResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 14);
+  messageDesc(file_chidori_proto_v1_admin, 16);
 
 /**
  * @generated from message chidori.v1.CompactRequest
@@ -447,7 +559,7 @@ export type CompactRequest = Message<"chidori.v1.CompactRequest"> & {
  * Use `create(CompactRequestSchema)` to create a new message.
  */
 export const CompactRequestSchema: GenMessage<CompactRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 15);
+  messageDesc(file_chidori_proto_v1_admin, 17);
 
 /**
  * @generated from message chidori.v1.CompactResponse
@@ -460,7 +572,7 @@ export type CompactResponse = Message<"chidori.v1.CompactResponse"> & {
  * Use `create(CompactResponseSchema)` to create a new message.
  */
 export const CompactResponseSchema: GenMessage<CompactResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 16);
+  messageDesc(file_chidori_proto_v1_admin, 18);
 
 /**
  * @generated from message chidori.v1.SendTraceRequest
@@ -486,7 +598,7 @@ export type SendTraceRequest = Message<"chidori.v1.SendTraceRequest"> & {
  * Use `create(SendTraceRequestSchema)` to create a new message.
  */
 export const SendTraceRequestSchema: GenMessage<SendTraceRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 17);
+  messageDesc(file_chidori_proto_v1_admin, 19);
 
 /**
  * @generated from message chidori.v1.SendTraceResponse
@@ -512,7 +624,7 @@ export type SendTraceResponse = Message<"chidori.v1.SendTraceResponse"> & {
  * Use `create(SendTraceResponseSchema)` to create a new message.
  */
 export const SendTraceResponseSchema: GenMessage<SendTraceResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 18);
+  messageDesc(file_chidori_proto_v1_admin, 20);
 
 /**
  * @generated from message chidori.v1.SandboxRequest
@@ -525,7 +637,7 @@ export type SandboxRequest = Message<"chidori.v1.SandboxRequest"> & {
  * Use `create(SandboxRequestSchema)` to create a new message.
  */
 export const SandboxRequestSchema: GenMessage<SandboxRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 19);
+  messageDesc(file_chidori_proto_v1_admin, 21);
 
 /**
  * @generated from message chidori.v1.SandboxResponse
@@ -551,7 +663,7 @@ export type SandboxResponse = Message<"chidori.v1.SandboxResponse"> & {
  * Use `create(SandboxResponseSchema)` to create a new message.
  */
 export const SandboxResponseSchema: GenMessage<SandboxResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 20);
+  messageDesc(file_chidori_proto_v1_admin, 22);
 
 /**
  * A named API token, without its secret.
@@ -586,7 +698,7 @@ export type Token = Message<"chidori.v1.Token"> & {
  * Use `create(TokenSchema)` to create a new message.
  */
 export const TokenSchema: GenMessage<Token> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 21);
+  messageDesc(file_chidori_proto_v1_admin, 23);
 
 /**
  * @generated from message chidori.v1.CreateTokenRequest
@@ -603,7 +715,7 @@ export type CreateTokenRequest = Message<"chidori.v1.CreateTokenRequest"> & {
  * Use `create(CreateTokenRequestSchema)` to create a new message.
  */
 export const CreateTokenRequestSchema: GenMessage<CreateTokenRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 22);
+  messageDesc(file_chidori_proto_v1_admin, 24);
 
 /**
  * @generated from message chidori.v1.CreateTokenResponse
@@ -622,7 +734,7 @@ export type CreateTokenResponse = Message<"chidori.v1.CreateTokenResponse"> & {
  * Use `create(CreateTokenResponseSchema)` to create a new message.
  */
 export const CreateTokenResponseSchema: GenMessage<CreateTokenResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 23);
+  messageDesc(file_chidori_proto_v1_admin, 25);
 
 /**
  * @generated from message chidori.v1.ListTokensRequest
@@ -635,7 +747,7 @@ export type ListTokensRequest = Message<"chidori.v1.ListTokensRequest"> & {
  * Use `create(ListTokensRequestSchema)` to create a new message.
  */
 export const ListTokensRequestSchema: GenMessage<ListTokensRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 24);
+  messageDesc(file_chidori_proto_v1_admin, 26);
 
 /**
  * @generated from message chidori.v1.ListTokensResponse
@@ -652,7 +764,7 @@ export type ListTokensResponse = Message<"chidori.v1.ListTokensResponse"> & {
  * Use `create(ListTokensResponseSchema)` to create a new message.
  */
 export const ListTokensResponseSchema: GenMessage<ListTokensResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 25);
+  messageDesc(file_chidori_proto_v1_admin, 27);
 
 /**
  * @generated from message chidori.v1.RevokeTokenRequest
@@ -671,7 +783,7 @@ export type RevokeTokenRequest = Message<"chidori.v1.RevokeTokenRequest"> & {
  * Use `create(RevokeTokenRequestSchema)` to create a new message.
  */
 export const RevokeTokenRequestSchema: GenMessage<RevokeTokenRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 26);
+  messageDesc(file_chidori_proto_v1_admin, 28);
 
 /**
  * @generated from message chidori.v1.RevokeTokenResponse
@@ -684,7 +796,7 @@ export type RevokeTokenResponse = Message<"chidori.v1.RevokeTokenResponse"> & {
  * Use `create(RevokeTokenResponseSchema)` to create a new message.
  */
 export const RevokeTokenResponseSchema: GenMessage<RevokeTokenResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 27);
+  messageDesc(file_chidori_proto_v1_admin, 29);
 
 /**
  * @generated from message chidori.v1.ListQueuesRequest
@@ -697,7 +809,7 @@ export type ListQueuesRequest = Message<"chidori.v1.ListQueuesRequest"> & {
  * Use `create(ListQueuesRequestSchema)` to create a new message.
  */
 export const ListQueuesRequestSchema: GenMessage<ListQueuesRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 28);
+  messageDesc(file_chidori_proto_v1_admin, 30);
 
 /**
  * @generated from message chidori.v1.ListQueuesResponse
@@ -716,7 +828,7 @@ export type ListQueuesResponse = Message<"chidori.v1.ListQueuesResponse"> & {
  * Use `create(ListQueuesResponseSchema)` to create a new message.
  */
 export const ListQueuesResponseSchema: GenMessage<ListQueuesResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 29);
+  messageDesc(file_chidori_proto_v1_admin, 31);
 
 /**
  * One queue, as it is at this moment.
@@ -784,7 +896,7 @@ export type Queue = Message<"chidori.v1.Queue"> & {
  * Use `create(QueueSchema)` to create a new message.
  */
 export const QueueSchema: GenMessage<Queue> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 30);
+  messageDesc(file_chidori_proto_v1_admin, 32);
 
 /**
  * A reader or an approver may call `Status` and `ListLeases`. Every other method needs an operator's token.

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/host_call.proto.
  */
 export const file_chidori_proto_v1_host_call: GenFile = /*@__PURE__*/
-  fileDesc("CiBjaGlkb3JpX3Byb3RvL3YxL2hvc3RfY2FsbC5wcm90bxIKY2hpZG9yaS52MSJWCg5TZXNzaW9uUmVxdWVzdBIqCghtZXNzYWdlcxgBIAMoCzIYLmNoaWRvcmkudjEuQWdlbnRNZXNzYWdlEhgKEG5leHRfZnJhbWVfYnl0ZXMYAiABKAQiPgoPU2Vzc2lvblJlc3BvbnNlEisKCG1lc3NhZ2VzGAEgAygLMhkuY2hpZG9yaS52MS5EYWVtb25NZXNzYWdlIt8CCgxBZ2VudE1lc3NhZ2USDgoGaGFuZGxlGAEgASgEEicKBG9wZW4YAiABKAsyFy5jaGlkb3JpLnYxLk9wZW5SZXF1ZXN0SAASIAoEY2FsbBgDIAEoCzIQLmNoaWRvcmkudjEuQ2FsbEgAEiwKCmNvbXBsZXRpb24YBCABKAsyFi5jaGlkb3JpLnYxLkNvbXBsZXRpb25IABIkCgZjYW5jZWwYBSABKAsyEi5jaGlkb3JpLnYxLkNhbmNlbEgAEiYKB2Jsb2NrZWQYBiABKAsyEy5jaGlkb3JpLnYxLkJsb2NrZWRIABIkCgZmaW5pc2gYByABKAsyEi5jaGlkb3JpLnYxLkZpbmlzaEgAEiYKB3JlbGVhc2UYCCABKAsyEy5jaGlkb3JpLnYxLlJlbGVhc2VIABIiCgV0YWtlbhgJIAEoCzIRLmNoaWRvcmkudjEuVGFrZW5IAEIGCgRib2R5IrsCCg1EYWVtb25NZXNzYWdlEg4KBmhhbmRsZRgBIAEoBBIqCgZvcGVuZWQYAiABKAsyGC5jaGlkb3JpLnYxLk9wZW5SZXNwb25zZUgAEiYKB3Byb2NlZWQYAyABKAsyEy5jaGlkb3JpLnYxLlByb2NlZWRIABImCgdvdXRjb21lGAQgASgLMhMuY2hpZG9yaS52MS5PdXRjb21lSAASJgoFZGVsdGEYBSABKAsyFS5jaGlkb3JpLnYxLkNhbGxEZWx0YUgAEiAKBGxpdmUYBiABKAsyEC5jaGlkb3JpLnYxLkxpdmVIABIkCgZjbG9zZWQYByABKAsyEi5jaGlkb3JpLnYxLkNsb3NlZEgAEiYKB3N0cmV0Y2gYCCABKAsyEy5jaGlkb3JpLnYxLlN0cmV0Y2hIAEIGCgRib2R5ImgKC09wZW5SZXF1ZXN0Eg0KBXRva2VuGAEgASgJEiYKCHJlY2VpdmVkGAIgAygLMhQuY2hpZG9yaS52MS5TZXFSYW5nZRIOCgZzY3JpcHQYAyABKAgSEgoKcmVhZF9haGVhZBgEIAEoCCKgAQoMT3BlblJlc3BvbnNlEg4KBnJ1bl9pZBgBIAEoCRINCgVpbnB1dBgCIAEoDBIMCgRzZWVkGAMgASgJEhQKDGxlYXNlX3R0bF9tcxgEIAEoDRIiCgZsaW1pdHMYBSABKAsyEi5jaGlkb3JpLnYxLkxpbWl0cxIUCgxzZW5kX3NvdXJjZXMYBiABKAgSEwoLZ2F0ZXdheV91cmwYByABKAkiQgoGTGltaXRzEhMKC3ZhbHVlX2J5dGVzGAEgASgNEg8KB25lc3RpbmcYAiABKA0SEgoKb3Blbl9jYWxscxgDIAEoDSKMAgoEQ2FsbBIOCgZudW1iZXIYASABKAQSDgoGcGFyZW50GAIgASgEEhAKCGZ1bmN0aW9uGAMgASgJEgwKBGFyZ3MYBCABKAwSCwoDa2V5GAUgASgJEhIKCmlkZW1wb3RlbnQYBiABKAgSDwoHc3RhcnRlZBgHIAEoCBIMCgRzaXRlGAggASgJEi4KB3NvdXJjZXMYCSADKAsyHS5jaGlkb3JpLnYxLkNhbGwuU291cmNlc0VudHJ5EhAKCGRlZmF1bHRzGAogASgMGkIKDFNvdXJjZXNFbnRyeRILCgNrZXkYASABKAkSIQoFdmFsdWUYAiABKAsyEi5jaGlkb3JpLnYxLlNvdXJjZToCOAEiaAoKQ29tcGxldGlvbhIOCgZudW1iZXIYASABKAQSDgoGcmVzdWx0GAIgASgMEiQKB2ZhaWx1cmUYAyABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSFAoMa2VlcHNfcmVzdWx0GAQgASgIIhgKBkNhbmNlbBIOCgZudW1iZXIYASABKAQiKQoHQmxvY2tlZBIQCghyZWNlaXZlZBgBIAEoBBIMCgRpZGxlGAIgASgIIlEKBkZpbmlzaBIOCgZvdXRwdXQYASABKAwSJAoHZmFpbHVyZRgCIAEoCzITLmNoaWRvcmkudjEuRmFpbHVyZRIRCgljYXVzZV9zZXEYAyABKAQiCQoHUmVsZWFzZSIyCgdQcm9jZWVkEg4KBm51bWJlchgBIAEoBBIXCg9pZGVtcG90ZW5jeV9rZXkYAiABKAkijwEKB091dGNvbWUSDgoGbnVtYmVyGAEgASgEEgsKA3NlcRgCIAEoBBIOCgZyZXN1bHQYAyABKAwSJAoHZmFpbHVyZRgEIAEoCzITLmNoaWRvcmkudjEuRmFpbHVyZRIUCgxhc19jb21wbGV0ZWQYBSABKAgSDQoFYXRfbXMYBiABKAQSDAoEc2VlZBgHIAEoCSI9CglDYWxsRGVsdGESDgoGbnVtYmVyGAEgASgEEiAKBWRlbHRhGAIgASgLMhEuY2hpZG9yaS52MS5EZWx0YSIWCgRMaXZlEg4KBnBhcmVudBgBIAEoBCJGCgdTdHJldGNoEhQKDGFmdGVyX251bWJlchgBIAEoBBIlCgdlbnRyaWVzGAIgAygLMhQuY2hpZG9yaS52MS5SZWNvcmRlZCJlCghSZWNvcmRlZBILCgNzZXEYASABKAQSEAoIZnVuY3Rpb24YAiABKAkSCwoDa2V5GAMgASgJEg4KBmRpZ2VzdBgEIAEoCRIOCgZyZXN1bHQYBSABKAwSDQoFYXRfbXMYBiABKAQiFgoFVGFrZW4SDQoFY291bnQYASABKA0inwEKBkNsb3NlZBIiCgZyZWFzb24YASABKA4yEi5jaGlkb3JpLnYxLlJlYXNvbhIPCgdtZXNzYWdlGAIgASgJEioKCmRpdmVyZ2VuY2UYAyABKAsyFi5jaGlkb3JpLnYxLkRpdmVyZ2VuY2USDgoGb3V0cHV0GAQgASgMEiQKB2ZhaWx1cmUYBSABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUiSgoLQ2FsbFJlcXVlc3QSDQoFdG9rZW4YASABKAkSHgoEY2FsbBgCIAEoCzIQLmNoaWRvcmkudjEuQ2FsbBIMCgRpZGxlGAMgASgIImgKDENhbGxSZXNwb25zZRImCgdwcm9jZWVkGAEgASgLMhMuY2hpZG9yaS52MS5Qcm9jZWVkSAASJgoHb3V0Y29tZRgCIAEoCzITLmNoaWRvcmkudjEuT3V0Y29tZUgAQggKBmFuc3dlciJMCg9Db21wbGV0ZVJlcXVlc3QSDQoFdG9rZW4YASABKAkSKgoKY29tcGxldGlvbhgCIAEoCzIWLmNoaWRvcmkudjEuQ29tcGxldGlvbiI4ChBDb21wbGV0ZVJlc3BvbnNlEiQKB291dGNvbWUYASABKAsyEy5jaGlkb3JpLnYxLk91dGNvbWUiIgoQSGVhcnRiZWF0UmVxdWVzdBIOCgZ0b2tlbnMYASADKAkiIQoRSGVhcnRiZWF0UmVzcG9uc2USDAoEbG9zdBgBIAMoCSJCCg1GaW5pc2hSZXF1ZXN0Eg0KBXRva2VuGAEgASgJEiIKBmZpbmlzaBgCIAEoCzISLmNoaWRvcmkudjEuRmluaXNoIhAKDkZpbmlzaFJlc3BvbnNlMpoDCghIb3N0Q2FsbBJGCgdTZXNzaW9uEhouY2hpZG9yaS52MS5TZXNzaW9uUmVxdWVzdBobLmNoaWRvcmkudjEuU2Vzc2lvblJlc3BvbnNlKAEwARI5CgRPcGVuEhcuY2hpZG9yaS52MS5PcGVuUmVxdWVzdBoYLmNoaWRvcmkudjEuT3BlblJlc3BvbnNlEjkKBENhbGwSFy5jaGlkb3JpLnYxLkNhbGxSZXF1ZXN0GhguY2hpZG9yaS52MS5DYWxsUmVzcG9uc2USRQoIQ29tcGxldGUSGy5jaGlkb3JpLnYxLkNvbXBsZXRlUmVxdWVzdBocLmNoaWRvcmkudjEuQ29tcGxldGVSZXNwb25zZRJICglIZWFydGJlYXQSHC5jaGlkb3JpLnYxLkhlYXJ0YmVhdFJlcXVlc3QaHS5jaGlkb3JpLnYxLkhlYXJ0YmVhdFJlc3BvbnNlEj8KBkZpbmlzaBIZLmNoaWRvcmkudjEuRmluaXNoUmVxdWVzdBoaLmNoaWRvcmkudjEuRmluaXNoUmVzcG9uc2ViBnByb3RvMw", [file_chidori_proto_v1_common]);
+  fileDesc("CiBjaGlkb3JpX3Byb3RvL3YxL2hvc3RfY2FsbC5wcm90bxIKY2hpZG9yaS52MSJWCg5TZXNzaW9uUmVxdWVzdBIqCghtZXNzYWdlcxgBIAMoCzIYLmNoaWRvcmkudjEuQWdlbnRNZXNzYWdlEhgKEG5leHRfZnJhbWVfYnl0ZXMYAiABKAQiPgoPU2Vzc2lvblJlc3BvbnNlEisKCG1lc3NhZ2VzGAEgAygLMhkuY2hpZG9yaS52MS5EYWVtb25NZXNzYWdlIt8CCgxBZ2VudE1lc3NhZ2USDgoGaGFuZGxlGAEgASgEEicKBG9wZW4YAiABKAsyFy5jaGlkb3JpLnYxLk9wZW5SZXF1ZXN0SAASIAoEY2FsbBgDIAEoCzIQLmNoaWRvcmkudjEuQ2FsbEgAEiwKCmNvbXBsZXRpb24YBCABKAsyFi5jaGlkb3JpLnYxLkNvbXBsZXRpb25IABIkCgZjYW5jZWwYBSABKAsyEi5jaGlkb3JpLnYxLkNhbmNlbEgAEiYKB2Jsb2NrZWQYBiABKAsyEy5jaGlkb3JpLnYxLkJsb2NrZWRIABIkCgZmaW5pc2gYByABKAsyEi5jaGlkb3JpLnYxLkZpbmlzaEgAEiYKB3JlbGVhc2UYCCABKAsyEy5jaGlkb3JpLnYxLlJlbGVhc2VIABIiCgV0YWtlbhgJIAEoCzIRLmNoaWRvcmkudjEuVGFrZW5IAEIGCgRib2R5IrsCCg1EYWVtb25NZXNzYWdlEg4KBmhhbmRsZRgBIAEoBBIqCgZvcGVuZWQYAiABKAsyGC5jaGlkb3JpLnYxLk9wZW5SZXNwb25zZUgAEiYKB3Byb2NlZWQYAyABKAsyEy5jaGlkb3JpLnYxLlByb2NlZWRIABImCgdvdXRjb21lGAQgASgLMhMuY2hpZG9yaS52MS5PdXRjb21lSAASJgoFZGVsdGEYBSABKAsyFS5jaGlkb3JpLnYxLkNhbGxEZWx0YUgAEiAKBGxpdmUYBiABKAsyEC5jaGlkb3JpLnYxLkxpdmVIABIkCgZjbG9zZWQYByABKAsyEi5jaGlkb3JpLnYxLkNsb3NlZEgAEiYKB3N0cmV0Y2gYCCABKAsyEy5jaGlkb3JpLnYxLlN0cmV0Y2hIAEIGCgRib2R5ImgKC09wZW5SZXF1ZXN0Eg0KBXRva2VuGAEgASgJEiYKCHJlY2VpdmVkGAIgAygLMhQuY2hpZG9yaS52MS5TZXFSYW5nZRIOCgZzY3JpcHQYAyABKAgSEgoKcmVhZF9haGVhZBgEIAEoCCKgAQoMT3BlblJlc3BvbnNlEg4KBnJ1bl9pZBgBIAEoCRINCgVpbnB1dBgCIAEoDBIMCgRzZWVkGAMgASgJEhQKDGxlYXNlX3R0bF9tcxgEIAEoDRIiCgZsaW1pdHMYBSABKAsyEi5jaGlkb3JpLnYxLkxpbWl0cxIUCgxzZW5kX3NvdXJjZXMYBiABKAgSEwoLZ2F0ZXdheV91cmwYByABKAkiQgoGTGltaXRzEhMKC3ZhbHVlX2J5dGVzGAEgASgNEg8KB25lc3RpbmcYAiABKA0SEgoKb3Blbl9jYWxscxgDIAEoDSK0AgoEQ2FsbBIOCgZudW1iZXIYASABKAQSDgoGcGFyZW50GAIgASgEEhAKCGZ1bmN0aW9uGAMgASgJEgwKBGFyZ3MYBCABKAwSCwoDa2V5GAUgASgJEhIKCmlkZW1wb3RlbnQYBiABKAgSDwoHc3RhcnRlZBgHIAEoCBIMCgRzaXRlGAggASgJEi4KB3NvdXJjZXMYCSADKAsyHS5jaGlkb3JpLnYxLkNhbGwuU291cmNlc0VudHJ5EhAKCGRlZmF1bHRzGAogASgMEiYKBXJldHJ5GBQgASgLMhcuY2hpZG9yaS52MS5SZXRyeVBvbGljeRpCCgxTb3VyY2VzRW50cnkSCwoDa2V5GAEgASgJEiEKBXZhbHVlGAIgASgLMhIuY2hpZG9yaS52MS5Tb3VyY2U6AjgBIsQBCgtSZXRyeVBvbGljeRIVCghhdHRlbXB0cxgBIAEoA0gAiAEBEhYKCWJhY2tvZmZfcxgCIAEoAUgBiAEBEhMKBmZhY3RvchgDIAEoAUgCiAEBEhoKDW1heF9iYWNrb2ZmX3MYBCABKAFIA4gBARINCgVjb2RlcxgFIAMoBRIOCgZlcnJvcnMYBiADKAlCCwoJX2F0dGVtcHRzQgwKCl9iYWNrb2ZmX3NCCQoHX2ZhY3RvckIQCg5fbWF4X2JhY2tvZmZfcyKMAQoKQ29tcGxldGlvbhIOCgZudW1iZXIYASABKAQSDgoGcmVzdWx0GAIgASgMEiQKB2ZhaWx1cmUYAyABKAsyEy5jaGlkb3JpLnYxLkZhaWx1cmUSFAoMa2VlcHNfcmVzdWx0GAQgASgIEg8KB2F0dGVtcHQYBSABKA0SEQoJcGVybWFuZW50GAYgASgIIhgKBkNhbmNlbBIOCgZudW1iZXIYASABKAQiKQoHQmxvY2tlZBIQCghyZWNlaXZlZBgBIAEoBBIMCgRpZGxlGAIgASgIIlEKBkZpbmlzaBIOCgZvdXRwdXQYASABKAwSJAoHZmFpbHVyZRgCIAEoCzITLmNoaWRvcmkudjEuRmFpbHVyZRIRCgljYXVzZV9zZXEYAyABKAQiCQoHUmVsZWFzZSJDCgdQcm9jZWVkEg4KBm51bWJlchgBIAEoBBIXCg9pZGVtcG90ZW5jeV9rZXkYAiABKAkSDwoHYXR0ZW1wdBgDIAEoDSKPAQoHT3V0Y29tZRIOCgZudW1iZXIYASABKAQSCwoDc2VxGAIgASgEEg4KBnJlc3VsdBgDIAEoDBIkCgdmYWlsdXJlGAQgASgLMhMuY2hpZG9yaS52MS5GYWlsdXJlEhQKDGFzX2NvbXBsZXRlZBgFIAEoCBINCgVhdF9tcxgGIAEoBBIMCgRzZWVkGAcgASgJIj0KCUNhbGxEZWx0YRIOCgZudW1iZXIYASABKAQSIAoFZGVsdGEYAiABKAsyES5jaGlkb3JpLnYxLkRlbHRhIhYKBExpdmUSDgoGcGFyZW50GAEgASgEIkYKB1N0cmV0Y2gSFAoMYWZ0ZXJfbnVtYmVyGAEgASgEEiUKB2VudHJpZXMYAiADKAsyFC5jaGlkb3JpLnYxLlJlY29yZGVkImUKCFJlY29yZGVkEgsKA3NlcRgBIAEoBBIQCghmdW5jdGlvbhgCIAEoCRILCgNrZXkYAyABKAkSDgoGZGlnZXN0GAQgASgJEg4KBnJlc3VsdBgFIAEoDBINCgVhdF9tcxgGIAEoBCIWCgVUYWtlbhINCgVjb3VudBgBIAEoDSKfAQoGQ2xvc2VkEiIKBnJlYXNvbhgBIAEoDjISLmNoaWRvcmkudjEuUmVhc29uEg8KB21lc3NhZ2UYAiABKAkSKgoKZGl2ZXJnZW5jZRgDIAEoCzIWLmNoaWRvcmkudjEuRGl2ZXJnZW5jZRIOCgZvdXRwdXQYBCABKAwSJAoHZmFpbHVyZRgFIAEoCzITLmNoaWRvcmkudjEuRmFpbHVyZSJKCgtDYWxsUmVxdWVzdBINCgV0b2tlbhgBIAEoCRIeCgRjYWxsGAIgASgLMhAuY2hpZG9yaS52MS5DYWxsEgwKBGlkbGUYAyABKAgiaAoMQ2FsbFJlc3BvbnNlEiYKB3Byb2NlZWQYASABKAsyEy5jaGlkb3JpLnYxLlByb2NlZWRIABImCgdvdXRjb21lGAIgASgLMhMuY2hpZG9yaS52MS5PdXRjb21lSABCCAoGYW5zd2VyIloKD0NvbXBsZXRlUmVxdWVzdBINCgV0b2tlbhgBIAEoCRIqCgpjb21wbGV0aW9uGAIgASgLMhYuY2hpZG9yaS52MS5Db21wbGV0aW9uEgwKBGlkbGUYAyABKAgiXgoQQ29tcGxldGVSZXNwb25zZRIkCgdvdXRjb21lGAEgASgLMhMuY2hpZG9yaS52MS5PdXRjb21lEiQKB3Byb2NlZWQYAiABKAsyEy5jaGlkb3JpLnYxLlByb2NlZWQiIgoQSGVhcnRiZWF0UmVxdWVzdBIOCgZ0b2tlbnMYASADKAkiIQoRSGVhcnRiZWF0UmVzcG9uc2USDAoEbG9zdBgBIAMoCSJCCg1GaW5pc2hSZXF1ZXN0Eg0KBXRva2VuGAEgASgJEiIKBmZpbmlzaBgCIAEoCzISLmNoaWRvcmkudjEuRmluaXNoIhAKDkZpbmlzaFJlc3BvbnNlMpoDCghIb3N0Q2FsbBJGCgdTZXNzaW9uEhouY2hpZG9yaS52MS5TZXNzaW9uUmVxdWVzdBobLmNoaWRvcmkudjEuU2Vzc2lvblJlc3BvbnNlKAEwARI5CgRPcGVuEhcuY2hpZG9yaS52MS5PcGVuUmVxdWVzdBoYLmNoaWRvcmkudjEuT3BlblJlc3BvbnNlEjkKBENhbGwSFy5jaGlkb3JpLnYxLkNhbGxSZXF1ZXN0GhguY2hpZG9yaS52MS5DYWxsUmVzcG9uc2USRQoIQ29tcGxldGUSGy5jaGlkb3JpLnYxLkNvbXBsZXRlUmVxdWVzdBocLmNoaWRvcmkudjEuQ29tcGxldGVSZXNwb25zZRJICglIZWFydGJlYXQSHC5jaGlkb3JpLnYxLkhlYXJ0YmVhdFJlcXVlc3QaHS5jaGlkb3JpLnYxLkhlYXJ0YmVhdFJlc3BvbnNlEj8KBkZpbmlzaBIZLmNoaWRvcmkudjEuRmluaXNoUmVxdWVzdBoaLmNoaWRvcmkudjEuRmluaXNoUmVzcG9uc2ViBnByb3RvMw", [file_chidori_proto_v1_common]);
 
 /**
  * A frame from the agent. Messages are batched into frames because gRPC's cost is per frame.
@@ -433,6 +433,14 @@ export type Call = Message<"chidori.v1.Call"> & {
    * @generated from field: bytes defaults = 10;
    */
   defaults: Uint8Array;
+
+  /**
+   * For `step`, `tool`, `http` and `exec`: the daemon makes further attempts if one fails. Optional. Replay does not
+   * compare it.
+   *
+   * @generated from field: chidori.v1.RetryPolicy retry = 20;
+   */
+  retry?: RetryPolicy | undefined;
 };
 
 /**
@@ -441,6 +449,62 @@ export type Call = Message<"chidori.v1.Call"> & {
  */
 export const CallSchema: GenMessage<Call> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_host_call, 7);
+
+/**
+ * When and how often the daemon tries a failed call again. docs/retries.md has the rules.
+ *
+ * @generated from message chidori.v1.RetryPolicy
+ */
+export type RetryPolicy = Message<"chidori.v1.RetryPolicy"> & {
+  /**
+   * The most attempts to make, counting the first. 5 by default.
+   *
+   * @generated from field: optional int64 attempts = 1;
+   */
+  attempts?: bigint | undefined;
+
+  /**
+   * How many seconds to wait after the first failure. 1 by default.
+   *
+   * @generated from field: optional double backoff_s = 2;
+   */
+  backoffS?: number | undefined;
+
+  /**
+   * Each wait is this many times as long as the one before. 2 by default.
+   *
+   * @generated from field: optional double factor = 3;
+   */
+  factor?: number | undefined;
+
+  /**
+   * The longest wait, in seconds. By default it is 100 times `backoff_s`.
+   *
+   * @generated from field: optional double max_backoff_s = 4;
+   */
+  maxBackoffS?: number | undefined;
+
+  /**
+   * The HTTP statuses or the exit codes to retry. If this or `errors` has any entry, nothing else is retried.
+   *
+   * @generated from field: repeated int32 codes = 5;
+   */
+  codes: number[];
+
+  /**
+   * The values of `Failure.type` to retry, such as `chidori.Timeout`.
+   *
+   * @generated from field: repeated string errors = 6;
+   */
+  errors: string[];
+};
+
+/**
+ * Describes the message chidori.v1.RetryPolicy.
+ * Use `create(RetryPolicySchema)` to create a new message.
+ */
+export const RetryPolicySchema: GenMessage<RetryPolicy> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_host_call, 8);
 
 /**
  * Reports how the function of a step or tool ended.
@@ -477,6 +541,21 @@ export type Completion = Message<"chidori.v1.Completion"> & {
    * @generated from field: bool keeps_result = 4;
    */
   keepsResult: boolean;
+
+  /**
+   * The `attempt` of the `Proceed` that this answers, so that a resent completion is not taken for that of a later
+   * attempt. Required if the call has `retry`.
+   *
+   * @generated from field: uint32 attempt = 5;
+   */
+  attempt: number;
+
+  /**
+   * Set if `failure` is not to be retried. An SDK uses this to choose errors by its own language's classes.
+   *
+   * @generated from field: bool permanent = 6;
+   */
+  permanent: boolean;
 };
 
 /**
@@ -484,7 +563,7 @@ export type Completion = Message<"chidori.v1.Completion"> & {
  * Use `create(CompletionSchema)` to create a new message.
  */
 export const CompletionSchema: GenMessage<Completion> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 8);
+  messageDesc(file_chidori_proto_v1_host_call, 9);
 
 /**
  * Says that the agent no longer wants a call. The cancellation is recorded, and the call still gets an outcome.
@@ -505,7 +584,7 @@ export type Cancel = Message<"chidori.v1.Cancel"> & {
  * Use `create(CancelSchema)` to create a new message.
  */
 export const CancelSchema: GenMessage<Cancel> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 9);
+  messageDesc(file_chidori_proto_v1_host_call, 10);
 
 /**
  * Says that the agent's code has been given every message received, and has nothing to run right now. During replay,
@@ -536,7 +615,7 @@ export type Blocked = Message<"chidori.v1.Blocked"> & {
  * Use `create(BlockedSchema)` to create a new message.
  */
 export const BlockedSchema: GenMessage<Blocked> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 10);
+  messageDesc(file_chidori_proto_v1_host_call, 11);
 
 /**
  * Ends the run, as completed or as failed.
@@ -571,7 +650,7 @@ export type Finish = Message<"chidori.v1.Finish"> & {
  * Use `create(FinishSchema)` to create a new message.
  */
 export const FinishSchema: GenMessage<Finish> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 11);
+  messageDesc(file_chidori_proto_v1_host_call, 12);
 
 /**
  * Gives up the lease, and leaves the run unfinished.
@@ -586,10 +665,10 @@ export type Release = Message<"chidori.v1.Release"> & {
  * Use `create(ReleaseSchema)` to create a new message.
  */
 export const ReleaseSchema: GenMessage<Release> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 12);
+  messageDesc(file_chidori_proto_v1_host_call, 13);
 
 /**
- * Tells the agent to run the function of a step or tool. Ignore it if the function has already started.
+ * Tells the agent to run the function of a step or tool. Ignore it if this attempt has already started.
  *
  * @generated from message chidori.v1.Proceed
  */
@@ -607,6 +686,14 @@ export type Proceed = Message<"chidori.v1.Proceed"> & {
    * @generated from field: string idempotency_key = 2;
    */
   idempotencyKey: string;
+
+  /**
+   * The number of the attempt, counting from 1. If a call has `retry`, a failed `Completion` may be followed by another
+   * `Proceed` in place of an outcome. An attempt that a crash interrupts is made again under the same number.
+   *
+   * @generated from field: uint32 attempt = 3;
+   */
+  attempt: number;
 };
 
 /**
@@ -614,7 +701,7 @@ export type Proceed = Message<"chidori.v1.Proceed"> & {
  * Use `create(ProceedSchema)` to create a new message.
  */
 export const ProceedSchema: GenMessage<Proceed> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 13);
+  messageDesc(file_chidori_proto_v1_host_call, 14);
 
 /**
  * How a call ended. Outcomes arrive in the order in which their calls ended, and replay depends on that order: give the
@@ -681,7 +768,7 @@ export type Outcome = Message<"chidori.v1.Outcome"> & {
  * Use `create(OutcomeSchema)` to create a new message.
  */
 export const OutcomeSchema: GenMessage<Outcome> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 14);
+  messageDesc(file_chidori_proto_v1_host_call, 15);
 
 /**
  * A piece of the streamed reply to a call that has no outcome yet.
@@ -707,7 +794,7 @@ export type CallDelta = Message<"chidori.v1.CallDelta"> & {
  * Use `create(CallDeltaSchema)` to create a new message.
  */
 export const CallDeltaSchema: GenMessage<CallDelta> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 15);
+  messageDesc(file_chidori_proto_v1_host_call, 16);
 
 /**
  * Says that replay is over for the calls under one parent. From now on, a step there may start without waiting for
@@ -729,7 +816,7 @@ export type Live = Message<"chidori.v1.Live"> & {
  * Use `create(LiveSchema)` to create a new message.
  */
 export const LiveSchema: GenMessage<Live> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 16);
+  messageDesc(file_chidori_proto_v1_host_call, 17);
 
 /**
  * A prefetch batch: the outcomes that replay will most likely give next, sent ahead so that the client need not ask for
@@ -762,7 +849,7 @@ export type Stretch = Message<"chidori.v1.Stretch"> & {
  * Use `create(StretchSchema)` to create a new message.
  */
 export const StretchSchema: GenMessage<Stretch> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 17);
+  messageDesc(file_chidori_proto_v1_host_call, 18);
 
 /**
  * One entry of a prefetch batch. A call equals it if the function, the key and the digest are all the same.
@@ -818,7 +905,7 @@ export type Recorded = Message<"chidori.v1.Recorded"> & {
  * Use `create(RecordedSchema)` to create a new message.
  */
 export const RecordedSchema: GenMessage<Recorded> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 18);
+  messageDesc(file_chidori_proto_v1_host_call, 19);
 
 /**
  * Reports that calls have taken entries from the prefetch batch. Send it before any message that comes after those
@@ -840,7 +927,7 @@ export type Taken = Message<"chidori.v1.Taken"> & {
  * Use `create(TakenSchema)` to create a new message.
  */
 export const TakenSchema: GenMessage<Taken> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 19);
+  messageDesc(file_chidori_proto_v1_host_call, 20);
 
 /**
  * The last message for a handle. The other runs on the stream are not affected.
@@ -889,7 +976,7 @@ export type Closed = Message<"chidori.v1.Closed"> & {
  * Use `create(ClosedSchema)` to create a new message.
  */
 export const ClosedSchema: GenMessage<Closed> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 20);
+  messageDesc(file_chidori_proto_v1_host_call, 21);
 
 /**
  * @generated from message chidori.v1.CallRequest
@@ -921,7 +1008,7 @@ export type CallRequest = Message<"chidori.v1.CallRequest"> & {
  * Use `create(CallRequestSchema)` to create a new message.
  */
 export const CallRequestSchema: GenMessage<CallRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 21);
+  messageDesc(file_chidori_proto_v1_host_call, 22);
 
 /**
  * @generated from message chidori.v1.CallResponse
@@ -954,7 +1041,7 @@ export type CallResponse = Message<"chidori.v1.CallResponse"> & {
  * Use `create(CallResponseSchema)` to create a new message.
  */
 export const CallResponseSchema: GenMessage<CallResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 22);
+  messageDesc(file_chidori_proto_v1_host_call, 23);
 
 /**
  * @generated from message chidori.v1.CompleteRequest
@@ -971,6 +1058,13 @@ export type CompleteRequest = Message<"chidori.v1.CompleteRequest"> & {
    * @generated from field: chidori.v1.Completion completion = 2;
    */
   completion?: Completion | undefined;
+
+  /**
+   * As in `CallRequest`. It lets the daemon stop the process during a long wait for the call's next attempt.
+   *
+   * @generated from field: bool idle = 3;
+   */
+  idle: boolean;
 };
 
 /**
@@ -978,7 +1072,7 @@ export type CompleteRequest = Message<"chidori.v1.CompleteRequest"> & {
  * Use `create(CompleteRequestSchema)` to create a new message.
  */
 export const CompleteRequestSchema: GenMessage<CompleteRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 23);
+  messageDesc(file_chidori_proto_v1_host_call, 24);
 
 /**
  * @generated from message chidori.v1.CompleteResponse
@@ -990,6 +1084,13 @@ export type CompleteResponse = Message<"chidori.v1.CompleteResponse"> & {
    * @generated from field: chidori.v1.Outcome outcome = 1;
    */
   outcome?: Outcome | undefined;
+
+  /**
+   * Set in place of `outcome` if the call is being retried. Run the function again, and then call `Complete` again.
+   *
+   * @generated from field: chidori.v1.Proceed proceed = 2;
+   */
+  proceed?: Proceed | undefined;
 };
 
 /**
@@ -997,7 +1098,7 @@ export type CompleteResponse = Message<"chidori.v1.CompleteResponse"> & {
  * Use `create(CompleteResponseSchema)` to create a new message.
  */
 export const CompleteResponseSchema: GenMessage<CompleteResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 24);
+  messageDesc(file_chidori_proto_v1_host_call, 25);
 
 /**
  * @generated from message chidori.v1.HeartbeatRequest
@@ -1016,7 +1117,7 @@ export type HeartbeatRequest = Message<"chidori.v1.HeartbeatRequest"> & {
  * Use `create(HeartbeatRequestSchema)` to create a new message.
  */
 export const HeartbeatRequestSchema: GenMessage<HeartbeatRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 25);
+  messageDesc(file_chidori_proto_v1_host_call, 26);
 
 /**
  * @generated from message chidori.v1.HeartbeatResponse
@@ -1035,7 +1136,7 @@ export type HeartbeatResponse = Message<"chidori.v1.HeartbeatResponse"> & {
  * Use `create(HeartbeatResponseSchema)` to create a new message.
  */
 export const HeartbeatResponseSchema: GenMessage<HeartbeatResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 26);
+  messageDesc(file_chidori_proto_v1_host_call, 27);
 
 /**
  * @generated from message chidori.v1.FinishRequest
@@ -1059,7 +1160,7 @@ export type FinishRequest = Message<"chidori.v1.FinishRequest"> & {
  * Use `create(FinishRequestSchema)` to create a new message.
  */
 export const FinishRequestSchema: GenMessage<FinishRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 27);
+  messageDesc(file_chidori_proto_v1_host_call, 28);
 
 /**
  * @generated from message chidori.v1.FinishResponse
@@ -1072,7 +1173,7 @@ export type FinishResponse = Message<"chidori.v1.FinishResponse"> & {
  * Use `create(FinishResponseSchema)` to create a new message.
  */
 export const FinishResponseSchema: GenMessage<FinishResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_host_call, 28);
+  messageDesc(file_chidori_proto_v1_host_call, 29);
 
 /**
  * An agent asks for every side effect here, and the daemon records it or answers it from the journal. The agent's only
