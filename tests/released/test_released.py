@@ -54,6 +54,7 @@ def test_its_store_reads_the_same_and_its_runs_go_on(release, box):
     (box.home / "store/data.mdb").write_bytes(lzma.decompress((release / "data.mdb.xz").read_bytes()))
     for command, printed in views_of(release):
         assert only(box.lines(*command), printed) == printed, command
+    assert "done" in [run["run_id"] for run in box.lines("ls", "--status", "completed", "--agent", "agent.py")]
     box.ctl("replay", "agent.py", "done")
     finish_the_waiting_run(box)
     box.ctl("fsck")

@@ -11,13 +11,13 @@ INPUT = b"null"
 ENTRY = SetAside(seqs=())  # an entry that is valid anywhere in a journal
 
 
-def state(number, run_id, *, epoch=0, finished=False, parent=0):
+def state(number, run_id, *, epoch=0, finished=False, parent=0, **fields):
     """Build a run's state from its stored form, which does not change between releases."""
     stored = {"id": run_id, "number": number, "agent": "agent", "seed": "seed", "input": digest(INPUT)}
     stored |= {"created_at_ms": 0, "updated_at_ms": 0, "epoch": epoch, "status": "completed" if finished else "pending"}
     if parent:
         stored["parent"] = {"kind": "agent", "run_id": "parent", "run_number": parent, "seq": 1}
-    return decode_state(orjson.dumps(stored))
+    return decode_state(orjson.dumps(stored | fields))
 
 
 def snapshot(number, run_id, **options):

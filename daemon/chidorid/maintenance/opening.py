@@ -1,4 +1,4 @@
-"""Opening the daemon's store, after the work that was left for its next start: a restore or a compaction."""
+"""Opening the daemon's store, after any restore, compaction or upgrade that was left for its next start."""
 
 import os
 import shutil
@@ -35,6 +35,10 @@ def open_store(home: Home, reserve: Reserve, *, is_mirrored: bool) -> LmdbStore:
     store = LmdbStore(home.store, reserve, logs_changes=is_mirrored)
     if not is_mirrored:
         store.discard_change_log()
+    if store.needs_migration():
+        log.info("upgrading the store; earlier releases will refuse it")
+        with systemd.busy("upgrading the store"):
+            store.migrate()
     return store
 
 

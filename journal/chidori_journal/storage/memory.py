@@ -10,6 +10,7 @@ from typing import BinaryIO, assert_never
 from chidori_journal.errors import Damaged, StoreUnavailable
 from chidori_journal.model.entries import Entry
 from chidori_journal.model.files import FileValue
+from chidori_journal.model.filters import RunFilter
 from chidori_journal.model.state import RunState
 from chidori_journal.model.values import digest
 from chidori_journal.storage import codec, references
@@ -162,6 +163,11 @@ class _Reader(StoreReader):
     def run_numbers(self, *, before: int, limit: int | None, unfinished: bool = False) -> list[int]:
         runs = self._cell.contents.runs
         numbers = (number for number, run in runs.items() if not (unfinished and run.snapshot.finished))
+        return sorted((number for number in numbers if number < before), reverse=True)[:limit]
+
+    def find_runs(self, run_filter: RunFilter, *, before: int, limit: int | None) -> list[int]:
+        runs = self._cell.contents.runs
+        numbers = (number for number, run in runs.items() if run_filter.matches(run.snapshot.state))
         return sorted((number for number in numbers if number < before), reverse=True)[:limit]
 
     def entries(self, run_number: int) -> Iterator[Entry]:

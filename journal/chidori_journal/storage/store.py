@@ -11,11 +11,11 @@ tests/journal/storage/test_contract.py checks every implementation against what 
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import BinaryIO, Protocol
 
-from chidori_journal.errors import Damaged, NotFound
+from chidori_journal.errors import NotFound
 from chidori_journal.model.entries import Entry
 from chidori_journal.model.filters import RunFilter
 from chidori_journal.model.state import RunState
@@ -67,16 +67,12 @@ class StoreReader(ABC):
     def run_numbers(self, *, before: int, limit: int | None, unfinished: bool = False) -> list[int]:
         """Return at most `limit` run numbers below `before`, newest first. `unfinished` leaves out finished runs."""
 
+    @abstractmethod
     def find_runs(self, run_filter: RunFilter, *, before: int, limit: int | None) -> list[int]:
-        """Return the numbers of at most `limit` matching runs below `before`, newest first."""
-        found = []
-        for number in self.run_numbers(before=before, limit=None):
-            with suppress(NotFound, Damaged):
-                if run_filter.matches(self.run_by_number(number)):
-                    found.append(number)
-            if len(found) == limit:
-                break
-        return found
+        """Return the numbers of at most `limit` matching runs below `before`, newest first.
+
+        A store that is meant for real use answers from an index, so the time does not grow with the runs that it skips.
+        """
 
     @abstractmethod
     def entries(self, run_number: int) -> Iterator[Entry]:

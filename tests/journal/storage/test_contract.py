@@ -7,6 +7,8 @@ import pytest
 from chidori_journal.errors import Damaged, NotFound
 from chidori_journal.model.entries import Cleared, FileChanged
 from chidori_journal.model.files import File, FileValue
+from chidori_journal.model.filters import RunFilter
+from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.values import digest
 from chidori_journal.storage import chunking
 from chidori_journal.storage.checking import check
@@ -18,11 +20,12 @@ from chidori_journal.storage.operations import (
     PutChunkedBlob,
     PutChunks,
     PutKeys,
+    Snapshot,
     Write,
     WriteRefused,
 )
 from chidori_journal.storage.pruning import Member
-from support.stores import ENTRY, create, snapshot
+from support.stores import ENTRY, INPUT, create, snapshot, state
 
 
 @pytest.fixture(params=["lmdb", "memory"])
@@ -66,6 +69,38 @@ def test_runs_are_found_by_id_number_prefix_parent_and_status(store):
     assert store.run_numbers(before=99, limit=None, unfinished=True) == [4, 3, 1]
     store.commit([Write(1, 1, 0, snapshot=snapshot(1, "ab", finished=True))])
     assert store.run_numbers(before=99, limit=None, unfinished=True) == [4, 3]
+
+
+def test_a_filter_finds_exactly_the_runs_that_match_as_they_change_and_are_deleted(store):
+    rng, states = random.Random(0), {}
+
+    def some_labels():
+        return {key: rng.choice("xy") for key in "ab" if rng.random() < 0.6}
+
+    def some_state(number):
+        fields = {"agent": "ab"[number % 2], "parent": 1 if number % 5 == 0 else 0, "created_at_ms": number ^ 7}
+        fields |= {"status": rng.choice(list(Status)), "updated_at_ms": number + rng.randrange(8, 600)}
+        states[number] = state(number, f"r{number}", labels=some_labels(), **fields)
+        return Snapshot.of(states[number])
+
+    numbers = sorted({1, 511, 512, 513, 1024, *rng.sample(range(1, 3000), 200)})
+    store.commit([Write(number, 1, 0, blobs=[INPUT], snapshot=some_state(number)) for number in numbers])
+    store.commit([Write(number, 1, 0, snapshot=some_state(number)) for number in rng.sample(numbers, 100)])
+    store.delete_runs([Member.of(states.pop(number)) for number in rng.sample(numbers, 50)])
+    for each in states.values():
+        store.check_indexes(each)
+    for _ in range(300):
+        run_filter = RunFilter(
+            labels=some_labels(),
+            agent=rng.choice(["", "", "a", "nobody"]),
+            statuses=frozenset(rng.sample(list(Status), rng.choice([0, 1, 4]))),
+            created_since_ms=rng.choice([0, rng.randrange(3000)]),
+            updated_before_ms=rng.choice([0, rng.randrange(3000)]),
+            with_children=rng.random() < 0.5,
+        )
+        before, limit = rng.choice([512, 513, 2**64 - 1, rng.randrange(3000)]), rng.choice([None, 3])
+        matching = [number for number, each in reversed(states.items()) if number < before and run_filter.matches(each)]
+        assert store.find_runs(run_filter, before=before, limit=limit) == matching[:limit]
 
 
 def test_entries_come_back_in_order_with_their_values(store):

@@ -9,11 +9,12 @@ import pytest
 
 from chidori_journal.errors import Damaged
 from chidori_journal.model.entries import Begin
+from chidori_journal.model.filters import RunFilter
 from chidori_journal.model.values import digest
 from chidori_journal.storage.lmdb.store import LmdbStore
 from chidori_journal.storage.lmdb.tables import Table
 from chidori_journal.storage.operations import Write
-from support.stores import ENTRY, create
+from support.stores import ENTRY, create, snapshot
 
 
 @pytest.fixture
@@ -62,3 +63,21 @@ def test_an_emptied_store_and_a_newer_format_are_refused(tmp_path):
     (tmp_path / "data.mdb").write_bytes(b"")
     with pytest.raises(Damaged, match="is empty"):
         LmdbStore(tmp_path)
+
+
+def test_a_damaged_index_hides_no_run_and_fails_no_commit(tmp_path):
+    store = LmdbStore(tmp_path)
+    store.commit([create(1, "a", labels={"k": "v"}), create(2, "b", labels={"k": "v"})])
+    store.close()
+    with lmdb.open(str(tmp_path), max_dbs=32, lib_version=0) as env:
+        bitmaps, terms = env.open_db(b"bitmaps"), env.open_db(b"terms")
+        with env.begin(write=True) as txn:
+            for key in list(txn.cursor(bitmaps).iternext(values=False)):
+                txn.put(key, b"garbage", db=bitmaps)
+            txn.put((2).to_bytes(8), b"garbage", db=terms)
+    store = LmdbStore(tmp_path)
+    assert store.inventory().damaged_rows.keys() == {"bitmaps", "terms"}
+    store.commit([Write(2, 1, 0, snapshot=snapshot(2, "b", labels={"k": "w"}))])
+    for value, numbers in (("v", [1]), ("w", [2])):
+        assert store.find_runs(RunFilter(labels={"k": value}), before=9, limit=None) == numbers
+    store.close()

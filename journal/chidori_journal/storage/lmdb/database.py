@@ -13,10 +13,11 @@ from chidori_journal.storage.disk import sync
 from chidori_journal.storage.lmdb.blobs import Blobs
 from chidori_journal.storage.lmdb.change_log import LmdbChangeLog
 from chidori_journal.storage.lmdb.environment import open_environment, why_commit_failed
+from chidori_journal.storage.lmdb.run_index import RunIndex
 from chidori_journal.storage.lmdb.tables import Tables, Transaction
 from chidori_journal.storage.reserve import Reserve
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _HEADROOM_BYTES = 128 * 1024
 
@@ -29,6 +30,7 @@ class Database:
         self.env = open_environment(folder)
         self.tables = Tables(self.env, tracks_changes=logs_changes)
         self.blobs = Blobs(self.tables.blobs)
+        self.index = RunIndex(self.tables)
         self.store_id = self._check_format()
         self.change_log = LmdbChangeLog(self.env, self.tables)
         self._reserve = reserve

@@ -7,9 +7,11 @@ from itertools import islice
 from chidori_journal.errors import Damaged
 from chidori_journal.model.entries import Entry
 from chidori_journal.model.files import FileValue
+from chidori_journal.model.filters import RunFilter
 from chidori_journal.model.state import RunState
 from chidori_journal.storage import codec, references
 from chidori_journal.storage.codec import Form, number_key
+from chidori_journal.storage.lmdb import migration
 from chidori_journal.storage.lmdb.database import Database
 from chidori_journal.storage.lmdb.tables import Transaction, entry_key
 from chidori_journal.storage.operations import KeyValueTable
@@ -25,6 +27,7 @@ class LmdbReader(StoreReader):
     def __init__(self, database: Database, txn: "Transaction | None" = None) -> None:
         self._tables = database.tables
         self._blobs = database.blobs
+        self._index = database.index
         self._read: Callable[[], AbstractContextManager[Transaction]] = (
             database.env.begin if txn is None else lambda: nullcontext(txn)
         )
@@ -66,6 +69,10 @@ class LmdbReader(StoreReader):
         table = self._tables.unfinished if unfinished else self._tables.runs
         with self._read() as txn:
             return [int.from_bytes(key) for key in islice(table.keys_before(txn, number_key(before)), limit)]
+
+    def find_runs(self, run_filter: RunFilter, *, before: int, limit: int | None) -> list[int]:
+        with self._read() as txn:
+            return list(islice(self._index.find(txn, run_filter, before), limit))
 
     def entries(self, run_number: int) -> Iterator[Entry]:
         with self._read() as txn:
@@ -125,6 +132,8 @@ class LmdbReader(StoreReader):
             self._tables.epochs.require(txn, key)
             if self._tables.unfinished.has(txn, key) == state.is_finished:
                 raise Damaged("the index of unfinished runs is wrong")
+            if not migration.is_due(self._tables, txn):
+                self._index.check(txn, state)
 
     def _has_run(self, txn: Transaction, number: int) -> bool:
         # A run that has only one of the two rows is damaged, not deleted.

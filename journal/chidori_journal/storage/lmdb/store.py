@@ -13,7 +13,7 @@ from chidori_journal.model.entries import Entry, Streamed
 from chidori_journal.model.files import FileValue
 from chidori_journal.storage import codec
 from chidori_journal.storage.codec import Form, number_key
-from chidori_journal.storage.lmdb import change_log, garbage
+from chidori_journal.storage.lmdb import change_log, garbage, migration
 from chidori_journal.storage.lmdb.database import Database
 from chidori_journal.storage.lmdb.reader import LmdbReader
 from chidori_journal.storage.lmdb.tables import Transaction, entry_key
@@ -108,6 +108,16 @@ class LmdbStore(LmdbReader, Store):
 
     # What follows is not part of `Store`. It serves the mirror, restores and compaction, which work on LMDB's files.
 
+    def needs_migration(self) -> bool:
+        """Return whether an earlier release wrote the store. If so, `migrate` it before finding or changing runs."""
+        with self._read() as txn:
+            return migration.is_due(self._tables, txn)
+
+    def migrate(self) -> None:
+        """Bring the store up to the present format. If this is interrupted, the next call finishes it."""
+        while self.needs_migration():
+            migration.step(self._database)
+
     @property
     def change_log(self) -> ChangeLog:
         return self._database.change_log
@@ -200,6 +210,7 @@ class LmdbStore(LmdbReader, Store):
         self._tables.runs.put(txn, number, snapshot.data)
         self._tables.epochs.put(txn, number, number_key(snapshot.epoch))
         self._tables.unfinished.put_or_delete(txn, number, None if snapshot.finished else b"")
+        self._index.put(txn, snapshot.state)
 
     def _delete_runs(self, members: Collection[Member], leave_tombstones: bool) -> None:
         tables, ids = self._tables, {member.id.encode() for member in members}
@@ -219,6 +230,7 @@ class LmdbStore(LmdbReader, Store):
                         txn, _TOMBSTONE + number + number_key(decode_state(data).identity.created_at_ms), b""
                     )
                 tables.numbers.delete(txn, member.id.encode())
+                self._index.remove(txn, member.number)
                 for table in tables.keyed_by_run:
                     for key in list(table.keys(txn, number)):
                         table.delete(txn, key)

@@ -118,6 +118,8 @@ class Tables:
         self.children = open_table("children")  # the parent's number, the child's number -> the child's id
         self.bases = open_table("bases")  # a fork's number -> its origin's number, its own first position
         self.blobs = open_table("blobs")  # see `Blobs`
+        self.terms = open_table("terms")  # see `RunIndex`
+        self.bitmaps = open_table("bitmaps")  # see `RunIndex`
         for name in get_args(KeyValueTable):
             open_table(name)
         # The tables whose keys begin with a run's number.
