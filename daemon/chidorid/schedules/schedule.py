@@ -96,7 +96,7 @@ class Schedule:
     async def _act(self) -> float:
         """Do the next thing that is due, and return the seconds until there may be another."""
         state, ticks = self.state, self._ticks
-        if state.starting_tick_ms and not state.paused:
+        if state.starting_tick_ms:
             await self._start(state.starting_tick_ms)
             return 0
         previous = self._store.run(state.last_run_id) if state.last_run_id else None
