@@ -40,7 +40,7 @@ def keep_deltas(run: Run, record: Record, deltas: bytes) -> None:
 
 def warn(run: Run, message: str) -> None:
     """Give the run a warning, unless it has this one already or a great many."""
-    message, known = run.vault.conceal_text(message), run.ledger.warnings
+    message, known = run.vault.blank_in_host_names(run.vault.conceal_text(message)), run.ledger.warnings
     if message not in known and len(known) < _MAX_WARNINGS:
         run.journal.append(Warned(message))
 
