@@ -9,7 +9,7 @@ import grpc
 import pytest
 from google.protobuf.message_factory import GetMessageClass
 
-from chidori_proto.v1 import admin_pb2, branch_pb2, history_pb2, runs_pb2
+from chidori_proto.v1 import admin_pb2, branch_pb2, history_pb2, runs_pb2, schedules_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.common_pb2 import Terms
 from chidori_proto.v1.host_call_pb2_grpc import HostCallStub
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 
 METHODS = [
     method
-    for module in (pb, runs_pb2, history_pb2, branch_pb2, admin_pb2)
+    for module in (pb, runs_pb2, history_pb2, branch_pb2, schedules_pb2, admin_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
     if method.name != "Check"  # It has no fields, and takes a process.

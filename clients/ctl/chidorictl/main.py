@@ -16,7 +16,7 @@ from chidori_client import errors
 from chidori_client.tooling import Daemon, error_from_rpc
 from chidorictl.commands.admin import daemon, doctor, leases, policy, store, tokens
 from chidorictl.commands.inspecting import changes, files, history, page, reading, recordings
-from chidorictl.commands.running import branching, dev, forking, replaying, starting, steering
+from chidorictl.commands.running import branching, dev, forking, replaying, schedules, starting, steering
 from chidorictl.exits import Exit, UsageError
 from chidorictl.views.output import say
 
@@ -50,6 +50,7 @@ for module in (
         app.command(command.__name__.strip("_").replace("_", "-"))(command)
 app.add_typer(daemon.app, name="daemon")
 app.add_typer(policy.app, name="policy")
+app.add_typer(schedules.app, name="schedule")
 app.add_typer(tokens.app, name="token")
 
 

@@ -13,6 +13,7 @@ from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidori_proto.v1.branch_pb2_grpc import BranchStub
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
+from chidori_proto.v1.schedules_pb2_grpc import SchedulesStub
 
 _RECONNECT_S = 20
 
@@ -27,6 +28,7 @@ class Remote:
         self.runs = RunsStub(self._channel)
         self.branches = BranchStub(self._channel)
         self.admin = AdminStub(self._channel)
+        self.schedules = SchedulesStub(self._channel)
         self.history = HistoryStub(self._channel)
 
     def get(self, run_id: str) -> runs_pb2.GetResponse:

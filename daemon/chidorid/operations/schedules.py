@@ -34,7 +34,7 @@ class ScheduledRuns:
         return (await self._starting.start(Principal("operator"), self._decode(request))).run
 
     async def cancel(self, run_id: str) -> None:
-        await self._steering.cancel(Principal("operator"), run_id, force=False)
+        await self._steering.cancel(Principal("operator"), run_id)
 
 
 class ScheduleOperations(Operations):

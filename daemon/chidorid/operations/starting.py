@@ -122,6 +122,14 @@ class StartingOperations(Operations):
             self._environments.remember(run.state, new.options.env)
             return pb.StartResponse(run=await self._views.once_committed(run), created=existing is None, token=token)
 
+    @operation(OPERATORS)
+    async def check(self, caller: Principal, new: NewRun) -> str:
+        """Raise unless this run could be started, and return its agent's name. Nothing is started."""
+        start = self._validated(caller, new)
+        self._starts.check(start, None)
+        self._require_runnable(start)
+        return start.agent
+
     @operation(WORKERS, needs_writable_store=True)
     async def acquire(self, caller: Principal, run_id: str, process: CallerProcess, *, lax: bool) -> str:
         """Lease an unfinished run to the caller's process, and return the lease's token."""
@@ -220,12 +228,15 @@ class StartingOperations(Operations):
             env={name: env[name] for name in env_names if name in env},
         )
 
-    def _create(self, start: Start) -> Run:
+    def _require_runnable(self, start: Start) -> None:
         self._checks.require_model_available(start.model, start.caller_variables)
         if start.placement.launch and start.source:
             self._checks.require_runnable(start.source, start.placement.launch)
         if start.placement.launched:
             self._checks.require_policy_allowed(start.permissions.policy)
+
+    def _create(self, start: Start) -> Run:
+        self._require_runnable(start)
         run = self._starts.create(start)
         log.info("run started", run=run.id, agent=start.agent)
         return run

@@ -127,8 +127,9 @@ class Vault:
         blank = self.concealer().replacer.replace
         if any(blank(text) != text for text in (f"{key}={value}".encode() for key, value in labels.items())):
             raise Invalid("a label holds a secret, and labels are stored and shown in the clear; use an id instead")
+
     def blank_in_host_names(self, text: str) -> str:
-        """Blank each secret whose capitals were lost, as they are in a host name. No placeholder could restore those."""
+        """Blank each secret whose capitals were lost, as they are in a host name. No placeholder could restore it."""
         secrets = (*self._names, *self._withheld.values())
         return Rewriter.blanking([each.lower() for each in secrets if each != each.lower()]).text(text)
 

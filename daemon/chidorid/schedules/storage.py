@@ -31,4 +31,6 @@ class StoredSchedules:
         await self._committer.commit(PutKeys([("schedules", key, value) for key, value in rows.items()]))
 
     async def remove(self, name: str) -> None:
-        await self._committer.commit(PutKeys([("schedules", row + name.encode(), None) for row in (_SCHEDULE, _REQUEST)]))
+        await self._committer.commit(
+            PutKeys([("schedules", row + name.encode(), None) for row in (_SCHEDULE, _REQUEST)])
+        )

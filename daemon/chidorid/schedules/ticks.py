@@ -29,7 +29,7 @@ class Ticks:
         try:
             self._zone = ZoneInfo(time_zone)
         except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise Invalid(f"there is no time zone {time_zone[:80]!r}; give an IANA name, such as Europe/Paris") from None
+            raise Invalid(f"there is no time zone {time_zone[:80]!r}; give a name such as Europe/Paris") from None
         if len(cron) > _MAX_CHARACTERS:
             raise Invalid(f"the cron expression is over the limit of {_MAX_CHARACTERS} characters")
         self._cron = _SHORTHANDS.get(cron.strip(), cron)

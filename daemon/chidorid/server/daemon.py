@@ -60,6 +60,7 @@ async def _start(home: Home, parts: Parts) -> None:
     parts.reserve.refill()
     is_restored = parts.store.get_key("notes", offline.RESTORED) is not None
     await core.recovery.recover_all(is_restored=is_restored)
+    await parts.scheduler.load(is_restored=is_restored)
     if is_restored:
         core.tables.put("notes", offline.RESTORED, None)
         parts.committer.flush()
@@ -77,6 +78,7 @@ async def _start(home: Home, parts: Parts) -> None:
 async def _stop(home: Home, parts: Parts) -> None:
     core = parts.core
     await parts.grpc.report_stopping()
+    await parts.scheduler.stop()
     await core.supervisor.drain()
     Announcement.withdraw(home.path)
     await parts.grpc.stop()

@@ -12,12 +12,14 @@ from chidori_journal.storage.reserve import Reserve
 from chidori_journal.storage.store import Store
 from chidori_journal.storage.writer import Writer
 from chidorid import systemd
+from chidorid.api.grpc import decoding
 from chidorid.api.grpc.admin import AdminService
 from chidorid.api.grpc.authorization import Authorization
 from chidorid.api.grpc.branch import BranchService
 from chidorid.api.grpc.history import HistoryService
 from chidorid.api.grpc.host_call import HostCallService
 from chidorid.api.grpc.runs import RunsService
+from chidorid.api.grpc.schedules import SchedulesService
 from chidorid.api.grpc.server import GrpcServer
 from chidorid.api.listener import HttpListener, Servers
 from chidorid.config import Config
@@ -42,6 +44,7 @@ from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
 from chidorid.operations.maintenance import MaintenanceOperations
 from chidorid.operations.recordings import RecordingOperations
+from chidorid.operations.schedules import ScheduledRuns, ScheduleOperations
 from chidorid.operations.selection import RunSelection
 from chidorid.operations.starting import StartingOperations
 from chidorid.operations.steering import SteeringOperations
@@ -56,6 +59,8 @@ from chidorid.providers.registry import Providers
 from chidorid.redaction import daemon_secrets
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
+from chidorid.schedules.scheduler import Scheduler
+from chidorid.schedules.storage import StoredSchedules
 from chidorid.scheduling.verifier import Verifier
 from chidorid.server.core import Core, build_core
 from chidorid.server.reloading import Reloader, withhold_secrets
@@ -84,6 +89,7 @@ class Parts:
     committer: Committer
     providers: Providers
     core: Core
+    scheduler: Scheduler
     pruner: Pruner
     mirror: Mirror | None
     observers: list[Observer]
@@ -233,6 +239,8 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         effects=effects,
         settings=settings,
     )
+    scheduler = Scheduler(StoredSchedules(store, committer), store, ScheduledRuns(starting, steering, decoding.new_run))
+    schedules = ScheduleOperations(guard, scheduler, starting, environments, decoding.new_run)
     workers = WorkerOperations(guard, core.workers, core.holders, core.lifecycle)
     admin = AdminOperations(
         guard,
@@ -258,6 +266,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         RunsService(tokens, starting, steering, inspecting, history, recordings, workers),
         BranchService(tokens, branches, host_calls),
         HistoryService(tokens, history, files),
+        SchedulesService(tokens, schedules),
         AdminService(tokens, admin, maintenance, TokenOperations(guard, tokens)),
     )
 
@@ -275,6 +284,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         committer=committer,
         providers=providers,
         core=core,
+        scheduler=scheduler,
         pruner=pruner,
         mirror=mirror,
         observers=observers,

@@ -12,7 +12,7 @@ from chidori_journal.storage.state_codec import encode_state
 
 # The daemon's small tables. Deleting a run also deletes the rows of `memory` and `spans` whose keys begin with its
 # number, and the rows of `names` whose value is its id.
-KeyValueTable = Literal["tokens", "memory", "names", "spans", "notes"]
+KeyValueTable = Literal["tokens", "memory", "names", "spans", "notes", "schedules"]
 
 
 @dataclass(frozen=True, slots=True)

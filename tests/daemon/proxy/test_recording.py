@@ -248,7 +248,7 @@ def test_no_secret_is_stored_even_if_it_is_compressed(box, web):
 
 def test_a_secret_in_a_host_name_is_refused_and_not_stored(box, web):
     key = box.env["SHOP_KEY"] = "4eC39HqLyjWDarjtT1zdp7dc"
-    start(box, web, 'print(send(f"http://{os.getenv(\'SHOP_KEY\')}.shop.invalid/")[:3])', "--env", "SHOP_KEY")
+    start(box, web, "print(send(f\"http://{os.getenv('SHOP_KEY')}.shop.invalid/\")[:3])", "--env", "SHOP_KEY")
     ended = box.json("wait", "r")
     assert ended["output"] == "400\n" and "its host name holds a secret" in str(ended["warnings"])
     assert key.lower() not in f"{ended} {box.lines('trace', 'r')} {box.log()}".lower()

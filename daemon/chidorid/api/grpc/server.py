@@ -6,16 +6,24 @@ from grpc_reflection.v1alpha import reflection
 
 from chidori_journal.errors import Invalid
 from chidori_proto.discovery import is_loopback
-from chidori_proto.v1 import admin_pb2_grpc, branch_pb2_grpc, history_pb2_grpc, host_call_pb2_grpc, runs_pb2_grpc
+from chidori_proto.v1 import (
+    admin_pb2_grpc,
+    branch_pb2_grpc,
+    history_pb2_grpc,
+    host_call_pb2_grpc,
+    runs_pb2_grpc,
+    schedules_pb2_grpc,
+)
 from chidorid.api.grpc.admin import AdminService
 from chidorid.api.grpc.authorization import Authorization
 from chidorid.api.grpc.branch import BranchService
 from chidorid.api.grpc.history import HistoryService
 from chidorid.api.grpc.host_call import HostCallService
 from chidorid.api.grpc.runs import RunsService
+from chidorid.api.grpc.schedules import SchedulesService
 from chidorid.config import Config, TcpConfig
 
-_SERVICES = tuple(f"chidori.v1.{name}" for name in ("HostCall", "Branch", "Runs", "History", "Admin"))
+_SERVICES = tuple(f"chidori.v1.{name}" for name in ("HostCall", "Branch", "Runs", "History", "Schedules", "Admin"))
 _LARGEST_UPLOAD_BYTES = 64 * 2**20
 _SOURCE_AND_SLACK_BYTES = 80 * 2**20
 
@@ -37,12 +45,14 @@ class GrpcServer:
         runs: RunsService,
         branch: BranchService,
         history: HistoryService,
+        schedules: SchedulesService,
         admin: AdminService,
     ) -> None:
         host_call_pb2_grpc.add_HostCallServicer_to_server(host_call, self._server)
         runs_pb2_grpc.add_RunsServicer_to_server(runs, self._server)
         branch_pb2_grpc.add_BranchServicer_to_server(branch, self._server)
         history_pb2_grpc.add_HistoryServicer_to_server(history, self._server)
+        schedules_pb2_grpc.add_SchedulesServicer_to_server(schedules, self._server)
         admin_pb2_grpc.add_AdminServicer_to_server(admin, self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection([*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)

@@ -96,7 +96,7 @@ class ProxyRequests:
     async def _route(self, requester: Requester, token: str, text: str, request: web.BaseRequest) -> web.StreamResponse:
         url = addresses.for_policy(addresses.parse(text))
         if requester.run.vault.blank_in_host_names(url.host) != url.host:
-            raise Invalid("its host name holds a secret, which would be stored; send the secret in a header or the path")
+            raise Invalid("its host name holds a secret, which would be stored; send it in a header or the path")
         is_agent = isinstance(requester, AgentRequests)
         if is_agent and addresses.is_loopback(url.host) and url.port == self._gateway_port:
             return await self._gateway.handle(request)

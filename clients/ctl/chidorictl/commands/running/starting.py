@@ -76,10 +76,7 @@ def run(
     run_policy: Terms,
 ) -> Exit:
     """Run an agent. Prints the run's id, then its output."""
-    if bool(file) == bool(agent) or (agent and env) or (version and not agent):
-        raise UsageError(
-            "give either an agent's FILE, or --agent NAME; --version goes with the latter, --env with the former"
-        )
+    require_file_or_agent(file, agent, version, env)
     request = start_request(file, input, model, env, workspace, include or [], stdin=stdin)
     request.id, request.agent, request.version = run_id, agent, version
     request.real_clock = real_clock
@@ -134,6 +131,13 @@ def _start(request: pb.StartRequest, run_policy: Terms, *, detach: bool, json: b
     elif started.run.launched and started.run.terms.isolate and not started.run.isolation:
         say("this run is not isolated: there is no sandbox here; `chidorictl doctor` says why")
     return announce_and_follow(started.run, is_new=started.created, detach=detach, json=json)
+
+
+def require_file_or_agent(file: Path | None, agent: str, version: str, env: list[str] | None) -> None:
+    if bool(file) == bool(agent) or (agent and env) or (version and not agent):
+        raise UsageError(
+            "give either an agent's FILE, or --agent NAME; --version goes with the latter, --env with the former"
+        )
 
 
 def start_request(
