@@ -33,6 +33,14 @@ class Busy(ChidoriError):
     """A queue takes no more runs for now, or no more of this key."""
 
 
+class NoReply(ChidoriError):
+    """A run will not reply to an ask, because it has finished or has continued without replying."""
+
+
+class TimedOut(ChidoriError):
+    """What the caller waited for did not happen within the time that it gave."""
+
+
 class SourceChanged(ChidoriError):
     """The agent's source differs from the one that the run was recorded with."""
 

@@ -48,13 +48,15 @@ ARGS = {
     "mcp.call": {"name": "a", "args": {}},
     "wait_signal": {"names": ["a"], "timeout": 5, "sender": ""},
     "poll_signal": {"names": ["a"]},
+    "reply": {"to": "ask-" + "0" * 24, "value": 1},
+    "wait_run": {"id": "a", "timeout": 1},
     "branch": {"variants": [{"label": "a", "source": "x.py", "input": {}}], "concurrency": 1},
     "call_agent": {"source": "x.py", "input": {}, "tools": ["t"], "workspace": "a"},
     "actors.send": {"actor": "parent", "name": "a", "payload": 1},
     "actors.join": {"actor": "a", "timeout": 1},
 }
 DENY_HTTP = Terms(profile="trusted", policy={"name": "p", "content": b'[[rule]]\ntarget = "http"\ndecision = "deny"'})
-WAITING = ("Call", "Complete", "FanOut", "Serve", "Watch")
+WAITING = ("Call", "Complete", "FanOut", "Serve", "Watch", "Ask")
 UNDECODABLE = "DecodeError"  # gRPC itself refuses what is no message, and logs it.
 FAULTS = (grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN, grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DATA_LOSS)
 

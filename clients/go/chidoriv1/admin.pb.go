@@ -1341,7 +1341,7 @@ type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Up to 64 letters, digits, `.`, `_`, `@` and `-`, starting with a letter or digit. Required.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// `operator`, `approver`, `worker` or `reader`. Required.
+	// `operator`, `backend`, `approver`, `worker` or `reader`. Required.
 	Role string `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`
 	// When the token was created. The daemon fills this in, and ignores it in a request.
 	CreatedAtMs   uint64 `protobuf:"varint,3,opt,name=created_at_ms,json=createdAtMs,proto3" json:"created_at_ms,omitempty"`

@@ -76,6 +76,10 @@ const (
 	Reason_REASON_FORBIDDEN Reason = 14
 	// The run's queue is full, or rejects runs of a key that is at a limit. No run was created. RESOURCE_EXHAUSTED.
 	Reason_REASON_BUSY Reason = 20
+	// The run will not reply to an ask: it has finished, or has continued without replying. FAILED_PRECONDITION.
+	Reason_REASON_NO_REPLY Reason = 30
+	// The request's own timeout has passed. DEADLINE_EXCEEDED.
+	Reason_REASON_TIMED_OUT Reason = 31
 )
 
 // Enum value maps for Reason.
@@ -97,6 +101,8 @@ var (
 		13: "REASON_UNAUTHENTICATED",
 		14: "REASON_FORBIDDEN",
 		20: "REASON_BUSY",
+		30: "REASON_NO_REPLY",
+		31: "REASON_TIMED_OUT",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":     0,
@@ -115,6 +121,8 @@ var (
 		"REASON_UNAUTHENTICATED": 13,
 		"REASON_FORBIDDEN":       14,
 		"REASON_BUSY":            20,
+		"REASON_NO_REPLY":        30,
+		"REASON_TIMED_OUT":       31,
 	}
 )
 
@@ -205,7 +213,8 @@ type Failure struct {
 	// `chidori.InvalidCall`, `chidori.InvalidValue`, `chidori.ProviderError`, `chidori.ReplyError`, `chidori.Timeout`,
 	// `chidori.Cancelled`, `chidori.Rejected`, `chidori.Denied`, `chidori.Crashed`, `chidori.FileNotFound`,
 	// `chidori.FileError`, `chidori.RangeExceeded`, `chidori.HttpError`, `chidori.LimitExceeded`, `chidori.Stranded`,
-	// `chidori.TemplateError`, `chidori.ToolError`, `chidori.Exit` and `chidori.InternalError` (a bug in the daemon).
+	// `chidori.TemplateError`, `chidori.ToolError`, `chidori.NotFound`, `chidori.Exit` and `chidori.InternalError` (a
+	// bug in the daemon).
 	Type string `protobuf:"bytes,2,opt,name=type,proto3" json:"type,omitempty"`
 	// A JSON value from which an SDK can rebuild the error. Optional. It is dropped if it is invalid or over 1 MiB.
 	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
@@ -1028,7 +1037,7 @@ const file_chidori_proto_v1_common_proto_rawDesc = "" +
 	"\x04hint\x18\t \x01(\tR\x04hint\"/\n" +
 	"\x05Delta\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text*\xea\x02\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text*\x95\x03\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eREASON_INVALID\x10\x01\x12\x14\n" +
@@ -1046,7 +1055,9 @@ const file_chidori_proto_v1_common_proto_rawDesc = "" +
 	"\x0fREASON_FINISHED\x10\f\x12\x1a\n" +
 	"\x16REASON_UNAUTHENTICATED\x10\r\x12\x14\n" +
 	"\x10REASON_FORBIDDEN\x10\x0e\x12\x0f\n" +
-	"\vREASON_BUSY\x10\x14*O\n" +
+	"\vREASON_BUSY\x10\x14\x12\x13\n" +
+	"\x0fREASON_NO_REPLY\x10\x1e\x12\x14\n" +
+	"\x10REASON_TIMED_OUT\x10\x1f*O\n" +
 	"\bFileKind\x12\x19\n" +
 	"\x15FILE_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eFILE_KIND_LINK\x10\x01\x12\x14\n" +

@@ -32,7 +32,7 @@ const (
 	Status_STATUS_PENDING Status = 1
 	// A process holds the run's lease, and is at work.
 	Status_STATUS_RUNNING Status = 2
-	// The run is waiting only for a timer.
+	// The run is waiting only for a timer, or for the end of another run.
 	Status_STATUS_SLEEPING Status = 3
 	// The run is waiting for a person or for a signal.
 	Status_STATUS_PAUSED Status = 4
@@ -750,6 +750,7 @@ type Wait struct {
 	// - `timer`: the deadline. A call that will be retried has such a wait too.
 	// - `limit`: room under the limit of a provider, a model or a host. `target` names that setting.
 	// - `children`: the end of child runs.
+	// - `run`: the end of the run that `wait_run` names.
 	// - `turn`: the end of other calls, whose cost must be known before the budget can admit this one.
 	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The question, or else a description of the wait.
@@ -1146,6 +1147,15 @@ type StartRequest struct {
 	HostFolder *HostFolder `protobuf:"bytes,18,opt,name=host_folder,json=hostFolder,proto3" json:"host_folder,omitempty"`
 	// With `launch`, give the run's Python and Node processes the real clock in place of the recorded one.
 	RealClock bool `protobuf:"varint,30,opt,name=real_clock,json=realClock,proto3" json:"real_clock,omitempty"`
+	// A signal that is stored together with the new run, so that there is never one without the other. If a run of this
+	// agent has the id already, it gets the signal, whatever its input. This needs `id`, and a role that may signal. The
+	// signal's `run_id` is ignored.
+	//
+	// Types that are valid to be assigned to FirstMessage:
+	//
+	//	*StartRequest_Signal
+	//	*StartRequest_Ask
+	FirstMessage isStartRequest_FirstMessage `protobuf_oneof:"first_message"`
 	// Labels by which a `RunFilter` finds the run. Its children and forks inherit them. A run has up to 32. A key has up
 	// to 63 ASCII letters, digits, `.`, `_`, `-` and `/`, and starts with a letter or digit. A value has 1 to 256
 	// characters, with no control character and no secret. They are ignored if the run exists.
@@ -1345,6 +1355,31 @@ func (x *StartRequest) GetRealClock() bool {
 	return false
 }
 
+func (x *StartRequest) GetFirstMessage() isStartRequest_FirstMessage {
+	if x != nil {
+		return x.FirstMessage
+	}
+	return nil
+}
+
+func (x *StartRequest) GetSignal() *SignalRequest {
+	if x != nil {
+		if x, ok := x.FirstMessage.(*StartRequest_Signal); ok {
+			return x.Signal
+		}
+	}
+	return nil
+}
+
+func (x *StartRequest) GetAsk() *AskRequest {
+	if x != nil {
+		if x, ok := x.FirstMessage.(*StartRequest_Ask); ok {
+			return x.Ask
+		}
+	}
+	return nil
+}
+
 func (x *StartRequest) GetLabels() map[string]string {
 	if x != nil {
 		return x.Labels
@@ -1352,15 +1387,34 @@ func (x *StartRequest) GetLabels() map[string]string {
 	return nil
 }
 
+type isStartRequest_FirstMessage interface {
+	isStartRequest_FirstMessage()
+}
+
+type StartRequest_Signal struct {
+	Signal *SignalRequest `protobuf:"bytes,50,opt,name=signal,proto3,oneof"`
+}
+
+type StartRequest_Ask struct {
+	// It needs a key. `Start` does not wait for the reply: repeat the request in `Ask` for that.
+	Ask *AskRequest `protobuf:"bytes,51,opt,name=ask,proto3,oneof"`
+}
+
+func (*StartRequest_Signal) isStartRequest_FirstMessage() {}
+
+func (*StartRequest_Ask) isStartRequest_FirstMessage() {}
+
 type StartResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Run   *Run                   `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
 	// False if the run already existed.
 	Created bool `protobuf:"varint,2,opt,name=created,proto3" json:"created,omitempty"`
 	// The lease token, if `attach` was set and the run is unfinished; otherwise empty.
-	Token         string `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Token string `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
+	// True if the request had a signal whose key had been used before, so that the signal was dropped.
+	DuplicateSignal bool `protobuf:"varint,50,opt,name=duplicate_signal,json=duplicateSignal,proto3" json:"duplicate_signal,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *StartResponse) Reset() {
@@ -1412,6 +1466,13 @@ func (x *StartResponse) GetToken() string {
 		return x.Token
 	}
 	return ""
+}
+
+func (x *StartResponse) GetDuplicateSignal() bool {
+	if x != nil {
+		return x.DuplicateSignal
+	}
+	return false
 }
 
 type AcquireRequest struct {
@@ -2763,8 +2824,8 @@ type ApproveRequest struct {
 	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Also approve the other calls with the same target in this run's family, now and later. Ignored with `deny`.
 	Always bool `protobuf:"varint,5,opt,name=always,proto3" json:"always,omitempty"`
-	// The name to record as the person who decided, cut to 256 characters. If empty, it is "the operator". It is ignored
-	// with a named token, whose own name is recorded.
+	// The name to record as the person who decided, cut to 256 characters. If empty, it is "the operator". A named token's
+	// own name is recorded instead, except that a back end's is recorded beside this one, as `ada (via shop)`.
 	By string `protobuf:"bytes,6,opt,name=by,proto3" json:"by,omitempty"`
 	// The wait's `occurrence`. 0 means 1, so that a repeated message can never end a later wait with the same seq.
 	Occurrence    uint32 `protobuf:"varint,7,opt,name=occurrence,proto3" json:"occurrence,omitempty"`
@@ -4519,6 +4580,159 @@ func (x *SignalResponse) GetDuplicate() bool {
 	return false
 }
 
+type AskRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The run's id. Required.
+	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// As in `SignalRequest`.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// A JSON value.
+	Payload []byte `protobuf:"bytes,3,opt,name=payload,proto3" json:"payload,omitempty"`
+	// An idempotency key, of up to 256 characters. A later ask of this run with the same key sends nothing, and gets the
+	// reply to the first. If empty, the reply cannot be asked for again.
+	Key string `protobuf:"bytes,4,opt,name=key,proto3" json:"key,omitempty"`
+	// As in `SignalRequest`.
+	Sender string `protobuf:"bytes,5,opt,name=sender,proto3" json:"sender,omitempty"`
+	// How long to wait for the reply, or 0 for no limit. The signal stays with the run after a timeout.
+	TimeoutMs     uint64 `protobuf:"varint,6,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AskRequest) Reset() {
+	*x = AskRequest{}
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AskRequest) ProtoMessage() {}
+
+func (x *AskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AskRequest.ProtoReflect.Descriptor instead.
+func (*AskRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{55}
+}
+
+func (x *AskRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *AskRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AskRequest) GetPayload() []byte {
+	if x != nil {
+		return x.Payload
+	}
+	return nil
+}
+
+func (x *AskRequest) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *AskRequest) GetSender() string {
+	if x != nil {
+		return x.Sender
+	}
+	return ""
+}
+
+func (x *AskRequest) GetTimeoutMs() uint64 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
+}
+
+type AskResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Run   *Run                   `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
+	// A JSON value.
+	Reply []byte `protobuf:"bytes,2,opt,name=reply,proto3" json:"reply,omitempty"`
+	// True if the key had been used before, so that this request sent nothing.
+	Duplicate     bool `protobuf:"varint,3,opt,name=duplicate,proto3" json:"duplicate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AskResponse) Reset() {
+	*x = AskResponse{}
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AskResponse) ProtoMessage() {}
+
+func (x *AskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AskResponse.ProtoReflect.Descriptor instead.
+func (*AskResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{56}
+}
+
+func (x *AskResponse) GetRun() *Run {
+	if x != nil {
+		return x.Run
+	}
+	return nil
+}
+
+func (x *AskResponse) GetReply() []byte {
+	if x != nil {
+		return x.Reply
+	}
+	return nil
+}
+
+func (x *AskResponse) GetDuplicate() bool {
+	if x != nil {
+		return x.Duplicate
+	}
+	return false
+}
+
 // The first message describes the worker. Of later messages, only `room` is read.
 type ServeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4537,7 +4751,7 @@ type ServeRequest struct {
 
 func (x *ServeRequest) Reset() {
 	*x = ServeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4549,7 +4763,7 @@ func (x *ServeRequest) String() string {
 func (*ServeRequest) ProtoMessage() {}
 
 func (x *ServeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4562,7 +4776,7 @@ func (x *ServeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeRequest.ProtoReflect.Descriptor instead.
 func (*ServeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{55}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ServeRequest) GetAgents() []string {
@@ -4608,7 +4822,7 @@ type ServeResponse struct {
 
 func (x *ServeResponse) Reset() {
 	*x = ServeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[56]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4620,7 +4834,7 @@ func (x *ServeResponse) String() string {
 func (*ServeResponse) ProtoMessage() {}
 
 func (x *ServeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[56]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4633,7 +4847,7 @@ func (x *ServeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeResponse.ProtoReflect.Descriptor instead.
 func (*ServeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{56}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ServeResponse) GetRunId() string {
@@ -4759,7 +4973,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12%\n" +
 	"\x0eworking_folder\x18\x03 \x01(\tR\rworkingFolder\x12\x16\n" +
-	"\x06python\x18\x04 \x01(\tR\x06python\"\xb2\a\n" +
+	"\x06python\x18\x04 \x01(\tR\x06python\"\xa4\b\n" +
 	"\fStartRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x14\n" +
@@ -4787,18 +5001,22 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\vhost_folder\x18\x12 \x01(\v2\x16.chidori.v1.HostFolderR\n" +
 	"hostFolder\x12\x1d\n" +
 	"\n" +
-	"real_clock\x18\x1e \x01(\bR\trealClock\x12<\n" +
+	"real_clock\x18\x1e \x01(\bR\trealClock\x123\n" +
+	"\x06signal\x182 \x01(\v2\x19.chidori.v1.SignalRequestH\x00R\x06signal\x12*\n" +
+	"\x03ask\x183 \x01(\v2\x16.chidori.v1.AskRequestH\x00R\x03ask\x12<\n" +
 	"\x06labels\x18< \x03(\v2$.chidori.v1.StartRequest.LabelsEntryR\x06labels\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"b\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x0f\n" +
+	"\rfirst_message\"\x8d\x01\n" +
 	"\rStartResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x18\n" +
 	"\acreated\x18\x02 \x01(\bR\acreated\x12\x14\n" +
-	"\x05token\x18\x03 \x01(\tR\x05token\"\x90\x01\n" +
+	"\x05token\x18\x03 \x01(\tR\x05token\x12)\n" +
+	"\x10duplicate_signal\x182 \x01(\bR\x0fduplicateSignal\"\x90\x01\n" +
 	"\x0eAcquireRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12'\n" +
 	"\x05owner\x18\x02 \x01(\v2\x11.chidori.v1.OwnerR\x05owner\x12\x16\n" +
@@ -5062,7 +5280,20 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x06sender\x18\x05 \x01(\tR\x06sender\"Q\n" +
 	"\x0eSignalResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x1c\n" +
-	"\tduplicate\x18\x02 \x01(\bR\tduplicate\"}\n" +
+	"\tduplicate\x18\x02 \x01(\bR\tduplicate\"\x9a\x01\n" +
+	"\n" +
+	"AskRequest\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
+	"\apayload\x18\x03 \x01(\fR\apayload\x12\x10\n" +
+	"\x03key\x18\x04 \x01(\tR\x03key\x12\x16\n" +
+	"\x06sender\x18\x05 \x01(\tR\x06sender\x12\x1d\n" +
+	"\n" +
+	"timeout_ms\x18\x06 \x01(\x04R\ttimeoutMs\"d\n" +
+	"\vAskResponse\x12!\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x14\n" +
+	"\x05reply\x18\x02 \x01(\fR\x05reply\x12\x1c\n" +
+	"\tduplicate\x18\x03 \x01(\bR\tduplicate\"}\n" +
 	"\fServeRequest\x12\x16\n" +
 	"\x06agents\x18\x01 \x03(\tR\x06agents\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12'\n" +
@@ -5082,8 +5313,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x0fSTATUS_DIVERGED\x10\x06\x12\x14\n" +
 	"\x10STATUS_COMPLETED\x10\a\x12\x11\n" +
 	"\rSTATUS_FAILED\x10\b\x12\x14\n" +
-	"\x10STATUS_CANCELLED\x10\t2\xf4\n" +
-	"\n" +
+	"\x10STATUS_CANCELLED\x10\t2\xac\v\n" +
 	"\x04Runs\x12<\n" +
 	"\x05Start\x12\x18.chidori.v1.StartRequest\x1a\x19.chidori.v1.StartResponse\x12B\n" +
 	"\aAcquire\x12\x1a.chidori.v1.AcquireRequest\x1a\x1b.chidori.v1.AcquireResponse\x126\n" +
@@ -5095,7 +5325,8 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x06Answer\x12\x19.chidori.v1.AnswerRequest\x1a\x1a.chidori.v1.AnswerResponse\x12B\n" +
 	"\aResolve\x12\x1a.chidori.v1.ResolveRequest\x1a\x1b.chidori.v1.ResolveResponse\x12B\n" +
 	"\aApprove\x12\x1a.chidori.v1.ApproveRequest\x1a\x1b.chidori.v1.ApproveResponse\x12?\n" +
-	"\x06Signal\x12\x19.chidori.v1.SignalRequest\x1a\x1a.chidori.v1.SignalResponse\x12@\n" +
+	"\x06Signal\x12\x19.chidori.v1.SignalRequest\x1a\x1a.chidori.v1.SignalResponse\x126\n" +
+	"\x03Ask\x12\x16.chidori.v1.AskRequest\x1a\x17.chidori.v1.AskResponse\x12@\n" +
 	"\x05Serve\x12\x18.chidori.v1.ServeRequest\x1a\x19.chidori.v1.ServeResponse(\x010\x01\x12?\n" +
 	"\x06Cancel\x12\x19.chidori.v1.CancelRequest\x1a\x1a.chidori.v1.CancelResponse\x12<\n" +
 	"\x05Pause\x12\x18.chidori.v1.PauseRequest\x1a\x19.chidori.v1.PauseResponse\x12K\n" +
@@ -5122,7 +5353,7 @@ func file_chidori_proto_v1_runs_proto_rawDescGZIP() []byte {
 }
 
 var file_chidori_proto_v1_runs_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 71)
+var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 73)
 var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(Status)(0),                 // 0: chidori.v1.Status
 	(*Run)(nil),                 // 1: chidori.v1.Run
@@ -5180,29 +5411,31 @@ var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(*CheckPolicyResponse)(nil), // 53: chidori.v1.CheckPolicyResponse
 	(*SignalRequest)(nil),       // 54: chidori.v1.SignalRequest
 	(*SignalResponse)(nil),      // 55: chidori.v1.SignalResponse
-	(*ServeRequest)(nil),        // 56: chidori.v1.ServeRequest
-	(*ServeResponse)(nil),       // 57: chidori.v1.ServeResponse
-	nil,                         // 58: chidori.v1.Run.LabelsEntry
-	nil,                         // 59: chidori.v1.StartRequest.EnvEntry
-	nil,                         // 60: chidori.v1.StartRequest.LabelsEntry
-	nil,                         // 61: chidori.v1.RunFilter.LabelsEntry
-	nil,                         // 62: chidori.v1.ResumeRequest.EnvEntry
-	nil,                         // 63: chidori.v1.UploadRequest.EnvEntry
-	nil,                         // 64: chidori.v1.StatsResponse.RunsEntry
-	nil,                         // 65: chidori.v1.ForkRequest.EnvEntry
-	nil,                         // 66: chidori.v1.ReplayRequest.EnvEntry
-	nil,                         // 67: chidori.v1.ReplayResponse.MarksEntry
-	nil,                         // 68: chidori.v1.ExportRequest.EnvEntry
-	nil,                         // 69: chidori.v1.ExportRequest.GitPathsEntry
-	nil,                         // 70: chidori.v1.ImportResponse.SourceEntry
-	nil,                         // 71: chidori.v1.ImportResponse.ChildSourceEntry
-	(*Failure)(nil),             // 72: chidori.v1.Failure
-	(*Divergence)(nil),          // 73: chidori.v1.Divergence
-	(*Terms)(nil),               // 74: chidori.v1.Terms
-	(*TokenUsage)(nil),          // 75: chidori.v1.TokenUsage
-	(*Source)(nil),              // 76: chidori.v1.Source
-	(*File)(nil),                // 77: chidori.v1.File
-	(*HostFolder)(nil),          // 78: chidori.v1.HostFolder
+	(*AskRequest)(nil),          // 56: chidori.v1.AskRequest
+	(*AskResponse)(nil),         // 57: chidori.v1.AskResponse
+	(*ServeRequest)(nil),        // 58: chidori.v1.ServeRequest
+	(*ServeResponse)(nil),       // 59: chidori.v1.ServeResponse
+	nil,                         // 60: chidori.v1.Run.LabelsEntry
+	nil,                         // 61: chidori.v1.StartRequest.EnvEntry
+	nil,                         // 62: chidori.v1.StartRequest.LabelsEntry
+	nil,                         // 63: chidori.v1.RunFilter.LabelsEntry
+	nil,                         // 64: chidori.v1.ResumeRequest.EnvEntry
+	nil,                         // 65: chidori.v1.UploadRequest.EnvEntry
+	nil,                         // 66: chidori.v1.StatsResponse.RunsEntry
+	nil,                         // 67: chidori.v1.ForkRequest.EnvEntry
+	nil,                         // 68: chidori.v1.ReplayRequest.EnvEntry
+	nil,                         // 69: chidori.v1.ReplayResponse.MarksEntry
+	nil,                         // 70: chidori.v1.ExportRequest.EnvEntry
+	nil,                         // 71: chidori.v1.ExportRequest.GitPathsEntry
+	nil,                         // 72: chidori.v1.ImportResponse.SourceEntry
+	nil,                         // 73: chidori.v1.ImportResponse.ChildSourceEntry
+	(*Failure)(nil),             // 74: chidori.v1.Failure
+	(*Divergence)(nil),          // 75: chidori.v1.Divergence
+	(*Terms)(nil),               // 76: chidori.v1.Terms
+	(*TokenUsage)(nil),          // 77: chidori.v1.TokenUsage
+	(*Source)(nil),              // 78: chidori.v1.Source
+	(*File)(nil),                // 79: chidori.v1.File
+	(*HostFolder)(nil),          // 80: chidori.v1.HostFolder
 }
 var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	0,  // 0: chidori.v1.Run.status:type_name -> chidori.v1.Status
@@ -5210,117 +5443,122 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	8,  // 2: chidori.v1.Run.owner:type_name -> chidori.v1.Owner
 	5,  // 3: chidori.v1.Run.spend:type_name -> chidori.v1.Spend
 	6,  // 4: chidori.v1.Run.waits:type_name -> chidori.v1.Wait
-	72, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
-	73, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
+	74, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
+	75, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
 	4,  // 7: chidori.v1.Run.parent:type_name -> chidori.v1.Parent
 	3,  // 8: chidori.v1.Run.origin:type_name -> chidori.v1.Origin
-	74, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
+	76, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
 	2,  // 10: chidori.v1.Run.rerun:type_name -> chidori.v1.Rerun
-	58, // 11: chidori.v1.Run.labels:type_name -> chidori.v1.Run.LabelsEntry
-	75, // 12: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
-	76, // 13: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
+	60, // 11: chidori.v1.Run.labels:type_name -> chidori.v1.Run.LabelsEntry
+	77, // 12: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
+	78, // 13: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
 	7,  // 14: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
-	59, // 15: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
+	61, // 15: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
 	8,  // 16: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
-	77, // 17: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
-	74, // 18: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
-	78, // 19: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
-	60, // 20: chidori.v1.StartRequest.labels:type_name -> chidori.v1.StartRequest.LabelsEntry
-	1,  // 21: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
-	8,  // 22: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
-	1,  // 23: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
-	20, // 24: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
-	19, // 25: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
-	16, // 26: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
-	15, // 27: chidori.v1.GetResponse.changed_files:type_name -> chidori.v1.ChangedFiles
-	61, // 28: chidori.v1.RunFilter.labels:type_name -> chidori.v1.RunFilter.LabelsEntry
-	0,  // 29: chidori.v1.RunFilter.statuses:type_name -> chidori.v1.Status
-	0,  // 30: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
-	21, // 31: chidori.v1.ListRequest.filter:type_name -> chidori.v1.RunFilter
-	1,  // 32: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
-	76, // 33: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
-	62, // 34: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
-	74, // 35: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 36: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
-	1,  // 37: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
-	1,  // 38: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
-	1,  // 39: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
-	1,  // 40: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
-	1,  // 41: chidori.v1.PauseResponse.run:type_name -> chidori.v1.Run
-	63, // 42: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
-	21, // 43: chidori.v1.StatsRequest.filter:type_name -> chidori.v1.RunFilter
-	64, // 44: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
-	5,  // 45: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
-	76, // 46: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
-	7,  // 47: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
-	65, // 48: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
-	74, // 49: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 50: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
-	76, // 51: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
-	7,  // 52: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
-	66, // 53: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
-	78, // 54: chidori.v1.ReplayRequest.host_folder:type_name -> chidori.v1.HostFolder
-	77, // 55: chidori.v1.ReplayRequest.workspace:type_name -> chidori.v1.File
-	73, // 56: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
-	67, // 57: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
-	68, // 58: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
-	69, // 59: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
-	46, // 60: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
-	49, // 61: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
-	46, // 62: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
-	1,  // 63: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
-	70, // 64: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
-	71, // 65: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
-	74, // 66: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 67: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
-	8,  // 68: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
-	9,  // 69: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
-	11, // 70: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
-	13, // 71: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
-	17, // 72: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
-	22, // 73: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
-	24, // 74: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
-	26, // 75: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
-	28, // 76: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
-	30, // 77: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
-	54, // 78: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
-	56, // 79: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
-	32, // 80: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
-	34, // 81: chidori.v1.Runs.Pause:input_type -> chidori.v1.PauseRequest
-	36, // 82: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
-	40, // 83: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
-	38, // 84: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
-	42, // 85: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
-	44, // 86: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
-	47, // 87: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
-	50, // 88: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
-	52, // 89: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
-	10, // 90: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
-	12, // 91: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
-	14, // 92: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
-	18, // 93: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
-	23, // 94: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
-	25, // 95: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
-	27, // 96: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
-	29, // 97: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
-	31, // 98: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
-	55, // 99: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
-	57, // 100: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
-	33, // 101: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
-	35, // 102: chidori.v1.Runs.Pause:output_type -> chidori.v1.PauseResponse
-	37, // 103: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
-	41, // 104: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
-	39, // 105: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
-	43, // 106: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
-	45, // 107: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
-	48, // 108: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
-	51, // 109: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
-	53, // 110: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
-	90, // [90:111] is the sub-list for method output_type
-	69, // [69:90] is the sub-list for method input_type
-	69, // [69:69] is the sub-list for extension type_name
-	69, // [69:69] is the sub-list for extension extendee
-	0,  // [0:69] is the sub-list for field type_name
+	79, // 17: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
+	76, // 18: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
+	80, // 19: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
+	54, // 20: chidori.v1.StartRequest.signal:type_name -> chidori.v1.SignalRequest
+	56, // 21: chidori.v1.StartRequest.ask:type_name -> chidori.v1.AskRequest
+	62, // 22: chidori.v1.StartRequest.labels:type_name -> chidori.v1.StartRequest.LabelsEntry
+	1,  // 23: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
+	8,  // 24: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
+	1,  // 25: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
+	20, // 26: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
+	19, // 27: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
+	16, // 28: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
+	15, // 29: chidori.v1.GetResponse.changed_files:type_name -> chidori.v1.ChangedFiles
+	63, // 30: chidori.v1.RunFilter.labels:type_name -> chidori.v1.RunFilter.LabelsEntry
+	0,  // 31: chidori.v1.RunFilter.statuses:type_name -> chidori.v1.Status
+	0,  // 32: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
+	21, // 33: chidori.v1.ListRequest.filter:type_name -> chidori.v1.RunFilter
+	1,  // 34: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
+	78, // 35: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
+	64, // 36: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
+	76, // 37: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 38: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
+	1,  // 39: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
+	1,  // 40: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
+	1,  // 41: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
+	1,  // 42: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
+	1,  // 43: chidori.v1.PauseResponse.run:type_name -> chidori.v1.Run
+	65, // 44: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
+	21, // 45: chidori.v1.StatsRequest.filter:type_name -> chidori.v1.RunFilter
+	66, // 46: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
+	5,  // 47: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
+	78, // 48: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
+	7,  // 49: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
+	67, // 50: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
+	76, // 51: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 52: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
+	78, // 53: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
+	7,  // 54: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
+	68, // 55: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
+	80, // 56: chidori.v1.ReplayRequest.host_folder:type_name -> chidori.v1.HostFolder
+	79, // 57: chidori.v1.ReplayRequest.workspace:type_name -> chidori.v1.File
+	75, // 58: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
+	69, // 59: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
+	70, // 60: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
+	71, // 61: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
+	46, // 62: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
+	49, // 63: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
+	46, // 64: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
+	1,  // 65: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
+	72, // 66: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
+	73, // 67: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
+	76, // 68: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 69: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
+	1,  // 70: chidori.v1.AskResponse.run:type_name -> chidori.v1.Run
+	8,  // 71: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
+	9,  // 72: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
+	11, // 73: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
+	13, // 74: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
+	17, // 75: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
+	22, // 76: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
+	24, // 77: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
+	26, // 78: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
+	28, // 79: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
+	30, // 80: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
+	54, // 81: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
+	56, // 82: chidori.v1.Runs.Ask:input_type -> chidori.v1.AskRequest
+	58, // 83: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
+	32, // 84: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
+	34, // 85: chidori.v1.Runs.Pause:input_type -> chidori.v1.PauseRequest
+	36, // 86: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
+	40, // 87: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
+	38, // 88: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
+	42, // 89: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
+	44, // 90: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
+	47, // 91: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
+	50, // 92: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
+	52, // 93: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
+	10, // 94: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
+	12, // 95: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
+	14, // 96: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
+	18, // 97: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
+	23, // 98: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
+	25, // 99: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
+	27, // 100: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
+	29, // 101: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
+	31, // 102: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
+	55, // 103: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
+	57, // 104: chidori.v1.Runs.Ask:output_type -> chidori.v1.AskResponse
+	59, // 105: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
+	33, // 106: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
+	35, // 107: chidori.v1.Runs.Pause:output_type -> chidori.v1.PauseResponse
+	37, // 108: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
+	41, // 109: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
+	39, // 110: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
+	43, // 111: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
+	45, // 112: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
+	48, // 113: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
+	51, // 114: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
+	53, // 115: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
+	94, // [94:116] is the sub-list for method output_type
+	72, // [72:94] is the sub-list for method input_type
+	72, // [72:72] is the sub-list for extension type_name
+	72, // [72:72] is the sub-list for extension extendee
+	0,  // [0:72] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_runs_proto_init() }
@@ -5330,6 +5568,10 @@ func file_chidori_proto_v1_runs_proto_init() {
 	}
 	file_chidori_proto_v1_common_proto_init()
 	file_chidori_proto_v1_runs_proto_msgTypes[5].OneofWrappers = []any{}
+	file_chidori_proto_v1_runs_proto_msgTypes[8].OneofWrappers = []any{
+		(*StartRequest_Signal)(nil),
+		(*StartRequest_Ask)(nil),
+	}
 	file_chidori_proto_v1_runs_proto_msgTypes[23].OneofWrappers = []any{}
 	file_chidori_proto_v1_runs_proto_msgTypes[27].OneofWrappers = []any{
 		(*ResolveRequest_Result)(nil),
@@ -5343,7 +5585,7 @@ func file_chidori_proto_v1_runs_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_runs_proto_rawDesc), len(file_chidori_proto_v1_runs_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   71,
+			NumMessages:   73,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

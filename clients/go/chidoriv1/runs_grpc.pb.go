@@ -31,6 +31,7 @@ const (
 	Runs_Resolve_FullMethodName     = "/chidori.v1.Runs/Resolve"
 	Runs_Approve_FullMethodName     = "/chidori.v1.Runs/Approve"
 	Runs_Signal_FullMethodName      = "/chidori.v1.Runs/Signal"
+	Runs_Ask_FullMethodName         = "/chidori.v1.Runs/Ask"
 	Runs_Serve_FullMethodName       = "/chidori.v1.Runs/Serve"
 	Runs_Cancel_FullMethodName      = "/chidori.v1.Runs/Cancel"
 	Runs_Pause_FullMethodName       = "/chidori.v1.Runs/Pause"
@@ -74,6 +75,9 @@ type RunsClient interface {
 	Approve(ctx context.Context, in *ApproveRequest, opts ...grpc.CallOption) (*ApproveResponse, error)
 	// Puts a signal into a run's mailbox.
 	Signal(ctx context.Context, in *SignalRequest, opts ...grpc.CallOption) (*SignalResponse, error)
+	// Puts a signal into a run's mailbox, and returns the reply that the agent gives it with the function `reply`. It
+	// fails with REASON_NO_REPLY if the run finishes first, and with REASON_TIMED_OUT after `timeout_ms`.
+	Ask(ctx context.Context, in *AskRequest, opts ...grpc.CallOption) (*AskResponse, error)
 	// Makes the caller a worker for as long as the stream is open. To stop gracefully, the worker closes its side of the
 	// stream and reads to the end.
 	Serve(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ServeRequest, ServeResponse], error)
@@ -203,6 +207,16 @@ func (c *runsClient) Signal(ctx context.Context, in *SignalRequest, opts ...grpc
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SignalResponse)
 	err := c.cc.Invoke(ctx, Runs_Signal_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *runsClient) Ask(ctx context.Context, in *AskRequest, opts ...grpc.CallOption) (*AskResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AskResponse)
+	err := c.cc.Invoke(ctx, Runs_Ask_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -373,6 +387,9 @@ type RunsServer interface {
 	Approve(context.Context, *ApproveRequest) (*ApproveResponse, error)
 	// Puts a signal into a run's mailbox.
 	Signal(context.Context, *SignalRequest) (*SignalResponse, error)
+	// Puts a signal into a run's mailbox, and returns the reply that the agent gives it with the function `reply`. It
+	// fails with REASON_NO_REPLY if the run finishes first, and with REASON_TIMED_OUT after `timeout_ms`.
+	Ask(context.Context, *AskRequest) (*AskResponse, error)
 	// Makes the caller a worker for as long as the stream is open. To stop gracefully, the worker closes its side of the
 	// stream and reads to the end.
 	Serve(grpc.BidiStreamingServer[ServeRequest, ServeResponse]) error
@@ -437,6 +454,9 @@ func (UnimplementedRunsServer) Approve(context.Context, *ApproveRequest) (*Appro
 }
 func (UnimplementedRunsServer) Signal(context.Context, *SignalRequest) (*SignalResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Signal not implemented")
+}
+func (UnimplementedRunsServer) Ask(context.Context, *AskRequest) (*AskResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Ask not implemented")
 }
 func (UnimplementedRunsServer) Serve(grpc.BidiStreamingServer[ServeRequest, ServeResponse]) error {
 	return status.Error(codes.Unimplemented, "method Serve not implemented")
@@ -672,6 +692,24 @@ func _Runs_Signal_Handler(srv interface{}, ctx context.Context, dec func(interfa
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Runs_Ask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AskRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RunsServer).Ask(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Runs_Ask_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RunsServer).Ask(ctx, req.(*AskRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Runs_Serve_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(RunsServer).Serve(&grpc.GenericServerStream[ServeRequest, ServeResponse]{ServerStream: stream})
 }
@@ -880,6 +918,10 @@ var Runs_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Signal",
 			Handler:    _Runs_Signal_Handler,
+		},
+		{
+			MethodName: "Ask",
+			Handler:    _Runs_Ask_Handler,
 		},
 		{
 			MethodName: "Cancel",

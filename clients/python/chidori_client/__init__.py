@@ -18,24 +18,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from chidori_client.actors import Actor, ActorState, Signal
+    from chidori_client.actors import Actor, ActorState, RunOutcome, Signal
     from chidori_client.api import chidori
     from chidori_client.branches import BranchOutcome
     from chidori_client.client import Client
     from chidori_client.commands import CommandResult
     from chidori_client.entry import run
     from chidori_client.errors import (
+        AskTimeout,
+        Busy,
         ChidoriError,
         Conflict,
         DaemonUnavailable,
         Denied,
         Diverged,
+        Forbidden,
         HttpError,
         InvalidCall,
         InvalidValue,
         LeaseHeld,
         LeaseLost,
         LimitExceeded,
+        NoReply,
+        NotFound,
         ProviderError,
         RangeExceeded,
         RecordedError,
@@ -46,6 +51,8 @@ if TYPE_CHECKING:
         Stranded,
         TemplateError,
         ToolError,
+        Unauthenticated,
+        WrongState,
     )
     from chidori_client.http import HttpResponse
     from chidori_client.replies import Delta, Response, ToolCall, Usage
@@ -53,7 +60,9 @@ if TYPE_CHECKING:
 __all__ = [
     "Actor",
     "ActorState",
+    "AskTimeout",
     "BranchOutcome",
+    "Busy",
     "ChidoriError",
     "Client",
     "CommandResult",
@@ -62,6 +71,7 @@ __all__ = [
     "Delta",
     "Denied",
     "Diverged",
+    "Forbidden",
     "HttpError",
     "HttpResponse",
     "InvalidCall",
@@ -69,6 +79,8 @@ __all__ = [
     "LeaseHeld",
     "LeaseLost",
     "LimitExceeded",
+    "NoReply",
+    "NotFound",
     "ProviderError",
     "RangeExceeded",
     "RecordedError",
@@ -76,13 +88,16 @@ __all__ = [
     "ReplyError",
     "Response",
     "RunCancelled",
+    "RunOutcome",
     "RunStopped",
     "Signal",
     "Stranded",
     "TemplateError",
     "ToolCall",
     "ToolError",
+    "Unauthenticated",
     "Usage",
+    "WrongState",
     "chidori",
     "run",
 ]

@@ -3,8 +3,8 @@
 An actor is a child run that works beside its parent, and has a mailbox for signals.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import InitVar, dataclass
 from pathlib import PurePath
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -13,13 +13,37 @@ from chidori_client._effects.children import child_call
 from chidori_client._runtime.draft import Draft
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Signal:
     """A message from a run's mailbox: its `name`, its JSON `payload`, and the `sender` that it came from."""
 
     name: str
     payload: Any
     sender: str
+    # This is no field, since a signal that an agent puts into a call must keep the form that is on record.
+    ask: InitVar[str | None] = None
+
+    def __post_init__(self, ask: str | None) -> None:
+        vars(self)["_ask"] = ask
+
+    @property
+    def reply_to(self) -> str | None:
+        """The id of the sender's ask, or None if the sender expects no reply."""
+        return vars(self).get("_ask")
+
+    def reply(self, value: Any = None) -> Pending[bool]:
+        """Give the sender `value`, a JSON value. Returns False if it expects no reply, or has had one already."""
+        return Caller.here().call("reply", {"to": self.reply_to, "value": value})
+
+
+@dataclass(frozen=True, slots=True)
+class RunOutcome:
+    """How a run ended. `status` is `completed`, with an `output`; `failed`, with an `error`; or `cancelled`."""
+
+    id: str
+    status: str
+    output: Any
+    error: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,15 +159,23 @@ def id_of(actor: Any) -> Any:
 
 
 def take_signal(function: str, names: str | Sequence[str], key: str | None, **args: Any) -> Pending[Signal | None]:
-    return _call_for(Signal, function, {"names": [names] if isinstance(names, str) else names, **args}, key)
+    return _call_for(_signal, function, {"names": [names] if isinstance(names, str) else names, **args}, key)
 
 
-def _call_for(kind: type, function: str, args: dict[str, Any], key: str | None = None) -> Pending[Any]:
+def _signal(name: str, payload: Any, sender: str, reply_to: str | None = None) -> Signal:
+    return Signal(name, payload, sender, reply_to)
+
+
+def wait_for_run(id: str, timeout: float | None) -> Pending[RunOutcome]:
+    return _call_for(RunOutcome, "wait_run", {"id": id, "timeout": timeout})
+
+
+def _call_for(kind: Callable[..., Any], function: str, args: dict[str, Any], key: str | None = None) -> Pending[Any]:
     caller = Caller.here()
     return _send_for(kind, caller, caller.draft(function, args, key))
 
 
-async def _send_for(kind: type, caller: Caller, call: Draft) -> Any:
-    """Make the call, and return its result as an instance of the dataclass `kind`, or None if it has none."""
+async def _send_for(kind: Callable[..., Any], caller: Caller, call: Draft) -> Any:
+    """Make the call, and return its result as `kind` builds it, or None if it has none."""
     result = await caller.send(call)
     return result and kind(**result)

@@ -17,7 +17,7 @@ from chidori_client._effects.prompts import Messages, Options, Stream
 from chidori_client._effects.steps import run_function, step_call
 from chidori_client._effects.tools import Tool
 from chidori_client._effects.transport import Transport
-from chidori_client.actors import Actors, ChildOptions, Signal, id_of, take_signal
+from chidori_client.actors import Actors, ChildOptions, RunOutcome, Signal, id_of, take_signal, wait_for_run
 from chidori_client.branches import BranchOutcome
 from chidori_client.commands import CommandResult
 from chidori_client.errors import ChidoriError
@@ -407,6 +407,20 @@ class Chidori(BaseChidori):
     def poll_signal(self, names: str | Sequence[str], *, key: str | None = None) -> Pending[Signal | None]:
         """Take the oldest signal with one of these names from the run's mailbox, or return None at once."""
         return take_signal("poll_signal", names, key)
+
+    def reply(self, to: str | None, value: Any = None) -> Pending[bool]:
+        """Reply to the signal whose `reply_to` is `to`. Use it where only that id is left, as after `continue_with`."""
+        return Caller.here().call("reply", {"to": to, "value": value})
+
+    def wait_run(self, id: str, *, timeout: float | None = None) -> Pending[RunOutcome]:
+        """Wait until the run `id` has finished, and return how it ended. Its failure is returned, not raised.
+
+        Raises:
+            NotFound: There is no such run.
+            TimeoutError: It had not finished after `timeout` seconds.
+            Stranded: It cannot finish before this run does.
+        """
+        return wait_for_run(id, timeout)
 
     def template(self, source_or_path: str | PurePath, vars: Mapping[str, Any] | None = None) -> Pending[str]:
         """Render a Jinja template with `vars`, and return the text.

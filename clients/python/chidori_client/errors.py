@@ -87,6 +87,36 @@ class Conflict(ChidoriError):
     """The run id belongs to a run with another agent or other input."""
 
 
+class NotFound(ChidoriError):
+    """There is no run with that id, or the run lacks what the request names."""
+
+
+class WrongState(ChidoriError):
+    """The run's present state does not allow the request, as when it has finished or was approved already."""
+
+
+class Busy(ChidoriError):
+    """A queue refused a new run, because it is full or the run's key is in use. Nothing was started."""
+
+
+class NoReply(WrongState):
+    """A run will not reply to an ask: it has finished, or has taken the signal and continued without replying."""
+
+
+class AskTimeout(ChidoriError, TimeoutError):
+    """An ask had no reply in time. The run still has the signal, and asking again with `key` waits for the reply."""
+
+    key = ""
+
+
+class Unauthenticated(ChidoriError):
+    """The client has no token, or one that is unknown or revoked."""
+
+
+class Forbidden(ChidoriError):
+    """The token's role, or the daemon's config, does not allow the request."""
+
+
 class LeaseHeld(ChidoriError):
     """Another process is running this run. Only one process at a time may hold a run's lease."""
 

@@ -9,7 +9,7 @@ event loop while the calling thread waits for it.
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import wraps
 from pathlib import PurePath
 from typing import Any, ParamSpec, Self, TypeVar, Unpack, cast, overload
@@ -22,7 +22,7 @@ from chidori_client._effects.caller import Caller
 from chidori_client._effects.steps import block_on_function, step_call
 from chidori_client._hosting import worker
 from chidori_client._process import refuse_unsafe_fork
-from chidori_client.actors import ActorState, SpawnOptions
+from chidori_client.actors import ActorState, Signal, SpawnOptions
 from chidori_client.entry import run
 from chidori_client.replies import Delta, Response
 
@@ -74,6 +74,32 @@ def _streaming(call: Callable[P, prompts.Stream]) -> Callable[P, _Stream]:
         return _Stream(call(*args, **kwargs))
 
     return stream
+
+
+class _Signal(Signal):
+    """A signal whose `reply` blocks."""
+
+    def reply(self, value: Any = None) -> bool:  # type: ignore[override]
+        """Give the sender `value`, a JSON value. Returns False if it expects no reply, or has had one already."""
+        return block_on(super().reply(value))
+
+    def __eq__(self, other: object) -> bool:
+        # A dataclass equals only its own class, and programs compare this one with `Signal`.
+        return isinstance(other, Signal) and astuple(self) == astuple(other)
+
+    __hash__ = Signal.__hash__
+
+    def __repr__(self) -> str:
+        return repr(Signal(self.name, self.payload, self.sender))
+
+
+def _taking_signal(call: Callable[P, Coroutine[Any, Any, Signal | None]]) -> Callable[P, _Signal | None]:
+    @wraps(call)
+    def take(*args: P.args, **kwargs: P.kwargs) -> _Signal | None:
+        taken = block_on(call(*args, **kwargs))
+        return _Signal(taken.name, taken.payload, taken.sender, taken.reply_to) if taken else None
+
+    return take
 
 
 class _Workspace:
@@ -135,8 +161,10 @@ class _Chidori(api.BaseChidori):
     workspace = _Workspace()
     memory = _Memory()
     actors = _Actors()
-    wait_signal = staticmethod(_blocking(api.chidori.wait_signal))
-    poll_signal = staticmethod(_blocking(api.chidori.poll_signal))
+    wait_signal = staticmethod(_taking_signal(api.chidori.wait_signal))
+    poll_signal = staticmethod(_taking_signal(api.chidori.poll_signal))
+    reply = staticmethod(_blocking(api.chidori.reply))
+    wait_run = staticmethod(_blocking(api.chidori.wait_run))
     template = staticmethod(_blocking(api.chidori.template))
     call_tool = staticmethod(_blocking(api.chidori.call_tool))
     list_tools = staticmethod(_blocking(api.chidori.list_tools))

@@ -9,18 +9,22 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from chidori_journal.errors import Forbidden, StoreUnavailable, Unauthenticated
+from chidori_journal.errors import Forbidden, Invalid, StoreUnavailable, Unauthenticated
 from chidori_journal.model.state import RunState
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-ROLES = ("operator", "approver", "worker", "reader")
+ROLES = ("operator", "backend", "approver", "worker", "reader")
 
-# The sets of roles that operations name. An operator is in every set, and an approver can also read.
+# The sets of roles that operations name. An operator is in every set, a back end can also approve, and an approver can
+# also read.
 OPERATORS = frozenset({"operator"})
-APPROVERS = OPERATORS | {"approver"}
+BACKENDS = OPERATORS | {"backend"}
+APPROVERS = BACKENDS | {"approver"}
 READERS = APPROVERS | {"reader"}
 WORKERS = OPERATORS | {"worker"}
+
+_MAX_PERSON_CHARACTERS = 256
 
 HOW_TO_GET_A_TOKEN = "set CHIDORI_TOKEN to one from `chidorictl token create`"
 UNKNOWN_TOKEN = f"the token is unknown or revoked; {HOW_TO_GET_A_TOKEN}"
@@ -39,6 +43,24 @@ class Principal:
     def is_operator(self) -> bool:
         return self.role == "operator"
 
+    @property
+    def is_backend(self) -> bool:
+        return self.role == "backend"
+
+    def name_on_record(self, person: str) -> str:
+        """Return the name under which a decision or a signal is recorded, if the caller says that it acts for `person`.
+
+        A named token is always on record. Only a back end's may name a person beside itself.
+        """
+        person = person[:_MAX_PERSON_CHARACTERS]
+        if not self.name:
+            return person or "the operator"
+        if not (self.is_backend and person):
+            return self.name
+        if not person.isprintable():
+            raise Invalid("the name of the person has a character that cannot be printed")
+        return f"{person} (via {self.name})"
+
     def require_not_revoked(self) -> None:
         """An operation that streams calls this before each message, because it can outlast the token."""
         if self.is_revoked:
@@ -46,7 +68,7 @@ class Principal:
 
     def require_reach(self, state: RunState) -> None:
         """Keep a worker to attached and queued runs, the kinds that it could have started. Other roles reach all."""
-        if self.role == "worker" and (state.placement.launch or state.relations.parent or state.identity.is_imported):
+        if self.role == "worker" and not state.is_open_to_workers:
             raise Forbidden(
                 f"the token {self.name} has the role worker, which reaches only attached and queued runs, "
                 f"and {state.id} is neither; use a reader's or an operator's token"

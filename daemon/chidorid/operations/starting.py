@@ -17,12 +17,13 @@ from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid.children.forks import ForkPlan, Forks
 from chidorid.launching.programs import Program
-from chidorid.operations.access import OPERATORS, WORKERS, Guard, Operations, Principal, operation
+from chidorid.operations.access import APPROVERS, BACKENDS, WORKERS, Guard, Operations, Principal, operation
 from chidorid.operations.arguments import MAX_NAME_CHARACTERS, CallerProcess, RunOptions
 from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
-from chidorid.operations.rules import policy_changes, workspaces
+from chidorid.operations.rules import backends, policy_changes, workspaces
 from chidorid.operations.rules.commands import RunCommands
+from chidorid.operations.rules.signalling import CheckedSignal, NewSignal, Signalling
 from chidorid.operations.rules.starts import QueueOptions, Start, Starts
 from chidorid.operations.views.runs import RunViews
 from chidorid.persistence.uploads import Uploads
@@ -57,6 +58,7 @@ class NewRun:
     retry_failed: bool = False
     queue: bool = False  # The workers that serve `agent` run it.
     version: str = ""
+    signal: NewSignal | None = None  # It is delivered with the start, or to the run that has this id already.
     queueing: QueueOptions = field(default_factory=QueueOptions)
 
 
@@ -74,6 +76,7 @@ class StartingOperations(Operations):
         uploads: Uploads,
         environments: Environments,
         starts: Starts,
+        signalling: Signalling,
         commands: RunCommands,
         gate: Gate,
         forks: Forks,
@@ -87,12 +90,13 @@ class StartingOperations(Operations):
         self._uploads = uploads
         self._environments = environments
         self._starts = starts
+        self._signalling = signalling
         self._commands = commands
         self._gate = gate
         self._forks = forks
         self._verifications = verifications
 
-    @operation(WORKERS, needs_writable_store=True)
+    @operation(WORKERS | BACKENDS, needs_writable_store=True)
     async def upload(self, caller: Principal, contents: Sequence[bytes], env: Mapping[str, str]) -> list[str]:
         """Store files for the workspace of a new run, with secrets replaced by placeholders, and return their ids."""
         conceal = self._environments.vault_for(env).concealer().replacer.replace
@@ -101,15 +105,17 @@ class StartingOperations(Operations):
         await self._uploads.store(blob_ids, concealed)
         return blob_ids
 
-    @operation(WORKERS, needs_writable_store=True)
+    @operation(WORKERS | BACKENDS, needs_writable_store=True)
     async def start(self, caller: Principal, new: NewRun) -> pb.StartResponse:
         """Create the run, or return the one that an earlier start with the same id, agent and input created."""
         async with self._uploads.using([file.blob for _, file in new.workspace]):
             # Reach is checked first. Otherwise a conflict would tell a worker whether it had guessed a run's input.
             existing = await self._runs.get(caller, new.id)
             start = self._validated(caller, new)
-            self._starts.check(start, existing)
+            signal = self._checked_signal(caller, new)
+            self._starts.check(start, existing, with_any_input=signal is not None)
             run = existing or self._create(start)
+            is_duplicate = signal is not None and not self._signalling.deliver(run, signal)
             token = ""
             is_retry = new.retry_failed and run.status is Status.FAILED
             if new.attach and (is_retry or not run.is_finished):
@@ -120,7 +126,8 @@ class StartingOperations(Operations):
                         run, policy_changes.amended(run.state.permissions.policy, new.options.policy)
                     )
             self._environments.remember(run.state, new.options.env)
-            return pb.StartResponse(run=await self._views.once_committed(run), created=existing is None, token=token)
+            view = await self._views.once_committed(run)
+            return pb.StartResponse(run=view, created=existing is None, token=token, duplicate_signal=is_duplicate)
 
     @operation(OPERATORS)
     async def check(self, caller: Principal, new: NewRun) -> str:
@@ -150,7 +157,7 @@ class StartingOperations(Operations):
         token: str = tokens.issue(replace(verification, ended=lambda _: tokens.revoke(token)))
         return token
 
-    @operation(OPERATORS, needs_writable_store=True)
+    @operation(BACKENDS, needs_writable_store=True)
     async def fork(
         self,
         caller: Principal,
@@ -167,6 +174,12 @@ class StartingOperations(Operations):
     ) -> pb.Run:
         """Start a run that shares the origin's calls before `at_seq`, or all of them if `at_seq` is None."""
         origin = await self._runs.find(caller, origin_id)
+        backends.check_unchanged_run(caller, origin.state, options, has_source=program is not None)
+        # A result can be a model's reply that has the program run any command.
+        is_unconfined = origin.state.placement.launched and not origin.state.placement.isolation
+        backends.refuse(
+            caller, "choose a result for code that has no sandbox", is_asked=result is not None and is_unconfined
+        )
         await origin.journal.synced()
         if fork_id:
             ids.check(fork_id)
@@ -184,7 +197,20 @@ class StartingOperations(Operations):
         run.apply(transitions.caller_variables_given, options.caller_variables)
         return await self._views.once_committed(run)
 
+    def _checked_signal(self, caller: Principal, new: NewRun) -> CheckedSignal | None:
+        if new.signal is None:
+            return None
+        if caller.role not in APPROVERS:
+            raise Forbidden(f"the token {caller.name} has the role {caller.role}, which may not send a signal")
+        if new.attach or not new.id:
+            raise Invalid("a start with a signal needs the run's id, and cannot attach")
+        if new.signal.expects_reply and not new.signal.key:
+            raise Invalid("an ask that goes with a start needs a key, with which `Ask` then waits for the reply")
+        return self._signalling.check(caller, new.signal)
+
     def _validated(self, caller: Principal, new: NewRun) -> Start:
+        backends.refuse(caller, "run an agent itself", is_asked=new.attach)
+        backends.refuse(caller, "give a run variables", is_asked=new.options.env)
         is_launched = not new.attach and not new.queue
         if new.queue and (not new.agent or new.attach or new.source):
             raise Invalid("a run is queued by its agent's name, with no source and no attach")

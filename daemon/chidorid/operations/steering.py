@@ -3,21 +3,19 @@
 import shutil
 
 from chidori_journal.errors import Invalid
-from chidori_journal.model import transitions, values
+from chidori_journal.model import transitions
 from chidori_journal.model.sources import Source
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid.matching.ignore import parse_rules
-from chidorid.operations.access import APPROVERS, OPERATORS, Guard, Operations, Principal, operation
-from chidorid.operations.arguments import MAX_NAME_CHARACTERS, RunOptions, WaitRef
+from chidorid.operations.access import APPROVERS, BACKENDS, Guard, Operations, Principal, operation
+from chidorid.operations.arguments import RunOptions, WaitRef
 from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
-from chidorid.operations.rules import policy_changes
+from chidorid.operations.rules import backends, policy_changes
 from chidorid.operations.rules.commands import RunCommands
 from chidorid.operations.rules.resolving import Resolutions
 from chidorid.operations.views.runs import RunViews
-from chidorid.runs import signals
 from chidorid.runs.resources.environments import Environments
-from chidorid.settings import Settings
 
 _MAX_REASON_CHARACTERS = 4096
 
@@ -37,7 +35,6 @@ class SteeringOperations(Operations):
         views: RunViews,
         checks: LaunchChecks,
         environments: Environments,
-        settings: Settings,
         commands: RunCommands,
         resolutions: Resolutions,
     ) -> None:
@@ -46,11 +43,10 @@ class SteeringOperations(Operations):
         self._views = views
         self._checks = checks
         self._environments = environments
-        self._settings = settings
         self._commands = commands
         self._resolutions = resolutions
 
-    @operation(OPERATORS, needs_writable_store=True)
+    @operation(BACKENDS, needs_writable_store=True)
     async def resume(
         self,
         caller: Principal,
@@ -69,6 +65,10 @@ class SteeringOperations(Operations):
         `python` takes the place of an interpreter that is gone.
         """
         run = await self._runs.find(caller, run_id)
+        backends.check_unchanged_run(caller, run.state, options, has_source=source is not None)
+        backends.refuse(
+            caller, "change how a run is started or replayed", is_asked=lax or python or ignore_rules is not None
+        )
         parse_rules(ignore_rules or "")
         policy = policy_changes.amended(run.state.permissions.policy, options.policy)
         if policy != run.state.permissions.policy and run.state.placement.launch:
@@ -92,7 +92,7 @@ class SteeringOperations(Operations):
         self._environments.remember(run.state, options.env)
         return await self._views.once_committed(run)
 
-    @operation(OPERATORS, needs_writable_store=True)
+    @operation(BACKENDS, needs_writable_store=True)
     async def cancel(self, caller: Principal, run_id: str) -> pb.Run:
         run = await self._runs.find(caller, run_id)
         self._commands.cancel(run)
@@ -125,31 +125,12 @@ class SteeringOperations(Operations):
     ) -> tuple[pb.Run, int]:
         """Let a held call run. With `always`, the run's other calls of the same target are approved too."""
         run = await self._runs.find(caller, run_id)
-        run, seq = self._resolutions.approve(run, wait, _name_on_record(caller, by), always=always)
+        run, seq = self._resolutions.approve(run, wait, caller.name_on_record(by), always=always)
         return await self._views.once_committed(run), seq
 
     @operation(APPROVERS, needs_writable_store=True)
     async def deny(self, caller: Principal, run_id: str, wait: WaitRef, *, by: str, reason: str) -> tuple[pb.Run, int]:
         """Fail a held call. The agent is told `reason`."""
         run = await self._runs.find(caller, run_id)
-        run, seq = self._resolutions.deny(run, wait, _name_on_record(caller, by), reason[:_MAX_REASON_CHARACTERS])
+        run, seq = self._resolutions.deny(run, wait, caller.name_on_record(by), reason[:_MAX_REASON_CHARACTERS])
         return await self._views.once_committed(run), seq
-
-    @operation(APPROVERS, needs_writable_store=True)
-    async def signal(
-        self, caller: Principal, run_id: str, name: str, payload: bytes, *, key: str, sender: str
-    ) -> pb.SignalResponse:
-        """Put a signal into the run's mailbox, unless the run has already had one with the same non-empty `key`."""
-        run = await self._runs.find(caller, run_id)
-        if not 0 < len(name) <= MAX_NAME_CHARACTERS or len(key) > MAX_NAME_CHARACTERS:
-            raise Invalid(f"a signal's name has 1 to {MAX_NAME_CHARACTERS} characters, and its key no more")
-        payload = values.repair(payload)
-        values.parse(payload, "the payload", self._settings.value_limits)
-        sender, limit = _name_on_record(caller, sender), self._settings.limits.mailbox
-        is_new = signals.deliver(run, name, run.vault.conceal(payload), sender, key, limit=limit)
-        return pb.SignalResponse(run=await self._views.once_committed(run), duplicate=not is_new)
-
-
-def _name_on_record(caller: Principal, claimed_name: str) -> str:
-    """A named token always acts under its own name. Only the local operator, who has none, may claim one."""
-    return caller.name or claimed_name[:MAX_NAME_CHARACTERS] or "the operator"

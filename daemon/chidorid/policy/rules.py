@@ -16,7 +16,8 @@ Decision = Literal["allow", "ask", "deny"]
 Profile = Literal["supervised", "trusted", "untrusted"]
 
 _STRICTNESS = ("allow", "ask", "deny")
-_WRITES = (
+_DENIED_IF_UNTRUSTED = (
+    "run:wait",
     "exec",
     "workspace:write",
     "workspace:delete",
@@ -161,7 +162,7 @@ class Policy:
             return rule.verdict
         is_external = subject.target.partition(":")[0] in ("http", "tool") or subject.is_unconfined
         name = f"{self.owner} {self.profile} profile"
-        if self.profile == "untrusted" and (is_external or subject.target in _WRITES):
+        if self.profile == "untrusted" and (is_external or subject.target in _DENIED_IF_UNTRUSTED):
             return Verdict("deny", f"{name} does not allow it", self.profile)
         if self.profile == "supervised" and is_external:
             return Verdict("ask", f"{name} asks first", self.profile)

@@ -12,7 +12,9 @@ from chidorid.clock import now_ms
 from chidorid.runs.run import Run
 
 
-def deliver(run: Run, name: str, payload: bytes, sender: str, key: str = "", *, limit: int | None) -> bool:
+def deliver(
+    run: Run, name: str, payload: bytes, sender: str, key: str = "", *, limit: int | None, reply_to: str = ""
+) -> bool:
     """Add a signal, unless `limit` are waiting already. Returns False if a signal with this key came before."""
     mailbox = run.ledger.mailbox
     if key in mailbox.keys:
@@ -21,7 +23,7 @@ def deliver(run: Run, name: str, payload: bytes, sender: str, key: str = "", *, 
         raise WrongState(f"run {run.id} is {run.status}, and takes no more signals")
     if limit is not None and len(mailbox.waiting) >= limit:
         raise WrongState(f"run {run.id} has {limit:,} signals waiting, the limit (limits.mailbox); try again later")
-    run.journal.append(Signalled(name, sender, now_ms(), key), payload)
+    run.journal.append(Signalled(name, sender, now_ms(), key, reply_to), payload)
     run.notify()
     return True
 
@@ -38,7 +40,10 @@ def take(run: Run, record: Record, names: Container[str], sender: str = "") -> d
         return None
     signal = mailbox.waiting[position]
     run.journal.append(Consumed(record.seq, position))
-    return {"name": signal.name, "payload": orjson.Fragment(run.journal.value(position)), "sender": signal.sender}
+    taken = {"name": signal.name, "payload": orjson.Fragment(run.journal.value(position)), "sender": signal.sender}
+    if signal.reply_to:
+        taken["reply_to"] = signal.reply_to
+    return taken
 
 
 def put_back(run: Run, record: Record) -> None:

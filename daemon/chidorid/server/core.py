@@ -29,6 +29,7 @@ from chidorid.persistence.committer import Committer
 from chidorid.persistence.key_values import KeyValueTables
 from chidorid.persistence.staging import Staging
 from chidorid.persistence.uploads import Uploads
+from chidorid.runs.asks import Asks
 from chidorid.runs.calls.calls import Calls
 from chidorid.runs.calls.deadlocks import Deadlocks
 from chidorid.runs.calls.waits import Waits
@@ -68,6 +69,7 @@ class Core:
     lifecycle: Lifecycle
     branches: Branches
     forks: Forks
+    asks: Asks
     holders: LeaseHolders
     verifications: VerificationTokens
     sessions: Sessions
@@ -114,7 +116,9 @@ def build_core(
     sub_agents = SubAgents(registry, factory, lifecycle, effects)
     actors = Actors(registry, factory, lifecycle, settings)
     forks = Forks(registry, factory, origins, environments, effects, settings)
-    effects.update((each.function, each) for each in child_effects(factory, branches, sub_agents, actors, settings))
+    asks = Asks(tables)
+    for effect in child_effects(registry, factory, branches, sub_agents, actors, asks, settings):
+        effects[effect.function] = effect
 
     folders = AgentFolders(copies_folder, store, staging, settings, background)
     copies = PrivateCopies(copies_folder, store, background)
@@ -174,6 +178,7 @@ def build_core(
         lifecycle=lifecycle,
         branches=branches,
         forks=forks,
+        asks=asks,
         holders=holders,
         verifications=verifications,
         sessions=sessions,

@@ -44,8 +44,10 @@ from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
 from chidorid.operations.maintenance import MaintenanceOperations
 from chidorid.operations.recordings import RecordingOperations
+from chidorid.operations.rules.signalling import Signalling
 from chidorid.operations.schedules import ScheduledRuns, ScheduleOperations
 from chidorid.operations.selection import RunSelection
+from chidorid.operations.signals import SignalOperations
 from chidorid.operations.starting import StartingOperations
 from chidorid.operations.steering import SteeringOperations
 from chidorid.operations.tokens import TokenOperations, Tokens
@@ -169,6 +171,8 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
     records = RecordViews(effects, file_histories)
     views = RunViews(registry, core.workers, WaitViews(registry, store, effects))
     host_calls = HostCallOperations(guard, sessions=core.sessions, leases=core.leases, settings=settings)
+    signalling = Signalling(core.asks, settings)
+    signals = SignalOperations(guard, runs=runs, views=views, signalling=signalling, asks=core.asks)
     starting = StartingOperations(
         guard,
         runs=runs,
@@ -176,6 +180,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         checks=checks,
         store=store,
         starts=core.starts,
+        signalling=signalling,
         commands=core.commands,
         gate=core.gate,
         forks=core.forks,
@@ -191,7 +196,6 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         commands=core.commands,
         resolutions=core.resolutions,
         environments=environments,
-        settings=settings,
     )
     selection = RunSelection(store)
     inspecting = InspectingOperations(
@@ -263,7 +267,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
     # The APIs.
     grpc.add_services(
         HostCallService(host_calls, committer, core.background.spawn),
-        RunsService(tokens, starting, steering, inspecting, history, recordings, workers),
+        RunsService(tokens, starting, steering, signals, inspecting, history, recordings, workers),
         BranchService(tokens, branches, host_calls),
         HistoryService(tokens, history, files),
         SchedulesService(tokens, schedules),

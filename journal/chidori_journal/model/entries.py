@@ -25,7 +25,7 @@ ZONE_PATTERN = r"[A-Za-z<][\w<>+:,/-]*(\.\d[\w:,/+-]*)*"
 # Why a call is held. With `turn`, a call under a budget waits until the cost of the calls in flight is known.
 # With `limit`, it waits for room under the limits of a provider or host, and with `backoff` for its next attempt.
 HoldKind = Literal["approval", "budget", "turn", "limit", "backoff"]
-WaitKind = Literal["input", "timer", "doubt", "children", "signal", HoldKind]
+WaitKind = Literal["input", "timer", "doubt", "children", "signal", "run", HoldKind]
 
 
 @dataclass(frozen=True, slots=True)
@@ -204,6 +204,7 @@ class Signalled:
     sender: str
     at_ms: int
     key: str = ""
+    reply_to: str = ""  # If the sender waits for a reply, this is the id of its ask.
 
 
 @dataclass(frozen=True, slots=True)

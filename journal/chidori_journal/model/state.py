@@ -256,6 +256,11 @@ class RunState:
         return self.progress.status in FINISHED
 
     @property
+    def is_open_to_workers(self) -> bool:
+        """Whether this is an attached or a queued run, the kinds that a worker's token could have started."""
+        return not (self.placement.launch or self.relations.parent or self.identity.is_imported)
+
+    @property
     def own_calls(self) -> int:
         """The calls of the run and its descendants, without those that a fork shares with its origin."""
         origin = self.relations.origin

@@ -249,7 +249,8 @@ class MemoryStore(_Reader, Store):
                 if run and leave_tombstones and not member.is_damaged:
                     contents.tombstones += ((member.number, decode_state(run.snapshot.data).identity.created_at_ms),)
             for (table, key), value in list(contents.rows.items()):
-                if (table in ("memory", "spans") and key[:8] in prefixes) or (table == "names" and value in ids):
+                is_keyed_by_run = table in ("memory", "spans", "asks") and key[:8] in prefixes
+                if is_keyed_by_run or (table == "names" and value in ids):
                     del contents.rows[table, key]
 
     def tombstones(self) -> list[tuple[int, int]]:

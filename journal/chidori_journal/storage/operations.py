@@ -10,9 +10,9 @@ from chidori_journal.storage.chunking import ChunkTree
 from chidori_journal.storage.segments import MirrorPosition
 from chidori_journal.storage.state_codec import encode_state
 
-# The daemon's small tables. Deleting a run also deletes the rows of `memory` and `spans` whose keys begin with its
-# number, and the rows of `names` whose value is its id.
-KeyValueTable = Literal["tokens", "memory", "names", "spans", "notes", "schedules"]
+# The daemon's small tables. Deleting a run also deletes the rows of `memory`, `spans` and `asks` whose keys begin with
+# its number, and the rows of `names` whose value is its id.
+KeyValueTable = Literal["tokens", "memory", "names", "spans", "notes", "schedules", "asks"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,13 +23,12 @@ class Snapshot:
     epoch: int
     finished: bool
     data: bytes
-    state: RunState
     parent_number: int = 0
 
     @staticmethod
     def of(state: RunState) -> "Snapshot":
         parent_number = state.relations.parent.run_number if state.relations.parent else 0
-        return Snapshot(state.id, state.ownership.epoch, state.is_finished, encode_state(state), state, parent_number)
+        return Snapshot(state.id, state.ownership.epoch, state.is_finished, encode_state(state), parent_number)
 
 
 @dataclass(slots=True)

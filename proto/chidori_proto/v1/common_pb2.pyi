@@ -25,6 +25,8 @@ class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REASON_UNAUTHENTICATED: _ClassVar[Reason]
     REASON_FORBIDDEN: _ClassVar[Reason]
     REASON_BUSY: _ClassVar[Reason]
+    REASON_NO_REPLY: _ClassVar[Reason]
+    REASON_TIMED_OUT: _ClassVar[Reason]
 
 class FileKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -47,6 +49,8 @@ REASON_FINISHED: Reason
 REASON_UNAUTHENTICATED: Reason
 REASON_FORBIDDEN: Reason
 REASON_BUSY: Reason
+REASON_NO_REPLY: Reason
+REASON_TIMED_OUT: Reason
 FILE_KIND_UNSPECIFIED: FileKind
 FILE_KIND_LINK: FileKind
 FILE_KIND_FOLDER: FileKind

@@ -88,6 +88,11 @@ class RunsStub:
                 request_serializer=chidori__proto_dot_v1_dot_runs__pb2.SignalRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.SignalResponse.FromString,
                 _registered_method=True)
+        self.Ask = channel.unary_unary(
+                '/chidori.v1.Runs/Ask',
+                request_serializer=chidori__proto_dot_v1_dot_runs__pb2.AskRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.AskResponse.FromString,
+                _registered_method=True)
         self.Serve = channel.stream_stream(
                 '/chidori.v1.Runs/Serve',
                 request_serializer=chidori__proto_dot_v1_dot_runs__pb2.ServeRequest.SerializeToString,
@@ -218,6 +223,14 @@ class RunsServicer:
 
     def Signal(self, request, context):
         """Puts a signal into a run's mailbox.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Ask(self, request, context):
+        """Puts a signal into a run's mailbox, and returns the reply that the agent gives it with the function `reply`. It
+        fails with REASON_NO_REPLY if the run finishes first, and with REASON_TIMED_OUT after `timeout_ms`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -355,6 +368,11 @@ def add_RunsServicer_to_server(servicer, server):
                     servicer.Signal,
                     request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.SignalRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_runs__pb2.SignalResponse.SerializeToString,
+            ),
+            'Ask': grpc.unary_unary_rpc_method_handler(
+                    servicer.Ask,
+                    request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.AskRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_runs__pb2.AskResponse.SerializeToString,
             ),
             'Serve': grpc.stream_stream_rpc_method_handler(
                     servicer.Serve,
@@ -686,6 +704,33 @@ class Runs:
             '/chidori.v1.Runs/Signal',
             chidori__proto_dot_v1_dot_runs__pb2.SignalRequest.SerializeToString,
             chidori__proto_dot_v1_dot_runs__pb2.SignalResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Ask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Runs/Ask',
+            chidori__proto_dot_v1_dot_runs__pb2.AskRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_runs__pb2.AskResponse.FromString,
             options,
             channel_credentials,
             insecure,

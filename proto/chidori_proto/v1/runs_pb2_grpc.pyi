@@ -59,6 +59,10 @@ class RunsStub:
     """Approves or denies a call that policy is holding for approval."""
     Signal: _grpc.UnaryUnaryMultiCallable[_runs_pb2.SignalRequest, _runs_pb2.SignalResponse]
     """Puts a signal into a run's mailbox."""
+    Ask: _grpc.UnaryUnaryMultiCallable[_runs_pb2.AskRequest, _runs_pb2.AskResponse]
+    """Puts a signal into a run's mailbox, and returns the reply that the agent gives it with the function `reply`. It
+    fails with REASON_NO_REPLY if the run finishes first, and with REASON_TIMED_OUT after `timeout_ms`.
+    """
     Serve: _grpc.StreamStreamMultiCallable[_runs_pb2.ServeRequest, _runs_pb2.ServeResponse]
     """Makes the caller a worker for as long as the stream is open. To stop gracefully, the worker closes its side of the
     stream and reads to the end.
@@ -119,6 +123,10 @@ class RunsAsyncStub(RunsStub):
     """Approves or denies a call that policy is holding for approval."""
     Signal: _aio.UnaryUnaryMultiCallable[_runs_pb2.SignalRequest, _runs_pb2.SignalResponse]  # type: ignore[assignment]
     """Puts a signal into a run's mailbox."""
+    Ask: _aio.UnaryUnaryMultiCallable[_runs_pb2.AskRequest, _runs_pb2.AskResponse]  # type: ignore[assignment]
+    """Puts a signal into a run's mailbox, and returns the reply that the agent gives it with the function `reply`. It
+    fails with REASON_NO_REPLY if the run finishes first, and with REASON_TIMED_OUT after `timeout_ms`.
+    """
     Serve: _aio.StreamStreamMultiCallable[_runs_pb2.ServeRequest, _runs_pb2.ServeResponse]  # type: ignore[assignment]
     """Makes the caller a worker for as long as the stream is open. To stop gracefully, the worker closes its side of the
     stream and reads to the end.
@@ -236,6 +244,16 @@ class RunsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.SignalResponse, _abc.Awaitable[_runs_pb2.SignalResponse]]:
         """Puts a signal into a run's mailbox."""
+
+    @_abc_1.abstractmethod
+    def Ask(
+        self,
+        request: _runs_pb2.AskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.AskResponse, _abc.Awaitable[_runs_pb2.AskResponse]]:
+        """Puts a signal into a run's mailbox, and returns the reply that the agent gives it with the function `reply`. It
+        fails with REASON_NO_REPLY if the run finishes first, and with REASON_TIMED_OUT after `timeout_ms`.
+        """
 
     @_abc_1.abstractmethod
     def Serve(

@@ -14,17 +14,18 @@ from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from support.box import until
 
 OPERATORS = {"operator"}
-APPROVERS = OPERATORS | {"approver"}
+BACKENDS = OPERATORS | {"backend"}
+APPROVERS = BACKENDS | {"approver"}
 READERS = APPROVERS | {"reader"}
 WORKERS = OPERATORS | {"worker"}
 # These take a run's token in their messages, whatever token the caller has.
 LEASE_HOLDERS = set()
 
 WHO_MAY = {
-    "Runs/Start": WORKERS,
+    "Runs/Start": WORKERS | BACKENDS,
     "Runs/Acquire": WORKERS,
     "Runs/Serve": WORKERS,
-    "Runs/Upload": WORKERS,
+    "Runs/Upload": WORKERS | BACKENDS,
     "Runs/Get": READERS | WORKERS,
     "Runs/CompleteId": READERS,
     "Runs/List": READERS,
@@ -36,9 +37,10 @@ WHO_MAY = {
     "Runs/Approve": APPROVERS,
     "Runs/Resolve": APPROVERS,
     "Runs/Signal": APPROVERS,
-    "Runs/Resume": OPERATORS,
-    "Runs/Cancel": OPERATORS,
-    "Runs/Fork": OPERATORS,
+    "Runs/Ask": APPROVERS,
+    "Runs/Resume": BACKENDS,
+    "Runs/Cancel": BACKENDS,
+    "Runs/Fork": BACKENDS,
     "Runs/Replay": OPERATORS,
     "Runs/Import": OPERATORS,
     "History/Watch": READERS | WORKERS,
@@ -133,7 +135,7 @@ def machine(new_box, tmp_path_factory):
                 runs.Cancel(runs_pb2.CancelRequest(run_id=run_id))
             for run_id in KINDS:
                 runs.Get(runs_pb2.GetRequest(run_id=run_id))
-        box.tokens = {role: new_token(box, role, role) for role in ("approver", "reader", "worker")}
+        box.tokens = {role: new_token(box, role, role) for role in ("backend", "approver", "reader", "worker")}
         box.tokens |= {"operator": box.token, "nobody": "", "a run": "launched:0123"}
         yield box
     finally:
@@ -162,7 +164,7 @@ def test_every_rpc_has_a_row():
 
 
 # The operator comes last, since its requests take effect.
-@pytest.mark.parametrize("role", ["nobody", "a run", "reader", "approver", "worker", "operator"])
+@pytest.mark.parametrize("role", ["nobody", "a run", "reader", "approver", "worker", "backend", "operator"])
 def test_a_role_reaches_its_own_rpcs_and_runs_and_no_others(machine, role):
     wrong = []
     with machine.channel(machine.tokens[role]) as channel:
@@ -170,8 +172,9 @@ def test_a_role_reaches_its_own_rpcs_and_runs_and_no_others(machine, role):
             names_a_run = name == "Runs/Start" or "run_id" in METHODS[name].input_type.fields_by_name
             for run_id in KINDS if names_a_run else [""]:
                 may = role in roles and (role != "worker" or KINDS.get(run_id, True))
-                # The operator would change what the other cases look at, so it names no run in its own RPCs.
-                if is_refused(channel, name, "" if role == "operator" and roles == OPERATORS else run_id) == may:
+                # A role would change what the other cases look at, so it names no run in the RPCs that change one.
+                changes_the_run = role in roles and roles <= BACKENDS
+                if is_refused(channel, name, "" if changes_the_run else run_id) == may:
                     wrong.append(f"{name} {run_id}: {'refused' if may else 'allowed'}")
     assert not wrong
 

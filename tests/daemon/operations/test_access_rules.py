@@ -61,7 +61,7 @@ def test_every_operation_refuses_other_roles_with_no_api_in_front(role):
                 with pytest.raises(Forbidden, match=f"has the role {role}, which may not call {name}"):
                     method(Principal(role, "ada"))
                 refused.append(name)
-    assert {"cancel", "fork", "prune"} <= set(refused)
+    assert ({"acquire", "prune", "serve"} if role == "backend" else {"cancel", "fork", "prune"}) <= set(refused)
 
 
 def test_a_failing_store_refuses_only_operations_that_write():

@@ -11,7 +11,7 @@ from chidorictl.page.texts import Texts
 from chidorictl.views import wording
 from chidorictl.views.shapes import Json
 
-_WAITS = frozenset({"input", "sleep", "timeout", "wait_signal", "actors.join"})
+_WAITS = frozenset({"input", "sleep", "timeout", "wait_signal", "wait_run", "actors.join"})
 _LONG_GAP_MS = 10_000
 _GAPS_SHARE = 0.1  # The width of all gaps together, as a share of the time that is drawn to scale.
 

@@ -35,6 +35,7 @@ _DAEMON_ERRORS: dict[str, type[Exception]] = {
     "chidori.ReplyError": errors.ReplyError,
     "chidori.Denied": errors.Denied,
     "chidori.HttpError": errors.HttpError,
+    "chidori.NotFound": errors.NotFound,
     "chidori.Stranded": errors.Stranded,
     "chidori.TemplateError": errors.TemplateError,
     "chidori.ToolError": errors.ToolError,

@@ -7,6 +7,13 @@ from chidori_proto.v1.host_call_pb2 import Closed
 ERROR_BY_REASON: dict[int, type[errors.ChidoriError]] = {
     pb.REASON_INVALID: errors.InvalidCall,
     pb.REASON_CONFLICT: errors.Conflict,
+    pb.REASON_NOT_FOUND: errors.NotFound,
+    pb.REASON_WRONG_STATE: errors.WrongState,
+    pb.REASON_BUSY: errors.Busy,
+    pb.REASON_NO_REPLY: errors.NoReply,
+    pb.REASON_TIMED_OUT: errors.AskTimeout,
+    pb.REASON_UNAUTHENTICATED: errors.Unauthenticated,
+    pb.REASON_FORBIDDEN: errors.Forbidden,
     pb.REASON_LEASE_HELD: errors.LeaseHeld,
     pb.REASON_LEASE_LOST: errors.LeaseLost,
     pb.REASON_CANCELLED: errors.RunCancelled,

@@ -14,6 +14,7 @@ from chidori_proto.v1 import runs_pb2 as pb
 from chidorid import wire
 from chidorid.launching.programs import Program
 from chidorid.operations.arguments import CallerProcess, RunOptions, WaitRef
+from chidorid.operations.rules.signalling import NewSignal
 from chidorid.operations.rules.starts import QueueOptions
 from chidorid.operations.starting import NewRun
 
@@ -45,8 +46,14 @@ def new_run(request: pb.StartRequest) -> NewRun:
         retry_failed=request.retry_failed,
         queue=request.queue,
         version=request.version,
+        signal=signal(getattr(request, kind)) if (kind := request.WhichOneof("first_message")) else None,
         queueing=QueueOptions(request.queue_name, request.key, request.priority, request.delay_ms),
     )
+
+
+def signal(request: pb.SignalRequest | pb.AskRequest) -> NewSignal:
+    expects_reply = isinstance(request, pb.AskRequest)
+    return NewSignal(request.name, request.payload, request.key, request.sender, expects_reply)
 
 
 def workspace(request: pb.StartRequest | pb.ReplayRequest) -> list[tuple[str, File]]:

@@ -24,6 +24,8 @@ _REASONS: dict[type[errors.ChidoriError], pb.Reason] = {
     errors.Conflict: pb.REASON_CONFLICT,
     errors.WrongState: pb.REASON_WRONG_STATE,
     errors.Busy: pb.REASON_BUSY,
+    errors.NoReply: pb.REASON_NO_REPLY,
+    errors.TimedOut: pb.REASON_TIMED_OUT,
     errors.SourceChanged: pb.REASON_SOURCE_CHANGED,
     errors.LeaseHeld: pb.REASON_LEASE_HELD,
     errors.LeaseLost: pb.REASON_LEASE_LOST,
@@ -42,6 +44,7 @@ _STATUSES = {
     pb.REASON_BUSY: grpc.StatusCode.RESOURCE_EXHAUSTED,
     pb.REASON_LEASE_HELD: grpc.StatusCode.ABORTED,
     pb.REASON_LEASE_LOST: grpc.StatusCode.PERMISSION_DENIED,
+    pb.REASON_TIMED_OUT: grpc.StatusCode.DEADLINE_EXCEEDED,
     pb.REASON_DAMAGED: grpc.StatusCode.DATA_LOSS,
 }
 

@@ -10,6 +10,7 @@ from chidorid.api.grpc.handlers import Service, rpc
 from chidorid.operations.history import HistoryOperations
 from chidorid.operations.inspecting import InspectingOperations
 from chidorid.operations.recordings import ImportPiece, RecordingOperations
+from chidorid.operations.signals import SignalOperations
 from chidorid.operations.starting import StartingOperations
 from chidorid.operations.steering import SteeringOperations
 from chidorid.operations.tokens import Tokens
@@ -24,6 +25,7 @@ class RunsService(Service, RunsServicer):
         tokens: Tokens,
         starting: StartingOperations,
         steering: SteeringOperations,
+        signals: SignalOperations,
         inspecting: InspectingOperations,
         history: HistoryOperations,
         recordings: RecordingOperations,
@@ -32,6 +34,7 @@ class RunsService(Service, RunsServicer):
         super().__init__(tokens)
         self._starting = starting
         self._steering = steering
+        self._signals = signals
         self._inspecting = inspecting
         self._history = history
         self._recordings = recordings
@@ -116,11 +119,14 @@ class RunsService(Service, RunsServicer):
             run, seq = await self._steering.approve(caller, request.run_id, wait, by=request.by, always=request.always)
         return pb.ApproveResponse(run=run, seq=seq)
 
-    @rpc(SteeringOperations.signal)
+    @rpc(SignalOperations.signal)
     async def Signal(self, request: pb.SignalRequest, context: Context) -> pb.SignalResponse:
-        return await self._steering.signal(
-            self._caller(context), request.run_id, request.name, request.payload, key=request.key, sender=request.sender
-        )
+        return await self._signals.signal(self._caller(context), request.run_id, decoding.signal(request))
+
+    @rpc(SignalOperations.ask)
+    async def Ask(self, request: pb.AskRequest, context: Context) -> pb.AskResponse:
+        caller, signal = self._caller(context), decoding.signal(request)
+        return await self._signals.ask(caller, request.run_id, signal, timeout_ms=request.timeout_ms)
 
     @rpc(InspectingOperations.get)
     async def Get(self, request: pb.GetRequest, context: Context) -> pb.GetResponse:

@@ -8,19 +8,30 @@ from chidorid.children.effects import actors as on_actors
 from chidorid.children.effects.adopt import Adopt
 from chidorid.children.effects.branch import Branch
 from chidorid.children.effects.call_agent import CallAgent
-from chidorid.children.effects.signals import PollSignal, WaitSignal
+from chidorid.children.effects.signals import PollSignal, Reply, WaitSignal
+from chidorid.children.effects.wait_run import WaitRun
 from chidorid.children.factory import ChildFactory
 from chidorid.children.sub_agents import SubAgents
 from chidorid.effects.base import Effect
+from chidorid.runs.asks import Asks
+from chidorid.runs.lookup import RelatedRuns
 from chidorid.settings import Settings
 
 
 def child_effects(
-    factory: ChildFactory, branches: Branches, sub_agents: SubAgents, actors: Actors, settings: Settings
+    runs: RelatedRuns,
+    factory: ChildFactory,
+    branches: Branches,
+    sub_agents: SubAgents,
+    actors: Actors,
+    asks: Asks,
+    settings: Settings,
 ) -> list[Effect[Any]]:
     return [
         WaitSignal(factory, actors),
         PollSignal(factory),
+        Reply(factory, asks),
+        WaitRun(runs, factory, actors),
         Branch(factory, branches, settings),
         Adopt(factory, branches),
         CallAgent(factory, sub_agents),

@@ -1,7 +1,8 @@
-"""`wait_signal` and `poll_signal`: take a signal from the run's mailbox."""
+"""`wait_signal` and `poll_signal` take a signal from the run's mailbox, and `reply` answers one."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
+import orjson
 from pydantic import Field
 
 from chidori_journal.model.facts import Awaited
@@ -12,6 +13,7 @@ from chidorid.effects.base import Instant, Outcome, Waiting
 from chidorid.effects.context import EffectContext
 from chidorid.effects.timers import Seconds
 from chidorid.runs import signals
+from chidorid.runs.asks import ID_PATTERN, Asks
 from chidorid.runs.family import awaited_by_waiting_for
 from chidorid.validation import Shape
 
@@ -92,3 +94,42 @@ class WaitSignal(Waiting[WaitArgs]):
     def awaited(self, context: EffectContext, record: Record) -> Awaited:
         senders = self._actors.senders(self._factory.caller(context))
         return awaited_by_waiting_for(senders) if senders else "person"
+
+
+class ReplyArgs(Shape):
+    """A reply, and the `reply_to` of the signal that it answers. A signal that expects no reply has none."""
+
+    to: str = Field(default="", pattern=f"^({ID_PATTERN})?$")
+    value: Any = None
+
+
+class Reply(Instant[ReplyArgs]):
+    """Gives an ask its reply, and says whether this was the one that counts."""
+
+    function = "reply"
+    shape = ReplyArgs
+    reusable = False
+
+    def __init__(self, factory: ChildFactory, asks: Asks) -> None:
+        self._factory = factory
+        self._asks = asks
+
+    def label(self, args: ReplyArgs) -> str:
+        return args.value if isinstance(args.value, str) else orjson.dumps(args.value).decode()
+
+    def perform(self, args: ReplyArgs, context: EffectContext, record: Record) -> Outcome:
+        run = self._factory.caller(context)
+        state = self._asks.state_of(run, args.to) if args.to else None
+        if state and state.is_open:
+            self._asks.close(run, args.to, orjson.dumps(args.value))
+            return Outcome.of(True)
+        # This is no error, since a run that is retried may rightly come to reply again.
+        if state:
+            why = "has had a reply already" if state.reply else "was left behind by continue_with"
+            return Outcome.of(False, warning=f"this reply went to nobody, since its ask {why}")
+        # A fork or an imported run has the signals of another run, whose askers do not wait for this one.
+        if args.to and not (run.state.relations.origin or run.state.identity.is_imported):
+            return Outcome.failed(
+                "InvalidCall", f"run {run.id} was never asked {args.to}; only the asked run can reply"
+            )
+        return Outcome.of(False)

@@ -64,8 +64,11 @@ class Starts:
         self._environments = environments
         self._settings = settings
 
-    def check(self, start: Start, existing: Run | None) -> None:
-        """Raise unless the start is valid, and is the very one that created `existing`, if that is given."""
+    def check(self, start: Start, existing: Run | None, *, with_any_input: bool = False) -> None:
+        """Raise unless the start is valid, and is the very one that created `existing`, if that is given.
+
+        With `with_any_input`, it is enough that `existing` has the same agent.
+        """
         if start.id:
             ids.check(start.id)
         values.parse(start.input, "input", self._settings.value_limits)
@@ -74,7 +77,7 @@ class Starts:
             self._environments.vault_for(start.env).require_no_secret_in_labels(start.labels)
         if existing:
             _require_same_agent(existing, start)
-            if not self._has_input_of(existing, start):
+            if not with_any_input and not self._has_input_of(existing, start):
                 raise Conflict(f"run {existing.id} exists with other input; choose another id")
 
     def create(self, start: Start) -> Run:

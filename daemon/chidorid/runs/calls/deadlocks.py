@@ -75,7 +75,7 @@ class Deadlocks:
             return []
         found = []
         for wait in run.waits:
-            if wait.deadline_ms or wait.kind not in ("signal", "children"):
+            if wait.deadline_ms or wait.kind not in ("signal", "children", "run"):
                 return []
             record = run.ledger.open.get(wait.seq)
             if record is None or record.phase is not Phase.BEGUN:  # The call has ended since the waits were derived.

@@ -125,7 +125,7 @@ class Tables:
         # The tables whose keys begin with a run's number.
         self.keyed_by_run = [
             self.by_name[name]
-            for name in ("runs", "unfinished", "epochs", "bases", "entries", "children", "memory", "spans")
+            for name in ("runs", "unfinished", "epochs", "bases", "entries", "children", "memory", "spans", "asks")
         ]
 
     def take_changed(self) -> list[tuple[str, bytes]]:

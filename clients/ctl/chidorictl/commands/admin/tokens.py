@@ -19,7 +19,9 @@ Name = Annotated[str, Argument(metavar="NAME", callback=text, help="Its owner, w
 @app.command()
 def create(
     name: Name,
-    role: Annotated[str, Option("--role", metavar="ROLE", callback=text, help="operator, approver, worker or reader.")],
+    role: Annotated[
+        str, Option("--role", metavar="ROLE", callback=text, help="operator, backend, approver, worker or reader.")
+    ],
     json: Json = False,
 ) -> None:
     """Print a new token, for CHIDORI_TOKEN. It cannot be shown again."""

@@ -1,9 +1,13 @@
-"""Commands that resolve what a run waits for, or cancel the run. They return without waiting for it."""
+"""Commands that resolve what a run waits for, or cancel the run. Only `ask` waits for the run."""
 
+import secrets
+import shlex
+import time
 from collections.abc import Callable
 from typing import Annotated, TypeVar
 
 import grpc
+import orjson
 from typer import Argument, Option
 
 from chidori_client.errors import ChidoriError
@@ -142,6 +146,56 @@ def signal(
         show(f"{sent.run.id} had a signal with that key already" if sent.duplicate else f"sent {name} to {sent.run.id}")
 
 
+def ask(
+    run_id: RunId,
+    name: Annotated[str, Argument(metavar="NAME", callback=text, help="The signal's name.")],
+    payload: Annotated[str, Argument(metavar="[JSON|@file]", help="Its payload.")] = "null",
+    key: Annotated[
+        str,
+        Option(
+            "--key",
+            "--idempotency-key",
+            metavar="KEY",
+            callback=text,
+            help="Asking again with this key sends nothing, and gives the same reply.",
+        ),
+    ] = "",
+    timeout: Annotated[
+        float | None, Option(metavar="SECONDS", min=0.001, max=10**9, help="Give up waiting after this long.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Send a run a signal, and print its reply."""
+    # The request always has a key, since it is sent again if the daemon restarts meanwhile.
+    request = pb.AskRequest(
+        run_id=run_id,
+        name=name,
+        payload=json_value(payload, "the payload"),
+        key=key or secrets.token_hex(12),
+        sender=terminal.user(),
+    )
+    response = _await_reply(request, timeout)
+    reply = orjson.loads(response.reply)
+    if json:
+        show_json(shapes.summary(response.run) | {"reply": reply, "key": request.key})
+    else:
+        show(reply if isinstance(reply, str) else orjson.dumps(reply, option=orjson.OPT_INDENT_2).decode())
+
+
+def _await_reply(request: pb.AskRequest, timeout: float | None) -> pb.AskResponse:
+    deadline = time.monotonic() + timeout if timeout else None
+    while True:
+        if deadline:
+            request.timeout_ms = max(1, round((deadline - time.monotonic()) * 1000))
+        try:
+            response: pb.AskResponse = remote().runs.Ask(request)
+            return response
+        except grpc.RpcError as error:
+            if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise ChidoriError(f"{error.details()}: --key {shlex.quote(request.key)}") from None
+            remote().reconnect(error)
+
+
 @takes_filter_flags
 def cancel(
     run_id: bulk.OptionalRunId = "", dry_run: bulk.DryRun = False, json: Json = False, *, run_filter: pb.RunFilter
@@ -200,4 +254,4 @@ def _report_done(run: pb.Run, seq: int, done: str, *, json: bool) -> None:
         show(f"{done} seq {seq} of {run.id}; next: {advice.next_commands(run)[0]}")
 
 
-COMMANDS = (inbox, answer, approve, deny, resolve, signal, cancel)
+COMMANDS = (inbox, answer, approve, deny, resolve, signal, ask, cancel)

@@ -679,7 +679,7 @@ export type Token = Message<"chidori.v1.Token"> & {
   name: string;
 
   /**
-   * `operator`, `approver`, `worker` or `reader`. Required.
+   * `operator`, `backend`, `approver`, `worker` or `reader`. Required.
    *
    * @generated from field: string role = 2;
    */
@@ -899,7 +899,7 @@ export const QueueSchema: GenMessage<Queue> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_admin, 32);
 
 /**
- * A reader or an approver may call `Status` and `ListLeases`. Every other method needs an operator's token.
+ * Any role but `worker` may call `Status` and `ListLeases`. Every other method needs an operator's token.
  *
  * @generated from service chidori.v1.Admin
  */

@@ -1,0 +1,59 @@
+"""Checking and delivering the signals that come from outside the daemon."""
+
+from dataclasses import dataclass
+
+from chidori_journal.errors import Invalid, NoReply
+from chidori_journal.model import values
+from chidorid.operations.access import Principal
+from chidorid.operations.arguments import MAX_NAME_CHARACTERS
+from chidorid.runs import signals
+from chidorid.runs.asks import Asks, ask_id
+from chidorid.runs.run import Run
+from chidorid.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class NewSignal:
+    """A signal as a caller gives it. `sender` is the person whom the caller names, and `key` may be empty."""
+
+    name: str
+    payload: bytes = b""
+    key: str = ""
+    sender: str = ""
+    expects_reply: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class CheckedSignal:
+    """A signal that is fit to be stored. `reply_to` is the id of an ask, and is empty for a plain signal."""
+
+    name: str
+    payload: bytes
+    key: str
+    sender: str
+    reply_to: str
+
+
+class Signalling:
+    """Delivers signals in two steps, so that a bad one is refused before the run that it would start exists."""
+
+    def __init__(self, asks: Asks, settings: Settings) -> None:
+        self._asks = asks
+        self._settings = settings
+
+    def check(self, caller: Principal, signal: NewSignal) -> CheckedSignal:
+        if not 0 < len(signal.name) <= MAX_NAME_CHARACTERS or len(signal.key) > MAX_NAME_CHARACTERS:
+            raise Invalid(f"a signal's name has 1 to {MAX_NAME_CHARACTERS} characters, and its key no more")
+        payload = values.repair(signal.payload) or b"null"
+        values.parse(payload, "the payload", self._settings.value_limits)
+        reply_to = ask_id(signal.key) if signal.expects_reply else ""
+        return CheckedSignal(signal.name, payload, signal.key, caller.name_on_record(signal.sender), reply_to)
+
+    def deliver(self, run: Run, signal: CheckedSignal) -> bool:
+        """Put a signal into the run's mailbox. Returns False if one with the same key came before."""
+        payload, limit = run.vault.conceal(signal.payload), self._settings.limits.mailbox
+        if not signal.reply_to:
+            return signals.deliver(run, signal.name, payload, signal.sender, signal.key, limit=limit)
+        if run.is_finished and not self._asks.state_of(run, signal.reply_to):
+            raise NoReply(f"run {run.id} is {run.status}, and takes no more signals")
+        return self._asks.deliver(run, signal.reply_to, signal.name, payload, signal.sender, signal.key, limit=limit)
