@@ -17,7 +17,7 @@ from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid.children.forks import ForkPlan, Forks
 from chidorid.launching.programs import Program
-from chidorid.operations.access import APPROVERS, BACKENDS, WORKERS, Guard, Operations, Principal, operation
+from chidorid.operations.access import APPROVERS, BACKENDS, OPERATORS, WORKERS, Guard, Operations, Principal, operation
 from chidorid.operations.arguments import MAX_NAME_CHARACTERS, CallerProcess, RunOptions
 from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup

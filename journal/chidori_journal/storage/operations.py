@@ -23,12 +23,13 @@ class Snapshot:
     epoch: int
     finished: bool
     data: bytes
+    state: RunState
     parent_number: int = 0
 
     @staticmethod
     def of(state: RunState) -> "Snapshot":
         parent_number = state.relations.parent.run_number if state.relations.parent else 0
-        return Snapshot(state.id, state.ownership.epoch, state.is_finished, encode_state(state), parent_number)
+        return Snapshot(state.id, state.ownership.epoch, state.is_finished, encode_state(state), state, parent_number)
 
 
 @dataclass(slots=True)
