@@ -14,6 +14,8 @@ from pydantic import (
     PositiveInt,
     PrivateAttr,
     SecretStr,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -55,6 +57,24 @@ class RunsConfig(Shape):
     replay_grace_s: PositiveFloat = 10.0
     park_after_s: NonNegativeFloat = 10.0
     drain_s: NonNegativeFloat = 30.0
+
+
+class QueueConfig(Shape):
+    """`[queues.NAME]`: how many runs of a queue may run at once, in all and for each key."""
+
+    concurrency: PositiveInt | None = None
+    per_key: PositiveInt | None = None
+    when_busy: Literal["wait", "reject", "replace"] = "wait"
+    starts_per_key: CountRate | None = None
+    budget_per_key: DollarRate | None = None
+    max_depth: int = Field(default=100_000, ge=1, le=10**7)
+
+    @field_validator("when_busy")
+    @classmethod
+    def _has_a_run_to_replace(cls, value: str, info: ValidationInfo) -> str:
+        if value == "replace" and info.data.get("per_key", 1) is None:
+            raise ValueError('"replace" cancels the older run of a key, so the queue needs per_key too')
+        return value
 
 
 class ProviderConfig(Shape):
@@ -164,6 +184,7 @@ class Config(Shape):
     tcp: TcpConfig | None = None
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
     runs: RunsConfig = Field(default_factory=RunsConfig)
+    queues: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")], QueueConfig] = Field(default_factory=dict)
     providers: dict[str, ProviderConfig] = Field(default_factory=dict)
     prices: dict[str, Price] = Field(default_factory=dict)
     runners: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)

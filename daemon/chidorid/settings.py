@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from typing import get_args
 
-from chidorid.config import Config
+from chidori_journal.model.state import RunState
+from chidorid.config import Config, QueueConfig
 from chidorid.policy import parsing
 from chidorid.policy.rules import Policy, Profile
 from chidorid.web.named_secrets import NamedSecrets
 from chidorid.web.proxies import Proxies
+
+LAUNCHED_QUEUE = "default"
+WORKERS_QUEUE = "workers"
 
 
 class Settings:
@@ -24,6 +28,16 @@ class Settings:
         self.value_limits = config.limits.as_limits()
         self.policy = config.policy
         self.runs = config.runs
+        self.queues = {LAUNCHED_QUEUE: QueueConfig(), WORKERS_QUEUE: QueueConfig(), **config.queues}
+
+    def queue_of(self, state: RunState) -> str:
+        return self.queue_named(state.queueing.queue, is_served=state.placement.served)
+
+    def queue_named(self, name: str, *, is_served: bool) -> str:
+        """Return `name` if the config has that queue, and otherwise the built-in queue for this kind of run."""
+        if name in self.queues:
+            return name
+        return WORKERS_QUEUE if is_served else LAUNCHED_QUEUE
 
 
 def _ceiling_of(config: Config) -> Policy:

@@ -174,8 +174,8 @@ class Follower:
         notes = {}
         if run.status == runs_pb2.STATUS_SLEEPING and not run.owner.pid:
             notes = {f"wait {wait.seq}": f"sleeping: {advice.describe_wait(wait)}" for wait in run.waits}
-        elif run.served and run.reason.startswith("no worker"):
-            notes = {f"lease {run.epoch}": f"waiting: {run.reason}"}
+        elif run.held_by and not run.pause_requested:
+            notes = {f"{run.held_by} before lease {run.epoch}": f"waiting: {run.reason}"}
         elif run.status == runs_pb2.STATUS_INTERRUPTED and not run.launched and not run.served:
             notes = {f"lease {run.epoch}": f"interrupted; to go on: {advice.resume_command(run)}"}
         elif run.status == runs_pb2.STATUS_RUNNING:

@@ -14,7 +14,7 @@ import typer
 
 from chidori_client import errors
 from chidori_client.tooling import Daemon, error_from_rpc
-from chidorictl.commands.admin import daemon, doctor, leases, policy, store, tokens
+from chidorictl.commands.admin import daemon, doctor, leases, policy, queues, store, tokens
 from chidorictl.commands.inspecting import changes, files, history, page, reading, recordings
 from chidorictl.commands.running import branching, dev, forking, replaying, schedules, starting, steering
 from chidorictl.exits import Exit, UsageError
@@ -45,6 +45,7 @@ for module in (
     doctor,
     store,
     leases,
+    queues,
 ):
     for command in module.COMMANDS:
         app.command(command.__name__.strip("_").replace("_", "-"))(command)

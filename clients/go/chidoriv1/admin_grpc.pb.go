@@ -41,7 +41,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Any role but `worker` may call `Status` and `ListLeases`. Every other method needs an operator's token.
+// Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token.
 type AdminClient interface {
 	// Describes the daemon and its store.
 	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error)
@@ -253,7 +253,7 @@ func (c *adminClient) RevokeToken(ctx context.Context, in *RevokeTokenRequest, o
 // All implementations must embed UnimplementedAdminServer
 // for forward compatibility.
 //
-// Any role but `worker` may call `Status` and `ListLeases`. Every other method needs an operator's token.
+// Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token.
 type AdminServer interface {
 	// Describes the daemon and its store.
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)

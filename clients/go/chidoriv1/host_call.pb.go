@@ -1487,7 +1487,9 @@ func (x *CallDelta) GetDelta() *Delta {
 type Live struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The number of the parent call, or 0 for the top level.
-	Parent        uint64 `protobuf:"varint,1,opt,name=parent,proto3" json:"parent,omitempty"`
+	Parent uint64 `protobuf:"varint,1,opt,name=parent,proto3" json:"parent,omitempty"`
+	// True while the run is paused. Until a later `Live` has this false, every step of the run waits for `Proceed`.
+	AskFirst      bool `protobuf:"varint,2,opt,name=ask_first,json=askFirst,proto3" json:"ask_first,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1527,6 +1529,13 @@ func (x *Live) GetParent() uint64 {
 		return x.Parent
 	}
 	return 0
+}
+
+func (x *Live) GetAskFirst() bool {
+	if x != nil {
+		return x.AskFirst
+	}
+	return false
 }
 
 // A prefetch batch: the outcomes that replay will most likely give next, sent ahead so that the client need not ask for
@@ -2369,9 +2378,10 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\x04seed\x18\a \x01(\tR\x04seed\"L\n" +
 	"\tCallDelta\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12'\n" +
-	"\x05delta\x18\x02 \x01(\v2\x11.chidori.v1.DeltaR\x05delta\"\x1e\n" +
+	"\x05delta\x18\x02 \x01(\v2\x11.chidori.v1.DeltaR\x05delta\";\n" +
 	"\x04Live\x12\x16\n" +
-	"\x06parent\x18\x01 \x01(\x04R\x06parent\"\\\n" +
+	"\x06parent\x18\x01 \x01(\x04R\x06parent\x12\x1b\n" +
+	"\task_first\x18\x02 \x01(\bR\baskFirst\"\\\n" +
 	"\aStretch\x12!\n" +
 	"\fafter_number\x18\x01 \x01(\x04R\vafterNumber\x12.\n" +
 	"\aentries\x18\x02 \x03(\v2\x14.chidori.v1.RecordedR\aentries\"\x8f\x01\n" +

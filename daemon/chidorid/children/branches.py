@@ -186,4 +186,5 @@ def _has_outcome(branch: Run) -> bool:
     # The budget is the whole run's, so reaching it pauses the parent, and is no strategy's result.
     waits = (wait for member in branch.members() for wait in member.waits)
     is_over_budget = branch.status is Status.PAUSED and any(wait.kind == "budget" for wait in waits)
-    return branch.status in _OUTCOMES and not is_over_budget
+    is_paused = branch.status is Status.PAUSED and any(member.state.waiting.is_paused for member in branch.members())
+    return branch.status in _OUTCOMES and not is_over_budget and not is_paused

@@ -16,6 +16,7 @@ from chidorid.launching.launcher import Launcher
 from chidorid.maintenance.mirror import Mirror
 from chidorid.operations.access import OPERATORS, READERS, Guard, Operations, Principal, operation
 from chidorid.operations.lookup import RunLookup
+from chidorid.operations.views.queues import QueueViews
 from chidorid.operations.views.runs import RunViews
 from chidorid.providers.registry import Providers
 from chidorid.scheduling.leases import LeaseTracker
@@ -33,7 +34,7 @@ class Location:
 
 
 class AdminOperations(Operations):
-    """Reports on the daemon and controls it. Readers may see its status and leases; the rest is for operators."""
+    """Reports on the daemon and controls it. Readers may see its status, leases and queues, and no more."""
 
     def __init__(
         self,
@@ -49,6 +50,7 @@ class AdminOperations(Operations):
         mirror: Mirror | None,
         reload: Callable[[], list[str]],
         leases: LeaseTracker,
+        queues: QueueViews,
         effects: Effects,
     ) -> None:
         super().__init__(guard)
@@ -63,6 +65,7 @@ class AdminOperations(Operations):
         self._reload = reload
         self._started_at_ms = now_ms()
         self._leases = leases
+        self._queues = queues
         self._effects = effects
 
     @operation(READERS)
@@ -95,6 +98,10 @@ class AdminOperations(Operations):
     async def list_leases(self, caller: Principal) -> list[runs_pb2.Run]:
         states = (self._views.with_live_counters(run.state) for run in self._leases.leased_runs())
         return [self._views.of(state, with_waits=False) for state in states]
+
+    @operation(READERS)
+    async def list_queues(self, caller: Principal) -> list[pb.Queue]:
+        return self._queues.all()
 
     @operation(OPERATORS)
     async def revoke_lease(self, caller: Principal, run_id: str) -> runs_pb2.Run:

@@ -24,13 +24,14 @@ from chidorid.operations.lookup import RunLookup
 from chidorid.operations.rules import backends, policy_changes, workspaces
 from chidorid.operations.rules.commands import RunCommands
 from chidorid.operations.rules.signalling import CheckedSignal, NewSignal, Signalling
-from chidorid.operations.rules.starts import QueueOptions, Start, Starts
+from chidorid.operations.rules.starts import Start, Starts
 from chidorid.operations.views.runs import RunViews
 from chidorid.persistence.uploads import Uploads
 from chidorid.runs import ids
 from chidorid.runs.gating.gate import Gate
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
+from chidorid.scheduling.queues.admission import QueueOptions
 from chidorid.sessions.verifying import Verification, VerificationTokens
 
 log = structlog.get_logger(__name__)

@@ -98,6 +98,13 @@ class SteeringOperations(Operations):
         self._commands.cancel(run)
         return await self._views.once_committed(run)
 
+    @operation(BACKENDS, needs_writable_store=True)
+    async def pause(self, caller: Principal, run_id: str) -> pb.Run:
+        """Hold the run and its descendants before their next calls, until `resume`."""
+        run = await self._runs.find(caller, run_id)
+        self._commands.pause(run)
+        return await self._views.once_committed(run)
+
     @operation(APPROVERS, needs_writable_store=True)
     async def answer(self, caller: Principal, run_id: str, wait: WaitRef, answer: str) -> tuple[pb.Run, int]:
         run, seq = self._resolutions.answer(await self._runs.find(caller, run_id), wait, answer)

@@ -54,6 +54,7 @@ class WorkerOperations(Operations):
             try:
                 async for count in more_room:
                     worker.room += count
+                    worker.room_expected_until = 0
                     workers.dispatch_soon()
             finally:
                 workers.present.discard(worker)

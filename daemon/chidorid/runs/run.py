@@ -35,6 +35,9 @@ class CallListener(Protocol):
     def call_released(self, record: Record) -> None:
         """A call that was held or in doubt may be decided again."""
 
+    def pause_changed(self) -> None:
+        """The run has been paused or resumed."""
+
     def close(self, closed: Closed) -> None: ...
 
     def rerun_progress(self) -> tuple[int, int]:

@@ -66,7 +66,7 @@ def _unfinished_status(run: Run) -> Status:
         diverged=run.state.progress.divergence is not None,
         leased=run.lease is not None,
         ever_leased=run.epoch > 0,
-        only_waits=run.only_waits,
-        needs_person=waiting.needs_resume or waiting.on_person,
+        only_waits=run.only_waits or (waiting.is_paused and run.lease is None),
+        needs_person=waiting.needs_resume or waiting.is_paused or waiting.on_person,
         child_at_work=waiting.on_working_child,
     )

@@ -75,10 +75,15 @@ class Launches:
         if refusal := self._launcher.refusal_for_run(permissions):
             suspend(run, refusal)
             return
-        run.apply(transitions.isolation_chosen, self._launcher.layers(isolate=self._launcher.isolates(permissions)))
+        self.choose_isolation(run)
         token = self._lifecycle.grant_lease(run, processes.owner_of(0))
         instants.set_start(run, self._launcher.time_zone(self._environments.passed(run.state)))
         run.journal.after_commit(lambda: self._background.spawn(self._spawn(run, token)))
+
+    def choose_isolation(self, run: Run) -> None:
+        """Note which layers of the sandbox the run's next process will have."""
+        is_isolated = self._launcher.isolates(run.state.permissions)
+        run.apply(transitions.isolation_chosen, self._launcher.layers(isolate=is_isolated))
 
     def take_over_folder(self, run: Run) -> Literal["whole", "half set", "gone"]:
         """Go on with the folder of an agent that has outlived a daemon, if it is whole, and say how it was found."""

@@ -20,7 +20,9 @@ from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
 from chidorid.scheduling.launches import Launches
 from chidorid.scheduling.leases import LeaseTracker
-from chidorid.scheduling.supervisor import wants_process
+from chidorid.scheduling.queues.dispatcher import Dispatcher
+from chidorid.scheduling.queues.entries import Entry, Stage
+from chidorid.scheduling.readiness import wants_process
 from chidorid.scheduling.timers import Timers
 from chidorid.scheduling.workers import Workers
 from chidorid.sessions.messages.gateway_client import gateway_records
@@ -33,7 +35,7 @@ _RELOAD_AFTER_S = 1.0  # If the store refuses the family's writes again, this ke
 
 
 class Recovery:
-    """Brings memory into line with the store. A run that only waits gets its timer, and is not loaded."""
+    """Brings memory into line with the store. A run that only waits gets its timer or its place, and is not loaded."""
 
     def __init__(
         self,
@@ -49,6 +51,7 @@ class Recovery:
         leases: LeaseTracker,
         launches: Launches,
         workers: Workers,
+        dispatcher: Dispatcher,
         timers: Timers,
         background: BackgroundTasks,
     ) -> None:
@@ -64,6 +67,7 @@ class Recovery:
         self._leases = leases
         self._launches = launches
         self._workers = workers
+        self._dispatcher = dispatcher
         self._timers = timers
         self._background = background
 
@@ -86,6 +90,9 @@ class Recovery:
             self._sessions.abort(run, wire.lease_lost(run.id, "the store refused its write"))
             self._leases.drop_and_kill(run)
             self._workers.write_refused(run)
+            self._dispatcher.forget(run.id)
+            if (stored := self._store.run(run.id)) and _is_queued(stored):  # The run keeps its key meanwhile.
+                self._dispatcher.restore([Entry.of(stored, Stage.RESTING)])
             run.journal.refused()
             run.journal.notify_watchers()
         self._background.spawn(self._recover_later([run.number for run in evicted]))
@@ -95,16 +102,22 @@ class Recovery:
         await self._recover_each(numbers, is_restored=False)
 
     async def _recover_each(self, numbers: Iterable[int], *, is_restored: bool) -> None:
+        entries = []
         for number in numbers:
             try:
                 state = self._store.run_by_number(number)
                 if state.spending.reserves and (run := await self._runs.load(state.id)) and not run.in_flight:
                     self._budgets.count_lost_requests(run)
                 await (self._hold_back(state) if is_restored else self._recover(state))
+                loaded = self._runs.in_memory(state.id)
+                state = loaded.state if loaded else state
+                if _is_queued(state) and (entry := Entry.of(state, _stage_of(state))).matters:
+                    entries.append(entry)
             except NotFound:  # The run's very first write was refused, or it has been deleted since.
                 continue
             except Damaged as error:
                 log.error("cannot recover a run", number=number, error=str(error))
+        self._dispatcher.restore(entries)
 
     async def _hold_back(self, state: RunState) -> None:
         if run := await self._runs.load(state.id):
@@ -117,9 +130,10 @@ class Recovery:
         lease = state.ownership.lease
         if not lease and not wants_process(state):
             return
-        if state.placement.served and not lease and not state.secrets.of_daemon:
-            self._workers.update(state, is_ready=True)
-        elif run := await self._runs.load(state.id):
+        # A run that has lost a secret is suspended now, so that a person hears of it before the run's turn comes.
+        if not lease and not state.secrets.of_daemon and not self._environments.missing(state):
+            return
+        if run := await self._runs.load(state.id):
             run.journal.touch()  # The supervisor reviews the run before the write.
             if run.lease and not self._leases.is_tracked(run):
                 self._recover_lease(run, run.lease.owner)
@@ -146,3 +160,14 @@ class Recovery:
         """Read the secrets of an agent that has outlived the daemon. Without them, they could reach the store."""
         self._environments.remember(run.state, processes.environment_of(process))
         return not run.secrets.why_unavailable(for_launch=False)
+
+
+def _is_queued(state: RunState) -> bool:
+    return state.placement.is_managed and not state.is_finished
+
+
+def _stage_of(state: RunState) -> Stage:
+    """Return a run's stage as far as its state shows it. The next review of a leased run may find it idle."""
+    if state.ownership.lease:
+        return Stage.WORKING
+    return Stage.WAITING if wants_process(state) else Stage.RESTING

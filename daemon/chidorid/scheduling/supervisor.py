@@ -3,18 +3,17 @@
 import asyncio
 
 from chidori_journal.model import transitions
-from chidori_journal.model.state import RunState
 from chidorid import wire
 from chidorid.background import BackgroundTasks
 from chidorid.clock import now_ms
-from chidorid.runs.lifecycle import Lifecycle, has_unseen_effects
+from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
-from chidorid.scheduling.launches import Launches, suspend
+from chidorid.scheduling.launches import suspend
 from chidorid.scheduling.leases import LeaseTracker
-from chidorid.scheduling.restarts import Restarts
+from chidorid.scheduling.queues.dispatcher import Dispatcher
+from chidorid.scheduling.readiness import can_be_parked, wants_process
 from chidorid.scheduling.timers import Timers
-from chidorid.scheduling.workers import Workers
 from chidorid.settings import Settings
 
 _ACTOR_LINGERS_MS = 2000
@@ -36,9 +35,7 @@ class Supervisor:
         environments: Environments,
         lifecycle: Lifecycle,
         leases: LeaseTracker,
-        launches: Launches,
-        restarts: Restarts,
-        workers: Workers,
+        dispatcher: Dispatcher,
         timers: Timers,
         background: BackgroundTasks,
     ) -> None:
@@ -46,9 +43,7 @@ class Supervisor:
         self._environments = environments
         self._lifecycle = lifecycle
         self._leases = leases
-        self._launches = launches
-        self._restarts = restarts
-        self._workers = workers
+        self._dispatcher = dispatcher
         self._timers = timers
         self._background = background
         self._is_draining = False
@@ -62,12 +57,7 @@ class Supervisor:
         self._leases.drop_if_ended(run)
         if run.state.waiting.may_repeat_effects and wants_process(run.state):
             suspend(run, _MAY_REPEAT)
-        is_ready = wants_process(run.state) and not self._is_draining and not self._restarts.is_backing_off(run)
-        is_ready = is_ready and self._has_secrets_or_suspend(run)
-        if placement.served:
-            self._workers.update(run.state, is_ready=is_ready)
-        elif is_ready:
-            self._launches.launch(run)
+        self._dispatcher.update(run)
         self._leases.track(run)
         if run.is_finished:
             self._environments.forget(run.id)
@@ -76,7 +66,7 @@ class Supervisor:
     async def drain(self) -> None:
         """Let what is in flight commit, and stop each launched agent as soon as that puts no tool in doubt."""
         self._is_draining = True
-        self._workers.present.clear()
+        self._dispatcher.stop()
         self._timers.stop()
         loop = asyncio.get_running_loop()
         deadline = loop.time() + self._settings.runs.drain_s
@@ -85,13 +75,9 @@ class Supervisor:
 
     def _can_park(self, run: Run) -> bool:
         """Whether the run's process may be stopped, because it only waits, and the wait may well be long."""
-        ledger, waiting = run.ledger, run.state.waiting
-        if not run.only_waits or waiting.on_working_child or has_unseen_effects(run):
+        if not can_be_parked(run):
             return False
-        waiting_seqs = {wait.seq for wait in waiting.waits}
-        wanted = (record for record in ledger.open.values() if ledger.is_wanted(record))
-        if not all(record.seq in waiting_seqs and not record.begin.parent_seq for record in wanted):
-            return False
+        waiting = run.state.waiting
         # An actor's next message is often close behind, and a new process would replay all the earlier ones.
         lingers_ms = max(wait.since_ms for wait in waiting.waits) + _ACTOR_LINGERS_MS - now_ms()
         if run.state.relations.actor and lingers_ms > 0 and any(wait.kind == "signal" for wait in waiting.waits):
@@ -99,18 +85,3 @@ class Supervisor:
             return False
         deadline_ms = waiting.next_deadline_ms
         return deadline_ms is None or deadline_ms - now_ms() > self._settings.runs.park_after_s * 1000
-
-    def _has_secrets_or_suspend(self, run: Run) -> bool:
-        """Return whether the daemon has the run's secrets. If not, the run waits for a person to supply them."""
-        self._environments.restore(run.state, (each.state for each in run.lineage()))
-        if why := run.secrets.why_unavailable(for_launch=run.state.placement.launched):
-            suspend(run, why)
-        return not why
-
-
-def wants_process(state: RunState) -> bool:
-    """Whether the daemon should find this run a process now."""
-    waiting = state.waiting
-    is_held = waiting.parked or waiting.needs_resume or waiting.queued or waiting.not_before_ms
-    is_stopped = is_held or state.progress.divergence or state.is_finished
-    return state.placement.is_managed and not state.ownership.lease and not is_stopped

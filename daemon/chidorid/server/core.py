@@ -35,6 +35,8 @@ from chidorid.runs.calls.deadlocks import Deadlocks
 from chidorid.runs.calls.waits import Waits
 from chidorid.runs.gating.budget import Budgets
 from chidorid.runs.gating.gate import Gate
+from chidorid.runs.gating.key_budgets import KeyBudgets
+from chidorid.runs.gating.key_usage import KeyUsage
 from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.registry import RunRegistry
 from chidorid.runs.resources.environments import Environments
@@ -42,6 +44,8 @@ from chidorid.runs.run import Run
 from chidorid.runs.status import StatusDeriver
 from chidorid.scheduling.launches import Launches
 from chidorid.scheduling.leases import LeaseTracker
+from chidorid.scheduling.queues.admission import Admission
+from chidorid.scheduling.queues.dispatcher import Dispatcher
 from chidorid.scheduling.recovery import Recovery
 from chidorid.scheduling.restarts import Restarts
 from chidorid.scheduling.supervisor import Supervisor
@@ -75,6 +79,7 @@ class Core:
     sessions: Sessions
     leases: LeaseTracker
     workers: Workers
+    dispatcher: Dispatcher
     supervisor: Supervisor
     recovery: Recovery
     starts: Starts
@@ -105,7 +110,8 @@ def build_core(
     registry = RunRegistry(store, committer, tables, environments, before_write=lambda run: status.before_write(run))
     effects = {effect.function: effect for effect in own_effects}
 
-    budgets, origins = Budgets(effects, settings), ForkOrigins(effects, settings)
+    usage = KeyUsage(tables)
+    budgets, origins = Budgets(effects, settings, KeyBudgets(settings, usage)), ForkOrigins(effects, settings)
     gate = Gate(effects, settings, budgets, origin_has_done=origins.has_done)
     calls = Calls(effects, settings, budgets, staging, background)
     waits = Waits(effects, settings, calls)
@@ -146,8 +152,21 @@ def build_core(
     launches = Launches(
         launcher, outputs, folders, holders, environments, lifecycle, sessions, leases, restarts, settings, background
     )
-    workers, timers = Workers(registry, lifecycle, background), Timers(registry, waits, background)
-    supervisor = Supervisor(settings, environments, lifecycle, leases, launches, restarts, workers, timers, background)
+    workers = Workers(lifecycle, dispatch_soon=lambda: dispatcher.dispatch_soon())
+    dispatcher: Dispatcher = Dispatcher(
+        settings=settings,
+        runs=registry,
+        environments=environments,
+        usage=usage,
+        budgets=budgets,
+        lifecycle=lifecycle,
+        launches=launches,
+        restarts=restarts,
+        workers=workers,
+        background=background,
+    )
+    timers = Timers(registry, waits, background)
+    supervisor = Supervisor(settings, environments, lifecycle, leases, dispatcher, timers, background)
     deadlocks = Deadlocks(effects, settings, calls, registry)
     status: StatusDeriver = StatusDeriver(waits, deadlocks, registry, schedule=supervisor.review, observe=observe)
     recovery = Recovery(
@@ -162,9 +181,11 @@ def build_core(
         leases=leases,
         launches=launches,
         workers=workers,
+        dispatcher=dispatcher,
         timers=timers,
         background=background,
     )
+    commands, admission = RunCommands(lifecycle, leases, gate), Admission(settings, dispatcher.queues, usage)
     return Core(
         registry=registry,
         tables=tables,
@@ -184,9 +205,10 @@ def build_core(
         sessions=sessions,
         leases=leases,
         workers=workers,
+        dispatcher=dispatcher,
         supervisor=supervisor,
         recovery=recovery,
-        starts=Starts(registry, environments, settings),
-        commands=RunCommands(lifecycle, leases, gate),
+        starts=Starts(registry, environments, settings, admission, dispatcher, commands),
+        commands=commands,
         resolutions=Resolutions(calls, effects, settings),
     )

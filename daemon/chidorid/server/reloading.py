@@ -15,6 +15,7 @@ from chidorid.redaction import daemon_secrets
 from chidorid.redaction.vault import parts_of
 from chidorid.runs.resources.environments import Environments
 from chidorid.scheduling.leases import LeaseTracker
+from chidorid.scheduling.queues.dispatcher import Dispatcher
 from chidorid.settings import Settings
 
 log = structlog.get_logger(__name__)
@@ -37,6 +38,7 @@ class Reloader:
         runners: Runners,
         launcher: Launcher,
         leases: LeaseTracker,
+        dispatcher: Dispatcher,
     ) -> None:
         self._home = home
         self._first_config = first_config
@@ -47,6 +49,7 @@ class Reloader:
         self._runners = runners
         self._launcher = launcher
         self._leases = leases
+        self._dispatcher = dispatcher
 
     def reload(self) -> list[str]:
         """Apply the config file and the environment, and return the changed settings that need a restart."""
@@ -60,6 +63,7 @@ class Reloader:
         self._runners.configure(config.runners)
         self._launcher.configure(config)
         self._leases.extend_to_new_ttl()
+        self._dispatcher.reconfigure()
         changed = [name for name in _SECTIONS_THAT_NEED_A_RESTART if getattr(config, name) != getattr(first, name)]
         if largest_message_bytes(config) > largest_message_bytes(first):
             changed.append("limits.value_bytes")  # gRPC fixes its limit when the server is made.

@@ -52,6 +52,7 @@ from chidorid.operations.starting import StartingOperations
 from chidorid.operations.steering import SteeringOperations
 from chidorid.operations.tokens import TokenOperations, Tokens
 from chidorid.operations.views.file_history import FileHistories
+from chidorid.operations.views.queues import QueueViews
 from chidorid.operations.views.records import RecordViews
 from chidorid.operations.views.runs import RunViews
 from chidorid.operations.views.waits import WaitViews
@@ -63,6 +64,7 @@ from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
 from chidorid.schedules.scheduler import Scheduler
 from chidorid.schedules.storage import StoredSchedules
+from chidorid.scheduling.queues.holds import Holds
 from chidorid.scheduling.verifier import Verifier
 from chidorid.server.core import Core, build_core
 from chidorid.server.reloading import Reloader, withhold_secrets
@@ -158,6 +160,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         runners=runners,
         launcher=launcher,
         leases=core.leases,
+        dispatcher=core.dispatcher,
     )
 
     # Operations.
@@ -169,7 +172,8 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
     runs, checks = RunLookup(registry), LaunchChecks(launcher, providers, runners)
     file_histories = FileHistories(store)
     records = RecordViews(effects, file_histories)
-    views = RunViews(registry, core.workers, WaitViews(registry, store, effects))
+    queues = core.dispatcher.queues
+    views = RunViews(registry, Holds(settings, queues, core.workers), WaitViews(registry, store, effects))
     host_calls = HostCallOperations(guard, sessions=core.sessions, leases=core.leases, settings=settings)
     signalling = Signalling(core.asks, settings)
     signals = SignalOperations(guard, runs=runs, views=views, signalling=signalling, asks=core.asks)
@@ -254,6 +258,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         store=store,
         store_error=store_error,
         leases=core.leases,
+        queues=QueueViews(settings, queues),
         launcher=launcher,
         providers=providers,
         effects=effects,

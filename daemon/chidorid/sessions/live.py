@@ -141,9 +141,16 @@ class LiveSession(Session):
         # If the call is held again the agent hears nothing, and so will not say a second time that it is idle.
         self.run.idle = 0 < self._idle_at == self.sent
 
+    def pause_changed(self) -> None:
+        if self.cursor.has_allowed_eager_steps:
+            self._declare_live(0)
+
     def rerun_progress(self) -> tuple[int, int]:
         is_rerunning = self.process.gateway.has_made_requests and self.cursor.next_unclaimed
         return self.turns.progress if is_rerunning else (0, 0)
+
+    def _declare_live(self, parent: int) -> None:
+        self.outbox.send(pb.DaemonMessage(live=pb.Live(parent=parent, ask_first=self.run.state.waiting.is_paused)))
 
     def _record_lone_step(self, call: Call, completion: pb.Completion) -> bool:
         """Record a step that has run while no other call was open. Returns False if the cursor must take it.
@@ -258,7 +265,7 @@ class LiveSession(Session):
             case actions.WentLive(0):
                 self.run.versions.pin_candidate()
             case actions.Eager(parent):
-                self.outbox.send(pb.DaemonMessage(live=pb.Live(parent=parent)))
+                self._declare_live(parent)
             case actions.Abandon(parent, unclaimed):
                 self._journal.append(SetAside(tuple(record.seq for record in unclaimed)))
                 self.cursor.set_aside(parent)

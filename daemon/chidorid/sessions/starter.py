@@ -116,9 +116,8 @@ class CallStarter:
         if isinstance(hold, Outcome):
             self._calls.end(run, record, hold)
         elif hold:
-            run.journal.append(
-                Held(record.seq, record.begin.at_ms, hold.kind, hold.reason, hold.target, hold.unrecorded)
-            )
+            facts = hold.kind, hold.reason, hold.target, hold.unrecorded
+            run.journal.append(Held(record.seq, record.begin.at_ms, *facts, until_ms=hold.until_ms))
         elif counterpart.outcome:
             run.replayed_calls += 1
             if counterpart.deltas:

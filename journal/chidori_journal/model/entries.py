@@ -24,7 +24,8 @@ ZONE_PATTERN = r"[A-Za-z<][\w<>+:,/-]*(\.\d[\w:,/+-]*)*"
 
 # Why a call is held. With `turn`, a call under a budget waits until the cost of the calls in flight is known.
 # With `limit`, it waits for room under the limits of a provider or host, and with `backoff` for its next attempt.
-HoldKind = Literal["approval", "budget", "turn", "limit", "backoff"]
+# With `pause`, its run is paused, and with `key_budget` the run's key has spent what its queue allows for now.
+HoldKind = Literal["approval", "budget", "turn", "limit", "backoff", "pause", "key_budget"]
 WaitKind = Literal["input", "timer", "doubt", "children", "signal", "run", HoldKind]
 
 
@@ -185,6 +186,7 @@ class Held:
     # call that has succeeded gives that attempt its recorded result.
     retry_at_ms: int = 0
     superseded: tuple[int, ...] = ()
+    until_ms: int = 0  # For a key's budget: when the call is decided again.
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,7 @@ UNFINISHED = frozenset(Status) - FINISHED
 
 NEXT_STATUSES: Mapping[Status, Set[Status]] = {
     **dict.fromkeys(UNFINISHED, frozenset(Status) - {Status.PENDING}),
+    Status.PAUSED: frozenset(Status),  # A run that was paused before its first process is pending again on a resume.
     Status.FAILED: UNFINISHED - {Status.PENDING},  # by a retry
     Status.COMPLETED: frozenset(),
     Status.CANCELLED: {Status.INTERRUPTED},  # only a child, by a retry of its parent's call

@@ -62,7 +62,7 @@ def started(
 
 def spawned(state: RunState, parent: RunState, launch: Launch) -> RunState:
     """A child takes over its parent's labels, model, restrictions, secrets and view of memory."""
-    given, inputs = parent.permissions, parent.inputs
+    given, inputs, place = parent.permissions, parent.inputs, parent.queueing
     return replace(
         state,
         identity=replace(state.identity, labels=parent.identity.labels),
@@ -74,6 +74,7 @@ def spawned(state: RunState, parent: RunState, launch: Launch) -> RunState:
             real_clock=inputs.real_clock,
         ),
         placement=Placement(launch, launched=True),
+        queueing=Queueing(place.queue, place.key, place.priority, inherits_key=True),
         permissions=Permissions(
             RunPolicy(isolate=given.policy.isolate), given.must_isolate, restrictions=given.restrictions
         ),
@@ -290,6 +291,23 @@ def queue_chosen(state: RunState, queue: str, key: str, priority: int, *, not_be
     return replace(state, queueing=Queueing(queue, key, priority), waiting=waiting)
 
 
+def ready_since(state: RunState, at_ms: int) -> RunState:
+    """The run has begun to wait in its queue, or has left it if `at_ms` is 0."""
+    return replace(state, queueing=replace(state.queueing, ready_since_ms=at_ms))
+
+
+def admitted(state: RunState) -> RunState:
+    return replace(state, queueing=replace(state.queueing, is_admitted=True))
+
+
+def paused(state: RunState) -> RunState:
+    return _with_waiting(state, replace(state.waiting, is_paused=True))
+
+
+def unpaused(state: RunState) -> RunState:
+    return _with_waiting(state, replace(state.waiting, is_paused=False))
+
+
 # Crashes.
 
 
@@ -410,8 +428,9 @@ def result_recorded(state: RunState, *, output_id: str, failure: Failure | None,
 
 
 def ended(state: RunState) -> RunState:
-    """Nothing holds back a run that has ended."""
-    return backoff_ended(unblocked(repeats_accepted(state)))
+    """Nothing holds back a run that has ended. It gives up its key, and must wait for that again if it is reopened."""
+    state = replace(state, queueing=replace(state.queueing, is_admitted=False))
+    return unpaused(backoff_ended(unblocked(repeats_accepted(state))))
 
 
 def reopened(state: RunState) -> RunState:

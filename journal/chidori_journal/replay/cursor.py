@@ -114,6 +114,12 @@ class Cursor:
         return self._scopes[0].exhausted
 
     @property
+    def has_allowed_eager_steps(self) -> bool:
+        """Whether the action `Eager` has been given for the top level."""
+        scope = self._scopes[0]
+        return self._eager and scope.live and not scope.reusable
+
+    @property
     def is_at_rest(self) -> bool:
         """True if steps may start without asking and no call is open, so a finished step can bypass the cursor."""
         scope = self._scopes[0]

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class AdminStub:
-    """Any role but `worker` may call `Status` and `ListLeases`. Every other method needs an operator's token.
+    """Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token.
     """
 
     def __init__(self, channel):
@@ -108,7 +108,7 @@ class AdminStub:
 
 
 class AdminServicer:
-    """Any role but `worker` may call `Status` and `ListLeases`. Every other method needs an operator's token.
+    """Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token.
     """
 
     def Status(self, request, context):
@@ -292,7 +292,7 @@ def add_AdminServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Admin:
-    """Any role but `worker` may call `Status` and `ListLeases`. Every other method needs an operator's token.
+    """Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token.
     """
 
     @staticmethod

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AdminStub:
-    """Any role but `worker` may call `Status` and `ListLeases`. Every other method needs an operator's token."""
+    """Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -66,7 +66,7 @@ class AdminStub:
 
 @_typing.type_check_only
 class AdminAsyncStub(AdminStub):
-    """Any role but `worker` may call `Status` and `ListLeases`. Every other method needs an operator's token."""
+    """Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Status: _aio.UnaryUnaryMultiCallable[_admin_pb2.StatusRequest, _admin_pb2.StatusResponse]  # type: ignore[assignment]
@@ -101,7 +101,7 @@ class AdminAsyncStub(AdminStub):
     """Revokes a named token, from its next request on. A lease that was taken with the token lasts until it ends."""
 
 class AdminServicer(metaclass=_abc_1.ABCMeta):
-    """Any role but `worker` may call `Status` and `ListLeases`. Every other method needs an operator's token."""
+    """Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token."""
 
     @_abc_1.abstractmethod
     def Status(

@@ -233,10 +233,12 @@ class CallDelta(_message.Message):
     def __init__(self, number: _Optional[int] = ..., delta: _Optional[_Union[_common_pb2.Delta, _Mapping]] = ...) -> None: ...
 
 class Live(_message.Message):
-    __slots__ = ("parent",)
+    __slots__ = ("parent", "ask_first")
     PARENT_FIELD_NUMBER: _ClassVar[int]
+    ASK_FIRST_FIELD_NUMBER: _ClassVar[int]
     parent: int
-    def __init__(self, parent: _Optional[int] = ...) -> None: ...
+    ask_first: bool
+    def __init__(self, parent: _Optional[int] = ..., ask_first: _Optional[bool] = ...) -> None: ...
 
 class Stretch(_message.Message):
     __slots__ = ("after_number", "entries")

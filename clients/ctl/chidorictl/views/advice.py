@@ -19,7 +19,8 @@ def why_stopped(run: pb.Run) -> str:
     if run.status == pb.STATUS_DIVERGED:
         return describe_divergence(run.divergence)
     if run.status in (pb.STATUS_PAUSED, pb.STATUS_SLEEPING) and run.waits:
-        return "\n".join(map(describe_wait, run.waits))
+        lines = [describe_wait(wait) for wait in run.waits]
+        return "\n".join([run.reason, *lines] if run.pause_requested else lines)
     return run.reason
 
 
@@ -66,10 +67,12 @@ def next_commands(run: pb.Run) -> list[str]:
             return [resume_command(run, "--retry-failed"), *(edited if has_code else ())]
         case pb.STATUS_DIVERGED:
             return [f"{resume_command(run)}  (with the code that it recorded)"]
+    if run.pause_requested:
+        return [f"chidorictl resume {run.id}"]
     if due := [wait for wait in waits_for_person(run) if wait.kind != "signal" or run.status == pb.STATUS_PAUSED]:
         return list(dict.fromkeys(command_for(run, wait) for wait in due))
     if run.status == pb.STATUS_PAUSED and (senders := [wait.sender for wait in run.waits if wait.sender]):
         return [f"chidorictl show {sender}" for sender in dict.fromkeys(senders)]
     if run.status == pb.STATUS_PAUSED or (run.status == pb.STATUS_INTERRUPTED and not run.launched and not run.served):
         return [resume_command(run)]
-    return [f"chidorictl wait {run.id}"]
+    return [f"chidorictl wait {run.id}", *(["chidorictl queues"] if run.held_by == "concurrency" else [])]

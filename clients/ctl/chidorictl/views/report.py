@@ -27,6 +27,7 @@ def show_run(found: pb.GetResponse) -> None:
         "parent": f"{parent.run_id}, seq {parent.seq}: {parent.kind} {parent.label}" if parent.seq else "",
         "fork of": f"{origin.run_id} at seq {origin.seq}" if origin.run_id else "",
         "status": wording.status(run) + (f" (pid {run.owner.pid} on {run.owner.host})" if run.owner.pid else ""),
+        "queue": _queue(run),
         "resuming": wording.rerun(run),
         "why": _clipped(advice.why_stopped(run)),
         "details": _details(run.waits),
@@ -89,6 +90,14 @@ def _differed(found: pb.GetResponse) -> str:
         return ""
     turns = wording.count(found.differed_turns, "turn")
     return f"{turns} had other results on a resume, and kept the recorded ones (see `chidorictl trace {found.run.id}`)"
+
+
+def _queue(run: pb.Run) -> str:
+    """Name the run's queue, key and priority, unless all of them are the defaults and nothing holds the run."""
+    if run.queue_name in ("", "default", "workers") and not (run.key or run.priority or run.held_by):
+        return ""
+    key, priority = f"key {run.key!r}" if run.key else "", f"priority {run.priority}" if run.priority else ""
+    return ", ".join(filter(None, (run.queue_name, key, priority)))
 
 
 def _kind(run: pb.Run) -> str:

@@ -62,6 +62,15 @@ def summary(run: runs_pb2.Run) -> Json:
     }
 
 
+def queueing(run: runs_pb2.Run) -> Json:
+    return {
+        "queue": run.queue_name or None,
+        "key": run.key or None,
+        "priority": run.priority,
+        "held_by": run.held_by or None,
+    }
+
+
 def divergence(found: Divergence) -> Json:
     return {field.name: getattr(found, field.name) for field in found.DESCRIPTOR.fields}
 
@@ -80,6 +89,7 @@ def report(found: runs_pb2.GetResponse) -> Json:
         "error_type": run.failure.type if failed else None,
         "site": advice.site(run) or None,
         "reason": advice.why_stopped(run) or None,
+        **queueing(run),
         "divergence": divergence(run.divergence) if run.HasField("divergence") else None,
         "waits": [wait(run, each) for each in run.waits],
         "warnings": [{"seq": each.seq, "message": each.message, "site": each.site} for each in found.warnings],

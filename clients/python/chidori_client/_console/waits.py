@@ -17,7 +17,7 @@ from chidori_proto.v1.runs_pb2_grpc import RunsStub
 
 
 def needs_person(wait: Wait) -> bool:
-    return wait.kind not in ("timer", "children", "run", "turn") and not wait.sender
+    return wait.kind not in ("timer", "children", "run", "turn", "key_budget") and not wait.sender
 
 
 def details_of(wait: Wait) -> str:
@@ -35,6 +35,8 @@ def next_command(run_id: str, wait: Wait) -> str:
         return f"chidorictl signal {wait.run_id} {'|'.join(map(shlex.quote, wait.choices))} [JSON]"
     if wait.kind == "budget":
         return f"chidorictl resume {run_id} --{wait.target} {'USD' if wait.target == 'budget' else 'N'}"
+    if wait.kind == "pause":
+        return f"chidorictl resume {run_id}"
     if wait.kind == "approval":
         return f"chidorictl approve|deny {run_id}{seq}"
     simple = wait.choices and all(re.fullmatch(r"[\w.-]+", choice) for choice in wait.choices)

@@ -30,9 +30,12 @@ class FunctionRunner:
         self._outbox = outbox
         self._sites = sites
         self._lease_is_fresh = lease_is_fresh
+        self.must_ask_first = False  # The daemon sets this while the run is paused.
 
     def may_start_early(self) -> bool:
         """Return whether a live step may start before the daemon has heard of it."""
+        if self.must_ask_first:
+            return False
         # A provider's SDK may send a request to the gateway, and the daemon must know by then which step is running.
         return self._lease_is_fresh() and "openai" not in sys.modules and "anthropic" not in sys.modules
 

@@ -295,6 +295,7 @@ class Session:
                 call.on_delta(message.delta.delta)
             case "live":
                 self._calls.mark_live(message.live.parent)
+                self._functions.must_ask_first = message.live.ask_first
 
     def _hand_over_prefetched(self, entry: pb.Recorded) -> bytes:
         if self.clock:

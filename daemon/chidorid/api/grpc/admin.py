@@ -48,6 +48,10 @@ class AdminService(Service, AdminServicer):
     async def ListLeases(self, request: pb.ListLeasesRequest, context: Context) -> pb.ListLeasesResponse:
         return pb.ListLeasesResponse(runs=await self._admin.list_leases(self._caller(context)))
 
+    @rpc(AdminOperations.list_queues)
+    async def ListQueues(self, request: pb.ListQueuesRequest, context: Context) -> pb.ListQueuesResponse:
+        return pb.ListQueuesResponse(queues=await self._admin.list_queues(self._caller(context)))
+
     @rpc(AdminOperations.revoke_lease)
     async def RevokeLease(self, request: pb.RevokeLeaseRequest, context: Context) -> pb.RevokeLeaseResponse:
         return pb.RevokeLeaseResponse(run=await self._admin.revoke_lease(self._caller(context), request.run_id))

@@ -15,8 +15,8 @@ from chidorid import wire
 from chidorid.launching.programs import Program
 from chidorid.operations.arguments import CallerProcess, RunOptions, WaitRef
 from chidorid.operations.rules.signalling import NewSignal
-from chidorid.operations.rules.starts import QueueOptions
 from chidorid.operations.starting import NewRun
+from chidorid.scheduling.queues.admission import QueueOptions
 
 _KINDS: dict[int, Kind] = {
     common_pb2.FILE_KIND_UNSPECIFIED: "file",

@@ -92,6 +92,10 @@ class RunsService(Service, RunsServicer):
     async def Cancel(self, request: pb.CancelRequest, context: Context) -> pb.CancelResponse:
         return pb.CancelResponse(run=await self._steering.cancel(self._caller(context), request.run_id))
 
+    @rpc(SteeringOperations.pause)
+    async def Pause(self, request: pb.PauseRequest, context: Context) -> pb.PauseResponse:
+        return pb.PauseResponse(run=await self._steering.pause(self._caller(context), request.run_id))
+
     @rpc(SteeringOperations.answer)
     async def Answer(self, request: pb.AnswerRequest, context: Context) -> pb.AnswerResponse:
         caller, wait = self._caller(context), decoding.wait(request)

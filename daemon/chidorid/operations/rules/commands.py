@@ -1,4 +1,4 @@
-"""Attaching to a run, resuming it and cancelling it."""
+"""Attaching to a run, pausing it, resuming it and cancelling it."""
 
 from chidori_journal.errors import LeaseHeld, SourceChanged, WrongState
 from chidori_journal.model import transitions
@@ -53,7 +53,12 @@ class RunCommands:
         placement, old_policy = run.state.placement, run.state.permissions.policy
         is_attached = placement.launch is None and not placement.served
         changes_policy = is_attached and policy != old_policy and not run.is_finished
-        if changes_policy or (run.state.waiting.is_restored and not placement.is_managed):
+        is_paused = any(member.state.waiting.is_paused for member in run.members())
+        if (
+            changes_policy
+            or (is_paused and is_attached)
+            or (run.state.waiting.is_restored and not placement.is_managed)
+        ):
             self._release(run, policy)  # The agent's own process goes on, or is started again by its user.
             return
         if is_attached:
@@ -62,6 +67,9 @@ class RunCommands:
             )
         changed = _changed_paths(run, source, is_allowed=allow_source_change)
         if run.status is Status.FAILED and not (retry_failed or changed):
+            return
+        if is_paused and run.state.waiting.parked and not (changed or lax or run.state.progress.divergence):
+            self._release(run, policy)  # A run that still only waits needs no process.
             return
         if lease := run.lease:
             if not changed and not lax and (policy.isolate, policy.connect) == (old_policy.isolate, old_policy.connect):
@@ -84,9 +92,14 @@ class RunCommands:
             _require_unfinished(run)
             self._lifecycle.cancel(run)
 
+    def pause(self, run: Run) -> None:
+        _require_unfinished(run)
+        self._gate.pause(run)
+
     def _release(self, run: Run, policy: RunPolicy) -> None:
         """Put the run under `policy`, and let it and its descendants go on if they are waiting for a resume."""
         self._gate.change_policy(run, policy)
+        self._gate.unpause(run)
         for member in run.members():
             if member.state.waiting.needs_resume or member.state.waiting.may_repeat_effects:
                 member.apply(transitions.repeats_accepted)

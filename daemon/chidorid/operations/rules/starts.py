@@ -1,11 +1,11 @@
 """Creating a run, and recognising a start that has been made before."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import orjson
 
-from chidori_journal.errors import Conflict
+from chidori_journal.errors import Conflict, Invalid
 from chidori_journal.model import labels, transitions, values
 from chidori_journal.model.facts import HostFolder, Launch
 from chidori_journal.model.files import Manifest
@@ -13,23 +13,16 @@ from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.sources import Source, Tree
 from chidori_journal.model.state import Permissions, Placement
 from chidorid.clock import now_ms
+from chidorid.operations.rules.commands import RunCommands
 from chidorid.operations.rules.policy_changes import DEFAULT_FOR_ATTACHED
 from chidorid.operations.rules.same_agent import AgentIdentity, is_same_agent
 from chidorid.runs import ids
 from chidorid.runs.lookup import RelatedRuns
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
+from chidorid.scheduling.queues.admission import Admission, QueueOptions
+from chidorid.scheduling.queues.dispatcher import Dispatcher
 from chidorid.settings import Settings
-
-
-@dataclass(frozen=True, slots=True)
-class QueueOptions:
-    """Where a new run waits for its process, and for how long at least."""
-
-    queue: str = ""
-    key: str = ""
-    priority: int = 0
-    delay_ms: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +52,18 @@ class Start:
 class Starts:
     """Creates runs. Repeating a start gives the same run, and another start with that id is a `Conflict`."""
 
-    def __init__(self, runs: RelatedRuns, environments: Environments, settings: Settings) -> None:
+    def __init__(
+        self,
+        runs: RelatedRuns,
+        environments: Environments,
+        settings: Settings,
+        admission: Admission,
+        dispatcher: Dispatcher,
+        commands: RunCommands,
+    ) -> None:
+        self._admission = admission
+        self._dispatcher = dispatcher
+        self._commands = commands
         self._runs = runs
         self._environments = environments
         self._settings = settings
@@ -80,7 +84,30 @@ class Starts:
             if not with_any_input and not self._has_input_of(existing, start):
                 raise Conflict(f"run {existing.id} exists with other input; choose another id")
 
+    def check_queueing(self, options: QueueOptions) -> None:
+        """Raise `Invalid` unless a run could be started with these options."""
+        self._admission.check(options)
+
     def create(self, start: Start) -> Run:
+        """Create the run. If its queue refuses it, this raises `Busy`, and nothing has changed."""
+        if start.attached and start.queueing != QueueOptions():
+            raise Invalid("an attached run starts at once, in your own process; give no queue, key, priority or delay")
+        place, placement = start.queueing, start.placement
+        if place.key:
+            place = replace(place, key=self._environments.vault_for(start.env).conceal_text(place.key))
+        target = (start.agent, placement.version) if placement.served else None
+        replaced = self._admission.admit(place, target) if placement.is_managed else []
+        run = self._create(start, place)
+        for older in filter(None, map(self._runs.related, replaced)):
+            if not older.is_finished:
+                self._commands.cancel(older)
+                older.journal.link(run.journal)
+                self._dispatcher.note(older)
+        if placement.is_managed:
+            self._dispatcher.add(run)
+        return run
+
+    def _create(self, start: Start, place: QueueOptions) -> Run:
         input = self._environments.vault_for(start.env).conceal(start.input)
         run = self._runs.create(start.id or ids.generate(), start.agent, input)
         run.apply(
@@ -90,7 +117,6 @@ class Starts:
             has_generated_id=not start.id,
             traceparent=start.traceparent,
         )
-        place = start.queueing
         not_before_ms = now_ms() + place.delay_ms if place.delay_ms else 0
         run.apply(transitions.queue_chosen, place.queue, place.key, place.priority, not_before_ms=not_before_ms)
         run.apply(transitions.labels_changed, start.labels)

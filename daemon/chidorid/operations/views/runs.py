@@ -12,15 +12,15 @@ from chidorid.operations.views.waits import WaitViews
 from chidorid.runs.registry import RunRegistry
 from chidorid.runs.run import Run
 from chidorid.sandbox.advice import explain
-from chidorid.scheduling.workers import Workers
+from chidorid.scheduling.queues.holds import Holds
 
 
 class RunViews:
     """Builds views of runs. They show the state on disk, so a crash never takes back a status that a reader saw."""
 
-    def __init__(self, registry: RunRegistry, workers: Workers, waits: WaitViews) -> None:
+    def __init__(self, registry: RunRegistry, holds: Holds, waits: WaitViews) -> None:
         self._registry = registry
-        self._workers = workers
+        self._holds = holds
         self._waits = waits
 
     async def once_committed(self, run: Run) -> runs_pb2.Run:
@@ -41,12 +41,18 @@ class RunViews:
     ) -> runs_pb2.Run:
         """Return the view of a state. `with_children` and `whole_details` apply to its waits: see `WaitViews.of`."""
         launch, lease, origin = state.placement.launch, state.ownership.lease, state.relations.origin
+        held_by = self._holds.of(state)
         return runs_pb2.Run(
             id=state.id,
             agent=state.identity.agent,
             labels=state.identity.labels,
             status=f"STATUS_{state.progress.status.name}",
-            reason=(state.placement.served and self._workers.why_not_served(state)) or state.waiting.reason,
+            reason=held_by.reason if held_by else state.waiting.reason,
+            held_by=held_by.name if held_by else "",
+            queue_name=self._holds.queue_name(state),
+            key=state.queueing.key,
+            priority=state.queueing.priority,
+            pause_requested=state.waiting.is_paused,
             served=state.placement.served,
             version=state.placement.version,
             restarts=state.crashes.restarts,

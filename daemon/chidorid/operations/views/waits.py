@@ -55,7 +55,9 @@ class WaitViews:
                     # A paused branch counts as ended for its parent, unless it is paused by the budget.
                     waits = self.of(child, with_children=True, whole_details=whole_details)
                     yield from (
-                        wait for wait in waits if wait.kind == "budget" or child.relations.parent.kind != "branch"
+                        wait
+                        for wait in waits
+                        if wait.kind in ("budget", "pause") or child.relations.parent.kind != "branch"
                     )
 
     def _view(self, state: RunState, wait: Wait) -> runs_pb2.Wait:

@@ -146,7 +146,7 @@ class Calls:
         if run.owner is not run and not record.is_note and run.workspace.changes:
             run.journal.append(WorkspaceVersion(record.seq, len(run.workspace.changes)))
         if charge:
-            family.charge_ancestors(run, charge)
+            self._budgets.charge(run, charge)
         if outcome.failure and isinstance(effect, Waiting):
             effect.stop(RunContext(run, self._settings), record)
         run.wake()
@@ -172,7 +172,7 @@ class Calls:
 
     async def _run_task(self, run: Run, record: Record, call: InFlightCall, effect: Task[Any], args: Any) -> None:
         recheck_budget = partial(self._hold_if_over_budget, run, record)
-        progress = TaskProgress(run, record, call, RunContext(run, self._settings), recheck_budget)
+        progress = TaskProgress(run, record, call, RunContext(run, self._settings), self._budgets, recheck_budget)
         try:
             exact = await effect.perform(args, progress)
             call.meter = lambda: exact.charge  # The call has been paid for, even if it is cancelled now.

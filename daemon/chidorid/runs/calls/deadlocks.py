@@ -71,7 +71,7 @@ class Deadlocks:
         state = run.state
         # While a plain script has a process, its idleness is only a guess from its silence.
         is_surely_idle = run.only_waits and (state.placement.has_main or not run.lease)
-        if not is_surely_idle or state.waiting.needs_resume or state.progress.divergence:
+        if not is_surely_idle or state.waiting.needs_resume or state.waiting.is_paused or state.progress.divergence:
             return []
         found = []
         for wait in run.waits:

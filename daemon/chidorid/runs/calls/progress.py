@@ -9,7 +9,7 @@ from chidori_journal.model.entries import AttemptFailed, Charge
 from chidori_journal.replay.ledger import Record
 from chidorid.clock import now_ms
 from chidorid.effects.context import EffectContext, Meter
-from chidorid.runs import family
+from chidorid.runs.gating.budget import Budgets
 from chidorid.runs.in_flight import InFlightCall
 from chidorid.runs.run import Run
 
@@ -20,13 +20,20 @@ class TaskProgress:
     """Implements `Progress` for one call in flight: it passes deltas on, and records failed attempts."""
 
     def __init__(
-        self, run: Run, record: Record, call: InFlightCall, context: EffectContext, recheck_budget: Callable[[], None]
+        self,
+        run: Run,
+        record: Record,
+        call: InFlightCall,
+        context: EffectContext,
+        budgets: Budgets,
+        recheck_budget: Callable[[], None],
     ) -> None:
         self.context = context
         self.seq = record.seq
         self._run = run
         self._record = record
         self._call = call
+        self._budgets = budgets
         self._recheck_budget = recheck_budget
 
     @property
@@ -56,7 +63,7 @@ class TaskProgress:
         call.meter = lambda: None
         run.journal.append(AttemptFailed(seq, now_ms(), call.stored_text(error), charge, call.partial_text))
         if charge:
-            family.charge_ancestors(run, charge)
+            self._budgets.charge(run, charge)
         if len(call.deltas) > call.attempt_start:
             self.delta("reset", "")
             call.attempt_start = len(call.deltas)

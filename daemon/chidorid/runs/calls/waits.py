@@ -39,7 +39,11 @@ class Waits:
         at_ms = now_ms()
         due = [wait for wait in run.waits if 0 < wait.deadline_ms <= at_ms]
         for wait in sorted(due, key=lambda wait: (wait.deadline_ms, wait.seq)):
-            if record := run.ledger.open.get(wait.seq):
+            record = run.ledger.open.get(wait.seq)
+            if record and wait.kind == "key_budget":
+                if record.hold:
+                    records.release_hold(run, record)
+            elif record:
                 effect, args = records.effect_and_args(self._effects, run, record)
                 assert isinstance(effect, Waiting)
                 self._calls.end(run, record, effect.expire(args))
@@ -63,6 +67,8 @@ class Waits:
 
         if record.doubt:
             return wait("doubt", record.doubt.at_ms, unclaimed=record.doubt.unclaimed)
+        if (hold := record.hold) and hold.kind == "key_budget":
+            return wait(hold.kind, hold.at_ms, deadline_ms=hold.until_ms, awaited="timer", reason=hold.reason)
         if hold := record.hold:
             on: Awaited = "work" if hold.kind == "turn" else "person"
             return wait(hold.kind, hold.at_ms, awaited=on, reason=hold.reason, target=hold.target)

@@ -12,14 +12,16 @@ import math
 from typing import Any
 
 from chidori_journal.model import transitions
-from chidori_journal.model.entries import AttemptFailed, HoldKind, Released, Usage
+from chidori_journal.model.entries import AttemptFailed, Charge, HoldKind, Usage
 from chidori_journal.model.spend import total_spend
 from chidori_journal.replay.ledger import Record
 from chidorid.clock import now_ms
 from chidorid.effects.base import Effects, PaidTask
 from chidorid.runs import family
+from chidorid.runs.calls import records
 from chidorid.runs.context import RunContext
 from chidorid.runs.gating.holds import Hold, limit_reached, lower_limit
+from chidorid.runs.gating.key_budgets import KeyBudgets
 from chidorid.runs.run import Run
 from chidorid.settings import Settings
 
@@ -29,7 +31,8 @@ _LOST = "lost when the daemon stopped; the budget counts the most that it can ha
 class Budgets:
     """Holds back paid requests. It guarantees that a run ends at most one request over its budget."""
 
-    def __init__(self, effects: Effects, settings: Settings) -> None:
+    def __init__(self, effects: Effects, settings: Settings, keys: KeyBudgets) -> None:
+        self._keys = keys
         self._effects = effects
         self._settings = settings
 
@@ -57,9 +60,10 @@ class Budgets:
             return limit_reached(reason, "budget", is_ceiling=payer.state.permissions.policy.budget_usd != limit_usd)
 
         own = run.id, retried_seq
-        if spent_usd + sum(usd for request, usd in run.reserved_usd.items() if request != own) >= limit_usd:
+        reserved_usd = sum(usd for request, usd in run.reserved_usd.items() if request != own)
+        if limit_usd < math.inf and spent_usd + reserved_usd >= limit_usd:
             return Hold("turn", "the rest of the budget is reserved for requests in flight")
-        return None
+        return self._keys.hold(run, retried_seq=retried_seq)
 
     def reserve(self, run: Run, seq: int, effect: PaidTask[Any], args: Any) -> None:
         """Reserve a request's largest possible cost, in the same turn of the loop in which `hold` let it go."""
@@ -70,6 +74,7 @@ class Budgets:
             if charge.reserve and charge.reserve.cost_usd is not None:
                 most_usd = charge.reserve.cost_usd
         run.reserved_usd[run.id, seq] = most_usd
+        self._keys.reserve(run, seq, most_usd)
 
     def end_reserve(self, run: Run, seq: int) -> None:
         """Free a request's reserve. The caller records the real charge in the same turn of the loop."""
@@ -79,12 +84,19 @@ class Budgets:
         if self._limit_usd(run) is not None:
             # This is put off so that the outcome being recorded keeps its place before those of the released calls.
             asyncio.get_running_loop().call_soon(self.release_held_calls, run.payer, "turn")
+        for payer in self._keys.end_reserve(run, seq):
+            asyncio.get_running_loop().call_soon(self.release_held_calls, payer, "turn")
+
+    def charge(self, run: Run, charge: Charge) -> None:
+        """Count a charge that the run's own journal has just recorded against its ancestors and its key too."""
+        family.charge_ancestors(run, charge)
+        self._keys.count(run, charge)
 
     def count_lost_requests(self, run: Run) -> None:
         """Charge the requests that were in flight when the daemon last stopped."""
         for seq, charge in run.state.spending.reserves.items():
             run.journal.append(AttemptFailed(seq, now_ms(), _LOST, charge, lost=True))
-            family.charge_ancestors(run, charge)
+            self.charge(run, charge)
             run.apply(transitions.reserve_ended, seq)
 
     def release_held_calls(self, run: Run, *kinds: HoldKind) -> None:
@@ -96,10 +108,7 @@ class Budgets:
                     continue
                 if record.hold.kind == "turn" and (is_all_reserved := is_all_reserved or self._must_wait(run, record)):
                     continue
-                member.journal.append(Released(record.seq, now_ms()))
-                member.wake()
-                if member.listener:
-                    member.listener.call_released(record)
+                records.release_hold(member, record)
 
     def _must_wait(self, run: Run, record: Record) -> bool:
         effect = self._effects[record.begin.function]
@@ -108,5 +117,7 @@ class Budgets:
         return hold is not None and hold.kind == "turn"
 
     def _limit_usd(self, run: Run) -> float | None:
+        """Return the run's own budget. It is infinite if only the run's key has one, and None if neither has."""
         own = run.payer.state.permissions.policy
-        return lower_limit(own.budget_usd, self._settings.policy.budget_usd)
+        limit_usd = lower_limit(own.budget_usd, self._settings.policy.budget_usd)
+        return math.inf if limit_usd is None and self._keys.budget_of(run) else limit_usd

@@ -32,6 +32,8 @@ class Gate:
     def check(self, run: Run, call: Call, args: Any) -> Hold | Outcome | None:
         """Return None if the call may go on, a hold if it must wait, and a failed outcome if it is denied."""
         effect, context = self._effects[call.function], RunContext(run, self._settings)
+        if run.state.waiting.is_paused and not call.started:  # A step that has started by itself cannot be held.
+            return Hold("pause", "the run is paused")
         subject, limit = effect.subject(args, context), self.max_calls(run)
         if subject is None and limit is None and not isinstance(effect, PaidTask):
             return None
@@ -58,7 +60,7 @@ class Gate:
         """Put a run under this policy, and have its held calls decided again."""
         old = run.state.permissions.policy
         if policy == old:
-            self._budgets.release_held_calls(run, "budget")  # The config's limits may have changed.
+            self._budgets.release_held_calls(run, "budget", "key_budget")  # The config's limits may have changed.
             return
         if self.max_calls(run) is None:
             run.apply(transitions.counted, run.counts())
@@ -66,7 +68,23 @@ class Gate:
         if (policy.profile, policy.policy) != (old.profile, old.policy):
             run.root.apply(transitions.standing_approvals_withdrawn)
         run.apply(transitions.policy_set, policy)
-        self._budgets.release_held_calls(run, "approval", "budget", "turn")
+        self._budgets.release_held_calls(run, "approval", "budget", "key_budget", "turn")
+
+    def pause(self, run: Run) -> None:
+        """Hold every further call of a run and of its descendants. Calls in flight go on."""
+        for member in run.members():
+            if not member.is_finished and not member.state.waiting.is_paused:
+                member.apply(transitions.paused)
+                if member.listener:
+                    member.listener.pause_changed()
+
+    def unpause(self, run: Run) -> None:
+        for member in run.members():
+            if member.state.waiting.is_paused:
+                member.apply(transitions.unpaused)
+                if member.listener:
+                    member.listener.pause_changed()
+        self._budgets.release_held_calls(run, "pause")
 
     def _approval_needed(self, run: Run, call: Call, args: Any, subject: Subject, verdict: Verdict) -> Hold | None:
         if _is_approved(run, call, args):

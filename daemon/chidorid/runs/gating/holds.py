@@ -10,12 +10,13 @@ Limit = TypeVar("Limit", int, float)
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """Why a call may not start yet. A hold of the kind `turn` ends by itself; the others need a person."""
+    """Why a call may not start yet. One of the kind `turn` or `key_budget` ends by itself; others need a person."""
 
     kind: HoldKind
     reason: str
     target: str = ""
     unrecorded: str = ""  # A person must see this JSON too, although it is not among the call's args.
+    until_ms: int = 0  # If this is set, the call is decided again then.
 
 
 def lower_limit(own: Limit | None, ceiling: Limit | None) -> Limit | None:

@@ -39,7 +39,7 @@ def ls(
     listed = islice(runs, limit or None)
     if json:
         for run in listed:
-            show_json(shapes.summary(run) | {"reason": run.reason or None})
+            show_json(shapes.summary(run) | shapes.queueing(run) | {"reason": run.reason or None})
     elif found := list(listed):
         header = ("RUN", "STATUS", "AGENT", "CALLS", "COST", "STARTED", "LABELS")
         columns = len(header) if any(run.labels for run in found) else -1
@@ -147,6 +147,8 @@ def _ls_row(run: runs_pb2.Run) -> tuple[str, ...]:
     status = wording.status(run)
     if run.reason.startswith("no worker"):
         status += " (no worker)"
+    elif run.held_by:
+        status += f" (held by {run.held_by})"
     if run.restarts:
         status += f" ({wording.count(run.restarts, 'restart')})"
     return (

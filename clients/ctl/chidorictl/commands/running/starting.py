@@ -36,6 +36,7 @@ from chidorictl.arguments.options import (
 )
 from chidorictl.arguments.piped import Stdin, with_stdin
 from chidorictl.arguments.policy_flags import takes_policy_flags, with_defaults
+from chidorictl.arguments.queue_flags import After, Key, Priority, Queue, delay_ms
 from chidorictl.exits import Exit, UsageError
 from chidorictl.follow import Follower, announce_and_follow
 from chidorictl.remote import remote
@@ -70,6 +71,10 @@ def run(
     include: Include = None,
     stdin: Stdin = None,
     real_clock: RealClock = False,
+    queue: Queue = "",
+    key: Key = "",
+    priority: Priority = 0,
+    after: After = "",
     detach: Detach = False,
     json: Json = False,
     *,
@@ -82,6 +87,7 @@ def run(
     request.real_clock = real_clock
     request.arguments.extend(arguments or ())
     request.labels.update(parse_labels(label))
+    request.queue_name, request.key, request.priority, request.delay_ms = queue, key, priority, delay_ms(after)
     return _start(request, run_policy, detach=detach, json=json)
 
 
@@ -101,6 +107,10 @@ def exec_(
     include: Include = None,
     stdin: Stdin = None,
     real_clock: RealClock = False,
+    queue: Queue = "",
+    key: Key = "",
+    priority: Priority = 0,
+    after: After = "",
     detach: Detach = False,
     json: Json = False,
     *,
@@ -120,6 +130,7 @@ def exec_(
     request.id, request.agent, request.real_clock = run_id, Path(words[0]).name, real_clock
     request.arguments.extend(words)
     request.labels.update(parse_labels(label))
+    request.queue_name, request.key, request.priority, request.delay_ms = queue, key, priority, delay_ms(after)
     return _start(request, run_policy, detach=detach, json=json)
 
 

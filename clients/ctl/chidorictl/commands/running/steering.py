@@ -217,6 +217,27 @@ def cancel(
     return Exit.SUCCESS
 
 
+@takes_filter_flags
+def pause(
+    run_id: bulk.OptionalRunId = "", dry_run: bulk.DryRun = False, json: Json = False, *, run_filter: pb.RunFilter
+) -> Exit:
+    """Hold a run before its next call until `resume`, or each unfinished run that matches a filter."""
+    bulk.require_id_or_filter(run_id, run_filter)
+
+    def send(run_id: str) -> pb.Run:
+        return remote().runs.Pause(pb.PauseRequest(run_id=run_id)).run
+
+    if dry_run or not run_id:
+        runs = bulk.select(run_id, run_filter)
+        return bulk.act_on_each(runs, lambda run: send(run.id), "pause", "paused", dry_run=dry_run, json=json)
+    run = send(run_id)
+    if json:
+        show_json(shapes.summary(run))
+    else:
+        show(f"paused {run.id}; next: chidorictl resume {run.id}")
+    return Exit.SUCCESS
+
+
 def _resolve_wait(send: Callable[[Request], Response], request: Request, kind: str, question: str) -> Response:
     """Send a request that ends a wait of this `kind`.
 
@@ -254,4 +275,4 @@ def _report_done(run: pb.Run, seq: int, done: str, *, json: bool) -> None:
         show(f"{done} seq {seq} of {run.id}; next: {advice.next_commands(run)[0]}")
 
 
-COMMANDS = (inbox, answer, approve, deny, resolve, signal, ask, cancel)
+COMMANDS = (inbox, answer, approve, deny, resolve, signal, ask, pause, cancel)

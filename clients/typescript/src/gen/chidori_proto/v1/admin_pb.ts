@@ -899,7 +899,7 @@ export const QueueSchema: GenMessage<Queue> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_admin, 32);
 
 /**
- * Any role but `worker` may call `Status` and `ListLeases`. Every other method needs an operator's token.
+ * Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token.
  *
  * @generated from service chidori.v1.Admin
  */

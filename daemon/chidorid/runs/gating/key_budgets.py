@@ -1,0 +1,82 @@
+"""Keeping all the runs of one key within their queue's `budget_per_key`."""
+
+from dataclasses import dataclass, field
+
+from chidori_common.quantities import Rate
+from chidori_journal.model.entries import Charge
+from chidori_journal.model.spend import Spend
+from chidorid.clock import now_ms
+from chidorid.runs.gating.holds import Hold
+from chidorid.runs.gating.key_usage import KeyUsage
+from chidorid.runs.run import Run
+from chidorid.settings import Settings
+
+
+@dataclass(slots=True)
+class _InFlight:
+    """The requests that one key has in flight, and the runs that wait to learn what those cost."""
+
+    reserved_usd: dict[tuple[Run, int], float] = field(default_factory=dict)  # by run and seq
+    waiting: dict[str, Run] = field(default_factory=dict)
+
+
+class KeyBudgets:
+    """Applies the rule of a run's own budget to a key: it ends at most one request over, however many runs it has.
+
+    A run that reaches the budget needs no person. It sleeps until enough spending is older than the period.
+    """
+
+    def __init__(self, settings: Settings, usage: KeyUsage) -> None:
+        self._settings = settings
+        self._usage = usage
+        self._in_flight: dict[tuple[str, str], _InFlight] = {}  # by queue and key
+
+    def budget_of(self, run: Run) -> Rate | None:
+        if not run.state.queueing.key:
+            return None
+        return self._settings.queues[self._place(run)[0]].budget_per_key
+
+    def hold(self, run: Run, *, retried_seq: int) -> Hold | None:
+        """Return why the run's key may not send a request now."""
+        if (budget := self.budget_of(run)) is None:
+            return None
+        place, at_ms = self._place(run), now_ms()
+        spent = self._usage.of(*place, "budget_per_key")
+        spent_usd = spent.total(budget, at_ms)
+        if until_ms := spent.below_limit_at_ms(budget, at_ms):
+            reason = f"its key has spent ${spent_usd:.4f} of {budget} (queues.{place[0]}.budget_per_key)"
+            return Hold("key_budget", reason, until_ms=until_ms)
+        if in_flight := self._in_flight.get(place):
+            others = (usd for request, usd in in_flight.reserved_usd.items() if request != (run, retried_seq))
+            if spent_usd + sum(others) >= budget.amount:
+                in_flight.waiting[run.payer.id] = run.payer
+                return Hold("turn", "the rest of its key's budget is reserved for requests in flight")
+        return None
+
+    def reserve(self, run: Run, seq: int, most_usd: float) -> None:
+        if self.budget_of(run):
+            self._in_flight.setdefault(self._place(run), _InFlight()).reserved_usd[run, seq] = most_usd
+
+    def end_reserve(self, run: Run, seq: int) -> list[Run]:
+        """Free a request's reserve, and return the runs whose held calls must be decided again."""
+        if not self._in_flight or not run.state.queueing.key:
+            return []
+        place = self._place(run)
+        if place not in self._in_flight:  # A reload may have moved the run to another queue.
+            place = run.state.queueing.queue, place[1]
+        in_flight = self._in_flight.get(place, _InFlight())
+        in_flight.reserved_usd.pop((run, seq), None)
+        if not in_flight.reserved_usd:
+            self._in_flight.pop(place, None)
+        waiting, in_flight.waiting = in_flight.waiting, {}
+        return list(waiting.values())
+
+    def count(self, run: Run, charge: Charge) -> None:
+        """Add a charge to what the run's key has spent. If the usage is unknown, the reserve counts."""
+        if budget := self.budget_of(run):
+            spend = Spend.of(charge)
+            if usd := spend.cost_usd + spend.reserved_usd:
+                self._usage.add(*self._place(run), "budget_per_key", budget, usd, run.journal.family)
+
+    def _place(self, run: Run) -> tuple[str, str]:
+        return self._settings.queue_of(run.state), run.state.queueing.key
