@@ -39,10 +39,10 @@ var (
 	ErrConflict  error = kind("chidori.Conflict")  // the run id is taken by a run with other input
 	ErrLeaseHeld error = kind("chidori.LeaseHeld") // another process is running the run
 
-	// ErrStopped matches each of the errors below. Handling it does not help, because every later call fails too.
+	// ErrStopped matches each of the errors below. Handling it does not help, because the run cannot complete here.
 	ErrStopped      error = kind("chidori.RunStopped")
 	ErrLeaseLost    error = kind("chidori.LeaseLost")         // the lease expired, or another process took the run over
-	ErrRunCancelled error = kind("chidori.RunCancelled")      // someone cancelled the run
+	ErrRunCancelled error = kind("chidori.RunCancelled")      // someone cancelled the run; later calls may still clean up
 	ErrDiverged     error = kind("chidori.Diverged")          // the agent's calls differ from the journal
 	ErrUnavailable  error = kind("chidori.DaemonUnavailable") // the daemon cannot be reached or started
 	errParked       error = kind("chidori.Parked")

@@ -56,6 +56,7 @@ class RunsConfig(Shape):
     lease_ttl_s: float = Field(default=30.0, ge=0.5, le=86_400)
     replay_grace_s: PositiveFloat = 10.0
     park_after_s: NonNegativeFloat = 10.0
+    cleanup_s: PositiveFloat = 30.0
     drain_s: NonNegativeFloat = 30.0
 
 

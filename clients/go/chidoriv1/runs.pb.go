@@ -178,7 +178,9 @@ type Run struct {
 	// Set while a resumed program runs its commands again, on its way through the recorded model requests.
 	Rerun *Rerun `protobuf:"bytes,32,opt,name=rerun,proto3" json:"rerun,omitempty"`
 	// The run's labels.
-	Labels        map[string]string `protobuf:"bytes,60,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Labels map[string]string `protobuf:"bytes,60,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// True while the run cleans up after `Cancel`. It can then end only as `STATUS_CANCELLED`.
+	Cancelling    bool `protobuf:"varint,70,opt,name=cancelling,proto3" json:"cancelling,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -456,6 +458,13 @@ func (x *Run) GetLabels() map[string]string {
 		return x.Labels
 	}
 	return nil
+}
+
+func (x *Run) GetCancelling() bool {
+	if x != nil {
+		return x.Cancelling
+	}
+	return false
 }
 
 // How far a resumed program has got through its recorded turns. A turn is one model request to the gateway.
@@ -2969,7 +2978,9 @@ func (x *ApproveResponse) GetSeq() uint64 {
 type CancelRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The run's id. Required.
-	RunId         string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// End the run at once, with no time to clean up.
+	Force         bool `protobuf:"varint,2,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3009,6 +3020,13 @@ func (x *CancelRequest) GetRunId() string {
 		return x.RunId
 	}
 	return ""
+}
+
+func (x *CancelRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
 }
 
 type CancelResponse struct {
@@ -4876,7 +4894,8 @@ var File_chidori_proto_v1_runs_proto protoreflect.FileDescriptor
 const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\n" +
 	"\x1bchidori_proto/v1/runs.proto\x12\n" +
-	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\"\xe8\t\n" +
+	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\"\x88\n" +
+	"\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12*\n" +
@@ -4918,7 +4937,10 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\brestarts\x18\x1b \x01(\x04R\brestarts\x12%\n" +
 	"\x0erestart_reason\x18\x1c \x01(\tR\rrestartReason\x12'\n" +
 	"\x05rerun\x18  \x01(\v2\x11.chidori.v1.RerunR\x05rerun\x123\n" +
-	"\x06labels\x18< \x03(\v2\x1b.chidori.v1.Run.LabelsEntryR\x06labels\x1a9\n" +
+	"\x06labels\x18< \x03(\v2\x1b.chidori.v1.Run.LabelsEntryR\x06labels\x12\x1e\n" +
+	"\n" +
+	"cancelling\x18F \x01(\bR\n" +
+	"cancelling\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"1\n" +
@@ -5135,9 +5157,10 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"occurrence\"F\n" +
 	"\x0fApproveResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x10\n" +
-	"\x03seq\x18\x02 \x01(\x04R\x03seq\"&\n" +
+	"\x03seq\x18\x02 \x01(\x04R\x03seq\"<\n" +
 	"\rCancelRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\"3\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x14\n" +
+	"\x05force\x18\x02 \x01(\bR\x05force\"3\n" +
 	"\x0eCancelResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"%\n" +
 	"\fPauseRequest\x12\x15\n" +

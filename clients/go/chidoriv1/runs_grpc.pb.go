@@ -81,7 +81,8 @@ type RunsClient interface {
 	// Makes the caller a worker for as long as the stream is open. To stop gracefully, the worker closes its side of the
 	// stream and reads to the end.
 	Serve(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ServeRequest, ServeResponse], error)
-	// Cancels an unfinished run. Cancelling it again does nothing.
+	// Cancels an unfinished run and its children. Returns once that is on disk. A run that can clean up is then still
+	// unfinished, with `Run.cancelling` set. Cancelling it again does nothing, unless `force` is set.
 	Cancel(ctx context.Context, in *CancelRequest, opts ...grpc.CallOption) (*CancelResponse, error)
 	// Holds an unfinished run and its children before their next calls, until `Resume`. Pausing it again does nothing.
 	Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error)
@@ -393,7 +394,8 @@ type RunsServer interface {
 	// Makes the caller a worker for as long as the stream is open. To stop gracefully, the worker closes its side of the
 	// stream and reads to the end.
 	Serve(grpc.BidiStreamingServer[ServeRequest, ServeResponse]) error
-	// Cancels an unfinished run. Cancelling it again does nothing.
+	// Cancels an unfinished run and its children. Returns once that is on disk. A run that can clean up is then still
+	// unfinished, with `Run.cancelling` set. Cancelling it again does nothing, unless `force` is set.
 	Cancel(context.Context, *CancelRequest) (*CancelResponse, error)
 	// Holds an unfinished run and its children before their next calls, until `Resume`. Pausing it again does nothing.
 	Pause(context.Context, *PauseRequest) (*PauseResponse, error)

@@ -124,7 +124,7 @@ class LeaseHeld(ChidoriError):
 class RunStopped(ChidoriError):
     """This process may not go on with the run.
 
-    Catching this error does not help: every later call raises it too, and the run cannot complete here.
+    Catching this error does not help: the run cannot complete here.
     """
 
 
@@ -133,7 +133,11 @@ class LeaseLost(RunStopped):
 
 
 class RunCancelled(RunStopped):
-    """Someone cancelled the run."""
+    """Someone cancelled the run.
+
+    The call that the agent is waiting for raises this, and the agent then has a short time in which its calls can clean
+    up. The run ends as cancelled even if the agent catches the error.
+    """
 
 
 class DaemonUnavailable(RunStopped):

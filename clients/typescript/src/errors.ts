@@ -63,11 +63,11 @@ export class Conflict extends ChidoriError {}
 /** Another process is running this run. */
 export class LeaseHeld extends ChidoriError {}
 
-/** This process may not continue the run. Catching the error does not help, because every later call throws it too. */
+/** This process may not continue the run. Catching the error does not help, because the run cannot complete here. */
 export class RunStopped extends ChidoriError {}
 /** This process's lease on the run expired, or another process took the run over. */
 export class LeaseLost extends RunStopped {}
-/** Someone cancelled the run. */
+/** Someone cancelled the run. The awaited call throws this, and later calls have a short time in which to clean up. */
 export class RunCancelled extends RunStopped {}
 /** The daemon cannot be reached or started. */
 export class DaemonUnavailable extends RunStopped {}

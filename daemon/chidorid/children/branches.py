@@ -86,8 +86,7 @@ class Branches:
 
     def cancel(self, parent: Run, record: Record) -> None:
         for branch in self.of(parent, record):
-            if not branch.is_finished:
-                self._lifecycle.cancel(branch)
+            self._lifecycle.stop_child(branch)
 
     def all(self, run: Run) -> list[list[Run]]:
         """Return each branch below a run, as the list of its attempts."""

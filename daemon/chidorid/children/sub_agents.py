@@ -39,8 +39,7 @@ class SubAgents:
             self._lifecycle.reopen(child, retry_failed_calls=child.status is Status.FAILED)
 
     def cancel(self, child: Run) -> None:
-        if not child.is_finished:
-            self._lifecycle.cancel(child)
+        self._lifecycle.stop_child(child)
 
     def can_stand_in_for(self, child: Run, program: Program) -> bool:
         """Whether a fork may take this sub-agent's output in place of running `program`."""

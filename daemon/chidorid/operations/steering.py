@@ -93,9 +93,10 @@ class SteeringOperations(Operations):
         return await self._views.once_committed(run)
 
     @operation(BACKENDS, needs_writable_store=True)
-    async def cancel(self, caller: Principal, run_id: str) -> pb.Run:
+    async def cancel(self, caller: Principal, run_id: str, *, force: bool = False) -> pb.Run:
+        """Cancel a run. Unless `force`, the run may still be cleaning up when this returns."""
         run = await self._runs.find(caller, run_id)
-        self._commands.cancel(run)
+        await self._commands.cancel_keeping_files(run, force=force)
         return await self._views.once_committed(run)
 
     @operation(BACKENDS, needs_writable_store=True)

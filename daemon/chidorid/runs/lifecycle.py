@@ -7,7 +7,7 @@ import orjson
 from chidori_journal.errors import WrongState
 from chidori_journal.model import leases, transitions
 from chidori_journal.model.divergence import Divergence
-from chidori_journal.model.entries import Failure, LeaseGranted, Restarted, Retry, StatusChanged
+from chidori_journal.model.entries import CancelRequested, Failure, LeaseGranted, Restarted, Retry, StatusChanged
 from chidori_journal.model.facts import Actor
 from chidori_journal.model.leases import Owner
 from chidori_journal.model.lifecycle import Status
@@ -19,7 +19,7 @@ from chidori_proto.v1.host_call_pb2 import Closed
 from chidorid import wire
 from chidorid.clock import now_ms
 from chidorid.runs import actor_facts, signals
-from chidorid.runs.calls import records
+from chidorid.runs.calls import interrupting, records
 from chidorid.runs.calls.calls import Calls
 from chidorid.runs.calls.waits import Waits
 from chidorid.runs.lookup import RelatedRuns
@@ -27,6 +27,7 @@ from chidorid.runs.policies import allowed_connections
 from chidorid.runs.run import Run
 
 _MAX_ACTOR_BACKOFF_S = 3600
+_QUOTED_CHARACTERS = 500
 
 
 class Lifecycle:
@@ -61,27 +62,71 @@ class Lifecycle:
         while run.at_lease_end:
             run.at_lease_end.pop()(closed)
         records.put_interrupted_tools_in_doubt(run)
+        if run.is_cancelling:  # Nobody should have to resolve a tool in doubt before the run can clean up.
+            self.interrupt(run)
+            was_waiting = False
         self._waits.refresh(run)
         # A managed run is started again at once, since it may have other work. Nobody starts an attached one.
         is_parked = was_waiting or (run.state.waiting.on_person and not run.state.placement.is_managed)
         run.apply(transitions.parked if is_parked else transitions.woken)
 
     def diverge(self, run: Run, divergence: Divergence) -> None:
+        if run.is_cancelling:
+            self.cancel(run, f"it diverged at seq {divergence.seq}: {divergence.summary}")
+            return
         self.end_lease(run, wire.diverged(run.id, divergence))
         run.apply(transitions.diverged, divergence)
 
     def finish(self, run: Run, *, output: bytes = b"", failure: Failure | None = None, cause_seq: int = 0) -> None:
+        if run.is_cancelling:
+            if failure and not failure.is_cancellation:
+                records.warn(run, f"after it was cancelled, the agent failed: {failure.message[:_QUOTED_CHARACTERS]}")
+            self._end(run, Status.CANCELLED, _cancelled(run))
+            return
         output_id = "" if failure else run.journal.put_blob(output)
         run.apply(transitions.result_recorded, output_id=output_id, failure=failure, cause_seq=cause_seq)
         self._end(run, Status.FAILED if failure else Status.COMPLETED, wire.finished(output, failure))
         if failure and (actor := run.state.relations.actor):
             self._restart_or_report(run, actor)
 
-    def cancel(self, run: Run) -> None:
-        self._end(run, Status.CANCELLED, wire.closed(common_pb2.REASON_CANCELLED, f"run {run.id} was cancelled"))
+    def request_cancel(self, run: Run) -> None:
+        """Cancel a run and its children, each with time to clean up. One that cannot clean up ends in this turn."""
+        for child in run.children():
+            if not child.is_finished:
+                self.request_cancel(child)
+        if run.is_cancelling:
+            return
+        # A launched program that cannot clean up is still ended a moment later, once its files have been read.
+        if not can_clean_up(run) and not (run.lease and run.state.placement.launched):
+            if has_used_sdk(run):
+                records.warn(run, f"it was cancelled without cleaning up: {why_no_process(run)}")
+            self._end(run, Status.CANCELLED, _cancelled(run))
+            return
+        run.journal.append(CancelRequested(now_ms()))
+        run.apply(transitions.cancel_requested)
+        if can_clean_up(run):
+            self.interrupt(run)
+            run.wake()
+
+    def interrupt(self, run: Run, *, even_running: bool = False) -> None:
+        """Fail the calls that were open when the run was cancelled, apart from those that are left to finish."""
+        for record in interrupting.calls_to_interrupt(run, even_running=even_running):
+            if record.is_open:
+                self._calls.interrupt(run, record)
+
+    def cancel(self, run: Run, why_cut_short: str = "") -> None:
+        """End a run and its children as cancelled, in this turn. `why_cut_short` becomes a warning."""
+        if why_cut_short:
+            records.warn(run, f"its cleanup did not finish: {why_cut_short}")
+        self._end(run, Status.CANCELLED, _cancelled(run))
         for child in run.children():
             if not child.is_finished:
                 self.cancel(child)
+
+    def stop_child(self, child: Run) -> None:
+        """End a child that its parent no longer wants, unless the child is cleaning up and so will end by itself."""
+        if not child.is_finished and not child.is_cancelling:
+            self.cancel(child)
 
     def reopen(self, run: Run, *, retry_failed_calls: bool) -> None:
         """Make a failed or cancelled run unfinished again, along with the actors that ended only because it did."""
@@ -106,7 +151,7 @@ class Lifecycle:
         set_status(run, status)
         for child in actor_facts.actors_of(run):
             if not child.is_finished:
-                self.cancel(child)
+                self.stop_child(child)
                 child.apply(transitions.actor_revival_set, comes_back_with_parent=True)
 
     def _restart_or_report(self, run: Run, actor: Actor) -> None:
@@ -123,6 +168,32 @@ class Lifecycle:
                 child.apply(transitions.actor_revival_set, comes_back_with_parent=False)
             run.journal.append(Restarted(now_ms()))
         self.reopen(run, retry_failed_calls=actor.restart == "resume")
+
+
+def has_used_sdk(run: Run) -> bool:
+    """Whether the run has code that could clean up: it has made calls, and not only through the gateway."""
+    ledger = run.ledger
+    if run.state.placement.has_main:
+        return ledger.last_seq > 0
+    return any(record.begin.site and not record.is_note for record in ledger.top_level)  # Only an SDK gives a site.
+
+
+def why_no_process(run: Run) -> str:
+    """Say why the run cannot get a process without a person's help, or return nothing if it has one or can."""
+    state = run.state
+    if run.lease:
+        return ""
+    if state.progress.divergence:
+        return "it had diverged"
+    if state.waiting.needs_resume or state.waiting.may_repeat_effects:
+        return state.waiting.reason or "it was waiting for a resume"
+    if state.waiting.queued or state.waiting.not_before_ms:
+        return "it was waiting to start"
+    return "" if state.placement.is_managed else "its program was not running"
+
+
+def can_clean_up(run: Run) -> bool:
+    return has_used_sdk(run) and not why_no_process(run)
 
 
 def has_unseen_effects(run: Run) -> bool:
@@ -143,6 +214,10 @@ def set_status(run: Run, status: Status) -> None:
         at_ms = now_ms()
         run.apply(transitions.status_changed, status, at_ms)
         run.journal.append(StatusChanged(status, at_ms))
+
+
+def _cancelled(run: Run) -> Closed:
+    return wire.closed(common_pb2.REASON_CANCELLED, f"run {run.id} was cancelled")
 
 
 def _ended_with(run: Run) -> list[Run]:

@@ -93,6 +93,7 @@ class Run:
         self.replayed_calls, self.live_calls = state.counts.replayed_calls, state.counts.live_calls
         # The agent has said that it has nothing left to do but wait for its calls.
         self.idle = self.status in (Status.PAUSED, Status.SLEEPING)
+        self.has_cleaned_up = False  # The run was cancelled, and its agent has come to an end by itself.
         self.must_poll_waits = False
         self.announced_status = self.status  # The runs that wait on this one have been told of this status.
 
@@ -112,6 +113,10 @@ class Run:
     @property
     def is_finished(self) -> bool:
         return self.journal.state.is_finished
+
+    @property
+    def is_cancelling(self) -> bool:
+        return self.journal.state.progress.is_cancelling
 
     @property
     def lease(self) -> Lease | None:

@@ -87,7 +87,7 @@ class LeaseTracker:
             kill = partial(processes.kill, active.process)
             # An agent that has been told to stop gets a moment to flush its output.
             asyncio.get_running_loop().call_later(_EXIT_GRACE_S, kill)
-            if run.status is Status.CANCELLED:
+            if run.status is Status.CANCELLED and not run.has_cleaned_up:
                 run.journal.after_commit(kill)
 
     def drop_and_kill(self, run: Run) -> None:

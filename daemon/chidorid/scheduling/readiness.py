@@ -16,7 +16,7 @@ def wants_process(state: RunState) -> bool:
 def can_be_parked(run: Run) -> bool:
     """Whether the run's process may be stopped without harm, because all that it does is wait."""
     ledger, waiting = run.ledger, run.state.waiting
-    if not run.only_waits or waiting.on_working_child or has_unseen_effects(run):
+    if not run.only_waits or waiting.on_working_child or has_unseen_effects(run) or run.is_cancelling:
         return False
     waiting_seqs = {wait.seq for wait in waiting.waits}
     wanted = (record for record in ledger.open.values() if ledger.is_wanted(record))

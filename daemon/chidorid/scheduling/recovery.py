@@ -128,10 +128,11 @@ class Recovery:
     async def _recover(self, state: RunState) -> None:
         self._timers.set(state.id, state.waiting.next_deadline_ms)
         lease = state.ownership.lease
-        if not lease and not wants_process(state):
+        if not lease and not wants_process(state) and not state.progress.is_cancelling:
             return
         # A run that has lost a secret is suspended now, so that a person hears of it before the run's turn comes.
-        if not lease and not state.secrets.of_daemon and not self._environments.missing(state):
+        may_lack_secrets = state.secrets.of_daemon or self._environments.missing(state)
+        if not lease and not may_lack_secrets and not state.progress.is_cancelling:
             return
         if run := await self._runs.load(state.id):
             run.journal.touch()  # The supervisor reviews the run before the write.

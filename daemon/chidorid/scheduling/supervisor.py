@@ -9,6 +9,7 @@ from chidorid.clock import now_ms
 from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
+from chidorid.scheduling.cancellations import Cancellations
 from chidorid.scheduling.launches import suspend
 from chidorid.scheduling.leases import LeaseTracker
 from chidorid.scheduling.queues.dispatcher import Dispatcher
@@ -37,6 +38,7 @@ class Supervisor:
         leases: LeaseTracker,
         dispatcher: Dispatcher,
         timers: Timers,
+        cancellations: Cancellations,
         background: BackgroundTasks,
     ) -> None:
         self._settings = settings
@@ -45,6 +47,7 @@ class Supervisor:
         self._leases = leases
         self._dispatcher = dispatcher
         self._timers = timers
+        self._cancellations = cancellations
         self._background = background
         self._is_draining = False
 
@@ -59,6 +62,7 @@ class Supervisor:
             suspend(run, _MAY_REPEAT)
         self._dispatcher.update(run)
         self._leases.track(run)
+        self._cancellations.review(run)
         if run.is_finished:
             self._environments.forget(run.id)
         self._timers.set(run.id, None if self._is_draining else run.state.waiting.next_deadline_ms)

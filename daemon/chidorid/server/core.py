@@ -42,6 +42,7 @@ from chidorid.runs.registry import RunRegistry
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
 from chidorid.runs.status import StatusDeriver
+from chidorid.scheduling.cancellations import Cancellations
 from chidorid.scheduling.launches import Launches
 from chidorid.scheduling.leases import LeaseTracker
 from chidorid.scheduling.queues.admission import Admission
@@ -166,7 +167,8 @@ def build_core(
         background=background,
     )
     timers = Timers(registry, waits, background)
-    supervisor = Supervisor(settings, environments, lifecycle, leases, dispatcher, timers, background)
+    cancellations = Cancellations(settings, registry, lifecycle, holders, workers, background)
+    supervisor = Supervisor(settings, environments, lifecycle, leases, dispatcher, timers, cancellations, background)
     deadlocks = Deadlocks(effects, settings, calls, registry)
     status: StatusDeriver = StatusDeriver(waits, deadlocks, registry, schedule=supervisor.review, observe=observe)
     recovery = Recovery(
@@ -185,7 +187,10 @@ def build_core(
         timers=timers,
         background=background,
     )
-    commands, admission = RunCommands(lifecycle, leases, gate), Admission(settings, dispatcher.queues, usage)
+    commands, admission = (
+        RunCommands(lifecycle, leases, cancellations, gate),
+        Admission(settings, dispatcher.queues, usage),
+    )
     return Core(
         registry=registry,
         tables=tables,

@@ -159,7 +159,7 @@ class LiveSession(Session):
         """
         run = self.run
         is_new = call.number < FIRST_GATEWAY_NUMBER and call.number not in self._answered
-        if self.folder and self.folder.has_something_to_commit:
+        if run.is_cancelling or (self.folder and self.folder.has_something_to_commit):
             return False
         if call.started and is_new and not call.parent and self.cursor.is_at_rest and self._gate.max_calls(run) is None:
             with suppress(Invalid):  # The ordinary path reports the problem.
@@ -200,6 +200,7 @@ class LiveSession(Session):
             self._keep_last_files(self.folder)
         for call in verdict:  # These never started. They are recorded so that a replay finds a record for each call.
             self._calls.cancel(run, self._starter.begin(call), by="daemon", never_started=True)
+        run.has_cleaned_up = run.is_cancelling
         self._lifecycle.finish(run, output=outcome.value, failure=outcome.failure, cause_seq=cause_seq)
 
     def _resume_files(self, call: Call, record: Record) -> None:

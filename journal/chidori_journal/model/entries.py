@@ -19,6 +19,9 @@ NOTES = frozenset({"log", "mark"})
 # For these calls the agent runs a function of its own, which may make further calls.
 RUN_BY_AGENT = frozenset({"step", "tool"})
 
+# A call fails with this type to tell the agent that its run is cancelled.
+RUN_CANCELLED = "chidori.RunCancelled"
+
 # A time zone is a name such as `Europe/Paris`, or a rule such as `CET-1CEST,M3.5.0,M10.5.0/3`. It is never a path.
 ZONE_PATTERN = r"[A-Za-z<][\w<>+:,/-]*(\.\d[\w:,/+-]*)*"
 
@@ -38,6 +41,11 @@ class Failure:
     data: str = ""
     traceback: str = ""
     site: str = ""
+
+    @property
+    def is_cancellation(self) -> bool:
+        """Whether this is `RUN_CANCELLED`, or an SDK's class for it, as when a step has let that error through."""
+        return self.type.endswith("RunCancelled")
 
 
 @dataclass(frozen=True, slots=True)
@@ -240,6 +248,13 @@ class Restarted:
 
 
 @dataclass(frozen=True, slots=True)
+class CancelRequested:
+    """The run is cancelled, and may clean up. The agent learns of it from a call that fails with `RUN_CANCELLED`."""
+
+    at_ms: int
+
+
+@dataclass(frozen=True, slots=True)
 class Forked:
     """A fork's own journal begins. The entries before this one are its origin's."""
 
@@ -354,5 +369,7 @@ CallEntry = (
     Begin | End | AttemptFailed | Streamed | InDoubt | Overlapped | Cleared | Held | Released | Tolerated | Differed
 )
 MailEntry = Signalled | Consumed | PutBack
-RunEntry = SetAside | Retry | Restarted | Forked | LeaseGranted | StatusChanged | SourcePinned | Warned
+RunEntry = (
+    SetAside | Retry | Restarted | CancelRequested | Forked | LeaseGranted | StatusChanged | SourcePinned | Warned
+)
 Entry = CallEntry | MailEntry | RunEntry | FileChanged | WorkspaceVersion | MemoryChanged | ClockSet

@@ -198,6 +198,7 @@ class Progress:
     failure: Failure | None = None
     cause_seq: int = 0  # The failure of this call made the run fail.
     divergence: Divergence | None = None
+    is_cancelling: bool = False  # The run has been cancelled, and has not finished cleaning up.
 
     @property
     def was_cut_short(self) -> bool:

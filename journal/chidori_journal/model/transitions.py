@@ -427,8 +427,14 @@ def result_recorded(state: RunState, *, output_id: str, failure: Failure | None,
     return replace(state, progress=replace(state.progress, output=output_id, failure=failure, cause_seq=cause_seq))
 
 
+def cancel_requested(state: RunState) -> RunState:
+    """A pause would keep the run from cleaning up."""
+    return unpaused(replace(state, progress=replace(state.progress, is_cancelling=True)))
+
+
 def ended(state: RunState) -> RunState:
     """Nothing holds back a run that has ended. It gives up its key, and must wait for that again if it is reopened."""
+    state = replace(state, progress=replace(state.progress, is_cancelling=False))
     state = replace(state, queueing=replace(state.queueing, is_admitted=False))
     return unpaused(backoff_ended(unblocked(repeats_accepted(state))))
 

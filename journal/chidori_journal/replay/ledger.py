@@ -15,6 +15,7 @@ from chidori_journal.model.entries import (
     RUN_BY_AGENT,
     AttemptFailed,
     Begin,
+    CancelRequested,
     Charge,
     Cleared,
     ClockSet,
@@ -122,6 +123,15 @@ class Record:
             stack.extend([record.source] if record.source else record.children)
 
 
+@dataclass(slots=True)
+class Cancellation:
+    """How far a request to cancel the run has got."""
+
+    position: int
+    is_delivered: bool = False  # A call at the top level has failed with it, so the agent knows.
+    refused_calls: int = 0  # This many calls that began after it have failed with it.
+
+
 class Ledger:
     """The records of one run, and what else its entries say. It changes only through `apply`."""
 
@@ -142,6 +152,7 @@ class Ledger:
         self.taken_from_origin: set[int] = set()  # in a fork: the origin's seqs whose outcomes have been reused
         self.leases: list[LeaseGranted] = []
         self.statuses: list[tuple[int, StatusChanged]] = []
+        self.cancellation: Cancellation | None = None
         self.mailbox = Mailbox()
         self.requests = Requests()
         self.memory_changes: list[tuple[int, MemoryChanged]] = []
@@ -203,12 +214,15 @@ class Ledger:
                 self.workspace_versions.pop(0, None)
                 for record in self.top_level:
                     record.set_aside = record.copied = True
+            case CancelRequested():
+                self.cancellation = Cancellation(self.position)
             case Forked():
                 self._fork()
             case SetAside():
                 self._set_aside(entry.seqs)
             case Retry():
                 self._retry(self.top_level, entry.position)
+                self.cancellation = None
             case SourcePinned():
                 self.pins.append((self.position, entry.commit))
             case FileChanged():
@@ -256,6 +270,8 @@ class Ledger:
 
     def finish_position(self) -> int:
         """Return the position at which a finished run began to drop its open calls, or else the next position."""
+        if self.cancellation:
+            return self.cancellation.position
         dropped = (
             record.end_position for record in self.top_level if record.phase is Phase.DROPPED and not record.copied
         )
@@ -305,6 +321,9 @@ class Ledger:
         self._charge(end.charge)
         if not (record.is_note or record.begin.parent_seq or record.begin.optional):
             self.top_level_ends += 1
+        if self.cancellation and end.failure and end.failure.is_cancellation:
+            self.cancellation.is_delivered |= not (record.begin.parent_seq or record.begin.optional)
+            self.cancellation.refused_calls += record.rank > self.cancellation.position
 
     def _set_clock(self, entry: ClockSet) -> None:
         self.clock_epoch = max(self.clock_epoch, entry.epoch)
@@ -337,7 +356,7 @@ class Ledger:
         for record in self.records.values():
             record.copied |= record.set_aside  # Only the origin may reuse such a record.
         self.spend, self.taken_from_origin, self.leases, self.statuses = {}, set(), [], []
-        self.clock_epoch = 0
+        self.clock_epoch, self.cancellation = 0, None
         self.requests, self.differed = Requests(), {}
 
     def _set_aside(self, seqs: Iterable[int]) -> None:

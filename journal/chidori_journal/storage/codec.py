@@ -38,6 +38,7 @@ _KINDS: tuple[type[Entry], ...] = (
     entries.Differed,
     entries.Overlapped,
     entries.ClockSet,
+    entries.CancelRequested,
 )
 _TAGS = {kind: tag for tag, kind in enumerate(_KINDS)}
 

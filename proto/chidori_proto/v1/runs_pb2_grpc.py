@@ -245,7 +245,8 @@ class RunsServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Cancel(self, request, context):
-        """Cancels an unfinished run. Cancelling it again does nothing.
+        """Cancels an unfinished run and its children. Returns once that is on disk. A run that can clean up is then still
+        unfinished, with `Run.cancelling` set. Cancelling it again does nothing, unless `force` is set.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -68,7 +68,9 @@ class RunsStub:
     stream and reads to the end.
     """
     Cancel: _grpc.UnaryUnaryMultiCallable[_runs_pb2.CancelRequest, _runs_pb2.CancelResponse]
-    """Cancels an unfinished run. Cancelling it again does nothing."""
+    """Cancels an unfinished run and its children. Returns once that is on disk. A run that can clean up is then still
+    unfinished, with `Run.cancelling` set. Cancelling it again does nothing, unless `force` is set.
+    """
     Pause: _grpc.UnaryUnaryMultiCallable[_runs_pb2.PauseRequest, _runs_pb2.PauseResponse]
     """Holds an unfinished run and its children before their next calls, until `Resume`. Pausing it again does nothing."""
     ReadOutput: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ReadOutputRequest, _runs_pb2.ReadOutputResponse]
@@ -132,7 +134,9 @@ class RunsAsyncStub(RunsStub):
     stream and reads to the end.
     """
     Cancel: _aio.UnaryUnaryMultiCallable[_runs_pb2.CancelRequest, _runs_pb2.CancelResponse]  # type: ignore[assignment]
-    """Cancels an unfinished run. Cancelling it again does nothing."""
+    """Cancels an unfinished run and its children. Returns once that is on disk. A run that can clean up is then still
+    unfinished, with `Run.cancelling` set. Cancelling it again does nothing, unless `force` is set.
+    """
     Pause: _aio.UnaryUnaryMultiCallable[_runs_pb2.PauseRequest, _runs_pb2.PauseResponse]  # type: ignore[assignment]
     """Holds an unfinished run and its children before their next calls, until `Resume`. Pausing it again does nothing."""
     ReadOutput: _aio.UnaryUnaryMultiCallable[_runs_pb2.ReadOutputRequest, _runs_pb2.ReadOutputResponse]  # type: ignore[assignment]
@@ -271,7 +275,9 @@ class RunsServicer(metaclass=_abc_1.ABCMeta):
         request: _runs_pb2.CancelRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.CancelResponse, _abc.Awaitable[_runs_pb2.CancelResponse]]:
-        """Cancels an unfinished run. Cancelling it again does nothing."""
+        """Cancels an unfinished run and its children. Returns once that is on disk. A run that can clean up is then still
+        unfinished, with `Run.cancelling` set. Cancelling it again does nothing, unless `force` is set.
+        """
 
     @_abc_1.abstractmethod
     def Pause(

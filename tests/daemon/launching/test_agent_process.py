@@ -21,7 +21,7 @@ def test_cancel_stops_the_process_and_what_it_started(box):
     box.start()
     box.reach("deploying")
     pids = [box.agent_pid(), int(box.effects()[0])]
-    box.ctl("cancel", "r")
+    box.ctl("cancel", "r", "--force")
     until(lambda: not any(map(is_alive, pids)))
     assert box.json("wait", "r", code=1)["status"] == "cancelled"
     assert box.json("trace", "r")["may_have_happened"]

@@ -110,7 +110,7 @@ def test_a_run_that_kills_each_of_its_workers_backs_off(project, provider):
     for _ in range(2):
         project.finish(project.spawn("python", "worker.py"), code=7)
     until(lambda: project.json("show", run_id)["restarts"] == 2)
-    project.ctl("cancel", run_id)
+    project.ctl("cancel", run_id, "--force")
     logged = [json.loads(line) for line in project.log().splitlines() if '"no progress"' in line]
     assert [each["backoff_s"] for each in logged if each["run"] == run_id] == [0.25, 0.5]
 

@@ -38,6 +38,7 @@ STORED = {
     "caller_variables": ["OPENAI_API_KEY"],
     "real_clock": True,
     "lax": True,
+    "is_cancelling": True,
     "record_format": 2,
     "secret_variables": {"KEY": "dummy"},
     "daemon_secrets": ["TOKEN"],

@@ -21,7 +21,7 @@ def why_stopped(run: pb.Run) -> str:
     if run.status in (pb.STATUS_PAUSED, pb.STATUS_SLEEPING) and run.waits:
         lines = [describe_wait(wait) for wait in run.waits]
         return "\n".join([run.reason, *lines] if run.pause_requested else lines)
-    return run.reason
+    return run.reason or ("it is cancelled, and is cleaning up" if run.cancelling else "")
 
 
 def describe_divergence(found: Divergence) -> str:
@@ -75,4 +75,6 @@ def next_commands(run: pb.Run) -> list[str]:
         return [f"chidorictl show {sender}" for sender in dict.fromkeys(senders)]
     if run.status == pb.STATUS_PAUSED or (run.status == pb.STATUS_INTERRUPTED and not run.launched and not run.served):
         return [resume_command(run)]
+    if run.cancelling:
+        return [f"chidorictl wait {run.id}", f"chidorictl cancel {run.id} --force  (to skip its cleanup)"]
     return [f"chidorictl wait {run.id}", *(["chidorictl queues"] if run.held_by == "concurrency" else [])]

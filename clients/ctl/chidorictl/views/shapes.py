@@ -84,6 +84,7 @@ def report(found: runs_pb2.GetResponse) -> Json:
     is_branch, origin = run.parent.kind == "branch", run.origin
     return {
         **summary(run),
+        "cancelling": run.cancelling,
         "output": value(found.output),
         "error": _error(run),
         "error_type": run.failure.type if failed else None,

@@ -42,15 +42,16 @@ _DAEMON_ERRORS: dict[str, type[Exception]] = {
     "chidori.Rejected": errors.Rejected,
     "chidori.RangeExceeded": errors.RangeExceeded,
     "chidori.LimitExceeded": errors.LimitExceeded,
+    "chidori.RunCancelled": errors.RunCancelled,
     "chidori.Timeout": TimeoutError,
     "chidori.FileNotFound": FileNotFoundError,
     "chidori.FileError": OSError,
 }
-# `ReplyError` is left out: journals have it under its Python name, and replay compares the names.
+# Two classes are left out: journals have them under their Python names, and replay compares the names.
 _DAEMON_NAMES: dict[type, str] = {
     kind: name
     for name, kind in _DAEMON_ERRORS.items()
-    if issubclass(kind, errors.ChidoriError) and kind is not errors.ReplyError
+    if issubclass(kind, errors.ChidoriError) and kind not in (errors.ReplyError, errors.RunCancelled)
 }
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextvars import copy_context
 from typing import Any
 
+from chidori_client import errors
 from chidori_client._codec import annotations, failures, values
 from chidori_client._concurrency import threads
 from chidori_client._concurrency.activity import current_activity
@@ -65,4 +66,6 @@ async def _run_main(session: Session, main: Main, input_data: bytes) -> None:
         if not (isinstance(error, SystemExit) and not error.code):
             finish.failure.CopyFrom(failures.to_failure(error, session.sites))
             finish.cause_seq = failures.cause_seq(error)
+        if isinstance(error, errors.RunCancelled):  # `gather` raises at once, while its other tasks still clean up.
+            await session.until_no_call_is_open()
     await session.finish(finish)

@@ -83,6 +83,7 @@ class Session:
         self._notes_from_threads: deque[tuple[Scope, Draft]] = deque()
         # While `activity.wakeups` stays at this count, only the code that got the last outcome has run.
         self._wakeups_at_handover = 0
+        self._no_call_is_open: HostFuture | None = None
 
     # What the agent's code calls.
 
@@ -190,6 +191,11 @@ class Session:
         self.finish_message = pb.AgentMessage(finish=finish)
         self._outbox.send(self.finish_message)
 
+    async def until_no_call_is_open(self) -> None:
+        """Wait until the agent's other tasks have had the outcomes of their calls, and have made no further ones."""
+        self._no_call_is_open = HostFuture(loop=self.loop)
+        await self._no_call_is_open
+
     async def send_notes(self) -> None:
         """Wait until the daemon has every note, before a script exits."""
         if self._outbox.notes and not self.closed.done():
@@ -275,6 +281,8 @@ class Session:
             self._hand_over(self._inbox.popleft())
             self.activity.notify()
             self._wakeups_at_handover = self.activity.wakeups
+        elif self._no_call_is_open and not self._no_call_is_open.done() and not self._calls.open:
+            self._no_call_is_open.set_result(pb.Outcome())
         else:
             self._reporter.on_blocked()
 

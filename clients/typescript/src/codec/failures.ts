@@ -35,6 +35,7 @@ const CLASSES = new Map<string, ErrorClass>([
   ["chidori.Rejected", errors.Rejected],
   ["chidori.RangeExceeded", errors.RangeExceeded],
   ["chidori.LimitExceeded", errors.LimitExceeded],
+  ["chidori.RunCancelled", errors.RunCancelled],
   ["chidori.Timeout", errors.TimeoutError],
   ["chidori.FileNotFound", errors.FileNotFoundError],
   ["chidori.FileError", errors.FileError],

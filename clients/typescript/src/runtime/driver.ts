@@ -2,7 +2,7 @@
 
 import { causeSeq, toFailure } from "../codec/failures.js";
 import { decode, encode } from "../codec/values.js";
-import { RunStopped } from "../errors.js";
+import { RunCancelled, RunStopped } from "../errors.js";
 import { Reason } from "../gen/chidori_proto/v1/common_pb.js";
 import type { Closed } from "../gen/chidori_proto/v1/host_call_pb.js";
 import { AgentContext } from "./context.js";
@@ -28,6 +28,8 @@ async function runMain(session: Session, main: Main): Promise<void> {
     finish = { output: encode(output, "output", session.limits) };
   } catch (error) {
     finish = { failure: toFailure(error, session.sites), causeSeq: causeSeq(error) };
+    // `Promise.all` throws at once, while its other members still clean up.
+    if (error instanceof RunCancelled) await session.untilNoCallIsOpen();
   }
   if (!session.stopReason) await session.finish(finish);
 }

@@ -10,7 +10,7 @@ import { toFailure } from "../codec/failures.js";
 import type { Sites } from "../codec/sites.js";
 import { DEFAULT_LIMITS } from "../codec/values.js";
 import { Deferred } from "../deferred.js";
-import { fromClosed, InvalidCall, LeaseLost, RunStopped } from "../errors.js";
+import { fromClosed, InvalidCall, LeaseLost, Parked, RunStopped } from "../errors.js";
 import type * as pb from "../gen/chidori_proto/v1/host_call_pb.js";
 import { Activity, outsideRuns } from "./activity.js";
 import type { Call, Finish, Outgoing } from "./messages.js";
@@ -73,6 +73,7 @@ export class Session {
   #reported?: { received: bigint; number: bigint; idle: boolean };
   #isTurnScheduled = false;
   #idleTimer?: NodeJS.Timeout;
+  #noCallIsOpen?: Deferred<void>;
 
   constructor(
     readonly token: string,
@@ -128,6 +129,13 @@ export class Session {
     }
     this.finishMessage = { case: "finish", value: finish };
     this.#send(this.finishMessage);
+  }
+
+  /** Resolves once the agent has had the outcome of every call, and has made no further one. */
+  untilNoCallIsOpen(): Promise<void> {
+    this.#noCallIsOpen = new Deferred<void>();
+    this.#scheduleTurn();
+    return this.#noCallIsOpen.promise;
   }
 
   /** Gives up the lease, and leaves the run unfinished. */
@@ -200,7 +208,7 @@ export class Session {
     this.#scheduleTurn();
   }
 
-  /** Ends the session. Open calls throw, and so does every later one. */
+  /** Ends the session. Unless the run is parked, open calls throw. Every later one throws too. */
   stop(cause: pb.Closed | RunStopped): void {
     if (this.stopReason) return;
     const why = cause instanceof RunStopped ? cause : fromClosed(cause);
@@ -208,6 +216,8 @@ export class Session {
     clearTimeout(this.#idleTimer);
     this.onStop?.(why);
     this.closed.resolve(cause);
+    // The run goes on in another process. Its promises are left pending, so that no `catch` or `finally` block runs.
+    if (why instanceof Parked) return;
     for (const call of this.#calls.values()) {
       // Once the agent has finished, no code would catch the error of a call that it left open, such as a race's loser.
       if (!this.finishMessage) call.outcome.reject(why);
@@ -275,6 +285,7 @@ export class Session {
 
   /** Runs when the agent has been handed every message, and has nothing left to run for now. */
   #onBlocked(): void {
+    if (!this.#calls.size) this.#noCallIsOpen?.resolve();
     const wasIdle = this.#reported?.idle && this.#reported.received === this.#received;
     if (this.#replaying.size || wasIdle) this.#report(false);
     this.#flush();

@@ -90,7 +90,8 @@ class RunsService(Service, RunsServicer):
 
     @rpc(SteeringOperations.cancel)
     async def Cancel(self, request: pb.CancelRequest, context: Context) -> pb.CancelResponse:
-        return pb.CancelResponse(run=await self._steering.cancel(self._caller(context), request.run_id))
+        run = await self._steering.cancel(self._caller(context), request.run_id, force=request.force)
+        return pb.CancelResponse(run=run)
 
     @rpc(SteeringOperations.pause)
     async def Pause(self, request: pb.PauseRequest, context: Context) -> pb.PauseResponse:

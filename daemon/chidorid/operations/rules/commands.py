@@ -8,17 +8,19 @@ from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.sources import Source
 from chidorid import wire
 from chidorid.runs.gating.gate import Gate
-from chidorid.runs.lifecycle import Lifecycle, unblock
+from chidorid.runs.lifecycle import Lifecycle, has_used_sdk, unblock
 from chidorid.runs.run import Run
+from chidorid.scheduling.cancellations import Cancellations
 from chidorid.scheduling.leases import LeaseTracker
 
 
 class RunCommands:
     """Changes who runs a run. No command takes a lease from a process that is still at work."""
 
-    def __init__(self, lifecycle: Lifecycle, leases: LeaseTracker, gate: Gate) -> None:
+    def __init__(self, lifecycle: Lifecycle, leases: LeaseTracker, cancellations: Cancellations, gate: Gate) -> None:
         self._lifecycle = lifecycle
         self._leases = leases
+        self._cancellations = cancellations
         self._gate = gate
 
     def attach(self, run: Run, owner: Owner, source: Source | None, *, lax: bool, retry_failed: bool) -> str:
@@ -87,13 +89,30 @@ class RunCommands:
         self._release(run, policy)
         unblock(run)
 
-    def cancel(self, run: Run) -> None:
+    def cancel(self, run: Run, *, force: bool = False) -> None:
+        """Cancel a run and its children. With `force` they end in this turn, and otherwise after cleaning up."""
         if run.status is not Status.CANCELLED:
             _require_unfinished(run)
-            self._lifecycle.cancel(run)
+        self._leases.end_if_lapsed(run)
+        for member in list(run.members()):  # A child may still be cleaning up after its parent has ended.
+            if member.is_finished:
+                continue
+            if force:
+                self._lifecycle.cancel(member, "it was cancelled by force" if member.is_cancelling else "")
+            else:
+                self._lifecycle.request_cancel(member)
+
+    async def cancel_keeping_files(self, run: Run, *, force: bool) -> None:
+        """Cancel a run as `cancel` does. If it will not clean up, first record the files that it has just written."""
+        force = force or not any(has_used_sdk(member) for member in run.members())
+        if force:
+            await self._cancellations.keep_files(run)
+        self.cancel(run, force=force)
 
     def pause(self, run: Run) -> None:
         _require_unfinished(run)
+        if run.is_cancelling:
+            raise WrongState(f"run {run.id} is cancelled, and is cleaning up; `cancel --force` stops it at once")
         self._gate.pause(run)
 
     def _release(self, run: Run, policy: RunPolicy) -> None:

@@ -140,7 +140,7 @@ def _add_attempts(view: history_pb2.Record, run: Run, positions: list[int], reco
 
 
 def _add_end(view: history_pb2.Record, end: End, began_at_ms: int) -> None:
-    if end.cancelled_by:
+    if end.cancelled_by or (end.failure and end.failure.is_cancellation):
         view.state = "cancelled"
     else:
         view.state = "failed" if end.failure else "completed"

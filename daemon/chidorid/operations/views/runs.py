@@ -53,6 +53,7 @@ class RunViews:
             key=state.queueing.key,
             priority=state.queueing.priority,
             pause_requested=state.waiting.is_paused,
+            cancelling=state.progress.is_cancelling,
             served=state.placement.served,
             version=state.placement.version,
             restarts=state.crashes.restarts,

@@ -34,6 +34,7 @@ def _warnings(run: Run, records: RecordViews) -> Iterator[runs_pb2.RunWarning]:
         view = records.of(run, record, brief=True)
         if view is None:
             continue
+        failed = failed and view.state != "cancelled"  # The run's status says that already.
         call = f'{view.function} "{view.label[:60]}"' if view.label else view.function
         if record.lost_attempts:
             message = f"{call}: it was sent again after a crash of the daemon; the cost leaves the lost request out"

@@ -17,7 +17,7 @@ from chidorid.clock import now_ms
 from chidorid.effects.base import Effects, Instant, Outcome, PaidTask, Task, Waiting
 from chidorid.persistence.staging import LARGE_ABOVE_BYTES, Staging
 from chidorid.runs import family
-from chidorid.runs.calls import records
+from chidorid.runs.calls import interrupting, records
 from chidorid.runs.calls.progress import TaskProgress
 from chidorid.runs.context import RunContext
 from chidorid.runs.gating import unrecorded
@@ -111,6 +111,7 @@ class Calls:
         cancelled_by: Literal["agent", "daemon"] | None = None,
         may_have_happened: bool = False,
         reused: bool = False,
+        is_interrupted: bool = False,
     ) -> None:
         """Record a call's outcome, and tell the agent. Calls that are still open inside it are cancelled first."""
         for child in record.children:
@@ -122,7 +123,7 @@ class Calls:
             _keep_deltas(run, record, call)
             if outcome.failure:
                 partial_text = call.partial_text
-            if cancelled_by:
+            if cancelled_by or is_interrupted:
                 charge = call.meter()
                 if call.task:
                     call.task.cancel()  # This closes the request upstream.
@@ -161,6 +162,12 @@ class Calls:
         if record.begin.function == "http" and record.begin.optional and record.hold and record.hold.kind == "approval":
             outcome.warning = _GAVE_UP
         self.end(run, record, outcome, cancelled_by=by, may_have_happened=doubtful)
+
+    def interrupt(self, run: Run, record: Record) -> None:
+        """Fail an open call because its run is cancelled. Unlike `cancel`, this is an outcome that the agent gets."""
+        doubtful = record.may_have_happened
+        outcome = interrupting.cancelled(" while this call ran, so it may have happened" if doubtful else "")
+        self.end(run, record, outcome, may_have_happened=doubtful, is_interrupted=True)
 
     def cancel_open(self, run: Run) -> None:
         for record in [each for each in run.ledger.open.values() if not each.begin.parent_seq]:

@@ -10,7 +10,7 @@ from chidori_journal.replay.matching import Call
 from chidorid.effects.base import Effects, Outcome, PaidTask
 from chidorid.policy.rules import Subject, Verdict
 from chidorid.runs.context import RunContext
-from chidorid.runs.gating import unrecorded
+from chidorid.runs.gating import cleanup, unrecorded
 from chidorid.runs.gating.budget import Budgets
 from chidorid.runs.gating.holds import Hold, limit_reached, lower_limit
 from chidorid.runs.run import Run
@@ -34,6 +34,8 @@ class Gate:
         effect, context = self._effects[call.function], RunContext(run, self._settings)
         if run.state.waiting.is_paused and not call.started:  # A step that has started by itself cannot be held.
             return Hold("pause", "the run is paused")
+        if run.is_cancelling and (refusal := cleanup.refusal(run, call, effect, args, self._settings.runs.cleanup_s)):
+            return refusal
         subject, limit = effect.subject(args, context), self.max_calls(run)
         if subject is None and limit is None and not isinstance(effect, PaidTask):
             return None
@@ -46,6 +48,7 @@ class Gate:
         if isinstance(effect, PaidTask) and (hold := self._budgets.hold(run, effect)):
             return hold
         is_asked = subject and not context.policy.is_always_approved(subject.target)
+        is_asked = is_asked or (run.is_cancelling and effect.is_unsafe(args, idempotent=call.idempotent))
         if is_asked and subject and verdict and (hold := self._approval_needed(run, call, args, subject, verdict)):
             return hold
         if is_new and limit is not None:
@@ -92,6 +95,8 @@ class Gate:
         is_unsafe = self._effects[call.function].is_unsafe(args, idempotent=call.idempotent)
         if is_unsafe and self._origin_has_done(run.root, subject.target):
             reason = "the run that this is a fork of has done it already"
+        elif is_unsafe and run.is_cancelling:
+            reason = cleanup.ASK_REASON
         elif verdict.decision == "ask":
             reason = verdict.reason
         else:

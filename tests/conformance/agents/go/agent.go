@@ -278,6 +278,7 @@ var kinds = map[string]error{
 	"InvalidValue": chidori.ErrInvalidValue, "InvalidCall": chidori.ErrInvalidCall, "Timeout": chidori.ErrTimeout,
 	"FileNotFound": fs.ErrNotExist, "TemplateError": chidori.ErrTemplate, "ProviderError": chidori.ErrProvider,
 	"ReplyError": chidori.ErrReply, "Rejected": chidori.ErrRejected, "Denied": chidori.ErrDenied,
+	"RunCancelled": chidori.ErrRunCancelled,
 }
 
 func describeError(err error, mentions *string) object {

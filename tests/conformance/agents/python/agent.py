@@ -22,6 +22,7 @@ KINDS = {
     "ReplyError": sdk.ReplyError,
     "Rejected": sdk.Rejected,
     "Denied": sdk.Denied,
+    "RunCancelled": sdk.RunCancelled,
 }
 
 

@@ -17,6 +17,7 @@ const KINDS = {
   ReplyError: sdk.ReplyError,
   Rejected: sdk.Rejected,
   Denied: sdk.Denied,
+  RunCancelled: sdk.RunCancelled,
 };
 
 const shout = defineTool({

@@ -1,9 +1,10 @@
-"""Commands that resolve what a run waits for, or cancel the run. Only `ask` waits for the run."""
+"""Commands that resolve what a run waits for, or cancel the run. Only `ask` and `cancel` wait for the run."""
 
 import secrets
 import shlex
 import time
 from collections.abc import Callable
+from contextlib import closing
 from typing import Annotated, TypeVar
 
 import grpc
@@ -13,6 +14,8 @@ from typer import Argument, Option
 from chidori_client.errors import ChidoriError
 from chidori_client.tooling import terminal, waits
 from chidori_proto.v1 import runs_pb2 as pb
+from chidori_proto.v1.history_pb2 import WatchRequest
+from chidorictl import follow
 from chidorictl.arguments import bulk
 from chidorictl.arguments.filters import takes_filter_flags
 from chidorictl.arguments.options import Json, Occurrence, RunId, Seq, json_value, text
@@ -198,20 +201,34 @@ def _await_reply(request: pb.AskRequest, timeout: float | None) -> pb.AskRespons
 
 @takes_filter_flags
 def cancel(
-    run_id: bulk.OptionalRunId = "", dry_run: bulk.DryRun = False, json: Json = False, *, run_filter: pb.RunFilter
+    run_id: bulk.OptionalRunId = "",
+    force: Annotated[bool, Option("--force", help="End the run at once, with no time to clean up.")] = False,
+    no_wait: Annotated[bool, Option("--no-wait", help="Return while the run is still cleaning up.")] = False,
+    dry_run: bulk.DryRun = False,
+    json: Json = False,
+    *,
+    run_filter: pb.RunFilter,
 ) -> Exit:
-    """Stop a run for good, or each unfinished run that matches a filter."""
+    """Stop a run for good once it has cleaned up, or each unfinished run that matches a filter."""
     bulk.require_id_or_filter(run_id, run_filter)
 
     def send(run_id: str) -> pb.Run:
-        return remote().runs.Cancel(pb.CancelRequest(run_id=run_id)).run
+        return remote().runs.Cancel(pb.CancelRequest(run_id=run_id, force=force)).run
 
     if dry_run or not run_id:
         runs = bulk.select(run_id, run_filter)
         return bulk.act_on_each(runs, lambda run: send(run.id), "cancel", "cancelled", dry_run=dry_run, json=json)
     run = send(run_id)
+    if run.cancelling and not no_wait:
+        run = _wait_for_cleanup(run)
     if json:
         show_json(shapes.summary(run))
+    elif run.cancelling:
+        show(f"{run.id} is cancelled, and has yet to finish cleaning up")
+        if why := advice.why_stopped(run):
+            show(why)
+        for command in advice.next_commands(run):
+            show(f"next: {command}")
     else:
         show(f"cancelled {run.id}")
     return Exit.SUCCESS
@@ -236,6 +253,16 @@ def pause(
     else:
         show(f"paused {run.id}; next: chidorictl resume {run.id}")
     return Exit.SUCCESS
+
+
+def _wait_for_cleanup(run: pb.Run) -> pb.Run:
+    """Return the run once it has ended, or once its cleanup waits for a person or for a worker."""
+    with closing(follow.watch(WatchRequest(run_id=run.id))) as updates:
+        for update in updates:
+            run = update.run if update.HasField("run") else run
+            if not run.cancelling or advice.waits_for_person(run) or run.reason.startswith("no worker serves"):
+                break
+    return run
 
 
 def _resolve_wait(send: Callable[[Request], Response], request: Request, kind: str, question: str) -> Response:
