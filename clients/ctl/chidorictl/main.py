@@ -15,7 +15,7 @@ import typer
 from chidori_client import errors
 from chidori_client.tooling import Daemon, error_from_rpc
 from chidorictl.commands.admin import daemon, doctor, leases, policy, queues, store, tokens
-from chidorictl.commands.inspecting import changes, files, history, page, reading, recordings
+from chidorictl.commands.inspecting import changes, files, history, inbox, page, reading, recordings
 from chidorictl.commands.running import branching, dev, forking, replaying, schedules, starting, steering
 from chidorictl.exits import Exit, UsageError
 from chidorictl.views.output import say
@@ -31,6 +31,7 @@ app = typer.Typer(
 )
 for module in (
     starting,
+    inbox,
     steering,
     reading,
     files,

@@ -965,6 +965,70 @@ func (x *Delta) GetText() string {
 	return ""
 }
 
+// A text of a recorded call that upgraded code words differently. The call has kept its recorded result.
+type Rewording struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The seq of the call.
+	Seq uint64 `protobuf:"varint,1,opt,name=seq,proto3" json:"seq,omitempty"`
+	// Where the text is in the call, such as `args.system`.
+	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// The change, as in `Divergence`.
+	Diff          string `protobuf:"bytes,3,opt,name=diff,proto3" json:"diff,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rewording) Reset() {
+	*x = Rewording{}
+	mi := &file_chidori_proto_v1_common_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rewording) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rewording) ProtoMessage() {}
+
+func (x *Rewording) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_common_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rewording.ProtoReflect.Descriptor instead.
+func (*Rewording) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_common_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Rewording) GetSeq() uint64 {
+	if x != nil {
+		return x.Seq
+	}
+	return 0
+}
+
+func (x *Rewording) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Rewording) GetDiff() string {
+	if x != nil {
+		return x.Diff
+	}
+	return ""
+}
+
 var File_chidori_proto_v1_common_proto protoreflect.FileDescriptor
 
 const file_chidori_proto_v1_common_proto_rawDesc = "" +
@@ -1037,7 +1101,11 @@ const file_chidori_proto_v1_common_proto_rawDesc = "" +
 	"\x04hint\x18\t \x01(\tR\x04hint\"/\n" +
 	"\x05Delta\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text*\x95\x03\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"E\n" +
+	"\tRewording\x12\x10\n" +
+	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
+	"\x04diff\x18\x03 \x01(\tR\x04diff*\x95\x03\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eREASON_INVALID\x10\x01\x12\x14\n" +
@@ -1076,7 +1144,7 @@ func file_chidori_proto_v1_common_proto_rawDescGZIP() []byte {
 }
 
 var file_chidori_proto_v1_common_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_chidori_proto_v1_common_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_chidori_proto_v1_common_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_chidori_proto_v1_common_proto_goTypes = []any{
 	(Reason)(0),        // 0: chidori.v1.Reason
 	(FileKind)(0),      // 1: chidori.v1.FileKind
@@ -1090,10 +1158,11 @@ var file_chidori_proto_v1_common_proto_goTypes = []any{
 	(*PolicyFile)(nil), // 9: chidori.v1.PolicyFile
 	(*Divergence)(nil), // 10: chidori.v1.Divergence
 	(*Delta)(nil),      // 11: chidori.v1.Delta
-	nil,                // 12: chidori.v1.Source.FilesEntry
+	(*Rewording)(nil),  // 12: chidori.v1.Rewording
+	nil,                // 13: chidori.v1.Source.FilesEntry
 }
 var file_chidori_proto_v1_common_proto_depIdxs = []int32{
-	12, // 0: chidori.v1.Source.files:type_name -> chidori.v1.Source.FilesEntry
+	13, // 0: chidori.v1.Source.files:type_name -> chidori.v1.Source.FilesEntry
 	1,  // 1: chidori.v1.File.kind:type_name -> chidori.v1.FileKind
 	9,  // 2: chidori.v1.Terms.policy:type_name -> chidori.v1.PolicyFile
 	3,  // [3:3] is the sub-list for method output_type
@@ -1116,7 +1185,7 @@ func file_chidori_proto_v1_common_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_common_proto_rawDesc), len(file_chidori_proto_v1_common_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -89,7 +89,9 @@ type Record struct {
 	// The words that changed there, as in `Divergence`.
 	DifferedDiff string `protobuf:"bytes,29,opt,name=differed_diff,json=differedDiff,proto3" json:"differed_diff,omitempty"`
 	// The tool calls in the reply to a gateway request.
-	ToolCalls     []*ToolCall `protobuf:"bytes,30,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
+	ToolCalls []*ToolCall `protobuf:"bytes,30,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
+	// The first 20 texts of `args` that the run's code has worded differently since an upgrade.
+	Rewordings    []*Rewording `protobuf:"bytes,70,rep,name=rewordings,proto3" json:"rewordings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -330,6 +332,13 @@ func (x *Record) GetDifferedDiff() string {
 func (x *Record) GetToolCalls() []*ToolCall {
 	if x != nil {
 		return x.ToolCalls
+	}
+	return nil
+}
+
+func (x *Record) GetRewordings() []*Rewording {
+	if x != nil {
+		return x.Rewordings
 	}
 	return nil
 }
@@ -927,7 +936,8 @@ type Commit struct {
 	Tree string `protobuf:"bytes,2,opt,name=tree,proto3" json:"tree,omitempty"`
 	// The ids of the commits that it follows. Empty for a run's first commit.
 	Parents []string `protobuf:"bytes,3,rep,name=parents,proto3" json:"parents,omitempty"`
-	// What made the commit: `run_start`, `resume_source_change`, `branch_fork`, `branch_resume` or `branch_rerun`.
+	// What made the commit: `run_start`, `resume_source_change`, `upgrade`, `branch_fork`, `branch_resume` or
+	// `branch_rerun`.
 	Event string `protobuf:"bytes,4,opt,name=event,proto3" json:"event,omitempty"`
 	// How many records the run had when this version took over.
 	RecordsBefore uint64 `protobuf:"varint,5,opt,name=records_before,json=recordsBefore,proto3" json:"records_before,omitempty"`
@@ -2240,7 +2250,7 @@ var File_chidori_proto_v1_history_proto protoreflect.FileDescriptor
 const file_chidori_proto_v1_history_proto_rawDesc = "" +
 	"\n" +
 	"\x1echidori_proto/v1/history.proto\x12\n" +
-	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\x1a\x1bchidori_proto/v1/runs.proto\"\xf4\a\n" +
+	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\x1a\x1bchidori_proto/v1/runs.proto\"\xab\b\n" +
 	"\x06Record\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x1d\n" +
 	"\n" +
@@ -2278,7 +2288,10 @@ const file_chidori_proto_v1_history_proto_rawDesc = "" +
 	"\rdiffered_path\x18\x1c \x01(\tR\fdifferedPath\x12#\n" +
 	"\rdiffered_diff\x18\x1d \x01(\tR\fdifferedDiff\x123\n" +
 	"\n" +
-	"tool_calls\x18\x1e \x03(\v2\x14.chidori.v1.ToolCallR\ttoolCallsB\v\n" +
+	"tool_calls\x18\x1e \x03(\v2\x14.chidori.v1.ToolCallR\ttoolCalls\x125\n" +
+	"\n" +
+	"rewordings\x18F \x03(\v2\x15.chidori.v1.RewordingR\n" +
+	"rewordingsB\v\n" +
 	"\t_cost_usd\"<\n" +
 	"\bToolCall\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
@@ -2467,11 +2480,12 @@ var file_chidori_proto_v1_history_proto_goTypes = []any{
 	(*Failure)(nil),              // 31: chidori.v1.Failure
 	(*TokenUsage)(nil),           // 32: chidori.v1.TokenUsage
 	(*ChangedFiles)(nil),         // 33: chidori.v1.ChangedFiles
-	(*Run)(nil),                  // 34: chidori.v1.Run
-	(*Delta)(nil),                // 35: chidori.v1.Delta
-	(*Parent)(nil),               // 36: chidori.v1.Parent
-	(*Source)(nil),               // 37: chidori.v1.Source
-	(*File)(nil),                 // 38: chidori.v1.File
+	(*Rewording)(nil),            // 34: chidori.v1.Rewording
+	(*Run)(nil),                  // 35: chidori.v1.Run
+	(*Delta)(nil),                // 36: chidori.v1.Delta
+	(*Parent)(nil),               // 37: chidori.v1.Parent
+	(*Source)(nil),               // 38: chidori.v1.Source
+	(*File)(nil),                 // 39: chidori.v1.File
 }
 var file_chidori_proto_v1_history_proto_depIdxs = []int32{
 	31, // 0: chidori.v1.Record.failure:type_name -> chidori.v1.Failure
@@ -2479,55 +2493,56 @@ var file_chidori_proto_v1_history_proto_depIdxs = []int32{
 	2,  // 2: chidori.v1.Record.earlier_attempts:type_name -> chidori.v1.Attempt
 	33, // 3: chidori.v1.Record.changed_files:type_name -> chidori.v1.ChangedFiles
 	1,  // 4: chidori.v1.Record.tool_calls:type_name -> chidori.v1.ToolCall
-	0,  // 5: chidori.v1.RecordsResponse.records:type_name -> chidori.v1.Record
-	34, // 6: chidori.v1.WatchResponse.run:type_name -> chidori.v1.Run
-	0,  // 7: chidori.v1.WatchResponse.records:type_name -> chidori.v1.Record
-	7,  // 8: chidori.v1.WatchResponse.deltas:type_name -> chidori.v1.StreamDelta
-	35, // 9: chidori.v1.StreamDelta.delta:type_name -> chidori.v1.Delta
-	0,  // 10: chidori.v1.CompareResponse.record:type_name -> chidori.v1.Record
-	0,  // 11: chidori.v1.CompareResponse.other_record:type_name -> chidori.v1.Record
-	11, // 12: chidori.v1.Commit.changes:type_name -> chidori.v1.Change
-	36, // 13: chidori.v1.Chain.parent:type_name -> chidori.v1.Parent
-	10, // 14: chidori.v1.Chain.commits:type_name -> chidori.v1.Commit
-	12, // 15: chidori.v1.CommitsResponse.chains:type_name -> chidori.v1.Chain
-	10, // 16: chidori.v1.ShowResponse.commit:type_name -> chidori.v1.Commit
-	37, // 17: chidori.v1.ShowResponse.source:type_name -> chidori.v1.Source
-	11, // 18: chidori.v1.DiffResponse.changes:type_name -> chidori.v1.Change
-	0,  // 19: chidori.v1.BlameResponse.record:type_name -> chidori.v1.Record
-	10, // 20: chidori.v1.BlameResponse.commit:type_name -> chidori.v1.Commit
-	38, // 21: chidori.v1.FilesResponse.files:type_name -> chidori.v1.File
-	27, // 22: chidori.v1.ChangesResponse.changes:type_name -> chidori.v1.FileChange
-	38, // 23: chidori.v1.ChangesResponse.added_folders:type_name -> chidori.v1.File
-	38, // 24: chidori.v1.FileChange.before:type_name -> chidori.v1.File
-	38, // 25: chidori.v1.FileChange.after:type_name -> chidori.v1.File
-	30, // 26: chidori.v1.ReadContentsResponse.pieces:type_name -> chidori.v1.ContentPiece
-	3,  // 27: chidori.v1.History.Records:input_type -> chidori.v1.RecordsRequest
-	5,  // 28: chidori.v1.History.Watch:input_type -> chidori.v1.WatchRequest
-	8,  // 29: chidori.v1.History.Compare:input_type -> chidori.v1.CompareRequest
-	13, // 30: chidori.v1.History.Commits:input_type -> chidori.v1.CommitsRequest
-	15, // 31: chidori.v1.History.Show:input_type -> chidori.v1.ShowRequest
-	17, // 32: chidori.v1.History.Diff:input_type -> chidori.v1.DiffRequest
-	19, // 33: chidori.v1.History.Blame:input_type -> chidori.v1.BlameRequest
-	21, // 34: chidori.v1.History.Files:input_type -> chidori.v1.FilesRequest
-	23, // 35: chidori.v1.History.ReadFile:input_type -> chidori.v1.ReadFileRequest
-	25, // 36: chidori.v1.History.Changes:input_type -> chidori.v1.ChangesRequest
-	28, // 37: chidori.v1.History.ReadContents:input_type -> chidori.v1.ReadContentsRequest
-	4,  // 38: chidori.v1.History.Records:output_type -> chidori.v1.RecordsResponse
-	6,  // 39: chidori.v1.History.Watch:output_type -> chidori.v1.WatchResponse
-	9,  // 40: chidori.v1.History.Compare:output_type -> chidori.v1.CompareResponse
-	14, // 41: chidori.v1.History.Commits:output_type -> chidori.v1.CommitsResponse
-	16, // 42: chidori.v1.History.Show:output_type -> chidori.v1.ShowResponse
-	18, // 43: chidori.v1.History.Diff:output_type -> chidori.v1.DiffResponse
-	20, // 44: chidori.v1.History.Blame:output_type -> chidori.v1.BlameResponse
-	22, // 45: chidori.v1.History.Files:output_type -> chidori.v1.FilesResponse
-	24, // 46: chidori.v1.History.ReadFile:output_type -> chidori.v1.ReadFileResponse
-	26, // 47: chidori.v1.History.Changes:output_type -> chidori.v1.ChangesResponse
-	29, // 48: chidori.v1.History.ReadContents:output_type -> chidori.v1.ReadContentsResponse
-	38, // [38:49] is the sub-list for method output_type
-	27, // [27:38] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	34, // 5: chidori.v1.Record.rewordings:type_name -> chidori.v1.Rewording
+	0,  // 6: chidori.v1.RecordsResponse.records:type_name -> chidori.v1.Record
+	35, // 7: chidori.v1.WatchResponse.run:type_name -> chidori.v1.Run
+	0,  // 8: chidori.v1.WatchResponse.records:type_name -> chidori.v1.Record
+	7,  // 9: chidori.v1.WatchResponse.deltas:type_name -> chidori.v1.StreamDelta
+	36, // 10: chidori.v1.StreamDelta.delta:type_name -> chidori.v1.Delta
+	0,  // 11: chidori.v1.CompareResponse.record:type_name -> chidori.v1.Record
+	0,  // 12: chidori.v1.CompareResponse.other_record:type_name -> chidori.v1.Record
+	11, // 13: chidori.v1.Commit.changes:type_name -> chidori.v1.Change
+	37, // 14: chidori.v1.Chain.parent:type_name -> chidori.v1.Parent
+	10, // 15: chidori.v1.Chain.commits:type_name -> chidori.v1.Commit
+	12, // 16: chidori.v1.CommitsResponse.chains:type_name -> chidori.v1.Chain
+	10, // 17: chidori.v1.ShowResponse.commit:type_name -> chidori.v1.Commit
+	38, // 18: chidori.v1.ShowResponse.source:type_name -> chidori.v1.Source
+	11, // 19: chidori.v1.DiffResponse.changes:type_name -> chidori.v1.Change
+	0,  // 20: chidori.v1.BlameResponse.record:type_name -> chidori.v1.Record
+	10, // 21: chidori.v1.BlameResponse.commit:type_name -> chidori.v1.Commit
+	39, // 22: chidori.v1.FilesResponse.files:type_name -> chidori.v1.File
+	27, // 23: chidori.v1.ChangesResponse.changes:type_name -> chidori.v1.FileChange
+	39, // 24: chidori.v1.ChangesResponse.added_folders:type_name -> chidori.v1.File
+	39, // 25: chidori.v1.FileChange.before:type_name -> chidori.v1.File
+	39, // 26: chidori.v1.FileChange.after:type_name -> chidori.v1.File
+	30, // 27: chidori.v1.ReadContentsResponse.pieces:type_name -> chidori.v1.ContentPiece
+	3,  // 28: chidori.v1.History.Records:input_type -> chidori.v1.RecordsRequest
+	5,  // 29: chidori.v1.History.Watch:input_type -> chidori.v1.WatchRequest
+	8,  // 30: chidori.v1.History.Compare:input_type -> chidori.v1.CompareRequest
+	13, // 31: chidori.v1.History.Commits:input_type -> chidori.v1.CommitsRequest
+	15, // 32: chidori.v1.History.Show:input_type -> chidori.v1.ShowRequest
+	17, // 33: chidori.v1.History.Diff:input_type -> chidori.v1.DiffRequest
+	19, // 34: chidori.v1.History.Blame:input_type -> chidori.v1.BlameRequest
+	21, // 35: chidori.v1.History.Files:input_type -> chidori.v1.FilesRequest
+	23, // 36: chidori.v1.History.ReadFile:input_type -> chidori.v1.ReadFileRequest
+	25, // 37: chidori.v1.History.Changes:input_type -> chidori.v1.ChangesRequest
+	28, // 38: chidori.v1.History.ReadContents:input_type -> chidori.v1.ReadContentsRequest
+	4,  // 39: chidori.v1.History.Records:output_type -> chidori.v1.RecordsResponse
+	6,  // 40: chidori.v1.History.Watch:output_type -> chidori.v1.WatchResponse
+	9,  // 41: chidori.v1.History.Compare:output_type -> chidori.v1.CompareResponse
+	14, // 42: chidori.v1.History.Commits:output_type -> chidori.v1.CommitsResponse
+	16, // 43: chidori.v1.History.Show:output_type -> chidori.v1.ShowResponse
+	18, // 44: chidori.v1.History.Diff:output_type -> chidori.v1.DiffResponse
+	20, // 45: chidori.v1.History.Blame:output_type -> chidori.v1.BlameResponse
+	22, // 46: chidori.v1.History.Files:output_type -> chidori.v1.FilesResponse
+	24, // 47: chidori.v1.History.ReadFile:output_type -> chidori.v1.ReadFileResponse
+	26, // 48: chidori.v1.History.Changes:output_type -> chidori.v1.ChangesResponse
+	29, // 49: chidori.v1.History.ReadContents:output_type -> chidori.v1.ReadContentsResponse
+	39, // [39:50] is the sub-list for method output_type
+	28, // [28:39] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_history_proto_init() }

@@ -1168,7 +1168,9 @@ type StartRequest struct {
 	// Labels by which a `RunFilter` finds the run. Its children and forks inherit them. A run has up to 32. A key has up
 	// to 63 ASCII letters, digits, `.`, `_`, `-` and `/`, and starts with a letter or digit. A value has 1 to 256
 	// characters, with no control character and no secret. They are ignored if the run exists.
-	Labels        map[string]string `protobuf:"bytes,60,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Labels map[string]string `protobuf:"bytes,60,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Set if the run cannot go on until someone acts, and none of its waits says so. Signals to it are kept.
+	Stuck         *Stuck `protobuf:"bytes,70,opt,name=stuck,proto3" json:"stuck,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1396,6 +1398,13 @@ func (x *StartRequest) GetLabels() map[string]string {
 	return nil
 }
 
+func (x *StartRequest) GetStuck() *Stuck {
+	if x != nil {
+		return x.Stuck
+	}
+	return nil
+}
+
 type isStartRequest_FirstMessage interface {
 	isStartRequest_FirstMessage()
 }
@@ -1413,6 +1422,64 @@ func (*StartRequest_Signal) isStartRequest_FirstMessage() {}
 
 func (*StartRequest_Ask) isStartRequest_FirstMessage() {}
 
+// Why a run cannot go on by itself.
+type Stuck struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// - `diverged`: its code does not replay its journal.
+	// - `suspended`: it waits for `Resume`.
+	// - `no_worker`: it has work to do, and no connected worker serves its agent at its version.
+	// - `interrupted`: it is attached, and its process is gone.
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The cause, and what would end it, for people.
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stuck) Reset() {
+	*x = Stuck{}
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stuck) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stuck) ProtoMessage() {}
+
+func (x *Stuck) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stuck.ProtoReflect.Descriptor instead.
+func (*Stuck) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Stuck) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Stuck) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 type StartResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Run   *Run                   `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
@@ -1428,7 +1495,7 @@ type StartResponse struct {
 
 func (x *StartResponse) Reset() {
 	*x = StartResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1440,7 +1507,7 @@ func (x *StartResponse) String() string {
 func (*StartResponse) ProtoMessage() {}
 
 func (x *StartResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1453,7 +1520,7 @@ func (x *StartResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartResponse.ProtoReflect.Descriptor instead.
 func (*StartResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{9}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *StartResponse) GetRun() *Run {
@@ -1503,7 +1570,7 @@ type AcquireRequest struct {
 
 func (x *AcquireRequest) Reset() {
 	*x = AcquireRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1515,7 +1582,7 @@ func (x *AcquireRequest) String() string {
 func (*AcquireRequest) ProtoMessage() {}
 
 func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1528,7 +1595,7 @@ func (x *AcquireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcquireRequest.ProtoReflect.Descriptor instead.
 func (*AcquireRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{10}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AcquireRequest) GetRunId() string {
@@ -1576,7 +1643,7 @@ type AcquireResponse struct {
 
 func (x *AcquireResponse) Reset() {
 	*x = AcquireResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[11]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1588,7 +1655,7 @@ func (x *AcquireResponse) String() string {
 func (*AcquireResponse) ProtoMessage() {}
 
 func (x *AcquireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[11]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1601,7 +1668,7 @@ func (x *AcquireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcquireResponse.ProtoReflect.Descriptor instead.
 func (*AcquireResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{11}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AcquireResponse) GetToken() string {
@@ -1621,7 +1688,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[12]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1633,7 +1700,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[12]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1646,7 +1713,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{12}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetRequest) GetRunId() string {
@@ -1676,13 +1743,15 @@ type GetResponse struct {
 	ChangedFiles *ChangedFiles `protobuf:"bytes,8,opt,name=changed_files,json=changedFiles,proto3" json:"changed_files,omitempty"`
 	// The number of turns that a resume answered from the record although a command before them had another result.
 	DifferedTurns uint64 `protobuf:"varint,12,opt,name=differed_turns,json=differedTurns,proto3" json:"differed_turns,omitempty"`
+	// The number of recorded calls that the run's code has worded differently since an upgrade.
+	RewordedCalls uint64 `protobuf:"varint,70,opt,name=reworded_calls,json=rewordedCalls,proto3" json:"reworded_calls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1694,7 +1763,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1707,7 +1776,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{13}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetResponse) GetRun() *Run {
@@ -1773,6 +1842,13 @@ func (x *GetResponse) GetDifferedTurns() uint64 {
 	return 0
 }
 
+func (x *GetResponse) GetRewordedCalls() uint64 {
+	if x != nil {
+		return x.RewordedCalls
+	}
+	return 0
+}
+
 // A summary of the changes that `History.Changes` lists.
 type ChangedFiles struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1786,7 +1862,7 @@ type ChangedFiles struct {
 
 func (x *ChangedFiles) Reset() {
 	*x = ChangedFiles{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1798,7 +1874,7 @@ func (x *ChangedFiles) String() string {
 func (*ChangedFiles) ProtoMessage() {}
 
 func (x *ChangedFiles) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1811,7 +1887,7 @@ func (x *ChangedFiles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangedFiles.ProtoReflect.Descriptor instead.
 func (*ChangedFiles) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{14}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ChangedFiles) GetCount() uint64 {
@@ -1845,7 +1921,7 @@ type UnreadSignal struct {
 
 func (x *UnreadSignal) Reset() {
 	*x = UnreadSignal{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1857,7 +1933,7 @@ func (x *UnreadSignal) String() string {
 func (*UnreadSignal) ProtoMessage() {}
 
 func (x *UnreadSignal) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1870,7 +1946,7 @@ func (x *UnreadSignal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnreadSignal.ProtoReflect.Descriptor instead.
 func (*UnreadSignal) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{15}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *UnreadSignal) GetName() string {
@@ -1912,7 +1988,7 @@ type CompleteIdRequest struct {
 
 func (x *CompleteIdRequest) Reset() {
 	*x = CompleteIdRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1924,7 +2000,7 @@ func (x *CompleteIdRequest) String() string {
 func (*CompleteIdRequest) ProtoMessage() {}
 
 func (x *CompleteIdRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1937,7 +2013,7 @@ func (x *CompleteIdRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteIdRequest.ProtoReflect.Descriptor instead.
 func (*CompleteIdRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{16}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CompleteIdRequest) GetPrefix() string {
@@ -1957,7 +2033,7 @@ type CompleteIdResponse struct {
 
 func (x *CompleteIdResponse) Reset() {
 	*x = CompleteIdResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1969,7 +2045,7 @@ func (x *CompleteIdResponse) String() string {
 func (*CompleteIdResponse) ProtoMessage() {}
 
 func (x *CompleteIdResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1982,7 +2058,7 @@ func (x *CompleteIdResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompleteIdResponse.ProtoReflect.Descriptor instead.
 func (*CompleteIdResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{17}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CompleteIdResponse) GetRunId() string {
@@ -2007,7 +2083,7 @@ type LeaseGrant struct {
 
 func (x *LeaseGrant) Reset() {
 	*x = LeaseGrant{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2019,7 +2095,7 @@ func (x *LeaseGrant) String() string {
 func (*LeaseGrant) ProtoMessage() {}
 
 func (x *LeaseGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2032,7 +2108,7 @@ func (x *LeaseGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseGrant.ProtoReflect.Descriptor instead.
 func (*LeaseGrant) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{18}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *LeaseGrant) GetEpoch() uint64 {
@@ -2071,7 +2147,7 @@ type RunWarning struct {
 
 func (x *RunWarning) Reset() {
 	*x = RunWarning{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2083,7 +2159,7 @@ func (x *RunWarning) String() string {
 func (*RunWarning) ProtoMessage() {}
 
 func (x *RunWarning) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2096,7 +2172,7 @@ func (x *RunWarning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunWarning.ProtoReflect.Descriptor instead.
 func (*RunWarning) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{19}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RunWarning) GetSeq() uint64 {
@@ -2137,7 +2213,7 @@ type RunFilter struct {
 
 func (x *RunFilter) Reset() {
 	*x = RunFilter{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2149,7 +2225,7 @@ func (x *RunFilter) String() string {
 func (*RunFilter) ProtoMessage() {}
 
 func (x *RunFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2162,7 +2238,7 @@ func (x *RunFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunFilter.ProtoReflect.Descriptor instead.
 func (*RunFilter) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{20}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RunFilter) GetLabels() map[string]string {
@@ -2201,7 +2277,8 @@ type ListRequest struct {
 	PageSize uint32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The previous page's `next_page_token`, or 0 for the first page.
 	PageToken uint64 `protobuf:"varint,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	// List only runs that need something from a person, child runs included. Without this, `Run.waits` is left empty.
+	// List only runs that need a person, child runs included: those that are `stuck`, and those with a wait of the kind
+	// `input`, `approval`, `doubt` or `budget`. Without this, `Run.waits` is left empty.
 	WaitingForPerson bool `protobuf:"varint,4,opt,name=waiting_for_person,json=waitingForPerson,proto3" json:"waiting_for_person,omitempty"`
 	// List only the runs that match. Optional.
 	Filter *RunFilter `protobuf:"bytes,10,opt,name=filter,proto3" json:"filter,omitempty"`
@@ -2213,7 +2290,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2225,7 +2302,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2238,7 +2315,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{21}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListRequest) GetStatuses() []Status {
@@ -2295,7 +2372,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2307,7 +2384,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2320,7 +2397,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{22}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListResponse) GetRuns() []*Run {
@@ -2366,7 +2443,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2378,7 +2455,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2391,7 +2468,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{23}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ResumeRequest) GetRunId() string {
@@ -2473,7 +2550,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2485,7 +2562,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2498,7 +2575,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{24}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ResumeResponse) GetRun() *Run {
@@ -2525,7 +2602,7 @@ type AnswerRequest struct {
 
 func (x *AnswerRequest) Reset() {
 	*x = AnswerRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2537,7 +2614,7 @@ func (x *AnswerRequest) String() string {
 func (*AnswerRequest) ProtoMessage() {}
 
 func (x *AnswerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2550,7 +2627,7 @@ func (x *AnswerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerRequest.ProtoReflect.Descriptor instead.
 func (*AnswerRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{25}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AnswerRequest) GetRunId() string {
@@ -2593,7 +2670,7 @@ type AnswerResponse struct {
 
 func (x *AnswerResponse) Reset() {
 	*x = AnswerResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2605,7 +2682,7 @@ func (x *AnswerResponse) String() string {
 func (*AnswerResponse) ProtoMessage() {}
 
 func (x *AnswerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2618,7 +2695,7 @@ func (x *AnswerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerResponse.ProtoReflect.Descriptor instead.
 func (*AnswerResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{26}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *AnswerResponse) GetRun() *Run {
@@ -2658,7 +2735,7 @@ type ResolveRequest struct {
 
 func (x *ResolveRequest) Reset() {
 	*x = ResolveRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2670,7 +2747,7 @@ func (x *ResolveRequest) String() string {
 func (*ResolveRequest) ProtoMessage() {}
 
 func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2683,7 +2760,7 @@ func (x *ResolveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveRequest.ProtoReflect.Descriptor instead.
 func (*ResolveRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{27}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ResolveRequest) GetRunId() string {
@@ -2778,7 +2855,7 @@ type ResolveResponse struct {
 
 func (x *ResolveResponse) Reset() {
 	*x = ResolveResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2790,7 +2867,7 @@ func (x *ResolveResponse) String() string {
 func (*ResolveResponse) ProtoMessage() {}
 
 func (x *ResolveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2803,7 +2880,7 @@ func (x *ResolveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveResponse.ProtoReflect.Descriptor instead.
 func (*ResolveResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{28}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ResolveResponse) GetRun() *Run {
@@ -2844,7 +2921,7 @@ type ApproveRequest struct {
 
 func (x *ApproveRequest) Reset() {
 	*x = ApproveRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2856,7 +2933,7 @@ func (x *ApproveRequest) String() string {
 func (*ApproveRequest) ProtoMessage() {}
 
 func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2869,7 +2946,7 @@ func (x *ApproveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveRequest.ProtoReflect.Descriptor instead.
 func (*ApproveRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{29}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ApproveRequest) GetRunId() string {
@@ -2933,7 +3010,7 @@ type ApproveResponse struct {
 
 func (x *ApproveResponse) Reset() {
 	*x = ApproveResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2945,7 +3022,7 @@ func (x *ApproveResponse) String() string {
 func (*ApproveResponse) ProtoMessage() {}
 
 func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2958,7 +3035,7 @@ func (x *ApproveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveResponse.ProtoReflect.Descriptor instead.
 func (*ApproveResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{30}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ApproveResponse) GetRun() *Run {
@@ -2987,7 +3064,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2999,7 +3076,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3012,7 +3089,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{31}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *CancelRequest) GetRunId() string {
@@ -3038,7 +3115,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3050,7 +3127,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3063,7 +3140,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{32}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *CancelResponse) GetRun() *Run {
@@ -3083,7 +3160,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3095,7 +3172,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[33]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3108,7 +3185,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{33}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *PauseRequest) GetRunId() string {
@@ -3127,7 +3204,7 @@ type PauseResponse struct {
 
 func (x *PauseResponse) Reset() {
 	*x = PauseResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3139,7 +3216,7 @@ func (x *PauseResponse) String() string {
 func (*PauseResponse) ProtoMessage() {}
 
 func (x *PauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[34]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3152,7 +3229,7 @@ func (x *PauseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
 func (*PauseResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{34}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *PauseResponse) GetRun() *Run {
@@ -3176,7 +3253,7 @@ type ReadOutputRequest struct {
 
 func (x *ReadOutputRequest) Reset() {
 	*x = ReadOutputRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3188,7 +3265,7 @@ func (x *ReadOutputRequest) String() string {
 func (*ReadOutputRequest) ProtoMessage() {}
 
 func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[35]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3201,7 +3278,7 @@ func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputRequest.ProtoReflect.Descriptor instead.
 func (*ReadOutputRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{35}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ReadOutputRequest) GetRunId() string {
@@ -3237,7 +3314,7 @@ type ReadOutputResponse struct {
 
 func (x *ReadOutputResponse) Reset() {
 	*x = ReadOutputResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3249,7 +3326,7 @@ func (x *ReadOutputResponse) String() string {
 func (*ReadOutputResponse) ProtoMessage() {}
 
 func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3262,7 +3339,7 @@ func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ReadOutputResponse) GetData() []byte {
@@ -3291,7 +3368,7 @@ type UploadRequest struct {
 
 func (x *UploadRequest) Reset() {
 	*x = UploadRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3303,7 +3380,7 @@ func (x *UploadRequest) String() string {
 func (*UploadRequest) ProtoMessage() {}
 
 func (x *UploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3316,7 +3393,7 @@ func (x *UploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
 func (*UploadRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *UploadRequest) GetContents() [][]byte {
@@ -3343,7 +3420,7 @@ type UploadResponse struct {
 
 func (x *UploadResponse) Reset() {
 	*x = UploadResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3355,7 +3432,7 @@ func (x *UploadResponse) String() string {
 func (*UploadResponse) ProtoMessage() {}
 
 func (x *UploadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3368,7 +3445,7 @@ func (x *UploadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
 func (*UploadResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *UploadResponse) GetIds() []string {
@@ -3388,7 +3465,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3400,7 +3477,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3413,7 +3490,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *StatsRequest) GetFilter() *RunFilter {
@@ -3437,7 +3514,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3449,7 +3526,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3462,7 +3539,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *StatsResponse) GetRuns() map[string]uint64 {
@@ -3523,7 +3600,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3535,7 +3612,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3548,7 +3625,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ForkRequest) GetRunId() string {
@@ -3652,7 +3729,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3664,7 +3741,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3677,7 +3754,7 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ForkResponse) GetRun() *Run {
@@ -3723,7 +3800,7 @@ type ReplayRequest struct {
 
 func (x *ReplayRequest) Reset() {
 	*x = ReplayRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3735,7 +3812,7 @@ func (x *ReplayRequest) String() string {
 func (*ReplayRequest) ProtoMessage() {}
 
 func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3748,7 +3825,7 @@ func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayRequest.ProtoReflect.Descriptor instead.
 func (*ReplayRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ReplayRequest) GetRunId() string {
@@ -3853,7 +3930,7 @@ type ReplayResponse struct {
 
 func (x *ReplayResponse) Reset() {
 	*x = ReplayResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3865,7 +3942,7 @@ func (x *ReplayResponse) String() string {
 func (*ReplayResponse) ProtoMessage() {}
 
 func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3878,7 +3955,7 @@ func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayResponse.ProtoReflect.Descriptor instead.
 func (*ReplayResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ReplayResponse) GetDivergence() *Divergence {
@@ -3922,7 +3999,7 @@ type FilePiece struct {
 
 func (x *FilePiece) Reset() {
 	*x = FilePiece{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3934,7 +4011,7 @@ func (x *FilePiece) String() string {
 func (*FilePiece) ProtoMessage() {}
 
 func (x *FilePiece) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3947,7 +4024,7 @@ func (x *FilePiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilePiece.ProtoReflect.Descriptor instead.
 func (*FilePiece) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *FilePiece) GetName() string {
@@ -3984,7 +4061,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3996,7 +4073,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4009,7 +4086,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ExportRequest) GetRunId() string {
@@ -4058,7 +4135,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4070,7 +4147,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4083,7 +4160,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ExportResponse) GetPiece() *FilePiece {
@@ -4115,7 +4192,7 @@ type ReplacedSecret struct {
 
 func (x *ReplacedSecret) Reset() {
 	*x = ReplacedSecret{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4127,7 +4204,7 @@ func (x *ReplacedSecret) String() string {
 func (*ReplacedSecret) ProtoMessage() {}
 
 func (x *ReplacedSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4140,7 +4217,7 @@ func (x *ReplacedSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplacedSecret.ProtoReflect.Descriptor instead.
 func (*ReplacedSecret) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ReplacedSecret) GetName() string {
@@ -4175,7 +4252,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4187,7 +4264,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4200,7 +4277,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{49}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ImportRequest) GetPiece() *FilePiece {
@@ -4241,7 +4318,7 @@ type ImportResponse struct {
 
 func (x *ImportResponse) Reset() {
 	*x = ImportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4253,7 +4330,7 @@ func (x *ImportResponse) String() string {
 func (*ImportResponse) ProtoMessage() {}
 
 func (x *ImportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4266,7 +4343,7 @@ func (x *ImportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportResponse.ProtoReflect.Descriptor instead.
 func (*ImportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{50}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ImportResponse) GetRun() *Run {
@@ -4330,7 +4407,7 @@ type CheckPolicyRequest struct {
 
 func (x *CheckPolicyRequest) Reset() {
 	*x = CheckPolicyRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4342,7 +4419,7 @@ func (x *CheckPolicyRequest) String() string {
 func (*CheckPolicyRequest) ProtoMessage() {}
 
 func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4355,7 +4432,7 @@ func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyRequest.ProtoReflect.Descriptor instead.
 func (*CheckPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{51}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *CheckPolicyRequest) GetTerms() *Terms {
@@ -4393,7 +4470,7 @@ type CheckPolicyResponse struct {
 
 func (x *CheckPolicyResponse) Reset() {
 	*x = CheckPolicyResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4405,7 +4482,7 @@ func (x *CheckPolicyResponse) String() string {
 func (*CheckPolicyResponse) ProtoMessage() {}
 
 func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4418,7 +4495,7 @@ func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyResponse.ProtoReflect.Descriptor instead.
 func (*CheckPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{52}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *CheckPolicyResponse) GetSeq() uint64 {
@@ -4482,7 +4559,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4494,7 +4571,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4507,7 +4584,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{53}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *SignalRequest) GetRunId() string {
@@ -4556,7 +4633,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[54]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4568,7 +4645,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[54]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4581,7 +4658,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{54}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *SignalResponse) GetRun() *Run {
@@ -4619,7 +4696,7 @@ type AskRequest struct {
 
 func (x *AskRequest) Reset() {
 	*x = AskRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4631,7 +4708,7 @@ func (x *AskRequest) String() string {
 func (*AskRequest) ProtoMessage() {}
 
 func (x *AskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4644,7 +4721,7 @@ func (x *AskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AskRequest.ProtoReflect.Descriptor instead.
 func (*AskRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{55}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *AskRequest) GetRunId() string {
@@ -4702,7 +4779,7 @@ type AskResponse struct {
 
 func (x *AskResponse) Reset() {
 	*x = AskResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[56]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4714,7 +4791,7 @@ func (x *AskResponse) String() string {
 func (*AskResponse) ProtoMessage() {}
 
 func (x *AskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[56]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4727,7 +4804,7 @@ func (x *AskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AskResponse.ProtoReflect.Descriptor instead.
 func (*AskResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{56}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *AskResponse) GetRun() *Run {
@@ -4769,7 +4846,7 @@ type ServeRequest struct {
 
 func (x *ServeRequest) Reset() {
 	*x = ServeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[57]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4781,7 +4858,7 @@ func (x *ServeRequest) String() string {
 func (*ServeRequest) ProtoMessage() {}
 
 func (x *ServeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[57]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4794,7 +4871,7 @@ func (x *ServeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeRequest.ProtoReflect.Descriptor instead.
 func (*ServeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{57}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ServeRequest) GetAgents() []string {
@@ -4840,7 +4917,7 @@ type ServeResponse struct {
 
 func (x *ServeResponse) Reset() {
 	*x = ServeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[58]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4852,7 +4929,7 @@ func (x *ServeResponse) String() string {
 func (*ServeResponse) ProtoMessage() {}
 
 func (x *ServeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[58]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4865,7 +4942,7 @@ func (x *ServeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeResponse.ProtoReflect.Descriptor instead.
 func (*ServeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{58}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *ServeResponse) GetRunId() string {
@@ -4995,7 +5072,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12%\n" +
 	"\x0eworking_folder\x18\x03 \x01(\tR\rworkingFolder\x12\x16\n" +
-	"\x06python\x18\x04 \x01(\tR\x06python\"\xa4\b\n" +
+	"\x06python\x18\x04 \x01(\tR\x06python\"\xcd\b\n" +
 	"\fStartRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x14\n" +
@@ -5026,14 +5103,18 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"real_clock\x18\x1e \x01(\bR\trealClock\x123\n" +
 	"\x06signal\x182 \x01(\v2\x19.chidori.v1.SignalRequestH\x00R\x06signal\x12*\n" +
 	"\x03ask\x183 \x01(\v2\x16.chidori.v1.AskRequestH\x00R\x03ask\x12<\n" +
-	"\x06labels\x18< \x03(\v2$.chidori.v1.StartRequest.LabelsEntryR\x06labels\x1a6\n" +
+	"\x06labels\x18< \x03(\v2$.chidori.v1.StartRequest.LabelsEntryR\x06labels\x12'\n" +
+	"\x05stuck\x18F \x01(\v2\x11.chidori.v1.StuckR\x05stuck\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x0f\n" +
-	"\rfirst_message\"\x8d\x01\n" +
+	"\rfirst_message\"3\n" +
+	"\x05Stuck\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"\x8d\x01\n" +
 	"\rStartResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x18\n" +
 	"\acreated\x18\x02 \x01(\bR\acreated\x12\x14\n" +
@@ -5049,7 +5130,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x05token\x18\x01 \x01(\tR\x05token\"#\n" +
 	"\n" +
 	"GetRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\"\x8e\x03\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\"\xb5\x03\n" +
 	"\vGetResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\fR\x05input\x12\x16\n" +
@@ -5059,7 +5140,8 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x06leases\x18\x06 \x03(\v2\x16.chidori.v1.LeaseGrantR\x06leases\x12?\n" +
 	"\x0eunread_signals\x18\a \x03(\v2\x18.chidori.v1.UnreadSignalR\runreadSignals\x12=\n" +
 	"\rchanged_files\x18\b \x01(\v2\x18.chidori.v1.ChangedFilesR\fchangedFiles\x12%\n" +
-	"\x0ediffered_turns\x18\f \x01(\x04R\rdifferedTurns\":\n" +
+	"\x0ediffered_turns\x18\f \x01(\x04R\rdifferedTurns\x12%\n" +
+	"\x0ereworded_calls\x18F \x01(\x04R\rrewordedCalls\":\n" +
 	"\fChangedFiles\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x14\n" +
 	"\x05paths\x18\x02 \x03(\tR\x05paths\"i\n" +
@@ -5376,7 +5458,7 @@ func file_chidori_proto_v1_runs_proto_rawDescGZIP() []byte {
 }
 
 var file_chidori_proto_v1_runs_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 73)
+var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 74)
 var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(Status)(0),                 // 0: chidori.v1.Status
 	(*Run)(nil),                 // 1: chidori.v1.Run
@@ -5388,77 +5470,78 @@ var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(*Launch)(nil),              // 7: chidori.v1.Launch
 	(*Owner)(nil),               // 8: chidori.v1.Owner
 	(*StartRequest)(nil),        // 9: chidori.v1.StartRequest
-	(*StartResponse)(nil),       // 10: chidori.v1.StartResponse
-	(*AcquireRequest)(nil),      // 11: chidori.v1.AcquireRequest
-	(*AcquireResponse)(nil),     // 12: chidori.v1.AcquireResponse
-	(*GetRequest)(nil),          // 13: chidori.v1.GetRequest
-	(*GetResponse)(nil),         // 14: chidori.v1.GetResponse
-	(*ChangedFiles)(nil),        // 15: chidori.v1.ChangedFiles
-	(*UnreadSignal)(nil),        // 16: chidori.v1.UnreadSignal
-	(*CompleteIdRequest)(nil),   // 17: chidori.v1.CompleteIdRequest
-	(*CompleteIdResponse)(nil),  // 18: chidori.v1.CompleteIdResponse
-	(*LeaseGrant)(nil),          // 19: chidori.v1.LeaseGrant
-	(*RunWarning)(nil),          // 20: chidori.v1.RunWarning
-	(*RunFilter)(nil),           // 21: chidori.v1.RunFilter
-	(*ListRequest)(nil),         // 22: chidori.v1.ListRequest
-	(*ListResponse)(nil),        // 23: chidori.v1.ListResponse
-	(*ResumeRequest)(nil),       // 24: chidori.v1.ResumeRequest
-	(*ResumeResponse)(nil),      // 25: chidori.v1.ResumeResponse
-	(*AnswerRequest)(nil),       // 26: chidori.v1.AnswerRequest
-	(*AnswerResponse)(nil),      // 27: chidori.v1.AnswerResponse
-	(*ResolveRequest)(nil),      // 28: chidori.v1.ResolveRequest
-	(*ResolveResponse)(nil),     // 29: chidori.v1.ResolveResponse
-	(*ApproveRequest)(nil),      // 30: chidori.v1.ApproveRequest
-	(*ApproveResponse)(nil),     // 31: chidori.v1.ApproveResponse
-	(*CancelRequest)(nil),       // 32: chidori.v1.CancelRequest
-	(*CancelResponse)(nil),      // 33: chidori.v1.CancelResponse
-	(*PauseRequest)(nil),        // 34: chidori.v1.PauseRequest
-	(*PauseResponse)(nil),       // 35: chidori.v1.PauseResponse
-	(*ReadOutputRequest)(nil),   // 36: chidori.v1.ReadOutputRequest
-	(*ReadOutputResponse)(nil),  // 37: chidori.v1.ReadOutputResponse
-	(*UploadRequest)(nil),       // 38: chidori.v1.UploadRequest
-	(*UploadResponse)(nil),      // 39: chidori.v1.UploadResponse
-	(*StatsRequest)(nil),        // 40: chidori.v1.StatsRequest
-	(*StatsResponse)(nil),       // 41: chidori.v1.StatsResponse
-	(*ForkRequest)(nil),         // 42: chidori.v1.ForkRequest
-	(*ForkResponse)(nil),        // 43: chidori.v1.ForkResponse
-	(*ReplayRequest)(nil),       // 44: chidori.v1.ReplayRequest
-	(*ReplayResponse)(nil),      // 45: chidori.v1.ReplayResponse
-	(*FilePiece)(nil),           // 46: chidori.v1.FilePiece
-	(*ExportRequest)(nil),       // 47: chidori.v1.ExportRequest
-	(*ExportResponse)(nil),      // 48: chidori.v1.ExportResponse
-	(*ReplacedSecret)(nil),      // 49: chidori.v1.ReplacedSecret
-	(*ImportRequest)(nil),       // 50: chidori.v1.ImportRequest
-	(*ImportResponse)(nil),      // 51: chidori.v1.ImportResponse
-	(*CheckPolicyRequest)(nil),  // 52: chidori.v1.CheckPolicyRequest
-	(*CheckPolicyResponse)(nil), // 53: chidori.v1.CheckPolicyResponse
-	(*SignalRequest)(nil),       // 54: chidori.v1.SignalRequest
-	(*SignalResponse)(nil),      // 55: chidori.v1.SignalResponse
-	(*AskRequest)(nil),          // 56: chidori.v1.AskRequest
-	(*AskResponse)(nil),         // 57: chidori.v1.AskResponse
-	(*ServeRequest)(nil),        // 58: chidori.v1.ServeRequest
-	(*ServeResponse)(nil),       // 59: chidori.v1.ServeResponse
-	nil,                         // 60: chidori.v1.Run.LabelsEntry
-	nil,                         // 61: chidori.v1.StartRequest.EnvEntry
-	nil,                         // 62: chidori.v1.StartRequest.LabelsEntry
-	nil,                         // 63: chidori.v1.RunFilter.LabelsEntry
-	nil,                         // 64: chidori.v1.ResumeRequest.EnvEntry
-	nil,                         // 65: chidori.v1.UploadRequest.EnvEntry
-	nil,                         // 66: chidori.v1.StatsResponse.RunsEntry
-	nil,                         // 67: chidori.v1.ForkRequest.EnvEntry
-	nil,                         // 68: chidori.v1.ReplayRequest.EnvEntry
-	nil,                         // 69: chidori.v1.ReplayResponse.MarksEntry
-	nil,                         // 70: chidori.v1.ExportRequest.EnvEntry
-	nil,                         // 71: chidori.v1.ExportRequest.GitPathsEntry
-	nil,                         // 72: chidori.v1.ImportResponse.SourceEntry
-	nil,                         // 73: chidori.v1.ImportResponse.ChildSourceEntry
-	(*Failure)(nil),             // 74: chidori.v1.Failure
-	(*Divergence)(nil),          // 75: chidori.v1.Divergence
-	(*Terms)(nil),               // 76: chidori.v1.Terms
-	(*TokenUsage)(nil),          // 77: chidori.v1.TokenUsage
-	(*Source)(nil),              // 78: chidori.v1.Source
-	(*File)(nil),                // 79: chidori.v1.File
-	(*HostFolder)(nil),          // 80: chidori.v1.HostFolder
+	(*Stuck)(nil),               // 10: chidori.v1.Stuck
+	(*StartResponse)(nil),       // 11: chidori.v1.StartResponse
+	(*AcquireRequest)(nil),      // 12: chidori.v1.AcquireRequest
+	(*AcquireResponse)(nil),     // 13: chidori.v1.AcquireResponse
+	(*GetRequest)(nil),          // 14: chidori.v1.GetRequest
+	(*GetResponse)(nil),         // 15: chidori.v1.GetResponse
+	(*ChangedFiles)(nil),        // 16: chidori.v1.ChangedFiles
+	(*UnreadSignal)(nil),        // 17: chidori.v1.UnreadSignal
+	(*CompleteIdRequest)(nil),   // 18: chidori.v1.CompleteIdRequest
+	(*CompleteIdResponse)(nil),  // 19: chidori.v1.CompleteIdResponse
+	(*LeaseGrant)(nil),          // 20: chidori.v1.LeaseGrant
+	(*RunWarning)(nil),          // 21: chidori.v1.RunWarning
+	(*RunFilter)(nil),           // 22: chidori.v1.RunFilter
+	(*ListRequest)(nil),         // 23: chidori.v1.ListRequest
+	(*ListResponse)(nil),        // 24: chidori.v1.ListResponse
+	(*ResumeRequest)(nil),       // 25: chidori.v1.ResumeRequest
+	(*ResumeResponse)(nil),      // 26: chidori.v1.ResumeResponse
+	(*AnswerRequest)(nil),       // 27: chidori.v1.AnswerRequest
+	(*AnswerResponse)(nil),      // 28: chidori.v1.AnswerResponse
+	(*ResolveRequest)(nil),      // 29: chidori.v1.ResolveRequest
+	(*ResolveResponse)(nil),     // 30: chidori.v1.ResolveResponse
+	(*ApproveRequest)(nil),      // 31: chidori.v1.ApproveRequest
+	(*ApproveResponse)(nil),     // 32: chidori.v1.ApproveResponse
+	(*CancelRequest)(nil),       // 33: chidori.v1.CancelRequest
+	(*CancelResponse)(nil),      // 34: chidori.v1.CancelResponse
+	(*PauseRequest)(nil),        // 35: chidori.v1.PauseRequest
+	(*PauseResponse)(nil),       // 36: chidori.v1.PauseResponse
+	(*ReadOutputRequest)(nil),   // 37: chidori.v1.ReadOutputRequest
+	(*ReadOutputResponse)(nil),  // 38: chidori.v1.ReadOutputResponse
+	(*UploadRequest)(nil),       // 39: chidori.v1.UploadRequest
+	(*UploadResponse)(nil),      // 40: chidori.v1.UploadResponse
+	(*StatsRequest)(nil),        // 41: chidori.v1.StatsRequest
+	(*StatsResponse)(nil),       // 42: chidori.v1.StatsResponse
+	(*ForkRequest)(nil),         // 43: chidori.v1.ForkRequest
+	(*ForkResponse)(nil),        // 44: chidori.v1.ForkResponse
+	(*ReplayRequest)(nil),       // 45: chidori.v1.ReplayRequest
+	(*ReplayResponse)(nil),      // 46: chidori.v1.ReplayResponse
+	(*FilePiece)(nil),           // 47: chidori.v1.FilePiece
+	(*ExportRequest)(nil),       // 48: chidori.v1.ExportRequest
+	(*ExportResponse)(nil),      // 49: chidori.v1.ExportResponse
+	(*ReplacedSecret)(nil),      // 50: chidori.v1.ReplacedSecret
+	(*ImportRequest)(nil),       // 51: chidori.v1.ImportRequest
+	(*ImportResponse)(nil),      // 52: chidori.v1.ImportResponse
+	(*CheckPolicyRequest)(nil),  // 53: chidori.v1.CheckPolicyRequest
+	(*CheckPolicyResponse)(nil), // 54: chidori.v1.CheckPolicyResponse
+	(*SignalRequest)(nil),       // 55: chidori.v1.SignalRequest
+	(*SignalResponse)(nil),      // 56: chidori.v1.SignalResponse
+	(*AskRequest)(nil),          // 57: chidori.v1.AskRequest
+	(*AskResponse)(nil),         // 58: chidori.v1.AskResponse
+	(*ServeRequest)(nil),        // 59: chidori.v1.ServeRequest
+	(*ServeResponse)(nil),       // 60: chidori.v1.ServeResponse
+	nil,                         // 61: chidori.v1.Run.LabelsEntry
+	nil,                         // 62: chidori.v1.StartRequest.EnvEntry
+	nil,                         // 63: chidori.v1.StartRequest.LabelsEntry
+	nil,                         // 64: chidori.v1.RunFilter.LabelsEntry
+	nil,                         // 65: chidori.v1.ResumeRequest.EnvEntry
+	nil,                         // 66: chidori.v1.UploadRequest.EnvEntry
+	nil,                         // 67: chidori.v1.StatsResponse.RunsEntry
+	nil,                         // 68: chidori.v1.ForkRequest.EnvEntry
+	nil,                         // 69: chidori.v1.ReplayRequest.EnvEntry
+	nil,                         // 70: chidori.v1.ReplayResponse.MarksEntry
+	nil,                         // 71: chidori.v1.ExportRequest.EnvEntry
+	nil,                         // 72: chidori.v1.ExportRequest.GitPathsEntry
+	nil,                         // 73: chidori.v1.ImportResponse.SourceEntry
+	nil,                         // 74: chidori.v1.ImportResponse.ChildSourceEntry
+	(*Failure)(nil),             // 75: chidori.v1.Failure
+	(*Divergence)(nil),          // 76: chidori.v1.Divergence
+	(*Terms)(nil),               // 77: chidori.v1.Terms
+	(*TokenUsage)(nil),          // 78: chidori.v1.TokenUsage
+	(*Source)(nil),              // 79: chidori.v1.Source
+	(*File)(nil),                // 80: chidori.v1.File
+	(*HostFolder)(nil),          // 81: chidori.v1.HostFolder
 }
 var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	0,  // 0: chidori.v1.Run.status:type_name -> chidori.v1.Status
@@ -5466,122 +5549,123 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	8,  // 2: chidori.v1.Run.owner:type_name -> chidori.v1.Owner
 	5,  // 3: chidori.v1.Run.spend:type_name -> chidori.v1.Spend
 	6,  // 4: chidori.v1.Run.waits:type_name -> chidori.v1.Wait
-	74, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
-	75, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
+	75, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
+	76, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
 	4,  // 7: chidori.v1.Run.parent:type_name -> chidori.v1.Parent
 	3,  // 8: chidori.v1.Run.origin:type_name -> chidori.v1.Origin
-	76, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
+	77, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
 	2,  // 10: chidori.v1.Run.rerun:type_name -> chidori.v1.Rerun
-	60, // 11: chidori.v1.Run.labels:type_name -> chidori.v1.Run.LabelsEntry
-	77, // 12: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
-	78, // 13: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
+	61, // 11: chidori.v1.Run.labels:type_name -> chidori.v1.Run.LabelsEntry
+	78, // 12: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
+	79, // 13: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
 	7,  // 14: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
-	61, // 15: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
+	62, // 15: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
 	8,  // 16: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
-	79, // 17: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
-	76, // 18: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
-	80, // 19: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
-	54, // 20: chidori.v1.StartRequest.signal:type_name -> chidori.v1.SignalRequest
-	56, // 21: chidori.v1.StartRequest.ask:type_name -> chidori.v1.AskRequest
-	62, // 22: chidori.v1.StartRequest.labels:type_name -> chidori.v1.StartRequest.LabelsEntry
-	1,  // 23: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
-	8,  // 24: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
-	1,  // 25: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
-	20, // 26: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
-	19, // 27: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
-	16, // 28: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
-	15, // 29: chidori.v1.GetResponse.changed_files:type_name -> chidori.v1.ChangedFiles
-	63, // 30: chidori.v1.RunFilter.labels:type_name -> chidori.v1.RunFilter.LabelsEntry
-	0,  // 31: chidori.v1.RunFilter.statuses:type_name -> chidori.v1.Status
-	0,  // 32: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
-	21, // 33: chidori.v1.ListRequest.filter:type_name -> chidori.v1.RunFilter
-	1,  // 34: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
-	78, // 35: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
-	64, // 36: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
-	76, // 37: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 38: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
-	1,  // 39: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
-	1,  // 40: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
-	1,  // 41: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
-	1,  // 42: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
-	1,  // 43: chidori.v1.PauseResponse.run:type_name -> chidori.v1.Run
-	65, // 44: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
-	21, // 45: chidori.v1.StatsRequest.filter:type_name -> chidori.v1.RunFilter
-	66, // 46: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
-	5,  // 47: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
-	78, // 48: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
-	7,  // 49: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
-	67, // 50: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
-	76, // 51: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 52: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
-	78, // 53: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
-	7,  // 54: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
-	68, // 55: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
-	80, // 56: chidori.v1.ReplayRequest.host_folder:type_name -> chidori.v1.HostFolder
-	79, // 57: chidori.v1.ReplayRequest.workspace:type_name -> chidori.v1.File
-	75, // 58: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
-	69, // 59: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
-	70, // 60: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
-	71, // 61: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
-	46, // 62: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
-	49, // 63: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
-	46, // 64: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
-	1,  // 65: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
-	72, // 66: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
-	73, // 67: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
-	76, // 68: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 69: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
-	1,  // 70: chidori.v1.AskResponse.run:type_name -> chidori.v1.Run
-	8,  // 71: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
-	9,  // 72: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
-	11, // 73: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
-	13, // 74: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
-	17, // 75: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
-	22, // 76: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
-	24, // 77: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
-	26, // 78: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
-	28, // 79: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
-	30, // 80: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
-	54, // 81: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
-	56, // 82: chidori.v1.Runs.Ask:input_type -> chidori.v1.AskRequest
-	58, // 83: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
-	32, // 84: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
-	34, // 85: chidori.v1.Runs.Pause:input_type -> chidori.v1.PauseRequest
-	36, // 86: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
-	40, // 87: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
-	38, // 88: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
-	42, // 89: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
-	44, // 90: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
-	47, // 91: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
-	50, // 92: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
-	52, // 93: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
-	10, // 94: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
-	12, // 95: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
-	14, // 96: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
-	18, // 97: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
-	23, // 98: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
-	25, // 99: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
-	27, // 100: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
-	29, // 101: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
-	31, // 102: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
-	55, // 103: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
-	57, // 104: chidori.v1.Runs.Ask:output_type -> chidori.v1.AskResponse
-	59, // 105: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
-	33, // 106: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
-	35, // 107: chidori.v1.Runs.Pause:output_type -> chidori.v1.PauseResponse
-	37, // 108: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
-	41, // 109: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
-	39, // 110: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
-	43, // 111: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
-	45, // 112: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
-	48, // 113: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
-	51, // 114: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
-	53, // 115: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
-	94, // [94:116] is the sub-list for method output_type
-	72, // [72:94] is the sub-list for method input_type
-	72, // [72:72] is the sub-list for extension type_name
-	72, // [72:72] is the sub-list for extension extendee
-	0,  // [0:72] is the sub-list for field type_name
+	80, // 17: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
+	77, // 18: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
+	81, // 19: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
+	55, // 20: chidori.v1.StartRequest.signal:type_name -> chidori.v1.SignalRequest
+	57, // 21: chidori.v1.StartRequest.ask:type_name -> chidori.v1.AskRequest
+	63, // 22: chidori.v1.StartRequest.labels:type_name -> chidori.v1.StartRequest.LabelsEntry
+	10, // 23: chidori.v1.StartRequest.stuck:type_name -> chidori.v1.Stuck
+	1,  // 24: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
+	8,  // 25: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
+	1,  // 26: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
+	21, // 27: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
+	20, // 28: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
+	17, // 29: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
+	16, // 30: chidori.v1.GetResponse.changed_files:type_name -> chidori.v1.ChangedFiles
+	64, // 31: chidori.v1.RunFilter.labels:type_name -> chidori.v1.RunFilter.LabelsEntry
+	0,  // 32: chidori.v1.RunFilter.statuses:type_name -> chidori.v1.Status
+	0,  // 33: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
+	22, // 34: chidori.v1.ListRequest.filter:type_name -> chidori.v1.RunFilter
+	1,  // 35: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
+	79, // 36: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
+	65, // 37: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
+	77, // 38: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 39: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
+	1,  // 40: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
+	1,  // 41: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
+	1,  // 42: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
+	1,  // 43: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
+	1,  // 44: chidori.v1.PauseResponse.run:type_name -> chidori.v1.Run
+	66, // 45: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
+	22, // 46: chidori.v1.StatsRequest.filter:type_name -> chidori.v1.RunFilter
+	67, // 47: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
+	5,  // 48: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
+	79, // 49: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
+	7,  // 50: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
+	68, // 51: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
+	77, // 52: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 53: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
+	79, // 54: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
+	7,  // 55: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
+	69, // 56: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
+	81, // 57: chidori.v1.ReplayRequest.host_folder:type_name -> chidori.v1.HostFolder
+	80, // 58: chidori.v1.ReplayRequest.workspace:type_name -> chidori.v1.File
+	76, // 59: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
+	70, // 60: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
+	71, // 61: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
+	72, // 62: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
+	47, // 63: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
+	50, // 64: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
+	47, // 65: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
+	1,  // 66: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
+	73, // 67: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
+	74, // 68: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
+	77, // 69: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
+	1,  // 70: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
+	1,  // 71: chidori.v1.AskResponse.run:type_name -> chidori.v1.Run
+	8,  // 72: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
+	9,  // 73: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
+	12, // 74: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
+	14, // 75: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
+	18, // 76: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
+	23, // 77: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
+	25, // 78: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
+	27, // 79: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
+	29, // 80: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
+	31, // 81: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
+	55, // 82: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
+	57, // 83: chidori.v1.Runs.Ask:input_type -> chidori.v1.AskRequest
+	59, // 84: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
+	33, // 85: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
+	35, // 86: chidori.v1.Runs.Pause:input_type -> chidori.v1.PauseRequest
+	37, // 87: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
+	41, // 88: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
+	39, // 89: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
+	43, // 90: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
+	45, // 91: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
+	48, // 92: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
+	51, // 93: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
+	53, // 94: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
+	11, // 95: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
+	13, // 96: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
+	15, // 97: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
+	19, // 98: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
+	24, // 99: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
+	26, // 100: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
+	28, // 101: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
+	30, // 102: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
+	32, // 103: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
+	56, // 104: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
+	58, // 105: chidori.v1.Runs.Ask:output_type -> chidori.v1.AskResponse
+	60, // 106: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
+	34, // 107: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
+	36, // 108: chidori.v1.Runs.Pause:output_type -> chidori.v1.PauseResponse
+	38, // 109: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
+	42, // 110: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
+	40, // 111: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
+	44, // 112: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
+	46, // 113: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
+	49, // 114: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
+	52, // 115: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
+	54, // 116: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
+	95, // [95:117] is the sub-list for method output_type
+	73, // [73:95] is the sub-list for method input_type
+	73, // [73:73] is the sub-list for extension type_name
+	73, // [73:73] is the sub-list for extension extendee
+	0,  // [0:73] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_runs_proto_init() }
@@ -5595,20 +5679,20 @@ func file_chidori_proto_v1_runs_proto_init() {
 		(*StartRequest_Signal)(nil),
 		(*StartRequest_Ask)(nil),
 	}
-	file_chidori_proto_v1_runs_proto_msgTypes[23].OneofWrappers = []any{}
-	file_chidori_proto_v1_runs_proto_msgTypes[27].OneofWrappers = []any{
+	file_chidori_proto_v1_runs_proto_msgTypes[24].OneofWrappers = []any{}
+	file_chidori_proto_v1_runs_proto_msgTypes[28].OneofWrappers = []any{
 		(*ResolveRequest_Result)(nil),
 		(*ResolveRequest_Retry)(nil),
 		(*ResolveRequest_Fail)(nil),
 	}
-	file_chidori_proto_v1_runs_proto_msgTypes[41].OneofWrappers = []any{}
+	file_chidori_proto_v1_runs_proto_msgTypes[42].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_runs_proto_rawDesc), len(file_chidori_proto_v1_runs_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   73,
+			NumMessages:   74,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

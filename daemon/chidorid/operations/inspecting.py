@@ -7,7 +7,6 @@ from chidori_common.redaction.placeholders import unescape_json
 from chidori_journal.model.filters import RunFilter
 from chidori_journal.model.lifecycle import UNFINISHED
 from chidori_journal.model.spend import Spend, total_spend
-from chidori_journal.model.state import RunState
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid.launching.output import Outputs
@@ -91,7 +90,7 @@ class InspectingOperations(Operations):
         states, next_token = self._selection.page(run_filter, size=size, token=page_token)
         page = pb.ListResponse(next_page_token=next_token)
         for state in map(self._views.with_live_counters, states):
-            if not waiting_for_person or _is_in_inbox(state):
+            if not waiting_for_person or self._views.is_in_inbox(state):
                 page.runs.append(self._views.of(state, with_waits=waiting_for_person, with_children=False))
         return page
 
@@ -120,11 +119,3 @@ class InspectingOperations(Operations):
                     calls += state.own_calls
                 spend = total_spend(spend, state.spending.spend)
         return pb.StatsResponse(runs=runs_by_status, calls=calls, spend=spend_views(spend))
-
-
-def _is_in_inbox(state: RunState) -> bool:
-    """Whether the run needs something from a person."""
-    kinds = {wait.kind for wait in state.waiting.waits if wait.awaited == "person"}
-    if state.relations.actor:
-        kinds.discard("signal")  # An actor that waits for its next message is only idle.
-    return state.waiting.needs_resume or bool(kinds)

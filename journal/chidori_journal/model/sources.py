@@ -11,7 +11,7 @@ from chidori_journal.model.values import digest
 
 MAX_SOURCE_BYTES = 64 * 2**20
 
-Event = Literal["run_start", "resume_source_change", "branch_fork", "branch_resume", "branch_rerun"]
+Event = Literal["run_start", "resume_source_change", "upgrade", "branch_fork", "branch_resume", "branch_rerun"]
 
 
 @dataclass(frozen=True, slots=True)

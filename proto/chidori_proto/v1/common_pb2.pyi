@@ -183,3 +183,13 @@ class Delta(_message.Message):
     kind: str
     text: str
     def __init__(self, kind: _Optional[str] = ..., text: _Optional[str] = ...) -> None: ...
+
+class Rewording(_message.Message):
+    __slots__ = ("seq", "path", "diff")
+    SEQ_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    DIFF_FIELD_NUMBER: _ClassVar[int]
+    seq: int
+    path: str
+    diff: str
+    def __init__(self, seq: _Optional[int] = ..., path: _Optional[str] = ..., diff: _Optional[str] = ...) -> None: ...

@@ -221,7 +221,7 @@ class Owner(_message.Message):
     def __init__(self, host: _Optional[str] = ..., pid: _Optional[int] = ..., working_folder: _Optional[str] = ..., python: _Optional[str] = ...) -> None: ...
 
 class StartRequest(_message.Message):
-    __slots__ = ("id", "agent", "input", "model", "source", "launch", "env", "attach", "caller_variables", "lax", "retry_failed", "workspace", "terms", "queue", "version", "queue_name", "key", "priority", "delay_ms", "arguments", "traceparent", "host_folder", "real_clock", "signal", "ask", "labels")
+    __slots__ = ("id", "agent", "input", "model", "source", "launch", "env", "attach", "caller_variables", "lax", "retry_failed", "workspace", "terms", "queue", "version", "queue_name", "key", "priority", "delay_ms", "arguments", "traceparent", "host_folder", "real_clock", "signal", "ask", "labels", "stuck")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -262,6 +262,7 @@ class StartRequest(_message.Message):
     SIGNAL_FIELD_NUMBER: _ClassVar[int]
     ASK_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
+    STUCK_FIELD_NUMBER: _ClassVar[int]
     id: str
     agent: str
     input: bytes
@@ -288,7 +289,16 @@ class StartRequest(_message.Message):
     signal: SignalRequest
     ask: AskRequest
     labels: _containers.ScalarMap[str, str]
-    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., input: _Optional[bytes] = ..., model: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., attach: _Optional[_Union[Owner, _Mapping]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., lax: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., workspace: _Optional[_Iterable[_Union[_common_pb2.File, _Mapping]]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., queue: _Optional[bool] = ..., version: _Optional[str] = ..., queue_name: _Optional[str] = ..., key: _Optional[str] = ..., priority: _Optional[int] = ..., delay_ms: _Optional[int] = ..., arguments: _Optional[_Iterable[str]] = ..., traceparent: _Optional[str] = ..., host_folder: _Optional[_Union[_common_pb2.HostFolder, _Mapping]] = ..., real_clock: _Optional[bool] = ..., signal: _Optional[_Union[SignalRequest, _Mapping]] = ..., ask: _Optional[_Union[AskRequest, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    stuck: Stuck
+    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., input: _Optional[bytes] = ..., model: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., attach: _Optional[_Union[Owner, _Mapping]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., lax: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., workspace: _Optional[_Iterable[_Union[_common_pb2.File, _Mapping]]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., queue: _Optional[bool] = ..., version: _Optional[str] = ..., queue_name: _Optional[str] = ..., key: _Optional[str] = ..., priority: _Optional[int] = ..., delay_ms: _Optional[int] = ..., arguments: _Optional[_Iterable[str]] = ..., traceparent: _Optional[str] = ..., host_folder: _Optional[_Union[_common_pb2.HostFolder, _Mapping]] = ..., real_clock: _Optional[bool] = ..., signal: _Optional[_Union[SignalRequest, _Mapping]] = ..., ask: _Optional[_Union[AskRequest, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., stuck: _Optional[_Union[Stuck, _Mapping]] = ...) -> None: ...
+
+class Stuck(_message.Message):
+    __slots__ = ("kind", "reason")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    reason: str
+    def __init__(self, kind: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class StartResponse(_message.Message):
     __slots__ = ("run", "created", "token", "duplicate_signal")
@@ -329,7 +339,7 @@ class GetRequest(_message.Message):
     def __init__(self, run_id: _Optional[str] = ...) -> None: ...
 
 class GetResponse(_message.Message):
-    __slots__ = ("run", "input", "output", "warnings", "next_position", "leases", "unread_signals", "changed_files", "differed_turns")
+    __slots__ = ("run", "input", "output", "warnings", "next_position", "leases", "unread_signals", "changed_files", "differed_turns", "reworded_calls")
     RUN_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
@@ -339,6 +349,7 @@ class GetResponse(_message.Message):
     UNREAD_SIGNALS_FIELD_NUMBER: _ClassVar[int]
     CHANGED_FILES_FIELD_NUMBER: _ClassVar[int]
     DIFFERED_TURNS_FIELD_NUMBER: _ClassVar[int]
+    REWORDED_CALLS_FIELD_NUMBER: _ClassVar[int]
     run: Run
     input: bytes
     output: bytes
@@ -348,7 +359,8 @@ class GetResponse(_message.Message):
     unread_signals: _containers.RepeatedCompositeFieldContainer[UnreadSignal]
     changed_files: ChangedFiles
     differed_turns: int
-    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., input: _Optional[bytes] = ..., output: _Optional[bytes] = ..., warnings: _Optional[_Iterable[_Union[RunWarning, _Mapping]]] = ..., next_position: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[LeaseGrant, _Mapping]]] = ..., unread_signals: _Optional[_Iterable[_Union[UnreadSignal, _Mapping]]] = ..., changed_files: _Optional[_Union[ChangedFiles, _Mapping]] = ..., differed_turns: _Optional[int] = ...) -> None: ...
+    reworded_calls: int
+    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., input: _Optional[bytes] = ..., output: _Optional[bytes] = ..., warnings: _Optional[_Iterable[_Union[RunWarning, _Mapping]]] = ..., next_position: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[LeaseGrant, _Mapping]]] = ..., unread_signals: _Optional[_Iterable[_Union[UnreadSignal, _Mapping]]] = ..., changed_files: _Optional[_Union[ChangedFiles, _Mapping]] = ..., differed_turns: _Optional[int] = ..., reworded_calls: _Optional[int] = ...) -> None: ...
 
 class ChangedFiles(_message.Message):
     __slots__ = ("count", "paths")

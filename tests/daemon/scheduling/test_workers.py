@@ -52,6 +52,8 @@ def test_three_workers_share_300_runs_while_one_is_killed_and_one_is_frozen(box)
 
         def resolve_doubts():
             for run in runs.List(pb.ListRequest(waiting_for_person=True)).runs:
+                if run.HasField("stuck"):
+                    continue
                 happened = run.id.removeprefix("o") in box.effects()
                 resolution = {"result": b"null"} if happened else {"retry": True}
                 named = {"seq": run.waits[0].seq, "occurrence": run.waits[0].occurrence}

@@ -57,6 +57,18 @@ def command_for(run: pb.Run, wait: pb.Wait) -> str:
     return waits.next_command(payer, wait)
 
 
+def commands_for_stuck(run: pb.Run) -> list[str]:
+    """Return the ways to make a stuck run go on, the likeliest first."""
+    upgrade = f"chidorictl upgrade {run.id} --version V"
+    if run.stuck.kind == "no_worker":
+        return [f"start a worker of version {run.version}", upgrade] if run.version else ["start a worker"]
+    if run.status != pb.STATUS_DIVERGED:
+        return [resume_command(run)]
+    if run.served:
+        return [f"serve the code that it recorded as version {run.version}", upgrade]
+    return [f"{resume_command(run)}  (with the code that it recorded)"]
+
+
 def next_commands(run: pb.Run) -> list[str]:
     match run.status:
         case pb.STATUS_COMPLETED | pb.STATUS_CANCELLED:
@@ -66,7 +78,9 @@ def next_commands(run: pb.Run) -> list[str]:
             edited = [f"{resume_command(run, '--allow-source-change')}  (after fixing the code)"]
             return [resume_command(run, "--retry-failed"), *(edited if has_code else ())]
         case pb.STATUS_DIVERGED:
-            return [f"{resume_command(run)}  (with the code that it recorded)"]
+            return commands_for_stuck(run)
+    if run.stuck.kind == "no_worker":
+        return commands_for_stuck(run)
     if run.pause_requested:
         return [f"chidorictl resume {run.id}"]
     if due := [wait for wait in waits_for_person(run) if wait.kind != "signal" or run.status == pb.STATUS_PAUSED]:

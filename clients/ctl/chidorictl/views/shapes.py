@@ -58,6 +58,7 @@ def summary(run: runs_pb2.Run) -> Json:
         "updated_at": wording.timestamp(run.updated_at_ms),
         "calls": run.calls,
         "restarts": run.restarts,
+        "stuck": {"kind": run.stuck.kind, "reason": run.stuck.reason} if run.HasField("stuck") else None,
         **spend(run.spend),
     }
 

@@ -8,6 +8,7 @@ from chidori_journal.model.spend import Spend, total_spend
 from chidori_journal.model.state import RunState
 from chidori_proto.v1 import common_pb2, runs_pb2
 from chidorid import wire
+from chidorid.operations.views.stuck import needs_decision, why_stuck
 from chidorid.operations.views.waits import WaitViews
 from chidorid.runs.registry import RunRegistry
 from chidorid.runs.run import Run
@@ -36,6 +37,9 @@ class RunViews:
         """Bring the call counters of a stored state up to date. A leased run does not save them after every call."""
         return self._registry.visible(stored)
 
+    def is_in_inbox(self, state: RunState) -> bool:
+        return needs_decision(state) or why_stuck(state, self._holds.of(state)) is not None
+
     def of(
         self, state: RunState, *, with_waits: bool = True, with_children: bool = True, whole_details: bool = False
     ) -> runs_pb2.Run:
@@ -49,6 +53,7 @@ class RunViews:
             status=f"STATUS_{state.progress.status.name}",
             reason=held_by.reason if held_by else state.waiting.reason,
             held_by=held_by.name if held_by else "",
+            stuck=why_stuck(state, held_by),
             queue_name=self._holds.queue_name(state),
             key=state.queueing.key,
             priority=state.queueing.priority,

@@ -16,6 +16,7 @@ class HeldBy:
 
     name: str
     reason: str
+    lacks_worker: bool = False  # No worker serves the run, so its turn will not come by itself.
 
 
 class Holds:
@@ -44,7 +45,7 @@ class Holds:
         if entry is None or entry.stage is not Stage.WAITING:
             return None
         if entry.target and (why := self._workers.why_not_served(entry.target)):
-            return HeldBy("worker", why)
+            return HeldBy("worker", why, lacks_worker=True)
         key = entry.key
         if entry.needs_key and queue.is_key_full(key):
             holder, limit = min(queue.holders_of(key)), self._settings.queues[name].per_key

@@ -21,39 +21,11 @@ from chidorictl.arguments.filters import takes_filter_flags
 from chidorictl.arguments.options import Json, Occurrence, RunId, Seq, json_value, text
 from chidorictl.exits import Exit, UsageError
 from chidorictl.remote import remote
-from chidorictl.views import advice, shapes, wording
-from chidorictl.views.output import say, show, show_json, show_table
+from chidorictl.views import advice, shapes
+from chidorictl.views.output import say, show, show_json
 
 Request = TypeVar("Request", pb.AnswerRequest, pb.ApproveRequest, pb.ResolveRequest)
 Response = TypeVar("Response")
-
-_DETAILS_WIDTH = 100
-
-
-def inbox(json: Json = False) -> None:
-    """List what waits for a person."""
-    runs = list(remote().list_runs(pb.ListRequest(waiting_for_person=True)))
-    pending = [(run, wait) for run in reversed(runs) for wait in advice.waits_for_person(run) or _resume_wait(run)]
-    if json:
-        for run, wait in pending:
-            show_json(shapes.wait(run, wait))
-    elif not pending:
-        say("nothing waits for you")
-    else:
-        show_table(
-            ("RUN", "SEQ", "SINCE", "WAITING FOR", "DETAILS", "NEXT"),
-            (
-                (
-                    run.id,
-                    str(wait.seq or ""),
-                    wording.relative(wait.since_at_ms),
-                    wording.cut(wait.prompt, 80),
-                    _brief_details(run, wait),
-                    advice.command_for(run, wait) if wait.seq else advice.resume_command(run),
-                )
-                for run, wait in pending
-            ),
-        )
 
 
 def answer(
@@ -147,6 +119,8 @@ def signal(
         show_json(shapes.summary(sent.run) | {"duplicate": sent.duplicate})
     else:
         show(f"{sent.run.id} had a signal with that key already" if sent.duplicate else f"sent {name} to {sent.run.id}")
+    if sent.run.HasField("stuck"):
+        say(f"warning: the signal is kept, but {sent.run.id} cannot read it yet: {sent.run.stuck.reason}")
 
 
 def ask(
@@ -284,17 +258,6 @@ def _resolve_wait(send: Callable[[Request], Response], request: Request, kind: s
     return send(request)
 
 
-def _brief_details(run: pb.Run, wait: pb.Wait) -> str:
-    """Return a wait's details whole or not at all, since a part of them could be taken for the whole."""
-    details = waits.details_of(wait)
-    return details if len(details) <= _DETAILS_WIDTH else f"(long; see chidorictl show {run.id})"
-
-
-def _resume_wait(run: pb.Run) -> list[pb.Wait]:
-    """Return a wait for a run that needs `resume`. A run with no reason waits for a child, which is listed too."""
-    return [pb.Wait(kind="resume", prompt=run.reason, since_at_ms=run.updated_at_ms)] if run.reason else []
-
-
 def _report_done(run: pb.Run, seq: int, done: str, *, json: bool) -> None:
     if json:
         show_json(shapes.summary(run) | {"seq": seq})
@@ -302,4 +265,4 @@ def _report_done(run: pb.Run, seq: int, done: str, *, json: bool) -> None:
         show(f"{done} seq {seq} of {run.id}; next: {advice.next_commands(run)[0]}")
 
 
-COMMANDS = (inbox, answer, approve, deny, resolve, signal, ask, pause, cancel)
+COMMANDS = (answer, approve, deny, resolve, signal, ask, pause, cancel)

@@ -4,6 +4,7 @@ const STATUS_TONES = { completed: "good", failed: "bad", diverged: "bad", cancel
 const EVENTS = {
   run_start: "the run started",
   resume_source_change: "resumed with changed source",
+  upgrade: "upgraded",
   branch_fork: "forked",
   branch_resume: "resumed",
   branch_rerun: "rerun",
