@@ -177,6 +177,19 @@ func Log(ctx context.Context, message string, data any) error {
 	return err
 }
 
+// Label sets labels of the run, which children and forks that start later inherit. An empty value removes a label.
+func Label(ctx context.Context, labels map[string]string) error {
+	changes := object{}
+	for key, value := range labels {
+		changes[key] = value
+		if value == "" {
+			changes[key] = nil
+		}
+	}
+	_, err := Call[any](ctx, "label", object{"labels": changes})
+	return err
+}
+
 // RunID returns the id of the run that ctx belongs to, or "" if there is none.
 func RunID(ctx context.Context) string {
 	if sc, err := scopeOf(ctx); err == nil {

@@ -44,6 +44,8 @@ ARGS = {
     "workspace.delete": {"path": "a"},
     "memory.set": {"namespace": "n", "key": "k", "value": 1},
     "memory.get": {"namespace": "n", "key": "k"},
+    "memory.compare_and_set": {"namespace": "n", "key": "k", "value": 1, "version": ""},
+    "label": {"labels": {"k": "v"}},
     "memory.list": {"namespace": "n", "prefix": "k"},
     "mcp.call": {"name": "a", "args": {}},
     "wait_signal": {"names": ["a"], "timeout": 5, "sender": ""},

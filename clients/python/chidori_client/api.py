@@ -40,6 +40,9 @@ class _ToolDecorator(Protocol):
     def __call__(self, function: Callable[P, T], /) -> Callable[P, Pending[T]]: ...
 
 
+LabelValue = str | int | bool | None
+
+
 @dataclass(frozen=True, slots=True)
 class Gateway:
     """The base URLs and the API key with which a provider's own SDK reaches the daemon's gateway."""
@@ -379,6 +382,14 @@ class Chidori(BaseChidori):
         Unlike with `asyncio.timeout`, the expiry is recorded. On replay it comes at the same point, or not at all.
         """
         return deadline.timeout(Caller.here(), seconds)
+
+    def label(self, labels: Mapping[str, LabelValue] | None = None, /, **more: LabelValue) -> Awaitable[None]:
+        """Set labels of this run, as in `label(customer=7)`. The value None removes a label.
+
+        Children and forks that start later inherit them. The call is made even without `await`, but only `await` raises
+        `InvalidCall` for a label that is over a limit or holds a secret.
+        """
+        return Caller.here().start("label", {"labels": {**(labels or {}), **more}})
 
     def now(self, *, key: str | None = None) -> Pending[datetime.datetime]:
         """Return the current time in UTC. A replay gets the recorded time."""

@@ -19,6 +19,7 @@ from chidori_client._concurrency import threads
 from chidori_client._effects import deadline, prompts
 from chidori_client._effects.blocking import block_on
 from chidori_client._effects.caller import Caller
+from chidori_client._effects.memory_updates import MemoryUpdate
 from chidori_client._effects.steps import block_on_function, step_call
 from chidori_client._hosting import worker
 from chidori_client._process import refuse_unsafe_fork
@@ -117,6 +118,15 @@ class _Memory:
     delete = staticmethod(_blocking(api.chidori.memory.delete))
     clear = staticmethod(_blocking(api.chidori.memory.clear))
 
+    def update(self, key: str, fn: Callable[[Any], Any], default: Any = None, *, namespace: str | None = None) -> Any:
+        """Replace the value of `key` with `fn(value)`, as the async `update` does. `fn` runs on this thread."""
+        update = MemoryUpdate(Caller.here(), key, namespace, default)
+        while True:
+            old, version = block_on(update.read())
+            new = fn(old)
+            if block_on(update.write(old, new, version)):
+                return new
+
 
 @dataclass(frozen=True, slots=True)
 class _Actor:
@@ -178,6 +188,10 @@ class _Chidori(api.BaseChidori):
     sleep = staticmethod(_blocking(api.chidori.sleep))
     now = staticmethod(_blocking(api.chidori.now))
     uuid = staticmethod(_blocking(api.chidori.uuid))
+
+    def label(self, labels: Mapping[str, api.LabelValue] | None = None, /, **more: api.LabelValue) -> None:
+        """Set labels of this run, as in `label(customer=7)`. The value None removes a label."""
+        block_on(Caller.here().call("label", {"labels": {**(labels or {}), **more}}))
 
     def step(self, name: str, fn: Callable[..., T], /, *args: Any, key: str | None = None) -> T:
         """Run `fn(*args)` on this thread and record its result, or return the result that is already recorded.

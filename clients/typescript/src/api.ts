@@ -258,6 +258,15 @@ export const chidori = {
     return new AgentContext(session, scope, [...signals, signal]).run(work);
   },
 
+  /**
+   * Sets labels of this run, which children and forks that start later inherit. The value null removes a label.
+   *
+   * @throws {InvalidCall} If a label is over a limit, or holds a secret.
+   */
+  label(labels: Record<string, string | number | boolean | null>): Promise<void> {
+    return withCaller((caller) => caller.call("label", { labels }));
+  },
+
   /** Returns the current time. Replay returns the recorded time. */
   now({ key }: Keyed = {}): Promise<Date> {
     return withCaller(async (caller) => new Date(await caller.call<string>("now", {}, key)));

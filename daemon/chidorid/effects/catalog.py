@@ -6,6 +6,7 @@ from chidorid.effects import mcp, memory, workspace
 from chidorid.effects.agent_functions import Step, Tool
 from chidorid.effects.base import Effect
 from chidorid.effects.http import Http
+from chidorid.effects.labels import Label
 from chidorid.effects.models.prompt import Prompt
 from chidorid.effects.models.provider_query import ProviderQuery
 from chidorid.effects.notes import Log, Mark
@@ -33,12 +34,15 @@ def own_effects(providers: Providers, mcp_servers: dict[str, McpServer], setting
         Uuid(),
         Log(),
         Mark(),
+        Label(),
         workspace.Read(),
         workspace.Write(),
         workspace.List(),
         workspace.Delete(),
         memory.Get(),
         memory.Set(),
+        memory.GetVersioned(),
+        memory.CompareAndSet(),
         memory.List(),
         memory.Delete(),
         memory.Clear(),

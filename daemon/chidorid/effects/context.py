@@ -1,6 +1,6 @@
 """All that an effect may know about the run that has called it. The `runs` layer implements these protocols."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Protocol
 
 from chidori_common.redaction.placeholders import Rewriter
@@ -30,7 +30,8 @@ class Memory(Protocol):
 
     def keys(self, namespace: str, prefix: str = "") -> list[str]: ...
 
-    def put(self, namespace: str, key: str, value: bytes | None) -> None: ...
+    def put(self, namespace: str, key: str, value: bytes | None, *, is_update: bool = False) -> None:
+        """`is_update` says that the value was computed from the old one."""
 
 
 class PolicyCheck(Protocol):
@@ -76,6 +77,9 @@ class EffectContext(Protocol):
 
     @property
     def policy(self) -> PolicyCheck: ...
+
+    def change_labels(self, changes: Mapping[str, str | None]) -> None:
+        """Set labels of the run, or remove those whose value is None. Raises `Invalid` if that breaks a limit."""
 
     def recorded_args(self, record: Record) -> bytes:
         """Return the stored args of one of the run's calls."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypeVar
 import orjson
 from pydantic import AfterValidator, Field
 
+from chidori_journal.model.values import digest
 from chidori_journal.replay.ledger import Record
 from chidorid.effects.base import Instant, Outcome
 from chidorid.effects.context import EffectContext
@@ -12,6 +13,7 @@ from chidorid.policy.rules import Subject
 from chidorid.validation import Shape
 
 _NAME_BYTES = 250  # A namespace and a key together must fit in one key of the store.
+_VERSION_DIGITS = 16
 
 
 def _fits(name: str) -> str:
@@ -47,6 +49,12 @@ class SetArgs(KeyArgs):
     value: Any = None
 
 
+class CompareAndSetArgs(SetArgs):
+    """One key, its new value, and the version that the key must still have."""
+
+    version: str
+
+
 Args = TypeVar("Args", bound=NamespaceArgs)
 
 
@@ -79,6 +87,44 @@ class Set(_OnMemory[SetArgs]):
     def perform(self, args: SetArgs, context: EffectContext, record: Record) -> Outcome:
         context.memory.put(args.namespace, args.key, orjson.dumps(args.value))
         return Outcome.of(None)
+
+
+class GetVersioned(_OnMemory[KeyArgs]):
+    """Gives a key's value with its version, for `memory.compare_and_set`."""
+
+    function = "memory.get_versioned"
+    shape = KeyArgs
+
+    def subject(self, args: KeyArgs, context: EffectContext) -> Subject:
+        return Subject("memory:get", dict(args))
+
+    def perform(self, args: KeyArgs, context: EffectContext, record: Record) -> Outcome:
+        value = context.memory.get(args.namespace, args.key)
+        return Outcome.of({"value": orjson.Fragment(value or b"null"), "version": _version_of(value)})
+
+
+class CompareAndSet(_OnMemory[CompareAndSetArgs]):
+    """Sets a key if it still has this version, and gives whether it did. SDKs build `memory.update` on this.
+
+    No lock is held between the read and the write, so a run that dies or parks there holds up no other.
+    """
+
+    function = "memory.compare_and_set"
+    shape = CompareAndSetArgs
+
+    def subject(self, args: CompareAndSetArgs, context: EffectContext) -> Subject:
+        return Subject("memory:set", {"namespace": args.namespace, "key": args.key, "value": args.value})
+
+    def perform(self, args: CompareAndSetArgs, context: EffectContext, record: Record) -> Outcome:
+        is_unchanged = _version_of(context.memory.get(args.namespace, args.key)) == args.version
+        if is_unchanged:
+            context.memory.put(args.namespace, args.key, orjson.dumps(args.value), is_update=True)
+        return Outcome.of(is_unchanged)
+
+
+def _version_of(value: bytes | None) -> str:
+    """A version is a digest of the stored value. SDKs cannot send the old value back, since decoding may change it."""
+    return digest(value)[:_VERSION_DIGITS] if value else ""
 
 
 class List(_OnMemory[ListArgs]):

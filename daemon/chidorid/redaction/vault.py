@@ -20,6 +20,7 @@ from chidori_journal.model.entries import Failure
 from chidorid.redaction import guessing
 
 RUN_TOKEN = "CHIDORI_RUN_TOKEN"
+SECRET_IN_LABEL = "a label holds a secret, and labels are stored and shown in the clear; use an id instead"
 # This prefix names a credential that is known only from one request. Replay fills it in from that same request.
 _OF_REQUEST = "request."
 _REQUESTS_KEPT = 1000
@@ -126,7 +127,7 @@ class Vault:
         """Labels are indexed and shown as they are, so one that holds a secret is refused rather than concealed."""
         blank = self.concealer().replacer.replace
         if any(blank(text) != text for text in (f"{key}={value}".encode() for key, value in labels.items())):
-            raise Invalid("a label holds a secret, and labels are stored and shown in the clear; use an id instead")
+            raise Invalid(SECRET_IN_LABEL)
 
     def blank_in_host_names(self, text: str) -> str:
         """Blank each secret whose capitals were lost, as they are in a host name. No placeholder could restore it."""

@@ -1,5 +1,8 @@
 """The part of a run that an effect may see."""
 
+from collections.abc import Mapping
+
+from chidori_journal.model import labels, transitions
 from chidori_journal.replay.ledger import Record
 from chidorid.runs.policies import PoliciesInForce
 from chidorid.runs.resources.memory import Memory
@@ -49,6 +52,15 @@ class RunContext:
     @property
     def policy(self) -> PoliciesInForce:
         return PoliciesInForce(self._run, self._settings)
+
+    def change_labels(self, changes: Mapping[str, str | None]) -> None:
+        run, old = self._run, self._run.state.identity.labels
+        new = labels.changed(old, changes)
+        labels.check(new)
+        run.apply(transitions.labels_changed, changes)
+        # A run often learns whose it is only after it has begun to write.
+        if added := {key: value for key, value in new.items() if key not in old}:
+            run.memory.label_earlier_writes({member.number for member in run.members()}, added)
 
     def recorded_args(self, record: Record) -> bytes:
         return self._run.journal.value(record.begin_position)

@@ -189,12 +189,13 @@ class Spans:
             if failure
             else Status()
         )
+        labels = {f"chidori.label.{key}": value for key, value in run.state.identity.labels.items()}
         return ReadableSpan(
             name,
             context,
             parent if parent_id else None,
             self.resource,
-            attributes | {"chidori.run_id": run.id} | ({"error.type": failure.type} if failure else {}),
+            attributes | labels | {"chidori.run_id": run.id} | ({"error.type": failure.type} if failure else {}),
             events,
             kind=SpanKind.CLIENT if attributes.get("chidori.function") in ("prompt", "http") else SpanKind.INTERNAL,
             status=status,

@@ -1,8 +1,11 @@
 """Labels find runs, and a command with a filter acts on exactly the runs that match."""
 
+import asyncio
 import secrets
 
 import pytest
+
+from chidori_client import InvalidCall, chidori
 
 
 @pytest.fixture
@@ -58,3 +61,22 @@ def test_a_label_cannot_hold_a_secret(project):
     key = "sk-" + secrets.token_hex(20)
     message = project.error("run", "agent.py", "--env", "MY_API_KEY", "--label", f"key={key}", env={"MY_API_KEY": key})
     assert "holds a secret" in message and key not in message
+
+
+def test_a_run_labels_itself_with_or_without_await_and_a_refused_label_changes_nothing(attached):
+    async def main():
+        await chidori.label({"app/tier": "gold"}, customer=7, stage="new")
+        for labels in ({"ok": "yes", "empty": ""}, {"token": attached.box.token}):
+            with pytest.raises(InvalidCall):
+                await chidori.label(labels)
+        await asyncio.to_thread(chidori.label, threaded=True)
+        chidori.label(stage=None)
+        await chidori.now()
+        chidori.label(last="unawaited")
+
+    attached.run(main)
+    attached.replay(main)
+    labels = {"app/tier": "gold", "customer": "7", "threaded": "true", "last": "unawaited"}
+    assert attached.get().run.labels == labels
+    assert ["holds a secret" in warning for warning in attached.warnings()] == [False, True]
+    assert attached.box.token not in str(attached.records())

@@ -3,16 +3,17 @@
 import asyncio
 import sys
 import threading
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextvars import copy_context
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from chidori_client._codec import values
 from chidori_client._concurrency import threads
 from chidori_client._concurrency.activity import current_activity
 from chidori_client._concurrency.scope import Scope
-from chidori_client._effects.blocking import deadline_guards
+from chidori_client._effects.blocking import block_on, deadline_guards
 from chidori_client._effects.current import scope_here, session_of
 from chidori_client._runtime.call_table import LocalFunction
 from chidori_client._runtime.draft import Draft
@@ -21,6 +22,16 @@ from chidori_client._runtime.session import Session
 T = TypeVar("T")
 # What the async API returns: a call that is made when it is awaited.
 Pending: TypeAlias = Coroutine[Any, Any, T]
+
+
+@dataclass(frozen=True, slots=True)
+class _Started:
+    """A call that has been made. Unlike a coroutine, it gives no warning if it is never awaited."""
+
+    wait: Callable[[], Awaitable[object]]
+
+    def __await__(self) -> Generator[Any, None, None]:
+        yield from self.wait().__await__()
 
 
 @dataclass(slots=True)
@@ -67,6 +78,15 @@ class Caller:
         if result is None:
             result = await session.result(session.issue(self.scope, call, function=function))
         return values.decode(result)
+
+    def start(self, function: str, args: dict[str, Any]) -> Awaitable[None]:
+        """Make a call that has no result, at once, so that it takes effect even if the agent does not await it."""
+        call, session = self.draft(function, args), self.session
+        if self.is_on_session_loop():
+            return _Started(partial(session.result, session.issue(self.scope, call)))
+        # Another thread must wait, or its next call could overtake this one.
+        block_on(self.send(call))
+        return _Started(partial(asyncio.sleep, 0))
 
     def note(self, function: str, args: dict[str, Any]) -> None:
         """Send a `log` or a `mark`, from any thread."""

@@ -1,5 +1,6 @@
 /** The calls that store data: `workspace` for the run's own files, and `memory` for values that outlive runs. */
 
+import { InvalidValue } from "../errors.js";
 import { withCaller } from "./caller.js";
 import type { BranchOutcome } from "./children.js";
 import { refuseUnknown } from "./options.js";
@@ -28,6 +29,30 @@ export const workspace = {
 };
 
 /**
+ * Replaces the value of a key with `fn(value)`, atomically across runs, and returns the new value. `fn` gets null if the
+ * key is missing.
+ *
+ * `fn` is called again if another run changes the key meanwhile, and on replay. So it must have no side effect, and must
+ * give the same result for the same value. If it throws, nothing is written.
+ */
+function update<T = unknown>(
+  key: string,
+  fn: (value: T | null) => T | Promise<T>,
+  { namespace, ...others }: Namespaced = {},
+): Promise<T> {
+  return withCaller(async (caller) => {
+    refuseUnknown(others);
+    for (;;) {
+      const old = await caller.call<{ value: T | null; version: string }>("memory.get_versioned", { key, namespace });
+      const value = await fn(old.value);
+      // A function that changes its argument and forgets to return it would otherwise wipe the key.
+      if (value === undefined) throw new InvalidValue("the function of memory.update must return the new value");
+      if (await caller.call("memory.compare_and_set", { key, value, version: old.version, namespace })) return value;
+    }
+  });
+}
+
+/**
  * A key-value store that outlives runs, and that every run of the daemon sees. A `namespace` keeps a set of keys apart.
  * What a branch or a fork writes goes to an overlay of its own.
  */
@@ -38,6 +63,7 @@ export const memory = {
   /** Stores a value under a key. */
   set: (key: string, value: unknown, { namespace, ...others }: Namespaced = {}): Promise<void> =>
     call("memory.set", { key, value, namespace }, others),
+  update,
   /** Returns the keys that start with `prefix`, sorted. */
   list: (prefix = "", { namespace, ...others }: Namespaced = {}): Promise<string[]> =>
     call("memory.list", { prefix: prefix || null, namespace }, others),

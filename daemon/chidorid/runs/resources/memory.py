@@ -2,11 +2,16 @@
 
 All runs share one set of values. A branch or a fork sees them through an overlay, and writes only to that. When the run
 that it came from changes a shared value, the old value is copied into the overlay, so the change stays hidden.
+
+The table `memory_labels` has a row for each shared value, under the same key, with the labels of the run that wrote it.
 """
+
+from collections.abc import Collection, Mapping
 
 from chidori_journal.model import transitions
 from chidori_journal.model.entries import MemoryChanged
 from chidori_journal.model.lifecycle import Status
+from chidori_journal.model.memory_labels import MemoryLabels
 from chidorid.persistence.key_values import KeyValueTables
 from chidorid.runs.journal import RunJournal
 
@@ -41,14 +46,25 @@ class Memory:
             found |= self._tables.under("memory", _key(scope, namespace, prefix))
         return sorted(prefix + rest.decode() for rest, value in found.items() if value != _DELETED)
 
-    def put(self, namespace: str, key: str, value: bytes | None) -> None:
-        """Set a key, or delete it if `value` is None."""
+    def put(self, namespace: str, key: str, value: bytes | None, *, is_update: bool = False) -> None:
+        """Set a key, or delete it if `value` is None. `is_update` says that the value was computed from the old one."""
         scope, before = self._scope, self.get(namespace, key) or _DELETED
         self._owner.append(MemoryChanged(namespace, key), before)
         for overlay in self._owner.state.memory.overlays:
             if self._tables.get("memory", _key(overlay, namespace, key)) is None:
                 self._put_row(_key(overlay, namespace, key), before)
         self._put_row(_key(scope, namespace, key), _DELETED if value is None and scope else value)
+        if scope == _SHARED:
+            self._label_value(_key(scope, namespace, key), is_deleted=value is None, is_update=is_update)
+
+    def label_earlier_writes(self, writers: Collection[int], labels: Mapping[str, str]) -> None:
+        """Give new labels to the shared values that these runs of this one's family were the last to write."""
+        if self._scope != _SHARED:
+            return
+        for key in {_key(_SHARED, change.namespace, change.key) for _, change in self._owner.ledger.memory_changes}:
+            stored = self._tables.get("memory_labels", key)
+            if stored and (known := MemoryLabels.decode(stored)).writer in writers:
+                self._tables.put("memory_labels", key, known.with_late_labels(labels).encode(), self._journal.family)
 
     def start_overlay(self, source: "Memory", origin: RunJournal, position: int | None) -> None:
         """Give this run an overlay that shows memory as `source` sees it.
@@ -67,6 +83,19 @@ class Memory:
         for at, change in reversed(source._owner.ledger.memory_changes):
             if position is not None and at > position:
                 self._put_row(_key(scope, change.namespace, change.key), source._owner.value(at))
+
+    def _label_value(self, key: bytes, *, is_deleted: bool, is_update: bool) -> None:
+        state, stored = self._journal.state, self._tables.get("memory_labels", key)
+        # The top-level run may have been labelled after it started this one.
+        labels = self._owner.state.identity.labels | state.identity.labels
+        if is_deleted:
+            row = None
+        elif is_update and stored:
+            row = MemoryLabels.decode(stored).updated_by(state.number, labels).encode()
+        else:
+            row = MemoryLabels(state.number, labels).encode()
+        if row != stored:
+            self._tables.put("memory_labels", key, row, self._journal.family)
 
     def _put_row(self, key: bytes, value: bytes | None) -> None:
         self._tables.put("memory", key, value, self._journal.family)

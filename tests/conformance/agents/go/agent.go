@@ -26,7 +26,7 @@ type operation struct {
 	Op, Name, Key, Message, Model, Method, URL, Body, Prompt, Function, Cwd string
 
 	Value, Text, Args, Schema, Command, Stdin any
-	Env                                       map[string]string
+	Env, Labels                               map[string]string
 	Adopt                                     *int
 	Keyed, Idempotent, Shout, Pay, Streamed   bool
 	Default, Mentions                         *string
@@ -157,6 +157,14 @@ func (in interpreter) perform(ctx context.Context, op operation, last any) (any,
 			brief = append(brief, object{"label": each.Label, "status": each.Status, "output": each.Output})
 		}
 		return brief, err
+	case "label":
+		return nil, chidori.Label(ctx, op.Labels)
+	case "add":
+		amount, err := strconv.Atoi(fmt.Sprint(op.Value))
+		if err != nil {
+			return nil, err
+		}
+		return chidori.UpdateMemory(ctx, "", op.Key, func(count int) (int, error) { return count + amount, nil })
 	case "call":
 		return chidori.Call[any](ctx, op.Function, build(op.Args, last))
 	}

@@ -197,6 +197,10 @@ class Interpreter:
                 if "adopt" in op:
                     await chidori.workspace.adopt(outcomes[op["adopt"]])
                 return [{"label": each.label, "status": each.status, "output": each.output} for each in outcomes]
+            case "label":
+                return await chidori.label(**op["labels"])
+            case "add":
+                return await chidori.memory.update(op["key"], lambda count: count + op["value"], 0)
             case "call":
                 return await call(op["function"], build(op["args"], last))
         raise NotImplementedError(op["op"])

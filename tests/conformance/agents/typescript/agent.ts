@@ -64,6 +64,8 @@ let folder = "";
 const OPERATIONS: Record<string, (op: Op, last: unknown) => unknown> = {
   value: (op, last) => build(op.value, last),
   describe: (_, last) => describe(last),
+  label: (op) => chidori.label(op.labels),
+  add: (op) => chidori.memory.update<number>(op.key, (count) => (count ?? 0) + op.value),
   effect: (op) => appendFileSync(`${folder}/effects`, `${op.text}${op.keyed ? ` ${chidori.idempotencyKey}` : ""}\n`),
   gate({ name }) {
     if (existsSync(`${folder}/open-${name}`)) return;
