@@ -101,6 +101,27 @@ func Call[T any](ctx context.Context, function string, args any) (T, error) {
 	return perform[T](ctx, function, function, args)
 }
 
+// ContinueWith starts the agent again with input and a fresh journal, on the newest code. The run keeps its id, its
+// unread signals, its labels, its files and its budget.
+//
+// It always returns an error, which the agent must return. That matches [ErrStopped] once the run has continued, and
+// [ErrInvalidCall] if another call is still open, or ctx is that of a step, a tool or a branch.
+func ContinueWith(ctx context.Context, input any) error {
+	sc, err := scopeOf(ctx)
+	if err != nil {
+		return err
+	}
+	// The daemon cannot tell whether the agent has seen the outcome of another call, such as a signal that it took.
+	if function := sc.session.awaitedFunction(); function != "" && sc.number == 0 {
+		return newError(ErrInvalidCall, "a call of %s is still open; wait for it or cancel it before ContinueWith", function)
+	}
+	if input == nil {
+		input = object{}
+	}
+	_, err = Call[any](ctx, "continue_with", object{"input": input})
+	return err
+}
+
 // WithKey returns a context whose calls carry key, which tells otherwise identical calls apart on replay. Give one to
 // each of several goroutines that make identical calls, or they may get each other's results.
 func WithKey(ctx context.Context, key string) context.Context {

@@ -189,14 +189,19 @@ func (c *Client) execute(ctx context.Context, main agent, id, token string) ([]b
 		return c.recordedOutcome(ctx, id)
 	}
 	folder, _ := os.Getwd()
-	s := newSession(token, sites(folder))
-	select {
-	case <-c.drive(ctx, s, main):
-	case <-time.After(returnTimeout):
+	var closeMessage *pb.Closed
+	var stopped error
+	var hasFinished bool
+	for ; token != ""; token = closeMessage.GetNextToken() { // Each ContinueWith brings the token of a further lease.
+		s := newSession(token, sites(folder))
+		select {
+		case <-c.drive(ctx, s, main):
+		case <-time.After(returnTimeout):
+		}
+		s.mu.Lock()
+		closeMessage, stopped, hasFinished = s.closeMessage, s.stopped, s.finish != nil
+		s.mu.Unlock()
 	}
-	s.mu.Lock()
-	closeMessage, stopped, hasFinished := s.closeMessage, s.stopped, s.finish != nil
-	s.mu.Unlock()
 	switch {
 	case closeMessage.GetReason() == pb.Reason_REASON_FINISHED:
 		return outputOrError(closeMessage.Output, closeMessage.Failure)

@@ -71,6 +71,7 @@ var (
 		pb.Reason_REASON_CANCELLED:  ErrRunCancelled,
 		pb.Reason_REASON_DIVERGED:   ErrDiverged,
 		pb.Reason_REASON_PARKED:     errParked,
+		pb.Reason_REASON_CONTINUED:  errParked,
 	}
 )
 

@@ -4,6 +4,8 @@ package chidori
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -142,6 +144,19 @@ func (s *session) hasStartedTool() bool {
 		}
 	}
 	return false
+}
+
+// awaitedFunction returns the function of a call that the agent still waits for, other than a timer, or "".
+func (s *session) awaitedFunction() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, number := range slices.Sorted(maps.Keys(s.calls)) {
+		c := s.openCall(number)
+		if c != nil && !c.cancelled && c.message.Function != "sleep" && c.message.Function != "timeout" {
+			return c.message.Function
+		}
+	}
+	return ""
 }
 
 // leaseIsFresh returns false if the lease may have expired unnoticed.

@@ -1,4 +1,4 @@
-"""Every SDK cleans up after a cancel."""
+"""Every SDK cleans up after a cancel, and goes on with a fresh journal."""
 
 import json
 
@@ -38,5 +38,30 @@ def test_a_cancelled_run_cleans_up_once_through_a_kill(harness, sdk):
     assert [record.state for record in records] == ["cancelled", "completed", "completed", "cancelled"]
     assert json.loads(records[1].args)["args"] == [{"error": "RunCancelled", "message": "the run was cancelled"}]
     assert (run.effects(), records[3].failure.type) == (["free"], "chidori.RunCancelled")
+    replayed = run.replay(sdk)
+    assert not replayed.error and not replayed.HasField("divergence")
+
+
+def call(function, **args):
+    return {"op": "call", "function": function, "args": args}
+
+
+@each_sdk()
+def test_a_run_continues_with_its_signals_and_files(harness, sdk):
+    later = [{"op": "poll_signal", "names": ["b"]}, call("workspace.read", path="kept")]
+    program = [
+        call("workspace.write", path="kept", content="here"),
+        {"op": "gate", "name": "first"},
+        call("continue_with", input={"program": later}),
+        {"op": "effect", "text": "went on"},
+    ]
+    run = harness.new_run(sdk, Scenario(program)).launch()
+    run.reach("first")
+    harness.runs.Signal(pb.SignalRequest(run_id=run.id, name="b", payload=b"7"))
+    run.open("first")
+    run.advance()
+    assert run.output() == [{"name": "b", "payload": 7}, "here"]
+    assert [record.function for record in run.records()][1:3] == ["continue_with", "poll_signal"]
+    assert run.effects() == []
     replayed = run.replay(sdk)
     assert not replayed.error and not replayed.HasField("divergence")

@@ -74,6 +74,8 @@ const (
 	Reason_REASON_UNAUTHENTICATED Reason = 13
 	// The token's role, or the daemon's config, does not allow the request. PERMISSION_DENIED.
 	Reason_REASON_FORBIDDEN Reason = 14
+	// The run has called `continue_with`, and goes on with a fresh journal under a new lease. FAILED_PRECONDITION.
+	Reason_REASON_CONTINUED Reason = 70
 	// The run's queue is full, or rejects runs of a key that is at a limit. No run was created. RESOURCE_EXHAUSTED.
 	Reason_REASON_BUSY Reason = 20
 	// The run will not reply to an ask: it has finished, or has continued without replying. FAILED_PRECONDITION.
@@ -100,6 +102,7 @@ var (
 		12: "REASON_FINISHED",
 		13: "REASON_UNAUTHENTICATED",
 		14: "REASON_FORBIDDEN",
+		70: "REASON_CONTINUED",
 		20: "REASON_BUSY",
 		30: "REASON_NO_REPLY",
 		31: "REASON_TIMED_OUT",
@@ -120,6 +123,7 @@ var (
 		"REASON_FINISHED":        12,
 		"REASON_UNAUTHENTICATED": 13,
 		"REASON_FORBIDDEN":       14,
+		"REASON_CONTINUED":       70,
 		"REASON_BUSY":            20,
 		"REASON_NO_REPLY":        30,
 		"REASON_TIMED_OUT":       31,
@@ -1105,7 +1109,7 @@ const file_chidori_proto_v1_common_proto_rawDesc = "" +
 	"\tRewording\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
-	"\x04diff\x18\x03 \x01(\tR\x04diff*\x95\x03\n" +
+	"\x04diff\x18\x03 \x01(\tR\x04diff*\xab\x03\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eREASON_INVALID\x10\x01\x12\x14\n" +
@@ -1122,7 +1126,8 @@ const file_chidori_proto_v1_common_proto_rawDesc = "" +
 	"\rREASON_PARKED\x10\v\x12\x13\n" +
 	"\x0fREASON_FINISHED\x10\f\x12\x1a\n" +
 	"\x16REASON_UNAUTHENTICATED\x10\r\x12\x14\n" +
-	"\x10REASON_FORBIDDEN\x10\x0e\x12\x0f\n" +
+	"\x10REASON_FORBIDDEN\x10\x0e\x12\x14\n" +
+	"\x10REASON_CONTINUED\x10F\x12\x0f\n" +
 	"\vREASON_BUSY\x10\x14\x12\x13\n" +
 	"\x0fREASON_NO_REPLY\x10\x1e\x12\x14\n" +
 	"\x10REASON_TIMED_OUT\x10\x1f*O\n" +

@@ -1748,7 +1748,9 @@ type Closed struct {
 	// With REASON_FINISHED, the run's output as it was recorded, as a JSON value. Empty if the run failed.
 	Output []byte `protobuf:"bytes,4,opt,name=output,proto3" json:"output,omitempty"`
 	// Set with REASON_FINISHED if the run failed.
-	Failure       *Failure `protobuf:"bytes,5,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure *Failure `protobuf:"bytes,5,opt,name=failure,proto3" json:"failure,omitempty"`
+	// With REASON_CONTINUED, for an attached run: the token of its next lease. Open that, and run the agent again.
+	NextToken     string `protobuf:"bytes,6,opt,name=next_token,json=nextToken,proto3" json:"next_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1816,6 +1818,13 @@ func (x *Closed) GetFailure() *Failure {
 		return x.Failure
 	}
 	return nil
+}
+
+func (x *Closed) GetNextToken() string {
+	if x != nil {
+		return x.NextToken
+	}
+	return ""
 }
 
 type CallRequest struct {
@@ -2393,7 +2402,7 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"\x06result\x18\x05 \x01(\fR\x06result\x12\x13\n" +
 	"\x05at_ms\x18\x06 \x01(\x04R\x04atMs\"\x1d\n" +
 	"\x05Taken\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\rR\x05count\"\xcd\x01\n" +
+	"\x05count\x18\x01 \x01(\rR\x05count\"\xec\x01\n" +
 	"\x06Closed\x12*\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x12.chidori.v1.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x126\n" +
@@ -2401,7 +2410,9 @@ const file_chidori_proto_v1_host_call_proto_rawDesc = "" +
 	"divergence\x18\x03 \x01(\v2\x16.chidori.v1.DivergenceR\n" +
 	"divergence\x12\x16\n" +
 	"\x06output\x18\x04 \x01(\fR\x06output\x12-\n" +
-	"\afailure\x18\x05 \x01(\v2\x13.chidori.v1.FailureR\afailure\"]\n" +
+	"\afailure\x18\x05 \x01(\v2\x13.chidori.v1.FailureR\afailure\x12\x1d\n" +
+	"\n" +
+	"next_token\x18\x06 \x01(\tR\tnextToken\"]\n" +
 	"\vCallRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12$\n" +
 	"\x04call\x18\x02 \x01(\v2\x10.chidori.v1.CallR\x04call\x12\x12\n" +

@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
+from typing import Any, NoReturn, ParamSpec, Protocol, TypeAlias, TypeVar, Unpack, overload
 
-from chidori_client._effects import children, commands, deadline, http_calls, prompts, templates
+from chidori_client._effects import children, commands, continuing, deadline, http_calls, prompts, templates
 from chidori_client._effects.caller import Caller, Pending
 from chidori_client._effects.current import scope_here, session_of
 from chidori_client._effects.prompts import Messages, Options, Stream
@@ -375,6 +375,16 @@ class Chidori(BaseChidori):
     def sleep(self, seconds: float, *, key: str | None = None) -> Pending[None]:
         """Wait for `seconds`. The timer survives crashes, and a launched run holds no process during a long one."""
         return Caller.here().call("sleep", {"seconds": seconds}, key)
+
+    def continue_with(self, input: Any = None) -> Pending[NoReturn]:
+        """Start `main` again with `input` and a fresh journal, on the newest code. This call does not return.
+
+        The run keeps its id, its unread signals, its labels, its files and its budget. Its actors are stopped.
+
+        Raises:
+            InvalidCall: Another call is still open, or this one is made inside a step, a tool or a branch.
+        """
+        return continuing.continue_with(Caller.here(), input)
 
     def timeout(self, seconds: float) -> AbstractAsyncContextManager[None]:
         """Return an async context manager that cancels its block and raises `TimeoutError` after `seconds`.

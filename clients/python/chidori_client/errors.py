@@ -155,7 +155,10 @@ class Diverged(RunStopped):
 
 
 class Parked(RunStopped):
-    """The run is only waiting, so the daemon has ended its session. It is replayed when the wait ends."""
+    """The run is only waiting, so the daemon has ended its session. It is replayed when the wait ends.
+
+    A run that has called `continue_with` is stopped in the same way.
+    """
 
 
 class Origin(Exception):

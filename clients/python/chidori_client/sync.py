@@ -185,6 +185,7 @@ class _Chidori(api.BaseChidori):
     respond = staticmethod(_blocking(api.chidori.respond))
     stream = staticmethod(_streaming(api.chidori.stream))
     input = staticmethod(_blocking(api.chidori.input))
+    continue_with = staticmethod(_blocking(api.chidori.continue_with))
     sleep = staticmethod(_blocking(api.chidori.sleep))
     now = staticmethod(_blocking(api.chidori.now))
     uuid = staticmethod(_blocking(api.chidori.uuid))

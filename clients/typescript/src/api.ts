@@ -304,6 +304,22 @@ export const chidori = {
   },
 
   /**
+   * Starts `main` again with `input` and a fresh journal, on the newest code. The promise never resolves.
+   *
+   * The run keeps its id, its unread signals, its labels, its files and its budget. Its actors are stopped.
+   *
+   * @throws {InvalidCall} If another call is still open, or this one is made inside a step, a tool or a branch.
+   */
+  continueWith(input: unknown = {}): Promise<never> {
+    return withCaller((caller) => {
+      // The daemon cannot tell whether the agent has seen the outcome of another call, such as a signal that it took.
+      const open = caller.scope.number ? undefined : caller.session.awaitedFunction;
+      if (open) throw new InvalidCall(`a call of ${open} is still open; await or cancel it before continueWith`);
+      return caller.call<never>("continue_with", { input });
+    });
+  },
+
+  /**
    * Renders a Jinja template, given as text or as the path of a file in the run's source.
    *
    * @throws {TemplateError} If the template is malformed, or uses a variable that is not in `vars`.

@@ -89,6 +89,7 @@ const BY_REASON: Partial<Record<Reason, typeof ChidoriError>> = {
   [Reason.CANCELLED]: RunCancelled,
   [Reason.DIVERGED]: Diverged,
   [Reason.PARKED]: Parked,
+  [Reason.CONTINUED]: Parked,
 };
 
 export function fromReason(reason: Reason, message: string): ChidoriError {

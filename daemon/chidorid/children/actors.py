@@ -35,7 +35,7 @@ class Actors:
     def require_room(self, run: Run) -> None:
         """Raise `Invalid` if the run's family has as many unfinished actors as it may have."""
         limit = self._settings.limits.actors
-        known = {*run.root.members(), *self._contacts(run)} - {run.root}
+        known = {*run.root.latest_members(), *self._contacts(run)} - {run.root}
         if sum(each.state.relations.actor is not None and not each.is_finished for each in known) >= limit:
             raise Invalid(f"the run has {limit} actors at work, the limit (limits.actors); join or stop some")
 
@@ -112,7 +112,7 @@ class Actors:
         Only runs further down count, so that no two runs keep each other in the status `running`.
         """
         contacts = [] if is_detached(run.root) else self._contacts(run)
-        children = (child for child in run.children() if not child.state.relations.seqs)
+        children = (child for child in run.latest_children() if not child.state.relations.seqs)
         return [each for each in (*children, *filter(is_detached, contacts)) if not each.is_finished]
 
     def take_unreported_failure(self, run: Run, record: Record) -> str:
@@ -167,7 +167,7 @@ def report(run: Run, actor: Run, record: Record) -> dict[str, Any]:
 
 def _tree(run: Run) -> list[Run]:
     """Return the runs that have the same owner as this one. So a branch is a tree of its own."""
-    return [member for member in run.owner.members() if member.owner is run.owner]
+    return [member for member in run.owner.latest_members() if member.owner is run.owner]
 
 
 def _name(run: Run) -> str:

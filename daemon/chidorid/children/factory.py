@@ -53,7 +53,7 @@ class ChildFactory:
             child.apply(transitions.workspace_given, child.journal.put_blob(workspace))
         if parentage.kind == "branch":
             # A rerun starts later than the branch call did, and must see memory as it was at that call.
-            position = parent.ledger.records[parentage.seq].positions[0] if parent.owner is parent else None
+            position = parent.journal.record(parentage.seq).positions[0] if parent.owner is parent else None
             self.start_memory_overlay(child, parent, position)
         return child
 

@@ -1,6 +1,7 @@
 """What a fork's live calls take from the run that it was forked from."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -41,6 +42,7 @@ class _Index:
     def __init__(self, origin: Run, facts: Origin) -> None:
         self.origin = origin
         self.facts = facts
+        self.ledger = origin.journal.ledger_at(facts.position)  # The origin may have continued since.
         self.unsafe_targets = facts.unsafe_targets
         self.unsafe_targets_as_of = (0, 0)
 
@@ -48,7 +50,7 @@ class _Index:
     def later(self) -> dict[tuple[str, str, str], list[Record]]:
         """The origin's records after the fork point, by function, key and args. Each list has its earliest last."""
         later = defaultdict(list)
-        for record in reversed(list(self.origin.ledger.after(0))):
+        for record in reversed(list(self.ledger.after(0))):
             if record.rank > self.facts.position and not record.is_note and not record.set_aside:
                 args = values.fingerprint(self.origin.journal.value(record.begin_position))
                 later[record.begin.function, record.begin.key, args].append(record)
@@ -66,7 +68,8 @@ class ForkOrigins:
     def counterpart(self, run: Run, call: Call, args: Any) -> Counterpart:
         """Return what a live call takes from the run's origin. A run that is no fork takes nothing."""
         index = self._index(run)
-        record = self._match(run, index, call) if index else None
+        # A fork that has continued since its fork point has no call in common with its origin.
+        record = self._match(run, index, call) if index and run.ledger.start == index.ledger.start else None
         if index is None or record is None:
             return _NO_COUNTERPART
         facts = index.facts
@@ -76,7 +79,8 @@ class ForkOrigins:
             return Counterpart(record.seq, given, other_model=facts.other_model and call.function == "prompt")
         if not self._may_reuse(run, facts, record, args):
             return Counterpart(record.seq)
-        written = index.origin.workspace.changed_by({each.seq for each in record.walk()})
+        seqs = {each.seq for each in record.walk()}
+        written = [change for _, change in index.ledger.file_changes if change.seq in seqs]
         if not all(is_scratch(change.path) for change in written):
             return Counterpart(record.seq)  # The fork's files may differ from those that the call started with.
         files = FileChanges({change.path: change.file for change in written}, []) if written else None
@@ -103,11 +107,11 @@ class ForkOrigins:
         """Return the policy targets of the unsafe calls that a run and its children had not ended by `position`."""
         earlier = origin.state.relations.origin
         targets = set(earlier.unsafe_targets if earlier else ())
-        later = [(origin, each) for each in origin.ledger.records.values() if not 0 < each.end_position <= position]
+        later = [(origin, each) for each in _records_since(origin, position) if not 0 < each.end_position <= position]
         seqs = {record.seq for _, record in later}
-        for child in family.traced(origin):
+        for child in family.traced(origin, with_earlier=position < origin.ledger.start):
             if child is not origin and (family.parent_seq(child) in seqs or child.parent is not origin):
-                later += ((child, record) for record in child.ledger.records.values())
+                later += ((child, record) for record in _records_since(child, 1))
         for run, record in later:
             if record.begin.unsafe and not record.hold:
                 effect, args = records.effect_and_args(self._effects, run, record)
@@ -127,9 +131,9 @@ class ForkOrigins:
     def _match(self, run: Run, index: _Index, call: Call) -> Record | None:
         origin, facts, taken = index.origin, index.facts, run.ledger.taken_from_origin
         if call.record and call.record.positions[0] <= facts.position:  # The call was open at the fork point.
-            return origin.ledger.records.get(call.record.seq)
+            return index.ledger.records.get(call.record.seq)
         if call.record:
-            return origin.ledger.records.get(call.record.begin.origin_seq)
+            return index.ledger.records.get(call.record.begin.origin_seq)
         is_format_1 = origin.state.identity.record_format == 1
         for args in (call.args, *(self._effects[call.function].format_1_forms(call.args) if is_format_1 else ())):
             alike = index.later.get((call.function, call.key, values.fingerprint(args)), [])
@@ -139,7 +143,7 @@ class ForkOrigins:
                 return alike[-1]
         if turn := self._same_turn(run, index, call):
             return turn
-        chosen = origin.ledger.records.get(facts.seq)
+        chosen = index.ledger.records.get(facts.seq)
         is_edited = chosen and facts.other_source and chosen.begin.function == call.function
         return chosen if is_edited and facts.seq not in taken else None
 
@@ -148,12 +152,12 @@ class ForkOrigins:
         origin, facts, taken = index.origin, index.facts, run.ledger.taken_from_origin
         if call.resembles is None or call.matches is None:
             return None
-        chosen = origin.ledger.records.get(facts.seq)
+        chosen = index.ledger.records.get(facts.seq)
         if chosen and facts.seq not in taken and call.resembles(origin.journal.args_of(chosen)):
             return chosen
         if not facts.reuse:
             return None
-        later = (each for each in origin.ledger.after(facts.seq) if each.seq not in taken and not each.set_aside)
+        later = (each for each in index.ledger.after(facts.seq) if each.seq not in taken and not each.set_aside)
         turns = islice((each for each in later if each.begin.function == call.function), _LOOK_AHEAD)
         return next((each for each in turns if call.matches(origin.journal.args_of(each))), None)
 
@@ -170,3 +174,11 @@ class ForkOrigins:
             and all(each.begin.function in effects and effects[each.begin.function].reusable for each in inner)
             and all(each.seq != facts.seq for each in inner)
         )
+
+
+def _records_since(run: Run, position: int) -> Iterator[Record]:
+    """Yield the records of the journal that has this position, and of the later journals."""
+    first = run.journal.ledger_at(position)
+    for ledger in run.journal.ledgers(after_seq=first.last_seq - 1):
+        if ledger.start >= first.start:
+            yield from ledger.records.values()

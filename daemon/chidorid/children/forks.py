@@ -109,7 +109,7 @@ def _set_fork_point(fork: Run, facts: Origin, last_seq: int) -> None:
     # The shared children can be found only now that the fork knows its origin.
     calls_below = sum(child.state.counts.calls for child in family.traced(fork) if child is not fork)
     fork.apply(transitions.descendant_called, calls_below)
-    facts = replace(facts, shared_calls=len(shared.records) - len(shared.open) + calls_below)
+    facts = replace(facts, shared_calls=shared.earlier_calls + len(shared.records) - len(shared.open) + calls_below)
     fork.apply(transitions.fork_point_set, facts, last_seq=last_seq, head=head)
 
 
@@ -133,6 +133,8 @@ def _call_at(origin: Run, seq: int) -> Record | None:
         raise Invalid(f"seq {seq} was set aside, and is not on the path that the run took; fork at another")
     if seq in (0, ledger.last_seq + 1) or seq in ledger.records:
         return next(ledger.after(seq - 1), None)
+    if ledger.start > 1 and seq < min(ledger.records, default=ledger.last_seq + 1):
+        raise Invalid(f"seq {seq} is from before run {origin.id} last called continue_with; fork at a later call")
     if child := next((each for each in family.traced(origin) if seq in each.ledger.records), None):
         raise Invalid(f"seq {seq} belongs to {child.id}; fork at the call that started it, or fork that run")
     raise NotFound(f"run {origin.id} has no seq {seq}; `chidorictl trace {origin.id}` lists its calls")

@@ -89,6 +89,9 @@ class AgentFolders:
         tracked = frozenset(run.workspace.manifest_after(0).entries)
         rules = None if inputs.lacks_files else rules
         marked = (ledger.records.get(seq) for seq in ledger.workspace_versions)
+        if first_tree is not None:  # A run that has continued starts with the changes that it has carried over.
+            for _, change in ledger.file_changes[: ledger.workspace_versions.get(0, 0)]:
+                first_tree.put(change.path, change.file)
         unseparated = {each.seq for each in marked if each and each.begin.function == "step" and not inputs.workspace}
         comparer = Comparer(copy, vault, self._store.blob, ignored, tracked, unseparated, rules, diverged, lost)
         return await self._filled(run, self._build(run, ledger, vault, copy, comparer, first_tree), vault), comparer

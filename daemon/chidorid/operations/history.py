@@ -57,7 +57,7 @@ class HistoryOperations(Operations):
         self, caller: Principal, run_id: str, *, after_seq: int, functions: Collection[str], page_size: int, brief: bool
     ) -> list[pb.Record]:
         """Return a page of the records of the run and its children, in seq order. Empty `functions` means all."""
-        records = family_records(await self._runs.find(caller, run_id), after_seq)
+        records = family_records(await self._runs.find(caller, run_id), after_seq, with_earlier=True)
         wanted = ((run, record) for run, record in records if not functions or record.begin.function in functions)
         page, _ = await self._records.page(islice(wanted, page_size or None), brief=brief)
         return page
@@ -100,7 +100,7 @@ class HistoryOperations(Operations):
         policies = (rules_of(run_policy), self._settings.ceiling)
         if not run_id:
             return
-        for run, record in family_records(await self._runs.find(caller, run_id)):
+        for run, record in family_records(await self._runs.find(caller, run_id), with_earlier=True):
             with suppress(KeyError, Invalid):  # An imported record may have any shape.
                 effect, args = effect_and_args(self._effects, run, record)
                 if subject := effect.subject(args, RunContext(run, self._settings)):

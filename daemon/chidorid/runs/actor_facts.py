@@ -15,7 +15,7 @@ def is_detached(run: Run) -> bool:
 
 def actors_of(run: Run) -> list[Run]:
     """Return the run's children that are actors. Detached actors are not its children."""
-    return [child for child in run.children() if child.state.relations.actor]
+    return [child for child in run.latest_children() if child.state.relations.actor]
 
 
 def describe(run: Run) -> dict[str, Any]:

@@ -58,12 +58,12 @@ def charge_ancestors(run: Run, charge: Charge) -> None:
         ancestor.apply(transitions.descendant_spent, {charge.model: Spend.of(charge)})
 
 
-def traced(run: Run) -> Iterator[Run]:
-    """Yield every run in this one's trace.
+def traced(run: Run, *, with_earlier: bool = False) -> Iterator[Run]:
+    """Yield every run in this one's trace. Unless `with_earlier`, those from before a `continue_with` are left out.
 
     For a fork, that includes the children of the calls that it shares with its origin. Those are for reading only.
     """
-    found, holder, position = list(run.children()), run, math.inf
+    found, holder, position = list(run.children() if with_earlier else run.latest_children()), run, math.inf
     while origin := holder.state.relations.origin:
         holder, position = run.relative(origin.run_id), min(position, origin.position)
         for child in holder.children():
@@ -72,7 +72,7 @@ def traced(run: Run) -> Iterator[Run]:
                 found.append(child)
     yield run
     for child in sorted(found, key=lambda child: child.number):
-        yield from child.members()
+        yield from child.members() if with_earlier else child.latest_members()
 
 
 def parent_seq(child: Run) -> int:

@@ -42,7 +42,7 @@ def go_beyond_record(run: Run, record: Record) -> None:
         return
     origin_seq = record.begin.origin_seq
     if origin_seq != origin.seq and run.journal.entry_of(End, record.end_position).reused:
-        source = run.relative(origin.run_id).ledger.records[origin_seq]
+        source = run.relative(origin.run_id).journal.record(origin_seq)
         run.journal.append(ClockSet(record.seq, source.instant_ms, source.seed))
     else:
         run.journal.append(ClockSet(record.seq, now_ms(), _new_seed(), epoch=run.epoch))
@@ -52,7 +52,8 @@ def _follows_origin(run: Run) -> bool:
     """Whether the run is a fork that has not left its origin yet, and whose options need its calls to be the same."""
     origin = run.state.relations.origin
     needs_same_calls = origin is not None and bool(origin.reuse or origin.result or origin.other_model)
-    return needs_same_calls and not run.ledger.clock_epoch
+    has_continued = origin is not None and run.ledger.start > origin.position
+    return needs_same_calls and not has_continued and not run.ledger.clock_epoch
 
 
 def _new_seed() -> str:

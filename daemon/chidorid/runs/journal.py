@@ -6,17 +6,19 @@ little later. So whatever leaves the daemon (an answer, a request to a provider,
 """
 
 import asyncio
+from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from typing import Concatenate, ParamSpec, TypeVar
+from operator import attrgetter
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import structlog
 
 from chidori_journal.errors import Damaged, StoreUnavailable
-from chidori_journal.model.entries import Entry
+from chidori_journal.model.entries import Continued, Entry
 from chidori_journal.model.state import RunState
 from chidori_journal.model.values import digest
 from chidori_journal.replay.ledger import Ledger, Record
@@ -41,6 +43,11 @@ class _Batch:
     blobs: dict[str, bytes] = field(default_factory=dict)
 
 
+class _Start(NamedTuple):
+    position: int
+    last_seq_before: int
+
+
 class RunJournal:
     """The only owner of a run's state and entries. A read sees every change, whether it is on disk yet or not."""
 
@@ -60,6 +67,9 @@ class RunJournal:
         self._committer = committer
         self._before_write = before_write
         self._origin: RunJournal | None = None  # A fork reads through its origin until its first write is stored.
+        # These ledgers are of earlier journals. The previous one must stay, since its end may not be on disk yet.
+        self._previous: Ledger | None = None
+        self._last_read: Ledger | None = None
         self._open: _Batch | None = None
         self._sealed: deque[_Batch] = deque()
         self._waiters: set[asyncio.Future[None]] = set()
@@ -68,15 +78,35 @@ class RunJournal:
 
     @cached_property
     def ledger(self) -> Ledger:
-        ledger = self.committed_ledger()
+        ledger = self._stored_ledger(self.state.inputs.journal_start)
         if ledger.position < self.state.counts.position:
             self._store.require_not_deleted(self.state.number)
             raise Damaged(f"the store is damaged: run {self.state.id} lacks its last entries; see `chidorictl fsck`")
         return ledger
 
     def committed_ledger(self) -> Ledger:
-        """Return a new ledger of the entries that are on disk now. It does not follow the run."""
-        return Ledger(self._store.entries(self.state.number))
+        """Return a new ledger of the latest journal's entries that are on disk now. It does not follow the run."""
+        return self._stored_ledger(self.state.inputs.journal_start)
+
+    def ledger_at(self, position: int) -> Ledger:
+        """Return the ledger of the journal that has this position. A run has several after `continue_with`."""
+        if position >= self.state.inputs.journal_start:
+            return self.ledger
+        starts = self._starts
+        return self._ledger_from(starts[bisect_right(starts, position, key=attrgetter("position")) - 1].position)
+
+    def ledgers(self, *, after_seq: int = 0) -> Iterator[Ledger]:
+        """Yield the ledger of each journal that may have a higher seq than this, oldest first."""
+        if self.state.inputs.journal_start == 1:
+            yield self.ledger
+            return
+        starts = self._starts
+        for start in starts[bisect_left(starts, after_seq + 1, key=attrgetter("last_seq_before")) - 1 :]:
+            yield self._ledger_from(start.position)
+
+    def record(self, seq: int) -> Record:
+        """Return the record of one of the run's own calls, whichever of its journals has it."""
+        return self.ledger.records.get(seq) or next(self.ledgers(after_seq=seq - 1)).records[seq]
 
     @property
     def committed_position(self) -> int:
@@ -137,10 +167,18 @@ class RunJournal:
         self.put_blob(input)
         self._batch().saves_state = True
 
+    def start_afresh(self, entry: Continued) -> None:
+        """Begin a new journal with this entry. The caller applies `transitions.continued` in the same turn."""
+        self._batch()  # The write must be opened at the position that follows the old ledger's last.
+        self._previous, self.ledger = self.ledger, Ledger(start=self.ledger.position + 1)
+        if "_starts" in vars(self):
+            self._starts.append(_Start(self.ledger.start, entry.last_seq))
+        self.append(entry)
+
     def go_on_from(self, origin: "RunJournal", position: int) -> None:
         """Share the origin's entries up to a position that is on disk. This journal must have no entries yet."""
-        number = origin.state.number
-        self.ledger = Ledger(islice(self._store.entries(number), position))
+        number, start = origin.state.number, origin.state.inputs.journal_start
+        self.ledger = Ledger(islice(self._store.entries(number, start), position - start + 1), start)
         write = self._batch().write
         write.base_number, write.first_position = number, position + 1
         self._origin = origin
@@ -221,6 +259,26 @@ class RunJournal:
         for waiter in self._waiters:
             if not waiter.done():
                 waiter.set_exception(self._refusal())
+
+    @cached_property
+    def _starts(self) -> list[_Start]:
+        """Where each of the run's journals begins, oldest first. Only a reader of earlier journals needs this."""
+        starts, position = [], self.state.inputs.journal_start
+        while position > 1:
+            entry = self.entry_of(Continued, position)
+            starts.append(_Start(position, entry.last_seq))
+            position = entry.previous_start
+        return [_Start(1, 0), *reversed(starts)]
+
+    def _ledger_from(self, start: int) -> Ledger:
+        for known in (self.ledger, self._previous, self._last_read):
+            if known and known.start == start:
+                return known
+        self._last_read = self._stored_ledger(start)
+        return self._last_read
+
+    def _stored_ledger(self, start: int) -> Ledger:
+        return Ledger.of_one_journal(self._store.entries(self.state.number, start), start)
 
     def _refusal(self) -> StoreUnavailable:
         return StoreUnavailable(f"a change to run {self.state.id} was based on outdated data and not stored; try again")

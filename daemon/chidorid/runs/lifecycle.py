@@ -38,11 +38,11 @@ class Lifecycle:
         self._waits = waits
         self._runs = runs
 
-    def grant_lease(self, run: Run, owner: Owner) -> str:
+    def grant_lease(self, run: Run, owner: Owner, token: str = "") -> str:
         """Make `owner` the run's only writer, under a new epoch. Returns the lease's token, which is not stored."""
         if run.state.waiting.is_restored:
             raise WrongState(f"run {run.id} is held back: {RESTORED_REASON} with `chidorictl resume {run.id}`")
-        token = f"{run.id}:{secrets.token_hex(24)}"
+        token = token or new_token(run)
         lease = leases.grant(run.lease, run.epoch, owner, digest(token.encode()))
         run.journal.append(LeaseGranted(lease.epoch, str(owner), now_ms(), run.state.crashes.has_crashed))
         run.vault.learn_token(token)
@@ -170,12 +170,17 @@ class Lifecycle:
         self.reopen(run, retry_failed_calls=actor.restart == "resume")
 
 
+def new_token(run: Run) -> str:
+    return f"{run.id}:{secrets.token_hex(24)}"
+
+
 def has_used_sdk(run: Run) -> bool:
     """Whether the run has code that could clean up: it has made calls, and not only through the gateway."""
     ledger = run.ledger
     if run.state.placement.has_main:
         return ledger.last_seq > 0
-    return any(record.begin.site and not record.is_note for record in ledger.top_level)  # Only an SDK gives a site.
+    # Only an SDK says where a call was made.
+    return ledger.earlier_calls > 0 or any(record.begin.site and not record.is_note for record in ledger.top_level)
 
 
 def why_no_process(run: Run) -> str:

@@ -21,6 +21,7 @@ from chidorid.runs.journal import RunJournal
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.resources.memory import Memory
 from chidorid.runs.resources.secrets import Secrets
+from chidorid.runs.resources.signal_keys import EarlierSignalKeys
 from chidorid.runs.resources.versions import Versions
 from chidorid.runs.resources.workspace import Workspace
 
@@ -68,6 +69,7 @@ class Run:
         self.apply = journal.apply  # `run.apply(transition, ...)` is the only way to change the run's state.
         self.versions = Versions(journal)
         self.secrets = Secrets(journal, environments)
+        self.earlier_signal_keys = EarlierSignalKeys(journal, tables)
         self._relatives = relatives
 
         parentage = state.relations.parent
@@ -150,7 +152,8 @@ class Run:
 
     def counts(self) -> Counts:
         ledger = self.journal.ledger
-        return Counts(len(ledger.records), ledger.last_seq, ledger.position, self.replayed_calls, self.live_calls)
+        calls = ledger.earlier_calls + len(ledger.records)
+        return Counts(calls, ledger.last_seq, ledger.position, self.replayed_calls, self.live_calls)
 
     def is_leased_by(self, token: str) -> bool:
         lease = self.lease
@@ -190,6 +193,17 @@ class Run:
     def children(self) -> Iterator["Run"]:
         """Yield the children that are part of this run's trace, which leaves out reruns."""
         return (child for child in map(self.relative, list(self.child_ids)) if child.enclosing)
+
+    def latest_children(self) -> Iterator["Run"]:
+        """Yield those of `children` that the latest journal has started. All the others have finished."""
+        ids = self.child_ids[self.state.inputs.earlier_children :]
+        return (child for child in map(self.relative, ids) if child.enclosing)
+
+    def latest_members(self) -> Iterator["Run"]:
+        """Yield this run, its `latest_children`, theirs and so on."""
+        yield self
+        for child in self.latest_children():
+            yield from child.latest_members()
 
     def members(self) -> Iterator["Run"]:
         """Yield this run, its children, their children and so on."""

@@ -17,7 +17,7 @@ def deliver(
 ) -> bool:
     """Add a signal, unless `limit` are waiting already. Returns False if a signal with this key came before."""
     mailbox = run.ledger.mailbox
-    if key in mailbox.keys:
+    if key in mailbox.keys or key in run.earlier_signal_keys:
         return False
     if run.is_finished:
         raise WrongState(f"run {run.id} is {run.status}, and takes no more signals")

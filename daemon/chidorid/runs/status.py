@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from chidori_journal.model import transitions
 from chidori_journal.model.lifecycle import Status, unfinished_status
+from chidori_journal.model.spend import total_spend
 from chidorid.runs.calls.deadlocks import Deadlocks
 from chidorid.runs.calls.waits import Waits
 from chidorid.runs.lifecycle import set_status
@@ -36,8 +37,10 @@ class StatusDeriver:
         is_steady = run.status is Status.RUNNING and not (ledger.open or waiting.waits or waiting.not_before_ms)
         if not is_steady or run.is_cancelling or run.journal.will_save_state:
             self._derive(run)
-        if run.state.spending.spend != ledger.spend:
-            run.apply(transitions.spend_changed, ledger.spend)
+        spending = run.state.spending
+        spend = total_spend(spending.spend_before, ledger.spend) if spending.spend_before else ledger.spend
+        if spending.spend != spend:
+            run.apply(transitions.spend_changed, spend)
         self._observe(run)
         if run.journal.will_save_state:  # Saving the state after every call, just for its counts, would cost too much.
             run.apply(transitions.counted, run.counts())

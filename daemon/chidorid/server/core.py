@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from chidori_journal.model import transitions
 from chidori_journal.storage.store import Store
 from chidorid.background import BackgroundTasks
 from chidorid.children.actors import Actors
 from chidorid.children.branches import Branches
 from chidorid.children.effects.catalog import child_effects
+from chidorid.children.effects.continue_with import ContinueWith
 from chidorid.children.factory import ChildFactory
 from chidorid.children.fork_origins import ForkOrigins
 from chidorid.children.forks import Forks
@@ -126,6 +128,10 @@ def build_core(
     asks = Asks(tables)
     for effect in child_effects(registry, factory, branches, sub_agents, actors, asks, settings):
         effects[effect.function] = effect
+
+    effects[ContinueWith.function] = ContinueWith(
+        factory, calls, lifecycle, lambda run: run.apply(transitions.worker_version_fixed, "")
+    )
 
     folders = AgentFolders(copies_folder, store, staging, settings, background)
     copies = PrivateCopies(copies_folder, store, background)

@@ -196,7 +196,7 @@ class Sessions:
         opened = pb.OpenResponse(
             run_id=run_id,
             input=vault.reveal(run.journal.blob(run.state.inputs.input)),
-            seed=run.state.identity.seed,
+            seed=run.state.random_seed,
             lease_ttl_ms=lease_ttl_ms,
             limits=pb.Limits(value_bytes=limits.value_bytes, nesting=limits.nesting, open_calls=limits.open_calls),
             send_sources=programs.readable_launch(run.state.placement) is None,

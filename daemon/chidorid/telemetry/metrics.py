@@ -50,7 +50,7 @@ class Metrics:
                 self._finished.add(1, {"status": entry.status.value})
             if isinstance(entry, End):
                 outcome = "cancelled" if entry.cancelled_by else "failed" if entry.failure else "completed"
-                self._calls.add(1, {"function": run.ledger.records[entry.seq].begin.function, "outcome": outcome})
+                self._calls.add(1, {"function": run.journal.record(entry.seq).begin.function, "outcome": outcome})
             if isinstance(entry, End | AttemptFailed) and (charge := entry.charge):
                 self._cost.add(charge.cost_usd or 0, {"model": charge.model})
                 for kind, count in asdict(charge.usage).items():

@@ -49,7 +49,7 @@ class Spans:
         if traceparent and not int(traceparent[3], 16) & 1:
             return None  # The caller's `traceparent` turns sampling off.
         if isinstance(entry, End):
-            return self._of_call(run, run.ledger.records[entry.seq], entry, position)
+            return self._of_call(run, run.journal.record(entry.seq), entry, position)
         if isinstance(entry, StatusChanged) and position in _run_end_positions(run):
             return self._of_run(run, entry, position)
         return None
@@ -69,7 +69,7 @@ class Spans:
         traceparent = _TRACEPARENT.match(state.identity.traceparent)
         parent_id = int(traceparent[2], 16) if traceparent else 0
         if parent and (above := run.parent):
-            parent_id = _call_span_id(above, above.ledger.records[parent.seq], 0)
+            parent_id = _call_span_id(above, above.journal.record(parent.seq), 0)
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": state.identity.agent,
@@ -113,7 +113,7 @@ class Spans:
         elif name.startswith("execute_tool"):
             attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": label}
             attributes |= content.of_tool(args, None if end.failure else result) if self.has_content else {}
-        above = run.ledger.records.get(begin.parent_seq)
+        above = run.journal.record(begin.parent_seq) if begin.parent_seq else None
         parent_id = _call_span_id(run, above, position) if above else _run_span_id(run, position)
         events = [
             Event("retry", {"error": each.error} if self.has_content else {}, each.at_ms * 10**6)

@@ -6,7 +6,7 @@ A journal is an append-only list of entries, numbered by `position` from 1. Some
 Field names are the stored format. A field may be added if it has a default. To rename one, map it in the codec.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from chidori_journal.model.divergence import Difference
@@ -255,6 +255,23 @@ class CancelRequested:
 
 
 @dataclass(frozen=True, slots=True)
+class Continued:
+    """A fresh journal begins, after `continue_with`. Positions and seqs go on rising.
+
+    A ledger needs no entry before this one. The totals of the earlier journals are here, and the signals and files that
+    the run keeps are appended again after it.
+    """
+
+    at_ms: int
+    previous_start: int  # The journal before this one begins at this position.
+    last_seq: int
+    calls: int
+    ended_waits: int = 0
+    requests: dict[WaitKind, int] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Forked:
     """A fork's own journal begins. The entries before this one are its origin's."""
 
@@ -370,6 +387,15 @@ CallEntry = (
 )
 MailEntry = Signalled | Consumed | PutBack
 RunEntry = (
-    SetAside | Retry | Restarted | CancelRequested | Forked | LeaseGranted | StatusChanged | SourcePinned | Warned
+    SetAside
+    | Retry
+    | Restarted
+    | CancelRequested
+    | Continued
+    | Forked
+    | LeaseGranted
+    | StatusChanged
+    | SourcePinned
+    | Warned
 )
 Entry = CallEntry | MailEntry | RunEntry | FileChanged | WorkspaceVersion | MemoryChanged | ClockSet

@@ -23,6 +23,7 @@ from chidori_journal.model.leases import Lease
 from chidori_journal.model.lifecycle import FINISHED, Status
 from chidori_journal.model.ranges import SeqRange
 from chidori_journal.model.spend import Spend
+from chidori_journal.model.values import digest
 
 RECORD_FORMAT = 2
 
@@ -54,6 +55,10 @@ class Inputs:
     model: str = ""
     caller_variables: tuple[str, ...] = ()  # The caller had these provider variables set; errors mention them.
     real_clock: bool = False  # A launched program reads the real clock, and not the recorded one.
+    # These three change with `continue_with`, which also replaces `input`.
+    journal_start: int = 1  # The latest journal begins at this position.
+    first_input: str = ""  # The run was started with this input, by which a repeated start is recognised.
+    earlier_children: int = 0  # The calls of earlier journals have started this many children.
 
 
 @dataclass(frozen=True, slots=True)
@@ -223,6 +228,7 @@ class Spending:
     """What a run and its descendants have used. Spend is by model, and commits with the entries that it counts."""
 
     spend: dict[str, Spend] = field(default_factory=dict)
+    spend_before: dict[str, Spend] = field(default_factory=dict)  # This part of `spend` is in earlier journals.
     spend_below: dict[str, Spend] = field(default_factory=dict)
     calls_below: int = 0
     counted_calls: int = 0  # These calls of the whole family count against `max_calls`.
@@ -260,6 +266,12 @@ class RunState:
     def is_open_to_workers(self) -> bool:
         """Whether this is an attached or a queued run, the kinds that a worker's token could have started."""
         return not (self.placement.launch or self.relations.parent or self.identity.is_imported)
+
+    @property
+    def random_seed(self) -> str:
+        """The seed of the SDKs' random numbers. Each journal of a run has its own."""
+        seed, start = self.identity.seed, self.inputs.journal_start
+        return seed if start == 1 else digest(f"{seed}@{start}".encode())[:32]
 
     @property
     def own_calls(self) -> int:

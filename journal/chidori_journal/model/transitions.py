@@ -105,6 +105,7 @@ def forked(
             host_folder=given.host_folder,
             arguments=given.arguments,
             real_clock=given.real_clock,
+            journal_start=given.journal_start,
             model=model or given.model,
         ),
         placement=Placement(replace(launch, env_names=env_names), launched=True),
@@ -134,6 +135,21 @@ def imported(
         relations=replace(state.relations, seqs=seqs, last_shared_seq=seqs.stop - 1 if seqs else 0),
         ownership=Ownership(epoch=1),
     )
+
+
+def continued(state: RunState, *, input_id: str, position: int, children: int, spend: Mapping[str, Spend]) -> RunState:
+    """A fresh journal begins at `position`. `spend` is that of the journal which has just ended."""
+    inputs = replace(
+        state.inputs,
+        input=input_id,
+        first_input=state.inputs.first_input or state.inputs.input,
+        journal_start=position,
+        earlier_children=children,
+    )
+    crashes = replace(state.crashes, attempts_without_progress=0, top_level_ends_at_crash=0, most_kept_inner_calls=0)
+    spending = replace(state.spending, spend_before=total_spend(state.spending.spend_before, spend))
+    source = replace(state.source, lax=False)
+    return woken(repeats_accepted(replace(state, inputs=inputs, crashes=crashes, spending=spending, source=source)))
 
 
 # What a run is given.

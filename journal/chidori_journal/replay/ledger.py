@@ -20,6 +20,7 @@ from chidori_journal.model.entries import (
     Cleared,
     ClockSet,
     Consumed,
+    Continued,
     Differed,
     End,
     Entry,
@@ -135,8 +136,12 @@ class Cancellation:
 class Ledger:
     """The records of one run, and what else its entries say. It changes only through `apply`."""
 
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
-        self.position = 0  # of the last entry
+    def __init__(self, entries: Iterable[Entry] = (), start: int = 1) -> None:
+        """The first of `entries` has the position `start`. If they span several journals, only the last one counts."""
+        self.start = start
+        self.position = start - 1  # of the last entry
+        self.earlier_calls = 0  # These are in the run's earlier journals.
+        self.ended_waits = 0  # This many calls have had the answer, signal, approval or time that they waited for.
         self.last_seq = 0
         self.records: dict[int, Record] = {}
         self.top_level: list[Record] = []
@@ -160,6 +165,16 @@ class Ledger:
         self.top_level_ends = 0  # counts ended top-level calls, without notes and optional calls
         for entry in entries:
             self.apply(entry)
+
+    @staticmethod
+    def of_one_journal(entries: Iterable[Entry], start: int) -> "Ledger":
+        """Return the ledger of the journal that begins at `start`, and read no further than the end of that journal."""
+        ledger = Ledger(start=start)
+        for entry in entries:
+            if isinstance(entry, Continued) and ledger.position >= start:
+                break
+            ledger.apply(entry)
+        return ledger
 
     def apply(self, entry: Entry) -> None:
         """Take in the journal's next entry."""
@@ -214,6 +229,8 @@ class Ledger:
                 self.workspace_versions.pop(0, None)
                 for record in self.top_level:
                     record.set_aside = record.copied = True
+            case Continued():
+                self._start_afresh(entry)
             case CancelRequested():
                 self.cancellation = Cancellation(self.position)
             case Forked():
@@ -311,6 +328,8 @@ class Ledger:
         else:
             record.phase = Phase.FAILED if end.failure else Phase.SUCCEEDED
         record.end_position = self.position
+        if (record.begin.wait or record.approved) and not end.cancelled_by:
+            self.ended_waits += 1
         record.instant_ms, record.clock = max(end.at_ms, record.begin.at_ms), None
         record.doubt, record.hold, record.approved = None, None, False
         record.may_have_happened, record.failed_attempts = end.may_have_happened, 0
@@ -346,6 +365,13 @@ class Ledger:
         else:
             record.phase, record.may_have_happened = Phase.REOPENED, False
         record.doubt = None
+
+    def _start_afresh(self, entry: Continued) -> None:
+        position = self.position
+        vars(self).update(vars(Ledger(start=position)))
+        self.position, self.last_seq, self.earlier_calls = position, entry.last_seq, entry.calls
+        self.ended_waits, self.warnings = entry.ended_waits, list(entry.warnings)
+        self.requests.counts.update(entry.requests)
 
     def _fork(self) -> None:
         """Reopen the calls that the origin had open, and forget what the origin spent and asked."""

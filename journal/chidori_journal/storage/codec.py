@@ -39,6 +39,7 @@ _KINDS: tuple[type[Entry], ...] = (
     entries.Overlapped,
     entries.ClockSet,
     entries.CancelRequested,
+    entries.Continued,
 )
 _TAGS = {kind: tag for tag, kind in enumerate(_KINDS)}
 

@@ -170,9 +170,9 @@ class _Reader(StoreReader):
         numbers = (number for number, run in runs.items() if run_filter.matches(run.snapshot.state))
         return sorted((number for number in numbers if number < before), reverse=True)[:limit]
 
-    def entries(self, run_number: int) -> Iterator[Entry]:
+    def entries(self, run_number: int, start: int = 1) -> Iterator[Entry]:
         run = self._cell.contents.runs.get(run_number)
-        return map(codec.decode_entry, run.entries if run else ())
+        return map(codec.decode_entry, run.entries[start - 1 :] if run else ())
 
     def entry(self, run_number: int, position: int) -> Entry:
         return codec.decode_entry(self._encoded_entry(run_number, position))
@@ -249,7 +249,7 @@ class MemoryStore(_Reader, Store):
                 if run and leave_tombstones and not member.is_damaged:
                     contents.tombstones += ((member.number, decode_state(run.snapshot.data).identity.created_at_ms),)
             for (table, key), value in list(contents.rows.items()):
-                is_keyed_by_run = table in ("memory", "spans", "asks") and key[:8] in prefixes
+                is_keyed_by_run = table in ("memory", "spans", "asks", "signal_keys") and key[:8] in prefixes
                 if is_keyed_by_run or (table == "names" and value in ids):
                     del contents.rows[table, key]
 

@@ -16,6 +16,7 @@ def blobs_of(state: RunState, encoded_entries: Iterable[bytes], read_blob: Calla
         None,
         (
             state.inputs.input,
+            state.inputs.first_input,
             state.progress.output,
             state.inputs.workspace,
             state.relations.origin.result if state.relations.origin else "",

@@ -75,8 +75,8 @@ class StoreReader(ABC):
         """
 
     @abstractmethod
-    def entries(self, run_number: int) -> Iterator[Entry]:
-        """Yield a run's journal from position 1, without values. A fork's journal begins with what it shares.
+    def entries(self, run_number: int, start: int = 1) -> Iterator[Entry]:
+        """Yield a run's entries from the position `start`, without values. A fork's begin with what it shares.
 
         Yields nothing if there is no such run. Raises `Damaged` at a gap.
         """

@@ -24,6 +24,7 @@ class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REASON_FINISHED: _ClassVar[Reason]
     REASON_UNAUTHENTICATED: _ClassVar[Reason]
     REASON_FORBIDDEN: _ClassVar[Reason]
+    REASON_CONTINUED: _ClassVar[Reason]
     REASON_BUSY: _ClassVar[Reason]
     REASON_NO_REPLY: _ClassVar[Reason]
     REASON_TIMED_OUT: _ClassVar[Reason]
@@ -48,6 +49,7 @@ REASON_PARKED: Reason
 REASON_FINISHED: Reason
 REASON_UNAUTHENTICATED: Reason
 REASON_FORBIDDEN: Reason
+REASON_CONTINUED: Reason
 REASON_BUSY: Reason
 REASON_NO_REPLY: Reason
 REASON_TIMED_OUT: Reason

@@ -19,6 +19,7 @@ ERROR_BY_REASON: dict[int, type[errors.ChidoriError]] = {
     pb.REASON_CANCELLED: errors.RunCancelled,
     pb.REASON_DIVERGED: errors.Diverged,
     pb.REASON_PARKED: errors.Parked,
+    pb.REASON_CONTINUED: errors.Parked,
 }
 
 

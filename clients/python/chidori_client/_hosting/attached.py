@@ -49,19 +49,21 @@ async def run_to_end(
     """
     if not token:
         return await _recorded_output(connection, main, run_id)
-    session = connection.sessions.open(token, sites)
-    if is_sole_run:
-        SoleRun.scope = session.root
-    try:
-        closed = await driver.drive(session, main)
-    except errors.LeaseLost as lost:
-        # The daemon may have committed the run's end just before it died, without being able to say so.
-        if session.finish_message:
-            with suppress(errors.LeaseHeld):
-                return await _recorded_output(connection, main, run_id)
-        raise lost from None
-    finally:
-        await connection.sessions.leave(session)
+    while token:  # Each `continue_with` brings the token of a further lease.
+        session = connection.sessions.open(token, sites)
+        if is_sole_run:
+            SoleRun.scope = session.root
+        try:
+            closed = await driver.drive(session, main)
+        except errors.LeaseLost as lost:
+            # The daemon may have committed the run's end just before it died, without being able to say so.
+            if session.finish_message:
+                with suppress(errors.LeaseHeld):
+                    return await _recorded_output(connection, main, run_id)
+            raise lost from None
+        finally:
+            await connection.sessions.leave(session)
+        token = closed.next_token
     return driver.output_of(main, closed.output, closed.failure if closed.HasField("failure") else None)
 
 

@@ -22,6 +22,7 @@ _CANCEL_TIMEOUT_S = 5
 async def drive(session: Session, main: Main, *, on_close: Callable[[], None] = lambda: None) -> pb.Closed:
     """Run `main`, and return once the run's end is on disk. Raises `RunStopped` if the session closes otherwise.
 
+    It also returns if an attached run has called `continue_with`. The result then has a `next_token`.
     `on_close` is called when the session has closed, before the agent's tasks are cancelled.
     """
     try:
@@ -38,7 +39,7 @@ async def drive(session: Session, main: Main, *, on_close: Callable[[], None] = 
         session.release()
         if tasks := session.cancel_agent():
             await asyncio.wait(tasks, timeout=_CANCEL_TIMEOUT_S)
-    if isinstance(closed, pb.Closed) and closed.reason == common_pb2.REASON_FINISHED:
+    if isinstance(closed, pb.Closed) and (closed.reason == common_pb2.REASON_FINISHED or closed.next_token):
         return closed
     raise session.why_stopped()
 

@@ -96,6 +96,11 @@ class Session:
         """Whether a call that starts a child must carry the child's files, since the daemon cannot read them."""
         return self.opened.result().send_sources
 
+    def awaited_function(self) -> str:
+        """Return the function of a call that the agent still waits for, other than a timer, or nothing."""
+        functions = (call.message.call.function for call in self._calls.open.values() if not call.cancelled)
+        return next((function for function in functions if function not in ("sleep", "timeout")), "")
+
     def take_at_once(self, scope: Scope, call: Draft) -> bytes | None:
         """Return the call's prefetched result, if it has one and no other code of the run is due to run first."""
         if self.activity.wakeups != self._wakeups_at_handover:

@@ -77,16 +77,20 @@ export class Connection {
    */
   async execute(main: Main, runId: string, token: string, sites: Sites): Promise<unknown> {
     if (!token) return this.#recordedOutput(runId);
-    const session = this.link.open(token, sites);
-    try {
-      const { output, failure } = await drive(session, main);
-      return outputOf(output, failure);
-    } catch (error) {
-      if (!(error instanceof LeaseLost && session.finishMessage)) throw error;
-      // The daemon may have committed the finish just before it died, so that only its answer was lost.
-      return await this.#recordedOutput(runId, error);
-    } finally {
-      await this.link.release(session);
+    // Each `continueWith` brings the token of a further lease.
+    for (let lease = token; ; ) {
+      const session = this.link.open(lease, sites);
+      try {
+        const { output, failure, nextToken } = await drive(session, main);
+        if (!nextToken) return outputOf(output, failure);
+        lease = nextToken;
+      } catch (error) {
+        if (!(error instanceof LeaseLost && session.finishMessage)) throw error;
+        // The daemon may have committed the finish just before it died, so that only its answer was lost.
+        return await this.#recordedOutput(runId, error);
+      } finally {
+        await this.link.release(session);
+      }
     }
   }
 

@@ -13,11 +13,15 @@ import { unlessStuck } from "./stuck.js";
 /** An agent's function. Its input is whatever the run was started with: nothing checks it against `I`. */
 export type Main<I = never, O = unknown> = (input: I) => O | Promise<O>;
 
-/** Runs `main`, and resolves once the run's outcome is on disk. Throws `RunStopped` if the run stops before that. */
+/**
+ * Runs `main`, and resolves once the run's outcome is on disk. Throws `RunStopped` if the run stops before that.
+ *
+ * It also resolves if an attached run has called `continueWith`. The result then has a `nextToken`.
+ */
 export async function drive(session: Session, main: Main): Promise<Closed> {
   void session.opened.promise.then(() => new AgentContext(session, session.root).run(() => runMain(session, main)));
   const closed = await session.closed.promise;
-  if (!(closed instanceof RunStopped) && closed.reason === Reason.FINISHED) return closed;
+  if (!(closed instanceof RunStopped) && (closed.reason === Reason.FINISHED || closed.nextToken)) return closed;
   throw session.stopReason;
 }
 

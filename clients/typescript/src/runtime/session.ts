@@ -105,6 +105,12 @@ export class Session {
     return call;
   }
 
+  /** The function of a call that the agent still waits for, other than a timer. */
+  get awaitedFunction(): string | undefined {
+    const functions = [...this.#calls.values()].filter((call) => !call.cancelled).map((call) => call.message.function);
+    return functions.find((name) => name !== "sleep" && name !== "timeout");
+  }
+
   /** Makes a call that gets no outcome: a `log` or a `mark`. */
   note(scope: Scope, message: Call): void {
     if (scope.ended || this.stopReason) return;

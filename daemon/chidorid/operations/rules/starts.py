@@ -137,7 +137,7 @@ class Starts:
 
     def _has_input_of(self, run: Run, start: Start) -> bool:
         vault, inputs = self._environments.vault_for(start.env), run.state.inputs
-        recorded = (run.journal.blob(inputs.input), orjson.dumps(inputs.arguments))
+        recorded = (run.journal.blob(inputs.first_input or inputs.input), orjson.dumps(inputs.arguments))
         given = (vault.conceal(start.input), vault.conceal(orjson.dumps(start.arguments)))
         return all(values.equal(old, new) or vault.matches(old, new) for old, new in zip(recorded, given, strict=True))
 
@@ -147,7 +147,7 @@ def _require_same_agent(run: Run, start: Start) -> None:
     recorded = _identity(state.identity.agent, run.versions.tree(head) if head else None, state.placement.launch)
     given = _identity(start.agent, start.source.tree if start.source else None, start.placement.launch)
     goes_on = start.attached and (not run.is_finished or (start.retry_failed and run.status is Status.FAILED))
-    if not is_same_agent(recorded, given, is_replayed=goes_on and bool(run.ledger.records)):
+    if not is_same_agent(recorded, given, is_replayed=goes_on and run.ledger.last_seq > 0):
         raise Conflict(f"run {run.id} exists with another agent ({recorded}); choose another id")
 
 

@@ -166,18 +166,18 @@ class FileHistories:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._histories: WeakKeyDictionary[Workspace, FileHistory] = WeakKeyDictionary()
+        self._histories: WeakKeyDictionary[Ledger, FileHistory] = WeakKeyDictionary()
         self._manifest = lru_cache(_MANIFESTS_KEPT)(self._read_manifest)
 
     async def of(self, run: Run) -> FileHistory:
         """Return the history of the run's workspace, with every change that is on disk."""
         owner, changes = run.owner, run.workspace.changes
-        history = self._histories.get(run.workspace)
+        history = self._histories.get(owner.ledger)
         if history is None:
             inputs = owner.state.inputs
             ignored = inputs.host_folder.ignored_at_start if inputs.host_folder else ()
             history = FileHistory(partial(self._manifest, inputs.workspace), self._store, ignored)
-            self._histories[run.workspace] = history
+            self._histories[owner.ledger] = history
         first, end = history.length, count_up_to(run.workspace, owner.journal.committed_position)
         if first < end:
             await asyncio.to_thread(history.extend, first, _with_seqs(changes[first:end], owner.ledger))

@@ -24,12 +24,20 @@ _PAGE_BYTES = 2 * 2**20
 _LINE_CHARACTERS = 200
 
 
-def family_records(run: Run, after_seq: int = 0) -> Iterator[RunRecord]:
-    """Yield the records of the run and of its children whose seq is above `after_seq`, in seq order."""
+def family_records(run: Run, after_seq: int = 0, *, with_earlier: bool = False) -> Iterator[RunRecord]:
+    """Yield the records of the run and of its children whose seq is above `after_seq`, in seq order.
+
+    Unless `with_earlier`, the journals from before a `continue_with` are left out.
+    """
+
+    def own(member: Run) -> Iterator[RunRecord]:
+        for ledger in member.journal.ledgers(after_seq=after_seq) if with_earlier else [member.ledger]:
+            yield from zip(repeat(member), ledger.after(after_seq))
+
     # Skipping a finished child without loading its ledger keeps paging cheap in a large family.
-    members = (each for each in traced(run) if not each.is_finished or each.state.counts.last_seq > after_seq)
-    records_by_member = (zip(repeat(each), each.ledger.after(after_seq)) for each in members)
-    return heapq.merge(*records_by_member, key=lambda found: found[1].seq)
+    everyone = traced(run, with_earlier=with_earlier)
+    members = (each for each in everyone if not each.is_finished or each.state.counts.last_seq > after_seq)
+    return heapq.merge(*map(own, members), key=lambda found: found[1].seq)
 
 
 class RecordViews:

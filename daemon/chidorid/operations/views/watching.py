@@ -40,7 +40,7 @@ class _Reader:
         for child in map(self.run.relative, ids[self.children_seen :]):
             parentage = child.state.relations.parent
             if parentage and child.enclosing:
-                is_new = from_start or self.run.ledger.records[parentage.seq].positions[0] >= self.position
+                is_new = from_start or self._is_yet_to_begin(parentage.seq)
                 if is_new or not child.is_finished:
                     reader = _Reader(child, 1 if is_new else child.journal.committed_position + 1)
                     self.children.setdefault(parentage.seq, []).append(reader)
@@ -61,7 +61,7 @@ class _Reader:
                 yield from self._changed_below(entry.seq)
             self.position += 1
             if isinstance(entry, Begin | End | InDoubt | Held):
-                record = journal.ledger.records[entry.seq]
+                record = journal.record(entry.seq)
                 # A call whose end is further on is reported only there, so calls appear in the order of their ends.
                 if entry.seq not in seen and not self.position <= record.end_position <= committed:
                     seen.add(entry.seq)
@@ -82,6 +82,12 @@ class _Reader:
                 self.streams[seq] = stream, sent + len(deltas)
             else:
                 del self.streams[seq]
+
+    def _is_yet_to_begin(self, seq: int) -> bool:
+        ledger = self.run.ledger
+        if seq not in ledger.records and self.position >= ledger.start:
+            return False  # The call is in an earlier journal, which need not be read.
+        return self.run.journal.record(seq).positions[0] >= self.position
 
     def _changed_below(self, *seqs: int) -> Iterator[RunRecord]:
         for seq in seqs:

@@ -26,7 +26,7 @@ def idempotency_key(run: Run, record: Record) -> str:
     origin, parentage = state.relations.origin, state.relations.parent
     if origin:
         other = run.relative(origin.run_id)
-        same = other.ledger.records.get(record.begin.origin_seq)
+        same = other.journal.ledger_at(origin.position).records.get(record.begin.origin_seq)
         if same and values.equal(other.journal.value(same.begin_position), run.journal.value(record.begin_position)):
             return idempotency_key(other, same)
     # A fork and a rerun have the seed and the seqs of another run, but their calls are their own.

@@ -46,7 +46,8 @@ class Budgets:
             return Hold("turn", "the price list is being loaded")
 
         spent_usd = unknown_usd = 0.0
-        for model, spend in total_spend(payer.ledger.spend, payer.state.spending.spend_below).items():
+        spending = payer.state.spending
+        for model, spend in total_spend(spending.spend_before, payer.ledger.spend, spending.spend_below).items():
             # The config may have been given a price since this usage was recorded.
             late_usd = 0.0 if spend.unpriced_usage == Usage() else effect.cost(model, spend.unpriced_usage)
             if late_usd is None:
@@ -102,7 +103,7 @@ class Budgets:
     def release_held_calls(self, run: Run, *kinds: HoldKind) -> None:
         """Have the calls of a run and its descendants that are held for these reasons decided again."""
         is_all_reserved = False  # Once one call must still wait for its turn, so must the rest.
-        for member in run.members():
+        for member in run.latest_members():
             for record in [] if member.is_finished else list(member.ledger.open.values()):
                 if not record.hold or record.hold.kind not in kinds:
                     continue

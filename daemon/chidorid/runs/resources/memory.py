@@ -80,8 +80,11 @@ class Memory:
         if source._scope:
             for rest, value in self._tables.under("memory", _scope_prefix(source._scope)).items():
                 self._put_row(_scope_prefix(scope) + rest, value)
-        for at, change in reversed(source._owner.ledger.memory_changes):
-            if position is not None and at > position:
+        if position is None:
+            return
+        ledgers = source._owner.ledgers(after_seq=source._owner.ledger_at(position).last_seq - 1)
+        for at, change in reversed([found for ledger in ledgers for found in ledger.memory_changes]):
+            if at > position:
                 self._put_row(_key(scope, change.namespace, change.key), source._owner.value(at))
 
     def _label_value(self, key: bytes, *, is_deleted: bool, is_update: bool) -> None:

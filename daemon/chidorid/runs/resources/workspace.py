@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 
-from chidori_journal.model.entries import FileChanged
+from chidori_journal.model.entries import FileChanged, WorkspaceVersion
 from chidori_journal.model.files import File, Manifest, folders_of
 from chidorid.runs.journal import RunJournal
 
@@ -74,6 +74,20 @@ class Workspace:
     def snapshot(self) -> bytes:
         """Return the manifest as it is now, for a child to start from. It is empty if there are no files."""
         return self.manifest.encode() if self.manifest.entries else b""
+
+    def net_changes(self) -> dict[str, File | None]:
+        """Return what turns the first manifest into the present one."""
+        if not self.changes:
+            return {}
+        first, latest = self.manifest_after(0).entries, self.manifest.entries
+        return {path: latest.get(path) for path in first.keys() | latest.keys() if latest.get(path) != first.get(path)}
+
+    def carry_over(self, seq: int, changes: Mapping[str, File | None]) -> None:
+        """Begin a fresh journal with the `net_changes` of the earlier one, as changes of the call `seq`."""
+        if changes:
+            self.manifest = self.manifest_after(0)
+            self.apply(seq, changes)
+            self._journal.append(WorkspaceVersion(0, len(self.changes)))
 
     def _change(self, seq: int, path: str, file: File | None, written_by: str | None = None) -> None:
         self.manifest.put(path, file)

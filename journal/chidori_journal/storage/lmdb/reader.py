@@ -74,9 +74,10 @@ class LmdbReader(StoreReader):
         with self._read() as txn:
             return list(islice(self._index.find(txn, run_filter, before), limit))
 
-    def entries(self, run_number: int) -> Iterator[Entry]:
+    def entries(self, run_number: int, start: int = 1) -> Iterator[Entry]:
         with self._read() as txn:
-            for holder, positions in self._holders(txn, run_number, _NO_END):
+            for holder, held in self._holders(txn, run_number, _NO_END):
+                positions = range(max(held.start, start), held.stop)
                 position = positions.start
                 stored = self._tables.entries.scan(txn, number_key(holder), entry_key(holder, position))
                 for key, data in islice(stored, len(positions)):

@@ -125,7 +125,18 @@ class Tables:
         # The tables whose keys begin with a run's number.
         self.keyed_by_run = [
             self.by_name[name]
-            for name in ("runs", "unfinished", "epochs", "bases", "entries", "children", "memory", "spans", "asks")
+            for name in (
+                "runs",
+                "unfinished",
+                "epochs",
+                "bases",
+                "entries",
+                "children",
+                "memory",
+                "spans",
+                "asks",
+                "signal_keys",
+            )
         ]
 
     def take_changed(self) -> list[tuple[str, bytes]]:

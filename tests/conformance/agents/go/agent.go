@@ -166,6 +166,9 @@ func (in interpreter) perform(ctx context.Context, op operation, last any) (any,
 		}
 		return chidori.UpdateMemory(ctx, "", op.Key, func(count int) (int, error) { return count + amount, nil })
 	case "call":
+		if op.Function == "continue_with" {
+			return nil, chidori.ContinueWith(ctx, build(op.Args, last).(object)["input"])
+		}
 		return chidori.Call[any](ctx, op.Function, build(op.Args, last))
 	}
 	return nil, fmt.Errorf("there is no operation %q", op.Op)

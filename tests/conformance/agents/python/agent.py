@@ -79,6 +79,8 @@ async def call(function, args):
             return str(await chidori.uuid())
         case ["log"]:
             return await chidori.log(args["message"])
+        case ["continue_with"]:
+            return await chidori.continue_with(args["input"])
         case ["template"]:
             return await chidori.template(args["source"], args["vars"])
         case [group, method]:

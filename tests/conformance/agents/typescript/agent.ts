@@ -50,6 +50,7 @@ const pay = defineTool({
 });
 
 const CALLS: Record<string, (args: any) => unknown> = {
+  continue_with: ({ input }) => chidori.continueWith(input),
   uuid: () => chidori.uuid(),
   log: ({ message }) => chidori.log(message),
   "workspace.write": ({ path, content }) => chidori.workspace.write(path, content),
