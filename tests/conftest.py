@@ -22,6 +22,7 @@ from support import quick, toolchains  # noqa: E402
 from support.attached import Attached  # noqa: E402
 from support.box import Box  # noqa: E402
 from support.provider import Provider  # noqa: E402
+from support.service import Service  # noqa: E402
 from support.site import Site  # noqa: E402
 from support.warm import WarmCommands  # noqa: E402
 
@@ -96,3 +97,9 @@ def attached(shared_box):
     """A run whose agent is a function in the test's own process."""
     with shared_box.channel() as channel:
         yield Attached(shared_box, channel)
+
+
+@pytest.fixture
+def service(shared_box):
+    """A worker and a back end in the test's own process."""
+    return Service(shared_box)

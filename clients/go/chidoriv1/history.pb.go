@@ -598,7 +598,9 @@ type WatchRequest struct {
 	// Leave out args and results.
 	Brief bool `protobuf:"varint,3,opt,name=brief,proto3" json:"brief,omitempty"`
 	// Report only the calls of these functions. If empty, all calls are reported.
-	Functions     []string `protobuf:"bytes,4,rep,name=functions,proto3" json:"functions,omitempty"`
+	Functions []string `protobuf:"bytes,4,rep,name=functions,proto3" json:"functions,omitempty"`
+	// Also send the pieces of a streamed reply that ended before the watcher came to it, together with its record.
+	AllDeltas     bool `protobuf:"varint,5,opt,name=all_deltas,json=allDeltas,proto3" json:"all_deltas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -659,6 +661,13 @@ func (x *WatchRequest) GetFunctions() []string {
 		return x.Functions
 	}
 	return nil
+}
+
+func (x *WatchRequest) GetAllDeltas() bool {
+	if x != nil {
+		return x.AllDeltas
+	}
+	return false
 }
 
 type WatchResponse struct {
@@ -2307,12 +2316,14 @@ const file_chidori_proto_v1_history_proto_rawDesc = "" +
 	"\x05brief\x18\x04 \x01(\bR\x05brief\x12\x1c\n" +
 	"\tfunctions\x18\x05 \x03(\tR\tfunctions\"?\n" +
 	"\x0fRecordsResponse\x12,\n" +
-	"\arecords\x18\x01 \x03(\v2\x12.chidori.v1.RecordR\arecords\"~\n" +
+	"\arecords\x18\x01 \x03(\v2\x12.chidori.v1.RecordR\arecords\"\x9d\x01\n" +
 	"\fWatchRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12#\n" +
 	"\rfrom_position\x18\x02 \x01(\x04R\ffromPosition\x12\x14\n" +
 	"\x05brief\x18\x03 \x01(\bR\x05brief\x12\x1c\n" +
-	"\tfunctions\x18\x04 \x03(\tR\tfunctions\"\xb6\x01\n" +
+	"\tfunctions\x18\x04 \x03(\tR\tfunctions\x12\x1d\n" +
+	"\n" +
+	"all_deltas\x18\x05 \x01(\bR\tallDeltas\"\xb6\x01\n" +
 	"\rWatchResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12,\n" +
 	"\arecords\x18\x02 \x03(\v2\x12.chidori.v1.RecordR\arecords\x12/\n" +

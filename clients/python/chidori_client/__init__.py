@@ -18,6 +18,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from chidori_client._control.requests import NewRun
     from chidori_client.actors import Actor, ActorState, RunOutcome, Signal
     from chidori_client.api import chidori
     from chidori_client.branches import BranchOutcome
@@ -56,6 +57,17 @@ if TYPE_CHECKING:
     )
     from chidori_client.http import HttpResponse
     from chidori_client.replies import Delta, Response, ToolCall, Usage
+    from chidori_client.runs import (
+        CallEvent,
+        DeltaEvent,
+        Event,
+        RunDetails,
+        RunInfo,
+        RunList,
+        SignalReceipt,
+        StatusEvent,
+        Wait,
+    )
 
 __all__ = [
     "Actor",
@@ -63,14 +75,17 @@ __all__ = [
     "AskTimeout",
     "BranchOutcome",
     "Busy",
+    "CallEvent",
     "ChidoriError",
     "Client",
     "CommandResult",
     "Conflict",
     "DaemonUnavailable",
     "Delta",
+    "DeltaEvent",
     "Denied",
     "Diverged",
+    "Event",
     "Forbidden",
     "HttpError",
     "HttpResponse",
@@ -79,6 +94,7 @@ __all__ = [
     "LeaseHeld",
     "LeaseLost",
     "LimitExceeded",
+    "NewRun",
     "NoReply",
     "NotFound",
     "ProviderError",
@@ -88,15 +104,21 @@ __all__ = [
     "ReplyError",
     "Response",
     "RunCancelled",
+    "RunDetails",
+    "RunInfo",
+    "RunList",
     "RunOutcome",
     "RunStopped",
     "Signal",
+    "SignalReceipt",
+    "StatusEvent",
     "Stranded",
     "TemplateError",
     "ToolCall",
     "ToolError",
     "Unauthenticated",
     "Usage",
+    "Wait",
     "WrongState",
     "chidori",
     "run",
@@ -104,7 +126,19 @@ __all__ = [
 
 # The public names are imported on first use. pytest imports this package for every test suite, to load the plugin, and
 # chidorictl needs little of it.
-_MODULES = ("errors", "replies", "branches", "commands", "actors", "http", "client", "api", "entry")
+_MODULES = (
+    "errors",
+    "replies",
+    "branches",
+    "commands",
+    "runs",
+    "actors",
+    "http",
+    "_control.requests",
+    "client",
+    "api",
+    "entry",
+)
 
 
 def __getattr__(name: str) -> object:

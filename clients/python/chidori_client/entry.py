@@ -20,6 +20,7 @@ from chidori_client._codec.sites import Sites
 from chidori_client._concurrency import threads
 from chidori_client._console import terminal
 from chidori_client._console.inputs import parse_input, refuse_stray_pair
+from chidori_client._control.requests import start_request
 from chidori_client._files import sources
 from chidori_client._hosting import attached, launched
 from chidori_client._hosting.relay import relay_waits
@@ -27,7 +28,6 @@ from chidori_client._net.connection import Connection
 from chidori_client._net.daemon import Daemon
 from chidori_client._process import RUN_TOKEN
 from chidori_client._runtime.driver import Main
-from chidori_client.client import start_request
 from chidori_proto.v1 import runs_pb2
 
 T = TypeVar("T")
@@ -76,6 +76,7 @@ async def _serve_attached(main: Main) -> int:
     try:
         refuse_stray_pair(sys.argv[1:])
         request = start_request(parse_input(flags.input), {"id": flags.id, "model": flags.model})
+        request.attach.CopyFrom(attached.this_process())
     except errors.ChidoriError as error:
         terminal.say(f"error: {error}")
         return _EXIT_USAGE

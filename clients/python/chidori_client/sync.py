@@ -6,16 +6,18 @@
 event loop while the calling thread waits for it.
 """
 
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+import asyncio
+from collections.abc import Callable, Collection, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import copy_context
 from dataclasses import astuple, dataclass
 from functools import wraps
 from pathlib import PurePath
-from typing import Any, ParamSpec, Self, TypeVar, Unpack, cast, overload
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 from chidori_client import api, client
 from chidori_client._concurrency import threads
+from chidori_client._control.requests import RunOptions
 from chidori_client._effects import deadline, prompts
 from chidori_client._effects.blocking import block_on
 from chidori_client._effects.caller import Caller
@@ -26,6 +28,7 @@ from chidori_client._process import refuse_unsafe_fork
 from chidori_client.actors import ActorState, Signal, SpawnOptions
 from chidori_client.entry import run
 from chidori_client.replies import Delta, Response
+from chidori_client.runs import Event
 
 __all__ = ["Client", "chidori", "run"]
 
@@ -239,6 +242,16 @@ class _Chidori(api.BaseChidori):
 chidori = _Chidori()
 
 
+def _blocking_method(
+    method: Callable[Concatenate[client.Client, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @wraps(method)
+    def wait(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return wait_for(method(self._client, *args, **kwargs))
+
+    return wait
+
+
 class Client:
     """The blocking form of `chidori_client.Client`, with the same arguments. Any number of threads may share one."""
 
@@ -259,7 +272,7 @@ class Client:
         self,
         main: Callable[..., T],
         input: Any = None,
-        **options: Unpack[client.RunOptions],
+        **options: Unpack[RunOptions],
     ) -> T:
         """Run `main(input)` durably on this thread. Return its output, or raise its error.
 
@@ -271,17 +284,36 @@ class Client:
         """Run `main` against a finished run's journal, performing no call. Raises `Diverged` if they differ."""
         return wait_for(self._client.replay(main, id, lax=lax))
 
-    def start(self, agent: str, input: Any = None, *, version: str = "", **options: Unpack[client.RunOptions]) -> str:
-        """Queue a run for the workers that serve `agent`, and return its id without waiting."""
-        return wait_for(self._client.start(agent, input, version=version, **options))
+    start = _blocking_method(client.Client.start)
+    fork = _blocking_method(client.Client.fork)
+    get = _blocking_method(client.Client.get)
+    list = _blocking_method(client.Client.list)
+    inbox = _blocking_method(client.Client.inbox)
+    result = _blocking_method(client.Client.result)
+    signal = _blocking_method(client.Client.signal)
+    signal_with_start = _blocking_method(client.Client.signal_with_start)
+    ask = _blocking_method(client.Client.ask)
+    answer = _blocking_method(client.Client.answer)
+    approve = _blocking_method(client.Client.approve)
+    deny = _blocking_method(client.Client.deny)
+    resolve = _blocking_method(client.Client.resolve)
+    pause = _blocking_method(client.Client.pause)
+    resume = _blocking_method(client.Client.resume)
+    cancel = _blocking_method(client.Client.cancel)
 
-    def result(self, id: str) -> Any:
-        """Wait until the run `id` has finished, through any pause. Return its output, or raise its error."""
-        return wait_for(self._client.result(id))
+    def watch(self, id: str, *, since: int = 1, functions: Collection[str] = ()) -> Iterator[Event]:
+        """Yield a run's streamed text, calls and statuses until it has finished, as the async `watch` does."""
+        events = self._client.watch(id, since=since, functions=functions)
 
-    def signal(self, id: str, name: str, payload: Any = None, *, key: str | None = None) -> None:
-        """Put a signal into the mailbox of the run `id`. Of several signals with one `key`, only the first counts."""
-        wait_for(self._client.signal(id, name, payload, key=key))
+        async def next_event() -> Event | None:
+            return await anext(events, None)
+
+        try:
+            while event := wait_for(next_event()):
+                yield event
+        finally:
+            # This does not wait, since the garbage collector may run it on the background loop's own thread.
+            asyncio.run_coroutine_threadsafe(events.aclose(), threads.background_loop())
 
     def serve(
         self, agents: Mapping[str, Callable[..., Any]], *, version: str = "1", concurrency: int = 16, drain: float = 30

@@ -16,10 +16,11 @@ import pytest
 
 from chidori_client import errors
 from chidori_client._codec import details, values
+from chidori_client._control.requests import RunOptions
 from chidori_client._files import recordings
 from chidori_client._net.scratch import ScratchDaemon
 from chidori_client._runtime.driver import Main
-from chidori_client.client import Client, RunOptions
+from chidori_client.client import Client
 from chidori_client.sync import wait_for
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2_grpc import RunsStub

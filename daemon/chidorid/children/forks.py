@@ -62,13 +62,13 @@ class Forks:
         if old.inputs.lacks_files:
             raise WrongState(f"run {origin.id} has files that its fixture does not hold; fork the original run")
         launch = plan.program.launch if plan.program else old.placement.launch
-        if launch is None:
+        if launch is None and not old.placement.served:
             raise WrongState(
                 f"the daemon cannot start the code of run {origin.id}; name the agent's file with --source"
             )
         given = self._given_result(record, plan.result) if plan.result is not None else b""
 
-        name = old.identity.agent if launch.entry == command_runs.ENTRY else launch.entry
+        name = launch.entry if launch and launch.entry != command_runs.ENTRY else old.identity.agent
         run = self._runs.create(plan.run_id or ids.generate(), name, origin.journal.blob(old.inputs.input))
         run.journal.go_on_from(origin.journal, position)
         policy = replace(origin.root.state.permissions.policy, isolate=old.permissions.policy.isolate)
@@ -91,8 +91,10 @@ class Forks:
         )
         _set_fork_point(run, facts, last_seq)
         run.journal.append(Forked(now_ms()))
-        source = plan.program.source if plan.program else origin.versions.source(origin.versions.head_tree())
-        run.versions.propose(source)
+        if plan.program:
+            run.versions.propose(plan.program.source)
+        elif launch:
+            run.versions.propose(origin.versions.source(origin.versions.head_tree()))
         return run
 
     def _given_result(self, record: Record | None, result: bytes) -> bytes:

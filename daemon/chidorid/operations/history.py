@@ -64,12 +64,25 @@ class HistoryOperations(Operations):
 
     @operation(READERS | WORKERS)
     async def watch(
-        self, caller: Principal, run_id: str, *, from_position: int, functions: Collection[str], brief: bool
+        self,
+        caller: Principal,
+        run_id: str,
+        *,
+        from_position: int,
+        functions: Collection[str],
+        brief: bool,
+        all_deltas: bool,
     ) -> AsyncIterator[pb.WatchResponse]:
         """Yield the changes of a run until it has finished. With a `from_position` of 0, calls are left out."""
         run = await self._runs.find(caller, run_id)
         watcher = Watcher(
-            run, self._views, self._records, from_position=from_position, functions=functions, brief=brief
+            run,
+            self._views,
+            self._records,
+            from_position=from_position,
+            functions=functions,
+            brief=brief,
+            all_deltas=all_deltas,
         )
         changed = asyncio.Event()
         run.journal.watchers.add(changed)

@@ -84,11 +84,18 @@ def spawned(state: RunState, parent: RunState, launch: Launch) -> RunState:
 
 
 def forked(
-    state: RunState, origin: RunState, launch: Launch, policy: RunPolicy, *, has_generated_id: bool, model: str
+    state: RunState, origin: RunState, launch: Launch | None, policy: RunPolicy, *, has_generated_id: bool, model: str
 ) -> RunState:
-    """A fork takes over all that it needs to replay the records that it shares with `origin`."""
-    # The shared records cannot be replayed without the secrets that they hold placeholders for.
-    env_names = tuple(dict.fromkeys((*launch.env_names, *origin.secrets.variables)))
+    """A fork takes over all that it needs to replay the records that it shares with `origin`.
+
+    With no `launch`, it goes to the workers that serve its origin.
+    """
+    if launch:
+        # The shared records cannot be replayed without the secrets that they hold placeholders for.
+        env_names = tuple(dict.fromkeys((*launch.env_names, *origin.secrets.variables)))
+        placement = Placement(replace(launch, env_names=env_names), launched=True)
+    else:
+        placement = Placement(served=True, version=origin.placement.version)
     old, given = origin.identity, origin.inputs
     return replace(
         state,
@@ -108,7 +115,7 @@ def forked(
             journal_start=given.journal_start,
             model=model or given.model,
         ),
-        placement=Placement(replace(launch, env_names=env_names), launched=True),
+        placement=placement,
         permissions=replace(origin.permissions, policy=policy, always_approved=()),
         secrets=origin.secrets,
         # Its own leases get later epochs than any shared entry has, so that no such entry is taken for its own.

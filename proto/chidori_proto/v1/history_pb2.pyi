@@ -113,16 +113,18 @@ class RecordsResponse(_message.Message):
     def __init__(self, records: _Optional[_Iterable[_Union[Record, _Mapping]]] = ...) -> None: ...
 
 class WatchRequest(_message.Message):
-    __slots__ = ("run_id", "from_position", "brief", "functions")
+    __slots__ = ("run_id", "from_position", "brief", "functions", "all_deltas")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     FROM_POSITION_FIELD_NUMBER: _ClassVar[int]
     BRIEF_FIELD_NUMBER: _ClassVar[int]
     FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    ALL_DELTAS_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     from_position: int
     brief: bool
     functions: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, run_id: _Optional[str] = ..., from_position: _Optional[int] = ..., brief: _Optional[bool] = ..., functions: _Optional[_Iterable[str]] = ...) -> None: ...
+    all_deltas: bool
+    def __init__(self, run_id: _Optional[str] = ..., from_position: _Optional[int] = ..., brief: _Optional[bool] = ..., functions: _Optional[_Iterable[str]] = ..., all_deltas: _Optional[bool] = ...) -> None: ...
 
 class WatchResponse(_message.Message):
     __slots__ = ("run", "records", "deltas", "next_position")

@@ -179,6 +179,65 @@ def test_a_role_reaches_its_own_rpcs_and_runs_and_no_others(machine, role):
     assert not wrong
 
 
+SOURCE = {"entry": "a.py", "files": {"a.py": b"print(1)"}}
+LAUNCH = {"source_root": "/"}
+QUEUED = {"agent": "a", "input": b"{}", "queue": True}
+POLICY_FILE = {"policy": {"name": "p.toml", "content": b'profile = "trusted"'}}
+
+# The ways in which an RPC that is open to a back end could give it an operator's or a worker's powers.
+SIDEWAYS = {
+    "launch": ("Start", {"source": SOURCE, "launch": LAUNCH}),
+    "attach": ("Start", {"agent": "a", "attach": {}}),
+    "take over": ("Start", {"id": "queued", "agent": "a", "input": b"{}", "attach": {}}),
+    "start with rules": ("Start", QUEUED | {"terms": POLICY_FILE}),
+    "start with a connection": ("Start", QUEUED | {"terms": {"connect": ["localhost:5432"]}}),
+    "start with variables": ("Start", QUEUED | {"id": "launched", "env": {"PATH": "/tmp"}}),
+    "fork an attached program": ("Fork", {"run_id": "script"}),
+    "resume an attached program": ("Resume", {"run_id": "script"}),
+    "resume with another interpreter": ("Resume", {"run_id": "launched", "python": "/bin/sh"}),
+    "resume laxly": ("Resume", {"run_id": "launched", "lax": True}),
+    "resume with ignore rules": ("Resume", {"run_id": "launched", "ignore_rules": "[]"}),
+} | {
+    f"{rpc} {run_id} with {name}": (rpc, {"run_id": run_id} | change)
+    for rpc in ("Fork", "Resume")
+    for run_id in ("launched", "queued")
+    for name, change in {
+        "other code": {"source": SOURCE} | ({"launch": LAUNCH} if rpc == "Fork" else {}),
+        "variables": {"env": {"PATH": "/tmp"}},
+        "another profile": {"terms": {"profile": "trusted"}},
+        "rules": {"terms": POLICY_FILE},
+        "no sandbox": {"terms": {"isolate": False}},
+        "a larger budget": {"terms": {"budget_usd": 1000}},
+    }.items()
+}
+
+
+def test_a_back_end_cannot_choose_code_surroundings_or_policy(machine):
+    allowed = []
+    with machine.channel(machine.tokens["backend"]) as channel:
+        for name, (rpc, fields) in SIDEWAYS.items():
+            try:
+                getattr(RunsStub(channel), rpc)(getattr(runs_pb2, f"{rpc}Request")(**fields))
+                allowed.append(name)
+            except grpc.RpcError as error:
+                assert error.code() is grpc.StatusCode.PERMISSION_DENIED, f"{name}: {error.details()}"
+    assert not allowed
+
+
+def test_a_back_ends_run_gets_no_folder_of_the_host(machine):
+    request = runs_pb2.StartRequest(id="hosted", host_folder={"path": str(machine.project)}, **QUEUED)
+    with machine.channel(machine.tokens["backend"]) as channel:
+        RunsStub(channel).Start(request)
+        changes = HistoryStub(channel).Changes(history_pb2.ChangesRequest(run_id="hosted"))
+        assert [each.host_path for each in changes] == [""]
+
+
+def test_a_worker_cannot_send_a_signal_by_way_of_a_start(machine):
+    request = runs_pb2.StartRequest(id="queued", signal={"name": "paid"}, **QUEUED)
+    with machine.channel(machine.tokens["worker"]) as channel, pytest.raises(grpc.RpcError, match="may not send"):
+        RunsStub(channel).Start(request)
+
+
 def test_a_worker_cannot_replace_the_variables_of_a_launched_run(machine):
     machine.agent("async def main():\n    await chidori.input('Go?')\n    effect(os.environ['REGION'])", "env.py")
     machine.ctl("run", "env.py", "--id", "env", "--env", "REGION", env={"REGION": "eu"}, code=4)

@@ -1,7 +1,12 @@
 """An ask reaches its run once and gets one reply, whichever process dies meanwhile."""
 
+import asyncio
 import json
+from dataclasses import asdict
 
+import pytest
+
+from chidori_client import AskTimeout, Conflict, InvalidCall, NewRun, NoReply, Signal, chidori
 from support.box import kill
 
 
@@ -32,3 +37,84 @@ def test_an_ask_is_answered_once_through_kills_of_the_asker_the_agent_and_the_da
     assert box.json("wait", "r")["output"] == 7
     assert json.loads(box.ctl("ask", "r", "add", 5, "--key", "k").stdout) == {"total": 5}
     assert "takes no more signals" in box.error("ask", "r", "add", 1)
+
+
+def test_concurrent_first_messages_start_one_run_and_each_get_their_own_reply(service):
+    async def main(input):
+        for turn in range(5):
+            message = await chidori.wait_signal("say")
+            await message.reply({"echo": message.payload, "turn": turn})
+
+    async def backend(client):
+        def ask(n):
+            return client.ask(service.id, "say", n, key=f"k{n}", start=NewRun(service.agent, {"first": n}))
+
+        replies = await asyncio.gather(*map(ask, [0, 1, 2, 3, 4, 0, 1]))
+        assert [reply["echo"] for reply in replies] == [0, 1, 2, 3, 4, 0, 1] and replies[5:] == replies[:2]
+        assert sorted(reply["turn"] for reply in replies[:5]) == [0, 1, 2, 3, 4]
+
+    service.run(main, backend)
+
+
+def test_a_start_whose_signal_is_refused_starts_nothing(service):
+    async def main(input):
+        message = await chidori.wait_signal("say")
+        return [message.payload, message.sender, message.reply_to, await message.reply("to nobody")]
+
+    async def backend(client):
+        start = NewRun(service.agent)
+        with pytest.raises(InvalidCall, match="a signal's name"):
+            await client.signal_with_start(service.id, "", start=start)
+        assert await client.list(agent=service.agent) == []
+        first = await client.signal_with_start(service.id, "say", 1, start=start, key="k", sender="ada")
+        assert await client.result(service.id) == [1, f"ada (via {service.token_name})", None, False]
+        again = await client.signal_with_start(service.id, "say", 1, start=start, key="k")
+        assert [(each.started, each.duplicate) for each in (first, again)] == [(True, False), (False, True)]
+
+    service.run(main, backend)
+
+
+def test_an_ask_outlives_a_timeout_and_a_failure_and_only_its_first_reply_counts(service):
+    attempts = []
+
+    def look_up():
+        attempts.append(1)
+        if len(attempts) == 1:
+            raise ValueError("the database is down")
+
+    async def main(input):
+        message = await chidori.wait_signal("say")
+        await chidori.wait_signal("go")
+        await chidori.step("look up", look_up)
+        return [await message.reply(None), await chidori.reply(message.reply_to, "second")]
+
+    async def backend(client):
+        with pytest.raises(AskTimeout) as timed_out:
+            await client.ask(service.id, "say", timeout=0.01, start=NewRun(service.agent))
+        key = timed_out.value.key
+        await client.signal(service.id, "go", key="plain")
+        with pytest.raises(NoReply, match="the database is down"):
+            await client.ask(service.id, "say", key=key)
+        await client.resume(service.id, retry_failed=True)
+        assert await client.ask(service.id, "say", key=key) is None
+        assert await client.result(service.id) == [True, False]
+        assert any("has had a reply already" in warning for warning in (await client.get(service.id)).warnings)
+        assert await client.result(await client.fork(service.id, at=4)) == [False, False]
+
+    service.run(main, backend)
+
+
+def test_the_key_of_a_plain_signal_cannot_be_asked_with(service):
+    async def main(input):
+        await chidori.wait_signal("never")
+
+    async def backend(client):
+        await client.signal_with_start(service.id, "say", start=NewRun(service.agent), key="k")
+        with pytest.raises(Conflict, match="expected no reply"):
+            await client.ask(service.id, "say", key="k")
+
+    service.run(main, backend)
+
+
+def test_a_signal_that_an_agent_passes_on_has_only_its_three_fields():
+    assert asdict(Signal("say", 1, "ada", "ask-1")) == {"name": "say", "payload": 1, "sender": "ada"}

@@ -10,12 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import grpc
+
 from chidori_client import errors
 from chidori_client._codec.sites import Sites
 from chidori_client._concurrency.scope import SoleRun
 from chidori_client._console.terminal import printable
 from chidori_client._files.uploads import Upload
-from chidori_client._net.connection import Connection
+from chidori_client._net.connection import Connection, Outage
 from chidori_client._runtime import driver
 from chidori_client._runtime.driver import Main
 from chidori_proto.v1 import runs_pb2 as pb
@@ -70,12 +72,16 @@ async def run_to_end(
 async def wait_for_output(connection: Connection, run_id: str) -> Any:
     """Wait until a run has finished, wherever it runs, and return its output or raise its error."""
 
-    async def watch(request: WatchRequest) -> None:
-        async for update in connection.history.Watch(request):
-            if update.run.status == pb.STATUS_DIVERGED:
-                raise errors.Diverged(f"run {run_id} has diverged: {update.run.divergence.summary}")
-
-    await connection.request(watch, WatchRequest(run_id=run_id))
+    outage = Outage(connection)
+    while True:
+        try:
+            async for update in connection.history.Watch(WatchRequest(run_id=run_id)):
+                outage.end()
+                if update.run.status == pb.STATUS_DIVERGED:
+                    raise errors.Diverged(f"run {run_id} has diverged: {update.run.divergence.summary}")
+            break
+        except grpc.RpcError as error:
+            await outage.wait_out(error)
     return await _recorded_output(connection, lambda: None, run_id)
 
 

@@ -1,6 +1,7 @@
 """A client's connection to the daemon."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -19,6 +20,8 @@ T = TypeVar("T")
 
 _RETRIES = 20
 _RETRY_S = 0.1
+_LONGEST_OUTAGE_S = 30
+_FAILS_AT_ONCE_S = 2  # A request that has lasted longer had reached the daemon.
 
 
 class Connection:
@@ -26,7 +29,7 @@ class Connection:
 
     def __init__(self, daemon: Daemon, address: str) -> None:
         self._daemon = daemon
-        self._address = address
+        self.address = address
         self.is_local = channels.is_local(address)
         self._token = daemon.token()
         self._channel = channels.asynchronous(address, lambda: self._token)
@@ -46,7 +49,7 @@ class Connection:
             except grpc.RpcError as error:
                 is_temporary = self._found_token() or error.code() is grpc.StatusCode.UNAVAILABLE
                 if not is_temporary or not retries_left:
-                    raise error_from_rpc(error, self._address) from None
+                    raise error_from_rpc(error, self.address) from None
             await asyncio.to_thread(self._daemon.address)
             await asyncio.sleep(_RETRY_S)
         raise AssertionError
@@ -56,7 +59,7 @@ class Connection:
         if self._found_token():
             return
         if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL):
-            raise error_from_rpc(error, self._address) from None
+            raise error_from_rpc(error, self.address) from None
         await asyncio.sleep(_RETRY_S)
         with suppress(errors.DaemonUnavailable):
             await asyncio.to_thread(self._daemon.revive)
@@ -67,3 +70,26 @@ class Connection:
             return False
         self._token = self._daemon.token()
         return bool(self._token)
+
+
+class Outage:
+    """Lets a long request wait for a daemon that restarts, but not for one that stays away."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._began: float | None = None
+        self._last_try = time.monotonic()
+
+    def end(self) -> None:
+        """Note that the daemon has answered."""
+        self._began = None
+
+    async def wait_out(self, error: grpc.RpcError) -> None:
+        """Return when the request that `error` broke should be sent again. Raise if that cannot help."""
+        now = time.monotonic()
+        if self._began is None or now - self._last_try > _FAILS_AT_ONCE_S:
+            self._began = now
+        if now - self._began > _LONGEST_OUTAGE_S:
+            raise error_from_rpc(error, self._connection.address) from None
+        await self._connection.await_daemon(error)
+        self._last_try = time.monotonic()

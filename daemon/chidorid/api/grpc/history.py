@@ -51,6 +51,7 @@ class HistoryService(Service, HistoryServicer):
             from_position=request.from_position,
             functions=request.functions,
             brief=request.brief,
+            all_deltas=request.all_deltas,
         )
         async for update in updates:
             yield update

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
+import orjson
+
 from chidori_journal.model.entries import Begin, End, Held, InDoubt
 from chidori_journal.model.lifecycle import FINISHED
 from chidori_journal.replay.ledger import Record
@@ -12,6 +14,8 @@ from chidorid.operations.views.records import RecordViews, RunRecord
 from chidorid.operations.views.runs import RunViews
 from chidorid.runs.in_flight import InFlightCall
 from chidorid.runs.run import Run
+
+_ENDED = ("completed", "failed", "cancelled")
 
 
 @dataclass(slots=True)
@@ -63,21 +67,24 @@ class _Reader:
             if isinstance(entry, Begin | End | InDoubt | Held):
                 record = journal.record(entry.seq)
                 # A call whose end is further on is reported only there, so calls appear in the order of their ends.
-                if entry.seq not in seen and not self.position <= record.end_position <= committed:
+                if entry.seq not in seen and not self.position <= record.end_position <= journal.committed_position:
                     seen.add(entry.seq)
                     yield self.run, record
         yield from self._changed_below(*self.children)
 
-    def deltas(self, is_wanted: Callable[[Record], bool]) -> Iterator[pb.StreamDelta]:
-        """Yield the pieces of streamed replies that have not been sent yet."""
+    def deltas(self, is_wanted: Callable[[Record], bool], followed: set[int]) -> Iterator[pb.StreamDelta]:
+        """Yield the pieces of streamed replies that have not been sent yet, and add their seqs to `followed`."""
         in_flight = self.run.in_flight
         for seq in in_flight.keys() - self.streams.keys():
             if is_wanted(self.run.ledger.records[seq]):
                 self.streams[seq] = in_flight[seq], 0
+                if seq in followed and in_flight[seq].deltas:  # The call was held, and its pieces now come again.
+                    yield _delta(seq, "reset", "")
+                followed.add(seq)
         for seq, (stream, sent) in list(self.streams.items()):
             deltas = stream.stored_deltas(sent, is_final=in_flight.get(seq) is not stream)
             for kind, text in deltas:
-                yield pb.StreamDelta(seq=seq, delta=common_pb2.Delta(kind=kind, text=text))
+                yield _delta(seq, kind, text)
             if in_flight.get(seq) is stream:
                 self.streams[seq] = stream, sent + len(deltas)
             else:
@@ -107,6 +114,7 @@ class Watcher:
         from_position: int,
         functions: Collection[str],
         brief: bool,
+        all_deltas: bool,
     ) -> None:
         self.is_done = False  # The run has finished, and all of it has been reported.
         self.is_behind = False  # The last update was full, so another may be ready at once.
@@ -116,6 +124,8 @@ class Watcher:
         self._reader = _Reader(run, from_position) if from_position else None
         self._functions = frozenset(functions)  # If this is empty, all calls are reported.
         self._brief = brief
+        self._all_deltas = all_deltas
+        self._followed: set[int] = set()  # These calls have been streamed live, and their ends are yet to be reported.
         self._last_view: object = None
         if self._reader:
             self._reader.update_children(from_start=False)
@@ -127,10 +137,13 @@ class Watcher:
         state = await self._views.committed_state(run)
         if reader:
             reader.update_children(from_start=True)
-            response.deltas.extend(delta for each in reader.family() for delta in each.deltas(self._is_wanted))
-            changed = (found for found in reader.changed() if self._is_wanted(found[1]))
+            changed = self._with_missed_deltas(reader.changed(), response)
             records, self.is_behind = await self._records.page(changed, brief=self._brief)
             response.records.extend(records)
+            # The deltas are read after the records, so that none of them follows the end of its call.
+            for each in reader.family():
+                response.deltas.extend(each.deltas(self._is_wanted, self._followed))
+            self._followed -= {record.seq for record in records if record.state in _ENDED}
             response.next_position = reader.position
         view = self._views.of(state)
         if view != self._last_view and not self.is_behind:
@@ -139,5 +152,20 @@ class Watcher:
         self.is_done = state.progress.status in FINISHED and not self.is_behind
         return response if response.HasField("run") or response.records or response.deltas else None
 
+    def _with_missed_deltas(self, changed: Iterator[RunRecord], response: pb.WatchResponse) -> Iterator[RunRecord]:
+        """Yield the wanted records. With `all_deltas`, add to the response what each streamed without being seen."""
+        for run, record in changed:
+            if not self._is_wanted(record):
+                continue
+            has_ended = 0 < record.end_position <= run.journal.committed_position
+            if self._all_deltas and has_ended and record.deltas_position and record.seq not in self._followed:
+                recorded = orjson.loads(run.journal.value(record.deltas_position))
+                response.deltas.extend(_delta(record.seq, kind, text) for kind, text in recorded)
+            yield run, record
+
     def _is_wanted(self, record: Record) -> bool:
         return not self._functions or record.begin.function in self._functions
+
+
+def _delta(seq: int, kind: str, text: str) -> pb.StreamDelta:
+    return pb.StreamDelta(seq=seq, delta=common_pb2.Delta(kind=kind, text=text))
