@@ -180,7 +180,9 @@ type Run struct {
 	// The run's labels.
 	Labels map[string]string `protobuf:"bytes,60,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// True while the run cleans up after `Cancel`. It can then end only as `STATUS_CANCELLED`.
-	Cancelling    bool `protobuf:"varint,70,opt,name=cancelling,proto3" json:"cancelling,omitempty"`
+	Cancelling bool `protobuf:"varint,70,opt,name=cancelling,proto3" json:"cancelling,omitempty"`
+	// Set if the run cannot go on until someone acts, and none of its waits says so. Signals to it are kept.
+	Stuck         *Stuck `protobuf:"bytes,80,opt,name=stuck,proto3" json:"stuck,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -465,6 +467,13 @@ func (x *Run) GetCancelling() bool {
 		return x.Cancelling
 	}
 	return false
+}
+
+func (x *Run) GetStuck() *Stuck {
+	if x != nil {
+		return x.Stuck
+	}
+	return nil
 }
 
 // How far a resumed program has got through its recorded turns. A turn is one model request to the gateway.
@@ -1168,9 +1177,7 @@ type StartRequest struct {
 	// Labels by which a `RunFilter` finds the run. Its children and forks inherit them. A run has up to 32. A key has up
 	// to 63 ASCII letters, digits, `.`, `_`, `-` and `/`, and starts with a letter or digit. A value has 1 to 256
 	// characters, with no control character and no secret. They are ignored if the run exists.
-	Labels map[string]string `protobuf:"bytes,60,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Set if the run cannot go on until someone acts, and none of its waits says so. Signals to it are kept.
-	Stuck         *Stuck `protobuf:"bytes,70,opt,name=stuck,proto3" json:"stuck,omitempty"`
+	Labels        map[string]string `protobuf:"bytes,60,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1394,13 +1401,6 @@ func (x *StartRequest) GetAsk() *AskRequest {
 func (x *StartRequest) GetLabels() map[string]string {
 	if x != nil {
 		return x.Labels
-	}
-	return nil
-}
-
-func (x *StartRequest) GetStuck() *Stuck {
-	if x != nil {
-		return x.Stuck
 	}
 	return nil
 }
@@ -4971,7 +4971,7 @@ var File_chidori_proto_v1_runs_proto protoreflect.FileDescriptor
 const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\n" +
 	"\x1bchidori_proto/v1/runs.proto\x12\n" +
-	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\"\x88\n" +
+	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\"\xb1\n" +
 	"\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
@@ -5017,7 +5017,8 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x06labels\x18< \x03(\v2\x1b.chidori.v1.Run.LabelsEntryR\x06labels\x12\x1e\n" +
 	"\n" +
 	"cancelling\x18F \x01(\bR\n" +
-	"cancelling\x1a9\n" +
+	"cancelling\x12'\n" +
+	"\x05stuck\x18P \x01(\v2\x11.chidori.v1.StuckR\x05stuck\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"1\n" +
@@ -5072,7 +5073,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12%\n" +
 	"\x0eworking_folder\x18\x03 \x01(\tR\rworkingFolder\x12\x16\n" +
-	"\x06python\x18\x04 \x01(\tR\x06python\"\xcd\b\n" +
+	"\x06python\x18\x04 \x01(\tR\x06python\"\xa4\b\n" +
 	"\fStartRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x14\n" +
@@ -5103,8 +5104,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"real_clock\x18\x1e \x01(\bR\trealClock\x123\n" +
 	"\x06signal\x182 \x01(\v2\x19.chidori.v1.SignalRequestH\x00R\x06signal\x12*\n" +
 	"\x03ask\x183 \x01(\v2\x16.chidori.v1.AskRequestH\x00R\x03ask\x12<\n" +
-	"\x06labels\x18< \x03(\v2$.chidori.v1.StartRequest.LabelsEntryR\x06labels\x12'\n" +
-	"\x05stuck\x18F \x01(\v2\x11.chidori.v1.StuckR\x05stuck\x1a6\n" +
+	"\x06labels\x18< \x03(\v2$.chidori.v1.StartRequest.LabelsEntryR\x06labels\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
@@ -5556,18 +5556,18 @@ var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
 	77, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
 	2,  // 10: chidori.v1.Run.rerun:type_name -> chidori.v1.Rerun
 	61, // 11: chidori.v1.Run.labels:type_name -> chidori.v1.Run.LabelsEntry
-	78, // 12: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
-	79, // 13: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
-	7,  // 14: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
-	62, // 15: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
-	8,  // 16: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
-	80, // 17: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
-	77, // 18: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
-	81, // 19: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
-	55, // 20: chidori.v1.StartRequest.signal:type_name -> chidori.v1.SignalRequest
-	57, // 21: chidori.v1.StartRequest.ask:type_name -> chidori.v1.AskRequest
-	63, // 22: chidori.v1.StartRequest.labels:type_name -> chidori.v1.StartRequest.LabelsEntry
-	10, // 23: chidori.v1.StartRequest.stuck:type_name -> chidori.v1.Stuck
+	10, // 12: chidori.v1.Run.stuck:type_name -> chidori.v1.Stuck
+	78, // 13: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
+	79, // 14: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
+	7,  // 15: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
+	62, // 16: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
+	8,  // 17: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
+	80, // 18: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
+	77, // 19: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
+	81, // 20: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
+	55, // 21: chidori.v1.StartRequest.signal:type_name -> chidori.v1.SignalRequest
+	57, // 22: chidori.v1.StartRequest.ask:type_name -> chidori.v1.AskRequest
+	63, // 23: chidori.v1.StartRequest.labels:type_name -> chidori.v1.StartRequest.LabelsEntry
 	1,  // 24: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
 	8,  // 25: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
 	1,  // 26: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run

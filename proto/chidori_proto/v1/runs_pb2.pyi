@@ -32,7 +32,7 @@ STATUS_FAILED: Status
 STATUS_CANCELLED: Status
 
 class Run(_message.Message):
-    __slots__ = ("id", "agent", "status", "reason", "created_at_ms", "updated_at_ms", "model", "launched", "launch", "source_commit", "calls", "replayed_calls", "live_calls", "epoch", "owner", "spend", "waits", "failure", "divergence", "parent", "running_ms", "origin", "terms", "isolation", "served", "queue_name", "key", "priority", "pause_requested", "held_by", "version", "restarts", "restart_reason", "rerun", "labels", "cancelling")
+    __slots__ = ("id", "agent", "status", "reason", "created_at_ms", "updated_at_ms", "model", "launched", "launch", "source_commit", "calls", "replayed_calls", "live_calls", "epoch", "owner", "spend", "waits", "failure", "divergence", "parent", "running_ms", "origin", "terms", "isolation", "served", "queue_name", "key", "priority", "pause_requested", "held_by", "version", "restarts", "restart_reason", "rerun", "labels", "cancelling", "stuck")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -76,6 +76,7 @@ class Run(_message.Message):
     RERUN_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     CANCELLING_FIELD_NUMBER: _ClassVar[int]
+    STUCK_FIELD_NUMBER: _ClassVar[int]
     id: str
     agent: str
     status: Status
@@ -112,7 +113,8 @@ class Run(_message.Message):
     rerun: Rerun
     labels: _containers.ScalarMap[str, str]
     cancelling: bool
-    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., reason: _Optional[str] = ..., created_at_ms: _Optional[int] = ..., updated_at_ms: _Optional[int] = ..., model: _Optional[str] = ..., launched: _Optional[bool] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., source_commit: _Optional[str] = ..., calls: _Optional[int] = ..., replayed_calls: _Optional[int] = ..., live_calls: _Optional[int] = ..., epoch: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., spend: _Optional[_Iterable[_Union[Spend, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[Wait, _Mapping]]] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., running_ms: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., isolation: _Optional[_Iterable[str]] = ..., served: _Optional[bool] = ..., queue_name: _Optional[str] = ..., key: _Optional[str] = ..., priority: _Optional[int] = ..., pause_requested: _Optional[bool] = ..., held_by: _Optional[str] = ..., version: _Optional[str] = ..., restarts: _Optional[int] = ..., restart_reason: _Optional[str] = ..., rerun: _Optional[_Union[Rerun, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., cancelling: _Optional[bool] = ...) -> None: ...
+    stuck: Stuck
+    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., status: _Optional[_Union[Status, str]] = ..., reason: _Optional[str] = ..., created_at_ms: _Optional[int] = ..., updated_at_ms: _Optional[int] = ..., model: _Optional[str] = ..., launched: _Optional[bool] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., source_commit: _Optional[str] = ..., calls: _Optional[int] = ..., replayed_calls: _Optional[int] = ..., live_calls: _Optional[int] = ..., epoch: _Optional[int] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., spend: _Optional[_Iterable[_Union[Spend, _Mapping]]] = ..., waits: _Optional[_Iterable[_Union[Wait, _Mapping]]] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., running_ms: _Optional[int] = ..., origin: _Optional[_Union[Origin, _Mapping]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., isolation: _Optional[_Iterable[str]] = ..., served: _Optional[bool] = ..., queue_name: _Optional[str] = ..., key: _Optional[str] = ..., priority: _Optional[int] = ..., pause_requested: _Optional[bool] = ..., held_by: _Optional[str] = ..., version: _Optional[str] = ..., restarts: _Optional[int] = ..., restart_reason: _Optional[str] = ..., rerun: _Optional[_Union[Rerun, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., cancelling: _Optional[bool] = ..., stuck: _Optional[_Union[Stuck, _Mapping]] = ...) -> None: ...
 
 class Rerun(_message.Message):
     __slots__ = ("turn", "turns")
@@ -221,7 +223,7 @@ class Owner(_message.Message):
     def __init__(self, host: _Optional[str] = ..., pid: _Optional[int] = ..., working_folder: _Optional[str] = ..., python: _Optional[str] = ...) -> None: ...
 
 class StartRequest(_message.Message):
-    __slots__ = ("id", "agent", "input", "model", "source", "launch", "env", "attach", "caller_variables", "lax", "retry_failed", "workspace", "terms", "queue", "version", "queue_name", "key", "priority", "delay_ms", "arguments", "traceparent", "host_folder", "real_clock", "signal", "ask", "labels", "stuck")
+    __slots__ = ("id", "agent", "input", "model", "source", "launch", "env", "attach", "caller_variables", "lax", "retry_failed", "workspace", "terms", "queue", "version", "queue_name", "key", "priority", "delay_ms", "arguments", "traceparent", "host_folder", "real_clock", "signal", "ask", "labels")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -262,7 +264,6 @@ class StartRequest(_message.Message):
     SIGNAL_FIELD_NUMBER: _ClassVar[int]
     ASK_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
-    STUCK_FIELD_NUMBER: _ClassVar[int]
     id: str
     agent: str
     input: bytes
@@ -289,8 +290,7 @@ class StartRequest(_message.Message):
     signal: SignalRequest
     ask: AskRequest
     labels: _containers.ScalarMap[str, str]
-    stuck: Stuck
-    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., input: _Optional[bytes] = ..., model: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., attach: _Optional[_Union[Owner, _Mapping]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., lax: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., workspace: _Optional[_Iterable[_Union[_common_pb2.File, _Mapping]]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., queue: _Optional[bool] = ..., version: _Optional[str] = ..., queue_name: _Optional[str] = ..., key: _Optional[str] = ..., priority: _Optional[int] = ..., delay_ms: _Optional[int] = ..., arguments: _Optional[_Iterable[str]] = ..., traceparent: _Optional[str] = ..., host_folder: _Optional[_Union[_common_pb2.HostFolder, _Mapping]] = ..., real_clock: _Optional[bool] = ..., signal: _Optional[_Union[SignalRequest, _Mapping]] = ..., ask: _Optional[_Union[AskRequest, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., stuck: _Optional[_Union[Stuck, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., agent: _Optional[str] = ..., input: _Optional[bytes] = ..., model: _Optional[str] = ..., source: _Optional[_Union[_common_pb2.Source, _Mapping]] = ..., launch: _Optional[_Union[Launch, _Mapping]] = ..., env: _Optional[_Mapping[str, str]] = ..., attach: _Optional[_Union[Owner, _Mapping]] = ..., caller_variables: _Optional[_Iterable[str]] = ..., lax: _Optional[bool] = ..., retry_failed: _Optional[bool] = ..., workspace: _Optional[_Iterable[_Union[_common_pb2.File, _Mapping]]] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., queue: _Optional[bool] = ..., version: _Optional[str] = ..., queue_name: _Optional[str] = ..., key: _Optional[str] = ..., priority: _Optional[int] = ..., delay_ms: _Optional[int] = ..., arguments: _Optional[_Iterable[str]] = ..., traceparent: _Optional[str] = ..., host_folder: _Optional[_Union[_common_pb2.HostFolder, _Mapping]] = ..., real_clock: _Optional[bool] = ..., signal: _Optional[_Union[SignalRequest, _Mapping]] = ..., ask: _Optional[_Union[AskRequest, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Stuck(_message.Message):
     __slots__ = ("kind", "reason")
