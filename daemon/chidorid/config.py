@@ -51,11 +51,14 @@ class LimitsConfig(Shape):
 
 
 class RunsConfig(Shape):
-    """`[runs]`: the timeouts of leases, replay, parking and shutdown."""
+    """`[runs]`: the timeouts of leases, replay, parking, cleanup and shutdown, and the bounds on warm runs."""
 
     lease_ttl_s: float = Field(default=30.0, ge=0.5, le=86_400)
     replay_grace_s: PositiveFloat = 10.0
     park_after_s: NonNegativeFloat = 10.0
+    warm_s: NonNegativeFloat = 300.0
+    warm_runs: NonNegativeInt = 1000
+    warm_mb: NonNegativeInt = 1024
     cleanup_s: PositiveFloat = 30.0
     drain_s: NonNegativeFloat = 30.0
 

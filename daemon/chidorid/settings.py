@@ -28,6 +28,7 @@ class Settings:
         self.value_limits = config.limits.as_limits()
         self.policy = config.policy
         self.runs = config.runs
+        self.sandbox = config.sandbox
         self.queues = {LAUNCHED_QUEUE: QueueConfig(), WORKERS_QUEUE: QueueConfig(), **config.queues}
 
     def queue_of(self, state: RunState) -> str:

@@ -42,6 +42,17 @@ def environment_of(owner: Owner) -> dict[str, str]:
     return {}
 
 
+def resident_bytes(owner: Owner) -> int:
+    """Return the memory of a process and its descendants. A page that they share counts once for each."""
+    total = 0
+    with suppress(psutil.Error):
+        process = psutil.Process(owner.pid)
+        for each in (process, *process.children(recursive=True)):
+            with suppress(psutil.Error):
+                total += each.memory_info().rss
+    return total
+
+
 def kill_group(pid: int) -> None:
     """Kill a launched agent. It leads its own process group, so this reaches what its tools started too."""
     assert pid, "0 would be the daemon's own group"

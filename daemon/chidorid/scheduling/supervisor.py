@@ -15,9 +15,9 @@ from chidorid.scheduling.leases import LeaseTracker
 from chidorid.scheduling.queues.dispatcher import Dispatcher
 from chidorid.scheduling.readiness import can_be_parked, wants_process
 from chidorid.scheduling.timers import Timers
+from chidorid.scheduling.warm import WarmRuns
 from chidorid.settings import Settings
 
-_ACTOR_LINGERS_MS = 2000
 _MAY_REPEAT = (
     "its process was cut short, and had no sandbox or had --connect; it starts from the top, so check what it would "
     "do a second time"
@@ -38,6 +38,7 @@ class Supervisor:
         leases: LeaseTracker,
         dispatcher: Dispatcher,
         timers: Timers,
+        warm: WarmRuns,
         cancellations: Cancellations,
         background: BackgroundTasks,
     ) -> None:
@@ -47,6 +48,7 @@ class Supervisor:
         self._leases = leases
         self._dispatcher = dispatcher
         self._timers = timers
+        self._warm = warm
         self._cancellations = cancellations
         self._background = background
         self._is_draining = False
@@ -55,7 +57,9 @@ class Supervisor:
         placement = run.state.placement
         if 0 < run.state.waiting.not_before_ms <= now_ms():
             run.apply(transitions.backoff_ended)
-        if run.lease and placement.is_managed and self._can_park(run):
+        if not (run.lease and placement.is_managed and self._can_park(run)):
+            self._warm.drop(run)
+        elif not self._warm.keep(run):
             self._lifecycle.end_lease(run, wire.parked(run.state))
         self._leases.drop_if_ended(run)
         if run.state.waiting.may_repeat_effects and wants_process(run.state):
@@ -81,11 +85,5 @@ class Supervisor:
         """Whether the run's process may be stopped, because it only waits, and the wait may well be long."""
         if not can_be_parked(run):
             return False
-        waiting = run.state.waiting
-        # An actor's next message is often close behind, and a new process would replay all the earlier ones.
-        lingers_ms = max(wait.since_ms for wait in waiting.waits) + _ACTOR_LINGERS_MS - now_ms()
-        if run.state.relations.actor and lingers_ms > 0 and any(wait.kind == "signal" for wait in waiting.waits):
-            asyncio.get_running_loop().call_later((lingers_ms + 10) / 1000, run.journal.touch)
-            return False
-        deadline_ms = waiting.next_deadline_ms
+        deadline_ms = run.state.waiting.next_deadline_ms
         return deadline_ms is None or deadline_ms - now_ms() > self._settings.runs.park_after_s * 1000

@@ -53,6 +53,7 @@ from chidorid.scheduling.recovery import Recovery
 from chidorid.scheduling.restarts import Restarts
 from chidorid.scheduling.supervisor import Supervisor
 from chidorid.scheduling.timers import Timers
+from chidorid.scheduling.warm import WarmRuns
 from chidorid.scheduling.workers import Workers
 from chidorid.sessions.processes import LeaseHolders
 from chidorid.sessions.sessions import Sessions
@@ -174,7 +175,10 @@ def build_core(
     )
     timers = Timers(registry, waits, background)
     cancellations = Cancellations(settings, registry, lifecycle, holders, workers, background)
-    supervisor = Supervisor(settings, environments, lifecycle, leases, dispatcher, timers, cancellations, background)
+    warm = WarmRuns(settings, lifecycle, workers)
+    supervisor = Supervisor(
+        settings, environments, lifecycle, leases, dispatcher, timers, warm, cancellations, background
+    )
     deadlocks = Deadlocks(effects, settings, calls, registry)
     status: StatusDeriver = StatusDeriver(waits, deadlocks, registry, schedule=supervisor.review, observe=observe)
     recovery = Recovery(

@@ -12,6 +12,7 @@ from chidorid.runs.lifecycle import Lifecycle, has_used_sdk, unblock
 from chidorid.runs.run import Run
 from chidorid.scheduling.cancellations import Cancellations
 from chidorid.scheduling.leases import LeaseTracker
+from chidorid.scheduling.readiness import can_be_parked
 
 
 class RunCommands:
@@ -31,6 +32,8 @@ class RunCommands:
         if run.status is Status.FAILED and retry_failed:
             self._lifecycle.reopen(run, retry_failed_calls=True)
         _require_unfinished(run)
+        if run.lease and run.state.placement.is_managed and can_be_parked(run):  # The run is only being kept warm.
+            self._lifecycle.end_lease(run, wire.parked(run.state))
         token = self._lifecycle.grant_lease(run, owner)
         run.apply(transitions.attached)
         if lax:
