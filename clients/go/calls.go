@@ -134,10 +134,14 @@ func WithKey(ctx context.Context, key string) context.Context {
 // compares name and args with the recorded ones, so list in args whatever the result depends on. They are not passed to
 // fn, which must not change them.
 func Step[T any](ctx context.Context, name string, fn func(context.Context) (T, error), args ...any) (T, error) {
+	return step(ctx, name, nil, fn, args)
+}
+
+func step[T any](ctx context.Context, name string, retry *Retry, fn func(context.Context) (T, error), args []any) (T, error) {
 	return perform[T](ctx, name, "step", struct {
 		Name string `json:"name"`
 		Args []any  `json:"args"`
-	}{name, args}, withFunction(name, fn, args...))
+	}{name, args}, withFunction(name, fn, args...), withRetry(retry))
 }
 
 // withFunction makes fn the function of a step or tool. The call fails if fn changes args, since replay skips fn and

@@ -128,8 +128,8 @@ func (s *session) handOver(message *pb.DaemonMessage) {
 			}
 		}
 	case *pb.DaemonMessage_Proceed:
-		if c := s.openCall(body.Proceed.Number); c != nil && c.fn != nil && c.inner == nil && !c.ended && !c.scope.ended {
-			s.startFunction(c, body.Proceed.IdempotencyKey)
+		if c := s.openCall(body.Proceed.Number); c != nil && c.fn != nil && !c.ended && !c.scope.ended {
+			s.startAttempt(c, body.Proceed)
 		}
 	case *pb.DaemonMessage_Delta:
 		if c := s.openCall(body.Delta.Number); c != nil && !c.ended {

@@ -14,6 +14,7 @@ type ExecOptions struct {
 	Env     map[string]string // variables to set; the command inherits none from the agent
 	Stdin   []byte            // what the command reads from its standard input
 	Timeout time.Duration     // how long the command may take; by default ten minutes
+	Retry   *Retry            // runs it again if it fails; only the last attempt's changes to the files are kept
 }
 
 // A CommandResult says how a command ended, and what it printed.
@@ -29,12 +30,12 @@ type CommandResult struct {
 //
 // It fails with [ErrTimeout], [ErrDenied], [ErrLimitExceeded], [ErrFile] or [ErrInvalidCall].
 func Exec(ctx context.Context, argv []string, options ExecOptions) (CommandResult, error) {
-	return Call[CommandResult](ctx, "exec", options.arguments(argv))
+	return perform[CommandResult](ctx, "exec", "exec", options.arguments(argv), withRetry(options.Retry))
 }
 
 // Shell is like [Exec], but has /bin/sh run a command line.
 func Shell(ctx context.Context, line string, options ExecOptions) (CommandResult, error) {
-	return Call[CommandResult](ctx, "exec", options.arguments(line))
+	return perform[CommandResult](ctx, "exec", "exec", options.arguments(line), withRetry(options.Retry))
 }
 
 // Every SDK leaves out an empty option, so that a run recorded with one replays with another.

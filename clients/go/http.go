@@ -28,6 +28,7 @@ type Transport struct {
 	Stream          bool          // the body can be read as it arrives; closing it early cancels the request
 	FollowRedirects bool          // the daemon follows redirects within one call; otherwise http.Client does
 	Timeout         time.Duration // how long a request may take; by default a minute
+	Retry           *Retry        // sends a request again after a passing failure; if it may have had its effect, only if Idempotent
 }
 
 type httpResult struct {
@@ -47,7 +48,7 @@ func (t Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, err := issue(request.Context(), "http", args, func(c *call) { c.message.Idempotent = t.Idempotent })
+	c, err := issue(request.Context(), "http", args, withRetry(t.Retry), func(c *call) { c.message.Idempotent = t.Idempotent })
 	if err != nil {
 		return nil, err
 	}

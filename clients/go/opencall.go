@@ -18,6 +18,8 @@ type call struct {
 	inner   *scope                                // the scope of fn, once that has started
 	onEnd   func(error)                           // for a call that no goroutine waits for; it runs under the session's lock
 
+	isRetried func(error) bool // which errors of fn the call's retry policy covers; nil for all
+
 	followUps []*pb.AgentMessage // its completion and cancel, which a reconnect repeats until the outcome arrives
 	deltas    []*pb.Delta
 	wake      func() // set while a goroutine waits

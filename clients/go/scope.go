@@ -21,6 +21,7 @@ type scope struct {
 	label          string // the profiler label of its goroutines
 	seed           string
 	idempotencyKey string
+	attempt        uint32 // which attempt of its step or tool the scope is for, counting from 1
 	random         *rand.Rand
 	innerCounts    map[string]int // how often each step or tool has been called here, for seedFor
 	calls          map[uint64]*call
@@ -35,7 +36,7 @@ type (
 
 func (s *session) newScope(number uint64) *scope {
 	return &scope{
-		session: s, number: number, label: fmt.Sprintf("%d.%d", s.id, number),
+		session: s, number: number, attempt: 1, label: fmt.Sprintf("%d.%d", s.id, number),
 		innerCounts: map[string]int{}, calls: map[uint64]*call{}, cancel: func(error) {},
 	}
 }
@@ -58,17 +59,22 @@ func (sc *scope) end() {
 	sc.cancel(context.Canceled)
 }
 
-// startFunction runs a step's or tool's function in a new goroutine. The caller holds the session's lock.
-func (s *session) startFunction(c *call, idempotencyKey string) {
-	c.inner = s.newScope(c.message.Number)
-	c.inner.seed, c.inner.idempotencyKey = c.seed, c.scope.idempotencyKey
-	if c.message.Function == "tool" {
-		c.inner.idempotencyKey = idempotencyKey
+// startAttempt runs a step's or tool's function in a new goroutine, unless this attempt has started already. The caller
+// holds the session's lock.
+func (s *session) startAttempt(c *call, told *pb.Proceed) {
+	if c.inner != nil && told.Attempt <= c.inner.attempt {
+		return
 	}
-	go s.runFunction(c.inner.enter(c.ctx), c)
+	c.followUps = nil // This can only be the completion of the attempt before.
+	c.inner = s.newScope(c.message.Number)
+	c.inner.seed, c.inner.idempotencyKey, c.inner.attempt = c.seed, c.scope.idempotencyKey, max(told.Attempt, 1)
+	if c.message.Function == "tool" {
+		c.inner.idempotencyKey = told.IdempotencyKey
+	}
+	go s.runFunction(c.inner.enter(c.ctx), c, c.inner)
 }
 
-func (s *session) runFunction(ctx context.Context, c *call) {
+func (s *session) runFunction(ctx context.Context, c *call, inner *scope) {
 	pprof.SetGoroutineLabels(ctx)
 	// If this process was frozen, another may have taken the run over. Start nothing until the lease is confirmed.
 	for !s.leaseIsFresh() && ctx.Err() == nil {
@@ -78,15 +84,15 @@ func (s *session) runFunction(ctx context.Context, c *call) {
 		return
 	}
 	s.runRecovering(ctx, c.fn, func(result []byte, err error) {
-		completion := &pb.Completion{Number: c.message.Number, Result: result}
+		completion := &pb.Completion{Number: c.message.Number, Attempt: inner.attempt, Result: result}
 		if err != nil {
-			completion.Failure = toFailure(err)
+			completion.Failure, completion.Permanent = toFailure(err), c.isRetried != nil && !c.isRetried(err)
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if !c.inner.ended {
+		if !inner.ended {
 			c.sendFollowUp(&pb.AgentMessage{Body: &pb.AgentMessage_Completion{Completion: completion}})
-			c.inner.end()
+			inner.end()
 		}
 	})
 }

@@ -26,6 +26,7 @@ type Tool[A, R any] struct {
 	Description string                              // tells a model what the tool does
 	Schema      any                                 // the JSON Schema of A; by default made from its fields and their `jsonschema` tags
 	Idempotent  bool                                // whether it is safe to repeat
+	Retry       *Retry                              // attempts it again if it fails, with the same [IdempotencyKey] and approval
 	Func        func(context.Context, A) (R, error) // does the work, and must not change its arguments
 }
 
@@ -45,7 +46,7 @@ func (t Tool[A, R]) record(ctx context.Context, recorded any, args A) (json.RawM
 	return perform[json.RawMessage](ctx, t.Name, "tool", struct {
 		Name string `json:"name"`
 		Args any    `json:"args"`
-	}{t.Name, recorded}, function, func(c *call) { c.message.Idempotent = t.Idempotent })
+	}{t.Name, recorded}, function, withRetry(t.Retry), func(c *call) { c.message.Idempotent = t.Idempotent })
 }
 
 // A Toolset is one entry of the Tools in [PromptOptions]: a [Tool], or a list of [MCP] tools.

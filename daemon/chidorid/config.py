@@ -1,11 +1,13 @@
 """The daemon's TOML config. docs/configuration.md describes each key."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -81,7 +83,37 @@ class QueueConfig(Shape):
         return value
 
 
-class ProviderConfig(Shape):
+class HostLimits(Shape):
+    """`[hosts.NAME]`: how many HTTP requests all runs together may send to a host."""
+
+    max_concurrent: PositiveInt | None = None
+    requests_per_minute: PositiveInt | None = None
+
+
+class ModelLimits(HostLimits):
+    """`[providers.NAME.models.MODEL]`: how much all runs together may ask of a model. A provider takes these too."""
+
+    tokens_per_minute: PositiveInt | None = None
+
+
+def split_host(address: str) -> tuple[str, int]:
+    """Return the host, or the pattern of hosts, and the port in the name of a `[hosts]` table. Port 0 means any."""
+    found = re.fullmatch(
+        r"(?:((?:\*\.)?[\w-]+(?:\.[\w-]+)*)|\[([0-9a-f:.]+)\])(?::(\d{1,5}))?", address.lower(), re.ASCII
+    )
+    if found is None:
+        raise ValueError(
+            'name a host as "api.example.com", "*.example.com" or "localhost:8080", with no scheme or path'
+        )
+    return found[1] or found[2], int(found[3] or 0)
+
+
+def _valid_host(address: str) -> str:
+    split_host(address)
+    return address
+
+
+class ProviderConfig(ModelLimits):
     """`[providers.NAME]`: a model provider, or changes to a built-in one."""
 
     api: Literal["openai", "openai-responses", "anthropic"] | None = None
@@ -91,6 +123,7 @@ class ProviderConfig(Shape):
     headers: dict[str, Secret] = Field(default_factory=dict)
     timeout_s: PositiveFloat = 600.0
     max_attempts: PositiveInt = 4
+    models: dict[str, ModelLimits] = Field(default_factory=dict)
 
 
 class Price(Shape):
@@ -190,6 +223,7 @@ class Config(Shape):
     runs: RunsConfig = Field(default_factory=RunsConfig)
     queues: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")], QueueConfig] = Field(default_factory=dict)
     providers: dict[str, ProviderConfig] = Field(default_factory=dict)
+    hosts: dict[Annotated[str, AfterValidator(_valid_host)], HostLimits] = Field(default_factory=dict)
     prices: dict[str, Price] = Field(default_factory=dict)
     runners: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
     _path: Path | None = PrivateAttr(default=None)

@@ -7,6 +7,7 @@ from chidori_journal.model.state import RunState
 from chidorid.config import Config, QueueConfig
 from chidorid.policy import parsing
 from chidorid.policy.rules import Policy, Profile
+from chidorid.rate_limits.demands import LimitTables
 from chidorid.web.named_secrets import NamedSecrets
 from chidorid.web.proxies import Proxies
 
@@ -26,6 +27,7 @@ class Settings:
         self.proxies = Proxies(environ)
         self.limits = config.limits
         self.value_limits = config.limits.as_limits()
+        self.rate_limits = LimitTables(config)
         self.policy = config.policy
         self.runs = config.runs
         self.sandbox = config.sandbox

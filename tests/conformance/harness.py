@@ -47,6 +47,7 @@ class Harness:
     def __init__(self, box, config):
         self.box, self.site = box, Site()
         self.site.pages["/v1/chat/completions"] = _model
+        self.site.pages["/busy"] = lambda page: page.reply(b"busy", 503)
         self.box.env |= toolchains.environment("node", "go")
         self.box.env |= {"OPENAI_BASE_URL": f"{self.site.url}/v1", "OPENAI_API_KEY": "sk-test-conformance"}
         self.box.env |= {"ANTHROPIC_BASE_URL": self.site.url, "ANTHROPIC_API_KEY": "sk-test-conformance"}

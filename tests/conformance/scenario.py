@@ -18,7 +18,7 @@ SDKS = {
 }
 
 # The operations that make no call.
-_LOCAL = ("value", "describe", "effect", "gate", "fail")
+_LOCAL = ("value", "describe", "effect", "gate", "fail", "attempt")
 
 
 @dataclass(frozen=True)

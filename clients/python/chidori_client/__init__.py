@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     )
     from chidori_client.http import HttpResponse
     from chidori_client.replies import Delta, Response, ToolCall, Usage
+    from chidori_client.retries import Retry
     from chidori_client.runs import (
         CallEvent,
         DeltaEvent,
@@ -103,6 +104,7 @@ __all__ = [
     "Rejected",
     "ReplyError",
     "Response",
+    "Retry",
     "RunCancelled",
     "RunDetails",
     "RunInfo",
@@ -129,6 +131,7 @@ __all__ = [
 _MODULES = (
     "errors",
     "replies",
+    "retries",
     "branches",
     "commands",
     "runs",

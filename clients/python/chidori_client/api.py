@@ -24,6 +24,7 @@ from chidori_client.errors import ChidoriError
 from chidori_client.http import HttpOptions, HttpResponse
 from chidori_client.memory import Memory
 from chidori_client.replies import Response
+from chidori_client.retries import Retry
 from chidori_client.workspace import Workspace
 from chidori_common.no_proxy import exempting_gateway
 
@@ -77,6 +78,11 @@ class BaseChidori:
         if key := scope_here().idempotency_key:
             return key
         raise ChidoriError("there is an idempotency key only inside a tool")
+
+    @property
+    def attempt(self) -> int:
+        """Which attempt of the current step or tool this is, counting from 1. Only a `Retry` makes it rise."""
+        return scope_here().attempt
 
     @property
     def random(self) -> random_module.Random:
@@ -141,10 +147,22 @@ class Chidori(BaseChidori):
     actors = Actors()
 
     @overload
-    def step(self, name: str, fn: Callable[..., Awaitable[T]], /, *args: Any, key: str | None = None) -> Pending[T]: ...
+    def step(
+        self,
+        name: str,
+        fn: Callable[..., Awaitable[T]],
+        /,
+        *args: Any,
+        key: str | None = None,
+        retry: Retry | None = None,
+    ) -> Pending[T]: ...
     @overload
-    def step(self, name: str, fn: Callable[..., T], /, *args: Any, key: str | None = None) -> Pending[T]: ...
-    def step(self, name: str, fn: Callable[..., Any], /, *args: Any, key: str | None = None) -> Pending[Any]:
+    def step(
+        self, name: str, fn: Callable[..., T], /, *args: Any, key: str | None = None, retry: Retry | None = None
+    ) -> Pending[T]: ...
+    def step(
+        self, name: str, fn: Callable[..., Any], /, *args: Any, key: str | None = None, retry: Retry | None = None
+    ) -> Pending[Any]:
         """Run `fn(*args)` and record its result, or return the result that is already recorded.
 
         Use a step for local work that is slow or not deterministic. A crash may make it run again, so it must be safe
@@ -156,12 +174,13 @@ class Chidori(BaseChidori):
                 result its type back.
             args: The arguments for `fn`, which must not change them.
             key: Tells identical steps apart where their order may vary.
+            retry: Attempt the step again if `fn` raises.
 
         Raises:
             InvalidValue: An argument or the result cannot be recorded, or `fn` changed an argument.
         """
         caller = Caller.here()
-        return run_function(caller, step_call(caller, name, args, key), name, fn, args, {})
+        return run_function(caller, step_call(caller, name, args, key, retry), name, fn, args, {})
 
     @overload
     def tool(self, function: Callable[P, Awaitable[T]], /) -> Callable[P, Pending[T]]: ...
@@ -169,10 +188,23 @@ class Chidori(BaseChidori):
     def tool(self, function: Callable[P, T], /) -> Callable[P, Pending[T]]: ...
     @overload
     def tool(
-        self, /, *, name: str | None = None, idempotent: bool = False, skip: Sequence[str] = ()
+        self,
+        /,
+        *,
+        name: str | None = None,
+        idempotent: bool = False,
+        skip: Sequence[str] = (),
+        retry: Retry | None = None,
     ) -> _ToolDecorator: ...
     def tool(
-        self, function: Any = None, /, *, name: str | None = None, idempotent: bool = False, skip: Sequence[str] = ()
+        self,
+        function: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        idempotent: bool = False,
+        skip: Sequence[str] = (),
+        retry: Retry | None = None,
     ) -> Any:
         """Mark a function as having an effect, as `@chidori.tool` or `@chidori.tool(...)`.
 
@@ -184,10 +216,11 @@ class Chidori(BaseChidori):
             name: The name under which it is recorded and shown to a model; the function's own by default.
             idempotent: Run it again after a crash instead of pausing, with the same `chidori.idempotency_key`.
             skip: The names of parameters that are neither recorded nor compared, such as a framework's context.
+            retry: Attempt the tool again if it raises, with the same idempotency key and under the same approval.
         """
 
         def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-            return Tool(function, name, idempotent, skip).wrapper()
+            return Tool(function, name, idempotent, skip, retry).wrapper()
 
         return decorate(function) if function else decorate
 
@@ -300,6 +333,7 @@ class Chidori(BaseChidori):
             timeout: How many seconds the server may stay silent; 60 by default.
             follow_redirects: Whether to follow redirects.
             idempotent: Send the request again after a crash instead of pausing.
+            retry: Send it again after a passing failure. If it may have had its effect, it must be `idempotent` too.
             key: Tells identical requests apart where their order may vary.
 
         Raises:
@@ -316,6 +350,7 @@ class Chidori(BaseChidori):
         env: Mapping[str, str] | None = None,
         stdin: str | bytes | None = None,
         timeout: float | None = None,
+        retry: Retry | None = None,
         key: str | None = None,
     ) -> Pending[CommandResult]:
         """Run a command in a sandbox, on the run's workspace, and return its exit code and output.
@@ -329,6 +364,7 @@ class Chidori(BaseChidori):
             env: Environment variables to set. The command inherits none from the agent.
             stdin: What the command reads from its standard input.
             timeout: How many seconds the command may take; 600 by default.
+            retry: Run it again if it fails or times out. Only the last attempt's changes to the files are kept.
             key: Tells identical commands apart where their order may vary.
 
         Raises:
@@ -338,7 +374,7 @@ class Chidori(BaseChidori):
         """
         # Every SDK leaves out an empty option, so that a run recorded with one replays with another.
         args = {"command": command, "cwd": cwd or None, "env": env or None, "stdin": stdin or None, "timeout": timeout}
-        return commands.run_command(Caller.here(), args, key)
+        return commands.run_command(Caller.here(), args, key, retry)
 
     def input(
         self,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypedDict
 
 from chidori_client.errors import HttpError, Origin
+from chidori_client.retries import Retry
 
 
 class HttpOptions(TypedDict, total=False):
@@ -18,6 +19,7 @@ class HttpOptions(TypedDict, total=False):
     timeout: float | None
     follow_redirects: bool
     idempotent: bool
+    retry: Retry | None
     key: str | None
 
 

@@ -28,6 +28,7 @@ from chidori_client._process import refuse_unsafe_fork
 from chidori_client.actors import ActorState, Signal, SpawnOptions
 from chidori_client.entry import run
 from chidori_client.replies import Delta, Response
+from chidori_client.retries import Retry
 from chidori_client.runs import Event
 
 __all__ = ["Client", "chidori", "run"]
@@ -197,14 +198,16 @@ class _Chidori(api.BaseChidori):
         """Set labels of this run, as in `label(customer=7)`. The value None removes a label."""
         block_on(Caller.here().call("label", {"labels": {**(labels or {}), **more}}))
 
-    def step(self, name: str, fn: Callable[..., T], /, *args: Any, key: str | None = None) -> T:
+    def step(
+        self, name: str, fn: Callable[..., T], /, *args: Any, key: str | None = None, retry: Retry | None = None
+    ) -> T:
         """Run `fn(*args)` on this thread and record its result, or return the result that is already recorded.
 
         A crash may make it run again, so it must be safe to repeat. `name` and `args` are compared on replay, and `key`
-        tells identical steps apart where their order may vary.
+        tells identical steps apart where their order may vary. With `retry`, it is attempted again if it raises.
         """
         caller = Caller.here()
-        return cast(T, block_on_function(caller, step_call(caller, name, args, key), name, fn, args, {}))
+        return cast(T, block_on_function(caller, step_call(caller, name, args, key, retry), name, fn, args, {}))
 
     def prompt(self, text: str, **options: Any) -> Any:
         """Ask a model, and return the text of its reply, or the reply parsed as `schema`.
@@ -218,17 +221,31 @@ class _Chidori(api.BaseChidori):
     def tool(self, function: F, /) -> F: ...
     @overload
     def tool(
-        self, /, *, name: str | None = None, idempotent: bool = False, skip: Sequence[str] = ()
+        self,
+        /,
+        *,
+        name: str | None = None,
+        idempotent: bool = False,
+        skip: Sequence[str] = (),
+        retry: Retry | None = None,
     ) -> Callable[[F], F]: ...
     def tool(
-        self, function: Any = None, /, *, name: str | None = None, idempotent: bool = False, skip: Sequence[str] = ()
+        self,
+        function: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        idempotent: bool = False,
+        skip: Sequence[str] = (),
+        retry: Retry | None = None,
     ) -> Any:
         """Mark a function as having an effect, so that each call of it is checked against policy and recorded.
 
         If a crash interrupts it, the run pauses until a person says whether it happened, unless it is `idempotent`.
         `name` replaces the function's own, and the parameters named in `skip` are neither recorded nor compared.
+        With `retry`, it is attempted again if it raises.
         """
-        decorate = api.chidori.tool(name=name, idempotent=idempotent, skip=skip)
+        decorate = api.chidori.tool(name=name, idempotent=idempotent, skip=skip, retry=retry)
         return decorate(function) if function else decorate
 
     def timeout(self, seconds: float) -> AbstractContextManager[None]:

@@ -29,6 +29,7 @@ import {
   type Shaped,
 } from "./effects/prompts.js";
 import type { Reply } from "./effects/replies.js";
+import { type Retried, withRetry } from "./effects/retries.js";
 import type { JsonSchema } from "./effects/schemas.js";
 import { memory, workspace } from "./effects/storage.js";
 import { templateArguments } from "./effects/templates.js";
@@ -115,6 +116,11 @@ export const chidori = {
     return key;
   },
 
+  /** Which attempt of the current step or tool this is, counting from 1. Only a `retry` makes it rise. */
+  get attempt(): number {
+    return contextHere().scope.attempt;
+  },
+
   /** A signal that aborts when the current step or tool is cancelled, or the run stops. Pass it to slow local work. */
   get abortSignal(): AbortSignal {
     return contextHere().scope.controller.signal;
@@ -152,23 +158,23 @@ export const chidori = {
    *
    * `fn` must be safe to repeat, because it runs again if a crash interrupts it. For a side effect, use `defineTool`.
    *
-   * @param named The step's name, or `{ name, key }`. Replay compares the name and `args` with the recorded ones.
+   * @param named The step's name, or `{ name, key, retry }`. Replay compares the name and `args` with the recorded ones.
    * @throws {InvalidValue} If the result cannot be recorded, or `fn` changes an argument.
    * @example
    * const text = await chidori.step("load", (path) => readFile(path, "utf8"), "notes.md");
    */
   step<A extends unknown[], R>(
-    named: string | ({ name: string } & Keyed),
+    named: string | ({ name: string } & Keyed & Retried),
     fn: (...args: A) => R,
     ...args: A
   ): Promise<Recorded<Awaited<R>>> {
     return withCaller((caller) => {
-      const { name, key } = typeof named === "string" ? { name: named, key: undefined } : named;
+      const { name, key, retry }: Exclude<typeof named, string> = typeof named === "string" ? { name: named } : named;
       if (typeof fn !== "function") {
         throw new InvalidCall(`"${name}" needs a function, not its result: write step(name, fn, ...args)`);
       }
       const work = () => withoutMutation(name, args, () => fn(...args));
-      return caller.run(caller.message("step", { name, args }, key), name, work);
+      return caller.run(withRetry(caller.message("step", { name, args }, key), retry), name, work);
     });
   },
 

@@ -15,6 +15,7 @@ export type { CommandResult, ExecOptions } from "./effects/commands.js";
 export type { HttpOptions, HttpResponse } from "./effects/http.js";
 export type { PromptOptions, ReplyStream, RespondOptions } from "./effects/prompts.js";
 export type { Block, Delta, Message, Reply, ToolCall, Usage } from "./effects/replies.js";
+export type { Retry } from "./effects/retries.js";
 export type { JsonSchema } from "./effects/schemas.js";
 export { defineTool, type Tool, type ToolDescription } from "./effects/tools.js";
 export { run } from "./entry.js";

@@ -10,6 +10,7 @@ from chidorid.api.proxy.connections import ProxyConnections
 from chidorid.api.proxy.requests import ProxyRequests
 from chidorid.commands.requests import RunningCommands
 from chidorid.providers.registry import Providers
+from chidorid.runs.gating.throttle import Throttle
 from chidorid.sessions.sessions import Sessions
 from chidorid.settings import Settings
 from chidorid.web.authority import Authority
@@ -22,6 +23,7 @@ class HttpServers:
         self,
         sessions: Sessions,
         commands: RunningCommands,
+        throttle: Throttle,
         providers: Providers,
         authority: Authority,
         settings: Settings,
@@ -29,7 +31,7 @@ class HttpServers:
     ) -> None:
         gateway = Gateway(sessions, settings)
         self._gateway = web.Server(gateway.handle, access_log=None, handler_cancellation=True, auto_decompress=False)
-        self._requests = ProxyRequests(sessions, commands, gateway, providers, settings, port)
+        self._requests = ProxyRequests(sessions, commands, throttle, gateway, providers, settings, port)
         self._proxy = ProxyConnections(self._requests, authority)
 
     async def serve_gateway(self, client: socket.socket) -> None:

@@ -113,7 +113,7 @@ class ForkOrigins:
             if child is not origin and (family.parent_seq(child) in seqs or child.parent is not origin):
                 later += ((child, record) for record in _records_since(child, 1))
         for run, record in later:
-            if record.begin.unsafe and not record.hold:
+            if record.begin.unsafe and (record.failed_attempts or not record.hold):
                 effect, args = records.effect_and_args(self._effects, run, record)
                 if subject := effect.subject(args, RunContext(run, self._settings)):
                     targets.add(subject.target)

@@ -13,7 +13,7 @@ from chidori_journal.model.files import File, is_internal, normal_path
 from chidorid.commands import process
 from chidorid.commands.copies import PrivateCopies, Turn
 from chidorid.commands.requests import RunningCommands
-from chidorid.effects.base import FileChanges, Outcome, Task
+from chidorid.effects.base import FileChanges, Outcome, Setback, Task
 from chidorid.effects.context import EffectContext, Progress
 from chidorid.folders import collecting, surroundings
 from chidorid.folders.private_copy import Differences, PrivateCopy
@@ -55,7 +55,7 @@ class ExecArgs(Shape):
 
 class _Refused(Exception):
     def __init__(self, kind: str, message: str) -> None:
-        self.outcome = Outcome.failed(kind, message)
+        self.outcome = replace(Outcome.failed(kind, message), setback=Setback() if kind == "Timeout" else None)
 
 
 class Exec(Task[ExecArgs]):
@@ -109,7 +109,7 @@ class Exec(Task[ExecArgs]):
             if ended.code in _KILLED:
                 warning = f"the command was killed, so {_UNDONE}"
                 ended = replace(ended, stderr=f"{ended.stderr}[chidorid] {warning}\n")
-                return Outcome.of(asdict(ended), warning=warning)
+                return replace(Outcome.of(asdict(ended), warning=warning), setback=_setback(ended))
             found = await turn.on_disk(copy.scan)
             if name := collecting.name_with_secret(found, run):
                 raise _Refused("Denied", f"the command put a secret in the name {name!r}, so {_UNDONE}")
@@ -123,7 +123,7 @@ class Exec(Task[ExecArgs]):
             return Outcome.failed("FileError", f"cannot run the command on the run's files: {error.strerror or error}")
         meanwhile = {change.path for _, change in run.workspace.changes[turn.applied_changes :]}
         warning = _warning(found, overwritten=sorted(meanwhile & changes.entries.keys()))
-        return replace(Outcome.of(asdict(ended), warning=warning), files=changes)
+        return replace(Outcome.of(asdict(ended), warning=warning), files=changes, setback=_setback(ended))
 
     def _require_allowed(self, run: Run, context: EffectContext) -> None:
         policy = replace(nearest_policy(run), isolate=True)
@@ -192,6 +192,14 @@ class Exec(Task[ExecArgs]):
             await self._staging.store_files(contents)
             contents = {}
         return FileChanges(entries, list(contents.values()))
+
+
+def _setback(ended: process.Exit) -> Setback | None:
+    if not ended.code:
+        return None
+    printed = ended.stderr.strip() or ended.stdout.strip()
+    summary = f"exit {ended.code}: {printed}" if printed else f"exit {ended.code}"
+    return Setback(summary, ended.code, may_have_happened=ended.code in _KILLED)
 
 
 def _over_disk_limit(sandbox: CommandSandbox) -> _Refused:

@@ -14,7 +14,7 @@ from itertools import count
 
 from chidori_journal.errors import LeaseLost
 from chidori_journal.model import values
-from chidori_journal.model.entries import End, Held
+from chidori_journal.model.entries import End
 from chidori_journal.replay.ledger import Phase, Record
 from chidori_journal.replay.matching import Call, Pool
 from chidorid.effects.base import Effects, Outcome
@@ -52,7 +52,7 @@ class CommandRequests:
         for record in [each for each in command.children if each.is_open and not each.never_started]:
             calls.cancel(run, record, by="daemon")
         usable = (each for each in command.children if each.is_open or each.phase is Phase.SUCCEEDED)
-        self._earlier = Pool(run.journal.args_of, usable)
+        self._earlier = Pool(run.journal.args_of, (each for each in usable if not each.copied))
 
     def stop(self) -> None:
         self._deadline = None
@@ -116,8 +116,7 @@ class CommandRequests:
         if isinstance(hold, Outcome):
             self._calls.end(run, record, hold)
         elif hold:
-            at_ms = record.begin.at_ms
-            run.journal.append(Held(record.seq, at_ms, hold.kind, hold.reason, hold.target, hold.unrecorded))
+            self._gate.hold(run, record, hold, args)
         else:
             run.live_calls += 1
             self._calls.perform(run, record, args)

@@ -20,6 +20,7 @@ from chidori_journal.replay.ledger import Record
 from chidori_proto.v1.common_pb2 import Source
 from chidorid.effects.context import EffectContext, Progress
 from chidorid.policy.rules import Subject
+from chidorid.rate_limits.demands import Demand
 from chidorid.validation import Shape
 
 Args = TypeVar("Args", bound=Shape)
@@ -33,6 +34,17 @@ class FileChanges:
     contents: Sequence[bytes]
 
 
+@dataclass(frozen=True, slots=True)
+class Setback:
+    """How an attempt of a task has gone wrong, for a retry policy to judge. Without one, it is never retried."""
+
+    summary: str = ""  # This describes an outcome that is no failure, such as an HTTP 503.
+    code: int = 0  # the HTTP status or the exit code
+    is_transient: bool = True  # It is retried unless the policy chooses for itself.
+    may_have_happened: bool = True  # It is not known that the attempt had no effect.
+    retry_after_s: float = 0
+
+
 @dataclass(slots=True)
 class Outcome:
     """How a call has ended: with a JSON value or with a failure, and at what cost."""
@@ -44,6 +56,7 @@ class Outcome:
     # The call succeeded, but its value reports a failure (such as an HTTP 500), so retrying the run repeats the call.
     soft_failure: bool = False
     files: FileChanges | None = None  # These commit together with the end of the call.
+    setback: Setback | None = None
 
     @staticmethod
     def of(result: Any, *, charge: Charge | None = None, warning: str = "") -> "Outcome":
@@ -82,6 +95,10 @@ class Effect(ABC, Generic[Args]):
     def is_unsafe(self, args: Args, *, idempotent: bool) -> bool:
         """Whether only a person can say that the call may run again after it was interrupted."""
         return False
+
+    def only_reads(self, args: Args) -> bool:
+        """Whether a retried step or tool makes this call anew. Otherwise it gets the earlier attempt's result."""
+        return not self.copyable
 
     def prepare(self, args: Args, context: EffectContext, sent: Mapping[str, Source]) -> None:
         """Check a new call against the world, and raise `Invalid` before it is recorded. `sent` has child code."""
@@ -188,6 +205,10 @@ class Task(Effect[Args]):
 
     @abstractmethod
     async def perform(self, args: Args, progress: Progress) -> Outcome: ...
+
+    def demand(self, args: Args, context: EffectContext) -> Demand | None:
+        """Return what the call's first request asks of the shared limits, or None if no limit can cover it."""
+        return None
 
 
 class PaidTask(Task[Args]):

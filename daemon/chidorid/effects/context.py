@@ -8,6 +8,7 @@ from chidori_journal.model.entries import Charge
 from chidori_journal.model.files import File, Manifest
 from chidori_journal.replay.ledger import Record
 from chidorid.policy.rules import Subject, Verdict
+from chidorid.rate_limits.demands import Demand
 
 
 class Files(Protocol):
@@ -103,6 +104,16 @@ class Progress(Protocol):
     @property
     def raw_args(self) -> bytes:
         """The JSON of the call's args, with its secrets filled in."""
+
+    @property
+    def may_be_retried(self) -> bool:
+        """Whether the call has a retry policy that allows another attempt after this one."""
+
+    def request_ended(self, *, used_tokens: int | None = None, pause_s: float = 0) -> None:
+        """Free the request's share of the shared limits. `pause_s` is the `Retry-After` of a 429."""
+
+    async def wait_for_turn(self, demand: Demand) -> None:
+        """Wait until the shared limits allow a further request. The call's first request has had its turn already."""
 
     def blanker(self, also: Iterable[str] = ()) -> Rewriter:
         """Return a rewriter that blanks the daemon's own secrets, and those in `also`, in a response."""

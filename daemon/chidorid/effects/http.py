@@ -11,6 +11,7 @@ from chidorid.effects.base import Outcome, Task
 from chidorid.effects.context import EffectContext, Progress
 from chidorid.effects.http_args import HttpArgs
 from chidorid.policy.rules import Subject
+from chidorid.rate_limits.demands import Demand
 from chidorid.settings import Settings
 from chidorid.validation import Bytes, Shape
 from chidorid.web import addresses, credentials, varying
@@ -38,6 +39,12 @@ class Http(Task[HttpArgs]):
 
     def is_unsafe(self, args: HttpArgs, *, idempotent: bool) -> bool:
         return not args.is_safe and not idempotent
+
+    def only_reads(self, args: HttpArgs) -> bool:
+        return args.is_safe
+
+    def demand(self, args: HttpArgs, context: EffectContext) -> Demand | None:
+        return args.demand if self._settings.rate_limits.has_hosts else None
 
     def subject(self, args: HttpArgs, context: EffectContext) -> Subject:
         return args.subject

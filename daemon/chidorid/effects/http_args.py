@@ -6,6 +6,7 @@ import orjson
 from pydantic import AfterValidator, Field, PositiveFloat
 
 from chidorid.policy.rules import Subject
+from chidorid.rate_limits.demands import HostDemand
 from chidorid.validation import Bytes, Shape
 from chidorid.web import addresses
 
@@ -55,6 +56,11 @@ class HttpArgs(Shape):
     @property
     def wire_body(self) -> bytes:
         return _as_bytes(self.encoded_body or self.body)
+
+    @property
+    def demand(self) -> HostDemand:
+        url = addresses.for_policy(addresses.parse(self.url))
+        return HostDemand(url.host, url.port)
 
     @property
     def subject(self) -> Subject:

@@ -18,10 +18,11 @@ from chidori_common.redaction.credentials import may_name_a_credential
 from chidori_common.redaction.replacer import StreamReplacer
 from chidori_journal.errors import Forbidden
 from chidorid.admission import AdmissionControl
-from chidorid.effects.base import Outcome
+from chidorid.effects.base import Outcome, Setback
 from chidorid.effects.context import Progress
 from chidorid.effects.http_args import HttpArgs
 from chidorid.policy.rules import Subject
+from chidorid.retry_after import retry_after_s
 from chidorid.settings import Settings
 from chidorid.web import addresses, credentials, encodings
 from chidorid.web.client import PRIVATE, Client, Mode, was_private
@@ -31,6 +32,8 @@ from chidorid.web.spool import Spool
 _MAX_REDIRECTS = 10
 _SLOW_DOWNLOAD_S = 1.0
 _REDIRECTS = (301, 302, 303, 307, 308)
+_NOT_PROCESSED = (408, 425, 429)  # With any other status, the server may have acted on the request.
+_TRANSIENT = (*_NOT_PROCESSED, 500, 502, 503, 504, 529)
 # The daemon frames and decodes the message itself. `Host` could steer it to a site that policy never saw.
 _OURS = {"host", "content-length", "transfer-encoding", "connection", "upgrade", "accept-encoding"}
 _UNDONE = {"content-encoding", "content-length", "transfer-encoding", "connection", "keep-alive"}
@@ -54,12 +57,16 @@ class Exchange:
         self._policy = progress.context.policy
         self._proxies = settings.proxies
         self._blanker = progress.blanker()
+        self._was_redirected = False
+        self._has_streamed = False
 
     async def perform(self) -> Outcome:
         try:
             for _ in range(_MAX_REDIRECTS + 1):
                 if outcome := await self._hop():
                     return outcome
+                self._was_redirected = True
+                await self._progress.wait_for_turn(self._args.demand)
             return self._failed("HttpError", f"more than {_MAX_REDIRECTS} redirects")
         except Forbidden as error:
             return self._failed("Denied", str(error))
@@ -68,12 +75,31 @@ class Exchange:
             problem = f"the response is over the limit of {limit:,} bytes (limits.value_bytes)"
             advice = "; a rule with `record = false` lets it through" if self._args.proxied else ""
             return self._failed("InvalidValue", problem + advice)
-        except TimeoutError:
-            return self._failed("HttpError", f"no answer in {self._args.timeout_s:g} s")
+        except TimeoutError as error:
+            return self._unanswered(error, f"no answer in {self._args.timeout_s:g} s")
         except (aiohttp.ClientError, OSError, ValueError) as error:
             if was_private(error):
                 return self._failed("Denied", PRIVATE)
-            return self._failed("HttpError", str(error) or type(error).__name__)
+            return self._unanswered(error, str(error) or type(error).__name__)
+
+    def _unanswered(self, error: Exception, problem: str) -> Outcome:
+        never_connected = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+        if self._has_streamed:  # The agent has a part of this response, which another might not continue.
+            return self._failed("HttpError", problem)
+        setback = Setback(may_have_happened=self._was_redirected or not never_connected)
+        return replace(self._failed("HttpError", problem), setback=setback)
+
+    def _setback(self, response: aiohttp.ClientResponse) -> Setback | None:
+        status = response.status
+        if status < 400:
+            return None
+        return Setback(
+            f"HTTP {status}",
+            status,
+            is_transient=status in _TRANSIENT,
+            may_have_happened=self._was_redirected or status not in _NOT_PROCESSED,
+            retry_after_s=retry_after_s(response.headers) or 0,
+        )
 
     def _failed(self, kind: str, problem: str) -> Outcome:
         origin = addresses.parse(self._args.url).origin()
@@ -107,11 +133,16 @@ class Exchange:
                 return None
             shown = self._blanker.text(str(addresses.parse(args.url).with_user(None).with_fragment(None)))
             head = {"status": response.status, "url": shown, "headers": kept}
-            body = await self._read(response, head, may_stream=not is_encoded)
+            setback = self._setback(response)
+            if setback and response.status == 429:
+                self._progress.request_ended(pause_s=setback.retry_after_s)
+            # An agent that had been sent the start of this response could not be given another.
+            may_be_replaced = setback is not None and self._progress.may_be_retried
+            body = await self._read(response, head, may_stream=not is_encoded and not may_be_replaced)
             if is_encoded and (plain := self._plain_if_secret(body, response.headers["content-encoding"])):
                 head["headers"], body = [each for each in kept if each[0] != "content-encoding"], plain
             outcome = Outcome.of(head | {"body": encodings.as_value(body)})
-        return replace(outcome, soft_failure=response.status >= 400)
+        return replace(outcome, soft_failure=response.status >= 400, setback=setback)
 
     def _mode(self, headers: dict[str, str]) -> Mode:
         """A client that has asked for no compression would not undo one, and may want an archive just as it is."""
@@ -167,6 +198,7 @@ class Exchange:
         # A body of known length is complete already, so it waits for its commit like any other result.
         is_streamed = may_stream and self._args.stream and response.content_length is None
         if is_streamed:
+            self._has_streamed = True
             self._progress.delta("head", orjson.dumps(head).decode())
         stream, started = StreamReplacer(self._blanker.replacer), time.monotonic()
         with closing(Spool()) as body:

@@ -74,6 +74,9 @@ class Get(_OnMemory[KeyArgs]):
     function = "memory.get"
     shape = KeyArgs
 
+    def only_reads(self, args: KeyArgs) -> bool:
+        return True
+
     def perform(self, args: KeyArgs, context: EffectContext, record: Record) -> Outcome:
         return Outcome(context.memory.get(args.namespace, args.key) or b"null")
 
@@ -132,6 +135,9 @@ class List(_OnMemory[ListArgs]):
 
     function = "memory.list"
     shape = ListArgs
+
+    def only_reads(self, args: ListArgs) -> bool:
+        return True
 
     def perform(self, args: ListArgs, context: EffectContext, record: Record) -> Outcome:
         return Outcome.of(context.memory.keys(args.namespace, args.prefix))

@@ -19,6 +19,9 @@ class Now(Instant[NoArgs]):
     function = "now"
     shape = NoArgs
 
+    def only_reads(self, args: NoArgs) -> bool:
+        return True
+
     def perform(self, args: NoArgs, context: EffectContext, record: Record) -> Outcome:
         return Outcome.of(iso_time(record.begin.at_ms))
 

@@ -26,6 +26,9 @@ class Sleep(Waiting[TimerArgs]):
     shape = TimerArgs
     kind = "timer"
 
+    def only_reads(self, args: TimerArgs) -> bool:
+        return True
+
     def label(self, args: TimerArgs) -> str:
         return f"{args.seconds:g} s"
 

@@ -88,7 +88,9 @@ class Recorder:
         if not self._writers:
             return
         ledger = self._run.ledger
-        self._writers = [record for record in self._writers if record.is_open and not record.may_have_happened]
+        self._writers = [
+            record for record in self._writers if record.phase is Phase.BEGUN and not record.may_have_happened
+        ]
         for record in self._writers:
             related = sum(each.is_open for each in (*ledger.ancestors(record), *record.walk()))
             if sum(map(ledger.is_wanted, ledger.open.values())) > related:

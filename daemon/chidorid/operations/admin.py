@@ -19,6 +19,8 @@ from chidorid.operations.lookup import RunLookup
 from chidorid.operations.views.queues import QueueViews
 from chidorid.operations.views.runs import RunViews
 from chidorid.providers.registry import Providers
+from chidorid.rate_limits.limiter import Limiter
+from chidorid.rate_limits.quota import Quota
 from chidorid.scheduling.leases import LeaseTracker
 from chidorid.systemd import environment
 from chidorid.telemetry import settings
@@ -47,6 +49,7 @@ class AdminOperations(Operations):
         store_error: Callable[[], str],
         launcher: Launcher,
         providers: Providers,
+        limiter: Limiter,
         mirror: Mirror | None,
         reload: Callable[[], list[str]],
         leases: LeaseTracker,
@@ -61,6 +64,7 @@ class AdminOperations(Operations):
         self._store_error = store_error
         self._launcher = launcher
         self._providers = providers
+        self._limiter = limiter
         self._mirror = mirror
         self._reload = reload
         self._started_at_ms = now_ms()
@@ -82,6 +86,7 @@ class AdminOperations(Operations):
             store_bytes=self._store.size_bytes(),
             store_error=self._store_error(),
             mirror=_mirror_status(self._mirror) if self._mirror else None,
+            limits=[_limit_status(quota, waiting) for quota, waiting in self._limiter.in_use()],
         )
 
     @operation(OPERATORS)
@@ -121,6 +126,19 @@ class AdminOperations(Operations):
             raise Invalid("no collector is named; set OTEL_EXPORTER_OTLP_ENDPOINT")
         spans, trace_id = await SpanSender(self._effects, environ).send_past(run)
         return pb.SendTraceResponse(spans=spans, trace_id=f"{trace_id:032x}")
+
+
+def _limit_status(quota: Quota, waiting: int) -> pb.LimitStatus:
+    at_ms = now_ms()
+    requests, tokens = quota.last_minute(at_ms)
+    return pb.LimitStatus(
+        name=quota.name,
+        in_flight=quota.in_flight,
+        waiting=waiting,
+        requests=requests,
+        tokens=tokens,
+        paused_until_at_ms=quota.paused_until_ms if quota.paused_until_ms > at_ms else 0,
+    )
 
 
 def _mirror_status(mirror: Mirror) -> pb.MirrorStatus:

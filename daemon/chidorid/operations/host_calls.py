@@ -59,8 +59,8 @@ class HostCallOperations(Operations):
         return await self._unary(token).call(call, idle=idle)
 
     @lease_holder_operation
-    async def complete(self, token: str, completion: pb.Completion) -> pb.Outcome:
-        return await self._unary(token).complete(completion)
+    async def complete(self, token: str, completion: pb.Completion, *, idle: bool) -> pb.CompleteResponse:
+        return await self._unary(token).complete(completion, idle=idle)
 
     @lease_holder_operation
     async def finish(self, token: str, finish: pb.Finish) -> None:

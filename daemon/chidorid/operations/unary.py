@@ -69,14 +69,20 @@ class UnarySession:
             raise Invalid(message.outcome.failure.message)
         return pb.CallResponse(outcome=message.outcome)
 
-    async def complete(self, completion: pb.Completion) -> pb.Outcome:
-        """Record the end of a step or tool, and return its outcome once that is on disk."""
+    async def complete(self, completion: pb.Completion, *, idle: bool) -> pb.CompleteResponse:
+        """Record the end of a step or tool. Wait until its outcome is on disk, or until its next attempt is due."""
         number, session, prepared = completion.number, self._session, await self._prepare(completion)
         if not session.answer_again(number):
             if not number or number not in session.cursor.calls:
                 raise Invalid(f"no call with the number {number} is running")
             session.complete(completion, prepared)
-        return (await self._answer(self._expect(number))).outcome
+        answer = self._expect(number)
+        if number in session.cursor.calls and not session.closed:
+            self._say_blocked(idle=idle, waiter=number)
+        message = await self._answer(answer)
+        if message.HasField("proceed"):
+            return pb.CompleteResponse(proceed=message.proceed)
+        return pb.CompleteResponse(outcome=message.outcome)
 
     async def finish(self, finish: pb.Finish) -> None:
         self._session.finish(finish, await self._prepare(finish))

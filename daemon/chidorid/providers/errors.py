@@ -1,7 +1,5 @@
 """Turning a provider's report of a failure into a `ProviderError`, which says whether a retry may help."""
 
-import email.utils
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 import orjson
 
 from chidorid.providers.messages import ProviderError
+from chidorid.retry_after import retry_after_s
 
 # These come with a 429, like a rate limit, but waiting does not help.
 _OUT_OF_MONEY = frozenset(
@@ -49,7 +48,7 @@ def of_status(status: int, headers: Mapping[str, str], body: bytes) -> ProviderE
         f"HTTP {status}: {detail.strip()}",
         status=status,
         retryable={"true": True, "false": False}.get(headers.get("x-should-retry", ""), is_transient),
-        retry_after_s=_retry_after_s(headers),
+        retry_after_s=retry_after_s(headers),
     )
     error.body = text
     return error
@@ -95,13 +94,3 @@ def _names(described: Mapping[str, Any]) -> set[str]:
 
 def _is_transient_status(status: int) -> bool:
     return status in (408, 409, 429) or status >= 500
-
-
-def _retry_after_s(headers: Mapping[str, str]) -> float | None:
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after-ms"]) / 1000
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after"])
-    with suppress(KeyError, ValueError):
-        return email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    return None

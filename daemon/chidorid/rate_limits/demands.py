@@ -12,7 +12,7 @@ NO_LIMITS = ModelLimits()
 
 @dataclass(frozen=True)
 class ModelDemand:
-    """A request to a model. Its tokens are estimated only if a limit counts them, since that reads the whole request."""
+    """A request to a model. Its tokens are estimated only if a limit counts them, since that is slow."""
 
     provider: str
     model: str
@@ -60,7 +60,9 @@ class LimitTables:
             provider, model = _of_provider(demand.provider), _of_model(demand.provider, demand.model)
             return [provider, model] if model in self.by_name else [provider]
         return [
-            name for pattern, port, name in self._hosts if host_matches(demand.host, pattern) and port in (0, demand.port)
+            name
+            for pattern, port, name in self._hosts
+            if host_matches(demand.host, pattern) and port in (0, demand.port)
         ]
 
 

@@ -55,6 +55,7 @@ class Permit:
         self._tokens = tokens
         self._changed = changed
         self._at_ms = now_ms()
+        self.is_saved = any(quota.counts_by_minute for quota in quotas)  # If so, the request must wait for a commit.
         for quota in quotas:
             quota.in_flight += 1
             quota.count(self._at_ms, requests=1, tokens=tokens)
@@ -86,8 +87,8 @@ class Permit:
 class Limiter:
     """Lets requests go while their quotas allow it, and keeps the others in line.
 
-    Owners take turns, so one with a thousand requests delays another by one request. A quota that holds back the request
-    whose turn it is admits no other meanwhile, so small requests cannot starve a large one.
+    Owners take turns, so one with a thousand requests delays another by one request. A quota that holds back the
+    request whose turn it is admits no other meanwhile, so small requests cannot starve a large one.
     """
 
     def __init__(self, tables: LimitTables, saved: SavedQuotas) -> None:
@@ -99,10 +100,6 @@ class Limiter:
         self._blocked: dict[Quota, Obstacle] = {}  # Each of these holds back a request that is in line.
         self._timer: asyncio.Handle | None = None
         self._is_due = False
-
-    @property
-    def limits_hosts(self) -> bool:
-        return self._tables.has_hosts
 
     def configure(self, tables: LimitTables) -> None:
         """Apply new limits, to the requests that wait too. What has been used still counts."""

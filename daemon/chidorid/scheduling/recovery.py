@@ -86,6 +86,7 @@ class Recovery:
             for call in run.in_flight.values():
                 if call.task:
                     call.task.cancel()
+                call.release_permit()
             run.in_flight.clear()
             self._sessions.abort(run, wire.lease_lost(run.id, "the store refused its write"))
             self._leases.drop_and_kill(run)

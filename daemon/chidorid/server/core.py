@@ -31,6 +31,7 @@ from chidorid.persistence.committer import Committer
 from chidorid.persistence.key_values import KeyValueTables
 from chidorid.persistence.staging import Staging
 from chidorid.persistence.uploads import Uploads
+from chidorid.rate_limits.limiter import Limiter
 from chidorid.runs.asks import Asks
 from chidorid.runs.calls.calls import Calls
 from chidorid.runs.calls.deadlocks import Deadlocks
@@ -39,6 +40,7 @@ from chidorid.runs.gating.budget import Budgets
 from chidorid.runs.gating.gate import Gate
 from chidorid.runs.gating.key_budgets import KeyBudgets
 from chidorid.runs.gating.key_usage import KeyUsage
+from chidorid.runs.gating.throttle import StoredQuotas, Throttle
 from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.registry import RunRegistry
 from chidorid.runs.resources.environments import Environments
@@ -74,6 +76,8 @@ class Core:
     effects: Effects
     running_commands: RunningCommands
     gate: Gate
+    limiter: Limiter
+    throttle: Throttle
     lifecycle: Lifecycle
     branches: Branches
     forks: Forks
@@ -116,8 +120,10 @@ def build_core(
 
     usage = KeyUsage(tables)
     budgets, origins = Budgets(effects, settings, KeyBudgets(settings, usage)), ForkOrigins(effects, settings)
-    gate = Gate(effects, settings, budgets, origin_has_done=origins.has_done)
-    calls = Calls(effects, settings, budgets, staging, background)
+    limiter = Limiter(settings.rate_limits, StoredQuotas(tables))
+    throttle = Throttle(limiter, settings, committer)
+    gate = Gate(effects, settings, budgets, throttle, origin_has_done=origins.has_done)
+    calls = Calls(effects, settings, budgets, throttle, staging, background)
     waits = Waits(effects, settings, calls)
     lifecycle = Lifecycle(calls, waits, registry)
 
@@ -211,6 +217,8 @@ def build_core(
         effects=effects,
         running_commands=running_commands,
         gate=gate,
+        limiter=limiter,
+        throttle=throttle,
         lifecycle=lifecycle,
         branches=branches,
         forks=forks,

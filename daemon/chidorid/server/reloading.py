@@ -11,6 +11,7 @@ from chidorid.home import Home
 from chidorid.launching.launcher import Launcher
 from chidorid.launching.runners import Runners
 from chidorid.providers.registry import Providers
+from chidorid.rate_limits.limiter import Limiter
 from chidorid.redaction import daemon_secrets
 from chidorid.redaction.vault import parts_of
 from chidorid.runs.resources.environments import Environments
@@ -34,6 +35,7 @@ class Reloader:
         *,
         settings: Settings,
         providers: Providers,
+        limiter: Limiter,
         environments: Environments,
         runners: Runners,
         launcher: Launcher,
@@ -45,6 +47,7 @@ class Reloader:
         self._other_secrets = other_secrets
         self._settings = settings
         self._providers = providers
+        self._limiter = limiter
         self._environments = environments
         self._runners = runners
         self._launcher = launcher
@@ -60,6 +63,7 @@ class Reloader:
         self._settings.configure(config, environ)  # This is the last step that can fail.
         withhold_secrets(self._environments, environ, self._settings, providers, self._other_secrets)
         self._providers.reconfigure(providers)
+        self._limiter.configure(self._settings.rate_limits)
         self._runners.configure(config.runners)
         self._launcher.configure(config)
         self._leases.extend_to_new_ttl()

@@ -156,6 +156,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         other_secrets,
         settings=settings,
         providers=providers,
+        limiter=core.limiter,
         environments=environments,
         runners=runners,
         launcher=launcher,
@@ -261,6 +262,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         queues=QueueViews(settings, queues),
         launcher=launcher,
         providers=providers,
+        limiter=core.limiter,
         effects=effects,
         mirror=mirror,
         reload=reloader.reload,
@@ -282,7 +284,9 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
     def http_servers() -> Servers:
         from chidorid.api.http_servers import HttpServers  # aiohttp is slow to import.
 
-        return HttpServers(core.sessions, core.running_commands, providers, launcher.authority, settings, gateway.port)
+        return HttpServers(
+            core.sessions, core.running_commands, core.throttle, providers, launcher.authority, settings, gateway.port
+        )
 
     gateway.serve(http_servers)
     return Parts(

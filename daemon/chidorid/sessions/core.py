@@ -174,9 +174,13 @@ class Session(ABC):
         call = self.cursor.calls.get(message.number)
         if call is None or (call.record and not call.record.is_open):
             return  # The call was refused, cancelled or resolved while it ran, or this message is a resend.
+        if call.record and self._answers_earlier_attempt(call, call.record, message):
+            return
         if not call.record or not self.cursor.has_scope(call.number):
             raise Invalid(f"call {call.number} was completed before it was told to proceed")
         call.has_result = message.keeps_result
+        if message.permanent:
+            call.retry = None
         self._function_ended(call.record, prepared or self.intake.outcome_of(message.result, message, "the result"))
 
     def blocked(self, received: int, *, idle: bool) -> None:
@@ -270,6 +274,15 @@ class Session(ABC):
                 nearest = actions.Diverge(call, record)
                 return explain_turn.divergence(self.turns, self._effects, self.run, self.ledger, nearest)
         return explain.divergence(self._effects, self.run, diverge, failure)
+
+    def _answers_earlier_attempt(self, call: Call, record: Record, message: pb.Completion) -> bool:
+        """Whether a completion is the resend of one whose failure is on record. The agent may have missed the reply."""
+        is_running = self.cursor.has_scope(call.number)
+        if not record.failed_attempts or (is_running and not 0 < message.attempt <= record.failed_attempts):
+            return False
+        if is_running:
+            self.outbox.proceed(call)
+        return True
 
     def _rejoin(self, known: Call, resent: Call) -> None:
         """Take a call that the agent has sent before, on a connection that was lost."""

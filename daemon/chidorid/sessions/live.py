@@ -161,6 +161,8 @@ class LiveSession(Session):
         is_new = call.number < FIRST_GATEWAY_NUMBER and call.number not in self._answered
         if run.is_cancelling or (self.folder and self.folder.has_something_to_commit):
             return False
+        if call.retry and completion.HasField("failure"):
+            return False
         if call.started and is_new and not call.parent and self.cursor.is_at_rest and self._gate.max_calls(run) is None:
             with suppress(Invalid):  # The ordinary path reports the problem.
                 args = self.intake.checked_args(call)
@@ -179,10 +181,14 @@ class LiveSession(Session):
 
     def _function_ended(self, record: Record, outcome: Outcome) -> None:
         self._journal.fence(self.epoch)
+        call = self.cursor.claimant(record)
         if self.folder:
-            call = self.cursor.claimant(record)
             self.folder.commit_with_result(record, started_unasked=bool(call and call.started))
-        self._calls.end(self.run, record, outcome)
+        if self._calls.end_attempt(self.run, record, outcome, call.retry if call else None):
+            assert call
+            call.started = call.has_result = False  # Those were true only of the attempt that has failed.
+            self.cursor.leave_scope(call)
+            self._act()
 
     def _agent_ended(self, outcome: Outcome, cause_seq: int) -> None:
         run = self.run
@@ -242,13 +248,15 @@ class LiveSession(Session):
         record = known.record
         if not record or not record.is_open or record.begin.epoch != self.epoch:
             return
-        if self.cursor.has_scope(known.number):
-            self.outbox.proceed(known)  # The first such message may have been lost. The SDK ignores a second.
-        elif not known.args:
-            # If the daemon died with this call's request in flight, this starts the request again.
+        is_first_resend = not known.args
+        if is_first_resend:  # The journal lacks these, and any further attempt needs them.
             known.args, known.digest, known.key = resent.args, resent.digest, resent.key
             known.site, known.idempotent, known.exact_args = resent.site, resent.idempotent, resent.exact_args
-            self._starter.start(known)
+            known.defaults, known.retry = resent.defaults, resent.retry
+        if self.cursor.has_scope(known.number):
+            self.outbox.proceed(known)  # The first such message may have been lost. The SDK ignores a second.
+        elif is_first_resend:
+            self._starter.start(known)  # If the daemon died with this call's request in flight, it is sent again.
 
     def _carry_out(self, action: actions.Action) -> None:
         match action:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from chidori_journal.model.entries import RUN_BY_AGENT, End, Held
+from chidori_journal.model.entries import RUN_BY_AGENT, End
 from chidori_journal.replay.cursor import Cursor
 from chidori_journal.replay.ledger import Phase, Record
 from chidori_journal.replay.matching import Call
@@ -116,8 +116,7 @@ class CallStarter:
         if isinstance(hold, Outcome):
             self._calls.end(run, record, hold)
         elif hold:
-            facts = hold.kind, hold.reason, hold.target, hold.unrecorded
-            run.journal.append(Held(record.seq, record.begin.at_ms, *facts, until_ms=hold.until_ms))
+            self._gate.hold(run, record, hold, args)
         elif counterpart.outcome:
             run.replayed_calls += 1
             if counterpart.deltas:
@@ -135,12 +134,13 @@ class CallStarter:
             self._cursor.sent(call.number, self._outbox.sent)
         else:
             self._outbox.catch_up(call)
-            self._calls.perform(self._run, record, args)
+            self._calls.perform(self._run, record, args, call.retry)
 
     def _goes_on(self, record: Record) -> bool:
         """Whether an open call needs no new attempt, because it did not depend on the process that made it."""
         if record.hold and not record.set_aside:
-            return record.hold.kind != "turn"  # The requests that such a hold waited for may have died with the daemon.
+            # The requests that these two holds waited for may have died with the daemon.
+            return record.hold.kind not in ("turn", "limit")
         if record.set_aside or record.phase is not Phase.BEGUN:
             return False
         return bool(record.begin.wait) or record.seq in self._run.in_flight

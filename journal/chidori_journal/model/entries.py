@@ -181,7 +181,7 @@ class Cleared:
 
 @dataclass(frozen=True, slots=True)
 class Held:
-    """The call that has just begun may not take effect until a person allows it."""
+    """The call that has just begun may not take effect yet. A backoff follows a failed attempt instead."""
 
     seq: int
     at_ms: int
@@ -190,11 +190,10 @@ class Held:
     target: str = ""
     # For an approval: a JSON object of what the call has besides its recorded args, such as a tool's defaults.
     unrecorded: str = ""
-    # For a backoff: when the next attempt is due, and the seqs of the inner calls that it makes anew. Any other inner
-    # call that has succeeded gives that attempt its recorded result.
-    retry_at_ms: int = 0
+    until_ms: int = 0  # For a key's budget or a backoff: when the call is decided again.
+    # For a backoff: the seqs of the inner calls that the next attempt makes anew. Any other inner call that has
+    # succeeded gives that attempt its recorded result.
     superseded: tuple[int, ...] = ()
-    until_ms: int = 0  # For a key's budget: when the call is decided again.
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,8 @@ class Scope:
     # The same on every replay, and different for every scope.
     seed: str
     idempotency_key: str = ""
+    # Which attempt of its step or tool the scope is for, counting from 1.
+    attempt: int = 1
     # Replay is over in this scope, so its steps may start without waiting for the daemon.
     is_live: bool = False
     ended: bool = False

@@ -17,7 +17,7 @@ from chidori_proto.v1.runs_pb2_grpc import RunsStub
 
 
 def needs_person(wait: Wait) -> bool:
-    return wait.kind not in ("timer", "children", "run", "turn", "key_budget") and not wait.sender
+    return wait.kind not in ("timer", "children", "run", "turn", "limit", "key_budget") and not wait.sender
 
 
 def details_of(wait: Wait) -> str:

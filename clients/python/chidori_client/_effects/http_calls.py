@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 from chidori_client._codec import values
 from chidori_client._effects.caller import Caller
+from chidori_client._effects.retry_policies import with_retry
 from chidori_client._runtime.draft import Draft
 from chidori_client.http import Headers, HttpOptions, HttpResponse
 
@@ -33,7 +34,7 @@ def http_call(caller: Caller, method: str, url: str, options: HttpOptions, *, st
     }
     call = caller.draft("http", args, options.get("key"))
     call.idempotent = options.get("idempotent", False)
-    return call
+    return with_retry(call, options.get("retry"))
 
 
 def content_of(result: dict[str, Any]) -> bytes:

@@ -9,15 +9,17 @@ from chidori_client._concurrency import threads
 from chidori_client._effects import mutations
 from chidori_client._effects.blocking import block_on
 from chidori_client._effects.caller import Caller
+from chidori_client._effects.retry_policies import with_retry
 from chidori_client._runtime.draft import Draft
 from chidori_client.errors import InvalidCall, InvalidValue
+from chidori_client.retries import Retry
 
 # Set while a model calls a tool. No other code holds those arguments, so the tool may change them.
 arguments_are_from_model: ContextVar[bool] = ContextVar("chidori_arguments_are_from_model", default=False)
 
 
-def step_call(caller: Caller, name: str, args: tuple[Any, ...], key: str | None) -> Draft:
-    return caller.draft("step", {"name": name, "args": args}, key)
+def step_call(caller: Caller, name: str, args: tuple[Any, ...], key: str | None, retry: Retry | None = None) -> Draft:
+    return with_retry(caller.draft("step", {"name": name, "args": args}, key), retry)
 
 
 async def run_function(

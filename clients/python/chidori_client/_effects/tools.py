@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 from chidori_client._codec import annotations
 from chidori_client._concurrency import threads
 from chidori_client._effects.caller import Caller
+from chidori_client._effects.retry_policies import with_retry
 from chidori_client._effects.steps import arguments_are_from_model, block_on_function, run_function
 from chidori_client._effects.tool_defaults import encode_defaults
 from chidori_client._runtime.draft import Draft
+from chidori_client.retries import Retry
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -23,9 +25,15 @@ class Tool:
     """A function together with what `@chidori.tool` said about it."""
 
     def __init__(
-        self, function: Callable[..., Any], name: str | None, idempotent: bool, skip: Sequence[str] = ()
+        self,
+        function: Callable[..., Any],
+        name: str | None,
+        idempotent: bool,
+        skip: Sequence[str] = (),
+        retry: Retry | None = None,
     ) -> None:
         self._skip = skip
+        self._retry = retry
         self.function = function
         self.name: str = name or function.__name__
         self._idempotent = idempotent
@@ -39,7 +47,7 @@ class Tool:
         if tool is None:
             return Tool(function, None, idempotent=False)
         inner = tool.function.__get__(function.__self__) if inspect.ismethod(function) else tool.function
-        found = Tool(inner, tool.name, tool._idempotent, tool._skip)
+        found = Tool(inner, tool.name, tool._idempotent, tool._skip, tool._retry)
         if getattr(getattr(function, "__func__", function), "__wrapped__", None) is not tool.function:
             found._outer = function
         return found
@@ -75,7 +83,7 @@ class Tool:
         return {name: value for name, value in named.items() if name not in ("self", "cls", *self._skip)}
 
     def _draft(self, caller: Caller, recorded: dict[str, Any]) -> Draft:
-        call = caller.draft("tool", {"name": self.name, "args": recorded})
+        call = with_retry(caller.draft("tool", {"name": self.name, "args": recorded}), self._retry)
         call.idempotent = self._idempotent
         call.defaults = encode_defaults(self._signature, recorded, self._skip)
         if not call.site and (code := getattr(self.function, "__code__", None)):

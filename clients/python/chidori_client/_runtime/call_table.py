@@ -30,6 +30,7 @@ class OpenCall:
     child_scope: Scope | None = None
     task: "asyncio.Task[None] | None" = None
     result: bytes = b""
+    is_retried: Callable[[Exception], object] | None = None  # see `Draft.is_retried`
 
     # Only for a streamed call.
     on_delta: Callable[[Delta], None] | None = None

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from chidori_client._codec import failures
 from chidori_client._codec.sites import Sites
-from chidori_client._concurrency.scope import current_scope
+from chidori_client._concurrency.scope import Scope, current_scope
 from chidori_client._runtime.call_table import CallTable, OpenCall
 from chidori_client._runtime.outbox import Outbox
 from chidori_proto.v1 import host_call_pb2 as pb
@@ -39,21 +39,35 @@ class FunctionRunner:
         # A provider's SDK may send a request to the gateway, and the daemon must know by then which step is running.
         return self._lease_is_fresh() and "openai" not in sys.modules and "anthropic" not in sys.modules
 
+    def proceed(self, call: OpenCall, told: pb.Proceed) -> None:
+        """Start the attempt that the daemon asks for, unless it has started already."""
+        scope = call.child_scope
+        assert scope
+        if call.cancelled or call.scope.ended or (call.task and told.attempt <= scope.attempt):
+            return
+        if call.task:  # The attempt before has failed, and this one must share nothing with it.
+            call.followups.clear()
+            call.child_scope = scope = Scope(scope.owner, scope.number, scope.seed)
+        scope.attempt = max(told.attempt, 1)
+        self.start(call, told.idempotency_key if call.is_tool else call.scope.idempotency_key)
+
     def start(self, call: OpenCall, idempotency_key: str) -> None:
         scope = call.child_scope
         assert scope and call.context
         scope.idempotency_key = idempotency_key
         if not scope.is_live:
             self._calls.mark_replaying(scope)
-        call.context.run(current_scope.set, scope)
-        call.task = self._loop.create_task(self._run(call), context=call.context)
+        # Each attempt starts from the caller's context, whatever an earlier one has set.
+        context = call.context.copy() if call.message.call.HasField("retry") else call.context
+        context.run(current_scope.set, scope)
+        call.task = self._loop.create_task(self._run(call), context=context)
 
     async def _run(self, call: OpenCall) -> None:
         scope = call.child_scope
         assert call.function and scope
         message = pb.AgentMessage()
         completion = message.completion  # Filled in place, to avoid copying a large result.
-        completion.number, completion.keeps_result = call.number, True
+        completion.number, completion.attempt, completion.keeps_result = call.number, scope.attempt, True
         try:
             while not self._lease_is_fresh():
                 await asyncio.sleep(_LEASE_POLL_S)
@@ -65,10 +79,18 @@ class FunctionRunner:
         except BaseException as error:
             if scope.ended or self._outbox.is_closed:
                 return
-            completion.failure.CopyFrom(failures.to_failure(error, self._sites))
+            self._report_failure(completion, call, error)
         if not scope.ended:
             call.followups.append(message)
             self._outbox.send(message)
             self._calls.end_scope(scope)
             if len(self._calls.open) == 1:  # No other call could add a message to this frame.
                 self._outbox.flush()
+
+    def _report_failure(self, completion: pb.Completion, call: OpenCall, error: BaseException) -> None:
+        try:
+            is_retried = isinstance(error, Exception) and (call.is_retried is None or call.is_retried(error))
+        except Exception as mistake:  # The agent's own test of the error has failed, which must not go unseen.
+            error, is_retried = mistake, False
+        completion.failure.CopyFrom(failures.to_failure(error, self._sites))
+        completion.permanent = not is_retried

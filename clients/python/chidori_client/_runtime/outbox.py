@@ -49,6 +49,8 @@ class Outbox:
         sent.idempotent = bool(call.idempotent)
         if call.defaults:
             sent.defaults = call.defaults
+        if call.retry is not None:
+            sent.retry.CopyFrom(call.retry)
         if call.sources:
             for path, source in call.sources.items():
                 sent.sources[path].CopyFrom(source)

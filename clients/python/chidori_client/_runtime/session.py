@@ -126,7 +126,9 @@ class Session:
         """Make a call. A step or tool gives its `function`, which runs only if the call has no recorded outcome."""
         self._require_room_for_call(scope)
         entry = None if on_delta else self._take_prefetched(scope, call)
-        starts_early = call.function == "step" and scope.is_live and self._functions.may_start_early()
+        starts_early = (
+            call.function == "step" and call.retry is None and scope.is_live and self._functions.may_start_early()
+        )
         message = self._outbox.number_call(scope.number, call, started=starts_early)
         number = self._outbox.last_number
         open_call = OpenCall(scope, number, message, HostFuture(loop=self.loop), function, on_delta=on_delta)
@@ -141,7 +143,7 @@ class Session:
         self._outbox.send(message, urgent=not starts_early)
         if function:
             scope.children += 1
-            open_call.context = copy_context()
+            open_call.context, open_call.is_retried = copy_context(), call.is_retried
             open_call.child_scope = Scope(self, number, f"{scope.seed}/{scope.children}", is_live=starts_early)
             if starts_early:
                 self._functions.start(open_call, scope.idempotency_key)
@@ -300,10 +302,8 @@ class Session:
                     self.clock.outcome_received(message.outcome.at_ms, message.outcome.seed)
                 if not call.future.done():
                     call.future.set_result(message.outcome)
-            case "proceed" if (call := calls.get(message.proceed.number)) and not call.task:
-                if not call.cancelled and not call.scope.ended:
-                    key = message.proceed.idempotency_key if call.is_tool else call.scope.idempotency_key
-                    self._functions.start(call, key)
+            case "proceed" if call := calls.get(message.proceed.number):
+                self._functions.proceed(call, message.proceed)
             case "delta" if (call := calls.get(message.delta.number)) and call.on_delta:
                 call.on_delta(message.delta.delta)
             case "live":

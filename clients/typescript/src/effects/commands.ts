@@ -2,9 +2,10 @@
 
 import type { Caller } from "./caller.js";
 import { type Keyed, refuseUnknown, seconds } from "./options.js";
+import { type Retried, withRetry } from "./retries.js";
 
 /** The options of `chidori.exec`. */
-export interface ExecOptions extends Keyed {
+export interface ExecOptions extends Keyed, Retried {
   /** The folder to run in, relative to the workspace. By default the workspace itself. */
   cwd?: string;
   /** Environment variables to set. The command inherits none from the agent. */
@@ -30,7 +31,7 @@ export function runCommand(
   command: string | readonly string[],
   options: ExecOptions,
 ): Promise<CommandResult> {
-  const { cwd, env, stdin, timeoutMs, key, ...others } = options;
+  const { cwd, env, stdin, timeoutMs, retry, key, ...others } = options;
   refuseUnknown(others);
   // Every SDK leaves out an empty option, so that a run recorded with one replays with another.
   const args = {
@@ -40,5 +41,5 @@ export function runCommand(
     stdin: stdin?.length === 0 ? null : stdin,
     timeout: seconds(timeoutMs),
   };
-  return caller.call("exec", args, key);
+  return caller.send(withRetry(caller.message("exec", args, key), retry));
 }

@@ -7,11 +7,12 @@ import { HttpError } from "../errors.js";
 import type { Call } from "../runtime/messages.js";
 import { type Caller, resultOf } from "./caller.js";
 import { type Keyed, refuseUnknown, seconds } from "./options.js";
+import { type Retried, withRetry } from "./retries.js";
 
 type Param = string | number | bigint | boolean;
 
 /** The options of `chidori.http`. */
-export interface HttpOptions extends Keyed {
+export interface HttpOptions extends Keyed, Retried {
   /** Query parameters to add to the URL. An array repeats its parameter. */
   params?: Record<string, Param | readonly Param[]>;
   headers?: Record<string, string>;
@@ -81,7 +82,18 @@ export function headersOf({ headers }: HttpResult): Headers {
 }
 
 export function httpMessage(caller: Caller, method: string, url: string, options: HttpOptions, stream = false): Call {
-  const { params = {}, headers = {}, json, body, timeoutMs, followRedirects, idempotent, key, ...others } = options;
+  const {
+    params = {},
+    headers = {},
+    json,
+    body,
+    timeoutMs,
+    followRedirects,
+    idempotent,
+    retry,
+    key,
+    ...others
+  } = options;
   refuseUnknown(others);
   const named = Object.fromEntries(Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value]));
   const hasJson = json !== undefined && json !== null;
@@ -99,7 +111,7 @@ export function httpMessage(caller: Caller, method: string, url: string, options
     follow_redirects: followRedirects,
     stream,
   };
-  return { ...caller.message("http", args, key), idempotent };
+  return withRetry({ ...caller.message("http", args, key), idempotent }, retry);
 }
 
 export async function request(caller: Caller, message: Call): Promise<HttpResponse> {

@@ -22,6 +22,6 @@ export function seconds(ms: number | undefined): number | undefined {
 export function refuseUnknown(others: object): void {
   const [name] = Object.keys(others);
   if (name === undefined) return;
-  const hint = /^(timeout|backoff|drain)$/.test(name) ? `; use ${name}Ms` : "";
+  const hint = /^(timeout|backoff|maxBackoff|drain)$/.test(name) ? `; use ${name}Ms` : "";
   throw new InvalidCall(`there is no option ${name}${hint}`);
 }

@@ -7,6 +7,7 @@ import { InvalidCall, InvalidValue } from "../errors.js";
 import { type Caller, withCaller } from "./caller.js";
 import { withoutMutation } from "./mutations.js";
 import { refuseUnknown } from "./options.js";
+import { type Retried, withRetry } from "./retries.js";
 import { type Checked, type JsonSchema, Schema } from "./schemas.js";
 
 /** What a model is told about a tool. */
@@ -20,7 +21,7 @@ export interface ToolDescription {
 /** A tool from `defineTool`. Call it with its arguments, or list it in the `tools` of `chidori.prompt`. */
 export type Tool<A = never, R = unknown> = ((args: A) => Promise<R>) & Readonly<ToolDescription>;
 
-interface Definition<A, R> {
+interface Definition<A, R> extends Retried {
   /** The name that models, policy rules and the journal know the tool by. */
   name: string;
   /** Tells a model what the tool does, and when to use it. */
@@ -78,7 +79,7 @@ export function defineTool<A = Record<string, unknown>, R = unknown>(
 export function defineTool(
   definition: Definition<never, unknown> & { parameters?: JsonSchema | StandardSchemaV1; jsonSchema?: JsonSchema },
 ): Tool {
-  const { name, description = "", idempotent = false, parameters, jsonSchema, run, ...others } = definition;
+  const { name, description = "", idempotent = false, retry, parameters, jsonSchema, run, ...others } = definition;
   refuseUnknown(others);
   if (!name || typeof name !== "string" || typeof run !== "function") {
     throw new InvalidCall("defineTool needs a name and a function, as in defineTool({ name, parameters, run })");
@@ -89,7 +90,7 @@ export function defineTool(
     use: (caller, args, checked) => {
       const message = { ...caller.message("tool", { name, args }), idempotent, defaults: defaultsOf(args, checked) };
       const requireAsCalled = guardArguments(name, args, checked, caller.session.limits);
-      return caller.run(message, name, async () => {
+      return caller.run(withRetry(message, retry), name, async () => {
         requireAsCalled();
         return withoutMutation(name, [args], () => run(checked as never));
       });

@@ -7,7 +7,11 @@ import type * as pb from "../gen/chidori_proto/v1/host_call_pb.js";
 export type Outgoing = NonNullable<MessageInitShape<typeof pb.AgentMessageSchema>["body"]>;
 
 /** A request that the daemon perform or record an effect. The session adds its number and its parent. */
-export type Call = Partial<Omit<pb.Call, "$typeName">> & { function: string };
+export type Call = Partial<Omit<pb.Call, "$typeName">> & {
+  function: string;
+  /** This is not sent. It says which errors of a step or tool `retry` covers, if that is not all of them. */
+  isRetried?: (error: unknown) => boolean;
+};
 
 /** The agent's output, or its failure. */
 export type Finish = Partial<Omit<pb.Finish, "$typeName">>;

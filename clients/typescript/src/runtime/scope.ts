@@ -18,6 +18,8 @@ export class Scope {
   readonly calls = new Set<OpenCall>();
   /** The key of the innermost tool around this scope, or empty outside any tool. */
   idempotencyKey = "";
+  /** Which attempt of its step or tool the scope is for, counting from 1. */
+  attempt = 1;
   ended = false;
   /** How many inner scopes this one has opened. Each gets a seed of its own from this count. */
   innerScopeCount = 0;

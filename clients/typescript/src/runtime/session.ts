@@ -276,8 +276,8 @@ export class Session {
         call.outcome.resolve(message.value);
       } else if (message.case === "delta") {
         if (message.value.delta) call.onDelta?.(message.value.delta);
-      } else if (!call.running && !call.cancelled && !call.scope.ended) {
-        call.running = this.#runFunction(call, call.isTool ? message.value.idempotencyKey : call.scope.idempotencyKey);
+      } else {
+        this.#proceed(call, message.value);
       }
     }
   }
@@ -326,6 +326,27 @@ export class Session {
 
   // Running the functions of steps and tools.
 
+  /** Starts the attempt that the daemon asks for, unless it has started already. */
+  #proceed(call: OpenCall, { attempt, idempotencyKey }: pb.Proceed): void {
+    if (!call.inner || call.cancelled || call.scope.ended || (call.running && attempt <= call.inner.attempt)) return;
+    if (call.running) {
+      // The attempt before has failed, and this one must share nothing with it.
+      call.followUps.length = 0;
+      call.inner = new Scope(call.inner.number, call.inner.seed);
+    }
+    call.inner.attempt = Math.max(attempt, 1);
+    call.running = this.#runFunction(call, call.isTool ? idempotencyKey : call.scope.idempotencyKey);
+  }
+
+  #failureOf({ message }: OpenCall, error: unknown): Pick<pb.Completion, "failure" | "permanent"> {
+    try {
+      return { failure: toFailure(error, this.sites), permanent: !!message.isRetried && !message.isRetried(error) };
+    } catch (mistake) {
+      // The agent's own test of the error has failed, which must not go unseen.
+      return { failure: toFailure(mistake, this.sites), permanent: true };
+    }
+  }
+
   async #runFunction(call: OpenCall, idempotencyKey: string): Promise<void> {
     const { inner, fn, message } = call;
     if (!inner || !fn) return;
@@ -336,10 +357,13 @@ export class Session {
     if (inner.ended || this.stopReason) return;
     const outcome = await unlessStuck(this, call.isTool ? "the tool" : "the step", fn(inner)).then(
       (result) => ({ result }),
-      (error) => ({ failure: toFailure(error, this.sites) }),
+      (error) => this.#failureOf(call, error),
     );
     if (inner.ended) return;
-    this.#sendFollowUp(call, { case: "completion", value: { number: message.number, ...outcome } });
+    this.#sendFollowUp(call, {
+      case: "completion",
+      value: { number: message.number, attempt: inner.attempt, ...outcome },
+    });
     this.#endScope(inner);
   }
 

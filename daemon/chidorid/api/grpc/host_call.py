@@ -96,7 +96,7 @@ class HostCallService(HostCallServicer):
 
     @rpc(HostCallOperations.complete)
     async def Complete(self, request: pb.CompleteRequest, context: Context) -> pb.CompleteResponse:
-        return pb.CompleteResponse(outcome=await self._host_calls.complete(request.token, request.completion))
+        return await self._host_calls.complete(request.token, request.completion, idle=request.idle)
 
     @rpc(HostCallOperations.finish)
     async def Finish(self, request: pb.FinishRequest, context: Context) -> pb.FinishResponse:

@@ -16,6 +16,8 @@ from chidorid.effects.http_args import HttpArgs
 from chidorid.known_agents import known_agents
 from chidorid.policy.rules import Url, host_matches
 from chidorid.providers.registry import Providers
+from chidorid.retry_after import retry_after_s
+from chidorid.runs.gating.throttle import Throttle
 from chidorid.runs.policies import PoliciesInForce
 from chidorid.runs.requesters import Requester
 from chidorid.sessions.proxied import AgentRequests
@@ -47,6 +49,7 @@ class ProxyRequests:
         self,
         sessions: Sessions,
         commands: RunningCommands,
+        throttle: Throttle,
         gateway: Gateway,
         providers: Providers,
         settings: Settings,
@@ -54,6 +57,7 @@ class ProxyRequests:
     ) -> None:
         self._sessions = sessions
         self._commands = commands
+        self._throttle = throttle
         self._gateway = gateway
         self._providers = providers
         self._settings = settings
@@ -114,9 +118,22 @@ class ProxyRequests:
             return responses.error(426, "the proxy does not serve WebSockets")
         args = await self._args(text, request)
         if args.is_safe and policy.leaves_unrecorded(args.subject) and not REFERENCE.search(args.as_json().decode()):
-            proxy = self._settings.proxies.choose(url.scheme, url.host, url.port)
-            return await responses.unrecorded(request, args, self._client, policy.names_host(args.subject), proxy)
+            return await self._unrecorded(requester, request, args, url, policy.names_host(args.subject))
         return await responses.recorded(request, requester.request(args))
+
+    async def _unrecorded(
+        self, requester: Requester, request: web.BaseRequest, args: HttpArgs, url: Url, may_be_private: bool
+    ) -> web.StreamResponse:
+        """Pass on a request that is not recorded. It counts against its host's limits all the same."""
+        proxy = self._settings.proxies.choose(url.scheme, url.host, url.port)
+        permit = await self._throttle.wait(requester.run, args.demand)
+        try:
+            response = await responses.unrecorded(request, args, self._client, may_be_private, proxy)
+            if response.status == 429 and (pause_s := retry_after_s(response.headers)):
+                permit.pause(pause_s)
+            return response
+        finally:
+            permit.release()
 
     def _model_api(self, request: web.BaseRequest, url: Url) -> tuple[str, str] | None:
         """Return the gateway's path and the provider, if this is a request that the gateway serves."""

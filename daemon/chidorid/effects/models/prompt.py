@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -23,12 +23,14 @@ from chidorid.providers import stop_reasons
 from chidorid.providers.messages import Block, Json, ProviderError, Reply, ToolResult
 from chidorid.providers.passthrough.reported_errors import ReportedError
 from chidorid.providers.passthrough.requests import NativeRequest, is_same_request
+from chidorid.providers.pricing import token_bounds
 from chidorid.providers.registry import Model, Providers, split_model
+from chidorid.rate_limits.demands import Demand, ModelDemand
+from chidorid.rate_limits.limiter import MAX_PAUSE_S
 from chidorid.validation import Shape
 
 _FIRST_BACKOFF_S = 0.5
 _MAX_BACKOFF_S = 30
-_MAX_RETRY_AFTER_S = 600
 
 
 class _GivenReply(Shape):
@@ -117,6 +119,16 @@ class Prompt(PaidTask[Turn | NativeRequest]):
             {"model": "", "content": content, "stop_reason": stop_reason, "usage": Usage(), "cost_usd": 0}
         )
 
+    def only_reads(self, args: Turn | NativeRequest) -> bool:
+        return True
+
+    def demand(self, args: Turn | NativeRequest, context: EffectContext) -> Demand | None:
+        try:
+            model = self._providers.resolve(self._model(args, context), context.caller_variables)
+        except Invalid:
+            return None  # `perform` will record this.
+        return None if str(model) == "echo" else _demand(args, model)
+
     def load_prices(self) -> "asyncio.Future[None]":
         return self._providers.load_prices()
 
@@ -161,6 +173,8 @@ class Prompt(PaidTask[Turn | NativeRequest]):
                 reply.is_complete = True
             except ProviderError as caught:
                 error = caught
+            pause_s = _pause_s(error)
+            progress.request_ended(used_tokens=_used_tokens(reply), pause_s=pause_s)
             if prices and reply.may_be_billed:
                 await asyncio.shield(prices)
             charge = self._charge(args, model, reply)
@@ -170,7 +184,9 @@ class Prompt(PaidTask[Turn | NativeRequest]):
             if delay_s is None or reply.has_streamed:  # A provider's own format has no way to take bytes back.
                 return Outcome(failure=_failure(model, error, attempt, args, reply), charge=charge)
             await progress.attempt_failed(str(error), charge)
-            await asyncio.sleep(delay_s)
+            if not pause_s:  # A pause is waited out in line with every other request, where `show` can name it.
+                await asyncio.sleep(delay_s)
+            await progress.wait_for_turn(_demand(args, model))
         assert charge
         return _outcome(model, reply, charge, args)
 
@@ -184,11 +200,36 @@ def _is_said(block: dict[str, Any]) -> bool:
     return block["type"] in ("text", "tool_call")
 
 
+def _demand(args: Turn | NativeRequest, model: Model) -> ModelDemand:
+    def estimate_tokens() -> int:
+        if isinstance(args, NativeRequest):
+            return token_bounds.estimate(args.body, is_embedding=args.path == "/v1/embeddings")
+        return token_bounds.estimate(model.provider.body(model.name, args.for_provider()))
+
+    return ModelDemand(model.provider_name, model.name, estimate_tokens)
+
+
+def _used_tokens(reply: Reply) -> int | None:
+    """Return how many tokens an attempt has used, or None if the provider has not said."""
+    if not reply.may_be_billed:
+        return 0
+    if not reply.is_complete or reply.usage is None:
+        return None
+    return sum(astuple(reply.usage)) or None  # Some servers report zeros when they have not counted.
+
+
+def _pause_s(error: ProviderError | None) -> float:
+    """Return how long the provider wants every request to wait. If that is very long, requests fail instead."""
+    if error is None or error.status != 429 or not error.retryable or error.retry_after_s is None:
+        return 0
+    return error.retry_after_s if 0 < error.retry_after_s <= MAX_PAUSE_S else 0
+
+
 def _delay_s(error: ProviderError, attempt: int) -> float | None:
     if not error.retryable:
         return None
     if error.retry_after_s is not None and error.retry_after_s > 0:
-        return error.retry_after_s if error.retry_after_s <= _MAX_RETRY_AFTER_S else None
+        return error.retry_after_s if error.retry_after_s <= MAX_PAUSE_S else None
     return min(_FIRST_BACKOFF_S * 2.0 ** (attempt - 1), _MAX_BACKOFF_S) * random.uniform(0.75, 1)
 
 

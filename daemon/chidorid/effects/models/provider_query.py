@@ -23,6 +23,9 @@ class ProviderQuery(Task[Query]):
     def __init__(self, providers: Providers) -> None:
         self._providers = providers
 
+    def only_reads(self, args: Query) -> bool:
+        return True
+
     def label(self, args: Query) -> str:
         return f"{args.method} {args.path} {args.model}".strip()
 

@@ -78,8 +78,9 @@ class WaitViews:
         )
         call = f"{begin.function} {_label(effect.label(args))}"
         if wait.reason:
-            view.prompt = f"{call}: {wait.reason}"
-            view.details = _visible_json(self._with_unrecorded(given, state, wait))
+            view.prompt = f"{call}: {visible(wait.reason) if wait.kind == 'timer' else wait.reason}"
+            if wait.kind not in ("limit", "timer"):  # These end by themselves, so nobody has to judge the call.
+                view.details = _visible_json(self._with_unrecorded(given, state, wait))
         elif isinstance(args, Question):
             view.prompt, view.details = args.prompt[:_DETAILS_CHARACTERS], _text(args.details)
             view.choices.extend(args.choices)

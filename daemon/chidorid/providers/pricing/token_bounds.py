@@ -1,4 +1,4 @@
-"""The most tokens that a request can use, read from its body in any of the providers' formats."""
+"""How many tokens a request can use, and is likely to use, read from its body in any of the providers' formats."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +15,11 @@ _IMAGE_TOKENS = 50_000
 # These two are assumed where neither the request nor the price list gives a limit.
 _MAX_OUTPUT_TOKENS = 128_000
 _CONTEXT_WINDOW_TOKENS = 1_000_000
+
+# A limit on tokens by the minute counts these until a request's real usage is known.
+_BYTES_PER_TOKEN = 4
+_LIKELY_IMAGE_TOKENS = 1_600
+_LIKELY_OUTPUT_TOKENS = 1_000
 
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _IMAGE_TYPES = ("image", "image_url", "input_image", "computer_screenshot")
@@ -53,6 +58,19 @@ def of_request(body: Json, *, context_window: int | None, is_embedding: bool = F
     caches = (each.get("cache_control") for each in (body, *blocks, *_objects(body.get("tools"))))
     asks_for_hour_cache = any(isinstance(cache, dict) and cache.get("ttl") == "1h" for cache in caches)
     return TokenBounds(input_tokens, output_tokens * choices, asks_for_hour_cache)
+
+
+def estimate(body: Json, *, is_embedding: bool = False) -> int:
+    """Return about how many tokens a request will use. Like providers' own limits, this counts all of `max_tokens`."""
+    blocks = _objects([body.get("system"), body.get("messages"), body.get("input")])
+    images = [block for block in blocks if block.get("type") in _IMAGE_TYPES]
+    text_bytes = len(orjson.dumps(body)) - sum(len(orjson.dumps(image)) for image in images)
+    input_tokens = text_bytes // _BYTES_PER_TOKEN + 1 + len(images) * _LIKELY_IMAGE_TOKENS
+    if is_embedding:
+        return input_tokens
+    limits: list[int] = [body[name] for name in _OUTPUT_LIMITS if _is_count(body.get(name))]
+    choices: int = body["n"] if _is_count(body.get("n")) else 1
+    return input_tokens + max(limits, default=_LIKELY_OUTPUT_TOKENS) * choices
 
 
 def _has_unseen_input(body: Json, blocks: list[Json]) -> bool:

@@ -9,7 +9,8 @@ import orjson
 import structlog
 
 from chidori_journal.errors import Invalid, WrongState
-from chidori_journal.model.entries import Begin, End, Held, WorkspaceVersion
+from chidori_journal.model.entries import AttemptFailed, Begin, End, Held, WorkspaceVersion
+from chidori_journal.model.retries import RetryPolicy
 from chidori_journal.replay.ledger import Record
 from chidori_journal.replay.matching import Call
 from chidorid.background import BackgroundTasks
@@ -17,11 +18,12 @@ from chidorid.clock import now_ms
 from chidorid.effects.base import Effects, Instant, Outcome, PaidTask, Task, Waiting
 from chidorid.persistence.staging import LARGE_ABOVE_BYTES, Staging
 from chidorid.runs import family
-from chidorid.runs.calls import interrupting, records
+from chidorid.runs.calls import interrupting, records, retries
 from chidorid.runs.calls.progress import TaskProgress
 from chidorid.runs.context import RunContext
 from chidorid.runs.gating import unrecorded
 from chidorid.runs.gating.budget import Budgets
+from chidorid.runs.gating.throttle import Throttle
 from chidorid.runs.in_flight import InFlightCall
 from chidorid.runs.policies import allowed_connections
 from chidorid.runs.run import Run
@@ -29,6 +31,7 @@ from chidorid.settings import Settings
 
 log = structlog.get_logger(__name__)
 
+_ATTEMPT_ERROR_CHARACTERS = 4000
 _GAVE_UP = "never sent, since the program did not wait for its approval; a rule of --policy can allow it"
 
 
@@ -36,11 +39,18 @@ class Calls:
     """Writes the `Begin` and the `End` of every call. A task starts only once its `Begin` is on disk."""
 
     def __init__(
-        self, effects: Effects, settings: Settings, budgets: Budgets, staging: Staging, background: BackgroundTasks
+        self,
+        effects: Effects,
+        settings: Settings,
+        budgets: Budgets,
+        throttle: Throttle,
+        staging: Staging,
+        background: BackgroundTasks,
     ) -> None:
         self._effects = effects
         self._settings = settings
         self._budgets = budgets
+        self._throttle = throttle
         self._staging = staging
         self._background = background
 
@@ -82,7 +92,7 @@ class Calls:
         run.wake()
         return record
 
-    def perform(self, run: Run, record: Record, args: Any) -> None:
+    def perform(self, run: Run, record: Record, args: Any, retry: RetryPolicy | None = None) -> None:
         """Do the daemon's part of a call that has just begun."""
         effect, context = self._effects[record.begin.function], RunContext(run, self._settings)
         try:
@@ -98,6 +108,7 @@ class Calls:
         if isinstance(effect, Task) and record.seq not in run.in_flight:
             earlier_deltas = run.journal.value(record.deltas_position) if record.deltas_position else b""
             call = run.in_flight[record.seq] = InFlightCall(run.vault, record.begin.number, earlier_deltas)
+            call.retry, call.permit = retry, self._throttle.permit(run, record.seq, effect, args)
             if isinstance(effect, PaidTask):
                 self._budgets.reserve(run, record.seq, effect, args)
             run.journal.after_commit(partial(self._start_task, run, record, call, effect, args))
@@ -119,7 +130,9 @@ class Calls:
                 self.cancel(run, child, by="daemon")
         effect = self._effects.get(record.begin.function)
         charge, partial_text = outcome.charge, ""
+        self._throttle.forget(run, record.seq)
         if call := run.in_flight.pop(record.seq, None):
+            call.release_permit()
             _keep_deltas(run, record, call)
             if outcome.failure:
                 partial_text = call.partial_text
@@ -154,6 +167,16 @@ class Calls:
         if run.listener:
             run.listener.call_ended(record)
 
+    def end_attempt(self, run: Run, record: Record, outcome: Outcome, policy: RetryPolicy | None) -> bool:
+        """End the call, unless its policy has it attempted again. Returns True if it is now held for that."""
+        if policy and retries.is_due(policy, record, outcome):
+            if not (warning := retries.risk(self._effects, run, record, policy, outcome)):
+                self._back_off(run, record, outcome, policy)
+                return True
+            outcome = replace(outcome, warning="; ".join(filter(None, (outcome.warning, warning))))
+        self.end(run, record, outcome)
+        return False
+
     def cancel(self, run: Run, record: Record, *, by: Literal["agent", "daemon"], never_started: bool = False) -> None:
         doubtful = record.may_have_happened and not never_started
         message = "cancelled while running, so it may have happened" if doubtful else "cancelled"
@@ -173,13 +196,33 @@ class Calls:
         for record in [each for each in run.ledger.open.values() if not each.begin.parent_seq]:
             self.cancel(run, record, by="daemon")
 
+    def _back_off(self, run: Run, record: Record, outcome: Outcome, policy: RetryPolicy) -> None:
+        """Record a failed attempt together with the time of the next, so that a crash loses neither."""
+        for child in record.children:
+            if child.is_open and not child.set_aside:
+                self.cancel(run, child, by="daemon")
+        error = retries.summary(outcome)
+        if call := run.in_flight.pop(record.seq, None):
+            call.release_permit()
+            error = call.stored_text(call.blanker(()).text(error))
+            if len(call.deltas) > call.attempt_start:
+                call.deltas.append(("reset", ""))
+                if run.listener:
+                    run.listener.call_streamed(record, "reset", "")
+            _keep_deltas(run, record, call)
+        error = error[:_ATTEMPT_ERROR_CHARACTERS]  # Secrets are replaced before the cut, which could split one.
+        run.journal.append(AttemptFailed(record.seq, now_ms(), error))
+        run.journal.append(retries.backoff(self._effects, run, record, policy, outcome, error))
+
     def _start_task(self, run: Run, record: Record, call: InFlightCall, effect: Task[Any], args: Any) -> None:
         if run.in_flight.get(record.seq) is call:  # It may have been cancelled while its begin was being written.
             call.task = self._background.spawn(self._run_task(run, record, call, effect, args))
 
     async def _run_task(self, run: Run, record: Record, call: InFlightCall, effect: Task[Any], args: Any) -> None:
         recheck_budget = partial(self._hold_if_over_budget, run, record)
-        progress = TaskProgress(run, record, call, RunContext(run, self._settings), self._budgets, recheck_budget)
+        progress = TaskProgress(
+            run, record, call, RunContext(run, self._settings), self._budgets, self._throttle, recheck_budget
+        )
         try:
             exact = await effect.perform(args, progress)
             call.meter = lambda: exact.charge  # The call has been paid for, even if it is cancelled now.
@@ -193,7 +236,7 @@ class Calls:
         elif len(outcome.value) > LARGE_ABOVE_BYTES:
             await self._staging.store_ahead(outcome.value)
         if run.in_flight.get(record.seq) is call:
-            self.end(run, record, outcome)
+            self.end_attempt(run, record, outcome, call.retry)
 
     def _hold_if_over_budget(self, run: Run, record: Record) -> None:
         """Stop a task between two attempts, if the budget does not cover the next. It then waits like a new call."""

@@ -9,7 +9,10 @@ from chidori_journal.model.entries import AttemptFailed, Charge
 from chidori_journal.replay.ledger import Record
 from chidorid.clock import now_ms
 from chidorid.effects.context import EffectContext, Meter
+from chidorid.rate_limits.demands import Demand
+from chidorid.rate_limits.quota import Obstacle
 from chidorid.runs.gating.budget import Budgets
+from chidorid.runs.gating.throttle import Throttle
 from chidorid.runs.in_flight import InFlightCall
 from chidorid.runs.run import Run
 
@@ -26,6 +29,7 @@ class TaskProgress:
         call: InFlightCall,
         context: EffectContext,
         budgets: Budgets,
+        throttle: Throttle,
         recheck_budget: Callable[[], None],
     ) -> None:
         self.context = context
@@ -34,11 +38,35 @@ class TaskProgress:
         self._record = record
         self._call = call
         self._budgets = budgets
+        self._throttle = throttle
         self._recheck_budget = recheck_budget
 
     @property
     def raw_args(self) -> bytes:
         return self._run.vault.reveal(self.context.recorded_args(self._record))
+
+    @property
+    def may_be_retried(self) -> bool:
+        return self._call.retry is not None and self._record.failed_attempts + 1 < self._call.retry.attempts
+
+    def request_ended(self, *, used_tokens: int | None = None, pause_s: float = 0) -> None:
+        if permit := self._call.permit:
+            if pause_s > 0:
+                permit.pause(pause_s)
+            permit.release(used_tokens)
+
+    async def wait_for_turn(self, demand: Demand) -> None:
+        call, journal = self._call, self._run.journal
+
+        def show(obstacle: Obstacle) -> None:
+            call.held_by = obstacle, now_ms()
+            journal.touch()
+
+        call.release_permit()
+        call.permit = await self._throttle.wait(self._run, demand, show)
+        if call.held_by:
+            call.held_by = None
+            journal.touch()
 
     def blanker(self, also: Iterable[str] = ()) -> Rewriter:
         return self._call.blanker(also)

@@ -67,7 +67,7 @@ def backoff(effects: Effects, run: Run, record: Record, policy: RetryPolicy, out
     brief = " ".join(error[:_SUMMARY_CHARACTERS].split())
     reason = f"attempt {attempt + 1} of {policy.attempts} follows a backoff, after {brief}"
     superseded = tuple(each.seq for each in _inner_calls(record) if _only_reads(effects, run, each))
-    return Held(record.seq, at_ms, "backoff", reason, retry_at_ms=at_ms + math.ceil(seconds * 1000), superseded=superseded)
+    return Held(record.seq, at_ms, "backoff", reason, until_ms=at_ms + math.ceil(seconds * 1000), superseded=superseded)
 
 
 def _inner_calls(record: Record) -> Iterator[Record]:

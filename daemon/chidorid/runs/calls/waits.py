@@ -42,8 +42,8 @@ class Waits:
         due = [wait for wait in run.waits if 0 < wait.deadline_ms <= at_ms]
         for wait in sorted(due, key=lambda wait: (wait.deadline_ms, wait.seq)):
             record = run.ledger.open.get(wait.seq)
-            if record and wait.kind == "key_budget":
-                if record.hold:
+            if record and not record.begin.wait:  # The deadline is that of a hold, which may have ended since.
+                if record.hold and record.hold.until_ms:
                     records.release_hold(run, record)
             elif record:
                 effect, args = records.effect_and_args(self._effects, run, record)
@@ -71,8 +71,13 @@ class Waits:
             return wait("doubt", record.doubt.at_ms, unclaimed=record.doubt.unclaimed)
         if (hold := record.hold) and hold.kind == "key_budget":
             return wait(hold.kind, hold.at_ms, deadline_ms=hold.until_ms, awaited="timer", reason=hold.reason)
+        if (call := run.in_flight.get(record.seq)) and call.held_by:
+            obstacle, since_ms = call.held_by
+            return wait("limit", since_ms, awaited="work", reason=obstacle.reason, target=obstacle.setting)
+        if (hold := record.hold) and hold.kind == "backoff":
+            return wait("timer", hold.at_ms, deadline_ms=hold.until_ms, awaited="timer", reason=hold.reason)
         if hold := record.hold:
-            on: Awaited = "work" if hold.kind == "turn" else "person"
+            on: Awaited = "work" if hold.kind in ("turn", "limit") else "person"
             return wait(hold.kind, hold.at_ms, awaited=on, reason=hold.reason, target=hold.target)
         if not begin.wait or record.phase is not Phase.BEGUN:
             return None

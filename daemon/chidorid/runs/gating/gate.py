@@ -4,15 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from chidori_journal.model import transitions
+from chidori_journal.model.entries import Held
 from chidori_journal.model.facts import RunPolicy
-from chidori_journal.replay.ledger import Phase
+from chidori_journal.replay.ledger import Phase, Record
 from chidori_journal.replay.matching import Call
-from chidorid.effects.base import Effects, Outcome, PaidTask
+from chidorid.effects.base import Effects, Outcome, PaidTask, Task
 from chidorid.policy.rules import Subject, Verdict
 from chidorid.runs.context import RunContext
 from chidorid.runs.gating import cleanup, unrecorded
 from chidorid.runs.gating.budget import Budgets
 from chidorid.runs.gating.holds import Hold, limit_reached, lower_limit
+from chidorid.runs.gating.throttle import Throttle
 from chidorid.runs.run import Run
 from chidorid.settings import Settings
 
@@ -21,12 +23,18 @@ class Gate:
     """Decides whether a live call goes on, waits or is denied. A replayed call takes no effect, and is not checked."""
 
     def __init__(
-        self, effects: Effects, settings: Settings, budgets: Budgets, origin_has_done: Callable[[Run, str], bool]
+        self,
+        effects: Effects,
+        settings: Settings,
+        budgets: Budgets,
+        throttle: Throttle,
+        origin_has_done: Callable[[Run, str], bool],
     ) -> None:
         """`origin_has_done` says whether a run is a fork whose origin has used an unsafe target since it forked."""
         self._effects = effects
         self._settings = settings
         self._budgets = budgets
+        self._throttle = throttle
         self._origin_has_done = origin_has_done
 
     def check(self, run: Run, call: Call, args: Any) -> Hold | Outcome | None:
@@ -51,9 +59,19 @@ class Gate:
         is_asked = is_asked or (run.is_cancelling and effect.is_unsafe(args, idempotent=call.idempotent))
         if is_asked and subject and verdict and (hold := self._approval_needed(run, call, args, subject, verdict)):
             return hold
+        if isinstance(effect, Task) and (hold := self._throttle.hold(run, call.record, effect, args)):
+            return hold
         if is_new and limit is not None:
             run.payer.apply(transitions.call_counted_against_limit)
         return None
+
+    def hold(self, run: Run, record: Record, hold: Hold, args: Any) -> None:
+        """Record that `check` has held the call which has just begun."""
+        begin, effect = record.begin, self._effects[record.begin.function]
+        held = Held(begin.seq, begin.at_ms, hold.kind, hold.reason, hold.target, hold.unrecorded, hold.until_ms)
+        run.journal.append(held)
+        if hold.kind == "limit" and isinstance(effect, Task):
+            self._throttle.enqueue(run, record, effect, args)
 
     def max_calls(self, run: Run) -> int | None:
         own = run.payer.state.permissions.policy
@@ -103,6 +121,8 @@ class Gate:
             return None
         if call.function == "http" and call.record is None and (seq := _approved_and_not_repeated(run)):
             reason += f"; seq {seq} was approved and then not repeated: if it varies, add an ignore rule and resume"
+        if call.retry and call.retry.attempts > 1:
+            reason += f"; if it fails, the approval covers up to {call.retry.attempts} attempts"
         return Hold("approval", reason, subject.target, unrecorded.for_approval(call, args, run.vault))
 
     def _over_call_limit(self, run: Run) -> Hold | None:

@@ -10,7 +10,7 @@ Limit = TypeVar("Limit", int, float)
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """Why a call may not start yet. One of the kind `turn` or `key_budget` ends by itself; others need a person."""
+    """Why a call may not start yet. A `turn`, `limit` or `key_budget` ends by itself; others need a person."""
 
     kind: HoldKind
     reason: str

@@ -9,15 +9,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from chidori_journal.model.entries import Released
 from chidori_journal.replay.ledger import Record
-from chidorid.clock import now_ms
 from chidorid.effects.base import Task
 from chidorid.persistence.committer import Committer
 from chidorid.persistence.key_values import KeyValueTables
-from chidorid.rate_limits.demands import Demand, HostDemand
+from chidorid.rate_limits.demands import Demand
 from chidorid.rate_limits.limiter import Limiter, Permit, Ticket
 from chidorid.rate_limits.quota import Obstacle
+from chidorid.runs.calls import records
 from chidorid.runs.context import RunContext
 from chidorid.runs.gating.holds import Hold
 from chidorid.runs.run import Run
@@ -109,8 +108,7 @@ class Throttle:
         return permits[0]
 
     def _demand(self, run: Run, effect: Task[Any], args: Any) -> Demand | None:
-        demand = effect.demand(args, RunContext(run, self._settings))
-        return None if isinstance(demand, HostDemand) and not self._limiter.limits_hosts else demand
+        return effect.demand(args, RunContext(run, self._settings))
 
     def _release(self, run: Run, record: Record, demand: Demand) -> None:
         """Have a held call decided again, now that its turn has come."""
@@ -119,10 +117,7 @@ class Throttle:
         if run.journal.is_refused or not record.hold or record.hold.kind != "limit":
             return
         permit = self._permits[key] = self._limiter.take(demand)
-        run.journal.append(Released(record.seq, now_ms()))
-        run.wake()
-        if run.listener:
-            run.listener.call_released(record)
+        records.release_hold(run, record)
         if record.begin.parent_seq in run.in_flight:  # A command's request goes on only after the commit.
             asyncio.get_running_loop().call_later(_COMMAND_TAKES_PERMIT_S, self._give_back_unused, key, permit)
         else:  # If the agent is away, its call gets in line again when it is next made.

@@ -1,4 +1,4 @@
-"""Saying what keeps a run from getting a process."""
+"""Saying what keeps a run from getting a process, or from making its next call."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -37,6 +37,8 @@ class Holds:
         if state.waiting.is_paused:
             until = f"until `chidorictl resume {state.id}`"
             return HeldBy("pause", f"it was paused, and makes no further call {until}")
+        if wait := next((wait for wait in state.waiting.waits if wait.kind == "limit"), None):
+            return HeldBy("limit", f"seq {wait.seq}: {wait.reason}")
         name = self._settings.queue_of(state)
         queue = self._queues.by_name[name]
         entry = queue.entries.get(state.id)

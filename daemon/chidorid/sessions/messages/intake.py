@@ -10,6 +10,7 @@ import orjson
 from chidori_journal.errors import Invalid
 from chidori_journal.model import values
 from chidori_journal.model.entries import Failure
+from chidori_journal.model.retries import RetryPolicy
 from chidori_journal.replay.matching import Call
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid import wire
@@ -30,7 +31,14 @@ def call_of(message: pb.Call) -> Call:
     call.idempotent, call.started = message.idempotent, message.started and function == "step"
     if function == "tool" and message.defaults:
         call.defaults = values.repair(message.defaults)
+    if message.HasField("retry"):
+        call.retry = _retry_policy(message.retry)
     return call
+
+
+def _retry_policy(given: pb.RetryPolicy) -> RetryPolicy:
+    numbers: dict[str, Any] = {field.name: value for field, value in given.ListFields() if field.has_presence}
+    return RetryPolicy(**numbers, codes=tuple(given.codes), errors=tuple(given.errors))
 
 
 def is_large(message: pb.Call | pb.Completion | pb.Finish) -> bool:
@@ -86,6 +94,8 @@ class Intake:
             raise Invalid("a call's number counts from 1")
         if len(call.key) > _KEY_CHARACTERS:
             raise Invalid(f"the key is over the limit of {_KEY_CHARACTERS} characters")
+        if call.retry:
+            call.retry.check(call.function)
         if call.defaults:
             values.parse(call.defaults, "the defaults", self._settings.value_limits)
         exact = effect.check({} if given is None else given)

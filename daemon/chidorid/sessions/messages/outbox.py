@@ -83,7 +83,8 @@ class Outbox:
         """Tell the agent to run the function of a step or tool."""
         assert call.record
         key = records.idempotency_key(self._run, call.record)
-        self.send(pb.DaemonMessage(proceed=pb.Proceed(number=call.number, idempotency_key=key)))
+        proceed = pb.Proceed(number=call.number, idempotency_key=key, attempt=call.record.failed_attempts + 1)
+        self.send(pb.DaemonMessage(proceed=proceed))
 
     def catch_up(self, call: Call) -> None:
         """Send the deltas that a call has streamed so far, and pass on its later ones as they come."""

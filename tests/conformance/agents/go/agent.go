@@ -35,6 +35,26 @@ type operation struct {
 	Variants                                  []chidori.Variant
 	Do                                        []operation
 	Each                                      [][]operation
+	Retry                                     *retry
+	BeforeAttempt                             int `json:"before_attempt"`
+}
+
+type retry struct {
+	Attempts     int
+	Backoff      float64
+	Codes        []int
+	OnlyTimeouts bool `json:"only_timeouts"`
+}
+
+func (r *retry) policy() *chidori.Retry {
+	if r == nil {
+		return nil
+	}
+	policy := &chidori.Retry{Attempts: r.Attempts, Backoff: duration(r.Backoff), Codes: r.Codes}
+	if r.OnlyTimeouts {
+		policy.On = func(err error) bool { return errors.Is(err, chidori.ErrTimeout) }
+	}
+	return policy
 }
 
 type input struct {
@@ -97,7 +117,12 @@ func (in interpreter) perform(ctx context.Context, op operation, last any) (any,
 	case "gate":
 		return nil, in.gate(op.Name)
 	case "fail":
+		if op.BeforeAttempt != 0 && chidori.Attempt(ctx) >= op.BeforeAttempt {
+			return nil, nil
+		}
 		return nil, errors.New(op.Message)
+	case "attempt":
+		return chidori.Attempt(ctx), nil
 	case "try":
 		result, err := body(ctx)
 		if err != nil {
@@ -108,10 +133,13 @@ func (in interpreter) perform(ctx context.Context, op operation, last any) (any,
 		return in.all(ctx, op.Each)
 	case "step":
 		args, _ := build(op.Args, last).([]any)
+		if op.Retry != nil {
+			return chidori.RetryStep(chidori.WithKey(ctx, op.Key), op.Name, *op.Retry.policy(), body, args...)
+		}
 		return chidori.Step(chidori.WithKey(ctx, op.Key), op.Name, body, args...)
 	case "tool":
 		tool := chidori.Tool[object, any]{
-			Name: op.Name, Idempotent: op.Idempotent,
+			Name: op.Name, Idempotent: op.Idempotent, Retry: op.Retry.policy(),
 			Func: func(ctx context.Context, _ object) (any, error) { return body(ctx) },
 		}
 		return tool.Call(ctx, object{"value": build(op.Value, last)})
@@ -249,7 +277,7 @@ func fetch(ctx context.Context, op operation) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	response, err := chidori.Transport{FollowRedirects: true}.RoundTrip(request)
+	response, err := chidori.Transport{FollowRedirects: true, Retry: op.Retry.policy()}.RoundTrip(request)
 	if err != nil {
 		return nil, err
 	}
@@ -259,7 +287,7 @@ func fetch(ctx context.Context, op operation) (any, error) {
 }
 
 func execute(ctx context.Context, op operation, last any) (any, error) {
-	options := chidori.ExecOptions{Dir: op.Cwd, Env: op.Env, Timeout: duration(op.Timeout)}
+	options := chidori.ExecOptions{Dir: op.Cwd, Env: op.Env, Timeout: duration(op.Timeout), Retry: op.Retry.policy()}
 	switch stdin := build(op.Stdin, last).(type) {
 	case string:
 		options.Stdin = []byte(stdin)

@@ -73,6 +73,13 @@ def caught(error, mentions):
     return {"error": kind} | ({"mentions": mentions in str(error)} if mentions else {"message": str(error)})
 
 
+def retry_of(op):
+    if retry := op.get("retry"):
+        on = TimeoutError if retry.get("only_timeouts") else retry.get("codes")
+        return sdk.Retry(retry["attempts"], retry["backoff"], on=on)
+    return None
+
+
 async def call(function, args):
     match function.split("."):
         case ["uuid"]:
@@ -158,7 +165,11 @@ class Interpreter:
             case "gate":
                 return self.gate(op["name"])
             case "fail":
-                raise RuntimeError(op["message"])
+                if chidori.attempt < op.get("before_attempt", math.inf):
+                    raise RuntimeError(op["message"])
+                return None
+            case "attempt":
+                return chidori.attempt
             case "try":
                 try:
                     return await self.block(op["do"])
@@ -169,9 +180,12 @@ class Interpreter:
             case "race":
                 return await self.race(op["each"])
             case "step":
-                return await chidori.step(op["name"], step_body, *build(op.get("args", []), last), key=op.get("key"))
+                args = build(op.get("args", []), last)
+                return await chidori.step(op["name"], step_body, *args, key=op.get("key"), retry=retry_of(op))
             case "tool":
-                tool = chidori.tool(name=op["name"], idempotent=op.get("idempotent", False))(tool_body)
+                tool = chidori.tool(name=op["name"], idempotent=op.get("idempotent", False), retry=retry_of(op))(
+                    tool_body
+                )
                 return await tool(build(op["value"], last))
             case "prompt":
                 tools = [tool for name, tool in (("shout", shout), ("pay", self.pay)) if op.get(name)]
@@ -182,11 +196,11 @@ class Interpreter:
             case "stream":
                 return [delta.text async for delta in chidori.stream(op["text"], model=op["model"])]
             case "http":
-                response = await chidori.http(op["method"], op["url"], body=op.get("body"))
+                response = await chidori.http(op["method"], op["url"], body=op.get("body"), retry=retry_of(op))
                 return {"status": response.status, "body": response.text}
             case "exec":
                 options = {name: build(op.get(name), last) for name in ("cwd", "env", "stdin", "timeout")}
-                return dataclasses.asdict(await chidori.exec(op["command"], **options))
+                return dataclasses.asdict(await chidori.exec(op["command"], retry=retry_of(op), **options))
             case "input":
                 return await chidori.input(op["prompt"], default=op.get("default"), timeout=op.get("timeout"))
             case "sleep":

@@ -75,8 +75,9 @@ const OPERATIONS: Record<string, (op: Op, last: unknown) => unknown> = {
     while (!existsSync(`${folder}/open-${name}`)) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);
   },
   fail(op) {
-    throw new Error(op.message);
+    if (chidori.attempt < (op.before_attempt ?? Infinity)) throw new Error(op.message);
   },
+  attempt: () => chidori.attempt,
   try: (op) =>
     block(op.do).catch((thrown: Error) => {
       const error = Object.entries(KINDS).find(([, kind]) => thrown instanceof kind)?.[0] ?? "other";
@@ -95,9 +96,12 @@ const OPERATIONS: Record<string, (op: Op, last: unknown) => unknown> = {
     }
     return order;
   },
-  step: (op, last) => chidori.step({ name: op.name, key: op.key }, (..._) => block(op.do), ...build(op.args ?? [], last)),
+  step(op, last) {
+    const named = { name: op.name, key: op.key, retry: retryOf(op.retry) };
+    return chidori.step(named, (..._) => block(op.do), ...build(op.args ?? [], last));
+  },
   tool(op, last) {
-    const tool = defineTool({ name: op.name, idempotent: op.idempotent, run: () => block(op.do) });
+    const tool = defineTool({ name: op.name, idempotent: op.idempotent, retry: retryOf(op.retry), run: () => block(op.do) });
     return tool({ value: build(op.value, last) });
   },
   prompt(op, last) {
@@ -119,7 +123,7 @@ const OPERATIONS: Record<string, (op: Op, last: unknown) => unknown> = {
     return texts;
   },
   async http(op) {
-    const { status, text } = await chidori.http(op.method, op.url, { body: op.body });
+    const { status, text } = await chidori.http(op.method, op.url, { body: op.body, retry: retryOf(op.retry) });
     return { status, body: text };
   },
   input: (op) => chidori.input(op.prompt, { default: op.default, timeoutMs: op.timeout && op.timeout * 1000 }),
@@ -131,10 +135,21 @@ const OPERATIONS: Record<string, (op: Op, last: unknown) => unknown> = {
     if ("adopt" in op) await chidori.workspace.adopt(outcomes[op.adopt]);
     return outcomes.map(({ label, status, output }) => ({ label, status, output }));
   },
-  exec: ({ command, cwd, env, stdin, timeout }, last) =>
-    chidori.exec(command, { cwd, env, stdin: stdin && build(stdin, last), timeoutMs: timeout && timeout * 1000 }),
+  exec: ({ command, cwd, env, stdin, timeout, retry }, last) =>
+    chidori.exec(command, {
+      cwd,
+      env,
+      stdin: stdin && build(stdin, last),
+      timeoutMs: timeout && timeout * 1000,
+      retry: retryOf(retry),
+    }),
   call: (op, last) => CALLS[op.function](build(op.args ?? {}, last)),
 };
+
+function retryOf(retry: any): sdk.Retry | undefined {
+  const on = retry?.only_timeouts ? [sdk.TimeoutError] : retry?.codes;
+  return retry && { attempts: retry.attempts, backoffMs: retry.backoff * 1000, on };
+}
 
 function withoutSender(signal: Signal | null): unknown {
   return signal && { name: signal.name, payload: signal.payload };

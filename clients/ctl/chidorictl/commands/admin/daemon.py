@@ -11,7 +11,7 @@ from chidorictl.arguments.options import Json
 from chidorictl.daemon_control import own_daemon, stop_daemon
 from chidorictl.exits import Exit
 from chidorictl.remote import remote
-from chidorictl.views import wording
+from chidorictl.views import service, wording
 from chidorictl.views.output import show, show_json
 
 app = typer.Typer(help="Start, stop and inspect the daemon.", no_args_is_help=True, rich_markup_mode=None)
@@ -75,10 +75,11 @@ def status(json: Json = False) -> Exit:
         "mirror": _mirror(found.mirror, json=json) if found.HasField("mirror") else None,
     }
     if json:
-        show_json({"running": True, **fields})
+        show_json({"running": True, **fields, "limits": [service.limit_fields(each) for each in found.limits]})
     else:
         fields["providers"] = ", ".join(found.providers) or "none but echo"
-        show("\n".join(["running", *(f"{name:<12}{value}" for name, value in fields.items() if value is not None)]))
+        rows = [*fields.items(), *(("limit", service.limit_line(each)) for each in found.limits)]
+        show("\n".join(["running", *(f"{name:<12}{value}" for name, value in rows if value is not None)]))
     return Exit.FAILURE if found.mirror.stopped else Exit.SUCCESS
 
 
