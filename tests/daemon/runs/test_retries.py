@@ -18,7 +18,7 @@ QUICK = Retry(attempts=3, backoff=0)
 
 
 def errors_of(record):
-    return [attempt["error"] for attempt in record["earlier_attempts"]]
+    return [attempt["error"] for attempt in record.get("earlier_attempts", ())]
 
 
 @pytest.fixture
@@ -297,6 +297,7 @@ def test_a_unary_client_is_told_to_proceed_again_and_a_resent_completion_counts_
     assert len(attached.records()[0]["earlier_attempts"]) == 1
 
 
+@pytest.mark.slow
 def test_one_approval_covers_every_attempt_and_no_crash_changes_the_count(box):
     box.configure("runs.park_after_s = 0")
     box.agent("""

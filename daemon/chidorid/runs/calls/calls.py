@@ -169,7 +169,7 @@ class Calls:
 
     def end_attempt(self, run: Run, record: Record, outcome: Outcome, policy: RetryPolicy | None) -> bool:
         """End the call, unless its policy has it attempted again. Returns True if it is now held for that."""
-        if policy and retries.is_due(policy, record, outcome):
+        if policy and retries.is_due(policy, record, outcome) and not self._delays_cancel(run, record, policy):
             if not (warning := retries.risk(self._effects, run, record, policy, outcome)):
                 self._back_off(run, record, outcome, policy)
                 return True
@@ -195,6 +195,13 @@ class Calls:
     def cancel_open(self, run: Run) -> None:
         for record in [each for each in run.ledger.open.values() if not each.begin.parent_seq]:
             self.cancel(run, record, by="daemon")
+
+    def _delays_cancel(self, run: Run, record: Record, policy: RetryPolicy) -> bool:
+        """A cancelled run retries only the calls of its cleanup, and only within the time that it has for those."""
+        if not run.is_cancelling:
+            return False
+        is_too_late = policy.backoff_after(record.failed_attempts + 1) > self._settings.runs.cleanup_s
+        return is_too_late or interrupting.precedes_cancel(run, record)
 
     def _back_off(self, run: Run, record: Record, outcome: Outcome, policy: RetryPolicy) -> None:
         """Record a failed attempt together with the time of the next, so that a crash loses neither."""
