@@ -168,6 +168,7 @@ type Run struct {
 	// - `worker`: no worker that serves it has room.
 	// - `delay`: the time of its start has not come.
 	// - `pause`: it has been paused.
+	// - `limit`: it has a process, but one of its calls waits under the limit of a provider, a model or a host.
 	HeldBy string `protobuf:"bytes,44,opt,name=held_by,json=heldBy,proto3" json:"held_by,omitempty"`
 	// The version of the workers that run it. Empty if any version may take it, or if it is not queued.
 	Version string `protobuf:"bytes,26,opt,name=version,proto3" json:"version,omitempty"`

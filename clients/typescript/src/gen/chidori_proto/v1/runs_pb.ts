@@ -228,6 +228,7 @@ export type Run = Message<"chidori.v1.Run"> & {
    * - `worker`: no worker that serves it has room.
    * - `delay`: the time of its start has not come.
    * - `pause`: it has been paused.
+   * - `limit`: it has a process, but one of its calls waits under the limit of a provider, a model or a host.
    *
    * @generated from field: string held_by = 44;
    */
