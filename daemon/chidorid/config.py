@@ -3,6 +3,8 @@
 import os
 import re
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -24,6 +26,7 @@ from pydantic import (
 from chidori_common import quantities
 from chidori_journal.errors import Invalid
 from chidori_journal.model.values import Limits
+from chidorid.toml_lines import line_of_setting
 from chidorid.validation import Shape
 
 _DEFAULTS = Limits()
@@ -227,10 +230,21 @@ class Config(Shape):
     prices: dict[str, Price] = Field(default_factory=dict)
     runners: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
     _path: Path | None = PrivateAttr(default=None)
+    _text: str = PrivateAttr(default="")
 
     @property
     def path(self) -> Path | None:
         return self._path
+
+    @contextmanager
+    def naming_lines(self) -> Iterator[None]:
+        """Add the file and the line to an `Invalid` from this block, if its message begins with a setting's name."""
+        try:
+            yield
+        except Invalid as error:
+            if self._path and (located := _with_line(error, self._path, self._text)):
+                raise located from None
+            raise
 
     def beside(self, name: str) -> Path:
         """Resolve a path from the config, relative to the config file's folder and with variables expanded."""
@@ -245,13 +259,26 @@ class Config(Shape):
 
 
 def load_config(path: Path) -> Config:
+    """Read and check a config file. Raises `Invalid` with the line and the cause of the first problem."""
     try:
-        config = Config.check(tomllib.loads(path.read_text(encoding="utf-8-sig")), "")
-        config._path = path.absolute()
-        return config
+        text = path.read_text(encoding="utf-8-sig")
+        document = tomllib.loads(text)
     except OSError as error:
         raise Invalid(f"cannot read the config {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise Invalid(f"{path} is not UTF-8; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, Invalid) as error:
-        raise Invalid(f"{path}: {error}; see docs/configuration.md") from None
+    except tomllib.TOMLDecodeError as error:
+        found = re.search(r"at line (\d+)", str(error))
+        line = found[1] if found else len(text.rstrip().split("\n"))
+        raise Invalid(f"{path}:{line}: {error}; see docs/configuration.md") from None
+    try:
+        config = Config.check(document, "")
+    except Invalid as error:
+        raise _with_line(error, path, text) or Invalid(f"{path}: {error}; see docs/configuration.md") from None
+    config._path, config._text = path.absolute(), text
+    return config
+
+
+def _with_line(error: Invalid, path: Path, text: str) -> Invalid | None:
+    line = line_of_setting(text, str(error))
+    return Invalid(f"{path}:{line}: {error}; see docs/configuration.md") if line else None

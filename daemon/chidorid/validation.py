@@ -24,8 +24,11 @@ class Shape(BaseModel):
         except ValidationError as error:
             # A union gives an error for each of its members. The deepest is likely to be for the intended one.
             problem = max(error.errors(), key=lambda problem: len(problem["loc"]))
-            path = reduce(child_path, problem["loc"], name).lstrip(".")
+            is_bad_name = problem["loc"][-1:] == ("[key]",)
+            path = reduce(child_path, problem["loc"][:-1] if is_bad_name else problem["loc"], name).lstrip(".")
             message = "unknown key" if problem["type"] == "extra_forbidden" else problem["msg"]
+            if is_bad_name:
+                message = f"this name is not allowed: {message}"
             raise Invalid(f"{path}: {message.removeprefix('Value error, ')}") from None
 
 

@@ -29,7 +29,8 @@ async def serve(home: Home, config: Config, *, scratch: bool) -> bool:
     A `scratch` daemon also stops when its standard input closes, so that it never outlives the test that started it.
     """
     loop, stopping, signals = asyncio.get_running_loop(), asyncio.Event(), set[int]()
-    parts = build(home, config, scratch=scratch)
+    with config.naming_lines():
+        parts = build(home, config, scratch=scratch)
 
     def stop(signal_number: int) -> None:
         signals.add(signal_number)

@@ -59,8 +59,9 @@ class Reloader:
         first = self._first_config
         path, environ = first.path or self._home.path / "config.toml", systemd.environment()
         config = load_config(path) if first.path or path.exists() else Config()
-        providers = Providers(config, environ)
-        self._settings.configure(config, environ)  # This is the last step that can fail.
+        with config.naming_lines():
+            providers = Providers(config, environ)
+            self._settings.configure(config, environ)  # This is the last step that can fail.
         withhold_secrets(self._environments, environ, self._settings, providers, self._other_secrets)
         self._providers.reconfigure(providers)
         self._limiter.configure(self._settings.rate_limits)

@@ -83,7 +83,8 @@ class GrpcServer:
             return f"tls://{host}:{self._server.add_secure_port(tcp.listen, grpc.ssl_server_credentials([pair]))}"
         except RuntimeError:
             raise Invalid(
-                f"cannot listen on {tcp.listen}: the port is taken, or tcp.cert and tcp.key are no valid pair"
+                f"tcp.listen: cannot listen on {tcp.listen}: the port is taken, "
+                "or tcp.cert and tcp.key are no valid pair"
             ) from None
 
 

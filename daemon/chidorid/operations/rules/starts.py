@@ -83,10 +83,8 @@ class Starts:
             _require_same_agent(existing, start)
             if not with_any_input and not self._has_input_of(existing, start):
                 raise Conflict(f"run {existing.id} exists with other input; choose another id")
-
-    def check_queueing(self, options: QueueOptions) -> None:
-        """Raise `Invalid` unless a run could be started with these options."""
-        self._admission.check(options)
+        else:
+            self._admission.check(start.queueing)
 
     def create(self, start: Start) -> Run:
         """Create the run. If its queue refuses it, this raises `Busy`, and nothing has changed."""

@@ -48,8 +48,7 @@ class Admission:
             raise Invalid("a start can be delayed by 100 years at most")
 
     def admit(self, options: QueueOptions, target: Target) -> list[str]:
-        """Raise `Busy` if the queue refuses the run. Otherwise return the ids of the runs that it replaces."""
-        self.check(options)
+        """Given checked options, raise `Busy` if the queue refuses the run, or return the ids that it replaces."""
         name = self._settings.queue_named(options.queue, is_served=target is not None)
         config, queue, key = self._settings.queues[name], self._queues.by_name[name], options.key
         replaced = []
