@@ -243,6 +243,7 @@ class StartingOperations(Operations):
             placement=Placement(launch, is_launched, served=new.queue, version=new.version[:MAX_NAME_CHARACTERS]),
             permissions=Permissions(policy, must_isolate=not caller.is_operator),
             queueing=new.queueing,
+            by_worker=caller.role == "worker",
             attached=new.attach is not None,
             retry_failed=new.retry_failed,
             arguments=new.arguments,

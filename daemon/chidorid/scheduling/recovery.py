@@ -87,6 +87,8 @@ class Recovery:
                 if call.task:
                     call.task.cancel()
                 call.release_permit()
+            for seq in run.in_flight:
+                self._budgets.end_reserve_of_key(run, seq)
             run.in_flight.clear()
             self._sessions.abort(run, wire.lease_lost(run.id, "the store refused its write"))
             self._leases.drop_and_kill(run)

@@ -79,3 +79,24 @@ def test_a_paused_branch_is_no_outcome_and_a_signal_does_not_end_a_pause(shared_
     box.ctl("wait", "paused-family", code=4)
     assert box.json("signal", "paused-family", "go", "1")["status"] == "paused"
     assert box.json("resume", "paused-family")["output"] == ["done", 1]
+
+
+@pytest.mark.slow
+def test_a_paused_run_that_is_cancelled_cleans_up(shared_box, tmp_path):
+    box = shared_box.with_project(tmp_path)
+    box.agent("""
+        async def main():
+            try:
+                await chidori.step("slow", gate, "midway")
+                await chidori.now()
+            finally:
+                await chidori.step("clean up", effect, "cleaned")
+    """)
+    box.ctl("run", "agent.py", "--id", "paused-cancelled", "--detach")
+    box.reach("midway")
+    box.ctl("pause", "paused-cancelled")
+    box.open("midway")
+    box.ctl("wait", "paused-cancelled", code=4)
+    box.ctl("cancel", "paused-cancelled")
+    until(lambda: box.json("show", "paused-cancelled")["status"] == "cancelled")
+    assert box.effects() == ["cleaned"]

@@ -26,6 +26,8 @@ CONFIG = """
     starts_per_key = "1/2s"
     [queues.thrifty]
     budget_per_key = "0.5 USD/3s"
+    [queues.daily]
+    budget_per_key = "5 USD/day"
 """
 
 WORKER = """
@@ -48,7 +50,7 @@ async def listen(name):
         await chidori.wait_signal("go", timeout=9)
 
 async def spend(name):
-    return await chidori.prompt(name, model="openai:m", max_tokens=5)
+    return await chidori.prompt(name, model="openai:" + ("unlisted" if "unpriced" in name else "m"), max_tokens=5)
 
 async def serve():
     async with Client() as client:
@@ -211,6 +213,16 @@ def test_a_new_run_replaces_the_older_run_of_its_key(service):
     assert "never" not in service.effects()
 
 
+def test_a_workers_token_cannot_replace_a_launched_run(service):
+    place = "--queue", "replacing", "--key", "operator's", "--detach"
+    service.agent("async def main(): pass", "launched.py")
+    service.ctl("run", "launched.py", "--id", "kept", "--after", "1h", *place)
+    token = service.json("token", "create", "replacer", "--role", "worker")["token"]
+    as_worker = {"CHIDORI_ADDR": service.daemon.address, "CHIDORI_TOKEN": token}
+    assert "cannot reach" in service.error("run", "--agent", "note", *place, env=as_worker)
+    assert status(service, "kept") == "pending"
+
+
 def test_a_delayed_run_and_a_key_over_its_rate_start_by_themselves(service):
     queue(service, "note", "paced1", "--queue", "paced", "--key", "k")
     queue(service, "note", "paced2", "--queue", "paced", "--key", "k", "--after", "200ms")
@@ -232,3 +244,33 @@ def test_the_runs_of_a_key_share_its_budget_and_go_on_when_the_period_has_passed
     ended_at = datetime.fromisoformat(service.json("wait", "spend2")["updated_at"])
     first_sent_at = datetime.fromisoformat(service.json("trace", "spend1")["timestamp"])
     assert (ended_at - first_sent_at).total_seconds() >= 3
+
+
+def test_a_model_with_no_price_cannot_get_round_a_keys_budget(service, provider):
+    queue(service, "spend", "unpriced1", "--queue", "daily", "--key", "k")
+    service.ctl("wait", "unpriced1")
+    queue(service, "spend", "unpriced2", "--queue", "daily", "--key", "k")
+    assert "has no known price" in service.json("wait", "unpriced2", code=4)["reason"]
+    assert len(provider.requests) == 1
+
+
+@pytest.mark.slow
+def test_a_keys_spending_outlasts_a_kill_and_a_higher_budget_wakes_its_runs(box, provider):
+    config = """
+        prices."openai:m" = { input = 0, output = 2e5 }
+        queues.q.budget_per_key = "%s USD/day"
+    """
+    box.env |= provider.env
+    box.configure(config % 0.5)
+    box.agent('async def main(): return [await chidori.prompt(each, model="openai:m") for each in "ab"]')
+    box.start("--queue", "q", "--key", "customer-7")
+    until(lambda: status(box, "r") == "sleeping")
+    kill(box.daemon.pid)
+    assert "its key has spent $1.0000 of 0.5 USD/day" in box.json("show", "r")["reason"]
+    assert queue(box, "note", "next", "--queue", "q", "--key", "customer-7")["status"] == "pending"
+    start_worker(box)
+    until(lambda: held_by(box).get("next") == "budget_per_key")
+    assert len(provider.requests) == 1
+    box.configure(config % 5)
+    box.ctl("daemon", "reload")
+    assert [box.json("wait", each)["status"] for each in ("r", "next")] == ["completed", "completed"]

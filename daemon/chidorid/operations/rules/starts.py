@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import orjson
 
-from chidori_journal.errors import Conflict, Invalid
+from chidori_journal.errors import Conflict, Forbidden, Invalid
 from chidori_journal.model import labels, transitions, values
 from chidori_journal.model.facts import HostFolder, Launch
 from chidori_journal.model.files import Manifest
@@ -37,6 +37,7 @@ class Start:
     placement: Placement = field(default_factory=Placement)
     permissions: Permissions = field(default_factory=lambda: Permissions(DEFAULT_FOR_ATTACHED))
     queueing: QueueOptions = field(default_factory=QueueOptions)
+    by_worker: bool = False  # The caller has the role worker, and so may replace only runs that it can reach.
     attached: bool = False
     retry_failed: bool = False
     caller_variables: tuple[str, ...] = ()
@@ -94,9 +95,12 @@ class Starts:
         if place.key:
             place = replace(place, key=self._environments.vault_for(start.env).conceal_text(place.key))
         target = (start.agent, placement.version) if placement.served else None
-        replaced = self._admission.admit(place, target) if placement.is_managed else []
+        replaced_ids = self._admission.admit(place, target) if placement.is_managed else []
+        replaced = list(filter(None, map(self._runs.related, replaced_ids)))
+        if start.by_worker and not all(older.state.is_open_to_workers for older in replaced):
+            raise Forbidden("this start would replace a launched run, which the role worker cannot reach")
         run = self._create(start, place)
-        for older in filter(None, map(self._runs.related, replaced)):
+        for older in replaced:
             if not older.is_finished:
                 self._commands.cancel(older)
                 older.journal.link(run.journal)

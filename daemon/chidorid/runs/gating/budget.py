@@ -45,14 +45,15 @@ class Budgets:
             prices.add_done_callback(lambda _: self.release_held_calls(payer, "turn"))
             return Hold("turn", "the price list is being loaded")
 
+        if (unpriced := self._keys.unpriced_model(run)) and effect.cost(unpriced, Usage(input_tokens=1)) is None:
+            return _unpriced(unpriced)
         spent_usd = unknown_usd = 0.0
         spending = payer.state.spending
         for model, spend in total_spend(spending.spend_before, payer.ledger.spend, spending.spend_below).items():
             # The config may have been given a price since this usage was recorded.
             late_usd = 0.0 if spend.unpriced_usage == Usage() else effect.cost(model, spend.unpriced_usage)
             if late_usd is None:
-                reason = f"{model} has no known price to count; give it one under [prices] in the config"
-                return Hold("budget", reason, "budget")
+                return _unpriced(model)
             spent_usd += spend.cost_usd + spend.reserved_usd + late_usd
             unknown_usd += spend.reserved_usd
         if spent_usd >= limit_usd:
@@ -85,6 +86,10 @@ class Budgets:
         if self._limit_usd(run) is not None:
             # This is put off so that the outcome being recorded keeps its place before those of the released calls.
             asyncio.get_running_loop().call_soon(self.release_held_calls, run.payer, "turn")
+        self.end_reserve_of_key(run, seq)
+
+    def end_reserve_of_key(self, run: Run, seq: int) -> None:
+        """Free a request's part of its key's budget. This is all that is needed if the run is dropped from memory."""
         for payer in self._keys.end_reserve(run, seq):
             asyncio.get_running_loop().call_soon(self.release_held_calls, payer, "turn")
 
@@ -122,3 +127,7 @@ class Budgets:
         own = run.payer.state.permissions.policy
         limit_usd = lower_limit(own.budget_usd, self._settings.policy.budget_usd)
         return math.inf if limit_usd is None and self._keys.budget_of(run) else limit_usd
+
+
+def _unpriced(model: str) -> Hold:
+    return Hold("budget", f"{model} has no known price to count; give it one under [prices] in the config", "budget")

@@ -94,7 +94,7 @@ class Gate:
     def pause(self, run: Run) -> None:
         """Hold every further call of a run and of its descendants. Calls in flight go on."""
         for member in run.members():
-            if not member.is_finished and not member.state.waiting.is_paused:
+            if not (member.is_finished or member.is_cancelling or member.state.waiting.is_paused):
                 member.apply(transitions.paused)
                 if member.listener:
                     member.listener.pause_changed()

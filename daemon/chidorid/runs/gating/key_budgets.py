@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from chidori_common.quantities import Rate
-from chidori_journal.model.entries import Charge
+from chidori_journal.model.entries import Charge, Usage
 from chidori_journal.model.spend import Spend
 from chidorid.clock import now_ms
 from chidorid.runs.gating.holds import Hold
@@ -30,6 +30,8 @@ class KeyBudgets:
         self._settings = settings
         self._usage = usage
         self._in_flight: dict[tuple[str, str], _InFlight] = {}  # by queue and key
+        # A reload may move a run to another queue, so this has the queue and key of each reserve, by run and seq.
+        self._places: dict[tuple[Run, int], tuple[str, str]] = {}
 
     def budget_of(self, run: Run) -> Rate | None:
         if not run.state.queueing.key:
@@ -53,30 +55,34 @@ class KeyBudgets:
                 return Hold("turn", "the rest of its key's budget is reserved for requests in flight")
         return None
 
+    def unpriced_model(self, run: Run) -> str:
+        """Return a model that the run's key has lately used at an unknown cost, if there is one."""
+        return self._usage.unpriced_model(*self._place(run)) if self.budget_of(run) else ""
+
     def reserve(self, run: Run, seq: int, most_usd: float) -> None:
         if self.budget_of(run):
-            self._in_flight.setdefault(self._place(run), _InFlight()).reserved_usd[run, seq] = most_usd
+            place = self._places[run, seq] = self._place(run)
+            self._in_flight.setdefault(place, _InFlight()).reserved_usd[run, seq] = most_usd
 
     def end_reserve(self, run: Run, seq: int) -> list[Run]:
         """Free a request's reserve, and return the runs whose held calls must be decided again."""
-        if not self._in_flight or not run.state.queueing.key:
+        if (place := self._places.pop((run, seq), None)) is None:
             return []
-        place = self._place(run)
-        if place not in self._in_flight:  # A reload may have moved the run to another queue.
-            place = run.state.queueing.queue, place[1]
-        in_flight = self._in_flight.get(place, _InFlight())
-        in_flight.reserved_usd.pop((run, seq), None)
+        in_flight = self._in_flight[place]
+        del in_flight.reserved_usd[run, seq]
         if not in_flight.reserved_usd:
-            self._in_flight.pop(place, None)
+            del self._in_flight[place]
         waiting, in_flight.waiting = in_flight.waiting, {}
         return list(waiting.values())
 
     def count(self, run: Run, charge: Charge) -> None:
         """Add a charge to what the run's key has spent. If the usage is unknown, the reserve counts."""
         if budget := self.budget_of(run):
-            spend = Spend.of(charge)
+            spend, place, family = Spend.of(charge), self._place(run), run.journal.family
             if usd := spend.cost_usd + spend.reserved_usd:
-                self._usage.add(*self._place(run), "budget_per_key", budget, usd, run.journal.family)
+                self._usage.add(*place, "budget_per_key", budget, usd, family)
+            if spend.unpriced_usage != Usage():
+                self._usage.note_unpriced(*place, charge.model, budget, family)
 
     def _place(self, run: Run) -> tuple[str, str]:
         return self._settings.queue_of(run.state), run.state.queueing.key

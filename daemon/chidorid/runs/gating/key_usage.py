@@ -39,6 +39,16 @@ class KeyUsage:
         row = {"parts": total.parts, "expires_at_ms": at_ms + rate.period_ms}
         self._tables.put("notes", _row(queue, key, name), orjson.dumps(row), family)
 
+    def unpriced_model(self, queue: str, key: str) -> str:
+        """Return a model whose cost the key's budget has lately been unable to count, if there is one."""
+        stored = self._tables.get("notes", _row(queue, key, "unpriced"))
+        row = orjson.loads(stored) if stored else None
+        return row["model"] if row and row["expires_at_ms"] > now_ms() else ""
+
+    def note_unpriced(self, queue: str, key: str, model: str, budget: Rate, family: FamilyHandle) -> None:
+        row = {"model": model, "expires_at_ms": now_ms() + budget.period_ms}
+        self._tables.put("notes", _row(queue, key, "unpriced"), orjson.dumps(row), family)
+
     def _delete_expired(self, at_ms: int) -> None:
         self._swept_at_ms = at_ms
         for name, stored in self._tables.under("notes", _PREFIX).items():
@@ -46,5 +56,5 @@ class KeyUsage:
                 self._tables.put("notes", _PREFIX + name, None)
 
 
-def _row(queue: str, key: str, name: RateName) -> bytes:
+def _row(queue: str, key: str, name: str) -> bytes:
     return _PREFIX + hashlib.sha256(orjson.dumps((queue, key, name))).hexdigest().encode()

@@ -39,6 +39,8 @@ class Holds:
             return HeldBy("pause", f"it was paused, and makes no further call {until}")
         if wait := next((wait for wait in state.waiting.waits if wait.kind == "limit"), None):
             return HeldBy("limit", f"seq {wait.seq}: {wait.reason}")
+        if wait := next((wait for wait in state.waiting.waits if wait.kind == "key_budget"), None):
+            return HeldBy("budget_per_key", f"seq {wait.seq}: {wait.reason}, until {_time(wait.deadline_ms)}")
         name = self._settings.queue_of(state)
         queue = self._queues.by_name[name]
         entry = queue.entries.get(state.id)
