@@ -203,6 +203,14 @@ class MirrorConfig(Shape):
     interval_s: PositiveFloat = 1
 
 
+class RetentionConfig(Shape):
+    """`[retention]`: for how long a run is kept after it has finished with each status. Unset means for ever."""
+
+    completed: DurationMs | None = None
+    failed: DurationMs | None = None
+    cancelled: DurationMs | None = None
+
+
 class TcpConfig(Shape):
     """`[tcp]`: an address at which to serve clients, besides the Unix socket."""
 
@@ -221,6 +229,7 @@ class Config(Shape):
     )
     mcp: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], McpConfig] = Field(default_factory=dict)
     mirror: MirrorConfig | None = None
+    retention: RetentionConfig = Field(default_factory=RetentionConfig)
     tcp: TcpConfig | None = None
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
     runs: RunsConfig = Field(default_factory=RunsConfig)

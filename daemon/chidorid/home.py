@@ -32,6 +32,7 @@ class Home:
         self.scratch = path / "scratch"
         self.authority = path / "authority.key"
         self.certificates = path / "certificates"
+        self.log = path / "daemon.log"  # A client that starts the daemon sends its log here.
         self.copies = path / "copies"
         self._socket = _socket_path(path)
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import get_args
 
+from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.state import RunState
 from chidorid.config import Config, QueueConfig
 from chidorid.policy import parsing
@@ -31,6 +32,7 @@ class Settings:
         self.policy = config.policy
         self.runs = config.runs
         self.sandbox = config.sandbox
+        self.retention_ms = {Status(name): age_ms for name, age_ms in config.retention if age_ms is not None}
         self.queues = {LAUNCHED_QUEUE: QueueConfig(), WORKERS_QUEUE: QueueConfig(), **config.queues}
 
     def queue_of(self, state: RunState) -> str:

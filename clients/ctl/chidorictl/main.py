@@ -14,7 +14,7 @@ import typer
 
 from chidori_client import errors
 from chidori_client.tooling import Daemon, error_from_rpc
-from chidorictl.commands.admin import daemon, doctor, leases, policy, queues, store, tokens
+from chidorictl.commands.admin import daemon, deleting, doctor, leases, policy, queues, store, tokens
 from chidorictl.commands.inspecting import changes, files, history, inbox, page, reading, recordings
 from chidorictl.commands.running import branching, dev, forking, replaying, schedules, starting, steering
 from chidorictl.exits import Exit, UsageError
@@ -45,6 +45,7 @@ for module in (
     dev,
     doctor,
     store,
+    deleting,
     leases,
     queues,
 ):

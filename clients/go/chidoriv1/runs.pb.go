@@ -3240,6 +3240,233 @@ func (x *PauseResponse) GetRun() *Run {
 	return nil
 }
 
+// Exactly one of `run_id` and a `filter` with a condition is required.
+type DeleteRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The run to delete. If it cannot be deleted, the call fails.
+	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// The top-level runs to delete. With labels, the memory that they wrote under those labels is deleted too. With
+	// labels alone, so are their forks, and the memory that runs which are gone already wrote under those labels.
+	Filter *RunFilter `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
+	// Cancel unfinished runs at once, with no cleanup, rather than keep them. A filter with labels implies this.
+	Force bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
+	// Only report what would be deleted.
+	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Afterwards, rewrite the store's file and the mirror without the deleted bytes. If unset, that is done for a filter
+	// with labels.
+	Compact       *bool `protobuf:"varint,5,opt,name=compact,proto3,oneof" json:"compact,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteRequest) Reset() {
+	*x = DeleteRequest{}
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteRequest) ProtoMessage() {}
+
+func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
+func (*DeleteRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *DeleteRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *DeleteRequest) GetFilter() *RunFilter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *DeleteRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+func (x *DeleteRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *DeleteRequest) GetCompact() bool {
+	if x != nil && x.Compact != nil {
+		return *x.Compact
+	}
+	return false
+}
+
+type DeleteResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ids of the top-level runs that were deleted.
+	Deleted []string `protobuf:"bytes,1,rep,name=deleted,proto3" json:"deleted,omitempty"`
+	// The runs that match but were not deleted, by id, each with the reason.
+	Kept map[string]string `protobuf:"bytes,2,rep,name=kept,proto3" json:"kept,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The ids of the runs, children included, that were unfinished and so were cancelled first.
+	Cancelled []string `protobuf:"bytes,3,rep,name=cancelled,proto3" json:"cancelled,omitempty"`
+	// The keys of memory that were deleted.
+	Memory []*MemoryKey `protobuf:"bytes,4,rep,name=memory,proto3" json:"memory,omitempty"`
+	// The keys of memory that were kept, because runs with different values of a label have updated them.
+	SharedMemory []*MemoryKey `protobuf:"bytes,5,rep,name=shared_memory,json=sharedMemory,proto3" json:"shared_memory,omitempty"`
+	// A sentence for each place that still holds deleted bytes, though it should not.
+	Problems      []string `protobuf:"bytes,6,rep,name=problems,proto3" json:"problems,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteResponse) Reset() {
+	*x = DeleteResponse{}
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteResponse) ProtoMessage() {}
+
+func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
+func (*DeleteResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *DeleteResponse) GetDeleted() []string {
+	if x != nil {
+		return x.Deleted
+	}
+	return nil
+}
+
+func (x *DeleteResponse) GetKept() map[string]string {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
+}
+
+func (x *DeleteResponse) GetCancelled() []string {
+	if x != nil {
+		return x.Cancelled
+	}
+	return nil
+}
+
+func (x *DeleteResponse) GetMemory() []*MemoryKey {
+	if x != nil {
+		return x.Memory
+	}
+	return nil
+}
+
+func (x *DeleteResponse) GetSharedMemory() []*MemoryKey {
+	if x != nil {
+		return x.SharedMemory
+	}
+	return nil
+}
+
+func (x *DeleteResponse) GetProblems() []string {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
+// One key of the memory that runs share.
+type MemoryKey struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Key           string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemoryKey) Reset() {
+	*x = MemoryKey{}
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemoryKey) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemoryKey) ProtoMessage() {}
+
+func (x *MemoryKey) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemoryKey.ProtoReflect.Descriptor instead.
+func (*MemoryKey) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *MemoryKey) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *MemoryKey) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
 type ReadOutputRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The run's id. Required.
@@ -3254,7 +3481,7 @@ type ReadOutputRequest struct {
 
 func (x *ReadOutputRequest) Reset() {
 	*x = ReadOutputRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3266,7 +3493,7 @@ func (x *ReadOutputRequest) String() string {
 func (*ReadOutputRequest) ProtoMessage() {}
 
 func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[36]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3279,7 +3506,7 @@ func (x *ReadOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputRequest.ProtoReflect.Descriptor instead.
 func (*ReadOutputRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{36}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ReadOutputRequest) GetRunId() string {
@@ -3315,7 +3542,7 @@ type ReadOutputResponse struct {
 
 func (x *ReadOutputResponse) Reset() {
 	*x = ReadOutputResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3327,7 +3554,7 @@ func (x *ReadOutputResponse) String() string {
 func (*ReadOutputResponse) ProtoMessage() {}
 
 func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[37]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3340,7 +3567,7 @@ func (x *ReadOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutputResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutputResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{37}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ReadOutputResponse) GetData() []byte {
@@ -3369,7 +3596,7 @@ type UploadRequest struct {
 
 func (x *UploadRequest) Reset() {
 	*x = UploadRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3381,7 +3608,7 @@ func (x *UploadRequest) String() string {
 func (*UploadRequest) ProtoMessage() {}
 
 func (x *UploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[38]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3394,7 +3621,7 @@ func (x *UploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadRequest.ProtoReflect.Descriptor instead.
 func (*UploadRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{38}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *UploadRequest) GetContents() [][]byte {
@@ -3421,7 +3648,7 @@ type UploadResponse struct {
 
 func (x *UploadResponse) Reset() {
 	*x = UploadResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3433,7 +3660,7 @@ func (x *UploadResponse) String() string {
 func (*UploadResponse) ProtoMessage() {}
 
 func (x *UploadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[39]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3446,7 +3673,7 @@ func (x *UploadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UploadResponse.ProtoReflect.Descriptor instead.
 func (*UploadResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{39}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *UploadResponse) GetIds() []string {
@@ -3466,7 +3693,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3478,7 +3705,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[40]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3491,7 +3718,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{40}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *StatsRequest) GetFilter() *RunFilter {
@@ -3515,7 +3742,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3527,7 +3754,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[41]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3540,7 +3767,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{41}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *StatsResponse) GetRuns() map[string]uint64 {
@@ -3601,7 +3828,7 @@ type ForkRequest struct {
 
 func (x *ForkRequest) Reset() {
 	*x = ForkRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3613,7 +3840,7 @@ func (x *ForkRequest) String() string {
 func (*ForkRequest) ProtoMessage() {}
 
 func (x *ForkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[42]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3626,7 +3853,7 @@ func (x *ForkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkRequest.ProtoReflect.Descriptor instead.
 func (*ForkRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{42}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ForkRequest) GetRunId() string {
@@ -3730,7 +3957,7 @@ type ForkResponse struct {
 
 func (x *ForkResponse) Reset() {
 	*x = ForkResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3742,7 +3969,7 @@ func (x *ForkResponse) String() string {
 func (*ForkResponse) ProtoMessage() {}
 
 func (x *ForkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[43]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3755,7 +3982,7 @@ func (x *ForkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkResponse.ProtoReflect.Descriptor instead.
 func (*ForkResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{43}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ForkResponse) GetRun() *Run {
@@ -3801,7 +4028,7 @@ type ReplayRequest struct {
 
 func (x *ReplayRequest) Reset() {
 	*x = ReplayRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3813,7 +4040,7 @@ func (x *ReplayRequest) String() string {
 func (*ReplayRequest) ProtoMessage() {}
 
 func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[44]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3826,7 +4053,7 @@ func (x *ReplayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayRequest.ProtoReflect.Descriptor instead.
 func (*ReplayRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{44}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ReplayRequest) GetRunId() string {
@@ -3931,7 +4158,7 @@ type ReplayResponse struct {
 
 func (x *ReplayResponse) Reset() {
 	*x = ReplayResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3943,7 +4170,7 @@ func (x *ReplayResponse) String() string {
 func (*ReplayResponse) ProtoMessage() {}
 
 func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[45]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3956,7 +4183,7 @@ func (x *ReplayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayResponse.ProtoReflect.Descriptor instead.
 func (*ReplayResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{45}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ReplayResponse) GetDivergence() *Divergence {
@@ -4000,7 +4227,7 @@ type FilePiece struct {
 
 func (x *FilePiece) Reset() {
 	*x = FilePiece{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4012,7 +4239,7 @@ func (x *FilePiece) String() string {
 func (*FilePiece) ProtoMessage() {}
 
 func (x *FilePiece) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[46]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4025,7 +4252,7 @@ func (x *FilePiece) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilePiece.ProtoReflect.Descriptor instead.
 func (*FilePiece) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{46}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *FilePiece) GetName() string {
@@ -4062,7 +4289,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4074,7 +4301,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[47]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4087,7 +4314,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{47}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ExportRequest) GetRunId() string {
@@ -4136,7 +4363,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4148,7 +4375,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[48]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4161,7 +4388,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{48}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ExportResponse) GetPiece() *FilePiece {
@@ -4193,7 +4420,7 @@ type ReplacedSecret struct {
 
 func (x *ReplacedSecret) Reset() {
 	*x = ReplacedSecret{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4205,7 +4432,7 @@ func (x *ReplacedSecret) String() string {
 func (*ReplacedSecret) ProtoMessage() {}
 
 func (x *ReplacedSecret) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[49]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4218,7 +4445,7 @@ func (x *ReplacedSecret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplacedSecret.ProtoReflect.Descriptor instead.
 func (*ReplacedSecret) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{49}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ReplacedSecret) GetName() string {
@@ -4253,7 +4480,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4265,7 +4492,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[50]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4278,7 +4505,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{50}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ImportRequest) GetPiece() *FilePiece {
@@ -4319,7 +4546,7 @@ type ImportResponse struct {
 
 func (x *ImportResponse) Reset() {
 	*x = ImportResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4331,7 +4558,7 @@ func (x *ImportResponse) String() string {
 func (*ImportResponse) ProtoMessage() {}
 
 func (x *ImportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[51]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4344,7 +4571,7 @@ func (x *ImportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportResponse.ProtoReflect.Descriptor instead.
 func (*ImportResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{51}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ImportResponse) GetRun() *Run {
@@ -4408,7 +4635,7 @@ type CheckPolicyRequest struct {
 
 func (x *CheckPolicyRequest) Reset() {
 	*x = CheckPolicyRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4420,7 +4647,7 @@ func (x *CheckPolicyRequest) String() string {
 func (*CheckPolicyRequest) ProtoMessage() {}
 
 func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[52]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4433,7 +4660,7 @@ func (x *CheckPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyRequest.ProtoReflect.Descriptor instead.
 func (*CheckPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{52}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *CheckPolicyRequest) GetTerms() *Terms {
@@ -4471,7 +4698,7 @@ type CheckPolicyResponse struct {
 
 func (x *CheckPolicyResponse) Reset() {
 	*x = CheckPolicyResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4483,7 +4710,7 @@ func (x *CheckPolicyResponse) String() string {
 func (*CheckPolicyResponse) ProtoMessage() {}
 
 func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[53]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4496,7 +4723,7 @@ func (x *CheckPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPolicyResponse.ProtoReflect.Descriptor instead.
 func (*CheckPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{53}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *CheckPolicyResponse) GetSeq() uint64 {
@@ -4560,7 +4787,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[54]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4572,7 +4799,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[54]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4585,7 +4812,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{54}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *SignalRequest) GetRunId() string {
@@ -4634,7 +4861,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4646,7 +4873,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[55]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4659,7 +4886,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{55}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *SignalResponse) GetRun() *Run {
@@ -4697,7 +4924,7 @@ type AskRequest struct {
 
 func (x *AskRequest) Reset() {
 	*x = AskRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[56]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4709,7 +4936,7 @@ func (x *AskRequest) String() string {
 func (*AskRequest) ProtoMessage() {}
 
 func (x *AskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[56]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4722,7 +4949,7 @@ func (x *AskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AskRequest.ProtoReflect.Descriptor instead.
 func (*AskRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{56}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *AskRequest) GetRunId() string {
@@ -4780,7 +5007,7 @@ type AskResponse struct {
 
 func (x *AskResponse) Reset() {
 	*x = AskResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[57]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4792,7 +5019,7 @@ func (x *AskResponse) String() string {
 func (*AskResponse) ProtoMessage() {}
 
 func (x *AskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[57]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4805,7 +5032,7 @@ func (x *AskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AskResponse.ProtoReflect.Descriptor instead.
 func (*AskResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{57}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *AskResponse) GetRun() *Run {
@@ -4847,7 +5074,7 @@ type ServeRequest struct {
 
 func (x *ServeRequest) Reset() {
 	*x = ServeRequest{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[58]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4859,7 +5086,7 @@ func (x *ServeRequest) String() string {
 func (*ServeRequest) ProtoMessage() {}
 
 func (x *ServeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[58]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4872,7 +5099,7 @@ func (x *ServeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeRequest.ProtoReflect.Descriptor instead.
 func (*ServeRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{58}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ServeRequest) GetAgents() []string {
@@ -4918,7 +5145,7 @@ type ServeResponse struct {
 
 func (x *ServeResponse) Reset() {
 	*x = ServeResponse{}
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[59]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4930,7 +5157,7 @@ func (x *ServeResponse) String() string {
 func (*ServeResponse) ProtoMessage() {}
 
 func (x *ServeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_runs_proto_msgTypes[59]
+	mi := &file_chidori_proto_v1_runs_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4943,7 +5170,7 @@ func (x *ServeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeResponse.ProtoReflect.Descriptor instead.
 func (*ServeResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{59}
+	return file_chidori_proto_v1_runs_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *ServeResponse) GetRunId() string {
@@ -5249,7 +5476,28 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\fPauseRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\"2\n" +
 	"\rPauseResponse\x12!\n" +
-	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"Z\n" +
+	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\"\xaf\x01\n" +
+	"\rDeleteRequest\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12-\n" +
+	"\x06filter\x18\x02 \x01(\v2\x15.chidori.v1.RunFilterR\x06filter\x12\x14\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\x12\x17\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x1d\n" +
+	"\acompact\x18\x05 \x01(\bH\x00R\acompact\x88\x01\x01B\n" +
+	"\n" +
+	"\b_compact\"\xc2\x02\n" +
+	"\x0eDeleteResponse\x12\x18\n" +
+	"\adeleted\x18\x01 \x03(\tR\adeleted\x128\n" +
+	"\x04kept\x18\x02 \x03(\v2$.chidori.v1.DeleteResponse.KeptEntryR\x04kept\x12\x1c\n" +
+	"\tcancelled\x18\x03 \x03(\tR\tcancelled\x12-\n" +
+	"\x06memory\x18\x04 \x03(\v2\x15.chidori.v1.MemoryKeyR\x06memory\x12:\n" +
+	"\rshared_memory\x18\x05 \x03(\v2\x15.chidori.v1.MemoryKeyR\fsharedMemory\x12\x1a\n" +
+	"\bproblems\x18\x06 \x03(\tR\bproblems\x1a7\n" +
+	"\tKeptEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\";\n" +
+	"\tMemoryKey\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\"Z\n" +
 	"\x11ReadOutputRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x16\n" +
@@ -5419,7 +5667,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x0fSTATUS_DIVERGED\x10\x06\x12\x14\n" +
 	"\x10STATUS_COMPLETED\x10\a\x12\x11\n" +
 	"\rSTATUS_FAILED\x10\b\x12\x14\n" +
-	"\x10STATUS_CANCELLED\x10\t2\xac\v\n" +
+	"\x10STATUS_CANCELLED\x10\t2\xed\v\n" +
 	"\x04Runs\x12<\n" +
 	"\x05Start\x12\x18.chidori.v1.StartRequest\x1a\x19.chidori.v1.StartResponse\x12B\n" +
 	"\aAcquire\x12\x1a.chidori.v1.AcquireRequest\x1a\x1b.chidori.v1.AcquireResponse\x126\n" +
@@ -5435,7 +5683,8 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x03Ask\x12\x16.chidori.v1.AskRequest\x1a\x17.chidori.v1.AskResponse\x12@\n" +
 	"\x05Serve\x12\x18.chidori.v1.ServeRequest\x1a\x19.chidori.v1.ServeResponse(\x010\x01\x12?\n" +
 	"\x06Cancel\x12\x19.chidori.v1.CancelRequest\x1a\x1a.chidori.v1.CancelResponse\x12<\n" +
-	"\x05Pause\x12\x18.chidori.v1.PauseRequest\x1a\x19.chidori.v1.PauseResponse\x12K\n" +
+	"\x05Pause\x12\x18.chidori.v1.PauseRequest\x1a\x19.chidori.v1.PauseResponse\x12?\n" +
+	"\x06Delete\x12\x19.chidori.v1.DeleteRequest\x1a\x1a.chidori.v1.DeleteResponse\x12K\n" +
 	"\n" +
 	"ReadOutput\x12\x1d.chidori.v1.ReadOutputRequest\x1a\x1e.chidori.v1.ReadOutputResponse\x12<\n" +
 	"\x05Stats\x12\x18.chidori.v1.StatsRequest\x1a\x19.chidori.v1.StatsResponse\x12?\n" +
@@ -5459,7 +5708,7 @@ func file_chidori_proto_v1_runs_proto_rawDescGZIP() []byte {
 }
 
 var file_chidori_proto_v1_runs_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 74)
+var file_chidori_proto_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 78)
 var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(Status)(0),                 // 0: chidori.v1.Status
 	(*Run)(nil),                 // 1: chidori.v1.Run
@@ -5498,175 +5747,185 @@ var file_chidori_proto_v1_runs_proto_goTypes = []any{
 	(*CancelResponse)(nil),      // 34: chidori.v1.CancelResponse
 	(*PauseRequest)(nil),        // 35: chidori.v1.PauseRequest
 	(*PauseResponse)(nil),       // 36: chidori.v1.PauseResponse
-	(*ReadOutputRequest)(nil),   // 37: chidori.v1.ReadOutputRequest
-	(*ReadOutputResponse)(nil),  // 38: chidori.v1.ReadOutputResponse
-	(*UploadRequest)(nil),       // 39: chidori.v1.UploadRequest
-	(*UploadResponse)(nil),      // 40: chidori.v1.UploadResponse
-	(*StatsRequest)(nil),        // 41: chidori.v1.StatsRequest
-	(*StatsResponse)(nil),       // 42: chidori.v1.StatsResponse
-	(*ForkRequest)(nil),         // 43: chidori.v1.ForkRequest
-	(*ForkResponse)(nil),        // 44: chidori.v1.ForkResponse
-	(*ReplayRequest)(nil),       // 45: chidori.v1.ReplayRequest
-	(*ReplayResponse)(nil),      // 46: chidori.v1.ReplayResponse
-	(*FilePiece)(nil),           // 47: chidori.v1.FilePiece
-	(*ExportRequest)(nil),       // 48: chidori.v1.ExportRequest
-	(*ExportResponse)(nil),      // 49: chidori.v1.ExportResponse
-	(*ReplacedSecret)(nil),      // 50: chidori.v1.ReplacedSecret
-	(*ImportRequest)(nil),       // 51: chidori.v1.ImportRequest
-	(*ImportResponse)(nil),      // 52: chidori.v1.ImportResponse
-	(*CheckPolicyRequest)(nil),  // 53: chidori.v1.CheckPolicyRequest
-	(*CheckPolicyResponse)(nil), // 54: chidori.v1.CheckPolicyResponse
-	(*SignalRequest)(nil),       // 55: chidori.v1.SignalRequest
-	(*SignalResponse)(nil),      // 56: chidori.v1.SignalResponse
-	(*AskRequest)(nil),          // 57: chidori.v1.AskRequest
-	(*AskResponse)(nil),         // 58: chidori.v1.AskResponse
-	(*ServeRequest)(nil),        // 59: chidori.v1.ServeRequest
-	(*ServeResponse)(nil),       // 60: chidori.v1.ServeResponse
-	nil,                         // 61: chidori.v1.Run.LabelsEntry
-	nil,                         // 62: chidori.v1.StartRequest.EnvEntry
-	nil,                         // 63: chidori.v1.StartRequest.LabelsEntry
-	nil,                         // 64: chidori.v1.RunFilter.LabelsEntry
-	nil,                         // 65: chidori.v1.ResumeRequest.EnvEntry
-	nil,                         // 66: chidori.v1.UploadRequest.EnvEntry
-	nil,                         // 67: chidori.v1.StatsResponse.RunsEntry
-	nil,                         // 68: chidori.v1.ForkRequest.EnvEntry
-	nil,                         // 69: chidori.v1.ReplayRequest.EnvEntry
-	nil,                         // 70: chidori.v1.ReplayResponse.MarksEntry
-	nil,                         // 71: chidori.v1.ExportRequest.EnvEntry
-	nil,                         // 72: chidori.v1.ExportRequest.GitPathsEntry
-	nil,                         // 73: chidori.v1.ImportResponse.SourceEntry
-	nil,                         // 74: chidori.v1.ImportResponse.ChildSourceEntry
-	(*Failure)(nil),             // 75: chidori.v1.Failure
-	(*Divergence)(nil),          // 76: chidori.v1.Divergence
-	(*Terms)(nil),               // 77: chidori.v1.Terms
-	(*TokenUsage)(nil),          // 78: chidori.v1.TokenUsage
-	(*Source)(nil),              // 79: chidori.v1.Source
-	(*File)(nil),                // 80: chidori.v1.File
-	(*HostFolder)(nil),          // 81: chidori.v1.HostFolder
+	(*DeleteRequest)(nil),       // 37: chidori.v1.DeleteRequest
+	(*DeleteResponse)(nil),      // 38: chidori.v1.DeleteResponse
+	(*MemoryKey)(nil),           // 39: chidori.v1.MemoryKey
+	(*ReadOutputRequest)(nil),   // 40: chidori.v1.ReadOutputRequest
+	(*ReadOutputResponse)(nil),  // 41: chidori.v1.ReadOutputResponse
+	(*UploadRequest)(nil),       // 42: chidori.v1.UploadRequest
+	(*UploadResponse)(nil),      // 43: chidori.v1.UploadResponse
+	(*StatsRequest)(nil),        // 44: chidori.v1.StatsRequest
+	(*StatsResponse)(nil),       // 45: chidori.v1.StatsResponse
+	(*ForkRequest)(nil),         // 46: chidori.v1.ForkRequest
+	(*ForkResponse)(nil),        // 47: chidori.v1.ForkResponse
+	(*ReplayRequest)(nil),       // 48: chidori.v1.ReplayRequest
+	(*ReplayResponse)(nil),      // 49: chidori.v1.ReplayResponse
+	(*FilePiece)(nil),           // 50: chidori.v1.FilePiece
+	(*ExportRequest)(nil),       // 51: chidori.v1.ExportRequest
+	(*ExportResponse)(nil),      // 52: chidori.v1.ExportResponse
+	(*ReplacedSecret)(nil),      // 53: chidori.v1.ReplacedSecret
+	(*ImportRequest)(nil),       // 54: chidori.v1.ImportRequest
+	(*ImportResponse)(nil),      // 55: chidori.v1.ImportResponse
+	(*CheckPolicyRequest)(nil),  // 56: chidori.v1.CheckPolicyRequest
+	(*CheckPolicyResponse)(nil), // 57: chidori.v1.CheckPolicyResponse
+	(*SignalRequest)(nil),       // 58: chidori.v1.SignalRequest
+	(*SignalResponse)(nil),      // 59: chidori.v1.SignalResponse
+	(*AskRequest)(nil),          // 60: chidori.v1.AskRequest
+	(*AskResponse)(nil),         // 61: chidori.v1.AskResponse
+	(*ServeRequest)(nil),        // 62: chidori.v1.ServeRequest
+	(*ServeResponse)(nil),       // 63: chidori.v1.ServeResponse
+	nil,                         // 64: chidori.v1.Run.LabelsEntry
+	nil,                         // 65: chidori.v1.StartRequest.EnvEntry
+	nil,                         // 66: chidori.v1.StartRequest.LabelsEntry
+	nil,                         // 67: chidori.v1.RunFilter.LabelsEntry
+	nil,                         // 68: chidori.v1.ResumeRequest.EnvEntry
+	nil,                         // 69: chidori.v1.DeleteResponse.KeptEntry
+	nil,                         // 70: chidori.v1.UploadRequest.EnvEntry
+	nil,                         // 71: chidori.v1.StatsResponse.RunsEntry
+	nil,                         // 72: chidori.v1.ForkRequest.EnvEntry
+	nil,                         // 73: chidori.v1.ReplayRequest.EnvEntry
+	nil,                         // 74: chidori.v1.ReplayResponse.MarksEntry
+	nil,                         // 75: chidori.v1.ExportRequest.EnvEntry
+	nil,                         // 76: chidori.v1.ExportRequest.GitPathsEntry
+	nil,                         // 77: chidori.v1.ImportResponse.SourceEntry
+	nil,                         // 78: chidori.v1.ImportResponse.ChildSourceEntry
+	(*Failure)(nil),             // 79: chidori.v1.Failure
+	(*Divergence)(nil),          // 80: chidori.v1.Divergence
+	(*Terms)(nil),               // 81: chidori.v1.Terms
+	(*TokenUsage)(nil),          // 82: chidori.v1.TokenUsage
+	(*Source)(nil),              // 83: chidori.v1.Source
+	(*File)(nil),                // 84: chidori.v1.File
+	(*HostFolder)(nil),          // 85: chidori.v1.HostFolder
 }
 var file_chidori_proto_v1_runs_proto_depIdxs = []int32{
-	0,  // 0: chidori.v1.Run.status:type_name -> chidori.v1.Status
-	7,  // 1: chidori.v1.Run.launch:type_name -> chidori.v1.Launch
-	8,  // 2: chidori.v1.Run.owner:type_name -> chidori.v1.Owner
-	5,  // 3: chidori.v1.Run.spend:type_name -> chidori.v1.Spend
-	6,  // 4: chidori.v1.Run.waits:type_name -> chidori.v1.Wait
-	75, // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
-	76, // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
-	4,  // 7: chidori.v1.Run.parent:type_name -> chidori.v1.Parent
-	3,  // 8: chidori.v1.Run.origin:type_name -> chidori.v1.Origin
-	77, // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
-	2,  // 10: chidori.v1.Run.rerun:type_name -> chidori.v1.Rerun
-	61, // 11: chidori.v1.Run.labels:type_name -> chidori.v1.Run.LabelsEntry
-	10, // 12: chidori.v1.Run.stuck:type_name -> chidori.v1.Stuck
-	78, // 13: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
-	79, // 14: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
-	7,  // 15: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
-	62, // 16: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
-	8,  // 17: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
-	80, // 18: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
-	77, // 19: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
-	81, // 20: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
-	55, // 21: chidori.v1.StartRequest.signal:type_name -> chidori.v1.SignalRequest
-	57, // 22: chidori.v1.StartRequest.ask:type_name -> chidori.v1.AskRequest
-	63, // 23: chidori.v1.StartRequest.labels:type_name -> chidori.v1.StartRequest.LabelsEntry
-	1,  // 24: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
-	8,  // 25: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
-	1,  // 26: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
-	21, // 27: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
-	20, // 28: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
-	17, // 29: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
-	16, // 30: chidori.v1.GetResponse.changed_files:type_name -> chidori.v1.ChangedFiles
-	64, // 31: chidori.v1.RunFilter.labels:type_name -> chidori.v1.RunFilter.LabelsEntry
-	0,  // 32: chidori.v1.RunFilter.statuses:type_name -> chidori.v1.Status
-	0,  // 33: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
-	22, // 34: chidori.v1.ListRequest.filter:type_name -> chidori.v1.RunFilter
-	1,  // 35: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
-	79, // 36: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
-	65, // 37: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
-	77, // 38: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 39: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
-	1,  // 40: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
-	1,  // 41: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
-	1,  // 42: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
-	1,  // 43: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
-	1,  // 44: chidori.v1.PauseResponse.run:type_name -> chidori.v1.Run
-	66, // 45: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
-	22, // 46: chidori.v1.StatsRequest.filter:type_name -> chidori.v1.RunFilter
-	67, // 47: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
-	5,  // 48: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
-	79, // 49: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
-	7,  // 50: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
-	68, // 51: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
-	77, // 52: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 53: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
-	79, // 54: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
-	7,  // 55: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
-	69, // 56: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
-	81, // 57: chidori.v1.ReplayRequest.host_folder:type_name -> chidori.v1.HostFolder
-	80, // 58: chidori.v1.ReplayRequest.workspace:type_name -> chidori.v1.File
-	76, // 59: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
-	70, // 60: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
-	71, // 61: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
-	72, // 62: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
-	47, // 63: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
-	50, // 64: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
-	47, // 65: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
-	1,  // 66: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
-	73, // 67: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
-	74, // 68: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
-	77, // 69: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
-	1,  // 70: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
-	1,  // 71: chidori.v1.AskResponse.run:type_name -> chidori.v1.Run
-	8,  // 72: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
-	9,  // 73: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
-	12, // 74: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
-	14, // 75: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
-	18, // 76: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
-	23, // 77: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
-	25, // 78: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
-	27, // 79: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
-	29, // 80: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
-	31, // 81: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
-	55, // 82: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
-	57, // 83: chidori.v1.Runs.Ask:input_type -> chidori.v1.AskRequest
-	59, // 84: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
-	33, // 85: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
-	35, // 86: chidori.v1.Runs.Pause:input_type -> chidori.v1.PauseRequest
-	37, // 87: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
-	41, // 88: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
-	39, // 89: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
-	43, // 90: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
-	45, // 91: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
-	48, // 92: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
-	51, // 93: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
-	53, // 94: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
-	11, // 95: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
-	13, // 96: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
-	15, // 97: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
-	19, // 98: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
-	24, // 99: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
-	26, // 100: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
-	28, // 101: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
-	30, // 102: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
-	32, // 103: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
-	56, // 104: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
-	58, // 105: chidori.v1.Runs.Ask:output_type -> chidori.v1.AskResponse
-	60, // 106: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
-	34, // 107: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
-	36, // 108: chidori.v1.Runs.Pause:output_type -> chidori.v1.PauseResponse
-	38, // 109: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
-	42, // 110: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
-	40, // 111: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
-	44, // 112: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
-	46, // 113: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
-	49, // 114: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
-	52, // 115: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
-	54, // 116: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
-	95, // [95:117] is the sub-list for method output_type
-	73, // [73:95] is the sub-list for method input_type
-	73, // [73:73] is the sub-list for extension type_name
-	73, // [73:73] is the sub-list for extension extendee
-	0,  // [0:73] is the sub-list for field type_name
+	0,   // 0: chidori.v1.Run.status:type_name -> chidori.v1.Status
+	7,   // 1: chidori.v1.Run.launch:type_name -> chidori.v1.Launch
+	8,   // 2: chidori.v1.Run.owner:type_name -> chidori.v1.Owner
+	5,   // 3: chidori.v1.Run.spend:type_name -> chidori.v1.Spend
+	6,   // 4: chidori.v1.Run.waits:type_name -> chidori.v1.Wait
+	79,  // 5: chidori.v1.Run.failure:type_name -> chidori.v1.Failure
+	80,  // 6: chidori.v1.Run.divergence:type_name -> chidori.v1.Divergence
+	4,   // 7: chidori.v1.Run.parent:type_name -> chidori.v1.Parent
+	3,   // 8: chidori.v1.Run.origin:type_name -> chidori.v1.Origin
+	81,  // 9: chidori.v1.Run.terms:type_name -> chidori.v1.Terms
+	2,   // 10: chidori.v1.Run.rerun:type_name -> chidori.v1.Rerun
+	64,  // 11: chidori.v1.Run.labels:type_name -> chidori.v1.Run.LabelsEntry
+	10,  // 12: chidori.v1.Run.stuck:type_name -> chidori.v1.Stuck
+	82,  // 13: chidori.v1.Spend.usage:type_name -> chidori.v1.TokenUsage
+	83,  // 14: chidori.v1.StartRequest.source:type_name -> chidori.v1.Source
+	7,   // 15: chidori.v1.StartRequest.launch:type_name -> chidori.v1.Launch
+	65,  // 16: chidori.v1.StartRequest.env:type_name -> chidori.v1.StartRequest.EnvEntry
+	8,   // 17: chidori.v1.StartRequest.attach:type_name -> chidori.v1.Owner
+	84,  // 18: chidori.v1.StartRequest.workspace:type_name -> chidori.v1.File
+	81,  // 19: chidori.v1.StartRequest.terms:type_name -> chidori.v1.Terms
+	85,  // 20: chidori.v1.StartRequest.host_folder:type_name -> chidori.v1.HostFolder
+	58,  // 21: chidori.v1.StartRequest.signal:type_name -> chidori.v1.SignalRequest
+	60,  // 22: chidori.v1.StartRequest.ask:type_name -> chidori.v1.AskRequest
+	66,  // 23: chidori.v1.StartRequest.labels:type_name -> chidori.v1.StartRequest.LabelsEntry
+	1,   // 24: chidori.v1.StartResponse.run:type_name -> chidori.v1.Run
+	8,   // 25: chidori.v1.AcquireRequest.owner:type_name -> chidori.v1.Owner
+	1,   // 26: chidori.v1.GetResponse.run:type_name -> chidori.v1.Run
+	21,  // 27: chidori.v1.GetResponse.warnings:type_name -> chidori.v1.RunWarning
+	20,  // 28: chidori.v1.GetResponse.leases:type_name -> chidori.v1.LeaseGrant
+	17,  // 29: chidori.v1.GetResponse.unread_signals:type_name -> chidori.v1.UnreadSignal
+	16,  // 30: chidori.v1.GetResponse.changed_files:type_name -> chidori.v1.ChangedFiles
+	67,  // 31: chidori.v1.RunFilter.labels:type_name -> chidori.v1.RunFilter.LabelsEntry
+	0,   // 32: chidori.v1.RunFilter.statuses:type_name -> chidori.v1.Status
+	0,   // 33: chidori.v1.ListRequest.statuses:type_name -> chidori.v1.Status
+	22,  // 34: chidori.v1.ListRequest.filter:type_name -> chidori.v1.RunFilter
+	1,   // 35: chidori.v1.ListResponse.runs:type_name -> chidori.v1.Run
+	83,  // 36: chidori.v1.ResumeRequest.source:type_name -> chidori.v1.Source
+	68,  // 37: chidori.v1.ResumeRequest.env:type_name -> chidori.v1.ResumeRequest.EnvEntry
+	81,  // 38: chidori.v1.ResumeRequest.terms:type_name -> chidori.v1.Terms
+	1,   // 39: chidori.v1.ResumeResponse.run:type_name -> chidori.v1.Run
+	1,   // 40: chidori.v1.AnswerResponse.run:type_name -> chidori.v1.Run
+	1,   // 41: chidori.v1.ResolveResponse.run:type_name -> chidori.v1.Run
+	1,   // 42: chidori.v1.ApproveResponse.run:type_name -> chidori.v1.Run
+	1,   // 43: chidori.v1.CancelResponse.run:type_name -> chidori.v1.Run
+	1,   // 44: chidori.v1.PauseResponse.run:type_name -> chidori.v1.Run
+	22,  // 45: chidori.v1.DeleteRequest.filter:type_name -> chidori.v1.RunFilter
+	69,  // 46: chidori.v1.DeleteResponse.kept:type_name -> chidori.v1.DeleteResponse.KeptEntry
+	39,  // 47: chidori.v1.DeleteResponse.memory:type_name -> chidori.v1.MemoryKey
+	39,  // 48: chidori.v1.DeleteResponse.shared_memory:type_name -> chidori.v1.MemoryKey
+	70,  // 49: chidori.v1.UploadRequest.env:type_name -> chidori.v1.UploadRequest.EnvEntry
+	22,  // 50: chidori.v1.StatsRequest.filter:type_name -> chidori.v1.RunFilter
+	71,  // 51: chidori.v1.StatsResponse.runs:type_name -> chidori.v1.StatsResponse.RunsEntry
+	5,   // 52: chidori.v1.StatsResponse.spend:type_name -> chidori.v1.Spend
+	83,  // 53: chidori.v1.ForkRequest.source:type_name -> chidori.v1.Source
+	7,   // 54: chidori.v1.ForkRequest.launch:type_name -> chidori.v1.Launch
+	72,  // 55: chidori.v1.ForkRequest.env:type_name -> chidori.v1.ForkRequest.EnvEntry
+	81,  // 56: chidori.v1.ForkRequest.terms:type_name -> chidori.v1.Terms
+	1,   // 57: chidori.v1.ForkResponse.run:type_name -> chidori.v1.Run
+	83,  // 58: chidori.v1.ReplayRequest.source:type_name -> chidori.v1.Source
+	7,   // 59: chidori.v1.ReplayRequest.launch:type_name -> chidori.v1.Launch
+	73,  // 60: chidori.v1.ReplayRequest.env:type_name -> chidori.v1.ReplayRequest.EnvEntry
+	85,  // 61: chidori.v1.ReplayRequest.host_folder:type_name -> chidori.v1.HostFolder
+	84,  // 62: chidori.v1.ReplayRequest.workspace:type_name -> chidori.v1.File
+	80,  // 63: chidori.v1.ReplayResponse.divergence:type_name -> chidori.v1.Divergence
+	74,  // 64: chidori.v1.ReplayResponse.marks:type_name -> chidori.v1.ReplayResponse.MarksEntry
+	75,  // 65: chidori.v1.ExportRequest.env:type_name -> chidori.v1.ExportRequest.EnvEntry
+	76,  // 66: chidori.v1.ExportRequest.git_paths:type_name -> chidori.v1.ExportRequest.GitPathsEntry
+	50,  // 67: chidori.v1.ExportResponse.piece:type_name -> chidori.v1.FilePiece
+	53,  // 68: chidori.v1.ExportResponse.replaced:type_name -> chidori.v1.ReplacedSecret
+	50,  // 69: chidori.v1.ImportRequest.piece:type_name -> chidori.v1.FilePiece
+	1,   // 70: chidori.v1.ImportResponse.run:type_name -> chidori.v1.Run
+	77,  // 71: chidori.v1.ImportResponse.source:type_name -> chidori.v1.ImportResponse.SourceEntry
+	78,  // 72: chidori.v1.ImportResponse.child_source:type_name -> chidori.v1.ImportResponse.ChildSourceEntry
+	81,  // 73: chidori.v1.CheckPolicyRequest.terms:type_name -> chidori.v1.Terms
+	1,   // 74: chidori.v1.SignalResponse.run:type_name -> chidori.v1.Run
+	1,   // 75: chidori.v1.AskResponse.run:type_name -> chidori.v1.Run
+	8,   // 76: chidori.v1.ServeRequest.owner:type_name -> chidori.v1.Owner
+	9,   // 77: chidori.v1.Runs.Start:input_type -> chidori.v1.StartRequest
+	12,  // 78: chidori.v1.Runs.Acquire:input_type -> chidori.v1.AcquireRequest
+	14,  // 79: chidori.v1.Runs.Get:input_type -> chidori.v1.GetRequest
+	18,  // 80: chidori.v1.Runs.CompleteId:input_type -> chidori.v1.CompleteIdRequest
+	23,  // 81: chidori.v1.Runs.List:input_type -> chidori.v1.ListRequest
+	25,  // 82: chidori.v1.Runs.Resume:input_type -> chidori.v1.ResumeRequest
+	27,  // 83: chidori.v1.Runs.Answer:input_type -> chidori.v1.AnswerRequest
+	29,  // 84: chidori.v1.Runs.Resolve:input_type -> chidori.v1.ResolveRequest
+	31,  // 85: chidori.v1.Runs.Approve:input_type -> chidori.v1.ApproveRequest
+	58,  // 86: chidori.v1.Runs.Signal:input_type -> chidori.v1.SignalRequest
+	60,  // 87: chidori.v1.Runs.Ask:input_type -> chidori.v1.AskRequest
+	62,  // 88: chidori.v1.Runs.Serve:input_type -> chidori.v1.ServeRequest
+	33,  // 89: chidori.v1.Runs.Cancel:input_type -> chidori.v1.CancelRequest
+	35,  // 90: chidori.v1.Runs.Pause:input_type -> chidori.v1.PauseRequest
+	37,  // 91: chidori.v1.Runs.Delete:input_type -> chidori.v1.DeleteRequest
+	40,  // 92: chidori.v1.Runs.ReadOutput:input_type -> chidori.v1.ReadOutputRequest
+	44,  // 93: chidori.v1.Runs.Stats:input_type -> chidori.v1.StatsRequest
+	42,  // 94: chidori.v1.Runs.Upload:input_type -> chidori.v1.UploadRequest
+	46,  // 95: chidori.v1.Runs.Fork:input_type -> chidori.v1.ForkRequest
+	48,  // 96: chidori.v1.Runs.Replay:input_type -> chidori.v1.ReplayRequest
+	51,  // 97: chidori.v1.Runs.Export:input_type -> chidori.v1.ExportRequest
+	54,  // 98: chidori.v1.Runs.Import:input_type -> chidori.v1.ImportRequest
+	56,  // 99: chidori.v1.Runs.CheckPolicy:input_type -> chidori.v1.CheckPolicyRequest
+	11,  // 100: chidori.v1.Runs.Start:output_type -> chidori.v1.StartResponse
+	13,  // 101: chidori.v1.Runs.Acquire:output_type -> chidori.v1.AcquireResponse
+	15,  // 102: chidori.v1.Runs.Get:output_type -> chidori.v1.GetResponse
+	19,  // 103: chidori.v1.Runs.CompleteId:output_type -> chidori.v1.CompleteIdResponse
+	24,  // 104: chidori.v1.Runs.List:output_type -> chidori.v1.ListResponse
+	26,  // 105: chidori.v1.Runs.Resume:output_type -> chidori.v1.ResumeResponse
+	28,  // 106: chidori.v1.Runs.Answer:output_type -> chidori.v1.AnswerResponse
+	30,  // 107: chidori.v1.Runs.Resolve:output_type -> chidori.v1.ResolveResponse
+	32,  // 108: chidori.v1.Runs.Approve:output_type -> chidori.v1.ApproveResponse
+	59,  // 109: chidori.v1.Runs.Signal:output_type -> chidori.v1.SignalResponse
+	61,  // 110: chidori.v1.Runs.Ask:output_type -> chidori.v1.AskResponse
+	63,  // 111: chidori.v1.Runs.Serve:output_type -> chidori.v1.ServeResponse
+	34,  // 112: chidori.v1.Runs.Cancel:output_type -> chidori.v1.CancelResponse
+	36,  // 113: chidori.v1.Runs.Pause:output_type -> chidori.v1.PauseResponse
+	38,  // 114: chidori.v1.Runs.Delete:output_type -> chidori.v1.DeleteResponse
+	41,  // 115: chidori.v1.Runs.ReadOutput:output_type -> chidori.v1.ReadOutputResponse
+	45,  // 116: chidori.v1.Runs.Stats:output_type -> chidori.v1.StatsResponse
+	43,  // 117: chidori.v1.Runs.Upload:output_type -> chidori.v1.UploadResponse
+	47,  // 118: chidori.v1.Runs.Fork:output_type -> chidori.v1.ForkResponse
+	49,  // 119: chidori.v1.Runs.Replay:output_type -> chidori.v1.ReplayResponse
+	52,  // 120: chidori.v1.Runs.Export:output_type -> chidori.v1.ExportResponse
+	55,  // 121: chidori.v1.Runs.Import:output_type -> chidori.v1.ImportResponse
+	57,  // 122: chidori.v1.Runs.CheckPolicy:output_type -> chidori.v1.CheckPolicyResponse
+	100, // [100:123] is the sub-list for method output_type
+	77,  // [77:100] is the sub-list for method input_type
+	77,  // [77:77] is the sub-list for extension type_name
+	77,  // [77:77] is the sub-list for extension extendee
+	0,   // [0:77] is the sub-list for field type_name
 }
 
 func init() { file_chidori_proto_v1_runs_proto_init() }
@@ -5686,14 +5945,15 @@ func file_chidori_proto_v1_runs_proto_init() {
 		(*ResolveRequest_Retry)(nil),
 		(*ResolveRequest_Fail)(nil),
 	}
-	file_chidori_proto_v1_runs_proto_msgTypes[42].OneofWrappers = []any{}
+	file_chidori_proto_v1_runs_proto_msgTypes[36].OneofWrappers = []any{}
+	file_chidori_proto_v1_runs_proto_msgTypes[45].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_runs_proto_rawDesc), len(file_chidori_proto_v1_runs_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   74,
+			NumMessages:   78,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

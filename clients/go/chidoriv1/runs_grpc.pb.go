@@ -35,6 +35,7 @@ const (
 	Runs_Serve_FullMethodName       = "/chidori.v1.Runs/Serve"
 	Runs_Cancel_FullMethodName      = "/chidori.v1.Runs/Cancel"
 	Runs_Pause_FullMethodName       = "/chidori.v1.Runs/Pause"
+	Runs_Delete_FullMethodName      = "/chidori.v1.Runs/Delete"
 	Runs_ReadOutput_FullMethodName  = "/chidori.v1.Runs/ReadOutput"
 	Runs_Stats_FullMethodName       = "/chidori.v1.Runs/Stats"
 	Runs_Upload_FullMethodName      = "/chidori.v1.Runs/Upload"
@@ -86,6 +87,9 @@ type RunsClient interface {
 	Cancel(ctx context.Context, in *CancelRequest, opts ...grpc.CallOption) (*CancelResponse, error)
 	// Holds an unfinished run and its children before their next calls, until `Resume`. Pausing it again does nothing.
 	Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error)
+	// Deletes a run, or the runs that match a filter, with their children, and returns when that is done. A deletion that
+	// has begun is completed even if the caller hangs up or the daemon dies.
+	Delete(ctx context.Context, in *DeleteRequest, opts ...grpc.CallOption) (*DeleteResponse, error)
 	// Reads what a launched run's processes wrote to stdout and stderr.
 	ReadOutput(ctx context.Context, in *ReadOutputRequest, opts ...grpc.CallOption) (*ReadOutputResponse, error)
 	// Returns totals over all runs, or over those that match a filter.
@@ -257,6 +261,16 @@ func (c *runsClient) Pause(ctx context.Context, in *PauseRequest, opts ...grpc.C
 	return out, nil
 }
 
+func (c *runsClient) Delete(ctx context.Context, in *DeleteRequest, opts ...grpc.CallOption) (*DeleteResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteResponse)
+	err := c.cc.Invoke(ctx, Runs_Delete_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *runsClient) ReadOutput(ctx context.Context, in *ReadOutputRequest, opts ...grpc.CallOption) (*ReadOutputResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ReadOutputResponse)
@@ -399,6 +413,9 @@ type RunsServer interface {
 	Cancel(context.Context, *CancelRequest) (*CancelResponse, error)
 	// Holds an unfinished run and its children before their next calls, until `Resume`. Pausing it again does nothing.
 	Pause(context.Context, *PauseRequest) (*PauseResponse, error)
+	// Deletes a run, or the runs that match a filter, with their children, and returns when that is done. A deletion that
+	// has begun is completed even if the caller hangs up or the daemon dies.
+	Delete(context.Context, *DeleteRequest) (*DeleteResponse, error)
 	// Reads what a launched run's processes wrote to stdout and stderr.
 	ReadOutput(context.Context, *ReadOutputRequest) (*ReadOutputResponse, error)
 	// Returns totals over all runs, or over those that match a filter.
@@ -468,6 +485,9 @@ func (UnimplementedRunsServer) Cancel(context.Context, *CancelRequest) (*CancelR
 }
 func (UnimplementedRunsServer) Pause(context.Context, *PauseRequest) (*PauseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Pause not implemented")
+}
+func (UnimplementedRunsServer) Delete(context.Context, *DeleteRequest) (*DeleteResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Delete not implemented")
 }
 func (UnimplementedRunsServer) ReadOutput(context.Context, *ReadOutputRequest) (*ReadOutputResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReadOutput not implemented")
@@ -755,6 +775,24 @@ func _Runs_Pause_Handler(srv interface{}, ctx context.Context, dec func(interfac
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Runs_Delete_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RunsServer).Delete(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Runs_Delete_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RunsServer).Delete(ctx, req.(*DeleteRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Runs_ReadOutput_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ReadOutputRequest)
 	if err := dec(in); err != nil {
@@ -932,6 +970,10 @@ var Runs_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Pause",
 			Handler:    _Runs_Pause_Handler,
+		},
+		{
+			MethodName: "Delete",
+			Handler:    _Runs_Delete_Handler,
 		},
 		{
 			MethodName: "ReadOutput",

@@ -2,11 +2,12 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from chidori_journal.storage.store import StoreReader
 from chidorid.background import BackgroundTasks
@@ -43,6 +44,14 @@ class PrivateCopies:
         self._store = store
         self._background = background
         self._turns: dict[Run, Turn] = {}
+        self._removals: WeakSet[asyncio.Task[None]] = WeakSet()
+
+    def has_copy_of(self, run_numbers: Collection[int]) -> bool:
+        return any(owner.number in run_numbers for owner in self._turns)
+
+    async def finish_removals(self) -> None:
+        if self._removals:
+            await asyncio.wait(set(self._removals))
 
     async def take_turn(self, run: Run) -> Turn:
         """Wait for the run's workspace. The turn lasts until the calling task ends, by when its outcome is recorded."""
@@ -101,5 +110,5 @@ class PrivateCopies:
             await asyncio.to_thread(copy.remove)
 
         if turn.copy:
-            self._background.spawn(remove(turn.copy, turn.last_work))
+            self._removals.add(self._background.spawn(remove(turn.copy, turn.last_work)))
         turn.copy = None

@@ -3,11 +3,12 @@
 import asyncio
 import secrets
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from weakref import WeakSet
 
 from chidori_journal.model.divergence import Divergence
 from chidori_journal.model.entries import Failure, WorkspaceVersion
@@ -32,6 +33,7 @@ from chidorid.sandbox.places import Access
 from chidorid.settings import Settings
 
 _ANY_PATH = "any file"
+_RUN_PREFIX = "run-"
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +56,7 @@ class AgentFolders:
         self._settings = settings
         self._background = background
         self._by_root: dict[Path, AgentFolder] = {}
+        self._removals: WeakSet[asyncio.Task[None]] = WeakSet()
 
     async def for_lease(self, run: Run, stops: Stops) -> AgentFolder:
         """Make the folder for the process of the run's present lease."""
@@ -114,6 +117,14 @@ class AgentFolders:
         if self._by_root.get(folder.copy.on_disk.root) is folder:
             self._background.spawn(self._move_away(folder))
 
+    def has_copy_of(self, run_numbers: Collection[int]) -> bool:
+        numbers = (root.name.removeprefix(_RUN_PREFIX) for root in self._by_root if root.name.startswith(_RUN_PREFIX))
+        return any(int(number) in run_numbers for number in numbers)
+
+    async def finish_removals(self) -> None:
+        if self._removals:
+            await asyncio.wait(set(self._removals))
+
     def remove_leftovers(self) -> None:
         """Remove the copies, of agents and of commands, that an earlier daemon has left and that no process uses."""
         for leftover in self._folder.glob("*"):
@@ -127,7 +138,7 @@ class AgentFolders:
             await asyncio.to_thread(disk.remove_tree, leftover)
 
     def _root_of(self, run: Run) -> Path:
-        return self._folder / f"run-{run.number}"
+        return self._folder / f"{_RUN_PREFIX}{run.number}"
 
     def _recorder(self, run: Run, stops: Stops) -> Recorder:
         return Recorder(run, PoliciesInForce(run, self._settings), self._staging, stops.failed, stops.lost)
@@ -176,7 +187,7 @@ class AgentFolders:
             first()
             disk.remove_tree(root)
 
-        self._background.spawn(asyncio.to_thread(remove))
+        self._removals.add(self._background.spawn(asyncio.to_thread(remove)))
 
 
 def _record_first_version(run: Run) -> None:

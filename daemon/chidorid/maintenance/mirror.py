@@ -8,13 +8,16 @@ the old one. So of two daemons with copies of one store, the first to write goes
 import asyncio
 import threading
 import time
+from collections import deque
 from collections.abc import Mapping
+from concurrent.futures import Future
 from itertools import count
 
 import structlog
 
 from chidori_journal.errors import ChidoriError, Conflict, StoreUnavailable
 from chidori_journal.storage import segments
+from chidori_journal.storage.disk import sync
 from chidori_journal.storage.operations import AdvanceMirror
 from chidori_journal.storage.segments import ChangeLog, MirrorPosition, Segment
 from chidorid.clock import now_ms
@@ -71,7 +74,9 @@ class Mirror:
         # The mirror has everything up to this commit. None if it needs a full copy.
         self._commit = self._position.commit if self._position and not self._purge_request.exists() else None
         self._complete_at = time.monotonic()  # The mirror has everything that was committed before this time.
-        self._stopping = threading.Event()
+        self._is_stopping = False
+        self._wake = threading.Event()
+        self._purges: deque[Future[str]] = deque()  # These requests wait for the next round.
         self._thread = threading.Thread(target=self._run, name="mirror", daemon=True)
         self._thread.start()
 
@@ -82,16 +87,35 @@ class Mirror:
         behind = self._changes.last_commit() - (-1 if shipped is None else shipped)
         return behind, time.monotonic() - self._complete_at if behind else 0.0
 
+    def purge(self) -> Future[str]:
+        """Replace all that the mirror holds with a new full copy. The result is the error of the first try, or empty.
+
+        After an error the mirror keeps trying, also after a restart.
+        """
+        done: Future[str] = Future()
+        done.set_running_or_notify_cancel()
+        self._purges.append(done)
+        self._wake.set()
+        return done
+
     def stop(self, timeout_s: float) -> None:
         """Upload what is left, and wait for that no longer than the timeout."""
-        self._stopping.set()
+        self._is_stopping = True
+        self._wake.set()
         self._thread.join(timeout_s)
 
     def _run(self) -> None:
         delay_s, is_last_round, rounds = 0.0, False, count()
         while not is_last_round:
-            is_last_round, started = self._stopping.wait(delay_s), time.monotonic()
+            self._wake.wait(delay_s)
+            self._wake.clear()
+            is_last_round, started = self._is_stopping, time.monotonic()
+            purges = [self._purges.popleft() for _ in range(len(self._purges))]
             try:
+                if purges:
+                    self._purge_request.touch()
+                    sync(self._purge_request.parent)
+                    self._commit = None
                 if self.lag[0] or self.error or not next(rounds) % _CHECK_EVERY_ROUNDS:
                     self._catch_up()
                 self.error, self.is_stopped, self._complete_at, delay_s = "", False, started, self._interval_s
@@ -103,6 +127,8 @@ class Mirror:
                 elif not self.error:
                     log.warning("the mirror is behind", error=str(error), exc_info=not isinstance(error, ChidoriError))
                 self.error, self._bucket, delay_s = str(error), None, min(2 * delay_s + self._interval_s, _MAX_DELAY_S)
+            for purge in purges:
+                purge.set_result(self.error)
 
     def _catch_up(self) -> None:
         bucket = self._bucket

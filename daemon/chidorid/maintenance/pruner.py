@@ -5,9 +5,11 @@ cancelled. If the daemon dies halfway, the next daemon collects the garbage.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
-from functools import partial
-from typing import Any, Protocol
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any, Protocol, TypeVar
 
 import structlog
 
@@ -26,7 +28,11 @@ from chidorid.persistence.uploads import Uploads
 
 log = structlog.get_logger(__name__)
 
+T = TypeVar("T")
+
 _FAMILIES_PER_COMMIT = 50
+_EXIT_TIMEOUT_S = 30  # The process of a finished run is killed long before this.
+_EXIT_POLL_S = 0.02
 
 
 class LoadedRun(Protocol):
@@ -48,6 +54,15 @@ class LoadedRuns(Protocol):
         """Drop these runs from memory, and neither load nor create them until the next call."""
 
 
+class Copies(Protocol):
+    """A keeper of private copies of workspaces. It removes each copy by itself, once no process uses it."""
+
+    def has_copy_of(self, run_numbers: Collection[int]) -> bool: ...
+
+    async def finish_removals(self) -> None:
+        """Wait until the copies that are being removed are gone."""
+
+
 class Pruner:
     """Deletes finished families, then the blobs and files that only they needed. One deletion runs at a time."""
 
@@ -60,7 +75,9 @@ class Pruner:
         runs: LoadedRuns,
         home: Home,
         is_source_in_use: Callable[[str], bool],
+        copies: Sequence[Copies],
     ) -> None:
+        self._copies = copies
         self._lock = asyncio.Lock()
         self._store = store
         self._committer = committer
@@ -69,14 +86,14 @@ class Pruner:
         self._is_source_in_use = is_source_in_use
         self._writer = writer
         self._home = home
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
 
     async def prune(self, *, before_ms: int, run_id: str, dry_run: bool) -> AsyncIterator[PruneResponse]:
         """Yield what will be deleted, and end when that is done. Until it yields, cancelling it deletes nothing."""
         await self._lock.acquire()
         try:
             families, kept = await self._choose(run_id and await self._resolve(run_id), before_ms)
-            deleting = None if dry_run else self._start_deleting(families)
+            deleting = None if dry_run else self._spawn_with_lock(self.delete(families))
         except BaseException:
             self._lock.release()
             raise
@@ -85,6 +102,42 @@ class Pruner:
         yield PruneResponse(deleted=[family[0].id for family in families], kept=kept)
         if deleting:
             await asyncio.shield(deleting)
+
+    async def run_exclusively(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Do `work` while no other deletion runs. Once it has begun, cancelling the caller does not stop it."""
+        await self._lock.acquire()
+        return await asyncio.shield(self._spawn_with_lock(work()))
+
+    def run_in_background(self, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        async def run() -> None:
+            await self._lock.acquire()
+            await asyncio.wait([self._spawn_with_lock(work())])
+
+        self._track(asyncio.create_task(run()))
+
+    async def members(self, named: str = "") -> list[Member]:
+        """Return every run as it is at the moment of return, oldest first. Only exclusive work may call this.
+
+        A damaged run is left out, unless it is the `named` one.
+        """
+        # A run may be started, forked or retried during the scan. Then it is either saved or still in memory.
+        in_memory = self._runs.loaded()
+        with self._committer.tracking_saved_runs() as saved:
+            numbers = await asyncio.to_thread(self._store.run_numbers, before=2**62, limit=None)
+            known = {member.id: member for member in await asyncio.to_thread(list, self._members(numbers, named))}
+        known |= {member.id: member for member in self._members(saved, named)}
+        for state in (run.state for run in (*in_memory, *self._runs.loaded())):
+            if not (state.id in known and known[state.id].is_damaged):
+                known[state.id] = Member.of(state)
+        return sorted(known.values(), key=lambda member: member.number)
+
+    def delete(self, families: list[list[Member]]) -> Coroutine[Any, Any, None]:
+        """Put these families out of reach at once, and return the work of deleting them, for exclusive work to await.
+
+        Await nothing between `members` and this, or a chosen run could be forked or retried meanwhile.
+        """
+        self._runs.forget({member.id for family in families for member in family})
+        return self._delete(families)
 
     async def finish_deletions(self) -> None:
         """Wait until the values of every run that has been deleted are gone, as far as they can be."""
@@ -113,17 +166,7 @@ class Pruner:
 
     async def _choose(self, run_id: str, before_ms: int) -> tuple[list[list[Member]], dict[str, str]]:
         """Return the families to delete, and why the other selected ones stay."""
-        # A run may be started, forked or retried during the scan. Then it is either saved or still in memory.
-        in_memory = self._runs.loaded()
-        with self._committer.tracking_saved_runs() as saved:
-            numbers = await asyncio.to_thread(self._store.run_numbers, before=2**62, limit=None)
-            known = {member.id: member for member in await asyncio.to_thread(list, self._members(numbers, run_id))}
-        # From here to `forget` nothing is awaited, so no run can be forked or retried in between.
-        known |= {member.id: member for member in self._members(saved, run_id)}
-        for state in (run.state for run in (*in_memory, *self._runs.loaded())):
-            if not (state.id in known and known[state.id].is_damaged):
-                known[state.id] = Member.of(state)
-        families, kept = pruning.choose(sorted(known.values(), key=lambda m: m.number), _selector(run_id, before_ms))
+        families, kept = pruning.choose(await self.members(run_id), _selector(run_id, before_ms), by_age=not run_id)
         if run_id and not families:
             raise WrongState(f"run {run_id} cannot be deleted: {kept.get(run_id, 'it is part of another run')}")
         return families, kept
@@ -143,14 +186,10 @@ class Pruner:
                 if named and store.run_number(named) == number:
                     yield Member(named, number, is_damaged=True)
 
-    def _start_deleting(self, families: list[list[Member]]) -> "asyncio.Task[None]":
-        self._runs.forget({member.id for family in families for member in family})
-        return self._spawn_with_lock(self._delete(families))
-
-    def _spawn_with_lock(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+    def _spawn_with_lock(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         """Start a task that takes over the lock, which the caller holds, and releases it at its end."""
 
-        def ended(task: "asyncio.Task[None]") -> None:
+        def ended(task: "asyncio.Task[T]") -> None:
             self._lock.release()
             if not task.cancelled() and (error := task.exception()):
                 unexpected = None if isinstance(error, ChidoriError) else error
@@ -160,7 +199,7 @@ class Pruner:
         task.add_done_callback(ended)
         return task
 
-    def _track(self, task: "asyncio.Task[None]") -> "asyncio.Task[None]":
+    def _track(self, task: "asyncio.Task[T]") -> "asyncio.Task[T]":
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
@@ -176,9 +215,32 @@ class Pruner:
                 await self._maintain(partial(self._store.delete_runs, members, leave_tombstones=leave_tombstones))
         finally:
             self._runs.forget(set())
+        await self._wait_for_processes({member.number for family in families for member in family})
         await self._collect_garbage()
 
+    async def _wait_for_processes(self, run_numbers: set[int]) -> None:
+        """Wait for the processes of these runs to end. Until then they can write output, and keep their copies."""
+        deadline = time.monotonic() + _EXIT_TIMEOUT_S
+        while any(each.has_copy_of(run_numbers) for each in self._copies) and time.monotonic() < deadline:
+            await asyncio.sleep(_EXIT_POLL_S)
+
+    async def _blank_log_lines(self) -> None:
+        with suppress(OSError):  # The daemon may log elsewhere.
+            size = self._home.log.stat().st_size
+            unsaved = {run.state.id for run in self._runs.loaded()}  # A new run is logged before it is stored.
+
+            @cache
+            def is_deleted(run_id: str) -> bool:
+                with suppress(Damaged):
+                    return run_id not in unsaved and self._store.run_number(run_id) is None
+                return False
+
+            await asyncio.to_thread(leftovers.blank_log_lines, self._home.log, size, is_deleted)
+
     async def _collect_garbage(self) -> None:
+        for each in self._copies:
+            await each.finish_removals()
+        await self._blank_log_lines()
         await asyncio.to_thread(leftovers.remove_output, self._home.output, self._store)
         collection = self._store.garbage_collection(keep=self._uploads.pending())
         try:

@@ -1,13 +1,12 @@
 """The stores that `restore` has set aside. One may be the only copy of some runs, so the daemon never removes it.
 
-Instead, a compaction removes from each such store the runs that have been deleted since. The store may be damaged
-enough to crash its reader, so that happens in a process of its own: `python -m chidorid.maintenance.replaced FOLDER`.
+Instead, a compaction or an erasure removes from each such store the runs that have been deleted since. The store may be
+damaged enough to crash its reader, so that has a process of its own: `python -m chidorid.maintenance.replaced FOLDER`.
 """
 
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import orjson
@@ -15,13 +14,19 @@ import structlog
 
 from chidori_common.store_checks import REPLACED_STORES, UNCLEARED_MARK
 from chidori_journal.errors import ChidoriError, WrongState
+from chidori_journal.model import labels
+from chidori_journal.model.filters import RunFilter
+from chidori_journal.model.memory_labels import MemoryLabels
 from chidori_journal.storage import pruning
 from chidori_journal.storage.lmdb.store import LmdbStore
+from chidori_journal.storage.operations import KeyValueTable, PutKeys
 from chidori_journal.storage.pruning import Member
 from chidorid.home import Home
 from chidorid.maintenance import folders, leftovers
 
 log = structlog.get_logger(__name__)
+
+_MEMORY_TABLES: tuple[KeyValueTable, ...] = ("memory", "memory_labels")
 
 
 def stores(home: Home) -> list[Path]:
@@ -34,13 +39,18 @@ def clear_all(home: Home, store: LmdbStore) -> None:
     A replaced store for which that fails gets a marker file, and the next compaction tries again.
     """
     tombstones = store.tombstones()
-    deleted = orjson.dumps(tombstones)
-    are_all_clear = True
+    if not clear(home, tombstones, {}) and tombstones:
+        store.forget_tombstones()
+
+
+def clear(home: Home, tombstones: list[tuple[int, int]], erased: dict[str, str]) -> list[Path]:
+    """Delete these runs from each replaced store, with all that has the `erased` labels. Returns where that failed."""
+    deleted, failed = orjson.dumps([tombstones, erased]), []
     for folder in stores(home):
         argv = (sys.executable, "-P", "-m", __name__, folder)
         ended = subprocess.run(argv, input=deleted, capture_output=True, check=False)
-        if ended.returncode and tombstones:
-            are_all_clear = False
+        if ended.returncode and (tombstones or erased):
+            failed.append(folder)
             error = ended.stdout.decode(errors="replace").strip() or f"its reader ended with {ended.returncode}"
             log.error("a replaced store may still hold deleted runs", folder=str(folder), error=error)
             with suppress(OSError):
@@ -48,25 +58,31 @@ def clear_all(home: Home, store: LmdbStore) -> None:
         else:
             with suppress(OSError):
                 (folder / UNCLEARED_MARK).unlink()
-    if tombstones and are_all_clear:
-        store.forget_tombstones()
+    return failed
 
 
-def _clear(folder: Path, deleted: set[tuple[int, int]]) -> None:
+def _clear(folder: Path, deleted: set[tuple[int, int]], erased: dict[str, str]) -> None:
     store = LmdbStore(folder)
     states = [store.run_by_number(number) for number in reversed(store.run_numbers(before=2**62, limit=None))]
     wanted = {state.number for state in states if (state.number, state.identity.created_at_ms) in deleted}
+    keys = []
+    if erased:
+        wanted |= {state.number for state in states if RunFilter(erased).matches(state)}
+        rows = store.scan_keys("memory_labels")
+        keys = [key for key, stored in rows if labels.includes(MemoryLabels.decode(stored).labels, erased)]
     # A deleted run may be unfinished in this older copy, and must go all the same.
-    members = (replace(Member.of(state), is_finished=True) for state in states)
-    deletable, kept = pruning.choose(members, lambda family: family[0].number in wanted)
-    if deletable or store.has_deletions():
+    deletable, kept = pruning.choose(
+        map(Member.of, states), lambda family: family[0].number in wanted, by_age=False, force=True
+    )
+    if deletable or keys or store.has_deletions():
         store.discard_change_log()  # No mirror is told of what follows.
         store.delete_runs([member for family in deletable for member in family])
+        store.commit([PutKeys([(table, key, None) for key in keys for table in _MEMORY_TABLES])])
         leftovers.remove_output(folder.with_name(folder.name.replace("store", "output", 1)), store)
         collection = store.garbage_collection()
         collection.begin()
-        for keys in collection.mark():
-            collection.sweep(keys)
+        for batch in collection.mark():
+            collection.sweep(batch)
         collection.end()
         folders.rewrite_compactly(store, folder)
         store.close()
@@ -79,7 +95,8 @@ def _clear(folder: Path, deleted: set[tuple[int, int]]) -> None:
 
 if __name__ == "__main__":
     try:
-        _clear(Path(sys.argv[1]), {(number, at_ms) for number, at_ms in orjson.loads(sys.stdin.buffer.read())})
+        given_tombstones, given_labels = orjson.loads(sys.stdin.buffer.read())
+        _clear(Path(sys.argv[1]), {(number, at_ms) for number, at_ms in given_tombstones}, given_labels)
     except (ChidoriError, OSError) as failure:
         print(failure)
         sys.exit(1)

@@ -72,6 +72,7 @@ class Core:
     uploads: Uploads
     staging: Staging
     folders: AgentFolders
+    copies: PrivateCopies
     background: BackgroundTasks
     effects: Effects
     running_commands: RunningCommands
@@ -213,6 +214,7 @@ def build_core(
         uploads=uploads,
         staging=staging,
         folders=folders,
+        copies=copies,
         background=background,
         effects=effects,
         running_commands=running_commands,

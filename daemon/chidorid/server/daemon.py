@@ -65,7 +65,9 @@ async def _start(home: Home, parts: Parts) -> None:
     if is_restored:
         core.tables.put("notes", offline.RESTORED, None)
         parts.committer.flush()
+    parts.eraser.resume()
     parts.pruner.resume()
+    parts.retention.start()
     core.folders.remove_leftovers()
     await parts.grpc.start(parts.address)
     log.info("serving", address=parts.address, home=str(home.path), providers=parts.providers.configured())
@@ -86,6 +88,7 @@ async def _stop(home: Home, parts: Parts) -> None:
     await parts.gateway.close()
     # A sandbox has the sockets' folder mounted, so an agent that outlives the daemon needs that very folder to stay.
     home.remove_sockets(keep_folder=bool(core.leases.leased_runs()))
+    parts.retention.stop()
     await parts.pruner.stop()
     await core.background.cancel_all()  # Their calls stay open, and are tried again when their runs next go live.
     for effect in core.effects.values():

@@ -10,6 +10,7 @@ from chidorid.config import Config, load_config
 from chidorid.home import Home
 from chidorid.launching.launcher import Launcher
 from chidorid.launching.runners import Runners
+from chidorid.maintenance.retention import Retention
 from chidorid.providers.registry import Providers
 from chidorid.rate_limits.limiter import Limiter
 from chidorid.redaction import daemon_secrets
@@ -41,7 +42,9 @@ class Reloader:
         launcher: Launcher,
         leases: LeaseTracker,
         dispatcher: Dispatcher,
+        retention: Retention,
     ) -> None:
+        self._retention = retention
         self._home = home
         self._first_config = first_config
         self._other_secrets = other_secrets
@@ -69,6 +72,7 @@ class Reloader:
         self._launcher.configure(config)
         self._leases.extend_to_new_ttl()
         self._dispatcher.reconfigure()
+        self._retention.start()
         changed = [name for name in _SECTIONS_THAT_NEED_A_RESTART if getattr(config, name) != getattr(first, name)]
         if largest_message_bytes(config) > largest_message_bytes(first):
             changed.append("limits.value_bytes")  # gRPC fixes its limit when the server is made.

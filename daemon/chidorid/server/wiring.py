@@ -29,13 +29,17 @@ from chidorid.launching.launcher import Launcher, gateway_url
 from chidorid.launching.output import Outputs
 from chidorid.launching.runners import Runners
 from chidorid.maintenance.backups import Backups
+from chidorid.maintenance.erasure import Eraser
 from chidorid.maintenance.mirror import Mirror
 from chidorid.maintenance.opening import open_store
 from chidorid.maintenance.pruner import Pruner
+from chidorid.maintenance.purging import Purger
+from chidorid.maintenance.retention import Retention
 from chidorid.mcp.servers import servers_of
 from chidorid.operations.access import Guard
 from chidorid.operations.admin import AdminOperations, Location
 from chidorid.operations.branches import BranchOperations
+from chidorid.operations.deleting import DeletingOperations
 from chidorid.operations.files import FileOperations
 from chidorid.operations.history import HistoryOperations
 from chidorid.operations.host_calls import HostCallOperations
@@ -95,6 +99,8 @@ class Parts:
     core: Core
     scheduler: Scheduler
     pruner: Pruner
+    eraser: Eraser
+    retention: Retention
     mirror: Mirror | None
     observers: list[Observer]
     gateway: HttpListener
@@ -148,8 +154,24 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
     )
     registry, effects, uploads = core.registry, core.effects, core.uploads
     observers = [] if scratch else _observers(core, store, committer, writer, environ)
-    pruner = Pruner(store, writer, committer, uploads, registry, home, launcher.is_in_use)
+    pruner = Pruner(store, writer, committer, uploads, registry, home, launcher.is_in_use, [core.folders, core.copies])
+    retention = Retention(store, pruner, settings)
     mirror = Mirror(mirror_config, home, store.id, store.change_log, committer, environ) if mirror_config else None
+
+    def cancel_at_once(run_id: str) -> None:
+        if (run := registry.related(run_id)) and not run.is_finished:
+            core.commands.cancel(run, force=True)
+
+    eraser = Eraser(
+        store=store,
+        writer=writer,
+        committer=committer,
+        tables=core.tables,
+        pruner=pruner,
+        purger=Purger(store, writer, mirror, home),
+        home=home,
+        cancel=cancel_at_once,
+    )
     reloader = Reloader(
         home,
         config,
@@ -162,6 +184,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         launcher=launcher,
         leases=core.leases,
         dispatcher=core.dispatcher,
+        retention=retention,
     )
 
     # Operations.
@@ -270,11 +293,12 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
     maintenance = MaintenanceOperations(
         guard, home=home, store=store, store_error=store_error, backups=Backups(store), pruner=pruner
     )
+    deleting = DeletingOperations(guard, runs=runs, store=store, store_error=store_error, pruner=pruner, eraser=eraser)
 
     # The APIs.
     grpc.add_services(
         HostCallService(host_calls, committer, core.background.spawn),
-        RunsService(tokens, starting, steering, signals, inspecting, history, recordings, workers),
+        RunsService(tokens, starting, steering, signals, inspecting, history, recordings, workers, deleting),
         BranchService(tokens, branches, host_calls),
         HistoryService(tokens, history, files),
         SchedulesService(tokens, schedules),
@@ -299,6 +323,8 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         core=core,
         scheduler=scheduler,
         pruner=pruner,
+        eraser=eraser,
+        retention=retention,
         mirror=mirror,
         observers=observers,
         gateway=gateway,

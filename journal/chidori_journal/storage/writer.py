@@ -14,11 +14,14 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from chidori_journal.errors import StoreUnavailable
 from chidori_journal.storage.groups import Group, commit_groups
 from chidori_journal.storage.operations import Operation, PutKeys, Write
 from chidori_journal.storage.store import Store
+
+T = TypeVar("T")
 
 _RETRY_AFTER_S = 0.25
 _SMALL_BYTES = 16 * 1024
@@ -27,8 +30,8 @@ _QUICK_S = 0.002
 
 @dataclass(frozen=True, slots=True)
 class _Maintenance:
-    job: Callable[[], None]
-    done: Future[None]
+    job: Callable[[], object]
+    done: Future[Any]
 
 
 class Writer:
@@ -89,9 +92,9 @@ class Writer:
         """Queue groups. Those of one call go into the same transaction."""
         self._queue.put(groups)
 
-    def maintain(self, job: Callable[[], None]) -> Future[None]:
+    def maintain(self, job: Callable[[], T]) -> Future[T]:
         """Queue a call of one of the store's maintenance methods. If it fails it is not retried."""
-        done: Future[None] = Future()
+        done: Future[T] = Future()
         done.set_running_or_notify_cancel()  # A queued job cannot be cancelled.
         self._queue.put(_Maintenance(job, done))
         return done
@@ -130,11 +133,11 @@ class Writer:
         try:
             with self._lock:
                 self._busy_since = time.perf_counter()
-                maintenance.job()
+                result = maintenance.job()
         except Exception as error:  # No run in memory depends on the job, so only its caller needs to know.
             maintenance.done.set_exception(error)
         else:
-            maintenance.done.set_result(None)
+            maintenance.done.set_result(result)
         finally:
             self._busy_since = math.inf
 

@@ -590,6 +590,51 @@ class PauseResponse(_message.Message):
     run: Run
     def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
 
+class DeleteRequest(_message.Message):
+    __slots__ = ("run_id", "filter", "force", "dry_run", "compact")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    FORCE_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    COMPACT_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    filter: RunFilter
+    force: bool
+    dry_run: bool
+    compact: bool
+    def __init__(self, run_id: _Optional[str] = ..., filter: _Optional[_Union[RunFilter, _Mapping]] = ..., force: _Optional[bool] = ..., dry_run: _Optional[bool] = ..., compact: _Optional[bool] = ...) -> None: ...
+
+class DeleteResponse(_message.Message):
+    __slots__ = ("deleted", "kept", "cancelled", "memory", "shared_memory", "problems")
+    class KeptEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    DELETED_FIELD_NUMBER: _ClassVar[int]
+    KEPT_FIELD_NUMBER: _ClassVar[int]
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    deleted: _containers.RepeatedScalarFieldContainer[str]
+    kept: _containers.ScalarMap[str, str]
+    cancelled: _containers.RepeatedScalarFieldContainer[str]
+    memory: _containers.RepeatedCompositeFieldContainer[MemoryKey]
+    shared_memory: _containers.RepeatedCompositeFieldContainer[MemoryKey]
+    problems: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, deleted: _Optional[_Iterable[str]] = ..., kept: _Optional[_Mapping[str, str]] = ..., cancelled: _Optional[_Iterable[str]] = ..., memory: _Optional[_Iterable[_Union[MemoryKey, _Mapping]]] = ..., shared_memory: _Optional[_Iterable[_Union[MemoryKey, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class MemoryKey(_message.Message):
+    __slots__ = ("namespace", "key")
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    key: str
+    def __init__(self, namespace: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
+
 class ReadOutputRequest(_message.Message):
     __slots__ = ("run_id", "offset", "stdout")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]

@@ -108,6 +108,11 @@ class RunsStub:
                 request_serializer=chidori__proto_dot_v1_dot_runs__pb2.PauseRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.PauseResponse.FromString,
                 _registered_method=True)
+        self.Delete = channel.unary_unary(
+                '/chidori.v1.Runs/Delete',
+                request_serializer=chidori__proto_dot_v1_dot_runs__pb2.DeleteRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_runs__pb2.DeleteResponse.FromString,
+                _registered_method=True)
         self.ReadOutput = channel.unary_unary(
                 '/chidori.v1.Runs/ReadOutput',
                 request_serializer=chidori__proto_dot_v1_dot_runs__pb2.ReadOutputRequest.SerializeToString,
@@ -259,6 +264,14 @@ class RunsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Delete(self, request, context):
+        """Deletes a run, or the runs that match a filter, with their children, and returns when that is done. A deletion that
+        has begun is completed even if the caller hangs up or the daemon dies.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ReadOutput(self, request, context):
         """Reads what a launched run's processes wrote to stdout and stderr.
         """
@@ -389,6 +402,11 @@ def add_RunsServicer_to_server(servicer, server):
                     servicer.Pause,
                     request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.PauseRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_runs__pb2.PauseResponse.SerializeToString,
+            ),
+            'Delete': grpc.unary_unary_rpc_method_handler(
+                    servicer.Delete,
+                    request_deserializer=chidori__proto_dot_v1_dot_runs__pb2.DeleteRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_runs__pb2.DeleteResponse.SerializeToString,
             ),
             'ReadOutput': grpc.unary_unary_rpc_method_handler(
                     servicer.ReadOutput,
@@ -813,6 +831,33 @@ class Runs:
             '/chidori.v1.Runs/Pause',
             chidori__proto_dot_v1_dot_runs__pb2.PauseRequest.SerializeToString,
             chidori__proto_dot_v1_dot_runs__pb2.PauseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Delete(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Runs/Delete',
+            chidori__proto_dot_v1_dot_runs__pb2.DeleteRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_runs__pb2.DeleteResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -73,6 +73,10 @@ class RunsStub:
     """
     Pause: _grpc.UnaryUnaryMultiCallable[_runs_pb2.PauseRequest, _runs_pb2.PauseResponse]
     """Holds an unfinished run and its children before their next calls, until `Resume`. Pausing it again does nothing."""
+    Delete: _grpc.UnaryUnaryMultiCallable[_runs_pb2.DeleteRequest, _runs_pb2.DeleteResponse]
+    """Deletes a run, or the runs that match a filter, with their children, and returns when that is done. A deletion that
+    has begun is completed even if the caller hangs up or the daemon dies.
+    """
     ReadOutput: _grpc.UnaryUnaryMultiCallable[_runs_pb2.ReadOutputRequest, _runs_pb2.ReadOutputResponse]
     """Reads what a launched run's processes wrote to stdout and stderr."""
     Stats: _grpc.UnaryUnaryMultiCallable[_runs_pb2.StatsRequest, _runs_pb2.StatsResponse]
@@ -139,6 +143,10 @@ class RunsAsyncStub(RunsStub):
     """
     Pause: _aio.UnaryUnaryMultiCallable[_runs_pb2.PauseRequest, _runs_pb2.PauseResponse]  # type: ignore[assignment]
     """Holds an unfinished run and its children before their next calls, until `Resume`. Pausing it again does nothing."""
+    Delete: _aio.UnaryUnaryMultiCallable[_runs_pb2.DeleteRequest, _runs_pb2.DeleteResponse]  # type: ignore[assignment]
+    """Deletes a run, or the runs that match a filter, with their children, and returns when that is done. A deletion that
+    has begun is completed even if the caller hangs up or the daemon dies.
+    """
     ReadOutput: _aio.UnaryUnaryMultiCallable[_runs_pb2.ReadOutputRequest, _runs_pb2.ReadOutputResponse]  # type: ignore[assignment]
     """Reads what a launched run's processes wrote to stdout and stderr."""
     Stats: _aio.UnaryUnaryMultiCallable[_runs_pb2.StatsRequest, _runs_pb2.StatsResponse]  # type: ignore[assignment]
@@ -286,6 +294,16 @@ class RunsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_runs_pb2.PauseResponse, _abc.Awaitable[_runs_pb2.PauseResponse]]:
         """Holds an unfinished run and its children before their next calls, until `Resume`. Pausing it again does nothing."""
+
+    @_abc_1.abstractmethod
+    def Delete(
+        self,
+        request: _runs_pb2.DeleteRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.DeleteResponse, _abc.Awaitable[_runs_pb2.DeleteResponse]]:
+        """Deletes a run, or the runs that match a filter, with their children, and returns when that is done. A deletion that
+        has begun is completed even if the caller hangs up or the daemon dies.
+        """
 
     @_abc_1.abstractmethod
     def ReadOutput(

@@ -40,6 +40,7 @@ WHO_MAY = {
     "Runs/Ask": APPROVERS,
     "Runs/Resume": BACKENDS,
     "Runs/Cancel": BACKENDS,
+    "Runs/Delete": BACKENDS,
     "Runs/Fork": BACKENDS,
     "Runs/Replay": OPERATORS,
     "Runs/Import": OPERATORS,

@@ -41,7 +41,7 @@ def test_a_filter_chooses_the_runs_to_list_count_and_cancel(project):
     assert ids(project.lines("cancel", "--label", team)) == [other]
 
 
-@pytest.mark.parametrize("command", ["cancel", "resume"])
+@pytest.mark.parametrize("command", ["cancel", "resume", "delete"])
 def test_a_command_with_no_run_and_no_filter_is_refused(project, command):
     assert "give either a RUN" in project.error(command, code=2)
     assert "give either a RUN" in project.error(command, "", code=2)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import random
 
 import lmdb
@@ -11,9 +12,12 @@ from chidori_journal.errors import Damaged
 from chidori_journal.model.entries import Begin
 from chidori_journal.model.filters import RunFilter
 from chidori_journal.model.values import digest
+from chidori_journal.storage.checking import check
+from chidori_journal.storage.lmdb import rewriting
 from chidori_journal.storage.lmdb.store import LmdbStore
 from chidori_journal.storage.lmdb.tables import Table
 from chidori_journal.storage.operations import Write
+from chidori_journal.storage.pruning import Member
 from support.stores import ENTRY, create, snapshot
 
 
@@ -80,4 +84,45 @@ def test_a_damaged_index_hides_no_run_and_fails_no_commit(tmp_path):
     store.commit([Write(2, 1, 0, snapshot=snapshot(2, "b", labels={"k": "w"}))])
     for value, numbers in (("v", [1]), ("w", [2])):
         assert store.find_runs(RunFilter(labels={"k": value}), before=9, limit=None) == numbers
+    store.close()
+
+
+def test_a_rewrite_keeps_what_is_committed_meanwhile_waits_for_readers_and_leaves_no_deleted_byte(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(rewriting, "_BATCH_ROWS", 97)
+    store, numbers = LmdbStore(tmp_path), iter(range(1, 10_000))
+    # So many long ids make some of them the keys that separate pages, which LMDB's own compaction would copy.
+    store.commit([create(next(numbers), f"erased-{n}-{'x' * 100}", b"erased value") for n in range(300)])
+    store.commit([create(next(numbers), f"e{n}", b"kept") for n in range(100)])
+    store.delete_runs([Member.of(store.run(run_id)) for run_id in list(store.run_ids("erased"))])
+
+    def change():
+        store.commit([create(number := next(numbers), f"new{number}", b"new")])
+        store.delete_runs([Member.of(store.run(next(store.run_ids("e"))))])
+
+    descriptors = len(os.listdir("/proc/self/fd"))
+    for _ in range(2):
+        rewrite = store.rewrite()
+        rewrite.begin()
+        while rewrite.copy_batch():
+            change()
+        rewrite.collect_changes()
+        change()
+        rewrite.copy_changes()
+        with store.frozen():
+            assert not rewrite.switch()
+        change()
+        before = store.inventory()
+        assert rewrite.switch()
+        rewrite.end()
+        assert store.inventory() == before
+    change()
+    before = store.inventory()
+    assert len(os.listdir("/proc/self/fd")) == descriptors
+    store.close()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.mdb", "lock.mdb"]
+    assert b"erased" not in (tmp_path / "data.mdb").read_bytes()
+    store = LmdbStore(tmp_path)
+    assert store.inventory() == before and list(check(store, lambda done, total: None)) == []
     store.close()

@@ -7,6 +7,7 @@ from chidori_proto.v1.runs_pb2_grpc import RunsServicer
 from chidorid.api.grpc import decoding
 from chidorid.api.grpc.errors import Context
 from chidorid.api.grpc.handlers import Service, rpc
+from chidorid.operations.deleting import DeletingOperations
 from chidorid.operations.history import HistoryOperations
 from chidorid.operations.inspecting import InspectingOperations
 from chidorid.operations.recordings import ImportPiece, RecordingOperations
@@ -30,6 +31,7 @@ class RunsService(Service, RunsServicer):
         history: HistoryOperations,
         recordings: RecordingOperations,
         workers: WorkerOperations,
+        deleting: DeletingOperations,
     ) -> None:
         super().__init__(tokens)
         self._starting = starting
@@ -39,6 +41,7 @@ class RunsService(Service, RunsServicer):
         self._history = history
         self._recordings = recordings
         self._workers = workers
+        self._deleting = deleting
 
     @rpc(StartingOperations.upload)
     async def Upload(self, request: pb.UploadRequest, context: Context) -> pb.UploadResponse:
@@ -132,6 +135,17 @@ class RunsService(Service, RunsServicer):
     async def Ask(self, request: pb.AskRequest, context: Context) -> pb.AskResponse:
         caller, signal = self._caller(context), decoding.signal(request)
         return await self._signals.ask(caller, request.run_id, signal, timeout_ms=request.timeout_ms)
+
+    @rpc(DeletingOperations.delete)
+    async def Delete(self, request: pb.DeleteRequest, context: Context) -> pb.DeleteResponse:
+        return await self._deleting.delete(
+            self._caller(context),
+            request.run_id,
+            decoding.run_filter(request.filter),
+            force=request.force,
+            compact=request.compact if request.HasField("compact") else None,
+            dry_run=request.dry_run,
+        )
 
     @rpc(InspectingOperations.get)
     async def Get(self, request: pb.GetRequest, context: Context) -> pb.GetResponse:

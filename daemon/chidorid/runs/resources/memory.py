@@ -27,6 +27,12 @@ def _key(scope: int, namespace: str, key: str) -> bytes:
     return _scope_prefix(scope) + f"{namespace}\0{key}".encode()
 
 
+def name_of(row_key: bytes) -> tuple[str, str]:
+    """Return the namespace and the key that a row stands for."""
+    namespace, _, key = row_key[len(_scope_prefix(_SHARED)) :].decode().partition("\0")
+    return namespace, key
+
+
 class Memory:
     """`memory` as one run sees it. A change commits together with the call that made it."""
 

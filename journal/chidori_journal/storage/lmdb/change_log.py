@@ -17,7 +17,7 @@ import lmdb
 from chidori_journal.errors import Damaged
 from chidori_journal.storage import segments
 from chidori_journal.storage.codec import number_key
-from chidori_journal.storage.lmdb.tables import Table, Tables, Transaction
+from chidori_journal.storage.lmdb.tables import Read, Table, Tables, Transaction
 from chidori_journal.storage.segments import Header, MirrorPosition, Row, Segment
 
 _SEGMENT_BYTES = 8 * 2**20
@@ -27,18 +27,18 @@ _POSITION = struct.Struct(">QQ")  # a generation and a segment. The commit follo
 class LmdbChangeLog:
     """Implements `ChangeLog` in the table `changes`, whose keys are commit numbers. Key 0 has the mirror's position."""
 
-    def __init__(self, env: lmdb.Environment, tables: Tables) -> None:
-        self._env = env
+    def __init__(self, read: Read, tables: Tables, log: Table) -> None:
+        self._read = read
         self._tables = tables
-        self._log = Table(env, "changes")
+        self._log = log
         self._counter: int | None = None  # the number of the last commit, once one has been logged
 
     def last_commit(self) -> int:
-        with self._env.begin() as txn:
+        with self._read() as txn:
             return self._last_commit(txn) or 0
 
     def mirror_position(self) -> MirrorPosition | None:
-        with self._env.begin() as txn:
+        with self._read() as txn:
             return self._position(txn)
 
     def batch(self, after: int | None) -> Iterator[Segment]:
@@ -47,7 +47,7 @@ class LmdbChangeLog:
         seen, first_seen = self.last_commit() if after is None else after, 0
         for index in count():
             data, is_last = bytearray(), True
-            with self._env.begin() as txn:
+            with self._read() as txn:
                 for number, logged in self._log.scan(txn, b"", number_key(seen + 1)):
                     seen = int.from_bytes(number)
                     changed.update((name, key) for name, key, _ in segments.unpack_rows(logged))

@@ -1,6 +1,7 @@
 """The open LMDB environment with its tables, and how a commit copes with a full disk."""
 
 import secrets
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,9 +13,9 @@ from chidori_journal.storage.codec import number_key
 from chidori_journal.storage.disk import sync
 from chidori_journal.storage.lmdb.blobs import Blobs
 from chidori_journal.storage.lmdb.change_log import LmdbChangeLog
-from chidori_journal.storage.lmdb.environment import open_environment, why_commit_failed
+from chidori_journal.storage.lmdb.environment import OpenFiles, open_files, why_commit_failed
 from chidori_journal.storage.lmdb.run_index import RunIndex
-from chidori_journal.storage.lmdb.tables import Tables, Transaction
+from chidori_journal.storage.lmdb.tables import Table, Tables, Transaction
 from chidori_journal.storage.reserve import Reserve
 
 FORMAT_VERSION = 2
@@ -22,22 +23,72 @@ FORMAT_VERSION = 2
 _HEADROOM_BYTES = 128 * 1024
 
 
+class _Readers:
+    """Counts the reads that are under way. Whoever holds `lock` keeps other threads from beginning one."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.count = 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            self.count += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.count -= 1
+
+
 class Database:
     """Owns the LMDB files in one folder. A transaction that is begun by `write` feeds the change log."""
 
     def __init__(self, folder: Path, reserve: Reserve | None = None, *, logs_changes: bool = False) -> None:
         self.file = folder / "data.mdb"
-        self.env = open_environment(folder)
+        self._files = open_files(folder)
+        self.env = self._files.env
+        self._readers = _Readers()
         self.tables = Tables(self.env, tracks_changes=logs_changes)
         self.blobs = Blobs(self.tables.blobs)
         self.index = RunIndex(self.tables)
         self.store_id = self._check_format()
-        self.change_log = LmdbChangeLog(self.env, self.tables)
+        changes = Table(self.env, "changes")
+        self.change_log = LmdbChangeLog(self.read, self.tables, changes)
+        self.every_table = [*self.tables.by_name.values(), changes]
         self._reserve = reserve
         self._page_bytes = self.env.stat()["psize"]
         self._file_bytes = 0
         sync(folder)
         sync(folder.parent)
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        """Begin a transaction that only reads. The files are not replaced before it ends."""
+        with self._readers, self.env.begin() as txn:
+            yield txn
+
+    def copy_to(self, descriptor: int) -> None:
+        with self._readers:
+            self.env.copyfd(descriptor, compact=True)
+
+    def used_bytes(self) -> int:
+        with self.read() as txn:
+            return self._page_bytes * sum(table.page_count(txn) for table in self.every_table)
+
+    @contextmanager
+    def without_readers(self) -> Iterator[bool]:
+        """Keep other threads from beginning to read, and give whether no read is under way."""
+        with self._readers.lock:
+            yield not self._readers.count
+
+    def replace_files(self, files: OpenFiles) -> OpenFiles:
+        """Go on with files that have the same rows, and return the old ones. No read or commit may be under way."""
+        old, self._files, self.env, self._file_bytes = self._files, files, files.env, 0
+        for table in self.every_table:
+            table.open_in(self.env)
+        return old
+
+    def close(self) -> None:
+        self._files.close()
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
@@ -76,7 +127,7 @@ class Database:
 
     def has_flag(self, key: bytes) -> bool:
         """Return whether the table `meta` has this key."""
-        with self.env.begin() as txn:
+        with self.read() as txn:
             return self.tables.meta.has(txn, key)
 
     def clear_flags(self, *keys: bytes) -> None:

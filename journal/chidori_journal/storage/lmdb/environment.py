@@ -1,10 +1,11 @@
 """Opening LMDB's files, and naming the real cause when LMDB fails."""
 
-import os
 import resource
 import shutil
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import lmdb
 
@@ -20,7 +21,23 @@ _MAP_BYTES = 2**40
 _NEARLY_FULL_BYTES = 128 * 1024
 
 
-def open_environment(folder: Path) -> lmdb.Environment:
+@dataclass(frozen=True, slots=True)
+class OpenFiles:
+    """An LMDB environment, and a second descriptor of its lock file.
+
+    That descriptor stays open, since closing any descriptor of the file would drop the locks that LMDB holds on it.
+    """
+
+    env: lmdb.Environment
+    lock_file: BinaryIO | None
+
+    def close(self) -> None:
+        self.env.close()
+        if self.lock_file:
+            self.lock_file.close()
+
+
+def open_files(folder: Path) -> OpenFiles:
     """Open or create the files, and raise `Damaged` or `StoreUnavailable` with the way out if that fails."""
     folder.mkdir(mode=0o700, exist_ok=True)
     file, lock = folder / "data.mdb", folder / "lock.mdb"
@@ -40,9 +57,9 @@ def open_environment(folder: Path) -> lmdb.Environment:
     if file.stat().st_size < (env.info()["last_pgno"] + 1) * env.stat()["psize"]:  # Reading on would be a SIGBUS.
         env.close()
         raise Damaged(f"{file} is truncated; {_RECOVER}")
-    _allocate_lock_file(lock)
+    lock_file = _allocate_lock_file(lock)
     env.reader_check()  # A killed daemon's readers would pin pages for ever.
-    return env
+    return OpenFiles(env, lock_file)
 
 
 def why_commit_failed(error: lmdb.Error, file: Path) -> str:
@@ -52,11 +69,13 @@ def why_commit_failed(error: lmdb.Error, file: Path) -> str:
     return "the disk is full" if shutil.disk_usage(file).free < _NEARLY_FULL_BYTES else str(error)
 
 
-def _allocate_lock_file(lock: Path) -> None:
+def _allocate_lock_file(lock: Path) -> BinaryIO | None:
     """LMDB maps this file, so a page of it that has no block would be a SIGBUS once the disk is full."""
-    # The descriptor stays open, since closing any descriptor of this file would drop the locks that LMDB holds on it.
+    file = None
     with suppress(OSError):
-        allocate(os.open(lock, os.O_WRONLY), 0, lock.stat().st_size)
+        file = lock.open("r+b", buffering=0)
+        allocate(file.fileno(), 0, lock.stat().st_size)
+    return file
 
 
 def _map_bytes() -> int:

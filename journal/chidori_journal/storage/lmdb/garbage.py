@@ -27,7 +27,7 @@ class LmdbCollection:
         self._blobs.start_protecting(self._protected)
 
     def mark(self) -> list[list[bytes]]:
-        with self._database.env.begin() as txn:
+        with self._database.read() as txn:
             view = LmdbReader(self._database, txn)
             for _, data in self._tables.runs.scan(txn, b"", b""):
                 for blob_id in view.blobs_of(decode_state(data)):

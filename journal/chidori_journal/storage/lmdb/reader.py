@@ -1,7 +1,7 @@
 """Reading runs, journals and blobs from LMDB."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from itertools import islice
 
 from chidori_journal.errors import Damaged
@@ -13,7 +13,7 @@ from chidori_journal.storage import codec, references
 from chidori_journal.storage.codec import Form, number_key
 from chidori_journal.storage.lmdb import migration
 from chidori_journal.storage.lmdb.database import Database
-from chidori_journal.storage.lmdb.tables import Transaction, entry_key
+from chidori_journal.storage.lmdb.tables import Read, Transaction, entry_key
 from chidori_journal.storage.operations import KeyValueTable
 from chidori_journal.storage.state_codec import decode_state
 from chidori_journal.storage.store import StoreReader, run_deleted
@@ -28,9 +28,7 @@ class LmdbReader(StoreReader):
         self._tables = database.tables
         self._blobs = database.blobs
         self._index = database.index
-        self._read: Callable[[], AbstractContextManager[Transaction]] = (
-            database.env.begin if txn is None else lambda: nullcontext(txn)
-        )
+        self._read: Read = database.read if txn is None else lambda: nullcontext(txn)
 
     def last_run_number(self) -> int:
         with self._read() as txn:

@@ -16,6 +16,7 @@ from chidori_journal.storage.codec import Form, number_key
 from chidori_journal.storage.lmdb import change_log, garbage, migration
 from chidori_journal.storage.lmdb.database import Database
 from chidori_journal.storage.lmdb.reader import LmdbReader
+from chidori_journal.storage.lmdb.rewriting import Rewrite
 from chidori_journal.storage.lmdb.tables import Transaction, entry_key
 from chidori_journal.storage.operations import (
     AdvanceMirror,
@@ -96,7 +97,7 @@ class LmdbStore(LmdbReader, Store):
     def copy_to(self, file: BinaryIO) -> None:
         """The copy is an LMDB file with no free pages. The store reuses no page while the copy is being made."""
         try:
-            self._database.env.copyfd(file.fileno(), compact=True)
+            self._database.copy_to(file.fileno())
         except lmdb.Error as error:
             raise StoreUnavailable(f"cannot copy the store: {error}") from None
 
@@ -104,7 +105,7 @@ class LmdbStore(LmdbReader, Store):
         return self._database.file.stat().st_size
 
     def close(self) -> None:
-        self._database.env.close()
+        self._database.close()
 
     # What follows is not part of `Store`. It serves the mirror, restores and compaction, which work on LMDB's files.
 
@@ -130,6 +131,10 @@ class LmdbStore(LmdbReader, Store):
     def rebuild(self, segments: Iterable[bytes]) -> bool:
         """Fill a new store from one generation of a mirror. Returns False if there was not even one whole batch."""
         return change_log.rebuild(self._database.env, self._tables, segments)
+
+    def rewrite(self) -> Rewrite:
+        """Prepare to move the store into a new file, which holds no trace of what has been deleted."""
+        return Rewrite(self._database)
 
     def has_deletions(self) -> bool:
         """Return whether runs have been deleted since `forget_deletions`, so that free pages may hold their values."""

@@ -2,7 +2,8 @@
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from itertools import takewhile
 from typing import TypeAlias, get_args
 
@@ -12,6 +13,9 @@ from chidori_journal.errors import Damaged
 from chidori_journal.storage.operations import KeyValueTable
 
 Transaction: TypeAlias = "lmdb.Transaction[bytes]"
+
+# Begins a transaction that only reads.
+Read: TypeAlias = Callable[[], AbstractContextManager[Transaction]]
 
 entry_key = struct.Struct(">QQ").pack  # of a run's number and a position
 
@@ -27,8 +31,12 @@ class Table:
     def __init__(self, env: lmdb.Environment, name: str, changed: set[tuple[str, bytes]] | None = None) -> None:
         """If `changed` is given, the table adds its name and the key to that set on each change."""
         self._changed = changed
-        self._name = name
-        self._db = env.open_db(name.encode())
+        self.name = name
+        self.written: set[bytes] | None = None  # While this is a set, each key that changes is added to it.
+        self.open_in(env)
+
+    def open_in(self, env: lmdb.Environment) -> None:
+        self._db = env.open_db(self.name.encode())
 
     def put(self, txn: Transaction, key: bytes, value: bytes) -> None:
         txn.put(key, _checksum(key, value) + value, db=self._db)
@@ -84,9 +92,24 @@ class Table:
     def damaged_keys(self, txn: Transaction) -> Iterator[bytes]:
         return (key for key, stored in txn.cursor(self._db) if stored[:4] != _checksum(key, stored[4:]))
 
+    def stored_rows(self, txn: Transaction, start: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """Yield the rows from `start` on as they are stored, with their checksums, and without verifying them."""
+        cursor = txn.cursor(self._db)
+        if cursor.set_range(start):
+            yield from cursor
+
+    def stored_value(self, txn: Transaction, key: bytes) -> bytes | None:
+        return txn.get(key, db=self._db)
+
+    def page_count(self, txn: Transaction) -> int:
+        counts = txn.stat(self._db)
+        return counts["branch_pages"] + counts["leaf_pages"] + counts["overflow_pages"]
+
     def _note(self, key: bytes) -> None:
+        if self.written is not None:
+            self.written.add(key)
         if self._changed is not None:
-            self._changed.add((self._name, key))
+            self._changed.add((self.name, key))
 
     def _verified(self, key: bytes, stored: bytes) -> bytes:
         value = stored[4:]
@@ -95,7 +118,7 @@ class Table:
         return value
 
     def _damage(self, key: bytes, what: str) -> Damaged:
-        return Damaged(f"the store is damaged: {self._name} {key.hex()} {what}; see `chidorictl fsck`")
+        return Damaged(f"the store is damaged: {self.name} {key.hex()} {what}; see `chidorictl fsck`")
 
 
 class Tables:

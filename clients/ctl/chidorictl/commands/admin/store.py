@@ -18,15 +18,11 @@ from chidori_client.errors import ChidoriError
 from chidori_client.tooling import Daemon
 from chidori_common.store_checks import CRASH_SIGNALS, CRASHED_CHECK, REPLACED_STORES, UNCLEARED_MARK
 from chidori_proto.v1 import admin_pb2 as pb
-from chidorictl.arguments.filters import age_ms
-from chidorictl.arguments.options import Json, RunId, text
+from chidorictl.arguments.options import Json, text
 from chidorictl.daemon_control import restart_in_place, stop_daemon
 from chidorictl.exits import Exit, UsageError
 from chidorictl.remote import remote
-from chidorictl.views import wording
 from chidorictl.views.output import say, show, show_json, show_table
-
-DryRun = Annotated[bool, Option("--dry-run", help="Only say what would be deleted.")]
 
 _PROGRESS_EVERY_S = 1
 _DRAFT_PREFIX = ".chidori-backup-"
@@ -131,20 +127,6 @@ def fsck(json: Json = False) -> Exit:
     return Exit.FAILURE if problems else Exit.SUCCESS
 
 
-def prune(
-    older_than: Annotated[str, Option(metavar="AGE", help="Such as 30d; also s, m, h and w.")],
-    dry_run: DryRun = False,
-    json: Json = False,
-) -> None:
-    """Delete the runs that finished longer ago than AGE, unless a fork needs them."""
-    _prune(pb.PruneRequest(older_than_ms=age_ms(older_than), dry_run=dry_run), json=json)
-
-
-def delete(run_id: RunId, dry_run: DryRun = False, json: Json = False) -> None:
-    """Delete one finished or damaged run, with its children."""
-    _prune(pb.PruneRequest(run_id=run_id, dry_run=dry_run), json=json)
-
-
 def compact(json: Json = False) -> None:
     """Give the disk space of deleted runs back. This restarts the daemon."""
     before = remote().admin.Status(pb.StatusRequest()).store_bytes
@@ -189,21 +171,6 @@ def _is_ours_and_down(own: Daemon) -> bool:
     return own.named_address.startswith(f"unix://{own.home}/") and not own.find()
 
 
-def _prune(request: pb.PruneRequest, *, json: bool) -> None:
-    deleted, kept = list[str](), dict[str, str]()
-    for update in remote().admin.Prune(request):
-        deleted, kept = [*deleted, *update.deleted], kept | dict(update.kept)
-        if not request.dry_run and len(deleted) > 100:
-            say(f"deleting {len(deleted):,} runs, and then the values that only they had")
-    if json:
-        show_json({"deleted": deleted, "kept": kept, "dry_run": request.dry_run})
-        return
-    for line in (*deleted, *(f"{run_id} is kept: {why}" for run_id, why in kept.items())):
-        show(line)
-    done = "would delete" if request.dry_run else "deleted"
-    say(f"{done} {wording.count(len(deleted), 'run')}; `chidorictl compact` gives the room back to the disk")
-
-
 def _offline(*arguments: str) -> Iterator[dict[str, Any]]:
     """Run the daemon's offline tool in a process of its own, which a damaged store may crash. Yield its reports."""
     argv = [sys.executable, "-P", "-m", "chidorid.maintenance.offline", *arguments]
@@ -234,4 +201,4 @@ def _problems(reports: Iterable[dict[str, Any]]) -> list[tuple[str, str]]:
     return problems
 
 
-COMMANDS = (backup, restore, fsck, prune, delete, compact)
+COMMANDS = (backup, restore, fsck, compact)

@@ -1,0 +1,70 @@
+"""Removing the bytes of deleted runs from the store's file and from the mirror, while the daemon serves."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from chidori_journal.errors import StoreUnavailable
+from chidori_journal.storage.lmdb.rewriting import Rewrite
+from chidori_journal.storage.lmdb.store import LmdbStore
+from chidori_journal.storage.writer import Writer
+from chidorid.home import Home
+from chidorid.maintenance import folders
+from chidorid.maintenance.mirror import Mirror
+
+T = TypeVar("T")
+
+_READERS_TIMEOUT_S = 120
+_READERS_POLL_S = 0.05
+
+
+class Purger:
+    """Replaces the mirror's copies and the store's file with new ones, which hold only what the store holds now."""
+
+    def __init__(self, store: LmdbStore, writer: Writer, mirror: Mirror | None, home: Home) -> None:
+        self._store = store
+        self._writer = writer
+        self._mirror = mirror
+        self._home = home
+
+    async def purge(self) -> list[str]:
+        """Return a sentence for each place that may still hold deleted data."""
+        problems = []
+        # The mirror comes first, since the store lists the keys that it has changed until the mirror has them.
+        if self._mirror is None:
+            folders.purge_request(self._home).touch()  # There may have been a mirror, and may be one again.
+        elif error := await asyncio.wrap_future(self._mirror.purge()):
+            problems.append(f"the mirror keeps its old copies until it works again: {error}")
+        try:
+            await self._rewrite_store()
+        except StoreUnavailable as failure:
+            problems.append(f"the store's file still holds deleted data: {failure}")
+        return problems
+
+    async def _rewrite_store(self) -> None:
+        rewrite = self._store.rewrite()
+        try:
+            await self._between_commits(rewrite.begin)
+            while await asyncio.to_thread(rewrite.copy_batch):
+                pass
+            deadline = time.monotonic() + _READERS_TIMEOUT_S
+            while not await self._catch_up_and_switch(rewrite):
+                if time.monotonic() > deadline:
+                    raise StoreUnavailable("a backup or another long read is using it")
+                await asyncio.sleep(_READERS_POLL_S)
+        finally:
+            await self._between_commits(rewrite.end)
+
+    async def _catch_up_and_switch(self, rewrite: Rewrite) -> bool:
+        def switch() -> bool:
+            with folders.store_files_lock(self._home):
+                return rewrite.switch()
+
+        # Commits wait for the switch, so most changes are copied before it.
+        await self._between_commits(rewrite.collect_changes)
+        await asyncio.to_thread(rewrite.copy_changes)
+        return await self._between_commits(switch)
+
+    async def _between_commits(self, job: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._writer.maintain(job))
