@@ -24,7 +24,7 @@ CONVERSATION = """
     async def main(input):
         text = input["text"]
         print(text)
-        open("note.txt", "w").write(text)
+        open(os.environ["CHIDORI_WORKSPACE"] + "/note.txt", "w").write(text)
         await chidori.memory.set(f"about-{text}", text)
         await chidori.memory.update("total", lambda total: total + 1, 0)
         if input.get("customer"):
