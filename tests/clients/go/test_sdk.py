@@ -127,6 +127,22 @@ def test_a_failed_build_says_why(bare):
 
 
 @needs_go
+@pytest.mark.slow
+def test_an_attached_run_continues_in_its_own_process(module):
+    module.write(
+        "counter/main.go",
+        """package main
+        import ("context"; "chidori.invalid/chidori")
+        func count(ctx context.Context, input map[string]int) (int, error) {
+            if input["turn"] == 2 { return 2, nil }
+            return 0, chidori.ContinueWith(ctx, map[string]int{"turn": input["turn"] + 1})
+        }
+        func main() { chidori.Main(count) }""",
+    )
+    assert go(module, "run", "./counter").endswith("2\n")
+
+
+@needs_go
 def test_errors_is_and_as_work_live_and_on_replay(module):
     assert run(module, "errors", "--trusted")["output"] == [True] * 9
     module.ctl("replay", "agent.go", "errors")

@@ -366,6 +366,30 @@ def test_a_worker_serves_runs_with_children_and_drains(user):
 
 
 @needs_node
+@pytest.mark.slow
+def test_no_finally_block_runs_when_a_run_parks_or_continues(user):
+    body = """
+        const unwound = [];
+        async function main({ turn }) {
+          try {
+            if (!turn) await chidori.continueWith({ turn: 1 });
+            return turn === 1 ? turn : (await chidori.waitSignal("go", { timeoutMs: 1000 })) ?? turn;
+          } finally {
+            unwound.push(turn);
+          }
+        }
+        const [client, stop] = [new Client(), new AbortController()];
+        const serving = client.serve({ unwinding: main }, { signal: stop.signal });
+        const outputs = [await client.run(main, {}), await client.result(await client.start("unwinding", { turn: 2 }))];
+        console.log(JSON.stringify({ outputs, unwound }));
+        stop.abort();
+        await serving;
+        await client.close();"""
+    printed = user.finish(node(user, agent(user, "unwinding.mjs", body))).stdout
+    assert json.loads(printed) == {"outputs": [1, 2], "unwound": [1, 2]}
+
+
+@needs_node
 def test_a_worker_waits_for_the_first_start_of_its_daemon(user, box):
     body = """
         const client = new Client();
