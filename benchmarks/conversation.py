@@ -16,13 +16,11 @@ from systems import own_daemon
 from targets import Targets
 
 from chidori_client import Client, chidori
-from chidori_client.tooling import Daemon
-from chidori_proto.v1 import runs_pb2 as pb
-from chidori_proto.v1.runs_pb2_grpc import RunsStub
 
 EARLY, LATE = 20, 2000
 TURNS_PER_JOURNAL = 20
-CONVERSATIONS = 10  # A turn is measured once in each, since the daemon keeps the last eight runs that it has loaded.
+SAMPLES = 9
+RUNS_KEPT_LOADED = 8
 
 answered: dict[str, int] = {}
 
@@ -39,17 +37,14 @@ async def chat(input: dict) -> None:
             await chidori.continue_with(input | {"turn": turn})
 
 
-async def say(client: Client, runs: RunsStub, run_id: str, turns: int) -> None:
-    """Send messages, and wait until the run is idle again."""
-    for _ in range(turns):
-        turn = answered.get(run_id, 0) + 1
-        await client.signal(run_id, "message", f"message {turn}")
-        while answered.get(run_id, 0) < turn:
-            await asyncio.sleep(0.001)
-    request = pb.ListRequest(statuses=[pb.STATUS_RUNNING, pb.STATUS_INTERRUPTED])
-    await asyncio.sleep(0.05)
-    while (await asyncio.to_thread(runs.List, request)).runs:
-        await asyncio.sleep(0.05)
+async def say(client: Client, run_id: str, turns: int) -> None:
+    """Send messages, and wait until the agent has answered them."""
+    last = answered.get(run_id, 0) + turns
+    while (turn := answered.get(run_id, 0)) < last:
+        batch = range(turn, min(turn + TURNS_PER_JOURNAL, last))
+        await asyncio.gather(*(client.signal(run_id, "message", f"message {each}") for each in batch))
+        while answered.get(run_id, 0) < batch.stop:
+            await asyncio.sleep(0.05)
 
 
 def cpu_ms(stack: Stack) -> tuple[float, float]:
@@ -59,27 +54,27 @@ def cpu_ms(stack: Stack) -> tuple[float, float]:
     return daemon_ms + 1000 * time.process_time(), daemon_ms
 
 
-async def measure(stack: Stack, *, is_cold: bool, continues: bool, conversations: int) -> list[tuple[float, float]]:
-    """Return the median cost of a message at the early turn and at the late one."""
+async def measure(stack: Stack, *, is_cold: bool, continues: bool) -> list[tuple[float, ...]]:
+    """Return the median cost of the messages just before the early turn, and of those just before the late one."""
     costs = []
     async with Client() as client:
         serving = asyncio.create_task(client.serve({"chat": chat}))
-        with Daemon().channel() as channel:
-            runs = RunsStub(channel)
-            ids = [await client.start("chat", {"continues": continues}) for _ in range(conversations)]
-            for turn in (EARLY, LATE):
-                # The measured message is the last but one of its journal, where a replay is longest.
-                configure(stack, is_cold=False)
-                await asyncio.gather(*(say(client, runs, each, turn - 2 - answered.get(each, 0)) for each in ids))
-                configure(stack, is_cold=is_cold)
-                await asyncio.sleep(1)
-                samples = []
-                for run_id in ids:
-                    before = cpu_ms(stack)
-                    await say(client, runs, run_id, 1)
-                    samples.append([now - then for now, then in zip(cpu_ms(stack), before, strict=True)])
-                both, daemon = map(statistics.median, zip(*samples, strict=True))
-                costs.append((both, daemon))
+        run_id = await client.start("chat", {"continues": continues})
+        others = [await client.start("unserved") for _ in range(RUNS_KEPT_LOADED)]
+        for turn in (EARLY, LATE):
+            configure(stack, is_cold=False)
+            await say(client, run_id, turn - 1 - SAMPLES - answered.get(run_id, 0))
+            configure(stack, is_cold=is_cold)
+            await asyncio.sleep(2)
+            samples = []
+            for _ in range(SAMPLES):
+                for other in others:  # These push the run out of the daemon's memory, unless it is warm.
+                    await client.signal(other, "message")
+                before = cpu_ms(stack)
+                await say(client, run_id, 1)
+                await asyncio.sleep(0.5)  # The run goes idle, and may be parked.
+                samples.append([now - then for now, then in zip(cpu_ms(stack), before, strict=True)])
+            costs.append(tuple(map(statistics.median, zip(*samples, strict=True))))
         serving.cancel()
         await asyncio.wait([serving])
     return costs
@@ -92,13 +87,13 @@ def configure(stack: Stack, *, is_cold: bool) -> None:
 
 def main() -> None:
     targets = Targets()
-    for name, is_cold, continues, conversations in (
-        ("warm", False, False, 3),
-        ("cold, with continue_with", True, True, CONVERSATIONS),
-        ("cold, in one journal", True, False, 1),
+    for name, is_cold, continues in (
+        ("warm", False, False),
+        ("cold, with continue_with", True, True),
+        ("cold, in one journal", True, False),
     ):
         with own_daemon() as stack:
-            early, late = asyncio.run(measure(stack, is_cold=is_cold, continues=continues, conversations=conversations))
+            early, late = asyncio.run(measure(stack, is_cold=is_cold, continues=continues))
         for index, what in enumerate(("daemon and worker", "daemon")):
             print(f"{name}, {what}: {early[index]:.1f} ms at turn {EARLY}, {late[index]:.1f} ms at turn {LATE:,}")
             if continues or not is_cold:

@@ -81,7 +81,7 @@ class Lifecycle:
         if run.is_cancelling:
             if failure and not failure.is_cancellation:
                 records.warn(run, f"after it was cancelled, the agent failed: {failure.message[:_QUOTED_CHARACTERS]}")
-            self._end(run, Status.CANCELLED, _cancelled(run))
+            self._end_cleanup(run)
             return
         output_id = "" if failure else run.journal.put_blob(output)
         run.apply(transitions.result_recorded, output_id=output_id, failure=failure, cause_seq=cause_seq)
@@ -153,6 +153,16 @@ class Lifecycle:
             if not child.is_finished:
                 self.stop_child(child)
                 child.apply(transitions.actor_revival_set, comes_back_with_parent=True)
+
+    def _end_cleanup(self, run: Run) -> None:
+        """End a cancelled run whose agent has returned. If its children are still cleaning up, it waits for them."""
+        if not any(child.is_cancelling for child in run.latest_children()):
+            self._end(run, Status.CANCELLED, _cancelled(run))
+            return
+        self._calls.cancel_open(run)
+        self.end_lease(run, _cancelled(run))
+        run.apply(transitions.parked)
+        run.apply(transitions.delayed, "it is cancelled, and waits for its children to clean up")
 
     def _restart_or_report(self, run: Run, actor: Actor) -> None:
         """Start a failed actor again if its restart policy allows that. Otherwise tell the run that spawned it."""

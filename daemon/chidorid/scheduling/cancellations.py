@@ -55,7 +55,7 @@ class Cancellations:
             if countdown:
                 self._countdowns.pop(run.id).timer.cancel()
             return
-        is_over = not has_used_sdk(run) or bool(_why_futile(run))
+        is_over = _has_nothing_to_do(run) or bool(_why_futile(run))
         if countdown is None or countdown.epoch != run.epoch or is_over:
             if countdown:
                 countdown.timer.cancel()
@@ -83,7 +83,7 @@ class Cancellations:
             return
         countdown.half_periods += 1
         why = _why_futile(run) or self._why_time_is_up(run, countdown)
-        if why or not has_used_sdk(run):
+        if why or _has_nothing_to_do(run):
             await self.keep_files(run)
             if run.is_cancelling:
                 self._lifecycle.cancel(run, why)
@@ -102,6 +102,12 @@ class Cancellations:
             return ""
         waits = "".join(f"; seq {wait.seq} waited for approval" for wait in run.waits if wait.kind == "approval")
         return f"it took longer than {self._settings.runs.cleanup_s:g} s (runs.cleanup_s){waits}"
+
+
+def _has_nothing_to_do(run: Run) -> bool:
+    """Whether the run has no code that could clean up, or has cleaned up and waits for no child."""
+    has_returned = run.state.waiting.parked and not run.waits
+    return not has_used_sdk(run) or (has_returned and not any(child.is_cancelling for child in run.latest_children()))
 
 
 def _why_futile(run: Run) -> str:

@@ -177,6 +177,25 @@ def test_children_clean_up_before_their_parent(box):
 
 
 @pytest.mark.slow
+def test_a_parent_ends_only_once_its_actor_has_cleaned_up(box):
+    box.allow("tool:release", "child:*")
+    box.agent(HOLD, "child.py")
+    box.agent("""
+        async def main():
+            await chidori.actors.spawn("child.py")
+            await chidori.input("Go?")
+    """)
+    box.start()
+    until(lambda: len(box.lines("trace", "r")) == 3)
+    box.ctl("cancel", "r", "--no-wait")
+    box.reach("releasing")
+    until(lambda: "waits for its children" in str(box.json("show", "r")["reason"]))
+    box.open("releasing")
+    assert box.json("wait", "r", code=1)["status"] == "cancelled"
+    assert box.effects() == ["released seat"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--force"]])
 def test_an_agent_that_does_not_stop_is_stopped_and_its_files_are_kept(box, flags):
     box.configure("runs.cleanup_s = 0.5")

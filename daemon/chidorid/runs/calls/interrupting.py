@@ -50,5 +50,5 @@ def _may_finish(run: Run, record: Record) -> bool:
     if function == "step":
         return any(child.is_open for child in record.children)
     if function in _RUN_CHILDREN:
-        return any(child.is_cancelling for child in run.children())
+        return any(child.is_cancelling for child in run.latest_children())
     return function == "tool" or (record.begin.unsafe and record.seq in run.in_flight and function != "exec")
