@@ -7,6 +7,7 @@ package chidori
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	pb "chidori.invalid/chidori/chidoriv1"
@@ -105,6 +106,9 @@ func (s *session) handOverAll() {
 			if len(s.inbox) == 0 || s.inbox[0] != head { // A reconnect has changed it.
 				continue
 			}
+			if !s.putPatchFirst() {
+				return
+			}
 			s.owedTurn, turn = turnAlone, turnAlone
 			if len(s.calls) > 1 {
 				s.owedTurn = turnAmongOthers
@@ -114,6 +118,24 @@ func (s *session) handOverAll() {
 		s.inbox[0], s.inbox = nil, s.inbox[1:]
 		s.handOver(message)
 	}
+}
+
+// putPatchFirst moves the answer to Patched to the front of the inbox, and returns false if that answer has yet to
+// come. Code without the call went straight on at this point, so an outcome that was handed over in between could change
+// how a race ends.
+func (s *session) putPatchFirst() bool {
+	s.openPatches = slices.DeleteFunc(s.openPatches, func(number uint64) bool { return s.calls[number] == nil })
+	if len(s.openPatches) == 0 {
+		return true
+	}
+	for index, message := range s.inbox {
+		if message.GetOutcome().GetNumber() == s.openPatches[0] {
+			copy(s.inbox[1:], s.inbox[:index])
+			s.inbox[0] = message
+			return true
+		}
+	}
+	return false
 }
 
 func (s *session) handOver(message *pb.DaemonMessage) {

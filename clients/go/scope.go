@@ -23,7 +23,8 @@ type scope struct {
 	idempotencyKey string
 	attempt        uint32 // which attempt of its step or tool the scope is for, counting from 1
 	random         *rand.Rand
-	innerCounts    map[string]int // how often each step or tool has been called here, for seedFor
+	innerCounts    map[string]int    // how often each step or tool has been called here, for seedFor
+	patchCounts    map[[2]string]int // how often Patched has been called here, by name and key
 	calls          map[uint64]*call
 	live, ended    bool // live is set once the daemon says that the scope has finished replaying
 	cancel         context.CancelCauseFunc

@@ -42,6 +42,7 @@ type session struct {
 	finish       *pb.AgentMessage   // the agent's outcome, once it is sent
 	outbox       []*pb.AgentMessage
 	inbox        []*pb.DaemonMessage
+	openPatches  []uint64 // the numbers of the calls of Patched that may still be open
 	received     uint64   // how many messages have arrived on the present stream
 	seqs         []uint64 // of every outcome that has arrived
 	reported     blockedReport
@@ -76,6 +77,9 @@ func (s *session) issue(c *call) error {
 	}
 	s.send(s.numbered(c.scope, c.message))
 	s.calls[c.message.Number], c.scope.calls[c.message.Number] = c, c
+	if c.message.Function == "patched" {
+		s.openPatches = append(s.openPatches, c.message.Number)
+	}
 	if c.fn != nil {
 		c.seed = c.scope.seedFor(c.message)
 	}

@@ -11,6 +11,7 @@ from chidori_client.tooling import Daemon
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidori_proto.v1.branch_pb2_grpc import BranchStub
+from chidori_proto.v1.deploys_pb2_grpc import DeploysStub
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from chidori_proto.v1.schedules_pb2_grpc import SchedulesStub
@@ -29,6 +30,7 @@ class Remote:
         self.branches = BranchStub(self._channel)
         self.admin = AdminStub(self._channel)
         self.schedules = SchedulesStub(self._channel)
+        self.deploys = DeploysStub(self._channel)
         self.history = HistoryStub(self._channel)
 
     def get(self, run_id: str) -> runs_pb2.GetResponse:

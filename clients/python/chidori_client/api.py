@@ -1,6 +1,7 @@
 """`chidori`: everything that an agent can ask of the daemon."""
 
 import datetime
+import itertools
 import os
 import random as random_module
 import uuid as uuid_module
@@ -444,6 +445,20 @@ class Chidori(BaseChidori):
     def uuid(self, *, key: str | None = None) -> Pending[uuid_module.UUID]:
         """Return a random UUID. A replay gets the recorded one."""
         return _parsed(Caller.here(), "uuid", key, uuid_module.UUID)
+
+    def patched(self, name: str, *, key: str | None = None) -> Pending[bool]:
+        """Return whether to take the new path of a change that would not replay older runs.
+
+        It is false while a journal is replayed that was made without this call. Otherwise it is true, and is recorded.
+        Each call is decided by itself, so a loop takes the old path for its recorded turns, and then the new one.
+
+        Args:
+            name: The name of the change.
+            key: Tells calls with one name apart where their order may vary.
+        """
+        caller = Caller.here()
+        occurrence = next(caller.scope.patch_counters.setdefault((name, key or ""), itertools.count(1)))
+        return caller.call("patched", {"name": name, "occurrence": occurrence}, key)
 
     def wait_signal(
         self, names: str | Sequence[str], *, timeout: float | None = None, sender: Any = None, key: str | None = None

@@ -193,6 +193,7 @@ class _Chidori(api.BaseChidori):
     sleep = staticmethod(_blocking(api.chidori.sleep))
     now = staticmethod(_blocking(api.chidori.now))
     uuid = staticmethod(_blocking(api.chidori.uuid))
+    patched = staticmethod(_blocking(api.chidori.patched))
 
     def label(self, labels: Mapping[str, api.LabelValue] | None = None, /, **more: api.LabelValue) -> None:
         """Set labels of this run, as in `label(customer=7)`. The value None removes a label."""

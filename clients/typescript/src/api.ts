@@ -284,6 +284,18 @@ export const chidori = {
   },
 
   /**
+   * Returns whether to take the new path of a change that would not replay older runs.
+   *
+   * It is false while a journal is replayed that was made without this call. Otherwise it is true, and is recorded.
+   * Each call is decided by itself, so a loop takes the old path for its recorded turns and the new one from then on.
+   */
+  patched(name: string, { key }: Keyed = {}): Promise<boolean> {
+    return withCaller((caller) => {
+      return caller.call("patched", { name, occurrence: caller.scope.countPatch(name, key) }, key);
+    });
+  },
+
+  /**
    * Takes the oldest signal that has one of these names from the run's mailbox, waiting for one if need be. Returns
    * null if `timeoutMs` passes first.
    *

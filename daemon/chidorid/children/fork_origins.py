@@ -52,7 +52,7 @@ class _Index:
         later = defaultdict(list)
         for record in reversed(list(self.ledger.after(0))):
             if record.rank > self.facts.position and not record.is_note and not record.set_aside:
-                args = values.fingerprint(self.origin.journal.value(record.begin_position))
+                args = values.fingerprint(self.origin.journal.args_of(record))
                 later[record.begin.function, record.begin.key, args].append(record)
         return later
 
@@ -90,6 +90,18 @@ class ForkOrigins:
         return Counterpart(
             record.seq, Outcome(journal.value(record.end_position), warning=warning, files=files), deltas
         )
+
+    def took_old_path(self, run: Run, patch: Call) -> bool:
+        """Whether a fork must still make its origin's call again, and the origin got false from this `patched`."""
+        index = self._index(run)
+        if index is None:
+            return False
+        facts, origin = index.facts, index.origin.ledger
+        must_repeat_call = (facts.reuse or facts.result or facts.other_model) and not facts.other_source
+        if not must_repeat_call or facts.seq not in origin.records or run.ledger.taken_from_origin:
+            return False
+        asked = patch.function, patch.key, patch.digest
+        return all((each.begin.function, each.begin.key, each.begin.digest) != asked for each in origin.after(0))
 
     def has_done(self, run: Run, target: str) -> bool:
         """Whether the run's origin has had this unsafe effect since the fork point. It may have gone on since."""

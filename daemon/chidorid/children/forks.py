@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from chidori_common import command_runs
 from chidori_journal.errors import Invalid, NotFound, WrongState
 from chidori_journal.model import transitions, values
-from chidori_journal.model.entries import Forked
+from chidori_journal.model.entries import Forked, Reworded
 from chidori_journal.model.facts import Origin
 from chidori_journal.replay.ledger import Record
 from chidorid.children.factory import ChildFactory
@@ -95,6 +95,7 @@ class Forks:
             run.versions.propose(plan.program.source)
         elif launch:
             run.versions.propose(origin.versions.source(origin.versions.head_tree()))
+        _copy_later_rewordings(origin, run, position)
         return run
 
     def _given_result(self, record: Record | None, result: bytes) -> bytes:
@@ -113,6 +114,14 @@ def _set_fork_point(fork: Run, facts: Origin, last_seq: int) -> None:
     fork.apply(transitions.descendant_called, calls_below)
     facts = replace(facts, shared_calls=shared.earlier_calls + len(shared.records) - len(shared.open) + calls_below)
     fork.apply(transitions.fork_point_set, facts, last_seq=last_seq, head=head)
+
+
+def _copy_later_rewordings(origin: Run, fork: Run, position: int) -> None:
+    """A fork runs its origin's present code, which may have reworded the shared calls after the fork point."""
+    for seq, shared in fork.ledger.records.items():
+        record = origin.ledger.records.get(seq)
+        if record and record.reworded_position > position and record.begin_position == shared.begin_position:
+            fork.journal.append(Reworded(seq, record.digest), origin.journal.value(record.reworded_position))
 
 
 def _first_unshared(origin: Run, plan: ForkPlan) -> Record | None:

@@ -10,6 +10,7 @@ from chidorid.effects.labels import Label
 from chidorid.effects.models.prompt import Prompt
 from chidorid.effects.models.provider_query import ProviderQuery
 from chidorid.effects.notes import Log, Mark
+from chidorid.effects.patches import Patched
 from chidorid.effects.question import Input
 from chidorid.effects.readings import Now, Uuid
 from chidorid.effects.template import Template
@@ -35,6 +36,7 @@ def own_effects(providers: Providers, mcp_servers: dict[str, McpServer], setting
         Log(),
         Mark(),
         Label(),
+        Patched(),
         workspace.Read(),
         workspace.Write(),
         workspace.List(),

@@ -39,6 +39,17 @@ def find(path: str, sent: Mapping[str, common_pb2.Source], placement: Placement,
     return Program(source, launch)
 
 
+def read_again(launch: Launch, runners: Runners) -> Source:
+    """Return a launched run's source as it is on disk now."""
+    try:
+        found = capture.capture(Path(launch.source_root, launch.entry), Path(launch.source_root), launch.python)
+    except (capture.BadSource, OSError, ValueError, RuntimeError) as error:
+        raise Invalid(str(error)) from None
+    source = wire.source_in(found)
+    runners.check(source, launch)
+    return source
+
+
 def readable_launch(placement: Placement) -> Launch | None:
     """Return where the agent runs, or None if the daemon cannot read the files there."""
     if placement.launch and placement.launch.working_folder and (placement.launched or placement.workplace):

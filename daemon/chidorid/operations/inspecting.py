@@ -64,6 +64,7 @@ class InspectingOperations(Operations):
                 pb.LeaseGrant(epoch=lease.epoch, at_ms=lease.at_ms, after_crash=lease.after_crash)
                 for lease in journal.ledger.leases[-_MAX_LEASES_SHOWN:]
             ],
+            reworded_calls=sum(record.is_reworded for record in journal.ledger.top_level),
             differed_turns=len(journal.ledger.differed),
             next_position=journal.committed_position + 1,
         )

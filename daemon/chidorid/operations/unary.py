@@ -5,7 +5,7 @@ from collections.abc import Callable, Container
 from typing import Any
 
 from chidori_journal.errors import Invalid
-from chidori_journal.model.entries import NOTES
+from chidori_journal.model.entries import UNANSWERED
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.sessions.core import Session
@@ -59,7 +59,7 @@ class UnarySession:
         answer = self._expect(call.number)
         if not self._session.answer_again(call.number):
             self._session.call(call, prepared)
-            if call.function in NOTES:
+            if call.function in UNANSWERED:
                 self._session.acknowledge(call.number)
             self._say_blocked(idle=idle and not self._session.cursor.has_scope(call.number), waiter=call.number)
         message = await self._answer(answer)

@@ -62,8 +62,7 @@ class WorkerOperations(Operations):
 
         owner, workplace = process.as_owner(), process.workplace(caller)
         worker = Worker(frozenset(agents), version, owner, workplace, caller.is_operator, hand_over, room)
-        workers.present.add(worker)
-        workers.dispatch_soon()
+        workers.join(worker)
         listening = asyncio.create_task(listen())
         lease = None
         try:

@@ -15,7 +15,7 @@ from chidorid.runs.run import Run
 
 def moves_clock(record: Record) -> bool:
     """Whether every replay hands this outcome to the code outside steps and tools, and that code waits for it."""
-    return not (record.begin.parent_seq or record.begin.optional or record.phase is Phase.CANCELLED)
+    return not (record.begin.parent_seq or record.begin.optional or record.is_note or record.phase is Phase.CANCELLED)
 
 
 def set_start(run: Run, zone: str) -> None:

@@ -18,6 +18,7 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 import structlog
 
 from chidori_journal.errors import Damaged, StoreUnavailable
+from chidori_journal.model import edits
 from chidori_journal.model.entries import Continued, Entry
 from chidori_journal.model.state import RunState
 from chidori_journal.model.values import digest
@@ -127,7 +128,9 @@ class RunJournal:
         return unsynced[1] if unsynced else self._store.value(self._stored_as, position)
 
     def args_of(self, record: Record) -> bytes:
-        return self.value(record.begin_position)
+        """Return the args with which the run's present code makes a recorded call, which may be reworded."""
+        args = self.value(record.begin_position)
+        return edits.applied(args, self.value(record.reworded_position)) if record.is_reworded else args
 
     def committed_values(self, positions: Iterable[int], *, until_bytes: int) -> list[bytes]:
         """Read the values at `positions`, in order, until their total passes `until_bytes`."""

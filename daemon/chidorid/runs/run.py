@@ -97,6 +97,7 @@ class Run:
         self.idle = self.status in (Status.PAUSED, Status.SLEEPING)
         self.has_cleaned_up = False  # The run was cancelled, and its agent has come to an end by itself.
         self.must_poll_waits = False
+        self.is_held_for_upgrade = False  # It gets no process while new code is checked against its journal.
         self.announced_status = self.status  # The runs that wait on this one have been told of this status.
 
     @property

@@ -18,6 +18,7 @@ from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.lookup import RunLoader
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
+from chidorid.scheduling.deploys.rollbacks import Rollbacks
 from chidorid.scheduling.launches import Launches
 from chidorid.scheduling.leases import LeaseTracker
 from chidorid.scheduling.queues.dispatcher import Dispatcher
@@ -52,6 +53,7 @@ class Recovery:
         launches: Launches,
         workers: Workers,
         dispatcher: Dispatcher,
+        rollbacks: Rollbacks,
         timers: Timers,
         background: BackgroundTasks,
     ) -> None:
@@ -68,6 +70,7 @@ class Recovery:
         self._launches = launches
         self._workers = workers
         self._dispatcher = dispatcher
+        self._rollbacks = rollbacks
         self._timers = timers
         self._background = background
 
@@ -130,6 +133,8 @@ class Recovery:
 
     async def _recover(self, state: RunState) -> None:
         self._timers.set(state.id, state.waiting.next_deadline_ms)
+        if state.placement.served and state.progress.divergence:
+            self._rollbacks.add(state)
         lease = state.ownership.lease
         if not lease and not wants_process(state) and not state.progress.is_cancelling:
             return

@@ -10,6 +10,7 @@ from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
 from chidorid.scheduling.cancellations import Cancellations
+from chidorid.scheduling.deploys.rollbacks import Rollbacks
 from chidorid.scheduling.launches import suspend
 from chidorid.scheduling.leases import LeaseTracker
 from chidorid.scheduling.queues.dispatcher import Dispatcher
@@ -40,6 +41,7 @@ class Supervisor:
         timers: Timers,
         warm: WarmRuns,
         cancellations: Cancellations,
+        rollbacks: Rollbacks,
         background: BackgroundTasks,
     ) -> None:
         self._settings = settings
@@ -50,6 +52,7 @@ class Supervisor:
         self._timers = timers
         self._warm = warm
         self._cancellations = cancellations
+        self._rollbacks = rollbacks
         self._background = background
         self._is_draining = False
 
@@ -64,6 +67,8 @@ class Supervisor:
         self._leases.drop_if_ended(run)
         if run.state.waiting.may_repeat_effects and wants_process(run.state):
             suspend(run, _MAY_REPEAT)
+        if placement.served:
+            self._rollbacks.review(run)
         self._dispatcher.update(run)
         self._leases.track(run)
         self._cancellations.review(run)

@@ -1,6 +1,7 @@
-"""Verifying code against a run's journal, in a process of its own."""
+"""Verifying code against a run's journal, in a process of its own or on a worker."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 
 from chidori_journal.errors import Invalid
@@ -15,6 +16,7 @@ from chidorid.launching import processes
 from chidorid.launching.launcher import Job, Launcher
 from chidorid.runs.resources.secrets import dummies_of
 from chidorid.scheduling import exits
+from chidorid.scheduling.workers import Worker, Workers
 from chidorid.sessions.sessions import Sessions
 from chidorid.sessions.verifying import Verification, VerificationTokens
 from chidorid.settings import Settings
@@ -22,6 +24,8 @@ from chidorid.settings import Settings
 _DEADLINE_S = 600
 _SLOWER_BY = 2  # A program runs its commands again, so it also gets this many times as long as the recorded run took.
 _LONGEST_RECORDED_S = 6 * 3600
+_WORKER_ANSWERS_WITHIN_S = 30
+_WORKER_POLL_S = 0.1
 
 
 class Verifier:
@@ -33,12 +37,14 @@ class Verifier:
         folders: AgentFolders,
         tokens: VerificationTokens,
         sessions: Sessions,
+        workers: Workers,
         settings: Settings,
     ) -> None:
         self._launcher = launcher
         self._folders = folders
         self._tokens = tokens
         self._sessions = sessions
+        self._workers = workers
         self._settings = settings
 
     async def verify(self, verification: Verification, job: Job, first_tree: Manifest | None = None) -> ReplayResponse:
@@ -102,6 +108,26 @@ class Verifier:
             if folder:
                 self._folders.remove(folder)
             job.output.delete()
+
+    async def verify_on(self, worker: Worker, verification: Verification) -> ReplayResponse:
+        """Have a worker replay a run. It is handed the verification's token as it would be a lease's."""
+        loop, ends = asyncio.get_running_loop(), asyncio.Queue[Closed]()
+        verification = replace(verification, ended=ends.put_nowait)
+        token, began_at = self._tokens.issue(verification), loop.time()
+        worker.room -= 1  # This may go below zero, since a worker that is always full must not hold up a deploy.
+        worker.hand_over(verification.run, token)
+        try:
+            while worker in self._workers.present:
+                with suppress(TimeoutError):
+                    return _verdict(await asyncio.wait_for(ends.get(), _WORKER_POLL_S))
+                limit_s = _DEADLINE_S if verification.process.has_main else _WORKER_ANSWERS_WITHIN_S
+                if loop.time() - began_at > limit_s:
+                    return ReplayResponse(error=f"the worker had not got through the recorded calls after {limit_s} s")
+            return ReplayResponse(error="the worker left before the replay was over")
+        finally:
+            self._tokens.revoke(token)
+            if (session := verification.process.session) and not session.closed:
+                session.release()
 
 
 def _recorded_s(verification: Verification) -> int:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from chidori_journal.model import transitions
 from chidori_journal.storage.store import Store
 from chidorid.background import BackgroundTasks
 from chidorid.children.actors import Actors
@@ -47,6 +46,10 @@ from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
 from chidorid.runs.status import StatusDeriver
 from chidorid.scheduling.cancellations import Cancellations
+from chidorid.scheduling.deploys.checks import ReplayChecks
+from chidorid.scheduling.deploys.newest import NewestVersions
+from chidorid.scheduling.deploys.rollbacks import Rollbacks
+from chidorid.scheduling.deploys.upgrades import Upgrades
 from chidorid.scheduling.launches import Launches
 from chidorid.scheduling.leases import LeaseTracker
 from chidorid.scheduling.queues.admission import Admission
@@ -55,6 +58,7 @@ from chidorid.scheduling.recovery import Recovery
 from chidorid.scheduling.restarts import Restarts
 from chidorid.scheduling.supervisor import Supervisor
 from chidorid.scheduling.timers import Timers
+from chidorid.scheduling.verifier import Verifier
 from chidorid.scheduling.warm import WarmRuns
 from chidorid.scheduling.workers import Workers
 from chidorid.sessions.processes import LeaseHolders
@@ -89,6 +93,8 @@ class Core:
     leases: LeaseTracker
     workers: Workers
     dispatcher: Dispatcher
+    verifier: Verifier
+    upgrades: Upgrades
     supervisor: Supervisor
     recovery: Recovery
     starts: Starts
@@ -137,9 +143,7 @@ def build_core(
     for effect in child_effects(registry, factory, branches, sub_agents, actors, asks, settings):
         effects[effect.function] = effect
 
-    effects[ContinueWith.function] = ContinueWith(
-        factory, calls, lifecycle, lambda run: run.apply(transitions.worker_version_fixed, "")
-    )
+    effects[ContinueWith.function] = ContinueWith(factory, calls, lifecycle, lambda run: newest.move(run))
 
     folders = AgentFolders(copies_folder, store, staging, settings, background)
     copies = PrivateCopies(copies_folder, store, background)
@@ -180,11 +184,16 @@ def build_core(
         workers=workers,
         background=background,
     )
+    verifier = Verifier(launcher, folders, verifications, sessions, workers, settings)
+    checks = ReplayChecks(verifier, launcher, outputs, environments)
+    rollbacks = Rollbacks(registry, workers, checks, background)
+    newest: NewestVersions = NewestVersions(workers, tables, runners)
+    workers.on_join += [newest.worker_joined, rollbacks.worker_joined]
     timers = Timers(registry, waits, background)
     cancellations = Cancellations(settings, registry, lifecycle, holders, workers, background)
     warm = WarmRuns(settings, lifecycle, workers)
     supervisor = Supervisor(
-        settings, environments, lifecycle, leases, dispatcher, timers, warm, cancellations, background
+        settings, environments, lifecycle, leases, dispatcher, timers, warm, cancellations, rollbacks, background
     )
     deadlocks = Deadlocks(effects, settings, calls, registry)
     status: StatusDeriver = StatusDeriver(waits, deadlocks, registry, schedule=supervisor.review, observe=observe)
@@ -201,6 +210,7 @@ def build_core(
         launches=launches,
         workers=workers,
         dispatcher=dispatcher,
+        rollbacks=rollbacks,
         timers=timers,
         background=background,
     )
@@ -231,6 +241,8 @@ def build_core(
         leases=leases,
         workers=workers,
         dispatcher=dispatcher,
+        verifier=verifier,
+        upgrades=Upgrades(checks, workers, lifecycle, environments),
         supervisor=supervisor,
         recovery=recovery,
         starts=Starts(registry, environments, settings, admission, dispatcher, commands),

@@ -16,6 +16,7 @@ from chidorid.api.grpc import decoding
 from chidorid.api.grpc.admin import AdminService
 from chidorid.api.grpc.authorization import Authorization
 from chidorid.api.grpc.branch import BranchService
+from chidorid.api.grpc.deploys import DeploysService
 from chidorid.api.grpc.history import HistoryService
 from chidorid.api.grpc.host_call import HostCallService
 from chidorid.api.grpc.runs import RunsService
@@ -40,6 +41,7 @@ from chidorid.operations.access import Guard
 from chidorid.operations.admin import AdminOperations, Location
 from chidorid.operations.branches import BranchOperations
 from chidorid.operations.deleting import DeletingOperations
+from chidorid.operations.deploys import DeployOperations
 from chidorid.operations.files import FileOperations
 from chidorid.operations.history import HistoryOperations
 from chidorid.operations.host_calls import HostCallOperations
@@ -69,7 +71,6 @@ from chidorid.runs.run import Run
 from chidorid.schedules.scheduler import Scheduler
 from chidorid.schedules.storage import StoredSchedules
 from chidorid.scheduling.queues.holds import Holds
-from chidorid.scheduling.verifier import Verifier
 from chidorid.server.core import Core, build_core
 from chidorid.server.reloading import Reloader, withhold_secrets
 from chidorid.settings import Settings
@@ -267,12 +268,13 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         staging=core.staging,
         uploads=uploads,
         outputs=outputs,
-        verifier=Verifier(launcher, core.folders, core.verifications, core.sessions, settings),
+        verifier=core.verifier,
         effects=effects,
         settings=settings,
     )
     scheduler = Scheduler(StoredSchedules(store, committer), store, ScheduledRuns(starting, steering, decoding.new_run))
     schedules = ScheduleOperations(guard, scheduler, starting, environments, decoding.new_run)
+    deploys = DeployOperations(guard, runs=runs, views=views, checks=checks, upgrades=core.upgrades)
     workers = WorkerOperations(guard, core.workers, core.holders, core.lifecycle)
     admin = AdminOperations(
         guard,
@@ -302,6 +304,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         BranchService(tokens, branches, host_calls),
         HistoryService(tokens, history, files),
         SchedulesService(tokens, schedules),
+        DeploysService(tokens, deploys),
         AdminService(tokens, admin, maintenance, TokenOperations(guard, tokens)),
     )
 

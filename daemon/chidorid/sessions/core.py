@@ -8,7 +8,7 @@ from typing import Any
 
 from chidori_journal.errors import Invalid
 from chidori_journal.model.divergence import Divergence
-from chidori_journal.model.entries import NOTES, Failure
+from chidori_journal.model.entries import NOTES, PATCHED, UNANSWERED, Failure
 from chidori_journal.replay import actions
 from chidori_journal.replay.cursor import Cursor
 from chidori_journal.replay.ledger import Ledger, Record
@@ -16,6 +16,7 @@ from chidori_journal.replay.matching import Call
 from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid.effects.base import Effects, Outcome
+from chidorid.effects.patches import PatchArgs
 from chidorid.folders.agent_folder import AgentFolder
 from chidorid.languages.clock_files import ClockFile
 from chidorid.matching.turns import Tolerances
@@ -144,7 +145,7 @@ class Session(ABC):
         call = prepared or call_of(message)
         if call.number >= FIRST_GATEWAY_NUMBER:
             raise Invalid(f"a call's number is below {FIRST_GATEWAY_NUMBER}")
-        if self._prefetcher and call.function not in NOTES:
+        if self._prefetcher and call.function not in UNANSWERED:
             self._prefetcher.call_received(call.number)
         self.receive(call, message.sources)
 
@@ -162,6 +163,8 @@ class Session(ABC):
                 self._rejoin(known, call)
             elif call.number not in self._answered:
                 self._take(call, sent)
+            elif call.function == PATCHED:  # The answer was lost with the connection, and only true is recorded.
+                self._answer_patched(call, is_patched=True)
         except Invalid as error:
             self.outbox.refusal(call.number, str(error))
         self._act()
@@ -244,6 +247,10 @@ class Session(ABC):
     @abstractmethod
     def _note(self, call: Call, args: Any) -> None:
         """Take a `log` or a `mark`."""
+
+    @abstractmethod
+    def _is_patched(self, call: Call, args: PatchArgs) -> bool:
+        """Decide a call of `patched` at once, since its answer must not change the order of other outcomes."""
 
     @abstractmethod
     def _function_ended(self, record: Record, outcome: Outcome) -> None: ...
@@ -337,7 +344,9 @@ class Session(ABC):
         if not self.cursor.has_scope(call.parent):
             raise Invalid(f"its parent, call {call.parent}, is not a step or tool that is running")
         args = self.intake.checked_args(call)
-        if call.function in NOTES:
+        if call.function == PATCHED:
+            self._answer_patched(call, is_patched=self._is_patched(call, args))
+        elif call.function in NOTES:
             self._note(call, args)
         elif self.cursor.claim(call):
             # A program acts on a model's reply while it streams, so a recorded one must wait for its files.
@@ -348,6 +357,10 @@ class Session(ABC):
         else:
             self._effects[call.function].prepare(args, RunContext(self.run, self._settings), sent)
             self.cursor.admit(call)
+
+    def _answer_patched(self, call: Call, *, is_patched: bool) -> None:
+        self.outbox.answer_first(call.number, b"true" if is_patched else b"false")
+        self.cursor.sent(call.parent, self.sent)
 
     def _act(self, *, progress: bool = True) -> None:
         """Carry out all that the cursor has asked for. An action may add more, and may call this again."""

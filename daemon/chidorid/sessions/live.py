@@ -14,6 +14,7 @@ from chidori_journal.replay.matching import Call
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidorid import wire
 from chidorid.effects.base import Effects, Outcome
+from chidorid.effects.patches import PatchArgs
 from chidorid.folders.agent_folder import AgentFolder
 from chidorid.runs import signals
 from chidorid.runs.calls import records
@@ -178,6 +179,17 @@ class LiveSession(Session):
         if self.cursor.should_record(call):
             self.run.versions.pin_candidate()  # Every recorded call has replayed.
             self._calls.perform(self.run, self._starter.begin(call), args)
+
+    def _is_patched(self, call: Call, args: PatchArgs) -> bool:
+        record = self.cursor.recorded_patch(call, is_counted=args.occurrence is not None)
+        if not self.cursor.has_replayed(call.parent):
+            return record is not None
+        if record is None and not self._starter.may_take_new_path(call):
+            return False
+        if record is None or record.set_aside:
+            self.run.versions.pin_candidate()  # Every recorded call has replayed.
+            self._calls.perform(self.run, self._starter.begin(call), args)
+        return True
 
     def _function_ended(self, record: Record, outcome: Outcome) -> None:
         self._journal.fence(self.epoch)

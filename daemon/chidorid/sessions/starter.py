@@ -102,6 +102,10 @@ class CallStarter:
             folder.mark_overlaps()
         return record
 
+    def may_take_new_path(self, patch: Call) -> bool:
+        """Whether a call of `patched` that comes after the run's last record may be true."""
+        return not self._origins.took_old_path(self._run, patch)
+
     def _attempt(self, call: Call) -> None:
         run, args = self._run, self._intake.checked_args(call)
         counterpart = self._origins.counterpart(run, call, args)

@@ -17,6 +17,7 @@ from chidori_proto.v1 import common_pb2
 from chidori_proto.v1.host_call_pb2 import Closed
 from chidorid import wire
 from chidorid.effects.base import Effects, Outcome
+from chidorid.effects.patches import PatchArgs
 from chidorid.matching.ignore import IgnoreRules
 from chidorid.redaction.vault import Vault
 from chidorid.runs.resources.secrets import dummies_of
@@ -25,12 +26,23 @@ from chidorid.sessions.core import AgentProcess, Session
 from chidorid.sessions.messages import explain
 from chidorid.sessions.messages.intake import Intake
 from chidorid.sessions.messages.outbox import Outbox
+from chidorid.sessions.rewording import Rewordings
 from chidorid.sessions.turns.replay import TurnReplay
 from chidorid.sessions.turns.rules import rules_for
 from chidorid.settings import Settings
 
 NO_EPOCH = -1  # No record has this epoch, so a verification takes none for its own.
 _KEPT_TOKENS = 1000
+_QUOTED_CHARACTERS = 300
+
+
+@dataclass(slots=True)
+class Takeover:
+    """What is found out about code that is to continue a run, besides whether it replays the journal."""
+
+    rewordings: Rewordings
+    has_work: bool = False  # After the last record, the code makes a new call or ends.
+    failure: str = ""  # After the last record, the code fails with this error.
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +60,7 @@ class Verification:
     calls_only: bool = False  # Neither the output nor the files are compared.
     process: AgentProcess = field(default_factory=AgentProcess)
     marks: dict[str, int] = field(default_factory=dict)  # Each `mark` label gets the seq of the call after it.
+    takeover: Takeover | None = None
     ended: Callable[[Closed], object] = lambda closed: None
 
     @staticmethod
@@ -117,10 +130,17 @@ class VerifyingSession(Session):
         self._act()
 
     def blocked(self, received: int, *, idle: bool) -> None:
-        if self._has_replayed_all:
-            self.close(wire.closed(common_pb2.REASON_PARKED, "every recorded call has replayed"))
-        else:
+        takeover = self._verification.takeover
+        if takeover and received >= self.sent:
+            self._give_reworded(takeover)
+        if self.closed:
+            return
+        if not self._has_replayed_all:
             super().blocked(received, idle=idle)
+        elif takeover is None or received >= self.sent:  # Code that takes over must have handled the last outcome.
+            if takeover:
+                takeover.has_work = bool(self.cursor.unmatched)
+            self.close(wire.closed(common_pb2.REASON_PARKED, "every recorded call has replayed"))
 
     def release(self) -> None:
         self.close(wire.lease_lost(self.run.id, "its holder gave it up"))
@@ -134,14 +154,33 @@ class VerifyingSession(Session):
     def _has_replayed_all(self) -> bool:
         return self._verification.is_open_ended and self.cursor.has_claimed_all
 
+    def _give_reworded(self, takeover: Takeover) -> None:
+        """An outcome may set off more calls of the SDK's agent, and those must first get their own records."""
+        sent = self.sent
+        while self.sent == sent and not self.closed and takeover.rewordings.give_one(self.cursor):
+            self._act()
+
+    def _send_outcome(self, call: Call) -> None:
+        if (takeover := self._verification.takeover) and call.record:
+            takeover.rewordings.note_match(call, call.record)
+        super()._send_outcome(call)
+
     def _note(self, call: Call, args: Any) -> None:
         if call.function == "mark" and (upcoming := self.cursor.next_unclaimed):
             self._verification.marks.setdefault(args.label, upcoming.seq)
+
+    def _is_patched(self, call: Call, args: PatchArgs) -> bool:
+        record = self.cursor.recorded_patch(call, is_counted=args.occurrence is not None)
+        return record is not None or self._has_replayed_all
 
     def _function_ended(self, record: Record, outcome: Outcome) -> None:
         raise AssertionError("a verification tells no step or tool to proceed")
 
     def _agent_ended(self, outcome: Outcome, cause_seq: int) -> None:
+        if takeover := self._verification.takeover:
+            self._give_reworded(takeover)
+            failure, takeover.has_work = outcome.failure, True
+            takeover.failure = f"{failure.type}: {failure.message[:_QUOTED_CHARACTERS]}" if failure else ""
         if self._has_replayed_all:
             self.close(wire.finished(outcome.value, outcome.failure))
             return
@@ -165,9 +204,11 @@ class VerifyingSession(Session):
 
     def _new_turns(self) -> TurnReplay:
         run, rules, tolerances = self.run, self._verification.rules, self.process.tolerances
-        return TurnReplay(
+        turns = TurnReplay(
             run, self.ledger, self.cursor, self.intake, self._effects, self._vault, rules, tolerances, is_strict=True
         )
+        turns.is_takeover = self._verification.takeover is not None
+        return turns
 
     def _more_time_s(self) -> float:
         if self.cursor.unmatched and not self._verification.is_open_ended:

@@ -13,8 +13,11 @@ from chidori_journal.model.divergence import Difference
 from chidori_journal.model.files import File
 from chidori_journal.model.lifecycle import Status
 
-# Calls of these functions are recorded, but never matched on replay.
-NOTES = frozenset({"log", "mark"})
+PATCHED = "patched"
+
+# Calls of these functions are recorded, but replay never waits for them. Only `patched` gets an answer.
+UNANSWERED = frozenset({"log", "mark"})
+NOTES = UNANSWERED | {PATCHED}
 
 # For these calls the agent runs a function of its own, which may make further calls.
 RUN_BY_AGENT = frozenset({"step", "tool"})
@@ -294,6 +297,17 @@ class Differed:
 
 
 @dataclass(frozen=True, slots=True)
+class Reworded:
+    """Upgraded code makes this call in other words, and gets its record all the same.
+
+    The value is the list of `edits` that turn the recorded args into the new ones. `digest` is that of the new ones.
+    """
+
+    seq: int
+    digest: str
+
+
+@dataclass(frozen=True, slots=True)
 class SetAside:
     """A step or tool ran again and did not repeat these calls, so replay no longer waits for them."""
 
@@ -397,4 +411,4 @@ RunEntry = (
     | SourcePinned
     | Warned
 )
-Entry = CallEntry | MailEntry | RunEntry | FileChanged | WorkspaceVersion | MemoryChanged | ClockSet
+Entry = CallEntry | Reworded | MailEntry | RunEntry | FileChanged | WorkspaceVersion | MemoryChanged | ClockSet

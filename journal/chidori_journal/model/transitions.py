@@ -279,6 +279,10 @@ def interpreter_replaced(state: RunState, python: str) -> RunState:
     return replace(state, placement=replace(state.placement, launch=replace(launch, python=python)))
 
 
+def launch_replaced(state: RunState, launch: Launch) -> RunState:
+    return replace(state, placement=replace(state.placement, launch=launch))
+
+
 def worker_version_fixed(state: RunState, version: str) -> RunState:
     return replace(state, placement=replace(state.placement, version=version))
 

@@ -17,11 +17,12 @@ and the outcomes that the client has are not released again.
 """
 
 from collections import Counter, deque
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from operator import attrgetter
 
-from chidori_journal.model.entries import RUN_BY_AGENT
+from chidori_journal.model.entries import PATCHED, RUN_BY_AGENT
 from chidori_journal.replay.actions import (
     Abandon,
     Action,
@@ -56,6 +57,7 @@ class _Scope:
     sent: int = 0
     live: bool = False
     doubted: bool = False  # A person has to agree before the unclaimed records are set aside.
+    patches: Mapping[tuple[str, str], Record] | None = None  # the first record of each `patched`, by key and digest
 
     @property
     def number(self) -> int:
@@ -209,6 +211,35 @@ class Cursor:
             return False
         return scope.exhausted and not self._read_only
 
+    def recorded_patch(self, call: Call, *, is_counted: bool) -> Record | None:
+        """Return the record which shows that this call of `patched` was answered with true.
+
+        A call that `is_counted` says in its args which occurrence it is, so it has a record of its own. Any other call
+        gets the first record of its name, once replay has reached that.
+        """
+        scope = self._scopes[call.parent]
+        record = scope.patches.get((call.key, call.digest)) if scope.patches else None
+        upcoming = next(iter(scope.unclaimed), None)
+        return record if record and (is_counted or upcoming is None or record.rank < upcoming.rank) else None
+
+    def has_replayed(self, parent: int) -> bool:
+        """Return whether no recorded call is left to be made, or to be answered, under this parent."""
+        scope = self._scopes[parent]
+        return scope.live or scope.exhausted
+
+    def due_records(self) -> Iterator[Record]:
+        """Yield the unclaimed top-level records that began before the next outcome, and so do not depend on it."""
+        scope = self._scopes[0]
+        limit = scope.outcomes[0].end_position if scope.outcomes else float("inf")
+        return takewhile(lambda record: record.rank < limit, scope.unclaimed)
+
+    def give(self, call: Call, record: Record) -> None:
+        """Give an unclaimed record to a held call that has matched none."""
+        scope = self._scopes[call.parent]
+        scope.unclaimed.remove(record)
+        del scope.held[call.number]
+        self._claim(scope, call, record)
+
     def cancel(self, call: Call) -> bool:
         """Cancel a call, and return whether to record that now. A held call's cancel waits for its `Start`."""
         call.cancelled = True
@@ -326,6 +357,7 @@ class Cursor:
             ),
             outcomes=deque(sorted(ended, key=attrgetter("end_position"))),
             notes=Counter((r.begin.function, r.begin.digest) for r in notes if r.rank > passed),
+            patches={(r.begin.key, r.begin.digest): r for r in reversed(notes) if r.begin.function == PATCHED},
         )
         self._scopes[scope.number] = self._replaying[scope.number] = scope
         for record in due:
@@ -423,10 +455,8 @@ class Cursor:
         call, record = next(iter(scope.unmatched()), None), next(iter(scope.unclaimed), None)
         if not call or not record or (call.function, call.key) != (record.begin.function, record.begin.key):
             return False
-        scope.unclaimed.remove(record)
-        del scope.held[call.number]
         self.actions.append(Tolerate(call))
-        self._claim(scope, call, record)
+        self.give(call, record)
         return True
 
     @staticmethod

@@ -35,6 +35,7 @@ from chidori_journal.model.entries import (
     Released,
     Restarted,
     Retry,
+    Reworded,
     SetAside,
     Signalled,
     SourcePinned,
@@ -94,6 +95,21 @@ class Record:
     is_repeated: bool = False
     instant_ms: int = 0  # A launched program's clock goes to this time when it gets the outcome.
     clock: ClockSet | None = None  # This entry has replaced the time of the call's end as that instant.
+    # Calls with these digests match too. The latest `Reworded` entry has the last of them, and is at that position.
+    reworded_digests: tuple[str, ...] = ()
+    reworded_position: int = 0
+
+    @property
+    def digest(self) -> str:
+        """The digest of the args with which the run's present code makes this call."""
+        return self.reworded_digests[-1] if self.reworded_digests else self.begin.digest
+
+    def has_digest(self, digest: str) -> bool:
+        return digest == self.begin.digest or digest in self.reworded_digests
+
+    @property
+    def is_reworded(self) -> bool:
+        return self.digest != self.begin.digest
 
     @property
     def seed(self) -> str:
@@ -214,6 +230,8 @@ class Ledger:
                 # A hold or an approval was for the old args.
                 record.warned, record.hold, record.approved = True, None, False
                 self.requests.resolved(entry.seq)
+            case Reworded():
+                self._reword(self.records[entry.seq], entry)
             case Differed():
                 self.differed[entry.seq] = self.position
             case Signalled() | Consumed() | PutBack():
@@ -309,6 +327,7 @@ class Ledger:
         self._bring_back(record)
         record.begin, record.begin_position, record.phase = begin, self.position, Phase.BEGUN
         record.may_have_happened = begin.unsafe
+        record.reworded_digests, record.reworded_position = (), 0
         if begin.unsafe and begin.parent_seq and (parent := self.records[begin.parent_seq]).begin.function == "exec":
             parent.may_have_happened = True  # A command that has sent this request may send another if it runs again.
         record.hold = None
@@ -343,6 +362,13 @@ class Ledger:
         if self.cancellation and end.failure and end.failure.is_cancellation:
             self.cancellation.is_delivered |= not (record.begin.parent_seq or record.begin.optional)
             self.cancellation.refused_calls += record.rank > self.cancellation.position
+
+    def _reword(self, record: Record, entry: Reworded) -> None:
+        record.reworded_digests += (entry.digest,)
+        record.reworded_position = self.position
+        if record.approved or (record.hold and record.hold.kind == "approval"):  # That was about the old words.
+            record.hold, record.approved = None, False
+            self.requests.resolved(record.seq)
 
     def _set_clock(self, entry: ClockSet) -> None:
         self.clock_epoch = max(self.clock_epoch, entry.epoch)

@@ -75,7 +75,7 @@ class Pool:
         name = call.key, call.function
         record = self._first(self._queues.get(name))
         # A faithful replay sends the same bytes in the same order, and never has to load a value.
-        if record and record.begin.digest != call.digest:
+        if record and record.begin.digest != call.digest and call.digest not in record.reworded_digests:
             record = self._first(self._index(name).get(fingerprint(call.args))) or self._equivalent(call)
         if record:
             self.remove(record)

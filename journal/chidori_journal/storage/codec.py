@@ -40,6 +40,7 @@ _KINDS: tuple[type[Entry], ...] = (
     entries.ClockSet,
     entries.CancelRequested,
     entries.Continued,
+    entries.Reworded,
 )
 _TAGS = {kind: tag for tag, kind in enumerate(_KINDS)}
 

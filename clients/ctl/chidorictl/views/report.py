@@ -39,6 +39,7 @@ def show_run(found: pb.GetResponse) -> None:
         "sandbox": (", ".join(run.isolation) or "none") if run.launched else "",
         "calls": _calls(run),
         "differed": _differed(found),
+        "reworded": _reworded(found),
         "cost": "\n".join([wording.cost(run.spend), *map(_model_line, run.spend)]),
         "input": _clipped(found.input[: 4 * _VALUE_CHARACTERS].decode(errors="ignore")),
         "output": _clipped(terminal.format_output(found.output)) if found.output else "",
@@ -83,6 +84,13 @@ def _changed(found: pb.GetResponse, limit: int) -> str:
     if not found.changed_files.count:
         return ""
     return f"{wording.changed_files(found.changed_files, limit)} (see `chidorictl changes {found.run.id}`)"
+
+
+def _reworded(found: pb.GetResponse) -> str:
+    if not found.reworded_calls:
+        return ""
+    calls = wording.count(found.reworded_calls, "call")
+    return f"an upgrade changed the words of {calls}, and kept the results (see `chidorictl trace {found.run.id}`)"
 
 
 def _differed(found: pb.GetResponse) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from chidori_proto.v1 import history_pb2, runs_pb2
-from chidori_proto.v1.common_pb2 import Divergence, TokenUsage
+from chidori_proto.v1.common_pb2 import Divergence, Rewording, TokenUsage
 from chidorictl.views import advice, wording
 
 Json = dict[str, Any]
@@ -102,6 +102,7 @@ def report(found: runs_pb2.GetResponse) -> Json:
         "replayed_calls": run.replayed_calls,
         "live_calls": run.live_calls,
         "rerun": {"turn": run.rerun.turn, "turns": run.rerun.turns} if run.HasField("rerun") else None,
+        "reworded_calls": found.reworded_calls,
         "differed_turns": found.differed_turns,
         "models": models(run.spend),
         "launched": run.launched,
@@ -155,6 +156,10 @@ def wait(run: runs_pb2.Run, wait: runs_pb2.Wait) -> Json:
     }
 
 
+def rewording(change: Rewording) -> Json:
+    return {"seq": change.seq, "path": change.path, "diff": change.diff}
+
+
 def record(record: history_pb2.Record) -> Json:
     failure, charged = record.failure, record.HasField("usage")
     attempts = [
@@ -168,6 +173,7 @@ def record(record: history_pb2.Record) -> Json:
     unless_empty = {
         "parent_seq": record.parent_seq,
         "key": record.key,
+        "rewordings": [rewording(each) for each in record.rewordings],
         "error_type": failure.type,
         "error_data": value(failure.data) if failure.data else None,
         "token_usage": token_usage(record.usage) if charged else None,

@@ -5,6 +5,7 @@ where it is made. The current scope is a context variable, so tasks inherit it.
 """
 
 import random
+from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -33,6 +34,8 @@ class Scope:
     parentless_tasks: int = 0
     # The numbers of its calls whose outcomes the agent has not been given.
     open_calls: set[int] = field(default_factory=set)
+    # Counts its calls of `patched`, by name and key.
+    patch_counters: dict[tuple[str, str], Iterator[int]] = field(default_factory=dict)
 
     @cached_property
     def random(self) -> random.Random:

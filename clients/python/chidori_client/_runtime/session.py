@@ -75,6 +75,7 @@ class Session:
         self._is_script = is_script
         self._calls = CallTable(self.root)
         self._inbox: deque[pb.DaemonMessage] = deque()
+        self._open_patches: deque[int] = deque()  # the numbers of the calls of `patched` that may still be open
         self._received_seqs = ReceivedSeqs()
         self._prefetched = PrefetchBatch(self._received_seqs)
         self._outbox = Outbox(transport, self._prefetched, self.activity.notify)
@@ -140,6 +141,8 @@ class Session:
             self.activity.notify()
             return open_call
         self._prefetched.invalidate(number)
+        if call.function == "patched":
+            self._open_patches.append(number)
         self._outbox.send(message, urgent=not starts_early)
         if function:
             scope.children += 1
@@ -284,7 +287,9 @@ class Session:
             self._on_blocked()
 
     def _on_blocked(self) -> None:
-        if self._inbox:
+        if self._open_patches and self._inbox and not self._put_patch_first():
+            self._outbox.flush()
+        elif self._inbox:
             self._hand_over(self._inbox.popleft())
             self.activity.notify()
             self._wakeups_at_handover = self.activity.wakeups
@@ -292,6 +297,22 @@ class Session:
             self._no_call_is_open.set_result(pb.Outcome())
         else:
             self._reporter.on_blocked()
+
+    def _put_patch_first(self) -> bool:
+        """Move the answer to `patched` to the front of the inbox. Returns False if that answer has yet to come.
+
+        Code without the call went straight on at this point. So no other outcome may be handed over in between, or the
+        run's races would end otherwise than they did.
+        """
+        while self._open_patches and self._open_patches[0] not in self._calls.open:
+            self._open_patches.popleft()
+        if not self._open_patches:
+            return True
+        answer = next((each for each in self._inbox if each.outcome.number == self._open_patches[0]), None)
+        if answer is not None:
+            self._inbox.remove(answer)
+            self._inbox.appendleft(answer)
+        return answer is not None
 
     def _hand_over(self, message: pb.DaemonMessage) -> None:
         calls = self._calls.open

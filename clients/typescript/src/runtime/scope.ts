@@ -24,6 +24,7 @@ export class Scope {
   /** How many inner scopes this one has opened. Each gets a seed of its own from this count. */
   innerScopeCount = 0;
   #draws = 0;
+  #patchCounts?: Map<string, number>;
   #controller: AbortController | undefined;
 
   /** `number` is the number of the step's or tool's call, or 0 for the run itself. */
@@ -36,6 +37,15 @@ export class Scope {
   get controller(): AbortController {
     this.#controller ??= new AbortController();
     return this.#controller;
+  }
+
+  /** Counts a call of `patched`, and returns how many there have been with this name and key. */
+  countPatch(name: string, key = ""): number {
+    this.#patchCounts ??= new Map();
+    const id = JSON.stringify([name, key]);
+    const count = (this.#patchCounts.get(id) ?? 0) + 1;
+    this.#patchCounts.set(id, count);
+    return count;
   }
 
   /** Returns the next number in [0, 1) of a sequence that depends only on the seed. */

@@ -64,6 +64,8 @@ export class Session {
   #notes: OpenCall["message"][] = [];
   #outbox: Outgoing[] = [];
   #inbox: Incoming[] = [];
+  /** The numbers of the calls of `patched` that may still be open. */
+  #openPatches: bigint[] = [];
   /** How many messages have arrived on the present stream. */
   #received = 0n;
   #receivedSeqs: number[] = [];
@@ -97,6 +99,7 @@ export class Session {
     const call = new OpenCall(scope, this.#numbered(scope, message));
     this.#calls.set(call.message.number, call);
     scope.calls.add(call);
+    if (message.function === "patched") this.#openPatches.push(call.message.number);
     if (fn) {
       call.inner = new Scope(call.message.number, `${scope.seed}/${++scope.innerScopeCount}`);
       call.fn = fn;
@@ -245,15 +248,31 @@ export class Session {
       setImmediate(() => {
         this.#isTurnScheduled = false;
         if (this.stopReason) return;
-        const message = this.#inbox.shift();
+        const message = this.#openPatches.length ? this.#takePatchFirst() : this.#inbox.shift();
         if (message) {
           this.#handOver(message);
           this.#scheduleTurn();
+        } else if (this.#inbox.length) {
+          this.#flush();
         } else {
           this.#onBlocked();
         }
       }),
     );
+  }
+
+  /**
+   * Takes the answer to `patched` out of the inbox, or nothing if that answer has yet to come. Code without the call
+   * went straight on at this point, so an outcome that was handed over in between could change how a race ends.
+   */
+  #takePatchFirst(): Incoming | undefined {
+    this.#openPatches = this.#openPatches.filter((number) => this.#calls.has(number));
+    const [number] = this.#openPatches;
+    if (number === undefined) return this.#inbox.shift();
+    const isNext = (each: Incoming) =>
+      each.case === "opened" || (each.case === "outcome" && each.value.number === number);
+    const index = this.#inbox.findIndex(isNext);
+    return index < 0 ? undefined : this.#inbox.splice(index, 1)[0];
   }
 
   #handOver(message: Incoming): void {

@@ -11,6 +11,7 @@ from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.sources import Source
 from chidori_proto.v1 import branch_pb2, common_pb2
 from chidori_proto.v1 import runs_pb2 as pb
+from chidori_proto.v1.deploys_pb2 import UpgradeRequest
 from chidorid import wire
 from chidorid.launching.programs import Program
 from chidorid.operations.arguments import CallerProcess, RunOptions, WaitRef
@@ -64,7 +65,7 @@ def optional_source(request: pb.StartRequest | pb.ResumeRequest | branch_pb2.Rer
     return wire.source_in(request.source) if request.HasField("source") else None
 
 
-def program(request: pb.ForkRequest | pb.ReplayRequest) -> Program:
+def program(request: pb.ForkRequest | pb.ReplayRequest | UpgradeRequest) -> Program:
     source = wire.source_in(request.source)
     return Program(source, wire.launch_in(request.launch, source))
 

@@ -9,6 +9,7 @@ from chidori_proto.discovery import is_loopback
 from chidori_proto.v1 import (
     admin_pb2_grpc,
     branch_pb2_grpc,
+    deploys_pb2_grpc,
     history_pb2_grpc,
     host_call_pb2_grpc,
     runs_pb2_grpc,
@@ -17,13 +18,16 @@ from chidori_proto.v1 import (
 from chidorid.api.grpc.admin import AdminService
 from chidorid.api.grpc.authorization import Authorization
 from chidorid.api.grpc.branch import BranchService
+from chidorid.api.grpc.deploys import DeploysService
 from chidorid.api.grpc.history import HistoryService
 from chidorid.api.grpc.host_call import HostCallService
 from chidorid.api.grpc.runs import RunsService
 from chidorid.api.grpc.schedules import SchedulesService
 from chidorid.config import Config, TcpConfig
 
-_SERVICES = tuple(f"chidori.v1.{name}" for name in ("HostCall", "Branch", "Runs", "History", "Schedules", "Admin"))
+_SERVICES = tuple(
+    f"chidori.v1.{name}" for name in ("HostCall", "Branch", "Runs", "History", "Schedules", "Deploys", "Admin")
+)
 _LARGEST_UPLOAD_BYTES = 64 * 2**20
 _SOURCE_AND_SLACK_BYTES = 80 * 2**20
 
@@ -46,12 +50,14 @@ class GrpcServer:
         branch: BranchService,
         history: HistoryService,
         schedules: SchedulesService,
+        deploys: DeploysService,
         admin: AdminService,
     ) -> None:
         host_call_pb2_grpc.add_HostCallServicer_to_server(host_call, self._server)
         runs_pb2_grpc.add_RunsServicer_to_server(runs, self._server)
         branch_pb2_grpc.add_BranchServicer_to_server(branch, self._server)
         history_pb2_grpc.add_HistoryServicer_to_server(history, self._server)
+        deploys_pb2_grpc.add_DeploysServicer_to_server(deploys, self._server)
         schedules_pb2_grpc.add_SchedulesServicer_to_server(schedules, self._server)
         admin_pb2_grpc.add_AdminServicer_to_server(admin, self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)

@@ -3,7 +3,7 @@
 import asyncio
 import heapq
 from collections.abc import Iterable, Iterator
-from itertools import repeat
+from itertools import islice, repeat
 
 from chidori_journal.model.entries import AttemptFailed, Begin, Charge, Differed, End, Held, Released, Tolerated
 from chidori_journal.model.spend import Spend
@@ -13,6 +13,7 @@ from chidorid import wire
 from chidorid.effects import summaries
 from chidorid.effects.base import Effects
 from chidorid.operations.views.file_history import FileHistories
+from chidorid.operations.views.rewordings import rewordings_of
 from chidorid.providers.passthrough.tool_calls import tool_calls_in
 from chidorid.runs.family import traced
 from chidorid.runs.run import Run
@@ -22,6 +23,7 @@ RunRecord = tuple[Run, Record]  # A record, with the run whose journal holds it.
 _MAX_PAGE_RECORDS = 500
 _PAGE_BYTES = 2 * 2**20
 _LINE_CHARACTERS = 200
+_MAX_REWORDINGS = 20
 
 
 def family_records(run: Run, after_seq: int = 0, *, with_earlier: bool = False) -> Iterator[RunRecord]:
@@ -94,6 +96,9 @@ class RecordViews:
         if 0 < (position := run.ledger.differed.get(record.seq, 0)) <= committed:
             difference = journal.entry_of(Differed, position).difference
             view.differed_path, view.differed_diff = difference.path, difference.diff
+        if record.is_reworded and record.reworded_position <= committed:
+            changes = rewordings_of(record.seq, args, journal.value(record.reworded_position))
+            view.rewordings.extend(islice(changes, _MAX_REWORDINGS))
         return view
 
 

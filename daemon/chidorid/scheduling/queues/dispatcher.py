@@ -18,7 +18,7 @@ from chidorid.runs.lookup import RunLoader
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
 from chidorid.scheduling.launches import Launches, suspend
-from chidorid.scheduling.queues.entries import Entry, Stage
+from chidorid.scheduling.queues.entries import Entry, Stage, WorkerTarget
 from chidorid.scheduling.queues.queue import Park, Queue, Start
 from chidorid.scheduling.queues.queues import Queues
 from chidorid.scheduling.readiness import can_be_parked, wants_process
@@ -162,7 +162,7 @@ class Dispatcher:
     def _is_needed(self, worker: Worker, now_s: float) -> bool:
         making_room = [each for each in self._workers.present if each.room_expected_until > now_s]
 
-        def needs_worker(target: tuple[str, str]) -> bool:
+        def needs_worker(target: WorkerTarget) -> bool:
             return worker.serves(*target) and not any(each.serves(*target) for each in making_room)
 
         return any(queue.next(needs_worker) for queue in self.queues.by_name.values())
@@ -200,7 +200,9 @@ class Dispatcher:
             run.apply(transitions.ready_since, now_ms() if stage is Stage.WAITING else 0)
         state = run.state
         if state.placement.is_managed and not state.is_finished:
-            return self.queues.put(Entry.of(state, stage))
+            is_for_workers = stage is Stage.WAITING and state.placement.served
+            avoided = self._workers.avoided_by(run) if is_for_workers else frozenset()
+            return self.queues.put(Entry.of(state, stage, avoided))
         queue = self.queues.by_name[self._settings.queue_of(state)]
         if run.id not in queue.entries:
             return None
@@ -209,7 +211,8 @@ class Dispatcher:
 
     def _stage(self, run: Run) -> Stage:
         if run.lease is None:
-            is_ready = wants_process(run.state) and not self._restarts.is_backing_off(run)
+            is_held = run.is_held_for_upgrade or self._restarts.is_backing_off(run)
+            is_ready = wants_process(run.state) and not is_held
             return Stage.WAITING if is_ready and self._has_secrets_or_suspend(run) else Stage.RESTING
         if not run.only_waits or not run.state.placement.is_managed or self._only_naps(run.state):
             return Stage.WORKING

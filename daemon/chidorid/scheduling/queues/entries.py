@@ -5,8 +5,10 @@ from enum import Enum, auto
 
 from chidori_journal.model.state import RunState
 
-# Where a run goes: to the workers of an agent and a version, or to a launched process if this is None.
-Target = tuple[str, str] | None
+# The workers of an agent and a version. A third member has the numbers of those among them that a run must avoid.
+WorkerTarget = tuple[str, str] | tuple[str, str, frozenset[int]]
+# Where a run goes: to workers, or to a launched process if this is None.
+Target = WorkerTarget | None
 
 
 class Stage(Enum):
@@ -43,7 +45,9 @@ class Entry:
     waits_for_budget: bool = False  # A call of the run is held by its key's budget.
 
     @staticmethod
-    def of(state: RunState, stage: Stage) -> "Entry":
+    def of(state: RunState, stage: Stage, avoided: frozenset[int] = frozenset()) -> "Entry":
+        served = state.identity.agent, state.placement.version
+        target: WorkerTarget = (*served, avoided) if avoided else served
         place, parent, waiting = state.queueing, state.relations.parent, state.waiting
         has_own_key = bool(place.key) and not place.inherits_key
         is_new = parent is None and state.ownership.epoch == 0
@@ -54,7 +58,7 @@ class Entry:
             place.queue,
             place.key,
             place.priority,
-            target=(state.identity.agent, state.placement.version) if state.placement.served else None,
+            target=target if state.placement.served else None,
             since_ms=place.ready_since_ms or state.progress.updated_at_ms if stage is Stage.WAITING else 0,
             parent_id=parent.run_id if parent else "",
             is_new=is_new,

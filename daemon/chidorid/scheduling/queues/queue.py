@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
-from chidorid.scheduling.queues.entries import WITH_PROCESS, Entry, Stage, Target
+from chidorid.scheduling.queues.entries import WITH_PROCESS, Entry, Stage, Target, WorkerTarget
 from chidorid.scheduling.queues.turns import Turns
 
 
@@ -115,7 +115,7 @@ class Queue:
 
     # What to do next.
 
-    def next(self, has_worker: Callable[[tuple[str, str]], bool]) -> Start | Park | None:
+    def next(self, has_worker: Callable[[WorkerTarget], bool]) -> Start | Park | None:
         """Return the next thing to do. `has_worker` says whether a worker of an agent and version has room."""
         if not self._waiting_count:
             return None

@@ -29,7 +29,7 @@ def divergence(effects: Effects, run: Run, diverge: Diverge, failure: Failure | 
         summary = f"the agent called {issued} after the last recorded call"
         return Divergence("extra_call", run.ledger.last_seq + 1, summary, site=call.site)
 
-    args = run.journal.value(record.begin_position)
+    args = run.journal.args_of(record)
     recorded = summaries.describe(effects, record.begin.function, args)
     if call is None:
         if failure:

@@ -79,6 +79,13 @@ class Outbox:
         failure = common_pb2.Failure(message=why, type="chidori.InvalidCall")
         self.send(pb.DaemonMessage(outcome=pb.Outcome(number=number, failure=failure)))
 
+    def answer_first(self, number: int, result: bytes) -> None:
+        """Send a result that does not wait for the agent's folder. The folder may be waiting for the agent to go on."""
+        if self._deliver and not self.is_closed:
+            self.sent += 1
+            message = pb.DaemonMessage(outcome=pb.Outcome(number=number, result=result))
+            self._journal.after_commit(partial(self._deliver, message))
+
     def proceed(self, call: Call) -> None:
         """Tell the agent to run the function of a step or tool."""
         assert call.record

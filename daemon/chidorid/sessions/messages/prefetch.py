@@ -94,7 +94,7 @@ class Prefetcher:
         for record, result in zip(records, results, strict=False):
             begin, result = record.begin, self._reveal(result)
             at_ms = record.instant_ms if self._has_recorded_clock else 0
-            add(seq=begin.seq, function=begin.function, key=begin.key, digest=begin.digest, result=result, at_ms=at_ms)
+            add(seq=begin.seq, function=begin.function, key=begin.key, digest=record.digest, result=result, at_ms=at_ms)
         return _Batch(records[: len(results)], message)
 
     def _candidates(self, skipped: int, wanted: int) -> list[Record]:

@@ -57,6 +57,7 @@ class TurnReplay:
         """With `is_strict`, no request takes a record by its skeleton, and nothing is written."""
         self.rules = rules
         self.is_strict = is_strict
+        self.is_takeover = False  # Other code is checked, which may have a turn's record on the terms of a resume.
         self.unmatched: dict[int, tuple[Call, Request]] = {}  # By number, these requests have found no record yet.
         self.last_call_at = time.monotonic()
         self._run = run
@@ -82,7 +83,7 @@ class TurnReplay:
             self._replies,
             restate=lambda stored: guessing.without_encodings(self._vault.restate(stored)),
             # Edited code may have reworded what it says after a command, which is no longer the command's result.
-            frees_text=not (source.candidate and source.head),
+            frees_text=not (self.is_takeover or (source.candidate and source.head)),
         )
 
     @cached_property
@@ -114,7 +115,7 @@ class TurnReplay:
         self._ignore_in(call)
         if call.function != "prompt":
             return None
-        if self._run.state.relations.origin:
+        if self._run.state.relations.origin or self.is_takeover:
             call.resembles = partial(self._resembles, issued=call.args)
         if not self._tolerances and not (self._is_indexed and self._cursor.unclaimed.expected(call)):
             return None
@@ -157,7 +158,7 @@ class TurnReplay:
         if call.function != "prompt" or self._is_indexed:
             return False
         expected = self._cursor.unclaimed.expected(call)
-        return expected is not None and (expected.begin.digest != call.digest or bool(self._tolerances))
+        return expected is not None and (not expected.has_digest(call.digest) or bool(self._tolerances))
 
     def _index_more(self) -> None:
         if not self._index(until=time.monotonic() + _SLICE_S):

@@ -197,6 +197,9 @@ func (in interpreter) perform(ctx context.Context, op operation, last any) (any,
 		if op.Function == "continue_with" {
 			return nil, chidori.ContinueWith(ctx, build(op.Args, last).(object)["input"])
 		}
+		if op.Function == "patched" {
+			return chidori.Patched(ctx, build(op.Args, last).(object)["name"].(string))
+		}
 		return chidori.Call[any](ctx, op.Function, build(op.Args, last))
 	}
 	return nil, fmt.Errorf("there is no operation %q", op.Op)

@@ -84,6 +84,8 @@ async def call(function, args):
     match function.split("."):
         case ["uuid"]:
             return str(await chidori.uuid())
+        case ["patched"]:
+            return await chidori.patched(args["name"])
         case ["log"]:
             return await chidori.log(args["message"])
         case ["continue_with"]:

@@ -52,6 +52,7 @@ const pay = defineTool({
 const CALLS: Record<string, (args: any) => unknown> = {
   continue_with: ({ input }) => chidori.continueWith(input),
   uuid: () => chidori.uuid(),
+  patched: ({ name }) => chidori.patched(name),
   log: ({ message }) => chidori.log(message),
   "workspace.write": ({ path, content }) => chidori.workspace.write(path, content),
   "workspace.read": ({ path }) => chidori.workspace.read(path),

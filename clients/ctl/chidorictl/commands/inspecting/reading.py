@@ -192,6 +192,9 @@ def _turn_details(record: history_pb2.Record) -> Iterator[str]:
     if record.differed_path:
         yield f"  differed on a resume, at {record.differed_path}:"
         yield from (f"    {line}" for line in record.differed_diff.split("\n"))
+    for change in record.rewordings:
+        yield f"  reworded by an upgrade, at {change.path}:"
+        yield from (f"    {line}" for line in change.diff.split("\n"))
     for call in record.tool_calls:
         yield f"  → {call.name} {wording.cut(call.arguments, 100)}"
 

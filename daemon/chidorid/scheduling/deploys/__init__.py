@@ -1,0 +1,1 @@
+"""Moving runs between versions of their code: upgrades, rollbacks, and which version is the newest."""
