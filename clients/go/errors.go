@@ -26,6 +26,7 @@ var (
 	ErrTimeout       error = kind("chidori.Timeout")       // a recorded deadline passed
 	ErrDenied        error = kind("chidori.Denied")        // the policy or a person did not allow the call
 	ErrRejected      error = kind("chidori.Rejected")      // a crash left the call in doubt, and a person chose to fail it
+	ErrNotFound      error = kind("chidori.NotFound")      // there is no run with that id
 	ErrStranded      error = kind("chidori.Stranded")      // a wait can never end
 	ErrTemplate      error = kind("chidori.TemplateError") // a template is malformed, or lacks a variable
 	ErrTool          error = kind("chidori.ToolError")     // an MCP tool or its server failed
@@ -65,6 +66,7 @@ var (
 
 	kindsByReason = map[pb.Reason]error{
 		pb.Reason_REASON_INVALID:    ErrInvalidCall,
+		pb.Reason_REASON_NOT_FOUND:  ErrNotFound,
 		pb.Reason_REASON_CONFLICT:   ErrConflict,
 		pb.Reason_REASON_LEASE_HELD: ErrLeaseHeld,
 		pb.Reason_REASON_LEASE_LOST: ErrLeaseLost,

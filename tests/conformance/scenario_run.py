@@ -4,6 +4,9 @@ import json
 import socket
 import sys
 import time
+from contextlib import suppress
+
+import grpc
 
 from chidori_proto.v1 import common_pb2, history_pb2
 from chidori_proto.v1 import runs_pb2 as pb
@@ -20,7 +23,7 @@ class ScenarioRun:
         self.harness, self.sdk, self.scenario, self.id = harness, sdk, scenario, run_id
         self.folder = harness.box.project / run_id
         self.folder.mkdir()
-        self.doubts = 0
+        self.doubts, self.was_asked = 0, False
         self.write(scenario.program)
 
     def write(self, program):
@@ -100,6 +103,7 @@ class ScenarioRun:
         self.advance(timeout)
         output, expected = self.output(), [op.get("gives") for op in self.scenario.program]
         assert output == with_matches(json.loads(self._filled(expected)), output)
+        assert not self.was_asked or json.loads(self._ask().reply) == {"by": "ada"}
         self.assert_nothing_repeated()
         return self
 
@@ -112,11 +116,19 @@ class ScenarioRun:
         runs = self.harness.runs
         if wait.kind == "input" and not wait.deadline_at_ms:
             runs.Answer(pb.AnswerRequest(run_id=self.id, seq=wait.seq, occurrence=wait.occurrence, answer="yes"))
+        elif wait.kind == "signal" and wait.choices == ["ask"]:
+            self.was_asked = True
+            with suppress(grpc.RpcError):  # The reply is read when the run has ended.
+                self._ask(timeout_ms=1)
         elif wait.kind == "signal":
             runs.Signal(pb.SignalRequest(run_id=self.id, name=wait.choices[0], payload=b'{"by": "ada"}'))
         elif wait.kind == "doubt":
             self.doubts += 1
             runs.Resolve(pb.ResolveRequest(run_id=self.id, seq=wait.seq, occurrence=wait.occurrence, retry=True))
+
+    def _ask(self, **options):
+        request = pb.AskRequest(run_id=self.id, name="ask", payload=b'{"by": "ada"}', key="only", **options)
+        return self.harness.runs.Ask(request, timeout=60)
 
     def _start(self, **how):
         rules = self.harness.site.rule + allowing("tool:*")

@@ -31,6 +31,7 @@ import {
 import type { Reply } from "./effects/replies.js";
 import { type Retried, withRetry } from "./effects/retries.js";
 import type { JsonSchema } from "./effects/schemas.js";
+import { type RunOutcome, reply, type Signal, takeSignal, waitRun } from "./effects/signals.js";
 import { memory, workspace } from "./effects/storage.js";
 import { templateArguments } from "./effects/templates.js";
 import { listTools, type ToolDescription } from "./effects/tools.js";
@@ -47,14 +48,6 @@ export interface InputOptions extends Keyed {
   details?: unknown;
   /** How long to wait. After that the answer is `default`, or the call throws `TimeoutError` if there is none. */
   timeoutMs?: number;
-}
-
-/** A named message from the run's mailbox, as `chidori.waitSignal` returns it. */
-export interface Signal<T = unknown> {
-  name: string;
-  payload: T;
-  /** Who sent the signal. */
-  sender: string;
 }
 
 type Names = string | readonly string[];
@@ -308,7 +301,8 @@ export const chidori = {
     return withCaller((caller) => {
       const { timeoutMs, sender, key, ...others } = options;
       refuseUnknown(others);
-      return caller.call(
+      return takeSignal<T>(
+        caller,
         "wait_signal",
         { names: [names].flat(), timeout: seconds(timeoutMs), sender: idOf(sender) },
         key,
@@ -318,7 +312,23 @@ export const chidori = {
 
   /** Takes a signal as `waitSignal` does, but returns null at once if the mailbox has none. */
   pollSignal<T = unknown>(names: Names, { key }: Keyed = {}): Promise<Signal<T> | null> {
-    return withCaller((caller) => caller.call("poll_signal", { names: [names].flat() }, key));
+    return withCaller((caller) => takeSignal<T>(caller, "poll_signal", { names: [names].flat() }, key));
+  },
+
+  /** Replies to the signal whose `replyTo` is `to`. Use it where only that id is left, as after `continueWith`. */
+  reply(to: string | null, value?: unknown): Promise<boolean> {
+    return reply(to, value);
+  },
+
+  /**
+   * Waits until the run `id` has finished, and returns how it ended. Its failure is in the result, and is not thrown.
+   *
+   * @throws {NotFound} If there is no such run.
+   * @throws {TimeoutError} If it had not finished after `timeoutMs`.
+   * @throws {Stranded} If it cannot finish before this run does.
+   */
+  waitRun<T = unknown>(id: string, options: { timeoutMs?: number } = {}): Promise<RunOutcome<T>> {
+    return waitRun(id, options);
   },
 
   /**

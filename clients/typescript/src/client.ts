@@ -1,8 +1,7 @@
-/** The `Client`, which starts runs and executes agents in the user's own process. */
+/** The `Client`, which starts and steers runs, and executes agents in the user's own process. */
 
-import { randomUUID } from "node:crypto";
 import { Sites } from "./codec/sites.js";
-import { encode } from "./codec/values.js";
+import { RunControl } from "./control/control.js";
 import { refuseUnknown } from "./effects/options.js";
 import { InvalidCall } from "./errors.js";
 import { capture, mainFile } from "./files/sources.js";
@@ -27,7 +26,7 @@ export interface ServeOptions {
 }
 
 /**
- * A connection to the daemon, for starting runs and for executing any number of agents at once in this process.
+ * A connection to the daemon, for starting and steering runs, and for executing any number of agents at once in this process.
  *
  * It connects on first use, and reconnects after a restart of the daemon. An idle client keeps no process alive.
  *
@@ -36,7 +35,7 @@ export interface ServeOptions {
  * const output = await client.run(main, { topic: "tides" }, { id: "order-17" });
  * await client.close();
  */
-export class Client {
+export class Client extends RunControl {
   #daemon: Daemon;
   #connection?: Promise<Connection>;
   #main = mainFile();
@@ -49,6 +48,7 @@ export class Client {
    * defaults to `CHIDORI_TOKEN`, and else to the per-user daemon's own token.
    */
   constructor({ address, token, ...others }: { address?: string; token?: string } = {}) {
+    super(() => this.#connect());
     refuseUnknown(others);
     this.#daemon = new Daemon(address, token);
   }
@@ -81,30 +81,6 @@ export class Client {
     const connection = await this.#connect();
     const { token } = await connection.request(Runs.method.acquire, { runId: id, replay: true, lax });
     return (await connection.execute(main, id, token, this.#sites)) as O;
-  }
-
-  /** Queues a run for the workers that serve `agent`, and returns its id. An id that exists already starts nothing. */
-  async start(
-    agent: string,
-    input?: unknown,
-    { version, ...options }: RunOptions & { version?: string } = {},
-  ): Promise<string> {
-    const connection = await this.#connect();
-    const request = await startRequest(connection, input, options);
-    await connection.request(Runs.method.start, { ...request, agent, queue: true, version });
-    return request.id;
-  }
-
-  /** Waits for a run to finish, through any pause. Returns its output, or throws its error. */
-  async result<O = unknown>(id: string): Promise<O> {
-    return (await (await this.#connect()).result(id)) as O;
-  }
-
-  /** Puts a signal into a run's mailbox. Of several signals with the same `key`, only the first is delivered. */
-  async signal(id: string, name: string, payload?: unknown, { key }: { key?: string } = {}): Promise<void> {
-    // A signal always gets a key, because the request is sent again if the daemon restarts meanwhile.
-    const request = { runId: id, name, payload: encode(payload, "payload"), key: key || randomUUID() };
-    await (await this.#connect()).request(Runs.method.signal, request);
   }
 
   /**

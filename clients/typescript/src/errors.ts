@@ -60,6 +60,23 @@ export class RecordedError extends ChidoriError {
 }
 /** The run id is taken by a run with other input, or of another agent. */
 export class Conflict extends ChidoriError {}
+/** There is no run with that id, or the run lacks what the request names. */
+export class NotFound extends ChidoriError {}
+/** The run's present state does not allow the request, as when it has finished or was approved already. */
+export class WrongState extends ChidoriError {}
+/** A queue refused a new run, because it is full or the run's key is in use. Nothing was started. */
+export class Busy extends ChidoriError {}
+/** A run will not reply to an ask: it has finished, or has taken the signal and continued without replying. */
+export class NoReply extends WrongState {}
+/** An ask had no reply in time. The run still has the signal. */
+export class AskTimeout extends TimeoutError {
+  /** Asking again with this key waits for the reply, and sends nothing. */
+  key = "";
+}
+/** The client has no token, or one that is unknown or revoked. */
+export class Unauthenticated extends ChidoriError {}
+/** The token's role, or the daemon's config, does not allow the request. */
+export class Forbidden extends ChidoriError {}
 /** Another process is running this run. */
 export class LeaseHeld extends ChidoriError {}
 
@@ -84,6 +101,13 @@ export class Parked extends RunStopped {}
 const BY_REASON: Partial<Record<Reason, typeof ChidoriError>> = {
   [Reason.INVALID]: InvalidCall,
   [Reason.CONFLICT]: Conflict,
+  [Reason.NOT_FOUND]: NotFound,
+  [Reason.WRONG_STATE]: WrongState,
+  [Reason.BUSY]: Busy,
+  [Reason.NO_REPLY]: NoReply,
+  [Reason.TIMED_OUT]: AskTimeout,
+  [Reason.UNAUTHENTICATED]: Unauthenticated,
+  [Reason.FORBIDDEN]: Forbidden,
   [Reason.LEASE_HELD]: LeaseHeld,
   [Reason.LEASE_LOST]: LeaseLost,
   [Reason.CANCELLED]: RunCancelled,

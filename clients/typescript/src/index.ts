@@ -8,8 +8,22 @@
  * @packageDocumentation
  */
 
-export { chidori, type InputOptions, type Signal } from "./api.js";
+export { chidori, type InputOptions } from "./api.js";
 export { Client, type ServeOptions } from "./client.js";
+export type { AskOptions, ForkOptions, WatchOptions } from "./control/control.js";
+export type { NewRun, RunFilter, SignalOptions, StartOptions, WaitRef } from "./control/requests.js";
+export type {
+  CallEvent,
+  DeltaEvent,
+  RunDetails,
+  RunEvent,
+  RunInfo,
+  RunList,
+  RunStatus,
+  SignalReceipt,
+  StatusEvent,
+  Wait,
+} from "./control/runs.js";
 export type { Actor, ActorState, BranchOutcome, ChildOptions, SpawnOptions, Variant } from "./effects/children.js";
 export type { CommandResult, ExecOptions } from "./effects/commands.js";
 export type { HttpOptions, HttpResponse } from "./effects/http.js";
@@ -17,9 +31,12 @@ export type { PromptOptions, ReplyStream, RespondOptions } from "./effects/promp
 export type { Block, Delta, Message, Reply, ToolCall, Usage } from "./effects/replies.js";
 export type { Retry } from "./effects/retries.js";
 export type { JsonSchema } from "./effects/schemas.js";
+export type { RunOutcome, Signal } from "./effects/signals.js";
 export { defineTool, type Tool, type ToolDescription } from "./effects/tools.js";
 export { run } from "./entry.js";
 export {
+  AskTimeout,
+  Busy,
   ChidoriError,
   Conflict,
   DaemonUnavailable,
@@ -27,12 +44,15 @@ export {
   Diverged,
   FileError,
   FileNotFoundError,
+  Forbidden,
   HttpError,
   InvalidCall,
   InvalidValue,
   LeaseHeld,
   LeaseLost,
   LimitExceeded,
+  NoReply,
+  NotFound,
   ProviderError,
   RangeExceeded,
   RecordedError,
@@ -44,5 +64,7 @@ export {
   TemplateError,
   TimeoutError,
   ToolError,
+  Unauthenticated,
+  WrongState,
 } from "./errors.js";
-export type { RunOptions } from "./hosting/start-request.js";
+export type { Labels, RunOptions } from "./hosting/start-request.js";

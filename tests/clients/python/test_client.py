@@ -31,7 +31,9 @@ def test_runs_are_started_found_and_stopped(service):
         labels = {"test": service.id, "customer": 7}
         first = await client.start(service.agent, {"n": 1}, labels=labels, key=7, priority=3)
         later = await client.start(service.agent, {"n": 2}, labels={"test": service.id}, after="1h")
-        await next_wait(client, first, "signal")
+        async for event in client.watch(first):
+            if event.kind == "status" and event.run.status == "paused":
+                break
         run = await client.get(first)
         assert (run.status, run.key, run.priority, run.input, run.labels["customer"]) == (
             "paused",

@@ -29,6 +29,7 @@ const CLASSES = new Map<string, ErrorClass>([
   ["chidori.ReplyError", errors.ReplyError],
   ["chidori.Denied", errors.Denied],
   ["chidori.HttpError", errors.HttpError],
+  ["chidori.NotFound", errors.NotFound],
   ["chidori.Stranded", errors.Stranded],
   ["chidori.TemplateError", errors.TemplateError],
   ["chidori.ToolError", errors.ToolError],

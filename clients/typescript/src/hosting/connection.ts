@@ -18,6 +18,8 @@ import { Link } from "../runtime/link.js";
 
 const RETRIES = 20;
 const RETRY_MS = 100;
+const LONGEST_OUTAGE_MS = 30_000;
+const FAILS_AT_ONCE_MS = 2000; // A request that has lasted longer had reached the daemon.
 
 /** Describes this process, as the owner of a lease. */
 export function thisProcess() {
@@ -130,6 +132,28 @@ export class Connection {
     if (run?.status === Status.CANCELLED) throw new RunCancelled(`run ${runId} was cancelled`);
     if (run?.status === Status.DIVERGED) throw new Diverged(`run ${runId} has diverged: ${run.divergence?.summary}`);
     throw ifUnfinished ?? new LeaseHeld(`run ${runId} has been taken over`);
+  }
+}
+
+/** Lets a long request wait for a daemon that restarts, but not for one that stays away. */
+export class Outage {
+  #began?: number;
+  #lastTry = performance.now();
+
+  constructor(private readonly connection: Connection) {}
+
+  /** Notes that the daemon has answered. */
+  end(): void {
+    this.#began = undefined;
+  }
+
+  /** Returns when the request that `error` broke should be sent again. Throws if that cannot help. */
+  async waitOut(error: Error | undefined): Promise<void> {
+    const now = performance.now();
+    if (this.#began === undefined || now - this.#lastTry > FAILS_AT_ONCE_MS) this.#began = now;
+    if (now - this.#began > LONGEST_OUTAGE_MS) throw error;
+    await this.connection.awaitDaemon(error);
+    this.#lastTry = performance.now();
   }
 }
 

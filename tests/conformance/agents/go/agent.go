@@ -173,6 +173,15 @@ func (in interpreter) perform(ctx context.Context, op operation, last any) (any,
 		return nil, chidori.Sleep(ctx, duration(op.Seconds))
 	case "wait_signal":
 		return describeSignal(chidori.WaitSignal[any](ctx, 0, op.Names...))
+	case "reply":
+		signal, err := chidori.WaitSignal[any](ctx, 0, op.Name)
+		if err != nil {
+			return nil, err
+		}
+		return signal.Reply(ctx, signal.Payload)
+	case "wait_run":
+		outcome, err := chidori.WaitRun[any](ctx, op.Name, 0)
+		return object{"status": outcome.Status, "output": outcome.Output}, err
 	case "poll_signal":
 		return describeSignal(chidori.PollSignal[any](ctx, op.Names...))
 	case "branch":
@@ -319,7 +328,7 @@ func describeSignal(signal *chidori.Signal[any], err error) (any, error) {
 var kinds = map[string]error{
 	"InvalidValue": chidori.ErrInvalidValue, "InvalidCall": chidori.ErrInvalidCall, "Timeout": chidori.ErrTimeout,
 	"FileNotFound": fs.ErrNotExist, "TemplateError": chidori.ErrTemplate, "ProviderError": chidori.ErrProvider,
-	"ReplyError": chidori.ErrReply, "Rejected": chidori.ErrRejected, "Denied": chidori.ErrDenied,
+	"ReplyError": chidori.ErrReply, "Rejected": chidori.ErrRejected, "Denied": chidori.ErrDenied, "NotFound": chidori.ErrNotFound,
 	"RunCancelled": chidori.ErrRunCancelled,
 }
 

@@ -22,6 +22,7 @@ KINDS = {
     "ReplyError": sdk.ReplyError,
     "Rejected": sdk.Rejected,
     "Denied": sdk.Denied,
+    "NotFound": sdk.NotFound,
     "RunCancelled": sdk.RunCancelled,
 }
 
@@ -210,6 +211,12 @@ class Interpreter:
             case "wait_signal" | "poll_signal":
                 signal = await getattr(chidori, op["op"])(op["names"])
                 return signal and {"name": signal.name, "payload": signal.payload}
+            case "reply":
+                signal = await chidori.wait_signal(op["name"])
+                return await signal.reply(signal.payload)
+            case "wait_run":
+                outcome = await chidori.wait_run(op["name"])
+                return {"status": outcome.status, "output": outcome.output}
             case "branch":
                 outcomes = await chidori.branch(op["variants"])
                 if "adopt" in op:

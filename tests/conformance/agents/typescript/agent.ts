@@ -10,6 +10,7 @@ type Op = { op: string; [key: string]: any };
 const KINDS = {
   InvalidValue: sdk.InvalidValue,
   InvalidCall: sdk.InvalidCall,
+  NotFound: sdk.NotFound,
   Timeout: sdk.TimeoutError,
   FileNotFound: sdk.FileNotFoundError,
   TemplateError: sdk.TemplateError,
@@ -131,6 +132,11 @@ const OPERATIONS: Record<string, (op: Op, last: unknown) => unknown> = {
   sleep: (op) => chidori.sleep(op.seconds * 1000),
   wait_signal: (op) => chidori.waitSignal(op.names).then(withoutSender),
   poll_signal: (op) => chidori.pollSignal(op.names).then(withoutSender),
+  async reply(op) {
+    const signal = await chidori.waitSignal(op.name);
+    return signal?.reply(signal.payload);
+  },
+  wait_run: (op) => chidori.waitRun(op.name).then(({ status, output }) => ({ status, output })),
   async branch(op) {
     const outcomes = await chidori.branch(op.variants);
     if ("adopt" in op) await chidori.workspace.adopt(outcomes[op.adopt]);
