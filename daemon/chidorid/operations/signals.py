@@ -43,8 +43,10 @@ class SignalOperations(Operations):
             async with asyncio.timeout(timeout_ms / 1000 or None):
                 run = await self._until_closed(caller, run, checked.reply_to)
         except TimeoutError:
+            view = self._views.of(await self._views.committed_state(run), with_waits=False)
+            why = view.stuck.reason or view.reason or f"it is {run.status}"
             raise TimedOut(
-                f"run {run.id} is {run.status}, and has not replied to {checked.name} in time; "
+                f"run {run.id} has not replied to {checked.name} in time ({why}); "
                 "it still has the signal, so ask again with the same key"
             ) from None
         state = self._asks.state_of(run, checked.reply_to)

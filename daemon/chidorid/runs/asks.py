@@ -60,6 +60,16 @@ class Asks:
         self._put(run, _OPEN, id, None)
         self._put(run, _CLOSED, id, reply)
 
+    def close_forgotten(self, run: Run, next_input: bytes) -> None:
+        """Before a `continue_with`, end the asks that the agent has taken and whose ids it does not pass on.
+
+        It could never reply to those, so their askers would wait for as long as the run lives.
+        """
+        unread = {signal.reply_to for signal in run.ledger.mailbox.waiting.values()}
+        for id in self._tables.under("asks", _key(run, _OPEN, "")):
+            if id.decode() not in unread and id not in next_input:
+                self.close(run, id.decode(), b"")
+
     def _put(self, run: Run, kind: bytes, id: str, value: bytes | None) -> None:
         self._tables.put("asks", _key(run, kind, id), value, run.journal.family)
 

@@ -143,7 +143,7 @@ def build_core(
     for effect in child_effects(registry, factory, branches, sub_agents, actors, asks, settings):
         effects[effect.function] = effect
 
-    effects[ContinueWith.function] = ContinueWith(factory, calls, lifecycle, lambda run: newest.move(run))
+    effects[ContinueWith.function] = ContinueWith(factory, calls, lifecycle, asks, lambda run: newest.move(run))
 
     folders = AgentFolders(copies_folder, store, staging, settings, background)
     copies = PrivateCopies(copies_folder, store, background)

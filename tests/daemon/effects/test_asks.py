@@ -104,6 +104,39 @@ def test_an_ask_outlives_a_timeout_and_a_failure_and_only_its_first_reply_counts
     service.run(main, backend)
 
 
+def test_asks_cross_continue_with_unless_the_agent_forgets_them(service):
+    async def main(input):
+        if "pending" in input:
+            await chidori.reply(input["pending"], "passed on")
+            await (await chidori.wait_signal("unread")).reply("read later")
+            await chidori.wait_signal("never")
+        await (await chidori.wait_signal("early")).reply("before")
+        await chidori.wait_signal("forgotten")
+        await chidori.continue_with({"pending": (await chidori.wait_signal("kept")).reply_to})
+
+    async def backend(client):
+        def ask(name, **options):
+            return client.ask(service.id, name, key=name, **options)
+
+        assert await ask("early", start=NewRun(service.agent)) == "before"
+        with pytest.raises(AskTimeout):
+            await ask("unread", timeout=0)
+        forgotten, kept = await asyncio.gather(ask("forgotten"), ask("kept"), return_exceptions=True)
+        assert isinstance(forgotten, NoReply) and "continue_with" in str(forgotten)
+        assert [kept, await ask("unread"), await ask("early")] == ["passed on", "read later", "before"]
+        calls = [event.function async for event in _until_paused(client, service.id) if event.kind == "call"]
+        assert calls.count("reply") == 3
+
+    service.run(main, backend)
+
+
+async def _until_paused(client, run_id):
+    async for event in client.watch(run_id):
+        yield event
+        if event.kind == "status" and event.run.status == "paused":
+            return
+
+
 def test_the_key_of_a_plain_signal_cannot_be_asked_with(service):
     async def main(input):
         await chidori.wait_signal("never")

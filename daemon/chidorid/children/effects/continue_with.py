@@ -15,6 +15,7 @@ from chidorid.children.factory import ChildFactory
 from chidorid.clock import now_ms
 from chidorid.effects.base import Outcome, Waiting
 from chidorid.effects.context import EffectContext
+from chidorid.runs.asks import Asks
 from chidorid.runs.calls.calls import Calls
 from chidorid.runs.lifecycle import Lifecycle, new_token
 from chidorid.runs.run import Run
@@ -43,12 +44,18 @@ class ContinueWith(Waiting[ContinueArgs]):
     reusable = False
 
     def __init__(
-        self, factory: ChildFactory, calls: Calls, lifecycle: Lifecycle, move_to_newest: Callable[[Run], None]
+        self,
+        factory: ChildFactory,
+        calls: Calls,
+        lifecycle: Lifecycle,
+        asks: Asks,
+        move_to_newest: Callable[[Run], None],
     ) -> None:
         """`move_to_newest` has a run that has no lease go on with the newest version of its code."""
         self._factory = factory
         self._calls = calls
         self._lifecycle = lifecycle
+        self._asks = asks
         self._move_to_newest = move_to_newest
 
     def start(self, args: ContinueArgs, context: EffectContext, record: Record) -> None:
@@ -64,7 +71,9 @@ class ContinueWith(Waiting[ContinueArgs]):
         for child in run.latest_children():
             if not child.is_finished:
                 self._lifecycle.cancel(child)
-        _start_afresh(run, record, orjson.dumps(self.recorded(context, record).input))  # This form has no secrets.
+        input = orjson.dumps(self.recorded(context, record).input)  # This form has no secrets.
+        self._asks.close_forgotten(run, input)
+        _start_afresh(run, record, input)
         if closed.next_token:
             self._lifecycle.grant_lease(run, lease.owner, closed.next_token)
         else:
