@@ -60,6 +60,7 @@ if TYPE_CHECKING:
     from chidori_client.retries import Retry
     from chidori_client.runs import (
         CallEvent,
+        Deletion,
         DeltaEvent,
         Event,
         RunDetails,
@@ -82,6 +83,7 @@ __all__ = [
     "CommandResult",
     "Conflict",
     "DaemonUnavailable",
+    "Deletion",
     "Delta",
     "DeltaEvent",
     "Denied",

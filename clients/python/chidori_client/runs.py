@@ -128,6 +128,27 @@ class SignalReceipt:
 
 
 @dataclass(frozen=True, slots=True)
+class Deletion:
+    """What `Client.delete` did, or would do in a dry run. A key of memory is given as its namespace and its name.
+
+    Attributes:
+        runs: The ids of the top-level runs that were deleted.
+        cancelled: The ids of the runs that were unfinished, and so were cancelled first.
+        kept: By its id, why each other run that matched was not deleted.
+        memory: The keys of memory that were deleted.
+        shared_memory: The keys that were kept, because runs with other labels have updated them too.
+        problems: A sentence for each place that still holds deleted bytes, though it should not.
+    """
+
+    runs: tuple[str, ...]
+    cancelled: tuple[str, ...]
+    kept: dict[str, str]
+    memory: tuple[tuple[str, str], ...]
+    shared_memory: tuple[tuple[str, str], ...]
+    problems: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class DeltaEvent:
     """A piece of what the call `seq` streams. After a `reset`, discard that call's earlier pieces: it starts again."""
 

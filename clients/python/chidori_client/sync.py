@@ -318,6 +318,7 @@ class Client:
     pause = _blocking_method(client.Client.pause)
     resume = _blocking_method(client.Client.resume)
     cancel = _blocking_method(client.Client.cancel)
+    delete = _blocking_method(client.Client.delete)
 
     def watch(self, id: str, *, since: int = 1, functions: Collection[str] = ()) -> Iterator[Event]:
         """Yield a run's streamed text, calls and statuses until it has finished, as the async `watch` does."""

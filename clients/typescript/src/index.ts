@@ -10,10 +10,11 @@
 
 export { chidori, type InputOptions } from "./api.js";
 export { Client, type ServeOptions } from "./client.js";
-export type { AskOptions, ForkOptions, WatchOptions } from "./control/control.js";
+export type { AskOptions, DeleteOptions, ForkOptions, WatchOptions } from "./control/control.js";
 export type { NewRun, RunFilter, SignalOptions, StartOptions, WaitRef } from "./control/requests.js";
 export type {
   CallEvent,
+  Deletion,
   DeltaEvent,
   RunDetails,
   RunEvent,

@@ -66,9 +66,7 @@ class SteeringOperations(Operations):
         """
         run = await self._runs.find(caller, run_id)
         backends.check_unchanged_run(caller, run.state, options, has_source=source is not None)
-        backends.refuse(
-            caller, "change how a run is started or replayed", is_asked=lax or python or ignore_rules is not None
-        )
+        backends.refuse(caller, "loosen the rules of replay", is_asked=lax or ignore_rules is not None)
         parse_rules(ignore_rules or "")
         policy = policy_changes.amended(run.state.permissions.policy, options.policy)
         if policy != run.state.permissions.policy and run.state.placement.launch:
@@ -81,7 +79,8 @@ class SteeringOperations(Operations):
             retry_failed=retry_failed,
             lax=lax,
         )
-        if python and shutil.which(python):
+        # The command line always offers its interpreter, so a back end's is ignored rather than refused.
+        if python and caller.is_operator and shutil.which(python):
             for member in run.members():
                 launch = member.state.placement.launch
                 if launch and launch.python and not shutil.which(launch.python):

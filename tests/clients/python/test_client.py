@@ -58,6 +58,11 @@ def test_runs_are_started_found_and_stopped(service):
         await client.resume(first)
         assert await client.result(first) == (await client.get(first)).output == {"twice": 2}
 
+        assert (await client.delete(labels=labels, dry_run=True)).runs == (first,)
+        assert (await client.delete(labels=labels, compact=False)).runs == (first,)
+        await client.delete(later)
+        assert await client.list(agent=service.agent) == []
+
     service.run(main, backend)
 
 
@@ -198,6 +203,7 @@ def test_each_refusal_has_a_class_of_its_own(service):
                 (chidori_client.InvalidCall, "not a duration", client.start(service.agent, after="soon")),
                 (chidori_client.InvalidCall, "not a status", client.list(status="done")),
                 (chidori_client.InvalidCall, "string or a whole number", client.list(labels={"customer": None})),
+                (chidori_client.InvalidCall, "either a run's id or", client.delete(labels={})),
                 (chidori_client.InvalidCall, "exactly one", client.resolve(service.id)),
             ]
             for error, message, request in refusals:

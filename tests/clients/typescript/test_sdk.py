@@ -504,3 +504,21 @@ def test_an_approval_shows_what_a_validator_adds_and_a_worker_refuses_the_policy
 def test_a_result_that_needs_a_frame_of_its_own_arrives(user):
     body = 'run(async () => (await chidori.step("large", () => "x".repeat(2e6))).length);'
     assert output(user, "run", agent(user, "large.mjs", body)) == 2_000_000
+
+
+@needs_node
+def test_a_back_end_streams_decides_lists_and_deletes(user):
+    token = user.json("token", "create", "shop", "--role", "backend")["token"]
+    shutil.copy(Path(__file__).with_name("backend.mjs"), user.project)
+    assert json.loads(user.finish(node(user, "backend.mjs", token)).stdout) == {
+        "text": "one two",
+        "approvedBy": "ada (via shop)",
+        "reply": {"size": "M", "denial": "tool:refund was denied by bob (via shop): too much"},
+        "started": False,
+        "output": "eve (via shop)",
+        "listed": [["pending", None, "delay"], ["completed", "7", None]],
+        "cancelled": "cancelled",
+        "forkedFrom": "desk",
+        "errors": ["NotFound", "NoReply", "WrongState", "Forbidden", "InvalidCall", "InvalidCall"],
+        "deleted": 3,
+    }

@@ -195,7 +195,6 @@ SIDEWAYS = {
     "start with variables": ("Start", QUEUED | {"id": "launched", "env": {"PATH": "/tmp"}}),
     "fork an attached program": ("Fork", {"run_id": "script"}),
     "resume an attached program": ("Resume", {"run_id": "script"}),
-    "resume with another interpreter": ("Resume", {"run_id": "launched", "python": "/bin/sh"}),
     "resume laxly": ("Resume", {"run_id": "launched", "lax": True}),
     "resume with ignore rules": ("Resume", {"run_id": "launched", "ignore_rules": "[]"}),
 } | {

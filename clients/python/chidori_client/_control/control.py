@@ -18,7 +18,7 @@ from chidori_client._net.connection import Connection
 from chidori_client._net.daemon import Daemon
 from chidori_client._process import is_unsafe_fork, refuse_unsafe_fork
 from chidori_client._settings import provider_variables, run_policy
-from chidori_client.runs import Event, RunDetails, RunInfo, RunList, SignalReceipt, Status, Wait
+from chidori_client.runs import Deletion, Event, RunDetails, RunInfo, RunList, SignalReceipt, Status, Wait
 from chidori_proto.v1 import runs_pb2 as pb
 
 log = logging.getLogger("chidori_client")
@@ -339,6 +339,36 @@ class RunControl:
         """Stop a run for good. It first gets some time to clean up, unless `force` is set. This does not wait."""
         connection, request = await self._connect(), pb.CancelRequest(run_id=id, force=force)
         return views.run_info((await connection.request(connection.runs.Cancel, request)).run)
+
+    async def delete(
+        self,
+        id: str | None = None,
+        *,
+        labels: Labels | None = None,
+        agent: str | None = None,
+        status: Status | Iterable[Status] | None = None,
+        since: datetime | Duration | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+        compact: bool | None = None,
+    ) -> Deletion:
+        """Delete the run `id`, or every run that meets the conditions, which are those of `list`.
+
+        With `labels`, this erases: unfinished runs go too, and so does the memory that was written under those labels.
+
+        Args:
+            force: Delete unfinished runs too. They get no time to clean up.
+            dry_run: Only report what would be deleted.
+            compact: Rewrite the store's file without the deleted bytes. By default that is done with `labels`.
+        """
+        run_filter = requests.run_filter(labels, agent, status, since)
+        if bool(id) == bool(run_filter.ByteSize()):
+            raise errors.InvalidCall("give either a run's id or at least one condition, such as labels")
+        request = pb.DeleteRequest(
+            run_id=id, filter=None if id else run_filter, force=force, dry_run=dry_run, compact=compact
+        )
+        connection = await self._connect()
+        return views.deletion(await connection.request(connection.runs.Delete, request))
 
     async def _start(self, request: pb.StartRequest, options: StartOptions) -> pb.StartResponse:
         connection = await self._connect()

@@ -17,7 +17,7 @@ from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.history_pb2 import StreamDelta, WatchRequest, WatchResponse
 
 # The daemon keeps an ask's time, since it can say why there is no reply. It gets this much longer to say so.
-_TIMEOUT_GRACE_S = 1
+_TIMEOUT_GRACE_S = 10
 _ENDED = ("completed", "failed", "cancelled")
 
 
@@ -33,6 +33,8 @@ async def await_reply(connection: Connection, request: pb.AskRequest, timeout_ms
                     return (await connection.runs.Ask(request)).reply
                 except grpc.RpcError as error:
                     await outage.wait_out(error)
+                if timeout_ms is not None and time.monotonic() - began > timeout_ms / 1000:
+                    raise TimeoutError
     except TimeoutError as error:
         silent = f"the daemon did not answer in time; ask run {request.run_id} again with the same key"
         timed_out = AskTimeout(str(error) or silent)

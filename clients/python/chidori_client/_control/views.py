@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Any, cast
 
 from chidori_client._codec import values
-from chidori_client.runs import CallEvent, RunDetails, RunInfo, Status, Wait
+from chidori_client.runs import CallEvent, Deletion, RunDetails, RunInfo, Status, Wait
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.history_pb2 import Record
 
@@ -31,6 +31,17 @@ def inbox_items(run: pb.Run) -> list[Wait]:
     if run.HasField("stuck"):
         waits.append(pb.Wait(kind="stuck", prompt=run.stuck.reason, since_at_ms=run.updated_at_ms))
     return [_wait(run, wait) for wait in waits]
+
+
+def deletion(done: pb.DeleteResponse) -> Deletion:
+    return Deletion(
+        runs=tuple(done.deleted),
+        cancelled=tuple(done.cancelled),
+        kept=dict(done.kept),
+        memory=tuple((each.namespace, each.key) for each in done.memory),
+        shared_memory=tuple((each.namespace, each.key) for each in done.shared_memory),
+        problems=tuple(done.problems),
+    )
 
 
 def call_event(record: Record, position: int) -> CallEvent:

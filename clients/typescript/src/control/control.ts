@@ -20,6 +20,8 @@ import {
   wholeNumber,
 } from "./requests.js";
 import {
+  type Deletion,
+  deletion,
   inboxItems,
   type RunDetails,
   type RunEvent,
@@ -53,6 +55,16 @@ export interface ForkOptions {
   result?: unknown;
   /** Later calls that are unchanged take their recorded results. */
   reuse?: boolean;
+}
+
+/** The options of `Client.delete`. */
+export interface DeleteOptions {
+  /** Deletes unfinished runs too. They get no time to clean up. */
+  force?: boolean;
+  /** Only reports what would be deleted. */
+  dryRun?: boolean;
+  /** Rewrites the store's file without the deleted bytes. By default that is done for a filter with `labels`. */
+  compact?: boolean;
 }
 
 /** The options of `Client.watch`. */
@@ -266,6 +278,17 @@ export class RunControl {
   async cancel(id: string, { force, ...others }: { force?: boolean } = {}): Promise<RunInfo> {
     refuseUnknown(others);
     return runInfo((await (await this.#connect()).request(Runs.method.cancel, { runId: id, force })).run);
+  }
+
+  /**
+   * Deletes the run with this id, or every run that matches a filter. With `labels`, this erases: unfinished runs go
+   * too, and so does the memory that was written under those labels.
+   */
+  async delete(which: string | RunFilter, options: DeleteOptions = {}): Promise<Deletion> {
+    const { force, dryRun, compact, ...others } = options;
+    refuseUnknown(others);
+    const chosen = typeof which === "string" ? { runId: which } : { filter: filterOf(which ?? {}) };
+    return deletion(await (await this.#connect()).request(Runs.method.delete, { ...chosen, force, dryRun, compact }));
   }
 }
 

@@ -10,7 +10,7 @@ import { callEvent, type DeltaEvent, ENDED, type RunEvent, runInfo } from "./run
 type AskRequest = MessageInitShape<typeof AskRequestSchema> & { key: string };
 
 /** The daemon keeps an ask's time, since it can say why there is no reply. It gets this much longer to say so. */
-const TIMEOUT_GRACE_MS = 1000;
+const TIMEOUT_GRACE_MS = 10_000;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 /** A watch whose reader is this many events behind stops, and rejoins once they have been read. */
 const MOST_UNREAD_EVENTS = 10_000;

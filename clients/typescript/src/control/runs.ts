@@ -2,7 +2,14 @@
 
 import { decode } from "../codec/values.js";
 import type { Record as CallRecord } from "../gen/chidori_proto/v1/history_pb.js";
-import { type GetResponse, type Run, Status, type Wait as WaitMessage } from "../gen/chidori_proto/v1/runs_pb.js";
+import {
+  type DeleteResponse,
+  type GetResponse,
+  type MemoryKey,
+  type Run,
+  Status,
+  type Wait as WaitMessage,
+} from "../gen/chidori_proto/v1/runs_pb.js";
 
 /** The status of a run. The last three mean that it has finished. */
 export type RunStatus =
@@ -100,6 +107,22 @@ export interface SignalReceipt {
   started: boolean;
 }
 
+/** What `Client.delete` did, or would do in a dry run. */
+export interface Deletion {
+  /** The ids of the top-level runs that were deleted. */
+  runs: string[];
+  /** The ids of the runs that were unfinished, and so were cancelled first. */
+  cancelled: string[];
+  /** By its id, why each other run that matched was not deleted. */
+  kept: Record<string, string>;
+  /** The keys of memory that were deleted. */
+  memory: { namespace: string; key: string }[];
+  /** The keys that were kept, because runs with other labels have updated them too. */
+  sharedMemory: { namespace: string; key: string }[];
+  /** A sentence for each place that still holds deleted bytes, though it should not. */
+  problems: string[];
+}
+
 /** A piece of what the call `seq` streams. After a `reset`, discard that call's earlier pieces: it starts again. */
 export interface DeltaEvent {
   kind: "text" | "reasoning" | "tool_call" | "stdout" | "stderr" | "reset";
@@ -185,6 +208,12 @@ export function inboxItems(run: Run): Wait[] {
   const waits = run.waits.filter((wait) => ENDED_BY_A_PERSON.includes(wait.kind)).map((wait) => waitOf(run, wait));
   if (run.stuck) waits.push(waitOf(run, { kind: "stuck", prompt: run.stuck.reason, sinceAtMs: run.updatedAtMs }));
   return waits;
+}
+
+export function deletion({ deleted, cancelled, kept, memory, sharedMemory, problems }: DeleteResponse): Deletion {
+  const plain = ({ namespace, key }: MemoryKey) => ({ namespace, key });
+  const keys = { memory: memory.map(plain), sharedMemory: sharedMemory.map(plain) };
+  return { runs: deleted, cancelled, kept: { ...kept }, ...keys, problems };
 }
 
 export function callEvent(record: CallRecord, position: number): CallEvent {
