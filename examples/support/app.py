@@ -1,0 +1,124 @@
+"""The web app. It keeps no state of its own, and its token cannot run code or administer the daemon."""
+
+import json
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+from fastapi import Body, Depends, FastAPI, Header, Request
+from fastapi.responses import JSONResponse, StreamingResponse
+
+from chidori_client import AskTimeout, Busy, ChidoriError, Client, InvalidCall, NotFound, WrongState
+
+MODEL = os.environ.get("CHIDORI_MODEL", "echo")
+HTTP_STATUSES = {InvalidCall: 400, NotFound: 404, WrongState: 409, Busy: 429}
+
+client = Client()
+
+
+@asynccontextmanager
+async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+    async with client:
+        yield
+
+
+app = FastAPI(title="Support", lifespan=lifespan)
+
+
+@app.exception_handler(ChidoriError)
+async def report(request: Request, error: ChidoriError) -> JSONResponse:
+    status = next((status for kind, status in HTTP_STATUSES.items() if isinstance(error, kind)), 503)
+    return JSONResponse({"error": type(error).__name__}, status)
+
+
+def run_id_of(customer: int, name: str) -> str:
+    return f"chat-{customer}-{name}"
+
+
+RunId = Annotated[str, Depends(run_id_of)]
+
+# For customers.
+
+
+@app.put("/customers/{customer}/conversations/{name}", status_code=204)
+async def open_conversation(customer: int, run_id: RunId) -> None:
+    await client.start(
+        "conversation",
+        {"customer": customer},
+        id=run_id,
+        model=MODEL,
+        queue="support",
+        key=customer,
+        labels={"customer": customer},
+    )
+
+
+@app.post("/customers/{customer}/conversations/{name}/messages")
+async def send_message(
+    run_id: RunId,
+    text: Annotated[str, Body(embed=True, min_length=1)],
+    idempotency_key: Annotated[str | None, Header()] = None,
+    wait: float = 30,
+) -> JSONResponse:
+    """Return the agent's reply. If that takes too long, repeat the request with the key that this returns."""
+    try:
+        reply = await client.ask(run_id, "message", text, key=idempotency_key, timeout=wait)
+    except AskTimeout as timeout:
+        return JSONResponse({"idempotency_key": timeout.key}, 202)
+    return JSONResponse({"reply": reply})
+
+
+@app.get("/customers/{customer}/conversations/{name}/events")
+async def stream_replies(run_id: RunId) -> StreamingResponse:
+    """Send each reply's text as it is written. After a `reset` event, that reply starts again."""
+    now = (await client.get(run_id)).position
+
+    async def events() -> AsyncIterator[str]:
+        yield ": connected\n\n"
+        async for event in client.watch(run_id, since=now, functions=["prompt"]):
+            if event.kind in ("text", "reset"):
+                yield f"event: {event.kind}\ndata: {json.dumps({'reply': event.seq, 'text': event.text})}\n\n"
+
+    return StreamingResponse(events(), media_type="text/event-stream")
+
+
+@app.get("/customers/{customer}/conversations")
+async def list_conversations(customer: int) -> list[dict]:
+    runs = await client.list(labels={"customer": customer}, agent="conversation")
+    return [{"name": run.id.removeprefix(run_id_of(customer, "")), "open": not run.is_finished} for run in runs]
+
+
+@app.delete("/customers/{customer}/conversations/{name}", status_code=204)
+async def close_conversation(run_id: RunId) -> None:
+    await client.cancel(run_id)
+
+
+# For staff.
+
+
+@app.get("/refunds")
+async def list_refunds() -> list[dict]:
+    waits = await client.inbox(agent="conversation")
+    return [
+        {"id": f"{wait.run_id}/{wait.seq}", "customer": wait.labels["customer"], **wait.args}
+        for wait in waits
+        if wait.kind == "approval"
+    ]
+
+
+@app.post("/refunds/{run_id}/{seq}/approve", status_code=204)
+async def approve_refund(run_id: str, seq: int, staff: Annotated[str, Header()]) -> None:
+    await client.approve(run_id, seq=seq, by=staff)
+
+
+@app.post("/refunds/{run_id}/{seq}/deny", status_code=204)
+async def deny_refund(run_id: str, seq: int, staff: Annotated[str, Header()]) -> None:
+    await client.deny(run_id, seq=seq, by=staff)
+
+
+@app.delete("/customers/{customer}")
+async def erase_customer(customer: int) -> dict:
+    """Delete the customer's conversations, open ones too, and their memory. No cleanup runs, so tickets stay open."""
+    deletion = await client.delete(labels={"customer": customer})
+    return {"conversations": len(deletion.runs), "problems": [*deletion.kept.values(), *deletion.problems]}
