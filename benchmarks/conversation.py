@@ -6,6 +6,7 @@ either keeps one journal or calls `continue_with` every 20 turns.
 """
 
 import asyncio
+import logging
 import signal
 import statistics
 import time
@@ -86,6 +87,7 @@ def configure(stack: Stack, *, is_cold: bool) -> None:
 
 
 def main() -> None:
+    logging.getLogger("chidori_client").setLevel(logging.ERROR)  # It would warn of each signal to an unserved run.
     targets = Targets()
     for name, is_cold, continues in (
         ("warm", False, False),
