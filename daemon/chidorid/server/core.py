@@ -9,6 +9,7 @@ from chidori_journal.storage.store import Store
 from chidorid.background import BackgroundTasks
 from chidorid.children.actors import Actors
 from chidorid.children.branches import Branches
+from chidorid.children.continuations import Continuations
 from chidorid.children.effects.catalog import child_effects
 from chidorid.children.effects.continue_with import ContinueWith
 from chidorid.children.factory import ChildFactory
@@ -143,7 +144,8 @@ def build_core(
     for effect in child_effects(registry, factory, branches, sub_agents, actors, asks, settings):
         effects[effect.function] = effect
 
-    effects[ContinueWith.function] = ContinueWith(factory, calls, lifecycle, asks, lambda run: newest.move(run))
+    continuations = Continuations(calls, lifecycle, asks, lambda run: newest.move(run))
+    effects[ContinueWith.function] = ContinueWith(factory, continuations)
 
     folders = AgentFolders(copies_folder, store, staging, settings, background)
     copies = PrivateCopies(copies_folder, store, background)

@@ -18,10 +18,10 @@ from chidorid.clock import now_ms
 from chidorid.effects.base import Effects, Instant, Outcome, PaidTask, Task, Waiting
 from chidorid.persistence.staging import LARGE_ABOVE_BYTES, Staging
 from chidorid.runs import family
-from chidorid.runs.calls import interrupting, records, retries
+from chidorid.runs.calls import records, retries
 from chidorid.runs.calls.progress import TaskProgress
 from chidorid.runs.context import RunContext
-from chidorid.runs.gating import unrecorded
+from chidorid.runs.gating import cleanup, unrecorded
 from chidorid.runs.gating.budget import Budgets
 from chidorid.runs.gating.throttle import Throttle
 from chidorid.runs.in_flight import InFlightCall
@@ -189,7 +189,7 @@ class Calls:
     def interrupt(self, run: Run, record: Record) -> None:
         """Fail an open call because its run is cancelled. Unlike `cancel`, this is an outcome that the agent gets."""
         doubtful = record.may_have_happened
-        outcome = interrupting.cancelled(" while this call ran, so it may have happened" if doubtful else "")
+        outcome = cleanup.cancelled(" while this call ran, so it may have happened" if doubtful else "")
         self.end(run, record, outcome, may_have_happened=doubtful, is_interrupted=True)
 
     def cancel_open(self, run: Run) -> None:
@@ -201,7 +201,7 @@ class Calls:
         if not run.is_cancelling:
             return False
         is_too_late = policy.backoff_after(record.failed_attempts + 1) > self._settings.runs.cleanup_s
-        return is_too_late or interrupting.precedes_cancel(run, record)
+        return is_too_late or cleanup.precedes_cancel(run, record)
 
     def _back_off(self, run: Run, record: Record, outcome: Outcome, policy: RetryPolicy) -> None:
         """Record a failed attempt together with the time of the next, so that a crash loses neither."""

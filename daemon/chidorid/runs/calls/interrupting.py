@@ -6,22 +6,11 @@ needs nothing for it but an error class.
 
 from collections.abc import Iterator
 
-from chidori_journal.model.entries import RUN_CANCELLED, Failure
 from chidori_journal.replay.ledger import Phase, Record
-from chidorid.effects.base import Outcome
+from chidorid.runs.gating.cleanup import precedes_cancel
 from chidorid.runs.run import Run
 
 _RUN_CHILDREN = ("call_agent", "branch")
-
-
-def cancelled(detail: str = "") -> Outcome:
-    """Return the outcome that tells an agent that its run is cancelled."""
-    return Outcome(failure=Failure(f"the run was cancelled{detail}", RUN_CANCELLED))
-
-
-def precedes_cancel(run: Run, record: Record) -> bool:
-    cancellation = run.ledger.cancellation
-    return cancellation is not None and record.rank < cancellation.position
 
 
 def calls_to_interrupt(run: Run, *, even_running: bool) -> list[Record]:

@@ -8,9 +8,10 @@ from chidori_journal.model.facts import Awaited, Wait
 from chidori_journal.replay.ledger import Phase, Record
 from chidorid.clock import now_ms
 from chidorid.effects.base import Effects, Waiting
-from chidorid.runs.calls import interrupting, records
+from chidorid.runs.calls import records
 from chidorid.runs.calls.calls import Calls
 from chidorid.runs.context import RunContext
+from chidorid.runs.gating import cleanup
 from chidorid.runs.run import Run
 from chidorid.settings import Settings
 
@@ -32,8 +33,8 @@ class Waits:
                 effect = self._effects.get(record.begin.function)
                 is_waiting = record.begin.wait and record.phase is Phase.BEGUN and ledger.is_wanted(record)
                 if is_waiting and isinstance(effect, Waiting) and (outcome := effect.poll(context, record)):
-                    if interrupting.precedes_cancel(run, record):  # The children of this call have now cleaned up.
-                        outcome = interrupting.cancelled()
+                    if cleanup.precedes_cancel(run, record):  # The children of this call have now cleaned up.
+                        outcome = cleanup.cancelled()
                     self._calls.end(run, record, records.usable(run, outcome))
 
     def expire_due(self, run: Run) -> None:

@@ -6,14 +6,25 @@ and does nothing that is unsafe to repeat unless a person approves it.
 
 from typing import Any
 
+from chidori_journal.model.entries import RUN_CANCELLED, Failure
+from chidori_journal.replay.ledger import Record
 from chidori_journal.replay.matching import Call
 from chidorid.effects.base import Effect, Outcome, PaidTask, Waiting
-from chidorid.runs.calls.interrupting import cancelled, precedes_cancel
 from chidorid.runs.run import Run
 
 ASK_REASON = "the run is cancelled, and only idempotent tools run unasked while it cleans up"
 
 _STARTS_MORE_WORK = ("call_agent", "branch", "actors.spawn", "continue_with")
+
+
+def cancelled(detail: str = "") -> Outcome:
+    """Return the outcome that tells an agent that its run is cancelled."""
+    return Outcome(failure=Failure(f"the run was cancelled{detail}", RUN_CANCELLED))
+
+
+def precedes_cancel(run: Run, record: Record) -> bool:
+    cancellation = run.ledger.cancellation
+    return cancellation is not None and record.rank < cancellation.position
 
 
 def refusal(run: Run, call: Call, effect: Effect[Any], args: Any, cleanup_s: float) -> Outcome | None:
