@@ -103,7 +103,9 @@ class Actors:
         if other.enclosing is not run and run.id not in observers:
             unfinished = [each.id for each in map(self._runs.related, observers) if each and not each.is_finished]
             other.apply(transitions.observers_changed, (*unfinished, run.id))
-            run.apply(transitions.contact_added, other.id)
+            # A run may wait for thousands of others in its life, so it forgets those whose end it has been told of.
+            kept = [each.id for each in self._contacts(run) if is_detached(each) or not each.is_finished]
+            run.apply(transitions.contacts_changed, (*kept, other.id))
             run.journal.link(other.journal)
 
     def senders(self, run: Run) -> list[Run]:

@@ -6,6 +6,7 @@ from glob import escape
 from chidori_journal.model.facts import ChildRestriction, RunPolicy
 from chidorid.policy import parsing
 from chidorid.policy.rules import Condition, Policy, Rule, Subject, Verdict, host_matches, strictest
+from chidorid.runs.actor_facts import is_detached
 from chidorid.runs.run import Run
 from chidorid.settings import Settings
 
@@ -60,6 +61,13 @@ def nearest_policy(run: Run) -> RunPolicy:
 def allowed_connections(run: Run) -> tuple[str, ...]:
     """Return each HOST:PORT of `--connect` that applies to the run."""
     return nearest_policy(run).connect
+
+
+def may_read_outcome(run: Run, other: Run) -> bool:
+    """Whether `run` may learn the outcome of `other`. A call reaches no further than its holder's token."""
+    if not run.state.permissions.must_isolate:
+        return True
+    return other.state.is_open_to_workers or other.root is run.root or is_detached(other)
 
 
 def rules_of(policy: RunPolicy) -> Policy:

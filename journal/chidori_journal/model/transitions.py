@@ -514,8 +514,8 @@ def observers_changed(state: RunState, run_ids: Iterable[str]) -> RunState:
     return replace(state, relations=replace(state.relations, observers=tuple(run_ids)))
 
 
-def contact_added(state: RunState, run_id: str) -> RunState:
-    return replace(state, relations=replace(state.relations, contacts=(*state.relations.contacts, run_id)))
+def contacts_changed(state: RunState, contacts: tuple[str, ...]) -> RunState:
+    return replace(state, relations=replace(state.relations, contacts=contacts))
 
 
 def seqs_shared(state: RunState, last_seq: int) -> RunState:

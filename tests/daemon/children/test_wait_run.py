@@ -1,8 +1,10 @@
 """A run can wait for the end of any other, with no process, as far as its policy and its holder's token allow."""
 
+import asyncio
+
 import pytest
 
-from chidori_client import Denied, NotFound, Stranded, chidori
+from chidori_client import Denied, NewRun, NoReply, NotFound, Stranded, chidori
 from support.box import kill, until
 from support.service import next_wait
 
@@ -86,5 +88,26 @@ def test_policy_and_the_starters_token_limit_whose_outcome_a_run_can_read(servic
             await client.result(await client.start(service.agent, launched, id=service.id))
         with pytest.raises(Denied, match="run:wait"):
             await client.result(await client.start(service.agent, service.id, policy="untrusted"))
+
+    service.run(main, backend)
+
+
+def test_deleting_a_run_ends_the_waits_and_the_asks_for_it(service):
+    async def main(input):
+        if input:
+            return (await chidori.wait_run(input)).status
+        await chidori.wait_signal("say")
+        return await chidori.input("Go?")
+
+    async def backend(client):
+        asking = asyncio.create_task(client.ask(service.id, "say", start=NewRun(service.agent)))
+        while not await client.inbox(agent=service.agent):
+            await asyncio.sleep(0.02)
+        waiter = await client.start(service.agent, service.id)
+        await next_wait(client, waiter, "run")
+        await client.delete(service.id, force=True)
+        assert await client.result(waiter) == "cancelled"
+        with pytest.raises((NoReply, NotFound)):
+            await asking
 
     service.run(main, backend)

@@ -151,3 +151,13 @@ def test_the_key_of_a_plain_signal_cannot_be_asked_with(service):
 
 def test_a_signal_that_an_agent_passes_on_has_only_its_three_fields():
     assert asdict(Signal("say", 1, "ada", "ask-1")) == {"name": "say", "payload": 1, "sender": "ada"}
+
+
+def test_a_secret_in_a_reply_is_neither_stored_nor_shown(shared_box, tmp_path):
+    box, secret = shared_box.with_project(tmp_path), "sk-live-9f8e7d6c5b4a3f2e1d0c"
+    box.agent("async def main():\n    await (await chidori.wait_signal('say')).reply(os.environ['SHOP_API_KEY'])")
+    box.ctl(
+        "run", "agent.py", "--id", "secret-reply", "--detach", "--env", "SHOP_API_KEY", env={"SHOP_API_KEY": secret}
+    )
+    reply = box.json("ask", "secret-reply", "say")["reply"]
+    assert "SHOP_API_KEY" in reply and secret not in reply

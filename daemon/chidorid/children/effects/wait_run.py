@@ -11,10 +11,9 @@ from chidorid.effects.base import Outcome, Waiting
 from chidorid.effects.context import EffectContext
 from chidorid.effects.timers import Seconds
 from chidorid.policy.rules import Subject
-from chidorid.runs.actor_facts import is_detached
 from chidorid.runs.calls import records
 from chidorid.runs.lookup import RelatedRuns
-from chidorid.runs.run import Run
+from chidorid.runs.policies import may_read_outcome
 from chidorid.validation import Shape
 
 
@@ -55,7 +54,7 @@ class WaitRun(Waiting[WaitRunArgs]):
         run, other = self._factory.caller(context), self._runs.related(args.id)
         if other is None:
             return Outcome.failed("NotFound", f"there is no run {args.id!r}; start it before you wait for it")
-        if not _may_read(run, other):
+        if not may_read_outcome(run, other):
             return Outcome.failed(
                 "Denied",
                 f"run {args.id} is neither attached nor queued, so a run that a worker's or a back end's token has "
@@ -93,10 +92,3 @@ class WaitRun(Waiting[WaitRunArgs]):
     def awaited(self, context: EffectContext, record: Record) -> Awaited:
         # Like a timer, this wait ends without a person, and the run needs no process until then.
         return "timer"
-
-
-def _may_read(run: Run, other: Run) -> bool:
-    """Whether `run` may learn the outcome of `other`. A call reaches no further than its holder's token."""
-    if not run.state.permissions.must_isolate:
-        return True
-    return other.state.is_open_to_workers or other.root is run.root or is_detached(other)
