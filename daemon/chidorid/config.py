@@ -4,9 +4,10 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -211,6 +212,44 @@ class RetentionConfig(Shape):
     cancelled: DurationMs | None = None
 
 
+EventName = Literal[
+    "approval", "question", "in_doubt", "budget", "suspended", "diverged", "failed", "completed", "cancelled"
+]
+_EVENTS_THAT_NEED_A_PERSON: tuple[EventName, ...] = (
+    "approval",
+    "question",
+    "in_doubt",
+    "budget",
+    "suspended",
+    "diverged",
+    "failed",
+)
+
+
+def _http_url(text: str) -> str:
+    """The error does not quote the URL, which may hold a secret."""
+    with suppress(ValueError):
+        url = urlsplit(text)
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and not re.search(r"\s", text):
+            return text
+    raise ValueError("give a URL that starts with https:// or http://")
+
+
+class NotifyConfig(Shape):
+    """`[[notify]]`: a URL that is told of events. With no secret of its own, it gets that in `webhook.secret`."""
+
+    url: Annotated[str, AfterValidator(_http_url)]
+    on: list[EventName] = Field(default_factory=lambda: list(_EVENTS_THAT_NEED_A_PERSON), min_length=1)
+    secret: Secret | None = None
+    secret_env: str = ""
+
+    @model_validator(mode="after")
+    def _has_one_secret(self) -> Self:
+        if self.secret and self.secret_env:
+            raise ValueError("give secret or secret_env, not both")
+        return self
+
+
 class TcpConfig(Shape):
     """`[tcp]`: an address at which to serve clients, besides the Unix socket."""
 
@@ -230,6 +269,7 @@ class Config(Shape):
     mcp: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], McpConfig] = Field(default_factory=dict)
     mirror: MirrorConfig | None = None
     retention: RetentionConfig = Field(default_factory=RetentionConfig)
+    notify: list[NotifyConfig] = Field(default_factory=list)
     tcp: TcpConfig | None = None
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
     runs: RunsConfig = Field(default_factory=RunsConfig)

@@ -1,5 +1,6 @@
 """The daemon's home folder, which holds its store, its sockets and its caches."""
 
+import base64
 import fcntl
 import hashlib
 import os
@@ -67,10 +68,16 @@ class Home:
 
     def operator_token(self) -> str:
         """Return the operator's token, creating it if need be. Whoever can read its file is the operator."""
-        path = self.path / OPERATOR_TOKEN_FILE
-        with open(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        return self._secret_in(OPERATOR_TOKEN_FILE, f"chidori_{secrets.token_hex(24)}")
+
+    def webhook_secret(self) -> str:
+        """Return the secret that signs notifications by default, creating it if need be."""
+        return self._secret_in("webhook.secret", f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}")
+
+    def _secret_in(self, file_name: str, new_secret: str) -> str:
+        with open(self.path / file_name, "a+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             if not file.tell():
-                file.write(f"chidori_{secrets.token_hex(24)}\n")
+                file.write(f"{new_secret}\n")
             file.seek(0)
             return file.read().strip()
 

@@ -14,6 +14,7 @@ from chidorid.clock import now_ms
 from chidorid.effects.base import Effects
 from chidorid.launching.launcher import Launcher
 from chidorid.maintenance.mirror import Mirror
+from chidorid.notifications.notifier import Notifier
 from chidorid.operations.access import OPERATORS, READERS, Guard, Operations, Principal, operation
 from chidorid.operations.lookup import RunLookup
 from chidorid.operations.views.queues import QueueViews
@@ -50,6 +51,7 @@ class AdminOperations(Operations):
         launcher: Launcher,
         providers: Providers,
         limiter: Limiter,
+        notifier: Notifier,
         mirror: Mirror | None,
         reload: Callable[[], list[str]],
         leases: LeaseTracker,
@@ -65,6 +67,7 @@ class AdminOperations(Operations):
         self._launcher = launcher
         self._providers = providers
         self._limiter = limiter
+        self._notifier = notifier
         self._mirror = mirror
         self._reload = reload
         self._started_at_ms = now_ms()
@@ -86,6 +89,7 @@ class AdminOperations(Operations):
             store_bytes=self._store.size_bytes(),
             store_error=self._store_error(),
             mirror=_mirror_status(self._mirror) if self._mirror else None,
+            receivers=self._notifier.status(),
             limits=[_limit_status(quota, waiting) for quota, waiting in self._limiter.in_use()],
         )
 

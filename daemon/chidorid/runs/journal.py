@@ -39,6 +39,7 @@ class _Batch:
     """One write, and what to call once it is on disk. `blobs` has the write's blobs by id."""
 
     write: Write
+    state_before: RunState
     saves_state: bool = False
     callbacks: list[Callable[[], object]] = field(default_factory=list)
     blobs: dict[str, bytes] = field(default_factory=dict)
@@ -141,6 +142,11 @@ class RunJournal:
             if blob_id in batch.blobs:
                 return batch.blobs[blob_id]
         return self._store.blob(blob_id)
+
+    @property
+    def state_before_write(self) -> RunState:
+        """The state without the changes that the next write has."""
+        return self._open.state_before if self._open else self.state
 
     def entries_of_next_write(self) -> list[Entry]:
         return [entry for entry, _ in self._open.write.entries] if self._open else []
@@ -292,7 +298,9 @@ class RunJournal:
 
     def _batch(self) -> _Batch:
         if self._open is None:
-            self._open = _Batch(Write(self.state.number, self.ledger.position + 1, self.state.ownership.epoch))
+            self._open = _Batch(
+                Write(self.state.number, self.ledger.position + 1, self.state.ownership.epoch), self.state
+            )
             self._committer.touch(self)
         return self._open
 

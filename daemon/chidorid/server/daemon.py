@@ -68,6 +68,7 @@ async def _start(home: Home, parts: Parts) -> None:
     parts.eraser.resume()
     parts.pruner.resume()
     parts.retention.start()
+    parts.notifier.start()
     core.folders.remove_leftovers()
     await parts.grpc.start(parts.address)
     log.info("serving", address=parts.address, home=str(home.path), providers=parts.providers.configured())
@@ -90,6 +91,7 @@ async def _stop(home: Home, parts: Parts) -> None:
     home.remove_sockets(keep_folder=bool(core.leases.leased_runs()))
     parts.retention.stop()
     await parts.pruner.stop()
+    await parts.notifier.stop()
     await core.background.cancel_all()  # Their calls stay open, and are tried again when their runs next go live.
     for effect in core.effects.values():
         await effect.close()

@@ -11,6 +11,8 @@ from chidorid.home import Home
 from chidorid.launching.launcher import Launcher
 from chidorid.launching.runners import Runners
 from chidorid.maintenance.retention import Retention
+from chidorid.notifications.notifier import Notifier
+from chidorid.notifications.receivers import Receiver, receivers_of
 from chidorid.providers.registry import Providers
 from chidorid.rate_limits.limiter import Limiter
 from chidorid.redaction import daemon_secrets
@@ -37,6 +39,7 @@ class Reloader:
         settings: Settings,
         providers: Providers,
         limiter: Limiter,
+        notifier: Notifier,
         environments: Environments,
         runners: Runners,
         launcher: Launcher,
@@ -51,6 +54,7 @@ class Reloader:
         self._settings = settings
         self._providers = providers
         self._limiter = limiter
+        self._notifier = notifier
         self._environments = environments
         self._runners = runners
         self._launcher = launcher
@@ -64,10 +68,12 @@ class Reloader:
         config = load_config(path) if first.path or path.exists() else Config()
         with config.naming_lines():
             providers = Providers(config, environ)
+            receivers = receivers_of(config, environ, self._home.webhook_secret)
             self._settings.configure(config, environ)  # This is the last step that can fail.
-        withhold_secrets(self._environments, environ, self._settings, providers, self._other_secrets)
+        withhold_secrets(self._environments, environ, self._settings, providers, receivers, self._other_secrets)
         self._providers.reconfigure(providers)
         self._limiter.configure(self._settings.rate_limits)
+        self._notifier.configure(receivers)
         self._runners.configure(config.runners)
         self._launcher.configure(config)
         self._leases.extend_to_new_ttl()
@@ -85,12 +91,14 @@ def withhold_secrets(
     environ: Mapping[str, str],
     settings: Settings,
     providers: Providers,
+    receivers: list[Receiver],
     other_secrets: Mapping[str, str],
 ) -> None:
     """Split the daemon's environment into what agents may have, and the keys and secrets that they may not."""
     keys, named = providers.keys(), settings.named_secrets
-    hidden = {*keys, *named.variables}
+    signing = {each.secret_variable or f"notify.{index}": each.secret for index, each in enumerate(receivers)}
+    hidden = {*keys, *named.variables, *signing}
     environments.configure(
         {name: value for name, value in environ.items() if name not in hidden},
-        daemon_secrets.of_providers(keys) | parts_of(named.by_variable) | dict(other_secrets),
+        daemon_secrets.of_providers(keys) | parts_of(named.by_variable | signing) | dict(other_secrets),
     )

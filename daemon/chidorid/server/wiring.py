@@ -37,6 +37,9 @@ from chidorid.maintenance.pruner import Pruner
 from chidorid.maintenance.purging import Purger
 from chidorid.maintenance.retention import Retention
 from chidorid.mcp.servers import servers_of
+from chidorid.notifications.notifier import Notifier
+from chidorid.notifications.posting import Poster
+from chidorid.notifications.receivers import receivers_of
 from chidorid.operations.access import Guard
 from chidorid.operations.admin import AdminOperations, Location
 from chidorid.operations.branches import BranchOperations
@@ -103,6 +106,7 @@ class Parts:
     eraser: Eraser
     retention: Retention
     mirror: Mirror | None
+    notifier: Notifier
     observers: list[Observer]
     gateway: HttpListener
     grpc: GrpcServer
@@ -117,6 +121,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         Providers(config, environ),
         servers_of(config, environ),
     )
+    receivers = [] if scratch else receivers_of(config, environ, home.webhook_secret)
 
     # The way to the disk. The writer reports to the committer, and the committer to recovery, both built later.
     reserve, mirror_config = Reserve(home.path / "reserve"), None if scratch else config.mirror
@@ -131,12 +136,15 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
     environments, other_secrets = Environments(), {"CHIDORI_TOKEN": home.operator_token()}
     for name, server in mcp_servers.items():
         other_secrets |= daemon_secrets.of_mcp_server(name, server.settings)
-    withhold_secrets(environments, environ, settings, providers, other_secrets)
+    withhold_secrets(environments, environ, settings, providers, receivers, other_secrets)
     gateway, runners, outputs = HttpListener(home), Runners(config.runners), Outputs(home.output)
     launcher = Launcher(home, config, environments, runners, address=address, gateway_port=gateway.port)
 
     # Runs, children, sessions and scheduling.
+    notifier = Notifier(store, committer, Poster(settings), receivers)
+
     def observe(run: Run) -> None:
+        notifier.observe(run)
         for observer in observers:
             observer.observe(run)
 
@@ -180,6 +188,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         settings=settings,
         providers=providers,
         limiter=core.limiter,
+        notifier=notifier,
         environments=environments,
         runners=runners,
         launcher=launcher,
@@ -288,6 +297,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         launcher=launcher,
         providers=providers,
         limiter=core.limiter,
+        notifier=notifier,
         effects=effects,
         mirror=mirror,
         reload=reloader.reload,
@@ -329,6 +339,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         eraser=eraser,
         retention=retention,
         mirror=mirror,
+        notifier=notifier,
         observers=observers,
         gateway=gateway,
         grpc=grpc,

@@ -249,7 +249,9 @@ class MemoryStore(_Reader, Store):
                 if run and leave_tombstones and not member.is_damaged:
                     contents.tombstones += ((member.number, decode_state(run.snapshot.data).identity.created_at_ms),)
             for (table, key), value in list(contents.rows.items()):
-                is_keyed_by_run = table in ("memory", "spans", "asks", "signal_keys") and key[:8] in prefixes
+                is_keyed_by_run = (
+                    table in ("memory", "spans", "asks", "signal_keys", "notifications") and key[:8] in prefixes
+                )
                 if is_keyed_by_run or (table == "names" and value in ids):
                     del contents.rows[table, key]
 

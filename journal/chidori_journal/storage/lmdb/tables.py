@@ -159,6 +159,7 @@ class Tables:
                 "spans",
                 "asks",
                 "signal_keys",
+                "notifications",
             )
         ]
 

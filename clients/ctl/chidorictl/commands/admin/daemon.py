@@ -75,10 +75,12 @@ def status(json: Json = False) -> Exit:
         "mirror": _mirror(found.mirror, json=json) if found.HasField("mirror") else None,
     }
     if json:
-        show_json({"running": True, **fields, "limits": [service.limit_fields(each) for each in found.limits]})
+        limits, receivers = map(service.limit_fields, found.limits), map(service.receiver_fields, found.receivers)
+        show_json({"running": True, **fields, "limits": list(limits), "notify": list(receivers)})
     else:
         fields["providers"] = ", ".join(found.providers) or "none but echo"
         rows = [*fields.items(), *(("limit", service.limit_line(each)) for each in found.limits)]
+        rows += [("notify", service.receiver_line(each)) for each in found.receivers]
         show("\n".join(["running", *(f"{name:<12}{value}" for name, value in rows if value is not None)]))
     return Exit.FAILURE if found.mirror.stopped else Exit.SUCCESS
 
