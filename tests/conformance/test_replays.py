@@ -105,3 +105,12 @@ def test_an_uncaught_error_fails_the_run_and_a_retry_repeats_only_its_call(harne
     run.write(program())
     harness.runs.Resume(pb.ResumeRequest(run_id=run.id, retry_failed=True))
     run.finish()
+
+
+@each_sdk()
+@pytest.mark.slow
+def test_a_long_backoff_holds_no_process(harness, sdk):
+    step = {"op": "step", "name": "flaky", "retry": {"attempts": 2, "backoff": 3600}, "do": [FAIL]}
+    run = harness.new_run(sdk, Scenario([step])).launch()
+    until(lambda: (state := run.state).status == pb.STATUS_SLEEPING and not state.owner.pid)
+    assert "attempt 2 of 2" in run.state.waits[0].prompt

@@ -56,6 +56,7 @@ def test_each_event_is_sent_once_signed_and_without_the_runs_data(box, site):
     async def other():
         return await chidori.now() and PRIVATE
 
+    other.__name__ = "main"  # It stands for a later version of the same agent.
     with box.channel() as channel:
         run, finished = Attached(box, channel, "r"), Attached(box, channel, "done")
         run.run_until_paused(main, policy="supervised")
@@ -66,14 +67,14 @@ def test_each_event_is_sent_once_signed_and_without_the_runs_data(box, site):
         until(lambda: [wait.kind for wait in run.get().run.waits] == ["doubt"])
         run.resolve(result=b"null")
         with pytest.raises(Diverged):
-            run.run(other, agent="main", allow_source_change=True)
+            run.run(other)
         with pytest.raises(ValueError, match=PRIVATE):
             run.run(main)
         finished.run(other)
 
         # None of these is an event.
         finished.replay(other)
-        box.ctl("export", "r", "fixture")
+        box.ctl("export", "r", "--fixture", "fixture")
         box.ctl("import", "fixture", "--id", "copy")
     until(lambda: pending(box) == [0, 0])
 
