@@ -71,6 +71,8 @@ class CommandRequests:
         record, sent, deltas = self._earlier.take(call), 0, list[Delta]()
         run.journal.watchers.add(changed)
         try:
+            if record and record.hold and record.hold.kind == "limit":  # Its place in line died with the daemon.
+                records.release_hold(run, record)
             while record is None or record.is_open:
                 changed.clear()
                 if record is None or (record.phase is Phase.REOPENED and not record.hold):

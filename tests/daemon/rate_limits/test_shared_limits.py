@@ -151,3 +151,22 @@ def test_a_host_limit_covers_the_proxy_commands_redirects_and_unrecorded_request
         go.set()
     assert box.json("wait", "r")["output"] == "200\n"
     assert most == [1, 1, 1, 1]
+
+
+@pytest.mark.slow
+@pytest.mark.needs("bwrap")
+def test_a_commands_held_request_gets_in_line_again_after_a_kill(box, provider, site):
+    start(box, provider, 'hosts."127.0.0.1".requests_per_minute = 1')
+    box.write("policy.toml", site.rule)
+    box.agent(f"""
+        async def main():
+            await chidori.http("GET", "{site.url}/first")
+            fetch = "import urllib.request as u; print(u.urlopen('{site.url}/second').status)"
+            return (await chidori.exec(["python", "-c", fetch])).stdout
+    """)
+    box.start("--policy", "policy.toml")
+    until(lambda: box.json("show", "r")["held_by"] == "limit")
+    kill(box.daemon.pid)
+    box.configure("")
+    assert box.json("wait", "r")["output"] == "200\n"
+    assert [visit.path for visit in site.visits] == ["/first", "/second"]

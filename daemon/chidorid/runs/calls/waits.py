@@ -1,5 +1,6 @@
 """The open calls of a run that wait for a person, a timer or another run."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from chidori_journal.model import transitions
@@ -14,6 +15,8 @@ from chidorid.runs.context import RunContext
 from chidorid.runs.gating import cleanup
 from chidorid.runs.run import Run
 from chidorid.settings import Settings
+
+_LISTED_UNDER_LIMITS = 10
 
 
 class Waits:
@@ -55,9 +58,8 @@ class Waits:
     def refresh(self, run: Run) -> None:
         """Bring the waits in the run's state up to date with its ledger."""
         ledger = run.ledger
-        waits = tuple(
-            wait for record in ledger.open.values() if (wait := self._wait_of(run, record)) and ledger.is_wanted(record)
-        )
+        listed = _without_long_lines(ledger.open.values())
+        waits = tuple(wait for record in listed if (wait := self._wait_of(run, record)) and ledger.is_wanted(record))
         if waits != run.waits:
             run.apply(transitions.waits_changed, waits)
 
@@ -86,3 +88,14 @@ class Waits:
         assert isinstance(effect, Waiting)
         awaited = effect.awaited(RunContext(run, self._settings), record)
         return wait(begin.wait, begin.at_ms, deadline_ms=begin.deadline_ms, awaited=awaited)
+
+
+def _without_long_lines(open_records: Iterable[Record]) -> Iterator[Record]:
+    """Leave out all but the first few calls that a limit holds, since the state is saved again at each one's turn."""
+    held = 0
+    for record in open_records:
+        if record.hold and record.hold.kind == "limit" and not record.set_aside:
+            held += 1
+            if held > _LISTED_UNDER_LIMITS:
+                continue
+        yield record
