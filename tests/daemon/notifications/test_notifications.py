@@ -75,7 +75,7 @@ def test_each_event_is_sent_once_signed_and_without_the_runs_data(box, site):
         # None of these is an event.
         finished.replay(other)
         box.ctl("export", "r", "--fixture", "fixture")
-        box.ctl("import", "fixture", "--id", "copy")
+        box.ctl("import", "fixture/r", "--id", "copy")
     until(lambda: pending(box) == [0, 0])
 
     default_secret = (box.home / "webhook.secret").read_text().strip()
