@@ -23,6 +23,7 @@ from chidorid.redaction.deltas import Delta
 from chidorid.runs.calls import records
 from chidorid.runs.calls.calls import Calls
 from chidorid.runs.gating.gate import Gate
+from chidorid.runs.gating.holds import release_hold
 from chidorid.runs.requesters import Ended
 from chidorid.runs.run import Run
 
@@ -72,7 +73,7 @@ class CommandRequests:
         run.journal.watchers.add(changed)
         try:
             if record and record.hold and record.hold.kind == "limit":  # Its place in line died with the daemon.
-                records.release_hold(run, record)
+                release_hold(run, record)
             while record is None or record.is_open:
                 changed.clear()
                 if record is None or (record.phase is Phase.REOPENED and not record.hold):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from chidori_journal.model import values
-from chidori_journal.model.entries import InDoubt, Released, Streamed, Warned
+from chidori_journal.model.entries import InDoubt, Streamed, Warned
 from chidori_journal.replay.ledger import Phase, Record
 from chidorid.clock import now_ms
 from chidorid.effects.base import Effect, Effects, Outcome
@@ -70,11 +70,3 @@ def usable(run: Run, outcome: Outcome) -> Outcome:
         message = f"the value holds the secret {names}, which is never stored; start this run with it in --env"
         return Outcome.failed("InvalidValue", message)
     return outcome
-
-
-def release_hold(run: Run, record: Record) -> None:
-    """End a hold that needs nobody's approval, so that the call is decided again."""
-    run.journal.append(Released(record.seq, now_ms()))
-    run.wake()
-    if run.listener:
-        run.listener.call_released(record)

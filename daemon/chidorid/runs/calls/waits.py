@@ -13,6 +13,7 @@ from chidorid.runs.calls import records
 from chidorid.runs.calls.calls import Calls
 from chidorid.runs.context import RunContext
 from chidorid.runs.gating import cleanup
+from chidorid.runs.gating.holds import release_hold
 from chidorid.runs.run import Run
 from chidorid.settings import Settings
 
@@ -48,7 +49,7 @@ class Waits:
             record = run.ledger.open.get(wait.seq)
             if record and not record.begin.wait:  # The deadline is that of a hold, which may have ended since.
                 if record.hold and record.hold.until_ms:
-                    records.release_hold(run, record)
+                    release_hold(run, record)
             elif record:
                 effect, args = records.effect_and_args(self._effects, run, record)
                 assert isinstance(effect, Waiting)

@@ -18,9 +18,8 @@ from chidori_journal.replay.ledger import Record
 from chidorid.clock import now_ms
 from chidorid.effects.base import Effects, PaidTask
 from chidorid.runs import family
-from chidorid.runs.calls import records
 from chidorid.runs.context import RunContext
-from chidorid.runs.gating.holds import Hold, limit_reached, lower_limit
+from chidorid.runs.gating.holds import Hold, limit_reached, lower_limit, release_hold
 from chidorid.runs.gating.key_budgets import KeyBudgets
 from chidorid.runs.run import Run
 from chidorid.settings import Settings
@@ -114,7 +113,7 @@ class Budgets:
                     continue
                 if record.hold.kind == "turn" and (is_all_reserved := is_all_reserved or self._must_wait(run, record)):
                     continue
-                records.release_hold(member, record)
+                release_hold(member, record)
 
     def _must_wait(self, run: Run, record: Record) -> bool:
         effect = self._effects[record.begin.function]

@@ -1,9 +1,12 @@
-"""What the gate and the budget share: why a call must wait, and whose limit applies."""
+"""What the gate and the budget share: why a call must wait, how that ends, and whose limit applies."""
 
 from dataclasses import dataclass
 from typing import TypeVar
 
-from chidori_journal.model.entries import HoldKind
+from chidori_journal.model.entries import HoldKind, Released
+from chidori_journal.replay.ledger import Record
+from chidorid.clock import now_ms
+from chidorid.runs.run import Run
 
 Limit = TypeVar("Limit", int, float)
 
@@ -27,3 +30,11 @@ def lower_limit(own: Limit | None, ceiling: Limit | None) -> Limit | None:
 
 def limit_reached(reason: str, target: str, *, is_ceiling: bool) -> Hold:
     return Hold("budget", f"{reason}, the most that the daemon's config allows" if is_ceiling else reason, target)
+
+
+def release_hold(run: Run, record: Record) -> None:
+    """End a hold that needs nobody's approval, so that the call is decided again."""
+    run.journal.append(Released(record.seq, now_ms()))
+    run.wake()
+    if run.listener:
+        run.listener.call_released(record)

@@ -16,9 +16,8 @@ from chidorid.persistence.key_values import KeyValueTables
 from chidorid.rate_limits.demands import Demand
 from chidorid.rate_limits.limiter import Limiter, Permit, Ticket
 from chidorid.rate_limits.quota import Obstacle
-from chidorid.runs.calls import records
 from chidorid.runs.context import RunContext
-from chidorid.runs.gating.holds import Hold
+from chidorid.runs.gating.holds import Hold, release_hold
 from chidorid.runs.run import Run
 from chidorid.settings import Settings
 
@@ -117,7 +116,7 @@ class Throttle:
         if run.journal.is_refused or not record.hold or record.hold.kind != "limit":
             return
         permit = self._permits[key] = self._limiter.take(demand)
-        records.release_hold(run, record)
+        release_hold(run, record)
         if record.begin.parent_seq in run.in_flight:  # A command's request goes on only after the commit.
             asyncio.get_running_loop().call_later(_COMMAND_TAKES_PERMIT_S, self._give_back_unused, key, permit)
         else:  # If the agent is away, its call gets in line again when it is next made.
