@@ -1,7 +1,6 @@
 """The half of `Client` that a back end uses: starting runs for workers, following them and steering them."""
 
 import asyncio
-import logging
 import secrets
 from collections.abc import AsyncGenerator, Collection, Iterable
 from contextlib import aclosing
@@ -20,8 +19,6 @@ from chidori_client._process import is_unsafe_fork, refuse_unsafe_fork
 from chidori_client._settings import provider_variables, run_policy
 from chidori_client.runs import Deletion, Event, RunDetails, RunInfo, RunList, SignalReceipt, Status, Wait
 from chidori_proto.v1 import runs_pb2 as pb
-
-log = logging.getLogger("chidori_client")
 
 _Waits: TypeAlias = list[Wait]  # Inside the class, `list` is the method of that name.
 _NOT_GIVEN: Any = object()
@@ -391,6 +388,5 @@ def _signal(run_id: str, name: str, payload: Any, key: str | None, sender: str) 
 
 
 def _receipt(run: pb.Run, *, duplicate: bool, started: bool) -> SignalReceipt:
-    if run.HasField("stuck"):
-        log.warning("run %s keeps the signal, but cannot read it yet: %s", run.id, run.stuck.reason)
+    views.warn_if_stuck(run)
     return SignalReceipt(views.run_info(run), duplicate, started)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
 
@@ -18,12 +19,14 @@ from chidori_proto.v1.history_pb2 import StreamDelta, WatchRequest, WatchRespons
 
 # The daemon keeps an ask's time, since it can say why there is no reply. It gets this much longer to say so.
 _TIMEOUT_GRACE_S = 10
+_SLOW_REPLY_S = 5
 _ENDED = ("completed", "failed", "cancelled")
 
 
 async def await_reply(connection: Connection, request: pb.AskRequest, timeout_ms: int | None) -> bytes:
     """Send an ask, which must have a key, until it has its reply."""
     outage, began = Outage(connection), time.monotonic()
+    warning = asyncio.create_task(_warn_if_stuck(connection, request.run_id))
     try:
         async with asyncio.timeout(None if timeout_ms is None else timeout_ms / 1000 + _TIMEOUT_GRACE_S):
             while True:
@@ -40,6 +43,14 @@ async def await_reply(connection: Connection, request: pb.AskRequest, timeout_ms
         timed_out = AskTimeout(str(error) or silent)
         timed_out.key = request.key
         raise timed_out from None
+    finally:
+        warning.cancel()
+
+
+async def _warn_if_stuck(connection: Connection, run_id: str) -> None:
+    await asyncio.sleep(_SLOW_REPLY_S)
+    with suppress(grpc.RpcError):  # The ask itself reports what is wrong with the connection.
+        views.warn_if_stuck((await connection.runs.Get(pb.GetRequest(run_id=run_id))).run)
 
 
 async def watch(

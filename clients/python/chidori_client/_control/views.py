@@ -1,5 +1,6 @@
 """Turns the daemon's messages about runs into the SDK's public types."""
 
+import logging
 from datetime import UTC, datetime
 from typing import Any, cast
 
@@ -7,6 +8,8 @@ from chidori_client._codec import values
 from chidori_client.runs import CallEvent, Deletion, RunDetails, RunInfo, Status, Wait
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.history_pb2 import Record
+
+log = logging.getLogger("chidori_client")
 
 _ENDED_BY_A_PERSON = ("input", "approval", "doubt", "budget")
 
@@ -31,6 +34,11 @@ def inbox_items(run: pb.Run) -> list[Wait]:
     if run.HasField("stuck"):
         waits.append(pb.Wait(kind="stuck", prompt=run.stuck.reason, since_at_ms=run.updated_at_ms))
     return [_wait(run, wait) for wait in waits]
+
+
+def warn_if_stuck(run: pb.Run) -> None:
+    if run.HasField("stuck"):
+        log.warning("run %s keeps the signal, but cannot read it yet: %s", run.id, run.stuck.reason)
 
 
 def deletion(done: pb.DeleteResponse) -> Deletion:

@@ -78,6 +78,7 @@ export interface WatchOptions {
 }
 
 const PAGE_RUNS = 1000;
+const SLOW_REPLY_MS = 5000;
 
 /**
  * Acts on runs by their ids. A method that changes a run returns once the change is on disk.
@@ -219,7 +220,13 @@ export class RunControl {
       const request = { ...(await newRun(connection, id, start)), firstMessage: { case: "ask" as const, value } };
       await connection.request(Runs.method.start, request);
     }
-    return decode<R>(await awaitReply(connection, value, timeoutMs, signal));
+    // The ask itself reports what is wrong with the connection, so an error of this look is dropped.
+    const warning = setTimeout(() => this.get(id).then(warnIfStuck, () => {}), SLOW_REPLY_MS);
+    try {
+      return decode<R>(await awaitReply(connection, value, timeoutMs, signal));
+    } finally {
+      clearTimeout(warning);
+    }
   }
 
   /** Answers a question. */
@@ -300,8 +307,12 @@ function newRun(connection: Connection, id: string, start: NewRun | undefined) {
 
 function receipt(message: Run | undefined, duplicate: boolean, started: boolean): SignalReceipt {
   const run = runInfo(message);
-  if (run.stuck) process.emitWarning(`run ${run.id} keeps the signal, but cannot read it yet: ${run.stuck}`);
+  warnIfStuck(run);
   return { run, duplicate, started };
+}
+
+function warnIfStuck(run: RunInfo): void {
+  if (run.stuck) process.emitWarning(`run ${run.id} keeps the signal, but cannot read it yet: ${run.stuck}`);
 }
 
 function resolutionOf(how: { result?: unknown; retry?: boolean; fail?: string }) {

@@ -2,9 +2,10 @@
 
 import secrets
 import shlex
+import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Annotated, TypeVar
 
 import grpc
@@ -20,12 +21,14 @@ from chidorictl.arguments import bulk
 from chidorictl.arguments.filters import takes_filter_flags
 from chidorictl.arguments.options import Json, Occurrence, RunId, Seq, json_value, text
 from chidorictl.exits import Exit, UsageError
-from chidorictl.remote import remote
+from chidorictl.remote import Remote, remote
 from chidorictl.views import advice, shapes
 from chidorictl.views.output import say, show, show_json
 
 Request = TypeVar("Request", pb.AnswerRequest, pb.ApproveRequest, pb.ResolveRequest)
 Response = TypeVar("Response")
+
+_SLOW_REPLY_S = 5
 
 
 def answer(
@@ -151,12 +154,24 @@ def ask(
         key=key or secrets.token_hex(12),
         sender=terminal.user(),
     )
-    response = _await_reply(request, timeout)
+    warning = threading.Timer(_SLOW_REPLY_S, _say_if_stuck, [remote(), run_id])
+    warning.daemon = True
+    warning.start()
+    try:
+        response = _await_reply(request, timeout)
+    finally:
+        warning.cancel()
     reply = orjson.loads(response.reply)
     if json:
         show_json(shapes.summary(response.run) | {"reply": reply, "key": request.key})
     else:
         show(reply if isinstance(reply, str) else orjson.dumps(reply, option=orjson.OPT_INDENT_2).decode())
+
+
+def _say_if_stuck(daemon: Remote, run_id: str) -> None:
+    with suppress(grpc.RpcError):  # The ask itself reports what is wrong with the connection.
+        if reason := daemon.get(run_id).run.stuck.reason:
+            say(f"run {run_id} keeps the signal, but cannot read it yet: {reason}")
 
 
 def _await_reply(request: pb.AskRequest, timeout: float | None) -> pb.AskResponse:
