@@ -84,7 +84,7 @@ def _protocol():
     for module in (admin_pb2, branch_pb2, history_pb2, host_call_pb2, runs_pb2):
         services = module.DESCRIPTOR.services_by_name.values()
         yield from (f"rpc {method.full_name}" for service in services for method in service.methods)
-    for effect in (*own_effects(None, {}, None), *child_effects(None, None, None, None, None), Exec):
+    for effect in (*own_effects(None, {}, None), *child_effects(*[None] * 7), Exec):
         function = effect.function
         yield f"function {function}"
         yield from (f"function {function} {key}" for key in _keys(effect.shape))
