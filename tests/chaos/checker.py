@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from chaos.service import SCHEDULE
+
 LOST = "acknowledged, then lost"
 DAMAGED = "a stored value is gone"
 PRODUCED_AGAIN = "a recorded result was produced again"
@@ -10,6 +12,7 @@ REPEATED = "an unsafe effect was repeated"
 ZOMBIE = "a second writer"
 INEXACT = "replay was not exact"
 UNENFORCED = "a forbidden call ran"
+OVER_LIMIT = "a queue's limit did not hold"
 UNTRUE = "the status was not true"
 STUCK = "a run is stuck"
 UNSOUND = "the daemon or its store is unsound"
@@ -37,6 +40,7 @@ class Checker:
     def __init__(self):
         self.violations = []
         self.counts = Counter()
+        self.progress = 0  # A schedule never stops, so its runs do not count: they would hide that others are stuck.
         self._at = self._reading_at = 0
         self._calls = defaultdict(lambda: defaultdict(_Call))  # by run, then by name
         self._began_at = {}
@@ -47,6 +51,8 @@ class Checker:
         self._resolved = set()
         self._cancelled_at = {}
         self._outputs = {}
+        self._histories = defaultdict(list)  # by conversation
+        self._has_key = {}  # For each key of the queue, the conversation that has it.
 
     def broke(self, promise, run, detail):
         self.violations.append((promise, f"{run}: {detail} (event {self._at})"))
@@ -55,6 +61,8 @@ class Checker:
         for line in lines:
             self._at += 1
             self.counts[line["event"]] += 1
+            if line["event"] in ("did", "finished") and not line["run"].startswith(SCHEDULE):
+                self.progress += 1
             getattr(self, f"_{line.pop('event')}")(**line)
 
     def _began(self, run, by, pid, at_ms):
@@ -152,6 +160,23 @@ class Checker:
         elif seq:  # A retried call may be in doubt, or need approval, again. That request has a higher occurrence.
             self._resolved.add((run, seq, occurrence, "doubt" if request == "retry" else request))
 
+    def _replied(self, run, key, turn, history):
+        known = self._histories[run]
+        if (other := self._has_key.setdefault(key, run)) != run:
+            self.broke(OVER_LIMIT, run, f"it replied while {other} had its key")
+        if turn == len(known):
+            known.append(history[-1])
+        if history != known[: turn + 1] or history[-1][0] != f"turn{turn}":
+            self.broke(LOST, run, f"the reply to turn {turn} is {history}, after {known}")
+
+    def _upgraded(self, run, version, refusal):
+        if refusal or version != "v2":
+            self.broke(INEXACT, run, f"it is on {version} after its upgrade: {refusal}")
+
+    def _leaving(self, run, key):
+        if self._has_key.get(key) == run:
+            del self._has_key[key]
+
     def _found(self, run, status, has_owner, waits):
         if status == "missing" or run in self._cancelled_at or run in self._outputs:
             self.broke(LOST, run, f"it is {status} after its start or its end was acknowledged")
@@ -165,11 +190,14 @@ class Checker:
 
     def _finished(self, run, status, output, error, records):
         self.counts[status] += 1
+        self.counts["ticks"] += run.startswith(SCHEDULE)
         self._outputs[run] = output
         if status == "completed" and run not in self._cancelled_at:
             self._check_output(run, output)
         elif status != "cancelled":
             self.broke(LOST if run in self._cancelled_at else INEXACT, run, f"it ended {status}: {error}")
+        if status == "cancelled" and run in self._histories and records.count("cleaned") != 1:
+            self.broke(LOST, run, f"it was cancelled, and did not clean up once: {records}")
         for member in [member for member in self._calls if member == run or member.startswith(f"{run}-")]:
             for call, known in self._calls[member].items():
                 # A branch that had paused may go on while the records are read.

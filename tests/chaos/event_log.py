@@ -6,6 +6,7 @@
 | `asked`, `saw` | an agent | Just before a call, and as its result reaches the agent's code. |
 | `did` | a step or tool, the site, the person | An effect, with the value that it gave. |
 | `approving`, `acked` | the person | Before an approval; after the daemon has answered any request. |
+| `replied`, `upgraded`, `leaving` | the person | A conversation's reply, its upgrade, and just before its end. |
 | `found` | the person | A run's status and waits. |
 | `damaged` | the person | The daemon has said that stored data is lost. |
 | `reading`, `finished` | the person | Before and after it reads the records of a run that has ended. |

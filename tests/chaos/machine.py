@@ -15,6 +15,7 @@ import psutil
 
 from chaos.event_log import EventLog
 from chaos.relay import Relay
+from chaos.service import QUEUE
 from support.box import Box
 from support.disk import SmallDisk
 from support.provider import completion
@@ -53,7 +54,8 @@ class Machine(Box):
         self.mirror = root / "mirror"
         self.mirror.mkdir()
         self.mirror.with_suffix(".away").touch()
-        self.configure(f'runs.lease_ttl_s = {LEASE_TTL_S}\nmirror = {{ url = "{self.mirror}", interval_s = 0.3 }}')
+        mirror = f'mirror = {{ url = "{self.mirror}", interval_s = 0.3 }}'
+        self.configure(f"runs.lease_ttl_s = {LEASE_TTL_S}\n{mirror}\n{QUEUE}")
         shutil.copytree(AGENTS, self.project, dirs_exist_ok=True)
         self._argvs = {"daemon": daemon_argv, "a": ("python", "worker.py"), "b": ("python", "worker.py")}
         self._services = {}

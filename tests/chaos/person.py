@@ -11,6 +11,7 @@ import threading
 import time
 from collections import deque
 from functools import partial
+from itertools import count
 
 import grpc
 
@@ -19,6 +20,7 @@ from chaos.agents.documents import fingerprint
 from chaos.checker import GAVE_UP
 from chaos.event_log import EventLog
 from chaos.machine import AGENTS
+from chaos.service import SCHEDULE, Conversation, NotYet, Timetable
 from chidori_client._net import channels
 from chidori_proto.v1 import admin_pb2, common_pb2
 from chidori_proto.v1 import runs_pb2 as pb
@@ -27,6 +29,7 @@ from chidori_proto.v1.runs_pb2_grpc import RunsStub
 
 _AT_ONCE = 6
 _PARTS = ("step", "charge", "upsert", "prompt", "post", "refund", "question", "sleep", "signals", "nested", "read")
+_CONVERSATIONS_AT_ONCE = 3
 _DOCUMENTS = 12
 _TIMEOUT_S = 5
 _RULE = '[[rule]]\ntarget = "tool:refund"\ndecision = "ask"\n'
@@ -48,12 +51,15 @@ class Person(threading.Thread):
         self._events = EventLog(machine.events.path)
         self._channel = channels.blocking(f"unix://{machine.socket}", machine.token)
         self.runs, self.admin = RunsStub(self._channel), AdminStub(self._channel)
+        self._timetable, self._numbers = Timetable(self._channel), count()
         self._accepted = set()
         self._found = {}
         self._stopping = threading.Event()
 
     def run(self):
         try:
+            self.planned_at_ms[SCHEDULE] = time.time() * 1000
+            self._timetable.add(self._job("", ["charge"], document=0, agent="job", queue=True))
             while not self._stopping.wait(0.1):
                 self._round()
         except Exception as error:
@@ -67,8 +73,11 @@ class Person(threading.Thread):
 
     def _round(self):
         is_starting = self.is_starting_runs
-        while is_starting and len(self.active) < _AT_ONCE:
-            self._plan(len(self.active) + len(self.ends))
+        while is_starting and self._count_active("r") < _AT_ONCE:
+            self._plan(next(self._numbers))
+        while is_starting and self._count_active("c") < _CONVERSATIONS_AT_ONCE:
+            self._plan_conversation(f"c{len(self.active) + len(self.ends)}")
+        self._try(self._follow_schedule)
         for run_id in list(self.active):
             self._try(self._send_next_request, run_id)
         waiting = self._try(self._waiting)
@@ -78,9 +87,27 @@ class Person(threading.Thread):
                 self._try(self._respond_to, wait)
         self.is_done = not is_starting and not self.active and waiting == [] and self._try(self._leases) == []
 
+    def _count_active(self, prefix):
+        return sum(run_id.startswith(prefix) for run_id in self.active)
+
+    def _follow_schedule(self):
+        for run_id, tick_ms in self._timetable.new_runs():
+            self.active[run_id], self.planned_at_ms[run_id] = deque(), tick_ms
+            self._accepted.add(run_id)
+        self.planned_at_ms[SCHEDULE] = self._timetable.seen_until_ms  # No prune may take the runs of later ticks.
+
+    def _plan_conversation(self, run_id):
+        key, ends_by_cancel = self._random.choice("ab"), self._random.random() < 0.5
+        conversation = Conversation(self._channel, self._events, run_id, key, ends_by_cancel)
+        start = partial(self._ask, "start", self.runs.Start, conversation.start, run_id)
+        self.active[run_id] = deque([start, *conversation.requests()])
+        self.planned_at_ms[run_id] = time.time() * 1000
+
     def _try(self, action, *args):
         try:
             return action(*args)
+        except NotYet:
+            return None
         except grpc.RpcError as error:
             # Most errors come from a fault, or from a wait that has ended meanwhile. The daemon logs its own bugs.
             if error.code() is grpc.StatusCode.INVALID_ARGUMENT:
@@ -110,14 +137,8 @@ class Person(threading.Thread):
             *{1: ["branches"], 2: ["actor"]}.get(number % 10, []),
         ]
         self._random.shuffle(parts)
-        policy = common_pb2.PolicyFile(name="policy.toml", content=(machine.site.rule + _RULE).encode())
         # Runs that overlap share a document, which falls out of use and comes back later.
-        input = {"site": machine.site.url, "parts": parts, "document": number // 3 % _DOCUMENTS}
-        start = pb.StartRequest(
-            id=run_id,
-            input=json.dumps(input).encode(),
-            terms=common_pb2.Terms(profile="trusted", policy=policy, isolate=False),
-        )
+        start = self._job(run_id, parts, document=number // 3 % _DOCUMENTS)
         if number % 10 == 0:
             files = {name: (AGENTS / name).read_bytes() for name in ("job.py", "work.py", "documents.py")}
             start.source.CopyFrom(common_pb2.Source(entry="job.py", files=files))
@@ -132,10 +153,17 @@ class Person(threading.Thread):
             )
             requests += [None] * self._random.randrange(8) + [partial(self._ask, "signal", self.runs.Signal, signal)]
         if number % 10 == 5:
-            cancel = pb.CancelRequest(run_id=run_id)
+            cancel = pb.CancelRequest(run_id=run_id, force=True)
             requests += [None] * self._random.randrange(8) + [partial(self._ask, "cancel", self.runs.Cancel, cancel)]
         self.active[run_id] = deque(requests)
         self.planned_at_ms[run_id] = time.time() * 1000
+
+    def _job(self, run_id, parts, document, **fields):
+        site = self._machine.site
+        policy = common_pb2.PolicyFile(name="policy.toml", content=(site.rule + _RULE).encode())
+        input = json.dumps({"site": site.url, "parts": parts, "document": document}).encode()
+        terms = common_pb2.Terms(profile="trusted", policy=policy, isolate=False)
+        return pb.StartRequest(id=run_id, input=input, terms=terms, **fields)
 
     def _ask(self, what, method, request, run_id="", seq=0, occurrence=0):
         method(request, timeout=_TIMEOUT_S)

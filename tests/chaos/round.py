@@ -138,7 +138,7 @@ class Round:
             self._tick()
             if result := condition():
                 return result
-            if progress != (progress := (self.checker.counts["did"], len(self.person.ends))):
+            if progress != (progress := self.checker.progress):
                 deadline = time.monotonic() + _STUCK_AFTER_S
             if time.monotonic() > deadline:
                 self._report_stuck()

@@ -34,6 +34,7 @@ def test_every_kind_of_fault_breaks_no_promise(root):
     assert len(round.struck) == len(faults.WEIGHTS)
     counted = ("completed", "takeovers", "unsafe effects", "failed commits", "backup restored", "runs restored")
     assert all(round.checker.counts[name] for name in counted)
+    assert all(round.checker.counts[name] for name in ("replied", "upgraded", "ticks"))
     assert {"delete", "prune", "backup", "fsck", "compact"} <= set(round.maintenance.counts)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from chat import chat
 from work import main
 
 from chidori_client import Client
@@ -9,7 +10,8 @@ from chidori_client import Client
 
 async def serve():
     async with Client() as client:
-        await client.serve({"job": main}, concurrency=4)
+        chats = (client.serve({"chat": chat(version)}, version=version) for version in ("v1", "v2"))
+        await asyncio.gather(client.serve({"job": main}, concurrency=4), *chats)
 
 
 asyncio.run(serve())
