@@ -26,6 +26,7 @@ from chidorid.runs.policies import nearest_policy
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
 from chidorid.sandbox.commands import CommandSandbox
+from chidorid.shortages import RETRY_AFTER_SHORTAGE_S, is_shortage
 from chidorid.validation import Bytes, Shape
 
 _MB = 2**20
@@ -104,8 +105,7 @@ class Exec(Task[ExecArgs]):
         try:
             self._require_allowed(run, progress.context)
             turn = await self._copies.take_turn(run)
-            copy = await self._copies.update(run, turn)
-            ended = await self._run(args, progress, run, sandbox, turn, copy)
+            copy, ended = await self._run_once_possible(args, progress, run, sandbox, turn)
             if ended.code in _KILLED:
                 warning = f"the command was killed, so {_UNDONE}"
                 ended = replace(ended, stderr=f"{ended.stderr}[chidorid] {warning}\n")
@@ -131,6 +131,20 @@ class Exec(Task[ExecArgs]):
             raise _Refused("Denied", refusal)
         if collecting.hides_files(context.policy):
             raise _Refused("Denied", "policy keeps this run from some of its files, and a command could read them all")
+
+    async def _run_once_possible(
+        self, args: ExecArgs, progress: Progress, run: Run, sandbox: CommandSandbox, turn: Turn
+    ) -> tuple[PrivateCopy, process.Exit]:
+        """Wait out a full disk or the like. A recorded failure would last, although the command has not even begun."""
+        while True:
+            try:
+                copy = await self._copies.update(run, turn)
+                return copy, await self._run(args, progress, run, sandbox, turn, copy)
+            except OSError as error:
+                if not is_shortage(error):
+                    raise
+                records.warn(run, f"a command had to wait before it could start: {error.strerror}")
+            await asyncio.sleep(RETRY_AFTER_SHORTAGE_S)
 
     async def _run(
         self, args: ExecArgs, progress: Progress, run: Run, sandbox: CommandSandbox, turn: Turn, copy: PrivateCopy

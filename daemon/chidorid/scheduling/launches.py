@@ -1,7 +1,6 @@
 """Giving a launched run a process, and acting on that process's exit."""
 
 import asyncio
-import errno
 from functools import partial
 from typing import Literal
 
@@ -31,13 +30,12 @@ from chidorid.sessions.messages.gateway_client import gateway_records
 from chidorid.sessions.processes import LeaseHolders
 from chidorid.sessions.sessions import Sessions
 from chidorid.settings import Settings
+from chidorid.shortages import RETRY_AFTER_SHORTAGE_S, is_shortage
 
 log = structlog.get_logger(__name__)
 
 UNWRAPPED = "model calls and wrapped tools are replayed, but whatever is not wrapped in a tool or step runs again"
 
-_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
-_RETRY_AFTER_SHORTAGE_S = 2.0
 _EXIT_S = 6.0  # By then a process whose lease has ended has been killed.
 
 
@@ -153,9 +151,9 @@ class Launches:
             log.exception("internal error", run=run.id)
         self._lifecycle.end_lease(run, wire.lease_lost(run.id, "its process could not be started"))
         run.apply(transitions.repeats_accepted)  # Nothing has run.
-        if isinstance(error, OSError) and error.errno in _SHORTAGES:
+        if is_shortage(error):
             run.apply(transitions.delayed, f"cannot start the agent yet: {error}")
-            self._restarts.back_off(run, _RETRY_AFTER_SHORTAGE_S)
+            self._restarts.back_off(run, RETRY_AFTER_SHORTAGE_S)
         else:
             suspend(run, f"cannot start the agent: {error}")
 

@@ -83,6 +83,8 @@ class Authority:
 def _write(path: Path, content: bytes) -> None:
     """Replace a file at once, since a running agent may be reading it. Only its owner can read it."""
     if not path.exists() or path.read_bytes() != content:
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(content)
-        os.replace(file.name, path)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # A write that fails leaves nothing behind.
+            new = Path(folder, path.name)
+            new.touch(0o600)
+            new.write_bytes(content)
+            new.replace(path)

@@ -100,6 +100,25 @@ def test_an_agent_that_cannot_start_on_a_full_disk_starts_once_there_is_room(box
     box.ctl("wait", "r")
 
 
+@pytest.mark.slow
+@pytest.mark.needs("unshare")
+def test_a_command_whose_files_do_not_fit_on_the_disk_waits_for_room(box, disk):
+    box.configure('sandbox.backend = "none"')
+    box.write("files/large", "x" * 2**21)  # It takes next to nothing in the store, which compresses it.
+    box.agent("""
+        async def main():
+            await chidori.step("hold", gate, "hold")
+            return (await chidori.exec("wc -c < large")).stdout
+    """)
+    box.start("--workspace", "files", "--trusted")
+    box.reach("hold")
+    disk.fill(leaving=2**20)
+    box.open("hold")
+    until(lambda: "No space left" in str(box.json("show", "r")["warnings"]))
+    disk.free()
+    assert box.json("wait", "r")["output"] == f"{2**21}\n"
+
+
 @pytest.mark.needs("unshare")
 def test_start_delete_and_prune_work_on_a_full_disk_and_make_room_for_a_waiting_result(box, disk):
     box.agent("""
