@@ -16,7 +16,8 @@ import psutil
 from chaos.event_log import EventLog
 from chaos.relay import Relay
 from chaos.service import QUEUE
-from support.box import Box
+from chidori_client._net import channels
+from support.box import BIN, Box
 from support.disk import SmallDisk
 from support.provider import completion
 from support.site import Site
@@ -39,7 +40,7 @@ class Machine(Box):
         self.env["CHIDORI_POLICY"] = "trusted"
         self.disk = SmallDisk(self.home, megabytes)
         self.home = self.disk.path
-        # The small disk is in another mount namespace, from which the sandbox of a command cannot mount a folder.
+        # What a command does on a full disk is its own affair, so the runs' files are kept off the small one.
         (root / "copies").mkdir()
         (self.home / "copies").symlink_to(root / "copies")
         self.socket = self.home / "socket" / "chidorid.sock"
@@ -47,7 +48,7 @@ class Machine(Box):
         self.relay = Relay(self.project / "relay.sock", self.socket)
         self.site = Site()
         self.site.pages = {"/order": self._order, "/v1/chat/completions": self._complete}
-        self.env |= {"CHIDORI_HOME": str(self.home), "OPENAI_BASE_URL": f"{self.site.url}/v1", "OPENAI_API_KEY": "k"}
+        self.env |= {"OPENAI_BASE_URL": f"{self.site.url}/v1", "OPENAI_API_KEY": "k"}
         self.env["CHIDORI_TOKEN"] = secrets.token_hex(16)
         (self.home / "operator.token").write_text(self.env["CHIDORI_TOKEN"])
         self.env |= NO_CLOUD
@@ -68,6 +69,13 @@ class Machine(Box):
     @property
     def is_serving(self):
         return self.daemon is not None and self.daemon.pid == self.daemon_pid
+
+    def spawn(self, program, *arguments, **options):
+        """Start a program where the small disk is mounted. Only the test itself reaches that disk through /proc."""
+        return super().spawn(*self.disk.enter, f"--wdns={self.project}", BIN / program, *arguments, **options)
+
+    def channel(self):
+        return channels.blocking(f"unix://{self.socket}", self.token)
 
     def keep_up(self):
         """Start whatever has ended, as a service manager would."""

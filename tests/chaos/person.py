@@ -68,7 +68,8 @@ class Person(threading.Thread):
     def stop(self):
         self._stopping.set()
         self._channel.close()
-        self.join()
+        if self.is_alive():
+            self.join()
         self._events.close()
 
     def _round(self):

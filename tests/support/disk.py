@@ -1,6 +1,7 @@
 """A small disk that a test can fill."""
 
 import os
+import shutil
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,10 @@ class SmallDisk:
         script = f'mount -t tmpfs -o size={megabytes}m,mode=700 tmpfs "$0" && echo $$ && read end'
         argv = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, mount_point]
         self._holder = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self.path = Path(f"/proc/{int(self._holder.stdout.readline())}/root{mount_point}")
+        pid = int(self._holder.stdout.readline())
+        self.path = Path(f"/proc/{pid}/root{mount_point}")
+        # A program that is started with this prefix has the disk at `mount_point`, from where a sandbox can mount it.
+        self.enter = [shutil.which("nsenter"), f"--target={pid}", "--user", "--mount", "--preserve-credentials"]
 
     def fill(self, leaving=0):
         """Use up all of the space but `leaving` bytes."""

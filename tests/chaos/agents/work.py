@@ -94,7 +94,8 @@ class Pass:
     async def command(self, call):
         async def damage():
             self.lines.append(line := f"{self.run}:{call}")
-            found = (await chidori.exec(f"echo {line} >> log; sleep 0.05; cat log")).stdout.split()
+            ended = await chidori.exec(f"echo {line} >> log; sleep 0.05; cat log")
+            found = (ended.stdout + ended.stderr).split()
             return None if [each for each in found if each.startswith(f"{self.run}:")] == self.lines else found
 
         await self.call(call, "command", damage)
