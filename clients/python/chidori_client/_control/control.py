@@ -44,7 +44,7 @@ class RunControl:
 
     # Starting.
 
-    async def start(self, agent: str, input: Any = None, **options: Unpack[StartOptions]) -> str:
+    async def start(self, agent: str, input: Any = None, *, version: str = "", **options: Unpack[StartOptions]) -> str:
         """Queue a run for the workers that serve `agent`, and return its id without waiting.
 
         If a run with that `id` exists, no new one is started. Besides the options of `run`, there are these:
@@ -60,7 +60,7 @@ class RunControl:
             Busy: The queue is full, or rejects a run of this key for now.
             Conflict: The id belongs to a run with another agent or other input.
         """
-        request = requests.queued_start_request(agent, input, options)
+        request = requests.queued_start_request(agent, input, version, options)
         return (await self._start(request, options)).run.id
 
     async def fork(
@@ -203,7 +203,7 @@ class RunControl:
         Raises:
             Conflict: The run `id` has another agent. Its input may differ from that of `start`.
         """
-        request = requests.queued_start_request(start.agent, start.input, start.options)
+        request = requests.queued_start_request(start.agent, start.input, start.version, start.options)
         request.id = id
         request.signal.CopyFrom(pb.SignalRequest(**_signal(id, name, payload, key, sender)))
         response = await self._start(request, start.options)
@@ -235,7 +235,7 @@ class RunControl:
         timeout_ms = None if timeout is None else requests.milliseconds(timeout, "timeout")
         ask = pb.AskRequest(**_signal(id, name, payload, key, sender))
         if start:
-            request = requests.queued_start_request(start.agent, start.input, start.options)
+            request = requests.queued_start_request(start.agent, start.input, start.version, start.options)
             request.id = id
             request.ask.CopyFrom(ask)
             await self._start(request, start.options)

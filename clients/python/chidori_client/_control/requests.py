@@ -43,7 +43,6 @@ class RunOptions(TypedDict, total=False):
 class StartOptions(RunOptions, total=False):
     """The keyword arguments of `Client.start`, which describes them."""
 
-    version: str
     queue: str | None
     key: str | int | None
     priority: int
@@ -53,10 +52,10 @@ class StartOptions(RunOptions, total=False):
 class NewRun:
     """The run that a signal or an ask starts if there is none yet. The arguments are those of `Client.start`."""
 
-    def __init__(self, agent: str, input: Any = None, **options: Unpack[StartOptions]) -> None:
+    def __init__(self, agent: str, input: Any = None, *, version: str = "", **options: Unpack[StartOptions]) -> None:
         if "id" in options:
             raise TypeError("a NewRun takes no id; it gets the one that the signal is sent to")
-        self.agent, self.input, self.options = agent, input, options
+        self.agent, self.input, self.version, self.options = agent, input, version, options
 
 
 def start_request(input: Any, options: RunOptions, *, known: type = RunOptions) -> pb.StartRequest:
@@ -81,12 +80,12 @@ def start_request(input: Any, options: RunOptions, *, known: type = RunOptions) 
     )
 
 
-def queued_start_request(agent: str, input: Any, options: StartOptions) -> pb.StartRequest:
+def queued_start_request(agent: str, input: Any, version: str, options: StartOptions) -> pb.StartRequest:
     request = start_request(input, options, known=StartOptions)
     key, after, priority = options.get("key"), options.get("after"), options.get("priority", 0)
     if not isinstance(priority, int) or abs(priority) >= 2**31:
         raise InvalidCall("priority must be a whole number from -1,000 to 1,000")
-    request.agent, request.queue, request.version = agent, True, options.get("version", "")
+    request.agent, request.queue, request.version = agent, True, version
     request.queue_name, request.priority = options.get("queue") or "", priority
     request.key = "" if key is None else _text(key, "key")
     request.delay_ms = 0 if after is None else milliseconds(after, "after")
