@@ -11,7 +11,7 @@ from chidori_journal.model.facts import Workplace
 from chidori_journal.model.leases import Owner
 from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.run import Run
-from chidorid.scheduling.queues.entries import WorkerTarget
+from chidorid.scheduling.worker_targets import WorkerTarget
 
 _NUMBERS = count(1)
 

@@ -18,11 +18,12 @@ from chidorid.runs.lookup import RunLoader
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
 from chidorid.scheduling.launches import Launches, suspend
-from chidorid.scheduling.queues.entries import Entry, Stage, WorkerTarget
+from chidorid.scheduling.queues.entries import Entry, Stage
 from chidorid.scheduling.queues.queue import Park, Queue, Start
 from chidorid.scheduling.queues.queues import Queues
 from chidorid.scheduling.readiness import can_be_parked, wants_process
 from chidorid.scheduling.restarts import Restarts
+from chidorid.scheduling.worker_targets import WorkerTarget
 from chidorid.scheduling.workers import Worker, Workers
 from chidorid.settings import Settings
 

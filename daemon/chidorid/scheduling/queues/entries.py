@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from chidori_journal.model.state import RunState
+from chidorid.scheduling.worker_targets import WorkerTarget
 
-# The workers of an agent and a version. A third member has the numbers of those among them that a run must avoid.
-WorkerTarget = tuple[str, str] | tuple[str, str, frozenset[int]]
 # Where a run goes: to workers, or to a launched process if this is None.
 Target = WorkerTarget | None
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
-from chidorid.scheduling.queues.entries import WITH_PROCESS, Entry, Stage, Target, WorkerTarget
+from chidorid.scheduling.queues.entries import WITH_PROCESS, Entry, Stage, Target
 from chidorid.scheduling.queues.turns import Turns
+from chidorid.scheduling.worker_targets import WorkerTarget
 
 
 @dataclass(frozen=True, slots=True)
