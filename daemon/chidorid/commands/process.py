@@ -20,6 +20,7 @@ from chidorid.sandbox.commands import Invocation
 from chidorid.sandbox.sizes import size_of
 
 _KEPT_CHARACTERS = 512 * 1024  # Of a longer output, this much of the start and this much of the end are kept.
+_READ_BYTES = 2**16
 _SIZE_POLL_S = 0.25
 _DRAIN_S = 2.0  # Without a sandbox, a process that has left the group may keep the pipes open.
 
@@ -38,7 +39,7 @@ class Exit:
     truncated: bool
 
 
-class Output(asyncio.Protocol):
+class Output:
     """Collects one output stream as text, and passes its start on as it comes. No cut falls inside a secret."""
 
     def __init__(self, secrets: Replacer, stream: Callable[[str], None]) -> None:
@@ -56,13 +57,12 @@ class Output(asyncio.Protocol):
         gap = f"\n[chidorid] {self.left_out:,} characters are left out here\n" if self.left_out else ""
         return "".join((*self._head, gap, *self._tail))
 
-    def data_received(self, data: bytes) -> None:
+    def feed(self, data: bytes) -> None:
         self._add(self._decoder.decode(self._secrets.feed(data)))
 
-    def connection_lost(self, error: Exception | None) -> None:
-        if not self.ended.done():
-            self._add(self._decoder.decode(self._secrets.finish(), final=True))
-            self.ended.set_result(None)
+    def end(self) -> None:
+        self._add(self._decoder.decode(self._secrets.finish(), final=True))
+        self.ended.set_result(None)
 
     def _add(self, text: str) -> None:
         if self._head_size < _KEPT_CHARACTERS:
@@ -82,18 +82,11 @@ async def run(
     invocation: Invocation, stdin: bytes, stdout: Output, stderr: Output, *, folder: Path, limit_bytes: int
 ) -> Exit:
     """Run a command to its end. However this returns, even if it is cancelled, the command's processes are killed."""
-    loop = asyncio.get_running_loop()
     with ExitStack() as stack:
         given = stack.enter_context(tempfile.TemporaryFile(dir=folder))
         given.write(stdin)
         given.seek(0)
-        writers = []
-        for output in (stdout, stderr):
-            reader, writer = _pipe(stack)
-            transport, _ = await loop.connect_read_pipe(lambda each=output: each, reader)  # type: ignore[misc]
-            stack.callback(transport.close)
-            stack.callback(output.ended.cancel)
-            writers.append(writer)
+        writers = [_pipe_to(output, stack) for output in (stdout, stderr)]
         process = subprocess.Popen(
             invocation.argv,
             cwd=invocation.cwd,
@@ -127,9 +120,24 @@ async def _watch_size(exited: "asyncio.Future[None]", folder: Path, limit_bytes:
         pause_s = max(_SIZE_POLL_S, 5 * (time.monotonic() - started))  # A large folder is measured less often.
 
 
-def _pipe(stack: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
-    reader, writer = os.pipe()
-    return open(reader, "rb", buffering=0), stack.enter_context(open(writer, "wb", buffering=0))
+def _pipe_to(output: Output, stack: ExitStack) -> IO[bytes]:
+    """Return the writing end of a pipe that feeds `output` until `stack` closes.
+
+    uvloop's `connect_read_pipe` closes a descriptor twice, and by the second time another thread may own its number.
+    """
+    loop, (reader, writer) = asyncio.get_running_loop(), os.pipe()
+
+    def read() -> None:
+        if data := os.read(reader, _READ_BYTES):
+            output.feed(data)
+        else:
+            loop.remove_reader(reader)
+            output.end()
+
+    stack.callback(os.close, reader)
+    loop.add_reader(reader, read)
+    stack.callback(loop.remove_reader, reader)
+    return stack.enter_context(open(writer, "wb", buffering=0))
 
 
 def _wait_without_reaping(pid: int) -> "asyncio.Future[None]":
