@@ -126,7 +126,10 @@ class Eraser:
         if deletion.force:
             await self._cancel_and_forget_memory(deletion, report)
         # Nothing is awaited between the choice and `delete`, so no chosen run can be forked or reopened meanwhile.
-        families, kept = _choose(deletion, await self._pruner.members(), as_if_cancelled=False)
+        members = await self._pruner.members()
+        families, kept = _choose(deletion, members, as_if_cancelled=False)
+        if any(map(self._store.has_run, set(deletion.runs) - {member.number for member in members})):
+            report.problems.append("a run that matches is damaged; `chidorictl fsck` names it; delete it by its id")
         report.deleted.extend(_root_ids(families))
         report.kept.update(kept)
         try:

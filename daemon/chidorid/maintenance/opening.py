@@ -9,7 +9,6 @@ import structlog
 
 from chidori_journal.errors import Damaged, StoreUnavailable
 from chidori_journal.storage.disk import sync
-from chidori_journal.storage.lmdb import rewriting
 from chidori_journal.storage.lmdb.store import LmdbStore
 from chidori_journal.storage.reserve import Reserve
 from chidorid import systemd
@@ -22,7 +21,7 @@ log = structlog.get_logger(__name__)
 def open_store(home: Home, reserve: Reserve, *, is_mirrored: bool) -> LmdbStore:
     filesystems.require_local(home.store)
     (home.store / "compact.mdb").unlink(missing_ok=True)  # left by a compaction that was killed
-    rewriting.remove_abandoned(home.store)
+    LmdbStore.remove_abandoned_rewrites(home.store)
     if folders.draft(home).exists():
         with folders.restore_lock(home) as is_abandoned:
             if is_abandoned:

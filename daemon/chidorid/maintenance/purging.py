@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from chidori_journal.errors import StoreUnavailable
-from chidori_journal.storage.lmdb.rewriting import Rewrite
 from chidori_journal.storage.lmdb.store import LmdbStore
 from chidori_journal.storage.writer import Writer
 from chidorid.home import Home
@@ -44,27 +43,28 @@ class Purger:
 
     async def _rewrite_store(self) -> None:
         rewrite = self._store.rewrite()
+
+        def switch() -> bool:
+            with folders.store_files_lock(self._home):
+                return rewrite.switch()
+
+        async def catch_up_and_switch() -> bool:
+            # Commits wait for the switch, so most changes are copied before it.
+            await self._between_commits(rewrite.collect_changes)
+            await asyncio.to_thread(rewrite.copy_changes)
+            return await self._between_commits(switch)
+
         try:
             await self._between_commits(rewrite.begin)
             while await asyncio.to_thread(rewrite.copy_batch):
                 pass
             deadline = time.monotonic() + _READERS_TIMEOUT_S
-            while not await self._catch_up_and_switch(rewrite):
+            while not await catch_up_and_switch():
                 if time.monotonic() > deadline:
                     raise StoreUnavailable("a backup or another long read is using it")
                 await asyncio.sleep(_READERS_POLL_S)
         finally:
             await self._between_commits(rewrite.end)
-
-    async def _catch_up_and_switch(self, rewrite: Rewrite) -> bool:
-        def switch() -> bool:
-            with folders.store_files_lock(self._home):
-                return rewrite.switch()
-
-        # Commits wait for the switch, so most changes are copied before it.
-        await self._between_commits(rewrite.collect_changes)
-        await asyncio.to_thread(rewrite.copy_changes)
-        return await self._between_commits(switch)
 
     async def _between_commits(self, job: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._writer.maintain(job))

@@ -41,7 +41,8 @@ def select(run_id: str, run_filter: pb.RunFilter, among: Collection[int] = UNFIN
     statuses = [status for status in run_filter.statuses or pb.Status.values() if status in among]
     if not statuses:
         return []
-    request.filter.statuses[:] = statuses
+    request.filter.ClearField("statuses")
+    request.filter.MergeFrom(pb.RunFilter(statuses=map(pb.Status.Name, statuses)))
     return list(remote().list_runs(request))[::-1]
 
 

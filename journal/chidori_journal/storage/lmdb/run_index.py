@@ -103,6 +103,8 @@ class RunIndex:
         self._terms.put_or_delete(txn, number_key(number), row or None)
         if row:
             self._widen_creation_range(txn, block, _TIMES.unpack_from(row)[0])
+        elif not self._bits(txn, _EVERY_RUN, block):
+            self._bitmaps.delete(txn, _CREATED + number_key(block))
 
     def _blocks_with(self, txn: Transaction, term: bytes, *, up_to: int) -> Iterator[int]:
         for key in self._bitmaps.keys_before(txn, term + number_key(up_to + 1)):

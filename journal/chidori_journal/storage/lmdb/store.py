@@ -16,7 +16,7 @@ from chidori_journal.storage.codec import Form, number_key
 from chidori_journal.storage.lmdb import change_log, garbage, migration
 from chidori_journal.storage.lmdb.database import Database
 from chidori_journal.storage.lmdb.reader import LmdbReader
-from chidori_journal.storage.lmdb.rewriting import Rewrite
+from chidori_journal.storage.lmdb.rewriting import Rewrite, remove_abandoned
 from chidori_journal.storage.lmdb.tables import Transaction, entry_key
 from chidori_journal.storage.operations import (
     AdvanceMirror,
@@ -135,6 +135,11 @@ class LmdbStore(LmdbReader, Store):
     def rewrite(self) -> Rewrite:
         """Prepare to move the store into a new file, which holds no trace of what has been deleted."""
         return Rewrite(self._database)
+
+    @staticmethod
+    def remove_abandoned_rewrites(folder: Path) -> None:
+        """Remove the partial copies that a killed rewrite has left. Only the store's one writer may call this."""
+        remove_abandoned(folder)
 
     def has_deletions(self) -> bool:
         """Return whether runs have been deleted since `forget_deletions`, so that free pages may hold their values."""
