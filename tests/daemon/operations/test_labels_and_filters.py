@@ -80,3 +80,12 @@ def test_a_run_labels_itself_with_or_without_await_and_a_refused_label_changes_n
     assert attached.get().run.labels == labels
     assert ["holds a secret" in warning for warning in attached.warnings()] == [False, True]
     assert attached.box.token not in str(attached.records())
+
+
+def test_a_filter_resumes_failed_runs_only_when_asked_to_retry(project):
+    team = f"team={secrets.token_hex(4)}"
+    project.agent("async def main(): assert not first_time('try')")
+    failed = project.json("run", "agent.py", "--label", team, code=1)["run_id"]
+    assert project.lines("resume", "--label", team) == []
+    assert ids(project.lines("resume", "--label", team, "--retry-failed")) == [failed]
+    assert project.json("wait", failed)["status"] == "completed"

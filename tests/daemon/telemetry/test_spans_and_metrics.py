@@ -89,11 +89,12 @@ def test_a_short_run_joins_its_callers_trace_over_grpc_and_keeps_its_text(box, c
     box.env |= collector.env("grpc") | {"OTEL_METRICS_EXPORTER": "none"}
     box.agent(SHORT)
     box.ctl("run", "agent.py", env={"TRACEPARENT": f"00-{'c' * 32}-{'d' * 16}-00"})  # not sampled
-    box.ctl("run", "agent.py", "--id", "r", env={"TRACEPARENT": f"00-{'a' * 32}-{'b' * 16}-01"})
+    box.ctl("run", "agent.py", "--id", "r", "--label", "plan=gold", env={"TRACEPARENT": f"00-{'a' * 32}-{'b' * 16}-01"})
     box.ctl("daemon", "stop")
     assert collector.tree("b" * 16) == [{ROOT: ["chat echo"]}]
     assert [span.trace for span in collector.spans] == ["a" * 32] * 2
     assert b"private plan" not in collector.received
+    assert collector.received.count(b"chidori.label.plan") == 2
 
 
 def test_content_has_the_conventions_shapes_and_goes_in_batches_that_the_collector_takes(box, provider, collector):
