@@ -55,7 +55,7 @@ lint: .venv/.dev
 	scripts/each-sdk lint
 
 bench: .venv/.dev
-	missed=0; for each in compare step_profile scale lists bystander waiting gateway files conversation due_at_once; do $(BIN)/python benchmarks/$$each.py || missed=1; done; \
+	missed=0; for each in compare step_profile scale lists bystander waiting upgrade gateway files conversation due_at_once; do $(BIN)/python benchmarks/$$each.py || missed=1; done; \
 	scripts/install-agents claude-code && PYTHONPATH=tests $(BIN)/python benchmarks/real_agent.py || missed=1; exit $$missed
 
 chaos: .venv/.dev

@@ -162,3 +162,37 @@ def test_continue_with_takes_the_file_as_it_is_now(project):
     project.edit("agent.py", '"old"', '"new"')
     project.ctl("signal", "newest", "go")
     assert project.json("wait", "newest")["output"] == "new"
+
+
+@pytest.mark.slow
+def test_a_run_with_files_and_a_secret_moves_once_its_tool_has_ended(box):
+    box.agent("""
+        @chidori.tool
+        def charge():
+            effect("charged")
+            gate("charging")
+
+        async def main(input):
+            notes = os.path.join(os.environ["CHIDORI_WORKSPACE"], "notes.txt")
+            open(notes, "a").write("once")
+            await chidori.prompt("Hi", system=f"Be brief. {os.environ['SHOP_TOKEN']}")
+            await charge()
+            await chidori.wait_signal("go")
+            return ["old", open(notes).read()]
+    """)
+    box.allow("tool:charge")
+    box.env["SHOP_TOKEN"] = secret = "kq83hd72jsu4nd91mxo2"
+    box.start("--model", "echo", "--env", "SHOP_TOKEN")
+    box.reach("charging")
+    box.edit("agent.py", "Be brief.", "Be kind.")
+    box.edit("agent.py", '"old"', '"new"')
+    box.edit("agent.py", "    await charge()", "    effect(await chidori.patched('checked'))\n    await charge()")
+    upgrade = box.spawn("chidorictl", "upgrade", "r", "--to", "agent.py")
+    until(lambda: "False" in box.effects())
+    box.open("charging")
+    printed = box.finish(upgrade).stdout
+    box.ctl("signal", "r", "go")
+    assert box.json("wait", "r")["output"] == ["new", "once"] and box.effects().count("charged") == 1
+    assert "1 call reworded" in printed and secret not in printed
+    stored = [path.read_bytes() for path in box.home.rglob("*.mdb")]
+    assert stored and not any(secret.encode() in content for content in stored)
