@@ -121,8 +121,8 @@ func (s *session) handOverAll() {
 }
 
 // putPatchFirst moves the answer to Patched to the front of the inbox, and returns false if that answer has yet to
-// come. Code without the call went straight on at this point, so an outcome that was handed over in between could change
-// how a race ends.
+// come. Code without the call went straight on at this point, so an outcome that was handed over in between could
+// change how a race ends.
 func (s *session) putPatchFirst() bool {
 	s.openPatches = slices.DeleteFunc(s.openPatches, func(number uint64) bool { return s.calls[number] == nil })
 	if len(s.openPatches) == 0 {

@@ -7,8 +7,8 @@ import "context"
 // Patched reports whether to take the new path of a change that would not replay older runs.
 //
 // It is false while a journal is replayed that was made without this call. Otherwise it is true, and is recorded. Each
-// call is decided by itself, so a loop takes the old path for its recorded turns and the new one from then on. Goroutines
-// that ask about the same name need [WithKey].
+// call is decided by itself, so a loop takes the old path for its recorded turns and the new one from then on.
+// Goroutines that ask about the same name need [WithKey].
 func Patched(ctx context.Context, name string) (bool, error) {
 	sc, err := scopeOf(ctx)
 	if err != nil {
