@@ -58,7 +58,9 @@ def shop(box):
 def test_a_customer_is_served_through_kills_and_then_erased(shop):
     box, web = shop.box, shop.web
     assert shop.say("Hello").status_code == 404
-    opened = [web.put(f"/customers/7/conversations/{name}").status_code for name in ("first", "first", "second", "third")]
+    opened = [
+        web.put(f"/customers/7/conversations/{name}").status_code for name in ("first", "first", "second", "third")
+    ]
     assert opened == [204, 204, 204, 429]
     web.put("/customers/8/conversations/first").raise_for_status()
 

@@ -221,7 +221,7 @@ type ReceiverStatus struct {
 	Pending uint64 `protobuf:"varint,2,opt,name=pending,proto3" json:"pending,omitempty"`
 	// When the oldest of those happened.
 	OldestAtMs uint64 `protobuf:"varint,3,opt,name=oldest_at_ms,json=oldestAtMs,proto3" json:"oldest_at_ms,omitempty"`
-	// Why the latest delivery failed. Empty if it succeeded, or if nothing is pending.
+	// Why the latest failed delivery failed. Empty if none has, or if nothing is pending.
 	Error         string `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

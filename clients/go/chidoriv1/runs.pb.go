@@ -3337,7 +3337,9 @@ type DeleteResponse struct {
 	// The keys of memory that were kept, because runs with different values of a label have updated them.
 	SharedMemory []*MemoryKey `protobuf:"bytes,5,rep,name=shared_memory,json=sharedMemory,proto3" json:"shared_memory,omitempty"`
 	// A sentence for each place that still holds deleted bytes, though it should not.
-	Problems      []string `protobuf:"bytes,6,rep,name=problems,proto3" json:"problems,omitempty"`
+	Problems []string `protobuf:"bytes,6,rep,name=problems,proto3" json:"problems,omitempty"`
+	// The names of the schedules that were removed, because they give their runs the erased labels.
+	Schedules     []string `protobuf:"bytes,7,rep,name=schedules,proto3" json:"schedules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3410,6 +3412,13 @@ func (x *DeleteResponse) GetSharedMemory() []*MemoryKey {
 func (x *DeleteResponse) GetProblems() []string {
 	if x != nil {
 		return x.Problems
+	}
+	return nil
+}
+
+func (x *DeleteResponse) GetSchedules() []string {
+	if x != nil {
+		return x.Schedules
 	}
 	return nil
 }
@@ -5484,14 +5493,15 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x1d\n" +
 	"\acompact\x18\x05 \x01(\bH\x00R\acompact\x88\x01\x01B\n" +
 	"\n" +
-	"\b_compact\"\xc2\x02\n" +
+	"\b_compact\"\xe0\x02\n" +
 	"\x0eDeleteResponse\x12\x18\n" +
 	"\adeleted\x18\x01 \x03(\tR\adeleted\x128\n" +
 	"\x04kept\x18\x02 \x03(\v2$.chidori.v1.DeleteResponse.KeptEntryR\x04kept\x12\x1c\n" +
 	"\tcancelled\x18\x03 \x03(\tR\tcancelled\x12-\n" +
 	"\x06memory\x18\x04 \x03(\v2\x15.chidori.v1.MemoryKeyR\x06memory\x12:\n" +
 	"\rshared_memory\x18\x05 \x03(\v2\x15.chidori.v1.MemoryKeyR\fsharedMemory\x12\x1a\n" +
-	"\bproblems\x18\x06 \x03(\tR\bproblems\x1a7\n" +
+	"\bproblems\x18\x06 \x03(\tR\bproblems\x12\x1c\n" +
+	"\tschedules\x18\a \x03(\tR\tschedules\x1a7\n" +
 	"\tKeptEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\";\n" +

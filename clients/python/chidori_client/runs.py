@@ -135,6 +135,7 @@ class Deletion:
         runs: The ids of the top-level runs that were deleted.
         cancelled: The ids of the runs that were unfinished, and so were cancelled first.
         kept: By its id, why each other run that matched was not deleted.
+        schedules: The names of the schedules that were removed.
         memory: The keys of memory that were deleted.
         shared_memory: The keys that were kept, because runs with other labels have updated them too.
         problems: A sentence for each place that still holds deleted bytes, though it should not.
@@ -143,6 +144,7 @@ class Deletion:
     runs: tuple[str, ...]
     cancelled: tuple[str, ...]
     kept: dict[str, str]
+    schedules: tuple[str, ...]
     memory: tuple[tuple[str, str], ...]
     shared_memory: tuple[tuple[str, str], ...]
     problems: tuple[str, ...]

@@ -9,8 +9,8 @@ from pathlib import Path
 from chidori_journal.storage.store import Store
 from chidorid.home import Home
 
-_RUN_IN_LOG = re.compile(rb'[{ ]"run": "([\w.-]{1,500})"')
-_BLANK_LINE = b'{"event": "a deleted run"}'  # Every line that names a run is longer, since it has a timestamp.
+_SUBJECT_IN_LOG = re.compile(rb'[{ ]"(run|schedule)": "([\w.-]{1,500})"')
+_BLANK_LINE = b'{"event": "a deleted run"}'  # Every line that it replaces is longer, since it has a timestamp.
 
 
 def remove_output(folder: Path, store: Store) -> None:
@@ -29,8 +29,10 @@ def remove_sources(home: Home, store: Store, is_in_use: Callable[[str], bool]) -
             shutil.rmtree(copy, ignore_errors=True)
 
 
-def blank_log_lines(path: Path, size: int, is_deleted: Callable[[str], bool]) -> None:
-    """Overwrite each line about a deleted run, in the first `size` bytes of the daemon's log.
+def blank_log_lines(path: Path, size: int, is_deleted: Callable[[str, str], bool]) -> None:
+    """Overwrite each line about a deleted run or schedule, in the first `size` bytes of the daemon's log.
+
+    `is_deleted` is given "run" or "schedule", and the id or name.
 
     Each line keeps its length, so the daemon can go on appending to the file, and a full disk is no obstacle.
     """
@@ -39,7 +41,7 @@ def blank_log_lines(path: Path, size: int, is_deleted: Callable[[str], bool]) ->
         for line in log:
             if offset + len(line) > size:
                 return
-            if (found := _RUN_IN_LOG.search(line)) and is_deleted(found[1].decode()):
+            if any(is_deleted(kind.decode(), name.decode()) for kind, name in _SUBJECT_IN_LOG.findall(line)):
                 os.pwrite(log.fileno(), _BLANK_LINE.ljust(len(line) - 1), offset)
             offset += len(line)
 

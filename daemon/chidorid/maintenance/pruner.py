@@ -25,6 +25,7 @@ from chidorid.home import Home
 from chidorid.maintenance import leftovers, replaced
 from chidorid.persistence.committer import Committer
 from chidorid.persistence.uploads import Uploads
+from chidorid.schedules import storage as schedules
 
 log = structlog.get_logger(__name__)
 
@@ -230,9 +231,11 @@ class Pruner:
             unsaved = {run.state.id for run in self._runs.loaded()}  # A new run is logged before it is stored.
 
             @cache
-            def is_deleted(run_id: str) -> bool:
+            def is_deleted(kind: str, name: str) -> bool:
                 with suppress(Damaged):
-                    return run_id not in unsaved and self._store.run_number(run_id) is None
+                    if kind == "schedule":
+                        return not schedules.exists(self._store, name)
+                    return name not in unsaved and self._store.run_number(name) is None
                 return False
 
             await asyncio.to_thread(leftovers.blank_log_lines, self._home.log, size, is_deleted)

@@ -23,6 +23,7 @@ from chidori_journal.storage.operations import KeyValueTable, PutKeys
 from chidori_journal.storage.pruning import Member
 from chidorid.home import Home
 from chidorid.maintenance import folders, leftovers
+from chidorid.schedules import storage as schedules
 
 log = structlog.get_logger(__name__)
 
@@ -66,6 +67,7 @@ def _clear(folder: Path, deleted: set[tuple[int, int]], erased: dict[str, str]) 
     states = [store.run_by_number(number) for number in reversed(store.run_numbers(before=2**62, limit=None))]
     wanted = {state.number for state in states if (state.number, state.identity.created_at_ms) in deleted}
     keys = []
+    removals = [schedules.removal_of(name) for name in schedules.names_with_labels(store, erased)]
     if erased:
         wanted |= {state.number for state in states if RunFilter(erased).matches(state)}
         rows = store.scan_keys("memory_labels")
@@ -74,10 +76,10 @@ def _clear(folder: Path, deleted: set[tuple[int, int]], erased: dict[str, str]) 
     deletable, kept = pruning.choose(
         map(Member.of, states), lambda family: family[0].number in wanted, by_age=False, force=True
     )
-    if deletable or keys or store.has_deletions():
+    if deletable or keys or removals or store.has_deletions():
         store.discard_change_log()  # No mirror is told of what follows.
         store.delete_runs([member for family in deletable for member in family])
-        store.commit([PutKeys([(table, key, None) for key in keys for table in _MEMORY_TABLES])])
+        store.commit([PutKeys([(table, key, None) for key in keys for table in _MEMORY_TABLES]), *removals])
         leftovers.remove_output(folder.with_name(folder.name.replace("store", "output", 1)), store)
         collection = store.garbage_collection()
         collection.begin()

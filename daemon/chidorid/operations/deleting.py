@@ -12,6 +12,7 @@ from chidorid.maintenance.erasure import Deletion, Eraser
 from chidorid.maintenance.pruner import Pruner
 from chidorid.operations.access import BACKENDS, Guard, Operations, Principal, operation
 from chidorid.operations.lookup import RunLookup
+from chidorid.schedules.scheduler import Scheduler
 
 
 class DeletingOperations(Operations):
@@ -26,6 +27,7 @@ class DeletingOperations(Operations):
         store_error: Callable[[], str],
         pruner: Pruner,
         eraser: Eraser,
+        scheduler: Scheduler,
     ) -> None:
         super().__init__(guard)
         self._runs = runs
@@ -33,6 +35,7 @@ class DeletingOperations(Operations):
         self._store_error = store_error
         self._pruner = pruner
         self._eraser = eraser
+        self._scheduler = scheduler
 
     @operation(BACKENDS)
     async def delete(
@@ -45,17 +48,21 @@ class DeletingOperations(Operations):
             reports = [each async for each in self._pruner.prune(before_ms=0, run_id=run_id, dry_run=dry_run)]
             return pb.DeleteResponse(deleted=reports[0].deleted)
         wanted = dict(run_filter.labels)
+        force, is_erasure = force or bool(wanted), _has_only_labels(run_filter)
+        if force and not dry_run and (error := self._store_error()):
+            raise StoreUnavailable(f"{error}; first `chidorictl prune`, or delete finished runs by their ids")
+        # The schedules go before the runs are chosen, so that no tick starts a run which the choice would miss.
+        schedules = await self._scheduler.erase(wanted, dry_run=dry_run) if is_erasure else []
         deletion = Deletion(
             last_run=self._runs.next_number() - 1,
             runs=[(await self._runs.find(caller, run_id)).number] if run_id else await self._matching(run_filter),
-            force=force or bool(wanted),
+            force=force,
             labels=wanted,
-            is_erasure=bool(wanted) and replace(run_filter, labels={}).is_empty,
+            is_erasure=is_erasure,
             purge=bool(wanted) if compact is None else compact,
         )
-        if deletion.force and not dry_run and (error := self._store_error()):
-            raise StoreUnavailable(f"{error}; first `chidorictl prune`, or delete finished runs by their ids")
         report = await (self._eraser.preview if dry_run else self._eraser.delete)(deletion)
+        report.schedules.extend(schedules)
         if run_id and report.kept:
             kept_id, why = next(iter(report.kept.items()))
             raise WrongState(f"run {kept_id} cannot be deleted: {why}")
@@ -63,6 +70,9 @@ class DeletingOperations(Operations):
 
     async def _matching(self, run_filter: RunFilter) -> list[int]:
         # A child that has a label which its parent lacks cannot be deleted alone, and the caller must hear of that.
-        only_labels = bool(run_filter.labels) and replace(run_filter, labels={}).is_empty
-        run_filter = replace(run_filter, with_children=only_labels)
+        run_filter = replace(run_filter, with_children=_has_only_labels(run_filter))
         return await asyncio.to_thread(self._store.find_runs, run_filter, before=2**62, limit=None)
+
+
+def _has_only_labels(run_filter: RunFilter) -> bool:
+    return bool(run_filter.labels) and replace(run_filter, labels={}).is_empty

@@ -15,6 +15,7 @@ from chidorid.operations.steering import SteeringOperations
 from chidorid.runs import ids
 from chidorid.runs.resources.environments import Environments
 from chidorid.schedules.scheduler import Scheduler
+from chidorid.schedules.storage import NAME_LABEL
 from chidorid.schedules.ticks import Ticks
 
 _MAX_NAME_CHARACTERS = 64
@@ -60,7 +61,7 @@ class ScheduleOperations(Operations):
         _normalize(spec)
         if start.id or start.HasField("attach") or start.workspace or start.HasField("host_folder"):
             raise Invalid("the start of a schedule may have no id, no attach and no workspace")
-        start.labels["schedule"] = spec.name
+        start.labels[NAME_LABEL] = spec.name
         agent = await self._starting.check(caller, self._decode(start))
         if spec.tick_key and not isinstance(orjson.loads(start.input or b"null"), dict):
             raise Invalid("the tick can be put only into an input that is an object")

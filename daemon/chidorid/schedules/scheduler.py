@@ -9,7 +9,7 @@ from chidori_proto.v1 import schedules_pb2 as pb
 from chidori_proto.v1.runs_pb2 import Run, StartRequest
 from chidorid.clock import now_ms
 from chidorid.schedules.schedule import RunControl, Schedule
-from chidorid.schedules.storage import StoredSchedules
+from chidorid.schedules.storage import StoredSchedules, names_with_labels
 
 MAX_SCHEDULES = 10_000
 
@@ -78,7 +78,20 @@ class Scheduler:
             return await self._find(name).run_now()
 
     async def remove(self, name: str) -> None:
-        async with self._changing, self._find(name).lock:
+        async with self._changing:
+            await self._remove(name)
+
+    async def erase(self, labels: Mapping[str, str], *, dry_run: bool) -> list[str]:
+        """Remove the schedules that have these labels, and return their names. Any run that they began is on disk."""
+        async with self._changing:
+            names = await asyncio.to_thread(names_with_labels, self._store, labels)
+            if not dry_run:
+                for name in self._by_name.keys() & names:
+                    await self._remove(name)
+            return names
+
+    async def _remove(self, name: str) -> None:
+        async with self._find(name).lock:
             self._tasks.pop(name).cancel()
             del self._by_name[name]
             await self._stored.remove(name)

@@ -305,7 +305,9 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
     maintenance = MaintenanceOperations(
         guard, home=home, store=store, store_error=store_error, backups=Backups(store), pruner=pruner
     )
-    deleting = DeletingOperations(guard, runs=runs, store=store, store_error=store_error, pruner=pruner, eraser=eraser)
+    deleting = DeletingOperations(
+        guard, runs=runs, store=store, store_error=store_error, pruner=pruner, eraser=eraser, scheduler=scheduler
+    )
 
     # The APIs.
     grpc.add_services(

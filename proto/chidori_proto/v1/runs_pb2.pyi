@@ -605,7 +605,7 @@ class DeleteRequest(_message.Message):
     def __init__(self, run_id: _Optional[str] = ..., filter: _Optional[_Union[RunFilter, _Mapping]] = ..., force: _Optional[bool] = ..., dry_run: _Optional[bool] = ..., compact: _Optional[bool] = ...) -> None: ...
 
 class DeleteResponse(_message.Message):
-    __slots__ = ("deleted", "kept", "cancelled", "memory", "shared_memory", "problems")
+    __slots__ = ("deleted", "kept", "cancelled", "memory", "shared_memory", "problems", "schedules")
     class KeptEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -619,13 +619,15 @@ class DeleteResponse(_message.Message):
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
     PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULES_FIELD_NUMBER: _ClassVar[int]
     deleted: _containers.RepeatedScalarFieldContainer[str]
     kept: _containers.ScalarMap[str, str]
     cancelled: _containers.RepeatedScalarFieldContainer[str]
     memory: _containers.RepeatedCompositeFieldContainer[MemoryKey]
     shared_memory: _containers.RepeatedCompositeFieldContainer[MemoryKey]
     problems: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, deleted: _Optional[_Iterable[str]] = ..., kept: _Optional[_Mapping[str, str]] = ..., cancelled: _Optional[_Iterable[str]] = ..., memory: _Optional[_Iterable[_Union[MemoryKey, _Mapping]]] = ..., shared_memory: _Optional[_Iterable[_Union[MemoryKey, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
+    schedules: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, deleted: _Optional[_Iterable[str]] = ..., kept: _Optional[_Mapping[str, str]] = ..., cancelled: _Optional[_Iterable[str]] = ..., memory: _Optional[_Iterable[_Union[MemoryKey, _Mapping]]] = ..., shared_memory: _Optional[_Iterable[_Union[MemoryKey, _Mapping]]] = ..., problems: _Optional[_Iterable[str]] = ..., schedules: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class MemoryKey(_message.Message):
     __slots__ = ("namespace", "key")

@@ -106,13 +106,30 @@ def test_a_customer_is_erased_from_every_file_with_no_restart(box, tmp_path):
     assert box.json("show", "other")["labels"] == {"customer": "8"}
 
 
+def test_an_erasure_removes_the_schedules_with_the_label_and_no_other(box):
+    mark = "x" + secrets.token_hex(8)
+    customer = ("--label", f"customer={mark}")
+    often = ("--agent", "nobody", "--cron", "* * * * * *", "--overlap", "skip")
+    box.ctl("schedule", "add", f"for-{mark}", *often, "-i", f"text={mark}", *customer)
+    box.ctl("schedule", "add", "other", "--agent", "nobody", "--cron", "@yearly", "--label", "customer=8")
+    until(lambda: "tick skipped" in box.log())
+
+    assert box.json("delete", *customer, "--dry-run")["schedules"] == [f"for-{mark}"]
+    assert box.json("delete", "--label", "schedule=other", "--no-compact")["schedules"] == []
+    erased = box.json("delete", *customer)
+    assert (erased["schedules"], len(erased["deleted"])) == ([f"for-{mark}"], 1)
+    assert (len(box.lines("schedule", "ls")), run_ids(box), places_with(mark, box.home)) == (1, set(), [])
+
+
 @pytest.mark.slow
 def test_an_erasure_is_finished_after_a_kill_and_reaches_the_store_that_a_restore_set_aside(box):
     mark, home = "x" + secrets.token_hex(8), Home(box.home)
     box.ctl("run", "--agent", "nobody", "--id", "waiting", "--detach", "--label", f"customer={mark}")
+    box.ctl("schedule", "add", "yearly", "--agent", "nobody", "--cron", "@yearly", "--label", f"customer={mark}")
     box.ctl("backup", "copy")
     attach(box, "only-in-the-old-store", lambda: chidori.memory.set("old", mark), {"customer": mark})
     box.ctl("restore", "copy")
+    box.ctl("schedule", "rm", "yearly")
     attach(box, "done", lambda: chidori.memory.set("new", mark), {"customer": mark})
 
     # This is the store that a daemon leaves if it dies just after it has accepted the request.

@@ -46,6 +46,7 @@ def deletion(done: pb.DeleteResponse) -> Deletion:
         runs=tuple(done.deleted),
         cancelled=tuple(done.cancelled),
         kept=dict(done.kept),
+        schedules=tuple(done.schedules),
         memory=tuple((each.namespace, each.key) for each in done.memory),
         shared_memory=tuple((each.namespace, each.key) for each in done.shared_memory),
         problems=tuple(done.problems),

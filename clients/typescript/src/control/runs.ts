@@ -115,6 +115,8 @@ export interface Deletion {
   cancelled: string[];
   /** By its id, why each other run that matched was not deleted. */
   kept: Record<string, string>;
+  /** The names of the schedules that were removed. */
+  schedules: string[];
   /** The keys of memory that were deleted. */
   memory: { namespace: string; key: string }[];
   /** The keys that were kept, because runs with other labels have updated them too. */
@@ -210,10 +212,11 @@ export function inboxItems(run: Run): Wait[] {
   return waits;
 }
 
-export function deletion({ deleted, cancelled, kept, memory, sharedMemory, problems }: DeleteResponse): Deletion {
+export function deletion(done: DeleteResponse): Deletion {
+  const { deleted, cancelled, kept, schedules, memory, sharedMemory, problems } = done;
   const plain = ({ namespace, key }: MemoryKey) => ({ namespace, key });
   const keys = { memory: memory.map(plain), sharedMemory: sharedMemory.map(plain) };
-  return { runs: deleted, cancelled, kept: { ...kept }, ...keys, problems };
+  return { runs: deleted, cancelled, kept: { ...kept }, schedules, ...keys, problems };
 }
 
 export function callEvent(record: CallRecord, position: number): CallEvent {

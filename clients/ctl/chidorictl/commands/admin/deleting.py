@@ -59,7 +59,7 @@ def delete(
 ) -> Exit:
     """Delete a run, or the runs that match a filter, with their children.
 
-    With --label alone, it erases all that is stored under the label: unfinished runs, forks and memory too.
+    With --label alone, it erases all that is stored under the label: unfinished runs, forks, schedules and memory too.
     """
     bulk.require_id_or_filter(run_id, run_filter)
     request = pb.DeleteRequest(run_id=run_id, filter=run_filter, force=force, compact=compact, dry_run=dry_run)
@@ -69,6 +69,8 @@ def delete(
         show_json(shape | _details(report) if force or compact or not run_id else shape)
     else:
         _show_runs(report.deleted, report.kept)
+        for name in report.schedules:
+            show(f"schedule {name}")
         for each in report.memory:
             show(f"memory {each.namespace}/{each.key}")
         for each in report.shared_memory:
@@ -83,6 +85,7 @@ def delete(
 def _details(report: pb.DeleteResponse) -> dict[str, object]:
     return {
         "cancelled": list(report.cancelled),
+        "schedules": list(report.schedules),
         "memory": [{"namespace": each.namespace, "key": each.key} for each in report.memory],
         "shared_memory": [{"namespace": each.namespace, "key": each.key} for each in report.shared_memory],
         "problems": list(report.problems),
@@ -98,6 +101,8 @@ def _summary(report: pb.DeleteResponse, *, dry_run: bool) -> str:
     summary = f"{_verb(dry_run=dry_run)} {wording.count(len(report.deleted), 'run')}"
     if unfinished := set(report.cancelled) & set(report.deleted):
         summary += f" ({len(unfinished):,} unfinished)"
+    if report.schedules:
+        summary += f" and {wording.count(len(report.schedules), 'schedule')}"
     if report.memory:
         summary += f" and {wording.count(len(report.memory), 'memory key')}"
     if any(why.endswith("is unfinished") for why in report.kept.values()):

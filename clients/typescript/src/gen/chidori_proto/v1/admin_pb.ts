@@ -160,7 +160,7 @@ export type ReceiverStatus = Message<"chidori.v1.ReceiverStatus"> & {
   oldestAtMs: bigint;
 
   /**
-   * Why the latest delivery failed. Empty if it succeeded, or if nothing is pending.
+   * Why the latest failed delivery failed. Empty if none has, or if nothing is pending.
    *
    * @generated from field: string error = 4;
    */
