@@ -61,6 +61,15 @@ def test_a_tick_waits_for_the_previous_run_or_replaces_it(shared_box):
         box.ctl("schedule", "rm", "overlapping")
 
 
+def test_a_schedules_runs_have_its_queue_key_and_priority(shared_box):
+    place = "--queue", "default", "--key", "reports", "--priority", "-5"
+    shared_box.ctl("schedule", "add", "placed", "--agent", "nobody", *NEW_YEAR, *place)
+    run = shared_box.json("schedule", "run", "placed", "--detach")
+    assert (run["queue"], run["key"], run["priority"]) == ("default", "reports", -5)
+    shared_box.ctl("schedule", "rm", "placed")
+    shared_box.ctl("cancel", run["run_id"])
+
+
 def test_a_schedule_that_could_never_start_a_run_is_refused(shared_box, tmp_path):
     box, key = shared_box.with_project(tmp_path), "sk-live-4eC39HqLyjWDarjtT1zdp7dc"
     box.agent("async def main(input): return input")
@@ -72,6 +81,7 @@ def test_a_schedule_that_could_never_start_a_run_is_refused(shared_box, tmp_path
     assert "no time zone 'Paris'" in refusal(*NEW_YEAR, "--tz", "Paris")
     assert "letters, digits" in refusal(*NEW_YEAR, name="a/b")
     assert "nowhere" in refusal(*NEW_YEAR, "--model", "nowhere:model")
+    assert "there is no queue 'nightly'" in refusal(*NEW_YEAR, "--queue", "nightly")
     assert "an object" in refusal(*NEW_YEAR, "--input", "[1]", "--tick-as", "day")
     assert "pass it with --env" in refusal(*NEW_YEAR, "--env", "SHOP_KEY", "-i", f"key={key}")
     assert "bad" not in [each["name"] for each in box.lines("schedule", "ls")]

@@ -11,6 +11,7 @@ from chidori_proto.v1 import schedules_pb2 as pb
 from chidori_proto.v1.common_pb2 import Terms
 from chidorictl.arguments.options import Arguments, Detach, Env, Input, Json, Labels, Model, parse_labels, text
 from chidorictl.arguments.policy_flags import takes_policy_flags, with_defaults
+from chidorictl.arguments.queue_flags import Key, Priority, Queue
 from chidorictl.commands.running.starting import require_file_or_agent, start_request
 from chidorictl.exits import Exit
 from chidorictl.follow import announce_and_follow
@@ -60,6 +61,9 @@ def add(
         str, Option(metavar="KEY", callback=text, help="Put the tick's time into each run's input, under this key.")
     ] = "",
     label: Labels = None,
+    queue: Queue = "",
+    key: Key = "",
+    priority: Priority = 0,
     model: Model = "",
     env: Env = None,
     replace: Annotated[bool, Option("--replace", help="Change the schedule if it exists.")] = False,
@@ -70,6 +74,7 @@ def add(
     require_file_or_agent(file, agent, version, env)
     start = start_request(file, input, model, env, None, [])
     start.agent, start.version = agent, version
+    start.queue_name, start.key, start.priority = queue, key, priority
     start.arguments.extend(arguments or ())
     start.labels.update(parse_labels(label))
     start.terms.CopyFrom(with_defaults(run_policy))
