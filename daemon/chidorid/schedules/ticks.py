@@ -32,9 +32,11 @@ class Ticks:
             raise Invalid(f"there is no time zone {time_zone[:80]!r}; give a name such as Europe/Paris") from None
         if len(cron) > _MAX_CHARACTERS:
             raise Invalid(f"the cron expression is over the limit of {_MAX_CHARACTERS} characters")
-        self._cron = _SHORTHANDS.get(cron.strip(), cron)
+        fields = _SHORTHANDS.get(cron.strip(), cron).split()
+        # cronsim follows Debian's cron through a clock change only for five fields, so the seconds are added here.
+        self._minutes = " ".join(fields[-5:])
         try:
-            CronSim(self._cron, self.local(0))
+            self._seconds = sorted(map(int, CronSim(" ".join(fields), self.local(0)).seconds))
         except CronSimError as error:
             raise Invalid(f"the cron expression {cron!r} is not valid: {str(error).lower()}; {_FORM}") from None
 
@@ -43,11 +45,12 @@ class Ticks:
 
     def after(self, at_ms: int) -> Iterator[int]:
         """Yield each tick that is later than `at_ms`, in order."""
-        for tick in CronSim(self._cron, self.local(at_ms)):
-            # In an hour that the clocks repeat, cronsim may begin with a tick from the first time round.
-            if (tick_ms := int(tick.timestamp()) * 1000) > at_ms:
-                yield tick_ms
-                at_ms = tick_ms
+        for minute in self._minutes_from(at_ms):
+            for second in self._seconds:
+                # In an hour that the clocks repeat, cronsim may begin with a tick from the first time round.
+                if (tick_ms := (int(minute.timestamp()) + second) * 1000) > at_ms:
+                    yield tick_ms
+                    at_ms = tick_ms
 
     def first_after(self, at_ms: int) -> int | None:
         return next(self.after(at_ms), None)
@@ -62,3 +65,7 @@ class Ticks:
             if from_ms == after_ms:
                 return None
             look_back_ms *= 2
+
+    def _minutes_from(self, at_ms: int) -> Iterator[datetime]:
+        """Yield the minutes that have ticks, beginning no later than the one that `at_ms` is in."""
+        return CronSim(self._minutes, self.local(at_ms - 60_000))

@@ -34,6 +34,8 @@ def test_a_daily_schedule_ticks_once_on_each_day_of_a_year(zone, time):
     [
         ("30 2 * * *", "2027-03-28", ["03:00:00+02:00"]),
         ("30 2 * * *", "2027-10-31", ["02:30:00+02:00"]),
+        ("15 30 2 * * *", "2027-03-28", ["03:00:15+02:00"]),
+        ("15 30 2 * * *", "2027-10-31", ["02:30:15+02:00"]),
         ("0 * * * *", "2027-03-28", ["03:00:00+02:00", "04:00:00+02:00"]),
         ("0 * * * *", "2027-10-31", ["02:00:00+01:00", "03:00:00+01:00"]),
         ("*/30 2 * * *", "2027-10-31", ["02:30:00+02:00", "02:00:00+01:00", "02:30:00+01:00"]),
@@ -46,7 +48,7 @@ def test_a_set_time_ticks_once_when_the_clocks_change_and_others_follow_real_tim
 
 
 @pytest.mark.parametrize("day", ["2027-03-28", "2027-10-31"])
-@pytest.mark.parametrize("cron", ["30 2 * * *", "0,20,40 1-3 * * *", "*/20 * * * *", "0 30 2 * * *", "5 * * * *"])
+@pytest.mark.parametrize("cron", ["30 2 * * *", "0,20,40 1-3 * * *", "*/20 * * * *", "0,20 30 2 * * *", "5 * * * *"])
 def test_a_daemon_that_starts_at_any_moment_of_a_clock_change_finds_the_same_ticks(cron, day):
     ticks, first_ms = Ticks(cron, "Europe/Paris"), ms(f"{day}T00:00+02:00")
     last_ms = first_ms + 6 * HOUR
