@@ -252,9 +252,11 @@ type Schedule struct {
 	// The next tick, which is in the past while something holds it. It is 0 if the schedule is paused or has no more ticks.
 	NextTickMs int64 `protobuf:"varint,10,opt,name=next_tick_ms,json=nextTickMs,proto3" json:"next_tick_ms,omitempty"`
 	// Why the next tick has not started its run although it is due.
-	HeldBy        string `protobuf:"bytes,11,opt,name=held_by,json=heldBy,proto3" json:"held_by,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	HeldBy string `protobuf:"bytes,11,opt,name=held_by,json=heldBy,proto3" json:"held_by,omitempty"`
+	// The earlier runs that were unfinished when `RunSchedule` last started one. The rule for overlap covers these too.
+	OverlappedRunIds []string `protobuf:"bytes,12,rep,name=overlapped_run_ids,json=overlappedRunIds,proto3" json:"overlapped_run_ids,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Schedule) Reset() {
@@ -362,6 +364,13 @@ func (x *Schedule) GetHeldBy() string {
 		return x.HeldBy
 	}
 	return ""
+}
+
+func (x *Schedule) GetOverlappedRunIds() []string {
+	if x != nil {
+		return x.OverlappedRunIds
+	}
+	return nil
 }
 
 type AddScheduleRequest struct {
@@ -827,7 +836,7 @@ const file_chidori_proto_v1_schedules_proto_rawDesc = "" +
 	"\ttime_zone\x18\x03 \x01(\tR\btimeZone\x12-\n" +
 	"\aoverlap\x18\x04 \x01(\x0e2\x13.chidori.v1.OverlapR\aoverlap\x12*\n" +
 	"\x06missed\x18\x05 \x01(\x0e2\x12.chidori.v1.MissedR\x06missed\x12\x19\n" +
-	"\btick_key\x18\x06 \x01(\tR\atickKey\"\xfb\x02\n" +
+	"\btick_key\x18\x06 \x01(\tR\atickKey\"\xa9\x03\n" +
 	"\bSchedule\x12,\n" +
 	"\x04spec\x18\x01 \x01(\v2\x18.chidori.v1.ScheduleSpecR\x04spec\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x16\n" +
@@ -842,7 +851,8 @@ const file_chidori_proto_v1_schedules_proto_rawDesc = "" +
 	"\fnext_tick_ms\x18\n" +
 	" \x01(\x03R\n" +
 	"nextTickMs\x12\x17\n" +
-	"\aheld_by\x18\v \x01(\tR\x06heldBy\"\x8c\x01\n" +
+	"\aheld_by\x18\v \x01(\tR\x06heldBy\x12,\n" +
+	"\x12overlapped_run_ids\x18\f \x03(\tR\x10overlappedRunIds\"\x8c\x01\n" +
 	"\x12AddScheduleRequest\x12,\n" +
 	"\x04spec\x18\x01 \x01(\v2\x18.chidori.v1.ScheduleSpecR\x04spec\x12.\n" +
 	"\x05start\x18\x02 \x01(\v2\x18.chidori.v1.StartRequestR\x05start\x12\x18\n" +

@@ -18,8 +18,8 @@ class Decision:
     reason: str = ""
 
 
-def decide(schedule: pb.Schedule, ticks: Ticks, now_ms: int, *, previous_is_unfinished: bool) -> Decision | None:
-    """Return the next thing to do, or None if no tick is due."""
+def decide(schedule: pb.Schedule, ticks: Ticks, now_ms: int, *, unfinished_run_id: str) -> Decision | None:
+    """Return the next thing to do, or None if no tick is due. `unfinished_run_id` is empty if there is none."""
     spec, tick_ms = schedule.spec, ticks.first_after(schedule.done_until_ms)
     if schedule.paused or tick_ms is None or tick_ms > now_ms:
         return None
@@ -27,10 +27,10 @@ def decide(schedule: pb.Schedule, ticks: Ticks, now_ms: int, *, previous_is_unfi
         return Decision("skip", ticks.latest(tick_ms, latest_ms - 1) or tick_ms, "a later tick was due by then")
     if spec.missed == pb.MISSED_SKIP and now_ms - tick_ms > _ON_TIME_MS:
         return Decision("skip", tick_ms, "it was more than a minute late")
-    if not previous_is_unfinished or spec.overlap == pb.OVERLAP_ALLOW:
+    if not unfinished_run_id or spec.overlap == pb.OVERLAP_ALLOW:
         return Decision("start", tick_ms)
     if spec.overlap == pb.OVERLAP_SKIP:
-        return Decision("skip", tick_ms, f"run {schedule.last_run_id} had not finished")
+        return Decision("skip", tick_ms, f"run {unfinished_run_id} had not finished")
     if spec.overlap == pb.OVERLAP_REPLACE:
-        return Decision("cancel", tick_ms, f"run {schedule.last_run_id} is being cancelled")
-    return Decision("wait", tick_ms, f"run {schedule.last_run_id} has not finished")
+        return Decision("cancel", tick_ms, f"run {unfinished_run_id} is being cancelled")
+    return Decision("wait", tick_ms, f"run {unfinished_run_id} has not finished")

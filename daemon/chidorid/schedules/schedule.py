@@ -13,7 +13,7 @@ from typing import Protocol
 import orjson
 import structlog
 
-from chidori_journal.errors import ChidoriError
+from chidori_journal.errors import ChidoriError, WrongState
 from chidori_journal.storage.store import StoreReader
 from chidori_proto.v1 import schedules_pb2 as pb
 from chidori_proto.v1.runs_pb2 import Run, StartRequest
@@ -76,6 +76,7 @@ class Schedule:
     async def run_now(self) -> Run:
         async with self.lock:
             run = await self._runs.start(self._request(f"{self.state.spec.name}-{ids.generate()}", now_ms()))
+            self.state.overlapped_run_ids[:] = self._unfinished_run_ids()
             self.state.last_run_id = run.id
             await self._stored.save(self.state)
             return run
@@ -99,8 +100,8 @@ class Schedule:
         if state.starting_tick_ms:
             await self._start(state.starting_tick_ms)
             return 0
-        previous = self._store.run(state.last_run_id) if state.last_run_id else None
-        decision = decide(state, ticks, now_ms(), previous_is_unfinished=bool(previous and not previous.is_finished))
+        unfinished_run_id = next(iter(self._unfinished_run_ids()), "")
+        decision = decide(state, ticks, now_ms(), unfinished_run_id=unfinished_run_id)
         if decision is None:
             self._held_by = ""
             next_ms = ticks.first_after(state.done_until_ms)
@@ -116,7 +117,8 @@ class Schedule:
             await self._stored.save(state)
             return 0
         if decision.action == "cancel" and self._held_by != decision.reason:
-            await self._runs.cancel(state.last_run_id)
+            with suppress(WrongState):  # The run has just finished by itself.
+                await self._runs.cancel(unfinished_run_id)
         self._held_by = decision.reason
         return _CHECK_PREVIOUS_S
 
@@ -131,8 +133,14 @@ class Schedule:
             await self._stored.save(state)  # The tick is due again, so the rule for missed ticks applies to it.
             raise
         state.done_until_ms, state.last_run_id = max(state.done_until_ms, tick_ms), run_id
+        del state.overlapped_run_ids[:]
         self._held_by = ""
         await self._stored.save(state)
+
+    def _unfinished_run_ids(self) -> list[str]:
+        """Return the runs that the next tick would overlap, oldest first."""
+        run_ids = filter(None, (*self.state.overlapped_run_ids, self.state.last_run_id))
+        return [run.id for run in map(self._store.run, run_ids) if run and not run.is_finished]
 
     def _request(self, run_id: str, tick_ms: int) -> StartRequest:
         spec = self.state.spec

@@ -25,41 +25,41 @@ _sym_db = _symbol_database.Default()
 from chidori_proto.v1 import runs_pb2 as chidori__proto_dot_v1_dot_runs__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n chidori_proto/v1/schedules.proto\x12\nchidori.v1\x1a\x1b\x63hidori_proto/v1/runs.proto\"\x99\x01\n\x0cScheduleSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x63ron\x18\x02 \x01(\t\x12\x11\n\ttime_zone\x18\x03 \x01(\t\x12$\n\x07overlap\x18\x04 \x01(\x0e\x32\x13.chidori.v1.Overlap\x12\"\n\x06missed\x18\x05 \x01(\x0e\x32\x12.chidori.v1.Missed\x12\x10\n\x08tick_key\x18\x06 \x01(\t\"\x82\x02\n\x08Schedule\x12&\n\x04spec\x18\x01 \x01(\x0b\x32\x18.chidori.v1.ScheduleSpec\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0e\n\x06paused\x18\x03 \x01(\x08\x12\x14\n\x0cpause_reason\x18\x04 \x01(\t\x12\x15\n\rdone_until_ms\x18\x05 \x01(\x03\x12\x13\n\x0blast_run_id\x18\x06 \x01(\t\x12\x18\n\x10starting_tick_ms\x18\x07 \x01(\x03\x12\x17\n\x0fskipped_tick_ms\x18\x08 \x01(\x03\x12\x13\n\x0bskip_reason\x18\t \x01(\t\x12\x14\n\x0cnext_tick_ms\x18\n \x01(\x03\x12\x0f\n\x07held_by\x18\x0b \x01(\t\"v\n\x12\x41\x64\x64ScheduleRequest\x12&\n\x04spec\x18\x01 \x01(\x0b\x32\x18.chidori.v1.ScheduleSpec\x12\'\n\x05start\x18\x02 \x01(\x0b\x32\x18.chidori.v1.StartRequest\x12\x0f\n\x07replace\x18\x03 \x01(\x08\"=\n\x13\x41\x64\x64ScheduleResponse\x12&\n\x08schedule\x18\x01 \x01(\x0b\x32\x14.chidori.v1.Schedule\"\x16\n\x14ListSchedulesRequest\"@\n\x15ListSchedulesResponse\x12\'\n\tschedules\x18\x01 \x03(\x0b\x32\x14.chidori.v1.Schedule\"4\n\x14PauseScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06paused\x18\x02 \x01(\x08\"?\n\x15PauseScheduleResponse\x12&\n\x08schedule\x18\x01 \x01(\x0b\x32\x14.chidori.v1.Schedule\"\"\n\x12RunScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"3\n\x13RunScheduleResponse\x12\x1c\n\x03run\x18\x01 \x01(\x0b\x32\x0f.chidori.v1.Run\"%\n\x15RemoveScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x18\n\x16RemoveScheduleResponse*n\n\x07Overlap\x12\x17\n\x13OVERLAP_UNSPECIFIED\x10\x00\x12\x10\n\x0cOVERLAP_WAIT\x10\x01\x12\x10\n\x0cOVERLAP_SKIP\x10\x02\x12\x11\n\rOVERLAP_ALLOW\x10\x03\x12\x13\n\x0fOVERLAP_REPLACE\x10\x04*T\n\x06Missed\x12\x16\n\x12MISSED_UNSPECIFIED\x10\x00\x12\x11\n\rMISSED_LATEST\x10\x01\x12\x0e\n\nMISSED_ALL\x10\x02\x12\x0f\n\x0bMISSED_SKIP\x10\x03\x32\xb0\x03\n\tSchedules\x12N\n\x0b\x41\x64\x64Schedule\x12\x1e.chidori.v1.AddScheduleRequest\x1a\x1f.chidori.v1.AddScheduleResponse\x12T\n\rListSchedules\x12 .chidori.v1.ListSchedulesRequest\x1a!.chidori.v1.ListSchedulesResponse\x12T\n\rPauseSchedule\x12 .chidori.v1.PauseScheduleRequest\x1a!.chidori.v1.PauseScheduleResponse\x12N\n\x0bRunSchedule\x12\x1e.chidori.v1.RunScheduleRequest\x1a\x1f.chidori.v1.RunScheduleResponse\x12W\n\x0eRemoveSchedule\x12!.chidori.v1.RemoveScheduleRequest\x1a\".chidori.v1.RemoveScheduleResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n chidori_proto/v1/schedules.proto\x12\nchidori.v1\x1a\x1b\x63hidori_proto/v1/runs.proto\"\x99\x01\n\x0cScheduleSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x63ron\x18\x02 \x01(\t\x12\x11\n\ttime_zone\x18\x03 \x01(\t\x12$\n\x07overlap\x18\x04 \x01(\x0e\x32\x13.chidori.v1.Overlap\x12\"\n\x06missed\x18\x05 \x01(\x0e\x32\x12.chidori.v1.Missed\x12\x10\n\x08tick_key\x18\x06 \x01(\t\"\x9e\x02\n\x08Schedule\x12&\n\x04spec\x18\x01 \x01(\x0b\x32\x18.chidori.v1.ScheduleSpec\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0e\n\x06paused\x18\x03 \x01(\x08\x12\x14\n\x0cpause_reason\x18\x04 \x01(\t\x12\x15\n\rdone_until_ms\x18\x05 \x01(\x03\x12\x13\n\x0blast_run_id\x18\x06 \x01(\t\x12\x18\n\x10starting_tick_ms\x18\x07 \x01(\x03\x12\x17\n\x0fskipped_tick_ms\x18\x08 \x01(\x03\x12\x13\n\x0bskip_reason\x18\t \x01(\t\x12\x14\n\x0cnext_tick_ms\x18\n \x01(\x03\x12\x0f\n\x07held_by\x18\x0b \x01(\t\x12\x1a\n\x12overlapped_run_ids\x18\x0c \x03(\t\"v\n\x12\x41\x64\x64ScheduleRequest\x12&\n\x04spec\x18\x01 \x01(\x0b\x32\x18.chidori.v1.ScheduleSpec\x12\'\n\x05start\x18\x02 \x01(\x0b\x32\x18.chidori.v1.StartRequest\x12\x0f\n\x07replace\x18\x03 \x01(\x08\"=\n\x13\x41\x64\x64ScheduleResponse\x12&\n\x08schedule\x18\x01 \x01(\x0b\x32\x14.chidori.v1.Schedule\"\x16\n\x14ListSchedulesRequest\"@\n\x15ListSchedulesResponse\x12\'\n\tschedules\x18\x01 \x03(\x0b\x32\x14.chidori.v1.Schedule\"4\n\x14PauseScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06paused\x18\x02 \x01(\x08\"?\n\x15PauseScheduleResponse\x12&\n\x08schedule\x18\x01 \x01(\x0b\x32\x14.chidori.v1.Schedule\"\"\n\x12RunScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"3\n\x13RunScheduleResponse\x12\x1c\n\x03run\x18\x01 \x01(\x0b\x32\x0f.chidori.v1.Run\"%\n\x15RemoveScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x18\n\x16RemoveScheduleResponse*n\n\x07Overlap\x12\x17\n\x13OVERLAP_UNSPECIFIED\x10\x00\x12\x10\n\x0cOVERLAP_WAIT\x10\x01\x12\x10\n\x0cOVERLAP_SKIP\x10\x02\x12\x11\n\rOVERLAP_ALLOW\x10\x03\x12\x13\n\x0fOVERLAP_REPLACE\x10\x04*T\n\x06Missed\x12\x16\n\x12MISSED_UNSPECIFIED\x10\x00\x12\x11\n\rMISSED_LATEST\x10\x01\x12\x0e\n\nMISSED_ALL\x10\x02\x12\x0f\n\x0bMISSED_SKIP\x10\x03\x32\xb0\x03\n\tSchedules\x12N\n\x0b\x41\x64\x64Schedule\x12\x1e.chidori.v1.AddScheduleRequest\x1a\x1f.chidori.v1.AddScheduleResponse\x12T\n\rListSchedules\x12 .chidori.v1.ListSchedulesRequest\x1a!.chidori.v1.ListSchedulesResponse\x12T\n\rPauseSchedule\x12 .chidori.v1.PauseScheduleRequest\x1a!.chidori.v1.PauseScheduleResponse\x12N\n\x0bRunSchedule\x12\x1e.chidori.v1.RunScheduleRequest\x1a\x1f.chidori.v1.RunScheduleResponse\x12W\n\x0eRemoveSchedule\x12!.chidori.v1.RemoveScheduleRequest\x1a\".chidori.v1.RemoveScheduleResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'chidori_proto.v1.schedules_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_OVERLAP']._serialized_start=1040
-  _globals['_OVERLAP']._serialized_end=1150
-  _globals['_MISSED']._serialized_start=1152
-  _globals['_MISSED']._serialized_end=1236
+  _globals['_OVERLAP']._serialized_start=1068
+  _globals['_OVERLAP']._serialized_end=1178
+  _globals['_MISSED']._serialized_start=1180
+  _globals['_MISSED']._serialized_end=1264
   _globals['_SCHEDULESPEC']._serialized_start=78
   _globals['_SCHEDULESPEC']._serialized_end=231
   _globals['_SCHEDULE']._serialized_start=234
-  _globals['_SCHEDULE']._serialized_end=492
-  _globals['_ADDSCHEDULEREQUEST']._serialized_start=494
-  _globals['_ADDSCHEDULEREQUEST']._serialized_end=612
-  _globals['_ADDSCHEDULERESPONSE']._serialized_start=614
-  _globals['_ADDSCHEDULERESPONSE']._serialized_end=675
-  _globals['_LISTSCHEDULESREQUEST']._serialized_start=677
-  _globals['_LISTSCHEDULESREQUEST']._serialized_end=699
-  _globals['_LISTSCHEDULESRESPONSE']._serialized_start=701
-  _globals['_LISTSCHEDULESRESPONSE']._serialized_end=765
-  _globals['_PAUSESCHEDULEREQUEST']._serialized_start=767
-  _globals['_PAUSESCHEDULEREQUEST']._serialized_end=819
-  _globals['_PAUSESCHEDULERESPONSE']._serialized_start=821
-  _globals['_PAUSESCHEDULERESPONSE']._serialized_end=884
-  _globals['_RUNSCHEDULEREQUEST']._serialized_start=886
-  _globals['_RUNSCHEDULEREQUEST']._serialized_end=920
-  _globals['_RUNSCHEDULERESPONSE']._serialized_start=922
-  _globals['_RUNSCHEDULERESPONSE']._serialized_end=973
-  _globals['_REMOVESCHEDULEREQUEST']._serialized_start=975
-  _globals['_REMOVESCHEDULEREQUEST']._serialized_end=1012
-  _globals['_REMOVESCHEDULERESPONSE']._serialized_start=1014
-  _globals['_REMOVESCHEDULERESPONSE']._serialized_end=1038
-  _globals['_SCHEDULES']._serialized_start=1239
-  _globals['_SCHEDULES']._serialized_end=1671
+  _globals['_SCHEDULE']._serialized_end=520
+  _globals['_ADDSCHEDULEREQUEST']._serialized_start=522
+  _globals['_ADDSCHEDULEREQUEST']._serialized_end=640
+  _globals['_ADDSCHEDULERESPONSE']._serialized_start=642
+  _globals['_ADDSCHEDULERESPONSE']._serialized_end=703
+  _globals['_LISTSCHEDULESREQUEST']._serialized_start=705
+  _globals['_LISTSCHEDULESREQUEST']._serialized_end=727
+  _globals['_LISTSCHEDULESRESPONSE']._serialized_start=729
+  _globals['_LISTSCHEDULESRESPONSE']._serialized_end=793
+  _globals['_PAUSESCHEDULEREQUEST']._serialized_start=795
+  _globals['_PAUSESCHEDULEREQUEST']._serialized_end=847
+  _globals['_PAUSESCHEDULERESPONSE']._serialized_start=849
+  _globals['_PAUSESCHEDULERESPONSE']._serialized_end=912
+  _globals['_RUNSCHEDULEREQUEST']._serialized_start=914
+  _globals['_RUNSCHEDULEREQUEST']._serialized_end=948
+  _globals['_RUNSCHEDULERESPONSE']._serialized_start=950
+  _globals['_RUNSCHEDULERESPONSE']._serialized_end=1001
+  _globals['_REMOVESCHEDULEREQUEST']._serialized_start=1003
+  _globals['_REMOVESCHEDULEREQUEST']._serialized_end=1040
+  _globals['_REMOVESCHEDULERESPONSE']._serialized_start=1042
+  _globals['_REMOVESCHEDULERESPONSE']._serialized_end=1066
+  _globals['_SCHEDULES']._serialized_start=1267
+  _globals['_SCHEDULES']._serialized_end=1699
 # @@protoc_insertion_point(module_scope)

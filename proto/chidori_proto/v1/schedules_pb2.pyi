@@ -49,7 +49,7 @@ class ScheduleSpec(_message.Message):
     def __init__(self, name: _Optional[str] = ..., cron: _Optional[str] = ..., time_zone: _Optional[str] = ..., overlap: _Optional[_Union[Overlap, str]] = ..., missed: _Optional[_Union[Missed, str]] = ..., tick_key: _Optional[str] = ...) -> None: ...
 
 class Schedule(_message.Message):
-    __slots__ = ("spec", "agent", "paused", "pause_reason", "done_until_ms", "last_run_id", "starting_tick_ms", "skipped_tick_ms", "skip_reason", "next_tick_ms", "held_by")
+    __slots__ = ("spec", "agent", "paused", "pause_reason", "done_until_ms", "last_run_id", "starting_tick_ms", "skipped_tick_ms", "skip_reason", "next_tick_ms", "held_by", "overlapped_run_ids")
     SPEC_FIELD_NUMBER: _ClassVar[int]
     AGENT_FIELD_NUMBER: _ClassVar[int]
     PAUSED_FIELD_NUMBER: _ClassVar[int]
@@ -61,6 +61,7 @@ class Schedule(_message.Message):
     SKIP_REASON_FIELD_NUMBER: _ClassVar[int]
     NEXT_TICK_MS_FIELD_NUMBER: _ClassVar[int]
     HELD_BY_FIELD_NUMBER: _ClassVar[int]
+    OVERLAPPED_RUN_IDS_FIELD_NUMBER: _ClassVar[int]
     spec: ScheduleSpec
     agent: str
     paused: bool
@@ -72,7 +73,8 @@ class Schedule(_message.Message):
     skip_reason: str
     next_tick_ms: int
     held_by: str
-    def __init__(self, spec: _Optional[_Union[ScheduleSpec, _Mapping]] = ..., agent: _Optional[str] = ..., paused: _Optional[bool] = ..., pause_reason: _Optional[str] = ..., done_until_ms: _Optional[int] = ..., last_run_id: _Optional[str] = ..., starting_tick_ms: _Optional[int] = ..., skipped_tick_ms: _Optional[int] = ..., skip_reason: _Optional[str] = ..., next_tick_ms: _Optional[int] = ..., held_by: _Optional[str] = ...) -> None: ...
+    overlapped_run_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, spec: _Optional[_Union[ScheduleSpec, _Mapping]] = ..., agent: _Optional[str] = ..., paused: _Optional[bool] = ..., pause_reason: _Optional[str] = ..., done_until_ms: _Optional[int] = ..., last_run_id: _Optional[str] = ..., starting_tick_ms: _Optional[int] = ..., skipped_tick_ms: _Optional[int] = ..., skip_reason: _Optional[str] = ..., next_tick_ms: _Optional[int] = ..., held_by: _Optional[str] = ..., overlapped_run_ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class AddScheduleRequest(_message.Message):
     __slots__ = ("spec", "start", "replace")

@@ -54,8 +54,12 @@ def test_a_tick_waits_for_the_previous_run_or_replaces_it(shared_box):
         held_by = until(lambda: schedule(box, "overlapping")["held_by"])
         (first,) = runs_of(box, "overlapping")
         assert held_by == f"run {first} has not finished" and held_by in box.ctl("schedule", "ls").stdout
+        extra = box.json("schedule", "run", "overlapping", "--detach")["run_id"]
+        box.ctl("cancel", extra)  # The end of a later run must not let a tick overlap the first.
+        box.ctl(*add, "--overlap", "skip", "--replace")
+        until(lambda: schedule(box, "overlapping")["skip_reason"] == f"run {first} had not finished")
         box.ctl(*add, "--overlap", "replace", "--replace")
-        until(lambda: len(runs_of(box, "overlapping")) > 1)
+        until(lambda: len(runs_of(box, "overlapping")) > 2)
         assert box.json("show", first)["status"] == "cancelled"
     finally:
         box.ctl("schedule", "rm", "overlapping")

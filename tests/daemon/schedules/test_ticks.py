@@ -77,7 +77,7 @@ def test_a_bad_expression_or_zone_is_refused_with_its_cause(cron, zone, cause):
 def actions(now_ms, *, busy=False, cron="@hourly", **spec):
     """Carry out the decisions of a schedule that is done until 0, and return each action with its tick in hours."""
     schedule, taken = pb.Schedule(spec=pb.ScheduleSpec(**spec)), []
-    while decision := decide(schedule, Ticks(cron, "UTC"), now_ms, previous_is_unfinished=busy):
+    while decision := decide(schedule, Ticks(cron, "UTC"), now_ms, unfinished_run_id="r" if busy else ""):
         taken.append((decision.action, decision.tick_ms / HOUR))
         if decision.action in ("wait", "cancel"):
             break
