@@ -85,9 +85,14 @@ class Lifecycle:
             return
         output_id = "" if failure else run.journal.put_blob(output)
         run.apply(transitions.result_recorded, output_id=output_id, failure=failure, cause_seq=cause_seq)
+        actor = run.state.relations.actor
+        paused = [member for member in run.members() if member.state.waiting.is_paused] if actor else []
         self._end(run, Status.FAILED if failure else Status.COMPLETED, wire.finished(output, failure))
-        if failure and (actor := run.state.relations.actor):
+        if failure and actor:
             self._restart_or_report(run, actor)
+            for member in paused:  # A run's end lifts its pause, but only a person may do that for one that restarts.
+                if not member.is_finished and not member.is_cancelling:
+                    member.apply(transitions.paused)
 
     def request_cancel(self, run: Run) -> None:
         """Cancel a run and its children, each with time to clean up. One that cannot clean up ends in this turn."""

@@ -100,3 +100,28 @@ def test_a_paused_run_that_is_cancelled_cleans_up(shared_box, tmp_path):
     box.ctl("cancel", "paused-cancelled")
     until(lambda: box.json("show", "paused-cancelled")["status"] == "cancelled")
     assert box.effects() == ["cleaned"]
+
+
+@pytest.mark.slow
+def test_an_actor_that_fails_during_a_pause_restarts_only_after_it(shared_box, tmp_path):
+    box = shared_box.with_project(tmp_path)
+    box.agent("""
+        def work():
+            if first_time("work"):
+                gate("work")
+                raise ValueError("once")
+            effect("restarted")
+
+        async def main(role):
+            if role == "actor":
+                return await chidori.step("work", work)
+            actor = await chidori.actors.spawn("agent.py", "actor", restart="clean", backoff=0)
+            return (await actor.join()).status
+    """)
+    box.ctl("run", "agent.py", "--id", "restarting", "--detach")
+    box.reach("work")
+    box.ctl("pause", "restarting")
+    box.open("work")
+    actor = until(lambda: (found := box.json("show", "restarting-op1-actor"))["pid"] is None and found)
+    assert (actor["held_by"], box.effects()) == ("pause", [])
+    assert box.json("resume", "restarting")["output"] == "completed"
