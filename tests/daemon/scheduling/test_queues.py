@@ -189,6 +189,17 @@ def test_an_idle_run_gives_up_its_room_on_a_full_worker(box):
     assert box.json("wait", "next")["status"] == "completed"
 
 
+@pytest.mark.slow
+def test_queues_that_share_a_worker_take_turns(box):
+    box.configure("[queues.bulk]\n[queues.support]")
+    for run_id in ("bulk1", "bulk2", "bulk3"):
+        queue(box, "note", run_id, "--queue", "bulk", "--key", "importer")
+    queue(box, "note", "support1", "--queue", "support", "--key", "customer")
+    start_worker(box, room=1)
+    until(lambda: len(box.effects()) == 4)
+    assert box.effects() == ["bulk1", "support1", "bulk2", "bulk3"]
+
+
 def test_a_busy_key_or_a_full_queue_rejects_a_start_but_not_its_repetition(service):
     def start(run_id, key):
         return "run", "--agent", "absent", "--id", run_id, "--detach", "--queue", "rejecting", "--key", key

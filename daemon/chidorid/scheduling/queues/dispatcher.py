@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from itertools import count
 
 import structlog
 
@@ -64,6 +65,8 @@ class Dispatcher:
         self._restarts = restarts
         self._workers = workers
         self._background = background
+        self._turns = count(1)
+        self._last_turns: dict[str, int] = {}  # Each queue last started a run in this turn.
         self._is_due = False
         self._is_stopped = False
 
@@ -128,9 +131,13 @@ class Dispatcher:
             self._is_due = False
 
     def _next_of_all(self) -> Start | Park | None:
-        """Queues may share workers, so of their next runs, the most urgent goes first."""
-        actions = filter(None, map(self._next, self.queues.by_name.values()))
-        return min(actions, key=lambda action: (-action.entry.priority, action.entry.age), default=None)
+        """Queues may share workers. A higher priority goes first, and otherwise they take turns, as keys do."""
+
+        def order(action: Start | Park) -> tuple[int, int, tuple[int, int]]:
+            entry = action.entry
+            return -entry.priority, self._last_turns.get(self.queues.name_of(entry), 0), entry.age
+
+        return min(filter(None, map(self._next, self.queues.by_name.values())), key=order, default=None)
 
     def _act(self, action: Start | Park, run: Run | None) -> None:
         if run is None or run.journal.is_refused:
@@ -187,10 +194,10 @@ class Dispatcher:
             self._workers.lease(run)
         else:
             self._launches.launch(run)
-        place = run.state.queueing
+        place, name = run.state.queueing, self._settings.queue_of(run.state)
+        self._last_turns[name] = next(self._turns)
         if run.lease and place.key and not place.inherits_key and not place.is_admitted:
             run.apply(transitions.admitted)
-            name = self._settings.queue_of(run.state)
             if rate := self._settings.queues[name].starts_per_key:
                 self._usage.add(name, place.key, "starts_per_key", rate, 1, run.journal.family)
         self._put(run, self._stage(run))
