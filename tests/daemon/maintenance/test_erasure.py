@@ -177,3 +177,17 @@ def test_retention_starts_with_a_reload_and_deletes_only_its_statuses(box):
     box.ctl("daemon", "reload")
     until(lambda: "completed" not in run_ids(box))
     assert run_ids(box) == {"cancelled", "waiting"}
+
+
+def test_a_late_label_reaches_the_memory_that_was_written_before_continue_with(box):
+    box.agent("""
+        async def main(input):
+            if not input.get("again"):
+                await chidori.memory.set("early", 1)
+                await chidori.continue_with({"again": True})
+            await chidori.label(customer=7)
+    """)
+    box.ctl("run", "agent.py")
+    assert box.json("delete", "--label", "customer=7", "--dry-run")["memory"] == [
+        {"namespace": "default", "key": "early"}
+    ]

@@ -67,7 +67,8 @@ class Memory:
         """Give new labels to the shared values that these runs of this one's family were the last to write."""
         if self._scope != _SHARED:
             return
-        for key in {_key(_SHARED, change.namespace, change.key) for _, change in self._owner.ledger.memory_changes}:
+        changes = (change for ledger in self._owner.ledgers() for _, change in ledger.memory_changes)
+        for key in {_key(_SHARED, change.namespace, change.key) for change in changes}:
             stored = self._tables.get("memory_labels", key)
             if stored and (known := MemoryLabels.decode(stored)).writer in writers:
                 self._tables.put("memory_labels", key, known.with_late_labels(labels).encode(), self._journal.family)
