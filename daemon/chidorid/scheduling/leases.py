@@ -124,6 +124,11 @@ class LeaseTracker:
             raise WrongState(f"run {run.id} has no lease; `chidorictl leases` lists those that do")
         self._restarts.lease_lost(run, "an operator revoked it")
 
+    def stop_if_stale(self, run: Run) -> None:
+        """End a lease whose process must start again since the daemon has, unless it is inside an unsafe tool."""
+        if run.lease and self._holders.of(run).is_stale and (active := self._active.get(run.id)):
+            self._stop_when_safe(active, "the daemon has restarted")
+
     def stop_launched_agents(self) -> bool:
         """Stop each launched agent that is not inside an unsafe tool. Returns whether any was still there."""
         launched = [active for active in self._active.values() if active.launched]
@@ -163,8 +168,7 @@ class LeaseTracker:
         self._schedule_sweep()
         for active in list(self._active.values()):
             run = active.run
-            if run.lease and self._holders.of(run).is_stale:
-                self._stop_when_safe(active, "the daemon has restarted")
+            self.stop_if_stale(run)
             expired = active.expires_at_ms is not None and active.expires_at_ms <= self._clock_ms
             if expired or run.listener is None or active.launched:
                 self.end_if_lapsed(run)

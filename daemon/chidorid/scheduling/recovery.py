@@ -163,7 +163,13 @@ class Recovery:
             self._leases.track(run)
             # Nobody can collect a script's exit code now, or say what the gateway had told it.
             must_restart = not placement.has_main or bool(gateway_records(run.ledger))
-            self._holders.of(run).is_stale = placement.launched and (must_restart or folder == "gone")
+            process = self._holders.of(run)
+            process.has_outlived_daemon = True
+            process.is_stale = placement.launched and (must_restart or folder == "gone")
+            if placement.served and gateway_records(run.ledger):
+                # A request may have failed during the outage. The agent must not act on that, since it is on no record.
+                process.is_stale = True
+                self._leases.stop_if_stale(run)
 
     def _recover_secrets(self, run: Run, process: Owner) -> bool:
         """Read the secrets of an agent that has outlived the daemon. Without them, they could reach the store."""

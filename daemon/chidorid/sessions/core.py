@@ -50,6 +50,7 @@ class AgentProcess:
     folder: AgentFolder | None = None  # Only a process that the daemon has launched has one.
     web_records: WebRecords | None = None  # This is built on first use.
     has_main: bool = False  # An SDK has opened the run, and will say when the agent ends. A plain script does not.
+    has_outlived_daemon: bool = False  # The gateway was out of this process's reach for a while.
     is_stale: bool = False  # The process has outlived a daemon, and is about to be started again.
     verifying_pid: int = 0  # This is set if the daemon has launched the process for a verification.
     sdk_received_seqs: set[int] = field(default_factory=set)  # A session that goes on without the SDK needs these.

@@ -204,7 +204,9 @@ class LiveSession(Session):
 
     def _agent_ended(self, outcome: Outcome, cause_seq: int) -> None:
         run = self.run
-        if self.process.is_stale and outcome.failure:  # The agent may well have failed for want of the gateway.
+        # The agent may well have failed for want of the gateway. If it has not, its replay fails in the same way.
+        is_unexplained = self.process.has_outlived_daemon and run.state.placement.is_managed and not cause_seq
+        if outcome.failure and (self.process.is_stale or is_unexplained):
             self._lifecycle.end_lease(run, wire.lease_lost(run.id, "the daemon has restarted"))
             return
         verdict = self.cursor.finish()

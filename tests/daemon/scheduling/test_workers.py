@@ -111,3 +111,52 @@ def test_a_worker_waits_for_the_first_start_of_its_daemon(box):
     box.ctl("run", "--agent", "chat", "--id", "r", "--detach")
     until(lambda: early.poll() is not None or box.json("show", "r")["output"] == "served")
     assert early.poll() is None, early.stderr.read()
+
+
+GATEWAY_WORKER = """
+import urllib.request
+
+def complete():
+    body = b'{"model": "echo", "messages": [{"role": "user", "content": "hi"}]}'
+    headers = {"Authorization": f"Bearer {chidori.gateway.api_key}", "Content-Type": "application/json"}
+    request = urllib.request.Request(chidori.gateway.openai_base_url + "/chat/completions", body, headers)
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+        return response.status
+
+async def chat(name):
+    if name == "later":
+        await asyncio.to_thread(complete)
+    await chidori.now()
+    await asyncio.to_thread(gate, name)
+    try:
+        return await asyncio.to_thread(complete)
+    except OSError:
+        effect(name)
+        if name == "first":
+            raise
+        return "sorry"
+
+async def serve():
+    async with Client() as client:
+        await client.serve({"chat": chat})
+
+asyncio.run(serve())
+"""
+
+
+def test_a_request_to_the_gateway_that_fails_while_the_daemon_is_down_is_made_again(box):
+    names = ["first", "later"]
+    box.write("worker.py", PRELUDE + GATEWAY_WORKER)
+    box.ctl("daemon", "start")
+    with Client(box.daemon.address, token=box.token) as client:
+        for name in names:
+            client.start("chat", name, id=name)
+    # A worker that is given the address does not start the daemon again by itself.
+    box.spawn("python", "worker.py", env={"CHIDORI_ADDR": box.daemon.address})
+    for name in names:
+        box.reach(name)
+    kill(box.daemon.pid)
+    for name in names:
+        box.open(name)
+    until(lambda: sorted(box.effects()) == names)
+    assert [box.json("wait", name)["output"] for name in names] == [200, 200]
