@@ -44,7 +44,8 @@ class LimitTables:
         for name, provider in config.providers.items():
             if provider.max_concurrent or provider.requests_per_minute or provider.tokens_per_minute:
                 self.by_name[_of_provider(name)] = provider
-            self.by_name |= {_of_model(name, model): limits for model, limits in provider.models.items()}
+            for model, limits in provider.models.items():  # Everywhere else, a model may be written `provider:name`.
+                self.by_name[_of_model(name, model.removeprefix(f"{name}:"))] = limits
         for address, limits in config.hosts.items():
             name = f'hosts."{address}"'
             self.by_name[name] = ModelLimits(**dict(limits))

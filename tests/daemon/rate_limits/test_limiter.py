@@ -161,6 +161,11 @@ async def test_a_clock_that_is_set_back_holds_a_request_for_a_minute_at_most(wor
     assert world.sent == ["a", "b"]
 
 
+def test_a_models_table_may_have_its_provider_in_its_name():
+    found = tables('providers.openai.models."openai:gpt-4.1".max_concurrent = 1')
+    assert found.names_for(ModelDemand("openai", "gpt-4.1", int))[1:] == ['providers.openai.models."gpt-4.1"']
+
+
 def test_a_host_matches_by_name_wildcard_and_port():
     found = tables('hosts = { "API.example.com" = {}, "*.example.com" = {}, "localhost:81" = {}, "[::1]" = {} }')
     counts = [("api.example.com", 443, 2), ("example.com", 443, 0), ("localhost", 81, 1), ("localhost", 82, 0)]
