@@ -57,7 +57,9 @@ def parse_budget(text: str) -> Rate:
     found = re.fullmatch(rf"(?:\$({_NUMBER})|({_NUMBER}) ?(?i:USD)) ?/ ?(.+)", text.strip())
     period_ms = _period_ms(found[3]) if found else None
     if not found or not period_ms or not float(found[1] or found[2]):
-        raise ValueError(f"{text[:40]!r} is not a budget; write an amount above 0 and a period, as in 5 USD/day")
+        raise ValueError(
+            f"{text[:40]!r} is not a budget; write an amount above 0 and a period, as in 5 USD/day or 100 USD/30d"
+        )
     return Rate(float(found[1] or found[2]), period_ms, text.strip())
 
 

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -31,6 +31,7 @@ from chidorid.toml_lines import line_of_setting
 from chidorid.validation import Shape
 
 _DEFAULTS = Limits()
+_HIGHEST_PORT = 65_535
 
 Secret = Annotated[SecretStr, Field(strict=False)]
 AbsolutePath = Annotated[str, Field(pattern="^/")]
@@ -87,7 +88,19 @@ class QueueConfig(Shape):
         return value
 
 
-class HostLimits(Shape):
+class _NamedTable(Shape):
+    """A table that is named after a host or a model. TOML splits such a name at its dots, unless it is in quotes."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_is_whole(cls, table: Any) -> Any:
+        inner = (key for key, value in table.items() if isinstance(value, dict)) if isinstance(table, dict) else ()
+        if (unknown := next((key for key in inner if key not in cls.model_fields), None)) is not None:
+            raise ValueError(f'unknown table {unknown!r} in it; put a name that has dots in quotes, as in "a.b"')
+        return table
+
+
+class HostLimits(_NamedTable):
     """`[hosts.NAME]`: how many HTTP requests all runs together may send to a host."""
 
     max_concurrent: PositiveInt | None = None
@@ -105,7 +118,7 @@ def split_host(address: str) -> tuple[str, int]:
     found = re.fullmatch(
         r"(?:((?:\*\.)?[\w-]+(?:\.[\w-]+)*)|\[([0-9a-f:.]+)\])(?::(\d{1,5}))?", address.lower(), re.ASCII
     )
-    if found is None:
+    if found is None or int(found[3] or 0) > _HIGHEST_PORT:
         raise ValueError(
             'name a host as "api.example.com", "*.example.com" or "localhost:8080", with no scheme or path'
         )
@@ -130,7 +143,7 @@ class ProviderConfig(ModelLimits):
     models: dict[str, ModelLimits] = Field(default_factory=dict)
 
 
-class Price(Shape):
+class Price(_NamedTable):
     """`[prices.MODEL]`: US dollars for a million tokens. Cache prices default to the input price."""
 
     input: NonNegativeFloat
@@ -280,6 +293,13 @@ class Config(Shape):
     runners: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(default_factory=dict)
     _path: Path | None = PrivateAttr(default=None)
     _text: str = PrivateAttr(default="")
+
+    @field_validator("notify", mode="before")
+    @classmethod
+    def _is_array_of_tables(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            raise ValueError("write [[notify]] with two brackets, once for each URL")
+        return value
 
     @property
     def path(self) -> Path | None:

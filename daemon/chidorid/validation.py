@@ -10,6 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from chidori_journal.errors import Invalid
 from chidori_journal.model.values import child_path
 
+# pydantic's own message for the second would name one of our classes.
+_PLAINER = {"extra_forbidden": "unknown key", "model_type": "Input should be a valid dictionary"}
+
 
 class Shape(BaseModel):
     """A strict, immutable pydantic model. It refuses unknown keys, so that a typo is an error and not a default."""
@@ -26,10 +29,10 @@ class Shape(BaseModel):
             problem = max(error.errors(), key=lambda problem: len(problem["loc"]))
             is_bad_name = problem["loc"][-1:] == ("[key]",)
             path = reduce(child_path, problem["loc"][:-1] if is_bad_name else problem["loc"], name).lstrip(".")
-            message = "unknown key" if problem["type"] == "extra_forbidden" else problem["msg"]
+            message = _PLAINER.get(problem["type"], problem["msg"]).removeprefix("Value error, ")
             if is_bad_name:
                 message = f"this name is not allowed: {message}"
-            raise Invalid(f"{path}: {message.removeprefix('Value error, ')}") from None
+            raise Invalid(f"{path}: {message}") from None
 
 
 class Bytes(Shape):

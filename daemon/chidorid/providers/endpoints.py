@@ -101,6 +101,10 @@ class Endpoint:
 def endpoints_of(configs: Mapping[str, ProviderConfig], environ: Mapping[str, str]) -> dict[str, Endpoint]:
     """Return the built-in and the configured providers by name. Raise `Invalid` for a malformed URL."""
     endpoints = {name: _endpoint(name, configs.get(name), environ) for name in (*_BUILT_IN, *configs)}
+    for name, config in configs.items():
+        if name not in _BUILT_IN and not config.base_url:
+            built_in = ", ".join(_BUILT_IN)
+            raise Invalid(f"providers.{name}.base_url is needed, since {name!r} is not built in; these are: {built_in}")
     # The other providers' variables may be meant for another program, so they are checked only when used.
     for name in ("openai", "anthropic", *configs):
         endpoints[name].check_url()

@@ -38,6 +38,13 @@ concurrency = 0
         ("[queues.a]\nwhen_busy = '''wait", 2, "at end of document"),
         ("[providers.my-own]\napi = 'openai'\nbase_url = 'nowhere'", 3, "must be a URL"),
         ("[secrets.a]\nhosts = ['a.test']\nfile = 'missing'", 3, "cannot read"),
+        ("[hosts.api.github.com]\nmax_concurrent = 2", 1, "put a name that has dots in quotes"),
+        ("[providers.openai.models.gpt-4.1]\nmax_concurrent = 2", 1, "put a name that has dots in quotes"),
+        ("[prices.gpt-4.1]\ninput = 1\noutput = 2", 1, "put a name that has dots in quotes"),
+        ("[hosts.'localhost:80800']", 1, "not allowed: name a host as"),
+        ("[providers.opnai]\nmax_concurrent = 2", 1, "'opnai' is not built in; these are: "),
+        ("[notify]\nurl = 'https://a.test'", 1, "write [[notify]] with two brackets"),
+        ("[queues]\nconcurrency = 1", 2, "queues.concurrency: Input should be a valid dictionary;"),
         ("[policy]\nceiling = 'missing.toml'", 2, "cannot read"),
     ],
 )
