@@ -72,7 +72,7 @@ class Home:
 
     def webhook_secret(self) -> str:
         """Return the secret that signs notifications by default, creating it if need be."""
-        return self._secret_in("webhook.secret", f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}")
+        return self._secret_in("webhook.secret", new_webhook_secret())
 
     def _secret_in(self, file_name: str, new_secret: str) -> str:
         with open(self.path / file_name, "a+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -105,3 +105,7 @@ def _socket_path(home: Path) -> Path:
     if len(bytes(path)) <= _MAX_SOCKET_PATH_BYTES and path.as_uri() == f"file://{path}":
         return path
     return Path(f"/tmp/chidorid-{os.getuid()}-{hashlib.sha256(bytes(home)).hexdigest()[:16]}", path.name)
+
+
+def new_webhook_secret() -> str:
+    return f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"

@@ -27,13 +27,26 @@ def main() -> None:
     parser.add_argument(
         "--scratch", action="store_true", help="for tests: stop when stdin closes, and delete its folder"
     )
+    parser.add_argument("--check", action="store_true", help="only check the config, and exit with 1 if it is bad")
     parser.add_argument("--version", action="version", version=version("chidorid"))
     arguments = parser.parse_args()
+    home, config_path = Home(arguments.home.absolute()), arguments.config
     try:
-        _serve(Home(arguments.home.absolute()), arguments.config, scratch=arguments.scratch)
+        if config_path is None and (home.path / "config.toml").exists():
+            config_path = home.path / "config.toml"
+        if not arguments.check:
+            _serve(home, config_path, scratch=arguments.scratch)
+        elif config_path:
+            _check(config_path)
     except (ChidoriError, OSError) as error:
         print(f"chidorid: {error}", file=sys.stderr)
         sys.exit(EXIT_HOME_LOCKED if isinstance(error, HomeLocked) else 1)
+
+
+def _check(config_path: Path) -> None:
+    from chidorid.server.config_check import check_config  # It is slow to import.
+
+    check_config(config_path)
 
 
 def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
@@ -51,8 +64,6 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
     from chidorid.logs import configure_logs
     from chidorid.server.daemon import serve
 
-    if config_path is None and (home.path / "config.toml").exists():
-        config_path = home.path / "config.toml"
     config = load_config(config_path) if config_path else Config()
     configure_logs()
     return_large_buffers_to_the_system()

@@ -4,6 +4,8 @@ import fcntl
 import math
 import os
 import signal
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,6 +26,15 @@ def own_daemon() -> Daemon:
     if daemon.named_address:
         raise errors.ChidoriError("CHIDORI_ADDR names a daemon that is not yours to start or stop; unset it first")
     return daemon
+
+
+def require_valid_config(daemon: Daemon) -> None:
+    """Raise if a daemon that is started from this shell would refuse its config."""
+    argv = [sys.executable, "-P", "-m", "chidorid", "--home", str(daemon.home), "--check"]
+    checked = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    if checked.returncode:
+        cause = checked.stderr.rstrip().rpartition("\n")[2].removeprefix("chidorid: ")
+        raise errors.ChidoriError(f"the daemon was not restarted: {cause}")
 
 
 def restart_in_place(daemon: Daemon) -> None:

@@ -83,6 +83,13 @@ def test_a_bad_config_is_named(box, config, complaint):
     assert complaint in box.error("ls")
 
 
+def test_a_restart_with_a_bad_config_leaves_the_daemon_running(box):
+    pid = box.json("daemon", "start")["pid"]
+    box.configure("[queues.q]\nstarts_per_key = 'often'")
+    assert "config.toml:2: queues.q.starts_per_key" in box.error("daemon", "restart")
+    assert box.json("daemon", "status")["pid"] == pid
+
+
 def test_a_config_saved_on_windows_is_read(box):
     (box.home / "config.toml").write_bytes(
         b"\xef\xbb\xbf\r\n[providers.local]\r\nbase_url = 'http://127.0.0.1:9/v1'\r\n"

@@ -8,7 +8,7 @@ from chidori_client.tooling import Daemon, channels
 from chidori_proto.v1 import admin_pb2
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidorictl.arguments.options import Json
-from chidorictl.daemon_control import own_daemon, stop_daemon
+from chidorictl.daemon_control import own_daemon, require_valid_config, stop_daemon
 from chidorictl.exits import Exit
 from chidorictl.remote import remote
 from chidorictl.views import service, wording
@@ -38,7 +38,9 @@ def stop(json: Json = False) -> None:
 @app.command()
 def restart(json: Json = False) -> Exit:
     """Stop the daemon and start it again, with this shell's keys and the config as it is now."""
-    stop_daemon(own_daemon())
+    daemon = own_daemon()
+    require_valid_config(daemon)
+    stop_daemon(daemon)
     return start(json)
 
 
