@@ -4,6 +4,7 @@ import json
 import lzma
 import shutil
 import sys
+import tarfile
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
@@ -46,6 +47,7 @@ def main():
     with tempfile.TemporaryDirectory(prefix="release-") as root:
         box = Box(Path(root))
         box.without_sandbox()  # The stored runs must go on in later tests, on machines with any sandbox or none.
+        box.configure(f'mirror.url = "{root}/mirror"')
         Path(root, "venv").symlink_to(sys.prefix)  # A run keeps its interpreter's path, and this one says nothing.
         try:
             record(box, Path(root, "venv/bin/python"))
@@ -57,6 +59,8 @@ def main():
             box.close()
         (folder / "views.jsonl").write_text("".join(f"{json.dumps(view)}\n" for view in views))
         (folder / "backup.xz").write_bytes(lzma.compress((box.project / "backup").read_bytes()))
+        with tarfile.open(folder / "mirror.tar.xz", "w:xz") as archive:
+            archive.add(Path(root, "mirror"), "mirror")
         (folder / "data.mdb.xz").write_bytes(lzma.compress((box.home / "store/data.mdb").read_bytes()))
     (folder / "names.txt").write_text("".join(f"{name}\n" for name in sorted(surface.names())))
 

@@ -3,6 +3,7 @@
 import json
 import lzma
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,17 @@ def test_its_backup_restores(release, box):
     for command, printed in views_of(release):
         if command[0] == "trace":
             assert only(box.lines(*command), printed) == printed, command
+
+
+def test_its_mirror_restores(release, box):
+    with tarfile.open(release / "mirror.tar.xz") as archive:
+        archive.extractall(box.project, filter="data")
+    box.ctl("restore", "--from", box.project / "mirror")
+    assert "done" in [run["run_id"] for run in box.lines("ls", "--status", "completed", "--agent", "agent.py")]
+    for command, printed in views_of(release):
+        if command[0] == "trace":
+            assert only(box.lines(*command), printed) == printed, command
+    box.ctl("fsck")
 
 
 def test_its_fixture_verifies(release, box):
