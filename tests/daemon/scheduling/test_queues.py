@@ -248,6 +248,8 @@ def test_the_runs_of_a_key_share_its_budget_and_go_on_when_the_period_has_passed
     until(lambda: provider.requests)
     queue(service, "spend", "spend2", "--queue", "thrifty", "--key", "k")
     until(lambda: [wait["kind"] for wait in service.json("show", "spend2")["waits"]] == ["turn"])
+    assert held_by(service)["spend2"] == "budget_per_key"
+    assert "its key's budget is reserved for requests in flight" in service.ctl("show", "spend2").stdout
     queue(service, "spend", "unrelated", "--queue", "thrifty", "--key", "other")
     service.ctl("wait", "unrelated")
     assert len(provider.requests) == 2

@@ -52,7 +52,7 @@ class KeyBudgets:
             others = (usd for request, usd in in_flight.reserved_usd.items() if request != (run, retried_seq))
             if spent_usd + sum(others) >= budget.amount:
                 in_flight.waiting[run.payer.id] = run.payer
-                return Hold("turn", "the rest of its key's budget is reserved for requests in flight")
+                return Hold("turn", "the rest of its key's budget is reserved for requests in flight", "budget_per_key")
         return None
 
     def unpriced_model(self, run: Run) -> str:

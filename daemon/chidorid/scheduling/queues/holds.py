@@ -41,6 +41,8 @@ class Holds:
             return HeldBy("limit", f"seq {wait.seq}: {wait.reason}")
         if wait := next((wait for wait in state.waiting.waits if wait.kind == "key_budget"), None):
             return HeldBy("budget_per_key", f"seq {wait.seq}: {wait.reason}, until {_time(wait.deadline_ms)}")
+        if wait := next((wait for wait in state.waiting.waits if wait.target == "budget_per_key"), None):
+            return HeldBy("budget_per_key", f"seq {wait.seq}: {wait.reason}")
         name = self._settings.queue_of(state)
         queue = self._queues.by_name[name]
         entry = queue.entries.get(state.id)
