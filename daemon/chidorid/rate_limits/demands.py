@@ -46,9 +46,9 @@ class LimitTables:
                 self.by_name[_of_provider(name)] = provider
             for model, limits in provider.models.items():  # Everywhere else, a model may be written `provider:name`.
                 self.by_name[_of_model(name, model.removeprefix(f"{name}:"))] = limits
-        for address, limits in config.hosts.items():
+        for address, host in config.hosts.items():
             name = f'hosts."{address}"'
-            self.by_name[name] = ModelLimits(**dict(limits))
+            self.by_name[name] = ModelLimits(**dict(host))
             self._hosts.append((*split_host(address), name))
 
     @property
