@@ -41,6 +41,7 @@ def test_it_is_killed_and_resumed_at_every_call(harness, sdk, scenario):
 
 
 @each_sdk()
+@pytest.mark.slow
 def test_every_scenario_outlives_the_daemon(harness, sdk):
     runs = [held_at_one_gate(harness, sdk, each, "tool", "step", "between") for each in scenarios_of(sdk)]
     for run, gate in runs:

@@ -109,6 +109,7 @@ def said(page):
 
 
 @pytest.mark.needs("chromium")
+@pytest.mark.slow
 def test_a_run_that_crashed_was_edited_branched_and_approved(box, provider, view):
     box.env |= provider.env
     box.configure('prices."openai:m" = { input = 100.0, output = 1000.0 }')

@@ -15,6 +15,8 @@ from chidori_client import Denied, InvalidCall, chidori
 from chidori_journal.storage.lmdb.store import LmdbStore
 from support.box import until
 
+pytestmark = pytest.mark.slow
+
 RUN_EACH = """
     async def main(input):
         results = []

@@ -64,6 +64,7 @@ def test_a_conversation_takes_a_new_system_prompt_and_its_fixture_and_forks_repl
 
 def test_other_texts_need_the_flag_and_a_refused_run_is_untouched(project):
     chat(project, "words", "one")
+    until(lambda: project.json("show", "words")["pid"] is None)  # It stays warm for a moment.
     before = project.lines("trace", "words"), project.json("show", "words")
     project.edit("agent.py", "Customer:", "Client:")
     refused = project.json("upgrade", "words", "--to", "agent.py", code=3)

@@ -58,6 +58,7 @@ ALL_ONCE = ["main", "step", "between", "command", "call", "again", "half", "whol
 
 
 @pytest.mark.parametrize("victim", ["agent", "daemon", "both"])
+@pytest.mark.slow
 def test_each_write_is_there_once_after_a_kill(box, gates, backend, write_agent, victim):
     write_agent(MIXED)
     start(box)

@@ -3,6 +3,8 @@
 import signal
 from collections import Counter
 
+import pytest
+
 from chidori_client.sync import Client
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
@@ -39,6 +41,7 @@ def worker(box, version="1"):
     return box.spawn("python", "worker.py", version)
 
 
+@pytest.mark.slow
 def test_three_workers_share_300_runs_while_one_is_killed_and_one_is_frozen(box):
     box.configure("runs.lease_ttl_s = 2")
     box.ctl("daemon", "start")
