@@ -214,6 +214,11 @@ def test_a_busy_key_or_a_full_queue_rejects_a_start_but_not_its_repetition(servi
     service.ctl(*start("third", "a"))
 
 
+@pytest.mark.parametrize("flag", ["--key", "--queue"])
+def test_an_empty_key_or_queue_is_refused(shared_box, flag):
+    assert "it is empty" in shared_box.error("run", "--agent", "a", flag, "", "--detach", code=2)
+
+
 def test_a_new_run_replaces_the_older_run_of_its_key(service):
     queue(service, "ask", "old", "--queue", "replacing", "--key", "k")
     service.ctl("wait", "old", code=4)

@@ -2,15 +2,28 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import BadParameter, Option
 
 from chidori_common.quantities import parse_duration_ms
 from chidorictl.arguments.options import text
 from chidorictl.exits import UsageError
 
-Queue = Annotated[str, Option(metavar="NAME", callback=text, help="A [queues.NAME] of the daemon's config.")]
+
+def _not_empty(value: str | None) -> str | None:
+    """A shell variable that is unset must not let a run escape its limits."""
+    if value == "":
+        raise BadParameter("it is empty; give a value, or leave the flag out")
+    return text(value)
+
+
+Queue = Annotated[
+    str | None, Option(metavar="NAME", callback=_not_empty, help="A [queues.NAME] of the daemon's config.")
+]
 Key = Annotated[
-    str, Option("--key", metavar="KEY", callback=text, help="Whom the run is for. Keys take turns, and may be limited.")
+    str | None,
+    Option(
+        "--key", metavar="KEY", callback=_not_empty, help="Whom the run is for. Keys take turns, and may be limited."
+    ),
 ]
 Priority = Annotated[
     int, Option(metavar="N", min=-1000, max=1000, show_default=False, help="A higher one leaves the queue first.")

@@ -61,8 +61,8 @@ def add(
         str, Option(metavar="KEY", callback=text, help="Put the tick's time into each run's input, under this key.")
     ] = "",
     label: Labels = None,
-    queue: Queue = "",
-    key: Key = "",
+    queue: Queue = None,
+    key: Key = None,
     priority: Priority = 0,
     model: Model = "",
     env: Env = None,
@@ -74,7 +74,7 @@ def add(
     require_file_or_agent(file, agent, version, env)
     start = start_request(file, input, model, env, None, [])
     start.agent, start.version = agent, version
-    start.queue_name, start.key, start.priority = queue, key, priority
+    start.queue_name, start.key, start.priority = queue or "", key or "", priority
     start.arguments.extend(arguments or ())
     start.labels.update(parse_labels(label))
     start.terms.CopyFrom(with_defaults(run_policy))

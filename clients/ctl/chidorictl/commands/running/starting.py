@@ -71,8 +71,8 @@ def run(
     include: Include = None,
     stdin: Stdin = None,
     real_clock: RealClock = False,
-    queue: Queue = "",
-    key: Key = "",
+    queue: Queue = None,
+    key: Key = None,
     priority: Priority = 0,
     after: After = "",
     detach: Detach = False,
@@ -87,7 +87,7 @@ def run(
     request.real_clock = real_clock
     request.arguments.extend(arguments or ())
     request.labels.update(parse_labels(label))
-    request.queue_name, request.key, request.priority, request.delay_ms = queue, key, priority, delay_ms(after)
+    request.MergeFrom(pb.StartRequest(queue_name=queue, key=key, priority=priority, delay_ms=delay_ms(after)))
     return _start(request, run_policy, detach=detach, json=json)
 
 
@@ -107,8 +107,8 @@ def exec_(
     include: Include = None,
     stdin: Stdin = None,
     real_clock: RealClock = False,
-    queue: Queue = "",
-    key: Key = "",
+    queue: Queue = None,
+    key: Key = None,
     priority: Priority = 0,
     after: After = "",
     detach: Detach = False,
@@ -130,7 +130,7 @@ def exec_(
     request.id, request.agent, request.real_clock = run_id, Path(words[0]).name, real_clock
     request.arguments.extend(words)
     request.labels.update(parse_labels(label))
-    request.queue_name, request.key, request.priority, request.delay_ms = queue, key, priority, delay_ms(after)
+    request.MergeFrom(pb.StartRequest(queue_name=queue, key=key, priority=priority, delay_ms=delay_ms(after)))
     return _start(request, run_policy, detach=detach, json=json)
 
 
