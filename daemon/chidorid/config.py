@@ -27,11 +27,13 @@ from pydantic import (
 from chidori_common import quantities
 from chidori_journal.errors import Invalid
 from chidori_journal.model.values import Limits
+from chidori_proto.discovery import is_loopback
 from chidorid.toml_lines import line_of_setting
 from chidorid.validation import Shape
 
 _DEFAULTS = Limits()
 _HIGHEST_PORT = 65_535
+_HOST_AND_PORT = r"^(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d{1,5}$"
 
 Secret = Annotated[SecretStr, Field(strict=False)]
 AbsolutePath = Annotated[str, Field(pattern="^/")]
@@ -266,9 +268,46 @@ class NotifyConfig(Shape):
 class TcpConfig(Shape):
     """`[tcp]`: an address at which to serve clients, besides the Unix socket."""
 
-    listen: str = Field(pattern=r"^(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d{1,5}$")
+    listen: str = Field(pattern=_HOST_AND_PORT)
     cert: str = ""
     key: str = ""
+
+
+def _origin(text: str) -> str:
+    """Return an origin as a browser would send it."""
+    found = re.fullmatch(r"(https?)://(\[[0-9a-f:.]+\]|[a-z0-9.-]+)(:\d{1,5})?/?", text.lower())
+    if found is None:
+        raise ValueError('give a scheme and a host, with no path or wildcard, as in "https://app.example.com"')
+    port = "" if (found[1], found[3]) in (("http", ":80"), ("https", ":443")) else found[3] or ""
+    return f"{found[1]}://{found[2]}{port}"
+
+
+class HttpConfig(Shape):
+    """`[http]`: where the HTTP API and the console are served, to whom, and within what limits."""
+
+    listen: str = Field(default="127.0.0.1:0", pattern=_HOST_AND_PORT)
+    cert: str = ""
+    key: str = ""
+    behind_proxy: bool = False
+    url: Annotated[str, AfterValidator(_origin)] = ""
+    allowed_origins: list[Annotated[str, AfterValidator(_origin)]] = Field(default_factory=list)
+    body_mb: int = Field(default=8, ge=1, le=1024)
+    requests_per_second: float = Field(default=500, ge=0.1, le=10**6)
+    max_connections: int = Field(default=4096, ge=1, le=10**6)
+
+    @model_validator(mode="after")
+    def _keeps_tokens_private(self) -> Self:
+        host, _, port = self.listen.rpartition(":")
+        if int(port) > _HIGHEST_PORT:
+            raise ValueError(f"the port in listen is over {_HIGHEST_PORT}")
+        if bool(self.cert) != bool(self.key):
+            raise ValueError("give both cert and key, or neither")
+        if not (is_loopback(host) or self.cert or self.behind_proxy):
+            raise ValueError(
+                f"listen = {self.listen!r} needs TLS, or tokens would travel in the clear; "
+                "set cert and key, or behind_proxy = true if a proxy in front of the daemon has the TLS"
+            )
+        return self
 
 
 class Config(Shape):
@@ -284,6 +323,7 @@ class Config(Shape):
     retention: RetentionConfig = Field(default_factory=RetentionConfig)
     notify: list[NotifyConfig] = Field(default_factory=list)
     tcp: TcpConfig | None = None
+    http: HttpConfig | None = None
     limits: LimitsConfig = Field(default_factory=LimitsConfig)
     runs: RunsConfig = Field(default_factory=RunsConfig)
     queues: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")], QueueConfig] = Field(default_factory=dict)

@@ -11,13 +11,13 @@ import pytest
 
 from chidori_client import ChidoriError
 from chidori_client._files import recordings
+from chidori_common.views import shapes
 from chidori_journal.errors import Invalid
 from chidori_proto.v1 import branch_pb2, history_pb2, runs_pb2
 from chidori_proto.v1.branch_pb2_grpc import BranchStub
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from chidorictl import archives
-from chidorictl.views import shapes
 from chidorid.policy import parsing
 from chidorid.policy.rules import Policy, Subject, Url
 from fuzz.mutations import SCALE, SEED, mutated_bytes, mutated_value

@@ -6,10 +6,10 @@ import secrets
 import orjson
 
 from chidori_client import Client
+from chidori_common.views import shapes
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
-from chidorictl.views import shapes
 from support.box import until
 
 

@@ -10,14 +10,14 @@ from contextlib import closing, suppress
 
 import grpc
 
-from chidori_client.tooling import terminal, waits
+from chidori_client.tooling import asking, terminal
+from chidori_common.views import advice, shapes, wording
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidorictl import installed
 from chidorictl.command_output import CommandOutput
 from chidorictl.exits import Exit
 from chidorictl.program_output import ProgramOutput
 from chidorictl.remote import remote
-from chidorictl.views import advice, shapes, wording
 from chidorictl.views.output import say, show, show_json
 from chidorictl.views.report import report_outcome
 
@@ -129,7 +129,7 @@ class Follower:
                 try:
                     question = self._until_stopped_or_asked()
                     if question:
-                        self._can_ask = waits.resolve(remote().runs, self._run_id, question)
+                        self._can_ask = asking.resolve(remote().runs, self._run_id, question)
                     elif (found := remote().get(self._run_id)).run.status in (
                         *STOPPED,
                         runs_pb2.STATUS_PAUSED,
@@ -156,7 +156,7 @@ class Follower:
                     run = update.run if update.HasField("run") else run
                     if self._program_output:
                         self._program_output.update(run)
-                    question = next(filter(waits.is_askable, run.waits), None)
+                    question = next(filter(asking.is_askable, run.waits), None)
                     if question and self._can_ask and run.status not in STOPPED:
                         return question
                     if run.status in (*STOPPED, runs_pb2.STATUS_PAUSED):

@@ -15,7 +15,7 @@ import typer
 from chidori_client import errors
 from chidori_client.tooling import Daemon, error_from_rpc
 from chidorictl.commands.admin import daemon, deleting, doctor, leases, policy, queues, store, tokens
-from chidorictl.commands.inspecting import changes, files, history, inbox, page, reading, recordings
+from chidorictl.commands.inspecting import changes, console, files, history, inbox, page, reading, recordings
 from chidorictl.commands.running import branching, dev, forking, replaying, schedules, starting, steering, upgrading
 from chidorictl.exits import Exit, UsageError
 from chidorictl.views.output import say
@@ -39,6 +39,7 @@ for module in (
     branching,
     history,
     page,
+    console,
     recordings,
     replaying,
     forking,

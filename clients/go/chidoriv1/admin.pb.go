@@ -86,7 +86,9 @@ type StatusResponse struct {
 	// One for each `[[notify]]` of the config.
 	Receivers []*ReceiverStatus `protobuf:"bytes,20,rep,name=receivers,proto3" json:"receivers,omitempty"`
 	// One for each provider, model or host that has limits, or that has asked for a pause.
-	Limits        []*LimitStatus `protobuf:"bytes,21,rep,name=limits,proto3" json:"limits,omitempty"`
+	Limits []*LimitStatus `protobuf:"bytes,21,rep,name=limits,proto3" json:"limits,omitempty"`
+	// The URL at which the HTTP API listens. Empty if it is off.
+	HttpUrl       string `protobuf:"bytes,22,opt,name=http_url,json=httpUrl,proto3" json:"http_url,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -212,6 +214,93 @@ func (x *StatusResponse) GetLimits() []*LimitStatus {
 	return nil
 }
 
+func (x *StatusResponse) GetHttpUrl() string {
+	if x != nil {
+		return x.HttpUrl
+	}
+	return ""
+}
+
+type CreateSignInLinkRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateSignInLinkRequest) Reset() {
+	*x = CreateSignInLinkRequest{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateSignInLinkRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateSignInLinkRequest) ProtoMessage() {}
+
+func (x *CreateSignInLinkRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateSignInLinkRequest.ProtoReflect.Descriptor instead.
+func (*CreateSignInLinkRequest) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{2}
+}
+
+type CreateSignInLinkResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Url           string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateSignInLinkResponse) Reset() {
+	*x = CreateSignInLinkResponse{}
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateSignInLinkResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateSignInLinkResponse) ProtoMessage() {}
+
+func (x *CreateSignInLinkResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateSignInLinkResponse.ProtoReflect.Descriptor instead.
+func (*CreateSignInLinkResponse) Descriptor() ([]byte, []int) {
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *CreateSignInLinkResponse) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
 // The state of one receiver of notifications.
 type ReceiverStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -229,7 +318,7 @@ type ReceiverStatus struct {
 
 func (x *ReceiverStatus) Reset() {
 	*x = ReceiverStatus{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[2]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -241,7 +330,7 @@ func (x *ReceiverStatus) String() string {
 func (*ReceiverStatus) ProtoMessage() {}
 
 func (x *ReceiverStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[2]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -254,7 +343,7 @@ func (x *ReceiverStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReceiverStatus.ProtoReflect.Descriptor instead.
 func (*ReceiverStatus) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{2}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ReceiverStatus) GetOrigin() string {
@@ -306,7 +395,7 @@ type LimitStatus struct {
 
 func (x *LimitStatus) Reset() {
 	*x = LimitStatus{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[3]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -318,7 +407,7 @@ func (x *LimitStatus) String() string {
 func (*LimitStatus) ProtoMessage() {}
 
 func (x *LimitStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[3]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -331,7 +420,7 @@ func (x *LimitStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LimitStatus.ProtoReflect.Descriptor instead.
 func (*LimitStatus) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{3}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *LimitStatus) GetName() string {
@@ -395,7 +484,7 @@ type MirrorStatus struct {
 
 func (x *MirrorStatus) Reset() {
 	*x = MirrorStatus{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[4]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -407,7 +496,7 @@ func (x *MirrorStatus) String() string {
 func (*MirrorStatus) ProtoMessage() {}
 
 func (x *MirrorStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[4]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -420,7 +509,7 @@ func (x *MirrorStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MirrorStatus.ProtoReflect.Descriptor instead.
 func (*MirrorStatus) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *MirrorStatus) GetUrl() string {
@@ -466,7 +555,7 @@ type ReloadRequest struct {
 
 func (x *ReloadRequest) Reset() {
 	*x = ReloadRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[5]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -478,7 +567,7 @@ func (x *ReloadRequest) String() string {
 func (*ReloadRequest) ProtoMessage() {}
 
 func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[5]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -491,7 +580,7 @@ func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadRequest.ProtoReflect.Descriptor instead.
 func (*ReloadRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 type ReloadResponse struct {
@@ -504,7 +593,7 @@ type ReloadResponse struct {
 
 func (x *ReloadResponse) Reset() {
 	*x = ReloadResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[6]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -516,7 +605,7 @@ func (x *ReloadResponse) String() string {
 func (*ReloadResponse) ProtoMessage() {}
 
 func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[6]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -529,7 +618,7 @@ func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadResponse.ProtoReflect.Descriptor instead.
 func (*ReloadResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReloadResponse) GetNeedsRestart() []string {
@@ -547,7 +636,7 @@ type ListLeasesRequest struct {
 
 func (x *ListLeasesRequest) Reset() {
 	*x = ListLeasesRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[7]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -559,7 +648,7 @@ func (x *ListLeasesRequest) String() string {
 func (*ListLeasesRequest) ProtoMessage() {}
 
 func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[7]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -572,7 +661,7 @@ func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
 func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 type ListLeasesResponse struct {
@@ -585,7 +674,7 @@ type ListLeasesResponse struct {
 
 func (x *ListLeasesResponse) Reset() {
 	*x = ListLeasesResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -597,7 +686,7 @@ func (x *ListLeasesResponse) String() string {
 func (*ListLeasesResponse) ProtoMessage() {}
 
 func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[8]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -610,7 +699,7 @@ func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
 func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListLeasesResponse) GetRuns() []*Run {
@@ -630,7 +719,7 @@ type RevokeLeaseRequest struct {
 
 func (x *RevokeLeaseRequest) Reset() {
 	*x = RevokeLeaseRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -642,7 +731,7 @@ func (x *RevokeLeaseRequest) String() string {
 func (*RevokeLeaseRequest) ProtoMessage() {}
 
 func (x *RevokeLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[9]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -655,7 +744,7 @@ func (x *RevokeLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeLeaseRequest.ProtoReflect.Descriptor instead.
 func (*RevokeLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RevokeLeaseRequest) GetRunId() string {
@@ -674,7 +763,7 @@ type RevokeLeaseResponse struct {
 
 func (x *RevokeLeaseResponse) Reset() {
 	*x = RevokeLeaseResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -686,7 +775,7 @@ func (x *RevokeLeaseResponse) String() string {
 func (*RevokeLeaseResponse) ProtoMessage() {}
 
 func (x *RevokeLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[10]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -699,7 +788,7 @@ func (x *RevokeLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeLeaseResponse.ProtoReflect.Descriptor instead.
 func (*RevokeLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RevokeLeaseResponse) GetRun() *Run {
@@ -717,7 +806,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[11]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -729,7 +818,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[11]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -742,7 +831,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 type BackupResponse struct {
@@ -757,7 +846,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[12]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +858,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[12]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,7 +871,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -807,7 +896,7 @@ type CheckRequest struct {
 
 func (x *CheckRequest) Reset() {
 	*x = CheckRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -819,7 +908,7 @@ func (x *CheckRequest) String() string {
 func (*CheckRequest) ProtoMessage() {}
 
 func (x *CheckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[13]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -832,7 +921,7 @@ func (x *CheckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
 func (*CheckRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 // Each message reports either a problem or progress. The store is sound if the stream ends with no problem.
@@ -854,7 +943,7 @@ type CheckResponse struct {
 
 func (x *CheckResponse) Reset() {
 	*x = CheckResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -866,7 +955,7 @@ func (x *CheckResponse) String() string {
 func (*CheckResponse) ProtoMessage() {}
 
 func (x *CheckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[14]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -879,7 +968,7 @@ func (x *CheckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
 func (*CheckResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CheckResponse) GetProblem() string {
@@ -934,7 +1023,7 @@ type PruneRequest struct {
 
 func (x *PruneRequest) Reset() {
 	*x = PruneRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -946,7 +1035,7 @@ func (x *PruneRequest) String() string {
 func (*PruneRequest) ProtoMessage() {}
 
 func (x *PruneRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[15]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -959,7 +1048,7 @@ func (x *PruneRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneRequest.ProtoReflect.Descriptor instead.
 func (*PruneRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PruneRequest) GetWhich() isPruneRequest_Which {
@@ -1024,7 +1113,7 @@ type PruneResponse struct {
 
 func (x *PruneResponse) Reset() {
 	*x = PruneResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1036,7 +1125,7 @@ func (x *PruneResponse) String() string {
 func (*PruneResponse) ProtoMessage() {}
 
 func (x *PruneResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[16]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1049,7 +1138,7 @@ func (x *PruneResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneResponse.ProtoReflect.Descriptor instead.
 func (*PruneResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PruneResponse) GetDeleted() []string {
@@ -1074,7 +1163,7 @@ type CompactRequest struct {
 
 func (x *CompactRequest) Reset() {
 	*x = CompactRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1086,7 +1175,7 @@ func (x *CompactRequest) String() string {
 func (*CompactRequest) ProtoMessage() {}
 
 func (x *CompactRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[17]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1099,7 +1188,7 @@ func (x *CompactRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactRequest.ProtoReflect.Descriptor instead.
 func (*CompactRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 type CompactResponse struct {
@@ -1110,7 +1199,7 @@ type CompactResponse struct {
 
 func (x *CompactResponse) Reset() {
 	*x = CompactResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1122,7 +1211,7 @@ func (x *CompactResponse) String() string {
 func (*CompactResponse) ProtoMessage() {}
 
 func (x *CompactResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[18]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1135,7 +1224,7 @@ func (x *CompactResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactResponse.ProtoReflect.Descriptor instead.
 func (*CompactResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 type SendTraceRequest struct {
@@ -1150,7 +1239,7 @@ type SendTraceRequest struct {
 
 func (x *SendTraceRequest) Reset() {
 	*x = SendTraceRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1251,7 @@ func (x *SendTraceRequest) String() string {
 func (*SendTraceRequest) ProtoMessage() {}
 
 func (x *SendTraceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[19]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1175,7 +1264,7 @@ func (x *SendTraceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendTraceRequest.ProtoReflect.Descriptor instead.
 func (*SendTraceRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SendTraceRequest) GetRunId() string {
@@ -1204,7 +1293,7 @@ type SendTraceResponse struct {
 
 func (x *SendTraceResponse) Reset() {
 	*x = SendTraceResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1305,7 @@ func (x *SendTraceResponse) String() string {
 func (*SendTraceResponse) ProtoMessage() {}
 
 func (x *SendTraceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[20]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1318,7 @@ func (x *SendTraceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendTraceResponse.ProtoReflect.Descriptor instead.
 func (*SendTraceResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SendTraceResponse) GetSpans() uint64 {
@@ -1254,7 +1343,7 @@ type SandboxRequest struct {
 
 func (x *SandboxRequest) Reset() {
 	*x = SandboxRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1266,7 +1355,7 @@ func (x *SandboxRequest) String() string {
 func (*SandboxRequest) ProtoMessage() {}
 
 func (x *SandboxRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[21]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1279,7 +1368,7 @@ func (x *SandboxRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxRequest.ProtoReflect.Descriptor instead.
 func (*SandboxRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 type SandboxResponse struct {
@@ -1294,7 +1383,7 @@ type SandboxResponse struct {
 
 func (x *SandboxResponse) Reset() {
 	*x = SandboxResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1306,7 +1395,7 @@ func (x *SandboxResponse) String() string {
 func (*SandboxResponse) ProtoMessage() {}
 
 func (x *SandboxResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[22]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1319,7 +1408,7 @@ func (x *SandboxResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxResponse.ProtoReflect.Descriptor instead.
 func (*SandboxResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SandboxResponse) GetLayers() []string {
@@ -1351,7 +1440,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1363,7 +1452,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[23]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1376,7 +1465,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Token) GetName() string {
@@ -1409,7 +1498,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1421,7 +1510,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[24]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1434,7 +1523,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CreateTokenRequest) GetToken() *Token {
@@ -1454,7 +1543,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1466,7 +1555,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[25]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1479,7 +1568,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CreateTokenResponse) GetSecret() string {
@@ -1497,7 +1586,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1509,7 +1598,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[26]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1522,7 +1611,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 type ListTokensResponse struct {
@@ -1534,7 +1623,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1546,7 +1635,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[27]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1559,7 +1648,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -1579,7 +1668,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1591,7 +1680,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[28]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1604,7 +1693,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RevokeTokenRequest) GetName() string {
@@ -1622,7 +1711,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1634,7 +1723,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[29]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1647,7 +1736,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 type ListQueuesRequest struct {
@@ -1658,7 +1747,7 @@ type ListQueuesRequest struct {
 
 func (x *ListQueuesRequest) Reset() {
 	*x = ListQueuesRequest{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1670,7 +1759,7 @@ func (x *ListQueuesRequest) String() string {
 func (*ListQueuesRequest) ProtoMessage() {}
 
 func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[30]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1683,7 +1772,7 @@ func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesRequest.ProtoReflect.Descriptor instead.
 func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 type ListQueuesResponse struct {
@@ -1696,7 +1785,7 @@ type ListQueuesResponse struct {
 
 func (x *ListQueuesResponse) Reset() {
 	*x = ListQueuesResponse{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1708,7 +1797,7 @@ func (x *ListQueuesResponse) String() string {
 func (*ListQueuesResponse) ProtoMessage() {}
 
 func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[31]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1721,7 +1810,7 @@ func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
 func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListQueuesResponse) GetQueues() []*Queue {
@@ -1755,7 +1844,7 @@ type Queue struct {
 
 func (x *Queue) Reset() {
 	*x = Queue{}
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1767,7 +1856,7 @@ func (x *Queue) String() string {
 func (*Queue) ProtoMessage() {}
 
 func (x *Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_chidori_proto_v1_admin_proto_msgTypes[32]
+	mi := &file_chidori_proto_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1780,7 +1869,7 @@ func (x *Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queue.ProtoReflect.Descriptor instead.
 func (*Queue) Descriptor() ([]byte, []int) {
-	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_chidori_proto_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Queue) GetName() string {
@@ -1845,7 +1934,7 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x1cchidori_proto/v1/admin.proto\x12\n" +
 	"chidori.v1\x1a\x1bchidori_proto/v1/runs.proto\"\x0f\n" +
-	"\rStatusRequest\"\xc4\x03\n" +
+	"\rStatusRequest\"\xdf\x03\n" +
 	"\x0eStatusResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
@@ -1863,7 +1952,11 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"tcpAddress\x120\n" +
 	"\x06mirror\x18\v \x01(\v2\x18.chidori.v1.MirrorStatusR\x06mirror\x128\n" +
 	"\treceivers\x18\x14 \x03(\v2\x1a.chidori.v1.ReceiverStatusR\treceivers\x12/\n" +
-	"\x06limits\x18\x15 \x03(\v2\x17.chidori.v1.LimitStatusR\x06limits\"z\n" +
+	"\x06limits\x18\x15 \x03(\v2\x17.chidori.v1.LimitStatusR\x06limits\x12\x19\n" +
+	"\bhttp_url\x18\x16 \x01(\tR\ahttpUrl\"\x19\n" +
+	"\x17CreateSignInLinkRequest\",\n" +
+	"\x18CreateSignInLinkResponse\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url\"z\n" +
 	"\x0eReceiverStatus\x12\x16\n" +
 	"\x06origin\x18\x01 \x01(\tR\x06origin\x12\x18\n" +
 	"\apending\x18\x02 \x01(\x04R\apending\x12 \n" +
@@ -1956,9 +2049,10 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"\x0eoldest_wait_ms\x18\x05 \x01(\x04R\foldestWaitMs\x12\x18\n" +
 	"\adelayed\x18\x06 \x01(\x04R\adelayed\x12!\n" +
 	"\fwaiting_keys\x18\a \x01(\x04R\vwaitingKeys\x12\x1b\n" +
-	"\tmax_depth\x18\b \x01(\x04R\bmaxDepth2\xf5\a\n" +
+	"\tmax_depth\x18\b \x01(\x04R\bmaxDepth2\xd4\b\n" +
 	"\x05Admin\x12?\n" +
-	"\x06Status\x12\x19.chidori.v1.StatusRequest\x1a\x1a.chidori.v1.StatusResponse\x12B\n" +
+	"\x06Status\x12\x19.chidori.v1.StatusRequest\x1a\x1a.chidori.v1.StatusResponse\x12]\n" +
+	"\x10CreateSignInLink\x12#.chidori.v1.CreateSignInLinkRequest\x1a$.chidori.v1.CreateSignInLinkResponse\x12B\n" +
 	"\aSandbox\x12\x1a.chidori.v1.SandboxRequest\x1a\x1b.chidori.v1.SandboxResponse\x12?\n" +
 	"\x06Reload\x12\x19.chidori.v1.ReloadRequest\x1a\x1a.chidori.v1.ReloadResponse\x12K\n" +
 	"\n" +
@@ -1988,86 +2082,90 @@ func file_chidori_proto_v1_admin_proto_rawDescGZIP() []byte {
 	return file_chidori_proto_v1_admin_proto_rawDescData
 }
 
-var file_chidori_proto_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_chidori_proto_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_chidori_proto_v1_admin_proto_goTypes = []any{
-	(*StatusRequest)(nil),       // 0: chidori.v1.StatusRequest
-	(*StatusResponse)(nil),      // 1: chidori.v1.StatusResponse
-	(*ReceiverStatus)(nil),      // 2: chidori.v1.ReceiverStatus
-	(*LimitStatus)(nil),         // 3: chidori.v1.LimitStatus
-	(*MirrorStatus)(nil),        // 4: chidori.v1.MirrorStatus
-	(*ReloadRequest)(nil),       // 5: chidori.v1.ReloadRequest
-	(*ReloadResponse)(nil),      // 6: chidori.v1.ReloadResponse
-	(*ListLeasesRequest)(nil),   // 7: chidori.v1.ListLeasesRequest
-	(*ListLeasesResponse)(nil),  // 8: chidori.v1.ListLeasesResponse
-	(*RevokeLeaseRequest)(nil),  // 9: chidori.v1.RevokeLeaseRequest
-	(*RevokeLeaseResponse)(nil), // 10: chidori.v1.RevokeLeaseResponse
-	(*BackupRequest)(nil),       // 11: chidori.v1.BackupRequest
-	(*BackupResponse)(nil),      // 12: chidori.v1.BackupResponse
-	(*CheckRequest)(nil),        // 13: chidori.v1.CheckRequest
-	(*CheckResponse)(nil),       // 14: chidori.v1.CheckResponse
-	(*PruneRequest)(nil),        // 15: chidori.v1.PruneRequest
-	(*PruneResponse)(nil),       // 16: chidori.v1.PruneResponse
-	(*CompactRequest)(nil),      // 17: chidori.v1.CompactRequest
-	(*CompactResponse)(nil),     // 18: chidori.v1.CompactResponse
-	(*SendTraceRequest)(nil),    // 19: chidori.v1.SendTraceRequest
-	(*SendTraceResponse)(nil),   // 20: chidori.v1.SendTraceResponse
-	(*SandboxRequest)(nil),      // 21: chidori.v1.SandboxRequest
-	(*SandboxResponse)(nil),     // 22: chidori.v1.SandboxResponse
-	(*Token)(nil),               // 23: chidori.v1.Token
-	(*CreateTokenRequest)(nil),  // 24: chidori.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil), // 25: chidori.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),   // 26: chidori.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),  // 27: chidori.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),  // 28: chidori.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil), // 29: chidori.v1.RevokeTokenResponse
-	(*ListQueuesRequest)(nil),   // 30: chidori.v1.ListQueuesRequest
-	(*ListQueuesResponse)(nil),  // 31: chidori.v1.ListQueuesResponse
-	(*Queue)(nil),               // 32: chidori.v1.Queue
-	nil,                         // 33: chidori.v1.PruneResponse.KeptEntry
-	nil,                         // 34: chidori.v1.SendTraceRequest.VariablesEntry
-	(*Run)(nil),                 // 35: chidori.v1.Run
+	(*StatusRequest)(nil),            // 0: chidori.v1.StatusRequest
+	(*StatusResponse)(nil),           // 1: chidori.v1.StatusResponse
+	(*CreateSignInLinkRequest)(nil),  // 2: chidori.v1.CreateSignInLinkRequest
+	(*CreateSignInLinkResponse)(nil), // 3: chidori.v1.CreateSignInLinkResponse
+	(*ReceiverStatus)(nil),           // 4: chidori.v1.ReceiverStatus
+	(*LimitStatus)(nil),              // 5: chidori.v1.LimitStatus
+	(*MirrorStatus)(nil),             // 6: chidori.v1.MirrorStatus
+	(*ReloadRequest)(nil),            // 7: chidori.v1.ReloadRequest
+	(*ReloadResponse)(nil),           // 8: chidori.v1.ReloadResponse
+	(*ListLeasesRequest)(nil),        // 9: chidori.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),       // 10: chidori.v1.ListLeasesResponse
+	(*RevokeLeaseRequest)(nil),       // 11: chidori.v1.RevokeLeaseRequest
+	(*RevokeLeaseResponse)(nil),      // 12: chidori.v1.RevokeLeaseResponse
+	(*BackupRequest)(nil),            // 13: chidori.v1.BackupRequest
+	(*BackupResponse)(nil),           // 14: chidori.v1.BackupResponse
+	(*CheckRequest)(nil),             // 15: chidori.v1.CheckRequest
+	(*CheckResponse)(nil),            // 16: chidori.v1.CheckResponse
+	(*PruneRequest)(nil),             // 17: chidori.v1.PruneRequest
+	(*PruneResponse)(nil),            // 18: chidori.v1.PruneResponse
+	(*CompactRequest)(nil),           // 19: chidori.v1.CompactRequest
+	(*CompactResponse)(nil),          // 20: chidori.v1.CompactResponse
+	(*SendTraceRequest)(nil),         // 21: chidori.v1.SendTraceRequest
+	(*SendTraceResponse)(nil),        // 22: chidori.v1.SendTraceResponse
+	(*SandboxRequest)(nil),           // 23: chidori.v1.SandboxRequest
+	(*SandboxResponse)(nil),          // 24: chidori.v1.SandboxResponse
+	(*Token)(nil),                    // 25: chidori.v1.Token
+	(*CreateTokenRequest)(nil),       // 26: chidori.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),      // 27: chidori.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),        // 28: chidori.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),       // 29: chidori.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),       // 30: chidori.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),      // 31: chidori.v1.RevokeTokenResponse
+	(*ListQueuesRequest)(nil),        // 32: chidori.v1.ListQueuesRequest
+	(*ListQueuesResponse)(nil),       // 33: chidori.v1.ListQueuesResponse
+	(*Queue)(nil),                    // 34: chidori.v1.Queue
+	nil,                              // 35: chidori.v1.PruneResponse.KeptEntry
+	nil,                              // 36: chidori.v1.SendTraceRequest.VariablesEntry
+	(*Run)(nil),                      // 37: chidori.v1.Run
 }
 var file_chidori_proto_v1_admin_proto_depIdxs = []int32{
-	4,  // 0: chidori.v1.StatusResponse.mirror:type_name -> chidori.v1.MirrorStatus
-	2,  // 1: chidori.v1.StatusResponse.receivers:type_name -> chidori.v1.ReceiverStatus
-	3,  // 2: chidori.v1.StatusResponse.limits:type_name -> chidori.v1.LimitStatus
-	35, // 3: chidori.v1.ListLeasesResponse.runs:type_name -> chidori.v1.Run
-	35, // 4: chidori.v1.RevokeLeaseResponse.run:type_name -> chidori.v1.Run
-	33, // 5: chidori.v1.PruneResponse.kept:type_name -> chidori.v1.PruneResponse.KeptEntry
-	34, // 6: chidori.v1.SendTraceRequest.variables:type_name -> chidori.v1.SendTraceRequest.VariablesEntry
-	23, // 7: chidori.v1.CreateTokenRequest.token:type_name -> chidori.v1.Token
-	23, // 8: chidori.v1.ListTokensResponse.tokens:type_name -> chidori.v1.Token
-	32, // 9: chidori.v1.ListQueuesResponse.queues:type_name -> chidori.v1.Queue
+	6,  // 0: chidori.v1.StatusResponse.mirror:type_name -> chidori.v1.MirrorStatus
+	4,  // 1: chidori.v1.StatusResponse.receivers:type_name -> chidori.v1.ReceiverStatus
+	5,  // 2: chidori.v1.StatusResponse.limits:type_name -> chidori.v1.LimitStatus
+	37, // 3: chidori.v1.ListLeasesResponse.runs:type_name -> chidori.v1.Run
+	37, // 4: chidori.v1.RevokeLeaseResponse.run:type_name -> chidori.v1.Run
+	35, // 5: chidori.v1.PruneResponse.kept:type_name -> chidori.v1.PruneResponse.KeptEntry
+	36, // 6: chidori.v1.SendTraceRequest.variables:type_name -> chidori.v1.SendTraceRequest.VariablesEntry
+	25, // 7: chidori.v1.CreateTokenRequest.token:type_name -> chidori.v1.Token
+	25, // 8: chidori.v1.ListTokensResponse.tokens:type_name -> chidori.v1.Token
+	34, // 9: chidori.v1.ListQueuesResponse.queues:type_name -> chidori.v1.Queue
 	0,  // 10: chidori.v1.Admin.Status:input_type -> chidori.v1.StatusRequest
-	21, // 11: chidori.v1.Admin.Sandbox:input_type -> chidori.v1.SandboxRequest
-	5,  // 12: chidori.v1.Admin.Reload:input_type -> chidori.v1.ReloadRequest
-	7,  // 13: chidori.v1.Admin.ListLeases:input_type -> chidori.v1.ListLeasesRequest
-	30, // 14: chidori.v1.Admin.ListQueues:input_type -> chidori.v1.ListQueuesRequest
-	9,  // 15: chidori.v1.Admin.RevokeLease:input_type -> chidori.v1.RevokeLeaseRequest
-	11, // 16: chidori.v1.Admin.Backup:input_type -> chidori.v1.BackupRequest
-	13, // 17: chidori.v1.Admin.Check:input_type -> chidori.v1.CheckRequest
-	15, // 18: chidori.v1.Admin.Prune:input_type -> chidori.v1.PruneRequest
-	17, // 19: chidori.v1.Admin.Compact:input_type -> chidori.v1.CompactRequest
-	19, // 20: chidori.v1.Admin.SendTrace:input_type -> chidori.v1.SendTraceRequest
-	24, // 21: chidori.v1.Admin.CreateToken:input_type -> chidori.v1.CreateTokenRequest
-	26, // 22: chidori.v1.Admin.ListTokens:input_type -> chidori.v1.ListTokensRequest
-	28, // 23: chidori.v1.Admin.RevokeToken:input_type -> chidori.v1.RevokeTokenRequest
-	1,  // 24: chidori.v1.Admin.Status:output_type -> chidori.v1.StatusResponse
-	22, // 25: chidori.v1.Admin.Sandbox:output_type -> chidori.v1.SandboxResponse
-	6,  // 26: chidori.v1.Admin.Reload:output_type -> chidori.v1.ReloadResponse
-	8,  // 27: chidori.v1.Admin.ListLeases:output_type -> chidori.v1.ListLeasesResponse
-	31, // 28: chidori.v1.Admin.ListQueues:output_type -> chidori.v1.ListQueuesResponse
-	10, // 29: chidori.v1.Admin.RevokeLease:output_type -> chidori.v1.RevokeLeaseResponse
-	12, // 30: chidori.v1.Admin.Backup:output_type -> chidori.v1.BackupResponse
-	14, // 31: chidori.v1.Admin.Check:output_type -> chidori.v1.CheckResponse
-	16, // 32: chidori.v1.Admin.Prune:output_type -> chidori.v1.PruneResponse
-	18, // 33: chidori.v1.Admin.Compact:output_type -> chidori.v1.CompactResponse
-	20, // 34: chidori.v1.Admin.SendTrace:output_type -> chidori.v1.SendTraceResponse
-	25, // 35: chidori.v1.Admin.CreateToken:output_type -> chidori.v1.CreateTokenResponse
-	27, // 36: chidori.v1.Admin.ListTokens:output_type -> chidori.v1.ListTokensResponse
-	29, // 37: chidori.v1.Admin.RevokeToken:output_type -> chidori.v1.RevokeTokenResponse
-	24, // [24:38] is the sub-list for method output_type
-	10, // [10:24] is the sub-list for method input_type
+	2,  // 11: chidori.v1.Admin.CreateSignInLink:input_type -> chidori.v1.CreateSignInLinkRequest
+	23, // 12: chidori.v1.Admin.Sandbox:input_type -> chidori.v1.SandboxRequest
+	7,  // 13: chidori.v1.Admin.Reload:input_type -> chidori.v1.ReloadRequest
+	9,  // 14: chidori.v1.Admin.ListLeases:input_type -> chidori.v1.ListLeasesRequest
+	32, // 15: chidori.v1.Admin.ListQueues:input_type -> chidori.v1.ListQueuesRequest
+	11, // 16: chidori.v1.Admin.RevokeLease:input_type -> chidori.v1.RevokeLeaseRequest
+	13, // 17: chidori.v1.Admin.Backup:input_type -> chidori.v1.BackupRequest
+	15, // 18: chidori.v1.Admin.Check:input_type -> chidori.v1.CheckRequest
+	17, // 19: chidori.v1.Admin.Prune:input_type -> chidori.v1.PruneRequest
+	19, // 20: chidori.v1.Admin.Compact:input_type -> chidori.v1.CompactRequest
+	21, // 21: chidori.v1.Admin.SendTrace:input_type -> chidori.v1.SendTraceRequest
+	26, // 22: chidori.v1.Admin.CreateToken:input_type -> chidori.v1.CreateTokenRequest
+	28, // 23: chidori.v1.Admin.ListTokens:input_type -> chidori.v1.ListTokensRequest
+	30, // 24: chidori.v1.Admin.RevokeToken:input_type -> chidori.v1.RevokeTokenRequest
+	1,  // 25: chidori.v1.Admin.Status:output_type -> chidori.v1.StatusResponse
+	3,  // 26: chidori.v1.Admin.CreateSignInLink:output_type -> chidori.v1.CreateSignInLinkResponse
+	24, // 27: chidori.v1.Admin.Sandbox:output_type -> chidori.v1.SandboxResponse
+	8,  // 28: chidori.v1.Admin.Reload:output_type -> chidori.v1.ReloadResponse
+	10, // 29: chidori.v1.Admin.ListLeases:output_type -> chidori.v1.ListLeasesResponse
+	33, // 30: chidori.v1.Admin.ListQueues:output_type -> chidori.v1.ListQueuesResponse
+	12, // 31: chidori.v1.Admin.RevokeLease:output_type -> chidori.v1.RevokeLeaseResponse
+	14, // 32: chidori.v1.Admin.Backup:output_type -> chidori.v1.BackupResponse
+	16, // 33: chidori.v1.Admin.Check:output_type -> chidori.v1.CheckResponse
+	18, // 34: chidori.v1.Admin.Prune:output_type -> chidori.v1.PruneResponse
+	20, // 35: chidori.v1.Admin.Compact:output_type -> chidori.v1.CompactResponse
+	22, // 36: chidori.v1.Admin.SendTrace:output_type -> chidori.v1.SendTraceResponse
+	27, // 37: chidori.v1.Admin.CreateToken:output_type -> chidori.v1.CreateTokenResponse
+	29, // 38: chidori.v1.Admin.ListTokens:output_type -> chidori.v1.ListTokensResponse
+	31, // 39: chidori.v1.Admin.RevokeToken:output_type -> chidori.v1.RevokeTokenResponse
+	25, // [25:40] is the sub-list for method output_type
+	10, // [10:25] is the sub-list for method input_type
 	10, // [10:10] is the sub-list for extension type_name
 	10, // [10:10] is the sub-list for extension extendee
 	0,  // [0:10] is the sub-list for field type_name
@@ -2079,7 +2177,7 @@ func file_chidori_proto_v1_admin_proto_init() {
 		return
 	}
 	file_chidori_proto_v1_runs_proto_init()
-	file_chidori_proto_v1_admin_proto_msgTypes[15].OneofWrappers = []any{
+	file_chidori_proto_v1_admin_proto_msgTypes[17].OneofWrappers = []any{
 		(*PruneRequest_OlderThanMs)(nil),
 		(*PruneRequest_RunId)(nil),
 	}
@@ -2089,7 +2187,7 @@ func file_chidori_proto_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_chidori_proto_v1_admin_proto_rawDesc), len(file_chidori_proto_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   35,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,30 +21,35 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Admin_Status_FullMethodName      = "/chidori.v1.Admin/Status"
-	Admin_Sandbox_FullMethodName     = "/chidori.v1.Admin/Sandbox"
-	Admin_Reload_FullMethodName      = "/chidori.v1.Admin/Reload"
-	Admin_ListLeases_FullMethodName  = "/chidori.v1.Admin/ListLeases"
-	Admin_ListQueues_FullMethodName  = "/chidori.v1.Admin/ListQueues"
-	Admin_RevokeLease_FullMethodName = "/chidori.v1.Admin/RevokeLease"
-	Admin_Backup_FullMethodName      = "/chidori.v1.Admin/Backup"
-	Admin_Check_FullMethodName       = "/chidori.v1.Admin/Check"
-	Admin_Prune_FullMethodName       = "/chidori.v1.Admin/Prune"
-	Admin_Compact_FullMethodName     = "/chidori.v1.Admin/Compact"
-	Admin_SendTrace_FullMethodName   = "/chidori.v1.Admin/SendTrace"
-	Admin_CreateToken_FullMethodName = "/chidori.v1.Admin/CreateToken"
-	Admin_ListTokens_FullMethodName  = "/chidori.v1.Admin/ListTokens"
-	Admin_RevokeToken_FullMethodName = "/chidori.v1.Admin/RevokeToken"
+	Admin_Status_FullMethodName           = "/chidori.v1.Admin/Status"
+	Admin_CreateSignInLink_FullMethodName = "/chidori.v1.Admin/CreateSignInLink"
+	Admin_Sandbox_FullMethodName          = "/chidori.v1.Admin/Sandbox"
+	Admin_Reload_FullMethodName           = "/chidori.v1.Admin/Reload"
+	Admin_ListLeases_FullMethodName       = "/chidori.v1.Admin/ListLeases"
+	Admin_ListQueues_FullMethodName       = "/chidori.v1.Admin/ListQueues"
+	Admin_RevokeLease_FullMethodName      = "/chidori.v1.Admin/RevokeLease"
+	Admin_Backup_FullMethodName           = "/chidori.v1.Admin/Backup"
+	Admin_Check_FullMethodName            = "/chidori.v1.Admin/Check"
+	Admin_Prune_FullMethodName            = "/chidori.v1.Admin/Prune"
+	Admin_Compact_FullMethodName          = "/chidori.v1.Admin/Compact"
+	Admin_SendTrace_FullMethodName        = "/chidori.v1.Admin/SendTrace"
+	Admin_CreateToken_FullMethodName      = "/chidori.v1.Admin/CreateToken"
+	Admin_ListTokens_FullMethodName       = "/chidori.v1.Admin/ListTokens"
+	Admin_RevokeToken_FullMethodName      = "/chidori.v1.Admin/RevokeToken"
 )
 
 // AdminClient is the client API for Admin service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token.
+// Any role but `worker` may call `Status`, `ListLeases`, `ListQueues` and `CreateSignInLink`. Every other method needs
+// an operator's token.
 type AdminClient interface {
 	// Describes the daemon and its store.
 	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error)
+	// Returns a link that signs one browser in to the console, with the caller's role. It works once, within ten minutes.
+	// If the HTTP API is off, an operator's request turns it on for loopback.
+	CreateSignInLink(ctx context.Context, in *CreateSignInLinkRequest, opts ...grpc.CallOption) (*CreateSignInLinkResponse, error)
 	// Reports which layers of the sandbox work on the daemon's host.
 	Sandbox(ctx context.Context, in *SandboxRequest, opts ...grpc.CallOption) (*SandboxResponse, error)
 	// Reads the config, the policy ceiling and the secrets again, as SIGHUP does. If any of them is invalid, nothing
@@ -86,6 +91,16 @@ func (c *adminClient) Status(ctx context.Context, in *StatusRequest, opts ...grp
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(StatusResponse)
 	err := c.cc.Invoke(ctx, Admin_Status_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) CreateSignInLink(ctx context.Context, in *CreateSignInLinkRequest, opts ...grpc.CallOption) (*CreateSignInLinkResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateSignInLinkResponse)
+	err := c.cc.Invoke(ctx, Admin_CreateSignInLink_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -253,10 +268,14 @@ func (c *adminClient) RevokeToken(ctx context.Context, in *RevokeTokenRequest, o
 // All implementations must embed UnimplementedAdminServer
 // for forward compatibility.
 //
-// Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token.
+// Any role but `worker` may call `Status`, `ListLeases`, `ListQueues` and `CreateSignInLink`. Every other method needs
+// an operator's token.
 type AdminServer interface {
 	// Describes the daemon and its store.
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
+	// Returns a link that signs one browser in to the console, with the caller's role. It works once, within ten minutes.
+	// If the HTTP API is off, an operator's request turns it on for loopback.
+	CreateSignInLink(context.Context, *CreateSignInLinkRequest) (*CreateSignInLinkResponse, error)
 	// Reports which layers of the sandbox work on the daemon's host.
 	Sandbox(context.Context, *SandboxRequest) (*SandboxResponse, error)
 	// Reads the config, the policy ceiling and the secrets again, as SIGHUP does. If any of them is invalid, nothing
@@ -296,6 +315,9 @@ type UnimplementedAdminServer struct{}
 
 func (UnimplementedAdminServer) Status(context.Context, *StatusRequest) (*StatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Status not implemented")
+}
+func (UnimplementedAdminServer) CreateSignInLink(context.Context, *CreateSignInLinkRequest) (*CreateSignInLinkResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateSignInLink not implemented")
 }
 func (UnimplementedAdminServer) Sandbox(context.Context, *SandboxRequest) (*SandboxResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Sandbox not implemented")
@@ -371,6 +393,24 @@ func _Admin_Status_Handler(srv interface{}, ctx context.Context, dec func(interf
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServer).Status(ctx, req.(*StatusRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_CreateSignInLink_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateSignInLinkRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).CreateSignInLink(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_CreateSignInLink_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).CreateSignInLink(ctx, req.(*CreateSignInLinkRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -598,6 +638,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Status",
 			Handler:    _Admin_Status_Handler,
+		},
+		{
+			MethodName: "CreateSignInLink",
+			Handler:    _Admin_CreateSignInLink_Handler,
 		},
 		{
 			MethodName: "Sandbox",

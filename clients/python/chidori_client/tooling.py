@@ -5,7 +5,7 @@ Importing this module does not load the code that runs agents, which keeps short
 
 from chidori_client import _settings as settings
 from chidori_client._codec.values import encode as encode_value
-from chidori_client._console import inputs, terminal, waits
+from chidori_client._console import asking, inputs, terminal
 from chidori_client._files import recordings
 from chidori_client._files.git_commits import GitCommit
 from chidori_client._files.uploads import Upload
@@ -19,6 +19,7 @@ __all__ = [
     "GitCommit",
     "ScratchDaemon",
     "Upload",
+    "asking",
     "channels",
     "encode_value",
     "error_from_rpc",
@@ -26,5 +27,4 @@ __all__ = [
     "recordings",
     "settings",
     "terminal",
-    "waits",
 ]

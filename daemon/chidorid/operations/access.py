@@ -5,12 +5,13 @@ own code runs. A subclass of `Operations` with a public method that lacks the de
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 from chidori_journal.errors import Forbidden, Invalid, StoreUnavailable, Unauthenticated
 from chidori_journal.model.state import RunState
+from chidorid.clock import now_ms
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -38,6 +39,12 @@ class Principal:
     name: str = ""  # Empty for the local operator.
     created_at_ms: int = 0
     is_revoked: bool = False
+    issuer: "Principal | None" = None  # Set if the rights are borrowed from this token, until `expires_at_ms`.
+    expires_at_ms: int = 0
+
+    @property
+    def is_valid(self) -> bool:
+        return not self.is_revoked and (self.issuer is None or (self.issuer.is_valid and now_ms() < self.expires_at_ms))
 
     @property
     def is_operator(self) -> bool:
@@ -46,6 +53,10 @@ class Principal:
     @property
     def is_backend(self) -> bool:
         return self.role == "backend"
+
+    def delegate(self, expires_at_ms: int) -> "Principal":
+        """Return a principal with the same name and role, which ends at that time, or when this one ends."""
+        return replace(self, issuer=self, expires_at_ms=expires_at_ms)
 
     def name_on_record(self, person: str) -> str:
         """Return the name under which a decision or a signal is recorded, if the caller says that it acts for `person`.
@@ -63,8 +74,8 @@ class Principal:
 
     def require_not_revoked(self) -> None:
         """An operation that streams calls this before each message, because it can outlast the token."""
-        if self.is_revoked:
-            raise Unauthenticated(UNKNOWN_TOKEN)
+        if not self.is_valid:
+            raise Unauthenticated("the session or token has expired, or was revoked" if self.issuer else UNKNOWN_TOKEN)
 
     def require_reach(self, state: RunState) -> None:
         """Keep a worker to attached and queued runs, the kinds that it could have started. Other roles reach all."""

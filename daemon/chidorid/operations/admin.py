@@ -34,6 +34,7 @@ class Location:
     home: Path
     address: str
     tcp_address: str  # Empty if TCP is off.
+    http_url: Callable[[], str]  # Empty while the HTTP API is off.
 
 
 class AdminOperations(Operations):
@@ -81,6 +82,7 @@ class AdminOperations(Operations):
             pid=os.getpid(),
             address=self._location.address,
             tcp_address=self._location.tcp_address,
+            http_url=self._location.http_url(),
             home=str(self._location.home),
             version=version("chidorid"),
             started_at_ms=self._started_at_ms,

@@ -31,18 +31,24 @@ class Tokens:
 
     def __init__(self, store: Store, committer: Committer, operator_token: str) -> None:
         self._committer = committer
-        self._operator_digest = digest(operator_token.encode())
+        self._operator, self._operator_digest = Principal("operator"), digest(operator_token.encode())
         self._by_digest = {key.decode(): Principal(**orjson.loads(each)) for key, each in store.scan_keys("tokens")}
 
     def authenticate(self, token: str) -> Principal:
-        key = digest(token.encode(errors="replace"))
-        if token and hmac.compare_digest(key, self._operator_digest):
-            return Principal("operator")
-        if key in self._by_digest:
-            return self._by_digest[key]
+        if token and (principal := self.with_digest(digest(token.encode(errors="replace")))):
+            return principal
         if ":" in token:  # A lease token has the form RUN_ID:SECRET.
             raise Forbidden("a run's token is good only for that run's own host calls")
         raise Unauthenticated(UNKNOWN_TOKEN if token else f"the request has no token; {HOW_TO_GET_A_TOKEN}")
+
+    def with_digest(self, key: str) -> Principal | None:
+        return self._operator if hmac.compare_digest(key, self._operator_digest) else self._by_digest.get(key)
+
+    def digest_of(self, principal: Principal) -> str:
+        """Return the digest of a token's secret. Unlike the token's name, it is never given to another token."""
+        if principal is self._operator:
+            return self._operator_digest
+        return next(key for key, each in self._by_digest.items() if each is principal)
 
     def named(self) -> list[Principal]:
         return sorted(self._by_digest.values(), key=lambda principal: principal.name)

@@ -70,6 +70,7 @@ async def _start(home: Home, parts: Parts) -> None:
     parts.retention.start()
     parts.notifier.start()
     core.folders.remove_leftovers()
+    await parts.http.start(has_sessions=parts.browser_sessions.any_open())
     await parts.grpc.start(parts.address)
     log.info("serving", address=parts.address, home=str(home.path), providers=parts.providers.configured())
     systemd.notify("READY=1", "STATUS=serving")
@@ -86,6 +87,7 @@ async def _stop(home: Home, parts: Parts) -> None:
     await core.supervisor.drain()
     Announcement.withdraw(home.path)
     await parts.grpc.stop()
+    await parts.http.stop()
     await parts.gateway.close()
     # A sandbox has the sockets' folder mounted, so an agent that outlives the daemon needs that very folder to stay.
     home.remove_sockets(keep_folder=bool(core.leases.leased_runs()))

@@ -24,7 +24,7 @@ from chidorid.settings import Settings
 
 log = structlog.get_logger(__name__)
 
-_SECTIONS_THAT_NEED_A_RESTART = ("tcp", "mirror", "mcp")
+_SECTIONS_THAT_NEED_A_RESTART = ("tcp", "http", "mirror", "mcp")
 
 
 class Reloader:

@@ -22,6 +22,7 @@ from chidorid.api.grpc.host_call import HostCallService
 from chidorid.api.grpc.runs import RunsService
 from chidorid.api.grpc.schedules import SchedulesService
 from chidorid.api.grpc.server import GrpcServer
+from chidorid.api.http_switch import Endpoint, HttpSwitch, Server
 from chidorid.api.listener import HttpListener, Servers
 from chidorid.config import Config
 from chidorid.effects.catalog import own_effects
@@ -56,6 +57,7 @@ from chidorid.operations.recordings import RecordingOperations
 from chidorid.operations.rules.signalling import Signalling
 from chidorid.operations.schedules import ScheduledRuns, ScheduleOperations
 from chidorid.operations.selection import RunSelection
+from chidorid.operations.sign_in import BrowserSessions, SignInOperations
 from chidorid.operations.signals import SignalOperations
 from chidorid.operations.starting import StartingOperations
 from chidorid.operations.steering import SteeringOperations
@@ -110,6 +112,8 @@ class Parts:
     observers: list[Observer]
     gateway: HttpListener
     grpc: GrpcServer
+    http: HttpSwitch
+    browser_sessions: BrowserSessions
     reload: Callable[[], list[str]]
 
 
@@ -203,6 +207,9 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
 
     guard, tokens = Guard(store_error), Tokens(store, committer, home.operator_token())
     grpc = GrpcServer(config, Authorization(tokens, guard), with_tcp=not scratch)
+    http = HttpSwitch(home, config, lambda endpoint: http_server(endpoint), is_scratch=scratch)
+    browser_sessions = BrowserSessions(store, committer, tokens)
+    signing_in = SignInOperations(guard, browser_sessions, http.console_url)
     runs, checks = RunLookup(registry), LaunchChecks(launcher, providers, runners)
     file_histories = FileHistories(store)
     records = RecordViews(effects, file_histories)
@@ -289,7 +296,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         guard,
         runs=runs,
         views=views,
-        location=Location(home.path, address, grpc.tcp_address),
+        location=Location(home.path, address, grpc.tcp_address, http.url),
         store=store,
         store_error=store_error,
         leases=core.leases,
@@ -317,17 +324,34 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         HistoryService(tokens, history, files),
         SchedulesService(tokens, schedules),
         DeploysService(tokens, deploys),
-        AdminService(tokens, admin, maintenance, TokenOperations(guard, tokens)),
+        AdminService(tokens, admin, maintenance, TokenOperations(guard, tokens), signing_in),
     )
 
-    def http_servers() -> Servers:
-        from chidorid.api.http_servers import HttpServers  # aiohttp is slow to import.
+    def http_server(endpoint: Endpoint) -> Server:
+        from chidorid.server.http_wiring import build_http_server  # aiohttp is slow to import.
 
-        return HttpServers(
+        return build_http_server(
+            endpoint,
+            guard=guard,
+            tokens=tokens,
+            browser_sessions=browser_sessions,
+            store_error=store_error,
+            deleting=deleting,
+            inspecting=inspecting,
+            signals=signals,
+            signing_in=signing_in,
+            starting=starting,
+            steering=steering,
+        )
+
+    def gateway_servers() -> Servers:
+        from chidorid.api.gateway_servers import GatewayServers  # aiohttp is slow to import.
+
+        return GatewayServers(
             core.sessions, core.running_commands, core.throttle, providers, launcher.authority, settings, gateway.port
         )
 
-    gateway.serve(http_servers)
+    gateway.serve(gateway_servers)
     return Parts(
         address=address,
         reserve=reserve,
@@ -345,6 +369,8 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         observers=observers,
         gateway=gateway,
         grpc=grpc,
+        http=http,
+        browser_sessions=browser_sessions,
         reload=reloader.reload,
     )
 

@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class AdminStub:
-    """Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token.
+    """Any role but `worker` may call `Status`, `ListLeases`, `ListQueues` and `CreateSignInLink`. Every other method needs
+    an operator's token.
     """
 
     def __init__(self, channel):
@@ -39,6 +40,11 @@ class AdminStub:
                 '/chidori.v1.Admin/Status',
                 request_serializer=chidori__proto_dot_v1_dot_admin__pb2.StatusRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.StatusResponse.FromString,
+                _registered_method=True)
+        self.CreateSignInLink = channel.unary_unary(
+                '/chidori.v1.Admin/CreateSignInLink',
+                request_serializer=chidori__proto_dot_v1_dot_admin__pb2.CreateSignInLinkRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_admin__pb2.CreateSignInLinkResponse.FromString,
                 _registered_method=True)
         self.Sandbox = channel.unary_unary(
                 '/chidori.v1.Admin/Sandbox',
@@ -108,11 +114,20 @@ class AdminStub:
 
 
 class AdminServicer:
-    """Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token.
+    """Any role but `worker` may call `Status`, `ListLeases`, `ListQueues` and `CreateSignInLink`. Every other method needs
+    an operator's token.
     """
 
     def Status(self, request, context):
         """Describes the daemon and its store.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateSignInLink(self, request, context):
+        """Returns a link that signs one browser in to the console, with the caller's role. It works once, within ten minutes.
+        If the HTTP API is off, an operator's request turns it on for loopback.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -218,6 +233,11 @@ def add_AdminServicer_to_server(servicer, server):
                     request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.StatusRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_admin__pb2.StatusResponse.SerializeToString,
             ),
+            'CreateSignInLink': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateSignInLink,
+                    request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.CreateSignInLinkRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_admin__pb2.CreateSignInLinkResponse.SerializeToString,
+            ),
             'Sandbox': grpc.unary_unary_rpc_method_handler(
                     servicer.Sandbox,
                     request_deserializer=chidori__proto_dot_v1_dot_admin__pb2.SandboxRequest.FromString,
@@ -292,7 +312,8 @@ def add_AdminServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Admin:
-    """Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token.
+    """Any role but `worker` may call `Status`, `ListLeases`, `ListQueues` and `CreateSignInLink`. Every other method needs
+    an operator's token.
     """
 
     @staticmethod
@@ -312,6 +333,33 @@ class Admin:
             '/chidori.v1.Admin/Status',
             chidori__proto_dot_v1_dot_admin__pb2.StatusRequest.SerializeToString,
             chidori__proto_dot_v1_dot_admin__pb2.StatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateSignInLink(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Admin/CreateSignInLink',
+            chidori__proto_dot_v1_dot_admin__pb2.CreateSignInLinkRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_admin__pb2.CreateSignInLinkResponse.FromString,
             options,
             channel_credentials,
             insecure,

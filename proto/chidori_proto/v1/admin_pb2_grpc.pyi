@@ -27,7 +27,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AdminStub:
-    """Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token."""
+    """Any role but `worker` may call `Status`, `ListLeases`, `ListQueues` and `CreateSignInLink`. Every other method needs
+    an operator's token.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -35,6 +37,10 @@ class AdminStub:
     def __new__(cls, channel: _aio.Channel) -> AdminAsyncStub: ...
     Status: _grpc.UnaryUnaryMultiCallable[_admin_pb2.StatusRequest, _admin_pb2.StatusResponse]
     """Describes the daemon and its store."""
+    CreateSignInLink: _grpc.UnaryUnaryMultiCallable[_admin_pb2.CreateSignInLinkRequest, _admin_pb2.CreateSignInLinkResponse]
+    """Returns a link that signs one browser in to the console, with the caller's role. It works once, within ten minutes.
+    If the HTTP API is off, an operator's request turns it on for loopback.
+    """
     Sandbox: _grpc.UnaryUnaryMultiCallable[_admin_pb2.SandboxRequest, _admin_pb2.SandboxResponse]
     """Reports which layers of the sandbox work on the daemon's host."""
     Reload: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ReloadRequest, _admin_pb2.ReloadResponse]
@@ -66,11 +72,17 @@ class AdminStub:
 
 @_typing.type_check_only
 class AdminAsyncStub(AdminStub):
-    """Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token."""
+    """Any role but `worker` may call `Status`, `ListLeases`, `ListQueues` and `CreateSignInLink`. Every other method needs
+    an operator's token.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Status: _aio.UnaryUnaryMultiCallable[_admin_pb2.StatusRequest, _admin_pb2.StatusResponse]  # type: ignore[assignment]
     """Describes the daemon and its store."""
+    CreateSignInLink: _aio.UnaryUnaryMultiCallable[_admin_pb2.CreateSignInLinkRequest, _admin_pb2.CreateSignInLinkResponse]  # type: ignore[assignment]
+    """Returns a link that signs one browser in to the console, with the caller's role. It works once, within ten minutes.
+    If the HTTP API is off, an operator's request turns it on for loopback.
+    """
     Sandbox: _aio.UnaryUnaryMultiCallable[_admin_pb2.SandboxRequest, _admin_pb2.SandboxResponse]  # type: ignore[assignment]
     """Reports which layers of the sandbox work on the daemon's host."""
     Reload: _aio.UnaryUnaryMultiCallable[_admin_pb2.ReloadRequest, _admin_pb2.ReloadResponse]  # type: ignore[assignment]
@@ -101,7 +113,9 @@ class AdminAsyncStub(AdminStub):
     """Revokes a named token, from its next request on. A lease that was taken with the token lasts until it ends."""
 
 class AdminServicer(metaclass=_abc_1.ABCMeta):
-    """Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token."""
+    """Any role but `worker` may call `Status`, `ListLeases`, `ListQueues` and `CreateSignInLink`. Every other method needs
+    an operator's token.
+    """
 
     @_abc_1.abstractmethod
     def Status(
@@ -110,6 +124,16 @@ class AdminServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.StatusResponse, _abc.Awaitable[_admin_pb2.StatusResponse]]:
         """Describes the daemon and its store."""
+
+    @_abc_1.abstractmethod
+    def CreateSignInLink(
+        self,
+        request: _admin_pb2.CreateSignInLinkRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.CreateSignInLinkResponse, _abc.Awaitable[_admin_pb2.CreateSignInLinkResponse]]:
+        """Returns a link that signs one browser in to the console, with the caller's role. It works once, within ten minutes.
+        If the HTTP API is off, an operator's request turns it on for loopback.
+        """
 
     @_abc_1.abstractmethod
     def Sandbox(

@@ -1,5 +1,6 @@
-"""Every role against every RPC and every kind of run. A new RPC needs a row in `WHO_MAY`."""
+"""Every role against every RPC, every HTTP route and every kind of run. A new one needs a row here."""
 
+import re
 from importlib import import_module
 from pkgutil import iter_modules
 
@@ -11,6 +12,9 @@ from chidori_proto import v1
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
+from chidorid.api.http.catalog import ROUTES
+from support import api
+from support.api import new_token
 from support.box import until
 
 OPERATORS = {"operator"}
@@ -69,6 +73,7 @@ WHO_MAY = {
     "Schedules/RunSchedule": OPERATORS,
     "Schedules/RemoveSchedule": OPERATORS,
     "Admin/Status": READERS,
+    "Admin/CreateSignInLink": READERS,
     "Admin/ListLeases": READERS,
     "Admin/ListQueues": READERS,
     "Admin/Sandbox": OPERATORS,
@@ -88,6 +93,30 @@ WHO_MAY = {
     "HostCall/Complete": LEASE_HOLDERS,
     "HostCall/Heartbeat": LEASE_HOLDERS,
     "HostCall/Finish": LEASE_HOLDERS,
+}
+
+ANYONE = READERS | WORKERS | {"nobody", "a run"}
+
+WHO_MAY_OVER_HTTP = {
+    "GET /v1/runs": READERS,
+    "GET /v1/runs/{run_id}": READERS | WORKERS,
+    "GET /v1/inbox": READERS,
+    "POST /v1/runs": WORKERS | BACKENDS,
+    "POST /v1/runs/{run_id}/fork": BACKENDS,
+    "DELETE /v1/runs/{run_id}": BACKENDS,
+    "POST /v1/runs/{run_id}/signals/{name}": APPROVERS,
+    "POST /v1/runs/{run_id}/answer": APPROVERS,
+    "POST /v1/runs/{run_id}/approve": APPROVERS,
+    "POST /v1/runs/{run_id}/deny": APPROVERS,
+    "POST /v1/runs/{run_id}/resolve": APPROVERS,
+    "POST /v1/runs/{run_id}/cancel": BACKENDS,
+    "POST /v1/runs/{run_id}/pause": BACKENDS,
+    "POST /v1/runs/{run_id}/resume": BACKENDS,
+    "POST /v1/session": READERS,
+    "GET /v1/session": READERS,
+    "DELETE /v1/session": READERS,
+    "GET /healthz": ANYONE,
+    "GET /openapi.json": ANYONE,
 }
 
 # The id of a run of each kind, and whether a worker may reach it. The other roles reach every run.
@@ -139,15 +168,12 @@ def machine(new_box, tmp_path_factory):
                 runs.Cancel(runs_pb2.CancelRequest(run_id=run_id))
             for run_id in KINDS:
                 runs.Get(runs_pb2.GetRequest(run_id=run_id))
+        api.http_url(box)
         box.tokens = {role: new_token(box, role, role) for role in ("backend", "approver", "reader", "worker")}
         box.tokens |= {"operator": box.token, "nobody": "", "a run": "launched:0123"}
         yield box
     finally:
         box.close()
-
-
-def new_token(box, name, role):
-    return box.json("token", "create", name, "--role", role)["token"]
 
 
 def is_refused(channel, name, run_id):
@@ -180,6 +206,26 @@ def test_a_role_reaches_its_own_rpcs_and_runs_and_no_others(machine, role):
                 changes_the_run = role in roles and roles <= BACKENDS
                 if is_refused(channel, name, "" if changes_the_run else run_id) == may:
                     wrong.append(f"{name} {run_id}: {'refused' if may else 'allowed'}")
+    assert not wrong
+
+
+def test_every_route_has_a_row():
+    assert WHO_MAY_OVER_HTTP.keys() == {f"{route.method} {route.path}" for route in ROUTES}
+
+
+@pytest.mark.parametrize("role", ["nobody", "a run", "reader", "approver", "worker", "backend", "operator"])
+def test_a_role_reaches_its_own_routes_and_runs_and_no_others(machine, role):
+    wrong, token = [], machine.tokens[role]
+    with api.client(machine, token) as client:
+        for name, roles in WHO_MAY_OVER_HTTP.items():
+            method, path = name.split()
+            is_read = method == "GET" and role in roles  # The other requests name no run, so that they change none.
+            for run_id in KINDS if is_read and "{run_id}" in path else ["missing"]:
+                may = role in roles and (role != "worker" or KINDS.get(run_id, True))
+                url = re.sub(r"{\w+}", "1", path.replace("{run_id}", run_id))
+                with client.stream(method, url, json={"token": token} if name == "POST /v1/session" else None) as sent:
+                    if (sent.status_code in (401, 403, 429)) == may:
+                        wrong.append(f"{name} {run_id}: {sent.status_code}")
     assert not wrong
 
 

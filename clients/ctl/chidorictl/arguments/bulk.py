@@ -8,12 +8,12 @@ from typer import Argument, Option
 
 from chidori_client.errors import ChidoriError
 from chidori_client.tooling import error_from_rpc
+from chidori_common.views import shapes, wording
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl.arguments import filters
 from chidorictl.arguments.options import RUN_HELP, stored_run
 from chidorictl.exits import Exit, UsageError
 from chidorictl.remote import remote
-from chidorictl.views import shapes, wording
 from chidorictl.views.output import say, show, show_json
 
 UNFINISHED = frozenset(pb.Status.values()[1:]) - {pb.STATUS_COMPLETED, pb.STATUS_FAILED, pb.STATUS_CANCELLED}
@@ -65,7 +65,7 @@ def act_on_each(
             say(f"cannot {verb} {run.id}: {cause}")
             continue
         if json:
-            show_json(shapes.summary(changed) | {"dry_run": dry_run})
+            show_json({**shapes.summary(changed), "dry_run": dry_run})
         else:
             show(f"would {verb} {run.id}" if dry_run else f"{done} {run.id}")
     total = wording.count(len(runs) - refused, "run")

@@ -10,6 +10,8 @@ import orjson
 from chidori_common.redaction.finder import Finder
 from chidori_common.redaction.placeholders import BLANK, rewrite_value
 from chidori_common.redaction.replacer import Replacer
+from chidori_common.views import advice, shapes, wording
+from chidori_common.views.shapes import Json
 from chidori_proto.v1 import branch_pb2, history_pb2
 from chidori_proto.v1.common_pb2 import TokenUsage
 from chidori_proto.v1.runs_pb2 import GetResponse
@@ -17,8 +19,6 @@ from chidorictl.page import timeline
 from chidorictl.page.conversations import Conversations
 from chidorictl.page.texts import LONGEST_CUT, Texts
 from chidorictl.remote import Remote
-from chidorictl.views import advice, shapes, wording
-from chidorictl.views.shapes import Json
 
 _SHORTEST_START = 6
 

@@ -7,12 +7,12 @@ from itertools import accumulate
 
 import orjson
 
+from chidori_common.views import wording
+from chidori_common.views.shapes import Json
 from chidori_proto.v1.history_pb2 import Record
 from chidorictl.page import messages
 from chidorictl.page.messages import Message, Request
 from chidorictl.page.texts import Texts, readable
-from chidorictl.views import wording
-from chidorictl.views.shapes import Json
 
 
 @dataclass

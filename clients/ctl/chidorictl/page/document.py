@@ -7,7 +7,7 @@ from importlib.resources import files
 
 import orjson
 
-from chidorictl.views.shapes import Json
+from chidori_common.views.shapes import Json
 
 _SCRIPTS = ("elements.js", "conversations.js", "timeline.js", "page.js")
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from chidori_common.views.shapes import Json
 from chidorictl.page.texts import readable
-from chidorictl.views.shapes import Json
 
 _MESSAGE_FIELDS = ("messages", "input", "system", "instructions")
 

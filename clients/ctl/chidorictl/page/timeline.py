@@ -4,12 +4,12 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from chidori_common.views import wording
+from chidori_common.views.shapes import Json
 from chidori_proto.v1.history_pb2 import Record
 from chidori_proto.v1.runs_pb2 import GetResponse
 from chidorictl.page.conversations import Conversations
 from chidorictl.page.texts import Texts
-from chidorictl.views import wording
-from chidorictl.views.shapes import Json
 
 _WAITS = frozenset({"input", "sleep", "timeout", "wait_signal", "wait_run", "actors.join"})
 _LONG_GAP_MS = 10_000

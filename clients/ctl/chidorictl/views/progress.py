@@ -6,8 +6,8 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from chidori_client.tooling import terminal
+from chidori_common.views import wording
 from chidori_proto.v1.history_pb2 import Record, WatchResponse
-from chidorictl.views import wording
 
 _OPEN_CALLS_SHOWN = 6
 _MARKS = {"completed": ("✓", "green"), "failed": ("✗", "red"), "cancelled": ("-", "dim")}

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from chidorictl.views import wording
+from chidori_common.views import wording
+from chidori_common.views.shapes import Json
 from chidorictl.views.output import say
-from chidorictl.views.shapes import Json
 
 _LISTED = 20
 

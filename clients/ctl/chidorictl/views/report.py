@@ -3,10 +3,10 @@
 import sys
 from collections.abc import Sequence
 
-from chidori_client.tooling import terminal, waits
+from chidori_client.tooling import terminal
+from chidori_common.views import advice, shapes, waits, wording
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl.exits import Exit, exit_for
-from chidorictl.views import advice, shapes, wording
 from chidorictl.views.output import say, show, show_json
 
 _VALUE_CHARACTERS = 2000

@@ -1,7 +1,7 @@
 """How `daemon status` shows the shared limits and the receivers of notifications, as JSON and as text."""
 
+from chidori_common.views import wording
 from chidori_proto.v1 import admin_pb2 as pb
-from chidorictl.views import wording
 
 
 def limit_fields(limit: pb.LimitStatus) -> dict[str, object]:

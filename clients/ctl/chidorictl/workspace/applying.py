@@ -4,8 +4,8 @@ import os
 import stat
 from functools import partial
 
+from chidori_common.views import wording
 from chidori_proto.v1.common_pb2 import FILE_KIND_LINK, File
-from chidorictl.views import wording
 from chidorictl.workspace.download import Change, Changes
 from chidorictl.workspace.folder import Folder
 from chidorictl.workspace.secrets import ExactContents

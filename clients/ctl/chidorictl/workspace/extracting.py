@@ -7,8 +7,8 @@ from pathlib import Path
 
 from chidori_client.errors import ChidoriError
 from chidori_common.redaction.placeholders import unescape
+from chidori_common.views import wording
 from chidori_proto.v1.common_pb2 import FILE_KIND_FOLDER, FILE_KIND_LINK, File
-from chidorictl.views import wording
 from chidorictl.views.output import say
 from chidorictl.workspace.download import Contents, contents_of
 from chidorictl.workspace.folder import Folder, folders_of, open_folder

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from chidori_client.errors import ChidoriError
 from chidori_common import file_names
-from chidorictl.views import wording
+from chidori_common.views import wording
 
 # File systems that ignore case, or these invisible characters, take other spellings for `.git`.
 _INVISIBLE = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")

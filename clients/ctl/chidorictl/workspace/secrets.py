@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from chidori_client.errors import ChidoriError
 from chidori_common.redaction.credentials import credentials_among, variable_of
 from chidori_common.redaction.placeholders import PLACEHOLDER, fill, name_for, unescape
+from chidori_common.views import wording
 from chidori_proto.v1.common_pb2 import File
-from chidorictl.views import wording
 from chidorictl.workspace.download import Changes, Contents
 
 _RUN_TOKEN = "CHIDORI_RUN_TOKEN"  # This secret ends with its lease, so there is no value to keep.

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from chidori_client.errors import ChidoriError
-from chidorictl.views import wording
+from chidori_common.views import wording
 from chidorictl.workspace.folder import Folder, folders_of
 
 STAGING = ".chidori-apply"

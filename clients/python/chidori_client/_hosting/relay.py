@@ -5,8 +5,9 @@ from contextlib import suppress
 
 import grpc
 
-from chidori_client._console import terminal, waits
+from chidori_client._console import asking, terminal
 from chidori_client._net.daemon import Daemon
+from chidori_common.views import waits
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.history_pb2 import WatchRequest
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
@@ -32,6 +33,6 @@ def relay_waits(daemon: Daemon, run_id: str) -> None:
 
 
 def _relay(runs: RunsStub, run: pb.Run, wait: pb.Wait) -> None:
-    if not (waits.is_askable(wait) and terminal.can_ask() and waits.resolve(runs, run.id, wait)):
+    if not (asking.is_askable(wait) and terminal.can_ask() and asking.resolve(runs, run.id, wait)):
         lines = (f"waiting: {wait.prompt}", waits.details_of(wait), waits.next_command(run.id, wait))
         terminal.say("\n  ".join(filter(None, lines)))

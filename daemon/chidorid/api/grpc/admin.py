@@ -11,6 +11,7 @@ from chidorid.api.grpc.errors import Context
 from chidorid.api.grpc.handlers import Service, rpc
 from chidorid.operations.admin import AdminOperations
 from chidorid.operations.maintenance import MaintenanceOperations
+from chidorid.operations.sign_in import SignInOperations
 from chidorid.operations.tokens import TokenOperations, Tokens
 
 # What `context.write` raises when the client has hung up. That is no fault of the daemon's, so it is not logged.
@@ -26,15 +27,23 @@ class AdminService(Service, AdminServicer):
         admin: AdminOperations,
         maintenance: MaintenanceOperations,
         token_operations: TokenOperations,
+        signing_in: SignInOperations,
     ) -> None:
         super().__init__(tokens)
         self._admin = admin
         self._maintenance = maintenance
         self._token_operations = token_operations
+        self._signing_in = signing_in
 
     @rpc(AdminOperations.status)
     async def Status(self, request: pb.StatusRequest, context: Context) -> pb.StatusResponse:
         return await self._admin.status(self._caller(context))
+
+    @rpc(SignInOperations.create_link)
+    async def CreateSignInLink(
+        self, request: pb.CreateSignInLinkRequest, context: Context
+    ) -> pb.CreateSignInLinkResponse:
+        return pb.CreateSignInLinkResponse(url=await self._signing_in.create_link(self._caller(context)))
 
     @rpc(AdminOperations.sandbox_support)
     async def Sandbox(self, request: pb.SandboxRequest, context: Context) -> pb.SandboxResponse:

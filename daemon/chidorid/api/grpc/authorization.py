@@ -11,8 +11,9 @@ from typing import Any
 import grpc
 
 from chidori_journal.errors import Forbidden, StoreUnavailable, Unauthenticated
-from chidorid.api.grpc.errors import Refusal
+from chidorid.api.grpc.errors import abort
 from chidorid.api.grpc.handlers import bearer_token
+from chidorid.api.refusals import Refusal
 from chidorid.operations.access import OPERATORS, Guard, Requirements
 from chidorid.operations.tokens import Tokens
 
@@ -54,7 +55,7 @@ def _requirements_of(handler: Any) -> Requirements:
 
 def _refusing_handler(refusal: Refusal) -> Any:
     async def refuse(requests: object, context: Any) -> None:
-        await refusal.abort(context)
+        await abort(context, refusal)
 
     # A stream-to-stream handler fits any kind of RPC, and reads no message unless it asks for one.
     return grpc.stream_stream_rpc_method_handler(refuse)

@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from chidorid.api.grpc.errors import Context, Refusal
+from chidorid.api.grpc.errors import Context, abort
+from chidorid.api.refusals import Refusal
 from chidorid.operations.access import Principal, requirements_of
 from chidorid.operations.tokens import Tokens
 
@@ -25,14 +26,14 @@ def rpc(operation: Callable[..., Any]) -> Callable[[Handler], Handler]:
             try:
                 return await handler(self, request, context)
             except Exception as error:
-                await Refusal.of(error).abort(context)
+                await abort(context, Refusal.of(error))
 
         async def stream(self: object, request: object, context: Context) -> AsyncIterator[Any]:
             try:
                 async for response in handler(self, request, context):
                     yield response
             except Exception as error:
-                await Refusal.of(error).abort(context)
+                await abort(context, Refusal.of(error))
 
         wrapper = wraps(handler)(stream if inspect.isasyncgenfunction(handler) else respond)
         vars(wrapper)["requirements"] = requirements

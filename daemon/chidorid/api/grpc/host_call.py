@@ -9,9 +9,10 @@ from chidori_journal.errors import Unauthenticated
 from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.host_call_pb2_grpc import HostCallServicer
 from chidorid.admission import AdmissionControl, Grant
-from chidorid.api.grpc.errors import Context, Refusal
+from chidorid.api.grpc.errors import Context, abort
 from chidorid.api.grpc.handlers import rpc
 from chidorid.api.grpc.stream import Spawn, Stream
+from chidorid.api.refusals import Refusal
 from chidorid.operations.host_calls import HostCallOperations
 from chidorid.persistence.committer import Committer
 
@@ -46,7 +47,7 @@ class HostCallService(HostCallServicer):
 
         first = await context.read()
         if first is grpc.aio.EOF or not any(message.open.token for message in first.messages):
-            await Refusal.of(Unauthenticated("a session starts by opening a run with its token")).abort(context)
+            await abort(context, Refusal.of(Unauthenticated("a session starts by opening a run with its token")))
         writing = asyncio.create_task(write())
         try:
             announced: int | None = first.next_frame_bytes

@@ -15,7 +15,7 @@ from chidori_proto.v1 import host_call_pb2 as pb
 from chidori_proto.v1.common_pb2 import SeqRange
 from chidorid import wire
 from chidorid.admission import AdmissionControl, Grant
-from chidorid.api.grpc.errors import Refusal
+from chidorid.api.refusals import Refusal
 from chidorid.sessions.core import Session
 from chidorid.sessions.messages.intake import is_large
 from chidorid.sessions.messages.large_outcomes import LargeOutcome

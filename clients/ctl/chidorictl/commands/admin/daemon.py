@@ -5,13 +5,14 @@ import typer
 
 from chidori_client import errors
 from chidori_client.tooling import Daemon, channels
+from chidori_common.views import wording
 from chidori_proto.v1 import admin_pb2
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidorictl.arguments.options import Json
 from chidorictl.daemon_control import own_daemon, require_valid_config, stop_daemon
 from chidorictl.exits import Exit
 from chidorictl.remote import remote
-from chidorictl.views import service, wording
+from chidorictl.views import service
 from chidorictl.views.output import show, show_json
 
 app = typer.Typer(help="Start, stop and inspect the daemon.", no_args_is_help=True, rich_markup_mode=None)
@@ -67,6 +68,7 @@ def status(json: Json = False) -> Exit:
         "pid": found.pid,
         "address": found.address,
         "tcp_address": found.tcp_address or None,
+        "http_url": found.http_url or None,
         "version": found.version,
         "home": found.home,
         "started_at": wording.timestamp(found.started_at_ms),

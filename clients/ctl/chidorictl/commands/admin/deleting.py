@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from chidori_common.views import wording
 from chidori_proto.v1 import admin_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl.arguments import bulk
@@ -12,7 +13,6 @@ from chidorictl.arguments.filters import age_ms, takes_filter_flags
 from chidorictl.arguments.options import Json
 from chidorictl.exits import Exit
 from chidorictl.remote import remote
-from chidorictl.views import wording
 from chidorictl.views.output import say, show, show_json
 
 DryRun = Annotated[bool, Option("--dry-run", help="Only say what would be deleted.")]

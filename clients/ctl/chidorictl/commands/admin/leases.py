@@ -4,10 +4,10 @@ from typing import Annotated
 
 from typer import Option
 
+from chidori_common.views import shapes, wording
 from chidori_proto.v1 import admin_pb2 as pb
 from chidorictl.arguments.options import Json, stored_run
 from chidorictl.remote import remote
-from chidorictl.views import shapes, wording
 from chidorictl.views.output import say, show, show_json, show_table
 
 
@@ -28,7 +28,7 @@ def leases(
     runs = remote().admin.ListLeases(pb.ListLeasesRequest()).runs
     if json:
         for run in runs:
-            show_json(shapes.summary(run) | {"epoch": run.epoch, "host": run.owner.host, "pid": run.owner.pid or None})
+            show_json({**shapes.summary(run), "epoch": run.epoch, "host": run.owner.host, "pid": run.owner.pid or None})
     elif runs:
         rows = (
             (run.id, wording.status(run), run.agent, str(run.epoch), run.owner.host, str(run.owner.pid)) for run in runs

@@ -8,10 +8,10 @@ import typer
 from typer import Argument, Option
 
 from chidori_client.tooling import settings
+from chidori_common.views import wording
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl.arguments.options import Json, stored_run
 from chidorictl.remote import remote
-from chidorictl.views import wording
 from chidorictl.views.output import say, show, show_json, show_table
 
 app = typer.Typer(help="Work with policy files.", no_args_is_help=True, rich_markup_mode=None)

@@ -1,9 +1,9 @@
 """`chidorictl queues`, which shows how many runs wait and run in each queue."""
 
+from chidori_common.views import shapes, wording
 from chidori_proto.v1 import admin_pb2 as pb
 from chidorictl.arguments.options import Json
 from chidorictl.remote import remote
-from chidorictl.views import shapes, wording
 from chidorictl.views.output import show_json, show_table
 
 

@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from chidori_common.views import wording
 from chidori_proto.v1 import admin_pb2 as pb
 from chidorictl.arguments.options import Json, text
 from chidorictl.remote import remote
-from chidorictl.views import wording
 from chidorictl.views.output import say, show, show_json, show_table
 
 app = typer.Typer(help="Create, list and revoke named tokens.", no_args_is_help=True, rich_markup_mode=None)

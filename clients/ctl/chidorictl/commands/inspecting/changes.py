@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Option
 
 from chidori_client.errors import ChidoriError
+from chidori_common.views import shapes, wording
 from chidori_proto.v1.common_pb2 import FILE_KIND_LINK, File
 from chidorictl.arguments.options import Json, RunId, text
 from chidorictl.exits import UsageError
-from chidorictl.views import shapes, wording
 from chidorictl.views.output import say, show, show_content, show_json
 from chidorictl.workspace.applying import edits_for
 from chidorictl.workspace.commits import NewBranch

@@ -9,10 +9,10 @@ from typer import Argument, Option
 from chidori_client.errors import ChidoriError
 from chidori_common import file_names
 from chidori_common.redaction.placeholders import unescape
+from chidori_common.views import shapes, wording
 from chidori_proto.v1.common_pb2 import FILE_KIND_FOLDER, File
 from chidorictl.arguments.options import Json, RunId
 from chidorictl.exits import UsageError
-from chidorictl.views import shapes, wording
 from chidorictl.views.output import say, show, show_content, show_json, show_table
 from chidorictl.workspace import extracting
 from chidorictl.workspace.download import contents_of, files_of

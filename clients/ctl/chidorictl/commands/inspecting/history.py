@@ -5,11 +5,12 @@ from typing import Annotated
 
 from typer import Option
 
+from chidori_common.views import shapes, wording
 from chidori_proto.v1 import history_pb2 as pb
 from chidorictl.arguments.options import Json, RunId, text
 from chidorictl.exits import UsageError
 from chidorictl.remote import remote
-from chidorictl.views import output, shapes, wording
+from chidorictl.views import output
 from chidorictl.views.output import say, show_content, show_json
 
 _SHORT = 10

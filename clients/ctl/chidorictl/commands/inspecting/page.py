@@ -7,9 +7,10 @@ from typing import Annotated
 from typer import Option
 
 from chidori_client.errors import ChidoriError
+from chidori_common.views import shapes
 from chidorictl.arguments.options import Json, RunId
 from chidorictl.remote import remote
-from chidorictl.views import replacements, shapes
+from chidorictl.views import replacements
 from chidorictl.views.output import show, show_json
 
 
@@ -36,7 +37,7 @@ def report(
     name = str(path).encode(errors="replace").decode()
     if json:
         replaced = replacements.as_json(finder.findings)
-        show_json(shapes.summary(found.run) | {"path": name, "bytes": len(page), "replaced": replaced})
+        show_json({**shapes.summary(found.run), "path": name, "bytes": len(page), "replaced": replaced})
     else:
         replacements.announce(finder.findings)
         show(name)

@@ -11,6 +11,7 @@ import orjson
 from typer import Argument, Option
 
 from chidori_client.tooling import terminal
+from chidori_common.views import shapes, wording
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidori_proto.v1.admin_pb2 import SendTraceRequest
 from chidorictl import installed
@@ -19,7 +20,7 @@ from chidorictl.arguments.options import Json, RunId, stored_run
 from chidorictl.exits import UsageError
 from chidorictl.follow import STOPPED, watch
 from chidorictl.remote import remote
-from chidorictl.views import output, report, shapes, wording
+from chidorictl.views import output, report
 from chidorictl.views.output import say, show_json, show_table
 
 _TRACE_HEADER = ("SEQ", "CALL", "TIME", "TOKENS", "COST", "WHERE", "RESULT")
@@ -39,7 +40,7 @@ def ls(
     listed = islice(runs, limit or None)
     if json:
         for run in listed:
-            show_json(shapes.summary(run) | shapes.queueing(run) | {"reason": run.reason or None})
+            show_json({**shapes.summary(run), **shapes.queueing(run), "reason": run.reason or None})
     elif found := list(listed):
         header = ("RUN", "STATUS", "AGENT", "CALLS", "COST", "STARTED", "LABELS")
         columns = len(header) if any(run.labels for run in found) else -1
@@ -130,7 +131,7 @@ def stats(
     by_status = dict(Counter(dict(totals.runs)).most_common())
     if json:
         counts = {"runs": sum(by_status.values()), "by_status": by_status, "calls": totals.calls}
-        show_json(counts | shapes.spend(totals.spend) | {"models": shapes.models(totals.spend)})
+        show_json({**counts, **shapes.spend(totals.spend), "models": shapes.models(totals.spend)})
         return
     breakdown = ", ".join(f"{number:,} {name}" for name, number in by_status.items())
     total = f"runs   {sum(by_status.values()):,}"

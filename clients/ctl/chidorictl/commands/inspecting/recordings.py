@@ -7,9 +7,10 @@ from typer import Argument, Option
 
 from chidori_client.errors import ChidoriError
 from chidori_client.tooling import GitCommit, recordings
+from chidori_common.views import shapes
 from chidorictl.arguments.options import Json, RunId, text
 from chidorictl.remote import remote
-from chidorictl.views import replacements, shapes
+from chidorictl.views import replacements
 from chidorictl.views.output import show, show_json
 from chidorictl.workspace.download import files_of
 
@@ -33,7 +34,7 @@ def export(
         remote().runs, run.id, fixture / run.id, verbatim=verbatim, git_commit=commit_id, git_paths=paths
     )
     if json:
-        show_json(shapes.summary(run) | {"path": str(fixture / run.id), "replaced": replacements.as_json(replaced)})
+        show_json({**shapes.summary(run), "path": str(fixture / run.id), "replaced": replacements.as_json(replaced)})
     else:
         replacements.announce(replaced)
         show(str(fixture / run.id))

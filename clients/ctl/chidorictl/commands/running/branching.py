@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from chidori_client.errors import ChidoriError
 from chidori_client.tooling import settings
+from chidori_common.views import advice, shapes, wording
 from chidori_proto.v1 import branch_pb2 as pb
 from chidori_proto.v1 import runs_pb2
 from chidori_proto.v1.common_pb2 import Source, Terms
@@ -21,7 +22,6 @@ from chidorictl.arguments.policy_flags import takes_policy_flags, tightened
 from chidorictl.exits import Exit
 from chidorictl.follow import Follower, announce
 from chidorictl.remote import remote
-from chidorictl.views import advice, shapes, wording
 from chidorictl.views.output import say, show, show_json, show_table
 
 Name = Annotated[str, Argument(metavar="BRANCH", callback=text, help="Its label, its id, or its number from 0.")]
@@ -150,12 +150,12 @@ def _attempt(found: runs_pb2.GetResponse) -> shapes.Json:
 def _row(found: runs_pb2.GetResponse, rerun: int) -> tuple[str, ...]:
     run = found.run
     usage = shapes.token_usage(*(each.usage for each in run.spend))
-    written = usage.pop("output_tokens")
+    read = usage["input_tokens"] + usage["cache_creation_tokens"] + usage["cache_read_tokens"]
     return (
         f"  rerun {rerun}" if rerun else wording.cut(run.parent.label, 32),
         wording.status(run),
         f"{run.calls:,}",
-        f"{sum(usage.values()):,}→{written:,}" if run.spend else "",
+        f"{read:,}→{usage['output_tokens']:,}" if run.spend else "",
         wording.cost(run.spend),
         wording.duration(wording.running_ms(run)),
         run.id,

@@ -13,6 +13,7 @@ import grpc
 from typer import Option
 
 from chidori_client import errors
+from chidori_common.views import wording
 from chidori_proto.v1 import branch_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import Source, Terms
@@ -23,7 +24,6 @@ from chidorictl.commands.running.starting import start_request
 from chidorictl.exits import Exit
 from chidorictl.follow import announce_and_follow
 from chidorictl.remote import remote
-from chidorictl.views import wording
 from chidorictl.views.output import say
 
 Files = dict[Path, bytes | None]

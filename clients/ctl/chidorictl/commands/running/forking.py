@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from chidori_client.tooling import settings
+from chidori_common.views import advice, shapes, wording
 from chidori_proto.v1 import history_pb2
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import Terms
@@ -15,7 +16,6 @@ from chidorictl.arguments.policy_flags import takes_policy_flags, tightened
 from chidorictl.exits import Exit, UsageError
 from chidorictl.follow import announce_and_follow
 from chidorictl.remote import remote
-from chidorictl.views import advice, shapes, wording
 from chidorictl.views.output import show, show_json, show_table
 
 
@@ -92,7 +92,7 @@ def diff(
 
 def _side(found: pb.GetResponse, call: history_pb2.Record | None) -> shapes.Json:
     facts = {"output": shapes.value(found.output), "duration_ms": wording.running_ms(found.run)}
-    return shapes.summary(found.run) | facts | {"seq": call and call.seq, "function": call and call.function}
+    return {**shapes.summary(found.run), **facts, "seq": call and call.seq, "function": call and call.function}
 
 
 def _row(found: pb.GetResponse) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from typer import Argument, Option
 from chidori_client.errors import ChidoriError
 from chidori_client.tooling import ScratchDaemon, Upload, channels, recordings, settings
 from chidori_common import command_runs
+from chidori_common.views import advice, shapes, wording
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorictl import agents, installed
 from chidorictl.arguments import run_ids
@@ -20,7 +21,6 @@ from chidorictl.arguments.options import RUN_HELP, Arguments, Env, Include, Json
 from chidorictl.arguments.policy_flags import NoIsolate, isolates_by_default
 from chidorictl.exits import Exit, UsageError
 from chidorictl.remote import Remote, remote
-from chidorictl.views import advice, shapes, wording
 from chidorictl.views.output import say, show, show_json
 from chidorictl.views.report import aligned
 

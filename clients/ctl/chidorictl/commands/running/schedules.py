@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from chidori_common.views import wording
 from chidori_proto.v1 import schedules_pb2 as pb
 from chidori_proto.v1.common_pb2 import Terms
 from chidorictl.arguments.options import Arguments, Detach, Env, Input, Json, Labels, Model, parse_labels, text
@@ -16,7 +17,6 @@ from chidorictl.commands.running.starting import require_file_or_agent, start_re
 from chidorictl.exits import Exit
 from chidorictl.follow import announce_and_follow
 from chidorictl.remote import remote
-from chidorictl.views import wording
 from chidorictl.views.output import say, show, show_json, show_table
 
 app = typer.Typer(help="Start runs at set times.", no_args_is_help=True, rich_markup_mode=None)

@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 from chidori_client.errors import ChidoriError
 from chidori_client.tooling import Upload, channels, encode_value, inputs, settings
+from chidori_common.views import shapes
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import Source, Terms
 from chidorictl import agents, installed
@@ -40,7 +41,6 @@ from chidorictl.arguments.queue_flags import After, Key, Priority, Queue, delay_
 from chidorictl.exits import Exit, UsageError
 from chidorictl.follow import Follower, announce_and_follow
 from chidorictl.remote import remote
-from chidorictl.views import shapes
 from chidorictl.views.output import say, show_json
 
 # A program that talks to the daemon names its SDK, the protocol, or the variables that lead to the daemon.

@@ -13,7 +13,8 @@ import orjson
 from typer import Argument, Option
 
 from chidori_client.errors import ChidoriError
-from chidori_client.tooling import terminal, waits
+from chidori_client.tooling import asking, terminal
+from chidori_common.views import advice, shapes
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.history_pb2 import WatchRequest
 from chidorictl import follow
@@ -22,7 +23,6 @@ from chidorictl.arguments.filters import takes_filter_flags
 from chidorictl.arguments.options import Json, Occurrence, RunId, Seq, json_value, text
 from chidorictl.exits import Exit, UsageError
 from chidorictl.remote import Remote, remote
-from chidorictl.views import advice, shapes
 from chidorictl.views.output import say, show, show_json
 
 Request = TypeVar("Request", pb.AnswerRequest, pb.ApproveRequest, pb.ResolveRequest)
@@ -119,7 +119,7 @@ def signal(
     )
     sent = remote().runs.Signal(request)
     if json:
-        show_json(shapes.summary(sent.run) | {"duplicate": sent.duplicate})
+        show_json({**shapes.summary(sent.run), "duplicate": sent.duplicate})
     else:
         show(f"{sent.run.id} had a signal with that key already" if sent.duplicate else f"sent {name} to {sent.run.id}")
     if sent.run.HasField("stuck"):
@@ -163,7 +163,7 @@ def ask(
         warning.cancel()
     reply = orjson.loads(response.reply)
     if json:
-        show_json(shapes.summary(response.run) | {"reply": reply, "key": request.key})
+        show_json({**shapes.summary(response.run), "reply": reply, "key": request.key})
     else:
         show(reply if isinstance(reply, str) else orjson.dumps(reply, option=orjson.OPT_INDENT_2).decode())
 
@@ -267,7 +267,7 @@ def _resolve_wait(send: Callable[[Request], Response], request: Request, kind: s
         pending = [wait for wait in remote().get(request.run_id).run.waits if wait.kind == kind]
         if len(pending) != 1:
             raise
-    if not waits.confirm(remote().runs, request.run_id, pending[0], question):
+    if not asking.confirm(remote().runs, request.run_id, pending[0], question):
         raise ChidoriError(f"nothing was changed; see `chidorictl show {request.run_id}`")
     request.seq, request.occurrence = pending[0].seq, pending[0].occurrence
     return send(request)
@@ -275,7 +275,7 @@ def _resolve_wait(send: Callable[[Request], Response], request: Request, kind: s
 
 def _report_done(run: pb.Run, seq: int, done: str, *, json: bool) -> None:
     if json:
-        show_json(shapes.summary(run) | {"seq": seq})
+        show_json({**shapes.summary(run), "seq": seq})
     else:
         show(f"{done} seq {seq} of {run.id}; next: {advice.next_commands(run)[0]}")
 

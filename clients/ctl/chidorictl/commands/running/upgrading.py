@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from chidori_client.errors import ChidoriError, DaemonUnavailable
 from chidori_client.tooling import error_from_rpc
+from chidori_common.views import shapes, wording
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.deploys_pb2 import UpgradeRequest, UpgradeResponse
 from chidorictl import agents
@@ -18,7 +19,6 @@ from chidorictl.arguments import bulk, filters
 from chidorictl.arguments.options import Json, stored_run, text
 from chidorictl.exits import Exit, UsageError
 from chidorictl.remote import remote
-from chidorictl.views import shapes, wording
 from chidorictl.views.output import say, show, show_json
 
 _REQUESTS_AT_ONCE = 8  # The daemon has a limit of its own on how many runs it replays at once.
@@ -111,7 +111,8 @@ def _report(responses: Iterator[UpgradeResponse], total: int, *, dry_run: bool, 
 
 
 def _shape(response: UpgradeResponse, result: str) -> shapes.Json:
-    return shapes.summary(response.run) | {
+    return {
+        **shapes.summary(response.run),
         "result": result,
         "reason": response.refusal or None,
         "divergence": shapes.divergence(response.divergence) if response.HasField("divergence") else None,

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file chidori_proto/v1/admin.proto.
  */
 export const file_chidori_proto_v1_admin: GenFile = /*@__PURE__*/
-  fileDesc("ChxjaGlkb3JpX3Byb3RvL3YxL2FkbWluLnByb3RvEgpjaGlkb3JpLnYxIg8KDVN0YXR1c1JlcXVlc3QiyAIKDlN0YXR1c1Jlc3BvbnNlEgsKA3BpZBgBIAEoDRIPCgdhZGRyZXNzGAIgASgJEg8KB3ZlcnNpb24YAyABKAkSDAoEaG9tZRgEIAEoCRIVCg1zdGFydGVkX2F0X21zGAUgASgEEg4KBmxlYXNlcxgGIAEoDRITCgtzdG9yZV9ieXRlcxgHIAEoBBIRCglwcm92aWRlcnMYCCADKAkSEwoLc3RvcmVfZXJyb3IYCSABKAkSEwoLdGNwX2FkZHJlc3MYCiABKAkSKAoGbWlycm9yGAsgASgLMhguY2hpZG9yaS52MS5NaXJyb3JTdGF0dXMSLQoJcmVjZWl2ZXJzGBQgAygLMhouY2hpZG9yaS52MS5SZWNlaXZlclN0YXR1cxInCgZsaW1pdHMYFSADKAsyFy5jaGlkb3JpLnYxLkxpbWl0U3RhdHVzIlYKDlJlY2VpdmVyU3RhdHVzEg4KBm9yaWdpbhgBIAEoCRIPCgdwZW5kaW5nGAIgASgEEhQKDG9sZGVzdF9hdF9tcxgDIAEoBBINCgVlcnJvchgEIAEoCSJ9CgtMaW1pdFN0YXR1cxIMCgRuYW1lGAEgASgJEhEKCWluX2ZsaWdodBgCIAEoDRIPCgd3YWl0aW5nGAMgASgNEhAKCHJlcXVlc3RzGAQgASgEEg4KBnRva2VucxgFIAEoBBIaChJwYXVzZWRfdW50aWxfYXRfbXMYBiABKAQiYAoMTWlycm9yU3RhdHVzEgsKA3VybBgBIAEoCRITCgtsYWdfY29tbWl0cxgCIAEoBBIOCgZsYWdfbXMYAyABKAQSDQoFZXJyb3IYBCABKAkSDwoHc3RvcHBlZBgFIAEoCCIPCg1SZWxvYWRSZXF1ZXN0IicKDlJlbG9hZFJlc3BvbnNlEhUKDW5lZWRzX3Jlc3RhcnQYASADKAkiEwoRTGlzdExlYXNlc1JlcXVlc3QiMwoSTGlzdExlYXNlc1Jlc3BvbnNlEh0KBHJ1bnMYASADKAsyDy5jaGlkb3JpLnYxLlJ1biIkChJSZXZva2VMZWFzZVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIjMKE1Jldm9rZUxlYXNlUmVzcG9uc2USHAoDcnVuGAEgASgLMg8uY2hpZG9yaS52MS5SdW4iDwoNQmFja3VwUmVxdWVzdCIsCg5CYWNrdXBSZXNwb25zZRIMCgRkYXRhGAEgASgMEgwKBHNpemUYAiABKAQiDgoMQ2hlY2tSZXF1ZXN0IlsKDUNoZWNrUmVzcG9uc2USDwoHcHJvYmxlbRgBIAEoCRIOCgZydW5faWQYAiABKAkSDAoEc3RlcBgDIAEoCRIMCgRkb25lGAQgASgEEg0KBXRvdGFsGAUgASgEIlMKDFBydW5lUmVxdWVzdBIXCg1vbGRlcl90aGFuX21zGAEgASgESAASEAoGcnVuX2lkGAIgASgJSAASDwoHZHJ5X3J1bhgDIAEoCEIHCgV3aGljaCKAAQoNUHJ1bmVSZXNwb25zZRIPCgdkZWxldGVkGAEgAygJEjEKBGtlcHQYAiADKAsyIy5jaGlkb3JpLnYxLlBydW5lUmVzcG9uc2UuS2VwdEVudHJ5GisKCUtlcHRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIhAKDkNvbXBhY3RSZXF1ZXN0IhEKD0NvbXBhY3RSZXNwb25zZSKUAQoQU2VuZFRyYWNlUmVxdWVzdBIOCgZydW5faWQYASABKAkSPgoJdmFyaWFibGVzGAIgAygLMisuY2hpZG9yaS52MS5TZW5kVHJhY2VSZXF1ZXN0LlZhcmlhYmxlc0VudHJ5GjAKDlZhcmlhYmxlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiNAoRU2VuZFRyYWNlUmVzcG9uc2USDQoFc3BhbnMYASABKAQSEAoIdHJhY2VfaWQYAiABKAkiEAoOU2FuZGJveFJlcXVlc3QiMwoPU2FuZGJveFJlc3BvbnNlEg4KBmxheWVycxgBIAMoCRIQCghwcm9ibGVtcxgCIAMoCSI6CgVUb2tlbhIMCgRuYW1lGAEgASgJEgwKBHJvbGUYAiABKAkSFQoNY3JlYXRlZF9hdF9tcxgDIAEoBCI2ChJDcmVhdGVUb2tlblJlcXVlc3QSIAoFdG9rZW4YASABKAsyES5jaGlkb3JpLnYxLlRva2VuIiUKE0NyZWF0ZVRva2VuUmVzcG9uc2USDgoGc2VjcmV0GAEgASgJIhMKEUxpc3RUb2tlbnNSZXF1ZXN0IjcKEkxpc3RUb2tlbnNSZXNwb25zZRIhCgZ0b2tlbnMYASADKAsyES5jaGlkb3JpLnYxLlRva2VuIiIKElJldm9rZVRva2VuUmVxdWVzdBIMCgRuYW1lGAEgASgJIhUKE1Jldm9rZVRva2VuUmVzcG9uc2UiEwoRTGlzdFF1ZXVlc1JlcXVlc3QiNwoSTGlzdFF1ZXVlc1Jlc3BvbnNlEiEKBnF1ZXVlcxgBIAMoCzIRLmNoaWRvcmkudjEuUXVldWUinAEKBVF1ZXVlEgwKBG5hbWUYASABKAkSDQoFZGVwdGgYAiABKAQSDwoHcnVubmluZxgDIAEoBBITCgtjb25jdXJyZW5jeRgEIAEoBBIWCg5vbGRlc3Rfd2FpdF9tcxgFIAEoBBIPCgdkZWxheWVkGAYgASgEEhQKDHdhaXRpbmdfa2V5cxgHIAEoBBIRCgltYXhfZGVwdGgYCCABKAQy9QcKBUFkbWluEj8KBlN0YXR1cxIZLmNoaWRvcmkudjEuU3RhdHVzUmVxdWVzdBoaLmNoaWRvcmkudjEuU3RhdHVzUmVzcG9uc2USQgoHU2FuZGJveBIaLmNoaWRvcmkudjEuU2FuZGJveFJlcXVlc3QaGy5jaGlkb3JpLnYxLlNhbmRib3hSZXNwb25zZRI/CgZSZWxvYWQSGS5jaGlkb3JpLnYxLlJlbG9hZFJlcXVlc3QaGi5jaGlkb3JpLnYxLlJlbG9hZFJlc3BvbnNlEksKCkxpc3RMZWFzZXMSHS5jaGlkb3JpLnYxLkxpc3RMZWFzZXNSZXF1ZXN0Gh4uY2hpZG9yaS52MS5MaXN0TGVhc2VzUmVzcG9uc2USSwoKTGlzdFF1ZXVlcxIdLmNoaWRvcmkudjEuTGlzdFF1ZXVlc1JlcXVlc3QaHi5jaGlkb3JpLnYxLkxpc3RRdWV1ZXNSZXNwb25zZRJOCgtSZXZva2VMZWFzZRIeLmNoaWRvcmkudjEuUmV2b2tlTGVhc2VSZXF1ZXN0Gh8uY2hpZG9yaS52MS5SZXZva2VMZWFzZVJlc3BvbnNlEkEKBkJhY2t1cBIZLmNoaWRvcmkudjEuQmFja3VwUmVxdWVzdBoaLmNoaWRvcmkudjEuQmFja3VwUmVzcG9uc2UwARI+CgVDaGVjaxIYLmNoaWRvcmkudjEuQ2hlY2tSZXF1ZXN0GhkuY2hpZG9yaS52MS5DaGVja1Jlc3BvbnNlMAESPgoFUHJ1bmUSGC5jaGlkb3JpLnYxLlBydW5lUmVxdWVzdBoZLmNoaWRvcmkudjEuUHJ1bmVSZXNwb25zZTABEkIKB0NvbXBhY3QSGi5jaGlkb3JpLnYxLkNvbXBhY3RSZXF1ZXN0GhsuY2hpZG9yaS52MS5Db21wYWN0UmVzcG9uc2USSAoJU2VuZFRyYWNlEhwuY2hpZG9yaS52MS5TZW5kVHJhY2VSZXF1ZXN0Gh0uY2hpZG9yaS52MS5TZW5kVHJhY2VSZXNwb25zZRJOCgtDcmVhdGVUb2tlbhIeLmNoaWRvcmkudjEuQ3JlYXRlVG9rZW5SZXF1ZXN0Gh8uY2hpZG9yaS52MS5DcmVhdGVUb2tlblJlc3BvbnNlEksKCkxpc3RUb2tlbnMSHS5jaGlkb3JpLnYxLkxpc3RUb2tlbnNSZXF1ZXN0Gh4uY2hpZG9yaS52MS5MaXN0VG9rZW5zUmVzcG9uc2USTgoLUmV2b2tlVG9rZW4SHi5jaGlkb3JpLnYxLlJldm9rZVRva2VuUmVxdWVzdBofLmNoaWRvcmkudjEuUmV2b2tlVG9rZW5SZXNwb25zZWIGcHJvdG8z", [file_chidori_proto_v1_runs]);
+  fileDesc("ChxjaGlkb3JpX3Byb3RvL3YxL2FkbWluLnByb3RvEgpjaGlkb3JpLnYxIg8KDVN0YXR1c1JlcXVlc3Qi2gIKDlN0YXR1c1Jlc3BvbnNlEgsKA3BpZBgBIAEoDRIPCgdhZGRyZXNzGAIgASgJEg8KB3ZlcnNpb24YAyABKAkSDAoEaG9tZRgEIAEoCRIVCg1zdGFydGVkX2F0X21zGAUgASgEEg4KBmxlYXNlcxgGIAEoDRITCgtzdG9yZV9ieXRlcxgHIAEoBBIRCglwcm92aWRlcnMYCCADKAkSEwoLc3RvcmVfZXJyb3IYCSABKAkSEwoLdGNwX2FkZHJlc3MYCiABKAkSKAoGbWlycm9yGAsgASgLMhguY2hpZG9yaS52MS5NaXJyb3JTdGF0dXMSLQoJcmVjZWl2ZXJzGBQgAygLMhouY2hpZG9yaS52MS5SZWNlaXZlclN0YXR1cxInCgZsaW1pdHMYFSADKAsyFy5jaGlkb3JpLnYxLkxpbWl0U3RhdHVzEhAKCGh0dHBfdXJsGBYgASgJIhkKF0NyZWF0ZVNpZ25JbkxpbmtSZXF1ZXN0IicKGENyZWF0ZVNpZ25JbkxpbmtSZXNwb25zZRILCgN1cmwYASABKAkiVgoOUmVjZWl2ZXJTdGF0dXMSDgoGb3JpZ2luGAEgASgJEg8KB3BlbmRpbmcYAiABKAQSFAoMb2xkZXN0X2F0X21zGAMgASgEEg0KBWVycm9yGAQgASgJIn0KC0xpbWl0U3RhdHVzEgwKBG5hbWUYASABKAkSEQoJaW5fZmxpZ2h0GAIgASgNEg8KB3dhaXRpbmcYAyABKA0SEAoIcmVxdWVzdHMYBCABKAQSDgoGdG9rZW5zGAUgASgEEhoKEnBhdXNlZF91bnRpbF9hdF9tcxgGIAEoBCJgCgxNaXJyb3JTdGF0dXMSCwoDdXJsGAEgASgJEhMKC2xhZ19jb21taXRzGAIgASgEEg4KBmxhZ19tcxgDIAEoBBINCgVlcnJvchgEIAEoCRIPCgdzdG9wcGVkGAUgASgIIg8KDVJlbG9hZFJlcXVlc3QiJwoOUmVsb2FkUmVzcG9uc2USFQoNbmVlZHNfcmVzdGFydBgBIAMoCSITChFMaXN0TGVhc2VzUmVxdWVzdCIzChJMaXN0TGVhc2VzUmVzcG9uc2USHQoEcnVucxgBIAMoCzIPLmNoaWRvcmkudjEuUnVuIiQKElJldm9rZUxlYXNlUmVxdWVzdBIOCgZydW5faWQYASABKAkiMwoTUmV2b2tlTGVhc2VSZXNwb25zZRIcCgNydW4YASABKAsyDy5jaGlkb3JpLnYxLlJ1biIPCg1CYWNrdXBSZXF1ZXN0IiwKDkJhY2t1cFJlc3BvbnNlEgwKBGRhdGEYASABKAwSDAoEc2l6ZRgCIAEoBCIOCgxDaGVja1JlcXVlc3QiWwoNQ2hlY2tSZXNwb25zZRIPCgdwcm9ibGVtGAEgASgJEg4KBnJ1bl9pZBgCIAEoCRIMCgRzdGVwGAMgASgJEgwKBGRvbmUYBCABKAQSDQoFdG90YWwYBSABKAQiUwoMUHJ1bmVSZXF1ZXN0EhcKDW9sZGVyX3RoYW5fbXMYASABKARIABIQCgZydW5faWQYAiABKAlIABIPCgdkcnlfcnVuGAMgASgIQgcKBXdoaWNoIoABCg1QcnVuZVJlc3BvbnNlEg8KB2RlbGV0ZWQYASADKAkSMQoEa2VwdBgCIAMoCzIjLmNoaWRvcmkudjEuUHJ1bmVSZXNwb25zZS5LZXB0RW50cnkaKwoJS2VwdEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiEAoOQ29tcGFjdFJlcXVlc3QiEQoPQ29tcGFjdFJlc3BvbnNlIpQBChBTZW5kVHJhY2VSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRI+Cgl2YXJpYWJsZXMYAiADKAsyKy5jaGlkb3JpLnYxLlNlbmRUcmFjZVJlcXVlc3QuVmFyaWFibGVzRW50cnkaMAoOVmFyaWFibGVzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASI0ChFTZW5kVHJhY2VSZXNwb25zZRINCgVzcGFucxgBIAEoBBIQCgh0cmFjZV9pZBgCIAEoCSIQCg5TYW5kYm94UmVxdWVzdCIzCg9TYW5kYm94UmVzcG9uc2USDgoGbGF5ZXJzGAEgAygJEhAKCHByb2JsZW1zGAIgAygJIjoKBVRva2VuEgwKBG5hbWUYASABKAkSDAoEcm9sZRgCIAEoCRIVCg1jcmVhdGVkX2F0X21zGAMgASgEIjYKEkNyZWF0ZVRva2VuUmVxdWVzdBIgCgV0b2tlbhgBIAEoCzIRLmNoaWRvcmkudjEuVG9rZW4iJQoTQ3JlYXRlVG9rZW5SZXNwb25zZRIOCgZzZWNyZXQYASABKAkiEwoRTGlzdFRva2Vuc1JlcXVlc3QiNwoSTGlzdFRva2Vuc1Jlc3BvbnNlEiEKBnRva2VucxgBIAMoCzIRLmNoaWRvcmkudjEuVG9rZW4iIgoSUmV2b2tlVG9rZW5SZXF1ZXN0EgwKBG5hbWUYASABKAkiFQoTUmV2b2tlVG9rZW5SZXNwb25zZSITChFMaXN0UXVldWVzUmVxdWVzdCI3ChJMaXN0UXVldWVzUmVzcG9uc2USIQoGcXVldWVzGAEgAygLMhEuY2hpZG9yaS52MS5RdWV1ZSKcAQoFUXVldWUSDAoEbmFtZRgBIAEoCRINCgVkZXB0aBgCIAEoBBIPCgdydW5uaW5nGAMgASgEEhMKC2NvbmN1cnJlbmN5GAQgASgEEhYKDm9sZGVzdF93YWl0X21zGAUgASgEEg8KB2RlbGF5ZWQYBiABKAQSFAoMd2FpdGluZ19rZXlzGAcgASgEEhEKCW1heF9kZXB0aBgIIAEoBDLUCAoFQWRtaW4SPwoGU3RhdHVzEhkuY2hpZG9yaS52MS5TdGF0dXNSZXF1ZXN0GhouY2hpZG9yaS52MS5TdGF0dXNSZXNwb25zZRJdChBDcmVhdGVTaWduSW5MaW5rEiMuY2hpZG9yaS52MS5DcmVhdGVTaWduSW5MaW5rUmVxdWVzdBokLmNoaWRvcmkudjEuQ3JlYXRlU2lnbkluTGlua1Jlc3BvbnNlEkIKB1NhbmRib3gSGi5jaGlkb3JpLnYxLlNhbmRib3hSZXF1ZXN0GhsuY2hpZG9yaS52MS5TYW5kYm94UmVzcG9uc2USPwoGUmVsb2FkEhkuY2hpZG9yaS52MS5SZWxvYWRSZXF1ZXN0GhouY2hpZG9yaS52MS5SZWxvYWRSZXNwb25zZRJLCgpMaXN0TGVhc2VzEh0uY2hpZG9yaS52MS5MaXN0TGVhc2VzUmVxdWVzdBoeLmNoaWRvcmkudjEuTGlzdExlYXNlc1Jlc3BvbnNlEksKCkxpc3RRdWV1ZXMSHS5jaGlkb3JpLnYxLkxpc3RRdWV1ZXNSZXF1ZXN0Gh4uY2hpZG9yaS52MS5MaXN0UXVldWVzUmVzcG9uc2USTgoLUmV2b2tlTGVhc2USHi5jaGlkb3JpLnYxLlJldm9rZUxlYXNlUmVxdWVzdBofLmNoaWRvcmkudjEuUmV2b2tlTGVhc2VSZXNwb25zZRJBCgZCYWNrdXASGS5jaGlkb3JpLnYxLkJhY2t1cFJlcXVlc3QaGi5jaGlkb3JpLnYxLkJhY2t1cFJlc3BvbnNlMAESPgoFQ2hlY2sSGC5jaGlkb3JpLnYxLkNoZWNrUmVxdWVzdBoZLmNoaWRvcmkudjEuQ2hlY2tSZXNwb25zZTABEj4KBVBydW5lEhguY2hpZG9yaS52MS5QcnVuZVJlcXVlc3QaGS5jaGlkb3JpLnYxLlBydW5lUmVzcG9uc2UwARJCCgdDb21wYWN0EhouY2hpZG9yaS52MS5Db21wYWN0UmVxdWVzdBobLmNoaWRvcmkudjEuQ29tcGFjdFJlc3BvbnNlEkgKCVNlbmRUcmFjZRIcLmNoaWRvcmkudjEuU2VuZFRyYWNlUmVxdWVzdBodLmNoaWRvcmkudjEuU2VuZFRyYWNlUmVzcG9uc2USTgoLQ3JlYXRlVG9rZW4SHi5jaGlkb3JpLnYxLkNyZWF0ZVRva2VuUmVxdWVzdBofLmNoaWRvcmkudjEuQ3JlYXRlVG9rZW5SZXNwb25zZRJLCgpMaXN0VG9rZW5zEh0uY2hpZG9yaS52MS5MaXN0VG9rZW5zUmVxdWVzdBoeLmNoaWRvcmkudjEuTGlzdFRva2Vuc1Jlc3BvbnNlEk4KC1Jldm9rZVRva2VuEh4uY2hpZG9yaS52MS5SZXZva2VUb2tlblJlcXVlc3QaHy5jaGlkb3JpLnYxLlJldm9rZVRva2VuUmVzcG9uc2ViBnByb3RvMw", [file_chidori_proto_v1_runs]);
 
 /**
  * @generated from message chidori.v1.StatusRequest
@@ -123,6 +123,13 @@ export type StatusResponse = Message<"chidori.v1.StatusResponse"> & {
    * @generated from field: repeated chidori.v1.LimitStatus limits = 21;
    */
   limits: LimitStatus[];
+
+  /**
+   * The URL at which the HTTP API listens. Empty if it is off.
+   *
+   * @generated from field: string http_url = 22;
+   */
+  httpUrl: string;
 };
 
 /**
@@ -131,6 +138,36 @@ export type StatusResponse = Message<"chidori.v1.StatusResponse"> & {
  */
 export const StatusResponseSchema: GenMessage<StatusResponse> = /*@__PURE__*/
   messageDesc(file_chidori_proto_v1_admin, 1);
+
+/**
+ * @generated from message chidori.v1.CreateSignInLinkRequest
+ */
+export type CreateSignInLinkRequest = Message<"chidori.v1.CreateSignInLinkRequest"> & {
+};
+
+/**
+ * Describes the message chidori.v1.CreateSignInLinkRequest.
+ * Use `create(CreateSignInLinkRequestSchema)` to create a new message.
+ */
+export const CreateSignInLinkRequestSchema: GenMessage<CreateSignInLinkRequest> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 2);
+
+/**
+ * @generated from message chidori.v1.CreateSignInLinkResponse
+ */
+export type CreateSignInLinkResponse = Message<"chidori.v1.CreateSignInLinkResponse"> & {
+  /**
+   * @generated from field: string url = 1;
+   */
+  url: string;
+};
+
+/**
+ * Describes the message chidori.v1.CreateSignInLinkResponse.
+ * Use `create(CreateSignInLinkResponseSchema)` to create a new message.
+ */
+export const CreateSignInLinkResponseSchema: GenMessage<CreateSignInLinkResponse> = /*@__PURE__*/
+  messageDesc(file_chidori_proto_v1_admin, 3);
 
 /**
  * The state of one receiver of notifications.
@@ -172,7 +209,7 @@ export type ReceiverStatus = Message<"chidori.v1.ReceiverStatus"> & {
  * Use `create(ReceiverStatusSchema)` to create a new message.
  */
 export const ReceiverStatusSchema: GenMessage<ReceiverStatus> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 2);
+  messageDesc(file_chidori_proto_v1_admin, 4);
 
 /**
  * How much of the limits of one provider, model or host is in use.
@@ -228,7 +265,7 @@ export type LimitStatus = Message<"chidori.v1.LimitStatus"> & {
  * Use `create(LimitStatusSchema)` to create a new message.
  */
 export const LimitStatusSchema: GenMessage<LimitStatus> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 3);
+  messageDesc(file_chidori_proto_v1_admin, 5);
 
 /**
  * The state of the mirror, which is a continuous copy of the store.
@@ -277,7 +314,7 @@ export type MirrorStatus = Message<"chidori.v1.MirrorStatus"> & {
  * Use `create(MirrorStatusSchema)` to create a new message.
  */
 export const MirrorStatusSchema: GenMessage<MirrorStatus> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 4);
+  messageDesc(file_chidori_proto_v1_admin, 6);
 
 /**
  * @generated from message chidori.v1.ReloadRequest
@@ -290,7 +327,7 @@ export type ReloadRequest = Message<"chidori.v1.ReloadRequest"> & {
  * Use `create(ReloadRequestSchema)` to create a new message.
  */
 export const ReloadRequestSchema: GenMessage<ReloadRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 5);
+  messageDesc(file_chidori_proto_v1_admin, 7);
 
 /**
  * @generated from message chidori.v1.ReloadResponse
@@ -309,7 +346,7 @@ export type ReloadResponse = Message<"chidori.v1.ReloadResponse"> & {
  * Use `create(ReloadResponseSchema)` to create a new message.
  */
 export const ReloadResponseSchema: GenMessage<ReloadResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 6);
+  messageDesc(file_chidori_proto_v1_admin, 8);
 
 /**
  * @generated from message chidori.v1.ListLeasesRequest
@@ -322,7 +359,7 @@ export type ListLeasesRequest = Message<"chidori.v1.ListLeasesRequest"> & {
  * Use `create(ListLeasesRequestSchema)` to create a new message.
  */
 export const ListLeasesRequestSchema: GenMessage<ListLeasesRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 7);
+  messageDesc(file_chidori_proto_v1_admin, 9);
 
 /**
  * @generated from message chidori.v1.ListLeasesResponse
@@ -341,7 +378,7 @@ export type ListLeasesResponse = Message<"chidori.v1.ListLeasesResponse"> & {
  * Use `create(ListLeasesResponseSchema)` to create a new message.
  */
 export const ListLeasesResponseSchema: GenMessage<ListLeasesResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 8);
+  messageDesc(file_chidori_proto_v1_admin, 10);
 
 /**
  * @generated from message chidori.v1.RevokeLeaseRequest
@@ -360,7 +397,7 @@ export type RevokeLeaseRequest = Message<"chidori.v1.RevokeLeaseRequest"> & {
  * Use `create(RevokeLeaseRequestSchema)` to create a new message.
  */
 export const RevokeLeaseRequestSchema: GenMessage<RevokeLeaseRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 9);
+  messageDesc(file_chidori_proto_v1_admin, 11);
 
 /**
  * @generated from message chidori.v1.RevokeLeaseResponse
@@ -377,7 +414,7 @@ export type RevokeLeaseResponse = Message<"chidori.v1.RevokeLeaseResponse"> & {
  * Use `create(RevokeLeaseResponseSchema)` to create a new message.
  */
 export const RevokeLeaseResponseSchema: GenMessage<RevokeLeaseResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 10);
+  messageDesc(file_chidori_proto_v1_admin, 12);
 
 /**
  * @generated from message chidori.v1.BackupRequest
@@ -390,7 +427,7 @@ export type BackupRequest = Message<"chidori.v1.BackupRequest"> & {
  * Use `create(BackupRequestSchema)` to create a new message.
  */
 export const BackupRequestSchema: GenMessage<BackupRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 11);
+  messageDesc(file_chidori_proto_v1_admin, 13);
 
 /**
  * @generated from message chidori.v1.BackupResponse
@@ -416,7 +453,7 @@ export type BackupResponse = Message<"chidori.v1.BackupResponse"> & {
  * Use `create(BackupResponseSchema)` to create a new message.
  */
 export const BackupResponseSchema: GenMessage<BackupResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 12);
+  messageDesc(file_chidori_proto_v1_admin, 14);
 
 /**
  * @generated from message chidori.v1.CheckRequest
@@ -429,7 +466,7 @@ export type CheckRequest = Message<"chidori.v1.CheckRequest"> & {
  * Use `create(CheckRequestSchema)` to create a new message.
  */
 export const CheckRequestSchema: GenMessage<CheckRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 13);
+  messageDesc(file_chidori_proto_v1_admin, 15);
 
 /**
  * Each message reports either a problem or progress. The store is sound if the stream ends with no problem.
@@ -478,7 +515,7 @@ export type CheckResponse = Message<"chidori.v1.CheckResponse"> & {
  * Use `create(CheckResponseSchema)` to create a new message.
  */
 export const CheckResponseSchema: GenMessage<CheckResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 14);
+  messageDesc(file_chidori_proto_v1_admin, 16);
 
 /**
  * @generated from message chidori.v1.PruneRequest
@@ -520,7 +557,7 @@ export type PruneRequest = Message<"chidori.v1.PruneRequest"> & {
  * Use `create(PruneRequestSchema)` to create a new message.
  */
 export const PruneRequestSchema: GenMessage<PruneRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 15);
+  messageDesc(file_chidori_proto_v1_admin, 17);
 
 /**
  * @generated from message chidori.v1.PruneResponse
@@ -546,7 +583,7 @@ export type PruneResponse = Message<"chidori.v1.PruneResponse"> & {
  * Use `create(PruneResponseSchema)` to create a new message.
  */
 export const PruneResponseSchema: GenMessage<PruneResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 16);
+  messageDesc(file_chidori_proto_v1_admin, 18);
 
 /**
  * @generated from message chidori.v1.CompactRequest
@@ -559,7 +596,7 @@ export type CompactRequest = Message<"chidori.v1.CompactRequest"> & {
  * Use `create(CompactRequestSchema)` to create a new message.
  */
 export const CompactRequestSchema: GenMessage<CompactRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 17);
+  messageDesc(file_chidori_proto_v1_admin, 19);
 
 /**
  * @generated from message chidori.v1.CompactResponse
@@ -572,7 +609,7 @@ export type CompactResponse = Message<"chidori.v1.CompactResponse"> & {
  * Use `create(CompactResponseSchema)` to create a new message.
  */
 export const CompactResponseSchema: GenMessage<CompactResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 18);
+  messageDesc(file_chidori_proto_v1_admin, 20);
 
 /**
  * @generated from message chidori.v1.SendTraceRequest
@@ -598,7 +635,7 @@ export type SendTraceRequest = Message<"chidori.v1.SendTraceRequest"> & {
  * Use `create(SendTraceRequestSchema)` to create a new message.
  */
 export const SendTraceRequestSchema: GenMessage<SendTraceRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 19);
+  messageDesc(file_chidori_proto_v1_admin, 21);
 
 /**
  * @generated from message chidori.v1.SendTraceResponse
@@ -624,7 +661,7 @@ export type SendTraceResponse = Message<"chidori.v1.SendTraceResponse"> & {
  * Use `create(SendTraceResponseSchema)` to create a new message.
  */
 export const SendTraceResponseSchema: GenMessage<SendTraceResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 20);
+  messageDesc(file_chidori_proto_v1_admin, 22);
 
 /**
  * @generated from message chidori.v1.SandboxRequest
@@ -637,7 +674,7 @@ export type SandboxRequest = Message<"chidori.v1.SandboxRequest"> & {
  * Use `create(SandboxRequestSchema)` to create a new message.
  */
 export const SandboxRequestSchema: GenMessage<SandboxRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 21);
+  messageDesc(file_chidori_proto_v1_admin, 23);
 
 /**
  * @generated from message chidori.v1.SandboxResponse
@@ -663,7 +700,7 @@ export type SandboxResponse = Message<"chidori.v1.SandboxResponse"> & {
  * Use `create(SandboxResponseSchema)` to create a new message.
  */
 export const SandboxResponseSchema: GenMessage<SandboxResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 22);
+  messageDesc(file_chidori_proto_v1_admin, 24);
 
 /**
  * A named API token, without its secret.
@@ -698,7 +735,7 @@ export type Token = Message<"chidori.v1.Token"> & {
  * Use `create(TokenSchema)` to create a new message.
  */
 export const TokenSchema: GenMessage<Token> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 23);
+  messageDesc(file_chidori_proto_v1_admin, 25);
 
 /**
  * @generated from message chidori.v1.CreateTokenRequest
@@ -715,7 +752,7 @@ export type CreateTokenRequest = Message<"chidori.v1.CreateTokenRequest"> & {
  * Use `create(CreateTokenRequestSchema)` to create a new message.
  */
 export const CreateTokenRequestSchema: GenMessage<CreateTokenRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 24);
+  messageDesc(file_chidori_proto_v1_admin, 26);
 
 /**
  * @generated from message chidori.v1.CreateTokenResponse
@@ -734,7 +771,7 @@ export type CreateTokenResponse = Message<"chidori.v1.CreateTokenResponse"> & {
  * Use `create(CreateTokenResponseSchema)` to create a new message.
  */
 export const CreateTokenResponseSchema: GenMessage<CreateTokenResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 25);
+  messageDesc(file_chidori_proto_v1_admin, 27);
 
 /**
  * @generated from message chidori.v1.ListTokensRequest
@@ -747,7 +784,7 @@ export type ListTokensRequest = Message<"chidori.v1.ListTokensRequest"> & {
  * Use `create(ListTokensRequestSchema)` to create a new message.
  */
 export const ListTokensRequestSchema: GenMessage<ListTokensRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 26);
+  messageDesc(file_chidori_proto_v1_admin, 28);
 
 /**
  * @generated from message chidori.v1.ListTokensResponse
@@ -764,7 +801,7 @@ export type ListTokensResponse = Message<"chidori.v1.ListTokensResponse"> & {
  * Use `create(ListTokensResponseSchema)` to create a new message.
  */
 export const ListTokensResponseSchema: GenMessage<ListTokensResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 27);
+  messageDesc(file_chidori_proto_v1_admin, 29);
 
 /**
  * @generated from message chidori.v1.RevokeTokenRequest
@@ -783,7 +820,7 @@ export type RevokeTokenRequest = Message<"chidori.v1.RevokeTokenRequest"> & {
  * Use `create(RevokeTokenRequestSchema)` to create a new message.
  */
 export const RevokeTokenRequestSchema: GenMessage<RevokeTokenRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 28);
+  messageDesc(file_chidori_proto_v1_admin, 30);
 
 /**
  * @generated from message chidori.v1.RevokeTokenResponse
@@ -796,7 +833,7 @@ export type RevokeTokenResponse = Message<"chidori.v1.RevokeTokenResponse"> & {
  * Use `create(RevokeTokenResponseSchema)` to create a new message.
  */
 export const RevokeTokenResponseSchema: GenMessage<RevokeTokenResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 29);
+  messageDesc(file_chidori_proto_v1_admin, 31);
 
 /**
  * @generated from message chidori.v1.ListQueuesRequest
@@ -809,7 +846,7 @@ export type ListQueuesRequest = Message<"chidori.v1.ListQueuesRequest"> & {
  * Use `create(ListQueuesRequestSchema)` to create a new message.
  */
 export const ListQueuesRequestSchema: GenMessage<ListQueuesRequest> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 30);
+  messageDesc(file_chidori_proto_v1_admin, 32);
 
 /**
  * @generated from message chidori.v1.ListQueuesResponse
@@ -828,7 +865,7 @@ export type ListQueuesResponse = Message<"chidori.v1.ListQueuesResponse"> & {
  * Use `create(ListQueuesResponseSchema)` to create a new message.
  */
 export const ListQueuesResponseSchema: GenMessage<ListQueuesResponse> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 31);
+  messageDesc(file_chidori_proto_v1_admin, 33);
 
 /**
  * One queue, as it is at this moment.
@@ -896,10 +933,11 @@ export type Queue = Message<"chidori.v1.Queue"> & {
  * Use `create(QueueSchema)` to create a new message.
  */
 export const QueueSchema: GenMessage<Queue> = /*@__PURE__*/
-  messageDesc(file_chidori_proto_v1_admin, 32);
+  messageDesc(file_chidori_proto_v1_admin, 34);
 
 /**
- * Any role but `worker` may call `Status`, `ListLeases` and `ListQueues`. Every other method needs an operator's token.
+ * Any role but `worker` may call `Status`, `ListLeases`, `ListQueues` and `CreateSignInLink`. Every other method needs
+ * an operator's token.
  *
  * @generated from service chidori.v1.Admin
  */
@@ -913,6 +951,17 @@ export const Admin: GenService<{
     methodKind: "unary";
     input: typeof StatusRequestSchema;
     output: typeof StatusResponseSchema;
+  },
+  /**
+   * Returns a link that signs one browser in to the console, with the caller's role. It works once, within ten minutes.
+   * If the HTTP API is off, an operator's request turns it on for loopback.
+   *
+   * @generated from rpc chidori.v1.Admin.CreateSignInLink
+   */
+  createSignInLink: {
+    methodKind: "unary";
+    input: typeof CreateSignInLinkRequestSchema;
+    output: typeof CreateSignInLinkResponseSchema;
   },
   /**
    * Reports which layers of the sandbox work on the daemon's host.

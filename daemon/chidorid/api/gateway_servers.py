@@ -16,7 +16,7 @@ from chidorid.settings import Settings
 from chidorid.web.authority import Authority
 
 
-class HttpServers:
+class GatewayServers:
     """Implements the listener's `Servers`."""
 
     def __init__(

@@ -1,9 +1,7 @@
-"""Describes what a run waits for, and lets the person at the terminal answer its questions and approvals."""
+"""Lets the person at the terminal answer a run's questions and approvals."""
 
 import os
-import re
 import select
-import shlex
 import sys
 import termios
 from collections.abc import Callable
@@ -11,36 +9,10 @@ from collections.abc import Callable
 import grpc
 
 from chidori_client._console.terminal import printable, say, user
+from chidori_common.views.waits import details_of
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.runs_pb2 import Wait
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
-
-
-def needs_person(wait: Wait) -> bool:
-    return wait.kind not in ("timer", "children", "run", "turn", "limit", "key_budget") and not wait.sender
-
-
-def details_of(wait: Wait) -> str:
-    """Return all that a person needs to decide on a wait, besides its prompt."""
-    key = f"idempotency key: {wait.idempotency_key}" if wait.idempotency_key else ""
-    return "\n".join(filter(None, (wait.details, key)))
-
-
-def next_command(run_id: str, wait: Wait) -> str:
-    """Return the command that would end a wait. It names the seq, so that repeating it resolves no later wait."""
-    seq = f" --seq {wait.seq} --occurrence {wait.occurrence}" if wait.occurrence > 1 else f" --seq {wait.seq}"
-    if wait.kind == "doubt":
-        return f"chidorictl resolve {run_id}{seq} --result JSON | --retry | --fail"
-    if wait.kind == "signal":
-        return f"chidorictl signal {wait.run_id} {'|'.join(map(shlex.quote, wait.choices))} [JSON]"
-    if wait.kind == "budget":
-        return f"chidorictl resume {run_id} --{wait.target} {'USD' if wait.target == 'budget' else 'N'}"
-    if wait.kind == "pause":
-        return f"chidorictl resume {run_id}"
-    if wait.kind == "approval":
-        return f"chidorictl approve|deny {run_id}{seq}"
-    simple = wait.choices and all(re.fullmatch(r"[\w.-]+", choice) for choice in wait.choices)
-    return f"chidorictl answer {run_id}{seq} {'|'.join(wait.choices) if simple else 'VALUE'}"
 
 
 def is_askable(wait: Wait) -> bool:

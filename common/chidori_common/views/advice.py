@@ -2,11 +2,10 @@
 
 import re
 
-from chidori_client.tooling import waits
 from chidori_common import command_runs
+from chidori_common.views import waits, wording
 from chidori_proto.v1 import runs_pb2 as pb
 from chidori_proto.v1.common_pb2 import Divergence
-from chidorictl.views import wording
 
 
 def waits_for_person(run: pb.Run) -> list[pb.Wait]:

@@ -1,19 +1,17 @@
-"""The objects that `--json` prints. Scripts depend on their keys, so a key may be added but never renamed."""
+"""Builds the objects that `--json` prints and the HTTP API returns."""
 
 import base64
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import orjson
 
+from chidori_common.views import advice, objects, wording
 from chidori_proto.v1 import history_pb2, runs_pb2
 from chidori_proto.v1.common_pb2 import Divergence, Rewording, TokenUsage
-from chidorictl.views import advice, wording
 
 Json = dict[str, Any]
-
-_TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_creation_tokens", "cache_read_tokens")
 
 
 def value(data: bytes) -> orjson.Fragment:
@@ -29,11 +27,16 @@ def content(data: bytes) -> str | Json:
         return {"$bytes": base64.b64encode(data).decode()}
 
 
-def token_usage(*usages: TokenUsage) -> Json:
-    return {name: sum(getattr(usage, name) for usage in usages) for name in _TOKEN_COUNTS}
+def token_usage(*usages: TokenUsage) -> objects.TokenUsage:
+    return {
+        "input_tokens": sum(each.input_tokens for each in usages),
+        "output_tokens": sum(each.output_tokens for each in usages),
+        "cache_creation_tokens": sum(each.cache_creation_tokens for each in usages),
+        "cache_read_tokens": sum(each.cache_read_tokens for each in usages),
+    }
 
 
-def spend(by_model: Sequence[runs_pb2.Spend]) -> Json:
+def spend(by_model: Sequence[runs_pb2.Spend]) -> objects.Spend:
     """Total the tokens and cost. `cost_usd` is null if any price is unknown."""
     known = sum(each.cost_usd for each in by_model)
     return {
@@ -43,11 +46,11 @@ def spend(by_model: Sequence[runs_pb2.Spend]) -> Json:
     }
 
 
-def models(by_model: Sequence[runs_pb2.Spend]) -> list[Json]:
+def models(by_model: Sequence[runs_pb2.Spend]) -> list[objects.ModelSpend]:
     return [{"model": each.model, "requests": each.requests, **spend([each])} for each in by_model]
 
 
-def summary(run: runs_pb2.Run) -> Json:
+def summary(run: runs_pb2.Run) -> objects.RunSummary:
     return {
         "run_id": run.id,
         "status": wording.status(run),
@@ -63,7 +66,7 @@ def summary(run: runs_pb2.Run) -> Json:
     }
 
 
-def queueing(run: runs_pb2.Run) -> Json:
+def queueing(run: runs_pb2.Run) -> objects.Queueing:
     return {
         "queue": run.queue_name or None,
         "key": run.key or None,
@@ -72,18 +75,18 @@ def queueing(run: runs_pb2.Run) -> Json:
     }
 
 
-def divergence(found: Divergence) -> Json:
-    return {field.name: getattr(found, field.name) for field in found.DESCRIPTOR.fields}
+def divergence(found: Divergence) -> objects.Divergence:
+    return cast(objects.Divergence, {field.name: getattr(found, field.name) for field in found.DESCRIPTOR.fields})
 
 
-def changed_files(changed: runs_pb2.ChangedFiles) -> Json | None:
+def changed_files(changed: runs_pb2.ChangedFiles) -> objects.ChangedFiles | None:
     return {"count": changed.count, "paths": list(changed.paths)} if changed.count else None
 
 
-def report(found: runs_pb2.GetResponse) -> Json:
+def report(found: runs_pb2.GetResponse) -> objects.Run:
     run, failed = found.run, found.run.HasField("failure")
-    is_branch, origin = run.parent.kind == "branch", run.origin
-    return {
+    origin = run.origin
+    shown = {
         **summary(run),
         "cancelling": run.cancelling,
         "output": value(found.output),
@@ -119,8 +122,10 @@ def report(found: runs_pb2.GetResponse) -> Json:
         "forked_from": {"run_id": origin.run_id, "seq": origin.seq, "shared_calls": origin.shared_calls}
         if origin.run_id
         else None,
-        **({"branch_id": re.sub(r"-rerun-\d+$", "", run.id), "label": run.parent.label} if is_branch else {}),
     }
+    if run.parent.kind == "branch":
+        shown["branch_id"], shown["label"] = re.sub(r"-rerun-\d+$", "", run.id), run.parent.label
+    return cast(objects.Run, shown)
 
 
 def _error(run: runs_pb2.Run) -> str | None:
@@ -129,16 +134,14 @@ def _error(run: runs_pb2.Run) -> str | None:
     return advice.why_stopped(run) if run.HasField("divergence") else None
 
 
-def unread_signal(signal: runs_pb2.UnreadSignal) -> Json:
-    return {
-        "name": signal.name,
-        **({"payload": value(signal.payload)} if signal.payload else {}),
-        "sender": signal.sender,
-        "timestamp": wording.timestamp(signal.at_ms),
-    }
+def unread_signal(signal: runs_pb2.UnreadSignal) -> objects.UnreadSignal:
+    shown = objects.UnreadSignal(name=signal.name, sender=signal.sender, timestamp=wording.timestamp(signal.at_ms))
+    if signal.payload:
+        shown["payload"] = value(signal.payload)
+    return shown
 
 
-def wait(run: runs_pb2.Run, wait: runs_pb2.Wait) -> Json:
+def wait(run: runs_pb2.Run, wait: runs_pb2.Wait) -> objects.Wait:
     return {
         "run_id": wait.run_id or run.id,
         "seq": wait.seq,
@@ -156,11 +159,11 @@ def wait(run: runs_pb2.Run, wait: runs_pb2.Wait) -> Json:
     }
 
 
-def rewording(change: Rewording) -> Json:
+def rewording(change: Rewording) -> objects.Rewording:
     return {"seq": change.seq, "path": change.path, "diff": change.diff}
 
 
-def record(record: history_pb2.Record) -> Json:
+def record(record: history_pb2.Record) -> objects.Call:
     failure, charged = record.failure, record.HasField("usage")
     attempts = [
         {
@@ -192,7 +195,7 @@ def record(record: history_pb2.Record) -> Json:
         "differed": record.differed_path and {"path": record.differed_path, "diff": record.differed_diff},
         "tool_calls": [{"name": each.name, "arguments": each.arguments} for each in record.tool_calls],
     }
-    return {
+    shown = {
         "seq": record.seq,
         "function": record.function,
         "args": value(record.args),
@@ -204,3 +207,4 @@ def record(record: history_pb2.Record) -> Json:
         **{name: item for name, item in unless_empty.items() if item},
         **({"cost_usd": record.cost_usd if record.HasField("cost_usd") else None} if charged else {}),
     }
+    return cast(objects.Call, shown)

@@ -1,0 +1,87 @@
+"""Turning a request into the arguments of its handler."""
+
+import asyncio
+import codecs
+from functools import cache
+from typing import Any, get_origin
+
+import pydantic_core
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from pydantic import TypeAdapter, ValidationError
+
+from chidori_journal.errors import Invalid
+from chidorid.api.http.errors import HttpError
+from chidorid.api.http.routing import Headers, JsonBody, Query, Route
+
+_BODY_TIMEOUT_S = 60
+
+
+async def arguments_for(route: Route, request: web.Request, max_body_bytes: int) -> dict[str, Any]:
+    """Return every argument but the caller, or raise `Invalid` with the place of the first problem."""
+    types = route.types
+    found = {name: _path_value(types[name], name, request.match_info[name]) for name in route.path_names}
+    query = _query(types.get("query", Query), request)  # A route with no parameters refuses any, as a likely typo.
+    if "query" in types:
+        found["query"] = query
+    if "headers" in types:
+        found["headers"] = _headers(types["headers"], request)
+    if "body" in types:
+        body = await _read(request, max_body_bytes)
+        found["body"] = body if types["body"] is JsonBody else types["body"].check(_parse(body), "body")
+    if "request" in types:
+        found["request"] = request
+    return found
+
+
+def json_bytes(value: Any) -> bytes:
+    """Encode a value from a request's body again. A number that is too large stays so, for the operation to refuse."""
+    return pydantic_core.to_json(value)
+
+
+def _path_value(kind: Any, name: str, text: str) -> Any:
+    try:
+        return _adapter(kind).validate_python(text)
+    except ValidationError as error:
+        raise Invalid(f"{name} in the path: {error.errors()[0]['msg']}") from None
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def _query(kind: type[Query], request: web.Request) -> Query:
+    lists = {name for name, field in kind.model_fields.items() if get_origin(field.annotation) is list}
+    values = {name: request.query.getall(name) for name in request.query}
+    return kind.check({name: each if name in lists or each[1:] else each[0] for name, each in values.items()}, "query")
+
+
+def _headers(kind: type[Headers], request: web.Request) -> Headers:
+    names = (field.alias or name for name, field in kind.model_fields.items())
+    return kind.check({name: request.headers[name] for name in names if name in request.headers}, "headers")
+
+
+async def _read(request: web.Request, limit: int) -> bytes:
+    too_large = HttpError(413, "too_large", f"the body is over the limit of {limit:,} bytes; see http.body_mb")
+    if (request.content_length or 0) > limit:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_TIMEOUT_S):
+            async for piece in request.content.iter_any():
+                body += piece
+                if len(body) > limit:
+                    raise too_large
+    except TimeoutError:
+        raise HttpError(408, "timed_out", f"the body did not arrive within {_BODY_TIMEOUT_S} s") from None
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+        raise Invalid("the body is cut off, or its chunks are malformed") from None
+    return bytes(body).removeprefix(codecs.BOM_UTF8)
+
+
+def _parse(body: bytes) -> Any:
+    try:
+        return pydantic_core.from_json(body.strip() or b"{}", allow_inf_nan=False)
+    except ValueError as error:
+        raise Invalid(f"the body is not JSON: {error}") from None

@@ -1,0 +1,51 @@
+"""The query parameters that choose runs and page through them."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, Field
+
+from chidori_journal.errors import Invalid
+from chidori_journal.model import labels
+from chidori_journal.model.filters import RunFilter
+from chidori_journal.model.lifecycle import Status
+from chidorid.api.http.routing import Query
+
+StatusName = Literal[
+    "pending", "running", "sleeping", "paused", "interrupted", "diverged", "completed", "failed", "cancelled"
+]
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class FilterQuery(Query):
+    """A run matches if it meets every condition that is given."""
+
+    label: list[Annotated[str, Field(pattern="^[^=]+=.+$")]] = Field(default=[], description="`KEY=VALUE`.")
+    status: list[StatusName] = Field(default=[], description="The run has one of these statuses.")
+    agent: str = Field(default="", description="The agent's exact name.")
+    since: AwareDatetime = Field(default=_EPOCH, description="The run was created at this time or later.")
+
+    def run_filter(self, *, with_children: bool = False) -> RunFilter:
+        wanted = dict(each.split("=", 1) for each in self.label)
+        if len(wanted) < len(set(self.label)):
+            raise Invalid("query.label: a key is given twice, and a run has only one value for each")
+        labels.check(wanted)
+        return RunFilter(
+            labels=wanted,
+            agent=self.agent,
+            statuses=frozenset(map(Status, self.status)),
+            created_since_ms=max(0, round(self.since.timestamp() * 1000)),
+            with_children=with_children,
+        )
+
+
+class PageQuery(FilterQuery):
+    """A page of the runs that match, newest first."""
+
+    limit: int = Field(default=100, ge=1, le=1000, description="The most runs to return.")
+    page: str = Field(default="0", pattern="^[0-9]{1,18}$", description="The `next_page` of the previous page.")
+
+
+def next_page(token: int) -> str | None:
+    return str(token) if token else None

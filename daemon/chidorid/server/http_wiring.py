@@ -1,0 +1,48 @@
+"""Building the HTTP API. This is imported only when the API is turned on."""
+
+from collections.abc import Callable
+
+from chidorid.api.http import catalog
+from chidorid.api.http.callers import Callers, SessionCookie
+from chidorid.api.http.routes.runs import RunRoutes
+from chidorid.api.http.routes.server import ServerRoutes
+from chidorid.api.http.routes.sessions import SessionRoutes
+from chidorid.api.http.routes.signals import SignalRoutes
+from chidorid.api.http.routes.starting import StartingRoutes
+from chidorid.api.http.routes.steering import SteeringRoutes
+from chidorid.api.http.server import HttpServer
+from chidorid.api.http_switch import Endpoint
+from chidorid.operations.access import Guard
+from chidorid.operations.deleting import DeletingOperations
+from chidorid.operations.inspecting import InspectingOperations
+from chidorid.operations.sign_in import BrowserSessions, SignInOperations
+from chidorid.operations.signals import SignalOperations
+from chidorid.operations.starting import StartingOperations
+from chidorid.operations.steering import SteeringOperations
+from chidorid.operations.tokens import Tokens
+
+
+def build_http_server(
+    endpoint: Endpoint,
+    *,
+    guard: Guard,
+    tokens: Tokens,
+    browser_sessions: BrowserSessions,
+    store_error: Callable[[], str],
+    deleting: DeletingOperations,
+    inspecting: InspectingOperations,
+    signals: SignalOperations,
+    signing_in: SignInOperations,
+    starting: StartingOperations,
+    steering: SteeringOperations,
+) -> HttpServer:
+    callers = Callers(endpoint, tokens, browser_sessions, guard)
+    groups = (
+        RunRoutes(inspecting),
+        StartingRoutes(starting, deleting),
+        SignalRoutes(signals),
+        SteeringRoutes(steering),
+        SessionRoutes(signing_in, browser_sessions, tokens, callers, SessionCookie(endpoint), catalog.ROUTES),
+        ServerRoutes(catalog.GROUPS, store_error),
+    )
+    return HttpServer(endpoint, callers, groups)
