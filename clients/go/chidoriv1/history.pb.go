@@ -90,6 +90,8 @@ type Record struct {
 	DifferedDiff string `protobuf:"bytes,29,opt,name=differed_diff,json=differedDiff,proto3" json:"differed_diff,omitempty"`
 	// The tool calls in the reply to a gateway request.
 	ToolCalls []*ToolCall `protobuf:"bytes,30,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
+	// True if a fork shares this call with its origin. Its cost is then the origin's, and no part of the fork's `spend`.
+	Inherited bool `protobuf:"varint,31,opt,name=inherited,proto3" json:"inherited,omitempty"`
 	// The first 20 texts of `args` that the run's code has worded differently since an upgrade.
 	Rewordings    []*Rewording `protobuf:"bytes,70,rep,name=rewordings,proto3" json:"rewordings,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -334,6 +336,13 @@ func (x *Record) GetToolCalls() []*ToolCall {
 		return x.ToolCalls
 	}
 	return nil
+}
+
+func (x *Record) GetInherited() bool {
+	if x != nil {
+		return x.Inherited
+	}
+	return false
 }
 
 func (x *Record) GetRewordings() []*Rewording {
@@ -2259,7 +2268,7 @@ var File_chidori_proto_v1_history_proto protoreflect.FileDescriptor
 const file_chidori_proto_v1_history_proto_rawDesc = "" +
 	"\n" +
 	"\x1echidori_proto/v1/history.proto\x12\n" +
-	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\x1a\x1bchidori_proto/v1/runs.proto\"\xab\b\n" +
+	"chidori.v1\x1a\x1dchidori_proto/v1/common.proto\x1a\x1bchidori_proto/v1/runs.proto\"\xc9\b\n" +
 	"\x06Record\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x1d\n" +
 	"\n" +
@@ -2297,7 +2306,8 @@ const file_chidori_proto_v1_history_proto_rawDesc = "" +
 	"\rdiffered_path\x18\x1c \x01(\tR\fdifferedPath\x12#\n" +
 	"\rdiffered_diff\x18\x1d \x01(\tR\fdifferedDiff\x123\n" +
 	"\n" +
-	"tool_calls\x18\x1e \x03(\v2\x14.chidori.v1.ToolCallR\ttoolCalls\x125\n" +
+	"tool_calls\x18\x1e \x03(\v2\x14.chidori.v1.ToolCallR\ttoolCalls\x12\x1c\n" +
+	"\tinherited\x18\x1f \x01(\bR\tinherited\x125\n" +
 	"\n" +
 	"rewordings\x18F \x03(\v2\x15.chidori.v1.RewordingR\n" +
 	"rewordingsB\v\n" +

@@ -1744,6 +1744,8 @@ type GetResponse struct {
 	ChangedFiles *ChangedFiles `protobuf:"bytes,8,opt,name=changed_files,json=changedFiles,proto3" json:"changed_files,omitempty"`
 	// The number of turns that a resume answered from the record although a command before them had another result.
 	DifferedTurns uint64 `protobuf:"varint,12,opt,name=differed_turns,json=differedTurns,proto3" json:"differed_turns,omitempty"`
+	// The seq of the call whose failure made the run fail. 0 if the run has not failed, or if no call was the cause.
+	FailedSeq uint64 `protobuf:"varint,13,opt,name=failed_seq,json=failedSeq,proto3" json:"failed_seq,omitempty"`
 	// The number of recorded calls that the run's code has worded differently since an upgrade.
 	RewordedCalls uint64 `protobuf:"varint,70,opt,name=reworded_calls,json=rewordedCalls,proto3" json:"reworded_calls,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1839,6 +1841,13 @@ func (x *GetResponse) GetChangedFiles() *ChangedFiles {
 func (x *GetResponse) GetDifferedTurns() uint64 {
 	if x != nil {
 		return x.DifferedTurns
+	}
+	return 0
+}
+
+func (x *GetResponse) GetFailedSeq() uint64 {
+	if x != nil {
+		return x.FailedSeq
 	}
 	return 0
 }
@@ -5367,7 +5376,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x05token\x18\x01 \x01(\tR\x05token\"#\n" +
 	"\n" +
 	"GetRequest\x12\x15\n" +
-	"\x06run_id\x18\x01 \x01(\tR\x05runId\"\xb5\x03\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\"\xd4\x03\n" +
 	"\vGetResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x14\n" +
 	"\x05input\x18\x02 \x01(\fR\x05input\x12\x16\n" +
@@ -5377,7 +5386,9 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x06leases\x18\x06 \x03(\v2\x16.chidori.v1.LeaseGrantR\x06leases\x12?\n" +
 	"\x0eunread_signals\x18\a \x03(\v2\x18.chidori.v1.UnreadSignalR\runreadSignals\x12=\n" +
 	"\rchanged_files\x18\b \x01(\v2\x18.chidori.v1.ChangedFilesR\fchangedFiles\x12%\n" +
-	"\x0ediffered_turns\x18\f \x01(\x04R\rdifferedTurns\x12%\n" +
+	"\x0ediffered_turns\x18\f \x01(\x04R\rdifferedTurns\x12\x1d\n" +
+	"\n" +
+	"failed_seq\x18\r \x01(\x04R\tfailedSeq\x12%\n" +
 	"\x0ereworded_calls\x18F \x01(\x04R\rrewordedCalls\":\n" +
 	"\fChangedFiles\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x14\n" +

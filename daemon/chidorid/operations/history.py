@@ -14,7 +14,7 @@ from chidorid.operations.access import READERS, WORKERS, Guard, Operations, Prin
 from chidorid.operations.lookup import RunLookup
 from chidorid.operations.rules import policy_changes
 from chidorid.operations.views.comparing import compare_runs
-from chidorid.operations.views.records import RecordViews, family_records
+from chidorid.operations.views.records import RecordViews, family_records, mark_inherited
 from chidorid.operations.views.runs import RunViews
 from chidorid.operations.views.source_history import SourceHistory
 from chidorid.operations.views.watching import Watcher
@@ -57,9 +57,11 @@ class HistoryOperations(Operations):
         self, caller: Principal, run_id: str, *, after_seq: int, functions: Collection[str], page_size: int, brief: bool
     ) -> list[pb.Record]:
         """Return a page of the records of the run and its children, in seq order. Empty `functions` means all."""
-        records = family_records(await self._runs.find(caller, run_id), after_seq, with_earlier=True)
-        wanted = ((run, record) for run, record in records if not functions or record.begin.function in functions)
+        run = await self._runs.find(caller, run_id)
+        records = family_records(run, after_seq, with_earlier=True)
+        wanted = (found for found in records if not functions or found[1].begin.function in functions)
         page, _ = await self._records.page(islice(wanted, page_size or None), brief=brief)
+        mark_inherited(run, page)
         return page
 
     @operation(READERS | WORKERS)

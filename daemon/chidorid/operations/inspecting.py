@@ -66,6 +66,7 @@ class InspectingOperations(Operations):
             ],
             reworded_calls=sum(record.is_reworded for record in journal.ledger.top_level),
             differed_turns=len(journal.ledger.differed),
+            failed_seq=state.progress.cause_seq,
             next_position=journal.committed_position + 1,
         )
         if changed := await self._files.summary_of_run(run):

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Record(_message.Message):
-    __slots__ = ("seq", "parent_seq", "function", "key", "args", "result", "failure", "state", "began_at_ms", "duration_ms", "usage", "cost_usd", "model", "site", "earlier_attempts", "may_have_happened", "partial_text", "warning", "copy_of", "set_aside", "label", "result_excerpt", "child_id", "child_label", "approved_by", "reused_seq", "changed_files", "differed_path", "differed_diff", "tool_calls", "rewordings")
+    __slots__ = ("seq", "parent_seq", "function", "key", "args", "result", "failure", "state", "began_at_ms", "duration_ms", "usage", "cost_usd", "model", "site", "earlier_attempts", "may_have_happened", "partial_text", "warning", "copy_of", "set_aside", "label", "result_excerpt", "child_id", "child_label", "approved_by", "reused_seq", "changed_files", "differed_path", "differed_diff", "tool_calls", "inherited", "rewordings")
     SEQ_FIELD_NUMBER: _ClassVar[int]
     PARENT_SEQ_FIELD_NUMBER: _ClassVar[int]
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
@@ -40,6 +40,7 @@ class Record(_message.Message):
     DIFFERED_PATH_FIELD_NUMBER: _ClassVar[int]
     DIFFERED_DIFF_FIELD_NUMBER: _ClassVar[int]
     TOOL_CALLS_FIELD_NUMBER: _ClassVar[int]
+    INHERITED_FIELD_NUMBER: _ClassVar[int]
     REWORDINGS_FIELD_NUMBER: _ClassVar[int]
     seq: int
     parent_seq: int
@@ -71,8 +72,9 @@ class Record(_message.Message):
     differed_path: str
     differed_diff: str
     tool_calls: _containers.RepeatedCompositeFieldContainer[ToolCall]
+    inherited: bool
     rewordings: _containers.RepeatedCompositeFieldContainer[_common_pb2.Rewording]
-    def __init__(self, seq: _Optional[int] = ..., parent_seq: _Optional[int] = ..., function: _Optional[str] = ..., key: _Optional[str] = ..., args: _Optional[bytes] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., state: _Optional[str] = ..., began_at_ms: _Optional[int] = ..., duration_ms: _Optional[int] = ..., usage: _Optional[_Union[_common_pb2.TokenUsage, _Mapping]] = ..., cost_usd: _Optional[float] = ..., model: _Optional[str] = ..., site: _Optional[str] = ..., earlier_attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., may_have_happened: _Optional[bool] = ..., partial_text: _Optional[str] = ..., warning: _Optional[str] = ..., copy_of: _Optional[int] = ..., set_aside: _Optional[bool] = ..., label: _Optional[str] = ..., result_excerpt: _Optional[str] = ..., child_id: _Optional[str] = ..., child_label: _Optional[str] = ..., approved_by: _Optional[str] = ..., reused_seq: _Optional[int] = ..., changed_files: _Optional[_Union[_runs_pb2.ChangedFiles, _Mapping]] = ..., differed_path: _Optional[str] = ..., differed_diff: _Optional[str] = ..., tool_calls: _Optional[_Iterable[_Union[ToolCall, _Mapping]]] = ..., rewordings: _Optional[_Iterable[_Union[_common_pb2.Rewording, _Mapping]]] = ...) -> None: ...
+    def __init__(self, seq: _Optional[int] = ..., parent_seq: _Optional[int] = ..., function: _Optional[str] = ..., key: _Optional[str] = ..., args: _Optional[bytes] = ..., result: _Optional[bytes] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., state: _Optional[str] = ..., began_at_ms: _Optional[int] = ..., duration_ms: _Optional[int] = ..., usage: _Optional[_Union[_common_pb2.TokenUsage, _Mapping]] = ..., cost_usd: _Optional[float] = ..., model: _Optional[str] = ..., site: _Optional[str] = ..., earlier_attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., may_have_happened: _Optional[bool] = ..., partial_text: _Optional[str] = ..., warning: _Optional[str] = ..., copy_of: _Optional[int] = ..., set_aside: _Optional[bool] = ..., label: _Optional[str] = ..., result_excerpt: _Optional[str] = ..., child_id: _Optional[str] = ..., child_label: _Optional[str] = ..., approved_by: _Optional[str] = ..., reused_seq: _Optional[int] = ..., changed_files: _Optional[_Union[_runs_pb2.ChangedFiles, _Mapping]] = ..., differed_path: _Optional[str] = ..., differed_diff: _Optional[str] = ..., tool_calls: _Optional[_Iterable[_Union[ToolCall, _Mapping]]] = ..., inherited: _Optional[bool] = ..., rewordings: _Optional[_Iterable[_Union[_common_pb2.Rewording, _Mapping]]] = ...) -> None: ...
 
 class ToolCall(_message.Message):
     __slots__ = ("name", "arguments")

@@ -339,7 +339,7 @@ class GetRequest(_message.Message):
     def __init__(self, run_id: _Optional[str] = ...) -> None: ...
 
 class GetResponse(_message.Message):
-    __slots__ = ("run", "input", "output", "warnings", "next_position", "leases", "unread_signals", "changed_files", "differed_turns", "reworded_calls")
+    __slots__ = ("run", "input", "output", "warnings", "next_position", "leases", "unread_signals", "changed_files", "differed_turns", "failed_seq", "reworded_calls")
     RUN_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
@@ -349,6 +349,7 @@ class GetResponse(_message.Message):
     UNREAD_SIGNALS_FIELD_NUMBER: _ClassVar[int]
     CHANGED_FILES_FIELD_NUMBER: _ClassVar[int]
     DIFFERED_TURNS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_SEQ_FIELD_NUMBER: _ClassVar[int]
     REWORDED_CALLS_FIELD_NUMBER: _ClassVar[int]
     run: Run
     input: bytes
@@ -359,8 +360,9 @@ class GetResponse(_message.Message):
     unread_signals: _containers.RepeatedCompositeFieldContainer[UnreadSignal]
     changed_files: ChangedFiles
     differed_turns: int
+    failed_seq: int
     reworded_calls: int
-    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., input: _Optional[bytes] = ..., output: _Optional[bytes] = ..., warnings: _Optional[_Iterable[_Union[RunWarning, _Mapping]]] = ..., next_position: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[LeaseGrant, _Mapping]]] = ..., unread_signals: _Optional[_Iterable[_Union[UnreadSignal, _Mapping]]] = ..., changed_files: _Optional[_Union[ChangedFiles, _Mapping]] = ..., differed_turns: _Optional[int] = ..., reworded_calls: _Optional[int] = ...) -> None: ...
+    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., input: _Optional[bytes] = ..., output: _Optional[bytes] = ..., warnings: _Optional[_Iterable[_Union[RunWarning, _Mapping]]] = ..., next_position: _Optional[int] = ..., leases: _Optional[_Iterable[_Union[LeaseGrant, _Mapping]]] = ..., unread_signals: _Optional[_Iterable[_Union[UnreadSignal, _Mapping]]] = ..., changed_files: _Optional[_Union[ChangedFiles, _Mapping]] = ..., differed_turns: _Optional[int] = ..., failed_seq: _Optional[int] = ..., reworded_calls: _Optional[int] = ...) -> None: ...
 
 class ChangedFiles(_message.Message):
     __slots__ = ("count", "paths")

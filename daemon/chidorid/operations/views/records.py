@@ -42,6 +42,13 @@ def family_records(run: Run, after_seq: int = 0, *, with_earlier: bool = False) 
     return heapq.merge(*map(own, members), key=lambda found: found[1].seq)
 
 
+def mark_inherited(run: Run, views: Iterable[history_pb2.Record]) -> None:
+    """In the trace of a fork, mark the calls of the origin's children. Such a child does not know of the fork."""
+    if run.state.relations.origin:
+        for view in views:
+            view.inherited |= bool(view.child_id) and run.relative(view.child_id).root is not run
+
+
 class RecordViews:
     """Builds views of records, from only those entries that are on disk."""
 
@@ -84,6 +91,8 @@ class RecordViews:
             label=one_line(summaries.label(self._effects, begin.function, args)),
             args=b"" if brief else args,
         )
+        if origin := run.state.relations.origin:
+            view.inherited = 0 < record.end_position <= origin.position
         if parent := run.state.relations.parent:
             view.parent_seq, view.child_id, view.child_label = begin.parent_seq or parent.seq, run.id, parent.label
         _add_attempts(view, run, [position for position in record.positions if position <= committed], record)
