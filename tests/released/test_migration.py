@@ -1,4 +1,4 @@
-"""A store, a backup and a mirror of 0.1.0 get the index for filters, whatever interrupts that."""
+"""A store, a backup and a mirror of 0.1.0 get their index and their totals of spending, whatever interrupts that."""
 
 import lzma
 import signal
@@ -55,6 +55,8 @@ def assert_whole(store):
     assert not store.needs_migration()
     assert indexed(store) == store.run_numbers(before=2**62, limit=None) != []
     assert list(check(store, lambda done, total: None)) == []
+    spent = [each for number in indexed(store) for each in store.run_by_number(number).spending.spend.values()]
+    assert sum(each.spend.requests for each in store.spending(range(2**40))) == sum(each.requests for each in spent) > 0
 
 
 @pytest.mark.parametrize("name", ["data.mdb.xz", "backup.xz"])
@@ -65,7 +67,7 @@ def test_a_killed_migration_goes_on_and_the_old_release_is_locked_out_from_its_f
     assert stored_format(folder) == 1  # A check changes nothing that the old release would notice.
 
     assert subprocess.run([sys.executable, "-c", KILLED_MIGRATION, folder], check=False).returncode == -signal.SIGKILL
-    assert stored_format(folder) == 2
+    assert stored_format(folder) == 3
     with closing(LmdbStore(folder)) as store:
         assert store.needs_migration() and len(indexed(store)) == 1
         store.migrate()

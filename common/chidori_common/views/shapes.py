@@ -75,6 +75,11 @@ def queueing(run: runs_pb2.Run) -> objects.Queueing:
     }
 
 
+def origin(run: runs_pb2.Run) -> objects.Origin | None:
+    found = run.origin
+    return {"run_id": found.run_id, "seq": found.seq, "shared_calls": found.shared_calls} if found.run_id else None
+
+
 def divergence(found: Divergence) -> objects.Divergence:
     return cast(objects.Divergence, {field.name: getattr(found, field.name) for field in found.DESCRIPTOR.fields})
 
@@ -85,7 +90,6 @@ def changed_files(changed: runs_pb2.ChangedFiles) -> objects.ChangedFiles | None
 
 def report(found: runs_pb2.GetResponse) -> objects.Run:
     run, failed = found.run, found.run.HasField("failure")
-    origin = run.origin
     shown = {
         **summary(run),
         "cancelling": run.cancelling,
@@ -119,9 +123,7 @@ def report(found: runs_pb2.GetResponse) -> objects.Run:
         "pid": run.owner.pid or None,
         "source_commit": run.source_commit or None,
         "parent_run_id": run.parent.run_id or None,
-        "forked_from": {"run_id": origin.run_id, "seq": origin.seq, "shared_calls": origin.shared_calls}
-        if origin.run_id
-        else None,
+        "forked_from": origin(run),
     }
     if run.parent.kind == "branch":
         shown["branch_id"], shown["label"] = re.sub(r"-rerun-\d+$", "", run.id), run.parent.label

@@ -133,7 +133,7 @@ class Eraser:
         report.deleted.extend(_root_ids(families))
         report.kept.update(kept)
         try:
-            await self._pruner.delete(families)
+            await self._pruner.delete(families, keep_spending=False)
         except Damaged as error:
             report.problems.append(str(error))
 

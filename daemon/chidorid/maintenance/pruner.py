@@ -94,7 +94,7 @@ class Pruner:
         await self._lock.acquire()
         try:
             families, kept = await self._choose(run_id and await self._resolve(run_id), before_ms)
-            deleting = None if dry_run else self._spawn_with_lock(self.delete(families))
+            deleting = None if dry_run else self._spawn_with_lock(self.delete(families, keep_spending=True))
         except BaseException:
             self._lock.release()
             raise
@@ -132,13 +132,13 @@ class Pruner:
                 known[state.id] = Member.of(state)
         return sorted(known.values(), key=lambda member: member.number)
 
-    def delete(self, families: list[list[Member]]) -> Coroutine[Any, Any, None]:
+    def delete(self, families: list[list[Member]], *, keep_spending: bool) -> Coroutine[Any, Any, None]:
         """Put these families out of reach at once, and return the work of deleting them, for exclusive work to await.
 
         Await nothing between `members` and this, or a chosen run could be forked or retried meanwhile.
         """
         self._runs.forget({member.id for family in families for member in family})
-        return self._delete(families)
+        return self._delete(families, keep_spending)
 
     async def finish_deletions(self) -> None:
         """Wait until the values of every run that has been deleted are gone, as far as they can be."""
@@ -205,7 +205,7 @@ class Pruner:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _delete(self, families: list[list[Member]]) -> None:
+    async def _delete(self, families: list[list[Member]], keep_spending: bool) -> None:
         try:
             # Newest first, so that a crash halfway never leaves a fork without its origin.
             for stop in range(len(families), 0, -_FAMILIES_PER_COMMIT):
@@ -213,7 +213,11 @@ class Pruner:
                     member for family in families[max(0, stop - _FAMILIES_PER_COMMIT) : stop] for member in family
                 ]
                 leave_tombstones = bool(replaced.stores(self._home))
-                await self._maintain(partial(self._store.delete_runs, members, leave_tombstones=leave_tombstones))
+                await self._maintain(
+                    partial(
+                        self._store.delete_runs, members, leave_tombstones=leave_tombstones, keep_spending=keep_spending
+                    )
+                )
         finally:
             self._runs.forget(set())
         await self._wait_for_processes({member.number for family in families for member in family})

@@ -68,7 +68,7 @@ class Retention:
                 await self._pruner.members(), lambda each: pruning.is_expired(each, cutoffs_ms)
             )
             if families:
-                await self._pruner.delete(families)
+                await self._pruner.delete(families, keep_spending=True)
             return len(families)
 
         if count := await self._pruner.run_exclusively(delete):

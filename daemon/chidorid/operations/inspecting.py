@@ -1,11 +1,11 @@
 """Operations that report the present state of runs, one at a time or all together."""
 
+import asyncio
 from collections import Counter
-from dataclasses import replace
 
 from chidori_common.redaction.placeholders import unescape_json
 from chidori_journal.model.filters import RunFilter
-from chidori_journal.model.lifecycle import UNFINISHED
+from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.spend import Spend, total_spend
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2 as pb
@@ -22,6 +22,7 @@ from chidorid.runs import ids
 
 _DEFAULT_PAGE_RUNS = 100
 _MAX_PAGE_RUNS = 1000
+MAX_AGENTS = 1000
 _MAX_LEASES_SHOWN = 1000
 _OUTPUT_PAGE_BYTES = 2**20
 
@@ -80,21 +81,40 @@ class InspectingOperations(Operations):
 
     @operation(READERS)
     async def list_runs(
-        self, caller: Principal, run_filter: RunFilter, *, waiting_for_person: bool, page_size: int, page_token: int
+        self,
+        caller: Principal,
+        run_filter: RunFilter,
+        *,
+        waiting_for_person: bool,
+        page_size: int,
+        page_token: int,
+        with_brief_wait: bool = False,
     ) -> pb.ListResponse:
-        """List a page of the runs that match, newest first. With `waiting_for_person`, a page may be short or empty."""
+        """List a page of the runs that match, newest first. A page is short if runs change while it is read."""
         if waiting_for_person:
-            statuses = (run_filter.statuses or UNFINISHED) & UNFINISHED
-            if not statuses:
-                return pb.ListResponse()
-            run_filter = replace(run_filter, statuses=statuses, with_children=True)
+            run_filter = self._views.inbox_filter(run_filter)
         size = min(page_size or _DEFAULT_PAGE_RUNS, _MAX_PAGE_RUNS)
         states, next_token = self._selection.page(run_filter, size=size, token=page_token)
         page = pb.ListResponse(next_page_token=next_token)
         for state in map(self._views.with_live_counters, states):
-            if not waiting_for_person or self._views.is_in_inbox(state):
-                page.runs.append(self._views.of(state, with_waits=waiting_for_person, with_children=False))
+            if not waiting_for_person:
+                page.runs.append(
+                    self._views.in_brief(state) if with_brief_wait else self._views.of(state, with_waits=False)
+                )
+            elif self._views.is_in_inbox(state):
+                page.runs.append(self._views.of(state, with_children=False))
         return page
+
+    @operation(READERS)
+    async def count_runs(
+        self, caller: Principal, run_filter: RunFilter, *, waiting_for_person: bool = False
+    ) -> Counter[Status]:
+        return self._store.count_runs(self._views.inbox_filter(run_filter) if waiting_for_person else run_filter)
+
+    @operation(READERS)
+    async def count_by_agent(self, caller: Principal) -> dict[str, int]:
+        """Count the top-level runs of each of the `MAX_AGENTS` agents that were started most recently."""
+        return await asyncio.to_thread(self._store.agents, limit=MAX_AGENTS)
 
     @operation(READERS)
     async def read_output(self, caller: Principal, run_id: str, offset: int, *, stdout: bool) -> tuple[bytes, int]:

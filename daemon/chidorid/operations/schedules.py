@@ -75,8 +75,11 @@ class ScheduleOperations(Operations):
         return await self._scheduler.add(spec, agent, start, env, replace=replace)
 
     @operation(READERS)
-    async def list_schedules(self, caller: Principal) -> list[pb.Schedule]:
-        return self._scheduler.views()
+    async def list_schedules(
+        self, caller: Principal, *, after: str = "", limit: int | None = None
+    ) -> list[pb.Schedule]:
+        """List the schedules by name, beginning with the first whose name sorts after `after`."""
+        return self._scheduler.views(after=after, limit=limit)
 
     @operation(OPERATORS, needs_writable_store=True)
     async def set_paused(self, caller: Principal, name: str, *, paused: bool) -> pb.Schedule:

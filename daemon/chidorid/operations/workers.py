@@ -1,17 +1,32 @@
-"""The operation by which a long-lived process becomes a worker, and is handed the leases of queued runs."""
+"""The operations by which a long-lived process becomes a worker, is handed queued runs, and is listed."""
 
 import asyncio
 from collections.abc import AsyncIterator, Collection
+from dataclasses import dataclass
 
 from chidori_journal.errors import Invalid
 from chidori_proto.v1 import runs_pb2 as pb
 from chidorid import wire
-from chidorid.operations.access import WORKERS, Guard, Operations, Principal, operation
+from chidorid.operations.access import READERS, WORKERS, Guard, Operations, Principal, operation
 from chidorid.operations.arguments import MAX_NAME_CHARACTERS, CallerProcess
 from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.run import Run
 from chidorid.scheduling.workers import Worker, Workers
 from chidorid.sessions.processes import LeaseHolders
+
+
+@dataclass(frozen=True, slots=True)
+class ConnectedWorker:
+    """A worker as readers see it."""
+
+    number: int
+    agents: list[str]
+    version: str
+    host: str
+    pid: int
+    connected_at_ms: int
+    runs_held: int
+    room: int
 
 
 class WorkerOperations(Operations):
@@ -78,6 +93,24 @@ class WorkerOperations(Operations):
                 # If the worker did open the run, its lease is left to expire, so that the loss counts as a crash.
                 if run.is_leased_by(token) and not self._holders.of(run).has_main:
                     self._take_back(run, token)
+
+    @operation(READERS)
+    async def list_workers(self, caller: Principal) -> list[ConnectedWorker]:
+        """List the workers in the order in which they connected."""
+        held = self._workers.runs_held()
+        return [
+            ConnectedWorker(
+                number=worker.number,
+                agents=sorted(worker.agents),
+                version=worker.version,
+                host=worker.owner.host,
+                pid=worker.owner.pid,
+                connected_at_ms=worker.connected_at_ms,
+                runs_held=held[worker],
+                room=worker.room,
+            )
+            for worker in sorted(self._workers.present, key=lambda worker: worker.number)
+        ]
 
     def _take_back(self, run: Run, token: str) -> None:
         if run.is_leased_by(token):

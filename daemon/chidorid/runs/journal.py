@@ -20,6 +20,7 @@ import structlog
 from chidori_journal.errors import Damaged, StoreUnavailable
 from chidori_journal.model import edits
 from chidori_journal.model.entries import Continued, Entry
+from chidori_journal.model.spend import HourlySpend
 from chidori_journal.model.state import RunState
 from chidori_journal.model.values import digest
 from chidori_journal.replay.ledger import Ledger, Record
@@ -163,6 +164,10 @@ class RunJournal:
     def append(self, entry: Entry, value: bytes = b"") -> None:
         (self._open or self._batch()).write.entries.append((entry, value))
         self.ledger.apply(entry)
+
+    def count_spending(self, spent: HourlySpend) -> None:
+        """Add a charge to the store's totals, in the write that has its entry."""
+        self._batch().write.spending += (spent,)
 
     def put_blob(self, data: bytes) -> str:
         batch, blob_id = self._batch(), digest(data)

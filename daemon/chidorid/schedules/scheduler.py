@@ -40,8 +40,9 @@ class Scheduler:
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
-    def views(self) -> list[pb.Schedule]:
-        return [self._by_name[name].view() for name in sorted(self._by_name)]
+    def views(self, *, after: str = "", limit: int | None = None) -> list[pb.Schedule]:
+        names = sorted(name for name in self._by_name if name > after)
+        return [self._by_name[name].view() for name in names[:limit]]
 
     async def add(
         self, spec: pb.ScheduleSpec, agent: str, request: StartRequest, env: Mapping[str, str], *, replace: bool

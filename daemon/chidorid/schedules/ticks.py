@@ -21,15 +21,19 @@ _MAX_CHARACTERS = 500
 _FORM = "write minute, hour, day of month, month and day of week, as in '0 3 * * *'"
 
 
+def time_zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise Invalid(f"there is no time zone {name[:80]!r}; give a name such as Europe/Paris") from None
+
+
 class Ticks:
     """The ticks of one cron expression, in milliseconds since the epoch. Clock changes follow Debian's cron."""
 
     def __init__(self, cron: str, time_zone: str) -> None:
         """Raise `Invalid` if the expression or the zone is not valid."""
-        try:
-            self._zone = ZoneInfo(time_zone)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise Invalid(f"there is no time zone {time_zone[:80]!r}; give a name such as Europe/Paris") from None
+        self._zone = time_zone_named(time_zone)
         if len(cron) > _MAX_CHARACTERS:
             raise Invalid(f"the cron expression is over the limit of {_MAX_CHARACTERS} characters")
         fields = _SHORTHANDS.get(cron.strip(), cron).split()

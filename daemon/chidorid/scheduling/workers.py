@@ -1,5 +1,6 @@
 """Handing runs to workers, which are long-lived processes that serve agents by name."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,6 +10,7 @@ from weakref import WeakKeyDictionary
 from chidori_journal.model import transitions
 from chidori_journal.model.facts import Workplace
 from chidori_journal.model.leases import Owner
+from chidorid.clock import now_ms
 from chidorid.runs.lifecycle import Lifecycle
 from chidorid.runs.run import Run
 from chidorid.scheduling.worker_targets import WorkerTarget
@@ -31,6 +33,7 @@ class Worker:
     # An idle run of this worker was parked to make room, which the worker should report before this time of the loop.
     room_expected_until: float = 0.0
     number: int = field(default_factory=_NUMBERS.__next__)  # Workers are numbered in the order in which they connect.
+    connected_at_ms: int = field(default_factory=now_ms)
     diverged: set[str] = field(default_factory=set)  # Its code does not replay the runs with these ids.
 
     def serves(self, agent: str, version: str, avoided: frozenset[int] = frozenset()) -> bool:
@@ -58,6 +61,10 @@ class Workers:
     def serving(self, agent: str, version: str) -> list[Worker]:
         """Return the workers of an agent and a version, in the order in which they connected."""
         return sorted((each for each in self.present if each.serves(agent, version)), key=lambda each: each.number)
+
+    def runs_held(self) -> Counter[Worker]:
+        """Count the leases that each worker holds."""
+        return Counter(worker for run, worker in self._holders.items() if run.lease and run.lease.owner == worker.owner)
 
     def note_divergence(self, run: Run) -> None:
         """Remember that the worker which had this run last does not replay it."""

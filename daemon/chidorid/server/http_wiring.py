@@ -4,22 +4,30 @@ from collections.abc import Callable
 
 from chidorid.api.http import catalog
 from chidorid.api.http.callers import Callers, SessionCookie
+from chidorid.api.http.routes.agents import AgentRoutes
 from chidorid.api.http.routes.runs import RunRoutes
+from chidorid.api.http.routes.schedules import ScheduleRoutes
 from chidorid.api.http.routes.server import ServerRoutes
+from chidorid.api.http.routes.service import ServiceRoutes
 from chidorid.api.http.routes.sessions import SessionRoutes
 from chidorid.api.http.routes.signals import SignalRoutes
+from chidorid.api.http.routes.spending import SpendingRoutes
 from chidorid.api.http.routes.starting import StartingRoutes
 from chidorid.api.http.routes.steering import SteeringRoutes
 from chidorid.api.http.server import HttpServer
 from chidorid.api.http_switch import Endpoint
 from chidorid.operations.access import Guard
+from chidorid.operations.admin import AdminOperations
 from chidorid.operations.deleting import DeletingOperations
 from chidorid.operations.inspecting import InspectingOperations
+from chidorid.operations.schedules import ScheduleOperations
 from chidorid.operations.sign_in import BrowserSessions, SignInOperations
 from chidorid.operations.signals import SignalOperations
+from chidorid.operations.spending import SpendingOperations
 from chidorid.operations.starting import StartingOperations
 from chidorid.operations.steering import SteeringOperations
 from chidorid.operations.tokens import Tokens
+from chidorid.operations.workers import WorkerOperations
 
 
 def build_http_server(
@@ -35,6 +43,10 @@ def build_http_server(
     signing_in: SignInOperations,
     starting: StartingOperations,
     steering: SteeringOperations,
+    admin: AdminOperations,
+    schedules: ScheduleOperations,
+    spending: SpendingOperations,
+    workers: WorkerOperations,
 ) -> HttpServer:
     callers = Callers(endpoint, tokens, browser_sessions, guard)
     groups = (
@@ -42,6 +54,10 @@ def build_http_server(
         StartingRoutes(starting, deleting),
         SignalRoutes(signals),
         SteeringRoutes(steering),
+        AgentRoutes(inspecting, workers),
+        ScheduleRoutes(schedules),
+        ServiceRoutes(admin, workers),
+        SpendingRoutes(spending),
         SessionRoutes(signing_in, browser_sessions, tokens, callers, SessionCookie(endpoint), catalog.ROUTES),
         ServerRoutes(catalog.GROUPS, store_error),
     )

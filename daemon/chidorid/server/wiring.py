@@ -59,6 +59,7 @@ from chidorid.operations.schedules import ScheduledRuns, ScheduleOperations
 from chidorid.operations.selection import RunSelection
 from chidorid.operations.sign_in import BrowserSessions, SignInOperations
 from chidorid.operations.signals import SignalOperations
+from chidorid.operations.spending import SpendingOperations
 from chidorid.operations.starting import StartingOperations
 from chidorid.operations.steering import SteeringOperations
 from chidorid.operations.tokens import TokenOperations, Tokens
@@ -342,6 +343,10 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
             signing_in=signing_in,
             starting=starting,
             steering=steering,
+            admin=admin,
+            schedules=schedules,
+            spending=SpendingOperations(guard, store),
+            workers=workers,
         )
 
     def gateway_servers() -> Servers:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from chidori_journal.model.entries import Charge, Usage
 
+HOUR_MS = 3_600_000
+
 
 @dataclass(frozen=True, slots=True)
 class Spend:
@@ -40,6 +42,21 @@ class Spend:
             self.reserved_usd + other.reserved_usd,
             self.unpriced_usage + other.unpriced_usage,
         )
+
+
+@dataclass(frozen=True, slots=True)
+class HourlySpend:
+    """What the runs of one agent, with their children, spent on one model in one hour. It has no budget's reserves."""
+
+    hour: int  # Hours count from the Unix epoch.
+    agent: str
+    model: str
+    spend: Spend
+
+    @staticmethod
+    def of(charge: Charge, agent: str, at_ms: int) -> "HourlySpend":
+        spend = Spend(1, charge.usage, charge.cost_usd or 0.0, int(charge.cost_usd is None))
+        return HourlySpend(at_ms // HOUR_MS, agent, charge.model, spend)
 
 
 def total_spend(*parts: Mapping[str, Spend]) -> dict[str, Spend]:

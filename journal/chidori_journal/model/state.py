@@ -27,6 +27,8 @@ from chidori_journal.model.values import digest
 
 RECORD_FORMAT = 2
 
+DECISIONS = frozenset({"input", "approval", "doubt", "budget"})  # A wait of these kinds asks a person to decide.
+
 
 @dataclass(frozen=True, slots=True)
 class Identity:
@@ -261,6 +263,19 @@ class RunState:
     @property
     def is_finished(self) -> bool:
         return self.progress.status in FINISHED
+
+    @property
+    def needs_person(self) -> bool:
+        """Whether the run asks for a decision, or cannot go on by itself. One that waits for a signal is only idle."""
+        is_abandoned = self.progress.status is Status.INTERRUPTED and not self.placement.is_managed
+        is_stuck = is_abandoned or self.waiting.needs_resume or self.progress.divergence is not None
+        return not self.is_finished and (is_stuck or any(wait.kind in DECISIONS for wait in self.waiting.waits))
+
+    @property
+    def awaited_worker(self) -> tuple[str, str] | None:
+        """The agent and the version of the worker that the run is waiting for, if it is waiting for one."""
+        is_ready = self.progress.status in (Status.PENDING, Status.INTERRUPTED) and not self.waiting.not_before_ms
+        return (self.identity.agent, self.placement.version) if is_ready and self.placement.served else None
 
     @property
     def is_open_to_workers(self) -> bool:

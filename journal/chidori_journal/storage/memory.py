@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,8 @@ from chidori_journal.errors import Damaged, StoreUnavailable
 from chidori_journal.model.entries import Entry
 from chidori_journal.model.files import FileValue
 from chidori_journal.model.filters import RunFilter
+from chidori_journal.model.lifecycle import Status
+from chidori_journal.model.spend import HourlySpend, Spend
 from chidori_journal.model.state import RunState
 from chidori_journal.model.values import digest
 from chidori_journal.storage import codec, references
@@ -49,6 +52,7 @@ class _Contents:
     blobs: dict[str, bytes] = field(default_factory=dict)
     rows: dict[tuple[KeyValueTable, bytes], bytes] = field(default_factory=dict)
     tombstones: tuple[tuple[int, int], ...] = ()
+    spending: tuple[tuple[int, HourlySpend], ...] = ()  # each with its run's number
     last_run_number: int = 0
     is_collection_due: bool = False
     protected_blobs: frozenset[str] | None = None  # None unless a collection is under way
@@ -94,6 +98,7 @@ class _Contents:
         assert not write.entries or write.first_position == len(run.entries) + 1, "a journal has no gaps"
         for content in write.blobs:
             self._put_blob(content)
+        self.spending += tuple((write.run_number, spent) for spent in write.spending)
         added = tuple(_encode(entry, value) for entry, value in write.entries)
         self.runs[write.run_number] = _Run(write.snapshot or run.snapshot, run.entries + added, run.shared)
 
@@ -170,6 +175,22 @@ class _Reader(StoreReader):
         numbers = (number for number, run in runs.items() if run_filter.matches(run.snapshot.state))
         return sorted((number for number in numbers if number < before), reverse=True)[:limit]
 
+    def count_runs(self, run_filter: RunFilter) -> Counter[Status]:
+        states = (run.snapshot.state for run in self._cell.contents.runs.values())
+        return Counter(state.progress.status for state in states if run_filter.matches(state))
+
+    def agents(self, *, limit: int) -> dict[str, int]:
+        numbers = self.find_runs(RunFilter(), before=self.last_run_number() + 1, limit=None)
+        counts = Counter(self.run_by_number(number).identity.agent for number in numbers)
+        return dict(list(counts.items())[:limit])
+
+    def spending(self, hours: range) -> list[HourlySpend]:
+        totals: dict[tuple[int, str, str], Spend] = {}
+        for _, spent in self._cell.contents.spending:
+            key = spent.hour, spent.agent, spent.model
+            totals[key] = totals.get(key, Spend()) + spent.spend
+        return [HourlySpend(*key, totals[key]) for key in sorted(totals) if key[0] in hours]
+
     def entries(self, run_number: int, start: int = 1) -> Iterator[Entry]:
         run = self._cell.contents.runs.get(run_number)
         return map(codec.decode_entry, run.entries[start - 1 :] if run else ())
@@ -239,10 +260,14 @@ class MemoryStore(_Reader, Store):
             for operation in operations:
                 contents.apply(operation)
 
-    def delete_runs(self, members: Collection[Member], *, leave_tombstones: bool = False) -> None:
+    def delete_runs(
+        self, members: Collection[Member], *, leave_tombstones: bool = False, keep_spending: bool = False
+    ) -> None:
         prefixes, ids = {number_key(each.number) for each in members}, {each.id.encode() for each in members}
         with self._cell.change() as contents:
             contents.is_collection_due = True
+            if not keep_spending:
+                contents.spending = tuple(each for each in contents.spending if number_key(each[0]) not in prefixes)
             for member in members:
                 run = contents.runs.pop(member.number, None)
                 contents.numbers.pop(member.id, None)

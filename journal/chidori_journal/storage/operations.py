@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from chidori_journal.model.entries import Entry
+from chidori_journal.model.spend import HourlySpend
 from chidori_journal.model.state import RunState
 from chidori_journal.storage.chunking import ChunkTree
 from chidori_journal.storage.segments import MirrorPosition
@@ -13,7 +14,17 @@ from chidori_journal.storage.state_codec import encode_state
 # The daemon's small tables. Deleting a run also deletes the rows of `memory`, `spans`, `asks`, `signal_keys` and
 # `notifications` whose keys begin with its number, and the rows of `names` whose value is its id.
 KeyValueTable = Literal[
-    "tokens", "memory", "memory_labels", "names", "spans", "notes", "schedules", "asks", "signal_keys", "notifications"
+    "tokens",
+    "memory",
+    "memory_labels",
+    "names",
+    "spans",
+    "notes",
+    "schedules",
+    "asks",
+    "signal_keys",
+    "notifications",
+    "deployments",
 ]
 
 
@@ -50,6 +61,8 @@ class Write:
     snapshot: Snapshot | None = None
     # Set in a fork's first write: the fork shares this run's entries before `first_position`.
     base_number: int = 0
+    # The charges among the entries, to be added to the store's totals by the hour. An import adds none.
+    spending: tuple[HourlySpend, ...] = ()
 
     @property
     def starts_journal(self) -> bool:

@@ -10,6 +10,7 @@ tests/journal/storage/test_contract.py checks every implementation against what 
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from typing import BinaryIO, Protocol
 from chidori_journal.errors import NotFound
 from chidori_journal.model.entries import Entry
 from chidori_journal.model.filters import RunFilter
+from chidori_journal.model.lifecycle import Status
+from chidori_journal.model.spend import HourlySpend
 from chidori_journal.model.state import RunState
 from chidori_journal.storage.operations import KeyValueTable, Operation
 from chidori_journal.storage.pruning import Member
@@ -73,6 +76,18 @@ class StoreReader(ABC):
 
         A store that is meant for real use answers from an index, so the time does not grow with the runs that it skips.
         """
+
+    @abstractmethod
+    def count_runs(self, run_filter: RunFilter) -> Counter[Status]:
+        """Count the matching runs by status. A store that is meant for real use reads no run's state for this."""
+
+    @abstractmethod
+    def agents(self, *, limit: int) -> dict[str, int]:
+        """Return at most `limit` agents, each with its number of top-level runs. The newest run's agent is first."""
+
+    @abstractmethod
+    def spending(self, hours: range) -> list[HourlySpend]:
+        """Return the totals of `Write.spending` for these hours, earliest first. Damaged totals are left out."""
 
     @abstractmethod
     def entries(self, run_number: int, start: int = 1) -> Iterator[Entry]:
@@ -166,11 +181,14 @@ class Store(StoreReader):
         """
 
     @abstractmethod
-    def delete_runs(self, members: Collection[Member], *, leave_tombstones: bool = False) -> None:
+    def delete_runs(
+        self, members: Collection[Member], *, leave_tombstones: bool = False, keep_spending: bool = False
+    ) -> None:
         """Delete runs with their entries and key-value rows, in one commit, and make a garbage collection due.
 
         This and the steps of a collection work on a full disk if they can, and else raise `StoreUnavailable`.
         With `leave_tombstones` the store remembers the runs, so that they can be deleted from older copies too.
+        What the runs spent is taken out of the totals by the hour, unless `keep_spending` is set.
         """
 
     @abstractmethod

@@ -1,14 +1,16 @@
 """What `Store` promises, checked against every implementation."""
 
 import random
+from collections import Counter
 
 import pytest
 
 from chidori_journal.errors import Damaged, NotFound
-from chidori_journal.model.entries import Cleared, FileChanged
+from chidori_journal.model.entries import Charge, Cleared, FileChanged, Usage
 from chidori_journal.model.files import File, FileValue
 from chidori_journal.model.filters import RunFilter
 from chidori_journal.model.lifecycle import Status
+from chidori_journal.model.spend import HOUR_MS, HourlySpend, Spend
 from chidori_journal.model.values import digest
 from chidori_journal.storage import chunking
 from chidori_journal.storage.checking import check
@@ -80,6 +82,7 @@ def test_a_filter_finds_exactly_the_runs_that_match_as_they_change_and_are_delet
     def some_state(number):
         fields = {"agent": "ab"[number % 2], "parent": 1 if number % 5 == 0 else 0, "created_at_ms": number ^ 7}
         fields |= {"status": rng.choice(list(Status)), "updated_at_ms": number + rng.randrange(8, 600)}
+        fields |= {"served": rng.random() < 0.5, "version": rng.choice("12"), "needs_resume": rng.random() < 0.2}
         states[number] = state(number, f"r{number}", labels=some_labels(), **fields)
         return Snapshot.of(states[number])
 
@@ -95,12 +98,37 @@ def test_a_filter_finds_exactly_the_runs_that_match_as_they_change_and_are_delet
             agent=rng.choice(["", "", "a", "nobody"]),
             statuses=frozenset(rng.sample(list(Status), rng.choice([0, 1, 4]))),
             created_since_ms=rng.choice([0, rng.randrange(3000)]),
+            created_before_ms=rng.choice([0, rng.randrange(3000)]),
+            needs_person=rng.random() < 0.3,
+            missing_workers=frozenset(rng.sample([("a", "1"), ("b", "2")], rng.randrange(3))),
             updated_before_ms=rng.choice([0, rng.randrange(3000)]),
             with_children=rng.random() < 0.5,
         )
         before, limit = rng.choice([512, 513, 2**64 - 1, rng.randrange(3000)]), rng.choice([None, 3])
         matching = [number for number, each in reversed(states.items()) if number < before and run_filter.matches(each)]
         assert store.find_runs(run_filter, before=before, limit=limit) == matching[:limit]
+        statuses = Counter(each.progress.status for each in states.values() if run_filter.matches(each))
+        assert store.count_runs(run_filter) == statuses
+    agents = Counter(each.identity.agent for each in reversed(states.values()) if not each.relations.parent)
+    assert list(store.agents(limit=5).items()) == list(agents.items())
+    assert list(store.agents(limit=1)) == list(agents)[:1]
+
+
+def test_spending_is_totalled_by_the_hour_and_goes_with_a_deleted_run_but_not_with_a_pruned_one(store):
+    def spend(number, agent, hour, cost_usd, epoch=0):
+        spent = HourlySpend.of(Charge("m", Usage(3, 1), cost_usd), agent, hour * HOUR_MS + 5)
+        store.commit([Write(number, 1, epoch, spending=(spent,))])
+
+    store.commit([create(1, "a"), create(2, "b"), create(3, "c")])
+    for charge in (1, "x", 7, 0.5), (1, "x", 9, 0.25), (2, "x", 7, None), (3, "y", 8, 1.0):
+        spend(*charge)
+    with pytest.raises(WriteRefused):
+        spend(1, "x", 7, 100.0, epoch=1)
+    of_c = HourlySpend(8, "y", "m", Spend(1, Usage(3, 1), 1.0))
+    assert store.spending(range(7, 9)) == [HourlySpend(7, "x", "m", Spend(2, Usage(6, 2), 0.5, 1)), of_c]
+    store.delete_runs([Member.of(store.run("a"))])
+    store.delete_runs([Member.of(store.run("c"))], keep_spending=True)
+    assert store.spending(range(99)) == [HourlySpend(7, "x", "m", Spend(1, Usage(3, 1), 0.0, 1)), of_c]
 
 
 def test_entries_come_back_in_order_with_their_values(store):

@@ -5,10 +5,14 @@ import sys
 import orjson
 
 from chidorid.api.http import openapi
+from chidorid.api.http.routes.agents import AgentRoutes
 from chidorid.api.http.routes.runs import RunRoutes
+from chidorid.api.http.routes.schedules import ScheduleRoutes
 from chidorid.api.http.routes.server import ServerRoutes
+from chidorid.api.http.routes.service import ServiceRoutes
 from chidorid.api.http.routes.sessions import SessionRoutes
 from chidorid.api.http.routes.signals import SignalRoutes
+from chidorid.api.http.routes.spending import SpendingRoutes
 from chidorid.api.http.routes.starting import StartingRoutes
 from chidorid.api.http.routes.steering import SteeringRoutes
 from chidorid.api.http.routing import routes_of
@@ -18,6 +22,10 @@ GROUPS: tuple[type, ...] = (
     StartingRoutes,
     SignalRoutes,
     SteeringRoutes,
+    AgentRoutes,
+    ScheduleRoutes,
+    ServiceRoutes,
+    SpendingRoutes,
     SessionRoutes,
     ServerRoutes,
 )

@@ -1,14 +1,15 @@
 """A run's state as readers see it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from chidori_journal.model.facts import Origin, Parentage, RunPolicy
+from chidori_journal.model.filters import RunFilter
 from chidori_journal.model.spend import Spend, total_spend
 from chidori_journal.model.state import RunState
 from chidori_proto.v1 import common_pb2, runs_pb2
 from chidorid import wire
-from chidorid.operations.views.stuck import needs_decision, why_stuck
+from chidorid.operations.views.stuck import why_stuck
 from chidorid.operations.views.waits import WaitViews
 from chidorid.runs.registry import RunRegistry
 from chidorid.runs.run import Run
@@ -37,8 +38,19 @@ class RunViews:
         """Bring the call counters of a stored state up to date. A leased run does not save them after every call."""
         return self._registry.visible(stored)
 
+    def inbox_filter(self, run_filter: RunFilter) -> RunFilter:
+        """Narrow a filter to the runs, children included, that may be in the inbox. `is_in_inbox` has the last word."""
+        return replace(run_filter, with_children=True, needs_person=True, missing_workers=self._holds.missing_workers())
+
+    def in_brief(self, state: RunState) -> runs_pb2.Run:
+        """Return the view of a state for a list. It has only its most pressing wait, and that without details."""
+        view = self.of(state, with_waits=False)
+        if wait := self._waits.most_pressing(state):
+            view.waits.append(wait)
+        return view
+
     def is_in_inbox(self, state: RunState) -> bool:
-        return needs_decision(state) or why_stuck(state, self._holds.of(state)) is not None
+        return state.needs_person or why_stuck(state, self._holds.of(state)) is not None
 
     def of(
         self, state: RunState, *, with_waits: bool = True, with_children: bool = True, whole_details: bool = False

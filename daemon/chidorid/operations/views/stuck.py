@@ -1,16 +1,9 @@
-"""Which runs need a person: those that ask for a decision, and those that cannot go on by themselves."""
+"""Why a run cannot go on by itself. `RunState.needs_person` must hold for each kind but `no_worker`."""
 
 from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.state import RunState
 from chidori_proto.v1.runs_pb2 import Stuck
 from chidorid.scheduling.queues.holds import HeldBy
-
-_DECISIONS = frozenset({"input", "approval", "doubt", "budget"})
-
-
-def needs_decision(state: RunState) -> bool:
-    """Whether the run has a question, a held call or a call in doubt. A run that waits for a signal is only idle."""
-    return any(wait.kind in _DECISIONS for wait in state.waiting.waits)
 
 
 def why_stuck(state: RunState, held_by: HeldBy | None) -> Stuck | None:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import orjson
 
 from chidori_journal.model.entries import Begin, Held
 from chidori_journal.model.facts import Wait
-from chidori_journal.model.state import RunState
+from chidori_journal.model.state import DECISIONS, RunState
 from chidori_journal.storage.store import Store
 from chidori_proto.v1 import runs_pb2
 from chidorid.children.effects.signals import WaitArgs
@@ -20,12 +21,26 @@ from chidorid.runs.registry import RunRegistry
 
 _LABEL_CHARACTERS = 200
 _DETAILS_CHARACTERS = 64 * 1024
+_KEPT_VIEWS = 256
+_KEPT_BRIEF_VIEWS = 4096
 
 _BEYOND_ASCII = re.compile(r"[^ -~]")
 # Python calls these printable, but they are drawn as nothing or as a blank: fillers, joiners and variation selectors.
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U0001d159\U000e0100-\U000e01ef]"
 )
+
+
+class _Waiter(NamedTuple):
+    """All that the view of a wait takes from its run's state. None of it ever changes."""
+
+    id: str
+    number: int
+    parent_id: str
+
+    @staticmethod
+    def of(state: RunState) -> "_Waiter":
+        return _Waiter(state.id, state.number, _parent_id(state))
 
 
 class WaitViews:
@@ -35,6 +50,14 @@ class WaitViews:
         self._registry = registry
         self._store = store
         self._effects = effects
+        # Lists are polled, and a view may take reading large args or a whole journal. A wait's view never changes.
+        self._cut_view = lru_cache(_KEPT_VIEWS)(self._cut)
+        self._brief_view = lru_cache(_KEPT_BRIEF_VIEWS)(self._brief)
+
+    def most_pressing(self, state: RunState) -> runs_pb2.Wait | None:
+        """Return the run's first request for a decision, or else its first wait, with a short prompt and no details."""
+        wait = min(state.waiting.waits, key=lambda wait: wait.kind not in DECISIONS, default=None)
+        return self._brief_view(_Waiter.of(state), wait) if wait else None
 
     def of(self, state: RunState, *, with_children: bool, whole_details: bool) -> Iterator[runs_pb2.Wait]:
         """Yield the run's waits and then, `with_children`, those of the children that hold it up.
@@ -42,11 +65,7 @@ class WaitViews:
         Long details are cut off, unless `whole_details` is set.
         """
         for wait in state.waiting.waits:
-            view = self._view(state, wait)
-            if not whole_details and len(details := view.details) > _DETAILS_CHARACTERS:
-                rest = f"`chidorictl show {state.id}` has all {len(details):,} characters"
-                view.details = f"{details[:_DETAILS_CHARACTERS]}\n(cut off here: {rest})"
-            yield view
+            yield (self._view if whole_details else self._cut_view)(_Waiter.of(state), wait)
         if with_children and any(
             wait.kind in ("children", "signal") and wait.awaited == "person" for wait in state.waiting.waits
         ):
@@ -60,11 +79,25 @@ class WaitViews:
                         if wait.kind in ("budget", "pause") or child.relations.parent.kind != "branch"
                     )
 
-    def _view(self, state: RunState, wait: Wait) -> runs_pb2.Wait:
-        begin = self._store.entry(state.number, wait.begin_position)
+    def _cut(self, run: _Waiter, wait: Wait) -> runs_pb2.Wait:
+        view = self._view(run, wait)
+        if len(details := view.details) > _DETAILS_CHARACTERS:
+            rest = f"`chidorictl show {run.id}` has all {len(details):,} characters"
+            view.details = f"{details[:_DETAILS_CHARACTERS]}\n(cut off here: {rest})"
+        return _without_spare_memory(view)
+
+    def _brief(self, run: _Waiter, wait: Wait) -> runs_pb2.Wait:
+        view = self._view(run, wait, with_details=False)
+        view.prompt = _shortened(view.prompt)
+        view.ClearField("choices")
+        view.ClearField("default_answer")
+        return _without_spare_memory(view)
+
+    def _view(self, run: _Waiter, wait: Wait, *, with_details: bool = True) -> runs_pb2.Wait:
+        begin = self._store.entry(run.number, wait.begin_position)
         assert isinstance(begin, Begin)
         effect = self._effects[begin.function]
-        given = self._store.value(state.number, wait.begin_position)
+        given = self._store.value(run.number, wait.begin_position)
         args = effect.read(given)
         view = runs_pb2.Wait(
             seq=wait.seq,
@@ -74,15 +107,15 @@ class WaitViews:
             since_at_ms=wait.since_ms,
             site=begin.site,
             target=visible(wait.target),
-            run_id=state.id,
+            run_id=run.id,
         )
         call = f"{begin.function} {_label(effect.label(args))}"
         if wait.reason:
             view.prompt = f"{call}: {visible(wait.reason) if wait.kind == 'timer' else wait.reason}"
-            if wait.kind not in ("limit", "timer"):  # These end by themselves, so nobody has to judge the call.
-                view.details = _visible_json(self._with_unrecorded(given, state, wait))
+            if with_details and wait.kind not in ("limit", "timer"):  # Nobody has to judge a wait that ends by itself.
+                view.details = _visible_json(self._with_unrecorded(given, run, wait))
         elif isinstance(args, Question):
-            view.prompt, view.details = args.prompt[:_DETAILS_CHARACTERS], _text(args.details)
+            view.prompt, view.details = args.prompt[:_DETAILS_CHARACTERS], _text(args.details) if with_details else ""
             view.choices.extend(args.choices)
             if args.default is not None:
                 view.default_answer = args.default
@@ -90,30 +123,31 @@ class WaitViews:
             view.prompt = f"the signal {' or '.join(args.names)}"
             view.choices.extend(args.names)
             if args.sender:
-                view.sender = _parent_id(state) if args.sender == "parent" else args.sender
+                view.sender = run.parent_id if args.sender == "parent" else args.sender
                 view.prompt += f" from {view.sender}"
         elif wait.unclaimed:
             seqs = ", ".join(map(str, wait.unclaimed[:10]))
             view.prompt = f"{call} ran again and took another path, after a tool had run (among seq {seqs})"
         elif wait.kind == "doubt":
             view.prompt = f"{call} was interrupted, and may or may not have happened"
-            view.details = visible(_text(args.args)) if isinstance(args, FunctionArgs) else _visible_json(given)
-            view.idempotency_key = visible(self._idempotency_key(state, begin))
+            if with_details:
+                view.details = visible(_text(args.args)) if isinstance(args, FunctionArgs) else _visible_json(given)
+                view.idempotency_key = visible(self._idempotency_key(run, begin))
         else:
             view.prompt = call
         return view
 
-    def _with_unrecorded(self, args: bytes, state: RunState, wait: Wait) -> bytes:
+    def _with_unrecorded(self, args: bytes, run: _Waiter, wait: Wait) -> bytes:
         """Return a held call's args, with those added that the tool gets but that are not recorded (its defaults)."""
-        held = self._store.entry(state.number, wait.begin_position + 1)  # A hold directly follows its call's begin.
+        held = self._store.entry(run.number, wait.begin_position + 1)  # A hold directly follows its call's begin.
         if not isinstance(held, Held) or not held.unrecorded:
             return args
         # Both are JSON objects. Joining their text keeps the args exactly as they were sent.
         return args.rstrip()[:-1] + b"," + held.unrecorded.encode()[1:]
 
-    def _idempotency_key(self, state: RunState, begin: Begin) -> str:
-        run = self._registry.related(state.id) if begin.function == "tool" else None
-        return idempotency_key(run, run.ledger.records[begin.seq]) if run else begin.idempotency_key
+    def _idempotency_key(self, run: _Waiter, begin: Begin) -> str:
+        loaded = self._registry.related(run.id) if begin.function == "tool" else None
+        return idempotency_key(loaded, loaded.ledger.records[begin.seq]) if loaded else begin.idempotency_key
 
 
 def visible(text: str) -> str:
@@ -135,7 +169,15 @@ def _visible_json(data: bytes) -> str:
 
 
 def _label(text: str) -> str:
-    line = visible(text[: _LABEL_CHARACTERS + 1])
+    return _shortened(visible(text[: _LABEL_CHARACTERS + 1]))
+
+
+def _without_spare_memory(view: runs_pb2.Wait) -> runs_pb2.Wait:
+    """Return a copy that is fit to be kept. A message holds on to every value that its fields have ever had."""
+    return runs_pb2.Wait.FromString(view.SerializeToString())
+
+
+def _shortened(line: str) -> str:
     return line if len(line) <= _LABEL_CHARACTERS else f"{line[:_LABEL_CHARACTERS]}…"
 
 

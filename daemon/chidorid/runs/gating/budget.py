@@ -13,7 +13,7 @@ from typing import Any
 
 from chidori_journal.model import transitions
 from chidori_journal.model.entries import AttemptFailed, Charge, HoldKind, Usage
-from chidori_journal.model.spend import total_spend
+from chidori_journal.model.spend import HourlySpend, total_spend
 from chidori_journal.replay.ledger import Record
 from chidorid.clock import now_ms
 from chidorid.effects.base import Effects, PaidTask
@@ -93,7 +93,8 @@ class Budgets:
             asyncio.get_running_loop().call_soon(self.release_held_calls, payer, "turn")
 
     def charge(self, run: Run, charge: Charge) -> None:
-        """Count a charge that the run's own journal has just recorded against its ancestors and its key too."""
+        """Count a charge that the run's own journal has just recorded for its ancestors, its key and its agent too."""
+        run.journal.count_spending(HourlySpend.of(charge, run.root.state.identity.agent, now_ms()))
         family.charge_ancestors(run, charge)
         self._keys.count(run, charge)
 

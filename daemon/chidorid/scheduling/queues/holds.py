@@ -33,6 +33,11 @@ class Holds:
             return ""
         return (state.is_finished and state.queueing.queue) or self._settings.queue_of(state)
 
+    def missing_workers(self) -> frozenset[tuple[str, str]]:
+        """Return each agent and version that a run is waiting for, and that no worker serves."""
+        awaited = (target for queue in self._queues.by_name.values() for target in queue.awaited_workers)
+        return frozenset(target[:2] for target in awaited if self._workers.why_not_served(target))
+
     def of(self, state: RunState) -> HeldBy | None:
         if state.waiting.is_paused:
             until = f"until `chidorictl resume {state.id}`"

@@ -151,6 +151,10 @@ class Queue:
     def waiting_key_count(self) -> int:
         return self._turns.key_count
 
+    @property
+    def awaited_workers(self) -> Iterator[WorkerTarget]:
+        return filter(None, self._turns.targets)
+
     def running_count(self) -> int:
         """Return how many runs have a process, without those that are idle or have lent their slot."""
         lenders = self._lenders()

@@ -1,7 +1,7 @@
 """The order in which waiting runs leave a queue."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from chidorid.scheduling.queues.entries import Entry, Target
 
@@ -26,6 +26,10 @@ class Turns:
     @property
     def key_count(self) -> int:
         return len(self._lines) - ("" in self._lines)
+
+    @property
+    def targets(self) -> Iterable[Target]:
+        return self._targets.keys()
 
     def add(self, entry: Entry) -> None:
         line = self._lines.setdefault(entry.key, {}).setdefault(entry.priority, {})

@@ -15,10 +15,11 @@ from chidori_journal.storage.lmdb.blobs import Blobs
 from chidori_journal.storage.lmdb.change_log import LmdbChangeLog
 from chidori_journal.storage.lmdb.environment import OpenFiles, open_files, why_commit_failed
 from chidori_journal.storage.lmdb.run_index import RunIndex
+from chidori_journal.storage.lmdb.spending import SpendingTotals
 from chidori_journal.storage.lmdb.tables import Table, Tables, Transaction
 from chidori_journal.storage.reserve import Reserve
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _HEADROOM_BYTES = 128 * 1024
 
@@ -50,6 +51,7 @@ class Database:
         self.tables = Tables(self.env, tracks_changes=logs_changes)
         self.blobs = Blobs(self.tables.blobs)
         self.index = RunIndex(self.tables)
+        self.spending = SpendingTotals(self.tables)
         self.store_id = self._check_format()
         changes = Table(self.env, "changes")
         self.change_log = LmdbChangeLog(self.read, self.tables, changes)

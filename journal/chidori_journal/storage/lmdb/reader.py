@@ -1,5 +1,6 @@
 """Reading runs, journals and blobs from LMDB."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from itertools import islice
@@ -8,6 +9,8 @@ from chidori_journal.errors import Damaged
 from chidori_journal.model.entries import Entry
 from chidori_journal.model.files import FileValue
 from chidori_journal.model.filters import RunFilter
+from chidori_journal.model.lifecycle import Status
+from chidori_journal.model.spend import HourlySpend
 from chidori_journal.model.state import RunState
 from chidori_journal.storage import codec, references
 from chidori_journal.storage.codec import Form, number_key
@@ -28,6 +31,7 @@ class LmdbReader(StoreReader):
         self._tables = database.tables
         self._blobs = database.blobs
         self._index = database.index
+        self._spending = database.spending
         self._read: Read = database.read if txn is None else lambda: nullcontext(txn)
 
     def last_run_number(self) -> int:
@@ -71,6 +75,22 @@ class LmdbReader(StoreReader):
     def find_runs(self, run_filter: RunFilter, *, before: int, limit: int | None) -> list[int]:
         with self._read() as txn:
             return list(islice(self._index.find(txn, run_filter, before), limit))
+
+    def count_runs(self, run_filter: RunFilter) -> Counter[Status]:
+        with self._read() as txn:
+            return self._index.count(txn, run_filter)
+
+    def agents(self, *, limit: int) -> dict[str, int]:
+        with self._read() as txn:
+
+            def agent_of(number: int) -> str:
+                return decode_state(self._tables.runs.require(txn, number_key(number))).identity.agent
+
+            return dict(islice(self._index.count_by_agent(txn, agent_of), limit))
+
+    def spending(self, hours: range) -> list[HourlySpend]:
+        with self._read() as txn:
+            return list(self._spending.within(txn, hours))
 
     def entries(self, run_number: int, start: int = 1) -> Iterator[Entry]:
         with self._read() as txn:

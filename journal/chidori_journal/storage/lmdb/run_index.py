@@ -10,18 +10,22 @@ commit: a bitmap is worked out again from the runs' own rows, and `check` report
 
 import hashlib
 import struct
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 
 from chidori_journal.errors import Damaged
 from chidori_journal.model.filters import RunFilter
+from chidori_journal.model.lifecycle import Status
 from chidori_journal.model.state import RunState
 from chidori_journal.storage.codec import number_key
 from chidori_journal.storage.lmdb.tables import Tables, Transaction
 
 _BLOCK_RUNS = 512
 _TERM_BYTES = 16
+_NO_END = 2**62
 _TIMES = struct.Struct(">qq")
 _ANY_TIME = (-(2**63), 2**63 - 1)
 
@@ -34,6 +38,7 @@ def _term(*words: str) -> bytes:
 
 _EVERY_RUN = _term("run")
 _TOP_LEVEL = _term("top-level")
+_NEEDS_PERSON = _term("needs a person")
 # In place of a bitmap, this row of a block has the earliest and the latest time at which one of its runs was created.
 _CREATED = _term("created")
 
@@ -54,24 +59,33 @@ class RunIndex:
 
     def find(self, txn: Transaction, run_filter: RunFilter, before: int) -> Iterator[int]:
         """Yield the numbers of the matching runs below `before`, in descending order."""
-        required = [_term("label", key, value) for key, value in run_filter.labels.items()]
-        if run_filter.agent:
-            required.append(_term("agent", run_filter.agent))
-        required.append(_EVERY_RUN if run_filter.with_children else _TOP_LEVEL)
-        statuses = [_term("status", status) for status in run_filter.statuses]
-        has_times = bool(run_filter.created_since_ms or run_filter.updated_before_ms)
-        for block in self._blocks_with(txn, required[0], up_to=before // _BLOCK_RUNS):
-            if has_times and not self._may_match_times(txn, block, run_filter):
-                continue
-            first = block * _BLOCK_RUNS
-            bits = (1 << min(before - first, _BLOCK_RUNS)) - 1
-            for term in required:
-                bits = bits and bits & self._bits(txn, term, block)
-            if bits and statuses:
-                bits &= sum(self._bits(txn, term, block) for term in statuses)  # A run has only one status.
+        for block, bits in self._matching(txn, run_filter, before):
             for offset in _set_bits(bits):
-                if not has_times or self._matches_times(txn, first + offset, run_filter):
-                    yield first + offset
+                number = block * _BLOCK_RUNS + offset
+                if not run_filter.has_times or self._matches_times(txn, number, run_filter):
+                    yield number
+
+    def count(self, txn: Transaction, run_filter: RunFilter) -> Counter[Status]:
+        """Count the matching runs by status."""
+        matching = dict(self._matching(txn, run_filter, _NO_END))
+        if run_filter.has_times:
+            matching = {block: self._within_times(txn, block, bits, run_filter) for block, bits in matching.items()}
+        return +Counter({status: self._take(txn, matching, _term("status", status)) for status in Status})
+
+    def count_by_agent(self, txn: Transaction, agent_of: Callable[[int], str]) -> Iterator[tuple[str, int]]:
+        """Yield each agent with its number of top-level runs, beginning with the agent of the newest run.
+
+        The index has no names. So `agent_of` is asked about the newest run that has not been counted, and then all the
+        runs of that agent are counted at once.
+        """
+        uncounted = dict(self._matching(txn, RunFilter(), _NO_END))
+        for block in uncounted:
+            while uncounted[block]:
+                offset = uncounted[block].bit_length() - 1
+                uncounted[block] ^= 1 << offset
+                with suppress(Damaged):
+                    agent = agent_of(block * _BLOCK_RUNS + offset)
+                    yield agent, 1 + self._take(txn, uncounted, _term("agent", agent))
 
     def check(self, txn: Transaction, state: RunState) -> None:
         """Raise `Damaged` unless every filter that the run matches would find it."""
@@ -84,6 +98,38 @@ class RunIndex:
             or not all(self._bits(txn, term, block) >> offset & 1 for term in _terms_in(row))
         ):
             raise Damaged("the index for filters is wrong")
+
+    def _matching(self, txn: Transaction, run_filter: RunFilter, before: int) -> Iterator[tuple[int, int]]:
+        """Yield each block, last first, with the bits of its runs that match the filter in all but their times."""
+        required = [_term("label", key, value) for key, value in run_filter.labels.items()]
+        if run_filter.agent:
+            required.append(_term("agent", run_filter.agent))
+        required.append(_EVERY_RUN if run_filter.with_children else _TOP_LEVEL)
+        choices = []  # A run must have one term of each of these lists.
+        if run_filter.needs_person:
+            choices.append([_NEEDS_PERSON, *(_term("worker", *each) for each in run_filter.missing_workers)])
+        if run_filter.statuses:
+            choices.append([_term("status", status) for status in run_filter.statuses])
+        for block in self._blocks_with(txn, required[0], up_to=before // _BLOCK_RUNS):
+            if run_filter.has_times and not self._may_match_times(txn, block, run_filter):
+                continue
+            bits = (1 << min(before - block * _BLOCK_RUNS, _BLOCK_RUNS)) - 1
+            for term in required:
+                bits = bits and bits & self._bits(txn, term, block)
+            for terms in choices:
+                bits = bits and bits & reduce(or_, (self._bits(txn, term, block) for term in terms))
+            if bits:
+                yield block, bits
+
+    def _take(self, txn: Transaction, bits_by_block: dict[int, int], term: bytes) -> int:
+        """Clear the bits of the runs that have this term, and return how many those were."""
+        count = 0
+        for block in self._blocks_with(txn, term, up_to=_NO_END):
+            if bits := bits_by_block.get(block):
+                taken = bits & self._bits(txn, term, block)
+                bits_by_block[block] = bits ^ taken
+                count += taken.bit_count()
+        return count
 
     def _replace(self, txn: Transaction, number: int, row: bytes) -> None:
         block, offset = divmod(number, _BLOCK_RUNS)
@@ -138,7 +184,16 @@ class RunIndex:
 
     def _may_match_times(self, txn: Transaction, block: int, run_filter: RunFilter) -> bool:
         earliest, latest = self._creation_range(txn, block) or _ANY_TIME
-        return run_filter.matches_times(created_at_ms=latest, updated_at_ms=earliest)
+        nearest_ms = min(max(earliest, run_filter.created_since_ms), latest)
+        return run_filter.matches_times(created_at_ms=nearest_ms, updated_at_ms=earliest)
+
+    def _within_times(self, txn: Transaction, block: int, bits: int, run_filter: RunFilter) -> int:
+        """Keep the bits of the runs whose times match. Only a block that the filter cuts through is read run by run."""
+        ends = self._creation_range(txn, block) or _ANY_TIME
+        if all(run_filter.matches_times(created_at_ms, updated_at_ms=_NO_END) for created_at_ms in ends):
+            return bits
+        first = block * _BLOCK_RUNS
+        return sum(1 << offset for offset in _set_bits(bits) if self._matches_times(txn, first + offset, run_filter))
 
     def _matches_times(self, txn: Transaction, number: int, run_filter: RunFilter) -> bool:
         try:
@@ -157,6 +212,10 @@ def _row_of(state: RunState) -> bytes:
     ]
     if state.relations.parent is None:
         parts.append(_TOP_LEVEL)
+    if state.needs_person:
+        parts.append(_NEEDS_PERSON)
+    if worker := state.awaited_worker:
+        parts.append(_term("worker", *worker))
     parts += (_term("label", key, value) for key, value in identity.labels.items())
     return b"".join(parts)
 

@@ -64,8 +64,10 @@ class LmdbStore(LmdbReader, Store):
             for operation in operations:
                 self._apply(txn, operation)
 
-    def delete_runs(self, members: Collection[Member], *, leave_tombstones: bool = False) -> None:
-        self._database.with_reserve(partial(self._delete_runs, members, leave_tombstones))
+    def delete_runs(
+        self, members: Collection[Member], *, leave_tombstones: bool = False, keep_spending: bool = False
+    ) -> None:
+        self._database.with_reserve(partial(self._delete_runs, members, leave_tombstones, keep_spending))
 
     def tombstones(self) -> list[tuple[int, int]]:
         return [(int.from_bytes(key[-16:-8]), int.from_bytes(key[-8:])) for key in self._tombstone_keys()]
@@ -195,6 +197,8 @@ class LmdbStore(LmdbReader, Store):
                 raise WriteRefused.exists(write, f"entry {position}")
         for content in write.blobs:
             self._blobs.put(txn, content, is_file=True)
+        for spent in write.spending:
+            self._spending.add(txn, write.run_number, spent)
         if write.snapshot:
             if not tables.runs.has(txn, number):
                 self._register(txn, write, write.snapshot)
@@ -222,7 +226,7 @@ class LmdbStore(LmdbReader, Store):
         self._tables.unfinished.put_or_delete(txn, number, None if snapshot.finished else b"")
         self._index.put(txn, snapshot.state)
 
-    def _delete_runs(self, members: Collection[Member], leave_tombstones: bool) -> None:
+    def _delete_runs(self, members: Collection[Member], leave_tombstones: bool, keep_spending: bool) -> None:
         tables, ids = self._tables, {member.id.encode() for member in members}
         names = tables.by_name["names"]
         with self._database.write() as txn:
@@ -241,6 +245,8 @@ class LmdbStore(LmdbReader, Store):
                     )
                 tables.numbers.delete(txn, member.id.encode())
                 self._index.remove(txn, member.number)
+                if not keep_spending:
+                    self._spending.subtract_run(txn, member.number)
                 for table in tables.keyed_by_run:
                     for key in list(table.keys(txn, number)):
                         table.delete(txn, key)

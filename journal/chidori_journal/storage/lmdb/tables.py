@@ -143,6 +143,8 @@ class Tables:
         self.blobs = open_table("blobs")  # see `Blobs`
         self.terms = open_table("terms")  # see `RunIndex`
         self.bitmaps = open_table("bitmaps")  # see `RunIndex`
+        self.spending = open_table("spending")  # see `SpendingTotals`
+        self.run_spending = open_table("run_spending")  # see `SpendingTotals`
         for name in get_args(KeyValueTable):
             open_table(name)
         # The tables whose keys begin with a run's number.
@@ -160,6 +162,7 @@ class Tables:
                 "asks",
                 "signal_keys",
                 "notifications",
+                "run_spending",
             )
         ]
 

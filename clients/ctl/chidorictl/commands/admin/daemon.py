@@ -5,17 +5,19 @@ import typer
 
 from chidori_client import errors
 from chidori_client.tooling import Daemon, channels
-from chidori_common.views import wording
+from chidori_common.views import service
 from chidori_proto.v1 import admin_pb2
 from chidori_proto.v1.admin_pb2_grpc import AdminStub
 from chidorictl.arguments.options import Json
 from chidorictl.daemon_control import own_daemon, require_valid_config, stop_daemon
 from chidorictl.exits import Exit
 from chidorictl.remote import remote
-from chidorictl.views import service
 from chidorictl.views.output import show, show_json
+from chidorictl.views.service import limit_line, mirror_line, receiver_line
 
 app = typer.Typer(help="Start, stop and inspect the daemon.", no_args_is_help=True, rich_markup_mode=None)
+
+_NOT_ROWS = ("running", "limits", "notify")
 
 
 @app.command()
@@ -64,27 +66,14 @@ def status(json: Json = False) -> Exit:
         if error.code() in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
             raise
         raise errors.DaemonUnavailable(f"no answer from the daemon at {address}; see its log") from None
-    fields = {
-        "pid": found.pid,
-        "address": found.address,
-        "tcp_address": found.tcp_address or None,
-        "http_url": found.http_url or None,
-        "version": found.version,
-        "home": found.home,
-        "started_at": wording.timestamp(found.started_at_ms),
-        "leases": found.leases,
-        "store_bytes": found.store_bytes,
-        "providers": list(found.providers),
-        "store_error": found.store_error or None,
-        "mirror": _mirror(found.mirror, json=json) if found.HasField("mirror") else None,
-    }
     if json:
-        limits, receivers = map(service.limit_fields, found.limits), map(service.receiver_fields, found.receivers)
-        show_json({"running": True, **fields, "limits": list(limits), "notify": list(receivers)})
+        show_json(service.status(found))
     else:
+        fields = {name: value for name, value in service.status(found).items() if name not in _NOT_ROWS}
         fields["providers"] = ", ".join(found.providers) or "none but echo"
-        rows = [*fields.items(), *(("limit", service.limit_line(each)) for each in found.limits)]
-        rows += [("notify", service.receiver_line(each)) for each in found.receivers]
+        fields["mirror"] = mirror_line(found.mirror) if found.HasField("mirror") else None
+        rows = [*fields.items(), *(("limit", limit_line(each)) for each in found.limits)]
+        rows += [("notify", receiver_line(each)) for each in found.receivers]
         show("\n".join(["running", *(f"{name:<12}{value}" for name, value in rows if value is not None)]))
     return Exit.FAILURE if found.mirror.stopped else Exit.SUCCESS
 
@@ -99,20 +88,3 @@ def reload(json: Json = False) -> None:
         show(f"reloaded; the change to {', '.join(later)} needs a restart")
     else:
         show("reloaded")
-
-
-def _mirror(mirror: admin_pb2.MirrorStatus, *, json: bool) -> object:
-    if json:
-        return {
-            "url": mirror.url,
-            "lag_commits": mirror.lag_commits,
-            "lag_ms": mirror.lag_ms,
-            "error": mirror.error or None,
-            "stopped": mirror.stopped,
-        }
-    if mirror.stopped:
-        return f"{mirror.url}, stopped: {mirror.error}"
-    lag = f"{wording.count(mirror.lag_commits, 'commit')} and {wording.duration(mirror.lag_ms)} behind"
-    return ", ".join(
-        filter(None, (mirror.url, lag if mirror.lag_commits or mirror.error else "up to date", mirror.error))
-    )

@@ -1,6 +1,6 @@
 """`chidorictl queues`, which shows how many runs wait and run in each queue."""
 
-from chidori_common.views import shapes, wording
+from chidori_common.views import service, wording
 from chidori_proto.v1 import admin_pb2 as pb
 from chidorictl.arguments.options import Json
 from chidorictl.remote import remote
@@ -12,7 +12,7 @@ def queues(json: Json = False) -> None:
     found = remote().admin.ListQueues(pb.ListQueuesRequest()).queues
     if json:
         for queue in found:
-            show_json(_shape(queue))
+            show_json(service.queue(queue))
     else:
         show_table(("QUEUE", "RUNNING", "DEPTH", "OLDEST WAIT", "KEYS WAITING", "DELAYED"), map(_row, found))
 
@@ -26,19 +26,6 @@ def _row(queue: pb.Queue) -> tuple[str, ...]:
         f"{queue.waiting_keys:,}",
         f"{queue.delayed:,}",
     )
-
-
-def _shape(queue: pb.Queue) -> shapes.Json:
-    return {
-        "name": queue.name,
-        "running": queue.running,
-        "concurrency": queue.concurrency or None,
-        "depth": queue.depth,
-        "max_depth": queue.max_depth,
-        "oldest_wait_ms": queue.oldest_wait_ms if queue.depth else None,
-        "waiting_keys": queue.waiting_keys,
-        "delayed": queue.delayed,
-    }
 
 
 COMMANDS = (queues,)

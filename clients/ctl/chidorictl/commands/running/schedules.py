@@ -2,12 +2,12 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from chidori_common.views import wording
+from chidori_common.views import service, wording
 from chidori_proto.v1 import schedules_pb2 as pb
 from chidori_proto.v1.common_pb2 import Terms
 from chidorictl.arguments.options import Arguments, Detach, Env, Input, Json, Labels, Model, parse_labels, text
@@ -96,7 +96,7 @@ def ls(json: Json = False) -> None:
     schedules = remote().schedules.ListSchedules(pb.ListSchedulesRequest()).schedules
     if json:
         for schedule in schedules:
-            show_json(_shape(schedule))
+            show_json(service.schedule(schedule))
     elif schedules:
         show_table(("NAME", "AGENT", "CRON", "ZONE", "NEXT", "LAST RUN"), map(_row, schedules))
         for note in (note for schedule in schedules for note in _notes(schedule)):
@@ -136,7 +136,7 @@ def rm(name: Name, json: Json = False) -> None:
 
 def _report(schedule: pb.Schedule, *, json: bool) -> None:
     if json:
-        show_json(_shape(schedule))
+        show_json(service.schedule(schedule))
     elif schedule.paused:
         show(f"{schedule.spec.name} is paused")
     else:
@@ -165,22 +165,3 @@ def _notes(schedule: pb.Schedule) -> list[str]:
             f"{name} skipped the tick at {wording.timestamp(schedule.skipped_tick_ms)}: {schedule.skip_reason}"
         )
     return notes
-
-
-def _shape(schedule: pb.Schedule) -> dict[str, Any]:
-    spec = schedule.spec
-    return {
-        "name": spec.name,
-        "agent": schedule.agent,
-        "cron": spec.cron,
-        "tz": spec.time_zone,
-        "overlap": pb.Overlap.Name(spec.overlap).removeprefix("OVERLAP_").lower(),
-        "missed": pb.Missed.Name(spec.missed).removeprefix("MISSED_").lower(),
-        "paused": schedule.paused,
-        "pause_reason": schedule.pause_reason or None,
-        "next_tick_at": wording.timestamp(schedule.next_tick_ms) if schedule.next_tick_ms else None,
-        "held_by": schedule.held_by or None,
-        "last_run_id": schedule.last_run_id or None,
-        "skipped_tick_at": wording.timestamp(schedule.skipped_tick_ms) if schedule.skipped_tick_ms else None,
-        "skip_reason": schedule.skip_reason or None,
-    }

@@ -4,8 +4,11 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from chidori_common.views import objects, shapes, waits
-from chidorid.api.http.routes.filters import PageQuery, next_page
+from chidori_journal.model.lifecycle import Status
+from chidori_proto.v1 import runs_pb2
+from chidorid.api.http.routes.filters import FilterQuery, PageQuery, next_page
 from chidorid.api.http.routing import route
+from chidorid.clock import now_ms
 from chidorid.operations.access import Principal
 from chidorid.operations.inspecting import InspectingOperations
 
@@ -14,10 +17,42 @@ class ListQuery(PageQuery):
     children: bool = Field(default=False, description="List branches, sub-agents and actors too.")
 
 
+class CountQuery(FilterQuery):
+    children: bool = Field(default=False, description="Count branches, sub-agents and actors too.")
+
+
+class BriefWait(TypedDict):
+    """A wait as a list shows it. `prompt` is cut to 200 characters."""
+
+    seq: int
+    kind: str
+    prompt: str
+    since: str
+    deadline: str | None
+    target: str | None
+
+
 class ListedRun(objects.RunSummary, objects.Queueing):
-    """A run in a list. `reason` says why it has its status, where the other keys do not."""
+    """A run in a list. `reason` says why it has its status, where the other keys do not.
+
+    `waiting_for` is its first request for a decision, or else its first wait. `running_ms` is the time for which it has
+    had the status `running`, up to now.
+    """
 
     reason: str | None
+    waiting_for: BriefWait | None
+    running_ms: int
+    cancelling: bool
+    parent_run_id: str | None
+    forked_from: objects.Origin | None
+
+
+class RunCounts(TypedDict):
+    """`by_status` has every status. `in_inbox` counts the matching runs that need a person, children included."""
+
+    total: int
+    by_status: dict[str, int]
+    in_inbox: int
 
 
 class RunPage(TypedDict):
@@ -35,7 +70,7 @@ class InboxItem(objects.Wait):
 
 
 class InboxPage(TypedDict):
-    """A page may be short or empty without being the last. `next_page` is null on the last."""
+    """`limit` counts runs, and a run may have several items. `next_page` is null on the last page."""
 
     items: list[InboxItem]
     next_page: str | None
@@ -54,11 +89,18 @@ class RunRoutes:
             waiting_for_person=False,
             page_size=query.limit,
             page_token=int(query.page),
+            with_brief_wait=True,
         )
-        runs = [
-            ListedRun(**shapes.summary(run), **shapes.queueing(run), reason=run.reason or None) for run in page.runs
-        ]
-        return {"runs": runs, "next_page": next_page(page.next_page_token)}
+        return {"runs": list(map(_listed, page.runs)), "next_page": next_page(page.next_page_token)}
+
+    @route("GET", "/v1/run-counts", InspectingOperations.count_runs)
+    async def count_runs(self, caller: Principal, query: CountQuery) -> RunCounts:
+        """Count the runs that match, by status."""
+        run_filter = query.run_filter(with_children=query.children)
+        counts = await self._inspecting.count_runs(caller, run_filter)
+        in_inbox = await self._inspecting.count_runs(caller, run_filter, waiting_for_person=True)
+        by_status = {status.value: counts[status] for status in Status}
+        return {"total": counts.total(), "by_status": by_status, "in_inbox": in_inbox.total()}
 
     @route("GET", "/v1/runs/{run_id}", InspectingOperations.get)
     async def get_run(self, caller: Principal, run_id: str) -> objects.Run:
@@ -80,3 +122,28 @@ class RunRoutes:
             for wait in waits.inbox_items(run)
         ]
         return {"items": items, "next_page": next_page(page.next_page_token)}
+
+
+def _listed(run: runs_pb2.Run) -> ListedRun:
+    is_running = run.status == runs_pb2.STATUS_RUNNING
+    return {
+        **shapes.summary(run),
+        **shapes.queueing(run),
+        "reason": run.reason or None,
+        "waiting_for": _brief(shapes.wait(run, run.waits[0])) if run.waits else None,
+        "running_ms": run.running_ms + (max(0, now_ms() - run.updated_at_ms) if is_running else 0),
+        "cancelling": run.cancelling,
+        "parent_run_id": run.parent.run_id or None,
+        "forked_from": shapes.origin(run),
+    }
+
+
+def _brief(wait: objects.Wait) -> BriefWait:
+    return {
+        "seq": wait["seq"],
+        "kind": wait["kind"],
+        "prompt": wait["prompt"],
+        "since": wait["since"],
+        "deadline": wait["deadline"],
+        "target": wait["target"],
+    }
