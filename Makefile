@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo setup test-quick test test-slow test-fallback test-packaging test-agents test-real-model lint bench chaos fuzz release-data stubs
+.PHONY: demo setup test-quick test test-slow test-fallback test-packaging test-agents test-console test-real-model lint bench chaos fuzz release-data stubs console
 
 demo: .venv/.runtime
 	@$(BIN)/python examples/demo.py
@@ -17,7 +17,7 @@ setup: .venv/.dev
 
 # The tests spend part of their time waiting for processes, so the default of four workers suits two cores.
 PYTEST := $(BIN)/pytest -q -n $(or $(JOBS),4)
-USUAL := -m 'not (slow or packaging or real_model or real_agents)'
+USUAL := -m 'not (slow or packaging or real_model or real_agents or console)'
 
 test-quick: setup
 	$(PYTEST) $(USUAL) --quick
@@ -42,10 +42,14 @@ test-agents: .venv/.dev
 	scripts/install-agents
 	$(BIN)/pytest -q -n $(or $(JOBS),2) --dist loadgroup -m real_agents tests/real_agents
 
+# One browser and one daemon serve all of these tests, which see the console as `make console` last built it.
+test-console: .venv/.dev console/node_modules/.installed
+	$(BIN)/pytest -q -m console tests/console
+
 test-real-model: .venv/.dev
 	$(BIN)/pytest -q -m real_model
 
-lint: .venv/.dev
+lint: .venv/.dev console/node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -53,6 +57,7 @@ lint: .venv/.dev
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code
 	scripts/each-sdk lint
+	npm run --prefix console --silent lint
 
 bench: .venv/.dev
 	missed=0; for each in compare step_profile scale lists bystander waiting upgrade gateway files conversation due_at_once; do $(BIN)/python benchmarks/$$each.py || missed=1; done; \
@@ -71,8 +76,12 @@ release-data: .venv/.dev
 stubs: .venv/.dev
 	scripts/generate-stubs
 
-tests/frameworks/node_modules/.installed: tests/frameworks/package-lock.json
-	npm ci --prefix tests/frameworks --ignore-scripts --no-audit --no-fund --loglevel=error
+console: .venv/.dev console/node_modules/.installed
+	console/scripts/generate-types
+	npm run --prefix console --silent build
+
+%/node_modules/.installed: %/package-lock.json
+	npm ci --prefix $* --ignore-scripts --no-audit --no-fund --loglevel=error
 	@touch $@
 
 $(BIN)/python:

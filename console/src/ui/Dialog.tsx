@@ -1,0 +1,33 @@
+import "./Dialog.css";
+import { type ReactNode, useId, useLayoutEffect, useRef } from "react";
+import { IconButton } from "./Button";
+
+interface DialogProps {
+  title: string;
+  onClose(): void;
+  children: ReactNode;
+}
+
+/** A modal dialog, which is open for as long as it is rendered. Its first field gets the focus. */
+export function Dialog({ title, onClose, children }: DialogProps) {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const titleId = useId();
+
+  useLayoutEffect(() => {
+    const element = dialog.current;
+    element?.showModal();
+    element?.querySelector<HTMLElement>("input:not([type=checkbox], [type=radio]), textarea")?.focus();
+    // Closing it before it is removed gives the focus back to where it was.
+    return () => element?.close();
+  }, []);
+
+  return (
+    <dialog ref={dialog} className="dialog card" aria-labelledby={titleId} onClose={onClose}>
+      <div className="dialog-title">
+        <h2 id={titleId}>{title}</h2>
+        <IconButton icon="close" label="Close" onClick={onClose} />
+      </div>
+      {children}
+    </dialog>
+  );
+}
