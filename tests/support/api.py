@@ -32,6 +32,11 @@ def client(box, token=None, **options):
     return httpx.Client(base_url=http_url(box), headers=headers, timeout=40, trust_env=False, **options)
 
 
+def browser_token(box, run_id, issuer=None, **terms):
+    with client(box, issuer) as http:
+        return body_of(http.post(f"/v1/runs/{run_id}/tokens", json=terms), 201)["token"]
+
+
 def body_of(response, status=200):
     assert response.status_code == status, response.text
     return response.json()

@@ -234,3 +234,44 @@ class Call(TypedDict):
     differed: NotRequired[Difference]
     tool_calls: NotRequired[list[ToolCall]]
     cost_usd: NotRequired[float | None]
+
+
+class BriefCall(TypedDict):
+    """A call in a list. Its texts are cut to one line. An optional key is left out if it would be empty."""
+
+    seq: int
+    function: str
+    label: str
+    result_excerpt: str
+    state: str
+    duration_ms: int
+    timestamp: str
+    error: NotRequired[str]
+    error_type: NotRequired[str]
+    parent_seq: NotRequired[int]
+    key: NotRequired[str]
+    site: NotRequired[str]
+    model: NotRequired[str]
+    token_usage: NotRequired[TokenUsage]
+    cost_usd: NotRequired[float | None]
+    attempts: NotRequired[int]
+    may_have_happened: NotRequired[bool]
+    warning: NotRequired[str]
+    copy_of: NotRequired[int]
+    set_aside: NotRequired[bool]
+    inherited: NotRequired[bool]
+    reused_seq: NotRequired[int]
+    child_id: NotRequired[str]
+    child_label: NotRequired[str]
+    approved_by: NotRequired[str]
+    changed_files: NotRequired[ChangedFiles]
+
+
+class LiveRun(RunSummary, Queueing):
+    """What changes about a run as it goes."""
+
+    reason: str | None
+    error: str | None
+    cancelling: bool
+    pause_requested: bool
+    waits: list[Wait]

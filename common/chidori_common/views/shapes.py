@@ -13,6 +13,8 @@ from chidori_proto.v1.common_pb2 import Divergence, Rewording, TokenUsage
 
 Json = dict[str, Any]
 
+_LINE_CHARACTERS = 200
+
 
 def value(data: bytes) -> orjson.Fragment:
     """Embed stored JSON as it is, so that no number is respelled, but on one line."""
@@ -210,3 +212,51 @@ def record(record: history_pb2.Record) -> objects.Call:
         **({"cost_usd": record.cost_usd if record.HasField("cost_usd") else None} if charged else {}),
     }
     return cast(objects.Call, shown)
+
+
+def brief_record(record: history_pb2.Record) -> objects.BriefCall:
+    charged = record.HasField("usage")
+    unless_empty = {
+        "error_type": record.failure.type,
+        "parent_seq": record.parent_seq,
+        "key": record.key,
+        "site": record.site,
+        "model": record.model,
+        "token_usage": token_usage(record.usage) if charged else None,
+        "attempts": len(record.earlier_attempts) + 1 if record.earlier_attempts else None,
+        "may_have_happened": record.may_have_happened,
+        "warning": wording.cut(record.warning, _LINE_CHARACTERS),
+        "copy_of": record.copy_of,
+        "set_aside": record.set_aside,
+        "inherited": record.inherited,
+        "reused_seq": record.reused_seq,
+        "child_id": record.child_id,
+        "child_label": record.child_label,
+        "approved_by": record.approved_by,
+        "changed_files": changed_files(record.changed_files),
+    }
+    shown = {
+        "seq": record.seq,
+        "function": record.function,
+        "label": record.label,
+        "result_excerpt": record.result_excerpt,
+        "state": record.state,
+        "duration_ms": record.duration_ms,
+        "timestamp": wording.timestamp(record.began_at_ms),
+        **({"error": wording.cut(record.failure.message, _LINE_CHARACTERS)} if record.HasField("failure") else {}),
+        **{name: item for name, item in unless_empty.items() if item},
+        **({"cost_usd": record.cost_usd if record.HasField("cost_usd") else None} if charged else {}),
+    }
+    return cast(objects.BriefCall, shown)
+
+
+def live_run(run: runs_pb2.Run) -> objects.LiveRun:
+    return {
+        **summary(run),
+        **queueing(run),
+        "reason": advice.why_stopped(run) or None,
+        "error": _error(run),
+        "cancelling": run.cancelling,
+        "pause_requested": run.pause_requested,
+        "waits": [wait(run, each) for each in run.waits],
+    }

@@ -24,11 +24,25 @@ BACKENDS = OPERATORS | {"backend"}
 APPROVERS = BACKENDS | {"approver"}
 READERS = APPROVERS | {"reader"}
 WORKERS = OPERATORS | {"worker"}
+BROWSERS = frozenset({"browser"})  # No named token has this role. See browser_tokens.py.
 
 _MAX_PERSON_CHARACTERS = 256
 
 HOW_TO_GET_A_TOKEN = "set CHIDORI_TOKEN to one from `chidorictl token create`"
 UNKNOWN_TOKEN = f"the token is unknown or revoked; {HOW_TO_GET_A_TOKEN}"
+_ONE_RUN_ONLY = "a browser's token reaches only the run that it was made for"
+
+
+@dataclass(frozen=True, slots=True)
+class RunScope:
+    """The one run that a browser's token reaches, and what it may do there."""
+
+    token_id: str
+    run_id: str
+    run_number: int
+    signals: frozenset[str]
+    nested: bool  # It also reads the replies that are streamed inside steps, tools and children.
+    person: str  # Its signals are recorded as this person's. It may be empty.
 
 
 @dataclass(slots=True)
@@ -41,6 +55,7 @@ class Principal:
     is_revoked: bool = False
     issuer: "Principal | None" = None  # Set if the rights are borrowed from this token, until `expires_at_ms`.
     expires_at_ms: int = 0
+    scope: RunScope | None = None  # Set for the role `browser`.
 
     @property
     def is_valid(self) -> bool:
@@ -61,8 +76,11 @@ class Principal:
     def name_on_record(self, person: str) -> str:
         """Return the name under which a decision or a signal is recorded, if the caller says that it acts for `person`.
 
-        A named token is always on record. Only a back end's may name a person beside itself.
+        A named token is always on record. Only a back end's may name a person beside itself. A browser cannot
+        choose its name.
         """
+        if self.scope:
+            return f"{self.scope.person or 'a browser'} (via {self.name or 'the operator'})"
         person = person[:_MAX_PERSON_CHARACTERS]
         if not self.name:
             return person or "the operator"
@@ -77,8 +95,19 @@ class Principal:
         if not self.is_valid:
             raise Unauthenticated("the session or token has expired, or was revoked" if self.issuer else UNKNOWN_TOKEN)
 
+    def require_may_name(self, run_id: str) -> None:
+        """This comes before a run is looked up, so that a browser cannot find out which other runs exist."""
+        if self.scope and run_id != self.scope.run_id:
+            raise Forbidden(_ONE_RUN_ONLY)
+
+    def require_may_signal(self, name: str) -> None:
+        if self.scope and name not in self.scope.signals:
+            raise Forbidden(f"this token does not name the signal {name[:80]!r}; its back end can make one that does")
+
     def require_reach(self, state: RunState) -> None:
-        """Keep a worker to attached and queued runs, the kinds that it could have started. Other roles reach all."""
+        """Keep a browser to its run, and a worker to the kinds that it could have started. Other roles reach all."""
+        if self.scope and state.number != self.scope.run_number:
+            raise Forbidden(_ONE_RUN_ONLY)
         if self.role == "worker" and not state.is_open_to_workers:
             raise Forbidden(
                 f"the token {self.name} has the role worker, which reaches only attached and queued runs, "
@@ -104,7 +133,8 @@ class Guard:
     def check(self, caller: Principal, requirements: Requirements, operation_name: str) -> None:
         caller.require_not_revoked()
         if caller.role not in requirements.roles:
-            raise Forbidden(f"the token {caller.name} has the role {caller.role}, which may not call {operation_name}")
+            token = "this token" if caller.scope else f"the token {caller.name}"
+            raise Forbidden(f"{token} has the role {caller.role}, which may not call {operation_name}")
         if requirements.needs_writable_store and (error := self._store_error()):
             raise StoreUnavailable(f"{error}; runs go on by themselves once that is cured")
 

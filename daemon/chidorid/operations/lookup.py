@@ -13,12 +13,14 @@ class RunLookup:
 
     async def find(self, caller: Principal, run_id: str) -> Run:
         """Return the run with this id, or the latest detached actor with this name. Raises `NotFound` otherwise."""
+        caller.require_may_name(run_id)
         run = await self._registry.find(run_id)
         caller.require_reach(run.state)
         return run
 
     async def get(self, caller: Principal, run_id: str) -> Run | None:
         """Return the run with exactly this id, if there is one."""
+        caller.require_may_name(run_id)
         run = await self._registry.load(run_id)
         if run:
             caller.require_reach(run.state)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from chidori_common.redaction.placeholders import unescape_json
 from chidori_journal.errors import NoReply, NotFound, TimedOut
 from chidori_proto.v1 import runs_pb2 as pb
-from chidorid.operations.access import APPROVERS, Guard, Operations, Principal, operation
+from chidorid.operations.access import APPROVERS, BROWSERS, Guard, Operations, Principal, operation
 from chidorid.operations.lookup import RunLookup
 from chidorid.operations.rules.signalling import NewSignal, Signalling
 from chidorid.operations.views.runs import RunViews
@@ -18,7 +18,10 @@ _RECHECK_S = 1
 
 
 class SignalOperations(Operations):
-    """Sends signals. Of several with the same non-empty key, only the first reaches the run."""
+    """Sends signals. Of several with the same non-empty key, only the first reaches the run.
+
+    A browser is told the run's status and the reply, and never why the run waits or has failed.
+    """
 
     def __init__(self, guard: Guard, *, runs: RunLookup, views: RunViews, signalling: Signalling, asks: Asks) -> None:
         super().__init__(guard)
@@ -27,13 +30,13 @@ class SignalOperations(Operations):
         self._signalling = signalling
         self._asks = asks
 
-    @operation(APPROVERS, needs_writable_store=True)
+    @operation(APPROVERS | BROWSERS, needs_writable_store=True)
     async def signal(self, caller: Principal, run_id: str, signal: NewSignal) -> pb.SignalResponse:
         run = await self._runs.find(caller, run_id)
         is_new = self._signalling.deliver(run, self._signalling.check(caller, signal))
-        return pb.SignalResponse(run=await self._views.once_committed(run), duplicate=not is_new)
+        return pb.SignalResponse(run=await self._view(caller, run), duplicate=not is_new)
 
-    @operation(APPROVERS, needs_writable_store=True)
+    @operation(APPROVERS | BROWSERS, needs_writable_store=True)
     async def ask(self, caller: Principal, run_id: str, signal: NewSignal, *, timeout_ms: int) -> pb.AskResponse:
         """Send a signal that expects a reply, and return the reply once it is on disk. A timeout of 0 means none."""
         run, checked = await self._runs.find(caller, run_id), self._signalling.check(caller, signal)
@@ -44,17 +47,21 @@ class SignalOperations(Operations):
                 run = await self._until_closed(caller, run, checked.reply_to)
         except TimeoutError:
             view = self._views.of(await self._views.committed_state(run), with_waits=False)
-            why = view.stuck.reason or view.reason or f"it is {run.status}"
+            why = (not caller.scope and (view.stuck.reason or view.reason)) or f"it is {run.status}"
             raise TimedOut(
                 f"run {run.id} has not replied to {checked.name} in time ({why}); "
                 "it still has the signal, so ask again with the same key"
             ) from None
         state = self._asks.state_of(run, checked.reply_to)
-        why_none = _why_no_reply(run, checked.name, is_open=state is None or state.is_open)
-        view = await self._views.once_committed(run)
+        why_none = _why_no_reply(caller, run, checked.name, is_open=state is None or state.is_open)
+        view = await self._view(caller, run)
         if state is None or not state.reply:
             raise NoReply(why_none)
         return pb.AskResponse(run=view, reply=unescape_json(state.reply), duplicate=not is_new)
+
+    async def _view(self, caller: Principal, run: Run) -> pb.Run:
+        view = await self._views.once_committed(run)
+        return pb.Run(id=view.id, status=view.status) if caller.scope else view
 
     async def _until_closed(self, caller: Principal, run: Run, ask_id: str) -> Run:
         """Wait until the ask is closed or the run has finished. Returns the run, which may have been loaded again."""
@@ -82,7 +89,9 @@ async def _next_change(run: Run) -> None:
         watchers.discard(changed)
 
 
-def _why_no_reply(run: Run, name: str, *, is_open: bool) -> str:
+def _why_no_reply(caller: Principal, run: Run, name: str, *, is_open: bool) -> str:
+    if caller.scope:
+        return f"run {run.id} is {run.status}, and did not reply to {name}"
     if not is_open:
         return f"run {run.id} took {name}, and then called continue_with without replying to it"
     if run.state.progress.failure:

@@ -44,6 +44,10 @@ class Tokens:
     def with_digest(self, key: str) -> Principal | None:
         return self._operator if hmac.compare_digest(key, self._operator_digest) else self._by_digest.get(key)
 
+    def with_name(self, name: str) -> Principal | None:
+        """The local operator has the empty name."""
+        return next((each for each in (self._operator, *self._by_digest.values()) if each.name == name), None)
+
     def digest_of(self, principal: Principal) -> str:
         """Return the digest of a token's secret. Unlike the token's name, it is never given to another token."""
         if principal is self._operator:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from chidorid.api.http import catalog
 from chidorid.api.http.callers import Callers, SessionCookie
 from chidorid.api.http.routes.agents import AgentRoutes
+from chidorid.api.http.routes.events import EventRoutes
 from chidorid.api.http.routes.runs import RunRoutes
 from chidorid.api.http.routes.schedules import ScheduleRoutes
 from chidorid.api.http.routes.server import ServerRoutes
@@ -18,7 +19,9 @@ from chidorid.api.http.server import HttpServer
 from chidorid.api.http_switch import Endpoint
 from chidorid.operations.access import Guard
 from chidorid.operations.admin import AdminOperations
+from chidorid.operations.browser_tokens import BrowserTokenOperations, BrowserTokens
 from chidorid.operations.deleting import DeletingOperations
+from chidorid.operations.events import EventOperations
 from chidorid.operations.inspecting import InspectingOperations
 from chidorid.operations.schedules import ScheduleOperations
 from chidorid.operations.sign_in import BrowserSessions, SignInOperations
@@ -36,6 +39,9 @@ def build_http_server(
     guard: Guard,
     tokens: Tokens,
     browser_sessions: BrowserSessions,
+    browser_tokens: BrowserTokens,
+    issuing: BrowserTokenOperations,
+    events: EventOperations,
     store_error: Callable[[], str],
     deleting: DeletingOperations,
     inspecting: InspectingOperations,
@@ -48,10 +54,11 @@ def build_http_server(
     spending: SpendingOperations,
     workers: WorkerOperations,
 ) -> HttpServer:
-    callers = Callers(endpoint, tokens, browser_sessions, guard)
+    callers = Callers(endpoint, tokens, browser_sessions, browser_tokens, guard)
     groups = (
         RunRoutes(inspecting),
         StartingRoutes(starting, deleting),
+        EventRoutes(events, issuing),
         SignalRoutes(signals),
         SteeringRoutes(steering),
         AgentRoutes(inspecting, workers),

@@ -44,8 +44,10 @@ from chidorid.notifications.receivers import receivers_of
 from chidorid.operations.access import Guard
 from chidorid.operations.admin import AdminOperations, Location
 from chidorid.operations.branches import BranchOperations
+from chidorid.operations.browser_tokens import BrowserTokenOperations, BrowserTokens
 from chidorid.operations.deleting import DeletingOperations
 from chidorid.operations.deploys import DeployOperations
+from chidorid.operations.events import EventOperations
 from chidorid.operations.files import FileOperations
 from chidorid.operations.history import HistoryOperations
 from chidorid.operations.host_calls import HostCallOperations
@@ -210,6 +212,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
     grpc = GrpcServer(config, Authorization(tokens, guard), with_tcp=not scratch)
     http = HttpSwitch(home, config, lambda endpoint: http_server(endpoint), is_scratch=scratch)
     browser_sessions = BrowserSessions(store, committer, tokens)
+    browser_tokens = BrowserTokens(store, tokens, home.operator_token())
     signing_in = SignInOperations(guard, browser_sessions, http.console_url)
     runs, checks = RunLookup(registry), LaunchChecks(launcher, providers, runners)
     file_histories = FileHistories(store)
@@ -336,6 +339,9 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
             guard=guard,
             tokens=tokens,
             browser_sessions=browser_sessions,
+            browser_tokens=browser_tokens,
+            issuing=BrowserTokenOperations(guard, runs=runs, tokens=browser_tokens),
+            events=EventOperations(guard, runs=runs, views=views, records=records),
             store_error=store_error,
             deleting=deleting,
             inspecting=inspecting,

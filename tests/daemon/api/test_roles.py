@@ -22,6 +22,7 @@ BACKENDS = OPERATORS | {"backend"}
 APPROVERS = BACKENDS | {"approver"}
 READERS = APPROVERS | {"reader"}
 WORKERS = OPERATORS | {"worker"}
+BROWSERS = {"browser"}
 # These take a run's token in their messages, whatever token the caller has.
 LEASE_HOLDERS = set()
 
@@ -95,16 +96,21 @@ WHO_MAY = {
     "HostCall/Finish": LEASE_HOLDERS,
 }
 
-ANYONE = READERS | WORKERS | {"nobody", "a run"}
+# The operator comes last, since its requests take effect.
+ROLES = ["nobody", "a run", "browser", "reader", "approver", "worker", "backend", "operator"]
+
+ANYONE = READERS | WORKERS | BROWSERS | {"nobody", "a run"}
 
 WHO_MAY_OVER_HTTP = {
     "GET /v1/runs": READERS,
     "GET /v1/runs/{run_id}": READERS | WORKERS,
+    "GET /v1/runs/{run_id}/events": READERS | WORKERS | BROWSERS,
+    "POST /v1/runs/{run_id}/tokens": BACKENDS,
     "GET /v1/inbox": READERS,
     "POST /v1/runs": WORKERS | BACKENDS,
     "POST /v1/runs/{run_id}/fork": BACKENDS,
     "DELETE /v1/runs/{run_id}": BACKENDS,
-    "POST /v1/runs/{run_id}/signals/{name}": APPROVERS,
+    "POST /v1/runs/{run_id}/signals/{name}": APPROVERS | BROWSERS,
     "POST /v1/runs/{run_id}/answer": APPROVERS,
     "POST /v1/runs/{run_id}/approve": APPROVERS,
     "POST /v1/runs/{run_id}/deny": APPROVERS,
@@ -181,6 +187,7 @@ def machine(new_box, tmp_path_factory):
         api.http_url(box)
         box.tokens = {role: new_token(box, role, role) for role in ("backend", "approver", "reader", "worker")}
         box.tokens |= {"operator": box.token, "nobody": "", "a run": "launched:0123"}
+        box.tokens["browser"] = api.browser_token(box, "launched", signals=["1"])
         yield box
     finally:
         box.close()
@@ -203,8 +210,7 @@ def test_every_rpc_has_a_row():
     assert WHO_MAY.keys() == METHODS.keys()
 
 
-# The operator comes last, since its requests take effect.
-@pytest.mark.parametrize("role", ["nobody", "a run", "reader", "approver", "worker", "backend", "operator"])
+@pytest.mark.parametrize("role", ROLES)
 def test_a_role_reaches_its_own_rpcs_and_runs_and_no_others(machine, role):
     wrong = []
     with machine.channel(machine.tokens[role]) as channel:
@@ -223,15 +229,21 @@ def test_every_route_has_a_row():
     assert WHO_MAY_OVER_HTTP.keys() == {f"{route.method} {route.path}" for route in ROUTES}
 
 
-@pytest.mark.parametrize("role", ["nobody", "a run", "reader", "approver", "worker", "backend", "operator"])
+@pytest.mark.parametrize("role", ROLES)
 def test_a_role_reaches_its_own_routes_and_runs_and_no_others(machine, role):
     wrong, token = [], machine.tokens[role]
     with api.client(machine, token) as client:
         for name, roles in WHO_MAY_OVER_HTTP.items():
             method, path = name.split()
-            is_read = method == "GET" and role in roles  # The other requests name no run, so that they change none.
-            for run_id in KINDS if is_read and "{run_id}" in path else ["missing"]:
+            # The other requests name no run, so that they change none. A browser's run is finished.
+            is_harmless = role in roles and (method == "GET" or role == "browser")
+            unharmed = "launched" if role == "browser" else "missing"
+            for run_id in KINDS if is_harmless and "{run_id}" in path else [unharmed]:
                 may = role in roles and (role != "worker" or KINDS.get(run_id, True))
+                if role == "browser":
+                    may &= run_id == "launched"
+                    token = api.browser_token(machine, "launched", signals=["1"])  # One has too small an allowance.
+                    client.headers["Authorization"] = f"Bearer {token}"
                 url = re.sub(r"{\w+}", "1", path.replace("{run_id}", run_id))
                 with client.stream(method, url, json={"token": token} if name == "POST /v1/session" else None) as sent:
                     if (sent.status_code in (401, 403, 429)) == may:

@@ -6,6 +6,7 @@ import orjson
 
 from chidorid.api.http import openapi
 from chidorid.api.http.routes.agents import AgentRoutes
+from chidorid.api.http.routes.events import EventRoutes
 from chidorid.api.http.routes.runs import RunRoutes
 from chidorid.api.http.routes.schedules import ScheduleRoutes
 from chidorid.api.http.routes.server import ServerRoutes
@@ -20,6 +21,7 @@ from chidorid.api.http.routing import routes_of
 GROUPS: tuple[type, ...] = (
     RunRoutes,
     StartingRoutes,
+    EventRoutes,
     SignalRoutes,
     SteeringRoutes,
     AgentRoutes,

@@ -3,7 +3,7 @@
 import asyncio
 import codecs
 from functools import cache
-from typing import Any, get_origin
+from typing import Any, NamedTuple, get_origin
 
 import pydantic_core
 from aiohttp import web
@@ -17,7 +17,14 @@ from chidorid.api.http.routing import Headers, JsonBody, Query, Route
 _BODY_TIMEOUT_S = 60
 
 
-async def arguments_for(route: Route, request: web.Request, max_body_bytes: int) -> dict[str, Any]:
+class BodyLimit(NamedTuple):
+    """The largest body that a caller may send, and what to tell one who sends more."""
+
+    size: int
+    advice: str
+
+
+async def arguments_for(route: Route, request: web.Request, body_limit: BodyLimit) -> dict[str, Any]:
     """Return every argument but the caller, or raise `Invalid` with the place of the first problem."""
     types = route.types
     found = {name: _path_value(types[name], name, request.match_info[name]) for name in route.path_names}
@@ -27,7 +34,7 @@ async def arguments_for(route: Route, request: web.Request, max_body_bytes: int)
     if "headers" in types:
         found["headers"] = _headers(types["headers"], request)
     if "body" in types:
-        body = await _read(request, max_body_bytes)
+        body = await _read(request, body_limit)
         found["body"] = body if types["body"] is JsonBody else types["body"].check(_parse(body), "body")
     if "request" in types:
         found["request"] = request
@@ -62,16 +69,16 @@ def _headers(kind: type[Headers], request: web.Request) -> Headers:
     return kind.check({name: request.headers[name] for name in names if name in request.headers}, "headers")
 
 
-async def _read(request: web.Request, limit: int) -> bytes:
-    too_large = HttpError(413, "too_large", f"the body is over the limit of {limit:,} bytes; see http.body_mb")
-    if (request.content_length or 0) > limit:
+async def _read(request: web.Request, limit: BodyLimit) -> bytes:
+    too_large = HttpError(413, "too_large", f"the body is over the limit of {limit.size:,} bytes; {limit.advice}")
+    if (request.content_length or 0) > limit.size:
         raise too_large
     body = bytearray()
     try:
         async with asyncio.timeout(_BODY_TIMEOUT_S):
             async for piece in request.content.iter_any():
                 body += piece
-                if len(body) > limit:
+                if len(body) > limit.size:
                     raise too_large
     except TimeoutError:
         raise HttpError(408, "timed_out", f"the body did not arrive within {_BODY_TIMEOUT_S} s") from None

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 from chidori_journal.errors import StoreUnavailable
 from chidori_proto.v1 import common_pb2 as pb
 from chidorid.api.refusals import Refusal
+from chidorid.operations.access import Principal
 
 # A reason that is not listed has the status 409.
 _STATUSES = {
@@ -60,6 +61,12 @@ class HttpError(Exception):
         reason = pb.Reason.Name(refusal.reason).removeprefix("REASON_").lower() if refusal.reason else "internal"
         status = _STATUSES.get(refusal.reason, 409)
         return HttpError(status, reason, refusal.message, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+
+    def as_told_to(self, caller: Principal | None) -> "HttpError":
+        """A browser's visitor is told nothing of the daemon's own troubles, whose messages may name files and runs."""
+        if caller and caller.scope and self.status in (500, 503):
+            return HttpError(self.status, self.reason, "the server cannot do this now; try again later", self.headers)
+        return self
 
     def body(self) -> ErrorResponse:
         # A message may quote the request, and a header can hold bytes that are not text.

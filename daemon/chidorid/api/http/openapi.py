@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from chidorid.api.http.errors import ErrorResponse
-from chidorid.api.http.routing import JSON, JsonBody, Route, routes_of
+from chidorid.api.http.routing import EVENT_STREAM, JSON, JsonBody, Route, routes_of
 
 Json = dict[str, Any]
 _Mode = Literal["validation", "serialization"]
@@ -62,8 +62,11 @@ def _kinds(route: Route) -> Iterator[tuple[Any, _Mode]]:
 
 def _operation(group: type, route: Route, schemas: dict[tuple[Any, _Mode], Json]) -> Json:
     summary, _, description = (inspect.getdoc(route.handler) or "").partition("\n\n")
-    content = {route.media_type: {"schema": schemas[route.returns, "serialization"] if route.returns else {}}}
+    schema = schemas[route.returns, "serialization"] if route.returns else {}
+    content = {route.media_type: {"schema": _event_with(schema) if route.media_type == EVENT_STREAM else schema}}
     responses: Json = {str(status): {"description": "It is done.", "content": content} for status in route.statuses}
+    if "204" in responses:
+        responses["204"] = {"description": "There is nothing to send."}
     operation: Json = {
         "operationId": route.handler.__name__,
         "tags": [group.__name__.removesuffix("Routes")],
@@ -80,6 +83,13 @@ def _operation(group: type, route: Route, schemas: dict[tuple[Any, _Mode], Json]
             "content": {JSON: {"schema": {} if is_any else schemas[body, "validation"]}},
         }
     return operation
+
+
+def _event_with(data: Json) -> Json:
+    """Describe one server-sent event, in the way that OpenAPI recommends."""
+    text = {"type": "string"}
+    fields = {"id": text, "event": text, "data": text | {"contentMediaType": JSON, "contentSchema": data}}
+    return {"type": "object", "properties": fields}
 
 
 def _parameters(route: Route) -> Iterator[Json]:

@@ -28,6 +28,7 @@ from chidorid.validation import Shape
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 JSON = "application/json"
+EVENT_STREAM = "text/event-stream"
 
 JsonBody = NewType("JsonBody", bytes)  # It is passed on as it was sent. An empty body means null.
 Seq = Annotated[int, Field(ge=0, lt=2**63)]

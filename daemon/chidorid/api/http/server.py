@@ -11,14 +11,17 @@ from aiohttp.typedefs import Handler
 
 from chidorid.api.http import console
 from chidorid.api.http.callers import Callers
-from chidorid.api.http.decoding import arguments_for
+from chidorid.api.http.decoding import BodyLimit, arguments_for
 from chidorid.api.http.errors import HttpError
 from chidorid.api.http.origins import Origins
 from chidorid.api.http.routing import Route, json_response, routes_of
 from chidorid.api.http_switch import Endpoint
+from chidorid.operations.access import Principal
 
 _FIRST_REQUEST_S = 20
-_ANONYMOUS_BODY_BYTES = 4096
+_ANONYMOUS_BODY = BodyLimit(4096, "that is the limit for a request with no token")
+_BROWSER_BODY = BodyLimit(64 * 1024, "that is the limit for a browser's token")
+_MAX_LINE_BYTES = 32 * 1024  # The id of an event grows with the number of a run's unfinished children.
 _LAST_RESPONSES_S = 0.2  # Streams never end by themselves, and their readers reconnect, so a stop does not wait long.
 
 # aiohttp would log a malformed request with its text, which can hold a token.
@@ -58,6 +61,9 @@ class HttpServer:
             logger=_LOG,
             handler_cancellation=True,
             auto_decompress=False,
+            max_line_size=_MAX_LINE_BYTES,
+            max_field_size=_MAX_LINE_BYTES,
+            max_headers=64,
             keepalive_timeout=75,
             shutdown_timeout=_LAST_RESPONSES_S,
         )
@@ -97,7 +103,15 @@ class HttpServer:
 
     async def _serve(self, group: object, route: Route, request: web.Request) -> web.StreamResponse:
         caller = self._callers.admit(request, route)
-        max_body_bytes = self._endpoint.config.body_mb * 2**20 if caller else _ANONYMOUS_BODY_BYTES
-        arguments = await arguments_for(route, request, max_body_bytes)
-        result = await route.handler(group, **arguments, **({"caller": caller} if caller else {}))
+        try:
+            with self._callers.serving(caller, route):
+                arguments = await arguments_for(route, request, self._body_limit(caller))
+                result = await route.handler(group, **arguments, **({"caller": caller} if caller else {}))
+        except Exception as error:
+            return HttpError.of(error).as_told_to(caller).response()
         return result if isinstance(result, web.StreamResponse) else json_response(result, route.statuses[0])
+
+    def _body_limit(self, caller: Principal | None) -> BodyLimit:
+        if caller is None:
+            return _ANONYMOUS_BODY
+        return _BROWSER_BODY if caller.scope else BodyLimit(self._endpoint.config.body_mb * 2**20, "see http.body_mb")

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import orjson
+
 from chidori_journal.errors import Invalid, NoReply
 from chidori_journal.model import values
 from chidorid.operations.access import Principal
@@ -44,10 +46,14 @@ class Signalling:
     def check(self, caller: Principal, signal: NewSignal) -> CheckedSignal:
         if not 0 < len(signal.name) <= MAX_NAME_CHARACTERS or len(signal.key) > MAX_NAME_CHARACTERS:
             raise Invalid(f"a signal's name has 1 to {MAX_NAME_CHARACTERS} characters, and its key no more")
+        caller.require_may_signal(signal.name)
         payload = values.repair(signal.payload) or b"null"
         values.parse(payload, "the payload", self._settings.value_limits)
-        reply_to = ask_id(signal.key) if signal.expects_reply else ""
-        return CheckedSignal(signal.name, payload, signal.key, caller.name_on_record(signal.sender), reply_to)
+        key, sender = signal.key, caller.name_on_record(signal.sender)
+        if caller.scope and key:
+            # A browser has keys of its own. With another sender's, it could read that reply, or suppress that signal.
+            key = f"browser-{values.digest(orjson.dumps([sender, signal.name, key]))}"
+        return CheckedSignal(signal.name, payload, key, sender, ask_id(key) if signal.expects_reply else "")
 
     def deliver(self, run: Run, signal: CheckedSignal) -> bool:
         """Put a signal into the run's mailbox. Returns False if one with the same key came before."""
