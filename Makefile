@@ -60,7 +60,7 @@ lint: .venv/.dev console/node_modules/.installed
 	npm run --prefix console --silent lint
 
 bench: .venv/.dev
-	missed=0; for each in compare step_profile scale lists bystander waiting upgrade gateway files conversation due_at_once; do $(BIN)/python benchmarks/$$each.py || missed=1; done; \
+	missed=0; for each in compare step_profile scale lists polling bystander waiting upgrade gateway files conversation due_at_once; do $(BIN)/python benchmarks/$$each.py || missed=1; done; \
 	scripts/install-agents claude-code && PYTHONPATH=tests $(BIN)/python benchmarks/real_agent.py || missed=1; exit $$missed
 
 chaos: .venv/.dev

@@ -16,7 +16,17 @@ from chidori_client import errors
 from chidori_client.tooling import Daemon, error_from_rpc
 from chidorictl.commands.admin import daemon, deleting, doctor, leases, policy, queues, store, tokens
 from chidorictl.commands.inspecting import changes, console, files, history, inbox, page, reading, recordings
-from chidorictl.commands.running import branching, dev, forking, replaying, schedules, starting, steering, upgrading
+from chidorictl.commands.running import (
+    branching,
+    deploying,
+    dev,
+    forking,
+    replaying,
+    schedules,
+    starting,
+    steering,
+    upgrading,
+)
 from chidorictl.exits import Exit, UsageError
 from chidorictl.views.output import say
 
@@ -43,6 +53,7 @@ for module in (
     recordings,
     replaying,
     forking,
+    deploying,
     upgrading,
     dev,
     doctor,

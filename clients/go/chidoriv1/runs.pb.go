@@ -951,7 +951,10 @@ type Launch struct {
 	IgnoreRules string `protobuf:"bytes,9,opt,name=ignore_rules,json=ignoreRules,proto3" json:"ignore_rules,omitempty"`
 	// The folders of the caller's PATH, for a run of a command. Such a run's source is one empty file named `(command)`,
 	// and its arguments are the whole command line. The sandbox shows these folders and the programs in them.
-	SearchPath    []string `protobuf:"bytes,6,rep,name=search_path,json=searchPath,proto3" json:"search_path,omitempty"`
+	SearchPath []string `protobuf:"bytes,6,rep,name=search_path,json=searchPath,proto3" json:"search_path,omitempty"`
+	// The name of the deployed agent that the code came from, or empty. The daemon fills this in, and ignores it in a
+	// request.
+	Deployment    string `protobuf:"bytes,10,opt,name=deployment,proto3" json:"deployment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1035,6 +1038,13 @@ func (x *Launch) GetSearchPath() []string {
 	return nil
 }
 
+func (x *Launch) GetDeployment() string {
+	if x != nil {
+		return x.Deployment
+	}
+	return ""
+}
+
 // The process that holds a lease.
 type Owner struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1111,7 +1121,7 @@ func (x *Owner) GetPython() string {
 }
 
 // A run is launched by the daemon (the default), attached to the caller's process (`attach`), or queued for workers
-// (`queue`). Only an operator may have a run launched.
+// (`queue`). Only an operator may have a run launched, except that a back end may start a deployed agent.
 type StartRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Up to 128 letters, digits, `.`, `_` and `-`, starting with a letter or digit. If empty, the daemon generates an id.
@@ -1142,7 +1152,8 @@ type StartRequest struct {
 	Workspace []*File `protobuf:"bytes,12,rep,name=workspace,proto3" json:"workspace,omitempty"`
 	// The run's policy. Optional.
 	Terms *Terms `protobuf:"bytes,13,opt,name=terms,proto3" json:"terms,omitempty"`
-	// Queue the run for the workers that serve `agent`.
+	// Start `agent` by name. If an agent of that name is deployed and `version` is empty, the daemon launches it.
+	// Otherwise the run is queued for the workers that serve it.
 	Queue bool `protobuf:"varint,14,opt,name=queue,proto3" json:"queue,omitempty"`
 	// With `queue`, the version of the workers that may take the run, cut to 256 characters. If empty, the run keeps the
 	// version of the first worker to take it.
@@ -1490,8 +1501,10 @@ type StartResponse struct {
 	Token string `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
 	// True if the request had a signal whose key had been used before, so that the signal was dropped.
 	DuplicateSignal bool `protobuf:"varint,50,opt,name=duplicate_signal,json=duplicateSignal,proto3" json:"duplicate_signal,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Set if the run is unfinished and is queued for workers, and no connected worker serves it. It says so, for people.
+	Warning       string `protobuf:"bytes,51,opt,name=warning,proto3" json:"warning,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StartResponse) Reset() {
@@ -1550,6 +1563,13 @@ func (x *StartResponse) GetDuplicateSignal() bool {
 		return x.DuplicateSignal
 	}
 	return false
+}
+
+func (x *StartResponse) GetWarning() string {
+	if x != nil {
+		return x.Warning
+	}
+	return ""
 }
 
 type AcquireRequest struct {
@@ -5304,7 +5324,7 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\n" +
 	"occurrence\x18\x0e \x01(\rR\n" +
 	"occurrenceB\x11\n" +
-	"\x0f_default_answer\"\xdf\x01\n" +
+	"\x0f_default_answer\"\xff\x01\n" +
 	"\x06Launch\x12\x1f\n" +
 	"\vsource_root\x18\x01 \x01(\tR\n" +
 	"sourceRoot\x12%\n" +
@@ -5314,7 +5334,11 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\x05entry\x18\x05 \x01(\tR\x05entry\x12!\n" +
 	"\fignore_rules\x18\t \x01(\tR\vignoreRules\x12\x1f\n" +
 	"\vsearch_path\x18\x06 \x03(\tR\n" +
-	"searchPath\"l\n" +
+	"searchPath\x12\x1e\n" +
+	"\n" +
+	"deployment\x18\n" +
+	" \x01(\tR\n" +
+	"deployment\"l\n" +
 	"\x05Owner\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\rR\x03pid\x12%\n" +
@@ -5360,12 +5384,13 @@ const file_chidori_proto_v1_runs_proto_rawDesc = "" +
 	"\rfirst_message\"3\n" +
 	"\x05Stuck\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"\x8d\x01\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xa7\x01\n" +
 	"\rStartResponse\x12!\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.chidori.v1.RunR\x03run\x12\x18\n" +
 	"\acreated\x18\x02 \x01(\bR\acreated\x12\x14\n" +
 	"\x05token\x18\x03 \x01(\tR\x05token\x12)\n" +
-	"\x10duplicate_signal\x182 \x01(\bR\x0fduplicateSignal\"\x90\x01\n" +
+	"\x10duplicate_signal\x182 \x01(\bR\x0fduplicateSignal\x12\x18\n" +
+	"\awarning\x183 \x01(\tR\awarning\"\x90\x01\n" +
 	"\x0eAcquireRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12'\n" +
 	"\x05owner\x18\x02 \x01(\v2\x11.chidori.v1.OwnerR\x05owner\x12\x16\n" +

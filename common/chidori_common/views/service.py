@@ -1,4 +1,4 @@
-"""The JSON objects that describe the daemon, its queues and its schedules, for `--json` and the HTTP API.
+"""The JSON objects that describe the daemon, its queues, schedules and deployments, for `--json` and the HTTP API.
 
 Programs depend on these keys, so a key may be added but never renamed. A time is in ISO 8601, in UTC.
 """
@@ -6,7 +6,7 @@ Programs depend on these keys, so a key may be added but never renamed. A time i
 from typing_extensions import TypedDict
 
 from chidori_common.views import wording
-from chidori_proto.v1 import admin_pb2, schedules_pb2
+from chidori_proto.v1 import admin_pb2, deploys_pb2, schedules_pb2
 
 
 class Limit(TypedDict):
@@ -93,6 +93,24 @@ class Schedule(TypedDict):
     skip_reason: str | None
 
 
+class Deployment(TypedDict):
+    """A deployed agent. `missing_env` has the variables of `env` whose values the daemon lacks, as after a restart."""
+
+    name: str
+    entry: str
+    source_id: str
+    deployed_at: str
+    profile: str
+    policy: str | None
+    isolate: bool
+    budget_usd: float | None
+    max_calls: int | None
+    model: str | None
+    queue: str | None
+    env: list[str]
+    missing_env: list[str]
+
+
 def status(found: admin_pb2.StatusResponse) -> DaemonStatus:
     return {
         "running": True,
@@ -142,6 +160,25 @@ def schedule(found: schedules_pb2.Schedule) -> Schedule:
         "last_run_id": found.last_run_id or None,
         "skipped_tick_at": _time(found.skipped_tick_ms),
         "skip_reason": found.skip_reason or None,
+    }
+
+
+def deployment(found: deploys_pb2.Deployment) -> Deployment:
+    terms = found.terms
+    return {
+        "name": found.name,
+        "entry": found.entry,
+        "source_id": found.source_id,
+        "deployed_at": wording.timestamp(found.deployed_at_ms),
+        "profile": terms.profile,
+        "policy": terms.policy.name or None,
+        "isolate": terms.isolate,
+        "budget_usd": terms.budget_usd if terms.HasField("budget_usd") else None,
+        "max_calls": terms.max_calls if terms.HasField("max_calls") else None,
+        "model": found.model or None,
+        "queue": found.queue_name or None,
+        "env": list(found.env_names),
+        "missing_env": list(found.missing_env_names),
     }
 
 

@@ -36,6 +36,12 @@ class ChildFactory:
         return run
 
     def find_program(self, parent: Run, path: str, sent: Mapping[str, Source]) -> Program:
+        """A deployed agent's children come from its own source if that has them, since its folder may have changed."""
+        launch, versions = parent.state.placement.launch, parent.versions
+        if launch and launch.deployment and path not in sent:
+            own = Program(versions.source(parent.state.source.candidate or versions.head_tree()), launch)
+            if found := programs.find_within(own, path, self._runners):
+                return found
         return programs.find(path, sent, parent.state.placement, self._runners)
 
     def require_depth(self, parent: Run) -> None:

@@ -1,5 +1,6 @@
 """Finding the code of a child that an agent asks for."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -37,6 +38,23 @@ def find(path: str, sent: Mapping[str, common_pb2.Source], placement: Placement,
         launch = replace(launch, ignore_rules=place.ignore_rules)
     runners.check(source, launch)
     return Program(source, launch)
+
+
+def find_within(program: Program, path: str, runners: Runners) -> Program | None:
+    """Return the code at `path` if `program` has that file itself. No file is read."""
+    launch = program.launch
+    entry = os.path.relpath(Path("/", launch.working_folder, path), launch.source_root or "/")
+    if found := with_entry(program, entry):
+        runners.check(found.source, found.launch)
+    return found
+
+
+def with_entry(program: Program, entry: str) -> Program | None:
+    """Return the same files as the program that starts from another of them, or None if there is no such file."""
+    source = program.source
+    if entry not in source.contents:
+        return None
+    return Program(Source(replace(source.tree, entry=entry), source.contents), replace(program.launch, entry=entry))
 
 
 def read_again(launch: Launch, runners: Runners) -> Source:

@@ -21,7 +21,7 @@ from chidorid.operations.access import APPROVERS, BACKENDS, OPERATORS, WORKERS, 
 from chidorid.operations.arguments import MAX_NAME_CHARACTERS, CallerProcess, RunOptions
 from chidorid.operations.launch_checks import LaunchChecks
 from chidorid.operations.lookup import RunLookup
-from chidorid.operations.rules import backends, policy_changes, workspaces
+from chidorid.operations.rules import backends, deployed_starts, policy_changes, workspaces
 from chidorid.operations.rules.commands import RunCommands
 from chidorid.operations.rules.signalling import CheckedSignal, NewSignal, Signalling
 from chidorid.operations.rules.starts import Start, Starts
@@ -31,7 +31,9 @@ from chidorid.runs import ids
 from chidorid.runs.gating.gate import Gate
 from chidorid.runs.resources.environments import Environments
 from chidorid.runs.run import Run
+from chidorid.scheduling.deploys.deployments import Deployments
 from chidorid.scheduling.queues.admission import QueueOptions
+from chidorid.scheduling.workers import Workers
 from chidorid.sessions.verifying import Verification, VerificationTokens
 
 log = structlog.get_logger(__name__)
@@ -57,14 +59,14 @@ class NewRun:
     attach: CallerProcess | None = None  # This process runs the agent itself.
     lax: bool = False
     retry_failed: bool = False
-    queue: bool = False  # The workers that serve `agent` run it.
+    queue: bool = False  # `agent` is a deployed agent, or else the workers that serve it run it.
     version: str = ""
     signal: NewSignal | None = None  # It is delivered with the start, or to the run that has this id already.
     queueing: QueueOptions = field(default_factory=QueueOptions)
 
 
 class StartingOperations(Operations):
-    """Starts, attaches to and forks runs. Only an operator can make the daemon launch code."""
+    """Starts, attaches to and forks runs. The daemon launches only code that an operator has chosen."""
 
     def __init__(
         self,
@@ -82,6 +84,8 @@ class StartingOperations(Operations):
         gate: Gate,
         forks: Forks,
         verifications: VerificationTokens,
+        deployments: Deployments,
+        workers: Workers,
     ) -> None:
         super().__init__(guard)
         self._runs = runs
@@ -96,6 +100,8 @@ class StartingOperations(Operations):
         self._gate = gate
         self._forks = forks
         self._verifications = verifications
+        self._deployments = deployments
+        self._workers = workers
 
     @operation(WORKERS | BACKENDS, needs_writable_store=True)
     async def upload(self, caller: Principal, contents: Sequence[bytes], env: Mapping[str, str]) -> list[str]:
@@ -112,7 +118,7 @@ class StartingOperations(Operations):
         async with self._uploads.using([file.blob for _, file in new.workspace]):
             # Reach is checked first. Otherwise a conflict would tell a worker whether it had guessed a run's input.
             existing = await self._runs.get(caller, new.id)
-            start = self._validated(caller, new)
+            start = self._resolved(caller, new, is_repeat=existing is not None)
             signal = self._checked_signal(caller, new)
             self._starts.check(start, existing, with_any_input=signal is not None)
             run = existing or self._create(start)
@@ -128,12 +134,18 @@ class StartingOperations(Operations):
                     )
             self._environments.remember(run.state, new.options.env)
             view = await self._views.once_committed(run)
-            return pb.StartResponse(run=view, created=existing is None, token=token, duplicate_signal=is_duplicate)
+            return pb.StartResponse(
+                run=view,
+                created=existing is None,
+                token=token,
+                duplicate_signal=is_duplicate,
+                warning=self._why_unserved(run),
+            )
 
     @operation(OPERATORS)
     async def check(self, caller: Principal, new: NewRun) -> str:
         """Raise unless this run could be started, and return its agent's name. Nothing is started."""
-        start = self._validated(caller, new)
+        start = self._resolved(caller, new, is_repeat=False)
         self._starts.check(start, None)
         self._require_runnable(start)
         return start.agent
@@ -208,6 +220,24 @@ class StartingOperations(Operations):
         if new.signal.expects_reply and not new.signal.key:
             raise Invalid("an ask that goes with a start needs a key, with which `Ask` then waits for the reply")
         return self._signalling.check(caller, new.signal)
+
+    def _resolved(self, caller: Principal, new: NewRun, *, is_repeat: bool) -> Start:
+        """Validate a start, and have it launch the deployed agent that it names, if any. A version asks for workers."""
+        start = self._validated(caller, new)
+        if not new.queue or new.version:
+            return start
+        if is_repeat:
+            # Only the name and the input must match, whatever has been deployed since. The input may hold a variable.
+            return replace(start, env=self._deployments.env_of(start.agent))
+        agent = self._deployments.find(start.agent)
+        return deployed_starts.launching(agent, start, caller, new.options) if agent else start
+
+    def _why_unserved(self, run: Run) -> str:
+        placement = run.state.placement
+        if run.is_finished or not placement.served:
+            return ""
+        why = self._workers.why_not_served((run.state.identity.agent, placement.version))
+        return why and f"{why}, so the run waits until one connects; check the name, or start a worker"
 
     def _validated(self, caller: Principal, new: NewRun) -> Start:
         backends.refuse(caller, "run an agent itself", is_asked=new.attach)

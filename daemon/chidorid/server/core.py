@@ -48,6 +48,7 @@ from chidorid.runs.run import Run
 from chidorid.runs.status import StatusDeriver
 from chidorid.scheduling.cancellations import Cancellations
 from chidorid.scheduling.deploys.checks import ReplayChecks
+from chidorid.scheduling.deploys.deployments import Deployments
 from chidorid.scheduling.deploys.newest import NewestVersions
 from chidorid.scheduling.deploys.rollbacks import Rollbacks
 from chidorid.scheduling.deploys.upgrades import Upgrades
@@ -96,6 +97,7 @@ class Core:
     dispatcher: Dispatcher
     verifier: Verifier
     upgrades: Upgrades
+    deployments: Deployments
     supervisor: Supervisor
     recovery: Recovery
     starts: Starts
@@ -189,7 +191,8 @@ def build_core(
     verifier = Verifier(launcher, folders, verifications, sessions, workers, settings)
     checks = ReplayChecks(verifier, launcher, outputs, environments)
     rollbacks = Rollbacks(registry, workers, checks, background)
-    newest: NewestVersions = NewestVersions(workers, tables, runners)
+    deployments = Deployments(tables, environments)
+    newest: NewestVersions = NewestVersions(workers, tables, runners, deployments, environments)
     workers.on_join += [newest.worker_joined, rollbacks.worker_joined]
     timers = Timers(registry, waits, background)
     cancellations = Cancellations(settings, registry, lifecycle, holders, workers, background)
@@ -245,6 +248,7 @@ def build_core(
         dispatcher=dispatcher,
         verifier=verifier,
         upgrades=Upgrades(checks, workers, lifecycle, environments),
+        deployments=deployments,
         supervisor=supervisor,
         recovery=recovery,
         starts=Starts(registry, environments, settings, admission, dispatcher, commands),

@@ -6,6 +6,7 @@ from chidorid.api.http import catalog
 from chidorid.api.http.callers import Callers, SessionCookie
 from chidorid.api.http.routes.agents import AgentRoutes
 from chidorid.api.http.routes.events import EventRoutes
+from chidorid.api.http.routes.metrics import MetricRoutes
 from chidorid.api.http.routes.runs import RunRoutes
 from chidorid.api.http.routes.schedules import ScheduleRoutes
 from chidorid.api.http.routes.server import ServerRoutes
@@ -21,8 +22,10 @@ from chidorid.operations.access import Guard
 from chidorid.operations.admin import AdminOperations
 from chidorid.operations.browser_tokens import BrowserTokenOperations, BrowserTokens
 from chidorid.operations.deleting import DeletingOperations
+from chidorid.operations.deployments import DeploymentOperations
 from chidorid.operations.events import EventOperations
 from chidorid.operations.inspecting import InspectingOperations
+from chidorid.operations.metrics import MetricOperations
 from chidorid.operations.schedules import ScheduleOperations
 from chidorid.operations.sign_in import BrowserSessions, SignInOperations
 from chidorid.operations.signals import SignalOperations
@@ -31,6 +34,7 @@ from chidorid.operations.starting import StartingOperations
 from chidorid.operations.steering import SteeringOperations
 from chidorid.operations.tokens import Tokens
 from chidorid.operations.workers import WorkerOperations
+from chidorid.telemetry.counters import Counters
 
 
 def build_http_server(
@@ -53,6 +57,8 @@ def build_http_server(
     schedules: ScheduleOperations,
     spending: SpendingOperations,
     workers: WorkerOperations,
+    deployments: DeploymentOperations,
+    counters: Counters,
 ) -> HttpServer:
     callers = Callers(endpoint, tokens, browser_sessions, browser_tokens, guard)
     groups = (
@@ -61,11 +67,12 @@ def build_http_server(
         EventRoutes(events, issuing),
         SignalRoutes(signals),
         SteeringRoutes(steering),
-        AgentRoutes(inspecting, workers),
+        AgentRoutes(inspecting, workers, deployments),
+        MetricRoutes(MetricOperations(guard, counters, admin, inspecting, workers)),
         ScheduleRoutes(schedules),
         ServiceRoutes(admin, workers),
         SpendingRoutes(spending),
         SessionRoutes(signing_in, browser_sessions, tokens, callers, SessionCookie(endpoint), catalog.ROUTES),
         ServerRoutes(catalog.GROUPS, store_error),
     )
-    return HttpServer(endpoint, callers, groups)
+    return HttpServer(endpoint, callers, groups, counters.count_response)

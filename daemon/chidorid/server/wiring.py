@@ -46,6 +46,7 @@ from chidorid.operations.admin import AdminOperations, Location
 from chidorid.operations.branches import BranchOperations
 from chidorid.operations.browser_tokens import BrowserTokenOperations, BrowserTokens
 from chidorid.operations.deleting import DeletingOperations
+from chidorid.operations.deployments import DeploymentOperations
 from chidorid.operations.deploys import DeployOperations
 from chidorid.operations.events import EventOperations
 from chidorid.operations.files import FileOperations
@@ -234,6 +235,8 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         gate=core.gate,
         forks=core.forks,
         verifications=core.verifications,
+        deployments=core.deployments,
+        workers=core.workers,
         uploads=uploads,
         environments=environments,
     )
@@ -295,6 +298,14 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
     scheduler = Scheduler(StoredSchedules(store, committer), store, ScheduledRuns(starting, steering, decoding.new_run))
     schedules = ScheduleOperations(guard, scheduler, starting, environments, decoding.new_run)
     deploys = DeployOperations(guard, runs=runs, views=views, checks=checks, upgrades=core.upgrades)
+    deployments = DeploymentOperations(
+        guard,
+        deployments=core.deployments,
+        committer=committer,
+        starting=starting,
+        workers=core.workers,
+        decode=decoding.new_run,
+    )
     workers = WorkerOperations(guard, core.workers, core.holders, core.lifecycle)
     admin = AdminOperations(
         guard,
@@ -327,13 +338,16 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         BranchService(tokens, branches, host_calls),
         HistoryService(tokens, history, files),
         SchedulesService(tokens, schedules),
-        DeploysService(tokens, deploys),
+        DeploysService(tokens, deploys, deployments),
         AdminService(tokens, admin, maintenance, TokenOperations(guard, tokens), signing_in),
     )
 
     def http_server(endpoint: Endpoint) -> Server:
         from chidorid.server.http_wiring import build_http_server  # aiohttp is slow to import.
+        from chidorid.telemetry.counters import Counters
 
+        counters = Counters(writer)
+        observers.append(counters)
         return build_http_server(
             endpoint,
             guard=guard,
@@ -353,6 +367,8 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
             schedules=schedules,
             spending=SpendingOperations(guard, store),
             workers=workers,
+            deployments=deployments,
+            counters=counters,
         )
 
     def gateway_servers() -> Servers:

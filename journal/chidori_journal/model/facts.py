@@ -20,6 +20,7 @@ class Launch:
     env_names: tuple[str, ...] = ()
     ignore_rules: str = ""  # This is the project's `[[replay.ignore]]` tables, as a JSON list.
     search_path: tuple[str, ...] = ()  # This is the caller's PATH, for a run of a command.
+    deployment: str = ""  # The code came from the deployed agent of this name, and not from `source_root` as it is now.
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,7 +26,7 @@ from chidori_proto.v1 import common_pb2 as chidori__proto_dot_v1_dot_common__pb2
 from chidori_proto.v1 import runs_pb2 as chidori__proto_dot_v1_dot_runs__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x63hidori_proto/v1/deploys.proto\x12\nchidori.v1\x1a\x1d\x63hidori_proto/v1/common.proto\x1a\x1b\x63hidori_proto/v1/runs.proto\"\xfa\x01\n\x0eUpgradeRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\"\n\x06source\x18\x02 \x01(\x0b\x32\x12.chidori.v1.Source\x12\"\n\x06launch\x18\x03 \x01(\x0b\x32\x12.chidori.v1.Launch\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x10\n\x08reworded\x18\x05 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x06 \x01(\x08\x12\x30\n\x03\x65nv\x18\x07 \x03(\x0b\x32#.chidori.v1.UpgradeRequest.EnvEntry\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xc4\x01\n\x0fUpgradeResponse\x12\x1c\n\x03run\x18\x01 \x01(\x0b\x32\x0f.chidori.v1.Run\x12\x0f\n\x07refusal\x18\x02 \x01(\t\x12*\n\ndivergence\x18\x03 \x01(\x0b\x32\x16.chidori.v1.Divergence\x12\x13\n\x0bwas_current\x18\x04 \x01(\x08\x12\x16\n\x0ereworded_calls\x18\x05 \x01(\x04\x12)\n\nrewordings\x18\x06 \x03(\x0b\x32\x15.chidori.v1.Rewording2M\n\x07\x44\x65ploys\x12\x42\n\x07Upgrade\x12\x1a.chidori.v1.UpgradeRequest\x1a\x1b.chidori.v1.UpgradeResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x63hidori_proto/v1/deploys.proto\x12\nchidori.v1\x1a\x1d\x63hidori_proto/v1/common.proto\x1a\x1b\x63hidori_proto/v1/runs.proto\"\xfa\x01\n\x0eUpgradeRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\"\n\x06source\x18\x02 \x01(\x0b\x32\x12.chidori.v1.Source\x12\"\n\x06launch\x18\x03 \x01(\x0b\x32\x12.chidori.v1.Launch\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x10\n\x08reworded\x18\x05 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x06 \x01(\x08\x12\x30\n\x03\x65nv\x18\x07 \x03(\x0b\x32#.chidori.v1.UpgradeRequest.EnvEntry\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xc4\x01\n\x0fUpgradeResponse\x12\x1c\n\x03run\x18\x01 \x01(\x0b\x32\x0f.chidori.v1.Run\x12\x0f\n\x07refusal\x18\x02 \x01(\t\x12*\n\ndivergence\x18\x03 \x01(\x0b\x32\x16.chidori.v1.Divergence\x12\x13\n\x0bwas_current\x18\x04 \x01(\x08\x12\x16\n\x0ereworded_calls\x18\x05 \x01(\x04\x12)\n\nrewordings\x18\x06 \x03(\x0b\x32\x15.chidori.v1.Rewording\"\xc7\x01\n\nDeployment\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x65ntry\x18\x02 \x01(\t\x12\x11\n\tsource_id\x18\x03 \x01(\t\x12\x16\n\x0e\x64\x65ployed_at_ms\x18\x04 \x01(\x04\x12 \n\x05terms\x18\x05 \x01(\x0b\x32\x11.chidori.v1.Terms\x12\r\n\x05model\x18\x06 \x01(\t\x12\x12\n\nqueue_name\x18\x07 \x01(\t\x12\x11\n\tenv_names\x18\x08 \x03(\t\x12\x19\n\x11missing_env_names\x18\t \x03(\t\"F\n\rDeployRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x05start\x18\x02 \x01(\x0b\x32\x18.chidori.v1.StartRequest\"^\n\x0e\x44\x65ployResponse\x12*\n\ndeployment\x18\x01 \x01(\x0b\x32\x16.chidori.v1.Deployment\x12\x0f\n\x07\x63hanged\x18\x02 \x01(\x08\x12\x0f\n\x07workers\x18\x03 \x01(\r\"\x18\n\x16ListDeploymentsRequest\"F\n\x17ListDeploymentsResponse\x12+\n\x0b\x64\x65ployments\x18\x01 \x03(\x0b\x32\x16.chidori.v1.Deployment\"\'\n\x17RemoveDeploymentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x1a\n\x18RemoveDeploymentResponse2\xc9\x02\n\x07\x44\x65ploys\x12\x42\n\x07Upgrade\x12\x1a.chidori.v1.UpgradeRequest\x1a\x1b.chidori.v1.UpgradeResponse\x12?\n\x06\x44\x65ploy\x12\x19.chidori.v1.DeployRequest\x1a\x1a.chidori.v1.DeployResponse\x12Z\n\x0fListDeployments\x12\".chidori.v1.ListDeploymentsRequest\x1a#.chidori.v1.ListDeploymentsResponse\x12]\n\x10RemoveDeployment\x12#.chidori.v1.RemoveDeploymentRequest\x1a$.chidori.v1.RemoveDeploymentResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,6 +41,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_UPGRADEREQUEST_ENVENTRY']._serialized_end=357
   _globals['_UPGRADERESPONSE']._serialized_start=360
   _globals['_UPGRADERESPONSE']._serialized_end=556
-  _globals['_DEPLOYS']._serialized_start=558
-  _globals['_DEPLOYS']._serialized_end=635
+  _globals['_DEPLOYMENT']._serialized_start=559
+  _globals['_DEPLOYMENT']._serialized_end=758
+  _globals['_DEPLOYREQUEST']._serialized_start=760
+  _globals['_DEPLOYREQUEST']._serialized_end=830
+  _globals['_DEPLOYRESPONSE']._serialized_start=832
+  _globals['_DEPLOYRESPONSE']._serialized_end=926
+  _globals['_LISTDEPLOYMENTSREQUEST']._serialized_start=928
+  _globals['_LISTDEPLOYMENTSREQUEST']._serialized_end=952
+  _globals['_LISTDEPLOYMENTSRESPONSE']._serialized_start=954
+  _globals['_LISTDEPLOYMENTSRESPONSE']._serialized_end=1024
+  _globals['_REMOVEDEPLOYMENTREQUEST']._serialized_start=1026
+  _globals['_REMOVEDEPLOYMENTREQUEST']._serialized_end=1065
+  _globals['_REMOVEDEPLOYMENTRESPONSE']._serialized_start=1067
+  _globals['_REMOVEDEPLOYMENTRESPONSE']._serialized_end=1093
+  _globals['_DEPLOYS']._serialized_start=1096
+  _globals['_DEPLOYS']._serialized_end=1425
 # @@protoc_insertion_point(module_scope)

@@ -48,3 +48,63 @@ class UpgradeResponse(_message.Message):
     reworded_calls: int
     rewordings: _containers.RepeatedCompositeFieldContainer[_common_pb2.Rewording]
     def __init__(self, run: _Optional[_Union[_runs_pb2.Run, _Mapping]] = ..., refusal: _Optional[str] = ..., divergence: _Optional[_Union[_common_pb2.Divergence, _Mapping]] = ..., was_current: _Optional[bool] = ..., reworded_calls: _Optional[int] = ..., rewordings: _Optional[_Iterable[_Union[_common_pb2.Rewording, _Mapping]]] = ...) -> None: ...
+
+class Deployment(_message.Message):
+    __slots__ = ("name", "entry", "source_id", "deployed_at_ms", "terms", "model", "queue_name", "env_names", "missing_env_names")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_ID_FIELD_NUMBER: _ClassVar[int]
+    DEPLOYED_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_NAME_FIELD_NUMBER: _ClassVar[int]
+    ENV_NAMES_FIELD_NUMBER: _ClassVar[int]
+    MISSING_ENV_NAMES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    entry: str
+    source_id: str
+    deployed_at_ms: int
+    terms: _common_pb2.Terms
+    model: str
+    queue_name: str
+    env_names: _containers.RepeatedScalarFieldContainer[str]
+    missing_env_names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., entry: _Optional[str] = ..., source_id: _Optional[str] = ..., deployed_at_ms: _Optional[int] = ..., terms: _Optional[_Union[_common_pb2.Terms, _Mapping]] = ..., model: _Optional[str] = ..., queue_name: _Optional[str] = ..., env_names: _Optional[_Iterable[str]] = ..., missing_env_names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class DeployRequest(_message.Message):
+    __slots__ = ("name", "start")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    start: _runs_pb2.StartRequest
+    def __init__(self, name: _Optional[str] = ..., start: _Optional[_Union[_runs_pb2.StartRequest, _Mapping]] = ...) -> None: ...
+
+class DeployResponse(_message.Message):
+    __slots__ = ("deployment", "changed", "workers")
+    DEPLOYMENT_FIELD_NUMBER: _ClassVar[int]
+    CHANGED_FIELD_NUMBER: _ClassVar[int]
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    deployment: Deployment
+    changed: bool
+    workers: int
+    def __init__(self, deployment: _Optional[_Union[Deployment, _Mapping]] = ..., changed: _Optional[bool] = ..., workers: _Optional[int] = ...) -> None: ...
+
+class ListDeploymentsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListDeploymentsResponse(_message.Message):
+    __slots__ = ("deployments",)
+    DEPLOYMENTS_FIELD_NUMBER: _ClassVar[int]
+    deployments: _containers.RepeatedCompositeFieldContainer[Deployment]
+    def __init__(self, deployments: _Optional[_Iterable[_Union[Deployment, _Mapping]]] = ...) -> None: ...
+
+class RemoveDeploymentRequest(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class RemoveDeploymentResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...

@@ -40,6 +40,21 @@ class DeploysStub:
                 request_serializer=chidori__proto_dot_v1_dot_deploys__pb2.UpgradeRequest.SerializeToString,
                 response_deserializer=chidori__proto_dot_v1_dot_deploys__pb2.UpgradeResponse.FromString,
                 _registered_method=True)
+        self.Deploy = channel.unary_unary(
+                '/chidori.v1.Deploys/Deploy',
+                request_serializer=chidori__proto_dot_v1_dot_deploys__pb2.DeployRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_deploys__pb2.DeployResponse.FromString,
+                _registered_method=True)
+        self.ListDeployments = channel.unary_unary(
+                '/chidori.v1.Deploys/ListDeployments',
+                request_serializer=chidori__proto_dot_v1_dot_deploys__pb2.ListDeploymentsRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_deploys__pb2.ListDeploymentsResponse.FromString,
+                _registered_method=True)
+        self.RemoveDeployment = channel.unary_unary(
+                '/chidori.v1.Deploys/RemoveDeployment',
+                request_serializer=chidori__proto_dot_v1_dot_deploys__pb2.RemoveDeploymentRequest.SerializeToString,
+                response_deserializer=chidori__proto_dot_v1_dot_deploys__pb2.RemoveDeploymentResponse.FromString,
+                _registered_method=True)
 
 
 class DeploysServicer:
@@ -54,6 +69,28 @@ class DeploysServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Deploy(self, request, context):
+        """Stores an agent under a name, in place of any earlier one. From then on, a `Start` with `queue` and that name has
+        the daemon launch it. Runs that exist keep their code.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListDeployments(self, request, context):
+        """Lists the deployed agents, by name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveDeployment(self, request, context):
+        """Removes a deployed agent. Its runs stay, and those that are unfinished go on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_DeploysServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -61,6 +98,21 @@ def add_DeploysServicer_to_server(servicer, server):
                     servicer.Upgrade,
                     request_deserializer=chidori__proto_dot_v1_dot_deploys__pb2.UpgradeRequest.FromString,
                     response_serializer=chidori__proto_dot_v1_dot_deploys__pb2.UpgradeResponse.SerializeToString,
+            ),
+            'Deploy': grpc.unary_unary_rpc_method_handler(
+                    servicer.Deploy,
+                    request_deserializer=chidori__proto_dot_v1_dot_deploys__pb2.DeployRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_deploys__pb2.DeployResponse.SerializeToString,
+            ),
+            'ListDeployments': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDeployments,
+                    request_deserializer=chidori__proto_dot_v1_dot_deploys__pb2.ListDeploymentsRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_deploys__pb2.ListDeploymentsResponse.SerializeToString,
+            ),
+            'RemoveDeployment': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveDeployment,
+                    request_deserializer=chidori__proto_dot_v1_dot_deploys__pb2.RemoveDeploymentRequest.FromString,
+                    response_serializer=chidori__proto_dot_v1_dot_deploys__pb2.RemoveDeploymentResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -91,6 +143,87 @@ class Deploys:
             '/chidori.v1.Deploys/Upgrade',
             chidori__proto_dot_v1_dot_deploys__pb2.UpgradeRequest.SerializeToString,
             chidori__proto_dot_v1_dot_deploys__pb2.UpgradeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Deploy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Deploys/Deploy',
+            chidori__proto_dot_v1_dot_deploys__pb2.DeployRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_deploys__pb2.DeployResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListDeployments(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Deploys/ListDeployments',
+            chidori__proto_dot_v1_dot_deploys__pb2.ListDeploymentsRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_deploys__pb2.ListDeploymentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveDeployment(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/chidori.v1.Deploys/RemoveDeployment',
+            chidori__proto_dot_v1_dot_deploys__pb2.RemoveDeploymentRequest.SerializeToString,
+            chidori__proto_dot_v1_dot_deploys__pb2.RemoveDeploymentResponse.FromString,
             options,
             channel_credentials,
             insecure,

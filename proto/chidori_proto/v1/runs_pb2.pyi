@@ -193,7 +193,7 @@ class Wait(_message.Message):
     def __init__(self, seq: _Optional[int] = ..., kind: _Optional[str] = ..., prompt: _Optional[str] = ..., choices: _Optional[_Iterable[str]] = ..., default_answer: _Optional[str] = ..., details: _Optional[str] = ..., deadline_at_ms: _Optional[int] = ..., since_at_ms: _Optional[int] = ..., site: _Optional[str] = ..., target: _Optional[str] = ..., run_id: _Optional[str] = ..., sender: _Optional[str] = ..., idempotency_key: _Optional[str] = ..., occurrence: _Optional[int] = ...) -> None: ...
 
 class Launch(_message.Message):
-    __slots__ = ("source_root", "working_folder", "python", "env_names", "entry", "ignore_rules", "search_path")
+    __slots__ = ("source_root", "working_folder", "python", "env_names", "entry", "ignore_rules", "search_path", "deployment")
     SOURCE_ROOT_FIELD_NUMBER: _ClassVar[int]
     WORKING_FOLDER_FIELD_NUMBER: _ClassVar[int]
     PYTHON_FIELD_NUMBER: _ClassVar[int]
@@ -201,6 +201,7 @@ class Launch(_message.Message):
     ENTRY_FIELD_NUMBER: _ClassVar[int]
     IGNORE_RULES_FIELD_NUMBER: _ClassVar[int]
     SEARCH_PATH_FIELD_NUMBER: _ClassVar[int]
+    DEPLOYMENT_FIELD_NUMBER: _ClassVar[int]
     source_root: str
     working_folder: str
     python: str
@@ -208,7 +209,8 @@ class Launch(_message.Message):
     entry: str
     ignore_rules: str
     search_path: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, source_root: _Optional[str] = ..., working_folder: _Optional[str] = ..., python: _Optional[str] = ..., env_names: _Optional[_Iterable[str]] = ..., entry: _Optional[str] = ..., ignore_rules: _Optional[str] = ..., search_path: _Optional[_Iterable[str]] = ...) -> None: ...
+    deployment: str
+    def __init__(self, source_root: _Optional[str] = ..., working_folder: _Optional[str] = ..., python: _Optional[str] = ..., env_names: _Optional[_Iterable[str]] = ..., entry: _Optional[str] = ..., ignore_rules: _Optional[str] = ..., search_path: _Optional[_Iterable[str]] = ..., deployment: _Optional[str] = ...) -> None: ...
 
 class Owner(_message.Message):
     __slots__ = ("host", "pid", "working_folder", "python")
@@ -301,16 +303,18 @@ class Stuck(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class StartResponse(_message.Message):
-    __slots__ = ("run", "created", "token", "duplicate_signal")
+    __slots__ = ("run", "created", "token", "duplicate_signal", "warning")
     RUN_FIELD_NUMBER: _ClassVar[int]
     CREATED_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     DUPLICATE_SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    WARNING_FIELD_NUMBER: _ClassVar[int]
     run: Run
     created: bool
     token: str
     duplicate_signal: bool
-    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., created: _Optional[bool] = ..., token: _Optional[str] = ..., duplicate_signal: _Optional[bool] = ...) -> None: ...
+    warning: str
+    def __init__(self, run: _Optional[_Union[Run, _Mapping]] = ..., created: _Optional[bool] = ..., token: _Optional[str] = ..., duplicate_signal: _Optional[bool] = ..., warning: _Optional[str] = ...) -> None: ...
 
 class AcquireRequest(_message.Message):
     __slots__ = ("run_id", "owner", "replay", "lax", "exact")

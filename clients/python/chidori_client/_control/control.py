@@ -45,7 +45,7 @@ class RunControl:
     # Starting.
 
     async def start(self, agent: str, input: Any = None, *, version: str = "", **options: Unpack[StartOptions]) -> str:
-        """Queue a run for the workers that serve `agent`, and return its id without waiting.
+        """Start a run of a deployed agent, or of one that workers serve, and return its id without waiting.
 
         If a run with that `id` exists, no new one is started. Besides the options of `run`, there are these:
 

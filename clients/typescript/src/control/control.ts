@@ -93,7 +93,7 @@ export class RunControl {
   }
 
   /**
-   * Queues a run for the workers that serve `agent`, and returns its id. An id that exists already starts nothing.
+   * Starts a deployed agent, or one that workers serve, and returns the run's id. An id that exists starts nothing.
    *
    * @throws {Busy} If the queue is full, or rejects a run of this key for now.
    * @throws {Conflict} If the id belongs to a run with another agent or other input.

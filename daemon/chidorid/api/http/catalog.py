@@ -7,6 +7,7 @@ import orjson
 from chidorid.api.http import openapi
 from chidorid.api.http.routes.agents import AgentRoutes
 from chidorid.api.http.routes.events import EventRoutes
+from chidorid.api.http.routes.metrics import MetricRoutes
 from chidorid.api.http.routes.runs import RunRoutes
 from chidorid.api.http.routes.schedules import ScheduleRoutes
 from chidorid.api.http.routes.server import ServerRoutes
@@ -25,6 +26,7 @@ GROUPS: tuple[type, ...] = (
     SignalRoutes,
     SteeringRoutes,
     AgentRoutes,
+    MetricRoutes,
     ScheduleRoutes,
     ServiceRoutes,
     SpendingRoutes,

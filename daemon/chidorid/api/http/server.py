@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from aiohttp import web
@@ -39,7 +39,14 @@ class _Refusing(asyncio.Protocol):
 class HttpServer:
     """Serves the routes of some groups, and the console on every path that is not the API's."""
 
-    def __init__(self, endpoint: Endpoint, callers: Callers, groups: Iterable[object]) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        callers: Callers,
+        groups: Iterable[object],
+        count_response: Callable[[str, str, int], None],
+    ) -> None:
+        """`count_response` is given the method and the path of the route as they were declared, and the status."""
         self._endpoint = endpoint
         self._callers = callers
         self._origins = Origins(endpoint)
@@ -49,8 +56,13 @@ class HttpServer:
         async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
             return await self._guarded(request, handler)
 
+        async def count(request: web.Request, response: web.StreamResponse) -> None:
+            found = request.match_info.route
+            count_response(found.method, found.resource.canonical if found.resource else "", response.status)
+
         app = web.Application(middlewares=[guarded])
         app.on_response_prepare.append(self._origins.add_headers)
+        app.on_response_prepare.append(count)
         for group in groups:
             for route in routes_of(type(group)):
                 app.router.add_route(route.method, route.path, partial(self._serve, group, route))

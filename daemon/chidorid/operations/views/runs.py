@@ -88,7 +88,7 @@ class RunViews:
             owner=runs_pb2.Owner(host=lease.owner.host, pid=lease.owner.pid) if lease else None,
             spend=spend_views(total_spend(state.spending.spend, state.spending.spend_below)),
             waits=self._waits.of(state, with_children=with_children, whole_details=whole_details) if with_waits else [],
-            terms=_policy_view(state.permissions.policy),
+            terms=policy_view(state.permissions.policy),
             isolation=state.placement.isolation if state.placement.launched else (),
             failure=_failure_with_advice(state),
             divergence=wire.divergence_out(state.progress.divergence) if state.progress.divergence else None,
@@ -123,7 +123,7 @@ def spend_views(spend: Mapping[str, Spend]) -> list[runs_pb2.Spend]:
     ]
 
 
-def _policy_view(policy: RunPolicy) -> common_pb2.Terms:
+def policy_view(policy: RunPolicy) -> common_pb2.Terms:
     return common_pb2.Terms(
         profile=policy.profile,
         policy=common_pb2.PolicyFile(name=policy.policy_name) if policy.policy_name else None,

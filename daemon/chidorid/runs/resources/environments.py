@@ -49,8 +49,10 @@ class Environments:
     def passed(self, state: RunState) -> dict[str, str]:
         """Return the variables that the run was given with `--env`."""
         # After a restart the values are gone from memory, and the daemon's own are the next best.
-        own = {name: self._environ[name] for name in _names(state) if name in self._environ}
-        return own | self._remembered(state)
+        return self.of_daemon(_names(state)) | self._remembered(state)
+
+    def of_daemon(self, names: Iterable[str]) -> dict[str, str]:
+        return {name: self._environ[name] for name in names if name in self._environ}
 
     def missing(self, state: RunState) -> list[str]:
         passed = self.passed(state)

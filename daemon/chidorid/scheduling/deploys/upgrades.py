@@ -181,7 +181,12 @@ def _launch_for(run: Run, given: Launch) -> Launch:
     folder = PurePath(old.working_folder)
     if old.source_root and folder.is_relative_to(old.source_root) and not run.owner.state.inputs.host_folder:
         folder = given.source_root / folder.relative_to(old.source_root)
-    return replace(given, working_folder=str(folder) if old.working_folder else "", env_names=old.env_names)
+    return replace(
+        given,
+        working_folder=str(folder) if old.working_folder else "",
+        env_names=old.env_names,
+        deployment=old.deployment,
+    )
 
 
 def _is_current(run: Run, plan: UpgradePlan) -> bool:

@@ -51,7 +51,7 @@ def add(
     cron: Annotated[str, Option(metavar="EXPRESSION", callback=text, help='When, as in "0 3 * * *".')],
     tz: Annotated[str, Option(metavar="ZONE", callback=text, help="The time zone of --cron.")] = "UTC",
     agent: Annotated[
-        str, Option(metavar="NAME", callback=text, help="Rather than a FILE: an agent that workers serve.")
+        str, Option(metavar="NAME", callback=text, help="Rather than a FILE: a deployed agent, or one of workers.")
     ] = "",
     version: Annotated[str, Option(metavar="V", callback=text, help="With --agent: the workers' version.")] = "",
     overlap: Annotated[Overlap, Option(help=Overlap.__doc__)] = Overlap.WAIT,

@@ -59,7 +59,7 @@ def run(
     file: Annotated[Path | None, Argument(metavar="FILE", help="The agent.")] = None,
     arguments: Arguments = None,
     agent: Annotated[
-        str, Option(metavar="NAME", callback=text, help="Rather than a FILE: queue the run for this agent's workers.")
+        str, Option(metavar="NAME", callback=text, help="Rather than a FILE: a deployed agent, or one of workers.")
     ] = "",
     version: Annotated[str, Option(metavar="V", callback=text, help="With --agent: the workers' version.")] = "",
     input: Input = None,
@@ -254,8 +254,8 @@ def _resume(run: pb.Run, *, run_policy: Terms, allow_source_change: bool, retry_
     # A rule may have been added to get past a divergence.
     if launch.source_root and (folder := Path(launch.source_root, launch.entry).parent).is_dir():
         request.ignore_rules = agents.ignore_rules(folder)
-    # A child runs its own copy of the source, which `branch-edit` may have changed.
-    has_own_copy = run.HasField("parent") and not allow_source_change
+    # A child runs its own copy of the source, which `branch-edit` may have changed. So does a deployed agent.
+    has_own_copy = (run.HasField("parent") or bool(launch.deployment)) and not allow_source_change
     has_files = bool(launch.source_root) and not installed.is_command(launch)
     if has_files and not has_own_copy and run.status not in (pb.STATUS_COMPLETED, pb.STATUS_CANCELLED):
         if (entry := Path(launch.source_root, launch.entry)).exists():

@@ -33,12 +33,12 @@ class FirstSignal(Shape):
 class StartRequest(Shape):
     """A run to start."""
 
-    agent: str = Field(min_length=1, description="The name under which workers serve the agent.")
+    agent: str = Field(min_length=1, description="The name of a deployed agent, or of one that workers serve.")
     input: Any = Field(default={}, description="Any JSON value.")
     id: str = Field(default="", description="With an id, a start is safe to repeat. If empty, one is generated.")
     labels: dict[str, str] = Field(default={})
     model: str = Field(default="", description="The model for prompts that name none.")
-    version: str = Field(default="", description="Only workers of this version may take the run.")
+    version: str = Field(default="", description="Queue the run for the workers of this version.")
     queue: str = ""
     key: str = Field(default="", description="Whom the run is for. Keys take turns in a queue.")
     priority: int = Field(default=0, ge=-1000, le=1000)
@@ -53,9 +53,10 @@ class StartHeaders(Headers):
 
 
 class StartedRun(objects.RunSummary):
-    """`created` is false if the run existed already."""
+    """`created` is false if the run existed already. `warning` is set if no worker serves it, and so it only waits."""
 
     created: bool
+    warning: str | None
 
 
 class ForkRequest(Shape):
@@ -88,6 +89,8 @@ class StartingRoutes:
     async def start_run(self, caller: Principal, body: StartRequest, headers: StartHeaders) -> web.Response:
         """Start a run.
 
+        The daemon launches a deployed agent. Any other name is queued for workers, even if none serves it yet.
+
         If a run has this id, agent and input already, that run is returned, with the status 200.
         """
         signal = body.signal
@@ -105,7 +108,7 @@ class StartingRoutes:
             queueing=QueueOptions(body.queue, body.key, body.priority, body.delay_ms),
         )
         started = await self._starting.start(caller, new)
-        shown = StartedRun(**shapes.summary(started.run), created=started.created)
+        shown = StartedRun(**shapes.summary(started.run), created=started.created, warning=started.warning or None)
         return json_response(shown, 201 if started.created else 200)
 
     @route("POST", "/v1/runs/{run_id}/fork", StartingOperations.fork, statuses=(201,))
