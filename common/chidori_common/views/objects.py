@@ -157,6 +157,8 @@ class Run(RunSummary, Queueing):
     differed_turns: int
     models: list[ModelSpend]
     launched: bool
+    served: bool
+    pause_requested: bool
     isolation: list[str]
     profile: str | None
     policy: str | None

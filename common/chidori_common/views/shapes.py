@@ -115,6 +115,8 @@ def report(found: runs_pb2.GetResponse) -> objects.Run:
         "differed_turns": found.differed_turns,
         "models": models(run.spend),
         "launched": run.launched,
+        "served": run.served,
+        "pause_requested": run.pause_requested,
         "isolation": list(run.isolation),
         "profile": run.terms.profile or None,
         "policy": run.terms.policy.name or None,

@@ -25,6 +25,16 @@ export async function body<T>(pending: Promise<{ data?: T }>): Promise<T> {
   return (await pending).data as T;
 }
 
+/** A body with one more field, whose JSON is sent as it was typed. Parsing it here could round its numbers. */
+export function withJsonField<Body extends object>(fields: Body, name: keyof Body, json: string) {
+  const others = JSON.stringify({ ...fields, [name]: undefined }).slice(1, -1);
+  return { body: fields, bodySerializer: () => `{${others && `${others},`}${JSON.stringify(name)}:${json}}` };
+}
+
+export function forRun(run_id: string) {
+  return { params: { path: { run_id } } };
+}
+
 /** Send a request as the signed-in person, and throw an `ApiError` unless it succeeds. */
 async function send(request: Request): Promise<Response> {
   const proof = sessionProof.get();

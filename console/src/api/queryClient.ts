@@ -3,6 +3,7 @@ import { ApiError, sessionProof } from "./client";
 
 /** How often a live view asks again. A tab that is hidden does not ask. */
 export const POLL_MS = 2000;
+export const SLOW_POLL_MS = 5000;
 
 export const queryClient: QueryClient = new QueryClient({
   defaultOptions: {

@@ -16,9 +16,28 @@ export interface paths {
         put?: never;
         /**
          * Start a run.
-         * @description If a run has this id, agent and input already, that run is returned, with the status 200.
+         * @description The daemon launches a deployed agent. Any other name is queued for workers, even if none serves it yet.
+         *
+         *     If a run has this id, agent and input already, that run is returned, with the status 200.
          */
         post: operations["start_run"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/run-counts": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Count the runs that match, by status. */
+        get: operations["count_runs"];
+        put?: never;
+        post?: never;
         delete?: never;
         options?: never;
         head?: never;
@@ -74,6 +93,47 @@ export interface paths {
         put?: never;
         /** Fork a run from one of its calls, with another result for that call or another model. */
         post: operations["fork_run"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{run_id}/events": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Stream a run's calls, replies and statuses as server-sent events, until it has finished.
+         * @description A rejoin with the id of the last event has no gap and no repeat. After the event `end`, it has the status 204.
+         */
+        get: operations["follow_run"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{run_id}/tokens": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Make a short-lived token for a browser.
+         * @description It reads this run's status and streamed text, and sends the signals that it names. It sees no prompts, tool
+         *     arguments or results.
+         */
+        post: operations["create_browser_token"];
         delete?: never;
         options?: never;
         head?: never;
@@ -216,6 +276,183 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/agents": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List by name the agents that are deployed, that workers serve, or that have runs.
+         * @description Runs are counted for the 1,000 agents that were started most recently.
+         */
+        get: operations["list_agents"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/metrics": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Return the metrics in Prometheus's text format. */
+        get: operations["get_metrics"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/schedules": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the schedules by name. */
+        get: operations["list_schedules"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/schedules/{name}/pause": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Start no runs until the schedule is resumed. Those that have started go on. */
+        post: operations["pause_schedule"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/schedules/{name}/resume": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Go on with the next tick. The ticks that passed during the pause start no runs. */
+        post: operations["resume_schedule"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/schedules/{name}/run": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Start one more run now, even if the schedule is paused or its previous run is unfinished. */
+        post: operations["run_schedule"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/status": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Describe the daemon, its store, its mirror, and the limits of providers, models and hosts. */
+        get: operations["get_status"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/queues": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Show how many runs wait and run in each queue. */
+        get: operations["list_queues"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/workers": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the connected workers, in the order in which they connected. */
+        get: operations["list_workers"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/spending": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Show what has been spent on models in each hour or day, by agent and by model.
+         * @description A request counts once, at the time when it ended, for the agent of its top-level run. Imported calls do not
+         *     count. Deleting a run takes its requests out of these figures, and pruning it does not.
+         */
+        get: operations["get_spending"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/session": {
         parameters: {
             query?: never;
@@ -274,6 +511,26 @@ export type webhooks = Record<string, never>;
 export interface components {
     schemas: {
         /**
+         * Agent
+         * @description `runs` counts the agent's top-level runs in the store, and `workers` the connected workers that serve it.
+         *
+         *     If it has a `deployment`, a start launches that, unless the start names a version of the workers.
+         */
+        Agent: {
+            name: string;
+            runs: number;
+            workers: number;
+            deployment: components["schemas"]["Deployment"] | null;
+        };
+        /**
+         * AgentPage
+         * @description `next_page` is null on the last page.
+         */
+        AgentPage: {
+            agents: components["schemas"]["Agent"][];
+            next_page: string | null;
+        };
+        /**
          * AnswerRequest
          * @description If the question has choices, the answer must be one of them.
          */
@@ -311,6 +568,94 @@ export interface components {
             by?: string;
         };
         /**
+         * BriefCall
+         * @description A call in a list. Its texts are cut to one line. An optional key is left out if it would be empty.
+         */
+        BriefCall: {
+            seq: number;
+            function: string;
+            label: string;
+            result_excerpt: string;
+            state: string;
+            duration_ms: number;
+            timestamp: string;
+            error?: string;
+            error_type?: string;
+            parent_seq?: number;
+            key?: string;
+            site?: string;
+            model?: string;
+            token_usage?: components["schemas"]["TokenUsage"];
+            cost_usd?: number | null;
+            attempts?: number;
+            may_have_happened?: boolean;
+            warning?: string;
+            copy_of?: number;
+            set_aside?: boolean;
+            inherited?: boolean;
+            reused_seq?: number;
+            child_id?: string;
+            child_label?: string;
+            approved_by?: string;
+            changed_files?: components["schemas"]["ChangedFiles"];
+        };
+        /**
+         * BriefWait
+         * @description A wait as a list shows it. `prompt` is cut to 200 characters.
+         */
+        BriefWait: {
+            seq: number;
+            kind: string;
+            prompt: string;
+            since: string;
+            deadline: string | null;
+            target: string | null;
+        };
+        /**
+         * BrowserToken
+         * @description A token for one run.
+         */
+        BrowserToken: {
+            token: string;
+            run_id: string;
+            expires_at: string;
+        };
+        /**
+         * BrowserTokenRequest
+         * @description What a browser may do besides reading the run's status and streamed text.
+         */
+        BrowserTokenRequest: {
+            /**
+             * @description It may send these, and read their replies.
+             * @default []
+             */
+            signals?: string[];
+            /**
+             * @description The token expires after this many seconds.
+             * @default 900
+             */
+            ttl_s?: number;
+            /**
+             * @description The person to record as the sender of its signals.
+             * @default
+             */
+            by?: string;
+            /**
+             * @description It also reads what is streamed in steps, tools and children.
+             * @default false
+             */
+            nested?: boolean;
+        };
+        /**
+         * CallEvent
+         * @description A call has begun, changed or ended. This replaces any earlier event with the same `seq`.
+         */
+        CallEvent: {
+            /** @constant */
+            type: "call";
+            call: components["schemas"]["BriefCall"] | components["schemas"]["FullCall"];
+        };
+        /**
          * CancelRequest
          * @description A cancellation.
          */
@@ -328,6 +673,27 @@ export interface components {
         ChangedFiles: {
             count: number;
             paths: string[];
+        };
+        /**
+         * DaemonStatus
+         * @description The daemon and its store. `store_error` says why commits are failing, while they are.
+         */
+        DaemonStatus: {
+            running: boolean;
+            pid: number;
+            address: string;
+            tcp_address: string | null;
+            http_url: string | null;
+            version: string;
+            home: string;
+            started_at: string;
+            leases: number;
+            store_bytes: number;
+            providers: string[];
+            store_error: string | null;
+            mirror: components["schemas"]["Mirror"] | null;
+            limits: components["schemas"]["Limit"][];
+            notify: components["schemas"]["Receiver"][];
         };
         /**
          * Decided
@@ -382,6 +748,25 @@ export interface components {
             by?: string;
         };
         /**
+         * Deployment
+         * @description A deployed agent. `missing_env` has the variables of `env` whose values the daemon lacks, as after a restart.
+         */
+        Deployment: {
+            name: string;
+            entry: string;
+            source_id: string;
+            deployed_at: string;
+            profile: string;
+            policy: string | null;
+            isolate: boolean;
+            budget_usd: number | null;
+            max_calls: number | null;
+            model: string | null;
+            queue: string | null;
+            env: string[];
+            missing_env: string[];
+        };
+        /**
          * Divergence
          * @description The point at which a replayed agent stopped matching its journal.
          */
@@ -397,12 +782,30 @@ export interface components {
             hint: string;
         };
         /**
+         * EndEvent
+         * @description The run has finished, and the stream ends.
+         */
+        EndEvent: {
+            /** @constant */
+            type: "end";
+            status: string;
+        };
+        /**
          * Error
          * @description Programs should act on `reason`, such as `not_found`. `message` gives people the cause and the next step.
          */
         Error: {
             reason: string;
             message: string;
+        };
+        /**
+         * ErrorEvent
+         * @description The stream cannot go on, and ends. This event has no id.
+         */
+        ErrorEvent: {
+            /** @constant */
+            type: "error";
+            error: components["schemas"]["Error"];
         };
         /**
          * ErrorResponse
@@ -459,6 +862,40 @@ export interface components {
             or_earlier?: boolean;
         };
         /**
+         * FullCall
+         * @description A call with its args and its result. It also has the other keys of `Call`.
+         */
+        FullCall: {
+            seq: number;
+            function: string;
+            label: string;
+            result_excerpt: string;
+            state: string;
+            duration_ms: number;
+            timestamp: string;
+            error?: string;
+            error_type?: string;
+            parent_seq?: number;
+            key?: string;
+            site?: string;
+            model?: string;
+            token_usage?: components["schemas"]["TokenUsage"];
+            cost_usd?: number | null;
+            attempts?: number;
+            may_have_happened?: boolean;
+            warning?: string;
+            copy_of?: number;
+            set_aside?: boolean;
+            inherited?: boolean;
+            reused_seq?: number;
+            child_id?: string;
+            child_label?: string;
+            approved_by?: string;
+            changed_files?: components["schemas"]["ChangedFiles"];
+            args: unknown;
+            result: unknown;
+        };
+        /**
          * Health
          * @description `status` is `ok`.
          */
@@ -499,15 +936,32 @@ export interface components {
         };
         /**
          * InboxPage
-         * @description A page may be short or empty without being the last. `next_page` is null on the last.
+         * @description `limit` counts runs, and a run may have several items. `next_page` is null on the last page.
          */
         InboxPage: {
             items: components["schemas"]["InboxItem"][];
             next_page: string | null;
         };
         /**
+         * Limit
+         * @description How much of the limits of one provider, model or host is in use.
+         *
+         *     `requests` and `tokens` are those of the last minute, and are counted only under a limit by the minute.
+         */
+        Limit: {
+            name: string;
+            in_flight: number;
+            waiting: number;
+            requests: number;
+            tokens: number;
+            paused_until: string | null;
+        };
+        /**
          * ListedRun
          * @description A run in a list. `reason` says why it has its status, where the other keys do not.
+         *
+         *     `waiting_for` is its first request for a decision, or else its first wait. `running_ms` is the time for which it has
+         *     had the status `running`, up to now.
          */
         ListedRun: {
             token_usage: components["schemas"]["TokenUsage"];
@@ -530,6 +984,52 @@ export interface components {
             priority: number;
             held_by: string | null;
             reason: string | null;
+            waiting_for: components["schemas"]["BriefWait"] | null;
+            running_ms: number;
+            cancelling: boolean;
+            parent_run_id: string | null;
+            forked_from: components["schemas"]["Origin"] | null;
+        };
+        /**
+         * LiveRun
+         * @description What changes about a run as it goes.
+         */
+        LiveRun: {
+            token_usage: components["schemas"]["TokenUsage"];
+            cost_usd: number | null;
+            known_cost_usd: number;
+            run_id: string;
+            status: string;
+            agent: string;
+            labels: {
+                [key: string]: string;
+            };
+            model: string | null;
+            created_at: string;
+            updated_at: string;
+            calls: number;
+            restarts: number;
+            stuck: components["schemas"]["Stuck"] | null;
+            queue: string | null;
+            key: string | null;
+            priority: number;
+            held_by: string | null;
+            reason: string | null;
+            error: string | null;
+            cancelling: boolean;
+            pause_requested: boolean;
+            waits: components["schemas"]["Wait"][];
+        };
+        /**
+         * Mirror
+         * @description The continuous copy of the store. If it is `stopped`, it does not catch up until a person acts.
+         */
+        Mirror: {
+            url: string;
+            lag_commits: number;
+            lag_ms: number;
+            error: string | null;
+            stopped: boolean;
         };
         /**
          * ModelSpend
@@ -543,6 +1043,18 @@ export interface components {
             requests: number;
         };
         /**
+         * NamedSpend
+         * @description What one agent has spent, or what was spent on one model.
+         */
+        NamedSpend: {
+            token_usage: components["schemas"]["TokenUsage"];
+            cost_usd: number | null;
+            known_cost_usd: number;
+            requests: number;
+            unpriced_requests: number;
+            name: string;
+        };
+        /**
          * Origin
          * @description The run that a fork was made from. `seq` is that of the first call that the fork does not share.
          */
@@ -552,12 +1064,77 @@ export interface components {
             shared_calls: number;
         };
         /**
+         * PeriodSpend
+         * @description What was spent from `start` up to `end`. Each list has the greatest known cost first.
+         */
+        PeriodSpend: {
+            token_usage: components["schemas"]["TokenUsage"];
+            cost_usd: number | null;
+            known_cost_usd: number;
+            requests: number;
+            unpriced_requests: number;
+            start: string;
+            end: string;
+            agents: components["schemas"]["NamedSpend"][];
+            models: components["schemas"]["NamedSpend"][];
+        };
+        /**
+         * PieceEvent
+         * @description The next piece of a model's reply, or of a command's output.
+         */
+        PieceEvent: {
+            /** @enum {string} */
+            type: "text" | "reasoning" | "tool_call" | "stdout" | "stderr";
+            seq: number;
+            text: string;
+        };
+        /**
+         * Queue
+         * @description One queue. `depth` counts the runs that wait for their turn. `concurrency` is null if there is no limit.
+         */
+        Queue: {
+            name: string;
+            running: number;
+            concurrency: number | null;
+            depth: number;
+            max_depth: number;
+            oldest_wait_ms: number | null;
+            waiting_keys: number;
+            delayed: number;
+        };
+        /**
+         * QueueList
+         * @description Every queue of the config, by name.
+         */
+        QueueList: {
+            queues: components["schemas"]["Queue"][];
+        };
+        /**
+         * Receiver
+         * @description A receiver of notifications. `pending` counts those that it has not accepted yet.
+         */
+        Receiver: {
+            origin: string;
+            pending: number;
+            oldest: string | null;
+            error: string | null;
+        };
+        /**
          * Rerun
          * @description How far a resumed program has got through its recorded turns.
          */
         Rerun: {
             turn: number;
             turns: number;
+        };
+        /**
+         * ResetEvent
+         * @description The call's attempt broke off. Discard its earlier pieces.
+         */
+        ResetEvent: {
+            /** @constant */
+            type: "reset";
+            seq: number;
         };
         /**
          * ResolveRequest
@@ -646,6 +1223,8 @@ export interface components {
             differed_turns: number;
             models: components["schemas"]["ModelSpend"][];
             launched: boolean;
+            served: boolean;
+            pause_requested: boolean;
             isolation: string[];
             profile: string | null;
             policy: string | null;
@@ -661,12 +1240,31 @@ export interface components {
             label?: string;
         };
         /**
+         * RunCounts
+         * @description `by_status` has every status. `in_inbox` counts the matching runs that need a person, children included.
+         */
+        RunCounts: {
+            total: number;
+            by_status: {
+                [key: string]: number;
+            };
+            in_inbox: number;
+        };
+        /**
          * RunPage
          * @description `next_page` is null on the last page.
          */
         RunPage: {
             runs: components["schemas"]["ListedRun"][];
             next_page: string | null;
+        };
+        /**
+         * RunStatus
+         * @description All that a browser's token is told about its run.
+         */
+        RunStatus: {
+            run_id: string;
+            status: string;
         };
         /**
          * RunSummary
@@ -697,6 +1295,33 @@ export interface components {
             seq: number;
             message: string;
             site: string;
+        };
+        /**
+         * Schedule
+         * @description A schedule. `held_by` says why its next tick has not started a run although it is due.
+         */
+        Schedule: {
+            name: string;
+            agent: string;
+            cron: string;
+            tz: string;
+            overlap: string;
+            missed: string;
+            paused: boolean;
+            pause_reason: string | null;
+            next_tick_at: string | null;
+            held_by: string | null;
+            last_run_id: string | null;
+            skipped_tick_at: string | null;
+            skip_reason: string | null;
+        };
+        /**
+         * SchedulePage
+         * @description `next_page` is null on the last page.
+         */
+        SchedulePage: {
+            schedules: components["schemas"]["Schedule"][];
+            next_page: string | null;
         };
         /**
          * SignInRequest
@@ -734,11 +1359,19 @@ export interface components {
          */
         SignedOut: Record<string, never>;
         /**
+         * Spending
+         * @description `buckets` has every hour or day of the period, earliest first, even if nothing was spent in it.
+         */
+        Spending: {
+            total: components["schemas"]["PeriodSpend"];
+            buckets: components["schemas"]["PeriodSpend"][];
+        };
+        /**
          * StartRequest
          * @description A run to start.
          */
         StartRequest: {
-            /** @description The name under which workers serve the agent. */
+            /** @description The name of a deployed agent, or of one that workers serve. */
             agent: string;
             /**
              * @description Any JSON value.
@@ -760,7 +1393,7 @@ export interface components {
              */
             model?: string;
             /**
-             * @description Only workers of this version may take the run.
+             * @description Queue the run for the workers of this version.
              * @default
              */
             version?: string;
@@ -784,7 +1417,7 @@ export interface components {
         };
         /**
          * StartedRun
-         * @description `created` is false if the run existed already.
+         * @description `created` is false if the run existed already. `warning` is set if no worker serves it, and so it only waits.
          */
         StartedRun: {
             token_usage: components["schemas"]["TokenUsage"];
@@ -803,6 +1436,26 @@ export interface components {
             restarts: number;
             stuck: components["schemas"]["Stuck"] | null;
             created: boolean;
+            warning: string | null;
+        };
+        /**
+         * StatusEvent
+         * @description The run as it is now.
+         */
+        StatusEvent: {
+            /** @constant */
+            type: "status";
+            run: components["schemas"]["LiveRun"] | components["schemas"]["RunStatus"];
+        };
+        /**
+         * StreamEndEvent
+         * @description A call that streamed has ended. This is sent only to a reader that gets no `call` events.
+         */
+        StreamEndEvent: {
+            /** @constant */
+            type: "stream_end";
+            seq: number;
+            state: string;
         };
         /**
          * Stuck
@@ -851,6 +1504,30 @@ export interface components {
             target: string | null;
             idempotency_key: string | null;
         };
+        /**
+         * Worker
+         * @description A connected worker. It holds the leases of `runs_held` runs, and has `room` for that many more.
+         *
+         *     Workers are numbered as they connect, from 1 at each start of the daemon.
+         */
+        Worker: {
+            number: number;
+            agents: string[];
+            version: string;
+            host: string;
+            pid: number | null;
+            connected_at: string;
+            runs_held: number;
+            room: number;
+        };
+        /**
+         * WorkerPage
+         * @description `next_page` is null on the last page.
+         */
+        WorkerPage: {
+            workers: components["schemas"]["Worker"][];
+            next_page: string | null;
+        };
     };
     responses: {
         /** @description The request was refused. `error.reason` says why. */
@@ -886,6 +1563,7 @@ export interface operations {
                 status?: ("pending" | "running" | "sleeping" | "paused" | "interrupted" | "diverged" | "completed" | "failed" | "cancelled")[];
                 agent?: string;
                 since?: string;
+                until?: string | null;
                 limit?: number;
                 page?: string;
                 children?: boolean;
@@ -940,6 +1618,35 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["StartedRun"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    count_runs: {
+        parameters: {
+            query?: {
+                label?: string[];
+                status?: ("pending" | "running" | "sleeping" | "paused" | "interrupted" | "diverged" | "completed" | "failed" | "cancelled")[];
+                agent?: string;
+                since?: string;
+                until?: string | null;
+                children?: boolean;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["RunCounts"];
                 };
             };
             "4XX": components["responses"]["4XX"];
@@ -1003,6 +1710,7 @@ export interface operations {
                 status?: ("pending" | "running" | "sleeping" | "paused" | "interrupted" | "diverged" | "completed" | "failed" | "cancelled")[];
                 agent?: string;
                 since?: string;
+                until?: string | null;
                 limit?: number;
                 page?: string;
             };
@@ -1047,6 +1755,75 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["RunSummary"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    follow_run: {
+        parameters: {
+            query?: {
+                after?: string;
+                calls?: "brief" | "full" | "none";
+                token?: string;
+            };
+            header?: {
+                "Last-Event-ID"?: string;
+            };
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/event-stream": {
+                        id?: string;
+                        event?: string;
+                        data?: string;
+                    };
+                };
+            };
+            /** @description There is nothing to send. */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    create_browser_token: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["BrowserTokenRequest"];
+            };
+        };
+        responses: {
+            /** @description It is done. */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["BrowserToken"];
                 };
             };
             "4XX": components["responses"]["4XX"];
@@ -1274,6 +2051,249 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["RunSummary"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    list_agents: {
+        parameters: {
+            query?: {
+                limit?: number;
+                page?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["AgentPage"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    get_metrics: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/plain": unknown;
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    list_schedules: {
+        parameters: {
+            query?: {
+                limit?: number;
+                page?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["SchedulePage"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    pause_schedule: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Schedule"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    resume_schedule: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Schedule"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    run_schedule: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["RunSummary"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    get_status: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["DaemonStatus"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    list_queues: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["QueueList"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    list_workers: {
+        parameters: {
+            query?: {
+                agent?: string;
+                limit?: number;
+                page?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["WorkerPage"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    get_spending: {
+        parameters: {
+            query?: {
+                bucket?: "hour" | "day";
+                since?: string | null;
+                until?: string | null;
+                tz?: string;
+                agent?: string;
+                model?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Spending"];
                 };
             };
             "4XX": components["responses"]["4XX"];

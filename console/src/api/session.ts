@@ -17,6 +17,10 @@ export function useCan(): (operation: Operation) => boolean {
   return (operation) => identity?.operations.includes(operation) ?? false;
 }
 
+export function useIsOperator(): boolean {
+  return useContext(IdentityContext)?.role === "operator";
+}
+
 export async function signIn(credential: Schemas["SignInRequest"]): Promise<void> {
   sessionProof.set((await body(api.POST("/v1/session", { body: credential }))).proof);
 }

@@ -1,6 +1,6 @@
 import { useMutation } from "@tanstack/react-query";
 import { type SubmitEvent, useState } from "react";
-import { api } from "../api/client";
+import { api, forRun } from "../api/client";
 import { navigate, runPath } from "../lib/router";
 import { useShortcut } from "../lib/shortcuts";
 import { Button, IconButton } from "../ui/Button";
@@ -22,7 +22,7 @@ export function GoToRun() {
 function GoToRunDialog({ onClose }: { onClose(): void }) {
   const [id, setId] = useState("");
   const { mutate, error } = useMutation({
-    mutationFn: (run_id: string) => api.GET("/v1/runs/{run_id}", { params: { path: { run_id } } }),
+    mutationFn: (runId: string) => api.GET("/v1/runs/{run_id}", forRun(runId)),
     onSuccess(_run, runId) {
       onClose();
       navigate(runPath(runId));

@@ -1,10 +1,13 @@
+import { InboxPage } from "../inbox/InboxPage";
 import { segmentsOf, useAddress } from "../lib/router";
+import { RunsPage } from "../runs/RunsPage";
+import { ServicePage } from "../service/ServicePage";
 import { NotFound } from "../ui/NotFound";
 
 export function Routes() {
-  const [section] = segmentsOf(useAddress().path);
-  switch (section) {
-    default:
-      return <NotFound />;
-  }
+  const [section = "runs", part] = segmentsOf(useAddress().path);
+  if (section === "runs" && !part) return <RunsPage />;
+  if (section === "inbox" && !part) return <InboxPage />;
+  if (section === "service") return <ServicePage view={part} />;
+  return <NotFound />;
 }

@@ -1,9 +1,11 @@
 import "./Shell.css";
 import { useQuery } from "@tanstack/react-query";
 import { type ReactNode, useEffect, useRef } from "react";
-import { inboxQuery } from "../api/inbox";
+import { api, body } from "../api/client";
+import { SLOW_POLL_MS } from "../api/queryClient";
 import { signOut, useCan } from "../api/session";
 import type { Identity } from "../api/types";
+import { compact } from "../lib/format";
 import { navigate, segmentsOf, useAddress } from "../lib/router";
 import { useShortcut } from "../lib/shortcuts";
 import { Brand } from "../ui/Brand";
@@ -15,8 +17,6 @@ import { ShortcutHelp } from "../ui/ShortcutHelp";
 import { ThemeButton } from "../ui/ThemeButton";
 import { toast } from "../ui/Toasts";
 import { GoToRun } from "./GoToRun";
-
-const INBOX_COUNT_POLL_MS = 5000;
 
 /** What surrounds every page. */
 export function Shell({ identity, children }: { identity: Identity; children: ReactNode }) {
@@ -87,7 +87,10 @@ function Section({ name, title, icon, children }: SectionProps) {
 }
 
 function InboxCount() {
-  const { data } = useQuery({ ...inboxQuery(), refetchInterval: INBOX_COUNT_POLL_MS });
-  if (!data?.items.length) return null;
-  return <span className="sections-count">{`${data.items.length}${data.hasMore ? "+" : ""}`}</span>;
+  const { data } = useQuery({
+    queryKey: ["run-counts"],
+    queryFn: ({ signal }) => body(api.GET("/v1/run-counts", { signal })),
+    refetchInterval: SLOW_POLL_MS,
+  });
+  return data?.in_inbox ? <span className="sections-count">{compact(data.in_inbox)}</span> : null;
 }

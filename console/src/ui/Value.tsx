@@ -61,6 +61,7 @@ function Node({ node }: { node: JsonNode }) {
     );
   }
   if (!node.entries.length) return <span className="muted">{node.kind === "array" ? "[]" : "{}"}</span>;
+  // biome-ignore lint/suspicious/noArrayIndexKey: JSON can repeat a key, so only the position identifies an entry.
   return node.entries.map((entry, index) => <Entry key={index} entry={entry} index={index} />);
 }
 

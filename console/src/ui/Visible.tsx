@@ -9,6 +9,7 @@ const INVISIBLE =
 export function Visible({ text }: { text: string }) {
   return text.split(INVISIBLE).map((part, index) =>
     index % 2 ? (
+      // biome-ignore lint/suspicious/noArrayIndexKey: The parts of a text have no identity but their order.
       <span key={index} className="invisible-characters" title="Invisible characters">
         {Array.from(part, codePoint).join(" ")}
       </span>

@@ -1,0 +1,127 @@
+import "./WaitCard.css";
+import { useMutation } from "@tanstack/react-query";
+import { type ComponentType, type ReactNode, useId, useRef } from "react";
+import { useCan, useIsOperator } from "../../api/session";
+import type { Operation, Wait } from "../../api/types";
+import { Badge, type Tone } from "../../ui/Badge";
+import { Icon, type IconName } from "../../ui/Icon";
+import { ErrorNotice } from "../../ui/States";
+import { Time } from "../../ui/Time";
+import { Visible } from "../../ui/Visible";
+import { Answer } from "./Answer";
+import { Approval } from "./Approval";
+import { Details } from "./Details";
+import type { DecisionProps } from "./decision";
+import { Raise } from "./Raise";
+import { Resolution } from "./Resolution";
+import { Unstick } from "./Unstick";
+
+interface Kind {
+  title: string;
+  icon: IconName;
+  tone: Tone;
+  operation: Operation;
+  Controls: ComponentType<DecisionProps>;
+}
+
+const STUCK: Kind = { title: "Stuck", icon: "alert", tone: "bad", operation: "resume", Controls: Unstick };
+const KINDS: Record<string, Kind> = {
+  approval: { title: "Approval", icon: "shield", tone: "warn", operation: "approve", Controls: Approval },
+  input: { title: "Question", icon: "message", tone: "accent", operation: "answer", Controls: Answer },
+  doubt: { title: "In doubt", icon: "question", tone: "violet", operation: "resolve", Controls: Resolution },
+  budget: { title: "Limit reached", icon: "coin", tone: "warn", operation: "resume", Controls: Raise },
+};
+
+export function needsPerson(wait: Pick<Wait, "kind">): boolean {
+  return wait.kind in KINDS;
+}
+
+/** Identifies one request. A call that asks again, and a run that gets stuck again, make a new one. */
+export function waitKey({ run_id, seq, occurrence, kind, since }: Wait): string {
+  // A run that lacks a worker is still changed by signals, and its `since` is the time of its last change.
+  return JSON.stringify([run_id, seq, occurrence, kind, kind === "no_worker" ? "" : since]);
+}
+
+interface WaitCardProps {
+  wait: Wait;
+  /** Says which run is asking, where the page does not. */
+  source?: ReactNode;
+  /** The wait has ended, perhaps by someone else's decision. */
+  isOver?: boolean;
+}
+
+/** One request, with all that a person needs to decide it. The card keeps its size once it is decided. */
+export function WaitCard({ wait, source, isOver }: WaitCardProps) {
+  const { title, icon, tone, operation, Controls } = KINDS[wait.kind] ?? STUCK;
+  const can = useCan();
+  const isOperator = useIsOperator();
+  const isAllowed = can(operation) && (wait.kind !== "budget" || isOperator);
+  const card = useRef<HTMLElement>(null);
+  const promptId = useId();
+
+  const decision = useMutation({ mutationFn: (request: () => Promise<string>) => request() });
+  const decide: DecisionProps["decide"] = (done, send) => {
+    card.current?.focus({ preventScroll: true }); // The control that has the focus is about to be disabled.
+    decision.mutate(() => send().then(() => done));
+  };
+  const outcome = decision.data ?? (isOver && !decision.isPending ? "No longer waiting" : null);
+
+  return (
+    <article ref={card} className="wait card stack" tabIndex={-1} aria-labelledby={promptId} data-over={!!outcome}>
+      <div className="wait-heading">
+        <Badge tone={outcome ? "neutral" : tone} icon={icon}>
+          {title}
+        </Badge>
+        <span className="wait-since muted small">
+          <Time at={wait.since} />
+        </span>
+        {source && <div className="wait-source row">{source}</div>}
+      </div>
+      <h2 id={promptId} className="wait-prompt">
+        <Visible text={wait.prompt} />
+      </h2>
+      <Details wait={wait}>
+        <Facts wait={wait} />
+        <ErrorNotice error={decision.error} />
+        <div className="wait-decision">
+          <fieldset disabled={decision.isPending || !!outcome}>
+            {isAllowed ? (
+              <Controls wait={wait} decide={decide} />
+            ) : (
+              <p className="muted">Deciding this needs another role.</p>
+            )}
+          </fieldset>
+          <p className="wait-outcome" role="status" data-tone={decision.isSuccess ? "good" : "neutral"}>
+            {decision.isSuccess && <Icon name="check" />}
+            {outcome}
+          </p>
+        </div>
+      </Details>
+    </article>
+  );
+}
+
+function Facts({ wait }: { wait: Wait }) {
+  if (!wait.seq && !wait.site) return null;
+  return (
+    <ul className="wait-facts row muted small">
+      {wait.seq > 0 && <li>Call {wait.seq}</li>}
+      {wait.occurrence > 1 && <li>Asked {wait.occurrence} times</li>}
+      {wait.site && (
+        <li>
+          <Visible text={wait.site} />
+        </li>
+      )}
+      {wait.idempotency_key && (
+        <li>
+          Idempotency key <code>{wait.idempotency_key}</code>
+        </li>
+      )}
+      {wait.deadline && (
+        <li>
+          Expires <Time at={wait.deadline} />
+        </li>
+      )}
+    </ul>
+  );
+}
