@@ -5,13 +5,15 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime, time, timedelta
 from itertools import count, groupby, pairwise
+from operator import attrgetter
 from typing import Literal
 from zoneinfo import ZoneInfo
 
 from chidori_journal.errors import Invalid
+from chidori_journal.model.entries import Usage
 from chidori_journal.model.spend import HOUR_MS, Spend
 from chidori_journal.storage.store import StoreReader
 from chidorid.clock import now_ms
@@ -63,17 +65,28 @@ class SpendingOperations(Operations):
 
     def _add_up(self, edges: list[int], agent: str, model: str) -> tuple[Breakdown, list[Breakdown]]:
         buckets = [Breakdown(start * HOUR_MS, end * HOUR_MS) for start, end in pairwise(edges)]
+        hours: defaultdict[tuple[int, str, str], list[Spend]] = defaultdict(list)
         for each in self._store.spending(range(edges[0], edges[-1])):
             if agent in ("", each.agent) and model in ("", each.model):
-                bucket = buckets[bisect_right(edges, each.hour) - 1]
-                bucket.by_agent[each.agent] += each.spend
-                bucket.by_model[each.model] += each.spend
+                hours[bisect_right(edges, each.hour) - 1, each.agent, each.model].append(each.spend)
+        for (index, agent_name, model_name), spends in hours.items():
+            spend = _sum(spends)
+            buckets[index].by_agent[agent_name] += spend
+            buckets[index].by_model[model_name] += spend
         whole = Breakdown(buckets[0].start_ms, buckets[-1].end_ms)
         for bucket in buckets:
             for totals, parts in ((whole.by_agent, bucket.by_agent), (whole.by_model, bucket.by_model)):
                 for name, spend in parts.items():
                     totals[name] += spend
         return whole, buckets
+
+
+def _sum(spends: list[Spend]) -> Spend:
+    """Add up field by field, which makes no object for each step of the sum."""
+    usages = [each.usage for each in spends]
+    usage = Usage(*(sum(map(attrgetter(kind.name), usages)) for kind in fields(Usage)))
+    requests, unpriced = sum(each.requests for each in spends), sum(each.unpriced_requests for each in spends)
+    return Spend(requests, usage, math.fsum(each.cost_usd for each in spends), unpriced)
 
 
 def _edges(size: BucketSize, since_ms: int | None, until_ms: int, zone: ZoneInfo) -> list[int]:
