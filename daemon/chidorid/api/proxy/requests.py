@@ -84,6 +84,8 @@ class ProxyRequests:
         try:
             requester = self.requester(token)
         except ChidoriError as error:
+            if not channel and request.raw_path.startswith(f"http://127.0.0.1:{self._gateway_port}/"):
+                return await self._gateway.handle(request)  # It refuses in the form that a provider's library reads.
             response = responses.error(403 if channel else 407, str(error))
             response.headers["proxy-authenticate"] = "Basic"
             return response
