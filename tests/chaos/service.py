@@ -71,7 +71,9 @@ class Timetable:
         spec = schedules_pb2.ScheduleSpec(
             name=SCHEDULE, cron=f"*/{_TICK_S} * * * * *", overlap="OVERLAP_ALLOW", missed="MISSED_ALL"
         )
-        added = self._schedules.AddSchedule(schedules_pb2.AddScheduleRequest(spec=spec, start=start))
+        request = schedules_pb2.AddScheduleRequest(spec=spec, start=start)
+        # The daemon announces itself a moment before it listens.
+        added = self._schedules.AddSchedule(request, timeout=60, wait_for_ready=True)
         self.seen_until_ms = added.schedule.done_until_ms
 
     def new_runs(self):

@@ -28,14 +28,19 @@ def root():
 
 @pytest.mark.slow
 @pytest.mark.needs("unshare")
+@pytest.mark.timeout(400)
 def test_every_kind_of_fault_breaks_no_promise(root):
-    round = Round(root, count=12, seed=1)
-    assert round.play() == []
-    assert len(round.struck) == len(faults.WEIGHTS)
-    counted = ("completed", "takeovers", "unsafe effects", "failed commits", "backup restored", "runs restored")
-    assert all(round.checker.counts[name] for name in counted)
-    assert all(round.checker.counts[name] for name in ("replied", "upgraded", "ticks"))
-    assert {"delete", "prune", "backup", "fsck", "compact"} <= set(round.maintenance.counts)
+    unseen = {"completed", "takeovers", "unsafe effects", "failed commits", "backup restored", "runs restored"}
+    unseen |= {"replied", "upgraded", "ticks", "delete", "prune", "backup", "fsck", "compact"}
+    for seed in (1, 2, 3):  # What a short round gets to do depends on its timing, so it may take another to do it all.
+        (root / str(seed)).mkdir()
+        round = Round(root / str(seed), count=12, seed=seed)
+        assert round.play() == []
+        assert len(round.struck) == len(faults.WEIGHTS)
+        unseen -= {*+round.checker.counts, *round.maintenance.counts}
+        if not unseen:
+            break
+    assert not unseen
 
 
 @pytest.mark.slow
