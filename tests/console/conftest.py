@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from support import api
 from support.browser import SIZES, Windows, launch
+from support.shop import POLICY, Shop, start_worker, write_history
 
 expect.set_options(timeout=15_000)
 
@@ -43,9 +44,13 @@ def console_box(new_box, tmp_path_factory, _provider):
     box = new_box(tmp_path_factory.mktemp("console"))
     box.env |= _provider.env
     box.allow_gateway()
-    box.configure("""
-        prices."openai:house-model" = { input = 2.0, output = 10.0, cache_read = 0.5 }
+    box.configure(f"""
+        prices."openai:house-model" = {{ input = 2.0, output = 10.0, cache_read = 0.5 }}
+        policy.ceiling = "{box.write("ceiling.toml", POLICY)}"
+        providers.openai.max_concurrent = 8
+        queues.support.concurrency = 20
     """)
+    write_history(box.home)
     box.ctl("daemon", "start")
     yield box
     box.close()
@@ -81,3 +86,14 @@ def visit(windows, http, session_of):
         return windows.open(f"{http.base_url}{path}", state=session_of(role) if role else None, **options)
 
     return visit
+
+
+@pytest.fixture(scope="session")
+def _worker(console_box):
+    start_worker(console_box)
+
+
+@pytest.fixture
+def shop(_worker, http):
+    """Starts runs of the agents in support/shop.py."""
+    return Shop(http)

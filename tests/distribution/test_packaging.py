@@ -42,6 +42,9 @@ def test_an_installed_copy_runs_an_agent(box, tmp_path, origin):
     assert (Path(module).parent.parent / "chidori_proto/v1/host_call.proto").exists()
     loader = "chidorid/languages/node_loader"
     assert sorted(os.listdir(Path(module).parents[1] / loader)) == sorted(os.listdir(ROOT / "daemon" / loader))
+    assets = "chidori_common/console/assets"
+    built = sorted(os.listdir(Path(module).parents[1] / assets))
+    assert built == sorted(os.listdir(ROOT / "common" / assets)) and "console.js" in built
 
     if not toolchains.missing("node"):
         box.write("a.mjs", 'console.log("from Node")')

@@ -7,7 +7,7 @@ import type { InboxItem } from "../api/types";
 import { count } from "../lib/format";
 import { useAddress } from "../lib/router";
 import { moveFocus, useShortcut } from "../lib/shortcuts";
-import { OwnerFilters } from "../runs/FilterBar";
+import { FiltersButton, OwnerFilters } from "../runs/FilterBar";
 import { type Filters, filtersOf } from "../runs/filters";
 import { Labels } from "../ui/Badge";
 import { Button } from "../ui/Button";
@@ -25,7 +25,7 @@ export function InboxPage() {
   const filters = filtersOf(useAddress().query);
   const owner = { agent: filters.agent, label: filters.label };
   return (
-    <Page title="Inbox" isNarrow tools={<OwnerFilters filters={filters} />}>
+    <Page title="Inbox" isNarrow tools={<><FiltersButton filters={filters} /><OwnerFilters filters={filters} /></>}>
       <Requests key={JSON.stringify(owner)} owner={owner} />
     </Page>
   );

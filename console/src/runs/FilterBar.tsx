@@ -5,6 +5,7 @@ import { api, body } from "../api/client";
 import { SLOW_POLL_MS } from "../api/queryClient";
 import { capitalized, number } from "../lib/format";
 import { useShortcut } from "../lib/shortcuts";
+import { Badge } from "../ui/Badge";
 import { Button } from "../ui/Button";
 import { Checkbox } from "../ui/Field";
 import { Icon } from "../ui/Icon";
@@ -40,6 +41,19 @@ export function OwnerFilters({ filters }: Props) {
       <AgentFilter filters={filters} />
       <LabelFilter filters={filters} />
     </search>
+  );
+}
+
+/** On a phone, the page's filter fields are folded away until this button is pressed. */
+export function FiltersButton({ filters: { agent, label, within, since, until, children } }: Props) {
+  const [isOpen, setOpen] = useState(false);
+  const inUse = [agent, ...label, within || since || until, children].filter(Boolean).length;
+  return (
+    <span className="filters-button">
+      <Button variant={inUse ? "plain" : "quiet"} icon="filter" aria-expanded={isOpen} onClick={() => setOpen(!isOpen)}>
+        Filters{inUse > 0 && <Badge tone="accent">{inUse}</Badge>}
+      </Button>
+    </span>
   );
 }
 

@@ -49,11 +49,11 @@ export function RunTable({ runs, selected, onToggle }: Props) {
                 <StatusBadge status={run.status} />
               </td>
               <td className="runs-name">
-                <Link to={runPath(run.run_id)} className="runs-link truncate">
-                  <strong>
+                <Link to={runPath(run.run_id)} className="runs-link">
+                  <strong className="truncate">
                     <Visible text={run.agent} />
                   </strong>{" "}
-                  <span className="mono muted">{run.run_id}</span>
+                  <span className="mono muted truncate">{run.run_id}</span>
                 </Link>
                 <Labels labels={run.labels} />
               </td>
@@ -100,7 +100,7 @@ function Note({ run }: { run: ListedRun }) {
     );
   }
   const origin = run.forked_from && `a fork of ${run.forked_from.run_id}`;
-  const text = run.reason ?? (run.held_by && `held by ${run.held_by}`) ?? origin;
+  const text = run.error ?? run.reason ?? (run.held_by && `held by ${run.held_by}`) ?? origin;
   return (
     text && (
       <p>

@@ -10,7 +10,7 @@ import { Link } from "../ui/Link";
 import { Page } from "../ui/Page";
 import { Pager } from "../ui/Pager";
 import { Empty, Loaded } from "../ui/States";
-import { FilterBar } from "./FilterBar";
+import { FilterBar, FiltersButton } from "./FilterBar";
 import { filtersOf, forApi, isFiltered } from "./filters";
 import { RunTable } from "./RunTable";
 
@@ -44,6 +44,7 @@ export function RunsPage() {
       <Button variant="quiet" icon={isLive ? "pause" : "play"} onClick={() => setLive(!isLive)}>
         {isLive ? "Pause updates" : "Resume updates"}
       </Button>
+      <FiltersButton filters={filters} />
     </div>
   );
   return (

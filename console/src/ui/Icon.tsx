@@ -14,6 +14,7 @@ const PATHS = {
   compare: "M4 5h6v14H4zM14 5h6v14h-6z",
   copy: "M9 9h11v11H9zM5 15H4V4h11v1",
   file: "M6 3h8l5 5v13H6zM14 3v5h5",
+  filter: "M4 7h16M7 12h10M10 17h4",
   fork: "M7 3v18M7 15c0-5 10-2 10-8V4M14 7l3-3 3 3",
   inbox: "M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 3h5l1.5-3h5",
   keyboard: "M3 6h18v12H3zM7 10h.01M11 10h.01M15 10h.01M8 14.5h8",

@@ -15,8 +15,9 @@ const PREVIEW_CHARACTERS = 240;
  * A wait's details, followed by `children`, which decide it. Long details start folded, and then so do the children:
  * nobody can approve what is not on their screen.
  */
-export function Details({ wait, children }: { wait: Wait; children: ReactNode }) {
-  const details = wait.details ?? "";
+export function Details({ wait, isOver, children }: { wait: Wait; isOver?: boolean; children: ReactNode }) {
+  // Raising a limit is not a judgement of the call that happened to reach it.
+  const details = wait.kind === "budget" ? "" : (wait.details ?? "");
   const [isOpen, setOpen] = useState(details.length <= SHORT.characters && details.split("\n").length <= SHORT.lines);
 
   if (!isOpen) {
@@ -26,9 +27,9 @@ export function Details({ wait, children }: { wait: Wait; children: ReactNode })
           <Visible text={details.slice(0, PREVIEW_CHARACTERS)} />…
         </p>
         <div className="wait-line">
-          <p className="muted">This is long. Only its start is shown.</p>
+          <p className="muted">{isOver ? "No longer waiting" : "Only the start is shown."}</p>
           <div className="wait-buttons">
-            <Button icon="chevronDown" onClick={() => setOpen(true)}>
+            <Button icon="chevronDown" disabled={isOver} onClick={() => setOpen(true)}>
               Review all of it
             </Button>
           </div>

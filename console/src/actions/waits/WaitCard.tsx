@@ -3,6 +3,8 @@ import { useMutation } from "@tanstack/react-query";
 import { type ComponentType, type ReactNode, useId, useRef } from "react";
 import { useCan, useIsOperator } from "../../api/session";
 import type { Operation, Wait } from "../../api/types";
+import { runPath, withQuery } from "../../lib/router";
+import { Link } from "../../ui/Link";
 import { Badge, type Tone } from "../../ui/Badge";
 import { Icon, type IconName } from "../../ui/Icon";
 import { ErrorNotice } from "../../ui/States";
@@ -80,7 +82,7 @@ export function WaitCard({ wait, source, isOver }: WaitCardProps) {
       <h2 id={promptId} className="wait-prompt">
         <Visible text={wait.prompt} />
       </h2>
-      <Details wait={wait}>
+      <Details wait={wait} isOver={isOver}>
         <Facts wait={wait} />
         <ErrorNotice error={decision.error} />
         <div className="wait-decision">
@@ -105,7 +107,7 @@ function Facts({ wait }: { wait: Wait }) {
   if (!wait.seq && !wait.site) return null;
   return (
     <ul className="wait-facts row muted small">
-      {wait.seq > 0 && <li>Call {wait.seq}</li>}
+      {wait.seq > 0 && <li><Link to={withQuery(runPath(wait.run_id), { call: wait.seq })}>Call {wait.seq}</Link></li>}
       {wait.occurrence > 1 && <li>Asked {wait.occurrence} times</li>}
       {wait.site && (
         <li>

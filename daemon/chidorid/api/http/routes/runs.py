@@ -3,7 +3,7 @@
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from chidori_common.views import objects, shapes, waits
+from chidori_common.views import objects, shapes, waits, wording
 from chidori_journal.model.lifecycle import Status
 from chidori_proto.v1 import runs_pb2
 from chidorid.api.http.routes.filters import FilterQuery, PageQuery, next_page
@@ -36,10 +36,11 @@ class ListedRun(objects.RunSummary, objects.Queueing):
     """A run in a list. `reason` says why it has its status, where the other keys do not.
 
     `waiting_for` is its first request for a decision, or else its first wait. `running_ms` is the time for which it has
-    had the status `running`, up to now.
+    had the status `running`, up to now. `error` is the start of the error of a run that has failed.
     """
 
     reason: str | None
+    error: str | None
     waiting_for: BriefWait | None
     running_ms: int
     cancelling: bool
@@ -130,6 +131,7 @@ def _listed(run: runs_pb2.Run) -> ListedRun:
         **shapes.summary(run),
         **shapes.queueing(run),
         "reason": run.reason or None,
+        "error": wording.cut(wording.error(run.failure), 200) if run.status == runs_pb2.STATUS_FAILED else None,
         "waiting_for": _brief(shapes.wait(run, run.waits[0])) if run.waits else None,
         "running_ms": run.running_ms + (max(0, now_ms() - run.updated_at_ms) if is_running else 0),
         "cancelling": run.cancelling,
