@@ -30,8 +30,8 @@ _REPORT_VIOLATIONS = """
         throw new Error(`the content security policy refused ${event.violatedDirective}: ${event.blockedURI}`);
     });
 """
-_RUN_AXE = """async () => {
-    const { violations } = await axe.run({ resultTypes: ["violations"] });
+_RUN_AXE = """async (options) => {
+    const { violations } = await axe.run({ resultTypes: ["violations"], ...options });
     return violations.flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.target}: ${node.failureSummary}`));
 }"""
 
@@ -90,6 +90,7 @@ def check_screen(page, name):
         page.emulate_media(color_scheme=theme)
         if folder := os.environ.get("SCREENSHOTS"):
             page.screenshot(path=Path(folder) / f"{re.sub(r'[^a-z0-9]+', '-', name)}-{width}-{theme}.png")
-        violations = page.evaluate(_RUN_AXE)
+        # A theme changes only colours, so the other rules run once.
+        violations = page.evaluate(_RUN_AXE, {} if theme == THEMES[0] else {"runOnly": ["cat.color"]})
         assert not violations, f"{name}, {theme}:\n" + "\n".join(violations)
     assert page.evaluate("document.documentElement.scrollWidth") <= width, f"{name} scrolls sideways"

@@ -961,7 +961,7 @@ export interface components {
          * @description A run in a list. `reason` says why it has its status, where the other keys do not.
          *
          *     `waiting_for` is its first request for a decision, or else its first wait. `running_ms` is the time for which it has
-         *     had the status `running`, up to now.
+         *     had the status `running`, up to now. `error` is the start of the error of a run that has failed.
          */
         ListedRun: {
             token_usage: components["schemas"]["TokenUsage"];
@@ -984,6 +984,7 @@ export interface components {
             priority: number;
             held_by: string | null;
             reason: string | null;
+            error: string | null;
             waiting_for: components["schemas"]["BriefWait"] | null;
             running_ms: number;
             cancelling: boolean;

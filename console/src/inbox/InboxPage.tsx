@@ -25,7 +25,16 @@ export function InboxPage() {
   const filters = filtersOf(useAddress().query);
   const owner = { agent: filters.agent, label: filters.label };
   return (
-    <Page title="Inbox" isNarrow tools={<><FiltersButton filters={filters} /><OwnerFilters filters={filters} /></>}>
+    <Page
+      title="Inbox"
+      isNarrow
+      tools={
+        <>
+          <FiltersButton filters={filters} />
+          <OwnerFilters filters={filters} />
+        </>
+      }
+    >
       <Requests key={JSON.stringify(owner)} owner={owner} />
     </Page>
   );

@@ -11,8 +11,9 @@ const COLUMNS: Column<Schemas["Limit"]>[] = [
   { title: "State", cell: (limit) => <State limit={limit} /> },
   { title: "In flight", isNumeric: true, cell: (limit) => number(limit.in_flight) },
   { title: "Waiting", isNumeric: true, cell: (limit) => number(limit.waiting) },
-  { title: "Requests a minute", isNumeric: true, cell: (limit) => number(limit.requests) },
-  { title: "Tokens a minute", isNumeric: true, cell: (limit) => number(limit.tokens) },
+  // These are counted only under a limit by the minute, so a zero would mislead.
+  { title: "Requests a minute", isNumeric: true, cell: (limit) => limit.requests > 0 && number(limit.requests) },
+  { title: "Tokens a minute", isNumeric: true, cell: (limit) => limit.tokens > 0 && number(limit.tokens) },
 ];
 
 export function Limits() {

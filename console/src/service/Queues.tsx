@@ -10,7 +10,11 @@ import { Meter } from "./Meter";
 const COLUMNS: Column<Schemas["Queue"]>[] = [
   { title: "Queue", cell: (queue) => queue.name },
   { title: "Running", isNumeric: true, cell: (queue) => <Meter used={queue.running} limit={queue.concurrency} /> },
-  { title: "Waiting", isNumeric: true, cell: (queue) => <Meter used={queue.depth} limit={queue.max_depth} /> },
+  {
+    title: "Waiting",
+    isNumeric: true,
+    cell: ({ depth, max_depth }) => <Meter used={depth} limit={depth > max_depth / 10 ? max_depth : null} />,
+  },
   {
     title: "Longest wait",
     isNumeric: true,

@@ -35,9 +35,11 @@ export function StatusBadge({ status }: { status: string }) {
 }
 
 export function Labels({ labels }: { labels: Record<string, string> }) {
-  return Object.entries(labels).sort().map(([key, value]) => (
-    <span key={key} className="label" title={`${key}=${value}`}>
-      <Visible text={`${key}=${value}`} />
-    </span>
-  ));
+  return Object.entries(labels)
+    .sort()
+    .map(([key, value]) => (
+      <span key={key} className="label" title={`${key}=${value}`}>
+        <Visible text={`${key}=${value}`} />
+      </span>
+    ));
 }

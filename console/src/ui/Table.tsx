@@ -33,7 +33,7 @@ export function Table<Row>({ label, columns, rows, keyOf }: TableProps<Row>) {
             <tr key={keyOf(row)}>
               {columns.map(({ title, cell, isNumeric }) => (
                 <td key={title} data-title={title} data-numeric={isNumeric}>
-                  {cell(row)}
+                  <div>{cell(row)}</div>
                 </td>
               ))}
             </tr>

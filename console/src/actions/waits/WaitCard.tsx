@@ -4,9 +4,9 @@ import { type ComponentType, type ReactNode, useId, useRef } from "react";
 import { useCan, useIsOperator } from "../../api/session";
 import type { Operation, Wait } from "../../api/types";
 import { runPath, withQuery } from "../../lib/router";
-import { Link } from "../../ui/Link";
 import { Badge, type Tone } from "../../ui/Badge";
 import { Icon, type IconName } from "../../ui/Icon";
+import { Link } from "../../ui/Link";
 import { ErrorNotice } from "../../ui/States";
 import { Time } from "../../ui/Time";
 import { Visible } from "../../ui/Visible";
@@ -107,7 +107,11 @@ function Facts({ wait }: { wait: Wait }) {
   if (!wait.seq && !wait.site) return null;
   return (
     <ul className="wait-facts row muted small">
-      {wait.seq > 0 && <li><Link to={withQuery(runPath(wait.run_id), { call: wait.seq })}>Call {wait.seq}</Link></li>}
+      {wait.seq > 0 && (
+        <li>
+          <Link to={withQuery(runPath(wait.run_id), { call: wait.seq })}>Call {wait.seq}</Link>
+        </li>
+      )}
       {wait.occurrence > 1 && <li>Asked {wait.occurrence} times</li>}
       {wait.site && (
         <li>
