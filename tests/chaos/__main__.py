@@ -27,6 +27,7 @@ _TOTALS = {
     "upgraded": "conversations upgraded",
     "ticks": "runs of a schedule",
     "acked resume": "runs retried after they had died too often",
+    "acked restart": "runs resumed because they had died, with no sandbox, before their first call",
     "failed commits": "full disks on which a commit failed",
     "deleted": "runs deleted or pruned",
     "backup restored": "backups restored",

@@ -177,13 +177,13 @@ class Checker:
         if self._has_key.get(key) == run:
             del self._has_key[key]
 
-    def _found(self, run, status, has_owner, waits):
+    def _found(self, run, status, has_owner, waits, reason):
         if status == "missing" or run in self._cancelled_at or run in self._outputs:
             self.broke(LOST, run, f"it is {status} after its start or its end was acknowledged")
         if status == "diverged":
             self.broke(INEXACT, run, "it diverged")
         if (status == "running" and not has_owner) or (status in ("paused", "sleeping") and not waits):
-            self.broke(UNTRUE, run, f"it is {status}, with no owner or nothing to wait for")
+            self.broke(UNTRUE, run, f"it is {status}, with no owner or nothing to wait for: {reason}")
         for owner, seq, occurrence, kind in waits:
             if (owner, seq, occurrence, kind) in self._resolved:
                 self.broke(LOST, owner, f"the {kind} at seq {seq} is open again")

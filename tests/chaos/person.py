@@ -83,7 +83,7 @@ class Person(threading.Thread):
             self._try(self._send_next_request, run_id)
         waiting = self._try(self._waiting)
         for run in waiting or ():
-            self._note(run)
+            self._try(self._note, run)
             for wait in (wait for wait in run.waits if wait.run_id == run.id):
                 self._try(self._respond_to, wait)
         self.is_done = not is_starting and not self.active and waiting == [] and self._try(self._leases) == []
@@ -185,7 +185,7 @@ class Person(threading.Thread):
         except grpc.RpcError as error:
             if error.code() is not grpc.StatusCode.NOT_FOUND:
                 raise
-            self._events.write("found", run_id, status="missing", has_owner=False, waits=[])
+            self._events.write("found", run_id, status="missing", has_owner=False, waits=[], reason="")
             self.ends[run_id] = None
             return True
         run = found.run
@@ -210,8 +210,12 @@ class Person(threading.Thread):
         return True
 
     def _note(self, run):
+        # Until an agent with no sandbox has opened its run, the daemon cannot tell it from a script that has effects.
+        if run.stuck.kind == "suspended" and "had no sandbox" in run.stuck.reason and not run.calls:
+            self._ask("restart", self.runs.Resume, pb.ResumeRequest(run_id=run.id))
+            return
         waits = [(wait.run_id, wait.seq, wait.occurrence, wait.kind) for wait in run.waits]
-        found = {"status": status_of(run), "has_owner": run.HasField("owner"), "waits": waits}
+        found = {"status": status_of(run), "has_owner": run.HasField("owner"), "waits": waits, "reason": run.reason}
         if self._found.get(run.id) != found or any(kind in ("input", "approval") for *_, kind in waits):
             self._found[run.id] = found
             self._events.write("found", run.id, **found)
