@@ -49,7 +49,7 @@ test-console: .venv/.dev console/node_modules/.installed
 test-real-model: .venv/.dev
 	$(BIN)/pytest -q -m real_model
 
-lint: .venv/.dev console/node_modules/.installed
+lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -57,7 +57,7 @@ lint: .venv/.dev console/node_modules/.installed
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code
 	scripts/each-sdk lint
-	npm run --prefix console --silent lint
+	if command -v npm >/dev/null; then $(MAKE) -s console/node_modules/.installed && npm run --prefix console -s lint; fi
 
 bench: .venv/.dev
 	missed=0; for each in compare step_profile scale lists polling bystander waiting upgrade gateway files conversation due_at_once; do $(BIN)/python benchmarks/$$each.py || missed=1; done; \

@@ -74,6 +74,20 @@ def test_a_run_is_answered_cancelled_and_deleted(visit, shop, http):
     assert http.get(f"/v1/runs/{run_id}").status_code == 404
 
 
+def test_a_double_tap_does_not_approve_the_next_request_too(visit, shop):
+    run_id = shop.start("refunds", [{"order": "read"}, {"order": "unread"}])
+    page = visit(f"/runs/{run_id}", size="phone")
+    page.evaluate("""new MutationObserver((_, observer) => {
+        const next = [...document.querySelectorAll("article")].find((card) => card.textContent.includes("unread"));
+        const approve = [...(next?.querySelectorAll("button") ?? [])].find((each) => each.textContent === "Approve");
+        if (approve) [approve.click(), observer.disconnect()];
+    }).observe(document.body, { childList: true, subtree: true })""")
+    press(page, "Approve")
+    press(page.get_by_role("article").filter(has_text="unread"), "Deny…")
+    press(page, "Deny the call")
+    assert "was denied" in shop.output(run_id)
+
+
 def test_a_failed_run_is_retried(visit, shop):
     run_id = shop.start("flaky", {"run": shop.team}, status="failed")
     press(visit(f"/runs/{run_id}", role="backend"), "Retry")

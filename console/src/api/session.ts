@@ -1,6 +1,6 @@
 import { queryOptions } from "@tanstack/react-query";
 import { createContext, useContext } from "react";
-import { api, body, sessionProof } from "./client";
+import { ApiError, api, body, sessionProof } from "./client";
 import type { Identity, Operation, Schemas } from "./types";
 
 /** Who is signed in. A report has nobody. */
@@ -22,7 +22,13 @@ export function useIsOperator(): boolean {
 }
 
 export async function signIn(credential: Schemas["SignInRequest"]): Promise<void> {
-  sessionProof.set((await body(api.POST("/v1/session", { body: credential }))).proof);
+  try {
+    sessionProof.set((await body(api.POST("/v1/session", { body: credential }))).proof);
+  } catch (error) {
+    // The daemon's own advice is for the command line.
+    const isUnknownToken = credential.token && error instanceof ApiError && error.reason === "unauthenticated";
+    throw isUnknownToken ? new Error("This token is unknown or revoked. Ask an operator for a new one.") : error;
+  }
 }
 
 export async function signOut(): Promise<void> {

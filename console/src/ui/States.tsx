@@ -5,6 +5,7 @@ import { capitalized } from "../lib/format";
 import type { Tone } from "./Badge";
 import { Button } from "./Button";
 import { Icon, type IconName } from "./Icon";
+import { Visible } from "./Visible";
 
 export function Empty({ icon, title, children }: { icon: IconName; title: string; children?: ReactNode }) {
   return (
@@ -37,14 +38,37 @@ export function Notice({ tone = "warn", children }: { tone?: Tone; children: Rea
   );
 }
 
+/** The daemon's messages put commands in backticks, and may quote a run's text. */
+function Message({ error }: { error: Error }) {
+  return capitalized(error.message)
+    .split(/`([^`]+)`/)
+    .map((part, index) => {
+      const Part = index % 2 ? "code" : "span";
+      return (
+        // biome-ignore lint/suspicious/noArrayIndexKey: The parts of a text have no identity but their order.
+        <Part key={index}>
+          <Visible text={part} />
+        </Part>
+      );
+    });
+}
+
 export function ErrorNotice({ error }: { error: Error | null }) {
-  return error && <Notice tone="bad">{capitalized(error.message)}</Notice>;
+  return (
+    error && (
+      <Notice tone="bad">
+        <Message error={error} />
+      </Notice>
+    )
+  );
 }
 
 export function Failed({ error, onRetry }: { error: Error; onRetry(): void }) {
   return (
     <Empty icon="alert" title="This could not be shown">
-      <p role="alert">{capitalized(error.message)}</p>
+      <p role="alert">
+        <Message error={error} />
+      </p>
       <Button icon="retry" onClick={onRetry}>
         Try again
       </Button>

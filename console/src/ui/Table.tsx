@@ -1,3 +1,4 @@
+// biome-ignore-all lint/suspicious/noArrayIndexKey: Columns never move, and their titles may repeat.
 import "./Table.css";
 import type { ReactNode } from "react";
 
@@ -21,8 +22,8 @@ export function Table<Row>({ label, columns, rows, keyOf }: TableProps<Row>) {
       <table aria-label={label}>
         <thead>
           <tr>
-            {columns.map(({ title, isNumeric }) => (
-              <th key={title} scope="col" data-numeric={isNumeric}>
+            {columns.map(({ title, isNumeric }, index) => (
+              <th key={index} scope="col" data-numeric={isNumeric}>
                 {title}
               </th>
             ))}
@@ -31,8 +32,8 @@ export function Table<Row>({ label, columns, rows, keyOf }: TableProps<Row>) {
         <tbody>
           {rows.map((row) => (
             <tr key={keyOf(row)}>
-              {columns.map(({ title, cell, isNumeric }) => (
-                <td key={title} data-title={title} data-numeric={isNumeric}>
+              {columns.map(({ title, cell, isNumeric }, index) => (
+                <td key={index} data-title={title} data-numeric={isNumeric}>
                   <div>{cell(row)}</div>
                 </td>
               ))}

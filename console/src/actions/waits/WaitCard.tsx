@@ -1,6 +1,6 @@
 import "./WaitCard.css";
 import { useMutation } from "@tanstack/react-query";
-import { type ComponentType, type ReactNode, useId, useRef } from "react";
+import { type ComponentType, type ReactNode, useEffect, useId, useRef, useState } from "react";
 import { useCan, useIsOperator } from "../../api/session";
 import type { Operation, Wait } from "../../api/types";
 import { runPath, withQuery } from "../../lib/router";
@@ -25,6 +25,8 @@ interface Kind {
   operation: Operation;
   Controls: ComponentType<DecisionProps>;
 }
+
+const DOUBLE_TAP_MS = 500;
 
 const STUCK: Kind = { title: "Stuck", icon: "alert", tone: "bad", operation: "resume", Controls: Unstick };
 const KINDS: Record<string, Kind> = {
@@ -60,6 +62,7 @@ export function WaitCard({ wait, source, isOver }: WaitCardProps) {
   const isAllowed = can(operation) && (wait.kind !== "budget" || isOperator);
   const card = useRef<HTMLElement>(null);
   const promptId = useId();
+  const isNew = useIsNew();
 
   const decision = useMutation({ mutationFn: (request: () => Promise<string>) => request() });
   const decide: DecisionProps["decide"] = (done, send) => {
@@ -84,9 +87,8 @@ export function WaitCard({ wait, source, isOver }: WaitCardProps) {
       </h2>
       <Details wait={wait} isOver={isOver}>
         <Facts wait={wait} />
-        <ErrorNotice error={decision.error} />
         <div className="wait-decision">
-          <fieldset disabled={decision.isPending || !!outcome}>
+          <fieldset disabled={isNew || decision.isPending || !!outcome} data-new={isNew}>
             {isAllowed ? (
               <Controls wait={wait} decide={decide} />
             ) : (
@@ -98,9 +100,20 @@ export function WaitCard({ wait, source, isOver }: WaitCardProps) {
             {outcome}
           </p>
         </div>
+        <ErrorNotice error={decision.error} />
       </Details>
     </article>
   );
+}
+
+/** A run's next request can take the place of its last at once, where a double tap would decide it unread. */
+function useIsNew(): boolean {
+  const [isNew, setNew] = useState(true);
+  useEffect(() => {
+    const timer = setTimeout(() => setNew(false), DOUBLE_TAP_MS);
+    return () => clearTimeout(timer);
+  }, []);
+  return isNew;
 }
 
 function Facts({ wait }: { wait: Wait }) {
