@@ -1,5 +1,6 @@
 """Checking and delivering the signals that come from outside the daemon."""
 
+import math
 from dataclasses import dataclass
 
 import orjson
@@ -12,6 +13,8 @@ from chidorid.runs import signals
 from chidorid.runs.asks import Asks, ask_id
 from chidorid.runs.run import Run
 from chidorid.settings import Settings
+
+_BROWSER_MAILBOX_DIVISOR = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +37,7 @@ class CheckedSignal:
     key: str
     sender: str
     reply_to: str
+    mailbox_limit: int
 
 
 class Signalling:
@@ -53,11 +57,14 @@ class Signalling:
         if caller.scope and key:
             # A browser has keys of its own. With another sender's, it could read that reply, or suppress that signal.
             key = f"browser-{values.digest(orjson.dumps([sender, signal.name, key]))}"
-        return CheckedSignal(signal.name, payload, key, sender, ask_id(key) if signal.expects_reply else "")
+        limit = self._settings.limits.mailbox
+        if caller.scope:  # A browser must leave room for its back end's signals.
+            limit = math.ceil(limit / _BROWSER_MAILBOX_DIVISOR)
+        return CheckedSignal(signal.name, payload, key, sender, ask_id(key) if signal.expects_reply else "", limit)
 
     def deliver(self, run: Run, signal: CheckedSignal) -> bool:
         """Put a signal into the run's mailbox. Returns False if one with the same key came before."""
-        payload, limit = run.vault.conceal(signal.payload), self._settings.limits.mailbox
+        payload, limit = run.vault.conceal(signal.payload), signal.mailbox_limit
         if not signal.reply_to:
             return signals.deliver(run, signal.name, payload, signal.sender, signal.key, limit=limit)
         if run.is_finished and not self._asks.state_of(run, signal.reply_to):
