@@ -1,6 +1,5 @@
-"""The HTTP server: its connections, and the way from a request to its handler."""
+"""The HTTP server: the way from a request to its handler."""
 
-import asyncio
 import logging
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -11,6 +10,7 @@ from aiohttp.typedefs import Handler
 
 from chidorid.api.http import console
 from chidorid.api.http.callers import Callers
+from chidorid.api.http.connections import Connections
 from chidorid.api.http.decoding import BodyLimit, arguments_for
 from chidorid.api.http.errors import HttpError
 from chidorid.api.http.origins import Origins
@@ -18,7 +18,6 @@ from chidorid.api.http.routing import Route, json_response, routes_of
 from chidorid.api.http_switch import Endpoint
 from chidorid.operations.access import Principal
 
-_FIRST_REQUEST_S = 20
 _ANONYMOUS_BODY = BodyLimit(4096, "that is the limit for a request with no token")
 _BROWSER_BODY = BodyLimit(64 * 1024, "that is the limit for a browser's token")
 _MAX_LINE_BYTES = 32 * 1024  # The id of an event grows with the number of a run's unfinished children.
@@ -27,13 +26,6 @@ _LAST_RESPONSES_S = 0.2  # Streams never end by themselves, and their readers re
 # aiohttp would log a malformed request with its text, which can hold a token.
 _LOG = logging.getLogger(__name__)
 _LOG.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
-
-
-class _Refusing(asyncio.Protocol):
-    """Takes a connection that is over the limit."""
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        transport.close()
 
 
 class HttpServer:
@@ -50,7 +42,7 @@ class HttpServer:
         self._endpoint = endpoint
         self._callers = callers
         self._origins = Origins(endpoint)
-        self._silent: set[web.RequestHandler] = set()  # The new connections that have sent no request yet.
+        self._connections = Connections(endpoint)
 
         @web.middleware
         async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -82,30 +74,15 @@ class HttpServer:
 
     async def start(self) -> None:
         await self._runner.setup()
-        self._listener = await asyncio.get_running_loop().create_server(
-            self._accept, sock=self._endpoint.socket, ssl=self._endpoint.tls, backlog=1024
-        )
+        assert self._runner.server
+        self._connections.start(self._runner.server)
 
     async def stop(self) -> None:
-        self._listener.close()
+        await self._connections.stop()
         await self._runner.cleanup()
 
-    def _accept(self) -> asyncio.Protocol:
-        server = self._runner.server
-        if server is None or len(server.connections) >= self._endpoint.max_connections:
-            return _Refusing()
-        connection = server()
-        self._silent.add(connection)
-        asyncio.get_running_loop().call_later(_FIRST_REQUEST_S, self._close_if_silent, connection)
-        return connection
-
-    def _close_if_silent(self, connection: web.RequestHandler) -> None:
-        if connection in self._silent:
-            self._silent.remove(connection)
-            connection.force_close()
-
     async def _guarded(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        self._silent.discard(request.protocol)
+        self._connections.note_request(request)
         try:
             self._origins.check(request)
             preflight = self._origins.preflight(request)
