@@ -4,22 +4,26 @@ import json
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Annotated
 
+import httpx
 from fastapi import Body, Depends, FastAPI, Header, Request
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
 
 from chidori_client import AskTimeout, Busy, ChidoriError, Client, InvalidCall, NotFound, WrongState
 
 MODEL = os.environ.get("CHIDORI_MODEL", "echo")
+API_URL = os.environ.get("API_URL", "http://127.0.0.1:7478")  # This is `[http]` in config.toml.
 HTTP_STATUSES = {InvalidCall: 400, NotFound: 404, WrongState: 409, Busy: 429}
 
 client = Client()
+api = httpx.AsyncClient(base_url=API_URL, headers={"Authorization": f"Bearer {os.environ['CHIDORI_TOKEN']}"})
 
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    async with client:
+    async with client, api:
         yield
 
 
@@ -41,6 +45,11 @@ RunId = Annotated[str, Depends(run_id_of)]
 # For customers.
 
 
+@app.get("/", include_in_schema=False)
+async def show_page() -> FileResponse:
+    return FileResponse(Path(__file__).with_name("chat.html"))
+
+
 @app.put("/customers/{customer}/conversations/{name}", status_code=204)
 async def open_conversation(customer: int, run_id: RunId) -> None:
     await client.start(
@@ -52,6 +61,14 @@ async def open_conversation(customer: int, run_id: RunId) -> None:
         key=customer,
         labels={"customer": customer},
     )
+
+
+@app.post("/customers/{customer}/conversations/{name}/token")
+async def create_token(customer: int, run_id: RunId) -> JSONResponse:
+    """Let the page talk to the daemon itself: it may read this conversation's replies, and send it messages."""
+    await client.get(run_id)  # This raises unless a run has exactly this id, which is then safe in a URL.
+    made = await api.post(f"/v1/runs/{run_id}/tokens", json={"signals": ["message"], "by": f"customer {customer}"})
+    return JSONResponse({"url": f"{API_URL}/v1/runs/{run_id}", "token": made.raise_for_status().json()["token"]})
 
 
 @app.post("/customers/{customer}/conversations/{name}/messages")

@@ -28,7 +28,7 @@ async def conversation(input: dict) -> None:
         await open_ticket(chidori.run_id)
         for _ in range(TURNS_PER_JOURNAL):
             message = await chidori.wait_signal("message")
-            await message.reply(await answer(customer, message.payload, history))
+            await message.reply(await answer(customer, str(message.payload), history))
         # A fresh journal keeps the replay after a restart short, however long the conversation gets.
         await chidori.continue_with({"customer": customer, "history": history[-MESSAGES_REMEMBERED:]})
     except RunCancelled:
@@ -42,7 +42,7 @@ async def answer(customer: int, text: str, history: list[dict]) -> str:
     history.append({"role": "user", "content": text})
     stream = chidori.stream(history, system=SYSTEM)
     async for _ in stream:
-        pass  # The web app gets these pieces from `Client.watch`.
+        pass  # Whoever follows the run gets these pieces.
     history.append(stream.response.message)
     return stream.response.text
 

@@ -20,8 +20,9 @@ class Shop:
         self.box = box
         shutil.copytree(EXAMPLE, box.project, dirs_exist_ok=True, ignore=shutil.ignore_patterns("daemon", "shop-data"))
         box.edit("worker.py", "TURNS_PER_JOURNAL = 20", "TURNS_PER_JOURNAL = 2")
+        box.edit("config.toml", "127.0.0.1:7478", "127.0.0.1:0")
         for name in ("config.toml", "policy.toml"):
-            shutil.copy(EXAMPLE / name, box.home)
+            shutil.copy(box.project / name, box.home)
         box.ctl("schedule", "add", "nightly", "--agent", "nightly", "--cron", "0 3 29 2 *", "--tz", "Europe/Paris")
         self._worker_token, web_token = (
             box.ctl("token", "create", name, "--role", role).stdout.strip()

@@ -47,8 +47,11 @@ class Windows:
     def __init__(self, browser):
         self._browser, self._contexts, self._faults = browser, [], []
 
-    def open(self, url, *, size="laptop", theme="light", state=None):
-        """Open `url`. `state` holds the cookies and the local storage of a session."""
+    def open(self, url, *, size="laptop", theme="light", state=None, may_call=()):
+        """Open `url`. `state` holds the cookies and the local storage of a session.
+
+        `may_call` has the other origins to which the page may send requests.
+        """
         origin = "{0.scheme}://{0.netloc}".format(urlsplit(url))
         options = {"color_scheme": theme, "reduced_motion": "reduce", "locale": "en-US", "timezone_id": "UTC"}
         context = self._browser.new_context(base_url=origin, storage_state=state, **SIZES[size], **options)
@@ -57,7 +60,7 @@ class Windows:
         context.add_init_script(_REPORT_VIOLATIONS)
         context.on("weberror", lambda event: self._faults.append(f"page error: {event.error}"))
         context.on("dialog", self._note_dialog)
-        context.on("request", lambda request: self._note_request(request.url, origin))
+        context.on("request", lambda request: self._note_request(request.url, [origin, *may_call]))
         page = context.new_page()
         page.goto(url)
         return page
@@ -71,8 +74,8 @@ class Windows:
         self._faults.append(f"a script opened a dialog: {dialog.message}")
         dialog.dismiss()
 
-    def _note_request(self, url, origin):
-        if not url.startswith((f"{origin}/", "data:")):
+    def _note_request(self, url, origins):
+        if not url.startswith((*(f"{each}/" for each in origins), "data:")):
             self._faults.append(f"a request to another origin: {url}")
 
 
