@@ -67,7 +67,7 @@ chaos: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m chaos --faults $(or $(FAULTS),1000) --seed $(or $(SEED),1)
 
 fuzz: .venv/.dev
-	FUZZ_SCALE=$(or $(SCALE),20) FUZZ_SEED=$(or $(SEED),1) $(BIN)/pytest -q --timeout 0 tests/fuzz
+	FUZZ_SCALE=$(or $(SCALE),20) FUZZ_SEED=$(or $(SEED),1) $(BIN)/pytest -q --timeout 0 tests/fuzz tests/daemon/api/http/test_schema.py
 
 release-data: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m released.keep

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager, suppress
 
 from chidori_journal.errors import NotFound
 from chidorid.operations.access import BROWSERS, READERS, WORKERS, Guard, Operations, Principal, operation
@@ -16,8 +16,8 @@ from chidorid.runs.run import Run
 
 # A reader pauses this long between reads, so that a busy run's changes reach it in batches and cost the run little.
 _PAUSE_S = 0.03
-# No commit of the run announces that it was deleted or that a token has ended, so a reader also looks this often.
-_RECHECK_S = 2
+# No commit of the run announces that it was deleted or that a token has ended, so one timer looks for all readers.
+_RECHECK_S = 1
 _HEARTBEAT_S = 15
 
 
@@ -29,6 +29,8 @@ class EventOperations(Operations):
         self._runs = runs
         self._views = views
         self._records = records
+        self._readers: dict[asyncio.Event, tuple[Principal, Run]] = {}
+        self._timer: asyncio.TimerHandle | None = None
 
     @operation(READERS | WORKERS | BROWSERS)
     async def follow(
@@ -44,11 +46,9 @@ class EventOperations(Operations):
         if cursor.has_ended and run.is_finished and cursor.root.is_caught_up:
             return
         reader = EventReader(cursor, self._views, self._records, calls=calls, scope=caller.scope)
-        changed, heartbeat_at = asyncio.Event(), 0.0
+        heartbeat_at = 0.0
         while True:
-            changed.clear()
-            run.journal.watchers.add(changed)
-            try:
+            with self._watching(caller, run) as changed:
                 batch = await reader.next_batch()
                 caller.require_not_revoked()
                 caller.require_reach(run.state)
@@ -59,16 +59,37 @@ class EventOperations(Operations):
                 if reader.cursor.has_ended:
                     return
                 await asyncio.sleep(0 if reader.is_behind else _PAUSE_S)
-                while not (reader.is_behind or changed.is_set() or time.monotonic() >= heartbeat_at):
-                    if not (caller.is_valid and self._runs.is_current(run)):
-                        break
+                if not reader.is_behind:
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(changed.wait(), min(_RECHECK_S, heartbeat_at - time.monotonic()))
-            finally:
-                run.journal.watchers.discard(changed)
+                        async with asyncio.timeout(heartbeat_at - time.monotonic()):
+                            await changed.wait()
             if not self._runs.is_current(run):
                 run = await self._loaded_again(caller, run)
                 reader.cursor = Cursor.of(run, reader.cursor.id)
+
+    @contextmanager
+    def _watching(self, caller: Principal, run: Run) -> Iterator[asyncio.Event]:
+        """Give an event that is set when the run changes or leaves memory, or when the caller's token ends."""
+        changed, watchers = asyncio.Event(), run.journal.watchers
+        watchers.add(changed)
+        self._readers[changed] = caller, run
+        self._recheck_later()
+        try:
+            yield changed
+        finally:
+            watchers.discard(changed)
+            del self._readers[changed]
+
+    def _recheck_later(self) -> None:
+        if self._readers and self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_RECHECK_S, self._recheck)
+
+    def _recheck(self) -> None:
+        for changed, (caller, run) in self._readers.items():
+            if not (caller.is_valid and self._runs.is_current(run)):
+                changed.set()
+        self._timer = None
+        self._recheck_later()
 
     async def _loaded_again(self, caller: Principal, old: Run) -> Run:
         run = await self._runs.get(caller, old.id)

@@ -116,6 +116,11 @@ class RunJournal:
         oldest = self._sealed[0] if self._sealed else self._open
         return oldest.write.first_position - 1 if oldest else self.ledger.position
 
+    @property
+    def is_synced(self) -> bool:
+        """Whether every change is on disk. Unlike a position, this does not load the ledger."""
+        return not (self._open or self._sealed)
+
     def entry(self, position: int) -> Entry:
         unsynced = self._unsynced(position)
         return unsynced[0] if unsynced else self._store.entry(self._stored_as, position)

@@ -1,6 +1,7 @@
 """A run's server-sent events: what they hold, and rejoining them."""
 
 import secrets
+import socket
 import threading
 
 import pytest
@@ -285,3 +286,15 @@ def test_a_reader_that_reads_nothing_holds_up_nobody_and_loses_nothing(http, sha
         body_of(http.post(f"/v1/runs/{name}/signals/go"))
         assert all_events(http, name)[-1]["status"] == "completed"
         assert len(calls(stalled)) == 201
+
+
+@pytest.mark.slow
+def test_a_quiet_stream_has_heartbeats_and_a_silent_connection_is_closed(http, name):
+    body_of(http.post("/v1/runs", json={"agent": name, "id": name}), 201)
+    with (
+        socket.create_connection((http.base_url.host, http.base_url.port), timeout=60) as silent,
+        http.stream("GET", f"/v1/runs/{name}/events") as quiet,
+    ):
+        assert ":" in quiet.iter_lines()
+        assert silent.recv(1) == b""
+    body_of(http.delete(f"/v1/runs/{name}?force=true"))

@@ -45,8 +45,9 @@ class JournalCursor:
     def at_end(run: Run) -> "JournalCursor":
         cursor = JournalCursor(run, run.journal.committed_position + 1, run.state.inputs.earlier_children)
         while child := cursor.next_child():
-            if child.enclosing and not (below := JournalCursor.at_end(child)).is_done:
-                cursor.children[cursor.children_seen] = below
+            is_over = all(each.is_finished and each.journal.is_synced for each in child.latest_members())
+            if child.enclosing and not is_over:
+                cursor.children[cursor.children_seen] = JournalCursor.at_end(child)
             cursor.children_seen += 1
         return cursor
 
@@ -66,7 +67,7 @@ class JournalCursor:
         """Return the first child that has not been seen, unless a crash could still take it back."""
         if self.children_seen < len(self.run.child_ids):
             child = self.child_at(self.children_seen)
-            return child if child.is_finished or child.journal.committed_position else None
+            return child if child.journal.is_synced or child.journal.committed_position else None
         return None
 
 
