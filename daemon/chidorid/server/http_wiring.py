@@ -16,6 +16,7 @@ from chidorid.api.http.routes.signals import SignalRoutes
 from chidorid.api.http.routes.spending import SpendingRoutes
 from chidorid.api.http.routes.starting import StartingRoutes
 from chidorid.api.http.routes.steering import SteeringRoutes
+from chidorid.api.http.routes.viewing import ViewingRoutes
 from chidorid.api.http.server import HttpServer
 from chidorid.api.http_switch import Endpoint
 from chidorid.operations.access import Guard
@@ -33,6 +34,7 @@ from chidorid.operations.spending import SpendingOperations
 from chidorid.operations.starting import StartingOperations
 from chidorid.operations.steering import SteeringOperations
 from chidorid.operations.tokens import Tokens
+from chidorid.operations.viewing import ViewingOperations
 from chidorid.operations.workers import WorkerOperations
 from chidorid.telemetry.counters import Counters
 
@@ -59,10 +61,12 @@ def build_http_server(
     workers: WorkerOperations,
     deployments: DeploymentOperations,
     counters: Counters,
+    viewing: ViewingOperations,
 ) -> HttpServer:
     callers = Callers(endpoint, tokens, browser_sessions, browser_tokens, guard)
     groups = (
         RunRoutes(inspecting),
+        ViewingRoutes(viewing),
         StartingRoutes(starting, deleting),
         EventRoutes(events, issuing),
         SignalRoutes(signals),

@@ -66,6 +66,8 @@ from chidorid.operations.spending import SpendingOperations
 from chidorid.operations.starting import StartingOperations
 from chidorid.operations.steering import SteeringOperations
 from chidorid.operations.tokens import TokenOperations, Tokens
+from chidorid.operations.viewing import ViewingOperations, ViewSources
+from chidorid.operations.views.conversations import RunConversations
 from chidorid.operations.views.file_history import FileHistories
 from chidorid.operations.views.queues import QueueViews
 from chidorid.operations.views.records import RecordViews
@@ -281,6 +283,9 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
         gate=core.gate,
         environments=environments,
     )
+    viewing = ViewingOperations(
+        guard, ViewSources(runs, inspecting, history, files, branches, RunConversations(records))
+    )
     recordings = RecordingOperations(
         guard,
         runs=runs,
@@ -369,6 +374,7 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
             workers=workers,
             deployments=deployments,
             counters=counters,
+            viewing=viewing,
         )
 
     def gateway_servers() -> Servers:

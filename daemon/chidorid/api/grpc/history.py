@@ -2,8 +2,6 @@
 
 from collections.abc import AsyncIterator
 
-from chidori_journal.model.files import File
-from chidori_proto.v1 import common_pb2
 from chidori_proto.v1 import history_pb2 as pb
 from chidori_proto.v1.history_pb2_grpc import HistoryServicer
 from chidorid.api.grpc.errors import Context
@@ -11,16 +9,10 @@ from chidorid.api.grpc.handlers import Service, rpc
 from chidorid.operations.files import FileOperations
 from chidorid.operations.history import HistoryOperations
 from chidorid.operations.tokens import Tokens
-from chidorid.operations.views.file_history import Change
+from chidorid.operations.views.file_messages import change_out, file_out
 
 _FILES_PER_MESSAGE = 1000
 _BYTES_PER_MESSAGE = 2**20
-_KINDS = {
-    "file": common_pb2.FILE_KIND_UNSPECIFIED,
-    "link": common_pb2.FILE_KIND_LINK,
-    "folder": common_pb2.FILE_KIND_FOLDER,
-    "opaque": common_pb2.FILE_KIND_FOLDER,
-}
 
 
 class HistoryService(Service, HistoryServicer):
@@ -90,7 +82,7 @@ class HistoryService(Service, HistoryServicer):
         )
         for start in range(0, len(files), _FILES_PER_MESSAGE):
             page = files[start : start + _FILES_PER_MESSAGE]
-            yield pb.FilesResponse(files=(_file_out(path, file) for path, file in page))
+            yield pb.FilesResponse(files=(file_out(path, file) for path, file in page))
 
     @rpc(FileOperations.read_file)
     async def ReadFile(self, request: pb.ReadFileRequest, context: Context) -> AsyncIterator[pb.ReadFileResponse]:
@@ -104,10 +96,10 @@ class HistoryService(Service, HistoryServicer):
         yield pb.ChangesResponse(host_path=host_path)
         for start in range(0, len(found.files), _FILES_PER_MESSAGE):
             page = found.files[start : start + _FILES_PER_MESSAGE]
-            yield pb.ChangesResponse(changes=map(_change_out, page), host_path=host_path)
+            yield pb.ChangesResponse(changes=map(change_out, page), host_path=host_path)
         for start in range(0, max(len(found.added_folders), len(found.removed_folders)), _FILES_PER_MESSAGE):
             part = slice(start, start + _FILES_PER_MESSAGE)
-            added = (_file_out(path, folder) for path, folder in found.added_folders[part])
+            added = (file_out(path, folder) for path, folder in found.added_folders[part])
             removed = found.removed_folders[part]
             yield pb.ChangesResponse(added_folders=added, removed_folders=removed, host_path=host_path)
 
@@ -124,21 +116,3 @@ class HistoryService(Service, HistoryServicer):
                     yield response
                     response, size = pb.ReadContentsResponse(), 0
         yield response
-
-
-def _file_out(path: str, file: File) -> common_pb2.File:
-    return common_pb2.File(
-        path=path,
-        id=file.blob,
-        size=file.size,
-        kind=_KINDS[file.kind],
-        mode=file.permissions,
-        modified_at_ns=file.modified_ns,
-    )
-
-
-def _change_out(change: Change) -> pb.FileChange:
-    path, before, after = change
-    return pb.FileChange(
-        before=_file_out(path, before) if before else None, after=_file_out(path, after) if after else None
-    )

@@ -17,10 +17,12 @@ from chidorid.api.http.routes.signals import SignalRoutes
 from chidorid.api.http.routes.spending import SpendingRoutes
 from chidorid.api.http.routes.starting import StartingRoutes
 from chidorid.api.http.routes.steering import SteeringRoutes
+from chidorid.api.http.routes.viewing import ViewingRoutes
 from chidorid.api.http.routing import routes_of
 
 GROUPS: tuple[type, ...] = (
     RunRoutes,
+    ViewingRoutes,
     StartingRoutes,
     EventRoutes,
     SignalRoutes,
