@@ -82,6 +82,244 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/runs/{run_id}/overview": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Show a run for a viewer, with its values as strings that hold JSON. */
+        get: operations["get_overview"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{run_id}/calls": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the calls of a run and of its children, without their arguments and results. */
+        get: operations["list_calls"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{run_id}/calls/{seq}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Show one call in full, with the code that made it. */
+        get: operations["get_call"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{run_id}/conversations": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the conversations that a run's requests to models add up to, each with its totals. */
+        get: operations["list_conversations"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{run_id}/conversations/{seq}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the turns of the conversation that starts at this seq. Each message appears once. */
+        get: operations["list_turns"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{run_id}/search": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Find the calls that have a text. A message that later requests repeat is found where it was first sent. */
+        get: operations["search_run"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{run_id}/changes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Show the files that a run or one of its calls changed, as unified diffs. */
+        get: operations["list_changes"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{run_id}/children": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List a run's branches, sub-agents and actors, with the input and the outcome of each attempt. */
+        get: operations["list_children"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{run_id}/crashes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the times when a run or one of its children lost its process and was resumed. */
+        get: operations["list_crashes"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{run_id}/source": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the versions of a run's source, and of its children's. */
+        get: operations["list_source_versions"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{run_id}/source/{commit}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Show how one version of the source differs from the one before it. */
+        get: operations["list_source_changes"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{run_id}/output": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Read what a launched run's processes printed. */
+        get: operations["read_output"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{run_id}/compare/{other_id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Say where two runs part, align their calls, and compare their outputs. */
+        get: operations["compare_runs"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runs/{run_id}/compare/{other_id}/files": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Compare the files that either of two runs has changed. */
+        get: operations["compare_files"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/runs/{run_id}/fork": {
         parameters: {
             query?: never;
@@ -647,6 +885,36 @@ export interface components {
             nested?: boolean;
         };
         /**
+         * CallDetail
+         * @description One call in full.
+         *
+         *     For a turn of a conversation, `args` and `result` leave out the messages, and `turn` has those that are new.
+         */
+        CallDetail: {
+            call: components["schemas"]["BriefCall"];
+            args: string;
+            result: string | null;
+            error: components["schemas"]["CallError"] | null;
+            key: string;
+            site: string;
+            warning: string;
+            partial_text: string;
+            attempts: components["schemas"]["EarlierAttempt"][];
+            reworded: components["schemas"]["Remark"][];
+            turn: components["schemas"]["Turn"] | null;
+            code: components["schemas"]["Code"] | null;
+        };
+        /**
+         * CallError
+         * @description Why a call failed or was cancelled.
+         */
+        CallError: {
+            type: string;
+            message: string;
+            traceback: string;
+            data: string | null;
+        };
+        /**
          * CallEvent
          * @description A call has begun, changed or ended. This replaces any earlier event with the same `seq`.
          */
@@ -654,6 +922,14 @@ export interface components {
             /** @constant */
             type: "call";
             call: components["schemas"]["BriefCall"] | components["schemas"]["FullCall"];
+        };
+        /**
+         * CallPage
+         * @description Calls in the order of their seqs, with those of the run's children.
+         */
+        CallPage: {
+            calls: components["schemas"]["BriefCall"][];
+            next_page: string | null;
         };
         /**
          * CancelRequest
@@ -673,6 +949,114 @@ export interface components {
         ChangedFiles: {
             count: number;
             paths: string[];
+        };
+        /**
+         * Child
+         * @description A branch, a sub-agent or an actor. Only the first attempt is in its parent's calls and cost.
+         */
+        Child: {
+            parent: components["schemas"]["Parent"];
+            attempts: components["schemas"]["ChildRun"][];
+        };
+        /**
+         * ChildPage
+         * @description The children of a run, each followed by its own.
+         */
+        ChildPage: {
+            children: components["schemas"]["Child"][];
+            next_page: string | null;
+        };
+        /**
+         * ChildRun
+         * @description One attempt of a child. `output` is null unless it has completed, and `reason` says why it has stopped.
+         */
+        ChildRun: {
+            token_usage: components["schemas"]["TokenUsage"];
+            cost_usd: number | null;
+            known_cost_usd: number;
+            run_id: string;
+            status: string;
+            agent: string;
+            labels: {
+                [key: string]: string;
+            };
+            model: string | null;
+            created_at: string;
+            updated_at: string;
+            calls: number;
+            restarts: number;
+            stuck: components["schemas"]["Stuck"] | null;
+            input: string;
+            output: string | null;
+            reason: string;
+            running_ms: number;
+        };
+        /**
+         * Code
+         * @description The lines around the one that made a call, from the version of the source that ran then.
+         */
+        Code: {
+            commit: string;
+            path: string;
+            line: number;
+            first_line: number;
+            text: string;
+        };
+        /**
+         * Comparison
+         * @description The calls of two runs, aligned. Notes, the calls of children, and calls that were set aside are left out.
+         *
+         *     `same_calls` counts those before the runs part. `output_diff` is empty if the two outputs are equal.
+         */
+        Comparison: {
+            same_calls: number;
+            parting: components["schemas"]["Parting"] | null;
+            pairs: components["schemas"]["Pair"][];
+            output_diff: string;
+        };
+        /**
+         * Conversation
+         * @description A chain of requests that continue each other. Its `id` is the seq of its first turn.
+         *
+         *     `continues` is the seq of the turn of another conversation from which this one branches off. The totals include the
+         *     turns that a fork inherited, whose share is `inherited_cost_usd`.
+         */
+        Conversation: {
+            token_usage: components["schemas"]["TokenUsage"];
+            cost_usd: number | null;
+            known_cost_usd: number;
+            id: number;
+            title: string;
+            child_label: string;
+            continues: number | null;
+            turns: number;
+            last_seq: number;
+            inherited_cost_usd: number;
+        };
+        /**
+         * ConversationPage
+         * @description Conversations in the order in which they were first seen.
+         */
+        ConversationPage: {
+            conversations: components["schemas"]["Conversation"][];
+            next_page: string | null;
+        };
+        /**
+         * Crash
+         * @description The process of a run or of a child was lost, and at `timestamp` the lease `epoch` took over.
+         */
+        Crash: {
+            run_id: string;
+            label: string;
+            epoch: number;
+            timestamp: string;
+        };
+        /**
+         * Crashes
+         * @description Oldest first.
+         */
+        Crashes: {
+            crashes: components["schemas"]["Crash"][];
         };
         /**
          * DaemonStatus
@@ -782,6 +1166,15 @@ export interface components {
             hint: string;
         };
         /**
+         * EarlierAttempt
+         * @description An attempt at a call that gave no result.
+         */
+        EarlierAttempt: {
+            timestamp: string;
+            error: string;
+            partial_text: string;
+        };
+        /**
          * EndEvent
          * @description The run has finished, and the stream ends.
          */
@@ -813,6 +1206,28 @@ export interface components {
          */
         ErrorResponse: {
             error: components["schemas"]["Error"];
+        };
+        /**
+         * FileDiff
+         * @description How one file differs. `diff` has the hunks of a unified diff. If there are none, `note` says why.
+         */
+        FileDiff: {
+            path: string;
+            /** @enum {string} */
+            kind: "added" | "changed" | "removed";
+            diff: string;
+            note: string;
+            added_lines: number;
+            removed_lines: number;
+        };
+        /**
+         * FileDiffPage
+         * @description Files in the order of their paths. `total` counts those of all pages.
+         */
+        FileDiffPage: {
+            files: components["schemas"]["FileDiff"][];
+            total: number;
+            next_page: string | null;
         };
         /**
          * FirstSignal
@@ -1022,6 +1437,33 @@ export interface components {
             waits: components["schemas"]["Wait"][];
         };
         /**
+         * Match
+         * @description The first place in a call that has the text, with the words around it. Seq 0 is the run's input and outcome.
+         */
+        Match: {
+            seq: number;
+            field: string;
+            before: string;
+            text: string;
+            after: string;
+        };
+        /**
+         * MatchPage
+         * @description A page may be empty without being the last.
+         */
+        MatchPage: {
+            matches: components["schemas"]["Match"][];
+            next_page: string | null;
+        };
+        /**
+         * Message
+         * @description What one role said. The roles are `system`, `user`, `assistant` and `tool`, or whatever else a request named.
+         */
+        Message: {
+            role: string;
+            parts: components["schemas"]["Part"][];
+        };
+        /**
          * Mirror
          * @description The continuous copy of the store. If it is `stopped`, it does not catch up until a person acts.
          */
@@ -1063,6 +1505,126 @@ export interface components {
             run_id: string;
             seq: number;
             shared_calls: number;
+        };
+        /**
+         * OutputPage
+         * @description What a run's processes printed. `end` is the page at which later output will start, and `size` is in bytes.
+         */
+        OutputPage: {
+            text: string;
+            size: number;
+            end: string;
+            next_page: string | null;
+        };
+        /**
+         * Overview
+         * @description A run in full. Here `input`, `output` and each unread signal's `payload` are strings that hold JSON.
+         *
+         *     `failed_seq` is the call whose failure made the run fail, if one did.
+         */
+        Overview: {
+            token_usage: components["schemas"]["TokenUsage"];
+            cost_usd: number | null;
+            known_cost_usd: number;
+            run_id: string;
+            status: string;
+            agent: string;
+            labels: {
+                [key: string]: string;
+            };
+            model: string | null;
+            created_at: string;
+            updated_at: string;
+            calls: number;
+            restarts: number;
+            stuck: components["schemas"]["Stuck"] | null;
+            queue: string | null;
+            key: string | null;
+            priority: number;
+            held_by: string | null;
+            cancelling: boolean;
+            output: unknown;
+            error: string | null;
+            error_type: string | null;
+            site: string | null;
+            reason: string | null;
+            divergence: components["schemas"]["Divergence"] | null;
+            waits: components["schemas"]["Wait"][];
+            warnings: components["schemas"]["RunWarning"][];
+            unread_signals: components["schemas"]["UnreadSignal"][];
+            changed_files: components["schemas"]["ChangedFiles"] | null;
+            next: string[];
+            input: unknown;
+            replayed_calls: number;
+            live_calls: number;
+            rerun: components["schemas"]["Rerun"] | null;
+            reworded_calls: number;
+            differed_turns: number;
+            models: components["schemas"]["ModelSpend"][];
+            launched: boolean;
+            served: boolean;
+            pause_requested: boolean;
+            isolation: string[];
+            profile: string | null;
+            policy: string | null;
+            budget_usd: number | null;
+            max_calls: number | null;
+            version: string | null;
+            epoch: number;
+            pid: number | null;
+            source_commit: string | null;
+            parent_run_id: string | null;
+            forked_from: components["schemas"]["Origin"] | null;
+            branch_id?: string;
+            label?: string;
+            traceback: string;
+            failed_seq: number | null;
+            running_ms: number;
+            parent: components["schemas"]["Parent"] | null;
+        };
+        /**
+         * Pair
+         * @description Two calls that correspond, by seq. One is null if only the other run made the call.
+         */
+        Pair: {
+            left: number | null;
+            right: number | null;
+            /** @enum {string} */
+            relation: "same" | "args_differ" | "result_differs" | "only_left" | "only_right";
+        };
+        /**
+         * Parent
+         * @description The call that started a child. `kind` is `branch`, `agent` or `actor`.
+         */
+        Parent: {
+            run_id: string;
+            seq: number;
+            kind: string;
+            label: string;
+        };
+        /**
+         * Part
+         * @description One piece of a message.
+         *
+         *     A `call` has the tool's `name`, and its arguments as `text`. A `result` or an `error` has as `call` the place of its
+         *     call among those of the assistant's last message, counted from 0.
+         */
+        Part: {
+            /** @enum {string} */
+            kind: "text" | "reasoning" | "call" | "result" | "error" | "image" | "other";
+            text: string;
+            name: string;
+            call: number | null;
+        };
+        /**
+         * Parting
+         * @description The first calls that differ, with the first field that does, and the words that changed in it.
+         */
+        Parting: {
+            left: number | null;
+            right: number | null;
+            path: string;
+            diff: string;
         };
         /**
          * PeriodSpend
@@ -1119,6 +1681,14 @@ export interface components {
             pending: number;
             oldest: string | null;
             error: string | null;
+        };
+        /**
+         * Remark
+         * @description A field of a call that a replay or an upgrade has worded differently, with the words that changed.
+         */
+        Remark: {
+            path: string;
+            diff: string;
         };
         /**
          * Rerun
@@ -1360,6 +1930,22 @@ export interface components {
          */
         SignedOut: Record<string, never>;
         /**
+         * SourceChain
+         * @description The versions of the run's own source, or those of one child's, oldest first.
+         */
+        SourceChain: {
+            run_id: string;
+            parent: components["schemas"]["Parent"] | null;
+            versions: components["schemas"]["Version"][];
+        };
+        /**
+         * SourceChains
+         * @description A run that has no source has no chain.
+         */
+        SourceChains: {
+            chains: components["schemas"]["SourceChain"][];
+        };
+        /**
          * Spending
          * @description `buckets` has every hour or day of the period, earliest first, even if nothing was spent in it.
          */
@@ -1477,6 +2063,33 @@ export interface components {
             cache_read_tokens: number;
         };
         /**
+         * Turn
+         * @description One request to a model. It holds only what its conversation has not shown before.
+         *
+         *     `said` follows the previous turn. `inserted` is what the agent put into the earlier history, such as retrieved text
+         *     or a summary. `history` says how the request relates to the turns before it.
+         */
+        Turn: {
+            call: components["schemas"]["BriefCall"];
+            conversation: number;
+            /** @enum {string} */
+            history: "whole" | "edited" | "retried";
+            system: string[];
+            inserted: components["schemas"]["Message"][];
+            said: components["schemas"]["Message"][];
+            reply: components["schemas"]["Message"] | null;
+            error: string | null;
+        };
+        /**
+         * TurnPage
+         * @description A page's name is the place of its first turn, counted from 0, so a reader can ask for only the latest turns.
+         */
+        TurnPage: {
+            conversation: components["schemas"]["Conversation"];
+            turns: components["schemas"]["Turn"][];
+            next_page: string | null;
+        };
+        /**
          * UnreadSignal
          * @description A signal that was still in the mailbox when the run finished.
          */
@@ -1485,6 +2098,18 @@ export interface components {
             payload?: unknown;
             sender: string;
             timestamp: string;
+        };
+        /**
+         * Version
+         * @description One commit of an agent's source, and the calls that it made.
+         */
+        Version: {
+            commit: string;
+            event: string;
+            timestamp: string;
+            calls: number;
+            first_seq: number;
+            last_seq: number;
         };
         /**
          * Wait
@@ -1728,6 +2353,370 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["InboxPage"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    get_overview: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Overview"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    list_calls: {
+        parameters: {
+            query?: {
+                page?: string;
+                limit?: number;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CallPage"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    get_call: {
+        parameters: {
+            query?: {
+                whole?: boolean;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+                seq: number;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CallDetail"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    list_conversations: {
+        parameters: {
+            query?: {
+                page?: string;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ConversationPage"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    list_turns: {
+        parameters: {
+            query?: {
+                page?: string;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+                seq: number;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["TurnPage"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    search_run: {
+        parameters: {
+            query: {
+                page?: string;
+                text: string;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["MatchPage"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    list_changes: {
+        parameters: {
+            query?: {
+                page?: string;
+                seq?: number;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FileDiffPage"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    list_children: {
+        parameters: {
+            query?: {
+                page?: string;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ChildPage"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    list_crashes: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Crashes"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    list_source_versions: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["SourceChains"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    list_source_changes: {
+        parameters: {
+            query?: {
+                page?: string;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+                commit: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FileDiffPage"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    read_output: {
+        parameters: {
+            query?: {
+                page?: string;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["OutputPage"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    compare_runs: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                run_id: string;
+                other_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Comparison"];
+                };
+            };
+            "4XX": components["responses"]["4XX"];
+            "5XX": components["responses"]["5XX"];
+        };
+    };
+    compare_files: {
+        parameters: {
+            query?: {
+                page?: string;
+            };
+            header?: never;
+            path: {
+                run_id: string;
+                other_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is done. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FileDiffPage"];
                 };
             };
             "4XX": components["responses"]["4XX"];
