@@ -68,7 +68,7 @@ export function RunHeader({ run, readAtMs, calls, crashes }: Props) {
           ["Tokens", totalTokens(run.token_usage) > 0 && tokensInBrief(run.token_usage)],
           ["Calls", number(run.calls)],
           ["Worked for", duration(run.running_ms + (isRunning ? Math.max(0, nowMs - readAtMs) : 0))],
-          ["Started", IS_REPORT ? dateTime(run.created_at) : <Time at={run.created_at} />],
+          ["Started", IS_REPORT ? dateTime(run.created_at) : <Time key="time" at={run.created_at} />],
           [
             "Crashes",
             crashes.length > 0 && (

@@ -166,7 +166,7 @@ def test_each_call_has_its_own_changes_and_its_own_files(project):
     assert box.ctl("files", project.id, "branch.txt", "--at", in_branch).stdout == "b"
     assert "no call with seq 99" in box.error("changes", project.id, "--seq", 99)
     box.ctl("report", project.id, "-o", "page.html")
-    assert "child.txt, gone.txt, text.txt" in (box.project / "page.html").read_text()
+    assert '["child.txt","gone.txt","text.txt"]' in (box.project / "page.html").read_text()
 
 
 def test_only_changes_that_a_person_would_commit_are_shown(project):

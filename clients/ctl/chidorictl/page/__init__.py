@@ -1,1 +1,1 @@
-"""Builds the HTML page of `chidorictl report`. Python gathers the facts, and the scripts in `assets` lay them out."""
+"""Builds the HTML page of `chidorictl report`: the console's view of a run, with all its data in the same file."""

@@ -1,127 +1,93 @@
-"""Reads from the daemon everything that a page shows."""
+"""Gathers everything that a page shows. console/src/run/data/embedded.ts reads what this returns."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import combinations, islice
+from typing import Any
 
-import orjson
-
-from chidori_common.redaction.finder import Finder
-from chidori_common.redaction.placeholders import BLANK, rewrite_value
-from chidori_common.redaction.replacer import Replacer
-from chidori_common.views import advice, shapes, wording
+from chidori_common.views.run_view import calls, objects
+from chidori_common.views.run_view.reader import Reader, all_records
+from chidori_common.views.run_view.view import RunView
 from chidori_common.views.shapes import Json
-from chidori_proto.v1 import branch_pb2, history_pb2
-from chidori_proto.v1.common_pb2 import TokenUsage
-from chidori_proto.v1.runs_pb2 import GetResponse
-from chidorictl.page import timeline
-from chidorictl.page.conversations import Conversations
-from chidorictl.page.texts import LONGEST_CUT, Texts
-from chidorictl.remote import Remote
+from chidori_proto.v1.history_pb2 import Commit, Record
+from chidorictl.page.texts import Texts
 
-_SHORTEST_START = 6
+# Sixteen rival branches, which is the default limit, make this many pairs.
+_MAX_COMPARISONS = 120
 
 
-def gather(remote: Remote, found: GetResponse, finder: Finder) -> Json:
-    """Return a page's contents. `finder` searches all that the page is made from, and its findings are left out."""
-    finder.search(orjson.loads(found.input or b"null"), "the input")
-    page = _gather(remote, found, finder)
-    finder.search(page, "the page")
-    replacer = finder.rewriter().replacer
-    return dict(rewrite_value(page, partial(_without_secrets, replacer))) if finder.findings else page
-
-
-def _without_secrets(secrets: Replacer, text: bytes) -> bytes:
-    """Replace the secrets in a text. A text that was shortened may end in the start of one, which goes too."""
-    pieces = re.split("(\n?…)".encode(), secrets.replace(text))
-    for index, piece in enumerate(pieces):
-        if len(piece) - (length := secrets.complete_length(piece)) >= _SHORTEST_START:
-            pieces[index] = piece[:length] + BLANK.encode()
-    return b"".join(pieces)
-
-
-def _searched(records: Iterable[history_pb2.Record], finder: Finder) -> Iterator[history_pb2.Record]:
-    for record in records:
-        for name, data in (("args", record.args), ("result", record.result)):
-            finder.search(orjson.loads(data or b"null"), f"the {name} of seq {record.seq}")
-        yield record
-
-
-def _gather(remote: Remote, found: GetResponse, finder: Finder) -> Json:
-    run, texts = found.run, Texts(found.run.calls, partial(finder.search, where="the page"))
-    conversations = Conversations(texts)
-    records = _searched(remote.records(run.id, brief=False), finder)
-    calls = [timeline.call(record, texts, conversations) for record in records]
-    children = sorted({call.get("child_id", run.id) for call in calls} - {run.id})
-    crashes = [crash for each in (found, *map(remote.get, children)) for crash in timeline.crashes(each)]
-    branching_runs = dict.fromkeys(call.get("child_id", run.id) for call in calls if call["function"] == "branch")
-    facts = {
-        "agent": run.agent,
-        "started": wording.timestamp(run.created_at_ms)[:19].replace("T", " ") + " UTC",
-        "origin": f"forked from {run.origin.run_id} at seq {run.origin.seq}" if run.origin.run_id else "",
-        "input": texts.value(found.input, LONGEST_CUT),
-        "changed": wording.changed_files(found.changed_files, 10),
-        "crashes": len(crashes),
-        "approvals": sum(words.startswith("approved by") for call in calls for _, words in call.get("marks", ())),
-        "warnings": [{"seq": each.seq, "message": each.message} for each in found.warnings],
-        "models": [(s.model, f"{s.requests:,}", wording.tokens(s.usage), wording.cost([s])) for s in run.spend],
+async def gather(reader: Reader, run_id: str, texts: Texts) -> Json:
+    """Return the run, each attempt of its branches, and the comparisons of rivals, with their texts in `texts`."""
+    view = RunView(reader, run_id)
+    children = await _all(view.children, "children")
+    rivals: defaultdict[tuple[str, int], list[RunView]] = defaultdict(list)
+    for child in children:
+        if (parent := child["parent"])["kind"] == "branch":
+            rivals[parent["run_id"], parent["seq"]] += (RunView(reader, each["run_id"]) for each in child["attempts"])
+    views = [view, *(attempt for group in rivals.values() for attempt in group)]
+    runs = {each.run_id: await _run(reader, each, texts) for each in views}
+    comparisons = {
+        f"{left.run_id} {right.run_id}": texts.packed(
+            {"calls": await left.compare(right), "files": await _all(partial(left.compare_files, right), "files")}
+        )
+        for left, right in islice(_pairs(rivals), _MAX_COMPARISONS)
     }
-    return {
-        "run": _outcome(found, texts) | facts,
-        "timeline": timeline.arrange(calls, crashes),
-        "conversations": conversations.all,
-        "forks": [fork for run_id in branching_runs for fork in _forks(remote, run_id, texts)],
-        "chains": list(_chains(remote, run.id, texts)),
-        "texts": texts.all(),
+    return {"run_id": run_id, "runs": runs, "comparisons": comparisons}
+
+
+def _pairs(rivals: Mapping[Any, list[RunView]]) -> Iterator[tuple[RunView, RunView]]:
+    return (pair for group in rivals.values() for pair in combinations(group, 2))
+
+
+async def _run(reader: Reader, view: RunView, texts: Texts) -> Json:
+    overview, source = await view.overview(), await view.source()
+    conversations = await reader.conversations(view.run_id)
+    commits = {chain.id: chain.commits for chain in await reader.chains(view.run_id)}
+    codes: dict[object, objects.Code | None] = {}
+    details, changes = [], {"0": texts.packed(await _all(partial(view.changes, 0), "files"))}
+    async for record in all_records(reader, view.run_id, brief=False):
+        if (place := _place_in_source(record, commits.get(record.child_id or view.run_id, ()))) not in codes:
+            codes[place] = await view.code(record)
+        # The page finds a call's turn in its conversation.
+        details.append(
+            texts.packed(calls.detail(record, conversations.turn(record.seq), codes[place]) | {"turn": None})
+        )
+        if record.changed_files.count:
+            changes[str(record.seq)] = texts.packed(await _all(partial(view.changes, record.seq), "files"))
+    versions = {version["commit"] for chain in source["chains"] for version in chain["versions"]}
+    rest = {
+        "overview": overview,
+        "conversations": [{"summary": each.summary, "turns": each.turns} for each in conversations.by_id.values()],
+        "children": await _all(view.children, "children"),
+        "crashes": (await view.crashes())["crashes"],
+        "source": source["chains"],
+        "source_changes": {each: await _all(partial(view.source_changes, each), "files") for each in sorted(versions)},
+        "output": await _output(view),
     }
+    return {"details": details, "changes": changes, **texts.packed(rest)}
 
 
-def _outcome(found: GetResponse, texts: Texts) -> Json:
-    run, status = found.run, wording.status(found.run)
-    usage = TokenUsage(**shapes.token_usage(*(each.usage for each in run.spend)))
-    stopped = f"{advice.why_stopped(run)}\n{run.failure.traceback}".strip()
-    return {
-        "id": run.id,
-        "status": status,
-        "calls": f"{run.calls:,}",
-        "tokens": wording.tokens(usage),
-        "cost": wording.cost(run.spend),
-        "took": wording.duration(wording.running_ms(run)),
-        "outcome": texts.value(found.output, LONGEST_CUT) if status == "completed" else texts.add(stopped, LONGEST_CUT),
-    }
+def _place_in_source(record: Record, commits: Sequence[Commit]) -> object:
+    """Return a key that calls share if the same line of the same commit made them."""
+    possible = [commit.id for commit in commits if commit.first_seq <= record.seq <= commit.last_seq]
+    return record.seq if len(possible) > 1 else (record.child_id, record.site, *possible)
 
 
-def _forks(remote: Remote, run_id: str, texts: Texts) -> Iterator[Json]:
-    branches = remote.branches.ListBranches(branch_pb2.ListBranchesRequest(run_id=run_id)).branches
-    for seq, siblings in groupby(branches, lambda branch: branch.attempts[0].parent.seq):
-        attempts = [
-            _outcome(remote.get(run.id), texts) | {"label": run.parent.label, "rerun": number}
-            for branch in siblings
-            for number, run in enumerate(branch.attempts)
-        ]
-        yield {"seq": seq, "attempts": attempts}
+async def _output(view: RunView) -> str:
+    """The pages are joined before secrets are searched for, since one may lie across two of them."""
+    pieces, size, page = [], 0, "0"
+    while page and size <= Texts.PAGE_CHARACTERS:
+        found = await view.output(int(page))
+        pieces.append(found["text"])
+        size, page = size + len(found["text"]), found["next_page"] or ""
+    return "".join(pieces)
 
 
-def _chains(remote: Remote, run_id: str, texts: Texts) -> Iterator[Json]:
-    diffs: dict[str, list[Json]] = {}  # Many children may run one commit.
-    for chain in remote.history.Commits(history_pb2.CommitsRequest(run_id=run_id)).chains:
-        commits = []
-        for commit in chain.commits:
-            if commit.id not in diffs:
-                diffs[commit.id] = _changes(remote, run_id, commit, texts)
-            seqs = f"{commit.first_seq}\N{EN DASH}{commit.last_seq}" if commit.records > 1 else str(commit.first_seq)
-            ran = f"{wording.count(commit.records, 'call')}, seq {seqs}" if commit.records else "no calls"
-            commits.append({"id": commit.id[:10], "event": commit.event, "ran": ran, "changes": diffs[commit.id]})
-        if commits:
-            name = f"{chain.parent.kind} {chain.parent.label}" if chain.HasField("parent") else "trunk"
-            yield {"name": name, "commits": commits}
-
-
-def _changes(remote: Remote, run_id: str, commit: history_pb2.Commit, texts: Texts) -> list[Json]:
-    return [
-        {"path": change.path, "kind": change.kind, "diff": texts.add(change.diff, LONGEST_CUT)}
-        for change in remote.history.Diff(history_pb2.DiffRequest(run_id=run_id, after=commit.id)).changes
-        # A branch runs other code than its parent, so the parent's files are not listed as removed.
-        if change.kind != "removed" or commit.event != "branch_fork"
-    ]
+async def _all(read: Callable[[int], Awaitable[Mapping[str, Any]]], key: str) -> list[Any]:
+    items, page = [], "0"
+    while page:
+        found = await read(int(page))
+        items += found[key]
+        page = found["next_page"]
+    return items

@@ -1,4 +1,4 @@
-import { api, body } from "../../api/client";
+import { api, body, forRun } from "../../api/client";
 import { followRun } from "./follow";
 import type { Page, RunData } from "./runData";
 import type { Overview } from "./types";
@@ -19,8 +19,7 @@ const at = <Path, Query>(path: Path, query: Query) => ({ params: { path, query }
 
 export const fromDaemon: RunData = {
   has: () => true,
-  overview: (run_id) =>
-    body(api.GET("/v1/runs/{run_id}/overview", { params: { path: { run_id } } })) as Promise<Overview>,
+  overview: (run_id) => body(api.GET("/v1/runs/{run_id}/overview", forRun(run_id))) as Promise<Overview>,
   calls: (run_id, page) =>
     paged(
       "calls",
@@ -35,9 +34,8 @@ export const fromDaemon: RunData = {
   search: (run_id, text, page) => paged("matches", api.GET("/v1/runs/{run_id}/search", at({ run_id }, { text, page }))),
   changes: (run_id, seq, page) => paged("files", api.GET("/v1/runs/{run_id}/changes", at({ run_id }, { seq, page }))),
   children: (run_id, page) => paged("children", api.GET("/v1/runs/{run_id}/children", at({ run_id }, { page }))),
-  crashes: async (run_id) =>
-    (await body(api.GET("/v1/runs/{run_id}/crashes", { params: { path: { run_id } } }))).crashes,
-  source: async (run_id) => (await body(api.GET("/v1/runs/{run_id}/source", { params: { path: { run_id } } }))).chains,
+  crashes: async (run_id) => (await body(api.GET("/v1/runs/{run_id}/crashes", forRun(run_id)))).crashes,
+  source: async (run_id) => (await body(api.GET("/v1/runs/{run_id}/source", forRun(run_id)))).chains,
   sourceChanges: (run_id, commit, page) =>
     paged("files", api.GET("/v1/runs/{run_id}/source/{commit}", at({ run_id, commit }, { page }))),
   async output(run_id, page) {

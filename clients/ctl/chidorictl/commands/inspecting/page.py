@@ -23,13 +23,19 @@ def report(
 ) -> None:
     """Write a run as one HTML page that works offline. It holds prompts, results and source, without secrets."""
     # These are imported here so that the other commands start faster.
+    import asyncio
+
     from chidori_common.redaction.finder import Finder
     from chidorictl.page import contents, document
+    from chidorictl.page.reading import RemoteReader
+    from chidorictl.page.texts import Texts
 
     found = remote().get(run_id)
     path = output or Path(f"{found.run.id}.html")
     finder = Finder(os.environ)
-    page = document.render(found.run.id, contents.gather(remote(), found, finder))
+    texts = Texts(finder)
+    gathered = asyncio.run(contents.gather(RemoteReader(remote(), finder), found.run.id, texts))
+    page = document.render(found.run.id, texts.page(gathered))
     try:
         path.write_bytes(page)
     except OSError as error:
