@@ -60,7 +60,7 @@ lint: .venv/.dev
 	if command -v npm >/dev/null; then $(MAKE) -s console/node_modules/.installed && npm run --prefix console -s lint; fi
 
 bench: .venv/.dev
-	missed=0; for each in compare step_profile scale lists polling bystander waiting streams upgrade gateway files conversation due_at_once; do $(BIN)/python benchmarks/$$each.py || missed=1; done; \
+	missed=0; for each in compare step_profile scale lists polling bystander waiting streams upgrade gateway files conversation due_at_once run_view; do $(BIN)/python benchmarks/$$each.py || missed=1; done; \
 	scripts/install-agents claude-code && PYTHONPATH=tests $(BIN)/python benchmarks/real_agent.py || missed=1; exit $$missed
 
 chaos: .venv/.dev

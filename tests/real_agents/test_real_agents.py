@@ -18,6 +18,7 @@ from real_agents import task
 from real_agents.catalog import AGENTS
 from real_agents.model import without_cache_marks
 from real_agents.user import User
+from support import api
 from support.box import kill, kill_tree, until
 
 pytestmark = [pytest.mark.real_agents, pytest.mark.timeout(900)]
@@ -123,6 +124,19 @@ def test_it_does_the_task_and_its_patch_is_taken(user):
     user.box.ctl("apply", "plain", "--to", folder)
     assert (folder / "NOTES.md").read_text() == f"# Notes\n{task.NOTE}\n"
     subprocess.run([folder / ".venv/bin/python", "-m", "unittest"], cwd=folder, check=True, capture_output=True)
+
+
+def test_its_requests_read_as_one_conversation(user):
+    if "plain" not in [run["run_id"] for run in user.box.lines("ls")]:
+        user.box.finish(user.start("--id", "plain"))
+        user.model.asked.clear()
+    with api.client(user.box) as http:
+        chats = api.body_of(http.get("/v1/runs/plain/conversations"))["conversations"]
+        longest = max(chats, key=lambda chat: chat["turns"])
+        turns = api.body_of(http.get(f"/v1/runs/plain/conversations/{longest['id']}"))["turns"]
+    assert len(turns) == LAST_TURN
+    assert [turn for turn in turns if task.ANSWER in json.dumps(turn["reply"])] == turns[-1:]
+    assert "Ran 1 test" in json.dumps(turns[-1]["said"])
 
 
 def test_killed_at_every_turn_it_finishes_with_each_edit_made_once(user, killed):

@@ -1,5 +1,5 @@
-import { useContext, useMemo } from "react";
-import { cost, count, dateTime, dollars, duration, number } from "../lib/format";
+import { useContext } from "react";
+import { count, dateTime, duration, number } from "../lib/format";
 import { IS_REPORT, runPath, withQuery } from "../lib/router";
 import { Labels, StatusBadge } from "../ui/Badge";
 import { Icon } from "../ui/Icon";
@@ -11,6 +11,7 @@ import { ActionsContext } from "./actions";
 import { callAddress, compareAddress } from "./address";
 import type { Calls } from "./data/progress";
 import type { Crash, Overview } from "./data/types";
+import { Cost } from "./parts/Cost";
 import { Facts, tokensInBrief, totalTokens } from "./parts/Facts";
 import { Long } from "./parts/Long";
 import { RunLink } from "./parts/RunLink";
@@ -31,10 +32,6 @@ export function RunHeader({ run, readAtMs, calls, crashes }: Props) {
   const actions = useContext(ActionsContext);
   const isRunning = run.status === "running" && !IS_REPORT;
   const nowMs = useNow(isRunning);
-  const inherited = useMemo(
-    () => [...calls.bySeq.values()].reduce((sum, call) => sum + (call.inherited ? (call.cost_usd ?? 0) : 0), 0),
-    [calls.bySeq],
-  );
   const path = runPath(run.run_id);
   return (
     <div className="run-header stack">
@@ -59,12 +56,7 @@ export function RunHeader({ run, readAtMs, calls, crashes }: Props) {
         layout="figures"
         facts={[
           ["Agent", <Visible key="agent" text={run.agent} />],
-          [
-            "Cost",
-            <>
-              {cost(run)} {inherited > 0 && <small>+ {dollars(inherited)} inherited</small>}
-            </>,
-          ],
+          ["Cost", <Cost key="cost" run={run} calls={calls.bySeq} />],
           ["Tokens", totalTokens(run.token_usage) > 0 && tokensInBrief(run.token_usage)],
           ["Calls", number(run.calls)],
           ["Worked for", duration(run.running_ms + (isRunning ? Math.max(0, nowMs - readAtMs) : 0))],

@@ -1,5 +1,6 @@
 import "./RunPage.css";
-import { runPath, useAddress, withQuery } from "../lib/router";
+import { useEffect, useRef } from "react";
+import { navigate, runPath, useAddress, withQuery } from "../lib/router";
 import { useStore } from "../lib/store";
 import { useTitle } from "../lib/title";
 import { Page } from "../ui/Page";
@@ -31,7 +32,11 @@ const NO_CRASHES: Crash[] = [];
 
 export function RunPage({ runId }: { runId: string }) {
   const { query, run, progress } = useRun(runId);
+  const trueId = run?.run_id ?? runId;
   useTitle(runId);
+  useEffect(() => {
+    if (trueId !== runId) navigate(runPath(trueId), { replace: true }); // An actor's name stands for its latest run.
+  }, [runId, trueId]);
   if (!run)
     return (
       <Page title={runId}>{query.error ? <Failed error={query.error} onRetry={query.refetch} /> : <Loading />}</Page>
@@ -52,6 +57,13 @@ function Run({ run, readAtMs, progress }: { run: Overview; readAtMs: number; pro
   const search = useSearch(runId, query.get("q") ?? "");
   const tab = Object.keys(TABS).find((name) => name === query.get("tab")) ?? "timeline";
 
+  const bar = useRef<HTMLDivElement>(null);
+  useEffect(() => {
+    // On a phone the tabs scroll sideways, and an address may name one that is out of view.
+    const current = tab && bar.current?.querySelector<HTMLElement>("[aria-current]");
+    if (current) current.parentElement?.scrollTo(current.offsetLeft - innerWidth / 2, 0);
+  }, [tab]);
+
   const tabs = Object.entries(TABS).map(([name, label]) => ({
     to: withQuery(runPath(runId), { tab: name === "timeline" ? null : name }),
     label,
@@ -61,7 +73,7 @@ function Run({ run, readAtMs, progress }: { run: Overview; readAtMs: number; pro
   return (
     <div className="run page">
       <RunHeader run={run} readAtMs={readAtMs} calls={calls} crashes={crashes} />
-      <div className="run-tabs">
+      <div ref={bar} className="run-tabs">
         <Tabs label="Views of the run" tabs={tabs} />
         <SearchBox matches={search.matches} isDone={search.isDone} />
       </div>

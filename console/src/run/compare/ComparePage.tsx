@@ -2,7 +2,7 @@ import "../ChildrenTab.css";
 import "./ComparePage.css";
 import { useQuery } from "@tanstack/react-query";
 import { type FormEvent, useState } from "react";
-import { cost, count, dollars, duration, number } from "../../lib/format";
+import { count, dollars, duration, number } from "../../lib/format";
 import { IS_REPORT, navigate, useAddress } from "../../lib/router";
 import { useStore } from "../../lib/store";
 import { Badge, StatusBadge } from "../../ui/Badge";
@@ -15,6 +15,7 @@ import { compareAddress } from "../address";
 import { useRunData } from "../data/runData";
 import type { Comparison } from "../data/types";
 import { useRun } from "../data/useRun";
+import { Cost, inheritedCost } from "../parts/Cost";
 import { Diff, FileDiffs, WordDiff } from "../parts/Diff";
 import { Facts, Section, tokensInBrief } from "../parts/Facts";
 import { LongText, Recorded } from "../parts/Long";
@@ -121,15 +122,14 @@ function Parting({ comparison: { parting, same_calls } }: { comparison: Comparis
 }
 
 /** What a run would have cost by itself: its own spending, and that of the calls which it inherited. */
-function inheritedCost({ calls }: Side): number {
-  return [...calls.values()].reduce((sum, call) => sum + (call.inherited ? (call.cost_usd ?? 0) : 0), 0);
+function wholeCost({ run, calls }: Side): number | null {
+  return run.cost_usd === null ? null : run.cost_usd + inheritedCost(calls);
 }
 
 function Summary({ letter, side, other }: { letter: string; side: Side; other?: Side }) {
   const { run } = side;
-  const inherited = inheritedCost(side);
-  const isKnown = other && run.cost_usd !== null && other.run.cost_usd !== null;
-  const more = isKnown ? run.known_cost_usd + inherited - other.run.known_cost_usd - inheritedCost(other) : 0;
+  const [own, others] = [wholeCost(side), other ? wholeCost(other) : null];
+  const more = own !== null && others !== null ? own - others : 0;
   return (
     <div className="rival card stack">
       <div className="row">
@@ -140,17 +140,12 @@ function Summary({ letter, side, other }: { letter: string; side: Side; other?: 
           </RunLink>
         </h2>
         <StatusBadge status={run.status} />
+        {Math.abs(more) > 1e-9 && <Badge>{`costs ${dollars(Math.abs(more))} ${more > 0 ? "more" : "less"}`}</Badge>}
       </div>
       <Facts
         layout="figures"
         facts={[
-          [
-            "Cost",
-            <>
-              {cost(run)} {inherited > 0 && <small>+ {dollars(inherited)} inherited</small>}
-            </>,
-          ],
-          ["Against A", Math.abs(more) > 1e-9 && `${dollars(Math.abs(more))} ${more > 0 ? "more" : "less"}`],
+          ["Cost", <Cost key="cost" {...side} />],
           ["Tokens", tokensInBrief(run.token_usage)],
           ["Calls", number(run.calls)],
           ["Worked for", duration(run.running_ms)],

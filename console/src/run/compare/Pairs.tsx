@@ -7,7 +7,7 @@ import { Icon } from "../../ui/Icon";
 import { Visible } from "../../ui/Visible";
 import type { Call, Overview, Pair } from "../data/types";
 import { CallDetailView } from "../detail/CallDetailView";
-import { costOf, labelOf, lookOf } from "../parts/calls";
+import { costOf, labelOf, lookOf, outcomeOf } from "../parts/calls";
 
 const ROWS_AT_ONCE = 200;
 const FEWEST_FOLDED = 6;
@@ -84,7 +84,7 @@ function PairView({ index, pair, sides }: { index: number; pair: Pair; sides: [S
 
 function Brief({ call }: { call: Call }) {
   const { icon, tone } = lookOf(call);
-  const outcome = call.error ?? call.result_excerpt;
+  const outcome = outcomeOf(call);
   return (
     <span className="pair-call" data-tone={tone}>
       <span className="call-icon">

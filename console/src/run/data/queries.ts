@@ -1,6 +1,6 @@
 /** The parts of a run that are read when they are shown. `useRun` says when each is out of date. */
 
-import { useInfiniteQuery, useQuery } from "@tanstack/react-query";
+import { skipToken, useInfiniteQuery, useQuery } from "@tanstack/react-query";
 import { useEffect } from "react";
 import { allPages, type Page, useRunData } from "./runData";
 import { type Call, hasEnded, type Turn } from "./types";
@@ -15,6 +15,13 @@ export function useCallDetail(run: string, call: Call) {
     staleTime: "static",
     placeholderData: (previous) => (previous?.call.seq === call.seq ? previous : undefined),
   });
+}
+
+/** A call that the list has not reached yet. This lets a long run open at once on its last call. */
+export function useCallAhead(run: string, seq: number | null) {
+  const data = useRunData();
+  const queryFn = seq ? async () => (await data.call(run, seq)).call : skipToken;
+  return useQuery({ queryKey: ["run", run, "call ahead", seq], queryFn, gcTime: 0 }).data;
 }
 
 export function useConversations(run: string) {

@@ -6,7 +6,9 @@ import { type Pieces, Progress } from "./progress";
 import { useRunData } from "./runData";
 import type { Call, Overview } from "./types";
 
-const REFRESH_MS = 300;
+const REFRESH_MS = 200;
+// What is slow to read is read less often, so that one viewer takes only a small share of the daemon's time.
+const REST_PER_WORK = 3;
 const WITH_EACH_STATUS = ["overview", "crashes", "children", "changes", "source", "output", "conversations", "turns"];
 
 export const ProgressContext = createContext<Progress | null>(null);
@@ -52,7 +54,8 @@ function outdatedBy(call: Call): string[] {
     ...(call.function === "prompt" ? ["conversations", "turns"] : []),
     ...(call.changed_files ? ["changes", "overview"] : []),
     ...(call.warning || call.error ? ["overview"] : []),
-    ...(call.child_id || /^(branch|call_agent|actors\.)/.test(call.function) ? ["children", "crashes"] : []),
+    ...(call.child_id ? ["children"] : []),
+    ...(/^(branch|call_agent|actors\.)/.test(call.function) ? ["children", "crashes"] : []),
   ];
 }
 
@@ -63,11 +66,12 @@ function refresher(client: QueryClient, runId: string): (kinds: string[]) => voi
   async function keepUp(kind: string) {
     const queryKey = ["run", runId, kind];
     while (outdated.get(kind)) {
+      const beganMs = performance.now();
       if (!client.isFetching({ queryKey })) {
         outdated.set(kind, false);
         await client.invalidateQueries({ queryKey });
       }
-      await pause(REFRESH_MS);
+      await pause(REFRESH_MS + REST_PER_WORK * (performance.now() - beganMs));
     }
     outdated.delete(kind);
   }

@@ -27,7 +27,6 @@ export function CallDetailView({ run, call }: { run: Overview; call: Call }) {
     <div className="stack">
       <div className="call-marks row">
         <Marks call={call} />
-        {OnCall && query.data && <OnCall run={run} detail={query.data} />}
       </div>
       <Facts
         facts={[
@@ -47,6 +46,7 @@ export function CallDetailView({ run, call }: { run: Overview; call: Call }) {
           ["Made at", call.site && query.data?.code === null && <code>{call.site}</code>],
         ]}
       />
+      <div className="call-actions">{OnCall && query.data && <OnCall run={run} detail={query.data} />}</div>
       <Loaded query={query}>{(detail) => <Body runId={run.run_id} call={call} detail={detail} />}</Loaded>
     </div>
   );

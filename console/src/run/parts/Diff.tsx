@@ -121,5 +121,6 @@ function linesOf(hunks: string): Line[] {
         after: kind === "removed" ? undefined : after++,
       };
       return { kind, text: line.slice(1), ...numbers };
-    });
+    })
+    .slice(hunks.startsWith("@@") ? 1 : 0); // The lines' own numbers say where the first hunk starts.
 }

@@ -33,6 +33,12 @@ export function labelOf(call: Call): string {
   return call.function === "prompt" && call.label === "(tool results)" ? "" : call.label;
 }
 
+/** How a call ended, on one line. A result that is a string is shown without JSON's escapes. */
+export function outcomeOf({ error, result_excerpt: excerpt, function: name }: Call): string {
+  if (error !== undefined || name === "prompt" || !excerpt.startsWith('"')) return error ?? excerpt;
+  return excerpt.replace(/^"|\\(["\\ntr])|"$/g, (_, escaped = "") => (/[ntr]/.test(escaped) ? " " : escaped));
+}
+
 export function costOf(call: Call): string {
   if (call.cost_usd === undefined) return "";
   return call.cost_usd === null ? "unknown" : dollars(call.cost_usd);

@@ -3,7 +3,7 @@ import { cost, duration } from "../../lib/format";
 import { Icon } from "../../ui/Icon";
 import { Visible } from "../../ui/Visible";
 import { type Call, hasEnded, type Match, type Overview } from "../data/types";
-import { costOf, labelOf, lookOf, Marks } from "../parts/calls";
+import { costOf, labelOf, lookOf, Marks, outcomeOf } from "../parts/calls";
 import type { Axis } from "./axis";
 import type { Row } from "./rows";
 
@@ -94,7 +94,7 @@ const CRASH_LOOK = { icon: "retry", tone: "bad" } as const;
 const RUN_LOOK = { icon: "play", tone: "neutral" } as const;
 
 function Words({ call }: { call: Call }) {
-  const [label, outcome] = [labelOf(call), call.error ?? call.result_excerpt];
+  const [label, outcome] = [labelOf(call), outcomeOf(call)];
   return (
     <>
       <Visible text={label} />

@@ -6,6 +6,7 @@ import { Dialog } from "../../ui/Dialog";
 import { Checkbox } from "../../ui/Field";
 import { ErrorNotice, Loading, Notice } from "../../ui/States";
 import type { Calls } from "../data/progress";
+import { useCallAhead } from "../data/queries";
 import { useRunData } from "../data/runData";
 import { type Crash, hasEnded, isFinished, type Match, type Overview } from "../data/types";
 import { isNotable } from "../parts/calls";
@@ -63,7 +64,9 @@ export function TimelineTab({ run, calls, crashes, matches }: Props) {
     setCollapsed(new Set(collapsed.has(id) ? [...collapsed].filter((each) => each !== id) : [...collapsed, id]));
   }
 
-  const selected = all.find(({ id }) => id === selectedId);
+  const listed = all.find(({ id }) => id === selectedId);
+  const ahead = useCallAhead(run.run_id, !listed && calls.bySeq.size && !calls.isComplete ? Number(selectedId) : null);
+  const selected = listed ?? (ahead && { id: selectedId, depth: 0, startMs: 0, call: ahead });
   const absent = calls.isComplete ? <Notice>This run has no call {selectedId}.</Notice> : <Loading />;
   const detail = selected ? <Detail key={selected.id} run={run} row={selected} text={query.get("q") ?? ""} /> : absent;
   const total = calls.bySeq.size;
