@@ -18,7 +18,7 @@ CALLS = 10_000
 ROUNDS = 5
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
-# This notes the milliseconds from the start of the navigation until the first calls are drawn, and until all are listed.
+# This notes the milliseconds from the navigation until the first calls are drawn, and until all are listed.
 TIME_THE_LOAD = """
     window.loaded = new Promise((resolve) => {
         let first = 0;

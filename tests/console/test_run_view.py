@@ -27,6 +27,16 @@ ODD = f"""
         for number in range(400):
             await chidori.step(f"item {{number}}", lambda: None)
 """
+STREAMING = f"""
+    @chidori.tool
+    def refund():
+        pass
+
+    async def main(input):
+        await refund()
+        async for _ in chidori.stream([{{"role": "user", "content": "Well?"}}], model={sample_runs.MODEL!r}):
+            pass
+"""
 
 
 @pytest.fixture(scope="module")
@@ -178,8 +188,8 @@ def test_recorded_text_stays_text_and_can_all_be_seen(runs, view):
 
 IS_MATCH_IN_VIEW = """() => {
     const [range] = CSS.highlights.get("match") ?? [];
-    const { x, y } = range?.getBoundingClientRect() ?? { x: -1, y: -1 };
-    return document.elementFromPoint(x + 2, y + 4)?.contains(range.startContainer);
+    const { x, y } = range?.getBoundingClientRect() ?? {};
+    return range && document.elementFromPoint(x + 2, y + 4)?.contains(range.startContainer);
 }"""
 
 
@@ -215,18 +225,14 @@ def test_the_keyboard_the_address_and_back(runs, visit):
     expect(row(page, "item 398")).to_be_in_viewport()
 
 
-def test_a_live_run_is_approved_streams_its_reply_and_is_forked(runs, visit, provider, size):
-    run_id = sample_runs.support(runs.box, provider)
-    page = visit(f"/runs/{run_id}", size=size)
-    expect(page.get_by_role("treeitem", selected=True)).to_contain_text("held")
-    check_screen(page, "run waiting")
-
+def test_a_reply_streams_in_starts_again_after_a_reset_and_can_be_forked(runs, visit, provider):
+    runs.box.agent(STREAMING, "streaming.py")
+    page = visit(f"/runs/{runs.box.json('run', 'streaming.py', code=4)['run_id']}?tab=conversation")
     breaks, ends = threading.Event(), threading.Event()
     provider.will(
         streams(chunk(content="A false start"), lambda _: breaks.wait(30)),
         streams(chunk(content="I have **refunded**"), lambda _: ends.wait(30), chunk("stop", content=" it."), "[DONE]"),
     )
-    open_tab(page, "Conversation")
     page.get_by_role("button", name="Approve").first.click()
     reply = page.locator(".markdown").last
     expect(reply).to_have_text("A false start")
@@ -236,16 +242,18 @@ def test_a_live_run_is_approved_streams_its_reply_and_is_forked(runs, visit, pro
     expect(reply).to_have_text("I have refunded it.")
     expect(page.locator(".run-title")).to_contain_text("Completed")
 
-    page.get_by_role("link", name="Call 6").click()
+    page.get_by_role("link", name="Call 2").click()
     page.get_by_role("button", name="Fork from here").click()
     page.get_by_label("Give this call another result").check()
     expect(page.get_by_label("Result", exact=True)).to_have_value("I have **refunded** it.")
 
 
-def test_the_view_rejoins_its_stream_and_misses_nothing(runs, visit, provider):
+def test_the_view_rejoins_its_stream_and_misses_nothing(runs, visit, provider, size):
     run_id = sample_runs.support(runs.box, provider)
-    page = visit(f"/runs/{run_id}")
-    expect(row(page, "held")).to_be_visible()
+    page = visit(f"/runs/{run_id}", size=size)
+    expect(page.get_by_role("treeitem", selected=True)).to_contain_text("held")
+    expect(page.get_by_role("heading", level=1)).to_be_in_viewport()
+    check_screen(page, "run waiting")
     page.route("**/events?*", lambda route: route.abort())
     with page.expect_request("**/events?*"):
         page.evaluate("stop()")  # This breaks off every request in flight.

@@ -1,5 +1,5 @@
 import "./RunPage.css";
-import { useEffect, useRef } from "react";
+import { useEffect } from "react";
 import { navigate, runPath, useAddress, withQuery } from "../lib/router";
 import { useStore } from "../lib/store";
 import { useTitle } from "../lib/title";
@@ -57,13 +57,6 @@ function Run({ run, readAtMs, progress }: { run: Overview; readAtMs: number; pro
   const search = useSearch(runId, query.get("q") ?? "");
   const tab = Object.keys(TABS).find((name) => name === query.get("tab")) ?? "timeline";
 
-  const bar = useRef<HTMLDivElement>(null);
-  useEffect(() => {
-    // On a phone the tabs scroll sideways, and an address may name one that is out of view.
-    const current = tab && bar.current?.querySelector<HTMLElement>("[aria-current]");
-    if (current) current.parentElement?.scrollTo(current.offsetLeft - innerWidth / 2, 0);
-  }, [tab]);
-
   const tabs = Object.entries(TABS).map(([name, label]) => ({
     to: withQuery(runPath(runId), { tab: name === "timeline" ? null : name }),
     label,
@@ -73,7 +66,7 @@ function Run({ run, readAtMs, progress }: { run: Overview; readAtMs: number; pro
   return (
     <div className="run page">
       <RunHeader run={run} readAtMs={readAtMs} calls={calls} crashes={crashes} />
-      <div ref={bar} className="run-tabs">
+      <div className="run-tabs">
         <Tabs label="Views of the run" tabs={tabs} />
         <SearchBox matches={search.matches} isDone={search.isDone} />
       </div>

@@ -67,7 +67,6 @@ function Body({ runId, call, detail }: { runId: string; call: Call; detail: Call
             </p>
           </Notice>
           {error.traceback && <LongText text={error.traceback} />}
-          {error.data && <Recorded json={error.data} isShort />}
         </Section>
       )}
       {call.changed_files && (
@@ -108,6 +107,11 @@ function Body({ runId, call, detail }: { runId: string; call: Call; detail: Call
         </Section>
       ))}
       {detail.code && <Code code={detail.code} />}
+      {error?.data && (
+        <Section title="The error's data">
+          <Recorded json={error.data} isShort />
+        </Section>
+      )}
       {turn && <Request runId={runId} detail={detail} />}
     </>
   );

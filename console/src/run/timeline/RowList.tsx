@@ -30,6 +30,8 @@ interface Props {
   run: Overview;
   axis: Axis;
   selectedId: string;
+  /** Whether to scroll to the selected row. */
+  revealsSelected: boolean;
   matches: ReadonlyMap<string, Match>;
   /** Null while the list is filtered, and so is not a tree. */
   collapsed: ReadonlySet<string> | null;
@@ -38,7 +40,17 @@ interface Props {
 }
 
 /** The rows scroll with the window, and only those in view exist. */
-export function RowList({ rows, run, axis, selectedId, matches, collapsed, onSelect, onToggle }: Props) {
+export function RowList({
+  rows,
+  run,
+  axis,
+  selectedId,
+  revealsSelected,
+  matches,
+  collapsed,
+  onSelect,
+  onToggle,
+}: Props) {
   const list = useRef<HTMLDivElement>(null);
   const rowPx = useIsNarrow() ? ROW_PX.narrow : ROW_PX.wide;
   const [first, end] = useRowsInView(list, rowPx);
@@ -46,12 +58,12 @@ export function RowList({ rows, run, axis, selectedId, matches, collapsed, onSel
   const { entry } = useAddress();
 
   useEffect(() => {
-    if (selected < 0 || !list.current || revealed.get(entry) === selectedId) return;
+    if (!revealsSelected || selected < 0 || !list.current || revealed.get(entry) === selectedId) return;
     revealed.set(entry, selectedId);
     const top = list.current.getBoundingClientRect().top + selected * rowPx;
     const beyond = Math.min(0, top - COVERED_PX.top) || Math.max(0, top + rowPx + COVERED_PX.bottom - innerHeight);
     if (selected > 0 || beyond < 0) scrollBy(0, Math.abs(beyond) > innerHeight / 2 ? top - innerHeight / 2 : beyond);
-  }, [entry, selected, selectedId, rowPx]);
+  }, [entry, revealsSelected, selected, selectedId, rowPx]);
 
   function moveTo(index: number) {
     const row = rows[Math.max(0, Math.min(index, rows.length - 1))];

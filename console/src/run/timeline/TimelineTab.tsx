@@ -90,6 +90,7 @@ export function TimelineTab({ run, calls, crashes, matches }: Props) {
             run={run}
             axis={axis}
             selectedId={selectedId}
+            revealsSelected={chosenId !== null || (isNarrow ? cursor !== null : run.failed_seq !== null)}
             matches={found}
             collapsed={isFiltered ? null : collapsed}
             onSelect={select}

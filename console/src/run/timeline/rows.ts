@@ -14,7 +14,7 @@ export interface Row {
   hasChildren?: boolean;
 }
 
-export function arrange(runId: string, startMs: number, calls: ReadonlyMap<number, Call>, crashes: Crash[]): Row[] {
+export function arrange(runId: string, createdMs: number, calls: ReadonlyMap<number, Call>, crashes: Crash[]): Row[] {
   const inside = new Map<number, Call[]>();
   for (const call of [...calls.values()].sort((one, other) => other.seq - one.seq)) {
     // In the view of a child, the parent of its first calls is in another run.
@@ -22,7 +22,9 @@ export function arrange(runId: string, startMs: number, calls: ReadonlyMap<numbe
     if (!inside.get(parent)?.push(call)) inside.set(parent, [call]);
   }
 
-  const rows: Row[] = [{ id: RUN_ROW, depth: 0, startMs }];
+  // The axis starts at the first call, since the start of a process would take up most of a short run's.
+  const first = inside.get(0)?.at(-1);
+  const rows: Row[] = [{ id: RUN_ROW, depth: 0, startMs: first ? startOf(first) : createdMs }];
   const stack = (inside.get(0) ?? []).map((call) => ({ call, depth: 0 }));
   for (let next = stack.pop(); next; next = stack.pop()) {
     const { call, depth } = next;
