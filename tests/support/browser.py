@@ -17,6 +17,7 @@ THEMES = ("light", "dark")
 HOSTILE = '<img src=x onerror="alert(1)"></script>&amp;%25\u202e'
 
 _AXE = toolchains.ROOT / "console/node_modules/axe-core/axe.min.js"
+_COLOUR_RULES = ["color-contrast", "link-in-text-block"]
 _FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -94,6 +95,6 @@ def check_screen(page, name):
         if folder := os.environ.get("SCREENSHOTS"):
             page.screenshot(path=Path(folder) / f"{re.sub(r'[^a-z0-9]+', '-', name)}-{width}-{theme}.png")
         # A theme changes only colours, so the other rules run once.
-        violations = page.evaluate(_RUN_AXE, {} if theme == THEMES[0] else {"runOnly": ["cat.color"]})
+        violations = page.evaluate(_RUN_AXE, {} if theme == THEMES[0] else {"runOnly": _COLOUR_RULES})
         assert not violations, f"{name}, {theme}:\n" + "\n".join(violations)
     assert page.evaluate("document.documentElement.scrollWidth") <= width, f"{name} scrolls sideways"
