@@ -39,7 +39,7 @@ class EventOperations(Operations):
         """Yield batches of events until the run has finished, or nothing at all if the reader has had that end.
 
         `after` is an event's id, `now`, or empty for the start. The first batch comes at once, and one follows at least
-        every 15 seconds, even if it is empty.
+        every 15 seconds, even if it is empty. The caller may empty a batch, to free its memory.
         """
         run = await self._runs.find(caller, run_id)
         cursor = _cursor(run, after)
@@ -55,7 +55,6 @@ class EventOperations(Operations):
                 if batch or time.monotonic() >= heartbeat_at:
                     yield batch
                     heartbeat_at = time.monotonic() + _HEARTBEAT_S
-                del batch  # An idle stream holds none of its events.
                 if reader.cursor.has_ended:
                     return
                 await asyncio.sleep(0 if reader.is_behind else _PAUSE_S)

@@ -1,7 +1,7 @@
 """Following a run with server-sent events, and the tokens with which a browser may do so."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 from typing import Literal
 
@@ -114,11 +114,13 @@ class EventRoutes:
         return {"token": issued.secret, "run_id": issued.run_id, "expires_at": wording.timestamp(issued.expires_at_ms)}
 
 
-async def _next_chunk(batches: AsyncIterator[Sequence[Event]]) -> bytes | None:
+async def _next_chunk(batches: AsyncIterator[list[Event]]) -> bytes | None:
     if (batch := await anext(batches, None)) is None:
         return None
     framed = (b"id: %b\nevent: %b\ndata: %b\n\n" % (each.id.encode(), each.type.encode(), each.data) for each in batch)
-    return b"".join(framed) or _HEARTBEAT
+    chunk = b"".join(framed)
+    batch.clear()  # The generator would otherwise keep it for as long as the reader is idle or stalled.
+    return chunk or _HEARTBEAT
 
 
 def _error_event(error: HttpError) -> bytes:
