@@ -73,7 +73,7 @@ def session():
 
 def aim(case, run_id, other_run_id, seq):
     """A generated id names nothing, so put in those of real runs and calls. Keep the request quick and on this host."""
-    real = {"run_id": run_id, "other_run_id": other_run_id, "name": "queued", "seq": seq}
+    real = {"run_id": run_id, "other_id": other_run_id, "name": "queued", "seq": seq}
     for values in (case.path_parameters, case.query, case.body):
         if isinstance(values, dict):
             if run_id:

@@ -43,6 +43,7 @@ class JournalCursor:
 
     @staticmethod
     def at_end(run: Run) -> "JournalCursor":
+        """Return the place from which a reader gets all that is not on disk yet, and each open reply in whole."""
         cursor = JournalCursor(run, run.journal.committed_position + 1, run.state.inputs.earlier_children)
         while child := cursor.next_child():
             is_over = all(each.is_finished and each.journal.is_synced for each in child.latest_members())
@@ -102,11 +103,6 @@ class Cursor:
                 f"{event_id[:60]!r} is not the id of an event of run {run.id}; "
                 "send an id exactly as you got it, or send none to read from the start"
             ) from None
-
-
-def id_of_now(run: Run) -> str:
-    """Return an id from which a stream has all that is not on disk yet, and each open reply from its start."""
-    return Cursor(JournalCursor.at_end(run)).id
 
 
 def _add_numbers(cursor: JournalCursor, numbers: list[int]) -> None:
