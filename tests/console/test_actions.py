@@ -6,7 +6,7 @@ from support.box import until
 from support.browser import check_screen
 from support.provider import says
 
-ACTIONS = {"Signal", "Pause", "Resume", "Retry", "Fork", "Cancel", "Delete"}
+ACTIONS = {"Signal", "Pause", "Resume", "Retry", "Fork", "Cancel run", "Delete"}
 
 
 def press(scope, name):
@@ -29,7 +29,7 @@ def test_the_actions_depend_on_the_role_and_on_the_state(visit, shop):
     for role, run_id, actions in (
         ("reader", waiting, set()),
         ("approver", waiting, {"Signal"}),
-        ("operator", waiting, {"Signal", "Pause", "Fork", "Cancel"}),
+        ("operator", waiting, {"Signal", "Pause", "Fork", "Cancel run"}),
         ("operator", done, {"Fork", "Delete"}),
     ):
         assert offered(visit(f"/runs/{run_id}", role=role), run_id) == actions
@@ -49,7 +49,8 @@ def test_a_run_is_paused_resumed_and_signalled(visit, shop, http, size):
     page.get_by_label("Idempotency key").fill("used")
     page.get_by_label("Name", exact=True).fill("other")
     press(page, "Send")
-    expect(page.get_by_text("had been sent already")).to_be_visible()
+    expect(page.get_by_role("alert")).to_contain_text("had been sent already")
+    press(page, "Go back")
 
     press(page, "Signal")
     page.get_by_label("Payload").fill('{"parcel": 9007199254740993}')
@@ -63,7 +64,7 @@ def test_a_run_is_answered_cancelled_and_deleted(visit, shop, http):
     page = visit(f"/runs/{run_id}")
     press(page, "yes")
     expect(page.get_by_role("article", name="Second?")).to_be_visible()
-    press(page, "Cancel")
+    press(page, "Cancel run")
     check_screen(page, "cancel")
     press(page, "Cancel the run")
     shop.once(run_id, "cancelled")
@@ -108,6 +109,9 @@ def test_a_fork_gets_another_answer_or_another_model(visit, shop, provider, size
 
     provider.will(says("From the house"))
     page.goto(f"/runs/{origin}?call=2")
+    press(page, "Fork from here")
+    page.keyboard.press("Escape")  # On a phone the call is in a dialog too, and that one stays open.
+    expect(page.get_by_role("button", name="Start the fork")).to_have_count(0)
     press(page, "Fork from here")
     model = page.get_by_role("dialog").get_by_label("Model")
     model.fill("nobody:nothing")

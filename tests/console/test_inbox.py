@@ -72,6 +72,19 @@ def test_a_refresh_moves_nothing_and_loses_no_text(visit, shop, http):
     assert shop.output(typing) == ["half a sentence"]
 
 
+def test_a_request_that_is_pushed_off_the_first_page_still_counts_as_waiting(visit, shop, http):
+    oldest, pushed_off, taken, *_ = (shop.start("interview", [{"prompt": "Go?"}]) for _ in range(51))
+    page = visit(f"/inbox?{shop.filter}")
+    expect(page.get_by_text("50 requests waiting, and more")).to_be_visible()
+    expect(card(page, shop.start("interview", [{"prompt": "Go?"}]))).to_be_visible()
+    expect(card(page, pushed_off).get_by_role("button", name="Answer")).to_be_enabled()
+
+    press(page, "Show older requests")
+    expect(card(page, oldest)).to_be_visible()
+    body_of(http.post(f"/v1/runs/{taken}/answer", json={"seq": 1, "answer": "yes"}))
+    expect(page.get_by_text("51 requests waiting", exact=True)).to_be_visible()
+
+
 def test_a_card_that_is_out_of_date_cannot_approve_the_next_request(visit, shop, http):
     run_id = shop.start("refunds", [{"order": "seen"}, {"order": "unseen"}])
     page = visit(f"/inbox?{shop.filter}")
@@ -150,8 +163,8 @@ def test_each_role_is_offered_only_what_it_may_do(visit, shop, provider):
     offered = {
         "reader": set(),
         "approver": {"Deny…", "Approve"},
-        "backend": {"Deny…", "Approve", "Cancel"},
-        "operator": {"Deny…", "Approve", "Cancel", "Raise and resume"},
+        "backend": {"Deny…", "Approve", "Cancel run"},
+        "operator": {"Deny…", "Approve", "Cancel run", "Raise and resume"},
     }
     for role, buttons in offered.items():
         page = visit(f"/inbox?{shop.filter}", role=role)

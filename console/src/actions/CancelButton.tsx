@@ -12,7 +12,7 @@ interface Props {
 export function CancelButton(props: Props) {
   return (
     <DialogButton icon="stop" dialog={(close) => <CancelDialog {...props} onClose={close} />}>
-      {props.isCancelling ? "Stop now" : "Cancel"}
+      {props.isCancelling ? "Stop now" : "Cancel run"}
     </DialogButton>
   );
 }

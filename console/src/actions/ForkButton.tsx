@@ -55,19 +55,32 @@ function ForkDialog({ run, call, onClose }: Props & { onClose(): void }) {
       />
       <div>
         <Checkbox checked={reuse} onChange={setReuse}>
-          Reuse the results of later calls that are unchanged
+          Reuse later results where they still apply
         </Checkbox>
         {call && (
           <Checkbox checked={changesResult} onChange={setChangesResult}>
-            Give this call another result, without running it
+            Give this call another result
           </Checkbox>
         )}
       </div>
       {changesResult &&
         (recordedText === null ? (
-          <JsonField label="Result" hint="JSON." rows={7} required value={result} onChange={setResult} />
+          <JsonField
+            label="Result"
+            hint="JSON. The call does not run."
+            rows={7}
+            required
+            value={result}
+            onChange={setResult}
+          />
         ) : (
-          <TextArea label="Result" hint="Plain text." rows={7} value={result} onChange={setResult} />
+          <TextArea
+            label="Result"
+            hint="Plain text. The call does not run."
+            rows={7}
+            value={result}
+            onChange={setResult}
+          />
         ))}
     </ActionDialog>
   );

@@ -29,7 +29,8 @@ function SignalDialog({ run, onClose }: { run: Run; onClose(): void }) {
         bodySerializer: String,
       }),
     );
-    return duplicate ? "A signal with this key had been sent already, so this one was dropped." : "The signal is sent.";
+    if (duplicate) throw new Error("A signal with this key had been sent already. To send another, change the key.");
+    return "The signal is sent.";
   }
 
   return (

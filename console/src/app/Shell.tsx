@@ -2,7 +2,7 @@ import "./Shell.css";
 import { useQuery } from "@tanstack/react-query";
 import { type ReactNode, useEffect, useRef } from "react";
 import { api, body } from "../api/client";
-import { SLOW_POLL_MS } from "../api/queryClient";
+import { POLL_MS } from "../api/queryClient";
 import { signOut, useCan } from "../api/session";
 import type { Identity } from "../api/types";
 import { compact } from "../lib/format";
@@ -90,7 +90,7 @@ function InboxCount() {
   const { data } = useQuery({
     queryKey: ["run-counts"],
     queryFn: ({ signal }) => body(api.GET("/v1/run-counts", { signal })),
-    refetchInterval: SLOW_POLL_MS,
+    refetchInterval: POLL_MS,
   });
   return data?.in_inbox ? <span className="sections-count">{compact(data.in_inbox)}</span> : null;
 }

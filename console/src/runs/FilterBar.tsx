@@ -2,7 +2,7 @@ import "./FilterBar.css";
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { type SubmitEvent, useRef, useState } from "react";
 import { api, body } from "../api/client";
-import { SLOW_POLL_MS } from "../api/queryClient";
+import { POLL_MS } from "../api/queryClient";
 import { capitalized, number } from "../lib/format";
 import { useShortcut } from "../lib/shortcuts";
 import { Badge } from "../ui/Badge";
@@ -17,10 +17,10 @@ interface Props {
   filters: Filters;
 }
 
-export function FilterBar({ filters }: Props) {
+export function FilterBar({ filters, isLive }: Props & { isLive: boolean }) {
   return (
     <search className="filters stack">
-      <StatusFilter filters={filters} />
+      <StatusFilter filters={filters} isLive={isLive} />
       <div className="filters-fields row">
         <AgentFilter filters={filters} />
         <TimeFilter filters={filters} />
@@ -57,12 +57,12 @@ export function FiltersButton({ filters: { agent, label, within, since, until, c
   );
 }
 
-function StatusFilter({ filters }: Props) {
+function StatusFilter({ filters, isLive }: Props & { isLive: boolean }) {
   const anyStatus = { ...filters, status: [] };
   const { data: counts } = useQuery({
     queryKey: ["run-counts", anyStatus],
     queryFn: ({ signal }) => body(api.GET("/v1/run-counts", { params: { query: forApi(anyStatus) }, signal })),
-    refetchInterval: SLOW_POLL_MS,
+    refetchInterval: isLive && POLL_MS,
     placeholderData: keepPreviousData,
   });
   const chosen = filters.status;

@@ -3,8 +3,8 @@ import { needsPerson } from "../actions/waits/WaitCard";
 import type { ListedRun } from "../api/types";
 import { capitalized, cost, duration, number } from "../lib/format";
 import { runPath } from "../lib/router";
-import { Labels, StatusBadge } from "../ui/Badge";
-import { Icon } from "../ui/Icon";
+import { Labels, StatusBadge, type Tone } from "../ui/Badge";
+import { Icon, type IconName } from "../ui/Icon";
 import { Link } from "../ui/Link";
 import { Time } from "../ui/Time";
 import { Visible } from "../ui/Visible";
@@ -27,7 +27,7 @@ export function RunTable({ runs, selected, onToggle }: Props) {
             </th>
             <th className="runs-status">Status</th>
             <th className="runs-name">Run</th>
-            <th className="runs-note">Waiting for</th>
+            <th className="runs-note">Wait or error</th>
             <th className="runs-calls">Calls</th>
             <th className="runs-time">Run time</th>
             <th className="runs-cost">Cost</th>
@@ -76,36 +76,30 @@ export function RunTable({ runs, selected, onToggle }: Props) {
   );
 }
 
-/** What a run waits for, or else why it has its status. */
 function Note({ run }: { run: ListedRun }) {
-  const { stuck, waiting_for: wait } = run;
-  if (run.cancelling) return <p>Cancelled, and cleaning up</p>;
-  if (stuck || (wait && needsPerson(wait))) {
-    return (
-      <p data-tone={stuck ? "bad" : "warn"}>
-        <Icon name={stuck ? "alert" : "user"} size={14} /> <Visible text={stuck?.reason ?? wait?.prompt ?? ""} />
-      </p>
-    );
-  }
-  if (wait) {
-    return (
-      <p>
-        <Icon name="clock" size={14} /> <Visible text={wait.prompt} />
-        {wait.deadline && (
-          <>
-            , ends <Time at={wait.deadline} />
-          </>
-        )}
-      </p>
-    );
-  }
-  const origin = run.forked_from && `a fork of ${run.forked_from.run_id}`;
-  const text = run.error ?? run.reason ?? (run.held_by && `held by ${run.held_by}`) ?? origin;
+  const note = noteOn(run);
+  if (!note) return null;
   return (
-    text && (
-      <p>
-        <Visible text={capitalized(text)} />
-      </p>
-    )
+    <p data-tone={note.tone}>
+      {note.icon && <Icon name={note.icon} size={14} />} <Visible text={note.text} />
+      {note.deadline && (
+        <>
+          , ends <Time at={note.deadline} />
+        </>
+      )}
+    </p>
   );
+}
+
+/** What a run waits for, or else why it has its status. */
+function noteOn(run: ListedRun): { text: string; icon?: IconName; tone?: Tone; deadline?: string | null } | null {
+  const { stuck, error, waiting_for: wait, reason, held_by, forked_from } = run;
+  if (run.cancelling) return { text: "Cancelled, and cleaning up" };
+  if (error) return { text: error, icon: "alert", tone: "bad" };
+  if (stuck) return { text: stuck.reason, icon: "alert", tone: "bad" };
+  if (wait && needsPerson(wait)) return { text: wait.prompt, icon: "user", tone: "warn" };
+  if (wait) return { text: wait.prompt, icon: "clock", deadline: wait.deadline };
+  if (reason) return { text: capitalized(reason) };
+  if (held_by) return { text: `Held by ${held_by}`, icon: "clock" };
+  return forked_from && { text: `A fork of ${forked_from.run_id}`, icon: "fork" };
 }

@@ -49,7 +49,7 @@ export function RunsPage() {
   );
   return (
     <Page title="Runs" tools={tools}>
-      <FilterBar filters={filters} />
+      <FilterBar filters={filters} isLive={isLive} />
       <Loaded query={query}>
         {({ runs, next_page }) => (
           <>

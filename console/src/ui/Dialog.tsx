@@ -1,5 +1,5 @@
 import "./Dialog.css";
-import { type ReactNode, useId, useLayoutEffect, useRef } from "react";
+import { type ReactNode, type SyntheticEvent, useId, useLayoutEffect, useRef } from "react";
 import { IconButton } from "./Button";
 
 interface DialogProps {
@@ -21,8 +21,13 @@ export function Dialog({ title, onClose, children }: DialogProps) {
     return () => element?.close();
   }, []);
 
+  function closed(event: SyntheticEvent) {
+    event.stopPropagation(); // React would pass the event on to a dialog around this one, which must stay open.
+    onClose();
+  }
+
   return (
-    <dialog ref={dialog} className="dialog card" aria-labelledby={titleId} onClose={onClose}>
+    <dialog ref={dialog} className="dialog card" aria-labelledby={titleId} onClose={closed}>
       <div className="dialog-title">
         <h2 id={titleId}>{title}</h2>
         <IconButton icon="close" label="Close" onClick={onClose} />

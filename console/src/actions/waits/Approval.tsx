@@ -10,7 +10,7 @@ export function Approval({ wait, decide }: DecisionProps) {
   const [reason, setReason] = useState("");
 
   const approve = () => decide("Approved", () => api.POST("/v1/runs/{run_id}/approve", naming(wait, { always })));
-  const deny = () => decide("Denied", () => api.POST("/v1/runs/{run_id}/deny", naming(wait, { reason })));
+  const deny = () => decide("Denied", () => api.POST("/v1/runs/{run_id}/deny", naming(wait, { reason })), "bad");
 
   if (isDenying) {
     return (

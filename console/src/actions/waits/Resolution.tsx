@@ -24,7 +24,7 @@ export function Resolution({ wait, decide }: DecisionProps) {
     } else if (chosen?.way === "retry") {
       decide("Running again", () => api.POST(PATH, naming(wait, { retry: true })));
     } else if (chosen?.way === "fail") {
-      decide("Call failed", () => api.POST(PATH, naming(wait, { fail: message })));
+      decide("Call failed", () => api.POST(PATH, naming(wait, { fail: message })), "bad");
     }
   }
 

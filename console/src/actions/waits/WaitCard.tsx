@@ -64,12 +64,12 @@ export function WaitCard({ wait, source, isOver }: WaitCardProps) {
   const promptId = useId();
   const isNew = useIsNew();
 
-  const decision = useMutation({ mutationFn: (request: () => Promise<string>) => request() });
-  const decide: DecisionProps["decide"] = (done, send) => {
+  const decision = useMutation({ mutationFn: (request: () => Promise<{ text: string; tone: Tone }>) => request() });
+  const decide: DecisionProps["decide"] = (text, send, tone = "good") => {
     card.current?.focus({ preventScroll: true }); // The control that has the focus is about to be disabled.
-    decision.mutate(() => send().then(() => done));
+    decision.mutate(() => send().then(() => ({ text, tone })));
   };
-  const outcome = decision.data ?? (isOver && !decision.isPending ? "No longer waiting" : null);
+  const outcome = decision.data?.text ?? (isOver && !decision.isPending ? "No longer waiting" : null);
 
   return (
     <article ref={card} className="wait card stack" tabIndex={-1} aria-labelledby={promptId} data-over={!!outcome}>
@@ -95,8 +95,8 @@ export function WaitCard({ wait, source, isOver }: WaitCardProps) {
               <p className="muted">Deciding this needs another role.</p>
             )}
           </fieldset>
-          <p className="wait-outcome" role="status" data-tone={decision.isSuccess ? "good" : "neutral"}>
-            {decision.isSuccess && <Icon name="check" />}
+          <p className="wait-outcome" role="status" data-tone={decision.data?.tone ?? "neutral"}>
+            {decision.data && <Icon name={decision.data.tone === "good" ? "check" : "stop"} />}
             {outcome}
           </p>
         </div>

@@ -6,7 +6,7 @@ import type { Wait } from "../../api/types";
 export interface DecisionProps {
   wait: Wait;
   /** Send a decision. The card then shows `outcome`, or the reason why the decision was refused. */
-  decide(outcome: string, send: () => Promise<unknown>): void;
+  decide(outcome: string, send: () => Promise<unknown>, tone?: "good" | "bad"): void;
 }
 
 /** A request that names the wait exactly as it was shown, so that it cannot end a later one. */
