@@ -24,7 +24,8 @@ CHECK = """\
 from money import split
 
 shares = split(1000, 3)
-assert sum(shares) == 1000, f"{shares} adds up to {sum(shares)}"
+if sum(shares) != 1000:
+    raise SystemExit(f"1 failed: {shares} adds up to {sum(shares)}")
 print("1 passed")
 """
 CODER = '''

@@ -28,9 +28,7 @@ async def gather(reader: Reader, run_id: str, texts: Texts) -> Json:
     views = [view, *(attempt for group in rivals.values() for attempt in group)]
     runs = {each.run_id: await _run(reader, each, texts) for each in views}
     comparisons = {
-        f"{left.run_id} {right.run_id}": texts.packed(
-            {"calls": await left.compare(right), "files": await _all(partial(left.compare_files, right), "files")}
-        )
+        f"{left.run_id} {right.run_id}": await _comparison(left, right, texts)
         for left, right in islice(_pairs(rivals), _MAX_COMPARISONS)
     }
     return {"run_id": run_id, "runs": runs, "comparisons": comparisons}
@@ -38,6 +36,13 @@ async def gather(reader: Reader, run_id: str, texts: Texts) -> Json:
 
 def _pairs(rivals: Mapping[Any, list[RunView]]) -> Iterator[tuple[RunView, RunView]]:
     return (pair for group in rivals.values() for pair in combinations(group, 2))
+
+
+async def _comparison(left: RunView, right: RunView, texts: Texts) -> Json:
+    compared = await left.compare(right)
+    if texts.has_secrets and compared["parting"]:
+        compared["parting"]["diff"] = ""  # It has pieces of texts, and a piece of a secret would not be recognised.
+    return texts.packed({"calls": compared, "files": await _all(partial(left.compare_files, right), "files")})
 
 
 async def _run(reader: Reader, view: RunView, texts: Texts) -> Json:
@@ -49,10 +54,11 @@ async def _run(reader: Reader, view: RunView, texts: Texts) -> Json:
     async for record in all_records(reader, view.run_id, brief=False):
         if (place := _place_in_source(record, commits.get(record.child_id or view.run_id, ()))) not in codes:
             codes[place] = await view.code(record)
-        # The page finds a call's turn in its conversation.
-        details.append(
-            texts.packed(calls.detail(record, conversations.turn(record.seq), codes[place]) | {"turn": None})
-        )
+        detail = calls.detail(record, conversations.turn(record.seq), codes[place])
+        detail["turn"] = None  # The page finds it in its conversation.
+        if texts.has_secrets:
+            detail["reworded"] = []  # These have pieces of texts too.
+        details.append(texts.packed(detail))
         if record.changed_files.count:
             changes[str(record.seq)] = texts.packed(await _all(partial(view.changes, record.seq), "files"))
     versions = {version["commit"] for chain in source["chains"] for version in chain["versions"]}

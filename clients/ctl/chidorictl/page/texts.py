@@ -27,6 +27,11 @@ class Texts:
         self._finder = finder
         self._numbers: dict[str, int] = {}
 
+    @property
+    def has_secrets(self) -> bool:
+        """Whether a secret has been found in the values that were read so far."""
+        return bool(self._finder.findings)
+
     def packed(self, value: Any) -> Any:
         """Return a copy of a JSON value, with its long texts moved into the table."""
         if isinstance(value, str):

@@ -41,7 +41,7 @@ class Message:
             return hash((self.role, *self.parts))
         return hash(("".join(self.text.split()), *(part.name for part in self.calls)))
 
-    @property
+    @cached_property
     def text(self) -> str:
         return "\n".join(part.text for part in self.parts if part.kind == "text")
 

@@ -93,6 +93,18 @@ def test_a_failed_run_names_its_call_and_what_is_missing_is_refused(attached, ge
     assert get(f"{run}/search", 400, text="") == (400, "invalid")
 
 
+def test_each_call_shows_the_version_of_the_source_that_made_it(shared_box, provider, get, tmp_path):
+    box = shared_box.with_project(tmp_path)
+    run = sample_runs.failing(box, provider)
+    box.edit("importer.py", "int(row)", "row")
+    box.ctl("resume", run, "--retry-failed", "--allow-source-change")
+    (chain,) = get(f"{run}/source")["chains"]
+    old, new = (version["commit"] for version in chain["versions"])
+    assert [get(f"{run}/calls/{seq}")["code"]["commit"] for seq in (4, 5)] == [old, new]
+    assert "-    return int(row)\n+    return row\n" in get(f"{run}/source/{new}")["files"][0]["diff"]
+    assert "invalid literal" in get(f"{run}/calls/5")["attempts"][0]["error"]
+
+
 def test_conversations_reach_back_before_a_continuation(attached, get):
     seen = []
 
