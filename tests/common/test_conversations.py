@@ -121,6 +121,10 @@ ONE_CHAT = {
         ],
         ["q1", "A1", "q2", "Bad", "A2", "q3", "A3"],
     ),
+    "replies that the agent made up": (
+        [(["file", "Ok", "q1"], "A1"), (["q1", "A1", "a", "Ok", "b", "Ok", "c", "Ok", "q2"], "A2")],
+        ["file", "Ok", "q1", "A1", "a", "Ok", "b", "Ok", "c", "Ok", "q2", "A2"],
+    ),
     "a reworded reply": ([(["q1"], "A1"), (["q1", "Short", "q2"], "A2")], ["q1", "A1", "Short", "q2", "A2"]),
     "a transcript in one message": ([(["q1"], "A1"), (["q1 A1 q2"], "A2")], ["q1", "A1", " A1 q2", "A2"]),
 }

@@ -119,18 +119,19 @@ class Chains:
         replies = [known for known in range(len(messages), 0, -1) if messages[known - 1].role == "assistant"]
         asked = self._like(request, "asked", histories[-1])
         yield from (Join(link, len(messages), "retried") for link in asked if link.is_spent and link.is_last)
-        for count, known in enumerate(replies):
+        # The agent did not like the reply, and asks again. A first turn is never taken for that, since many
+        # conversations start alike.
+        again = [Join(link, len(messages), "retried") for link in asked if link.reply and link.is_last]
+        # Agents also make replies up, such as an "Ok." after each file that they put into the history.
+        given = [known for known in replies if ("reply", messages[known - 1].identity) in self._links]
+        for known in replies:
             exact = self._like(request, "answered", histories[known])
             yield from (Join(link, known) for link in exact)
-            if count == 0 and exact:
-                # The agent did not like the reply, and asks again. A first turn is never taken for that, since many
-                # conversations start alike.
-                yield from (Join(link, len(messages), "retried") for link in asked if link.reply and link.is_last)
-            if not exact and count < _MAX_EDITED_REPLIES:
-                if link := self._most_alike(request, known, child_id):
-                    yield Join(link, known, "edited")
-                if count == 0 and (again := [link for link in asked if link.reply and link.is_last]):
-                    yield Join(again[0], len(messages), "retried")
+            may_be_edited = not exact and known in given[:_MAX_EDITED_REPLIES]
+            if may_be_edited and (link := self._most_alike(request, known, child_id)):
+                yield Join(link, known, "edited")
+            if known in given[:1]:
+                yield from again
             if not exact and known > 1:  # The agent kept its question, but put other words in place of the reply.
                 yield from (Join(link, known - 1) for link in self._like(request, "asked", histories[known - 1]))
         for known in range(len(messages) - 1, 0, -1) if not replies else ():  # A first turn failed, and more was said.

@@ -91,6 +91,8 @@ class Conversations:
         history = request.messages[: join.known] if join else []
         earlier = join.link.chain if join else Chain(record.child_id)
         chain = earlier if join is None or can_extend(join, record.child_id) else Chain(record.child_id)
+        # Some agents end each request with the same reminder.
+        said = [each for each in said if each.role != "system" or each.identity not in earlier.seen]
         if not chain.links:
             title = wording.cut(_title(said) or record.label, _TITLE_CHARACTERS) or "(no text)"
             self.by_id[record.seq] = Conversation(
