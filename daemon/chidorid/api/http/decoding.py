@@ -27,6 +27,7 @@ class BodyLimit(NamedTuple):
 async def arguments_for(route: Route, request: web.Request, body_limit: BodyLimit) -> dict[str, Any]:
     """Return every argument but the caller, or raise `Invalid` with the place of the first problem."""
     types = route.types
+    _require_utf8(request.raw_path, "the URL")
     found = {name: _path_value(types[name], name, request.match_info[name]) for name in route.path_names}
     query = _query(types.get("query", Query), request)  # A route with no parameters refuses any, as a likely typo.
     if "query" in types:
@@ -66,7 +67,18 @@ def _query(kind: type[Query], request: web.Request) -> Query:
 
 def _headers(kind: type[Headers], request: web.Request) -> Headers:
     names = (field.alias or name for name, field in kind.model_fields.items())
-    return kind.check({name: request.headers[name] for name in names if name in request.headers}, "headers")
+    values = {name: request.headers[name] for name in names if name in request.headers}
+    for name, value in values.items():
+        _require_utf8(value, f"the header {name}")
+    return kind.check(values, "headers")
+
+
+def _require_utf8(text: str, what: str) -> None:
+    """aiohttp gives other bytes as lone surrogates, which no store or message can hold."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise Invalid(f"{what} is not UTF-8; use only ASCII in it") from None
 
 
 async def _read(request: web.Request, limit: BodyLimit) -> bytes:

@@ -134,13 +134,25 @@ def test_a_malformed_request_is_refused_and_its_token_is_not_logged(http, served
         b"GET /v1/runs?token=%b HTTP/9\r\n%b\r\n\r\n" % (token, rest),
         b"GET http://[%b/ HTTP/1.1\r\n%b\r\n\r\n" % (token, rest),
         b"GET /v1/runs/\xff HTTP/1.1\r\n%b\r\n\r\n" % rest,
-        b"GET /v1/runs/r/events HTTP/1.1\r\n%b\r\nLast-Event-ID: \xff\r\n\r\n" % rest,
-        b"POST /v1/runs/r/signals/s HTTP/1.1\r\n%b\r\nIdempotency-Key: \xff\r\n\r\n" % rest,
         b"POST /v1/runs HTTP/1.1\r\n%b\r\nTransfer-Encoding: chunked\r\n\r\nzz%b\r\n" % (rest, token),
     ):
         assert exchange(http, request).split()[1] in (b"400", b"404"), request
     body_of(http.get("/healthz"))
     assert served.token[:20] not in served.log()
+
+
+def test_bytes_that_are_not_utf8_never_reach_the_store(http, served):
+    body_of(http.post("/v1/runs", json={"agent": "a", "id": "latin"}), 201)
+    rest = b"Host: localhost\r\nConnection: close\r\nAuthorization: Bearer %b\r\n" % served.token.encode()
+    for request in (
+        b"POST /v1/runs/latin/signals/s HTTP/1.1\r\n%bIdempotency-Key: \xe9\r\n\r\n",
+        b"POST /v1/runs/latin/signals/\xe9 HTTP/1.1\r\n%b\r\n",
+        b"POST /v1/runs/latin/signals/s?by=\xe9 HTTP/1.1\r\n%b\r\n",
+        b"GET /v1/runs/latin/events HTTP/1.1\r\n%bLast-Event-ID: \xe9\r\n\r\n",
+        b'POST /v1/runs HTTP/1.1\r\n%btraceparent: \xe9\r\nContent-Length: 13\r\n\r\n{"agent":"a"}',
+    ):
+        assert exchange(http, request % rest).split()[1] == b"400", request
+    assert body_of(http.get("/v1/runs/latin"))["unread_signals"] == []
 
 
 def test_a_rate_limit_allows_a_burst_and_then_its_rate_for_each_caller():
