@@ -78,8 +78,9 @@ def test_a_browser_sees_the_streamed_text_and_the_status_and_nothing_else(http, 
     everything = all_events(http, name)
     assert all(PRIVATE in str(texts(everything, kind)) for kind in ("text", "reasoning", "tool_call", "stdout"))
     # An id of the operator's has places in children and in private calls, and gives a browser none of them.
-    for event in everything[:-1:3]:
-        assert PRIVATE not in json.dumps(all_events(http, name, event["id"], token=browser_token(shared_box, name)))
+    for event in everything[:-1]:
+        rest = all_events(http, name, event["id"], token=browser_token(shared_box, name))
+        assert {each["seq"] for each in rest if "seq" in each} <= {1}
     widened = all_events(http, name, token=browser_token(shared_box, name, nested=True))
     assert list(texts(widened).values()) == ["Hello", f"{PRIVATE} nested", f"{PRIVATE} child"]
 

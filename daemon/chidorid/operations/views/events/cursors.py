@@ -1,7 +1,8 @@
 """How far a reader has got in a run's events. An event's id holds all of it, so the daemon keeps nothing for a rejoin.
 
 An id is a list of small numbers and a checksum, in base64. It has a few bytes for each child that is unfinished and for
-each reply that is being streamed, and none for those that are over.
+each reply that is being streamed, and none for those that are over. The checksum only catches mistakes: a reader can
+make up an id, so none may give it more than its role allows.
 """
 
 import base64
@@ -98,7 +99,7 @@ class Cursor:
             numbers = _unpacked(data)
             has_ended, status_checksum = next(numbers), next(numbers)
             return Cursor(_from_numbers(run, numbers), status_checksum, bool(has_ended))
-        except (ValueError, IndexError, StopIteration):
+        except (ValueError, LookupError, StopIteration):
             raise Invalid(
                 f"{event_id[:60]!r} is not the id of an event of run {run.id}; "
                 "send an id exactly as you got it, or send none to read from the start"
@@ -122,10 +123,13 @@ def _from_numbers(run: Run, numbers: Iterator[int]) -> JournalCursor:
     streams, children = next(numbers), next(numbers)
     for _ in range(streams):
         seq, begin_position, deltas, rest = next(numbers), next(numbers), next(numbers), next(numbers)
+        run.journal.record(seq)  # This raises if the run has no such call.
         cursor.streams[seq] = StreamCursor(begin_position, deltas, rest // 2, bool(rest % 2))
     for _ in range(children):
         index = next(numbers)
-        cursor.children[index] = _from_numbers(cursor.child_at(index), numbers)
+        if not (child := cursor.child_at(index)).enclosing:
+            raise ValueError
+        cursor.children[index] = _from_numbers(child, numbers)
     return cursor
 
 

@@ -42,7 +42,8 @@ class JournalReader:
     def __init__(self, scope: RunScope | None) -> None:
         self._scope = scope
         self._with_children = scope is None or scope.nested
-        self._unfollowed: set[int] = set()  # The args of these open calls need not be looked at again.
+        # By the seq and the begin position of an open call, this says whether the browser may see its reply.
+        self._is_visible: dict[tuple[int, int], bool] = {}
 
     def read(self, cursor: JournalCursor) -> Iterator[Step]:
         """Read to the end of what is on disk now, and of what is being streamed."""
@@ -69,7 +70,7 @@ class JournalReader:
             if _is_latest(run, record, entry, position):
                 if isinstance(entry, End):
                     yield from self._read_pieces(cursor, record)
-                    self._unfollowed.discard(entry.seq)
+                    self._is_visible.pop((entry.seq, record.begin_position), None)
                 ends_stream = isinstance(entry, End) and cursor.streams.pop(entry.seq, None) is not None
                 change = CallChange(run, record, ends_stream)
         cursor.position += 1
@@ -91,15 +92,17 @@ class JournalReader:
             if not (call.deltas if call else record.deltas_position) or not self._is_followed(run, record):
                 return
             cursor.streams[seq] = StreamCursor(record.begin_position)
+        elif not self._is_followed(run, record):  # The id is made up, or is that of a reader with more rights.
+            del cursor.streams[seq]
+            return
         yield from read_stream(run, record, cursor.streams[seq])
 
     def _is_followed(self, run: Run, record: Record) -> bool:
         if self._scope is None:
             return record.begin.function in _STREAMING_FUNCTIONS
-        if record.seq not in self._unfollowed and _is_for_browser(run, record, self._scope):
-            return True
-        self._unfollowed.add(record.seq)
-        return False
+        if (key := (record.seq, record.begin_position)) not in self._is_visible:
+            self._is_visible[key] = _is_for_browser(run, record, self._scope)
+        return self._is_visible[key]
 
     def _read_children(self, cursor: JournalCursor, seq: int = 0) -> Iterator[Step]:
         """Read the children of one call, or of all. A new child is read at once, so few are open at a time."""
