@@ -145,27 +145,39 @@ def test_a_rejoin_does_not_reveal_the_tail_of_a_secret(http, shared_box, provide
     assert "SHOP_TOKEN" in shown and secret[9:] not in shown and secret[:9] not in shown
 
 
+STREAMS_BY_GATEWAY = """
+    import json, urllib.request
+
+    def ask():
+        body = {"model": "house-model", "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
+        headers = {"Authorization": f"Bearer {os.environ['OPENAI_API_KEY']}", "Content-Type": "application/json"}
+        url = f"{os.environ['OPENAI_BASE_URL']}/chat/completions"
+        urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)).read()
+
+    async def main():
+        await asyncio.to_thread(ask)
+"""
+
+
 def test_a_gateway_request_streams_as_text(http, shared_box, provider, name):
     call = {"index": 0, "function": {"name": "look", "arguments": "{}"}}
     both = chunk(reasoning_content="hm", content="Hello", tool_calls=[call])
     provider.will(streams(both, chunk("stop", content=" there"), "[DONE]"))
-    source = """
-        import json, urllib.request
-
-        def ask():
-            body = {"model": "house-model", "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
-            headers = {"Authorization": f"Bearer {os.environ['OPENAI_API_KEY']}", "Content-Type": "application/json"}
-            url = f"{os.environ['OPENAI_BASE_URL']}/chat/completions"
-            urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)).read()
-
-        async def main():
-            await asyncio.to_thread(ask)
-    """
-    start(shared_box, name, source)
+    start(shared_box, name, STREAMS_BY_GATEWAY)
     pieces = [(each["type"], each["text"]) for each in one_at_a_time(http, name) if "text" in each]
     assert pieces == [("reasoning", "hm"), ("text", "Hello"), ("tool_call", "{}"), ("text", " there")]
     seen = all_events(http, name, token=api.browser_token(shared_box, name))
     assert [each["text"] for each in seen if "text" in each] == ["Hello", " there"]
+
+
+@pytest.mark.parametrize(("model", "text"), [("echo", "Hi"), ("house-model", "All at once")])
+def test_a_streamed_request_whose_reply_comes_in_one_piece_has_text(http, shared_box, provider, name, model, text):
+    if model != "echo":
+        provider.will(streams(chunk("stop", content=text), "[DONE]"))
+    start(shared_box, name, STREAMS_BY_GATEWAY.replace("house-model", model))
+    assert texts(all_events(http, name, token=api.browser_token(shared_box, name))) == {1: text}
+    fork = body_of(http.post(f"/v1/runs/{name}/fork", json={"seq": 1, "result": "Given"}), 201)["run_id"]
+    assert [each["text"] for each in one_at_a_time(http, fork) if "text" in each] == ["Given"]
 
 
 @pytest.mark.parametrize(

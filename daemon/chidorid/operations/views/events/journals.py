@@ -4,14 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-import orjson
-
 from chidori_journal.model.entries import AttemptFailed, Begin, Cleared, End, Held, InDoubt, Released, Retry, Tolerated
 from chidori_journal.model.lifecycle import FINISHED
-from chidori_journal.replay.ledger import Record
+from chidori_journal.replay.ledger import Phase, Record
 from chidorid.operations.access import RunScope
 from chidorid.operations.views.events.cursors import JournalCursor, StreamCursor
-from chidorid.operations.views.events.streams import Piece, read_stream
+from chidorid.operations.views.events.streams import Piece, asks_for_stream, read_stream
 from chidorid.runs.family import parent_seq
 from chidorid.runs.run import Run
 
@@ -89,7 +87,9 @@ class JournalReader:
         run, seq = cursor.run, record.seq
         if seq not in cursor.streams:
             call = run.in_flight.get(seq)
-            if not (call.deltas if call else record.deltas_position) or not self._is_followed(run, record):
+            has_deltas = call.deltas if call else record.deltas_position
+            has_pieces = has_deltas or (record.phase is Phase.SUCCEEDED and asks_for_stream(run, record))
+            if not (has_pieces and self._is_followed(run, record)):
                 return
             cursor.streams[seq] = StreamCursor(record.begin_position)
         elif not self._is_followed(run, record):  # The id is made up, or is that of a reader with more rights.
@@ -157,10 +157,5 @@ def _reopenings(run: Run) -> list[tuple[int, int]]:
 
 def _is_for_browser(run: Run, record: Record, scope: RunScope) -> bool:
     """A browser sees a reply only if the agent asked for a stream, and by default not from inside a step or a tool."""
-    begin = record.begin
-    if begin.function != "prompt" or ((begin.parent_seq or begin.optional) and not scope.nested):
-        return False
-    match orjson.loads(run.journal.value(record.begin_position)):
-        case {"stream": True} | {"path": _, "body": {"stream": True}}:
-            return True
-    return False
+    is_nested = record.begin.parent_seq or record.begin.optional
+    return (scope.nested or not is_nested) and asks_for_stream(run, record)

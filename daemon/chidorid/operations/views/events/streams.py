@@ -51,7 +51,28 @@ def _deltas_from(run: Run, record: Record, start: int) -> tuple[int, list[Delta]
     if call := run.in_flight.get(record.seq):
         return start, call.stored_deltas(start, is_final=False)
     deltas: list[Delta] = orjson.loads(run.journal.value(record.deltas_position)) if record.deltas_position else []
-    if record.phase is Phase.SUCCEEDED and any(kind == "wire" for kind, _ in deltas):
-        # The gateway keeps a stream's last events for the result, and some providers put text into those.
-        deltas.append(("wire", orjson.loads(run.journal.value(record.end_position)).get("body", "")))
+    if record.phase is Phase.SUCCEEDED and record.begin.function == "prompt":
+        deltas += _deltas_in_result(run, record, {kind for kind, _ in deltas})
     return 0, deltas
+
+
+def _deltas_in_result(run: Run, record: Record, streamed_kinds: set[str]) -> list[Delta]:
+    """Return the part of a reply that is in the call's result, and was not in its deltas."""
+    if "text" in streamed_kinds or not ("wire" in streamed_kinds or asks_for_stream(run, record)):
+        return []
+    result = orjson.loads(run.journal.value(record.end_position))
+    if "wire" in streamed_kinds:
+        # The gateway keeps a stream's last events for the result, and some providers put text into those.
+        return [("wire", result.get("body", ""))]
+    # The reply came in one piece, as a fork's given result does, and as that of `echo` does through the gateway.
+    return [("text", block["text"]) for block in result.get("content", ()) if block.get("type") == "text"]
+
+
+def asks_for_stream(run: Run, record: Record) -> bool:
+    """Whether the call is a request to a model for a streamed reply, from an SDK or through the gateway."""
+    if record.begin.function != "prompt":
+        return False
+    match orjson.loads(run.journal.value(record.begin_position)):
+        case {"stream": True} | {"path": _, "body": {"stream": True}}:
+            return True
+    return False
