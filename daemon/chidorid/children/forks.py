@@ -68,7 +68,8 @@ class Forks:
             )
         given = self._given_result(record, plan.result) if plan.result is not None else b""
 
-        name = launch.entry if launch and launch.entry != command_runs.ENTRY else old.identity.agent
+        is_named_by_file = launch and launch.entry != command_runs.ENTRY and not launch.deployment
+        name = launch.entry if launch and is_named_by_file else old.identity.agent
         run = self._runs.create(plan.run_id or ids.generate(), name, origin.journal.blob(old.inputs.input))
         run.journal.go_on_from(origin.journal, position)
         policy = replace(origin.root.state.permissions.policy, isolate=old.permissions.policy.isolate)

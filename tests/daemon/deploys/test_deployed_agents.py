@@ -50,6 +50,8 @@ def test_runs_get_the_deployed_code_whatever_is_on_disk_and_a_start_is_safe_to_r
         http.post(f"/v1/runs/{service.id}/signals/go")
         run = box.json("wait", service.id)
         assert (run["output"], run["budget_usd"], run["profile"]) == (["two", "one", "child two"], 4, "supervised")
+        fork = body_of(http.post(f"/v1/runs/{service.id}/fork"), 201)
+        assert (fork["agent"], box.json("wait", fork["run_id"])["output"]) == (name, run["output"])
 
         box.ctl("undeploy", name)
         assert "is deployed" in box.error("undeploy", name)
