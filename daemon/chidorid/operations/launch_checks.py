@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 
-from chidori_journal.errors import Forbidden
+from chidori_journal.errors import Forbidden, Invalid
 from chidori_journal.model.facts import Launch, RunPolicy
 from chidori_journal.model.sources import Source
 from chidorid.launching.launcher import Launcher
 from chidorid.launching.runners import Runners
+from chidorid.operations.arguments import MAX_NAME_CHARACTERS
 from chidorid.providers.registry import Providers
 
 
@@ -24,6 +25,8 @@ class LaunchChecks:
 
     def require_model_available(self, model: str, caller_variables: Collection[str]) -> None:
         """An empty `model` passes. `caller_variables` only improve the error when the daemon lacks an API key."""
+        if len(model) > MAX_NAME_CHARACTERS:
+            raise Invalid(f"the model's name is over the limit of {MAX_NAME_CHARACTERS} characters")
         if model:
             self._providers.resolve(model, caller_variables)
 

@@ -251,8 +251,6 @@ class StartingOperations(Operations):
             raise Invalid("give a source and a launch for the daemon to start, or attach to run the agent yourself")
         if any("\0" in argument for argument in new.arguments):
             raise Invalid("an argument cannot hold a NUL")
-        if len(new.model) > MAX_NAME_CHARACTERS:
-            raise Invalid(f"the model's name is over the limit of {MAX_NAME_CHARACTERS} characters")
         # A stored launch lets the daemon start the code later, so a worker's is dropped.
         launch = new.launch if new.source and caller.is_operator else None
         agent = new.agent or (new.source.tree.entry if new.source else "")

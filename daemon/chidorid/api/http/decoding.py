@@ -11,10 +11,13 @@ from aiohttp.http import HttpProcessingError
 from pydantic import TypeAdapter, ValidationError
 
 from chidori_journal.errors import Invalid
+from chidori_journal.model.values import repair
 from chidorid.api.http.errors import HttpError
 from chidorid.api.http.routing import Headers, JsonBody, Query, Route
+from chidorid.validation import Shape
 
 _BODY_TIMEOUT_S = 60
+_MAX_MEMBERS = 1000  # pydantic describes every bad member, which takes seconds for as many as a body can hold.
 
 
 class BodyLimit(NamedTuple):
@@ -36,7 +39,7 @@ async def arguments_for(route: Route, request: web.Request, body_limit: BodyLimi
         found["headers"] = _headers(types["headers"], request)
     if "body" in types:
         body = await _read(request, body_limit)
-        found["body"] = body if types["body"] is JsonBody else types["body"].check(_parse(body), "body")
+        found["body"] = body if types["body"] is JsonBody else _body(types["body"], body)
     if "request" in types:
         found["request"] = request
     return found
@@ -61,7 +64,7 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 
 def _query(kind: type[Query], request: web.Request) -> Query:
     lists = {name for name, field in kind.model_fields.items() if get_origin(field.annotation) is list}
-    values = {name: request.query.getall(name) for name in request.query}
+    values = {name: request.query.getall(name) for name in dict.fromkeys(request.query)}
     return kind.check({name: each if name in lists or each[1:] else each[0] for name, each in values.items()}, "query")
 
 
@@ -99,8 +102,20 @@ async def _read(request: web.Request, limit: BodyLimit) -> bytes:
     return bytes(body).removeprefix(codecs.BOM_UTF8)
 
 
+def _body(kind: type[Shape], body: bytes) -> Shape:
+    value = _parse(body)
+    if isinstance(value, dict):
+        validated = {
+            f"body.{name}": value.get(name) for name, field in kind.model_fields.items() if field.annotation is not Any
+        }
+        for path, each in {"body": value, **validated}.items():
+            if isinstance(each, dict | list) and len(each) > _MAX_MEMBERS:
+                raise Invalid(f"{path} has over {_MAX_MEMBERS:,} members")
+    return kind.check(value, "body")
+
+
 def _parse(body: bytes) -> Any:
     try:
-        return pydantic_core.from_json(body.strip() or b"{}", allow_inf_nan=False)
+        return pydantic_core.from_json(repair(body.strip() or b"{}"), allow_inf_nan=False)
     except ValueError as error:
         raise Invalid(f"the body is not JSON: {error}") from None

@@ -1,5 +1,6 @@
 """Starting, showing and steering runs over HTTP."""
 
+import json
 import secrets
 
 import pytest
@@ -35,6 +36,18 @@ def test_a_start_is_safe_to_repeat_and_shows_what_the_command_line_shows(http, s
     assert refusal(http.get(f"/v1/runs/{name[:-1]}")) == (404, "not_found")
     assert refusal(http.delete(f"/v1/runs/{name}")) == (409, "wrong_state")
     assert body_of(http.delete(f"/v1/runs/{name}?force=true")) == {"deleted": [name]}
+
+
+def test_only_the_callers_own_values_may_be_large_and_half_an_emoji_is_replaced(http, name):
+    many = {str(number): number for number in range(1001)}
+    for extra in (many, {"labels": many}, {"signal": many}):
+        assert "over 1,000 members" in http.post("/v1/runs", json={"agent": name, **extra}).text
+    start = {"agent": name, "id": name, "input": {**many, "cut": "\ud83d"}}
+    body_of(http.post("/v1/runs", content=json.dumps(start)), 201)
+    assert body_of(http.get(f"/v1/runs/{name}"))["input"] == {**many, "cut": "\ufffd"}
+    for path, body in (("/v1/runs", {"agent": name}), (f"/v1/runs/{name}/fork", {})):
+        assert "name is over the limit" in http.post(path, json=body | {"model": "m" * 300}).text
+    body_of(http.delete(f"/v1/runs/{name}?force=true"))
 
 
 def test_a_list_is_filtered_and_paged(http, name):
