@@ -1,8 +1,11 @@
 """A run's server-sent events: what they hold, and rejoining them."""
 
+import base64
 import secrets
 import socket
 import threading
+import zlib
+from datetime import datetime
 
 import pytest
 
@@ -257,6 +260,20 @@ def test_an_id_that_is_not_of_this_run_is_refused(http, name):
         response = http.get(f"/v1/runs/{name}/events", params={"after": bad})
         assert refusal(response) == (400, "invalid") and "not the id of an event" in response.text
     assert refusal(http.get("/v1/runs/missing/events")) == (404, "not_found")
+    body_of(http.delete(f"/v1/runs/{name}?force=true"))
+
+
+def test_a_made_up_id_that_names_no_call_of_the_run_is_refused(http, name):
+    created = body_of(http.post("/v1/runs", json={"agent": name, "id": name}), 201)["created_at"]
+
+    def id_of(*numbers):
+        prefix, data = f"{name} {round(datetime.fromisoformat(created).timestamp() * 1000)} ", bytes(numbers)
+        return base64.urlsafe_b64encode(data + zlib.crc32(prefix.encode() + data).to_bytes(4)).decode()
+
+    with following(http, name, id_of(0, 0, 1, 0, 0, 0)) as events:
+        assert next(events)["type"] == "status"
+    in_reply_99 = id_of(0, 0, 1, 0, 1, 0, 99, 1, 0, 0)
+    assert refusal(http.get(f"/v1/runs/{name}/events", params={"after": in_reply_99})) == (400, "invalid")
     body_of(http.delete(f"/v1/runs/{name}?force=true"))
 
 
