@@ -28,7 +28,7 @@ async def gather(reader: Reader, run_id: str, texts: Texts) -> Json:
     views = [view, *(attempt for group in rivals.values() for attempt in group)]
     runs = {each.run_id: await _run(reader, each, texts) for each in views}
     comparisons = {
-        f"{left.run_id} {right.run_id}": await _comparison(left, right, texts)
+        f"{left.run_id} {right.run_id}": texts.packed(await _comparison(left, right, has_secrets=texts.has_secrets))
         for left, right in islice(_pairs(rivals), _MAX_COMPARISONS)
     }
     return {"run_id": run_id, "runs": runs, "comparisons": comparisons}
@@ -38,11 +38,11 @@ def _pairs(rivals: Mapping[Any, list[RunView]]) -> Iterator[tuple[RunView, RunVi
     return (pair for group in rivals.values() for pair in combinations(group, 2))
 
 
-async def _comparison(left: RunView, right: RunView, texts: Texts) -> Json:
+async def _comparison(left: RunView, right: RunView, *, has_secrets: bool) -> Json:
     compared = await left.compare(right)
-    if texts.has_secrets and compared["parting"]:
+    if has_secrets and compared["parting"]:
         compared["parting"]["diff"] = ""  # It has pieces of texts, and a piece of a secret would not be recognised.
-    return texts.packed({"calls": compared, "files": await _all(partial(left.compare_files, right), "files")})
+    return {"calls": compared, "files": await _all(partial(left.compare_files, right), "files")}
 
 
 async def _run(reader: Reader, view: RunView, texts: Texts) -> Json:
