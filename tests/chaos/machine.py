@@ -68,7 +68,7 @@ class Machine(Box):
 
     @property
     def is_serving(self):
-        return self.daemon is not None and self.daemon.pid == self.daemon_pid
+        return (announced := self.daemon) is not None and announced.pid == self.daemon_pid
 
     def spawn(self, program, *arguments, **options):
         """Start a program where the small disk is mounted. Only the test itself reaches that disk through /proc."""
