@@ -57,7 +57,8 @@ class HttpServer:
         app.on_response_prepare.append(count)
         for group in groups:
             for route in routes_of(type(group)):
-                app.router.add_route(route.method, route.path, partial(self._serve, group, route))
+                path = route.path.replace("}", ":[^/]+}")  # By default, aiohttp would not match a name with a brace.
+                app.router.add_route(route.method, path, partial(self._serve, group, route))
         console.add_routes(app.router)
         self._runner = web.AppRunner(
             app,
