@@ -4,6 +4,9 @@ import base64
 import json
 import re
 
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
 from chidori_client import chidori
 from chidori_common.redaction.finder import Finder
 from chidorictl.page.texts import Texts, longest_kept
@@ -56,3 +59,14 @@ def test_no_part_of_a_secret_is_left_in_a_cut_text_or_in_binary_data(monkeypatch
     page = texts.page(texts.packed({"long": "x" * 490 + secret + "y" * 100, "binary": binary, "label": secret[:12]}))
     assert "planted" not in json.dumps(page) and "more characters are left out" in page["texts"][0]
     assert b"__redacted_SERVICE_KEY__" in base64.b64decode(json.loads(page["texts"][1])["$bytes"])
+
+
+def test_no_line_of_a_private_key_is_left_in_a_diff_or_in_an_excerpt_of_source(shared_box):
+    how = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    in_file, in_source = (rsa.generate_private_key(65537, 2048).private_bytes(*how).decode() for _ in range(2))
+    shared_box.write("notes.txt", in_file)
+    shared_box.agent(f'KEY = """{in_source}"""\nasync def main(input): await chidori.exec("echo more >> notes.txt")')
+    run_id = shared_box.json("run", "agent.py", "--trusted")["run_id"]
+    page = (shared_box.project / shared_box.json("report", run_id)["path"]).read_text()
+    assert "+more" in page and "async def main" in page
+    assert [line for line in (in_file + in_source).splitlines() if len(line) == 64 and line in page] == []

@@ -46,7 +46,8 @@ async def _comparison(left: RunView, right: RunView, *, has_secrets: bool) -> Js
 
 
 async def _run(reader: Reader, view: RunView, texts: Texts) -> Json:
-    overview, source = await view.overview(), await view.source()
+    await reader.get(view.run_id)  # The secrets of the input must be known before any call is added.
+    source = await view.source()
     conversations = await reader.conversations(view.run_id)
     commits = {chain.id: chain.commits for chain in await reader.chains(view.run_id)}
     codes: dict[object, objects.Code | None] = {}
@@ -63,7 +64,7 @@ async def _run(reader: Reader, view: RunView, texts: Texts) -> Json:
             changes[str(record.seq)] = texts.packed(await _all(partial(view.changes, record.seq), "files"))
     versions = {version["commit"] for chain in source["chains"] for version in chain["versions"]}
     rest = {
-        "overview": overview,
+        "overview": await view.overview(),
         "conversations": [{"summary": each.summary, "turns": each.turns} for each in conversations.by_id.values()],
         "children": await _all(view.children, "children"),
         "crashes": (await view.crashes())["crashes"],

@@ -36,6 +36,10 @@ class RemoteReader:
         self._search(found.output, "the output")
         for signal in found.unread_signals:
             self._search(signal.payload, "an unread signal")
+        if self._finder.findings and found.run.HasField("divergence"):
+            # These have pieces of texts, and a piece of a secret would not be recognised.
+            divergence = found.run.divergence
+            divergence.diff = divergence.recorded = divergence.issued = ""
         return found
 
     async def records(self, run_id: str, after_seq: int, *, brief: bool, limit: int = 0) -> list[pb.Record]:
@@ -57,7 +61,9 @@ class RemoteReader:
 
     async def source_file(self, run_id: str, commit: str, path: str) -> bytes | None:
         shown = _if_found(lambda: self._history.Show(pb.ShowRequest(run_id=run_id, commit=commit, path=path)))
-        return shown.source.files.get(path) if shown else None
+        content = shown.source.files.get(path) if shown else None
+        self._search_file(content or b"", "the source")
+        return content
 
     async def chains(self, run_id: str) -> Sequence[pb.Chain]:
         if run_id not in self._chains:
@@ -83,7 +89,10 @@ class RemoteReader:
         for page in self._history.ReadContents(pb.ReadContentsRequest(run_id=run_id, ids=ids)) if ids else ():
             for piece in page.pieces:
                 pieces[piece.id].append(piece.data)
-        return {content_id: b"".join(each) for content_id, each in pieces.items()}
+        contents = {content_id: b"".join(each) for content_id, each in pieces.items()}
+        for content in contents.values():
+            self._search_file(content, "a changed file")
+        return contents
 
     async def output(self, run_id: str, offset: int) -> tuple[bytes, int]:
         page = self._remote.runs.ReadOutput(runs_pb2.ReadOutputRequest(run_id=run_id, offset=offset))
@@ -95,6 +104,11 @@ class RemoteReader:
     def _search(self, data: bytes, where: str) -> None:
         if data:
             self._finder.search(orjson.loads(data), where)
+
+    def _search_file(self, content: bytes, where: str) -> None:
+        """The page shows only some lines of a file, and those may lack what gives a secret away."""
+        if b"\0" not in content:
+            self._finder.search(content.decode(errors="replace"), where)
 
 
 def _if_found(ask: Callable[[], T]) -> T | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 
+from chidori_common.redaction.credentials import is_distinctive
 from chidori_common.redaction.finder import Finder
 from chidori_common.redaction.placeholders import BLANK, Rewriter, rewrite_value
 from chidori_common.redaction.replacer import Replacer
@@ -52,7 +53,7 @@ class Texts:
             self._finder.search(text, "the page")
         if self._finder.findings:
             rewriter = self._finder.rewriter()
-            rewrite = partial(_without_secrets, rewriter.replacer)
+            rewrite = partial(_without_secrets, rewriter.replacer, _single_lines(rewriter.replacer))
             packed = rewrite_value(packed, rewrite)
             texts = rewrite_value([_without_binary_secrets(rewriter, text) for text in texts], rewrite)
         limit = longest_kept([len(text) for text in texts], self.PAGE_CHARACTERS)
@@ -81,9 +82,15 @@ def _without_binary_secrets(rewriter: Rewriter, text: str) -> str:
     return text
 
 
-def _without_secrets(secrets: Replacer, text: bytes) -> bytes:
+def _single_lines(secrets: Replacer) -> Replacer:
+    """A diff or an excerpt of source may have only some lines of a secret, such as those of a private key."""
+    lines = (line.strip() for secret in secrets.replacements if b"\n" in secret for line in secret.splitlines())
+    return Replacer({line: BLANK.encode() for line in lines if is_distinctive(line.decode())})
+
+
+def _without_secrets(secrets: Replacer, lines: Replacer, text: bytes) -> bytes:
     """Replace the secrets in a text. A label that the daemon shortened may end in the start of one, which goes too."""
-    pieces = re.split("(\n?…)".encode(), secrets.replace(text))
+    pieces = re.split("(\n?…)".encode(), lines.replace(secrets.replace(text)))
     for index, piece in enumerate(pieces):
         if len(piece) - (length := secrets.complete_length(piece)) >= _SHORTEST_START:
             pieces[index] = piece[:length] + BLANK.encode()
