@@ -35,12 +35,14 @@ export function RunRoutes({ runId }: { runId?: string }) {
 }
 
 /** The result that a person starts from when they give a fork another. */
-function resultOf({ turn, result }: CallDetail): unknown {
-  return turn ? { content: turn.reply?.parts.flatMap(blocksOf) ?? [] } : parseJson(result ?? "null");
+function resultOf({ call, turn, result }: CallDetail): unknown {
+  if (!turn) return parseJson(result ?? "null");
+  // A provider refuses a history in which two tool calls have the same id.
+  return { content: turn.reply?.parts.flatMap((part, index) => blocksOf(part, `call-${call.seq}-${index}`)) ?? [] };
 }
 
-function blocksOf({ kind, name, text }: Part, index: number): object[] {
+function blocksOf({ kind, name, text }: Part, id: string): object[] {
   if (kind === "text") return [{ type: "text", text }];
   const input = jsonProblem(text) ? text : parseJson(text);
-  return kind === "call" ? [{ type: "tool_call", id: `call-${index}`, name, input }] : [];
+  return kind === "call" ? [{ type: "tool_call", id, name, input }] : [];
 }
