@@ -46,7 +46,7 @@ def test_queues_limits_workers_and_agents_are_shown(visit, shop, provider, conso
     page = visit("/service/queues", role="reader", size=size)
     for tab, name, text in (
         ("Queues", "support", "0 of 20"),
-        ("Limits", "providers.openai", "Has room"),
+        ("Limits", "providers.openai", "0 of 8"),
         ("Workers", "refunds", "of 16"),
         ("Daemon", "Folder", str(console_box.home)),
         ("Agents", f"on-{size}", "budget $2.00"),

@@ -389,6 +389,12 @@ type LimitStatus struct {
 	Tokens uint64 `protobuf:"varint,5,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	// When the pause ends that a `Retry-After` has asked for, or 0.
 	PausedUntilAtMs uint64 `protobuf:"varint,6,opt,name=paused_until_at_ms,json=pausedUntilAtMs,proto3" json:"paused_until_at_ms,omitempty"`
+	// The config's limit on `in_flight`, or 0 if it has none.
+	MaxConcurrent uint64 `protobuf:"varint,7,opt,name=max_concurrent,json=maxConcurrent,proto3" json:"max_concurrent,omitempty"`
+	// The config's limit on `requests`, or 0 if it has none.
+	RequestsPerMinute uint64 `protobuf:"varint,8,opt,name=requests_per_minute,json=requestsPerMinute,proto3" json:"requests_per_minute,omitempty"`
+	// The config's limit on `tokens`, or 0 if it has none.
+	TokensPerMinute uint64 `protobuf:"varint,9,opt,name=tokens_per_minute,json=tokensPerMinute,proto3" json:"tokens_per_minute,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -461,6 +467,27 @@ func (x *LimitStatus) GetTokens() uint64 {
 func (x *LimitStatus) GetPausedUntilAtMs() uint64 {
 	if x != nil {
 		return x.PausedUntilAtMs
+	}
+	return 0
+}
+
+func (x *LimitStatus) GetMaxConcurrent() uint64 {
+	if x != nil {
+		return x.MaxConcurrent
+	}
+	return 0
+}
+
+func (x *LimitStatus) GetRequestsPerMinute() uint64 {
+	if x != nil {
+		return x.RequestsPerMinute
+	}
+	return 0
+}
+
+func (x *LimitStatus) GetTokensPerMinute() uint64 {
+	if x != nil {
+		return x.TokensPerMinute
 	}
 	return 0
 }
@@ -1962,14 +1989,17 @@ const file_chidori_proto_v1_admin_proto_rawDesc = "" +
 	"\apending\x18\x02 \x01(\x04R\apending\x12 \n" +
 	"\foldest_at_ms\x18\x03 \x01(\x04R\n" +
 	"oldestAtMs\x12\x14\n" +
-	"\x05error\x18\x04 \x01(\tR\x05error\"\xb9\x01\n" +
+	"\x05error\x18\x04 \x01(\tR\x05error\"\xbc\x02\n" +
 	"\vLimitStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tin_flight\x18\x02 \x01(\rR\binFlight\x12\x18\n" +
 	"\awaiting\x18\x03 \x01(\rR\awaiting\x12\x1a\n" +
 	"\brequests\x18\x04 \x01(\x04R\brequests\x12\x16\n" +
 	"\x06tokens\x18\x05 \x01(\x04R\x06tokens\x12+\n" +
-	"\x12paused_until_at_ms\x18\x06 \x01(\x04R\x0fpausedUntilAtMs\"\x88\x01\n" +
+	"\x12paused_until_at_ms\x18\x06 \x01(\x04R\x0fpausedUntilAtMs\x12%\n" +
+	"\x0emax_concurrent\x18\a \x01(\x04R\rmaxConcurrent\x12.\n" +
+	"\x13requests_per_minute\x18\b \x01(\x04R\x11requestsPerMinute\x12*\n" +
+	"\x11tokens_per_minute\x18\t \x01(\x04R\x0ftokensPerMinute\"\x88\x01\n" +
 	"\fMirrorStatus\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x1f\n" +
 	"\vlag_commits\x18\x02 \x01(\x04R\n" +

@@ -12,7 +12,8 @@ from chidori_proto.v1 import admin_pb2, deploys_pb2, schedules_pb2
 class Limit(TypedDict):
     """How much of the limits of one provider, model or host is in use.
 
-    `requests` and `tokens` are those of the last minute, and are counted only under a limit by the minute.
+    `requests` and `tokens` are those of the last minute, and are counted only under a limit by the minute. The last
+    three fields are the config's limits, and are null where it has none.
     """
 
     name: str
@@ -21,6 +22,9 @@ class Limit(TypedDict):
     requests: int
     tokens: int
     paused_until: str | None
+    max_concurrent: int | None
+    requests_per_minute: int | None
+    tokens_per_minute: int | None
 
 
 class Receiver(TypedDict):
@@ -190,6 +194,9 @@ def _limit(found: admin_pb2.LimitStatus) -> Limit:
         "requests": found.requests,
         "tokens": found.tokens,
         "paused_until": _time(found.paused_until_at_ms),
+        "max_concurrent": found.max_concurrent or None,
+        "requests_per_minute": found.requests_per_minute or None,
+        "tokens_per_minute": found.tokens_per_minute or None,
     }
 
 

@@ -4,16 +4,24 @@ import { Badge } from "../ui/Badge";
 import { Empty, Loaded } from "../ui/States";
 import { type Column, Table } from "../ui/Table";
 import { Time } from "../ui/Time";
+import { Meter } from "./Meter";
 import { useStatus } from "./status";
 
 const COLUMNS: Column<Schemas["Limit"]>[] = [
   { title: "Limit", cell: (limit) => limit.name },
   { title: "State", cell: (limit) => <State limit={limit} /> },
-  { title: "In flight", isNumeric: true, cell: (limit) => number(limit.in_flight) },
+  {
+    title: "In flight",
+    isNumeric: true,
+    cell: (limit) => <Meter used={limit.in_flight} limit={limit.max_concurrent} />,
+  },
   { title: "Waiting", isNumeric: true, cell: (limit) => number(limit.waiting) },
-  // These are counted only under a limit by the minute, so a zero would mislead.
-  { title: "Requests a minute", isNumeric: true, cell: (limit) => limit.requests > 0 && number(limit.requests) },
-  { title: "Tokens a minute", isNumeric: true, cell: (limit) => limit.tokens > 0 && number(limit.tokens) },
+  {
+    title: "Requests a minute",
+    isNumeric: true,
+    cell: (limit) => perMinute(limit.requests, limit.requests_per_minute),
+  },
+  { title: "Tokens a minute", isNumeric: true, cell: (limit) => perMinute(limit.tokens, limit.tokens_per_minute) },
 ];
 
 export function Limits() {
@@ -30,6 +38,11 @@ export function Limits() {
       }
     </Loaded>
   );
+}
+
+/** Use is counted only under a limit by the minute, so without one a zero would mislead. */
+function perMinute(used: number, limit: number | null) {
+  return (limit !== null || used > 0) && <Meter used={used} limit={limit} />;
 }
 
 function State({ limit }: { limit: Schemas["Limit"] }) {

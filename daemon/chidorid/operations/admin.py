@@ -144,6 +144,9 @@ def _limit_status(quota: Quota, waiting: int) -> pb.LimitStatus:
         requests=requests,
         tokens=tokens,
         paused_until_at_ms=quota.paused_until_ms if quota.paused_until_ms > at_ms else 0,
+        max_concurrent=quota.limits.max_concurrent,
+        requests_per_minute=quota.limits.requests_per_minute,
+        tokens_per_minute=quota.limits.tokens_per_minute,
     )
 
 

@@ -66,20 +66,26 @@ class ReceiverStatus(_message.Message):
     def __init__(self, origin: _Optional[str] = ..., pending: _Optional[int] = ..., oldest_at_ms: _Optional[int] = ..., error: _Optional[str] = ...) -> None: ...
 
 class LimitStatus(_message.Message):
-    __slots__ = ("name", "in_flight", "waiting", "requests", "tokens", "paused_until_at_ms")
+    __slots__ = ("name", "in_flight", "waiting", "requests", "tokens", "paused_until_at_ms", "max_concurrent", "requests_per_minute", "tokens_per_minute")
     NAME_FIELD_NUMBER: _ClassVar[int]
     IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
     WAITING_FIELD_NUMBER: _ClassVar[int]
     REQUESTS_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     PAUSED_UNTIL_AT_MS_FIELD_NUMBER: _ClassVar[int]
+    MAX_CONCURRENT_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_PER_MINUTE_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_PER_MINUTE_FIELD_NUMBER: _ClassVar[int]
     name: str
     in_flight: int
     waiting: int
     requests: int
     tokens: int
     paused_until_at_ms: int
-    def __init__(self, name: _Optional[str] = ..., in_flight: _Optional[int] = ..., waiting: _Optional[int] = ..., requests: _Optional[int] = ..., tokens: _Optional[int] = ..., paused_until_at_ms: _Optional[int] = ...) -> None: ...
+    max_concurrent: int
+    requests_per_minute: int
+    tokens_per_minute: int
+    def __init__(self, name: _Optional[str] = ..., in_flight: _Optional[int] = ..., waiting: _Optional[int] = ..., requests: _Optional[int] = ..., tokens: _Optional[int] = ..., paused_until_at_ms: _Optional[int] = ..., max_concurrent: _Optional[int] = ..., requests_per_minute: _Optional[int] = ..., tokens_per_minute: _Optional[int] = ...) -> None: ...
 
 class MirrorStatus(_message.Message):
     __slots__ = ("url", "lag_commits", "lag_ms", "error", "stopped")
