@@ -127,7 +127,7 @@ def _details(pending: Sequence[pb.Wait]) -> str:
 def _policy(run: pb.Run) -> str:
     given = run.terms
     budget = f"${given.budget_usd:g}" if given.HasField("budget_usd") else ""
-    cap = f"{given.max_calls:,} calls" if given.HasField("max_calls") else ""
+    cap = wording.count(given.max_calls, "call") if given.HasField("max_calls") else ""
     inherited = "its parent's" if run.HasField("parent") else ""
     connections = (f"--connect {each}" for each in given.connect)
     return ", ".join(filter(None, (given.policy.name, given.profile or inherited, budget, cap, *connections)))

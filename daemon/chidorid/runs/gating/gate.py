@@ -129,7 +129,7 @@ class Gate:
         limit, payer = self.max_calls(run), run.payer.state
         if limit is None or payer.spending.counted_calls < limit:
             return None
-        reason = f"the run has made its {limit:,} calls"
+        reason = f"the run has made its {limit:,} {'call' if limit == 1 else 'calls'}"
         return limit_reached(reason, "max-calls", is_ceiling=payer.permissions.policy.max_calls != limit)
 
 
