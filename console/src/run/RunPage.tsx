@@ -31,19 +31,16 @@ const TABS = {
 const NO_CRASHES: Crash[] = [];
 
 export function RunPage({ runId }: { runId: string }) {
-  const { query, run, progress } = useRun(runId);
+  const { run, error, readAtMs, progress, reopen } = useRun(runId);
   const trueId = run?.run_id ?? runId;
   useTitle(runId);
   useEffect(() => {
     if (trueId !== runId) navigate(runPath(trueId), { replace: true }); // An actor's name stands for its latest run.
   }, [runId, trueId]);
-  if (!run)
-    return (
-      <Page title={runId}>{query.error ? <Failed error={query.error} onRetry={query.refetch} /> : <Loading />}</Page>
-    );
+  if (!run) return <Page title={runId}>{error ? <Failed error={error} onRetry={reopen} /> : <Loading />}</Page>;
   return (
     <ProgressContext value={progress}>
-      <Run run={run} readAtMs={query.dataUpdatedAt} progress={progress} />
+      <Run run={run} readAtMs={readAtMs} progress={progress} />
     </ProgressContext>
   );
 }

@@ -54,23 +54,23 @@ function Chooser(initial: { a: string; b: string }) {
 }
 
 function useSide(runId: string) {
-  const { query, run, progress } = useRun(runId);
+  const { run, error, progress, reopen } = useRun(runId);
   const calls = useStore(progress.calls).bySeq;
-  return { query, side: run && { run, calls } };
+  return { error, reopen, side: run && { run, calls } };
 }
 
 function Compared({ a, b }: { a: string; b: string }) {
   const data = useRunData();
   const [left, right] = [useSide(a), useSide(b)];
   // A comparison reads both runs in full, so it is made again only when one of them changes its status.
-  const queryKey = ["compare", a, b, left.side?.run.status, right.side?.run.status];
+  const queryKey = ["compare", a, b, ...[left, right].map(({ side }) => [side?.run.created_at, side?.run.status])];
   const comparison = useQuery({
     queryKey,
     queryFn: () => data.compare(a, b),
     enabled: Boolean(left.side && right.side),
   });
-  const failed = [left, right].find(({ query }) => query.error)?.query;
-  if (failed?.error) return <Failed error={failed.error} onRetry={failed.refetch} />;
+  const failed = [left, right].find(({ error }) => error);
+  if (failed?.error) return <Failed error={failed.error} onRetry={failed.reopen} />;
   if (!left.side || !right.side) return <Loading />;
   const sides: [Side, Side] = [left.side, right.side];
   return (

@@ -1,10 +1,19 @@
 import { type QueryClient, useQuery, useQueryClient } from "@tanstack/react-query";
-import { createContext, useContext, useEffect, useMemo, useSyncExternalStore } from "react";
+import {
+  createContext,
+  useCallback,
+  useContext,
+  useEffect,
+  useMemo,
+  useRef,
+  useState,
+  useSyncExternalStore,
+} from "react";
 import { useStore } from "../../lib/store";
 import { pause } from "./pause";
 import { type Pieces, Progress } from "./progress";
 import { useRunData } from "./runData";
-import type { Call, Overview } from "./types";
+import { type Call, hasEnded, type Overview } from "./types";
 
 const REFRESH_MS = 200;
 // What is slow to read is read less often, so that one viewer takes only a small share of the daemon's time.
@@ -13,14 +22,35 @@ const WITH_EACH_STATUS = ["overview", "crashes", "children", "changes", "source"
 
 export const ProgressContext = createContext<Progress | null>(null);
 
-/** Follow a run: return its overview as of the latest event, and its calls. What an event outdates is read again. */
+/**
+ * Follow a run: return its overview as of the latest event, and its calls. What an event outdates is read again.
+ * `run` is undefined once the run is deleted, since a decision sent from its page could reach a new run with that id.
+ * The component that calls this must have the run's id as its key.
+ */
 export function useRun(runId: string) {
   const data = useRunData();
   const client = useQueryClient();
-  const progress = useMemo(() => new Progress(data, runId), [data, runId]);
+  const [progress, setProgress] = useState(() => new Progress(data, runId));
   const refresh = useMemo(() => refresher(client, runId), [client, runId]);
   const query = useQuery({ queryKey: ["run", runId, "overview"], queryFn: () => data.overview(runId) });
   const status = useStore(progress.status);
+  const streamError = useSyncExternalStore(progress.calls.subscribe, () => progress.calls.get().error);
+
+  // Calls, turns and output are cached by the run's id, so all of that goes when another run has taken the id.
+  const firstCreatedAt = useRef<string>(undefined);
+  const reopen = useCallback(() => {
+    firstCreatedAt.current = undefined;
+    void client.resetQueries({ queryKey: ["run", runId] });
+    setProgress(new Progress(data, runId));
+  }, [client, data, runId]);
+  const createdAt = query.data?.created_at;
+  useEffect(() => {
+    firstCreatedAt.current ??= createdAt;
+    if (createdAt && createdAt !== firstCreatedAt.current) reopen();
+  }, [createdAt, reopen]);
+  useEffect(() => {
+    if (streamError) refresh(["overview"]);
+  }, [streamError, refresh]);
 
   useEffect(() => {
     const following = new AbortController();
@@ -37,7 +67,18 @@ export function useRun(runId: string) {
     const isNewer = query.data && status && status.updated_at >= query.data.updated_at;
     return isNewer ? { ...(query.data as Overview), ...status } : query.data;
   }, [query.data, status]);
-  return { query, run, progress };
+  const missing = [query.error, streamError].find(isNotFound);
+  return {
+    run: missing ? undefined : run,
+    error: missing ?? query.error,
+    readAtMs: query.dataUpdatedAt,
+    progress,
+    reopen,
+  };
+}
+
+function isNotFound(error: (Error & { reason?: string }) | null): boolean {
+  return error?.reason === "not_found";
 }
 
 export function usePieces(seq: number): Pieces | undefined {
@@ -51,6 +92,7 @@ function subscribeToNothing() {
 
 function outdatedBy(call: Call): string[] {
   return [
+    ...(hasEnded(call) ? ["search"] : []),
     ...(call.function === "prompt" ? ["conversations", "turns"] : []),
     ...(call.changed_files ? ["changes", "overview"] : []),
     ...(call.warning || call.error ? ["overview"] : []),
