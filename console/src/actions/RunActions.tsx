@@ -2,10 +2,11 @@ import { api, forRun } from "../api/client";
 import { useCan } from "../api/session";
 import type { Run } from "../api/types";
 import { navigate } from "../lib/router";
+import { isFinished } from "../run/data/types";
 import { ActionButton, ActionDialog, DialogButton } from "./ActionDialog";
 import { CancelButton } from "./CancelButton";
 import { ForkButton } from "./ForkButton";
-import { canDelete, canPause, canResume, canRetry, isFinished } from "./runState";
+import { canDelete, canPause, canResume, canRetry } from "./runState";
 import { SignalButton } from "./SignalButton";
 
 /** A button for each thing that this person can do to this run now. */

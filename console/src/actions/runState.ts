@@ -1,10 +1,7 @@
 /** What a run's state allows. The daemon decides; these only keep the console from offering what it would refuse. */
 
 import type { Run } from "../api/types";
-
-export function isFinished(run: Run): boolean {
-  return ["completed", "failed", "cancelled"].includes(run.status);
-}
+import { isFinished } from "../run/data/types";
 
 export function canPause(run: Run): boolean {
   return !isFinished(run) && !run.cancelling && !run.pause_requested && !run.stuck;

@@ -9,12 +9,6 @@ import { Visible } from "./Visible";
 const MAX_NODES = 5000;
 const MAX_DEPTH = 12;
 
-/** Any JSON value, whole. A string is shown as plain text. */
-export function Value({ value }: { value: unknown }) {
-  const text = useMemo(() => (typeof value === "string" ? value : JSON.stringify(value ?? null)), [value]);
-  return typeof value === "string" ? <TextBlock text={text} /> : <JsonText text={text} />;
-}
-
 /** A text, whole, with its line breaks. */
 export function TextBlock({ text }: { text: string }) {
   return (
