@@ -263,3 +263,59 @@ def test_the_view_rejoins_its_stream_and_misses_nothing(runs, visit, provider, s
     expect(row(page, "approved")).to_contain_text("refunded")
     expect(page.locator(".run-title")).to_contain_text("Completed")
     expect(page.get_by_role("treeitem")).to_have_count(7)
+
+
+def test_a_deleted_run_is_gone_from_its_page_and_a_new_one_with_its_id_shows_nothing_of_it(shop, visit, http):
+    def start(question):
+        shop.start("interview", [{"prompt": question}], id=run_id)
+
+    def delete():
+        assert http.delete(f"/v1/runs/{run_id}", params={"force": True}).is_success
+
+    run_id = f"reused-{shop.team}"
+    start("First?")
+    page = visit(f"/runs/{run_id}")
+    expect(detail(page)).to_contain_text("First?")
+    page.get_by_role("link", name="Runs").click()
+    delete()
+    start("Second?")
+    page.go_back()
+    expect(detail(page)).to_contain_text("Second?")
+
+    delete()
+    expect(page.get_by_role("alert")).to_contain_text(run_id)
+    expect(page.get_by_role("button", name="Answer")).to_have_count(0)
+    start("Third?")
+    page.get_by_role("button", name="Try again").click()
+    expect(detail(page)).to_contain_text("Third?")
+
+
+def test_a_search_finds_what_a_live_run_does_later(shop, visit, http):
+    run_id = shop.start("interview", [{"prompt": "Which animal?"}, {"prompt": "Why?"}])
+    page = visit(f"/runs/{run_id}?q=otter")
+    expect(page.get_by_label("Matches")).to_have_text("0")
+    assert http.post(f"/v1/runs/{run_id}/answer", json={"seq": 1, "answer": "An otter"}).is_success
+    expect(row(page, "An otter")).to_be_visible()
+
+
+def test_a_continued_run_shows_its_earlier_changes_is_forked_and_diverges(runs, visit):
+    body = """
+        async def main(input):
+            if not input:
+                await chidori.workspace.write("early.txt", "written before")
+                await chidori.continue_with({"again": True})
+            await chidori.input("Is it red?")
+    """
+    runs.box.agent(body, "again.py")
+    run_id = runs.box.json("run", "again.py", code=4)["run_id"]
+    page = visit(f"/runs/{run_id}")
+    row(page, "continue_with").click()
+    expect(detail(page).locator("[data-kind=added]")).to_contain_text("written before")
+    page.get_by_role("button", name="Fork", exact=True).click()
+    page.get_by_role("button", name="Start the fork").click()
+    expect(page.locator(".run-header")).to_contain_text("Forked from")
+
+    page.go_back()
+    runs.box.edit("again.py", "red?", "blue?")
+    runs.box.ctl("resume", run_id, "--allow-source-change", code=3)
+    expect(page.locator(".run-header ins")).to_contain_text("blue")

@@ -30,7 +30,8 @@ function ForkDialog({ run, call, onClose }: Props & { onClose(): void }) {
   const [reuse, setReuse] = useState(false);
 
   async function fork() {
-    const fields: Schemas["ForkRequest"] = { seq: call?.seq ?? 1, model: model.trim(), reuse };
+    // Seq 0 is the start, which is not seq 1 in a run that has called `continue_with`.
+    const fields: Schemas["ForkRequest"] = { seq: call?.seq ?? 0, model: model.trim(), reuse };
     const json = recordedText === null ? result : JSON.stringify(result);
     const request = changesResult ? withJsonField(fields, "result", json) : { body: fields };
     const forked = await body(api.POST("/v1/runs/{run_id}/fork", { ...forRun(run.run_id), ...request }));

@@ -3,7 +3,7 @@ import { needsPerson, WaitCard, waitKey } from "./waits/WaitCard";
 
 /** A card for each thing that the run needs from a person, as in the inbox. */
 export function RunWaits({ run }: { run: Run }) {
-  const waits = [...run.waits.filter(needsPerson), ...stuckAsWait(run)];
+  const waits = [...stuckAsWait(run), ...run.waits.filter(needsPerson)];
   if (!waits.length) return null;
   return (
     <div className="stack">

@@ -1,4 +1,5 @@
 import { useContext } from "react";
+import type { Schemas } from "../api/types";
 import { count, dateTime, duration, number } from "../lib/format";
 import { IS_REPORT, runPath, withQuery } from "../lib/router";
 import { Labels, StatusBadge } from "../ui/Badge";
@@ -12,6 +13,7 @@ import { callAddress, compareAddress } from "./address";
 import type { Calls } from "./data/progress";
 import type { Crash, Overview } from "./data/types";
 import { Cost } from "./parts/Cost";
+import { WordDiff } from "./parts/Diff";
 import { Facts, tokensInBrief, totalTokens } from "./parts/Facts";
 import { Long } from "./parts/Long";
 import { RunLink } from "./parts/RunLink";
@@ -98,10 +100,11 @@ function Stopped({ run, hasCards }: { run: Overview; hasCards: boolean }) {
   const isOnCards = hasCards && (run.stuck || run.waits.some(({ kind }) => FOR_A_PERSON.includes(kind)));
   const words = run.reason ?? run.stuck?.reason;
   if (run.rerun) return <Notice tone="accent">{`Replaying turn ${run.rerun.turn} of ${run.rerun.turns}.`}</Notice>;
+  if (run.status === "diverged" && run.divergence) return <Diverged divergence={run.divergence} hasCards={hasCards} />;
   if (!words || isOnCards) return null;
   const isFailed = run.status === "failed";
   return (
-    <Notice tone={isFailed || run.divergence ? "bad" : "warn"}>
+    <Notice tone={isFailed ? "bad" : "warn"}>
       <Long text={words} isShort>
         <p className="prose">
           {run.waits.length > 0 && <b>Waiting: </b>}
@@ -112,6 +115,22 @@ function Stopped({ run, hasCards }: { run: Overview; hasCards: boolean }) {
           )}
         </p>
       </Long>
+    </Notice>
+  );
+}
+
+/** Without `hasCards`, nothing else on the page has the summary. */
+function Diverged({ divergence, hasCards }: { divergence: Schemas["Divergence"]; hasCards: boolean }) {
+  const { summary, path, diff, hint } = divergence;
+  if (hasCards && !diff && !hint) return null;
+  return (
+    <Notice tone="bad">
+      <p className="prose">
+        <b>Differed on replay: </b>
+        <Visible text={[!hasCards && summary, path].filter(Boolean).join("; ")} />
+      </p>
+      {diff && <WordDiff text={diff} />}
+      {hint && <p className="prose">{hint}</p>}
     </Notice>
   );
 }

@@ -53,7 +53,9 @@ class FileOperations(Operations):
     async def changes(self, caller: Principal, run_id: str, seq: int) -> tuple[Difference, str]:
         """Return what a call changed, or with 0 the whole run, and the folder that the workspace was copied from."""
         run, seqs = await self._runs.find(caller, run_id), None
-        if seq:
+        if _is_continuation(run, seq):
+            seqs = {seq}
+        elif seq:
             maker, _ = _find_call(run, seq)
             run, seqs = maker, _seqs_inside(run, seq)
         history, host_folder = await self._history(run), run.state.inputs.host_folder
@@ -114,6 +116,12 @@ def _find_call(run: Run, seq: int) -> RunRecord:
     if found is None or found[1].seq != seq:
         raise NotFound(f"run {run.id} has no call with seq {seq}; `chidorictl trace {run.id}` lists its calls")
     return found
+
+
+def _is_continuation(run: Run, seq: int) -> bool:
+    """Whether the call is a `continue_with`. The latest one stands for all that the earlier journals changed."""
+    found = next(family_records(run, seq - 1, with_earlier=True), None) if seq else None
+    return found is not None and found[0] is run and (found[1].seq, found[1].begin.function) == (seq, "continue_with")
 
 
 def _seqs_inside(run: Run, seq: int) -> set[int]:
