@@ -48,7 +48,7 @@ function ForkDialog({ run, call, onClose }: Props & { onClose(): void }) {
       </p>
       <TextField
         label="Model"
-        hint="Leave it empty to keep the model."
+        hint={`It is for ${call ? "this call, and later " : ""}calls that name no model. Leave it empty for no change.`}
         placeholder={call?.model ?? run.model ?? "provider:model"}
         autoCapitalize="off"
         value={model}

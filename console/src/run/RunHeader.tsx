@@ -88,6 +88,7 @@ export function RunHeader({ run, readAtMs, calls, crashes }: Props) {
 }
 
 function Origin({ run_id, seq }: { run_id: string; seq: number }) {
+  if (!seq) return <RunLink runId={run_id} />;
   return (
     <RunLink runId={run_id} to={callAddress(run_id, seq)}>
       {run_id}, call {seq}
