@@ -1361,7 +1361,8 @@ export interface components {
          * Limit
          * @description How much of the limits of one provider, model or host is in use.
          *
-         *     `requests` and `tokens` are those of the last minute, and are counted only under a limit by the minute.
+         *     `requests` and `tokens` are those of the last minute, and are counted only under a limit by the minute. The last
+         *     three fields are the config's limits, and are null where it has none.
          */
         Limit: {
             name: string;
@@ -1370,6 +1371,9 @@ export interface components {
             requests: number;
             tokens: number;
             paused_until: string | null;
+            max_concurrent: number | null;
+            requests_per_minute: number | null;
+            tokens_per_minute: number | null;
         };
         /**
          * ListedRun
