@@ -159,6 +159,7 @@ class Provider:
     def reset(self):
         self.requests.clear()
         self.replies.clear()
+        self.otherwise = says("ok")
         self.hung_up.clear()
 
     def close(self):

@@ -105,7 +105,9 @@ def test_a_person_steers_a_run_from_the_inbox_and_forks_it(http, shared_box, nam
     approval = {"seq": next_wait(http, name, "approval")["seq"]}
     body_of(http.post(f"{run}/approve", json=approval))
     assert refusal(http.post(f"{run}/deny", json=approval)) == (409, "wrong_state")
-    sent = [body_of(http.post(f"{run}/signals/a%2F%7Bnote%7D", json=n, headers={"Idempotency-Key": "k"})) for n in (1, 2)]
+    sent = [
+        body_of(http.post(f"{run}/signals/a%2F%7Bnote%7D", json=n, headers={"Idempotency-Key": "k"})) for n in (1, 2)
+    ]
     assert [each["duplicate"] for each in sent] == [False, True]
     assert until(lambda: http.get(run).json()["output"]) == ["red", 5, 1]
 
