@@ -104,7 +104,8 @@ class Stack:
         return (memory.rss - memory.shared) / 1e6
 
     def disk_bytes(self) -> int:
-        return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
+        """Return the size of what is stored. chidorid's `reserve` holds no data, and is kept for a full disk."""
+        return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file() and path.name != "reserve")
 
     def stop(self) -> None:
         while self.processes:
