@@ -169,16 +169,15 @@ def rewording(change: Rewording) -> objects.Rewording:
     return {"seq": change.seq, "path": change.path, "diff": change.diff}
 
 
-def record(record: history_pb2.Record) -> objects.Call:
-    failure, charged = record.failure, record.HasField("usage")
-    attempts = [
-        {
-            "timestamp": wording.timestamp(each.began_at_ms),
-            "error": each.error,
-            "partial_text": each.partial_text,
-        }
+def earlier_attempts(record: history_pb2.Record) -> list[objects.Attempt]:
+    return [
+        {"timestamp": wording.timestamp(each.began_at_ms), "error": each.error, "partial_text": each.partial_text}
         for each in record.earlier_attempts
     ]
+
+
+def record(record: history_pb2.Record) -> objects.Call:
+    failure, charged = record.failure, record.HasField("usage")
     unless_empty = {
         "parent_seq": record.parent_seq,
         "key": record.key,
@@ -188,7 +187,7 @@ def record(record: history_pb2.Record) -> objects.Call:
         "token_usage": token_usage(record.usage) if charged else None,
         "model": record.model,
         "site": record.site,
-        "earlier_attempts": attempts,
+        "earlier_attempts": earlier_attempts(record),
         "may_have_happened": record.may_have_happened,
         "partial_text": record.partial_text,
         "warning": record.warning,

@@ -806,6 +806,15 @@ export interface components {
             by?: string;
         };
         /**
+         * Attempt
+         * @description An attempt at a call that gave no result.
+         */
+        Attempt: {
+            timestamp: string;
+            error: string;
+            partial_text: string;
+        };
+        /**
          * BriefCall
          * @description A call in a list. Its texts are cut to one line. An optional key is left out if it would be empty.
          */
@@ -899,8 +908,8 @@ export interface components {
             site: string;
             warning: string;
             partial_text: string;
-            attempts: components["schemas"]["EarlierAttempt"][];
-            reworded: components["schemas"]["Remark"][];
+            attempts: components["schemas"]["Attempt"][];
+            reworded: components["schemas"]["Difference"][];
             turn: components["schemas"]["Turn"] | null;
             code: components["schemas"]["Code"] | null;
         };
@@ -1043,7 +1052,7 @@ export interface components {
         };
         /**
          * Crash
-         * @description The process of a run or of a child was lost, and at `timestamp` the lease `epoch` took over.
+         * @description A run or a child lost its process. A new one took over at `timestamp`, and `epoch` numbers its lease.
          */
         Crash: {
             run_id: string;
@@ -1151,6 +1160,14 @@ export interface components {
             missing_env: string[];
         };
         /**
+         * Difference
+         * @description The first field in which a repeated request differed from its record, and the words that changed.
+         */
+        Difference: {
+            path: string;
+            diff: string;
+        };
+        /**
          * Divergence
          * @description The point at which a replayed agent stopped matching its journal.
          */
@@ -1164,15 +1181,6 @@ export interface components {
             site: string;
             diff: string;
             hint: string;
-        };
-        /**
-         * EarlierAttempt
-         * @description An attempt at a call that gave no result.
-         */
-        EarlierAttempt: {
-            timestamp: string;
-            error: string;
-            partial_text: string;
         };
         /**
          * EndEvent
@@ -1687,14 +1695,6 @@ export interface components {
             error: string | null;
         };
         /**
-         * Remark
-         * @description A field of a call that a replay or an upgrade has worded differently, with the words that changed.
-         */
-        Remark: {
-            path: string;
-            diff: string;
-        };
-        /**
          * Rerun
          * @description How far a resumed program has got through its recorded turns.
          */
@@ -2194,8 +2194,8 @@ export interface operations {
                 agent?: string;
                 since?: string;
                 until?: string | null;
-                limit?: number;
                 page?: string;
+                limit?: number;
                 children?: boolean;
             };
             header?: never;
@@ -2341,8 +2341,8 @@ export interface operations {
                 agent?: string;
                 since?: string;
                 until?: string | null;
-                limit?: number;
                 page?: string;
+                limit?: number;
             };
             header?: never;
             path?: never;
@@ -3242,9 +3242,9 @@ export interface operations {
     list_workers: {
         parameters: {
             query?: {
+                page?: string;
                 agent?: string;
                 limit?: number;
-                page?: string;
             };
             header?: never;
             path?: never;

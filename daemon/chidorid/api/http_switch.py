@@ -5,13 +5,13 @@ import resource
 import socket
 import ssl
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
 import structlog
 
 from chidori_journal.errors import Forbidden, Invalid
+from chidorid.api.sockets import listen, listen_on_last_port
 from chidorid.config import Config, HttpConfig
 from chidorid.home import Home
 
@@ -81,22 +81,13 @@ class HttpSwitch:
     def _listen(self, http: HttpConfig) -> Endpoint:
         tls = self._tls_context(http) if http.cert else None
         host, _, port = http.listen.rpartition(":")
+        port_file = self._home.path / "http.port"  # Keeping the port keeps open pages and shared addresses working.
         try:
-            listener = _bind(host, int(port)) if int(port) else self._bind_same_port_as_before(host)
+            listener = listen(host, int(port)) if int(port) else listen_on_last_port(host, port_file)
         except OSError as error:
             raise Invalid(f"http.listen: cannot listen on {http.listen}: {error.strerror}") from None
         url = f"{'https' if tls else 'http'}://{_WILDCARDS.get(host, host)}:{listener.getsockname()[1]}"
         return Endpoint(http, listener, tls, url, _reserve_descriptors(http.max_connections))
-
-    def _bind_same_port_as_before(self, host: str) -> socket.socket:
-        """Any free port will do, but the last one keeps open pages and shared addresses working."""
-        port_file = self._home.path / "http.port"
-        with suppress(OSError, ValueError, OverflowError):
-            return _bind(host, int(port_file.read_text()))
-        listener = _bind(host, 0)
-        with suppress(OSError):  # The disk may be full.
-            port_file.write_text(str(listener.getsockname()[1]))
-        return listener
 
     def _tls_context(self, http: HttpConfig) -> ssl.SSLContext:
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -108,11 +99,6 @@ class HttpSwitch:
         except OSError as error:
             raise Invalid(f"http.cert: cannot read {cert} or {key}: {error.strerror}") from None
         return context
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
-    return socket.create_server((host.strip("[]"), port), family=family)
 
 
 def _reserve_descriptors(wanted: int) -> int:

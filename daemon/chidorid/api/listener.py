@@ -4,13 +4,12 @@ import asyncio
 import re
 import socket
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Protocol
 
 import structlog
 
 from chidori_journal.errors import ChidoriError
-from chidorid.api.sockets import peek
+from chidorid.api.sockets import listen_on_last_port, peek
 from chidorid.home import Home
 
 log = structlog.get_logger(__name__)
@@ -38,13 +37,8 @@ class HttpListener:
         self._servers: Servers | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         # Take the same port as last time if it is free, because an attached agent may still have the URL.
-        port_file, tcp = home.path / "gateway.port", None
-        with suppress(OSError, ValueError, OverflowError):
-            tcp = socket.create_server(("127.0.0.1", int(port_file.read_text())), backlog=1024)
-        tcp = tcp or socket.create_server(("127.0.0.1", 0), backlog=1024)
+        tcp = listen_on_last_port("127.0.0.1", home.path / "gateway.port")
         self.port: int = tcp.getsockname()[1]
-        with suppress(OSError):  # The disk may be full.
-            port_file.write_text(str(self.port))
         home.gateway_socket.unlink(missing_ok=True)
         self._sockets = [tcp, socket.create_server(str(home.gateway_socket), family=socket.AF_UNIX, backlog=1024)]
 

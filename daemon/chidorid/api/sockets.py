@@ -1,8 +1,10 @@
-"""Looking at the first bytes of a connection, to choose the server that is to read them."""
+"""What the HTTP servers do with bare sockets: listening, and looking at the first bytes of a connection."""
 
 import asyncio
 import socket
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 _MAX_BYTES = 16 * 1024
 _RETRY_S, _RETRIES = 0.01, 500
@@ -27,3 +29,19 @@ async def _readable(client: socket.socket) -> None:
         await ready.wait()
     finally:
         loop.remove_reader(client.fileno())
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Listen on TCP. An IPv6 host is written in brackets."""
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    return socket.create_server((host.strip("[]"), port), family=family, backlog=1024)
+
+
+def listen_on_last_port(host: str, port_file: Path) -> socket.socket:
+    """Listen on the port that the file names, if it is free. Otherwise take any port, and write that into the file."""
+    with suppress(OSError, ValueError, OverflowError):
+        return listen(host, int(port_file.read_text()))
+    listener = listen(host, 0)
+    with suppress(OSError):  # The disk may be full.
+        port_file.write_text(str(listener.getsockname()[1]))
+    return listener

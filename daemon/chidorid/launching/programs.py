@@ -41,7 +41,7 @@ def find(path: str, sent: Mapping[str, common_pb2.Source], placement: Placement,
 
 
 def find_within(program: Program, path: str, runners: Runners) -> Program | None:
-    """Return the code at `path` if `program` has that file itself. No file is read."""
+    """Return the child at `path` if that file is in the stored source of `program`. The disk is not read."""
     launch = program.launch
     entry = os.path.relpath(Path("/", launch.working_folder, path), launch.source_root or "/")
     if found := with_entry(program, entry):

@@ -46,7 +46,7 @@ class ViewingOperations(Operations):
 
 
 class _Reader:
-    """Implements `run_view.reader.Reader` for one caller."""
+    """Gives a `RunView` its data by calling the operations as one caller, whose role they check."""
 
     def __init__(self, sources: ViewSources, caller: Principal) -> None:
         self._from = sources

@@ -2,7 +2,8 @@
 
 import orjson
 
-from chidori_common.views import shapes, wording
+from chidori_common.views import shapes
+from chidori_common.views.objects import Difference
 from chidori_common.views.run_view import messages, objects
 from chidori_proto.v1.history_pb2 import BlameResponse, Record
 
@@ -24,7 +25,7 @@ def detail(record: Record, turn: objects.Turn | None, code: objects.Code | None 
         traceback=failure.traceback,
         data=json_text(failure.data) if failure.data else None,
     )
-    reworded = [objects.Remark(path=each.path, diff=each.diff) for each in record.rewordings]
+    reworded = [Difference(path=each.path, diff=each.diff) for each in record.rewordings]
     if record.differed_path:
         reworded.append({"path": record.differed_path, "diff": record.differed_diff})
     return {
@@ -36,10 +37,7 @@ def detail(record: Record, turn: objects.Turn | None, code: objects.Code | None 
         "site": record.site,
         "warning": record.warning,
         "partial_text": record.partial_text,
-        "attempts": [
-            {"timestamp": wording.timestamp(each.began_at_ms), "error": each.error, "partial_text": each.partial_text}
-            for each in record.earlier_attempts
-        ],
+        "attempts": shapes.earlier_attempts(record),
         "reworded": reworded,
         "turn": turn,
         "code": code,

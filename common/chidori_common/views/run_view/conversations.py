@@ -60,7 +60,7 @@ class Conversations:
         self._links: dict[int, Link] = {}
 
     def add(self, record: Record) -> None:
-        """Take in a call with its args and result. Give it again whenever it has changed."""
+        """Add a prompt, with its args and result, or update its turn. Other calls are ignored."""
         link = self._links.get(record.seq)
         if link is None:
             if (request := messages.request_of(record)) is None:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
-from chidori_common.views.objects import BriefCall, Run, RunSummary, Spend
+from chidori_common.views.objects import Attempt, BriefCall, Difference, Run, RunSummary, Spend
 
 
 class Parent(TypedDict):
@@ -126,21 +126,6 @@ class CallError(TypedDict):
     data: str | None
 
 
-class EarlierAttempt(TypedDict):
-    """An attempt at a call that gave no result."""
-
-    timestamp: str
-    error: str
-    partial_text: str
-
-
-class Remark(TypedDict):
-    """A field of a call that a replay or an upgrade has worded differently, with the words that changed."""
-
-    path: str
-    diff: str
-
-
 class CallDetail(TypedDict):
     """One call in full.
 
@@ -155,8 +140,8 @@ class CallDetail(TypedDict):
     site: str
     warning: str
     partial_text: str
-    attempts: list[EarlierAttempt]
-    reworded: list[Remark]
+    attempts: list[Attempt]
+    reworded: list[Difference]
     turn: Turn | None
     code: Code | None
 
@@ -204,7 +189,7 @@ class ChildPage(TypedDict):
 
 
 class Crash(TypedDict):
-    """The process of a run or of a child was lost, and at `timestamp` the lease `epoch` took over."""
+    """A run or a child lost its process. A new one took over at `timestamp`, and `epoch` numbers its lease."""
 
     run_id: str
     label: str

@@ -44,11 +44,16 @@ class FilterQuery(Query):
         )
 
 
-class PageQuery(FilterQuery):
+class Paging(Query):
+    """A page of a list whose pages are named by numbers."""
+
+    page: str = Field(default="0", pattern="^[0-9]{1,18}$", description="The `next_page` of the previous page.")
+
+
+class PageQuery(Paging, FilterQuery):
     """A page of the runs that match, newest first."""
 
     limit: int = Field(default=100, ge=1, le=1000, description="The most runs to return.")
-    page: str = Field(default="0", pattern="^[0-9]{1,18}$", description="The `next_page` of the previous page.")
 
 
 class NamePageQuery(Query):

@@ -8,7 +8,6 @@ from chidori_journal.model.lifecycle import Status
 from chidori_proto.v1 import runs_pb2
 from chidorid.api.http.routes.filters import FilterQuery, PageQuery, next_page
 from chidorid.api.http.routing import route
-from chidorid.clock import now_ms
 from chidorid.operations.access import Principal
 from chidorid.operations.inspecting import InspectingOperations
 
@@ -126,14 +125,13 @@ class RunRoutes:
 
 
 def _listed(run: runs_pb2.Run) -> ListedRun:
-    is_running = run.status == runs_pb2.STATUS_RUNNING
     return {
         **shapes.summary(run),
         **shapes.queueing(run),
         "reason": run.reason or None,
         "error": wording.cut(wording.error(run.failure), 200) if run.status == runs_pb2.STATUS_FAILED else None,
         "waiting_for": _brief(shapes.wait(run, run.waits[0])) if run.waits else None,
-        "running_ms": run.running_ms + (max(0, now_ms() - run.updated_at_ms) if is_running else 0),
+        "running_ms": wording.running_ms(run),
         "cancelling": run.cancelling,
         "parent_run_id": run.parent.run_id or None,
         "forked_from": shapes.origin(run),

@@ -4,8 +4,8 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from chidori_common.views import service, wording
-from chidorid.api.http.routes.filters import next_page
-from chidorid.api.http.routing import Query, route
+from chidorid.api.http.routes.filters import Paging, next_page
+from chidorid.api.http.routing import route
 from chidorid.operations.access import Principal
 from chidorid.operations.admin import AdminOperations
 from chidorid.operations.workers import ConnectedWorker, WorkerOperations
@@ -17,10 +17,9 @@ class QueueList(TypedDict):
     queues: list[service.Queue]
 
 
-class WorkerQuery(Query):
+class WorkerQuery(Paging):
     agent: str = Field(default="", description="List only the workers that serve this agent.")
     limit: int = Field(default=100, ge=1, le=1000, description="The most workers to return.")
-    page: str = Field(default="0", pattern="^[0-9]{1,18}$", description="The `next_page` of the previous page.")
 
 
 class Worker(TypedDict):

@@ -4,15 +4,12 @@ from pydantic import Field
 
 from chidori_common.views.run_view import objects
 from chidori_journal.errors import NotFound
+from chidorid.api.http.routes.filters import Paging
 from chidorid.api.http.routing import Query, Seq, route
 from chidorid.operations.access import Principal
 from chidorid.operations.viewing import ViewingOperations
 
 _VIEW = ViewingOperations.view
-
-
-class Paging(Query):
-    page: str = Field(default="0", pattern="^[0-9]{1,18}$", description="The `next_page` of the previous page.")
 
 
 class CallsQuery(Paging):
