@@ -1,4 +1,5 @@
 // A worker and a back end in one process. It prints what the back end saw, for test_sdk.py to check.
+import { setTimeout } from "node:timers/promises";
 import { chidori, Client, defineTool } from "chidori-client";
 
 const refund = defineTool({ name: "refund", parameters: { type: "object" }, run: () => "sent" });
@@ -14,12 +15,24 @@ async function desk() {
 }
 
 const [worker, client, stop] = [new Client(), new Client({ token: process.argv[2] }), new AbortController()];
-const serving = worker.serve({ desk }, { signal: stop.signal });
 const nameOf = (promise) => promise.then(() => "no error", (error) => error.name);
 const [seen, labels] = [{ text: "" }, { customer: 7, test: "backend" }];
 
 const start = { agent: "desk", labels, key: 7, policy: "supervised" };
 const { key } = await client.ask("desk", "say", "one two", { start, timeoutMs: 1 }).catch((error) => error);
+// The inbox lists the run as stuck for as long as no worker serves it.
+const inboxOnce = async (isWanted) => {
+  for (;;) {
+    const waits = await client.inbox({ labels });
+    if (isWanted(waits)) return waits;
+    await setTimeout(20);
+  }
+};
+const [stuck] = await inboxOnce((waits) => waits.length > 0);
+seen.stuck = [stuck.kind, stuck.prompt, stuck.args];
+const serving = worker.serve({ desk }, { signal: stop.signal });
+await inboxOnce((waits) => waits.every((wait) => wait.kind !== "stuck"));
+
 const decided = new Set();
 for await (const event of client.watch("desk")) {
   if (event.kind === "text") seen.text += event.text;

@@ -512,6 +512,7 @@ def test_a_back_end_streams_decides_lists_and_deletes(user):
     shutil.copy(Path(__file__).with_name("backend.mjs"), user.project)
     assert json.loads(user.finish(node(user, "backend.mjs", token)).stdout) == {
         "text": "one two",
+        "stuck": ["stuck", "no worker serves desk", None],
         "approvedBy": "ada (via shop)",
         "reply": {"size": "M", "denial": "tool:refund was denied by bob (via shop): too much"},
         "started": False,

@@ -101,7 +101,8 @@ def test_deleting_a_run_ends_the_waits_and_the_asks_for_it(service):
 
     async def backend(client):
         asking = asyncio.create_task(client.ask(service.id, "say", start=NewRun(service.agent)))
-        while not await client.inbox(agent=service.agent):
+        # Until the worker has connected, the inbox lists the run as stuck.
+        while [wait.kind for wait in await client.inbox(agent=service.agent)] != ["input"]:
             await asyncio.sleep(0.02)
         waiter = await client.start(service.agent, service.id)
         await next_wait(client, waiter, "run")

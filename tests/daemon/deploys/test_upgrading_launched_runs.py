@@ -3,6 +3,7 @@
 import pytest
 
 from support.box import kill, until
+from support.live_files import files_with
 
 CHAT = """
     async def main(input):
@@ -195,5 +196,4 @@ def test_a_run_with_files_and_a_secret_moves_once_its_tool_has_ended(box):
     box.ctl("signal", "r", "go")
     assert box.json("wait", "r")["output"] == ["new", "once"] and box.effects().count("charged") == 1
     assert "1 call reworded" in printed and secret not in printed
-    stored = [path.read_bytes() for path in box.home.rglob("*.mdb")]
-    assert stored and not any(secret.encode() in content for content in stored)
+    assert files_with(secret, box.home / "store") == []

@@ -14,6 +14,7 @@ from chidori_client import ProviderError, ReplyError, ToolCall, Usage, chidori
 from chidori_proto.v1 import history_pb2
 from chidori_proto.v1.history_pb2_grpc import HistoryStub
 from support.box import kill, until
+from support.live_files import files_with
 from support.provider import Exchange, answers, calls_tool, chunk, fails, says, streams
 from support.turns import CLAUDE, CLAUDE_EVENTS, CLAUDE_REPLY, GPT, GPT_EVENTS, GPT_REPLY, GPT_USAGE
 
@@ -193,9 +194,7 @@ def test_a_400_is_sent_once_and_the_key_in_its_message_is_stored_nowhere(attache
     with pytest.raises(ProviderError, match=r"HTTP 400: bad key \[redacted\]") as caught:
         ask(attached)
     assert (caught.value.status, len(provider.requests)) == (400, 1)
-    assert not any(
-        provider.KEY.encode() in path.read_bytes() for path in attached.box.home.rglob("*") if path.is_file()
-    )
+    assert files_with(provider.KEY, attached.box.home) == []
 
 
 def test_retries_end(attached, provider):

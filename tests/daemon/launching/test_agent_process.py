@@ -3,6 +3,7 @@
 import pytest
 
 from support.box import is_alive, until
+from support.live_files import files_with
 
 
 @pytest.mark.usefixtures("with_and_without_sandbox")
@@ -49,7 +50,7 @@ def test_an_agent_gets_named_variables_and_no_keys_and_no_value_is_stored(box, p
     assert has_secret and hash_seed == "0"
     assert not {"OTHER", "CHIDORI_RUN_TOKEN"} & set(names)
     assert not any(box.env[key] == names[key] for key in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"))
-    assert not any(b"s3cr3t-value" in path.read_bytes() for path in box.home.rglob("*") if path.is_file())
+    assert files_with("s3cr3t-value", box.home) == []
 
 
 def test_a_spawned_process_starts_no_second_run(box):

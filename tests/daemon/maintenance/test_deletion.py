@@ -4,15 +4,12 @@ import secrets
 
 from chidori_client import chidori
 from chidori_proto.v1 import runs_pb2
+from support.live_files import files_with
 from support.provider import fails, says
 
 
-def files_with(folder, text):
-    """A random text is stored as it is, since it is too short to compress."""
-    return [path for path in folder.rglob("*") if path.is_file() and text in path.read_bytes()]
-
-
 def test_after_a_delete_no_backup_has_the_runs_values_and_after_compact_no_file_has(box):
+    # A random text is stored as it is, since it is too short to compress.
     marks = {name: secrets.token_urlsafe(12).encode() for name in ("upload", "source", "input", "result", "printed")}
     (box.write("data/keep", "").parent / "customer").write_bytes(marks["upload"])
     box.agent(f"""
@@ -27,12 +24,12 @@ def test_after_a_delete_no_backup_has_the_runs_values_and_after_compact_no_file_
     box.ctl("backup", "before")
     box.ctl("restore", "before")  # which keeps the old store
     box.ctl(*start)
-    assert all(files_with(box.home, mark) for mark in marks.values())
+    assert all(files_with(mark, box.home) for mark in marks.values())
     box.ctl("delete", "r")
     box.ctl("backup", "after")
     assert [name for name, mark in marks.items() if mark in (box.project / "after").read_bytes()] == []
     box.ctl("compact")
-    assert [(name, found) for name, mark in marks.items() if (found := files_with(box.home, mark))] == []
+    assert [(name, found) for name, mark in marks.items() if (found := files_with(mark, box.home))] == []
 
 
 def test_compact_takes_only_deleted_runs_out_of_a_replaced_store_and_keeps_one_that_it_cannot_read(box):
@@ -49,7 +46,7 @@ def test_compact_takes_only_deleted_runs_out_of_a_replaced_store_and_keeps_one_t
     box.ctl("run", "agent.py", "--id", "later", "-i", "name=another run with the same id and number")
     box.ctl("prune", "--older-than", "0")
     assert str(damaged.parent) in box.ctl("compact", code=1).stderr
-    assert damaged.exists() and not files_with(box.home, mark.encode())
+    assert damaged.exists() and not files_with(mark, box.home)
     box.ctl("restore", replaced / "data.mdb")
     assert box.json("show", "later")["output"] == "only copy"
 

@@ -17,6 +17,7 @@ from chidorid.maintenance import folders
 from chidorid.maintenance.erasure import Deletion
 from support.attached import Attached
 from support.box import is_alive, kill, until
+from support.live_files import contents_under
 
 ZSTD_FRAME = b"\x28\xb5\x2f\xfd"
 
@@ -38,8 +39,7 @@ CONVERSATION = """
 def places_with(text, *roots):
     """Return the files that have the text in their name or content. A mirror's segments are compressed."""
     found = []
-    for path in (path for root in roots for path in root.rglob("*") if path.is_file()):
-        content = path.read_bytes()
+    for path, content in contents_under(*roots).items():
         if path.name.isdecimal() and ZSTD_FRAME in content:
             content += zstandard.ZstdDecompressor().decompressobj().decompress(content[content.index(ZSTD_FRAME) :])
         if text.encode() in content or text in path.name:

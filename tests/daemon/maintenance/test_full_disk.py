@@ -1,7 +1,6 @@
 """On a full disk nothing is lost, and runs go on once there is room."""
 
-from contextlib import ExitStack
-from pathlib import Path
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -9,6 +8,7 @@ from chidori_proto.v1.runs_pb2 import ListRequest
 from chidori_proto.v1.runs_pb2_grpc import RunsStub
 from support.box import kill, kill_tree, until
 from support.disk import SmallDisk
+from support.live_files import files_under
 
 
 def ids(box):
@@ -90,8 +90,9 @@ def test_an_agent_that_cannot_start_on_a_full_disk_starts_once_there_is_room(box
     pid = box.agent_pid()
     with ExitStack() as kept:
         # The daemon removes the dead agent's files, which would make room for the next one unless they stay open.
-        for path in filter(Path.is_file, box.home.rglob("*")):
-            kept.enter_context(path.open("rb"))
+        for path in files_under(box.home):
+            with suppress(FileNotFoundError):
+                kept.enter_context(path.open("rb"))
         disk.fill()
         kill_tree(pid)
         until(lambda: "No space left" in (box.json("show", "r")["reason"] or ""))

@@ -6,6 +6,7 @@ import pytest
 from support import api
 from support.api import body_of, refusal
 from support.box import kill
+from support.live_files import files_with
 
 
 def sign_in(browser, **credential):
@@ -31,8 +32,7 @@ def test_the_api_is_off_until_asked_for_and_a_session_outlasts_a_kill(box):
         assert box.json("daemon", "start")["http_url"] == url
         assert body_of(browser.get("/v1/session"))["role"] == "operator"
         kept = [browser.headers["Chidori-Session"], *browser.cookies.values(), code_of(link)]
-        files = [path.read_bytes() for path in box.home.rglob("*") if path.is_file()]
-        assert not any(secret.encode() in content for secret in kept for content in files)
+        assert not any(files_with(secret, box.home) for secret in kept)
         body_of(browser.delete("/v1/session"))
     assert box.json("daemon", "restart")["http_url"] is None
 
