@@ -168,6 +168,7 @@ class Store(StoreReader):
     """A store that can be read, changed and maintained."""
 
     id: str  # 16 hex digits, which every copy of the store shares
+    is_local = True  # A commit to a store that is not local may wait for the network, however quick the last one was.
 
     @abstractmethod
     def commit(self, operations: Sequence[Operation]) -> None:

@@ -149,7 +149,7 @@ class Writer:
         finally:
             self._busy_since = math.inf
         seconds = time.perf_counter() - started
-        self._is_disk_quick = seconds < _QUICK_S
+        self._is_disk_quick = seconds < _QUICK_S and self._store.is_local
         for listener in self._duration_listeners:
             listener(seconds)
 

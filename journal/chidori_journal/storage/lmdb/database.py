@@ -45,14 +45,13 @@ class Database:
 
     def __init__(self, folder: Path, reserve: Reserve | None = None, *, logs_changes: bool = False) -> None:
         self.file = folder / "data.mdb"
-        self._files = open_files(folder)
+        self._files = self.open_files(folder)
         self.env = self._files.env
         self._readers = _Readers()
         self.tables = Tables(self.env, tracks_changes=logs_changes)
         self.blobs = Blobs(self.tables.blobs)
         self.index = RunIndex(self.tables)
         self.spending = SpendingTotals(self.tables)
-        self.store_id = self._check_format()
         changes = Table(self.env, "changes")
         self.change_log = LmdbChangeLog(self.read, self.tables, changes)
         self.every_table = [*self.tables.by_name.values(), changes]
@@ -61,6 +60,10 @@ class Database:
         self._file_bytes = 0
         sync(folder)
         sync(folder.parent)
+
+    def open_files(self, folder: Path) -> OpenFiles:
+        """Open the files in a folder as this database needs them, either at the start or to replace its own."""
+        return open_files(folder)
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
@@ -143,17 +146,27 @@ class Database:
 
         self.with_reserve(commit)
 
-    def _check_format(self) -> str:
-        """Initialise a new store, refuse one of a newer format, and return the store's id."""
+    def initialize(self, txn: Transaction) -> None:
+        """Give a new store its format and its id."""
         meta = self.tables.meta
-        with self.env.begin(write=True) as txn:
-            stored = meta.get(txn, b"format")
-            if stored is None:
-                meta.put(txn, b"format", number_key(FORMAT_VERSION))
-                meta.put(txn, b"id", secrets.token_hex(8).encode())
-                self.tables.take_changed()  # A mirror begins with a full copy, which has these rows.
-            elif (version := int.from_bytes(stored)) > FORMAT_VERSION:
-                raise Damaged(
-                    f"the store has format {version}, and this chidorid reads up to {FORMAT_VERSION}; upgrade it"
-                )
-            return meta.require(txn, b"id").decode()
+        if not meta.has(txn, b"format"):
+            meta.put(txn, b"format", number_key(FORMAT_VERSION))
+            meta.put(txn, b"id", secrets.token_hex(8).encode())
+
+    def check_format(self, txn: Transaction) -> str:
+        """Refuse a store of a newer format, and return the store's id. A replica has none until it has that row."""
+        meta = self.tables.meta
+        if (version := int.from_bytes(meta.get(txn, b"format") or b"")) > FORMAT_VERSION:
+            raise Damaged(f"the store has format {version}, and this chidorid reads up to {FORMAT_VERSION}; upgrade it")
+        return (meta.get(txn, b"id") or b"").decode()
+
+
+def open_database(folder: Path, reserve: Reserve | None, *, logs_changes: bool) -> Database:
+    """Open the database of a local store, which is created if need be."""
+    database = Database(folder, reserve, logs_changes=logs_changes)
+    with database.env.begin(write=True) as txn:
+        database.initialize(txn)
+        database.tables.take_changed()  # A mirror begins with a full copy, which has these rows.
+        if not database.check_format(txn):
+            raise Damaged("the store is damaged: it has no id; `chidorictl restore` a backup or a mirror")
+    return database

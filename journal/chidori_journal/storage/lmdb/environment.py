@@ -37,7 +37,7 @@ class OpenFiles:
             self.lock_file.close()
 
 
-def open_files(folder: Path) -> OpenFiles:
+def open_files(folder: Path, *, is_synced: bool = True) -> OpenFiles:
     """Open or create the files, and raise `Damaged` or `StoreUnavailable` with the way out if that fails."""
     folder.mkdir(mode=0o700, exist_ok=True)
     file, lock = folder / "data.mdb", folder / "lock.mdb"
@@ -47,7 +47,7 @@ def open_files(folder: Path) -> OpenFiles:
         raise Damaged(f"{file} is empty or missing; {_RECOVER}")
     try:
         # lib_version: lmdb also bundles LMDB 1.0, whose files are incompatible.
-        env = lmdb.open(str(folder), map_size=_map_bytes(), max_dbs=32, mode=0o600, lib_version=0)
+        env = lmdb.open(str(folder), map_size=_map_bytes(), max_dbs=32, mode=0o600, sync=is_synced, lib_version=0)
     except _DAMAGE as error:
         raise Damaged(f"cannot open the store: {error}; {_RECOVER}") from None
     except lmdb.MemoryError:

@@ -16,7 +16,7 @@ import lmdb
 from chidori_journal.errors import StoreUnavailable
 from chidori_journal.storage.disk import sync
 from chidori_journal.storage.lmdb.database import Database
-from chidori_journal.storage.lmdb.environment import OpenFiles, open_files
+from chidori_journal.storage.lmdb.environment import OpenFiles
 from chidori_journal.storage.lmdb.tables import Table
 
 _PREFIX = "rewrite-"
@@ -53,7 +53,7 @@ class Rewrite:
             raise StoreUnavailable(f"a new copy of the store needs {needed >> 20:,} MiB of free disk space")
         with _reporting_failure():
             self._draft = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=folder))
-            self._files = open_files(self._draft)
+            self._files = database.open_files(self._draft)
             self._targets = {table: self._files.env.open_db(table.name.encode()) for table in self._changed}
         for table in self._changed:
             table.written = set()

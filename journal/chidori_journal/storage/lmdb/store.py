@@ -14,7 +14,7 @@ from chidori_journal.model.files import FileValue
 from chidori_journal.storage import codec
 from chidori_journal.storage.codec import Form, number_key
 from chidori_journal.storage.lmdb import change_log, garbage, migration
-from chidori_journal.storage.lmdb.database import Database
+from chidori_journal.storage.lmdb.database import Database, open_database
 from chidori_journal.storage.lmdb.reader import LmdbReader
 from chidori_journal.storage.lmdb.rewriting import Rewrite, remove_abandoned
 from chidori_journal.storage.lmdb.tables import Transaction, entry_key
@@ -54,9 +54,10 @@ class LmdbStore(LmdbReader, Store):
     """
 
     def __init__(self, folder: Path, reserve: Reserve | None = None, *, logs_changes: bool = False) -> None:
-        self._database = Database(folder, reserve, logs_changes=logs_changes)
+        self._database = self._open(folder, reserve, logs_changes)
         super().__init__(self._database)
-        self.id = self._database.store_id
+        with self._read() as txn:
+            self.id = self._database.check_format(txn)
 
     def commit(self, operations: Sequence[Operation]) -> None:
         self._database.prepare_to_grow()
@@ -152,6 +153,9 @@ class LmdbStore(LmdbReader, Store):
 
     def forget_tombstones(self) -> None:
         self._database.clear_flags(*self._tombstone_keys())
+
+    def _open(self, folder: Path, reserve: Reserve | None, logs_changes: bool) -> Database:
+        return open_database(folder, reserve, logs_changes=logs_changes)
 
     def _tombstone_keys(self) -> list[bytes]:
         with self._read() as txn:

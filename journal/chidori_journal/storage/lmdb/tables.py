@@ -101,6 +101,14 @@ class Table:
     def stored_value(self, txn: Transaction, key: bytes) -> bytes | None:
         return txn.get(key, db=self._db)
 
+    def set_stored_value(self, txn: Transaction, key: bytes, stored: bytes | None) -> None:
+        """Take over a row that has its checksum already, or delete the key if `stored` is None."""
+        if stored is None:
+            txn.delete(key, db=self._db)
+        else:
+            txn.put(key, stored, db=self._db)
+        self._note(key)
+
     def page_count(self, txn: Transaction) -> int:
         counts = txn.stat(self._db)
         return counts["branch_pages"] + counts["leaf_pages"] + counts["overflow_pages"]

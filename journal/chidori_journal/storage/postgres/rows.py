@@ -1,0 +1,132 @@
+"""Writing the store's rows, reading them in the order of their revisions, and removing tombstones."""
+
+import secrets
+import time
+from dataclasses import dataclass
+
+from chidori_journal.errors import ChidoriError, StoreUnavailable
+from chidori_journal.storage.lmdb.replica import ReplicaPosition
+from chidori_journal.storage.postgres.connection import Connection, Interrupted
+from chidori_journal.storage.postgres.lease import TAKEN_OVER, Lease
+from chidori_journal.storage.segments import Row
+
+_RETRY_AFTER_S = 0.05
+_PAGE_ROWS = 5000
+_PAGE_BYTES = 8 * 2**20
+_TOMBSTONES_AT_ONCE = 5000
+
+_COMMIT = """
+    SELECT chidori.commit_rows(
+        %(epoch)s, %(holder)s, %(id)s, %(after)s, %(tables)b::text[], %(keys)b::bytea[], %(values)b::bytea[]
+    )
+"""
+# This is one statement, so that all of it is read at one instant.
+_PAGE = """
+    WITH page AS (
+        SELECT *, sum(octet_length(value)) OVER (ORDER BY revision ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS size
+        FROM (SELECT * FROM chidori.rows WHERE revision > %(after)s ORDER BY revision LIMIT %(rows)s) first_rows
+    )
+    SELECT
+        lease.revision,
+        lease.compacted,
+        (SELECT id FROM chidori.epochs WHERE epoch = lease.epoch),
+        (SELECT coalesce(last_revision, lease.revision) FROM chidori.epochs WHERE id = %(epoch_id)s),
+        page.revision, page.table_name, page.key, page.value
+    FROM chidori.lease LEFT JOIN page ON coalesce(page.size, 0) < %(bytes)s
+    ORDER BY page.revision
+"""
+_MARK_COMPACTED = """
+    UPDATE chidori.lease SET compacted = seen.revision
+    FROM (
+        SELECT max(revision) AS revision FROM chidori.rows
+        WHERE value IS NULL AND revision <= coalesce(%(up_to)s::bigint, (SELECT min(revision) FROM chidori.members))
+    ) seen
+    WHERE seen.revision > compacted
+"""
+_DELETE_TOMBSTONES = """
+    DELETE FROM chidori.rows WHERE value IS NULL AND revision = ANY (ARRAY(
+        SELECT revision FROM chidori.rows
+        WHERE value IS NULL AND revision <= (SELECT compacted FROM chidori.lease) LIMIT %(rows)s
+    )) RETURNING 1
+"""
+
+
+class ReplicaOutdated(ChidoriError):
+    """A replica has missed deletions whose tombstones are gone, so it must be made anew."""
+
+
+class ReplicaAhead(ChidoriError):
+    """A replica has commits that the database has not: this is another database, or it has lost them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """The next rows that a replica lacks."""
+
+    rows: list[Row]
+    position: ReplicaPosition  # The replica is here once it has taken them in.
+    newest_revision: int
+
+    @property
+    def is_last(self) -> bool:
+        return self.position.revision == self.newest_revision
+
+
+def commit(connection: Connection, lease: Lease, after_revision: int, rows: list[Row]) -> int:
+    """Store the rows durably and exactly once, and return the new revision. While the database is away, this waits.
+
+    If this raises `StoreUnavailable`, then either nothing was stored or the lease is lost.
+    """
+    tables, keys, values = map(list, zip(*rows, strict=True))
+    parameters = {
+        "epoch": lease.epoch,
+        "holder": lease.holder,
+        "id": secrets.randbits(63),
+        "after": after_revision,
+        "tables": tables,
+        "keys": keys,
+        "values": values,
+    }
+    may_have_landed = False
+    while not lease.why_lost:
+        try:
+            [(is_stored,)] = connection.query(_COMMIT, parameters)
+        except StoreUnavailable as error:
+            # A try that got no answer may still be on its way. Only this very commit can safely follow it.
+            may_have_landed = may_have_landed or isinstance(error, Interrupted)
+            if not may_have_landed:
+                raise
+            time.sleep(_RETRY_AFTER_S)
+        else:
+            if is_stored:
+                return after_revision + len(rows)
+            lease.lose(TAKEN_OVER)
+    raise StoreUnavailable(f"this daemon may no longer write: {lease.why_lost}")
+
+
+def read_page(connection: Connection, position: ReplicaPosition | None) -> Page:
+    """Read the rows that follow a replica's position, or the first rows if the replica is new.
+
+    A row that changes moves to the end. So the pages add up to the store as the last one found it, and no transaction
+    stays open between them.
+    """
+    after, epoch_id = (position.revision, position.epoch_id) if position else (0, 0)
+    found = connection.query(_PAGE, {"after": after, "epoch_id": epoch_id, "rows": _PAGE_ROWS, "bytes": _PAGE_BYTES})
+    newest, compacted, newest_epoch_id, last_in_own_epoch = found[0][:4]
+    if position and position.deletions > (last_in_own_epoch or 0):
+        raise ReplicaAhead(f"{connection.address} lacks commits that this daemon has seen")
+    if position and position.deletions < compacted:
+        raise ReplicaOutdated("the replica has missed deletions")
+    rows = [(name, key, value) for *_, name, key, value in found if name is not None]
+    revision = found[-1][4] if rows else newest
+    deletions = max(revision, position.deletions if position else newest)
+    return Page(rows, ReplicaPosition(newest_epoch_id or 0, revision, deletions), newest)
+
+
+def compact(connection: Connection, *, up_to: int | None = None) -> bool:
+    """Remove some of the tombstones that every daemon has seen, and return whether any are left.
+
+    With `up_to`, those up to that revision go, and a daemon that has not seen them copies the store again.
+    """
+    connection.query(_MARK_COMPACTED, {"up_to": up_to})
+    return len(connection.query(_DELETE_TOMBSTONES, {"rows": _TOMBSTONES_AT_ONCE})) == _TOMBSTONES_AT_ONCE
