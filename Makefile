@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo setup test-quick test test-slow test-fallback test-packaging test-agents test-console test-real-model lint bench chaos fuzz release-data stubs console
+.PHONY: demo setup test-quick test test-slow test-postgres test-fallback test-packaging test-agents test-console test-real-model lint bench chaos fuzz release-data stubs console
 
 demo: .venv/.runtime
 	@$(BIN)/python examples/demo.py
@@ -17,7 +17,7 @@ setup: .venv/.dev
 
 # The tests spend part of their time waiting for processes, so the default of four workers suits two cores.
 PYTEST := $(BIN)/pytest -q -n $(or $(JOBS),4)
-USUAL := -m 'not (slow or packaging or real_model or real_agents or console)'
+USUAL := -m 'not (slow or packaging or real_model or real_agents or console or postgres)'
 
 test-quick: setup
 	$(PYTEST) $(USUAL) --quick
@@ -26,7 +26,12 @@ test: setup
 	$(PYTEST) $(USUAL)
 
 test-slow: setup
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not postgres'
+
+# With `--store postgres`, any test gives its daemon a database.
+test-postgres: setup
+	SIMULATION_SEEDS=1 $(PYTEST) -m postgres
+	$(PYTEST) --store postgres -m 'not slow' tests/conformance
 
 # Without bubblewrap the daemon falls back to Landlock. These tests cover launching and killing under it.
 LAUNCHING := tests/daemon/launching tests/daemon/commands tests/daemon/runs tests/daemon/api/test_gateway.py tests/conformance/test_mixed.py

@@ -2,7 +2,6 @@
 
 import os
 import signal
-from functools import partial
 
 import pytest
 
@@ -18,7 +17,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest.register_assert_rewrite("support", "simulation")
 
-from support import quick, toolchains  # noqa: E402
+from support import postgres, quick, toolchains  # noqa: E402
 from support.attached import Attached  # noqa: E402
 from support.box import Box  # noqa: E402
 from support.provider import Provider  # noqa: E402
@@ -27,7 +26,9 @@ from support.site import Site  # noqa: E402
 from support.warm import WarmCommands  # noqa: E402
 
 
-def pytest_addoption(pluginmanager):
+def pytest_addoption(parser, pluginmanager):
+    parser.addoption("--store", choices=["lmdb", "postgres"], default="lmdb", help="the store of each box's daemon")
+    pluginmanager.register(postgres)
     pluginmanager.register(quick)
     pluginmanager.register(toolchains)
 
@@ -47,10 +48,17 @@ def provider(_provider):
 
 
 @pytest.fixture(scope="session")
-def new_box():
+def new_box(request):
     """A function that makes a box in an empty folder. The caller must close the box."""
     commands = WarmCommands()
-    yield partial(Box, commands=commands)
+    server = request.getfixturevalue("postgres") if request.config.getoption("store") == "postgres" else None
+
+    def make(root, store=None):
+        if server and not store:
+            store = {"url": server.url(server.new_database())}
+        return Box(root, commands, store)
+
+    yield make
     commands.close()
 
 

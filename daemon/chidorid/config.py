@@ -35,6 +35,8 @@ _DEFAULTS = Limits()
 _HIGHEST_PORT = 65_535
 _HOST_AND_PORT = r"^(\[[0-9a-fA-F:.]+\]|[\w.-]+):\d{1,5}$"
 
+SECTIONS_THAT_NEED_A_RESTART = ("tcp", "http", "store", "mirror", "mcp")
+
 Secret = Annotated[SecretStr, Field(strict=False)]
 AbsolutePath = Annotated[str, Field(pattern="^/")]
 # These are written as text, such as "30d", "20/h" and "5 USD/day".
@@ -211,6 +213,21 @@ class McpConfig(Shape):
         return self
 
 
+class StoreConfig(Shape):
+    """`[store]`: a PostgreSQL database as the store, which this daemon may share with others."""
+
+    url: Secret | None = None
+    url_env: str = ""
+    lease_s: float = Field(default=10.0, ge=1, le=3600)
+    outage_s: PositiveFloat = 60.0
+
+    @model_validator(mode="after")
+    def _has_one_url(self) -> Self:
+        if bool(self.url) == bool(self.url_env):
+            raise ValueError("give either url or url_env")
+        return self
+
+
 class MirrorConfig(Shape):
     """`[mirror]`: where a continuous copy of the store is kept."""
 
@@ -319,6 +336,7 @@ class Config(Shape):
         default_factory=dict
     )
     mcp: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], McpConfig] = Field(default_factory=dict)
+    store: StoreConfig | None = None
     mirror: MirrorConfig | None = None
     retention: RetentionConfig = Field(default_factory=RetentionConfig)
     notify: list[NotifyConfig] = Field(default_factory=list)
@@ -340,6 +358,17 @@ class Config(Shape):
         if isinstance(value, dict):
             raise ValueError("write [[notify]] with two brackets, once for each URL")
         return value
+
+    @field_validator("mirror")
+    @classmethod
+    def _mirrors_a_local_store(cls, value: MirrorConfig | None, info: ValidationInfo) -> MirrorConfig | None:
+        if value and info.data.get("store"):
+            raise ValueError("a store in PostgreSQL has no mirror; use the database's replication, and backups")
+        return value
+
+    def with_sections_of(self, first: "Config") -> "Config":
+        """Return this config, with those sections of `first` that only a restart can change."""
+        return self.model_copy(update={name: getattr(first, name) for name in SECTIONS_THAT_NEED_A_RESTART})
 
     @property
     def path(self) -> Path | None:

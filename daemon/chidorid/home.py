@@ -25,6 +25,7 @@ class Home:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.store = path / "store"
+        self.replica = path / "replica"
         self.sources = path / "sources"
         self.output = path / "output"
         self.restored = path / "store.restored"

@@ -11,6 +11,7 @@ from pathlib import Path
 from chidori_journal.errors import ChidoriError
 from chidori_proto.discovery import EXIT_HOME_LOCKED, default_home
 from chidorid.home import Home, HomeLocked
+from chidorid.restarting import start_anew
 
 
 def main() -> None:
@@ -70,6 +71,5 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
     restarts = uvloop.run(serve(home, config, scratch=scratch))
     if scratch:
         shutil.rmtree(home.path)
-    elif restarts:  # An exec keeps the process's variables, flags and supervisor.
-        os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # An open file would keep a replaced store's disk space.
-        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+    elif restarts:
+        start_anew()

@@ -56,6 +56,13 @@ def _watchdog_s() -> float:
     return int(os.environ.get("WATCHDOG_USEC") or 0) / 1e6
 
 
+async def keep_watchdog_quiet() -> None:
+    """Ping the watchdog from the event loop until this is cancelled. A standby has no writer to watch."""
+    while limit_s := _watchdog_s():
+        notify("WATCHDOG=1")
+        await asyncio.sleep(limit_s / 4)
+
+
 def watch(writer: Writer) -> None:
     """Ping the watchdog from the event loop for as long as the writer is healthy.
 

@@ -31,7 +31,8 @@ def default_home() -> Path:
 
 def is_home(folder: Path) -> bool:
     """Return whether this is a daemon's folder, which holds its tokens and the journals of all its runs."""
-    return (os.path.exists(folder / LOCK_FILE) and os.path.isdir(folder / "store")) or folder == default_home()
+    has_store = any(os.path.isdir(folder / name) for name in ("store", "replica"))
+    return (os.path.exists(folder / LOCK_FILE) and has_store) or folder == default_home()
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,21 +8,20 @@ import orjson
 import pytest
 
 from chidori_journal.replay.cursor import Cursor
-from chidori_journal.storage.lmdb.store import LmdbStore
-from chidori_journal.storage.memory import MemoryStore
 from chidorid.runs.journal import RunJournal
 from simulation import programs
 from simulation.clock import VirtualLoop, WallClock
 from simulation.world import World
+from support.implementations import STORES, open_store
 
 SEEDS = range(int(os.environ.get("SIMULATION_SEEDS", "4")))
 FAULTS = ["agent", "daemon", "daemon after the sync", "both", "connection"]
 
 
-@pytest.fixture(params=["lmdb", "memory"])
+@pytest.fixture(params=STORES)
 def store(request, tmp_path, monkeypatch):
     monkeypatch.setattr("chidorid.clock.time", WallClock)
-    store = LmdbStore(tmp_path / "store") if request.param == "lmdb" else MemoryStore()
+    store = open_store(request, tmp_path / "store")
     yield store
     store.close()
 

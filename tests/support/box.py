@@ -82,8 +82,11 @@ def pid_outside_sandbox(sandbox_pid, own_pid):
 class Box:
     """The folders and environment of one user. The first command starts the daemon, and `close` ends every process."""
 
-    def __init__(self, root, commands=None):
-        """With `commands`, a `WarmCommands`, `ctl` is far cheaper. `spawn` always starts a program afresh."""
+    def __init__(self, root, commands=None, store=None):
+        """With `commands`, a `WarmCommands`, `ctl` is far cheaper. `spawn` always starts a program afresh.
+
+        `store` has the settings of `[store]`, which every config of this box then gets.
+        """
         self._commands = commands
         self.home, self.project = root / "home", root / "project"
         self.home.mkdir(mode=0o700)
@@ -94,7 +97,9 @@ class Box:
         # The secret detector takes seconds to compile its rules, and each box has a new home.
         self.env["KF_RULE_CACHE_DIR"] = str(BIN.parent / "kingfisher-rules")
         self._processes, self._listeners = [], []
-        self._config, self._writable = "", []
+        self._config, self._writable, self.store = "", [], store or {}
+        if store:
+            self.configure("")
         self._install_kit()
 
     def _install_kit(self):
@@ -150,7 +155,8 @@ class Box:
         """Replace the daemon's config file."""
         self._config = textwrap.dedent(text)
         writable = f"sandbox.write = {json.dumps(self._writable)}\n" if self._writable else ""
-        (self.home / "config.toml").write_text(writable + self._config)
+        store = "".join(f"store.{key} = {json.dumps(value)}\n" for key, value in self.store.items())
+        (self.home / "config.toml").write_text(store + writable + self._config)
 
     def spawn(self, *argv, env=None, **options):
         """Start a program of the virtual environment, or one at an absolute path, in the project folder."""

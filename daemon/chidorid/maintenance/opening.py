@@ -7,7 +7,7 @@ from contextlib import closing
 
 import structlog
 
-from chidori_journal.errors import Damaged, StoreUnavailable
+from chidori_journal.errors import Damaged, Invalid, StoreUnavailable
 from chidori_journal.storage.disk import sync
 from chidori_journal.storage.lmdb.store import LmdbStore
 from chidori_journal.storage.reserve import Reserve
@@ -19,6 +19,12 @@ log = structlog.get_logger(__name__)
 
 
 def open_store(home: Home, reserve: Reserve, *, is_mirrored: bool) -> LmdbStore:
+    if home.replica.exists() and not home.restored.exists():
+        # Its own store is out of date, and would run again what has run since.
+        raise Invalid(
+            "this daemon has used PostgreSQL, and its config has no [store] now; put that back, or go on without it: "
+            f"`chidorictl restore` a backup, or move {home.replica} away"
+        )
     filesystems.require_local(home.store)
     (home.store / "compact.mdb").unlink(missing_ok=True)  # left by a compaction that was killed
     LmdbStore.remove_abandoned_rewrites(home.store)
@@ -49,6 +55,8 @@ def _adopt_restored(home: Home) -> None:
     with folders.store_files_lock(home):
         for folder in (folder for folder in (home.store, home.output) if folder.exists()):
             folder.rename(folder.with_name(f"{folder.name}.{suffix}"))
+        if home.replica.exists():
+            home.replica.rename(home.store.with_name(f"store.{suffix}-replica"))
         home.restored.rename(home.store)
     home.output.mkdir(mode=0o700)
     sync(home.path)

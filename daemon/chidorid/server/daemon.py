@@ -7,16 +7,22 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 import structlog
 
-from chidori_journal.errors import ChidoriError
+from chidori_journal.errors import ChidoriError, Invalid
+from chidori_journal.storage.reserve import Reserve
 from chidori_proto.discovery import Announcement
 from chidorid import systemd
-from chidorid.config import Config
+from chidorid.config import Config, StoreConfig
 from chidorid.home import Home
 from chidorid.maintenance import offline
 from chidorid.server.wiring import Parts, build
+
+if TYPE_CHECKING:  # It needs PostgreSQL's driver, which is an extra.
+    from chidorid.server.standby import Leadership
 
 log = structlog.get_logger(__name__)
 
@@ -29,8 +35,6 @@ async def serve(home: Home, config: Config, *, scratch: bool) -> bool:
     A `scratch` daemon also stops when its standard input closes, so that it never outlives the test that started it.
     """
     loop, stopping, signals = asyncio.get_running_loop(), asyncio.Event(), set[int]()
-    with config.naming_lines():
-        parts = build(home, config, scratch=scratch)
 
     def stop(signal_number: int) -> None:
         signals.add(signal_number)
@@ -38,19 +42,45 @@ async def serve(home: Home, config: Config, *, scratch: bool) -> bool:
 
     for signal_number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
         loop.add_signal_handler(signal_number, stop, signal_number)
-    loop.add_signal_handler(signal.SIGHUP, _reload_or_log, parts.reload)
-    if scratch:
-        loop.add_reader(sys.stdin.fileno(), stopping.set)
-    await _start(home, parts)
 
-    await stopping.wait()
-    if scratch:
-        loop.remove_reader(sys.stdin.fileno())
-    log.info("stopping")
-    systemd.notify("STATUS=restarting" if signals == {signal.SIGUSR1} else "STOPPING=1")
-    await _stop(home, parts)
+    reserve, leadership = Reserve(home.path / "reserve"), None
+    if config.store and not scratch:
+        leadership = await _stand_by(home, config, config.store, reserve, stopping)
+        if leadership is None:
+            log.info("stopped")
+            return signals == {signal.SIGUSR1}
+        config = leadership.config
+    try:
+        with config.naming_lines():
+            parts = build(home, config, reserve, leadership, scratch=scratch)
+        loop.add_signal_handler(signal.SIGHUP, _reload_or_log, parts.reload)
+        if scratch:
+            loop.add_reader(sys.stdin.fileno(), stopping.set)
+        await _start(home, parts)
+
+        await stopping.wait()
+        if scratch:
+            loop.remove_reader(sys.stdin.fileno())
+        log.info("stopping")
+        systemd.notify("STATUS=restarting" if signals == {signal.SIGUSR1} else "STOPPING=1")
+        await _stop(home, parts)
+    finally:
+        if leadership:
+            leadership.release()
+    if leadership:
+        leadership.store.close()  # This syncs the replica, which then outlasts a reboot.
     log.info("stopped")
     return signals == {signal.SIGUSR1}
+
+
+async def _stand_by(
+    home: Home, config: Config, settings: StoreConfig, reserve: Reserve, stopping: asyncio.Event
+) -> "Leadership | None":
+    if not find_spec("psycopg"):
+        raise Invalid("[store] needs PostgreSQL's driver; install chidorid again with its extra, as chidorid[postgres]")
+    from chidorid.server.standby import Standby
+
+    return await Standby(home, config, settings, reserve, stopping).until_active()
 
 
 async def _start(home: Home, parts: Parts) -> None:

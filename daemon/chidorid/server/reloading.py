@@ -6,7 +6,7 @@ import structlog
 
 from chidorid import systemd
 from chidorid.api.grpc.server import largest_message_bytes
-from chidorid.config import Config, load_config
+from chidorid.config import SECTIONS_THAT_NEED_A_RESTART, Config, load_config
 from chidorid.home import Home
 from chidorid.launching.launcher import Launcher
 from chidorid.launching.runners import Runners
@@ -23,8 +23,6 @@ from chidorid.scheduling.queues.dispatcher import Dispatcher
 from chidorid.settings import Settings
 
 log = structlog.get_logger(__name__)
-
-_SECTIONS_THAT_NEED_A_RESTART = ("tcp", "http", "mirror", "mcp")
 
 
 class Reloader:
@@ -79,7 +77,7 @@ class Reloader:
         self._leases.extend_to_new_ttl()
         self._dispatcher.reconfigure()
         self._retention.start()
-        changed = [name for name in _SECTIONS_THAT_NEED_A_RESTART if getattr(config, name) != getattr(first, name)]
+        changed = [name for name in SECTIONS_THAT_NEED_A_RESTART if getattr(config, name) != getattr(first, name)]
         if largest_message_bytes(config) > largest_message_bytes(first):
             changed.append("limits.value_bytes")  # gRPC fixes its limit when the server is made.
         log.info("reloaded", needs_restart=changed)
@@ -97,7 +95,7 @@ def withhold_secrets(
     """Split the daemon's environment into what agents may have, and the keys and secrets that they may not."""
     keys, named = providers.keys(), settings.named_secrets
     signing = {each.secret_variable or f"notify.{index}": each.secret for index, each in enumerate(receivers)}
-    hidden = {*keys, *named.variables, *signing}
+    hidden = {*keys, *named.variables, *signing, *other_secrets}
     environments.configure(
         {name: value for name, value in environ.items() if name not in hidden},
         daemon_secrets.of_providers(keys) | parts_of(named.by_variable | signing) | dict(other_secrets),

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import structlog
 
@@ -87,6 +87,9 @@ from chidorid.server.reloading import Reloader, withhold_secrets
 from chidorid.settings import Settings
 from chidorid.telemetry.settings import is_on
 
+if TYPE_CHECKING:  # It needs PostgreSQL's driver, which is an extra.
+    from chidorid.server.standby import Leadership
+
 log = structlog.get_logger(__name__)
 
 
@@ -123,8 +126,11 @@ class Parts:
     reload: Callable[[], list[str]]
 
 
-def build(home: Home, config: Config, *, scratch: bool) -> Parts:
-    """Open the store, and build every layer on it, from the lowest up. A `scratch` daemon serves one test run."""
+def build(home: Home, config: Config, reserve: Reserve, leadership: "Leadership | None", *, scratch: bool) -> Parts:
+    """Build every layer, from the lowest up, on the shared store of `leadership` or else on the home folder's own.
+
+    A `scratch` daemon serves one test run.
+    """
     loop, environ = asyncio.get_running_loop(), systemd.environment()
     settings, providers, mcp_servers = (
         Settings(config, environ),
@@ -134,8 +140,8 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
     receivers = [] if scratch else receivers_of(config, environ, home.webhook_secret)
 
     # The way to the disk. The writer reports to the committer, and the committer to recovery, both built later.
-    reserve, mirror_config = Reserve(home.path / "reserve"), None if scratch else config.mirror
-    store = open_store(home, reserve, is_mirrored=mirror_config is not None)
+    mirror_config = None if scratch else config.mirror
+    store = leadership.store if leadership else open_store(home, reserve, is_mirrored=mirror_config is not None)
     address = reserve.with_room(home.open_socket_folder)
     writer = Writer(store, committed=lambda count: loop.call_soon_threadsafe(committer.committed, count), crashed=_exit)
     committer: Committer = Committer(
@@ -146,6 +152,9 @@ def build(home: Home, config: Config, *, scratch: bool) -> Parts:
     environments, other_secrets = Environments(), {"CHIDORI_TOKEN": home.operator_token()}
     for name, server in mcp_servers.items():
         other_secrets |= daemon_secrets.of_mcp_server(name, server.settings)
+    if config.store:
+        password = leadership.store.address.password if leadership else ""
+        other_secrets |= daemon_secrets.of_store(config.store.url_env, password, environ)
     withhold_secrets(environments, environ, settings, providers, receivers, other_secrets)
     gateway, runners, outputs = HttpListener(home), Runners(config.runners), Outputs(home.output)
     launcher = Launcher(home, config, environments, runners, address=address, gateway_port=gateway.port)

@@ -14,8 +14,6 @@ from chidori_journal.model.spend import HOUR_MS, HourlySpend, Spend
 from chidori_journal.model.values import digest
 from chidori_journal.storage import chunking
 from chidori_journal.storage.checking import check
-from chidori_journal.storage.lmdb.store import LmdbStore
-from chidori_journal.storage.memory import MemoryStore
 from chidori_journal.storage.operations import (
     KeepBlobs,
     PutBlobs,
@@ -27,12 +25,13 @@ from chidori_journal.storage.operations import (
     WriteRefused,
 )
 from chidori_journal.storage.pruning import Member
+from support.implementations import STORES, open_store
 from support.stores import ENTRY, INPUT, create, snapshot, state
 
 
-@pytest.fixture(params=["lmdb", "memory"])
+@pytest.fixture(params=STORES)
 def store(request, tmp_path):
-    store = LmdbStore(tmp_path / "store") if request.param == "lmdb" else MemoryStore()
+    store = open_store(request, tmp_path / "store")
     yield store
     store.close()
 

@@ -1,0 +1,129 @@
+"""What a standby does in the database: it keeps its replica up to date, and asks for the lease."""
+
+import os
+import shutil
+import time
+
+import structlog
+
+from chidori_journal.errors import Damaged, Invalid
+from chidori_journal.storage.operations import PutKeys
+from chidori_journal.storage.postgres import rows, schema
+from chidori_journal.storage.postgres.connection import Address, Connection
+from chidori_journal.storage.postgres.lease import Lease
+from chidori_journal.storage.postgres.store import PostgresStore
+from chidori_journal.storage.reserve import Reserve
+from chidorid import systemd
+from chidorid.failover.identity import boot_id
+from chidorid.failover.membership import Membership
+from chidorid.home import Home
+from chidorid.maintenance import filesystems, offline
+
+log = structlog.get_logger(__name__)
+
+_PROGRESS_EVERY_S = 5.0
+
+
+class Follower:
+    """Every method waits for the database, and raises `StoreUnavailable` if it is away. Use one thread at a time."""
+
+    def __init__(self, home: Home, address: Address, reserve: Reserve, membership: Membership) -> None:
+        self._home = home
+        self._address = address
+        self._reserve = reserve
+        self._membership = membership
+        self._connection = Connection(address)
+        self._is_prepared = False
+        self._revision_after_loss: int | None = None
+        self._next_progress = time.monotonic() + _PROGRESS_EVERY_S
+        self._store: PostgresStore | None = None
+
+    @property
+    def store(self) -> PostgresStore:
+        if self._store is None:
+            self._store = self._open_replica()
+        return self._store
+
+    def follow(self) -> bool:
+        """Take in the next rows, and return whether the replica is now up to date."""
+        if not self._is_prepared:
+            schema.prepare(self._connection)
+            self._refuse_empty_database()
+            self._is_prepared = True
+        self._membership.refresh(self._connection, self.store.position())
+        try:
+            page = self.store.follow()
+        except rows.ReplicaOutdated:
+            log.info("the replica has missed deletions, so the store is copied again")
+            self._close_replica()
+            shutil.rmtree(self._home.replica)
+            return False
+        except rows.ReplicaAhead as error:
+            self._set_replica_aside(str(error))
+            return False
+        if not page.is_last and time.monotonic() > self._next_progress:
+            self._next_progress = time.monotonic() + _PROGRESS_EVERY_S
+            percent = 100 * page.position.revision // page.newest_revision
+            log.info("copying the store", percent=percent)
+            systemd.notify(f"STATUS=copying the store, {percent}%")
+        return page.is_last
+
+    def acquire(self, seconds: float) -> Lease | None:
+        return Lease.acquire(self._connection, self._membership.daemon_id, seconds)
+
+    def lead(self, lease: Lease) -> PostgresStore:
+        """Return the store, ready for this daemon's commits."""
+        store = self.store
+        store.lead(lease)
+        if (position := store.position()) and position.revision == self._revision_after_loss:
+            # Runs may have had effects that are no longer on record, so a person must look at each, as after a restore.
+            store.commit([PutKeys([("notes", offline.RESTORED, b"")])])
+        if store.needs_migration():
+            log.info("upgrading the store; earlier releases will refuse it")
+            store.migrate()
+        self._connection.close()
+        return store
+
+    def close(self) -> None:
+        self._connection.close()
+        self._close_replica()
+
+    def _open_replica(self) -> PostgresStore:
+        folder = self._home.replica
+        filesystems.require_local(folder)
+        PostgresStore.remove_abandoned_rewrites(folder)
+        self._reserve.release_for_start()
+        try:
+            return PostgresStore(self._address, folder, self._reserve, boot_id=boot_id())
+        except Damaged as error:
+            log.warning("the replica cannot be opened, so the store is copied again", error=str(error))
+            shutil.rmtree(folder)
+            return PostgresStore(self._address, folder, self._reserve, boot_id=boot_id())
+
+    def _close_replica(self) -> None:
+        if self._store:
+            self._store.close()
+        self._store = None
+
+    def _refuse_empty_database(self) -> None:
+        """A daemon that has had runs would otherwise start with none, and say nothing."""
+        if rows.read_page(self._connection, None).newest_revision:
+            return
+        if self._home.store.exists():
+            raise Invalid(
+                f"{self._address} is empty, and {self._home.store} has this daemon's runs; "
+                "copy them with `chidorictl migrate --to URL`, or move that folder away to start afresh"
+            )
+        if self.store.last_run_number():
+            raise Invalid(
+                f"{self._address} is empty, and this daemon has served runs from a database before; "
+                f"correct [store] url, or move {self._home.replica} away to start afresh"
+            )
+
+    def _set_replica_aside(self, why: str) -> None:
+        """The replica may be the only copy of what the database has lost, so it is kept."""
+        self._revision_after_loss = rows.read_page(self._connection, None).newest_revision
+        self._close_replica()
+        kept = self._home.path / f"store.replaced-{time.strftime('%Y%m%dT%H%M%S')}-{os.getpid()}"
+        self._home.replica.rename(kept)
+        log.error("the database has gone back to an earlier state", error=why, old_replica=str(kept))

@@ -1,0 +1,30 @@
+"""Telling the other daemons about this one, and knowing about them."""
+
+import time
+
+from chidori_journal.storage.lmdb.replica import ReplicaPosition
+from chidori_journal.storage.postgres import members
+from chidori_journal.storage.postgres.connection import Connection
+from chidori_journal.storage.postgres.members import Member, MemberState
+
+_REPORT_EVERY_S = 1.0
+
+
+class Membership:
+    """This daemon's view of all the daemons. One thread refreshes it, and any thread may read it."""
+
+    def __init__(self, daemon_id: str, member: Member) -> None:
+        self.daemon_id = daemon_id
+        self.member = member
+        self.all: list[MemberState] = []
+        self._next_report = 0.0
+
+    def active(self) -> Member | None:
+        """Return the active daemon, or None if there is none or it is this one."""
+        return next((each.member for each in self.all if each.is_active and each.id != self.daemon_id), None)
+
+    def refresh(self, connection: Connection, position: ReplicaPosition | None) -> None:
+        if time.monotonic() >= self._next_report:
+            members.report(connection, self.daemon_id, self.member, position.deletions if position else 0)
+            self._next_report = time.monotonic() + _REPORT_EVERY_S
+        self.all = members.list_members(connection)

@@ -1,0 +1,96 @@
+"""Only the holder of the store's lease acts, and trouble with the database loses nothing."""
+
+import os
+import signal
+
+import pytest
+
+from support.box import until
+from support.postgres import PASSWORD
+from support.provider import fails
+
+pytestmark = pytest.mark.postgres
+
+
+def test_callers_wait_through_a_restart_of_the_database_and_nothing_is_paid_twice(cluster, provider):
+    box = cluster.add(env=provider.env)
+    box.agent("""
+        async def main():
+            await chidori.step("before", lambda: gate("outage"))
+            return await chidori.prompt("one", model="openai:gpt-4o-mini")
+    """)
+    box.start()
+    box.reach("outage")
+    cluster.postgres.stop()
+    try:
+        box.open("outage")
+        waiting = box.spawn("chidorictl", "wait", "r")
+        until(lambda: "waiting for the database" in box.log())
+        assert provider.requests == []
+    finally:
+        cluster.postgres.start()
+    box.finish(waiting)
+    assert len(provider.requests) == 1
+    assert cluster.sql("SELECT epoch FROM chidori.lease") == [(1,)]
+
+
+def test_a_daemon_that_was_frozen_does_not_send_the_request_that_was_due(cluster, provider):
+    old, new = (cluster.add(env=provider.env | {"OPENAI_API_KEY": f"key-{name}"}) for name in ("old", "new"))
+
+    def freeze_and_ask_for_a_retry(exchange):
+        os.kill(cluster.pid(old), signal.SIGSTOP)
+        fails(500, retry_after_ms=1)(exchange)
+
+    provider.will(freeze_and_ask_for_a_retry)
+    old.agent("async def main(): return await chidori.prompt('one', model='openai:gpt-4o-mini')")
+    old.spawn("chidorictl", "run", "agent.py", "--id", "r", "--detach")
+    until(lambda: cluster.role(new) == "active")
+    os.kill(cluster.pid(old), signal.SIGCONT)
+    until(lambda: cluster.role(old) == "standby")
+    assert new.json("wait", "r")["output"] == "ok"
+    assert [each.headers["authorization"] for each in provider.requests] == ["Bearer key-old", "Bearer key-new"]
+
+
+def test_a_daemon_that_is_cut_off_for_long_stands_by_and_catches_up(cluster, link):
+    old = cluster.add("store.outage_s = 0.5", url=link.url(cluster.database))
+    new = cluster.add()
+    with link.down():
+        until(lambda: (cluster.role(old), cluster.role(new)) == ("standby", "active"))
+        new.agent("async def main(): return 7")
+        new.ctl("run", "agent.py", "--id", "r")
+    os.kill(cluster.pid(new), signal.SIGTERM)
+    until(lambda: cluster.role(old) == "active")
+    assert old.json("show", "r")["output"] == 7
+
+
+def test_a_stop_hands_over_and_a_killed_daemon_takes_its_own_lease_back(cluster):
+    cluster.lease_s = 3600
+    first, second = cluster.add(), cluster.add()
+    os.kill(cluster.pid(first), signal.SIGKILL)
+    until(lambda: not cluster.role(first))
+    cluster.start(first)
+    assert (cluster.role(first), cluster.role(second)) == ("active", "standby")
+    os.kill(cluster.pid(first), signal.SIGTERM)
+    until(lambda: cluster.role(second) == "active")
+
+
+def test_a_start_that_would_break_a_promise_is_refused_with_the_cure(cluster):
+    box = cluster.add(url=cluster.url.replace(PASSWORD, f"{PASSWORD}x"), start=False)
+    refusals = [box.finish(box.spawn("chidorid"), 1).stderr]
+    assert "password authentication failed" in refusals[-1] and "check [store] url" in refusals[-1]
+
+    box = cluster.add(start=False)
+    cluster.sql(f"ALTER DATABASE {cluster.database} SET synchronous_commit = off")
+    refusals.append(box.finish(box.spawn("chidorid"), 1).stderr)
+    assert "synchronous_commit = off" in refusals[-1]
+
+    cluster.sql(f"ALTER DATABASE {cluster.database} RESET synchronous_commit")
+    (box.home / "store").mkdir()
+    refusals.append(box.finish(box.spawn("chidorid"), 1).stderr)
+    assert "chidorictl migrate" in refusals[-1]
+
+    (box.home / "replica").mkdir(exist_ok=True)
+    (box.home / "config.toml").write_text("")
+    refusals.append(box.finish(box.spawn("chidorid"), 1).stderr)
+    assert "has no [store] now" in refusals[-1]
+    assert not any(PASSWORD in each for each in refusals)
