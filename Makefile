@@ -1,15 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Some images set this. Each of pytest's workers would then compile every test and every plugin again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo setup test-quick test test-slow test-postgres test-fallback test-packaging test-agents test-console test-real-model lint bench chaos fuzz release-data stubs console
 
 demo: .venv/.runtime
 	@$(BIN)/python examples/demo.py
 
 # Everything is built before the tests start, since they run in parallel and would all build at once.
-# A sandboxed agent cannot save the SDK's bytecode, so it would compile the SDK at every start.
+# A sandboxed agent cannot save bytecode, so it would compile the SDK at every start.
 setup: .venv/.dev
-	@$(BIN)/python -m compileall -q common proto clients/python/chidori_client daemon/chidorid/languages
+	@$(BIN)/python -m compileall -q common proto journal daemon clients/python clients/ctl
 	@scripts/fetch-tools
 	@scripts/each-sdk setup
 	@if command -v npm >/dev/null; then $(MAKE) -s tests/frameworks/node_modules/.installed; fi

@@ -1,6 +1,7 @@
 """The `chidorid` command."""
 
 import argparse
+import gc
 import os
 import shutil
 import signal
@@ -58,6 +59,7 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     # gRPC reads this on import. Its fork handlers crash children that are spawned under load.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    gc.disable()  # The imports make much that stays and little garbage, so collecting would only slow the start.
     import uvloop
 
     from chidorid.allocator import return_large_buffers_to_the_system
@@ -65,6 +67,8 @@ def _serve(home: Home, config_path: Path | None, *, scratch: bool) -> None:
     from chidorid.logs import configure_logs
     from chidorid.server.daemon import serve
 
+    gc.freeze()
+    gc.enable()
     config = load_config(config_path) if config_path else Config()
     configure_logs()
     return_large_buffers_to_the_system()

@@ -83,7 +83,7 @@ class Box:
     """The folders and environment of one user. The first command starts the daemon, and `close` ends every process."""
 
     def __init__(self, root, commands=None, store=None):
-        """With `commands`, a `WarmCommands`, `ctl` is far cheaper. `spawn` always starts a program afresh.
+        """With `commands`, a `WarmCommands`, `ctl` and its daemon start far sooner. `spawn` starts them afresh.
 
         `store` has the settings of `[store]`, which every config of this box then gets.
         """
@@ -246,9 +246,10 @@ class Box:
         pids = [self.daemon.pid] if self.daemon else []
         pids += [json.loads(line)["pid"] for line in self.log().splitlines() if '"agent started"' in line]
         for pid in pids:
-            with suppress(psutil.Error):
+            with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
-                told = [*process.cmdline(), *process.environ().values()]
+                # A daemon that was forked shows its folder only as the place of its log.
+                told = [*process.cmdline(), *process.environ().values(), os.path.realpath(f"/proc/{pid}/fd/2")]
                 if any(str(self.home) in each for each in told):  # Another process may have the pid by now.
                     process.kill()
         while self._listeners:

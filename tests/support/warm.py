@@ -1,76 +1,164 @@
-"""Runs `chidorictl` cheaply, by forking a process that has imported it already. Imports are most of a command's cost.
+"""Starts `chidorictl` and the daemon cheaply, by forking processes that have imported them already.
 
-Each command is still the real code in a process of its own. The commands share only what was read during the imports.
+Imports are most of what either program costs to start. Each start is still the real code in a process of its own, and
+shares with the others only what was read during the imports. This file is also the program of those warm processes.
 """
 
+import gc
 import json
 import os
+import selectors
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from contextlib import suppress
+from importlib import import_module
+
+_DAEMON_ARGV = [sys.executable, "-P", "-m", "chidorid"]
+# The daemon imports these libraries when it first needs them.
+_DAEMON_LIBRARIES = ("aiohttp.web", "cryptography.x509", "genai_prices", "httpx2", "uvloop")
+# An interpreter reads these variables as it starts, so a daemon that is given one of them is started afresh.
+_READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_ALL", "MALLOC_", "SSL_")
 
 
 class WarmCommands:
-    """Owns the process that has imported `chidorictl`, and asks it to fork once for each command."""
+    """Owns two warm processes: one forks for each command, and the other for each daemon that a command starts."""
 
     def __init__(self):
-        self._requests, theirs = socket.socketpair()
-        with theirs:
-            argv = [sys.executable, "-P", __file__]
-            self._server = subprocess.Popen(argv, stdin=theirs, stdout=subprocess.DEVNULL, env={})
+        self._daemons, self._daemon_server = _start_server("chidorid")
+        self._commands, self._command_server = _start_server("chidorictl", self._daemons.fileno())
 
     def run(self, args, cwd, env, timeout):
-        ours, theirs = socket.socketpair()
-        with ours, tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-            with theirs:
-                socket.send_fds(self._requests, [b"."], [theirs.fileno(), out.fileno(), err.fileno()])
-            ours.settimeout(timeout)
-            ours.sendall(json.dumps([args, str(cwd), env]).encode() + b"\n")
-            with ours.makefile() as said:
-                pid = int(said.readline())
-                try:
-                    code = int(said.read() or -1)
-                except BaseException:
-                    os.kill(pid, signal.SIGKILL)
-                    raise
+        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+            command = _Fork(self._commands, args, cwd, env, subprocess.DEVNULL, out, err)
+            try:
+                command.wait(timeout)
+            except BaseException:
+                command.kill()
+                raise
             out.seek(0)
             err.seek(0)
-            return subprocess.CompletedProcess(args, code, out.read(), err.read())
+            return subprocess.CompletedProcess(args, command.returncode, out.read(), err.read())
 
     def close(self):
-        self._requests.close()
-        self._server.wait()
+        for requests, server in ((self._commands, self._command_server), (self._daemons, self._daemon_server)):
+            requests.shutdown(socket.SHUT_RDWR)
+            requests.close()
+            server.wait()
+
+
+def _start_server(program, *fds):
+    ours, theirs = socket.socketpair()
+    with theirs:
+        argv = [sys.executable, "-P", __file__, program, *map(str, fds)]
+        env = {"GRPC_ENABLE_FORK_SUPPORT": "0"}  # gRPC reads this on import, so a child would set it too late.
+        return ours, subprocess.Popen(argv, stdin=theirs, stdout=subprocess.DEVNULL, env=env, pass_fds=fds)
+
+
+class _Fork:
+    """A child of a warm process, with as much of `subprocess.Popen` as its callers use."""
+
+    def __init__(self, requests, args, cwd, env, stdin, stdout, stderr):
+        self.returncode, self.stdin, self._waiting = None, None, threading.Lock()
+        if stdin == subprocess.PIPE:
+            source, sink = os.pipe()
+            self.stdin = os.fdopen(sink, "wb")
+        else:
+            source = os.open(os.devnull, os.O_RDONLY)
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            socket.send_fds(requests, [b"."], [theirs.fileno(), source, stdout.fileno(), stderr.fileno()])
+        os.close(source)
+        self._control.sendall(json.dumps([args, str(cwd), env]).encode() + b"\n")
+        self._said = self._control.makefile()
+        self.pid = int(self._said.readline())
+
+    def wait(self, timeout=None):
+        with self._waiting:
+            if self.returncode is None:
+                self._control.settimeout(timeout)
+                with self._control, self._said:
+                    self.returncode = int(self._said.readline())
+        return self.returncode
+
+    def kill(self):
+        if self.returncode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
 
 
 def _serve():
+    """Fork for each request, and report each child's exit code. This returns only in a child, with its arguments."""
+    gc.freeze()  # Otherwise a child's collector would copy every page that it looks at.
+    requests, events = socket.socket(fileno=0), selectors.DefaultSelector()
+    events.register(requests, selectors.EVENT_READ)
+    while True:
+        for key, _ in events.select():
+            if key.fileobj is not requests:
+                events.unregister(key.fd)
+                _report_exit(key.fd, *key.data)
+            elif not (fds := socket.recv_fds(requests, 1, 4)[1]):
+                sys.exit()
+            elif pid := os.fork():
+                events.register(os.pidfd_open(pid), selectors.EVENT_READ, (pid, fds[0]))
+                _say(fds[0], pid)
+                for fd in fds[1:]:
+                    os.close(fd)
+            else:
+                for sibling in events.get_map().values():
+                    if sibling.data:
+                        os.close(sibling.fd)
+                        os.close(sibling.data[1])
+                events.close()
+                requests.close()
+                return _take_request(*fds)
+
+
+def _say(control, number):
+    with suppress(OSError):  # The command that started a daemon has usually ended before it.
+        os.write(control, b"%d\n" % number)
+
+
+def _report_exit(pidfd, pid, control):
+    _say(control, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    os.close(control)
+    os.close(pidfd)
+
+
+def _take_request(control, *streams):
+    for target, source in enumerate(streams):
+        os.dup2(source, target)
+        os.close(source)
+    with open(control) as request:
+        args, cwd, env = json.loads(request.readline())
+    os.chdir(cwd)
+    os.environ.update(env)
+    time.tzset()
+    return args
+
+
+def _be_commands(daemons):
     from pydantic import TypeAdapter
 
     from chidorictl.main import main
 
     TypeAdapter(int)  # Load now what typer would load for the first option of every command.
-    requests = socket.socket(fileno=0)
-    while fds := socket.recv_fds(requests, 1, 3)[1]:
-        if not os.fork():
-            _be_command(main, *fds)
-        for fd in fds:
-            os.close(fd)
-        with suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
+    daemons.set_inheritable(False)
 
+    class Popen(subprocess.Popen):
+        def __new__(cls, argv, *others, **options):
+            is_daemon = argv[: len(_DAEMON_ARGV)] == _DAEMON_ARGV and options.get("start_new_session")
+            if not is_daemon or any(name.startswith(_READ_AT_START) for name in options["env"]):
+                return super().__new__(cls)
+            wanted = (options[name] for name in ("cwd", "env", "stdin", "stdout", "stderr"))
+            return _Fork(daemons, argv[len(_DAEMON_ARGV) :], *wanted)
 
-def _be_command(main, control, out, err):
-    for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (out, 1), (err, 2)):
-        os.dup2(source, target)
-        os.close(source)
-    with open(control, closefd=False) as request:
-        sys.argv[1:], cwd, env = json.loads(request.readline())
-    os.write(control, b"%d\n" % os.getpid())
-    os.chdir(cwd)
-    os.environ.update(env)
+    subprocess.Popen = Popen
+    sys.argv[1:] = _serve()
     code = 1
     try:
         main()
@@ -81,9 +169,20 @@ def _be_command(main, control, out, err):
     finally:
         sys.stdout.flush()
         sys.stderr.flush()
-        os.write(control, b"%d" % code)
         os._exit(code)
 
 
+def _be_daemons():
+    for module in ("chidorid.main", "chidorid.server.daemon", *_DAEMON_LIBRARIES):
+        import_module(module)
+    sys.argv[1:] = _serve()
+    sys.orig_argv = _DAEMON_ARGV + sys.argv[1:]  # A daemon restarts by executing this.
+    os.setsid()
+    sys.modules["chidorid.main"].main()
+
+
 if __name__ == "__main__":
-    _serve()
+    if sys.argv[1] == "chidorid":
+        _be_daemons()
+    else:
+        _be_commands(socket.socket(fileno=int(sys.argv[2])))

@@ -236,7 +236,7 @@ def test_tls_and_the_limits_on_rates_and_connections(box):
 
 
 def test_the_api_costs_nothing_until_it_is_on(box):
-    box.ctl("daemon", "start")
+    box.finish(box.spawn("chidorictl", "daemon", "start"))  # The daemon of `box.ctl` has its libraries loaded already.
     daemon = psutil.Process(box.daemon.pid)
 
     def footprint():
