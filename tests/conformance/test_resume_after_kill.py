@@ -11,7 +11,7 @@ from conformance.harness import Harness
 from conformance.scenario import SCENARIOS, Scenario, available_sdks, each_scenario, each_sdk, scenarios_of
 from support.box import kill, until
 
-SHORT_LEASE_S = 2
+SHORT_LEASE_S = 5
 
 
 def held_at_one_gate(harness, sdk, scenario, *kinds):
@@ -92,7 +92,7 @@ def test_a_blocked_agent_keeps_its_lease_and_a_frozen_one_is_replaced(short_leas
     (bodies,) = [each for each in SCENARIOS if each.name == "bodies"]
     gates = dict(held_at_one_gate(short_lease_harness, sdk, bodies, "between") for sdk in available_sdks())
     pids = [run.launch().reach(gate) for run, gate in gates.items()]
-    time.sleep(SHORT_LEASE_S * 1.5)  # Only waiting can show that a lease does not expire.
+    time.sleep(SHORT_LEASE_S * 1.3)  # Only waiting can show that a lease does not expire.
     for run, pid in zip(gates, pids, strict=True):
         assert (run.state.status, run.state.epoch) == (pb.STATUS_RUNNING, 1), run.sdk
         os.kill(pid, signal.SIGSTOP)

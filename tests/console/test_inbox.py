@@ -89,7 +89,9 @@ def test_a_card_that_is_out_of_date_cannot_approve_the_next_request(visit, shop,
     run_id = shop.start("refunds", [{"order": "seen"}, {"order": "unseen"}])
     page = visit(f"/inbox?{shop.filter}")
     expect(card(page, "seen")).to_be_visible()
-    page.route("**/v1/inbox?*", lambda _: None)  # The network stalls, so the page learns nothing more.
+    stalled = []
+    page.route("**/v1/inbox?*", lambda route: stalled.append(route))  # The page learns nothing more.
+    until(lambda: page.title() and stalled)  # An earlier poll could still bring news. Routes run only during a call.
     body_of(http.post(f"/v1/runs/{run_id}/approve", json={"seq": 1}))
     until(lambda: "unseen" in str(shop.get(run_id)["waits"]))
 

@@ -1,12 +1,11 @@
 """Signing in, getting around, and losing the daemon."""
 
-import socket
-
 from playwright.sync_api import expect
 
 from support import api
 from support.box import kill
 from support.browser import check_screen
+from support.ports import free_port
 
 
 def heading(page):
@@ -100,8 +99,7 @@ def test_the_keyboard_gets_around(visit):
 
 
 def test_the_console_outlives_its_daemon_with_what_was_typed_and_resumes_a_stuck_run(windows, box):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        box.configure(f'http.listen = "127.0.0.1:{free.getsockname()[1]}"')
+    box.configure(f'http.listen = "127.0.0.1:{free_port()}"')
     box.ctl("daemon", "start")
     page = windows.open(api.sign_in_link(box))
     expect(page.get_by_role("heading", name="No runs yet")).to_be_visible()

@@ -15,13 +15,15 @@ class Gates:
 
     def wait(self, name):
         """Return a shell line that blocks until the test opens this gate."""
-        return f"sh -c 'until [ -e {self.folder}/{name} ]; do sleep 0.02; done' at-gate-{name}"
+        return f"sh -c 'until [ -e {self.folder}/{name} ]; do sleep 0.05; done' at-gate-{name}"
 
     def processes_at(self, name):
         """Return the processes that are at a gate, even those whose daemon has died."""
-        found = psutil.process_iter(["cmdline"])
+        found = psutil.process_iter(["cmdline", "ppid"])
         ours = (each for each in found if str(self.folder) in " ".join(each.info["cmdline"] or ()))
-        return [each for each in ours if each.info["cmdline"][-1] == f"at-gate-{name}"]
+        waiting = {each.pid: each for each in ours if each.info["cmdline"][-1] == f"at-gate-{name}"}
+        # The shell's child has the shell's command line until it has become `sleep`.
+        return [each for each in waiting.values() if each.info["ppid"] not in waiting]
 
     def reach(self, name):
         return until(lambda: self.processes_at(name))[0]

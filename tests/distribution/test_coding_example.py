@@ -22,6 +22,7 @@ def test_it_fixes_a_failing_test_in_a_git_repository(box, provider):
     box.write(
         "repository/test_stats.py", "from stats import mean\n\ndef test_mean():\n    assert mean([1, 2]) == 1.5\n"
     )
+    box.write("repository/pytest.ini", "[pytest]\naddopts = --disable-plugin-autoload\n")  # Ours are slow to import.
     commit = "git init -q && git add . && git -c user.name=Ada -c user.email=ada@example.com commit -qm 'Add mean'"
     subprocess.run(commit, shell=True, cwd=source.parent, check=True)
     box.env |= provider.env

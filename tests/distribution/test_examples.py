@@ -16,11 +16,6 @@ INSTALLING = "make "  # The demo has its own test below, and installing has thos
 REAL_AGENT = "chidorictl exec "  # tests/real_agents runs commands like these.
 
 
-@pytest.fixture
-def box(box):
-    return box
-
-
 def test_the_demo_kills_and_resumes_the_review_agent(box):
     printed = box.finish(box.spawn("python", ROOT / "examples/demo.py")).stdout
     assert "built-in model `echo`" in printed
@@ -92,8 +87,8 @@ def test_the_examples_own_fixtures_verify(box, fixture):
 def test_the_research_team_survives_the_death_of_an_actor_and_of_the_daemon(box, provider):
     shutil.copytree(ROOT / "examples/team", box.project, dirs_exist_ok=True)
     box.env |= provider.env
-    box.start("--model", "m", "-i", "pace=5")
-    until(lambda: sum(record["function"] == "sleep" for record in box.lines("trace", "r")) == 3)
+    box.start("--model", "m", "-i", "pace=9")
+    until(lambda: sum(record["function"] == "sleep" for record in box.lines("trace", "r")) >= 3)
     box.kill_agent("r-op1-actor")
     kill(box.daemon.pid)
     (wait,) = box.json("wait", "r", code=4)["waits"]

@@ -30,7 +30,9 @@ class Shop:
         )
         self.start_worker()
         box.spawn("uvicorn", "app:app", "--uds", "web.sock", "--no-access-log", env={"CHIDORI_TOKEN": web_token})
-        transport = httpx.HTTPTransport(uds=str(box.project / "web.sock"), retries=5)
+        # The server closes a connection after an error or an idle spell, which would race with the next request.
+        no_reuse = httpx.Limits(max_keepalive_connections=0)
+        transport = httpx.HTTPTransport(uds=str(box.project / "web.sock"), retries=5, limits=no_reuse)
         self.web = httpx.Client(base_url="http://shop", transport=transport, timeout=60)
         until((box.project / "web.sock").exists)
 

@@ -27,6 +27,7 @@ from support.reports import ReportListener
 
 BIN = Path(sys.executable).parent
 _AUTHORITY = certificates.new_authority()  # Each daemon would take a tenth of a second to make its own.
+_PROGRESS = re.compile(r"\A([\d,]+ of [\d,]+ [\w ]+\n)+")  # A command prints these lines only on a slow machine.
 
 # The first lines of every agent that `Box.agent` writes.
 PRELUDE = "import asyncio, os\nfrom chidori_client import *\nfrom kit import effect, first_time, gate, host_pid\n"
@@ -193,9 +194,10 @@ class Box:
 
     def error(self, *args, code=1, env=None):
         """Run a command that must fail with a short message and no traceback, and return the message."""
-        result = self.ctl(*args, code=code, env=env)
-        assert result.stderr.startswith("error: ") and len(result.stderr.splitlines()) <= 2, result.stderr
-        return result.stderr
+        printed = self.ctl(*args, code=code, env=env).stderr
+        message = _PROGRESS.sub("", printed)
+        assert message.startswith("error: ") and len(message.splitlines()) <= 2, printed
+        return message
 
     def start(self, *args):
         """Launch `agent.py` as the run `r`, without waiting for it."""

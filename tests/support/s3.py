@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from support import toolchains
 from support.box import until
-from support.collector import free_port
+from support.ports import free_port
 
 _PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
 

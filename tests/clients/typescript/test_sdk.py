@@ -34,7 +34,7 @@ def user(new_box, tmp_path_factory, _provider):
     authority.cert_pem.write_to_path(box.project / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(box.home / "tls.pem")
     box.configure(f"""
-        runs = {{ lease_ttl_s = 3, park_after_s = 0.2 }}
+        runs = {{ lease_ttl_s = 6, park_after_s = 0.2 }}
         tcp = {{ listen = "127.0.0.1:0", cert = "tls.pem", key = "tls.pem" }}
         mcp.sums.command = {[sys.executable, "-c", MCP]}
     """)
@@ -305,7 +305,7 @@ def test_attached_runs_keep_their_leases_while_the_event_loop_is_blocked(user):
     body = """
         let resolve;
         const bothBegun = new Promise((given) => (resolve = given));
-        const LONGER_THAN_THE_LEASE_MS = 4000;
+        const LONGER_THAN_THE_LEASE_MS = 7000;
         const [client, cell] = [new Client(), new Int32Array(new SharedArrayBuffer(4))];
         const blocking = client.run(async () => {
           await bothBegun;

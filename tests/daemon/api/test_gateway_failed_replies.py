@@ -3,7 +3,6 @@
 import json
 
 import httpx2
-import openai
 import pytest
 
 from chidori_client import chidori
@@ -85,6 +84,8 @@ def test_a_retry_asks_again_for_a_reply_that_stopped_badly(shared_box, tmp_path,
 
 
 def test_the_official_client_does_not_retry_when_the_quota_is_spent(attached, provider):
+    import openai  # It takes a second to import, which every worker would spend on collecting this file.
+
     provider.will(lambda exchange: exchange.json({"error": {"message": "no", "code": "insufficient_quota"}}, 429))
 
     async def main():

@@ -1,10 +1,9 @@
 """The providers' own SDKs read a reply that was given to a fork, in each format of the gateway."""
 
 import json
+from importlib import import_module
 
-import anthropic
 import httpx2
-import openai
 import pytest
 
 from chidorid.api.gateway import replies
@@ -13,18 +12,21 @@ ASKED = {"model": "m", "messages": [{"role": "user", "content": "Weather?"}]}
 CALL = {"type": "tool_call", "id": "call-1", "name": "weather", "input": {"city": "Bergen"}}
 
 
-def client_of(sdk, content):
+def client_of(name, content):
+    # These take seconds to import, which every worker would spend on collecting this file.
+    sdk = getattr(import_module(name.lower()), name)
+
     def answer(request):
         result = {"content": content, "usage": {"input_tokens": 0, "output_tokens": 0}}
         media_type, body = replies.body_of(request.url.path, json.loads(request.content), result)
         return httpx2.Response(200, headers={"content-type": media_type}, text=body)
 
-    base_url = "http://127.0.0.1" + ("/v1" if sdk is openai.OpenAI else "")
+    base_url = "http://127.0.0.1" + ("/v1" if name == "OpenAI" else "")
     return sdk(api_key="unused", base_url=base_url, http_client=httpx2.Client(transport=httpx2.MockTransport(answer)))
 
 
 def chat_completions(content):
-    api = client_of(openai.OpenAI, content).chat.completions
+    api = client_of("OpenAI", content).chat.completions
     with api.stream(**ASKED) as stream:
         for reply in (api.create(**ASKED), stream.get_final_completion()):
             message = reply.choices[0].message
@@ -33,7 +35,7 @@ def chat_completions(content):
 
 
 def responses(content):
-    api = client_of(openai.OpenAI, content).responses
+    api = client_of("OpenAI", content).responses
     with api.stream(model="m", input="Weather?") as stream:
         for reply in (api.create(model="m", input="Weather?"), stream.get_final_response()):
             call = reply.output[-1]
@@ -41,7 +43,7 @@ def responses(content):
 
 
 def messages(content):
-    api = client_of(anthropic.Anthropic, content).messages
+    api = client_of("Anthropic", content).messages
     with api.stream(**ASKED, max_tokens=9) as stream:
         for reply in (api.create(**ASKED, max_tokens=9), stream.get_final_message()):
             *texts, call = reply.content

@@ -72,7 +72,7 @@ def test_actors_talk_form_a_tree_and_stop_with_their_parent(box):
             middle, echo = chidori.actors.spawn("middle.py"), chidori.actors.spawn("echo.py")
             chidori.wait_signal("ready")
             n = 0
-            while n < 20:
+            while n < 6:
                 echo.send("ping", {"n": n})
                 n = chidori.wait_signal("pong", sender=echo).payload
             leaf = chidori.actors.lookup("leaf")

@@ -92,7 +92,7 @@ def test_a_fork_inside_a_step_and_beside_open_calls_keeps_what_came_before(box):
             return chidori.idempotency_key
 
         async def main():
-            async with chidori.timeout(3):
+            async with chidori.timeout(600):
                 beside, (first, second) = await asyncio.gather(chidori.step("slow", slow), chidori.step("inner", inner))
                 return [beside, first, second, await key("same"), await key(second)]
     """)

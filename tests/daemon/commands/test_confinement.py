@@ -239,7 +239,7 @@ def test_folders_that_are_too_deep_to_keep_leave_nothing_on_the_disk(box, name, 
     nest = f"import os; [(os.mkdir('{name}'), os.chdir('{name}')) for _ in range({depth})]; os.chmod('.', 0)"
     (error, message), after = run_each(box, f'{sys.executable} -c "{nest}"', "ls")
     assert error == "OSError" and "too long" in message and after == [0, ""]
-    until(lambda: not any((box.home / "copies").iterdir()), timeout=10)
+    until(lambda: not any((box.home / "copies").iterdir()))
 
 
 def run_with_secret(box, call):
@@ -258,7 +258,7 @@ def run_with_secret(box, call):
 
 
 def test_the_output_that_a_timeout_quotes_is_not_cut_inside_a_secret(box):
-    message, secret = run_with_secret(box, "chidori.exec('printf $KEY%01980d 0; sleep 60', env=env, timeout=3)")
+    message, secret = run_with_secret(box, "chidori.exec('printf $KEY%01980d 0; sleep 60', env=env, timeout=6)")
     assert "it printed" in message and secret[-16:] not in box.ctl("trace", "r", "--json").stdout + message
 
 

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from support.box import kill, until
+from support.ports import free_port
 from support.provider import calls_tool, says
 
 SERVER = """
@@ -31,16 +32,17 @@ SERVER = """
 """
 
 
-def configure(box, more=""):
+def configure(box, more="", timeout_s=60):
     box.write("server.py", SERVER)
     command = ["sh", "-c", f"cd {box.project} && exec {sys.executable} server.py"]
-    box.configure(f'mcp.local = {{ command = {command}, timeout_s = 3, env.API_KEY = "planted-key" }}\n{more}')
+    server = f'command = {command}, timeout_s = {timeout_s}, env.API_KEY = "planted-key"'
+    box.configure(f"mcp.local = {{ {server} }}\n{more}")
 
 
 @pytest.mark.slow
 def test_a_server_that_hangs_or_dies_gives_a_recorded_error_and_is_started_again(box):
     box.allow("tool:local.*")
-    configure(box)
+    configure(box, timeout_s=6)
     box.agent("""
         async def main():
             seen = []
@@ -53,15 +55,14 @@ def test_a_server_that_hangs_or_dies_gives_a_recorded_error_and_is_started_again
             return [*seen, await chidori.call_tool("local.add", {"a": 1, "b": 2})]
     """)
     hung, died, leaked, invalid, unknown, total = box.json("run", "agent.py", "--id", "r")["output"]
-    assert "no answer in 3 s" in hung and "local failed" in died and "required" in invalid and "nope" in unknown
+    assert "no answer in 6 s" in hung and "local failed" in died and "required" in invalid and "nope" in unknown
     assert (leaked, total) == ("[redacted]", 3)
     box.ctl("replay", "agent.py", "r")
     assert box.effects() == ["add"]
 
 
 def test_tools_over_http_work_in_a_prompt_and_under_policy(box, provider):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     configure(box, f'mcp.far.url = "http://127.0.0.1:{port}/mcp"')
     box.spawn("python", "server.py", port)
 

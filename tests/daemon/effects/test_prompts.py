@@ -206,7 +206,7 @@ def test_retries_end(attached, provider):
 
 def test_a_provider_that_hangs_is_timed_out_and_asked_again(attached, provider):
     provider.will(Exchange.wait_for_hangup, says("awake"))
-    assert ask(attached, timeout=1) == "awake"
+    assert ask(attached, timeout=4) == "awake"
     assert "no answer" in attached.records()[0]["earlier_attempts"][0]["error"]
 
 

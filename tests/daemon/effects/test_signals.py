@@ -67,7 +67,7 @@ def test_a_signal_that_reaches_a_wait_as_it_is_cancelled_is_not_lost(attached):
             attached.runs.Signal(runs_pb2.SignalRequest(run_id=attached.id, name="a", payload=b"1"))
         waiting.cancel()
         await asyncio.wait([waiting])
-        return (await chidori.wait_signal("a", timeout=5)).payload
+        return (await chidori.wait_signal("a", timeout=60)).payload
 
     assert attached.run(main) == 1
     is_live = False

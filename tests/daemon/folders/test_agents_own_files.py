@@ -163,7 +163,7 @@ def test_what_a_step_wrote_before_its_timeout_is_there_in_a_replay(box, write_ag
 
         async def main():
             try:
-                async with chidori.timeout(1):
+                async with chidori.timeout(4):
                     await chidori.step("endless", endless)
             except TimeoutError:
                 append("timeout")

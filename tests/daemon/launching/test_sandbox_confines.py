@@ -129,8 +129,8 @@ def test_an_agent_past_a_limit_is_stopped_with_its_whole_tree_and_the_daemon_car
     until(lambda: jail.json("show", run_id)["status"] == "failed")
     run = jail.json("show", run_id)
     assert f"sandbox.{limit}" in run["error"] and run["epoch"] == 1
-    sleepers = (each.info for each in psutil.process_iter(["cmdline", "cwd"]))
-    assert not [each for each in sleepers if each["cmdline"] == ["sleep", "9871"] and each["cwd"] == str(jail.project)]
+    sleeper = {"cmdline": ["sleep", "9871"], "cwd": str(jail.project)}
+    until(lambda: sleeper not in (each.info for each in psutil.process_iter(["cmdline", "cwd"])))
 
 
 def test_a_direct_connection_or_write_says_why_and_names_the_two_ways_out(jail, site):
@@ -146,7 +146,7 @@ def test_a_direct_connection_or_write_says_why_and_names_the_two_ways_out(jail, 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
 def test_an_isolated_agent_outlives_the_daemon_dies_with_its_pid_and_keeps_its_deadline(box):
-    box.configure(f'sandbox = {{ write = ["{box.project}"], deadline_s = 8 }}')
+    box.allow_writes()
     box.agent("""
         async def main():
             effect("start")
@@ -157,6 +157,7 @@ def test_an_isolated_agent_outlives_the_daemon_dies_with_its_pid_and_keeps_its_d
     box.reach("a")
     tree = psutil.Process(pid := box.agent_pid()).children(recursive=True)
     kill(box.daemon.pid)
+    box.configure("sandbox.deadline_s = 8")  # Only the second process has this, so the first may take its time.
     box.ctl("daemon", "start")
     box.open("a")
     box.reach("b")

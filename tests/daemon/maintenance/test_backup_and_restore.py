@@ -1,7 +1,6 @@
 """Losing the store, and getting it back from a backup or a mirror."""
 
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -97,9 +96,7 @@ def test_a_bad_backup_replaces_nothing(box):
         (b"not a store" * 999, "no whole backup"),
     ):
         (box.project / "copy").write_bytes(content)
-        said = box.ctl("restore", "copy", code=1).stderr
-        error = re.sub(r"\A(\d+ of \d+ runs checked\n)+", "", said)  # On a slow machine, progress comes first.
-        assert error.startswith("error: ") and len(error.splitlines()) <= 2 and complaint in error, said
+        assert complaint in box.error("restore", "copy")
     assert "No such file" in box.error("restore", "missing")
     assert "cannot write" in box.error("backup", "missing/copy")
     os.mkfifo(box.project / "pipe")

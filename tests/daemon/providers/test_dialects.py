@@ -25,7 +25,7 @@ def _box(new_box, tmp_path_factory, _provider):
         runs.replay_grace_s = 1.0
         providers.responses = {{ api = "openai-responses", base_url = "{url}/v1" }}
         providers.older = {{ api = "anthropic", base_url = "{url}", headers = {{ anthropic-version = "2023-06-01" }} }}
-        providers.hasty = {{ base_url = "{url}/v1", timeout_s = 1 }}
+        providers.hasty = {{ base_url = "{url}/v1", timeout_s = 3 }}
         prices."responses:gpt-5.4" = {{ input = 1.0, output = 2.0 }}
     """)
     box.ctl("daemon", "start")
@@ -349,13 +349,13 @@ def test_a_reply_that_sends_keep_alives_may_outlast_the_timeout(run, provider, m
         exchange.send_header("content-type", media_type)
         exchange.send_header("connection", "close")
         exchange.end_headers()
-        for _ in range(30):
+        for _ in range(70):
             exchange.wfile.write(keep_alive)
             time.sleep(0.05)
         exchange.wfile.write(end)
 
     provider.will(slowly, slowly)
-    assert run(chidori.prompt, "Hi", model="openai:m", timeout=1) == "Hi"
+    assert run(chidori.prompt, "Hi", model="openai:m", timeout=3) == "Hi"
     assert run(through_the_gateway, "hasty:m").endswith(end.decode())
     assert [request.body.get("stream") for request in provider.requests] == [True, None]
 

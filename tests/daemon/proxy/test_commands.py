@@ -44,10 +44,10 @@ def test_a_command_that_has_posted_is_in_doubt(box, web, gates):
 @pytest.mark.slow
 def test_each_request_of_a_command_can_wait_for_approval(box, web):
     box.write("web.toml", web.rule.replace("allow", "ask"))
-    start(box, f"curl -sS -d a {web.url}/a; curl -sS -d b {web.url}/b", timeout=3)
+    start(box, f"curl -sS -d a {web.url}/a; curl -sS -d b {web.url}/b", timeout=7)
     for seq in (2, 3):
         box.ctl("wait", "r", code=4)
-        time.sleep(2)  # The two waits together are longer than the command's timeout.
+        time.sleep(4)  # The two waits together are longer than the command's timeout.
         assert len(web.visits) == seq - 2
         box.ctl("approve", "r", "--seq", seq)
     assert box.json("wait", "r")["output"] == "ab"

@@ -13,14 +13,18 @@ from support.provider import says
 
 # `send` returns the status and the body, whatever the status is.
 PRELUDE = """
-import json, os, sys, urllib.error, urllib.request, uuid
+import http.client, json, os, sys, urllib.error, urllib.request, uuid
 from kit import first_time, gate
 
+get_response = http.client.HTTPConnection.getresponse
+
 def send(url, body=None, timeout=60, **headers):
+    # The timeout is for the response alone, so that the request is sent however long the handshake takes.
+    http.client.HTTPConnection.getresponse = lambda self: self.sock.settimeout(timeout) or get_response(self)
     url = url if "://" in url else sys.argv[1] + url
     request = urllib.request.Request(url, body, {name.replace("_", "-"): each for name, each in headers.items()})
     try:
-        response = urllib.request.urlopen(request, timeout=timeout)
+        response = urllib.request.urlopen(request, timeout=60)
     except urllib.error.HTTPError as error:
         response = error
     return f"{response.status} {response.read().decode()}".strip()
@@ -71,7 +75,7 @@ def test_a_resume_sends_nothing_again_and_may_leave_out_a_safe_request(box, web)
     assert sent(web) == ["GET /page", "POST /upload", "GET /page", "GET /page"]
 
 
-@pytest.mark.parametrize("timeout", [pytest.param(60, marks=pytest.mark.slow), 0.2])
+@pytest.mark.parametrize("timeout", [pytest.param(60, marks=pytest.mark.slow), 0.5])
 def test_a_post_that_the_record_lacks_stops_the_resume_with_a_diff(box, web, timeout):
     box.configure("runs.replay_grace_s = 1")
     body = f"""

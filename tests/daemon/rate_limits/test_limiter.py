@@ -51,7 +51,8 @@ class World:
 
     async def wait(self, seconds):
         self.now_ms += seconds * 1000
-        await asyncio.sleep(0.005)
+        for _ in range(5):  # After a stall, one long sleep could end in the same turn as the limiter's timer.
+            await asyncio.sleep(0.001)
 
 
 @pytest.fixture

@@ -8,11 +8,11 @@ from support.box import is_alive, until
 
 
 def test_a_blocked_event_loop_keeps_its_lease(box):
-    box.configure("runs.lease_ttl_s = 1.5")
+    box.configure("runs.lease_ttl_s = 5")
     box.agent("""
         async def main(input):
             await chidori.now()
-            __import__("time").sleep(4)
+            __import__("time").sleep(7)
             return await chidori.step("after", lambda: "kept")
     """)
     assert box.finish(box.spawn("python", "agent.py")).stdout == "kept\n"
@@ -20,7 +20,7 @@ def test_a_blocked_event_loop_keeps_its_lease(box):
 
 @pytest.mark.parametrize("frozen_in", ["step", "local code"])
 def test_a_zombie_starts_nothing_and_commits_nothing(box, frozen_in):
-    box.configure("runs.lease_ttl_s = 1.5")
+    box.configure("runs.lease_ttl_s = 5")
     box.agent("""
         who = os.environ["WHO"]
 

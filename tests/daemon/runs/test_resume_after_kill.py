@@ -138,8 +138,9 @@ def test_an_interrupted_idempotent_tool_runs_again_with_the_same_key(box):
 
 @pytest.mark.usefixtures("with_and_without_sandbox")
 def test_a_frozen_agent_is_replaced(box):
-    box.configure("runs.lease_ttl_s = 1.5")
-    box.agent(PIPELINE.replace("effect(f", '__import__("time").sleep(0.4); effect(f'))  # past its first heartbeat
+    box.configure("runs.lease_ttl_s = 5")
+    # It is frozen after its first heartbeat.
+    box.agent(PIPELINE.replace("effect(f", '__import__("time").sleep(1 if n < 2 else 0); effect(f'))
     box.start()
     box.reach("midway")
     frozen = box.agent_pid()

@@ -11,14 +11,14 @@ def test_a_long_sleep_holds_no_process_and_keeps_its_time_across_a_crash(box):
         async def main(input):
             effect(host_pid())
             before = await chidori.now()
-            await chidori.sleep(4)
+            await chidori.sleep(7)
             return [before, await chidori.now()]
     """)
     box.start()
     until(lambda: box.effects() and not is_alive(int(box.effects()[0])))
     kill(box.daemon.pid)
     before, after = map(datetime.fromisoformat, box.json("wait", "r")["output"])
-    assert after - before >= timedelta(seconds=4)
+    assert after - before >= timedelta(seconds=7)
     assert "earlier_attempts" not in box.lines("trace", "r")[1]
     assert len(box.effects()) == 2
 

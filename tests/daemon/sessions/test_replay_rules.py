@@ -320,12 +320,12 @@ def test_a_timeout_passes_at_the_same_point_on_replay_and_a_cancelled_tool_says_
         async with chidori.timeout(600):
             done = await series("a")()
         try:
-            async with chidori.timeout(0.3):
+            async with chidori.timeout(4):
                 await slow()
         except TimeoutError as error:
             return [*done, str(error)]
 
-    assert attached.run(main) == attached.replay(main) == ["A", "timed out after 0.3 s"]
+    assert attached.run(main) == attached.replay(main) == ["A", "timed out after 4 s"]
     assert attached.records()[-1]["may_have_happened"]
     assert any("may have happened" in warning for warning in attached.warnings())
 
@@ -379,7 +379,7 @@ def test_a_retry_after_a_timeout_starts_the_deadline_afresh(attached):
     delays = iter([600, 0])
 
     async def main():
-        async with chidori.timeout(1):
+        async with chidori.timeout(4):
             return await chidori.step("slow once", lambda: asyncio.sleep(next(delays), "done"))
 
     with pytest.raises(TimeoutError):

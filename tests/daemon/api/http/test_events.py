@@ -109,6 +109,7 @@ def test_a_reply_is_rejoined_in_its_middle_and_is_reset_when_it_is_sent_again(ht
     start(shared_box, name, STREAMS)
     with following(http, name) as events:
         first = up_to(events, text="a")
+        up_to(events, text="b")
     with following(http, name, after="now") as late, following(http, name, first[-1]["id"], after="now") as events:
         assert [each["type"] for each in up_to(late, type="status")] == ["text", "text", "status"]
         more.set()
@@ -288,7 +289,7 @@ def test_a_stream_ends_with_an_error_when_its_token_its_session_or_its_run_does(
         with (
             following(reader, name) as revoked,
             following(console, name) as signed_out,
-            following(http, name, token=api.browser_token(shared_box, name, ttl_s=2)) as expired,
+            following(http, name, token=api.browser_token(shared_box, name, ttl_s=6)) as expired,
             http.stream("GET", f"/v1/runs/{name}/events") as deleted,
         ):
             assert deleted.headers["Content-Type"] == "text/event-stream"
