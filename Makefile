@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Some images set this. Each of pytest's workers would then compile every test and every plugin again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo setup test-quick test test-slow test-postgres test-fallback test-packaging test-agents test-console test-real-model lint bench chaos fuzz release-data stubs console
+.PHONY: demo setup test-quick test test-slow test-postgres test-fallback test-packaging test-agents test-console test-real-model lint check-generated bench chaos fuzz release-data stubs console
 
 demo: .venv/.runtime
 	@$(BIN)/python examples/demo.py
@@ -19,7 +19,8 @@ setup: .venv/.dev
 	@if command -v javac >/dev/null && command -v mvn >/dev/null; then examples/bare/java/build; fi
 
 # The tests spend part of their time waiting for processes, so the default of four workers suits two cores.
-PYTEST := $(BIN)/pytest -q -n $(or $(JOBS),4)
+# Each takes a stretch of neighbouring tests, which share their fixtures, and then helps the others to finish.
+PYTEST := $(BIN)/pytest -q -n $(or $(JOBS),4) --dist worksteal
 USUAL := -m 'not (slow or packaging or real_model or real_agents or console or postgres)'
 
 test-quick: setup
@@ -37,13 +38,16 @@ test-postgres: setup
 	$(PYTEST) --store postgres -m 'not slow' tests/conformance
 
 # Without bubblewrap the daemon falls back to Landlock. These tests cover launching and killing under it.
-LAUNCHING := tests/daemon/launching tests/daemon/commands tests/daemon/runs tests/daemon/api/test_gateway.py tests/conformance/test_mixed.py
+LAUNCHING := tests/daemon/launching tests/daemon/commands tests/daemon/api/test_gateway.py tests/conformance/test_mixed.py \
+	$(addprefix tests/daemon/runs/test_,cancelling.py leases.py resume_after_kill.py)
+# A test that chooses its own sandbox, or none, would only do again what it has done in the targets above.
+OWN_CHOICE := needs_bwrap or bubblewrap or landlock or unsandboxed
 
 test-fallback: setup
-	scripts/without bwrap -- $(PYTEST) -k 'not (needs_bwrap or bubblewrap)' $(LAUNCHING)
+	scripts/without bwrap -- $(PYTEST) -k 'not ($(OWN_CHOICE))' $(LAUNCHING)
 
 test-packaging: .venv/.dev
-	$(BIN)/pytest -q -m packaging
+	$(BIN)/pytest -q -m packaging tests/distribution
 
 # These tests spend their time in the agents' own start-up, so there is one worker for each core.
 test-agents: .venv/.dev
@@ -66,6 +70,12 @@ lint: .venv/.dev
 	$(BIN)/buf format --diff --exit-code
 	scripts/each-sdk lint
 	if command -v npm >/dev/null; then $(MAKE) -s console/node_modules/.installed && npm run --prefix console -s lint; fi
+
+# proto/released.binpb is the protocol as last released. docs/development.md says when to renew it.
+check-generated: stubs console
+	@scripts/require-committed stubs proto clients/typescript/src/gen clients/go/chidoriv1 "*/capture-rules.mjs"
+	@scripts/require-committed console console/src/api/schema.d.ts common/chidori_common/console/assets
+	$(BIN)/buf breaking --against proto/released.binpb
 
 bench: .venv/.dev
 	missed=0; for each in compare step_profile scale lists polling bystander waiting streams upgrade gateway files conversation due_at_once run_view; do $(BIN)/python benchmarks/$$each.py || missed=1; done; \

@@ -27,7 +27,7 @@ def test_an_installed_copy_runs_an_agent(box, tmp_path, origin):
         (requirement,) = (tmp_path / "dist").glob("*.whl")
     environment = tmp_path / "environment"
     run(sys.executable, "-m", "venv", environment)
-    run(environment / "bin/pip", "install", "--quiet", requirement)
+    run(environment / "bin/pip", "install", "--quiet", "--no-compile", requirement)
 
     box.agent("""
         import chidori_client

@@ -26,9 +26,12 @@ pytestmark = [pytest.mark.real_agents, pytest.mark.timeout(900)]
 LAST_TURN = len(task.TURNS) + 1
 DAEMON_DIES_IN = 4
 START_S = 120
+# With the slowest first, the workers finish at about the same time.
+SLOWEST = ("aider", "mini-swe-agent", "deepagents", "smolagents")
+NAMES = [*SLOWEST, *(name for name in AGENTS if name not in SLOWEST)]
 
 
-@pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in AGENTS])
+@pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in NAMES])
 def user(request, new_box, tmp_path_factory):
     user = User(new_box(tmp_path_factory.mktemp(request.param)), AGENTS[request.param])
     yield user
